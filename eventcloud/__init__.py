@@ -1,0 +1,1 @@
+"""A peer-to-peer store and broker for RDF events."""

@@ -1,0 +1,49 @@
+"""Every error that eventcloud raises on purpose. Each message names its cause in a line or two."""
+
+
+class Error(Exception):
+    """The base of all of eventcloud's errors."""
+
+
+class InputError(Error, ValueError):
+    """The caller's data, query or argument is at fault, so trying again cannot help."""
+
+
+class ParseError(InputError):
+    """A document or a query is malformed. The message gives its name, the line and the cause."""
+
+
+class UnsupportedError(InputError):
+    """The input is valid, but uses a feature that is refused. The message names the feature."""
+
+
+class LimitError(InputError):
+    """The input is past a stated limit. The message names the limit."""
+
+
+class QueryError(Error):
+    """A query or an update was stopped while it ran."""
+
+
+class UnavailableError(Error):
+    """The cloud, or a zone that the call needs, could not be reached in time."""
+
+
+class TakenOverError(Error):
+    """Another publisher opened the same source, so this one may publish no more."""
+
+
+class SubscriptionError(Error):
+    """A subscription has ended, and no more notifications will come."""
+
+
+class MissedError(Error):
+    """Some notifications could not be given. The subscription goes on after them."""
+
+
+class StorageError(Error):
+    """A data folder is locked, too new, damaged or full."""
+
+
+class ProtocolError(Error):
+    """The other end of a connection broke the wire protocol."""

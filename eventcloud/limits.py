@@ -1,0 +1,17 @@
+"""The limits that a cloud enforces, with their defaults."""
+
+from msgspec import Struct
+
+MIB = 1024 * 1024
+
+
+class Limits(Struct, frozen=True):
+    publication_bytes: int = 64 * MIB
+    term_bytes: int = 16 * MIB
+    query_bytes: int = 1 * MIB
+    nesting_depth: int = 100
+    query_time_s: float = 60.0
+    query_memory_bytes: int = 512 * MIB
+
+
+DEFAULT_LIMITS = Limits()

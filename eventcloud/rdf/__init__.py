@@ -1,0 +1,1 @@
+"""Terms, events, and the reading and writing of RDF formats."""

@@ -1,0 +1,28 @@
+"""Prefixes that need no declaration in a query or on the command line.
+
+Stored subscriptions rely on them: add to this table, but never change or remove an entry.
+"""
+
+from eventcloud.rdf.terms import RDF, XSD
+
+COMMON_PREFIXES = {
+    "bot": "https://w3id.org/bot#",
+    "brick": "https://brickschema.org/schema/Brick#",
+    "dcterms": "http://purl.org/dc/terms/",
+    "foaf": "http://xmlns.com/foaf/0.1/",
+    "geo": "http://www.opengis.net/ont/geosparql#",
+    "om": "http://www.ontology-of-units-of-measure.org/resource/om-2/",
+    "owl": "http://www.w3.org/2002/07/owl#",
+    "prov": "http://www.w3.org/ns/prov#",
+    "qudt": "http://qudt.org/schema/qudt/",
+    "rdf": RDF,
+    "rdfs": "http://www.w3.org/2000/01/rdf-schema#",
+    "saref": "https://saref.etsi.org/core/",
+    "schema": "https://schema.org/",
+    "skos": "http://www.w3.org/2004/02/skos/core#",
+    "sosa": "http://www.w3.org/ns/sosa/",
+    "ssn": "http://www.w3.org/ns/ssn/",
+    "time": "http://www.w3.org/2006/time#",
+    "unit": "http://qudt.org/vocab/unit/",
+    "xsd": XSD,
+}

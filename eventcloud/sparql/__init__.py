@@ -1,0 +1,1 @@
+"""The one SPARQL engine behind queries, subscriptions and updates. It does no I/O."""

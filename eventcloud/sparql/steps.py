@@ -1,0 +1,93 @@
+"""How an evaluation talks to whoever drives it.
+
+The engine does no I/O. An evaluation is a generator that yields the steps below; its driver does
+each one and sends the answer back in. The driver owns the clock: it stops an evaluation that has
+run too long by closing the generator.
+"""
+
+from collections.abc import Generator
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from eventcloud.rdf.terms import Pattern, Quad, Term
+
+Row: TypeAlias = tuple[Term | None, ...]
+"""One solution: a term for each projected variable, or None where it is unbound."""
+
+View: TypeAlias = Literal["now", "before", "after"]
+"""The data as it stands, or an event's graph just before or after the publication being matched."""
+
+
+class Scan(Struct, frozen=True):
+    """Asks for the quads that match any of `patterns`, a `Page` at a time, in no set order.
+
+    The patterns are distinct and all bind the same positions. `condition`, `object_range` and
+    `limit` only save work: a source may ignore them, so the engine checks again.
+    """
+
+    patterns: list[Pattern]
+    view: View = "now"
+    condition: Any = None
+    """Plain CBOR data for `conditions.compile_condition`; quads that fail it are not needed."""
+    object_range: tuple[float, float] | None = None
+    """Only objects whose `magnitude` lies in this closed range are needed."""
+    limit: int | None = None
+    """About how many quads are wanted in this page."""
+    cursor: Any = None
+    """The previous page's cursor, with the rest of the scan unchanged."""
+
+
+class Page(Struct, frozen=True):
+    quads: list[Quad]
+    cursor: Any = None
+    """None on the last page. A page before the last may be empty."""
+
+
+class Count(Struct, frozen=True):
+    """Asks how many quads match each pattern now, as a `list[int]`.
+
+    With a `cap`, counting may stop early: a number below the cap is exact, any other is a lower
+    bound. `object_ranges`, if given, has an entry for each pattern that narrows it as in `Scan`.
+    """
+
+    patterns: list[Pattern]
+    cap: int | None = None
+    object_ranges: list[tuple[float, float] | None] | None = None
+
+
+class GraphNames(Struct, frozen=True):
+    """Asks for the names of all named graphs that hold a quad, as a `list[Term]`."""
+
+
+class Fetch(Struct, frozen=True):
+    """Asks for an HTTP request on behalf of LOAD or SERVICE; answered with a `Fetched`.
+
+    The driver throws a `QueryError` into the evaluation if the host is not allowed or fails.
+    """
+
+    url: str
+    accept: str
+    query: str | None = None
+    """A SPARQL query to send by the SPARQL 1.1 Protocol; None for a plain GET."""
+
+
+class Fetched(Struct, frozen=True):
+    media_type: str
+    body: bytes
+
+
+class Emit(Struct, frozen=True):
+    """Hands some of a query's result to the driver; answered with None."""
+
+    rows: list[Row]
+
+
+class Pause(Struct, frozen=True):
+    """Yielded every few milliseconds of work, so that others may run; answered with None."""
+
+
+Step: TypeAlias = Scan | Count | GraphNames | Fetch | Emit | Pause
+
+_Result = TypeVar("_Result")
+Evaluation: TypeAlias = Generator[Step, Any, _Result]

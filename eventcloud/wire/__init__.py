@@ -1,0 +1,1 @@
+"""What travels between processes: messages, their encoding, frames and transports."""

@@ -1,0 +1,1 @@
+"""The server side: a peer, and the tracker that introduces newcomers."""

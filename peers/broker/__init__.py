@@ -1,0 +1,1 @@
+"""A publication's path from its stream to the mailboxes of its subscribers."""

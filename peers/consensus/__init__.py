@@ -1,0 +1,1 @@
+"""Raft, and the narrow log interface behind which zones see it."""

@@ -1,0 +1,1 @@
+"""Policies that watch and command the functional layer, which never imports them."""

@@ -1,0 +1,1 @@
+"""Who owns which zone, and how a request reaches the owner."""

@@ -1,0 +1,1 @@
+"""Reading the cloud: scans, counts and SPARQL, coordinated by the entry peer."""

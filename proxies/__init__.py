@@ -1,0 +1,1 @@
+"""The clients: PutGet, Publish and Subscribe."""

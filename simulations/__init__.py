@@ -1,0 +1,1 @@
+"""Production peers on a virtual network, clock and disk; checkers and benchmarks."""
