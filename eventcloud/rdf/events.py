@@ -1,0 +1,214 @@
+"""Cuts quads into events. An event is a list of quads that all carry its graph.
+
+A graph's quads may lie anywhere in a file, so the whole document is read into a scratch database
+before the first event is given. Hence every error comes first, a stream is read just once, and
+memory holds one event at a time.
+"""
+
+import marshal
+import sqlite3
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import groupby, islice
+from operator import itemgetter
+
+from eventcloud.errors import InputError, LimitError, StorageError
+from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.rdf import terms
+from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.reading import Document
+from eventcloud.rdf.scratch import scratch_database
+from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Quad, Term
+from eventcloud.rdf.writing import nquads
+
+_RUN_QUADS = 256
+_CLASSES_LISTED = 10
+_LAST = sys.maxsize
+_GRAPH_NAMESPACE = uuid.UUID("6f1d0c52-93a7-4be8-a4c1-5e27d8b3f904")
+_SCHEMA = """
+    -- A run is some quads of one event. A place is an index among the document's quads.
+    CREATE TABLE runs (graph TEXT, place INTEGER, size INTEGER, quads BLOB);
+    -- Triples wait here to be split by class; `taken` has the subjects that an instance took.
+    CREATE TABLE triples (place INTEGER PRIMARY KEY, subject TEXT, predicate TEXT, object TEXT);
+    CREATE TABLE instances (subject TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE taken (subject TEXT PRIMARY KEY) WITHOUT ROWID;
+"""
+_ABOUT = "SELECT place, predicate, object, object IN instances FROM triples WHERE subject = ?"
+
+
+def nquads_size(quads: Iterable[Quad]) -> int:
+    """The measure that `Limits.publication_bytes` applies to."""
+    return len(nquads(quads).encode())
+
+
+def split_events(
+    document: Document, *, split_on: Term | None = None, graph: Term | None = None
+) -> Iterator[list[Quad]]:
+    """The document's events, in order of first appearance.
+
+    Each named graph is one. The triples are one in `graph`, or else in a fresh graph. With
+    `split_on`, each instance of that class among the triples is one, and what is left comes last.
+    """
+    with closing(scratch_database()) as database:
+        splitter = _Splitter(database, document, graph)
+        try:
+            splitter.read(keep_triples=split_on is not None)
+            if split_on is not None:
+                splitter.split_triples(split_on)
+            yield from splitter.events()
+        except sqlite3.OperationalError as error:
+            raise StorageError(f"{document.name}: no temporary space to sort it: {error}") from None
+
+
+class EventGrouper:
+    """Groups a live stream: an event is a run of quads in one graph.
+
+    A run of triples goes to `graph`, or else to a fresh graph.
+    """
+
+    def __init__(self, *, graph: Term | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
+        self._graph_of_triples, self._limits = graph, limits
+        self._event: list[Quad] = []
+        self._size = 0
+        self._run_graph = self._event_graph = DEFAULT_GRAPH
+
+    def add(self, quad: Quad) -> list[Quad] | None:
+        """Gives the event that this quad ends, if it ends one. Discards one that is too large."""
+        subject, predicate, object_, graph = quad
+        continues = bool(self._event) and graph == self._run_graph
+        if continues:
+            event_graph = self._event_graph
+        else:
+            event_graph = graph or self._graph_of_triples or terms.iri(uuid.uuid4().urn)
+        quad = subject, predicate, object_, event_graph
+        size = nquads_size([quad]) + (self._size if continues else 0)
+        if size > self._limits.publication_bytes:
+            if continues:
+                self.flush()
+            raise LimitError(_too_large(f"the event {excerpt(event_graph)}", self._limits))
+        finished = None if continues else self.flush()
+        self._event.append(quad)
+        self._size, self._run_graph, self._event_graph = size, graph, event_graph
+        return finished
+
+    def flush(self) -> list[Quad] | None:
+        event, self._event = self._event, []
+        return event or None
+
+
+class _Splitter:
+    def __init__(
+        self, database: sqlite3.Connection, document: Document, graph: Term | None
+    ) -> None:
+        self._database, self._document = database, document
+        self._graph_of_triples = graph or self._fresh_graph(document.blank_scope)
+        database.executescript(_SCHEMA)
+
+    def read(self, *, keep_triples: bool) -> None:
+        place = 0
+        for graph, quads in groupby(self._document.quads(), itemgetter(3)):
+            if keep_triples and not graph:
+                rows = ((at, s, p, o) for at, (s, p, o, _) in enumerate(quads, place))
+                insert = "INSERT INTO triples VALUES (?, ?, ?, ?)"
+                place += self._database.executemany(insert, rows).rowcount
+            else:
+                place += self._store(graph or self._graph_of_triples, place, quads)
+
+    def split_triples(self, class_: Term) -> None:
+        execute = self._database.execute
+        found = execute(
+            "INSERT OR IGNORE INTO instances "
+            "SELECT subject FROM triples WHERE predicate = ? AND object = ?",
+            (RDF_TYPE, class_),
+        )
+        if not found.rowcount:
+            raise InputError(self._no_instance(class_))
+        execute("CREATE INDEX by_subject ON triples (subject)")
+        for (instance,) in execute("SELECT subject FROM instances"):
+            graph = instance if terms.is_iri(instance) else self._fresh_graph(instance)
+            rows = self._description(instance, graph)
+            self._store(graph, rows[0][0], (quad for _, quad in rows))
+        leftovers = execute(
+            "SELECT subject, predicate, object, '' FROM triples "
+            "WHERE subject NOT IN instances AND subject NOT IN taken ORDER BY place"
+        )
+        self._store(self._graph_of_triples, _LAST, leftovers)
+
+    def events(self) -> Iterator[list[Quad]]:
+        execute = self._database.execute
+        execute("CREATE INDEX by_graph ON runs (graph, place, size)")
+        limit = self._document.limits.publication_bytes
+        oversized = "SELECT graph FROM runs GROUP BY graph HAVING sum(size) > ?"
+        if row := execute(oversized, (limit,)).fetchone():
+            raise self._oversized(row[0])
+        for (graph,) in execute("SELECT graph FROM runs GROUP BY graph ORDER BY min(place), graph"):
+            runs = execute("SELECT quads FROM runs WHERE graph = ? ORDER BY place, rowid", (graph,))
+            yield [quad for (run,) in runs for quad in marshal.loads(run)]
+
+    def _store(self, graph: Term, place: int, quads: Iterator[Quad]) -> int:
+        count = total_size = 0
+        while run := [(s, p, o, graph) for s, p, o, _ in islice(quads, _RUN_QUADS)]:
+            size = nquads_size(run)
+            count, total_size = count + len(run), total_size + size
+            if total_size > self._document.limits.publication_bytes:
+                raise self._oversized(graph)  # early: `events` checks the sums as well
+            row = graph, place, size, marshal.dumps(run)
+            self._database.execute("INSERT INTO runs VALUES (?, ?, ?, ?)", row)
+        return count
+
+    def _description(self, instance: Term, graph: Term) -> list[tuple[int, Quad]]:
+        """The triples of an instance and of the blank nodes under it, with their places, in order.
+
+        A blank node under several instances goes with each, so that each event is complete. One
+        that is an instance itself does not: subscribers would hear of it twice.
+        """
+        execute = self._database.execute
+        rows: list[tuple[int, Quad]] = []
+        least_size = 0
+        unvisited, seen = [instance], {instance}
+        while unvisited:
+            subject = unvisited.pop()
+            for place, predicate, object_, is_instance in execute(_ABOUT, (subject,)):
+                rows.append((place, (subject, predicate, object_, graph)))
+                least_size += len(subject) + len(predicate) + len(object_) + len(graph)
+                if least_size > self._document.limits.publication_bytes:
+                    raise self._oversized(graph)
+                if terms.is_blank(object_) and not is_instance and object_ not in seen:
+                    seen.add(object_)
+                    unvisited.append(object_)
+                    execute("INSERT OR IGNORE INTO taken VALUES (?)", (object_,))
+        return sorted(rows)
+
+    def _fresh_graph(self, seed: str) -> Term:
+        """The same for the same seed, so that a resumed publication names the same graphs."""
+        return terms.iri(uuid.uuid5(_GRAPH_NAMESPACE, seed).urn)
+
+    def _oversized(self, graph: Term) -> LimitError:
+        name, limits = self._document.name, self._document.limits
+        if graph == self._graph_of_triples:
+            cause = _too_large("the event of its triples", limits)
+            return LimitError(f"{name}: {cause}; --split-on CLASS makes smaller events")
+        return LimitError(f"{name}: {_too_large(f'the event {excerpt(graph)}', limits)}")
+
+    def _no_instance(self, class_: Term) -> str:
+        classes = self._database.execute(
+            "SELECT object, count(DISTINCT subject) AS members FROM triples WHERE predicate = ? "
+            "GROUP BY object ORDER BY members DESC, object LIMIT ?",
+            (RDF_TYPE, _CLASSES_LISTED + 1),
+        )
+        listed = [f"{excerpt(found)} ({members:,})" for found, members in classes]
+        if len(listed) > _CLASSES_LISTED:
+            listed[-1] = "…"
+        advice = f"Classes found: {', '.join(listed) or 'none'}"
+        if self._database.execute("SELECT 1 FROM runs").fetchone():
+            advice += ". Named graphs are events already, and are not split"
+        return f"{self._document.name}: no instance of {excerpt(class_)} to split on.\n{advice}"
+
+
+def _too_large(event: str, limits: Limits) -> str:
+    return (
+        f"{event} is past the limit of {limits.publication_bytes:,} bytes for one publication "
+        "(publication_bytes)"
+    )

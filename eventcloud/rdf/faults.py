@@ -1,0 +1,65 @@
+"""What the format readers raise. They know where a fault is; `Document` adds whose it is."""
+
+from eventcloud.errors import InputError, LimitError, ParseError, UnsupportedError
+from eventcloud.limits import Limits
+
+TRIPLE_TERMS = "RDF 1.2 triple terms (RDF-star) are not supported"
+DIRECTIONS = "RDF 1.2 directional language tags are not supported"
+
+
+class Fault(Exception):
+    """A cause, the public error that it becomes, and its place (from 1; 0 if it is unknown)."""
+
+    def __init__(
+        self, cause: str, kind: type[InputError] = ParseError, line: int = 0, column: int = 0
+    ) -> None:
+        super().__init__(cause)
+        self.cause, self.kind, self.line, self.column = cause, kind, line, column
+
+    def at(self, line: int, column: int = 0) -> "Fault":
+        return Fault(self.cause, self.kind, line, column)
+
+    def in_document(self, name: str) -> InputError:
+        line = f", line {self.line}" if self.line else ""
+        column = f", column {self.column}" if self.line and self.column else ""
+        return self.kind(f"{name}{line}{column}: {self.cause}")
+
+
+class Cursor:
+    """The line and column that follow the text passed so far."""
+
+    def __init__(self) -> None:
+        self.line = self.column = 1
+
+    def advance(self, text: str) -> None:
+        if newlines := text.count("\n"):
+            self.line += newlines
+            self.column = len(text) - text.rfind("\n")
+        else:
+            self.column += len(text)
+
+    def place(self, fault: Fault, after: str = "") -> Fault:
+        self.advance(after)
+        return fault.at(self.line, self.column)
+
+
+def unsupported(cause: str) -> Fault:
+    return Fault(cause, UnsupportedError)
+
+
+def too_deep(limits: Limits) -> Fault:
+    return Fault(f"nested more than {limits.nesting_depth} deep (nesting_depth)", LimitError)
+
+
+def too_long(what: str, limits: Limits) -> Fault:
+    return Fault(
+        f"{what} is past the limit of {limits.term_bytes:,} bytes for one term (term_bytes)",
+        LimitError,
+    )
+
+
+def excerpt(text: str, width: int = 100) -> str:
+    """Text that is safe to quote in a message: short, on one line, with nothing invisible."""
+    if len(text) > width:
+        text = f"{text[: width // 2]}…{text[-width // 2 :]}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

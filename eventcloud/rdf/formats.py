@@ -1,0 +1,68 @@
+"""The RDF formats, and how one is told from a name, a file's extension or its first lines."""
+
+import re
+from enum import Enum
+from pathlib import PurePath
+
+from eventcloud.errors import UnsupportedError
+from eventcloud.rdf.faults import excerpt
+
+
+class Format(Enum):
+    TURTLE = "Turtle"
+    TRIG = "TriG"
+    NTRIPLES = "N-Triples"
+    NQUADS = "N-Quads"
+    JSONLD = "JSON-LD"
+    RDFXML = "RDF/XML"
+
+
+_ALIASES = {
+    Format.TURTLE: "turtle ttl turtle2 longturtle n3 text/turtle application/x-turtle text/n3",
+    Format.TRIG: "trig application/trig application/x-trig",
+    Format.NTRIPLES: "ntriples n-triples nt nt11 application/n-triples",
+    Format.NQUADS: "nquads n-quads nq application/n-quads text/x-nquads text/nquads",
+    Format.JSONLD: "jsonld json-ld json application/ld+json application/json",
+    Format.RDFXML: "rdfxml rdf/xml rdf-xml xml rdf owl rdfs pretty-xml application/rdf+xml "
+    "application/xml text/xml",
+}
+_BY_ALIAS = {alias: format for format, aliases in _ALIASES.items() for alias in aliases.split()}
+_VAGUE_EXTENSIONS = {"rdf", "owl", "rdfs"}  # these hold Turtle about as often as XML
+
+_OPENINGS = {
+    Format.JSONLD: r'\s*(?:\{\s*"|\[\s*(?:[{\["]|\]\s*\Z))',
+    Format.RDFXML: r"\s*<(?:[?!]|rdf:RDF|[\w:.-]+\s+[\w:.-]+\s*=)",
+    Format.TRIG: r"(?:\s|#.*)*+(?i:@?prefix\s|@?base\s)",
+}
+_NOT_RDF = {
+    "an HTML page": r"(?is)\s*(?:<\?xml.*?>\s*)?(?:<!--.*?-->\s*)*+<(?:!doctype\s+html|html\b)",
+    "a Git LFS pointer": r"version https://git-lfs",
+    "a SPARQL query": r"(?i)(?:\s|#.*|prefix\s.*)*+(?:select|ask|construct|describe)\s",
+    "a CSV or TSV table": r"(?!\s|[<@#{\[(]|[\w-]*:|(?i:prefix|base|graph)\s)[^\n<>]*[,;\t]",
+}
+
+
+def format_named(name: str) -> Format:
+    """The format for a usual name, an extension, or a media type with any parameters."""
+    alias = name.partition(";")[0].strip().lower().removeprefix(".").removesuffix(".gz")
+    if alias not in _BY_ALIAS:
+        raise UnsupportedError(
+            f"'{excerpt(name)}' is not a known RDF format; "
+            "use turtle, trig, ntriples, nquads, jsonld or rdfxml"
+        )
+    return _BY_ALIAS[alias]
+
+
+def format_of_file(name: str) -> Format | None:
+    extension = PurePath(name.lower().removesuffix(".gz")).suffix[1:]
+    return None if extension in _VAGUE_EXTENSIONS else _BY_ALIAS.get(extension)
+
+
+def format_of_text(head: str) -> Format | None:
+    """None for text that opens with a statement, as N-Quads and Turtle both may."""
+    return next((format for format, opening in _OPENINGS.items() if re.match(opening, head)), None)
+
+
+def mistaken_for_rdf(head: str) -> str | None:
+    """What a text that could not be read seems to be instead."""
+    return next((kind for kind, opening in _NOT_RDF.items() if re.match(opening, head)), None)

@@ -1,0 +1,107 @@
+"""Reads N-Quads and N-Triples, a block of whole lines at a time, as soon as they have arrived.
+
+Most lines are canonical already, so their terms only need cutting out. `canonical_quads` does that
+with one regular expression, which admits only what the parser would accept and leave unchanged.
+A block with any other line goes to the parser.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from pyoxigraph import RdfFormat
+
+from eventcloud.limits import MIB, Limits
+from eventcloud.rdf import oxigraph
+from eventcloud.rdf.checked import TAGGED_DATATYPES
+from eventcloud.rdf.decoding import chunks_of
+from eventcloud.rdf.faults import Fault, too_long
+from eventcloud.rdf.formats import Format
+from eventcloud.rdf.terms import XSD_STRING, Quad
+from eventcloud.rdf.turtle import read_turtle
+
+_PATH = r"[A-Za-z0-9._~/:@!$&'()*+,;=?-]*+"
+_IRI = rf"<(?:https?://[A-Za-z0-9.-]++(?::[0-9]++)?+(?![^/#>])|urn:(?!/)){_PATH}(?:#{_PATH})?+>"
+_NODE = rf"{_IRI}|_:[A-Za-z0-9]++"
+_UNWRITTEN = "|".join(map(re.escape, (XSD_STRING, *TAGGED_DATATYPES)))
+_LITERAL = (
+    r'"[^"\\\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]*+"'
+    rf"(?:\^\^(?!<(?:{_UNWRITTEN})>){_IRI}|@[a-z]{{2,3}})?+"
+)
+_CANONICAL_LINE = re.compile(
+    rf"^({_NODE}) ({_IRI}) ({_NODE}|{_LITERAL}) (?:({_NODE}) )?+\.\r?$", re.MULTILINE
+)
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+
+
+def canonical_quads(text: str) -> list[Quad] | None:
+    """The quads of N-Quads text, or None unless every line is plainly canonical."""
+    if not _CANONICAL_LINE.match(text):
+        return None
+    quads = _CANONICAL_LINE.findall(text)
+    return quads if len(quads) == text.count("\n") + (text[-1] != "\n") else None
+
+
+def read_lines(
+    chunks: Iterator[str], format: Format | None, base: str | None, limits: Limits
+) -> Iterator[Quad]:
+    """With no format, triples may turn out to be the start of Turtle or TriG, and go on as that."""
+    lines_read = 0
+    blocks = _whole_lines(chunks, limits)
+    for block in blocks:
+        try:
+            quads = _parse(block, format, limits)
+        except Fault:
+            lines = iter(_LINE.findall(block))  # the lines before the faulty one still count
+        else:
+            if format is None and any(quad[3] for quad in quads):
+                format = Format.NQUADS
+            yield from quads
+            lines_read += block.count("\n") or block.count("\r")
+            continue
+        for line in lines:
+            try:
+                quads = _parse(line, format, limits)
+            except Fault as fault:
+                if format is not None:
+                    raise fault.at(lines_read + 1, fault.column if fault.line == 1 else 0) from None
+                yield from _read_as_trig(chain([line], lines, blocks), lines_read, base, limits)
+                return
+            if quads and quads[0][3]:
+                format = Format.NQUADS
+            yield from quads
+            lines_read += 1
+
+
+def _parse(text: str, format: Format | None, limits: Limits) -> list[Quad]:
+    syntax = RdfFormat.N_TRIPLES if format is Format.NTRIPLES else RdfFormat.N_QUADS
+    quads = canonical_quads(text)
+    if quads and (format is not Format.NTRIPLES or not any(quad[3] for quad in quads)):
+        return quads
+    if "<<" in text or len(text) > oxigraph.LONG_STRING:
+        return list(read_turtle(chunks_of(text), syntax, None, limits))
+    return list(oxigraph.parse(text, syntax))
+
+
+def _read_as_trig(
+    blocks: Iterator[str], lines_read: int, base: str | None, limits: Limits
+) -> Iterator[Quad]:
+    # Empty lines stand in for those already read, so that every fault keeps its line number.
+    padding = ("\n" * min(MIB, lines_read - start) for start in range(0, lines_read, MIB))
+    chunks = chain.from_iterable(map(chunks_of, chain(padding, blocks)))
+    return read_turtle(chunks, RdfFormat.TRIG, base, limits)
+
+
+def _whole_lines(chunks: Iterator[str], limits: Limits) -> Iterator[str]:
+    partial: list[str] = []
+    partial_length = 0
+    for chunk in chunks:
+        # A carriage return at the very end may be half of a line break.
+        if end := chunk.rfind("\n") + 1 or chunk.rfind("\r", 0, -1) + 1:
+            yield "".join([*partial, chunk[:end]])
+            partial, partial_length = [], 0
+        partial.append(chunk[end:])
+        partial_length += len(chunk) - end
+        if partial_length > max(4 * limits.term_bytes, 16 * MIB):
+            raise too_long("a line never ends, or a term in it", limits)
+    yield "".join(partial)

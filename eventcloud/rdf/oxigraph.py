@@ -1,0 +1,92 @@
+"""The one door to pyoxigraph's parsers: text goes in, and term strings or a `Fault` come out.
+
+The parsers hold at most 16 MiB of one line, which is less than the longest term allowed. So the
+readers set long strings aside, and they are put back here.
+"""
+
+import io
+import re
+import secrets
+from collections.abc import Iterator
+from typing import IO, cast
+
+import pyoxigraph
+from pyoxigraph import RdfFormat
+
+from eventcloud.errors import LimitError
+from eventcloud.limits import MIB
+from eventcloud.rdf import terms
+from eventcloud.rdf.faults import DIRECTIONS, TRIPLE_TERMS, Fault, excerpt, unsupported
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad
+
+LONG_STRING = MIB
+
+_PLACE = re.compile(r"^Parser error [^:]*: ")
+_LINE_TOO_LONG = "the parser holds at most 16 MiB of one line, not counting long literals"
+
+
+class LongStrings:
+    """Strings that bypass the parser, which sees a short unguessable key in the place of each."""
+
+    def __init__(self) -> None:
+        self._strings: dict[str, str] = {}
+
+    def set_aside(self, string: str) -> str:
+        key = secrets.token_hex(16)
+        self._strings[key] = string
+        return key
+
+    def restored(self, quads: Iterator[Quad]) -> Iterator[Quad]:
+        for quad in quads:
+            yield self._restore(quad) if self._strings else quad
+
+    def _restore(self, quad: Quad) -> Quad:
+        subject, predicate, object_, graph = quad
+        key = object_[1:33]
+        if key in self._strings and object_[0] == object_[33] == '"':
+            return subject, predicate, terms.literal(self._strings.pop(key)) + object_[34:], graph
+        if any(key in term for key in self._strings for term in quad):
+            raise Fault(_LINE_TOO_LONG, LimitError)
+        return quad
+
+
+class _ChunkReader:
+    """Chunks of text as a binary file. One read never spans two chunks."""
+
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks = filter(None, chunks)
+        self._current = io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        if data := self._current.read(size):
+            return data
+        self._current = io.BytesIO(next(self._chunks, "").encode())
+        return self._current.read(size)
+
+
+def parse(
+    text: str | Iterator[str], format: RdfFormat, base: str | None = None, *, lenient: bool = False
+) -> Iterator[Quad]:
+    source = text if isinstance(text, str) else cast(IO[bytes], _ChunkReader(text))
+    try:
+        for quad in pyoxigraph.parse(source, format, base_iri=base, lenient=lenient):
+            node, graph = quad.object, str(quad.graph_name)
+            subject, predicate, object_ = str(quad.subject), str(quad.predicate), str(node)
+            if type(node) is pyoxigraph.Triple:
+                raise unsupported(f"{TRIPLE_TERMS}: {excerpt(object_)}")
+            if object_.endswith(("--ltr", "--rtl")) and terms.is_literal(object_):
+                raise unsupported(f"{DIRECTIONS}: {excerpt(object_)}")
+            yield subject, predicate, object_, DEFAULT_GRAPH if graph == "DEFAULT" else graph
+    except SyntaxError as error:
+        cause = excerpt(_PLACE.sub("", error.msg), width=200)
+        if "No scheme found" in cause:
+            cause = _advice_on_relative_iri(format)
+        raise Fault(cause).at(error.lineno or 0, error.offset or 0) from None
+    except MemoryError:
+        raise Fault(_LINE_TOO_LONG, LimitError) from None
+
+
+def _advice_on_relative_iri(format: RdfFormat) -> str:
+    if format in (RdfFormat.N_QUADS, RdfFormat.N_TRIPLES):
+        return f"{format.name} allows no relative IRI; triples can be read as Turtle with --base"
+    return "a relative IRI needs a base to resolve against; give one with --base"
