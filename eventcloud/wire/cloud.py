@@ -1,0 +1,97 @@
+"""How peers describe the cloud to each other, to trackers and to clients."""
+
+from typing import TypeAlias
+
+from eventcloud.errors import Error
+from eventcloud.limits import DEFAULT_LIMITS, MIB, Limits
+from eventcloud.space.boxes import Box, Cut
+from eventcloud.wire.codec import Message, Request
+
+PeerId: TypeAlias = str
+ZoneId: TypeAlias = str
+
+_DAY_S = 24 * 3600.0
+
+
+class PeerInfo(Message, frozen=True):
+    id: PeerId
+    address: str
+    host: str
+    """Replicas are spread over different hosts."""
+    revision: int
+    """Raised by the peer itself whenever it starts or changes this record."""
+    leaving: bool = False
+
+
+class ZoneInfo(Message, frozen=True):
+    id: ZoneId
+    box: Box
+    cuts: tuple[Cut, ...]
+    epoch: int
+    """Rises with every split and merge: of two zones that overlap, the higher epoch is the later."""
+    term: int
+    revision: int
+    """The log index of the last change to `home`, `replicas` or `learners`."""
+    owner: PeerId | None
+    """The leader in `term`."""
+    home: PeerId | None
+    """The peer that owns the zone whenever it is able to. A zone without one is spare."""
+    replicas: tuple[PeerId, ...]
+    learners: tuple[PeerId, ...] = ()
+
+    @property
+    def members(self) -> tuple[PeerId, ...]:
+        return self.replicas + self.learners
+
+    def is_newer_than(self, other: "ZoneInfo") -> bool:
+        """Compares two accounts of the same zone."""
+        mine = (self.epoch, self.term, self.revision, self.owner is not None)
+        return mine > (other.epoch, other.term, other.revision, other.owner is not None)
+
+
+class News(Message, frozen=True):
+    """Some zones, with the addresses of the peers that they name."""
+
+    zones: list[ZoneInfo]
+    peers: list[PeerInfo]
+
+
+class RedirectError(Error):
+    """The peer that was asked cannot serve that zone at that epoch now. It says what it knows."""
+
+    def __init__(self, message: str = "not the zone's owner", news: News | None = None) -> None:
+        super().__init__(message)
+        self.news = news
+
+
+class ExpiryRule(Message, frozen=True):
+    """Events are deleted once they have gone unchanged for `age_s`. Empty fields match all."""
+
+    age_s: float
+    source: str = ""
+    graph_prefix: str = ""
+
+
+class Settings(Message, frozen=True):
+    """What holds for the whole cloud. Every zone logs a copy, and the highest revision wins."""
+
+    revision: tuple[int, str] = (0, "")
+    replicas: int = 3
+    rebuild_after_s: float = 30.0
+    history_s: float = 7 * _DAY_S
+    mailbox_s: float = 7 * _DAY_S
+    mailbox_bytes: int = 1024 * MIB
+    lease_s: float = 30.0
+    limits: Limits = DEFAULT_LIMITS
+    expiry: tuple[ExpiryRule, ...] = ()
+
+
+class Introduction(Message, frozen=True):
+    cloud: str
+    """The cloud's id; empty from a tracker that no peer has told yet."""
+    peers: list[PeerInfo]
+    limits: Limits = DEFAULT_LIMITS
+
+
+class Introduce(Request[Introduction], frozen=True):
+    """Asks a tracker or a peer for some peers. A peer that asks announces itself by its hello."""

@@ -1,0 +1,318 @@
+"""What clients ask of their entry peer, which passes each request on to the zones it concerns."""
+
+from typing import Any, Literal, TypeAlias
+
+from eventcloud.errors import InputError
+from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.codec import Message, Reply, Request
+
+UNNAMED = "~"
+"""Starts the names that proxies make up for sources and subscriptions."""
+
+_MAX_NAME_LENGTH = 256
+
+
+def check_name(name: str, kind: str) -> str:
+    """Refuses a name that a user may not give to a source or a subscription."""
+    if not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable() or name[0] == UNNAMED:
+        raise InputError(
+            f"{name[:40]!r} cannot name a {kind}: use 1 to {_MAX_NAME_LENGTH} printable "
+            f"characters that do not start with {UNNAMED!r}"
+        )
+    return name
+
+
+# Publishing
+
+
+class StreamRequest(Request[Reply], frozen=True):
+    """Goes to the zone that holds the source's stream."""
+
+    source: str
+
+
+class SourceState(Message, frozen=True):
+    name: str
+    epoch: int = 0
+    publisher: str = ""
+    """The token of the publisher that opened this epoch."""
+    sequence: int = 0
+    progress: int = 0
+    """Publications up to here are known to be stored and matched."""
+    trimmed: int = 0
+    """Publications up to here have left the history."""
+    trimmed_time_ms: int = 0
+    time_ms: int = 0
+    """When the source was last opened or appended to."""
+    bookmark: str = ""
+
+
+class OpenSource(StreamRequest[SourceState], frozen=True):
+    """Takes the source over, if it is still in `epoch`; so a late copy takes nothing back."""
+
+    publisher: str
+    epoch: int
+
+
+class AppendPart(StreamRequest[None], frozen=True):
+    """A leading part of a large batch. It counts for nothing until its `Append` follows."""
+
+    epoch: int
+    first: int
+    part: int
+    data: bytes
+
+
+class Append(StreamRequest[None], frozen=True):
+    """Logs publications `first` to `last`. `data` is their packed batch, or its final part."""
+
+    epoch: int
+    first: int
+    last: int
+    part: int
+    data: bytes
+    bookmark: str = ""
+
+
+class AwaitProgress(StreamRequest[None], frozen=True):
+    """Returns once the source's publications up to `sequence` are stored and matched."""
+
+    sequence: int
+
+
+# Subscribing
+
+Mode: TypeAlias = Literal["bindings", "event", "signal"]
+
+
+class Subscription(Message, frozen=True):
+    id: str
+    """A nonce, a colon and the name: unique even if the name is used again."""
+    query: str
+    mode: Mode
+
+
+def subscription_name(subscription_id: str) -> str:
+    return subscription_id.partition(":")[2]
+
+
+class MailboxState(Message, frozen=True):
+    subscription: Subscription
+    phase: Literal["installing", "active", "ended", "closing"]
+    """An ended mailbox can still be read. A closing one waits only for its fragments to go."""
+    replay_since_ms: int | None = None
+    """Set until history from then on has been replayed."""
+    last: int = 0
+    acked: int = 0
+    trimmed: int = 0
+    """Notifications up to this offset have been deleted."""
+    size_bytes: int = 0
+
+
+class MailboxRequest(Request[Reply], frozen=True):
+    """Goes to the zone that holds the mailbox of that name."""
+
+    name: str
+
+
+class Subscribe(MailboxRequest[MailboxState], frozen=True):
+    """Creates the subscription, or finds the same one under its name. Returns once it is active."""
+
+    subscription: Subscription
+    since_ms: int | None = None
+    replace: bool = False
+
+
+class Unsubscribe(MailboxRequest[None], frozen=True):
+    id: str
+
+
+class FindMailbox(MailboxRequest[MailboxState | None], frozen=True):
+    pass
+
+
+class ListMailboxes(Request[list[MailboxState]], frozen=True):
+    pass
+
+
+class Acknowledge(Request[None], frozen=True):
+    offsets: dict[str, int]
+    """By subscription id."""
+
+
+class Arm(Request[None], frozen=True):
+    """Asks for one `Mail` from each mailbox, once it holds something after the offset given.
+
+    This is soft state: a reader arms again after each mail, and all it has every so often, which
+    repairs whatever was lost and renews its leases. An offset of None only renews.
+    """
+
+    reader: str
+    offsets: dict[str, int | None]
+    entry: PeerId = ""
+
+
+class Note(Message, frozen=True):
+    """A notification as a mailbox stores it."""
+
+    source: str
+    sequence: int
+    time_ms: int
+    graph: Term
+    rows: list[tuple[Term | None, ...]] | None = None
+    event: str | None = None
+    error: str | None = None
+    final: bool = False
+
+
+class Parcel(Message, frozen=True):
+    subscription: str
+    after: int
+    """The offset before the first note. If that is past the reader's, retention took the rest."""
+    notes: list[bytes]
+    gone: bool = False
+
+
+class Mail(Request[None], frozen=True):
+    reader: str
+    parcels: list[Parcel]
+
+
+# Reading
+
+
+def join_quads(quads: list[Quad]) -> str:
+    """Quads as one string, which is far cheaper to encode than a list of them."""
+    return "\n".join(map("\n".join, quads))
+
+
+def split_quads(text: str) -> list[Quad]:
+    terms = iter(text.split("\n") if text else ())
+    return list(zip(terms, terms, terms, terms, strict=True))
+
+
+class QuadPage(Message, frozen=True):
+    quads: str
+    cursor: bytes | None
+    """Any peer can go on from it. None on the last page."""
+
+
+class Get(Request[QuadPage], frozen=True):
+    pattern: Pattern
+    cursor: bytes | None = None
+    limit: int | None = None
+
+
+class CountQuads(Request[int], frozen=True):
+    pattern: Pattern
+    cap: int | None = None
+
+
+class ListGraphs(Request[list[Term]], frozen=True):
+    pass
+
+
+class ResultPage(Message, frozen=True):
+    form: str
+    variables: tuple[str, ...]
+    rows: list[tuple[Term | None, ...]]
+    more: bool
+
+
+class SparqlText(Message, frozen=True):
+    text: str
+    name: str = "query"
+    """What error messages call it."""
+    base: str | None = None
+    strict_default_graph: bool = False
+
+
+class StartQuery(Request[ResultPage], frozen=True):
+    """The query lives on this connection, under `id`, until its last page or `StopQuery`."""
+
+    id: str
+    query: SparqlText
+
+
+class ContinueQuery(Request[ResultPage], frozen=True):
+    id: str
+
+
+class StopQuery(Request[None], frozen=True):
+    id: str
+
+
+class Explain(Request[list[str]], frozen=True):
+    query: SparqlText
+
+
+class PlanUpdate(Request[bytes], frozen=True):
+    """Evaluates an update into a packed batch, which the client then publishes."""
+
+    update: SparqlText
+
+
+# Operating
+
+
+class ZoneStatus(Message, frozen=True):
+    zone: ZoneInfo
+    quads: int | None
+    """None if no owner answered."""
+    settled: bool
+    """All its replicas are in step, and nothing is being moved."""
+    peers: list[PeerInfo]
+    settings: Settings
+
+
+class CloudStatus(Message, frozen=True):
+    cloud: str
+    healthy: bool
+    zones: list[ZoneStatus]
+    peers: list[tuple[PeerInfo, bool]]
+    """Each with whether it is up."""
+
+
+class GetStatus(Request[CloudStatus], frozen=True):
+    pass
+
+
+class ChangeSettings(Request[Settings], frozen=True):
+    changes: dict[str, Any]
+    """New values by field, of `Settings` or of its limits. With none, this only reads."""
+
+
+class Leave(Request[None], frozen=True):
+    """Returns when the peer has handed everything over."""
+
+    peer: PeerId
+
+
+class Recover(Request[str], frozen=True):
+    """Brings back a zone whose majority is gone for good. Returns an account of what was done."""
+
+    zone: ZoneId
+    empty: bool = False
+
+
+RecordKind: TypeAlias = Literal["mailboxes", "mail", "quads", "floors", "headers", "sources", "history"]
+
+
+class RecordPage(Message, frozen=True):
+    records: bytes
+    cursor: bytes | None
+
+
+class BeginBackup(Request[dict[str, int]], frozen=True):
+    """Holds retention back, and returns how far each source has been stored and matched."""
+
+
+class ExportRecords(Request[RecordPage], frozen=True):
+    kind: RecordKind
+    cursor: bytes | None = None
+
+
+class ImportRecords(Request[None], frozen=True):
+    kind: RecordKind
+    records: bytes

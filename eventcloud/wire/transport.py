@@ -1,0 +1,67 @@
+"""The world outside a process: network, wall clock and randomness.
+
+Peers and proxies are handed an `Environment` and touch none of these directly, so the simulator
+runs the very same code. Timeouts use trio's clock.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random, SystemRandom
+from typing import Protocol
+
+import trio
+
+from eventcloud.errors import Error
+from eventcloud.wire.addresses import join_address, split_address
+
+
+class Network(Protocol):
+    async def dial(self, address: str) -> trio.abc.Stream:
+        """Raises OSError if nobody answers."""
+
+    async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
+        """Returns the address taken, which differs when port 0 was asked for."""
+
+
+class TcpNetwork:
+    async def dial(self, address: str) -> trio.abc.Stream:
+        try:
+            return await trio.open_tcp_stream(*split_address(address))
+        except OSError as error:
+            raise OSError(_cause(error)) from None
+
+    async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
+        host, port = split_address(address)
+        try:
+            listeners = await trio.open_tcp_listeners(port, host=host)
+        except OSError as error:
+            raise Error(f"cannot listen on {address}: {_cause(error)}") from None
+        listener, *others = sorted(listeners, key=lambda each: each.socket.family)
+        for other in others:
+            await other.aclose()
+        # Lets the kernel notice clients that vanished without closing.
+        listener.socket.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_KEEPALIVE, 1)
+        return join_address(host, listener.socket.getsockname()[1]), listener
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error.__cause__, BaseExceptionGroup):
+        error = error.__cause__.exceptions[0]
+    if isinstance(error, OSError) and error.errno:
+        return (os.strerror(error.errno) if error.errno > 0 else str(error.strerror)).lower()
+    return str(error)
+
+
+@dataclass(frozen=True)
+class Environment:
+    network: Network = field(default_factory=TcpNetwork)
+    random: Random = field(default_factory=SystemRandom)
+    wall_clock: Callable[[], float] = time.time
+
+    def now_ms(self) -> int:
+        return int(self.wall_clock() * 1000)
+
+    def new_id(self, bits: int = 48) -> str:
+        return f"{self.random.getrandbits(bits):0{bits // 4}x}"

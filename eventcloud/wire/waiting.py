@@ -1,0 +1,48 @@
+"""Small aids for tasks that wait on one another."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import trio
+
+
+class Signal:
+    """Wakes whoever waits for some state to change. The state itself lives elsewhere."""
+
+    def __init__(self) -> None:
+        self._waiters = trio.lowlevel.ParkingLot()
+
+    def notify(self) -> None:
+        self._waiters.unpark_all()
+
+    async def wait(self) -> None:
+        await self._waiters.park()
+
+    async def until(self, holds: Callable[[], object]) -> None:
+        """Returns at once, without a checkpoint, if the condition already holds."""
+        while not holds():
+            await self._waiters.park()
+
+
+@asynccontextmanager
+async def task_group() -> AsyncIterator[trio.Nursery]:
+    """A nursery that raises its first failure as itself, so that callers can simply catch it."""
+    first: BaseException
+    try:
+        async with trio.open_nursery() as nursery:
+            yield nursery
+        return
+    except BaseExceptionGroup as group:
+        _, failures = group.split(trio.Cancelled)
+        first = failures or group
+        while isinstance(first, BaseExceptionGroup):
+            first = first.exceptions[0]
+    raise first
+
+
+@asynccontextmanager
+async def background_tasks() -> AsyncIterator[trio.Nursery]:
+    """A task group whose tasks are cancelled when its block ends."""
+    async with task_group() as nursery:
+        yield nursery
+        nursery.cancel_scope.cancel()
