@@ -1,0 +1,22 @@
+"""All that an evaluation takes from outside, so that the same context gives the same answer."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from random import Random
+
+from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.rdf.terms import Term, blank
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Context:
+    limits: Limits = DEFAULT_LIMITS
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+    """What NOW() gives. It must know its time zone."""
+    random: Random = field(default_factory=Random)
+    """The source of RAND(), of UUIDs and of the labels of new blank nodes."""
+    strict_default_graph: bool = False
+    """Whether a query's default graph is the stored one alone, not the union of all graphs."""
+
+    def fresh_blank(self) -> Term:
+        return blank(f"b{self.random.getrandbits(128):032x}")

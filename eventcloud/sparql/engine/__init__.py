@@ -1,0 +1,1 @@
+"""The general evaluator: batches of rows flow through stages that ask a driver for quads."""

@@ -1,0 +1,1 @@
+"""What subscriptions add to the evaluator: fragments, a fast path, and matching of changes."""

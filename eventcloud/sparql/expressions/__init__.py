@@ -1,0 +1,1 @@
+"""The values of literals, and the operators, functions and aggregates over them."""

@@ -1,0 +1,184 @@
+"""What literals mean, and how computed values are written.
+
+A term that has no value (an IRI, a blank node, a literal that is ill-formed or of an unknown
+datatype) stands for itself. Only computed values are ever written: a stored term keeps its form.
+"""
+
+import math
+import re
+import struct
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from eventcloud.rdf.terms import XSD, XSD_STRING, Term, literal, split_literal
+from eventcloud.sparql.expressions.times import Duration, Moment, parse_duration, parse_moment
+
+MAX_DIGITS = 1000
+"""Longer numbers have no value, and longer results overflow, so no arithmetic takes long."""
+
+TRUE: Term = literal("true", XSD + "boolean")
+FALSE: Term = literal("false", XSD + "boolean")
+
+
+class ExpressionError(Exception):
+    """SPARQL's "error" result. It fails a filter or leaves a variable unbound, and goes no further."""
+
+
+class Single(float):
+    """An xsd:float. A plain `float` is an xsd:double."""
+
+    __slots__ = ()
+
+
+class Text(NamedTuple):
+    """A string, with or without a language tag."""
+
+    lexical: str
+    language: str = ""
+
+
+Number: TypeAlias = int | Decimal | float
+Value: TypeAlias = Term | bool | Number | Text | Moment | Duration
+
+NUMBER_TYPES = frozenset({int, Decimal, Single, float})
+
+_INTEGER = re.compile(r"[+-]?[0-9]+")
+_DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
+_DOUBLE = re.compile(rf"{_DECIMAL.pattern}(?:[eE][+-]?[0-9]+)?|[+-]?INF|NaN")
+_INTEGER_RANGES: dict[str, tuple[float, float]] = {
+    "integer": (-math.inf, math.inf),
+    "nonPositiveInteger": (-math.inf, 0),
+    "negativeInteger": (-math.inf, -1),
+    "nonNegativeInteger": (0, math.inf),
+    "positiveInteger": (1, math.inf),
+    "long": (-(2**63), 2**63 - 1),
+    "int": (-(2**31), 2**31 - 1),
+    "short": (-(2**15), 2**15 - 1),
+    "byte": (-(2**7), 2**7 - 1),
+    "unsignedLong": (0, 2**64 - 1),
+    "unsignedInt": (0, 2**32 - 1),
+    "unsignedShort": (0, 2**16 - 1),
+    "unsignedByte": (0, 2**8 - 1),
+}
+
+
+def to_double(number: Number) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def to_single(number: Number) -> Single:
+    double = to_double(number)
+    try:
+        return Single(struct.unpack("<f", struct.pack("<f", double))[0])
+    except OverflowError:
+        return Single(math.copysign(math.inf, double))
+
+
+def _parse_integer(lowest: float, highest: float, lexical: str) -> int | None:
+    if not _INTEGER.fullmatch(lexical):
+        return None
+    number = int(lexical)
+    return number if lowest <= number <= highest else None
+
+
+NUMBER_PARSERS: dict[str, Callable[[str], Number | None]] = {
+    **{XSD + name: partial(_parse_integer, *ends) for name, ends in _INTEGER_RANGES.items()},
+    XSD + "decimal": lambda text: Decimal(text) if _DECIMAL.fullmatch(text) else None,
+    XSD + "double": lambda text: float(text) if _DOUBLE.fullmatch(text) else None,
+    XSD + "float": lambda text: to_single(float(text)) if _DOUBLE.fullmatch(text) else None,
+}
+_PARSERS: dict[str, Callable[[str], Value | None]] = {
+    **NUMBER_PARSERS,
+    XSD + "boolean": {"true": True, "1": True, "false": False, "0": False}.get,
+    XSD + "dateTime": partial(parse_moment, has_time=True),
+    XSD + "date": partial(parse_moment, has_time=False),
+    XSD + "dayTimeDuration": parse_duration,
+    XSD + "duration": parse_duration,
+}
+
+
+def parse_lexical(lexical: str, datatype: str) -> Value | None:
+    """The value of a lexical form of a datatype other than string, if it has one."""
+    parse = _PARSERS.get(datatype)
+    return parse(lexical) if parse and len(lexical) <= MAX_DIGITS else None
+
+
+class _ValueCache(dict[Term | None, Value]):
+    """Looks up a term's value at the speed of a dict. Looking up None (unbound) is an error."""
+
+    def __missing__(self, term: Term | None) -> Value:
+        if term is None:
+            raise ExpressionError
+        if term[0] != '"':
+            return term
+        lexical, datatype, language = split_literal(term)
+        if language or datatype == XSD_STRING:
+            value: Value | None = Text(lexical, language)
+        else:
+            value = parse_lexical(lexical, datatype)
+        if value is None:
+            return term
+        if len(term) <= 200:
+            if len(self) >= 30_000:
+                self.clear()
+            self[term] = value
+        return value
+
+
+VALUES = _ValueCache()
+
+
+def as_value(item: Value) -> Value:
+    return VALUES[item] if type(item) is str else item
+
+
+def as_term(item: Value) -> Term:
+    match item:
+        case str():
+            return item
+        case bool():
+            return TRUE if item else FALSE
+        case int():
+            return f'"{item}"^^<{XSD}integer>'
+        case Text():
+            return literal(item.lexical, language=item.language)
+        case Decimal():
+            digits = plain_digits(item)
+            return f'"{digits}{"" if "." in digits else ".0"}"^^<{XSD}decimal>'
+        case float():
+            return f'"{scientific(item)}"^^<{XSD}{"float" if type(item) is Single else "double"}>'
+        case Moment():
+            return literal(item.lexical(), XSD + ("dateTime" if item.has_time else "date"))
+        case Duration():
+            return literal(item.lexical(), XSD + "dayTimeDuration")
+
+
+def plain_digits(number: Decimal) -> str:
+    """A decimal with no exponent, no trailing zeros and no negative zero."""
+    digits = f"{number:f}" if number else "0"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def shortest_decimal(number: float) -> Decimal:
+    """The shortest decimal that reads back as this finite float or double."""
+    if type(number) is Single:
+        for precision in range(1, 10):
+            digits = f"{number:.{precision}g}"
+            if to_single(float(digits)) == number:
+                return Decimal(digits)
+    return Decimal(repr(number))
+
+
+def scientific(number: float) -> str:
+    """The canonical form of a float or a double."""
+    if not math.isfinite(number):
+        return "NaN" if math.isnan(number) else "INF" if number > 0 else "-INF"
+    decimal = shortest_decimal(number)
+    sign, digits, _ = decimal.as_tuple()
+    fraction = "".join(map(str, digits[1:])).rstrip("0") or "0"
+    return f"{'-' * sign}{digits[0]}.{fraction}E{decimal.adjusted() if number else 0}"
