@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 from urllib.parse import urljoin
 
-from eventcloud.errors import InputError
+from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf.decoding import chunks_of_stream, text_of_bytes, unreadable
 from eventcloud.rdf.faults import DIRECTIONS, Fault, excerpt, too_deep, unsupported
@@ -54,6 +54,7 @@ class ContextResolver:
                 definitions[key] = value | {"@context": scoped[0] if len(scoped) == 1 else scoped}
             elif key != "@base" or not via:  # a remote context has no say in the base
                 definitions[key] = value
+        _refuse_long_chains(definitions, self._limits)
         return definitions
 
     def _remote(self, reference: str, via: tuple[str, ...], depth: int) -> list[Any]:
@@ -87,3 +88,31 @@ class ContextResolver:
         except (OSError, Fault) as error:
             fault = error if isinstance(error, Fault) else unreadable(error)
             raise Fault(f"the context file {fault.in_document(path)}", InputError) from None
+
+
+def _refuse_long_chains(definitions: dict[str, Any], limits: Limits) -> None:
+    """The parser recurses from a term to those that define it, until its stack overflows."""
+    uses = {
+        term: [name for name in _names_used(term, definition) if name in definitions]
+        for term, definition in definitions.items()
+        if not term.startswith("@")
+    }
+    reached = set(uses)
+    for _ in range(limits.nesting_depth):
+        if not (reached := {name for term in reached for name in uses[term]}):
+            return
+    raise Fault(
+        f'the term "{excerpt(min(reached))}" of a @context is defined in a circle, or through '
+        f"more than {limits.nesting_depth} others (nesting_depth)",
+        LimitError,
+    )
+
+
+def _names_used(term: str, definition: Any) -> set[str]:
+    if isinstance(definition, dict):
+        values = [definition.get(key) for key in ("@id", "@type", "@reverse", "@index")]
+    else:
+        values = [definition]
+    names = {value for value in (term, *values) if isinstance(value, str)}
+    prefixes = {name.partition(":")[0] for name in names if "://" not in name}
+    return {name for name in names | prefixes if name != term and not name.startswith("@")}

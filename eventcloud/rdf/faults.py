@@ -1,7 +1,11 @@
 """What the format readers raise. They know where a fault is; `Document` adds whose it is."""
 
+from typing import TYPE_CHECKING
+
 from eventcloud.errors import InputError, LimitError, ParseError, UnsupportedError
-from eventcloud.limits import Limits
+
+if TYPE_CHECKING:  # it loads msgspec, which would double the time to import `typed`
+    from eventcloud.limits import Limits
 
 TRIPLE_TERMS = "RDF 1.2 triple terms (RDF-star) are not supported"
 DIRECTIONS = "RDF 1.2 directional language tags are not supported"
@@ -47,11 +51,11 @@ def unsupported(cause: str) -> Fault:
     return Fault(cause, UnsupportedError)
 
 
-def too_deep(limits: Limits) -> Fault:
+def too_deep(limits: "Limits") -> Fault:
     return Fault(f"nested more than {limits.nesting_depth} deep (nesting_depth)", LimitError)
 
 
-def too_long(what: str, limits: Limits) -> Fault:
+def too_long(what: str, limits: "Limits") -> Fault:
     return Fault(
         f"{what} is past the limit of {limits.term_bytes:,} bytes for one term (term_bytes)",
         LimitError,

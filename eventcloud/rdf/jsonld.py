@@ -43,7 +43,7 @@ def read_jsonld(
     stream = JsonStream(chunks, limits)
     converter = _Converter(ContextResolver(contexts, base, limits), base, limits)
     if stream.next_character() == "[":
-        yield from converter.quads({}, _nodes(stream))
+        yield from converter.in_batches({}, _nodes(stream))
         stream.expect_end()
     elif stream.next_character() == "{":
         yield from _read_object(stream, converter)
@@ -56,7 +56,6 @@ def _nodes(stream: JsonStream) -> Iterator[_Node]:
 
 
 def _read_object(stream: JsonStream, converter: "_Converter") -> Iterator[Quad]:
-    first_line = stream.line()
     outer: dict[str, Any] = {}
     with SpooledTemporaryFile(4 * MIB, "w+") as spool:
         for key in stream.members():
@@ -70,38 +69,38 @@ def _read_object(stream: JsonStream, converter: "_Converter") -> Iterator[Quad]:
         spool.seek(0)
         nodes = map(json.loads, spool)
         if has_nodes and outer.keys() <= {"@context", "@id"}:
-            yield from converter.quads(outer, nodes)
+            yield from converter.in_batches(outer, nodes)
             return
         if has_nodes:  # the outer object says more, which every batch would repeat
             outer["@graph"] = [node for _, node in nodes]
-    yield from converter.quads({}, [(first_line, outer)])
+    _refuse_if_dropped("@graph", outer)
+    yield from converter.convert(outer)
 
 
 class _Converter:
     def __init__(self, resolver: ContextResolver, base: str | None, limits: Limits) -> None:
         self._resolver, self._base, self._limits = resolver, base, limits
 
-    def quads(self, outer: dict[str, Any], nodes: Iterable[_Node]) -> Iterator[Quad]:
+    def in_batches(self, outer: dict[str, Any], nodes: Iterable[_Node]) -> Iterator[Quad]:
         """The quads of `outer` with the nodes as its `@graph`."""
-        self._convert(outer, [])  # a fault in the outer object belongs to no node's line
+        self.convert(outer)  # a fault in the outer object belongs to no node's line
         nodes = iter(nodes)
         while batch := list(islice(nodes, _BATCH_NODES)):
             try:
-                yield from self._convert(outer, [node for _, node in batch])
+                yield from self.convert(outer | {"@graph": [node for _, node in batch]})
             except Fault:
                 # The parser gives no place, so the faulty node is found by trying each alone.
                 for line, node in batch:
                     try:
-                        self._convert(outer, [node])
+                        self.convert(outer | {"@graph": [node]})
                     except Fault as fault:
                         raise fault.at(line) from None
                 raise
 
-    def _convert(self, outer: dict[str, Any], nodes: list[Any]) -> list[Quad]:
+    def convert(self, document: dict[str, Any]) -> list[Quad]:
         strings = oxigraph.LongStrings()
         try:
-            document = self._prepared(outer | {"@graph": nodes}, strings, depth=-1)
-            text = json.dumps(document, ensure_ascii=False)
+            text = json.dumps(self._prepared(document, strings, depth=1), ensure_ascii=False)
             require_unicode(text)
             parsed = oxigraph.parse(text, RdfFormat.JSON_LD, self._base, lenient=True)
             return [_checked(quad) for quad in strings.restored(parsed)]
@@ -146,8 +145,10 @@ def _refuse_if_dropped(key: str, member: Any) -> None:
         raise Fault(f'"{excerpt(key)}" is not a keyword of JSON-LD data, so it would be dropped')
     if key == "@direction" and member:
         raise unsupported(f"{DIRECTIONS} (@direction)")
-    if key == "@id" and isinstance(member, str) and _LIKE_A_KEYWORD.fullmatch(member):
-        raise Fault(f'the @id "{excerpt(member)}" is not an IRI, so its node would be dropped')
+    if key in ("@id", "@type"):
+        for name in member if isinstance(member, list) else [member]:
+            if name != "@json" and _LIKE_A_KEYWORD.fullmatch(str(name)):
+                raise Fault(f'the {key} "{excerpt(name)}" is not an IRI, so it would be dropped')
     if key == "@graph":
         for node in member if isinstance(member, list) else [member]:
             if isinstance(node, list):

@@ -94,14 +94,15 @@ def _read_as_trig(
 
 def _whole_lines(chunks: Iterator[str], limits: Limits) -> Iterator[str]:
     partial: list[str] = []
-    partial_length = 0
+    partial_length = lines_given = 0
     for chunk in chunks:
         # A carriage return at the very end may be half of a line break.
         if end := chunk.rfind("\n") + 1 or chunk.rfind("\r", 0, -1) + 1:
             yield "".join([*partial, chunk[:end]])
             partial, partial_length = [], 0
+            lines_given += chunk.count("\n")
         partial.append(chunk[end:])
         partial_length += len(chunk) - end
         if partial_length > max(4 * limits.term_bytes, 16 * MIB):
-            raise too_long("a line never ends, or a term in it", limits)
+            raise too_long("this line never ends, or a term in it", limits).at(lines_given + 1)
     yield "".join(partial)

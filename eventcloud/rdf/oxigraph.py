@@ -1,7 +1,7 @@
 """The one door to pyoxigraph's parsers: text goes in, and term strings or a `Fault` come out.
 
-The parsers hold at most 16 MiB of one line, which is less than the longest term allowed. So the
-readers set long strings aside, and they are put back here.
+The parsers hold at most 16 MiB of text at once, which is less than the longest term may need. So
+the readers set long strings aside, and they are put back here.
 """
 
 import io
@@ -22,7 +22,7 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad
 LONG_STRING = MIB
 
 _PLACE = re.compile(r"^Parser error [^:]*: ")
-_LINE_TOO_LONG = "the parser holds at most 16 MiB of one line, not counting long literals"
+_TOO_LONG = "an IRI, name or comment is too long for the parser; only literals may be this long"
 
 
 class LongStrings:
@@ -46,7 +46,7 @@ class LongStrings:
         if key in self._strings and object_[0] == object_[33] == '"':
             return subject, predicate, terms.literal(self._strings.pop(key)) + object_[34:], graph
         if any(key in term for key in self._strings for term in quad):
-            raise Fault(_LINE_TOO_LONG, LimitError)
+            raise Fault(_TOO_LONG, LimitError)
         return quad
 
 
@@ -83,7 +83,7 @@ def parse(
             cause = _advice_on_relative_iri(format)
         raise Fault(cause).at(error.lineno or 0, error.offset or 0) from None
     except MemoryError:
-        raise Fault(_LINE_TOO_LONG, LimitError) from None
+        raise Fault(_TOO_LONG, LimitError) from None
 
 
 def _advice_on_relative_iri(format: RdfFormat) -> str:

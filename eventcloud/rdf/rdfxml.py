@@ -13,11 +13,20 @@ from pyoxigraph import RdfFormat
 from eventcloud.errors import LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf import oxigraph
-from eventcloud.rdf.faults import TRIPLE_TERMS, Fault, excerpt, too_deep, too_long, unsupported
+from eventcloud.rdf.faults import (
+    DIRECTIONS,
+    TRIPLE_TERMS,
+    Fault,
+    excerpt,
+    too_deep,
+    too_long,
+    unsupported,
+)
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import xml_attribute, xml_text
 
 _NO_LANGUAGE = "zxx-x-untagged"  # stands in for xml:lang="", which the parser refuses
+_MOST_ENTITIES = 1000  # expat recurses through a chain of them, until its stack overflows
 _OTHER_XML = {"html": "HTML", "TriX": "TriX", "Ontology": "OWL/XML", "sparql": "a SPARQL result"}
 _ENDS_EARLY = {"no element found", "unclosed token", "unclosed CDATA section"}
 
@@ -44,6 +53,7 @@ class _PlainXml:
         self._tags: list[tuple[str, tuple[int, int]]] = []
         self._text: list[str] = []
         self._text_length = 0
+        self._entities = 0
         self._depth = 0
         self._literal_depth = 0  # of the element that holds the XML literal being read, or 0
         self._expat = expat.ParserCreate()
@@ -52,7 +62,8 @@ class _PlainXml:
         self._expat.EndElementHandler = self._end
         self._expat.CharacterDataHandler = self._characters
         self._expat.ExternalEntityRefHandler = self._external_entity
-        self._expat.SkippedEntityHandler = self._undeclared_entity
+        self._expat.EntityDeclHandler = self._count_entity
+        self._expat.NotStandaloneHandler = self._external_declarations
 
     def tags(self, chunks: Iterator[str]) -> Iterator[str]:
         for chunk in chunks:
@@ -86,6 +97,8 @@ class _PlainXml:
         if attributes.get("xml:lang") == "":
             attributes["xml:lang"] = _NO_LANGUAGE
         for key, value in attributes.items():
+            if key == "its:dir":
+                raise unsupported(DIRECTIONS).at(*self._here())
             if key.endswith(":parseType") and value not in ("Resource", "Collection"):
                 if value == "Triple":
                     raise unsupported(TRIPLE_TERMS).at(*self._here())
@@ -108,12 +121,20 @@ class _PlainXml:
         self._tags.append((xml_text("".join(self._text)) + tag, self._here()))
         self._text, self._text_length = [], 0
 
+    def _count_entity(self, *_: object) -> None:
+        self._entities += 1
+        if self._entities > _MOST_ENTITIES:
+            cause = f"more than {_MOST_ENTITIES:,} XML entities are declared"
+            raise Fault(cause, LimitError).at(*self._here())
+
     def _external_entity(self, _: str, base: str | None, url: str | None, id: str | None) -> int:
         cause = f"the external entity {excerpt(url or '')} is not fetched; put its text in the file"
         raise unsupported(cause).at(*self._here())
 
-    def _undeclared_entity(self, name: str, is_parameter: bool) -> None:
-        raise Fault(f"the entity {excerpt(name)} is not declared in this file").at(*self._here())
+    def _external_declarations(self) -> int:
+        # Given one of these, expat would skip every entity that it does not know.
+        cause = "an external DTD or a parameter entity is not read; declare entities in the file"
+        raise unsupported(cause).at(*self._here())
 
 
 def _malformed(reason: str) -> Fault:

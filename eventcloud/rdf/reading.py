@@ -133,7 +133,7 @@ class Document:
     def _explained(self, fault: Fault, head: str) -> Fault:
         """The fault, or the likelier cause if the document is not what it was taken for."""
         if kind := formats.mistaken_for_rdf(head):
-            return Fault(f"this looks like {kind}, not RDF")
+            return Fault(f"this looks like {kind}, not RDF").at(fault.line)
         seen = formats.format_of_text(head)
         if seen is Format.TRIG and self._format is not Format.TRIG:
             seen = Format.TURTLE

@@ -6,6 +6,7 @@ The screen knows only where strings, IRIs and comments end. Syntax errors are le
 which gets all the text before a fault first, so the earliest fault is the one reported.
 """
 
+import io
 import re
 from collections.abc import Iterator
 
@@ -43,18 +44,18 @@ class _Screen:
         self._held = ""  # starts with a token whose end has not been seen
 
     def run(self, chunks: Iterator[str]) -> Iterator[str]:
-        unscanned = 0
+        arrived = io.StringIO()
         for chunk in chunks:
-            self._held += chunk
-            unscanned += len(chunk)
+            arrived.write(chunk)
             # A long token is scanned again from its start, so that is not done for every chunk.
-            if len(self._held) < LONG_STRING or unscanned >= 2 * MIB:
-                unscanned = 0
-                yield from self._release()
-        yield from self._release()
-        yield self._held
+            if len(self._held) < LONG_STRING or arrived.tell() >= 3 * MIB:
+                yield from self._release(arrived.getvalue())
+                arrived = io.StringIO()
+        yield from self._release(arrived.getvalue())
+        yield self._held + " "  # the parser cannot end a name with an escape at the very end
 
-    def _release(self) -> Iterator[str]:
+    def _release(self, arrived: str) -> Iterator[str]:
+        self._held += arrived
         try:
             yield self._long_string_replaced()
             end, fault = self._scan(self._held)
