@@ -1,0 +1,135 @@
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eventcloud.errors import InputError, LimitError, ParseError
+from eventcloud.limits import Limits
+from eventcloud.rdf.events import EventGrouper, nquads_size, split_events
+from eventcloud.rdf.reading import Document
+from eventcloud.rdf.writing import nquads
+from tests.rdf.rdf_examples import seeded
+
+CLASS, GRAPH = "<urn:C>", "<urn:g>"
+
+
+def document(text, **options):
+    return Document.from_bytes(f"@prefix : <urn:> . {text}", **{"blank_scope": "b"} | options)
+
+
+def outline(text, **options):
+    """Each event's graph, with the integers in it."""
+    outlines = []
+    for event in split_events(document(text), **options):
+        [graph] = {quad[3] for quad in event}
+        numbers = [int(o.split('"')[1]) for _, _, o, _ in event if o[0] == '"']
+        outlines.append(("fresh" if graph.startswith("<urn:uuid:") else graph[5:-1], numbers))
+    return outlines
+
+
+def quad(graph, value="é"):
+    return "<urn:s>", "<urn:p>", f'"{value}"', graph
+
+
+@seeded
+@given(st.lists(st.sampled_from(["<urn:a>", "<urn:b>", GRAPH, ""])))
+def test_scattered_graphs_come_whole_in_order_of_first_appearance(graphs):
+    expected = {}
+    for n, graph in enumerate(graphs):
+        expected.setdefault(graph or GRAPH, []).append(quad(graph or GRAPH, n))
+    stream = io.BytesIO(nquads(quad(graph, n) for n, graph in enumerate(graphs)).encode())
+    assert list(split_events(Document.from_stream(stream), graph=GRAPH)) == list(expected.values())
+
+
+def test_a_long_graph_keeps_its_order():
+    numbers = list(range(1000))
+    assert outline(f":s :p {str(numbers)[1:-1]} .") == [("fresh", numbers)]
+
+
+def test_fresh_graphs_follow_from_the_blank_scope():
+    def graphs(scope):
+        source = document("[] a :C . [] a :C . :s :p 1 .", blank_scope=scope)
+        return {event[0][3] for event in split_events(source, split_on=CLASS)}
+
+    assert graphs("a") == graphs("a")
+    assert len(graphs("a") | graphs("b")) == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "events"),
+    [
+        (":z a :C; :p [ :p (1 2) ] . :a a :C; :p 3 .", [("z", [1, 2]), ("a", [3])]),
+        (":s :p 1 . :a :p 2 . :b a :C . :a a :C; :p :s .", [("a", [2]), ("b", []), ("g", [1])]),
+        (":a a :C; :p _:x . _:x :p 1, _:y . _:y :p 2, _:x .", [("a", [1, 2])]),
+        ("_:x :p 1 . :a a :C; :p _:x . :b a :C; :p _:x, 2 .", [("a", [1]), ("b", [1, 2])]),
+        (":a a :C; :p 1, _:x . _:x a :C; :p 2 .", [("a", [1]), ("fresh", [2])]),
+        (":a a :C . :n { :x a :C; :p 1 } :b a :C .", [("a", []), ("n", [1]), ("b", [])]),
+    ],
+    ids=["nested", "leftovers", "cycle", "shared", "blank instance", "named graph"],
+)
+def test_splitting_on_a_class(text, events):
+    assert outline(text, split_on=CLASS, graph=GRAPH) == events
+
+
+def test_without_an_instance_the_classes_are_listed():
+    with pytest.raises(InputError, match=r"(?s)of <urn:C>.*<urn:E> \(2\), <urn:D> \(1\)$"):
+        outline(":a a :D, :E . :b a :E .", split_on=CLASS)
+    with pytest.raises(InputError, match="Named graphs are events already"):
+        outline(":n { :a a :C }", split_on=CLASS)
+
+
+def test_a_late_fault_comes_before_the_first_event():
+    with pytest.raises(ParseError):
+        next(split_events(document(":a { :s :p 1 } :b { :s :p 2 } :c { :s :p }")))
+
+
+@pytest.mark.parametrize(
+    ("text", "split_on"),
+    [
+        (':a { :s :p :o } :b { :s :p "é" } :c { :s :p :o } :b { :s :p :o }', None),
+        (':a a :C . :b a :C; :p [ :p "é" ] .', CLASS),
+    ],
+)
+def test_an_event_past_the_limit_is_refused_before_the_first_is_given(text, split_on):
+    def events(limit):
+        source = document(text, limits=Limits(publication_bytes=limit))
+        return split_events(source, split_on=split_on)
+
+    largest = max(len(nquads(event).encode()) for event in events(1000))
+    assert next(events(largest))
+    with pytest.raises(LimitError, match=r"<urn:b> is past .*publication_bytes"):
+        next(events(largest - 1))
+
+
+def test_real_observations_become_one_event_each(smart_home):
+    path = smart_home / "MeasurementsTurtle/Room1_Virtual_OutdoorTemperature.ttl"
+    observation = "<http://www.w3.org/ns/sosa/Observation>"
+    source = Document.from_path(path)
+    events = list(split_events(source, split_on=observation))
+    assert [len(event) for event in events] == [10] * 3710
+    assert [q[:3] for event in events for q in event] == [q[:3] for q in source.quads()]
+
+
+def test_a_live_event_ends_when_the_graph_changes():
+    grouper = EventGrouper()
+    a, b = quad("<urn:a>"), quad("<urn:b>")
+    assert [grouper.add(q) for q in (a, a, b, a)] == [None, None, [a, a], [b]]
+    assert (grouper.flush(), grouper.flush()) == ([a], None)
+
+
+@pytest.mark.parametrize(("graph", "graphs"), [(None, 2), (GRAPH, 1)])
+def test_live_triples_get_a_graph(graph, graphs):
+    grouper, names = EventGrouper(graph=graph), set()
+    for _ in range(2):
+        assert grouper.add(quad("")) is grouper.add(quad("")) is None
+        names |= {q[3] for q in grouper.flush()}
+    assert len(names - {""}) == graphs
+
+
+def test_a_live_event_past_the_limit_is_discarded_whole():
+    grouper = EventGrouper(limits=Limits(publication_bytes=nquads_size([quad(GRAPH)])))
+    grouper.add(quad(GRAPH))
+    with pytest.raises(LimitError):
+        grouper.add(quad(GRAPH))
+    assert grouper.flush() is None
