@@ -1,1 +1,92 @@
-"""A peer-to-peer store and broker for RDF events."""
+"""A peer-to-peer store and broker for RDF events.
+
+What is named here is the whole public API. It is imported on first use, so that the command line
+starts quickly.
+"""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from eventcloud.errors import (
+    Error,
+    InputError,
+    LimitError,
+    MissedError,
+    ParseError,
+    QueryError,
+    StorageError,
+    SubscriptionError,
+    TakenOverError,
+    UnavailableError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from eventcloud.local import local
+    from eventcloud.proxies.cloud import AsyncCloud, Cloud, connect, open_cloud
+    from eventcloud.proxies.notification import Notification
+    from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
+    from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
+    from eventcloud.proxies.subscribe import (
+        AsyncSubscribeProxy,
+        AsyncSubscription,
+        SubscribeProxy,
+        Subscription,
+    )
+
+__all__ = [
+    "AsyncCloud",
+    "AsyncPublishProxy",
+    "AsyncPutGetProxy",
+    "AsyncReceipt",
+    "AsyncSubscribeProxy",
+    "AsyncSubscription",
+    "Cloud",
+    "Error",
+    "InputError",
+    "LimitError",
+    "MissedError",
+    "Notification",
+    "ParseError",
+    "PublishProxy",
+    "PutGetProxy",
+    "QueryError",
+    "Receipt",
+    "StorageError",
+    "SubscribeProxy",
+    "Subscription",
+    "SubscriptionError",
+    "TakenOverError",
+    "UnavailableError",
+    "UnsupportedError",
+    "connect",
+    "local",
+    "open_cloud",
+]
+
+_HOMES = "subscribe", "publish", "putget", "cloud"
+
+
+class _Package(ModuleType):
+    # Importing the module `eventcloud.local` would otherwise replace the function of that name.
+    @property
+    def local(self) -> Any:
+        return import_module("eventcloud.local").local
+
+    @local.setter
+    def local(self, _: ModuleType) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        for home in _HOMES if name in __all__ else ():
+            if found := getattr(import_module(f"eventcloud.proxies.{home}"), name, None):
+                return found
+        raise AttributeError(f"module 'eventcloud' has no attribute {name!r}")
+
+    def __dir__(self) -> list[str]:
+        return __all__
+
+
+sys.modules[__name__].__class__ = _Package

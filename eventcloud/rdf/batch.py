@@ -113,6 +113,9 @@ class Batch:
             raise InputError("a batch's changes do not add up to its triples")
         if max(chain(self.triples, self.graphs), default=0) >= len(self.terms):
             raise InputError("a batch refers to a term that it does not hold")
+        graphs = "".join(map(self.terms.__getitem__, self.graphs))
+        if len(set(self.terms)) < len(self.terms) or " " in graphs:
+            raise InputError("a batch's terms are malformed")
 
     def changes(self) -> list[Change]:
         terms = self.terms

@@ -9,7 +9,7 @@ import marshal
 import sqlite3
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby, islice
 from operator import itemgetter
@@ -21,7 +21,7 @@ from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.scratch import scratch_database
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Quad, Term
-from eventcloud.rdf.writing import nquads
+from eventcloud.rdf.writing import nquads_size
 
 _RUN_QUADS = 256
 _CLASSES_LISTED = 10
@@ -36,11 +36,6 @@ _SCHEMA = """
     CREATE TABLE taken (subject TEXT PRIMARY KEY) WITHOUT ROWID;
 """
 _ABOUT = "SELECT place, predicate, object, object IN instances FROM triples WHERE subject = ?"
-
-
-def nquads_size(quads: Iterable[Quad]) -> int:
-    """The measure that `Limits.publication_bytes` applies to."""
-    return len(nquads(quads).encode())
 
 
 def split_events(

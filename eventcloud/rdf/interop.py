@@ -40,6 +40,16 @@ def from_rdflib(node: object) -> Term:
     return DEFAULT_GRAPH if node == DATASET_DEFAULT_GRAPH_ID else term
 
 
+def graph_from_rdflib(graph: object) -> Term:
+    """A graph's name, given as a node or a Graph. None or an unnamed Graph is the default."""
+    if isinstance(graph, Graph):
+        graph = graph.identifier if isinstance(graph.identifier, URIRef) else None
+    name = DEFAULT_GRAPH if graph is None else from_rdflib(graph)
+    if terms.is_literal(name):
+        raise InputError(f"the literal {excerpt(name)} cannot name a graph")
+    return name
+
+
 def quads_from(data: Graph | Iterable[Sequence[object]]) -> Iterator[Quad]:
     """The quads of a Graph, a Dataset, or rdflib triples or quads."""
     if isinstance(data, ConjunctiveGraph):
@@ -124,11 +134,7 @@ def _term(node: object) -> Term:
 
 
 def _in_graph(triples: Iterable[Sequence[object]], graph: object) -> Iterator[Quad]:
-    if isinstance(graph, Graph):
-        graph = graph.identifier if isinstance(graph.identifier, URIRef) else None
-    name = DEFAULT_GRAPH if graph is None else from_rdflib(graph)
-    if terms.is_literal(name):
-        raise InputError(f"the literal {excerpt(name)} cannot name a graph")
+    name = graph_from_rdflib(graph)
     for triple in triples:
         subject, predicate, object_ = map(_term, triple)
         if terms.is_literal(subject):

@@ -32,6 +32,11 @@ def nquads(quads: Iterable[Quad]) -> str:
     return "".join([f"{s} {p} {o} {g} .\n" if g else f"{s} {p} {o} .\n" for s, p, o, g in quads])
 
 
+def nquads_size(quads: Iterable[Quad]) -> int:
+    """The measure that `Limits.publication_bytes` applies to."""
+    return len(nquads(quads).encode())
+
+
 def write_triples(format: str, triples: Iterable[Triple]) -> Iterator[str]:
     """The pieces of a document, in a format named as for reading."""
     match format_named(format):

@@ -16,11 +16,13 @@ _DAY_S = 24 * 3600.0
 class PeerInfo(Message, frozen=True):
     id: PeerId
     address: str
-    host: str
-    """Replicas are spread over different hosts."""
     revision: int
     """Raised by the peer itself whenever it starts or changes this record."""
     leaving: bool = False
+
+    @property
+    def host(self) -> str:
+        return self.address.rpartition(":")[0]
 
 
 class ZoneInfo(Message, frozen=True):
@@ -28,7 +30,7 @@ class ZoneInfo(Message, frozen=True):
     box: Box
     cuts: tuple[Cut, ...]
     epoch: int
-    """Rises with every split and merge: of two zones that overlap, the higher epoch is the later."""
+    """Rises with every split and merge: of two zones that overlap, the higher is the later."""
     term: int
     revision: int
     """The log index of the last change to `home`, `replicas` or `learners`."""
@@ -38,10 +40,17 @@ class ZoneInfo(Message, frozen=True):
     """The peer that owns the zone whenever it is able to. A zone without one is spare."""
     replicas: tuple[PeerId, ...]
     learners: tuple[PeerId, ...] = ()
+    frozen: bool = False
+    """It serves nothing while its sibling absorbs it."""
 
     @property
     def members(self) -> tuple[PeerId, ...]:
         return self.replicas + self.learners
+
+    @property
+    def peers(self) -> tuple[PeerId, ...]:
+        """Its members, and its home even before that has become one."""
+        return self.members + ((self.home,) if self.home and self.home not in self.members else ())
 
     def is_newer_than(self, other: "ZoneInfo") -> bool:
         """Compares two accounts of the same zone."""

@@ -22,7 +22,7 @@ from eventcloud.wire.codec import Message, Reply, Request, decode, encode, from_
 from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 from eventcloud.wire.handshake import ConnectionLostError, Hello, shake_hands
 from eventcloud.wire.transport import Network
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.waiting import Signal, background_tasks, task_group
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,14 @@ class Handler(Protocol):
         """Takes a one-way message."""
 
 
+class _Deaf:
+    async def answer(self, *_: object) -> NoReturn:
+        raise ProtocolError("this side answers no requests")
+
+    def hear(self, *_: object) -> None:
+        pass
+
+
 class _Call:
     def __init__(self) -> None:
         self.settled = trio.Event()
@@ -73,7 +81,7 @@ class _Call:
 class Connection:
     def __init__(self, stream: trio.abc.Stream, remote: Hello, reader: FrameReader) -> None:
         self.remote = remote
-        self.closed = False
+        self._closed = trio.Event()
         self.heard_at = trio.current_time()
         self._stream = stream
         self._reader = reader
@@ -84,6 +92,13 @@ class Connection:
         self._calls: dict[int, _Call] = {}
         self._served: dict[int, trio.CancelScope] = {}
         self._told_since_heard = False
+
+    @property
+    def closed(self) -> bool:
+        return self._closed.is_set()
+
+    async def wait_closed(self) -> None:
+        await self._closed.wait()
 
     async def call(self, request: Request[Reply], target: Target | None = None) -> Reply:
         if self.closed:
@@ -110,27 +125,30 @@ class Connection:
             self._send(_Envelope(_Kind.TELL, 0, type(message).__name__, message), bulk=bulk)
 
     def close(self) -> None:
-        self.closed = True
+        self._closed.set()
         self._scope.cancel()
         for call in self._calls.values():
             call.settled.set()
 
-    async def run(self, handler: Handler) -> None:
+    async def aclose(self) -> None:
+        self.close()
+        await trio.aclose_forcefully(self._stream)
+
+    async def run(self, handler: Handler | None = None) -> None:
         """Serves the connection until it ends, for whatever reason."""
         try:
             with self._scope:
                 async with task_group() as tasks:
                     tasks.start_soon(self._write)
                     tasks.start_soon(self._watch)
-                    await self._read(handler, tasks)
+                    await self._read(handler or _Deaf(), tasks)
                     self.close()
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             pass
         except ProtocolError as error:
             log.warning("closed a connection: %s", error)
         finally:
-            self.close()
-            await trio.aclose_forcefully(self._stream)
+            await self.aclose()
 
     def _send(self, envelope: _Envelope, *, bulk: bool = False) -> None:
         if self._writer.queued_bytes > 2 * MAX_MESSAGE_BYTES:
@@ -208,7 +226,9 @@ class Connection:
 
 
 _ERRORS: dict[str, type[Error]] = {
-    kind.__name__: kind for kind in (*vars(errors).values(), RedirectError) if isinstance(kind, type)
+    kind.__name__: kind
+    for kind in (*vars(errors).values(), RedirectError)
+    if isinstance(kind, type)
 }
 
 
@@ -226,6 +246,13 @@ async def dial(network: Network, address: str, hello: Hello) -> Connection:
     except (OSError, ConnectionLostError, ProtocolError) as error:
         raise ConnectionLostError(f"{address}: {error}") from None
     raise ConnectionLostError(f"{address}: no answer within {DIAL_TIMEOUT_S:g} s")
+
+
+async def call_once(network: Network, address: str, request: Request[Reply]) -> Reply:
+    connection = await dial(network, address, Hello("client"))
+    async with background_tasks() as tasks:
+        tasks.start_soon(connection.run)
+        return await connection.call(request)
 
 
 async def _greet(stream: trio.abc.Stream, hello: Hello) -> Connection:

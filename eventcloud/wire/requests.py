@@ -1,6 +1,8 @@
 """What clients ask of their entry peer, which passes each request on to the zones it concerns."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.terms import Pattern, Quad, Term
@@ -11,6 +13,9 @@ UNNAMED = "~"
 """Starts the names that proxies make up for sources and subscriptions."""
 
 _MAX_NAME_LENGTH = 256
+
+Whole: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+"""Checked on arrival: a number that SQLite cannot hold must never reach a log."""
 
 
 def check_name(name: str, kind: str) -> str:
@@ -59,18 +64,21 @@ class AppendPart(StreamRequest[None], frozen=True):
     """A leading part of a large batch. It counts for nothing until its `Append` follows."""
 
     epoch: int
-    first: int
-    part: int
+    last: Whole
+    part: Whole
     data: bytes
 
 
-class Append(StreamRequest[None], frozen=True):
-    """Logs publications `first` to `last`. `data` is their packed batch, or its final part."""
+class Append(StreamRequest[bool], frozen=True):
+    """Logs publications `first` to `last`, and says whether they were new.
+
+    `data` is their packed batch, or its final part.
+    """
 
     epoch: int
-    first: int
-    last: int
-    part: int
+    first: Whole
+    last: Whole
+    part: Whole
     data: bytes
     bookmark: str = ""
 
@@ -132,6 +140,10 @@ class FindMailbox(MailboxRequest[MailboxState | None], frozen=True):
     pass
 
 
+class ListSources(Request[list[SourceState]], frozen=True):
+    pass
+
+
 class ListMailboxes(Request[list[MailboxState]], frozen=True):
     pass
 
@@ -149,7 +161,7 @@ class Arm(Request[None], frozen=True):
     """
 
     reader: str
-    offsets: dict[str, int | None]
+    offsets: dict[str, Whole | None]
     entry: PeerId = ""
 
 
@@ -201,7 +213,6 @@ class QuadPage(Message, frozen=True):
 class Get(Request[QuadPage], frozen=True):
     pattern: Pattern
     cursor: bytes | None = None
-    limit: int | None = None
 
 
 class CountQuads(Request[int], frozen=True):
@@ -296,16 +307,21 @@ class Recover(Request[str], frozen=True):
     empty: bool = False
 
 
-RecordKind: TypeAlias = Literal["mailboxes", "mail", "quads", "floors", "headers", "sources", "history"]
+RecordKind: TypeAlias = Literal[
+    "sources", "mailboxes", "mail", "quads", "changes", "floors", "headers", "history", "fragments"
+]
 
 
 class RecordPage(Message, frozen=True):
-    records: bytes
+    pages: list[bytes]
     cursor: bytes | None
 
 
-class BeginBackup(Request[dict[str, int]], frozen=True):
-    """Holds retention back, and returns how far each source has been stored and matched."""
+class Hold(Request[None], frozen=True):
+    """Stops every zone from trimming or compacting anything for a while. Zero ends the hold."""
+
+    holder: str
+    for_s: float
 
 
 class ExportRecords(Request[RecordPage], frozen=True):

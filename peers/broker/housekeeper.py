@@ -1,0 +1,83 @@
+"""The owner's duty to keep its zone's disk bounded.
+
+History and mail go when retention says so. A graph's past goes only after the publications that
+made it have left their streams' history, since until then a redo or a replay may read it.
+"""
+
+import logging
+from itertools import chain, takewhile
+
+import trio
+
+from eventcloud.errors import Error
+from eventcloud.peers.broker.expiry import Expiry
+from eventcloud.peers.commands import Compact, ForgetMarks, Prune, SourceStates, Sweep
+from eventcloud.peers.overlay.cargo import AtPoints, InBoxes
+from eventcloud.peers.storage import headers, machine, mailboxes
+from eventcloud.peers.zones.tenure import Duty
+from eventcloud.space.boxes import pattern_box
+from eventcloud.wire.requests import SourceState
+
+log = logging.getLogger(__name__)
+
+_NAP_S = 1.0
+_LONGEST_PERIOD_S = 60.0
+_MARKS_LAST_MS = 24 * 3600 * 1000
+
+
+class Housekeeper(Duty):
+    async def run(self) -> None:
+        expiry, last_round = Expiry(self.tenure), trio.current_time()
+        while True:
+            await trio.sleep(_NAP_S)
+            settings = self.tenure.settings
+            ages_s = [settings.history_s, settings.mailbox_s, *(r.age_s for r in settings.expiry)]
+            if trio.current_time() - last_round < min(_LONGEST_PERIOD_S, min(ages_s) / 4):
+                continue
+            for chore in self._sweep, self._prune, self._forget_marks, expiry.run:
+                try:
+                    await chore(self.tenure.environment.now_ms())
+                except Error as error:
+                    log.debug("zone %s put off a chore: %r", self.tenure.zone.id, error)
+            last_round = trio.current_time()
+
+    async def _sweep(self, now_ms: int) -> None:
+        more = await self.tenure.peek(lambda tables: machine.is_sweepable(tables, now_ms))
+        while more:
+            more = await self.tenure.commit(Sweep())
+
+    async def _prune(self, now_ms: int) -> None:
+        before_ms = now_ms - int(self.tenure.settings.history_s * 1000)
+        while floors := await self._floors(before_ms):
+            # Quads first: once the header is pruned, nothing would remind us to compact them.
+            await self.router.scatter(
+                InBoxes([(graph, [pattern_box((None, None, None, graph))]) for graph in floors]),
+                lambda _, share: Compact({graph: floors[graph] for graph in share.items}),
+            )
+            await self.tenure.commit(Prune(floors))
+
+    async def _floors(self, before_ms: int) -> dict[str, int]:
+        versions = await self.tenure.peek(lambda tables: headers.prunable(tables, before_ms))
+        states = await self._sources([source for _, source, _ in chain(*versions.values())])
+
+        def has_left_history(row: tuple[int, str, int]) -> bool:
+            _, source, sequence = row
+            return source not in states or sequence <= states[source].trimmed
+
+        gone = {graph: list(takewhile(has_left_history, rows)) for graph, rows in versions.items()}
+        return {graph: rows[-1][0] for graph, rows in gone.items() if rows}
+
+    async def _forget_marks(self, now_ms: int) -> None:
+        stale = await self.tenure.peek(lambda t: mailboxes.stale_marks(t, now_ms - _MARKS_LAST_MS))
+        states = await self._sources(stale)
+        if finished := [source for source in stale if source not in states]:
+            await self.tenure.commit(ForgetMarks(finished))
+
+    async def _sources(self, names: list[str]) -> dict[str, SourceState]:
+        states: dict[str, SourceState] = {}
+        await self.router.scatter(
+            AtPoints[str].by_name(dict.fromkeys(names)),
+            lambda _, share: SourceStates(share.items),
+            lambda _, __, found: states.update((state.name, state) for state in found),
+        )
+        return states

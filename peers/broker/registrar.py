@@ -1,0 +1,137 @@
+"""The owner's duty to the subscriptions in its zone: make the cloud agree with their logged state.
+
+It installs the fragments of new mailboxes, runs their replays, and removes those of closing ones.
+"""
+
+from functools import partial
+from typing import Any
+
+import trio
+
+from eventcloud.errors import InputError
+from eventcloud.peers.broker.plans import fragments_of
+from eventcloud.peers.broker.replay import replay
+from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Reinstall, Uninstall
+from eventcloud.peers.overlay.cargo import InBoxes
+from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
+from eventcloud.peers.storage import mailboxes
+from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
+from eventcloud.space.boxes import pattern_box
+from eventcloud.wire.codec import Request
+from eventcloud.wire.requests import (
+    ImportRecords,
+    MailboxState,
+    Subscribe,
+    Unsubscribe,
+    subscription_name,
+)
+from eventcloud.wire.waiting import Signal, task_group
+
+_GATHER_FOR_S = 0.05
+_PER_COMMAND = 500
+
+
+class Registrar(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._changed_names: dict[str, None] | None = None
+        """The names whose mailboxes need a look; None for all."""
+        self._changed = Signal()
+        self._installed: set[str] = set()
+        self._busy: set[str] = set()
+
+    def handlers(self) -> Handlers:
+        return {Subscribe: self._subscribe}
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        if isinstance(command, Subscribe | Unsubscribe):
+            self._look_at(command.name)
+        elif isinstance(command, Reinstall) or (
+            isinstance(command, ImportRecords) and command.kind == "mailboxes"
+        ):
+            self._changed_names = None
+            self._changed.notify()
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            while True:
+                await self._changed.until(lambda: self._changed_names != {})
+                await trio.sleep(_GATHER_FOR_S)
+                states = await self.tenure.persist(self._changed_states)
+                states = [each for each in states if each.subscription.id not in self._busy]
+                installing = [each for each in states if each.phase == "installing"]
+                closing = [each for each in states if each.phase == "closing"]
+                for work, some in (self._activate, installing), (self._discard, closing):
+                    for start in range(0, len(some), _PER_COMMAND):
+                        self._start(tasks, work, some[start : start + _PER_COMMAND])
+                for state in states:
+                    if state.phase == "active" and state.replay_since_ms is not None:
+                        self._start(tasks, self._replay, [state])
+
+    async def _subscribe(self, command: Subscribe) -> MailboxState:
+        if subscription_name(command.subscription.id) != command.name:
+            raise InputError("a subscription's id must end with its name")
+        fragments = fragments_of(command.subscription, self.tenure.settings.limits)
+        state = await self.tenure.commit(command)
+        if state.phase == "installing":
+            if state.subscription != command.subscription:
+                fragments = fragments_of(state.subscription)
+            # The caller need not wait for `Activate`: a successor would just install them again.
+            await self._install([fragments], give_up)
+            self._installed.add(state.subscription.id)
+            self._look_at(command.name)
+        return state
+
+    def _look_at(self, name: str) -> None:
+        if self._changed_names is not None:
+            self._changed_names[name] = None
+        self._changed.notify()
+
+    async def _changed_states(self) -> list[MailboxState]:
+        names, self._changed_names = self._changed_names, {}
+        if names is None:
+            return await self.tenure.peek(mailboxes.all_states)
+        return await self.tenure.peek(lambda tables: mailboxes.named(tables, list(names)))
+
+    def _start(self, tasks: trio.Nursery, work: Any, states: list[MailboxState]) -> None:
+        """Works on some mailboxes apart from the rest, then looks at them again."""
+        ids = [state.subscription.id for state in states]
+
+        async def run() -> None:
+            await self.tenure.persist(partial(work, states))
+            self._busy.difference_update(ids)
+            for each in ids:
+                self._look_at(subscription_name(each))
+
+        self._busy.update(ids)
+        tasks.start_soon(run)
+
+    async def _activate(self, states: list[MailboxState]) -> None:
+        ids = [state.subscription.id for state in states]
+        missing = [s.subscription for s in states if s.subscription.id not in self._installed]
+        await self._install(list(map(fragments_of, missing)), keep_trying)
+        await self.tenure.commit(Activate(ids))
+        self._installed.difference_update(ids)
+
+    async def _install(self, fragments: list[Fragments], on_delay: OnDelay) -> None:
+        cargo = _where_they_cross(fragments)
+        await self.router.scatter(cargo, lambda _, share: Install(share.items), None, on_delay)
+
+    async def _discard(self, states: list[MailboxState]) -> None:
+        ids = [state.subscription.id for state in states]
+        await self.router.scatter(
+            _where_they_cross([fragments_of(state.subscription) for state in states]),
+            lambda _, share: Uninstall([each.subscription.id for each in share.items]),
+            on_delay=keep_trying,
+        )
+        await self.tenure.commit(Discard(ids))
+        self._installed.difference_update(ids)
+
+    async def _replay(self, states: list[MailboxState]) -> None:
+        (state,) = states
+        await replay(self.tenure, state.subscription, state.replay_since_ms or 0)
+
+
+def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:
+    spread = [(each, [pattern_box(pattern) for pattern, _ in each.patterns]) for each in fragments]
+    return InBoxes([(each, boxes) for each, boxes in spread if boxes])

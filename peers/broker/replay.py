@@ -1,0 +1,100 @@
+"""Replaying history into a new mailbox, so that it joins the live flow with no gap and no repeat.
+
+The fragments are installed first, and live matches are parked. Each source is then replayed up to
+where it stood after that; whatever came later is among the parked matches. When all sources are
+done the parked ones follow, and the marks drop those that the replay already gave.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import chain
+from typing import NoReturn
+
+import trio
+
+from eventcloud.limits import MIB
+from eventcloud.peers.broker.matcher import Matcher
+from eventcloud.peers.broker.plans import fragments_of
+from eventcloud.peers.broker.stretch import Stretch
+from eventcloud.peers.commands import Deliver, GoLive, Letter, Replayed, ReplayStep
+from eventcloud.peers.overlay.cargo import region
+from eventcloud.peers.overlay.router import Router, give_up, keep_trying
+from eventcloud.peers.storage import mailboxes, streams
+from eventcloud.peers.storage.fragments import FragmentIndex
+from eventcloud.peers.zones.tenure import Tenure
+from eventcloud.space.points import name_point
+from eventcloud.wire.codec import encode
+from eventcloud.wire.requests import Hold, ListSources, Note, SourceState, Subscription
+from eventcloud.wire.waiting import background_tasks
+
+_HOLD_S = 120.0
+_STEP_BYTES = MIB // 4
+
+
+async def replay(tenure: Tenure, subscription: Subscription, since_ms: int) -> None:
+    """Runs at the mailbox. Starting over is safe: it goes on from the marks."""
+    async with _holding(tenure.router, subscription.id):
+        found = await tenure.router.gather(lambda _: ListSources(), on_delay=keep_trying)
+        for source in sorted(chain(*found), key=lambda each: (each.time_ms, each.name)):
+            if not await _replay_source(tenure, subscription, source, since_ms):
+                break
+        await tenure.commit(GoLive(subscription.id))
+
+
+async def _replay_source(
+    tenure: Tenure, subscription: Subscription, source: SourceState, since_ms: int
+) -> bool:
+    """Returns whether the mailbox still takes mail."""
+    mailbox, name = subscription.id, source.name
+    after = await tenure.peek(lambda tables: mailboxes.mark_of(tables, mailbox, name), brief=True)
+    while source.time_ms >= since_ms and after < source.sequence:
+        step = ReplayStep(name, subscription, after, source.sequence, since_ms)
+        replayed = await tenure.router.ask(name_point(name), step, keep_trying)
+        after, letters = replayed.through, replayed.letters
+        if letters:
+            closed = await tenure.commit(Deliver(name, {mailbox: letters}, replayed=True))
+            if closed:
+                return False
+    return True
+
+
+@asynccontextmanager
+async def _holding(router: Router, holder: str) -> AsyncIterator[None]:
+    async def hold(for_s: float) -> None:
+        await router.scatter(region(), lambda *_: Hold(holder, for_s), on_delay=keep_trying)
+
+    async def renew() -> NoReturn:
+        while True:
+            await trio.sleep(_HOLD_S / 4)
+            await hold(_HOLD_S)
+
+    await hold(_HOLD_S)
+    async with background_tasks() as tasks:
+        tasks.start_soon(renew)
+        yield
+    await hold(0)
+
+
+async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Replayed:
+    """Runs at the stream, once it is indexed far enough."""
+    source, after, since_ms = step.source, step.after, step.since_ms
+    state, batches = await tenure.peek(
+        lambda tables: (
+            streams.state_of(tables, source),
+            streams.batches(tables, source, after, step.through, _STEP_BYTES, since_ms),
+        )
+    )
+    # "From the start" means from the start of what is kept, so that misses nothing.
+    wanted_more = after > 0 or since_ms > 0
+    if state and wanted_more and state.trimmed > after and state.trimmed_time_ms >= since_ms:
+        error = f"history up to publication {state.trimmed} of this source is no longer kept"
+        note = Note(source, state.trimmed, state.trimmed_time_ms, "", error=error)
+        return Replayed([Letter(state.trimmed, encode(note))], state.trimmed)
+    stretch = Stretch(source, batches, after, batches[-1].last if batches else step.through)
+    await stretch.number(tenure, give_up)
+    fragments, encoded = FragmentIndex([fragments_of(step.subscription)]), encode(step.subscription)
+    for published in stretch.published:
+        if fragments.hit_by(published.change):
+            stretch.hits[published.change.graph, published.change.number][encoded] = None
+    letters = await matcher.match(stretch, give_up)
+    return Replayed(letters.get(step.subscription.id, []), stretch.last)

@@ -1,0 +1,148 @@
+"""The owner's duty to the streams in its zone: take appends, and keep a pipeline on each backlog.
+
+A source has a pipeline unless all that it has logged is recorded as done.
+"""
+
+from functools import partial
+from itertools import pairwise
+from typing import Any, NoReturn
+
+import trio
+
+from eventcloud.errors import InputError, LimitError
+from eventcloud.limits import MIB
+from eventcloud.peers.broker.matcher import Matcher
+from eventcloud.peers.broker.pipeline import Pipeline
+from eventcloud.peers.broker.replay import replay_step
+from eventcloud.peers.commands import AwaitIndexed, Outrun, RecordProgress, Replayed, ReplayStep
+from eventcloud.peers.storage import streams
+from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
+from eventcloud.rdf.batch import Batch
+from eventcloud.wire.codec import Request
+from eventcloud.wire.requests import Append, AwaitProgress, ImportRecords, ListSources
+from eventcloud.wire.waiting import Signal, task_group
+
+_RECORD_EVERY_S = 0.2
+_SOURCE_BACKLOG_BYTES = MIB
+_ZONE_BACKLOG_BYTES = 4 * MIB
+_UNDELIVERED_BYTES = 64 * MIB
+_PACKING_OVERHEAD = 2
+"""A batch packs to less than this many times its size as N-Quads, which clients check exactly."""
+
+
+class StreamDesk(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._matcher = Matcher(tenure)
+        self._pipelines: dict[str, Pipeline] = {}
+        self._unstarted: list[Pipeline] = []
+        self._needs_scan = False
+        self._has_work = Signal()
+        self._moved = Signal()
+
+    def handlers(self) -> Handlers:
+        return {
+            Append: self._append,
+            AwaitProgress: self._await_progress,
+            AwaitIndexed: self._await_indexed,
+            ReplayStep: self._replay_step,
+        }
+
+    async def prepare(self) -> None:
+        self._needs_scan = False
+        for state in await self.tenure.peek(lambda t: streams.all_states(t, ListSources())):
+            if state.sequence > state.progress:
+                self._pipeline(state.name, state.progress).extend(state.sequence, MIB)
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        if isinstance(command, Append) and result:
+            size_bytes = len(command.data) + command.part * MIB
+            self._pipeline(command.source, command.first - 1).extend(command.last, size_bytes)
+        elif isinstance(command, Outrun) or (
+            isinstance(command, ImportRecords) and command.kind == "history"
+        ):
+            self._needs_scan = True
+            self._has_work.notify()
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            tasks.start_soon(self._record_progress)
+            while True:
+                await self._has_work.until(lambda: self._unstarted or self._needs_scan)
+                while self._unstarted:
+                    tasks.start_soon(self._unstarted.pop().run)
+                if self._needs_scan:
+                    await self.tenure.persist(self.prepare)
+
+    def _pipeline(self, source: str, progress: int) -> Pipeline:
+        if source not in self._pipelines:
+            pipeline = Pipeline(self.tenure, self._matcher, source, progress, self._moved.notify)
+            self._pipelines[source] = pipeline
+            self._unstarted.append(pipeline)
+            self._has_work.notify()
+        return self._pipelines[source]
+
+    async def _record_progress(self) -> NoReturn:
+        while True:
+            await self._moved.until(lambda: self._pipelines)
+            await trio.sleep(_RECORD_EVERY_S)
+            for source, pipeline in list(self._pipelines.items()):
+                if pipeline.recorded == pipeline.logged:
+                    self._pipelines.pop(source).scope.cancel()
+            delivered = {pipeline: pipeline.delivered for pipeline in self._pipelines.values()}
+            if progress := {p.source: n for p, n in delivered.items() if n > p.recorded}:
+                await self.tenure.persist(partial(self.tenure.commit, RecordProgress(progress)))
+                for pipeline, sequence in delivered.items():
+                    pipeline.recorded = sequence
+                self._moved.notify()
+
+    async def _append(self, append: Append) -> bool:
+        parts = []
+        if append.part:
+            parts = await self.tenure.peek(lambda tables: streams.leading_parts(tables, append))
+        if len(parts) == append.part:  # else the stream itself says what is wrong
+            self._check(append, b"".join([*parts, append.data]))
+        while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
+            pipeline.check_trouble()
+            await self._moved.wait()
+        return await self.tenure.commit(append)
+
+    def _is_behind(self, pipeline: Pipeline) -> bool:
+        if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:
+            return True
+        backlog = pipeline.bytes_after(pipeline.matched)
+        return backlog > min(_SOURCE_BACKLOG_BYTES, _ZONE_BACKLOG_BYTES // len(self._pipelines))
+
+    def _check(self, append: Append, packed: bytes) -> None:
+        """Once logged, a batch is every future owner's problem, so nothing malformed may pass."""
+        limit = self.tenure.settings.limits.publication_bytes
+        if len(packed) > _PACKING_OVERHEAD * max(limit, MIB):
+            raise LimitError(f"a publication is past the publication_bytes limit of {limit}")
+        try:
+            batch = Batch(packed)
+        except ValueError as error:
+            raise InputError(f"a batch is malformed: {error}") from None
+        batch.check()
+        places = [0, *batch.numbers, append.last - append.first]
+        graphs = set(zip(batch.numbers, batch.graphs, strict=True))
+        if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
+            raise InputError("a batch's publications are out of order")
+
+    async def _await_progress(self, request: AwaitProgress) -> None:
+        pipeline = self._pipelines.get(request.source)
+        if pipeline is None or pipeline.logged < request.sequence:
+            await self.tenure.confirm()  # a deposed owner would not know of the latest appends
+        if pipeline := self._pipelines.get(request.source):
+            goal = min(request.sequence, pipeline.logged)
+            await pipeline.until(lambda: pipeline.matched >= goal and pipeline.delivered >= goal)
+
+    async def _await_indexed(self, request: AwaitIndexed) -> None:
+        await self.tenure.confirm()
+        for source, sequence in request.sequences.items():
+            if pipeline := self._pipelines.get(source):
+                goal = min(sequence, pipeline.logged)
+                await pipeline.until(lambda: pipeline.indexed >= goal)  # noqa: B023
+
+    async def _replay_step(self, request: ReplayStep) -> Replayed:
+        await self._await_indexed(AwaitIndexed({request.source: request.through}))
+        return await replay_step(self.tenure, self._matcher, request)

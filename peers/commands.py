@@ -1,0 +1,289 @@
+"""What peers ask of a zone, beyond the clients' requests in `wire.requests`.
+
+`storage.machine` says which are logged and which only read. The logged ones are part of the
+storage format.
+"""
+
+from typing import Any
+
+from eventcloud.rdf.terms import Pattern, Term
+from eventcloud.space.boxes import Cut
+from eventcloud.wire.cloud import PeerId, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.requests import RecordKind, SourceState, Subscription, ZoneStatus
+
+# Streams
+
+
+class RecordProgress(Request[None], frozen=True):
+    progress: dict[str, int]
+
+
+class SourceStates(Request[list[SourceState]], frozen=True):
+    """Leaves out sources that are unknown, as finished unnamed ones are."""
+
+    names: list[str]
+
+
+class AwaitIndexed(Request[None], frozen=True):
+    """Returns once each source is indexed up to the sequence given."""
+
+    sequences: dict[str, int]
+
+
+# Graph headers
+
+
+class Number(Request[list[int]], frozen=True):
+    """Gives each publication to a graph its version: the same one, if asked again."""
+
+    source: str
+    graphs: list[Term]
+    sequences: list[int]
+    times_ms: list[int]
+
+
+class Writers(Request[list[dict[str, int]]], frozen=True):
+    """For each graph and half-open run of versions, each writer's last sequence."""
+
+    spans: list[tuple[Term, int, int]]
+
+
+class Prune(Request[None], frozen=True):
+    """Forgets who wrote each graph's versions up to its floor."""
+
+    floors: dict[Term, int]
+
+
+# Quads
+
+
+class Hit(Message, frozen=True):
+    subscriptions: list[bytes]
+    """Encoded `Subscription`s that share one fragment."""
+    changes: list[int]
+    """Which of the batch's changes hit it."""
+
+
+class Index(Request[list[Hit]], frozen=True):
+    batch: bytes
+    """Packed changes, numbered with their graphs' versions."""
+
+
+class Compact(Request[None], frozen=True):
+    """Forgets each graph's past up to its floor."""
+
+    floors: dict[Term, int]
+
+
+class Stamps(Message, frozen=True):
+    """Turns a scan into a read of the past: each quad's graph is followed by ` +3` or ` -5`.
+
+    A stamp says that the quad was added or removed at that version. To learn the state at every
+    version from `since` on, scan the present quads first and then, if a page said `changed`, the
+    changes; a quad that moves in between is then seen at least once.
+    """
+
+    since: int
+    of_changes: bool = False
+
+
+class ZonePage(Message, frozen=True):
+    quads: str
+    finished: int
+    """How many of the patterns are done."""
+    key: list[int] | None
+    """Where to go on within the next one."""
+    changed: bool = False
+
+
+class ScanZone(Request[ZonePage], frozen=True):
+    patterns: list[Pattern]
+    limit: int
+    key: list[int] | None = None
+    key_epoch: int = 0
+    condition: Any = None
+    object_range: tuple[float, float] | None = None
+    stamps: Stamps | None = None
+
+
+class CountZone(Request[list[int]], frozen=True):
+    patterns: list[Pattern]
+    cap: int | None
+    object_ranges: list[tuple[float, float] | None]
+
+
+# Subscriptions
+
+
+class Fragments(Message, frozen=True):
+    subscription: Subscription
+    patterns: list[tuple[Pattern, bool]]
+    """Each with whether it is an anchor."""
+    monotonic: bool
+
+
+class Install(Request[None], frozen=True):
+    fragments: list[Fragments]
+
+
+class Uninstall(Request[None], frozen=True):
+    subscriptions: list[str]
+
+
+class Activate(Request[None], frozen=True):
+    """Their fragments are installed."""
+
+    subscriptions: list[str]
+
+
+class Discard(Request[None], frozen=True):
+    """Their fragments are gone, so these closing mailboxes can go too."""
+
+    subscriptions: list[str]
+
+
+class Letter(Message, frozen=True):
+    sequence: int
+    note: bytes
+    final: bool = False
+
+
+class Deliver(Request[list[str]], frozen=True):
+    """Returns the mailboxes that take no more mail."""
+
+    source: str
+    letters: dict[str, list[Letter]]
+    """By subscription id, in sequence order."""
+    replayed: bool = False
+
+
+class Replayed(Message, frozen=True):
+    letters: list[Letter]
+    through: int
+
+
+class ReplayStep(Request[Replayed], frozen=True):
+    """Matches the next stretch of a source's history against one subscription."""
+
+    source: str
+    subscription: Subscription
+    after: int
+    through: int
+    since_ms: int
+
+
+class GoLive(Request[None], frozen=True):
+    subscription: str
+
+
+# Upkeep
+
+
+class Sweep(Request[bool], frozen=True):
+    """Deletes some of what retention no longer keeps. Returns whether there may be more."""
+
+
+class ForgetMarks(Request[None], frozen=True):
+    """These unnamed sources have finished and left the cloud."""
+
+    sources: list[str]
+
+
+class Configure(Request[None], frozen=True):
+    settings: Settings
+
+
+class Survey(Request[ZoneStatus], frozen=True):
+    pass
+
+
+# Moving records
+
+
+class ZoneRecords(Message, frozen=True):
+    records: bytes
+    key: list[Any] | None
+
+
+class Export(Request[ZoneRecords], frozen=True):
+    kind: RecordKind
+    key: list[Any] | None = None
+    key_epoch: int = 0
+
+
+class Claim(Request[bool], frozen=True):
+    """Makes a peer the home of a spare zone, or else of a new zone: the upper side of `cut`.
+
+    Refused unless the zone still has the epoch and home that the peer saw.
+    """
+
+    peer: PeerId
+    epoch: int
+    home: PeerId | None
+    cut: Cut
+    child: ZoneId
+
+
+class Vacate(Request[None], frozen=True):
+    """Makes the zone spare, if that peer is its home."""
+
+    peer: PeerId
+
+
+class Freeze(Request[None], frozen=True):
+    """Stops the zone, so that its lower sibling, at the epoch given, can absorb it."""
+
+    sibling_epoch: int
+    epoch: int
+    release_home: bool = False
+
+
+class Thaw(Request[None], frozen=True):
+    pass
+
+
+class Stage(Request[bool], frozen=True):
+    """One page of a frozen sibling's records. Returns whether the zone still has that epoch."""
+
+    epoch: int
+    page: int
+    kind: RecordKind
+    records: bytes
+
+
+class Absorb(Request[bool], frozen=True):
+    """Takes in the staged sibling. Returns whether that is done; if not, it never will be."""
+
+    epoch: int
+    sibling: ZoneInfo
+    pages: int
+    settings: Settings
+    holds: dict[str, int]
+    absorbed: tuple[ZoneId, ...]
+
+
+# Recovery
+
+
+class Revive(Request[None], frozen=True):
+    """Outranks every other copy of a zone that one replica has seized."""
+
+
+class Traces(Message, frozen=True):
+    versions: dict[Term, int]
+    sequences: dict[str, int]
+
+
+class FindTraces(Request[Traces], frozen=True):
+    """The highest version of each graph, and sequence of each source, that a zone has seen."""
+
+
+class Outrun(Request[None], frozen=True):
+    """Moves counters past all their traces, so that no new publication looks like an old one."""
+
+    traces: Traces
+
+
+class Reinstall(Request[None], frozen=True):
+    """Has every mailbox install its fragments again."""

@@ -1,0 +1,21 @@
+"""What is set for one peer when it starts. What holds for the whole cloud is in `Settings`."""
+
+from dataclasses import dataclass, field
+
+from eventcloud.limits import MIB
+from eventcloud.wire.cloud import Settings
+
+
+@dataclass(frozen=True)
+class PeerConfig:
+    listen: str = "127.0.0.1:0"
+    advertise: str | None = None
+    """Where others reach this peer, if that is not where it listens."""
+    trackers: list[str] = field(default_factory=list)
+    create: bool = False
+    settings: Settings = field(default_factory=Settings)
+    """Used only to found a cloud."""
+    allowed_hosts: tuple[str, ...] = ()
+    """Whom LOAD and SERVICE may call."""
+    max_shortcuts: int = 256
+    log_tail_bytes: int = 4 * MIB

@@ -1,0 +1,97 @@
+"""The replicated log as a zone sees it. Nothing outside this package knows that it is Raft."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+from eventcloud.wire.cloud import PeerId
+from eventcloud.wire.codec import Message
+from eventcloud.wire.waiting import Signal
+
+
+class Position(Struct, frozen=True, array_like=True, order=True):
+    """Names one entry. The order is Raft's "at least as up to date"."""
+
+    term: int = 0
+    index: int = 0
+
+
+class Membership(Message, frozen=True):
+    voters: tuple[PeerId, ...] = ()
+    learners: tuple[PeerId, ...] = ()
+
+    @property
+    def members(self) -> tuple[PeerId, ...]:
+        return self.voters + self.learners
+
+
+class Entry(Message, frozen=True):
+    """A command, a new membership, or neither: the mark with which a leader opens its term."""
+
+    term: int
+    command: bytes = b""
+    membership: Membership | None = None
+
+    @property
+    def size_bytes(self) -> int:
+        """Roughly what it takes in memory."""
+        return len(self.command) + 200
+
+
+class Log(Protocol):
+    """Methods that only the leader may call raise `RedirectError` elsewhere."""
+
+    changed: Signal
+    """Notified when more is committed, or the leader changes."""
+
+    @property
+    def term(self) -> int: ...
+
+    @property
+    def leader(self) -> PeerId | None: ...
+
+    @property
+    def commit(self) -> int: ...
+
+    @property
+    def last(self) -> Position: ...
+
+    @property
+    def membership(self) -> tuple[int, Membership]:
+        """The latest membership, committed or not, and the index from which it is known."""
+
+    def append(self, command: bytes) -> Position:
+        """Proposes a command. It is done only if an entry commits at exactly this position."""
+
+    def committed_after(self, index: int, max_bytes: int) -> list[Entry]: ...
+
+    async def read_index(self) -> int:
+        """An index that covers everything committed, by any leader, before this call."""
+
+    def change_membership(self, membership: Membership) -> None:
+        """Adds, promotes or removes one member, unless an earlier change is still under way."""
+
+    def hand_over(self, successor: PeerId) -> None: ...
+
+    def campaign(self) -> None:
+        """Stands for election now, rather than after a timeout."""
+
+    def seize(self) -> None:
+        """Becomes the only member, giving up whatever only the others held."""
+
+    def in_step(self) -> set[PeerId]:
+        """At the leader, the members that answer and have nearly the whole log."""
+
+    def lacking_state(self) -> list[PeerId]:
+        """At the leader, the members that only a snapshot can help."""
+
+    def snapshot_sent(self, member: PeerId) -> None: ...
+
+    def start_from(self, applied: Position, membership: Membership) -> None:
+        """Tells the log of a durable state that holds everything up to `applied`."""
+
+    def forget(self) -> None:
+        """Discards the log, because its state is being discarded."""
+
+    def compact(self, durable_index: int) -> None:
+        """Allows entries up to here to go: the state that they made is on disk."""

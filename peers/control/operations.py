@@ -1,0 +1,91 @@
+"""What an operator asks of the cloud as a whole: its status, its settings, and a peer's leave."""
+
+from contextlib import suppress
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError, UnavailableError
+from eventcloud.peers.commands import Configure
+from eventcloud.peers.control.settings import changed_settings
+from eventcloud.peers.overlay.cargo import region
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.survey import survey
+from eventcloud.wire.cloud import Introduce, PeerId, PeerInfo, Settings
+from eventcloud.wire.codec import Request
+from eventcloud.wire.handshake import ConnectionLostError
+from eventcloud.wire.requests import ChangeSettings, CloudStatus, Leave
+from eventcloud.wire.waiting import task_group
+
+_PROBE_S = 1.5
+_LOOK_EVERY_S = 0.2
+
+
+class BeginLeaving(Request[None], frozen=True):
+    pass
+
+
+async def status(router: Router, cloud: str) -> CloudStatus:
+    zones = await survey(router)
+    named = {peer for each in zones for peer in each.zone.peers}
+    known = dict(router.directory.peers)
+    up = await _probe(router, list(known))
+    peers = [(known[peer], peer in up) for peer in known if peer in named or peer in up]
+    homes = [each.zone.home for each in zones]
+    enough = min(router.directory.settings.replicas, len(peers))
+    healthy = all(each.settled and len(each.zone.replicas) == enough for each in zones) and all(
+        is_up and not peer.leaving and homes.count(peer.id) == 1 for peer, is_up in peers
+    )
+    return CloudStatus(cloud, healthy, zones, sorted(peers, key=lambda each: each[0].address))
+
+
+async def _probe(router: Router, peers: list[PeerId]) -> set[PeerId]:
+    up = set()
+
+    async def probe(peer: PeerId) -> None:
+        with trio.move_on_after(_PROBE_S), suppress(ConnectionLostError):
+            await router.links.call(peer, Introduce())
+            up.add(peer)
+
+    async with task_group() as tasks:
+        for peer in peers:
+            tasks.start_soon(probe, peer)
+    return up
+
+
+async def change_settings(router: Router, request: ChangeSettings) -> Settings:
+    await survey(router)  # learns the latest settings
+    settings = router.directory.settings
+    if request.changes:
+        revision = settings.revision[0] + 1, router.directory.me.id
+        settings = replace(changed_settings(settings, request.changes), revision=revision)
+        await router.scatter(region(), lambda *_: Configure(settings))
+        router.directory.learn_settings(settings)
+    return settings
+
+
+async def leave(router: Router, cloud: str, request: Leave) -> None:
+    """Marks the peer as leaving, even if it is down, and waits until no zone names it."""
+    peers = (await status(router, cloud)).peers
+    leaver = next((peer for peer, _ in peers if peer.id == request.peer), None)
+    if leaver is None:
+        return
+    if not any(is_up and not peer.leaving for peer, is_up in peers if peer is not leaver):
+        raise InputError(f"peer {leaver.id} cannot leave: no other peer could take its data")
+    await _mark_leaving(router, leaver)
+    await wait_until_unnamed(router, leaver.id)
+
+
+async def _mark_leaving(router: Router, peer: PeerInfo) -> None:
+    try:
+        await router.links.call(peer.id, BeginLeaving())
+    except ConnectionLostError:
+        router.directory.learn_peer(replace(peer, revision=peer.revision + 1, leaving=True))
+
+
+async def wait_until_unnamed(router: Router, peer: PeerId) -> None:
+    while naming := [each for each in await survey(router) if peer in each.zone.peers]:
+        for each in naming:
+            if each.quads is None:
+                raise UnavailableError(f"zone {each.zone.id} has no majority to release {peer}")
+        await trio.sleep(_LOOK_EVERY_S)

@@ -1,0 +1,123 @@
+"""Brings back a zone whose majority is gone for good. Only an operator ever starts this.
+
+The surviving replica with the longest log becomes the zone's only member, or an empty zone is made.
+Either way the zone takes an epoch far ahead, so that a lost replica which does come back gives way.
+"""
+
+from contextlib import suppress
+
+from msgspec.structs import astuple
+
+from eventcloud.errors import InputError, UnavailableError
+from eventcloud.peers.commands import FindTraces, Outrun, Reinstall, Revive, Traces
+from eventcloud.peers.consensus.log import Membership, Position
+from eventcloud.peers.overlay.cargo import AtPoints, region
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.storage.reshaping import REVIVAL_EPOCHS
+from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.zones.replicas import Replicas
+from eventcloud.peers.zones.tenure import Handlers
+from eventcloud.wire.cloud import PeerId, ZoneInfo
+from eventcloud.wire.codec import Request
+from eventcloud.wire.handshake import ConnectionLostError
+from eventcloud.wire.requests import Recover
+from eventcloud.wire.transport import Environment
+
+_NAMES_PER_COMMAND = 10_000
+
+
+class InspectReplica(Request[Position | None], frozen=True):
+    """Where the peer's log of the zone ends, if it has a replica with that very box."""
+
+    zone: ZoneInfo
+
+
+class SeizeZone(Request[None], frozen=True):
+    zone: ZoneInfo
+
+
+class Recovery:
+    def __init__(self, router: Router, replicas: Replicas, environment: Environment) -> None:
+        self._router = router
+        self._replicas = replicas
+        self._environment = environment
+
+    def handlers(self) -> Handlers:
+        return {InspectReplica: self._inspect, SeizeZone: self._seize}
+
+    async def recover(self, request: Recover) -> str:
+        found = {each.zone.id: each for each in await survey(self._router)}
+        if request.zone not in found:
+            raise InputError(f"there is no zone {request.zone!r}; `eventcloud status` lists them")
+        status = found.pop(request.zone)
+        zone = status.zone
+        if status.quads is not None:
+            outcome = f"zone {zone.id} has a majority, and was left as it is"
+        elif survivors := await self._survivors(zone):
+            heir = max(survivors, key=survivors.__getitem__)
+            await self._router.links.call(heir, SeizeZone(zone))
+            outcome = f"zone {zone.id} was recovered from its replica on peer {heir}"
+        elif request.empty:
+            outcome = f"zone {zone.id} was replaced by the empty zone {await self._replace(zone)}"
+        else:
+            raise InputError(
+                f"no replica of zone {zone.id} can be reached; --empty gives up all that it held"
+            )
+        if waiting := [id_ for id_, each in found.items() if each.quads is None]:
+            return f"{outcome}; go on with zone {', '.join(waiting)}"
+        await self._repair()
+        return outcome
+
+    async def _survivors(self, zone: ZoneInfo) -> dict[PeerId, Position]:
+        survivors = {}
+        for peer in zone.members:
+            with suppress(ConnectionLostError):
+                if last := await self._router.links.call(peer, InspectReplica(zone)):
+                    survivors[peer] = last
+        return survivors
+
+    async def _inspect(self, request: InspectReplica) -> Position | None:
+        replica = self._replicas.get(request.zone.id)
+        return replica.log.last if replica and replica.info.box == request.zone.box else None
+
+    async def _seize(self, request: SeizeZone) -> None:
+        replica = self._replicas.get(request.zone.id)
+        if replica is None:
+            raise UnavailableError(f"the replica of zone {request.zone.id} has just gone")
+        replica.log.seize()
+        await replica.progressed.until(lambda: replica.office)
+        revival = Logged(replica.state.epoch, self._environment.now_ms(), Revive())
+        index = replica.log.append(revival.encode()).index
+        await replica.progressed.until(lambda: replica.state.applied.index >= index)
+
+    async def _replace(self, zone: ZoneInfo) -> str:
+        directory, epoch = self._router.directory, zone.epoch + REVIVAL_EPOCHS
+        alone = Membership((directory.me.id,))
+        state = ZoneState(
+            self._environment.new_id(32), zone.cuts, epoch, None, directory.settings, alone
+        )
+        state.renumbered_epoch = epoch
+        await self._replicas.create(state)
+        return state.id
+
+    async def _repair(self) -> None:
+        """Mends what the rest of the cloud relied on the lost entries for. It needs every zone."""
+        traces = Traces({}, {})
+        for found in await self._router.gather(lambda _: FindTraces()):
+            for known, seen in zip(astuple(traces), astuple(found), strict=True):
+                known.update({name: max(n, known.get(name, 0)) for name, n in seen.items()})
+
+        def request_for(_: ZoneInfo, share: AtPoints[str]) -> Outrun:
+            versions, sequences = (
+                {name: known[name] for name in share.items if name in known}
+                for known in (traces.versions, traces.sequences)
+            )
+            return Outrun(Traces(versions, sequences))
+
+        names = list(traces.versions | traces.sequences)
+        for start in range(0, len(names), _NAMES_PER_COMMAND):
+            cargo = AtPoints[str].by_name(names[start : start + _NAMES_PER_COMMAND])
+            await self._router.scatter(cargo, request_for)
+        await self._router.scatter(region(), lambda *_: Reinstall())

@@ -1,0 +1,62 @@
+"""Checks an operator's changes to the cloud's settings."""
+
+from typing import Any
+
+from msgspec import ValidationError, convert
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.limits import MIB, Limits
+from eventcloud.wire.cloud import ExpiryRule, Settings
+
+_CENTURY_S = 100 * 365 * 24 * 3600.0
+_RANGES: dict[str, tuple[float, float]] = {
+    "replicas": (1, 9),
+    "rebuild_after_s": (1.0, _CENTURY_S),
+    "history_s": (0.0, _CENTURY_S),
+    "mailbox_s": (1.0, _CENTURY_S),
+    "mailbox_bytes": (1024, 1 << 50),
+    "lease_s": (3.0, _CENTURY_S),
+    "publication_bytes": (1024, 128 * MIB),
+    "term_bytes": (256, 32 * MIB),
+    "query_bytes": (256, 16 * MIB),
+    "nesting_depth": (10, 100),
+    "query_time_s": (0.001, _CENTURY_S),
+    "query_memory_bytes": (MIB, 1 << 50),
+}
+
+
+def changed_settings(settings: Settings, changes: dict[str, Any]) -> Settings:
+    for name, value in changes.items():
+        if name == "expiry":
+            settings = replace(settings, expiry=_rules(value))
+        elif name in Limits.__struct_fields__:
+            limits = replace(settings.limits, **{name: _number(name, value)})
+            settings = replace(settings, limits=limits)
+        else:
+            settings = replace(settings, **{name: _number(name, value)})
+    return settings
+
+
+def _number(name: str, value: object) -> float:
+    if name not in _RANGES:
+        raise InputError(f"there is no setting {name!r}; there are {', '.join(_RANGES)} and expiry")
+    low, high = _RANGES[name]
+    whole = isinstance(low, int)
+    if not isinstance(value, int if whole else int | float) or not low <= value <= high:
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"{name} must be {kind} from {low:.12g} to {high:.12g}, not {value!r}")
+    return int(value) if whole else float(value)
+
+
+def _rules(value: object) -> tuple[ExpiryRule, ...]:
+    try:
+        rules = convert(value, tuple[ExpiryRule, ...])
+    except ValidationError as error:
+        raise InputError(f"malformed expiry rules: {error}") from None
+    for rule in rules:
+        if not 1 <= rule.age_s <= _CENTURY_S:
+            raise InputError("an expiry rule's age must be at least a second")
+        if not rule.source and not rule.graph_prefix:
+            raise InputError("an expiry rule needs a source or a graph prefix")
+    return rules

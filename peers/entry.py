@@ -1,0 +1,117 @@
+"""A peer as the entry point of its clients. It keeps nothing that a client could not do without."""
+
+from collections.abc import Awaitable, Collection
+from itertools import chain
+from typing import Any
+
+from msgspec.structs import replace
+
+from eventcloud.errors import ProtocolError
+from eventcloud.peers.control import operations
+from eventcloud.peers.control.recovery import Recovery
+from eventcloud.peers.overlay.cargo import AtPoints, region
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.query import transfer
+from eventcloud.peers.query.coordinator import Queries
+from eventcloud.peers.query.paging import Piece
+from eventcloud.peers.query.reader import Reader
+from eventcloud.space.points import name_point
+from eventcloud.sparql.steps import Count, Scan
+from eventcloud.wire import requests as asked
+from eventcloud.wire.codec import Request, decode, encode
+from eventcloud.wire.connection import Connection
+from eventcloud.wire.transport import Environment
+
+
+class Entry:
+    def __init__(
+        self,
+        cloud: str,
+        router: Router,
+        recovery: Recovery,
+        environment: Environment,
+        allowed_hosts: Collection[str],
+    ) -> None:
+        self._cloud = cloud
+        self._router = router
+        self._recovery = recovery
+        self._environment = environment
+        self._allowed_hosts = allowed_hosts
+        self._queries: dict[Connection, Queries] = {}
+        self._readers: dict[str, Connection] = {}
+
+    def relay(self, mail: asked.Mail) -> None:
+        if connection := self._readers.get(mail.reader):
+            connection.tell(mail)
+
+    def forget(self, connection: Connection) -> None:
+        self._queries.pop(connection, None)
+        self._readers = {id_: each for id_, each in self._readers.items() if each is not connection}
+
+    def answer(self, connection: Connection, request: Request[Any]) -> Awaitable[object]:
+        router = self._router
+        match request:
+            case asked.StreamRequest(name) | asked.MailboxRequest(name):
+                return router.ask(name_point(name), request)
+            case asked.Arm():
+                self._readers[request.reader] = connection
+                return self._to_mailboxes(replace(request, entry=router.directory.me.id))
+            case asked.Acknowledge():
+                return self._to_mailboxes(request)
+            case asked.ListSources() | asked.ListMailboxes():
+                return self._list(request)
+            case asked.Get():
+                return self._get(request)
+            case asked.CountQuads():
+                return self._count(request)
+            case asked.ListGraphs():
+                return Reader(router).graph_names()
+            case asked.StartQuery():
+                return self._queries_of(connection).start(request)
+            case asked.ContinueQuery():
+                return self._queries_of(connection).resume(request)
+            case asked.StopQuery():
+                return self._queries_of(connection).stop(request)
+            case asked.Explain():
+                return self._queries_of(connection).explain(request)
+            case asked.PlanUpdate():
+                return self._queries_of(connection).plan_update(request)
+            case asked.GetStatus():
+                return operations.status(router, self._cloud)
+            case asked.ChangeSettings():
+                return operations.change_settings(router, request)
+            case asked.Leave():
+                return operations.leave(router, self._cloud, request)
+            case asked.Recover():
+                return self._recovery.recover(request)
+            case asked.Hold():
+                return router.scatter(region(), lambda *_: request)
+            case asked.ExportRecords():
+                return transfer.export_page(router, request)
+            case asked.ImportRecords():
+                return transfer.import_page(router, request)
+        raise ProtocolError(f"a client may not ask for {type(request).__name__}")
+
+    async def _get(self, request: asked.Get) -> asked.QuadPage:
+        pieces = decode(request.cursor, list[Piece]) if request.cursor else None
+        text, pieces, _ = await Reader(self._router).page(Scan([request.pattern], cursor=pieces))
+        return asked.QuadPage(text, encode(pieces) if pieces else None)
+
+    async def _count(self, request: asked.CountQuads) -> int:
+        return (await Reader(self._router).count(Count([request.pattern], request.cap)))[0]
+
+    async def _to_mailboxes(self, request: asked.Arm | asked.Acknowledge) -> None:
+        await self._router.scatter(
+            AtPoints.by_name(request.offsets, asked.subscription_name),
+            lambda _, share: replace(request, offsets={m: request.offsets[m] for m in share.items}),
+        )
+
+    async def _list(self, request: Request[Any]) -> list[object]:
+        return list(chain.from_iterable(await self._router.gather(lambda _: request)))
+
+    def _queries_of(self, connection: Connection) -> Queries:
+        if connection not in self._queries:
+            self._queries[connection] = Queries(
+                self._router, self._environment, self._allowed_hosts
+            )
+        return self._queries[connection]

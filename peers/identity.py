@@ -1,0 +1,88 @@
+"""Who a peer is and which cloud it belongs to: read from disk, or settled at its first start."""
+
+import logging
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.peers.config import PeerConfig
+from eventcloud.peers.storage.disk import DamageError, Disk, storage_errors
+from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
+from eventcloud.peers.tracker import ask_trackers
+from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE
+from eventcloud.wire.cloud import Introduction, News, PeerInfo
+from eventcloud.wire.handshake import ConnectionLostError
+from eventcloud.wire.transport import Environment
+
+log = logging.getLogger(__name__)
+
+_ASK_EVERY_S = 0.1
+_FOUNDER_WAITS_S = 2.0
+_COMPLAIN_AFTER_S = 3.0
+
+
+async def open_journal(disk: Disk) -> tuple[Journal, bool]:
+    """Also says whether the peer's past had to be given up."""
+    try:
+        journal = await Journal.open(disk)
+        names = await disk.run(disk.names)
+        if journal.identity or not any(name.startswith(ZONE_FILE) for name in names):
+            return journal, False
+        journal.close()
+        raise DamageError(f"{JOURNAL}.sqlite is missing or empty")
+    except DamageError as error:
+        # It held the promises made to other replicas. Without them, this must be a new peer.
+        log.error("%s. Its files are kept as %s*; it joins as a new peer", error, DAMAGED_FILE)
+
+    def set_aside() -> None:
+        with storage_errors(JOURNAL):
+            for name in sorted(disk.names(), reverse=True):
+                if name == JOURNAL or name.startswith(ZONE_FILE):
+                    disk.rename(name, DAMAGED_FILE + name.removeprefix(ZONE_FILE))
+                    disk.remove(name)
+
+    await disk.run(set_aside)
+    return await Journal.open(disk), True
+
+
+async def establish_identity(
+    journal: Journal, address: str, config: PeerConfig, environment: Environment, may_found: bool
+) -> Identity:
+    if known := journal.identity:
+        me = replace(known.me, address=address, revision=known.me.revision + 1)
+        identity = replace(known, me=me)
+    else:
+        me = PeerInfo(environment.new_id(), address, revision=1)
+        if found := await _find_cloud(config.trackers, environment, may_found):
+            identity = Identity(found.cloud, me, News([], found.peers))
+        else:
+            identity = Identity(environment.new_id(), me, News([], []), founding=True)
+    await journal.save_identity(identity)
+    return identity
+
+
+async def _find_cloud(
+    trackers: list[str], environment: Environment, may_found: bool
+) -> Introduction | None:
+    """Even a peer that may found a cloud joins the one that its trackers know, if there is one."""
+    if not trackers and not may_found:
+        raise InputError("this peer is in no cloud yet: give --tracker to join one, or --create")
+    started, complained = trio.current_time(), False
+    while trackers:
+        waited_s = trio.current_time() - started
+        try:
+            introduction = await ask_trackers(trackers, environment)
+        except ConnectionLostError as error:
+            cause, give_up = str(error), waited_s > _FOUNDER_WAITS_S
+        else:
+            if introduction.peers:
+                return introduction
+            cause, give_up = "the tracker knows no peer; --create founds a cloud", True
+        if may_found and give_up:
+            break
+        if waited_s > _COMPLAIN_AFTER_S and not complained:
+            log.warning("waiting for a cloud to join: %s", cause)
+            complained = True
+        await trio.sleep(_ASK_EVERY_S * (10 if complained else 1))
+    return None

@@ -1,0 +1,114 @@
+"""What a peer knows of the cloud: its own zones, their neighbours, and a bounded set of shortcuts.
+
+Any of it may be out of date, which costs time but never correctness: a zone refuses a request that
+was meant for another epoch. The zones listed never overlap.
+"""
+
+from collections.abc import Callable, Iterable
+
+from msgspec.structs import replace
+
+from eventcloud.space.boxes import Box, uncovered
+from eventcloud.space.points import Point
+from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.waiting import Signal
+
+
+class Directory:
+    def __init__(self, me: PeerInfo, max_shortcuts: int) -> None:
+        self.me = me
+        self.settings = Settings()
+        self.peers: dict[PeerId, PeerInfo] = {me.id: me}
+        self.zones: dict[ZoneId, ZoneInfo] = {}
+        self.hosted: dict[ZoneId, ZoneInfo] = {}
+        """The zones that have a replica here, each as that replica sees it."""
+        self.revision = 0
+        self.changed = Signal()
+        self.on_zone: Callable[[ZoneInfo], None] = lambda _: None
+        self._max_shortcuts = max_shortcuts
+
+    def find(self, point: Point) -> ZoneInfo | None:
+        for zone in self.zones.values():
+            if zone.box.contains(point):
+                return zone
+        return None
+
+    def nearby(self) -> list[ZoneInfo]:
+        """The hosted zones and their neighbours."""
+        return [zone for zone in self.zones.values() if self._is_nearby(zone.box)]
+
+    def holes(self) -> list[Box]:
+        """Where a hosted zone has a neighbour that is not known."""
+        shells = [part for zone in self.hosted.values() for part in zone.box.shell()]
+        return uncovered(shells, (zone.box for zone in self.nearby()))
+
+    def news(self, zones: Iterable[ZoneInfo]) -> News:
+        zones = list(zones)
+        named = dict.fromkeys([self.me.id, *(peer for zone in zones for peer in zone.peers)])
+        return News(zones, [self.peers[peer] for peer in named if peer in self.peers])
+
+    def learn(self, news: News | None) -> None:
+        if news:
+            for peer in news.peers:
+                self.learn_peer(peer)
+            for zone in news.zones:
+                self._learn_zone(zone)
+
+    def learn_peer(self, peer: PeerInfo) -> None:
+        known = self.peers.get(peer.id)
+        if peer.id == self.me.id:
+            # Others can hold a record that outranks ours if we came back with an old disk.
+            if peer.revision >= self.me.revision and peer != self.me:
+                self.announce(replace(self.me, revision=peer.revision))
+        elif known is None or peer.revision > known.revision:
+            self.peers[peer.id] = peer
+            self._note_change()
+
+    def learn_settings(self, settings: Settings) -> None:
+        if settings.revision > self.settings.revision:
+            self.settings = settings
+            self._note_change()
+
+    def announce(self, me: PeerInfo) -> None:
+        self.me = self.peers[me.id] = replace(me, revision=me.revision + 1)
+        self._note_change()
+
+    def host(self, zone: ZoneInfo) -> None:
+        self.hosted[zone.id] = zone
+        self._learn_zone(zone)
+        self._note_change()
+
+    def unhost(self, zone: ZoneId) -> None:
+        self.hosted.pop(zone, None)
+        self._note_change()
+
+    def forget_peers(self, unless: Callable[[PeerId], bool]) -> None:
+        """Forgets the peers that no known zone names."""
+        named = {self.me.id, *(peer for zone in self.zones.values() for peer in zone.peers)}
+        self.peers = {id_: peer for id_, peer in self.peers.items() if id_ in named or unless(id_)}
+
+    def _learn_zone(self, zone: ZoneInfo) -> None:
+        known = self.zones.get(zone.id)
+        if known and not zone.is_newer_than(known):
+            return
+        if not known or known.epoch != zone.epoch:
+            rivals = [z for z in self.zones.values() if z is not known and z.box.overlaps(zone.box)]
+            if any(rival.epoch >= zone.epoch for rival in rivals):
+                return
+            for rival in rivals:
+                del self.zones[rival.id]
+        self.zones[zone.id] = zone
+        if not known and len(self.zones) > self._max_shortcuts:
+            shortcuts = [z.id for z in self.zones.values() if not self._is_nearby(z.box)]
+            for oldest in shortcuts[: max(0, len(shortcuts) - self._max_shortcuts)]:
+                del self.zones[oldest]
+        if zone.id in self.zones:
+            self._note_change()
+        self.on_zone(zone)
+
+    def _is_nearby(self, box: Box) -> bool:
+        return any(own.box.overlaps(box) or own.box.borders(box) for own in self.hosted.values())
+
+    def _note_change(self) -> None:
+        self.revision += 1
+        self.changed.notify()

@@ -1,0 +1,88 @@
+"""Keeps neighbours, addresses and settings fresh, and is how peers know who is up."""
+
+from random import Random
+from typing import NoReturn
+
+import trio
+
+from eventcloud.peers.overlay.locator import Locate
+from eventcloud.peers.overlay.router import Router
+from eventcloud.wire.cloud import News, PeerId, Settings
+from eventcloud.wire.codec import Request
+from eventcloud.wire.waiting import task_group
+
+_PERIOD_S = 1.0
+_SHORTEST_GAP_S = 0.02
+_IDLE_LINK_S = 120.0
+
+
+class Rumours(Request[None], frozen=True):
+    news: News
+    settings: Settings
+    wants_answer: bool
+
+
+class Gossip:
+    def __init__(self, router: Router, random: Random) -> None:
+        self._router = router
+        self._directory = router.directory
+        self._links = router.links
+        self._random = random
+        self._revision = -1
+        self._news = News([], [])
+
+    def hear(self, sender: PeerId, rumours: Rumours) -> None:
+        self._directory.learn(rumours.news)
+        self._directory.learn_settings(rumours.settings)
+        if rumours.wants_answer and not any(peer.id == sender for peer in self._nearby().peers):
+            self._links.tell(sender, Rumours(self._nearby(), self._directory.settings, False))
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            tasks.start_soon(self._fill_holes)
+            tasks.start_soon(self._spread_own_changes)
+            while True:
+                self._tell_contacts()
+                self._links.close_idle(_IDLE_LINK_S)
+                await trio.sleep(_PERIOD_S)
+                self._directory.forget_peers(unless=self._is_worth_knowing)
+
+    def _is_worth_knowing(self, peer: PeerId) -> bool:
+        return not self._links.is_suspect(peer) or self._links.silence_s(peer) < _IDLE_LINK_S
+
+    def _nearby(self) -> News:
+        if self._revision != self._directory.revision:
+            self._revision = self._directory.revision
+            self._news = self._directory.news(self._directory.nearby())
+        return self._news
+
+    def _tell_contacts(self) -> None:
+        """Tells the peers of the nearby zones, and one more at random."""
+        directory, news = self._directory, self._nearby()
+        contacts = {peer.id: None for peer in news.peers}
+        if strangers := [peer for peer in directory.peers if peer not in contacts]:
+            contacts[self._random.choice(strangers)] = None
+        del contacts[directory.me.id]
+        for peer in contacts:
+            self._links.tell(peer, Rumours(news, directory.settings, True))
+
+    async def _spread_own_changes(self) -> NoReturn:
+        directory = self._directory
+        while True:
+            owned = [zone for zone in directory.hosted.values() if zone.owner == directory.me.id]
+            before = directory.me, directory.settings
+            await directory.changed.wait()
+            await trio.sleep(_SHORTEST_GAP_S)
+            now_owned = [z for z in directory.hosted.values() if z.owner == directory.me.id]
+            if now_owned != owned or (directory.me, directory.settings) != before:
+                self._tell_contacts()
+
+    async def _fill_holes(self) -> NoReturn:
+        while True:
+            revision = self._directory.revision
+            holes = self._directory.holes()
+            if holes:
+                await self._router.locator.locate(Locate(self._random.choice(holes).low))
+            await trio.sleep(_PERIOD_S)
+            if not holes and revision == self._directory.revision:
+                await self._directory.changed.wait()

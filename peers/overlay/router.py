@@ -1,0 +1,207 @@
+"""Takes requests to the owners of zones, and keeps trying until each has been answered.
+
+A known zone is called directly. Only the question "who holds this point?" travels greedily, so a
+payload crosses the network once. When a zone turns out to have split or merged, its share of the
+cargo is parted again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeAlias, TypeVar
+
+import trio
+
+from eventcloud.errors import UnavailableError
+from eventcloud.peers.overlay.cargo import AtPoints, Cargo, InBoxes, region
+from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.locator import Locate, Locator
+from eventcloud.space.boxes import WHOLE_SPACE, Box
+from eventcloud.space.points import Point
+from eventcloud.wire.cloud import RedirectError, ZoneId, ZoneInfo
+from eventcloud.wire.codec import Reply, Request
+from eventcloud.wire.handshake import ConnectionLostError
+from eventcloud.wire.waiting import task_group
+
+C = TypeVar("C", bound=Cargo)
+
+OnDelay: TypeAlias = Callable[[UnavailableError], None]
+"""Told again and again of a zone that keeps a request waiting. It may raise, to give up."""
+
+PATIENCE_S = 4.0
+_FIRST_PAUSE_S = 0.01
+_LONGEST_PAUSE_S = 0.25
+_RELOCATE_AFTER_S = 0.5
+
+
+def give_up(error: UnavailableError) -> None:
+    raise error
+
+
+def keep_trying(_: UnavailableError) -> None:
+    pass
+
+
+@dataclass
+class _Errand(Generic[C, Reply]):
+    request_for: Callable[[ZoneInfo, C], Request[Reply] | None]
+    on_reply: Callable[[ZoneInfo, C, Reply], None] | None
+    on_delay: OnDelay
+
+
+class Router:
+    def __init__(self, directory: Directory, links: Links) -> None:
+        self.directory = directory
+        self.links = links
+        self.locator = Locator(directory, links)
+        self._attempts: dict[trio.CancelScope, ZoneInfo] = {}
+        self._located_at: dict[ZoneId, float] = {}
+        directory.on_zone = self._abandon_deposed
+
+    async def ask(
+        self, point: Point, request: Request[Reply], on_delay: OnDelay = give_up
+    ) -> Reply:
+        replies: list[Reply] = []
+        await self.scatter(
+            AtPoints([(point, None)]),
+            lambda *_: request,
+            lambda _, __, reply: replies.append(reply),
+            on_delay,
+        )
+        return replies[0]
+
+    async def scatter(
+        self,
+        cargo: C,
+        request_for: Callable[[ZoneInfo, C], Request[Reply] | None],
+        on_reply: Callable[[ZoneInfo, C, Reply], None] | None = None,
+        on_delay: OnDelay = give_up,
+    ) -> None:
+        """Sends each zone a request for its share of the cargo, all at once. None skips a zone."""
+        if cargo:
+            await self._spread(cargo, _Errand(request_for, on_reply, on_delay))
+
+    async def gather(
+        self,
+        request_for: Callable[[ZoneInfo], Request[Reply] | None],
+        box: Box = WHOLE_SPACE,
+        on_delay: OnDelay = give_up,
+    ) -> list[Reply]:
+        """One reply from each zone in the box, from zones that tile it: nothing counts twice."""
+        replies: list[Reply] = []
+        whole: list[bool] = []
+
+        def take(zone: ZoneInfo, share: InBoxes[None], reply: Reply) -> None:
+            replies.append(reply)
+            whole.append(is_whole_share(share.boxes, zone.box, box))
+
+        await self.scatter(region(box), lambda zone, _: request_for(zone), take, on_delay)
+        return replies if all(whole) else await self.gather(request_for, box, on_delay)
+
+    async def find(self, point: Point, on_delay: OnDelay = give_up) -> ZoneInfo:
+        """The best account to be had of the zone that holds the point."""
+        deadline = trio.current_time() + PATIENCE_S
+        while not (zone := self.directory.find(point)):
+            zone = (await self.locator.locate(Locate(point))).zone
+            if zone and not self._is_outdated(zone):
+                break
+            if trio.current_time() > deadline:
+                on_delay(UnavailableError(f"no peer in reach knows the zone at point {point}"))
+            await trio.sleep(_LONGEST_PAUSE_S / 2)
+        return self.directory.find(point) or zone
+
+    def _is_outdated(self, zone: ZoneInfo) -> bool:
+        known = self.directory.zones.values()
+        return any(other.epoch > zone.epoch and other.box.overlaps(zone.box) for other in known)
+
+    async def _spread(self, cargo: C, errand: _Errand[C, Reply]) -> None:
+        zone = await self.find(cargo.point, errand.on_delay)
+        share, cargo = cargo.divide(zone.box)
+        if not cargo:
+            await self._send(zone, share, errand)
+            return
+        async with task_group() as tasks:
+            tasks.start_soon(self._send, zone, share, errand)
+            while cargo:
+                zone = await self.find(cargo.point, errand.on_delay)
+                share, cargo = cargo.divide(zone.box)
+                tasks.start_soon(self._send, zone, share, errand)
+
+    async def _send(self, zone: ZoneInfo, share: C, errand: _Errand[C, Reply]) -> None:
+        request = errand.request_for(zone, share)
+        if request is None:
+            return
+        box, pause_s, failing_since = zone.box, _FIRST_PAUSE_S, None
+        while zone.box == box:
+            try:
+                reply = await self._try(zone, request)
+            except RedirectError:
+                failing_since = failing_since or trio.current_time()
+            else:
+                if errand.on_reply:
+                    errand.on_reply(zone, share, reply)
+                return
+            if trio.current_time() - failing_since > PATIENCE_S:
+                errand.on_delay(self._unavailable(zone))
+            if self.directory.find(share.point) in (zone, None):
+                with trio.move_on_after(pause_s):
+                    await self.directory.changed.wait()
+                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+                if pause_s == _LONGEST_PAUSE_S:
+                    await self._relocate(zone, share.point)
+            zone = await self.find(share.point, errand.on_delay)
+        await self._spread(share, errand)
+
+    async def _try(self, zone: ZoneInfo, request: Request[Reply]) -> Reply:
+        """Asks the owner, then the other replicas, which may know of a new one."""
+        candidates = dict.fromkeys([zone.owner, *zone.replicas] if zone.owner else zone.replicas)
+        with trio.CancelScope() as attempt:
+            self._attempts[attempt] = zone
+            try:
+                for peer in sorted(candidates, key=self.links.is_suspect):
+                    try:
+                        return await self.links.call(peer, request, (zone.id, zone.epoch))
+                    except RedirectError as redirect:
+                        self.directory.learn(redirect.news)
+                    except ConnectionLostError:
+                        continue
+                    if self.directory.zones.get(zone.id) != zone:
+                        break
+            finally:
+                del self._attempts[attempt]
+        raise RedirectError
+
+    def _abandon_deposed(self, zone: ZoneInfo) -> None:
+        """A call to an owner that went silent need not wait for its connection to time out."""
+        for attempt, asked in self._attempts.items():
+            if asked.id == zone.id and zone.owner and asked.owner not in (zone.owner, None):
+                attempt.cancel()
+
+    async def _relocate(self, zone: ZoneInfo, point: Point) -> None:
+        """Falls back to greedy routing, once for all the requests that wait for this zone."""
+        now = trio.current_time()
+        recent = {id_: at for id_, at in self._located_at.items() if now - at < _RELOCATE_AFTER_S}
+        if zone.id not in recent:
+            self._located_at = recent | {zone.id: now}
+            await self.locator.locate(Locate(point))
+
+    def _unavailable(self, zone: ZoneInfo) -> UnavailableError:
+        if zone.frozen:
+            return UnavailableError(f"zone {zone.id} is unavailable while it is being merged")
+        peers = self.directory.peers
+        away = [
+            f"{peer} at {peers[peer].address}" if peer in peers else peer
+            for peer in zone.replicas
+            if not self.links.is_up(peer)
+        ]
+        detail = f" (unreachable: {', '.join(away)})" if away else ""
+        return UnavailableError(
+            f"zone {zone.id} is unavailable: no majority of its "
+            f"{len(zone.replicas)} replicas is serving it{detail}"
+        )
+
+
+def is_whole_share(share: list[Box], zone: Box, asked: Box) -> bool:
+    """False if the zone has grown by a merge, and part of it is answered for elsewhere."""
+    whole, _ = asked.divide(zone)
+    return whole is not None and sum(box.volume for box in share) == whole.volume

@@ -1,0 +1,37 @@
+"""A look at every zone. Unlike a read, it also reports the zones that do not answer."""
+
+import trio
+
+from eventcloud.errors import UnavailableError
+from eventcloud.peers.commands import Survey
+from eventcloud.peers.overlay.cargo import region
+from eventcloud.peers.overlay.router import Router, keep_trying
+from eventcloud.space.boxes import WHOLE_SPACE, uncovered
+from eventcloud.wire.cloud import News, ZoneId
+from eventcloud.wire.requests import ZoneStatus
+
+_WAIT_S = 3.0
+
+
+async def survey(router: Router) -> list[ZoneStatus]:
+    """Zones that tile the space. One whose owner did not answer has no count of quads."""
+    directory, answers = router.directory, dict[ZoneId, ZoneStatus]()
+
+    def take(_: object, __: object, status: ZoneStatus) -> None:
+        answers[status.zone.id] = status
+        directory.learn(News([status.zone], status.peers))
+        directory.learn_settings(status.settings)
+
+    with trio.move_on_after(_WAIT_S):
+        await router.scatter(region(), lambda *_: Survey(), take, keep_trying)
+    silent = [
+        ZoneStatus(zone, None, False, directory.news([zone]).peers, directory.settings)
+        for zone in directory.zones.values()
+    ]
+    found: list[ZoneStatus] = []
+    for status in sorted([*answers.values(), *silent], key=lambda each: -each.zone.epoch):
+        if not any(status.zone.box.overlaps(each.zone.box) for each in found):
+            found.append(status)
+    if missing := uncovered([WHOLE_SPACE], (each.zone.box for each in found)):
+        raise UnavailableError(f"no peer in reach knows the zone at point {missing[0].low}")
+    return sorted(found, key=lambda each: each.zone.box.low[::-1])

@@ -1,0 +1,233 @@
+"""A peer: puts its parts together, and passes each message to the part that it is for."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError, ProtocolError, UnavailableError
+from eventcloud.peers.broker.courier import Courier
+from eventcloud.peers.broker.housekeeper import Housekeeper
+from eventcloud.peers.broker.registrar import Registrar
+from eventcloud.peers.broker.stream_desk import StreamDesk
+from eventcloud.peers.config import PeerConfig
+from eventcloud.peers.consensus.groups import Groups, RaftMail
+from eventcloud.peers.consensus.log import Membership
+from eventcloud.peers.control.joining import keep_one_zone
+from eventcloud.peers.control.merging import Merger
+from eventcloud.peers.control.operations import BeginLeaving, wait_until_unnamed
+from eventcloud.peers.control.recovery import Recovery
+from eventcloud.peers.control.steward import Steward
+from eventcloud.peers.entry import Entry
+from eventcloud.peers.identity import establish_identity, open_journal
+from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.gossip import Gossip, Rumours
+from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.locator import Locate
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
+from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
+from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
+from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
+from eventcloud.peers.zones.tenure import Handlers, Tenure
+from eventcloud.wire.addresses import split_address
+from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId
+from eventcloud.wire.codec import Request
+from eventcloud.wire.connection import Connection, Target, accept_all
+from eventcloud.wire.requests import Mail
+from eventcloud.wire.transport import Environment
+from eventcloud.wire.waiting import background_tasks
+
+log = logging.getLogger(__name__)
+
+_DUTIES = StreamDesk, Registrar, Courier, Housekeeper, SnapshotSender, Steward, Merger
+_SAVE_AFTER_S = 0.5
+_FAREWELL_S = 0.5
+
+
+async def run_peer(
+    disk: Disk,
+    config: PeerConfig,
+    environment: Environment | None = None,
+    *,
+    task_status: trio.TaskStatus["Peer"] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serves until cancelled, or until it has left. Starts once it owns a zone, or is back."""
+    environment = environment or Environment()
+    if not config.advertise and split_address(config.listen)[0] in ("0.0.0.0", "::"):
+        raise InputError(f"others cannot dial {config.listen}: say where they can with --advertise")
+    address, listener = await environment.network.listen(config.listen)
+    async with listener:
+        journal, lost_its_past = await open_journal(disk)
+        try:
+            may_found = config.create and not lost_its_past
+            address = config.advertise or address
+            identity = await establish_identity(journal, address, config, environment, may_found)
+            async with background_tasks() as tasks:
+                peer = Peer(disk, journal, identity, config, environment, tasks)
+                await peer.start(listener)
+                tasks.start_soon(peer.announce_readiness, task_status)
+                await peer.wait_until_left()
+        finally:
+            journal.close()
+    for name in sorted(await disk.run(disk.names), reverse=True):
+        if name == JOURNAL or name.startswith(ZONE_FILE):
+            await disk.run(partial(disk.remove, name))
+
+
+class Peer:
+    def __init__(
+        self,
+        disk: Disk,
+        journal: Journal,
+        identity: Identity,
+        config: PeerConfig,
+        environment: Environment,
+        tasks: trio.Nursery,
+    ) -> None:
+        self.cloud = identity.cloud
+        self._identity = identity
+        self._journal = journal
+        self._config = config
+        self._environment = environment
+        self._tasks = tasks
+        self._was_here = False
+
+        self.directory = Directory(identity.me, config.max_shortcuts)
+        self._links = Links(self.cloud, self.directory, environment.network, tasks, self)
+        self.router = Router(self.directory, self._links)
+        self._gossip = Gossip(self.router, environment.random)
+        self._groups = Groups(
+            identity.me.id,
+            journal.logs,
+            journal,
+            self._links,
+            environment.random,
+            config.log_tail_bytes,
+        )
+        self._links.on_lost = self._groups.lost_contact
+        take_office = partial(Tenure, router=self.router, environment=environment, duties=_DUTIES)
+        self.replicas = Replicas(disk, self._groups, self.router, take_office, tasks)
+        self._snapshots = SnapshotReceiver(self.replicas)
+        recovery = Recovery(self.router, self.replicas, environment)
+        self._entry = Entry(self.cloud, self.router, recovery, environment, config.allowed_hosts)
+        self._handlers: Handlers = {
+            Introduce: self._introduce,
+            Locate: self.router.locator.locate,
+            BeginLeaving: self._begin_leaving,
+            **self._snapshots.handlers(),
+            **recovery.handlers(),
+        }
+
+    # Its life
+
+    async def start(self, listener: trio.abc.Listener[trio.abc.Stream]) -> None:
+        directory, tasks = self.directory, self._tasks
+        tasks.start_soon(self._groups.run)
+        await self.replicas.load()
+        directory.learn(self._identity.known)
+        if self._identity.founding:
+            await self._found()
+        self._was_here = bool(directory.hosted) and not self._identity.founding
+        services: list[Callable[[], Awaitable[None]]] = [
+            partial(accept_all, listener, self._links.hello, self._serve),
+            self.replicas.run,
+            self._snapshots.run,
+            self._gossip.run,
+            self._save_what_it_knows,
+            partial(keep_one_zone, self.router, self._environment),
+        ]
+        for service in services:
+            tasks.start_soon(service)
+        for tracker in self._config.trackers:
+            tasks.start_soon(stay_announced, tracker, directory, self._links, self._environment)
+
+    async def announce_readiness(self, task_status: trio.TaskStatus["Peer"]) -> None:
+        me, hosted = self.directory.me.id, self.directory.hosted
+        if not self._was_here:
+            await self.directory.changed.until(
+                lambda: any(zone.owner == zone.home == me for zone in hosted.values())
+            )
+        task_status.started(self)
+
+    async def wait_until_left(self) -> None:
+        directory = self.directory
+        await directory.changed.until(lambda: directory.me.leaving)
+        while True:
+            with suppress(UnavailableError):
+                await wait_until_unnamed(self.router, directory.me.id)
+                break
+        log.info("left the cloud")
+        await trio.sleep(_FAREWELL_S)  # for the answer to whoever asked for it
+
+    async def _found(self) -> None:
+        me = self.directory.me.id
+        if not self.directory.hosted:
+            zone = self._environment.new_id(32)
+            await self.replicas.create(
+                ZoneState(zone, (), 1, me, self._config.settings, Membership((me,)))
+            )
+        await self._save()
+
+    async def _save(self) -> None:
+        directory = self.directory
+        known = News(list(directory.zones.values()), list(directory.peers.values()))
+        await self._journal.save_identity(Identity(self.cloud, directory.me, known))
+
+    async def _save_what_it_knows(self) -> NoReturn:
+        while True:
+            revision = self.directory.revision
+            await self._save()
+            await self.directory.changed.until(lambda: self.directory.revision != revision)  # noqa: B023
+            await trio.sleep(_SAVE_AFTER_S)
+
+    # Its messages
+
+    async def _serve(self, connection: Connection) -> None:
+        try:
+            await self._links.serve(connection)
+        finally:
+            self._entry.forget(connection)
+
+    async def answer(
+        self, connection: Connection, request: Request[Any], target: Target | None
+    ) -> object:
+        if connection.remote.peer or isinstance(request, Introduce):
+            return await self.answer_peer(request, target)
+        return await self._entry.answer(connection, request)
+
+    def hear(self, connection: Connection, message: Request[Any]) -> None:
+        if not connection.remote.peer:
+            raise ProtocolError("a client may only make calls")
+        self.hear_peer(connection.remote.peer.id, message)
+
+    async def answer_peer(self, request: Request[Any], target: Target | None) -> object:
+        if target:
+            return await self.replicas.serve(request, target)
+        if type(request) not in self._handlers:
+            raise ProtocolError(f"{type(request).__name__} must be sent to a zone")
+        return await self._handlers[type(request)](request)
+
+    def hear_peer(self, sender: PeerId, message: Request[Any]) -> None:
+        match message:
+            case RaftMail():
+                self._groups.receive(sender, message)
+            case Rumours():
+                self._gossip.hear(sender, message)
+            case Mail():
+                self._entry.relay(message)
+
+    async def _introduce(self, _: Introduce) -> Introduction:
+        peers = sorted(self.directory.peers.values(), key=lambda p: not self._links.is_up(p.id))
+        return Introduction(self.cloud, peers[:INTRODUCED_PEERS], self.directory.settings.limits)
+
+    async def _begin_leaving(self, _: BeginLeaving) -> None:
+        if not self.directory.me.leaving:
+            self.directory.announce(replace(self.directory.me, leaving=True))
+            await self._save()

@@ -1,0 +1,205 @@
+"""Runs a client's SPARQL at its entry peer, by answering the engine's steps from the zones.
+
+A query runs only while its client waits for a page, and only that time counts towards its limit.
+Stopping it cancels the calls that it has out, so the work stops on every peer.
+"""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
+
+import trio
+from eventcloud.sparql.explain import explain_query
+from eventcloud.sparql.query import evaluate_query
+from eventcloud.sparql.update import evaluate_update
+
+from eventcloud.errors import LimitError, QueryError, UnavailableError
+from eventcloud.limits import MIB, Limits
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.query.fetching import fetch
+from eventcloud.peers.query.reader import Reader
+from eventcloud.rdf.batch import changes_of, pack
+from eventcloud.rdf.writing import nquads_size
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.parser import Query, parse_query, parse_update
+from eventcloud.sparql.steps import (
+    Count,
+    Emit,
+    Evaluation,
+    Fetch,
+    GraphNames,
+    Page,
+    Row,
+    Scan,
+    Step,
+)
+from eventcloud.wire.requests import (
+    ContinueQuery,
+    Explain,
+    PlanUpdate,
+    ResultPage,
+    SparqlText,
+    StartQuery,
+    StopQuery,
+    split_quads,
+)
+from eventcloud.wire.transport import Environment
+
+_Result = TypeVar("_Result")
+
+_PAGE_ROWS = 2000
+_PAGE_BYTES = 2 * MIB
+_MAX_OPEN_QUERIES = 64
+_BRIEF_TEXT = 20_000
+
+
+def context_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> Context:
+    now = datetime.fromtimestamp(time_ms / 1000, UTC)
+    return Context(limits=limits, now=now, random=environment.random, strict_default_graph=strict)
+
+
+class _Run(Generic[_Result]):
+    def __init__(
+        self,
+        evaluation: Evaluation[_Result],
+        reader: Reader,
+        limits: Limits,
+        hosts: Collection[str],
+    ) -> None:
+        self.result: _Result
+        self.finished = False
+        self._evaluation = evaluation
+        self._reader = reader
+        self._limits = limits
+        self._hosts = hosts
+        self._left_s = limits.query_time_s
+        self._rows: list[Row] = []
+
+    async def next_rows(self) -> list[Row]:
+        started = trio.current_time()
+        with trio.move_on_after(max(0, self._left_s)) as timeout:
+            await self._advance()
+        self._left_s -= trio.current_time() - started
+        if timeout.cancelled_caught:
+            self._evaluation.close()
+            raise QueryError(
+                f"stopped at the query_time_s limit of {self._limits.query_time_s:g} s"
+            )
+        size = taken = 0
+        while taken < len(self._rows) and size < _PAGE_BYTES:
+            size += sum(map(len, filter(None, self._rows[taken])))
+            taken += 1
+        rows, self._rows = self._rows[:taken], self._rows[taken:]
+        return rows
+
+    @property
+    def has_more(self) -> bool:
+        return not self.finished or bool(self._rows)
+
+    async def to_end(self) -> _Result:
+        while not self.finished:
+            await self.next_rows()
+        return self.result
+
+    async def _advance(self) -> None:
+        """Runs to the end, or stops just after an `Emit`, whose answer is None."""
+        answer: Any = None
+        while not self.finished and len(self._rows) < _PAGE_ROWS:
+            try:
+                failed = isinstance(answer, QueryError)
+                step = self._evaluation.throw(answer) if failed else self._evaluation.send(answer)
+            except StopIteration as stop:
+                self.result, self.finished = stop.value, True
+            else:
+                answer = await self._answer(step)
+
+    async def _answer(self, step: Step) -> object:
+        match step:
+            case Scan(patterns=[]):
+                return Page([])
+            case Scan():
+                text, cursor, _ = await self._reader.page(step)
+                return Page(split_quads(text), cursor)
+            case Count():
+                return await self._reader.count(step) if step.patterns else []
+            case GraphNames():
+                return await self._reader.graph_names()
+            case Fetch():
+                try:
+                    return await fetch(step, self._hosts, self._limits)
+                except QueryError as error:
+                    return error  # the engine decides: SILENT goes on
+            case Emit(rows):
+                self._rows += rows
+        await trio.lowlevel.checkpoint()
+        return None
+
+
+class Queries:
+    """The SPARQL of one client connection."""
+
+    def __init__(self, router: Router, environment: Environment, hosts: Collection[str]) -> None:
+        self._router = router
+        self._environment = environment
+        self._hosts = hosts
+        self._open: dict[str, tuple[Query, _Run[None]]] = {}
+
+    @property
+    def _limits(self) -> Limits:
+        return self._router.directory.settings.limits
+
+    async def start(self, request: StartQuery) -> ResultPage:
+        if len(self._open) >= _MAX_OPEN_QUERIES:
+            raise LimitError(
+                f"a connection may have {_MAX_OPEN_QUERIES} unfinished queries at most"
+            )
+        query = await self._parse(parse_query, request.query)
+        run = self._run(evaluate_query(query, self._context(request.query)))
+        self._open[request.id] = query, run
+        return await self.resume(ContinueQuery(request.id))
+
+    async def resume(self, request: ContinueQuery) -> ResultPage:
+        if request.id not in self._open:
+            raise UnavailableError("the peer that ran the query was lost before its last results")
+        query, run = self._open.pop(request.id)
+        rows = await run.next_rows()
+        if run.has_more:
+            self._open[request.id] = query, run
+        return ResultPage(query.form, query.variables, rows, run.has_more)
+
+    async def stop(self, request: StopQuery) -> None:
+        self._open.pop(request.id, None)
+
+    async def explain(self, request: Explain) -> list[str]:
+        query = await self._parse(parse_query, request.query)
+        reader = Reader(self._router)
+        run = self._run(explain_query(query, self._context(request.query)), reader)
+        return [*await run.to_end(), *reader.traffic.lines()]
+
+    async def plan_update(self, request: PlanUpdate) -> bytes:
+        update = await self._parse(parse_update, request.update)
+        run = self._run(evaluate_update(update, self._context(request.update)))
+        added, removed = await run.to_end()
+        limit = self._limits.publication_bytes
+        if nquads_size(added) + nquads_size(removed) > limit:
+            raise LimitError(
+                f"the update's {len(added) + len(removed)} changes are past the publication_bytes "
+                f"limit of {limit}; make it in parts, or use `delete` or `put --replace`"
+            )
+        return pack(changes_of(added, removed))
+
+    async def _parse(self, parse: Any, source: SparqlText) -> Any:
+        def work() -> Any:
+            return parse(source.text, name=source.name, base=source.base, limits=self._limits)
+
+        # Parsing cannot pause, and a text at the limit would hold up heartbeats.
+        return work() if len(source.text) < _BRIEF_TEXT else await trio.to_thread.run_sync(work)
+
+    def _context(self, source: SparqlText) -> Context:
+        environment = self._environment
+        return context_at(
+            environment.now_ms(), self._limits, environment, source.strict_default_graph
+        )
+
+    def _run(self, evaluation: Evaluation[_Result], reader: Reader | None = None) -> _Run[_Result]:
+        return _Run(evaluation, reader or Reader(self._router), self._limits, self._hosts)

@@ -1,0 +1,57 @@
+"""The only outgoing HTTP requests, for LOAD and SERVICE, and only to hosts the operator allows."""
+
+from collections.abc import Collection
+from http.client import HTTPException
+from typing import Any
+from urllib import request
+from urllib.parse import urlencode, urlsplit
+
+import trio
+
+from eventcloud.errors import QueryError
+from eventcloud.limits import Limits
+from eventcloud.sparql.steps import Fetch, Fetched
+
+
+async def fetch(step: Fetch, allowed_hosts: Collection[str], limits: Limits) -> Fetched:
+    _check_allowed(step.url, allowed_hosts)
+
+    class CheckedRedirects(request.HTTPRedirectHandler):
+        def redirect_request(self, *arguments: Any, **keywords: Any) -> request.Request | None:
+            _check_allowed(arguments[-1], allowed_hosts)
+            return super().redirect_request(*arguments, **keywords)
+
+    def work() -> Fetched:
+        body = None if step.query is None else urlencode({"query": step.query}).encode()
+        wanted = request.Request(step.url, body, {"Accept": step.accept})
+        opener = request.build_opener(CheckedRedirects)
+        with opener.open(wanted, timeout=limits.query_time_s) as response:
+            data = response.read(limits.publication_bytes + 1)
+            if len(data) > limits.publication_bytes:
+                raise QueryError(
+                    f"{step.url} is past the limit of {limits.publication_bytes} bytes"
+                )
+            if response.length:
+                raise QueryError(f"cannot fetch {step.url}: the answer was cut off")
+            return Fetched(response.headers.get_content_type(), data)
+
+    try:
+        return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
+    except (OSError, HTTPException, UnicodeError) as error:
+        raise QueryError(f"cannot fetch {step.url}: {error}") from None
+
+
+def _check_allowed(url: str, allowed_hosts: Collection[str]) -> None:
+    """An allowed host is a name, for any port, or NAME:PORT."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError as error:
+        raise QueryError(f"cannot fetch {url}: {error}") from None
+    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
+        raise QueryError(f"cannot fetch {url}: only plain http and https URLs can be fetched")
+    allowed = {host.lower().replace("[", "").replace("]", "") for host in allowed_hosts}
+    if allowed.isdisjoint([parts.hostname, f"{parts.hostname}:{port}"]):
+        raise QueryError(
+            f"fetching {url} is not allowed: start the peers with --allow-host {parts.hostname}"
+        )

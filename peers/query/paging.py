@@ -1,0 +1,59 @@
+"""Paging through a region of the space, with a cursor that belongs to no peer and to no zone.
+
+The cursor lists the boxes that are not finished, each with how far it has got. Whoever holds a box
+when the next page is wanted goes on from there.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from eventcloud.peers.overlay.cargo import InBoxes, region
+from eventcloud.peers.overlay.router import OnDelay, Router
+from eventcloud.space.boxes import Box
+from eventcloud.wire.cloud import ZoneInfo
+from eventcloud.wire.codec import Message, Reply, Request
+from eventcloud.wire.waiting import task_group
+
+
+class Piece(Message, frozen=True):
+    boxes: list[Box]
+    finished: int = 0
+    """How many of a scan's patterns are done here."""
+    key: list[Any] | None = None
+    key_epoch: int = 0
+
+
+async def next_pages(
+    router: Router,
+    pieces: list[Piece],
+    request_for: Callable[[ZoneInfo, Piece], Request[Reply] | None],
+    on_delay: OnDelay,
+    most_zones: int,
+) -> tuple[list[tuple[ZoneInfo, Piece, Reply]], list[Piece]]:
+    """Asks a few zones at once. Returns their replies, and the pieces that were not asked."""
+    now, later = list[Piece](), list(pieces)
+    while later and len(now) < most_zones:
+        piece = later.pop()
+        cargo = region(*piece.boxes)
+        share, rest = cargo.divide((await router.find(cargo.point, on_delay)).box)
+        now.append(replace(piece, boxes=share.boxes))
+        if rest:
+            later.append(replace(piece, boxes=rest.boxes))
+    replies: list[tuple[ZoneInfo, Piece, Reply]] = []
+
+    async def ask(piece: Piece) -> None:
+        def take(zone: ZoneInfo, share: InBoxes[None], reply: Reply) -> None:
+            replies.append((zone, replace(piece, boxes=share.boxes), reply))
+
+        cargo = region(*piece.boxes)
+        await router.scatter(cargo, lambda zone, _: request_for(zone, piece), take, on_delay)
+
+    if len(now) == 1:
+        await ask(now[0])
+    else:
+        async with task_group() as tasks:
+            for piece in now:
+                tasks.start_soon(ask, piece)
+    return replies, later

@@ -1,0 +1,152 @@
+"""Reads quads across zones. Every answer covers the whole of its box, or is an error."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from itertools import chain
+
+from eventcloud.errors import QueryError
+from eventcloud.peers.commands import CountZone, ScanZone, Stamps
+from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
+from eventcloud.peers.query.paging import Piece, next_pages
+from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.space.boxes import Box, narrow_axes, pattern_box
+from eventcloud.space.points import AXES, coordinate, quad_point
+from eventcloud.sparql.steps import Count, Scan
+from eventcloud.wire.cloud import ZoneId, ZoneInfo
+from eventcloud.wire.requests import ListGraphs, join_quads, split_quads
+
+PAGE_QUADS = 5000
+_ZONES_AT_ONCE = 8
+_QUAD_BYTES = 500
+"""About what a quad takes in memory."""
+
+Past = dict[Quad, dict[int, bool]]
+"""For each quad, the versions at which it was added (True) or removed (False)."""
+
+
+class Traffic:
+    """What a reader has asked of each zone, for `--explain`."""
+
+    def __init__(self) -> None:
+        self.requests: Counter[ZoneId] = Counter()
+        self.quads: Counter[ZoneId] = Counter()
+
+    def lines(self) -> list[str]:
+        total = f"zones asked: {len(self.requests)}, rows moved: {self.quads.total()}"
+        zones = sorted(self.requests.items())
+        return [total, *(f"  zone {z}: {n} requests, {self.quads[z]} rows" for z, n in zones)]
+
+
+class Reader:
+    def __init__(self, router: Router, on_delay: OnDelay = give_up) -> None:
+        self.traffic = Traffic()
+        self._router = router
+        self._on_delay = on_delay
+
+    async def page(
+        self, scan: Scan, stamps: Stamps | None = None
+    ) -> tuple[str, list[Piece] | None, bool]:
+        """Joined quads, the cursor to go on from, and whether a zone said `changed`."""
+        box = _box_around(scan.patterns)
+        places: dict[tuple[Box, int], list[int]] = {}
+
+        def request_for(zone: ZoneInfo, piece: Piece) -> ScanZone | None:
+            wanted = places[zone.box, piece.finished] = _in_box(scan.patterns, zone, piece.finished)
+            if not wanted:
+                return None
+            return ScanZone(
+                patterns=[scan.patterns[place] for place in wanted],
+                limit=min(scan.limit or PAGE_QUADS, PAGE_QUADS),
+                key=piece.key if wanted[0] == piece.finished else None,
+                key_epoch=piece.key_epoch,
+                condition=scan.condition,
+                object_range=scan.object_range,
+                stamps=stamps,
+            )
+
+        pieces = scan.cursor or [Piece([box])]
+        replies, pieces = await next_pages(
+            self._router, pieces, request_for, self._on_delay, _ZONES_AT_ONCE
+        )
+        texts = []
+        for zone, piece, page in replies:
+            self.traffic.requests[zone.id] += 1
+            self.traffic.quads[zone.id] += (page.quads.count("\n") + 1) // 4
+            whole = is_whole_share(piece.boxes, zone.box, box)
+            texts.append(page.quads if whole else _clipped(page.quads, piece.boxes, stamps))
+            for finished in places[zone.box, piece.finished][page.finished :][:1]:
+                pieces.append(Piece(piece.boxes, finished, page.key, zone.epoch))
+        changed = any(page.changed for _, _, page in replies)
+        return "\n".join(filter(None, texts)), pieces or None, changed
+
+    async def pages(
+        self, patterns: list[Pattern], stamps: Stamps | None = None
+    ) -> AsyncIterator[tuple[list[Quad], bool]]:
+        cursor = None
+        while True:
+            text, cursor, changed = await self.page(Scan(patterns, cursor=cursor), stamps)
+            yield split_quads(text), changed
+            if cursor is None:
+                return
+
+    async def past(self, patterns: list[Pattern], since: int | None, max_bytes: int) -> Past:
+        """The matches at every indexed version of one graph from `since` on.
+
+        With None, the matches now, in any graphs, as though all were added at version 0.
+        """
+        past: Past = defaultdict(dict)
+        rounds = [None if since is None else Stamps(since)]
+        for stamps in rounds:
+            async for quads, changed in self.pages(patterns, stamps):
+                for s, p, o, stamped in quads:
+                    graph, *marks = stamped.split(" ")
+                    changes = past[s, p, o, graph]
+                    for mark in marks or ["+0"]:
+                        changes[int(mark[1:])] = mark[0] == "+"
+                if changed and since is not None and len(rounds) == 1:
+                    rounds.append(Stamps(since, of_changes=True))
+                if len(past) * _QUAD_BYTES > max_bytes:
+                    raise QueryError(f"it reads more than its memory limit of {max_bytes} bytes")
+        return past
+
+    async def count(self, count: Count) -> list[int]:
+        patterns = count.patterns
+        ranges = count.object_ranges or [None] * len(patterns)
+
+        def request_for(zone: ZoneInfo) -> CountZone | None:
+            if not _in_box(patterns, zone):
+                return None
+            self.traffic.requests[zone.id] += 1
+            return CountZone(patterns, count.cap, ranges)
+
+        replies = await self._router.gather(request_for, _box_around(patterns), self._on_delay)
+        return [sum(reply[place] for reply in replies) for place in range(len(patterns))]
+
+    async def graph_names(self) -> list[Term]:
+        replies = await self._router.gather(lambda _: ListGraphs(), on_delay=self._on_delay)
+        return list(dict.fromkeys(chain.from_iterable(replies)))
+
+
+def _box_around(patterns: list[Pattern]) -> Box:
+    """The box of the constants that all the patterns share."""
+    first = patterns[0]
+    return pattern_box(
+        [first[a] if all(p[a] == first[a] for p in patterns) else None for a in AXES]
+    )
+
+
+def _in_box(patterns: list[Pattern], zone: ZoneInfo, start: int = 0) -> list[int]:
+    places = list(range(start, len(patterns)))
+    for axis, low, high in narrow_axes(zone.box):
+        terms = [patterns[place][axis] for place in places]
+        pairs = zip(places, terms, strict=True)
+        places = [place for place, t in pairs if t is None or low <= coordinate(t) < high]
+    return places
+
+
+def _clipped(text: str, boxes: list[Box], stamps: Stamps | None) -> str:
+    def is_inside(quad: Quad) -> bool:
+        point = quad_point((*quad[:3], quad[3].partition(" ")[0]) if stamps else quad)
+        return any(box.contains(point) for box in boxes)
+
+    return join_quads(list(filter(is_inside, split_quads(text))))

@@ -1,0 +1,194 @@
+"""The one seam through which a peer reaches its disk: a folder of SQLite files.
+
+In production the work runs on a worker thread. The simulator supplies a disk in memory that runs
+it inline, and that forgets what was not synced when its peer crashes.
+"""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol, Self, TypeVar
+
+import trio
+
+from eventcloud.errors import StorageError
+
+Result = TypeVar("Result")
+
+FORMAT_VERSION = 1
+_FORMAT_FILE = "FORMAT"
+_FORMAT_PREFIX = "eventcloud storage format "
+_SUFFIX = ".sqlite"
+
+
+class DamageError(StorageError):
+    """A file does not hold what was written to it."""
+
+
+class Disk(Protocol):
+    """Every method but `run` blocks, and is called from within `run`."""
+
+    async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
+        """Does `work` to its end, even if cancelled. Brief work is not worth a hop to a thread."""
+
+    def names(self) -> list[str]: ...
+
+    def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
+        """A crash may undo the latest commits, but never part of one."""
+
+    def commit(self, connection: sqlite3.Connection) -> None: ...
+
+    def sync(self, connection: sqlite3.Connection) -> None: ...
+
+    def copy(self, connection: sqlite3.Connection, name: str) -> None: ...
+
+    def read(self, name: str, offset: int, size: int) -> bytes: ...
+
+    def write(self, name: str, offset: int, data: bytes) -> None: ...
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Durably puts a closed file, all of it, in the place of another."""
+
+    def remove(self, name: str) -> None: ...
+
+
+@contextmanager
+def storage_errors(name: str) -> Iterator[None]:
+    """Tells a damaged file, which can be replaced, from a failing disk, which cannot."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "UTF-8" in str(error):
+            raise DamageError(f"{name}{_SUFFIX} is damaged: {str(error)[:80]}") from None
+        failing = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+        if code in (*failing, sqlite3.SQLITE_READONLY):
+            raise StorageError(f"cannot use {name}{_SUFFIX}: {error}") from None
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot use {name}{_SUFFIX}: {error.strerror}") from None
+
+
+class Folder:
+    """A peer's data folder, locked for as long as its `with` block lasts."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __enter__(self) -> Self:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
+        try:
+            self._claim()
+        except BaseException:
+            os.close(self._descriptor)
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._descriptor)
+
+    def _claim(self) -> None:
+        marker = self.path / _FORMAT_FILE
+        try:
+            # The lock is on the folder itself, so that refusing one writes nothing to it.
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if marker.exists():
+                self._check_format(marker.read_text(errors="replace").strip())
+            elif self.names():
+                raise StorageError(f"{self.path} holds SQLite files but no {_FORMAT_FILE} file")
+            else:
+                draft = marker.with_suffix(".new")
+                draft.write_text(f"{_FORMAT_PREFIX}{FORMAT_VERSION}\n")
+                self._replace(draft, marker)
+        except BlockingIOError:
+            raise StorageError(f"{self.path} is in use by another peer") from None
+        except OSError as error:
+            raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
+
+    def _check_format(self, line: str) -> None:
+        version = line.removeprefix(_FORMAT_PREFIX)
+        if not version.isdecimal():
+            raise StorageError(
+                f"{self.path / _FORMAT_FILE} is damaged: it should read like "
+                f"'{_FORMAT_PREFIX}{FORMAT_VERSION}'"
+            )
+        if int(version) > FORMAT_VERSION:
+            raise StorageError(
+                f"{self.path} is in storage format {version}, newer than this release's "
+                f"{FORMAT_VERSION}; it was left untouched, so upgrade eventcloud"
+            )
+
+    async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
+        return work() if brief else await trio.to_thread.run_sync(work)
+
+    def names(self) -> list[str]:
+        return sorted(file.stem for file in self.path.glob(f"*{_SUFFIX}"))
+
+    def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._file(name), isolation_level=None, check_same_thread=False, cached_statements=512
+        )
+        # Without automatic checkpoints, an unsynced commit never waits for the disk.
+        durability = "FULL" if sync_commits else "NORMAL; PRAGMA wal_autocheckpoint = 0"
+        try:
+            connection.executescript(f"""
+                PRAGMA locking_mode = EXCLUSIVE;
+                PRAGMA journal_mode = WAL;
+                PRAGMA synchronous = {durability};
+                PRAGMA fullfsync = ON;
+                PRAGMA secure_delete = OFF;
+                PRAGMA journal_size_limit = 33554432;
+                PRAGMA cache_size = -{2 if sync_commits else 24}000;
+            """)
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    def commit(self, connection: sqlite3.Connection) -> None:
+        connection.execute("COMMIT")
+
+    def sync(self, connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+
+    def copy(self, connection: sqlite3.Connection, name: str) -> None:
+        self.remove(name)
+        connection.execute("VACUUM INTO ?", [str(self._file(name).absolute())])
+
+    def read(self, name: str, offset: int, size: int) -> bytes:
+        with self._file(name).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def write(self, name: str, offset: int, data: bytes) -> None:
+        with self._file(name).open("r+b" if offset else "wb") as file:
+            file.seek(offset)
+            file.write(data)
+
+    def rename(self, name: str, new_name: str) -> None:
+        self._remove_side_files(new_name)
+        self._replace(self._file(name), self._file(new_name))
+
+    def remove(self, name: str) -> None:
+        self._file(name).unlink(missing_ok=True)
+        self._remove_side_files(name)
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{name}{_SUFFIX}"
+
+    def _remove_side_files(self, name: str) -> None:
+        for ending in "-wal", "-shm", "-journal":
+            (self.path / f"{name}{_SUFFIX}{ending}").unlink(missing_ok=True)
+
+    def _replace(self, source: Path, target: Path) -> None:
+        with source.open("rb") as file:
+            os.fsync(file.fileno())
+        source.replace(target)
+        os.fsync(self._descriptor)

@@ -1,0 +1,129 @@
+"""The subscription fragments that cross a zone, and which of them a batch of changes hits."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from operator import itemgetter
+from typing import Any
+
+from eventcloud.peers.commands import Fragments, Hit, Install, Uninstall
+from eventcloud.peers.storage.sql import column, dump, load, scalar
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.rdf.batch import Batch, Change
+from eventcloud.rdf.terms import Pattern, Term, Triple
+from eventcloud.wire.codec import encode
+
+_Subscribers = dict[bytes, None]
+"""Encoded subscriptions. A dict is a set whose order does not depend on hashing."""
+
+
+class _PatternTable:
+    """Patterns by their shape, then by their constants: a lookup costs the same however many."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[tuple[Term | None, tuple[int, ...]], dict[Any, _Subscribers]] = {}
+        self._by_graph: dict[Term | None, list[tuple[Callable[[Triple], Any], dict[Any, Any]]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._shapes)
+
+    def add(self, pattern: Pattern, subscription: bytes) -> None:
+        shape, key_of = _shape_of(pattern)
+        if shape not in self._shapes:
+            self._shapes[shape] = {}
+            self._by_graph.setdefault(pattern[3], []).append((key_of, self._shapes[shape]))
+        self._shapes[shape].setdefault(key_of(pattern), {})[subscription] = None
+
+    def remove(self, pattern: Pattern, subscription: bytes) -> None:
+        shape, key_of = _shape_of(pattern)
+        by_key, key = self._shapes[shape], key_of(pattern)
+        by_key.get(key, {}).pop(subscription, None)
+        if not by_key.get(key):
+            by_key.pop(key, None)
+
+    def matching(self, graph: Term, triples: list[Triple]) -> list[_Subscribers]:
+        return [
+            by_key[key]
+            for scope in (None, graph)
+            for key_of, by_key in self._by_graph.get(scope, ())
+            for key in by_key.keys() & map(key_of, triples)
+        ]
+
+
+def _shape_of(pattern: Pattern) -> tuple[tuple[Term | None, tuple[int, ...]], Callable[[Any], Any]]:
+    fixed = tuple(position for position in range(3) if pattern[position] is not None)
+    return (pattern[3], fixed), itemgetter(*fixed) if fixed else itemgetter(slice(0))
+
+
+class FragmentIndex:
+    def __init__(self, installed: Iterable[Fragments] = ()) -> None:
+        self._anchors = _PatternTable()
+        self._all = _PatternTable()
+        self._hit_by_removals = _PatternTable()
+        for fragments in installed:
+            self.add(fragments)
+
+    def add(self, fragments: Fragments) -> None:
+        subscription = encode(fragments.subscription)
+        for table, pattern in self._places(fragments):
+            table.add(pattern, subscription)
+
+    def remove(self, fragments: Fragments) -> None:
+        subscription = encode(fragments.subscription)
+        for table, pattern in self._places(fragments):
+            table.remove(pattern, subscription)
+
+    def hits(self, batch: Batch) -> list[Hit]:
+        if not self._all:
+            return []
+        groups: dict[int, _Subscribers] = {}
+        places: dict[int, list[int]] = defaultdict(list)
+        for place, change in enumerate(batch.changes()):
+            for group in self.hit_by(change):
+                groups[id(group)] = group
+                places[id(group)].append(place)
+        return [Hit(list(group), places[key]) for key, group in groups.items()]
+
+    def hit_by(self, change: Change) -> list[_Subscribers]:
+        # Every solution in a new event uses an anchor. One in an extension may have its anchor
+        # in an earlier version, so there any fragment counts.
+        if change.number == 1:
+            return self._anchors.matching(change.graph, change.added)
+        by_additions = self._all.matching(change.graph, change.added)
+        return by_additions + self._hit_by_removals.matching(change.graph, change.removed)
+
+    def _places(self, fragments: Fragments) -> Iterable[tuple[_PatternTable, Pattern]]:
+        for pattern, is_anchor in fragments.patterns:
+            yield self._all, pattern
+            if is_anchor:
+                yield self._anchors, pattern
+            if not fragments.monotonic:
+                yield self._hit_by_removals, pattern
+
+
+def index_of(tables: Tables) -> FragmentIndex:
+    """Built on first use, so only an owner ever pays for it."""
+    if tables.fragment_index is None:
+        tables.fragment_index = FragmentIndex(installed(tables))
+    return tables.fragment_index
+
+
+def installed(tables: Tables) -> list[Fragments]:
+    return [load(each, Fragments) for each in column(tables.db, "SELECT record FROM fragments")]
+
+
+def install(tables: Tables, command: Install) -> None:
+    for fragments in command.fragments:
+        row = fragments.subscription.id, dump(fragments)
+        is_new = tables.db.execute("INSERT OR IGNORE INTO fragments VALUES (?, ?)", row).rowcount
+        if is_new and tables.fragment_index is not None:
+            tables.fragment_index.add(fragments)
+
+
+def uninstall(tables: Tables, command: Uninstall) -> None:
+    for subscription in command.subscriptions:
+        record = scalar(
+            tables.db, "SELECT record FROM fragments WHERE subscription = ?", subscription
+        )
+        tables.db.execute("DELETE FROM fragments WHERE subscription = ?", [subscription])
+        if record and tables.fragment_index is not None:
+            tables.fragment_index.remove(load(record, Fragments))

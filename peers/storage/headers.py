@@ -1,0 +1,98 @@
+"""Graph headers, which put all publications to a graph in one order by giving each a version."""
+
+from typing import NamedTuple
+
+from eventcloud.peers.commands import Number, Prune, Writers
+from eventcloud.peers.storage.sql import change_many, column, select_many
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.rdf.terms import Term
+from eventcloud.wire.requests import UNNAMED
+
+EXPIRY = f"{UNNAMED}expiry-"
+"""Starts the names of the sources through which expiry deletes."""
+EXPIRED = f"{EXPIRY}done-"
+"""Starts the names of those that then mark a graph as wholly expired."""
+
+_EXTENSIONS = "version > 1 AND sequence > 0"
+_COUNTERS = """
+    SELECT column1, (SELECT max(version) FROM headers WHERE graph = column1) AS counter
+    FROM ({values}) WHERE counter IS NOT NULL
+"""
+_ALREADY_NUMBERED = f"""
+    SELECT sequence, version FROM headers WHERE graph = ?1 AND version = 1 AND source = ?2
+    UNION ALL SELECT sequence, version FROM headers INDEXED BY extensions
+    WHERE graph = ?1 AND source = ?2 AND sequence BETWEEN ?3 AND ?4 AND {_EXTENSIONS}
+"""
+
+
+def number(tables: Tables, command: Number) -> list[int]:
+    """Takes the publications in sequence order, so that a source's delete follows its put."""
+    db, source = tables.db, command.source
+    counters = dict(select_many(db, _COUNTERS, 1, list(dict.fromkeys(command.graphs))))
+    span = command.sequences[0], command.sequences[-1]
+    known = {
+        (graph, sequence): version
+        for graph in counters
+        for sequence, version in db.execute(_ALREADY_NUMBERED, (graph, source, *span)).fetchall()
+    }
+    versions: list[int] = []
+    rows: list[object] = []
+    publications = zip(command.graphs, command.sequences, command.times_ms, strict=True)
+    for graph, sequence, time_ms in publications:
+        version = known.get((graph, sequence))
+        if version is None:
+            version = counters[graph] = counters.get(graph, 0) + 1
+            rows += (graph, version, source, sequence, time_ms)
+        versions.append(version)
+    change_many(db, "INSERT INTO headers {values}", 5, rows)
+    return versions
+
+
+def writers(tables: Tables, request: Writers) -> list[dict[str, int]]:
+    sql = """
+        SELECT source, max(sequence) FROM headers
+        WHERE graph = ? AND version >= ? AND version < ? AND sequence > 0 GROUP BY +source
+    """
+    return [dict(tables.db.execute(sql, span).fetchall()) for span in request.spans]
+
+
+def prunable(tables: Tables, before_ms: int) -> dict[Term, list[tuple[int, str, int]]]:
+    """The first unpruned versions, with source and sequence, of some graphs extended long ago."""
+    old = f"""
+        SELECT graph FROM headers INDEXED BY extensions_by_time
+        WHERE {_EXTENSIONS} AND time_ms < ? ORDER BY time_ms LIMIT 1000
+    """
+    first = """
+        SELECT version, source, sequence FROM headers
+        WHERE graph = ? AND sequence > 0 ORDER BY version LIMIT 1000
+    """
+    graphs = dict.fromkeys(column(tables.db, old, before_ms))
+    return {graph: tables.db.execute(first, [graph]).fetchall() for graph in graphs}
+
+
+def prune(tables: Tables, command: Prune) -> None:
+    for span in command.floors.items():
+        tables.db.execute("DELETE FROM headers WHERE graph = ? AND version < ?", span)
+        tables.db.execute("UPDATE headers SET sequence = 0 WHERE graph = ? AND version = ?", span)
+
+
+class LastWrite(NamedTuple):
+    graph: Term
+    version: int
+    source: str
+    time_ms: int
+    expired_ms: int | None
+    """When expiry last finished with the graph, if nothing has been written since."""
+
+
+def last_writes(tables: Tables, after: Term, limit: int) -> list[LastWrite]:
+    """The last write, other than by expiry, to each of the next graphs in order of name."""
+    sql = f"""
+        SELECT graph, max(version), source, time_ms, (
+            SELECT iif(source GLOB '{EXPIRED}*', time_ms, NULL) FROM headers x
+            WHERE x.graph = headers.graph ORDER BY version DESC LIMIT 1
+        )
+        FROM headers WHERE graph > ? AND source NOT GLOB '{EXPIRY}*'
+        GROUP BY graph ORDER BY graph LIMIT ?
+    """
+    return list(map(LastWrite._make, tables.db.execute(sql, (after, limit))))

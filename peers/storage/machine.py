@@ -1,0 +1,120 @@
+"""The zone as a state machine: which requests are logged, which only read, and what each does.
+
+A logged command is a function of the tables and of its log entry alone, so every replica comes to
+the same state. It may refuse with an `Error`, but only before it has changed anything.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from eventcloud.errors import UnavailableError
+from eventcloud.peers import commands
+from eventcloud.peers.storage import (
+    fragments,
+    headers,
+    mailboxes,
+    quads,
+    records,
+    reshaping,
+    scans,
+    streams,
+    traces,
+)
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire import requests
+from eventcloud.wire.codec import Request
+
+Operation = Callable[[Tables, Any], Any]
+
+
+def is_sweepable(tables: Tables, now_ms: int) -> bool:
+    if tables.is_held(now_ms):
+        return False
+    return any(streams.sweepable(tables, now_ms)) or bool(mailboxes.sweepable(tables, now_ms))
+
+
+def _sweep(tables: Tables, _: commands.Sweep) -> bool:
+    return streams.sweep(tables) | mailboxes.sweep(tables)
+
+
+def _unless_held(operation: Operation) -> Operation:
+    def guarded(tables: Tables, command: Request[Any]) -> Any:
+        if tables.is_held(tables.now_ms):
+            raise UnavailableError(f"a backup or a replay holds zone {tables.state.id}'s past")
+        return operation(tables, command)
+
+    return guarded
+
+
+COMMANDS: dict[type[Request[Any]], Operation] = {
+    requests.OpenSource: streams.open_source,
+    requests.AppendPart: streams.append_part,
+    requests.Append: streams.append,
+    commands.RecordProgress: streams.record_progress,
+    commands.Number: headers.number,
+    commands.Index: quads.index,
+    commands.Install: fragments.install,
+    commands.Uninstall: fragments.uninstall,
+    requests.Subscribe: mailboxes.subscribe,
+    commands.Activate: mailboxes.activate,
+    commands.Reinstall: mailboxes.reinstall,
+    commands.Deliver: mailboxes.deliver,
+    commands.GoLive: mailboxes.go_live,
+    requests.Acknowledge: mailboxes.acknowledge,
+    requests.Unsubscribe: mailboxes.unsubscribe,
+    commands.Discard: mailboxes.discard,
+    requests.Hold: reshaping.hold,
+    commands.Sweep: _unless_held(_sweep),
+    commands.Compact: _unless_held(quads.compact),
+    commands.Prune: _unless_held(headers.prune),
+    commands.ForgetMarks: _unless_held(mailboxes.forget_marks),
+    requests.ImportRecords: records.import_or_refuse,
+    commands.Configure: reshaping.configure,
+    commands.Claim: reshaping.claim,
+    commands.Vacate: reshaping.vacate,
+    commands.Freeze: reshaping.freeze,
+    commands.Thaw: reshaping.thaw,
+    commands.Stage: reshaping.stage,
+    commands.Absorb: reshaping.absorb,
+    commands.Revive: reshaping.revive,
+    commands.Outrun: traces.outrun,
+}
+
+READS: dict[type[Request[Any]], Operation] = {
+    commands.ScanZone: scans.scan,
+    commands.CountZone: scans.count,
+    requests.ListGraphs: scans.graph_names,
+    commands.Writers: headers.writers,
+    commands.SourceStates: streams.states,
+    requests.ListSources: streams.all_states,
+    requests.FindMailbox: mailboxes.find,
+    requests.ListMailboxes: mailboxes.all_states,
+    commands.Export: records.export,
+    commands.FindTraces: traces.find,
+}
+
+PROPORTIONATE = frozenset(
+    {
+        requests.OpenSource,
+        requests.Append,
+        commands.RecordProgress,
+        commands.Number,
+        commands.Index,
+        commands.Install,
+        requests.Subscribe,
+        commands.Activate,
+        commands.Deliver,
+    }
+)
+"""Commands whose work is in proportion to their size, so that a small one is brief."""
+
+
+def is_brief_read(request: Request[Any]) -> bool:
+    """Whether it takes a few seeks at most, and so is not worth a hop to a thread."""
+    match request:
+        case commands.ScanZone(patterns, condition=None):
+            return len(patterns) <= 64 and patterns[0][0] is not None
+        case commands.CountZone(patterns, cap, ranges):
+            return cap is not None and cap * len(patterns) <= 50_000 and not any(ranges)
+        case _:
+            return isinstance(request, requests.FindMailbox)

@@ -1,0 +1,234 @@
+"""Reading a zone's quads by pattern, a page at a time.
+
+A page ends at a key of term numbers. Replicas number terms alike and a split keeps the numbers, so
+a scan goes on wherever its box now lives. Each statement returns its page as one string: a row at
+a time would fight the event loop for the GIL at every row.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+from eventcloud.errors import QueryError, UnavailableError
+from eventcloud.limits import MIB
+from eventcloud.peers.commands import CountZone, ScanZone, Stamps, ZonePage
+from eventcloud.peers.storage import terms
+from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.rdf.terms import ANY_QUAD, Pattern, Term
+from eventcloud.sparql.conditions import compile_condition
+from eventcloud.wire.requests import ListGraphs, join_quads, split_quads
+
+_PAGE_BYTES = 4 * MIB
+_FEW_TERMS = 5000
+
+_STAMP = "' +' || q.version"
+_STAMP_OF_CHANGE = """
+    iif(q.added, ' +', ' -') || q.version || ifnull((
+        SELECT iif(x.added, ' +', ' -') || x.version FROM changes x
+        WHERE (x.g, x.s, x.p, x.o) = (q.g, q.s, q.p, q.o) AND x.version <= {since}
+        ORDER BY x.version DESC LIMIT 1
+    ), '')
+"""
+
+
+@dataclass(frozen=True)
+class _Access:
+    """How the rows for patterns of one shape are reached."""
+
+    table: str
+    bound: str
+    """The positions that the patterns fix, as letters."""
+    key: tuple[str, ...]
+    """The columns of the index that follow the fixed ones."""
+    conditions: tuple[str, ...]
+    values: tuple[float, ...] = ()
+    stamp: str = ""
+
+    def rows(self, patterns: int) -> str:
+        """A FROM and WHERE clause. It takes the patterns' term numbers, then `values`."""
+        width, tests = len(self.bound), list(self.conditions)
+        if patterns == 1:
+            source = self.table
+            tests[:0] = [f"q.{position} = ?" for position in self.bound]
+        else:
+            source = f"({values_clause(width, patterns)}) CROSS JOIN {self.table}"
+            tests[:0] = [f"q.{position} = column{n}" for n, position in enumerate(self.bound, 1)]
+        return f"FROM {source} WHERE {' AND '.join(tests) or 1}"
+
+
+def _access(
+    tables: Tables,
+    pattern: Pattern,
+    object_range: tuple[float, float] | None,
+    stamps: Stamps | None = None,
+) -> _Access:
+    bound = "".join(name for name, term in zip("spog", pattern, strict=True) if term is not None)
+    if stamps and stamps.of_changes:
+        table, order = _order_of_changes(bound)
+        conditions = [f"q.version > {stamps.since:d}"]
+        stamp = _STAMP_OF_CHANGE.format(since=stamps.since)
+    else:
+        table, order = _order_of_quads(bound)
+        by_object = order[0] == "p" and "p" not in bound
+        conditions = [f"q.p IN ({terms.PREDICATES})"] if by_object else []
+        stamp = _STAMP if stamps else ""
+    while order and order[0] in bound:
+        order = order[1:]
+    key = tuple(f"q.{name}" for name in order)
+    if not object_range:
+        return _Access(table, bound, key, tuple(conditions), (), stamp)
+    in_range = "FROM terms WHERE magnitude BETWEEN ? AND ?"
+    probe = f"SELECT count(*) FROM (SELECT 1 {in_range} LIMIT {_FEW_TERMS})"
+    if key[:1] == ("q.o",) and scalar(tables.db, probe, *object_range) < _FEW_TERMS:
+        conditions.append(f"q.o IN (SELECT id {in_range})")
+    else:
+        conditions.append("(SELECT magnitude FROM terms WHERE id = q.o) BETWEEN ? AND ?")
+    return _Access(table, bound, key, tuple(conditions), object_range, stamp)
+
+
+@cache
+def _order_of_quads(bound: str) -> tuple[str, tuple[str, ...]]:
+    if "g" in bound and ("s" in bound or "o" not in bound):
+        return "quads q INDEXED BY quads_gspo", tuple("gspo")
+    if bound and "s" not in bound:
+        return "quads q INDEXED BY quads_pogs", tuple("pogs")
+    return "quads q INDEXED BY sqlite_autoindex_quads_1", tuple("spog")
+
+
+def _order_of_changes(bound: str) -> tuple[str, tuple[str, ...]]:
+    if "g" in bound and "s" not in bound:
+        return "changes q INDEXED BY changes_by_version", ("g", "version", *"spo")
+    return "changes q INDEXED BY sqlite_autoindex_changes_1", (*"gspo", "version")
+
+
+def _numbered(tables: Tables, patterns: list[Pattern]) -> list[tuple[int, list[int]]]:
+    """The place and term numbers of each pattern whose terms the zone has."""
+    known = list({term for pattern in patterns for term in pattern if term is not None})
+    ids = dict(zip(known, terms.find(tables, known), strict=True))
+    numbered = ([ids[term] for term in pattern if term is not None] for pattern in patterns)
+    return [(place, numbers) for place, numbers in enumerate(numbered) if all(numbers)]
+
+
+def scan(tables: Tables, request: ScanZone) -> ZonePage:
+    check_key(tables, request.key, request.key_epoch)
+    changed = _check_past(tables, request)
+    limit = max(1, request.limit)
+    while True:
+        try:
+            with _length_limit(tables.db, _PAGE_BYTES if limit > 1 else -1):
+                text, finished, key = _page(tables, request, limit)
+            break
+        except sqlite3.DataError:  # long literals: the page is too big for one message
+            if limit == 1:
+                raise
+            limit = max(1, limit // 8)
+    if request.condition is not None:
+        text = join_quads(list(filter(compile_condition(request.condition), split_quads(text))))
+    return ZonePage(text, finished, key, changed)
+
+
+def check_key(tables: Tables, key: object, key_epoch: int) -> None:
+    if key is not None and key_epoch < tables.state.renumbered_epoch:
+        raise UnavailableError(f"zone {tables.state.id} was merged during a scan; try again")
+
+
+def _check_past(tables: Tables, request: ScanZone) -> bool:
+    """Whether the graph being read has changes after the version that it is read from."""
+    graph = request.patterns[0][3]
+    if request.stamps is None or graph is None:
+        return False
+    since = request.stamps.since
+    if scalar(tables.db, "SELECT 1 FROM floors WHERE graph = ? AND floor > ?", graph, since):
+        raise QueryError(f"version {since} of {graph or 'the default graph'} is no longer kept")
+    later = "SELECT 1 FROM changes WHERE g = (SELECT id FROM terms WHERE text = ?) AND version > ?"
+    return bool(scalar(tables.db, f"{later} LIMIT 1", graph, since))
+
+
+@contextmanager
+def _length_limit(db: sqlite3.Connection, limit_bytes: int) -> Iterator[None]:
+    usual = db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limit_bytes)
+    try:
+        yield
+    finally:
+        db.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, usual)
+
+
+def _page(tables: Tables, request: ScanZone, room: int) -> tuple[str, int, list[int] | None]:
+    db = tables.db
+    access = _access(tables, request.patterns[0], request.object_range, request.stamps)
+    pending = _numbered(tables, request.patterns)
+    key = request.key if pending and pending[0][0] == 0 else None
+    texts: list[str] = []
+    start, most = 0, ROW_COUNTS[0]
+    while start < len(pending) and room > 0 and sum(map(len, texts)) < _PAGE_BYTES:
+        size = 1 if key else next(n for n in ROW_COUNTS if n <= min(most, len(pending) - start))
+        rows = access.rows(size)
+        values = [n for _, numbers in pending[start : start + size] for n in numbers]
+        parameters = [*values, *access.values]
+        if size == 1:
+            rows, key = _up_to_a_page(db, access, rows, parameters, key, room)
+        elif scalar(db, f"SELECT 1 {rows} LIMIT 1 OFFSET ?", *parameters, room):
+            most = size - 1
+            continue
+        found, text = db.execute(_as_text(access, rows), parameters).fetchall()[0]
+        texts += [text] if found else []
+        room -= found
+        if key:
+            break
+        start += size
+    finished = pending[start][0] if start < len(pending) else len(request.patterns)
+    return "\n".join(texts), finished, key
+
+
+def _up_to_a_page(
+    db: sqlite3.Connection,
+    access: _Access,
+    rows: str,
+    parameters: list[float],
+    after: list[int] | None,
+    room: int,
+) -> tuple[str, list[int] | None]:
+    """Narrows one pattern's rows, and `parameters`, to a page. A full one has a last key."""
+    if not access.key:
+        return rows, None
+    columns, blanks = ", ".join(access.key), ", ".join("?" * len(access.key))
+    if after:
+        rows += f" AND ({columns}) > ({blanks})"
+        parameters += after
+    last_row = f"SELECT {columns} {rows} ORDER BY {columns} LIMIT 1 OFFSET ?"
+    for last in db.execute(last_row, [*parameters, room - 1]).fetchall():
+        parameters += last
+        return f"{rows} AND ({columns}) <= ({blanks})", list(last)
+    return rows, None
+
+
+def _as_text(access: _Access, rows: str) -> str:
+    quad = " || char(10) || ".join(f"(SELECT text FROM terms WHERE id = q.{n})" for n in "spog")
+    stamped = f"{quad} || {access.stamp}" if access.stamp else quad
+    return f"SELECT count(*), group_concat({stamped}, char(10)) {rows}"
+
+
+def count(tables: Tables, request: CountZone) -> list[int]:
+    counts = [0] * len(request.patterns)
+    for place, numbers in _numbered(tables, request.patterns):
+        pattern, object_range = request.patterns[place], request.object_ranges[place]
+        if pattern == ANY_QUAD and not object_range:
+            counts[place] = tables.state.quads
+            continue
+        access = _access(tables, pattern, object_range)
+        sql = f"SELECT count(*) FROM (SELECT 1 {access.rows(1)} LIMIT ?)"
+        cap = -1 if request.cap is None else request.cap
+        counts[place] = scalar(tables.db, sql, *numbers, *access.values, cap)
+    return counts
+
+
+def graph_names(tables: Tables, _: ListGraphs) -> list[Term]:
+    names = scalar(
+        tables.db,
+        """SELECT group_concat(text, char(10)) FROM terms
+        WHERE id IN (SELECT DISTINCT g FROM quads) AND text != ''""",
+    )
+    return names.split("\n") if names else []

@@ -1,0 +1,85 @@
+"""Statements over many rows at once.
+
+A statement per row costs more in Python than in SQLite, and gives up the GIL for every row. So
+rows are bound in bulk, in a few fixed sizes that keep the prepared statements few.
+"""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import cache
+from sqlite3 import Connection
+from typing import Any, TypeVar
+
+from eventcloud.peers.storage.disk import DamageError
+from eventcloud.wire.codec import decode, encode
+
+_Value = TypeVar("_Value")
+ROW_COUNTS = (512, 128, 32, 8, 4, 2, 1)
+
+
+def change_many(db: Connection, sql: str, width: int, flat: Sequence[Any]) -> int:
+    """Runs `sql` with `{values}` standing for rows of `width`. Returns the rows changed."""
+    return sum(db.execute(*statement).rowcount for statement in _statements(sql, width, flat))
+
+
+def select_many(db: Connection, sql: str, width: int, flat: Sequence[Any]) -> list[Any]:
+    return [row for each in _statements(sql, width, flat) for row in db.execute(*each).fetchall()]
+
+
+def scalar(db: Connection, sql: str, *parameters: object) -> Any:
+    """The first column of the first row, or None."""
+    rows = db.execute(sql, parameters).fetchall()
+    return rows[0][0] if rows else None
+
+
+def column(db: Connection, sql: str, *parameters: object) -> list[Any]:
+    return [row[0] for row in db.execute(sql, parameters)]
+
+
+def values_clause(width: int, rows: int) -> str:
+    return "VALUES " + ",".join([f"({','.join('?' * width)})"] * rows)
+
+
+def _statements(sql: str, width: int, flat: Sequence[Any]) -> Iterator[tuple[str, Sequence[Any]]]:
+    start = 0
+    for rows in ROW_COUNTS:
+        while len(flat) - start >= rows * width:
+            yield _expanded(sql, width, rows), flat[start : start + rows * width]
+            start += rows * width
+
+
+@cache
+def _expanded(sql: str, width: int, rows: int) -> str:
+    return sql.format(values=values_clause(width, rows))
+
+
+def check_integrity(db: Connection, name: str) -> None:
+    """Reads the whole file, and compares every index with its table."""
+    finding = scalar(db, "PRAGMA integrity_check(1)")
+    if finding != "ok":
+        raise DamageError(f"{name}.sqlite is damaged: {finding.splitlines()[-1]}")
+
+
+# SQLite checks its own structure, but not the values in it. Ours carry a checksum.
+
+
+def seal(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4) + data
+
+
+def is_sealed(sealed: object) -> bool:
+    return isinstance(sealed, bytes) and sealed[:4] == zlib.crc32(sealed[4:]).to_bytes(4)
+
+
+def unseal(sealed: bytes) -> bytes:
+    if not is_sealed(sealed):
+        raise DamageError("a stored record is damaged: its checksum does not match")
+    return sealed[4:]
+
+
+def dump(value: object) -> bytes:
+    return seal(encode(value))
+
+
+def load(sealed: bytes, kind: type[_Value]) -> _Value:
+    return decode(unseal(sealed), kind)

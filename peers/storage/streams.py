@@ -1,0 +1,158 @@
+"""Streams: each source's publications, numbered in order and kept in the batches they came in."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError, TakenOverError
+from eventcloud.peers.commands import RecordProgress, SourceStates
+from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.requests import (
+    UNNAMED,
+    Append,
+    AppendPart,
+    ListSources,
+    OpenSource,
+    SourceState,
+)
+
+_SWEEP_BATCHES = 500
+_UNNAMED_LEASE_MS = 3600 * 1000
+
+
+class LoggedBatch(Struct, frozen=True):
+    first: int
+    last: int
+    time_ms: int
+    packed: bytes
+
+
+def state_of(tables: Tables, source: str) -> SourceState | None:
+    record = scalar(tables.db, "SELECT state FROM sources WHERE name = ?", source)
+    return None if record is None else load(record, SourceState)
+
+
+def save(tables: Tables, state: SourceState) -> SourceState:
+    row = state.name, state.time_ms, dump(state)
+    tables.db.execute("REPLACE INTO sources VALUES (?, ?, ?)", row)
+    return state
+
+
+def states(tables: Tables, request: SourceStates) -> list[SourceState]:
+    return [state for name in request.names if (state := state_of(tables, name))]
+
+
+def all_states(tables: Tables, _: ListSources) -> list[SourceState]:
+    return [load(each, SourceState) for each in column(tables.db, "SELECT state FROM sources")]
+
+
+def open_source(tables: Tables, command: OpenSource) -> SourceState:
+    state = state_of(tables, command.source) or SourceState(command.source)
+    if state.publisher != command.publisher and state.epoch == command.epoch:
+        # The new epoch is what tells a successor's first event from a predecessor's retry.
+        state = replace(state, epoch=state.epoch + 1, publisher=command.publisher)
+        unfinished = "DELETE FROM history WHERE source = ? AND last > ?"
+        tables.db.execute(unfinished, (state.name, state.sequence))
+    return save(tables, replace(state, time_ms=max(state.time_ms, tables.now_ms)))
+
+
+def append_part(tables: Tables, command: AppendPart) -> None:
+    if command.last > _state_in_epoch(tables, command).sequence:
+        _insert(tables, command, None, tables.now_ms, "")
+
+
+def append(tables: Tables, command: Append) -> bool:
+    state = _state_in_epoch(tables, command)
+    if command.last <= state.sequence:
+        return False
+    if command.first != state.sequence + 1:
+        raise InputError(f"publication {command.first} does not follow {state.sequence}")
+    if command.part != len(leading_parts(tables, command)):
+        raise InputError(f"parts of publication {command.first} are missing")
+    time_ms = max(state.time_ms, tables.now_ms)
+    _insert(tables, command, command.first, time_ms, command.bookmark)
+    save(tables, replace(state, sequence=command.last, time_ms=time_ms, bookmark=command.bookmark))
+    return True
+
+
+def leading_parts(tables: Tables, command: Append) -> list[bytes]:
+    if not command.part:
+        return []
+    sql = "SELECT data FROM history WHERE source = ? AND last = ? AND part < ? ORDER BY part"
+    return list(map(unseal, column(tables.db, sql, command.source, command.last, command.part)))
+
+
+def _state_in_epoch(tables: Tables, command: Append | AppendPart) -> SourceState:
+    state = state_of(tables, command.source)
+    if state is None:
+        raise TakenOverError(f"source {command.source!r} is no longer open; open a new publisher")
+    if state.epoch != command.epoch:
+        raise TakenOverError(f"another publisher has taken over source {command.source!r}")
+    return state
+
+
+def _insert(
+    tables: Tables, command: Append | AppendPart, first: int | None, time_ms: int, bookmark: str
+) -> None:
+    row = command.source, command.last, command.part, first, time_ms, bookmark, seal(command.data)
+    tables.db.execute("REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def record_progress(tables: Tables, command: RecordProgress) -> None:
+    for source, progress in command.progress.items():
+        state = state_of(tables, source)
+        if state and progress > state.progress:
+            save(tables, replace(state, progress=progress))
+
+
+def batches(
+    tables: Tables, source: str, after: int, through: int, max_bytes: int, since_ms: int = 0
+) -> list[LoggedBatch]:
+    """The next batches that hold a publication after `after`: at least one, if there is any."""
+    rows = tables.db.execute(
+        """SELECT first, last, time_ms, data FROM history WHERE source = ? AND last > ?
+        AND last <= ? AND (+time_ms >= ? OR first IS NULL) ORDER BY last, part""",
+        (source, after, through, since_ms),
+    )
+    found: list[LoggedBatch] = []
+    parts: dict[int, list[bytes]] = {}
+    for first, last, time_ms, data in rows:
+        parts = {last: [*parts.get(last, ()), unseal(data)]}
+        if first is not None:
+            found.append(LoggedBatch(first, last, time_ms, b"".join(parts[last])))
+            max_bytes -= len(found[-1].packed)
+            if max_bytes <= 0:
+                break
+    rows.close()
+    return found
+
+
+def sweepable(tables: Tables, now_ms: int) -> tuple[list[tuple[str, int, int]], list[str]]:
+    """Batches past retention that their stream is done with, and unnamed sources that are over."""
+    cutoff_ms = now_ms - int(tables.state.settings.history_s * 1000)
+    old = tables.db.execute(
+        """SELECT source, last, time_ms FROM history INDEXED BY history_by_time
+        WHERE time_ms < ? AND first IS NOT NULL ORDER BY time_ms, source, last LIMIT ?""",
+        (cutoff_ms, _SWEEP_BATCHES),
+    ).fetchall()
+    progress = {s.name: s.progress for s in states(tables, SourceStates(list({r[0] for r in old})))}
+    finished = column(
+        tables.db,
+        f"""SELECT name FROM sources WHERE name GLOB '{UNNAMED}*' AND time_ms < ? AND NOT EXISTS
+        (SELECT 1 FROM history WHERE source = name AND first IS NOT NULL) ORDER BY name LIMIT ?""",
+        min(cutoff_ms, now_ms - _UNNAMED_LEASE_MS),
+        _SWEEP_BATCHES,
+    )
+    return [row for row in old if row[1] <= progress.get(row[0], 0)], finished
+
+
+def sweep(tables: Tables) -> bool:
+    old, finished = sweepable(tables, tables.now_ms)
+    for source, (last, time_ms) in {row[0]: row[1:] for row in old}.items():
+        tables.db.execute("DELETE FROM history WHERE source = ? AND last <= ?", (source, last))
+        if state := state_of(tables, source):
+            save(tables, replace(state, trimmed=last, trimmed_time_ms=time_ms))
+    for source in finished:
+        tables.db.execute("DELETE FROM sources WHERE name = ?", [source])
+        tables.db.execute("DELETE FROM history WHERE source = ?", [source])
+    return bool(old or finished)

@@ -1,0 +1,112 @@
+"""A zone's replica on disk: one SQLite file that holds every record in the zone's box.
+
+All replicas apply the same log, so their tables agree, down to the numbers given to terms.
+"""
+
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from eventcloud.peers.consensus.log import Membership, Position
+from eventcloud.space.boxes import Cut
+from eventcloud.wire.cloud import PeerId, Settings, ZoneId
+
+if TYPE_CHECKING:
+    from eventcloud.peers.storage.fragments import FragmentIndex
+
+SCHEMA = """
+    BEGIN;
+    CREATE TABLE zone (state BLOB);
+
+    CREATE TABLE terms (id INTEGER PRIMARY KEY, text TEXT UNIQUE, magnitude REAL);
+    CREATE INDEX terms_by_magnitude ON terms (magnitude) WHERE magnitude IS NOT NULL;
+
+    -- The quads present now, each with the version of its graph that last added it.
+    CREATE TABLE quads (s INT, p INT, o INT, g INT, version INT, PRIMARY KEY (s, p, o, g))
+        WITHOUT ROWID;
+    CREATE INDEX quads_pogs ON quads (p, o, g, s);
+    CREATE INDEX quads_gspo ON quads (g, s, p, o);
+
+    -- The whole past, above its graph's floor, of each quad that was not simply added once.
+    CREATE TABLE changes (
+        g INT, s INT, p INT, o INT, version INT, added INT, PRIMARY KEY (g, s, p, o, version)
+    ) WITHOUT ROWID;
+    CREATE INDEX changes_by_version ON changes (g, version, s, p, o);
+    CREATE TABLE floors (graph TEXT PRIMARY KEY, floor INT) WITHOUT ROWID;
+
+    -- A graph's last row is its counter, and stays when pruned, with 0 as its sequence.
+    CREATE TABLE headers (
+        graph TEXT, version INT, source TEXT, sequence INT, time_ms INT,
+        PRIMARY KEY (graph, version)
+    ) WITHOUT ROWID;
+    CREATE INDEX extensions ON headers (graph, source, sequence) WHERE version > 1 AND sequence > 0;
+    CREATE INDEX extensions_by_time ON headers (time_ms) WHERE version > 1 AND sequence > 0;
+
+    CREATE TABLE sources (name TEXT PRIMARY KEY, time_ms INT, state BLOB) WITHOUT ROWID;
+    -- Only the final part of a batch has `first`.
+    CREATE TABLE history (
+        source TEXT, last INT, part INT, first INT, time_ms INT, bookmark TEXT, data BLOB,
+        UNIQUE (source, last, part)
+    );
+    CREATE INDEX history_by_time ON history (time_ms);
+
+    CREATE TABLE fragments (subscription TEXT UNIQUE, record BLOB);
+
+    CREATE TABLE mailboxes (name TEXT, id TEXT UNIQUE, state BLOB);
+    CREATE INDEX mailboxes_by_name ON mailboxes (name);
+    CREATE TABLE mail (mailbox TEXT, number INT, time_ms INT, note BLOB, UNIQUE (mailbox, number));
+    CREATE TABLE marks (
+        mailbox TEXT, source TEXT, sequence INT, time_ms INT, PRIMARY KEY (mailbox, source)
+    ) WITHOUT ROWID;
+    -- Live matches that wait for a replay to end, in order of arrival.
+    CREATE TABLE parked (arrival INTEGER PRIMARY KEY, mailbox TEXT, source TEXT, letters BLOB);
+    CREATE INDEX parked_by_mailbox ON parked (mailbox);
+
+    -- A frozen sibling's records, until they are absorbed.
+    CREATE TABLE staged (page INTEGER PRIMARY KEY, kind TEXT, records BLOB);
+"""
+
+SCRATCH = """
+    PRAGMA temp_store = MEMORY;
+    CREATE TEMP TABLE incoming (s INT, p INT, o INT, g INT, version INT, added INT);
+    CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY);
+"""
+
+
+class ZoneState(Struct, array_like=True):
+    """Everything about a zone that is not a record in it. See `ZoneInfo` for the shared fields."""
+
+    id: ZoneId
+    cuts: tuple[Cut, ...]
+    epoch: int
+    home: PeerId | None
+    settings: Settings
+    membership: Membership
+    applied: Position = Position(1, 1)
+    revision: int = 1
+    quads: int = 0
+    last_term_id: int = 0
+    renumbered_epoch: int = 0
+    """When terms last came in under new numbers, which voids the keys of scans under way."""
+    frozen_for_epoch: int | None = None
+    """Set while the zone waits for its sibling, at that epoch, to absorb it."""
+    absorbed: tuple[ZoneId, ...] = ()
+    holds: dict[str, int] = {}
+    """Until when each backup or replay needs the past to stay. Replaced, never changed."""
+
+
+class Tables:
+    """What a command or a read works on."""
+
+    def __init__(self, db: Connection, state: ZoneState) -> None:
+        self.db = db
+        self.state = state
+        self.now_ms = 0
+        """The leader's clock when it logged the command being applied."""
+        self.answering = False
+        """Whether anyone waits for that command's result."""
+        self.fragment_index: FragmentIndex | None = None
+
+    def is_held(self, now_ms: int) -> bool:
+        return any(until_ms > now_ms for until_ms in self.state.holds.values())

@@ -1,0 +1,213 @@
+"""One replica's file: applying log entries to it, reading it, and copying it.
+
+Commits here are not synced, because the log can redo them. The file records the last entry that it
+holds, and the log is compacted only up to what `sync` has made durable.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from sqlite3 import Connection, OperationalError
+from typing import Any, Self
+
+import trio
+from msgspec import Struct
+
+from eventcloud.errors import Error, StorageError
+from eventcloud.peers.commands import Claim, Revive, Thaw
+from eventcloud.peers.consensus.log import Entry, Position
+from eventcloud.peers.storage import reshaping
+from eventcloud.peers.storage.disk import DamageError, Disk, Result, storage_errors
+from eventcloud.peers.storage.machine import COMMANDS, PROPORTIONATE
+from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
+from eventcloud.peers.storage.tables import SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.wire.cloud import RedirectError
+from eventcloud.wire.codec import Request, decode, encode, request_from
+
+_BRIEF_BYTES = 16 * 1024
+_SEALED = {
+    "zone": "state",
+    "sources": "state",
+    "history": "data",
+    "fragments": "record",
+    "mailboxes": "state",
+    "mail": "note",
+    "parked": "letters",
+    "staged": "records",
+}
+
+
+class Logged(Struct, frozen=True):
+    """A command as it is logged: for one epoch of the zone, at a time that all replicas share."""
+
+    epoch: int
+    time_ms: int
+    command: Request[Any]
+
+    def encode(self) -> bytes:
+        return encode((self.epoch, self.time_ms, type(self.command).__name__, self.command))
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        epoch, time_ms, name, fields = decode(data, tuple[int, int, str, Any])
+        return cls(epoch, time_ms, request_from(name, fields))
+
+
+class ZoneFile:
+    def __init__(self, disk: Disk, name: str, tables: Tables) -> None:
+        self.name = name
+        self.state = copy(tables.state)
+        """As of the last finished write: the tables' own may be changing on another thread."""
+        self.disk = disk
+        self._tables = tables
+        self._lock = trio.Lock()
+        self._closed = False
+
+    @classmethod
+    async def open(cls, disk: Disk, name: str, *, verify: bool = True) -> Self:
+        def work() -> Tables:
+            with storage_errors(name):
+                db = disk.open(name)
+                try:
+                    tables = _load(db, name, verify)
+                    disk.sync(db)
+                except BaseException:
+                    db.close()
+                    raise
+                return tables
+
+        return cls(disk, name, await disk.run(work))
+
+    @staticmethod
+    async def create(disk: Disk, name: str, state: ZoneState) -> None:
+        def work() -> None:
+            with storage_errors(name):
+                disk.remove(name)
+                db = disk.open(name)
+                db.executescript(SCHEMA)
+                db.execute("INSERT INTO zone VALUES (?)", [dump(state)])
+                _finish(disk, db)
+
+        await disk.run(work)
+
+    async def close(self) -> None:
+        with trio.CancelScope(shield=True):
+            async with self._lock:
+                self._closed = True
+                await self.disk.run(self._tables.db.close)
+
+    async def read(self, work: Callable[[Tables], Result], *, brief: bool = False) -> Result:
+        def guarded() -> Result:
+            with storage_errors(self.name):
+                return work(self._tables)
+
+        try:
+            self._lock.acquire_nowait()
+        except trio.WouldBlock:
+            await self._lock.acquire()
+        try:
+            if self._closed:
+                raise RedirectError
+            return await self.disk.run(guarded, brief=brief)
+        finally:
+            self._lock.release()
+
+    async def sync(self) -> None:
+        await self.read(lambda tables: self.disk.sync(tables.db))
+
+    async def verify(self) -> None:
+        await self.read(lambda tables: _verify(tables.db, self.name))
+
+    async def copy_to(self, name: str) -> None:
+        await self.read(lambda tables: self.disk.copy(tables.db, name))
+
+    async def apply(
+        self, entries: list[tuple[Entry, Logged | None]], *, answering: bool
+    ) -> list[object]:
+        """Applies the next entries together. A command's result is a value, or an `Error`."""
+
+        def work(tables: Tables) -> list[object]:
+            tables.answering = answering
+            tables.db.execute("BEGIN")
+            results = [_apply(tables, entry, logged) for entry, logged in entries]
+            tables.db.execute("UPDATE zone SET state = ?", [dump(tables.state)])
+            self.disk.commit(tables.db)
+            return results
+
+        light = all(not each or type(each.command) in PROPORTIONATE for _, each in entries)
+        brief = light and sum(entry.size_bytes for entry, _ in entries) < _BRIEF_BYTES
+        results = await self.read(work, brief=brief)
+        self.state = copy(self._tables.state)
+        return results
+
+    def would_split(self, logged: Logged | None) -> Claim | None:
+        if logged and isinstance(logged.command, Claim) and _admits(self.state, logged):
+            return logged.command if reshaping.splits(self.state, logged.command) else None
+        return None
+
+    async def write_child(self, claim: Claim, name: str) -> None:
+        """Writes the zone that `claim` splits off as a closed, durable file."""
+
+        def work(parent: Tables) -> None:
+            self.disk.copy(parent.db, name)
+            child = _load(self.disk.open(name), name, verify=False)
+            child.db.execute("BEGIN")
+            reshaping.become_child(child, claim)
+            child.db.execute("UPDATE zone SET state = ?", [dump(child.state)])
+            _finish(self.disk, child.db)
+
+        await self.read(work)
+
+
+def _finish(disk: Disk, db: Connection) -> None:
+    disk.commit(db)
+    disk.sync(db)
+    db.close()
+
+
+def _load(db: Connection, name: str, verify: bool) -> Tables:
+    try:
+        if verify:
+            _verify(db, name)
+        record = scalar(db, "SELECT state FROM zone")
+    except OperationalError as error:
+        if "no such" not in str(error):
+            raise
+        raise DamageError(f"{name}.sqlite is damaged: {error}") from None
+    db.executescript(SCRATCH)
+    return Tables(db, load(record, ZoneState))
+
+
+def _verify(db: Connection, name: str) -> None:
+    check_integrity(db, name)
+    db.create_function("is_sealed", 1, is_sealed)
+    for table, sealed in _SEALED.items():
+        if scalar(db, f"SELECT 1 FROM {table} WHERE NOT is_sealed({sealed}) LIMIT 1"):
+            raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
+
+
+def _admits(state: ZoneState, logged: Logged) -> bool:
+    """The zone may have changed since the command was logged, so only now can this be checked."""
+    thawed = state.frozen_for_epoch is None or isinstance(logged.command, Thaw | Revive)
+    return logged.epoch == state.epoch and thawed
+
+
+def _apply(tables: Tables, entry: Entry, logged: Logged | None) -> object:
+    state = tables.state
+    result: object = None
+    before = state.home, state.membership, state.epoch
+    state.applied = Position(entry.term, state.applied.index + 1)
+    if entry.membership:
+        state.membership = entry.membership
+    elif logged and not _admits(state, logged):
+        result = RedirectError()
+    elif logged:
+        tables.now_ms = logged.time_ms
+        try:
+            result = COMMANDS[type(logged.command)](tables, logged.command)
+        except StorageError:
+            raise
+        except Error as refusal:
+            result = refusal
+    if (state.home, state.membership, state.epoch) != before:
+        state.revision = state.applied.index
+    return result

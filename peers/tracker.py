@@ -1,0 +1,107 @@
+"""A tracker introduces newcomers and clients to some live peers, and does nothing else.
+
+It stores nothing: it knows just the peers that keep a connection to it. So any number of trackers
+may run, any may be restarted, and a cloud needs none of them to go on.
+"""
+
+import logging
+from typing import Any, NoReturn
+
+import trio
+
+from eventcloud.errors import Error, ProtocolError
+from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.links import Links
+from eventcloud.wire.cloud import Introduce, Introduction, News, PeerInfo
+from eventcloud.wire.codec import Request
+from eventcloud.wire.connection import Connection, Target, accept_all, call_once, dial
+from eventcloud.wire.handshake import ConnectionLostError, Hello
+from eventcloud.wire.transport import Environment
+from eventcloud.wire.waiting import background_tasks
+
+log = logging.getLogger(__name__)
+
+INTRODUCED_PEERS = 16
+_ANNOUNCE_EVERY_S = 5.0
+_REDIAL_AFTER_S = 1.0
+
+
+async def run_tracker(
+    listen: str,
+    environment: Environment | None = None,
+    *,
+    task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """Serves until cancelled. Starts with the address that it listens on."""
+    environment = environment or Environment()
+    address, listener = await environment.network.listen(listen)
+    task_status.started(address)
+    await accept_all(listener, lambda: Hello("tracker"), _Tracker(environment).serve)
+
+
+class _Tracker:
+    def __init__(self, environment: Environment) -> None:
+        self._random = environment.random
+        self._announced: dict[Connection, PeerInfo] = {}
+
+    async def serve(self, connection: Connection) -> None:
+        try:
+            await connection.run(self)
+        finally:
+            self._announced.pop(connection, None)
+
+    async def answer(
+        self, connection: Connection, request: Request[Any], target: Target | None
+    ) -> Introduction:
+        if not isinstance(request, Introduce):
+            raise ProtocolError("a tracker only introduces peers")
+        cloud = next((each.remote.cloud for each in self._announced), "")
+        if connection.remote.peer:
+            if cloud not in ("", connection.remote.cloud):
+                raise Error(f"it serves cloud {cloud}, not {connection.remote.cloud}")
+            self._announced[connection] = connection.remote.peer
+        peers = list(self._announced.values())
+        return Introduction(cloud, self._random.sample(peers, min(len(peers), INTRODUCED_PEERS)))
+
+    def hear(self, connection: Connection, message: Request[Any]) -> None:
+        raise ProtocolError("a tracker only introduces peers")
+
+
+async def ask_trackers(trackers: list[str], environment: Environment) -> Introduction:
+    """The first introduction that names a peer; else an empty one, if any tracker answered."""
+    empty, failures = None, []
+    for tracker in trackers:
+        try:
+            introduction = await call_once(environment.network, tracker, Introduce())
+        except ConnectionLostError as error:
+            failures.append(str(error))
+            continue
+        if introduction.peers:
+            return introduction
+        empty = introduction
+    if empty is None:
+        raise ConnectionLostError(f"no tracker answers ({'; '.join(failures)})")
+    return empty
+
+
+async def stay_announced(
+    tracker: str, directory: Directory, links: Links, environment: Environment
+) -> NoReturn:
+    """Keeps this peer known to a tracker, and learns from it where other peers have moved."""
+    complaint = ""
+    while True:
+        try:
+            connection = await dial(environment.network, tracker, links.hello())
+            async with background_tasks() as tasks:
+                tasks.start_soon(links.serve, connection, True)
+                while True:
+                    introduction = await connection.call(Introduce())
+                    directory.learn(News([], introduction.peers))
+                    with trio.move_on_after(_ANNOUNCE_EVERY_S):
+                        await connection.wait_closed()
+        except ConnectionLostError:
+            pass
+        except Error as error:
+            if complaint != (complaint := str(error)):
+                log.warning("tracker %s refuses this peer: %s", tracker, error)
+        await trio.sleep(_REDIAL_AFTER_S)

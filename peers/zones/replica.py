@@ -1,0 +1,190 @@
+"""One zone's replica: it applies the log to its file, and holds the tenure while it is leader."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, Protocol
+
+import trio
+
+from eventcloud.errors import Error, StorageError
+from eventcloud.limits import MIB
+from eventcloud.peers.commands import Claim
+from eventcloud.peers.consensus.log import Entry, Log
+from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.storage.zone_file import Logged, ZoneFile
+from eventcloud.space.boxes import box_of
+from eventcloud.wire.cloud import ZoneId, ZoneInfo
+from eventcloud.wire.waiting import Signal, task_group
+
+_APPLY_BYTES = MIB
+_SYNC_AFTER_BYTES = 2 * MIB
+_SYNC_AFTER_COMMITS = 256
+_SYNC_WITHIN_S = 2.0
+
+
+class Office(Protocol):
+    """What a replica needs of its tenure."""
+
+    term: int
+    epoch: int
+
+    async def run(self) -> None: ...
+
+    def end(self) -> None: ...
+
+    def applied(self, logged: Logged, result: object) -> None: ...
+
+
+class Family(Protocol):
+    """What a replica needs of the other replicas on its peer."""
+
+    async def split_off(self, parent: "Replica", claim: Claim) -> None: ...
+
+    def is_fledged(self, child: ZoneId) -> bool: ...
+
+
+class Proposal:
+    def __init__(self, term: int, logged: Logged) -> None:
+        self.term = term
+        self.logged = logged
+        self.applied = trio.Event()
+        self.result: Any = None
+
+
+class Replica:
+    def __init__(self, file: ZoneFile, log: Log, directory: Directory, family: Family) -> None:
+        self.file = file
+        self.log = log
+        self.info: ZoneInfo
+        self.progressed = Signal()
+        self.office: Office | None = None
+        self._directory = directory
+        self._family = family
+        self._proposals: dict[int, Proposal] = {}
+        self._children: list[ZoneId] = []
+        self._unsynced_bytes = self._unsynced_commits = 0
+        self._failure: StorageError | None = None
+        self._described: object = None
+        log.start_from(self.state.applied, self.state.membership)
+        self._publish()
+
+    @property
+    def state(self) -> ZoneState:
+        return self.file.state
+
+    def propose(self, logged: Logged) -> Proposal:
+        """The proposal is applied, or else the tenure that made it ends."""
+        position = self.log.append(logged.encode())
+        proposal = self._proposals[position.index] = Proposal(position.term, logged)
+        return proposal
+
+    def fail(self, error: StorageError) -> None:
+        self._failure = error
+        self.log.changed.notify()
+
+    async def run(self, take_office: Callable[["Replica"], Office]) -> None:
+        """Runs until cancelled, or until its storage fails."""
+        async with task_group() as tasks:
+            tasks.start_soon(self._sync_now_and_then)
+            try:
+                while not self._failure:
+                    self._publish()
+                    if self._review_office():
+                        self.office = take_office(self)
+                        tasks.start_soon(self.office.run)
+                    self.progressed.notify()
+                    if self.log.commit > self.state.applied.index:
+                        await self._apply_some()
+                    else:
+                        await self.log.changed.wait()
+                raise self._failure
+            finally:
+                self._end_office()
+
+    def _review_office(self) -> bool:
+        """Ends a tenure that is over. Returns whether one should begin."""
+        log, state = self.log, self.state
+        # Having applied an entry of its own term, a leader has applied all that others committed.
+        leading = log.leader == self._directory.me.id and state.applied.term == log.term
+        office = self.office
+        if office and not (leading and (office.term, office.epoch) == (log.term, state.epoch)):
+            self._end_office()
+        return leading and not self.office
+
+    def _end_office(self) -> None:
+        if self.office:
+            self.office.end()
+        self.office = None
+        self._proposals.clear()
+
+    def _publish(self) -> None:
+        self._directory.learn_settings(self.state.settings)
+        key = self.state.revision, self.log.term, self.log.leader
+        if key != self._described:
+            self._described, self.info = key, self._describe()
+            self._directory.host(self.info)
+
+    def _describe(self) -> ZoneInfo:
+        state, membership = self.state, self.state.membership
+        return ZoneInfo(
+            id=state.id,
+            box=box_of(state.cuts),
+            cuts=state.cuts,
+            epoch=state.epoch,
+            term=self.log.term,
+            revision=state.revision,
+            owner=self.log.leader,
+            home=state.home,
+            replicas=membership.voters,
+            learners=membership.learners,
+            frozen=state.frozen_for_epoch is not None,
+        )
+
+    async def _apply_some(self) -> None:
+        first = self.state.applied.index + 1
+        batch = self._next_batch(first)
+        if claim := self.file.would_split(batch[0][1]):
+            # The child is durable before the parent gives up its records.
+            await self._family.split_off(self, claim)
+            self._children.append(claim.child)
+        results = await self.file.apply(batch, answering=self.office is not None)
+        for index, ((entry, logged), result) in enumerate(zip(batch, results, strict=True), first):
+            if logged and self.office and not isinstance(result, Error):
+                self.office.applied(logged, result)
+            proposal = self._proposals.pop(index, None)
+            if proposal and proposal.term == entry.term:
+                proposal.result = result
+                proposal.applied.set()
+        self._unsynced_bytes += sum(entry.size_bytes for entry, _ in batch)
+        self._unsynced_commits += 1
+        if self._unsynced_bytes > _SYNC_AFTER_BYTES or self._unsynced_commits > _SYNC_AFTER_COMMITS:
+            await self._sync()
+
+    def _next_batch(self, first: int) -> list[tuple[Entry, Logged | None]]:
+        batch: list[tuple[Entry, Logged | None]] = []
+        for index, entry in enumerate(self.log.committed_after(first - 1, _APPLY_BYTES), first):
+            proposal = self._proposals.get(index)
+            if proposal and proposal.term == entry.term:
+                logged: Logged | None = proposal.logged
+            else:
+                logged = Logged.decode(entry.command) if entry.command else None
+            # A split copies the file as it is just before, so it has to come first in its batch.
+            if batch and logged and isinstance(logged.command, Claim):
+                break
+            batch.append((entry, logged))
+        return batch
+
+    async def _sync_now_and_then(self) -> NoReturn:
+        while True:
+            await self.progressed.until(lambda: self._unsynced_commits)
+            await trio.sleep(_SYNC_WITHIN_S)
+            await self._sync()
+
+    async def _sync(self) -> None:
+        durable_index = self.state.applied.index
+        self._unsynced_bytes = self._unsynced_commits = 0
+        await self.file.sync()
+        # A lagging replica must get to apply the split itself, until the child can do without it.
+        self._children = [each for each in self._children if not self._family.is_fledged(each)]
+        if not self._children:
+            self.log.compact(durable_index)

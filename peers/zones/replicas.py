@@ -1,0 +1,197 @@
+"""All the replicas on a peer: how they come, how they go, and what happens when one is damaged."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import trio
+
+from eventcloud.peers.commands import Claim
+from eventcloud.peers.consensus.groups import Groups
+from eventcloud.peers.overlay.locator import Locate
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.storage.disk import DamageError, Disk, storage_errors
+from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.storage.zone_file import ZoneFile
+from eventcloud.peers.zones.replica import Replica
+from eventcloud.peers.zones.tenure import Tenure
+from eventcloud.wire.cloud import RedirectError, ZoneId
+from eventcloud.wire.codec import Request
+from eventcloud.wire.connection import Target
+from eventcloud.wire.waiting import task_group
+
+log = logging.getLogger(__name__)
+
+ZONE_FILE = "zone-"
+DRAFT_FILE = "draft-"
+DAMAGED_FILE = "damaged-"
+_REVIEW_EVERY_S = 1.0
+
+
+class _Running:
+    def __init__(self, replica: Replica) -> None:
+        self.replica = replica
+        self.scope = trio.CancelScope()
+        self.stopped = trio.Event()
+
+
+class Replicas:
+    def __init__(
+        self,
+        disk: Disk,
+        groups: Groups,
+        router: Router,
+        take_office: Callable[[Replica], Tenure],
+        tasks: trio.Nursery,
+    ) -> None:
+        self.disk = disk
+        self._groups = groups
+        self._router = router
+        self._directory = router.directory
+        self._take_office = take_office
+        self._tasks = tasks
+        self._running: dict[ZoneId, _Running] = {}
+        self._changing = trio.Lock()
+        """Held while a replica's file is put in place or taken away."""
+
+    def all(self) -> list[Replica]:
+        return [running.replica for running in self._running.values()]
+
+    def get(self, zone: ZoneId) -> Replica | None:
+        return self._running[zone].replica if zone in self._running else None
+
+    async def serve(self, request: Request[Any], target: Target) -> object:
+        zone, epoch = target
+        replica = self.get(zone)
+        try:
+            if replica and isinstance(replica.office, Tenure) and replica.office.epoch == epoch:
+                return await replica.office.serve(request)
+        except RedirectError:
+            pass
+        await trio.lowlevel.checkpoint()
+        raise RedirectError(news=self._directory.news(self._directory.nearby()))
+
+    async def load(self) -> None:
+        """Starts the replicas that are on disk."""
+        for name in await self.disk.run(self.disk.names):
+            if name.startswith(DRAFT_FILE):
+                await self.remove_file(name)
+            elif name.startswith(ZONE_FILE):
+                try:
+                    self._start(await ZoneFile.open(self.disk, name))
+                except DamageError as error:
+                    await self._set_aside(name.removeprefix(ZONE_FILE), error)
+        for zone in self._groups.zones():
+            if zone not in self._running:
+                self._groups.log(zone).forget()
+
+    async def create(self, state: ZoneState) -> None:
+        draft = DRAFT_FILE + state.id
+        await ZoneFile.create(self.disk, draft, state)
+        await self.install(state.id, draft, state.applied.index)
+
+    async def install(self, zone: ZoneId, draft: str, applied_index: int) -> None:
+        """Makes a finished file the zone's replica, unless the one here has come as far."""
+        async with self._changing:
+            current = self.get(zone)
+            if current and current.state.applied.index >= applied_index:
+                await self.remove_file(draft)
+                return
+            with trio.CancelScope(shield=True):
+                await self._stop(zone)
+                await self._on_disk(draft, lambda: self.disk.rename(draft, ZONE_FILE + zone))
+                self._start(await ZoneFile.open(self.disk, ZONE_FILE + zone, verify=False))
+
+    async def split_off(self, parent: Replica, claim: Claim) -> None:
+        if claim.child in self._running:
+            return
+        draft = DRAFT_FILE + claim.child
+        await parent.file.write_child(claim, draft)
+        await self.install(claim.child, draft, 1)
+        if parent.office and (child := self.get(claim.child)):
+            child.log.campaign()
+
+    def is_fledged(self, child: ZoneId) -> bool:
+        """Whether it has committed something, which takes a majority that holds its state."""
+        replica = self.get(child)
+        return replica is None or replica.state.applied.index > 1
+
+    async def remove_file(self, name: str) -> None:
+        await self._on_disk(name, lambda: self.disk.remove(name))
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            tasks.start_soon(self._ask_after_orphans)
+            while True:
+                obsolete = next(filter(self._is_obsolete, self.all()), None)
+                await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
+
+    async def _ask_after_orphans(self) -> NoReturn:
+        """A replica that hears no leader may have been replaced while it was away."""
+        while True:
+            await trio.sleep(_REVIEW_EVERY_S)
+            for replica in self.all():
+                if replica.log.leader is None:
+                    await self._router.locator.locate(Locate(replica.info.box.low))
+
+    def _is_obsolete(self, replica: Replica) -> bool:
+        mine, me = replica.info, self._directory.me.id
+        latest = self._directory.find(mine.box.low)
+        if latest is None or latest.epoch < mine.epoch:
+            return False
+        if latest.id != mine.id:  # a zone holds its low corner until it is absorbed
+            return True
+        index, membership = replica.log.membership
+        outranks = latest.epoch > mine.epoch or latest.revision >= index
+        return me not in latest.members and (outranks or me not in membership.members)
+
+    async def _drop(self, replica: Replica) -> None:
+        zone = replica.info.id
+        async with self._changing:
+            if self.get(zone) is replica:
+                await self._stop(zone)
+                await self._forget_log(zone)
+                await self.remove_file(ZONE_FILE + zone)
+                log.info("gave up its replica of zone %s", zone)
+
+    async def _set_aside(self, zone: ZoneId, error: DamageError) -> None:
+        name, aside = ZONE_FILE + zone, DAMAGED_FILE + zone
+        log.error("%s. It is kept as %s.sqlite; other replicas, if any, rebuild it", error, aside)
+        await self._forget_log(zone)
+        await self._on_disk(name, lambda: self.disk.rename(name, aside))
+        await self.remove_file(name)
+
+    async def _forget_log(self, zone: ZoneId) -> None:
+        self._directory.unhost(zone)
+        self._groups.log(zone).forget()
+        await self._groups.sync()
+
+    async def _on_disk(self, name: str, work: Callable[[], None]) -> None:
+        with storage_errors(name):
+            await self.disk.run(work)
+
+    def _start(self, file: ZoneFile) -> None:
+        replica = Replica(file, self._groups.log(file.state.id), self._directory, self)
+        running = self._running[file.state.id] = _Running(replica)
+        self._tasks.start_soon(self._run, running)
+
+    async def _run(self, running: _Running) -> None:
+        replica, damage = running.replica, None
+        try:
+            with running.scope:
+                await replica.run(self._take_office)
+        except DamageError as error:
+            damage = error
+        finally:
+            await replica.file.close()
+            running.stopped.set()
+        if damage:
+            async with self._changing:
+                if self._running.get(replica.info.id) is running:
+                    del self._running[replica.info.id]
+                    await self._set_aside(replica.info.id, damage)
+
+    async def _stop(self, zone: ZoneId) -> None:
+        if running := self._running.pop(zone, None):
+            running.scope.cancel()
+            await running.stopped.wait()

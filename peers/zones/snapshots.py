@@ -1,0 +1,163 @@
+"""Giving a member that the log cannot help a copy of the zone's file, in checked chunks.
+
+The receiver reads the whole copy before it uses it, so damage on the sender's disk stops there.
+"""
+
+import logging
+import zlib
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+import trio
+
+from eventcloud.errors import Error, StorageError, UnavailableError
+from eventcloud.limits import MIB
+from eventcloud.peers.storage.disk import FORMAT_VERSION, storage_errors
+from eventcloud.peers.storage.zone_file import ZoneFile
+from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
+from eventcloud.peers.zones.tenure import Duty, Handlers
+from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.codec import Request
+from eventcloud.wire.waiting import task_group
+
+log = logging.getLogger(__name__)
+
+_CHUNK_BYTES = MIB // 2
+_LOOK_EVERY_S = 0.25
+_ABANDONED_AFTER_S = 120.0
+
+
+class OfferSnapshot(Request[bool], frozen=True):
+    zone: ZoneInfo
+    transfer: str
+    storage_format: int
+
+
+class SnapshotChunk(Request[None], frozen=True):
+    transfer: str
+    offset: int
+    data: bytes
+
+
+class FinishSnapshot(Request[None], frozen=True):
+    transfer: str
+    checksum: int
+
+
+class SnapshotSender(Duty):
+    serves_frozen_zones = True
+
+    async def run(self) -> None:
+        replica = self.tenure.replica
+        sending: set[PeerId] = set()
+        async with task_group() as tasks:
+            while True:
+                for member in replica.log.lacking_state():
+                    # The copy must already name the member, or the member would throw it away.
+                    if member not in sending and member in replica.state.membership.members:
+                        sending.add(member)
+                        tasks.start_soon(self._serve, member, sending)
+                settled = replica.log.in_step() >= set(replica.info.members)
+                await trio.sleep(_LOOK_EVERY_S if settled else _LOOK_EVERY_S / 10)
+
+    async def _serve(self, member: PeerId, sending: set[PeerId]) -> None:
+        replica, transfer = self.tenure.replica, self.tenure.environment.new_id()
+        draft, disk = f"{DRAFT_FILE}out-{transfer}", replica.file.disk
+        try:
+            offer = OfferSnapshot(replica.info, transfer, FORMAT_VERSION)
+            if await self.router.links.call(member, offer):
+                await replica.file.copy_to(draft)
+                await self._send(member, transfer, draft)
+            replica.log.snapshot_sent(member)
+            await trio.sleep(_LOOK_EVERY_S)
+        except StorageError as error:
+            log.warning("cannot copy zone %s to peer %s: %s", replica.info.id, member, error)
+            await replica.file.verify()
+            await trio.sleep(20 * _LOOK_EVERY_S)
+        except Error:
+            await trio.sleep(2 * _LOOK_EVERY_S)
+        finally:
+            sending.discard(member)
+            with trio.CancelScope(shield=True):
+                await disk.run(partial(disk.remove, draft))
+
+    async def _send(self, member: PeerId, transfer: str, draft: str) -> None:
+        disk, links = self.tenure.replica.file.disk, self.router.links
+        offset = checksum = 0
+        with storage_errors(draft):
+            while data := await disk.run(partial(disk.read, draft, offset, _CHUNK_BYTES)):
+                await links.call(member, SnapshotChunk(transfer, offset, data))
+                offset, checksum = offset + len(data), zlib.crc32(data, checksum)
+        await links.call(member, FinishSnapshot(transfer, checksum))
+
+
+@dataclass
+class _Transfer:
+    zone: ZoneId
+    draft: str
+    active_at: float
+    size_bytes: int = 0
+    checksum: int = 0
+
+
+class SnapshotReceiver:
+    def __init__(self, replicas: Replicas) -> None:
+        self._replicas = replicas
+        self._disk = replicas.disk
+        self._transfers: dict[str, _Transfer] = {}
+
+    def handlers(self) -> Handlers:
+        return {
+            OfferSnapshot: self._offer,
+            SnapshotChunk: self._chunk,
+            FinishSnapshot: self._finish,
+        }
+
+    async def run(self) -> NoReturn:
+        while True:
+            await trio.sleep(_ABANDONED_AFTER_S)
+            for name, transfer in list(self._transfers.items()):
+                if trio.current_time() - transfer.active_at > _ABANDONED_AFTER_S:
+                    self._transfers.pop(name, None)
+                    await self._replicas.remove_file(transfer.draft)
+
+    async def _offer(self, offer: OfferSnapshot) -> bool:
+        zone = offer.zone
+        if offer.storage_format > FORMAT_VERSION:
+            raise StorageError(f"this peer cannot read storage format {offer.storage_format}")
+        for replica in self._replicas.all():
+            own = replica.info
+            is_parent = own.id != zone.id and own.epoch < zone.epoch and own.box.overlaps(zone.box)
+            if is_parent and own.owner and not own.frozen:
+                return False  # it is about to split that zone off by itself
+        draft = f"{DRAFT_FILE}in-{offer.transfer}"
+        self._transfers[offer.transfer] = _Transfer(zone.id, draft, trio.current_time())
+        return True
+
+    async def _chunk(self, chunk: SnapshotChunk) -> None:
+        transfer = self._transfers.get(chunk.transfer)
+        if transfer is None or transfer.size_bytes != chunk.offset:
+            raise UnavailableError("the transfer was given up")
+        transfer.size_bytes += len(chunk.data)
+        transfer.checksum = zlib.crc32(chunk.data, transfer.checksum)
+        transfer.active_at = trio.current_time()
+        with storage_errors(transfer.draft):
+            await self._disk.run(
+                partial(self._disk.write, transfer.draft, chunk.offset, chunk.data)
+            )
+
+    async def _finish(self, finish: FinishSnapshot) -> None:
+        transfer = self._transfers.pop(finish.transfer, None)
+        if transfer is None:
+            raise UnavailableError("the transfer was given up")
+        try:
+            if transfer.checksum != finish.checksum:
+                raise UnavailableError("the copy changed on its way")
+            copy = await ZoneFile.open(self._disk, transfer.draft)
+            await copy.close()
+            await self._replicas.install(transfer.zone, transfer.draft, copy.state.applied.index)
+            log.info("received a replica of zone %s", transfer.zone)
+        finally:
+            with trio.CancelScope(shield=True):
+                await self._replicas.remove_file(transfer.draft)

@@ -1,0 +1,174 @@
+"""A peer's time as the owner of one zone, for one term and one epoch.
+
+Everything that only an owner does is a duty of the tenure. A duty keeps nothing that it cannot
+rebuild from the zone's tables: when the tenure ends, its duties and the requests that it serves
+are simply cancelled, and the next owner starts afresh.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, cast
+
+import trio
+
+from eventcloud.errors import Error, ProtocolError, StorageError
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.storage.disk import Result
+from eventcloud.peers.storage.machine import COMMANDS, READS, is_brief_read
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.zones.replica import Replica
+from eventcloud.wire.cloud import RedirectError, Settings, ZoneInfo
+from eventcloud.wire.codec import Reply, Request
+from eventcloud.wire.transport import Environment
+from eventcloud.wire.waiting import task_group
+
+log = logging.getLogger(__name__)
+
+_RETRY_AFTER_S = 0.2
+
+Handlers = dict[type[Request[Any]], Callable[[Any], Awaitable[Any]]]
+
+
+class Duty:
+    serves_frozen_zones = False
+
+    def __init__(self, tenure: "Tenure") -> None:
+        self.tenure = tenure
+        self.router = tenure.router
+
+    def handlers(self) -> Handlers:
+        """Requests that need more than to be logged or read."""
+        return {}
+
+    async def prepare(self) -> None:
+        """Runs before the tenure serves anything."""
+
+    async def run(self) -> None:
+        pass
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        """Told of each command that took effect, even if its sender is no longer there."""
+
+
+class Tenure:
+    def __init__(
+        self,
+        replica: Replica,
+        router: Router,
+        environment: Environment,
+        duties: Sequence[type[Duty]],
+    ) -> None:
+        self.replica = replica
+        self.router = router
+        self.environment = environment
+        self.term = replica.log.term
+        self.epoch = replica.state.epoch
+        self._frozen = replica.info.frozen
+        self._duties = [
+            each(self) for each in duties if each.serves_frozen_zones or not self._frozen
+        ]
+        self._handlers = {kind: f for duty in self._duties for kind, f in duty.handlers().items()}
+        self._prepared = trio.Event()
+        self._lifetime = trio.CancelScope()
+        self._requests: dict[trio.CancelScope, None] = {}
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return self.replica.info
+
+    @property
+    def settings(self) -> Settings:
+        return self.replica.state.settings
+
+    # Its life, which the replica decides
+
+    async def run(self) -> None:
+        with self._lifetime:
+            for duty in self._duties:
+                await self.persist(duty.prepare)
+            self._prepared.set()
+            async with task_group() as tasks:
+                for duty in self._duties:
+                    tasks.start_soon(duty.run)
+
+    def end(self) -> None:
+        for scope in self._lifetime, *self._requests:
+            scope.cancel()
+
+    def applied(self, logged: Logged, result: object) -> None:
+        for duty in self._duties:
+            duty.applied(logged.command, result)
+
+    async def serve(self, request: Request[Any]) -> object:
+        with trio.CancelScope() as scope:
+            self._requests[scope] = None
+            try:
+                if not self._prepared.is_set():
+                    await self._prepared.wait()
+                return await self._handler_for(request)(request)
+            finally:
+                del self._requests[scope]
+        raise RedirectError
+
+    def _handler_for(self, request: Request[Any]) -> Callable[[Any], Awaitable[Any]]:
+        kind = type(request)
+        if kind in self._handlers:
+            return self._handlers[kind]
+        if self._frozen:
+            raise RedirectError
+        if kind in COMMANDS:
+            return self.commit
+        if kind in READS:
+            return self.read
+        raise ProtocolError(f"a zone does not serve {kind.__name__}")
+
+    # What duties work with
+
+    async def commit(self, command: Request[Reply]) -> Reply:
+        """Logs a command. Returns its result once a majority has synced it and it is applied."""
+        self._check_term()
+        proposal = self.replica.propose(Logged(self.epoch, self.environment.now_ms(), command))
+        await proposal.applied.wait()
+        if isinstance(proposal.result, Error):
+            raise proposal.result
+        return cast(Reply, proposal.result)
+
+    async def confirm(self) -> None:
+        """Returns once the tables hold all that was committed before, and nobody has taken over."""
+        self._check_term()
+        index = await self.replica.log.read_index()
+        await self.replica.progressed.until(lambda: self.replica.state.applied.index >= index)
+        self._check_term()
+
+    async def read(self, request: Request[Reply]) -> Reply:
+        await self.confirm()
+        operation, brief = READS[type(request)], is_brief_read(request)
+        return cast(Reply, await self.peek(lambda tables: operation(tables, request), brief=brief))
+
+    async def peek(self, work: Callable[[Tables], Result], *, brief: bool = False) -> Result:
+        """Reads the tables as they are here. What they say is true, but there may be more."""
+
+        def in_epoch(tables: Tables) -> Result:
+            if tables.state.epoch != self.epoch:
+                raise RedirectError
+            return work(tables)
+
+        try:
+            return await self.replica.file.read(in_epoch, brief=brief)
+        except StorageError as error:
+            self.replica.fail(error)
+            raise RedirectError from None
+
+    async def persist(self, work: Callable[[], Awaitable[Result]]) -> Result:
+        """Repeats work that is safe to repeat until it succeeds, or the tenure ends."""
+        while True:
+            try:
+                return await work()
+            except Error as error:
+                log.debug("zone %s will try again: %r", self.zone.id, error)
+            await trio.sleep(_RETRY_AFTER_S)
+
+    def _check_term(self) -> None:
+        if self.replica.log.term != self.term or self.replica.state.epoch != self.epoch:
+            raise RedirectError

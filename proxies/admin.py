@@ -1,0 +1,104 @@
+"""Looking at a cloud and operating it. Answers are plain data, as the commands print in JSON."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from eventcloud.errors import InputError
+from eventcloud.proxies.session import Session
+from eventcloud.wire.cloud import PeerInfo
+from eventcloud.wire.requests import (
+    UNNAMED,
+    ChangeSettings,
+    GetStatus,
+    Leave,
+    ListMailboxes,
+    MailboxState,
+    Recover,
+    ZoneStatus,
+    subscription_name,
+)
+
+_AXES = "subject", "predicate", "object", "graph"
+
+
+async def status(session: Session) -> dict[str, Any]:
+    found = await session.call(GetStatus())
+    counts = [each.quads for each in found.zones if each.quads is not None]
+    return {
+        "cloud": found.cloud,
+        "healthy": found.healthy,
+        # A total of the reachable zones alone would pass for the whole.
+        "quads": sum(counts) if len(counts) == len(found.zones) else None,
+        "peers": [
+            {"id": peer.id, "address": peer.address, "up": up, "leaving": peer.leaving}
+            for peer, up in found.peers
+        ],
+        "zones": list(map(_zone_json, found.zones)),
+    }
+
+
+def _zone_json(status: ZoneStatus) -> dict[str, Any]:
+    zone, box = status.zone, status.zone.box
+    return {
+        "id": zone.id,
+        "box": {axis: [box.low[n], box.high[n]] for n, axis in enumerate(_AXES)},
+        "owner": None if status.quads is None else zone.owner,
+        "replicas": list(zone.replicas),
+        "quads": status.quads,
+        "settled": status.settled,
+        "epoch": zone.epoch,
+        "term": zone.term,
+    }
+
+
+async def subscriptions(session: Session) -> list[dict[str, Any]]:
+    states = [each for each in await session.call(ListMailboxes()) if each.phase != "closing"]
+    return sorted(map(_subscription_json, states), key=lambda each: each["name"])
+
+
+def _subscription_json(state: MailboxState) -> dict[str, Any]:
+    name = subscription_name(state.subscription.id)
+    running = "active" if state.replay_since_ms is None else "replaying"
+    return {
+        "name": name,
+        "durable": not name.startswith(UNNAMED),
+        "state": "ended" if state.phase == "ended" else running,
+        "mode": state.subscription.mode,
+        "query": state.subscription.query,
+        "offset": state.last,
+        "acked": state.acked,
+        "lag": state.last - state.acked,
+        "bytes": state.size_bytes,
+    }
+
+
+async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
+    """Makes the changes, if any, and returns all settings as they then are."""
+    if "expiry" in changes:
+        changes = changes | {"expiry": list(map(_rule_fields, changes["expiry"]))}
+    found = await session.call(ChangeSettings(changes))
+    session.limits = found.limits
+    plain = asdict(found) | asdict(found.limits) | {"expiry": list(map(asdict, found.expiry))}
+    return {name: value for name, value in plain.items() if name not in ("revision", "limits")}
+
+
+def _rule_fields(rule: dict[str, Any]) -> list[Any]:
+    if "age_s" not in rule or not rule.keys() <= {"age_s", "source", "graph_prefix"}:
+        raise InputError("an expiry rule has an age_s, and a source, a graph_prefix or both")
+    return [rule["age_s"], rule.get("source") or "", rule.get("graph_prefix") or ""]
+
+
+async def leave(session: Session, peer: str) -> PeerInfo:
+    """Takes a peer's id or address. Returns once it has handed everything over."""
+    peers = sorted((await session.call(GetStatus())).peers, key=lambda each: not each[1])
+    address = peer.replace("localhost:", "127.0.0.1:")
+    leaver = next((each for each, _ in peers if each.id == peer or each.address == address), None)
+    if leaver is None:
+        raise InputError(f"there is no peer {peer!r}; `eventcloud status` lists them")
+    await session.call(Leave(leaver.id))
+    return leaver
+
+
+async def recover(session: Session, zone: str, *, empty: bool = False) -> str:
+    return await session.call(Recover(zone, empty))

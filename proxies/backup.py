@@ -1,0 +1,187 @@
+"""Backs up a running cloud into a folder, and restores that folder into an empty cloud.
+
+Nothing is stopped, so the records are of different moments. The order makes them whole: the
+sources' progress is copied first and their history last. Whatever the copy caught only part of
+lies between the two, and the restored streams simply do it again.
+"""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from eventcloud.errors import InputError, ProtocolError, StorageError, UnavailableError
+from eventcloud.proxies import admin
+from eventcloud.proxies.session import Session
+from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.requests import (
+    AwaitProgress,
+    CountQuads,
+    ExportRecords,
+    Hold,
+    ImportRecords,
+    ListMailboxes,
+    ListSources,
+    RecordKind,
+)
+
+BACKUP_FORMAT = 1
+_FILE = "backup.sqlite"
+_HOLD_S = 600.0
+
+_COPIED: tuple[RecordKind, ...] = (
+    *("sources", "mailboxes", "mail"),
+    *("quads", "changes", "floors", "headers", "history"),
+)
+# Streams go last: they start work at once, and all that they rely on has to be there.
+_RESTORED_FIRST: tuple[RecordKind, ...] = (
+    "quads",
+    "changes",
+    "floors",
+    "headers",
+    "mailboxes",
+    "mail",
+)
+_RESTORED_LAST: tuple[RecordKind, ...] = "sources", "history"
+
+Progress = Callable[[int, int | None], None]
+"""Told how many bytes are done, and how many there are, if that is known."""
+
+
+async def backup(session: Session, folder: Path, progress: Progress) -> int:
+    """Returns the backup's size. Until it is complete it has another name."""
+    target, draft, done = folder / _FILE, folder / f"{_FILE}.unfinished", 0
+    with _file_errors(folder):
+        if target.exists():
+            raise InputError(f"{folder} already holds a backup; choose another folder")
+        os.makedirs(folder, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        with closing(sqlite3.connect(draft)) as db:
+            db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
+            async with _holding(session) as renew:
+                async for kind, page in _export(session):
+                    db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
+                    progress(done := done + len(page), None)
+                    await renew()
+            count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
+            summary = encode((count, await admin.settings(session, {})))
+            db.execute("INSERT INTO pages VALUES ('summary', ?)", [zlib.compress(summary)])
+            db.execute(f"PRAGMA user_version = {BACKUP_FORMAT}")
+            db.commit()
+        draft.replace(target)
+        _sync_folder(folder)
+        return target.stat().st_size
+
+
+async def _export(session: Session) -> AsyncIterator[tuple[RecordKind, bytes]]:
+    for kind in _COPIED:
+        request: ExportRecords | None = ExportRecords(kind)
+        while request:
+            reply = await session.call(request)
+            for page in reply.pages:
+                yield kind, page
+            request = ExportRecords(kind, reply.cursor) if reply.cursor else None
+
+
+@asynccontextmanager
+async def _holding(session: Session) -> AsyncIterator[Callable[[], Any]]:
+    holder, clock = session.environment.new_id(), session.environment.wall_clock
+    held_at = clock()
+
+    async def renew() -> None:
+        nonlocal held_at
+        now = clock()
+        if now - held_at > _HOLD_S / 2:
+            raise UnavailableError("the backup stalled for so long that it may have gaps")
+        if now - held_at > _HOLD_S / 10:
+            await session.call(Hold(holder, _HOLD_S))
+            held_at = now
+
+    await session.call(Hold(holder, _HOLD_S))
+    try:
+        yield renew
+    finally:
+        with trio.CancelScope(shield=True, relative_deadline=2), suppress(UnavailableError):
+            await session.call_once(Hold(holder, 0))
+
+
+async def restore(session: Session, folder: Path, progress: Progress) -> None:
+    if not (folder / _FILE).is_file():
+        raise InputError(f"{folder} holds no backup: there is no {_FILE} in it")
+    uri = f"{(folder / _FILE).absolute().as_uri()}?mode=ro"
+    with _file_errors(folder), closing(sqlite3.connect(uri, uri=True)) as db:
+        settings, total = _check(db, folder)
+        await _check_empty(session)
+        done = 0
+        for kind in *_RESTORED_FIRST, *_RESTORED_LAST:
+            if kind == _RESTORED_LAST[0]:
+                await _wait_for_fragments(session)
+            for (data,) in db.execute(
+                "SELECT data FROM pages WHERE kind = ? ORDER BY rowid", [kind]
+            ):
+                page = zlib.decompress(data)
+                await session.call(ImportRecords(kind, page))
+                progress(done := done + len(page), total)
+    for source in await session.call(ListSources()):
+        if source.progress < source.sequence:
+            await session.call(AwaitProgress(source.name, source.sequence))
+    # Last, so that retention cannot run on half a cloud. The replica count is the new cloud's own.
+    await admin.settings(session, {k: v for k, v in settings.items() if k != "replicas"})
+
+
+def _check(db: sqlite3.Connection, folder: Path) -> tuple[dict[str, Any], int]:
+    """Reads all of the backup before any is sent. Returns its settings and its size."""
+    try:
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > BACKUP_FORMAT:
+            raise InputError(f"{folder} is a backup of format {version}; upgrade eventcloud")
+        sizes, summary = [], b""
+        for kind, data in db.execute("SELECT kind, data FROM pages"):
+            if kind == "summary":
+                summary = zlib.decompress(data)
+            elif kind in _COPIED:
+                sizes.append(len(zlib.decompress(data)))
+        count, settings = decode(summary, tuple[int, dict[str, Any]])
+    except (sqlite3.DatabaseError, zlib.error, TypeError, ProtocolError) as error:
+        raise InputError(f"the backup in {folder} is damaged: {error}") from None
+    if count != len(sizes):
+        raise InputError(f"the backup in {folder} is damaged: pages are missing")
+    return settings, sum(sizes)
+
+
+async def _check_empty(session: Session) -> None:
+    # Even a deleted graph has left versions behind, which would clash with the restored ones.
+    written = any(source.sequence for source in await session.call(ListSources()))
+    named = [each for each in await admin.subscriptions(session) if each["durable"]]
+    quads = await session.call(CountQuads(ANY_QUAD))
+    if written or named or quads:
+        raise InputError(
+            "a backup can be restored only into a new cloud, and this one has been used"
+        )
+
+
+async def _wait_for_fragments(session: Session) -> None:
+    while any(each.phase == "installing" for each in await session.call(ListMailboxes())):  # noqa: ASYNC110
+        await trio.sleep(0.1)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _file_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise StorageError(f"cannot use {folder}: {getattr(error, 'strerror', error)}") from None

@@ -1,0 +1,138 @@
+"""A connection to a cloud, blocking or asynchronous, and the proxies that it gives."""
+
+import atexit
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, Self
+
+import sniffio
+
+from eventcloud.errors import Error
+from eventcloud.proxies import admin
+from eventcloud.proxies.loop import start_loop_thread
+from eventcloud.proxies.publish import AsyncPublishProxy, PublishProxy
+from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, find_addresses, open_session
+from eventcloud.proxies.subscribe import AsyncSubscribeProxy, Spawn, SubscribeProxy
+from eventcloud.wire.transport import Environment
+
+
+class Cloud:
+    """A blocking connection. Any thread may use it, and the proxies that it gives."""
+
+    def __init__(self, address: str | None, timeout_s: float) -> None:
+        addresses = find_addresses(address)
+        self.address = ",".join(addresses)
+        self._loop = start_loop_thread()
+        self._session = Session(addresses, timeout_s, self._loop, Environment())
+        try:
+            self._loop.block(self._session.open)
+        except BaseException:
+            self._loop.stop()
+            raise
+        atexit.register(self.close)  # so that what was published is not lost for want of a flush
+
+    def putget(self) -> PutGetProxy:
+        return PutGetProxy(self._session)
+
+    def publisher(self, source: str | None = None) -> PublishProxy:
+        return PublishProxy(self._session, source)
+
+    def subscriber(self) -> SubscribeProxy:
+        return SubscribeProxy(self._session)
+
+    def status(self) -> dict[str, Any]:
+        """What `eventcloud status --json` prints."""
+        return self._loop.block(partial(admin.status, self._session))
+
+    def subscriptions(self) -> list[dict[str, Any]]:
+        """What `eventcloud subscriptions --json` prints."""
+        return self._loop.block(partial(admin.subscriptions, self._session))
+
+    def settings(self, **changes: Any) -> dict[str, Any]:
+        """Changes the cloud's settings, if any are given, and returns them all."""
+        return self._loop.block(partial(admin.settings, self._session, changes))
+
+    def close(self) -> None:
+        """Flushes the publishers and closes the subscribers that are still open."""
+        atexit.unregister(self.close)
+        try:
+            if not self._session.closed:
+                self._loop.block(self._session.close)
+        finally:
+            self._session.closed = True
+            self._loop.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with suppress(*([Error] if error else [])):
+            self.close()
+
+
+class AsyncCloud:
+    """`Cloud`, to be awaited."""
+
+    def __init__(self, session: Session, spawn: Spawn) -> None:
+        self._session = session
+        self._run = session.loop.run
+        self._spawn = spawn
+
+    def putget(self) -> AsyncPutGetProxy:
+        return AsyncPutGetProxy(self._session)
+
+    def publisher(self, source: str | None = None) -> AsyncPublishProxy:
+        return AsyncPublishProxy(self._session, source)
+
+    def subscriber(self) -> AsyncSubscribeProxy:
+        return AsyncSubscribeProxy(self._session, self._spawn)
+
+    async def status(self) -> dict[str, Any]:
+        return await self._run(partial(admin.status, self._session))
+
+    async def subscriptions(self) -> list[dict[str, Any]]:
+        return await self._run(partial(admin.subscriptions, self._session))
+
+    async def settings(self, **changes: Any) -> dict[str, Any]:
+        return await self._run(partial(admin.settings, self._session, changes))
+
+
+def connect(address: str | None = None, *, timeout: float = DEFAULT_TIMEOUT_S) -> Cloud:
+    """Connects to `address`, else to $EVENTCLOUD, else to 127.0.0.1:7600.
+
+    An address is the HOST:PORT of a tracker or a peer; several may be joined by commas. A call
+    keeps trying for `timeout` seconds while the cloud, or a zone that it needs, is unavailable.
+    """
+    return Cloud(address, timeout)
+
+
+@asynccontextmanager
+async def open_cloud(
+    address: str | None = None, *, timeout: float = DEFAULT_TIMEOUT_S
+) -> AsyncIterator[AsyncCloud]:
+    """As `connect`, for `async with`, under trio or asyncio."""
+    if sniffio.current_async_library() == "trio":
+        async with open_session(address, timeout) as session:
+            yield AsyncCloud(session, session.loop.tasks.start_soon)
+        return
+    import asyncio
+
+    addresses, loop = find_addresses(address), start_loop_thread()
+    session = Session(addresses, timeout, loop, Environment())
+    tasks: list[asyncio.Future[None]] = []
+    try:
+        await loop.run(session.open)
+        try:
+            yield AsyncCloud(session, lambda work: tasks.append(asyncio.ensure_future(work())))
+        except Exception:
+            with suppress(Error):
+                await loop.run(session.close)
+            raise
+        await loop.run(session.close)
+    finally:
+        session.closed = True
+        for task in tasks:
+            task.cancel()
+        loop.stop()

@@ -1,0 +1,86 @@
+"""One subscription's notifications between their arrival and their being taken. No I/O."""
+
+from collections import deque
+from typing import Any
+
+from eventcloud.errors import MissedError, SubscriptionError
+from eventcloud.limits import MIB
+from eventcloud.proxies.notification import Notification
+from eventcloud.wire.codec import decode
+from eventcloud.wire.requests import UNNAMED, MailboxState, Note, Parcel, subscription_name
+
+_WANTS_MORE_BELOW_BYTES = MIB // 4
+
+
+class Inbox:
+    def __init__(self, state: MailboxState, variables: tuple[str, ...], gap_s: float) -> None:
+        self.id = state.subscription.id
+        self.name = subscription_name(self.id)
+        self.is_durable = not self.name.startswith(UNNAMED)
+        self.variables = variables
+        self.handle: Any = self
+        """What notifications name as their subscription."""
+        self.has_callback = False
+        self.closed = False
+        """By its own reader, as opposed to ended by the cloud."""
+        self.received = self.taken = self.acked = self.to_ack = state.acked
+        self.not_before = float("-inf")
+        self.ending: str | None = None
+        """Why nothing follows what is queued."""
+        self._gap_s = gap_s
+        self._queue: deque[tuple[int, bytes | None]] = deque()
+        """None stands for all up to that offset, which retention took."""
+        self._size_bytes = 0
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._queue) or self.ending is not None
+
+    @property
+    def wants_mail(self) -> bool:
+        return self._size_bytes < _WANTS_MORE_BELOW_BYTES and self.ending is None
+
+    def receive(self, parcel: Parcel) -> None:
+        if parcel.gone:
+            self.end("it was removed, replaced, or outlived its lease")
+        if self.ending is not None:
+            return
+        if parcel.after > self.received:
+            self._queue.append((parcel.after, None))
+            self.received = parcel.after
+        for note in parcel.notes[self.received - parcel.after :]:
+            self.received += 1
+            self._queue.append((self.received, note))
+            self._size_bytes += len(note)
+
+    def end(self, cause: str, *, at_once: bool = False) -> None:
+        self.ending = self.ending or cause
+        if at_once:
+            self.ending, self._size_bytes = cause, 0
+            self._queue.clear()
+
+    def take(self, now: float) -> Notification:
+        """Only if it `has_news`. What cannot be given is raised, in its place in the order."""
+        if not self._queue:
+            raise SubscriptionError(f"subscription {self.name!r} has ended: {self.ending}")
+        offset, encoded = self._queue.popleft()
+        if encoded is None:
+            first, self.taken = self.taken + 1, offset
+            raise MissedError(
+                f"subscription {self.name!r} missed notifications {first} to {offset}: they were "
+                "past the mailbox's retention, or another reader acknowledged them"
+            )
+        self._size_bytes -= len(encoded)
+        note = decode(encoded, Note)
+        where = f"publication {note.sequence} of source {note.source!r}"
+        if note.final:
+            self.end(f"at {where}, {note.error}", at_once=True)
+            return self.take(now)
+        self.taken = offset
+        if note.error:
+            raise MissedError(f"subscription {self.name!r} missed {where}: {note.error}")
+        if self._gap_s:
+            # Keeps to the rate despite late wake-ups, yet never makes up for an idle spell.
+            on_time = now - self.not_before < self._gap_s
+            self.not_before = (self.not_before if on_time else now) + self._gap_s
+        return Notification(self.handle, offset, note, self.variables)

@@ -1,0 +1,295 @@
+"""Keeps any number of subscriptions' inboxes supplied, over one connection.
+
+It arms each mailbox with the offset that it has reached, and again after every parcel. All of them
+are armed once more every second or so, which is the whole of its failover: parcels that come twice
+are told by their offsets. Any thread may take notifications without a trip to the loop.
+"""
+
+import threading
+from contextlib import suppress
+from datetime import datetime
+from typing import NoReturn, get_args
+
+import trio
+
+from eventcloud.errors import Error, InputError, SubscriptionError, UnavailableError
+from eventcloud.proxies.inbox import Inbox
+from eventcloud.proxies.loop import closed_error
+from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.session import Session
+from eventcloud.wire.requests import (
+    UNNAMED,
+    Acknowledge,
+    Arm,
+    FindMailbox,
+    Mail,
+    Mode,
+    Subscribe,
+    Subscription,
+    Unsubscribe,
+    check_name,
+)
+from eventcloud.wire.waiting import Signal, task_group
+
+_REARM_EVERY_S = 1.0
+_REARMED_PER_S = 2500
+_ACK_EVERY_S = 0.05
+_CLOSING_S = 3.0
+_CLOSERS = 32
+
+
+class Listener:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._reader = session.environment.new_id(64)
+        self._inboxes: dict[str, Inbox] = {}
+        self._ready: tuple[dict[Inbox, None], ...] = ({}, {})
+        """The inboxes with news, in turn: those that are read, and those that call back."""
+        self._lock = threading.Lock()
+        """Guards the inboxes' queues and `_ready`."""
+        self._to_arm: dict[Inbox, None] = {}
+        self._arm_wanted = Signal()
+        self._ack_wanted = Signal()
+        self._news = Signal()
+        self._trouble: tuple[UnavailableError, float] | None = None
+        self._scope = trio.CancelScope()
+
+    @property
+    def closed(self) -> bool:
+        return self._scope.cancel_called
+
+    async def subscribe(
+        self,
+        query: str,
+        *,
+        name: str | None = None,
+        mode: Mode = "bindings",
+        since: datetime | str = "now",
+        replace: bool = False,
+        max_rate: float | None = None,
+        query_name: str = "subscription",
+    ) -> Inbox:
+        """Mail starts to come once the inbox is given to `listen`."""
+        from eventcloud.sparql.subscription import plan_subscription
+
+        if mode not in get_args(Mode):
+            raise InputError(f"there is no mode {mode!r}; use {', '.join(get_args(Mode))}")
+        if max_rate is not None and not max_rate > 0:
+            raise InputError("the maximum rate must be above zero")
+        variables = plan_subscription(query, name=query_name, limits=self._session.limits).variables
+        nonce = self._session.environment.new_id(64)
+        name = UNNAMED + nonce if name is None else check_name(name, "subscription")
+        subscription = Subscription(f"{nonce}:{name}", query, mode)
+        state = await self._session.call(Subscribe(name, subscription, since_ms(since), replace))
+        return Inbox(state, variables, 1 / max_rate if max_rate else 0.0)
+
+    def listen(self, inbox: Inbox) -> None:
+        if self.closed:
+            raise closed_error()
+        if self._reader not in self._session.readers:
+            self._session.readers[self._reader] = self._receive
+            self._session.closers[self.close] = None
+            self._session.loop.tasks.start_soon(self._run)
+        if earlier := self._inboxes.get(inbox.id):
+            self._drop(earlier, "it was subscribed to again")
+        self._inboxes[inbox.id] = inbox
+        self._want_mail(inbox)
+
+    # Taking notifications
+
+    def take(self, inbox: Inbox | None, for_callback: bool = False) -> Notification | None:
+        """The next notification of one inbox, or of any, if one is there and due."""
+        now = self._session.loop.now()
+        with self._lock:
+            ready = self._ready[inbox.has_callback if inbox else for_callback]
+            waiting = [inbox] if inbox else ready
+            inbox = next((i for i in waiting if i.has_news and i.not_before <= now), None)
+            if inbox is None:
+                return None
+            ready.pop(inbox, None)
+            wanted_mail = inbox.wants_mail
+            try:
+                notification = inbox.take(now)
+            except SubscriptionError:
+                raise
+            except Error:
+                self._requeue(inbox)
+                raise
+            self._requeue(inbox)
+        if inbox.wants_mail and not wanted_mail:
+            self._session.loop.soon(lambda: self._want_mail(inbox))
+        return notification
+
+    async def wait(self, inbox: Inbox | None, deadline: float, for_callback: bool = False) -> None:
+        """Returns when `take` may succeed. It takes nothing, so a cancelled wait loses nothing."""
+        while True:
+            with self._lock:
+                waiting = [inbox] if inbox else self._ready[for_callback]
+                due = min((i.not_before for i in waiting if i.has_news), default=float("inf"))
+            now = trio.current_time()
+            if due <= now:
+                return
+            if self.closed:
+                raise SubscriptionError("the subscriber has been closed")
+            if self._trouble and now - self._trouble[1] > self._session.timeout_s:
+                error, self._trouble = self._trouble[0], None
+                raise UnavailableError(str(error))
+            if now >= deadline:
+                raise TimeoutError("no notification came in time")
+            with trio.move_on_at(min(due, deadline)):
+                await self._news.wait()
+
+    async def next(self, inbox: Inbox | None, timeout_s: float | None = None) -> Notification:
+        deadline = self.deadline(timeout_s)
+        while not (notification := self.take(inbox)):
+            await self.wait(inbox, deadline)
+        return notification
+
+    def deadline(self, timeout_s: float | None) -> float:
+        return float("inf") if timeout_s is None else self._session.loop.now() + timeout_s
+
+    # Acknowledging and leaving
+
+    async def ack(self, inbox: Inbox, offset: int) -> None:
+        await self._acknowledge({inbox: offset})
+
+    def ack_soon(self, inbox: Inbox, offset: int) -> None:
+        """For any thread. It is logged within moments, and before `close` returns."""
+        was_behind, inbox.to_ack = inbox.to_ack > inbox.acked, max(inbox.to_ack, offset)
+        if not was_behind:
+            self._session.loop.soon(self._ack_wanted.notify)
+
+    async def release(self, inbox: Inbox, *, remove: bool = False) -> None:
+        """Stops listening. A durable subscription goes on collecting, unless it is removed."""
+        self._drop(inbox, "it was closed")
+        if remove or not inbox.is_durable:
+            await self._session.call(Unsubscribe(inbox.name, inbox.id))
+        else:
+            await self._acknowledge({inbox: inbox.to_ack})
+
+    async def close(self) -> None:
+        inboxes = list(self._inboxes.values())
+        for inbox in inboxes:
+            self._drop(inbox, "it was closed")
+        self._scope.cancel()
+        self._news.notify()
+        self._session.readers.pop(self._reader, None)
+        self._session.closers.pop(self.close, None)
+        await self._acknowledge({each: each.to_ack for each in inboxes if each.is_durable})
+        unnamed = [each for each in inboxes if not each.is_durable]
+
+        async def remove_some() -> None:
+            with suppress(Error):
+                while unnamed:
+                    await self.release(unnamed.pop())
+
+        with trio.move_on_after(_CLOSING_S):  # their leases see to any that are left
+            async with task_group() as tasks:
+                for _ in range(_CLOSERS):
+                    tasks.start_soon(remove_some)
+
+    async def _acknowledge(self, offsets: dict[Inbox, int]) -> None:
+        if new := {inbox.id: offset for inbox, offset in offsets.items() if offset > inbox.acked}:
+            await self._session.call(Acknowledge(new))
+            for inbox, offset in offsets.items():
+                inbox.acked = max(inbox.acked, offset)
+
+    def _drop(self, inbox: Inbox, cause: str) -> None:
+        with self._lock:
+            inbox.end(cause, at_once=True)
+            inbox.closed = True
+            self._ready[inbox.has_callback].pop(inbox, None)
+        if self._inboxes.get(inbox.id) is inbox:
+            del self._inboxes[inbox.id]
+        self._news.notify()
+
+    # Keeping them supplied
+
+    def _receive(self, mail: Mail) -> None:
+        for parcel in mail.parcels:
+            if (inbox := self._inboxes.get(parcel.subscription)) and inbox.ending is None:
+                with self._lock:
+                    inbox.receive(parcel)
+                    self._requeue(inbox)
+                self._want_mail(inbox)
+        self._news.notify()
+
+    def _requeue(self, inbox: Inbox) -> None:
+        if inbox.has_news:
+            self._ready[inbox.has_callback][inbox] = None
+
+    def _want_mail(self, inbox: Inbox) -> None:
+        if inbox.wants_mail:
+            self._to_arm[inbox] = None
+            self._arm_wanted.notify()
+
+    async def _run(self) -> None:
+        with self._scope:
+            async with task_group() as tasks:
+                tasks.start_soon(self._rearm_all, tasks)
+                tasks.start_soon(self._send_acks)
+                while True:
+                    await self._arm_wanted.until(lambda: self._to_arm)
+                    inboxes, self._to_arm = list(self._to_arm), {}
+                    # Not awaited: a zone that is down must not hold up the mail of the others.
+                    tasks.start_soon(self._arm, inboxes)
+
+    async def _rearm_all(self, tasks: trio.Nursery) -> NoReturn:
+        slots = trio.Semaphore(8)
+
+        async def rearm() -> None:
+            try:
+                if await self._arm(list(self._inboxes.values())):
+                    self._trouble = None
+            finally:
+                slots.release()
+
+        while True:
+            await trio.sleep(_REARM_EVERY_S + min(4, len(self._inboxes) / _REARMED_PER_S))
+            await slots.acquire()
+            tasks.start_soon(rearm)
+            for inbox in self._inboxes.values():
+                if not inbox.is_durable:
+                    self.ack_soon(inbox, inbox.taken)
+
+    async def _arm(self, inboxes: list[Inbox]) -> bool:
+        offsets = {i.id: i.received if i.wants_mail else None for i in inboxes if i.ending is None}
+        try:
+            if offsets:
+                await self._session.call_once(Arm(self._reader, offsets))
+        except Error as error:
+            since = self._trouble[1] if self._trouble else trio.current_time()
+            self._trouble = UnavailableError(str(error)), since
+            self._news.notify()
+            return False
+        return True
+
+    async def _send_acks(self) -> NoReturn:
+        while True:
+            with trio.move_on_after(_REARM_EVERY_S):
+                await self._ack_wanted.wait()
+            while owed := {i: i.to_ack for i in self._inboxes.values() if i.to_ack > i.acked}:
+                with suppress(Error):
+                    await self._acknowledge(owed)
+                await trio.sleep(_ACK_EVERY_S)
+
+
+async def unsubscribe(session: Session, name: str) -> None:
+    state = await session.call(FindMailbox(name)) if name.isprintable() else None
+    if state is None:
+        raise InputError(f"there is no subscription named {name!r}")
+    await session.call(Unsubscribe(name, state.subscription.id))
+
+
+def since_ms(since: datetime | str) -> int | None:
+    if since in ("now", "start"):
+        return None if since == "now" else 0
+    try:
+        moment = since if isinstance(since, datetime) else datetime.fromisoformat(since.upper())
+    except ValueError:
+        raise InputError(
+            f"cannot read the time {since!r}: use now, start, or one like 2026-01-31T08:00:00Z"
+        ) from None
+    if moment.utcoffset() is None:
+        raise InputError(f"the time {since} needs a time zone, as in {moment.isoformat()}Z")
+    return max(0, round(moment.timestamp() * 1000))

@@ -1,0 +1,105 @@
+"""Where the one client runs. It is written for trio; other callers give it a thread."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import trio
+
+from eventcloud.errors import Error
+
+Result = TypeVar("Result")
+
+
+class Loop:
+    """The trio run that this is made in, for callers in that same run."""
+
+    def __init__(self, tasks: trio.Nursery) -> None:
+        self.tasks = tasks
+        self.now = trio.lowlevel.current_clock().current_time
+        self._token = trio.lowlevel.current_trio_token()
+        self._thread = threading.current_thread()
+
+    @property
+    def is_here(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def soon(self, function: Callable[[], object]) -> None:
+        """Has the loop call `function`. Any thread may ask."""
+        if self.is_here:
+            function()
+        else:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(function)
+
+    def stop(self) -> None:
+        self.soon(self.tasks.cancel_scope.cancel)
+
+    async def run(self, work: Callable[[], Awaitable[Result]]) -> Result:
+        """Awaits `work` on this loop, from trio or from asyncio."""
+        if self.is_here:
+            return await work()
+        import asyncio
+
+        future, cancel = self._submit(work)
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            cancel()
+
+    def block(self, work: Callable[[], Awaitable[Result]]) -> Result:
+        """Waits for `work` from another thread. An interrupt cancels it."""
+        future, cancel = self._submit(work)
+        try:
+            return future.result()
+        finally:
+            cancel()
+
+    def _submit(
+        self, work: Callable[[], Awaitable[Result]]
+    ) -> tuple[Future[Result], Callable[[], None]]:
+        future: Future[Result] = Future()
+        future.set_running_or_notify_cancel()
+        scope = trio.CancelScope()
+
+        async def run() -> None:
+            try:
+                with scope:
+                    future.set_result(await work())
+            except Exception as error:
+                future.set_exception(error)
+            finally:
+                if not future.done():
+                    future.set_exception(closed_error())
+
+        def start() -> None:
+            try:
+                self.tasks.start_soon(run)
+            except RuntimeError:
+                future.set_exception(closed_error())
+
+        try:
+            self._token.run_sync_soon(start)
+        except trio.RunFinishedError:
+            raise closed_error() from None
+        return future, lambda: None if future.done() else self.soon(scope.cancel)
+
+
+def closed_error() -> Error:
+    return Error("the connection to the cloud has been closed")
+
+
+def start_loop_thread() -> Loop:
+    """A loop on a new thread, which runs until it is stopped."""
+    started: Future[Any] = Future()
+
+    async def main() -> None:
+        async with trio.open_nursery() as tasks:
+            started.set_result(Loop(tasks))
+            await trio.sleep_forever()
+
+    threading.Thread(target=trio.run, args=[main], name="eventcloud", daemon=True).start()
+    loop: Loop = started.result()
+    return loop

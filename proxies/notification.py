@@ -1,0 +1,74 @@
+"""What a subscriber is told."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from eventcloud.rdf.terms import DEFAULT_GRAPH, is_iri
+from eventcloud.wire.requests import Note
+
+if TYPE_CHECKING:
+    from rdflib.term import Node
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Notification:
+    """The new solutions that one publication gave one subscription in one graph."""
+
+    def __init__(
+        self, subscription: Any, offset: int, note: Note, variables: tuple[str, ...]
+    ) -> None:
+        self.subscription = subscription
+        """The subscription that it belongs to, as `subscribe` returned it."""
+        self.offset = offset
+        self.source = note.source
+        self.sequence = note.sequence
+        self.event = note.event
+        """The event as N-Quads, in mode "event"; otherwise None."""
+        self._note = note
+        self._variables = variables
+
+    @property
+    def time(self) -> datetime:
+        """When the publication was logged."""
+        return _EPOCH + timedelta(milliseconds=self._note.time_ms)
+
+    @property
+    def graph(self) -> "Node":
+        from eventcloud.rdf.interop import to_rdflib
+
+        return to_rdflib(self._note.graph)
+
+    @cached_property
+    def bindings(self) -> "list[dict[str, Node]]":
+        """The solutions by variable name, without the unbound ones. Empty in mode "signal"."""
+        from eventcloud.rdf.interop import to_rdflib
+
+        return [
+            {name: to_rdflib(term) for name, term in zip(self._variables, row, strict=True) if term}
+            for row in self._note.rows or ()
+        ]
+
+    def to_json(self) -> dict[str, Any]:
+        """As `eventcloud subscribe` prints it."""
+        from eventcloud.sparql.results import binding_json
+
+        note, graph = self._note, self._note.graph
+        found: dict[str, Any] = {
+            "offset": self.offset,
+            "graph": None if graph == DEFAULT_GRAPH else graph[1:-1] if is_iri(graph) else graph,
+            "source": self.source,
+            "sequence": self.sequence,
+            "time": self.time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        }
+        if note.rows is not None:
+            found["bindings"] = [binding_json(self._variables, row) for row in note.rows]
+        if note.event is not None:
+            found["event"] = note.event
+        return found
+
+    def __repr__(self) -> str:
+        return (
+            f"<Notification {self.offset} of {self._note.graph} from {self.source}:{self.sequence}>"
+        )

@@ -1,0 +1,182 @@
+"""The Publish proxy: one source's events, in order."""
+
+from contextlib import nullcontext, suppress
+from functools import partial
+from typing import Self
+from uuid import UUID
+
+import trio
+
+from eventcloud.errors import Error, InputError
+from eventcloud.proxies.face import AsyncFace
+from eventcloud.proxies.inputs import Contexts, Data, TermLike, in_graph, reader_of, term_of
+from eventcloud.proxies.loop import Loop
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.source import Publication, Source
+from eventcloud.rdf.reading import parse_text
+from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
+
+_CHECKPOINT_EVERY = 64
+
+
+class _Receipt:
+    __slots__ = ("_loop", "_source", "sequence")
+
+    def __init__(self, loop: Loop, source: Source, sequence: int) -> None:
+        self._loop = loop
+        self._source = source
+        self.sequence = sequence
+
+    @property
+    def durable(self) -> bool:
+        """Whether a majority of replicas has the publication on disk."""
+        return self._source.durable >= self.sequence
+
+    async def _wait(self, timeout: float | None) -> None:
+        with trio.move_on_after(float("inf") if timeout is None else max(0, timeout)):
+            await self._source.wait_until_durable(self.sequence)
+            return
+        raise TimeoutError(f"publication {self.sequence} was not acknowledged in time")
+
+
+class Receipt(_Receipt):
+    def wait(self, timeout: float | None = None) -> None:
+        """Returns once the publication is durable."""
+        if not self.durable:
+            self._loop.block(partial(self._wait, timeout))
+
+
+class AsyncReceipt(_Receipt):
+    async def wait(self, timeout: float | None = None) -> None:
+        await self._loop.run(partial(self._wait, timeout))
+
+
+class _Publisher:
+    def __init__(self, session: Session, source: str | None) -> None:
+        self._session = session
+        self._loop = session.loop
+        self._source = Source(session, source)
+        session.closers[self._close] = None
+
+    @property
+    def source(self) -> str:
+        return self._source.name
+
+    @property
+    def sequence(self) -> int:
+        """The number of the source's last publication, by this publisher or an earlier one."""
+        return self._source.sequence
+
+    def _publication(
+        self,
+        data: Data,
+        format: str | None,
+        graph: TermLike,
+        base: str | None,
+        contexts: Contexts | None,
+    ) -> Publication:
+        limits, target = self._session.limits, term_of(graph, "graph")
+        if isinstance(data, str | bytes) and not contexts:
+            quads = parse_text(data, format, base, limits)
+        else:
+            quads = list(reader_of(data, format, target, base, contexts, limits)())
+        if not quads:
+            raise InputError("there is nothing to publish: the event has no quads")
+        if any(quad[3] == DEFAULT_GRAPH for quad in quads):
+            quads = list(in_graph(quads, self._fresh_graph() if target is None else target))
+        return Publication.of(quads, [], limits)
+
+    def _fresh_graph(self) -> str:
+        return iri(UUID(int=self._session.environment.random.getrandbits(128), version=4).urn)
+
+    async def _close(self, flush: bool = True) -> None:
+        try:
+            if flush and self._close in self._session.closers:
+                await self._source.flush()
+        finally:
+            self._session.closers.pop(self._close, None)
+            self._source.close()
+
+    async def _leave(self, error: BaseException | None) -> None:
+        """What was published before an error is still sent, but that error is the one to raise."""
+        with suppress(Error) if error else nullcontext():
+            await self._close(flush=isinstance(error, Exception | None))
+
+
+class PublishProxy(_Publisher):
+    """Publishes as one source. Opening it takes the source over from any earlier publisher."""
+
+    def __init__(self, session: Session, source: str | None) -> None:
+        super().__init__(session, source)
+        self._loop.block(self._source.open)
+
+    def publish(
+        self,
+        data: Data,
+        format: str | None = None,
+        *,
+        graph: TermLike = None,
+        base: str | None = None,
+        contexts: Contexts | None = None,
+    ) -> Receipt:
+        """Makes one publication, in which each named graph is an event.
+
+        Triples go to `graph`, or else to a new graph. It returns at once, unless the cloud is
+        several megabytes behind.
+        """
+        publication = self._publication(data, format, graph, base, contexts)
+        while not (sequence := self._source.offer(publication)):
+            self._loop.block(self._source.wait_for_room)
+        return Receipt(self._loop, self._source, sequence)
+
+    def flush(self) -> None:
+        """Returns once everything published so far is stored and matched."""
+        self._loop.block(self._source.flush)
+
+    def close(self) -> None:
+        """Flushes, and publishes no more."""
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._close in self._session.closers:
+            self._loop.block(partial(self._leave, error))
+
+
+class AsyncPublishProxy(_Publisher, AsyncFace):
+    """`PublishProxy`, to be awaited."""
+
+    async def publish(
+        self,
+        data: Data,
+        format: str | None = None,
+        *,
+        graph: TermLike = None,
+        base: str | None = None,
+        contexts: Contexts | None = None,
+    ) -> AsyncReceipt:
+        publication = self._publication(data, format, graph, base, contexts)
+        # Before it is queued, so that a cancelled call has published nothing.
+        if self.sequence % _CHECKPOINT_EVERY == 0:
+            await self._loop.run(trio.lowlevel.checkpoint)
+        while not (sequence := self._source.offer(publication)):
+            await self._loop.run(self._source.wait_for_room)
+        return AsyncReceipt(self._loop, self._source, sequence)
+
+    async def flush(self) -> None:
+        await self._loop.run(self._source.flush)
+
+    async def close(self) -> None:
+        await self._loop.run(self._close)
+
+    async def _opened(self) -> Self:
+        await self._loop.run(self._source.open)
+        return self
+
+    async def __aenter__(self) -> Self:
+        return await self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        await self._loop.run(partial(self._leave, error))

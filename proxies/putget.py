@@ -1,0 +1,222 @@
+"""The PutGet proxy: stores, finds, deletes and queries RDF, in rdflib's terms."""
+
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from eventcloud.errors import InputError
+from eventcloud.proxies.face import AsyncFace
+from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.terms import ANY_QUAD, Pattern
+from eventcloud.wire.requests import SparqlText
+
+if TYPE_CHECKING:
+    from rdflib.query import Result
+    from rdflib.term import Node
+
+RdflibQuad = tuple["Node", "Node", "Node", "Node"]
+
+
+class Updated(NamedTuple):
+    """How many quads an update added and removed."""
+
+    added: int
+    removed: int
+
+
+class AsyncPutGetProxy(AsyncFace):
+    """`PutGetProxy`, to be awaited."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._run = session.loop.run
+        self._store = Store(session)
+
+    async def put(
+        self,
+        data: Data,
+        format: str | None = None,
+        *,
+        graph: TermLike = None,
+        replace: bool = False,
+        base: str | None = None,
+        contexts: Contexts | None = None,
+    ) -> int:
+        target = term_of(graph, "graph")
+        read = reader_of(data, format, target, base, contexts, self._session.limits)
+        replacing = ([] if target is None else [target]) if replace else None
+        return await self._run(partial(self._store.put, read, replacing))
+
+    async def get(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> list[RdflibQuad]:
+        return [quad async for quad in self.scan(subject, predicate, object, graph)]
+
+    async def scan(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> AsyncIterator[RdflibQuad]:
+        pattern, cursor = pattern_of(subject, predicate, object, graph), None
+        while True:
+            quads, cursor = await self._page(pattern, cursor)
+            for quad in quads:
+                yield quad
+            if cursor is None:
+                return
+
+    async def count(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> int:
+        pattern = pattern_of(subject, predicate, object, graph)
+        return await self._run(partial(self._store.count, pattern))
+
+    async def contains(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> bool:
+        pattern = pattern_of(subject, predicate, object, graph)
+        return await self._run(partial(self._store.count, pattern, cap=1)) > 0
+
+    async def delete(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+        *,
+        all: bool = False,
+    ) -> int:
+        pattern = pattern_of(subject, predicate, object, graph)
+        if pattern == ANY_QUAD and not all:
+            raise InputError("deleting with no pattern would delete everything; pass all=True")
+        return await self._run(partial(self._store.delete, pattern))
+
+    async def query(
+        self, query: str, *, base: str | None = None, strict_default_graph: bool = False
+    ) -> "Result":
+        from eventcloud.rdf.interop import to_result
+
+        source = SparqlText(query, "query", base, strict_default_graph)
+        results, rows = await self._run(partial(self._store.query_whole, source))
+        return to_result(results.form, results.variables, rows)
+
+    async def update(self, update: str, *, base: str | None = None) -> Updated:
+        source = SparqlText(update, "update", base)
+        return Updated(*await self._run(partial(self._store.update, source)))
+
+    async def _page(
+        self, pattern: Pattern, cursor: bytes | None
+    ) -> tuple[list[RdflibQuad], bytes | None]:
+        from eventcloud.rdf.interop import to_rdflib as node
+
+        quads, cursor = await self._run(partial(self._store.page, pattern, cursor))
+        return [(node(s), node(p), node(o), node(g)) for s, p, o, g in quads], cursor
+
+
+class PutGetProxy:
+    """Stores and finds RDF. A term is rdflib's, or a string as typed on the command line."""
+
+    def __init__(self, session: Session) -> None:
+        self._block = session.loop.block
+        self._async = AsyncPutGetProxy(session)
+
+    def put(
+        self,
+        data: Data,
+        format: str | None = None,
+        *,
+        graph: TermLike = None,
+        replace: bool = False,
+        base: str | None = None,
+        contexts: Contexts | None = None,
+    ) -> int:
+        """Stores RDF text, a `Path`, an rdflib Graph or Dataset, or quads; returns how many.
+
+        It returns once they can be queried. Triples go to `graph`, or else to the default graph.
+        With `replace`, the graphs written to lose whatever else they held.
+        """
+        put = partial(self._async.put, data, format, graph=graph, replace=replace)
+        return self._block(partial(put, base=base, contexts=contexts))
+
+    def get(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> list[RdflibQuad]:
+        """The quads that match, in no set order. None matches anything."""
+        return list(self.scan(subject, predicate, object, graph))
+
+    def scan(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> Iterator[RdflibQuad]:
+        """As `get`, but a page at a time, for results of any size."""
+        pattern, cursor = pattern_of(subject, predicate, object, graph), None
+        while True:
+            quads, cursor = self._block(partial(self._async._page, pattern, cursor))
+            yield from quads
+            if cursor is None:
+                return
+
+    def count(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> int:
+        return self._block(partial(self._async.count, subject, predicate, object, graph))
+
+    def contains(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+    ) -> bool:
+        return self._block(partial(self._async.contains, subject, predicate, object, graph))
+
+    def delete(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        graph: TermLike = None,
+        *,
+        all: bool = False,
+    ) -> int:
+        """Deletes the quads that match, and returns how many. With no pattern it needs `all`."""
+        return self._block(partial(self._async.delete, subject, predicate, object, graph, all=all))
+
+    def query(
+        self, query: str, *, base: str | None = None, strict_default_graph: bool = False
+    ) -> "Result":
+        strict = strict_default_graph
+        return self._block(
+            partial(self._async.query, query, base=base, strict_default_graph=strict)
+        )
+
+    def update(self, update: str, *, base: str | None = None) -> Updated:
+        """Evaluates a SPARQL Update once, and stores its changes as one publication."""
+        return self._block(partial(self._async.update, update, base=base))

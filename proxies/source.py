@@ -1,0 +1,189 @@
+"""One source's publications on their way into its stream, in order and once each.
+
+One batch is in flight at a time, and is sent again unchanged until it is acknowledged. Whatever is
+published meanwhile forms the next batch, so batches grow with load and an idle source never waits.
+"""
+
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import NoReturn
+
+import trio
+from msgspec import Struct
+
+from eventcloud.errors import Error, LimitError, UnavailableError
+from eventcloud.limits import MIB, Limits
+from eventcloud.proxies.session import Session
+from eventcloud.rdf.batch import Change, changes_of, pack
+from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.writing import nquads_size
+from eventcloud.wire.requests import (
+    UNNAMED,
+    Append,
+    AppendPart,
+    AwaitProgress,
+    OpenSource,
+    SourceState,
+    check_name,
+)
+from eventcloud.wire.waiting import Signal
+
+_BATCH_BYTES = MIB
+_QUEUE_BYTES = 8 * MIB
+_PART_BYTES = MIB
+_SMALLEST_BYTES = 64
+_RENEW_EVERY_S = 600.0
+
+
+class Publication(Struct, gc=False):
+    changes: list[Change]
+    size_bytes: int
+    """As N-Quads."""
+    bookmark: str = ""
+    """Stored with the source, for a restarted program to find its place by."""
+
+    @classmethod
+    def of(cls, added: list[Quad], removed: list[Quad], limits: Limits) -> "Publication":
+        size_bytes = nquads_size(added) + (nquads_size(removed) if removed else 0)
+        if size_bytes > limits.publication_bytes:
+            raise LimitError(
+                f"a publication of {size_bytes} bytes is past the publication_bytes limit of "
+                f"{limits.publication_bytes}"
+            )
+        if size_bytes > limits.term_bytes:
+            longest = max(len(term.encode()) for quad in (*added, *removed) for term in quad)
+            if longest > limits.term_bytes:
+                raise LimitError(f"a term is past the term_bytes limit of {limits.term_bytes}")
+        return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
+
+
+class Source:
+    def __init__(self, session: Session, name: str | None) -> None:
+        self._session = session
+        self._token = session.environment.new_id(64)
+        self.name = UNNAMED + self._token if name is None else check_name(name, "source")
+        self.sequence = 0
+        """Of the last publication taken, sent or not."""
+        self.durable = 0
+        self.bookmark = ""
+        self.failure: Error | None = None
+        self._epoch = 0
+        self._flushed = 0
+        self._queue: deque[Publication] = deque()
+        self._queued_bytes = 0
+        self._lock = threading.Lock()
+        """Guards the queue, which other threads fill without a trip to the loop."""
+        self._opening = trio.Lock()
+        self._queued = Signal()
+        self._moved = Signal()
+        self._scope = trio.CancelScope()
+
+    @property
+    def is_open(self) -> bool:
+        return self._epoch > 0
+
+    async def open(self) -> None:
+        async with self._opening:
+            if self.is_open:
+                return
+            state = SourceState(self.name)
+            while state.publisher != self._token:
+                state = await self._session.call(OpenSource(self.name, self._token, state.epoch))
+            self.sequence = self.durable = state.sequence
+            self._epoch, self.bookmark = state.epoch, state.bookmark
+            self._session.loop.tasks.start_soon(self._run)
+
+    def offer(self, publication: Publication) -> int | None:
+        """Queues a publication and returns its sequence, unless it has to wait. For any thread."""
+        with self._lock:
+            self._check()
+            if self._queued_bytes > _QUEUE_BYTES or not self.is_open:
+                return None
+            was_empty = not self._queue
+            self._queue.append(publication)
+            self._queued_bytes += publication.size_bytes
+            sequence = self.sequence = self.sequence + 1
+        if was_empty:
+            self._session.loop.soon(self._queued.notify)
+        return sequence
+
+    async def wait_for_room(self) -> None:
+        if not self.is_open:
+            await self.open()
+        await self._moved.until(lambda: self.failure or self._queued_bytes <= _QUEUE_BYTES)
+
+    async def submit(self, publication: Publication) -> int:
+        while not (sequence := self.offer(publication)):
+            await self.wait_for_room()
+        return sequence
+
+    async def wait_until_durable(self, sequence: int) -> None:
+        while self.durable < sequence:
+            self._check()
+            await self._moved.wait()
+
+    async def flush(self) -> None:
+        """Returns when all taken so far is stored and matched."""
+        sequence = self.sequence
+        if sequence > self._flushed:
+            await self.wait_until_durable(sequence)
+            await self._session.call(AwaitProgress(self.name, sequence))
+            self._flushed = max(self._flushed, sequence)
+
+    def close(self) -> None:
+        self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
+        self._scope.cancel()
+
+    def _check(self) -> None:
+        if self.failure:
+            raise type(self.failure)(str(self.failure))
+
+    def _fail(self, error: Error) -> None:
+        self.failure = self.failure or error
+        self._moved.notify()
+
+    async def _run(self) -> None:
+        with self._scope:
+            try:
+                await self._send_all()
+            except Error as error:
+                unsure = f"; publications after {self.durable} were not acknowledged"
+                self._fail(type(error)(f"{error}{unsure if self.sequence > self.durable else ''}"))
+
+    async def _send_all(self) -> NoReturn:
+        while True:
+            with trio.move_on_after(_RENEW_EVERY_S):
+                await self._queued.until(lambda: self._queue)
+            if batch := self._take_batch():
+                await self._send(batch)
+            elif self.name.startswith(UNNAMED):  # the cloud forgets these once they fall silent
+                with suppress(UnavailableError):
+                    await self._session.call_once(OpenSource(self.name, self._token, -1))
+
+    def _take_batch(self) -> list[Publication]:
+        batch: list[Publication] = []
+        room = _BATCH_BYTES
+        with self._lock:
+            while self._queue and (not batch or self._queue[0].size_bytes <= room):
+                batch.append(self._queue.popleft())
+                room -= batch[-1].size_bytes
+            self._queued_bytes -= _BATCH_BYTES - room
+        self._moved.notify()
+        return batch
+
+    async def _send(self, batch: list[Publication]) -> None:
+        changes = []
+        for place, publication in enumerate(batch):
+            for change in publication.changes:
+                change.number = place
+                changes.append(change)
+        packed, first, last = pack(changes), self.durable + 1, self.durable + len(batch)
+        parts = (len(packed) - 1) // _PART_BYTES
+        for part in range(parts):
+            data = packed[part * _PART_BYTES : (part + 1) * _PART_BYTES]
+            await self._session.call(AppendPart(self.name, self._epoch, last, part, data))
+        data, bookmark = packed[parts * _PART_BYTES :], batch[-1].bookmark
+        await self._session.call(Append(self.name, self._epoch, first, last, parts, data, bookmark))
+        self.durable, self.bookmark = last, bookmark
+        self._moved.notify()

@@ -1,0 +1,244 @@
+"""Storing, finding and querying quads, as term strings. Proxies and commands share it.
+
+Every write is a publication from an unnamed source, and is waited for to its end.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+import trio
+
+from eventcloud.errors import Error, InputError, LimitError
+from eventcloud.limits import MIB
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.source import Publication, Source
+from eventcloud.rdf.batch import Batch
+from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.rdf.writing import nquads_size
+from eventcloud.sparql.steps import Row
+from eventcloud.wire.connection import Connection
+from eventcloud.wire.handshake import ConnectionLostError
+from eventcloud.wire.requests import (
+    ContinueQuery,
+    CountQuads,
+    Explain,
+    Get,
+    ListGraphs,
+    PlanUpdate,
+    ResultPage,
+    SparqlText,
+    StartQuery,
+    StopQuery,
+    split_quads,
+)
+
+WHOLE_WRITE_BYTES = 16 * MIB
+"""A put or a delete up to this size, as N-Quads, is one publication."""
+_PART_BYTES = 2 * MIB
+_RUN_QUADS = 2000
+
+Progress = Callable[[str, int, int | None], None]
+"""Told the phase, how many quads are done, and how many there are, if that is known."""
+
+
+def _no_progress(phase: str, done: int, total: int | None) -> None:
+    pass
+
+
+class Results:
+    """A query's result, a page at a time."""
+
+    def __init__(
+        self, session: Session, entry: Connection, query_id: str, page: ResultPage
+    ) -> None:
+        self.form = page.form
+        self.variables = page.variables
+        self._session = session
+        self._entry = entry
+        self._id = query_id
+        self._first = page
+
+    async def pages(self) -> AsyncIterator[list[Row]]:
+        page = self._first
+        try:
+            yield page.rows
+            while page.more:
+                page = await self._entry.call(ContinueQuery(self._id))
+                yield page.rows
+        finally:
+            if page.more and not self._session.closed:
+                self._session.loop.tasks.start_soon(self._stop)
+
+    async def _stop(self) -> None:
+        with suppress(Error):
+            await self._entry.call(StopQuery(self._id))
+
+
+class Store:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._source = Source(session, None)
+
+    # Reading
+
+    async def page(self, pattern: Pattern, cursor: bytes | None) -> tuple[list[Quad], bytes | None]:
+        page = await self._session.call(Get(pattern, cursor))
+        return split_quads(page.quads), page.cursor
+
+    async def pages(self, pattern: Pattern) -> AsyncIterator[list[Quad]]:
+        quads, cursor = await self.page(pattern, None)
+        yield quads
+        while cursor:
+            quads, cursor = await self.page(pattern, cursor)
+            yield quads
+
+    async def count(self, pattern: Pattern, cap: int | None = None) -> int:
+        return await self._session.call(CountQuads(pattern, cap))
+
+    async def graph_names(self) -> list[Term]:
+        return await self._session.call(ListGraphs())
+
+    async def query(self, query: SparqlText) -> Results:
+        query_id = self._session.environment.new_id()
+        entry, page = await self._session.call_and_stay(StartQuery(query_id, self._checked(query)))
+        return Results(self._session, entry, query_id, page)
+
+    async def query_whole(self, query: SparqlText) -> tuple[Results, list[Row]]:
+        """Since nothing is given out before the end, this can start again if its entry is lost."""
+        results = await self.query(query)
+        with suppress(ConnectionLostError):
+            return results, [row async for page in results.pages() for row in page]
+        return await self.query_whole(query)
+
+    async def explain(self, query: SparqlText) -> list[str]:
+        return await self._session.call(Explain(self._checked(query)))
+
+    # Writing
+
+    async def put(
+        self,
+        read: Callable[[], Iterable[Quad]],
+        replacing: list[Term] | None = None,
+        progress: Progress = _no_progress,
+    ) -> int:
+        """Reads the quads to their end before it sends any. Returns how many there are.
+
+        With `replacing`, those graphs and the ones that the quads are in lose all else.
+        """
+        graphs = dict.fromkeys(replacing or ())
+        held: list[Quad] | None = []
+        total = size_bytes = 0
+        for run in _runs(read()):
+            total, size_bytes = total + len(run), size_bytes + nquads_size(run)
+            if held is not None and size_bytes <= self._whole_bytes:
+                held += run
+            else:
+                held = None
+            if replacing is not None:
+                graphs.update(dict.fromkeys(quad[3] for quad in run))
+            progress("checking", total, None)
+            await trio.lowlevel.checkpoint()
+        write = _Write(self._writer(), self._session, self._whole_bytes)
+        staying = set(held or ()) if graphs else set()
+        for graph in graphs:
+            async for quads in self.pages((None, None, None, graph)):
+                await write.remove([quad for quad in quads if quad not in staying])
+        if held is None:
+            await write.send(in_parts=True)  # no quad may be removed and added together
+        done = 0
+        for run in [held] if held is not None else _runs(read()):
+            await write.add(run)
+            progress("storing", done := done + len(run), total)
+        await write.finish()
+        return total
+
+    async def delete(self, pattern: Pattern, progress: Progress = _no_progress) -> int:
+        write, done = _Write(self._writer(), self._session, self._whole_bytes), 0
+        async for quads in self.pages(pattern):
+            await write.remove(quads)
+            progress("deleting", done := done + len(quads), None)
+        await write.finish()
+        return done
+
+    async def change(self, added: list[Quad], removed: list[Quad]) -> None:
+        """One publication. No quad may be in both lists."""
+        await self._publish(Publication.of(added, removed, self._session.limits))
+
+    async def update(self, update: SparqlText) -> tuple[int, int]:
+        """Returns how many quads it added, and how many it removed."""
+        packed = await self._session.call(PlanUpdate(self._checked(update)))
+        batch = Batch(packed)
+        await self._publish(Publication(batch.changes(), len(packed)))
+        return sum(batch.additions), sum(batch.removals)
+
+    async def _publish(self, publication: Publication) -> None:
+        if publication.changes:
+            source = self._writer()
+            await source.submit(publication)
+            await source.flush()
+
+    @property
+    def _whole_bytes(self) -> int:
+        return min(WHOLE_WRITE_BYTES, self._session.limits.publication_bytes)
+
+    def _writer(self) -> Source:
+        if self._source.failure:
+            self._source = Source(self._session, None)
+        return self._source
+
+    def _checked(self, source: SparqlText) -> SparqlText:
+        limit = self._session.limits.query_bytes
+        try:
+            if len(source.text.encode()) > limit:
+                raise LimitError(f"{source.name} is past the query_bytes limit of {limit}")
+        except UnicodeEncodeError:
+            raise InputError(f"{source.name} is not valid UTF-8 text") from None
+        return source
+
+
+def _runs(quads: Iterable[Quad]) -> Iterator[list[Quad]]:
+    remaining = iter(quads)
+    while run := list(islice(remaining, _RUN_QUADS)):
+        yield run
+
+
+class _Write:
+    """Gathers changes into one publication or, once they have outgrown that, into many."""
+
+    def __init__(self, source: Source, session: Session, whole_bytes: int) -> None:
+        self._source = source
+        self._limits = session.limits
+        self._most_bytes = whole_bytes
+        self._added: list[Quad] = []
+        self._removed: list[Quad] = []
+        self._size_bytes = 0
+
+    async def add(self, quads: list[Quad]) -> None:
+        await self._gather(quads, adding=True)
+
+    async def remove(self, quads: list[Quad]) -> None:
+        await self._gather(quads, adding=False)
+
+    async def send(self, *, in_parts: bool = False) -> None:
+        if self._added or self._removed:
+            await self._source.submit(Publication.of(self._added, self._removed, self._limits))
+            await trio.lowlevel.checkpoint()
+        self._added, self._removed, self._size_bytes = [], [], 0
+        if in_parts:
+            self._most_bytes = min(self._most_bytes, _PART_BYTES)
+
+    async def finish(self) -> None:
+        await self.send()
+        await self._source.flush()
+
+    async def _gather(self, quads: list[Quad], *, adding: bool) -> None:
+        size_bytes = nquads_size(quads)
+        if self._size_bytes + size_bytes > self._most_bytes:
+            await self.send(in_parts=True)
+        if size_bytes > self._most_bytes and len(quads) > 1:
+            for half in quads[: len(quads) // 2], quads[len(quads) // 2 :]:
+                await self._gather(half, adding=adding)
+        else:
+            (self._added if adding else self._removed).extend(quads)
+            self._size_bytes += size_bytes
