@@ -1,0 +1,85 @@
+"""The hosts that make up a simulated cloud, each running the production peer or tracker."""
+
+from dataclasses import replace
+
+import trio
+
+from eventcloud.errors import StorageError
+from eventcloud.peers.config import PeerConfig
+from eventcloud.peers.peer import Peer, run_peer
+from eventcloud.peers.tracker import run_tracker
+from eventcloud.simulations.virtual.disk import VirtualDisk
+from eventcloud.simulations.virtual.host import Host, Surroundings
+from eventcloud.wire.addresses import join_address
+from eventcloud.wire.transport import Environment
+
+_FIRST_PORT = 7600
+
+
+class TrackerHost(Host):
+    @property
+    def address(self) -> str:
+        return join_address(self.name, _FIRST_PORT)
+
+    def boot(self) -> None:
+        self.launch(lambda environment: run_tracker(self.address, environment))
+
+
+class Machine(Host):
+    def __init__(self, name: str, surroundings: Surroundings, config: PeerConfig) -> None:
+        super().__init__(name, surroundings)
+        self.config = config
+        self.disk = VirtualDisk(surroundings.random_for(f"{name} disk"))
+        self.peer: Peer | None = None
+        """Set while it runs, from the moment it is ready."""
+        self.error: StorageError | None = None
+        """What stopped it, if it stopped by itself."""
+        self.has_left = False
+        self._port = _FIRST_PORT
+        self._ready_or_gone = trio.Event()
+
+    @property
+    def address(self) -> str:
+        return join_address(self.name, self._port)
+
+    def boot(self, *, new_address: bool = False) -> None:
+        """Starts the peer without waiting for it."""
+        self._port += new_address
+        self.error, self.has_left = None, False
+        life = self._ready_or_gone = trio.Event()
+        disk, config = self.disk.mount(), replace(self.config, listen=self.address)
+
+        def is_current() -> bool:
+            return self.is_running and self._ready_or_gone is life
+
+        class Readiness:
+            @staticmethod
+            def started(peer: Peer | None = None) -> None:
+                if is_current():
+                    self.peer, self.config = peer, replace(self.config, create=False)
+                    life.set()
+
+        async def program(environment: Environment) -> None:
+            try:
+                await run_peer(disk, config, environment, task_status=Readiness())
+            except StorageError as error:
+                if is_current():
+                    self.error = error
+                    self.surroundings.trace.note(self.name, f"stopped: {error}")
+            else:
+                self.has_left = is_current()
+
+        self.launch(program)
+
+    async def start(self, *, new_address: bool = False) -> None:
+        """Returns once the peer is ready, or has stopped again."""
+        self.boot(new_address=new_address)
+        await self._ready_or_gone.wait()
+
+    def crash(self, *, silently: bool = False) -> None:
+        """Either kind of crash loses what the disk had not synced."""
+        if self.is_running:
+            self.disk.crash()
+        super().crash(silently=silently)
+        self.peer = None
+        self._ready_or_gone.set()

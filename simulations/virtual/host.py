@@ -1,0 +1,106 @@
+"""A computer that runs one process at a time, with randomness and a wall clock of its own.
+
+A crash takes effect at once: the process is cut off from the network first, and only then are its
+tasks cancelled, so it gets no last word out.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from itertools import count
+from random import Random
+
+import trio
+
+from eventcloud.simulations.virtual.network import Interface, VirtualNetwork
+from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
+from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.wire.transport import Environment
+
+START_OF_TIME_S = 1_800_000_000.0
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all hosts share."""
+
+    seed: int
+    scheduler: Scheduler
+    network: VirtualNetwork
+    trace: Trace
+    tasks: trio.Nursery
+
+    def random_for(self, purpose: str) -> Random:
+        """Separate generators keep a change in one part from reshuffling all the others."""
+        return Random(f"{self.seed} {purpose}")
+
+
+@dataclass
+class _Process:
+    name: str
+    interface: Interface
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+
+class Host:
+    def __init__(self, name: str, surroundings: Surroundings) -> None:
+        self.name = name
+        self.skew_s = 0.0
+        """How far its wall clock is ahead."""
+        self.surroundings = surroundings
+        self._random = surroundings.random_for(name)
+        self._lives = count(1)
+        self._process: _Process | None = None
+        self._paused_until = 0.0
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
+
+    def environment(self, interface: Interface | None = None) -> Environment:
+        network = interface or self.surroundings.network.attach(self.name)
+        return Environment(
+            network, self._random, lambda: START_OF_TIME_S + trio.current_time() + self.skew_s
+        )
+
+    def launch(self, program: Callable[[Environment], Awaitable[object]]) -> trio.Event:
+        """Starts a process. The event is set once the last of its tasks has ended."""
+        assert not self._process, f"{self.name} is already running"
+        interface = self.surroundings.network.attach(self.name)
+        process = self._process = _Process(f"{self.name}#{next(self._lives)}", interface)
+        ended = trio.Event()
+
+        async def live() -> None:
+            current_process.set(process.name)
+            with process.scope:
+                await program(self.environment(interface))
+            if self._process is process:
+                self.crash()
+            ended.set()
+
+        self.surroundings.tasks.start_soon(live, name=process.name)
+        return ended
+
+    def crash(self, *, silently: bool = False) -> None:
+        """Kills the process or, `silently`, cuts the power."""
+        process, self._process = self._process, None
+        if process:
+            process.interface.die(silently=silently)
+            process.scope.cancel()
+            self.surroundings.scheduler.thaw(process.name)
+            self._paused_until = 0.0
+
+    def pause(self, seconds: float) -> None:
+        """Stops the process as SIGSTOP does: no task runs, while its timers run out."""
+        process, scheduler = self._process, self.surroundings.scheduler
+        if process is None:
+            return
+        until = self._paused_until = max(self._paused_until, trio.current_time() + seconds)
+
+        async def resume() -> None:
+            current_process.set("")
+            await trio.sleep_until(until)
+            if self._paused_until == until:
+                scheduler.thaw(process.name)
+
+        scheduler.freeze(process.name)
+        self.surroundings.tasks.start_soon(resume)

@@ -1,0 +1,199 @@
+"""The virtual network: hosts by name, the routes between them, and what can go wrong on those.
+
+As with TCP, a lost packet shows as delay or, lost often enough, as a reset; a partition is silence,
+and no error. Each life of a process has an `Interface` of its own, which dies with it.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import count, product
+from random import Random
+
+import trio
+
+from eventcloud.errors import Error
+from eventcloud.simulations.virtual.streams import Ending, VirtualStream
+from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.wire.addresses import join_address, split_address
+from eventcloud.wire.waiting import Signal
+
+_RETRANSMIT_S = 0.2
+_MAX_RETRANSMISSIONS = 4
+_REDIAL_S = 1.0
+_FIRST_FREE_PORT = 32768
+
+
+class VirtualNetwork:
+    def __init__(self, random: Random, trace: Trace) -> None:
+        self.delay_s = 0.001
+        """The mean time from one host to another."""
+        self.loss = 0.0
+        """The chance that any one transmission is lost."""
+        self._random = random
+        self._trace = trace
+        self._extra_delay_s: dict[str, float] = {}
+        self._cut: set[tuple[str, str]] = set()
+        self._dark: set[str] = set()
+        """Hosts without power: they do not even refuse a connection."""
+        self._listeners: dict[str, _Listener] = {}
+        self._streams: dict[VirtualStream, Interface] = {}
+        self._free_ports = count(_FIRST_FREE_PORT)
+
+    def attach(self, host: str) -> "Interface":
+        self._dark.discard(host)
+        return Interface(self, host)
+
+    # Faults
+
+    def partition(
+        self, senders: Iterable[str], receivers: Iterable[str], *, one_way: bool = False
+    ) -> None:
+        for sender, receiver in product(senders, receivers):
+            if sender != receiver:
+                self._cut.add((sender, receiver))
+                if not one_way:
+                    self._cut.add((receiver, sender))
+
+    def heal(self) -> None:
+        """Ends every partition."""
+        cut, self._cut = self._cut, set()
+        for stream in self._streams:
+            if (stream.other.host, stream.host) in cut:
+                stream.resume_after(self._random.uniform(0, _RETRANSMIT_S))
+
+    def break_connections(self, host: str | None = None) -> None:
+        """Resets the connections of one host, or of all."""
+        for stream in self._streams:
+            if host in (None, stream.host):
+                self._reset(stream)
+
+    def slow_down(self, host: str, extra_delay_s: float) -> None:
+        """Delays all that the host sends and receives. Zero ends that."""
+        self._extra_delay_s[host] = extra_delay_s
+
+    # Routes
+
+    def is_cut(self, sender: str, receiver: str) -> bool:
+        return (sender, receiver) in self._cut
+
+    def transit_s(self, sender: str, receiver: str) -> float:
+        extra = self._extra_delay_s
+        mean_s = self.delay_s + extra.get(sender, 0) + extra.get(receiver, 0)
+        transit_s = mean_s * (0.5 + self._random.expovariate(2))
+        for attempt in range(_MAX_RETRANSMISSIONS):
+            if not self.loss or self._random.random() >= self.loss:
+                break
+            transit_s += _RETRANSMIT_S * 2**attempt
+        return transit_s
+
+    def carry(self, stream: VirtualStream, data: bytes) -> None:
+        far = stream.other
+        self._trace.absorb(f"{stream.host}>{far.host}", data)
+        if far.host in self._dark:
+            far.deliver(data)
+        elif far.closed or far.vanished:
+            stream.deliver(Ending.RESET)
+        elif self.loss and self._random.random() < self.loss**_MAX_RETRANSMISSIONS:
+            self._reset(stream)
+        else:
+            far.deliver(data)
+
+    def forget(self, stream: VirtualStream) -> None:
+        self._streams.pop(stream, None)
+
+    def _reset(self, stream: VirtualStream) -> None:
+        stream.sever()
+        stream.other.deliver(Ending.RESET)
+
+    # What interfaces ask of it
+
+    async def connect(self, caller: "Interface", address: str) -> VirtualStream:
+        here, there = caller.host, split_address(address)[0]
+        await trio.sleep(self.transit_s(here, there) + self.transit_s(there, here))
+        while there in self._dark or self.is_cut(here, there) or self.is_cut(there, here):
+            await trio.sleep(_REDIAL_S)
+        listener = self._listeners.get(address)
+        if listener is None or not caller.alive:
+            raise OSError("connection refused")
+        near, far = VirtualStream.pair(self, here, there)
+        self._streams |= {near: caller, far: listener.interface}
+        listener.offer(far)
+        return near
+
+    def bind(self, interface: "Interface", address: str) -> "_Listener":
+        host, port = split_address(address)
+        address = join_address(host, port or next(self._free_ports))
+        if host != interface.host:
+            raise Error(f"cannot listen on {address}: cannot assign requested address")
+        if address in self._listeners:
+            raise Error(f"cannot listen on {address}: address already in use")
+        listener = _Listener(self, interface, address)
+        if interface.alive:
+            self._listeners[address] = listener
+        return listener
+
+    def unbind(self, listener: "_Listener") -> None:
+        if self._listeners.get(listener.address) is listener:
+            del self._listeners[listener.address]
+
+    def detach(self, interface: "Interface", *, silently: bool) -> None:
+        if silently:
+            self._dark.add(interface.host)
+        for listener in [each for each in self._listeners.values() if each.interface is interface]:
+            self.unbind(listener)
+        for stream in [each for each, owner in self._streams.items() if owner is interface]:
+            stream.vanish(silently=silently)
+
+
+class Interface:
+    """The `Network` of one process."""
+
+    def __init__(self, network: VirtualNetwork, host: str) -> None:
+        self.host = host
+        self.alive = True
+        self._network = network
+
+    async def dial(self, address: str) -> trio.abc.Stream:
+        return await self._network.connect(self, address)
+
+    async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
+        await trio.lowlevel.checkpoint()
+        listener = self._network.bind(self, address)
+        return listener.address, listener
+
+    def die(self, *, silently: bool) -> None:
+        """A killed process has its connections reset for it. After a power cut, nobody is told."""
+        if self.alive:
+            self.alive = False
+            self._network.detach(self, silently=silently)
+
+
+class _Listener(trio.abc.Listener[trio.abc.Stream]):
+    def __init__(self, network: VirtualNetwork, interface: Interface, address: str) -> None:
+        self.interface = interface
+        self.address = address
+        self._network = network
+        self._backlog: deque[VirtualStream] = deque()
+        self._changed = Signal()
+        self._closed = False
+
+    def offer(self, stream: VirtualStream) -> None:
+        self._backlog.append(stream)
+        self._changed.notify()
+
+    async def accept(self) -> trio.abc.Stream:
+        await trio.lowlevel.checkpoint()
+        await self._changed.until(lambda: self._backlog or self._closed)
+        if self._closed:
+            raise trio.ClosedResourceError
+        return self._backlog.popleft()
+
+    async def aclose(self) -> None:
+        self._closed = True
+        self._network.unbind(self)
+        self._changed.notify()
+        while self._backlog:
+            stream = self._backlog.popleft()
+            if not stream.vanished:
+                stream.vanish(silently=False)
+        await trio.lowlevel.checkpoint()

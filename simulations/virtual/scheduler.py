@@ -1,0 +1,62 @@
+"""Runs trio so that one seed gives one schedule, and lets the tasks of one process be frozen.
+
+This is the only module that reaches into trio's private parts. Before each round, trio sorts the
+runnable tasks and has its random generator shuffle them; the scheduler stands in for that
+generator. Time passes only when every task waits, so nothing may use a thread.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from random import Random
+from typing import TypeVar
+from unittest.mock import patch
+
+import trio
+from trio._core import _run
+from trio.lowlevel import Task
+from trio.testing import MockClock
+
+Result = TypeVar("Result")
+
+current_process: ContextVar[str] = ContextVar("current_process", default="")
+"""Tasks inherit it, so it names the process that any task belongs to."""
+
+_MAX_ROUNDS_IN_AN_INSTANT = 100_000
+
+
+class Scheduler:
+    def __init__(self, random: Random) -> None:
+        self.on_spin: Callable[[list[str]], None] = lambda _: None
+        """Is told the running tasks when they keep time from passing."""
+        self._random = random
+        self._clock = MockClock(autojump_threshold=0)
+        self._frozen: dict[str, list[Task]] = {}
+        self._instant = 0.0
+        self._rounds = 0
+
+    def run(self, main: Callable[[], Awaitable[Result]]) -> Result:
+        with patch.multiple(_run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=self):
+            return trio.run(main, clock=self._clock)
+
+    def freeze(self, process: str) -> None:
+        self._frozen.setdefault(process, [])
+
+    def thaw(self, process: str) -> None:
+        _run.GLOBAL_RUN_CONTEXT.runner.runq.extend(self._frozen.pop(process, ()))
+
+    def shuffle(self, runnable: list[Task]) -> None:
+        if self._frozen:
+            runnable[:] = [task for task in runnable if not self._withhold(task)]
+        if len(runnable) > 1:
+            self._random.shuffle(runnable)
+        now = self._clock.current_time()
+        self._rounds = self._rounds + 1 if now == self._instant else 0
+        self._instant = now
+        if self._rounds == _MAX_ROUNDS_IN_AN_INSTANT:
+            self.on_spin([task.name for task in runnable])
+
+    def _withhold(self, task: Task) -> bool:
+        withheld = self._frozen.get(task.context.get(current_process, ""))
+        if withheld is not None:
+            withheld.append(task)
+        return withheld is not None

@@ -1,0 +1,181 @@
+"""A virtual connection: two one-way pipes that behave as TCP's do.
+
+Bytes arrive whole and in order, or the connection ends. While a pipe's route is cut they wait, and
+neither end is told. A close or a reset travels down the pipe as bytes do, so it can be held up too.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import Protocol
+
+import trio
+
+from eventcloud.wire.waiting import Signal
+
+WINDOW_BYTES = 1024 * 1024
+
+
+class Routes(Protocol):
+    """What a connection needs of the network."""
+
+    def is_cut(self, sender: str, receiver: str) -> bool: ...
+
+    def transit_s(self, sender: str, receiver: str) -> float: ...
+
+    def carry(self, stream: "VirtualStream", data: bytes) -> None: ...
+
+    def forget(self, stream: "VirtualStream") -> None: ...
+
+
+class Ending(Enum):
+    CLOSE = auto()
+    RESET = auto()
+
+
+class VirtualStream(trio.abc.Stream):
+    """One end of a connection. It holds the pipe that leads to it."""
+
+    def __init__(self, routes: Routes, host: str) -> None:
+        self.host = host
+        self.other = self
+        self.closed = False
+        self.vanished = False
+        """Its process is gone: nothing more leaves this end."""
+        self._routes = routes
+        self._broken = False
+        self._inbound: deque[tuple[float, bytes | Ending]] = deque()
+        self._unread_bytes = 0
+        self._held_until = 0.0
+        self._nap: trio.CancelScope | None = None
+        self._may_send = Signal()
+        self._busy: set[str] = set()
+
+    @classmethod
+    def pair(cls, routes: Routes, one: str, other: str) -> tuple["VirtualStream", "VirtualStream"]:
+        near, far = cls(routes, one), cls(routes, other)
+        near.other, far.other = far, near
+        return near, far
+
+    # What the network does to it
+
+    def deliver(self, item: bytes | Ending) -> None:
+        """Puts something on its way to this end."""
+        if self.closed or self.vanished:
+            return
+        arrival = trio.current_time() + self._routes.transit_s(self.other.host, self.host)
+        self._inbound.append((arrival, item))
+        if isinstance(item, bytes):
+            self._unread_bytes += len(item)
+        self._set_alarm()
+
+    def resume_after(self, delay_s: float) -> None:
+        """Its route is whole again, which the sender finds out at its next retransmission."""
+        self._held_until = trio.current_time() + delay_s
+        self._set_alarm()
+
+    def sever(self) -> None:
+        """Breaks this end at once. What it has not read is lost."""
+        self._broken = True
+        self._drop_inbound()
+
+    def vanish(self, *, silently: bool) -> None:
+        if not silently:
+            self.other.deliver(Ending.RESET)
+        self.vanished = True
+        self._routes.forget(self)
+
+    # What its process does with it
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        with self._only_one("send"):
+            await trio.lowlevel.checkpoint()
+            self._check_usable()
+            for start in range(0, len(data), WINDOW_BYTES):
+                await self._may_send.until(self._has_room)
+                self._check_usable()
+                if not self.vanished:
+                    self._routes.carry(self, bytes(data[start : start + WINDOW_BYTES]))
+
+    async def wait_send_all_might_not_block(self) -> None:
+        with self._only_one("send"):
+            await trio.lowlevel.checkpoint()
+            await self._may_send.until(self._has_room)
+            self._check_usable()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        if max_bytes is not None and max_bytes.__index__() < 1:
+            raise ValueError("max_bytes must be at least 1")
+        with self._only_one("receive"):
+            while True:
+                with trio.CancelScope(deadline=self._next_arrival()) as self._nap:
+                    await trio.sleep_forever()
+                self._check_usable()
+                if self._next_arrival() <= trio.current_time():
+                    return self._take(max_bytes or WINDOW_BYTES)
+
+    async def aclose(self) -> None:
+        if not self.closed:
+            self.closed = True
+            if not self.vanished:
+                self.other.deliver(Ending.CLOSE)
+            self._drop_inbound()
+            self._routes.forget(self)
+        await trio.lowlevel.checkpoint()
+
+    def _take(self, max_bytes: int) -> bytes:
+        if self._inbound[0][1] is Ending.RESET:
+            self.sever()
+            self._check_usable()
+        now, taken = trio.current_time(), b""
+        while self._inbound and len(taken) < max_bytes:
+            arrival, item = self._inbound[0]
+            if arrival > now or isinstance(item, Ending):
+                break
+            self._inbound.popleft()
+            room = max_bytes - len(taken)
+            taken += item[:room]
+            if len(item) > room:
+                self._inbound.appendleft((arrival, item[room:]))
+        self._unread_bytes -= len(taken)
+        self.other._may_send.notify()
+        return taken
+
+    def _next_arrival(self) -> float:
+        if self.closed or self._broken:
+            return -math.inf
+        if not self._inbound or self._routes.is_cut(self.other.host, self.host):
+            return math.inf
+        return max(self._inbound[0][0], self._held_until)
+
+    def _set_alarm(self) -> None:
+        if self._nap:
+            self._nap.deadline = self._next_arrival()
+
+    def _drop_inbound(self) -> None:
+        self._inbound.clear()
+        self._unread_bytes = 0
+        self._set_alarm()
+        self._may_send.notify()
+        self.other._may_send.notify()
+
+    def _has_room(self) -> bool:
+        return self.other._unread_bytes < WINDOW_BYTES or self.closed or self._broken
+
+    def _check_usable(self) -> None:
+        if self.closed:
+            raise trio.ClosedResourceError
+        if self._broken:
+            raise trio.BrokenResourceError("connection reset")
+
+    @contextmanager
+    def _only_one(self, activity: str) -> Iterator[None]:
+        if activity in self._busy:
+            raise trio.BusyResourceError(f"another task already waits to {activity}")
+        self._busy.add(activity)
+        try:
+            yield
+        finally:
+            self._busy.remove(activity)

@@ -1,0 +1,35 @@
+"""What happened in a run: a story to read, and a digest that tells two runs apart."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+
+import trio
+
+
+class Trace:
+    def __init__(self, echo: Callable[[str], None] | None = None) -> None:
+        """`echo` is given each line of the story as it happens."""
+        self.counts: Counter[str] = Counter()
+        self.elapsed_s = 0.0
+        self._echo = echo
+        self._hash = hashlib.sha256()
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()[:16]
+
+    def note(self, who: str, what: str) -> None:
+        self.absorb(who, what.encode())
+        if self._echo:
+            self._echo(f"{self.elapsed_s:9.3f}  {who:<12}  {what}")
+
+    def count(self, kind: str, who: str, detail: str = "") -> None:
+        self.counts[kind] += 1
+        self.note(who, f"{kind}: {detail}" if detail else kind)
+
+    def absorb(self, who: str, data: bytes) -> None:
+        """Adds to the digest alone."""
+        self.elapsed_s = trio.current_time()
+        self._hash.update(f"{self.elapsed_s!r} {who} {len(data)} ".encode())
+        self._hash.update(data)

@@ -1,0 +1,224 @@
+"""A whole cloud in one process: production peers and clients on a virtual clock, network and disk.
+
+One seed gives one run. It fails if an exception escapes any process, if anything logs an error
+that no injected damage explains, or if it does not end.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from itertools import count
+from random import Random
+from typing import Any, TypeVar
+
+import trio
+
+from eventcloud.errors import UnavailableError
+from eventcloud.peers.config import PeerConfig
+from eventcloud.peers.storage.disk import DamageError
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
+from eventcloud.simulations.machines import Machine, TrackerHost
+from eventcloud.simulations.virtual.host import Host, Surroundings
+from eventcloud.simulations.virtual.network import VirtualNetwork
+from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
+from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.wire.cloud import Settings
+from eventcloud.wire.requests import CloudStatus, GetStatus
+from eventcloud.wire.waiting import task_group
+
+Result = TypeVar("Result")
+
+_PATIENCE_S = 120.0
+_LOOK_EVERY_S = 0.01
+_ASK_EVERY_S = 0.25
+
+
+class SimulationError(AssertionError):
+    """Something that must hold did not."""
+
+
+class World:
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        self.network = surroundings.network
+        self.trace = surroundings.trace
+        self.tasks = surroundings.tasks
+        """Tasks started here are cancelled when the run ends."""
+        self.random = surroundings.random_for("world")
+        self.tracker = TrackerHost("tracker", surroundings)
+        self.machines: list[Machine] = []
+        self.hosts: list[Host] = [self.tracker]
+        self._peer_config: dict[str, Any] = {}
+        self._client_numbers = count(1)
+
+    async def start_cloud(
+        self, peers: int = 3, settings: Settings | None = None, **peer_config: Any
+    ) -> None:
+        """Starts a tracker and the peers, and returns once they are healthy."""
+        self._peer_config = {"trackers": [self.tracker.address], **peer_config}
+        self.tracker.boot()
+        await self.add_peer(create=True, settings=settings or Settings())
+        for _ in range(peers - 1):
+            await self.add_peer()
+        await self.until_healthy()
+
+    def add_machine(self, **peer_config: Any) -> Machine:
+        """A machine with an empty disk, not yet started."""
+        config = PeerConfig(**self._peer_config | peer_config)
+        machine = Machine(f"peer-{len(self.machines) + 1}", self.surroundings, config)
+        self.machines.append(machine)
+        self.hosts.append(machine)
+        return machine
+
+    async def add_peer(self, **peer_config: Any) -> Machine:
+        """Returns once the new peer owns a zone."""
+        machine = self.add_machine(**peer_config)
+        with within(_PATIENCE_S, f"{machine.name} did not join"):
+            await machine.start()
+        return machine
+
+    def add_client(self, name: str | None = None) -> Host:
+        host = Host(name or f"client-{next(self._client_numbers)}", self.surroundings)
+        self.hosts.append(host)
+        return host
+
+    @property
+    def addresses(self) -> str:
+        """What a client is told: the tracker, and the peers where they are now."""
+        peers = [machine.address for machine in self.machines if not machine.has_left]
+        return ",".join([self.tracker.address, *peers])
+
+    def session(
+        self,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        *,
+        address: str | None = None,
+        host: Host | None = None,
+    ) -> AbstractAsyncContextManager[Session]:
+        """A session in the calling task, on `host` or else on a new one."""
+        environment = (host or self.add_client()).environment()
+        return open_session(address or self.addresses, timeout_s, environment)
+
+    async def until(self, condition: Callable[[], object], timeout_s: float = _PATIENCE_S) -> None:
+        with within(timeout_s, "the condition did not come to hold"):
+            while not condition():  # noqa: ASYNC110
+                await trio.sleep(_LOOK_EVERY_S)
+
+    async def until_healthy(self, timeout_s: float = _PATIENCE_S) -> CloudStatus:
+        """Returns once the cloud calls itself healthy, and consists of the running peers."""
+        host, status = self.add_client(), None
+        with trio.move_on_after(timeout_s):
+            while True:
+                with suppress(UnavailableError):
+                    async with self.session(host=host) as session:
+                        while not self.is_healthy(status := await session.call(GetStatus())):
+                            await trio.sleep(_ASK_EVERY_S)
+                        return status
+                await trio.sleep(_ASK_EVERY_S)
+        raise SimulationError(f"the cloud is not healthy after {timeout_s:g} s{_describe(status)}")
+
+    def is_healthy(self, status: CloudStatus) -> bool:
+        running = [machine for machine in self.machines if machine.is_running]
+        members = sorted(peer.address for peer, _ in status.peers)
+        ready = all(machine.peer for machine in running)
+        return status.healthy and ready and members == sorted(each.address for each in running)
+
+
+@contextmanager
+def within(timeout_s: float, failure: str) -> Iterator[None]:
+    """Fails the run unless the block ends in time."""
+    with trio.move_on_after(timeout_s) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise SimulationError(f"{failure} within {timeout_s:g} s")
+
+
+def _describe(status: CloudStatus | None) -> str:
+    if status is None:
+        return ": no peer reports its status"
+    peers = [
+        f"peer {peer.id} at {peer.address}: up={up} leaving={peer.leaving}"
+        for peer, up in status.peers
+    ]
+    zones = [
+        f"zone {zone.id}: epoch={zone.epoch} owner={zone.owner} home={zone.home} "
+        f"replicas={','.join(zone.replicas)} learners={','.join(zone.learners)} "
+        f"frozen={zone.frozen} settled={each.settled}"
+        for each in status.zones
+        for zone in [each.zone]
+    ]
+    return "".join(f"\n  {line}" for line in peers + zones)
+
+
+class _Watchdog(logging.Handler):
+    """Copies the log into the trace, and ends the run at the first sign of trouble."""
+
+    def __init__(self, world: World) -> None:
+        super().__init__()
+        self.failure: SimulationError | None = None
+        self._world = world
+
+    def fail(self, message: str, cause: BaseException | None = None) -> None:
+        if not self.failure:
+            self.failure = SimulationError(message)
+            self.failure.__cause__ = cause
+        self.end_run()
+
+    def end_run(self) -> None:
+        for host in self._world.hosts:
+            host.crash()
+        self._world.tasks.cancel_scope.cancel()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        host = current_process.get().partition("#")[0] or "client"
+        self._world.trace.note(host, record.getMessage())
+        if record.levelno >= logging.ERROR and not self._is_explained(host, record):
+            cause = record.exc_info[1] if record.exc_info else None
+            self.fail(f"{host} logged an error: {record.getMessage()}", cause)
+
+    def _is_explained(self, host: str, record: logging.LogRecord) -> bool:
+        damaged = any(each.name == host and each.disk.was_damaged for each in self._world.machines)
+        return damaged and any(isinstance(each, DamageError) for each in record.args or ())
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        logger = logging.getLogger("eventcloud")
+        level, propagate = logger.level, logger.propagate
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
+        logger.addHandler(self)
+        try:
+            yield
+        finally:
+            logger.removeHandler(self)
+            logger.propagate = propagate
+            logger.setLevel(level)
+
+
+def run_simulation(
+    seed: int,
+    main: Callable[[World], Awaitable[Result]],
+    *,
+    trace: Trace | None = None,
+    limit_s: float = 3600.0,
+) -> Result:
+    """Runs `main` in a new world, for at most `limit_s` of virtual time."""
+    story = trace or Trace()
+    scheduler = Scheduler(Random(f"{seed} scheduler"))
+    network = VirtualNetwork(Random(f"{seed} network"), story)
+
+    async def run() -> Result:
+        async with task_group() as tasks:
+            world = World(Surroundings(seed, scheduler, network, story, tasks))
+            watchdog = _Watchdog(world)
+            scheduler.on_spin = lambda names: watchdog.fail(f"tasks spin without waiting: {names}")
+            with watchdog.listening(), within(limit_s, "the run did not end"):
+                try:
+                    result = await main(world)
+                finally:
+                    watchdog.end_run()
+        if watchdog.failure:
+            raise watchdog.failure
+        return result
+
+    return scheduler.run(run)
