@@ -1,0 +1,78 @@
+"""The table of commands. A command's module is imported only when that command is run."""
+
+from importlib import import_module
+
+import click
+
+# A command is the attribute of its own name in a module of this package.
+COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
+    "Run a cloud": {
+        "demo": ("demo", "Watch events flow through a temporary cloud."),
+        "up": ("servers", "Run a whole cloud on this machine."),
+        "tracker": ("servers", "Run one tracker."),
+        "peer": ("servers", "Run one peer."),
+    },
+    "Store and query": {
+        "put": ("quads", "Store RDF files."),
+        "get": ("quads", "Print the quads that match a pattern."),
+        "count": ("quads", "Count the quads that match a pattern."),
+        "delete": ("quads", "Delete the quads that match a pattern."),
+        "query": ("query", "Run a SPARQL query."),
+        "update": ("query", "Run a SPARQL update."),
+    },
+    "Publish and subscribe": {
+        "publish": ("publish", "Publish RDF files, or stdin, as events."),
+        "subscribe": ("subscribe", "Print the matches of a query as events arrive."),
+        "subscriptions": ("subscribe", "List the subscriptions and their lag."),
+        "unsubscribe": ("subscribe", "Remove a subscription."),
+        "match": ("match", "Try a subscription on a file, with no cloud."),
+    },
+    "Operate": {
+        "status": ("status", "Show the peers, the zones and their health."),
+        "settings": ("settings", "Show or change the cloud's settings."),
+        "expire": ("settings", "List, add or remove rules that delete old events."),
+        "leave": ("operations", "Have a peer hand everything over and exit."),
+        "recover": ("operations", "Bring back a zone whose majority is gone for good."),
+        "backup": ("operations", "Copy a running cloud into a folder."),
+        "restore": ("operations", "Load a backup into a new cloud."),
+    },
+}
+_MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in group.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _MODULES:
+            from difflib import get_close_matches
+
+            hints = [f" Did you mean {each}?" for each in get_close_matches(cmd_name, _MODULES, 1)]
+            ctx.fail(f"There is no command {cmd_name!r}.{''.join(hints)}")
+        module = import_module(f"eventcloud.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, group in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), line) for name, (_, line) in group.items()])
+
+
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+    epilog="`eventcloud COMMAND --help` has each command's options and examples.",
+)
+@click.version_option(package_name="eventcloud", message="%(prog)s %(version)s")
+def eventcloud() -> None:
+    """A peer-to-peer store and broker for RDF events.
+
+    \b
+    Example:
+      eventcloud up --data cloud &
+      eventcloud publish readings.ttl --split-on sosa:Observation
+      eventcloud query 'SELECT * { ?o sosa:hasSimpleResult ?v } LIMIT 5'
+    """

@@ -1,0 +1,42 @@
+"""The kinds of value that options take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from eventcloud.cli.units import parse_duration
+from eventcloud.errors import InputError
+from eventcloud.rdf.typed import Position, parse_term
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """Text that is checked to be UTF-8, and then given to a parser."""
+
+    def __init__(self, name: str, parse: Callable[[str], object] = str) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(utf8(str(value)))
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+def utf8(argument: str) -> str:
+    """Under a locale that is not UTF-8, Python leaves the bytes of an argument undecoded."""
+    try:
+        return argument.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise InputError("it is not valid UTF-8") from None
+
+
+def term(position: Position, name: str = "term") -> Parsed:
+    return Parsed(name, lambda text: parse_term(text, position))
+
+
+TEXT = Parsed("text")
+SECONDS = Parsed("seconds", parse_duration)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")

@@ -1,0 +1,69 @@
+"""The status command."""
+
+from math import prod
+from typing import Any
+
+import click
+
+from eventcloud.cli.options import json_option
+from eventcloud.cli.output import counted, write, write_json
+from eventcloud.cli.running import Client, client_command
+from eventcloud.proxies import admin
+
+
+@click.command()
+@json_option
+@client_command
+async def status(client: Client, as_json: bool) -> None:
+    """Show the peers, the zones and their health.
+
+    A cloud is healthy when every zone has an owner and all its replicas, and nothing is moving.
+    The exit status is 0 whenever the cloud answers, healthy or not.
+
+    \b
+    Examples:
+      eventcloud status
+      eventcloud status --json | jq .healthy
+    """
+    async with client.session() as session:
+        found = await admin.status(session)
+    if as_json:
+        write_json(found, indent=2)
+    else:
+        _write_report(found)
+
+
+def _write_report(found: dict[str, Any]) -> None:
+    from eventcloud.cli.tables import write_table
+
+    peers, zones = found["peers"], found["zones"]
+    health = "healthy" if found["healthy"] else "not healthy"
+    quads = "some quads out of reach" if found["quads"] is None else counted(found["quads"], "quad")
+    sizes = f"{counted(len(peers), 'peer')}, {counted(len(zones), 'zone')}, {quads}"
+    write(f"cloud {found['cloud']} is {health}: {sizes}\n\n")
+    write_table(["peer", "address", "state"], map(_peer_row, peers))
+    write("\n")
+    space = sum(map(_volume, zones))
+    rows = (_zone_row(zone, _volume(zone) / space) for zone in zones)
+    write_table(["zone", "space", "quads", "state", "owner", "replicas"], rows)
+
+
+def _peer_row(peer: dict[str, Any]) -> list[str]:
+    state = ("up" if peer["up"] else "down") + (", leaving" if peer["leaving"] else "")
+    return [peer["id"], peer["address"], state]
+
+
+def _zone_row(zone: dict[str, Any], share: float) -> list[str]:
+    if zone["quads"] is None:
+        served = ["?", "no majority", "none"]
+    else:
+        served = [
+            f"{zone['quads']:,}",
+            "settled" if zone["settled"] else "unsettled",
+            zone["owner"],
+        ]
+    return [zone["id"], f"{share:.1%}", *served, " ".join(zone["replicas"])]
+
+
+def _volume(zone: dict[str, Any]) -> int:
+    return prod(int(high - low) for low, high in zone["box"].values())

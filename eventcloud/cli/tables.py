@@ -1,0 +1,55 @@
+"""Tables. A cell is always plain text, and is never cut short."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from eventcloud.cli.output import STDOUT, printable, write
+
+_MEASURED_ROWS = 1000
+_WIDEST_PADDING = 200
+
+
+def write_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Streams: rows are laid out a thousand at a time."""
+    remaining = ([printable(str(cell)) for cell in row] for row in rows)
+    layout = _for_terminal if os.isatty(STDOUT) else _for_programs
+    for text in layout(headings, iter(lambda: list(islice(remaining, _MEASURED_ROWS)), [])):
+        write(text)
+
+
+def _for_terminal(headings: Sequence[str], blocks: Iterator[list[list[str]]]) -> Iterator[str]:
+    console = Console()
+    block: list[list[str]] | None = next(blocks, [])
+    while block is not None:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for heading in headings:
+            table.add_column(Text(heading), overflow="fold")
+        for row in block:
+            table.add_row(*map(Text, row))
+        with console.capture() as captured:
+            console.print(table)
+        yield captured.get()
+        block = next(blocks, None)
+
+
+def _for_programs(headings: Sequence[str], blocks: Iterator[list[list[str]]]) -> Iterator[str]:
+    """One line for each row, however long."""
+    widths = [0] * len(headings)
+    block = [list(headings), *next(blocks, [])]
+    while block:
+        for place, column in enumerate(zip(*block, strict=True)):
+            widths[place] = min(max(widths[place], *map(cell_len, column)), _WIDEST_PADDING)
+        yield "".join(_line(row, widths) for row in block)
+        block = next(blocks, [])
+
+
+def _line(row: list[str], widths: list[int]) -> str:
+    cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+    return "  ".join(cells).rstrip(" ") + "\n"
