@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 
-from eventcloud.errors import QueryError
+from eventcloud.errors import LimitError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.steps import Row
 
@@ -70,3 +70,12 @@ def size_of(rows: Sequence[Row]) -> int:
         return 0
     characters = sum(map(len, filter(None, chain.from_iterable(rows))))
     return characters + len(rows) * (ENTRY_BYTES + _CELL_BYTES * len(rows[0]))
+
+
+@contextmanager
+def stack_guard(name: str) -> Iterator[None]:
+    """Refuses nesting that is within the limit, yet more than the interpreter's stack can take."""
+    try:
+        yield
+    except RecursionError:
+        raise LimitError(f"{name} is nested too deep to be evaluated (nesting_depth)") from None

@@ -1,11 +1,12 @@
 """All that an evaluation takes from outside, so that the same context gives the same answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from random import Random
 
 from eventcloud.limits import DEFAULT_LIMITS, Limits
-from eventcloud.rdf.terms import Term, blank
+from eventcloud.rdf.terms import Term, blank, is_blank
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -20,3 +21,14 @@ class Context:
 
     def fresh_blank(self) -> Term:
         return blank(f"b{self.random.getrandbits(128):032x}")
+
+    def relabeller(self) -> Callable[[Term], Term]:
+        """Gives the blank nodes of one outside document labels of their own; other terms stay."""
+        labels: dict[Term, Term] = {}
+
+        def relabel(term: Term) -> Term:
+            if not is_blank(term):
+                return term
+            return labels.get(term) or labels.setdefault(term, self.fresh_blank())
+
+        return relabel

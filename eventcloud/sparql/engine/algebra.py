@@ -1,0 +1,148 @@
+"""The form in which patterns are evaluated.
+
+A `Block` is a flat list of elements, each of which acts on the solutions of those before it. GRAPH
+is gone: every pattern names its graph. Filters stand where they run, and hold no EXISTS.
+"""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from eventcloud.rdf.terms import Term
+from eventcloud.sparql.expressions.forms import Expression, Variable
+from eventcloud.sparql.syntax.tree import Aggregate, Bind, Path, Service, Values
+
+QuadPattern: TypeAlias = tuple[str, Path, str, str]
+"""Its graph is a variable, an IRI, or `DEFAULT_GRAPH` for the default graph of the dataset."""
+
+
+class Bgp(Struct, frozen=True):
+    """Patterns to join in any order, and filters to run as soon as their variables are bound."""
+
+    patterns: tuple[QuadPattern, ...]
+    filters: tuple[Expression, ...] = ()
+
+
+class Block(Struct, frozen=True):
+    elements: tuple["Element", ...]
+    certain: tuple[Variable, ...]
+    """Bound in every solution."""
+    mentioned: tuple[Variable, ...]
+    private: tuple[Variable, ...]
+    """Those whose values from outside would change the block's meaning, so are joined afterwards."""
+
+
+class Alternatives(Struct, frozen=True):
+    branches: tuple[Block, ...]
+
+
+class LeftJoin(Struct, frozen=True):
+    block: Block
+
+
+class Difference(Struct, frozen=True):
+    block: Block
+    shared: tuple[Variable, ...]
+    graph: Term | Variable
+
+
+class Existence(Struct, frozen=True):
+    """Binds a variable to the outcome of an EXISTS."""
+
+    variable: Variable
+    block: Block
+
+
+class Filter(Struct, frozen=True):
+    expression: Expression
+
+
+class InGraph(Struct, frozen=True):
+    """Matches the name of a named graph, where no pattern does so."""
+
+    graph: Term | Variable
+
+
+class Grouping(Struct, frozen=True):
+    """Its keys and the arguments of its aggregates are plain variables."""
+
+    keys: tuple[Variable, ...]
+    aggregates: tuple[Aggregate, ...]
+    visible: tuple[Variable, ...]
+    """What COUNT(DISTINCT *) looks at."""
+    then: Block
+    """HAVING, VALUES and the expressions of SELECT and ORDER BY."""
+
+
+class Selection(Struct, frozen=True):
+    where: Block
+    variables: tuple[Variable, ...]
+    grouping: Grouping | None = None
+    order: tuple[tuple[Variable, bool], ...] = ()
+    distinct: bool = False
+    offset: int = 0
+    limit: int | None = None
+    graph: Variable | None = None
+    """For a subquery inside GRAPH ?g, which runs once for each graph: that variable."""
+
+    @property
+    def is_sliced(self) -> bool:
+        return self.offset > 0 or self.limit is not None
+
+
+Element: TypeAlias = (
+    Bgp
+    | Block
+    | Alternatives
+    | LeftJoin
+    | Difference
+    | Existence
+    | Filter
+    | InGraph
+    | Selection
+    | Bind
+    | Values
+    | Service
+)
+
+
+def pattern_variables(*patterns: QuadPattern) -> dict[Variable, None]:
+    return {
+        item: None
+        for pattern in patterns
+        for item in pattern
+        if isinstance(item, str) and item[:1] == "?"
+    }
+
+
+def is_path(pattern: QuadPattern) -> bool:
+    return not isinstance(pattern[1], str)
+
+
+def can_be_empty(path: Path) -> bool:
+    """Whether a path leads from a node to itself without using a triple."""
+    if isinstance(path, str) or path[0] == "!":
+        return False
+    return path[0] in "*?" or (any if path[0] == "|" else all)(map(can_be_empty, path[1:]))
+
+
+def children(element: Element) -> tuple[Element, ...]:
+    match element:
+        case Block():
+            return element.elements
+        case Alternatives():
+            return element.branches
+        case LeftJoin() | Difference() | Existence():
+            return (element.block,)
+        case Selection():
+            return (element.where, element.grouping.then) if element.grouping else (element.where,)
+    return ()
+
+
+def descendants(element: Element) -> Iterator[Element]:
+    """The element and all that are in it, in written order."""
+    pending = [element]
+    while pending:
+        yield (element := pending.pop())
+        pending += reversed(children(element))

@@ -1,0 +1,325 @@
+"""Compiles the algebra to stages, and runs selections.
+
+A block's stages are one flat pipeline, so only nesting deepens the stack. OPTIONAL, MINUS and
+EXISTS run their blocks on a whole batch of rows at once, never row by row.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+from eventcloud.rdf.terms import Term
+from eventcloud.sparql.engine import modifiers
+from eventcloud.sparql.engine.algebra import (
+    Alternatives,
+    Bgp,
+    Block,
+    Difference,
+    Element,
+    Existence,
+    Filter,
+    Grouping,
+    InGraph,
+    LeftJoin,
+    QuadPattern,
+    Selection,
+    is_path,
+    pattern_variables,
+)
+from eventcloud.sparql.engine.bgp import BgpJoin
+from eventcloud.sparql.engine.computing import bind_stages, filter_stages
+from eventcloud.sparql.engine.graphs import in_graph_stage
+from eventcloud.sparql.engine.lookup import constants_of
+from eventcloud.sparql.engine.rows import Layout, picker, split_by_bound, unify
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import (
+    Batch,
+    Request,
+    Stage,
+    Stream,
+    Task,
+    batches,
+    coalesce,
+    find_all,
+    pipeline,
+    stage_of,
+    transform,
+)
+from eventcloud.sparql.engine.tables import TableJoin, call_service
+from eventcloud.sparql.expressions.forms import SOLUTION, Variable, is_variable
+from eventcloud.sparql.expressions.values import FALSE, TRUE, as_term
+from eventcloud.sparql.syntax.tree import Bind, Service, Values
+
+_SMALLEST_PAGE = 32
+_SMALLEST_JOINED_PAGE = 256  # a join or a filter may need many quads for one solution
+
+
+class SourceCount(NamedTuple):
+    """Notes in a trace that the source did a COUNT."""
+
+    pattern: QuadPattern
+    quads: int
+
+
+def solve(
+    selection: Selection, scope: Scope, given: Sequence[Variable] = (), seeds: Batch | None = None
+) -> Stream:
+    """The selection's rows. `seeds` are values of the `given` variables to join its pattern with."""
+    seeds = [()] if seeds is None else seeds
+    scope = scope.under(selection)._replace(page_size=_page_size(selection, scope))
+    layout, budget, grouping = Layout(given), scope.budget, selection.grouping
+    stream = pipeline(compile_block(selection.where, layout, scope), batches(seeds, budget), budget)
+    if grouping:
+        stream = _count_or_aggregate(stream, selection, grouping, layout, scope)
+        if given:  # the active graph, which an EXISTS in HAVING needs
+            stream = transform(stream, lambda rows: [seeds[0] + row for row in rows])
+        layout = Layout([*given, *grouping.keys, *(each.variable for each in grouping.aggregates)])
+        stream = pipeline(compile_block(grouping.then, layout, scope), stream, budget)
+    if selection.order:
+        columns = dict.fromkeys([*selection.variables, *(key for key, _ in selection.order)])
+        stream = transform(stream, layout.projector(columns))
+        layout = Layout(columns)
+        keys = [(layout.slots[key], descending) for key, descending in selection.order]
+        keep = None if selection.distinct else _rows_needed(selection)
+        stream = modifiers.order_by(stream, keys, keep, budget)
+    stream = transform(stream, layout.projector(selection.variables))
+    if selection.distinct:
+        stream = modifiers.distinct(stream, budget)
+    if selection.is_sliced:
+        stream = modifiers.sliced(stream, selection.offset, selection.limit)
+    return stream
+
+
+def _rows_needed(selection: Selection) -> int | None:
+    return None if selection.limit is None else selection.offset + selection.limit
+
+
+def _page_size(selection: Selection, scope: Scope) -> int | None:
+    if selection.grouping or selection.order:
+        return None
+    needed = _rows_needed(selection)
+    if needed is None:
+        return scope.page_size
+    is_direct = _only_pattern(selection.where) and not selection.distinct
+    return max(needed, _SMALLEST_PAGE if is_direct else _SMALLEST_JOINED_PAGE)
+
+
+def _only_pattern(block: Block) -> QuadPattern | None:
+    """The block's pattern, if its solutions are just the quads that match that."""
+    match block.elements:
+        case (Bgp(patterns=(pattern,), filters=()),) if not is_path(pattern):
+            if len(pattern_variables(pattern)) == sum(map(is_variable, pattern)):
+                return pattern
+    return None
+
+
+def _count_or_aggregate(
+    stream: Stream, selection: Selection, grouping: Grouping, layout: Layout, scope: Scope
+) -> Stream:
+    pattern = _only_pattern(selection.where)
+    only_counts = all(
+        each.function == "COUNT" and not each.distinct and each.argument in (None, *layout.slots)
+        for each in grouping.aggregates
+    )
+    if pattern and only_counts and not grouping.keys and not selection.graph:
+        count = yield from scope.dataset.count(pattern[3], constants_of(pattern))
+        if count is not None:
+            scope.under(SourceCount(pattern, count))
+            yield [(as_term(count),) * len(grouping.aggregates)]
+            return
+    yield from modifiers.aggregate(stream, grouping, layout, scope.budget)
+
+
+def compile_block(block: Block, layout: Layout, scope: Scope) -> list[Stage]:
+    """Stages that join rows of this layout with the block. The layout gains the block's columns."""
+    hidden = {
+        name: layout.slots.pop(name)
+        for name in block.private
+        if name in layout.slots and name not in scope.fixed
+    }
+    stages: list[Stage] = []
+    for element in block.elements:
+        if not isinstance(element, Bind | Filter):
+            layout.slots.pop(SOLUTION, None)  # the element may turn one solution into several
+        stages += _compile_element(element, layout, scope)
+    pairs = [(slot, layout.slots[name]) for name, slot in hidden.items() if name in layout.slots]
+    layout.slots.update(hidden)
+    return [*stages, stage_of(lambda rows: unify(rows, pairs))] if pairs else stages
+
+
+def _compile_element(element: Element, layout: Layout, scope: Scope) -> list[Stage]:
+    if isinstance(element, Bgp):
+        return [BgpJoin(element, layout, scope)]
+    if isinstance(element, Selection):
+        return [_subquery(element, layout, scope)]
+    scope = scope.under(element)
+    match element:
+        case Block():
+            return compile_block(element, layout, scope)
+        case Alternatives():
+            return [_union(element, layout, scope)]
+        case LeftJoin():
+            return [_left_join(element, layout, scope)]
+        case Difference():
+            return [_difference(element, layout, scope)]
+        case Existence():
+            return [_existence(element, layout, scope)]
+        case Filter():
+            return filter_stages(element.expression, layout, scope)
+        case Bind():
+            return bind_stages(element, layout, scope)
+        case InGraph():
+            return [in_graph_stage(element.graph, layout, scope)]
+        case Values(variables, rows):
+            return [TableJoin(variables, lambda _: batches(rows, scope.budget), layout, scope)]
+        case Service(endpoint=endpoint):
+            service, constant = element, None if is_variable(endpoint) else endpoint
+
+            def call(value: Term | None) -> Stream:
+                return call_service(service, value or constant, scope)
+
+            return [TableJoin(service.variables, call, layout, scope, endpoint)]
+
+
+def _subquery(selection: Selection, layout: Layout, scope: Scope) -> Stage:
+    holder = scope.under("subquery")._replace(fixed=frozenset(), page_size=None)
+
+    def run(graph: Term | None) -> Stream:
+        if holder.trace:
+            holder.trace.children.clear()  # its plan is the same in every graph
+        if selection.graph:
+            return solve(selection, holder, [selection.graph], [(graph,)])
+        return solve(selection, holder)
+
+    return TableJoin(selection.variables, run, layout, scope, selection.graph)
+
+
+def _union(union: Alternatives, layout: Layout, scope: Scope) -> Stage:
+    width = layout.width
+    branches = []
+    for block in union.branches:
+        own = layout.narrowed(block.mentioned)
+        branches.append((compile_block(block, own, scope.under(block)), own))
+    for _, own in branches:
+        for name in own.slots:
+            if name not in layout.slots and name != SOLUTION:
+                layout.add(name)
+    new_width = layout.width - width
+    moves = [
+        [
+            (layout.slots[v], slot)
+            for v, slot in own.slots.items()
+            if slot >= width and v != SOLUTION
+        ]
+        for _, own in branches
+    ]
+
+    def run(rows: Batch) -> Stream:
+        for (stages, _), pairs in zip(branches, moves, strict=True):
+            for item in pipeline(stages, [rows], scope.budget):
+                if isinstance(item, Request):
+                    yield item
+                    continue
+                sources = [*range(width), *[-1] * new_width]
+                for target, source in pairs:
+                    sources[target] = source
+                pick = picker(sources)
+                scope.budget.charge(len(item) * (1 + len(sources) // 32))
+                yield [pick((*row, None)) for row in item]
+
+    return lambda rows: coalesce(run(rows), scope.gather_size)
+
+
+def _left_join(optional: LeftJoin, layout: Layout, scope: Scope) -> Stage:
+    tag = layout.add()
+    stages = compile_block(optional.block, layout, scope)
+    padding = (None,) * (layout.width - tag)
+
+    def run(rows: Batch) -> Stream:
+        matched: set[int] = set()
+        tagged = [(*row, index) for index, row in enumerate(rows)]
+        for item in pipeline(stages, [tagged], scope.budget):
+            if not isinstance(item, Request):
+                matched.update([row[tag] for row in item])
+            yield item
+        if len(matched) < len(rows):
+            yield [row + padding for index, row in enumerate(rows) if index not in matched]
+
+    return lambda rows: coalesce(run(rows), scope.gather_size)
+
+
+def _prober(
+    variables: Sequence[Variable],
+    layout: Layout,
+    scope: Scope,
+    compile_for: Callable[[list[Variable]], list[Stage] | None],
+) -> Callable[[Batch], Task[list[bool]]]:
+    """Tells for each row whether a block has a solution, given those of `variables` that it binds.
+
+    `compile_for` gives the stages for rows of just the bound ones, or None if there is no solution.
+    """
+    names = [name for name in dict.fromkeys(variables) if name in layout.slots]
+    key_of = picker([layout.slots[name] for name in names])
+    plans: dict[tuple[bool, ...], list[Stage] | None] = {}
+
+    def probe(rows: Batch) -> Task[list[bool]]:
+        keys = list(map(key_of, rows))
+        found: set[tuple[Any, ...]] = set()
+        for mask, some in split_by_bound(list(dict.fromkeys(keys)), range(len(names))).items():
+            if mask not in plans:
+                plans[mask] = compile_for(list(compress(names, mask)))
+            if (stages := plans[mask]) is not None:
+                seeds = {tuple(compress(key, mask)): key for key in some}
+                stream = pipeline(stages, [list(seeds)], scope.budget)
+                missing = yield from find_all(stream, seeds, picker(range(sum(mask))))
+                found.update(key for seed, key in seeds.items() if seed not in missing)
+        return [key in found for key in keys]
+
+    return probe
+
+
+def _existence(exists: Existence, layout: Layout, scope: Scope) -> Stage:
+    def compile_for(bound: list[Variable]) -> list[Stage]:
+        inner = scope._replace(fixed=frozenset(bound), page_size=None)
+        return compile_block(exists.block, Layout(bound), inner)
+
+    probe = _prober(exists.block.mentioned, layout, scope, compile_for)
+    layout.add(exists.variable)
+
+    def run(rows: Batch) -> Stream:
+        outcomes = yield from probe(rows)
+        yield [(*row, TRUE if found else FALSE) for row, found in zip(rows, outcomes, strict=True)]
+
+    return run
+
+
+def _difference(minus: Difference, layout: Layout, scope: Scope) -> Stage:
+    block, inner = minus.block, scope._replace(page_size=None)
+    shared = {name for name in minus.shared if name not in scope.fixed}
+
+    def compile_for(bound: list[Variable]) -> list[Stage] | None:
+        common = [name for name in bound if name in shared]
+        own = Layout(bound)
+        if not common:
+            return None
+        if not set(common).isdisjoint(block.certain):
+            return compile_block(block, own, inner)
+        # A solution counts only if it binds a shared variable itself, so none may flow in.
+        outer = {name: own.slots.pop(name) for name in common}
+        stages = compile_block(block, own, inner)
+        pairs = [(slot, own.slots[name]) for name, slot in outer.items() if name in own.slots]
+
+        def overlapping(rows: Batch) -> Batch:
+            return [row for row in unify(rows, pairs) if any(row[slot] for _, slot in pairs)]
+
+        return [*stages, stage_of(overlapping)]
+
+    fixed = [name for name in block.mentioned if name in scope.fixed]
+    probe = _prober([*minus.shared, minus.graph, *fixed], layout, scope, compile_for)
+
+    def run(rows: Batch) -> Stream:
+        outcomes = yield from probe(rows)
+        if kept := [row for row, found in zip(rows, outcomes, strict=True) if not found]:
+            yield kept
+
+    return run

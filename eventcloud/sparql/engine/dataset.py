@@ -1,0 +1,143 @@
+"""The RDF dataset that a query sees, laid over the quads that a source holds."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import mmh3
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term
+from eventcloud.sparql.budget import ENTRY_BYTES, Budget
+from eventcloud.sparql.engine.streams import BATCH, PAUSE, Batch, Request, Stream, Task, ask
+from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.steps import Count, GraphNames, Page, Scan, View
+
+Graphs: TypeAlias = tuple[Term, ...] | None
+"""Some stored graphs, or None for all of them."""
+Range: TypeAlias = tuple[float, float] | None
+
+
+class Source:
+    """The driver's quads. Subclasses answer some steps themselves."""
+
+    can_count = True
+    counts_are_exact = True
+
+    def page(self, scan: Scan) -> Task[Page]:
+        return ask(scan)
+
+    def graph_names(self) -> Task[list[Term]]:
+        return ask(GraphNames())
+
+
+class Dataset:
+    """A pattern's `graph` is a variable, an IRI, or `DEFAULT_GRAPH` for the union of `default`."""
+
+    def __init__(self, source: Source, default: Graphs, named: Graphs) -> None:
+        self.source = source
+        self.default = default
+        self.named = named
+
+    def stored_graphs(self, graph: Term | Variable) -> Graphs:
+        if graph == DEFAULT_GRAPH:
+            return self.default
+        if is_variable(graph):
+            return self.named
+        return (graph,) if self.named is None or graph in self.named else ()
+
+    def view(self, graph: Term | Variable) -> View:
+        return "now"
+
+    def read(
+        self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
+    ) -> Stream:
+        """The quads that match. Only where `graph` is a variable may the patterns bind theirs."""
+        graphs = self.stored_graphs(graph)
+        if graphs is not None and patterns and patterns[0][3] is not None:
+            patterns = [pattern for pattern in patterns if pattern[3] in graphs]
+        elif graphs is not None:
+            patterns = [(s, p, o, name) for s, p, o, _ in patterns for name in graphs]
+        is_union = graph == DEFAULT_GRAPH and (graphs is None or len(graphs) > 1)
+        named_only = graphs is None and is_variable(graph)
+        seen: set[int] = set()
+        with budget.lease() as hold:
+            for start in range(0, len(patterns), BATCH):
+                scan = Scan(patterns[start : start + BATCH], self.view(graph), **hints)
+                while True:
+                    page = yield from self.source.page(scan)
+                    is_all = page.cursor is scan.cursor is None and len(patterns) <= BATCH
+                    for at in range(0, len(page.quads), BATCH):
+                        quads: Batch = page.quads[at : at + BATCH]  # type: ignore[assignment]
+                        if budget.spend(len(quads)):
+                            yield PAUSE
+                        if is_union and is_all and len(page.quads) <= BATCH:
+                            quads = list({quad[:3]: quad for quad in quads}.values())
+                        elif is_union:
+                            quads = _unseen_triples(quads, seen)
+                            hold(len(quads) * ENTRY_BYTES)
+                        elif named_only:
+                            quads = [quad for quad in quads if quad[3]]
+                        if quads:
+                            yield quads
+                    if page.cursor is None:
+                        break
+                    scan = replace(scan, cursor=page.cursor)
+
+    def existing(
+        self, graph: Term | Variable, patterns: list[Pattern], budget: Budget
+    ) -> Task[list[Pattern]]:
+        """Those of the patterns, all of one shape, that match a quad. It reads few of the quads."""
+        missing = dict.fromkeys(patterns)
+        while missing:
+            asked, enough = list(missing), 16 + 4 * len(missing)
+            for item in self.read(graph, asked, budget, limit=enough):
+                if isinstance(item, Request):
+                    yield item
+                    continue
+                for quad in item:
+                    found: Any = tuple(a and b for a, b in zip(asked[0], quad, strict=True))
+                    missing.pop(found, None)
+                enough -= len(item)
+                if enough <= 0 or not missing:
+                    break  # ask again for the rest alone
+            else:
+                break
+        return [pattern for pattern in patterns if pattern not in missing]
+
+    def graph_names(self, budget: Budget) -> Task[list[Term]]:
+        if self.named is None:
+            return (yield from self.source.graph_names())
+        patterns: list[Pattern] = [(None, None, None, name) for name in self.named]
+        return [str(pattern[3]) for pattern in (yield from self.existing("?g", patterns, budget))]
+
+    def estimate(
+        self, patterns: Sequence[tuple[Term | Variable, Pattern, Range]], cap: int
+    ) -> Task[list[int]]:
+        """About how many quads match each pattern in its graph, in one step."""
+        asked: list[Pattern] = []
+        for graph, (s, p, o, _), _ in patterns:
+            graphs = self.stored_graphs(graph)
+            asked.append((s, p, o, graphs[0] if graphs and len(graphs) == 1 else None))
+        ranges = [object_range for _, _, object_range in patterns]
+        counts: list[int] = yield from ask(Count(asked, cap, ranges if any(ranges) else None))
+        return counts
+
+    def count(self, graph: Term | Variable, pattern: Pattern) -> Task[int | None]:
+        """The exact number of solutions; None if only a scan can tell, as in a union of graphs."""
+        graphs = self.stored_graphs(graph)
+        is_union = graph == DEFAULT_GRAPH and (graphs is None or len(graphs) > 1)
+        if is_union or not (self.source.can_count and self.source.counts_are_exact):
+            return None
+        s, p, o, _ = pattern
+        names = (None, DEFAULT_GRAPH) if graphs is None else graphs
+        counts: list[int] = (yield from ask(Count([(s, p, o, g) for g in names]))) if names else []
+        return max(0, counts[0] - counts[1]) if graphs is None else sum(counts)
+
+
+def _unseen_triples(quads: Batch, seen: set[int]) -> Batch:
+    """A long scan remembers a 128-bit digest of each triple, a quarter of the triple's size."""
+    digest = mmh3.hash128
+    by_digest = {digest(f"{quad[0]} {quad[1]} {quad[2]}"): quad for quad in quads}
+    unseen = [quad for key, quad in by_digest.items() if key not in seen]
+    seen.update(by_digest)
+    return unseen

@@ -1,0 +1,104 @@
+"""Reads one pattern's quads for batch after batch of keys.
+
+It sends the keys to the source until a count shows that reading the whole pattern once costs less
+than that has. From then on it answers from a hash table, so it never pays much over the better way.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from eventcloud.rdf.terms import Pattern, Term
+from eventcloud.sparql.budget import size_of
+from eventcloud.sparql.engine.dataset import Range
+from eventcloud.sparql.engine.rows import picker
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import Batch, Request, Stream, Task, batches
+from eventcloud.sparql.expressions.forms import Variable, is_variable
+
+COUNT_CAP = 2000
+
+# Costs, in units of one quad read.
+_KEY_COST = 3
+_STEP_COST = 500
+_TABLE_BYTES_PER_QUAD = 2000  # several times its size, so that a table leaves room for the rest
+
+
+def constants_of(pattern: Sequence[Any]) -> Pattern:
+    """The pattern with None for its variables, and for its graph, which the dataset fills in."""
+    s, p, o = (None if item is None or is_variable(item) else item for item in pattern[:3])
+    return s, p, o, None
+
+
+class Lookup:
+    def __init__(
+        self,
+        scope: Scope,
+        constants: Pattern,
+        graph: Term | Variable,
+        key_positions: Sequence[int],
+        *,
+        condition: Any = None,
+        object_range: Range = None,
+        count: int | None = None,
+    ) -> None:
+        self.constants = constants
+        self.graph = graph
+        self.key_positions = key_positions
+        self.key_of = picker(key_positions)
+        self.condition = condition
+        self.object_range = object_range
+        self.count = count
+        """Exact below `cap`, else a lower bound; None if it was not asked for."""
+        self.cap = COUNT_CAP
+        self.page_size = scope.page_size
+        self.keys_sent = self.quads_read = 0
+        self.table: dict[tuple[Any, ...], Batch] | None = None
+        self._scope = scope
+        self._spent = 0
+        self._fill = picker(
+            [4 + key_positions.index(at) if at in key_positions else at for at in range(4)]
+        )
+
+    def read(self, keys: Sequence[tuple[Any, ...]]) -> Stream:
+        """The quads that have one of these distinct keys."""
+        if self.table is None and (yield from self._table_is_cheaper(len(keys))):
+            yield from self._load_table()
+        if self.table is not None:
+            found = chain.from_iterable(filter(None, map(self.table.get, keys)))
+            yield from batches(found, self._scope.budget)
+            return
+        self.keys_sent += len(keys)
+        self._spent += _STEP_COST + _KEY_COST * len(keys)
+        patterns: list[Any] = [self._fill(self.constants + key) for key in keys]
+        yield from self._scan(patterns, self.page_size and max(self.page_size, 2 * len(keys)))
+
+    def _scan(self, patterns: list[Pattern], limit: int | None) -> Stream:
+        hints = {"condition": self.condition, "object_range": self.object_range, "limit": limit}
+        for item in self._scope.dataset.read(self.graph, patterns, self._scope.budget, **hints):
+            if not isinstance(item, Request):
+                self.quads_read += len(item)
+            yield item
+
+    def _table_is_cheaper(self, key_count: int) -> Task[bool]:
+        dataset = self._scope.dataset
+        cost = self._spent + self.quads_read + _KEY_COST * key_count
+        if not dataset.source.can_count or cost <= _KEY_COST:
+            return False
+        if (self.count is None or self.count >= self.cap) and cost >= self.cap:
+            self.cap = 8 * cost
+            asked = [(self.graph, self.constants, self.object_range)]
+            [self.count] = yield from dataset.estimate(asked, self.cap)
+        affordable = self._scope.budget.free_bytes // _TABLE_BYTES_PER_QUAD
+        return self.count is not None and self.count <= min(cost, self.cap - 1, affordable)
+
+    def _load_table(self) -> Task[None]:
+        table: dict[tuple[Any, ...], Batch] = {}
+        for item in self._scan([self.constants], None):
+            if isinstance(item, Request):
+                yield item
+                continue
+            self._scope.budget.hold(size_of(item))
+            for quad in item:
+                table.setdefault(self.key_of(quad), []).append(quad)
+        self.table = table

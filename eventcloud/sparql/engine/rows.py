@@ -1,0 +1,80 @@
+"""Rows are tuples, and a `Layout` says at compile time which slot holds which variable.
+
+A stage may append columns and fill unbound ones. It never moves or changes a bound one.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+from eventcloud.sparql.engine.streams import Batch
+from eventcloud.sparql.expressions.forms import Variable
+
+Picker: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
+
+
+class Layout:
+    __slots__ = ("slots", "width")
+
+    def __init__(self, variables: Iterable[Variable] = ()) -> None:
+        self.slots: dict[Variable, int] = {}
+        self.width = 0
+        for variable in variables:
+            self.add(variable)
+
+    def add(self, variable: Variable | None = None) -> int:
+        """A new column, for this variable or for the engine's own use."""
+        if variable:
+            self.slots[variable] = self.width
+        self.width += 1
+        return self.width - 1
+
+    def narrowed(self, variables: Iterable[Variable]) -> "Layout":
+        """A copy for the same rows, which knows only these variables."""
+        copy = Layout()
+        copy.slots = {name: self.slots[name] for name in variables if name in self.slots}
+        copy.width = self.width
+        return copy
+
+    def projector(self, variables: Iterable[Variable]) -> Callable[[Batch], Batch]:
+        slots = [self.slots.get(variable, -1) for variable in variables]
+        pick = picker(slots)
+        if -1 in slots:
+            return lambda rows: [pick((*row, None)) for row in rows]
+        if slots == list(range(self.width)):
+            return lambda rows: rows
+        return lambda rows: list(map(pick, rows))
+
+
+def picker(slots: Sequence[int]) -> Picker:
+    """Like `itemgetter`, but it always gives a tuple."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    one_or_none = slice(slots[0], slots[0] + 1 or None) if slots else slice(0)
+    return itemgetter(one_or_none)  # type: ignore[return-value]
+
+
+def group_by(rows: Iterable[tuple[Any, ...]], key: Picker) -> dict[tuple[Any, ...], Batch]:
+    groups: dict[tuple[Any, ...], Batch] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def split_by_bound(rows: Batch, slots: Sequence[int]) -> dict[tuple[bool, ...], Batch]:
+    """Sorts rows by which of these slots they bind. Most often, all rows bind all."""
+    pick = picker(slots)
+    if not slots or all(map(all, map(pick, rows))):
+        return {(True,) * len(slots): rows}
+    return group_by(rows, lambda row: tuple(map(bool, pick(row))))
+
+
+def unify(rows: Batch, pairs: Sequence[tuple[int, int]]) -> Batch:
+    """Keeps the rows in which each pair of slots is compatible, with the first of each filled in."""
+    for kept, other in pairs:
+        rows = [
+            row if row[kept] or not row[other] else (*row[:kept], row[other], *row[kept + 1 :])
+            for row in rows
+            if row[kept] == row[other] or not row[kept] or not row[other]
+        ]
+    return rows

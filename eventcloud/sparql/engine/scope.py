@@ -1,0 +1,43 @@
+"""What every stage of one evaluation shares, and where it records what it did."""
+
+from typing import NamedTuple
+
+from eventcloud.sparql.budget import Budget
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.engine.dataset import Dataset
+from eventcloud.sparql.engine.streams import BATCH
+from eventcloud.sparql.expressions.forms import Variable
+from eventcloud.sparql.expressions.functions import Environment
+
+
+class Trace(NamedTuple):
+    """A tree of the parts of a plan as they are compiled, which `explain` puts into words."""
+
+    subject: object
+    children: list["Trace"]
+
+
+class Scope(NamedTuple):
+    context: Context
+    budget: Budget
+    dataset: Dataset
+    trace: Trace | None = None
+    fixed: frozenset[Variable] = frozenset()
+    """Inside EXISTS: the variables that stand for their values, as constants would."""
+    page_size: int | None = None
+    """Set where the reader will probably stop early."""
+
+    @property
+    def environment(self) -> Environment:
+        return Environment(self.context, self.budget)
+
+    @property
+    def gather_size(self) -> int:
+        return min(self.page_size or BATCH, BATCH // 2)
+
+    def under(self, subject: object) -> "Scope":
+        """Records a part of the plan, and gives the scope for what is inside it."""
+        if self.trace is None:
+            return self
+        self.trace.children.append(trace := Trace(subject, []))
+        return self._replace(trace=trace)

@@ -1,0 +1,161 @@
+"""Which quads a subscription must hear of.
+
+Its fragments cover every quad of an event that could change its result. Its anchors are the most
+selective fragments of which every solution must use one.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term
+from eventcloud.sparql.engine.algebra import (
+    Alternatives,
+    Bgp,
+    Block,
+    Difference,
+    Element,
+    Existence,
+    InGraph,
+    LeftJoin,
+    QuadPattern,
+    Selection,
+    can_be_empty,
+    descendants,
+    is_path,
+)
+from eventcloud.sparql.engine.lookup import constants_of
+from eventcloud.sparql.expressions.forms import Variable, is_variable, pinned_iris
+from eventcloud.sparql.syntax.tree import Path, Values
+
+_MAX_PINNED = 64
+
+IsEvent: TypeAlias = Callable[[str], bool]
+"""Tells from a pattern's graph whether it reads the event, and not background knowledge."""
+
+
+class Fragment(Struct, frozen=True):
+    pattern: Pattern
+    anchor: bool
+
+
+def graphs_read(element: Element) -> Iterator[str]:
+    """The graph of each pattern."""
+    for part in descendants(element):
+        if isinstance(part, Bgp):
+            yield from (pattern[3] for pattern in part.patterns)
+        elif isinstance(part, InGraph):
+            yield part.graph
+
+
+def fragments_of(
+    selection: Selection, watched: tuple[Term, ...], is_event: IsEvent
+) -> tuple[Fragment, ...]:
+    covering = dict.fromkeys(coverage(selection, is_event))
+    if len(watched) > 1:
+        anchors = list(covering)  # an event in any of the graphs may complete a solution
+    else:
+        everything = (None, None, None, watched[0] if watched else None)
+        found = _anchors(selection, is_event)
+        anchors = [everything] if found is None else found
+    flags = dict.fromkeys(covering, False) | dict.fromkeys(anchors, True)
+    return tuple(Fragment(pattern, anchor) for pattern, anchor in flags.items())
+
+
+def is_monotonic(selection: Selection, is_event: IsEvent) -> bool:
+    """Whether removing quads from an event can never create a solution."""
+    for part in descendants(selection):
+        looks_at_all = isinstance(part, Selection) and (part.grouping or part.is_sliced)
+        if isinstance(part, Selection) and not part.grouping and not part.variables:
+            looks_at_all = part.offset > 0  # as in ASK, which row is kept makes no difference
+        sees_absence = looks_at_all or isinstance(part, LeftJoin | Difference | Existence)
+        if sees_absence and any(map(is_event, graphs_read(part))):
+            return False
+    return True
+
+
+def coverage(element: Element, is_event: IsEvent) -> Iterator[Pattern]:
+    for part in descendants(element):
+        if isinstance(part, InGraph) and is_event(part.graph):
+            yield None, None, None, _graph_of(part.graph)
+        for pattern in part.patterns if isinstance(part, Bgp) else ():
+            if is_event(pattern[3]):
+                yield from covering_patterns(pattern)
+
+
+def covering_patterns(pattern: QuadPattern) -> list[Pattern]:
+    s, path, o, graph = pattern
+    if not is_path(pattern):
+        return [(*constants_of(pattern)[:3], _graph_of(graph))]
+    # The empty path matches any node between two variables, and tells that a named graph exists.
+    if can_be_empty(path) and (graph or (is_variable(s) and is_variable(o))):
+        return [(None, None, None, _graph_of(graph))]
+    return [(None, predicate, None, _graph_of(graph)) for predicate in _predicates(path)]
+
+
+def _graph_of(graph: str) -> Term | None:
+    return None if not graph or is_variable(graph) else graph
+
+
+def _predicates(path: Path) -> list[Term | None]:
+    if isinstance(path, str):
+        return [path]
+    return [None] if path[0] == "!" else [found for part in path[1:] for found in _predicates(part)]
+
+
+def _anchors(element: Element, is_event: IsEvent) -> list[Pattern] | None:
+    """None if the element can have a solution that uses no quad of the event."""
+    match element:
+        case Selection():
+            has_one_group = element.grouping is not None and not element.grouping.keys
+            return None if has_one_group else _anchors(element.where, is_event)
+        case Alternatives():
+            branches = [_anchors(branch, is_event) for branch in element.branches]
+            return None if None in branches else [p for branch in branches for p in branch or ()]
+        case Block():
+            pins = _pins(element)
+            options = [
+                option
+                for part in element.elements
+                for option in (
+                    _bgp_anchors(part, pins, is_event)
+                    if isinstance(part, Bgp)
+                    else [_anchors(part, is_event)]
+                )
+                if option
+            ]
+            return max(options, key=lambda option: min(map(_selectivity, option)), default=None)
+    return None
+
+
+def _bgp_anchors(
+    bgp: Bgp, pins: Mapping[Variable, list[Any]], is_event: IsEvent
+) -> Iterator[list[Pattern] | None]:
+    for pattern in bgp.patterns:
+        s, path, o, graph = pattern
+        if not is_event(graph) or can_be_empty(path):
+            continue
+        yield covering_patterns(pattern)
+        if not is_path(pattern):
+            yield [c for term in pins.get(s, ()) for c in covering_patterns((term, path, o, graph))]
+            yield [c for term in pins.get(o, ()) for c in covering_patterns((s, path, term, graph))]
+
+
+def _pins(block: Block) -> dict[Variable, list[Any]]:
+    """The variables that VALUES or a filter ties to a few terms in every solution."""
+    pins: dict[Variable, list[Any]] = {}
+    for element in block.elements:
+        if isinstance(element, Bgp):
+            pins.update(filter(None, map(pinned_iris, element.filters)))
+        elif isinstance(element, Values):
+            for column, variable in enumerate(element.variables):
+                pins[variable] = list({row[column]: None for row in element.rows})
+    return {name: terms for name, terms in pins.items() if all(terms) and len(terms) <= _MAX_PINNED}
+
+
+def _selectivity(pattern: Pattern) -> int:
+    s, p, o, _ = pattern
+    if p == RDF_TYPE:
+        return 6 if s else 3 if o else 1
+    return 4 * bool(s) + 4 * bool(o) + 2 * bool(p)

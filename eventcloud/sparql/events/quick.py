@@ -1,0 +1,178 @@
+"""The fast path for the usual subscription: patterns with constant predicates, cheap filters, and
+OPTIONALs of the same.
+
+A row starts as the event's graph and the plan's constants, so a constant and a bound variable are
+alike: a slot. The fast path never pauses; where the work would be large, it gives up instead.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Term
+from eventcloud.sparql.engine.algebra import Bgp, Filter, LeftJoin, QuadPattern, Selection
+from eventcloud.sparql.engine.rows import Layout, picker
+from eventcloud.sparql.engine.streams import Batch
+from eventcloud.sparql.expressions.compiler import Test, compile_test
+from eventcloud.sparql.expressions.forms import Expression, is_cheap, is_variable, variables_of
+
+_MAX_PARTS = 32
+_MAX_PAIRINGS = 400
+
+Pairs: TypeAlias = dict[Term, list[tuple[Term, Term]]]
+"""The subjects and objects of an event, by predicate."""
+
+_Step: TypeAlias = tuple[Term, int | None, int | None, Test | None]
+"""A predicate, the slots of its subject and its object (None binds it), and a filter to run then."""
+
+
+class _Optional(NamedTuple):
+    steps: tuple[_Step, ...]
+    padding: tuple[None, ...]
+
+
+class _Unsuitable(Exception):
+    """The plan needs the general evaluator."""
+
+
+class QuickPlan:
+    __slots__ = (
+        "_constants",
+        "_distinct",
+        "_limit",
+        "_needs_name",
+        "_optionals",
+        "_project",
+        "_steps",
+        "_test",
+    )
+
+    def __init__(self, selection: Selection) -> None:
+        first, *rest = selection.where.elements or [None]
+        blocks = [part.block.elements for part in rest if isinstance(part, LeftJoin)]
+        bgps = [first, *(block[0] if len(block) == 1 else None for block in blocks)]
+        filters = [part.expression for part in rest[len(blocks) :] if isinstance(part, Filter)]
+        if len(blocks) + len(filters) < len(rest) or not all(type(bgp) is Bgp for bgp in bgps):
+            raise _Unsuitable
+        self._compile(selection, [bgp for bgp in bgps if isinstance(bgp, Bgp)], filters)
+
+    def _compile(self, selection: Selection, bgps: list[Bgp], filters: list[Expression]) -> None:
+        patterns = [pattern for bgp in bgps for pattern in bgp.patterns]
+        graphs = {pattern[3] for pattern in patterns}
+        size = len(patterns) + len(filters) + sum(len(bgp.filters) for bgp in bgps)
+        if size > _MAX_PARTS or len(graphs) > 1 or not all(map(_is_plain, patterns)):
+            raise _Unsuitable
+        [graph] = graphs
+        constants = {end: None for s, _, o, _ in patterns for end in (s, o) if not is_variable(end)}
+        layout = Layout([graph if is_variable(graph) else "", *constants])
+        self._constants = tuple(constants)
+        self._needs_name = graph != DEFAULT_GRAPH
+        self._steps = _compile_steps(bgps[0], layout)
+        certain_width = layout.width
+        optionals = []
+        for bgp in bgps[1:]:
+            width = layout.width
+            ends = (end for s, _, o, _ in bgp.patterns for end in (s, o))
+            if any(layout.slots.get(end, 0) >= certain_width for end in ends):
+                raise _Unsuitable  # it joins on a variable that may be unbound
+            steps = _compile_steps(bgp, layout)
+            optionals.append(_Optional(steps, (None,) * (layout.width - width)))
+        self._optionals = tuple(optionals)
+        self._test = _compile_filters(filters, layout)
+        if not all(variable in layout.slots for variable in selection.variables):
+            raise _Unsuitable
+        self._project = picker([layout.slots[variable] for variable in selection.variables])
+        self._distinct = selection.distinct
+        self._limit = selection.limit
+
+    def match(self, graph: Term, pairs: Pairs) -> Batch | None:
+        """The solutions; None if finding them is too much work to do without a pause."""
+        if self._needs_name and not graph:
+            return []
+        rows = _join([(graph, *self._constants)], self._steps, pairs)
+        if not rows:
+            return rows
+        for steps, padding in self._optionals:
+            extended: Batch = []
+            for row in rows:
+                found = _join([row], steps, pairs, _MAX_PAIRINGS // len(rows))
+                if found is None:
+                    return None
+                extended += found or [row + padding]
+            rows = extended
+        rows = list(map(self._project, filter(self._test, rows) if self._test else rows))
+        return (list(dict.fromkeys(rows)) if self._distinct else rows)[: self._limit]
+
+
+def quick_plan(selection: Selection) -> QuickPlan | None:
+    """For a selection whose patterns all read the event; None if it has no fast path."""
+    picks_rows = selection.offset or (selection.limit is not None and selection.variables)
+    if selection.grouping or selection.order or picks_rows:
+        return None
+    try:
+        return QuickPlan(selection)
+    except _Unsuitable:
+        return None
+
+
+def _is_plain(pattern: QuadPattern) -> bool:
+    s, p, o, _ = pattern
+    return isinstance(p, str) and not is_variable(p) and s != o
+
+
+def _compile_steps(bgp: Bgp, layout: Layout) -> tuple[_Step, ...]:
+    slots = layout.slots
+    remaining: list[Any] = list(bgp.patterns)
+    waiting = [(condition, variables_of(condition)) for condition in bgp.filters]
+    steps = []
+    while remaining:
+        pattern = max(
+            remaining, key=lambda p: (2 * (p[0] in slots) + (p[2] in slots), p[1] != RDF_TYPE)
+        )
+        remaining.remove(pattern)
+        s, predicate, o, _ = pattern
+        ends = slots.get(s), slots.get(o)
+        for end in (s, o):
+            if end not in slots:
+                layout.add(end)
+        ready = [f for f, names in waiting if all(name in slots for name in names)]
+        waiting = [entry for entry in waiting if entry[0] not in ready]
+        steps.append((predicate, *ends, _compile_filters(ready, layout)))
+    return tuple(steps)
+
+
+def _compile_filters(filters: Sequence[Expression], layout: Layout) -> Test | None:
+    if not all(map(is_cheap, filters)):
+        raise _Unsuitable
+    if not filters:
+        return None
+    return compile_test(filters[0] if len(filters) == 1 else ("&&", *filters), layout.slots)
+
+
+def _join(
+    rows: Batch, steps: Sequence[_Step], by_predicate: Pairs, max_pairings: int = _MAX_PAIRINGS
+) -> Batch | None:
+    for predicate, s_slot, o_slot, test in steps:
+        pairs = by_predicate.get(predicate)
+        if pairs is None:
+            return []
+        if len(rows) * len(pairs) > max_pairings:
+            return None
+        joined = []
+        for row in rows:
+            if s_slot is None and o_slot is None:
+                for pair in pairs:
+                    joined.append(row + pair)
+            elif s_slot is None:
+                for s, o in pairs:
+                    if o == row[o_slot]:  # type: ignore[index]
+                        joined.append(row + (s,))  # noqa: RUF005 (faster than unpacking)
+            elif o_slot is None:
+                for s, o in pairs:
+                    if s == row[s_slot]:
+                        joined.append(row + (o,))  # noqa: RUF005
+            elif (row[s_slot], row[o_slot]) in pairs:
+                joined.append(row)
+        rows = list(filter(test, joined)) if test else joined
+        if not rows:
+            break
+    return rows

@@ -1,0 +1,92 @@
+"""An event's graph as the evaluator sees it: before or after a publication."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, is_iri
+from eventcloud.sparql.budget import Budget, size_of
+from eventcloud.sparql.engine.dataset import Dataset, Graphs, Source
+from eventcloud.sparql.engine.streams import Task, ask
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.steps import Page, Scan, View
+
+_MAX_REMEMBERED = 20_000
+
+
+class EventDataset(Dataset):
+    """The event is the default graph and the one named graph that a variable can match."""
+
+    def __init__(
+        self, source: Source, graph: Term, is_watched: bool, version: Literal["before", "after"]
+    ) -> None:
+        super().__init__(source, (graph,), () if graph == DEFAULT_GRAPH else (graph,))
+        self._watched = graph if is_watched else None
+        self._version = version
+
+    def stored_graphs(self, graph: str) -> Graphs:
+        return (graph,) if is_iri(graph) else super().stored_graphs(graph)
+
+    def view(self, graph: str) -> View:
+        return "now" if is_iri(graph) and graph != self._watched else self._version
+
+
+class NewEvent(Source):
+    """A graph that was empty before, and is all at hand."""
+
+    can_count = False
+
+    def __init__(self, quads: QuadSet) -> None:
+        self._quads = quads
+
+    def page(self, scan: Scan) -> Task[Page]:
+        if scan.view == "now":
+            return (yield from super().page(scan))
+        return Page(self._quads.matching(scan.patterns) if scan.view == "after" else [])
+
+
+class ChangedEvent(Source):
+    """A stored graph, and just what a publication changed in it.
+
+    Only the later version is read, and no small answer twice. The earlier one follows from it.
+    """
+
+    can_count = False
+
+    def __init__(self, new: QuadSet, gone: QuadSet, budget: Budget) -> None:
+        self.new = new
+        self.gone = gone
+        self._budget = budget
+        self._known: dict[Pattern, list[Quad]] = {quad: [] for quad in gone}
+        self.learn(list(new))
+
+    def learn(self, present: list[Quad]) -> None:
+        self._known.update((quad, [quad]) for quad in present)
+
+    def page(self, scan: Scan) -> Task[Page]:
+        """Its cursor is the driver's scan to go on with."""
+        if scan.view == "now":
+            return (yield from super().page(scan))
+        quads: list[Quad] = []
+        rest: Scan | None = scan.cursor
+        if rest is None:
+            quads = [quad for pattern in scan.patterns for quad in self._known.get(pattern, ())]
+            if unknown := [pattern for pattern in scan.patterns if pattern not in self._known]:
+                rest = Scan(unknown, "after", limit=scan.limit)
+        if rest is not None:
+            page: Page = yield from ask(rest)
+            quads += page.quads
+            if page.cursor is rest.cursor is None:
+                self._remember(rest.patterns, page.quads)
+            rest = None if page.cursor is None else replace(rest, cursor=page.cursor)
+        if scan.view == "before":
+            quads = [quad for quad in quads if quad not in self.new]
+            quads += self.gone.matching(scan.patterns) if scan.cursor is None else []
+        return Page(quads, rest)
+
+    def _remember(self, patterns: list[Pattern], quads: list[Quad]) -> None:
+        if len(self._known) + len(quads) < _MAX_REMEMBERED + len(self.new):
+            self._budget.hold(size_of(patterns) + size_of(quads))
+            found = QuadSet(quads)
+            self._known.update((pattern, found.matching([pattern])) for pattern in patterns)
+            self.learn(quads)

@@ -1,0 +1,198 @@
+"""Says in words how a query ran, what a subscription listens for, and why an event missed it."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import Term, Triple, is_iri
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.engine.algebra import (
+    Alternatives,
+    Bgp,
+    Block,
+    Difference,
+    Element,
+    Existence,
+    Filter,
+    InGraph,
+    LeftJoin,
+    Selection,
+    pattern_variables,
+)
+from eventcloud.sparql.engine.bgp import PatternJoin, Pin
+from eventcloud.sparql.engine.blocks import block_of
+from eventcloud.sparql.engine.compiler import SourceCount
+from eventcloud.sparql.engine.paths import PathJoin
+from eventcloud.sparql.engine.scope import Trace
+from eventcloud.sparql.engine.streams import Request, Task, drive
+from eventcloud.sparql.events.fragments import graphs_read
+from eventcloud.sparql.expressions.forms import variables_of
+from eventcloud.sparql.matching import Event, match_event
+from eventcloud.sparql.memory import MemorySource
+from eventcloud.sparql.query import result_stream
+from eventcloud.sparql.steps import Evaluation
+from eventcloud.sparql.subscription import SubscriptionPlan
+from eventcloud.sparql.syntax.render import render_expression, render_pattern, render_term
+from eventcloud.sparql.syntax.tree import Bind, Query, Service, Values
+
+_LABELS: dict[type, str] = {
+    Bgp: "join, in this order",
+    Block: "group",
+    Alternatives: "UNION",
+    LeftJoin: "OPTIONAL",
+    Difference: "MINUS",
+    Existence: "EXISTS",
+}
+
+
+def explain_query(query: Query, context: Context) -> Evaluation[list[str]]:
+    """Runs the query, discards its rows, and gives the plan that it followed as indented lines."""
+
+    def run() -> Task[list[str]]:
+        trace, rows = Trace(None, []), 0
+        for item in result_stream(query, context, trace):
+            if isinstance(item, Request):
+                yield item
+            else:
+                rows += len(item)
+        return [f"{query.form.upper()}: {_amount(rows, 'row')}", *_lines(trace.children, "  ")]
+
+    return drive(run())
+
+
+def explain_subscription(plan: SubscriptionPlan) -> list[str]:
+    background = [g for g in dict.fromkeys(graphs_read(plan.selection)) if is_iri(g)]
+    lines = [f"watches {_terms(plan.watched)}" if plan.watched else "matches within each event"]
+    if background and not plan.watched:
+        lines.append(f"reads {_terms(background)} as background knowledge")
+    lines.append("fragments:")
+    for fragment in sorted(plan.fragments, key=lambda fragment: not fragment.anchor):
+        lines.append(f"  {render_pattern(fragment.pattern)}{'  (anchor)' * fragment.anchor}")
+    if not plan.monotonic:
+        lines.append("removals can create solutions")
+    return lines
+
+
+def why_no_match(plan: SubscriptionPlan, graph: Term, triples: Iterable[Triple]) -> str:
+    """Names the first part, in written order, that leaves no solution. Background graphs are empty."""
+    event = Event(graph, triples)
+
+    def has_solution(selection: Selection) -> bool:
+        trial = replace(plan, selection=selection, quick=None)
+        return bool(MemorySource().run(match_event(trial, event, Context()))[0])
+
+    def passes(elements: list[Element]) -> bool:
+        return has_solution(Selection(block_of(elements), (), limit=1))
+
+    if plan.watched and graph not in plan.watched:
+        return f"the subscription watches only {_terms(plan.watched)}"
+    if has_solution(plan.selection):
+        return "the event matches"
+    parts = list(_parts(plan.selection.where))
+    if passes(parts):
+        return "the patterns match, but HAVING, OFFSET or LIMIT leaves no row"
+    failing = next(part for at, part in enumerate(parts) if not passes(parts[: at + 1]))
+    if not isinstance(failing, Bgp):
+        return f"no solution gets past {_describe(failing)}"
+    [pattern] = failing.patterns
+    text = render_pattern(pattern)
+    if is_iri(pattern[3]) and pattern[3] != graph:
+        return f"{text} needs background knowledge, which the event does not hold"
+    if pattern[3] and not graph:
+        return f"{text} cannot match, since the event is in the default graph"
+    if passes([failing]):
+        return f"{text} matches, but not together with the patterns before it"
+    return f"no triple matches {text}"
+
+
+def _parts(block: Block) -> Iterator[Element]:
+    """The block's elements, with each pattern and each filter on its own."""
+    for element in block.elements:
+        if isinstance(element, Bgp):
+            waiting, unbound = list(element.filters), pattern_variables(*element.patterns)
+            for pattern in element.patterns:
+                yield Bgp((pattern,))
+                for variable in pattern_variables(pattern):
+                    unbound.pop(variable, None)
+                ready = [f for f in waiting if unbound.keys().isdisjoint(variables_of(f))]
+                waiting = [f for f in waiting if f not in ready]
+                yield from map(Filter, ready)
+        elif isinstance(element, Block) and not element.private:
+            yield from _parts(element)
+        else:
+            yield element
+
+
+def _lines(traces: list[Trace], indent: str) -> Iterator[str]:
+    for subject, children in traces:
+        yield indent + _describe(subject)
+        yield from _lines(children, indent + "  ")
+
+
+def _describe(subject: object) -> str:
+    match subject:
+        case PatternJoin():
+            return f"{render_pattern(subject.pattern)}  [{'; '.join(_lookup_facts(subject))}]"
+        case PathJoin():
+            return f"{render_pattern(subject.pattern)}  [path; {_amount(subject.solutions, 'row')}]"
+        case SourceCount(pattern, count):
+            return f"{render_pattern(pattern)}  [counted at the source: {count:,}]"
+        case Pin(variable, iris):
+            return f"start from {_amount(len(iris), 'IRI')} for {variable}"
+        case Selection():
+            return ", ".join(_selection_facts(subject))
+        case Filter(expression):
+            return f"FILTER({render_expression(expression)})"
+        case Bind(variable, expression):
+            return f"BIND({render_expression(expression)} AS {variable})"
+        case Values(variables, rows):
+            return f"VALUES {_terms(variables)}  [{_amount(len(rows), 'row')}]"
+        case InGraph(graph):
+            return f"GRAPH {render_term(graph)}"
+        case Service(endpoint):
+            return f"SERVICE {endpoint}"
+    return _LABELS.get(type(subject), str(subject))
+
+
+def _lookup_facts(join: PatternJoin) -> Iterator[str]:
+    lookup = join.lookup
+    if lookup.count is not None:
+        yield f"count {'at least ' * (lookup.count >= lookup.cap)}{lookup.count:,}"
+    if lookup.keys_sent and lookup.key_positions:
+        yield f"{_amount(lookup.keys_sent, 'binding')} sent"
+    if lookup.table is not None:
+        yield "scan and hash join"
+    elif not lookup.key_positions:
+        yield "scan"
+    if lookup.condition:
+        yield "filter pushed down"
+    if lookup.object_range:
+        yield "range {:.6g} to {:.6g} pushed down".format(*lookup.object_range)
+    if lookup.page_size:
+        yield f"limit {lookup.page_size:,} pushed down"
+    yield f"{_amount(lookup.quads_read, 'quad')} read"
+
+
+def _selection_facts(selection: Selection) -> Iterator[str]:
+    yield f"project {_terms(selection.variables) or 'nothing'}"
+    if grouping := selection.grouping:
+        yield f"group by {_terms(grouping.keys)}" if grouping.keys else "one group"
+        yield from dict.fromkeys(each.function for each in grouping.aggregates)
+    if selection.order:
+        yield "order by " + " ".join(
+            f"DESC({key})" if down else key for key, down in selection.order
+        )
+    if selection.distinct:
+        yield "distinct"
+    if selection.offset:
+        yield f"offset {selection.offset}"
+    if selection.limit is not None:
+        yield f"limit {selection.limit}"
+
+
+def _terms(terms: Iterable[str]) -> str:
+    return " ".join(map(render_term, terms))
+
+
+def _amount(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

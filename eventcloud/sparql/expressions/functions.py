@@ -1,0 +1,229 @@
+"""The table of functions that evaluate all their arguments (SPARQL 1.1, 17.4 and 17.5)."""
+
+import math
+import operator
+import re
+from collections.abc import Callable
+from datetime import UTC
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
+from typing import NamedTuple
+
+from eventcloud.rdf.terms import (
+    RDF_LANG_STRING,
+    XSD,
+    Term,
+    blank,
+    iri,
+    is_blank,
+    is_iri,
+    is_literal,
+    literal,
+    split_literal,
+)
+from eventcloud.sparql.budget import Budget
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.expressions import regexes, strings
+from eventcloud.sparql.expressions.casts import CASTS
+from eventcloud.sparql.expressions.operators import negate, number
+from eventcloud.sparql.expressions.strings import compatible, simple, text
+from eventcloud.sparql.expressions.times import Duration, Moment, zone_offset_s
+from eventcloud.sparql.expressions.values import (
+    NUMBER_TYPES,
+    ExpressionError,
+    Text,
+    Value,
+    plain_digits,
+)
+from eventcloud.sparql.syntax.iris import resolve
+
+_LANGUAGE_TAG = re.compile(r"[a-zA-Z]++(?:-[a-zA-Z0-9]++)*+")
+_NO_FLAGS = Text("")
+
+
+class Environment(NamedTuple):
+    context: Context
+    budget: Budget
+
+
+class Function(NamedTuple):
+    apply: Callable[..., Value]
+    arity: range = range(1, 2)
+    takes_terms: bool = False
+    """Whether it looks at its arguments as they are written, not at their values."""
+    takes_environment: bool = False
+    cheap: bool = True
+    """Whether it needs only its arguments, is quick, and gives nothing much longer than them."""
+    volatile: bool = False
+    """Whether each call gives a new result."""
+
+
+def string_of(term: Term) -> Text:
+    if is_blank(term):
+        raise ExpressionError
+    return Text(term[1:-1] if is_iri(term) else split_literal(term)[0])
+
+
+def _literal_parts(term: Term) -> tuple[str, str, str]:
+    if not is_literal(term):
+        raise ExpressionError
+    return split_literal(term)
+
+
+def _iri(value: Value, base: Value = "") -> Term:
+    if isinstance(value, str) and is_iri(value):
+        return value
+    resolved = resolve(simple(value), str(base)[1:-1])
+    if resolved is None:
+        raise ExpressionError
+    return iri(resolved)
+
+
+def _typed_literal(lexical: Value, datatype: Value) -> Term:
+    if not isinstance(datatype, str) or not is_iri(datatype) or datatype == iri(RDF_LANG_STRING):
+        raise ExpressionError
+    return literal(simple(lexical), datatype[1:-1])
+
+
+def _tagged_literal(lexical: Value, tag: Value) -> Text:
+    if not _LANGUAGE_TAG.fullmatch(simple(tag)):
+        raise ExpressionError
+    return Text(simple(lexical), simple(tag).lower())
+
+
+def _blank_node(environment: Environment, name: Value | None = None, solution: Value = "") -> Term:
+    if name is None:
+        return environment.context.fresh_blank()
+    return blank("b" + strings.digest("sha256", Text(f"{solution} {simple(name)}")).lexical[:32])
+
+
+def _uuid(environment: Environment) -> str:
+    from uuid import UUID  # slow to import
+
+    return str(UUID(int=environment.context.random.getrandbits(128), version=4))
+
+
+def _now(environment: Environment) -> Term:
+    now = environment.context.now.astimezone(UTC)
+    return literal(now.isoformat().replace("+00:00", "Z"), XSD + "dateTime")
+
+
+def _concat(environment: Environment, *values: Value) -> Text:
+    parts = [text(value) for value in values]
+    length = sum(len(part.lexical) for part in parts)
+    regexes.check_length(length, environment.context.limits.term_bytes)
+    languages = {part.language for part in parts}
+    language = languages.pop() if len(languages) == 1 else ""
+    return Text("".join(part.lexical for part in parts), language)
+
+
+def _regex(
+    environment: Environment, value: Value, pattern: Value, flags: Value = _NO_FLAGS
+) -> bool:
+    return regexes.matches(environment.budget, text(value).lexical, simple(pattern), simple(flags))
+
+
+def _replace(
+    environment: Environment, value: Value, pattern: Value, new: Value, flags: Value = _NO_FLAGS
+) -> Text:
+    lexical, language = text(value)
+    context, budget = environment
+    arguments = simple(pattern), simple(new), simple(flags), context.limits.term_bytes
+    return Text(regexes.replace(budget, lexical, *arguments), language)
+
+
+def _absolute(value: Value) -> Value:
+    operand = number(value)
+    if isinstance(operand, float):
+        return type(operand)(abs(operand))
+    return negate(operand) if operand < 0 else operand
+
+
+def _to_whole(rounding: Callable[[Fraction], int], value: Value) -> Value:
+    operand = number(value)
+    if isinstance(operand, Decimal):
+        return literal(str(rounding(Fraction(operand))), XSD + "decimal")
+    if isinstance(operand, float) and math.isfinite(operand):
+        return type(operand)(math.copysign(rounding(Fraction(operand)), operand))
+    return operand
+
+
+def _round_half_up(fraction: Fraction) -> int:
+    return math.floor(fraction + Fraction(1, 2))
+
+
+def _moment(value: Value) -> Moment:
+    if type(value) is not Moment:
+        raise ExpressionError
+    return value
+
+
+def _seconds(value: Value) -> Term:
+    return literal(plain_digits(Decimal(_moment(value).fields().seconds)), XSD + "decimal")
+
+
+def _timezone(value: Value) -> Duration:
+    if not (zone := _moment(value).zone):
+        raise ExpressionError
+    return Duration(zone_offset_s(zone))
+
+
+_NONE, _TWO = range(1), range(2, 3)
+_on_terms = partial(Function, takes_terms=True)
+_in_environment = partial(Function, takes_environment=True, cheap=False)
+_volatile = partial(_in_environment, arity=_NONE, volatile=True)
+
+FUNCTIONS: dict[str, Function] = {
+    "STR": _on_terms(string_of),
+    "LANG": _on_terms(lambda term: Text(_literal_parts(term)[2])),
+    "DATATYPE": _on_terms(lambda term: iri(_literal_parts(term)[1])),
+    "SAMETERM": _on_terms(operator.eq, _TWO),
+    "ISIRI": _on_terms(is_iri),
+    "ISURI": _on_terms(is_iri),
+    "ISBLANK": _on_terms(is_blank),
+    "ISLITERAL": _on_terms(is_literal),
+    "ISNUMERIC": Function(lambda value: type(value) in NUMBER_TYPES),
+    "IRI": Function(_iri, cheap=False),
+    "URI": Function(_iri, cheap=False),
+    "STRDT": Function(_typed_literal, _TWO, cheap=False),
+    "STRLANG": Function(_tagged_literal, _TWO, cheap=False),
+    "BNODE": _volatile(_blank_node, arity=range(2)),
+    "UUID": _volatile(lambda environment: iri("urn:uuid:" + _uuid(environment))),
+    "STRUUID": _volatile(lambda environment: Text(_uuid(environment))),
+    "RAND": _volatile(lambda environment: environment.context.random.random()),
+    "NOW": _in_environment(_now, _NONE),
+    "STRLEN": Function(lambda value: len(text(value).lexical)),
+    "SUBSTR": Function(strings.substring, range(2, 4)),
+    "UCASE": Function(strings.upper_case),
+    "LCASE": Function(strings.lower_case),
+    "STRSTARTS": Function(lambda a, b: str.startswith(*compatible(a, b)), _TWO),
+    "STRENDS": Function(lambda a, b: str.endswith(*compatible(a, b)), _TWO),
+    "CONTAINS": Function(lambda a, b: operator.contains(*compatible(a, b)), _TWO),
+    "STRBEFORE": Function(strings.before, _TWO),
+    "STRAFTER": Function(strings.after, _TWO),
+    "ENCODE_FOR_URI": Function(strings.encode_for_uri, cheap=False),
+    "LANGMATCHES": Function(strings.language_matches, _TWO),
+    "CONCAT": _in_environment(_concat, range(2**31)),
+    "REGEX": _in_environment(_regex, range(2, 4)),
+    "REPLACE": _in_environment(_replace, range(3, 5)),
+    "ABS": Function(_absolute),
+    "CEIL": Function(partial(_to_whole, math.ceil)),
+    "FLOOR": Function(partial(_to_whole, math.floor)),
+    "ROUND": Function(partial(_to_whole, _round_half_up)),
+    "YEAR": Function(lambda value: _moment(value).fields().year),
+    "MONTH": Function(lambda value: _moment(value).fields().month),
+    "DAY": Function(lambda value: _moment(value).fields().day),
+    "HOURS": Function(lambda value: _moment(value).fields().hours),
+    "MINUTES": Function(lambda value: _moment(value).fields().minutes),
+    "SECONDS": Function(_seconds),
+    "TIMEZONE": Function(_timezone),
+    "TZ": Function(lambda value: Text(_moment(value).zone)),
+    "unary -": Function(negate),
+    "unary +": Function(number),
+    **{
+        name: Function(partial(strings.digest, name.lower()), cheap=False)
+        for name in ("MD5", "SHA1", "SHA256", "SHA384", "SHA512")
+    },
+    **{name: Function(cast) for name, cast in CASTS.items()},
+}

@@ -1,0 +1,169 @@
+"""Matches subscriptions against a new event, and against a later version of one."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
+from eventcloud.sparql.budget import Budget
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.engine.algebra import Selection
+from eventcloud.sparql.engine.compiler import solve
+from eventcloud.sparql.engine.dataset import Source
+from eventcloud.sparql.engine.rows import Layout
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import Batch, Task, collect, drive, find_all
+from eventcloud.sparql.events.changes import Change, Keys, head_of, strands_of
+from eventcloud.sparql.events.quick import Pairs
+from eventcloud.sparql.events.versions import ChangedEvent, EventDataset, NewEvent
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.steps import Evaluation, Row
+from eventcloud.sparql.subscription import SubscriptionPlan
+
+_WITNESS_PAGE = 32
+
+
+class Event:
+    """One graph's triples, indexed once for all the plans that look at them."""
+
+    __slots__ = ("_quads", "graph", "pairs")
+
+    def __init__(self, graph: Term, triples: Iterable[Triple]) -> None:
+        self.graph = graph
+        self.pairs: Pairs = {}
+        self._quads: QuadSet | None = None
+        pairs = self.pairs
+        for s, p, o in dict.fromkeys(triples):
+            if p in pairs:
+                pairs[p].append((s, o))
+            else:
+                pairs[p] = [(s, o)]
+
+    @property
+    def quads(self) -> QuadSet:
+        if self._quads is None:
+            pairs, graph = self.pairs, self.graph
+            self._quads = QuadSet((s, p, o, graph) for p in pairs for s, o in pairs[p])
+        return self._quads
+
+
+def match_event(plan: SubscriptionPlan, event: Event, context: Context) -> Evaluation[list[Row]]:
+    """The plan's solutions over a new event. It scans only for background knowledge."""
+    if plan.watched and event.graph not in plan.watched:
+        return []
+    if plan.quick and (rows := plan.quick.match(event.graph, event.pairs)) is not None:
+        return rows
+    return (yield from drive(_Matching(plan, event.graph, context).new_event(event)))
+
+
+def match_extension(
+    plan: SubscriptionPlan,
+    graph: Term,
+    added: list[Triple],
+    removed: list[Triple],
+    context: Context,
+) -> Evaluation[list[Row]]:
+    """The solutions that a publication gave a graph, as the bag difference of after and before.
+
+    `added` may repeat triples that were there, and `removed` may name ones that were not.
+    """
+    if plan.watched and graph not in plan.watched:
+        return []
+    return (yield from drive(_Matching(plan, graph, context).extension(added, removed)))
+
+
+class _Matching:
+    def __init__(self, plan: SubscriptionPlan, graph: Term, context: Context) -> None:
+        self._plan = plan
+        self._graph = graph
+        self._context = context
+        self._budget = Budget(context.limits)
+
+    def new_event(self, event: Event) -> Task[Batch]:
+        source, selection = NewEvent(event.quads), self._plan.selection
+        rows = yield from self._rows(selection, self._scope(source, "after"))
+        if len(self._plan.watched) > 1:  # what the other graphs give alone is no news
+            return _subtract(
+                rows, (yield from self._rows(selection, self._scope(source, "before")))
+            )
+        return rows
+
+    def extension(self, added: list[Triple], removed: list[Triple]) -> Task[Batch]:
+        source = yield from self._real_change(self._relevant(added), self._relevant(removed))
+        if not source.new and (self._plan.monotonic or not source.gone):
+            return []
+        before, after = self._scope(source, "before"), self._scope(source, "after")
+        selection = self._plan.selection
+        is_ask = selection.limit == 1 and not selection.offset and not selection.variables
+        if selection.grouping or (selection.is_sliced and not is_ask):
+            later = yield from self._rows(selection, after)
+            return _subtract(later, (yield from self._rows(selection, before)))
+
+        bag = replace(selection, distinct=False, limit=None)
+        later, earlier = [], []
+        for block in strands_of(selection.where):
+            keys = yield from Change(source.new, after).affected(block)
+            lost = yield from Change(source.gone, before).affected(block)
+            for variables, seeds in _union(keys, lost, has_head=bool(head_of(block))).items():
+                strand = replace(bag, where=block)
+                later += yield from self._rows(strand, after, variables, list(seeds))
+                earlier += yield from self._rows(strand, before, variables, list(seeds))
+        new = _subtract(later, earlier)
+        if selection.distinct or is_ask:
+            return (yield from self._never_seen(list(dict.fromkeys(new)), bag, before))
+        return new
+
+    def _scope(self, source: Source, version: Literal["before", "after"]) -> Scope:
+        dataset = EventDataset(source, self._graph, bool(self._plan.watched), version)
+        return Scope(self._context, self._budget, dataset)
+
+    def _rows(self, selection: Selection, scope: Scope, *seeding: Any) -> Task[Batch]:
+        return collect(solve(selection, scope, *seeding), self._budget.hold)
+
+    def _relevant(self, triples: list[Triple]) -> dict[Quad, None]:
+        quads = QuadSet((s, p, o, self._graph) for s, p, o in triples)
+        return {quad: None for f in self._plan.fragments for quad in quads.matching([f.pattern])}
+
+    def _real_change(
+        self, added: dict[Quad, None], removed: dict[Quad, None]
+    ) -> Task[ChangedEvent]:
+        was = yield from self._present([*(added | removed)], "before")
+        stays = yield from self._present([quad for quad in added if quad in removed], "after")
+        present = {quad: None for quad in added if quad not in removed or quad in stays}
+        new = QuadSet(quad for quad in present if quad not in was)
+        gone = QuadSet(quad for quad in removed if quad in was and quad not in present)
+        source = ChangedEvent(new, gone, self._budget)
+        source.learn(list(present))
+        return source
+
+    def _present(self, quads: list[Pattern], version: Literal["before", "after"]) -> Task[set[Any]]:
+        stream = self._scope(Source(), version).dataset.read("", quads, self._budget)
+        return set((yield from collect(stream, self._budget.hold)))
+
+    def _never_seen(self, rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
+        """For DISTINCT: drops the rows that the earlier version gave in some other way."""
+        certain = [variable for variable in bag.variables if variable in bag.where.certain]
+        seeds = list(dict.fromkeys(Layout(bag.variables).projector(certain)(rows)))
+        scope = before._replace(page_size=_WITNESS_PAGE)
+        stream = solve(replace(bag, order=()), scope, certain, seeds)
+        missing = yield from find_all(stream, rows, tuple)
+        return [row for row in rows if row in missing]
+
+
+def _union(first: Keys, second: Keys, has_head: bool) -> Keys:
+    if not has_head:
+        return {(): {(): None}} if first or second else {}
+    return {name: first.get(name, {}) | second.get(name, {}) for name in first | second}
+
+
+def _subtract(rows: Batch, others: Batch) -> Batch:
+    surplus = Counter(others)
+    kept = []
+    for row in rows:
+        if surplus[row]:
+            surplus[row] -= 1
+        else:
+            kept.append(row)
+    return kept

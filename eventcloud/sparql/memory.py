@@ -1,0 +1,99 @@
+"""Quads in memory, and a driver that runs evaluations on them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+from eventcloud.errors import QueryError
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad
+from eventcloud.sparql.engine.rows import Picker, picker
+from eventcloud.sparql.steps import (
+    Count,
+    Emit,
+    Evaluation,
+    Fetch,
+    GraphNames,
+    Page,
+    Row,
+    Scan,
+    Step,
+)
+
+_Result = TypeVar("_Result")
+
+
+class QuadSet:
+    """A set of quads in the order of their adding. It indexes each shape of pattern on first use."""
+
+    def __init__(self, quads: Iterable[Quad] = ()) -> None:
+        self._quads = dict.fromkeys(quads)
+        self._indexes: dict[tuple[int, ...], tuple[Picker, dict[Any, dict[Quad, None]]]] = {}
+
+    def __iter__(self) -> Iterator[Quad]:
+        return iter(self._quads)
+
+    def __len__(self) -> int:
+        return len(self._quads)
+
+    def __contains__(self, quad: object) -> bool:
+        return quad in self._quads
+
+    def add(self, quad: Quad) -> None:
+        self._quads[quad] = None
+        for key_of, index in self._indexes.values():
+            index.setdefault(key_of(quad), {})[quad] = None
+
+    def discard(self, quad: Quad) -> None:
+        if quad in self._quads:
+            del self._quads[quad]
+            for key_of, index in self._indexes.values():
+                del index[key_of(quad)][quad]
+
+    def matching(self, patterns: list[Pattern]) -> list[Quad]:
+        """The patterns must all bind the same positions."""
+        if not patterns or not self._quads:
+            return []
+        shape = tuple([at for at, term in enumerate(patterns[0]) if term is not None])
+        if len(shape) == 4:
+            return [pattern for pattern in patterns if pattern in self._quads]  # type: ignore[misc]
+        if shape not in self._indexes:
+            key_of, index = self._indexes[shape] = picker(shape), {}
+            for quad in self._quads:
+                index.setdefault(key_of(quad), {})[quad] = None
+        key_of, index = self._indexes[shape]
+        return [quad for pattern in patterns for quad in index.get(key_of(pattern), ())]
+
+
+class MemorySource:
+    """Answers every view from the same quads, in one page, and makes no outgoing request."""
+
+    def __init__(self, quads: Iterable[Quad] = ()) -> None:
+        self.quads = QuadSet(quads)
+
+    def run(self, evaluation: Evaluation[_Result]) -> tuple[_Result, list[Row]]:
+        """What the evaluation returned, and the rows that it emitted."""
+        rows: list[Row] = []
+        try:
+            step = next(evaluation)
+            while True:
+                if isinstance(step, Emit):
+                    rows += step.rows
+                try:
+                    answer = self.answer(step)
+                except QueryError as error:
+                    step = evaluation.throw(error)
+                else:
+                    step = evaluation.send(answer)
+        except StopIteration as finished:
+            return finished.value, rows
+
+    def answer(self, step: Step) -> Any:
+        match step:
+            case Scan():
+                return Page(self.quads.matching(step.patterns))
+            case Count():
+                return [len(self.quads.matching([pattern])) for pattern in step.patterns]
+            case GraphNames():
+                return list({quad[3]: None for quad in self.quads if quad[3] != DEFAULT_GRAPH})
+            case Fetch():
+                raise QueryError(f"outgoing requests are not allowed here, so not to {step.url}")
+        return None

@@ -1,0 +1,91 @@
+"""Evaluates the four forms of query."""
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_blank, is_literal
+from eventcloud.sparql.budget import Budget, size_of
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.engine import modifiers
+from eventcloud.sparql.engine.compiler import solve
+from eventcloud.sparql.engine.dataset import Dataset, Source
+from eventcloud.sparql.engine.scope import Scope, Trace
+from eventcloud.sparql.engine.streams import (
+    Batch,
+    Request,
+    Stream,
+    Task,
+    ask,
+    drive,
+    pipeline,
+    transform,
+)
+from eventcloud.sparql.engine.templates import template_stage
+from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.steps import Emit, Evaluation
+from eventcloud.sparql.syntax.tree import Query, Select
+
+
+def evaluate_query(query: Query, context: Context) -> Evaluation[None]:
+    """Streams the result through `Emit` steps.
+
+    SELECT gives rows of `query.variables`; ASK one empty row if true and none if false; CONSTRUCT
+    and DESCRIBE distinct triples.
+    """
+
+    def emit_all() -> Task[None]:
+        for item in result_stream(query, context):
+            if isinstance(item, Request):
+                yield item
+            else:
+                yield from ask(Emit(item))
+
+    return drive(emit_all())
+
+
+def result_stream(query: Query, context: Context, trace: Trace | None = None) -> Stream:
+    if query.dataset:
+        dataset = Dataset(Source(), query.dataset.default, query.dataset.named)
+    else:
+        dataset = Dataset(
+            Source(), (DEFAULT_GRAPH,) if context.strict_default_graph else None, None
+        )
+    scope = Scope(context, Budget(context.limits), dataset, trace)
+    select = as_ask(query.select) if query.form == "ask" else query.select
+    solutions = solve(translate(select), scope)
+    if query.form == "describe":
+        return _describe(query.described, solutions, scope)
+    if query.form == "construct":
+        stage = template_stage(query.template, select.variables, scope)
+        quads = pipeline([stage], solutions, scope.budget)
+        return modifiers.distinct(transform(quads, _triples), scope.budget)
+    return solutions
+
+
+def as_ask(select: Select) -> Select:
+    """A selection with one empty row if this one has any."""
+    return replace(select, order=(), limit=0 if select.limit == 0 else 1)
+
+
+def _triples(quads: Batch) -> Batch:
+    return [quad[:3] for quad in quads]
+
+
+def _describe(iris: tuple[Term, ...], solutions: Stream, scope: Scope) -> Stream:
+    """The triples about each resource, and about the blank nodes that those lead to."""
+    described: set[Term] = set()
+
+    def describe(rows: Batch) -> Stream:
+        resources = [term for row in rows for term in row if term and not is_literal(term)]
+        while new := [term for term in dict.fromkeys(resources) if term not in described]:
+            described.update(new)
+            patterns: list[Pattern] = [(term, None, None, None) for term in new]
+            scope.budget.hold(size_of(patterns))
+            resources = []
+            for item in scope.dataset.read(DEFAULT_GRAPH, patterns, scope.budget):
+                if not isinstance(item, Request):
+                    resources += [quad[2] for quad in item if is_blank(quad[2])]
+                    item = _triples(item)
+                yield item
+
+    yield from describe([iris])
+    yield from pipeline([describe], solutions, scope.budget)

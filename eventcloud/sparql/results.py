@@ -1,0 +1,171 @@
+"""The SPARQL 1.1 result formats. Writers yield text a row at a time, with every term as written."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from eventcloud.errors import UnsupportedError
+from eventcloud.rdf.terms import (
+    XSD,
+    XSD_STRING,
+    Term,
+    blank,
+    iri,
+    is_blank,
+    is_iri,
+    literal,
+    split_literal,
+)
+from eventcloud.sparql.steps import Row
+from eventcloud.sparql.syntax.iris import resolve
+
+MEDIA_TYPES = {
+    "json": "application/sparql-results+json",
+    "xml": "application/sparql-results+xml",
+    "csv": "text/csv",
+    "tsv": "text/tab-separated-values",
+}
+
+_XML_START = '<?xml version="1.0"?>\n<sparql xmlns="http://www.w3.org/2005/sparql-results#">\n'
+_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\r": "&#13;"})
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_CSV_SPECIAL = re.compile(r'[",\r\n]')
+_LANGUAGE_TAG = re.compile(r"(?:[a-zA-Z]++(?:-[a-zA-Z0-9]++)*+)?")
+_BARE_NUMBER = re.compile(
+    rf'"([+-]?[0-9]+)"\^\^<{re.escape(XSD)}integer>'
+    rf'|"([+-]?[0-9]*\.[0-9]+)"\^\^<{re.escape(XSD)}decimal>'
+    rf'|"([+-]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)[eE][+-]?[0-9]+)"\^\^<{re.escape(XSD)}double>'
+)
+_encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def write_select(format: str, variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+    _check_format(format)
+    writers = {"json": _write_json, "xml": _write_xml, "csv": _write_csv, "tsv": _write_tsv}
+    return writers[format](variables, rows)
+
+
+def write_ask(format: str, value: bool) -> Iterator[str]:
+    """CSV and TSV define no form for a boolean, so there it is one word on a line."""
+    _check_format(format)
+    word = "true" if value else "false"
+    documents = {
+        "json": f'{{"head":{{}},"boolean":{word}}}\n',
+        "xml": f"{_XML_START}<head/>\n<boolean>{word}</boolean>\n</sparql>\n",
+        "csv": f"{word}\r\n",
+        "tsv": f"{word}\n",
+    }
+    return iter([documents[format]])
+
+
+def binding_json(variables: Sequence[str], row: Row) -> dict[str, dict[str, str]]:
+    return {name: _term_json(term) for name, term in zip(variables, row, strict=True) if term}
+
+
+def read_json(document: bytes | str) -> tuple[list[str], list[dict[str, Term]]]:
+    """The variables and the solutions of a SELECT's result. Raises `ValueError` if it is not one."""
+    try:
+        result = json.loads(document)
+        solutions = [
+            {name: _read_term(term) for name, term in solution.items()}
+            for solution in result["results"]["bindings"]
+        ]
+        return list(result["head"].get("vars", ())), solutions
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError(f"the answer is not in the SPARQL JSON results format ({error})") from None
+
+
+def _read_term(term: dict[str, Any]) -> Term:
+    kind, value = term["type"], term["value"]
+    if kind not in ("uri", "bnode", "literal", "typed-literal"):
+        raise ValueError(f"terms of the type {kind!r} are not supported")
+    value.encode()  # refuses what is not a string, and lone surrogates
+    if kind == "uri":
+        return iri(_checked_iri(value))
+    if kind == "bnode":
+        return blank(value)
+    language = term.get("xml:lang", "")
+    if not _LANGUAGE_TAG.fullmatch(language):
+        raise ValueError(f"{language!r} is not a language tag")
+    return literal(value, _checked_iri(term.get("datatype", XSD_STRING)), language)
+
+
+def _checked_iri(text: str) -> str:
+    if resolve(text, None) is None:
+        raise ValueError(f"{text[:60]!r} is not an absolute IRI")
+    return text
+
+
+def _check_format(format: str) -> None:
+    if format not in MEDIA_TYPES:
+        raise UnsupportedError(f"{format!r} is not a result format; use {', '.join(MEDIA_TYPES)}")
+
+
+def _term_json(term: Term) -> dict[str, str]:
+    if is_iri(term):
+        return {"type": "uri", "value": term[1:-1]}
+    if is_blank(term):
+        return {"type": "bnode", "value": term[2:]}
+    lexical, datatype, language = split_literal(term)
+    if language:
+        return {"type": "literal", "value": lexical, "xml:lang": language}
+    if datatype == XSD_STRING:
+        return {"type": "literal", "value": lexical}
+    return {"type": "literal", "value": lexical, "datatype": datatype}
+
+
+def _write_json(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+    yield f'{{"head":{{"vars":{_encode_json(list(variables))}}},"results":{{"bindings":['
+    separator = "\n"
+    for row in rows:
+        yield separator + _encode_json(binding_json(variables, row))
+        separator = ",\n"
+    yield "\n]}}\n"
+
+
+def _write_xml(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+    head = "".join(f'<variable name="{name}"/>' for name in variables)
+    yield f"{_XML_START}<head>{head}</head>\n<results>\n"
+    for row in rows:
+        bindings = "".join(
+            f'<binding name="{name}">{_term_xml(**term)}</binding>'
+            for name, term in binding_json(variables, row).items()
+        )
+        yield f"<result>{bindings}</result>\n"
+    yield "</results>\n</sparql>\n"
+
+
+def _term_xml(type: str, value: str, **attributes: str) -> str:
+    if forbidden := _NOT_XML.search(value):
+        raise UnsupportedError(
+            f"XML cannot hold the character U+{ord(forbidden[0]):04X} in this result; use JSON"
+        )
+    extra = "".join(
+        f' {name}="{text.translate(_XML_ESCAPES)}"' for name, text in attributes.items()
+    )
+    return f"<{type}{extra}>{value.translate(_XML_ESCAPES)}</{type}>"
+
+
+def _write_csv(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+    yield ",".join(variables) + "\r\n"
+    for row in rows:
+        yield ",".join(map(_term_csv, row)) + "\r\n"
+
+
+def _term_csv(term: Term | None) -> str:
+    if term is None or is_blank(term):
+        return term or ""
+    text = term[1:-1] if is_iri(term) else split_literal(term)[0]
+    return '"' + text.replace('"', '""') + '"' if _CSV_SPECIAL.search(text) else text
+
+
+def _write_tsv(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+    yield "\t".join(f"?{name}" for name in variables) + "\n"
+    for row in rows:
+        yield "\t".join(map(_term_tsv, row)) + "\n"
+
+
+def _term_tsv(term: Term | None) -> str:
+    number = _BARE_NUMBER.fullmatch(term or "")
+    return "".join(number.groups("")) if number else term or ""

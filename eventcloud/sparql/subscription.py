@@ -1,0 +1,76 @@
+"""Plans subscriptions. A subscription's solutions are what the same query gives over one event.
+
+Patterns outside GRAPH and in `GRAPH ?g` match the event. A `GRAPH <iri>` block is background
+knowledge, unless all patterns are in such blocks: then the subscription watches those graphs.
+"""
+
+from msgspec import Struct
+
+from eventcloud.errors import UnsupportedError
+from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.rdf.terms import Term, is_iri
+from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.engine.algebra import Selection, descendants
+from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.events.fragments import Fragment, fragments_of, graphs_read, is_monotonic
+from eventcloud.sparql.events.quick import QuickPlan, quick_plan
+from eventcloud.sparql.expressions.forms import is_variable
+from eventcloud.sparql.parser import parse_query
+from eventcloud.sparql.query import as_ask
+from eventcloud.sparql.syntax.tree import Bind, Service
+
+__all__ = ["Fragment", "SubscriptionPlan", "plan_subscription"]
+
+
+class SubscriptionPlan(Struct, frozen=True):
+    variables: tuple[str, ...]
+    fragments: tuple[Fragment, ...]
+    monotonic: bool
+    """False if removals can create solutions."""
+    watched: tuple[Term, ...]
+    """The graphs that it watches; empty if it matches every event."""
+    selection: Selection
+    quick: QuickPlan | None
+
+
+def plan_subscription(
+    text: str, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
+) -> SubscriptionPlan:
+    query = parse_query(text, name=name, limits=limits)
+    if query.form not in ("select", "ask"):
+        raise UnsupportedError(f"{name}: {query.form.upper()} is not supported; use SELECT or ASK")
+    if query.dataset:
+        raise UnsupportedError(f"{name}: FROM is not supported; watch a graph with GRAPH <iri>")
+    with stack_guard(name):
+        selection = translate(as_ask(query.select) if query.form == "ask" else query.select)
+        graphs = dict.fromkeys(graphs_read(selection))
+        _refuse_undefined(selection, list(graphs), name)
+        watched = tuple(graphs) if all(map(is_iri, graphs)) else ()
+
+        def is_event(graph: str) -> bool:
+            return bool(watched) or not is_iri(graph)
+
+        return SubscriptionPlan(
+            query.variables,
+            fragments_of(selection, watched, is_event),
+            is_monotonic(selection, is_event),
+            watched,
+            selection,
+            quick_plan(selection),
+        )
+
+
+def _refuse_undefined(selection: Selection, graphs: list[str], name: str) -> None:
+    aliases = {}
+    for element in descendants(selection):
+        if isinstance(element, Service):
+            raise UnsupportedError(f"{name}: SERVICE is not supported in a subscription")
+        if isinstance(element, Bind) and isinstance(element.expression, str):
+            aliases[element.expression] = element.variable
+    written = [aliases[graph] if graph.startswith("?.") else graph for graph in graphs]
+    variables = list(dict.fromkeys(filter(is_variable, written)))
+    if len(variables) > 1:
+        raise UnsupportedError(
+            f"{name}: joins across events are not supported, and GRAPH {variables[0]} with "
+            f"GRAPH {variables[1]} would be one; use a single GRAPH variable"
+        )

@@ -1,0 +1,167 @@
+"""Queries and updates as they are written, with prefixes, lists and abbreviations expanded.
+
+A blank node in a pattern has become a variable, and an aggregate a variable that `Select` defines.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from eventcloud.rdf.terms import Quad, Term
+from eventcloud.sparql.expressions.forms import Expression, Variable
+from eventcloud.sparql.steps import Row
+
+Path: TypeAlias = str | tuple[Any, ...]
+"""A predicate, or an operator (one of ^ / | * + ?) with its paths, or "!" with the IRIs to avoid."""
+
+TriplePattern: TypeAlias = tuple[str, Path, str]
+
+
+class Triples(Struct, frozen=True):
+    patterns: list[TriplePattern]
+
+
+class Group(Struct, frozen=True):
+    elements: list["Element"]
+    filters: list[Expression]
+    variables: dict[Variable, None]
+    """Those in scope, in the order of their first use."""
+
+
+class Exists(Struct, frozen=True):
+    """Stands in an expression as the operand of "EXISTS"."""
+
+    group: Group
+
+
+class Optional(Struct, frozen=True):
+    group: Group
+
+
+class Minus(Struct, frozen=True):
+    group: Group
+    shared: tuple[Variable, ...]
+    """The variables in scope on both sides."""
+
+
+class Union(Struct, frozen=True):
+    branches: list[Group]
+
+
+class GraphBlock(Struct, frozen=True):
+    name: Term | Variable
+    group: Group
+    name_is_used_inside: bool
+
+
+class Service(Struct, frozen=True):
+    endpoint: Term | Variable
+    silent: bool
+    query: str
+    variables: tuple[Variable, ...]
+
+
+class Bind(Struct, frozen=True):
+    variable: Variable
+    expression: Expression
+
+
+class Values(Struct, frozen=True):
+    variables: tuple[Variable, ...]
+    rows: list[Row]
+
+
+class Aggregate(Struct, frozen=True):
+    variable: Variable
+    function: str
+    argument: Expression | None
+    """None for COUNT(*)."""
+    distinct: bool = False
+    separator: str = " "
+
+
+class Select(Struct, frozen=True):
+    """A pattern with its solution modifiers. Every form of query has one."""
+
+    where: Group
+    variables: tuple[Variable, ...]
+    bindings: tuple[Bind, ...] = ()
+    keys: tuple[Bind, ...] | None = None
+    """What GROUP BY names; empty for one group of everything; None if nothing is grouped."""
+    aggregates: tuple[Aggregate, ...] = ()
+    having: tuple[Expression, ...] = ()
+    values: Values | None = None
+    order: tuple[tuple[Expression, bool], ...] = ()
+    """Each key, and whether it descends."""
+    distinct: bool = False
+    offset: int = 0
+    limit: int | None = None
+
+
+Element: TypeAlias = (
+    Triples | Group | Optional | Minus | Union | GraphBlock | Service | Bind | Values | Select
+)
+
+
+class DatasetClause(Struct, frozen=True):
+    """FROM and FROM NAMED, or USING and USING NAMED."""
+
+    default: tuple[Term, ...]
+    named: tuple[Term, ...]
+
+
+class Query(Struct, frozen=True):
+    form: Literal["select", "ask", "construct", "describe"]
+    select: Select
+    dataset: DatasetClause | None = None
+    template: tuple[Quad, ...] = ()
+    described: tuple[Term, ...] = ()
+    """The IRIs that DESCRIBE names outright."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The columns of a SELECT's rows, without their "?". Other forms have none."""
+        return tuple(name[1:] for name in self.select.variables) if self.form == "select" else ()
+
+
+class Modify(Struct, frozen=True):
+    """Every form of INSERT and DELETE. The DATA forms have no `where`."""
+
+    delete: tuple[Quad, ...] = ()
+    insert: tuple[Quad, ...] = ()
+    where: Group | None = None
+    dataset: DatasetClause | None = None
+    with_graph: Term | None = None
+
+
+class Load(Struct, frozen=True):
+    source: Term
+    graph: Term
+    silent: bool
+
+
+class Clear(Struct, frozen=True):
+    """CLEAR or DROP, which are the same where no graph is ever empty."""
+
+    target: Term
+    """A graph, or the word NAMED or ALL."""
+
+
+class Create(Struct, frozen=True):
+    graph: Term
+    silent: bool
+
+
+class Transfer(Struct, frozen=True):
+    verb: str
+    """ADD, COPY or MOVE."""
+    source: Term
+    target: Term
+    silent: bool
+
+
+Operation: TypeAlias = Modify | Load | Clear | Create | Transfer
+
+
+class Update(Struct, frozen=True):
+    operations: tuple[Operation, ...]

@@ -1,0 +1,203 @@
+"""Evaluates an update request to its net effect, without changing anything.
+
+Each operation sees the stored quads through an overlay of what the earlier ones did. The default
+graph is the stored one alone, and a named graph exists exactly while it holds a quad.
+"""
+
+from eventcloud.errors import InputError, QueryError
+from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
+from eventcloud.sparql.budget import Budget
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.engine.compiler import solve
+from eventcloud.sparql.engine.dataset import Dataset, Source
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import (
+    BATCH,
+    PAUSE,
+    Batch,
+    Stream,
+    Task,
+    ask,
+    batches,
+    collect,
+    drive,
+    pipeline,
+)
+from eventcloud.sparql.engine.templates import template_stage
+from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.expressions.forms import is_variable
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.steps import Evaluation, Fetch, Page, Scan
+from eventcloud.sparql.syntax.tree import (
+    Clear,
+    Create,
+    Load,
+    Modify,
+    Operation,
+    Select,
+    Transfer,
+    Update,
+)
+
+_RDF_MEDIA_TYPES = (
+    "text/turtle, application/n-triples, application/trig, application/n-quads, "
+    "application/rdf+xml;q=0.9, application/ld+json;q=0.8"
+)
+_ANY_NAMED_GRAPH = "?g"
+
+
+def evaluate_update(update: Update, context: Context) -> Evaluation[tuple[list[Quad], list[Quad]]]:
+    """The quads to add, all absent now, and the quads to remove, all present now."""
+    return drive(_Transaction(context).run(update))
+
+
+class _Overlay(Source):
+    counts_are_exact = False
+
+    def __init__(self, budget: Budget) -> None:
+        self.added = QuadSet()
+        self.removed: dict[Quad, None] = {}
+        self._budget = budget
+
+    def page(self, scan: Scan) -> Task[Page]:
+        page: Page = yield from ask(scan)
+        if not self.added and not self.removed:
+            return page
+        quads = [q for q in page.quads if q not in self.removed and q not in self.added]
+        if page.cursor is None:
+            quads += self.added.matching(scan.patterns)
+        return Page(quads, page.cursor)
+
+    def graph_names(self) -> Task[list[Term]]:
+        stored = yield from super().graph_names()
+        names = dict.fromkeys([*stored, *(quad[3] for quad in self.added if quad[3])])
+        doubtful = {quad[3] for quad in self.removed}
+        asked: list[Pattern] = [(None, None, None, name) for name in names if name in doubtful]
+        left = yield from Dataset(self, (), None).existing(_ANY_NAMED_GRAPH, asked, self._budget)
+        doubtful.difference_update(pattern[3] for pattern in left)
+        return [name for name in names if name not in doubtful]
+
+
+class _Transaction:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._budget = Budget(context.limits)
+        self._overlay = _Overlay(self._budget)
+        self._store = Dataset(self._overlay, (DEFAULT_GRAPH,), None)
+
+    def run(self, update: Update) -> Task[tuple[list[Quad], list[Quad]]]:
+        for operation in update.operations:
+            removed, added = yield from self._changes(operation)
+            yield from self._apply(removed, added)
+        added_quads, removed_quads = list(self._overlay.added), list(self._overlay.removed)
+        stored = yield from self._stored([*added_quads, *removed_quads])
+        return [q for q in added_quads if q not in stored], [
+            q for q in removed_quads if q in stored
+        ]
+
+    def _apply(self, removed: Batch, added: Batch) -> Task[None]:
+        overlay = self._overlay
+        for quad in removed:
+            overlay.added.discard(quad)
+            overlay.removed[quad] = None
+            if self._budget.spend(1):
+                yield PAUSE
+        for quad in added:
+            overlay.removed.pop(quad, None)
+            overlay.added.add(quad)
+            if self._budget.spend(1):
+                yield PAUSE
+
+    def _stored(self, quads: list[Pattern]) -> Task[set[Quad]]:
+        stored: set[Quad] = set()
+        for start in range(0, len(quads), BATCH):
+            scan = Scan(quads[start : start + BATCH])
+            page: Page = yield from ask(scan)
+            stored.update(page.quads)
+            while page.cursor is not None:
+                page = yield from ask(Scan(scan.patterns, cursor=page.cursor))
+                stored.update(page.quads)
+        return stored
+
+    def _changes(self, operation: Operation) -> Task[tuple[Batch, Batch]]:
+        """The quads that an operation removes, and those that it then adds."""
+        match operation:
+            case Modify():
+                return (yield from self._modify(operation))
+            case Load():
+                return [], (yield from self._load(operation))
+            case Clear(target="ALL" | "NAMED"):
+                named = yield from self._content(_ANY_NAMED_GRAPH)
+                is_all = operation.target == "ALL"
+                return named + ((yield from self._content(DEFAULT_GRAPH)) if is_all else []), []
+            case Clear():
+                return (yield from self._content(operation.target)), []
+            case Create(graph, silent):
+                if not silent and (
+                    yield from self._store.existing(graph, [ANY_QUAD], self._budget)
+                ):
+                    raise QueryError(f"CREATE: the graph {graph} already exists")
+                return [], []
+            case Transfer():
+                return (yield from self._transfer(operation))
+
+    def _keep(self, stream: Stream) -> Task[Batch]:
+        return collect(stream, self._budget.hold)
+
+    def _content(self, graph: Term) -> Task[Batch]:
+        return self._keep(self._store.read(graph, [ANY_QUAD], self._budget))
+
+    def _modify(self, modify: Modify) -> Task[tuple[Batch, Batch]]:
+        if modify.dataset:
+            dataset = Dataset(self._overlay, modify.dataset.default, modify.dataset.named)
+        else:
+            dataset = Dataset(self._overlay, (modify.with_graph or DEFAULT_GRAPH,), None)
+        scope = Scope(self._context, self._budget, dataset)
+        items = (item for quad in modify.delete + modify.insert for item in quad)
+        variables = tuple(dict.fromkeys(filter(is_variable, items)))
+        with self._budget.lease() as hold:
+            rows: Batch = [()]
+            if modify.where:
+                selection = translate(Select(modify.where, variables))
+                rows = yield from collect(solve(selection, scope), hold)
+            results = []
+            for template in (modify.delete, modify.insert):
+                stages = [template_stage(template, variables, scope)]
+                solutions = batches(rows if template else [], self._budget)
+                results.append((yield from self._keep(pipeline(stages, solutions, self._budget))))
+        return results[0], results[1]
+
+    def _transfer(self, transfer: Transfer) -> Task[tuple[Batch, Batch]]:
+        if transfer.source == transfer.target:
+            return [], []
+        content = yield from self._content(transfer.source)
+        if not content and transfer.source != DEFAULT_GRAPH:
+            if transfer.silent:
+                return [], []
+            raise QueryError(f"{transfer.verb}: the graph {transfer.source} does not exist")
+        removed = [] if transfer.verb == "ADD" else (yield from self._content(transfer.target))
+        copies = ((s, p, o, transfer.target) for s, p, o, _ in content)
+        added = yield from self._keep(batches(copies, self._budget))
+        return removed + content if transfer.verb == "MOVE" else removed, added
+
+    def _load(self, load: Load) -> Task[Batch]:
+        from eventcloud.rdf.reading import Document  # it imports pyoxigraph, which is slow
+
+        url = load.source[1:-1]
+        try:
+            fetched = yield from ask(Fetch(url, _RDF_MEDIA_TYPES))
+        except QueryError:
+            if load.silent:
+                return []
+            raise
+        try:
+            document = Document.from_bytes(
+                fetched.body, name=url, format=fetched.media_type, base=url
+            )
+            own = self._context.relabeller()
+            quads = ((own(s), p, own(o), own(g) or load.graph) for s, p, o, g in document.quads())
+            return (yield from self._keep(batches(quads, self._budget)))
+        except InputError:
+            if load.silent:
+                return []
+            raise
