@@ -16,6 +16,7 @@ import trio
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.storage.disk import DamageError
+from eventcloud.peers.zones import snapshots
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.simulations.machines import Machine, TrackerHost
 from eventcloud.simulations.virtual.host import Host, Surroundings
@@ -48,6 +49,8 @@ class World:
         self.tracker = TrackerHost("tracker", surroundings)
         self.machines: list[Machine] = []
         self.hosts: list[Host] = [self.tracker]
+        self.sync_s = 0.002
+        """The mean time that a sync takes on the machines added from now on."""
         self._peer_config: dict[str, Any] = {}
         self._client_numbers = count(1)
 
@@ -66,6 +69,7 @@ class World:
         """A machine with an empty disk, not yet started."""
         config = PeerConfig(**self._peer_config | peer_config)
         machine = Machine(f"peer-{len(self.machines) + 1}", self.surroundings, config)
+        machine.disk.sync_s = self.sync_s
         self.machines.append(machine)
         self.hosts.append(machine)
         return machine
@@ -111,9 +115,10 @@ class World:
             while True:
                 with suppress(UnavailableError):
                     async with self.session(host=host) as session:
-                        while not self.is_healthy(status := await session.call(GetStatus())):
+                        while True:
+                            if self.is_healthy(status := await session.call(GetStatus())):
+                                return status
                             await trio.sleep(_ASK_EVERY_S)
-                        return status
                 await trio.sleep(_ASK_EVERY_S)
         raise SimulationError(f"the cloud is not healthy after {timeout_s:g} s{_describe(status)}")
 
@@ -172,6 +177,8 @@ class _Watchdog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         host = current_process.get().partition("#")[0] or "client"
         self._world.trace.note(host, record.getMessage())
+        if record.name == snapshots.__name__ and record.levelno == logging.INFO:
+            self._world.trace.add("cloud", "snapshots", 1)
         if record.levelno >= logging.ERROR and not self._is_explained(host, record):
             cause = record.exc_info[1] if record.exc_info else None
             self.fail(f"{host} logged an error: {record.getMessage()}", cause)

@@ -101,9 +101,10 @@ class Mount:
         """Those that the work in hand has asked for."""
 
     async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
-        self._syncs = syncs = []
         if not brief:
             await trio.lowlevel.checkpoint_if_cancelled()
+        self._syncs = []
+        syncs = self._syncs
         try:
             return work()
         finally:

@@ -17,6 +17,9 @@ from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.wire.addresses import join_address, split_address
 from eventcloud.wire.waiting import Signal
 
+Partition = frozenset[tuple[str, ...]]
+"""The routes that it cuts, each from a sender to a receiver."""
+
 _RETRANSMIT_S = 0.2
 _MAX_RETRANSMISSIONS = 4
 _REDIAL_S = 1.0
@@ -32,7 +35,8 @@ class VirtualNetwork:
         self._random = random
         self._trace = trace
         self._extra_delay_s: dict[str, float] = {}
-        self._cut: set[tuple[str, str]] = set()
+        self._partitions: list[Partition] = []
+        self._cut: set[tuple[str, ...]] = set()
         self._dark: set[str] = set()
         """Hosts without power: they do not even refuse a connection."""
         self._listeners: dict[str, _Listener] = {}
@@ -47,18 +51,23 @@ class VirtualNetwork:
 
     def partition(
         self, senders: Iterable[str], receivers: Iterable[str], *, one_way: bool = False
-    ) -> None:
-        for sender, receiver in product(senders, receivers):
-            if sender != receiver:
-                self._cut.add((sender, receiver))
-                if not one_way:
-                    self._cut.add((receiver, sender))
+    ) -> Partition:
+        routes = {(one, other) for one, other in product(senders, receivers) if one != other}
+        partition = frozenset(routes if one_way else routes | {route[::-1] for route in routes})
+        self._partitions.append(partition)
+        self._cut |= partition
+        return partition
 
-    def heal(self) -> None:
-        """Ends every partition."""
-        cut, self._cut = self._cut, set()
+    def heal(self, partition: Partition | None = None) -> None:
+        """Ends one partition, or all."""
+        if partition is None:
+            self._partitions.clear()
+        else:
+            self._partitions.remove(partition)
+        was_cut, self._cut = self._cut, set().union(*self._partitions)
+        healed = was_cut - self._cut
         for stream in self._streams:
-            if (stream.other.host, stream.host) in cut:
+            if (stream.other.host, stream.host) in healed:
                 stream.resume_after(self._random.uniform(0, _RETRANSMIT_S))
 
     def break_connections(self, host: str | None = None) -> None:
@@ -110,7 +119,7 @@ class VirtualNetwork:
     async def connect(self, caller: "Interface", address: str) -> VirtualStream:
         here, there = caller.host, split_address(address)[0]
         await trio.sleep(self.transit_s(here, there) + self.transit_s(there, here))
-        while there in self._dark or self.is_cut(here, there) or self.is_cut(there, here):
+        while not self._can_shake_hands(here, there):  # noqa: ASYNC110 (TCP polls too)
             await trio.sleep(_REDIAL_S)
         listener = self._listeners.get(address)
         if listener is None or not caller.alive:
@@ -119,6 +128,9 @@ class VirtualNetwork:
         self._streams |= {near: caller, far: listener.interface}
         listener.offer(far)
         return near
+
+    def _can_shake_hands(self, here: str, there: str) -> bool:
+        return not (there in self._dark or self.is_cut(here, there) or self.is_cut(there, here))
 
     def bind(self, interface: "Interface", address: str) -> "_Listener":
         host, port = split_address(address)

@@ -1,7 +1,7 @@
 """What happened in a run: a story to read, and a digest that tells two runs apart."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 
 import trio
@@ -10,7 +10,8 @@ import trio
 class Trace:
     def __init__(self, echo: Callable[[str], None] | None = None) -> None:
         """`echo` is given each line of the story as it happens."""
-        self.counts: Counter[str] = Counter()
+        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
+        """By group and by kind."""
         self.elapsed_s = 0.0
         self._echo = echo
         self._hash = hashlib.sha256()
@@ -24,9 +25,12 @@ class Trace:
         if self._echo:
             self._echo(f"{self.elapsed_s:9.3f}  {who:<12}  {what}")
 
-    def count(self, kind: str, who: str, detail: str = "") -> None:
-        self.counts[kind] += 1
-        self.note(who, f"{kind}: {detail}" if detail else kind)
+    def count(self, group: str, kind: str, detail: str = "") -> None:
+        self.add(group, kind, 1)
+        self.note(group, f"{kind}: {detail}" if detail else kind)
+
+    def add(self, group: str, kind: str, number: int) -> None:
+        self.counts[group][kind] += number
 
     def absorb(self, who: str, data: bytes) -> None:
         """Adds to the digest alone."""

@@ -1,0 +1,44 @@
+"""Counts what the cloud did about the faults, to show what a seed exercised. It judges nothing.
+
+It looks at the peers a few times a second, so it can miss a very short-lived leader.
+"""
+
+from typing import NoReturn
+
+import trio
+
+from eventcloud.simulations.world import World
+from eventcloud.wire.cloud import ZoneId
+
+_LOOK_EVERY_S = 0.2
+
+
+class Census:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._zones: set[ZoneId] = set()
+        self._absorbed: set[ZoneId] = set()
+        self._terms: set[tuple[ZoneId, int]] = set()
+        self._look(counting=False)
+
+    async def run(self) -> NoReturn:
+        while True:
+            await trio.sleep(_LOOK_EVERY_S)
+            self._look(counting=True)
+
+    def _look(self, *, counting: bool) -> None:
+        changes = []
+        for machine in self._world.machines:
+            for replica in machine.peer.replicas.all() if machine.peer else ():
+                zone = replica.info
+                if zone.id not in self._zones:
+                    changes.append(("splits", f"zone {zone.id}, for peer {zone.home}"))
+                    self._zones.add(zone.id)
+                for gone in sorted(set(replica.state.absorbed) - self._absorbed):
+                    changes.append(("merges", f"zone {gone} into {zone.id}"))
+                    self._absorbed.add(gone)
+                if replica.office and (zone.id, zone.term) not in self._terms:
+                    changes.append(("elections", f"{machine.name} leads zone {zone.id}"))
+                    self._terms.add((zone.id, zone.term))
+        for kind, detail in changes if counting else ():
+            self._world.trace.count("cloud", kind, detail)

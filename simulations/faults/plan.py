@@ -1,0 +1,85 @@
+"""What a seed picks before its run starts: the cloud, the workload and the faults.
+
+Each seed leaves some kinds of fault out and has much of others, since a bug often needs many of one
+kind in a row. Limits that production reaches in days are set low enough to be reached in seconds.
+"""
+
+from dataclasses import dataclass
+from random import Random
+
+from eventcloud.wire.cloud import Settings
+
+FAULT_WEIGHTS = {
+    "delay": 1,
+    "loss": 1,
+    "broken connections": 2,
+    "partition": 3,
+    "one-way partition": 2,
+    "pause": 2,
+    "clock skew": 1,
+    "crash": 4,
+    "crash of all": 1,
+    "tracker loss": 1,
+    "client crash": 2,
+    "full disk": 0.5,
+    "failed sync": 0.5,
+    "wiped disk": 0.3,
+    "damaged disk": 0.3,
+    "old disk": 0.3,
+    "join": 2,
+    "leave": 1.5,
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    peers: int
+    settings: Settings
+    log_tail_bytes: int
+    max_shortcuts: int
+    delay_s: float
+    sync_s: float
+    storm_s: float
+    fault_gap_s: float
+    fault_weights: dict[str, float]
+    sources: int
+    subscribers: int
+    shared_graphs: int
+    write_gap_s: float
+    client_timeout_s: float
+
+    @property
+    def keeps_all_history(self) -> bool:
+        return self.settings.history_s == Settings().history_s
+
+    @property
+    def has_short_leases(self) -> bool:
+        return self.settings.lease_s < Settings().lease_s
+
+
+def plan_for(seed: int, peers: int | None = None) -> Plan:
+    random, default = Random(f"{seed} plan"), Settings()
+    pick = random.choice
+    drawn_peers = pick([1, 2, 3, 3, 3, 3, 4, 4, 5])
+    weights = {kind: usual * pick([0, 1, 1, 3]) for kind, usual in FAULT_WEIGHTS.items()}
+    return Plan(
+        peers=peers or drawn_peers,
+        settings=Settings(
+            replicas=pick([1, 2, 3, 3, 3, 3, 3, 3, 3, 5]),
+            rebuild_after_s=pick([1.0, 2.0, 4.0]),
+            history_s=pick([default.history_s, default.history_s, 2.0, 0.5]),
+            lease_s=pick([600.0, 600.0, 3.0]),
+        ),
+        log_tail_bytes=pick([64, 512, 4096, 1 << 20]),
+        max_shortcuts=pick([0, 2, 256]),
+        delay_s=pick([0.0002, 0.001, 0.005, 0.02]),
+        sync_s=pick([0.0005, 0.005, 0.03]),
+        storm_s=random.uniform(4, 9),
+        fault_gap_s=pick([0.4, 0.8, 1.5]),
+        fault_weights=weights | {"crash": weights["crash"] or 1},
+        sources=random.randint(2, 3),
+        subscribers=random.randint(2, 3),
+        shared_graphs=random.randint(1, 3),
+        write_gap_s=pick([0.5, 1.0, 1.5]),
+        client_timeout_s=pick([2.0, 10.0, 30.0]),
+    )

@@ -1,0 +1,83 @@
+"""The workload's vocabulary and subscriptions, and what they mean, in plain sets and loops.
+
+Nothing here uses the product's SPARQL engine. A query selects all its variables, so its solutions
+are a set.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from eventcloud.rdf.terms import XSD, Term, Triple
+
+Solution = tuple[Term, ...]
+
+
+def term(name: str) -> Term:
+    return f"<urn:sim:{name}>"
+
+
+STAMP, KIND, VALUE, NEXT, MUTED = map(term, ["stamp", "kind", "value", "next", "muted"])
+THINGS = [term(f"thing-{number}") for number in range(3)]
+KINDS = [term("Alarm"), term("Reading")]
+VALUES = [
+    f'"007"^^<{XSD}integer>',
+    f'"7"^^<{XSD}integer>',
+    f'"7.0"^^<{XSD}decimal>',
+    f'"seven"^^<{XSD}integer>',
+    '"sju"@sv',
+    r'"line\nbreak, \"quote\" and ☃"',
+    '""',
+]
+"""Terms that a careless store would merge, reject or mangle."""
+
+
+@dataclass(frozen=True)
+class Query:
+    patterns: tuple[Triple, ...]
+    unless: Triple | None = None
+
+    @property
+    def variables(self) -> list[str]:
+        return sorted({part for pattern in self.patterns for part in pattern if part[0] == "?"})
+
+    @property
+    def text(self) -> str:
+        body = " . ".join(map(" ".join, self.patterns))
+        negation = f" FILTER NOT EXISTS {{ {' '.join(self.unless)} }}" if self.unless else ""
+        return f"SELECT {' '.join(self.variables)} WHERE {{ {body}{negation} }}"
+
+    def solutions(self, triples: list[Triple]) -> set[Solution]:
+        found: list[dict[str, Term]] = [{}]
+        for pattern in self.patterns:
+            found = [more for bound in found for more in _extensions(bound, pattern, triples)]
+        if self.unless:
+            found = [each for each in found if not list(_extensions(each, self.unless, triples))]
+        variables = self.variables
+        return {tuple(bound[variable] for variable in variables) for bound in found}
+
+
+def _extensions(
+    bound: dict[str, Term], pattern: Triple, triples: Iterable[Triple]
+) -> Iterator[dict[str, Term]]:
+    for triple in triples:
+        more = dict(bound)
+        if all(
+            (more.setdefault(part, value) if part[0] == "?" else part) == value
+            for part, value in zip(pattern, triple, strict=True)
+        ):
+            yield more
+
+
+QUERIES = [
+    Query((("?s", VALUE, "?v"),)),
+    Query((("?s", "?p", "?o"),)),
+    Query((("?s", VALUE, VALUES[0]),)),
+    Query(((THINGS[0], "?p", "?o"),)),
+    Query((("?s", KIND, KINDS[0]), ("?s", VALUE, "?v"))),
+    Query((("?s", NEXT, "?t"), ("?t", VALUE, "?v"), ("?s", KIND, "?k"))),
+    Query((("?s", VALUE, "?v"),), unless=("?s", MUTED, "?why")),
+]
+
+WITNESS = Query((("?a", STAMP, STAMP), ("?b", STAMP, STAMP)))
+"""Every write leaves a stamp in each graph that it changes, and no stamp is ever removed. So a
+write's new solutions pair its stamp with those of exactly the writes before it in that graph."""

@@ -1,0 +1,146 @@
+"""One seed's run: a cloud at work in a storm, then a calm, then the verdict.
+
+In the calm the cloud must become healthy. The tracker is then switched off for good, and all that
+follows, from the last write to the last read, has to work without it.
+"""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from eventcloud.proxies.session import Session
+from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.simulations.faults.audit import audit_replicas
+from eventcloud.simulations.faults.census import Census
+from eventcloud.simulations.faults.clients import Client, Stage, read
+from eventcloud.simulations.faults.events import Author
+from eventcloud.simulations.faults.ledger import NEVER, Ledger
+from eventcloud.simulations.faults.oracle import judge
+from eventcloud.simulations.faults.plan import Plan, plan_for
+from eventcloud.simulations.faults.storm import Storm
+from eventcloud.simulations.faults.subscribers import Subscriber, Witness
+from eventcloud.simulations.faults.writers import Editor, Publisher, open_source, publish
+from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.simulations.world import SimulationError, World, run_simulation, within
+from eventcloud.wire.requests import AwaitProgress, ListSources, OpenSource
+
+_PATIENCE_S = 90.0
+_LIMIT_S = 900.0
+_AUDITOR = "auditor"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seed: int
+    failure: str | None
+    digest: str
+    virtual_s: float
+    counts: dict[str, dict[str, int]]
+
+
+def run_seed(
+    seed: int, peers: int | None = None, echo: Callable[[str], None] | None = None
+) -> Outcome:
+    return run_plan(seed, plan_for(seed, peers), echo)
+
+
+def run_plan(seed: int, plan: Plan, echo: Callable[[str], None] | None = None) -> Outcome:
+    trace, failure = Trace(echo), None
+    try:
+        run_simulation(seed, partial(_play, plan), trace=trace, limit_s=_LIMIT_S)
+    except SimulationError as error:
+        failure = str(error) + (f"\n{_spelled_out(error.__cause__)}" if error.__cause__ else "")
+    except Exception as error:
+        failure = f"an exception escaped: {error!r}\n{_spelled_out(error)}"
+    counts = {group: dict(sorted(kinds.items())) for group, kinds in sorted(trace.counts.items())}
+    return Outcome(seed, failure, trace.digest, round(trace.elapsed_s, 3), counts)
+
+
+def _spelled_out(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error, chain=False)).rstrip()
+
+
+async def _play(plan: Plan, world: World) -> None:
+    world.trace.note("scenario", str(plan))
+    world.network.delay_s, world.sync_s = plan.delay_s, plan.sync_s
+    await world.start_cloud(
+        plan.peers,
+        plan.settings,
+        log_tail_bytes=plan.log_tail_bytes,
+        max_shortcuts=plan.max_shortcuts,
+    )
+    world.tasks.start_soon(Census(world).run)
+    ledger = Ledger()
+    stage = Stage(world, plan, ledger, Author(world.random, ledger, plan.shared_graphs))
+    writers, subscribers = await _start_clients(stage)
+
+    await Storm(stage, writers + subscribers).run()
+    world.trace.note("scenario", "the calm begins")
+    stage.storm_over.set()
+    await world.until_healthy(_PATIENCE_S)
+    await _wait_for(writers)
+
+    world.tracker.crash()
+    async with world.session() as session:
+        with within(_PATIENCE_S, "the logged publications were not all carried out"):
+            await _settle_writes(session, stage)
+        stage.writes_settled.set()
+        await _wait_for(subscribers)
+        final_quads = await read(session, ledger, "get", ANY_QUAD)
+        for how in "query", "count":
+            await read(session, ledger, how, ANY_QUAD)
+
+    _count_work(stage)
+    judge(ledger, final_quads, keeps_all_history=plan.keeps_all_history)
+    await world.until_healthy(_PATIENCE_S)
+    await audit_replicas(world)
+
+
+async def _start_clients(stage: Stage) -> tuple[list[Client], list[Client]]:
+    plan, watches = stage.plan, stage.ledger.watches
+    witness = Witness("witness", stage)
+    witness.boot()
+    await stage.world.until(lambda: watches and watches[0].active != NEVER)
+    writers: list[Client] = [
+        *(Publisher(f"publisher-{n}", stage, f"source-{n}") for n in range(1, plan.sources + 1)),
+        Publisher("rival", stage, "source-1", is_rival=True),
+        Editor("editor", stage),
+    ]
+    subscribers = [Subscriber(f"subscriber-{n}", stage) for n in range(1, plan.subscribers + 1)]
+    for client in *writers, *subscribers:
+        client.boot()
+    return writers, [witness, *subscribers]
+
+
+async def _wait_for(clients: list[Client]) -> None:
+    for client in clients:
+        with within(_PATIENCE_S, f"in the calm, {client.host.name} did not finish"):
+            await client.done.wait()
+
+
+async def _settle_writes(session: Session, stage: Stage) -> None:
+    """Makes one more write. Then takes every source over, so that no late append can follow."""
+    source = await open_source(session, stage, "source-1")
+    last = await publish(session, stage, source)
+    await source.flush()
+    last.acknowledged = stage.ledger.now()
+    for state in await session.call(ListSources()):
+        stage.world.trace.add("cloud", "publications trimmed", state.trimmed)
+        while state.publisher != _AUDITOR:
+            state = await session.call(OpenSource(state.name, _AUDITOR, state.epoch))
+        await session.call(AwaitProgress(state.name, state.sequence))
+    settled = stage.ledger.now()
+    for write in stage.ledger.writes:
+        write.finished = min(write.finished, settled)
+
+
+def _count_work(stage: Stage) -> None:
+    ledger, add = stage.ledger, partial(stage.world.trace.add, "workload")
+    add("writes", len(ledger.writes))
+    add("unacknowledged writes", sum(write.acknowledged == NEVER for write in ledger.writes))
+    add("takeovers", len(ledger.openings) - len({each.source for each in ledger.openings}))
+    add("subscriptions", len(ledger.watches))
+    add("replays", sum(watch.replays for watch in ledger.watches))
+    add("notifications", sum(len(watch.notices) for watch in ledger.watches))
+    add("reads", len(ledger.reads))

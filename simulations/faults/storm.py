@@ -1,0 +1,253 @@
+"""Injects the faults. Each is an episode that ends by itself, and any number may overlap.
+
+A disk loses synced data only while every other copy is healthy, and then no other disk does until
+the cloud is healthy again. So no zone loses a majority for good, and every promise stays due.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from eventcloud.errors import InputError, UnavailableError
+from eventcloud.proxies import admin
+from eventcloud.simulations.faults.clients import Client, Stage
+from eventcloud.simulations.machines import Machine
+from eventcloud.wire.waiting import task_group
+
+_MOST_PEERS_JOINED = 3
+_FEWEST_COPIES_TO_LOSE_ONE = 3
+_LONGEST_SKEW_S = 20.0
+
+
+class Storm:
+    def __init__(self, stage: Stage, clients: list[Client]) -> None:
+        self._stage = stage
+        self._world = world = stage.world
+        self._clients = clients
+        self._random = world.surroundings.random_for("storm")
+        self._leavers: list[Machine] = []
+        self._old_images = {machine: machine.disk.image() for machine in world.machines}
+        self._episodes: dict[str, Callable[[], Awaitable[None]]] = {
+            "delay": self._delay,
+            "loss": self._loss,
+            "broken connections": self._break_connections,
+            "partition": partial(self._partition, "partition", one_way=False),
+            "one-way partition": partial(self._partition, "one-way partition", one_way=True),
+            "pause": self._pause,
+            "clock skew": self._skew,
+            "crash": self._crash,
+            "crash of all": self._crash_all,
+            "tracker loss": self._lose_tracker,
+            "client crash": self._crash_client,
+            "full disk": self._fill_disk,
+            "failed sync": self._fail_sync,
+            "join": self._join,
+            "leave": self._leave,
+        }
+        self._disk_losses: dict[str, Callable[[Machine], None]] = {
+            "wiped disk": lambda machine: machine.disk.wipe(),
+            "damaged disk": self._damage,
+            "old disk": self._roll_back,
+        }
+
+    async def run(self) -> None:
+        """Returns when the last episode has ended, and all that crashed has been started again."""
+        plan = self._stage.plan
+        kinds, weights = zip(*plan.fault_weights.items(), strict=True)
+        end = trio.current_time() + plan.storm_s
+        while trio.current_time() < end:
+            async with task_group() as episodes:
+                while trio.current_time() < end:
+                    await trio.sleep(self._random.expovariate(1 / plan.fault_gap_s))
+                    (kind,) = self._random.choices(kinds, weights)
+                    if kind in self._episodes:
+                        episodes.start_soon(self._episodes[kind])
+                    elif self._can_lose_a_disk():
+                        break
+            if kind in self._disk_losses and self._can_lose_a_disk():
+                await self._lose_disk(kind)
+
+    # The network
+
+    async def _delay(self) -> None:
+        host, extra_s = self._random.choice(self._world.hosts), self._random.uniform(0.02, 0.6)
+        self._count("delay", f"{host.name} by {extra_s:.2f} s")
+        self._world.network.slow_down(host.name, extra_s)
+        await self._last_a_while()
+        self._world.network.slow_down(host.name, 0)
+
+    async def _loss(self) -> None:
+        self._world.network.loss = loss = self._random.uniform(0.01, 0.3)
+        self._count("loss", f"{loss:.0%}")
+        await self._last_a_while()
+        self._world.network.loss = 0
+
+    async def _break_connections(self) -> None:
+        host = self._random.choice([None, *(each.name for each in self._world.hosts)])
+        self._count("broken connections", host or "all")
+        self._world.network.break_connections(host)
+
+    async def _partition(self, kind: str, *, one_way: bool) -> None:
+        random, victim = self._random, self._random.choice(self._members())
+        others = [host.name for host in self._world.hosts if host is not victim]
+        # A host on neither side bridges the two.
+        sides = {name: random.choices(["in", "out", None], [2, 6, 1])[0] for name in others}
+        inside = [victim.name, *(name for name in others if sides[name] == "in")]
+        outside = [name for name in others if sides[name] == "out"]
+        senders, receivers = random.sample([inside, outside], 2)
+        self._count(kind, f"{' '.join(senders)} | {' '.join(receivers)}")
+        partition = self._world.network.partition(senders, receivers, one_way=one_way)
+        await self._last_a_while()
+        self._world.trace.note("faults", f"heals the {kind} around {victim.name}")
+        self._world.network.heal(partition)
+
+    # Processes
+
+    async def _pause(self) -> None:
+        host, seconds = self._random.choice(self._world.hosts), self._duration_s()
+        if self._random.random() < 0.7:
+            host = self._random.choice(self._members())
+        self._count("pause", f"{host.name} for {seconds:.2f} s")
+        host.pause(seconds)
+        await trio.sleep(seconds)
+
+    async def _skew(self) -> None:
+        """Lasts to the end of the run."""
+        machine = self._random.choice(self._members())
+        machine.skew_s = self._random.uniform(-_LONGEST_SKEW_S, _LONGEST_SKEW_S)
+        self._count("clock skew", f"{machine.name} by {machine.skew_s:+.1f} s")
+
+    async def _crash(self) -> None:
+        await self._await_a_bad_moment()
+        await self._bounce("crash", [self._random.choice(self._members())])
+
+    async def _crash_all(self) -> None:
+        await self._await_a_bad_moment()
+        await self._bounce("crash of all", self._members())
+
+    async def _await_a_bad_moment(self) -> None:
+        """Just after an acknowledgement, the least has been done to make it good."""
+        if self._random.random() < 0.6:
+            with trio.move_on_after(1):
+                await self._stage.acknowledged.wait()
+
+    async def _bounce(self, kind: str, machines: list[Machine]) -> None:
+        running, silently = [each for each in machines if each.is_running], self._coin()
+        if running:
+            how = "power cut" if silently else "killed"
+            self._count(kind, f"{' '.join(each.name for each in running)}, {how}")
+        async with task_group() as restarts:
+            for machine in running:
+                machine.crash(silently=silently)
+                restarts.start_soon(self._restart_later, machine)
+
+    async def _restart_later(self, machine: Machine) -> None:
+        await self._last_a_while()
+        self._restart(machine)
+
+    def _restart(self, machine: Machine) -> None:
+        if not machine.is_running and not machine.has_left:
+            moves = self._random.random() < 0.25
+            machine.boot(new_address=moves)
+            self._count("restart at a new address" if moves else "restart", machine.address)
+
+    async def _lose_tracker(self) -> None:
+        tracker = self._world.tracker
+        if tracker.is_running:
+            self._count("tracker loss")
+            tracker.crash(silently=self._coin())
+            await self._last_a_while()
+            tracker.boot()
+
+    async def _crash_client(self) -> None:
+        client = self._random.choice(self._clients)
+        if client.host.is_running:
+            self._count("client crash", client.host.name)
+            client.host.crash(silently=self._coin())
+            await self._last_a_while()
+            client.boot()
+
+    # Disks
+
+    async def _fill_disk(self) -> None:
+        machine = self._random.choice(self._members())
+        self._count("full disk", machine.name)
+        machine.disk.full = True
+        await self._last_a_while()
+        machine.disk.full = False
+        await self._restart_if_stopped(machine)
+
+    async def _fail_sync(self) -> None:
+        machine = self._random.choice(self._members())
+        self._count("failed sync", machine.name)
+        machine.disk.fails_next_sync = True
+        await self._last_a_while()
+        machine.disk.fails_next_sync = False
+        await self._restart_if_stopped(machine)
+
+    async def _restart_if_stopped(self, machine: Machine) -> None:
+        await trio.sleep(0.5)  # for a peer that has just met the fault to finish stopping
+        if machine.error:
+            self._restart(machine)
+
+    def _can_lose_a_disk(self) -> bool:
+        copies = min(self._stage.plan.settings.replicas, len(self._stayers()))
+        return copies >= _FEWEST_COPIES_TO_LOSE_ONE
+
+    async def _lose_disk(self, kind: str) -> None:
+        await self._world.until_healthy()
+        machine = self._random.choice(self._stayers())
+        self._count(kind, machine.name)
+        machine.crash(silently=self._coin())
+        self._disk_losses[kind](machine)
+        await self._restart_later(machine)
+        await self._world.until_healthy()
+
+    def _damage(self, machine: Machine) -> None:
+        machine.disk.damage(self._random.choice(sorted(machine.disk.image())))
+
+    def _roll_back(self, machine: Machine) -> None:
+        machine.disk.restore(self._old_images.get(machine, {}))
+
+    # Members
+
+    async def _join(self) -> None:
+        if len(self._world.machines) < self._stage.plan.peers + _MOST_PEERS_JOINED:
+            machine = self._world.add_machine()
+            self._count("join", machine.name)
+            machine.boot()
+
+    async def _leave(self) -> None:
+        stayers = self._stayers()
+        ready = [machine for machine in stayers if machine.peer]
+        if len(ready) > 1:
+            machine = self._random.choice(ready)
+            self._leavers.append(machine)
+            self._count("leave", machine.name)
+            # The request may be lost among the other faults, or refused while the rest are down.
+            with suppress(UnavailableError, InputError), trio.move_on_after(10):
+                async with self._world.session(timeout_s=3) as session:
+                    await admin.leave(session, machine.address)
+
+    def _members(self) -> list[Machine]:
+        return [machine for machine in self._world.machines if not machine.has_left]
+
+    def _stayers(self) -> list[Machine]:
+        return [machine for machine in self._members() if machine not in self._leavers]
+
+    # Chance
+
+    def _duration_s(self) -> float:
+        """Some faults end before anyone notices; some outlast elections, and some the rebuild."""
+        return self._random.uniform(0.02, self._random.choice([0.3, 2.0, 6.0]))
+
+    async def _last_a_while(self) -> None:
+        await trio.sleep(self._duration_s())
+
+    def _coin(self) -> bool:
+        return self._random.random() < 0.5
+
+    def _count(self, kind: str, detail: str = "") -> None:
+        self._world.trace.count("faults", kind, detail)
