@@ -45,6 +45,7 @@ class Locator:
         for zone in directory.hosted.values():
             if zone.box.contains(point) and zone.owner and directory.find(point) == zone:
                 return Located(directory.news([zone]), True, visited)
+        heard = News([], [])
         for peer in self._next_hops(point):
             if peer in visited or self._links.is_suspect(peer) or len(visited) >= _MAX_VISITS:
                 continue
@@ -56,9 +57,9 @@ class Locator:
             directory.learn(located.news)
             if located.confirmed:
                 return located
-            visited = located.visited
-        rumour = directory.find(point)
-        return Located(directory.news([rumour] if rumour else []), False, visited)
+            visited, heard = located.visited, located.news if located.zone else heard
+        known = directory.find(point)
+        return Located(directory.news([known]) if known else heard, False, visited)
 
     def _next_hops(self, point: Point) -> Iterator[PeerId]:
         zones = sorted(self._directory.zones.values(), key=lambda z: distance_squared(z.box, point))

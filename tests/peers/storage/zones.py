@@ -1,0 +1,39 @@
+"""A zone's tables in memory, with commands applied straight to them."""
+
+import sqlite3
+
+from eventcloud.peers.commands import Index, ScanZone
+from eventcloud.peers.consensus.log import Membership
+from eventcloud.peers.storage.machine import COMMANDS, READS
+from eventcloud.peers.storage.tables import SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.rdf.batch import pack
+from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.wire.cloud import Settings
+from eventcloud.wire.requests import split_quads
+
+
+class Zone:
+    def __init__(self, **settings):
+        db = sqlite3.connect(":memory:", isolation_level=None)
+        db.executescript(f"{SCHEMA} COMMIT; {SCRATCH}")
+        state = ZoneState("z", (), 1, "home", Settings(**settings), Membership(("home",)))
+        self.tables = Tables(db, state)
+        self.tables.answering = True
+
+    def __call__(self, request):
+        return (COMMANDS | READS)[type(request)](self.tables, request)
+
+    def index(self, *changes):
+        return self(Index(pack(changes)))
+
+    def scan(self, patterns=(ANY_QUAD,), limit=1000, **options):
+        found, patterns, key = [], list(patterns), None
+        while patterns:
+            page = self(ScanZone(patterns, limit, key, self.tables.state.epoch, **options))
+            assert len(split_quads(page.quads)) <= limit
+            found += split_quads(page.quads)
+            patterns, key = patterns[page.finished :], page.key
+        return found
+
+    def rows(self, table):
+        return self.tables.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
