@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 import trio
@@ -14,6 +14,8 @@ from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.wire.addresses import DEFAULT_ADDRESS
 from eventcloud.wire.waiting import background_tasks
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,8 @@ async def until_signalled() -> AsyncIterator[None]:
         async with background_tasks() as tasks:
             tasks.start_soon(watch)
             yield
+
+
+async def in_thread(work: Callable[..., Result], *arguments: object) -> Result:
+    """For what may block on a pipe: the session stays alive, and an interrupt need not wait."""
+    return await trio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)

@@ -1,0 +1,147 @@
+"""The events that files give to publish, less those that a resume skips."""
+
+import os
+import secrets
+import uuid
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from msgspec.structs import replace
+
+from eventcloud.cli.inputs import STDIN, Reading
+from eventcloud.cli.ledger import REMEMBERED_FILES, Ledger, Mark, digest, extended
+from eventcloud.cli.output import counted
+from eventcloud.errors import InputError
+from eventcloud.limits import Limits
+from eventcloud.rdf.events import split_events
+from eventcloud.rdf.terms import Quad, Term, iri
+
+Marked = tuple[list[Quad], str, Mark]
+"""An event, the key of its input, and how far that has been sent once the event is."""
+
+_KEPT_OPEN = 16
+
+
+@dataclass(frozen=True)
+class Cutting:
+    """How input becomes events."""
+
+    reading: Reading
+    limits: Limits
+    split_on: Term | None
+    graph: Term | None
+
+
+class CannotResumeError(InputError):
+    def __init__(self, name: str, cause: str) -> None:
+        super().__init__(f"cannot resume {name}: {cause}\nWithout --resume, all of it is sent.")
+
+
+def fresh_mark() -> Mark:
+    return Mark(secrets.token_hex(16))
+
+
+class EventFile:
+    def __init__(self, path: str, cutting: Cutting) -> None:
+        self.key = digest(f"whole {path}" if path == STDIN else os.path.realpath(path))
+        self.size_bytes = 0 if path == STDIN else os.path.getsize(path)
+        self.document = cutting.reading.document(path, cutting.limits)
+        self.skipped = 0
+        self._cutting = cutting
+        self._start = fresh_mark()
+        self._checked: Iterator[Marked] | None = None
+
+    def opening(self) -> str:
+        self.document.blank_scope = "any"
+        return extended("", list(islice(self.document.quads(), 1)))
+
+    def check(self, start: Mark, *, keep_open: bool) -> None:
+        """Raises any fault of the file, or if it does not begin with what `start` tells of."""
+        self._start = start
+        events = self._unsent()
+        first = list(islice(events, 1))  # the whole file is read before its first event is given
+        if keep_open:
+            self._checked = chain(first, events)
+        else:
+            events.close()
+
+    def events(self) -> Iterator[Marked]:
+        return self._checked or self._unsent()
+
+    def _unsent(self) -> Generator[Marked, None, None]:
+        start, split_on = self._start, self._cutting.split_on
+        mark = replace(start, opening=start.opening or self.opening(), sent=0, digest="")
+        self.document.blank_scope = mark.blank_scope
+        loose = self._cutting.graph or iri(uuid.UUID(mark.blank_scope, version=4).urn)
+        self.skipped = start.sent
+        for event in split_events(self.document, split_on=split_on, graph=loose):
+            if split_on and event[0][3] == loose and mark.sent >= start.sent:
+                mark = replace(mark, leftovers=extended("", event))
+                is_new = mark.leftovers != start.leftovers
+                self.skipped += not is_new
+            else:
+                mark = replace(mark, sent=mark.sent + 1, digest=extended(mark.digest, event))
+                is_new = mark.sent > start.sent
+            if mark.sent == start.sent and mark.digest != start.digest:
+                raise self._changed()
+            if is_new:
+                yield event, self.key, mark
+        if mark.sent < start.sent:
+            raise self._changed()
+
+    def _changed(self) -> CannotResumeError:
+        sent = counted(self._start.sent, "event")
+        cause = f"it no longer begins with the {sent} sent of it; it, or the options, have changed."
+        return CannotResumeError(self.document.name, cause)
+
+
+def command_digest(files: list[EventFile]) -> str:
+    """Past the ledger's memory, files cannot be compared by content, so their sizes must hold."""
+    by_size = len(files) > REMEMBERED_FILES
+    return digest(" ".join(f"{file.key} {file.size_bytes * by_size}" for file in files))
+
+
+def check_afresh(files: list[EventFile]) -> None:
+    for place, file in enumerate(files):
+        file.check(fresh_mark(), keep_open=place < _KEPT_OPEN)
+
+
+def check_resumed(files: list[EventFile], ledger: Ledger) -> list[EventFile]:
+    """Returns the files that may still have something to send."""
+    keys = [file.key for file in files]
+    if len(set(keys)) < len(keys):
+        raise InputError("--resume cannot tell apart the two times that one file is named")
+    is_same_command = ledger.command == command_digest(files)
+    if is_same_command and len(files) > REMEMBERED_FILES:
+        files = files[keys.index(next(reversed(ledger.marks))) :]
+    for place, file in enumerate(files):
+        keep_open = place < _KEPT_OPEN
+        if file.key in ledger.marks:
+            file.check(ledger.marks[file.key], keep_open=keep_open)
+        elif former_key := _check_as_moved(file, ledger, keys, keep_open):
+            ledger.marks[file.key] = ledger.marks.pop(former_key)
+        elif ledger.is_complete or is_same_command:
+            file.check(fresh_mark(), keep_open=keep_open)
+        else:
+            cause = "this source has published events of which there is no record by file."
+            raise CannotResumeError(file.document.name, cause)
+    for key in filter(
+        ledger.marks.__contains__, keys
+    ):
+        ledger.remember(key, ledger.marks[key])
+    return files
+
+
+def _check_as_moved(
+    file: EventFile, ledger: Ledger, keys: list[str], keep_open: bool
+) -> str | None:
+    """The key under which the file's beginning was sent, if it was."""
+    opening = file.opening()
+    for key, mark in reversed(ledger.marks.items()):
+        if mark.opening == opening and key not in keys:
+            with suppress(CannotResumeError):
+                file.check(mark, keep_open=keep_open)
+                return key
+    return None

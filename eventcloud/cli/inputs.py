@@ -1,0 +1,148 @@
+"""Reads what commands are given: RDF from files or stdin, and SPARQL as text, @FILE or -."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, wraps
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import click
+
+from eventcloud.cli.options import Parsed, term, utf8
+from eventcloud.errors import InputError, LimitError
+from eventcloud.limits import MIB, Limits
+from eventcloud.rdf import decoding
+from eventcloud.rdf.faults import Fault
+from eventcloud.rdf.formats import format_named
+from eventcloud.rdf.reading import Document, ReadingOptions
+from eventcloud.wire.requests import SparqlText
+
+STDIN = "-"
+_LONGEST_SPARQL = 16 * MIB  # no cloud's query_bytes can be set higher
+_SPARQL_SUFFIXES = ".rq", ".ru", ".sparql"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How RDF is to be read."""
+
+    format: str | None
+    base: str | None
+    contexts: dict[str, Path]
+
+    def options(self, limits: Limits, blank_scope: str | None = None) -> ReadingOptions:
+        return {
+            "format": self.format,
+            "base": self.base,
+            "contexts": self.contexts,
+            "limits": limits,
+            "blank_scope": blank_scope,
+        }
+
+    def document(self, file: str, limits: Limits, blank_scope: str | None = None) -> Document:
+        """It can be read many times, even if it comes from stdin."""
+        options = self.options(limits, blank_scope)
+        if file != STDIN:
+            return Document.from_path(file, **options)
+        copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the document)
+        shutil.copyfileobj(stdin(), copy)
+
+        def open_text() -> Iterator[str]:
+            copy.seek(0)
+            return decoding.text_of_bytes(decoding.chunks_of_stream(copy))
+
+        return Document("stdin", open_text, **options)
+
+
+@cache
+def stdin() -> BufferedReader:
+    """Not sys.stdin's own buffer: Python aborts if a thread is waiting on that when it exits."""
+    if sys.stdin is None:
+        raise InputError("stdin is closed")
+    return open(sys.stdin.fileno(), "rb", closefd=False)
+
+
+def _format(name: str) -> str:
+    format_named(name)
+    return name
+
+
+def _context(text: str) -> tuple[str, Path]:
+    url, _, file = text.rpartition("=")
+    if not url or not file:
+        raise InputError(f"{text!r} is not URL=FILE")
+    return url, Path(file)
+
+
+base_option = click.option("--base", type=Parsed("iri"), help="What relative IRIs resolve against.")
+split_on_option = click.option(
+    "--split-on",
+    type=term("subject", "class"),
+    help="Make an event of each instance of CLASS, with the blank nodes under it.",
+)
+event_graph_option = click.option(
+    "--graph",
+    type=term("graph", "iri"),
+    help="The graph of the triples' event.  [default: a fresh urn:uuid]",
+)
+files_argument = click.argument(
+    "files",
+    nargs=-1,
+    required=True,
+    metavar="FILE...",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+)
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --format, --base and --context, and passes them on as `reading`."""
+
+    @click.option(
+        "--format",
+        type=Parsed("format", _format),
+        help="turtle, trig, ntriples, nquads, jsonld or rdfxml.  "
+        "[default: by extension, else by content]",
+    )
+    @base_option
+    @click.option(
+        "--context",
+        type=Parsed("url=file", _context),
+        multiple=True,
+        help="A local copy of a remote JSON-LD context. Repeatable.",
+    )
+    @wraps(command)
+    def with_reading(format: str | None, base: str | None, context: Any, **arguments: Any) -> Any:
+        return command(reading=Reading(format, base, dict(context)), **arguments)
+
+    return with_reading
+
+
+def read_sparql(argument: str, kind: str) -> SparqlText:
+    """`kind` is what error messages call text that was given as it is."""
+    if argument == STDIN or argument.startswith("@"):
+        name = argument.removeprefix("@")
+        return SparqlText(_read_text(name), "stdin" if name == STDIN else name)
+    if argument.lower().endswith(_SPARQL_SUFFIXES) and "{" not in argument:
+        raise InputError(f"to read the {kind} from a file, write @{argument}")
+    try:
+        return SparqlText(utf8(argument).removeprefix("\ufeff"), kind)
+    except InputError:
+        raise InputError(f"the {kind} is not valid UTF-8") from None
+
+
+def _read_text(file: str) -> str:
+    name, text = "stdin" if file == STDIN else file, ""
+    try:
+        with stdin() if file == STDIN else open(file, "rb") as stream:
+            for chunk in decoding.text_of_bytes(decoding.chunks_of_stream(stream)):
+                if len(text := text + chunk) > _LONGEST_SPARQL:
+                    raise LimitError(f"{name} is past the query_bytes limit")
+    except OSError as error:
+        raise InputError(f"cannot read {name!r}: {error.strerror}") from None
+    except Fault as fault:
+        raise fault.in_document(name) from None
+    return text

@@ -1,0 +1,124 @@
+"""The commands for what holds for the whole cloud: settings and expire."""
+
+from typing import Any
+
+import click
+
+from eventcloud.cli.options import TEXT, Parsed, json_option
+from eventcloud.cli.output import write_json
+from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.tables import write_table
+from eventcloud.cli.units import parse_duration, parse_size, show_duration, show_size
+from eventcloud.errors import InputError
+from eventcloud.proxies import admin
+
+_MEANINGS = {
+    "replicas": "copies of each zone",
+    "rebuild_after_s": "how long a peer may be down before it is replaced",
+    "history_s": "how far back --since can replay",
+    "mailbox_s": "how long notifications wait for their reader",
+    "mailbox_bytes": "the most that one subscription may hold",
+    "lease_s": "how long an unnamed subscription outlives its client",
+    "publication_bytes": "the largest publication",
+    "term_bytes": "the largest term",
+    "query_bytes": "the longest query text",
+    "nesting_depth": "the deepest nesting in a file or a query",
+    "query_time_s": "how long a query may run",
+    "query_memory_bytes": "a query's working memory",
+}
+
+
+def _change(text: str) -> tuple[str, float]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    name = name.replace("-", "_")
+    name = f"{name}_s" if f"{name}_s" in _MEANINGS else name
+    if not equals:
+        raise InputError(f"{text!r} is not NAME=VALUE")
+    if name not in _MEANINGS:
+        raise InputError(f"there is no setting {name!r}; `eventcloud settings` lists them")
+    if name.endswith("_s"):
+        return name, parse_duration(value)
+    if name.endswith("_bytes"):
+        return name, parse_size(value)
+    if not value.isdecimal() or len(value) > 9:
+        raise InputError(f"{name} must be a small whole number, not {value!r}")
+    return name, int(value)
+
+
+def _shown(name: str, value: Any) -> str:
+    if name.endswith("_s"):
+        return show_duration(value)
+    return show_size(value) if name.endswith("_bytes") else str(value)
+
+
+@click.command()
+@click.argument("changes", nargs=-1, metavar="[NAME=VALUE]...", type=Parsed("setting", _change))
+@json_option
+@client_command
+async def settings(client: Client, changes: tuple[tuple[str, float], ...], as_json: bool) -> None:
+    """Show the cloud's settings, after making any changes. They take effect while it runs.
+
+    \b
+    Examples:
+      eventcloud settings
+      eventcloud settings replicas=5
+      eventcloud settings history_s=30d publication_bytes=8MiB
+    """
+    async with client.session() as session:
+        found = await admin.settings(session, dict(changes))
+    if as_json:
+        write_json(found, indent=2)
+    else:
+        rows = ([name, _shown(name, found[name]), meaning] for name, meaning in _MEANINGS.items())
+        write_table(["setting", "value", "meaning"], rows)
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["list", "add", "remove"]), required=False)
+@click.option("--after", type=Parsed("age", parse_duration), help="Such as 90s, 12h or 30d.")
+@click.option("--source", type=Parsed("name"), help="Only events of this source.")
+@click.option("--graph-prefix", type=TEXT, help="Only events whose graph's IRI starts with this.")
+@json_option
+@client_command
+async def expire(
+    client: Client,
+    action: str | None,
+    after: float | None,
+    source: str | None,
+    graph_prefix: str | None,
+    as_json: bool,
+) -> None:
+    """List, add or remove the rules that delete events which have gone unchanged for a while.
+
+    A rule is known by its --source and --graph-prefix, so adding it again changes its age.
+
+    \b
+    Examples:
+      eventcloud expire
+      eventcloud expire add --after 30d --source station-7
+      eventcloud expire remove --source station-7
+    """
+    action = action or ("list" if after is None else "add")
+    chosen = {"source": source or "", "graph_prefix": (graph_prefix or "").strip("<>")}
+    if (action == "add") != (after is not None):
+        raise click.UsageError("add needs --after AGE, and nothing else takes it.")
+    if (action == "list") == any(chosen.values()):
+        raise click.UsageError(
+            "add and remove need --source or --graph-prefix; list takes neither."
+        )
+    async with client.session() as session:
+        rules = (await admin.settings(session, {}))["expiry"]
+        if action != "list":
+            others = [rule for rule in rules if not chosen.items() <= rule.items()]
+            if action == "remove" and others == rules:
+                raise InputError("there is no such rule; `eventcloud expire` lists them")
+            added = [chosen | {"age_s": after}] if action == "add" else []
+            rules = (await admin.settings(session, {"expiry": others + added}))["expiry"]
+    if as_json:
+        write_json(rules, indent=2)
+    else:
+        write_table(["after", "source", "graph prefix"], map(_rule_row, rules))
+
+
+def _rule_row(rule: dict[str, Any]) -> list[str]:
+    return [show_duration(rule["age_s"]), rule["source"] or "any", rule["graph_prefix"] or "any"]

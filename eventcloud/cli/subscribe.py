@@ -1,0 +1,158 @@
+"""The subscribe, subscriptions and unsubscribe commands."""
+
+import threading
+from typing import Any, get_args
+
+import click
+import trio
+
+from eventcloud.cli.inputs import read_sparql
+from eventcloud.cli.options import SECONDS, TEXT, Parsed, json_option
+from eventcloud.cli.output import say, write, write_json
+from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
+from eventcloud.errors import MissedError
+from eventcloud.proxies import admin
+from eventcloud.proxies import listener as listening
+from eventcloud.proxies.inbox import Inbox
+from eventcloud.proxies.listener import Listener
+from eventcloud.wire.requests import Mode
+
+_LAST_LINE_S = 1.0
+
+
+def _time(text: str) -> str:
+    listening.since_ms(text)
+    return text
+
+
+@click.command()
+@click.argument("query")
+@click.option("--name", type=Parsed("name"), help="Make it durable, under this name.")
+@click.option(
+    "--mode",
+    type=click.Choice(get_args(Mode)),
+    default="bindings",
+    help="event adds the whole event as N-Quads; signal has neither that nor the bindings.",
+)
+@click.option("--count", type=click.IntRange(min=0), metavar="N", help="End after N lines.")
+@click.option("--idle", type=SECONDS, help="End after so long without a notification.")
+@click.option(
+    "--since",
+    type=Parsed("now|start|TIME", _time),
+    default="now",
+    help="First replay what was published since then, as in 2026-01-31T08:00:00Z.",
+)
+@click.option("--max-rate", type=float, metavar="N", help="At most N a second; none is dropped.")
+@click.option("--replace", is_flag=True, help="Take the name from a different subscription.")
+@click.option("--explain", is_flag=True, help="Only show its fragments and anchor; needs no cloud.")
+@client_command
+async def subscribe(
+    client: Client, query: str, count: int | None, idle: float | None, explain: bool, **options: Any
+) -> int:
+    """Print a JSON line for each event that matches a query, given as text, as @FILE or as -.
+
+    Says `subscribed …` on stderr once it is active. A named subscription collects while nobody
+    listens, and resumes after the last line printed.
+
+    \b
+    Examples:
+      eventcloud subscribe 'SELECT * { ?o sosa:hasSimpleResult ?v FILTER(?v > 90) }'
+      eventcloud subscribe @alerts.rq --name alerts --since start --idle 5
+    """
+    text = read_sparql(query, "query")
+    if explain:
+        _explain(text.text, text.name)
+        return 0
+    printer = None
+    async with client.session() as session, until_signalled():
+        listener = Listener(session)
+        inbox = await listener.subscribe(text.text, query_name=text.name, **options)
+        listener.listen(inbox)
+        printer = _Printer(listener, inbox, count)
+        say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
+        await printer.run(idle)
+    return 1 if printer and printer.has_missed else 0
+
+
+def _explain(query: str, name: str) -> None:
+    from eventcloud.sparql.explain import explain_subscription
+    from eventcloud.sparql.subscription import plan_subscription
+
+    write(
+        "".join(f"{line}\n" for line in explain_subscription(plan_subscription(query, name=name)))
+    )
+
+
+class _Printer:
+    """Prints, then acknowledges. The session's end sends whatever acknowledgement is still owed."""
+
+    def __init__(self, listener: Listener, inbox: Inbox, count: int | None) -> None:
+        self.has_missed = False
+        self._listener = listener
+        self._inbox = inbox
+        self._remaining = float("inf") if count is None else count
+        self._printing = threading.Lock()
+
+    async def run(self, idle_s: float | None) -> None:
+        try:
+            while self._remaining > 0:
+                # One that --max-rate holds back has arrived, so that wait is not idleness.
+                deadline = self._listener.deadline(None if self._inbox.has_news else idle_s)
+                await self._listener.wait(self._inbox, deadline)
+                await in_thread(self._print_what_is_due)
+        except TimeoutError:
+            pass
+        finally:
+            self._remaining = 0
+            with trio.CancelScope(shield=True):
+                await in_thread(self._printing.acquire, True, _LAST_LINE_S)
+
+    def _print_what_is_due(self) -> None:
+        with self._printing:
+            while self._remaining > 0:
+                try:
+                    if not (notification := self._listener.take(self._inbox)):
+                        return
+                    write_json(notification.to_json())
+                    self._remaining -= 1
+                except MissedError as error:
+                    say(f"error: {error}")
+                    self.has_missed = True
+                self._listener.ack_soon(self._inbox, self._inbox.taken)
+
+
+@click.command()
+@json_option
+@client_command
+async def subscriptions(client: Client, as_json: bool) -> None:
+    """List the subscriptions. The lag is how many notifications are not yet acknowledged.
+
+    \b
+    Example:
+      eventcloud subscriptions --json | jq '.[] | select(.lag > 1000) | .name'
+    """
+    async with client.session() as session:
+        found = await admin.subscriptions(session)
+    if as_json:
+        write_json(found, indent=2)
+        return
+    from eventcloud.cli.tables import write_table
+
+    columns = ["name", "state", "mode", "offset", "lag"]
+    rows = ([*map(each.get, columns), " ".join(each["query"].split())] for each in found)
+    write_table([*columns, "query"], rows)
+
+
+@click.command()
+@click.argument("name", type=TEXT)
+@client_command
+async def unsubscribe(client: Client, name: str) -> None:
+    """Remove a subscription, with the notifications that it still holds.
+
+    \b
+    Example:
+      eventcloud unsubscribe alerts
+    """
+    async with client.session() as session:
+        await listening.unsubscribe(session, name)
+    say(f"unsubscribed {name}")
