@@ -115,7 +115,8 @@ class Launcher:
         self.tracker.port = self.tracker.port or _if_free(ports.get("tracker", 0))
         names = [*ports, *(each.name for each in self.data.iterdir() if each.is_dir())]
         numbers = {int(match[1]) for name in names if (match := _PEER_NAME.fullmatch(name))}
-        while len(numbers) < (self._least_peers or len(numbers) or DEFAULT_PEERS):
+        wanted = self._least_peers or len(numbers) or DEFAULT_PEERS
+        while len(numbers) < wanted:
             numbers.add(max(numbers, default=0) + 1)
         for name in (f"peer-{number}" for number in sorted(numbers)):
             self.peers.append(Child(name, self.data / name, ports.get(name, 0)))

@@ -71,7 +71,7 @@ def match(
 
 
 def _parts(event: list[Quad]) -> tuple[Term, list[Triple]]:
-    return event[0][3], list(dict.fromkeys(quad[:3] for quad in event))
+    return event[0][3], [quad[:3] for quad in event]
 
 
 def _explain(plan: SubscriptionPlan, events: list[list[Quad]]) -> None:
