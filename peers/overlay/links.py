@@ -63,7 +63,7 @@ class Links:
         if peer == self._directory.me.id:
             return cast(Reply, await self._handler.answer_peer(request, target))
         link = self._use(peer)
-        if not link.connections and link.dialling:
+        if not link.connections and link.dialling is not None:
             await link.dialling.wait()
         if not link.connections:
             await trio.lowlevel.checkpoint()
@@ -77,7 +77,7 @@ class Links:
         link = self._use(peer)
         if link.connections:
             link.connections[0].tell(message, bulk=bulk)
-        elif link.dialling and len(link.waiting) < _MAX_WAITING_MESSAGES:
+        elif link.dialling is not None and len(link.waiting) < _MAX_WAITING_MESSAGES:
             link.waiting.append((message, bulk))
 
     def is_up(self, peer: PeerId) -> bool:
@@ -99,7 +99,7 @@ class Links:
     def close_idle(self, idle_s: float) -> None:
         for peer, link in list(self._links.items()):
             unused = trio.current_time() - link.used_at > idle_s
-            if unused and link.silence_s > idle_s and not link.dialling:
+            if unused and link.silence_s > idle_s and link.dialling is None:
                 del self._links[peer]
                 for connection in link.connections:
                     connection.close()
@@ -134,7 +134,7 @@ class Links:
         link = self._links.get(peer) or self._links.setdefault(peer, _Link())
         now = link.used_at = trio.current_time()
         rested = link.failed_at is None or now - link.failed_at >= _REDIAL_AFTER_S
-        if not link.connections and not link.dialling and rested and peer in self._directory.peers:
+        if not link.connections and link.dialling is None and rested and peer in self._directory.peers:
             link.dialling = trio.Event()
             self._tasks.start_soon(self._dial, self._directory.peers[peer], link, link.dialling)
         return link
