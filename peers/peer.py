@@ -170,9 +170,8 @@ class Peer:
         me = self.directory.me.id
         if not self.directory.hosted:
             zone = self._environment.new_id(32)
-            await self.replicas.create(
-                ZoneState(zone, (), 1, me, self._config.settings, Membership((me,)))
-            )
+            settings = replace(self._config.settings, revision=(1, me))
+            await self.replicas.create(ZoneState(zone, (), 1, me, settings, Membership((me,))))
         await self._save()
 
     async def _save(self) -> None:

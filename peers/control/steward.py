@@ -82,17 +82,18 @@ class Steward(Duty):
         )
 
     def _is_leaving(self, peer: PeerId) -> bool:
-        known = self.router.directory.peers.get(peer)
-        return known is not None and known.leaving
+        """One that lost its disk comes back under a new id, so its old self is as good as left."""
+        links, peers = self.router.links, self.router.directory.peers
+        known = peers.get(peer)
+        if known is None or links.is_up(peer):
+            return known is not None and known.leaving
+        successors = (each for each in peers.values() if each.address == known.address)
+        return known.leaving or any(links.is_up(each.id) for each in successors)
 
     def _is_gone(self, peer: PeerId) -> bool:
-        links, peers = self.router.links, self.router.directory.peers
-        if links.is_up(peer):
-            return False
-        # A peer that lost its disk comes back under a new id, so its old self is not waited for.
-        address = peers[peer].address if peer in peers else None
-        succeeded = any(p.address == address and links.is_up(p.id) for p in peers.values())
-        return succeeded or links.silence_s(peer) > self.tenure.settings.rebuild_after_s
+        links = self.router.links
+        away_s = 0 if links.is_up(peer) else links.silence_s(peer)
+        return away_s > self.tenure.settings.rebuild_after_s
 
     async def _survey(self, _: Survey) -> ZoneStatus:
         await self.tenure.confirm()
