@@ -36,6 +36,10 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "backup": ("operations", "Copy a running cloud into a folder."),
         "restore": ("operations", "Load a backup into a new cloud."),
     },
+    "Check and measure": {
+        "simulate": ("simulate", "Run the cloud through seeded faults, and check its promises."),
+        "bench": ("bench", "Measure throughput or latency on real processes."),
+    },
 }
 _MODULES = {name: module for group in COMMANDS.values() for name, (module, _) in group.items()}
 

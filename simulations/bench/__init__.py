@@ -1,0 +1,1 @@
+"""Benchmarks on real processes, with default settings and synced writes."""

@@ -1,0 +1,110 @@
+"""Times events from their N-Quads text in the publisher to their last notification."""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median, quantiles
+
+from eventcloud.errors import Error
+from eventcloud.local import LocalCloud, local
+from eventcloud.proxies.subscribe import SubscribeProxy
+from eventcloud.simulations.bench import workload
+
+Figures = dict[str, float]
+
+_PATIENCE_S = 120.0
+
+
+@dataclass(frozen=True)
+class Case:
+    events: int = 20_000
+    subscriptions: int = 1
+    sources: int = 1
+    one_graph: bool = False
+    peers: int = 3
+
+
+def throughput(case: Case) -> Figures:
+    graph = workload.example("all") if case.one_graph else None
+    texts = [workload.event(number, graph) for number in range(case.events)]
+    expected = workload.matches(case.events, case.subscriptions)
+    with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
+        subscriber, started = cloud.subscriber(), time.perf_counter()
+        for query in workload.subscriptions(case.subscriptions):
+            subscriber.subscribe(query)
+        subscribing_s = time.perf_counter() - started
+        with ExitStack() as flushing:
+            sources = [cloud.publisher(f"source-{number}") for number in range(case.sources)]
+            for source in sources:
+                flushing.enter_context(source)
+            received = reader.submit(_receive, subscriber, expected)
+            started = time.perf_counter()
+            for number, text in enumerate(texts):
+                sources[number % case.sources].publish(text, "nquads")
+        received.result()
+        seconds = time.perf_counter() - started
+        _check(cloud, case.events, expected)
+        figures = {"events_per_s": case.events / seconds, "subscribing_s": subscribing_s}
+        return figures | {"matches": expected} | _memory(cloud)
+
+
+def _receive(subscriber: SubscribeProxy, count: int) -> None:
+    for _ in range(count):
+        subscriber.receive(_PATIENCE_S)
+
+
+def _check(cloud: LocalCloud, events: int, expected: int) -> None:
+    quads, matches = cloud.putget().count(), sum(s["offset"] for s in cloud.subscriptions())
+    if (quads, matches) != (8 * events, expected):
+        raise Error(f"found {quads} quads and {matches} matches, not {8 * events} and {expected}")
+
+
+def _memory(cloud: LocalCloud) -> Figures:
+    """The highest that any peer has reached. Only Linux says."""
+    with suppress(OSError):
+        reports = [Path(f"/proc/{peer.pid}/status").read_text() for peer in cloud.launcher.peers]
+        peaks_kib = [int(report.partition("VmHWM:")[2].split()[0]) for report in reports]
+        return {"peer_memory_mib": max(peaks_kib) / 1024}
+    return {}
+
+
+def latency(case: Case, events_per_s: float) -> Figures:
+    """Publishes at a steady rate. Only the events that match can be timed."""
+    texts = [workload.event(number) for number in range(case.events)]
+    expected, published_at = workload.matches(case.events, case.subscriptions), list[float]()
+    if expected < 2:
+        raise Error(f"{case.events} events give too few matches to time")
+    with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
+        subscriber = cloud.subscriber()
+        for query in workload.subscriptions(case.subscriptions):
+            subscriber.subscribe(query)
+
+        def next_delay_ms() -> float:
+            sequence = subscriber.receive(_PATIENCE_S).sequence
+            return 1000 * (time.perf_counter() - published_at[sequence - 1])
+
+        delays = reader.submit(lambda: [next_delay_ms() for _ in range(expected)])
+        with cloud.publisher("source") as source:
+            started = time.perf_counter()
+            for number, text in enumerate(texts):
+                time.sleep(max(0, started + number / events_per_s - time.perf_counter()))
+                published_at.append(time.perf_counter())
+                source.publish(text, "nquads")
+        delays_ms = delays.result()
+        _check(cloud, case.events, expected)
+    p99_ms = quantiles(delays_ms, n=100, method="inclusive")[-1]
+    return {"median_ms": median(delays_ms), "p99_ms": p99_ms, "matches": expected}
+
+
+def baseline(script: Path, case: Case) -> Figures:
+    """Runs `SCRIPT EVENTS SUBSCRIPTIONS`, which prints JSON with its `events_per_s`."""
+    command = [sys.executable, "-B", str(script), str(case.events), str(case.subscriptions)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise Error(f"{script} failed: {(done.stderr.strip().splitlines() or ['no message'])[-1]}")
+    return {"baseline_events_per_s": json.loads(done.stdout)["events_per_s"]}

@@ -1,0 +1,71 @@
+"""Speed readings from a thousand road sensors, and subscriptions to the fastest tenth of them."""
+
+from time import gmtime, strftime
+
+from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.rdf.terms import RDF_TYPE, XSD, iri, literal
+from eventcloud.rdf.writing import nquads
+
+SENSORS = 1000
+THRESHOLD = 89
+_START_S = 1_767_225_600  # 2026-01-01
+
+
+def example(path: str) -> str:
+    return iri(f"http://example.org/{path}")
+
+
+def _sosa(name: str) -> str:
+    return iri(COMMON_PREFIXES["sosa"] + name)
+
+
+def speed(number: int) -> int:
+    """Each sensor runs through 0 to 99."""
+    lap = number // SENSORS
+    return (37 * number + 11 * lap) % 100
+
+
+def event(number: int, graph: str | None = None) -> str:
+    """Eight quads, as N-Quads; in a graph of their own, unless one is given."""
+    observation, result = example(f"obs/{number}"), example(f"result/{number}")
+    moment = strftime("%Y-%m-%dT%H:%M:%SZ", gmtime(_START_S + number))
+    facts = {
+        observation: {
+            RDF_TYPE: _sosa("Observation"),
+            _sosa("madeBySensor"): example(f"sensor/{number % SENSORS}"),
+            _sosa("observedProperty"): example(f"property/{number % 5}"),
+            _sosa("hasFeatureOfInterest"): example(f"road/{number % 100}"),
+            _sosa("resultTime"): literal(moment, f"{XSD}dateTime"),
+            _sosa("hasResult"): result,
+        },
+        result: {
+            example("value"): literal(str(speed(number)), f"{XSD}integer"),
+            example("unit"): example("kmh"),
+        },
+    }
+    graph = graph or example(f"event/{number}")
+    return nquads((s, p, o, graph) for s, about in facts.items() for p, o in about.items())
+
+
+def subscriptions(count: int) -> list[str]:
+    """A single one watches every sensor. Of many, the first thousand watch one each, and the rest
+    watch the same sensors for speeds that never come."""
+    if count == 1:
+        return [_watch("?sensor", THRESHOLD)]
+    laps = (divmod(number, SENSORS) for number in range(count))
+    return [_watch(example(f"sensor/{n}"), 100 + lap if lap else THRESHOLD) for lap, n in laps]
+
+
+def _watch(sensor: str, above: int) -> str:
+    patterns = [
+        f"?obs a {_sosa('Observation')} ;",
+        f"{_sosa('madeBySensor')} {sensor} ;",
+        f"{_sosa('hasResult')} ?result .",
+        f"?result {example('value')} ?value FILTER(?value > {above})",
+    ]
+    return f"SELECT ?event ?value WHERE {{ GRAPH ?event {{ {' '.join(patterns)} }} }}"
+
+
+def matches(events: int, subscription_count: int) -> int:
+    watched = SENSORS if subscription_count == 1 else subscription_count
+    return sum(speed(n) > THRESHOLD for n in range(events) if n % SENSORS < watched)
