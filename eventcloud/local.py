@@ -176,24 +176,25 @@ class Launcher:
         return cause or (f"killed by signal {-status}" if status < 0 else f"exit status {status}")
 
     async def _wait_until_serving(self, is_new: bool) -> None:
-        started, status = trio.current_time(), None
-        patience_s = _PATIENCE_S + len(self.peers)
-        while (waited_s := trio.current_time() - started) < patience_s:
+        status, all_heard_at = None, trio.current_time()
+        deadline = all_heard_at + _PATIENCE_S + len(self.peers)
+        while trio.current_time() < deadline:
             await trio.sleep(_LOOK_EVERY_S)
             peers = [peer for peer in self.peers if not peer.has_left]
             failed = [peer for peer in peers if peer.failure]
             if failed and (is_new or failed == peers):
                 raise Error(f"{failed[0].name} did not start: {failed[0].failure}")
-            is_late = waited_s > _STRAGGLERS_S
-            if not is_late and not all(peer.is_ready for peer in peers):
-                continue
-            status = await self._status() or status
-            if status and status["healthy"] and len(status["peers"]) == len(peers):
-                return
-            if status and is_late and status["quads"] is not None and not is_new:
-                is_settled = all(peer.is_ready or peer.failure for peer in peers)
-                if is_settled and (failed or not all(peer["up"] for peer in status["peers"])):
+            if not all(peer.is_ready or peer.failure for peer in peers):
+                all_heard_at = trio.current_time()
+            elif status := await self._status():
+                if status["healthy"] and len(status["peers"]) == len(peers):
+                    return
+                lacks_peers = failed or not all(peer["up"] for peer in status["peers"])
+                is_late = trio.current_time() > all_heard_at + _STRAGGLERS_S
+                if lacks_peers and is_late and status["quads"] is not None and not is_new:
                     break
+        else:
+            status = await self._status()
         if is_new or not status or status["quads"] is None:
             raise UnavailableError(self._why_not_serving(status))
         log.warning("every zone is served, but the cloud is not healthy; see `eventcloud status`")

@@ -8,18 +8,19 @@ from eventcloud.cli.commands import eventcloud
 from eventcloud.cli.output import say
 from eventcloud.errors import Error, InputError
 
+_NAME = "eventcloud"
 _FAILED, _BAD_INPUT = 1, 2
 
 
 def main() -> int:
     try:
-        return eventcloud.main(prog_name="eventcloud", standalone_mode=False) or 0
+        return eventcloud.main(prog_name=_NAME, standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return _BAD_INPUT
     except click.UsageError as error:
-        command = error.ctx.command_path if error.ctx else "eventcloud"
-        return _fail(f"{error.format_message()}\nSee `{command} --help`.", _BAD_INPUT)
+        cause, command = error.format_message(), error.ctx.command_path if error.ctx else _NAME
+        return _fail(cause if "\n" in cause else f"{cause}\nSee `{command} --help`.", _BAD_INPUT)
     except (click.Abort, KeyboardInterrupt):
         return _fail("interrupted")
     except InputError as error:

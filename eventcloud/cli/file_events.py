@@ -127,9 +127,7 @@ def check_resumed(files: list[EventFile], ledger: Ledger) -> list[EventFile]:
         else:
             cause = "this source has published events of which there is no record by file."
             raise CannotResumeError(file.document.name, cause)
-    for key in filter(
-        ledger.marks.__contains__, keys
-    ):
+    for key in filter(ledger.marks.__contains__, keys):
         ledger.remember(key, ledger.marks[key])
     return files
 

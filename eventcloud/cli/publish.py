@@ -93,6 +93,8 @@ class _Sender:
             with trio.move_on_after(_PARTING_S):
                 await self._source.flush()
             raise Error("interrupted")
+        except CannotResumeError:
+            raise
         except Error as error:
             if not self._is_live and self._source.sequence == self._sequence_before:
                 raise

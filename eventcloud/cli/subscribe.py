@@ -15,7 +15,8 @@ from eventcloud.proxies import admin
 from eventcloud.proxies import listener as listening
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
-from eventcloud.wire.requests import Mode
+from eventcloud.proxies.session import Session
+from eventcloud.wire.requests import FindMailbox, Mode
 
 _LAST_LINE_S = 1.0
 
@@ -68,7 +69,7 @@ async def subscribe(
         listener = Listener(session)
         inbox = await listener.subscribe(text.text, query_name=text.name, **options)
         listener.listen(inbox)
-        printer = _Printer(listener, inbox, count)
+        printer = _Printer(session, listener, inbox, count)
         say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
         await printer.run(idle)
     return 1 if printer and printer.has_missed else 0
@@ -86,8 +87,11 @@ def _explain(query: str, name: str) -> None:
 class _Printer:
     """Prints, then acknowledges. The session's end sends whatever acknowledgement is still owed."""
 
-    def __init__(self, listener: Listener, inbox: Inbox, count: int | None) -> None:
+    def __init__(
+        self, session: Session, listener: Listener, inbox: Inbox, count: int | None
+    ) -> None:
         self.has_missed = False
+        self._session = session
         self._listener = listener
         self._inbox = inbox
         self._remaining = float("inf") if count is None else count
@@ -96,16 +100,24 @@ class _Printer:
     async def run(self, idle_s: float | None) -> None:
         try:
             while self._remaining > 0:
-                # One that --max-rate holds back has arrived, so that wait is not idleness.
-                deadline = self._listener.deadline(None if self._inbox.has_news else idle_s)
-                await self._listener.wait(self._inbox, deadline)
-                await in_thread(self._print_what_is_due)
-        except TimeoutError:
-            pass
+                try:
+                    await self._listener.wait(self._inbox, self._listener.deadline(idle_s))
+                except TimeoutError:
+                    if not await self._is_more_on_its_way():
+                        return
+                else:
+                    await in_thread(self._print_what_is_due)
         finally:
             self._remaining = 0
             with trio.CancelScope(shield=True):
                 await in_thread(self._printing.acquire, True, _LAST_LINE_S)
+
+    async def _is_more_on_its_way(self) -> bool:
+        """A slow replay, a failover and --max-rate are silent too, but are not idleness."""
+        state = await self._session.call(FindMailbox(self._inbox.name))
+        if state is None or state.subscription.id != self._inbox.id:
+            return True  # the news that it has ended
+        return state.last > self._inbox.taken or state.replay_since_ms is not None
 
     def _print_what_is_due(self) -> None:
         with self._printing:

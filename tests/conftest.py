@@ -1,0 +1,35 @@
+import socket
+
+import pytest
+
+import eventcloud
+from tests.cli.processes import CommandLine
+
+
+@pytest.fixture(scope="session")
+def dead_address():
+    """A port that is ours, and on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def shared_cloud():
+    """Three peers for all tests that keep to graphs, sources and subscriptions of their own."""
+    with eventcloud.local() as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def offline(dead_address, tmp_path):
+    """The command line, with no cloud behind it."""
+    with CommandLine(dead_address, tmp_path) as command_line:
+        yield command_line
+
+
+@pytest.fixture
+def cli(shared_cloud, tmp_path):
+    """The command line, on the shared cloud."""
+    with CommandLine(shared_cloud.address, tmp_path) as command_line:
+        yield command_line
