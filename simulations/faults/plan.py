@@ -60,7 +60,7 @@ class Plan:
 def plan_for(seed: int, peers: int | None = None) -> Plan:
     random, default = Random(f"{seed} plan"), Settings()
     pick = random.choice
-    drawn_peers = pick([1, 2, 3, 3, 3, 3, 4, 4, 5])
+    drawn_peers = pick([1, 2, 2, 3, 3, 3, 3, 3, 4, 5])
     weights = {kind: usual * pick([0, 1, 1, 3]) for kind, usual in FAULT_WEIGHTS.items()}
     return Plan(
         peers=peers or drawn_peers,
@@ -74,12 +74,12 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         max_shortcuts=pick([0, 2, 256]),
         delay_s=pick([0.0002, 0.001, 0.005, 0.02]),
         sync_s=pick([0.0005, 0.005, 0.03]),
-        storm_s=random.uniform(4, 9),
-        fault_gap_s=pick([0.4, 0.8, 1.5]),
+        storm_s=random.uniform(2.5, 6),
+        fault_gap_s=pick([0.25, 0.5, 1.0]),
         fault_weights=weights | {"crash": weights["crash"] or 1},
-        sources=random.randint(2, 3),
-        subscribers=random.randint(2, 3),
+        sources=pick([1, 2, 2, 3]),
+        subscribers=pick([1, 2, 2, 3]),
         shared_graphs=random.randint(1, 3),
-        write_gap_s=pick([0.5, 1.0, 1.5]),
+        write_gap_s=pick([0.7, 1.5, 2.5]),
         client_timeout_s=pick([2.0, 10.0, 30.0]),
     )

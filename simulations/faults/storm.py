@@ -14,9 +14,10 @@ from eventcloud.errors import InputError, UnavailableError
 from eventcloud.proxies import admin
 from eventcloud.simulations.faults.clients import Client, Stage
 from eventcloud.simulations.machines import Machine
+from eventcloud.simulations.virtual.host import Host
 from eventcloud.wire.waiting import task_group
 
-_MOST_PEERS_JOINED = 3
+_MOST_PEERS_JOINED = 2
 _FEWEST_COPIES_TO_LOSE_ONE = 3
 _LONGEST_SKEW_S = 20.0
 
@@ -72,7 +73,7 @@ class Storm:
     # The network
 
     async def _delay(self) -> None:
-        host, extra_s = self._random.choice(self._world.hosts), self._random.uniform(0.02, 0.6)
+        host, extra_s = self._random.choice(self._hosts()), self._random.uniform(0.02, 0.6)
         self._count("delay", f"{host.name} by {extra_s:.2f} s")
         self._world.network.slow_down(host.name, extra_s)
         await self._last_a_while()
@@ -85,13 +86,13 @@ class Storm:
         self._world.network.loss = 0
 
     async def _break_connections(self) -> None:
-        host = self._random.choice([None, *(each.name for each in self._world.hosts)])
+        host = self._random.choice([None, *(each.name for each in self._hosts())])
         self._count("broken connections", host or "all")
         self._world.network.break_connections(host)
 
     async def _partition(self, kind: str, *, one_way: bool) -> None:
         random, victim = self._random, self._random.choice(self._members())
-        others = [host.name for host in self._world.hosts if host is not victim]
+        others = [host.name for host in self._hosts() if host is not victim]
         # A host on neither side bridges the two.
         sides = {name: random.choices(["in", "out", None], [2, 6, 1])[0] for name in others}
         inside = [victim.name, *(name for name in others if sides[name] == "in")]
@@ -106,7 +107,7 @@ class Storm:
     # Processes
 
     async def _pause(self) -> None:
-        host, seconds = self._random.choice(self._world.hosts), self._duration_s()
+        host, seconds = self._random.choice(self._hosts()), self._duration_s()
         if self._random.random() < 0.7:
             host = self._random.choice(self._members())
         self._count("pause", f"{host.name} for {seconds:.2f} s")
@@ -231,6 +232,9 @@ class Storm:
                 async with self._world.session(timeout_s=3) as session:
                     await admin.leave(session, machine.address)
 
+    def _hosts(self) -> list[Host]:
+        return [self._world.tracker, *self._members(), *(each.host for each in self._clients)]
+
     def _members(self) -> list[Machine]:
         return [machine for machine in self._world.machines if not machine.has_left]
 
@@ -241,7 +245,7 @@ class Storm:
 
     def _duration_s(self) -> float:
         """Some faults end before anyone notices; some outlast elections, and some the rebuild."""
-        return self._random.uniform(0.02, self._random.choice([0.3, 2.0, 6.0]))
+        return self._random.uniform(0.02, self._random.choice([0.3, 2.0, 5.0]))
 
     async def _last_a_while(self) -> None:
         await trio.sleep(self._duration_s())

@@ -5,9 +5,8 @@ neither end is told. A close or a reset travels down the pipe as bytes do, so it
 """
 
 import math
+import operator
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import Enum, auto
 from typing import Protocol
 
@@ -35,6 +34,18 @@ class Ending(Enum):
     RESET = auto()
 
 
+class _OneAtATime:
+    _busy = False
+
+    def __enter__(self) -> None:
+        if self._busy:
+            raise trio.BusyResourceError("another task is using this side of the stream")
+        self._busy = True
+
+    def __exit__(self, *_: object) -> None:
+        self._busy = False
+
+
 class VirtualStream(trio.abc.Stream):
     """One end of a connection. It holds the pipe that leads to it."""
 
@@ -49,9 +60,11 @@ class VirtualStream(trio.abc.Stream):
         self._inbound: deque[tuple[float, bytes | Ending]] = deque()
         self._unread_bytes = 0
         self._held_until = 0.0
+        self._reset_at = math.inf
         self._nap: trio.CancelScope | None = None
         self._may_send = Signal()
-        self._busy: set[str] = set()
+        self._sending = _OneAtATime()
+        self._receiving = _OneAtATime()
 
     @classmethod
     def pair(cls, routes: Routes, one: str, other: str) -> tuple["VirtualStream", "VirtualStream"]:
@@ -69,6 +82,8 @@ class VirtualStream(trio.abc.Stream):
         self._inbound.append((arrival, item))
         if isinstance(item, bytes):
             self._unread_bytes += len(item)
+        elif item is Ending.RESET:
+            self._reset_at = min(self._reset_at, arrival)
         self._set_alarm()
 
     def resume_after(self, delay_s: float) -> None:
@@ -90,8 +105,10 @@ class VirtualStream(trio.abc.Stream):
     # What its process does with it
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        with self._only_one("send"):
+        with self._sending:
             await trio.lowlevel.checkpoint()
+            if max(self._reset_at, self._next_arrival()) <= trio.current_time():
+                self.sever()
             self._check_usable()
             for start in range(0, len(data), WINDOW_BYTES):
                 await self._may_send.until(self._has_room)
@@ -100,15 +117,15 @@ class VirtualStream(trio.abc.Stream):
                     self._routes.carry(self, bytes(data[start : start + WINDOW_BYTES]))
 
     async def wait_send_all_might_not_block(self) -> None:
-        with self._only_one("send"):
+        with self._sending:
             await trio.lowlevel.checkpoint()
             await self._may_send.until(self._has_room)
             self._check_usable()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        if max_bytes is not None and max_bytes.__index__() < 1:
+        if max_bytes is not None and operator.index(max_bytes) < 1:
             raise ValueError("max_bytes must be at least 1")
-        with self._only_one("receive"):
+        with self._receiving:
             while True:
                 with trio.CancelScope(deadline=self._next_arrival()) as self._nap:
                     await trio.sleep_forever()
@@ -169,13 +186,3 @@ class VirtualStream(trio.abc.Stream):
             raise trio.ClosedResourceError
         if self._broken:
             raise trio.BrokenResourceError("connection reset")
-
-    @contextmanager
-    def _only_one(self, activity: str) -> Iterator[None]:
-        if activity in self._busy:
-            raise trio.BusyResourceError(f"another task already waits to {activity}")
-        self._busy.add(activity)
-        try:
-            yield
-        finally:
-            self._busy.remove(activity)

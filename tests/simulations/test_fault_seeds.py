@@ -1,0 +1,45 @@
+"""The promises hold for a sample of seeds, and the command that runs them reports faithfully."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from eventcloud.cli.simulate import simulate
+from eventcloud.peers.storage import machine
+from eventcloud.simulations.faults.scenario import run_seed
+from eventcloud.wire.requests import Append
+
+
+@pytest.mark.parametrize("seed", range(1, 25))
+def test_every_promise_holds(seed):
+    failure = run_seed(seed).failure
+    assert failure is None, f"{failure}\neventcloud simulate faults --seed {seed} --trace"
+
+
+def test_a_seed_gives_one_trace_in_any_process_and_under_any_hash_seed():
+    program = "from eventcloud.cli.simulate import simulate; simulate()"
+
+    def digests(hash_seed, *options):
+        command = [sys.executable, "-c", program, "faults", "--json", "--seeds", "3", *options]
+        environment = os.environ | {"PYTHONHASHSEED": hash_seed}
+        output = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+        return [run["digest"] for run in json.loads(output)["runs"]]
+
+    in_one_process = digests("1")
+    assert digests("2", "--jobs", "2") == in_one_process
+    assert len(set(in_one_process)) == 3
+
+
+def test_a_failure_says_what_broke_and_how_to_replay_it(monkeypatch, capfd):
+    arguments = ["faults", "--seed", "3", "--peers", "1"]
+    assert simulate.main(arguments, standalone_mode=False) == 0
+    assert "every promise held for 1 seed" in capfd.readouterr().out
+
+    monkeypatch.setitem(machine.COMMANDS, Append, lambda *_: 1 / 0)
+    assert simulate.main(arguments, standalone_mode=False) == 1
+    output = capfd.readouterr().out
+    assert "seed 3 failed: an exception escaped: ZeroDivisionError" in output
+    assert "replay it with: eventcloud simulate faults --seed 3 --peers 1 --trace" in output

@@ -1,0 +1,73 @@
+"""The checker catches bugs that are planted in the production code.
+
+Which seed shows a bug changes with that code, so each test searches a range of them.
+"""
+
+import pytest
+
+from eventcloud.peers.consensus.groups import Groups
+from eventcloud.peers.storage import mailboxes, reshaping
+from eventcloud.simulations.faults.plan import plan_for
+from eventcloud.simulations.faults.scenario import run_seed
+
+_SEEDS_SEARCHED = 25
+
+
+def acknowledge_before_the_sync(patch):
+    class HastyStore:
+        def __init__(self, groups, store):
+            self._groups, self._store = groups, store
+
+        async def write(self, writes):
+            for zone, write in writes.items():
+                self._groups.log(zone).raft.written(write)
+            self._groups._flush()
+            await self._store.write(writes)
+
+    run = Groups.run
+
+    async def run_hastily(groups):
+        groups._store = HastyStore(groups, groups._store)
+        await run(groups)
+
+    patch.setattr(Groups, "run", run_hastily)
+
+
+def drop_the_duplicate_check(patch):
+    patch.setattr(mailboxes, "mark_of", lambda *_: 0)
+
+
+def forget_fragments_in_a_split(patch):
+    become_child = reshaping.become_child
+
+    def become_forgetful_child(tables, claim):
+        become_child(tables, claim)
+        tables.db.execute("DELETE FROM fragments")
+
+    patch.setattr(reshaping, "become_child", become_forgetful_child)
+
+
+def has_slow_syncs_and_blackouts(plan):
+    return plan.sync_s > 10 * plan.delay_s and plan.fault_weights["crash of all"] > 1
+
+
+@pytest.mark.parametrize(
+    ("plant", "is_promising", "complaint"),
+    [
+        (acknowledge_before_the_sync, has_slow_syncs_and_blackouts, "durable: "),
+        (drop_the_duplicate_check, lambda plan: plan.fault_weights["crash"] > 4, "exactly once: "),
+        (
+            forget_fragments_in_a_split,
+            lambda plan: plan.fault_weights["join"] > 2,
+            "exactly once: ",
+        ),
+    ],
+    ids=["sync", "duplicates", "fragments"],
+)
+def test_a_planted_bug_is_caught(plant, is_promising, complaint):
+    seeds = [seed for seed in range(1, 1000) if is_promising(plan_for(seed))][:_SEEDS_SEARCHED]
+    with pytest.MonkeyPatch.context() as patch:
+        plant(patch)
+        caught = next((s for s in seeds if (run_seed(s).failure or "").startswith(complaint)), None)
+    assert caught is not None
+    assert run_seed(caught).failure is None
