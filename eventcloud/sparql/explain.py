@@ -74,7 +74,7 @@ def explain_subscription(plan: SubscriptionPlan) -> list[str]:
 
 
 def why_no_match(plan: SubscriptionPlan, graph: Term, triples: Iterable[Triple]) -> str:
-    """Names the first part, in written order, that leaves no solution. Background graphs are empty."""
+    """Names the first part that leaves no solution. It takes background graphs to be empty."""
     event = Event(graph, triples)
 
     def has_solution(selection: Selection) -> bool:

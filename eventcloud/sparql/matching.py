@@ -14,7 +14,7 @@ from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.dataset import Source
 from eventcloud.sparql.engine.rows import Layout
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Task, collect, drive, find_all
+from eventcloud.sparql.engine.streams import Batch, Request, Task, batches, collect, drive
 from eventcloud.sparql.events.changes import Change, Keys, head_of, strands_of
 from eventcloud.sparql.events.quick import Pairs
 from eventcloud.sparql.events.versions import ChangedEvent, EventDataset, NewEvent
@@ -23,19 +23,23 @@ from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.sparql.subscription import SubscriptionPlan
 
 _WITNESS_PAGE = 32
+_LONG_TERM = 10_000  # filters on longer ones take too long for the fast path, which cannot pause
 
 
 class Event:
     """One graph's triples, indexed once for all the plans that look at them."""
 
-    __slots__ = ("_quads", "graph", "pairs")
+    __slots__ = ("_quads", "graph", "has_long_terms", "pairs")
 
     def __init__(self, graph: Term, triples: Iterable[Triple]) -> None:
         self.graph = graph
         self.pairs: Pairs = {}
         self._quads: QuadSet | None = None
+        self.has_long_terms = False
         pairs = self.pairs
         for s, p, o in dict.fromkeys(triples):
+            if len(o) > _LONG_TERM:
+                self.has_long_terms = True
             if p in pairs:
                 pairs[p].append((s, o))
             else:
@@ -53,7 +57,8 @@ def match_event(plan: SubscriptionPlan, event: Event, context: Context) -> Evalu
     """The plan's solutions over a new event. It scans only for background knowledge."""
     if plan.watched and event.graph not in plan.watched:
         return []
-    if plan.quick and (rows := plan.quick.match(event.graph, event.pairs)) is not None:
+    quick = None if event.has_long_terms else plan.quick
+    if quick and (rows := quick.match(event.graph, event.pairs)) is not None:
         return rows
     return (yield from drive(_Matching(plan, event.graph, context).new_event(event)))
 
@@ -91,7 +96,8 @@ class _Matching:
         return rows
 
     def extension(self, added: list[Triple], removed: list[Triple]) -> Task[Batch]:
-        source = yield from self._real_change(self._relevant(added), self._relevant(removed))
+        claimed = (yield from self._relevant(added)), (yield from self._relevant(removed))
+        source = yield from self._real_change(*claimed)
         if not source.new and (self._plan.monotonic or not source.gone):
             return []
         before, after = self._scope(source, "before"), self._scope(source, "after")
@@ -122,9 +128,16 @@ class _Matching:
     def _rows(self, selection: Selection, scope: Scope, *seeding: Any) -> Task[Batch]:
         return collect(solve(selection, scope, *seeding), self._budget.hold)
 
-    def _relevant(self, triples: list[Triple]) -> dict[Quad, None]:
-        quads = QuadSet((s, p, o, self._graph) for s, p, o in triples)
-        return {quad: None for f in self._plan.fragments for quad in quads.matching([f.pattern])}
+    def _relevant(self, triples: list[Triple]) -> Task[dict[Quad, None]]:
+        relevant: dict[Quad, None] = {}
+        for item in batches(triples, self._budget):
+            if isinstance(item, Request):
+                yield item
+                continue
+            quads = QuadSet((s, p, o, self._graph) for s, p, o in item)
+            for fragment in self._plan.fragments:
+                relevant.update(dict.fromkeys(quads.matching([fragment.pattern])))
+        return relevant
 
     def _real_change(
         self, added: dict[Quad, None], removed: dict[Quad, None]
@@ -145,11 +158,20 @@ class _Matching:
     def _never_seen(self, rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
         """For DISTINCT: drops the rows that the earlier version gave in some other way."""
         certain = [variable for variable in bag.variables if variable in bag.where.certain]
-        seeds = list(dict.fromkeys(Layout(bag.variables).projector(certain)(rows)))
-        scope = before._replace(page_size=_WITNESS_PAGE)
-        stream = solve(replace(bag, order=()), scope, certain, seeds)
-        missing = yield from find_all(stream, rows, tuple)
-        return [row for row in rows if row in missing]
+        seeds_of, unordered = Layout(bag.variables).projector(certain), replace(bag, order=())
+        scope, unseen = before._replace(page_size=_WITNESS_PAGE), dict.fromkeys(rows)
+        while seeds := list(dict.fromkeys(seeds_of(list(unseen)))):
+            for item in solve(unordered, scope, certain, seeds):
+                if isinstance(item, Request):
+                    yield item
+                    continue
+                for row in item:
+                    unseen.pop(row, None)
+                if 2 * len(unseen) <= len(seeds):
+                    break  # start again, without the many other ways to the rows that were seen
+            else:
+                break
+        return list(unseen)
 
 
 def _union(first: Keys, second: Keys, has_head: bool) -> Keys:

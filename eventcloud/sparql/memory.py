@@ -22,7 +22,7 @@ _Result = TypeVar("_Result")
 
 
 class QuadSet:
-    """A set of quads in the order of their adding. It indexes each shape of pattern on first use."""
+    """A set of quads that keeps their order. It indexes each shape of pattern on first use."""
 
     def __init__(self, quads: Iterable[Quad] = ()) -> None:
         self._quads = dict.fromkeys(quads)
@@ -54,7 +54,7 @@ class QuadSet:
             return []
         shape = tuple([at for at, term in enumerate(patterns[0]) if term is not None])
         if len(shape) == 4:
-            return [pattern for pattern in patterns if pattern in self._quads]  # type: ignore[misc]
+            return [pattern for pattern in patterns if pattern in self._quads]
         if shape not in self._indexes:
             key_of, index = self._indexes[shape] = picker(shape), {}
             for quad in self._quads:

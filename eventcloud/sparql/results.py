@@ -64,7 +64,7 @@ def binding_json(variables: Sequence[str], row: Row) -> dict[str, dict[str, str]
 
 
 def read_json(document: bytes | str) -> tuple[list[str], list[dict[str, Term]]]:
-    """The variables and the solutions of a SELECT's result. Raises `ValueError` if it is not one."""
+    """The variables and solutions of a SELECT's result. Raises `ValueError` if it is not one."""
     try:
         result = json.loads(document)
         solutions = [

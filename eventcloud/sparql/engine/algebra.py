@@ -30,7 +30,7 @@ class Block(Struct, frozen=True):
     """Bound in every solution."""
     mentioned: tuple[Variable, ...]
     private: tuple[Variable, ...]
-    """Those whose values from outside would change the block's meaning, so are joined afterwards."""
+    """Those whose outside values would change the block's meaning, so are joined afterwards."""
 
 
 class Alternatives(Struct, frozen=True):

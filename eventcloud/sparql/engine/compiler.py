@@ -64,7 +64,7 @@ class SourceCount(NamedTuple):
 def solve(
     selection: Selection, scope: Scope, given: Sequence[Variable] = (), seeds: Batch | None = None
 ) -> Stream:
-    """The selection's rows. `seeds` are values of the `given` variables to join its pattern with."""
+    """The selection's rows. Its pattern is joined with `seeds`, rows of the `given` variables."""
     seeds = [()] if seeds is None else seeds
     scope = scope.under(selection)._replace(page_size=_page_size(selection, scope))
     layout, budget, grouping = Layout(given), scope.budget, selection.grouping

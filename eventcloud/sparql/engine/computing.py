@@ -1,10 +1,11 @@
 """The stages that evaluate an expression on each row: FILTER and BIND."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 from eventcloud.sparql.budget import CHARACTERS_PER_WORK, Budget
-from eventcloud.sparql.engine.rows import Layout, unify
+from eventcloud.sparql.engine.rows import Layout, picker, unify
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Stage, Stream, stage_of
 from eventcloud.sparql.expressions.compiler import compile_binding, compile_test
@@ -18,10 +19,10 @@ _MAX_BATCH_CHARACTERS = 4_000_000
 def filter_stages(condition: Expression, layout: Layout, scope: Scope) -> list[Stage]:
     stages = _identify_solutions(condition, layout, scope)
     test = compile_test(condition, layout.slots, scope.environment)
-    work, budget = _work_of(condition), scope.budget
+    work_for, budget = _work_per_row(condition, layout), scope.budget
 
     def keep_passing(rows: Batch) -> Stream:
-        passing, spend = [], budget.spend
+        passing, spend, work = [], budget.spend, work_for(rows)
         for row in rows:
             if test(row):
                 passing.append(row)
@@ -36,7 +37,7 @@ def filter_stages(condition: Expression, layout: Layout, scope: Scope) -> list[S
 def bind_stages(bind: Bind, layout: Layout, scope: Scope) -> list[Stage]:
     stages = _identify_solutions(bind.expression, layout, scope)
     binding = compile_binding(bind.expression, layout.slots, scope.environment)
-    stages.append(_extend(binding, _work_of(bind.expression), scope.budget))
+    stages.append(_extend(binding, _work_per_row(bind.expression, layout), scope.budget))
     if bind.variable in layout.slots:
         pairs = [(layout.slots[bind.variable], layout.add())]
         stages.append(stage_of(lambda rows: unify(rows, pairs)))
@@ -45,9 +46,11 @@ def bind_stages(bind: Bind, layout: Layout, scope: Scope) -> list[Stage]:
     return stages
 
 
-def _extend(binding: Callable[[Row], Any], work: int, budget: Budget) -> Stage:
+def _extend(
+    binding: Callable[[Row], Any], work_for: Callable[[Batch], int], budget: Budget
+) -> Stage:
     def extend(rows: Batch) -> Stream:
-        remaining = iter(rows)
+        remaining, work = iter(rows), work_for(rows)
         while True:
             extended, characters = [], 0
             with budget.lease() as hold:
@@ -71,8 +74,16 @@ def _identify_solutions(expression: Expression, layout: Layout, scope: Scope) ->
     if SOLUTION in layout.slots or SOLUTION not in variables_of(expression):
         return []
     layout.add(SOLUTION)
-    return [_extend(lambda _: scope.context.fresh_blank(), 2, scope.budget)]
+    return [_extend(lambda _: scope.context.fresh_blank(), lambda _: 2, scope.budget)]
 
 
-def _work_of(expression: Expression) -> int:
-    return 1 + sum(1 for _ in parts(expression)) // 2
+def _work_per_row(expression: Expression, layout: Layout) -> Callable[[Batch], int]:
+    """It grows with the expression, and with the longest term that the expression reads."""
+    size = 1 + sum(1 for _ in parts(expression)) // 2
+    pick = picker([layout.slots[name] for name in variables_of(expression) if name in layout.slots])
+
+    def work_for(rows: Batch) -> int:
+        terms = filter(None, chain.from_iterable(map(pick, rows)))
+        return size * (1 + max(map(len, terms), default=0) // CHARACTERS_PER_WORK)
+
+    return work_for

@@ -67,7 +67,7 @@ class Dataset:
                     page = yield from self.source.page(scan)
                     is_all = page.cursor is scan.cursor is None and len(patterns) <= BATCH
                     for at in range(0, len(page.quads), BATCH):
-                        quads: Batch = page.quads[at : at + BATCH]  # type: ignore[assignment]
+                        quads: Batch = page.quads[at : at + BATCH]
                         if budget.spend(len(quads)):
                             yield PAUSE
                         if is_union and is_all and len(page.quads) <= BATCH:

@@ -58,6 +58,7 @@ def _fan_out(
     s, p, o, graph = pattern
     has_s, has_o = (not is_variable(item) or item in known for item in (s, o))
     has_p = not is_variable(p) or p in known
+    in_one_graph = graph in known and dataset.named is None  # of many, so probably a small one
     if is_path(pattern):
         rows: float = 2 if has_s and has_o else 50 if has_s or has_o else 1e12
     else:
@@ -69,8 +70,8 @@ def _fan_out(
         elif s in known:
             rows = min(rows, 1 if has_p else 8)
         elif o in known:
-            rows = min(rows, 40 if p == RDF_TYPE else 20)
-        elif graph in known and dataset.named is None:
+            rows = min(rows, 2 if in_one_graph else 40 if p == RDF_TYPE else 20)
+        elif in_one_graph:
             rows = min(rows, 10 if has_p else 30)
     is_background = not dataset.source.can_count and dataset.view(graph) == "now"
     return rows * 1000 + 1000 if is_background else rows  # an event is at hand; the rest is not

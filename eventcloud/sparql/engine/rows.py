@@ -51,7 +51,7 @@ def picker(slots: Sequence[int]) -> Picker:
     if len(slots) > 1:
         return itemgetter(*slots)
     one_or_none = slice(slots[0], slots[0] + 1 or None) if slots else slice(0)
-    return itemgetter(one_or_none)  # type: ignore[return-value]
+    return itemgetter(one_or_none)
 
 
 def group_by(rows: Iterable[tuple[Any, ...]], key: Picker) -> dict[tuple[Any, ...], Batch]:
@@ -70,7 +70,7 @@ def split_by_bound(rows: Batch, slots: Sequence[int]) -> dict[tuple[bool, ...], 
 
 
 def unify(rows: Batch, pairs: Sequence[tuple[int, int]]) -> Batch:
-    """Keeps the rows in which each pair of slots is compatible, with the first of each filled in."""
+    """Keeps the rows in which each pair of slots is compatible, and fills in each pair's first."""
     for kept, other in pairs:
         rows = [
             row if row[kept] or not row[other] else (*row[:kept], row[other], *row[kept + 1 :])

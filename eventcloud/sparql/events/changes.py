@@ -53,7 +53,7 @@ def head_of(block: Block) -> Bgp | None:
 
 
 def strands_of(block: Block) -> list[Block]:
-    """Blocks whose solutions add up to this one's: a leading UNION is split, to give each a head."""
+    """Blocks whose solutions add up to this one's: splitting a leading UNION gives them heads."""
     first, *rest = block.elements or [None]
     if not isinstance(first, Alternatives) or head_of(block):
         return [block]
@@ -87,7 +87,7 @@ class Change:
         return keys if is_only_a_union else _everything()
 
     def _keys(self, element: Element) -> Task[Keys]:
-        """Partial solutions, with one of which each changed solution of the element is compatible."""
+        """Partial solutions; each changed solution of the element is compatible with one."""
         keys: Keys = {}
         match element:
             case Bgp():

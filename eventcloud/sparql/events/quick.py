@@ -22,7 +22,7 @@ Pairs: TypeAlias = dict[Term, list[tuple[Term, Term]]]
 """The subjects and objects of an event, by predicate."""
 
 _Step: TypeAlias = tuple[Term, int | None, int | None, Test | None]
-"""A predicate, the slots of its subject and its object (None binds it), and a filter to run then."""
+"""A predicate, the slots of its subject and object (None binds one), and a filter to run then."""
 
 
 class _Optional(NamedTuple):

@@ -79,7 +79,7 @@ class _Compiler:
     def item(self, expression: Expression) -> _Closure:
         if isinstance(expression, str):
             return self._variable(expression) if is_variable(expression) else lambda _: expression
-        operator, *operands = expression
+        operator, operands = expression[0], expression[1:]
         match operator:
             case "||" | "&&":
                 return self._connective(operands, decisive=operator == "||")

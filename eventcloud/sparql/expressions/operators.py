@@ -81,7 +81,7 @@ def comparable(left: Any, right: Any) -> tuple[Any, Any]:
 
 def _check_dates_are_apart(left: Moment, right: Moment) -> None:
     """XML Schema gives no order to a date with a time zone and a nearby one without."""
-    if abs(left.epoch_s - right.epoch_s) <= _WIDEST_ZONE_S:
+    if -_WIDEST_ZONE_S <= left.epoch_s - right.epoch_s <= _WIDEST_ZONE_S:
         raise ExpressionError
 
 

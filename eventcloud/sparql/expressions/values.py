@@ -23,7 +23,7 @@ FALSE: Term = literal("false", XSD + "boolean")
 
 
 class ExpressionError(Exception):
-    """SPARQL's "error" result. It fails a filter or leaves a variable unbound, and goes no further."""
+    """SPARQL's "error" result. It fails a filter or leaves a variable unbound, and no more."""
 
 
 class Single(float):

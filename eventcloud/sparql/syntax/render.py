@@ -42,7 +42,7 @@ def _render_path(path: Path | None) -> str:
         return "a" if path == RDF_TYPE else render_term(path)
     operator, parts = path[0], list(map(_render_path, path[1:]))
     if operator in "*+?":
-        return parts[0] + operator
+        return f"{parts[0]}{operator}"
     if operator == "^":
         return f"(^{parts[0]})"
     return f"!({'|'.join(parts)})" if operator == "!" else f"({operator.join(parts)})"
@@ -51,7 +51,8 @@ def _render_path(path: Path | None) -> str:
 def render_expression(expression: Expression, nested: bool = False) -> str:
     if isinstance(expression, str):
         return render_term(expression)
-    operator, *operands = expression
+    operator: str = expression[0]
+    operands = expression[1:]
     is_call = operator not in ("arithmetic", "IN", "!", "unary -", "unary +", *_INFIX)
     parts = [render_expression(part, not is_call) for part in operands if part != SOLUTION]
     if is_call:

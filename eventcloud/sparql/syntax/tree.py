@@ -12,7 +12,7 @@ from eventcloud.sparql.expressions.forms import Expression, Variable
 from eventcloud.sparql.steps import Row
 
 Path: TypeAlias = str | tuple[Any, ...]
-"""A predicate, or an operator (one of ^ / | * + ?) with its paths, or "!" with the IRIs to avoid."""
+"""A predicate, an operator (one of ^ / | * + ?) with its paths, or "!" with the IRIs to avoid."""
 
 TriplePattern: TypeAlias = tuple[str, Path, str]
 

@@ -1,0 +1,58 @@
+import pytest
+
+from eventcloud.errors import QueryError
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.memory import MemorySource
+from eventcloud.sparql.parser import parse_query, parse_update
+from eventcloud.sparql.query import evaluate_query
+from eventcloud.sparql.results import MEDIA_TYPES, write_select
+from eventcloud.sparql.steps import Fetch, Fetched
+from eventcloud.sparql.update import evaluate_update
+from tests.sparql import w3c
+
+
+class MemoryBackend(MemorySource):
+    """It answers SERVICE itself, from the case's data for each endpoint."""
+
+    def __init__(self, services, quads=()):
+        super().__init__(quads)
+        self.services = services
+
+    def answer(self, step):
+        if not isinstance(step, Fetch):
+            return super().answer(step)
+        if step.url not in self.services:
+            raise QueryError(f"{step.url} is not reachable")
+        rows = MemoryBackend(self.services, self.services[step.url]).query(step.query)
+        body = "".join(write_select("json", parse_query(step.query).variables, rows))
+        return Fetched(MEDIA_TYPES["json"], body.encode())
+
+    def reset(self, quads):
+        super().__init__(quads)
+
+    def query(self, text):
+        return self.run(evaluate_query(parse_query(text), Context(strict_default_graph=True)))[1]
+
+    def update(self, text):
+        (added, removed), _ = self.run(evaluate_update(parse_update(text), Context()))
+        assert set(removed) <= set(self.quads)
+        assert set(added).isdisjoint(self.quads)
+        self.reset(set(self.quads).difference(removed).union(added))
+
+    def dump(self):
+        return list(self.quads)
+
+
+CASES = [pytest.param(case, id=case.name) for case in w3c.all_cases()]
+ABSENT = pytest.mark.skip(reason=f"no W3C suite at {w3c.SUITE}; set EVENTCLOUD_W3C")
+
+
+@pytest.mark.parametrize("case", CASES or [pytest.param(None, marks=ABSENT)])
+def test_w3c_case(case):
+    case.run(MemoryBackend(case.services))
+
+
+def test_the_comparison_tells_blank_nodes_apart():
+    w3c.assert_same([("_:a", "_:b"), ("_:b", "_:b")], [("_:y", "_:y"), ("_:x", "_:y")])
+    with pytest.raises(AssertionError, match="blank nodes"):
+        w3c.assert_same([("_:a", "_:b")], [("_:x", "_:x")])
