@@ -7,7 +7,7 @@ import pytest
 
 from eventcloud.peers.consensus.groups import Groups
 from eventcloud.peers.storage import mailboxes, reshaping
-from eventcloud.simulations.faults.plan import plan_for
+from eventcloud.simulations.faults.plan import FAULT_WEIGHTS, plan_for
 from eventcloud.simulations.faults.scenario import run_seed
 
 _SEEDS_SEARCHED = 25
@@ -47,18 +47,22 @@ def forget_fragments_in_a_split(patch):
     patch.setattr(reshaping, "become_child", become_forgetful_child)
 
 
+def has_many(kind):
+    return lambda plan: plan.fault_weights[kind] > FAULT_WEIGHTS[kind]
+
+
 def has_slow_syncs_and_blackouts(plan):
-    return plan.sync_s > 10 * plan.delay_s and plan.fault_weights["crash of all"] > 1
+    return plan.sync_s > 10 * plan.delay_s and has_many("crash of all")(plan)
 
 
 @pytest.mark.parametrize(
     ("plant", "is_promising", "complaint"),
     [
         (acknowledge_before_the_sync, has_slow_syncs_and_blackouts, "durable: "),
-        (drop_the_duplicate_check, lambda plan: plan.fault_weights["crash"] > 4, "exactly once: "),
+        (drop_the_duplicate_check, has_many("crash"), "exactly once: "),
         (
             forget_fragments_in_a_split,
-            lambda plan: plan.fault_weights["join"] > 2,
+            has_many("join"),
             "exactly once: ",
         ),
     ],

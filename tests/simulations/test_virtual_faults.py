@@ -21,8 +21,8 @@ def simulated(test):
     return run
 
 
-async def connect_to_chatterbox(world):
-    """A server that greets, echoes, and tries to say goodbye as it is cancelled."""
+async def connect_to_echo(world):
+    """A server that echoes, and tries to say goodbye as it is cancelled."""
     server, client = world.add_client("server"), world.add_client("client")
 
     async def serve(environment):
@@ -53,18 +53,18 @@ async def hears(stream):
 
 @simulated
 async def test_a_partition_is_silence_and_loses_nothing(world):
-    _, stream = await connect_to_chatterbox(world)
-    world.network.partition(["server"], ["client"], one_way=True)
+    _, stream = await connect_to_echo(world)
+    answers = world.network.partition(["server"], ["client"], one_way=True)
     await stream.send_all(b"anyone?")
     assert await hears(stream) is None
     world.network.partition(["client"], ["server"], one_way=True)
-    world.network.heal(frozenset({("server", "client")}))
+    world.network.heal(answers)
     assert await hears(stream) == b"anyone?"
 
 
 @simulated
 async def test_a_killed_process_resets_its_connections_without_a_last_word(world):
-    server, stream = await connect_to_chatterbox(world)
+    server, stream = await connect_to_echo(world)
     server.crash()
     with pytest.raises(trio.BrokenResourceError):
         await stream.receive_some()
@@ -72,11 +72,11 @@ async def test_a_killed_process_resets_its_connections_without_a_last_word(world
 
 @simulated
 async def test_a_power_cut_is_silent_until_the_host_is_back(world):
-    server, stream = await connect_to_chatterbox(world)
+    server, stream = await connect_to_echo(world)
     server.crash(silently=True)
     await stream.send_all(b"anyone?")
     assert await hears(stream) is None
-    server.launch(lambda _: trio.sleep_forever())
+    server.launch(lambda _: trio.Event().wait())
     await stream.send_all(b"and now?")
     with pytest.raises(trio.BrokenResourceError):
         await stream.receive_some()
@@ -143,8 +143,7 @@ async def counts_after_crashes(prepare, **options):
     return counts
 
 
-@simulated
-async def test_a_crash_keeps_what_was_synced_and_any_part_of_the_rest(_):
+async def test_a_crash_keeps_what_was_synced_and_any_part_of_the_rest(autojump_clock):
     async def prepare(disk, mount, db):
         await mount.run(lambda: (count_up(mount, db, 2), mount.sync(db)))
         await mount.run(lambda: count_up(mount, db, 2))
@@ -153,8 +152,7 @@ async def test_a_crash_keeps_what_was_synced_and_any_part_of_the_rest(_):
     assert await counts_after_crashes(prepare) == {2, 3, 4}
 
 
-@simulated
-async def test_a_synced_commit_is_safe_only_once_its_time_has_passed(_):
+async def test_a_synced_commit_is_safe_only_once_its_time_has_passed(autojump_clock):
     async def prepare(disk, mount, db):
         await mount.run(lambda: count_up(mount, db, 1))
         async with trio.open_nursery() as tasks:
@@ -165,8 +163,7 @@ async def test_a_synced_commit_is_safe_only_once_its_time_has_passed(_):
     assert await counts_after_crashes(prepare, sync_commits=True) == {1, 2}
 
 
-@simulated
-async def test_a_crashed_process_changes_nothing_on_disk(_):
+async def test_a_crashed_process_changes_nothing_on_disk(autojump_clock):
     async def prepare(disk, mount, db):
         await mount.run(lambda: count_up(mount, db, 1))
         disk.crash()
