@@ -2,26 +2,18 @@
 
 import sys
 
-import click
-
-from eventcloud.cli.commands import eventcloud
 from eventcloud.cli.output import say
 from eventcloud.errors import Error, InputError
 
-_NAME = "eventcloud"
 _FAILED, _BAD_INPUT = 1, 2
 
 
 def main() -> int:
     try:
-        return eventcloud.main(prog_name=_NAME, standalone_mode=False) or 0
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        return _BAD_INPUT
-    except click.UsageError as error:
-        cause, command = error.format_message(), error.ctx.command_path if error.ctx else _NAME
-        return _fail(cause if "\n" in cause else f"{cause}\nSee `{command} --help`.", _BAD_INPUT)
-    except (click.Abort, KeyboardInterrupt):
+        from eventcloud.cli.commands import run  # here, as an interrupt may come while it loads
+
+        return run()
+    except KeyboardInterrupt:
         return _fail("interrupted")
     except InputError as error:
         return _fail(str(error), _BAD_INPUT)

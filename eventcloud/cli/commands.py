@@ -4,6 +4,8 @@ from importlib import import_module
 
 import click
 
+from eventcloud.errors import InputError
+
 # A command is the attribute of its own name in a module of this package.
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Run a cloud": {
@@ -58,6 +60,12 @@ class _LazyGroup(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise click.Abort from None  # left to itself, click prints an empty line first
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
         for title, group in COMMANDS.items():
@@ -80,3 +88,18 @@ def eventcloud() -> None:
       eventcloud publish readings.ttl --split-on sosa:Observation
       eventcloud query 'SELECT * { ?o sosa:hasSimpleResult ?v } LIMIT 5'
     """
+
+
+def run() -> int:
+    """Returns the command's exit status, and raises click's own errors as ours."""
+    try:
+        return eventcloud.main(prog_name="eventcloud", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        cause, command = error.format_message(), error.ctx and error.ctx.command_path
+        has_room = command and "\n" not in cause
+        raise InputError(f"{cause}\nSee `{command} --help`." if has_room else cause) from None
+    except click.Abort:
+        raise KeyboardInterrupt from None

@@ -33,7 +33,7 @@ class CommandLine:
             [sys.executable, "-P", "-m", "eventcloud", *arguments],
             **{"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | streams,
             cwd=self.folder,
-            env=os.environ | {"EVENTCLOUD": self.address} | (env or {}),
+            env=os.environ | {"EVENTCLOUD": self.address, "TMPDIR": str(self.folder)} | (env or {}),
             encoding="utf-8",
         )
         self._started.append(process)

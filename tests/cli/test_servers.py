@@ -159,7 +159,7 @@ def test_a_subscriber_reports_what_retention_took_and_goes_on(offline):
 
 
 def test_the_demo_shows_matches_and_a_query_and_leaves_nothing(offline):
-    shown = offline("demo", env={"TMPDIR": str(offline.folder)}).stdout
+    shown = offline("demo").stdout
     assert shown.count("match: ") == 3
     assert "<urn:room:servers> 4 24.0 34.0" in " ".join(shown.split())
     assert not list(offline.folder.iterdir())

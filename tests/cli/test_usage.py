@@ -77,7 +77,7 @@ def test_an_interrupt_is_one_line(offline):
         process = offline.start("count", "--cloud", f"127.0.0.1:{silent.getsockname()[1]}")
         with silent.accept()[0]:
             process.send_signal(signal.SIGINT)
-            assert process.stderr.read().strip() == "error: interrupted"
+            assert process.stderr.read() == "error: interrupted\n"
     assert process.wait() == 1
 
 
