@@ -112,7 +112,12 @@ class _Matching:
         for block in strands_of(selection.where):
             keys = yield from Change(source.new, after).affected(block)
             lost = yield from Change(source.gone, before).affected(block)
-            for variables, seeds in _union(keys, lost, has_head=bool(head_of(block))).items():
+            head = head_of(block)
+            if block.elements == (head,) and not selection.order:
+                later += _project(keys, selection.variables)  # nothing is left to evaluate
+                earlier += _project(lost, selection.variables)
+                continue
+            for variables, seeds in _union(keys, lost, has_head=bool(head)).items():
                 strand = replace(bag, where=block)
                 later += yield from self._rows(strand, after, variables, list(seeds))
                 earlier += yield from self._rows(strand, before, variables, list(seeds))
@@ -172,6 +177,10 @@ class _Matching:
             else:
                 break
         return list(unseen)
+
+
+def _project(keys: Keys, variables: tuple[str, ...]) -> Batch:
+    return [row for bound in keys for row in Layout(bound).projector(variables)(list(keys[bound]))]
 
 
 def _union(first: Keys, second: Keys, has_head: bool) -> Keys:

@@ -183,6 +183,11 @@ def test_an_irrelevant_extension_reads_nothing():
     assert (found, source.steps) == ([], [])
 
 
+def test_a_repeated_variable_does_not_bring_back_an_old_solution():
+    plan = plan_subscription(PREFIX + "SELECT ?x { ?x :p ?x }")
+    assert extend(plan, EVENT, triples(":a :p :a ."), triples(":a :p :b ."))[0] == []
+
+
 def test_a_removal_can_create_a_solution():
     plan = plan_subscription(f"{PREFIX} SELECT ?o {{ {OBSERVED} MINUS {{ ?o :muted true }} }}")
     muted = triples(":o1 :muted true .")

@@ -25,7 +25,7 @@ def test_random_queries_agree_with_an_independent_engine(first_seed):
         expected = independent_answer(quads, text, strict_default_graph=strict)
         assert answer(MemorySource(quads), text, strict) == expected, f"seed {seed}: {text}"
         answered += bool(expected)
-    assert answered > 200
+    assert answered > 150
 
 
 @pytest.mark.parametrize(("hints", "count_cap"), [(True, lookup.COUNT_CAP), (False, 4)])

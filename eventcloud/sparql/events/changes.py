@@ -26,7 +26,7 @@ from eventcloud.sparql.engine.algebra import (
     pattern_variables,
 )
 from eventcloud.sparql.engine.bgp import BgpJoin
-from eventcloud.sparql.engine.rows import Layout
+from eventcloud.sparql.engine.rows import Layout, picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Task, batches, collect, pipeline, transform
 from eventcloud.sparql.events.fragments import coverage, covering_patterns
@@ -76,13 +76,15 @@ class Change:
 
     def affected(self, block: Block) -> Task[Keys]:
         """Solutions of the block's head, or the one empty solution where it has none."""
+        head = head_of(block)
+        solutions: Keys = {}
         keys: Keys = {}
         for element in block.elements if self._quads else ():
-            _merge(keys, (yield from self._keys(element)))
-        if not keys:
-            return keys
-        if head := head_of(block):
-            return (yield from self._complete(head, keys))
+            _merge(solutions if element == head else keys, (yield from self._keys(element)))
+        if head and keys:
+            _merge(solutions, (yield from self._complete(head, keys)))
+        if head or not keys:
+            return solutions
         is_only_a_union = len(block.elements) == 1 and isinstance(block.elements[0], Alternatives)
         return keys if is_only_a_union else _everything()
 
@@ -114,10 +116,13 @@ class Change:
         if is_path(pattern):
             return _everything() if self._touches(covering) else {}
         variables = tuple(pattern_variables(pattern))
-        positions = [pattern.index(variable) for variable in variables]
-        rows = {
-            tuple(quad[at] for at in positions): None for quad in self._quads.matching(covering)
-        }
+        row_of = picker([pattern.index(variable) for variable in variables])
+        # A variable that stands twice must stand for one term.
+        as_bound = picker(
+            [pattern.index(x) if x in variables else at for at, x in enumerate(pattern)]
+        )
+        quads = self._quads.matching(covering)
+        rows = {row_of(quad): None for quad in quads if as_bound(quad) == quad}
         return {variables: rows} if rows else {}
 
     def _complete(self, bgp: Bgp, keys: Keys) -> Task[Keys]:
