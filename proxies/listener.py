@@ -53,10 +53,7 @@ class Listener:
         self._news = Signal()
         self._trouble: tuple[UnavailableError, float] | None = None
         self._scope = trio.CancelScope()
-
-    @property
-    def closed(self) -> bool:
-        return self._scope.cancel_called
+        self.closed = False
 
     async def subscribe(
         self,
@@ -171,6 +168,7 @@ class Listener:
         inboxes = list(self._inboxes.values())
         for inbox in inboxes:
             self._drop(inbox, "it was closed")
+        self.closed = True
         self._scope.cancel()
         self._news.notify()
         self._session.readers.pop(self._reader, None)

@@ -161,16 +161,16 @@ class Store:
         await write.finish()
         return done
 
-    async def change(self, added: list[Quad], removed: list[Quad]) -> None:
-        """One publication. No quad may be in both lists."""
-        await self._publish(Publication.of(added, removed, self._session.limits))
-
     async def update(self, update: SparqlText) -> tuple[int, int]:
         """Returns how many quads it added, and how many it removed."""
         packed = await self._session.call(PlanUpdate(self._checked(update)))
         batch = Batch(packed)
         await self._publish(Publication(batch.changes(), len(packed)))
         return sum(batch.additions), sum(batch.removals)
+
+    async def change(self, added: list[Quad], removed: list[Quad]) -> None:
+        """One publication. No quad may be in both lists."""
+        await self._publish(Publication.of(added, removed, self._session.limits))
 
     async def _publish(self, publication: Publication) -> None:
         if publication.changes:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar, get_args
 import cbor2
 import msgspec
 
-from eventcloud.errors import ProtocolError
+from eventcloud.errors import InputError, ProtocolError
 
 Reply = TypeVar("Reply")
 _Value = TypeVar("_Value")
@@ -37,7 +37,13 @@ class Request(Message, Generic[Reply], frozen=True):
 
 
 def to_plain(value: object) -> Any:
-    return msgspec.to_builtins(value, builtin_types=_NATIVE)
+    return msgspec.to_builtins(value, builtin_types=_NATIVE, enc_hook=_as_plain_string)
+
+
+def _as_plain_string(value: object) -> str:
+    if not isinstance(value, str):  # rdflib's terms are strings of their own classes
+        raise InputError(f"expected text or a number, not {type(value).__name__}")
+    return str(value)
 
 
 def from_plain(plain: object, kind: type[_Value]) -> _Value:

@@ -20,6 +20,7 @@ Whole: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
 
 def check_name(name: str, kind: str) -> str:
     """Refuses a name that a user may not give to a source or a subscription."""
+    name = str(name)
     if not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable() or name[0] == UNNAMED:
         raise InputError(
             f"{name[:40]!r} cannot name a {kind}: use 1 to {_MAX_NAME_LENGTH} printable "
@@ -237,6 +238,10 @@ class SparqlText(Message, frozen=True):
     """What error messages call it."""
     base: str | None = None
     strict_default_graph: bool = False
+    default_graph: Term | None = None
+    """A stored graph that stands in for the default graph."""
+    bindings: dict[str, Term] = {}  # noqa: RUF012
+    """Variables, without their "?", that are bound from the start."""
 
 
 class StartQuery(Request[ResultPage], frozen=True):

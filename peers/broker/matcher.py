@@ -10,7 +10,6 @@ from collections import defaultdict
 from itertools import groupby
 
 import trio
-from eventcloud.sparql.matching import Event, match_event, match_extension
 from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
@@ -27,6 +26,7 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.matching import Event, match_event, match_extension
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.wire.codec import encode
 from eventcloud.wire.requests import Note

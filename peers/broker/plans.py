@@ -4,11 +4,10 @@ Work is counted in the engine's pauses, each a few milliseconds of it, and not b
 that is merely starved of CPU must not blame a subscription.
 """
 
-from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
-
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import MIB, Limits
 from eventcloud.peers.commands import Fragments
+from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.wire.codec import decode
 from eventcloud.wire.requests import Subscription
 

@@ -90,11 +90,14 @@ class StreamDesk(Duty):
                 if pipeline.recorded == pipeline.logged:
                     self._pipelines.pop(source).scope.cancel()
             delivered = {pipeline: pipeline.delivered for pipeline in self._pipelines.values()}
-            if progress := {p.source: n for p, n in delivered.items() if n > p.recorded}:
-                await self.tenure.persist(partial(self.tenure.commit, RecordProgress(progress)))
-                for pipeline, sequence in delivered.items():
-                    pipeline.recorded = sequence
-                self._moved.notify()
+            await self.tenure.persist(partial(self._record, delivered))
+
+    async def _record(self, delivered: dict[Pipeline, int]) -> None:
+        if progress := {each.source: n for each, n in delivered.items() if n > each.recorded}:
+            await self.tenure.commit(RecordProgress(progress))
+            for pipeline, sequence in delivered.items():
+                pipeline.recorded = max(pipeline.recorded, sequence)
+            self._moved.notify()
 
     async def _append(self, append: Append) -> bool:
         parts = []
@@ -135,6 +138,8 @@ class StreamDesk(Duty):
         if pipeline := self._pipelines.get(request.source):
             goal = min(request.sequence, pipeline.logged)
             await pipeline.until(lambda: pipeline.matched >= goal and pipeline.delivered >= goal)
+            # Were it redone after a failover, a subscription made after the flush would hear of it.
+            await self._record({pipeline: goal})
 
     async def _await_indexed(self, request: AwaitIndexed) -> None:
         await self.tenure.confirm()

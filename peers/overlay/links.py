@@ -134,7 +134,12 @@ class Links:
         link = self._links.get(peer) or self._links.setdefault(peer, _Link())
         now = link.used_at = trio.current_time()
         rested = link.failed_at is None or now - link.failed_at >= _REDIAL_AFTER_S
-        if not link.connections and link.dialling is None and rested and peer in self._directory.peers:
+        if (
+            not link.connections
+            and link.dialling is None
+            and rested
+            and peer in self._directory.peers
+        ):
             link.dialling = trio.Event()
             self._tasks.start_soon(self._dial, self._directory.peers[peer], link, link.dialling)
         return link

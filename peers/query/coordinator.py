@@ -9,9 +9,6 @@ from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
 import trio
-from eventcloud.sparql.explain import explain_query
-from eventcloud.sparql.query import evaluate_query
-from eventcloud.sparql.update import evaluate_update
 
 from eventcloud.errors import LimitError, QueryError, UnavailableError
 from eventcloud.limits import MIB, Limits
@@ -21,7 +18,10 @@ from eventcloud.peers.query.reader import Reader
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.explain import explain_query
 from eventcloud.sparql.parser import Query, parse_query, parse_update
+from eventcloud.sparql.presets import with_presets
+from eventcloud.sparql.query import evaluate_query
 from eventcloud.sparql.steps import (
     Count,
     Emit,
@@ -33,6 +33,7 @@ from eventcloud.sparql.steps import (
     Scan,
     Step,
 )
+from eventcloud.sparql.update import evaluate_update
 from eventcloud.wire.requests import (
     ContinueQuery,
     Explain,
@@ -190,7 +191,8 @@ class Queries:
 
     async def _parse(self, parse: Any, source: SparqlText) -> Any:
         def work() -> Any:
-            return parse(source.text, name=source.name, base=source.base, limits=self._limits)
+            parsed = parse(source.text, name=source.name, base=source.base, limits=self._limits)
+            return with_presets(parsed, source.default_graph, source.bindings)
 
         # Parsing cannot pause, and a text at the limit would hold up heartbeats.
         return work() if len(source.text) < _BRIEF_TEXT else await trio.to_thread.run_sync(work)

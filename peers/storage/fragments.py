@@ -45,7 +45,7 @@ class _PatternTable:
             by_key[key]
             for scope in (None, graph)
             for key_of, by_key in self._by_graph.get(scope, ())
-            for key in by_key.keys() & map(key_of, triples)
+            for key in sorted(by_key.keys() & map(key_of, triples))
         ]
 
 

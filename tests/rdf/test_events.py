@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from eventcloud.errors import InputError, LimitError, ParseError
 from eventcloud.limits import Limits
 from eventcloud.rdf.events import EventGrouper, split_events
-from eventcloud.rdf.writing import nquads_size
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.writing import nquads
+from eventcloud.rdf.writing import nquads, nquads_size
 from tests.rdf.rdf_examples import seeded
 
 CLASS, GRAPH = "<urn:C>", "<urn:g>"

@@ -74,7 +74,9 @@ async def test_cancelling_a_call_stops_the_work_on_the_other_side(server, client
         await server.cancelled.wait()
 
 
-@pytest.mark.parametrize("garbage", [b"GET / HTTP/1.1\r\n\r\n", b"\xe0\xff\xff\xff\xff", b"\xe0\0\0\0\1\xff"])
+@pytest.mark.parametrize(
+    "garbage", [b"GET / HTTP/1.1\r\n\r\n", b"\xe0\xff\xff\xff\xff", b"\xe0\0\0\0\1\xff"]
+)
 async def test_garbage_closes_that_connection_only(server, client, garbage):
     async with await trio.open_tcp_stream(*split_address(server.address)) as stream:
         await stream.send_all(garbage)

@@ -40,7 +40,9 @@ def test_a_small_message_overtakes_a_large_one_that_is_under_way():
     assert list(reader.messages()) == [b"heartbeat"]
 
 
-@pytest.mark.parametrize("start", [b"GET / HTTP/1.1", struct.pack(">BI", 0xE0, MAX_FRAME_BYTES + 1)])
+@pytest.mark.parametrize(
+    "start", [b"GET / HTTP/1.1", struct.pack(">BI", 0xE0, MAX_FRAME_BYTES + 1)]
+)
 def test_a_bad_frame_is_refused_on_its_header(start):
     reader = FrameReader()
     reader.feed(start)

@@ -189,7 +189,17 @@ def filled():
     return zone
 
 
-TABLES = "quads", "changes", "headers", "sources", "history", "mailboxes", "mail", "marks", "fragments"
+TABLES = (
+    "quads",
+    "changes",
+    "headers",
+    "sources",
+    "history",
+    "mailboxes",
+    "mail",
+    "marks",
+    "fragments",
+)
 
 
 @pytest.mark.parametrize("axis", range(4))

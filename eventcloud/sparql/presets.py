@@ -1,0 +1,65 @@
+"""What a caller fixes beside the text of a request: its default graph and some variables."""
+
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term
+from eventcloud.sparql.syntax.tree import (
+    Clear,
+    DatasetClause,
+    Group,
+    Load,
+    Modify,
+    Operation,
+    Query,
+    Transfer,
+    Update,
+    Values,
+)
+
+_Request = TypeVar("_Request", Query, Update)
+
+
+def with_presets(request: _Request, graph: Term | None, bindings: dict[str, Term]) -> _Request:
+    """A dataset that the text itself names wins over `graph`."""
+    if isinstance(request, Update):
+        operations = request.operations
+        operations = tuple(_in_graph(each, graph) for each in operations) if graph else operations
+        return replace(request, operations=tuple(_bound_operation(o, bindings) for o in operations))
+    select = replace(request.select, where=_bound(request.select.where, bindings))
+    dataset = request.dataset or (DatasetClause((graph,), ()) if graph else None)
+    return replace(request, select=select, dataset=dataset)
+
+
+def _bound(group: Group, bindings: dict[str, Term]) -> Group:
+    if not bindings:
+        return group
+    values = Values(tuple(f"?{name}" for name in bindings), [tuple(bindings.values())])
+    variables = group.variables | dict.fromkeys(values.variables)
+    return Group([values, *group.elements], group.filters, variables)
+
+
+def _bound_operation(operation: Operation, bindings: dict[str, Term]) -> Operation:
+    if isinstance(operation, Modify) and operation.where:
+        return replace(operation, where=_bound(operation.where, bindings))
+    return operation
+
+
+def _in_graph(operation: Operation, graph: Term) -> Operation:
+    def named(name: Term) -> Term:
+        return graph if name == DEFAULT_GRAPH else name
+
+    def moved(quads: tuple[Quad, ...]) -> tuple[Quad, ...]:
+        return tuple((s, p, o, named(g)) for s, p, o, g in quads)
+
+    match operation:
+        case Modify(delete, insert, where, dataset, with_graph):
+            return Modify(moved(delete), moved(insert), where, dataset, with_graph or graph)
+        case Load(source, into, silent):
+            return Load(source, named(into), silent)
+        case Clear(target):
+            return Clear(named(target))
+        case Transfer(verb, source, target, silent):
+            return Transfer(verb, named(source), named(target), silent)
+    return operation
