@@ -5,10 +5,8 @@ import trio
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store
-from eventcloud.rdf.terms import Quad
 from eventcloud.simulations.faults.clients import Client, Stage
 from eventcloud.simulations.faults.ledger import Opening, Write
-from eventcloud.wire.requests import SparqlText
 
 
 class Publisher(Client):
@@ -57,31 +55,23 @@ class Publisher(Client):
 
 
 class Editor(Client):
-    """Makes puts and SPARQL updates, which go through unnamed sources."""
+    """Puts and deletes through unnamed sources, and waits for each write to finish."""
 
     async def work(self, session: Session) -> None:
-        store = Store(session)
+        store, source = Store(session), Source(session, None)
         while not self.stage.storm_over.is_set():
             write = self.stage.author.begin_write()
             self.note(f"puts {write} in {' '.join(write.graphs)}")
-            await _carry_out(store, write)
+            if write.removed:
+                # The store's deletes first read what to remove, which the ledger could not know.
+                await source.submit(Publication.of(write.added, write.removed, session.limits))
+                await source.flush()
+            else:
+                await store.put(write.added.copy)
             write.acknowledged = write.finished = self.ledger.now()
             await self.look(session, self.random.choice(write.added + write.removed))
             await self.rest(2 * self.stage.plan.write_gap_s)
         self.done.set()
-
-
-async def _carry_out(store: Store, write: Write) -> None:
-    if write.removed:
-        update = f"DELETE DATA {_as_data(write.removed)}; INSERT DATA {_as_data(write.added)}"
-        await store.update(SparqlText(update))
-    else:
-        await store.put(lambda: write.added)
-
-
-def _as_data(quads: list[Quad]) -> str:
-    blocks = (f"GRAPH {graph} {{ {s} {p} {o} }}" for s, p, o, graph in quads)
-    return f"{{ {' '.join(blocks)} }}"
 
 
 async def open_source(session: Session, stage: Stage, name: str) -> Source:
