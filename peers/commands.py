@@ -8,6 +8,7 @@ from typing import Any
 
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.space.boxes import Cut
+from eventcloud.sparql.subscription import Guard
 from eventcloud.wire.cloud import PeerId, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.requests import RecordKind, SourceState, Subscription, ZoneStatus
@@ -59,10 +60,15 @@ class Prune(Request[None], frozen=True):
 
 
 class Hit(Message, frozen=True):
-    subscriptions: list[bytes]
-    """Encoded `Subscription`s that share one fragment."""
+    audience: bytes
+    """The subscriptions that share one fragment: a compressed list of `Watcher`."""
     changes: list[int]
     """Which of the batch's changes hit it."""
+
+
+class Watcher(Message, frozen=True):
+    subscription: Subscription
+    guard: Guard | None
 
 
 class Index(Request[list[Hit]], frozen=True):
@@ -121,6 +127,7 @@ class Fragments(Message, frozen=True):
     patterns: list[tuple[Pattern, bool]]
     """Each with whether it is an anchor."""
     monotonic: bool
+    guard: Guard | None = None
 
 
 class Install(Request[None], frozen=True):

@@ -165,18 +165,11 @@ class Store:
         """Returns how many quads it added, and how many it removed."""
         packed = await self._session.call(PlanUpdate(self._checked(update)))
         batch = Batch(packed)
-        await self._publish(Publication(batch.changes(), len(packed)))
-        return sum(batch.additions), sum(batch.removals)
-
-    async def change(self, added: list[Quad], removed: list[Quad]) -> None:
-        """One publication. No quad may be in both lists."""
-        await self._publish(Publication.of(added, removed, self._session.limits))
-
-    async def _publish(self, publication: Publication) -> None:
-        if publication.changes:
+        if changes := batch.changes():
             source = self._writer()
-            await source.submit(publication)
+            await source.submit(Publication(changes, len(packed)))
             await source.flush()
+        return sum(batch.additions), sum(batch.removals)
 
     @property
     def _whole_bytes(self) -> int:

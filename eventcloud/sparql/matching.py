@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.engine.algebra import Selection
+from eventcloud.sparql.engine.algebra import Bgp, Selection
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.dataset import Source
 from eventcloud.sparql.engine.rows import Layout
@@ -79,6 +80,19 @@ def match_extension(
     return (yield from drive(_Matching(plan, graph, context).extension(added, removed)))
 
 
+def match_run(
+    plan: SubscriptionPlan, graph: Term, additions: list[list[Triple]], context: Context
+) -> Evaluation[list[list[Row]]]:
+    """What `match_extension` gives for each of several versions in a row, in one evaluation.
+
+    The plan must be a plain join, and the versions must only add. The views are those before the
+    first version and after the last.
+    """
+    if plan.watched and graph not in plan.watched:
+        return [[] for _ in additions]
+    return (yield from drive(_Matching(plan, graph, context).run(additions)))
+
+
 class _Matching:
     def __init__(self, plan: SubscriptionPlan, graph: Term, context: Context) -> None:
         self._plan = plan
@@ -125,6 +139,30 @@ class _Matching:
         if selection.distinct or is_ask:
             return (yield from self._never_seen(list(dict.fromkeys(new)), bag, before))
         return new
+
+    def run(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
+        """A solution belongs to the version that brought the last of its triples."""
+        relevant = yield from self._relevant(list(chain(*additions)))
+        source = yield from self._real_change(relevant, {})
+        arrivals: dict[tuple[Any, ...], int] = {}
+        for place, triples in enumerate(additions):
+            for triple in triples:
+                if (*triple, self._graph) in source.new:
+                    arrivals.setdefault(triple, place)
+        selection = self._plan.selection
+        (join,) = selection.where.elements
+        assert isinstance(join, Bgp)
+        found = yield from Change(source.new, self._scope(source, "after")).affected(
+            selection.where
+        )
+        rows: list[Batch] = [[] for _ in additions]
+        for variables, solutions in found.items():
+            for solution in solutions:
+                terms: dict[Any, Term] = dict(zip(variables, solution, strict=True))
+                used = (tuple(terms.get(x, x) for x in pattern[:3]) for pattern in join.patterns)
+                place = max(arrivals.get(triple, 0) for triple in used)
+                rows[place].append(tuple(map(terms.get, selection.variables)))
+        return rows
 
     def _scope(self, source: Source, version: Literal["before", "after"]) -> Scope:
         dataset = EventDataset(source, self._graph, bool(self._plan.watched), version)

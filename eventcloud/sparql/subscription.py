@@ -12,14 +12,21 @@ from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.engine.algebra import Selection, descendants
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.events.fragments import Fragment, fragments_of, graphs_read, is_monotonic
+from eventcloud.sparql.events.fragments import (
+    Fragment,
+    Guard,
+    fragments_of,
+    graphs_read,
+    guard_of,
+    is_monotonic,
+)
 from eventcloud.sparql.events.quick import QuickPlan, quick_plan
 from eventcloud.sparql.expressions.forms import is_variable
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import as_ask
 from eventcloud.sparql.syntax.tree import Bind, Service
 
-__all__ = ["Fragment", "SubscriptionPlan", "plan_subscription"]
+__all__ = ["Fragment", "Guard", "SubscriptionPlan", "plan_subscription"]
 
 
 class SubscriptionPlan(Struct, frozen=True):
@@ -31,6 +38,14 @@ class SubscriptionPlan(Struct, frozen=True):
     """The graphs that it watches; empty if it matches every event."""
     selection: Selection
     quick: QuickPlan | None
+    guard: Guard | None
+
+    @property
+    def is_plain_join(self) -> bool:
+        """Whether each solution stands on a fixed set of the event's triples, and on no other."""
+        selection = self.selection
+        is_whole = not selection.distinct and selection.limit is None
+        return is_whole and self.quick is not None and len(selection.where.elements) == 1
 
 
 def plan_subscription(
@@ -57,6 +72,7 @@ def plan_subscription(
             watched,
             selection,
             quick_plan(selection),
+            guard_of(selection, is_event) if len(watched) < 2 else None,
         )
 
 

@@ -13,14 +13,14 @@ _PATTERNS_PER_READ = 4000
 
 
 async def answer_scans(
-    reader: Reader, scans: list[tuple[Scan, int]], max_bytes: int
+    reader: Reader, scans: list[tuple[Scan, range]], max_bytes: int
 ) -> list[Page | QueryError]:
-    """Takes each scan with the version being matched, and gives its whole answer as one page."""
+    """Takes each scan with the versions being matched, and gives its whole answer as one page."""
     answers: list[Page | QueryError] = [Page([])] * len(scans)
     groups: dict[object, dict[int, int]] = defaultdict(dict)
-    for place, (scan, version) in enumerate(scans):
+    for place, (scan, versions) in enumerate(scans):
         if scan.patterns:
-            at = {"now": _NOW, "before": version - 1, "after": version}[scan.view]
+            at = {"now": _NOW, "before": versions[0] - 1, "after": versions[-1]}[scan.view]
             graph = None if at == _NOW else scan.patterns[0][3]
             groups[_fixed(scan.patterns[0]), graph][place] = at
     for group in groups.values():

@@ -7,17 +7,20 @@ error in its own mailbox, and the stream moves on.
 
 import logging
 from collections import defaultdict
-from itertools import groupby
+from collections.abc import Iterator
+from functools import cache
+from itertools import chain, groupby
 
 import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
 from eventcloud.limits import Limits
+from eventcloud.peers.broker.audiences import Audiences
 from eventcloud.peers.broker.lookups import answer_scans
-from eventcloud.peers.broker.plans import Subscriber, Subscribers
+from eventcloud.peers.broker.plans import Subscriber
 from eventcloud.peers.broker.precedence import Precedence
-from eventcloud.peers.broker.stretch import Published, Stretch
+from eventcloud.peers.broker.stretch import Stretch
 from eventcloud.peers.commands import Letter
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.query.coordinator import context_at
@@ -26,8 +29,9 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.matching import Event, match_event, match_extension
+from eventcloud.sparql.matching import Event, match_event, match_extension, match_run
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
+from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.wire.codec import encode
 from eventcloud.wire.requests import Note
 
@@ -36,6 +40,9 @@ log = logging.getLogger(__name__)
 Letters = dict[str, list[Letter]]
 """By subscription id, in sequence order."""
 
+_Notes = Evaluation[dict[int, Note]]
+"""Gives notifications by the place of their change in the stretch."""
+
 _IN_LOCKSTEP = 500
 _MATCHES_PER_TURN = 200
 
@@ -43,7 +50,7 @@ _MATCHES_PER_TURN = 200
 class Matcher:
     def __init__(self, tenure: Tenure) -> None:
         self._tenure = tenure
-        self._subscribers = Subscribers()
+        self._audiences = Audiences()
         self._precedence = Precedence(tenure.router)
 
     async def match(self, stretch: Stretch, on_delay: OnDelay) -> Letters:
@@ -55,21 +62,18 @@ class Matcher:
             if published.change.graph in extended:
                 versions[published.change.graph].append(published.change.number)
         await self._precedence.wait(versions, on_delay)
-        return await _Round(self._tenure, stretch, on_delay).run(self._subscribers)
+        return await _Round(self._tenure, stretch, on_delay).run(self._audiences)
 
 
 class _Match:
-    """One subscription against one change."""
+    """One subscription against some changes to one graph: usually just one."""
 
-    __slots__ = ("evaluation", "place", "published", "scan", "subscriber")
+    __slots__ = ("evaluation", "places", "scan", "subscriber")
 
-    def __init__(
-        self, subscriber: Subscriber, place: int, published: Published, run: Evaluation[Note | None]
-    ) -> None:
+    def __init__(self, subscriber: Subscriber, places: list[int], evaluation: _Notes) -> None:
         self.subscriber = subscriber
-        self.place = place
-        self.published = published
-        self.evaluation = run
+        self.places = places
+        self.evaluation = evaluation
         self.scan: Scan
 
 
@@ -78,55 +82,93 @@ class _Round:
         limits = tenure.settings.limits
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
         self._limits: Limits = replace(limits, query_memory_bytes=memory_bytes)
-        self._environment = tenure.environment
+        self._context_at = cache(lambda ms: context_at(ms, self._limits, tenure.environment, False))
         self._stretch = stretch
+        self._published = stretch.published
         self._reader = Reader(tenure.router, on_delay)
         self._waiting: list[_Match] = []
         self._notes: dict[str, dict[int, Note]] = defaultdict(dict)
 
-    async def run(self, subscribers: Subscribers) -> Letters:
-        started, contexts = 0, dict[int, Context]()
-        for place, published in enumerate(self._stretch.published):
-            change, time_ms = published.change, published.time_ms
-            hit = self._stretch.hits.get((change.graph, change.number))
-            if not hit:
-                continue
-            if time_ms not in contexts:
-                contexts[time_ms] = context_at(time_ms, self._limits, self._environment, False)
-            event = Event(change.graph, change.added) if change.number == 1 else None
-            for subscriber in map(subscribers.get, hit):
-                subscriber.earn(change.size)
-                evaluation = self._evaluate(subscriber, published, event, contexts[time_ms])
-                await self._advance(_Match(subscriber, place, published, evaluation), None)
-                if len(self._waiting) >= _IN_LOCKSTEP:
-                    await self._finish_waiting()
-                if (started := started + 1) % _MATCHES_PER_TURN == 0:
-                    await trio.lowlevel.checkpoint()
+    async def run(self, audiences: Audiences) -> Letters:
+        for turn, match in enumerate(self._matches(audiences), 1):
+            await self._advance(match, None)
+            if len(self._waiting) >= _IN_LOCKSTEP:
+                await self._finish_waiting()
+            if turn % _MATCHES_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
         await self._finish_waiting()
         return {mailbox: self._letters(notes) for mailbox, notes in self._notes.items()}
 
-    def _evaluate(
-        self, subscriber: Subscriber, published: Published, event: Event | None, context: Context
-    ) -> Evaluation[Note | None]:
-        change, plan = published.change, subscriber.plan
-        assert plan is not None
-        if event:
-            rows = yield from match_event(plan, event, context)
+    def _matches(self, audiences: Audiences) -> Iterator[_Match]:
+        runs: dict[Term, list[list[int]]] = defaultdict(list)
+        for place, published in enumerate(self._published):
+            change = published.change
+            if change.number > 1:
+                self._add_to_runs(runs[change.graph], place)
+                continue
+            hit = self._stretch.hits.get((change.graph, 1))
+            if hit and (subscribers := audiences.admitting(hit, change.added)):
+                event = Event(change.graph, change.added)
+                for subscriber in subscribers:
+                    yield _Match(subscriber, [place], self._new(subscriber, place, event))
+        for run in chain.from_iterable(runs.values()):
+            hits: dict[bytes, list[int]] = defaultdict(list)
+            for place in run:
+                change = self._published[place].change
+                for audience in self._stretch.hits.get((change.graph, change.number), ()):
+                    hits[audience].append(place)
+            for subscriber, places in audiences.everyone(hits):
+                if len(run) > 1 and subscriber.takes_runs:
+                    yield _Match(subscriber, run, self._run(subscriber, run))
+                else:
+                    for place in places:
+                        yield _Match(subscriber, [place], self._extension(subscriber, place))
+
+    def _add_to_runs(self, runs: list[list[int]], place: int) -> None:
+        """A run is versions of one graph that follow each other and only add."""
+        change = self._published[place].change
+        last = self._published[runs[-1][-1]].change if runs else None
+        if last and last.number + 1 == change.number and not (last.removed or change.removed):
+            runs[-1].append(place)
         else:
-            graph, added, removed = change.graph, change.added, change.removed
-            rows = yield from match_extension(plan, graph, added, removed, context)
-        if not rows:
-            return None
-        if subscriber.mode != "event":
-            return self._note(published, rows if subscriber.mode == "bindings" else None)
-        quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
-        if not event:
-            quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
-        return replace(self._note(published, rows), event=nquads(quads))
+            runs.append([place])
+
+    def _begin(self, subscriber: Subscriber, places: list[int]) -> tuple[SubscriptionPlan, Context]:
+        assert subscriber.plan is not None
+        subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
+        return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
+
+    def _new(self, subscriber: Subscriber, place: int, event: Event) -> _Notes:
+        plan, context = self._begin(subscriber, [place])
+        rows = yield from match_event(plan, event, context)
+        return (yield from self._notify(subscriber, place, rows)) if rows else {}
+
+    def _extension(self, subscriber: Subscriber, place: int) -> _Notes:
+        (plan, context), change = self._begin(subscriber, [place]), self._published[place].change
+        rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
+        return (yield from self._notify(subscriber, place, rows)) if rows else {}
+
+    def _run(self, subscriber: Subscriber, places: list[int]) -> _Notes:
+        plan, context = self._begin(subscriber, places)
+        changes, notes = [self._published[place].change for place in places], dict[int, Note]()
+        found = yield from match_run(plan, changes[0].graph, [c.added for c in changes], context)
+        for place, rows in zip(places, found, strict=True):
+            notes |= (yield from self._notify(subscriber, place, rows)) if rows else {}
+        return notes
+
+    def _notify(self, subscriber: Subscriber, place: int, rows: list[Row]) -> _Notes:
+        note = self._note(place, None if subscriber.mode == "signal" else rows)
+        if subscriber.mode == "event":
+            change = self._published[place].change
+            quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
+            if change.number > 1:
+                quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
+            note = replace(note, event=nquads(quads))
+        return {place: note}
 
     async def _advance(self, match: _Match, answer: Page | QueryError | None) -> None:
         """Runs a match until it is done, or needs to read the zones."""
-        subscriber, note = match.subscriber, None
+        subscriber = match.subscriber
         try:
             if isinstance(answer, QueryError):
                 raise answer
@@ -140,33 +182,35 @@ class _Round:
                 answer = None
                 await trio.lowlevel.checkpoint()
         except StopIteration as stop:
-            if stop.value is None:
-                return
-            note = stop.value
+            if stop.value:
+                self._notes[subscriber.id].update(stop.value)
+            return
+        except Error as error:
+            subscriber.fail(str(error))
         except Exception as error:
-            if not isinstance(error, Error):
-                log.exception("subscription %s failed", subscriber.id)
-            subscriber.fail(
-                str(error) if isinstance(error, Error) else f"internal error: {error!r}"
-            )
-        if note is None:
-            final = subscriber.plan is None
-            note = replace(self._note(match.published), error=subscriber.last_error, final=final)
-        self._notes[subscriber.id][match.place] = note
+            log.exception("subscription %s failed", subscriber.id)
+            subscriber.fail(f"internal error: {error!r}")
+        for place in match.places:
+            failure = replace(self._note(place), error=subscriber.last_error)
+            self._notes[subscriber.id][place] = replace(failure, final=subscriber.plan is None)
 
     async def _finish_waiting(self) -> None:
         while self._waiting:
             matches, self._waiting = self._waiting, []
-            scans = [(match.scan, match.published.change.number) for match in matches]
+            scans = [(match.scan, self._versions(match.places)) for match in matches]
             answers = await answer_scans(self._reader, scans, self._limits.query_memory_bytes)
             for turn, (match, answer) in enumerate(zip(matches, answers, strict=True), 1):
                 await self._advance(match, answer)
                 if turn % _MATCHES_PER_TURN == 0:
                     await trio.lowlevel.checkpoint()
 
-    def _note(self, published: Published, rows: list[Row] | None = None) -> Note:
-        source, graph = self._stretch.source, published.change.graph
-        return Note(source, published.sequence, published.time_ms, graph, rows)
+    def _versions(self, places: list[int]) -> range:
+        first = self._published[places[0]].change.number
+        return range(first, first + len(places))
+
+    def _note(self, place: int, rows: list[Row] | None = None) -> Note:
+        published, source = self._published[place], self._stretch.source
+        return Note(source, published.sequence, published.time_ms, published.change.graph, rows)
 
     def _letters(self, notes: dict[int, Note]) -> list[Letter]:
         letters: list[Letter] = []

@@ -5,17 +5,15 @@ that is merely starved of CPU must not blame a subscription.
 """
 
 from eventcloud.errors import InputError, QueryError
-from eventcloud.limits import MIB, Limits
+from eventcloud.limits import Limits
 from eventcloud.peers.commands import Fragments
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
-from eventcloud.wire.codec import decode
 from eventcloud.wire.requests import Subscription
 
 _FULL_CREDIT = 250
 _QUADS_PER_CREDIT = 50
 _MOST_FAILURES = 3
 _FORGIVEN_AFTER_EVENTS = 1000
-_CACHED_BYTES = 32 * MIB
 
 # What was accepted once must still plan after the operator has lowered a limit.
 _NO_LIMITS = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
@@ -24,7 +22,7 @@ _NO_LIMITS = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
 def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Fragments:
     plan = plan_subscription(subscription.query, limits=limits)
     patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
-    return Fragments(subscription, patterns, plan.monotonic)
+    return Fragments(subscription, patterns, plan.monotonic, plan.guard)
 
 
 class Subscriber:
@@ -42,10 +40,14 @@ class Subscriber:
         except InputError as error:
             self.last_error = str(error)
 
-    def earn(self, quads: int) -> None:
+    @property
+    def takes_runs(self) -> bool:
+        return self.plan is not None and self.plan.is_plain_join and self.mode != "event"
+
+    def earn(self, events: int, quads: int) -> None:
         """Each event adds credit, which bounds both its steady cost and its worst burst."""
-        self.credit = min(self.credit + 1, _FULL_CREDIT) + quads // _QUADS_PER_CREDIT
-        self._events_since_failure += 1
+        self.credit = min(self.credit, _FULL_CREDIT) + events + quads // _QUADS_PER_CREDIT
+        self._events_since_failure += events
 
     def spend(self) -> None:
         self.credit -= 1
@@ -59,22 +61,3 @@ class Subscriber:
         self._events_since_failure, self.credit, self.last_error = 0, _FULL_CREDIT, cause
         if self._failures >= _MOST_FAILURES:
             self.plan, self.last_error = None, f"it failed on {_MOST_FAILURES} events: {cause}"
-
-
-class Subscribers:
-    """A cache by encoded subscription, which sheds its oldest when full."""
-
-    def __init__(self) -> None:
-        self._known: dict[bytes, Subscriber] = {}
-        self._size_bytes = 0
-
-    def get(self, encoded: bytes) -> Subscriber:
-        subscriber = self._known.get(encoded)
-        if subscriber is None:
-            self._size_bytes += len(encoded)
-            while self._known and self._size_bytes > _CACHED_BYTES:
-                oldest = next(iter(self._known))
-                del self._known[oldest]
-                self._size_bytes -= len(oldest)
-            subscriber = self._known[encoded] = Subscriber(decode(encoded, Subscription))
-        return subscriber

@@ -92,9 +92,9 @@ async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Rep
         return Replayed([Letter(state.trimmed, encode(note))], state.trimmed)
     stretch = Stretch(source, batches, after, batches[-1].last if batches else step.through)
     await stretch.number(tenure, give_up)
-    fragments, encoded = FragmentIndex([fragments_of(step.subscription)]), encode(step.subscription)
+    fragments = FragmentIndex([fragments_of(step.subscription)])
     for published in stretch.published:
-        if fragments.hit_by(published.change):
-            stretch.hits[published.change.graph, published.change.number][encoded] = None
+        for audience in fragments.hit_by(change := published.change):
+            stretch.hits[change.graph, change.number][audience.packed] = None
     letters = await matcher.match(stretch, give_up)
     return Replayed(letters.get(step.subscription.id, []), stretch.last)

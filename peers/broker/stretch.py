@@ -31,7 +31,7 @@ class Stretch:
         self.source = source
         self.last = last
         self.hits: dict[tuple[Term, int], dict[bytes, None]] = defaultdict(dict)
-        """By graph and version, the encoded subscriptions that may match."""
+        """By graph and version, the audiences of the fragments that it hit."""
         self._batches = batches
         self._after = after
         self._versions: list[int] = []
@@ -72,10 +72,9 @@ class Stretch:
     async def index(self, tenure: Tenure, on_delay: OnDelay) -> None:
         def take(_: ZoneInfo, share: Quads, hits: list[Hit]) -> None:
             for hit in hits:
-                subscriptions = dict.fromkeys(hit.subscriptions)
                 for place in hit.changes:
                     change = share.changes[place]
-                    self.hits[change.graph, change.number].update(subscriptions)
+                    self.hits[change.graph, change.number][hit.audience] = None
 
         changes = [each.change for each in self.published]
         size_bytes = sum(len(batch.packed) for batch in self._batches)

@@ -1,46 +1,63 @@
 """The subscription fragments that cross a zone, and which of them a batch of changes hits."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import Any
 
-from eventcloud.peers.commands import Fragments, Hit, Install, Uninstall
+from eventcloud.peers.commands import Fragments, Hit, Install, Uninstall, Watcher
 from eventcloud.peers.storage.sql import column, dump, load, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.wire.codec import encode
 
-_Subscribers = dict[bytes, None]
-"""Encoded subscriptions. A dict is a set whose order does not depend on hashing."""
+
+class Audience:
+    """The subscriptions that share one fragment."""
+
+    def __init__(self) -> None:
+        self.watchers: dict[str, Watcher] = {}
+        self._packed = b""
+
+    def changed(self) -> dict[str, Watcher]:
+        self._packed = b""
+        return self.watchers
+
+    @property
+    def packed(self) -> bytes:
+        """The same bytes each time, so that a stream's owner unpacks them only once."""
+        self._packed = self._packed or zlib.compress(encode(list(self.watchers.values())), 1)
+        return self._packed
 
 
 class _PatternTable:
     """Patterns by their shape, then by their constants: a lookup costs the same however many."""
 
     def __init__(self) -> None:
-        self._shapes: dict[tuple[Term | None, tuple[int, ...]], dict[Any, _Subscribers]] = {}
+        self._shapes: dict[tuple[Term | None, tuple[int, ...]], dict[Any, Audience]] = {}
         self._by_graph: dict[Term | None, list[tuple[Callable[[Triple], Any], dict[Any, Any]]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._shapes)
 
-    def add(self, pattern: Pattern, subscription: bytes) -> None:
+    def add(self, pattern: Pattern, watcher: Watcher) -> None:
         shape, key_of = _shape_of(pattern)
         if shape not in self._shapes:
             self._shapes[shape] = {}
             self._by_graph.setdefault(pattern[3], []).append((key_of, self._shapes[shape]))
-        self._shapes[shape].setdefault(key_of(pattern), {})[subscription] = None
+        audience = self._shapes[shape].setdefault(key_of(pattern), Audience())
+        audience.changed()[watcher.subscription.id] = watcher
 
-    def remove(self, pattern: Pattern, subscription: bytes) -> None:
+    def remove(self, pattern: Pattern, subscription: str) -> None:
         shape, key_of = _shape_of(pattern)
         by_key, key = self._shapes[shape], key_of(pattern)
-        by_key.get(key, {}).pop(subscription, None)
-        if not by_key.get(key):
-            by_key.pop(key, None)
+        del by_key[key].changed()[subscription]
+        if not by_key[key].watchers:
+            del by_key[key]
 
-    def matching(self, graph: Term, triples: list[Triple]) -> list[_Subscribers]:
+    def matching(self, graph: Term, triples: list[Triple]) -> list[Audience]:
         return [
             by_key[key]
             for scope in (None, graph)
@@ -63,27 +80,22 @@ class FragmentIndex:
             self.add(fragments)
 
     def add(self, fragments: Fragments) -> None:
-        subscription = encode(fragments.subscription)
+        watcher = Watcher(fragments.subscription, fragments.guard)
         for table, pattern in self._places(fragments):
-            table.add(pattern, subscription)
+            table.add(pattern, watcher)
 
     def remove(self, fragments: Fragments) -> None:
-        subscription = encode(fragments.subscription)
         for table, pattern in self._places(fragments):
-            table.remove(pattern, subscription)
+            table.remove(pattern, fragments.subscription.id)
 
     def hits(self, batch: Batch) -> list[Hit]:
-        if not self._all:
-            return []
-        groups: dict[int, _Subscribers] = {}
-        places: dict[int, list[int]] = defaultdict(list)
-        for place, change in enumerate(batch.changes()):
-            for group in self.hit_by(change):
-                groups[id(group)] = group
-                places[id(group)].append(place)
-        return [Hit(list(group), places[key]) for key, group in groups.items()]
+        places: dict[Audience, list[int]] = defaultdict(list)
+        for place, change in enumerate(batch.changes() if self._all else ()):
+            for audience in self.hit_by(change):
+                places[audience].append(place)
+        return [Hit(audience.packed, changes) for audience, changes in places.items()]
 
-    def hit_by(self, change: Change) -> list[_Subscribers]:
+    def hit_by(self, change: Change) -> list[Audience]:
         # Every solution in a new event uses an anchor. One in an extension may have its anchor
         # in an earlier version, so there any fragment counts.
         if change.number == 1:

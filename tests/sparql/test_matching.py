@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from eventcloud.errors import QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.matching import Event, match_event, match_extension
+from eventcloud.sparql.magnitude import magnitude
+from eventcloud.sparql.matching import Event, match_event, match_extension, match_run
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.steps import Count, Pause, Scan
 from eventcloud.sparql.subscription import plan_subscription
@@ -130,6 +131,51 @@ def test_an_extension_gives_the_bag_difference_and_hits_a_fragment():
             matched += 1
             assert hits(plan.fragments, graph, added if plan.monotonic else added + removed), text
     assert matched > 60
+
+
+def random_join(random):
+    ends = ["?x", "?y", "?z", *random_triple(random)[::2]]
+    patterns = [
+        f"{random.choice(ends[:4])} {random.choice(PREDICATES)} {random.choice(ends)} ."
+        for _ in range(random.randint(1, 3))
+    ]
+    body = " ".join([*patterns, random.choice(["", "FILTER(?y > 1)", "FILTER(2 >= ?z)"])])
+    return (
+        f"SELECT {random.choice(['*', '?x'])} {{ {random.choice(['', 'GRAPH ?g'])} {{ {body} }} }}"
+    )
+
+
+def test_a_run_of_versions_gives_what_each_gives_by_itself():
+    matched = 0
+    for seed in range(600):
+        random = Random(seed)
+        plan, graph = plan_subscription(random_join(random)), random.choice(["", EVENT, EVENT])
+        if not plan.is_plain_join:
+            continue
+        before, *additions = (random_triples(random, 10) for _ in range(5))
+        state, expected = before, []
+        for added in additions:
+            expected.append(Counter(extend(plan, graph, state, added)[0]))
+            state = list(dict.fromkeys(state + added))
+        views = {"before": in_graph(graph, before), "after": in_graph(graph, state)}
+        found, _ = ZoneLikeSource((), views=views).run(match_run(plan, graph, additions, Context()))
+        assert list(map(Counter, found)) == expected, f"seed {seed}"
+        matched += any(expected)
+    assert matched > 60
+
+
+def test_every_event_that_matches_passes_the_guard():
+    guarded = 0
+    for seed in range(3000):
+        random = Random(seed)
+        text = random_join(random) if seed % 3 else random_subscription(random, ["?g"])
+        plan, event = plan_subscription(text), random_triples(random, 30)
+        if plan.guard and matches(plan, EVENT, event):
+            guarded += 1
+            predicate, low, high = plan.guard
+            sizes = [magnitude(o) for _, p, o in event if p == predicate]
+            assert any(size is not None and low <= size <= high for size in sizes), text
+    assert guarded > 20
 
 
 def observation(number, value=50):

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term
+from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
+from eventcloud.sparql.conditions import range_for
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
     Bgp,
@@ -33,6 +34,10 @@ _MAX_PINNED = 64
 
 IsEvent: TypeAlias = Callable[[str], bool]
 """Tells from a pattern's graph whether it reads the event, and not background knowledge."""
+
+
+Guard: TypeAlias = tuple[Term, float, float]
+"""A new event can match only if, under this predicate, it has an object of a magnitude in range."""
 
 
 class Fragment(Struct, frozen=True):
@@ -61,6 +66,17 @@ def fragments_of(
         anchors = [everything] if found is None else found
     flags = dict.fromkeys(covering, False) | dict.fromkeys(anchors, True)
     return tuple(Fragment(pattern, anchor) for pattern, anchor in flags.items())
+
+
+def guard_of(selection: Selection, is_event: IsEvent) -> Guard | None:
+    if selection.grouping and not selection.grouping.keys:
+        return None
+    for bgp in (part for part in selection.where.elements if isinstance(part, Bgp)):
+        for _, predicate, variable, graph in bgp.patterns:
+            is_plain = isinstance(predicate, str) and is_iri(predicate) and is_variable(variable)
+            if is_plain and is_event(graph) and (bounds := range_for(variable, bgp.filters)):
+                return str(predicate), *bounds
+    return None
 
 
 def is_monotonic(selection: Selection, is_event: IsEvent) -> bool:

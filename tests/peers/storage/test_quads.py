@@ -1,4 +1,5 @@
-from itertools import product
+import zlib
+from itertools import chain, product
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,7 @@ from eventcloud.peers.commands import (
     ScanZone,
     Stamps,
     Uninstall,
+    Watcher,
 )
 from eventcloud.rdf.batch import Change, changes_of
 from eventcloud.rdf.terms import ANY_QUAD, XSD, literal
@@ -121,7 +123,8 @@ def test_long_literals_make_pages_short():
 
 
 def hit_names(hits):
-    return sorted({decode(each, Subscription).id for hit in hits for each in hit.subscriptions})
+    audiences = [decode(zlib.decompress(hit.audience), list[Watcher]) for hit in hits]
+    return sorted({each.subscription.id for each in chain(*audiences)})
 
 
 def test_a_new_event_hits_anchors_and_an_extension_any_fragment():

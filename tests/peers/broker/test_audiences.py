@@ -1,0 +1,29 @@
+from math import inf
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eventcloud.peers.broker.audiences import Audiences
+from eventcloud.peers.commands import Watcher
+from eventcloud.peers.storage.fragments import Audience
+from eventcloud.rdf.terms import XSD, literal
+from eventcloud.wire.requests import Subscription
+
+predicates, numbers = st.sampled_from(["<p>", "<q>"]), st.integers(-3, 3)
+guards = st.none() | st.tuples(predicates, numbers | st.just(-inf), numbers | st.just(inf))
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.lists(guards), st.lists(st.tuples(predicates, numbers)))
+def test_the_sorted_guards_admit_what_checking_each_would(some_guards, readings):
+    audience = Audience()
+    for n, guard in enumerate(some_guards):
+        audience.changed()[str(n)] = Watcher(Subscription(str(n), "ASK {}", "signal"), guard)
+    event = [("<s>", p, literal(str(value), XSD + "integer")) for p, value in readings]
+    admitted = Audiences().admitting([audience.packed] * 2, [*event, ("<s>", "<p>", '"text"')])
+    assert sorted(int(each.id) for each in admitted) == [
+        n
+        for n, guard in enumerate(some_guards)
+        if not guard
+        or any(p == guard[0] and guard[1] <= value <= guard[2] for p, value in readings)
+    ]
