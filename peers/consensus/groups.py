@@ -217,6 +217,10 @@ class _RaftLog:
                     raise RedirectError
         return index
 
+    def spread_commit(self) -> None:
+        self.raft.start_round()
+        self._stir()
+
     def change_membership(self, membership: Membership) -> None:
         if self.raft.may_change_membership():
             self.raft.propose(membership=membership)

@@ -68,6 +68,9 @@ class Log(Protocol):
     async def read_index(self) -> int:
         """An index that covers everything committed, by any leader, before this call."""
 
+    def spread_commit(self) -> None:
+        """At the leader, tells the others now, rather than with its next message, what is done."""
+
     def change_membership(self, membership: Membership) -> None:
         """Adds, promotes or removes one member, unless an earlier change is still under way."""
 

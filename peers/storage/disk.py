@@ -7,6 +7,7 @@ it inline, and that forgets what was not synced when its peer crashes.
 import fcntl
 import os
 import sqlite3
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,8 @@ FORMAT_VERSION = 1
 _FORMAT_FILE = "FORMAT"
 _FORMAT_PREFIX = "eventcloud storage format "
 _SUFFIX = ".sqlite"
+_SMALL_WRITE_BYTES = 32 * 1024
+_FAST_SYNC_S = 0.005
 
 
 class DamageError(StorageError):
@@ -29,10 +32,13 @@ class DamageError(StorageError):
 
 
 class Disk(Protocol):
-    """Every method but `run` blocks, and is called from within `run`."""
+    """The methods that are not async block, and are called from within work that is `run`."""
 
     async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
         """Does `work` to its end, even if cancelled. Brief work is not worth a hop to a thread."""
+
+    async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
+        """As `run`, for work that writes so much and then waits for a sync."""
 
     def names(self) -> list[str]: ...
 
@@ -77,6 +83,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._recent_sync_s = 2 * _FAST_SYNC_S
 
     def __enter__(self) -> Self:
         try:
@@ -127,6 +134,16 @@ class Folder:
 
     async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
         return work() if brief else await trio.to_thread.run_sync(work)
+
+    async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
+        # On a fast disk the hop to a thread costs more than the sync. One slow sync ends that.
+        def timed() -> None:
+            started = time.perf_counter()
+            work()
+            self._recent_sync_s = max(time.perf_counter() - started, 0.8 * self._recent_sync_s)
+
+        small = size_bytes < _SMALL_WRITE_BYTES
+        await self.run(timed if small else work, brief=small and self._recent_sync_s < _FAST_SYNC_S)
 
     def names(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob(f"*{_SUFFIX}"))

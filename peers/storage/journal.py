@@ -66,16 +66,17 @@ class Journal:
             )
 
         self.identity = identity
-        await self._transact(work)
+        await self._transact(work, 0)
 
     async def write(self, writes: dict[ZoneId, Write]) -> None:
         def work() -> None:
             for zone, write in writes.items():
                 self._write(zone, write)
 
-        await self._transact(work)
+        tails = [write.tail[1] for write in writes.values() if write.tail]
+        await self._transact(work, sum(entry.size_bytes for tail in tails for entry in tail))
 
-    async def _transact(self, work: Callable[[], None]) -> None:
+    async def _transact(self, work: Callable[[], None], size_bytes: int) -> None:
         def transaction() -> None:
             with storage_errors(JOURNAL):
                 self._db.execute("BEGIN")
@@ -83,7 +84,7 @@ class Journal:
                 self._disk.commit(self._db)
 
         async with self._lock:
-            await self._disk.run(transaction)
+            await self._disk.run_synced(transaction, size_bytes)
 
     def _write(self, zone: ZoneId, write: Write) -> None:
         db, head = self._db, (write.promises, write.base)

@@ -43,6 +43,10 @@ class Logged(Struct, frozen=True):
     time_ms: int
     command: Request[Any]
 
+    @property
+    def is_routine(self) -> bool:
+        return type(self.command) in PROPORTIONATE
+
     def encode(self) -> bytes:
         return encode((self.epoch, self.time_ms, type(self.command).__name__, self.command))
 
@@ -133,7 +137,7 @@ class ZoneFile:
             self.disk.commit(tables.db)
             return results
 
-        light = all(not each or type(each.command) in PROPORTIONATE for _, each in entries)
+        light = all(not each or each.is_routine for _, each in entries)
         brief = light and sum(entry.size_bytes for entry, _ in entries) < _BRIEF_BYTES
         results = await self.read(work, brief=brief)
         self.state = copy(self._tables.state)

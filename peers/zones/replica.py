@@ -16,8 +16,9 @@ from eventcloud.space.boxes import box_of
 from eventcloud.wire.cloud import ZoneId, ZoneInfo
 from eventcloud.wire.waiting import Signal, task_group
 
-_APPLY_BYTES = MIB
-_SYNC_AFTER_BYTES = 2 * MIB
+_APPLY_BYTES = 2 * MIB
+_FOLLOWER_LAG_S = 0.5
+_SYNC_AFTER_BYTES = 4 * MIB
 _SYNC_AFTER_COMMITS = 256
 _SYNC_WITHIN_S = 2.0
 
@@ -65,6 +66,7 @@ class Replica:
         self._unsynced_bytes = self._unsynced_commits = 0
         self._failure: StorageError | None = None
         self._described: object = None
+        self._last_was_routine = False
         log.start_from(self.state.applied, self.state.membership)
         self._publish()
 
@@ -96,10 +98,20 @@ class Replica:
                     if self.log.commit > self.state.applied.index:
                         await self._apply_some()
                     else:
-                        await self.log.changed.wait()
+                        await self._wait_for_commits()
                 raise self._failure
             finally:
                 self._end_office()
+
+    async def _wait_for_commits(self) -> None:
+        """Nobody waits for a follower, so under traffic it lets entries gather into one write."""
+        leader = self.log.leader
+        if self._last_was_routine and leader != self._directory.me.id:
+            self._last_was_routine = False
+            with trio.move_on_after(_FOLLOWER_LAG_S):
+                await self.log.changed.until(lambda: self.log.leader != leader or self._failure)
+        else:
+            await self.log.changed.wait()
 
     def _review_office(self) -> bool:
         """Ends a tenure that is over. Returns whether one should begin."""
@@ -144,6 +156,7 @@ class Replica:
         first = self.state.applied.index + 1
         batch = self._next_batch(first)
         if claim := self.file.would_split(batch[0][1]):
+            self.log.spread_commit()  # the child's first election needs the others to split too
             # The child is durable before the parent gives up its records.
             await self._family.split_off(self, claim)
             self._children.append(claim.child)
@@ -157,6 +170,7 @@ class Replica:
                 proposal.applied.set()
         self._unsynced_bytes += sum(entry.size_bytes for entry, _ in batch)
         self._unsynced_commits += 1
+        self._last_was_routine = any(each and each.is_routine for _, each in batch[-1:])
         if self._unsynced_bytes > _SYNC_AFTER_BYTES or self._unsynced_commits > _SYNC_AFTER_COMMITS:
             await self._sync()
 

@@ -113,6 +113,9 @@ class Mount:
             for file, version in syncs:
                 file.settle(version)
 
+    async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
+        await self.run(work)
+
     async def _take_time(self, mean_s: float) -> None:
         took_s = mean_s * (0.5 + self._disk.random.expovariate(2))
         with trio.CancelScope(shield=True):
