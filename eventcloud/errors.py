@@ -25,6 +25,10 @@ class QueryError(Error):
     """A query or an update was stopped while it ran."""
 
 
+class ScanLostError(QueryError):
+    """A scan stood still while its zone was merged, and has lost its place."""
+
+
 class UnavailableError(Error):
     """The cloud, or a zone that the call needs, could not be reached in time."""
 
@@ -43,6 +47,10 @@ class MissedError(Error):
 
 class StorageError(Error):
     """A data folder is locked, too new, damaged or full."""
+
+
+class DamageError(StorageError):
+    """A file does not hold what was written to it."""
 
 
 class ProtocolError(Error):

@@ -11,6 +11,7 @@ from eventcloud.space.boxes import Cut
 from eventcloud.sparql.subscription import Guard
 from eventcloud.wire.cloud import PeerId, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.connection import Target
 from eventcloud.wire.requests import RecordKind, SourceState, Subscription, ZoneStatus
 
 # Streams
@@ -107,7 +108,7 @@ class ScanZone(Request[ZonePage], frozen=True):
     patterns: list[Pattern]
     limit: int
     key: list[int] | None = None
-    key_epoch: int = 0
+    key_origin: Target | None = None
     condition: Any = None
     object_range: tuple[float, float] | None = None
     stamps: Stamps | None = None
@@ -216,7 +217,7 @@ class ZoneRecords(Message, frozen=True):
 class Export(Request[ZoneRecords], frozen=True):
     kind: RecordKind
     key: list[Any] | None = None
-    key_epoch: int = 0
+    key_origin: Target | None = None
 
 
 class Claim(Request[bool], frozen=True):

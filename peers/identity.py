@@ -5,9 +5,9 @@ import logging
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError
+from eventcloud.errors import DamageError, InputError
 from eventcloud.peers.config import PeerConfig
-from eventcloud.peers.storage.disk import DamageError, Disk, storage_errors
+from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE

@@ -98,7 +98,7 @@ async def _holding(session: Session) -> AsyncIterator[Callable[[], Any]]:
         nonlocal held_at
         now = clock()
         if now - held_at > _HOLD_S / 2:
-            raise UnavailableError("the backup stalled for so long that it may have gaps")
+            raise UnavailableError("the copy stalled for so long that it may have gaps")
         if now - held_at > _HOLD_S / 10:
             await session.call(Hold(holder, _HOLD_S))
             held_at = now
@@ -118,21 +118,21 @@ async def restore(session: Session, folder: Path, progress: Progress) -> None:
     with _file_errors(folder), closing(sqlite3.connect(uri, uri=True)) as db:
         settings, total = _check(db, folder)
         await _check_empty(session)
-        done = 0
-        for kind in *_RESTORED_FIRST, *_RESTORED_LAST:
-            if kind == _RESTORED_LAST[0]:
-                await _wait_for_fragments(session)
-            for (data,) in db.execute(
-                "SELECT data FROM pages WHERE kind = ? ORDER BY rowid", [kind]
-            ):
-                page = zlib.decompress(data)
-                await session.call(ImportRecords(kind, page))
-                progress(done := done + len(page), total)
-    for source in await session.call(ListSources()):
-        if source.progress < source.sequence:
-            await session.call(AwaitProgress(source.name, source.sequence))
-    # Last, so that retention cannot run on half a cloud. The replica count is the new cloud's own.
-    await admin.settings(session, {k: v for k, v in settings.items() if k != "replicas"})
+        done, pages = 0, "SELECT data FROM pages WHERE kind = ? ORDER BY rowid"
+        async with _holding(session) as renew:  # retention must not run on half a cloud
+            for kind in *_RESTORED_FIRST, *_RESTORED_LAST:
+                if kind == _RESTORED_LAST[0]:
+                    await _wait_for_fragments(session)
+                for (data,) in db.execute(pages, [kind]):
+                    page = zlib.decompress(data)
+                    await session.call(ImportRecords(kind, page))
+                    progress(done := done + len(page), total)
+                    await renew()
+            for source in await session.call(ListSources()):
+                if source.progress < source.sequence:
+                    await session.call(AwaitProgress(source.name, source.sequence))
+            del settings["replicas"]  # that is the new cloud's own affair
+            await admin.settings(session, settings)
 
 
 def _check(db: sqlite3.Connection, folder: Path) -> tuple[dict[str, Any], int]:

@@ -26,6 +26,7 @@ class Cloud:
         self.address = ",".join(addresses)
         self._loop = start_loop_thread()
         self._session = Session(addresses, timeout_s, self._loop, Environment())
+        self._putget = PutGetProxy(self._session)
         try:
             self._loop.block(self._session.open)
         except BaseException:
@@ -34,7 +35,7 @@ class Cloud:
         atexit.register(self.close)  # so that what was published is not lost for want of a flush
 
     def putget(self) -> PutGetProxy:
-        return PutGetProxy(self._session)
+        return self._putget
 
     def publisher(self, source: str | None = None) -> PublishProxy:
         return PublishProxy(self._session, source)
@@ -79,9 +80,10 @@ class AsyncCloud:
         self._session = session
         self._run = session.loop.run
         self._spawn = spawn
+        self._putget = AsyncPutGetProxy(session)
 
     def putget(self) -> AsyncPutGetProxy:
-        return AsyncPutGetProxy(self._session)
+        return self._putget
 
     def publisher(self, source: str | None = None) -> AsyncPublishProxy:
         return AsyncPublishProxy(self._session, source)

@@ -43,7 +43,8 @@ class Inbox:
     def receive(self, parcel: Parcel) -> None:
         if parcel.gone:
             self.end("it was removed, replaced, or outlived its lease")
-        if self.ending is not None:
+        # One asked for beyond what we have is meant for an earlier inbox of this subscription.
+        if self.ending is not None or parcel.asked > self.received:
             return
         if parcel.after > self.received:
             self._queue.append((parcel.after, None))

@@ -51,6 +51,8 @@ class Loop:
 
     def block(self, work: Callable[[], Awaitable[Result]]) -> Result:
         """Waits for `work` from another thread. An interrupt cancels it."""
+        if self.is_here:
+            raise Error("a blocking call was made from the connection's own thread")
         future, cancel = self._submit(work)
         try:
             return future.result()

@@ -1,6 +1,6 @@
 """The PutGet proxy: stores, finds, deletes and queries RDF, in rdflib's terms."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -8,8 +8,9 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
 from eventcloud.proxies.session import Session
-from eventcloud.proxies.store import Store
+from eventcloud.proxies.store import Results, Store
 from eventcloud.rdf.terms import ANY_QUAD, Pattern
+from eventcloud.sparql.steps import Row
 from eventcloud.wire.requests import SparqlText
 
 if TYPE_CHECKING:
@@ -24,6 +25,12 @@ class Updated(NamedTuple):
 
     added: int
     removed: int
+
+
+def _to_result(results: Results, rows: list[Row]) -> "Result":
+    from eventcloud.rdf.interop import to_result
+
+    return to_result(results.form, results.variables, rows)
 
 
 class AsyncPutGetProxy(AsyncFace):
@@ -44,10 +51,7 @@ class AsyncPutGetProxy(AsyncFace):
         base: str | None = None,
         contexts: Contexts | None = None,
     ) -> int:
-        target = term_of(graph, "graph")
-        read = reader_of(data, format, target, base, contexts, self._session.limits)
-        replacing = ([] if target is None else [target]) if replace else None
-        return await self._run(partial(self._store.put, read, replacing))
+        return await self._run(self._putting(data, format, graph, replace, base, contexts))
 
     async def get(
         self,
@@ -110,15 +114,27 @@ class AsyncPutGetProxy(AsyncFace):
     async def query(
         self, query: str, *, base: str | None = None, strict_default_graph: bool = False
     ) -> "Result":
-        from eventcloud.rdf.interop import to_result
-
         source = SparqlText(query, "query", base, strict_default_graph)
-        results, rows = await self._run(partial(self._store.query_whole, source))
-        return to_result(results.form, results.variables, rows)
+        return _to_result(*await self._run(partial(self._store.query_whole, source)))
 
     async def update(self, update: str, *, base: str | None = None) -> Updated:
         source = SparqlText(update, "update", base)
         return Updated(*await self._run(partial(self._store.update, source)))
+
+    def _putting(
+        self,
+        data: Data,
+        format: str | None,
+        graph: TermLike,
+        replace: bool,
+        base: str | None,
+        contexts: Contexts | None,
+    ) -> Callable[[], Awaitable[int]]:
+        """Runs in the caller's thread, since iterating the caller's data may itself use the cloud."""
+        target = term_of(graph, "graph")
+        read = reader_of(data, format, target, base, contexts, self._session.limits)
+        replacing = ([] if target is None else [target]) if replace else None
+        return partial(self._store.put, read, replacing)
 
     async def _page(
         self, pattern: Pattern, cursor: bytes | None
@@ -151,8 +167,7 @@ class PutGetProxy:
         It returns once they can be queried. Triples go to `graph`, or else to the default graph.
         With `replace`, the graphs written to lose whatever else they held.
         """
-        put = partial(self._async.put, data, format, graph=graph, replace=replace)
-        return self._block(partial(put, base=base, contexts=contexts))
+        return self._block(self._async._putting(data, format, graph, replace, base, contexts))
 
     def get(
         self,
@@ -212,10 +227,8 @@ class PutGetProxy:
     def query(
         self, query: str, *, base: str | None = None, strict_default_graph: bool = False
     ) -> "Result":
-        strict = strict_default_graph
-        return self._block(
-            partial(self._async.query, query, base=base, strict_default_graph=strict)
-        )
+        source = SparqlText(query, "query", base, strict_default_graph)
+        return _to_result(*self._block(partial(self._async._store.query_whole, source)))
 
     def update(self, update: str, *, base: str | None = None) -> Updated:
         """Evaluates a SPARQL Update once, and stores its changes as one publication."""

@@ -9,7 +9,7 @@ from itertools import islice
 
 import trio
 
-from eventcloud.errors import Error, InputError, LimitError
+from eventcloud.errors import Error, InputError, LimitError, ScanLostError
 from eventcloud.limits import MIB
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
@@ -107,7 +107,7 @@ class Store:
     async def query_whole(self, query: SparqlText) -> tuple[Results, list[Row]]:
         """Since nothing is given out before the end, this can start again if its entry is lost."""
         results = await self.query(query)
-        with suppress(ConnectionLostError):
+        with suppress(ConnectionLostError, ScanLostError):
             return results, [row async for page in results.pages() for row in page]
         return await self.query_whole(query)
 

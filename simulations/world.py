@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 
 import trio
 
-from eventcloud.errors import UnavailableError
+from eventcloud.errors import DamageError, UnavailableError
 from eventcloud.peers.config import PeerConfig
-from eventcloud.peers.storage.disk import DamageError
 from eventcloud.peers.zones import snapshots
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.simulations.machines import Machine, TrackerHost

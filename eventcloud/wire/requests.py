@@ -181,8 +181,10 @@ class Note(Message, frozen=True):
 
 class Parcel(Message, frozen=True):
     subscription: str
+    asked: int
+    """The offset that it was armed with."""
     after: int
-    """The offset before the first note. If that is past the reader's, retention took the rest."""
+    """The offset before the first note. If that is past `asked`, retention took the rest."""
     notes: list[bytes]
     gone: bool = False
 

@@ -57,6 +57,9 @@ class Audiences:
         self._watchers = 0
         self._subscribers: dict[str, Subscriber] = {}
 
+    def size(self, hit: Iterable[bytes]) -> int:
+        return sum([len(self._audience(packed).everyone) for packed in hit])
+
     def admitting(self, hit: Iterable[bytes], event: list[Triple]) -> list[Subscriber]:
         """Those whose guards a new event passes."""
         found: list[Subscription] = []

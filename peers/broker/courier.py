@@ -100,9 +100,9 @@ class Courier(Duty):
             await self.tenure.confirm()  # a deposed owner would not know of a new mailbox
             parcels = await self._collect(offsets)
         self._mark_due(list(offsets)[len(parcels) :])
-        parcels = [p for p in parcels if p.notes or p.gone or p.after > offsets[p.subscription]]
+        parcels = [p for p in parcels if p.notes or p.gone or p.after > p.asked]
         for parcel in parcels:
-            self._disarm(parcel.subscription, reader, offsets[parcel.subscription])
+            self._disarm(parcel.subscription, reader, parcel.asked)
         if parcels:
             self.router.links.tell(reader[0], Mail(reader[1], parcels))
 

@@ -28,8 +28,13 @@ async def answer_scans(
         try:
             found = await _read(reader, patterns, min(group.values()), max_bytes)
         except QueryError as error:
-            for place in group:
-                answers[place] = error
+            for place in group:  # singly, so that one greedy scan does not fail the others
+                alone = (
+                    [error]
+                    if len(group) == 1
+                    else await answer_scans(reader, [scans[place]], max_bytes)
+                )
+                answers[place] = alone[0]
             continue
         for place, at in group.items():
             matches = (each for pattern in scans[place][0].patterns for each in found[pattern])

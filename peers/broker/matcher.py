@@ -20,7 +20,7 @@ from eventcloud.peers.broker.audiences import Audiences
 from eventcloud.peers.broker.lookups import answer_scans
 from eventcloud.peers.broker.plans import Subscriber
 from eventcloud.peers.broker.precedence import Precedence
-from eventcloud.peers.broker.stretch import Stretch
+from eventcloud.peers.broker.stretch import Published, Stretch
 from eventcloud.peers.commands import Letter
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.query.coordinator import context_at
@@ -41,8 +41,9 @@ Letters = dict[str, list[Letter]]
 """By subscription id, in sequence order."""
 
 _Notes = Evaluation[dict[int, Note]]
-"""Gives notifications by the place of their change in the stretch."""
+"""Gives notifications by the place of their change in the portion."""
 
+_PORTION_MATCHES = 30_000
 _IN_LOCKSTEP = 500
 _MATCHES_PER_TURN = 200
 
@@ -53,16 +54,28 @@ class Matcher:
         self._audiences = Audiences()
         self._precedence = Precedence(tenure.router)
 
-    async def match(self, stretch: Stretch, on_delay: OnDelay) -> Letters:
-        if not stretch.hits:
-            return {}
+    def portions(self, stretch: Stretch) -> Iterator[list[Published]]:
+        """The publications that may match, in runs whose notifications are of a bounded number."""
+        portion: list[Published] = []
+        reach = 0
+        for published in stretch.published if stretch.hits else ():
+            if reach > _PORTION_MATCHES and published.sequence != portion[-1].sequence:
+                yield portion
+                portion, reach = [], 0
+            portion.append(published)
+            hit = stretch.hits.get((published.change.graph, published.change.number))
+            reach += self._audiences.size(hit) if hit else 0
+        if reach:
+            yield portion
+
+    async def match(self, stretch: Stretch, portion: list[Published], on_delay: OnDelay) -> Letters:
         extended = {graph for graph, version in stretch.hits if version > 1}
         versions: dict[Term, list[int]] = defaultdict(list)
-        for published in stretch.published if extended else ():
+        for published in portion if extended else ():
             if published.change.graph in extended:
                 versions[published.change.graph].append(published.change.number)
         await self._precedence.wait(versions, on_delay)
-        return await _Round(self._tenure, stretch, on_delay).run(self._audiences)
+        return await _Round(self._tenure, stretch, portion, on_delay).run(self._audiences)
 
 
 class _Match:
@@ -78,13 +91,15 @@ class _Match:
 
 
 class _Round:
-    def __init__(self, tenure: Tenure, stretch: Stretch, on_delay: OnDelay) -> None:
+    def __init__(
+        self, tenure: Tenure, stretch: Stretch, portion: list[Published], on_delay: OnDelay
+    ) -> None:
         limits = tenure.settings.limits
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
         self._limits: Limits = replace(limits, query_memory_bytes=memory_bytes)
         self._context_at = cache(lambda ms: context_at(ms, self._limits, tenure.environment, False))
         self._stretch = stretch
-        self._published = stretch.published
+        self._published = portion
         self._reader = Reader(tenure.router, on_delay)
         self._waiting: list[_Match] = []
         self._notes: dict[str, dict[int, Note]] = defaultdict(dict)
@@ -97,7 +112,13 @@ class _Round:
             if turn % _MATCHES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
         await self._finish_waiting()
-        return {mailbox: self._letters(notes) for mailbox, notes in self._notes.items()}
+        letters, unpaused = {}, 0
+        for mailbox, notes in self._notes.items():
+            letters[mailbox] = self._letters(notes)
+            if (unpaused := unpaused + len(notes)) > 10 * _MATCHES_PER_TURN:
+                unpaused = 0
+                await trio.lowlevel.checkpoint()
+        return letters
 
     def _matches(self, audiences: Audiences) -> Iterator[_Match]:
         runs: dict[Term, list[list[int]]] = defaultdict(list)

@@ -93,7 +93,8 @@ class Pipeline:
         while True:
             await self._moved.until(lambda: self.logged > numbered and not self._numbered)  # noqa: B023
             stretch = await tenure.persist(partial(self._read_after, numbered))
-            await tenure.persist(partial(stretch.number, tenure, self._note_trouble))
+            number = partial(stretch.number, tenure, self._note_trouble)
+            await tenure.persist(number, self._note_trouble)
             numbered = stretch.last
             self._numbered.append(stretch)
             self._moved.notify()
@@ -111,7 +112,8 @@ class Pipeline:
             await self._moved.until(lambda: self._numbered)
             stretch = self._numbered.popleft()
             self._moved.notify()
-            await self._tenure.persist(partial(stretch.index, self._tenure, self._note_trouble))
+            index = partial(stretch.index, self._tenure, self._note_trouble)
+            await self._tenure.persist(index, self._note_trouble)
             if len(self._unmatched) >= _UNPACKED_STRETCHES:
                 stretch.shrink()
             self._unmatched.append(stretch)
@@ -120,10 +122,13 @@ class Pipeline:
 
     async def _match(self) -> NoReturn:
         while True:
-            await self._moved.until(lambda: self._unmatched and not self._outbox.is_full)
+            await self._moved.until(lambda: self._unmatched)
             stretch = self._unmatched.popleft()
-            match = partial(self._matcher.match, stretch, self._note_trouble)
-            self._outbox.add(await self._tenure.persist(match))
+            for portion in self._matcher.portions(stretch):
+                await self._moved.until(lambda: not self._outbox.is_full)
+                match = partial(self._matcher.match, stretch, portion, self._note_trouble)
+                self._outbox.add(await self._tenure.persist(match, self._note_trouble))
+                await trio.lowlevel.checkpoint()
             self.matched = stretch.last
             self._note_move()
 

@@ -96,5 +96,7 @@ async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Rep
     for published in stretch.published:
         for audience in fragments.hit_by(change := published.change):
             stretch.hits[change.graph, change.number][audience.packed] = None
-    letters = await matcher.match(stretch, give_up)
-    return Replayed(letters.get(step.subscription.id, []), stretch.last)
+    letters: list[Letter] = []
+    for portion in matcher.portions(stretch):
+        letters += (await matcher.match(stretch, portion, give_up)).get(step.subscription.id, [])
+    return Replayed(letters, stretch.last)

@@ -274,7 +274,7 @@ class _RaftLog:
         through = min(durable_index, entries.index_before_tail(self._tail_bytes))
         for follower in self.raft.followers.values():
             # The leader keeps more for a member that is away, and more still for one catching up.
-            patience = 16 if follower.silent_ticks < ELECTION_TICKS else 4
+            patience = 64 if follower.silent_ticks < ELECTION_TICKS else 4
             if entries.size_bytes < patience * self._tail_bytes:
                 through = min(through, follower.match)
         entries.compact(through)

@@ -5,12 +5,11 @@ the most loaded one. That is all there is to joining: the zone's steward moves t
 """
 
 import logging
-from contextlib import suppress
 from typing import NoReturn
 
 import trio
 
-from eventcloud.errors import UnavailableError
+from eventcloud.errors import Error, UnavailableError
 from eventcloud.peers.commands import Claim, Vacate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
@@ -33,12 +32,17 @@ async def keep_one_zone(router: Router, environment: Environment) -> NoReturn:
             zone.id for zone in directory.hosted.values() if zone.home == directory.me.id
         )
         homeless = not homes and not directory.me.leaving
-        with suppress(UnavailableError):
+        try:
             if homeless:
                 claimed = await _claim(router, environment, waits >= _WAITS_FOR_A_ZONE_TO_SETTLE)
                 waits = 0 if claimed else waits + 1
             elif len(homes) > 1:
                 await _vacate_all_but_one(router)
+        except UnavailableError:
+            pass
+        except Error as error:
+            log.warning("cannot take a zone yet: %s", error)
+            await trio.sleep(20 * _CALM_S)
         await trio.sleep(_BUSY_S if homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE else _CALM_S)
 
 

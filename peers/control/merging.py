@@ -6,15 +6,25 @@ which frees a peer; having no zone, that peer then claims the spare one like any
 
 import logging
 from functools import partial
+from math import inf
 from typing import get_args
 
 import trio
 
-from eventcloud.peers.commands import Absorb, Export, Freeze, Stage, Survey, Thaw
+from eventcloud.peers.commands import (
+    Absorb,
+    Export,
+    Freeze,
+    ScanZone,
+    Stage,
+    Survey,
+    Thaw,
+    ZonePage,
+)
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage import records
-from eventcloud.peers.zones.tenure import Duty
+from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.space.boxes import Box, box_of
 from eventcloud.wire.cloud import ZoneInfo
 from eventcloud.wire.requests import RecordKind
@@ -25,10 +35,39 @@ _LOOK_EVERY_S = 0.5
 _GRACE_S = 1.5
 """How long a spare zone waits for a peer without one to claim it."""
 _RETRY_AFTER_S = 4.0
+_SCAN_ABANDONED_AFTER_S = 20.0
+_LONGEST_POSTPONEMENT_S = 600.0
+_REMEMBERED_SCANS = 100
 
 
 class Merger(Duty):
     serves_frozen_zones = True
+
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._open_scans: dict[tuple[int, ...], float] = {}
+        """When each key that a scan is yet to go on from was given out."""
+        self._postponed_since: float | None = None
+
+    def handlers(self) -> Handlers:
+        return {} if self.tenure.zone.frozen else {ScanZone: self._scan, Freeze: self._freeze}
+
+    async def _scan(self, request: ScanZone) -> ZonePage:
+        page = await self.tenure.read(request)
+        self._open_scans.pop(tuple(request.key or ()), None)
+        if page.key:
+            self._open_scans[tuple(page.key)] = trio.current_time()
+            if len(self._open_scans) > _REMEMBERED_SCANS:
+                del self._open_scans[next(iter(self._open_scans))]
+        return page
+
+    async def _freeze(self, freeze: Freeze) -> None:
+        """Being absorbed renumbers this zone's terms, so it lets the scans under way finish."""
+        now = trio.current_time()
+        self._postponed_since = self._postponed_since or now
+        scanning = now - max(self._open_scans.values(), default=-inf) < _SCAN_ABANDONED_AFTER_S
+        if not scanning or now - self._postponed_since > _LONGEST_POSTPONEMENT_S:
+            await self.tenure.commit(freeze)
 
     async def run(self) -> None:
         if self.tenure.zone.frozen:
@@ -83,7 +122,7 @@ class Merger(Duty):
                 stage = Stage(epoch, page, kind, found.records)
                 if not await self.router.ask(sibling.low, stage, keep_trying):
                     return page
-                export = Export(kind, found.key, self.tenure.epoch) if found.key else None
+                export = Export(kind, found.key) if found.key else None
                 page += 1
         return page
 

@@ -5,9 +5,10 @@ from collections import Counter
 
 import trio
 
-from eventcloud.peers.commands import Configure, Survey, Vacate
+from eventcloud.peers.commands import Claim, Configure, Survey, Vacate
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.placement import Situation, next_membership
+from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.tenure import Duty, Handlers
 from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.requests import ZoneStatus
@@ -16,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _CALM_S = 0.5
 _BUSY_S = 0.03
+_SPLIT_COPIES = 3
 _LEARNER_PATIENCE_S = 10.0
 
 
@@ -23,7 +25,7 @@ class Steward(Duty):
     serves_frozen_zones = True
 
     def handlers(self) -> Handlers:
-        return {Survey: self._survey}
+        return {Survey: self._survey, Claim: self._claim}
 
     async def run(self) -> None:
         while True:
@@ -94,6 +96,12 @@ class Steward(Duty):
         links = self.router.links
         away_s = 0 if links.is_up(peer) else links.silence_s(peer)
         return away_s > self.tenure.settings.rebuild_after_s
+
+    async def _claim(self, claim: Claim) -> bool:
+        if claim.home:  # once logged, a split has to be carried out on every replica
+            file = self.tenure.replica.file
+            await check_room(file.disk, _SPLIT_COPIES * await file.size_bytes(), "splitting a zone")
+        return await self.tenure.commit(claim)
 
     async def _survey(self, _: Survey) -> ZoneStatus:
         await self.tenure.confirm()

@@ -6,13 +6,13 @@ hands the question back with the peers visited, so that the next best way is tri
 
 from collections.abc import Iterator, Sequence
 
+from eventcloud.errors import Error
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.links import Links
 from eventcloud.space.greedy import distance_squared
 from eventcloud.space.points import Point
 from eventcloud.wire.cloud import News, PeerId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.handshake import ConnectionLostError
 
 _MAX_VISITS = 64
 
@@ -51,7 +51,7 @@ class Locator:
                 continue
             try:
                 located = await self._links.call(peer, Locate(point, visited))
-            except ConnectionLostError:
+            except Error:
                 visited.append(peer)
                 continue
             directory.learn(located.news)

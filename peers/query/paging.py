@@ -14,6 +14,7 @@ from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.space.boxes import Box
 from eventcloud.wire.cloud import ZoneInfo
 from eventcloud.wire.codec import Message, Reply, Request
+from eventcloud.wire.connection import Target
 from eventcloud.wire.waiting import task_group
 
 
@@ -22,7 +23,8 @@ class Piece(Message, frozen=True):
     finished: int = 0
     """How many of a scan's patterns are done here."""
     key: list[Any] | None = None
-    key_epoch: int = 0
+    key_origin: Target | None = None
+    """The zone that gave the key, and its epoch then."""
 
 
 async def next_pages(

@@ -58,7 +58,7 @@ class Reader:
                 patterns=[scan.patterns[place] for place in wanted],
                 limit=min(scan.limit or PAGE_QUADS, PAGE_QUADS),
                 key=piece.key if wanted[0] == piece.finished else None,
-                key_epoch=piece.key_epoch,
+                key_origin=piece.key_origin,
                 condition=scan.condition,
                 object_range=scan.object_range,
                 stamps=stamps,
@@ -75,7 +75,7 @@ class Reader:
             whole = is_whole_share(piece.boxes, zone.box, box)
             texts.append(page.quads if whole else _clipped(page.quads, piece.boxes, stamps))
             for finished in places[zone.box, piece.finished][page.finished :][:1]:
-                pieces.append(Piece(piece.boxes, finished, page.key, zone.epoch))
+                pieces.append(Piece(piece.boxes, finished, page.key, (zone.id, zone.epoch)))
         changed = any(page.changed for _, _, page in replies)
         return "\n".join(filter(None, texts)), pieces or None, changed
 

@@ -18,14 +18,18 @@ from eventcloud.wire.requests import UNNAMED, ExportRecords, ImportRecords, Mail
 async def export_page(router: Router, request: ExportRecords) -> RecordPage:
     pieces = decode(request.cursor, list[Piece]) if request.cursor else [Piece([WHOLE_SPACE])]
     replies, pieces = await next_pages(
-        router, pieces, lambda _, p: Export(request.kind, p.key, p.key_epoch), give_up, most_zones=1
+        router,
+        pieces,
+        lambda _, p: Export(request.kind, p.key, p.key_origin),
+        give_up,
+        most_zones=1,
     )
     pages = []
     for zone, piece, found in replies:
         is_mailboxes = request.kind == "mailboxes"
         pages.append(_durable_mailboxes(found.records) if is_mailboxes else found.records)
         if found.key:
-            pieces.append(Piece(piece.boxes, 0, found.key, zone.epoch))
+            pieces.append(Piece(piece.boxes, 0, found.key, (zone.id, zone.epoch)))
     return RecordPage(pages, encode(pieces) if pieces else None)
 
 

@@ -6,6 +6,7 @@ it inline, and that forgets what was not synced when its peer crashes.
 
 import fcntl
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from typing import Protocol, Self, TypeVar
 
 import trio
 
-from eventcloud.errors import StorageError
+from eventcloud.errors import DamageError, StorageError
 
 Result = TypeVar("Result")
 
@@ -25,10 +26,6 @@ _FORMAT_PREFIX = "eventcloud storage format "
 _SUFFIX = ".sqlite"
 _SMALL_WRITE_BYTES = 32 * 1024
 _FAST_SYNC_S = 0.005
-
-
-class DamageError(StorageError):
-    """A file does not hold what was written to it."""
 
 
 class Disk(Protocol):
@@ -41,6 +38,8 @@ class Disk(Protocol):
         """As `run`, for work that writes so much and then waits for a sync."""
 
     def names(self) -> list[str]: ...
+
+    def free_bytes(self) -> int: ...
 
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
         """A crash may undo the latest commits, but never part of one."""
@@ -147,6 +146,9 @@ class Folder:
 
     def names(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob(f"*{_SUFFIX}"))
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.path).free
 
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
         connection = sqlite3.connect(

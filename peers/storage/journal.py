@@ -6,10 +6,11 @@ from sqlite3 import Connection, OperationalError
 import trio
 from msgspec import Struct
 
+from eventcloud.errors import DamageError
 from eventcloud.peers.consensus.entries import Entries
 from eventcloud.peers.consensus.log import Entry, Position
 from eventcloud.peers.consensus.raft import Promises, Write
-from eventcloud.peers.storage.disk import DamageError, Disk, storage_errors
+from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar
 from eventcloud.wire.cloud import News, PeerInfo, ZoneId
 

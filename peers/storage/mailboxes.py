@@ -187,7 +187,7 @@ def collect(tables: Tables, offsets: dict[str, int]) -> list[Parcel]:
     for mailbox in offsets:
         state = states.get(mailbox)
         if state is None or state.phase == "closing":
-            parcels.append(Parcel(mailbox, 0, [], gone=True))
+            parcels.append(Parcel(mailbox, offsets[mailbox], 0, [], gone=True))
             continue
         rows = tables.db.execute(
             "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
@@ -200,7 +200,7 @@ def collect(tables: Tables, offsets: dict[str, int]) -> list[Parcel]:
             if room <= 0:
                 break
         rows.close()
-        parcels.append(Parcel(mailbox, last - len(notes), notes))
+        parcels.append(Parcel(mailbox, offsets[mailbox], last - len(notes), notes))
         if room <= 0:
             break
     return parcels

@@ -73,7 +73,7 @@ def export(tables: Tables, request: Export) -> ZoneRecords:
 
 def _export_quads(tables: Tables, request: Export) -> ZoneRecords:
     stamps = Stamps(0, of_changes=request.kind == "changes")
-    scan = ScanZone([ANY_QUAD], _PAGE_ROWS, request.key, request.key_epoch, stamps=stamps)
+    scan = ScanZone([ANY_QUAD], _PAGE_ROWS, request.key, request.key_origin, stamps=stamps)
     page = scans.scan(tables, scan)
     changes: dict[tuple[Term, int], Change] = {}
     for s, p, o, stamped in split_quads(page.quads):

@@ -132,6 +132,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
     state.home = state.home or sibling.home
     state.absorbed += (sibling.id, *command.absorbed)
     state.holds = command.holds | state.holds
+    state.kept_numbers_of = state.id, state.epoch
     _enter_epoch(tables, max(state.epoch, sibling.epoch) + 1)
     state.renumbered_epoch = state.epoch
     return True

@@ -11,7 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
-from eventcloud.errors import QueryError, UnavailableError
+from msgspec.structs import replace
+
+from eventcloud.errors import QueryError, ScanLostError
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import CountZone, ScanZone, Stamps, ZonePage
 from eventcloud.peers.storage import terms
@@ -113,7 +115,7 @@ def _numbered(tables: Tables, patterns: list[Pattern]) -> list[tuple[int, list[i
 
 
 def scan(tables: Tables, request: ScanZone) -> ZonePage:
-    check_key(tables, request.key, request.key_epoch)
+    request = _checked_key(tables, request)
     changed = _check_past(tables, request)
     limit = max(1, request.limit)
     while True:
@@ -130,9 +132,15 @@ def scan(tables: Tables, request: ScanZone) -> ZonePage:
     return ZonePage(text, finished, key, changed)
 
 
-def check_key(tables: Tables, key: object, key_epoch: int) -> None:
-    if key is not None and key_epoch < tables.state.renumbered_epoch:
-        raise UnavailableError(f"zone {tables.state.id} was merged during a scan; try again")
+def _checked_key(tables: Tables, request: ScanZone) -> ScanZone:
+    state, origin = tables.state, request.key_origin
+    if not request.key or not origin:
+        return request
+    if origin[1] >= state.renumbered_epoch or origin == state.kept_numbers_of:
+        return request
+    if request.stamps:  # stamped quads may be read twice, so it can simply start again
+        return replace(request, key=None)
+    raise ScanLostError(f"zone {origin[0]} was merged while this scan stood still; run it again")
 
 
 def _check_past(tables: Tables, request: ScanZone) -> bool:

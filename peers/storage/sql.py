@@ -10,7 +10,7 @@ from functools import cache
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from eventcloud.peers.storage.disk import DamageError
+from eventcloud.errors import DamageError
 from eventcloud.wire.codec import decode, encode
 
 _Value = TypeVar("_Value")

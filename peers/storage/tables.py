@@ -89,6 +89,8 @@ class ZoneState(Struct, array_like=True):
     last_term_id: int = 0
     renumbered_epoch: int = 0
     """When terms last came in under new numbers, which voids the keys of scans under way."""
+    kept_numbers_of: tuple[ZoneId, int] | None = None
+    """The zone as it was just before then. Its own terms kept their numbers, and its keys hold."""
     frozen_for_epoch: int | None = None
     """Set while the zone waits for its sibling, at that epoch, to absorb it."""
     absorbed: tuple[ZoneId, ...] = ()

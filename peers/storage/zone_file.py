@@ -12,11 +12,11 @@ from typing import Any, Self
 import trio
 from msgspec import Struct
 
-from eventcloud.errors import Error, StorageError
+from eventcloud.errors import DamageError, Error, LimitError, StorageError
 from eventcloud.peers.commands import Claim, Revive, Thaw
 from eventcloud.peers.consensus.log import Entry, Position
 from eventcloud.peers.storage import reshaping
-from eventcloud.peers.storage.disk import DamageError, Disk, Result, storage_errors
+from eventcloud.peers.storage.disk import Disk, Result, storage_errors
 from eventcloud.peers.storage.machine import COMMANDS, PROPORTIONATE
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
 from eventcloud.peers.storage.tables import SCHEMA, SCRATCH, Tables, ZoneState
@@ -24,6 +24,7 @@ from eventcloud.wire.cloud import RedirectError
 from eventcloud.wire.codec import Request, decode, encode, request_from
 
 _BRIEF_BYTES = 16 * 1024
+_SPARE_BYTES = 16 * 1024 * 1024
 _SEALED = {
     "zone": "state",
     "sources": "state",
@@ -118,6 +119,13 @@ class ZoneFile:
     async def sync(self) -> None:
         await self.read(lambda tables: self.disk.sync(tables.db))
 
+    async def size_bytes(self) -> int:
+        sql = """
+            SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+        """
+        return int(await self.read(lambda tables: scalar(tables.db, sql), brief=True))
+
     async def verify(self) -> None:
         await self.read(lambda tables: _verify(tables.db, self.name))
 
@@ -160,6 +168,13 @@ class ZoneFile:
             _finish(self.disk, child.db)
 
         await self.read(work)
+
+
+async def check_room(disk: Disk, needed_bytes: int, purpose: str) -> None:
+    """Refuses a copy that would fill the disk, and so stop every replica on it."""
+    free_bytes = await disk.run(disk.free_bytes)
+    if free_bytes < needed_bytes + _SPARE_BYTES:
+        raise LimitError(f"{purpose} needs {needed_bytes} bytes, and a disk has {free_bytes} free")
 
 
 def _finish(disk: Disk, db: Connection) -> None:

@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 
 import trio
 
+from eventcloud.errors import DamageError
 from eventcloud.peers.commands import Claim
 from eventcloud.peers.consensus.groups import Groups
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.disk import DamageError, Disk, storage_errors
+from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.peers.zones.replica import Replica

@@ -11,10 +11,10 @@ from typing import NoReturn
 
 import trio
 
-from eventcloud.errors import Error, StorageError, UnavailableError
+from eventcloud.errors import DamageError, Error, LimitError, StorageError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.disk import FORMAT_VERSION, storage_errors
-from eventcloud.peers.storage.zone_file import ZoneFile
+from eventcloud.peers.storage.zone_file import ZoneFile, check_room
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
 from eventcloud.peers.zones.tenure import Duty, Handlers
 from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
@@ -32,6 +32,7 @@ class OfferSnapshot(Request[bool], frozen=True):
     zone: ZoneInfo
     transfer: str
     storage_format: int
+    size_bytes: int
 
 
 class SnapshotChunk(Request[None], frozen=True):
@@ -65,15 +66,18 @@ class SnapshotSender(Duty):
         replica, transfer = self.tenure.replica, self.tenure.environment.new_id()
         draft, disk = f"{DRAFT_FILE}out-{transfer}", replica.file.disk
         try:
-            offer = OfferSnapshot(replica.info, transfer, FORMAT_VERSION)
+            size_bytes = await replica.file.size_bytes()
+            await check_room(disk, size_bytes, "sending it")
+            offer = OfferSnapshot(replica.info, transfer, FORMAT_VERSION, size_bytes)
             if await self.router.links.call(member, offer):
                 await replica.file.copy_to(draft)
                 await self._send(member, transfer, draft)
             replica.log.snapshot_sent(member)
             await trio.sleep(_LOOK_EVERY_S)
-        except StorageError as error:
+        except (StorageError, LimitError) as error:
             log.warning("cannot copy zone %s to peer %s: %s", replica.info.id, member, error)
-            await replica.file.verify()
+            if isinstance(error, DamageError):  # the copy is; if our own file is too, this stops us
+                await replica.file.verify()
             await trio.sleep(20 * _LOOK_EVERY_S)
         except Error:
             await trio.sleep(2 * _LOOK_EVERY_S)
@@ -131,6 +135,7 @@ class SnapshotReceiver:
             is_parent = own.id != zone.id and own.epoch < zone.epoch and own.box.overlaps(zone.box)
             if is_parent and own.owner and not own.frozen:
                 return False  # it is about to split that zone off by itself
+        await check_room(self._disk, offer.size_bytes, "receiving it")
         draft = f"{DRAFT_FILE}in-{offer.transfer}"
         self._transfers[offer.transfer] = _Transfer(zone.id, draft, trio.current_time())
         return True
@@ -142,10 +147,14 @@ class SnapshotReceiver:
         transfer.size_bytes += len(chunk.data)
         transfer.checksum = zlib.crc32(chunk.data, transfer.checksum)
         transfer.active_at = trio.current_time()
-        with storage_errors(transfer.draft):
-            await self._disk.run(
-                partial(self._disk.write, transfer.draft, chunk.offset, chunk.data)
-            )
+        write = partial(self._disk.write, transfer.draft, chunk.offset, chunk.data)
+        try:
+            with storage_errors(transfer.draft):
+                await self._disk.run(write)
+        except StorageError:
+            self._transfers.pop(chunk.transfer, None)
+            await self._replicas.remove_file(transfer.draft)
+            raise
 
     async def _finish(self, finish: FinishSnapshot) -> None:
         transfer = self._transfers.pop(finish.transfer, None)

@@ -11,8 +11,8 @@ from typing import Any, cast
 
 import trio
 
-from eventcloud.errors import Error, ProtocolError, StorageError
-from eventcloud.peers.overlay.router import Router
+from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
+from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.machine import COMMANDS, READS, is_brief_read
 from eventcloud.peers.storage.tables import Tables
@@ -160,13 +160,17 @@ class Tenure:
             self.replica.fail(error)
             raise RedirectError from None
 
-    async def persist(self, work: Callable[[], Awaitable[Result]]) -> Result:
+    async def persist(
+        self, work: Callable[[], Awaitable[Result]], on_delay: OnDelay = keep_trying
+    ) -> Result:
         """Repeats work that is safe to repeat until it succeeds, or the tenure ends."""
         while True:
             try:
                 return await work()
             except Error as error:
                 log.debug("zone %s will try again: %r", self.zone.id, error)
+                if isinstance(error, UnavailableError):
+                    on_delay(error)
             await trio.sleep(_RETRY_AFTER_S)
 
     def _check_term(self) -> None:

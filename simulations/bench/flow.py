@@ -18,6 +18,7 @@ from eventcloud.simulations.bench import workload
 Figures = dict[str, float]
 
 _PATIENCE_S = 120.0
+_SUBSCRIBING_THREADS = 100
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,7 @@ def throughput(case: Case) -> Figures:
     expected = workload.matches(case.events, case.subscriptions)
     with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
         subscriber, started = cloud.subscriber(), time.perf_counter()
-        for query in workload.subscriptions(case.subscriptions):
-            subscriber.subscribe(query)
+        _subscribe(subscriber, case.subscriptions)
         subscribing_s = time.perf_counter() - started
         with ExitStack() as flushing:
             sources = [cloud.publisher(f"source-{number}") for number in range(case.sources)]
@@ -51,6 +51,11 @@ def throughput(case: Case) -> Figures:
         _check(cloud, case.events, expected)
         figures = {"events_per_s": case.events / seconds, "subscribing_s": subscribing_s}
         return figures | {"matches": expected} | _memory(cloud)
+
+
+def _subscribe(subscriber: SubscribeProxy, count: int) -> None:
+    with ThreadPoolExecutor(_SUBSCRIBING_THREADS) as threads:
+        list(threads.map(subscriber.subscribe, workload.subscriptions(count)))
 
 
 def _receive(subscriber: SubscribeProxy, count: int) -> None:
@@ -81,8 +86,7 @@ def latency(case: Case, events_per_s: float) -> Figures:
         raise Error(f"{case.events} events give too few matches to time")
     with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
         subscriber = cloud.subscriber()
-        for query in workload.subscriptions(case.subscriptions):
-            subscriber.subscribe(query)
+        _subscribe(subscriber, case.subscriptions)
 
         def next_delay_ms() -> float:
             sequence = subscriber.receive(_PATIENCE_S).sequence

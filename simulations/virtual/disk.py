@@ -53,6 +53,8 @@ class VirtualDisk:
         self.sync_s = 0.002
         """The mean time that a sync takes."""
         self.full = False
+        self.free_bytes = 1 << 40
+        """What it reports. Only `full` makes writes fail."""
         self.fails_next_sync = False
         self.was_damaged = False
         self.random = random
@@ -123,6 +125,9 @@ class Mount:
 
     def names(self) -> list[str]:
         return sorted(self._files)
+
+    def free_bytes(self) -> int:
+        return self._disk.free_bytes
 
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
         file = self._files.setdefault(name, _File())

@@ -72,6 +72,13 @@ def test_put_takes_paths_graphs_datasets_and_quads(cloud, ex, tmp_path):
     assert store.delete(blank) == 1
 
 
+def test_put_may_be_given_a_scan_of_the_same_cloud(cloud, ex):
+    store = cloud.putget()
+    store.put(event(ex, 1), "turtle", graph=ex.original)
+    assert store.put((quad[:3] for quad in store.scan(graph=ex.original)), graph=ex.copy) == 1
+    assert store.count(ex.s) == 2
+
+
 def test_bad_input_stores_nothing(cloud, ex):
     store = cloud.putget()
     with pytest.raises(eventcloud.ParseError, match="line 2"):

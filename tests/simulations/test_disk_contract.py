@@ -6,8 +6,8 @@ from random import Random
 import pytest
 import trio
 
-from eventcloud.errors import StorageError
-from eventcloud.peers.storage.disk import DamageError, Folder, storage_errors
+from eventcloud.errors import DamageError, StorageError
+from eventcloud.peers.storage.disk import Folder, storage_errors
 from eventcloud.simulations.virtual.disk import VirtualDisk
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 import trio
 
-from eventcloud.errors import MissedError, SubscriptionError
+from eventcloud.errors import MissedError, SubscriptionError, UnavailableError
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.space.points import name_point
@@ -105,8 +105,8 @@ async def test_a_runaway_subscription_is_told_and_ended_while_others_go_on(world
             await client.values(runaway, 1)
 
 
-@simulated
-async def test_an_unreachable_mailbox_holds_up_no_other(world):
+async def two_zones(world):
+    """Names that live in the one zone, names that live in the other, and the other's only peer."""
     await world.start_cloud(2, Settings(replicas=1, rebuild_after_s=600))
     zones = [each.zone for each in (await world.until_healthy()).zones]
     near, far = (
@@ -114,6 +114,12 @@ async def test_an_unreachable_mailbox_holds_up_no_other(world):
         for zone in zones
     )
     (away,) = [each for each in world.machines if each.peer.directory.me.id == zones[1].owner]
+    return near, far, away
+
+
+@simulated
+async def test_an_unreachable_mailbox_holds_up_no_other(world):
+    near, far, away = await two_zones(world)
     async with world.session() as session:
         client, source = Client(session), Source(session, near[0])
         here, there = [await client.subscribe(name=names[0]) for names in (near, far)]
@@ -123,3 +129,32 @@ async def test_an_unreachable_mailbox_holds_up_no_other(world):
             assert await client.values(here, 1) == [number]
         await away.start()
         assert await client.values(there, 20) == list(range(20))
+
+
+@simulated
+async def test_subscribing_again_under_traffic_skips_nothing_unacknowledged(world):
+    await world.start_cloud(3)
+    async with world.session() as session, trio.open_nursery() as tasks:
+        client = Client(session)
+        await client.subscribe(name="durable")
+        tasks.start_soon(client.publish, range(300), "source", None, 0.002)
+        for _ in range(25):
+            assert await client.values(await client.subscribe(name="durable"), 3) == [0, 1, 2]
+
+
+@simulated
+async def test_a_flush_that_waits_for_another_sources_dead_zone_names_that_zone(world):
+    near, far, away = await two_zones(world)
+    async with world.session(timeout_s=10) as session:
+        client, stuck = Client(session), Source(session, near[0])
+        await client.subscribe(name=near[0])
+        await stuck.open()
+        await client.publish([0], near[3], graph=far[0])
+        world.network.slow_down(away.name, 1)
+        await stuck.submit(
+            Publication.of(reading(1, near[1]) + reading(1, far[0]), [], session.limits)
+        )
+        await trio.sleep(2.5)  # numbered, and not yet indexed
+        away.crash()
+        with pytest.raises(UnavailableError, match="zone"):
+            await client.publish([2], near[2], graph=near[1])

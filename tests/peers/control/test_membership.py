@@ -5,6 +5,7 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError, UnavailableError
+from eventcloud.peers.query import reader
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.proxies import admin
 from eventcloud.rdf.terms import ANY_QUAD
@@ -151,3 +152,41 @@ async def test_a_client_needs_to_reach_only_its_entry_peer(world):
         await client.publish(range(30))
         assert await client.values(inbox, 30) == list(range(30))
         assert await client.quads() == readings(range(30))
+
+
+@pytest.mark.parametrize("starts_after_s", [0, 2.2])
+@simulated
+async def test_a_long_scan_sees_each_quad_once_across_a_merge_and_a_split(
+    world, starts_after_s, monkeypatch
+):
+    monkeypatch.setattr(reader, "PAGE_QUADS", 10)
+    await world.start_cloud(2)
+    async with world.session() as session, trio.open_nursery() as tasks:
+        client, seen = Client(session), []
+        await client.publish(range(200))
+        tasks.start_soon(admin.leave, session, world.machines[1].address)
+        await trio.sleep(starts_after_s)
+        async for page in client.store.pages(ANY_QUAD):
+            seen += page
+            await trio.sleep(0.5)
+        assert sorted(seen) == readings(range(200))
+        assert len((await world.until_healthy()).zones) == 1
+
+        seen.clear()
+        tasks.start_soon(world.add_peer)
+        async for page in client.store.pages(ANY_QUAD):
+            seen += page
+            await trio.sleep(0.2)
+        assert sorted(seen) == readings(range(200))
+
+
+@simulated
+async def test_a_zone_is_not_split_on_a_disk_that_has_no_room_for_it(world):
+    await world.start_cloud(1)
+    world.machines[0].disk.free_bytes = 1000
+    newcomer = world.add_machine()
+    newcomer.boot()
+    await trio.sleep(20)
+    assert newcomer.peer is None
+    world.machines[0].disk.free_bytes = 1 << 40
+    assert len((await world.until_healthy()).zones) == 2

@@ -29,7 +29,7 @@ class Zone:
     def scan(self, patterns=(ANY_QUAD,), limit=1000, **options):
         found, patterns, key = [], list(patterns), None
         while patterns:
-            page = self(ScanZone(patterns, limit, key, self.tables.state.epoch, **options))
+            page = self(ScanZone(patterns, limit, key, **options))
             assert len(split_quads(page.quads)) <= limit
             found += split_quads(page.quads)
             patterns, key = patterns[page.finished :], page.key
