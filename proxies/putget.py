@@ -130,7 +130,7 @@ class AsyncPutGetProxy(AsyncFace):
         base: str | None,
         contexts: Contexts | None,
     ) -> Callable[[], Awaitable[int]]:
-        """Runs in the caller's thread, since iterating the caller's data may itself use the cloud."""
+        """Runs in the caller's thread, since iterating its data may itself use the cloud."""
         target = term_of(graph, "graph")
         read = reader_of(data, format, target, base, contexts, self._session.limits)
         replacing = ([] if target is None else [target]) if replace else None

@@ -3,6 +3,7 @@
 It installs the fragments of new mailboxes, runs their replays, and removes those of closing ones.
 """
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -27,8 +28,15 @@ from eventcloud.wire.requests import (
 )
 from eventcloud.wire.waiting import Signal, task_group
 
-_GATHER_FOR_S = 0.05
+_GATHER_FOR_S = 0.2
 _PER_COMMAND = 500
+
+
+@dataclass
+class _SharedInstall:
+    fragments: list[Fragments]
+    over: trio.Event = field(default_factory=trio.Event)
+    succeeded: bool = False
 
 
 class Registrar(Duty):
@@ -39,6 +47,7 @@ class Registrar(Duty):
         self._changed = Signal()
         self._installed: set[str] = set()
         self._busy: set[str] = set()
+        self._gathering: _SharedInstall | None = None
 
     def handlers(self) -> Handlers:
         return {Subscribe: self._subscribe}
@@ -77,10 +86,29 @@ class Registrar(Duty):
             if state.subscription != command.subscription:
                 fragments = fragments_of(state.subscription)
             # The caller need not wait for `Activate`: a successor would just install them again.
-            await self._install([fragments], give_up)
+            await self._install_with_others(fragments)
             self._installed.add(state.subscription.id)
             self._look_at(command.name)
         return state
+
+    async def _install_with_others(self, fragments: Fragments) -> None:
+        """Subscriptions made at the same moment share one round of the zones."""
+        if shared := self._gathering:
+            shared.fragments.append(fragments)
+            await shared.over.wait()
+            if not shared.succeeded:  # perhaps for want of a zone that this one does not cross
+                await self._install([fragments], give_up)
+            return
+        shared = self._gathering = _SharedInstall([fragments])
+        try:
+            try:
+                await trio.lowlevel.checkpoint()
+            finally:
+                self._gathering = None
+            await self._install(shared.fragments, give_up)
+            shared.succeeded = True
+        finally:
+            shared.over.set()
 
     def _look_at(self, name: str) -> None:
         if self._changed_names is not None:

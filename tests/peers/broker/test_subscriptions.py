@@ -148,13 +148,10 @@ async def test_a_flush_that_waits_for_another_sources_dead_zone_names_that_zone(
     async with world.session(timeout_s=10) as session:
         client, stuck = Client(session), Source(session, near[0])
         await client.subscribe(name=near[0])
-        await stuck.open()
-        await client.publish([0], near[3], graph=far[0])
-        world.network.slow_down(away.name, 1)
+        away.crash()
         await stuck.submit(
             Publication.of(reading(1, near[1]) + reading(1, far[0]), [], session.limits)
         )
-        await trio.sleep(2.5)  # numbered, and not yet indexed
-        away.crash()
+        await trio.sleep(2)  # by now it has given the near graph a version, and can get no further
         with pytest.raises(UnavailableError, match="zone"):
             await client.publish([2], near[2], graph=near[1])
