@@ -112,12 +112,15 @@ class ScanZone(Request[ZonePage], frozen=True):
     condition: Any = None
     object_range: tuple[float, float] | None = None
     stamps: Stamps | None = None
+    reading: str = ""
+    """Names a query. It needs only what was done before it began, so one confirmation serves it."""
 
 
 class CountZone(Request[list[int]], frozen=True):
     patterns: list[Pattern]
     cap: int | None
     object_ranges: list[tuple[float, float] | None]
+    reading: str = ""
 
 
 # Subscriptions

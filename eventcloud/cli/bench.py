@@ -1,5 +1,7 @@
 """The `bench` command."""
 
+import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -7,7 +9,7 @@ import click
 
 from eventcloud.cli.output import say, write_json
 from eventcloud.cli.tables import write_table
-from eventcloud.simulations.bench import flow
+from eventcloud.simulations.bench import flow, queries
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -18,6 +20,9 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--sources", type=_POSITIVE, default=1, help="Publishers that take turns.")
 @click.option("--one-graph", is_flag=True, help="All events extend the same graph.")
 @click.option("--rate", type=_POSITIVE, help="Measure latency, at so many events a second.")
+@click.option("--failover", is_flag=True, help="Measure the pause after a peer is killed.")
+@click.option("--queries", "times_queries", is_flag=True, help="Measure queries on the events.")
+@click.option("--oxigraph", metavar="PROGRAM", help="With --queries, compare with its server.")
 @click.option("--peers", type=_POSITIVE, default=3, help="Peer processes.")
 @click.option("--runs", type=_POSITIVE, default=1, help="Report the medians of so many runs.")
 @click.option(
@@ -34,6 +39,9 @@ def bench(
     sources: int,
     one_graph: bool,
     rate: int | None,
+    failover: bool,
+    times_queries: bool,
+    oxigraph: str | None,
     peers: int,
     runs: int,
     baseline: Path | None,
@@ -48,20 +56,34 @@ def bench(
     Examples:
       eventcloud bench --subscriptions 1000 --runs 3
       eventcloud bench --rate 100
+      eventcloud bench --queries --events 125000
     """
-    if rate and (sources > 1 or one_graph or baseline):
-        raise click.UsageError("--rate cannot be used with --sources, --one-graph or --baseline.")
+    if sum(map(bool, [rate, failover, times_queries, sources > 1 or one_graph or baseline])) > 1:
+        raise click.UsageError("--rate, --failover, --queries and throughput are measured apart.")
+    if oxigraph and not (times_queries and shutil.which(oxigraph)):
+        raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
     events = events or (10 * rate if rate else flow.Case.events)
+    if times_queries:
+        rows = queries.compare(events, peers, oxigraph)
+        _report(rows, list(rows[0]), [list(row.values()) for row in rows], as_json)
+        return
     case, results = flow.Case(events, subscriptions, sources, one_graph, peers), []
+    measure = flow.failover if failover else flow.throughput
     for run in range(1, runs + 1):
         say(f"run {run} of {runs}")
-        figures = flow.latency(case, rate) if rate else flow.throughput(case)
+        figures = flow.latency(case, rate) if rate else measure(case)
         if baseline:
             figures |= flow.baseline(baseline, case)
             figures["ratio"] = figures["events_per_s"] / figures["baseline_events_per_s"]
         results.append(figures)
     report = vars(case) | {name: round(median(r[name] for r in results), 2) for name in results[0]}
+    _report(report, ["figure", "value"], report.items(), as_json)
+
+
+def _report(
+    whole: object, headings: list[str], rows: Iterable[Sequence[object]], as_json: bool
+) -> None:
     if as_json:
-        write_json(report)
+        write_json(whole)
     else:
-        write_table(["figure", "value"], report.items())
+        write_table(headings, rows)

@@ -16,6 +16,7 @@ from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Rei
 from eventcloud.peers.overlay.cargo import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
 from eventcloud.peers.storage import mailboxes
+from eventcloud.peers.storage.fragments import index_of
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.space.boxes import pattern_box
 from eventcloud.wire.codec import Request
@@ -51,6 +52,9 @@ class Registrar(Duty):
 
     def handlers(self) -> Handlers:
         return {Subscribe: self._subscribe}
+
+    async def prepare(self) -> None:
+        await self.tenure.peek(index_of)  # on a thread now, rather than in the first event's way
 
     def applied(self, command: Request[Any], result: Any) -> None:
         if isinstance(command, Subscribe | Unsubscribe):

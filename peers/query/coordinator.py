@@ -70,7 +70,7 @@ class _Run(Generic[_Result]):
         self.result: _Result
         self.finished = False
         self._evaluation = evaluation
-        self._reader = reader
+        self.reader = reader
         self._limits = limits
         self._hosts = hosts
         self._left_s = limits.query_time_s
@@ -119,12 +119,12 @@ class _Run(Generic[_Result]):
             case Scan(patterns=[]):
                 return Page([])
             case Scan():
-                text, cursor, _ = await self._reader.page(step)
+                text, cursor, _ = await self.reader.page(step)
                 return Page(split_quads(text), cursor)
             case Count():
-                return await self._reader.count(step) if step.patterns else []
+                return await self.reader.count(step) if step.patterns else []
             case GraphNames():
-                return await self._reader.graph_names()
+                return await self.reader.graph_names()
             case Fetch():
                 try:
                     return await fetch(step, self._hosts, self._limits)
@@ -173,9 +173,8 @@ class Queries:
 
     async def explain(self, request: Explain) -> list[str]:
         query = await self._parse(parse_query, request.query)
-        reader = Reader(self._router)
-        run = self._run(explain_query(query, self._context(request.query)), reader)
-        return [*await run.to_end(), *reader.traffic.lines()]
+        run = self._run(explain_query(query, self._context(request.query)))
+        return [*await run.to_end(), *run.reader.traffic.lines()]
 
     async def plan_update(self, request: PlanUpdate) -> bytes:
         update = await self._parse(parse_update, request.update)
@@ -203,5 +202,6 @@ class Queries:
             environment.now_ms(), self._limits, environment, source.strict_default_graph
         )
 
-    def _run(self, evaluation: Evaluation[_Result], reader: Reader | None = None) -> _Run[_Result]:
-        return _Run(evaluation, reader or Reader(self._router), self._limits, self._hosts)
+    def _run(self, evaluation: Evaluation[_Result]) -> _Run[_Result]:
+        reader = Reader(self._router, reading=self._environment.new_id(64))
+        return _Run(evaluation, reader, self._limits, self._hosts)

@@ -38,7 +38,9 @@ class Traffic:
 
 
 class Reader:
-    def __init__(self, router: Router, on_delay: OnDelay = give_up) -> None:
+    def __init__(self, router: Router, on_delay: OnDelay = give_up, reading: str = "") -> None:
+        """With a unique `reading`, all its reads need see only what was done before the first."""
+        self._reading = reading
         self.traffic = Traffic()
         self._router = router
         self._on_delay = on_delay
@@ -62,6 +64,7 @@ class Reader:
                 condition=scan.condition,
                 object_range=scan.object_range,
                 stamps=stamps,
+                reading=self._reading,
             )
 
         pieces = scan.cursor or [Piece([box])]
@@ -117,7 +120,7 @@ class Reader:
             if not _in_box(patterns, zone):
                 return None
             self.traffic.requests[zone.id] += 1
-            return CountZone(patterns, count.cap, ranges)
+            return CountZone(patterns, count.cap, ranges, self._reading)
 
         replies = await self._router.gather(request_for, _box_around(patterns), self._on_delay)
         return [sum(reply[place] for reply in replies) for place in range(len(patterns))]

@@ -6,12 +6,14 @@ are simply cancelled, and the next owner starts afresh.
 """
 
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
 import trio
 
 from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
+from eventcloud.peers.commands import CountZone, ScanZone
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.machine import COMMANDS, READS, is_brief_read
@@ -26,6 +28,7 @@ from eventcloud.wire.waiting import task_group
 log = logging.getLogger(__name__)
 
 _RETRY_AFTER_S = 0.2
+_REMEMBERED_READINGS = 64
 
 Handlers = dict[type[Request[Any]], Callable[[Any], Awaitable[Any]]]
 
@@ -71,6 +74,7 @@ class Tenure:
         self._handlers = {kind: f for duty in self._duties for kind, f in duty.handlers().items()}
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
+        self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_READINGS)
         self._requests: dict[trio.CancelScope, None] = {}
 
     @property
@@ -142,7 +146,11 @@ class Tenure:
         self._check_term()
 
     async def read(self, request: Request[Reply]) -> Reply:
-        await self.confirm()
+        reading = request.reading if isinstance(request, ScanZone | CountZone) else ""
+        if reading not in self._confirmed_for:
+            await self.confirm()
+            if reading:
+                self._confirmed_for.append(reading)
         operation, brief = READS[type(request)], is_brief_read(request)
         return cast(Reply, await self.peek(lambda tables: operation(tables, request), brief=brief))
 

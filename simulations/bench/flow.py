@@ -1,6 +1,8 @@
 """Times events from their N-Quads text in the publisher to their last notification."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -19,6 +21,7 @@ Figures = dict[str, float]
 
 _PATIENCE_S = 120.0
 _SUBSCRIBING_THREADS = 100
+_ENOUGH_FOR_EVERY_ZONE = 100
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,14 @@ def throughput(case: Case) -> Figures:
                 sources[number % case.sources].publish(text, "nquads")
         received.result()
         seconds = time.perf_counter() - started
-        _check(cloud, case.events, expected)
         figures = {"events_per_s": case.events / seconds, "subscribing_s": subscribing_s}
-        return figures | {"matches": expected} | _memory(cloud)
+        with suppress(OSError):  # only Linux tells these
+            figures |= {
+                "idle_after_s": _wait_until_idle(cloud),
+                "peer_memory_mib": _peak_mib(cloud),
+            }
+        _check(cloud, case.events, expected)
+        return figures | {"matches": expected}
 
 
 def _subscribe(subscriber: SubscribeProxy, count: int) -> None:
@@ -69,13 +77,54 @@ def _check(cloud: LocalCloud, events: int, expected: int) -> None:
         raise Error(f"found {quads} quads and {matches} matches, not {8 * events} and {expected}")
 
 
-def _memory(cloud: LocalCloud) -> Figures:
-    """The highest that any peer has reached. Only Linux says."""
-    with suppress(OSError):
-        reports = [Path(f"/proc/{peer.pid}/status").read_text() for peer in cloud.launcher.peers]
-        peaks_kib = [int(report.partition("VmHWM:")[2].split()[0]) for report in reports]
-        return {"peer_memory_mib": max(peaks_kib) / 1024}
-    return {}
+def _reports(cloud: LocalCloud, name: str) -> list[str]:
+    return [Path(f"/proc/{peer.pid}/{name}").read_text() for peer in cloud.launcher.peers]
+
+
+def _peak_mib(cloud: LocalCloud) -> float:
+    """The most memory that any peer has held."""
+    return max(int(r.partition("VmHWM:")[2].split()[0]) for r in _reports(cloud, "status")) / 1024
+
+
+def _wait_until_idle(cloud: LocalCloud) -> float:
+    """How long the peers go on working, as followers catch up: until a second of near silence."""
+
+    def ticks() -> int:
+        fields = (report.rpartition(")")[2].split() for report in _reports(cloud, "stat"))
+        return sum(int(each[11]) + int(each[12]) for each in fields)
+
+    started = busy_at = time.perf_counter()
+    while (now := time.perf_counter()) - busy_at < 1 and now - started < _PATIENCE_S:
+        before = ticks()
+        time.sleep(0.1)
+        if ticks() - before > 0.05 * os.sysconf("SC_CLK_TCK"):
+            busy_at = time.perf_counter()
+    return busy_at - started
+
+
+def failover(case: Case) -> Figures:
+    """Kills the largest zone's owner at the end of a load, and times the next write and read."""
+    with local(peers=case.peers) as cloud, cloud.publisher("source") as source:
+        terms = {zone["id"]: zone["term"] for zone in cloud.status()["zones"]}
+        for number in range(case.events):
+            source.publish(workload.event(number), "nquads")
+        source.flush()
+        status = cloud.status()
+        zone = max(status["zones"], key=lambda each: each["quads"])
+        (address,) = [peer["address"] for peer in status["peers"] if peer["id"] == zone["owner"]]
+        (victim,) = [peer for peer in cloud.launcher.peers if peer.address == address]
+        assert victim.pid is not None
+        started = time.perf_counter()
+        os.kill(victim.pid, signal.SIGKILL)
+        for number in range(case.events, case.events + _ENOUGH_FOR_EVERY_ZONE):
+            source.publish(workload.event(number), "nquads")
+        source.flush()
+        _check(cloud, case.events + _ENOUGH_FOR_EVERY_ZONE, 0)
+        return {
+            "zone_quads": zone["quads"],
+            "resumed_after_s": time.perf_counter() - started,
+            "elections_under_load": sum(z["term"] - terms[z["id"]] for z in status["zones"]),
+        }
 
 
 def latency(case: Case, events_per_s: float) -> Figures:

@@ -1,0 +1,33 @@
+"""That the benchmark measures the right work. Its timings are not tested."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from eventcloud.simulations.bench import workload
+
+REFERENCE = Path(__file__).parents[3] / "shared/bench/workload.py"
+
+
+@pytest.mark.skipif(not REFERENCE.exists(), reason=f"no reference workload at {REFERENCE}")
+@pytest.mark.parametrize("count", [1, 300, 2500])
+def test_the_workload_is_the_reference_one(count):
+    reference = runpy.run_path(REFERENCE)
+    assert all(workload.event(n) == reference["event"](n) for n in range(0, 200_000, 997))
+    assert workload.subscriptions(count) == [
+        reference["subscription"](n, count) for n in range(count)
+    ]
+    assert workload.matches(5000, count) == reference["expected"](5000, count)
+
+
+@pytest.mark.parametrize("options", [["--subscriptions", "200", "--sources", "5"], ["--one-graph"]])
+def test_a_run_counts_its_matches(offline, options):
+    figures = offline.json("bench", "--events", "2000", "--json", *options)
+    assert figures["matches"] == (40 if "--sources" in options else 200)
+    assert figures["events_per_s"] > 0
+
+
+def test_the_queries_find_what_they_are_meant_to(offline):
+    found = offline.json("bench", "--queries", "--events", "3000", "--peers", "1", "--json")
+    assert [each["rows"] for each in found] == [1, 1, 1, 60, 3000, 1000]
