@@ -182,6 +182,8 @@ class ReplayStep(Request[Replayed], frozen=True):
     after: int
     through: int
     since_ms: int
+    owed_since_ms: int
+    """The subscriber is told if history from this time on is gone."""
 
 
 class GoLive(Request[None], frozen=True):

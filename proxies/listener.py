@@ -25,7 +25,6 @@ from eventcloud.wire.requests import (
     Mail,
     Mode,
     Subscribe,
-    Subscription,
     Unsubscribe,
     check_name,
 )
@@ -74,10 +73,9 @@ class Listener:
         if max_rate is not None and not max_rate > 0:
             raise InputError("the maximum rate must be above zero")
         variables = plan_subscription(query, name=query_name, limits=self._session.limits).variables
-        nonce = self._session.environment.new_id(64)
-        name = UNNAMED + nonce if name is None else check_name(name, "subscription")
-        subscription = Subscription(f"{nonce}:{name}", query, mode)
-        state = await self._session.call(Subscribe(name, subscription, since_ms(since), replace))
+        unnamed = UNNAMED + self._session.environment.new_id(64)
+        name = unnamed if name is None else check_name(name, "subscription")
+        state = await self._session.call(Subscribe(name, query, mode, since_ms(since), replace))
         return Inbox(state, variables, 1 / max_rate if max_rate else 0.0)
 
     def listen(self, inbox: Inbox) -> None:

@@ -97,7 +97,7 @@ Mode: TypeAlias = Literal["bindings", "event", "signal"]
 
 class Subscription(Message, frozen=True):
     id: str
-    """A nonce, a colon and the name: unique even if the name is used again."""
+    """Where it was logged, a colon, and the name: unique even if the name is used again."""
     query: str
     mode: Mode
 
@@ -117,6 +117,7 @@ class MailboxState(Message, frozen=True):
     trimmed: int = 0
     """Notifications up to this offset have been deleted."""
     size_bytes: int = 0
+    created_ms: int = 0
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -128,7 +129,8 @@ class MailboxRequest(Request[Reply], frozen=True):
 class Subscribe(MailboxRequest[MailboxState], frozen=True):
     """Creates the subscription, or finds the same one under its name. Returns once it is active."""
 
-    subscription: Subscription
+    query: str
+    mode: Mode
     since_ms: int | None = None
     replace: bool = False
 

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 import trio
+from msgspec.structs import replace
 
-from eventcloud.errors import InputError
 from eventcloud.peers.broker.plans import fragments_of
-from eventcloud.peers.broker.replay import replay
+from eventcloud.peers.broker.replay import hold_history, replay
 from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Reinstall, Uninstall
 from eventcloud.peers.overlay.cargo import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
@@ -24,6 +24,7 @@ from eventcloud.wire.requests import (
     ImportRecords,
     MailboxState,
     Subscribe,
+    Subscription,
     Unsubscribe,
     subscription_name,
 )
@@ -82,13 +83,14 @@ class Registrar(Duty):
                         self._start(tasks, self._replay, [state])
 
     async def _subscribe(self, command: Subscribe) -> MailboxState:
-        if subscription_name(command.subscription.id) != command.name:
-            raise InputError("a subscription's id must end with its name")
-        fragments = fragments_of(command.subscription, self.tenure.settings.limits)
+        draft = Subscription("", command.query, command.mode)
+        fragments = fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
         state = await self.tenure.commit(command)
+        if state.replay_since_ms is not None:
+            # What is published from now on has to stay in the history until it is replayed.
+            await hold_history(self.router, state.subscription.id, give_up)
         if state.phase == "installing":
-            if state.subscription != command.subscription:
-                fragments = fragments_of(state.subscription)
+            fragments = replace(fragments, subscription=state.subscription)
             # The caller need not wait for `Activate`: a successor would just install them again.
             await self._install_with_others(fragments)
             self._installed.add(state.subscription.id)
@@ -161,7 +163,7 @@ class Registrar(Duty):
 
     async def _replay(self, states: list[MailboxState]) -> None:
         (state,) = states
-        await replay(self.tenure, state.subscription, state.replay_since_ms or 0)
+        await replay(self.tenure, state)
 
 
 def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:

@@ -18,37 +18,37 @@ from eventcloud.peers.broker.plans import fragments_of
 from eventcloud.peers.broker.stretch import Stretch
 from eventcloud.peers.commands import Deliver, GoLive, Letter, Replayed, ReplayStep
 from eventcloud.peers.overlay.cargo import region
-from eventcloud.peers.overlay.router import Router, give_up, keep_trying
+from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
 from eventcloud.peers.storage import mailboxes, streams
 from eventcloud.peers.storage.fragments import FragmentIndex
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.space.points import name_point
 from eventcloud.wire.codec import encode
-from eventcloud.wire.requests import Hold, ListSources, Note, SourceState, Subscription
+from eventcloud.wire.requests import Hold, ListSources, MailboxState, Note, SourceState
 from eventcloud.wire.waiting import background_tasks
 
 _HOLD_S = 120.0
 _STEP_BYTES = MIB // 4
 
 
-async def replay(tenure: Tenure, subscription: Subscription, since_ms: int) -> None:
+async def replay(tenure: Tenure, state: MailboxState) -> None:
     """Runs at the mailbox. Starting over is safe: it goes on from the marks."""
-    async with _holding(tenure.router, subscription.id):
+    async with _holding(tenure.router, state.subscription.id):
         found = await tenure.router.gather(lambda _: ListSources(), on_delay=keep_trying)
         for source in sorted(chain(*found), key=lambda each: (each.time_ms, each.name)):
-            if not await _replay_source(tenure, subscription, source, since_ms):
+            if not await _replay_source(tenure, state, source):
                 break
-        await tenure.commit(GoLive(subscription.id))
+        await tenure.commit(GoLive(state.subscription.id))
 
 
-async def _replay_source(
-    tenure: Tenure, subscription: Subscription, source: SourceState, since_ms: int
-) -> bool:
+async def _replay_source(tenure: Tenure, state: MailboxState, source: SourceState) -> bool:
     """Returns whether the mailbox still takes mail."""
-    mailbox, name = subscription.id, source.name
+    mailbox, name, since_ms = state.subscription.id, source.name, state.replay_since_ms or 0
+    # "From the start" means from the start of what was kept when the subscription was made.
+    owed_since_ms = since_ms or state.created_ms
     after = await tenure.peek(lambda tables: mailboxes.mark_of(tables, mailbox, name), brief=True)
     while source.time_ms >= since_ms and after < source.sequence:
-        step = ReplayStep(name, subscription, after, source.sequence, since_ms)
+        step = ReplayStep(name, state.subscription, after, source.sequence, since_ms, owed_since_ms)
         replayed = await tenure.router.ask(name_point(name), step, keep_trying)
         after, letters = replayed.through, replayed.letters
         if letters:
@@ -58,21 +58,24 @@ async def _replay_source(
     return True
 
 
+async def hold_history(
+    router: Router, holder: str, on_delay: OnDelay, for_s: float = _HOLD_S
+) -> None:
+    await router.scatter(region(), lambda *_: Hold(holder, for_s), on_delay=on_delay)
+
+
 @asynccontextmanager
 async def _holding(router: Router, holder: str) -> AsyncIterator[None]:
-    async def hold(for_s: float) -> None:
-        await router.scatter(region(), lambda *_: Hold(holder, for_s), on_delay=keep_trying)
-
     async def renew() -> NoReturn:
         while True:
             await trio.sleep(_HOLD_S / 4)
-            await hold(_HOLD_S)
+            await hold_history(router, holder, keep_trying)
 
-    await hold(_HOLD_S)
+    await hold_history(router, holder, keep_trying)
     async with background_tasks() as tasks:
         tasks.start_soon(renew)
         yield
-    await hold(0)
+    await hold_history(router, holder, keep_trying, for_s=0)
 
 
 async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Replayed:
@@ -84,9 +87,7 @@ async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Rep
             streams.batches(tables, source, after, step.through, _STEP_BYTES, since_ms),
         )
     )
-    # "From the start" means from the start of what is kept, so that misses nothing.
-    wanted_more = after > 0 or since_ms > 0
-    if state and wanted_more and state.trimmed > after and state.trimmed_time_ms >= since_ms:
+    if state and state.trimmed > after and (after or state.trimmed_time_ms >= step.owed_since_ms):
         error = f"history up to publication {state.trimmed} of this source is no longer kept"
         note = Note(source, state.trimmed, state.trimmed_time_ms, "", error=error)
         return Replayed([Letter(state.trimmed, encode(note))], state.trimmed)

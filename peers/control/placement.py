@@ -62,8 +62,8 @@ def _newcomer(now: Situation) -> PeerId | None:
 def _surplus(now: Situation) -> PeerId | None:
     voters = now.membership.voters
     for voter in voters:
-        # One that is merely gone keeps its seat until it has a successor: it may yet come back.
-        if voter in now.leaving or (voter in now.gone and len(voters) > now.wanted):
+        # One that is merely gone may yet come back, so it keeps a seat that is worth keeping.
+        if voter in now.leaving or (voter in now.gone and len(now.staying) >= min(3, now.wanted)):
             return voter
     if len(now.staying) <= now.wanted:
         return None

@@ -38,6 +38,7 @@ from eventcloud.wire.requests import (
     Note,
     Parcel,
     Subscribe,
+    Subscription,
     Unsubscribe,
     subscription_name,
 )
@@ -77,22 +78,23 @@ def save(tables: Tables, state: MailboxState) -> MailboxState:
 
 
 def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
-    wanted, existing = command.subscription, find(tables, command)
-    if existing:
+    if existing := find(tables, command):
         held = existing.subscription
-        same = (held.query.strip(), held.mode) == (wanted.query.strip(), wanted.mode)
-        if held.id == wanted.id or (same and not (command.replace and existing.phase == "ended")):
+        same = (held.query.strip(), held.mode) == (command.query.strip(), command.mode)
+        if same and not (command.replace and existing.phase == "ended"):
             return existing
         if not command.replace:
             raise InputError(
                 f"subscription {command.name!r} exists with another query or mode; "
                 "use --replace (replace=True) to drop it and what it has collected"
             )
-    if states_of(tables, [wanted.id]):
-        raise InputError(f"subscription {command.name!r} was removed while it was being made")
-    if existing:
         save(tables, replace(existing, phase="closing"))
-    return save(tables, MailboxState(wanted, "installing", command.since_ms))
+    # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
+    zone = tables.state
+    mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
+    subscription = Subscription(mailbox, command.query, command.mode)
+    state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
+    return save(tables, state)
 
 
 def activate(tables: Tables, command: Activate) -> None:

@@ -155,3 +155,16 @@ async def test_a_flush_that_waits_for_another_sources_dead_zone_names_that_zone(
         await trio.sleep(2)  # by now it has given the near graph a version, and can get no further
         with pytest.raises(UnavailableError, match="zone"):
             await client.publish([2], near[2], graph=near[1])
+
+
+@simulated
+async def test_a_replay_gives_all_that_follows_subscribing_however_short_the_history(world):
+    await world.start_cloud(3, Settings(history_s=0))
+    async with world.session() as session:
+        client = Client(session)
+        for number in range(0, 100, 5):
+            inbox = await client.subscribe(
+                since="start", query=f"SELECT ?v {{ GRAPH <urn:{number}> {{ ?s <urn:value> ?v }} }}"
+            )
+            await client.publish(range(number, number + 5), graph=f"<urn:{number}>", pause_s=0.05)
+            assert await client.values(inbox, 5) == list(range(number, number + 5))

@@ -35,11 +35,10 @@ from eventcloud.wire.requests import (
     OpenSource,
     RecordKind,
     Subscribe,
-    Subscription,
 )
 from tests.peers.storage.zones import Zone
 
-BOX = "1:box"
+BOX = "z.1.2:box"
 
 
 def history(zone, source="s"):
@@ -48,7 +47,7 @@ def history(zone, source="s"):
 
 def with_mailbox(since_ms=None, **settings):
     zone = Zone(**settings)
-    zone(Subscribe("box", Subscription(BOX, "query", "signal"), since_ms))
+    zone(Subscribe("box", "query", "signal", since_ms))
     return zone
 
 
@@ -138,10 +137,10 @@ def test_a_mailbox_drops_what_it_has_from_each_source():
 
 
 def test_a_reused_name_gets_none_of_the_old_plans_mail():
-    zone, other = with_mailbox(), Subscription("2:box", "another query", "signal")
+    zone = with_mailbox()
     with pytest.raises(InputError, match="--replace"):
-        zone(Subscribe("box", other))
-    zone(Subscribe("box", other, replace=True))
+        zone(Subscribe("box", "another query", "signal"))
+    zone(Subscribe("box", "another query", "signal", replace=True))
     assert deliver(zone, "a", 1) == [BOX]
     assert zone(FindMailbox("box")).last == 0
 
@@ -182,8 +181,7 @@ def filled():
         zone(Number(name, [graph], [1], [0]))
         zone(OpenSource(name, "token", 0))
         zone(Append(name, 1, 1, 1, 0, b"batch"))
-        subscription = Subscription(f"1:{name}", "query", "signal")
-        zone(Subscribe(name, subscription))
+        subscription = zone(Subscribe(name, "query", "signal")).subscription
         zone(Install([Fragments(subscription, [((*triples[1], graph), True)], True)]))
         deliver(zone, "a", 1, mailbox=subscription.id)
     return zone

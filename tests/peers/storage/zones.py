@@ -3,7 +3,7 @@
 import sqlite3
 
 from eventcloud.peers.commands import Index, ScanZone
-from eventcloud.peers.consensus.log import Membership
+from eventcloud.peers.consensus.log import Membership, Position
 from eventcloud.peers.storage.machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import pack
@@ -21,6 +21,7 @@ class Zone:
         self.tables.answering = True
 
     def __call__(self, request):
+        self.tables.state.applied = Position(1, self.tables.state.applied.index + 1)
         return (COMMANDS | READS)[type(request)](self.tables, request)
 
     def index(self, *changes):
