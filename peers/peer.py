@@ -19,7 +19,7 @@ from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.joining import keep_one_zone
 from eventcloud.peers.control.merging import Merger
-from eventcloud.peers.control.operations import BeginLeaving, wait_until_unnamed
+from eventcloud.peers.control.operations import LOOK_EVERY_S, BeginLeaving, is_named
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.control.steward import Steward
 from eventcloud.peers.entry import Entry
@@ -161,8 +161,9 @@ class Peer:
         await directory.changed.until(lambda: directory.me.leaving)
         while True:
             with suppress(UnavailableError):
-                await wait_until_unnamed(self.router, directory.me.id)
-                break
+                if not await is_named(self.router, directory.me.id):
+                    break
+            await trio.sleep(LOOK_EVERY_S)
         log.info("left the cloud")
         await trio.sleep(_FAREWELL_S)  # for the answer to whoever asked for it
 
@@ -229,4 +230,3 @@ class Peer:
     async def _begin_leaving(self, _: BeginLeaving) -> None:
         if not self.directory.me.leaving:
             self.directory.announce(replace(self.directory.me, leaving=True))
-            await self._save()

@@ -18,7 +18,7 @@ from eventcloud.wire.requests import ChangeSettings, CloudStatus, Leave
 from eventcloud.wire.waiting import task_group
 
 _PROBE_S = 1.5
-_LOOK_EVERY_S = 0.2
+LOOK_EVERY_S = 0.2
 
 
 class BeginLeaving(Request[None], frozen=True):
@@ -72,20 +72,26 @@ async def leave(router: Router, cloud: str, request: Leave) -> None:
         return
     if not any(is_up and not peer.leaving for peer, is_up in peers if peer is not leaver):
         raise InputError(f"peer {leaver.id} cannot leave: no other peer could take its data")
-    await _mark_leaving(router, leaver)
-    await wait_until_unnamed(router, leaver.id)
+    while True:
+        # Each time round, since a peer that restarts meanwhile may not have saved the mark.
+        await _mark_leaving(router, router.directory.peers.get(leaver.id, leaver))
+        if not await is_named(router, leaver.id):
+            return
+        await trio.sleep(LOOK_EVERY_S)
 
 
 async def _mark_leaving(router: Router, peer: PeerInfo) -> None:
     try:
         await router.links.call(peer.id, BeginLeaving())
     except ConnectionLostError:
-        router.directory.learn_peer(replace(peer, revision=peer.revision + 1, leaving=True))
+        if not peer.leaving:
+            router.directory.learn_peer(replace(peer, revision=peer.revision + 1, leaving=True))
 
 
-async def wait_until_unnamed(router: Router, peer: PeerId) -> None:
-    while naming := [each for each in await survey(router) if peer in each.zone.peers]:
-        for each in naming:
-            if each.quads is None:
-                raise UnavailableError(f"zone {each.zone.id} has no majority to release {peer}")
-        await trio.sleep(_LOOK_EVERY_S)
+async def is_named(router: Router, peer: PeerId) -> bool:
+    """Whether some zone still has the peer as a member, or as its home."""
+    naming = [each for each in await survey(router) if peer in each.zone.peers]
+    for each in naming:
+        if each.quads is None:
+            raise UnavailableError(f"zone {each.zone.id} has no majority to release {peer}")
+    return bool(naming)
