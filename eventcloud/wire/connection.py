@@ -22,7 +22,7 @@ from eventcloud.wire.codec import Message, Reply, Request, decode, encode, from_
 from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 from eventcloud.wire.handshake import ConnectionLostError, Hello, shake_hands
 from eventcloud.wire.transport import Network
-from eventcloud.wire.waiting import Signal, background_tasks, task_group
+from eventcloud.wire.waiting import Signal, background_tasks, nap, task_group
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +167,7 @@ class Connection:
         silent_s = 0
         while silent_s < _SILENCE_S:
             heard_at = self.heard_at
-            await trio.sleep(1)
+            await nap(1)
             if self.heard_at == heard_at and (self._calls or self._told_since_heard or silent_s):
                 silent_s += 1
                 self._send(_Envelope(_Kind.PING))

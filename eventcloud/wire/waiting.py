@@ -24,6 +24,11 @@ class Signal:
             await self._waiters.park()
 
 
+async def nap(period_s: float) -> None:
+    """Sleeps to the next multiple of the period, so that an idle process's chores wake together."""
+    await trio.sleep_until((trio.current_time() // period_s + 1) * period_s)
+
+
 @asynccontextmanager
 async def task_group() -> AsyncIterator[trio.Nursery]:
     """A nursery that raises its first failure as itself, so that callers can simply catch it."""

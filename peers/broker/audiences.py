@@ -8,9 +8,11 @@ import zlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from math import inf
 
-from eventcloud.peers.broker.plans import Subscriber
+from eventcloud.errors import InputError
+from eventcloud.peers.broker.plans import LONG_QUERY, Subscriber, plan_ahead
 from eventcloud.peers.commands import Watcher
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.magnitude import magnitude
@@ -55,7 +57,16 @@ class Audiences:
     def __init__(self) -> None:
         self._audiences: dict[bytes, _Audience] = {}
         self._watchers = 0
+        self._long: list[Subscription] = []
         self._subscribers: dict[str, Subscriber] = {}
+
+    async def plan_long_queries(self) -> None:
+        while self._long:
+            subscription = self._long[-1]
+            with suppress(InputError):  # `Subscriber` reports that
+                await plan_ahead(subscription.query)
+            self._subscriber(subscription)
+            self._long = [each for each in self._long if each is not subscription]
 
     def size(self, hit: Iterable[bytes]) -> int:
         return sum([len(self._audience(packed).everyone) for packed in hit])
@@ -87,6 +98,8 @@ class Audiences:
                 self._audiences, self._watchers = {}, 0
             audience = self._audiences[packed] = _Audience(packed)
             self._watchers += len(audience.everyone)
+            unplanned = (each for each in audience.everyone if each.id not in self._subscribers)
+            self._long += [each for each in unplanned if len(each.query) > LONG_QUERY]
         return audience
 
     def _subscriber(self, subscription: Subscription) -> Subscriber:

@@ -24,7 +24,7 @@ from eventcloud.wire.requests import (
     Unsubscribe,
     subscription_name,
 )
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.waiting import Signal, nap, task_group
 
 _Reader = tuple[PeerId, str]
 
@@ -123,7 +123,7 @@ class Courier(Duty):
 
     async def _end_leases(self) -> NoReturn:
         while True:
-            await trio.sleep(_LEASE_TICK_S)
+            await nap(_LEASE_TICK_S)
             self._ticks += 1
             self._forget_silent_readers()
             oldest = self._ticks - self.tenure.settings.lease_s / _LEASE_TICK_S

@@ -17,6 +17,7 @@ from eventcloud.peers.storage import headers, machine, mailboxes
 from eventcloud.peers.zones.tenure import Duty
 from eventcloud.space.boxes import pattern_box
 from eventcloud.wire.requests import SourceState
+from eventcloud.wire.waiting import nap
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Housekeeper(Duty):
     async def run(self) -> None:
         expiry, last_round = Expiry(self.tenure), trio.current_time()
         while True:
-            await trio.sleep(_NAP_S)
+            await nap(_NAP_S)
             settings = self.tenure.settings
             ages_s = [settings.history_s, settings.mailbox_s, *(r.age_s for r in settings.expiry)]
             if trio.current_time() - last_round < min(_LONGEST_PERIOD_S, min(ages_s) / 4):

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain, groupby
+from time import thread_time
 
 import trio
 from msgspec.structs import replace
@@ -75,6 +76,7 @@ class Matcher:
             if published.change.graph in extended:
                 versions[published.change.graph].append(published.change.number)
         await self._precedence.wait(versions, on_delay)
+        await self._audiences.plan_long_queries()
         return await _Round(self._tenure, stretch, portion, on_delay).run(self._audiences)
 
 
@@ -194,12 +196,13 @@ class _Round:
             if isinstance(answer, QueryError):
                 raise answer
             while subscriber.plan:
+                started_s = thread_time()
                 step = match.evaluation.send(answer)
                 if isinstance(step, Scan):
                     match.scan = step
                     self._waiting.append(match)
                     return
-                subscriber.spend()
+                subscriber.spend(thread_time() - started_s)
                 answer = None
                 await trio.lowlevel.checkpoint()
         except StopIteration as stop:

@@ -4,12 +4,21 @@ Work is counted in the engine's pauses, each a few milliseconds of it, and not b
 that is merely starved of CPU must not blame a subscription.
 """
 
+from functools import lru_cache
+
+import trio
+
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.peers.commands import Fragments
+from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.wire.requests import Subscription
 
+LONG_QUERY = 20_000
+_MOST_FRAGMENTS = 2000
+_CREDIT_S = 0.004
+_LONG_STEP_S = 0.03
 _FULL_CREDIT = 250
 _QUADS_PER_CREDIT = 50
 _MOST_FAILURES = 3
@@ -19,9 +28,28 @@ _FORGIVEN_AFTER_EVENTS = 1000
 _NO_LIMITS = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
 
 
-def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Fragments:
-    plan = plan_subscription(subscription.query, limits=limits)
+def plan_of(query: str, limits: Limits = _NO_LIMITS) -> SubscriptionPlan:
+    is_long = len(query) > LONG_QUERY
+    return _long_plan_of(query, limits) if is_long else plan_subscription(query, limits=limits)
+
+
+@lru_cache(maxsize=8)
+def _long_plan_of(query: str, limits: Limits) -> SubscriptionPlan:
+    return plan_subscription(query, limits=limits)
+
+
+async def plan_ahead(query: str, limits: Limits = _NO_LIMITS) -> None:
+    """Planning cannot pause, and a text at the limit would hold up heartbeats for seconds."""
+    if len(query) > LONG_QUERY:
+        await trio.to_thread.run_sync(_long_plan_of, query, limits)
+
+
+async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Fragments:
+    await plan_ahead(subscription.query, limits)
+    plan = plan_of(subscription.query, limits)
     patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
+    if len(patterns) > _MOST_FRAGMENTS:
+        patterns = [(ANY_QUAD, True)]
     return Fragments(subscription, patterns, plan.monotonic, plan.guard)
 
 
@@ -36,7 +64,7 @@ class Subscriber:
         self.plan: SubscriptionPlan | None = None
         """None once it is to be ended, for `last_error`."""
         try:
-            self.plan = plan_subscription(subscription.query, limits=_NO_LIMITS)
+            self.plan = plan_of(subscription.query)
         except InputError as error:
             self.last_error = str(error)
 
@@ -49,8 +77,9 @@ class Subscriber:
         self.credit = min(self.credit, _FULL_CREDIT) + events + quads // _QUADS_PER_CREDIT
         self._events_since_failure += events
 
-    def spend(self) -> None:
-        self.credit -= 1
+    def spend(self, cpu_s: float) -> None:
+        """For one step. A long one, as a slow regular expression makes, costs what it took."""
+        self.credit -= round(cpu_s / _CREDIT_S) if cpu_s > _LONG_STEP_S else 1
         if self.credit < 0:
             raise QueryError("matching ran past its budget of work")
 

@@ -84,7 +84,7 @@ class Registrar(Duty):
 
     async def _subscribe(self, command: Subscribe) -> MailboxState:
         draft = Subscription("", command.query, command.mode)
-        fragments = fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
+        fragments = await fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
         state = await self.tenure.commit(command)
         if state.replay_since_ms is not None:
             # What is published from now on has to stay in the history until it is replayed.
@@ -143,7 +143,7 @@ class Registrar(Duty):
     async def _activate(self, states: list[MailboxState]) -> None:
         ids = [state.subscription.id for state in states]
         missing = [s.subscription for s in states if s.subscription.id not in self._installed]
-        await self._install(list(map(fragments_of, missing)), keep_trying)
+        await self._install([await fragments_of(each) for each in missing], keep_trying)
         await self.tenure.commit(Activate(ids))
         self._installed.difference_update(ids)
 
@@ -154,7 +154,7 @@ class Registrar(Duty):
     async def _discard(self, states: list[MailboxState]) -> None:
         ids = [state.subscription.id for state in states]
         await self.router.scatter(
-            _where_they_cross([fragments_of(state.subscription) for state in states]),
+            _where_they_cross([await fragments_of(state.subscription) for state in states]),
             lambda _, share: Uninstall([each.subscription.id for each in share.items]),
             on_delay=keep_trying,
         )

@@ -93,7 +93,7 @@ async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Rep
         return Replayed([Letter(state.trimmed, encode(note))], state.trimmed)
     stretch = Stretch(source, batches, after, batches[-1].last if batches else step.through)
     await stretch.number(tenure, give_up)
-    fragments = FragmentIndex([fragments_of(step.subscription)])
+    fragments = FragmentIndex([await fragments_of(step.subscription)])
     for published in stretch.published:
         for audience in fragments.hit_by(change := published.change):
             stretch.hits[change.graph, change.number][audience.packed] = None

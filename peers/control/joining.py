@@ -16,6 +16,7 @@ from eventcloud.peers.overlay.survey import survey
 from eventcloud.space.boxes import default_cut
 from eventcloud.wire.requests import ZoneStatus
 from eventcloud.wire.transport import Environment
+from eventcloud.wire.waiting import nap
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ async def keep_one_zone(router: Router, environment: Environment) -> NoReturn:
         except Error as error:
             log.warning("cannot take a zone yet: %s", error)
             await trio.sleep(20 * _CALM_S)
-        await trio.sleep(_BUSY_S if homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE else _CALM_S)
+        is_busy = homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE
+        await (trio.sleep(_BUSY_S) if is_busy else nap(_CALM_S))
 
 
 async def _claim(router: Router, environment: Environment, impatient: bool) -> bool:

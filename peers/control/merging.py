@@ -28,6 +28,7 @@ from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.space.boxes import Box, box_of
 from eventcloud.wire.cloud import ZoneInfo
 from eventcloud.wire.requests import RecordKind
+from eventcloud.wire.waiting import nap
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class Merger(Duty):
             await self.tenure.persist(self._be_absorbed)
             return
         while self.tenure.zone.cuts:
-            await trio.sleep(_LOOK_EVERY_S)
+            await nap(_LOOK_EVERY_S)
             if self.tenure.zone.home is None:
                 await trio.sleep(_GRACE_S)
                 if await self.tenure.persist(self._start_merge):

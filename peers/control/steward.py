@@ -12,6 +12,7 @@ from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.tenure import Duty, Handlers
 from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.requests import ZoneStatus
+from eventcloud.wire.waiting import nap
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Steward(Duty):
     async def run(self) -> None:
         while True:
             busy = await self.tenure.persist(self._step)
-            await trio.sleep(_BUSY_S if busy else _CALM_S)
+            await (trio.sleep(_BUSY_S) if busy else nap(_CALM_S))
 
     async def _step(self) -> bool:
         """Takes one step, if any is needed. Returns whether more are likely to follow."""

@@ -9,7 +9,7 @@ from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.wire.cloud import News, PeerId, Settings
 from eventcloud.wire.codec import Request
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.waiting import nap, task_group
 
 _PERIOD_S = 1.0
 _SHORTEST_GAP_S = 0.02
@@ -44,7 +44,7 @@ class Gossip:
             while True:
                 self._tell_contacts()
                 self._links.close_idle(_IDLE_LINK_S)
-                await trio.sleep(_PERIOD_S)
+                await nap(_PERIOD_S)
                 self._directory.forget_peers(unless=self._is_worth_knowing)
 
     def _is_worth_knowing(self, peer: PeerId) -> bool:

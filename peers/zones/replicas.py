@@ -19,7 +19,7 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.wire.cloud import RedirectError, ZoneId
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Target
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.waiting import nap, task_group
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ class Replicas:
     async def _ask_after_orphans(self) -> NoReturn:
         """A replica that hears no leader may have been replaced while it was away."""
         while True:
-            await trio.sleep(_REVIEW_EVERY_S)
+            await nap(_REVIEW_EVERY_S)
             for replica in self.all():
                 if replica.log.leader is None:
                     await self._router.locator.locate(Locate(replica.info.box.low))

@@ -19,7 +19,7 @@ from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
 from eventcloud.peers.zones.tenure import Duty, Handlers
 from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.waiting import nap, task_group
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +59,9 @@ class SnapshotSender(Duty):
                     if member not in sending and member in replica.state.membership.members:
                         sending.add(member)
                         tasks.start_soon(self._serve, member, sending)
-                settled = replica.log.in_step() >= set(replica.info.members)
-                await trio.sleep(_LOOK_EVERY_S if settled else _LOOK_EVERY_S / 10)
+                behind = set(replica.info.members) - replica.log.in_step()
+                is_busy = any(map(self.router.links.is_up, behind))
+                await (trio.sleep(_LOOK_EVERY_S / 10) if is_busy else nap(_LOOK_EVERY_S))
 
     async def _serve(self, member: PeerId, sending: set[PeerId]) -> None:
         replica, transfer = self.tenure.replica, self.tenure.environment.new_id()

@@ -215,6 +215,27 @@ def test_an_unreachable_cloud_is_an_error_that_names_the_address(dead_address):
         eventcloud.connect(dead_address)
 
 
+def test_a_subscription_of_thousands_of_patterns_matches(cloud, ex):
+    branches = " UNION ".join(f"{{ ?s <{ex}{number}> ?v }}" for number in range(3000))
+    with cloud.subscriber() as subscriber:
+        wide = subscriber.subscribe(f"SELECT ?v {{ {branches} }}")
+        cloud.putget().put(f"<{ex.s}> <{ex}2999> 7 .", "turtle", graph=ex.g)
+        assert numbers(take(wide, 1)) == [7]
+
+
+def test_a_runaway_regular_expression_ends_its_own_subscription_only(cloud, ex):
+    subscriber = cloud.subscriber()
+    runaway = subscriber.subscribe(f"ASK {{ ?s <{ex.text}> ?t FILTER REGEX(?t, '^(a|aa)+$') }}")
+    modest = subscriber.subscribe(values(ex))
+    with cloud.publisher() as publisher:
+        for number in range(20):
+            publisher.publish(f"{event(ex, number)} <{ex.s}> <{ex.text}> '{'a' * 80}!' .", "turtle")
+    assert numbers(take(modest, 20)) == list(range(20))
+    for error in eventcloud.MissedError, eventcloud.MissedError, eventcloud.SubscriptionError:
+        with pytest.raises(error, match="regular expression"):
+            runaway.receive(PATIENCE_S)
+
+
 def test_a_closed_connection_has_flushed_and_then_refuses(shared_cloud, cloud, ex):
     store = cloud.putget()
     cloud.publisher().publish(event(ex, 1), "turtle")
