@@ -25,7 +25,10 @@ class Signal:
 
 
 async def nap(period_s: float) -> None:
-    """Sleeps to the next multiple of the period, so that an idle process's chores wake together."""
+    """Sleeps to the next multiple of the period, so that an idle process's chores wake together.
+
+    The period must be a power of two, or rounding could make the next multiple this very moment.
+    """
     await trio.sleep_until((trio.current_time() // period_s + 1) * period_s)
 
 

@@ -21,7 +21,7 @@ from eventcloud.wire.waiting import nap
 log = logging.getLogger(__name__)
 
 _CALM_S = 0.5
-_BUSY_S = 0.1
+_BUSY_S = 1 / 8
 _WAITS_FOR_A_ZONE_TO_SETTLE = 30
 _NEGLIGIBLE_QUADS = 1000
 
@@ -44,8 +44,7 @@ async def keep_one_zone(router: Router, environment: Environment) -> NoReturn:
         except Error as error:
             log.warning("cannot take a zone yet: %s", error)
             await trio.sleep(20 * _CALM_S)
-        is_busy = homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE
-        await (trio.sleep(_BUSY_S) if is_busy else nap(_CALM_S))
+        await nap(_BUSY_S if homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE else _CALM_S)
 
 
 async def _claim(router: Router, environment: Environment, impatient: bool) -> bool:

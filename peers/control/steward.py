@@ -3,8 +3,6 @@
 import logging
 from collections import Counter
 
-import trio
-
 from eventcloud.peers.commands import Claim, Configure, Survey, Vacate
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.placement import Situation, next_membership
@@ -17,7 +15,7 @@ from eventcloud.wire.waiting import nap
 log = logging.getLogger(__name__)
 
 _CALM_S = 0.5
-_BUSY_S = 0.03
+_BUSY_S = 1 / 32
 _SPLIT_COPIES = 3
 _LEARNER_PATIENCE_S = 10.0
 
@@ -31,7 +29,7 @@ class Steward(Duty):
     async def run(self) -> None:
         while True:
             busy = await self.tenure.persist(self._step)
-            await (trio.sleep(_BUSY_S) if busy else nap(_CALM_S))
+            await nap(_BUSY_S if busy else _CALM_S)
 
     async def _step(self) -> bool:
         """Takes one step, if any is needed. Returns whether more are likely to follow."""

@@ -61,7 +61,7 @@ class SnapshotSender(Duty):
                         tasks.start_soon(self._serve, member, sending)
                 behind = set(replica.info.members) - replica.log.in_step()
                 is_busy = any(map(self.router.links.is_up, behind))
-                await (trio.sleep(_LOOK_EVERY_S / 10) if is_busy else nap(_LOOK_EVERY_S))
+                await nap(_LOOK_EVERY_S / 8 if is_busy else _LOOK_EVERY_S)
 
     async def _serve(self, member: PeerId, sending: set[PeerId]) -> None:
         replica, transfer = self.tenure.replica, self.tenure.environment.new_id()
