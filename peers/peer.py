@@ -33,6 +33,7 @@ from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
+from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
 from eventcloud.peers.zones.tenure import Handlers, Tenure
@@ -46,7 +47,7 @@ from eventcloud.wire.waiting import background_tasks
 
 log = logging.getLogger(__name__)
 
-_DUTIES = StreamDesk, Registrar, Courier, Housekeeper, SnapshotSender, Steward, Merger
+_DUTIES = StreamDesk, Registrar, Courier, Housekeeper, Steward, Merger
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
 
@@ -113,7 +114,9 @@ class Peer:
         )
         self._links.on_lost = self._groups.lost_contact
         take_office = partial(Tenure, router=self.router, environment=environment, duties=_DUTIES)
-        self.replicas = Replicas(disk, self._groups, self.router, take_office, tasks)
+        self.replicas = Replicas(
+            disk, self._groups, self.router, take_office, self._send_snapshots, tasks
+        )
         self._snapshots = SnapshotReceiver(self.replicas)
         recovery = Recovery(self.router, self.replicas, environment)
         self._entry = Entry(self.cloud, self.router, recovery, environment, config.allowed_hosts)
@@ -166,6 +169,9 @@ class Peer:
             await trio.sleep(LOOK_EVERY_S)
         log.info("left the cloud")
         await trio.sleep(_FAREWELL_S)  # for the answer to whoever asked for it
+
+    async def _send_snapshots(self, replica: Replica) -> None:
+        await SnapshotSender(replica, self.router, self._environment).run()
 
     async def _found(self) -> None:
         me = self.directory.me.id

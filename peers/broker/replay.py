@@ -28,6 +28,7 @@ from eventcloud.wire.requests import Hold, ListSources, MailboxState, Note, Sour
 from eventcloud.wire.waiting import background_tasks
 
 _HOLD_S = 120.0
+_NEVER_MS = 1 << 62
 _STEP_BYTES = MIB // 4
 
 
@@ -44,8 +45,9 @@ async def replay(tenure: Tenure, state: MailboxState) -> None:
 async def _replay_source(tenure: Tenure, state: MailboxState, source: SourceState) -> bool:
     """Returns whether the mailbox still takes mail."""
     mailbox, name, since_ms = state.subscription.id, source.name, state.replay_since_ms or 0
-    # "From the start" means from the start of what was kept when the subscription was made.
-    owed_since_ms = since_ms or state.created_ms
+    # "From the start" means what was kept when it was made, and its first hold still keeps that.
+    is_held = tenure.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
+    owed_since_ms = since_ms or (_NEVER_MS if is_held else state.created_ms)
     after = await tenure.peek(lambda tables: mailboxes.mark_of(tables, mailbox, name), brief=True)
     while source.time_ms >= since_ms and after < source.sequence:
         step = ReplayStep(name, state.subscription, after, source.sequence, since_ms, owed_since_ms)

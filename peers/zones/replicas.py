@@ -1,7 +1,7 @@
 """All the replicas on a peer: how they come, how they go, and what happens when one is damaged."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
 import trio
@@ -43,6 +43,7 @@ class Replicas:
         groups: Groups,
         router: Router,
         take_office: Callable[[Replica], Tenure],
+        send_snapshots: Callable[[Replica], Awaitable[None]],
         tasks: trio.Nursery,
     ) -> None:
         self.disk = disk
@@ -50,6 +51,7 @@ class Replicas:
         self._router = router
         self._directory = router.directory
         self._take_office = take_office
+        self._send_snapshots = send_snapshots
         self._tasks = tasks
         self._running: dict[ZoneId, _Running] = {}
         self._changing = trio.Lock()
@@ -180,7 +182,9 @@ class Replicas:
         replica, damage = running.replica, None
         try:
             with running.scope:
-                await replica.run(self._take_office)
+                async with task_group() as tasks:
+                    tasks.start_soon(self._send_snapshots, replica)
+                    await replica.run(self._take_office)
         except DamageError as error:
             damage = error
         finally:

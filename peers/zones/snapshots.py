@@ -13,12 +13,15 @@ import trio
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError, UnavailableError
 from eventcloud.limits import MIB
+from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import FORMAT_VERSION, storage_errors
 from eventcloud.peers.storage.zone_file import ZoneFile, check_room
+from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
-from eventcloud.peers.zones.tenure import Duty, Handlers
+from eventcloud.peers.zones.tenure import Handlers
 from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
+from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import nap, task_group
 
 log = logging.getLogger(__name__)
@@ -46,11 +49,16 @@ class FinishSnapshot(Request[None], frozen=True):
     checksum: int
 
 
-class SnapshotSender(Duty):
-    serves_frozen_zones = True
+class SnapshotSender:
+    """Works for a leader even before its tenure begins: its first commit may need that member."""
+
+    def __init__(self, replica: Replica, router: Router, environment: Environment) -> None:
+        self._replica = replica
+        self._router = router
+        self._environment = environment
 
     async def run(self) -> None:
-        replica = self.tenure.replica
+        replica, links = self._replica, self._router.links
         sending: set[PeerId] = set()
         async with task_group() as tasks:
             while True:
@@ -59,18 +67,18 @@ class SnapshotSender(Duty):
                     if member not in sending and member in replica.state.membership.members:
                         sending.add(member)
                         tasks.start_soon(self._serve, member, sending)
-                behind = set(replica.info.members) - replica.log.in_step()
-                is_busy = any(map(self.router.links.is_up, behind))
-                await nap(_LOOK_EVERY_S / 8 if is_busy else _LOOK_EVERY_S)
+                is_leader = replica.log.leader == self._router.directory.me.id
+                behind = set(replica.info.members) - replica.log.in_step() if is_leader else ()
+                await nap(_LOOK_EVERY_S / 8 if any(map(links.is_up, behind)) else _LOOK_EVERY_S)
 
     async def _serve(self, member: PeerId, sending: set[PeerId]) -> None:
-        replica, transfer = self.tenure.replica, self.tenure.environment.new_id()
+        replica, transfer = self._replica, self._environment.new_id()
         draft, disk = f"{DRAFT_FILE}out-{transfer}", replica.file.disk
         try:
             size_bytes = await replica.file.size_bytes()
             await check_room(disk, size_bytes, "sending it")
             offer = OfferSnapshot(replica.info, transfer, FORMAT_VERSION, size_bytes)
-            if await self.router.links.call(member, offer):
+            if await self._router.links.call(member, offer):
                 await replica.file.copy_to(draft)
                 await self._send(member, transfer, draft)
             replica.log.snapshot_sent(member)
@@ -88,7 +96,7 @@ class SnapshotSender(Duty):
                 await disk.run(partial(disk.remove, draft))
 
     async def _send(self, member: PeerId, transfer: str, draft: str) -> None:
-        disk, links = self.tenure.replica.file.disk, self.router.links
+        disk, links = self._replica.file.disk, self._router.links
         offset = checksum = 0
         with storage_errors(draft):
             while data := await disk.run(partial(disk.read, draft, offset, _CHUNK_BYTES)):

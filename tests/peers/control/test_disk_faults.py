@@ -97,3 +97,16 @@ async def test_after_a_zone_is_given_up_new_writes_are_never_taken_for_old_ones(
             await client.publish([7], name, graph=f"<urn:{name}>")
         assert await client.quads() == sorted(q for n in names for q in readings([7], f"<urn:{n}>"))
         assert await client.offsets() == {name: last + 8 for name, last in offsets.items()}
+
+
+@simulated
+async def test_a_new_leader_sends_the_snapshot_that_its_first_commit_depends_on(world):
+    await world.start_cloud(3, Settings(rebuild_after_s=600), log_tail_bytes=100)
+    async with world.session() as session:
+        client, (survivor, lagging, lost) = Client(session), world.machines
+        lagging.crash()
+        await client.publish(range(50), pause_s=0.1)
+        lost.crash()
+        await world.until(lambda: not any(each.office for each in survivor.peer.replicas.all()))
+        await lagging.start()
+        assert await client.quads() == readings(range(50))
