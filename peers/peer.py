@@ -32,11 +32,12 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
 from eventcloud.peers.storage.tables import ZoneState
-from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
+from eventcloud.peers.tracker import INTRODUCED_PEERS, ask_trackers, stay_announced
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
 from eventcloud.peers.zones.tenure import Handlers, Tenure
+from eventcloud.space.boxes import WHOLE_SPACE
 from eventcloud.wire.addresses import split_address
 from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId
 from eventcloud.wire.codec import Request
@@ -50,6 +51,7 @@ log = logging.getLogger(__name__)
 _DUTIES = StreamDesk, Registrar, Courier, Housekeeper, Steward, Merger
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
+_ASKING_S = 2.0
 
 
 async def run_peer(
@@ -133,8 +135,9 @@ class Peer:
     async def start(self, listener: trio.abc.Listener[trio.abc.Stream]) -> None:
         directory, tasks = self.directory, self._tasks
         tasks.start_soon(self._groups.run)
-        await self.replicas.load()
         directory.learn(self._identity.known)
+        await self._ask_after_lone_zones()
+        await self.replicas.load()
         if self._identity.founding:
             await self._found()
         self._was_here = bool(directory.hosted) and not self._identity.founding
@@ -169,6 +172,22 @@ class Peer:
             await trio.sleep(LOOK_EVERY_S)
         log.info("left the cloud")
         await trio.sleep(_FAREWELL_S)  # for the answer to whoever asked for it
+
+    async def _ask_after_lone_zones(self) -> None:
+        """Nobody's vote would stop a zone with one replica from going on from an old disk."""
+        me, known = self.directory.me.id, self._identity.known.zones
+        corners = (
+            [zone.box.low for zone in known if zone.replicas == (me,)]
+            if known
+            else [WHOLE_SPACE.low]
+        )
+        if not corners or not self._config.trackers or self._identity.me.revision == 1:
+            return
+        with trio.move_on_after(_ASKING_S), suppress(UnavailableError):
+            peers = (await ask_trackers(self._config.trackers, self._environment)).peers
+            self.directory.learn(News([], peers))
+            for corner in corners if peers else ():
+                await self.router.locator.locate(Locate(corner))
 
     async def _send_snapshots(self, replica: Replica) -> None:
         await SnapshotSender(replica, self.router, self._environment).run()

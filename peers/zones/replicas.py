@@ -16,6 +16,7 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.tenure import Tenure
+from eventcloud.space.boxes import box_of
 from eventcloud.wire.cloud import RedirectError, ZoneId
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Target
@@ -81,12 +82,25 @@ class Replicas:
                 await self.remove_file(name)
             elif name.startswith(ZONE_FILE):
                 try:
-                    self._start(await ZoneFile.open(self.disk, name))
+                    await self._resume(await ZoneFile.open(self.disk, name))
                 except DamageError as error:
                     await self._set_aside(name.removeprefix(ZONE_FILE), error)
         for zone in self._groups.zones():
             if zone not in self._running:
                 self._groups.log(zone).forget()
+
+    async def _resume(self, file: ZoneFile) -> None:
+        state, latest = file.state, self._directory.find(box_of(file.state.cuts).low)
+        last_index = max(state.applied.index, self._groups.log(state.id).last.index)
+        is_alone = state.membership.voters == (self._directory.me.id,)
+        if is_alone and latest and latest.id == state.id and latest.revision > last_index:
+            # An old copy of the disk, from when it needed nobody's vote. It must not lead again.
+            log.warning("its replica of zone %s is from an old disk, and is given up", state.id)
+            await file.close()
+            await self._forget_log(state.id)
+            await self.remove_file(file.name)
+        else:
+            self._start(file)
 
     async def create(self, state: ZoneState) -> None:
         draft = DRAFT_FILE + state.id
@@ -145,6 +159,8 @@ class Replicas:
         if latest.id != mine.id:  # a zone holds its low corner until it is absorbed
             return True
         index, membership = replica.log.membership
+        if membership.voters == (me,):  # only an old disk lets a sole voter be overtaken
+            return latest.epoch > mine.epoch and latest.owner != me
         outranks = latest.epoch > mine.epoch or latest.revision >= index
         return me not in latest.members and (outranks or me not in membership.members)
 

@@ -1,6 +1,7 @@
 """Disks that fill up, fail, rot or are lost, on the simulator."""
 
 import pytest
+import trio
 
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
@@ -110,3 +111,23 @@ async def test_a_new_leader_sends_the_snapshot_that_its_first_commit_depends_on(
         await world.until(lambda: not any(each.office for each in survivor.peer.replicas.all()))
         await lagging.start()
         assert await client.quads() == readings(range(50))
+
+
+@pytest.mark.parametrize("age_s", [0, 2])
+@simulated
+async def test_a_disk_from_when_its_peer_was_alone_does_not_start_a_second_cloud(world, age_s):
+    await world.start_cloud(1)
+    await trio.sleep(age_s)
+    founder = world.machines[0]
+    old = founder.disk.image()
+    for _ in range(2):
+        await world.add_peer()
+    await world.until_healthy()
+    async with world.session() as session:
+        await Client(session).publish(range(20))
+    founder.crash()
+    founder.disk.restore(old)
+    founder.boot(new_address=True)
+    async with world.session(address=founder.address) as session:
+        assert await Client(session).quads() == readings(range(20))
+    await world.until_healthy()
