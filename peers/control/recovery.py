@@ -86,6 +86,7 @@ class Recovery:
         replica = self._replicas.get(request.zone.id)
         if replica is None:
             raise UnavailableError(f"the replica of zone {request.zone.id} has just gone")
+        replica.was_seized = True
         replica.log.seize()
         await replica.progressed.until(lambda: replica.office)
         revival = Logged(replica.state.epoch, self._environment.now_ms(), Revive())

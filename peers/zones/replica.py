@@ -59,6 +59,8 @@ class Replica:
         self.info: ZoneInfo
         self.progressed = Signal()
         self.office: Office | None = None
+        self.was_seized = False
+        """By an operator, who knows that it may lack the latest entries."""
         self._directory = directory
         self._family = family
         self._proposals: dict[int, Proposal] = {}

@@ -160,7 +160,8 @@ class Replicas:
             return True
         index, membership = replica.log.membership
         if membership.voters == (me,):  # only an old disk lets a sole voter be overtaken
-            return latest.epoch > mine.epoch and latest.owner != me
+            is_overtaken = latest.epoch > mine.epoch and latest.revision > replica.log.last.index
+            return is_overtaken and not replica.was_seized
         outranks = latest.epoch > mine.epoch or latest.revision >= index
         return me not in latest.members and (outranks or me not in membership.members)
 
