@@ -118,13 +118,14 @@ def test_damage_to_one_peers_files_is_named_and_mended_from_the_others(cluster):
         wait_until(lambda: cluster.until_healthy()["quads"] == len(before))
         cluster.peers[2].terminate()
         assert cluster.peers[2].wait(PATIENCE_S) == 0
-        for file in (cluster.run.folder / "peer-2").glob("zone-*.sqlite"):
-            # One letter of some terms: the file's structure stays as it was.
-            file.write_bytes(
-                file.read_bytes().replace(
-                    b"<http://example.org/obs/1", b"<http://example.org/obx/1", 3
-                )
-            )
+        files = {
+            file: file.read_bytes() for file in cluster.run.folder.glob("peer-2/zone-*.sqlite")
+        }
+        # One letter of some terms, wherever it stands: a single copy may be in a page's dead space.
+        term, rotten = b"<http://example.org/obs/1", b"<xttp://example.org/obs/1"
+        assert any(term in content for content in files.values())
+        for file, content in files.items():
+            file.write_bytes(content.replace(term, rotten))
         cluster.start(2)
         assert "is damaged" in cluster.peers[2].stderr.readline()
         cluster.until_healthy()
