@@ -159,9 +159,9 @@ class Replicas:
         if latest.id != mine.id:  # a zone holds its low corner until it is absorbed
             return True
         index, membership = replica.log.membership
-        if membership.voters == (me,):  # only an old disk lets a sole voter be overtaken
-            is_overtaken = latest.epoch > mine.epoch and latest.revision > replica.log.last.index
-            return is_overtaken and not replica.was_seized
+        is_overtaken = latest.epoch > mine.epoch and latest.revision > replica.log.last.index
+        if membership.voters == (me,) and is_overtaken and not replica.was_seized:
+            return True  # only an old disk lets that happen to a sole voter
         outranks = latest.epoch > mine.epoch or latest.revision >= index
         return me not in latest.members and (outranks or me not in membership.members)
 
