@@ -13,6 +13,8 @@ class Follower:
         self.match = 0
         """Its log is known to be synced, and to equal ours, up to here."""
         self.next = next_index
+        self.in_time_for = 0
+        """The latest entry that it accepted before that was committed."""
         self.round = 0
         """The latest heartbeat that it answered."""
         self.silent_ticks = 0
@@ -23,6 +25,15 @@ class Follower:
         self._in_flight_bytes = 0
         self._stalled_ticks = 0
         self._recent_commits: deque[int] = deque(maxlen=3)
+
+    @property
+    def flows(self) -> bool:
+        return not self._probing
+
+    @property
+    def promptness(self) -> tuple[bool, int]:
+        """Higher for a member that is likely to accept the next entry sooner."""
+        return self.flows and self.has_state, self.in_time_for
 
     def wants(self, last_index: int) -> bool:
         if self._probing:

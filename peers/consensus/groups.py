@@ -218,6 +218,7 @@ class _RaftLog:
         return index
 
     def spread_commit(self) -> None:
+        self.raft.sends_to_all = True
         self.raft.start_round()
         self._stir()
 

@@ -36,6 +36,7 @@ HEARTBEAT_TICKS = 2
 ELECTION_TICKS = 6
 """A follower waits between this and 4 ticks more for its leader."""
 _QUORUM_TICKS = 12
+_RESTING_ENTRIES = 32
 
 
 class Role(Enum):
@@ -75,6 +76,8 @@ class Raft:
         self.followers: dict[PeerId, Follower] = {}
         """At the leader, every member, itself included."""
         self.successor: PeerId | None = None
+        self.sends_to_all = True
+        """Until the next entry has gone out. The members that accept it first get the rest."""
         self._random = random
         self._votes: set[PeerId] = set()
         self._ticks = 0
@@ -193,6 +196,7 @@ class Raft:
         elif self._ticks >= self._deadline:
             self.successor = None
         self._heartbeat_due |= self._ticks % HEARTBEAT_TICKS == 0
+        self.sends_to_all = True
 
     def lost_contact(self, peer: PeerId) -> None:
         """A connection broke: most likely a crash, so there is no need to sit out the timeout."""
@@ -326,6 +330,8 @@ class Raft:
         follower.silent_ticks = 0
         if isinstance(message, Accepted):
             follower.accepted(message.index)
+            if message.index > self.commit:
+                follower.in_time_for = message.index
             self._advance_commit()
             if sender == self.successor:
                 self._invite_successor()
@@ -360,6 +366,8 @@ class Raft:
     def _replicate(self) -> None:
         entries, beating, self._heartbeat_due = self.entries, self._heartbeat_due, False
         self._round += beating
+        resting = self._not_needed_to_commit()
+        self.sends_to_all &= entries.last_index == self.commit
         for member, follower in self.followers.items():
             if member == self.me:
                 follower.round = self._round
@@ -367,6 +375,8 @@ class Raft:
             if beating:
                 commit = entries.position(min(self.commit, follower.match)) or Position()
                 self._send_now.append((member, Heartbeat(self.term, commit, self._round)))
+            if member in resting and entries.last_index - follower.next < _RESTING_ENTRIES:
+                continue
             while follower.has_state and follower.wants(entries.last_index):
                 previous = entries.position(follower.next - 1)
                 if previous is None:
@@ -374,3 +384,12 @@ class Raft:
                 batch = entries.between(previous.index, entries.last_index, MIB)
                 self._send_now.append((member, Extend(self.term, previous, batch, self.commit)))
                 follower.sent(previous.index + len(batch), sum(e.size_bytes for e in batch))
+
+    def _not_needed_to_commit(self) -> list[PeerId]:
+        """The voters beyond the quickest majority. They get their entries in batches, at the
+        latest with the next tick, which spares them a wake-up and a sync for each."""
+        if self.successor or self.sends_to_all:
+            return []
+        others = [voter for voter in self.voters if voter != self.me]
+        others.sort(key=lambda voter: self.followers[voter].promptness, reverse=True)
+        return [voter for voter in others[len(self.voters) // 2 :] if self.followers[voter].flows]

@@ -28,7 +28,11 @@ class Audience:
     @property
     def packed(self) -> bytes:
         """The same bytes each time, so that a stream's owner unpacks them only once."""
-        self._packed = self._packed or zlib.compress(encode(list(self.watchers.values())), 1)
+        if not self._packed:
+            # Most audiences are of one, and setting up a full-sized compressor would dwarf that.
+            window_bits, memory_level = (15, 8) if len(self.watchers) > 8 else (9, 1)
+            packer = zlib.compressobj(1, wbits=window_bits, memLevel=memory_level)
+            self._packed = packer.compress(encode(list(self.watchers.values()))) + packer.flush()
         return self._packed
 
 

@@ -4,6 +4,8 @@ A mailbox keeps a mark for each source, the highest sequence that it has taken, 
 at or below it. Streams deliver in sequence order, so that is all that "exactly once" needs.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
@@ -45,6 +47,13 @@ from eventcloud.wire.requests import (
 
 _PARCEL_NOTES = 1000
 _SWEEP_NOTES = 20_000
+_MARKS = """
+    SELECT mailbox, sequence FROM ({values})
+    CROSS JOIN marks ON (mailbox, source) = (column1, column2)
+"""
+_SPANS = """
+    FROM ({values}) CROSS JOIN mail ON mailbox = column1 AND number > column2 AND number <= column3
+"""
 
 
 def states_of(tables: Tables, ids: list[str]) -> dict[str, MailboxState]:
@@ -68,10 +77,15 @@ def named(tables: Tables, names: list[str]) -> list[MailboxState]:
 
 
 def save(tables: Tables, state: MailboxState) -> MailboxState:
-    row = subscription_name(state.subscription.id), state.subscription.id, dump(state)
-    sql = "INSERT INTO mailboxes VALUES (?1, ?2, ?3) ON CONFLICT (id) DO UPDATE SET state = ?3"
-    tables.db.execute(sql, row)
+    _save_all(tables, [state])
     return state
+
+
+def _save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
+    ids = ((state.subscription.id, state) for state in states)
+    rows = [x for mailbox, state in ids for x in (subscription_name(mailbox), mailbox, dump(state))]
+    sql = "INSERT INTO mailboxes {values} ON CONFLICT (id) DO UPDATE SET state = excluded.state"
+    change_many(tables.db, sql, 3, rows)
 
 
 # A mailbox's life
@@ -98,9 +112,8 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
 
 
 def activate(tables: Tables, command: Activate) -> None:
-    for state in states_of(tables, command.subscriptions).values():
-        if state.phase == "installing":
-            save(tables, replace(state, phase="active"))
+    states = states_of(tables, command.subscriptions).values()
+    _save_all(tables, [replace(s, phase="active") for s in states if s.phase == "installing"])
 
 
 def reinstall(tables: Tables, _: Reinstall) -> None:
@@ -125,14 +138,15 @@ def discard(tables: Tables, command: Discard) -> None:
 
 
 def deliver(tables: Tables, command: Deliver) -> list[str]:
-    states = states_of(tables, list(command.letters))
+    states, taking = states_of(tables, list(command.letters)), []
     for mailbox, state in states.items():
         letters = command.letters[mailbox]
         if state.replay_since_ms is None or command.replayed:
-            states[mailbox] = save(tables, _take(tables, state, command.source, letters))
+            taking.append((state, letters))
         elif _is_open(state):
             row = mailbox, command.source, dump(letters)
             tables.db.execute("INSERT INTO parked VALUES (NULL, ?, ?, ?)", row)
+    states |= {state.subscription.id: state for state in _take(tables, command.source, taking)}
     return [each for each in command.letters if each not in states or not _is_open(states[each])]
 
 
@@ -145,7 +159,7 @@ def go_live(tables: Tables, command: GoLive) -> None:
     for state in states_of(tables, [mailbox]).values():
         parked = "SELECT source, letters FROM parked WHERE mailbox = ? ORDER BY arrival"
         for source, letters in db.execute(parked, [mailbox]):
-            state = _take(tables, state, source, load(letters, list[Letter]))
+            (state,) = _take(tables, source, [(state, load(letters, list[Letter]))])
         db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
         save(tables, replace(state, replay_since_ms=None))
 
@@ -155,23 +169,31 @@ def mark_of(tables: Tables, mailbox: str, source: str) -> int:
     return scalar(tables.db, sql, mailbox, source) or 0
 
 
-def _take(tables: Tables, state: MailboxState, source: str, letters: list[Letter]) -> MailboxState:
-    mailbox, quota = state.subscription.id, tables.state.settings.mailbox_bytes
-    mark, phase = mark_of(tables, mailbox, source), state.phase
-    last, size_bytes = state.last, state.size_bytes
-    rows: list[object] = []
-    for letter in letters:
-        if letter.sequence <= mark or phase in ("ended", "closing"):
-            continue
-        if size_bytes + len(letter.note) > quota:
-            letter = _over_quota(source, letter.sequence, tables.now_ms, quota)
-        last, size_bytes = last + 1, size_bytes + len(letter.note)
-        rows += (mailbox, last, tables.now_ms, seal(letter.note))
-        phase = "ended" if letter.final else phase
-    change_many(tables.db, "INSERT INTO mail {values}", 4, rows)
-    row = mailbox, source, max(mark, letters[-1].sequence), tables.now_ms
-    tables.db.execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", row)
-    return replace(state, phase=phase, last=last, size_bytes=size_bytes)
+def _take(
+    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[Letter]]]
+) -> list[MailboxState]:
+    """Puts one source's letters into their mailboxes, with a few statements for them all."""
+    db, now_ms, quota = tables.db, tables.now_ms, tables.state.settings.mailbox_bytes
+    keys = [x for state, _ in deliveries for x in (state.subscription.id, source)]
+    marks = dict(select_many(db, _MARKS, 2, keys))
+    states, mail, new_marks = [], list[object](), list[object]()
+    for state, letters in deliveries:
+        mailbox, phase = state.subscription.id, state.phase
+        mark, last, size_bytes = marks.get(mailbox, 0), state.last, state.size_bytes
+        for letter in letters:
+            if letter.sequence <= mark or phase in ("ended", "closing"):
+                continue
+            if size_bytes + len(letter.note) > quota:
+                letter = _over_quota(source, letter.sequence, now_ms, quota)
+            last, size_bytes = last + 1, size_bytes + len(letter.note)
+            mail += (mailbox, last, now_ms, seal(letter.note))
+            phase = "ended" if letter.final else phase
+        new_marks += (mailbox, source, max(mark, letters[-1].sequence), now_ms)
+        states.append(replace(state, phase=phase, last=last, size_bytes=size_bytes))
+    change_many(db, "INSERT INTO mail {values}", 4, mail)
+    change_many(db, "REPLACE INTO marks {values}", 4, new_marks)
+    _save_all(tables, states)
+    return states
 
 
 def _over_quota(source: str, sequence: int, now_ms: int, quota: int) -> Letter:
@@ -185,42 +207,66 @@ def _over_quota(source: str, sequence: int, now_ms: int, quota: int) -> Letter:
 
 def collect(tables: Tables, offsets: dict[str, int]) -> list[Parcel]:
     """What follows each offset, for as many of the mailboxes as fit one message."""
-    parcels, room, states = [], MIB, states_of(tables, list(offsets))
-    for mailbox in offsets:
+    states, spans, room = states_of(tables, list(offsets)), list[object](), MIB
+    parcels: dict[str, Parcel] = {}
+    for mailbox, asked in offsets.items():
         state = states.get(mailbox)
         if state is None or state.phase == "closing":
-            parcels.append(Parcel(mailbox, offsets[mailbox], 0, [], gone=True))
-            continue
-        rows = tables.db.execute(
-            "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
-            (mailbox, offsets[mailbox], _PARCEL_NOTES),
-        )
-        notes, last = [], state.last
-        for last, note in rows:  # noqa: B007
-            notes.append(unseal(note))
-            room -= len(note)
-            if room <= 0:
-                break
-        rows.close()
-        parcels.append(Parcel(mailbox, offsets[mailbox], last - len(notes), notes))
+            parcels[mailbox] = Parcel(mailbox, asked, 0, [], gone=True)
+        elif asked >= state.last:
+            parcels[mailbox] = Parcel(mailbox, asked, state.last, [])
+        elif state.size_bytes <= room:  # all that it holds would fit, so it needs no measuring
+            after, room = max(asked, state.trimmed), room - state.size_bytes
+            parcels[mailbox] = Parcel(mailbox, asked, after, [])
+            spans += (mailbox, after, after + _PARCEL_NOTES)
+        else:
+            parcels[mailbox] = _measured_parcel(tables, state, asked, room)
+            break
+    in_order = f"SELECT mailbox, note {_SPANS} ORDER BY number"
+    for mailbox, note in select_many(tables.db, in_order, 3, spans):
+        parcels[mailbox].notes.append(unseal(note))
+    return list(parcels.values())
+
+
+def _measured_parcel(tables: Tables, state: MailboxState, asked: int, room: int) -> Parcel:
+    mailbox, notes, last = state.subscription.id, [], state.last
+    rows = tables.db.execute(
+        "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
+        (mailbox, asked, _PARCEL_NOTES),
+    )
+    for last, note in rows:  # noqa: B007
+        notes.append(unseal(note))
+        room -= len(note)
         if room <= 0:
             break
-    return parcels
+    rows.close()
+    return Parcel(mailbox, asked, last - len(notes), notes)
 
 
 def acknowledge(tables: Tables, command: Acknowledge) -> None:
-    for mailbox, state in states_of(tables, list(command.offsets)).items():
-        state = replace(state, acked=max(state.acked, min(state.last, command.offsets[mailbox])))
-        save(tables, state if tables.is_held(tables.now_ms) else _trim(tables, state, state.acked))
+    states = [
+        replace(state, acked=max(state.acked, min(state.last, command.offsets[mailbox])))
+        for mailbox, state in states_of(tables, list(command.offsets)).items()
+    ]
+    if not tables.is_held(tables.now_ms):
+        states = _trim(tables, [(state, state.acked) for state in states])
+    _save_all(tables, states)
 
 
-def _trim(tables: Tables, state: MailboxState, through: int) -> MailboxState:
-    span = state.subscription.id, through
-    doomed = "FROM mail WHERE mailbox = ? AND number <= ?"
-    freed = scalar(tables.db, f"SELECT total(length(note) - {len(seal(b''))}) {doomed}", *span)
-    tables.db.execute(f"DELETE {doomed}", span)
-    trimmed = max(state.trimmed, through)
-    return replace(state, trimmed=trimmed, size_bytes=state.size_bytes - int(freed))
+def _trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
+    spans = [x for state, through in throughs for x in (state.subscription.id, 0, through)]
+    sizes = f"SELECT mailbox, sum(length(note) - {len(seal(b''))}) {_SPANS} GROUP BY 1"
+    freed = dict(select_many(tables.db, sizes, 3, spans))
+    doomed = f"DELETE FROM mail WHERE rowid IN (SELECT mail.rowid {_SPANS})"
+    change_many(tables.db, doomed, 3, spans)
+    return [
+        replace(
+            state,
+            trimmed=max(state.trimmed, through),
+            size_bytes=state.size_bytes - freed.get(state.subscription.id, 0),
+        )
+        for state, through in throughs
+    ]
 
 
 # Retention
@@ -246,8 +292,7 @@ def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
 
 def sweep(tables: Tables) -> bool:
     found = sweepable(tables, tables.now_ms)
-    for state, through in found:
-        save(tables, _trim(tables, state, through))
+    _save_all(tables, _trim(tables, found))
     return bool(found)
 
 
