@@ -10,6 +10,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from eventcloud.errors import (
+    AccessError,
+    AuthenticationError,
     Error,
     InputError,
     LimitError,
@@ -37,12 +39,14 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AccessError",
     "AsyncCloud",
     "AsyncPublishProxy",
     "AsyncPutGetProxy",
     "AsyncReceipt",
     "AsyncSubscribeProxy",
     "AsyncSubscription",
+    "AuthenticationError",
     "Cloud",
     "Error",
     "InputError",

@@ -33,6 +33,14 @@ class UnavailableError(Error):
     """The cloud, or a zone that the call needs, could not be reached in time."""
 
 
+class AccessError(Error):
+    """The caller's token does not allow this."""
+
+
+class AuthenticationError(AccessError):
+    """The cloud needs a token, and the one given is missing, forged, expired or revoked."""
+
+
 class TakenOverError(Error):
     """Another publisher opened the same source, so this one may publish no more."""
 

@@ -13,6 +13,8 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "up": ("servers", "Run a whole cloud on this machine."),
         "tracker": ("servers", "Run one tracker."),
         "peer": ("servers", "Run one peer."),
+        "gateway": ("gateway", "Run one HTTP gateway."),
+        "keys": ("keys", "Make a cloud's certificates and tokens, and revoke tokens."),
     },
     "Store and query": {
         "put": ("quads", "Store RDF files."),

@@ -93,13 +93,15 @@ class AwaitProgress(StreamRequest[None], frozen=True):
 # Subscribing
 
 Mode: TypeAlias = Literal["bindings", "event", "signal"]
+AnyMode: TypeAlias = Literal["bindings", "event", "signal", "changes"]
+"""In mode "changes", which feeds a live query, rows are the changed quads that it could use."""
 
 
 class Subscription(Message, frozen=True):
     id: str
     """Where it was logged, a colon, and the name: unique even if the name is used again."""
     query: str
-    mode: Mode
+    mode: AnyMode
 
 
 def subscription_name(subscription_id: str) -> str:
@@ -118,6 +120,8 @@ class MailboxState(Message, frozen=True):
     """Notifications up to this offset have been deleted."""
     size_bytes: int = 0
     created_ms: int = 0
+    attachment: bytes = b""
+    """Whatever its maker keeps with it, such as a webhook's address. It may hold secrets."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -130,9 +134,11 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     """Creates the subscription, or finds the same one under its name. Returns once it is active."""
 
     query: str
-    mode: Mode
+    mode: AnyMode
     since_ms: int | None = None
     replace: bool = False
+    attachment: bytes | None = None
+    """Replaces the mailbox's attachment; None leaves it."""
 
 
 class Unsubscribe(MailboxRequest[None], frozen=True):
@@ -236,6 +242,10 @@ class ResultPage(Message, frozen=True):
     more: bool
 
 
+Seeds: TypeAlias = tuple[tuple[str, ...], list[tuple[Term, ...]]]
+"""Variables, and the values that they may take together."""
+
+
 class SparqlText(Message, frozen=True):
     text: str
     name: str = "query"
@@ -246,6 +256,10 @@ class SparqlText(Message, frozen=True):
     """A stored graph that stands in for the default graph."""
     bindings: dict[str, Term] = {}  # noqa: RUF012
     """Variables, without their "?", that are bound from the start."""
+    seeds: Seeds | None = None
+    """Asks for some of a live query's solutions, with the columns that its plan keeps."""
+    dataset: tuple[list[Term], list[Term]] | None = None
+    """The default and the named graphs, as the SPARQL Protocol gives them. They override FROM."""
 
 
 class StartQuery(Request[ResultPage], frozen=True):

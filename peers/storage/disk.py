@@ -20,7 +20,7 @@ from eventcloud.errors import DamageError, StorageError
 
 Result = TypeVar("Result")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_FILE = "FORMAT"
 _FORMAT_PREFIX = "eventcloud storage format "
 _SUFFIX = ".sqlite"
@@ -105,11 +105,12 @@ class Folder:
         try:
             # The lock is on the folder itself, so that refusing one writes nothing to it.
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            version = 0
             if marker.exists():
-                self._check_format(marker.read_text(errors="replace").strip())
+                version = self._checked_format(marker.read_text(errors="replace").strip())
             elif self.names():
                 raise StorageError(f"{self.path} holds SQLite files but no {_FORMAT_FILE} file")
-            else:
+            if version < FORMAT_VERSION:  # before any file is, so that older releases keep off
                 draft = marker.with_suffix(".new")
                 draft.write_text(f"{_FORMAT_PREFIX}{FORMAT_VERSION}\n")
                 self._replace(draft, marker)
@@ -118,7 +119,7 @@ class Folder:
         except OSError as error:
             raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
 
-    def _check_format(self, line: str) -> None:
+    def _checked_format(self, line: str) -> int:
         version = line.removeprefix(_FORMAT_PREFIX)
         if not version.isdecimal():
             raise StorageError(
@@ -130,6 +131,7 @@ class Folder:
                 f"{self.path} is in storage format {version}, newer than this release's "
                 f"{FORMAT_VERSION}; it was left untouched, so upgrade eventcloud"
             )
+        return int(version)
 
     async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
         return work() if brief else await trio.to_thread.run_sync(work)

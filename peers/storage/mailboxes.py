@@ -96,7 +96,9 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
         held = existing.subscription
         same = (held.query.strip(), held.mode) == (command.query.strip(), command.mode)
         if same and not (command.replace and existing.phase == "ended"):
-            return existing
+            if command.attachment is None:
+                return existing
+            return save(tables, replace(existing, attachment=command.attachment))
         if not command.replace:
             raise InputError(
                 f"subscription {command.name!r} exists with another query or mode; "
@@ -108,7 +110,7 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
     mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
     subscription = Subscription(mailbox, command.query, command.mode)
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
-    return save(tables, state)
+    return save(tables, replace(state, attachment=command.attachment or b""))
 
 
 def activate(tables: Tables, command: Activate) -> None:

@@ -67,6 +67,10 @@ SCHEMA = """
     CREATE TABLE staged (page INTEGER PRIMARY KEY, kind TEXT, records BLOB);
 """
 
+ADDITIONS = """
+"""
+"""What later formats added. Every file is given these when it is opened, whoever wrote it."""
+
 SCRATCH = """
     PRAGMA temp_store = MEMORY;
     CREATE TEMP TABLE incoming (s INT, p INT, o INT, g INT, version INT, added INT);

@@ -19,7 +19,7 @@ from eventcloud.peers.storage import reshaping
 from eventcloud.peers.storage.disk import Disk, Result, storage_errors
 from eventcloud.peers.storage.machine import COMMANDS, PROPORTIONATE
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
-from eventcloud.peers.storage.tables import SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.wire.cloud import RedirectError
 from eventcloud.wire.codec import Request, decode, encode, request_from
 
@@ -192,7 +192,7 @@ def _load(db: Connection, name: str, verify: bool) -> Tables:
         if "no such" not in str(error):
             raise
         raise DamageError(f"{name}.sqlite is damaged: {error}") from None
-    db.executescript(SCRATCH)
+    db.executescript(ADDITIONS + SCRATCH)
     return Tables(db, load(record, ZoneState))
 
 

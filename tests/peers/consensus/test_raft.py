@@ -74,11 +74,34 @@ def test_an_entry_commits_only_once_a_majority_has_synced_it():
     leader = group.elect("a")
     group.slow_disks = {"a", "b"}
     leader.propose(b"x")
-    group.settle()
+    group.tick(1)
     assert group.committed("a") == []
     group.slow_disks = {"a"}
     group.settle()
     assert group.committed("a") == [b"x"]
+
+
+def test_a_follower_beyond_the_majority_gets_its_entries_at_the_next_tick():
+    group = Group()
+    leader = group.elect("a")
+    for command in b"x", b"y":
+        leader.propose(command)
+        group.settle()
+    assert group.committed("a") == [b"x", b"y"]
+    assert group["c"].entries.last_index == leader.entries.last_index - 2
+    group.tick(1)
+    assert group["c"].entries.last == leader.entries.last
+
+
+def test_a_slow_follower_holds_up_commits_for_one_tick_only():
+    group = Group()
+    leader = group.elect("a")
+    group.slow_disks = {"b"}
+    leader.propose(b"x")
+    group.tick(1)
+    leader.propose(b"y")
+    group.settle()
+    assert group.committed("a") == [b"x", b"y"]
 
 
 def test_votes_and_acknowledgements_wait_for_the_disk():
