@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from eventcloud.errors import InputError
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term
 from eventcloud.sparql.syntax.tree import (
     Clear,
@@ -30,6 +31,20 @@ def with_presets(request: _Request, graph: Term | None, bindings: dict[str, Term
     select = replace(request.select, where=_bound(request.select.where, bindings))
     dataset = request.dataset or (DatasetClause((graph,), ()) if graph else None)
     return replace(request, select=select, dataset=dataset)
+
+
+def with_dataset(request: _Request, default: list[Term], named: list[Term]) -> _Request:
+    """The dataset of the SPARQL Protocol. It overrides a query's own, but not an update's."""
+    dataset = DatasetClause(tuple(default), tuple(named))
+    if isinstance(request, Query):
+        return replace(request, dataset=dataset)
+    operations = list(request.operations)
+    for place, operation in enumerate(operations):
+        if isinstance(operation, Modify) and operation.where:
+            if operation.dataset or operation.with_graph:
+                raise InputError("using-graph-uri cannot be combined with USING or WITH")
+            operations[place] = replace(operation, dataset=dataset)
+    return replace(request, operations=tuple(operations))
 
 
 def _bound(group: Group, bindings: dict[str, Term]) -> Group:

@@ -32,8 +32,15 @@ def evaluate_query(query: Query, context: Context) -> Evaluation[None]:
     and DESCRIBE distinct triples.
     """
 
+    def stream() -> Stream:  # so that compiling, and its errors, are part of the evaluation
+        yield from result_stream(query, context)
+
+    return emitting(stream())
+
+
+def emitting(stream: Stream) -> Evaluation[None]:
     def emit_all() -> Task[None]:
-        for item in result_stream(query, context):
+        for item in stream:
             if isinstance(item, Request):
                 yield item
             else:
@@ -42,14 +49,18 @@ def evaluate_query(query: Query, context: Context) -> Evaluation[None]:
     return drive(emit_all())
 
 
-def result_stream(query: Query, context: Context, trace: Trace | None = None) -> Stream:
+def scope_of(query: Query, context: Context, trace: Trace | None = None) -> Scope:
     if query.dataset:
         dataset = Dataset(Source(), query.dataset.default, query.dataset.named)
     else:
         dataset = Dataset(
             Source(), (DEFAULT_GRAPH,) if context.strict_default_graph else None, None
         )
-    scope = Scope(context, Budget(context.limits), dataset, trace)
+    return Scope(context, Budget(context.limits), dataset, trace)
+
+
+def result_stream(query: Query, context: Context, trace: Trace | None = None) -> Stream:
+    scope = scope_of(query, context, trace)
     select = as_ask(query.select) if query.form == "ask" else query.select
     solutions = solve(translate(select), scope)
     if query.form == "describe":

@@ -64,7 +64,7 @@ class Audiences:
         while self._long:
             subscription = self._long[-1]
             with suppress(InputError):  # `Subscriber` reports that
-                await plan_ahead(subscription.query)
+                await plan_ahead(subscription)
             self._subscriber(subscription)
             self._long = [each for each in self._long if each is not subscription]
 

@@ -30,7 +30,9 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.live import LivePlan
 from eventcloud.sparql.matching import Event, match_event, match_extension, match_run
+from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.wire.codec import encode
@@ -47,6 +49,7 @@ _Notes = Evaluation[dict[int, Note]]
 _PORTION_MATCHES = 30_000
 _IN_LOCKSTEP = 500
 _MATCHES_PER_TURN = 200
+_MOST_LISTED_CHANGES = 5000
 
 
 class Matcher:
@@ -133,7 +136,7 @@ class _Round:
             if hit and (subscribers := audiences.admitting(hit, change.added)):
                 event = Event(change.graph, change.added)
                 for subscriber in subscribers:
-                    yield _Match(subscriber, [place], self._new(subscriber, place, event))
+                    yield self._single(subscriber, place, event)
         for run in chain.from_iterable(runs.values()):
             hits: dict[bytes, list[int]] = defaultdict(list)
             for place in run:
@@ -145,7 +148,16 @@ class _Round:
                     yield _Match(subscriber, run, self._run(subscriber, run))
                 else:
                     for place in places:
-                        yield _Match(subscriber, [place], self._extension(subscriber, place))
+                        yield self._single(subscriber, place, None)
+
+    def _single(self, subscriber: Subscriber, place: int, new: Event | None) -> _Match:
+        if isinstance(subscriber.plan, LivePlan):
+            evaluation = self._changes(subscriber.plan, place)
+        elif new:
+            evaluation = self._new(subscriber, place, new)
+        else:
+            evaluation = self._extension(subscriber, place)
+        return _Match(subscriber, [place], evaluation)
 
     def _add_to_runs(self, runs: list[list[int]], place: int) -> None:
         """A run is versions of one graph that follow each other and only add."""
@@ -157,7 +169,7 @@ class _Round:
             runs.append([place])
 
     def _begin(self, subscriber: Subscriber, places: list[int]) -> tuple[SubscriptionPlan, Context]:
-        assert subscriber.plan is not None
+        assert isinstance(subscriber.plan, SubscriptionPlan)
         subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
         return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
 
@@ -178,6 +190,16 @@ class _Round:
         for place, rows in zip(places, found, strict=True):
             notes |= (yield from self._notify(subscriber, place, rows)) if rows else {}
         return notes
+
+    def _changes(self, plan: LivePlan, place: int) -> _Notes:
+        """The changed quads that a live query could use. No rows stand for too many to list."""
+        yield from ()
+        change = self._published[place].change
+        if change.size > _MOST_LISTED_CHANGES:
+            return {place: self._note(place)}
+        quads = QuadSet((*triple, change.graph) for triple in (*change.added, *change.removed))
+        usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
+        return {place: self._note(place, list(dict.fromkeys(usable)))}
 
     def _notify(self, subscriber: Subscriber, place: int, rows: list[Row]) -> _Notes:
         note = self._note(place, None if subscriber.mode == "signal" else rows)

@@ -7,11 +7,13 @@ that is merely starved of CPU must not blame a subscription.
 from functools import lru_cache
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.peers.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.sparql.live import LivePlan, plan_live
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.wire.requests import Subscription
 
@@ -28,29 +30,34 @@ _FORGIVEN_AFTER_EVENTS = 1000
 _NO_LIMITS = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
 
 
-def plan_of(query: str, limits: Limits = _NO_LIMITS) -> SubscriptionPlan:
-    is_long = len(query) > LONG_QUERY
-    return _long_plan_of(query, limits) if is_long else plan_subscription(query, limits=limits)
+def plan_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> SubscriptionPlan | LivePlan:
+    plan = _long_plan if len(subscription.query) > LONG_QUERY else _plan
+    return plan(subscription.query, subscription.mode == "changes", limits)
 
 
-@lru_cache(maxsize=8)
-def _long_plan_of(query: str, limits: Limits) -> SubscriptionPlan:
-    return plan_subscription(query, limits=limits)
+def _plan(query: str, is_live: bool, limits: Limits) -> SubscriptionPlan | LivePlan:
+    return plan_live(query, limits=limits) if is_live else plan_subscription(query, limits=limits)
 
 
-async def plan_ahead(query: str, limits: Limits = _NO_LIMITS) -> None:
+_long_plan = lru_cache(maxsize=8)(_plan)
+
+
+async def plan_ahead(subscription: Subscription, limits: Limits = _NO_LIMITS) -> None:
     """Planning cannot pause, and a text at the limit would hold up heartbeats for seconds."""
-    if len(query) > LONG_QUERY:
-        await trio.to_thread.run_sync(_long_plan_of, query, limits)
+    if len(subscription.query) > LONG_QUERY:
+        await trio.to_thread.run_sync(plan_of, subscription, limits)
 
 
 async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Fragments:
-    await plan_ahead(subscription.query, limits)
-    plan = plan_of(subscription.query, limits)
-    patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
-    if len(patterns) > _MOST_FRAGMENTS:
-        patterns = [(ANY_QUAD, True)]
-    return Fragments(subscription, patterns, plan.monotonic, plan.guard)
+    await plan_ahead(subscription, limits)
+    plan = plan_of(subscription, limits)
+    if isinstance(plan, LivePlan):
+        fragments = Fragments(subscription, [(each, True) for each in plan.patterns], False)
+    else:
+        patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
+        fragments = Fragments(subscription, patterns, plan.monotonic, plan.guard)
+    is_too_many = len(fragments.patterns) > _MOST_FRAGMENTS
+    return replace(fragments, patterns=[(ANY_QUAD, True)]) if is_too_many else fragments
 
 
 class Subscriber:
@@ -61,16 +68,17 @@ class Subscriber:
         self.last_error = ""
         self._failures = 0
         self._events_since_failure = 0
-        self.plan: SubscriptionPlan | None = None
+        self.plan: SubscriptionPlan | LivePlan | None = None
         """None once it is to be ended, for `last_error`."""
         try:
-            self.plan = plan_of(subscription.query)
+            self.plan = plan_of(subscription)
         except InputError as error:
             self.last_error = str(error)
 
     @property
     def takes_runs(self) -> bool:
-        return self.plan is not None and self.plan.is_plain_join and self.mode != "event"
+        plan = self.plan
+        return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and self.mode != "event"
 
     def earn(self, events: int, quads: int) -> None:
         """Each event adds credit, which bounds both its steady cost and its worst burst."""

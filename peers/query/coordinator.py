@@ -19,8 +19,9 @@ from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.explain import explain_query
+from eventcloud.sparql.live import evaluate_live
 from eventcloud.sparql.parser import Query, parse_query, parse_update
-from eventcloud.sparql.presets import with_presets
+from eventcloud.sparql.presets import with_dataset, with_presets
 from eventcloud.sparql.query import evaluate_query
 from eventcloud.sparql.steps import (
     Count,
@@ -155,7 +156,10 @@ class Queries:
                 f"a connection may have {_MAX_OPEN_QUERIES} unfinished queries at most"
             )
         query = await self._parse(parse_query, request.query)
-        run = self._run(evaluate_query(query, self._context(request.query)))
+        context, seeds = self._context(request.query), request.query.seeds
+        run = self._run(
+            evaluate_live(query, context, *seeds) if seeds else evaluate_query(query, context)
+        )
         self._open[request.id] = query, run
         return await self.resume(ContinueQuery(request.id))
 
@@ -191,6 +195,7 @@ class Queries:
     async def _parse(self, parse: Any, source: SparqlText) -> Any:
         def work() -> Any:
             parsed = parse(source.text, name=source.name, base=source.base, limits=self._limits)
+            parsed = with_dataset(parsed, *source.dataset) if source.dataset else parsed
             return with_presets(parsed, source.default_graph, source.bindings)
 
         # Parsing cannot pause, and a text at the limit would hold up heartbeats.
