@@ -3,11 +3,12 @@
 from collections import deque
 from typing import Any
 
-from eventcloud.errors import MissedError, SubscriptionError
+from eventcloud.errors import AccessError, MissedError, SubscriptionError
 from eventcloud.limits import MIB
 from eventcloud.proxies.notification import Notification
 from eventcloud.wire.codec import decode
 from eventcloud.wire.requests import UNNAMED, MailboxState, Note, Parcel, subscription_name
+from eventcloud.wire.waiting import Signal
 
 _WANTS_MORE_BELOW_BYTES = MIB // 4
 
@@ -27,6 +28,9 @@ class Inbox:
         self.not_before = float("-inf")
         self.ending: str | None = None
         """Why nothing follows what is queued."""
+        self.changed = Signal()
+        """Wakes those who wait for this inbox alone."""
+        self._refusal: AccessError | None = None
         self._gap_s = gap_s
         self._queue: deque[tuple[int, bytes | None]] = deque()
         """None stands for all up to that offset, which retention took."""
@@ -39,6 +43,10 @@ class Inbox:
     @property
     def wants_mail(self) -> bool:
         return self._size_bytes < _WANTS_MORE_BELOW_BYTES and self.ending is None
+
+    def resume_after(self, offset: int) -> None:
+        """Before it is listened to: starts there, rather than after the last acknowledgement."""
+        self.received = self.taken = offset
 
     def receive(self, parcel: Parcel) -> None:
         if parcel.gone:
@@ -60,8 +68,14 @@ class Inbox:
             self.ending, self._size_bytes = cause, 0
             self._queue.clear()
 
+    def refuse(self, error: AccessError) -> None:
+        self.end(str(error), at_once=True)
+        self._refusal = error
+
     def take(self, now: float) -> Notification:
         """Only if it `has_news`. What cannot be given is raised, in its place in the order."""
+        if self._refusal:
+            raise type(self._refusal)(str(self._refusal))
         if not self._queue:
             raise SubscriptionError(f"subscription {self.name!r} has ended: {self.ending}")
         offset, encoded = self._queue.popleft()

@@ -6,13 +6,22 @@ are told by their offsets. Any thread may take notifications without a trip to t
 """
 
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import NoReturn, get_args
+from weakref import WeakValueDictionary
 
 import trio
 
-from eventcloud.errors import Error, InputError, SubscriptionError, UnavailableError
+from eventcloud.errors import (
+    AccessError,
+    AuthenticationError,
+    Error,
+    InputError,
+    SubscriptionError,
+    UnavailableError,
+)
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.loop import closed_error
 from eventcloud.proxies.notification import Notification
@@ -51,6 +60,8 @@ class Listener:
         self._ack_wanted = Signal()
         self._news = Signal()
         self._trouble: tuple[UnavailableError, float] | None = None
+        self._warned_at: dict[Inbox | None, float] = {}
+        """When each waiter was last told of the trouble."""
         self._scope = trio.CancelScope()
         self.closed = False
 
@@ -64,6 +75,7 @@ class Listener:
         replace: bool = False,
         max_rate: float | None = None,
         query_name: str = "subscription",
+        attachment: bytes | None = None,
     ) -> Inbox:
         """Mail starts to come once the inbox is given to `listen`."""
         from eventcloud.sparql.subscription import plan_subscription
@@ -73,10 +85,18 @@ class Listener:
         if max_rate is not None and not max_rate > 0:
             raise InputError("the maximum rate must be above zero")
         variables = plan_subscription(query, name=query_name, limits=self._session.limits).variables
-        unnamed = UNNAMED + self._session.environment.new_id(64)
+        unnamed = self._new_name()
         name = unnamed if name is None else check_name(name, "subscription")
-        state = await self._session.call(Subscribe(name, query, mode, since_ms(since), replace))
-        return Inbox(state, variables, 1 / max_rate if max_rate else 0.0)
+        request = Subscribe(name, query, mode, since_ms(since), replace, attachment)
+        return Inbox(await self._session.call(request), variables, 1 / max_rate if max_rate else 0)
+
+    async def subscribe_to_changes(self, query: str) -> Inbox:
+        """Feeds a live query: each notification's `rows` are changed quads that it could use."""
+        state = await self._session.call(Subscribe(self._new_name(), query, "changes"))
+        return Inbox(state, (), 0)
+
+    def _new_name(self) -> str:
+        return UNNAMED + self._session.environment.new_id(64)
 
     def listen(self, inbox: Inbox) -> None:
         if self.closed:
@@ -105,7 +125,7 @@ class Listener:
             wanted_mail = inbox.wants_mail
             try:
                 notification = inbox.take(now)
-            except SubscriptionError:
+            except (SubscriptionError, AccessError):
                 raise
             except Error:
                 self._requeue(inbox)
@@ -126,13 +146,15 @@ class Listener:
                 return
             if self.closed:
                 raise SubscriptionError("the subscriber has been closed")
-            if self._trouble and now - self._trouble[1] > self._session.timeout_s:
-                error, self._trouble = self._trouble[0], None
-                raise UnavailableError(str(error))
+            if self._trouble:
+                error, since = self._trouble
+                if now - self._warned_at.get(inbox, since) > self._session.timeout_s:
+                    self._warned_at[inbox] = now
+                    raise UnavailableError(str(error))
             if now >= deadline:
                 raise TimeoutError("no notification came in time")
             with trio.move_on_at(min(due, deadline)):
-                await self._news.wait()
+                await (inbox.changed if inbox else self._news).wait()
 
     async def next(self, inbox: Inbox | None, timeout_s: float | None = None) -> Notification:
         deadline = self.deadline(timeout_s)
@@ -197,6 +219,12 @@ class Listener:
             self._ready[inbox.has_callback].pop(inbox, None)
         if self._inboxes.get(inbox.id) is inbox:
             del self._inboxes[inbox.id]
+        self._warned_at.pop(inbox, None)
+        self._wake([inbox])
+
+    def _wake(self, inboxes: Iterable[Inbox]) -> None:
+        for inbox in inboxes:
+            inbox.changed.notify()
         self._news.notify()
 
     # Keeping them supplied
@@ -208,6 +236,7 @@ class Listener:
                     inbox.receive(parcel)
                     self._requeue(inbox)
                 self._want_mail(inbox)
+                inbox.changed.notify()
         self._news.notify()
 
     def _requeue(self, inbox: Inbox) -> None:
@@ -236,7 +265,7 @@ class Listener:
         async def rearm() -> None:
             try:
                 if await self._arm(list(self._inboxes.values())):
-                    self._trouble = None
+                    self._trouble, self._warned_at = None, {}
             finally:
                 slots.release()
 
@@ -253,12 +282,29 @@ class Listener:
         try:
             if offsets:
                 await self._session.call_once(Arm(self._reader, offsets))
+        except AccessError as error:
+            await self._refuse(inboxes, error)
         except Error as error:
             since = self._trouble[1] if self._trouble else trio.current_time()
             self._trouble = UnavailableError(str(error)), since
-            self._news.notify()
+            self._wake(self._inboxes.values())
             return False
         return True
+
+    async def _refuse(self, inboxes: list[Inbox], error: AccessError) -> None:
+        """Ends those that the cloud will not serve. Unless the token is bad, that may be few."""
+        if len(inboxes) > 1 and not isinstance(error, AuthenticationError):
+            half = len(inboxes) // 2
+            await self._arm(inboxes[:half])
+            await self._arm(inboxes[half:])
+            return
+        with self._lock:
+            for inbox in inboxes:
+                if not inbox.closed:
+                    inbox.refuse(error)
+                    inbox.to_ack = inbox.acked
+                    self._requeue(inbox)
+        self._wake(inboxes)
 
     async def _send_acks(self) -> NoReturn:
         while True:
@@ -268,6 +314,14 @@ class Listener:
                 with suppress(Error):
                     await self._acknowledge(owed)
                 await trio.sleep(_ACK_EVERY_S)
+
+
+_shared: WeakValueDictionary[Session, Listener] = WeakValueDictionary()
+
+
+def shared_listener(session: Session) -> Listener:
+    """One for all users of a session, so that they share its messages. It ends with the session."""
+    return _shared.setdefault(session, Listener(session))
 
 
 async def unsubscribe(session: Session, name: str) -> None:

@@ -26,6 +26,8 @@ class Notification:
         self.sequence = note.sequence
         self.event = note.event
         """The event as N-Quads, in mode "event"; otherwise None."""
+        self.rows = note.rows or []
+        """The solutions as they travel: a term's text for each variable, or None."""
         self._note = note
         self._variables = variables
 
@@ -47,7 +49,7 @@ class Notification:
 
         return [
             {name: to_rdflib(term) for name, term in zip(self._variables, row, strict=True) if term}
-            for row in self._note.rows or ()
+            for row in self.rows
         ]
 
     def to_json(self) -> dict[str, Any]:

@@ -1,16 +1,17 @@
-"""The only outgoing HTTP requests, for LOAD and SERVICE, and only to hosts the operator allows."""
+"""A peer's only outgoing HTTP requests, for LOAD and SERVICE, and only to hosts the operator allows."""
 
 from collections.abc import Collection
 from http.client import HTTPException
 from typing import Any
 from urllib import request
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 import trio
 
-from eventcloud.errors import QueryError
+from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.steps import Fetch, Fetched
+from eventcloud.wire.hosts import destination, is_allowed
 
 
 async def fetch(step: Fetch, allowed_hosts: Collection[str], limits: Limits) -> Fetched:
@@ -42,16 +43,9 @@ async def fetch(step: Fetch, allowed_hosts: Collection[str], limits: Limits) -> 
 
 
 def _check_allowed(url: str, allowed_hosts: Collection[str]) -> None:
-    """An allowed host is a name, for any port, or NAME:PORT."""
     try:
-        parts = urlsplit(url)
-        port = parts.port or (443 if parts.scheme == "https" else 80)
-    except ValueError as error:
+        host, port = destination(url)
+    except InputError as error:
         raise QueryError(f"cannot fetch {url}: {error}") from None
-    if parts.scheme not in ("http", "https") or not parts.hostname or "@" in parts.netloc:
-        raise QueryError(f"cannot fetch {url}: only plain http and https URLs can be fetched")
-    allowed = {host.lower().replace("[", "").replace("]", "") for host in allowed_hosts}
-    if allowed.isdisjoint([parts.hostname, f"{parts.hostname}:{port}"]):
-        raise QueryError(
-            f"fetching {url} is not allowed: start the peers with --allow-host {parts.hostname}"
-        )
+    if not is_allowed(host, port, allowed_hosts):
+        raise QueryError(f"fetching {url} is not allowed: start the peers with --allow-host {host}")
