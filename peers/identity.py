@@ -12,7 +12,7 @@ from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE
 from eventcloud.wire.cloud import Introduction, News, PeerInfo
-from eventcloud.wire.handshake import ConnectionLostError
+from eventcloud.wire.handshake import ConnectionLostError, MismatchError
 from eventcloud.wire.transport import Environment
 
 log = logging.getLogger(__name__)
@@ -73,6 +73,8 @@ async def _find_cloud(
         waited_s = trio.current_time() - started
         try:
             introduction = await ask_trackers(trackers, environment)
+        except MismatchError:
+            raise
         except ConnectionLostError as error:
             cause, give_up = str(error), waited_s > _FOUNDER_WAITS_S
         else:

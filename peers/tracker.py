@@ -15,7 +15,7 @@ from eventcloud.peers.overlay.links import Links
 from eventcloud.wire.cloud import Introduce, Introduction, News, PeerInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Connection, Target, accept_all, call_once, dial
-from eventcloud.wire.handshake import ConnectionLostError, Hello
+from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import background_tasks
 
@@ -74,13 +74,16 @@ async def ask_trackers(trackers: list[str], environment: Environment) -> Introdu
         try:
             introduction = await call_once(environment.network, tracker, Introduce())
         except ConnectionLostError as error:
-            failures.append(str(error))
+            failures.append(error)
             continue
         if introduction.peers:
             return introduction
         empty = introduction
     if empty is None:
-        raise ConnectionLostError(f"no tracker answers ({'; '.join(failures)})")
+        causes = "; ".join(map(str, failures))
+        if all(isinstance(failure, MismatchError) for failure in failures):
+            raise MismatchError(f"cannot connect to tracker {causes}")
+        raise ConnectionLostError(f"no tracker answers ({causes})")
     return empty
 
 
@@ -99,9 +102,8 @@ async def stay_announced(
                     directory.learn(News([], introduction.peers))
                     with trio.move_on_after(_ANNOUNCE_EVERY_S):
                         await connection.wait_closed()
-        except ConnectionLostError:
-            pass
         except Error as error:
-            if complaint != (complaint := str(error)):
+            is_away = isinstance(error, ConnectionLostError) and type(error) is not MismatchError
+            if not is_away and complaint != (complaint := str(error)):
                 log.warning("tracker %s refuses this peer: %s", tracker, error)
         await trio.sleep(_REDIAL_AFTER_S)

@@ -13,7 +13,14 @@ from eventcloud.proxies import admin
 from eventcloud.proxies.loop import start_loop_thread
 from eventcloud.proxies.publish import AsyncPublishProxy, PublishProxy
 from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, find_addresses, open_session
+from eventcloud.proxies.session import (
+    DEFAULT_TIMEOUT_S,
+    KeysPath,
+    Session,
+    find_addresses,
+    find_credentials,
+    open_session,
+)
 from eventcloud.proxies.subscribe import AsyncSubscribeProxy, Spawn, SubscribeProxy
 from eventcloud.wire.transport import Environment
 
@@ -21,11 +28,13 @@ from eventcloud.wire.transport import Environment
 class Cloud:
     """A blocking connection. Any thread may use it, and the proxies that it gives."""
 
-    def __init__(self, address: str | None, timeout_s: float) -> None:
+    def __init__(
+        self, address: str | None, timeout_s: float, environment: Environment | None = None
+    ) -> None:
         addresses = find_addresses(address)
         self.address = ",".join(addresses)
         self._loop = start_loop_thread()
-        self._session = Session(addresses, timeout_s, self._loop, Environment())
+        self._session = Session(addresses, timeout_s, self._loop, environment or Environment())
         self._putget = PutGetProxy(self._session)
         try:
             self._loop.block(self._session.open)
@@ -101,28 +110,42 @@ class AsyncCloud:
         return await self._run(partial(admin.settings, self._session, changes))
 
 
-def connect(address: str | None = None, *, timeout: float = DEFAULT_TIMEOUT_S) -> Cloud:
+def connect(
+    address: str | None = None,
+    *,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    keys: KeysPath | None = None,
+    token: str | None = None,
+) -> Cloud:
     """Connects to `address`, else to $EVENTCLOUD, else to 127.0.0.1:7600.
 
     An address is the HOST:PORT of a tracker or a peer; several may be joined by commas. A call
     keeps trying for `timeout` seconds while the cloud, or a zone that it needs, is unavailable.
+
+    A cloud with keys needs `keys`, its CA's certificate or a folder that holds it, and a `token`.
+    They default to $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
     """
-    return Cloud(address, timeout)
+    return Cloud(address, timeout, find_credentials(keys, token))
 
 
 @asynccontextmanager
 async def open_cloud(
-    address: str | None = None, *, timeout: float = DEFAULT_TIMEOUT_S
+    address: str | None = None,
+    *,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    keys: KeysPath | None = None,
+    token: str | None = None,
 ) -> AsyncIterator[AsyncCloud]:
     """As `connect`, for `async with`, under trio or asyncio."""
+    environment = find_credentials(keys, token)
     if sniffio.current_async_library() == "trio":
-        async with open_session(address, timeout) as session:
+        async with open_session(address, timeout, environment) as session:
             yield AsyncCloud(session, session.loop.tasks.start_soon)
         return
     import asyncio
 
     addresses, loop = find_addresses(address), start_loop_thread()
-    session = Session(addresses, timeout, loop, Environment())
+    session = Session(addresses, timeout, loop, environment)
     tasks: list[asyncio.Future[None]] = []
     try:
         await loop.run(session.open)

@@ -17,6 +17,7 @@ from rdflib.store import Store as RdflibStore
 
 from eventcloud.proxies.cloud import Cloud, connect
 from eventcloud.proxies.loop import Result
+from eventcloud.proxies.session import KeysPath
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.interop import from_rdflib, quads_from, to_rdflib, to_result
@@ -57,12 +58,22 @@ class _Link:
 
 
 class EventCloudStore(RdflibStore):
-    """Opened with the cloud's address; otherwise it finds the cloud as `connect` does."""
+    """Opened with the cloud's address. It finds whatever it is not given as `connect` does."""
 
     context_aware = True
     graph_aware = True
 
-    def __init__(self, configuration: str | None = None, identifier: Any = None) -> None:
+    def __init__(
+        self,
+        configuration: str | None = None,
+        identifier: Any = None,
+        *,
+        keys: KeysPath | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._connect: Callable[[str | None], Cloud] = lambda address: connect(
+            address, keys=keys, token=token
+        )
         self._open_link: _Link | None = None
         self._prefixes = SimpleMemory()
         self._empty_graphs: dict[Term, None] = {}
@@ -71,7 +82,7 @@ class EventCloudStore(RdflibStore):
 
     def open(self, configuration: Any, create: bool = False) -> int:
         self.close()
-        self._open_link = _Link(connect(configuration))
+        self._open_link = _Link(self._connect(configuration))
         return VALID_STORE
 
     def close(self, commit_pending_transaction: bool = False) -> None:
@@ -85,7 +96,7 @@ class EventCloudStore(RdflibStore):
 
     @property
     def _link(self) -> _Link:
-        self._open_link = self._open_link or _Link(connect())
+        self._open_link = self._open_link or _Link(self._connect(None))
         return self._open_link
 
     def add(self, triple: Any, context: Graph, quoted: bool = False) -> None:

@@ -3,21 +3,32 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import trio
 
-from eventcloud.errors import Error, ProtocolError, UnavailableError
+from eventcloud.errors import (
+    AuthenticationError,
+    Error,
+    InputError,
+    ProtocolError,
+    UnavailableError,
+)
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.loop import Loop, closed_error
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.connection import Connection, Target, dial
-from eventcloud.wire.handshake import ConnectionLostError, Hello
+from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
 from eventcloud.wire.requests import Mail
+from eventcloud.wire.tls import Keys, TlsNetwork
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import background_tasks, task_group
+
+KeysPath: TypeAlias = str | os.PathLike[str]
+"""A folder of keys, or the CA's certificate alone."""
 
 DEFAULT_TIMEOUT_S = 30.0
 _FIRST_CONTACT_S = 1.5
@@ -110,7 +121,7 @@ class Session:
         """Tries each address without waiting long for the last: most may be out of reach."""
         rank = {address: place for place, address in enumerate(self._shunned, 1)}
         tried: set[str] = set()
-        failures: dict[str, str] = {}
+        failures: dict[str, Error] = {}
         found: list[tuple[str, Connection]] = []
 
         async def attempt(address: str, over: trio.Event) -> None:
@@ -118,7 +129,7 @@ class Session:
                 found.append((address, await self._reach(address)))
                 tasks.cancel_scope.cancel()
             except (UnavailableError, ProtocolError) as error:
-                failures[address] = str(error)
+                failures[address] = error
             over.set()
 
         while not found and (untried := self._untried(tried)):
@@ -131,7 +142,9 @@ class Session:
                         await over.wait()
                     untried = self._untried(tried)
         if not found:
-            causes = "; ".join(list(failures.values())[:3])
+            causes = "; ".join(map(str, list(failures.values())[:3]))
+            if not self._cloud and all(isinstance(e, MismatchError) for e in failures.values()):
+                raise AuthenticationError(f"cannot connect to {causes}")
             raise ConnectionLostError(f"cannot reach the cloud ({causes})")
         address, connection = found[0]
         self._shunned = [*(a for a in self._shunned if a != address), address][
@@ -176,16 +189,38 @@ def find_addresses(address: str | None) -> list[str]:
     return parse_addresses(address or os.environ.get("EVENTCLOUD") or DEFAULT_ADDRESS)
 
 
+def find_credentials(keys: KeysPath | None, token: str | None) -> Environment:
+    """What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN."""
+    keys = keys or os.environ.get("EVENTCLOUD_KEYS")
+    if token and not keys:
+        raise InputError("a token is only sent over TLS: give the cloud's keys with it")
+    token = os.environ.get("EVENTCLOUD_TOKEN") if token is None else token
+    return secured(Environment(), keys, token and token.strip())
+
+
+def secured(environment: Environment, keys: KeysPath | None, token: str | None) -> Environment:
+    """Without keys the token is left out, as it would travel in the clear."""
+    return replace(environment, network=TlsNetwork(Keys.load(keys), token)) if keys else environment
+
+
 @asynccontextmanager
 async def open_session(
     address: str | None,
     timeout_s: float = DEFAULT_TIMEOUT_S,
     environment: Environment | None = None,
+    *,
+    keys: KeysPath | None = None,
+    token: str | None = None,
 ) -> AsyncIterator[Session]:
-    """A session on the caller's own trio loop."""
+    """A session on the caller's own trio loop.
+
+    It has the token's rights and no others. Only with None, not with an empty token, does it show
+    the peer certificate among the keys.
+    """
     addresses = find_addresses(address)
+    environment = secured(environment or Environment(), keys, token)
     async with background_tasks() as tasks:
-        session = Session(addresses, timeout_s, Loop(tasks), environment or Environment())
+        session = Session(addresses, timeout_s, Loop(tasks), environment)
         try:
             await session.open()
             try:

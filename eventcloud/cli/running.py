@@ -5,14 +5,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial, wraps
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 import trio
 
 from eventcloud.cli.options import SECONDS, Parsed
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
+from eventcloud.errors import InputError
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, find_credentials, open_session
 from eventcloud.wire.addresses import DEFAULT_ADDRESS
+from eventcloud.wire.tokens import MAX_TOKEN_BYTES
 from eventcloud.wire.waiting import background_tasks
 
 Result = TypeVar("Result")
@@ -24,15 +27,28 @@ class Client:
 
     address: str | None
     timeout_s: float
+    keys: Path | None = None
+    token_file: Path | None = None
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
-        async with open_session(self.address, self.timeout_s) as session:
+        token = _read_token(self.token_file) if self.token_file else None
+        environment = find_credentials(self.keys, token)
+        async with open_session(self.address, self.timeout_s, environment) as session:
             yield session
 
 
+def _read_token(file: Path) -> str:
+    try:
+        with file.open(errors="replace") as text:
+            return text.read(2 * MAX_TOKEN_BYTES)
+    except OSError as error:
+        # The name is not repeated: it may be the token itself, given by mistake.
+        raise InputError(f"cannot read the file of --token-file: {error.strerror}") from None
+
+
 def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., int | None]:
-    """Adds --cloud and --timeout, and passes them on as a `Client`. The result is the status."""
+    """Adds the options that make a `Client`, and passes that on. The result is the status."""
 
     @click.option(
         "--cloud",
@@ -46,9 +62,24 @@ def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., 
         default=f"{DEFAULT_TIMEOUT_S:g}",
         help="How long to keep trying while a zone is unavailable.",
     )
+    @click.option(
+        "--keys",
+        type=click.Path(path_type=Path),
+        metavar="PATH",
+        envvar="EVENTCLOUD_KEYS",
+        help="The cloud's CA certificate, or a folder of keys.  [default: $EVENTCLOUD_KEYS]",
+    )
+    @click.option(
+        "--token-file",
+        type=click.Path(path_type=Path),
+        metavar="FILE",
+        help="A file that holds a token.  [default: the token in $EVENTCLOUD_TOKEN]",
+    )
     @wraps(work)
-    def command(cloud: str | None, timeout: float, **arguments: Any) -> int | None:
-        return trio.run(partial(work, Client(cloud, timeout), **arguments))
+    def command(
+        cloud: str | None, timeout: float, keys: Path | None, token_file: Path | None, **rest: Any
+    ) -> int | None:
+        return trio.run(partial(work, Client(cloud, timeout, keys, token_file), **rest))
 
     return command
 

@@ -1,6 +1,7 @@
 """Addresses, written HOST:PORT, with an IPv6 host in brackets."""
 
 import re
+from ipaddress import ip_address
 
 from eventcloud.errors import InputError
 
@@ -18,6 +19,14 @@ def split_address(address: str) -> tuple[str, int]:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    """Names other than localhost do not count, as what they resolve to may change."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 def parse_addresses(text: str) -> list[str]:

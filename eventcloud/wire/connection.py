@@ -15,12 +15,14 @@ from typing import Any, NoReturn, Protocol, TypeAlias, cast
 import trio
 
 from eventcloud import errors
-from eventcloud.errors import Error, ProtocolError, UnavailableError
+from eventcloud.errors import AuthenticationError, Error, ProtocolError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.wire.cloud import News, RedirectError, ZoneId
 from eventcloud.wire.codec import Message, Reply, Request, decode, encode, from_plain, request_from
 from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
-from eventcloud.wire.handshake import ConnectionLostError, Hello, shake_hands
+from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError, shake_hands
+from eventcloud.wire.tls import Caller
+from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Network
 from eventcloud.wire.waiting import Signal, background_tasks, nap, task_group
 
@@ -31,6 +33,7 @@ Target: TypeAlias = tuple[ZoneId, int]
 
 DIAL_TIMEOUT_S = 3.0
 _SILENCE_S = 4
+_MAX_STRANGERS = 512
 _MAX_SERVED_CALLS = 10_000
 _MAX_DROPPABLE_BYTES = 32 * MIB
 _RECEIVE_BYTES = 256 * 1024
@@ -79,8 +82,16 @@ class _Call:
 
 
 class Connection:
-    def __init__(self, stream: trio.abc.Stream, remote: Hello, reader: FrameReader) -> None:
+    def __init__(
+        self,
+        stream: trio.abc.Stream,
+        remote: Hello,
+        reader: FrameReader,
+        grant: Grant | None = None,
+    ) -> None:
         self.remote = remote
+        self.grant = grant
+        """What the caller's token allows. None is everything: no keys, or a peer certificate."""
         self._closed = trio.Event()
         self.heard_at = trio.current_time()
         self._stream = stream
@@ -243,6 +254,8 @@ async def dial(network: Network, address: str, hello: Hello) -> Connection:
     try:
         with trio.move_on_after(DIAL_TIMEOUT_S):
             return await _greet(await network.dial(address), hello)
+    except MismatchError as error:
+        raise MismatchError(f"{address}: {error}") from None
     except (OSError, ConnectionLostError, ProtocolError) as error:
         raise ConnectionLostError(f"{address}: {error}") from None
     raise ConnectionLostError(f"{address}: no answer within {DIAL_TIMEOUT_S:g} s")
@@ -257,7 +270,11 @@ async def call_once(network: Network, address: str, request: Request[Reply]) -> 
 
 async def _greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
     try:
-        return Connection(stream, *await shake_hands(stream, hello))
+        grant = await stream.admit() if isinstance(stream, Caller) else None
+        remote, reader = await shake_hands(stream, hello)
+        if grant and (remote.peer or remote.role != "client"):
+            raise AuthenticationError(f"the holder of token {grant.id} claims to be a peer")
+        return Connection(stream, remote, reader, grant)
     except BaseException:
         await trio.aclose_forcefully(stream)
         raise
@@ -268,17 +285,28 @@ async def accept_all(
     hello: Callable[[], Hello],
     serve: Callable[[Connection], Awaitable[None]],
 ) -> None:
-    """Gives `serve` each connection whose other side shakes hands properly and in time."""
+    """Gives `serve` each connection whose other side shakes hands properly and in time.
+
+    When too many have yet to, the oldest goes, so that silent callers cannot keep others out.
+    """
+    strangers: dict[trio.abc.Stream, trio.CancelScope] = {}
+
+    async def greet(stream: trio.abc.Stream) -> Connection | None:
+        if len(strangers) >= _MAX_STRANGERS:
+            strangers.pop(next(iter(strangers))).cancel()
+        try:
+            with trio.move_on_after(2 * DIAL_TIMEOUT_S) as strangers[stream]:
+                return await _greet(stream, hello())
+        except (ProtocolError, AuthenticationError, MismatchError) as error:
+            log.warning("refused a connection: %s", error)
+        except ConnectionLostError:
+            pass
+        finally:
+            strangers.pop(stream, None)
+        return None
 
     async def welcome(stream: trio.abc.Stream) -> None:
-        try:
-            with trio.fail_after(2 * DIAL_TIMEOUT_S):
-                connection = await _greet(stream, hello())
-        except ProtocolError as error:
-            log.warning("refused a connection: %s", error)
-        except (ConnectionLostError, trio.TooSlowError):
-            pass
-        else:
+        if connection := await greet(stream):
             await serve(connection)
 
     async with listener, task_group() as tasks:

@@ -18,12 +18,18 @@ class ConnectionLostError(UnavailableError):
     """A connection could not be made, or broke. A request on it may or may not have been done."""
 
 
+class MismatchError(ConnectionLostError):
+    """The two sides do not have keys of the same cloud, so trying again cannot help."""
+
+
 class Hello(Message, frozen=True):
     role: Literal["client", "peer", "tracker"]
     cloud: str = ""
     peer: PeerInfo | None = None
     oldest_version: int = OLDEST_PROTOCOL_VERSION
     version: int = PROTOCOL_VERSION
+    needs_tls: bool = False
+    """All that a server with keys says to a caller without them."""
 
 
 async def shake_hands(stream: trio.abc.Stream, ours: Hello) -> tuple[Hello, FrameReader]:
@@ -40,6 +46,8 @@ async def shake_hands(stream: trio.abc.Stream, ours: Hello) -> tuple[Hello, Fram
     except trio.BrokenResourceError:
         raise ConnectionLostError("the connection was reset") from None
     theirs = decode(greeting, Hello)
+    if theirs.needs_tls:
+        raise MismatchError("it uses TLS; give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
     if max(ours.oldest_version, theirs.oldest_version) > min(ours.version, theirs.version):
         raise ProtocolError(
             f"the other side speaks protocol versions {theirs.oldest_version} to {theirs.version}, "

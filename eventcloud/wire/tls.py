@@ -1,0 +1,233 @@
+"""The network of a cloud that has keys: TLS 1.3, in which only the cloud's own CA is trusted.
+
+A certificate says "a server of this cloud", wherever it is, so host names are not checked. Once the
+caller has verified the server's, it sends its token, which is empty if it showed a certificate
+itself. The server answers with its reason to refuse, which is empty if it has none.
+"""
+
+import os
+import socket
+import ssl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, cast
+
+import trio
+
+from eventcloud.errors import AuthenticationError, InputError, ProtocolError
+from eventcloud.wire import tokens
+from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError, shake_hands
+from eventcloud.wire.transport import TcpNetwork
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+
+CA_CERTIFICATE, CA_KEY = "ca.pem", "ca.key"
+PEER_CERTIFICATE, PEER_KEY = "peer.pem", "peer.key"
+
+_TLS_RECORD = b"\x16"
+_NOT_TLS = "WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"
+_OUT_OF_DATE = 9, 10  # OpenSSL's codes for "not yet valid" and "has expired"
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The files that a process has. A client needs only the CA's certificate."""
+
+    ca_certificate: Path
+    certificate: Path | None = None
+    private_key: Path | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """From a folder of keys, or from the CA's certificate alone."""
+        path = Path(path)
+        if not path.is_dir():
+            return cls(path)
+        if not os.access(path / PEER_KEY, os.R_OK):
+            return cls(path / CA_CERTIFICATE)
+        return cls(path / CA_CERTIFICATE, path / PEER_CERTIFICATE, path / PEER_KEY)
+
+    def client_context(self, *, as_peer: bool = False) -> ssl.SSLContext:
+        context = self._context(ssl.PROTOCOL_TLS_CLIENT, as_peer)
+        context.check_hostname = False
+        return context
+
+    def server_context(self) -> ssl.SSLContext:
+        context = self._context(ssl.PROTOCOL_TLS_SERVER, as_peer=True)
+        context.verify_mode = ssl.CERT_OPTIONAL  # one that is shown must be good
+        context.num_tickets = 0
+        return context
+
+    def verify(self, token: str) -> tokens.Grant:
+        return tokens.verify(token, self._ca_public_key, int(time.time() * 1000))
+
+    @cached_property
+    def _ca_public_key(self) -> "EllipticCurvePublicKey":
+        from cryptography import x509
+
+        certificate = x509.load_pem_x509_certificate(self.ca_certificate.read_bytes())
+        return cast("EllipticCurvePublicKey", certificate.public_key())
+
+    def _context(self, protocol: int, as_peer: bool) -> ssl.SSLContext:
+        context = ssl.SSLContext(protocol)
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        with _reading(f"the CA certificate {self.ca_certificate}"):
+            context.load_verify_locations(self.ca_certificate)
+        if as_peer:
+            if not self.certificate:
+                raise InputError(
+                    f"a server needs a folder with {PEER_CERTIFICATE} and a readable {PEER_KEY} "
+                    f"beside {self.ca_certificate}; `eventcloud keys peer` makes one"
+                )
+            with _reading(f"{self.certificate} with its key"):
+                context.load_cert_chain(self.certificate, self.private_key, password="")
+        return context
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ssl.SSLError:
+        raise InputError(f"cannot use {what}: it is not what `eventcloud keys` makes") from None
+    except OSError as error:
+        raise InputError(f"cannot read {what}: {error.strerror}") from None
+
+
+class TlsNetwork(TcpNetwork):
+    """Calls with the token; given None, with the peer certificate if there is one."""
+
+    def __init__(self, keys: Keys, token: str | None = None) -> None:
+        self._keys = keys
+        self._context = keys.client_context(as_peer=token is None and bool(keys.certificate))
+        self._token = token or ""
+        if token:
+            tokens.check_form(token)
+
+    async def dial(self, address: str) -> trio.abc.Stream:
+        stream = TlsStream(await super().dial(address), self._context)
+        try:
+            await stream.ask_admission(self._token)
+        except BaseException:
+            await trio.aclose_forcefully(stream)
+            raise
+        return stream
+
+    async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
+        context = self._keys.server_context()
+        address, listener = await super().listen(address)
+        return address, _TlsListener(listener, context, self._keys)
+
+
+class TlsStream(trio.abc.Stream):
+    """One task may send while another receives. A send that is cancelled ends the stream."""
+
+    def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext) -> None:
+        self._plain = cast(trio.SocketStream, plain)
+        server_side = context.protocol == ssl.PROTOCOL_TLS_SERVER
+        # Messages are framed, so a stream that is cut short needs no farewell to be noticed.
+        self._tls = trio.SSLStream(plain, context, server_side=server_side, https_compatible=True)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._tls.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._tls.wait_send_all_might_not_block()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        return await self._tls.receive_some(max_bytes)
+
+    async def aclose(self) -> None:
+        await self._tls.aclose()
+
+    async def ask_admission(self, token: str) -> None:
+        with _naming_the_cause():
+            await self._tls.do_handshake()
+            await self._send_text(token)
+            refusal = await self._receive_text()
+        if refusal:
+            raise AuthenticationError(refusal)
+
+    async def _send_text(self, text: str) -> None:
+        data = text.encode()
+        await self.send_all(len(data).to_bytes(2) + data)
+
+    async def _receive_text(self) -> str:
+        length = int.from_bytes(await self._receive_exactly(2))
+        if length > tokens.MAX_TOKEN_BYTES:
+            raise ProtocolError("the other side does not speak eventcloud's protocol")
+        return (await self._receive_exactly(length)).decode(errors="replace")
+
+    async def _receive_exactly(self, length: int) -> bytearray:
+        data = bytearray()
+        while len(data) < length:
+            if not (more := await self.receive_some(length - len(data))):
+                raise ConnectionLostError("the connection was closed")
+            data += more
+        return data
+
+
+class Caller(TlsStream):
+    """The server's end of a stream, which is of no use until it is admitted."""
+
+    def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext, keys: Keys) -> None:
+        super().__init__(plain, context)
+        self._keys = keys
+
+    async def admit(self) -> tokens.Grant | None:
+        """What the caller may do. None is for the holder of a peer certificate."""
+        with _naming_the_cause():
+            if await self._plain.socket.recv(1, socket.MSG_PEEK) not in (_TLS_RECORD, b""):
+                await shake_hands(self._plain, Hello("peer", needs_tls=True))
+                raise MismatchError("it does not use TLS")
+            token = await self._receive_text()
+            try:
+                if not token and not self._tls.getpeercert():
+                    raise AuthenticationError("this cloud needs a token, and none was given")
+                grant = self._keys.verify(token) if token else None
+            except AuthenticationError as error:
+                await self._send_text(str(error))
+                raise
+            await self._send_text("")
+            return grant
+
+
+class _TlsListener(trio.abc.Listener[trio.abc.Stream]):
+    def __init__(
+        self, plain: trio.abc.Listener[trio.abc.Stream], context: ssl.SSLContext, keys: Keys
+    ) -> None:
+        self._plain = plain
+        self._context = context
+        self._keys = keys
+
+    async def accept(self) -> Caller:
+        return Caller(await self._plain.accept(), self._context, self._keys)
+
+    async def aclose(self) -> None:
+        await self._plain.aclose()
+
+
+@contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    try:
+        yield
+    except (trio.BrokenResourceError, OSError) as error:
+        match error.__cause__:
+            case ssl.SSLCertVerificationError(verify_code=code) if code in _OUT_OF_DATE:
+                cause = "its certificate has expired, or a clock is wrong"
+            case ssl.SSLCertVerificationError():
+                cause = "its certificate is not from the CA in these keys"
+            case ssl.SSLEOFError() | ssl.SSLSyscallError() | ssl.SSLZeroReturnError():
+                raise ConnectionLostError("the connection was closed") from None
+            case ssl.SSLError(reason=reason) if reason in _NOT_TLS:
+                cause = "it does not use TLS, yet keys were given"
+            case ssl.SSLError(reason=reason):
+                cause = f"TLS failed: {str(reason).lower().replace('_', ' ')}"
+            case _:
+                raise ConnectionLostError("the connection was reset") from None
+        raise MismatchError(cause) from None

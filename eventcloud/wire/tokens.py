@@ -1,0 +1,84 @@
+"""A token is a grant, signed by the cloud's CA. Whoever has the CA's certificate can verify it.
+
+Its text is `ec1.GRANT.SIGNATURE`. The grant is no secret, the signature is. No error quotes either.
+Revocation is the peers' business.
+"""
+
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from contextlib import suppress
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+
+from eventcloud.errors import AuthenticationError, LimitError
+from eventcloud.wire.codec import Message, decode, encode
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+Right: TypeAlias = Literal["read", "write", "subscribe", "admin"]
+RIGHTS: tuple[Right, ...] = get_args(Right)
+
+MAX_TOKEN_BYTES = 8000
+"""What proxies commonly allow in one HTTP header."""
+_TOKEN = re.compile(r"(ec1\.([\w-]+))\.([\w-]+)", re.ASCII)
+
+
+class Grant(Message, frozen=True):
+    id: str
+    holder: str
+    """The name that owns the sources and subscriptions made with the token."""
+    rights: tuple[Right, ...]
+    graph_prefixes: tuple[str, ...] = ()
+    """Empty for all graphs."""
+    expires_ms: int | None = None
+
+    def has_expired(self, now_ms: int) -> bool:
+        return self.expires_ms is not None and now_ms >= self.expires_ms
+
+
+def issue(grant: Grant, ca_key: "ec.EllipticCurvePrivateKey") -> str:
+    signed = f"ec1.{_to_text(encode(grant))}"
+    token = f"{signed}.{_to_text(ca_key.sign(signed.encode(), _algorithm()))}"
+    if len(token) > MAX_TOKEN_BYTES:
+        raise LimitError(f"the token is past the limit of {MAX_TOKEN_BYTES} bytes")
+    return token
+
+
+def check_form(token: str) -> re.Match[str]:
+    match = _TOKEN.fullmatch(token) if len(token) <= MAX_TOKEN_BYTES else None
+    if not match:
+        raise AuthenticationError("the token is malformed; `eventcloud keys token` makes one")
+    return match
+
+
+def verify(token: str, ca_key: "ec.EllipticCurvePublicKey", now_ms: int) -> Grant:
+    from cryptography.exceptions import InvalidSignature
+
+    signed, body, signature = check_form(token).groups()
+    grant = None
+    with suppress(InvalidSignature, ValueError):
+        ca_key.verify(_from_text(signature), signed.encode(), _algorithm())
+        grant = decode(_from_text(body), Grant)
+    if grant is None:
+        raise AuthenticationError("the token was not issued by this cloud's CA")
+    if grant.has_expired(now_ms):
+        raise AuthenticationError(f"token {grant.id} has expired")
+    return grant
+
+
+def _algorithm() -> "ec.ECDSA":
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    return ec.ECDSA(hashes.SHA256())
+
+
+def _to_text(data: bytes) -> str:
+    return urlsafe_b64encode(data).decode().rstrip("=")
+
+
+def _from_text(text: str) -> bytes:
+    data = urlsafe_b64decode(text + "==")
+    if _to_text(data) != text:  # the last character has spare bits
+        raise ValueError("not canonical")
+    return data
