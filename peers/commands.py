@@ -114,6 +114,7 @@ class ScanZone(Request[ZonePage], frozen=True):
     stamps: Stamps | None = None
     reading: str = ""
     """Names a query. It needs only what was done before it began, so one confirmation serves it."""
+    graph_prefixes: tuple[str, ...] = ()
 
 
 class CountZone(Request[list[int]], frozen=True):
@@ -121,6 +122,7 @@ class CountZone(Request[list[int]], frozen=True):
     cap: int | None
     object_ranges: list[tuple[float, float] | None]
     reading: str = ""
+    graph_prefixes: tuple[str, ...] = ()
 
 
 # Subscriptions

@@ -7,6 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.errors import ProtocolError
+from eventcloud.peers.access.gate import Gate
+from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.control import operations
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.overlay.cargo import AtPoints, region
@@ -20,6 +22,7 @@ from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire import requests as asked
 from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.connection import Connection
+from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
 
 
@@ -28,44 +31,50 @@ class Entry:
         self,
         cloud: str,
         router: Router,
+        gate: Gate,
         recovery: Recovery,
         environment: Environment,
         allowed_hosts: Collection[str],
     ) -> None:
         self._cloud = cloud
         self._router = router
+        self._gate = gate
         self._recovery = recovery
         self._environment = environment
         self._allowed_hosts = allowed_hosts
         self._queries: dict[Connection, Queries] = {}
         self._readers: dict[str, Connection] = {}
+        """By their token's id, a space and their own: nobody can pose as another's reader."""
 
     def relay(self, mail: asked.Mail) -> None:
-        if connection := self._readers.get(mail.reader):
-            connection.tell(mail)
+        connection = self._readers.get(mail.reader)
+        if connection and not self._gate.has_lapsed(connection.grant):
+            connection.tell(asked.Mail(mail.reader.partition(" ")[2], mail.parcels))
 
     def forget(self, connection: Connection) -> None:
         self._queries.pop(connection, None)
         self._readers = {id_: each for id_, each in self._readers.items() if each is not connection}
 
     def answer(self, connection: Connection, request: Request[Any]) -> Awaitable[object]:
-        router = self._router
+        """For a request that has passed the gate."""
+        router, grant = self._router, connection.grant
         match request:
             case asked.StreamRequest(name) | asked.MailboxRequest(name):
                 return router.ask(name_point(name), request)
             case asked.Arm():
-                self._readers[request.reader] = connection
-                return self._to_mailboxes(replace(request, entry=router.directory.me.id))
+                reader, entry = f"{grant.id if grant else ''} {request.reader}", router.directory.me
+                self._readers[reader] = connection
+                return self._to_mailboxes(replace(request, reader=reader, entry=entry.id))
             case asked.Acknowledge():
                 return self._to_mailboxes(request)
             case asked.ListSources() | asked.ListMailboxes():
                 return self._list(request)
             case asked.Get():
-                return self._get(request)
+                return self._get(request, Reader(router, grant=grant))
             case asked.CountQuads():
-                return self._count(request)
+                return self._count(request, Reader(router, grant=grant))
             case asked.ListGraphs():
-                return Reader(router).graph_names()
+                return Reader(router, grant=grant).graph_names()
             case asked.StartQuery():
                 return self._queries_of(connection).start(request)
             case asked.ContinueQuery():
@@ -77,9 +86,13 @@ class Entry:
             case asked.PlanUpdate():
                 return self._queries_of(connection).plan_update(request)
             case asked.GetStatus():
-                return operations.status(router, self._cloud)
+                return operations.status(router, self._cloud, grant)
             case asked.ChangeSettings():
                 return operations.change_settings(router, request)
+            case asked.CheckToken():
+                return self._check(grant)
+            case asked.Revoke():
+                return revoke(router, request)
             case asked.Leave():
                 return operations.leave(router, self._cloud, request)
             case asked.Recover():
@@ -92,13 +105,16 @@ class Entry:
                 return transfer.import_page(router, request)
         raise ProtocolError(f"a client may not ask for {type(request).__name__}")
 
-    async def _get(self, request: asked.Get) -> asked.QuadPage:
+    async def _check(self, grant: Grant | None) -> Grant | None:
+        return grant
+
+    async def _get(self, request: asked.Get, reader: Reader) -> asked.QuadPage:
         pieces = decode(request.cursor, list[Piece]) if request.cursor else None
-        text, pieces, _ = await Reader(self._router).page(Scan([request.pattern], cursor=pieces))
+        text, pieces, _ = await reader.page(Scan([request.pattern], cursor=pieces))
         return asked.QuadPage(text, encode(pieces) if pieces else None)
 
-    async def _count(self, request: asked.CountQuads) -> int:
-        return (await Reader(self._router).count(Count([request.pattern], request.cap)))[0]
+    async def _count(self, request: asked.CountQuads, reader: Reader) -> int:
+        return (await reader.count(Count([request.pattern], request.cap)))[0]
 
     async def _to_mailboxes(self, request: asked.Arm | asked.Acknowledge) -> None:
         await self._router.scatter(
@@ -112,6 +128,6 @@ class Entry:
     def _queries_of(self, connection: Connection) -> Queries:
         if connection not in self._queries:
             self._queries[connection] = Queries(
-                self._router, self._environment, self._allowed_hosts
+                self._router, self._environment, self._allowed_hosts, connection.grant
             )
         return self._queries[connection]

@@ -10,6 +10,8 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, ProtocolError, UnavailableError
+from eventcloud.peers.access.gate import Gate
+from eventcloud.peers.access.revocation import LearnSettings
 from eventcloud.peers.broker.courier import Courier
 from eventcloud.peers.broker.housekeeper import Housekeeper
 from eventcloud.peers.broker.registrar import Registrar
@@ -121,11 +123,15 @@ class Peer:
         )
         self._snapshots = SnapshotReceiver(self.replicas)
         recovery = Recovery(self.router, self.replicas, environment)
-        self._entry = Entry(self.cloud, self.router, recovery, environment, config.allowed_hosts)
+        self._gate = Gate(self.router, environment)
+        self._entry = Entry(
+            self.cloud, self.router, self._gate, recovery, environment, config.allowed_hosts
+        )
         self._handlers: Handlers = {
             Introduce: self._introduce,
             Locate: self.router.locator.locate,
             BeginLeaving: self._begin_leaving,
+            LearnSettings: self._learn_settings,
             **self._snapshots.handlers(),
             **recovery.handlers(),
         }
@@ -146,6 +152,7 @@ class Peer:
             self.replicas.run,
             self._snapshots.run,
             self._gossip.run,
+            self._gate.run,
             self._save_what_it_knows,
             partial(keep_one_zone, self.router, self._environment),
         ]
@@ -223,12 +230,18 @@ class Peer:
     async def answer(
         self, connection: Connection, request: Request[Any], target: Target | None
     ) -> object:
-        if connection.remote.peer or isinstance(request, Introduce):
+        if connection.remote.peer and connection.grant is None:
             return await self.answer_peer(request, target)
-        return await self._entry.answer(connection, request)
+        answer = partial(self._answer_client, connection)
+        return await self._gate.admit(connection.grant, request, answer)
+
+    def _answer_client(self, connection: Connection, request: Request[Any]) -> Awaitable[object]:
+        if isinstance(request, Introduce):
+            return self._introduce(request)
+        return self._entry.answer(connection, request)
 
     def hear(self, connection: Connection, message: Request[Any]) -> None:
-        if not connection.remote.peer:
+        if not connection.remote.peer or connection.grant:
             raise ProtocolError("a client may only make calls")
         self.hear_peer(connection.remote.peer.id, message)
 
@@ -251,6 +264,9 @@ class Peer:
     async def _introduce(self, _: Introduce) -> Introduction:
         peers = sorted(self.directory.peers.values(), key=lambda p: not self._links.is_up(p.id))
         return Introduction(self.cloud, peers[:INTRODUCED_PEERS], self.directory.settings.limits)
+
+    async def _learn_settings(self, request: LearnSettings) -> None:
+        self.directory.learn_settings(request.settings)
 
     async def _begin_leaving(self, _: BeginLeaving) -> None:
         if not self.directory.me.leaving:

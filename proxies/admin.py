@@ -1,5 +1,6 @@
 """Looking at a cloud and operating it. Answers are plain data, as the commands print in JSON."""
 
+from collections.abc import Collection
 from typing import Any
 
 from msgspec.structs import asdict
@@ -10,14 +11,17 @@ from eventcloud.wire.cloud import PeerInfo
 from eventcloud.wire.requests import (
     UNNAMED,
     ChangeSettings,
+    CheckToken,
     GetStatus,
     Leave,
     ListMailboxes,
     MailboxState,
     Recover,
+    Revoke,
     ZoneStatus,
     subscription_name,
 )
+from eventcloud.wire.tokens import Grant
 
 _AXES = "subject", "predicate", "object", "graph"
 
@@ -54,10 +58,10 @@ def _zone_json(status: ZoneStatus) -> dict[str, Any]:
 
 async def subscriptions(session: Session) -> list[dict[str, Any]]:
     states = [each for each in await session.call(ListMailboxes()) if each.phase != "closing"]
-    return sorted(map(_subscription_json, states), key=lambda each: each["name"])
+    return sorted(map(subscription_json, states), key=lambda each: each["name"])
 
 
-def _subscription_json(state: MailboxState) -> dict[str, Any]:
+def subscription_json(state: MailboxState) -> dict[str, Any]:
     name = subscription_name(state.subscription.id)
     running = "active" if state.replay_since_ms is None else "replaying"
     return {
@@ -80,13 +84,30 @@ async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
     found = await session.call(ChangeSettings(changes))
     session.limits = found.limits
     plain = asdict(found) | asdict(found.limits) | {"expiry": list(map(asdict, found.expiry))}
-    return {name: value for name, value in plain.items() if name not in ("revision", "limits")}
+    return {k: value for k, value in plain.items() if k not in ("revision", "limits", "revoked")}
 
 
 def _rule_fields(rule: dict[str, Any]) -> list[Any]:
     if "age_s" not in rule or not rule.keys() <= {"age_s", "source", "graph_prefix"}:
         raise InputError("an expiry rule has an age_s, and a source, a graph_prefix or both")
     return [rule["age_s"], rule.get("source") or "", rule.get("graph_prefix") or ""]
+
+
+async def check(session: Session) -> Grant | None:
+    """What the session's token allows; None for everything. Raises if it is no longer good."""
+    return await session.call(CheckToken())
+
+
+async def revoke(session: Session, *token_ids: str) -> None:
+    await session.call(Revoke(list(token_ids)))
+
+
+async def revoked(session: Session) -> list[str]:
+    return await session.call(Revoke([]))
+
+
+def has_lapsed(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -> bool:
+    return grant is not None and (grant.id in revoked_ids or grant.has_expired(now_ms))
 
 
 async def leave(session: Session, peer: str) -> PeerInfo:

@@ -70,7 +70,10 @@ async def backup(session: Session, folder: Path, progress: Progress) -> int:
                     progress(done := done + len(page), None)
                     await renew()
             count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
-            summary = encode((count, await admin.settings(session, {})))
+            settings = await admin.settings(session, {})
+            if revoked := await admin.revoked(session):
+                settings["revoked"] = revoked
+            summary = encode((count, settings))
             db.execute("INSERT INTO pages VALUES ('summary', ?)", [zlib.compress(summary)])
             db.execute(f"PRAGMA user_version = {BACKUP_FORMAT}")
             db.commit()
@@ -118,6 +121,7 @@ async def restore(session: Session, folder: Path, progress: Progress) -> None:
     with _file_errors(folder), closing(sqlite3.connect(uri, uri=True)) as db:
         settings, total = _check(db, folder)
         await _check_empty(session)
+        await admin.revoke(session, *settings.pop("revoked", ()))  # before there is data to read
         done, pages = 0, "SELECT data FROM pages WHERE kind = ? ORDER BY rowid"
         async with _holding(session) as renew:  # retention must not run on half a cloud
             for kind in *_RESTORED_FIRST, *_RESTORED_LAST:

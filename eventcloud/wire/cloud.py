@@ -2,6 +2,8 @@
 
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from eventcloud.errors import Error
 from eventcloud.limits import DEFAULT_LIMITS, MIB, Limits
 from eventcloud.space.boxes import Box, Cut
@@ -93,6 +95,16 @@ class Settings(Message, frozen=True):
     lease_s: float = 30.0
     limits: Limits = DEFAULT_LIMITS
     expiry: tuple[ExpiryRule, ...] = ()
+    revoked: str = ""
+    """The ids of revoked tokens, between spaces: a zone saves its settings with every write."""
+
+    def merged(self, other: "Settings") -> "Settings":
+        """The later of the two, with the revocations of both."""
+        later = other if other.revision > self.revision else self
+        if other.revoked == self.revoked:
+            return later
+        revoked = sorted({*self.revoked.split(), *other.revoked.split()})
+        return replace(later, revoked=" ".join(revoked))
 
 
 class Introduction(Message, frozen=True):

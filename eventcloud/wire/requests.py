@@ -1,4 +1,8 @@
-"""What clients ask of their entry peer, which passes each request on to the zones it concerns."""
+"""What clients ask of their entry peer, which passes each request on to the zones it concerns.
+
+Zones trust a field named `grant`. The entry peer sets it to what the client's token allows,
+whatever the client sent. Each request also has a rule in `peers.access.rights`.
+"""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -8,6 +12,7 @@ from eventcloud.errors import InputError
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Reply, Request
+from eventcloud.wire.tokens import Grant
 
 UNNAMED = "~"
 """Starts the names that proxies make up for sources and subscriptions."""
@@ -52,6 +57,8 @@ class SourceState(Message, frozen=True):
     time_ms: int = 0
     """When the source was last opened or appended to."""
     bookmark: str = ""
+    owner: str = ""
+    """The holder of the token that made it."""
 
 
 class OpenSource(StreamRequest[SourceState], frozen=True):
@@ -59,6 +66,7 @@ class OpenSource(StreamRequest[SourceState], frozen=True):
 
     publisher: str
     epoch: int
+    grant: Grant | None = None
 
 
 class AppendPart(StreamRequest[None], frozen=True):
@@ -68,6 +76,7 @@ class AppendPart(StreamRequest[None], frozen=True):
     last: Whole
     part: Whole
     data: bytes
+    grant: Grant | None = None
 
 
 class Append(StreamRequest[bool], frozen=True):
@@ -82,12 +91,14 @@ class Append(StreamRequest[bool], frozen=True):
     part: Whole
     data: bytes
     bookmark: str = ""
+    grant: Grant | None = None
 
 
 class AwaitProgress(StreamRequest[None], frozen=True):
     """Returns once the source's publications up to `sequence` are stored and matched."""
 
     sequence: int
+    grant: Grant | None = None
 
 
 # Subscribing
@@ -102,6 +113,8 @@ class Subscription(Message, frozen=True):
     """Where it was logged, a colon, and the name: unique even if the name is used again."""
     query: str
     mode: AnyMode
+    graph_prefixes: tuple[str, ...] = ()
+    """Those of the token that made it. No other graph exists for it."""
 
 
 def subscription_name(subscription_id: str) -> str:
@@ -122,6 +135,10 @@ class MailboxState(Message, frozen=True):
     created_ms: int = 0
     attachment: bytes = b""
     """Whatever its maker keeps with it, such as a webhook's address. It may hold secrets."""
+    owner: str = ""
+    """The holder of the token that made it."""
+    grant: Grant | None = None
+    """The token that answers for it: the last to attach something, or its owner's latest."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -139,27 +156,30 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     replace: bool = False
     attachment: bytes | None = None
     """Replaces the mailbox's attachment; None leaves it."""
+    grant: Grant | None = None
 
 
 class Unsubscribe(MailboxRequest[None], frozen=True):
     id: str
+    grant: Grant | None = None
 
 
 class FindMailbox(MailboxRequest[MailboxState | None], frozen=True):
-    pass
+    grant: Grant | None = None
 
 
 class ListSources(Request[list[SourceState]], frozen=True):
-    pass
+    grant: Grant | None = None
 
 
 class ListMailboxes(Request[list[MailboxState]], frozen=True):
-    pass
+    grant: Grant | None = None
 
 
 class Acknowledge(Request[None], frozen=True):
     offsets: dict[str, int]
     """By subscription id."""
+    grant: Grant | None = None
 
 
 class Arm(Request[None], frozen=True):
@@ -172,6 +192,7 @@ class Arm(Request[None], frozen=True):
     reader: str
     offsets: dict[str, Whole | None]
     entry: PeerId = ""
+    grant: Grant | None = None
 
 
 class Note(Message, frozen=True):
@@ -232,7 +253,7 @@ class CountQuads(Request[int], frozen=True):
 
 
 class ListGraphs(Request[list[Term]], frozen=True):
-    pass
+    grant: Grant | None = None
 
 
 class ResultPage(Message, frozen=True):
@@ -315,6 +336,16 @@ class GetStatus(Request[CloudStatus], frozen=True):
 class ChangeSettings(Request[Settings], frozen=True):
     changes: dict[str, Any]
     """New values by field, of `Settings` or of its limits. With none, this only reads."""
+
+
+class CheckToken(Request[Grant | None], frozen=True):
+    """What the connection's token allows, if it is still good. None means everything."""
+
+
+class Revoke(Request[list[str]], frozen=True):
+    """Returns the ids of all revoked tokens. With no ids, this only reads."""
+
+    token_ids: list[str]
 
 
 class Leave(Request[None], frozen=True):

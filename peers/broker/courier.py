@@ -24,9 +24,10 @@ from eventcloud.wire.requests import (
     Unsubscribe,
     subscription_name,
 )
+from eventcloud.wire.tokens import Grant
 from eventcloud.wire.waiting import Signal, nap, task_group
 
-_Reader = tuple[PeerId, str]
+_Reader = tuple[PeerId, str, Grant | None]
 
 _BRIEF_MAILBOXES = 16
 _LEASE_TICK_S = 1.0
@@ -79,7 +80,7 @@ class Courier(Duty):
                 await trio.lowlevel.checkpoint()
 
     async def _arm(self, arm: Arm) -> None:
-        reader, newly_armed = (arm.entry, arm.reader), []
+        reader, newly_armed = (arm.entry, arm.reader, arm.grant), []
         self._heard[reader] = self._ticks
         for mailbox, offset in arm.offsets.items():
             if mailbox in self._leases:
@@ -95,20 +96,21 @@ class Courier(Duty):
             self._has_due.notify()
 
     async def _push(self, reader: _Reader, offsets: dict[str, int]) -> None:
-        parcels = await self._collect(offsets)
+        entry, name, grant = reader
+        parcels = await self._collect(offsets, grant)
         if any(parcel.gone for parcel in parcels):
             await self.tenure.confirm()  # a deposed owner would not know of a new mailbox
-            parcels = await self._collect(offsets)
+            parcels = await self._collect(offsets, grant)
         self._mark_due(list(offsets)[len(parcels) :])
         parcels = [p for p in parcels if p.notes or p.gone or p.after > p.asked]
         for parcel in parcels:
             self._disarm(parcel.subscription, reader, parcel.asked)
         if parcels:
-            self.router.links.tell(reader[0], Mail(reader[1], parcels))
+            self.router.links.tell(entry, Mail(name, parcels))
 
-    async def _collect(self, offsets: dict[str, int]) -> list[Parcel]:
+    async def _collect(self, offsets: dict[str, int], grant: Grant | None) -> list[Parcel]:
         brief = len(offsets) <= _BRIEF_MAILBOXES
-        return await self.tenure.peek(lambda t: mailboxes.collect(t, offsets), brief=brief)
+        return await self.tenure.peek(lambda t: mailboxes.collect(t, offsets, grant), brief=brief)
 
     def _disarm(self, mailbox: str, reader: _Reader, offset: int) -> None:
         readers = self._armed.get(mailbox, {})

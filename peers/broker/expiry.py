@@ -9,13 +9,12 @@ from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.commands import Stamps
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.writing import publish
 from eventcloud.peers.storage import headers
 from eventcloud.peers.storage.headers import EXPIRED, EXPIRY, LastWrite
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Change, changes_of, pack
-from eventcloud.space.points import name_point
 from eventcloud.wire.cloud import ExpiryRule
-from eventcloud.wire.requests import Append, AwaitProgress, OpenSource
 
 _GRAPHS_AT_ONCE = 1000
 _LATEST = 1 << 62
@@ -50,11 +49,7 @@ class Expiry:
         await self._publish(EXPIRED, [Change(graph, 0, [], []) for graph in versions])
 
     async def _publish(self, prefix: str, changes: list[Change]) -> None:
-        token = self._tenure.environment.new_id(64)
-        source, point = prefix + token, name_point(prefix + token)
-        opened = await self._router.ask(point, OpenSource(source, token, 0))
-        await self._router.ask(point, Append(source, opened.epoch, 1, 1, 0, pack(changes)))
-        await self._router.ask(point, AwaitProgress(source, 1))
+        await publish(self._router, prefix, self._tenure.environment.new_id(64), pack(changes))
 
 
 def _is_due(write: LastWrite, rule: ExpiryRule, now_ms: int) -> bool:

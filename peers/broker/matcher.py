@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
 from eventcloud.limits import Limits
+from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.broker.audiences import Audiences
 from eventcloud.peers.broker.lookups import answer_scans
 from eventcloud.peers.broker.plans import Subscriber
@@ -111,7 +112,9 @@ class _Round:
 
     async def run(self, audiences: Audiences) -> Letters:
         for turn, match in enumerate(self._matches(audiences), 1):
-            await self._advance(match, None)
+            prefixes = match.subscriber.graph_prefixes
+            if not prefixes or reaches(prefixes, self._published[match.places[0]].change.graph):
+                await self._advance(match, None)
             if len(self._waiting) >= _IN_LOCKSTEP:
                 await self._finish_waiting()
             if turn % _MATCHES_PER_TURN == 0:
@@ -213,14 +216,19 @@ class _Round:
 
     async def _advance(self, match: _Match, answer: Page | QueryError | None) -> None:
         """Runs a match until it is done, or needs to read the zones."""
-        subscriber = match.subscriber
+        subscriber, prefixes = match.subscriber, match.subscriber.graph_prefixes
         try:
             if isinstance(answer, QueryError):
                 raise answer
+            if answer and prefixes:
+                answer = Page([quad for quad in answer.quads if reaches(prefixes, quad[3])])
             while subscriber.plan:
                 started_s = thread_time()
                 step = match.evaluation.send(answer)
                 if isinstance(step, Scan):
+                    if prefixes:  # reads are shared, so this subscription's limits apply out here
+                        patterns = [each for each in step.patterns if reaches(prefixes, each[3])]
+                        step = replace(step, patterns=patterns)
                     match.scan = step
                     self._waiting.append(match)
                     return

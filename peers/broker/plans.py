@@ -64,6 +64,7 @@ class Subscriber:
     def __init__(self, subscription: Subscription) -> None:
         self.id = subscription.id
         self.mode = subscription.mode
+        self.graph_prefixes = subscription.graph_prefixes
         self.credit = _FULL_CREDIT
         self.last_error = ""
         self._failures = 0

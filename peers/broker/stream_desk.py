@@ -11,6 +11,7 @@ import trio
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB
+from eventcloud.peers.access import owners
 from eventcloud.peers.broker.matcher import Matcher
 from eventcloud.peers.broker.pipeline import Pipeline
 from eventcloud.peers.broker.replay import replay_step
@@ -132,6 +133,9 @@ class StreamDesk(Duty):
             raise InputError("a batch's publications are out of order")
 
     async def _await_progress(self, request: AwaitProgress) -> None:
+        if request.grant:
+            read = partial(streams.state_of, source=request.source)
+            owners.check_source(await self.tenure.peek(read, brief=True), request.grant)
         pipeline = self._pipelines.get(request.source)
         if pipeline is None or pipeline.logged < request.sequence:
             await self.tenure.confirm()  # a deposed owner would not know of the latest appends

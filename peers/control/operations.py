@@ -6,15 +6,20 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, UnavailableError
-from eventcloud.peers.commands import Configure
+from eventcloud.peers.access.graphs import Prefixes, prefixes_of
+from eventcloud.peers.access.rights import is_operator
+from eventcloud.peers.commands import Configure, CountZone
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.space.boxes import Box
 from eventcloud.wire.cloud import Introduce, PeerId, PeerInfo, Settings
 from eventcloud.wire.codec import Request
 from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import ChangeSettings, CloudStatus, Leave
+from eventcloud.wire.requests import ChangeSettings, CloudStatus, Leave, ZoneStatus
+from eventcloud.wire.tokens import Grant
 from eventcloud.wire.waiting import task_group
 
 _PROBE_S = 1.5
@@ -25,8 +30,12 @@ class BeginLeaving(Request[None], frozen=True):
     pass
 
 
-async def status(router: Router, cloud: str) -> CloudStatus:
+async def status(router: Router, cloud: str, grant: Grant | None = None) -> CloudStatus:
     zones = await survey(router)
+    if not is_operator(grant):  # expiry rules name graphs and sources
+        zones = [replace(z, settings=replace(z.settings, expiry=(), revoked="")) for z in zones]
+    if prefixes := prefixes_of(grant):
+        zones = await _counted_under(router, zones, prefixes)
     named = {peer for each in zones for peer in each.zone.peers}
     known = dict(router.directory.peers)
     up = await _probe(router, list(known))
@@ -37,6 +46,19 @@ async def status(router: Router, cloud: str) -> CloudStatus:
         is_up and not peer.leaving and homes.count(peer.id) == 1 for peer, is_up in peers
     )
     return CloudStatus(cloud, healthy, zones, sorted(peers, key=lambda each: each[0].address))
+
+
+async def _counted_under(
+    router: Router, zones: list[ZoneStatus], prefixes: Prefixes
+) -> list[ZoneStatus]:
+    counts: dict[Box, int] = {}
+    with suppress(UnavailableError):
+        await router.scatter(
+            region(*(each.zone.box for each in zones if each.quads is not None)),
+            lambda *_: CountZone([ANY_QUAD], None, [None], graph_prefixes=prefixes),
+            lambda zone, _, found: counts.update({zone.box: found[0]}),
+        )
+    return [replace(each, quads=counts.get(each.zone.box)) for each in zones]
 
 
 async def _probe(router: Router, peers: list[PeerId]) -> set[PeerId]:

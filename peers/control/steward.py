@@ -35,7 +35,7 @@ class Steward(Duty):
         """Takes one step, if any is needed. Returns whether more are likely to follow."""
         tenure, directory = self.tenure, self.router.directory
         zone, zone_log, me = tenure.zone, tenure.replica.log, directory.me.id
-        if not zone.frozen and directory.settings.revision > tenure.settings.revision:
+        if not zone.frozen and tenure.settings.merged(directory.settings) != tenure.settings:
             await tenure.commit(Configure(directory.settings))
         if (
             not zone.frozen

@@ -65,8 +65,8 @@ class Directory:
             self._note_change()
 
     def learn_settings(self, settings: Settings) -> None:
-        if settings.revision > self.settings.revision:
-            self.settings = settings
+        if (merged := self.settings.merged(settings)) != self.settings:
+            self.settings = merged
             self._note_change()
 
     def announce(self, me: PeerInfo) -> None:

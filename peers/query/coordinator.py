@@ -12,9 +12,12 @@ import trio
 
 from eventcloud.errors import LimitError, QueryError, UnavailableError
 from eventcloud.limits import MIB, Limits
+from eventcloud.peers.access.graphs import check_writable, prefixes_of
+from eventcloud.peers.access.updates import check_update, would_disclose
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query.fetching import fetch
 from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.writing import publish
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.context import Context
@@ -36,6 +39,7 @@ from eventcloud.sparql.steps import (
 )
 from eventcloud.sparql.update import evaluate_update
 from eventcloud.wire.requests import (
+    UNNAMED,
     ContinueQuery,
     Explain,
     PlanUpdate,
@@ -45,6 +49,7 @@ from eventcloud.wire.requests import (
     StopQuery,
     split_quads,
 )
+from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
 
 _Result = TypeVar("_Result")
@@ -140,8 +145,11 @@ class _Run(Generic[_Result]):
 class Queries:
     """The SPARQL of one client connection."""
 
-    def __init__(self, router: Router, environment: Environment, hosts: Collection[str]) -> None:
+    def __init__(
+        self, router: Router, environment: Environment, hosts: Collection[str], grant: Grant | None
+    ) -> None:
         self._router = router
+        self._grant = grant
         self._environment = environment
         self._hosts = hosts
         self._open: dict[str, tuple[Query, _Run[None]]] = {}
@@ -182,6 +190,7 @@ class Queries:
 
     async def plan_update(self, request: PlanUpdate) -> bytes:
         update = await self._parse(parse_update, request.update)
+        check_update(update, self._grant)
         run = self._run(evaluate_update(update, self._context(request.update)))
         added, removed = await run.to_end()
         limit = self._limits.publication_bytes
@@ -190,7 +199,12 @@ class Queries:
                 f"the update's {len(added) + len(removed)} changes are past the publication_bytes "
                 f"limit of {limit}; make it in parts, or use `delete` or `put --replace`"
             )
-        return pack(changes_of(added, removed))
+        changes = changes_of(added, removed)
+        check_writable(prefixes_of(self._grant), (change.graph for change in changes))
+        if changes and would_disclose(update, self._grant):
+            await publish(self._router, UNNAMED, self._environment.new_id(64), pack(changes))
+            return pack([])
+        return pack(changes)
 
     async def _parse(self, parse: Any, source: SparqlText) -> Any:
         def work() -> Any:
@@ -208,5 +222,5 @@ class Queries:
         )
 
     def _run(self, evaluation: Evaluation[_Result]) -> _Run[_Result]:
-        reader = Reader(self._router, reading=self._environment.new_id(64))
+        reader = Reader(self._router, reading=self._environment.new_id(64), grant=self._grant)
         return _Run(evaluation, reader, self._limits, self._hosts)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from itertools import chain
 
 from eventcloud.errors import QueryError
+from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.commands import CountZone, ScanZone, Stamps
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
 from eventcloud.peers.query.paging import Piece, next_pages
@@ -14,6 +15,7 @@ from eventcloud.space.points import AXES, coordinate, quad_point
 from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire.cloud import ZoneId, ZoneInfo
 from eventcloud.wire.requests import ListGraphs, join_quads, split_quads
+from eventcloud.wire.tokens import Grant
 
 PAGE_QUADS = 5000
 _ZONES_AT_ONCE = 8
@@ -38,9 +40,16 @@ class Traffic:
 
 
 class Reader:
-    def __init__(self, router: Router, on_delay: OnDelay = give_up, reading: str = "") -> None:
+    def __init__(
+        self,
+        router: Router,
+        on_delay: OnDelay = give_up,
+        reading: str = "",
+        grant: Grant | None = None,
+    ) -> None:
         """With a unique `reading`, all its reads need see only what was done before the first."""
         self._reading = reading
+        self._grant = grant
         self.traffic = Traffic()
         self._router = router
         self._on_delay = on_delay
@@ -65,6 +74,7 @@ class Reader:
                 object_range=scan.object_range,
                 stamps=stamps,
                 reading=self._reading,
+                graph_prefixes=prefixes_of(self._grant),
             )
 
         pieces = scan.cursor or [Piece([box])]
@@ -120,13 +130,15 @@ class Reader:
             if not _in_box(patterns, zone):
                 return None
             self.traffic.requests[zone.id] += 1
-            return CountZone(patterns, count.cap, ranges, self._reading)
+            return CountZone(patterns, count.cap, ranges, self._reading, prefixes_of(self._grant))
 
         replies = await self._router.gather(request_for, _box_around(patterns), self._on_delay)
         return [sum(reply[place] for reply in replies) for place in range(len(patterns))]
 
     async def graph_names(self) -> list[Term]:
-        replies = await self._router.gather(lambda _: ListGraphs(), on_delay=self._on_delay)
+        replies = await self._router.gather(
+            lambda _: ListGraphs(self._grant), on_delay=self._on_delay
+        )
         return list(dict.fromkeys(chain.from_iterable(replies)))
 
 

@@ -114,7 +114,7 @@ def is_brief_read(request: Request[Any]) -> bool:
     match request:
         case commands.ScanZone(patterns, condition=None):
             return len(patterns) <= 64 and patterns[0][0] is not None
-        case commands.CountZone(patterns, cap, ranges):
+        case commands.CountZone(patterns, cap, ranges, graph_prefixes=()):
             return cap is not None and cap * len(patterns) <= 50_000 and not any(ranges)
         case _:
             return isinstance(request, requests.FindMailbox)

@@ -10,6 +10,9 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
+from eventcloud.peers.access import owners
+from eventcloud.peers.access.graphs import prefixes_of
+from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.commands import (
     Activate,
     Deliver,
@@ -44,6 +47,7 @@ from eventcloud.wire.requests import (
     Unsubscribe,
     subscription_name,
 )
+from eventcloud.wire.tokens import Grant
 
 _PARCEL_NOTES = 1000
 _SWEEP_NOTES = 20_000
@@ -62,13 +66,16 @@ def states_of(tables: Tables, ids: list[str]) -> dict[str, MailboxState]:
     return {each: load(records[each], MailboxState) for each in ids if each in records}
 
 
-def all_states(tables: Tables, _: ListMailboxes | None = None) -> list[MailboxState]:
+def all_states(tables: Tables, request: ListMailboxes | None = None) -> list[MailboxState]:
     records = column(tables.db, "SELECT state FROM mailboxes ORDER BY id")
-    return [load(record, MailboxState) for record in records]
+    states, grant = (load(each, MailboxState) for each in records), request and request.grant
+    return [state for state in states if owners.owns_mailbox(grant, state)]
 
 
 def find(tables: Tables, request: FindMailbox | Subscribe) -> MailboxState | None:
-    return next((each for each in named(tables, [request.name]) if each.phase != "closing"), None)
+    state = next((each for each in named(tables, [request.name]) if each.phase != "closing"), None)
+    owners.check_mailbox(state, request.grant)
+    return state
 
 
 def named(tables: Tables, names: list[str]) -> list[MailboxState]:
@@ -92,13 +99,14 @@ def _save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
 
 
 def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
+    grant = command.grant
+    owner, prefixes = owners.holder_of(grant), prefixes_of(grant)
     if existing := find(tables, command):
-        held = existing.subscription
+        held, owner = existing.subscription, existing.owner
         same = (held.query.strip(), held.mode) == (command.query.strip(), command.mode)
-        if same and not (command.replace and existing.phase == "ended"):
-            if command.attachment is None:
-                return existing
-            return save(tables, replace(existing, attachment=command.attachment))
+        is_narrower = held.graph_prefixes != prefixes and not is_operator(grant)
+        if same and not (command.replace and (existing.phase == "ended" or is_narrower)):
+            return _resume(tables, existing, command)
         if not command.replace:
             raise InputError(
                 f"subscription {command.name!r} exists with another query or mode; "
@@ -108,9 +116,20 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
     # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
     zone = tables.state
     mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
-    subscription = Subscription(mailbox, command.query, command.mode)
+    subscription = Subscription(mailbox, command.query, command.mode, prefixes)
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
-    return save(tables, replace(state, attachment=command.attachment or b""))
+    return save(
+        tables, replace(state, attachment=command.attachment or b"", owner=owner, grant=grant)
+    )
+
+
+def _resume(tables: Tables, state: MailboxState, command: Subscribe) -> MailboxState:
+    if command.attachment is not None:
+        return save(tables, replace(state, attachment=command.attachment, grant=command.grant))
+    # An operator who only looks in must not revive the webhook of a revoked token.
+    if command.grant != state.grant and owners.is_holders(command.grant, state):
+        return save(tables, replace(state, grant=command.grant))
+    return state
 
 
 def activate(tables: Tables, command: Activate) -> None:
@@ -126,6 +145,7 @@ def reinstall(tables: Tables, _: Reinstall) -> None:
 
 def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
     for state in states_of(tables, [command.id]).values():
+        owners.check_mailbox(state, command.grant)
         save(tables, replace(state, phase="closing"))
 
 
@@ -207,13 +227,16 @@ def _over_quota(source: str, sequence: int, now_ms: int, quota: int) -> Letter:
 # Mail going out
 
 
-def collect(tables: Tables, offsets: dict[str, int]) -> list[Parcel]:
-    """What follows each offset, for as many of the mailboxes as fit one message."""
+def collect(tables: Tables, offsets: dict[str, int], grant: Grant | None = None) -> list[Parcel]:
+    """What follows each offset, for as many of the mailboxes as fit one message.
+
+    Ids can be guessed before they exist, so only here can a reader be told from a stranger.
+    """
     states, spans, room = states_of(tables, list(offsets)), list[object](), MIB
     parcels: dict[str, Parcel] = {}
     for mailbox, asked in offsets.items():
         state = states.get(mailbox)
-        if state is None or state.phase == "closing":
+        if state is None or state.phase == "closing" or not owners.owns_mailbox(grant, state):
             parcels[mailbox] = Parcel(mailbox, asked, 0, [], gone=True)
         elif asked >= state.last:
             parcels[mailbox] = Parcel(mailbox, asked, state.last, [])
@@ -250,6 +273,8 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
         replace(state, acked=max(state.acked, min(state.last, command.offsets[mailbox])))
         for mailbox, state in states_of(tables, list(command.offsets)).items()
     ]
+    for state in states:
+        owners.check_mailbox(state, command.grant)
     if not tables.is_held(tables.now_ms):
         states = _trim(tables, [(state, state.acked) for state in states])
     _save_all(tables, states)

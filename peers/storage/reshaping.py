@@ -149,8 +149,7 @@ def _enter_epoch(tables: Tables, epoch: int) -> None:
 
 
 def configure(tables: Tables, command: Configure) -> None:
-    if command.settings.revision > tables.state.settings.revision:
-        tables.state.settings = command.settings
+    tables.state.settings = tables.state.settings.merged(command.settings)
 
 
 def hold(tables: Tables, command: Hold) -> None:

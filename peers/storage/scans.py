@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import QueryError, ScanLostError
 from eventcloud.limits import MIB
+from eventcloud.peers.access.graphs import Prefixes, prefixes_of, reaches
 from eventcloud.peers.commands import CountZone, ScanZone, Stamps, ZonePage
 from eventcloud.peers.storage import terms
 from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
@@ -46,7 +47,7 @@ class _Access:
     key: tuple[str, ...]
     """The columns of the index that follow the fixed ones."""
     conditions: tuple[str, ...]
-    values: tuple[float, ...] = ()
+    values: tuple[object, ...] = ()
     stamp: str = ""
 
     def rows(self, patterns: int) -> str:
@@ -65,6 +66,7 @@ def _access(
     tables: Tables,
     pattern: Pattern,
     object_range: tuple[float, float] | None,
+    prefixes: Prefixes,
     stamps: Stamps | None = None,
 ) -> _Access:
     bound = "".join(name for name, term in zip("spog", pattern, strict=True) if term is not None)
@@ -80,15 +82,25 @@ def _access(
     while order and order[0] in bound:
         order = order[1:]
     key = tuple(f"q.{name}" for name in order)
+    values: tuple[object, ...] = ()
+    if prefixes and "g" not in bound:
+        named, values = _named_with(prefixes)
+        conditions.append(f"(SELECT {named} FROM terms WHERE id = q.g)")
     if not object_range:
-        return _Access(table, bound, key, tuple(conditions), (), stamp)
+        return _Access(table, bound, key, tuple(conditions), values, stamp)
     in_range = "FROM terms WHERE magnitude BETWEEN ? AND ?"
     probe = f"SELECT count(*) FROM (SELECT 1 {in_range} LIMIT {_FEW_TERMS})"
     if key[:1] == ("q.o",) and scalar(tables.db, probe, *object_range) < _FEW_TERMS:
         conditions.append(f"q.o IN (SELECT id {in_range})")
     else:
         conditions.append("(SELECT magnitude FROM terms WHERE id = q.o) BETWEEN ? AND ?")
-    return _Access(table, bound, key, tuple(conditions), object_range, stamp)
+    return _Access(table, bound, key, tuple(conditions), (*values, *object_range), stamp)
+
+
+def _named_with(prefixes: Prefixes) -> tuple[str, tuple[str, ...]]:
+    """A test of `terms.text` that its index can serve, and the test's values."""
+    ends = (end for prefix in prefixes for end in (f"<{prefix}", f"<{prefix}\U0010ffff"))
+    return " OR ".join(["text BETWEEN ? AND ?"] * len(prefixes)), tuple(ends)
 
 
 @cache
@@ -106,12 +118,14 @@ def _order_of_changes(bound: str) -> tuple[str, tuple[str, ...]]:
     return "changes q INDEXED BY sqlite_autoindex_changes_1", (*"gspo", "version")
 
 
-def _numbered(tables: Tables, patterns: list[Pattern]) -> list[tuple[int, list[int]]]:
-    """The place and term numbers of each pattern whose terms the zone has."""
+def _numbered(tables: Tables, request: ScanZone | CountZone) -> list[tuple[int, list[int]]]:
+    """The place and term numbers of each pattern whose terms the zone has, for this reader."""
+    patterns, prefixes = request.patterns, request.graph_prefixes
     known = list({term for pattern in patterns for term in pattern if term is not None})
     ids = dict(zip(known, terms.find(tables, known), strict=True))
     numbered = ([ids[term] for term in pattern if term is not None] for pattern in patterns)
-    return [(place, numbers) for place, numbers in enumerate(numbered) if all(numbers)]
+    found = [(place, numbers) for place, numbers in enumerate(numbered) if all(numbers)]
+    return [f for f in found if reaches(prefixes, patterns[f[0]][3])] if prefixes else found
 
 
 def scan(tables: Tables, request: ScanZone) -> ZonePage:
@@ -166,8 +180,10 @@ def _length_limit(db: sqlite3.Connection, limit_bytes: int) -> Iterator[None]:
 
 def _page(tables: Tables, request: ScanZone, room: int) -> tuple[str, int, list[int] | None]:
     db = tables.db
-    access = _access(tables, request.patterns[0], request.object_range, request.stamps)
-    pending = _numbered(tables, request.patterns)
+    access = _access(
+        tables, request.patterns[0], request.object_range, request.graph_prefixes, request.stamps
+    )
+    pending = _numbered(tables, request)
     key = request.key if pending and pending[0][0] == 0 else None
     texts: list[str] = []
     start, most = 0, ROW_COUNTS[0]
@@ -195,7 +211,7 @@ def _up_to_a_page(
     db: sqlite3.Connection,
     access: _Access,
     rows: str,
-    parameters: list[float],
+    parameters: list[object],
     after: list[int] | None,
     room: int,
 ) -> tuple[str, list[int] | None]:
@@ -220,23 +236,31 @@ def _as_text(access: _Access, rows: str) -> str:
 
 
 def count(tables: Tables, request: CountZone) -> list[int]:
-    counts = [0] * len(request.patterns)
-    for place, numbers in _numbered(tables, request.patterns):
+    counts, prefixes = [0] * len(request.patterns), request.graph_prefixes
+    cap = -1 if request.cap is None else request.cap
+    for place, numbers in _numbered(tables, request):
         pattern, object_range = request.patterns[place], request.object_ranges[place]
         if pattern == ANY_QUAD and not object_range:
-            counts[place] = tables.state.quads
+            counts[place] = _count_under(tables, prefixes, cap) if prefixes else tables.state.quads
             continue
-        access = _access(tables, pattern, object_range)
+        access = _access(tables, pattern, object_range, prefixes)
         sql = f"SELECT count(*) FROM (SELECT 1 {access.rows(1)} LIMIT ?)"
-        cap = -1 if request.cap is None else request.cap
         counts[place] = scalar(tables.db, sql, *numbers, *access.values, cap)
     return counts
 
 
-def graph_names(tables: Tables, _: ListGraphs) -> list[Term]:
+def _count_under(tables: Tables, prefixes: Prefixes, cap: int) -> int:
+    """Goes from the names to their quads, so that other graphs cost nothing."""
+    named, values = _named_with(prefixes)
+    rows = f"FROM terms CROSS JOIN quads INDEXED BY quads_gspo ON g = id WHERE {named}"
+    return int(scalar(tables.db, f"SELECT count(*) FROM (SELECT 1 {rows} LIMIT ?)", *values, cap))
+
+
+def graph_names(tables: Tables, request: ListGraphs) -> list[Term]:
     names = scalar(
         tables.db,
         """SELECT group_concat(text, char(10)) FROM terms
         WHERE id IN (SELECT DISTINCT g FROM quads) AND text != ''""",
     )
-    return names.split("\n") if names else []
+    found, prefixes = names.split("\n") if names else [], prefixes_of(request.grant)
+    return [name for name in found if reaches(prefixes, name)] if prefixes else found

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, TakenOverError
+from eventcloud.peers.access import owners
 from eventcloud.peers.commands import RecordProgress, SourceStates
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
@@ -42,12 +43,15 @@ def states(tables: Tables, request: SourceStates) -> list[SourceState]:
     return [state for name in request.names if (state := state_of(tables, name))]
 
 
-def all_states(tables: Tables, _: ListSources) -> list[SourceState]:
-    return [load(each, SourceState) for each in column(tables.db, "SELECT state FROM sources")]
+def all_states(tables: Tables, request: ListSources) -> list[SourceState]:
+    found = (load(each, SourceState) for each in column(tables.db, "SELECT state FROM sources"))
+    return [state for state in found if owners.owns_source(request.grant, state)]
 
 
 def open_source(tables: Tables, command: OpenSource) -> SourceState:
-    state = state_of(tables, command.source) or SourceState(command.source)
+    new = SourceState(command.source, owner=owners.holder_of(command.grant))
+    state = state_of(tables, command.source) or new
+    owners.check_source(state, command.grant)
     if state.publisher != command.publisher and state.epoch == command.epoch:
         # The new epoch is what tells a successor's first event from a predecessor's retry.
         state = replace(state, epoch=state.epoch + 1, publisher=command.publisher)
@@ -69,6 +73,8 @@ def append(tables: Tables, command: Append) -> bool:
         raise InputError(f"publication {command.first} does not follow {state.sequence}")
     if command.part != len(leading_parts(tables, command)):
         raise InputError(f"parts of publication {command.first} are missing")
+    if command.grant and command.grant.graph_prefixes:  # only now can no part change any more
+        owners.check_batch(b"".join([*leading_parts(tables, command), command.data]), command.grant)
     time_ms = max(state.time_ms, tables.now_ms)
     _insert(tables, command, command.first, time_ms, command.bookmark)
     save(tables, replace(state, sequence=command.last, time_ms=time_ms, bookmark=command.bookmark))
@@ -86,6 +92,7 @@ def _state_in_epoch(tables: Tables, command: Append | AppendPart) -> SourceState
     state = state_of(tables, command.source)
     if state is None:
         raise TakenOverError(f"source {command.source!r} is no longer open; open a new publisher")
+    owners.check_source(state, command.grant)
     if state.epoch != command.epoch:
         raise TakenOverError(f"another publisher has taken over source {command.source!r}")
     return state

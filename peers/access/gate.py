@@ -1,0 +1,82 @@
+"""Lets a token's calls into the entry peer, and ends them when the token lapses.
+
+A connection's token was verified when it was made, but may be revoked or expire at any moment.
+Revocations are part of the settings, which every zone logs and every peer hears.
+"""
+
+from collections.abc import Awaitable, Callable
+from math import inf
+from typing import Any, NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import AuthenticationError
+from eventcloud.peers.access.rights import check_rights
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.survey import survey
+from eventcloud.wire.codec import Request
+from eventcloud.wire.tokens import Grant
+from eventcloud.wire.transport import Environment
+
+_Answer = Callable[[Request[Any]], Awaitable[object]]
+
+
+class Gate:
+    def __init__(self, router: Router, environment: Environment) -> None:
+        self._router = router
+        self._environment = environment
+        self._calls: dict[trio.CancelScope, Grant] = {}
+        self._listed = ""
+        self._revoked: frozenset[str] = frozenset()
+        self._is_informed = False
+        self._informing = trio.Lock()
+
+    async def run(self) -> NoReturn:
+        """Cancels the calls under way whose tokens have just been revoked."""
+        directory = self._router.directory
+        while True:
+            listed = directory.settings.revoked
+            await directory.changed.until(lambda: directory.settings.revoked != listed)  # noqa: B023
+            for scope, grant in self._calls.items():
+                if self._is_revoked(grant):
+                    scope.cancel()
+
+    async def admit(self, grant: Grant | None, request: Request[Any], answer: _Answer) -> object:
+        """Zones trust a request's `grant`, so whatever the client put there is overwritten."""
+        if getattr(request, "grant", grant) is not grant:
+            request = replace(request, grant=grant)
+        if grant is None:
+            return await answer(request)
+        if not self._is_informed:
+            await self._catch_up()
+        if not self.has_lapsed(grant):
+            check_rights(grant, request)
+            with trio.move_on_after(max(0, self._left_s(grant))) as scope:
+                self._calls[scope] = grant
+                try:
+                    return await answer(request)
+                finally:
+                    del self._calls[scope]
+        fate = "been revoked" if self._is_revoked(grant) else "expired"
+        raise AuthenticationError(f"token {grant.id} of {grant.holder!r} has {fate}")
+
+    def has_lapsed(self, grant: Grant | None) -> bool:
+        return grant is not None and (self._is_revoked(grant) or self._left_s(grant) <= 0)
+
+    def _left_s(self, grant: Grant) -> float:
+        end_ms = inf if grant.expires_ms is None else grant.expires_ms
+        return (end_ms - self._environment.now_ms()) / 1000
+
+    def _is_revoked(self, grant: Grant) -> bool:
+        listed = self._router.directory.settings.revoked
+        if listed is not self._listed:
+            self._listed, self._revoked = listed, frozenset(listed.split())
+        return grant.id in self._revoked
+
+    async def _catch_up(self) -> None:
+        """A peer that has just started may have missed a revocation, so it asks the zones first."""
+        async with self._informing:
+            if not self._is_informed:
+                zones = await survey(self._router)
+                self._is_informed = any(each.quads is not None for each in zones)

@@ -1,0 +1,74 @@
+"""Which right each request needs. A request that is not listed here needs `admin`.
+
+`admin` includes the other rights. What it adds to them spans all graphs, so an admin token that is
+limited to some graphs has the other three rights there, and no more.
+"""
+
+from typing import Any
+
+from eventcloud.errors import AccessError
+from eventcloud.wire import requests as asked
+from eventcloud.wire.cloud import Introduce
+from eventcloud.wire.codec import Request
+from eventcloud.wire.tokens import Grant, Right
+
+_ANY: tuple[Right, ...] = "read", "write", "subscribe"
+
+# Each request, with the rights of which any one will do.
+RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
+    Introduce: _ANY,
+    asked.CheckToken: _ANY,
+    # Publishing
+    asked.OpenSource: ("write",),
+    asked.AppendPart: ("write",),
+    asked.Append: ("write",),
+    asked.AwaitProgress: ("write",),
+    asked.PlanUpdate: ("write",),  # and see `updates`
+    asked.ListSources: ("write", "read"),
+    # Subscribing
+    asked.Subscribe: ("subscribe",),
+    asked.Unsubscribe: ("subscribe",),
+    asked.FindMailbox: ("subscribe",),
+    asked.Acknowledge: ("subscribe",),
+    asked.Arm: ("subscribe",),
+    asked.ListMailboxes: ("subscribe", "read"),
+    # Reading
+    asked.Get: ("read",),
+    asked.CountQuads: ("read",),
+    asked.ListGraphs: ("read",),
+    asked.StartQuery: ("read",),
+    asked.ContinueQuery: ("read",),
+    asked.StopQuery: ("read",),
+    asked.Explain: ("read",),
+    asked.GetStatus: ("read",),
+    # Operating
+    asked.ChangeSettings: ("admin",),
+    asked.Revoke: ("admin",),
+    asked.Leave: ("admin",),
+    asked.Recover: ("admin",),
+    asked.Hold: ("admin",),
+    asked.ExportRecords: ("admin",),
+    asked.ImportRecords: ("admin",),
+}
+
+
+def is_operator(grant: Grant | None) -> bool:
+    """Whether nothing is barred to the caller."""
+    return grant is None or ("admin" in grant.rights and not grant.graph_prefixes)
+
+
+def has_right(grant: Grant | None, right: Right) -> bool:
+    if grant is None or right == "admin":
+        return is_operator(grant)
+    return right in grant.rights or "admin" in grant.rights
+
+
+def check_rights(grant: Grant, request: Request[Any]) -> None:
+    enough = RULES.get(type(request), ("admin",))
+    if not any(has_right(grant, right) for right in enough):
+        if "admin" in grant.rights:
+            raise AccessError("this needs an admin token that is not limited to some graphs")
+        raise AccessError(
+            f"this needs the {' or '.join(enough)} right, and the token of {grant.holder!r} "
+            f"has only {', '.join(grant.rights)}"
+        )

@@ -1,0 +1,42 @@
+"""What an update needs beyond the write right, as far as its text shows.
+
+Its reads go through the token's graphs like any query's, and the stream checks its changes.
+"""
+
+from collections.abc import Iterator
+
+from eventcloud.errors import AccessError
+from eventcloud.peers.access.graphs import check_writable, prefixes_of
+from eventcloud.peers.access.rights import has_right
+from eventcloud.rdf.terms import Term
+from eventcloud.sparql.expressions.forms import is_variable
+from eventcloud.sparql.syntax.tree import Clear, Create, Load, Modify, Operation, Transfer, Update
+from eventcloud.wire.tokens import Grant
+
+
+def check_update(update: Update, grant: Grant | None) -> None:
+    """Without this, deleting from a graph beyond the token's would succeed, and do nothing."""
+    for operation in update.operations if grant else ():
+        reads = isinstance(operation, Transfer) or (
+            isinstance(operation, Modify) and operation.where is not None
+        )
+        if reads and not has_right(grant, "read"):
+            raise AccessError("an update with WHERE, ADD, COPY or MOVE needs the read right too")
+        check_writable(prefixes_of(grant), dict.fromkeys(_named_targets(operation)))
+
+
+def would_disclose(update: Update, grant: Grant | None) -> bool:
+    """Whether its changes list stored quads, which this client may remove but not read."""
+    return not has_right(grant, "read") and any(isinstance(o, Clear) for o in update.operations)
+
+
+def _named_targets(operation: Operation) -> Iterator[Term]:
+    match operation:
+        case Modify(delete, insert):
+            yield from (quad[3] for quad in (*delete, *insert) if not is_variable(quad[3]))
+        case Clear(target) if target not in ("ALL", "NAMED"):
+            yield target
+        case Create(graph) | Load(_, graph) if graph:
+            yield graph
+        case Transfer(verb, source, target):
+            yield from (source, target) if verb == "MOVE" else (target,)
