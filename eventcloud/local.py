@@ -1,4 +1,4 @@
-"""Runs a whole cloud on this machine: a tracker and some peers, each a process on loopback."""
+"""Runs a whole cloud on this machine: a tracker, peers and a gateway, as processes on loopback."""
 
 import fcntl
 import json
@@ -24,8 +24,10 @@ from eventcloud.peers.storage.journal import JOURNAL
 from eventcloud.proxies import admin
 from eventcloud.proxies.cloud import Cloud
 from eventcloud.proxies.loop import start_loop_thread
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, open_session
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, KeysPath, open_session, secured
 from eventcloud.wire.addresses import split_address
+from eventcloud.wire.tls import Keys
+from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import Signal, background_tasks
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ _STOP_S = 5.0
 _LOOK_EVERY_S = 0.05
 _STRAGGLERS_S = 3.0
 _PATIENCE_S = 20.0
+_PORT_TAKEN = "address already in use"
 
 
 @dataclass
@@ -58,7 +61,10 @@ class Child:
 
 
 class Launcher:
-    """Keeps the processes of one cloud running. Port 0 is any, and preferably the last one."""
+    """Keeps the processes of one cloud running. Port 0 is any, and preferably the last one.
+
+    There is a gateway if there is an `http_port`, which it may swap for a free one if `may_move`.
+    """
 
     def __init__(
         self,
@@ -67,11 +73,19 @@ class Launcher:
         *,
         port: int = 0,
         peer_options: Sequence[str] = (),
+        keys: KeysPath | None = None,
+        http_port: int | None = None,
+        may_move: bool = False,
+        gateway_options: Sequence[str] = (),
     ) -> None:
         if peers is not None and peers < 1:
             raise InputError(f"a cloud needs at least one peer, not {peers}")
         self.tracker = Child("tracker", None, port)
         self.peers: list[Child] = []
+        self.gateway = None if http_port is None else Child("gateway", None, http_port)
+        self.keys = Path(keys).absolute() if keys else None
+        self._may_move = may_move or http_port == 0
+        self._gateway_options = gateway_options
         self._given_data = data
         self._least_peers = peers
         self._peer_options = peer_options
@@ -83,10 +97,16 @@ class Launcher:
     def address(self) -> str:
         return self.tracker.address
 
+    @property
+    def url(self) -> str | None:
+        return self.gateway and f"{'https' if self.keys else 'http'}://{self.gateway.address}"
+
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Starts once the cloud serves. When it ends, so have all the processes."""
         try:
             with self._scope, _locked_folder(self._given_data) as self.data:
+                if self.keys:
+                    _provide_keys(self.keys)
                 self._recall_children()
                 is_new = all(file.stem == JOURNAL for file in self.data.glob("peer-*/*.sqlite"))
                 async with background_tasks() as tasks:
@@ -98,6 +118,8 @@ class Launcher:
                     for peer in self.peers:
                         tasks.start_soon(self._keep_running, peer, is_new and peer is self.peers[0])
                     await self._wait_until_serving(is_new)
+                    if self.gateway:
+                        await self._start_gateway(self.gateway, tasks)
                     task_status.started()
                     await trio.sleep_forever()
         finally:
@@ -107,12 +129,25 @@ class Launcher:
         self._scope.cancel()
         await self._stopped.wait()
 
+    async def _start_gateway(self, gateway: Child, tasks: trio.Nursery) -> None:
+        def has_failed() -> bool:
+            return bool(gateway.failure) and not (self._may_move and _PORT_TAKEN in gateway.failure)
+
+        tasks.start_soon(self._keep_running, gateway, False)
+        await self._changed.until(lambda: gateway.is_ready or has_failed())
+        if gateway.failure:
+            raise Error(f"the gateway did not start: {gateway.failure}")
+
     def _recall_children(self) -> None:
         ports: dict[str, int] = {}
         with suppress(OSError, ValueError, TypeError, AttributeError):  # the file is only a hint
             saved = json.loads((self.data / _PORTS_FILE).read_bytes())
             ports = {name: int(port) for name, port in saved.items()}
         self.tracker.port = self.tracker.port or _if_free(ports.get("tracker", 0))
+        if self.gateway:
+            port = self.gateway.port = self.gateway.port or ports.get("gateway", 0)
+            if not self._may_move and not _if_free(port):
+                raise Error(f"cannot serve HTTP on port {port}: {_PORT_TAKEN}, or not allowed")
         names = [*ports, *(each.name for each in self.data.iterdir() if each.is_dir())]
         numbers = {int(match[1]) for name in names if (match := _PEER_NAME.fullmatch(name))}
         wanted = self._least_peers or len(numbers) or DEFAULT_PEERS
@@ -122,7 +157,8 @@ class Launcher:
             self.peers.append(Child(name, self.data / name, ports.get(name, 0)))
 
     def _note_change(self) -> None:
-        ports = {each.name: each.port for each in (self.tracker, *self.peers) if not each.has_left}
+        children = self.tracker, self.gateway, *self.peers
+        ports = {each.name: each.port for each in children if each and not each.has_left}
         with suppress(OSError):
             (self.data / _PORTS_FILE).write_text(json.dumps(ports))
         self._changed.notify()
@@ -144,11 +180,17 @@ class Launcher:
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def _arguments(self, child: Child, founds: bool) -> list[str]:
+        keys = ["--keys", str(self.keys)] if self.keys else []
         if child is self.tracker:
-            return ["tracker", "--listen", child.address]
+            return ["tracker", "--listen", child.address, *keys]
+        if child is self.gateway:
+            port = _if_free(child.port) if self._may_move else child.port
+            addresses = "--listen", f"{_HOST}:{port}", "--cloud", self.address
+            return ["gateway", *addresses, *keys, *self._gateway_options]
         return [
             *("peer", "--listen", f"{_HOST}:{_if_free(child.port)}", "--tracker", self.address),
             *("--data", str(child.folder), *self._peer_options, *(["--create"] if founds else [])),
+            *keys,
         ]
 
     async def _run_once(self, child: Child, arguments: list[str]) -> str:
@@ -160,7 +202,9 @@ class Launcher:
             try:
                 async for line in _lines(process.stdio):
                     word, _, rest = line.partition(" ")
-                    if word == "ready":
+                    if line.startswith("{"):
+                        _relay(child, line)
+                    elif word == "ready":
                         child.port = split_address(rest.split()[-1])[1]
                         child.is_ready, child.failure = True, ""
                         self._note_change()
@@ -201,7 +245,7 @@ class Launcher:
 
     async def _status(self) -> dict[str, Any] | None:
         with trio.move_on_after(_PATIENCE_S / 2), suppress(UnavailableError):
-            async with open_session(self.address, timeout_s=0) as session:
+            async with open_session(self.address, timeout_s=0, keys=self.keys) as session:
                 return await admin.status(session)
         return None
 
@@ -225,23 +269,58 @@ class LocalCloud(Cloud):
         self._running.callback(loop.block, launcher.stop)
         try:
             loop.block(partial(loop.tasks.start, launcher.run))
-            super().__init__(launcher.address, DEFAULT_TIMEOUT_S)
+            environment = secured(Environment(), launcher.keys, None)
+            super().__init__(launcher.address, DEFAULT_TIMEOUT_S, environment)
         except BaseException:
             self._running.close()
             raise
+
+    @property
+    def url(self) -> str | None:
+        """Where its gateway is, if it has one."""
+        return self.launcher.url
 
     def close(self) -> None:
         with self._running:
             super().close()
 
 
-def local(data: str | os.PathLike[str] | None = None, peers: int = DEFAULT_PEERS) -> LocalCloud:
+def local(
+    data: str | os.PathLike[str] | None = None,
+    peers: int = DEFAULT_PEERS,
+    *,
+    keys: KeysPath | None = None,
+    http_port: int | None = None,
+) -> LocalCloud:
     """Starts a cloud on this machine, and connects to it. Closing it stops the processes.
 
     The same `data` folder brings the same cloud back, with every peer that it had. Without one,
     the cloud lives in a temporary folder, which is removed afterwards.
+
+    With a folder of `keys`, which is made if need be, other connections need a token.
+    With an `http_port`, 0 for any, it has a gateway at `url`.
     """
-    return LocalCloud(Launcher(data, peers))
+    return LocalCloud(Launcher(data, peers, keys=keys, http_port=http_port))
+
+
+def _provide_keys(folder: Path) -> None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        from eventcloud.wire.authority import Authority
+
+        Authority.create(folder)
+        log.warning("Made new keys in %s; `eventcloud keys token` makes tokens.", folder)
+    Keys.load(folder).server_context()  # fails here, rather than in every child
+
+
+def _relay(child: Child, line: str) -> None:
+    """Children log in JSON, so that no text of a user's can pass for their `ready` or `left`."""
+    try:
+        fields = json.loads(line)
+        level = logging.getLevelNamesMapping()[fields["level"].upper()]
+        text = "\n".join(fields[name] for name in ("message", "exception") if name in fields)
+    except (ValueError, KeyError):
+        fields, level, text = {}, logging.WARNING, line
+    log.log(level, "%s: %s", child.name, text, extra={"relayed": fields | {"process": child.name}})
 
 
 @contextmanager
@@ -270,12 +349,14 @@ def _if_free(port: int) -> int:
 async def _spawn(arguments: list[str]) -> trio.Process:
     """The child exits when its stdin closes, which happens however this process ends."""
     environment, home = dict(os.environ), Path(__file__).parents[1]
+    for name in "EVENTCLOUD_KEYS", "EVENTCLOUD_TOKEN":
+        environment.pop(name, None)
     if not home.name.endswith("-packages"):  # a checkout, which the child may not find by itself
         paths = [str(home), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     return await trio.lowlevel.open_process(
         # -P keeps the modules of the working folder from shadowing ours.
-        [sys.executable, "-P", "-m", "eventcloud", *arguments, "--supervised"],
+        [sys.executable, "-P", "-m", "eventcloud", *arguments, "--supervised", "--log-format=json"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -2,9 +2,7 @@
 
 import gc
 import logging
-import os
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,18 +11,32 @@ import click
 import trio
 
 from eventcloud.cli.options import Parsed
-from eventcloud.cli.output import counted, say, write
+from eventcloud.cli.output import counted, write
 from eventcloud.cli.running import until_signalled
-from eventcloud.wire.addresses import DEFAULT_ADDRESS, join_address, parse_addresses, split_address
+from eventcloud.cli.serving import (
+    ADDRESS,
+    FOLDER,
+    become_server,
+    keys_option,
+    log_format_option,
+    refuse_exposure,
+    server_options,
+    start_logging,
+)
+from eventcloud.errors import InputError
+from eventcloud.proxies.session import secured
+from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses, split_address
 from eventcloud.wire.cloud import Settings
+from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import task_group
 
 if TYPE_CHECKING:
     from eventcloud.local import Launcher
     from eventcloud.peers.config import PeerConfig
 
-_ADDRESS = Parsed("host:port", lambda text: join_address(*split_address(text)))
-_FOLDER = click.Path(file_okay=False, path_type=Path)
+log = logging.getLogger(__name__)
+
+_HTTP_PORT = 7680
 
 _replicas_option = click.option(
     "--replicas",
@@ -40,7 +52,6 @@ _allow_host_option = click.option(
     multiple=True,
     help="A host that SPARQL's LOAD and SERVICE may call. Repeatable.",
 )
-_supervised_option = click.option("--supervised", is_flag=True, hidden=True)
 
 
 @click.command()
@@ -50,7 +61,7 @@ _supervised_option = click.option("--supervised", is_flag=True, hidden=True)
     metavar="N",
     help="Run at least this many peers.  [default: 3, or those that --data had]",
 )
-@click.option("--data", type=_FOLDER, metavar="DIR", help="[default: a temporary folder]")
+@click.option("--data", type=FOLDER, metavar="DIR", help="[default: a temporary folder]")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -58,41 +69,99 @@ _supervised_option = click.option("--supervised", is_flag=True, hidden=True)
     default=split_address(DEFAULT_ADDRESS)[1],
     help="The tracker's port; 0 takes any that is free.",
 )
+@click.option(
+    "--http-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"The gateway's port; 0 takes any.  [default: {_HTTP_PORT}, or any if that is taken]",
+)
+@click.option("--no-http", is_flag=True, help="Run no gateway.")
 @_replicas_option
 @_allow_host_option
+@click.option(
+    "--allow-origin",
+    "origins",
+    type=Parsed("origin"),
+    multiple=True,
+    help="A web origin whose pages may use the gateway. Repeatable.",
+)
+@click.option(
+    "--allow-webhook",
+    "webhook_hosts",
+    type=Parsed("host"),
+    multiple=True,
+    help="A host that webhooks may be sent to. Repeatable.",
+)
+@keys_option
+@log_format_option
 def up(
-    peers: int | None, data: Path | None, port: int, replicas: int, allowed_hosts: tuple[str, ...]
+    peers: int | None,
+    data: Path | None,
+    port: int,
+    http_port: int | None,
+    no_http: bool,
+    replicas: int,
+    allowed_hosts: tuple[str, ...],
+    origins: tuple[str, ...],
+    webhook_hosts: tuple[str, ...],
+    keys: Path | None,
+    log_format: str,
 ) -> None:
-    """Run a tracker and some peers on loopback, until interrupted.
+    """Run a tracker, some peers and the HTTP gateway on loopback, until interrupted.
 
     Prints a line that starts with `ready` once the cloud serves. A process that dies is restarted.
-    The same --data brings the same cloud back, with every peer that it had.
+    The same --data brings the same cloud back, with every peer that it had. If the folder of --keys
+    is missing or empty, new keys are made in it.
 
     \b
     Examples:
       eventcloud up
       eventcloud up --peers 5 --data ~/cloud --port 7700
+      eventcloud up --keys keys
     """
     from eventcloud.local import Launcher
 
-    logging.basicConfig(format="%(message)s")
+    if no_http and (http_port is not None or origins or webhook_hosts):
+        raise InputError("--no-http leaves no gateway for the other HTTP options")
+    start_logging(log_format, brief=True)
+    takes_default = http_port is None and not no_http
     options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
-    trio.run(_serve_cloud, Launcher(data, peers, port=port, peer_options=options), data is None)
+    launcher = Launcher(
+        data,
+        peers,
+        port=port,
+        peer_options=options,
+        keys=keys,
+        http_port=_HTTP_PORT if takes_default else http_port,
+        may_move=takes_default,
+        gateway_options=[
+            *(f"--allow-origin={origin}" for origin in origins),
+            *(f"--allow-webhook={host}" for host in webhook_hosts),
+        ],
+    )
+    trio.run(_serve_cloud, launcher, data is None, takes_default)
 
 
-async def _serve_cloud(launcher: "Launcher", is_temporary: bool) -> None:
+async def _serve_cloud(launcher: "Launcher", is_temporary: bool, takes_default: bool) -> None:
     async with until_signalled(), task_group() as tasks:
         await tasks.start(launcher.run)
         if is_temporary:
-            say("The data is in a temporary folder, removed on exit; --data DIR would keep it.")
+            log.warning(
+                "The data is in a temporary folder, removed on exit; --data DIR would keep it."
+            )
+        if takes_default and launcher.gateway and launcher.gateway.port != _HTTP_PORT:
+            log.warning("Port %d is taken, so the gateway is at %s.", _HTTP_PORT, launcher.url)
         peers = counted(sum(each.is_ready for each in launcher.peers), "peer")
-        write(f"ready {launcher.address} with {peers} in {launcher.data}\n")
+        gateway = f" and the gateway at {launcher.url}" if launcher.url else ""
+        write(f"ready {launcher.address} with {peers} in {launcher.data}{gateway}\n")
 
 
 @click.command()
-@click.option("--listen", type=_ADDRESS, default=DEFAULT_ADDRESS, help="Port 0 takes any.")
-@_supervised_option
-def tracker(listen: str, supervised: bool) -> None:
+@click.option("--listen", type=ADDRESS, default=DEFAULT_ADDRESS, help="Port 0 takes any.")
+@server_options
+def tracker(
+    listen: str, keys: Path | None, insecure: bool, log_format: str, supervised: bool
+) -> None:
     """Run a tracker, which introduces peers and clients to the cloud.
 
     It stores nothing. Any number may run, and a running cloud survives the loss of them all.
@@ -101,15 +170,16 @@ def tracker(listen: str, supervised: bool) -> None:
     Example:
       eventcloud tracker --listen 127.0.0.1:7600
     """
-    _become_server(supervised)
-    trio.run(_serve_tracker, listen)
+    refuse_exposure(listen, keys, insecure)
+    become_server(supervised, log_format)
+    trio.run(_serve_tracker, listen, secured(Environment(), keys, None))
 
 
-async def _serve_tracker(listen: str) -> None:
+async def _serve_tracker(listen: str, environment: Environment) -> None:
     from eventcloud.peers.tracker import run_tracker
 
     async with until_signalled(), task_group() as tasks:
-        write(f"ready tracker at {await tasks.start(run_tracker, listen)}\n")
+        write(f"ready tracker at {await tasks.start(run_tracker, listen, environment)}\n")
 
 
 @click.command()
@@ -120,13 +190,13 @@ async def _serve_tracker(listen: str) -> None:
     multiple=True,
     help="A tracker of the cloud. Repeat it, or join several with commas.",
 )
-@click.option("--listen", type=_ADDRESS, default="127.0.0.1:0", help="Port 0 takes any.")
-@click.option("--advertise", type=_ADDRESS, help="Where others reach it, if not at --listen.")
-@click.option("--data", type=_FOLDER, metavar="DIR", required=True, help="This peer's own folder.")
+@click.option("--listen", type=ADDRESS, default="127.0.0.1:0", help="Port 0 takes any.")
+@click.option("--advertise", type=ADDRESS, help="Where others reach it, if not at --listen.")
+@click.option("--data", type=FOLDER, metavar="DIR", required=True, help="This peer's own folder.")
 @click.option("--create", is_flag=True, help="Found the cloud. Ignored once DIR holds one.")
 @_replicas_option
 @_allow_host_option
-@_supervised_option
+@server_options
 def peer(
     trackers: tuple[list[str], ...],
     listen: str,
@@ -135,6 +205,9 @@ def peer(
     create: bool,
     replicas: int,
     allowed_hosts: tuple[str, ...],
+    keys: Path | None,
+    insecure: bool,
+    log_format: str,
     supervised: bool,
 ) -> None:
     """Run a peer. Prints `ready …` once it owns a zone, or is back.
@@ -146,7 +219,9 @@ def peer(
       eventcloud peer --tracker 127.0.0.1:7600 --data first --create
       eventcloud peer --tracker 127.0.0.1:7600 --data second
     """
-    _become_server(supervised)
+    for address in listen, advertise:
+        refuse_exposure(address, keys, insecure)
+    become_server(supervised, log_format)
     from eventcloud.peers.config import PeerConfig
 
     config = PeerConfig(
@@ -157,10 +232,10 @@ def peer(
         settings=Settings(replicas=replicas),
         allowed_hosts=allowed_hosts,
     )
-    trio.run(_serve_peer, data, config)
+    trio.run(_serve_peer, data, config, secured(Environment(), keys, None))
 
 
-async def _serve_peer(data: Path, config: "PeerConfig") -> None:
+async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment) -> None:
     from eventcloud.peers.peer import run_peer
     from eventcloud.peers.storage.disk import Folder
 
@@ -168,7 +243,7 @@ async def _serve_peer(data: Path, config: "PeerConfig") -> None:
     with Folder(data) as disk:
         async with until_signalled():
             async with task_group() as tasks:
-                me = (await tasks.start(run_peer, disk, config)).directory.me
+                me = (await tasks.start(run_peer, disk, config, environment)).directory.me
                 write(f"ready peer {me.id} at {me.address}\n")
             with suppress(BrokenPipeError):  # whoever waited for `ready` need not have stayed
                 write("left the cloud\n")
@@ -179,18 +254,3 @@ def _tune_process() -> None:
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
     sys.setswitchinterval(0.001)
-
-
-def _become_server(supervised: bool) -> None:
-    if supervised:
-        logging.basicConfig(format="%(message)s")
-        threading.Thread(target=_exit_with_launcher, daemon=True).start()
-    else:
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
-
-
-def _exit_with_launcher() -> None:
-    """Abrupt, so that the folder is free for the next launcher. Storage is made to survive it."""
-    while os.read(0, 1):
-        pass
-    os._exit(1)

@@ -1,4 +1,7 @@
-"""What the commands that serve have in common: their options, their logs and their guard."""
+"""What the commands that serve have in common: their options, their logs and their guard.
+
+A log record is one line, whatever text it holds. It may have `extra={"fields": {…}}`.
+"""
 
 import json
 import logging
@@ -72,7 +75,11 @@ def start_logging(log_format: str, *, brief: bool) -> None:
 
 class _TextLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+        fields = getattr(record, "fields", {}).items()
+        pairs = (
+            f"{name}={json.dumps(value, ensure_ascii=False, default=str)}" for name, value in fields
+        )
+        return printable(" ".join([super().format(record), *pairs]))
 
 
 class _JsonLine(logging.Formatter):
@@ -85,6 +92,7 @@ class _JsonLine(logging.Formatter):
             "pid": record.process,
             "message": record.getMessage(),
             **getattr(record, "fields", {}),
+            **getattr(record, "relayed", {}),
         }
         if record.exc_info:
             fields["exception"] = self.formatException(record.exc_info)

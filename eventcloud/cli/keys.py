@@ -1,0 +1,209 @@
+"""The commands that make a cloud's certificates and tokens. Only `revoke` needs the cloud."""
+
+import re
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from eventcloud.cli.options import TEXT, Parsed, json_option
+from eventcloud.cli.output import counted, say, write, write_json
+from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.serving import FOLDER
+from eventcloud.cli.tables import write_table
+from eventcloud.cli.units import parse_duration
+from eventcloud.errors import InputError
+from eventcloud.proxies import admin
+from eventcloud.wire.authority import Authority, Entry, ledger, record, write_secret
+from eventcloud.wire.tls import Keys
+from eventcloud.wire.tokens import RIGHTS, Right
+
+_TOKEN_ID = re.compile(r"[0-9a-f]{16}")
+_HOLDER = re.compile(r"\w[\w.@+-]{0,63}")
+_IRI_START = re.compile(r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20<>"{}|^`\\]*')
+_LONGEST_LIFE_S = 100 * 365 * 86400
+
+
+def _holder(text: str) -> str:
+    if not _HOLDER.fullmatch(text):
+        raise InputError("a name is up to 64 letters, digits and . _ @ + -")
+    return text
+
+
+def _rights(text: str) -> list[Right]:
+    words = [word.strip() for word in text.split(",")]
+    for word in words:
+        if word not in RIGHTS:
+            raise InputError(f"{word!r} is not a right; choose among {', '.join(RIGHTS)}")
+    return [right for right in RIGHTS if right in words]
+
+
+def _graph_prefix(text: str) -> str:
+    if not _IRI_START.fullmatch(prefix := text.strip("<>")):
+        raise InputError(f"{text!r} is not the start of an IRI, such as http://example.org/site/")
+    return prefix
+
+
+def _life_s(text: str) -> float | None:
+    if text == "never":
+        return None
+    if not 0 < (life_s := parse_duration(text)) <= _LONGEST_LIFE_S:
+        raise InputError("give a time above 0 and within 100 years, or never")
+    return life_s
+
+
+_folder_option = click.option(
+    "--keys",
+    "folder",
+    type=FOLDER,
+    metavar="DIR",
+    envvar="EVENTCLOUD_KEYS",
+    required=True,
+    help="The folder that `keys init` made.  [default: $EVENTCLOUD_KEYS]",
+)
+_host_option = click.option(
+    "--host",
+    "hosts",
+    type=Parsed("host"),
+    multiple=True,
+    help="A name or address at which HTTPS clients reach a gateway, besides loopback. Repeatable.",
+)
+
+
+@click.group()
+def keys() -> None:
+    """Make a cloud's certificates and tokens, and revoke tokens.
+
+    \b
+    Example:
+      eventcloud keys init keys
+      eventcloud keys token station-7 --keys keys --rights write --out station.token
+      eventcloud up --keys keys &
+      eventcloud publish readings.trig --keys keys/ca.pem --token-file station.token
+    """
+
+
+@keys.command()
+@click.argument("folder", type=FOLDER, metavar="DIR")
+@_host_option
+def init(folder: Path, hosts: tuple[str, ...]) -> None:
+    """Make a new cloud's CA, and a peer certificate, in DIR.
+
+    Whoever can read its .key files can do anything to the cloud. Clients need only ca.pem.
+    """
+    Authority.create(folder, hosts)
+    say(f"Made a CA and a peer certificate in {folder}. Clients need ca.pem and a token.")
+
+
+@keys.command()
+@click.argument("target", type=FOLDER, metavar="DIR")
+@_folder_option
+@_host_option
+@click.option("--replace", is_flag=True, help="Replace the peer certificate that DIR has.")
+def peer(target: Path, folder: Path, hosts: tuple[str, ...], replace: bool) -> None:
+    """Put in DIR what another machine's peers, trackers and gateways need, without the CA's key."""
+    Authority(folder).certify_peer(target, hosts, replace)
+    say(f"Made a peer certificate in {target}. Give servers that folder as --keys.")
+
+
+@keys.command()
+@click.argument("name", type=Parsed("name", _holder))
+@_folder_option
+@click.option(
+    "--rights",
+    type=Parsed("list", _rights),
+    default="read",
+    help=f"Any of {', '.join(RIGHTS)}, joined by commas.",
+)
+@click.option(
+    "--graph-prefix",
+    "prefixes",
+    type=Parsed("iri", _graph_prefix),
+    multiple=True,
+    help="Only graphs whose IRI starts with this. Repeatable.  [default: all graphs]",
+)
+@click.option(
+    "--expires", "life_s", type=Parsed("age", _life_s), default="never", help="Such as 12h or 30d."
+)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A new file, for its owner's eyes only.  [default: stdout]",
+)
+def token(
+    name: str,
+    folder: Path,
+    rights: list[Right],
+    prefixes: tuple[str, ...],
+    life_s: float | None,
+    out: Path | None,
+) -> None:
+    """Make a token. Tokens of one NAME share their sources and subscriptions.
+
+    The token is kept nowhere else, and works at once, without a restart.
+    """
+    if out and (out.exists() or not out.parent.is_dir()):
+        raise InputError(f"--out needs a new file in a folder that exists, which {out} is not")
+    expires_ms = None if life_s is None else int((time.time() + life_s) * 1000)
+    grant, text = Authority(folder).issue(name, rights, prefixes, expires_ms)
+    if out:
+        write_secret(out, f"{text}\n".encode())
+    else:
+        write(f"{text}\n")
+    say(f"Made token {grant.id} for {name}: {', '.join(rights)}.")
+
+
+@keys.command("list")
+@_folder_option
+@json_option
+def list_tokens(folder: Path, as_json: bool) -> None:
+    """List the tokens that were made, and revoked, with this folder."""
+    Keys.load(folder).client_context()  # a mistyped folder must not pass for one without tokens
+    found = [_described(entry) for entry in ledger(folder)]
+    if as_json:
+        write_json(found, indent=2)
+    else:
+        write_table(["id", "name", "rights", "graphs", "expires", "state"], map(_row, found))
+
+
+@keys.command()
+@click.argument("which", type=TEXT, metavar="ID|NAME")
+@client_command
+async def revoke(client: Client, which: str) -> None:
+    """Have the running cloud refuse a token, or all that were made for NAME, from now on."""
+    folder = client.keys
+    if folder is None:
+        raise InputError("give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
+    entries = ledger(folder) if folder.is_dir() else []
+    known = {each.grant.id: each.grant for each in entries}
+    ids = [id_ for id_, grant in known.items() if which in (id_, grant.holder)]
+    if not ids and not _TOKEN_ID.fullmatch(which):
+        raise InputError("no token has that id or name; `eventcloud keys list` shows them")
+    async with client.session() as session:
+        for id_ in ids or [which]:
+            await admin.revoke(session, id_)
+            if id_ in known:
+                record(folder, Entry(known[id_], revoked=True))
+    say(f"Revoked {counted(len(ids), 'token')}." if ids else f"Revoked {which}, unlisted here.")
+
+
+def _described(entry: Entry) -> dict[str, Any]:
+    grant, expires = entry.grant, None
+    if grant.expires_ms is not None:
+        expires = f"{datetime.fromtimestamp(grant.expires_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    state = "expired" if grant.has_expired(int(time.time() * 1000)) else "valid"
+    return {
+        "id": grant.id,
+        "name": grant.holder,
+        "rights": grant.rights,
+        "graph_prefixes": grant.graph_prefixes,
+        "expires": expires,
+        "state": "revoked" if entry.revoked else state,
+    }
+
+
+def _row(token: dict[str, Any]) -> list[str]:
+    rights, graphs = ",".join(token["rights"]), " ".join(token["graph_prefixes"]) or "all"
+    return [token["id"], token["name"], rights, graphs, token["expires"] or "never", token["state"]]
