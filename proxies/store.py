@@ -80,6 +80,9 @@ class Store:
         self._session = session
         self._source = Source(session, None)
 
+    def close(self) -> None:
+        self._source.close()
+
     # Reading
 
     async def page(self, pattern: Pattern, cursor: bytes | None) -> tuple[list[Quad], bytes | None]:

@@ -1,0 +1,88 @@
+"""The command that runs the HTTP gateway."""
+
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import trio
+
+from eventcloud.cli.options import SECONDS, Parsed
+from eventcloud.cli.output import write
+from eventcloud.cli.running import until_signalled
+from eventcloud.cli.serving import ADDRESS, become_server, refuse_exposure, server_options
+from eventcloud.proxies.gateway.config import GatewayConfig, checked_origin
+from eventcloud.proxies.session import find_addresses
+from eventcloud.wire.addresses import DEFAULT_ADDRESS
+from eventcloud.wire.waiting import task_group
+
+
+@click.command()
+@click.option("--listen", type=ADDRESS, default="127.0.0.1:7680", help="Port 0 takes any.")
+@click.option(
+    "--cloud",
+    type=Parsed("address"),
+    help="HOST:PORT of a tracker or a peer; join several with commas.  "
+    f"[default: $EVENTCLOUD, else {DEFAULT_ADDRESS}]",
+)
+@click.option(
+    "--allow-origin",
+    "allowed_origins",
+    type=Parsed("origin", checked_origin),
+    multiple=True,
+    help="A site whose pages may call the gateway, such as https://app.example. Repeatable.",
+)
+@click.option(
+    "--allow-webhook",
+    "webhook_hosts",
+    type=Parsed("host"),
+    multiple=True,
+    help="A host that webhooks may be sent to. Repeatable.",
+)
+@click.option(
+    "--timeout",
+    type=SECONDS,
+    default=f"{GatewayConfig.timeout_s:g}",
+    help="How long a request waits while a zone is unavailable.",
+)
+@server_options
+def gateway(
+    listen: str,
+    cloud: str | None,
+    allowed_origins: tuple[str, ...],
+    webhook_hosts: tuple[str, ...],
+    timeout: float,
+    keys: Path | None,
+    insecure: bool,
+    log_format: str,
+    supervised: bool,
+) -> None:
+    """Run an HTTP gateway: SPARQL, publishing, subscribing and the console.
+
+    It stores nothing, so any number may run. It answers 503 while the cloud is away.
+
+    \b
+    Examples:
+      eventcloud gateway --listen 127.0.0.1:7680
+      eventcloud gateway --listen 0.0.0.0:7680 --keys keys --allow-origin https://app.example
+    """
+    refuse_exposure(listen, keys, insecure)
+    addresses = ",".join(find_addresses(cloud))
+    become_server(supervised, log_format)
+    _allow_many_sockets()
+    trio.run(
+        _serve, GatewayConfig(listen, addresses, keys, allowed_origins, webhook_hosts, timeout)
+    )
+
+
+async def _serve(config: GatewayConfig) -> None:
+    from eventcloud.proxies.gateway.app import run_gateway
+
+    async with until_signalled(), task_group() as tasks:
+        write(f"ready gateway at {await tasks.start(run_gateway, config)}\n")
+
+
+def _allow_many_sockets() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

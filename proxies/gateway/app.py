@@ -1,0 +1,86 @@
+"""Puts the gateway together: its routes, what wraps them, and its background work."""
+
+import ssl
+from pathlib import Path
+from typing import NoReturn
+
+import trio
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from eventcloud.errors import UnavailableError
+from eventcloud.proxies.gateway.config import GatewayConfig
+from eventcloud.proxies.gateway.exchange import Explained, Logged
+from eventcloud.proxies.gateway.guard import Guarded
+from eventcloud.proxies.gateway.responses import refusal
+from eventcloud.proxies.gateway.server import serve
+from eventcloud.proxies.gateway.sessions import Gateway, gateway_of
+from eventcloud.wire.cloud import Introduce
+from eventcloud.wire.tls import Keys
+from eventcloud.wire.transport import TcpNetwork
+from eventcloud.wire.waiting import task_group
+
+_FEATURES = ()
+_HEALTH_PATIENCE_S = 2.0
+
+
+async def run_gateway(
+    config: GatewayConfig, *, task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED
+) -> NoReturn:
+    """Reports its address once it listens, whether or not the cloud is there."""
+    tls = config.keys and _https_context(config.keys)
+    address, listener = await TcpNetwork().listen(config.listen)
+    async with task_group() as tasks:
+        gateway = Gateway(config, tasks)
+        app = _app_of(gateway)
+        task_status.started(address)
+        await serve(app, listener, tls)
+
+
+def _https_context(keys: Path) -> ssl.SSLContext:
+    context = Keys.load(keys).server_context()
+    context.verify_mode = ssl.CERT_NONE  # callers show tokens; a browser would ask its user
+    return context
+
+
+def _app_of(gateway: Gateway) -> ASGIApp:
+    app = Starlette(
+        routes=[Route("/healthz", _health), *(r for each in _FEATURES for r in each.ROUTES)],
+        middleware=[
+            Middleware(Guarded, gateway.config),
+            Middleware(
+                CORSMiddleware,
+                allow_origins=gateway.config.allowed_origins,
+                allow_methods=["*"],
+                allow_headers=["*"],
+                allow_private_network=True,
+                expose_headers=["Location", "Retry-After"],
+            ),
+            Middleware(Explained),
+        ],
+        exception_handlers={HTTPException: _no_route},
+    )
+    app.state.gateway = gateway
+    return Logged(app)
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return refusal(error.status_code, error.detail, error.headers)
+
+
+async def _health(request: Request) -> Response:
+    """Whether a peer answers. It needs no token, so it tells nothing more."""
+    try:
+        with trio.fail_after(_HEALTH_PATIENCE_S):
+            async with gateway_of(request).own_session() as session:
+                await session.call(Introduce())
+    except (trio.TooSlowError, UnavailableError):
+        return refusal(503, "cannot reach the cloud")
+    return Response("ok\n", media_type="text/plain")

@@ -1,0 +1,46 @@
+"""Refusals: the status that each error stands for, and its cause as plain text."""
+
+from collections.abc import Mapping
+
+from starlette.responses import PlainTextResponse, Response
+
+from eventcloud import errors
+
+
+class Refusal(errors.InputError):
+    """Bad input for which HTTP has a status of its own."""
+
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(cause)
+        self.status = status
+
+
+_STATUSES: dict[type[errors.Error], int] = {
+    errors.AuthenticationError: 401,
+    errors.AccessError: 403,
+    errors.LimitError: 413,
+    errors.InputError: 400,
+    errors.TakenOverError: 409,
+    errors.SubscriptionError: 410,
+    errors.MissedError: 410,
+    errors.UnavailableError: 503,
+    errors.ScanLostError: 503,
+    errors.StorageError: 507,
+    errors.ProtocolError: 502,
+}
+
+
+def status_of(error: BaseException) -> int:
+    if isinstance(error, Refusal):
+        return error.status
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
+def refusal(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
+    text = f"{cause}\n".encode(errors="backslashreplace")
+    response = PlainTextResponse(text, status, headers)
+    if status == 401:
+        response.headers.append("www-authenticate", 'Bearer realm="eventcloud"')
+    if status == 503:
+        response.headers["retry-after"] = "1"
+    return response

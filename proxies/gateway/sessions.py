@@ -1,0 +1,150 @@
+"""The gateway's sessions with the cloud: one for each token, shared by all who show it.
+
+The gateway judges no token. It passes each on, and the peers allow or refuse. A session that has
+lost the cloud, or whose token went bad, is retired: its users keep it, and the next get a new one.
+"""
+
+import base64
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+
+import trio
+from starlette.requests import HTTPConnection
+
+from eventcloud.errors import AuthenticationError, Error, UnavailableError
+from eventcloud.proxies.gateway.config import GatewayConfig
+from eventcloud.proxies.session import Session, open_session
+from eventcloud.proxies.store import Store
+from eventcloud.wire.cloud import Introduce
+
+MAX_SESSIONS = 256
+_IDLE_STORES = 16
+_LIMITS_FRESH_S = 1.0
+
+
+@dataclass(eq=False)
+class _Shared:
+    token: str | None
+    users: int = 0
+    session: Session | None = None
+    failure: Error = field(default_factory=lambda: UnavailableError("the gateway is stopping"))
+    opened: trio.Event = field(default_factory=trio.Event)
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    limits_read_at: float = field(default_factory=trio.current_time)
+    idle_stores: list[Store] = field(default_factory=list)
+
+
+class Gateway:
+    """What every route shares."""
+
+    def __init__(self, config: GatewayConfig, tasks: trio.Nursery) -> None:
+        self.config = config
+        self.tasks = tasks
+        self._by_token: dict[str | None, _Shared] = {}
+        """The least recently used first. None stands for the gateway itself."""
+        self._retired: set[_Shared] = set()
+
+    @asynccontextmanager
+    async def session(
+        self, connection: HTTPConnection | None, *, token: str | None = None
+    ) -> AsyncIterator[Session]:
+        """A session with the rights of the caller's token, or of `token`."""
+        async with self._borrow(self._token(connection, token)) as (session, _):
+            yield session
+
+    @asynccontextmanager
+    async def own_session(self) -> AsyncIterator[Session]:
+        """Unrestricted, so never for what a caller asks."""
+        async with self._borrow(None) as (session, _):
+            yield session
+
+    @asynccontextmanager
+    async def store(self, connection: HTTPConnection) -> AsyncIterator[Store]:
+        """A store for one request alone, so that a refused write fails nobody else's."""
+        async with self._borrow(self._token(connection, None)) as (session, idle):
+            store = idle.pop() if idle else Store(session)
+            try:
+                yield store
+            finally:
+                if len(idle) < _IDLE_STORES:
+                    idle.append(store)
+                else:
+                    store.close()
+
+    def _token(self, connection: HTTPConnection | None, token: str | None) -> str:
+        if self.config.keys is None:
+            return ""
+        return token if token is not None else token_of(connection) if connection else ""
+
+    @asynccontextmanager
+    async def _borrow(self, token: str | None) -> AsyncIterator[tuple[Session, list[Store]]]:
+        shared = self._by_token[token] = self._by_token.pop(token, None) or self._start(token)
+        shared.users += 1
+        try:
+            await shared.opened.wait()
+            if (session := shared.session) is None:
+                raise type(shared.failure)(str(shared.failure))
+            if trio.current_time() > shared.limits_read_at + _LIMITS_FRESH_S:
+                shared.limits_read_at = trio.current_time()
+                session.limits = (await session.call(Introduce())).limits
+            yield session, shared.idle_stores
+        except (UnavailableError, AuthenticationError):
+            self._retire(shared)
+            raise
+        finally:
+            shared.users -= 1
+            self._close_if_over(shared)
+
+    def _start(self, token: str | None) -> _Shared:
+        if token is not None and len(self._by_token) + len(self._retired) >= MAX_SESSIONS:
+            idle = next((each for each in self._by_token.values() if not each.users), None)
+            if idle is None:
+                raise UnavailableError(f"this gateway serves at most {MAX_SESSIONS} tokens at once")
+            self._retire(idle)
+        shared = _Shared(token)
+        self.tasks.start_soon(self._hold, shared)
+        return shared
+
+    async def _hold(self, shared: _Shared) -> None:
+        try:
+            with shared.scope:
+                async with self._open(shared.token) as shared.session:
+                    shared.opened.set()
+                    await trio.sleep_forever()
+        except Error as error:
+            shared.failure = error
+        finally:
+            shared.session = None
+            shared.opened.set()
+            self._retire(shared)
+
+    def _open(self, token: str | None) -> AbstractAsyncContextManager[Session]:
+        config = self.config
+        return open_session(config.cloud, config.timeout_s, keys=config.keys, token=token)
+
+    def _retire(self, shared: _Shared) -> None:
+        if self._by_token.get(shared.token) is shared:
+            self._retired.add(self._by_token.pop(shared.token))
+            self._close_if_over(shared)
+
+    def _close_if_over(self, shared: _Shared) -> None:
+        if shared in self._retired and not shared.users:
+            self._retired.remove(shared)
+            shared.scope.cancel()
+
+
+def gateway_of(connection: HTTPConnection) -> Gateway:
+    gateway: Gateway = connection.app.state.gateway
+    return gateway
+
+
+def token_of(connection: HTTPConnection) -> str:
+    """A Bearer token, or Basic's password, for clients that know nothing else. Empty if none."""
+    scheme, _, credentials = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            return base64.b64decode(credentials).decode().partition(":")[2]
+        except ValueError:
+            raise AuthenticationError("the Basic credentials are not base64 of UTF-8") from None
+    return credentials.strip() if scheme.lower() == "bearer" else ""
