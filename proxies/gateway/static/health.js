@@ -1,0 +1,43 @@
+// The badge and the banner: how the cloud is, and what is wrong with it.
+
+import { byId, say } from "./dom.js";
+import { counted } from "./words.js";
+
+let lastAnswer = null;
+
+/** A zone's tone and the words for it. */
+export function zoneHealth(zone) {
+  if (zone.quads === null) return ["bad", "no majority"];
+  return zone.settled ? ["good", "settled"] : ["warn", "unsettled"];
+}
+
+function announce(tone, word, detail = "", isStale = false) {
+  byId("health").className = `badge ${tone}`;
+  byId("banner").className = `banner ${tone}`;
+  say(byId("health"), word);
+  say(byId("banner"), detail);
+  document.body.classList.toggle("stale", isStale);
+  document.title = `${word} · eventcloud`;
+}
+
+export function showHealth({ cloud, healthy, peers, zones }) {
+  lastAnswer = new Date();
+  say(byId("cloud"), `cloud ${cloud}`);
+  if (healthy) return announce("good", "Healthy");
+  const down = peers.filter((peer) => !peer.up).length;
+  const [lost, unsettled] = ["bad", "warn"].map((tone) => zones.filter((zone) => zoneHealth(zone)[0] === tone).length);
+  const faults = [
+    down && `${counted(down, "peer")} down.`,
+    lost && `${counted(lost, "zone")} without a majority: calls that need one wait, then fail.`,
+    unsettled && `${counted(unsettled, "zone")} with replicas out of step or moving.`,
+  ];
+  const detail = faults.filter(Boolean).join(" ") || "Zones are moving between peers.";
+  announce(lost ? "bad" : "warn", lost ? "Partly unavailable" : "Degraded", detail);
+}
+
+export function showTrouble({ status, message }) {
+  if (status === 401) return announce("warn", "Token needed");
+  if (status === 403) return announce("", "Health not shown");
+  const age = lastAnswer ? ` Showing the cloud as it was at ${lastAnswer.toLocaleTimeString()}.` : "";
+  announce("bad", status ? "Cloud unreachable" : "Gateway unreachable", `${message}\nStill trying.${age}`, true);
+}

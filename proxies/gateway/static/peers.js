@@ -1,0 +1,33 @@
+// The peers, each with a mark for every replica that it holds. A filled mark is a zone that it owns.
+
+import { byId, element, show, span, table } from "./dom.js";
+import { zoneHealth } from "./health.js";
+import { whole } from "./words.js";
+
+export function showPeers({ peers, zones }) {
+  const up = peers.filter((peer) => peer.up).length;
+  const settled = zones.filter((zone) => zone.settled).length;
+  byId("peer-count").textContent = `${up} of ${peers.length} up · ${settled} of ${zones.length} zones settled`;
+  const troubledFirst = peers.toSorted((one, other) => one.up - other.up);
+  const rows = troubledFirst.map((peer) => row(peer, zones.filter((zone) => zone.replicas.includes(peer.id))));
+  show(byId("peer-table"), table(["Peer", "Address", "State", "Replicas", "Quads held"], rows, ["Quads held"]));
+}
+
+function row(peer, held) {
+  const [tone, state] = !peer.up ? ["bad", "down"] : peer.leaving ? ["warn", "leaving"] : ["good", "up"];
+  const isKnown = peer.up && held.every((zone) => zone.quads !== null);
+  return [
+    span("mono", peer.id),
+    span("mono muted", peer.address),
+    span(`state ${tone}`, state),
+    span("replicas", held.map((zone) => mark(peer, zone))),
+    isKnown ? whole(held.reduce((sum, zone) => sum + zone.quads, 0)) : "?",
+  ];
+}
+
+function mark(peer, zone) {
+  const [tone, state] = peer.up ? zoneHealth(zone) : ["bad", "out of reach"];
+  const owns = zone.owner === peer.id;
+  const title = `${owns ? "Owns" : "Follows"} zone ${zone.id}: ${state}`;
+  return element("span", { class: `replica ${tone}${owns ? " owned" : ""}`, title, role: "img" });
+}

@@ -1,0 +1,7 @@
+// Numbers as the console words them.
+
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const whole = (number) => Math.round(number).toLocaleString("en");
+export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const brief = (number) => SHORT.format(Math.round(number * 10) / 10 || 0);

@@ -1,0 +1,94 @@
+"""/status, /metrics and the console's JSON, from a real gateway."""
+
+import json
+import time
+import uuid
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from eventcloud.proxies.gateway.activity import Odometer
+from tests.cli.processes import PATIENCE_S
+from tests.proxies.gateway.running import running_gateway
+
+
+def scrape(gateway):
+    """Values by (name, *label values), without the names' prefix."""
+    response = gateway.http.get("/metrics").raise_for_status()
+    return {
+        (each.name.removeprefix("eventcloud_"), *each.labels.values()): each.value
+        for family in text_string_to_metric_families(response.text)
+        for each in family.samples
+    }
+
+
+def scrape_until(gateway, holds):
+    deadline = time.monotonic() + PATIENCE_S
+    while not holds(found := scrape(gateway)):
+        assert time.monotonic() < deadline, found
+    return found
+
+
+def test_status_is_what_the_command_prints(gateway, shared_cloud):
+    def lasting(status):
+        return status.keys(), status["cloud"], status["peers"], [z["box"] for z in status["zones"]]
+
+    printed = json.loads(json.dumps(shared_cloud.status()))
+    assert lasting(gateway.http.get("/status").json()) == lasting(printed)
+
+
+def test_metrics_follow_publications_and_lag(gateway, shared_cloud):
+    name, predicate = f'a "quoted" \\ {uuid.uuid4()}', f"<urn:{uuid.uuid4()}>"
+    before = scrape(gateway)
+    with shared_cloud.subscriber() as subscriber:
+        subscription = subscriber.subscribe(f"SELECT ?v {{ ?s {predicate} ?v }}", name=name)
+        with shared_cloud.publisher() as publisher:
+            for number in range(7):
+                publisher.publish(f"[] {predicate} {number} .", format="turtle")
+        found = scrape_until(gateway, lambda found: found.get(("subscription_lag", name)) == 7)
+        for counter in ("publications_total",), ("notifications_total",):
+            assert found[counter] >= before[counter] + 7
+        assert found["up",] == 1
+        assert found["peers_up",] == 3
+        assert found["quads",] == sum(n for key, n in found.items() if key[0] == "zone_quads") >= 7
+        assert {n for key, n in found.items() if key[0] == "zone_replicas_up"} == {3}
+        subscription.unsubscribe()
+    after = scrape_until(gateway, lambda found: ("subscription_lag", name) not in found)
+    assert after["notifications_total",] >= found["notifications_total",]
+
+
+def test_an_odometer_counts_growth_only():
+    odometer, totals = Odometer(), []
+    for counts in {"a": 90}, {"a": 93, "b": 2}, {"b": 3}, {"b": 1}, {"b": 2}:
+        odometer.advance(counts)
+        totals.append(odometer.total)
+    assert totals == [0, 5, 6, 6, 7]
+
+
+def test_requests_are_labelled_by_template_and_streams_are_counted(gateway):
+    gateway.http.get("/console/made-up.js")
+    gateway.http.get("/made-up")
+    gateway.http.request("MADEUP", "/status")
+    streams = "http_open_streams", "sse"
+    scrape_until(gateway, lambda found: found[streams] == 0)
+    with gateway.http.stream("GET", "/subscribe", params={"query": "SELECT * { ?s <urn:no> ?o }"}):
+        found = scrape(gateway)
+    assert found[streams] == 1
+    assert found["http_requests_total", "GET", "/console/{file}", "404"] >= 1
+    assert found["http_requests_total", "other", "/status", "405"] >= 1
+    assert found["http_request_duration_seconds_count", "other"] >= 1
+    assert "made" not in str(found).lower()
+    scrape_until(gateway, lambda found: found[streams] == 0)
+
+
+@pytest.mark.parametrize("path", ["/console/..%2Fconsole.py", "/console/%2E%2E", "/console/%00"])
+def test_only_the_consoles_own_files_are_served(gateway, path):
+    assert gateway.http.get(path).status_code == 404
+
+
+def test_metrics_answer_without_a_cloud(dead_address, tmp_path):
+    with running_gateway(dead_address, tmp_path) as gateway:
+        found = scrape(gateway)
+    assert found["up",] == 0
+    assert found["http_open_streams", "sse"] == 0
+    assert ("quads",) not in found
