@@ -8,7 +8,7 @@ lies between the two, and the restored streams simply do it again.
 import os
 import sqlite3
 import zlib
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,8 @@ _RESTORED_FIRST: tuple[RecordKind, ...] = (
     "mail",
 )
 _RESTORED_LAST: tuple[RecordKind, ...] = "sources", "history"
+_OWNERS = "owners"
+"""The sources once more: one that was made during the copy has history, and needs its owner."""
 
 Progress = Callable[[int, int | None], None]
 """Told how many bytes are done, and how many there are, if that is known."""
@@ -65,11 +67,13 @@ async def backup(session: Session, folder: Path, progress: Progress) -> int:
         with closing(sqlite3.connect(draft)) as db:
             db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
             async with _holding(session) as renew:
-                async for kind, page in _export(session):
+                async for kind, page in _export(session, _COPIED):
                     db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
                     progress(done := done + len(page), None)
                     await renew()
             count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
+            async for _, page in _export(session, ["sources"]):
+                db.execute("INSERT INTO pages VALUES (?, ?)", (_OWNERS, zlib.compress(page, 1)))
             settings = await admin.settings(session, {})
             if revoked := await admin.revoked(session):
                 settings["revoked"] = revoked
@@ -82,8 +86,10 @@ async def backup(session: Session, folder: Path, progress: Progress) -> int:
         return target.stat().st_size
 
 
-async def _export(session: Session) -> AsyncIterator[tuple[RecordKind, bytes]]:
-    for kind in _COPIED:
+async def _export(
+    session: Session, kinds: Sequence[RecordKind]
+) -> AsyncIterator[tuple[RecordKind, bytes]]:
+    for kind in kinds:
         request: ExportRecords | None = ExportRecords(kind)
         while request:
             reply = await session.call(request)
@@ -132,7 +138,13 @@ async def restore(session: Session, folder: Path, progress: Progress) -> None:
                     await session.call(ImportRecords(kind, page))
                     progress(done := done + len(page), total)
                     await renew()
-            for source in await session.call(ListSources()):
+            sources = await session.call(ListSources())
+            ownerless = {source.name for source in sources if not source.owner}
+            for (data,) in db.execute(pages, [_OWNERS]):
+                rows = decode(zlib.decompress(data), list[list[Any]])
+                if late := [row for row in rows if row[0] in ownerless]:
+                    await session.call(ImportRecords("sources", encode(late)))
+            for source in sources:
                 if source.progress < source.sequence:
                     await session.call(AwaitProgress(source.name, source.sequence))
             del settings["replicas"]  # that is the new cloud's own affair
@@ -151,6 +163,8 @@ def _check(db: sqlite3.Connection, folder: Path) -> tuple[dict[str, Any], int]:
                 summary = zlib.decompress(data)
             elif kind in _COPIED:
                 sizes.append(len(zlib.decompress(data)))
+            elif kind == _OWNERS:
+                zlib.decompress(data)
         count, settings = decode(summary, tuple[int, dict[str, Any]])
     except (sqlite3.DatabaseError, zlib.error, TypeError, ProtocolError) as error:
         raise InputError(f"the backup in {folder} is damaged: {error}") from None

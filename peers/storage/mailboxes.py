@@ -68,7 +68,8 @@ def states_of(tables: Tables, ids: list[str]) -> dict[str, MailboxState]:
 
 def all_states(tables: Tables, request: ListMailboxes | None = None) -> list[MailboxState]:
     records = column(tables.db, "SELECT state FROM mailboxes ORDER BY id")
-    states, grant = (load(each, MailboxState) for each in records), request and request.grant
+    states = (load(record, MailboxState) for record in records)
+    grant = request.grant if request else None
     return [state for state in states if owners.owns_mailbox(grant, state)]
 
 

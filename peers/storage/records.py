@@ -116,10 +116,12 @@ def _insert(tables: Tables, table: str, rows: Any) -> None:
 
 def _load_sources(tables: Tables, rows: Rows) -> None:
     for name, _, record in rows:
-        if streams.state_of(tables, name) is None:
+        state, held = load(record, SourceState), streams.state_of(tables, name)
+        if held is None:
             # What follows its progress comes with its history, and is then done again.
-            state = load(record, SourceState)
             streams.save(tables, replace(state, sequence=state.progress))
+        elif state.owner and not held.owner:
+            streams.save(tables, replace(held, owner=state.owner))
 
 
 def _load_history(tables: Tables, rows: Rows) -> None:

@@ -1,0 +1,189 @@
+"""Ownership and revocation through faults, and at the level of single requests. On the simulator."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+from msgspec.structs import fields
+
+from eventcloud.errors import AccessError, AuthenticationError
+from eventcloud.peers.access.rights import RULES
+from eventcloud.peers.peer import Peer
+from eventcloud.proxies import admin, backup
+from eventcloud.simulations.world import run_simulation
+from eventcloud.wire import requests as asked
+from eventcloud.wire.codec import Request
+from eventcloud.wire.tokens import Grant
+from tests.peers.simulated import READINGS, Client, simulated
+
+USUAL = "read", "write", "subscribe"
+ANN, BOB = Grant("a1", "ann", USUAL), Grant("b1", "bob", USUAL)
+
+
+@pytest.fixture
+def holding(monkeypatch):
+    """The virtual network has no TLS, so new connections are simply given the grant in turn."""
+    turn, serve = [None], Peer._serve
+
+    async def serve_with_grant(self, connection):
+        if not connection.remote.peer:
+            connection.grant = turn[0]
+        await serve(self, connection)
+
+    @asynccontextmanager
+    async def session(world, grant, **options):
+        turn[0] = grant
+        try:
+            async with world.session(**options) as opened:
+                turn[0] = None
+                yield opened
+        finally:
+            turn[0] = None
+
+    monkeypatch.setattr(Peer, "_serve", serve_with_grant)
+    return session
+
+
+def test_every_request_of_a_client_has_a_rule():
+    kinds = {k for k in vars(asked).values() if isinstance(k, type) and issubclass(k, Request)}
+    kinds -= {Request, asked.StreamRequest, asked.MailboxRequest, asked.Mail}
+    assert kinds <= RULES.keys()
+    for kind in kinds:
+        if issubclass(kind, asked.StreamRequest | asked.MailboxRequest):
+            assert "grant" in [field.name for field in fields(kind)], kind
+
+
+@simulated
+async def test_no_request_reaches_anothers_names(world, holding):
+    await world.start_cloud(2)
+    async with holding(world, ANN) as ann, holding(world, BOB) as bob:
+        made = await ann.call(asked.Subscribe("box", READINGS, "bindings", attachment=b"secret"))
+        mailbox, anns, bobs = made.subscription.id, [], []
+        ann.readers["same"], bob.readers["same"] = anns.append, bobs.append
+        await ann.call(asked.Arm("same", {mailbox: 0}))
+        await bob.call(asked.Arm("same", {mailbox: 0}, grant=ANN))
+        await Client(ann).publish([1], "feed")
+        await world.until(lambda: anns and bobs)
+        assert anns[0].parcels[0].notes
+        assert [(p.gone, p.notes) for mail in bobs for p in mail.parcels] == [(True, [])]
+        for request in [
+            asked.OpenSource("feed", "bob", 1, ANN),
+            asked.OpenSource("~webhooks", "bob", 0),
+            asked.AppendPart("feed", 1, 2, 0, b""),
+            asked.Append("feed", 1, 2, 2, 1, b""),
+            asked.AwaitProgress("feed", 1),
+            asked.Subscribe("box", READINGS, "bindings", attachment=b"mine"),
+            asked.FindMailbox("box", ANN),
+            asked.Acknowledge({mailbox: 1}),
+            asked.Unsubscribe("box", mailbox),
+        ]:
+            with pytest.raises(AccessError, match="someone else"):
+                await bob.call(request)
+        assert await bob.call(asked.ListSources()) == await bob.call(asked.ListMailboxes()) == []
+        (state,) = await ann.call(asked.ListMailboxes())
+        assert (state.attachment, state.acked, state.grant) == (b"secret", 0, ANN)
+
+
+@simulated
+async def test_a_name_made_without_a_token_is_for_the_holder_of_that_name(world, holding):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        await Client(session).publish([1], "ann")
+    async with holding(world, BOB) as bob, holding(world, ANN) as ann:
+        with pytest.raises(AccessError):
+            await Client(bob).publish([2], "ann")
+        assert await Client(ann).publish([2], "ann") == 2
+
+
+@simulated
+async def test_a_mailbox_records_the_token_that_answers_for_it(world, holding):
+    await world.start_cloud(1)
+    renewed, boss = Grant("a2", "ann", USUAL), Grant("c1", "boss", ("admin",))
+    for grant, expected in (ANN, ANN), (boss, ANN), (None, ANN), (renewed, renewed):
+        async with holding(world, grant) as session:
+            state = await session.call(asked.Subscribe("box", READINGS, "bindings"))
+        assert (state.owner, state.grant) == ("ann", expected)
+
+
+@pytest.mark.parametrize("fate", ["revoked", "expired"])
+@simulated
+async def test_a_call_under_way_ends_with_its_token(world, holding, fate):
+    await world.start_cloud(3)
+    async with world.session() as operator:
+        soon_ms = operator.environment.now_ms() + 2000 if fate == "expired" else None
+        async with holding(world, Grant("t", "ann", ("admin",), (), soon_ms)) as ann:
+            entry = (await ann.entry()).remote.peer.id
+            ids = [machine.peer.directory.me.id for machine in world.machines]
+            for machine in [m for m, id_ in zip(world.machines, ids, strict=True) if id_ != entry]:
+                machine.crash()
+            if fate == "revoked":
+                operator._entry = await operator._reach((await ann.entry()).remote.peer.address)
+                world.tasks.start_soon(_revoke_as_far_as_possible, operator)
+                await trio.sleep(2.5)  # its look at the zones takes three seconds
+            else:
+                await trio.sleep(1.5)
+            with pytest.raises(AuthenticationError, match=fate):
+                await ann.call_once(asked.GetStatus())
+
+
+async def _revoke_as_far_as_possible(session):
+    with trio.move_on_after(3.2):
+        await admin.revoke(session, "t")
+
+
+def test_owners_and_revocations_outlast_races_restarts_and_a_restore(holding, tmp_path):
+    async def check(world):
+        for machine in world.machines:
+            with pytest.raises(AuthenticationError):
+                async with holding(world, Grant("t1", "ann", USUAL), address=machine.address):
+                    pass
+        async with world.session() as session:
+            assert await admin.revoked(session) == ["t0", "t1", "t2"]
+        async with holding(world, BOB) as bob, holding(world, ANN) as ann:
+            for request in asked.FindMailbox("box"), *(asked.AwaitProgress(n, 1) for n in sources):
+                with pytest.raises(AccessError):
+                    await bob.call(request)
+                await ann.call(request)
+
+    async def race(world, number):
+        async with world.session(address=world.machines[number].address) as session:
+            await admin.settings(session, {"lease_s": 40 + number})
+            await admin.revoke(session, f"t{number}")
+            await admin.settings(session, {"lease_s": 50 + number})
+
+    async def original(world):
+        await world.start_cloud(3)
+        async with holding(world, ANN) as ann:
+            await Client(ann).publish([1], "feed")
+            await ann.call(asked.Subscribe("box", READINGS, "bindings"))
+        async with trio.open_nursery() as tasks:
+            for number in range(3):
+                tasks.start_soon(race, world, number)
+        await check(world)
+        for machine in world.machines:
+            machine.crash()
+        for machine in world.machines:
+            machine.boot()
+        await world.until_healthy()
+        await check(world)
+        async with world.session() as session, holding(world, ANN) as ann:
+            call = session.call
+
+            async def call_after_a_new_source(request):
+                if request == asked.ExportRecords("history"):
+                    sources.append("late")
+                    await Client(ann).publish([2], "late")
+                return await call(request)
+
+            session.call = call_after_a_new_source
+            await backup.backup(session, tmp_path, lambda *_: None)
+
+    async def restored(world):
+        await world.start_cloud(2)
+        async with world.session() as session:
+            await backup.restore(session, tmp_path, lambda *_: None)
+        await check(world)
+
+    sources = ["feed"]
+    run_simulation(1, original)
+    run_simulation(2, restored)
