@@ -28,6 +28,7 @@ from eventcloud.errors import (
 if TYPE_CHECKING:
     from eventcloud.local import local
     from eventcloud.proxies.cloud import AsyncCloud, Cloud, connect, open_cloud
+    from eventcloud.proxies.live import AsyncLiveQuery, Difference, LiveQuery
     from eventcloud.proxies.notification import Notification
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
     from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AccessError",
     "AsyncCloud",
+    "AsyncLiveQuery",
     "AsyncPublishProxy",
     "AsyncPutGetProxy",
     "AsyncReceipt",
@@ -48,9 +50,11 @@ __all__ = [
     "AsyncSubscription",
     "AuthenticationError",
     "Cloud",
+    "Difference",
     "Error",
     "InputError",
     "LimitError",
+    "LiveQuery",
     "MissedError",
     "Notification",
     "ParseError",
@@ -70,7 +74,7 @@ __all__ = [
     "open_cloud",
 ]
 
-_HOMES = "subscribe", "publish", "putget", "cloud"
+_HOMES = "subscribe", "publish", "putget", "cloud", "live"
 
 
 class _Package(ModuleType):

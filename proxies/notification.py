@@ -5,12 +5,22 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, is_iri
+from eventcloud.sparql.steps import Row
 from eventcloud.wire.requests import Note
 
 if TYPE_CHECKING:
     from rdflib.term import Node
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def solutions_of(variables: tuple[str, ...], rows: list[Row]) -> "list[dict[str, Node]]":
+    from eventcloud.rdf.interop import to_rdflib
+
+    return [
+        {name: to_rdflib(term) for name, term in zip(variables, row, strict=True) if term}
+        for row in rows
+    ]
 
 
 class Notification:
@@ -45,12 +55,7 @@ class Notification:
     @cached_property
     def bindings(self) -> "list[dict[str, Node]]":
         """The solutions by variable name, without the unbound ones. Empty in mode "signal"."""
-        from eventcloud.rdf.interop import to_rdflib
-
-        return [
-            {name: to_rdflib(term) for name, term in zip(self._variables, row, strict=True) if term}
-            for row in self.rows
-        ]
+        return solutions_of(self._variables, self.rows)
 
     def to_json(self) -> dict[str, Any]:
         """As `eventcloud subscribe` prints it."""

@@ -7,11 +7,14 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar
+from weakref import WeakSet
 
 from eventcloud.errors import Error, InputError
 from eventcloud.proxies.face import AsyncFace
+from eventcloud.proxies.follower import Follower, follow
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener, unsubscribe
+from eventcloud.proxies.live import AsyncLiveQuery, LiveQuery
 from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Mode
@@ -154,6 +157,7 @@ class _Subscriber:
         self._session = session
         self._loop = session.loop
         self._listener = Listener(session)
+        self._followers: WeakSet[Follower] = WeakSet()
         self._calls_back = False
 
     async def _open(
@@ -163,6 +167,16 @@ class _Subscriber:
         subscription = kind(self, inbox, callback)
         self._listener.listen(inbox)
         return subscription
+
+    async def _follow(self, query: str) -> Follower:
+        follower = await follow(self._session, query)
+        self._followers.add(follower)
+        return follower
+
+    async def _close(self) -> None:
+        for follower in list(self._followers):
+            await follower.close()
+        await self._listener.close()
 
     def _needs_dispatcher(self, callback: Callback | None) -> bool:
         needed = callback is not None and not self._calls_back
@@ -204,6 +218,10 @@ class SubscribeProxy(_Subscriber):
             ).start()
         return subscription
 
+    def live(self, query: str) -> LiveQuery:
+        """Follows a query over all that is stored: its result first, then each difference."""
+        return LiveQuery(self._loop.block(partial(self._follow, query)), self._loop)
+
     def receive(self, timeout: float | None = None) -> Notification:
         """The next notification of any subscription that has no callback."""
         return self._receive(None, timeout)
@@ -213,7 +231,7 @@ class SubscribeProxy(_Subscriber):
 
     def close(self) -> None:
         if not self._listener.closed:
-            self._loop.block(self._listener.close)
+            self._loop.block(self._close)
 
     def __enter__(self) -> Self:
         return self
@@ -263,6 +281,9 @@ class AsyncSubscribeProxy(_Subscriber, AsyncFace):
             self._spawn(self._dispatch)
         return subscription
 
+    async def live(self, query: str) -> AsyncLiveQuery:
+        return AsyncLiveQuery(await self._loop.run(partial(self._follow, query)), self._loop)
+
     async def receive(self, timeout: float | None = None) -> Notification:
         return await self._receive(None, timeout)
 
@@ -270,7 +291,7 @@ class AsyncSubscribeProxy(_Subscriber, AsyncFace):
         await self._loop.run(partial(unsubscribe, self._session, name))
 
     async def close(self) -> None:
-        await self._loop.run(self._listener.close)
+        await self._loop.run(self._close)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,18 +1,22 @@
 """The subscribe, subscriptions and unsubscribe commands."""
 
 import threading
+from contextlib import suppress
+from itertools import islice, repeat
 from typing import Any, get_args
 
 import click
 import trio
+from click.core import ParameterSource
 
 from eventcloud.cli.inputs import read_sparql
 from eventcloud.cli.options import SECONDS, TEXT, Parsed, json_option
 from eventcloud.cli.output import say, write, write_json
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
-from eventcloud.errors import MissedError
+from eventcloud.errors import InputError, MissedError
 from eventcloud.proxies import admin
 from eventcloud.proxies import listener as listening
+from eventcloud.proxies.follower import follow
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
@@ -45,10 +49,21 @@ def _time(text: str) -> str:
 )
 @click.option("--max-rate", type=float, metavar="N", help="At most N a second; none is dropped.")
 @click.option("--replace", is_flag=True, help="Take the name from a different subscription.")
+@click.option(
+    "--live",
+    is_flag=True,
+    help="Follow the query over all that is stored: its result, then what is added and removed.",
+)
 @click.option("--explain", is_flag=True, help="Only show its fragments and anchor; needs no cloud.")
 @client_command
 async def subscribe(
-    client: Client, query: str, count: int | None, idle: float | None, explain: bool, **options: Any
+    client: Client,
+    query: str,
+    count: int | None,
+    idle: float | None,
+    live: bool,
+    explain: bool,
+    **options: Any,
 ) -> int:
     """Print a JSON line for each event that matches a query, given as text, as @FILE or as -.
 
@@ -59,8 +74,13 @@ async def subscribe(
     Examples:
       eventcloud subscribe 'SELECT * { ?o sosa:hasSimpleResult ?v FILTER(?v > 90) }'
       eventcloud subscribe @alerts.rq --name alerts --since start --idle 5
+      eventcloud subscribe --live 'SELECT ?room { ?room <urn:state> "occupied" }'
     """
     text = read_sparql(query, "query")
+    if live:
+        _refuse_beside_live([*options, "explain"])
+        await _print_differences(client, text.text, text.name, count, idle)
+        return 0
     if explain:
         _explain(text.text, text.name)
         return 0
@@ -73,6 +93,24 @@ async def subscribe(
         say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
         await printer.run(idle)
     return 1 if printer and printer.has_missed else 0
+
+
+def _refuse_beside_live(options: list[str]) -> None:
+    context = click.get_current_context()
+    for option in options:
+        if context.get_parameter_source(option) is not ParameterSource.DEFAULT:
+            raise InputError(f"--live cannot be combined with --{option.replace('_', '-')}")
+
+
+async def _print_differences(
+    client: Client, query: str, name: str, count: int | None, idle_s: float | None
+) -> None:
+    async with client.session() as session, until_signalled():
+        follower = await follow(session, query, name)
+        say("subscribed to a live query")
+        with suppress(TimeoutError):
+            for _ in islice(repeat(None), count):
+                await in_thread(write_json, (await follower.next(idle_s)).to_json())
 
 
 def _explain(query: str, name: str) -> None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
-from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine.algebra import (
@@ -29,6 +29,7 @@ from eventcloud.sparql.engine.algebra import (
     is_path,
     pattern_variables,
 )
+from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.events.fragments import coverage, covering_patterns
@@ -37,7 +38,7 @@ from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.parser import Query, parse_query
 from eventcloud.sparql.query import as_ask, emitting, scope_of
 from eventcloud.sparql.steps import Evaluation
-from eventcloud.sparql.syntax.tree import Service
+from eventcloud.sparql.syntax.tree import Service, Values
 
 Keys: TypeAlias = dict[tuple[Variable, ...], list[tuple[Term, ...]]]
 """The values that variables take together, by those variables."""
@@ -63,11 +64,16 @@ class LivePlan(Struct, frozen=True):
         """Every quad that could change the result fits one of these."""
         return list(dict.fromkeys(probe.pattern for probe in self.probes))
 
-    def keys_of(self, changed: Iterable[Quad]) -> Keys:
+    def keys_of(self, changed: Iterable[Quad] | None) -> Keys:
+        """Which solutions these quads may have changed. None stands for any quads at all."""
+        if changed is None:
+            return EVERYTHING
         quads, keys = QuadSet(changed), dict[tuple[Variable, ...], dict[Any, None]]()
         for pattern, key in self.probes:
             for quad in quads.matching([pattern]):
-                keys.setdefault(tuple(key), {})[tuple(quad[at] for at in key.values())] = None
+                seed = tuple(quad[at] for at in key.values())
+                if DEFAULT_GRAPH not in seed:  # which no GRAPH variable stands for
+                    keys.setdefault(tuple(key), {})[seed] = None
         return EVERYTHING if () in keys else {names: list(rows) for names, rows in keys.items()}
 
 
@@ -83,7 +89,9 @@ def evaluate_live(
     is_key = set(variables) <= set(selection.where.certain)
     if not is_key or any(len(seed) != len(variables) for seed in seeds):
         raise UnsupportedError("live query: the seeds do not fit its plan")
-    return emitting(solve(selection, scope, variables, seeds))
+    if variables:
+        selection = replace(selection, where=block_of([Values(variables, seeds), selection.where]))
+    return emitting(solve(selection, scope))
 
 
 def _plan(query: Query, name: str) -> LivePlan:
