@@ -18,6 +18,7 @@ class Inbox:
         self.id = state.subscription.id
         self.name = subscription_name(self.id)
         self.is_durable = not self.name.startswith(UNNAMED)
+        self.created_ms = state.created_ms
         self.variables = variables
         self.handle: Any = self
         """What notifications name as their subscription."""

@@ -32,6 +32,7 @@ from eventcloud.wire.requests import (
     Arm,
     FindMailbox,
     Mail,
+    MailboxState,
     Mode,
     Subscribe,
     Unsubscribe,
@@ -94,6 +95,13 @@ class Listener:
         """Feeds a live query: each notification's `rows` are changed quads that it could use."""
         state = await self._session.call(Subscribe(self._new_name(), query, "changes"))
         return Inbox(state, (), 0)
+
+    def inbox_of(self, state: MailboxState) -> Inbox:
+        """For a mailbox that is known to exist. Unlike subscribing, this leaves it as it is."""
+        from eventcloud.sparql.subscription import plan_subscription
+
+        plan = plan_subscription(state.subscription.query, limits=self._session.limits)
+        return Inbox(state, plan.variables, 0)
 
     def _new_name(self) -> str:
         return UNNAMED + self._session.environment.new_id(64)
@@ -316,12 +324,13 @@ class Listener:
                 await trio.sleep(_ACK_EVERY_S)
 
 
-_shared: WeakValueDictionary[Session, Listener] = WeakValueDictionary()
+_shared: WeakValueDictionary[int, Listener] = WeakValueDictionary()
 
 
 def shared_listener(session: Session) -> Listener:
     """One for all users of a session, so that they share its messages. It ends with the session."""
-    return _shared.setdefault(session, Listener(session))
+    # By id, as a key that held the session would keep both alive for ever.
+    return _shared.setdefault(id(session), Listener(session))
 
 
 async def unsubscribe(session: Session, name: str) -> None:

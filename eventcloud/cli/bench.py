@@ -9,13 +9,15 @@ import click
 
 from eventcloud.cli.output import say, write_json
 from eventcloud.cli.tables import write_table
-from eventcloud.simulations.bench import flow, queries
+from eventcloud.simulations.bench import fanout, flow, live, queries
 
 _POSITIVE = click.IntRange(min=1)
 
 
 @click.command()
-@click.option("--events", type=_POSITIVE, help="[default: 20000, or ten seconds' worth of --rate]")
+@click.option(
+    "--events", type=_POSITIVE, help="[default: 20000; 2000 with --sse; ten seconds of --rate]"
+)
 @click.option("--subscriptions", type=_POSITIVE, default=1, help="They differ in constants.")
 @click.option("--sources", type=_POSITIVE, default=1, help="Publishers that take turns.")
 @click.option("--one-graph", is_flag=True, help="All events extend the same graph.")
@@ -23,6 +25,8 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--failover", is_flag=True, help="Measure the pause after a peer is killed.")
 @click.option("--queries", "times_queries", is_flag=True, help="Measure queries on the events.")
 @click.option("--oxigraph", metavar="PROGRAM", help="With --queries, compare with its server.")
+@click.option("--sse", type=_POSITIVE, metavar="N", help="Measure N subscribers of one gateway.")
+@click.option("--live", "times_live", is_flag=True, help="Measure live queries on the events.")
 @click.option("--peers", type=_POSITIVE, default=3, help="Peer processes.")
 @click.option("--runs", type=_POSITIVE, default=1, help="Report the medians of so many runs.")
 @click.option(
@@ -42,6 +46,8 @@ def bench(
     failover: bool,
     times_queries: bool,
     oxigraph: str | None,
+    sse: int | None,
+    times_live: bool,
     peers: int,
     runs: int,
     baseline: Path | None,
@@ -57,18 +63,25 @@ def bench(
       eventcloud bench --subscriptions 1000 --runs 3
       eventcloud bench --rate 100
       eventcloud bench --queries --events 125000
+      eventcloud bench --sse 500
+      eventcloud bench --live --events 125000
     """
-    if sum(map(bool, [rate, failover, times_queries, sources > 1 or one_graph or baseline])) > 1:
-        raise click.UsageError("--rate, --failover, --queries and throughput are measured apart.")
+    kinds = rate, failover, times_queries, sse, times_live, sources > 1 or one_graph or baseline
+    if sum(map(bool, kinds)) > 1:
+        raise click.UsageError(
+            "--rate, --failover, --queries, --sse, --live and throughput are measured apart."
+        )
     if oxigraph and not (times_queries and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
-    events = events or (10 * rate if rate else flow.Case.events)
-    if times_queries:
-        rows = queries.compare(events, peers, oxigraph)
+    events = events or (10 * rate if rate else fanout.EVENTS if sse else flow.Case.events)
+    if times_queries or times_live:
+        rows = (
+            live.measure(events, peers) if times_live else queries.compare(events, peers, oxigraph)
+        )
         _report(rows, list(rows[0]), [list(row.values()) for row in rows], as_json)
         return
-    case, results = flow.Case(events, subscriptions, sources, one_graph, peers), []
-    measure = flow.failover if failover else flow.throughput
+    case, results = flow.Case(events, sse or subscriptions, sources, one_graph, peers), []
+    measure = fanout.measure if sse else flow.failover if failover else flow.throughput
     for run in range(1, runs + 1):
         say(f"run {run} of {runs}")
         figures = flow.latency(case, rate) if rate else measure(case)

@@ -13,13 +13,13 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from eventcloud.errors import Error
-from eventcloud.local import LocalCloud, local
+from eventcloud.local import Child, LocalCloud, local
 from eventcloud.proxies.subscribe import SubscribeProxy
 from eventcloud.simulations.bench import workload
 
 Figures = dict[str, float]
 
-_PATIENCE_S = 120.0
+PATIENCE_S = 120.0
 _SUBSCRIBING_THREADS = 100
 _ENOUGH_FOR_EVERY_ZONE = 100
 
@@ -54,8 +54,8 @@ def throughput(case: Case) -> Figures:
         figures = {"events_per_s": case.events / seconds, "subscribing_s": subscribing_s}
         with suppress(OSError):  # only Linux tells these
             figures |= {
-                "idle_after_s": _wait_until_idle(cloud),
-                "peer_memory_mib": _peak_mib(cloud),
+                "idle_after_s": wait_until_idle(cloud),
+                "peer_memory_mib": peak_mib(cloud.launcher.peers),
             }
         _check(cloud, case.events, expected)
         return figures | {"matches": expected}
@@ -68,7 +68,7 @@ def _subscribe(subscriber: SubscribeProxy, count: int) -> None:
 
 def _receive(subscriber: SubscribeProxy, count: int) -> None:
     for _ in range(count):
-        subscriber.receive(_PATIENCE_S)
+        subscriber.receive(PATIENCE_S)
 
 
 def _check(cloud: LocalCloud, events: int, expected: int) -> None:
@@ -77,24 +77,25 @@ def _check(cloud: LocalCloud, events: int, expected: int) -> None:
         raise Error(f"found {quads} quads and {matches} matches, not {8 * events} and {expected}")
 
 
-def _reports(cloud: LocalCloud, name: str) -> list[str]:
-    return [Path(f"/proc/{peer.pid}/{name}").read_text() for peer in cloud.launcher.peers]
+def _reports(children: list[Child], name: str) -> list[str]:
+    return [Path(f"/proc/{child.pid}/{name}").read_text() for child in children]
 
 
-def _peak_mib(cloud: LocalCloud) -> float:
-    """The most memory that any peer has held."""
-    return max(int(r.partition("VmHWM:")[2].split()[0]) for r in _reports(cloud, "status")) / 1024
+def peak_mib(children: list[Child]) -> float:
+    """The most memory that any of them has held."""
+    reports = _reports(children, "status")
+    return max(int(report.partition("VmHWM:")[2].split()[0]) for report in reports) / 1024
 
 
-def _wait_until_idle(cloud: LocalCloud) -> float:
+def wait_until_idle(cloud: LocalCloud) -> float:
     """How long the peers go on working, as followers catch up: until a second of near silence."""
 
     def ticks() -> int:
-        fields = (report.rpartition(")")[2].split() for report in _reports(cloud, "stat"))
+        fields = (r.rpartition(")")[2].split() for r in _reports(cloud.launcher.peers, "stat"))
         return sum(int(each[11]) + int(each[12]) for each in fields)
 
     started = busy_at = time.perf_counter()
-    while (now := time.perf_counter()) - busy_at < 1 and now - started < _PATIENCE_S:
+    while (now := time.perf_counter()) - busy_at < 1 and now - started < PATIENCE_S:
         before = ticks()
         time.sleep(0.1)
         if ticks() - before > 0.05 * os.sysconf("SC_CLK_TCK"):
@@ -138,7 +139,7 @@ def latency(case: Case, events_per_s: float) -> Figures:
         _subscribe(subscriber, case.subscriptions)
 
         def next_delay_ms() -> float:
-            sequence = subscriber.receive(_PATIENCE_S).sequence
+            sequence = subscriber.receive(PATIENCE_S).sequence
             return 1000 * (time.perf_counter() - published_at[sequence - 1])
 
         delays = reader.submit(lambda: [next_delay_ms() for _ in range(expected)])

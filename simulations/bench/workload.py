@@ -25,6 +25,10 @@ def speed(number: int) -> int:
     return (37 * number + 11 * lap) % 100
 
 
+def is_fast(number: int) -> bool:
+    return speed(number) > THRESHOLD
+
+
 def event(number: int, graph: str | None = None) -> str:
     """Eight quads, as N-Quads; in a graph of their own, unless one is given."""
     observation, result = example(f"obs/{number}"), example(f"result/{number}")
@@ -68,4 +72,4 @@ def _watch(sensor: str, above: int) -> str:
 
 def matches(events: int, subscription_count: int) -> int:
     watched = SENSORS if subscription_count == 1 else subscription_count
-    return sum(speed(n) > THRESHOLD for n in range(events) if n % SENSORS < watched)
+    return sum(is_fast(n) for n in range(events) if n % SENSORS < watched)

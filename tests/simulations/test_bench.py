@@ -31,3 +31,13 @@ def test_a_run_counts_its_matches(offline, options):
 def test_the_queries_find_what_they_are_meant_to(offline):
     found = offline.json("bench", "--queries", "--events", "3000", "--peers", "1", "--json")
     assert [each["rows"] for each in found] == [1, 1, 1, 60, 3000, 1000]
+
+
+def test_every_sse_subscriber_gets_every_match(offline):
+    figures = offline.json("bench", "--sse", "30", "--events", "300", "--peers", "1", "--json")
+    assert figures["notifications"] == 30 * (20 + 30)
+
+
+def test_the_live_queries_follow_what_they_are_meant_to(offline):
+    found = offline.json("bench", "--live", "--events", "1000", "--peers", "1", "--json")
+    assert [each["rows"] for each in found] == [0, 0, 100, 100]

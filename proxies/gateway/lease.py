@@ -1,0 +1,74 @@
+"""Lets one gateway at a time do a job, with no state but the cloud's.
+
+A source's epoch is a counter that only the one who knows its value can raise. The holder raises it
+every second, and works until a little before the others, who watch it on their own clocks, may
+take its standing still for a death. So no two clocks need to agree on the time.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import trio
+
+from eventcloud.errors import Error
+from eventcloud.proxies.session import Session
+from eventcloud.wire.requests import UNNAMED, OpenSource, SourceState
+from eventcloud.wire.waiting import task_group
+
+_RENEW_EVERY_S = 1.0
+_HELD_FOR_S = 4.0
+_ABANDONED_AFTER_S = 5.0
+_GIVING_UP_S = 1.0
+_NOBODY = ""
+
+
+class Lease:
+    def __init__(self, session: Session, job: str) -> None:
+        self._session = session
+        self._id = session.environment.new_id(64)
+        self._seen = SourceState(UNNAMED + job, epoch=-1)
+        self._seen_since = float("inf")
+
+    async def run(self, work: Callable[[], Awaitable[object]]) -> NoReturn:
+        """Runs `work` whenever the lease is ours, and cancels it whenever that is in doubt."""
+        while True:
+            with suppress(Error):
+                await self._read()
+                still_s = trio.current_time() - self._seen_since
+                if self._seen.publisher == _NOBODY or still_s >= _ABANDONED_AFTER_S:
+                    await self._hold(work)
+            await trio.sleep(_RENEW_EVERY_S)
+
+    async def _hold(self, work: Callable[[], Awaitable[object]]) -> None:
+        if not (until := await self._claim()):
+            return
+        try:
+            async with task_group() as tasks:
+                tasks.start_soon(work)
+                while until:
+                    tasks.cancel_scope.deadline = until
+                    await trio.sleep(_RENEW_EVERY_S)
+                    until = await self._claim()
+                tasks.cancel_scope.cancel()
+        finally:
+            with trio.move_on_after(_GIVING_UP_S, shield=True), suppress(Error):
+                await self._read()  # a renewal may have been under way
+                if self._seen.publisher.startswith(self._id):
+                    await self._open(_NOBODY, self._seen.epoch)
+
+    async def _claim(self) -> float | None:
+        """Until when it is ours, if it is."""
+        asked_at, token = trio.current_time(), f"{self._id} {self._seen.epoch}"
+        await self._open(token, self._seen.epoch)
+        until = asked_at + _HELD_FOR_S
+        return until if self._seen.publisher == token and trio.current_time() < until else None
+
+    async def _read(self) -> None:
+        await self._open(_NOBODY, epoch=-1)
+
+    async def _open(self, holder: str, epoch: int) -> None:
+        state = await self._session.call(OpenSource(self._seen.name, holder, epoch))
+        if state.epoch != self._seen.epoch:
+            self._seen_since = trio.current_time()
+        self._seen = state

@@ -1,0 +1,172 @@
+"""/subscriptions: makes, shows, acknowledges and removes durable subscriptions and their webhooks.
+
+A secret is shown once, to the request for which it was made up, and never again.
+"""
+
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from eventcloud.errors import InputError
+from eventcloud.proxies import admin
+from eventcloud.proxies.gateway.bodies import body_of, media_type_of, parameters_of, single
+from eventcloud.proxies.gateway.responses import Refusal
+from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
+from eventcloud.proxies.gateway.webhook import Webhook, new_secret, webhook_of
+from eventcloud.proxies.listener import shared_listener
+from eventcloud.proxies.session import Session
+from eventcloud.wire.requests import (
+    Acknowledge,
+    FindMailbox,
+    ListMailboxes,
+    MailboxState,
+    Unsubscribe,
+    check_name,
+)
+
+_ROOT = "/subscriptions"
+_FORM = "application/x-www-form-urlencoded"
+_WORST_ESCAPING = 6
+_ROOM_FOR_OPTIONS_BYTES = 16 * 1024
+
+
+class _Wanted(Options, frozen=True):
+    webhook: str | None = None
+    secret: str | None = None
+
+
+async def find(session: Session, name: str) -> MailboxState | None:
+    return await session.call(FindMailbox(name)) if name.isprintable() else None
+
+
+async def existing(session: Session, name: str) -> MailboxState:
+    if state := await find(session, name):
+        return state
+    raise Refusal(404, f"there is no subscription named {name[:256]!r}")
+
+
+def is_the_same(state: MailboxState, options: Options) -> bool:
+    held, query, mode = state.subscription, options.query or "", options.mode or "bindings"
+    return (held.query.strip(), held.mode) == (query.strip(), mode)
+
+
+async def _all(request: Request) -> Response:
+    async with gateway_of(request).session(request) as session:
+        if request.method == "POST":
+            return await _make(request, session, await _wanted(request, session))
+        if request.method == "DELETE":
+            if not (name := single(parameters_of(request), "name")):
+                raise InputError(f"say which: {_ROOT}/NAME, or {_ROOT}?name=NAME")
+            return await _remove(session, name)
+        states = [each for each in await session.call(ListMailboxes()) if each.phase != "closing"]
+        return JSONResponse(sorted(map(_described, states), key=lambda each: each["name"]))
+
+
+async def _one(request: Request) -> Response:
+    name = _name_in(request)
+    async with gateway_of(request).session(request) as session:
+        if request.method == "PUT":
+            wanted = await _wanted(request, session)
+            if wanted.name not in (None, name):
+                raise InputError("the body gives another name than the URL")
+            wanted = replace(wanted, name=name, replace=wanted.replace is not False)
+            return await _make(request, session, wanted)
+        if request.method == "DELETE":
+            return await _remove(session, name)
+        return JSONResponse(_described(await existing(session, name)))
+
+
+async def _acknowledge(request: Request) -> Response:
+    async with gateway_of(request).session(request) as session:
+        given = [value for name, value in await _fields(request, session) if name == "offset"]
+        if len(given) != 1:
+            raise InputError("give one offset, up to which the notifications may be deleted")
+        offset = parse_offset(str(given[0]), "offset")
+        state = await existing(session, _name_in(request).removesuffix("/ack"))
+        if offset > state.last:
+            raise Refusal(409, f"offset {offset} is past the subscription's last, {state.last}")
+        await session.call(Acknowledge({state.subscription.id: offset}))
+    return Response(status_code=204)
+
+
+def _name_in(request: Request) -> str:
+    """Not the route's parameter, whose pattern would overlook a final line break."""
+    return str(request.scope["path"]).removeprefix(f"{_ROOT}/")
+
+
+async def _fields(request: Request, session: Session) -> list[tuple[str, Any]]:
+    """Those of the URL, and of a JSON object or a form."""
+    limit_bytes = _WORST_ESCAPING * session.limits.query_bytes + _ROOM_FOR_OPTIONS_BYTES
+    body = await body_of(request, limit_bytes)
+    media_type = media_type_of(request.headers.get("content-type", ""))
+    if body and media_type not in ("", _FORM, "application/json"):
+        raise Refusal(415, f"send application/json or {_FORM}")
+    # `curl -d` calls whatever it sends a form.
+    if not body or (media_type != "application/json" and not body.lstrip().startswith(b"{")):
+        return parameters_of(request, body).multi_items()
+    try:
+        fields = msgspec.json.decode(body, type=dict[str, str | float | int | bool | None])
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(f"the body must be a JSON object of plain values: {error}") from None
+    return [*parameters_of(request).multi_items(), *fields.items()]
+
+
+async def _wanted(request: Request, session: Session) -> _Wanted:
+    wanted = parse_options(await _fields(request, session), _Wanted)
+    if wanted.query is None:
+        raise InputError("a subscription needs a query")
+    if wanted.secret is not None and wanted.webhook is None:
+        raise InputError("a secret needs a webhook")
+    return wanted
+
+
+async def _make(request: Request, session: Session, wanted: _Wanted) -> Response:
+    made_up = f"subscription-{session.environment.new_id(64)}"
+    name = check_name(made_up if wanted.name is None else wanted.name, "subscription")
+    before = await find(session, name)
+    held, webhook, shown = before and webhook_of(before), None, {}
+    if wanted.webhook is not None:
+        secret = wanted.secret
+        if secret is None and held and held.url == wanted.webhook:
+            secret = held.secret
+        elif secret is None:
+            secret = shown["secret"] = new_secret()
+        webhook = Webhook("webhook", wanted.webhook, secret)
+        webhook.check(gateway_of(request).config.webhook_hosts)
+    if before and not wanted.replace and not (is_the_same(before, wanted) and held == webhook):
+        raise Refusal(
+            409, f"subscription {name!r} has another query, mode or webhook; use replace, or PUT"
+        )
+    await shared_listener(session).subscribe(
+        **replace(wanted, name=name).keywords(),
+        attachment=webhook.to_attachment() if webhook else b"",
+    )
+    headers = {"location": f"{_ROOT}/{quote(name, safe='')}", "cache-control": "no-store"}
+    made = _described(await existing(session, name)) | shown
+    return JSONResponse(made, 200 if before else 201, headers)
+
+
+async def _remove(session: Session, name: str) -> Response:
+    state = await existing(session, name)
+    await session.call(Unsubscribe(name, state.subscription.id))
+    return Response(status_code=204)
+
+
+def _described(state: MailboxState) -> dict[str, Any]:
+    described = admin.subscription_json(state)
+    if webhook := webhook_of(state):
+        described["webhook"] = webhook.url.partition("?")[0]  # its parameters may be a password
+    return described
+
+
+ROUTES: list[BaseRoute] = [
+    Route(_ROOT, _all, methods=["GET", "POST", "DELETE"]),
+    Route(_ROOT + "/{name:path}", _one, methods=["GET", "PUT", "DELETE"]),
+    Route(_ROOT + "/{name:path}/ack", _acknowledge, methods=["POST"]),
+]

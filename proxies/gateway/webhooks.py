@@ -1,0 +1,218 @@
+"""Delivers the mail of every subscription that has a webhook: in order, and at least once.
+
+All that it needs is in the cloud, which it looks at every so often. Each destination has a lease,
+so of the gateways that may call it, one does. A notification is sent until it gets a 2xx, and is
+acknowledged before the next one is sent: a crash repeats at most one, under the same webhook-id.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Awaitable, Callable, Collection, Hashable
+from contextlib import aclosing, suppress
+from functools import partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+
+import httpx
+import trio
+
+from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
+from eventcloud.proxies import admin
+from eventcloud.proxies.gateway.lease import Lease
+from eventcloud.proxies.gateway.sessions import Gateway
+from eventcloud.proxies.gateway.webhook import Webhook, webhook_of
+from eventcloud.proxies.inbox import Inbox
+from eventcloud.proxies.listener import Listener
+from eventcloud.proxies.session import Session
+from eventcloud.wire.requests import UNNAMED, FindMailbox, ListMailboxes, subscription_name
+from eventcloud.wire.waiting import Signal, task_group
+
+log = logging.getLogger(__name__)
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Destination = tuple[str, int]
+
+_LOOK_EVERY_S = 1.0
+_MAILBOXES_PER_S = 2000
+_ANSWER_WITHIN_S = 15.0
+_ANSWER_BYTES = 64 * 1024
+_FIRST_RETRY_S = 0.25
+_LONGEST_RETRY_S = 60.0
+_CALLS_PER_DESTINATION = 32
+
+
+class _Hook(NamedTuple):
+    subscription_id: str
+    webhook: Webhook
+
+
+async def deliver_all(gateway: Gateway) -> None:
+    if not gateway.config.webhook_hosts:
+        return
+    for library in "httpx", "httpcore":  # they log whole URLs, which often hold a secret
+        logging.getLogger(library).setLevel(logging.WARNING)
+    while True:
+        try:
+            async with gateway.own_session() as session:
+                await _Dispatcher(session, gateway.config.webhook_hosts).run()
+        except Error as error:
+            log.warning("webhooks are waiting: %s", error)
+        await trio.sleep(_LOOK_EVERY_S)
+
+
+class _Crew(Generic[_Key]):
+    """Keeps one task for each key that is wanted."""
+
+    def __init__(self, tasks: trio.Nursery, work: Callable[[_Key], Awaitable[None]]) -> None:
+        self._tasks = tasks
+        self._work = work
+        self._scopes: dict[_Key, trio.CancelScope] = {}
+
+    def keep(self, wanted: Collection[_Key]) -> None:
+        for key in self._scopes.keys() - wanted:
+            self._scopes.pop(key).cancel()
+        for key in wanted:
+            if key not in self._scopes:
+                self._scopes[key] = trio.CancelScope()
+                self._tasks.start_soon(self._run, key, self._scopes[key])
+
+    async def _run(self, key: _Key, scope: trio.CancelScope) -> None:
+        with scope:
+            await self._work(key)
+
+
+class _Dispatcher:
+    def __init__(self, session: Session, allowed_hosts: Collection[str]) -> None:
+        self._session = session
+        self._allowed_hosts = allowed_hosts
+        self._listener = Listener(session)
+        self._tls = httpx.create_ssl_context()
+        self._hooks: dict[_Destination, set[_Hook]] = {}
+        self._looked = Signal()
+
+    async def run(self) -> NoReturn:
+        try:
+            async with task_group() as tasks:
+                destinations = _Crew(tasks, self._contend)
+                while True:
+                    mailboxes = await self._look()
+                    destinations.keep(self._hooks)
+                    self._looked.notify()
+                    await trio.sleep(_LOOK_EVERY_S + mailboxes / _MAILBOXES_PER_S)
+        finally:
+            with trio.move_on_after(_LOOK_EVERY_S, shield=True), suppress(Error):
+                await self._listener.close()
+
+    async def _look(self) -> int:
+        """Finds the webhooks that may be served. Returns how many mailboxes it went through."""
+        states = await self._session.call(ListMailboxes())
+        revoked = await admin.revoked(self._session)
+        now_ms, self._hooks = self._session.environment.now_ms(), {}
+        for state in states:
+            webhook, subscription_id = webhook_of(state), state.subscription.id
+            is_over = state.phase == "closing" or admin.has_lapsed(state.grant, revoked, now_ms)
+            if (
+                webhook
+                and not is_over
+                and not subscription_name(subscription_id).startswith(UNNAMED)
+            ):
+                with suppress(Error):  # another gateway may allow it
+                    hooks = self._hooks.setdefault(webhook.check(self._allowed_hosts), set())
+                    hooks.add(_Hook(subscription_id, webhook))
+        return len(states)
+
+    async def _contend(self, destination: _Destination) -> None:
+        lease = Lease(self._session, "webhooks to {}:{}".format(*destination))
+        await lease.run(partial(self._serve, destination))
+
+    async def _serve(self, destination: _Destination) -> None:
+        client = httpx.AsyncClient(
+            verify=self._tls,
+            trust_env=False,
+            follow_redirects=False,
+            timeout=None,  # each call has a deadline for the whole of it
+            limits=httpx.Limits(max_connections=_CALLS_PER_DESTINATION),
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # owners share the client
+            headers={"user-agent": "eventcloud", "content-type": "application/json"},
+        )
+        async with client, task_group() as tasks:
+            couriers = _Crew(tasks, partial(self._deliver, client))
+            while True:
+                couriers.keep(self._hooks.get(destination, ()))
+                await self._looked.wait()
+
+    async def _deliver(self, client: httpx.AsyncClient, hook: _Hook) -> None:
+        name = subscription_name(hook.subscription_id)
+        while True:
+            try:
+                # Read now that the lease is ours: its last holder may have got further.
+                state = await self._session.call(FindMailbox(name))
+                if state and state.subscription.id == hook.subscription_id:
+                    inbox = self._listener.inbox_of(state)
+                    await _Courier(self._session, client, hook.webhook).run(self._listener, inbox)
+                return
+            except Error as error:
+                log.warning("the webhook of %r is waiting: %s", name, error)
+            await trio.sleep(_LONGEST_RETRY_S / 10)
+
+
+class _Courier:
+    def __init__(self, session: Session, client: httpx.AsyncClient, webhook: Webhook) -> None:
+        self._session = session
+        self._client = client
+        self._webhook = webhook
+
+    async def run(self, listener: Listener, inbox: Inbox) -> None:
+        listener.listen(inbox)
+        try:
+            while True:
+                try:
+                    content = {"type": "notification"} | (await listener.next(inbox)).to_json()
+                except MissedError as error:
+                    content = {"type": "missed", "error": str(error)}
+                except UnavailableError:
+                    continue
+                except SubscriptionError as error:
+                    # Whoever removed or replaced it needs no telling.
+                    state = await self._session.call(FindMailbox(inbox.name))
+                    if state and state.subscription.id == inbox.id and state.phase == "ended":
+                        await self._send(inbox, {"type": "end", "error": str(error)})
+                    return
+                await self._send(inbox, content)
+                await listener.ack(inbox, inbox.taken)
+        finally:
+            with trio.move_on_after(_LOOK_EVERY_S, shield=True), suppress(Error):
+                await listener.release(inbox)
+
+    async def _send(self, inbox: Inbox, content: dict[str, Any]) -> None:
+        body = json.dumps(content | {"subscription": inbox.name}).encode()
+        series = hashlib.sha256(f"{inbox.id} {inbox.created_ms}".encode()).hexdigest()[:24]
+        message_id, pause_s = f"{content['type']}_{series}_{inbox.taken}", _FIRST_RETRY_S
+        while failure := await self._post(message_id, body):
+            log.warning("the webhook of %r %s; next try in %g s", inbox.name, failure, pause_s)
+            await trio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+
+    async def _post(self, message_id: str, body: bytes) -> str | None:
+        """What went wrong, if anything did."""
+        time_s = self._session.environment.now_ms() // 1000
+        headers = self._webhook.signed_headers(message_id, time_s, body)
+        failure: str | None = f"did not answer within {_ANSWER_WITHIN_S:g} s"
+        call = self._client.stream("POST", self._webhook.url, content=body, headers=headers)
+        with trio.move_on_after(_ANSWER_WITHIN_S):
+            try:
+                async with call as answer:
+                    failure = None if answer.is_success else f"answered {answer.status_code}"
+                    await _skip_body(answer)
+            except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+                failure = failure and f"failed with {type(error).__name__}"
+        return failure
+
+
+async def _skip_body(answer: httpx.Response) -> None:
+    """A connection can be used again only once its answer has been read. A long one is not."""
+    async with aclosing(answer.aiter_raw()) as chunks:  # type: ignore[type-var]
+        async for _ in chunks:
+            if answer.num_bytes_downloaded > _ANSWER_BYTES:
+                return
