@@ -182,10 +182,9 @@ async def revoke(client: Client, which: str) -> None:
     if not ids and not _TOKEN_ID.fullmatch(which):
         raise InputError("no token has that id or name; `eventcloud keys list` shows them")
     async with client.session() as session:
-        for id_ in ids or [which]:
-            await admin.revoke(session, id_)
-            if id_ in known:
-                record(folder, Entry(known[id_], revoked=True))
+        await admin.revoke(session, *(ids or [which]))
+    for id_ in ids:
+        record(folder, Entry(known[id_], revoked=True))
     say(f"Revoked {counted(len(ids), 'token')}." if ids else f"Revoked {which}, unlisted here.")
 
 

@@ -24,6 +24,7 @@ from eventcloud.cli.serving import (
     start_logging,
 )
 from eventcloud.errors import InputError
+from eventcloud.proxies.gateway.config import checked_origin
 from eventcloud.proxies.session import secured
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses, split_address
 from eventcloud.wire.cloud import Settings
@@ -81,7 +82,7 @@ _allow_host_option = click.option(
 @click.option(
     "--allow-origin",
     "origins",
-    type=Parsed("origin"),
+    type=Parsed("origin", checked_origin),
     multiple=True,
     help="A web origin whose pages may use the gateway. Repeatable.",
 )

@@ -61,6 +61,7 @@ class Keys:
         context = self._context(ssl.PROTOCOL_TLS_SERVER, as_peer=True)
         context.verify_mode = ssl.CERT_OPTIONAL  # one that is shown must be good
         context.num_tickets = 0
+        _ = self._ca_public_key  # read now, while a failure can still be told to the operator
         return context
 
     def verify(self, token: str) -> tokens.Grant:
@@ -69,9 +70,13 @@ class Keys:
     @cached_property
     def _ca_public_key(self) -> "EllipticCurvePublicKey":
         from cryptography import x509
+        from cryptography.hazmat.primitives.asymmetric import ec
 
-        certificate = x509.load_pem_x509_certificate(self.ca_certificate.read_bytes())
-        return cast("EllipticCurvePublicKey", certificate.public_key())
+        with _reading(f"the CA certificate {self.ca_certificate}"):
+            key = x509.load_pem_x509_certificate(self.ca_certificate.read_bytes()).public_key()
+            if not isinstance(key, ec.EllipticCurvePublicKey):
+                raise ValueError("tokens are signed with ECDSA")
+        return key
 
     def _context(self, protocol: int, as_peer: bool) -> ssl.SSLContext:
         context = ssl.SSLContext(protocol)
@@ -93,7 +98,7 @@ class Keys:
 def _reading(what: str) -> Iterator[None]:
     try:
         yield
-    except ssl.SSLError:
+    except (ssl.SSLError, ValueError):
         raise InputError(f"cannot use {what}: it is not what `eventcloud keys` makes") from None
     except OSError as error:
         raise InputError(f"cannot read {what}: {error.strerror}") from None

@@ -24,7 +24,7 @@ FROST = """
 
 
 def up(cli, *arguments):
-    process, words = cli.serve("up", "--port", "0", *arguments)
+    process, words = cli.serve("up", "--port", "0", "--no-http", *arguments)
     cli.address = words[1]
     return process
 
