@@ -85,16 +85,23 @@ def _access(
     values: tuple[object, ...] = ()
     if prefixes and "g" not in bound:
         named, values = _named_with(prefixes)
-        conditions.append(f"(SELECT {named} FROM terms WHERE id = q.g)")
+        if "s" not in bound and _are_few(tables, f"FROM terms WHERE {named}", values):
+            conditions.append(f"+q.g IN (SELECT id FROM terms WHERE {named})")
+        else:
+            conditions.append(f"(SELECT {named} FROM terms WHERE id = q.g)")
     if not object_range:
         return _Access(table, bound, key, tuple(conditions), values, stamp)
     in_range = "FROM terms WHERE magnitude BETWEEN ? AND ?"
-    probe = f"SELECT count(*) FROM (SELECT 1 {in_range} LIMIT {_FEW_TERMS})"
-    if key[:1] == ("q.o",) and scalar(tables.db, probe, *object_range) < _FEW_TERMS:
+    if key[:1] == ("q.o",) and _are_few(tables, in_range, object_range):
         conditions.append(f"q.o IN (SELECT id {in_range})")
     else:
         conditions.append("(SELECT magnitude FROM terms WHERE id = q.o) BETWEEN ? AND ?")
     return _Access(table, bound, key, tuple(conditions), (*values, *object_range), stamp)
+
+
+def _are_few(tables: Tables, rows: str, values: tuple[object, ...]) -> bool:
+    probe = f"SELECT count(*) FROM (SELECT 1 {rows} LIMIT {_FEW_TERMS})"
+    return bool(scalar(tables.db, probe, *values) < _FEW_TERMS)
 
 
 def _named_with(prefixes: Prefixes) -> tuple[str, tuple[str, ...]]:

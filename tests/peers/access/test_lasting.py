@@ -1,4 +1,4 @@
-"""Ownership and revocation through faults, and at the level of single requests. On the simulator."""
+"""Ownership and revocation on the simulator: through faults, and request by request."""
 
 from contextlib import asynccontextmanager
 
@@ -71,6 +71,8 @@ async def test_no_request_reaches_anothers_names(world, holding):
             asked.OpenSource("~webhooks", "bob", 0),
             asked.AppendPart("feed", 1, 2, 0, b""),
             asked.Append("feed", 1, 2, 2, 1, b""),
+            asked.PostPart("feed", 1, 0, b""),
+            asked.Post("feed", bytes(16), bytes(16), bytes(16), 1, 1, b""),
             asked.AwaitProgress("feed", 1),
             asked.Subscribe("box", READINGS, "bindings", attachment=b"mine"),
             asked.FindMailbox("box", ANN),
