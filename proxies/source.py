@@ -58,6 +58,10 @@ class Publication(Struct, gc=False):
         return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
 
 
+def in_parts(packed: bytes) -> list[bytes]:
+    return [packed[start : start + _PART_BYTES] for start in range(0, len(packed), _PART_BYTES)]
+
+
 class Source:
     def __init__(self, session: Session, name: str | None) -> None:
         self._session = session
@@ -178,12 +182,11 @@ class Source:
             for change in publication.changes:
                 change.number = place
                 changes.append(change)
-        packed, first, last = pack(changes), self.durable + 1, self.durable + len(batch)
-        parts = (len(packed) - 1) // _PART_BYTES
-        for part in range(parts):
-            data = packed[part * _PART_BYTES : (part + 1) * _PART_BYTES]
+        first, last = self.durable + 1, self.durable + len(batch)
+        *leading, final = in_parts(pack(changes))
+        for part, data in enumerate(leading):
             await self._session.call(AppendPart(self.name, self._epoch, last, part, data))
-        data, bookmark = packed[parts * _PART_BYTES :], batch[-1].bookmark
-        await self._session.call(Append(self.name, self._epoch, first, last, parts, data, bookmark))
+        part, bookmark = len(leading), batch[-1].bookmark
+        await self._session.call(Append(self.name, self._epoch, first, last, part, final, bookmark))
         self.durable, self.bookmark = last, bookmark
         self._moved.notify()

@@ -3,7 +3,7 @@
 Every write is a publication from an unnamed source, and is waited for to its end.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -59,7 +59,7 @@ class Results:
         self._id = query_id
         self._first = page
 
-    async def pages(self) -> AsyncIterator[list[Row]]:
+    async def pages(self) -> AsyncGenerator[list[Row], None]:
         page = self._first
         try:
             yield page.rows
@@ -80,16 +80,13 @@ class Store:
         self._session = session
         self._source = Source(session, None)
 
-    def close(self) -> None:
-        self._source.close()
-
     # Reading
 
     async def page(self, pattern: Pattern, cursor: bytes | None) -> tuple[list[Quad], bytes | None]:
         page = await self._session.call(Get(pattern, cursor))
         return split_quads(page.quads), page.cursor
 
-    async def pages(self, pattern: Pattern) -> AsyncIterator[list[Quad]]:
+    async def pages(self, pattern: Pattern) -> AsyncGenerator[list[Quad], None]:
         quads, cursor = await self.page(pattern, None)
         yield quads
         while cursor:
@@ -104,8 +101,18 @@ class Store:
 
     async def query(self, query: SparqlText) -> Results:
         query_id = self._session.environment.new_id()
-        entry, page = await self._session.call_and_stay(StartQuery(query_id, self._checked(query)))
+        start = StartQuery(query_id, self._checked(query))
+        try:
+            entry, page = await self._session.call_and_stay(start)
+        except trio.Cancelled:
+            if not self._session.closed:  # its first page may be on the way, with the rest waiting
+                self._session.loop.tasks.start_soon(self._stop, query_id)
+            raise
         return Results(self._session, entry, query_id, page)
+
+    async def _stop(self, query_id: str) -> None:
+        with suppress(Error):
+            await self._session.call_once(StopQuery(query_id))
 
     async def query_whole(self, query: SparqlText) -> tuple[Results, list[Row]]:
         """Since nothing is given out before the end, this can start again if its entry is lost."""

@@ -94,6 +94,39 @@ class Append(StreamRequest[bool], frozen=True):
     grant: Grant | None = None
 
 
+Hash: TypeAlias = Annotated[bytes, Meta(min_length=16, max_length=16)]
+Upload: TypeAlias = Annotated[int, Meta(ge=1, le=2**62)]
+"""A random number that ties a post to its parts."""
+
+
+class PostPart(StreamRequest[None], frozen=True):
+    """A leading part of a large post."""
+
+    upload: Upload
+    part: Whole
+    data: bytes
+    grant: Grant | None = None
+
+
+class Posted(Message, frozen=True):
+    sequence: int
+    is_new: bool
+    differs: bool = False
+    """The earlier post with this key had another digest."""
+
+
+class Post(StreamRequest[Posted], frozen=True):
+    """Logs one publication as the source's next, unless it has had that `key` or that `event`."""
+
+    key: Hash
+    event: Hash
+    digest: Hash
+    upload: Upload
+    part: Whole
+    data: bytes
+    grant: Grant | None = None
+
+
 class AwaitProgress(StreamRequest[None], frozen=True):
     """Returns once the source's publications up to `sequence` are stored and matched."""
 

@@ -22,6 +22,8 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.OpenSource: ("write",),
     asked.AppendPart: ("write",),
     asked.Append: ("write",),
+    asked.PostPart: ("write",),
+    asked.Post: ("write",),
     asked.AwaitProgress: ("write",),
     asked.PlanUpdate: ("write",),  # and see `updates`
     asked.ListSources: ("write", "read"),

@@ -16,11 +16,11 @@ from eventcloud.peers.broker.matcher import Matcher
 from eventcloud.peers.broker.pipeline import Pipeline
 from eventcloud.peers.broker.replay import replay_step
 from eventcloud.peers.commands import AwaitIndexed, Outrun, RecordProgress, Replayed, ReplayStep
-from eventcloud.peers.storage import streams
+from eventcloud.peers.storage import posts, streams
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.batch import Batch
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import Append, AwaitProgress, ImportRecords, ListSources
+from eventcloud.wire.requests import Append, AwaitProgress, ImportRecords, ListSources, Post, Posted
 from eventcloud.wire.waiting import Signal, task_group
 
 _RECORD_EVERY_S = 0.2
@@ -44,6 +44,7 @@ class StreamDesk(Duty):
     def handlers(self) -> Handlers:
         return {
             Append: self._append,
+            Post: self._post,
             AwaitProgress: self._await_progress,
             AwaitIndexed: self._await_indexed,
             ReplayStep: self._replay_step,
@@ -57,13 +58,18 @@ class StreamDesk(Duty):
 
     def applied(self, command: Request[Any], result: Any) -> None:
         if isinstance(command, Append) and result:
-            size_bytes = len(command.data) + command.part * MIB
-            self._pipeline(command.source, command.first - 1).extend(command.last, size_bytes)
+            self._extend(command, command.first, command.last)
+        elif isinstance(command, Post) and isinstance(result, Posted) and result.is_new:
+            self._extend(command, result.sequence, result.sequence)
         elif isinstance(command, Outrun) or (
             isinstance(command, ImportRecords) and command.kind == "history"
         ):
             self._needs_scan = True
             self._has_work.notify()
+
+    def _extend(self, command: Append | Post, first: int, last: int) -> None:
+        size_bytes = len(command.data) + command.part * MIB
+        self._pipeline(command.source, first - 1).extend(last, size_bytes)
 
     async def run(self) -> None:
         async with task_group() as tasks:
@@ -101,6 +107,14 @@ class StreamDesk(Duty):
             self._moved.notify()
 
     async def _append(self, append: Append) -> bool:
+        await self._admit(append)
+        return await self.tenure.commit(append)
+
+    async def _post(self, post: Post) -> Posted:
+        await self._admit(posts.as_append(post))
+        return await self.tenure.commit(post)
+
+    async def _admit(self, append: Append) -> None:
         parts = []
         if append.part:
             parts = await self.tenure.peek(lambda tables: streams.leading_parts(tables, append))
@@ -109,7 +123,6 @@ class StreamDesk(Duty):
         while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
             pipeline.check_trouble()
             await self._moved.wait()
-        return await self.tenure.commit(append)
 
     def _is_behind(self, pipeline: Pipeline) -> bool:
         if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:

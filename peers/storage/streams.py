@@ -18,6 +18,7 @@ from eventcloud.wire.requests import (
 )
 
 _SWEEP_BATCHES = 500
+_PARTS_KEPT_MS = 3600 * 1000
 _UNNAMED_LEASE_MS = 3600 * 1000
 
 
@@ -153,10 +154,18 @@ def sweepable(tables: Tables, now_ms: int) -> tuple[list[tuple[str, int, int]], 
     return [row for row in old if row[1] <= progress.get(row[0], 0)], finished
 
 
+def drop_stale_parts(tables: Tables) -> None:
+    """Those whose post never came."""
+    sql = "DELETE FROM history INDEXED BY waiting_parts WHERE last < 0 AND time_ms < ?"
+    tables.db.execute(sql, [tables.now_ms - _PARTS_KEPT_MS])
+
+
 def sweep(tables: Tables) -> bool:
+    drop_stale_parts(tables)
     old, finished = sweepable(tables, tables.now_ms)
     for source, (last, time_ms) in {row[0]: row[1:] for row in old}.items():
-        tables.db.execute("DELETE FROM history WHERE source = ? AND last <= ?", (source, last))
+        trim = "DELETE FROM history WHERE source = ? AND last BETWEEN 0 AND ?"
+        tables.db.execute(trim, (source, last))
         if state := state_of(tables, source):
             save(tables, replace(state, trimmed=last, trimmed_time_ms=time_ms))
     for source in finished:

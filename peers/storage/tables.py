@@ -68,6 +68,12 @@ SCHEMA = """
 """
 
 ADDITIONS = """
+    -- See `posts`.
+    CREATE INDEX IF NOT EXISTS posts_by_key ON history (source, substr(bookmark, 6, 32))
+        WHERE bookmark GLOB 'post *';
+    CREATE INDEX IF NOT EXISTS posts_by_event ON history (source, substr(bookmark, 39, 32))
+        WHERE bookmark GLOB 'post *';
+    CREATE INDEX IF NOT EXISTS waiting_parts ON history (time_ms) WHERE last < 0;
 """
 """What later formats added. Every file is given these when it is opened, whoever wrote it."""
 

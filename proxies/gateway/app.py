@@ -15,6 +15,17 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from eventcloud.errors import UnavailableError
+from eventcloud.proxies.gateway import (
+    console,
+    events,
+    graphs,
+    metrics,
+    sepa,
+    sparql,
+    sse,
+    subscriptions,
+    webhooks,
+)
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.gateway.exchange import Explained, Logged
 from eventcloud.proxies.gateway.guard import Guarded
@@ -26,7 +37,7 @@ from eventcloud.wire.tls import Keys
 from eventcloud.wire.transport import TcpNetwork
 from eventcloud.wire.waiting import task_group
 
-_FEATURES = ()
+_FEATURES = console, events, graphs, sparql, sepa, metrics, sse, subscriptions
 _HEALTH_PATIENCE_S = 2.0
 
 
@@ -38,6 +49,7 @@ async def run_gateway(
     address, listener = await TcpNetwork().listen(config.listen)
     async with task_group() as tasks:
         gateway = Gateway(config, tasks)
+        tasks.start_soon(webhooks.deliver_all, gateway)
         app = _app_of(gateway)
         task_status.started(address)
         await serve(app, listener, tls)
@@ -67,7 +79,7 @@ def _app_of(gateway: Gateway) -> ASGIApp:
         exception_handlers={HTTPException: _no_route},
     )
     app.state.gateway = gateway
-    return Logged(app)
+    return Logged(metrics.Measured(app))
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

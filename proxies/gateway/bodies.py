@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection, Request
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.proxies.gateway.responses import Refusal
+from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import excerpt
 
 Parameters = ImmutableMultiDict[str, str]
@@ -100,3 +101,9 @@ def single(parameters: Parameters, name: str) -> str | None:
     if len(parameters.getlist(name)) > 1:
         raise InputError(f"the parameter '{name}' is given more than once")
     return parameters.get(name)
+
+
+def own_iri(request: Request) -> str:
+    """The request's URL as it was written, without its parameters."""
+    path = request.scope["raw_path"].decode()
+    return checked_iri(f"{request.url.scheme}://{request.url.netloc}{path}")[1:-1]

@@ -18,9 +18,13 @@ log = logging.getLogger("eventcloud.gateway")
 _access_log = logging.getLogger("eventcloud.gateway.access")
 
 _LINE = "%(client)s %(method)s %(path)s %(status)d %(size_bytes)d bytes %(duration_ms)g ms"
-_CLIENT_LEFT = 499
+CLIENT_LEFT = 499
 _LOGGED_PATH_BYTES = 200
 _IMPLIED_STATUSES = {"websocket.accept": 101, "websocket.close": 403}
+
+
+def status_in(message: Message) -> int | None:
+    return message.get("status") or _IMPLIED_STATUSES.get(message["type"])
 
 
 class Logged:
@@ -32,7 +36,7 @@ class Logged:
 
         async def noting(message: Message) -> None:
             nonlocal status, size_bytes
-            status = status or message.get("status") or _IMPLIED_STATUSES.get(message["type"])
+            status = status or status_in(message)
             size_bytes += len(message.get("body", b""))
             if "status" in message:
                 MutableHeaders(scope=message).setdefault("x-content-type-options", "nosniff")
@@ -44,7 +48,7 @@ class Logged:
             fields = {
                 "method": scope.get("method", "GET"),
                 "path": scope["raw_path"][:_LOGGED_PATH_BYTES].decode(),  # still percent-encoded
-                "status": status or _CLIENT_LEFT,
+                "status": status or CLIENT_LEFT,
                 "size_bytes": size_bytes,
                 "duration_ms": round((trio.current_time() - started_at) * 1000, 1),
                 "client": scope["client"][0],

@@ -25,6 +25,7 @@ _STATUSES: dict[type[errors.Error], int] = {
     errors.MissedError: 410,
     errors.UnavailableError: 503,
     errors.ScanLostError: 503,
+    errors.QueryError: 422,
     errors.StorageError: 507,
     errors.ProtocolError: 502,
 }

@@ -14,21 +14,26 @@ from starlette.requests import HTTPConnection
 
 from eventcloud.errors import AuthenticationError, Error, UnavailableError
 from eventcloud.proxies.gateway.config import GatewayConfig
+from eventcloud.proxies.gateway.exchange import log
+from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.session import Session, open_session
 from eventcloud.proxies.store import Store
 from eventcloud.wire.cloud import Introduce
 
 MAX_SESSIONS = 256
-_IDLE_STORES = 16
+_LANES = 8
+_LANE_USERS = 48
+"""A peer allows a connection 64 unfinished queries, so a busy token gets further sessions."""
 _LIMITS_FRESH_S = 1.0
 
 
 @dataclass(eq=False)
 class _Shared:
     token: str | None
+    lane: int
     users: int = 0
     session: Session | None = None
-    failure: Error = field(default_factory=lambda: UnavailableError("the gateway is stopping"))
+    failure: Error = field(default_factory=lambda: UnavailableError("the session has ended"))
     opened: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     limits_read_at: float = field(default_factory=trio.current_time)
@@ -41,8 +46,8 @@ class Gateway:
     def __init__(self, config: GatewayConfig, tasks: trio.Nursery) -> None:
         self.config = config
         self.tasks = tasks
-        self._by_token: dict[str | None, _Shared] = {}
-        """The least recently used first. None stands for the gateway itself."""
+        self._open: dict[tuple[str | None, int], _Shared] = {}
+        """By token and lane, the least recently used first. None stands for the gateway itself."""
         self._retired: set[_Shared] = set()
 
     @asynccontextmanager
@@ -62,15 +67,19 @@ class Gateway:
     @asynccontextmanager
     async def store(self, connection: HTTPConnection) -> AsyncIterator[Store]:
         """A store for one request alone, so that a refused write fails nobody else's."""
-        async with self._borrow(self._token(connection, None)) as (session, idle):
+        token = self._token(connection, None)
+        async with self._borrow(token, self._free_lane(token)) as (session, idle):
             store = idle.pop() if idle else Store(session)
             try:
                 yield store
             finally:
-                if len(idle) < _IDLE_STORES:
-                    idle.append(store)
-                else:
-                    store.close()
+                idle.append(store)
+
+    def _free_lane(self, token: str) -> int:
+        for lane in range(1, _LANES + 1):  # lane 0 is for all but stores
+            if (token, lane) not in self._open or self._open[token, lane].users < _LANE_USERS:
+                return lane
+        raise Refusal(503, f"{_LANES * _LANE_USERS} queries and writes are under way already")
 
     def _token(self, connection: HTTPConnection | None, token: str | None) -> str:
         if self.config.keys is None:
@@ -78,8 +87,11 @@ class Gateway:
         return token if token is not None else token_of(connection) if connection else ""
 
     @asynccontextmanager
-    async def _borrow(self, token: str | None) -> AsyncIterator[tuple[Session, list[Store]]]:
-        shared = self._by_token[token] = self._by_token.pop(token, None) or self._start(token)
+    async def _borrow(
+        self, token: str | None, lane: int = 0
+    ) -> AsyncIterator[tuple[Session, list[Store]]]:
+        shared = self._open.pop((token, lane), None) or self._start(token, lane)
+        self._open[token, lane] = shared
         shared.users += 1
         try:
             await shared.opened.wait()
@@ -96,36 +108,38 @@ class Gateway:
             shared.users -= 1
             self._close_if_over(shared)
 
-    def _start(self, token: str | None) -> _Shared:
-        if token is not None and len(self._by_token) + len(self._retired) >= MAX_SESSIONS:
-            idle = next((each for each in self._by_token.values() if not each.users), None)
+    def _start(self, token: str | None, lane: int) -> _Shared:
+        if token is not None and len(self._open) + len(self._retired) >= MAX_SESSIONS:
+            idle = next((each for each in self._open.values() if not each.users), None)
             if idle is None:
-                raise UnavailableError(f"this gateway serves at most {MAX_SESSIONS} tokens at once")
+                raise UnavailableError(f"all {MAX_SESSIONS} sessions of this gateway are in use")
             self._retire(idle)
-        shared = _Shared(token)
+        shared = _Shared(token, lane)
         self.tasks.start_soon(self._hold, shared)
         return shared
 
     async def _hold(self, shared: _Shared) -> None:
         try:
             with shared.scope:
-                async with self._open(shared.token) as shared.session:
+                async with self._connect(shared.token) as shared.session:
                     shared.opened.set()
                     await trio.sleep_forever()
         except Error as error:
             shared.failure = error
+        except Exception:  # one session's trouble must not end the gateway
+            log.exception("a session failed unexpectedly")
         finally:
             shared.session = None
             shared.opened.set()
             self._retire(shared)
 
-    def _open(self, token: str | None) -> AbstractAsyncContextManager[Session]:
+    def _connect(self, token: str | None) -> AbstractAsyncContextManager[Session]:
         config = self.config
         return open_session(config.cloud, config.timeout_s, keys=config.keys, token=token)
 
     def _retire(self, shared: _Shared) -> None:
-        if self._by_token.get(shared.token) is shared:
-            self._retired.add(self._by_token.pop(shared.token))
+        if self._open.get((shared.token, shared.lane)) is shared:
+            self._retired.add(self._open.pop((shared.token, shared.lane)))
             self._close_if_over(shared)
 
     def _close_if_over(self, shared: _Shared) -> None:
