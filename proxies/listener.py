@@ -282,7 +282,7 @@ class Listener:
             await slots.acquire()
             tasks.start_soon(rearm)
             for inbox in self._inboxes.values():
-                if not inbox.is_durable:
+                if not inbox.is_durable and inbox.ending is None:
                     self.ack_soon(inbox, inbox.taken)
 
     async def _arm(self, inboxes: list[Inbox]) -> bool:
@@ -319,8 +319,12 @@ class Listener:
             with trio.move_on_after(_REARM_EVERY_S):
                 await self._ack_wanted.wait()
             while owed := {i: i.to_ack for i in self._inboxes.values() if i.to_ack > i.acked}:
-                with suppress(Error):
+                try:
                     await self._acknowledge(owed)
+                except AccessError:
+                    break  # arming will find out whose fault it is
+                except Error:
+                    pass
                 await trio.sleep(_ACK_EVERY_S)
 
 

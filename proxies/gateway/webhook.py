@@ -7,9 +7,10 @@ from secrets import token_bytes
 from typing import Literal
 
 import httpx
+from msgspec import DecodeError, json
 
-from eventcloud.errors import AccessError, Error, InputError
-from eventcloud.wire.codec import Message, decode, encode
+from eventcloud.errors import AccessError, InputError
+from eventcloud.wire.codec import Message
 from eventcloud.wire.hosts import destination, is_allowed
 from eventcloud.wire.requests import MailboxState
 
@@ -51,7 +52,7 @@ class Webhook(Message, frozen=True):
         }
 
     def to_attachment(self) -> bytes:
-        return encode(self)
+        return json.encode(self)
 
     def _key(self) -> bytes:
         key = self.secret.encode()
@@ -71,7 +72,9 @@ def new_secret() -> str:
 
 def webhook_of(state: MailboxState) -> Webhook | None:
     """Any client can write an attachment, so what this returns has yet to pass `check`."""
+    if not state.attachment or state.subscription.mode == "changes":
+        return None
     try:
-        return decode(state.attachment, Webhook) if state.attachment else None
-    except Error:
+        return json.decode(state.attachment, type=Webhook)
+    except (DecodeError, UnicodeError, RecursionError):
         return None

@@ -39,6 +39,7 @@ _ANSWER_WITHIN_S = 15.0
 _ANSWER_BYTES = 64 * 1024
 _FIRST_RETRY_S = 0.25
 _LONGEST_RETRY_S = 60.0
+_START_OVER_S = 5.0
 _CALLS_PER_DESTINATION = 32
 
 
@@ -56,7 +57,7 @@ async def deliver_all(gateway: Gateway) -> None:
         try:
             async with gateway.own_session() as session:
                 await _Dispatcher(session, gateway.config.webhook_hosts).run()
-        except Error as error:
+        except (Error, OSError) as error:
             log.warning("webhooks are waiting: %s", error)
         await trio.sleep(_LOOK_EVERY_S)
 
@@ -154,7 +155,9 @@ class _Dispatcher:
                 return
             except Error as error:
                 log.warning("the webhook of %r is waiting: %s", name, error)
-            await trio.sleep(_LONGEST_RETRY_S / 10)
+            except Exception:  # one webhook's trouble is no other's
+                log.exception("the webhook of %r failed unexpectedly", name)
+            await trio.sleep(_START_OVER_S)
 
 
 class _Courier:
