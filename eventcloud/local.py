@@ -99,7 +99,8 @@ class Launcher:
 
     @property
     def url(self) -> str | None:
-        return self.gateway and f"{'https' if self.keys else 'http'}://{self.gateway.address}"
+        scheme = "https" if self.keys else "http"
+        return f"{scheme}://{self.gateway.address}" if self.gateway else None
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Starts once the cloud serves. When it ends, so have all the processes."""

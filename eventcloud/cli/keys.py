@@ -103,7 +103,10 @@ def init(folder: Path, hosts: tuple[str, ...]) -> None:
 @_host_option
 @click.option("--replace", is_flag=True, help="Replace the peer certificate that DIR has.")
 def peer(target: Path, folder: Path, hosts: tuple[str, ...], replace: bool) -> None:
-    """Put in DIR what another machine's peers, trackers and gateways need, without the CA's key."""
+    """Make a folder for another machine's servers.
+
+    It gets a new peer certificate and the CA's certificate, but not the CA's key.
+    """
     Authority(folder).certify_peer(target, hosts, replace)
     say(f"Made a peer certificate in {target}. Give servers that folder as --keys.")
 
@@ -172,7 +175,10 @@ def list_tokens(folder: Path, as_json: bool) -> None:
 @click.argument("which", type=TEXT, metavar="ID|NAME")
 @client_command
 async def revoke(client: Client, which: str) -> None:
-    """Have the running cloud refuse a token, or all that were made for NAME, from now on."""
+    """Have the running cloud refuse a token.
+
+    A NAME stands for all the tokens made for it so far.
+    """
     folder = client.keys
     if folder is None:
         raise InputError("give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
@@ -180,7 +186,10 @@ async def revoke(client: Client, which: str) -> None:
     known = {each.grant.id: each.grant for each in entries}
     ids = [id_ for id_, grant in known.items() if which in (id_, grant.holder)]
     if not ids and not _TOKEN_ID.fullmatch(which):
-        raise InputError("no token has that id or name; `eventcloud keys list` shows them")
+        raise InputError(
+            f"that is no token's id, nor a name listed in {folder}\n"
+            "The CA's folder has the list; see `eventcloud keys list`."
+        )
     async with client.session() as session:
         await admin.revoke(session, *(ids or [which]))
     for id_ in ids:

@@ -23,7 +23,7 @@ from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError, shake_hands
 from eventcloud.wire.tls import Caller
 from eventcloud.wire.tokens import Grant
-from eventcloud.wire.transport import Network
+from eventcloud.wire.transport import RECEIVE_BYTES, Network
 from eventcloud.wire.waiting import Signal, background_tasks, nap, task_group
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,6 @@ _SILENCE_S = 4
 _MAX_STRANGERS = 512
 _MAX_SERVED_CALLS = 10_000
 _MAX_DROPPABLE_BYTES = 32 * MIB
-_RECEIVE_BYTES = 256 * 1024
 
 
 class _Kind(IntEnum):
@@ -190,7 +189,7 @@ class Connection:
         while True:
             for message in self._reader.messages():
                 self._dispatch(decode(message, _Envelope), handler, tasks)
-            data = await self._stream.receive_some(_RECEIVE_BYTES)
+            data = await self._stream.receive_some(RECEIVE_BYTES)
             if not data:
                 return
             self.heard_at = trio.current_time()

@@ -10,7 +10,7 @@ import socket
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ import trio
 from eventcloud.errors import AuthenticationError, InputError, ProtocolError
 from eventcloud.wire import tokens
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError, shake_hands
-from eventcloud.wire.transport import TcpNetwork
+from eventcloud.wire.transport import RECEIVE_BYTES, TcpNetwork
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
@@ -80,6 +80,7 @@ class Keys:
 
     def _context(self, protocol: int, as_peer: bool) -> ssl.SSLContext:
         context = ssl.SSLContext(protocol)
+        context.sslobject_class = _EagerReader
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         with _reading(f"the CA certificate {self.ca_certificate}"):
             context.load_verify_locations(self.ca_certificate)
@@ -92,6 +93,30 @@ class Keys:
             with _reading(f"{self.certificate} with its key"):
                 context.load_cert_chain(self.certificate, self.private_key, password="")
         return context
+
+
+class _EagerReader(ssl.SSLObject):
+    """Reads all the records that have come. One each turn of a busy event loop is too slow."""
+
+    def read(self, limit: int = 1024, /) -> bytes:  # type: ignore[override]
+        data = more = super().read(limit)
+        with suppress(ssl.SSLWantReadError):
+            while more and (room := limit - len(data)):
+                data += (more := super().read(room))
+        return data
+
+
+class _WideReceiver(trio.abc.ReceiveStream):
+    """Takes as much from the socket at once as a connection without TLS does."""
+
+    def __init__(self, plain: trio.abc.Stream) -> None:
+        self._plain = plain
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        return await self._plain.receive_some(max_bytes or RECEIVE_BYTES)
+
+    async def aclose(self) -> None:
+        await self._plain.aclose()
 
 
 @contextmanager
@@ -134,9 +159,10 @@ class TlsStream(trio.abc.Stream):
 
     def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext) -> None:
         self._plain = cast(trio.SocketStream, plain)
+        wide = trio.StapledStream(plain, _WideReceiver(plain))
         server_side = context.protocol == ssl.PROTOCOL_TLS_SERVER
         # Messages are framed, so a stream that is cut short needs no farewell to be noticed.
-        self._tls = trio.SSLStream(plain, context, server_side=server_side, https_compatible=True)
+        self._tls = trio.SSLStream(wide, context, server_side=server_side, https_compatible=True)
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         await self._tls.send_all(data)

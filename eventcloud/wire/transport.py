@@ -16,6 +16,8 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.wire.addresses import join_address, split_address
 
+RECEIVE_BYTES = 256 * 1024
+
 
 class Network(Protocol):
     async def dial(self, address: str) -> trio.abc.Stream:

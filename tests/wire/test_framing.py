@@ -64,7 +64,7 @@ def test_garbage_is_a_protocol_error(garbage):
 
 
 def test_fields_from_a_newer_release_are_ignored_and_bad_ones_refused():
-    fields = ["source", 1, 1, 1, 0, b"", "bookmark"]
+    fields = ["source", 1, 1, 1, 0, b"", "bookmark", None]
     assert request_from("Append", [*fields, "new"]) == Append(*fields)
     with pytest.raises(ProtocolError, match="malformed"):
         request_from("Append", ["source", 1, 1, 2**64, 0, b""])
