@@ -31,19 +31,25 @@ def reading(number):
     sosa, celsius = "http://www.w3.org/ns/sosa/", random.gauss(16 + 2 * place, 5)
     return f"""<urn:event:{number}> {{ <urn:reading:{number}> a <{sosa}Observation> ;
         <{sosa}hasFeatureOfInterest> <urn:room:{ROOMS[place]}> ;
+        <{sosa}madeBySensor> <urn:sensor:{place}> ; <{sosa}observedProperty> <urn:warmth> ;
+        <{sosa}usedProcedure> <urn:probe> ; <urn:battery> {random.randrange(100)} ;
         <{sosa}hasSimpleResult> {celsius:.1f} }}"""
+
+
+def acknowledge(note):
+    note.subscription.ack(note, wait=False)
 
 
 def make_traffic(cloud, done):
     subscriber, numbers = cloud.subscriber(), itertools.count()
     for name, condition in SUBSCRIPTIONS.items():
-        reader = None if name == "overheating" else lambda note: None
+        reader = None if name == "overheating" else acknowledge
         subscriber.subscribe(watching(condition), name=name, on_notification=reader)
     publishers = [cloud.publisher(f"floor-{floor}") for floor in (1, 2, 3)]
     for tick in itertools.count():
         for publisher in publishers:
-            batch = itertools.islice(numbers, round(8 + 4 * math.sin(tick / 9)))
-            publisher.publish("\n".join(map(reading, batch)), format="trig")
+            for number in itertools.islice(numbers, round(10 + 4 * math.sin(tick / 9))):
+                publisher.publish(reading(number), format="trig")
         if done.wait(0.2):
             return
 

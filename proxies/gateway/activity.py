@@ -1,7 +1,7 @@
 """How much is published and notified, derived from sources' sequences and mailboxes' offsets.
 
 Listing those costs the peers in proportion to their number. So all who show one token share one
-listing, and the next is not made until the peers have had ten times as long for other work.
+listing, and the longer it is, the longer it is kept.
 """
 
 import heapq
@@ -23,8 +23,8 @@ from eventcloud.wire.requests import (
     subscription_name,
 )
 
-_REST_PER_WORK = 10
-_LONGEST_REST_S = 10.0
+_KEPT_PER_ENTRY_S = 0.0005
+_KEPT_LONGEST_S = 30.0
 
 Listed = TypeVar("Listed")
 
@@ -39,6 +39,10 @@ class Activity:
     published: int
     """Since this gateway first looked, as is `notified`. Neither falls when a name is removed."""
     notified: int
+
+    @property
+    def entries(self) -> int:
+        return sum(len(each) for each in (self.sources, self.mailboxes) if isinstance(each, list))
 
 
 class Odometer:
@@ -60,7 +64,7 @@ class _Watch:
     published: Odometer = field(default_factory=Odometer)
     notified: Odometer = field(default_factory=Odometer)
     latest: Activity | None = None
-    rests_until: float = 0.0
+    kept_until: float = 0.0
 
 
 _watches: WeakKeyDictionary[Session, _Watch] = WeakKeyDictionary()
@@ -70,16 +74,14 @@ async def activity_of(session: Session) -> Activity:
     await admin.check(session)  # a token that was revoked must not get even a kept listing
     watch = _watches.setdefault(session, _Watch())
     async with watch.looking:
-        if watch.latest is None or trio.current_time() >= watch.rests_until:
-            began = trio.current_time()
+        if watch.latest is None or trio.current_time() >= watch.kept_until:
             watch.latest = await _look(session, watch)
-            work_s = trio.current_time() - began
-            watch.rests_until = began + work_s + min(work_s * _REST_PER_WORK, _LONGEST_REST_S)
+            kept_s = min(watch.latest.entries * _KEPT_PER_ENTRY_S, _KEPT_LONGEST_S)
+            watch.kept_until = trio.current_time() + kept_s
         return watch.latest
 
 
 async def _look(session: Session, watch: _Watch) -> Activity:
-    time_s = trio.current_time()
     sources = await _or_refusal(session.call(ListSources()))
     mailboxes = await _or_refusal(session.call(ListMailboxes()))
     if isinstance(sources, list):
@@ -87,7 +89,8 @@ async def _look(session: Session, watch: _Watch) -> Activity:
     if isinstance(mailboxes, list):
         watch.notified.advance({each.subscription.id: each.last for each in mailboxes})
         mailboxes = [each for each in mailboxes if each.phase != "closing"]
-    return Activity(time_s, sources, mailboxes, watch.published.total, watch.notified.total)
+    totals = watch.published.total, watch.notified.total
+    return Activity(trio.current_time(), sources, mailboxes, *totals)
 
 
 async def _or_refusal(listing: Awaitable[Listed]) -> Listed | AccessError:

@@ -1,7 +1,7 @@
 """The cloud's metrics, read at each scrape. What is out of reach is left out, never given as 0."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -77,7 +77,7 @@ def _activity_metrics(activity: Activity) -> Iterator[Metric]:
         worst = {name_of(m): lag_of(m) for m in most_lagging(named, _LABELLED_SUBSCRIPTIONS)}
         held_bytes = sum(each.size_bytes for each in mailboxes)
         yield _counter("notifications", "Notifications since the first look.", activity.notified)
-        yield _gauges("subscriptions", "Subscriptions, named or not.", "state", dict(states))
+        yield _gauges("subscriptions", "Subscriptions, named or not.", "state", states)
         yield _gauge("lag", "Notifications not yet acknowledged.", sum(map(lag_of, mailboxes)))
         yield _gauges("subscription_lag", "For the named ones that lag most.", "name", worst)
         yield _gauge("mailbox_bytes", "The size of all mailboxes.", held_bytes)
@@ -91,7 +91,7 @@ def _gauge(name: str, meaning: str, value: int) -> Metric:
     return GaugeMetricFamily(f"eventcloud_{name}", meaning, int(value))
 
 
-def _gauges(name: str, meaning: str, label: str, values: dict[str, int | None]) -> Metric:
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, int | None]) -> Metric:
     family = GaugeMetricFamily(f"eventcloud_{name}", meaning, labels=[label])
     for key, value in values.items():
         if value is not None:

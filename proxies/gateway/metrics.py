@@ -17,9 +17,9 @@ from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from eventcloud.proxies.gateway.cloud_metrics import cloud_metrics
+from eventcloud.proxies.gateway.exchange import CLIENT_LEFT, status_in
 
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
-_CLIENT_LEFT = 499
 
 _registry = CollectorRegistry()
 ProcessCollector(registry=_registry)
@@ -55,15 +55,13 @@ class Measured:
             route = getattr(scope.get("route"), "path", "other")
             method = scope.get("method", "GET")
             method = method if method in _METHODS else "other"
-            _requests.labels(route, method, status or _CLIENT_LEFT).inc()
+            _requests.labels(route, method, status or CLIENT_LEFT).inc()
             _durations.labels(route).observe(trio.current_time() - started_at)
 
         async def noting(message: Message) -> None:
             nonlocal status, is_stream
             if status is None:
-                status = message.get(
-                    "status", 101 if message["type"] == "websocket.accept" else 403
-                )
+                status = status_in(message)
                 if streams := _streams_joined_by(message):
                     is_stream = True
                     until_end.enter_context(streams.track_inprogress())

@@ -2,7 +2,7 @@
 
 import { askForToken, currentToken } from "./token.js";
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, cause) {
     super(status === 403 ? `Your token may not see this: ${cause}` : cause);
     this.status = status;
@@ -20,15 +20,9 @@ export async function request(path, options = {}) {
     throw error.name === "AbortError" ? error : new Refusal(0, "The gateway does not answer.");
   }
   if (response.ok) return response;
-  const cause = await causeOf(response);
-  if (response.status === 401 && token === currentToken()) askForToken(token ? cause : "");
+  const cause = (await response.text()).trim() || `The gateway answered ${response.status}.`;
+  if (response.status === 401) askForToken(token ? cause : "");
   throw new Refusal(response.status, cause);
-}
-
-async function causeOf(response) {
-  const text = (await response.text()).trim();
-  const isJson = response.headers.get("Content-Type")?.includes("json");
-  return (isJson ? JSON.parse(text).error : text) || `The gateway answered ${response.status}.`;
 }
 
 /** The body's lines as they arrive. Leaving the loop hangs up. */

@@ -37,10 +37,13 @@ function onStatusFailure(error) {
   explain(error, [quads], "plot", "peer-table");
 }
 
+const describeSources = ({ logged, count }) =>
+  count ? `${whole(logged)} from ${counted(count, "source")}` : "Nothing published yet";
+
 function onActivity({ time_s, sources, subscriptions }) {
   const refusal = (part) => ({ status: 403, message: `Your token may not see this: ${part.refused}` });
   if (sources.refused) explain(refusal(sources), [publications]);
-  else publications.add(time_s, sources.published, `${whole(sources.logged)} from ${counted(sources.count, "source")}`);
+  else publications.add(time_s, sources.published, describeSources(sources));
   if (subscriptions.refused) return explain(refusal(subscriptions), [notifications], "subscription-table");
   notifications.add(time_s, subscriptions.notified, `${whole(subscriptions.lag)} not yet acknowledged`);
   showSubscriptions(subscriptions);

@@ -1,4 +1,5 @@
 // Polling that costs little: one request at a time, and none while the tab is hidden.
+// A refusal ends it: only another token can change that, and entering one reloads the page.
 
 import { request } from "./api.js";
 
@@ -7,15 +8,18 @@ const PATIENCE_MS = 20_000;
 
 /** Returns a function that polls again at once. */
 export function poll(path, onAnswer, onFailure) {
-  let timer, isBusy, isWanted;
+  let timer, isBusy, isWanted, isRefused;
   async function look() {
     clearTimeout(timer);
     isWanted = isBusy;
-    if (isBusy || document.hidden) return;
+    if (isBusy || isRefused || document.hidden) return;
     isBusy = true;
     await request(path(), { signal: AbortSignal.timeout(PATIENCE_MS) })
       .then((response) => response.json())
-      .then(onAnswer, onFailure)
+      .then(onAnswer, (error) => {
+        isRefused = error.status === 401 || error.status === 403;
+        onFailure(error);
+      })
       .finally(() => {
         isBusy = false;
         timer = setTimeout(look, isWanted ? 0 : EVERY_MS);

@@ -4,16 +4,14 @@ import { byId, say } from "./dom.js";
 
 const KEY = "eventcloud.token";
 const dialog = byId("token-dialog");
-let hasAsked = false;
 
 export const currentToken = () => sessionStorage.getItem(KEY);
 
-/** Asks once, so that polling does not reopen a dialog that was dismissed. */
 export function askForToken(whyRefused) {
   say(byId("token-error"), whyRefused);
   byId("token-change").hidden = false;
-  if (!hasAsked) dialog.showModal();
-  hasAsked = true;
+  byId("links").hidden = true;
+  if (!dialog.open) dialog.showModal();
 }
 
 // Reloading drops all that the last token was shown.
@@ -28,3 +26,4 @@ byId("token-forget").addEventListener("click", () => {
 byId("token-change").addEventListener("click", () => dialog.showModal());
 byId("token-change").textContent = currentToken() ? "Change token" : "Enter token";
 byId("token-change").hidden = byId("token-forget").hidden = !currentToken();
+byId("links").hidden = Boolean(currentToken()); // a link cannot carry a token

@@ -4,4 +4,8 @@ const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 
 export const whole = (number) => Math.round(number).toLocaleString("en");
 export const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-export const brief = (number) => SHORT.format(Math.round(number * 10) / 10 || 0);
+
+export function brief(number) {
+  const size = Math.abs(number);
+  return size >= 100 && size < 100_000 ? whole(number) : SHORT.format(Math.round(number * 10) / 10 || 0);
+}

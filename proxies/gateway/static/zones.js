@@ -32,13 +32,13 @@ function draw() {
   const cells = cellsOf(zones, across.value, up.value);
   show(
     plot,
-    span("axis-up muted", `← ${up.value}`),
+    span("axis-up muted", `${up.value} →`),
     element("div", { class: "plane" }, cells.map((cell) => cellElement(cell, most))),
     span("axis-across muted", span("", `${across.value} →`), "0", span("ramp"), `${worded(most)} ${shade.value}`),
   );
   const chosen = zones.find((zone) => zone.id === chosenId);
   const stacks = cells.some((cell) => cell.zones.length > 1)
-    ? "Dashes part zones that lie behind one another, in the two dimensions not shown. "
+    ? "Layers lie behind one another, in a dimension not shown. "
     : "";
   byId("zone-detail").textContent = chosen ? describe(chosen) : `${stacks}Point at a zone for its replicas.`;
 }
@@ -46,7 +46,12 @@ function draw() {
 function cellElement({ box, zones: stack }, most) {
   const [[left, right], [bottom, top]] = [box[across.value], box[up.value]];
   const style = { left: percent(left), bottom: percent(bottom), width: percent(right - left), height: percent(top - bottom) };
-  return element("div", { class: "cell", style }, stack.map((zone) => zoneElement(zone, most)));
+  const layers = stack.map((zone) => zoneElement(zone, most));
+  if (stack.length === 1) return element("div", { class: "cell", style }, layers);
+  const hidden = AXES.filter((axis) => !(axis in box));
+  const parting = hidden.filter((axis) => new Set(stack.map((zone) => zone.box[axis][0])).size > 1);
+  const caption = span("layers muted", `${stack.length} layers, by ${parting.join(" and ")}`);
+  return element("div", { class: "cell stack", style }, caption, layers);
 }
 
 function zoneElement(zone, most) {

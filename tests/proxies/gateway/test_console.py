@@ -111,6 +111,7 @@ def test_a_tail_shows_matches_and_leaves_the_mail(visit, gateway, shared_cloud):
         with shared_cloud.publisher(name) as publisher:
             for number in range(120):
                 publisher.publish(f'[] {predicate} "{MARKUP}{number}" .', format="turtle")
+        poll_now(page)
         expect(page.locator("#publications strong")).to_have_text(re.compile("^[1-9]"))
         expect(page.locator("#tail-state")).to_have_text("Live · 120 notifications")
         expect(page.locator(".note")).to_have_count(100)
@@ -173,6 +174,8 @@ def test_a_cloud_with_keys_asks_for_a_token(visit, tmp_path):
         assert page.evaluate("[Object.values(sessionStorage), localStorage.length]") == [[token], 0]
         assert statuses(token) == [200, 200]
         cloud.revoke(token)
+        poll_now(page)
         expect(page.locator("#token-error")).to_contain_text("revoked")
         expect(page.locator("#plot")).to_have_text("Needs a token.")
-        page.goto(f"{cloud.url}/console/icon.svg")  # stops polling before the gateway goes
+        expect(page.locator("#subscription-table")).to_have_text("Needs a token.")
+        page.goto("about:blank")
