@@ -85,6 +85,7 @@ ASKING = {"params": {"query": QUERY}}
 OWN = f"/subscriptions/{NAME}"
 ROUTES = {
     "GET /sparql": ("read", False, ASKING),
+    "GET /sparql/": ("read", False, ASKING),
     "GET /query": ("read", False, ASKING),
     "POST /query": ("read", False, {"data": {"query": QUERY}}),
     "POST /sparql": ("write", True, {"data": {"update": INSERT}}),
