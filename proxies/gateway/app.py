@@ -45,7 +45,7 @@ async def run_gateway(
     config: GatewayConfig, *, task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED
 ) -> NoReturn:
     """Reports its address once it listens, whether or not the cloud is there."""
-    tls = config.keys and _https_context(config.keys)
+    tls = _https_context(config.keys) if config.keys else None
     address, listener = await TcpNetwork().listen(config.listen)
     async with task_group() as tasks:
         gateway = Gateway(config, tasks)

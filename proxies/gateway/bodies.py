@@ -1,5 +1,6 @@
 """What a request carries. Nothing is guessed or replaced: what cannot be decoded is refused."""
 
+import codecs
 import zlib
 from email.message import Message
 from urllib.parse import parse_qsl
@@ -17,6 +18,8 @@ Parameters = ImmutableMultiDict[str, str]
 
 _MAX_PARAMETERS = 10_000
 _SILENCE_S = 60.0
+_NOT_CHARSETS = "idna", "punycode", "unicode-escape", "raw-unicode-escape"
+"""Python's own codecs, some of which take quadratic time."""
 _GZIP_MARK = b"\x1f\x8b"
 
 
@@ -70,6 +73,8 @@ def header_parameter(content_type: str, name: str) -> str | None:
 def text_of(data: bytes, content_type: str) -> str:
     charset = header_parameter(content_type, "charset") or "UTF-8"
     try:
+        if codecs.lookup(charset).name in _NOT_CHARSETS:
+            raise LookupError(charset)
         return data.decode(charset)
     except UnicodeDecodeError as error:
         raise InputError(f"the body is not valid {charset}, at byte {error.start}") from None

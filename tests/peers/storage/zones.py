@@ -5,7 +5,7 @@ import sqlite3
 from eventcloud.peers.commands import Index, ScanZone
 from eventcloud.peers.consensus.log import Membership, Position
 from eventcloud.peers.storage.machine import COMMANDS, READS
-from eventcloud.peers.storage.tables import SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.cloud import Settings
@@ -15,7 +15,7 @@ from eventcloud.wire.requests import split_quads
 class Zone:
     def __init__(self, **settings):
         db = sqlite3.connect(":memory:", isolation_level=None)
-        db.executescript(f"{SCHEMA} COMMIT; {SCRATCH}")
+        db.executescript(f"{SCHEMA} COMMIT; {ADDITIONS} {SCRATCH}")
         state = ZoneState("z", (), 1, "home", Settings(**settings), Membership(("home",)))
         self.tables = Tables(db, state)
         self.tables.answering = True

@@ -4,12 +4,18 @@ import gzip
 import json
 import socket
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from eventcloud.errors import UnavailableError
+from eventcloud.proxies.gateway import sessions
+from eventcloud.proxies.gateway.config import GatewayConfig
+from eventcloud.proxies.session import open_session
 from eventcloud.wire.addresses import split_address
+from eventcloud.wire.waiting import background_tasks
 from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
 from tests.proxies.gateway.running import running_gateway
 from tests.secure import secure_cloud
@@ -78,9 +84,16 @@ def test_a_body_past_the_limit_is_refused_before_it_is_read(gateway):
     assert zipped.status_code == 413
 
 
-def test_it_outlives_its_cloud_and_stops_with_a_stalled_reader(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        port = reserved.getsockname()[1]
+@pytest.fixture
+def port():
+    """Ours throughout, and dead until a peer listens on it."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+def test_it_outlives_its_cloud_and_stops_with_a_stalled_reader(tmp_path, port):
     flags = "--timeout=0.2", f"--allow-origin={FRIEND}/", "--log-format=json"
     with running_gateway(f"127.0.0.1:{port}", tmp_path, *flags) as gateway:
         http = gateway.http
@@ -139,3 +152,17 @@ def test_with_keys_it_speaks_https_and_passes_tokens_on(tmp_path):
 
 def test_it_will_not_listen_beyond_loopback_without_keys(offline):
     assert "--insecure" in offline.refusal("gateway", "--listen", "0.0.0.0:0")
+
+
+async def test_sessions_are_shared_and_bounded(shared_cloud, monkeypatch):
+    monkeypatch.setattr(sessions, "MAX_SESSIONS", 2)
+    monkeypatch.setattr(sessions, "open_session", lambda address, *_, **__: open_session(address))
+    async with background_tasks() as tasks:
+        pool = sessions.Gateway(GatewayConfig("", shared_cloud.address, Path("keys")), tasks)
+        async with pool.session(None, token="a") as first:
+            async with pool.session(None, token="b") as second:
+                with pytest.raises(UnavailableError, match="in use"):
+                    await pool.session(None, token="c").__aenter__()
+            async with pool.session(None, token="c"), pool.session(None, token="a") as again:
+                assert again is first
+                assert (first.closed, second.closed) == (False, True)
