@@ -32,4 +32,5 @@ async function main() {
   console.log(JSON.stringify({ first, second, refusal: [status_code, alias], queried }));
 }
 
-main();
+// The client would keep its socket open, and reconnect it, for ever.
+main().then(() => process.exit());
