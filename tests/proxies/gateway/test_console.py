@@ -112,7 +112,8 @@ def test_a_tail_shows_matches_and_leaves_the_mail(visit, gateway, shared_cloud):
             for number in range(120):
                 publisher.publish(f'[] {predicate} "{MARKUP}{number}" .', format="turtle")
         poll_now(page)
-        expect(page.locator("#publications strong")).to_have_text(re.compile("^[1-9]"))
+        for rate in "#publications svg", "#notifications svg":
+            expect(page.locator(rate)).to_have_accessible_name(re.compile("at most [1-9]"))
         expect(page.locator("#tail-state")).to_have_text("Live · 120 notifications")
         expect(page.locator(".note")).to_have_count(100)
         expect(page.locator(".note").first).to_contain_text(f"{name} #120")

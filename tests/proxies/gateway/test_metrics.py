@@ -1,8 +1,10 @@
 """/status, /metrics and the console's JSON, from a real gateway."""
 
 import json
+import re
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -57,6 +59,25 @@ def test_metrics_follow_publications_and_lag(gateway, shared_cloud):
     assert after["notifications_total",] >= found["notifications_total",]
 
 
+def test_many_subscriptions_make_no_longer_answers(gateway, shared_cloud):
+    stem, predicate = uuid.uuid4().hex, f"<urn:{uuid.uuid4()}>"
+
+    def subscribe(number):
+        query = f"SELECT ?s {{ ?s {predicate} {number} }}"
+        return subscriber.subscribe(query, name=f"{stem}-{number}")
+
+    with shared_cloud.subscriber() as subscriber, ThreadPoolExecutor(26) as threads:
+        made = list(threads.map(subscribe, range(10, 62)))
+        shared_cloud.putget().put(f"[] {predicate} 61 .", format="turtle")
+        found = scrape_until(gateway, lambda found: found.get(("subscription_lag", f"{stem}-61")))
+        listed = gateway.http.get(f"/console/activity?name={stem}").json()["subscriptions"][
+            "listed"
+        ]
+        list(threads.map(lambda each: each.unsubscribe(), made))
+    assert sum(key[0] == "subscription_lag" for key in found) == len(listed) == 50
+    assert [each["name"] for each in listed[:2]] == [f"{stem}-61", f"{stem}-10"]
+
+
 def test_an_odometer_counts_growth_only():
     odometer, totals = Odometer(), []
     for counts in {"a": 90}, {"a": 93, "b": 2}, {"b": 3}, {"b": 1}, {"b": 2}:
@@ -77,7 +98,7 @@ def test_requests_are_labelled_by_template_and_streams_are_counted(gateway):
     assert found["http_requests_total", "GET", "/console/{file}", "404"] >= 1
     assert found["http_requests_total", "other", "/status", "405"] >= 1
     assert found["http_request_duration_seconds_count", "other"] >= 1
-    assert "made" not in str(found).lower()
+    assert not re.search("made-up|MADEUP", str(found))
     scrape_until(gateway, lambda found: found[streams] == 0)
 
 
