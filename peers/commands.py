@@ -13,6 +13,7 @@ from eventcloud.wire.cloud import PeerId, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.connection import Target
 from eventcloud.wire.requests import RecordKind, SourceState, Subscription, ZoneStatus
+from eventcloud.wire.timeline import Front, Timeline
 
 # Streams
 
@@ -31,6 +32,20 @@ class AwaitIndexed(Request[None], frozen=True):
     """Returns once each source is indexed up to the sequence given."""
 
     sequences: dict[str, int]
+
+
+class Settled(Message, frozen=True):
+    time_ms: int
+    """Every publication from before this time has been delivered."""
+    closed: set[str]
+    opened_ms: list[int] = []  # noqa: RUF012
+    """When each source was opened whose first publication since is not yet delivered."""
+
+
+class Settle(Request[Settled], frozen=True):
+    """How far a zone's streams have come, and which of these sources have closed."""
+
+    sources: list[str]
 
 
 # Graph headers
@@ -160,6 +175,11 @@ class Letter(Message, frozen=True):
     sequence: int
     note: bytes
     final: bool = False
+    stamp: tuple[int, int | None] | None = None
+    """For a timed subscription to hold: when it was published, and its time if it has one.
+
+    With an empty note, it only tells that its source has come that far.
+    """
 
 
 class Deliver(Request[list[str]], frozen=True):
@@ -190,6 +210,26 @@ class ReplayStep(Request[Replayed], frozen=True):
 
 class GoLive(Request[None], frozen=True):
     subscription: str
+
+
+class Advance(Request[Timeline | None], frozen=True):
+    """Raises a timed subscription's watermark, and forgets these fronts unless they have moved."""
+
+    subscription: str
+    watermark_ms: int
+    retired: dict[str, Front]
+
+
+class Conclude(Request[bool], frozen=True):
+    """One step of a timed subscription. Returns whether it was taken, and another may follow."""
+
+    subscription: str
+    step: int
+    cursor: tuple[int, int]
+    reached_ms: int
+    taken: int
+    released: list[int]
+    letters: list[Letter]
 
 
 # Upkeep

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.options import described
 from eventcloud.proxies.session import Session
 from eventcloud.wire.cloud import PeerInfo
 from eventcloud.wire.requests import (
@@ -21,6 +22,7 @@ from eventcloud.wire.requests import (
     ZoneStatus,
     subscription_name,
 )
+from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
 
 _AXES = "subject", "predicate", "object", "graph"
@@ -63,6 +65,7 @@ async def subscriptions(session: Session) -> list[dict[str, Any]]:
 
 def subscription_json(state: MailboxState) -> dict[str, Any]:
     name = subscription_name(state.subscription.id)
+    timeline = state.timeline or Timeline()
     running = "active" if state.replay_since_ms is None else "replaying"
     return {
         "name": name,
@@ -73,7 +76,11 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "offset": state.last,
         "acked": state.acked,
         "lag": state.last - state.acked,
-        "bytes": state.size_bytes,
+        "bytes": state.size_bytes + timeline.held_bytes,
+        "options": described(state.subscription.options),
+        "late": timeline.late,
+        "untimed": timeline.untimed,
+        "held": timeline.arrivals - timeline.released,
     }
 
 

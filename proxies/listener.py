@@ -22,6 +22,7 @@ from eventcloud.errors import (
     SubscriptionError,
     UnavailableError,
 )
+from eventcloud.options import PLAIN, Options
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.loop import closed_error
 from eventcloud.proxies.notification import Notification
@@ -77,19 +78,23 @@ class Listener:
         max_rate: float | None = None,
         query_name: str = "subscription",
         attachment: bytes | None = None,
+        options: Options = PLAIN,
     ) -> Inbox:
         """Mail starts to come once the inbox is given to `listen`."""
-        from eventcloud.sparql.subscription import plan_subscription
+        from eventcloud.sparql.standing import plan_standing
 
         if mode not in get_args(Mode):
             raise InputError(f"there is no mode {mode!r}; use {', '.join(get_args(Mode))}")
         if max_rate is not None and not max_rate > 0:
             raise InputError("the maximum rate must be above zero")
-        variables = plan_subscription(query, name=query_name, limits=self._session.limits).variables
+        plan = plan_standing(query, options, name=query_name, limits=self._session.limits)
         unnamed = self._new_name()
         name = unnamed if name is None else check_name(name, "subscription")
-        request = Subscribe(name, query, mode, since_ms(since), replace, attachment)
-        return Inbox(await self._session.call(request), variables, 1 / max_rate if max_rate else 0)
+        request = Subscribe(
+            name, query, mode, since_ms(since), replace, attachment, options=options
+        )
+        state = await self._session.call(request)
+        return Inbox(state, plan.variables, 1 / max_rate if max_rate else 0)
 
     async def subscribe_to_changes(self, query: str) -> Inbox:
         """Feeds a live query: each notification's `rows` are changed quads that it could use."""
@@ -98,9 +103,10 @@ class Listener:
 
     def inbox_of(self, state: MailboxState) -> Inbox:
         """For a mailbox that is known to exist. Unlike subscribing, this leaves it as it is."""
-        from eventcloud.sparql.subscription import plan_subscription
+        from eventcloud.sparql.standing import plan_standing
 
-        plan = plan_subscription(state.subscription.query, limits=self._session.limits)
+        held = state.subscription
+        plan = plan_standing(held.query, held.options, limits=self._session.limits)
         return Inbox(state, plan.variables, 0)
 
     def _new_name(self) -> str:

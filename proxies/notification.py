@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, is_iri
 from eventcloud.sparql.steps import Row
@@ -12,6 +12,21 @@ if TYPE_CHECKING:
     from rdflib.term import Node
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Window(NamedTuple):
+    """It includes its start, and not its end."""
+
+    start: datetime
+    end: datetime
+
+
+def _moment(time_ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=time_ms)
+
+
+def _written(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def solutions_of(variables: tuple[str, ...], rows: list[Row]) -> "list[dict[str, Node]]":
@@ -38,13 +53,20 @@ class Notification:
         """The event as N-Quads, in mode "event"; otherwise None."""
         self.rows = note.rows or []
         """The solutions as they travel: a term's text for each variable, or None."""
+        self.state = note.state
+        """It is "silent" for a silence, "held" or "cleared" for an episode; otherwise None."""
         self._note = note
         self._variables = variables
 
     @property
     def time(self) -> datetime:
         """When the publication was logged."""
-        return _EPOCH + timedelta(milliseconds=self._note.time_ms)
+        return _moment(self._note.time_ms)
+
+    @property
+    def window(self) -> Window | None:
+        """For a timed subscription, the time that this is about."""
+        return Window(*map(_moment, self._note.window)) if self._note.window else None
 
     @property
     def graph(self) -> "Node":
@@ -67,8 +89,12 @@ class Notification:
             "graph": None if graph == DEFAULT_GRAPH else graph[1:-1] if is_iri(graph) else graph,
             "source": self.source,
             "sequence": self.sequence,
-            "time": self.time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            "time": _written(self.time),
         }
+        if window := self.window:
+            found["window"] = {"start": _written(window.start), "end": _written(window.end)}
+        if self.state:
+            found["state"] = self.state
         if note.rows is not None:
             found["bindings"] = [binding_json(self._variables, row) for row in note.rows]
         if note.event is not None:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar, Unpack
 from weakref import WeakSet
 
 from eventcloud.errors import Error, InputError
@@ -16,6 +16,7 @@ from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener, unsubscribe
 from eventcloud.proxies.live import AsyncLiveQuery, LiveQuery
 from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.options import SubscriptionOptions, options_of
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Mode
 
@@ -161,9 +162,15 @@ class _Subscriber:
         self._calls_back = False
 
     async def _open(
-        self, kind: type[_Handle], query: str, callback: Callback | None, **options: Any
+        self,
+        kind: type[_Handle],
+        query: str,
+        callback: Callback | None,
+        given: SubscriptionOptions,
+        **rest: Any,
     ) -> _Handle:
-        inbox = await self._listener.subscribe(query, **options)
+        options = await options_of(self._session, given)
+        inbox = await self._listener.subscribe(query, options=options, **rest)
         subscription = kind(self, inbox, callback)
         self._listener.listen(inbox)
         return subscription
@@ -202,15 +209,19 @@ class SubscribeProxy(_Subscriber):
         replace: bool = False,
         max_rate: float | None = None,
         on_notification: Callback | None = None,
+        **given: Unpack[SubscriptionOptions],
     ) -> Subscription:
         """Returns once every later publication will be matched against the query.
 
         A named subscription is durable: it collects while nobody listens. `since` ("start" or a
         time) replays history first, when the subscription is created. `on_notification` is called
-        on a thread of this proxy's, one notification at a time.
+        on a thread of this proxy's, one notification at a time. The other options are those
+        of `eventcloud subscribe`, such as `window="10m"`; its `--for` is `for_`.
         """
         options = {"name": name, "mode": mode, "since": since, "replace": replace}
-        opening = partial(self._open, Subscription, query, on_notification, max_rate=max_rate)
+        opening = partial(
+            self._open, Subscription, query, on_notification, given, max_rate=max_rate
+        )
         subscription = self._loop.block(partial(opening, **options))
         if self._needs_dispatcher(on_notification):
             threading.Thread(
@@ -273,9 +284,12 @@ class AsyncSubscribeProxy(_Subscriber, AsyncFace):
         replace: bool = False,
         max_rate: float | None = None,
         on_notification: Callback | None = None,
+        **given: Unpack[SubscriptionOptions],
     ) -> AsyncSubscription:
         options = {"name": name, "mode": mode, "since": since, "replace": replace}
-        opening = partial(self._open, AsyncSubscription, query, on_notification, max_rate=max_rate)
+        opening = partial(
+            self._open, AsyncSubscription, query, on_notification, given, max_rate=max_rate
+        )
         subscription = await self._loop.run(partial(opening, **options))
         if self._needs_dispatcher(on_notification):
             self._spawn(self._dispatch)

@@ -13,7 +13,7 @@ from eventcloud.cli.output import counted, say, write, write_json
 from eventcloud.cli.running import Client, client_command
 from eventcloud.cli.serving import FOLDER
 from eventcloud.cli.tables import write_table
-from eventcloud.cli.units import parse_duration
+from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
 from eventcloud.wire.authority import Authority, Entry, ledger, record, write_secret

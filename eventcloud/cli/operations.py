@@ -10,7 +10,7 @@ from eventcloud.cli.options import TEXT
 from eventcloud.cli.output import say
 from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command
-from eventcloud.cli.units import show_size
+from eventcloud.cli.sizes import show_size
 from eventcloud.errors import Error
 from eventcloud.proxies import admin
 from eventcloud.proxies import backup as backups

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from eventcloud.cli.units import parse_duration
+from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
 from eventcloud.rdf.typed import Position, parse_term
 

@@ -7,8 +7,9 @@ import click
 from eventcloud.cli.options import TEXT, Parsed, json_option
 from eventcloud.cli.output import write_json
 from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.sizes import parse_size, show_size
 from eventcloud.cli.tables import write_table
-from eventcloud.cli.units import parse_duration, parse_size, show_duration, show_size
+from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
 

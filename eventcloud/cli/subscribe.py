@@ -19,6 +19,7 @@ from eventcloud.proxies import listener as listening
 from eventcloud.proxies.follower import follow
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
+from eventcloud.proxies.options import SubscriptionOptions, options_of, timing_of
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import FindMailbox, Mode
 
@@ -48,6 +49,36 @@ def _time(text: str) -> str:
     help="First replay what was published since then, as in 2026-01-31T08:00:00Z.",
 )
 @click.option("--max-rate", type=float, metavar="N", help="At most N a second; none is dropped.")
+@click.option(
+    "--window", metavar="SIZE", help="Run the query over each 10m, say, or each 100events."
+)
+@click.option("--step", metavar="SIZE", help="Start a window this often.  [default: its size]")
+@click.option("--within", metavar="DURATION", help="Join events that lie this close together.")
+@click.option("--key", metavar="VAR", help="The variable that --silent and --for go by.")
+@click.option("--silent", metavar="DURATION", help="Notify when a key has sent nothing this long.")
+@click.option(
+    "--for",
+    "for_",
+    metavar="DURATION",
+    help="Notify when the filters have held this long for a key, and when they clear.",
+)
+@click.option(
+    "--time-property",
+    type=Parsed("iri"),
+    help="Where an event has its time.  [default: when it was published]",
+)
+@click.option(
+    "--lateness", metavar="DURATION", help="How far events may be out of order.  [default: 0]"
+)
+@click.option(
+    "--source-idle",
+    metavar="DURATION",
+    help="How long a quiet source holds event time back.  [default: 30s]",
+)
+@click.option("--vocabulary", is_flag=True, help="Follow the shared vocabulary's links.")
+@click.option("--context", metavar="FILE", help="The units and terms that the query is written in.")
+@click.option("--publish-as", metavar="SOURCE", help="Publish what a CONSTRUCT gives, as events.")
+@click.option("--group", is_flag=True, help="Share a named subscription with other workers.")
 @click.option("--replace", is_flag=True, help="Take the name from a different subscription.")
 @click.option(
     "--live",
@@ -81,13 +112,17 @@ async def subscribe(
         _refuse_beside_live([*options, "explain"])
         await _print_differences(client, text.text, text.name, count, idle)
         return 0
+    given: Any = {name: options.pop(name) for name in SubscriptionOptions.__annotations__}
+    timing_of(given)  # refuses bad ones before the cloud is looked for
     if explain:
         _explain(text.text, text.name)
         return 0
     printer = None
     async with client.session() as session, until_signalled():
         listener = Listener(session)
-        inbox = await listener.subscribe(text.text, query_name=text.name, **options)
+        inbox = await listener.subscribe(
+            text.text, query_name=text.name, options=await options_of(session, given), **options
+        )
         listener.listen(inbox)
         printer = _Printer(session, listener, inbox, count)
         say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
@@ -99,7 +134,9 @@ def _refuse_beside_live(options: list[str]) -> None:
     context = click.get_current_context()
     for option in options:
         if context.get_parameter_source(option) is not ParameterSource.DEFAULT:
-            raise InputError(f"--live cannot be combined with --{option.replace('_', '-')}")
+            raise InputError(
+                f"--live cannot be combined with --{option.rstrip('_').replace('_', '-')}"
+            )
 
 
 async def _print_differences(
@@ -188,7 +225,7 @@ async def subscriptions(client: Client, as_json: bool) -> None:
         return
     from eventcloud.cli.tables import write_table
 
-    columns = ["name", "state", "mode", "offset", "lag"]
+    columns = ["name", "state", "mode", "offset", "lag", "late"]
     rows = ([*map(each.get, columns), " ".join(each["query"].split())] for each in found)
     write_table([*columns, "query"], rows)
 

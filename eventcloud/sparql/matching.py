@@ -1,29 +1,24 @@
 """Matches subscriptions against a new event, and against a later version of one."""
 
-from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any, Literal
 
-from msgspec.structs import replace
-
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.engine.algebra import Bgp, Selection
-from eventcloud.sparql.engine.compiler import solve
+from eventcloud.sparql.engine.algebra import Bgp
 from eventcloud.sparql.engine.dataset import Source
-from eventcloud.sparql.engine.rows import Layout
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Request, Task, batches, collect, drive
-from eventcloud.sparql.events.changes import Change, Keys, head_of, strands_of
+from eventcloud.sparql.events.changes import Change
+from eventcloud.sparql.events.novelty import new_solutions, rows_of, subtract
 from eventcloud.sparql.events.quick import Pairs
 from eventcloud.sparql.events.versions import ChangedEvent, EventDataset, NewEvent
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.sparql.subscription import SubscriptionPlan
 
-_WITNESS_PAGE = 32
 _LONG_TERM = 10_000  # filters on longer ones take too long for the fast path, which cannot pause
 
 
@@ -102,11 +97,9 @@ class _Matching:
 
     def new_event(self, event: Event) -> Task[Batch]:
         source, selection = NewEvent(event.quads), self._plan.selection
-        rows = yield from self._rows(selection, self._scope(source, "after"))
+        rows = yield from rows_of(selection, self._scope(source, "after"))
         if len(self._plan.watched) > 1:  # what the other graphs give alone is no news
-            return _subtract(
-                rows, (yield from self._rows(selection, self._scope(source, "before")))
-            )
+            return subtract(rows, (yield from rows_of(selection, self._scope(source, "before"))))
         return rows
 
     def extension(self, added: list[Triple], removed: list[Triple]) -> Task[Batch]:
@@ -116,29 +109,7 @@ class _Matching:
             return []
         before, after = self._scope(source, "before"), self._scope(source, "after")
         selection = self._plan.selection
-        is_ask = selection.limit == 1 and not selection.offset and not selection.variables
-        if selection.grouping or (selection.is_sliced and not is_ask):
-            later = yield from self._rows(selection, after)
-            return _subtract(later, (yield from self._rows(selection, before)))
-
-        bag = replace(selection, distinct=False, limit=None)
-        later, earlier = [], []
-        for block in strands_of(selection.where):
-            keys = yield from Change(source.new, after).affected(block)
-            lost = yield from Change(source.gone, before).affected(block)
-            head = head_of(block)
-            if block.elements == (head,) and not selection.order:
-                later += _project(keys, selection.variables)  # nothing is left to evaluate
-                earlier += _project(lost, selection.variables)
-                continue
-            for variables, seeds in _union(keys, lost, has_head=bool(head)).items():
-                strand = replace(bag, where=block)
-                later += yield from self._rows(strand, after, variables, list(seeds))
-                earlier += yield from self._rows(strand, before, variables, list(seeds))
-        new = _subtract(later, earlier)
-        if selection.distinct or is_ask:
-            return (yield from self._never_seen(list(dict.fromkeys(new)), bag, before))
-        return new
+        return (yield from new_solutions(selection, source.new, source.gone, before, after))
 
     def run(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
         """A solution belongs to the version that brought the last of its triples."""
@@ -168,9 +139,6 @@ class _Matching:
         dataset = EventDataset(source, self._graph, bool(self._plan.watched), version)
         return Scope(self._context, self._budget, dataset)
 
-    def _rows(self, selection: Selection, scope: Scope, *seeding: Any) -> Task[Batch]:
-        return collect(solve(selection, scope, *seeding), self._budget.hold)
-
     def _relevant(self, triples: list[Triple]) -> Task[dict[Quad, None]]:
         relevant: dict[Quad, None] = {}
         for item in batches(triples, self._budget):
@@ -197,42 +165,3 @@ class _Matching:
     def _present(self, quads: list[Pattern], version: Literal["before", "after"]) -> Task[set[Any]]:
         stream = self._scope(Source(), version).dataset.read("", quads, self._budget)
         return set((yield from collect(stream, self._budget.hold)))
-
-    def _never_seen(self, rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
-        """For DISTINCT: drops the rows that the earlier version gave in some other way."""
-        certain = [variable for variable in bag.variables if variable in bag.where.certain]
-        seeds_of, unordered = Layout(bag.variables).projector(certain), replace(bag, order=())
-        scope, unseen = before._replace(page_size=_WITNESS_PAGE), dict.fromkeys(rows)
-        while seeds := list(dict.fromkeys(seeds_of(list(unseen)))):
-            for item in solve(unordered, scope, certain, seeds):
-                if isinstance(item, Request):
-                    yield item
-                    continue
-                for row in item:
-                    unseen.pop(row, None)
-                if 2 * len(unseen) <= len(seeds):
-                    break  # start again, without the many other ways to the rows that were seen
-            else:
-                break
-        return list(unseen)
-
-
-def _project(keys: Keys, variables: tuple[str, ...]) -> Batch:
-    return [row for bound in keys for row in Layout(bound).projector(variables)(list(keys[bound]))]
-
-
-def _union(first: Keys, second: Keys, has_head: bool) -> Keys:
-    if not has_head:
-        return {(): {(): None}} if first or second else {}
-    return {name: first.get(name, {}) | second.get(name, {}) for name in first | second}
-
-
-def _subtract(rows: Batch, others: Batch) -> Batch:
-    surplus = Counter(others)
-    kept = []
-    for row in rows:
-        if surplus[row]:
-            surplus[row] -= 1
-        else:
-            kept.append(row)
-    return kept

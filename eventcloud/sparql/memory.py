@@ -46,7 +46,10 @@ class QuadSet:
         if quad in self._quads:
             del self._quads[quad]
             for key_of, index in self._indexes.values():
-                del index[key_of(quad)][quad]
+                key = key_of(quad)
+                del index[key][quad]
+                if not index[key]:
+                    del index[key]
 
     def matching(self, patterns: list[Pattern]) -> list[Quad]:
         """The patterns must all bind the same positions."""

@@ -21,12 +21,12 @@ from eventcloud.sparql.events.fragments import (
     is_monotonic,
 )
 from eventcloud.sparql.events.quick import QuickPlan, quick_plan
-from eventcloud.sparql.expressions.forms import is_variable
-from eventcloud.sparql.parser import parse_query
+from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.parser import Query, parse_query
 from eventcloud.sparql.query import as_ask
-from eventcloud.sparql.syntax.tree import Bind, Service
+from eventcloud.sparql.syntax.tree import Bind, Select, Service
 
-__all__ = ["Fragment", "Guard", "SubscriptionPlan", "plan_subscription"]
+__all__ = ["Fragment", "Guard", "SubscriptionPlan", "plan_query", "plan_subscription"]
 
 
 class SubscriptionPlan(Struct, frozen=True):
@@ -51,42 +51,61 @@ class SubscriptionPlan(Struct, frozen=True):
 def plan_subscription(
     text: str, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan:
-    query = parse_query(text, name=name, limits=limits)
+    return plan_query(parse_query(text, name=name, limits=limits), name)
+
+
+def plan_query(query: Query, name: str) -> SubscriptionPlan:
+    with stack_guard(name):
+        return plan_selection(translate(select_of(query, name)), name)
+
+
+def select_of(query: Query, name: str) -> Select:
+    """What gives the subscription's solutions."""
     if query.form not in ("select", "ask"):
         raise UnsupportedError(f"{name}: {query.form.upper()} is not supported; use SELECT or ASK")
     if query.dataset:
         raise UnsupportedError(f"{name}: FROM is not supported; watch a graph with GRAPH <iri>")
-    with stack_guard(name):
-        selection = translate(as_ask(query.select) if query.form == "ask" else query.select)
-        graphs = dict.fromkeys(graphs_read(selection))
-        _refuse_undefined(selection, list(graphs), name)
-        watched = tuple(graphs) if all(map(is_iri, graphs)) else ()
+    return as_ask(query.select) if query.form == "ask" else query.select
 
-        def is_event(graph: str) -> bool:
-            return bool(watched) or not is_iri(graph)
 
-        return SubscriptionPlan(
-            query.variables,
-            fragments_of(selection, watched, is_event),
-            is_monotonic(selection, is_event),
-            watched,
-            selection,
-            quick_plan(selection),
-            guard_of(selection, is_event) if len(watched) < 2 else None,
+def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
+    if len(variables := graph_variables(selection, name)) > 1:
+        raise UnsupportedError(
+            f"{name}: GRAPH {variables[0]} with GRAPH {variables[1]} joins across events, which "
+            "needs --window or --within; otherwise use a single GRAPH variable"
         )
+    watched = watched_by(selection)
+
+    def is_event(graph: str) -> bool:
+        return bool(watched) or not is_iri(graph)
+
+    return SubscriptionPlan(
+        columns_of(selection.variables),
+        fragments_of(selection, watched, is_event),
+        is_monotonic(selection, is_event),
+        watched,
+        selection,
+        quick_plan(selection),
+        guard_of(selection, is_event) if len(watched) < 2 else None,
+    )
 
 
-def _refuse_undefined(selection: Selection, graphs: list[str], name: str) -> None:
+def columns_of(variables: tuple[Variable, ...]) -> tuple[str, ...]:
+    return tuple(variable[1:] for variable in variables)
+
+
+def watched_by(selection: Selection) -> tuple[Term, ...]:
+    graphs = tuple(dict.fromkeys(graphs_read(selection)))
+    return graphs if all(map(is_iri, graphs)) else ()
+
+
+def graph_variables(selection: Selection, name: str) -> list[Variable]:
+    """As the query spells them. A SERVICE, which would be yet another dataset, is refused."""
     aliases = {}
     for element in descendants(selection):
         if isinstance(element, Service):
             raise UnsupportedError(f"{name}: SERVICE is not supported in a subscription")
         if isinstance(element, Bind) and isinstance(element.expression, str):
             aliases[element.expression] = element.variable
-    written = [aliases[graph] if graph.startswith("?.") else graph for graph in graphs]
-    variables = list(dict.fromkeys(filter(is_variable, written)))
-    if len(variables) > 1:
-        raise UnsupportedError(
-            f"{name}: joins across events are not supported, and GRAPH {variables[0]} with "
-            f"GRAPH {variables[1]} would be one; use a single GRAPH variable"
-        )
+    written = [aliases[g] if g.startswith("?.graph") else g for g in graphs_read(selection)]
+    return list(dict.fromkeys(filter(is_variable, written)))

@@ -9,9 +9,11 @@ from typing import Annotated, Any, Literal, TypeAlias
 from msgspec import Meta
 
 from eventcloud.errors import InputError
+from eventcloud.options import PLAIN, Options
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Reply, Request
+from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
 
 UNNAMED = "~"
@@ -127,6 +129,13 @@ class Post(StreamRequest[Posted], frozen=True):
     grant: Grant | None = None
 
 
+class CloseSource(StreamRequest[None], frozen=True):
+    """A hint that nothing more will come for now, so that windows need not wait for it."""
+
+    epoch: int
+    grant: Grant | None = None
+
+
 class AwaitProgress(StreamRequest[None], frozen=True):
     """Returns once the source's publications up to `sequence` are stored and matched."""
 
@@ -148,6 +157,10 @@ class Subscription(Message, frozen=True):
     mode: AnyMode
     graph_prefixes: tuple[str, ...] = ()
     """Those of the token that made it. No other graph exists for it."""
+    options: Options = PLAIN
+
+    def is_of(self, query: str, mode: AnyMode, options: Options) -> bool:
+        return (self.query.strip(), self.mode, self.options) == (query.strip(), mode, options)
 
 
 def subscription_name(subscription_id: str) -> str:
@@ -172,6 +185,7 @@ class MailboxState(Message, frozen=True):
     """The holder of the token that made it."""
     grant: Grant | None = None
     """The token that answers for it: the last to attach something, or its owner's latest."""
+    timeline: Timeline | None = None
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -190,6 +204,7 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     attachment: bytes | None = None
     """Replaces the mailbox's attachment; None leaves it."""
     grant: Grant | None = None
+    options: Options = PLAIN
 
 
 class Unsubscribe(MailboxRequest[None], frozen=True):
@@ -239,6 +254,8 @@ class Note(Message, frozen=True):
     event: str | None = None
     error: str | None = None
     final: bool = False
+    window: tuple[int, int] | None = None
+    state: Literal["silent", "held", "cleared"] | None = None
 
 
 class Parcel(Message, frozen=True):
@@ -395,7 +412,16 @@ class Recover(Request[str], frozen=True):
 
 
 RecordKind: TypeAlias = Literal[
-    "sources", "mailboxes", "mail", "quads", "changes", "floors", "headers", "history", "fragments"
+    "sources",
+    "mailboxes",
+    "mail",
+    "quads",
+    "changes",
+    "floors",
+    "headers",
+    "history",
+    "fragments",
+    "held",
 ]
 
 

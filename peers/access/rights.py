@@ -24,6 +24,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.Append: ("write",),
     asked.PostPart: ("write",),
     asked.Post: ("write",),
+    asked.CloseSource: ("write",),
     asked.AwaitProgress: ("write",),
     asked.PlanUpdate: ("write",),  # and see `updates`
     asked.ListSources: ("write", "read"),

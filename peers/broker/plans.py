@@ -11,11 +11,16 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import Limits
+from eventcloud.options import Options
 from eventcloud.peers.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.sparql.live import LivePlan, plan_live
-from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
+from eventcloud.sparql.standing import plan_standing
+from eventcloud.sparql.subscription import SubscriptionPlan
+from eventcloud.sparql.timed.plan import TimedPlan
 from eventcloud.wire.requests import Subscription
+
+Plan = SubscriptionPlan | TimedPlan | LivePlan
 
 LONG_QUERY = 20_000
 _MOST_FRAGMENTS = 2000
@@ -30,13 +35,15 @@ _FORGIVEN_AFTER_EVENTS = 1000
 _NO_LIMITS = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
 
 
-def plan_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> SubscriptionPlan | LivePlan:
+def plan_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Plan:
     plan = _long_plan if len(subscription.query) > LONG_QUERY else _plan
-    return plan(subscription.query, subscription.mode == "changes", limits)
+    return plan(subscription.query, subscription.mode == "changes", subscription.options, limits)
 
 
-def _plan(query: str, is_live: bool, limits: Limits) -> SubscriptionPlan | LivePlan:
-    return plan_live(query, limits=limits) if is_live else plan_subscription(query, limits=limits)
+def _plan(query: str, is_live: bool, options: Options, limits: Limits) -> Plan:
+    if is_live:
+        return plan_live(query, limits=limits)
+    return plan_standing(query, options, limits=limits)
 
 
 _long_plan = lru_cache(maxsize=8)(_plan)
@@ -51,8 +58,9 @@ async def plan_ahead(subscription: Subscription, limits: Limits = _NO_LIMITS) ->
 async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Fragments:
     await plan_ahead(subscription, limits)
     plan = plan_of(subscription, limits)
-    if isinstance(plan, LivePlan):
-        fragments = Fragments(subscription, [(each, True) for each in plan.patterns], False)
+    if not isinstance(plan, SubscriptionPlan):
+        patterns = [(each, True) for each in plan.patterns]
+        fragments = Fragments(subscription, patterns, monotonic=not isinstance(plan, LivePlan))
     else:
         patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
         fragments = Fragments(subscription, patterns, plan.monotonic, plan.guard)
@@ -69,7 +77,7 @@ class Subscriber:
         self.last_error = ""
         self._failures = 0
         self._events_since_failure = 0
-        self.plan: SubscriptionPlan | LivePlan | None = None
+        self.plan: Plan | None = None
         """None once it is to be ended, for `last_error`."""
         try:
             self.plan = plan_of(subscription)

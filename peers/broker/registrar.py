@@ -83,7 +83,7 @@ class Registrar(Duty):
                         self._start(tasks, self._replay, [state])
 
     async def _subscribe(self, command: Subscribe) -> MailboxState:
-        draft = Subscription("", command.query, command.mode)
+        draft = Subscription("", command.query, command.mode, options=command.options)
         fragments = await fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
         state = await self.tenure.commit(command)
         if state.replay_since_ms is not None:

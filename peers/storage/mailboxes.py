@@ -47,6 +47,7 @@ from eventcloud.wire.requests import (
     Unsubscribe,
     subscription_name,
 )
+from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
 
 _PARCEL_NOTES = 1000
@@ -104,21 +105,22 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
     owner, prefixes = owners.holder_of(grant), prefixes_of(grant)
     if existing := find(tables, command):
         held, owner = existing.subscription, existing.owner
-        same = (held.query.strip(), held.mode) == (command.query.strip(), command.mode)
+        same = held.is_of(command.query, command.mode, command.options)
         is_narrower = held.graph_prefixes != prefixes and not is_operator(grant)
         if same and not (command.replace and (existing.phase == "ended" or is_narrower)):
             return _resume(tables, existing, command)
         if not command.replace:
             raise InputError(
-                f"subscription {command.name!r} exists with another query or mode; "
+                f"subscription {command.name!r} exists with another query, mode or options; "
                 "use --replace (replace=True) to drop it and what it has collected"
             )
         save(tables, replace(existing, phase="closing"))
     # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
     zone = tables.state
     mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
-    subscription = Subscription(mailbox, command.query, command.mode, prefixes)
+    subscription = Subscription(mailbox, command.query, command.mode, prefixes, command.options)
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
+    state = replace(state, timeline=Timeline() if command.options.timing else None)
     return save(
         tables, replace(state, attachment=command.attachment or b"", owner=owner, grant=grant)
     )

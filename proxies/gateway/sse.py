@@ -8,9 +8,9 @@ Nothing is taken from the inbox while a write is under way, so a stalled reader 
 
 import json
 from contextlib import suppress
+from typing import Any
 
 import trio
-from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -90,15 +90,16 @@ class _EventStream(Response):
 async def _open_inbox(
     session: Session, listener: Listener, options: _StreamOptions, after: int | None
 ) -> Inbox:
+    keywords = await options.keywords(session)
     if options.name is not None:
-        options = await _settled(session, options.name, options, after)
+        keywords = await _settled(session, options.name, keywords, after)
     elif after is not None:
         raise Refusal(
             409,
             "a subscription without a name ends with its connection and cannot be resumed: "
             "give it a name, or leave out Last-Event-ID to start afresh",
         )
-    inbox = await listener.subscribe(**options.keywords(), max_rate=options.max_rate)
+    inbox = await listener.subscribe(**keywords, max_rate=options.max_rate)
     if after is not None:
         inbox.resume_after(after)
         await listener.ack(inbox, after)
@@ -106,28 +107,28 @@ async def _open_inbox(
 
 
 async def _settled(
-    session: Session, name: str, options: _StreamOptions, after: int | None
-) -> _StreamOptions:
+    session: Session, name: str, keywords: dict[str, Any], after: int | None
+) -> dict[str, Any]:
     """Resuming never makes or replaces a subscription: its offsets would mean something else."""
-    must_exist = after or options.query is None
+    must_exist = after or "query" not in keywords
     state = await (existing if must_exist else find)(session, name)
     if state is None:
-        return options
+        return keywords
     if webhook_of(state):
         raise Refusal(409, f"subscription {name!r} is delivered to a webhook")
-    if options.replace and not must_exist:
-        return options
-    if options.query is None:
+    if keywords.get("replace") and not must_exist:
+        return keywords
+    if "query" not in keywords:
         held = state.subscription
-        options = replace(options, query=held.query, mode=options.mode or held.mode)
-    if not is_the_same(state, options):
+        keywords = {"mode": held.mode} | keywords | {"query": held.query, "options": held.options}
+    if not is_the_same(state, keywords):
         advice = "" if must_exist else "; replace=true drops it and what it has collected"
-        raise Refusal(409, f"subscription {name!r} has another query or mode{advice}")
+        raise Refusal(409, f"subscription {name!r} has another query or other options{advice}")
     if after and after > state.last:
         raise Refusal(
             409, f"Last-Event-ID {after} is past the last offset of {name!r}, {state.last}"
         )
-    return replace(options, replace=False)
+    return keywords | {"replace": False}
 
 
 async def _cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:

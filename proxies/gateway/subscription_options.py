@@ -7,9 +7,11 @@ is refused: a misspelt option must not quietly make another subscription than wa
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from msgspec import Struct, ValidationError, convert
+from msgspec import Struct, ValidationError, convert, field
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.options import SubscriptionOptions, options_of
+from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Mode
 
 _Fields = TypeVar("_Fields", bound=Struct)
@@ -22,19 +24,33 @@ class Options(Struct, frozen=True):
     mode: Mode | None = None
     since: str | None = None
     replace: bool | None = None
+    window: str | None = None
+    step: str | None = None
+    within: str | float | None = None
+    key: str | None = None
+    silent: str | float | None = None
+    for_: str | float | None = field(default=None, name="for")
+    time_property: str | None = None
+    lateness: str | float | None = None
+    source_idle: str | float | None = None
+    vocabulary: bool | None = None
+    publish_as: str | None = None
 
-    def keywords(self) -> dict[str, Any]:
+    async def keywords(self, session: Session) -> dict[str, Any]:
         """Those that were given, for `Listener.subscribe`."""
-        given = {name: getattr(self, name) for name in Options.__struct_fields__}
-        return {name: value for name, value in given.items() if value is not None}
+        fields = {name: getattr(self, name) for name in Options.__struct_fields__}
+        given: Any = {n: fields.pop(n) for n in SubscriptionOptions.__annotations__ if n in fields}
+        plain = {name: value for name, value in fields.items() if value is not None}
+        return plain | {"options": await options_of(session, given)}
 
 
 def parse_options(pairs: Iterable[tuple[str, object]], kind: type[_Fields]) -> _Fields:
     """Text is taken for the number or the boolean that it spells."""
     given: dict[str, object] = {}
     for name, value in pairs:
-        if name not in kind.__struct_fields__:
-            known = ", ".join(kind.__struct_fields__)
+        name = name.replace("-", "_")  # as the command spells it
+        if name not in kind.__struct_encode_fields__:
+            known = ", ".join(kind.__struct_encode_fields__)
             raise InputError(f"there is no option {name[:40]!r}; there are {known}")
         if name in given:
             raise InputError(f"the option {name} is given twice")

@@ -51,9 +51,9 @@ async def existing(session: Session, name: str) -> MailboxState:
     raise Refusal(404, f"there is no subscription named {name[:256]!r}")
 
 
-def is_the_same(state: MailboxState, options: Options) -> bool:
-    held, query, mode = state.subscription, options.query or "", options.mode or "bindings"
-    return (held.query.strip(), held.mode) == (query.strip(), mode)
+def is_the_same(state: MailboxState, keywords: dict[str, Any]) -> bool:
+    mode = keywords.get("mode", "bindings")
+    return state.subscription.is_of(keywords["query"], mode, keywords["options"])
 
 
 async def _all(request: Request) -> Response:
@@ -139,12 +139,13 @@ async def _make(request: Request, session: Session, wanted: _Wanted) -> Response
             secret = shown["secret"] = new_secret()
         webhook = Webhook("webhook", wanted.webhook, secret)
         webhook.check(gateway_of(request).config.webhook_hosts)
-    if before and not wanted.replace and not (is_the_same(before, wanted) and held == webhook):
+    keywords = await replace(wanted, name=name).keywords(session)
+    if before and not wanted.replace and not (is_the_same(before, keywords) and held == webhook):
         raise Refusal(
-            409, f"subscription {name!r} has another query, mode or webhook; use replace, or PUT"
+            409, f"subscription {name!r} has another query or other options; use replace, or PUT"
         )
     await shared_listener(session).subscribe(
-        **replace(wanted, name=name).keywords(),
+        **keywords,
         attachment=webhook.to_attachment() if webhook else b"",
     )
     headers = {"location": f"{_ROOT}/{quote(name, safe='')}", "cache-control": "no-store"}

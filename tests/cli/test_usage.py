@@ -8,7 +8,8 @@ import click
 import pytest
 
 from eventcloud.cli.commands import COMMANDS, eventcloud
-from eventcloud.cli.units import parse_duration, parse_size, show_duration, show_size
+from eventcloud.cli.sizes import parse_size, show_size
+from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
 
 

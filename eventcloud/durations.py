@@ -1,0 +1,22 @@
+"""Durations as people write them: 30s, 10m, 7d."""
+
+import re
+
+from eventcloud.errors import InputError
+
+QUANTITY = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)\s*([A-Za-z]*)\s*")
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1, "ms": 0.001, "": 1}
+
+
+def parse_duration(text: str) -> float:
+    match = QUANTITY.fullmatch(text)
+    if not match or match[2] not in _SECONDS:  # case matters: 6M could be meant as months
+        raise InputError(f"{text!r} is not a duration; write one like 30s, 5m, 12h or 7d")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def show_duration(seconds: float) -> str:
+    for unit in "d", "h", "m":
+        if seconds and seconds % _SECONDS[unit] == 0:
+            return f"{seconds / _SECONDS[unit]:.0f}{unit}"
+    return f"{seconds:.12g}s"

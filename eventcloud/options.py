@@ -1,0 +1,20 @@
+"""What a subscription is made with, beside its query and its mode. It is stored with it."""
+
+from msgspec import Struct
+
+from eventcloud.timing import Timing
+
+
+class Options(Struct, frozen=True, array_like=True):
+    timing: Timing | None = None
+    vocabulary: bool = False
+    """Whether its patterns follow the links of the cloud's shared vocabulary."""
+    context: bytes = b""
+    """How the cloud's common context converts to the subscriber's, as its proxy compiled that."""
+    publish_as: str = ""
+    """The source under which the results of a CONSTRUCT are published."""
+    group: bool = False
+    """Whether its readers share the work, rather than each reading all."""
+
+
+PLAIN = Options()

@@ -1,0 +1,34 @@
+"""How a subscription looks across events: by windows, by nearness, for silence or for episodes."""
+
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
+DAWN_MS = -(1 << 60)
+"""Before every time."""
+
+_Span: TypeAlias = Annotated[int, Meta(ge=0, le=LONGEST_MS)]
+_Size: TypeAlias = Annotated[int, Meta(ge=1, le=LONGEST_MS)]
+
+
+class Timing(Struct, frozen=True, array_like=True):
+    kind: Literal["window", "count", "within", "silence", "episode"]
+    size: _Size
+    """In events for "count", and otherwise in milliseconds. So is `step`."""
+    step: _Size
+    key: str = ""
+    """The variable, with its "?", whose values fall silent or have episodes."""
+    time_property: str = ""
+    """The predicate that gives an event its time. Without one, that is when it was published."""
+    lateness_ms: _Span = 0
+    idle_ms: _Span = 30_000
+    """After how long a source that sends nothing no longer holds the others back."""
+
+    def end_of_window_after(self, time_ms: int) -> int:
+        """Windows start at the multiples of `step`."""
+        return ((time_ms - self.size) // self.step + 1) * self.step + self.size
+
+    def closed_by(self, time_ms: int) -> int:
+        """Once time has come this far, an event from before the result is late."""
+        return self.end_of_window_after(time_ms) - self.step if self.kind == "window" else time_ms

@@ -1,0 +1,180 @@
+"""Takes one timed subscription's held events up to its watermark, and logs what they give.
+
+Each step is logged whole: its notifications, the events that it took and those that it released.
+The mailbox accepts only the step that follows its last, so none counts twice.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Self
+
+import trio
+
+from eventcloud.errors import InputError, QueryError
+from eventcloud.limits import MIB
+from eventcloud.peers.access.graphs import reaches
+from eventcloud.peers.broker.lookups import answer_scans
+from eventcloud.peers.broker.plans import plan_ahead, plan_of
+from eventcloud.peers.commands import Conclude, Letter
+from eventcloud.peers.overlay.router import keep_trying
+from eventcloud.peers.query.coordinator import context_at
+from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.storage import timelines
+from eventcloud.peers.storage.timelines import Held
+from eventcloud.peers.zones.tenure import Tenure
+from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
+from eventcloud.sparql.timed.operators import Finding, Operator, Timed, operator_of
+from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan
+from eventcloud.timing import DAWN_MS
+from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.requests import MailboxState, Note
+from eventcloud.wire.timeline import Timeline
+
+_STEP_BYTES = MIB
+_EVENTS_PER_TURN = 200
+_MEMORY_PER_HELD_BYTE = 8
+_LAST_ARRIVAL = 1 << 62
+
+
+class Evaluator:
+    def __init__(self, tenure: Tenure, state: MailboxState, operator: Operator) -> None:
+        assert state.timeline is not None
+        self._tenure = tenure
+        self._subscription = state.subscription
+        self._operator = operator
+        self._steps = state.timeline.steps
+        self._cursor = state.timeline.cursor
+        self._reached_ms = state.timeline.reached_ms
+        self._taken = 0
+        self._letters: list[Letter] = []
+        self._letter_bytes = 0
+        self._sizes: dict[int, int] = {}
+        """Of the events that the operator keeps, by arrival."""
+        self._kept_bytes = 0
+
+    @classmethod
+    async def restored(cls, tenure: Tenure, state: MailboxState) -> Self:
+        await plan_ahead(state.subscription)
+        plan, timeline = plan_of(state.subscription), state.timeline
+        assert isinstance(plan, JoinPlan | KeyedPlan)
+        assert timeline is not None
+        evaluator = cls(tenure, state, operator := operator_of(plan, timeline.released))
+        after = DAWN_MS, 0
+        while page := await evaluator._page(after, timeline.cursor):
+            for turn, held in enumerate(page, 1):
+                list(evaluator._take(held))
+                if turn % _EVENTS_PER_TURN == 0:
+                    await trio.lowlevel.checkpoint()
+            after = page[-1][:2]
+        list(operator.reach(timeline.reached_ms))
+        return evaluator
+
+    @property
+    def due_ms(self) -> int | None:
+        return self._operator.due_ms
+
+    async def work(self, timeline: Timeline | None) -> None:
+        """Goes as far as the timeline's watermark."""
+        if timeline is None:
+            return
+        while page := await self._page(self._cursor, (timeline.watermark_ms, _LAST_ARRIVAL)):
+            for turn, held in enumerate(page, 1):
+                await self._reach(held[0])
+                for finding in self._take(held):
+                    await self._notify(finding)
+                self._cursor, self._taken = held[:2], self._taken + 1
+                if self._letter_bytes > _STEP_BYTES:
+                    await self._conclude()
+                if turn % _EVENTS_PER_TURN == 0:
+                    await trio.lowlevel.checkpoint()
+            if not await self._conclude():
+                return
+        await self._reach(timeline.watermark_ms)
+        await self._conclude()
+
+    async def _page(self, after: tuple[int, int], through: tuple[int, int]) -> list[Held]:
+        mailbox = self._subscription.id
+        return await self._tenure.peek(lambda t: timelines.page(t, mailbox, after, through))
+
+    def _take(self, held: Held) -> Iterator[Finding]:
+        time_ms, arrival, encoded = held
+        note = decode(encoded, Note)
+        where = note.source, note.sequence, note.time_ms, note.graph
+        event = Timed(time_ms, arrival, *where, note.rows or [])
+        self._sizes[arrival] = len(encoded)
+        self._kept_bytes += len(encoded)
+        return chain(self._operator.reach(time_ms), self._operator.take(event))
+
+    async def _reach(self, time_ms: int) -> None:
+        """A due time at a time, since a fine step can put any number of them between two events."""
+        while (due_ms := self.due_ms) is not None and due_ms <= time_ms:
+            for finding in self._operator.reach(due_ms):
+                await self._notify(finding)
+            self._reached_ms = due_ms
+            if self._letter_bytes > _STEP_BYTES and not await self._conclude():
+                raise InputError("the subscription has ended")
+        list(self._operator.reach(time_ms))
+        self._reached_ms = time_ms
+
+    async def _notify(self, finding: Finding) -> None:
+        last, mode, limits = finding.last, self._subscription.mode, self._tenure.settings.limits
+        rows, event, error = finding.rows, None, None
+        if not isinstance(rows, list):
+            context = context_at(finding.end_ms, limits, self._tenure.environment, False)
+            try:
+                rows = await self._evaluate(rows(context))
+            except (QueryError, InputError) as failure:
+                rows, error = [], str(failure)
+        if not rows and not error:
+            return
+        if mode == "event" and not error:
+            event = nquads(self._operator.quads())
+        where = last.source, last.sequence, last.published_ms, last.graph
+        span = finding.start_ms, finding.end_ms
+        shown = None if mode == "signal" or error else rows
+        note = encode(Note(*where, shown, event, error, False, span, finding.state))
+        if len(note) > limits.publication_bytes:
+            error = f"its window is past the publication_bytes limit of {limits.publication_bytes}"
+            note = encode(Note(*where, error=error, window=span))
+        self._letters.append(Letter(last.sequence, note))
+        self._letter_bytes += len(note)
+
+    async def _evaluate(self, evaluation: Evaluation[list[Row]]) -> list[Row]:
+        limits, answer = self._tenure.settings.limits, None
+        left_s = limits.query_time_s
+        while left_s > 0:
+            started = trio.current_time()
+            try:
+                step = evaluation.send(answer)
+            except StopIteration as stop:
+                rows: list[Row] = stop.value
+                await trio.lowlevel.checkpoint()
+                return rows
+            left_s -= trio.current_time() - started  # waiting for a zone is not the query's fault
+            answer = await self._look_up(step) if isinstance(step, Scan) else None
+            await trio.lowlevel.checkpoint()
+        raise QueryError(f"stopped at the query_time_s limit of {limits.query_time_s:g} s")
+
+    async def _look_up(self, scan: Scan) -> Page:
+        prefixes = self._subscription.graph_prefixes
+        scan = Scan([pattern for pattern in scan.patterns if reaches(prefixes, pattern[3])])
+        reader, limits = Reader(self._tenure.router, keep_trying), self._tenure.settings.limits
+        (answer,) = await answer_scans(reader, [(scan, range(1, 2))], limits.query_memory_bytes)
+        if isinstance(answer, QueryError):
+            raise answer
+        return answer
+
+    async def _conclude(self) -> bool:
+        """Returns whether the subscription goes on."""
+        released, self._operator.released = self._operator.released, []
+        self._kept_bytes -= sum(map(self._sizes.pop, released))
+        limit = self._tenure.settings.limits.query_memory_bytes
+        if self._kept_bytes * _MEMORY_PER_HELD_BYTE > limit:
+            error = f"the events that it keeps are past the query_memory_bytes limit of {limit}"
+            note = Note("", 0, self._tenure.environment.now_ms(), "", error=error, final=True)
+            self._letters.append(Letter(0, encode(note), final=True))
+        progress = self._steps, self._cursor, self._reached_ms, self._taken
+        command = Conclude(self._subscription.id, *progress, released, self._letters)
+        self._steps, self._taken, self._letters, self._letter_bytes = self._steps + 1, 0, [], 0
+        return await self._tenure.commit(command)

@@ -1,0 +1,194 @@
+"""The owner's duty to its timed subscriptions: move their watermarks as events and time go by."""
+
+from functools import partial
+from typing import Any
+
+import trio
+
+from eventcloud.peers.broker.evaluator import Evaluator
+from eventcloud.peers.broker.watermarks import Outlook
+from eventcloud.peers.commands import (
+    Advance,
+    Deliver,
+    Discard,
+    GoLive,
+    Settle,
+    Settled,
+)
+from eventcloud.peers.overlay.router import keep_trying
+from eventcloud.peers.storage import mailboxes, timelines
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.zones.tenure import Duty, Tenure
+from eventcloud.wire.codec import Request
+from eventcloud.wire.requests import ImportRecords, MailboxState, Subscribe
+from eventcloud.wire.waiting import Signal, task_group
+
+_TICK_S = 0.2
+_SHORTEST_GAP_S = 0.02
+
+
+class _Watch:
+    """What is known of one timed mailbox."""
+
+    def __init__(self) -> None:
+        self.is_stale = True
+        self.is_busy = False
+        self.state: MailboxState | None = None
+        self.next_event_ms: int | None = None
+        self.evaluator: Evaluator | None = None
+        self.waiting_since_ms: int | None = None
+        """Since when it has waited for sources that had just been opened."""
+
+    @property
+    def due_ms(self) -> int | None:
+        """The least watermark that would give it work."""
+        times = self.next_event_ms, self.evaluator.due_ms if self.evaluator else None
+        return min((each for each in times if each is not None), default=None)
+
+
+class Timekeeper(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._watches: dict[str, _Watch] = {}
+        self._needs_scan = False
+        self._stirred = Signal()
+        self._since_ms = tenure.environment.now_ms()
+        self._settled = Settled(0, set())
+        self._settled_rounds = 0
+        self._settling = trio.Lock()
+
+    async def prepare(self) -> None:
+        self._needs_scan = False
+        for state in await self.tenure.peek(mailboxes.all_states):
+            self._watch(state)
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        match command:
+            case Subscribe():
+                self._watch(result)
+            case Deliver() if self._watches:
+                self._stir(list(command.letters))
+            case GoLive(mailbox):
+                self._stir([mailbox])
+            case Discard(discarded):
+                for mailbox in discarded:
+                    self._watches.pop(mailbox, None)
+            case ImportRecords("mailboxes" | "held"):
+                self._needs_scan = True
+                self._stirred.notify()
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            while True:
+                await self._stirred.until(lambda: self._watches or self._needs_scan)
+                if self._needs_scan:
+                    await self.tenure.persist(self.prepare)
+                for mailbox, watch in self._watches.items():
+                    if not watch.is_busy and (watch.is_stale or self._may_be_due(watch)):
+                        watch.is_busy = True
+                        tasks.start_soon(self._attend, mailbox, watch)
+                with trio.move_on_after(_TICK_S):
+                    await self._stirred.wait()
+
+    def _watch(self, state: MailboxState) -> None:
+        if state.timeline:
+            self._watches.setdefault(state.subscription.id, _Watch())
+            self._stir([state.subscription.id])
+
+    def _stir(self, ids: list[str]) -> None:
+        for watch in filter(None, map(self._watches.get, ids)):
+            watch.is_stale = True
+            self._stirred.notify()
+
+    def _may_be_due(self, watch: _Watch) -> bool:
+        """Assumes the best of every source, and so needs to ask nobody."""
+        if not watch.state or not watch.state.timeline or (due_ms := watch.due_ms) is None:
+            return False
+        at_best = Settled(self.tenure.environment.now_ms(), set(watch.state.timeline.fronts))
+        return self._watermark_ms(watch.state, at_best) >= due_ms
+
+    async def _attend(self, mailbox: str, watch: _Watch) -> None:
+        async def attempt() -> None:
+            try:
+                await self._step(mailbox, watch)
+            except BaseException:
+                watch.evaluator = None  # it may be ahead of what was logged
+                raise
+
+        await self.tenure.persist(attempt)
+        await trio.sleep(_SHORTEST_GAP_S)
+        watch.is_busy = False
+        if watch.is_stale:
+            self._stirred.notify()
+
+    async def _step(self, mailbox: str, watch: _Watch) -> None:
+        if not (state := await self._refresh(mailbox, watch)):
+            return
+        watch.evaluator = watch.evaluator or await Evaluator.restored(self.tenure, state)
+        if not self._may_be_due(watch):
+            return
+        settled = await self._settle()
+        # Only now are the fronts sure to cover all that was published before `settled`.
+        if not (state := await self._refresh(mailbox, watch)) or not state.timeline:
+            return
+        due_ms, watermark_ms = watch.due_ms, self._watermark_ms(state, settled)
+        if due_ms is None or watermark_ms < due_ms or self._awaits_newcomers(watch, settled):
+            return
+        retired = self._outlook(state, settled).retired()
+        await watch.evaluator.work(
+            await self.tenure.commit(Advance(mailbox, watermark_ms, retired))
+        )
+        await self._refresh(mailbox, watch)
+        watch.is_stale = True
+
+    async def _refresh(self, mailbox: str, watch: _Watch) -> MailboxState | None:
+        """None while there is nothing to do for it."""
+
+        def read(tables: Tables) -> tuple[MailboxState | None, int | None]:
+            state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
+            if not state or not state.timeline or not mailboxes.is_live(state):
+                return None, None
+            return state, timelines.next_time_ms(tables, mailbox, state.timeline.cursor)
+
+        watch.is_stale = False
+        watch.state, watch.next_event_ms = await self.tenure.peek(read, brief=True)
+        return watch.state
+
+    def _outlook(self, state: MailboxState, settled: Settled) -> Outlook:
+        timing = state.subscription.options.timing
+        assert timing is not None
+        assert state.timeline is not None
+        return Outlook(timing, state.timeline.fronts, settled, self._since_ms)
+
+    def _watermark_ms(self, state: MailboxState, settled: Settled) -> int:
+        assert state.timeline is not None
+        outlook, logged_ms = self._outlook(state, settled), state.timeline.watermark_ms
+        return max(logged_ms, outlook.watermark_ms(), outlook.end_of_input_ms() or logged_ms)
+
+    def _awaits_newcomers(self, watch: _Watch, settled: Settled) -> bool:
+        """A source that was opened before this wait began may yet send older events."""
+        timing = watch.state and watch.state.subscription.options.timing
+        since_ms = watch.waiting_since_ms or self.tenure.environment.now_ms()
+        recent = range(settled.time_ms - timing.idle_ms, since_ms + 1) if timing else ()
+        waits = bool(timing and timing.time_property) and any(
+            t in recent for t in settled.opened_ms
+        )
+        watch.waiting_since_ms = since_ms if waits else None
+        return waits
+
+    async def _settle(self) -> Settled:
+        """Asks every zone. Those who want to know at the same time share one round."""
+        wanted = self._settled_rounds + 1 + self._settling.locked()
+        async with self._settling:
+            if self._settled_rounds < wanted:
+                states = (watch.state for watch in self._watches.values())
+                sources = {s: None for e in states if e and e.timeline for s in e.timeline.fronts}
+                request = partial(Settle, list(sources))
+                replies = await self.router.gather(lambda _: request(), on_delay=keep_trying)
+                self._settled = Settled(
+                    min(reply.time_ms for reply in replies),
+                    set[str]().union(*(reply.closed for reply in replies)),
+                    [each for reply in replies for each in reply.opened_ms],
+                )
+                self._settled_rounds = wanted
+        return self._settled
