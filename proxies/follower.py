@@ -6,8 +6,9 @@ always catches up with the data. Changes that come faster than that are reported
 """
 
 from collections import deque
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, cast
+from weakref import WeakKeyDictionary
 
 import trio
 from msgspec.structs import replace
@@ -37,6 +38,10 @@ _QUEUED_DIFFERENCES = 64
 _QUEUED_ROWS = 10_000
 _QUADS_AT_ONCE = 20_000
 _LEAVING_S = 3.0
+_QUERIES_AT_ONCE = 32
+"""A peer allows a connection 64 unfinished queries, and the session may have others."""
+
+_turns: WeakKeyDictionary[Session, trio.Semaphore] = WeakKeyDictionary()
 
 
 async def follow(
@@ -57,11 +62,14 @@ class Follower:
         from eventcloud.sparql.live_result import LiveResult
 
         self.closed = False
+        self.size_bytes = 0
+        """About what the solutions reported so far take."""
         self._session = session
         self._query = query
         self._plan = plan_live(query.text, name=query.name, limits=session.limits)
         self._result = LiveResult(self._plan, session.limits.query_memory_bytes)
         self._listener = shared_listener(session)
+        self._turn = _turns.setdefault(session, trio.Semaphore(_QUERIES_AT_ONCE))
         self._inbox: Inbox | None = None
         self._sequence = 0
         self._queue: deque[Difference] = deque()
@@ -153,8 +161,11 @@ class Follower:
 
     async def _refresh(self, keys: "Keys") -> None:
         for key, seeds in keys.items():
-            self._result.replace(key, seeds, await self._ask((key, seeds)))
+            async with self._turn:
+                self._result.replace(key, seeds, await self._ask((key, seeds)))
         added, removed = self._result.report()
+        size_of = self._result.size_of
+        self.size_bytes += sum(map(size_of, added)) - sum(map(size_of, removed))
         if added or removed or not self._sequence:
             self._queue.append(Difference(self._sequence, self._plan.variables, added, removed))
             self._sequence += 1
@@ -165,8 +176,9 @@ class Follower:
             rows, size_bytes = list[Row](), 0
             results = await Store(self._session).query(replace(self._query, seeds=seeds))
             with suppress(ConnectionLostError, ScanLostError):
-                async for page in results.pages():
-                    rows += page
-                    size_bytes += sum(map(self._result.size_of, page))
-                    self._result.check_size(size_bytes)
+                async with aclosing(results.pages()) as pages:
+                    async for page in pages:
+                        rows += page
+                        size_bytes += sum(map(self._result.size_of, page))
+                        self._result.check_size(size_bytes)
                 return rows

@@ -26,6 +26,7 @@ from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
 from eventcloud.rdf.writing import write_triples
+from eventcloud.wire.requests import PlanUpdate, SparqlText
 
 
 async def _endpoint(request: Request) -> Response:
@@ -39,6 +40,7 @@ async def _endpoint(request: Request) -> Response:
     if request.method in ("PUT", "POST"):
         return Response(status_code=201 if await _write(request, graph) else 204)
     if request.method == "DELETE":
+        await _check_writable(request, graph)
         async with gateway_of(request).store(request) as store:
             if not await store.delete((None, None, None, graph)) and graph != DEFAULT_GRAPH:
                 raise _missing(graph)
@@ -80,6 +82,7 @@ async def _read(request: Request, graph: Term, send: Send) -> None:
 
 async def _write(request: Request, graph: Term, *, is_fresh: bool = False) -> bool:
     """Returns whether that made the graph."""
+    await _check_writable(request, graph)
     quads = await _quads_of(request, graph)
     if is_fresh and not quads:
         raise InputError("the body has no triples to make a graph of")
@@ -87,6 +90,15 @@ async def _write(request: Request, graph: Term, *, is_fresh: bool = False) -> bo
         is_new = bool(quads) and await _is_empty(store, graph)
         await store.put(lambda: quads, [graph] if request.method == "PUT" else None)
     return is_new
+
+
+async def _check_writable(request: Request, graph: Term) -> None:
+    """Peers see no write that changes nothing, so they are asked to plan one that is never made."""
+    gateway, triple = gateway_of(request), "<urn:s> <urn:p> <urn:o>"
+    if gateway.config.keys:
+        quad = triple if graph == DEFAULT_GRAPH else f"GRAPH {graph} {{ {triple} }}"
+        async with gateway.session(request) as session:
+            await session.call(PlanUpdate(SparqlText(f"INSERT DATA {{ {quad} }}")))
 
 
 async def _is_empty(store: Store, graph: Term) -> bool:

@@ -1,12 +1,12 @@
 """Live queries over a WebSocket in SEPA's protocol, and the two routes that its clients expect.
 
 One task writes to the socket, and the others wait for it. So a reader that stalls stops the live
-queries too, and what changes meanwhile waits in their mailboxes.
+queries and the reading of its requests too, and what changes meanwhile waits in their mailboxes.
 """
 
 import json
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 from uuid import uuid4
 
 import msgspec
@@ -15,8 +15,9 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from eventcloud.errors import Error, InputError, LimitError
+from eventcloud.limits import MIB
 from eventcloud.proxies.difference import Difference
-from eventcloud.proxies.follower import follow
+from eventcloud.proxies.follower import Follower, follow
 from eventcloud.proxies.gateway import sparql
 from eventcloud.proxies.gateway.responses import status_of
 from eventcloud.proxies.gateway.sessions import gateway_of
@@ -25,13 +26,18 @@ from eventcloud.rdf.terms import Term
 from eventcloud.wire.waiting import background_tasks
 
 MAX_SUBSCRIPTIONS = 1000
+_MAX_ALIAS_LENGTH = 1024
+_MAX_REQUESTS_BYTES = 16 * MIB
 _BRIEF_ROWS = 1000
 _ERROR_CODES = {401: "invalid_token", 403: "insufficient_scope", 503: "temporarily_unavailable"}
+
+_News: TypeAlias = tuple[Difference, dict[str, Any]]
+"""It becomes text only when its turn has come."""
 
 
 class _Subscribe(msgspec.Struct):
     sparql: str
-    alias: str | None = None
+    alias: Annotated[str, msgspec.Meta(max_length=_MAX_ALIAS_LENGTH)] | None = None
     authorization: str | None = None
     default_graphs: str | list[str] = msgspec.field(default_factory=list, name="default-graph-uri")
     named_graphs: str | list[str] = msgspec.field(default_factory=list, name="named-graph-uri")
@@ -69,26 +75,33 @@ class _Conversation:
     def __init__(self, socket: WebSocket, tasks: trio.Nursery) -> None:
         self._socket = socket
         self._tasks = tasks
-        self._outgoing, self._to_send = trio.open_memory_channel[str](0)
+        self._outgoing, self._to_send = trio.open_memory_channel[str | _News | None](0)
         self._subscriptions: dict[str, trio.CancelScope] = {}
+        self._followers: set[Follower] = set()
+        self._requests_bytes = 0
 
     async def run(self) -> None:
         self._tasks.start_soon(self._write)
         while (message := await self._socket.receive())["type"] == "websocket.receive":
-            sent = None
-            try:
-                sent = _parse(message.get("text") or message.get("bytes") or "")
-                await self._obey(sent)
-            except Error as error:
-                await self._refuse(error, _alias_in(sent))
+            await self._outgoing.send(self._answer(message.get("text") or message.get("bytes")))
 
     async def _write(self) -> None:
         with suppress(WebSocketDisconnect):
-            async for text in self._to_send:
-                await self._socket.send_text(text)
+            async for item in self._to_send:
+                if item is not None:
+                    await self._socket.send_text(await _text_of(item))
         self._tasks.cancel_scope.cancel()
 
-    async def _obey(self, sent: object) -> None:
+    def _answer(self, message: str | bytes | None) -> str | None:
+        """Even None waits for the writer, so nothing more is read while that is blocked."""
+        data, sent = message.encode() if isinstance(message, str) else message or b"", None
+        try:
+            sent = _parse(data)
+            return self._obey(sent, len(data))
+        except Error as error:
+            return _refusal(error, _alias_in(sent))
+
+    def _obey(self, sent: object, size_bytes: int) -> str | None:
         try:
             request = msgspec.convert(sent, _Request)
         except msgspec.ValidationError as error:
@@ -96,60 +109,84 @@ class _Conversation:
         if request.subscribe:
             if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
                 raise LimitError(f"a socket carries at most {MAX_SUBSCRIPTIONS} subscriptions")
+            if self._requests_bytes + size_bytes > _MAX_REQUESTS_BYTES:
+                raise LimitError(
+                    f"a socket's subscribe requests may add up to {_MAX_REQUESTS_BYTES} bytes"
+                )
+            self._requests_bytes += size_bytes
             spuid = f"sepa://spuid/{uuid4()}"
             scope = self._subscriptions[spuid] = trio.CancelScope()
-            self._tasks.start_soon(self._follow, spuid, request.subscribe, scope)
-        elif request.unsubscribe:
+            self._tasks.start_soon(self._follow, spuid, request.subscribe, size_bytes, scope)
+            return None
+        if request.unsubscribe:
             spuid = request.unsubscribe.spuid
             if spuid not in self._subscriptions:
                 raise InputError(f"this socket has no subscription {spuid[:80]!r}")
             self._subscriptions.pop(spuid).cancel()
-            await self._outgoing.send(json.dumps({"unsubscribed": {"spuid": spuid}}))
-        else:
-            raise InputError('a request is {"subscribe": {…}} or {"unsubscribe": {…}}')
+            return json.dumps({"unsubscribed": {"spuid": spuid}})
+        raise InputError('a request is {"subscribe": {…}} or {"unsubscribe": {…}}')
 
-    async def _follow(self, spuid: str, request: _Subscribe, scope: trio.CancelScope) -> None:
+    async def _follow(
+        self, spuid: str, request: _Subscribe, size_bytes: int, scope: trio.CancelScope
+    ) -> None:
         names = {"spuid": spuid} | ({} if request.alias is None else {"alias": request.alias})
         with scope:
             try:
                 await self._notify(request, names)
             except Error as error:
-                await self._refuse(error, request.alias)
+                await self._outgoing.send(_refusal(error, request.alias))
             finally:
                 self._subscriptions.pop(spuid, None)
+                self._requests_bytes -= size_bytes
 
     async def _notify(self, request: _Subscribe, names: dict[str, Any]) -> None:
         async with gateway_of(self._socket).session(self._socket, token=request.token) as session:
             follower = await follow(session, request.sparql, "query", request.dataset)
+            self._followers.add(follower)
             try:
                 while True:
                     difference = await follower.next()
-                    if difference.size < _BRIEF_ROWS:
-                        text = _notification(difference, names)
-                    else:
-                        text = await trio.to_thread.run_sync(_notification, difference, names)
-                    await self._outgoing.send(text)
+                    self._check_results(session.limits.query_memory_bytes)
+                    await self._outgoing.send((difference, names))
             finally:
+                self._followers.remove(follower)
                 await follower.close()
 
-    async def _refuse(self, error: Error, alias: object) -> None:
-        status = status_of(error)
-        code = _ERROR_CODES.get(status, "invalid_request" if status < 500 else "server_error")
-        refusal = {"error": code, "error_description": str(error), "status_code": status}
-        await self._outgoing.send(json.dumps(refusal | ({} if alias is None else {"alias": alias})))
+    def _check_results(self, limit_bytes: int) -> None:
+        if sum(each.size_bytes for each in self._followers) > limit_bytes:
+            raise LimitError(
+                f"together, this socket's results are past the query_memory_bytes limit of "
+                f"{limit_bytes}"
+            )
 
 
-def _parse(text: str | bytes) -> object:
+def _refusal(error: Error, alias: str | None) -> str:
+    status = status_of(error)
+    code = _ERROR_CODES.get(status, "invalid_request" if status < 500 else "server_error")
+    refusal = {"error": code, "error_description": str(error), "status_code": status}
+    return json.dumps(refusal | ({} if alias is None else {"alias": alias}))
+
+
+def _parse(data: bytes) -> object:
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"the request is not JSON: {error}") from None
 
 
-def _alias_in(sent: object) -> object:
+def _alias_in(sent: object) -> str | None:
     """Even of a request that is malformed otherwise: clients tell their errors by it."""
     bodies = sent.values() if isinstance(sent, dict) else ()
-    return next((body.get("alias") for body in bodies if isinstance(body, dict)), None)
+    alias = next((body.get("alias") for body in bodies if isinstance(body, dict)), None)
+    return alias[:_MAX_ALIAS_LENGTH] if isinstance(alias, str) else None
+
+
+async def _text_of(item: str | _News) -> str:
+    if isinstance(item, str):
+        return item
+    if item[0].size < _BRIEF_ROWS:
+        return _notification(*item)
+    return await trio.to_thread.run_sync(_notification, *item)
 
 
 def _notification(difference: Difference, names: dict[str, Any]) -> str:

@@ -1,12 +1,13 @@
 """Serves an ASGI app with Hypercorn's trio worker, over HTTP/1.1 alone.
 
-Hypercorn's connections are run from our own accept loop, because four of its habits do not suit:
+Hypercorn's connections are run from our own accept loop, because some of its habits do not suit:
 its HTTP/2 buffers without limit for a stalled reader; it says "100 Continue" before the app has
-seen the request; it never ends a connection whose body was left unread; and a send to a stalled
-reader cannot be cancelled.
+seen the request; it never ends a connection whose body was left unread; a send to a stalled
+reader cannot be cancelled; and it inflates and keeps a WebSocket message that it has refused.
 """
 
 import ssl
+from copy import copy
 from functools import partial
 from typing import Any, NoReturn, cast
 
@@ -14,7 +15,9 @@ import h11
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
+from hypercorn.events import Closed, Event
 from hypercorn.protocol.h11 import H11Protocol
+from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import H11SendableEvent, LifespanState
@@ -29,6 +32,8 @@ _HEAD_BYTES = 4 * MIB
 """Room for the longest query, percent-encoded in a URL."""
 _IDLE_S = 75
 _LINGER_S = 5.0
+_WINDING_UP_S = 1.0
+_QUEUED_SOCKET_MESSAGES = 2
 
 
 async def serve(
@@ -52,7 +57,8 @@ async def serve(
         try:
             async with background_tasks() as tasks:
                 tasks.start_soon(_close_at_the_end, plain)
-                await _Connection(wrapped, config, context, LifespanState({}), stream).run()
+                state = LifespanState({"whole_connection": tasks.cancel_scope})
+                await _Connection(wrapped, config, context, state, stream).run()
         except Exception as error:  # one connection's trouble is no other's
             log.warning("a connection failed with %s", type(error).__name__)
 
@@ -86,6 +92,31 @@ class _Http11(H11Protocol):
 
     async def _check_protocol(self, event: h11.Request) -> None:
         """Never switches to HTTP/2."""
+
+    async def _create_stream(self, request: h11.Request) -> None:
+        if request.method == b"GET" and b"sec-websocket-key" in dict(request.headers):
+            self.config = copy(self.config)
+            self.config.max_app_queue_size = _QUEUED_SOCKET_MESSAGES
+            request = h11.Request(
+                method=request.method,
+                target=request.target,
+                headers=[h for h in request.headers if h[0] != b"sec-websocket-extensions"],
+                http_version=request.http_version,
+            )
+        await super()._create_stream(request)
+
+    async def handle(self, event: Event) -> None:
+        await super().handle(event)
+        socket = self.stream
+        if isinstance(socket, WSStream) and socket.buffer.length > socket.buffer.max_length:
+            socket.buffer.clear()
+            await self.send(Closed())
+
+    async def _close_stream(self) -> None:
+        if isinstance(self.stream, WSStream):
+            # The news queues behind unread messages, where an app that is writing never finds it.
+            self.connection_state["whole_connection"].relative_deadline = _WINDING_UP_S
+        await super()._close_stream()
 
 
 async def _mind_body(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:

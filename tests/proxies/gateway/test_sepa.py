@@ -1,13 +1,16 @@
 import json
 import shutil
+import struct
 import subprocess
 import uuid
 from pathlib import Path
+from socket import create_connection
 
 import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from eventcloud.limits import MIB
 from tests.cli.processes import PATIENCE_S, wait_until
 
 NODE = Path(__file__).parent / "node"
@@ -100,3 +103,57 @@ def test_a_bad_request_is_refused_and_the_socket_goes_on(socket, message, alias,
 def test_a_foreign_page_gets_no_socket(gateway):
     with pytest.raises(InvalidStatus, match="403"):
         connect(f"ws://{gateway.address}/subscribe", origin="http://other.test", proxy=None)
+
+
+@pytest.fixture
+def bare(gateway):
+    """A WebSocket that reads nothing after the handshake, not even a Close."""
+    with create_connection(gateway.address.split(":"), PATIENCE_S) as connection:
+        connection.sendall(
+            b"GET /subscribe HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\n"
+            b"Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAA\r\n"
+            b"Sec-WebSocket-Extensions: permessage-deflate\r\n\r\n"
+        )
+        answer = connection.recv(4096)
+        assert answer.startswith(b"HTTP/1.1 101")
+        assert b"deflate" not in answer
+        yield connection
+
+
+def frame_head(size):
+    length = struct.pack("!BH", 254, size) if size < 1 << 16 else struct.pack("!BQ", 255, size)
+    return b"\x81" + length + bytes(4)
+
+
+def frame(message):
+    data = json.dumps(message).encode().ljust(126)
+    return frame_head(len(data)) + data
+
+
+def test_an_oversized_message_ends_the_connection(bare):
+    with pytest.raises(ConnectionError):
+        bare.sendall(frame_head(1 << 40) + bytes(64 * MIB))
+
+
+def test_a_stalled_reader_is_not_listened_to_and_leaves_nothing(bare, cli, shared_cloud):
+    shared_cloud.putget().put(f'<urn:s> <urn:{cli.name}> "{"x" * MIB}" .')
+    query = f"SELECT ?v {{ ?s <urn:{cli.name}> ?v VALUES ?n {{ 1 2 3 4 5 6 7 8 9 10 11 12 }} }}"
+    bare.sendall(frame({"subscribe": {"sparql": query}}))
+    assert bare.recv(1)
+    bare.settimeout(0.5)
+    with pytest.raises(TimeoutError):
+        bare.sendall(frame({"subscribe": {"sparql": "x" * 2 * MIB}}) * 32)
+    bare.close()
+    wait_until(lambda: query not in [each["query"] for each in shared_cloud.subscriptions()])
+    shared_cloud.putget().delete(predicate=f"urn:{cli.name}")
+
+
+def test_what_a_socket_holds_of_its_requests_is_bounded(socket):
+    query = "ASK { <urn:no> ?p ?o }"
+    refusal = ask(socket, {"subscribe": {"sparql": query, "alias": "a" * 2000}})
+    assert (refusal["status_code"], len(refusal["alias"])) == (400, 1024)
+    padded = json.dumps({"subscribe": {"sparql": query}}).ljust(4 * MIB)
+    spuids = [ask(socket, padded)["notification"]["spuid"] for _ in range(4)]
+    assert ask(socket, padded)["status_code"] == 413
+    ask(socket, {"unsubscribe": {"spuid": spuids[0]}})
+    wait_until(lambda: "notification" in ask(socket, padded))

@@ -144,6 +144,20 @@ def test_with_keys_it_speaks_https_and_passes_tokens_on(tmp_path):
         put = {"content": "[] a 1 .", "auth": ("", writer)}
         assert gateway.http.post("/graphs?graph=urn:theirs:1", **put).status_code == 403
         assert gateway.http.post("/graphs?graph=urn:mine:2", **put).status_code == 204
+        reader, both = cloud.token("read"), cloud.token("read", "write", prefixes=["urn:mine:"])
+        for method, token, target, status in [
+            ("DELETE", both, "default", 403),
+            ("DELETE", both, "graph=urn:theirs:1", 403),
+            ("PUT", both, "graph=urn:theirs:1", 403),
+            ("POST", both, "default", 403),
+            ("PUT", reader, "graph=urn:mine:9", 403),
+            ("DELETE", reader, "default", 403),
+            ("DELETE", both, "graph=urn:mine:9", 404),
+            ("PUT", both, "graph=urn:mine:9", 204),
+            ("DELETE", other, "default", 204),
+        ]:
+            answer = gateway.http.request(method, f"/graphs?{target}", auth=("", token))
+            assert answer.status_code == status, (method, target, answer.text)
         cloud.revoke(writer)
         assert post(writer, "urn:mine:3") == 401
         assert cloud.operator.putget().count() == 2
