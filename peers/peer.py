@@ -16,6 +16,7 @@ from eventcloud.peers.broker.courier import Courier
 from eventcloud.peers.broker.housekeeper import Housekeeper
 from eventcloud.peers.broker.registrar import Registrar
 from eventcloud.peers.broker.stream_desk import StreamDesk
+from eventcloud.peers.broker.timekeeper import Timekeeper
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
@@ -50,7 +51,7 @@ from eventcloud.wire.waiting import background_tasks
 
 log = logging.getLogger(__name__)
 
-_DUTIES = StreamDesk, Registrar, Courier, Housekeeper, Steward, Merger
+_DUTIES = StreamDesk, Registrar, Courier, Timekeeper, Housekeeper, Steward, Merger
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
 _ASKING_S = 2.0

@@ -31,12 +31,12 @@ from eventcloud.wire.requests import (
     RecordKind,
 )
 
-BACKUP_FORMAT = 1
+BACKUP_FORMAT = 2
 _FILE = "backup.sqlite"
 _HOLD_S = 600.0
 
 _COPIED: tuple[RecordKind, ...] = (
-    *("sources", "mailboxes", "mail"),
+    *("sources", "mailboxes", "mail", "held"),
     *("quads", "changes", "floors", "headers", "history"),
 )
 # Streams go last: they start work at once, and all that they rely on has to be there.
@@ -47,6 +47,7 @@ _RESTORED_FIRST: tuple[RecordKind, ...] = (
     "headers",
     "mailboxes",
     "mail",
+    "held",
 )
 _RESTORED_LAST: tuple[RecordKind, ...] = "sources", "history"
 _OWNERS = "owners"

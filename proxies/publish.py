@@ -93,6 +93,7 @@ class _Publisher:
         try:
             if flush and self._close in self._session.closers:
                 await self._source.flush()
+                await self._source.announce_end()
         finally:
             self._session.closers.pop(self._close, None)
             self._source.close()

@@ -23,6 +23,7 @@ from eventcloud.wire.requests import (
     Append,
     AppendPart,
     AwaitProgress,
+    CloseSource,
     OpenSource,
     SourceState,
     check_name,
@@ -33,6 +34,7 @@ _BATCH_BYTES = MIB
 _QUEUE_BYTES = 8 * MIB
 _PART_BYTES = MIB
 _SMALLEST_BYTES = 64
+_ANNOUNCING_S = 1.0
 _RENEW_EVERY_S = 600.0
 
 
@@ -134,6 +136,12 @@ class Source:
             await self.wait_until_durable(sequence)
             await self._session.call(AwaitProgress(self.name, sequence))
             self._flushed = max(self._flushed, sequence)
+
+    async def announce_end(self) -> None:
+        """After a flush. Only a hint, so a failure is no matter."""
+        with trio.move_on_after(_ANNOUNCING_S), suppress(Error):
+            if self.is_open and not self.failure:
+                await self._session.call_once(CloseSource(self.name, self._epoch))
 
     def close(self) -> None:
         self._fail(Error(f"the publisher of source {self.name!r} has been closed"))

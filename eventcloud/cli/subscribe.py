@@ -192,6 +192,9 @@ class _Printer:
         state = await self._session.call(FindMailbox(self._inbox.name))
         if state is None or state.subscription.id != self._inbox.id:
             return True  # the news that it has ended
+        timing = state.subscription.options.timing
+        if timing and state.timeline and state.timeline.owes_more(timing):
+            return True
         return state.last > self._inbox.taken or state.replay_since_ms is not None
 
     def _print_what_is_due(self) -> None:

@@ -1,7 +1,9 @@
 """How far a timed subscription has come. It is part of its mailbox's state."""
 
-from eventcloud.timing import DAWN_MS
+from eventcloud.timing import DAWN_MS, Timing
 from eventcloud.wire.codec import Message
+
+_HISTORY_AGE_MS = 3600 * 1000
 
 
 class Front(Message, frozen=True):
@@ -12,7 +14,7 @@ class Front(Message, frozen=True):
 
 
 class Timeline(Message, frozen=True):
-    """Its events are *held* beside the mailbox, and *taken* in order of time and then of arrival."""
+    """Its events are *held* beside the mailbox, and *taken* in order of time, then of arrival."""
 
     arrivals: int = 0
     watermark_ms: int = DAWN_MS
@@ -29,3 +31,14 @@ class Timeline(Message, frozen=True):
     untimed: int = 0
     fronts: dict[str, Front] = {}  # noqa: RUF012
     """By source. Replaced, never changed."""
+
+    @property
+    def is_history(self) -> bool:
+        """Whether all its sources publish what happened long ago."""
+        ages_ms = [front.published_ms - front.time_ms for front in self.fronts.values()]
+        return min(ages_ms, default=0) > _HISTORY_AGE_MS
+
+    def owes_more(self, timing: Timing) -> bool:
+        """Whether it has work left that will be done shortly, even if no more events come."""
+        done = self.released if timing.kind == "window" else self.taken
+        return self.reached_ms < self.watermark_ms or (self.is_history and done < self.arrivals)

@@ -5,7 +5,6 @@ The mailbox accepts only the step that follows its last, so none counts twice.
 """
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Self
 
 import trio
@@ -104,7 +103,8 @@ class Evaluator:
         event = Timed(time_ms, arrival, *where, note.rows or [])
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)
-        return chain(self._operator.reach(time_ms), self._operator.take(event))
+        yield from self._operator.reach(time_ms)
+        yield from self._operator.take(event)
 
     async def _reach(self, time_ms: int) -> None:
         """A due time at a time, since a fine step can put any number of them between two events."""

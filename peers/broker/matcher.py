@@ -36,6 +36,8 @@ from eventcloud.sparql.matching import Event, match_event, match_extension, matc
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.sparql.subscription import SubscriptionPlan
+from eventcloud.sparql.timed.gists import gists_of, time_of
+from eventcloud.sparql.timed.plan import TimedPlan
 from eventcloud.wire.codec import encode
 from eventcloud.wire.requests import Note
 
@@ -44,8 +46,9 @@ log = logging.getLogger(__name__)
 Letters = dict[str, list[Letter]]
 """By subscription id, in sequence order."""
 
-_Notes = Evaluation[dict[int, Note]]
-"""Gives notifications by the place of their change in the portion."""
+_Found = Note | list[Letter]
+_Notes = Evaluation[dict[int, _Found]]
+"""Gives notifications, or letters for a timed mailbox to hold, by their change's place."""
 
 _PORTION_MATCHES = 30_000
 _IN_LOCKSTEP = 500
@@ -108,7 +111,7 @@ class _Round:
         self._published = portion
         self._reader = Reader(tenure.router, on_delay)
         self._waiting: list[_Match] = []
-        self._notes: dict[str, dict[int, Note]] = defaultdict(dict)
+        self._notes: dict[str, dict[int, _Found]] = defaultdict(dict)
 
     async def run(self, audiences: Audiences) -> Letters:
         for turn, match in enumerate(self._matches(audiences), 1):
@@ -156,6 +159,8 @@ class _Round:
     def _single(self, subscriber: Subscriber, place: int, new: Event | None) -> _Match:
         if isinstance(subscriber.plan, LivePlan):
             evaluation = self._changes(subscriber.plan, place)
+        elif isinstance(subscriber.plan, TimedPlan):
+            evaluation = self._gists(subscriber, subscriber.plan, place)
         elif new:
             evaluation = self._new(subscriber, place, new)
         else:
@@ -188,11 +193,24 @@ class _Round:
 
     def _run(self, subscriber: Subscriber, places: list[int]) -> _Notes:
         plan, context = self._begin(subscriber, places)
-        changes, notes = [self._published[place].change for place in places], dict[int, Note]()
+        changes, notes = [self._published[place].change for place in places], dict[int, _Found]()
         found = yield from match_run(plan, changes[0].graph, [c.added for c in changes], context)
         for place, rows in zip(places, found, strict=True):
             notes |= (yield from self._notify(subscriber, place, rows)) if rows else {}
         return notes
+
+    def _gists(self, subscriber: Subscriber, plan: TimedPlan, place: int) -> _Notes:
+        published = self._published[place]
+        change, time_ms = published.change, published.time_ms
+        subscriber.earn(1, change.size)
+        gists = yield from gists_of(plan, change, self._context_at(time_ms))
+        notes = [encode(self._note(place, gist)) for gist in gists]
+        stamp: tuple[int, int | None] = time_ms, time_ms
+        if plan.timing.time_property:
+            stamp = time_ms, (yield from time_of(change, plan.timing.time_property))
+            if not notes and stamp[1] is not None:
+                notes = [b""]
+        return {place: [Letter(published.sequence, n, stamp=stamp) for n in notes]} if notes else {}
 
     def _changes(self, plan: LivePlan, place: int) -> _Notes:
         """The changed quads that a live query could use. No rows stand for too many to list."""
@@ -266,15 +284,29 @@ class _Round:
         published, source = self._published[place], self._stretch.source
         return Note(source, published.sequence, published.time_ms, published.change.graph, rows)
 
-    def _letters(self, notes: dict[int, Note]) -> list[Letter]:
+    def _letters(self, found: dict[int, _Found]) -> list[Letter]:
         letters: list[Letter] = []
         limit = self._limits.publication_bytes
-        for sequence, group in groupby(map(notes.__getitem__, sorted(notes)), lambda n: n.sequence):
-            together = list(group)
-            sealed = [Letter(sequence, encode(note), note.final) for note in together]
+        for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
+            places = list(group)
+            sealed = [letter for place in places for letter in _sealed(found[place])]
             if sum(len(letter.note) for letter in sealed) > limit:
                 error = f"its notifications are past the publication_bytes limit of {limit}"
-                refusal = replace(together[0], rows=None, event=None, error=error)
-                sealed = [Letter(sequence, encode(refusal))]
+                sealed = [Letter(sequence, encode(replace(self._note(places[0]), error=error)))]
+            if letters and _is_overtaken(letters[-1], sealed[0]):
+                letters.pop()
             letters += sealed
         return letters
+
+
+def _sealed(found: _Found) -> list[Letter]:
+    return (
+        [Letter(found.sequence, encode(found), found.final)] if isinstance(found, Note) else found
+    )
+
+
+def _is_overtaken(earlier: Letter, later: Letter) -> bool:
+    """Whether a letter that only tells the time has nothing to add to the next."""
+    if earlier.note or not earlier.stamp or not later.stamp or later.stamp[1] is None:
+        return False
+    return (earlier.stamp[1] or 0) <= later.stamp[1]

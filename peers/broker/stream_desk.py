@@ -12,15 +12,33 @@ import trio
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import owners
+from eventcloud.peers.broker.frontier import Frontier
 from eventcloud.peers.broker.matcher import Matcher
 from eventcloud.peers.broker.pipeline import Pipeline
 from eventcloud.peers.broker.replay import replay_step
-from eventcloud.peers.commands import AwaitIndexed, Outrun, RecordProgress, Replayed, ReplayStep
+from eventcloud.peers.commands import (
+    AwaitIndexed,
+    Outrun,
+    RecordProgress,
+    Replayed,
+    ReplayStep,
+    Settle,
+    Settled,
+)
 from eventcloud.peers.storage import posts, streams
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.batch import Batch
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import Append, AwaitProgress, ImportRecords, ListSources, Post, Posted
+from eventcloud.wire.requests import (
+    Append,
+    AwaitProgress,
+    CloseSource,
+    ImportRecords,
+    ListSources,
+    OpenSource,
+    Post,
+    Posted,
+)
 from eventcloud.wire.waiting import Signal, task_group
 
 _RECORD_EVERY_S = 0.2
@@ -37,6 +55,7 @@ class StreamDesk(Duty):
         self._matcher = Matcher(tenure)
         self._pipelines: dict[str, Pipeline] = {}
         self._unstarted: list[Pipeline] = []
+        self._frontier = Frontier()
         self._needs_scan = False
         self._has_work = Signal()
         self._moved = Signal()
@@ -48,6 +67,8 @@ class StreamDesk(Duty):
             AwaitProgress: self._await_progress,
             AwaitIndexed: self._await_indexed,
             ReplayStep: self._replay_step,
+            CloseSource: self._close_source,
+            Settle: self._settle,
         }
 
     async def prepare(self) -> None:
@@ -61,6 +82,9 @@ class StreamDesk(Duty):
             self._extend(command, command.first, command.last)
         elif isinstance(command, Post) and isinstance(result, Posted) and result.is_new:
             self._extend(command, result.sequence, result.sequence)
+        elif isinstance(command, OpenSource):
+            if result.epoch == command.epoch + 1 and result.publisher == command.publisher:
+                self._frontier.opened(result)
         elif isinstance(command, Outrun) or (
             isinstance(command, ImportRecords) and command.kind == "history"
         ):
@@ -70,6 +94,7 @@ class StreamDesk(Duty):
     def _extend(self, command: Append | Post, first: int, last: int) -> None:
         size_bytes = len(command.data) + command.part * MIB
         self._pipeline(command.source, first - 1).extend(last, size_bytes)
+        self._frontier.published(command.source)
 
     async def run(self) -> None:
         async with task_group() as tasks:
@@ -164,6 +189,26 @@ class StreamDesk(Duty):
             if pipeline := self._pipelines.get(source):
                 goal = min(sequence, pipeline.logged)
                 await pipeline.until(lambda: pipeline.indexed >= goal)  # noqa: B023
+
+    async def _close_source(self, request: CloseSource) -> None:
+        read = partial(streams.state_of, source=request.source)
+        state = await self.tenure.peek(read, brief=True)
+        owners.check_source(state, request.grant)
+        if state and state.epoch == request.epoch:
+            self._frontier.closed(request.source)
+
+    async def _settle(self, request: Settle) -> Settled:
+        # Whatever is stamped from here on is later. What was stamped before has to be applied.
+        now_ms, replica = self.tenure.environment.now_ms(), self.tenure.replica
+        proposed = replica.log.last.index
+        await self.tenure.confirm()
+        await replica.progressed.until(lambda: replica.state.applied.index >= proposed)
+        backlog = {s: p.delivered for s, p in self._pipelines.items() if p.delivered < p.logged}
+        closed = {s for s in request.sources if self._frontier.is_closed(s) and s not in backlog}
+        opened_ms = self._frontier.opening_times_ms(backlog, now_ms)
+        read = partial(streams.times_after, sequences=backlog)
+        times_ms = await self.tenure.peek(read, brief=len(backlog) < 100)
+        return Settled(min([now_ms, *times_ms]), closed, opened_ms)
 
     async def _replay_step(self, request: ReplayStep) -> Replayed:
         await self._await_indexed(AwaitIndexed({request.source: request.through}))

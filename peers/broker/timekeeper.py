@@ -148,17 +148,19 @@ class Timekeeper(Duty):
             state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
             if not state or not state.timeline or not mailboxes.is_live(state):
                 return None, None
+            if not watch.evaluator and not timelines.is_whole(tables, mailbox, state.timeline):
+                return None, None
             return state, timelines.next_time_ms(tables, mailbox, state.timeline.cursor)
 
-        watch.is_stale = False
-        watch.state, watch.next_event_ms = await self.tenure.peek(read, brief=True)
+        watch.is_stale, is_known = False, watch.evaluator is not None
+        watch.state, watch.next_event_ms = await self.tenure.peek(read, brief=is_known)
         return watch.state
 
     def _outlook(self, state: MailboxState, settled: Settled) -> Outlook:
         timing = state.subscription.options.timing
         assert timing is not None
         assert state.timeline is not None
-        return Outlook(timing, state.timeline.fronts, settled, self._since_ms)
+        return Outlook(timing, state.timeline, settled, self._since_ms)
 
     def _watermark_ms(self, state: MailboxState, settled: Settled) -> int:
         assert state.timeline is not None

@@ -7,12 +7,11 @@ has been idle; and where none counts, time follows the newest event of all.
 
 from eventcloud.peers.commands import Settled
 from eventcloud.timing import DAWN_MS, Timing
-from eventcloud.wire.timeline import Front
+from eventcloud.wire.timeline import Front, Timeline
 
 _LIVE_LAG_MS = range(-1000, 5000)
 """A source is live if its events are published this soon after their time."""
 _LIVE_GRACE_MS = 1000
-_HISTORY_AGE_MS = 3600 * 1000
 _CLOSED_IDLE_MS = 10_000
 
 
@@ -22,11 +21,10 @@ class Outlook:
     Silence is measured from `since_ms` at the earliest: nobody could publish while we were down.
     """
 
-    def __init__(
-        self, timing: Timing, fronts: dict[str, Front], settled: Settled, since_ms: int
-    ) -> None:
+    def __init__(self, timing: Timing, timeline: Timeline, settled: Settled, since_ms: int) -> None:
         self._timing = timing
-        self._fronts = fronts
+        self._fronts = timeline.fronts
+        self._is_history = timeline.is_history
         self._settled = settled
         self._since_ms = since_ms
 
@@ -40,17 +38,12 @@ class Outlook:
 
     def end_of_input_ms(self) -> int | None:
         """If the input was history and is over, a time by which all of it has been notified."""
-        if not self.is_history or not all(map(self._is_over, self._fronts)):
+        if not self._is_history or not all(map(self._is_over, self._fronts)):
             return None
         newest_ms = max(front.time_ms for front in self._fronts.values())
         if self._timing.kind != "window":
             return newest_ms
         return self._timing.closed_by(newest_ms + self._timing.size)
-
-    @property
-    def is_history(self) -> bool:
-        fronts = self._fronts.values()
-        return bool(fronts) and all(f.published_ms - f.time_ms > _HISTORY_AGE_MS for f in fronts)
 
     def retired(self) -> dict[str, Front]:
         """The fronts that can go. The newest stays, since time follows it."""

@@ -62,6 +62,8 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.Activate: mailboxes.activate,
     commands.Reinstall: mailboxes.reinstall,
     commands.Deliver: mailboxes.deliver,
+    commands.Advance: mailboxes.advance,
+    commands.Conclude: mailboxes.conclude,
     commands.GoLive: mailboxes.go_live,
     requests.Acknowledge: mailboxes.acknowledge,
     requests.Unsubscribe: mailboxes.unsubscribe,
@@ -108,6 +110,7 @@ PROPORTIONATE = frozenset(
         requests.Subscribe,
         commands.Activate,
         commands.Deliver,
+        commands.Advance,
     }
 )
 """Commands whose work is in proportion to their size, so that a small one is brief."""

@@ -15,6 +15,8 @@ from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.commands import (
     Activate,
+    Advance,
+    Conclude,
     Deliver,
     Discard,
     ForgetMarks,
@@ -22,6 +24,7 @@ from eventcloud.peers.commands import (
     Letter,
     Reinstall,
 )
+from eventcloud.peers.storage import timelines
 from eventcloud.peers.storage.sql import (
     change_many,
     column,
@@ -155,7 +158,7 @@ def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
 def discard(tables: Tables, command: Discard) -> None:
     for mailbox in command.subscriptions:
         tables.db.execute("DELETE FROM mailboxes WHERE id = ?", [mailbox])
-        for table in "mail", "marks", "parked":
+        for table in "mail", "marks", "parked", "held":
             tables.db.execute(f"DELETE FROM {table} WHERE mailbox = ?", [mailbox])
 
 
@@ -179,6 +182,10 @@ def _is_open(state: MailboxState) -> bool:
     return state.phase in ("installing", "active")
 
 
+def is_live(state: MailboxState) -> bool:
+    return _is_open(state) and state.replay_since_ms is None
+
+
 def go_live(tables: Tables, command: GoLive) -> None:
     db, mailbox = tables.db, command.subscription
     for state in states_of(tables, [mailbox]).values():
@@ -198,33 +205,66 @@ def _take(
     tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[Letter]]]
 ) -> list[MailboxState]:
     """Puts one source's letters into their mailboxes, with a few statements for them all."""
-    db, now_ms, quota = tables.db, tables.now_ms, tables.state.settings.mailbox_bytes
     keys = [x for state, _ in deliveries for x in (state.subscription.id, source)]
-    marks = dict(select_many(db, _MARKS, 2, keys))
-    states, mail, new_marks = [], list[object](), list[object]()
+    marks, new_marks = dict(select_many(tables.db, _MARKS, 2, keys)), list[object]()
+    fresh: list[tuple[MailboxState, list[Letter]]] = []
     for state, letters in deliveries:
-        mailbox, phase = state.subscription.id, state.phase
-        mark, last, size_bytes = marks.get(mailbox, 0), state.last, state.size_bytes
+        mailbox, timing = state.subscription.id, state.subscription.options.timing
+        mark = marks.get(mailbox, 0)
+        new_marks += (mailbox, source, max(mark, letters[-1].sequence), tables.now_ms)
+        letters = [letter for letter in letters if letter.sequence > mark]
+        if timing and state.timeline and _is_open(state):
+            events = [letter for letter in letters if letter.stamp]
+            timeline = timelines.hold(tables, mailbox, timing, state.timeline, source, events)
+            state, letters = replace(state, timeline=timeline), [e for e in letters if not e.stamp]
+            if events and timeline.held_bytes > tables.state.settings.mailbox_bytes:
+                letters.append(_over_quota(tables, source, events[-1].sequence))
+        fresh.append((state, letters))
+    change_many(tables.db, "REPLACE INTO marks {values}", 4, new_marks)
+    return _append(tables, source, fresh)
+
+
+def _append(
+    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[Letter]]]
+) -> list[MailboxState]:
+    states, mail = [], list[object]()
+    for state, letters in deliveries:
+        phase, last, size_bytes = state.phase, state.last, state.size_bytes
         for letter in letters:
-            if letter.sequence <= mark or phase in ("ended", "closing"):
-                continue
-            if size_bytes + len(letter.note) > quota:
-                letter = _over_quota(source, letter.sequence, now_ms, quota)
+            if phase in ("ended", "closing"):
+                break
+            if size_bytes + len(letter.note) > tables.state.settings.mailbox_bytes:
+                letter = _over_quota(tables, source, letter.sequence)
             last, size_bytes = last + 1, size_bytes + len(letter.note)
-            mail += (mailbox, last, now_ms, seal(letter.note))
+            mail += (state.subscription.id, last, tables.now_ms, seal(letter.note))
             phase = "ended" if letter.final else phase
-        new_marks += (mailbox, source, max(mark, letters[-1].sequence), now_ms)
         states.append(replace(state, phase=phase, last=last, size_bytes=size_bytes))
-    change_many(db, "INSERT INTO mail {values}", 4, mail)
-    change_many(db, "REPLACE INTO marks {values}", 4, new_marks)
+    change_many(tables.db, "INSERT INTO mail {values}", 4, mail)
     _save_all(tables, states)
     return states
 
 
-def _over_quota(source: str, sequence: int, now_ms: int, quota: int) -> Letter:
+def _over_quota(tables: Tables, source: str, sequence: int) -> Letter:
+    quota = tables.state.settings.mailbox_bytes
     error = f"its unacknowledged notifications reached the mailbox_bytes limit of {quota}"
-    note = Note(source, sequence, now_ms, "", error=error, final=True)
+    note = Note(source, sequence, tables.now_ms, "", error=error, final=True)
     return Letter(sequence, encode(note), final=True)
+
+
+def advance(tables: Tables, command: Advance) -> Timeline | None:
+    for state in states_of(tables, [command.subscription]).values():
+        if state.timeline and is_live(state):
+            timeline = timelines.advanced(state.timeline, command)
+            return save(tables, replace(state, timeline=timeline)).timeline
+    return None
+
+
+def conclude(tables: Tables, command: Conclude) -> bool:
+    for state in states_of(tables, [command.subscription]).values():
+        if state.timeline and is_live(state) and state.timeline.steps == command.step:
+            state = replace(state, timeline=timelines.concluded(tables, state.timeline, command))
+            return is_live(_append(tables, "", [(state, command.letters)])[0])
+    return False
 
 
 # Mail going out

@@ -46,11 +46,7 @@ def post(tables: Tables, command: Post) -> Posted:
     opening = OpenSource(source, _PUBLISHER, state.epoch if state else 0, command.grant)
     state = streams.open_source(tables, opening)
     number = state.sequence + 1
-    execute("DELETE FROM history WHERE source = ? AND last = ?", (source, number))
-    execute(
-        "UPDATE history SET last = ? WHERE source = ? AND last = ? AND part < ?",
-        (number, source, waiting.last, command.part),
-    )
+    streams.number_parts(tables, waiting, number)
     bookmark = f"post {command.key.hex()} {command.event.hex()} {command.digest.hex()}"
     numbered = replace(waiting, epoch=state.epoch, first=number, last=number, bookmark=bookmark)
     streams.append(tables, replace(numbered, grant=None))  # the grant was checked above

@@ -36,6 +36,7 @@ _KEYS = {
     "sources": "name",
     "mailboxes": "name, id",
     "mail": "mailbox, number",
+    "held": "mailbox, arrival",
     "floors": "graph",
     "headers": "graph, version",
     "history": "source, last, part",
@@ -44,7 +45,7 @@ _KEYS = {
 
 
 def name_of(kind: RecordKind, row: list[Any]) -> str:
-    return subscription_name(row[0]) if kind == "mail" else str(row[0])
+    return subscription_name(row[0]) if kind in ("mail", "held") else str(row[0])
 
 
 def export(tables: Tables, request: Export) -> ZoneRecords:
@@ -147,6 +148,18 @@ def _load_mail(tables: Tables, rows: Rows) -> None:
     _insert(tables, "mail", [r for r in rows if r[0] in states and r[1] <= states[r[0]].last])
 
 
+def _load_held(tables: Tables, rows: Rows) -> None:
+    """Those that the mailbox held at the moment when it was copied."""
+    states = mailboxes.states_of(tables, list(dict.fromkeys(row[0] for row in rows)))
+    kept = [
+        (mailbox, arrival, time_ms, 0, note)
+        for mailbox, arrival, time_ms, released, note in rows
+        if mailbox in states and (timeline := states[mailbox].timeline)
+        if arrival <= timeline.arrivals and not 0 < released <= timeline.steps
+    ]
+    _insert(tables, "held", kept)
+
+
 def _load_floors(tables: Tables, rows: Rows) -> None:
     for graph, floor in rows:
         quads.raise_floor(tables, graph, floor)
@@ -161,6 +174,7 @@ _LOADERS: dict[str, Callable[[Tables, Rows], None]] = {
     "history": _load_history,
     "mailboxes": _load_mailboxes,
     "mail": _load_mail,
+    "held": _load_held,
     "floors": _load_floors,
     "headers": lambda tables, rows: _insert(tables, "headers", rows),
     "fragments": _load_fragments,

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, TakenOverError
 from eventcloud.peers.access import owners
 from eventcloud.peers.commands import RecordProgress, SourceStates
+from eventcloud.peers.storage import lineage
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.requests import (
@@ -27,6 +28,7 @@ class LoggedBatch(Struct, frozen=True):
     last: int
     time_ms: int
     packed: bytes
+    bookmark: str = ""
 
 
 def state_of(tables: Tables, source: str) -> SourceState | None:
@@ -76,10 +78,26 @@ def append(tables: Tables, command: Append) -> bool:
         raise InputError(f"parts of publication {command.first} are missing")
     if command.grant and command.grant.graph_prefixes:  # only now can no part change any more
         owners.check_batch(b"".join([*leading_parts(tables, command), command.data]), command.grant)
-    time_ms = max(state.time_ms, tables.now_ms)
-    _insert(tables, command, command.first, time_ms, command.bookmark)
-    save(tables, replace(state, sequence=command.last, time_ms=time_ms, bookmark=command.bookmark))
+    if command.bookmark.startswith(lineage.MARK):
+        raise InputError("only the cloud itself may give a publication a lineage")
+    log(tables, state, command, command.bookmark)
     return True
+
+
+def log(tables: Tables, state: SourceState, command: Append, row_bookmark: str) -> None:
+    """For a batch that has passed every check."""
+    time_ms = max(state.time_ms, tables.now_ms)
+    _insert(tables, command, command.first, time_ms, row_bookmark)
+    save(tables, replace(state, sequence=command.last, time_ms=time_ms, bookmark=command.bookmark))
+
+
+def number_parts(tables: Tables, waiting: Append, last: int) -> None:
+    """Gives the leading parts that wait under a negative number the number of their batch."""
+    tables.db.execute("DELETE FROM history WHERE source = ? AND last = ?", (waiting.source, last))
+    tables.db.execute(
+        "UPDATE history SET last = ? WHERE source = ? AND last = ? AND part < ?",
+        (last, waiting.source, waiting.last, waiting.part),
+    )
 
 
 def leading_parts(tables: Tables, command: Append) -> list[bytes]:
@@ -118,21 +136,30 @@ def batches(
 ) -> list[LoggedBatch]:
     """The next batches that hold a publication after `after`: at least one, if there is any."""
     rows = tables.db.execute(
-        """SELECT first, last, time_ms, data FROM history WHERE source = ? AND last > ?
+        """SELECT first, last, time_ms, bookmark, data FROM history WHERE source = ? AND last > ?
         AND last <= ? AND (+time_ms >= ? OR first IS NULL) ORDER BY last, part""",
         (source, after, through, since_ms),
     )
     found: list[LoggedBatch] = []
     parts: dict[int, list[bytes]] = {}
-    for first, last, time_ms, data in rows:
+    for first, last, time_ms, bookmark, data in rows:
         parts = {last: [*parts.get(last, ()), unseal(data)]}
         if first is not None:
-            found.append(LoggedBatch(first, last, time_ms, b"".join(parts[last])))
+            found.append(LoggedBatch(first, last, time_ms, b"".join(parts[last]), bookmark))
             max_bytes -= len(found[-1].packed)
             if max_bytes <= 0:
                 break
     rows.close()
     return found
+
+
+def times_after(tables: Tables, sequences: dict[str, int]) -> list[int]:
+    """When each source's next publication after that sequence was logged."""
+    sql = """
+        SELECT time_ms FROM history WHERE source = ? AND last > ? AND first IS NOT NULL
+        ORDER BY last LIMIT 1
+    """
+    return [time_ms for each in sequences.items() for time_ms in column(tables.db, sql, *each)]
 
 
 def sweepable(tables: Tables, now_ms: int) -> tuple[list[tuple[str, int, int]], list[str]]:

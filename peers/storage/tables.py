@@ -68,6 +68,12 @@ SCHEMA = """
 """
 
 ADDITIONS = """
+    -- See `timelines`. `released` is the step that let go of it while a backup ran, or else 0.
+    CREATE TABLE IF NOT EXISTS held (
+        mailbox TEXT, arrival INT, time_ms INT, released INT, note BLOB, UNIQUE (mailbox, arrival)
+    );
+    CREATE INDEX IF NOT EXISTS held_by_time ON held (mailbox, time_ms, arrival);
+    CREATE INDEX IF NOT EXISTS held_released ON held (released) WHERE released > 0;
     -- See `posts`.
     CREATE INDEX IF NOT EXISTS posts_by_key ON history (source, substr(bookmark, 6, 32))
         WHERE bookmark GLOB 'post *';

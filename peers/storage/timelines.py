@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import Advance, Conclude, Letter
-from eventcloud.peers.storage.sql import change_many, seal, select_many, unseal
+from eventcloud.peers.storage.sql import change_many, scalar, seal, select_many, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.timing import Timing
 from eventcloud.wire.timeline import Front, Timeline
@@ -97,6 +97,14 @@ def page(
             break
     rows.close()
     return found
+
+
+def is_whole(tables: Tables, mailbox: str, timeline: Timeline) -> bool:
+    """False while a restore has brought the mailbox, and not yet all that it held."""
+    count = scalar(
+        tables.db, "SELECT count(*) FROM held WHERE mailbox = ? AND NOT released", mailbox
+    )
+    return bool(count == timeline.arrivals - timeline.released)
 
 
 def next_time_ms(tables: Tables, mailbox: str, after: tuple[int, int]) -> int | None:

@@ -32,6 +32,7 @@ _SEALED = {
     "fragments": "record",
     "mailboxes": "state",
     "mail": "note",
+    "held": "note",
     "parked": "letters",
     "staged": "records",
 }
@@ -186,18 +187,25 @@ def _finish(disk: Disk, db: Connection) -> None:
 def _load(db: Connection, name: str, verify: bool) -> Tables:
     try:
         if verify:
-            _verify(db, name)
+            check_integrity(db, name)
         record = scalar(db, "SELECT state FROM zone")
+        db.executescript(ADDITIONS)
+        if verify:
+            _check_seals(db, name)
     except OperationalError as error:
         if "no such" not in str(error):
             raise
         raise DamageError(f"{name}.sqlite is damaged: {error}") from None
-    db.executescript(ADDITIONS + SCRATCH)
+    db.executescript(SCRATCH)
     return Tables(db, load(record, ZoneState))
 
 
 def _verify(db: Connection, name: str) -> None:
     check_integrity(db, name)
+    _check_seals(db, name)
+
+
+def _check_seals(db: Connection, name: str) -> None:
     db.create_function("is_sealed", 1, is_sealed)
     for table, sealed in _SEALED.items():
         if scalar(db, f"SELECT 1 FROM {table} WHERE NOT is_sealed({sealed}) LIMIT 1"):

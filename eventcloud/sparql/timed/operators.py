@@ -172,7 +172,8 @@ class _Keyed(Operator):
     def due_ms(self) -> int | None:
         oldest = next(iter(self._waiting.values()), None)
         # A silence must last longer than its limit; an episode need only reach it.
-        return oldest and oldest.time_ms + self.timing.size + (self.timing.kind == "silence")
+        lasting_ms = self.timing.size + (self.timing.kind == "silence")
+        return oldest.time_ms + lasting_ms if oldest else None
 
 
 class _Silence(_Keyed):
