@@ -94,6 +94,8 @@ class Append(StreamRequest[bool], frozen=True):
     data: bytes
     bookmark: str = ""
     grant: Grant | None = None
+    checked: bytes = b""
+    """A digest of the leading parts, which the zone's owner sets once it has checked them."""
 
 
 Hash: TypeAlias = Annotated[bytes, Meta(min_length=16, max_length=16)]
@@ -127,6 +129,7 @@ class Post(StreamRequest[Posted], frozen=True):
     part: Whole
     data: bytes
     grant: Grant | None = None
+    checked: bytes = b""
 
 
 class CloseSource(StreamRequest[None], frozen=True):
@@ -186,6 +189,8 @@ class MailboxState(Message, frozen=True):
     grant: Grant | None = None
     """The token that answers for it: the last to attach something, or its owner's latest."""
     timeline: Timeline | None = None
+    unstreamed: bool = False
+    """None of it has gone out as Server-Sent Events, so any Last-Event-ID is another's."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -222,12 +227,18 @@ class ListSources(Request[list[SourceState]], frozen=True):
 
 class ListMailboxes(Request[list[MailboxState]], frozen=True):
     grant: Grant | None = None
+    after: str | None = None
+    """Asks for one page, of those with later ids: see `wire.listing`."""
+    brief: bool = False
+    """Cuts a page's queries short."""
 
 
 class Acknowledge(Request[None], frozen=True):
     offsets: dict[str, int]
     """By subscription id."""
     grant: Grant | None = None
+    streamed: bool = False
+    """Ends their being `unstreamed`."""
 
 
 class Arm(Request[None], frozen=True):
