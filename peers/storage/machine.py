@@ -12,6 +12,7 @@ from eventcloud.peers import commands
 from eventcloud.peers.storage import (
     fragments,
     headers,
+    listings,
     mailboxes,
     posts,
     quads,
@@ -21,6 +22,7 @@ from eventcloud.peers.storage import (
     streams,
     traces,
 )
+from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire import requests
 from eventcloud.wire.codec import Request
@@ -50,9 +52,9 @@ def _unless_held(operation: Operation) -> Operation:
 COMMANDS: dict[type[Request[Any]], Operation] = {
     requests.OpenSource: streams.open_source,
     requests.AppendPart: streams.append_part,
-    requests.Append: streams.append,
+    requests.Append: only_as_checked(streams.append),
     requests.PostPart: posts.post_part,
-    requests.Post: posts.post,
+    requests.Post: only_as_checked(posts.post),
     commands.RecordProgress: streams.record_progress,
     commands.Number: headers.number,
     commands.Index: quads.index,
@@ -93,7 +95,7 @@ READS: dict[type[Request[Any]], Operation] = {
     commands.SourceStates: streams.states,
     requests.ListSources: streams.all_states,
     requests.FindMailbox: mailboxes.find,
-    requests.ListMailboxes: mailboxes.all_states,
+    requests.ListMailboxes: listings.mailbox_page,
     commands.Export: records.export,
     commands.FindTraces: traces.find,
 }

@@ -1,0 +1,29 @@
+"""Ties a large batch to the leading parts that its zone's owner checked.
+
+A client can send or replace a part between that check and the log. The batch is then not taken,
+and the retry checks it afresh.
+"""
+
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any
+
+from eventcloud.errors import UnavailableError
+from eventcloud.peers.storage import posts, streams
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.requests import Append, Post
+
+
+def digest_of(parts: list[bytes]) -> bytes:
+    return sha256(b"".join(sha256(part).digest() for part in parts)).digest()
+
+
+def only_as_checked(log: Callable[[Tables, Any], Any]) -> Callable[[Tables, Any], Any]:
+    def guarded(tables: Tables, command: Append | Post) -> Any:
+        if command.checked:
+            append = posts.as_append(command) if isinstance(command, Post) else command
+            if digest_of(streams.leading_parts(tables, append)) != command.checked:
+                raise UnavailableError("the parts of a publication changed while it was checked")
+        return log(tables, command)
+
+    return guarded
