@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from eventcloud.errors import ProtocolError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import revoke
+from eventcloud.peers.access.sizes import check_sizes
 from eventcloud.peers.control import operations
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.overlay.cargo import AtPoints, region
@@ -22,6 +23,7 @@ from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire import requests as asked
 from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.connection import Connection
+from eventcloud.wire.listing import first_page
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
 
@@ -58,6 +60,7 @@ class Entry:
     def answer(self, connection: Connection, request: Request[Any]) -> Awaitable[object]:
         """For a request that has passed the gate."""
         router, grant = self._router, connection.grant
+        check_sizes(request)
         match request:
             case asked.StreamRequest(name) | asked.MailboxRequest(name):
                 return router.ask(name_point(name), request)
@@ -67,6 +70,8 @@ class Entry:
                 return self._to_mailboxes(replace(request, reader=reader, entry=entry.id))
             case asked.Acknowledge():
                 return self._to_mailboxes(request)
+            case asked.ListMailboxes(after=str()):
+                return self._list_page(request)
             case asked.ListSources() | asked.ListMailboxes():
                 return self._list(request)
             case asked.Get():
@@ -124,6 +129,10 @@ class Entry:
 
     async def _list(self, request: Request[Any]) -> list[object]:
         return list(chain.from_iterable(await self._router.gather(lambda _: request)))
+
+    async def _list_page(self, request: asked.ListMailboxes) -> list[asked.MailboxState]:
+        states = chain.from_iterable(await self._router.gather(lambda _: request))
+        return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
 
     def _queries_of(self, connection: Connection) -> Queries:
         if connection not in self._queries:

@@ -1,0 +1,14 @@
+"""Bounds what a client may keep with a source or a mailbox, since listings carry it to others."""
+
+from typing import Any
+
+from eventcloud.errors import LimitError
+from eventcloud.wire.codec import Request
+
+_LONGEST = {"name": 1024, "source": 1024, "publisher": 1024, "bookmark": 16384, "attachment": 16384}
+
+
+def check_sizes(request: Request[Any]) -> None:
+    for field, longest in _LONGEST.items():
+        if len(getattr(request, field, None) or "") > longest:
+            raise LimitError(f"the {field} is past its greatest length, {longest}")
