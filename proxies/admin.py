@@ -9,6 +9,7 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.options import described
 from eventcloud.proxies.session import Session
 from eventcloud.wire.cloud import PeerInfo
+from eventcloud.wire.listing import first_page
 from eventcloud.wire.requests import (
     UNNAMED,
     ChangeSettings,
@@ -58,8 +59,18 @@ def _zone_json(status: ZoneStatus) -> dict[str, Any]:
     }
 
 
+async def mailboxes(session: Session, *, brief: bool = False) -> list[MailboxState]:
+    """All that the token may see, closing ones too. If `brief`, long queries are cut short."""
+    states, is_full = list[MailboxState](), True
+    while is_full:
+        after = states[-1].subscription.id if states else ""
+        page, is_full = first_page(await session.call(ListMailboxes(after=after, brief=brief)))
+        states += page
+    return states
+
+
 async def subscriptions(session: Session) -> list[dict[str, Any]]:
-    states = [each for each in await session.call(ListMailboxes()) if each.phase != "closing"]
+    states = [each for each in await mailboxes(session) if each.phase != "closing"]
     return sorted(map(subscription_json, states), key=lambda each: each["name"])
 
 
