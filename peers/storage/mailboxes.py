@@ -123,6 +123,7 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
     mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
     subscription = Subscription(mailbox, command.query, command.mode, prefixes, command.options)
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
+    state = replace(state, unstreamed=True)
     state = replace(state, timeline=Timeline() if command.options.timing else None)
     return save(
         tables, replace(state, attachment=command.attachment or b"", owner=owner, grant=grant)
@@ -318,6 +319,8 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
     ]
     for state in states:
         owners.check_mailbox(state, command.grant)
+    if command.streamed:
+        states = [replace(state, unstreamed=False) for state in states]
     if not tables.is_held(tables.now_ms):
         states = _trim(tables, [(state, state.acked) for state in states])
     _save_all(tables, states)
