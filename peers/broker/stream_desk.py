@@ -8,6 +8,7 @@ from itertools import pairwise
 from typing import Any, NoReturn
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB
@@ -26,6 +27,7 @@ from eventcloud.peers.commands import (
     Settled,
 )
 from eventcloud.peers.storage import posts, streams
+from eventcloud.peers.storage.parts import digest_of
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.batch import Batch
 from eventcloud.wire.codec import Request
@@ -132,14 +134,14 @@ class StreamDesk(Duty):
             self._moved.notify()
 
     async def _append(self, append: Append) -> bool:
-        await self._admit(append)
-        return await self.tenure.commit(append)
+        return await self.tenure.commit(replace(append, checked=await self._admit(append)))
 
     async def _post(self, post: Post) -> Posted:
-        await self._admit(posts.as_append(post))
-        return await self.tenure.commit(post)
+        checked = await self._admit(posts.as_append(post))
+        return await self.tenure.commit(replace(post, checked=checked))
 
-    async def _admit(self, append: Append) -> None:
+    async def _admit(self, append: Append) -> bytes:
+        """Returns a digest of the leading parts that it saw, if there are to be any."""
         parts = []
         if append.part:
             parts = await self.tenure.peek(lambda tables: streams.leading_parts(tables, append))
@@ -148,6 +150,7 @@ class StreamDesk(Duty):
         while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
             pipeline.check_trouble()
             await self._moved.wait()
+        return digest_of(parts) if append.part else b""
 
     def _is_behind(self, pipeline: Pipeline) -> bool:
         if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:
