@@ -26,7 +26,6 @@ from eventcloud.wire.requests import (
     ExportRecords,
     Hold,
     ImportRecords,
-    ListMailboxes,
     ListSources,
     RecordKind,
 )
@@ -186,7 +185,7 @@ async def _check_empty(session: Session) -> None:
 
 
 async def _wait_for_fragments(session: Session) -> None:
-    while any(each.phase == "installing" for each in await session.call(ListMailboxes())):  # noqa: ASYNC110
+    while any(s.phase == "installing" for s in await admin.mailboxes(session, brief=True)):  # noqa: ASYNC110
         await trio.sleep(0.1)
 
 
