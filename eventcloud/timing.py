@@ -4,9 +4,13 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+from eventcloud.errors import InputError, LimitError
+
 LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
 DAWN_MS = -(1 << 60)
 """Before every time."""
+
+_MOST_OPEN_WINDOWS = 100_000
 
 _Span: TypeAlias = Annotated[int, Meta(ge=0, le=LONGEST_MS)]
 _Size: TypeAlias = Annotated[int, Meta(ge=1, le=LONGEST_MS)]
@@ -24,6 +28,12 @@ class Timing(Struct, frozen=True, array_like=True):
     lateness_ms: _Span = 0
     idle_ms: _Span = 30_000
     """After how long a source that sends nothing no longer holds the others back."""
+
+    def __post_init__(self) -> None:
+        if self.size > _MOST_OPEN_WINDOWS * self.step:
+            raise LimitError(f"a window may be at most {_MOST_OPEN_WINDOWS:,} times its step")
+        if bool(self.key) != (self.kind in ("silence", "episode")):
+            raise InputError("silence and episodes need a key, and nothing else takes one")
 
     def end_of_window_after(self, time_ms: int) -> int:
         """Windows start at the multiples of `step`."""

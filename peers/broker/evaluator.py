@@ -4,12 +4,13 @@ Each step is logged whole: its notifications, the events that it took and those 
 The mailbox accepts only the step that follows its last, so none counts twice.
 """
 
+import logging
 from collections.abc import Iterator
 from typing import Self
 
 import trio
 
-from eventcloud.errors import InputError, QueryError
+from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.broker.lookups import answer_scans
@@ -29,6 +30,8 @@ from eventcloud.timing import DAWN_MS
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.requests import MailboxState, Note
 from eventcloud.wire.timeline import Timeline
+
+log = logging.getLogger(__name__)
 
 _STEP_BYTES = MIB
 _EVENTS_PER_TURN = 200
@@ -126,6 +129,11 @@ class Evaluator:
                 rows = await self._evaluate(rows(context))
             except (QueryError, InputError) as failure:
                 rows, error = [], str(failure)
+            except Error:
+                raise
+            except Exception as failure:  # which must not stop each owner in turn
+                log.exception("subscription %s failed", self._subscription.id)
+                rows, error = [], f"internal error: {failure!r}"
         if not rows and not error:
             return
         if mode == "event" and not error:

@@ -244,6 +244,7 @@ async def test_a_window_past_the_quota_ends_its_subscription(world):
         ({"window": "0s"}, "from 1ms"),
         ({"window": "5events", "step": "1s"}, "step of events"),
         ({"window": "1m", "within": "1m"}, "cannot be combined"),
+        ({"window": "1d", "step": "1ms"}, "times its step"),
         ({"silent": "1m"}, "needs a key"),
         ({"key": "s"}, "`silent` or `for`"),
         ({"step": "1m"}, "needs `window`"),
