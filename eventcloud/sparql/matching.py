@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any, Literal
 
-from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine.algebra import Bgp
@@ -13,13 +13,14 @@ from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Request, Task, batches, collect, drive
 from eventcloud.sparql.events.changes import Change
 from eventcloud.sparql.events.novelty import new_solutions, rows_of, subtract
-from eventcloud.sparql.events.quick import Pairs
+from eventcloud.sparql.events.quick import LONG_TERM, Pairs
 from eventcloud.sparql.events.versions import ChangedEvent, EventDataset, NewEvent
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.sparql.subscription import SubscriptionPlan
-
-_LONG_TERM = 10_000  # filters on longer ones take too long for the fast path, which cannot pause
+from eventcloud.sparql.vocabulary.links import read_links
+from eventcloud.sparql.vocabulary.loose import following, loose_pairs, loose_triples
+from eventcloud.sparql.vocabulary.plan import LoosePlan
 
 
 class Event:
@@ -34,7 +35,7 @@ class Event:
         self.has_long_terms = False
         pairs = self.pairs
         for s, p, o in dict.fromkeys(triples):
-            if len(o) > _LONG_TERM:
+            if len(o) > LONG_TERM:
                 self.has_long_terms = True
             if p in pairs:
                 pairs[p].append((s, o))
@@ -48,13 +49,22 @@ class Event:
             self._quads = QuadSet((s, p, o, graph) for p in pairs for s, o in pairs[p])
         return self._quads
 
+    def with_pairs(self, more: Pairs) -> "Event":
+        event = Event(self.graph, ())
+        event.pairs, event.has_long_terms = self.pairs | more, self.has_long_terms
+        return event
+
 
 def match_event(plan: SubscriptionPlan, event: Event, context: Context) -> Evaluation[list[Row]]:
     """The plan's solutions over a new event. It scans only for background knowledge."""
     if plan.watched and event.graph not in plan.watched:
         return []
+    if isinstance(plan, LoosePlan):
+        links = yield from read_links()
+        event = event.with_pairs(loose_pairs(event.pairs, plan.loose_patterns, links))
+        return (yield from following(match_event(plan.inner, event, context), links))
     quick = None if event.has_long_terms else plan.quick
-    if quick and (rows := quick.match(event.graph, event.pairs)) is not None:
+    if quick and (rows := (yield from quick.match(event.graph, event.pairs))) is not None:
         return rows
     return (yield from drive(_Matching(plan, event.graph, context).new_event(event)))
 
@@ -72,6 +82,13 @@ def match_extension(
     """
     if plan.watched and graph not in plan.watched:
         return []
+    if isinstance(plan, LoosePlan):
+        links = yield from read_links()
+        # A loose triple that lost one reason may have another, so its presence is looked up.
+        doubtful = loose_triples(removed, plan.loose_patterns, links)
+        added = [*added, *loose_triples(added, plan.loose_patterns, links), *doubtful]
+        inner = match_extension(plan.inner, graph, added, [*removed, *doubtful], context)
+        return (yield from following(inner, links))
     return (yield from drive(_Matching(plan, graph, context).extension(added, removed)))
 
 
@@ -126,11 +143,12 @@ class _Matching:
         found = yield from Change(source.new, self._scope(source, "after")).affected(
             selection.where
         )
+        own = [each for each in join.patterns if self._plan.watched or not is_iri(each[3])]
         rows: list[Batch] = [[] for _ in additions]
         for variables, solutions in found.items():
             for solution in solutions:
                 terms: dict[Any, Term] = dict(zip(variables, solution, strict=True))
-                used = (tuple(terms.get(x, x) for x in pattern[:3]) for pattern in join.patterns)
+                used = (tuple(terms.get(x, x) for x in pattern[:3]) for pattern in own)
                 place = max(arrivals.get(triple, 0) for triple in used)
                 rows[place].append(tuple(map(terms.get, selection.variables)))
         return rows

@@ -100,7 +100,8 @@ def test_the_fast_path_agrees_with_the_general_evaluator():
         text = f"{form} {{ {random.choice(['', 'GRAPH ?g', 'GRAPH ?x'])} {{ {where} }} }}"
         plan, graph = plan_subscription(text), random.choice(["", EVENT, EVENT])
         event = random_triples(random, 25)
-        if plan.quick and (found := plan.quick.match(graph, Event(graph, event).pairs)) is not None:
+        quick = plan.quick and plan.quick.match(graph, Event(graph, event).pairs)
+        if quick and (found := MemorySource().run(quick)[0]) is not None:
             expected = matches(replace(plan, quick=None), graph, event)
             assert Counter(found) == Counter(expected), f"seed {seed}: {text}"
             matched += bool(found)

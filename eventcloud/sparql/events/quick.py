@@ -1,5 +1,5 @@
 """The fast path for the usual subscription: patterns with constant predicates, cheap filters, and
-OPTIONALs of the same.
+OPTIONALs of the same. Patterns of background graphs are joined after those of the event.
 
 A row starts as the event's graph and the plan's constants, so a constant and a bound variable are
 alike: a slot. The fast path never pauses; where the work would be large, it gives up instead.
@@ -8,15 +8,18 @@ alike: a slot. The fast path never pauses; where the work would be large, it giv
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Term
+from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.engine.algebra import Bgp, Filter, LeftJoin, QuadPattern, Selection
 from eventcloud.sparql.engine.rows import Layout, picker
 from eventcloud.sparql.engine.streams import Batch
 from eventcloud.sparql.expressions.compiler import Test, compile_test
 from eventcloud.sparql.expressions.forms import Expression, is_cheap, is_variable, variables_of
+from eventcloud.sparql.steps import Evaluation, Scan
 
 _MAX_PARTS = 32
 _MAX_PAIRINGS = 400
+LONG_TERM = 10_000
+"""Filters on longer ones take too long for a path that cannot pause."""
 
 Pairs: TypeAlias = dict[Term, list[tuple[Term, Term]]]
 """The subjects and objects of an event, by predicate."""
@@ -25,8 +28,14 @@ _Step: TypeAlias = tuple[Term, int | None, int | None, Test | None]
 """A predicate, the slots of its subject and object (None binds one), and a filter to run then."""
 
 
+class _Steps(NamedTuple):
+    in_event: tuple[_Step, ...]
+    in_background: tuple[tuple[Term, _Step], ...]
+    """Each with its graph."""
+
+
 class _Optional(NamedTuple):
-    steps: tuple[_Step, ...]
+    steps: _Steps
     padding: tuple[None, ...]
 
 
@@ -58,15 +67,18 @@ class QuickPlan:
     def _compile(self, selection: Selection, bgps: list[Bgp], filters: list[Expression]) -> None:
         patterns = [pattern for bgp in bgps for pattern in bgp.patterns]
         graphs = {pattern[3] for pattern in patterns}
+        graphs = {graph for graph in graphs if not is_iri(graph)} or graphs
         size = len(patterns) + len(filters) + sum(len(bgp.filters) for bgp in bgps)
         if size > _MAX_PARTS or len(graphs) > 1 or not all(map(_is_plain, patterns)):
             raise _Unsuitable
         [graph] = graphs
+        if all(pattern[3] != graph for pattern in bgps[0].patterns):
+            raise _Unsuitable  # it has solutions even for an event that it cannot read
         constants = {end: None for s, _, o, _ in patterns for end in (s, o) if not is_variable(end)}
         layout = Layout([graph if is_variable(graph) else "", *constants])
         self._constants = tuple(constants)
         self._needs_name = graph != DEFAULT_GRAPH
-        self._steps = _compile_steps(bgps[0], layout)
+        self._steps = _compile_steps(bgps[0], graph, layout)
         certain_width = layout.width
         optionals = []
         for bgp in bgps[1:]:
@@ -74,7 +86,7 @@ class QuickPlan:
             ends = (end for s, _, o, _ in bgp.patterns for end in (s, o))
             if any(layout.slots.get(end, 0) >= certain_width for end in ends):
                 raise _Unsuitable  # it joins on a variable that may be unbound
-            steps = _compile_steps(bgp, layout)
+            steps = _compile_steps(bgp, graph, layout)
             optionals.append(_Optional(steps, (None,) * (layout.width - width)))
         self._optionals = tuple(optionals)
         self._test = _compile_filters(filters, layout)
@@ -84,17 +96,22 @@ class QuickPlan:
         self._distinct = selection.distinct
         self._limit = selection.limit
 
-    def match(self, graph: Term, pairs: Pairs) -> Batch | None:
+    def match(self, graph: Term, pairs: Pairs) -> Evaluation[Batch | None]:
         """The solutions; None if finding them is too much work to do without a pause."""
         if self._needs_name and not graph:
             return []
-        rows = _join([(graph, *self._constants)], self._steps, pairs)
+        rows = _join([(graph, *self._constants)], self._steps.in_event, pairs)
+        if rows and self._steps.in_background:
+            rows = yield from _look_up(rows, self._steps.in_background)
         if not rows:
             return rows
         for steps, padding in self._optionals:
             extended: Batch = []
             for row in rows:
-                found = _join([row], steps, pairs, _MAX_PAIRINGS // len(rows))
+                share = _MAX_PAIRINGS // len(rows)
+                found = _join([row], steps.in_event, pairs, share)
+                if found and steps.in_background:
+                    found = yield from _look_up(found, steps.in_background, share)
                 if found is None:
                     return None
                 extended += found or [row + padding]
@@ -104,7 +121,7 @@ class QuickPlan:
 
 
 def quick_plan(selection: Selection) -> QuickPlan | None:
-    """For a selection whose patterns all read the event; None if it has no fast path."""
+    """None if the selection has no fast path."""
     picks_rows = selection.offset or (selection.limit is not None and selection.variables)
     if selection.grouping or selection.order or picks_rows:
         return None
@@ -119,25 +136,33 @@ def _is_plain(pattern: QuadPattern) -> bool:
     return isinstance(p, str) and not is_variable(p) and s != o
 
 
-def _compile_steps(bgp: Bgp, layout: Layout) -> tuple[_Step, ...]:
+def _compile_steps(bgp: Bgp, event: str, layout: Layout) -> _Steps:
     slots = layout.slots
     remaining: list[Any] = list(bgp.patterns)
     waiting = [(condition, variables_of(condition)) for condition in bgp.filters]
-    steps = []
+    in_event, in_background = [], []
+
+    def promise(pattern: QuadPattern) -> tuple[bool, bool, int, bool]:
+        s, predicate, o, graph = pattern
+        is_joined = graph != event and any(is_variable(end) and end in slots for end in (s, o))
+        return graph == event, is_joined, 2 * (s in slots) + (o in slots), predicate != RDF_TYPE
+
     while remaining:
-        pattern = max(
-            remaining, key=lambda p: (2 * (p[0] in slots) + (p[2] in slots), p[1] != RDF_TYPE)
-        )
+        pattern = max(remaining, key=promise)
         remaining.remove(pattern)
-        s, predicate, o, _ = pattern
+        s, predicate, o, graph = pattern
         ends = slots.get(s), slots.get(o)
         for end in (s, o):
             if end not in slots:
                 layout.add(end)
         ready = [f for f, names in waiting if all(name in slots for name in names)]
         waiting = [entry for entry in waiting if entry[0] not in ready]
-        steps.append((predicate, *ends, _compile_filters(ready, layout)))
-    return tuple(steps)
+        step = predicate, *ends, _compile_filters(ready, layout)
+        if graph == event:
+            in_event.append(step)
+        else:
+            in_background.append((graph, step))
+    return _Steps(tuple(in_event), tuple(in_background))
 
 
 def _compile_filters(filters: Sequence[Expression], layout: Layout) -> Test | None:
@@ -146,6 +171,28 @@ def _compile_filters(filters: Sequence[Expression], layout: Layout) -> Test | No
     if not filters:
         return None
     return compile_test(filters[0] if len(filters) == 1 else ("&&", *filters), layout.slots)
+
+
+def _look_up(
+    rows: Batch, steps: Sequence[tuple[Term, _Step]], max_pairings: int = _MAX_PAIRINGS
+) -> Evaluation[Batch | None]:
+    for graph, (predicate, s_slot, o_slot, test) in steps:
+        askers: dict[Pattern, Batch] = {}
+        for row in rows:
+            s, o = None if s_slot is None else row[s_slot], None if o_slot is None else row[o_slot]
+            askers.setdefault((s, predicate, o, graph), []).append(row)
+        joined = []
+        for s, _, o, _ in (yield Scan(list(askers))).quads:
+            key = None if s_slot is None else s, predicate, None if o_slot is None else o, graph
+            new = (s,) * (s_slot is None) + (o,) * (o_slot is None)
+            for row in askers[key]:
+                joined.append(row + new)
+            if len(joined) > max_pairings or len(o) > LONG_TERM:
+                return None
+        rows = list(filter(test, joined)) if test else joined
+        if not rows:
+            break
+    return rows
 
 
 def _join(

@@ -1,0 +1,1 @@
+"""Subscriptions that follow the links of the shared vocabulary."""
