@@ -66,6 +66,12 @@ class Writers(Request[list[dict[str, int]]], frozen=True):
     spans: list[tuple[Term, int, int]]
 
 
+class Versions(Request[list[int]], frozen=True):
+    """Each graph's latest version, which may not be indexed yet; 0 if it was never written."""
+
+    graphs: list[Term]
+
+
 class Prune(Request[None], frozen=True):
     """Forgets who wrote each graph's versions up to its floor."""
 

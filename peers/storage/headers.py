@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from eventcloud.peers.commands import Number, Prune, Writers
+from eventcloud.peers.commands import Number, Prune, Versions, Writers
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
@@ -54,6 +54,11 @@ def writers(tables: Tables, request: Writers) -> list[dict[str, int]]:
         WHERE graph = ? AND version >= ? AND version < ? AND sequence > 0 GROUP BY +source
     """
     return [dict(tables.db.execute(sql, span).fetchall()) for span in request.spans]
+
+
+def versions(tables: Tables, request: Versions) -> list[int]:
+    counters = dict(select_many(tables.db, _COUNTERS, 1, list(request.graphs)))
+    return [counters.get(graph, 0) for graph in request.graphs]
 
 
 def prunable(tables: Tables, before_ms: int) -> dict[Term, list[tuple[int, str, int]]]:

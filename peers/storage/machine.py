@@ -92,6 +92,7 @@ READS: dict[type[Request[Any]], Operation] = {
     commands.CountZone: scans.count,
     requests.ListGraphs: scans.graph_names,
     commands.Writers: headers.writers,
+    commands.Versions: headers.versions,
     commands.SourceStates: streams.states,
     requests.ListSources: streams.all_states,
     requests.FindMailbox: mailboxes.find,
@@ -123,6 +124,8 @@ def is_brief_read(request: Request[Any]) -> bool:
     match request:
         case commands.ScanZone(patterns, condition=None):
             return len(patterns) <= 64 and patterns[0][0] is not None
+        case commands.Versions(graphs):
+            return len(graphs) <= 64
         case commands.CountZone(patterns, cap, ranges, graph_prefixes=()):
             return cap is not None and cap * len(patterns) <= 50_000 and not any(ranges)
         case _:
