@@ -12,13 +12,11 @@ import trio
 
 from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
-from eventcloud.peers.access.graphs import reaches
-from eventcloud.peers.broker.lookups import answer_scans
+from eventcloud.peers.broker.lookups import Lookups, limited_to
 from eventcloud.peers.broker.plans import plan_ahead, plan_of
 from eventcloud.peers.commands import Conclude, Letter
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.coordinator import context_at
-from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.storage import timelines
 from eventcloud.peers.storage.timelines import Held
 from eventcloud.peers.zones.tenure import Tenure
@@ -26,6 +24,7 @@ from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.sparql.timed.operators import Finding, Operator, Timed, operator_of
 from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan
+from eventcloud.sparql.vocabulary.loose import following, is_loose
 from eventcloud.timing import DAWN_MS
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.requests import MailboxState, Note
@@ -54,6 +53,7 @@ class Evaluator:
         self._sizes: dict[int, int] = {}
         """Of the events that the operator keeps, by arrival."""
         self._kept_bytes = 0
+        self._lookups = self._fresh_lookups()
 
     @classmethod
     async def restored(cls, tenure: Tenure, state: MailboxState) -> Self:
@@ -97,7 +97,13 @@ class Evaluator:
 
     async def _page(self, after: tuple[int, int], through: tuple[int, int]) -> list[Held]:
         mailbox = self._subscription.id
-        return await self._tenure.peek(lambda t: timelines.page(t, mailbox, after, through))
+        page = await self._tenure.peek(lambda t: timelines.page(t, mailbox, after, through))
+        self._lookups = self._fresh_lookups()  # background knowledge is no older than these events
+        return page
+
+    def _fresh_lookups(self) -> Lookups:
+        max_bytes = self._tenure.settings.limits.query_memory_bytes
+        return Lookups(self._tenure.router, keep_trying, max_bytes)
 
     def _take(self, held: Held) -> Iterator[Finding]:
         time_ms, arrival, encoded = held
@@ -126,7 +132,7 @@ class Evaluator:
         if not isinstance(rows, list):
             context = context_at(finding.end_ms, limits, self._tenure.environment, False)
             try:
-                rows = await self._evaluate(rows(context))
+                rows = await self._evaluate(following(rows(context)))
             except (QueryError, InputError) as failure:
                 rows, error = [], str(failure)
             except Error:
@@ -137,7 +143,7 @@ class Evaluator:
         if not rows and not error:
             return
         if mode == "event" and not error:
-            event = nquads(self._operator.quads())
+            event = nquads([quad for quad in self._operator.quads() if not is_loose(quad[1])])
         where = last.source, last.sequence, last.published_ms, last.graph
         span = finding.start_ms, finding.end_ms
         shown = None if mode == "signal" or error else rows
@@ -160,15 +166,18 @@ class Evaluator:
                 await trio.lowlevel.checkpoint()
                 return rows
             left_s -= trio.current_time() - started  # waiting for a zone is not the query's fault
-            answer = await self._look_up(step) if isinstance(step, Scan) else None
-            await trio.lowlevel.checkpoint()
+            if isinstance(step, Scan):
+                answer = await self._look_up(step)
+            else:
+                answer = None
+                await trio.lowlevel.checkpoint()
         raise QueryError(f"stopped at the query_time_s limit of {limits.query_time_s:g} s")
 
     async def _look_up(self, scan: Scan) -> Page:
-        prefixes = self._subscription.graph_prefixes
-        scan = Scan([pattern for pattern in scan.patterns if reaches(prefixes, pattern[3])])
-        reader, limits = Reader(self._tenure.router, keep_trying), self._tenure.settings.limits
-        (answer,) = await answer_scans(reader, [(scan, range(1, 2))], limits.query_memory_bytes)
+        scan = limited_to(self._subscription.graph_prefixes, scan)
+        if page := self._lookups.cached(scan):
+            return page
+        (answer,) = await self._lookups.answer([(scan, range(1, 2))])
         if isinstance(answer, QueryError):
             raise answer
         return answer

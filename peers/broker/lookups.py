@@ -1,59 +1,132 @@
-"""Answers the scans of many waiting matches with a few reads of the zones."""
+"""Answers the scans of many waiting matches with a few reads of the zones, or with none.
+
+A `Lookups` asks a background graph's header for its version once, when it first needs the graph.
+Its answers therefore hold every write that had returned before it was made.
+"""
 
 from collections import defaultdict
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from eventcloud.errors import QueryError
+from eventcloud.peers.access.graphs import Prefixes, reaches
+from eventcloud.peers.broker.background import Shelf, cache_of
+from eventcloud.peers.broker.precedence import Precedence
+from eventcloud.peers.commands import Versions
+from eventcloud.peers.overlay.cargo import AtPoints
+from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.query.reader import Reader
-from eventcloud.rdf.terms import Pattern, Quad
+from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.steps import Page, Scan
+from eventcloud.wire.cloud import ZoneInfo
 
 _NOW = 1 << 62
 _PATTERNS_PER_READ = 4000
 
+_Found = dict[Pattern, list[tuple[Quad, dict[int, bool]]]]
 
-async def answer_scans(
-    reader: Reader, scans: list[tuple[Scan, range]], max_bytes: int
-) -> list[Page | QueryError]:
-    """Takes each scan with the versions being matched, and gives its whole answer as one page."""
-    answers: list[Page | QueryError] = [Page([])] * len(scans)
-    groups: dict[object, dict[int, int]] = defaultdict(dict)
-    for place, (scan, versions) in enumerate(scans):
-        if scan.patterns:
+
+def limited_to(prefixes: Prefixes, scan: Scan) -> Scan:
+    """Reads and the cache are shared, so a subscription's limits apply before either."""
+    if not prefixes:
+        return scan
+    return replace(scan, patterns=[each for each in scan.patterns if reaches(prefixes, each[3])])
+
+
+class Lookups:
+    """For one round of matching, or one step of a timed subscription. A scan reads one graph."""
+
+    def __init__(self, router: Router, on_delay: OnDelay, max_bytes: int) -> None:
+        self._router = router
+        self._on_delay = on_delay
+        self._max_bytes = max_bytes
+        self._reader = Reader(router, on_delay)
+        self._cache = cache_of(router)
+        self._shelves: dict[Term | None, Shelf] = {}
+
+    def cached(self, scan: Scan) -> Page | None:
+        """The answer, if it takes no waiting."""
+        if not scan.patterns:
+            return Page([])
+        shelf = self._shelves.get(scan.patterns[0][3]) if scan.view == "now" else None
+        return shelf.page(scan.patterns) if shelf else None
+
+    async def answer(self, scans: list[tuple[Scan, range]]) -> list[Page | QueryError]:
+        """Takes each scan with the versions being matched, and gives its whole answer as a page."""
+        await self._open_shelves([scan for scan, _ in scans])
+        answers: dict[int, Page | QueryError] = {}
+        groups: dict[object, dict[int, int]] = defaultdict(dict)
+        for place, (scan, versions) in enumerate(scans):
+            if page := self.cached(scan):
+                answers[place] = page
+                continue
             at = {"now": _NOW, "before": versions[0] - 1, "after": versions[-1]}[scan.view]
-            graph = None if at == _NOW else scan.patterns[0][3]
-            groups[_fixed(scan.patterns[0]), graph][place] = at
-    for group in groups.values():
-        patterns = list(dict.fromkeys(p for place in group for p in scans[place][0].patterns))
+            groups[_fixed(scan.patterns[0]), scan.patterns[0][3], at == _NOW][place] = at
+        for group in groups.values():
+            asked = [(scans[place][0].patterns, at) for place, at in group.items()]
+            answers.update(zip(group, await self._answer_alike(asked), strict=True))
+        return [answers[place] for place in range(len(scans))]
+
+    async def _open_shelves(self, scans: list[Scan]) -> None:
+        read = {scan.patterns[0][3]: None for scan in scans if scan.patterns and scan.view == "now"}
+        graphs = [graph for graph in read if graph and graph not in self._shelves]
+        if not graphs:
+            return
+        latest: dict[Term, int] = {}
+
+        def take(_: ZoneInfo, share: AtPoints[Term], versions: list[int]) -> None:
+            latest.update(zip(share.items, versions, strict=True))
+
+        headers, on_delay = AtPoints.by_name(graphs), self._on_delay
+        await self._router.scatter(headers, lambda _, share: Versions(share.items), take, on_delay)
+        spans = [(g, self._cache.indexed_through(g) + 1, latest[g] + 1) for g in graphs]
+        if unsure := [span for span in spans if span[1] < span[2]]:
+            await Precedence(self._router).wait_for_spans(unsure, on_delay)
+        self._shelves.update((graph, self._cache.shelf(graph, latest[graph])) for graph in graphs)
+
+    async def _answer_alike(
+        self, asked: list[tuple[list[Pattern], int]]
+    ) -> list[Page | QueryError]:
+        """Takes the patterns of scans of one shape and graph, each with the version to read."""
+        patterns = list(dict.fromkeys(pattern for some, _ in asked for pattern in some))
+        since = min(at for _, at in asked)
         try:
-            found = await _read(reader, patterns, min(group.values()), max_bytes)
+            if since == _NOW:
+                known = await self._present(patterns)
+                return [known.page(some) or Page([]) for some, _ in asked]
+            found = await self._read(patterns, since)
         except QueryError as error:
-            for place in group:  # singly, so that one greedy scan does not fail the others
-                alone = (
-                    [error]
-                    if len(group) == 1
-                    else await answer_scans(reader, [scans[place]], max_bytes)
-                )
-                answers[place] = alone[0]
-            continue
-        for place, at in group.items():
-            matches = (each for pattern in scans[place][0].patterns for each in found[pattern])
-            answers[place] = Page([quad for quad, past in matches if _is_present(past, at)])
-    return answers
+            if all(each == asked[0] for each in asked):
+                return [error] * len(asked)
+            # Singly, so that one greedy scan does not fail the others.
+            return [(await self._answer_alike([each]))[0] for each in asked]
+        return [
+            Page([quad for p in some for quad, past in found[p] if _is_present(past, at)])
+            for some, at in asked
+        ]
 
+    async def _present(self, patterns: list[Pattern]) -> Shelf:
+        """A shelf of its own for these patterns, since the cache may not have room for them all."""
+        known, shelf = Shelf("", 0), self._shelves.get(patterns[0][3])
+        if shelf:
+            known.answers = {p: shelf.answers[p] for p in patterns if p in shelf.answers}
+        missing = [pattern for pattern in patterns if pattern not in known.answers]
+        for pattern, matches in (await self._read(missing, None)).items():
+            known.answers[pattern] = [quad for quad, _ in matches]
+            if shelf:
+                self._cache.keep(shelf, pattern, known.answers[pattern])
+        return known
 
-async def _read(
-    reader: Reader, patterns: list[Pattern], since: int, max_bytes: int
-) -> dict[Pattern, list[tuple[Quad, dict[int, bool]]]]:
-    found: dict[Pattern, list[tuple[Quad, dict[int, bool]]]] = {each: [] for each in patterns}
-    # Picks a quad's fixed terms, and the None after it for the others.
-    pattern_of = itemgetter(*(n if n in _fixed(patterns[0]) else 4 for n in range(4)))
-    for start in range(0, len(patterns), _PATTERNS_PER_READ):
-        some = patterns[start : start + _PATTERNS_PER_READ]
-        past = await reader.past(some, None if since == _NOW else since, max_bytes)
-        for quad, changes in past.items():
-            found[pattern_of((*quad, None))].append((quad, changes))
-    return found
+    async def _read(self, patterns: list[Pattern], since: int | None) -> _Found:
+        found: _Found = {each: [] for each in patterns}
+        for start in range(0, len(patterns), _PATTERNS_PER_READ):
+            some = patterns[start : start + _PATTERNS_PER_READ]
+            # Picks a quad's fixed terms, and the None after it for the others.
+            pattern_of = itemgetter(*(n if n in _fixed(some[0]) else 4 for n in range(4)))
+            for quad, changes in (await self._reader.past(some, since, self._max_bytes)).items():
+                found[pattern_of((*quad, None))].append((quad, changes))
+        return found
 
 
 def _fixed(pattern: Pattern) -> tuple[int, ...]:

@@ -19,14 +19,13 @@ from eventcloud.errors import Error, QueryError
 from eventcloud.limits import Limits
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.broker.audiences import Audiences
-from eventcloud.peers.broker.lookups import answer_scans
+from eventcloud.peers.broker.lookups import Lookups, limited_to
 from eventcloud.peers.broker.plans import Subscriber
 from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.broker.stretch import Published, Stretch
 from eventcloud.peers.commands import Letter
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.query.coordinator import context_at
-from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
@@ -36,8 +35,8 @@ from eventcloud.sparql.matching import Event, match_event, match_extension, matc
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.sparql.subscription import SubscriptionPlan
-from eventcloud.sparql.timed.gists import gists_of, time_of
 from eventcloud.sparql.timed.plan import TimedPlan
+from eventcloud.sparql.vocabulary.timed import loose_gists_of, loose_time_of
 from eventcloud.wire.codec import encode
 from eventcloud.wire.requests import Note
 
@@ -109,7 +108,7 @@ class _Round:
         self._context_at = cache(lambda ms: context_at(ms, self._limits, tenure.environment, False))
         self._stretch = stretch
         self._published = portion
-        self._reader = Reader(tenure.router, on_delay)
+        self._lookups = Lookups(tenure.router, on_delay, memory_bytes)
         self._waiting: list[_Match] = []
         self._notes: dict[str, dict[int, _Found]] = defaultdict(dict)
 
@@ -203,11 +202,11 @@ class _Round:
         published = self._published[place]
         change, time_ms = published.change, published.time_ms
         subscriber.earn(1, change.size)
-        gists = yield from gists_of(plan, change, self._context_at(time_ms))
+        gists = yield from loose_gists_of(plan, change, self._context_at(time_ms))
         notes = [encode(self._note(place, gist)) for gist in gists]
         stamp: tuple[int, int | None] = time_ms, time_ms
         if plan.timing.time_property:
-            stamp = time_ms, (yield from time_of(change, plan.timing.time_property))
+            stamp = time_ms, (yield from loose_time_of(plan, change, plan.timing.time_property))
             if not notes and stamp[1] is not None:
                 notes = [b""]
         return {place: [Letter(published.sequence, n, stamp=stamp) for n in notes]} if notes else {}
@@ -244,10 +243,9 @@ class _Round:
                 started_s = thread_time()
                 step = match.evaluation.send(answer)
                 if isinstance(step, Scan):
-                    if prefixes:  # reads are shared, so this subscription's limits apply out here
-                        patterns = [each for each in step.patterns if reaches(prefixes, each[3])]
-                        step = replace(step, patterns=patterns)
-                    match.scan = step
+                    match.scan = limited_to(prefixes, step)
+                    if answer := self._lookups.cached(match.scan):
+                        continue
                     self._waiting.append(match)
                     return
                 subscriber.spend(thread_time() - started_s)
@@ -270,7 +268,7 @@ class _Round:
         while self._waiting:
             matches, self._waiting = self._waiting, []
             scans = [(match.scan, self._versions(match.places)) for match in matches]
-            answers = await answer_scans(self._reader, scans, self._limits.query_memory_bytes)
+            answers = await self._lookups.answer(scans)
             for turn, (match, answer) in enumerate(zip(matches, answers, strict=True), 1):
                 await self._advance(match, answer)
                 if turn % _MATCHES_PER_TURN == 0:
