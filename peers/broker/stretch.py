@@ -9,6 +9,7 @@ from eventcloud.limits import MIB
 from eventcloud.peers.commands import Hit, Index, Number
 from eventcloud.peers.overlay.cargo import AtPoints, Quads
 from eventcloud.peers.overlay.router import OnDelay
+from eventcloud.peers.storage.lineage import Lineage, lineages_in
 from eventcloud.peers.storage.streams import LoggedBatch
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Batch, Change, in_slices, pack
@@ -24,6 +25,7 @@ class Published(Struct, gc=False):
     """Numbered with its graph's version, once the stretch has been numbered."""
     sequence: int
     time_ms: int
+    lineage: Lineage = ()
 
 
 class Stretch:
@@ -85,8 +87,10 @@ class Stretch:
 
     def _unpack(self) -> Iterator[Published]:
         for batch in self._batches:
+            lineages = lineages_in(batch.bookmark)
             for change in Batch(batch.packed).changes():
-                yield Published(change, batch.first + change.number, batch.time_ms)
+                lineage = lineages[change.number] if lineages else ()
+                yield Published(change, batch.first + change.number, batch.time_ms, lineage)
 
 
 def _graph_of(published: Published) -> Term:
