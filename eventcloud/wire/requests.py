@@ -61,6 +61,8 @@ class SourceState(Message, frozen=True):
     bookmark: str = ""
     owner: str = ""
     """The holder of the token that made it."""
+    derived: dict[str, int] = {}  # noqa: RUF012
+    """By subscription id, the offset up to which its results are among the publications."""
 
 
 class OpenSource(StreamRequest[SourceState], frozen=True):
@@ -191,6 +193,10 @@ class MailboxState(Message, frozen=True):
     timeline: Timeline | None = None
     unstreamed: bool = False
     """None of it has gone out as Server-Sent Events, so any Last-Event-ID is another's."""
+    published: int = 0
+    """With `publish_as`, the offset up to which its results are known to be published."""
+    failure: str = ""
+    """Why no more will be."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -267,6 +273,8 @@ class Note(Message, frozen=True):
     final: bool = False
     window: tuple[int, int] | None = None
     state: Literal["silent", "held", "cleared"] | None = None
+    lineage: tuple[tuple[str, str], ...] = ()
+    """If derived events caused it: see `peers.storage.lineage`."""
 
 
 class Parcel(Message, frozen=True):
