@@ -5,6 +5,7 @@ knowledge, unless all patterns are in such blocks: then the subscription watches
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
@@ -61,10 +62,14 @@ def plan_query(query: Query, name: str) -> SubscriptionPlan:
 
 def select_of(query: Query, name: str) -> Select:
     """What gives the subscription's solutions."""
-    if query.form not in ("select", "ask"):
-        raise UnsupportedError(f"{name}: {query.form.upper()} is not supported; use SELECT or ASK")
+    if query.form == "describe":
+        raise UnsupportedError(f"{name}: DESCRIBE is not supported; use SELECT, ASK or CONSTRUCT")
     if query.dataset:
         raise UnsupportedError(f"{name}: FROM is not supported; watch a graph with GRAPH <iri>")
+    if query.form == "construct":
+        used = {item for quad in query.template for item in quad}
+        columns = tuple(each for each in query.select.variables if each in used)
+        return replace(query.select, variables=columns)
     return as_ask(query.select) if query.form == "ask" else query.select
 
 
