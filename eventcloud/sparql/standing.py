@@ -1,5 +1,6 @@
 """From the text and the options of a subscription to its plan. Proxies and peers both come here."""
 
+from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.options import Options
 from eventcloud.sparql.parser import parse_query
@@ -11,4 +12,8 @@ def plan_standing(
     text: str, options: Options, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan | TimedPlan:
     query = parse_query(text, name=name, limits=limits)
+    if options.publish_as and query.form != "construct":
+        raise InputError(f"{name}: `publish-as` needs a CONSTRUCT query")
+    if options.publish_as and options.context:
+        raise InputError("`publish-as` publishes in the common context; leave out `context`")
     return plan_timed(query, options.timing, name) if options.timing else plan_query(query, name)
