@@ -222,10 +222,10 @@ def _take(
                 letters.append(_over_quota(tables, source, events[-1].sequence))
         fresh.append((state, letters))
     change_many(tables.db, "REPLACE INTO marks {values}", 4, new_marks)
-    return _append(tables, source, fresh)
+    return append(tables, source, fresh)
 
 
-def _append(
+def append(
     tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[Letter]]]
 ) -> list[MailboxState]:
     states, mail = [], list[object]()
@@ -264,7 +264,7 @@ def conclude(tables: Tables, command: Conclude) -> bool:
     for state in states_of(tables, [command.subscription]).values():
         if state.timeline and is_live(state) and state.timeline.steps == command.step:
             state = replace(state, timeline=timelines.concluded(tables, state.timeline, command))
-            return is_live(_append(tables, "", [(state, command.letters)])[0])
+            return is_live(append(tables, "", [(state, command.letters)])[0])
     return False
 
 
@@ -322,11 +322,16 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
     if command.streamed:
         states = [replace(state, unstreamed=False) for state in states]
     if not tables.is_held(tables.now_ms):
-        states = _trim(tables, [(state, state.acked) for state in states])
+        states = trim(tables, [(state, _spared(state, state.acked)) for state in states])
     _save_all(tables, states)
 
 
-def _trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
+def _spared(state: MailboxState, offset: int) -> int:
+    """As far towards the offset as mail may go: results stay until they have been published."""
+    return min(offset, state.published) if state.subscription.options.publish_as else offset
+
+
+def trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
     spans = [x for state, through in throughs for x in (state.subscription.id, 0, through)]
     sizes = f"SELECT mailbox, sum(length(note) - {len(seal(b''))}) {_SPANS} GROUP BY 1"
     freed = dict(select_many(tables.db, sizes, 3, spans))
@@ -357,7 +362,7 @@ def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
         if state.trimmed < state.last:
             most = state.trimmed + _SWEEP_NOTES
             first_kept = scalar(tables.db, young, state.subscription.id, cutoff_ms, most)
-            through = max(state.acked, first_kept - 1 if first_kept else state.last)
+            through = _spared(state, max(state.acked, first_kept - 1 if first_kept else state.last))
             if through > state.trimmed:
                 found.append((state, through))
     return found
@@ -365,7 +370,7 @@ def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
 
 def sweep(tables: Tables) -> bool:
     found = sweepable(tables, tables.now_ms)
-    _save_all(tables, _trim(tables, found))
+    _save_all(tables, trim(tables, found))
     return bool(found)
 
 
