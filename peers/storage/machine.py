@@ -10,6 +10,7 @@ from typing import Any
 from eventcloud.errors import UnavailableError
 from eventcloud.peers import commands
 from eventcloud.peers.storage import (
+    derivations,
     fragments,
     headers,
     listings,
@@ -67,6 +68,8 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.Advance: mailboxes.advance,
     commands.Conclude: mailboxes.conclude,
     commands.GoLive: mailboxes.go_live,
+    derivations.Derive: derivations.derive,
+    derivations.RecordDerived: derivations.record,
     requests.Acknowledge: mailboxes.acknowledge,
     requests.Unsubscribe: mailboxes.unsubscribe,
     commands.Discard: mailboxes.discard,
@@ -106,6 +109,7 @@ PROPORTIONATE = frozenset(
         requests.OpenSource,
         requests.Append,
         requests.Post,
+        derivations.Derive,
         commands.RecordProgress,
         commands.Number,
         commands.Index,
