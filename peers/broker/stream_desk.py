@@ -28,6 +28,7 @@ from eventcloud.peers.commands import (
 )
 from eventcloud.peers.storage import posts, streams
 from eventcloud.peers.storage.parts import digest_of
+from eventcloud.peers.storage.derivations import Derive, Derived
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.batch import Batch
 from eventcloud.wire.codec import Request
@@ -66,6 +67,7 @@ class StreamDesk(Duty):
         return {
             Append: self._append,
             Post: self._post,
+            Derive: self._derive,
             AwaitProgress: self._await_progress,
             AwaitIndexed: self._await_indexed,
             ReplayStep: self._replay_step,
@@ -84,6 +86,8 @@ class StreamDesk(Duty):
             self._extend(command, command.first, command.last)
         elif isinstance(command, Post) and isinstance(result, Posted) and result.is_new:
             self._extend(command, result.sequence, result.sequence)
+        elif isinstance(command, Derive) and isinstance(result, Derived) and result.logged:
+            self._extend(command, result.logged.first, result.logged.last)
         elif isinstance(command, OpenSource):
             if result.epoch == command.epoch + 1 and result.publisher == command.publisher:
                 self._frontier.opened(result)
@@ -93,7 +97,7 @@ class StreamDesk(Duty):
             self._needs_scan = True
             self._has_work.notify()
 
-    def _extend(self, command: Append | Post, first: int, last: int) -> None:
+    def _extend(self, command: Append | Post | Derive, first: int, last: int) -> None:
         size_bytes = len(command.data) + command.part * MIB
         self._pipeline(command.source, first - 1).extend(last, size_bytes)
         self._frontier.published(command.source)
@@ -139,6 +143,10 @@ class StreamDesk(Duty):
     async def _post(self, post: Post) -> Posted:
         checked = await self._admit(posts.as_append(post))
         return await self.tenure.commit(replace(post, checked=checked))
+
+    async def _derive(self, derive: Derive) -> Derived:
+        await self._admit(derive.as_append())
+        return await self.tenure.commit(derive)
 
     async def _admit(self, append: Append) -> bytes:
         """Returns a digest of the leading parts that it saw, if there are to be any."""
