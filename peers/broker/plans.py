@@ -14,6 +14,7 @@ from eventcloud.limits import Limits
 from eventcloud.options import Options
 from eventcloud.peers.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.sparql.construct import Template, may_construct, template_of
 from eventcloud.sparql.live import LivePlan, plan_live
 from eventcloud.sparql.standing import plan_standing
 from eventcloud.sparql.subscription import SubscriptionPlan
@@ -49,10 +50,18 @@ def _plan(query: str, is_live: bool, options: Options, limits: Limits) -> Plan:
 _long_plan = lru_cache(maxsize=8)(_plan)
 
 
+def template_for(subscription: Subscription) -> Template | None:
+    plan = plan_of(subscription) if may_construct(subscription.query) else None
+    if plan is None or isinstance(plan, LivePlan):
+        return None
+    return template_of(subscription.query, plan.variables)
+
+
 async def plan_ahead(subscription: Subscription, limits: Limits = _NO_LIMITS) -> None:
     """Planning cannot pause, and a text at the limit would hold up heartbeats for seconds."""
     if len(subscription.query) > LONG_QUERY:
         await trio.to_thread.run_sync(plan_of, subscription, limits)
+        await trio.to_thread.run_sync(template_for, subscription)
 
 
 async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Fragments:
@@ -77,10 +86,11 @@ class Subscriber:
         self.last_error = ""
         self._failures = 0
         self._events_since_failure = 0
+        self.template: Template | None = None
         self.plan: Plan | None = None
         """None once it is to be ended, for `last_error`."""
         try:
-            self.plan = plan_of(subscription)
+            self.plan, self.template = plan_of(subscription), template_for(subscription)
         except InputError as error:
             self.last_error = str(error)
 
