@@ -222,6 +222,8 @@ class _Round:
         return {place: self._note(place, list(dict.fromkeys(usable)))}
 
     def _notify(self, subscriber: Subscriber, place: int, rows: list[Row]) -> _Notes:
+        if subscriber.template and not (rows := subscriber.template.productive(rows)):
+            return {}
         note = self._note(place, None if subscriber.mode == "signal" else rows)
         if subscriber.mode == "event":
             change = self._published[place].change
@@ -280,7 +282,8 @@ class _Round:
 
     def _note(self, place: int, rows: list[Row] | None = None) -> Note:
         published, source = self._published[place], self._stretch.source
-        return Note(source, published.sequence, published.time_ms, published.change.graph, rows)
+        where = source, published.sequence, published.time_ms, published.change.graph
+        return Note(*where, rows, lineage=published.lineage)
 
     def _letters(self, found: dict[int, _Found]) -> list[Letter]:
         letters: list[Letter] = []
