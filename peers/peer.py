@@ -13,6 +13,7 @@ from eventcloud.errors import InputError, ProtocolError, UnavailableError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
 from eventcloud.peers.broker.courier import Courier
+from eventcloud.peers.broker.deriver import Deriver
 from eventcloud.peers.broker.housekeeper import Housekeeper
 from eventcloud.peers.broker.registrar import Registrar
 from eventcloud.peers.broker.stream_desk import StreamDesk
@@ -51,7 +52,7 @@ from eventcloud.wire.waiting import background_tasks
 
 log = logging.getLogger(__name__)
 
-_DUTIES = StreamDesk, Registrar, Courier, Timekeeper, Housekeeper, Steward, Merger
+_DUTIES = StreamDesk, Registrar, Courier, Timekeeper, Deriver, Housekeeper, Steward, Merger
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
 _ASKING_S = 2.0
