@@ -10,6 +10,7 @@ from eventcloud.errors import ProtocolError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
+from eventcloud.peers.broker.deriver import subscribe_to_derive
 from eventcloud.peers.control import operations
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.overlay.cargo import AtPoints, region
@@ -62,6 +63,8 @@ class Entry:
         router, grant = self._router, connection.grant
         check_sizes(request)
         match request:
+            case asked.Subscribe() if request.options.publish_as:
+                return subscribe_to_derive(router, request)
             case asked.StreamRequest(name) | asked.MailboxRequest(name):
                 return router.ask(name_point(name), request)
             case asked.Arm():
