@@ -4,12 +4,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from eventcloud.rdf.terms import DEFAULT_GRAPH, is_iri
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple, is_iri
 from eventcloud.sparql.steps import Row
-from eventcloud.wire.requests import Note
+from eventcloud.wire.requests import Note, subscription_name
 
 if TYPE_CHECKING:
     from rdflib.term import Node
+
+    from eventcloud.sparql.construct import Template
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -42,7 +44,13 @@ class Notification:
     """The new solutions that one publication gave one subscription in one graph."""
 
     def __init__(
-        self, subscription: Any, offset: int, note: Note, variables: tuple[str, ...]
+        self,
+        subscription: Any,
+        offset: int,
+        note: Note,
+        variables: tuple[str, ...],
+        template: "Template | None" = None,
+        mailbox: str = "",
     ) -> None:
         self.subscription = subscription
         """The subscription that it belongs to, as `subscribe` returned it."""
@@ -57,6 +65,8 @@ class Notification:
         """It is "silent" for a silence, "held" or "cleared" for an episode; otherwise None."""
         self._note = note
         self._variables = variables
+        self._template = template
+        self._mailbox = mailbox
 
     @property
     def time(self) -> datetime:
@@ -79,8 +89,26 @@ class Notification:
         """The solutions by variable name, without the unbound ones. Empty in mode "signal"."""
         return solutions_of(self._variables, self.rows)
 
+    @cached_property
+    def triples(self) -> "list[tuple[Node, Node, Node]]":
+        """What a CONSTRUCT gave. Empty for other queries, and in mode "signal"."""
+        from eventcloud.rdf.interop import to_rdflib
+
+        return [(to_rdflib(s), to_rdflib(p), to_rdflib(o)) for s, p, o in self._constructed()]
+
+    @property
+    def derived_by(self) -> list[str]:
+        """If derived events caused it, the subscriptions that they came through."""
+        return [subscription_name(each) for each, _ in self._note.lineage]
+
+    def _constructed(self) -> list[Triple]:
+        if self._template is None:
+            return []
+        return list(dict.fromkeys(self._template.triples(self.rows, self._mailbox, self.offset)))
+
     def to_json(self) -> dict[str, Any]:
         """As `eventcloud subscribe` prints it."""
+        from eventcloud.rdf.writing import nquads
         from eventcloud.sparql.results import binding_json
 
         note, graph = self._note, self._note.graph
@@ -95,7 +123,11 @@ class Notification:
             found["window"] = {"start": _written(window.start), "end": _written(window.end)}
         if self.state:
             found["state"] = self.state
-        if note.rows is not None:
+        if note.lineage:
+            found["derived_by"] = self.derived_by
+        if note.rows is not None and self._template:
+            found["triples"] = nquads((*triple, DEFAULT_GRAPH) for triple in self._constructed())
+        elif note.rows is not None:
             found["bindings"] = [binding_json(self._variables, row) for row in note.rows]
         if note.event is not None:
             found["event"] = note.event
