@@ -15,11 +15,14 @@ _WANTS_MORE_BELOW_BYTES = MIB // 4
 
 class Inbox:
     def __init__(self, state: MailboxState, variables: tuple[str, ...], gap_s: float) -> None:
+        from eventcloud.sparql.construct import template_of
+
         self.id = state.subscription.id
         self.name = subscription_name(self.id)
         self.is_durable = not self.name.startswith(UNNAMED)
         self.created_ms = state.created_ms
         self.variables = variables
+        self.template = template_of(state.subscription.query, variables)
         self.handle: Any = self
         """What notifications name as their subscription."""
         self.has_callback = False
@@ -90,7 +93,7 @@ class Inbox:
         note = decode(encoded, Note)
         where = f"publication {note.sequence} of source {note.source!r}"
         if note.final:
-            self.end(f"at {where}, {note.error}", at_once=True)
+            self.end(f"at {where}, {note.error}" if note.sequence else str(note.error), at_once=True)
             return self.take(now)
         self.taken = offset
         if note.error:
@@ -99,4 +102,4 @@ class Inbox:
             # Keeps to the rate despite late wake-ups, yet never makes up for an idle spell.
             on_time = now - self.not_before < self._gap_s
             self.not_before = (self.not_before if on_time else now) + self._gap_s
-        return Notification(self.handle, offset, note, self.variables)
+        return Notification(self.handle, offset, note, self.variables, self.template, self.id)
