@@ -77,6 +77,7 @@ async def subscriptions(session: Session) -> list[dict[str, Any]]:
 def subscription_json(state: MailboxState) -> dict[str, Any]:
     name = subscription_name(state.subscription.id)
     timeline = state.timeline or Timeline()
+    derives = bool(state.subscription.options.publish_as)
     running = "active" if state.replay_since_ms is None else "replaying"
     return {
         "name": name,
@@ -86,12 +87,13 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "query": state.subscription.query,
         "offset": state.last,
         "acked": state.acked,
-        "lag": state.last - state.acked,
+        "lag": state.last - (state.published if derives else state.acked),
         "bytes": state.size_bytes + timeline.held_bytes,
         "options": described(state.subscription.options),
         "late": timeline.late,
         "untimed": timeline.untimed,
         "held": timeline.arrivals - timeline.released,
+        "error": state.failure or None,
     }
 
 
