@@ -28,6 +28,7 @@ from eventcloud.errors import (
 if TYPE_CHECKING:
     from eventcloud.local import local
     from eventcloud.proxies.cloud import AsyncCloud, Cloud, connect, open_cloud
+    from eventcloud.proxies.lifting import lift
     from eventcloud.proxies.live import AsyncLiveQuery, Difference, LiveQuery
     from eventcloud.proxies.notification import Notification
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
@@ -70,11 +71,12 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "connect",
+    "lift",
     "local",
     "open_cloud",
 ]
 
-_HOMES = "subscribe", "publish", "putget", "cloud", "live"
+_HOMES = "subscribe", "publish", "putget", "cloud", "live", "lifting"
 
 
 class _Package(ModuleType):

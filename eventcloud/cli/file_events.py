@@ -1,21 +1,26 @@
 """The events that files give to publish, less those that a resume skips."""
 
+import heapq
 import os
 import secrets
 import uuid
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
 from eventcloud.cli.inputs import STDIN, Reading
 from eventcloud.cli.ledger import REMEMBERED_FILES, Ledger, Mark, digest, extended
+from eventcloud.cli.lifting import lifted_table
 from eventcloud.cli.output import counted
+from eventcloud.cli.recordings import in_time_order, time_s
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.rdf.events import split_events
+from eventcloud.rdf.lifting import LiftedTable, Lifting
 from eventcloud.rdf.terms import Quad, Term, iri
 
 Marked = tuple[list[Quad], str, Mark]
@@ -32,6 +37,17 @@ class Cutting:
     limits: Limits
     split_on: Term | None
     graph: Term | None
+    lifting: Lifting | None = None
+    time_property: Term | None = None
+    """If there is one, each file is sorted by it, and the files are merged."""
+    convert: Callable[[list[Quad]], list[Quad]] | None = None
+    """From the publisher's context into the cloud's."""
+
+    def converted(self, name: str, event: list[Quad]) -> list[Quad]:
+        try:
+            return self.convert(event) if self.convert else event
+        except InputError as error:
+            raise type(error)(f"{name}: {error}") from None
 
 
 class CannotResumeError(InputError):
@@ -43,26 +59,44 @@ def fresh_mark() -> Mark:
     return Mark(secrets.token_hex(16))
 
 
+def _loose_graph(mark: Mark, cutting: Cutting) -> Term:
+    return cutting.graph or iri(uuid.UUID(mark.blank_scope, version=4).urn)
+
+
 class EventFile:
     def __init__(self, path: str, cutting: Cutting) -> None:
         self.key = digest(f"whole {path}" if path == STDIN else os.path.realpath(path))
         self.size_bytes = 0 if path == STDIN else os.path.getsize(path)
-        self.document = cutting.reading.document(path, cutting.limits)
+        self.document = (
+            lifted_table(path, cutting.lifting, cutting.limits)
+            if cutting.lifting
+            else cutting.reading.document(path, cutting.limits)
+        )
+        self.is_stream = isinstance(self.document, LiftedTable) and self.document.is_stream
+        """It is read once, and so is neither checked beforehand nor sorted."""
         self.skipped = 0
         self._cutting = cutting
         self._start = fresh_mark()
         self._checked: Iterator[Marked] | None = None
 
     def opening(self) -> str:
+        if isinstance(self.document, LiftedTable):
+            events = () if self.is_stream else self.document.events("any", None)
+            return extended("", next(iter(events), []))
         self.document.blank_scope = "any"
         return extended("", list(islice(self.document.quads(), 1)))
 
     def check(self, start: Mark, *, keep_open: bool) -> None:
         """Raises any fault of the file, or if it does not begin with what `start` tells of."""
         self._start = start
+        is_sorted = self._cutting.time_property is not None
+        is_read_lazily = isinstance(self.document, LiftedTable) or self._cutting.convert
+        if is_read_lazily and not (self.is_stream or is_sorted):
+            for _ in self._all(start.blank_scope, _loose_graph(start, self._cutting)):
+                pass
         events = self._unsent()
         first = list(islice(events, 1))  # the whole file is read before its first event is given
-        if keep_open:
+        if keep_open or is_sorted or self.is_stream:
             self._checked = chain(first, events)
         else:
             events.close()
@@ -70,13 +104,25 @@ class EventFile:
     def events(self) -> Iterator[Marked]:
         return self._checked or self._unsent()
 
+    def _all(self, blank_scope: str, loose: Term) -> Iterator[list[Quad]]:
+        cutting = self._cutting
+        if isinstance(self.document, LiftedTable):
+            events = self.document.events(blank_scope, cutting.graph)
+        else:
+            self.document.blank_scope = blank_scope
+            events = split_events(self.document, split_on=cutting.split_on, graph=loose)
+        if cutting.convert:
+            events = map(partial(cutting.converted, self.document.name), events)
+        if cutting.time_property and not self.is_stream:
+            return in_time_order(events, cutting.time_property, self.document.name)
+        return events
+
     def _unsent(self) -> Generator[Marked, None, None]:
         start, split_on = self._start, self._cutting.split_on
         mark = replace(start, opening=start.opening or self.opening(), sent=0, digest="")
-        self.document.blank_scope = mark.blank_scope
-        loose = self._cutting.graph or iri(uuid.UUID(mark.blank_scope, version=4).urn)
+        loose = _loose_graph(mark, self._cutting)
         self.skipped = start.sent
-        for event in split_events(self.document, split_on=split_on, graph=loose):
+        for event in self._all(mark.blank_scope, loose):
             if split_on and event[0][3] == loose and mark.sent >= start.sent:
                 mark = replace(mark, leftovers=extended("", event))
                 is_new = mark.leftovers != start.leftovers
@@ -95,6 +141,13 @@ class EventFile:
         sent = counted(self._start.sent, "event")
         cause = f"it no longer begins with the {sent} sent of it; it, or the options, have changed."
         return CannotResumeError(self.document.name, cause)
+
+
+def events_of(files: list[EventFile], time_property: Term | None) -> Iterator[Marked]:
+    each = (file.events() for file in files)
+    if time_property is None:
+        return chain.from_iterable(each)
+    return heapq.merge(*each, key=lambda marked: time_s(marked[0], time_property))
 
 
 def command_digest(files: list[EventFile]) -> str:

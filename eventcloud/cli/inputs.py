@@ -1,11 +1,12 @@
 """Reads what commands are given: RDF from files or stdin, and SPARQL as text, @FILE or -."""
 
+import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,8 @@ class Reading:
     format: str | None
     base: str | None
     contexts: dict[str, Path]
+    declared: str | None = None
+    """The publisher's own context: its units, time zone and terms."""
 
     def options(self, limits: Limits, blank_scope: str | None = None) -> ReadingOptions:
         return {
@@ -71,7 +74,9 @@ def _format(name: str) -> str:
     return name
 
 
-def _context(text: str) -> tuple[str, Path]:
+def _context(text: str, may_declare: bool) -> tuple[str, Path] | str:
+    if may_declare and ("=" not in text or os.path.isfile(text) or text.startswith("{")):
+        return text
     url, _, file = text.rpartition("=")
     if not url or not file:
         raise InputError(f"{text!r} is not URL=FILE")
@@ -98,8 +103,9 @@ files_argument = click.argument(
 )
 
 
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def reading_options(command: Callable[..., Any], may_declare: bool = False) -> Callable[..., Any]:
     """Adds --format, --base and --context, and passes them on as `reading`."""
+    declaring = "The units, time zone and terms of these events, as a file. Or URL=FILE: a"
 
     @click.option(
         "--format",
@@ -110,13 +116,20 @@ def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
     @base_option
     @click.option(
         "--context",
-        type=Parsed("url=file", _context),
+        type=Parsed(
+            "context" if may_declare else "url=file", partial(_context, may_declare=may_declare)
+        ),
         multiple=True,
-        help="A local copy of a remote JSON-LD context. Repeatable.",
+        help=f"{declaring if may_declare else 'A'} local copy of a remote JSON-LD context. "
+        "Repeatable.",
     )
     @wraps(command)
     def with_reading(format: str | None, base: str | None, context: Any, **arguments: Any) -> Any:
-        return command(reading=Reading(format, base, dict(context)), **arguments)
+        declared = [each for each in context if isinstance(each, str)]
+        if len(declared) > 1:
+            raise click.UsageError("A publisher declares only one --context.")
+        copies = dict(each for each in context if not isinstance(each, str))
+        return command(reading=Reading(format, base, copies, *declared), **arguments)
 
     return with_reading
 

@@ -23,6 +23,8 @@ _SILENCE_WITHIN_A_LINE_S = 1.0  # a writer that flushes by the block, and not by
 
 def can_stream(cutting: Cutting) -> bool:
     """In other formats, and for --split-on, no event is known to be whole before the end."""
+    if cutting.lifting:
+        return False
     if cutting.reading.format:
         format: Format | None = format_named(cutting.reading.format)
     else:
@@ -34,7 +36,7 @@ class LiveEvents:
     """An event ends where the graph changes, or where the writer falls silent."""
 
     def __init__(self, cutting: Cutting, start: Mark, send: Callable[[Marked], None]) -> None:
-        self._send = send
+        self._send, self._cutting = send, cutting
         self._mark = start
         self._grouper = EventGrouper(graph=cutting.graph, limits=cutting.limits)
         self._ungrouped: list[Quad] = []
@@ -66,7 +68,7 @@ class LiveEvents:
         if event:
             sent, digest = self._mark.sent + len(event), _digest(self._mark.digest, self._ungrouped)
             self._mark, self._ungrouped = replace(self._mark, sent=sent, digest=digest), []
-            self._send((event, KEY, self._mark))
+            self._send((self._cutting.converted(KEY, event), KEY, self._mark))
 
     def _chunks(self) -> Iterator[bytes]:
         silence_s = _SILENCE_S

@@ -1,6 +1,10 @@
 """The publish command."""
 
 import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import click
 import trio
@@ -15,18 +19,31 @@ from eventcloud.cli.inputs import (
     reading_options,
     split_on_option,
 )
-from eventcloud.cli.ledger import Ledger
-from eventcloud.cli.options import Parsed
-from eventcloud.cli.output import counted, say
+from eventcloud.cli.ledger import REMEMBERED_FILES, Ledger
+from eventcloud.cli.lifting import lifting_options
+from eventcloud.cli.options import Parsed, term
+from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.progress import Report, progress
+from eventcloud.cli.recordings import Pace, time_s
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
 from eventcloud.errors import Error, InputError
+from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
+from eventcloud.rdf.lifting import Lifting
 from eventcloud.rdf.terms import Term
+from eventcloud.rdf.writing import nquads
 from eventcloud.wire.requests import UNNAMED
 from eventcloud.wire.waiting import background_tasks
 
 _PARTING_S = 3.0
+
+
+def _speed(text: str) -> float:
+    with suppress(ValueError):
+        if (speed := float(text.removesuffix("x"))) > 0:
+            return speed
+    raise InputError(f"{text!r} is not a number above zero")
 
 
 @click.command()
@@ -39,7 +56,19 @@ _PARTING_S = 3.0
 @split_on_option
 @event_graph_option
 @click.option("--resume", is_flag=True, help="Skip what --source has already sent of the files.")
-@reading_options
+@click.option(
+    "--time-property",
+    type=term("predicate", "iri"),
+    help="Sort and merge the files' events by the time that this property gives.",
+)
+@click.option(
+    "--speed",
+    type=Parsed("factor", _speed),
+    help="Keep the spacing of those times, so many times as fast.  [default: no waiting]",
+)
+@click.option("--dry-run", is_flag=True, help="Print the events as N-Quads, and send nothing.")
+@partial(reading_options, may_declare=True)
+@lifting_options
 @client_command
 async def publish(
     client: Client,
@@ -48,38 +77,92 @@ async def publish(
     split_on: Term | None,
     graph: Term | None,
     resume: bool,
+    time_property: Term | None,
+    speed: float | None,
+    dry_run: bool,
     reading: Reading,
+    lifting: Lifting | None,
 ) -> None:
-    """Publish RDF files as events, and return once all are stored and matched.
+    """Publish RDF files or tables as events, and return once all are stored and matched.
 
     Each named graph is an event, in file order. A file's triples are one event, unless they are
-    split. Every file is checked before anything is sent. N-Quads on stdin, given as -, are
-    published while they arrive.
+    split. Every file is checked before anything is sent. N-Quads and rows on stdin, given as -,
+    are published while they arrive.
 
     \b
     Examples:
       eventcloud publish readings.ttl --split-on sosa:Observation
       eventcloud publish big.nq --source import --resume
       tail -f events.nq | eventcloud publish - --source station-7
+      eventcloud publish readings.csv --template reading.ttl --dry-run
+      eventcloud publish *.nq --time-property sosa:resultTime --speed 60
     """
     if resume and source is None:
         raise click.UsageError("--resume needs --source, since the source remembers what it sent.")
+    if speed and not time_property:
+        raise click.UsageError("--speed needs --time-property, which tells the events' times.")
+    if lifting and (split_on or reading.format):
+        raise click.UsageError("--split-on and --format are for RDF; --template reads tables.")
+    if resume and dry_run:
+        raise click.UsageError("--dry-run does not ask the cloud, and so cannot --resume.")
+    if resume and time_property and len(files) > REMEMBERED_FILES:
+        raise click.UsageError(f"--resume can follow a merge of at most {REMEMBERED_FILES} files.")
+    cutting = Cutting(reading, DEFAULT_LIMITS, split_on, graph, lifting, time_property)
+    if dry_run:
+        if reading.declared:  # only the cloud knows the common context
+            async with client.session() as session:
+                cutting = await _for_cloud(cutting, session)
+        await in_thread(_print_events, files, cutting, speed)
+        return
     async with client.session() as session:
-        cutting = Cutting(reading, session.limits, split_on, graph)
+        cutting = await _for_cloud(cutting, session)
         with progress("events") as report:
-            sender = _Sender(Source(session, source), cutting, resume, report)
+            sender = _Sender(Source(session, source), cutting, resume, speed, report)
             await sender.run(files)
     say(sender.summary())
+
+
+async def _for_cloud(cutting: Cutting, session: Session) -> Cutting:
+    if declared := cutting.reading.declared:
+        from eventcloud.proxies.contexts import compile_for_publisher
+
+        cutting = replace(cutting, convert=await compile_for_publisher(session, declared))
+    return replace(cutting, limits=session.limits)
+
+
+def _paced(
+    send: Callable[[Marked], None], time_property: Term | None, speed: float | None
+) -> Callable[[Marked], None]:
+    if not (speed and time_property):
+        return send
+    pace = Pace(speed)
+
+    def send_when_due(marked: Marked) -> None:
+        pace.wait_for(time_s(marked[0], time_property))
+        send(marked)
+
+    return send_when_due
+
+
+def _print_events(paths: tuple[str, ...], cutting: Cutting, speed: float | None) -> None:
+    show = _paced(lambda marked: write(nquads(marked[0])), cutting.time_property, speed)
+    files = [EventFile(path, cutting) for path in paths]
+    file_events.check_afresh(files)
+    for marked in file_events.events_of(files, cutting.time_property):
+        show(marked)
 
 
 class _Sender:
     """Reads on a worker thread, while the loop sends what has been read."""
 
-    def __init__(self, source: Source, cutting: Cutting, resume: bool, report: Report) -> None:
+    def __init__(
+        self, source: Source, cutting: Cutting, resume: bool, speed: float | None, report: Report
+    ) -> None:
         self._source = source
         self._cutting = cutting
         self._resume = resume
         self._report = report
+        self._send = _paced(self._send_now, cutting.time_property, speed)
         self._ledger = Ledger(is_complete=False)
         self._sequence_before = self._quads = 0
         self._skipped = ""
@@ -111,6 +194,7 @@ class _Sender:
             await self._source.flush()
             raise
         await self._source.flush()
+        await self._source.announce_end()
 
     def summary(self) -> str:
         events = counted(self._source.sequence - self._sequence_before, "event")
@@ -131,9 +215,8 @@ class _Sender:
             file_events.check_afresh(files)
             self._open()  # only now, so that a bad file takes the source from nobody
         self._ledger.command = command
-        for file in files:
-            for marked in file.events():
-                self._send(marked)
+        for marked in file_events.events_of(files, self._cutting.time_property):
+            self._send(marked)
         if self._resume:
             self._skipped = f"; skipped {sum(file.skipped for file in files):,} already sent"
 
@@ -154,7 +237,7 @@ class _Sender:
         self._sequence_before = self._source.sequence
         self._ledger = Ledger.read(self._source.bookmark, self._source.sequence)
 
-    def _send(self, marked: Marked) -> None:
+    def _send_now(self, marked: Marked) -> None:
         event, key, mark = marked
         publication = Publication.of(event, [], self._cutting.limits)
         if not self._source.name.startswith(UNNAMED):

@@ -17,7 +17,7 @@ from eventcloud.rdf.faults import Cursor, Fault, unsupported
 
 CHUNK_SIZE = 64 * 1024
 
-_GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b"
 _OTHER_BINARIES = {
     b"PK\x03\x04": "a zip archive or an office document",
     b"BZh9": "compressed with bzip2",
@@ -56,12 +56,21 @@ def peek(
 
 
 def text_of_bytes(chunks: Iterator[bytes]) -> Iterator[str]:
+    return decoded(*unpacked(chunks))
+
+
+def unpacked(chunks: Iterator[bytes], kind_read: str = "RDF") -> tuple[Iterator[bytes], str]:
+    """The bytes without their compression, and the encoding that they show."""
     head, chunks = peek(chunks, b"", _shows_encoding)
-    if head.startswith(_GZIP):
+    if head.startswith(GZIP):
         head, chunks = peek(_gunzip(chunks), b"", _shows_encoding)
     if kind := _OTHER_BINARIES.get(head[:4]):
-        raise unsupported(f"this is {kind}; RDF is read as plain text or gzip")
-    return _without_mark(_decode(chunks, _encoding(head)))
+        raise unsupported(f"this is {kind}; {kind_read} is read as plain text or gzip")
+    return chunks, _encoding(head)
+
+
+def decoded(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
+    return _without_mark(_decode(chunks, encoding))
 
 
 def text_of_string(text: str) -> Iterator[str]:

@@ -74,7 +74,7 @@ class Document:
     def from_path(cls, path: str | os.PathLike[str], **options: Unpack[ReadingOptions]) -> Self:
         name = os.fspath(path)
         try:
-            source = _File(name)
+            source = RereadableFile(name)
         except OSError as error:
             raise decoding.unreadable(error).in_document(name) from None
         return cls(name, lambda: decoding.text_of_bytes(source.chunks()), **options)
@@ -161,7 +161,7 @@ def parse_text(
     return list(Document.from_bytes(text, format=format, base=base, limits=limits).quads())
 
 
-class _File:
+class RereadableFile:
     """A path that can be read many times. A pipe is copied to a temporary file when first read."""
 
     def __init__(self, path: str) -> None:

@@ -1,0 +1,110 @@
+"""Templates: Turtle or TriG with placeholders, such as {temperature} or {1}.
+
+A template is parsed once, with a marker in the place of each placeholder. Cells are later put into
+the terms that came of that, and never into the text, so no cell can be taken for syntax.
+"""
+
+import re
+import secrets
+from dataclasses import dataclass
+from typing import Literal
+
+from pyoxigraph import RdfFormat
+
+from eventcloud.errors import InputError
+from eventcloud.limits import Limits
+from eventcloud.rdf import terms
+from eventcloud.rdf.faults import Fault
+from eventcloud.rdf.grammar import STRING
+from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.rdf.terms import Term
+from eventcloud.rdf.turtle import read_turtle
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}\n]+)\}")
+_BARE = r"""\{[^{}<>":\n]*[^{}<>":\s][ ]*\}"""  # a graph's braces hold a colon or an IRI
+_TOKEN = re.compile(
+    rf"(?P<comment>#[^\r\n]*)|(?P<string>{STRING})|(?P<iri><(?:[^<>{{}}\s]|\{{[^{{}}\n]+\}})*>)"
+    rf"|(?P<name>:(?:[\w.:%-]|\\.|{_BARE})*)|(?P<bare>{_BARE})"
+)
+_PREFIXES = "".join(f"@prefix {name}: <{iri}> . " for name, iri in COMMON_PREFIXES.items())
+_WHOLE_IRI, _UNTYPED = "cell:", "cell:untyped"
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A term that differs from row to row."""
+
+    kind: Literal["blank", "iri", "whole iri", "literal", "untyped"]
+    pieces: tuple[str, ...]
+    """Fixed text at the even places, and the names of placeholders between."""
+    datatype: str = ""
+    language: str = ""
+
+
+class Template:
+    def __init__(self, text: str, name: str, base: str | None, limits: Limits) -> None:
+        self.name = name
+        self.placeholders: list[str] = []
+        self._marker = f"m{secrets.token_hex(8)}"
+        try:
+            marked = _PREFIXES + "\n" + _TOKEN.sub(self._marked, text)
+            quads = list(dict.fromkeys(read_turtle(iter([marked]), RdfFormat.TRIG, base, limits)))
+            places = {
+                term: at for at, term in enumerate(dict.fromkeys(t for q in quads for t in q))
+            }
+            self.terms = [self._term(term, place) for term, place in places.items()]
+        except Fault as fault:
+            cause = "".join(
+                f"{{{piece}}}" if place % 2 else piece
+                for place, piece in enumerate(self._pieces(fault.cause))
+            )
+            raise Fault(cause, fault.kind, max(fault.line - 1, 0)).in_document(name) from None
+        self.quads = [(places[s], places[p], places[o], places[g]) for s, p, o, g in quads]
+        """Each term as its place in `terms`."""
+        if not quads or not self.placeholders:
+            raise InputError(
+                f"{name}: a template needs a triple with a placeholder, such as {{1}} for the "
+                "first column or {temperature} for the column of that name"
+            )
+
+    def _marked(self, token: re.Match[str]) -> str:
+        if token.lastgroup == "comment":
+            return token[0]
+        text = _PLACEHOLDER.sub(self._mark, token[0])
+        if token.lastgroup == "bare":
+            is_typed = token.string.startswith(("^^", "@"), token.end())
+            return f'"{text}"' if is_typed else f'"{text}"^^<{_UNTYPED}>'
+        if token.lastgroup == "iri" and _PLACEHOLDER.fullmatch(token[0][1:-1]):
+            return f"<{_WHOLE_IRI}{text[1:]}"
+        return text
+
+    def _mark(self, placeholder: re.Match[str]) -> str:
+        if not placeholder[1]:
+            return placeholder[0][0]
+        if (name := placeholder[1].strip()) not in self.placeholders:
+            self.placeholders.append(name)
+        return f"{self._marker}{self.placeholders.index(name)}m"
+
+    def _pieces(self, text: str) -> tuple[str, ...]:
+        pieces = re.split(rf"{self._marker}(\d+)m", text)
+        pieces[1::2] = [self.placeholders[int(number)] for number in pieces[1::2]]
+        return tuple(pieces)
+
+    def _term(self, term: Term, place: int) -> Term | Slot:
+        if terms.is_blank(term):
+            if self._marker in term:
+                raise Fault("a blank node's label takes no placeholder: each row has its own nodes")
+            return Slot("blank", (str(place),))
+        if self._marker not in term:
+            return term
+        if terms.is_iri(term):
+            if term.startswith(f"<{_WHOLE_IRI}{self._marker}"):
+                return Slot("whole iri", self._pieces(term[1:-1].removeprefix(_WHOLE_IRI)))
+            if self._marker in term.partition(":")[0]:
+                raise Fault(f"the scheme of {term} cannot be a placeholder")
+            return Slot("iri", self._pieces(term))
+        lexical, datatype, language = terms.split_literal(term)
+        if self._marker in datatype:
+            raise Fault(f"the datatype <{datatype}> cannot hold a placeholder")
+        kind: Literal["untyped", "literal"] = "untyped" if datatype == _UNTYPED else "literal"
+        return Slot(kind, self._pieces(lexical), datatype, language)

@@ -1,0 +1,41 @@
+"""Tables as events, for programs."""
+
+import os
+import secrets
+from collections.abc import Iterator
+
+from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.rdf.cells import Spelling
+from eventcloud.rdf.lifting import LiftedTable, Lifting, read_template
+from eventcloud.rdf.tables import Layout
+from eventcloud.rdf.templates import Template
+from eventcloud.rdf.writing import nquads
+
+
+def lift(
+    table: str | os.PathLike[str],
+    template: str | os.PathLike[str],
+    *,
+    base: str | None = None,
+    per_file: str | os.PathLike[str] | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    skip_lines: int | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    time_format: str | None = None,
+) -> Iterator[str]:
+    """Checks a CSV or TSV file, and then gives each row's event as N-Quads, ready to publish.
+
+    The template is text, or a `Path`. The options are those of `eventcloud publish --template`.
+    """
+    if isinstance(template, str):
+        compiled = Template(template, "the template", base, DEFAULT_LIMITS)
+    else:
+        compiled = read_template(os.fspath(template), base, DEFAULT_LIMITS)
+    layout = Layout(separator, header, encoding, skip_lines)
+    constants = None if per_file is None else os.fspath(per_file)
+    lifting = Lifting(compiled, layout, Spelling(decimal, time_format), constants)
+    lifted = LiftedTable(os.fspath(table), lifting, DEFAULT_LIMITS)
+    lifted.check()
+    return map(nquads, lifted.events(secrets.token_hex(16), None))
