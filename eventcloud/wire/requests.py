@@ -407,6 +407,10 @@ class ChangeSettings(Request[Settings], frozen=True):
     """New values by field, of `Settings` or of its limits. With none, this only reads."""
 
 
+class GetContext(Request[str], frozen=True):
+    """The cloud's common context as JSON; empty if it has none."""
+
+
 class CheckToken(Request[Grant | None], frozen=True):
     """What the connection's token allows, if it is still good. None means everything."""
 
