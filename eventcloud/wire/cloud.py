@@ -97,6 +97,8 @@ class Settings(Message, frozen=True):
     expiry: tuple[ExpiryRule, ...] = ()
     revoked: str = ""
     """The ids of revoked tokens, between spaces: a zone saves its settings with every write."""
+    context: str = ""
+    """The common context as JSON. Only proxies read it."""
 
     def merged(self, other: "Settings") -> "Settings":
         """The later of the two, with the revocations of both."""
