@@ -15,3 +15,6 @@ class Limits(Struct, frozen=True):
 
 
 DEFAULT_LIMITS = Limits()
+
+CONTEXT_BYTES = 64 * 1024
+"""Of a declared context. Every zone saves the common one with its settings."""
