@@ -6,7 +6,7 @@ from msgspec import ValidationError, convert
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.limits import MIB, Limits
+from eventcloud.limits import CONTEXT_BYTES, MIB, Limits
 from eventcloud.wire.cloud import ExpiryRule, Settings
 
 _CENTURY_S = 100 * 365 * 24 * 3600.0
@@ -30,6 +30,8 @@ def changed_settings(settings: Settings, changes: dict[str, Any]) -> Settings:
     for name, value in changes.items():
         if name == "expiry":
             settings = replace(settings, expiry=_rules(value))
+        elif name == "context":
+            settings = replace(settings, context=_context(value))
         elif name in Limits.__struct_fields__:
             limits = replace(settings.limits, **{name: _number(name, value)})
             settings = replace(settings, limits=limits)
@@ -47,6 +49,12 @@ def _number(name: str, value: object) -> float:
         kind = "a whole number" if whole else "a number"
         raise InputError(f"{name} must be {kind} from {low:.12g} to {high:.12g}, not {value!r}")
     return int(value) if whole else float(value)
+
+
+def _context(value: object) -> str:
+    if not isinstance(value, str) or len(value) > CONTEXT_BYTES:
+        raise InputError(f"the common context must be JSON text of at most {CONTEXT_BYTES} bytes")
+    return "" if value == "{}" else value
 
 
 def _rules(value: object) -> tuple[ExpiryRule, ...]:
