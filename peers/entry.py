@@ -97,6 +97,8 @@ class Entry:
                 return operations.status(router, self._cloud, grant)
             case asked.ChangeSettings():
                 return operations.change_settings(router, request)
+            case asked.GetContext():
+                return self._context()
             case asked.CheckToken():
                 return self._check(grant)
             case asked.Revoke():
@@ -112,6 +114,9 @@ class Entry:
             case asked.ImportRecords():
                 return transfer.import_page(router, request)
         raise ProtocolError(f"a client may not ask for {type(request).__name__}")
+
+    async def _context(self) -> str:
+        return (await operations.change_settings(self._router, asked.ChangeSettings({}))).context
 
     async def _check(self, grant: Grant | None) -> Grant | None:
         return grant
