@@ -18,6 +18,7 @@ _ANY: tuple[Right, ...] = "read", "write", "subscribe"
 RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     Introduce: _ANY,
     asked.CheckToken: _ANY,
+    asked.GetContext: _ANY,
     # Publishing
     asked.OpenSource: ("write",),
     asked.AppendPart: ("write",),
