@@ -104,7 +104,8 @@ async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
     found = await session.call(ChangeSettings(changes))
     session.limits = found.limits
     plain = asdict(found) | asdict(found.limits) | {"expiry": list(map(asdict, found.expiry))}
-    return {k: value for k, value in plain.items() if k not in ("revision", "limits", "revoked")}
+    hidden = "revision", "limits", "revoked", "" if found.context else "context"
+    return {name: value for name, value in plain.items() if name not in hidden}
 
 
 def _rule_fields(rule: dict[str, Any]) -> list[Any]:
