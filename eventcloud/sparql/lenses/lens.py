@@ -1,0 +1,233 @@
+"""Rewrites triples from one context into another.
+
+A value's unit is what its subject states, else what the first rule that fits says. Rules and
+statements look only at triples of the value's own subject, in its own graph, and in common terms.
+A lens is stored with its subscription, so its fields may only be appended to.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import cached_property
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from eventcloud.errors import InputError
+from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.rdf.terms import Term, Triple, is_literal, literal
+from eventcloud.sparql.lenses import quantities
+from eventcloud.sparql.lenses.quantities import CURRENCY, DATE_TIMES, Unit, is_number
+
+_PREFIXES = COMMON_PREFIXES | {
+    "qudt1": "http://qudt.org/1.1/schema/qudt#",
+    "schema0": "http://schema.org/",
+}
+
+
+def _terms(names: str) -> dict[Term, None]:
+    pairs = (name.split(":") for name in names.split())
+    return dict.fromkeys(f"<{_PREFIXES[prefix]}{name}>" for prefix, name in pairs)
+
+
+UNIT_PREDICATES = _terms(
+    "qudt:hasUnit qudt:unit qudt1:unit om:hasUnit saref:isMeasuredIn schema:unitCode "
+    "schema:priceCurrency schema0:unitCode schema0:priceCurrency"
+)
+VALUE_PREDICATES = _terms(
+    "sosa:hasSimpleResult qudt:numericValue qudt:value qudt1:numericValue om:hasNumericalValue "
+    "saref:hasValue rdf:value schema:value schema:price schema0:value schema0:price"
+)
+"""Those to which a statement of the unit applies, beside the ones that rules name."""
+
+_HAS_UNIT = next(iter(UNIT_PREDICATES))
+_MONEY = re.compile(r'(?:"|<http://qudt.org/vocab/(?:currency/|unit/CCY_))([A-Z]{3})[">]')
+
+Facts: TypeAlias = dict[Term, list[Term]]
+"""One subject's objects, by predicate."""
+
+Function: TypeAlias = Callable[[Fraction], Fraction]
+
+
+class Rule(Struct, frozen=True, array_like=True):
+    predicate: Term
+    when: list[tuple[Term, list[Term]]]
+    """Each predicate must have one of its objects. A * in an IRI stands for any text."""
+    unit: Unit
+
+    def fits(self, predicate: Term, facts: Facts) -> bool:
+        return predicate == self.predicate and all(
+            any(_is_like(found, each) for found in facts.get(key, ()) for each in wanted)
+            for key, wanted in self.when
+        )
+
+
+def _is_like(term: Term, pattern: Term) -> bool:
+    start, star, end = pattern.partition("*")
+    if not star or is_literal(pattern):
+        return term == pattern
+    return term.startswith(start) and term.endswith(end, len(start))
+
+
+class Side(Struct, frozen=True, array_like=True):
+    rules: list[Rule]
+    units: dict[str, Unit]
+    """By quantity."""
+    timezone: str
+
+    def rule_for(self, predicate: Term, facts: Facts) -> Rule | None:
+        return next((rule for rule in self.rules if rule.fits(predicate, facts)), None)
+
+
+class Lens(Struct, frozen=True, array_like=True, dict=True):
+    source: Side
+    target: Side
+    known: dict[Term, Unit]
+    """The units that a statement may name."""
+    terms: dict[Term, Term]
+    """From the party's own to the common ones."""
+    publishes: bool
+    """Whether the common context is the target."""
+
+    @cached_property
+    def own_terms(self) -> dict[Term, Term]:
+        return {common: own for own, common in reversed(self.terms.items())}
+
+    @cached_property
+    def value_predicates(self) -> dict[Term, None]:
+        rules = [*self.source.rules, *self.target.rules]
+        if not (self.publishes or self.target.rules or self.target.units):
+            return {}
+        return VALUE_PREDICATES | dict.fromkeys(rule.predicate for rule in rules)
+
+    @cached_property
+    def telling_predicates(self) -> dict[Term, None]:
+        """Those whose triples decide how a subject's other triples are converted, or are values."""
+        keys = (key for rule in (*self.source.rules, *self.target.rules) for key, _ in rule.when)
+        values = self.value_predicates
+        return values and values | UNIT_PREDICATES | dict.fromkeys(keys)
+
+    def convert(
+        self, triples: Sequence[Triple], functions: Mapping[int, Function] | None = None
+    ) -> list[Triple]:
+        """Each triple's counterpart, in order, and then any unit that a publisher has to state.
+
+        `functions` go before the rules of the source, by the `id` of those.
+        """
+        if self.publishes:
+            triples = renamed(triples, self.terms)
+        subjects: dict[Term, Facts] = defaultdict(dict)
+        telling = self.telling_predicates
+        for s, p, o in triples:
+            if p in telling:
+                subjects[s].setdefault(p, []).append(o)
+        changes: dict[Triple, Term] = {}
+        stated: list[Triple] = []
+        for subject, facts in subjects.items():
+            try:
+                stated += self._convert_subject(subject, facts, functions or {}, changes)
+            except InputError as error:
+                raise InputError(f"cannot convert {excerpt(subject)}: {error}") from None
+        result = [(t[0], t[1], changes.get(t, t[2])) for t in triples] if changes else list(triples)
+        local = self.source.timezone if self.publishes else ""
+        if local or self.target.timezone:
+            for place, (s, p, o) in enumerate(result):
+                if o.endswith(DATE_TIMES):
+                    result[place] = s, p, quantities.in_zone(o, local, self.target.timezone)
+        return result + stated if self.publishes else renamed(result, self.own_terms)
+
+    def _convert_subject(
+        self,
+        subject: Term,
+        facts: Facts,
+        functions: Mapping[int, Function],
+        changes: dict[Triple, Term],
+    ) -> list[Triple]:
+        statements = [(p, o) for p in facts if p in UNIT_PREDICATES for o in facts[p]]
+        values = {p: found for p in facts if (found := self._values(p, facts[p]))}
+        # Beside a value of the usual kind, a statement is about that and not about the others.
+        covered = [p for p in values if p in VALUE_PREDICATES] or list(values)
+        stated_targets, unstated = [], []
+        for predicate, terms in values.items():
+            given, wanted = (side.rule_for(predicate, facts) for side in (self.source, self.target))
+            is_stated = bool(statements) and predicate in covered
+            source = self._stated(statements, wanted) if is_stated else given and given.unit
+            target = wanted.unit if wanted else source and self.target.units.get(source.quantity)
+            if not is_stated:
+                source, target = self._completed(predicate, terms, source, target)
+            if source is None or target is None:
+                continue
+            function = None if is_stated else functions.get(id(given))
+            for term in terms:
+                number = function and quantities.exact_number(term)
+                value = term
+                if function and number is not None:
+                    value = quantities.number_term(function(number))
+                changes[subject, predicate, term] = quantities.converted(value, source, target)
+            if is_stated:
+                stated_targets.append(target)
+            elif self.publishes and not wanted and predicate in VALUE_PREDICATES:
+                unstated.append(target)
+        if len(set(stated_targets)) > 1:
+            raise InputError("it states one unit, and its values are wanted in several")
+        for p, o in statements if stated_targets else ():
+            changes[subject, p, o] = _named_like(o, stated_targets[0])
+        is_clear = len(unstated) == len(values) == 1
+        return [(subject, _HAS_UNIT, unstated[0].iris[0])] if is_clear else []
+
+    def _values(self, predicate: Term, objects: list[Term]) -> list[Term]:
+        """Text where a number belongs is its publisher's error, and no subscriber's."""
+        is_value = is_literal if self.publishes else is_number
+        return list(filter(is_value, objects)) if predicate in self.value_predicates else []
+
+    def _stated(self, statements: list[tuple[Term, Term]], wanted: Rule | None) -> Unit | None:
+        units = list(dict.fromkeys(filter(None, (self._unit(*each) for each in statements))))
+        if any(quantities.conversion(units[0], other) != (1, 0) for other in units[1:]):
+            raise InputError(f"it states several units: {', '.join(u.name for u in units)}")
+        if wanted and not units:
+            raise InputError(f"its unit {excerpt(statements[0][1])} is unknown")
+        return units[0] if units else None
+
+    def _unit(self, predicate: Term, term: Term) -> Unit | None:
+        """A currency without a rate is still known to be one. Other text could be any code."""
+        money = _MONEY.fullmatch(term)
+        if not money or (is_literal(term) and not predicate.endswith("Currency>")):
+            return None if is_literal(term) else self.known.get(term)
+        return self.known.get(literal(money[1])) or Unit(money[1], CURRENCY, money[1])
+
+    def _completed(
+        self, predicate: Term, terms: list[Term], source: Unit | None, target: Unit | None
+    ) -> tuple[Unit | None, Unit | None]:
+        """Where one side's rule names the quantity, the other side's `units` name its unit."""
+        source = source or (target and self.source.units.get(target.quantity))
+        if not self.publishes and target and not source:
+            fault = "neither the event nor the cloud's common context gives the unit of"
+        elif self.publishes and source and not target:
+            fault = f"the cloud's common context has no unit to convert {source.name} to, for"
+        elif self.publishes and not target and self._has_stray_units and any(map(is_number, terms)):
+            fault = "no `values` rule, of the publisher or of the cloud, gives the unit of"
+        else:
+            return source, target
+        raise InputError(f"{fault} its {excerpt(predicate)}")
+
+    @cached_property
+    def _has_stray_units(self) -> bool:
+        """Whether the publisher declares a unit that no rule ties to any value."""
+        placed = {rule.unit.quantity for rule in (*self.source.rules, *self.target.rules)}
+        return not placed >= self.source.units.keys()
+
+
+def _named_like(old: Term, unit: Unit) -> Term:
+    """The unit's name in the vocabulary that the statement used, if it has one there."""
+    namespace = old[: old.rfind("/") + 1] if not is_literal(old) else '"'
+    alike = (each for each in unit.iris if each.startswith(namespace))
+    return old if old in unit.iris else next(alike, unit.iris[0])
+
+
+def renamed(triples: Sequence[Triple], names: Mapping[Term, Term]) -> list[Triple]:
+    if not names:
+        return list(triples)
+    get = names.get
+    return [(get(s, s), get(p, p), get(o, o)) for s, p, o in triples]

@@ -1,0 +1,143 @@
+"""Lets a subscription run, unchanged, on the cloud as its subscriber sees it.
+
+Whatever it reads passes through its lens: the event, and the answers to its scans. Whatever zones
+use to choose its events goes the other way: fragments and guards are put in the common context.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import product
+from typing import Any, TypeVar
+
+from msgspec import DecodeError, Struct, json
+
+from eventcloud.errors import InputError, QueryError
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_literal
+from eventcloud.sparql.events.fragments import Guard
+from eventcloud.sparql.lenses.lens import UNIT_PREDICATES, Lens
+from eventcloud.sparql.lenses.quantities import CURRENCY, DATE_TIMES, conversion, in_zone
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.steps import Evaluation, Page, Scan, View
+
+_Any = TypeVar("_Any")
+_MARGIN = 1e-6  # wider than the rounding of an xsd:float
+
+
+@lru_cache(maxsize=256)
+def lens_of(compiled: bytes) -> Lens | None:
+    try:
+        return json.decode(compiled, type=Lens) if compiled else None
+    except DecodeError as error:
+        raise InputError(f"the subscription's context is malformed: {error}") from None
+
+
+def as_seen(lens: Lens, node: _Any) -> _Any:
+    """A parsed query in the subscriber's terms alone, and with its zone on times that have none."""
+    item: Any = node
+    if isinstance(item, str):
+        if lens.target.timezone and item.endswith(DATE_TIMES):
+            item = in_zone(item, lens.target.timezone, "")
+        item = lens.own_terms.get(lens.terms.get(item, item), item)
+    elif isinstance(item, list | tuple):
+        item = type(item)([as_seen(lens, each) for each in item])
+    elif isinstance(item, Struct):
+        item = type(item)(*(as_seen(lens, getattr(item, f)) for f in item.__struct_fields__))
+    seen: _Any = item
+    return seen
+
+
+def stored_pattern(lens: Lens, pattern: Pattern) -> Pattern:
+    """It matches every stored quad that may match the pattern once it is converted."""
+    s, p, o = (term and lens.terms.get(term, term) for term in pattern[:3])
+    if o and lens.value_predicates:
+        is_value = is_literal(o) and (p is None or p in lens.value_predicates)
+        o = None if is_value or p in UNIT_PREDICATES or o in lens.known else o
+    if o and lens.target.timezone and o.endswith(DATE_TIMES):
+        o = None
+    return s, p, o, pattern[3]
+
+
+def stored_guard(lens: Lens, guard: Guard | None) -> Guard | None:
+    """It lets through every stored number that may pass the guard, whichever unit that is in."""
+    if guard is None:
+        return None
+    predicate, *ends = guard
+    predicate = lens.terms.get(predicate, predicate)
+    low, high = ends
+    if predicate in lens.value_predicates:
+        sources = {*lens.known.values(), *(rule.unit for rule in lens.source.rules)}
+        targets = {*lens.target.units.values(), *(rule.unit for rule in lens.target.rules)}
+        if lens.target.rules or CURRENCY in lens.target.units:
+            return None  # a value that cannot be converted must be reported, whatever its size
+        for source, target in product(sources, targets):
+            if source.base == target.base:
+                factor, offset = map(float, conversion(target, source))
+                least, most = (end * factor + offset for end in ends)
+                low = min(low, least - (abs(least) + abs(offset)) * _MARGIN)
+                high = max(high, most + (abs(most) + abs(offset)) * _MARGIN)
+    return predicate, low, high
+
+
+def seen_change(lens: Lens, change: Change) -> Evaluation[Change]:
+    """What a publication changes for the subscriber. A late unit changes an earlier value."""
+    graph, telling = change.graph, lens.telling_predicates
+    if change.number == 1:
+        return Change(graph, 1, _convert(lens, change.added), [])
+    subjects = [(s, graph) for s, p, _ in (*change.added, *change.removed) if p in telling]
+    before = [quad[:3] for quad in (yield from _facts(lens, subjects, "before"))]
+    after = [quad[:3] for quad in (yield from _facts(lens, subjects, "after"))]
+    was, now = (dict.fromkeys(_convert(lens, each)) for each in (before, after))
+    added = _convert(lens, [*change.added, *after])[: len(change.added)]
+    removed = _convert(lens, [each for each in change.removed if each[1] not in telling])
+    added += [each for each in now if each not in was]
+    removed += [each for each in was if each not in now]
+    return Change(graph, change.number, list(dict.fromkeys(added)), removed)
+
+
+def seen_through(lens: Lens, evaluation: Evaluation[_Any]) -> Evaluation[_Any]:
+    answer = None
+    while True:
+        try:
+            step = evaluation.send(answer)
+        except StopIteration as stop:
+            result: _Any = stop.value
+            return result
+        answer = (yield from _page(lens, step)) if isinstance(step, Scan) else (yield step)
+
+
+def _page(lens: Lens, scan: Scan) -> Evaluation[Page]:
+    patterns = [stored_pattern(lens, each) for each in scan.patterns]
+    if any(each[2] is None for each in patterns):
+        patterns = [(s, p, None, graph) for s, p, _, graph in patterns]
+    stored = yield from _read(patterns, scan.view)
+    values = lens.value_predicates
+    subjects = [(s, g) for s, p, _, g in stored if values and (p in values or p in UNIT_PREDICATES)]
+    graphs: dict[Term, list[Triple]] = {}
+    for s, p, o, graph in dict.fromkeys([*stored, *(yield from _facts(lens, subjects, scan.view))]):
+        graphs.setdefault(graph, []).append((s, p, o))
+    seen = QuadSet((*each, g) for g, triples in graphs.items() for each in _convert(lens, triples))
+    return Page(list(seen.matching(scan.patterns)) if scan.patterns else [])
+
+
+def _facts(lens: Lens, subjects: list[tuple[Term, Term]], view: View) -> Evaluation[list[Quad]]:
+    quads = yield from _read(((s, None, None, graph) for s, graph in subjects), view)
+    return [quad for quad in quads if quad[1] in lens.telling_predicates]
+
+
+def _read(patterns: Iterable[Pattern], view: View) -> Evaluation[list[Quad]]:
+    distinct, cursor = list(dict.fromkeys(patterns)), None
+    quads: list[Quad] = []
+    while distinct:
+        page = yield Scan(distinct, view, cursor=cursor)
+        quads += page.quads
+        if (cursor := page.cursor) is None:
+            break
+    return quads
+
+
+def _convert(lens: Lens, triples: list[Triple]) -> list[Triple]:
+    try:
+        return lens.convert(triples)
+    except InputError as error:
+        raise QueryError(str(error)) from None

@@ -1,0 +1,70 @@
+"""Contexts: the units, time zone, currency and terms of a publisher, a subscriber or the cloud."""
+
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import msgspec
+import trio
+
+from eventcloud.errors import InputError
+from eventcloud.proxies.contexts.compiling import lens_between
+from eventcloud.proxies.contexts.declaration import Declared, declaration_of
+from eventcloud.proxies.contexts.originals import restored, with_original
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.terms import Quad, Term, Triple
+from eventcloud.sparql.lenses.lens import Function, Lens
+from eventcloud.wire.requests import ChangeSettings, GetContext
+
+Converter: TypeAlias = Callable[[Sequence[Quad]], list[Quad]]
+
+
+async def common_context(session: Session, context: Declared | None = None) -> dict[str, Any]:
+    """Sets the cloud's common context, if one is given, and returns it."""
+    if context is not None:
+        declared = declaration_of(context)
+        if declared.terms or any(each.function for each in declared.values):
+            raise InputError("the common context has no `terms` and no functions; a party's has")
+        # Against itself, so that all of it is checked.
+        await trio.to_thread.run_sync(partial(lens_between, declared, declared, publishes=True))
+        await session.call(ChangeSettings({"context": msgspec.json.encode(declared).decode()}))
+    found: dict[str, Any] = json.loads(await session.call(GetContext()) or "{}")
+    return found
+
+
+async def compile_for_subscriber(session: Session, context: Declared) -> bytes:
+    lens, _ = await _lens(session, context, publishes=False)
+    return msgspec.json.encode(lens, order="deterministic")
+
+
+async def compile_for_publisher(session: Session, context: Declared) -> Converter:
+    """What to pass each publication through, on any thread, once its graphs are named."""
+    lens, functions = await _lens(session, context, publishes=True)
+
+    def convert(quads: Sequence[Quad]) -> list[Quad]:
+        events: dict[Term, list[Triple]] = {}
+        for s, p, o, graph in quads:
+            events.setdefault(graph, []).append((s, p, o))
+        return [
+            quad
+            for graph, triples in events.items()
+            for quad in with_original(graph, triples, lens.convert(triples, functions))
+        ]
+
+    return convert
+
+
+async def original(session: Session, graph: Term) -> list[Quad]:
+    pages = Store(session).pages((None, None, None, graph))
+    return restored([quad async for page in pages for quad in page])
+
+
+async def _lens(
+    session: Session, context: Declared, *, publishes: bool
+) -> tuple[Lens, dict[int, Function]]:
+    own = declaration_of(context)
+    common = declaration_of(await common_context(session))
+    # Loading Pint takes most of a second, for which the loop must not stand still.
+    return await trio.to_thread.run_sync(partial(lens_between, own, common, publishes=publishes))

@@ -1,0 +1,107 @@
+"""Makes the lens between a party's declared context and the cloud's common one."""
+
+from decimal import Decimal
+from fractions import Fraction
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.proxies.contexts.declaration import Declaration, listed
+from eventcloud.proxies.contexts.units import Units
+from eventcloud.rdf.checked import checked_iri
+from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.terms import Term, is_iri, literal
+from eventcloud.rdf.typed import Position, parse_term
+from eventcloud.sparql.lenses.lens import Function, Lens, Rule, Side
+from eventcloud.sparql.lenses.quantities import CURRENCY, Unit, conversion
+
+
+def lens_between(
+    own: Declaration, common: Declaration, *, publishes: bool
+) -> tuple[Lens, dict[int, Function]]:
+    """With the functions of its rules, as `Lens.convert` takes them."""
+    units = Units([*own.rates.items(), *common.rates.items()])
+    terms = {_term(own, a, "predicate"): _term(own, b, "predicate") for a, b in own.terms.items()}
+    if chained := terms.keys() & terms.values():
+        raise InputError(f"{excerpt(min(chained))} is both an own term and a common one")
+    mine, functions = _side(own, units, terms)
+    shared, _ = _side(common, units, {})
+    if functions and not publishes:
+        raise InputError("only a publisher's context can have a function; use a rate instead")
+    source, target = (mine, shared) if publishes else (shared, mine)
+    wanted = [*target.units.values(), *(rule.unit for rule in target.rules)]
+    for rule in source.rules:  # what is sure to fail does so now
+        alike = (r.unit for r in target.rules if r == replace(rule, unit=r.unit))
+        if unit := next(alike, None) or target.units.get(rule.unit.quantity):
+            conversion(rule.unit, unit)
+    if CURRENCY in source.units and CURRENCY in target.units:
+        conversion(source.units[CURRENCY], target.units[CURRENCY])
+    known = units.known({unit.quantity for unit in wanted})
+    return Lens(source, target, known, terms, publishes), functions
+
+
+def _side(
+    declared: Declaration, units: Units, terms: dict[Term, Term]
+) -> tuple[Side, dict[int, Function]]:
+    def term(text: str, position: Position) -> Term:
+        found = _term(declared, text, position)
+        return terms.get(found, found)
+
+    rules, functions = [], dict[int, Function]()
+    for values in sorted(declared.values, key=lambda each: not each.when):
+        when = [
+            (term(key, "predicate"), [term(each, "object") for each in listed(objects)])
+            for key, objects in values.when.items()
+        ]
+        if any(is_iri(each) and each.count("*") > 1 for _, objects in when for each in objects):
+            raise InputError("an IRI in `when` may have only one *")
+        for predicate in listed(values.predicate):
+            rules.append(Rule(term(predicate, "predicate"), when, units.named(values.unit)))
+            if values.function:
+                functions[id(rules[-1])] = partial(_call, values.function)
+    return Side(rules, _by_quantity(declared, units), _zone(declared.timezone)), functions
+
+
+def _by_quantity(declared: Declaration, units: Units) -> dict[str, Unit]:
+    chosen = [units.named(name) for name in listed(declared.units)]
+    if declared.currency:
+        chosen.append(units.named(declared.currency))
+        if chosen[-1].quantity != CURRENCY:
+            raise InputError(f"the currency must be a code such as EUR, not {chosen[-1].name!r}")
+    found: dict[str, Unit] = {}
+    for unit in chosen:
+        if (other := found.setdefault(unit.quantity, unit)) != unit:
+            raise InputError(
+                f"{other.name} and {unit.name} measure the same thing; keep one in `units`, and "
+                "say under `values` where the other applies"
+            )
+    return found
+
+
+def _zone(name: str) -> str:
+    try:
+        return name and ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise InputError(
+            f"the time zone {excerpt(name)!r} is unknown; write one like Europe/Berlin or UTC"
+        ) from None
+
+
+def _term(declared: Declaration, text: str, position: Position) -> Term:
+    prefix, colon, rest = text.strip().partition(":")
+    if colon and prefix in declared.prefixes:
+        return checked_iri(declared.prefixes[prefix] + rest)
+    if position == "object" and not colon and text[:1].isalpha() and text not in ("true", "false"):
+        return literal(text)
+    return parse_term(text, position)
+
+
+def _call(function: Any, number: Fraction) -> Fraction:
+    try:
+        result = function(number)
+        return Fraction(Decimal(repr(result)) if type(result) is float else result)
+    except Exception as error:
+        raise InputError(f"its function failed on {number}: {error!r}") from error

@@ -1,0 +1,108 @@
+"""Reads a context as people declare it: a TOML or JSON file, such text, a dict, or unit names."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from msgspec import Struct, ValidationError, convert
+
+from eventcloud.errors import InputError, LimitError
+from eventcloud.limits import CONTEXT_BYTES
+from eventcloud.rdf.decoding import chunks_of, text_of_bytes
+from eventcloud.rdf.faults import Fault, excerpt
+
+Declared: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+
+
+class Values(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    unit: str
+    predicate: str | list[str] = "sosa:hasSimpleResult"
+    when: dict[str, str | list[str]] = {}
+    function: Any = None
+
+
+class Declaration(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    units: str | list[str] = []
+    timezone: str = ""
+    currency: str = ""
+    prefixes: dict[str, str] = {}
+    terms: dict[str, str] = {}
+    rates: dict[str, str] = {}
+    values: list[Values] = []
+
+
+def listed(some: str | list[str]) -> list[str]:
+    return [some] if isinstance(some, str) else some
+
+
+def declaration_of(given: Declared) -> Declaration:
+    """Text that is a file's name, or looks like one, is read as that file."""
+    if isinstance(given, str) and _is_path(given):
+        given = Path(given)
+    if isinstance(given, os.PathLike):
+        return _checked(_read(Path(given)), f"{given}")
+    return _checked(parse(given) if isinstance(given, str) else given, "the context")
+
+
+def _is_path(text: str) -> bool:
+    if "\n" in text or text.lstrip().startswith("{"):
+        return False
+    return os.path.isfile(text) or text.lower().endswith((".toml", ".json"))
+
+
+def parse(text: str, name: str = "the context") -> dict[str, Any]:
+    """Never reads a file, so it is safe for text from elsewhere."""
+    if len(text) > CONTEXT_BYTES:
+        raise LimitError(f"{name} is past the limit of {CONTEXT_BYTES} bytes")
+    if name == "the context" and not {"{", "=", "\n"} & set(text):
+        return {"units": [unit.strip() for unit in text.split(",")]}
+    is_json = text.lstrip().startswith("{") or name.lower().endswith(".json")
+    try:
+        found: dict[str, Any] = (
+            json.loads(text, object_pairs_hook=_once_each) if is_json else tomllib.loads(text)
+        )
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
+    return found
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) is not value:
+            raise ValueError(f"{excerpt(key)!r} is given twice")
+    return found
+
+
+def _read(path: Path) -> dict[str, Any]:
+    text = ""
+    try:
+        with path.open("rb") as file:
+            data = file.read(4 * CONTEXT_BYTES + 8)  # too much in any encoding
+        for piece in text_of_bytes(chunks_of(data)):
+            if len(text := text + piece) > CONTEXT_BYTES:
+                break
+    except OSError as error:
+        raise InputError(f"cannot read the context {path}: {error.strerror}") from None
+    except Fault as fault:
+        raise fault.in_document(str(path)) from None
+    if not text.strip():
+        raise InputError(f"{path} is empty; a context that declares nothing is {{}}")
+    return parse(text.replace("\r\n", "\n").replace("\r", "\n"), str(path))
+
+
+def _checked(plain: object, name: str) -> Declaration:
+    try:
+        declaration = convert(plain, Declaration)
+    except ValidationError as error:
+        cause = str(error)[:200].replace("$.", "")
+        if "unknown field" in cause:
+            kind = Values if " - at " in cause else Declaration
+            cause += f"; there are {', '.join(kind.__struct_fields__)}"
+        raise InputError(f"{name}: {cause}") from None
+    if not all(each.function is None or callable(each.function) for each in declaration.values):
+        raise InputError(f"{name}: a function must be a Python callable")
+    return declaration
