@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from uuid import UUID
 
 import trio
@@ -15,6 +15,10 @@ from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.contexts import Converter
+    from eventcloud.proxies.contexts.declaration import Declared
 
 _CHECKPOINT_EVERY = 64
 
@@ -52,7 +56,11 @@ class AsyncReceipt(_Receipt):
 
 
 class _Publisher:
-    def __init__(self, session: Session, source: str | None) -> None:
+    def __init__(
+        self, session: Session, source: str | None, context: "Declared | None" = None
+    ) -> None:
+        self._context = context
+        self._convert: Converter | None = None
         self._session = session
         self._loop = session.loop
         self._source = Source(session, source)
@@ -84,7 +92,14 @@ class _Publisher:
             raise InputError("there is nothing to publish: the event has no quads")
         if any(quad[3] == DEFAULT_GRAPH for quad in quads):
             quads = list(in_graph(quads, self._fresh_graph() if target is None else target))
-        return Publication.of(quads, [], limits)
+        return Publication.of(self._convert(quads) if self._convert else quads, [], limits)
+
+    async def _open(self) -> None:
+        if self._context is not None and not self._convert:  # first: a bad one takes nothing over
+            from eventcloud.proxies.contexts import compile_for_publisher
+
+            self._convert = await compile_for_publisher(self._session, self._context)
+        await self._source.open()
 
     def _fresh_graph(self) -> str:
         return iri(UUID(int=self._session.environment.random.getrandbits(128), version=4).urn)
@@ -107,9 +122,11 @@ class _Publisher:
 class PublishProxy(_Publisher):
     """Publishes as one source. Opening it takes the source over from any earlier publisher."""
 
-    def __init__(self, session: Session, source: str | None) -> None:
-        super().__init__(session, source)
-        self._loop.block(self._source.open)
+    def __init__(
+        self, session: Session, source: str | None, context: "Declared | None" = None
+    ) -> None:
+        super().__init__(session, source, context)
+        self._loop.block(self._open)
 
     def publish(
         self,
@@ -158,6 +175,8 @@ class AsyncPublishProxy(_Publisher, AsyncFace):
         base: str | None = None,
         contexts: Contexts | None = None,
     ) -> AsyncReceipt:
+        if self._context is not None and not self._convert:
+            await self._opened()
         publication = self._publication(data, format, graph, base, contexts)
         # Before it is queued, so that a cancelled call has published nothing.
         if self.sequence % _CHECKPOINT_EVERY == 0:
@@ -173,7 +192,7 @@ class AsyncPublishProxy(_Publisher, AsyncFace):
         await self._loop.run(self._close)
 
     async def _opened(self) -> Self:
-        await self._loop.run(self._source.open)
+        await self._loop.run(self._open)
         return self
 
     async def __aenter__(self) -> Self:
