@@ -4,15 +4,16 @@ import atexit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import sniffio
 
 from eventcloud.errors import Error
 from eventcloud.proxies import admin
+from eventcloud.proxies.inputs import TermLike, term_of
 from eventcloud.proxies.loop import start_loop_thread
 from eventcloud.proxies.publish import AsyncPublishProxy, PublishProxy
-from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
+from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy, RdflibQuad
 from eventcloud.proxies.session import (
     DEFAULT_TIMEOUT_S,
     KeysPath,
@@ -22,7 +23,11 @@ from eventcloud.proxies.session import (
     open_session,
 )
 from eventcloud.proxies.subscribe import AsyncSubscribeProxy, Spawn, SubscribeProxy
+from eventcloud.rdf.terms import DEFAULT_GRAPH
 from eventcloud.wire.transport import Environment
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.contexts.declaration import Declared
 
 
 class Cloud:
@@ -46,8 +51,10 @@ class Cloud:
     def putget(self) -> PutGetProxy:
         return self._putget
 
-    def publisher(self, source: str | None = None) -> PublishProxy:
-        return PublishProxy(self._session, source)
+    def publisher(
+        self, source: str | None = None, *, context: "Declared | None" = None
+    ) -> PublishProxy:
+        return PublishProxy(self._session, source, context)
 
     def subscriber(self) -> SubscribeProxy:
         return SubscribeProxy(self._session)
@@ -63,6 +70,14 @@ class Cloud:
     def settings(self, **changes: Any) -> dict[str, Any]:
         """Changes the cloud's settings, if any are given, and returns them all."""
         return self._loop.block(partial(admin.settings, self._session, changes))
+
+    def context(self, context: "Declared | None" = None) -> dict[str, Any]:
+        """Sets the cloud's common context, if one is given, and returns it."""
+        return self._loop.block(partial(_common_context, self._session, context))
+
+    def original(self, graph: TermLike) -> list[RdflibQuad]:
+        """An event as it was before its publisher's context converted it."""
+        return self._loop.block(partial(_original, self._session, graph))
 
     def close(self) -> None:
         """Flushes the publishers and closes the subscribers that are still open."""
@@ -94,8 +109,10 @@ class AsyncCloud:
     def putget(self) -> AsyncPutGetProxy:
         return self._putget
 
-    def publisher(self, source: str | None = None) -> AsyncPublishProxy:
-        return AsyncPublishProxy(self._session, source)
+    def publisher(
+        self, source: str | None = None, *, context: "Declared | None" = None
+    ) -> AsyncPublishProxy:
+        return AsyncPublishProxy(self._session, source, context)
 
     def subscriber(self) -> AsyncSubscribeProxy:
         return AsyncSubscribeProxy(self._session, self._spawn)
@@ -108,6 +125,26 @@ class AsyncCloud:
 
     async def settings(self, **changes: Any) -> dict[str, Any]:
         return await self._run(partial(admin.settings, self._session, changes))
+
+    async def context(self, context: "Declared | None" = None) -> dict[str, Any]:
+        return await self._run(partial(_common_context, self._session, context))
+
+    async def original(self, graph: TermLike) -> list[RdflibQuad]:
+        return await self._run(partial(_original, self._session, graph))
+
+
+async def _common_context(session: Session, context: "Declared | None") -> dict[str, Any]:
+    from eventcloud.proxies.contexts import common_context
+
+    return await common_context(session, context)
+
+
+async def _original(session: Session, graph: TermLike) -> list[RdflibQuad]:
+    from eventcloud.proxies.contexts import original
+    from eventcloud.rdf.interop import to_rdflib as node
+
+    quads = await original(session, term_of(graph, "graph") or DEFAULT_GRAPH)
+    return [(node(s), node(p), node(o), node(g)) for s, p, o, g in quads]
 
 
 def connect(
