@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from msgspec import Struct, ValidationError, convert, field
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.contexts.declaration import parse
 from eventcloud.proxies.options import SubscriptionOptions, options_of
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Mode
@@ -34,12 +35,15 @@ class Options(Struct, frozen=True):
     lateness: str | float | None = None
     source_idle: str | float | None = None
     vocabulary: bool | None = None
+    context: str | dict[str, Any] | None = None
     publish_as: str | None = None
 
     async def keywords(self, session: Session) -> dict[str, Any]:
         """Those that were given, for `Listener.subscribe`."""
         fields = {name: getattr(self, name) for name in Options.__struct_fields__}
         given: Any = {n: fields.pop(n) for n in SubscriptionOptions.__annotations__ if n in fields}
+        if isinstance(self.context, str):  # as plain data, so that it is never a file's name
+            given["context"] = parse(self.context)
         plain = {name: value for name, value in fields.items() if value is not None}
         return plain | {"options": await options_of(session, given)}
 
