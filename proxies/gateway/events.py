@@ -15,6 +15,8 @@ from starlette.routing import BaseRoute, Route
 
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
+from eventcloud.proxies.contexts import Converter, compile_for_publisher
+from eventcloud.proxies.contexts.declaration import parse
 from eventcloud.proxies.gateway import cloudevent, documents
 from eventcloud.proxies.gateway.bodies import body_of, media_type_of, parameters_of, single
 from eventcloud.proxies.gateway.responses import Refusal
@@ -49,6 +51,8 @@ async def _publish(request: Request) -> Response:
         documents.format_of(content_type)
     preparer = _Preparer(request)
     async with gateway_of(request).session(request) as session:
+        if preparer.context is not None:  # as plain data, so that it is never a file's name
+            preparer.convert = await compile_for_publisher(session, parse(preparer.context))
         body = await body_of(request, session.limits.publication_bytes, "publication_bytes")
         ready = await documents.off_the_loop(body, lambda: preparer.prepare(body, session.limits))
         answers = await _post_all(session, ready)
@@ -61,6 +65,8 @@ class _Preparer:
     def __init__(self, request: Request) -> None:
         parameters, headers = parameters_of(request), request.headers
         source, graph = single(parameters, "source"), single(parameters, "graph")
+        self.context = single(parameters, "context")
+        self.convert: Converter = list
         self._headers = headers
         self._content_type = headers.get("content-type", "")
         self._source = None if source is None else check_name(source, "source")
@@ -76,6 +82,7 @@ class _Preparer:
     def prepare(self, body: bytes, limits: Limits) -> list[_Ready]:
         media_type = media_type_of(self._content_type)
         digest = _hash(blake2b(body).hexdigest(), media_type, self._graph, self._base)
+        digest = _hash(digest.hex(), self.context) if self.context else digest
         allowance, ready = documents.Allowance(limits), []
         for place, content in enumerate(cloudevent.contents_of(self._headers, body)):
             source = self._source or check_name((content.identity or [""])[0], "source")
@@ -88,7 +95,7 @@ class _Preparer:
             taken = allowance.take(in_graph(quads, self._graph or fresh_graph))
             if not taken:
                 raise InputError(f"{name}: there is nothing to publish, as it has no triples")
-            changes = Publication.of(taken, [], limits).changes
+            changes = Publication.of(self.convert(taken), [], limits).changes
             graphs = [c.graph[1:-1] if is_iri(c.graph) else c.graph for c in changes]
             size = sum(change.size for change in changes)
             claim = _hash(digest.hex(), content.identity)
