@@ -3,9 +3,11 @@
 from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.options import Options
+from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_query
 from eventcloud.sparql.timed.plan import TimedPlan, plan_timed
+from eventcloud.sparql.vocabulary.timed import follow_vocabulary
 
 
 def plan_standing(
@@ -16,4 +18,6 @@ def plan_standing(
         raise InputError(f"{name}: `publish-as` needs a CONSTRUCT query")
     if options.publish_as and options.context:
         raise InputError("`publish-as` publishes in the common context; leave out `context`")
-    return plan_timed(query, options.timing, name) if options.timing else plan_query(query, name)
+    plan = plan_timed(query, options.timing, name) if options.timing else plan_query(query, name)
+    with stack_guard(name):
+        return follow_vocabulary(plan) if options.vocabulary else plan
