@@ -24,6 +24,8 @@ from eventcloud.sparql.explain import why_no_match
 from eventcloud.sparql.matching import Event, match_event
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
+from eventcloud.sparql.vocabulary.links import VOCABULARY
+from eventcloud.sparql.vocabulary.plan import loose_plan
 from eventcloud.wire.requests import Note
 
 _EXPLAINED_EVENTS = 200
@@ -33,11 +35,23 @@ _REASONS_SHOWN = 3
 @click.command()
 @click.argument("query")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--vocabulary", is_flag=True, help="Follow the links in the file's vocabulary graph.")
+@click.option(
+    "--links",
+    type=click.Path(exists=True, dir_okay=False),
+    help="A file of more such links. Implies --vocabulary.",
+)
 @split_on_option
 @event_graph_option
 @reading_options
 def match(
-    query: str, file: str, split_on: Term | None, graph: Term | None, reading: Reading
+    query: str,
+    file: str,
+    vocabulary: bool,
+    links: str | None,
+    split_on: Term | None,
+    graph: Term | None,
+    reading: Reading,
 ) -> None:
     """Try a subscription on the events of a file, with no cloud.
 
@@ -52,9 +66,14 @@ def match(
         raise click.UsageError("The query and the file cannot both come from stdin.")
     text = read_sparql(query, "query")
     plan = plan_subscription(text.text, name=text.name, limits=DEFAULT_LIMITS)
+    if vocabulary or links:
+        plan = loose_plan(plan)
     document = reading.document(file, DEFAULT_LIMITS)
     events = list(split_events(document, split_on=split_on, graph=graph))
-    source, matched = MemorySource([quad for event in events for quad in event]), 0
+    quads = [quad for event in events for quad in event]
+    for part in split_events(reading.document(links, DEFAULT_LIMITS)) if links else ():
+        quads += [(s, p, o, VOCABULARY) for s, p, o, _ in part]
+    source, matched = MemorySource(quads), 0
     with progress("events") as report:
         for sequence, event in enumerate(events, 1):
             name, triples = _parts(event)
@@ -67,15 +86,15 @@ def match(
             report("matching", sequence, len(events))
     say(f"{matched:,} of {counted(len(events), 'event')} matched")
     if not matched:
-        _explain(plan, events[:_EXPLAINED_EVENTS])
+        _explain(plan, events[:_EXPLAINED_EVENTS], [q for q in quads if q[3] == VOCABULARY])
 
 
 def _parts(event: list[Quad]) -> tuple[Term, list[Triple]]:
     return event[0][3], [quad[:3] for quad in event]
 
 
-def _explain(plan: SubscriptionPlan, events: list[list[Quad]]) -> None:
-    reasons = [why_no_match(plan, *_parts(event)) for event in events]
+def _explain(plan: SubscriptionPlan, events: list[list[Quad]], vocabulary: list[Quad]) -> None:
+    reasons = [why_no_match(plan, *_parts(event), vocabulary) for event in events]
     for reason, times in Counter(reasons).most_common(_REASONS_SHOWN):
         others = f" and {times - 1:,} more of the first {len(events)}" if times > 1 else ""
         say(f"{events[reasons.index(reason)][0][3]}{others}: {reason}")

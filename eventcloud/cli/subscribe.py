@@ -14,6 +14,7 @@ from eventcloud.cli.options import SECONDS, TEXT, Parsed, json_option
 from eventcloud.cli.output import say, write, write_json
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
 from eventcloud.errors import InputError, MissedError
+from eventcloud.options import Options
 from eventcloud.proxies import admin
 from eventcloud.proxies import listener as listening
 from eventcloud.proxies.follower import follow
@@ -113,9 +114,9 @@ async def subscribe(
         await _print_differences(client, text.text, text.name, count, idle)
         return 0
     given: Any = {name: options.pop(name) for name in SubscriptionOptions.__annotations__}
-    timing_of(given)  # refuses bad ones before the cloud is looked for
+    timing = timing_of(given)  # refuses bad ones before the cloud is looked for
     if explain:
-        _explain(text.text, text.name)
+        _explain(text.text, text.name, Options(timing, bool(given["vocabulary"])))
         return 0
     printer = None
     async with client.session() as session, until_signalled():
@@ -150,12 +151,14 @@ async def _print_differences(
                 await in_thread(write_json, (await follower.next(idle_s)).to_json())
 
 
-def _explain(query: str, name: str) -> None:
+def _explain(query: str, name: str, options: Options) -> None:
     from eventcloud.sparql.explain import explain_subscription
-    from eventcloud.sparql.subscription import plan_subscription
+    from eventcloud.sparql.standing import plan_standing
 
     write(
-        "".join(f"{line}\n" for line in explain_subscription(plan_subscription(query, name=name)))
+        "".join(
+            f"{line}\n" for line in explain_subscription(plan_standing(query, options, name=name))
+        )
     )
 
 

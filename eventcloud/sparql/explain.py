@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from eventcloud.rdf.terms import Term, Triple, is_iri
+from eventcloud.rdf.terms import Quad, Term, Triple, is_iri
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
@@ -34,6 +34,10 @@ from eventcloud.sparql.steps import Evaluation
 from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.sparql.syntax.render import render_expression, render_pattern, render_term
 from eventcloud.sparql.syntax.tree import Bind, Query, Service, Values
+from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan, TimedPlan
+from eventcloud.sparql.vocabulary.links import VOCABULARY
+from eventcloud.sparql.vocabulary.plan import LoosePlan, loose_plan
+from eventcloud.sparql.vocabulary.timed import LooseJoinPlan
 
 _LABELS: dict[type, str] = {
     Bgp: "join, in this order",
@@ -60,12 +64,21 @@ def explain_query(query: Query, context: Context) -> Evaluation[list[str]]:
     return drive(run())
 
 
-def explain_subscription(plan: SubscriptionPlan) -> list[str]:
+def explain_subscription(plan: SubscriptionPlan | TimedPlan) -> list[str]:
+    if isinstance(plan, KeyedPlan):
+        return explain_subscription(plan.sighting)
     background = [g for g in dict.fromkeys(graphs_read(plan.selection)) if is_iri(g)]
-    lines = [f"watches {_terms(plan.watched)}" if plan.watched else "matches within each event"]
+    reach = "joins across events" if isinstance(plan, JoinPlan) else "matches within each event"
+    lines = [f"watches {_terms(plan.watched)}" if plan.watched else reach]
     if background and not plan.watched:
         lines.append(f"reads {_terms(background)} as background knowledge")
+    if isinstance(plan, LoosePlan | LooseJoinPlan):
+        lines.append(
+            f"follows the links in {VOCABULARY}, so any term may stand for one of its IRIs"
+        )
     lines.append("fragments:")
+    if isinstance(plan, JoinPlan):
+        return [*lines, *(f"  {render_pattern(pattern)}" for pattern in plan.patterns)]
     for fragment in sorted(plan.fragments, key=lambda fragment: not fragment.anchor):
         lines.append(f"  {render_pattern(fragment.pattern)}{'  (anchor)' * fragment.anchor}")
     if not plan.monotonic:
@@ -73,13 +86,17 @@ def explain_subscription(plan: SubscriptionPlan) -> list[str]:
     return lines
 
 
-def why_no_match(plan: SubscriptionPlan, graph: Term, triples: Iterable[Triple]) -> str:
+def why_no_match(
+    plan: SubscriptionPlan, graph: Term, triples: Iterable[Triple], vocabulary: Iterable[Quad] = ()
+) -> str:
     """Names the first part that leaves no solution. It takes background graphs to be empty."""
-    event = Event(graph, triples)
+    event, source = Event(graph, triples), MemorySource(vocabulary)
 
     def has_solution(selection: Selection) -> bool:
         trial = replace(plan, selection=selection, quick=None)
-        return bool(MemorySource().run(match_event(trial, event, Context()))[0])
+        if isinstance(plan, LoosePlan):
+            trial = loose_plan(trial)
+        return bool(source.run(match_event(trial, event, Context()))[0])
 
     def passes(elements: list[Element]) -> bool:
         return has_solution(Selection(block_of(elements), (), limit=1))

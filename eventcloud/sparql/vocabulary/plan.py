@@ -42,7 +42,7 @@ def loose_plan(plan: SubscriptionPlan) -> LoosePlan:
         anchors[pattern] = fragment.anchor or anchors.get(pattern, False)
     fragments = tuple(Fragment(*each) for each in anchors.items())
     fields = asdict(plan) | {"fragments": fragments, "quick": None, "guard": None}
-    return LoosePlan(**fields, inner=inner, loose_patterns=patterns)
+    return LoosePlan(**fields | {"inner": inner, "loose_patterns": patterns})
 
 
 def widened(pattern: Pattern) -> Pattern:
