@@ -16,7 +16,6 @@ from eventcloud.errors import AccessError, AuthenticationError
 from eventcloud.proxies import admin
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import (
-    ListMailboxes,
     ListSources,
     MailboxState,
     SourceState,
@@ -83,7 +82,7 @@ async def activity_of(session: Session) -> Activity:
 
 async def _look(session: Session, watch: _Watch) -> Activity:
     sources = await _or_refusal(session.call(ListSources()))
-    mailboxes = await _or_refusal(session.call(ListMailboxes()))
+    mailboxes = await _or_refusal(admin.mailboxes(session, brief=True))
     if isinstance(sources, list):
         watch.published.advance({each.name: each.sequence for each in sources})
     if isinstance(mailboxes, list):

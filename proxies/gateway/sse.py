@@ -3,7 +3,9 @@
 An event's id is its offset in the mailbox, so any gateway can resume from a Last-Event-ID. Having
 sent something does not prove that it arrived, and acknowledging deletes it: so only the client's
 own Last-Event-ID acknowledges, or the sending of more after it than any network could be holding.
-Nothing is taken from the inbox while a write is under way, so a stalled reader costs little.
+An id may date from an earlier subscription of that name, so a mailbox records whether it has given
+out any. Nothing is taken from the inbox while a write is under way, so a stalled reader costs
+little.
 """
 
 import json
@@ -27,7 +29,7 @@ from eventcloud.proxies.gateway.webhook import webhook_of
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener, shared_listener
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import ChangeSettings
+from eventcloud.wire.requests import Acknowledge, ChangeSettings
 from eventcloud.wire.waiting import background_tasks
 
 _HEARTBEAT_EVERY_S = 15.0
@@ -80,7 +82,7 @@ class _EventStream(Response):
                 async with background_tasks() as tasks:
                     tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
                     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-                    await _Writer(listener, inbox, send, window_bytes).run()
+                    await _Writer(session, inbox, send, window_bytes).run()
                     await send({"type": "http.response.body"})
             finally:
                 with trio.move_on_after(_RELEASING_S, shield=True), suppress(Error):
@@ -128,6 +130,12 @@ async def _settled(
         raise Refusal(
             409, f"Last-Event-ID {after} is past the last offset of {name!r}, {state.last}"
         )
+    if after and after > state.acked and state.unstreamed:
+        raise Refusal(
+            409,
+            f"Last-Event-ID {after} is from an earlier subscription: {name!r} has sent no event "
+            "since it was made; leave it out to start afresh",
+        )
     return keywords | {"replace": False}
 
 
@@ -138,12 +146,14 @@ async def _cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> No
 
 
 class _Writer:
-    def __init__(self, listener: Listener, inbox: Inbox, send: Send, window_bytes: int) -> None:
-        self._listener = listener
+    def __init__(self, session: Session, inbox: Inbox, send: Send, window_bytes: int) -> None:
+        self._session = session
+        self._listener = shared_listener(session)
         self._inbox = inbox
         self._send = send
         self._window_bytes = window_bytes
         self._is_over = False
+        self._may_give_ids = not inbox.is_durable
 
     async def run(self) -> None:
         inbox = self._inbox
@@ -162,6 +172,9 @@ class _Writer:
         listener, text = self._listener, ""
         try:
             await listener.wait(self._inbox, listener.deadline(_HEARTBEAT_EVERY_S))
+            if not self._may_give_ids and self._inbox.received > self._inbox.taken:
+                await self._session.call(Acknowledge({self._inbox.id: 0}, streamed=True))
+                self._may_give_ids = True
             while len(text) < _WRITE_BYTES and (notification := listener.take(self._inbox)):
                 text += f"id: {notification.offset}\ndata: {json.dumps(notification.to_json())}\n\n"
         except TimeoutError:

@@ -24,7 +24,6 @@ from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import (
     Acknowledge,
     FindMailbox,
-    ListMailboxes,
     MailboxState,
     Unsubscribe,
     check_name,
@@ -64,7 +63,7 @@ async def _all(request: Request) -> Response:
             if not (name := single(parameters_of(request), "name")):
                 raise InputError(f"say which: {_ROOT}/NAME, or {_ROOT}?name=NAME")
             return await _remove(session, name)
-        states = [each for each in await session.call(ListMailboxes()) if each.phase != "closing"]
+        states = [each for each in await admin.mailboxes(session) if each.phase != "closing"]
         return JSONResponse(sorted(map(_described, states), key=lambda each: each["name"]))
 
 

@@ -25,7 +25,7 @@ from eventcloud.proxies.gateway.webhook import Webhook, webhook_of
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import UNNAMED, FindMailbox, ListMailboxes, subscription_name
+from eventcloud.wire.requests import UNNAMED, FindMailbox, subscription_name
 from eventcloud.wire.waiting import Signal, task_group
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class _Dispatcher:
 
     async def _look(self) -> int:
         """Finds the webhooks that may be served. Returns how many mailboxes it went through."""
-        states = await self._session.call(ListMailboxes())
+        states = await admin.mailboxes(self._session, brief=True)
         revoked = await admin.revoked(self._session)
         now_ms, self._hooks = self._session.environment.now_ms(), {}
         for state in states:

@@ -140,3 +140,22 @@ def test_a_reader_that_stays_does_not_fill_its_quota(tmp_path):
                 assert ids(events, 1) == [number]
                 wait_until(lambda: topic.subscriptions()[0]["bytes"] < 10_000)
         assert topic.subscriptions()[0]["lag"] > 0
+
+
+@pytest.mark.parametrize("is_removed_first", [False, True])
+def test_an_id_from_a_names_earlier_life_deletes_nothing(gateway, topic, is_removed_first):
+    path = f"/subscriptions/{topic.name}"
+    with event_stream(gateway, query=topic.query, name=topic.name, mode="signal") as events:
+        topic.publish("ab")
+        assert ids(events, 2) == [1, 2]
+    if is_removed_first:
+        gateway.http.delete(path).raise_for_status()
+    gateway.http.put(path, json={"query": topic.query}).raise_for_status()
+    topic.publish("cde")
+    resuming = {"params": {"name": topic.name}, "headers": {"Last-Event-ID": "2"}}
+    with gateway.http.stream("GET", "/subscribe", **resuming) as answer:
+        assert answer.status_code == 409
+    with event_stream(gateway, name=topic.name) as events:
+        assert [value_of(event["data"]) for event in islice(events, 3)] == ["c", "d", "e"]
+    with event_stream(gateway, 2, name=topic.name) as events:
+        assert ids(events, 1) == [3]

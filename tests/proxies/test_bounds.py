@@ -1,0 +1,83 @@
+"""One client's excess must not break what others rely on."""
+
+import pytest
+import trio
+
+from eventcloud.errors import InputError, LimitError
+from eventcloud.peers.broker.stream_desk import StreamDesk
+from eventcloud.proxies import admin
+from eventcloud.proxies.follower import follow
+from eventcloud.rdf.batch import changes_of, pack
+from eventcloud.wire import listing
+from eventcloud.wire import requests as asked
+from tests.peers.simulated import READINGS, Client, reading, simulated
+
+
+@simulated
+async def test_mailboxes_are_listed_in_pages(world, monkeypatch):
+    monkeypatch.setattr(listing, "_PAGE_BYTES", 12_000)
+    await world.start_cloud(3)
+    async with world.session() as session:
+        query, names = f"{READINGS} #{'x' * 5000}", [f"box-{n:02}" for n in range(12)]
+        for name in names:
+            await session.call(asked.Subscribe(name, query, "bindings"))
+        assert len(await session.call(asked.ListMailboxes(after=""))) == 3
+        listed = await admin.subscriptions(session)
+        assert [(each["name"], each["query"]) for each in listed] == [(n, query) for n in names]
+        brief = await admin.mailboxes(session, brief=True)
+        assert [len(each.subscription.query) for each in brief] == [4096] * 12
+        with pytest.raises(LimitError, match="attachment"):
+            await session.call(asked.Subscribe("big", READINGS, "event", attachment=bytes(20_000)))
+        with pytest.raises(LimitError, match="bookmark"):
+            await session.call(asked.Append("s", 1, 1, 1, 0, b"", "x" * 20_000))
+
+
+@simulated
+async def test_many_live_queries_with_several_pages_all_go_on(world, monkeypatch):
+    monkeypatch.setattr("eventcloud.peers.query.coordinator._PAGE_BYTES", 1)
+    await world.start_cloud(1)
+    async with world.session() as session:
+        client, sizes = Client(session), []
+        followers = [await follow(session, f"{READINGS} LIMIT 99") for _ in range(100)]
+
+        async def watch(follower):
+            await follower.next()
+            sizes.append(len((await follower.next()).added))
+
+        await client.store.put(lambda: [quad for n in range(9) for quad in reading(n, "<urn:g>")])
+        async with trio.open_nursery() as tasks:
+            for follower in followers:
+                tasks.start_soon(watch, follower)
+        assert sizes == [9] * 100
+
+
+@pytest.mark.parametrize("is_post", [False, True])
+@pytest.mark.parametrize("is_part_late", [False, True])
+@simulated
+async def test_a_part_that_comes_after_the_check_is_checked_too(
+    world, monkeypatch, is_post, is_part_late
+):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        packed, admit = pack(changes_of(reading(1), [])), StreamDesk._admit
+        head, tail = packed[:20], packed[20:]
+        await session.call(asked.OpenSource("s", "racer", 0))
+
+        def part(data):
+            return (
+                asked.PostPart("s", 1, 0, data) if is_post else asked.AppendPart("s", 1, 1, 0, data)
+            )
+
+        async def admit_then_race(desk, append):
+            checked = await admit(desk, append)
+            await desk.tenure.commit(part(b"\xff" * 20))
+            return checked
+
+        if not is_part_late:
+            await session.call(part(head))
+        post = asked.Post("s", bytes(16), bytes(16), bytes(16), 1, 1, tail)
+        with monkeypatch.context() as patch:
+            patch.setattr(StreamDesk, "_admit", admit_then_race)
+            with pytest.raises(InputError, match="malformed"):
+                await session.call(post if is_post else asked.Append("s", 1, 1, 1, 1, tail))
+        assert await Client(session).publish([2], "s") == 1
