@@ -12,8 +12,9 @@ import trio
 
 from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
+from eventcloud.peers.broker.ancestry import Ancestry
 from eventcloud.peers.broker.lookups import Lookups, limited_to
-from eventcloud.peers.broker.plans import plan_ahead, plan_of
+from eventcloud.peers.broker.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.commands import Conclude, Letter
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.coordinator import context_at
@@ -44,6 +45,8 @@ class Evaluator:
         self._tenure = tenure
         self._subscription = state.subscription
         self._operator = operator
+        self._template = template_for(state.subscription)
+        self._ancestry = Ancestry()
         self._steps = state.timeline.steps
         self._cursor = state.timeline.cursor
         self._reached_ms = state.timeline.reached_ms
@@ -110,6 +113,7 @@ class Evaluator:
         note = decode(encoded, Note)
         where = note.source, note.sequence, note.time_ms, note.graph
         event = Timed(time_ms, arrival, *where, note.rows or [])
+        self._ancestry.add(arrival, note.lineage)
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)
         yield from self._operator.reach(time_ms)
@@ -140,6 +144,8 @@ class Evaluator:
             except Exception as failure:  # which must not stop each owner in turn
                 log.exception("subscription %s failed", self._subscription.id)
                 rows, error = [], f"internal error: {failure!r}"
+        if self._template:
+            rows = self._template.productive(rows)
         if not rows and not error:
             return
         if mode == "event" and not error:
@@ -147,7 +153,11 @@ class Evaluator:
         where = last.source, last.sequence, last.published_ms, last.graph
         span = finding.start_ms, finding.end_ms
         shown = None if mode == "signal" or error else rows
-        note = encode(Note(*where, shown, event, error, False, span, finding.state))
+        if self._operator.timing.key:
+            lineage = self._ancestry.of_event(last.arrival)
+        else:
+            lineage = self._ancestry.of_all_but(self._operator.released)
+        note = encode(Note(*where, shown, event, error, False, span, finding.state, lineage))
         if len(note) > limits.publication_bytes:
             error = f"its window is past the publication_bytes limit of {limits.publication_bytes}"
             note = encode(Note(*where, error=error, window=span))
@@ -185,6 +195,7 @@ class Evaluator:
     async def _conclude(self) -> bool:
         """Returns whether the subscription goes on."""
         released, self._operator.released = self._operator.released, []
+        self._ancestry.conclude(released)
         self._kept_bytes -= sum(map(self._sizes.pop, released))
         limit = self._tenure.settings.limits.query_memory_bytes
         if self._kept_bytes * _MEMORY_PER_HELD_BYTE > limit:
