@@ -15,7 +15,10 @@ from eventcloud.simulations.faults.queries import Solution
 
 def judge(ledger: Ledger, final_quads: list[Quad], *, keeps_all_history: bool) -> None:
     """Raises SimulationError at the first broken promise."""
-    history = reconstruct(ledger, final_quads)
+    judge_by(reconstruct(ledger, final_quads), ledger, keeps_all_history=keeps_all_history)
+
+
+def judge_by(history: History, ledger: Ledger, *, keeps_all_history: bool) -> None:
     for watch in ledger.watches:
         matches = dict(_matches(watch, history))
         _check_notices(watch, history, matches)
