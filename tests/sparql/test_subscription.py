@@ -57,7 +57,7 @@ def test_monotonic(where, monotonic):
 @pytest.mark.parametrize(
     ("text", "feature"),
     [
-        ("CONSTRUCT WHERE { ?s ?p ?o }", "CONSTRUCT"),
+        ("DESCRIBE ?s WHERE { ?s ?p ?o }", "DESCRIBE"),
         ("DESCRIBE :a", "DESCRIBE"),
         ("ASK FROM :g { ?s ?p ?o }", "FROM"),
         ("ASK { ?s ?p ?o SERVICE :x { ?s ?p ?o } }", "SERVICE"),
