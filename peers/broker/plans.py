@@ -15,6 +15,8 @@ from eventcloud.options import Options
 from eventcloud.peers.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.sparql.construct import Template, may_construct, template_of
+from eventcloud.sparql.lenses.lens import Lens
+from eventcloud.sparql.lenses.viewing import lens_of, stored_fragments, stored_guard
 from eventcloud.sparql.live import LivePlan, plan_live
 from eventcloud.sparql.standing import plan_standing
 from eventcloud.sparql.subscription import SubscriptionPlan
@@ -73,6 +75,9 @@ async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) 
     else:
         patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
         fragments = Fragments(subscription, patterns, plan.monotonic, plan.guard)
+    if lens := lens_of(subscription.options.context):
+        stored = stored_fragments(lens, fragments.patterns)
+        fragments = replace(fragments, patterns=stored, guard=stored_guard(lens, fragments.guard))
     is_too_many = len(fragments.patterns) > _MOST_FRAGMENTS
     return replace(fragments, patterns=[(ANY_QUAD, True)]) if is_too_many else fragments
 
@@ -87,16 +92,18 @@ class Subscriber:
         self._failures = 0
         self._events_since_failure = 0
         self.template: Template | None = None
+        self.lens: Lens | None = None
         self.plan: Plan | None = None
         """None once it is to be ended, for `last_error`."""
         try:
+            self.lens = lens_of(subscription.options.context)
             self.plan, self.template = plan_of(subscription), template_for(subscription)
         except InputError as error:
             self.last_error = str(error)
 
     @property
     def takes_runs(self) -> bool:
-        plan = self.plan
+        plan = None if self.lens else self.plan
         return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and self.mode != "event"
 
     def earn(self, events: int, quads: int) -> None:
