@@ -27,9 +27,12 @@ from eventcloud.peers.commands import Letter
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.zones.tenure import Tenure
+from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.lenses.lens import Lens
+from eventcloud.sparql.lenses.viewing import seen_change, seen_through
 from eventcloud.sparql.live import LivePlan
 from eventcloud.sparql.matching import Event, match_event, match_extension, match_run
 from eventcloud.sparql.memory import QuadSet
@@ -156,15 +159,26 @@ class _Round:
                         yield self._single(subscriber, place, None)
 
     def _single(self, subscriber: Subscriber, place: int, new: Event | None) -> _Match:
+        if subscriber.lens:
+            return _Match(subscriber, [place], self._in_context(subscriber, subscriber.lens, place))
+        change = self._published[place].change
+        return _Match(subscriber, [place], self._evaluation(subscriber, place, change, new))
+
+    def _in_context(self, subscriber: Subscriber, lens: Lens, place: int) -> _Notes:
+        change = yield from seen_change(lens, self._published[place].change)
+        new = Event(change.graph, change.added) if change.number == 1 else None
+        return (yield from seen_through(lens, self._evaluation(subscriber, place, change, new)))
+
+    def _evaluation(
+        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
+    ) -> _Notes:
         if isinstance(subscriber.plan, LivePlan):
-            evaluation = self._changes(subscriber.plan, place)
-        elif isinstance(subscriber.plan, TimedPlan):
-            evaluation = self._gists(subscriber, subscriber.plan, place)
-        elif new:
-            evaluation = self._new(subscriber, place, new)
-        else:
-            evaluation = self._extension(subscriber, place)
-        return _Match(subscriber, [place], evaluation)
+            return self._changes(subscriber.plan, place)
+        if isinstance(subscriber.plan, TimedPlan):
+            return self._gists(subscriber, subscriber.plan, place, change)
+        if new:
+            return self._new(subscriber, place, change, new)
+        return self._extension(subscriber, place, change)
 
     def _add_to_runs(self, runs: list[list[int]], place: int) -> None:
         """A run is versions of one graph that follow each other and only add."""
@@ -180,27 +194,27 @@ class _Round:
         subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
         return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
 
-    def _new(self, subscriber: Subscriber, place: int, event: Event) -> _Notes:
+    def _new(self, subscriber: Subscriber, place: int, change: Change, event: Event) -> _Notes:
         plan, context = self._begin(subscriber, [place])
         rows = yield from match_event(plan, event, context)
-        return (yield from self._notify(subscriber, place, rows)) if rows else {}
+        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
 
-    def _extension(self, subscriber: Subscriber, place: int) -> _Notes:
-        (plan, context), change = self._begin(subscriber, [place]), self._published[place].change
+    def _extension(self, subscriber: Subscriber, place: int, change: Change) -> _Notes:
+        plan, context = self._begin(subscriber, [place])
         rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
-        return (yield from self._notify(subscriber, place, rows)) if rows else {}
+        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
 
     def _run(self, subscriber: Subscriber, places: list[int]) -> _Notes:
         plan, context = self._begin(subscriber, places)
         changes, notes = [self._published[place].change for place in places], dict[int, _Found]()
         found = yield from match_run(plan, changes[0].graph, [c.added for c in changes], context)
-        for place, rows in zip(places, found, strict=True):
-            notes |= (yield from self._notify(subscriber, place, rows)) if rows else {}
+        for place, change, rows in zip(places, changes, found, strict=True):
+            notes |= (yield from self._notify(subscriber, place, change, rows)) if rows else {}
         return notes
 
-    def _gists(self, subscriber: Subscriber, plan: TimedPlan, place: int) -> _Notes:
+    def _gists(self, subscriber: Subscriber, plan: TimedPlan, place: int, change: Change) -> _Notes:
         published = self._published[place]
-        change, time_ms = published.change, published.time_ms
+        time_ms = published.time_ms
         subscriber.earn(1, change.size)
         gists = yield from loose_gists_of(plan, change, self._context_at(time_ms))
         notes = [encode(self._note(place, gist)) for gist in gists]
@@ -221,12 +235,13 @@ class _Round:
         usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
         return {place: self._note(place, list(dict.fromkeys(usable)))}
 
-    def _notify(self, subscriber: Subscriber, place: int, rows: list[Row]) -> _Notes:
+    def _notify(
+        self, subscriber: Subscriber, place: int, change: Change, rows: list[Row]
+    ) -> _Notes:
         if subscriber.template and not (rows := subscriber.template.productive(rows)):
             return {}
         note = self._note(place, None if subscriber.mode == "signal" else rows)
         if subscriber.mode == "event":
-            change = self._published[place].change
             quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
             if change.number > 1:
                 quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
