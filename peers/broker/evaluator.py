@@ -22,6 +22,7 @@ from eventcloud.peers.storage import timelines
 from eventcloud.peers.storage.timelines import Held
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.lenses.viewing import lens_of, seen_through
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.sparql.timed.operators import Finding, Operator, Timed, operator_of
 from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan
@@ -165,6 +166,8 @@ class Evaluator:
         self._letter_bytes += len(note)
 
     async def _evaluate(self, evaluation: Evaluation[list[Row]]) -> list[Row]:
+        if lens := lens_of(self._subscription.options.context):
+            evaluation = seen_through(lens, evaluation)
         limits, answer = self._tenure.settings.limits, None
         left_s = limits.query_time_s
         while left_s > 0:
