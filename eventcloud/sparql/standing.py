@@ -4,6 +4,7 @@ from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.options import Options
 from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.lenses.viewing import as_seen, lens_of
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_query
 from eventcloud.sparql.timed.plan import TimedPlan, plan_timed
@@ -14,6 +15,9 @@ def plan_standing(
     text: str, options: Options, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan | TimedPlan:
     query = parse_query(text, name=name, limits=limits)
+    if lens := lens_of(options.context):
+        with stack_guard(name):
+            query, options = as_seen(lens, (query, options))
     if options.publish_as and query.form != "construct":
         raise InputError(f"{name}: `publish-as` needs a CONSTRUCT query")
     if options.publish_as and options.context:
