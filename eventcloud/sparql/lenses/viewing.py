@@ -58,6 +58,17 @@ def stored_pattern(lens: Lens, pattern: Pattern) -> Pattern:
     return s, p, o, pattern[3]
 
 
+def stored_fragments(lens: Lens, seen: list[tuple[Pattern, bool]]) -> list[tuple[Pattern, bool]]:
+    """Patterns, and whether each is an anchor. A unit that comes after its value is news too."""
+    graphs = dict.fromkeys(pattern[3] for pattern, _ in seen)
+    hints = [p for p in lens.telling_predicates if p not in lens.value_predicates]
+    found: dict[Pattern, bool] = {(None, p, None, graph): False for p in hints for graph in graphs}
+    for pattern, is_anchor in seen:
+        stored = stored_pattern(lens, pattern)
+        found[stored] = is_anchor or found.get(stored, False)
+    return list(found.items())
+
+
 def stored_guard(lens: Lens, guard: Guard | None) -> Guard | None:
     """It lets through every stored number that may pass the guard, whichever unit that is in."""
     if guard is None:
