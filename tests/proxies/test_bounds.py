@@ -5,6 +5,7 @@ import trio
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.peers.broker.stream_desk import StreamDesk
+from eventcloud.peers.query.coordinator import Queries
 from eventcloud.proxies import admin
 from eventcloud.proxies.follower import follow
 from eventcloud.rdf.batch import changes_of, pack
@@ -33,22 +34,27 @@ async def test_mailboxes_are_listed_in_pages(world, monkeypatch):
 
 
 @simulated
-async def test_many_live_queries_with_several_pages_all_go_on(world, monkeypatch):
-    monkeypatch.setattr("eventcloud.peers.query.coordinator._PAGE_BYTES", 1)
+async def test_live_queries_keep_below_a_peers_cap_on_open_queries(world, monkeypatch):
+    resume, sizes = Queries.resume, []
+
+    async def resume_slowly(queries, request):
+        await trio.sleep(0.5)
+        return await resume(queries, request)
+
+    monkeypatch.setattr(Queries, "resume", resume_slowly)
     await world.start_cloud(1)
     async with world.session() as session:
-        client, sizes = Client(session), []
-        followers = [await follow(session, f"{READINGS} LIMIT 99") for _ in range(100)]
+        await Client(session).publish(range(3))
 
-        async def watch(follower):
-            await follower.next()
+        async def first_result():
+            follower = await follow(session, READINGS)
             sizes.append(len((await follower.next()).added))
 
-        await client.store.put(lambda: [quad for n in range(9) for quad in reading(n, "<urn:g>")])
         async with trio.open_nursery() as tasks:
-            for follower in followers:
-                tasks.start_soon(watch, follower)
-        assert sizes == [9] * 100
+            for _ in range(80):
+                tasks.start_soon(first_result)
+                await trio.sleep(0.002)
+        assert sizes == [3] * 80
 
 
 @pytest.mark.parametrize("is_post", [False, True])
