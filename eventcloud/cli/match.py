@@ -19,6 +19,7 @@ from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.notification import Notification
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.terms import Quad, Term, Triple
+from eventcloud.sparql.construct import template_of
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.explain import why_no_match
 from eventcloud.sparql.matching import Event, match_event
@@ -68,6 +69,7 @@ def match(
     plan = plan_subscription(text.text, name=text.name, limits=DEFAULT_LIMITS)
     if vocabulary or links:
         plan = loose_plan(plan)
+    template = template_of(text.text, plan.variables)
     document = reading.document(file, DEFAULT_LIMITS)
     events = list(split_events(document, split_on=split_on, graph=graph))
     quads = [quad for event in events for quad in event]
@@ -78,11 +80,10 @@ def match(
         for sequence, event in enumerate(events, 1):
             name, triples = _parts(event)
             rows, _ = source.run(match_event(plan, Event(name, triples), Context()))
-            if rows:
+            if rows := template.productive(rows) if template else rows:
                 note = Note(document.name, sequence, round(time.time() * 1000), name, rows)
-                write_json(
-                    Notification(None, matched := matched + 1, note, plan.variables).to_json()
-                )
+                matched += 1
+                write_json(Notification(None, matched, note, plan.variables, template).to_json())
             report("matching", sequence, len(events))
     say(f"{matched:,} of {counted(len(events), 'event')} matched")
     if not matched:

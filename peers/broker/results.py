@@ -6,7 +6,7 @@ import trio
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB, Limits
-from eventcloud.peers.storage.lineage import Lineage
+from eventcloud.peers.storage.lineage import Lineage, continued, path_from
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Term, Triple, iri
 from eventcloud.sparql.construct import Template, scope_of
@@ -51,9 +51,8 @@ class Results:
         if not note.rows:
             return
         mailbox, limit = self._subscription.id, self._limits.publication_bytes
-        if mailbox in note.lineage:
-            ring = (*note.lineage[note.lineage.index(mailbox) :], mailbox)
-            names = " -> ".join(repr(subscription_name(each)) for each in ring)
+        if ring := path_from(mailbox, note.lineage):
+            names = " -> ".join(repr(subscription_name(each)) for each in (*ring, mailbox))
             raise InputError(f"its own results came back to it, in the cycle {names}")
         graph, size_bytes = self._graph(scope_of(mailbox, offset), note), 0
         triples: dict[Triple, None] = {}
@@ -66,8 +65,8 @@ class Results:
             if turn % _TRIPLES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
         self.changes.append(Change(graph, len(self.changes), list(triples), []))
-        self.lineages.append((*note.lineage, mailbox))
-        self._size_bytes += size_bytes + sum(map(len, note.lineage))
+        self.lineages.append(continued(note.lineage, mailbox))
+        self._size_bytes += size_bytes + sum(len(each + then) for each, then in note.lineage)
 
     def _graph(self, scope: str, cause: Note) -> Term:
         prefix = next(iter(self._subscription.graph_prefixes), "urn:eventcloud:")

@@ -3,28 +3,38 @@
 The vocabulary is tiny, so that writers often add and remove the very same quads.
 """
 
+from datetime import UTC, datetime
 from random import Random
 
-from eventcloud.rdf.terms import Quad, Term, Triple
+import trio
+
+from eventcloud.rdf.terms import XSD, Quad, Term, Triple, literal
 from eventcloud.simulations.faults.ledger import Ledger, Write
+from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.faults.queries import (
     KIND,
     KINDS,
     MUTED,
     NEXT,
+    NOTABLE,
     STAMP,
     THINGS,
+    TIME,
     VALUE,
     VALUES,
     term,
 )
+from eventcloud.simulations.virtual.host import START_OF_TIME_S
 
 
 class Author:
-    def __init__(self, random: Random, ledger: Ledger, shared_graphs: int) -> None:
+    def __init__(self, random: Random, ledger: Ledger, plan: Plan) -> None:
+        self.times_ms: dict[tuple[Term, Term], int] = {}
+        """The event time of each write in each of its graphs, by stamp and graph."""
+        self._plan = plan
         self._random = random
         self._ledger = ledger
-        self._shared = [term(f"shared-{number}") for number in range(shared_graphs)]
+        self._shared = [term(f"shared-{number}") for number in range(plan.shared_graphs)]
         self._ever_added: dict[Term, list[Triple]] = {}
 
     def begin_write(self) -> Write:
@@ -35,11 +45,25 @@ class Author:
         graphs = [self._graph() for _ in range(self._random.choice([1, 1, 1, 2]))]
         for graph in dict.fromkeys(graphs):
             adding, removing = self._change(graph)
-            added += [(*triple, graph) for triple in [(stamp, STAMP, STAMP), *adding]]
+            added += [(*triple, graph) for triple in [*self._marks(stamp, graph), *adding]]
             removed += [(*triple, graph) for triple in removing]
         write = Write(stamp, added, removed, self._ledger.now())
         self._ledger.writes.append(write)
         return write
+
+    def _marks(self, stamp: Term, graph: Term) -> list[Triple]:
+        """What the witness, the timed subscriptions and the derived one go by."""
+        plan, random, marks = self._plan, self._random, [(stamp, STAMP, STAMP)]
+        if any(timing.time_property for timing in plan.timings):
+            behind_s = plan.event_age_s + random.choice([0, 0, 0, 0, 0.3, 2]) * random.random()
+            # Round times, so that events often share one, or lie on the edge of a window.
+            time_ms = 50 * int(20 * (START_OF_TIME_S + trio.current_time() - behind_s))
+            self.times_ms[stamp, graph] = time_ms
+            moment = datetime.fromtimestamp(time_ms / 1000, UTC).isoformat()
+            marks.append((stamp, TIME, literal(moment, f"{XSD}dateTime")))
+        if plan.derives and random.random() < 0.4:
+            marks.append((stamp, NOTABLE, NOTABLE))
+        return marks
 
     def _graph(self) -> Term:
         roll, known = self._random.random(), list(self._ever_added)

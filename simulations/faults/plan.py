@@ -7,6 +7,10 @@ kind in a row. Limits that production reaches in days are set low enough to be r
 from dataclasses import dataclass
 from random import Random
 
+from msgspec.structs import replace
+
+from eventcloud.simulations.faults.queries import TIME
+from eventcloud.timing import Timing
 from eventcloud.wire.cloud import Settings
 
 FAULT_WEIGHTS = {
@@ -47,6 +51,10 @@ class Plan:
     shared_graphs: int
     write_gap_s: float
     client_timeout_s: float
+    timings: tuple[Timing, ...] = ()
+    event_age_s: float = 0
+    """How long before its writing an event's time lies, give or take some disorder."""
+    derives: bool = False
 
     @property
     def keeps_all_history(self) -> bool:
@@ -82,4 +90,24 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         shared_graphs=random.randint(1, 3),
         write_gap_s=pick([0.7, 1.5, 2.5]),
         client_timeout_s=pick([2.0, 10.0, 30.0]),
+        timings=tuple(_timing(random) for _ in range(pick([0, 1, 1, 2]))),
+        event_age_s=pick([0, 0, 60, 86_400]),
+        derives=random.random() < 0.4,
     )
+
+
+def _timing(random: Random) -> Timing:
+    pick = random.choice
+    shape = pick(
+        [
+            Timing("window", 500, 500),
+            Timing("window", 1000, 250),
+            Timing("window", 700, 300),
+            Timing("count", 2, 2),
+            Timing("count", 3, 1),
+            Timing("within", 400, 400),
+            Timing("silence", 600, 600, "?g"),
+        ]
+    )
+    clock = pick([TIME, TIME, ""])
+    return replace(shape, time_property=clock, lateness_ms=pick([0, 0, 700]), idle_ms=1000)

@@ -17,6 +17,7 @@ def term(name: str) -> Term:
 
 
 STAMP, KIND, VALUE, NEXT, MUTED = map(term, ["stamp", "kind", "value", "next", "muted"])
+TIME, NOTABLE = term("time"), term("notable")
 THINGS = [term(f"thing-{number}") for number in range(3)]
 KINDS = [term("Alarm"), term("Reading")]
 VALUES = [

@@ -14,12 +14,16 @@ from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.simulations.faults.audit import audit_replicas
 from eventcloud.simulations.faults.census import Census
 from eventcloud.simulations.faults.clients import Client, Stage, read
+from eventcloud.simulations.faults.derived import admit_derived
 from eventcloud.simulations.faults.events import Author
+from eventcloud.simulations.faults.history import History, reconstruct
 from eventcloud.simulations.faults.ledger import NEVER, Ledger
-from eventcloud.simulations.faults.oracle import judge
+from eventcloud.simulations.faults.oracle import judge_by
 from eventcloud.simulations.faults.plan import Plan, plan_for
+from eventcloud.simulations.faults.standing import Standing
 from eventcloud.simulations.faults.storm import Storm
 from eventcloud.simulations.faults.subscribers import Subscriber, Witness
+from eventcloud.simulations.faults.windows import judge_timed
 from eventcloud.simulations.faults.writers import Editor, Publisher, open_source, publish
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import SimulationError, World, run_simulation, within
@@ -72,7 +76,9 @@ async def _play(plan: Plan, world: World) -> None:
     )
     world.tasks.start_soon(Census(world).run)
     ledger = Ledger()
-    stage = Stage(world, plan, ledger, Author(world.random, ledger, plan.shared_graphs))
+    stage = Stage(world, plan, ledger, Author(world.random, ledger, plan))
+    async with world.session() as session:
+        await Standing(plan).subscribe(session)
     writers, subscribers = await _start_clients(stage)
 
     await Storm(stage, writers + subscribers).run()
@@ -85,14 +91,19 @@ async def _play(plan: Plan, world: World) -> None:
     async with world.session() as session:
         with within(_PATIENCE_S, "the logged publications were not all carried out"):
             await _settle_writes(session, stage)
+            await Standing(plan).settle(session)
+        settled = ledger.now()
         stage.writes_settled.set()
         await _wait_for(subscribers)
         final_quads = await read(session, ledger, "get", ANY_QUAD)
         for how in "query", "count":
             await read(session, ledger, how, ANY_QUAD)
+        history = reconstruct(ledger, final_quads)
+        with within(_PATIENCE_S, "the timed subscriptions did not come to rest"):
+            await _judge_standing(session, stage, history, settled)
 
     _count_work(stage)
-    judge(ledger, final_quads, keeps_all_history=plan.keeps_all_history)
+    judge_by(history, ledger, keeps_all_history=plan.keeps_all_history)
     await world.until_healthy(_PATIENCE_S)
     await audit_replicas(world)
 
@@ -133,6 +144,21 @@ async def _settle_writes(session: Session, stage: Stage) -> None:
     settled = stage.ledger.now()
     for write in stage.ledger.writes:
         write.finished = min(write.finished, settled)
+
+
+async def _judge_standing(session: Session, stage: Stage, history: History, settled: int) -> None:
+    standing, trace = Standing(stage.plan), stage.world.trace
+    events = [(write.stamp, graph) for write in history.writes.values() for graph in write.graphs]
+    published_ms = await standing.published_ms(session)
+    for report in await standing.reports(session):
+        by_event_time = bool(report.timing.time_property)
+        times_ms = stage.author.times_ms if by_event_time else published_ms
+        may_be_late = by_event_time or "clock skew" in trace.counts.get("faults", ())
+        judge_timed(report, {event: times_ms[event] for event in events}, may_be_late=may_be_late)
+        trace.add("workload", f"{report.timing.kind} notifications", len(report.told))
+        trace.add("workload", "late events", report.late)
+    admit_derived(history, citations := await standing.citations(session), settled)
+    trace.add("workload", "derived events", len(citations))
 
 
 def _count_work(stage: Stage) -> None:

@@ -1,0 +1,135 @@
+"""Judges the timed subscriptions, in plain sets and loops.
+
+The cloud may find an event late, and only counts those. So each check works out from the
+notifications which events were in time, requires exactly what those events should give, and
+requires the rest to be as many as were counted.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+from eventcloud.rdf.terms import Term
+from eventcloud.simulations.faults.history import require
+from eventcloud.timing import Timing
+
+Event = tuple[Term, Term]
+"""A write's stamp, and one of its graphs."""
+Times = dict[Event, int]
+
+
+@dataclass(frozen=True)
+class Told:
+    start_ms: int
+    end_ms: int
+    rows: list[tuple[Term, ...]]
+
+    @property
+    def events(self) -> list[Event]:
+        return [(row[0], row[1]) for row in self.rows]
+
+
+@dataclass(frozen=True)
+class Report:
+    """All that a subscription notified, once it had nothing left to do."""
+
+    timing: Timing
+    told: list[Told]
+    late: int
+
+
+def judge_timed(report: Report, times: Times, *, may_be_late: bool) -> None:
+    unknown = {event for each in report.told for event in each.events} - times.keys()
+    _require(report, not unknown, f"{sorted(unknown)} were notified, but are not stored")
+    _require(report, may_be_late or not report.late, f"{report.late} late, by clocks that agree")
+    ends = [each.end_ms for each in report.told]
+    _require(report, ends == sorted(ends), f"the windows end out of order, at {ends}")
+    _CHECKS[report.timing.kind](report, times)
+
+
+def _require(report: Report, holds: object, complaint: str) -> None:
+    require(holds, "windows", f"{complaint}; it is {report.timing}")
+
+
+def _in_time(report: Report, times: Times, seen: set[Event]) -> Times:
+    unseen = sorted(times.keys() - seen)
+    complaint = f"{report.late} events were counted as late, and {unseen} are in no window"
+    _require(report, len(unseen) == report.late, complaint)
+    return {event: time_ms for event, time_ms in times.items() if event in seen}
+
+
+def _check_time_windows(report: Report, times: Times) -> None:
+    size, step = report.timing.size, report.timing.step
+    seen = {event for each in report.told for event in each.events}
+    due: dict[int, list[Event]] = defaultdict(list)
+    for event, time_ms in _in_time(report, times, seen).items():
+        for start_ms in range(time_ms - time_ms % step, time_ms - size, -step):
+            due[start_ms].append(event)
+    expected = [(start_ms, start_ms + size, sorted(due[start_ms])) for start_ms in sorted(due)]
+    got = [(each.start_ms, each.end_ms, sorted(each.events)) for each in report.told]
+    _require(report, got == expected, f"the windows are {got}, not {expected}")
+
+
+def _check_count_windows(report: Report, times: Times) -> None:
+    size, step = report.timing.size, report.timing.step
+    windows = [set(each.events) for each in report.told]
+    for each, events in zip(report.told, windows, strict=True):
+        _require(report, len(each.rows) == len(events) == size, f"{each} is not of {size} events")
+        span = min(map(times.__getitem__, events)), max(map(times.__getitem__, events)) + 1
+        _require(report, (each.start_ms, each.end_ms) == span, f"{each} should span {span}")
+    seen = set(windows[0]) if windows else set()
+    for one, other in pairwise(windows):
+        gone, new = one - other, other - one
+        _require(report, len(new) == step and not new & seen, f"{other} follows {one}")
+        pairs = *product(one, new), *product(gone, other)
+        is_in_order = all(times[older] <= times[newer] for older, newer in pairs)
+        _require(report, is_in_order, f"{other} follows {one}, against their times")
+        seen |= new
+    # Those that did not fill a last window are the newest.
+    unseen, newest_ms = times.keys() - seen, max(map(times.__getitem__, seen), default=0)
+    left, may_be_left = len(unseen) - report.late, sum(times[e] >= newest_ms for e in unseen)
+    complaint = f"{report.late} events were counted as late, and {sorted(unseen)} are in no window"
+    _require(report, 0 <= left <= min(may_be_left, (step if seen else size) - 1), complaint)
+
+
+def _check_within(report: Report, times: Times) -> None:
+    got = Counter(row for each in report.told for row in each.rows)
+    in_time = _in_time(report, times, {(a, g) for a, g, b, h in got if (a, g) == (b, h)})
+    due = Counter[tuple[Term, ...]](
+        (*one, *other)
+        for one, other in product(in_time, repeat=2)
+        if abs(in_time[one] - in_time[other]) <= report.timing.size
+    )
+    _require(report, got == due, f"it lacks {list(due - got)}, and has {list(got - due)} too")
+
+
+def _check_silence(report: Report, times: Times) -> None:
+    """The key is the graph. Goes back in time, counting the events that must have been late."""
+    size, lasts = report.timing.size, [event for each in report.told for event in each.events]
+    spans = [(each.start_ms, each.end_ms) for each in report.told]
+    _require(report, spans == [(times[e], times[e] + size) for e in lasts], f"{lasts} at {spans}")
+    gaps = [(graph, times[stamp, graph]) for stamp, graph in lasts]
+    _require(report, len(set(gaps)) == len(gaps), f"a gap is notified twice in {gaps}")
+    late: list[Event] = []
+    next_ms: dict[Term, int] = {}
+    for event in sorted(times, key=lambda each: (times[each], each in lasts), reverse=True):
+        graph, time_ms = event[1], times[event]
+        breaks_a_gap = any(g == graph and 0 < time_ms - start <= size for g, start in gaps)
+        is_followed = graph in next_ms and next_ms[graph] - time_ms <= size
+        if event in lasts:
+            _require(report, not breaks_a_gap, f"{event} lies in a gap that was notified")
+        elif breaks_a_gap or not is_followed:
+            late.append(event)
+            continue
+        next_ms[graph] = time_ms
+    complaint = f"{report.late} events were counted as late, but the gaps leave out {late}"
+    _require(report, len(late) <= report.late <= len(times) - len(lasts), complaint)
+
+
+_CHECKS: dict[str, Callable[[Report, Times], None]] = {
+    "window": _check_time_windows,
+    "count": _check_count_windows,
+    "within": _check_within,
+    "silence": _check_silence,
+}
