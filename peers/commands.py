@@ -4,7 +4,7 @@
 storage format.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.space.boxes import Cut
@@ -212,6 +212,32 @@ class ReplayStep(Request[Replayed], frozen=True):
     since_ms: int
     owed_since_ms: int
     """The subscriber is told if history from this time on is gone."""
+
+
+Logging: TypeAlias = tuple[int, str, int, int]
+"""A batch in the history: when it was logged, its source, its last sequence, and its size."""
+
+
+class ListHistory(Request[list[Logging]], frozen=True):
+    """A zone's next batches, in the order of time."""
+
+    after: tuple[int, str, int]
+    through_ms: int
+    limit: int
+
+
+class DeliverReplayed(Request[bool], frozen=True):
+    """Runs of letters, each with its source. Returns whether the mailbox still takes mail."""
+
+    subscription: str
+    runs: list[tuple[str, list[Letter]]]
+
+
+class Dismiss(Request[None], frozen=True):
+    """Frees the lanes of a group's worker that has fallen silent."""
+
+    subscription: str
+    worker: str
 
 
 class GoLive(Request[None], frozen=True):

@@ -14,6 +14,7 @@ from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
 from eventcloud.peers.broker.courier import Courier
 from eventcloud.peers.broker.deriver import Deriver
+from eventcloud.peers.broker.foreman import Foreman
 from eventcloud.peers.broker.housekeeper import Housekeeper
 from eventcloud.peers.broker.registrar import Registrar
 from eventcloud.peers.broker.stream_desk import StreamDesk
@@ -52,7 +53,7 @@ from eventcloud.wire.waiting import background_tasks
 
 log = logging.getLogger(__name__)
 
-_DUTIES = StreamDesk, Registrar, Courier, Timekeeper, Deriver, Housekeeper, Steward, Merger
+_DUTIES = StreamDesk, Registrar, Courier, Foreman, Timekeeper, Deriver, Housekeeper, Steward, Merger
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
 _ASKING_S = 2.0

@@ -197,6 +197,8 @@ class MailboxState(Message, frozen=True):
     """With `publish_as`, the offset up to which its results are known to be published."""
     failure: str = ""
     """Why no more will be."""
+    waiting: int = 0
+    """For a group, how many notifications are unacknowledged."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):

@@ -10,6 +10,7 @@ from eventcloud.errors import AccessError
 from eventcloud.wire import requests as asked
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Request
+from eventcloud.wire.groups import Pull
 from eventcloud.wire.tokens import Grant, Right
 
 _ANY: tuple[Right, ...] = "read", "write", "subscribe"
@@ -35,6 +36,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.FindMailbox: ("subscribe",),
     asked.Acknowledge: ("subscribe",),
     asked.Arm: ("subscribe",),
+    Pull: ("subscribe",),
     asked.ListMailboxes: ("subscribe", "read"),
     # Reading
     asked.Get: ("read",),

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import trio
 
-from eventcloud.peers.commands import Conclude, Deliver, Discard, GoLive
+from eventcloud.peers.commands import Conclude, Deliver, DeliverReplayed, Discard, GoLive
 from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.wire.cloud import PeerId
@@ -56,7 +56,12 @@ class Courier(Duty):
         match command:
             case Deliver():
                 self._mark_due(list(command.letters))
-            case GoLive(mailbox) | Conclude(mailbox) | Unsubscribe(_, mailbox):
+            case (
+                DeliverReplayed(mailbox)
+                | GoLive(mailbox)
+                | Conclude(mailbox)
+                | Unsubscribe(_, mailbox)
+            ):
                 self._mark_due([mailbox])
             case Discard(discarded):
                 self._mark_due(discarded)

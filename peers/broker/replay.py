@@ -3,61 +3,163 @@
 The fragments are installed first, and live matches are parked. Each source is then replayed up to
 where it stood after that; whatever came later is among the parked matches. When all sources are
 done the parked ones follow, and the marks drop those that the replay already gave.
+
+The zones list their batches by time, which says the order before anything is read. The batches are
+then matched a round at a time, so memory holds one round, however many sources there are.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import heapq
+from collections import defaultdict, deque
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, asynccontextmanager
 from itertools import chain
 from typing import NoReturn
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.limits import MIB
 from eventcloud.peers.broker.matcher import Matcher
 from eventcloud.peers.broker.plans import fragments_of
 from eventcloud.peers.broker.stretch import Stretch
-from eventcloud.peers.commands import Deliver, GoLive, Letter, Replayed, ReplayStep
+from eventcloud.peers.commands import (
+    DeliverReplayed,
+    GoLive,
+    Letter,
+    ListHistory,
+    Logging,
+    Replayed,
+    ReplayStep,
+)
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
-from eventcloud.peers.storage import mailboxes, streams
+from eventcloud.peers.storage import chronicle, streams
 from eventcloud.peers.storage.fragments import FragmentIndex
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.space.points import name_point
 from eventcloud.wire.codec import encode
 from eventcloud.wire.requests import Hold, ListSources, MailboxState, Note, SourceState
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.wire.waiting import background_tasks, task_group
 
 _HOLD_S = 120.0
 _NEVER_MS = 1 << 62
 _STEP_BYTES = MIB // 4
+_ROUND_BYTES = MIB
+_PAGE_BATCHES = 2000
+_SOURCES_AT_ONCE = 64
+_RUNS_PER_COMMAND = 500
 
 
 async def replay(tenure: Tenure, state: MailboxState) -> None:
     """Runs at the mailbox. Starting over is safe: it goes on from the marks."""
-    async with _holding(tenure.router, state.subscription.id):
+    mailbox = state.subscription.id
+    async with _holding(tenure.router, mailbox):
         found = await tenure.router.gather(lambda _: ListSources(), on_delay=keep_trying)
-        for source in sorted(chain(*found), key=lambda each: (each.time_ms, each.name)):
-            if not await _replay_source(tenure, state, source):
+        marks = await tenure.peek(lambda tables: chronicle.marks_of(tables, mailbox))
+        await _Merge(tenure, state, list(chain(*found)), marks).run()
+        await tenure.commit(GoLive(mailbox))
+
+
+class _Merge:
+    def __init__(
+        self, tenure: Tenure, state: MailboxState, cuts: list[SourceState], marks: dict[str, int]
+    ) -> None:
+        self._tenure = tenure
+        self._state = state
+        self._since_ms = state.replay_since_ms or 0
+        self._cuts = {each.name: each for each in cuts if each.time_ms >= self._since_ms}
+        self._reached = defaultdict(int, marks)
+        # "From the start" means what was kept when it was made, and its first hold keeps that.
+        is_held = tenure.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
+        self._owed_since_ms = self._since_ms or (_NEVER_MS if is_held else state.created_ms)
+
+    async def run(self) -> None:
+        async with aclosing(self._pages()) as pages:
+            async for page in pages:
+                for some in _rounds(each for each in page if self._is_due(each)):
+                    if not await self._replay(some):
+                        return
+
+    async def _pages(self) -> AsyncGenerator[list[Logging]]:
+        """The batches of all zones, in order. Around them, what finds out history that is gone."""
+        cuts = self._cuts.values()
+        yield sorted((each.trimmed_time_ms, each.name, each.trimmed, 0) for each in cuts)
+        through_ms = max((each.time_ms for each in cuts), default=-1)
+        request = ListHistory((self._since_ms, "", 0), through_ms, _PAGE_BATCHES)
+        while True:
+            found = await self._tenure.router.gather(lambda _: request, on_delay=keep_trying)  # noqa: B023
+            # A zone whose page is full may hold more, that comes before the others' last ones.
+            end = min((page[-1] for page in found if len(page) == _PAGE_BATCHES), default=None)
+            yield [each for each in heapq.merge(*found) if end is None or each <= end]
+            if end is None:
                 break
-        await tenure.commit(GoLive(state.subscription.id))
+            request = replace(request, after=end[:3])
+        yield sorted((each.time_ms, each.name, each.sequence, 0) for each in cuts)
 
+    def _is_due(self, batch: Logging) -> bool:
+        _, source, last, _ = batch
+        return source in self._cuts and self._reached[source] < last <= self._cuts[source].sequence
 
-async def _replay_source(tenure: Tenure, state: MailboxState, source: SourceState) -> bool:
-    """Returns whether the mailbox still takes mail."""
-    mailbox, name, since_ms = state.subscription.id, source.name, state.replay_since_ms or 0
-    # "From the start" means what was kept when it was made, and its first hold still keeps that.
-    is_held = tenure.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
-    owed_since_ms = since_ms or (_NEVER_MS if is_held else state.created_ms)
-    after = await tenure.peek(lambda tables: mailboxes.mark_of(tables, mailbox, name), brief=True)
-    while source.time_ms >= since_ms and after < source.sequence:
-        step = ReplayStep(name, state.subscription, after, source.sequence, since_ms, owed_since_ms)
-        replayed = await tenure.router.ask(name_point(name), step, keep_trying)
-        after, letters = replayed.through, replayed.letters
-        if letters:
-            closed = await tenure.commit(Deliver(name, {mailbox: letters}, replayed=True))
-            if closed:
+    async def _replay(self, batches: list[Logging]) -> bool:
+        """Returns whether the mailbox still takes mail."""
+        lasts = {source: last for _, source, last, _ in batches}
+        letters: dict[str, deque[Letter]] = defaultdict(deque)
+
+        async def match_some() -> None:
+            while lasts:
+                source, last = lasts.popitem()
+                while self._reached[source] < last:
+                    letters[source] += await self._step(source, last)
+
+        async with task_group() as tasks:
+            for _ in range(min(len(lasts), _SOURCES_AT_ONCE)):
+                tasks.start_soon(match_some)
+        for runs in _in_order(batches, letters):
+            if not await self._tenure.commit(DeliverReplayed(self._state.subscription.id, runs)):
                 return False
-    return True
+        return True
+
+    async def _step(self, source: str, through: int) -> list[Letter]:
+        subscription, after = self._state.subscription, self._reached[source]
+        step = ReplayStep(source, subscription, after, through, self._since_ms, self._owed_since_ms)
+        replayed = await self._tenure.router.ask(name_point(source), step, keep_trying)
+        self._reached[source] = replayed.through
+        return replayed.letters
+
+
+def _rounds(batches: Iterable[Logging]) -> Iterator[list[Logging]]:
+    some, size_bytes = [], 0
+    for batch in batches:
+        some.append(batch)
+        if (size_bytes := size_bytes + batch[3]) >= _ROUND_BYTES:
+            yield some
+            some, size_bytes = [], 0
+    if some:
+        yield some
+
+
+def _in_order(
+    batches: list[Logging], letters: dict[str, deque[Letter]]
+) -> Iterator[list[tuple[str, list[Letter]]]]:
+    """Cut for the log, but never within a publication. A source's last batch takes all it has."""
+    lasts = {source: last for _, source, last, _ in batches}
+    runs: list[tuple[str, list[Letter]]] = []
+    size_bytes = 0
+    for _, source, last, _ in batches:
+        queue = letters[source]
+        while queue and (queue[0].sequence <= last or last == lasts[source]):
+            letter = queue.popleft()
+            follows = bool(runs) and runs[-1][0] == source
+            is_full = size_bytes >= MIB or len(runs) >= _RUNS_PER_COMMAND
+            if is_full and not (follows and runs[-1][1][-1].sequence == letter.sequence):
+                yield runs
+                runs, size_bytes, follows = [], 0, False
+            if not follows:
+                runs.append((source, []))
+            runs[-1][1].append(letter)
+            size_bytes += len(letter.note)
+    if runs:
+        yield runs
 
 
 async def hold_history(

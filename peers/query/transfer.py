@@ -36,7 +36,7 @@ async def export_page(router: Router, request: ExportRecords) -> RecordPage:
 def _durable_mailboxes(records: bytes) -> bytes:
     """Those worth restoring, in the phase that has their fragments installed again."""
     kept: Rows = []
-    for name, mailbox, record, marks in decode(records, Rows):
+    for name, mailbox, record, marks, *_ in decode(records, Rows):  # a group's workers stay behind
         state = load(record, MailboxState)
         if name.startswith(UNNAMED) or state.phase == "closing":
             continue

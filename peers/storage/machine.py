@@ -10,9 +10,12 @@ from typing import Any
 from eventcloud.errors import UnavailableError
 from eventcloud.peers import commands
 from eventcloud.peers.storage import (
+    chronicle,
     derivations,
     fragments,
+    groups,
     headers,
+    lanes,
     listings,
     mailboxes,
     posts,
@@ -27,6 +30,7 @@ from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire import requests
 from eventcloud.wire.codec import Request
+from eventcloud.wire.groups import Pull
 
 Operation = Callable[[Tables, Any], Any]
 
@@ -67,7 +71,10 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.Deliver: mailboxes.deliver,
     commands.Advance: mailboxes.advance,
     commands.Conclude: mailboxes.conclude,
+    commands.DeliverReplayed: chronicle.deliver,
     commands.GoLive: mailboxes.go_live,
+    Pull: groups.pull,
+    commands.Dismiss: lanes.dismiss,
     derivations.Derive: derivations.derive,
     derivations.RecordDerived: derivations.record,
     requests.Acknowledge: mailboxes.acknowledge,
@@ -100,6 +107,7 @@ READS: dict[type[Request[Any]], Operation] = {
     requests.ListSources: streams.all_states,
     requests.FindMailbox: mailboxes.find,
     requests.ListMailboxes: listings.mailbox_page,
+    commands.ListHistory: chronicle.list_history,
     commands.Export: records.export,
     commands.FindTraces: traces.find,
 }

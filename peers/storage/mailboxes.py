@@ -24,7 +24,7 @@ from eventcloud.peers.commands import (
     Letter,
     Reinstall,
 )
-from eventcloud.peers.storage import timelines
+from eventcloud.peers.storage import lanes, timelines
 from eventcloud.peers.storage.sql import (
     change_many,
     column,
@@ -159,7 +159,7 @@ def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
 def discard(tables: Tables, command: Discard) -> None:
     for mailbox in command.subscriptions:
         tables.db.execute("DELETE FROM mailboxes WHERE id = ?", [mailbox])
-        for table in "mail", "marks", "parked", "held":
+        for table in "mail", "work", "lanes", "marks", "parked", "held":
             tables.db.execute(f"DELETE FROM {table} WHERE mailbox = ?", [mailbox])
 
 
@@ -197,11 +197,6 @@ def go_live(tables: Tables, command: GoLive) -> None:
         save(tables, replace(state, replay_since_ms=None))
 
 
-def mark_of(tables: Tables, mailbox: str, source: str) -> int:
-    sql = "SELECT sequence FROM marks WHERE mailbox = ? AND source = ?"
-    return scalar(tables.db, sql, mailbox, source) or 0
-
-
 def _take(
     tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[Letter]]]
 ) -> list[MailboxState]:
@@ -230,7 +225,7 @@ def append(
 ) -> list[MailboxState]:
     states, mail = [], list[object]()
     for state, letters in deliveries:
-        phase, last, size_bytes = state.phase, state.last, state.size_bytes
+        phase, last, size_bytes, notes = state.phase, state.last, state.size_bytes, []
         for letter in letters:
             if phase in ("ended", "closing"):
                 break
@@ -238,7 +233,10 @@ def append(
                 letter = _over_quota(tables, source, letter.sequence)
             last, size_bytes = last + 1, size_bytes + len(letter.note)
             mail += (state.subscription.id, last, tables.now_ms, seal(letter.note))
+            notes.append((last, letter.note))
             phase = "ended" if letter.final else phase
+        if state.subscription.options.group:
+            state = lanes.enter(tables, state, notes)
         states.append(replace(state, phase=phase, last=last, size_bytes=size_bytes))
     change_many(tables.db, "INSERT INTO mail {values}", 4, mail)
     _save_all(tables, states)
@@ -282,8 +280,8 @@ def collect(tables: Tables, offsets: dict[str, int], grant: Grant | None = None)
         state = states.get(mailbox)
         if state is None or state.phase == "closing" or not owners.owns_mailbox(grant, state):
             parcels[mailbox] = Parcel(mailbox, asked, 0, [], gone=True)
-        elif asked >= state.last:
-            parcels[mailbox] = Parcel(mailbox, asked, state.last, [])
+        elif asked >= state.last or state.subscription.options.group:  # its workers pull
+            parcels[mailbox] = Parcel(mailbox, asked, min(asked, state.last), [])
         elif state.size_bytes <= room:  # all that it holds would fit, so it needs no measuring
             after, room = max(asked, state.trimmed), room - state.size_bytes
             parcels[mailbox] = Parcel(mailbox, asked, after, [])
@@ -319,6 +317,9 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
     ]
     for state in states:
         owners.check_mailbox(state, command.grant)
+        if state.subscription.options.group:
+            name = subscription_name(state.subscription.id)
+            raise InputError(f"{name!r} is a group: only its workers acknowledge, by batch")
     if command.streamed:
         states = [replace(state, unstreamed=False) for state in states]
     if not tables.is_held(tables.now_ms):
@@ -370,7 +371,8 @@ def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
 
 def sweep(tables: Tables) -> bool:
     found = sweepable(tables, tables.now_ms)
-    _save_all(tables, trim(tables, found))
+    _save_all(tables, trim(tables, [f for f in found if not f[0].subscription.options.group]))
+    _save_all(tables, [lanes.expire(tables, *f) for f in found if f[0].subscription.options.group])
     return bool(found)
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from eventcloud.errors import Error, InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import Export, Fragments, Install, ScanZone, Stamps, ZoneRecords
-from eventcloud.peers.storage import fragments, mailboxes, quads, scans, streams
+from eventcloud.peers.storage import fragments, groups, lanes, mailboxes, quads, scans, streams
 from eventcloud.peers.storage.sql import change_many, load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change, pack
@@ -69,6 +69,7 @@ def export(tables: Tables, request: Export) -> ZoneRecords:
         # A mailbox and its marks are one record: they must be of the same moment.
         marks = "SELECT * FROM marks WHERE mailbox = ?"
         rows = [[*row, tables.db.execute(marks, [row[1]]).fetchall()] for row in rows]
+        rows = [[*row, *lanes.lent(tables, row[1])] for row in rows]
     return ZoneRecords(encode(rows), key)
 
 
@@ -136,16 +137,24 @@ def _load_history(tables: Tables, rows: Rows) -> None:
 
 
 def _load_mailboxes(tables: Tables, rows: Rows) -> None:
-    for _, mailbox, record, marks in rows:
+    for _, mailbox, record, marks, *lent in rows:
         if not mailboxes.states_of(tables, [mailbox]):
-            mailboxes.save(tables, load(record, MailboxState))
+            state = load(record, MailboxState)
+            if state.subscription.options.group:  # see `groups.load_mail`
+                state = replace(state, size_bytes=0, waiting=0)
+            mailboxes.save(tables, state)
+            _insert(tables, "lanes", lent)
             _insert(tables, "marks", marks)
 
 
 def _load_mail(tables: Tables, rows: Rows) -> None:
     # Mail that came after its mailbox was copied will be delivered again.
     states = mailboxes.states_of(tables, list(dict.fromkeys(row[0] for row in rows)))
-    _insert(tables, "mail", [r for r in rows if r[0] in states and r[1] <= states[r[0]].last])
+    rows = [row for row in rows if row[0] in states and row[1] <= states[row[0]].last]
+    for mailbox, state in states.items():
+        if state.subscription.options.group:
+            groups.load_mail(tables, state, [(row[1], row[3]) for row in rows if row[0] == mailbox])
+    _insert(tables, "mail", rows)
 
 
 def _load_held(tables: Tables, rows: Rows) -> None:

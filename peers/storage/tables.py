@@ -74,6 +74,16 @@ ADDITIONS = """
     );
     CREATE INDEX IF NOT EXISTS held_by_time ON held (mailbox, time_ms, arrival);
     CREATE INDEX IF NOT EXISTS held_released ON held (released) WHERE released > 0;
+    -- See `lanes`. A lane's head is its first unacknowledged offset, if it has one.
+    CREATE TABLE IF NOT EXISTS work (
+        mailbox TEXT, number INT, source TEXT, PRIMARY KEY (mailbox, number)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS work_by_source ON work (mailbox, source, number);
+    CREATE TABLE IF NOT EXISTS lanes (
+        mailbox TEXT, source TEXT, head INT, worker TEXT, given INT, turn INT,
+        PRIMARY KEY (mailbox, source)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS lanes_by_worker ON lanes (mailbox, worker, head);
     -- See `posts`.
     CREATE INDEX IF NOT EXISTS posts_by_key ON history (source, substr(bookmark, 6, 32))
         WHERE bookmark GLOB 'post *';

@@ -34,7 +34,7 @@ def acknowledge_before_the_sync(patch):
 
 
 def drop_the_duplicate_check(patch):
-    patch.setattr(mailboxes, "mark_of", lambda *_: 0)
+    patch.setattr(mailboxes, "_MARKS", "SELECT * FROM ({values}) WHERE 0")
 
 
 def forget_fragments_in_a_split(patch):
