@@ -40,11 +40,11 @@ class Units:
         self._used[unit] = None
         return unit
 
-    def known(self, quantities: set[str] | None) -> dict[Term, Unit]:
-        """Those of these quantities, or of all, by the terms that may name them in an event."""
+    def known(self, quantities: set[str]) -> dict[Term, Unit]:
+        """Those of these quantities, by the terms that may name them in an event."""
         units = [*self._used, *self._defined.values()]
-        units += map(self.named, IRIS) if quantities is None or quantities else ()
-        wanted = (each for each in units if quantities is None or each.quantity in quantities)
+        units += map(self.named, IRIS) if quantities else ()
+        wanted = (each for each in units if each.quantity in quantities)
         return {iri: unit for unit in wanted for iri in unit.iris}
 
     def _define(self, name: str, rate: str) -> None:

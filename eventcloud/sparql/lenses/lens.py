@@ -187,7 +187,8 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         if any(quantities.conversion(units[0], other) != (1, 0) for other in units[1:]):
             raise InputError(f"it states several units: {', '.join(u.name for u in units)}")
         if wanted and not units:
-            raise InputError(f"its unit {excerpt(statements[0][1])} is unknown")
+            unit = excerpt(statements[0][1])
+            raise InputError(f"no conversion from {unit} to {wanted.unit.name} is known")
         return units[0] if units else None
 
     def _unit(self, predicate: Term, term: Term) -> Unit | None:

@@ -4,6 +4,7 @@ Whatever it reads passes through its lens: the event, and the answers to its sca
 use to choose its events goes the other way: fragments and guards are put in the common context.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import product
@@ -22,6 +23,9 @@ from eventcloud.sparql.steps import Evaluation, Page, Scan, View
 
 _Any = TypeVar("_Any")
 _MARGIN = 1e-6  # wider than the rounding of an xsd:float
+
+_recent: deque[tuple[Lens, list[Pattern], list[Quad], Page]] = deque(maxlen=8)
+"""Cached background knowledge, such as the whole vocabulary, comes again with every event."""
 
 
 @lru_cache(maxsize=256)
@@ -121,30 +125,34 @@ def _page(lens: Lens, scan: Scan) -> Evaluation[Page]:
     patterns = [stored_pattern(lens, each) for each in scan.patterns]
     if any(each[2] is None for each in patterns):
         patterns = [(s, p, None, graph) for s, p, _, graph in patterns]
-    stored = yield from _read(patterns, scan.view)
-    values = lens.value_predicates
+    page = yield from _read(patterns, scan.view)
+    stored, values = page.quads, lens.value_predicates
     subjects = [(s, g) for s, p, _, g in stored if values and (p in values or p in UNIT_PREDICATES)]
+    if not (subjects or lens.terms or lens.target.timezone) and patterns == scan.patterns:
+        return page
+    for other, asked, answer, converted in _recent:
+        if answer is stored and other is lens and asked == scan.patterns:
+            return converted
     graphs: dict[Term, list[Triple]] = {}
     for s, p, o, graph in dict.fromkeys([*stored, *(yield from _facts(lens, subjects, scan.view))]):
         graphs.setdefault(graph, []).append((s, p, o))
     seen = QuadSet((*each, g) for g, triples in graphs.items() for each in _convert(lens, triples))
-    return Page(list(seen.matching(scan.patterns)) if scan.patterns else [])
+    page = Page(list(seen.matching(scan.patterns)) if scan.patterns else [])
+    if scan.view == "now" and not subjects:
+        _recent.appendleft((lens, scan.patterns, stored, page))
+    return page
 
 
 def _facts(lens: Lens, subjects: list[tuple[Term, Term]], view: View) -> Evaluation[list[Quad]]:
-    quads = yield from _read(((s, None, None, graph) for s, graph in subjects), view)
-    return [quad for quad in quads if quad[1] in lens.telling_predicates]
+    page = yield from _read(((s, None, None, graph) for s, graph in subjects), view)
+    return [quad for quad in page.quads if quad[1] in lens.telling_predicates]
 
 
-def _read(patterns: Iterable[Pattern], view: View) -> Evaluation[list[Quad]]:
-    distinct, cursor = list(dict.fromkeys(patterns)), None
-    quads: list[Quad] = []
-    while distinct:
-        page = yield Scan(distinct, view, cursor=cursor)
-        quads += page.quads
-        if (cursor := page.cursor) is None:
-            break
-    return quads
+def _read(patterns: Iterable[Pattern], view: View) -> Evaluation[Page]:
+    """A subscription's scans are answered whole, in one page."""
+    distinct = list(dict.fromkeys(patterns))
+    page: Page = (yield Scan(distinct, view)) if distinct else Page([])
+    return page
 
 
 def _convert(lens: Lens, triples: list[Triple]) -> list[Triple]:
