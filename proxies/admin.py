@@ -87,7 +87,9 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "query": state.subscription.query,
         "offset": state.last,
         "acked": state.acked,
-        "lag": state.last - (state.published if derives else state.acked),
+        "lag": state.waiting
+        if state.subscription.options.group
+        else state.last - (state.published if derives else state.acked),
         "bytes": state.size_bytes + timeline.held_bytes,
         "options": described(state.subscription.options),
         "late": timeline.late,

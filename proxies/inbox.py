@@ -6,6 +6,7 @@ from typing import Any
 from eventcloud.errors import AccessError, MissedError, SubscriptionError
 from eventcloud.limits import MIB
 from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.pace import Pace
 from eventcloud.wire.codec import decode
 from eventcloud.wire.requests import UNNAMED, MailboxState, Note, Parcel, subscription_name
 from eventcloud.wire.waiting import Signal
@@ -18,6 +19,8 @@ class Inbox:
         from eventcloud.sparql.construct import template_of
 
         self.id = state.subscription.id
+        self.key = self.id
+        """A listener has one inbox for each key."""
         self.name = subscription_name(self.id)
         self.is_durable = not self.name.startswith(UNNAMED)
         self.created_ms = state.created_ms
@@ -29,13 +32,14 @@ class Inbox:
         self.closed = False
         """By its own reader, as opposed to ended by the cloud."""
         self.received = self.taken = self.acked = self.to_ack = state.acked
-        self.not_before = float("-inf")
+        self.pace: Pace | None = None
         self.ending: str | None = None
         """Why nothing follows what is queued."""
         self.changed = Signal()
         """Wakes those who wait for this inbox alone."""
         self._refusal: AccessError | None = None
         self._gap_s = gap_s
+        self._next_slot = float("-inf")
         self._queue: deque[tuple[int, bytes | None]] = deque()
         """None stands for all up to that offset, which retention took."""
         self._size_bytes = 0
@@ -47,6 +51,15 @@ class Inbox:
     @property
     def wants_mail(self) -> bool:
         return self._size_bytes < _WANTS_MORE_BELOW_BYTES and self.ending is None
+
+    @property
+    def not_before(self) -> float:
+        if self.pace and self._queue and (encoded := self._queue[0][1]):
+            return max(self._next_slot, self.pace.due(decode(encoded, Note).time_ms))
+        return self._next_slot
+
+    def awaited(self) -> None:
+        """Told whenever someone starts to wait for it."""
 
     def resume_after(self, offset: int) -> None:
         """Before it is listened to: starts there, rather than after the last acknowledgement."""
@@ -93,13 +106,17 @@ class Inbox:
         note = decode(encoded, Note)
         where = f"publication {note.sequence} of source {note.source!r}"
         if note.final:
-            self.end(f"at {where}, {note.error}" if note.sequence else str(note.error), at_once=True)
+            self.end(
+                f"at {where}, {note.error}" if note.sequence else str(note.error), at_once=True
+            )
             return self.take(now)
         self.taken = offset
         if note.error:
             raise MissedError(f"subscription {self.name!r} missed {where}: {note.error}")
         if self._gap_s:
             # Keeps to the rate despite late wake-ups, yet never makes up for an idle spell.
-            on_time = now - self.not_before < self._gap_s
-            self.not_before = (self.not_before if on_time else now) + self._gap_s
+            on_time = now - self._next_slot < self._gap_s
+            self._next_slot = (self._next_slot if on_time else now) + self._gap_s
+        if self.pace:
+            self.pace.taken(note.time_ms, now)
         return Notification(self.handle, offset, note, self.variables, self.template, self.id)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import NoReturn, get_args
 from weakref import WeakValueDictionary
 
@@ -26,7 +27,9 @@ from eventcloud.options import PLAIN, Options
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.loop import closed_error
 from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.pace import Pace
 from eventcloud.proxies.session import Session
+from eventcloud.proxies.worker import Worker
 from eventcloud.wire.requests import (
     UNNAMED,
     Acknowledge,
@@ -53,6 +56,7 @@ class Listener:
         self._session = session
         self._reader = session.environment.new_id(64)
         self._inboxes: dict[str, Inbox] = {}
+        self._workers: dict[Worker, None] = {}
         self._ready: tuple[dict[Inbox, None], ...] = ({}, {})
         """The inboxes with news, in turn: those that are read, and those that call back."""
         self._lock = threading.Lock()
@@ -76,6 +80,7 @@ class Listener:
         since: datetime | str = "now",
         replace: bool = False,
         max_rate: float | None = None,
+        speed: float | None = None,
         query_name: str = "subscription",
         attachment: bytes | None = None,
         options: Options = PLAIN,
@@ -87,6 +92,7 @@ class Listener:
             raise InputError(f"there is no mode {mode!r}; use {', '.join(get_args(Mode))}")
         if max_rate is not None and not max_rate > 0:
             raise InputError("the maximum rate must be above zero")
+        _check_sharing_and_speed(name, options, attachment, since, speed)
         plan = plan_standing(query, options, name=query_name, limits=self._session.limits)
         unnamed = self._new_name()
         name = unnamed if name is None else check_name(name, "subscription")
@@ -94,7 +100,12 @@ class Listener:
             name, query, mode, since_ms(since), replace, attachment, options=options
         )
         state = await self._session.call(request)
-        return Inbox(state, plan.variables, 1 / max_rate if max_rate else 0)
+        gap_s = 1 / max_rate if max_rate else 0
+        if options.group:
+            return Worker(self._session, self._lock, state, plan.variables, gap_s)
+        inbox = Inbox(state, plan.variables, gap_s)
+        inbox.pace = Pace(speed, state.created_ms) if speed else None
+        return inbox
 
     async def subscribe_to_changes(self, query: str) -> Inbox:
         """Feeds a live query: each notification's `rows` are changed quads that it could use."""
@@ -119,9 +130,12 @@ class Listener:
             self._session.readers[self._reader] = self._receive
             self._session.closers[self.close] = None
             self._session.loop.tasks.start_soon(self._run)
-        if earlier := self._inboxes.get(inbox.id):
+        if earlier := self._inboxes.get(inbox.key):
             self._drop(earlier, "it was subscribed to again")
-        self._inboxes[inbox.id] = inbox
+        self._inboxes[inbox.key] = inbox
+        if isinstance(inbox, Worker):
+            self._workers[inbox] = None
+            self._session.loop.tasks.start_soon(inbox.run, partial(self._heard_for, inbox))
         self._want_mail(inbox)
 
     # Taking notifications
@@ -160,6 +174,9 @@ class Listener:
                 return
             if self.closed:
                 raise SubscriptionError("the subscriber has been closed")
+            for each in [inbox] if inbox else self._workers:
+                if inbox or each.has_callback == for_callback:
+                    each.awaited()
             if self._trouble:
                 error, since = self._trouble
                 if now - self._warned_at.get(inbox, since) > self._session.timeout_s:
@@ -182,10 +199,16 @@ class Listener:
     # Acknowledging and leaving
 
     async def ack(self, inbox: Inbox, offset: int) -> None:
-        await self._acknowledge({inbox: offset})
+        if isinstance(inbox, Worker):
+            await inbox.ack(offset)
+        else:
+            await self._acknowledge({inbox: offset})
 
     def ack_soon(self, inbox: Inbox, offset: int) -> None:
         """For any thread. It is logged within moments, and before `close` returns."""
+        if isinstance(inbox, Worker):
+            inbox.ack_soon(offset)
+            return
         was_behind, inbox.to_ack = inbox.to_ack > inbox.acked, max(inbox.to_ack, offset)
         if not was_behind:
             self._session.loop.soon(self._ack_wanted.notify)
@@ -195,6 +218,8 @@ class Listener:
         self._drop(inbox, "it was closed")
         if remove or not inbox.is_durable:
             await self._session.call(Unsubscribe(inbox.name, inbox.id))
+        elif isinstance(inbox, Worker):
+            await inbox.leave()
         else:
             await self._acknowledge({inbox: inbox.to_ack})
 
@@ -208,6 +233,9 @@ class Listener:
         self._session.readers.pop(self._reader, None)
         self._session.closers.pop(self.close, None)
         await self._acknowledge({each: each.to_ack for each in inboxes if each.is_durable})
+        for inbox in inboxes:
+            if isinstance(inbox, Worker):
+                await inbox.leave()
         unnamed = [each for each in inboxes if not each.is_durable]
 
         async def remove_some() -> None:
@@ -231,8 +259,10 @@ class Listener:
             inbox.end(cause, at_once=True)
             inbox.closed = True
             self._ready[inbox.has_callback].pop(inbox, None)
-        if self._inboxes.get(inbox.id) is inbox:
-            del self._inboxes[inbox.id]
+        if self._inboxes.get(inbox.key) is inbox:
+            del self._inboxes[inbox.key]
+        if isinstance(inbox, Worker):
+            self._workers.pop(inbox, None)
         self._warned_at.pop(inbox, None)
         self._wake([inbox])
 
@@ -252,6 +282,12 @@ class Listener:
                 self._want_mail(inbox)
                 inbox.changed.notify()
         self._news.notify()
+
+    def _heard_for(self, worker: Worker) -> None:
+        with self._lock:
+            if not worker.closed:
+                self._requeue(worker)
+        self._wake([worker])
 
     def _requeue(self, inbox: Inbox) -> None:
         if inbox.has_news:
@@ -332,6 +368,24 @@ class Listener:
                 except Error:
                     pass
                 await trio.sleep(_ACK_EVERY_S)
+
+
+def _check_sharing_and_speed(
+    name: str | None,
+    options: Options,
+    attachment: bytes | None,
+    since: datetime | str,
+    speed: float | None,
+) -> None:
+    if options.group and name is None:
+        raise InputError("a group needs a name, by which its workers find it")
+    if options.group and (attachment or options.publish_as or speed is not None):
+        other = "a webhook" if attachment else "`publish-as`" if options.publish_as else "`speed`"
+        raise InputError(f"a group cannot be combined with {other}")
+    if speed is not None and not (isinstance(speed, int | float) and speed > 0):
+        raise InputError("the speed must be a number above zero")
+    if speed is not None and since == "now" and name is None:
+        raise InputError("`speed` is that of a replay, and needs `since`")
 
 
 _shared: WeakValueDictionary[int, Listener] = WeakValueDictionary()

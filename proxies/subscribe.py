@@ -78,6 +78,7 @@ class Subscription(_Subscription):
     def ack(self, note: Notification | int, *, wait: bool = True) -> None:
         """Lets go of all up to this one: a durable subscription resumes after it.
 
+        In a group that is all of its source, and `TakenOverError` says that it went to another.
         Without `wait` it returns at once, and the acknowledgement is logged within moments.
         """
         if wait:
@@ -208,17 +209,19 @@ class SubscribeProxy(_Subscriber):
         since: datetime | str = "now",
         replace: bool = False,
         max_rate: float | None = None,
+        speed: float | None = None,
         on_notification: Callback | None = None,
         **given: Unpack[SubscriptionOptions],
     ) -> Subscription:
         """Returns once every later publication will be matched against the query.
 
         A named subscription is durable: it collects while nobody listens. `since` ("start" or a
-        time) replays history first, when the subscription is created. `on_notification` is called
+        time) replays history first, when the subscription is created; `speed` gives that its
+        original spacing, so many times faster. `on_notification` is called
         on a thread of this proxy's, one notification at a time. The other options are those
         of `eventcloud subscribe`, such as `window="10m"`; its `--for` is `for_`.
         """
-        options = {"name": name, "mode": mode, "since": since, "replace": replace}
+        options = {"name": name, "mode": mode, "since": since, "replace": replace, "speed": speed}
         opening = partial(
             self._open, Subscription, query, on_notification, given, max_rate=max_rate
         )
@@ -283,10 +286,11 @@ class AsyncSubscribeProxy(_Subscriber, AsyncFace):
         since: datetime | str = "now",
         replace: bool = False,
         max_rate: float | None = None,
+        speed: float | None = None,
         on_notification: Callback | None = None,
         **given: Unpack[SubscriptionOptions],
     ) -> AsyncSubscription:
-        options = {"name": name, "mode": mode, "since": since, "replace": replace}
+        options = {"name": name, "mode": mode, "since": since, "replace": replace, "speed": speed}
         opening = partial(
             self._open, AsyncSubscription, query, on_notification, given, max_rate=max_rate
         )

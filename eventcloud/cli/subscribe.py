@@ -22,6 +22,7 @@ from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.options import SubscriptionOptions, options_of, timing_of
 from eventcloud.proxies.session import Session
+from eventcloud.wire.groups import SILENCE_S
 from eventcloud.wire.requests import FindMailbox, Mode
 
 _LAST_LINE_S = 1.0
@@ -48,6 +49,9 @@ def _time(text: str) -> str:
     type=Parsed("now|start|TIME", _time),
     default="now",
     help="First replay what was published since then, as in 2026-01-31T08:00:00Z.",
+)
+@click.option(
+    "--speed", type=float, metavar="N", help="Replay with the original spacing, N times as fast."
 )
 @click.option("--max-rate", type=float, metavar="N", help="At most N a second; none is dropped.")
 @click.option(
@@ -174,6 +178,7 @@ class _Printer:
         self._inbox = inbox
         self._remaining = float("inf") if count is None else count
         self._printing = threading.Lock()
+        self._printed_at = trio.current_time()
 
     async def run(self, idle_s: float | None) -> None:
         try:
@@ -185,19 +190,23 @@ class _Printer:
                         return
                 else:
                     await in_thread(self._print_what_is_due)
+                    self._printed_at = trio.current_time()
         finally:
             self._remaining = 0
             with trio.CancelScope(shield=True):
                 await in_thread(self._printing.acquire, True, _LAST_LINE_S)
 
     async def _is_more_on_its_way(self) -> bool:
-        """A slow replay, a failover and --max-rate are silent too, but are not idleness."""
+        """A slow replay, a failover, --speed and --max-rate are silent too, but are not idleness."""
         state = await self._session.call(FindMailbox(self._inbox.name))
         if state is None or state.subscription.id != self._inbox.id:
             return True  # the news that it has ended
         timing = state.subscription.options.timing
         if timing and state.timeline and state.timeline.owes_more(timing):
             return True
+        if state.subscription.options.group and state.replay_since_ms is None:
+            # What others hold would have come our way by then, had they died.
+            return bool(state.waiting) and trio.current_time() - self._printed_at < 1.5 * SILENCE_S
         return state.last > self._inbox.taken or state.replay_since_ms is not None
 
     def _print_what_is_due(self) -> None:

@@ -19,6 +19,7 @@ from eventcloud.proxies.gateway import (
     console,
     events,
     graphs,
+    groups,
     metrics,
     sepa,
     sparql,
@@ -37,7 +38,7 @@ from eventcloud.wire.tls import Keys
 from eventcloud.wire.transport import TcpNetwork
 from eventcloud.wire.waiting import task_group
 
-_FEATURES = console, events, graphs, sparql, sepa, metrics, sse, subscriptions
+_FEATURES = console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions
 _HEALTH_PATIENCE_S = 2.0
 
 

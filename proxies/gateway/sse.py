@@ -45,6 +45,7 @@ _HEADERS = [
 
 class _StreamOptions(Options, frozen=True):
     max_rate: float | None = None
+    speed: float | None = None
 
 
 async def subscribe(request: Request) -> Response:
@@ -101,7 +102,9 @@ async def _open_inbox(
             "a subscription without a name ends with its connection and cannot be resumed: "
             "give it a name, or leave out Last-Event-ID to start afresh",
         )
-    inbox = await listener.subscribe(**keywords, max_rate=options.max_rate)
+    if keywords["options"].group:
+        raise Refusal(409, "a group's workers pull: see POST /subscriptions/NAME/pull")
+    inbox = await listener.subscribe(**keywords, max_rate=options.max_rate, speed=options.speed)
     if after is not None:
         inbox.resume_after(after)
         await listener.ack(inbox, after)

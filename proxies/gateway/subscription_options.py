@@ -37,6 +37,7 @@ class Options(Struct, frozen=True):
     vocabulary: bool | None = None
     context: str | dict[str, Any] | None = None
     publish_as: str | None = None
+    group: bool | None = None
 
     async def keywords(self, session: Session) -> dict[str, Any]:
         """Those that were given, for `Listener.subscribe`."""

@@ -83,7 +83,7 @@ async def _one(request: Request) -> Response:
 
 async def _acknowledge(request: Request) -> Response:
     async with gateway_of(request).session(request) as session:
-        given = [value for name, value in await _fields(request, session) if name == "offset"]
+        given = [value for name, value in await fields_of(request, session) if name == "offset"]
         if len(given) != 1:
             raise InputError("give one offset, up to which the notifications may be deleted")
         offset = parse_offset(str(given[0]), "offset")
@@ -99,7 +99,7 @@ def _name_in(request: Request) -> str:
     return str(request.scope["path"]).removeprefix(f"{_ROOT}/")
 
 
-async def _fields(request: Request, session: Session) -> list[tuple[str, Any]]:
+async def fields_of(request: Request, session: Session) -> list[tuple[str, Any]]:
     """Those of the URL, and of a JSON object or a form."""
     limit_bytes = _WORST_ESCAPING * session.limits.query_bytes + _ROOM_FOR_OPTIONS_BYTES
     body = await body_of(request, limit_bytes)
@@ -117,7 +117,7 @@ async def _fields(request: Request, session: Session) -> list[tuple[str, Any]]:
 
 
 async def _wanted(request: Request, session: Session) -> _Wanted:
-    wanted = parse_options(await _fields(request, session), _Wanted)
+    wanted = parse_options(await fields_of(request, session), _Wanted)
     if wanted.query is None:
         raise InputError("a subscription needs a query")
     if wanted.secret is not None and wanted.webhook is None:
