@@ -53,6 +53,17 @@ class Notice:
 
 
 @dataclass(eq=False)
+class Handling:
+    """A group's worker was given a notification."""
+
+    worker: str
+    offset: int
+    notice: Notice
+    ack_begun: float = NEVER
+    acked: float = NEVER
+
+
+@dataclass(eq=False)
 class Watch:
     """A subscription, over all the readers that it has had."""
 
@@ -66,6 +77,8 @@ class Watch:
     """By offset."""
     drained: float = 0
     """The notices hold all that was in its mailbox at this moment."""
+    handlings: list[Handling] = field(default_factory=list)
+    """For a group, in the order in which they began."""
 
 
 @dataclass(frozen=True)

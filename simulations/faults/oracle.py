@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from eventcloud.rdf.terms import ANY_QUAD, Pattern, Quad, Term
+from eventcloud.simulations.faults.crew import judge_group
 from eventcloud.simulations.faults.history import History, Place, reconstruct, require
 from eventcloud.simulations.faults.ledger import Ledger, Read, Watch, Write
 from eventcloud.simulations.faults.queries import Solution
@@ -20,6 +21,8 @@ def judge(ledger: Ledger, final_quads: list[Quad], *, keeps_all_history: bool) -
 
 def judge_by(history: History, ledger: Ledger, *, keeps_all_history: bool) -> None:
     for watch in ledger.watches:
+        if watch.handlings:
+            judge_group(watch)
         matches = dict(_matches(watch, history))
         _check_notices(watch, history, matches)
         _check_nothing_is_skipped(watch, history, matches, keeps_all_history)

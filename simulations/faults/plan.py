@@ -55,6 +55,8 @@ class Plan:
     event_age_s: float = 0
     """How long before its writing an event's time lies, give or take some disorder."""
     derives: bool = False
+    workers: int = 0
+    """Of the one consumer group."""
 
     @property
     def keeps_all_history(self) -> bool:
@@ -93,6 +95,7 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         timings=tuple(_timing(random) for _ in range(pick([0, 1, 1, 2]))),
         event_age_s=pick([0, 0, 60, 86_400]),
         derives=random.random() < 0.4,
+        workers=pick([0, 0, 2, 3]),
     )
 
 

@@ -14,6 +14,7 @@ from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.simulations.faults.audit import audit_replicas
 from eventcloud.simulations.faults.census import Census
 from eventcloud.simulations.faults.clients import Client, Stage, read
+from eventcloud.simulations.faults.crew import hire
 from eventcloud.simulations.faults.derived import admit_derived
 from eventcloud.simulations.faults.events import Author
 from eventcloud.simulations.faults.history import History, reconstruct
@@ -119,9 +120,10 @@ async def _start_clients(stage: Stage) -> tuple[list[Client], list[Client]]:
         Editor("editor", stage),
     ]
     subscribers = [Subscriber(f"subscriber-{n}", stage) for n in range(1, plan.subscribers + 1)]
-    for client in *writers, *subscribers:
+    workers = hire(stage)
+    for client in *writers, *subscribers, *workers:
         client.boot()
-    return writers, [witness, *subscribers]
+    return writers, [witness, *subscribers, *workers]
 
 
 async def _wait_for(clients: list[Client]) -> None:
@@ -169,4 +171,5 @@ def _count_work(stage: Stage) -> None:
     add("subscriptions", len(ledger.watches))
     add("replays", sum(watch.replays for watch in ledger.watches))
     add("notifications", sum(len(watch.notices) for watch in ledger.watches))
+    add("group notifications", sum(len(watch.handlings) for watch in ledger.watches))
     add("reads", len(ledger.reads))

@@ -155,7 +155,7 @@ class _Reader:
             if self._inbox.taken <= self._subscription.maybe_acked:
                 raise _AlreadyReadError from None
             raise SimulationError(f"exactly once: {error}") from None
-        notice = _notice_of(got.to_json(), watch.query, self._client.ledger.now())
+        notice = notice_of(got.to_json(), watch.query, self._client.ledger.now())
         self._client.note(f"{watch.name}@{got.offset}: {got.source} #{got.sequence} {notice.graph}")
         if got.offset != expected or got.offset > len(watch.notices) + 1:
             raise SimulationError(f"exactly once: {watch.name} skips to offset {got.offset}")
@@ -172,7 +172,7 @@ class _AlreadyReadError(Exception):
     pass
 
 
-def _notice_of(told: dict[str, Any], query: Query, arrived: int) -> Notice:
+def notice_of(told: dict[str, Any], query: Query, arrived: int) -> Notice:
     solutions = tuple(
         tuple(_term_of(bindings[variable[1:]]) for variable in query.variables)
         for bindings in told["bindings"]
