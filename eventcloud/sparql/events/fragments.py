@@ -35,6 +35,8 @@ _MAX_PINNED = 64
 IsEvent: TypeAlias = Callable[[str], bool]
 """Tells from a pattern's graph whether it reads the event, and not background knowledge."""
 
+Widen: TypeAlias = Callable[[Pattern], Pattern]
+"""Gives the pattern that the zones must listen for in place of one."""
 
 Guard: TypeAlias = tuple[Term, float, float]
 """A new event can match only if, under this predicate, it has an object of a magnitude in range."""
@@ -55,14 +57,17 @@ def graphs_read(element: Element) -> Iterator[str]:
 
 
 def fragments_of(
-    selection: Selection, watched: tuple[Term, ...], is_event: IsEvent
+    selection: Selection,
+    watched: tuple[Term, ...],
+    is_event: IsEvent,
+    widen: Widen = lambda pattern: pattern,
 ) -> tuple[Fragment, ...]:
-    covering = dict.fromkeys(coverage(selection, is_event))
+    covering = dict.fromkeys(map(widen, coverage(selection, is_event)))
     if len(watched) > 1:
         anchors = list(covering)  # an event in any of the graphs may complete a solution
     else:
         everything = (None, None, None, watched[0] if watched else None)
-        found = _anchors(selection, is_event)
+        found = _anchors(selection, is_event, widen)
         anchors = [everything] if found is None else found
     flags = dict.fromkeys(covering, False) | dict.fromkeys(anchors, True)
     return tuple(Fragment(pattern, anchor) for pattern, anchor in flags.items())
@@ -120,24 +125,24 @@ def _predicates(path: Path) -> list[Term | None]:
     return [None] if path[0] == "!" else [found for part in path[1:] for found in _predicates(part)]
 
 
-def _anchors(element: Element, is_event: IsEvent) -> list[Pattern] | None:
+def _anchors(element: Element, is_event: IsEvent, widen: Widen) -> list[Pattern] | None:
     """None if the element can have a solution that uses no quad of the event."""
     match element:
         case Selection():
             has_one_group = element.grouping is not None and not element.grouping.keys
-            return None if has_one_group else _anchors(element.where, is_event)
+            return None if has_one_group else _anchors(element.where, is_event, widen)
         case Alternatives():
-            branches = [_anchors(branch, is_event) for branch in element.branches]
+            branches = [_anchors(branch, is_event, widen) for branch in element.branches]
             return None if None in branches else [p for branch in branches for p in branch or ()]
         case Block():
             pins = _pins(element)
             options = [
-                option
+                list(map(widen, option))
                 for part in element.elements
                 for option in (
                     _bgp_anchors(part, pins, is_event)
                     if isinstance(part, Bgp)
-                    else [_anchors(part, is_event)]
+                    else [_anchors(part, is_event, widen)]
                 )
                 if option
             ]

@@ -181,8 +181,10 @@ def _look_up(
         for row in rows:
             s, o = None if s_slot is None else row[s_slot], None if o_slot is None else row[o_slot]
             askers.setdefault((s, predicate, o, graph), []).append(row)
-        joined = []
-        for s, _, o, _ in (yield Scan(list(askers))).quads:
+        page, joined = (yield Scan(list(askers))), []
+        if page.cursor is not None:
+            return None
+        for s, _, o, _ in page.quads:
             key = None if s_slot is None else s, predicate, None if o_slot is None else o, graph
             new = (s,) * (s_slot is None) + (o,) * (o_slot is None)
             for row in askers[key]:

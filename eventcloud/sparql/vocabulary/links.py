@@ -65,7 +65,11 @@ _recent: deque[Links] = deque(maxlen=3)
 
 
 def read_links() -> Evaluation[Links]:
-    quads = (yield _ALL_LINKS).quads
+    page = yield _ALL_LINKS
+    quads = page.quads
+    while page.cursor is not None:
+        page = yield Scan(_PATTERNS, cursor=page.cursor)
+        quads = quads + page.quads
     for links in _recent:
         if links.quads is quads:
             return links

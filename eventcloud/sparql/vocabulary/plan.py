@@ -19,7 +19,7 @@ from eventcloud.sparql.engine.algebra import (
     Selection,
     pattern_variables,
 )
-from eventcloud.sparql.events.fragments import Fragment, IsEvent
+from eventcloud.sparql.events.fragments import IsEvent, fragments_of
 from eventcloud.sparql.expressions.forms import Variable, is_variable
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.syntax.tree import Path
@@ -36,13 +36,13 @@ class LoosePlan(SubscriptionPlan, frozen=True, kw_only=True):
 def loose_plan(plan: SubscriptionPlan) -> LoosePlan:
     selection, patterns = loosened(plan.selection, plan.watched)
     inner = plan_selection(selection, "subscription")
-    anchors: dict[Pattern, bool] = {}
-    for fragment in inner.fragments:
-        pattern = widened(fragment.pattern)
-        anchors[pattern] = fragment.anchor or anchors.get(pattern, False)
-    fragments = tuple(Fragment(*each) for each in anchors.items())
+    fragments = fragments_of(selection, plan.watched, event_test(plan.watched), widened)
     fields = asdict(plan) | {"fragments": fragments, "quick": None, "guard": None}
     return LoosePlan(**fields | {"inner": inner, "loose_patterns": patterns})
+
+
+def event_test(watched: tuple[Term, ...]) -> IsEvent:
+    return lambda graph: bool(watched) or not is_iri(graph)
 
 
 def widened(pattern: Pattern) -> Pattern:
@@ -56,10 +56,7 @@ def widened(pattern: Pattern) -> Pattern:
 
 def loosened(selection: Selection, watched: tuple[Term, ...]) -> tuple[Selection, list[Pattern]]:
     """The selection with loose predicates, and those of its loose patterns that read the event."""
-
-    def is_event(graph: str) -> bool:
-        return bool(watched) or not is_iri(graph)
-
+    is_event = event_test(watched)
     first = _Loosener(is_event, ())
     first.rewrite(selection, ())  # a negated path has to know of them all
     patterns = list(first.of_event)

@@ -7,7 +7,7 @@ vocabulary stood when it was matched.
 from msgspec.structs import asdict, replace
 
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import Pattern, Term, is_iri
+from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.events.fragments import coverage
 from eventcloud.sparql.steps import Evaluation
@@ -22,7 +22,7 @@ from eventcloud.sparql.vocabulary.loose import (
     loose,
     loose_triples,
 )
-from eventcloud.sparql.vocabulary.plan import LoosePlan, loose_plan, loosened, widened
+from eventcloud.sparql.vocabulary.plan import LoosePlan, event_test, loose_plan, loosened, widened
 
 
 class LooseJoinPlan(JoinPlan, frozen=True, kw_only=True):
@@ -43,7 +43,7 @@ def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | 
         patterns = [fragment.pattern for fragment in sighting.fragments]
         return replace(plan, patterns=patterns, sighting=sighting, condition=condition)
     selection, loose_patterns = loosened(plan.selection, plan.watched)
-    covering = list(coverage(selection, lambda graph: bool(plan.watched) or not is_iri(graph)))
+    covering = list(coverage(selection, event_test(plan.watched)))
     roles = [loosened(role.selection, role.watched)[0] for role in plan.roles]
     fields = asdict(plan) | {
         "patterns": list(dict.fromkeys(map(widened, covering))),
