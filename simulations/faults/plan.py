@@ -92,9 +92,9 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         shared_graphs=random.randint(1, 3),
         write_gap_s=pick([0.7, 1.5, 2.5]),
         client_timeout_s=pick([2.0, 10.0, 30.0]),
-        timings=tuple(_timing(random) for _ in range(pick([0, 1, 1, 2]))),
+        timings=(_timing(random),) if random.random() < 0.7 else (),
         event_age_s=pick([0, 0, 60, 86_400]),
-        derives=random.random() < 0.4,
+        derives=random.random() < 0.3,
         workers=pick([0, 0, 2, 3]),
     )
 
