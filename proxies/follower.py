@@ -127,6 +127,7 @@ class Follower:
             try:
                 while True:
                     await self._moved.until(self._has_room)
+                    await trio.lowlevel.checkpoint_if_cancelled()  # closing takes the inbox away
                     await self._refresh(await self._next_keys())
             except Error as error:
                 await self._end(error)

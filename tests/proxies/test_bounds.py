@@ -87,3 +87,11 @@ async def test_a_part_that_comes_after_the_check_is_checked_too(
             with pytest.raises(InputError, match="malformed"):
                 await session.call(post if is_post else asked.Append("s", 1, 1, 1, 1, tail))
         assert await Client(session).publish([2], "s") == 1
+
+
+@simulated
+async def test_a_live_query_that_is_closed_at_once_leaves_its_session_whole(world):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        await (await follow(session, READINGS)).close()
+        assert await admin.subscriptions(session) == []
