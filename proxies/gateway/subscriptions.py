@@ -110,7 +110,9 @@ async def fields_of(request: Request, session: Session) -> list[tuple[str, Any]]
     if not body or (media_type != "application/json" and not body.lstrip().startswith(b"{")):
         return parameters_of(request, body).multi_items()
     try:
-        fields = msgspec.json.decode(body, type=dict[str, str | float | int | bool | None])
+        fields = msgspec.json.decode(
+            body, type=dict[str, str | float | int | bool | dict[str, Any] | None]
+        )
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(f"the body must be a JSON object of plain values: {error}") from None
     return [*parameters_of(request).multi_items(), *fields.items()]
