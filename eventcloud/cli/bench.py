@@ -9,7 +9,8 @@ import click
 
 from eventcloud.cli.output import say, write_json
 from eventcloud.cli.tables import write_table
-from eventcloud.simulations.bench import fanout, flow, live, queries
+from eventcloud.errors import Error
+from eventcloud.simulations.bench import fanout, flow, home, live, queries
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -27,6 +28,12 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--oxigraph", metavar="PROGRAM", help="With --queries, compare with its server.")
 @click.option("--sse", type=_POSITIVE, metavar="N", help="Measure N subscribers of one gateway.")
 @click.option("--live", "times_live", is_flag=True, help="Measure live queries on the events.")
+@click.option(
+    "--smart-home",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Check and measure windows, silence and units on the Open Smart Home data.",
+)
 @click.option("--peers", type=_POSITIVE, default=3, help="Peer processes.")
 @click.option("--runs", type=_POSITIVE, default=1, help="Report the medians of so many runs.")
 @click.option(
@@ -48,6 +55,7 @@ def bench(
     oxigraph: str | None,
     sse: int | None,
     times_live: bool,
+    smart_home: Path | None,
     peers: int,
     runs: int,
     baseline: Path | None,
@@ -67,12 +75,19 @@ def bench(
       eventcloud bench --live --events 125000
     """
     kinds = rate, failover, times_queries, sse, times_live, sources > 1 or one_graph or baseline
-    if sum(map(bool, kinds)) > 1:
+    if sum(map(bool, (*kinds, smart_home))) > 1:
         raise click.UsageError(
-            "--rate, --failover, --queries, --sse, --live and throughput are measured apart."
+            "--rate, --failover, --queries, --sse, --live, --smart-home and throughput are "
+            "measured apart."
         )
     if oxigraph and not (times_queries and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
+    if smart_home:
+        answers = home.measure(smart_home, peers)
+        _report(answers, list(answers[0]), [list(row.values()) for row in answers], as_json)
+        if any(row["missing"] or row["wrong"] for row in answers):
+            raise Error("the answers differ from those of the plain computation")
+        return
     events = events or (10 * rate if rate else fanout.EVENTS if sse else flow.Case.events)
     if times_queries or times_live:
         rows = (

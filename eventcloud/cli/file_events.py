@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from eventcloud.cli.inputs import STDIN, Reading
 from eventcloud.cli.ledger import REMEMBERED_FILES, Ledger, Mark, digest, extended
 from eventcloud.cli.lifting import lifted_table
-from eventcloud.cli.output import counted
+from eventcloud.cli.output import counted, say
 from eventcloud.cli.recordings import in_time_order, time_s
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
@@ -148,6 +148,13 @@ def events_of(files: list[EventFile], time_property: Term | None) -> Iterator[Ma
     if time_property is None:
         return chain.from_iterable(each)
     return heapq.merge(*each, key=lambda marked: time_s(marked[0], time_property))
+
+
+def warn_of_barren_rows(files: list[EventFile]) -> None:
+    for table in (file.document for file in files):
+        if isinstance(table, LiftedTable) and table.barren_rows:
+            rows = counted(table.barren_rows, "row")
+            say(f"{table.name}: {rows} gave no event, since every triple needs an empty cell")
 
 
 def command_digest(files: list[EventFile]) -> str:

@@ -150,6 +150,7 @@ def _print_events(paths: tuple[str, ...], cutting: Cutting, speed: float | None)
     file_events.check_afresh(files)
     for marked in file_events.events_of(files, cutting.time_property):
         show(marked)
+    file_events.warn_of_barren_rows(files)
 
 
 class _Sender:
@@ -217,6 +218,7 @@ class _Sender:
         self._ledger.command = command
         for marked in file_events.events_of(files, self._cutting.time_property):
             self._send(marked)
+        file_events.warn_of_barren_rows(files)
         if self._resume:
             self._skipped = f"; skipped {sum(file.skipped for file in files):,} already sent"
 

@@ -6,7 +6,6 @@ column decide, and if they do not, it is an error that names the option which do
 
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -177,10 +176,13 @@ class Column:
         return set()
 
     def _time(self, text: str, kind: str) -> str | None:
-        with suppress(ValueError, OverflowError, re.error):
-            if written := self._date_time(text):
-                return written[:10] if kind == "date" else written
-        return None
+        try:
+            written = self._date_time(text)
+        except InputError:  # also a ValueError
+            raise
+        except (ValueError, OverflowError, re.error):
+            return None
+        return written[:10] if written and kind == "date" else written
 
     def _date_time(self, text: str) -> str | None:
         format = self._spelling.time_format or ""

@@ -77,6 +77,8 @@ class LiftedTable:
         stream: tuple[bytes, Iterator[bytes] | None] | None = None,
     ) -> None:
         self.name, self.is_stream = name, bool(stream and stream[1])
+        self.barren_rows = 0
+        """How many gave no triple, for their empty cells, when the table was last read."""
         self._lifting, self._limits = lifting, limits
         self._constants = _constants_of(name, lifting.per_file, limits)
         wanted = lifting.template.placeholders
@@ -100,7 +102,7 @@ class LiftedTable:
         """Triples outside the template's graphs go to `graph`, or else to a fresh one."""
         if self._table.is_empty:
             return
-        template = self._lifting.template
+        template, self.barren_rows = self._lifting.template, 0
         values: list[Term | None] = [t if isinstance(t, str) else None for t in template.terms]
         fillers = [
             (place, self._filler(term, blank_scope) if term else _graph_namer(blank_scope, graph))
@@ -121,6 +123,7 @@ class LiftedTable:
                 quads = [get(values) for get in getters]
                 if None in values:
                     quads = [quad for quad in quads if None not in quad[:3]]
+                    self.barren_rows += not quads
                     if any(quad[3] is None for quad in quads):
                         raise Fault("a cell that names the event's graph is empty").at(line)
                 if max(map(len, cells)) > surely_short:

@@ -29,6 +29,7 @@ _SEPARATORS = "\t;|, "  # on a tie the first wins, since commas and spaces also 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 _SAMPLE_LINES = 200
+_NOT_HEADINGS = MISSING | {"true", "false", "yes", "no", "on", "off"}
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,7 @@ def _begins_with_header(rows: list[list[str]]) -> bool:
     if not rows or any(map(looks_like_value, rows[0])):
         return False
     return any(
-        name.lower() not in MISSING and looks_like_value(cell)
+        name.lower() not in _NOT_HEADINGS and looks_like_value(cell)
         for cells in rows[1:]
         for name, cell in zip(rows[0], cells, strict=False)
     )

@@ -1,0 +1,209 @@
+"""Asks real processes four questions about the Open Smart Home data, and checks every answer.
+
+The files are lifted and merged by `eventcloud publish`. The hourly means, and the same patterns
+without a window, each get a cloud of their own, so that their rates can be compared.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from fractions import Fraction
+from pathlib import Path
+
+from eventcloud.errors import Error, InputError
+from eventcloud.local import LocalCloud, local
+from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.options import SubscriptionOptions
+from eventcloud.proxies.subscribe import Subscription
+from eventcloud.rdf.terms import split_literal
+from eventcloud.simulations.bench import home_reference as reference
+from eventcloud.simulations.bench.flow import PATIENCE_S, peak_mib
+from eventcloud.simulations.bench.home_reference import Answer, Series
+
+_MODEL_FILE = "00_OpenSmartHomeData.ttl"
+_MODEL = "urn:home:model"
+_STRAGGLERS_S = 0.3
+_PREFIXES = """PREFIX osh: <https://w3id.org/ibp/osh/OpenSmartHomeDataSet#>
+PREFIX kind: <http://qudt.org/vocab/quantitykind/>
+"""
+_TEMPLATE = """<urn:home:{file}:{row}> {
+  <urn:home:{file}:{row}> a sosa:{class} ; sosa:madeBy{role} osh:{file.1}-{device} ;
+    sosa:resultTime "{1}"^^xsd:dateTime ;
+    sosa:hasResult [ qudt:numericValue "{2}"^^xsd:decimal ; qudt:unit unit:{unit} ;
+                     qudt:hasQuantityKind kind:{kind} ] }
+"""
+_SERIES = """file,class,role,device,kind,unit
+*_Temperature,Observation,Sensor,temp-Sensor,Temperature,DEG_C
+*_ThermostatTemperature,Observation,Sensor,tempT-Sensor,Temperature,DEG_C
+*_OutdoorTemperature,Observation,Sensor,outTemp-OutSensor,Temperature,DEG_C
+*_Humidity,Observation,Sensor,humid-Sensor,RelativeHumidity,PERCENT
+*_Brightness,Observation,Sensor,brigh-Sensor,Illuminance,LUX
+*_SetpointHistory,Actuation,Actuator,tempS-Actuator,Temperature,DEG_C
+"""
+_IN_ROOMS = f"""?o sosa:madeBySensor ?sensor ; sosa:hasResult [ qudt:numericValue ?t ] .
+    FILTER STRENDS(STR(?sensor), "-temp-Sensor")
+    GRAPH <{_MODEL}> {{ ?room bot:containsElement ?sensor }}"""
+_MUCH_LATER = """[] <http://www.w3.org/ns/sosa/madeBySensor> <urn:home:clock> ;
+    <http://www.w3.org/ns/sosa/resultTime> 4000000000 ."""
+"""Closes the last window at once, so that the wait for the end of input is not timed."""
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    query: str
+    options: SubscriptionOptions
+    expected: Callable[[Series], list[Answer]]
+    answer: Callable[..., Answer]
+    """Of a notification and the terms of one of its solutions."""
+
+
+def _room(term: str) -> str:
+    return term[:-1].partition("#")[2]
+
+
+def _series(observation: str) -> str:
+    return observation.split(":")[2]
+
+
+def _number(term: str) -> Fraction:
+    return Fraction(split_literal(term)[0])
+
+
+def _seconds(term: str) -> float:
+    return datetime.fromisoformat(split_literal(term)[0]).timestamp()
+
+
+def _start(note: Notification) -> float | None:
+    return note.window.start.timestamp() if note.window else None
+
+
+PLAIN = Question(
+    "room temperatures, no window",
+    f"SELECT ?room ?at ?t {{ ?o sosa:resultTime ?at . {_IN_ROOMS} }}",
+    {},
+    reference.room_temperatures,
+    lambda _, room, at, t: (_room(room), _seconds(at), _number(t)),
+)
+MEANS = Question(
+    "hourly means",
+    f"SELECT ?room (AVG(?t) AS ?mean) {{ {_IN_ROOMS} }} GROUP BY ?room",
+    {"window": "1h", "time_property": "sosa:resultTime"},
+    reference.hourly_means,
+    lambda note, room, mean: (_room(room), _start(note), reference.rounded(_number(mean))),
+)
+PAIRS = Question(
+    "humid and warm within 10 minutes",
+    """SELECT ?humidAt ?warmAt {
+      GRAPH ?a { [] sosa:madeBySensor osh:Bathroom-humid-Sensor ; sosa:resultTime ?humidAt ;
+                    sosa:hasResult [ qudt:numericValue ?h ] FILTER (?h > 70) }
+      GRAPH ?b { [] sosa:madeBySensor osh:Bathroom-temp-Sensor ; sosa:resultTime ?warmAt ;
+                    sosa:hasResult [ qudt:numericValue ?t ] FILTER (?t > 22) } }""",
+    {"within": "10m", "time_property": "sosa:resultTime"},
+    reference.pairs,
+    lambda _, humid_at, warm_at: (_seconds(humid_at), _seconds(warm_at)),
+)
+GAPS = Question(
+    "gaps over 6 hours",
+    "SELECT ?o ?sensor { ?o sosa:madeBySensor ?sensor }",
+    {"key": "sensor", "silent": "6h", "time_property": "sosa:resultTime"},
+    reference.gaps,
+    lambda note, observation, _: (_series(observation), _start(note)),
+)
+WARM = Question(
+    "68 °F or more",
+    """SELECT ?o ?at ?t { ?o a sosa:Observation ; sosa:resultTime ?at ;
+      sosa:hasResult [ qudt:hasQuantityKind kind:Temperature ; qudt:numericValue ?t ]
+      FILTER (?t >= 68) }""",
+    {"context": "degF"},
+    reference.warm_readings,
+    lambda _, observation, at, t: (_series(observation), _seconds(at), _number(t)),
+)
+
+
+def measure(folder: Path, peers: int) -> list[dict[str, object]]:
+    """A row for each question. Its rate is that of its run, from the first answer to the end."""
+    try:
+        series = reference.read(folder / "Measurements")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} does not hold the Open Smart Home data: {error}") from None
+    if not series or not (folder / _MODEL_FILE).is_file():
+        raise InputError(f"{folder} must hold {_MODEL_FILE} and Measurements/*.csv")
+    runs = [PLAIN], [MEANS], [PAIRS, GAPS, WARM]
+    return [row for questions in runs for row in _run(questions, folder, series, peers)]
+
+
+def _run(
+    questions: list[Question], folder: Path, series: Series, peers: int
+) -> list[dict[str, object]]:
+    expected = [Counter(question.expected(series)) for question in questions]
+    events, memory_mib = sum(map(len, series.values())), None
+    with ThreadPoolExecutor() as readers, local(peers=peers) as cloud:
+        cloud.putget().put(folder / _MODEL_FILE, graph=_MODEL)
+        subscriber = cloud.subscriber()
+        subscriptions = [subscriber.subscribe(_PREFIXES + q.query, **q.options) for q in questions]
+        counts = [each.total() for each in expected]
+        reading = readers.map(_receive, subscriptions, counts)
+        _publish(cloud, folder / "Measurements")
+        if MEANS in questions:
+            with cloud.publisher("home") as publisher:
+                publisher.publish(_MUCH_LATER, "turtle")
+        heard = list(reading)
+        ended = time.perf_counter()
+        seconds = ended - min(first_at for first_at, _ in heard)
+        for subscription, (_, notes) in zip(subscriptions, heard, strict=True):
+            with suppress(TimeoutError):  # any more are wrong, and must be seen
+                while True:
+                    notes.append(subscription.receive(_STRAGGLERS_S))
+        with suppress(OSError):  # only Linux tells it
+            memory_mib = round(peak_mib(cloud.launcher.peers))
+    return [
+        _compared(question, wanted, notes)
+        | {"events_per_s": round(events / seconds), "peer_memory_mib": memory_mib}
+        for question, wanted, (_, notes) in zip(questions, expected, heard, strict=True)
+    ]
+
+
+def _publish(cloud: LocalCloud, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "eventcloud", "publish", "--cloud", cloud.address]
+        command += ["--source", "home", "--time-property", "sosa:resultTime"]
+        for option, text in ("template", _PREFIXES + _TEMPLATE), ("per-file", _SERIES):
+            Path(scratch, option).write_text(text)
+            command += [f"--{option}", str(Path(scratch, option))]
+        command += sorted(map(str, folder.absolute().glob("*.csv")))
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise Error(f"publishing failed: {done.stderr.strip()}")
+
+
+def _receive(subscription: Subscription, solutions: int) -> tuple[float, list[Notification]]:
+    """When the first came, and those that hold so many solutions."""
+    notes: list[Notification] = []
+    first_at = time.perf_counter()
+    with suppress(TimeoutError):
+        while solutions > 0:
+            notes.append(subscription.receive(PATIENCE_S))
+            first_at = time.perf_counter() if len(notes) == 1 else first_at
+            solutions -= len(notes[-1].rows)
+    return first_at, notes
+
+
+def _compared(
+    question: Question, expected: Counter[Answer], notes: list[Notification]
+) -> dict[str, object]:
+    found = Counter(question.answer(note, *row) for note in notes for row in note.rows)
+    return {
+        "question": question.name,
+        "answers": found.total(),
+        "expected": expected.total(),
+        "missing": (expected - found).total(),
+        "wrong": (found - expected).total(),
+    }

@@ -1,0 +1,73 @@
+"""The answers about the Open Smart Home data, worked out plainly and with none of eventcloud."""
+
+from collections import defaultdict
+from fractions import Fraction
+from itertools import pairwise
+from pathlib import Path
+from statistics import mean
+
+Series = dict[str, list[tuple[int, Fraction]]]
+"""By the name of the file: seconds since 1970, and the value."""
+Answer = tuple[object, ...]
+
+_HOUR_S = 3600
+
+
+def read(folder: Path) -> Series:
+    return {
+        file.stem: sorted(
+            (int(time), Fraction(value))
+            for time, value in map(str.split, file.read_text().splitlines())
+        )
+        for file in sorted(folder.glob("*.csv"))
+    }
+
+
+def rounded(value: Fraction) -> Fraction:
+    """A mean has no last digit, so the two sides are compared to the ninth."""
+    return round(value, 9)
+
+
+def room_temperatures(series: Series) -> list[Answer]:
+    return [
+        (name.removesuffix("_Temperature"), time, value)
+        for name, readings in series.items()
+        if name.endswith("_Temperature")
+        for time, value in readings
+    ]
+
+
+def hourly_means(series: Series) -> list[Answer]:
+    hours = defaultdict(list)
+    for name, readings in series.items():
+        for time, value in readings if name.endswith("_Temperature") else ():
+            hours[name.removesuffix("_Temperature"), time - time % _HOUR_S].append(value)
+    return [(*hour, rounded(mean(values))) for hour, values in hours.items()]
+
+
+def pairs(series: Series) -> list[Answer]:
+    humid = [time for time, value in series.get("Bathroom_Humidity", []) if value > 70]
+    warm = [time for time, value in series.get("Bathroom_Temperature", []) if value > 22]
+    return [(one, other) for one in humid for other in warm if abs(one - other) <= 600]
+
+
+def gaps(series: Series) -> list[Answer]:
+    """A series that stops long before the others also has a gap."""
+    times = {n: [time for time, _ in rows] for n, rows in series.items() if "Setpoint" not in n}
+    end = max((time for each in times.values() for time in each), default=0)
+    return [
+        (name, earlier)
+        for name, each in times.items()
+        for earlier, later in pairwise([*each, end])
+        if later - earlier > 6 * _HOUR_S
+    ]
+
+
+def warm_readings(series: Series) -> list[Answer]:
+    return [
+        (name, time, fahrenheit)
+        for name, readings in series.items()
+        if name.endswith("Temperature")
+        for time, celsius in readings
+        if (fahrenheit := celsius * 9 / 5 + 32) >= 68
+    ]

@@ -1,0 +1,65 @@
+"""publish with tables and recordings."""
+
+import re
+
+from eventcloud.cli import recordings
+from tests.cli.processes import wait_until
+
+
+def template(cli):
+    text = f'[] {cli.value} "{{2}}"^^xsd:integer ; <urn:at> "{{1}}"^^xsd:dateTime .'
+    return "--template", cli.file("row.ttl", text)
+
+
+def test_files_are_sorted_and_merged_by_time(offline):
+    files = offline.file("a.csv", "30,4\n10,1\n,6\n20,2\n"), offline.file("b.tsv", "20\t3\n40\t5")
+    options = "--time-property", "urn:at", "--speed", "1000", "--dry-run"
+    printed = offline("publish", *files, *template(offline), *options).stdout
+    assert re.findall(r'value> "(\d)"', printed) == list("123456")
+
+
+def test_rows_that_give_nothing_are_counted(offline):
+    row = offline.file("row.ttl", "<urn:{1}> <urn:p> {2} .")
+    done = offline("publish", "-", "--template", row, "--dry-run", stdin="a,1\n,2\n")
+    assert len(done.stdout.splitlines()) == 1
+    assert "1 row gave no event" in done.stderr
+
+
+def test_nothing_is_sent_of_a_bad_table_and_a_merge_resumes(cli):
+    files = cli.file("a.csv", "10,1\n30,3\n"), cli.file("b.csv", "20,2\n40,many\n")
+    command = "publish", *files, *template(cli), "--source", cli.name, "--resume"
+    assert "b.csv, line 2" in cli.refusal(*command)
+    cli.file("b.csv", "20,2\n")
+    assert "published 3 events" in cli(*command, "--time-property", "urn:at").stderr
+    cli.file("b.csv", "20,2\n40,4\n")
+    assert "1 event (2 quads); skipped 3" in cli(*command, "--time-property", "urn:at").stderr
+
+
+def test_rows_on_stdin_are_published_while_they_arrive(cli, shared_cloud):
+    command = "publish", "-", *template(cli), "--source", cli.name, "--resume"
+    process, rows = cli.start(*command), "time;value\n10;1\n"
+    process.stdin.write(rows)
+    process.stdin.flush()
+    wait_until(lambda: shared_cloud.putget().count(predicate=cli.value[1:-1]))
+    _, stderr = process.communicate("20;2\n30\n")
+    assert process.returncode == 2
+    assert "stdin, line 4" in stderr
+    assert "2 events published before that" in stderr
+    assert "1 event (2 quads); skipped 2" in cli(*command, stdin=rows + "20;2\n30;3\n").stderr
+
+
+def test_delays_do_not_add_up(monkeypatch):
+    class LateClock:
+        now = 0.0
+
+        def monotonic(self):
+            return self.now
+
+        def sleep(self, seconds):
+            self.now += seconds + 0.25
+
+    monkeypatch.setattr(recordings, "time", clock := LateClock())
+    pace = recordings.Pace(speed=60)
+    for minute in range(101):
+        pace.wait_for(5000 + 60 * minute)
+    assert clock.now == 100.25
