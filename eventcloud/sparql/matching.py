@@ -62,6 +62,8 @@ def match_event(plan: SubscriptionPlan, event: Event, context: Context) -> Evalu
     if isinstance(plan, LoosePlan):
         links = yield from read_links()
         event = event.with_pairs(loose_pairs(event.pairs, plan.loose_patterns, links))
+        if not any(p is None or p in event.pairs for p in plan.anchor_predicates):
+            return []  # it is woken by nearly every event, so it must dismiss them cheaply
         return (yield from following(match_event(plan.inner, event, context), links))
     quick = None if event.has_long_terms else plan.quick
     if quick and (rows := (yield from quick.match(event.graph, event.pairs))) is not None:

@@ -31,6 +31,8 @@ class LoosePlan(SubscriptionPlan, frozen=True, kw_only=True):
     """The same query with loose predicates."""
     loose_patterns: list[Pattern]
     """Those that read the event."""
+    anchor_predicates: list[Term | None]
+    """Of the inner plan: every solution uses one. None is any."""
 
 
 def loose_plan(plan: SubscriptionPlan) -> LoosePlan:
@@ -38,7 +40,9 @@ def loose_plan(plan: SubscriptionPlan) -> LoosePlan:
     inner = plan_selection(selection, "subscription")
     fragments = fragments_of(selection, plan.watched, event_test(plan.watched), widened)
     fields = asdict(plan) | {"fragments": fragments, "quick": None, "guard": None}
-    return LoosePlan(**fields | {"inner": inner, "loose_patterns": patterns})
+    anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
+    fields |= {"inner": inner, "loose_patterns": patterns, "anchor_predicates": anchors}
+    return LoosePlan(**fields)
 
 
 def event_test(watched: tuple[Term, ...]) -> IsEvent:
