@@ -41,7 +41,8 @@ export async function tail(query = editor.value) {
       if (data.error) say(byId("tail-error"), (cause = data.error));
       if (!data.time) continue;
       count += 1;
-      undrawn.push({ ...data, bindings: data.bindings.slice(0, SHOWN_SOLUTIONS), solutions: data.bindings.length });
+      const bindings = data.bindings ?? data.triples.trimEnd().split("\n");
+      undrawn.push({ ...data, bindings: bindings.slice(0, SHOWN_SOLUTIONS), solutions: bindings.length });
       if (undrawn.length > KEPT_NOTES) undrawn.shift();
     }
     cause ||= "The gateway ended the stream.";
@@ -68,7 +69,7 @@ function noteElement({ time, source, sequence, graph, bindings, solutions }) {
     "article",
     { class: "note" },
     line("muted", clock, element("b", {}, element("bdi", {}, source), ` #${sequence}`), span("", graph ?? "default graph")),
-    bindings.map((solution) => line("", Object.entries(solution).map(bound))),
+    bindings.map((solution) => line("", typeof solution === "string" ? solution : Object.entries(solution).map(bound))),
     solutions > bindings.length ? line("muted", `and ${solutions - bindings.length} more`) : null,
   );
 }
