@@ -6,6 +6,7 @@ who was given what, and when.
 
 from collections import defaultdict
 from contextlib import suppress
+from contextvars import Context
 
 import trio
 
@@ -71,7 +72,7 @@ class Hand(Client):
             self.note(f"works on offset {got.offset}: {got.source} #{got.sequence}")
             if not is_diligent and self.random.random() < 0.04:
                 self.stage.world.trace.add("workload", "frozen workers", 1)
-                self.host.pause(SILENCE_S + 3)
+                Context().run(self.host.pause, SILENCE_S + 3)  # or its waker would freeze too
             await trio.sleep(self.random.choice([0, 0, 0.05, 0.3]))
             if is_diligent or self.random.random() < 0.6:
                 handling.ack_begun = self.ledger.now()

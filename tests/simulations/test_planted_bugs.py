@@ -3,12 +3,14 @@
 Which seed shows a bug changes with that code, so each test searches a range of them.
 """
 
+from dataclasses import replace
+
 import pytest
 
 from eventcloud.peers.consensus.groups import Groups
-from eventcloud.peers.storage import mailboxes, reshaping
+from eventcloud.peers.storage import lanes, mailboxes, reshaping
 from eventcloud.simulations.faults.plan import FAULT_WEIGHTS, plan_for
-from eventcloud.simulations.faults.scenario import run_seed
+from eventcloud.simulations.faults.scenario import run_plan, run_seed
 
 _SEEDS_SEARCHED = 25
 
@@ -75,3 +77,15 @@ def test_a_planted_bug_is_caught(plant, is_promising, complaint):
         caught = next((s for s in seeds if (run_seed(s).failure or "").startswith(complaint)), None)
     assert caught is not None
     assert run_seed(caught).failure is None
+
+
+def test_the_group_rule_catches_an_acknowledgement_that_is_not_kept(monkeypatch):
+    acknowledge = lanes.acknowledge
+
+    def forget_the_first(tables, state, pull):
+        return acknowledge(tables, state, pull) if pull.turn > 6 else (state, [])
+
+    monkeypatch.setattr(lanes, "acknowledge", forget_the_first)
+    small = {"workers": 2, "timings": (), "derives": False, "fault_weights": {"delay": 1}}
+    plans = ((seed, replace(plan_for(seed, 1), **small)) for seed in range(_SEEDS_SEARCHED))
+    assert any("given again" in (run_plan(*each).failure or "") for each in plans)
