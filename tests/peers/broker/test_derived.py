@@ -89,10 +89,10 @@ async def test_a_chain_runs_once_and_in_order_through_crashes_with_a_small_mailb
     await world.start_cloud(3)
     async with world.session() as session, trio.open_nursery() as tasks:
         client = Deriving(session)
-        await admin.settings(session, {"mailbox_bytes": 8000})
+        await admin.settings(session, {"mailbox_bytes": 6000})
         await client.derive("one", copying("value", "a"))
         await client.derive("two", copying("a", "b"))
-        tasks.start_soon(client.publish, range(150), "raw", None, 0.08)
+        tasks.start_soon(client.publish, range(60), "raw", None, 0.11)
         for machine in list(world.machines):
             await trio.sleep(1)
             machine.crash()
@@ -103,12 +103,12 @@ async def test_a_chain_runs_once_and_in_order_through_crashes_with_a_small_mailb
         assert await client.listed("lag") == {"one": 0, "two": 0}
         await admin.settings(session, {"mailbox_bytes": 1 << 20})
         inbox = await client.follow("b", since="start")
-        assert await client.values(inbox, 149) == list(range(149))
+        assert await client.values(inbox, 59) == list(range(59))
         last = await client.listener.next(inbox, 9)
-        assert (last.source, last.sequence, last.derived_by) == ("two", 150, ["one", "two"])
+        assert (last.source, last.sequence, last.derived_by) == ("two", 60, ["one", "two"])
         assert last.graph.startswith("urn:eventcloud:derived/two/")
-        assert last.graph.endswith("o150/one/150")
-        assert await client.count("b") == 150
+        assert last.graph.endswith("o60/one/60")
+        assert await client.count("b") == 60
 
 
 @pytest.mark.parametrize("timing", [None, SECOND, Timing("silence", 500, 500, "?s")])

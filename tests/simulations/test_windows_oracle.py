@@ -1,0 +1,81 @@
+"""The checks of timed subscriptions and derived events accept a lawful run, and no spoilt one."""
+
+from dataclasses import replace
+
+import pytest
+
+from eventcloud.peers.storage import derivations, machine
+from eventcloud.simulations.faults.plan import plan_for
+from eventcloud.simulations.faults.scenario import run_plan
+from eventcloud.simulations.faults.windows import Report, Told, judge_timed
+from eventcloud.simulations.world import SimulationError
+from eventcloud.sparql.timed import operators
+from eventcloud.timing import Timing
+
+A, B, C, D, LATE = (("a", "g"), ("b", "g"), ("c", "g"), ("d", "h"), ("late", "k"))
+TIMES = {LATE: 1, A: 10, B: 15, C: 26, D: 27}
+
+
+def pairs(new, *others):
+    return [new + new, *(new + each for each in others), *(each + new for each in others)]
+
+
+LAWFUL = {
+    Timing("window", 20, 10): [(0, 20, [A, B]), (10, 30, [A, B, C, D]), (20, 40, [C, D])],
+    Timing("count", 2, 1): [(10, 16, [A, B]), (15, 27, [B, C]), (26, 28, [C, D])],
+    Timing("within", 5, 5): [
+        (5, 11, pairs(A)),
+        (10, 16, pairs(B, A)),
+        (21, 27, pairs(C)),
+        (22, 28, pairs(D, C)),
+    ],
+    Timing("silence", 5, 5, "?g"): [(15, 20, [B]), (26, 31, [C]), (27, 32, [D])],
+}
+SPOILERS = {
+    "loses the first": lambda r: replace(r, told=r.told[1:]),
+    "loses the second": lambda r: replace(r, told=[r.told[0], *r.told[2:]]),
+    "loses the last": lambda r: replace(r, told=r.told[:-1]),
+    "repeats one": lambda r: replace(r, told=[r.told[0], *r.told]),
+    "is out of order": lambda r: replace(r, told=r.told[::-1]),
+    "drops a row": lambda r: replace(
+        r, told=[r.told[0], replace(r.told[1], rows=r.told[1].rows[1:]), *r.told[2:]]
+    ),
+    "counts too few": lambda r: replace(r, late=0),
+    "counts too many": lambda r: replace(r, late=3),
+}
+
+
+@pytest.mark.parametrize("timing", LAWFUL, ids=lambda timing: timing.kind)
+def test_every_spoilt_report_is_refused(timing):
+    report = Report(timing, [Told(*each) for each in LAWFUL[timing]], late=1)
+    judge_timed(report, TIMES, may_be_late=True)
+    with pytest.raises(SimulationError, match="clocks that agree"):
+        judge_timed(report, TIMES, may_be_late=False)
+    for name, spoil in SPOILERS.items():
+        with pytest.raises(SimulationError, match="windows: "):  # noqa: PT012
+            judge_timed(spoil(report), TIMES, may_be_late=True)
+            pytest.fail(f"a report that {name} passed")
+
+
+def release_events_early(patch):
+    release = operators._Joining._release_before
+    patch.setattr(operators._Joining, "_release_before", lambda self, ms: release(self, ms + 250))
+
+
+def derive_twice(patch):
+    def derive(tables, command):
+        derivations.derive(tables, derivations.replace(command, mailbox="forgotten", after=1 << 60))
+        return derivations.derive(tables, command)
+
+    patch.setitem(machine.COMMANDS, derivations.Derive, derive)
+
+
+@pytest.mark.parametrize(
+    ("plant", "complaint"),
+    [(release_events_early, "windows: "), (derive_twice, "derived once: ")],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, complaint):
+    small = {"storm_s": 2, "write_gap_s": 0.4, "fault_weights": {"delay": 1}, "subscribers": 0}
+    plan = replace(plan_for(1, peers=1), timings=(Timing("window", 1000, 250),), derives=True)
+    plant(monkeypatch)
+    assert (run_plan(1, replace(plan, **small)).failure or "").startswith(complaint)
