@@ -17,7 +17,7 @@ from eventcloud.rdf.typed import parse_term
 from eventcloud.sparql.lenses.quantities import CURRENCY, Unit
 
 _CODE = re.compile(r"[A-Z]{3}")
-_NOT_MONEY = "BTU", "RPM", "PSI", "PPM", "MPH", "LUX", "BAR"
+_NOT_MONEY = "BAR BTU DEG HPA KMH KPA KPH KWH LBS LUX MPH MWH PPB PPM PSI RPM"
 _CURRENCY_IRI = re.compile(r"<http://qudt.org/vocab/(?:currency/|unit/CCY_)([A-Z]{3})>")
 _RATE = re.compile(r"\s*(\d{1,30}(?:\.\d{1,30})?)(?:\s*/\s*(\d{1,30}(?:\.\d{1,30})?))?\s+(\S.*)")
 # Pint would work out any arithmetic, however long that took.
@@ -71,7 +71,7 @@ class Units:
 
 def _plain_name(name: str) -> str:
     if ":" not in name:
-        return name
+        return name.lower() if name in ("Celsius", "Fahrenheit", "Kelvin") else name
     iri = parse_term(name, "subject")
     if money := _CURRENCY_IRI.fullmatch(iri):
         return money[1]

@@ -19,7 +19,7 @@ from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import Term, Triple, is_literal, literal
 from eventcloud.sparql.lenses import quantities
-from eventcloud.sparql.lenses.quantities import CURRENCY, DATE_TIMES, Unit, is_number
+from eventcloud.sparql.lenses.quantities import CURRENCY, DATE_TIMES, IDENTITY, Unit, is_number
 
 _PREFIXES = COMMON_PREFIXES | {
     "qudt1": "http://qudt.org/1.1/schema/qudt#",
@@ -153,7 +153,9 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         for predicate, terms in values.items():
             given, wanted = (side.rule_for(predicate, facts) for side in (self.source, self.target))
             is_stated = bool(statements) and predicate in covered
-            source = self._stated(statements, wanted) if is_stated else given and given.unit
+            source = given.unit if given else None
+            if is_stated:
+                source = self._stated(statements, wanted)
             target = wanted.unit if wanted else source and self.target.units.get(source.quantity)
             if not is_stated:
                 source, target = self._completed(predicate, terms, source, target)
@@ -161,9 +163,8 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
                 continue
             function = None if is_stated else functions.get(id(given))
             for term in terms:
-                number = function and quantities.exact_number(term)
                 value = term
-                if function and number is not None:
+                if function and (number := quantities.exact_number(term)) is not None:
                     value = quantities.number_term(function(number))
                 changes[subject, predicate, term] = quantities.converted(value, source, target)
             if is_stated:
@@ -184,7 +185,7 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
 
     def _stated(self, statements: list[tuple[Term, Term]], wanted: Rule | None) -> Unit | None:
         units = list(dict.fromkeys(filter(None, (self._unit(*each) for each in statements))))
-        if any(quantities.conversion(units[0], other) != (1, 0) for other in units[1:]):
+        if any(quantities.conversion(units[0], other) != IDENTITY for other in units[1:]):
             raise InputError(f"it states several units: {', '.join(u.name for u in units)}")
         if wanted and not units:
             unit = excerpt(statements[0][1])
@@ -215,9 +216,9 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
 
     @cached_property
     def _has_stray_units(self) -> bool:
-        """Whether the publisher declares a unit that no rule ties to any value."""
+        """Whether the publisher declares units, and no rule ties any of them to a value."""
         placed = {rule.unit.quantity for rule in (*self.source.rules, *self.target.rules)}
-        return not placed >= self.source.units.keys()
+        return bool(self.source.units) and placed.isdisjoint(self.source.units)
 
 
 def _named_like(old: Term, unit: Unit) -> Term:

@@ -27,6 +27,7 @@ from eventcloud.sparql.expressions.values import (
 )
 
 CURRENCY = "currency"
+IDENTITY = Fraction(1), Fraction(0)
 DATE_TIMES = f"^^<{XSD}dateTime>", f"^^<{XSD}dateTimeStamp>"
 
 _DIGITS = 34
@@ -93,7 +94,7 @@ def converted(term: Term, source: Unit, target: Unit) -> Term:
 
 def _converted(term: Term, source: Unit, target: Unit) -> Term:
     (factor, offset), number = conversion(source, target), exact_number(term)
-    if number is None or (factor, offset) == (1, 0):
+    if number is None or (factor, offset) == IDENTITY:
         return term
     result, written = number * factor + offset, VALUES[term]
     if isinstance(written, Decimal) and len(written.as_tuple().digits) > _DIGITS - 10:
