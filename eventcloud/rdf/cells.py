@@ -137,7 +137,7 @@ class Column:
             return terms.literal(text.lower(), f"{XSD}boolean")
         return terms.literal(text)
 
-    def _truth(self, text: str, _: str) -> str | None:
+    def _truth(self, text: str, kind: str) -> str | None:
         return _TRUTH.get(text.lower())
 
     def _number(self, text: str, kind: str) -> str | None:
