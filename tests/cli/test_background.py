@@ -6,7 +6,7 @@ from eventcloud.sparql.vocabulary.links import VOCABULARY
 
 
 def test_a_subscription_follows_links_and_sees_the_site_change(cli):
-    prefix, site = f"PREFIX : <urn:{cli.name}:> ", f"urn:{cli.name}:site"
+    prefix = f"PREFIX : <urn:{cli.name}:> "
     links = "<http://www.w3.org/2000/01/rdf-schema#subClassOf>"
     cli(
         "put",
@@ -17,9 +17,10 @@ def test_a_subscription_follows_links_and_sees_the_site_change(cli):
     query = f"{prefix} SELECT ?v {{ ?s a :Sensor GRAPH :site {{ ?s :room ?v }} }}"
     subscriber = cli.subscribe(query, "--vocabulary", "--count", "2")
     for room in "hall", "attic":
+        insert = f"INSERT DATA {{ GRAPH :site {{ :t :room '{room}' }} }}"
         cli(
             "update",
-            f"{prefix} CLEAR SILENT GRAPH <{site}> ; INSERT DATA {{ GRAPH :site {{ :t :room '{room}' }} }}",
+            f"{prefix} CLEAR SILENT GRAPH :site ; {insert}",
         )
         cli("publish", cli.file("event.ttl", f"{prefix} :t a :Thermometer ."))
     rows = [json.loads(line)["bindings"] for line in subscriber.stdout]

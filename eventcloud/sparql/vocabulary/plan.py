@@ -39,7 +39,8 @@ def loose_plan(plan: SubscriptionPlan) -> LoosePlan:
     selection, patterns = loosened(plan.selection, plan.watched)
     inner = plan_selection(selection, "subscription")
     fragments = fragments_of(selection, plan.watched, event_test(plan.watched), widened)
-    fields = asdict(plan) | {"fragments": fragments, "quick": None, "guard": None}
+    fields: dict[str, Any] = asdict(plan)
+    fields |= {"fragments": fragments, "quick": None, "guard": None}
     anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
     fields |= {"inner": inner, "loose_patterns": patterns, "anchor_predicates": anchors}
     return LoosePlan(**fields)

@@ -4,6 +4,8 @@ An event's gist holds its loose triples beside its own, so it counts in every wi
 vocabulary stood when it was matched.
 """
 
+from typing import Any
+
 from msgspec.structs import asdict, replace
 
 from eventcloud.rdf.batch import Change
@@ -45,7 +47,8 @@ def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | 
     selection, loose_patterns = loosened(plan.selection, plan.watched)
     covering = list(coverage(selection, event_test(plan.watched)))
     roles = [loosened(role.selection, role.watched)[0] for role in plan.roles]
-    fields = asdict(plan) | {
+    fields: dict[str, Any] = asdict(plan)
+    fields |= {
         "patterns": list(dict.fromkeys(map(widened, covering))),
         "selection": selection,
         "roles": [plan_selection(role, "subscription") for role in roles],
