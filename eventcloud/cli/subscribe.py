@@ -243,6 +243,9 @@ async def subscriptions(client: Client, as_json: bool) -> None:
     columns = ["name", "state", "mode", "offset", "lag", "late"]
     rows = ([*map(each.get, columns), " ".join(each["query"].split())] for each in found)
     write_table([*columns, "query"], rows)
+    for each in found:
+        if each["error"]:
+            say(f"subscription {each['name']!r} has ended: {each['error']}")
 
 
 @click.command()
