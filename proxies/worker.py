@@ -200,7 +200,6 @@ class Worker(Inbox):
 
     async def _send(self, pull: Pull) -> Work | None:
         """A pull that only waits for work makes way for acknowledgements."""
-        work = None
         async with background_tasks() as tasks:
 
             async def make_way() -> None:
@@ -210,8 +209,8 @@ class Worker(Inbox):
             if pull.room and not pull.done:
                 tasks.start_soon(make_way)
             tasks.cancel_scope.relative_deadline = _ANSWER_WITHIN_S
-            work = await self._session.call_once(pull)
-        return work
+            return await self._session.call_once(pull)
+        return None
 
     def _take_in(self, pull: Pull, work: Work, asked_at: float) -> None:
         with self._lock:

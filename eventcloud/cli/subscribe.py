@@ -197,7 +197,7 @@ class _Printer:
                 await in_thread(self._printing.acquire, True, _LAST_LINE_S)
 
     async def _is_more_on_its_way(self) -> bool:
-        """A slow replay, a failover, --speed and --max-rate are silent too, but are not idleness."""
+        """A slow replay, a failover, --speed and --max-rate are silent too, but not idle."""
         state = await self._session.call(FindMailbox(self._inbox.name))
         if state is None or state.subscription.id != self._inbox.id:
             return True  # the news that it has ended

@@ -28,6 +28,7 @@ class _Member:
     """In ticks rather than by the clock, so that our own stalls do not count against it."""
     turn: int = 0
     is_present: bool = True
+    """False once it has left, holding nothing."""
 
 
 class _Crew:
@@ -89,7 +90,8 @@ class Foreman(Duty):
         member = members[worker]
         if member.heard < self._ticks - SILENCE_S / _TICK_S:
             # A pull that comes from here on is logged after this, and so learns of it.
-            await self.tenure.commit(Dismiss(mailbox, worker))
+            if member.is_present:
+                await self.tenure.commit(Dismiss(mailbox, worker))
             if member.heard < self._ticks - SILENCE_S / _TICK_S:
                 del members[worker]
 

@@ -103,6 +103,10 @@ ROUTES = {
     f"GET {OWN}": ("subscribe", False, {}),
     f"PUT {OWN}": ("subscribe", False, {"json": {"query": QUERY, "mode": "signal"}}),
     f"POST {OWN}/ack": ("subscribe", False, {"json": {"offset": 0}}),
+    f"POST {OWN}-group/pull": ("subscribe", False, {}),
+    f"POST {OWN}-group/done": ("subscribe", False, {"json": {"batch": "old-1"}}),
+    f"POST {OWN}-group/release": ("subscribe", False, {"json": {"batch": "old-1"}}),
+    f"POST {OWN}-group/renew": ("subscribe", False, {"json": {"batch": "old-1"}}),
     f"DELETE {OWN}": ("subscribe", False, {}),
     "GET /status": ("read", False, {}),
     "GET /metrics": ("read", False, {}),
@@ -119,6 +123,7 @@ class Trial:
         self.opened_before_revocation = cloud.connect(self.revoked)
         cloud.revoke(self.revoked)
         self.owner = cloud.connect(self.token())
+        self.owner.subscriber().subscribe(QUERY, name=f"{NAME}-group", group=True).close()
         self.http = httpx.Client(base_url=cloud.url, verify=cloud.https_context(), trust_env=False)
 
     def close(self):
@@ -176,7 +181,8 @@ def test_over_http(trial, route):
             {"authorization": f"Bearer {token}"} if token else {}
         )
         with trial.http.stream(*route.split(" ", 1), **options | {"headers": headers}) as answer:
-            return ALLOWED if answer.is_success else answer.status_code
+            is_lapsed = route.endswith("/renew") and answer.status_code == 409  # but it was let in
+            return ALLOWED if answer.is_success or is_lapsed else answer.status_code
 
     trial.run(*needs, attempt)
 
