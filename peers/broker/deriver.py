@@ -46,6 +46,8 @@ async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxStat
         raise InputError("`publish-as` needs a name for the subscription, which outlives its maker")
     if request.mode not in ("bindings", "event"):
         raise InputError(f"`publish-as` needs the triples, which mode {request.mode!r} leaves out")
+    if request.options.group:
+        raise InputError("`publish-as` and `group` cannot be combined; let a group read the events")
     if not has_right(request.grant, "write"):
         raise AccessError("`publish-as` needs the write right too")
     for state in await router.ask(name_point(source), SourceStates([source])):
