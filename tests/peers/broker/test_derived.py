@@ -177,6 +177,8 @@ async def test_what_cannot_be_derived_is_refused(world):
             await client.derive(None, query, source="x")
         with pytest.raises(InputError, match="mode 'signal'"):
             await client.derive("x", query, mode="signal")
+        with pytest.raises(InputError, match="cannot be combined"):
+            await client.subscribe(query, name="x", options=Options(publish_as="x", group=True))
         assert await client.offsets() == {}
         source, forged = Source(session, "x"), Publication.of(reading(1), [], session.limits)
         forged.bookmark = bookmark_of([continued((), "any")])
