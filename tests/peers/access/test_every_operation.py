@@ -104,7 +104,7 @@ ROUTES = {
     f"PUT {OWN}": ("subscribe", False, {"json": {"query": QUERY, "mode": "signal"}}),
     f"POST {OWN}/ack": ("subscribe", False, {"json": {"offset": 0}}),
     f"POST {OWN}-group/pull": ("subscribe", False, {}),
-    f"POST {OWN}-group/done": ("subscribe", False, {"json": {"batch": "old-1"}}),
+    f"POST {OWN}-group/done": ("subscribe", False, {"json": {"batch": "old-0"}}),
     f"POST {OWN}-group/release": ("subscribe", False, {"json": {"batch": "old-1"}}),
     f"POST {OWN}-group/renew": ("subscribe", False, {"json": {"batch": "old-1"}}),
     f"DELETE {OWN}": ("subscribe", False, {}),
