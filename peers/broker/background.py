@@ -19,8 +19,7 @@ _ENTRY_BYTES = 300
 
 
 class Shelf:
-    def __init__(self, graph: Term, version: int) -> None:
-        self.graph = graph
+    def __init__(self, version: int = 0) -> None:
         self.version = version
         self.answers: dict[Pattern, list[Quad]] = {}
         self.size_bytes = 0
@@ -56,14 +55,14 @@ class BackgroundCache:
         shelf = self._shelves.pop(graph, None)
         if shelf is None or shelf.version < version:
             self._empty(shelf)
-            shelf = Shelf(graph, version)
+            shelf = Shelf(version)
         self._shelves[graph] = shelf
         if len(self._shelves) > _MOST_SHELVES:
             self._empty(self._shelves.pop(next(iter(self._shelves))))
         return shelf
 
     def keep(self, shelf: Shelf, pattern: Pattern, quads: list[Quad]) -> None:
-        if self._shelves.get(shelf.graph) is not shelf or pattern in shelf.answers:
+        if self._shelves.get(pattern[3] or "") is not shelf or pattern in shelf.answers:
             return
         size_bytes = sum(_ENTRY_BYTES + sum(map(len, filter(None, q))) for q in (pattern, *quads))
         if size_bytes > CACHE_BYTES:

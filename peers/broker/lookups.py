@@ -108,7 +108,7 @@ class Lookups:
 
     async def _present(self, patterns: list[Pattern]) -> Shelf:
         """A shelf of its own for these patterns, since the cache may not have room for them all."""
-        known, shelf = Shelf("", 0), self._shelves.get(patterns[0][3])
+        known, shelf = Shelf(), self._shelves.get(patterns[0][3])
         if shelf:
             known.answers = {p: shelf.answers[p] for p in patterns if p in shelf.answers}
         missing = [pattern for pattern in patterns if pattern not in known.answers]
