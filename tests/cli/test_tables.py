@@ -63,3 +63,9 @@ def test_delays_do_not_add_up(monkeypatch):
     for minute in range(101):
         pace.wait_for(5000 + 60 * minute)
     assert clock.now == 100.25
+
+
+def test_rows_are_converted_from_the_publishers_context(cli):
+    rows, context = cli.file("a.csv", "18.03.2017 10:00;1"), '{"timezone": "Europe/Berlin"}'
+    printed = cli("publish", rows, *template(cli), "--context", context, "--dry-run").stdout
+    assert re.search(r'<urn:at> "2017-03-18T(09:00:00Z|10:00:00\+01:00)"', printed)
