@@ -17,7 +17,7 @@ from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.proxies.contexts import Converter, compile_for_publisher
 from eventcloud.proxies.contexts.declaration import parse
-from eventcloud.proxies.gateway import cloudevent, documents
+from eventcloud.proxies.gateway import cloudevent, documents, tables
 from eventcloud.proxies.gateway.bodies import body_of, media_type_of, parameters_of, single
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
@@ -47,7 +47,7 @@ class _Ready:
 
 async def _publish(request: Request) -> Response:
     content_type = request.headers.get("content-type", "")
-    if not cloudevent.has_envelope(content_type):
+    if not cloudevent.has_envelope(content_type) and "template" not in parameters_of(request):
         documents.format_of(content_type)
     preparer = _Preparer(request)
     async with gateway_of(request).session(request) as session:
@@ -72,6 +72,7 @@ class _Preparer:
         self._source = None if source is None else check_name(source, "source")
         self._graph = None if graph is None else checked_iri(graph)
         self._base = single(parameters, "base") or graph
+        self._table = {n: text for n in tables.PARAMETERS if (text := single(parameters, n))}
         self._key = headers.get("idempotency-key", uuid.uuid4().hex).strip('"')
         if not 0 < len(self._key) <= _MAX_KEY_LENGTH:
             raise InputError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
@@ -83,6 +84,8 @@ class _Preparer:
         media_type = media_type_of(self._content_type)
         digest = _hash(blake2b(body).hexdigest(), media_type, self._graph, self._base)
         digest = _hash(digest.hex(), self.context) if self.context else digest
+        if "template" in self._table:
+            digest = _hash(digest.hex(), self._table)
         allowance, ready = documents.Allowance(limits), []
         for place, content in enumerate(cloudevent.contents_of(self._headers, body)):
             source = self._source or check_name((content.identity or [""])[0], "source")
@@ -91,7 +94,13 @@ class _Preparer:
             # A retry names the same graph, so that its answer is the same.
             fresh_graph = iri(uuid.UUID(bytes=_hash(source, event.hex()), version=4).urn)
             name = f"event {place + 1}" if cloudevent.is_batch(media_type) else "body"
-            quads = documents.quads_in(content.data, content.content_type, self._base, limits, name)
+            base, data = self._base, content.data
+            if "template" in self._table:
+                table = data.encode(errors="surrogatepass") if isinstance(data, str) else data
+                scope = _hash(fresh_graph, digest.hex()).hex()
+                quads = tables.quads_in(table, self._table, base, self._graph, scope, limits)
+            else:
+                quads = documents.quads_in(data, content.content_type, base, limits, name)
             taken = allowance.take(in_graph(quads, self._graph or fresh_graph))
             if not taken:
                 raise InputError(f"{name}: there is nothing to publish, as it has no triples")
