@@ -99,6 +99,8 @@ class Entry:
                 return operations.change_settings(router, request)
             case asked.GetContext():
                 return self._context()
+            case asked.Control():
+                return operations.control(router, request)
             case asked.CheckToken():
                 return self._check(grant)
             case asked.Revoke():

@@ -14,6 +14,7 @@ from eventcloud.wire.requests import (
     UNNAMED,
     ChangeSettings,
     CheckToken,
+    Control,
     GetStatus,
     Leave,
     ListMailboxes,
@@ -106,8 +107,14 @@ async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
     found = await session.call(ChangeSettings(changes))
     session.limits = found.limits
     plain = asdict(found) | asdict(found.limits) | {"expiry": list(map(asdict, found.expiry))}
-    hidden = "revision", "limits", "revoked", "" if found.context else "context"
+    hidden = "revision", "limits", "control", "revoked", "" if found.context else "context"
     return {name: value for name, value in plain.items() if name not in hidden}
+
+
+async def control(
+    session: Session, role: str | None, use: str | None, changes: dict[str, Any]
+) -> list[dict[str, Any]]:
+    return await session.call(Control(role, use, changes))
 
 
 def _rule_fields(rule: dict[str, Any]) -> list[Any]:

@@ -36,6 +36,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Operate": {
         "status": ("status", "Show the peers, the zones and their health."),
         "settings": ("settings", "Show or change the cloud's settings."),
+        "control": ("control", "List, tune or swap the components that run the cloud."),
         "expire": ("settings", "List, add or remove rules that delete old events."),
         "leave": ("operations", "Have a peer hand everything over and exit."),
         "recover": ("operations", "Bring back a zone whose majority is gone for good."),
@@ -43,7 +44,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "restore": ("operations", "Load a backup into a new cloud."),
     },
     "Check and measure": {
-        "simulate": ("simulate", "Run the cloud through seeded faults, and check its promises."),
+        "simulate": ("simulate", "Check the promises under seeded faults, or study the cloud."),
         "bench": ("bench", "Measure throughput or latency on real processes."),
     },
 }

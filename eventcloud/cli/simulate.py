@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
+from importlib import import_module
 
 import click
 
@@ -16,9 +17,25 @@ from eventcloud.cli.tables import write_table
 from eventcloud.simulations.faults.scenario import Outcome, run_seed
 
 _MOST_PEERS = 50
+_STUDIES = "routing", "balance", "elasticity", "placement"
 
 
-@click.group()
+class _Simulations(click.Group):
+    """A study is the attribute of its own name in a module of `studies`."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *_STUDIES]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _STUDIES:
+            return self.commands.get(cmd_name)
+        command: click.Command = getattr(
+            import_module(f"{__package__}.studies.{cmd_name}"), cmd_name
+        )
+        return command
+
+
+@click.group(cls=_Simulations)
 def simulate() -> None:
     """Run production peers on a virtual network, clock and disk.
 

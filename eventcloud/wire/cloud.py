@@ -99,6 +99,8 @@ class Settings(Message, frozen=True):
     """The ids of revoked tokens, between spaces: a zone saves its settings with every write."""
     context: str = ""
     """The common context as JSON. Only proxies read it."""
+    control: str = ""
+    """The components chosen for the control layer, as JSON. Only that layer reads it."""
 
     def merged(self, other: "Settings") -> "Settings":
         """The later of the two, with the revocations of both."""

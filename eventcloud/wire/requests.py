@@ -423,6 +423,14 @@ class Revoke(Request[list[str]], frozen=True):
     token_ids: list[str]
 
 
+class Control(Request[list[dict[str, Any]]], frozen=True):
+    """Lists every role of the control layer, or else one, after making any changes to it."""
+
+    role: str | None = None
+    use: str | None = None
+    changes: dict[str, Any] = {}  # noqa: RUF012
+
+
 class Leave(Request[None], frozen=True):
     """Returns when the peer has handed everything over."""
 

@@ -49,6 +49,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.GetStatus: ("read",),
     # Operating
     asked.ChangeSettings: ("admin",),
+    asked.Control: ("admin",),
     asked.Revoke: ("admin",),
     asked.Leave: ("admin",),
     asked.Recover: ("admin",),

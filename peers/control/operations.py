@@ -1,6 +1,7 @@
 """What an operator asks of the cloud as a whole: its status, its settings, and a peer's leave."""
 
 from contextlib import suppress
+from typing import Any
 
 import trio
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from eventcloud.errors import InputError, UnavailableError
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.commands import Configure, CountZone
+from eventcloud.peers.control.choosing import chosen_anew, listing
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router
@@ -18,7 +20,7 @@ from eventcloud.space.boxes import Box
 from eventcloud.wire.cloud import Introduce, PeerId, PeerInfo, Settings
 from eventcloud.wire.codec import Request
 from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import ChangeSettings, CloudStatus, Leave, ZoneStatus
+from eventcloud.wire.requests import ChangeSettings, CloudStatus, Control, Leave, ZoneStatus
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.waiting import task_group
 
@@ -84,6 +86,15 @@ async def change_settings(router: Router, request: ChangeSettings) -> Settings:
         await router.scatter(region(), lambda *_: Configure(settings))
         router.directory.learn_settings(settings)
     return settings
+
+
+async def control(router: Router, request: Control) -> list[dict[str, Any]]:
+    chosen = (await change_settings(router, ChangeSettings({}))).control
+    if request.role is not None:
+        anew = chosen_anew(chosen, request.role, request.use, request.changes)
+        if request.use or request.changes:
+            chosen = (await change_settings(router, ChangeSettings({"control": anew}))).control
+    return [each for each in listing(chosen) if request.role in (None, each["role"])]
 
 
 async def leave(router: Router, cloud: str, request: Leave) -> None:

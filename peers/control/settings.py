@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from msgspec import ValidationError, convert
+from msgspec import DecodeError, ValidationError, convert
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.limits import CONTEXT_BYTES, MIB, Limits
+from eventcloud.peers.control.components import Choices
 from eventcloud.wire.cloud import ExpiryRule, Settings
 
 _CENTURY_S = 100 * 365 * 24 * 3600.0
@@ -32,6 +34,8 @@ def changed_settings(settings: Settings, changes: dict[str, Any]) -> Settings:
             settings = replace(settings, expiry=_rules(value))
         elif name == "context":
             settings = replace(settings, context=_context(value))
+        elif name == "control":
+            settings = replace(settings, control=_choices(value))
         elif name in Limits.__struct_fields__:
             limits = replace(settings.limits, **{name: _number(name, value)})
             settings = replace(settings, limits=limits)
@@ -55,6 +59,14 @@ def _context(value: object) -> str:
     if not isinstance(value, str) or len(value) > CONTEXT_BYTES:
         raise InputError(f"the common context must be JSON text of at most {CONTEXT_BYTES} bytes")
     return "" if value == "{}" else value
+
+
+def _choices(value: object) -> str:
+    try:
+        decode(str(value) or "{}", type=Choices)
+    except DecodeError as error:
+        raise InputError(f"malformed choice of components: {error}") from None
+    return str(value)
 
 
 def _rules(value: object) -> tuple[ExpiryRule, ...]:

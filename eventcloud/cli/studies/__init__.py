@@ -1,0 +1,1 @@
+"""The commands of `eventcloud simulate` that study the control layer."""

@@ -1,0 +1,56 @@
+"""Lists the control layer's components for an operator, and changes the choice of them."""
+
+import inspect
+import json
+from typing import Any
+
+from msgspec import to_builtins
+
+from eventcloud.errors import InputError
+from eventcloud.peers.control.components import (
+    OFF,
+    Component,
+    build,
+    choices_in,
+    components_for,
+    roles,
+)
+
+_DEFAULT = "default"
+_ON = "on"
+
+
+def chosen_anew(text: str, role: str, use: str | None, changes: dict[str, Any]) -> str:
+    """Settings stay while the component does. `on` is the default one, or else the first."""
+    known, choices, default = components_for(role), choices_in(text), roles()[role].default
+    choice = choices.pop(role, {})
+    current = choice.get("use", default)
+    if use == _ON:
+        use = next(name for name in (current, default, *known) if name != OFF)
+    if use == _DEFAULT or use not in (None, current):
+        choice = {} if use == _DEFAULT else {"use": use}
+    if changes:
+        if "use" in changes or choice.get("use", default) == OFF:
+            raise InputError(f"choose a component for {role} first: {', '.join(known)}")
+        choice = {"use": choice.get("use", default)} | choice | changes
+    if component := build(role, choice):
+        values = to_builtins(component)
+        choice |= {name: values[name] for name in changes}
+    return json.dumps(choices | ({role: choice} if choice else {}), sort_keys=True)
+
+
+def listing(text: str) -> list[dict[str, Any]]:
+    choices, listed = choices_in(text), []
+    for role, interface in roles().items():
+        choice = dict(choices.get(role, {}))
+        use, known = choice.pop("use", interface.default), components_for(role)
+        settings = to_builtins(known[use]()) | choice if use in known else choice
+        listed.append(
+            {"role": role, "about": _about(interface), "use": use, "settings": settings}
+            | {"default": interface.default, "choices": {n: _about(c) for n, c in known.items()}}
+        )
+    return listed
+
+
+def _about(kind: type[Component]) -> str:
+    return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())

@@ -1,0 +1,109 @@
+"""The control layer's parts, and which of them a cloud has chosen.
+
+A *role* is a small interface, and a *component* one way to fill it. A component's fields are its
+settings, and it keeps no state, so it can be tuned or swapped between any two decisions. The choice
+is part of the cloud's settings, and each peer follows it as soon as it hears of it.
+"""
+
+import json
+import logging
+from functools import cache, lru_cache
+from importlib.metadata import entry_points
+from typing import Any, ClassVar, TypeVar, cast
+
+from msgspec import Struct, ValidationError, convert
+
+from eventcloud.errors import InputError
+from eventcloud.peers.overlay.directory import Directory
+
+log = logging.getLogger(__name__)
+
+OFF = "off"
+ENTRY_POINTS = "eventcloud.control"
+
+Choices = dict[str, dict[str, Any]]
+"""By role: the component's name under "use", and the settings that were changed."""
+
+_ROLES: dict[str, type["Component"]] = {}
+_COMPONENTS: dict[str, dict[str, type["Component"]]] = {}
+
+
+class Component(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A subclass that sets `role` and `default` is a role. One that sets `name` fills its role."""
+
+    role: ClassVar[str]
+    default: ClassVar[str]
+    name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "role" in vars(cls):
+            _ROLES[cls.role], _COMPONENTS[cls.role] = cls, {}
+        if "name" in vars(cls):
+            _COMPONENTS[cls.role][cls.name] = cls
+
+
+_Role = TypeVar("_Role", bound=Component)
+
+
+class Controls:
+    """One peer's view of the choices. Ask it afresh for each decision."""
+
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+
+    def get(self, role: type[_Role]) -> _Role | None:
+        """None if it is switched off."""
+        return cast(_Role | None, _chosen(role.role, self._directory.settings.control))
+
+
+def roles() -> dict[str, type[Component]]:
+    _load_plugins()
+    return dict(sorted(_ROLES.items()))
+
+
+def components_for(role: str) -> dict[str, type[Component]]:
+    if role not in roles():
+        raise InputError(f"there is no role {role[:40]!r}; there are {', '.join(roles())}")
+    return _COMPONENTS[role]
+
+
+def choices_in(text: str) -> Choices:
+    choices: Choices = json.loads(text or "{}")
+    return choices
+
+
+def build(role: str, choice: dict[str, Any]) -> Component | None:
+    settings = dict(choice)
+    name = settings.pop("use", None) or _ROLES[role].default
+    if name == OFF:
+        return None
+    if name not in _COMPONENTS[role] and name not in (known := components_for(role)):
+        raise InputError(f"{role} has no component {name!r}; there are {', '.join([*known, OFF])}")
+    kind = _COMPONENTS[role][name]
+    if unknown := sorted(settings.keys() - set(kind.__struct_fields__)):
+        fields = ", ".join(kind.__struct_fields__) or "none"
+        raise InputError(f"{role} {name} has no setting {unknown[0][:40]!r}; it has {fields}")
+    try:
+        return convert(settings, kind, strict=False)
+    except ValidationError as error:
+        cause, _, field = str(error).partition(" - at `$.")
+        raise InputError(f"cannot set {field.rstrip('`') or name} of {role}: {cause}") from None
+
+
+@cache
+def _load_plugins() -> None:
+    for entry_point in entry_points(group=ENTRY_POINTS):
+        try:
+            entry_point.load()  # defining a component is what registers it
+        except Exception:
+            log.exception("cannot load the control component %s", entry_point.name)
+
+
+@lru_cache(maxsize=64)
+def _chosen(role: str, text: str) -> Component | None:
+    try:
+        return build(role, choices_in(text).get(role, {}))
+    except InputError as error:  # chosen through a peer that has a plugin which this one lacks
+        log.warning("%s; this peer keeps to the default", error)
+        return build(role, {})

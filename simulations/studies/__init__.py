@@ -1,0 +1,1 @@
+"""Studies of the control layer, each against its naive variant."""
