@@ -21,6 +21,10 @@ class AskVote(_Termed, frozen=True):
 class Vote(_Termed, frozen=True):
     granted: bool
     trial: bool
+    unsure: bool = False
+    """The sender has heard no leader since it started, and its disk may be an old copy."""
+    ahead: bool = False
+    """The sender has a later log than the candidate, and could stand itself."""
 
 
 class Extend(_Termed, frozen=True):

@@ -7,6 +7,10 @@ those same messages to itself. Heartbeats promise nothing about the disk, and ne
 
 A member may be *blank*: it has no state, because it is new, was removed, or found its state
 damaged. It still votes, but takes no entries until it is given a snapshot.
+
+A member that comes back with an old copy of its disk could help elect one that lacks a committed
+entry. So where a trial is won only with the votes of members that have just started, the candidate
+first hears the others out, and gives way to a later log.
 """
 
 from enum import Enum, auto
@@ -37,6 +41,8 @@ ELECTION_TICKS = 6
 """A follower waits between this and 4 ticks more for its leader."""
 _QUORUM_TICKS = 12
 _RESTING_ENTRIES = 32
+_HEARING_TICKS = 2
+_MOST_TIMES_GIVEN_WAY = 3
 
 
 class Role(Enum):
@@ -79,7 +85,10 @@ class Raft:
         self.sends_to_all = True
         """Until the next entry has gone out. The members that accept it first get the rest."""
         self._random = random
-        self._votes: set[PeerId] = set()
+        self._votes: dict[PeerId, Vote] = {}
+        self._is_unsure = promises.term > 0
+        self._hearing_ends: int | None = None
+        self._times_given_way = 0
         self._ticks = 0
         self._deadline = self._election_deadline()
         self._round = 0
@@ -185,6 +194,8 @@ class Raft:
         if self.role is not Role.LEADER:
             if self._ticks >= self._deadline:
                 self.campaign()
+            elif self.role is Role.TRIAL_CANDIDATE:
+                self._tally()
             return
         for member, follower in self.followers.items():
             follower.tick(self.commit)
@@ -215,7 +226,7 @@ class Raft:
         if self.role is Role.LEADER:
             return
         self._follow(self.term, None)
-        if self.me not in self.voters or self.entries.last < self.promises.forgotten:
+        if not self._may_stand():
             return
         if invited:
             self._stand(invited=True)
@@ -223,7 +234,10 @@ class Raft:
         self.role = Role.TRIAL_CANDIDATE
         ask = AskVote(self.term + 1, self.entries.last, trial=True)
         self._send_now += [(voter, ask) for voter in self.voters if voter != self.me]
-        self._count_vote(self.me)
+        self._count_vote(self.me, Vote(ask.term, True, trial=True, unsure=self._is_unsure))
+
+    def _may_stand(self) -> bool:
+        return self.me in self.voters and self.entries.last >= self.promises.forgotten
 
     def _stand(self, *, invited: bool = False) -> None:
         self._follow(self.term + 1, None)
@@ -237,6 +251,9 @@ class Raft:
             self._send_after_write.append((voter, mine if voter == self.me else ask))
 
     def _consider(self, candidate: PeerId, ask: AskVote) -> None:
+        if ask.trial and ask.last < self.entries.last and self._may_stand():
+            self._send_now.append((candidate, Vote(self.term, False, trial=True, ahead=True)))
+            return
         # Loyalty to a leader that we still hear keeps a cut-off or removed member from ousting it.
         if self.leader and not ask.invited:
             return
@@ -254,18 +271,32 @@ class Raft:
             self._send_after_write.append((candidate, Vote(ask.term, True, trial=False)))
         else:
             term = ask.term if granted else self.term
-            self._send_now.append((candidate, Vote(term, granted, ask.trial)))
+            self._send_now.append((candidate, Vote(term, granted, ask.trial, self._is_unsure)))
 
-    def _count_vote(self, voter: PeerId) -> None:
-        self._votes.add(voter)
-        if self._majority_of([member in self._votes for member in self.voters]):
-            if self.role is Role.TRIAL_CANDIDATE:
+    def _count_vote(self, voter: PeerId, vote: Vote) -> None:
+        self._votes[voter] = vote
+        self._tally()
+
+    def _tally(self) -> None:
+        votes = [self._votes[voter] for voter in self.voters if voter in self._votes]
+        majority = len(self.voters) // 2 + 1
+        if sum(vote.granted for vote in votes) < majority:
+            return
+        if self.role is Role.CANDIDATE:
+            self._lead()
+        elif sum(vote.granted and not vote.unsure for vote in votes) >= majority:
+            self._stand()
+        elif any(vote.ahead for vote in votes) and self._times_given_way < _MOST_TIMES_GIVEN_WAY:
+            self._times_given_way += 1  # not for ever: that member may be unable to win
+            self._follow(self.term, None)
+        else:
+            self._hearing_ends = self._hearing_ends or self._ticks + _HEARING_TICKS
+            if len(votes) == len(self.voters) or self._ticks >= self._hearing_ends:
                 self._stand()
-            else:
-                self._lead()
 
     def _lead(self) -> None:
         self.role, self.leader = Role.LEADER, self.me
+        self._is_unsure, self._times_given_way = False, 0
         self._track(self.entries.membership[1])
         self.propose()
 
@@ -273,7 +304,7 @@ class Raft:
         if term > self.term:
             self.promises = replace(self.promises, term=term, vote=None)
         self.role, self.leader, self.successor = Role.FOLLOWER, leader, None
-        self.followers, self._votes = {}, set()
+        self.followers, self._votes, self._hearing_ends = {}, {}, None
         self._deadline = self._election_deadline()
 
     def _majority_of(self, values: list[int] | list[bool]) -> int:
@@ -287,18 +318,22 @@ class Raft:
             self._consider(sender, message)
         elif isinstance(message, Vote) and message.trial and message.granted:
             if self.role is Role.TRIAL_CANDIDATE and message.term == self.term + 1:
-                self._count_vote(sender)
+                self._count_vote(sender, message)
+        elif isinstance(message, Vote) and message.ahead and message.term <= self.term:
+            if self.role is Role.TRIAL_CANDIDATE:
+                self._count_vote(sender, message)
         elif message.term < self.term:
             if isinstance(message, Extend | Heartbeat):
                 self._send_now.append((sender, self._alive(0)))  # our term deposes the sender
         elif isinstance(message, Extend | Heartbeat | TakeOver):
             self._follow(message.term, sender)
+            self._is_unsure, self._times_given_way = False, 0
             self._obey(sender, message)
         elif message.term > self.term:
             self._follow(message.term, None)
         elif isinstance(message, Vote):
             if self.role is Role.CANDIDATE and message.granted:
-                self._count_vote(sender)
+                self._count_vote(sender, message)
         elif sender in self.followers:
             self._hear_follower(sender, message)
 

@@ -104,6 +104,21 @@ def test_a_slow_follower_holds_up_commits_for_one_tick_only():
     assert group.committed("a") == [b"x", b"y"]
 
 
+def test_a_leader_that_returns_with_an_old_disk_helps_elect_nobody_who_lacks_a_commit():
+    group = Group()
+    leader = group.elect("a")
+    old_disk = group.disks["a"]
+    leader.propose(b"x")
+    group.settle()
+    assert group.committed("a") == [b"x"]
+    group.disks["a"] = old_disk
+    group.restart("a")
+    group["c"].campaign()
+    group.tick(20)
+    (successor,) = group.leaders()
+    assert group.committed(successor) == [b"x"]
+
+
 def test_votes_and_acknowledgements_wait_for_the_disk():
     group = Group()
     group["b"].receive("a", AskVote(2, START, trial=False))
@@ -112,7 +127,7 @@ def test_votes_and_acknowledgements_wait_for_the_disk():
     assert group["b"].take_messages() == [("a", Vote(2, True, trial=False))]
     group.restart("b")
     group["b"].receive("c", AskVote(2, START, trial=False))
-    assert group["b"].take_messages() == [("c", Vote(2, False, trial=False))]
+    assert group["b"].take_messages() == [("c", Vote(2, False, trial=False, unsure=True))]
 
 
 def test_a_slow_disk_causes_no_election():
