@@ -15,12 +15,25 @@ ZoneId: TypeAlias = str
 _DAY_S = 24 * 3600.0
 
 
+class Presence(Message, frozen=True):
+    """The recent hours that a peer spent online. An hour is a 24th of `day_s`."""
+
+    day_s: float
+    last_hour: int
+    """The latest of them, counted from 1970."""
+    hours: int
+    """How many hours the record covers."""
+    bits: bytes
+    """A little-endian number, whose bit n stands for the hour `last_hour - n`."""
+
+
 class PeerInfo(Message, frozen=True):
     id: PeerId
     address: str
     revision: int
     """Raised by the peer itself whenever it starts or changes this record."""
     leaving: bool = False
+    presence: Presence | None = None
 
     @property
     def host(self) -> str:
