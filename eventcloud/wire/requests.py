@@ -390,6 +390,8 @@ class ZoneStatus(Message, frozen=True):
     """All its replicas are in step, and nothing is being moved."""
     peers: list[PeerInfo]
     settings: Settings
+    resting: tuple[PeerId, ...] = ()
+    """Members that keep a copy without a vote, and may be away."""
 
 
 class CloudStatus(Message, frozen=True):
