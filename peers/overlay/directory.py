@@ -1,13 +1,16 @@
 """What a peer knows of the cloud: its own zones, their neighbours, and a bounded set of shortcuts.
 
 Any of it may be out of date, which costs time but never correctness: a zone refuses a request that
-was meant for another epoch. The zones listed never overlap.
+was meant for another epoch. The zones listed never overlap. The shortcut that goes first is
+the one that has gone unused for longest.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from eventcloud.peers.overlay.zone_index import ZoneIndex
 from eventcloud.space.boxes import Box, uncovered
 from eventcloud.space.points import Point
 from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
@@ -26,16 +29,21 @@ class Directory:
         self.changed = Signal()
         self.on_zone: Callable[[ZoneInfo], None] = lambda _: None
         self._max_shortcuts = max_shortcuts
+        self._index = ZoneIndex()
+        self._shortcuts: OrderedDict[ZoneId, None] = OrderedDict()
 
     def find(self, point: Point) -> ZoneInfo | None:
-        for zone in self.zones.values():
-            if zone.box.contains(point):
-                return zone
-        return None
+        zone = self._index.at(point)
+        if zone and zone.id in self._shortcuts:
+            self._shortcuts.move_to_end(zone.id)
+        return zone
+
+    def overlapping(self, box: Box) -> list[ZoneInfo]:
+        return list(self._index.overlapping(box))
 
     def nearby(self) -> list[ZoneInfo]:
         """The hosted zones and their neighbours."""
-        return [zone for zone in self.zones.values() if self._is_nearby(zone.box)]
+        return [zone for zone in self.zones.values() if zone.id not in self._shortcuts]
 
     def holes(self) -> list[Box]:
         """Where a hosted zone has a neighbour that is not known."""
@@ -74,12 +82,15 @@ class Directory:
         self._note_change()
 
     def host(self, zone: ZoneInfo) -> None:
-        self.hosted[zone.id] = zone
+        before, self.hosted[zone.id] = self.hosted.get(zone.id), zone
+        if before is None or before.box != zone.box:
+            self._sort_out(self.zones.values())
         self._learn_zone(zone)
         self._note_change()
 
     def unhost(self, zone: ZoneId) -> None:
         self.hosted.pop(zone, None)
+        self._sort_out(self.zones.values())
         self._note_change()
 
     def forget_peers(self, unless: Callable[[PeerId], bool]) -> None:
@@ -92,19 +103,35 @@ class Directory:
         if known and not zone.is_newer_than(known):
             return
         if not known or known.epoch != zone.epoch:
-            rivals = [z for z in self.zones.values() if z is not known and z.box.overlaps(zone.box)]
+            rivals = [other for other in self._index.overlapping(zone.box) if other is not known]
             if any(rival.epoch >= zone.epoch for rival in rivals):
                 return
             for rival in rivals:
-                del self.zones[rival.id]
-        self.zones[zone.id] = zone
-        if not known and len(self.zones) > self._max_shortcuts:
-            shortcuts = [z.id for z in self.zones.values() if not self._is_nearby(z.box)]
-            for oldest in shortcuts[: max(0, len(shortcuts) - self._max_shortcuts)]:
-                del self.zones[oldest]
+                self._drop(rival)
+        if known:
+            self._index.remove(known)
+        if self._max_shortcuts or known or self._is_nearby(zone.box):
+            self.zones[zone.id] = zone
+            self._index.add(zone)
+            self._sort_out([zone])
+        while not known and len(self._shortcuts) > self._max_shortcuts:
+            self._drop(self.zones[next(iter(self._shortcuts))])
         if zone.id in self.zones:
             self._note_change()
         self.on_zone(zone)
+
+    def _drop(self, zone: ZoneInfo) -> None:
+        del self.zones[zone.id]
+        self._shortcuts.pop(zone.id, None)
+        self._index.remove(zone)
+
+    def _sort_out(self, zones: Iterable[ZoneInfo]) -> None:
+        """Notes which of them are mere shortcuts."""
+        for zone in zones:
+            if self._is_nearby(zone.box):
+                self._shortcuts.pop(zone.id, None)
+            else:
+                self._shortcuts[zone.id] = None
 
     def _is_nearby(self, box: Box) -> bool:
         return any(own.box.overlaps(box) or own.box.borders(box) for own in self.hosted.values())

@@ -5,6 +5,7 @@ from typing import NoReturn
 
 import trio
 
+from eventcloud.peers.overlay.gauges import Stamp
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.wire.cloud import News, PeerId, Settings
@@ -20,6 +21,7 @@ class Rumours(Request[None], frozen=True):
     news: News
     settings: Settings
     wants_answer: bool
+    stamp: Stamp | None = None
 
 
 class Gossip:
@@ -32,10 +34,11 @@ class Gossip:
         self._news = News([], [])
 
     def hear(self, sender: PeerId, rumours: Rumours) -> None:
+        self._router.gauges.hear(sender, rumours.stamp)
         self._directory.learn(rumours.news)
         self._directory.learn_settings(rumours.settings)
         if rumours.wants_answer and not any(peer.id == sender for peer in self._nearby().peers):
-            self._links.tell(sender, Rumours(self._nearby(), self._directory.settings, False))
+            self._tell(sender, wants_answer=False)
 
     async def run(self) -> None:
         async with task_group() as tasks:
@@ -44,6 +47,7 @@ class Gossip:
             while True:
                 self._tell_contacts()
                 self._links.close_idle(_IDLE_LINK_S)
+                self._router.gauges.forget_idle(_IDLE_LINK_S)
                 await nap(_PERIOD_S)
                 self._directory.forget_peers(unless=self._is_worth_knowing)
 
@@ -64,7 +68,12 @@ class Gossip:
             contacts[self._random.choice(strangers)] = None
         del contacts[directory.me.id]
         for peer in contacts:
-            self._links.tell(peer, Rumours(news, directory.settings, True))
+            self._tell(peer, wants_answer=True)
+
+    def _tell(self, peer: PeerId, *, wants_answer: bool) -> None:
+        stamp = self._router.gauges.stamp_for(peer, wants_answer=wants_answer)
+        rumours = Rumours(self._nearby(), self._directory.settings, wants_answer, stamp)
+        self._links.tell(peer, rumours)
 
     async def _spread_own_changes(self) -> NoReturn:
         directory = self._directory

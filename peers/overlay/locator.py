@@ -1,20 +1,33 @@
 """Finds the zone that holds a point by greedy routing, from neighbour to neighbour.
 
-Each peer passes the question to the zone nearest the point. It skips dead peers, and a dead end
-hands the question back with the peers visited, so that the next best way is tried.
+Each peer passes the question to a zone nearer the point: the nearest, unless its `Steering` prefers
+another. It skips dead peers, and a dead end hands the question back with the peers visited, so that
+the next best way is tried.
+
+A hop that is slow to answer is pinged. Only if it is silent itself is the next way tried beside it,
+so a lookup forks at the bad link, and not at every peer that waits behind it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from math import inf
+from typing import NamedTuple, Protocol
+
+import trio
 
 from eventcloud.errors import Error
 from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.gauges import Gauges, Quality
 from eventcloud.peers.overlay.links import Links
 from eventcloud.space.greedy import distance_squared
 from eventcloud.space.points import Point
 from eventcloud.wire.cloud import News, PeerId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.waiting import task_group
 
+PLAIN_PATIENCE_S = 0.5
 _MAX_VISITS = 64
+_MAX_CHOICES = 16
 
 
 class Located(Message, frozen=True):
@@ -34,10 +47,41 @@ class Locate(Request[Located], frozen=True):
     visited: Sequence[PeerId] = ()
 
 
+class Ping(Request[None], frozen=True):
+    """Answered at once."""
+
+
+class Hop(NamedTuple):
+    peer: PeerId
+    link: Quality
+
+
+class Steering(Protocol):
+    def order(self, hops: list[Hop]) -> list[Hop]:
+        """Each of the hops brings the lookup nearer, and the nearest comes first."""
+
+    def patience_s(self, link: Quality) -> float: ...
+
+
+class _Search:
+    def __init__(self, point: Point, visited: list[PeerId]) -> None:
+        self.point = point
+        self.visited = dict.fromkeys(visited)
+        self.heard = News([], [])
+        self.found: Located | None = None
+        self.scope = trio.CancelScope()
+
+
 class Locator:
-    def __init__(self, directory: Directory, links: Links) -> None:
+    def __init__(self, directory: Directory, links: Links, gauges: Gauges) -> None:
+        self.steering: Callable[[], Steering | None] = lambda: None
+        """Asked afresh for each lookup. None is plain greedy routing."""
         self._directory = directory
         self._links = links
+        self._gauges = gauges
+
+    async def answer_ping(self, _: Ping) -> None:
+        pass
 
     async def locate(self, request: Locate) -> Located:
         directory, point = self._directory, request.point
@@ -45,27 +89,81 @@ class Locator:
         for zone in directory.hosted.values():
             if zone.box.contains(point) and zone.owner and directory.find(point) == zone:
                 return Located(directory.news([zone]), True, visited)
-        heard = News([], [])
-        for peer in self._next_hops(point):
-            if peer in visited or self._links.is_suspect(peer) or len(visited) >= _MAX_VISITS:
-                continue
-            try:
-                located = await self._links.call(peer, Locate(point, visited))
-            except Error:
-                visited.append(peer)
-                continue
-            directory.learn(located.news)
-            if located.confirmed:
-                return located
-            visited, heard = located.visited, located.news if located.zone else heard
+        search = _Search(point, visited)
+        with search.scope:
+            await self._try_each_way(search, self.steering())
+        if search.found:
+            return search.found
         known = directory.find(point)
-        return Located(directory.news([known]) if known else heard, False, visited)
+        news = directory.news([known]) if known else search.heard
+        return Located(news, False, list(search.visited))
 
-    def _next_hops(self, point: Point) -> Iterator[PeerId]:
-        zones = sorted(self._directory.zones.values(), key=lambda z: distance_squared(z.box, point))
-        for zone in zones:
-            if zone.owner:
-                yield zone.owner
-            yield from zone.replicas
+    async def _try_each_way(self, search: _Search, steering: Steering | None) -> None:
+        async with task_group() as tasks:
+            for peer in self._next_hops(search, steering):
+                if len(search.visited) >= _MAX_VISITS:
+                    break
+                if not self._is_open(search, peer):
+                    continue
+                link = self._gauges.quality(peer)
+                patience_s = steering.patience_s(link) if steering else PLAIN_PATIENCE_S
+                question = Locate(search.point, list(search.visited))
+                search.visited[peer] = None
+                with trio.CancelScope() as waiting:
+                    tasks.start_soon(self._ask, peer, question, search, waiting)
+                    await self._until_silent(peer, patience_s)
+
+    async def _ask(
+        self, peer: PeerId, question: Locate, search: _Search, waiting: trio.CancelScope
+    ) -> None:
+        try:
+            located = await self._links.call(peer, question)
+        except Error:
+            self._gauges.note_loss(peer)
+        else:
+            self._directory.learn(located.news)
+            search.visited |= dict.fromkeys(located.visited)
+            if located.zone:
+                search.heard = located.news
+            if located.confirmed:
+                search.found = located
+                search.scope.cancel()
+        waiting.cancel()
+
+    async def _until_silent(self, peer: PeerId, patience_s: float) -> None:
+        while True:
+            await trio.sleep(patience_s)
+            asked_at = trio.current_time()
+            with trio.move_on_after(patience_s) as scope, suppress(Error):
+                await self._links.call(peer, Ping())
+                self._gauges.note_trip(peer, trio.current_time() - asked_at)
+            if scope.cancelled_caught:
+                self._gauges.note_loss(peer)
+                return
+
+    def _is_open(self, search: _Search, peer: PeerId) -> bool:
+        return peer not in search.visited and not self._links.is_suspect(peer)
+
+    def _next_hops(self, search: _Search, steering: Steering | None) -> Iterator[PeerId]:
+        """May name a peer more than once."""
+
+        def distance(zone: ZoneInfo) -> int:
+            return distance_squared(zone.box, search.point)
+
+        zones = sorted(self._directory.zones.values(), key=distance)
+        if steering:
+            here = min(map(distance, self._directory.hosted.values()), default=inf)
+            nearer = _peers_of(zone for zone in zones[:_MAX_CHOICES] if distance(zone) < here)
+            usable = (peer for peer in dict.fromkeys(nearer) if self._is_open(search, peer))
+            hops = [Hop(peer, self._gauges.quality(peer)) for peer in usable]
+            yield from (hop.peer for hop in steering.order(hops))
+        yield from _peers_of(zones)
         # A newcomer knows peers before it knows any zone.
         yield from list(self._directory.peers)
+
+
+def _peers_of(zones: Iterable[ZoneInfo]) -> Iterator[PeerId]:
+    for zone in zones:
+        if zone.owner:
+            yield zone.owner
+        yield from zone.replicas

@@ -14,6 +14,7 @@ import trio
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.overlay.cargo import AtPoints, Cargo, InBoxes, region
 from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.gauges import Gauges
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate, Locator
 from eventcloud.space.boxes import WHOLE_SPACE, Box
@@ -53,7 +54,8 @@ class Router:
     def __init__(self, directory: Directory, links: Links) -> None:
         self.directory = directory
         self.links = links
-        self.locator = Locator(directory, links)
+        self.gauges = Gauges()
+        self.locator = Locator(directory, links, self.gauges)
         self._attempts: dict[trio.CancelScope, ZoneInfo] = {}
         self._located_at: dict[ZoneId, float] = {}
         directory.on_zone = self._abandon_deposed
@@ -111,8 +113,7 @@ class Router:
         return self.directory.find(point) or zone
 
     def _is_outdated(self, zone: ZoneInfo) -> bool:
-        known = self.directory.zones.values()
-        return any(other.epoch > zone.epoch and other.box.overlaps(zone.box) for other in known)
+        return any(other.epoch > zone.epoch for other in self.directory.overlapping(zone.box))
 
     async def _spread(self, cargo: C, errand: _Errand[C, Reply]) -> None:
         zone = await self.find(cargo.point, errand.on_delay)

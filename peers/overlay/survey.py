@@ -6,6 +6,7 @@ from eventcloud.errors import UnavailableError
 from eventcloud.peers.commands import Survey
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router, keep_trying
+from eventcloud.peers.overlay.zone_index import ZoneIndex
 from eventcloud.space.boxes import WHOLE_SPACE, uncovered
 from eventcloud.wire.cloud import News, ZoneId
 from eventcloud.wire.requests import ZoneStatus
@@ -29,8 +30,10 @@ async def survey(router: Router) -> list[ZoneStatus]:
         for zone in directory.zones.values()
     ]
     found: list[ZoneStatus] = []
+    taken = ZoneIndex()
     for status in sorted([*answers.values(), *silent], key=lambda each: -each.zone.epoch):
-        if not any(status.zone.box.overlaps(each.zone.box) for each in found):
+        if not any(taken.overlapping(status.zone.box)):
+            taken.add(status.zone)
             found.append(status)
     if missing := uncovered([WHOLE_SPACE], (each.zone.box for each in found)):
         raise UnavailableError(f"no peer in reach knows the zone at point {missing[0].low}")
