@@ -22,17 +22,19 @@ from eventcloud.peers.broker.timekeeper import Timekeeper
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
+from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.joining import keep_one_zone
 from eventcloud.peers.control.merging import Merger
 from eventcloud.peers.control.operations import LOOK_EVERY_S, BeginLeaving, is_named
 from eventcloud.peers.control.recovery import Recovery
+from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.control.steward import Steward
 from eventcloud.peers.entry import Entry
 from eventcloud.peers.identity import establish_identity, open_journal
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gossip import Gossip, Rumours
 from eventcloud.peers.overlay.links import Links
-from eventcloud.peers.overlay.locator import Locate
+from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
@@ -110,6 +112,7 @@ class Peer:
         self.directory = Directory(identity.me, config.max_shortcuts)
         self._links = Links(self.cloud, self.directory, environment.network, tasks, self)
         self.router = Router(self.directory, self._links)
+        self.router.locator.steering = partial(Controls(self.directory).get, Routing)
         self._gossip = Gossip(self.router, environment.random)
         self._groups = Groups(
             identity.me.id,
@@ -133,6 +136,7 @@ class Peer:
         self._handlers: Handlers = {
             Introduce: self._introduce,
             Locate: self.router.locator.locate,
+            Ping: self.router.locator.answer_ping,
             BeginLeaving: self._begin_leaving,
             LearnSettings: self._learn_settings,
             **self._snapshots.handlers(),
