@@ -17,5 +17,5 @@ class PeerConfig:
     """Used only to found a cloud."""
     allowed_hosts: tuple[str, ...] = ()
     """Whom LOAD and SERVICE may call."""
-    max_shortcuts: int = 256
+    max_shortcuts: int = 4096
     log_tail_bytes: int = 4 * MIB
