@@ -1,0 +1,59 @@
+"""Runs a whole cloud on this machine: a tracker, peers and a gateway, as processes on loopback."""
+
+import os
+from contextlib import ExitStack
+from functools import partial
+
+from eventcloud.local.children import Child
+from eventcloud.local.launcher import DEFAULT_PEERS, Launcher
+from eventcloud.proxies.cloud import Cloud
+from eventcloud.proxies.loop import start_loop_thread
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, KeysPath, secured
+from eventcloud.wire.transport import Environment
+
+__all__ = ["DEFAULT_PEERS", "Child", "Launcher", "LocalCloud", "local"]
+
+
+class LocalCloud(Cloud):
+    """A connection to a cloud that lasts as long as the connection does."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self.launcher = launcher
+        self._running = ExitStack()
+        loop = start_loop_thread()
+        self._running.callback(loop.stop)
+        self._running.callback(loop.block, launcher.stop)
+        try:
+            loop.block(partial(loop.tasks.start, launcher.run))
+            environment = secured(Environment(), launcher.keys, None)
+            super().__init__(launcher.address, DEFAULT_TIMEOUT_S, environment)
+        except BaseException:
+            self._running.close()
+            raise
+
+    @property
+    def url(self) -> str | None:
+        """Where its gateway is, if it has one."""
+        return self.launcher.url
+
+    def close(self) -> None:
+        with self._running:
+            super().close()
+
+
+def local(
+    data: str | os.PathLike[str] | None = None,
+    peers: int = DEFAULT_PEERS,
+    *,
+    keys: KeysPath | None = None,
+    http_port: int | None = None,
+) -> LocalCloud:
+    """Starts a cloud on this machine, and connects to it. Closing it stops the processes.
+
+    The same `data` folder brings the same cloud back, with every peer that it had. Without one,
+    the cloud lives in a temporary folder, which is removed afterwards.
+
+    With a folder of `keys`, which is made if need be, other connections need a token.
+    With an `http_port`, 0 for any, it has a gateway at `url`.
+    """
+    return LocalCloud(Launcher(data, peers, keys=keys, http_port=http_port))

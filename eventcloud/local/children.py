@@ -1,0 +1,117 @@
+"""One process of a local cloud: starting it, hearing what it says, and ending it."""
+
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from eventcloud.wire.addresses import split_address
+
+log = logging.getLogger(__package__)
+
+HOST = "127.0.0.1"
+_STOP_S = 5.0
+
+
+@dataclass
+class Child:
+    name: str
+    folder: Path | None
+    port: int
+    pid: int | None = None
+    is_ready: bool = False
+    has_left: bool = False
+    failure: str = ""
+    """Why it last stopped, until it is ready again."""
+
+    @property
+    def address(self) -> str:
+        return f"{HOST}:{self.port}"
+
+
+async def run_once(child: Child, arguments: list[str], on_ready: Callable[[], None]) -> str:
+    """Returns why the process ended."""
+    process, cause = await _spawn(arguments), ""
+    child.pid = process.pid
+    assert process.stdio is not None
+    async with process.stdio:
+        try:
+            async for line in _lines(process.stdio):
+                word, _, rest = line.partition(" ")
+                if line.startswith("{"):
+                    _relay(child, line)
+                elif word == "ready":
+                    child.port = split_address(rest.split()[-1])[1]
+                    child.is_ready, child.failure = True, ""
+                    on_ready()
+                elif word == "left":
+                    child.has_left = True
+                elif cause or word == "error:":
+                    cause = f"{cause} {line}" if cause else rest
+                else:
+                    log.warning("%s: %s", child.name, line)
+            status = await process.wait()
+        finally:
+            await _end(process)
+    return cause or (f"killed by signal {-status}" if status < 0 else f"exit status {status}")
+
+
+def _relay(child: Child, line: str) -> None:
+    """Children log in JSON, so that no text of a user's can pass for their `ready` or `left`."""
+    try:
+        fields = json.loads(line)
+        level = logging.getLevelNamesMapping()[fields["level"].upper()]
+        text = "\n".join(fields[name] for name in ("message", "exception") if name in fields)
+    except (ValueError, KeyError):
+        fields, level, text = {}, logging.WARNING, line
+    log.log(level, "%s: %s", child.name, text, extra={"relayed": fields | {"process": child.name}})
+
+
+def if_free(port: int) -> int:
+    with suppress(OSError, OverflowError), socket.create_server((HOST, port)):
+        return port
+    return 0
+
+
+async def _spawn(arguments: list[str]) -> trio.Process:
+    """The child exits when its stdin closes, which happens however this process ends."""
+    environment, home = dict(os.environ), Path(__file__).parents[2]
+    for name in "EVENTCLOUD_KEYS", "EVENTCLOUD_TOKEN":
+        environment.pop(name, None)
+    if not home.name.endswith("-packages"):  # a checkout, which the child may not find by itself
+        paths = [str(home), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    return await trio.lowlevel.open_process(
+        # -P keeps the modules of the working folder from shadowing ours.
+        [sys.executable, "-P", "-m", "eventcloud", *arguments, "--supervised", "--log-format=json"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment,
+        start_new_session=True,  # a Ctrl-C, in a notebook above all, is not meant for the children
+    )
+
+
+async def _lines(stream: trio.abc.ReceiveStream) -> AsyncIterator[str]:
+    unfinished = b""
+    async for chunk in stream:
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        for line in lines:
+            yield line.decode(errors="replace")
+
+
+async def _end(process: trio.Process) -> None:
+    with trio.CancelScope(shield=True):
+        process.terminate()
+        with trio.move_on_after(_STOP_S):
+            await process.wait()
+        process.kill()
+        await process.wait()

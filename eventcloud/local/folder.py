@@ -1,0 +1,55 @@
+"""What a local cloud keeps on disk beside its peers' data: a lock, its ports and its keys."""
+
+import fcntl
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from eventcloud.errors import StorageError
+from eventcloud.wire.tls import Keys
+
+log = logging.getLogger(__package__)
+
+_PORTS_FILE = "ports.json"
+
+
+@contextmanager
+def locked_folder(data: str | os.PathLike[str] | None) -> Iterator[Path]:
+    with ExitStack() as stack:
+        try:
+            if data is None:
+                data = stack.enter_context(tempfile.TemporaryDirectory(prefix="eventcloud-"))
+            os.makedirs(data, exist_ok=True)
+            descriptor = os.open(data, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StorageError(f"{data} is in use by a cloud that is running") from None
+        except OSError as error:
+            raise StorageError(f"cannot use {data} for data: {error.strerror}") from None
+        yield Path(data).absolute()
+
+
+def saved_ports(data: Path) -> dict[str, int]:
+    with suppress(OSError, ValueError, TypeError, AttributeError):  # the file is only a hint
+        saved = json.loads((data / _PORTS_FILE).read_bytes())
+        return {name: int(port) for name, port in saved.items()}
+    return {}
+
+
+def save_ports(data: Path, ports: dict[str, int]) -> None:
+    with suppress(OSError):
+        (data / _PORTS_FILE).write_text(json.dumps(ports))
+
+
+def provide_keys(folder: Path) -> None:
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        from eventcloud.wire.authority import Authority
+
+        Authority.create(folder)
+        log.warning("Made new keys in %s; `eventcloud keys token` makes tokens.", folder)
+    Keys.load(folder).server_context()  # fails here, rather than in every child

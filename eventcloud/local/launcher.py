@@ -1,0 +1,221 @@
+"""Keeps a tracker, peers and a gateway running, as processes on loopback."""
+
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import trio
+
+from eventcloud.errors import Error, InputError, UnavailableError
+from eventcloud.local.children import HOST, Child, if_free, run_once
+from eventcloud.local.folder import locked_folder, provide_keys, save_ports, saved_ports
+from eventcloud.peers.control.provisioners.folders import peer_name, peer_numbers, peers_in
+from eventcloud.peers.storage.journal import JOURNAL
+from eventcloud.proxies import admin
+from eventcloud.proxies.session import KeysPath, open_session
+from eventcloud.wire.waiting import Signal, background_tasks, nap
+
+log = logging.getLogger(__package__)
+
+DEFAULT_PEERS = 3
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 30.0
+_LOOK_EVERY_S = 0.05
+_ADD_EVERY_S = 0.5
+_STRAGGLERS_S = 3.0
+_PATIENCE_S = 20.0
+_PORT_TAKEN = "address already in use"
+
+
+class Launcher:
+    """Keeps the processes of one cloud running. Port 0 is any, and preferably the last one.
+
+    There is a gateway if there is an `http_port`, which it may swap for a free one if `may_move`.
+    With a `peer_range`, the least and the most, the cloud adds and releases peers by its load.
+    """
+
+    def __init__(
+        self,
+        data: str | os.PathLike[str] | None = None,
+        peers: int | None = None,
+        *,
+        port: int = 0,
+        peer_options: Sequence[str] = (),
+        keys: KeysPath | None = None,
+        http_port: int | None = None,
+        may_move: bool = False,
+        gateway_options: Sequence[str] = (),
+        peer_range: tuple[int, int] | None = None,
+    ) -> None:
+        if peers is not None and peers < 1:
+            raise InputError(f"a cloud needs at least one peer, not {peers}")
+        self.tracker = Child("tracker", None, port)
+        self.peers: list[Child] = []
+        self.gateway = None if http_port is None else Child("gateway", None, http_port)
+        self.keys = Path(keys).absolute() if keys else None
+        self._may_move = may_move or http_port == 0
+        self._gateway_options = gateway_options
+        self._given_data = data
+        self._least_peers = peers
+        self._peer_range = peer_range
+        self._peer_options = list(peer_options)
+        if peer_range:
+            self._least_peers = max(peers or 0, peer_range[0])
+            bounds = f"--min-peers={peer_range[0]}", f"--max-peers={peer_range[1]}"
+            self._peer_options += ["--provisioner=local", *bounds]
+        self._changed = Signal()
+        self._scope = trio.CancelScope()
+        self._stopped = trio.Event()
+
+    @property
+    def address(self) -> str:
+        return self.tracker.address
+
+    @property
+    def url(self) -> str | None:
+        scheme = "https" if self.keys else "http"
+        return f"{scheme}://{self.gateway.address}" if self.gateway else None
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Starts once the cloud serves. When it ends, so have all the processes."""
+        try:
+            with self._scope, locked_folder(self._given_data) as self.data:
+                if self.keys:
+                    provide_keys(self.keys)
+                self._recall_children()
+                is_new = all(file.stem == JOURNAL for file in self.data.glob("peer-*/*.sqlite"))
+                async with background_tasks() as tasks:
+                    # Peers wait for this: were the port taken, they would join a stranger's cloud.
+                    tasks.start_soon(self._keep_running, self.tracker, False)
+                    await self._changed.until(lambda: self.tracker.is_ready or self.tracker.failure)
+                    if self.tracker.failure:
+                        raise Error(self.tracker.failure)
+                    for peer in self.peers:
+                        tasks.start_soon(self._keep_running, peer, is_new and peer is self.peers[0])
+                    await self._wait_until_serving(is_new)
+                    if self.gateway:
+                        await self._start_gateway(self.gateway, tasks)
+                    task_status.started()
+                    if self._peer_range:
+                        await self._start_added_peers(tasks)
+                    await trio.sleep_forever()
+        finally:
+            self._stopped.set()
+
+    async def stop(self) -> None:
+        self._scope.cancel()
+        await self._stopped.wait()
+
+    async def _start_gateway(self, gateway: Child, tasks: trio.Nursery) -> None:
+        def has_failed() -> bool:
+            return bool(gateway.failure) and not (self._may_move and _PORT_TAKEN in gateway.failure)
+
+        tasks.start_soon(self._keep_running, gateway, False)
+        await self._changed.until(lambda: gateway.is_ready or has_failed())
+        if gateway.failure:
+            raise Error(f"the gateway did not start: {gateway.failure}")
+
+    def _recall_children(self) -> None:
+        ports = saved_ports(self.data)
+        self.tracker.port = self.tracker.port or if_free(ports.get("tracker", 0))
+        if self.gateway:
+            port = self.gateway.port = self.gateway.port or ports.get("gateway", 0)
+            if not self._may_move and not if_free(port):
+                raise Error(f"cannot serve HTTP on port {port}: {_PORT_TAKEN}, or not allowed")
+        numbers = {*peer_numbers(ports), *peers_in(self.data)}
+        wanted = self._least_peers or len(numbers) or DEFAULT_PEERS
+        while len(numbers) < wanted:
+            numbers.add(max(numbers, default=0) + 1)
+        for name in map(peer_name, sorted(numbers)):
+            self.peers.append(Child(name, self.data / name, ports.get(name, 0)))
+
+    async def _start_added_peers(self, tasks: trio.Nursery) -> NoReturn:
+        """The peers ask for another by making its folder."""
+        while True:
+            await nap(_ADD_EVERY_S)
+            running = {peer.name for peer in self.peers}
+            for name in map(peer_name, peers_in(self.data)):
+                if name not in running:
+                    self.peers.append(Child(name, self.data / name, 0))
+                    tasks.start_soon(self._keep_running, self.peers[-1], False)
+                    log.warning("Adding %s, which makes %d peers.", name, len(self.peers))
+
+    def _note_change(self) -> None:
+        children = self.tracker, self.gateway, *self.peers
+        ports = {each.name: each.port for each in children if each and not each.has_left}
+        save_ports(self.data, ports)
+        self._changed.notify()
+
+    async def _keep_running(self, child: Child, founds: bool) -> None:
+        pause_s = _FIRST_PAUSE_S
+        while True:
+            started = trio.current_time()
+            child.failure = await run_once(child, self._arguments(child, founds), self._note_change)
+            child.pid, child.is_ready, founds = None, False, False
+            self._note_change()
+            if child.has_left and child.folder:
+                shutil.rmtree(child.folder, ignore_errors=True)
+                if self._peer_range:
+                    self.peers.remove(child)
+                    log.warning("Released %s, which leaves %d.", child.name, len(self.peers))
+                return
+            if trio.current_time() - started > _LONGEST_PAUSE_S:
+                pause_s = _FIRST_PAUSE_S
+            await trio.sleep(pause_s)
+            log.warning("%s stopped, and is being restarted: %s", child.name, child.failure)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def _arguments(self, child: Child, founds: bool) -> list[str]:
+        keys = ["--keys", str(self.keys)] if self.keys else []
+        if child is self.tracker:
+            return ["tracker", "--listen", child.address, *keys]
+        if child is self.gateway:
+            port = if_free(child.port) if self._may_move else child.port
+            addresses = "--listen", f"{HOST}:{port}", "--cloud", self.address
+            return ["gateway", *addresses, *keys, *self._gateway_options]
+        return [
+            *("peer", "--listen", f"{HOST}:{if_free(child.port)}", "--tracker", self.address),
+            *("--data", str(child.folder), *self._peer_options, *(["--create"] if founds else [])),
+            *keys,
+        ]
+
+    async def _wait_until_serving(self, is_new: bool) -> None:
+        status, all_heard_at = None, trio.current_time()
+        deadline = all_heard_at + _PATIENCE_S + len(self.peers)
+        while trio.current_time() < deadline:
+            await trio.sleep(_LOOK_EVERY_S)
+            peers = [peer for peer in self.peers if not peer.has_left]
+            failed = [peer for peer in peers if peer.failure]
+            if failed and (is_new or failed == peers):
+                raise Error(f"{failed[0].name} did not start: {failed[0].failure}")
+            if not all(peer.is_ready or peer.failure for peer in peers):
+                all_heard_at = trio.current_time()
+            elif status := await self._status():
+                if status["healthy"] and len(status["peers"]) == len(peers):
+                    return
+                lacks_peers = failed or not all(peer["up"] for peer in status["peers"])
+                is_late = trio.current_time() > all_heard_at + _STRAGGLERS_S
+                if lacks_peers and is_late and status["quads"] is not None and not is_new:
+                    break
+        else:
+            status = await self._status()
+        if is_new or not status or status["quads"] is None:
+            raise UnavailableError(self._why_not_serving(status))
+        log.warning("every zone is served, but the cloud is not healthy; see `eventcloud status`")
+
+    async def _status(self) -> dict[str, Any] | None:
+        with trio.move_on_after(_PATIENCE_S / 2), suppress(UnavailableError):
+            async with open_session(self.address, timeout_s=0, keys=self.keys) as session:
+                return await admin.status(session)
+        return None
+
+    def _why_not_serving(self, status: dict[str, Any] | None) -> str:
+        lost = [zone["id"] for zone in status["zones"] if not zone["owner"]] if status else []
+        causes = [f"zone {', '.join(lost)} has no majority of its replicas"] if lost else []
+        for peer in self.peers:
+            if not peer.is_ready and not peer.has_left:
+                causes.append(f"{peer.name}: {peer.failure or 'it could not join'}")
+        return f"the cloud in {self.data} did not start: {'; '.join(causes) or 'it never settled'}"
