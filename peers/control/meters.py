@@ -1,0 +1,81 @@
+"""Counts the work that a zone's owner does, and remembers where in the zone the latest of it lay.
+
+It is on the path of every request, so it only adds up sizes: nothing is unpacked until it is asked.
+"""
+
+from collections import Counter, deque
+from math import exp
+from typing import Any
+
+import trio
+
+from eventcloud.peers.commands import Deliver, Index, ScanZone
+from eventcloud.wire.codec import Request
+from eventcloud.wire.requests import Append, AppendPart, Post, PostPart
+
+_MEMORY_S = 8.0
+_SHORTEST_SPAN_S = 1.0
+_REMEMBERED_REQUESTS = 64
+_REMEMBERED_BYTES = 64 * 1024
+_BYTES_PER_QUAD = 64
+
+
+class Rate:
+    """An amount per second, in which the last few seconds count the most."""
+
+    def __init__(self) -> None:
+        self._began_at = self._at = trio.current_time()
+        self._sum = 0.0
+
+    def add(self, amount: float) -> None:
+        now = trio.current_time()
+        self._sum, self._at = self._sum * exp((self._at - now) / _MEMORY_S) + amount, now
+
+    @property
+    def per_s(self) -> float:
+        self.add(0)
+        span_s = _MEMORY_S * (1 - exp((self._began_at - self._at) / _MEMORY_S))
+        return self._sum / max(span_s, _SHORTEST_SPAN_S)
+
+
+class Meter:
+    """One zone's, for one epoch. Work is counted in quads: a match is one, and so are 64 bytes."""
+
+    def __init__(self) -> None:
+        self.matches = Rate()
+        self.bytes = Rate()
+        self.batches: deque[bytes] = deque(maxlen=_REMEMBERED_REQUESTS // 4)
+        """The latest quads to be indexed, packed."""
+        self._latest: deque[tuple[str, str, float]] = deque(maxlen=_REMEMBERED_REQUESTS)
+
+    @property
+    def work_per_s(self) -> float:
+        return self.matches.per_s + self.bytes.per_s / _BYTES_PER_QUAD
+
+    def note(self, request: Request[Any], reply: Any) -> None:
+        match request:
+            case Index(batch):
+                self._add("quads", "", len(batch), sum(len(hit.changes) for hit in reply))
+                if len(batch) <= _REMEMBERED_BYTES:
+                    self.batches.append(batch)
+            case Append() | AppendPart() | Post() | PostPart():
+                self._add("source", request.source, len(request.data), 0)
+            case Deliver(_, letters):
+                for mailbox, mail in letters.items():
+                    self._add("mailbox", mailbox, sum(len(each.note) for each in mail), len(mail))
+            case ScanZone():
+                self._add("reads", "", len(reply.quads), 0)
+
+    def shares(self) -> dict[tuple[str, str], float]:
+        """How the latest work divides among quads, reads, and each source and mailbox."""
+        work = Counter[tuple[str, str]]()
+        for kind, name, amount in self._latest:
+            work[kind, name] += round(amount * _BYTES_PER_QUAD)
+        total = work.total() or 1
+        return {place: amount / total for place, amount in work.items()}
+
+    def _add(self, kind: str, name: str, size_bytes: int, matches: int) -> None:
+        self.bytes.add(size_bytes)
+        if matches:
+            self.matches.add(matches)
+        self._latest.append((kind, name, matches + size_bytes / _BYTES_PER_QUAD))
