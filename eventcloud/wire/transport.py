@@ -61,6 +61,7 @@ class Environment:
     network: Network = field(default_factory=TcpNetwork)
     random: Random = field(default_factory=SystemRandom)
     wall_clock: Callable[[], float] = time.time
+    cpu_clock: Callable[[], float] = time.process_time
 
     def now_ms(self) -> int:
         return int(self.wall_clock() * 1000)
