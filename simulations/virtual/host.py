@@ -59,7 +59,10 @@ class Host:
     def environment(self, interface: Interface | None = None) -> Environment:
         network = interface or self.surroundings.network.attach(self.name)
         return Environment(
-            network, self._random, lambda: START_OF_TIME_S + trio.current_time() + self.skew_s
+            network,
+            self._random,
+            wall_clock=lambda: START_OF_TIME_S + trio.current_time() + self.skew_s,
+            cpu_clock=lambda: 0.0,
         )
 
     def launch(self, program: Callable[[Environment], Awaitable[object]]) -> trio.Event:
