@@ -19,3 +19,5 @@ class PeerConfig:
     """Whom LOAD and SERVICE may call."""
     max_shortcuts: int = 4096
     log_tail_bytes: int = 4 * MIB
+    capacity: float | None = None
+    """Beside an ordinary peer's, which is 1. Measured, if not given."""
