@@ -24,6 +24,7 @@ from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.joining import keep_one_zone
+from eventcloud.peers.control.load import Loads
 from eventcloud.peers.control.merging import Merger
 from eventcloud.peers.control.operations import LOOK_EVERY_S, BeginLeaving, is_named
 from eventcloud.peers.control.recovery import Recovery
@@ -128,6 +129,7 @@ class Peer:
             disk, self._groups, self.router, take_office, self._send_snapshots, tasks
         )
         self._snapshots = SnapshotReceiver(self.replicas)
+        self.loads = Loads(self.router, self.replicas, environment, config.capacity)
         recovery = Recovery(self.router, self.replicas, environment)
         self._gate = Gate(self.router, environment)
         self._entry = Entry(
@@ -141,6 +143,7 @@ class Peer:
             LearnSettings: self._learn_settings,
             **self._snapshots.handlers(),
             **recovery.handlers(),
+            **self.loads.handlers(),
         }
 
     # Its life
@@ -160,6 +163,7 @@ class Peer:
             self._snapshots.run,
             self._gossip.run,
             self._gate.run,
+            self.loads.run,
             self._save_what_it_knows,
             partial(keep_one_zone, self.router, self._environment),
         ]
@@ -254,7 +258,9 @@ class Peer:
 
     async def answer_peer(self, request: Request[Any], target: Target | None) -> object:
         if target:
-            return await self.replicas.serve(request, target)
+            reply = await self.replicas.serve(request, target)
+            self.loads.note(target, request, reply)
+            return reply
         if type(request) not in self._handlers:
             raise ProtocolError(f"{type(request).__name__} must be sent to a zone")
         return await self._handlers[type(request)](request)
