@@ -13,6 +13,7 @@ from eventcloud.options import PLAIN, Options
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Reply, Request
+from eventcloud.wire.load import LoadReport
 from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
 
@@ -400,6 +401,7 @@ class CloudStatus(Message, frozen=True):
     zones: list[ZoneStatus]
     peers: list[tuple[PeerInfo, bool]]
     """Each with whether it is up."""
+    loads: tuple[LoadReport, ...] = ()
 
 
 class GetStatus(Request[CloudStatus], frozen=True):
