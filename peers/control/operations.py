@@ -6,20 +6,22 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError, UnavailableError
+from eventcloud.errors import InputError, ProtocolError, UnavailableError
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.commands import Configure, CountZone
 from eventcloud.peers.control.choosing import chosen_anew, listing
+from eventcloud.peers.control.load import AskLoad
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.space.boxes import Box
-from eventcloud.wire.cloud import Introduce, PeerId, PeerInfo, Settings
+from eventcloud.wire.cloud import PeerId, PeerInfo, Settings
 from eventcloud.wire.codec import Request
 from eventcloud.wire.handshake import ConnectionLostError
+from eventcloud.wire.load import LoadReport
 from eventcloud.wire.requests import ChangeSettings, CloudStatus, Control, Leave, ZoneStatus
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.waiting import task_group
@@ -47,7 +49,9 @@ async def status(router: Router, cloud: str, grant: Grant | None = None) -> Clou
     healthy = all(each.settled and len(each.zone.replicas) == enough for each in zones) and all(
         is_up and not peer.leaving and homes.count(peer.id) == 1 for peer, is_up in peers
     )
-    return CloudStatus(cloud, healthy, zones, sorted(peers, key=lambda each: each[0].address))
+    peers.sort(key=lambda each: each[0].address)
+    loads = () if prefixes else tuple(filter(None, up.values()))  # they count every graph's quads
+    return CloudStatus(cloud, healthy, zones, peers, loads)
 
 
 async def _counted_under(
@@ -63,13 +67,16 @@ async def _counted_under(
     return [replace(each, quads=counts.get(each.zone.box)) for each in zones]
 
 
-async def _probe(router: Router, peers: list[PeerId]) -> set[PeerId]:
-    up = set()
+async def _probe(router: Router, peers: list[PeerId]) -> dict[PeerId, LoadReport | None]:
+    """Those that are up, each with its load if it tells it."""
+    up: dict[PeerId, LoadReport | None] = {}
 
     async def probe(peer: PeerId) -> None:
         with trio.move_on_after(_PROBE_S), suppress(ConnectionLostError):
-            await router.links.call(peer, Introduce())
-            up.add(peer)
+            try:
+                up[peer] = await router.links.call(peer, AskLoad())
+            except ProtocolError:  # an earlier release
+                up[peer] = None
 
     async with task_group() as tasks:
         for peer in peers:
