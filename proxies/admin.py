@@ -10,6 +10,7 @@ from eventcloud.proxies.options import described
 from eventcloud.proxies.session import Session
 from eventcloud.wire.cloud import PeerInfo
 from eventcloud.wire.listing import first_page
+from eventcloud.wire.load import LoadReport
 from eventcloud.wire.requests import (
     UNNAMED,
     ChangeSettings,
@@ -40,10 +41,27 @@ async def status(session: Session) -> dict[str, Any]:
         "quads": sum(counts) if len(counts) == len(found.zones) else None,
         "peers": [
             {"id": peer.id, "address": peer.address, "up": up, "leaving": peer.leaving}
+            | _load_json(peer.id, found.loads)
             for peer, up in found.peers
         ],
         "zones": list(map(_zone_json, found.zones)),
     }
+
+
+def _load_json(peer: str, reports: tuple[LoadReport, ...]) -> dict[str, Any]:
+    report = next((each for each in reports if each.peer == peer), None)
+    if report is None:
+        return {"capacity": None, "load": None}
+    fair = sum(each.weight for each in reports) / sum(each.capacity for each in reports)
+    load = {
+        "storage_quads": report.quads,
+        "matches_per_s": round(report.matches_per_s, 1),
+        "traffic_bytes_per_s": round(report.bytes_per_s),
+        "busy": round(report.busy, 3),
+        "of_fair_share": round(report.strain / fair, 2) if fair else 1.0,
+        "capacity_declared": report.declared,
+    }
+    return {"capacity": report.capacity, "load": load}
 
 
 def _zone_json(status: ZoneStatus) -> dict[str, Any]:
