@@ -189,9 +189,8 @@ class _RaftLog:
             self._round_confirmed.notify()
 
     def is_swamped(self) -> bool:
-        return (
-            self.raft.entries.size_bytes > _MAX_UNAPPLIED_BYTES and self.commit > self._handed_out
-        )
+        most_bytes = _MAX_UNAPPLIED_BYTES + self.membership[1].kept_bytes
+        return self.raft.entries.size_bytes > most_bytes and self.commit > self._handed_out
 
     def append(self, command: bytes) -> Position:
         if self.raft.role is not Role.LEADER or self.raft.successor:
@@ -273,6 +272,11 @@ class _RaftLog:
     def compact(self, durable_index: int) -> None:
         entries = self.raft.entries
         through = min(durable_index, entries.index_before_tail(self._tail_bytes))
+        if kept_bytes := self.membership[1].kept_bytes:
+            # Followers keep it too: any of them may be the leader by the time a member is back.
+            through = min(
+                through, max(self.raft.held_by_all, entries.index_before_tail(kept_bytes))
+            )
         for follower in self.raft.followers.values():
             # The leader keeps more for a member that is away, and more still for one catching up.
             patience = 64 if follower.silent_ticks < ELECTION_TICKS else 4

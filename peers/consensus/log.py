@@ -19,6 +19,8 @@ class Position(Struct, frozen=True, array_like=True, order=True):
 class Membership(Message, frozen=True):
     voters: tuple[PeerId, ...] = ()
     learners: tuple[PeerId, ...] = ()
+    kept_bytes: int = 0
+    """How much of the log every member keeps for those that are away."""
 
     @property
     def members(self) -> tuple[PeerId, ...]:
@@ -72,7 +74,7 @@ class Log(Protocol):
         """At the leader, tells the others now, rather than with its next message, what is done."""
 
     def change_membership(self, membership: Membership) -> None:
-        """Adds, promotes or removes one member, unless an earlier change is still under way."""
+        """Adds, promotes, demotes or removes one member, unless a change is still under way."""
 
     def hand_over(self, successor: PeerId) -> None: ...
 

@@ -49,6 +49,8 @@ class Rejected(_Termed, frozen=True):
 class Heartbeat(_Termed, frozen=True):
     commit: Position
     round: int
+    held_by_all: int = 0
+    """No member needs the entries up to here."""
 
 
 class Alive(_Termed, frozen=True):

@@ -79,6 +79,8 @@ class Raft:
         self.role = Role.FOLLOWER
         self.leader: PeerId | None = None
         self.commit = 0
+        self.held_by_all = 0
+        """As of the last heartbeat, no member needed the entries up to here."""
         self.followers: dict[PeerId, Follower] = {}
         """At the leader, every member, itself included."""
         self.successor: PeerId | None = None
@@ -347,6 +349,7 @@ class Raft:
             # Holding that very entry proves that all before it are the leader's too.
             if self.entries.holds(message.commit):
                 self.commit = max(self.commit, message.commit.index)
+            self.held_by_all = message.held_by_all
             self._send_now.append((leader, self._alive(message.round)))
         elif not self.has_state:
             self._send_now.append((leader, self._alive(0)))
@@ -400,7 +403,9 @@ class Raft:
 
     def _replicate(self) -> None:
         entries, beating, self._heartbeat_due = self.entries, self._heartbeat_due, False
-        self._round += beating
+        if beating:
+            self._round += 1
+            self.held_by_all = min(follower.match for follower in self.followers.values())
         resting = self._not_needed_to_commit()
         self.sends_to_all &= entries.last_index == self.commit
         for member, follower in self.followers.items():
@@ -409,7 +414,8 @@ class Raft:
                 continue
             if beating:
                 commit = entries.position(min(self.commit, follower.match)) or Position()
-                self._send_now.append((member, Heartbeat(self.term, commit, self._round)))
+                heartbeat = Heartbeat(self.term, commit, self._round, self.held_by_all)
+                self._send_now.append((member, heartbeat))
             if member in resting and entries.last_index - follower.next < _RESTING_ENTRIES:
                 continue
             while follower.has_state and follower.wants(entries.last_index):

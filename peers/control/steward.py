@@ -1,13 +1,17 @@
 """The owner's duty to keep its zone on the right peers, and in the hands of its home."""
 
 import logging
+import zlib
 from collections import Counter
+
+import trio
 
 from eventcloud.peers.commands import Claim, Configure, Survey, Vacate
 from eventcloud.peers.consensus.log import Membership
-from eventcloud.peers.control.placement import Situation, next_membership
+from eventcloud.peers.control.components import Controls
+from eventcloud.peers.control.placement import Placement, Situation, next_membership
 from eventcloud.peers.storage.zone_file import check_room
-from eventcloud.peers.zones.tenure import Duty, Handlers
+from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.requests import ZoneStatus
 from eventcloud.wire.waiting import nap
@@ -22,6 +26,12 @@ _LEARNER_PATIENCE_S = 10.0
 
 class Steward(Duty):
     serves_frozen_zones = True
+
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._controls = Controls(self.router.directory)
+        self._loads = Counter[PeerId]()
+        self._calm_since = trio.current_time()
 
     def handlers(self) -> Handlers:
         return {Survey: self._survey, Claim: self._claim}
@@ -44,9 +54,14 @@ class Steward(Duty):
         ):
             await tenure.commit(Vacate(zone.home))
             return True
-        now = self._situation()
-        membership, ready = next_membership(now), now.in_step.intersection(now.membership.voters)
-        if zone.home and zone.home != me and zone.home in ready:
+        now, placement = self._situation(), self._controls.get(Placement)
+        membership, rota = (
+            next_membership(now, placement),
+            placement.rota(now) if placement else None,
+        )
+        ready = now.in_step.intersection(now.membership.voters)
+        is_home_due = zone.home in ready and (not rota or zone.home in rota.voters)
+        if zone.home and zone.home != me and is_home_due:
             zone_log.hand_over(zone.home)
         elif membership and me not in membership.voters:  # only a follower can be removed
             heirs = ready.intersection(membership.voters)
@@ -65,7 +80,13 @@ class Steward(Duty):
         )
         membership: Membership = zone_log.membership[1]
         members = membership.members
-        stalled = {p for p in membership.learners if links.silence_s(p) > _LEARNER_PATIENCE_S}
+        stalled = {
+            peer
+            for peer in membership.learners
+            if links.silence_s(peer) > _LEARNER_PATIENCE_S and not self._is_expected_back(peer)
+        }
+        zones, box = directory.zones.values(), self.tenure.zone.box
+        loads = Counter(peer for zone in zones for peer in zone.members)
         return Situation(
             membership=membership,
             home=self.tenure.zone.home,
@@ -79,8 +100,21 @@ class Steward(Duty):
                 if peer.id not in members and not peer.leaving and links.is_up(peer.id)
             ],
             hosts={peer.id: peer.host for peer in directory.peers.values()},
-            loads=Counter(peer for zone in directory.zones.values() for peer in zone.members),
+            loads=loads,
+            away={peer for peer in members if not links.is_up(peer)},
+            overdue=set(filter(self._is_overdue, members)),
+            neighbours={zone.home for zone in zones if zone.home and zone.box.borders(box)},
+            presence={peer.id: peer.presence for peer in directory.peers.values()},
+            time_s=self.tenure.environment.wall_clock(),
+            calm_s=self._calm_s(loads),
         )
+
+    def _calm_s(self, loads: Counter[PeerId]) -> float:
+        """It runs at a pace of the zone's own, or all owners would pick the same peer at once."""
+        if loads != self._loads:
+            self._loads, self._calm_since = loads, trio.current_time()
+        slowness = 1 + zlib.crc32(self.tenure.zone.id.encode()) / (1 << 32)
+        return (trio.current_time() - self._calm_since) / slowness
 
     def _is_leaving(self, peer: PeerId) -> bool:
         """One that lost its disk comes back under a new id, so its old self is as good as left."""
@@ -92,6 +126,15 @@ class Steward(Duty):
         return known.leaving or any(links.is_up(each.id) for each in successors)
 
     def _is_gone(self, peer: PeerId) -> bool:
+        is_on = self._controls.get(Placement) is not None
+        return is_on and self._is_overdue(peer) and not self._is_expected_back(peer)
+
+    def _is_expected_back(self, peer: PeerId) -> bool:
+        placement, known = self._controls.get(Placement), self.router.directory.peers.get(peer)
+        time_s = self.tenure.environment.wall_clock()
+        return bool(placement and known and placement.expects_back(known.presence, time_s))
+
+    def _is_overdue(self, peer: PeerId) -> bool:
         links = self.router.links
         away_s = 0 if links.is_up(peer) else links.silence_s(peer)
         return away_s > self.tenure.settings.rebuild_after_s
@@ -104,15 +147,16 @@ class Steward(Duty):
 
     async def _survey(self, _: Survey) -> ZoneStatus:
         await self.tenure.confirm()
-        zone, now = self.tenure.zone, self._situation()
+        zone, now, placement = self.tenure.zone, self._situation(), self._controls.get(Placement)
+        resting = zone.learners if placement and placement.rota(now) else ()
         settled = (
-            zone.owner == zone.home
+            (zone.owner == zone.home or zone.home in resting)
             and not zone.frozen
-            and now.membership == Membership(zone.replicas)
-            and now.in_step == set(now.staying) == set(zone.replicas)
-            and next_membership(now) is None
+            and (now.membership.voters, now.membership.learners) == (zone.replicas, resting)
+            and set(now.staying) == set(zone.replicas)
+            and now.in_step == {*zone.replicas, *(p for p in resting if p not in now.away)}
+            and next_membership(now, placement) is None
         )
         peers = self.router.directory.news([zone]).peers
-        return ZoneStatus(
-            zone, self.tenure.replica.state.quads, settled, peers, self.tenure.settings
-        )
+        quads = self.tenure.replica.state.quads
+        return ZoneStatus(zone, quads, settled, peers, self.tenure.settings, resting=resting)
