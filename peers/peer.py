@@ -22,6 +22,7 @@ from eventcloud.peers.broker.timekeeper import Timekeeper
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
+from eventcloud.peers.control.availability import record_presence
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.joining import keep_one_zone
 from eventcloud.peers.control.load import Loads
@@ -165,6 +166,7 @@ class Peer:
             self._gate.run,
             self.loads.run,
             self._save_what_it_knows,
+            partial(record_presence, self.router, self._environment),
             partial(keep_one_zone, self.router, self._environment),
         ]
         for service in services:
