@@ -46,8 +46,10 @@ async def status(router: Router, cloud: str, grant: Grant | None = None) -> Clou
     peers = [(known[peer], peer in up) for peer in known if peer in named or peer in up]
     homes = [each.zone.home for each in zones]
     enough = min(router.directory.settings.replicas, len(peers))
+    needed = {peer for each in zones for peer in each.zone.members if peer not in each.resting}
     healthy = all(each.settled and len(each.zone.replicas) == enough for each in zones) and all(
-        is_up and not peer.leaving and homes.count(peer.id) == 1 for peer, is_up in peers
+        (is_up or peer.id not in needed) and not peer.leaving and homes.count(peer.id) == 1
+        for peer, is_up in peers
     )
     peers.sort(key=lambda each: each[0].address)
     loads = () if prefixes else tuple(filter(None, up.values()))  # they count every graph's quads
