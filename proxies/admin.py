@@ -71,6 +71,7 @@ def _zone_json(status: ZoneStatus) -> dict[str, Any]:
         "box": {axis: [box.low[n], box.high[n]] for n, axis in enumerate(_AXES)},
         "owner": None if status.quads is None else zone.owner,
         "replicas": list(zone.replicas),
+        "resting": list(status.resting),
         "quads": status.quads,
         "settled": status.settled,
         "epoch": zone.epoch,
