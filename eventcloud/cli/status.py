@@ -18,6 +18,7 @@ async def status(client: Client, as_json: bool) -> None:
     """Show the peers, the zones and their health.
 
     A cloud is healthy when every zone has an owner and all its replicas, and nothing is moving.
+    Replicas in brackets are resting: they have no vote for now, and may be away.
     The exit status is 0 whenever the cloud answers, healthy or not.
 
     \b
@@ -62,7 +63,8 @@ def _zone_row(zone: dict[str, Any], share: float) -> list[str]:
             "settled" if zone["settled"] else "unsettled",
             zone["owner"],
         ]
-    return [zone["id"], f"{share:.1%}", *served, " ".join(zone["replicas"])]
+    members = [*zone["replicas"], *(f"({peer})" for peer in zone["resting"])]
+    return [zone["id"], f"{share:.1%}", *served, " ".join(members)]
 
 
 def _volume(zone: dict[str, Any]) -> int:
