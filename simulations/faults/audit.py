@@ -67,7 +67,7 @@ def _unrest(zones: _Copies) -> str | None:
     """Says why the copies cannot be compared yet."""
     for zone, copies in zones.items():
         for copy in copies.values():
-            if set(copy.state.membership.voters) != copies.keys():
+            if set(copy.state.membership.members) != copies.keys():
                 return f"zone {zone} is on {list(copies)}, but names {copy.state.membership}"
         if len(applied := {copy.state.applied for copy in copies.values()}) > 1:
             return f"the replicas of zone {zone} have applied up to {sorted(applied)}"
