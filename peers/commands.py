@@ -13,7 +13,7 @@ from eventcloud.wire.cloud import PeerId, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.connection import Target
 from eventcloud.wire.requests import RecordKind, SourceState, Subscription, ZoneStatus
-from eventcloud.wire.timeline import Front, Timeline
+from eventcloud.wire.timeline import Timeline
 
 # Streams
 
@@ -245,11 +245,10 @@ class GoLive(Request[None], frozen=True):
 
 
 class Advance(Request[Timeline | None], frozen=True):
-    """Raises a timed subscription's watermark, and forgets these fronts unless they have moved."""
+    """Raises a timed subscription's watermark."""
 
     subscription: str
     watermark_ms: int
-    retired: dict[str, Front]
 
 
 class Conclude(Request[bool], frozen=True):

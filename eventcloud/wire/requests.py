@@ -459,6 +459,7 @@ RecordKind: TypeAlias = Literal[
     "history",
     "fragments",
     "held",
+    "fronts",
 ]
 
 

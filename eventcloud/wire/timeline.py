@@ -6,11 +6,16 @@ from eventcloud.wire.codec import Message
 _HISTORY_AGE_MS = 3600 * 1000
 
 
-class Front(Message, frozen=True):
+class Front(Message, frozen=True, order=True):
     """A source's newest event."""
 
     time_ms: int
     published_ms: int
+    """When the source last published, whatever the time of that event."""
+
+    @property
+    def is_history(self) -> bool:
+        return self.published_ms - self.time_ms > _HISTORY_AGE_MS
 
 
 class Timeline(Message, frozen=True):
@@ -29,14 +34,12 @@ class Timeline(Message, frozen=True):
     held_bytes: int = 0
     late: int = 0
     untimed: int = 0
-    fronts: dict[str, Front] = {}  # noqa: RUF012
-    """By source. Replaced, never changed."""
+    newest: Front | None = None
+    """The front of all sources together."""
 
     @property
     def is_history(self) -> bool:
-        """Whether all its sources publish what happened long ago."""
-        ages_ms = [front.published_ms - front.time_ms for front in self.fronts.values()]
-        return min(ages_ms, default=0) > _HISTORY_AGE_MS
+        return self.newest is not None and self.newest.is_history
 
     def owes_more(self, timing: Timing) -> bool:
         """Whether it has work left that will be done shortly, even if no more events come."""

@@ -14,7 +14,14 @@ from eventcloud.peers.access import owners
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.broker.plans import plan_ahead, template_for
 from eventcloud.peers.broker.results import Results
-from eventcloud.peers.commands import Conclude, Deliver, Discard, GoLive, SourceStates
+from eventcloud.peers.commands import (
+    Conclude,
+    Deliver,
+    DeliverReplayed,
+    Discard,
+    GoLive,
+    SourceStates,
+)
 from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.derivations import Derive, RecordDerived, is_being_copied
@@ -74,7 +81,7 @@ class Deriver(Duty):
         match command:
             case Deliver() if self._templates:
                 self._stir(list(command.letters))
-            case Conclude(mailbox) | GoLive(mailbox):
+            case Conclude(mailbox) | GoLive(mailbox) | DeliverReplayed(mailbox):
                 self._stir([mailbox])
             case Subscribe():
                 self._watch(result)

@@ -17,14 +17,18 @@ from eventcloud.peers.commands import (
 )
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage import mailboxes, timelines
+from eventcloud.peers.storage.derivations import is_being_copied
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
+from eventcloud.timing import Timing
 from eventcloud.wire.codec import Request
 from eventcloud.wire.requests import ImportRecords, MailboxState, Subscribe
+from eventcloud.wire.timeline import Front, Timeline
 from eventcloud.wire.waiting import Signal, task_group
 
 _TICK_S = 0.2
 _SHORTEST_GAP_S = 0.02
+_BRIEF_FRONTS = 100
 
 
 class _Watch:
@@ -35,6 +39,7 @@ class _Watch:
         self.is_busy = False
         self.state: MailboxState | None = None
         self.next_event_ms: int | None = None
+        self.fronts: dict[str, Front] = {}
         self.evaluator: Evaluator | None = None
         self.waiting_since_ms: int | None = None
         """Since when it has waited for sources that had just been opened."""
@@ -44,6 +49,13 @@ class _Watch:
         """The least watermark that would give it work."""
         times = self.next_event_ms, self.evaluator.due_ms if self.evaluator else None
         return min((each for each in times if each is not None), default=None)
+
+
+def _timed(state: MailboxState) -> tuple[Timing, Timeline]:
+    timing = state.subscription.options.timing
+    assert timing is not None
+    assert state.timeline is not None
+    return timing, state.timeline
 
 
 class Timekeeper(Duty):
@@ -101,11 +113,12 @@ class Timekeeper(Duty):
             self._stirred.notify()
 
     def _may_be_due(self, watch: _Watch) -> bool:
-        """Assumes the best of every source, and so needs to ask nobody."""
-        if not watch.state or not watch.state.timeline or (due_ms := watch.due_ms) is None:
+        """Assumes that no source holds it back, and so needs to ask nobody."""
+        if not watch.state or (due_ms := watch.due_ms) is None:
             return False
-        at_best = Settled(self.tenure.environment.now_ms(), set(watch.state.timeline.fronts))
-        return self._watermark_ms(watch.state, at_best) >= due_ms
+        timing, timeline = _timed(watch.state)
+        at_best = Outlook(timing, Settled(self.tenure.environment.now_ms(), set()), self._since_ms)
+        return at_best.watermark_ms(timeline, {}) >= due_ms
 
     async def _attend(self, mailbox: str, watch: _Watch) -> None:
         async def attempt() -> None:
@@ -127,17 +140,25 @@ class Timekeeper(Duty):
         watch.evaluator = watch.evaluator or await Evaluator.restored(self.tenure, state)
         if not self._may_be_due(watch):
             return
+        # A restore brings the streams last, and they redo what is older than the clock.
+        now_ms = self.tenure.environment.now_ms()
+        if await self.tenure.peek(partial(is_being_copied, now_ms=now_ms), brief=True):
+            return
+        timing, _ = _timed(state)
         settled = await self._settle()
+        outlook = Outlook(timing, settled, self._since_ms)
         # Only now are the fronts sure to cover all that was published before `settled`.
-        if not (state := await self._refresh(mailbox, watch)) or not state.timeline:
-            return
-        due_ms, watermark_ms = watch.due_ms, self._watermark_ms(state, settled)
-        if due_ms is None or watermark_ms < due_ms or self._awaits_newcomers(watch, settled):
-            return
-        retired = self._outlook(state, settled).retired()
-        await watch.evaluator.work(
-            await self.tenure.commit(Advance(mailbox, watermark_ms, retired))
+        state = await self._refresh(mailbox, watch)
+        read = partial(
+            timelines.fronts, mailbox=mailbox, published_since_ms=outlook.active_since_ms
         )
+        watch.fronts = await self.tenure.peek(read, brief=len(watch.fronts) < _BRIEF_FRONTS)
+        if not state or (due_ms := watch.due_ms) is None:
+            return
+        watermark_ms = outlook.watermark_ms(_timed(state)[1], watch.fronts)
+        if watermark_ms < due_ms or self._awaits_newcomers(watch, timing, settled):
+            return
+        await watch.evaluator.work(await self.tenure.commit(Advance(mailbox, watermark_ms)))
         await self._refresh(mailbox, watch)
         watch.is_stale = True
 
@@ -156,25 +177,11 @@ class Timekeeper(Duty):
         watch.state, watch.next_event_ms = await self.tenure.peek(read, brief=is_known)
         return watch.state
 
-    def _outlook(self, state: MailboxState, settled: Settled) -> Outlook:
-        timing = state.subscription.options.timing
-        assert timing is not None
-        assert state.timeline is not None
-        return Outlook(timing, state.timeline, settled, self._since_ms)
-
-    def _watermark_ms(self, state: MailboxState, settled: Settled) -> int:
-        assert state.timeline is not None
-        outlook, logged_ms = self._outlook(state, settled), state.timeline.watermark_ms
-        return max(logged_ms, outlook.watermark_ms(), outlook.end_of_input_ms() or logged_ms)
-
-    def _awaits_newcomers(self, watch: _Watch, settled: Settled) -> bool:
+    def _awaits_newcomers(self, watch: _Watch, timing: Timing, settled: Settled) -> bool:
         """A source that was opened before this wait began may yet send older events."""
-        timing = watch.state and watch.state.subscription.options.timing
         since_ms = watch.waiting_since_ms or self.tenure.environment.now_ms()
-        recent = range(settled.time_ms - timing.idle_ms, since_ms + 1) if timing else ()
-        waits = bool(timing and timing.time_property) and any(
-            t in recent for t in settled.opened_ms
-        )
+        recent = range(settled.time_ms - timing.idle_ms, since_ms + 1)
+        waits = bool(timing.time_property) and any(each in recent for each in settled.opened_ms)
         watch.waiting_since_ms = since_ms if waits else None
         return waits
 
@@ -183,8 +190,7 @@ class Timekeeper(Duty):
         wanted = self._settled_rounds + 1 + self._settling.locked()
         async with self._settling:
             if self._settled_rounds < wanted:
-                states = (watch.state for watch in self._watches.values())
-                sources = {s: None for e in states if e and e.timeline for s in e.timeline.fronts}
+                sources = {s: None for watch in self._watches.values() for s in watch.fronts}
                 request = partial(Settle, list(sources))
                 replies = await self.router.gather(lambda _: request(), on_delay=keep_trying)
                 self._settled = Settled(

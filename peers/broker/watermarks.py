@@ -18,51 +18,48 @@ _CLOSED_IDLE_MS = 10_000
 class Outlook:
     """The sources of one subscription, at a moment up to which all have delivered.
 
-    Silence is measured from `since_ms` at the earliest: nobody could publish while we were down.
+    For a while after `since_ms` nobody is taken for idle: the cloud may have been down till then.
     """
 
-    def __init__(self, timing: Timing, timeline: Timeline, settled: Settled, since_ms: int) -> None:
+    def __init__(self, timing: Timing, settled: Settled, since_ms: int) -> None:
         self._timing = timing
-        self._fronts = timeline.fronts
-        self._is_history = timeline.is_history
         self._settled = settled
-        self._since_ms = since_ms
+        is_recent = settled.time_ms - since_ms < timing.idle_ms
+        self._since_ms = since_ms if is_recent else DAWN_MS
+        self.active_since_ms = DAWN_MS if is_recent else settled.time_ms - timing.idle_ms
+        """A source that has not published since then is idle."""
 
-    def watermark_ms(self) -> int:
-        timing = self._timing
+    def watermark_ms(self, timeline: Timeline, fronts: dict[str, Front]) -> int:
+        """Given at least the fronts of the sources that are not idle."""
+        timing, newest = self._timing, timeline.newest
         if not timing.time_property:
-            return timing.closed_by(self._settled.time_ms - timing.lateness_ms)
-        counting = [self._time_of(front) for s, front in self._fronts.items() if self._counts(s)]
-        newest_ms = max(map(self._time_of, self._fronts.values()), default=DAWN_MS)
-        return timing.closed_by(min(counting, default=newest_ms) - timing.lateness_ms)
+            reached_ms = timing.closed_by(self._settled.time_ms - timing.lateness_ms)
+        elif newest is None:
+            reached_ms = DAWN_MS
+        elif newest.is_history and all(self._is_over(*each) for each in fronts.items()):
+            last_ms = newest.time_ms + (timing.size if timing.kind == "window" else 0)
+            reached_ms = timing.closed_by(last_ms)
+        else:
+            counting = [
+                self._time_of(front) for s, front in fronts.items() if self._counts(s, front)
+            ]
+            slowest_ms = min(counting, default=self._time_of(newest))
+            reached_ms = timing.closed_by(slowest_ms - timing.lateness_ms)
+        return max(reached_ms, timeline.watermark_ms)
 
-    def end_of_input_ms(self) -> int | None:
-        """If the input was history and is over, a time by which all of it has been notified."""
-        if not self._is_history or not all(map(self._is_over, self._fronts)):
-            return None
-        newest_ms = max(front.time_ms for front in self._fronts.values())
-        if self._timing.kind != "window":
-            return newest_ms
-        return self._timing.closed_by(newest_ms + self._timing.size)
+    def _counts(self, source: str, front: Front) -> bool:
+        return self._quiet_ms(front) < self._timing.idle_ms and source not in self._settled.closed
 
-    def retired(self) -> dict[str, Front]:
-        """The fronts that can go. The newest stays, since time follows it."""
-        newest = max(self._fronts, key=lambda s: self._time_of(self._fronts[s]), default=None)
-        idle = (s for s in self._fronts if self._quiet_ms(self._fronts[s]) >= self._timing.idle_ms)
-        return {source: self._fronts[source] for source in idle if source != newest}
-
-    def _counts(self, source: str) -> bool:
-        is_idle = self._quiet_ms(self._fronts[source]) >= self._timing.idle_ms
-        return not is_idle and source not in self._settled.closed
-
-    def _is_over(self, source: str) -> bool:
+    def _is_over(self, source: str, front: Front) -> bool:
         patience_ms = self._timing.idle_ms
         if source in self._settled.closed:  # the next file may be on its way
             patience_ms = min(patience_ms, _CLOSED_IDLE_MS)
-        return self._quiet_ms(self._fronts[source]) >= patience_ms
+        return self._quiet_ms(front) >= patience_ms
 
     def _time_of(self, front: Front) -> int:
         """A source's time runs on with the clock: soon if it is live, and else once it is idle."""
+        if front.is_history:
+            return front.time_ms
         is_live = front.published_ms - front.time_ms in _LIVE_LAG_MS
         grace_ms = min(_LIVE_GRACE_MS, self._timing.idle_ms) if is_live else self._timing.idle_ms
         return front.time_ms + max(0, self._quiet_ms(front) - grace_ms)

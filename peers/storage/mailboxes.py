@@ -159,7 +159,7 @@ def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
 def discard(tables: Tables, command: Discard) -> None:
     for mailbox in command.subscriptions:
         tables.db.execute("DELETE FROM mailboxes WHERE id = ?", [mailbox])
-        for table in "mail", "work", "lanes", "marks", "parked", "held":
+        for table in "mail", "work", "lanes", "marks", "parked", "held", "fronts":
             tables.db.execute(f"DELETE FROM {table} WHERE mailbox = ?", [mailbox])
 
 
@@ -253,7 +253,8 @@ def _over_quota(tables: Tables, source: str, sequence: int) -> Letter:
 def advance(tables: Tables, command: Advance) -> Timeline | None:
     for state in states_of(tables, [command.subscription]).values():
         if state.timeline and is_live(state):
-            timeline = timelines.advanced(state.timeline, command)
+            watermark_ms = max(state.timeline.watermark_ms, command.watermark_ms)
+            timeline = replace(state.timeline, watermark_ms=watermark_ms)
             return save(tables, replace(state, timeline=timeline)).timeline
     return None
 

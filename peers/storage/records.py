@@ -37,6 +37,7 @@ _KEYS = {
     "mailboxes": "name, id",
     "mail": "mailbox, number",
     "held": "mailbox, arrival",
+    "fronts": "mailbox, source",
     "floors": "graph",
     "headers": "graph, version",
     "history": "source, last, part",
@@ -45,7 +46,7 @@ _KEYS = {
 
 
 def name_of(kind: RecordKind, row: list[Any]) -> str:
-    return subscription_name(row[0]) if kind in ("mail", "held") else str(row[0])
+    return subscription_name(row[0]) if kind in ("mail", "held", "fronts") else str(row[0])
 
 
 def export(tables: Tables, request: Export) -> ZoneRecords:
@@ -184,6 +185,7 @@ _LOADERS: dict[str, Callable[[Tables, Rows], None]] = {
     "mailboxes": _load_mailboxes,
     "mail": _load_mail,
     "held": _load_held,
+    "fronts": lambda tables, rows: _insert(tables, "fronts", rows),
     "floors": _load_floors,
     "headers": lambda tables, rows: _insert(tables, "headers", rows),
     "fragments": _load_fragments,

@@ -74,7 +74,7 @@ def keep_side(tables: Tables, cut: Cut) -> None:
     names = {"headers": "graph", "sources": "name", "history": "source", "mailboxes": "name"}
     for table, name in names.items():
         db.execute(f"DELETE FROM {table} WHERE NOT keeps_name({name})")
-    for table in "mail", "work", "lanes", "marks", "parked", "held":
+    for table in "mail", "work", "lanes", "marks", "parked", "held", "fronts":
         db.execute(f"DELETE FROM {table} WHERE mailbox NOT IN (SELECT id FROM mailboxes)")
 
     state.cuts += (cut,)

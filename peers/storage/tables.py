@@ -73,6 +73,10 @@ ADDITIONS = """
         mailbox TEXT, arrival INT, time_ms INT, released INT, note BLOB, UNIQUE (mailbox, arrival)
     );
     CREATE INDEX IF NOT EXISTS held_by_time ON held (mailbox, time_ms, arrival);
+    CREATE TABLE IF NOT EXISTS fronts (
+        mailbox TEXT, source TEXT, time_ms INT, published_ms INT, PRIMARY KEY (mailbox, source)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS fronts_by_age ON fronts (mailbox, published_ms);
     CREATE INDEX IF NOT EXISTS held_released ON held (released) WHERE released > 0;
     -- See `lanes`. A lane's head is its first unacknowledged offset, if it has one.
     CREATE TABLE IF NOT EXISTS work (

@@ -9,13 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Advance, Conclude, Letter
+from eventcloud.peers.commands import Conclude, Letter
 from eventcloud.peers.storage.sql import change_many, scalar, seal, select_many, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.timing import Timing
 from eventcloud.wire.timeline import Front, Timeline
 
 _PAGE_EVENTS = 4000
+_FRONTS_OUTLAST_IDLENESS_MS = 24 * 3600 * 1000
 _ARRIVALS = "FROM ({values}) CROSS JOIN held ON (mailbox, arrival) = (column1, column2)"
 
 Held = tuple[int, int, bytes]
@@ -30,7 +31,7 @@ def hold(
     source: str,
     letters: list[Letter],
 ) -> Timeline:
-    front, rows = timeline.fronts.get(source), list[object]()
+    front, rows = _front_of(tables, mailbox, source), list[object]()
     arrival, size_bytes = timeline.arrivals, timeline.held_bytes
     late, untimed = timeline.late, timeline.untimed
     for letter in letters:
@@ -48,15 +49,30 @@ def hold(
             arrival, size_bytes = arrival + 1, size_bytes + len(letter.note)
             rows += (mailbox, arrival, time_ms, 0, seal(letter.note))
     change_many(tables.db, "INSERT INTO held {values}", 5, rows)
-    fronts = timeline.fronts | {source: front} if front else timeline.fronts
+    if front:
+        _save_front(tables, mailbox, source, front, timing)
+        timeline = replace(timeline, newest=max(front, timeline.newest or front))
     counts: dict[str, Any] = {"arrivals": arrival, "late": late, "untimed": untimed}
-    return replace(timeline, held_bytes=size_bytes, fronts=fronts, **counts)
+    return replace(timeline, held_bytes=size_bytes, **counts)
 
 
-def advanced(timeline: Timeline, command: Advance) -> Timeline:
-    fronts = {s: f for s, f in timeline.fronts.items() if command.retired.get(s) != f}
-    watermark_ms = max(timeline.watermark_ms, command.watermark_ms)
-    return replace(timeline, watermark_ms=watermark_ms, fronts=fronts)
+def fronts(tables: Tables, mailbox: str, published_since_ms: int) -> dict[str, Front]:
+    sql = "SELECT source, time_ms, published_ms FROM fronts WHERE mailbox = ? AND published_ms >= ?"
+    rows = tables.db.execute(f"{sql} ORDER BY published_ms", (mailbox, published_since_ms))
+    return {source: Front(*front) for source, *front in rows}
+
+
+def _front_of(tables: Tables, mailbox: str, source: str) -> Front | None:
+    sql = "SELECT time_ms, published_ms FROM fronts WHERE mailbox = ? AND source = ?"
+    return next((Front(*row) for row in tables.db.execute(sql, (mailbox, source)).fetchall()), None)
+
+
+def _save_front(tables: Tables, mailbox: str, source: str, front: Front, timing: Timing) -> None:
+    row = mailbox, source, front.time_ms, front.published_ms
+    tables.db.execute("REPLACE INTO fronts VALUES (?, ?, ?, ?)", row)
+    oldest_ms = front.published_ms - timing.idle_ms - _FRONTS_OUTLAST_IDLENESS_MS
+    stale = "DELETE FROM fronts WHERE mailbox = ? AND published_ms < ?"
+    tables.db.execute(stale, (mailbox, oldest_ms))
 
 
 def concluded(tables: Tables, timeline: Timeline, command: Conclude) -> Timeline:

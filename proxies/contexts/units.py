@@ -30,8 +30,9 @@ class Units:
         """Where rates disagree, the earlier wins."""
         self._defined: dict[str, Unit] = {}
         self._used: dict[Unit, None] = {}
-        for name, rate in rates:
-            self._define(name.strip(), rate)
+        rates = [(name.strip(), rate) for name, rate in rates]
+        while rates:
+            self._define(*rates.pop(_next_to_define(rates, self._defined)))
         self._used.clear()
 
     def named(self, name: str) -> Unit:
@@ -67,6 +68,16 @@ class Units:
                 if each.base == unit.base:
                     moved = str(Fraction(each.factor) * scale)
                     self._defined[key] = replace(each, base=other.base, factor=moved)
+
+
+def _next_to_define(rates: list[tuple[str, str]], defined: dict[str, Unit]) -> int:
+    """The first that does not build on a unit which a later rate has yet to define."""
+    waiting = {name for name, _ in rates if not _is_code(name)} - defined.keys()
+    for place, (name, rate) in enumerate(rates):
+        match = _RATE.fullmatch(rate)
+        if not match or match[3].strip() not in waiting - {name}:
+            return place
+    raise InputError(f"the rate of {excerpt(rates[0][0])} builds on itself")
 
 
 def _plain_name(name: str) -> str:

@@ -108,6 +108,7 @@ def episodes(readings, lasting, holds):
 async def test_every_kind_agrees_with_a_plain_computation_through_crashes_and_a_join(world):
     await world.start_cloud(3)
     readings, values = random_readings(240), f"SELECT ?v {{ {PATTERN} %s }}"
+    condition = "FILTER(?v - 20 * FLOOR(?v / 20) > 4)"
     async with world.session() as session:
         client, keyed = Monitor(session), {"key": "s", "source_idle": "1h", **BY_EVENT_TIME}
         timed = {"source_idle": "1h", **BY_EVENT_TIME}
@@ -118,8 +119,8 @@ async def test_every_kind_agrees_with_a_plain_computation_through_crashes_and_a_
             await client.watch(SUM, "counting", window="7events", step="3events", **timed),
             await client.watch(PAIRS, "near", within="5s", **timed),
             await client.watch(values % "", "silence", silent="25s", **keyed),
-            await client.watch(values % "FILTER(?v - 20 * FLOOR(?v / 20) > 4)", "episodes", for_="40s", **keyed),
-        ]  # fmt: skip
+            await client.watch(values % condition, "episodes", for_="40s", **keyed),
+        ]
         async with trio.open_nursery() as tasks:
             tasks.start_soon(client.send, readings, "station", 0.1)
             for machine in world.machines[:3]:
@@ -196,6 +197,26 @@ async def test_live_windows_and_silences_end_by_the_clock(world, options):
             ((start, end, total),) = await client.heard(windows, 0)
             assert (start % 4, end - start, total) == (0, 4, 3)
         assert await client.heard(silences) == []
+
+
+@simulated
+async def test_a_failover_does_not_restart_a_silence_and_history_never_falls_silent(world):
+    await world.start_cloud(3)
+    async with world.session() as session:
+        client, keyed = Monitor(session), {"key": "s", "silent": "20s", "source_idle": "2s"}
+        query = 'SELECT ?s {{ ?o <urn:by> "{}", ?s }}'
+        live = await client.watch(query.format("a"), "live", **keyed, **BY_EVENT_TIME)
+        past = await client.watch(query.format("b"), "past", **keyed, time_property="<urn:then>")
+        await client.send([(session.environment.wall_clock(), "a", 1)], close=False)
+        await client.store.put(
+            lambda: [(s, p.replace(":at", ":then"), o, g) for s, p, o, g in event("old", 0, "b", 1)]
+        )
+        await trio.sleep(10)
+        for machine in world.machines:
+            machine.crash()
+            await machine.start()
+        assert len(await client.heard(live, 13)) == 1
+        assert await client.heard(past, 0) == []
 
 
 @simulated

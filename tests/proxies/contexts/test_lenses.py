@@ -139,3 +139,10 @@ def test_a_bad_declaration_names_its_fault(declared, cause):
 def test_a_file_saved_on_windows_is_read(tmp_path, encoding):
     (tmp_path / "mine").write_bytes('units = ["°F"]\r\n'.encode(encoding))
     assert declaration_of(str(tmp_path / "mine")).units == ["°F"]
+
+
+def test_a_rate_builds_on_one_that_comes_later_but_not_on_itself():
+    units = Units([("load", "10 ton"), ("ton", "1000 kg")])
+    assert Fraction(units.named("load").factor) == 10_000 * Fraction(units.named("kg").factor)
+    with pytest.raises(InputError, match="builds on itself"):
+        Units([("crate", "2 pallet"), ("pallet", "3 crate")])
