@@ -1,0 +1,95 @@
+"""What each placement strategy moves, and how available it keeps the zones, under daily churn."""
+
+from functools import partial
+from itertools import accumulate
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from eventcloud.limits import MIB
+from eventcloud.peers.control.availability import Available, Regularity
+from eventcloud.peers.control.placement import Neighbours
+from eventcloud.simulations.studies import churn
+from eventcloud.simulations.studies.replicated import Cloud, Tally
+from eventcloud.simulations.studies.study import Progress, Study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEARNING_DAYS = 7
+_GIB = 1024 * MIB
+_ZONE_BYTES = _GIB
+_STRATEGIES = Neighbours(), Available(), Regularity()
+_FEWEST_PEERS_TO_CHECK = 24
+"""With fewer, there are hours at which hardly anyone is online."""
+_FEWEST_DAYS_TO_CHECK = 7
+"""In fewer, the candidate sets have not paid for themselves."""
+
+
+def study_placement(peers: int, days: int, daily_mib: int, seed: int, progress: Progress) -> Study:
+    trace = churn.generate(peers, LEARNING_DAYS + days + 1, Random(f"{seed} churn"))
+    tallies: dict[str, list[Tally]] = {each.name: [] for each in _STRATEGIES}
+    for strategy in _STRATEGIES:
+        cloud = Cloud(trace, strategy, _ZONE_BYTES, daily_mib * MIB)
+        cloud.observe_until(LEARNING_DAYS * churn.DAY_MINUTES)
+        cloud.place(Random(f"{seed} overlay"))
+        for day in range(days):
+            progress(strategy.name, day, days)
+            tallies[strategy.name].append(cloud.run_day())
+
+    naive, regular = tallies[Neighbours.name], tallies[Regularity.name]
+    ratio = _moved_gib(regular) / _moved_gib(naive) if _moved_gib(naive) else None
+    checks = {}
+    if peers >= _FEWEST_PEERS_TO_CHECK and days >= _FEWEST_DAYS_TO_CHECK:
+        checks = {
+            "on the generated trace, regularity moves at most a third of what neighbours does": (
+                3 * _moved_gib(regular) <= _moved_gib(naive)
+            ),
+            "its availability is no worse": _availability(regular) >= _availability(naive),
+        }
+    figures = {
+        "trace": "generated",
+        "peers": peers,
+        "days": days,
+        "learning_days": LEARNING_DAYS,
+        "learning_counted": False,
+        "zone_bytes": _ZONE_BYTES,
+        "daily_bytes": daily_mib * MIB,
+        "bytes_ratio": ratio and round(ratio, 4),
+    }
+    rows = [_row(name, each) for name, each in tallies.items()]
+    return Study(figures, rows, checks, partial(_draw, tallies, peers))
+
+
+def _moved_gib(days: list[Tally]) -> float:
+    return sum(day.snapshot_bytes + day.log_bytes for day in days) / _GIB
+
+
+def _availability(days: list[Tally]) -> float:
+    return sum(day.available_minutes for day in days) / sum(day.zone_minutes for day in days)
+
+
+def _row(strategy: str, days: list[Tally]) -> dict[str, Any]:
+    copies = sum(day.copy_minutes for day in days) / sum(day.zone_minutes for day in days)
+    return {
+        "strategy": strategy,
+        "trace": "generated",
+        "moved_gib": round(_moved_gib(days), 1),
+        "log_gib": round(sum(day.log_bytes for day in days) / _GIB, 1),
+        "snapshots": sum(day.snapshots for day in days),
+        "availability": round(_availability(days), 4),
+        "copies": round(copies, 1),
+    }
+
+
+def _draw(tallies: dict[str, list[Tally]], peers: int, figure: "Figure") -> None:
+    moved, available = figure.subplots(1, 2)
+    for strategy, days in tallies.items():
+        totals = list(accumulate((_moved_gib([day]) for day in days), initial=0.0))
+        moved.plot(totals, label=strategy)
+        shares = [100 * _availability([day]) for day in days]
+        available.plot(range(1, len(days) + 1), shares, marker=".")
+    since = f"days after {LEARNING_DAYS} days of observation"
+    moved.set(xlabel=since, ylabel="GiB moved so far", ylim=(0, None))
+    available.set(xlabel=since, ylabel="% of time with a majority online")
+    moved.legend()
+    figure.suptitle(f"Replica placement on {peers} peers under daily churn (generated trace)")

@@ -1,0 +1,222 @@
+"""Zones that follow a trace of churn, minute by minute, under one production placement strategy.
+
+The decisions are `next_membership`'s. What stands in for consensus: a zone takes writes, copies
+itself and changes its members only while a majority of its voters is online, and a copy takes time.
+A member that is back gets the log if the owner still has it, and otherwise a snapshot.
+Zones are never merged or split, and no replica moves merely to even out the counts.
+"""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+from math import ceil
+from random import Random
+
+from eventcloud.limits import MIB
+from eventcloud.peers.consensus.log import Membership
+from eventcloud.peers.control.placement import Placement, Situation, next_membership
+from eventcloud.peers.control.presence import DAY_S, with_hour
+from eventcloud.simulations.studies.churn import DAY_MINUTES, HOUR_MINUTES
+from eventcloud.space.boxes import Cut, box_of, default_cut
+from eventcloud.wire.cloud import PeerId, Presence, Settings
+
+COPY_BYTES_PER_S = 2 * MIB
+_REPLICAS = Settings().replicas
+_LEADERS_TAIL_BYTES = 16 * MIB
+"""What a leader keeps for an absent member under any strategy."""
+_KNOWN_STRANGERS = 64
+
+
+@dataclass
+class Tally:
+    snapshots: int = 0
+    snapshot_bytes: float = 0.0
+    log_bytes: float = 0.0
+    zone_minutes: int = 0
+    available_minutes: int = 0
+    copy_minutes: int = 0
+
+
+@dataclass
+class _Copy:
+    log_from: float
+    held: float
+    """Both count the bytes written to the zone."""
+
+
+class Cloud:
+    def __init__(
+        self, trace: list[bytearray], placement: Placement, zone_bytes: int, daily_bytes: int
+    ) -> None:
+        self.placement = placement
+        self.zone_bytes = zone_bytes
+        self.daily_bytes = daily_bytes
+        self.tally = Tally()
+        self.minute = 0
+        self.online: set[PeerId] = set()
+        self.just_left: set[PeerId] = set()
+        """Those that have not yet been away for `rebuild_after_s`."""
+        self.loads = Counter[PeerId]()
+        self.presence: dict[PeerId, Presence | None] = {}
+        self._trace = {f"peer-{number:04}": online for number, online in enumerate(trace)}
+        self.hosts = {peer: peer for peer in self._trace}
+        self._zones: list[_Zone] = []
+
+    def observe_until(self, minute: int) -> None:
+        for self.minute in range(HOUR_MINUTES, minute + 1, HOUR_MINUTES):
+            self._record_hour()
+        self.online = {peer for peer, online in self._trace.items() if online[minute]}
+
+    def place(self, random: Random) -> None:
+        """Every strategy starts alike: each zone on peers that are online, and near if possible."""
+        leaves = deque[tuple[Cut, ...]]([()])
+        while len(leaves) < len(self._trace):
+            cuts = leaves.popleft()
+            leaves += (*cuts, default_cut(cuts)), (*cuts, default_cut(cuts).opposite())
+        boxes = dict(zip(self._trace, map(box_of, leaves), strict=True))
+        for home, box in boxes.items():
+            neighbours = [peer for peer, other in boxes.items() if other.borders(box)]
+            strangers = random.sample(list(boxes), min(len(boxes), _KNOWN_STRANGERS))
+            known = list(dict.fromkeys([home, *neighbours, *strangers]))
+            voters = sorted(known, key=lambda peer: peer not in self.online)[:_REPLICAS]
+            self.loads.update(voters)
+            self._zones.append(_Zone(self, home, set(neighbours), known, tuple(voters)))
+
+    def run_day(self) -> Tally:
+        self.tally = Tally()
+        for _ in range(DAY_MINUTES):
+            self.minute += 1
+            online = {peer for peer, trace in self._trace.items() if trace[self.minute]}
+            news = (online ^ self.online) | self.just_left
+            self.just_left, self.online = self.online - online, online
+            if is_new_hour := self.minute % HOUR_MINUTES == 0:
+                self._record_hour()
+            for zone in self._zones:
+                if is_new_hour or zone.is_concerned_by(news):
+                    zone.act()
+        return self.tally
+
+    def _record_hour(self) -> None:
+        hour = self.minute // HOUR_MINUTES - 1
+        for peer, online in self._trace.items():
+            if all(online[self.minute - HOUR_MINUTES : self.minute]):
+                self.presence[peer] = with_hour(self.presence.get(peer), hour, DAY_S)
+
+
+class _Zone:
+    def __init__(
+        self,
+        cloud: Cloud,
+        home: PeerId,
+        neighbours: set[PeerId],
+        known: list[PeerId],
+        voters: tuple[PeerId, ...],
+    ) -> None:
+        self._cloud = cloud
+        self._home = home
+        self._neighbours = neighbours
+        self._known = known
+        self._membership = Membership(voters)
+        self._owner = voters[0]
+        self._copies = {voter: _Copy(0, 0) for voter in voters}
+        self._in_step = cloud.online.intersection(voters)
+        self._snapshots: dict[PeerId, float] = {}
+        """The bytes still to be sent to each member that is getting one."""
+        self._written = 0.0
+        self._is_available = self._has_majority()
+        self._acted_at = self._due_at = cloud.minute
+
+    def is_concerned_by(self, peers: set[PeerId]) -> bool:
+        if self._due_at == self._cloud.minute:
+            return True
+        return bool(peers) and (
+            self._home in peers or not peers.isdisjoint(self._membership.members)
+        )
+
+    def act(self) -> None:
+        cloud = self._cloud
+        self._pass_time(cloud.minute - self._acted_at)
+        self._acted_at, self._is_available = cloud.minute, self._has_majority()
+        self._in_step &= cloud.online
+        while self._is_available:
+            self._catch_up()
+            membership = next_membership(self._situation(), cloud.placement)
+            if membership is None:
+                break
+            cloud.loads.subtract(self._membership.members)
+            cloud.loads.update(membership.members)
+            self._membership, self._is_available = membership, self._has_majority(membership)
+            self._in_step.intersection_update(membership.members)
+            self._copies = {p: copy for p, copy in self._copies.items() if p in membership.members}
+        present = cloud.online.intersection(self._membership.members) if self._is_available else ()
+        self._snapshots = {peer: rest for peer, rest in self._snapshots.items() if peer in present}
+        if self._snapshots:
+            self._due_at = cloud.minute + ceil(
+                min(self._snapshots.values()) / COPY_BYTES_PER_S / 60
+            )
+
+    def _has_majority(self, membership: Membership | None = None) -> bool:
+        voters = (membership or self._membership).voters
+        return 2 * len(self._cloud.online.intersection(voters)) > len(voters)
+
+    def _pass_time(self, minutes: int) -> None:
+        tally = self._cloud.tally
+        tally.zone_minutes += minutes
+        tally.copy_minutes += minutes * len(self._copies)
+        if not self._is_available:
+            return
+        tally.available_minutes += minutes
+        new_bytes = self._cloud.daily_bytes * minutes / DAY_MINUTES
+        self._written += new_bytes
+        tally.log_bytes += new_bytes * (len(self._in_step) - 1)
+        for peer in self._in_step:
+            self._copies[peer].held = self._written
+        for peer, rest in list(self._snapshots.items()):
+            sent = min(rest, minutes * 60 * COPY_BYTES_PER_S)
+            tally.snapshot_bytes += sent
+            self._snapshots[peer] -= sent
+            if sent == rest:
+                del self._snapshots[peer]
+                self._copies[peer] = _Copy(self._written, self._written)
+
+    def _catch_up(self) -> None:
+        cloud, voters = self._cloud, self._membership.voters
+        self._owner = max(
+            (voter for voter in voters if voter in cloud.online),
+            key=lambda v: (self._copies[v].held, v == self._home, v == self._owner),
+        )
+        kept_bytes = max(self._membership.kept_bytes, _LEADERS_TAIL_BYTES)
+        log_from = max(self._copies[self._owner].log_from, self._written - kept_bytes)
+        for peer in self._membership.members:
+            if peer not in cloud.online or peer in self._in_step or peer in self._snapshots:
+                continue
+            if (copy := self._copies.get(peer)) and copy.held >= log_from:
+                cloud.tally.log_bytes += self._written - copy.held
+                copy.held = self._written
+                self._in_step.add(peer)
+            else:
+                cloud.tally.snapshots += 1
+                self._snapshots[peer] = cloud.zone_bytes
+
+    def _situation(self) -> Situation:
+        cloud, members, time_s = self._cloud, self._membership.members, 60.0 * self._cloud.minute
+        away = set(members) - cloud.online
+        overdue = away - cloud.just_left
+        gone = {
+            p for p in overdue if not cloud.placement.expects_back(cloud.presence.get(p), time_s)
+        }
+        return Situation(
+            membership=self._membership,
+            home=None if self._home in gone else self._home,
+            wanted=_REPLICAS,
+            in_step=self._in_step,
+            gone=gone,
+            leaving=set(),
+            candidates=[p for p in self._known if p in cloud.online and p not in members],
+            hosts=cloud.hosts,
+            loads=cloud.loads,
+            away=away,
+            overdue=overdue,
+            neighbours=self._neighbours,
+            presence=cloud.presence,
+            time_s=time_s,
+        )
