@@ -38,7 +38,7 @@ class Provisioner(ABC):
 
     @abstractmethod
     async def may_release(self, seen: int) -> bool:
-        """Whether there still are `seen`, and this peer is the one to go. If so, it will leave."""
+        """Whether there still are `seen`, and this peer is the one to go."""
 
     async def host(self, life: Life) -> None:
         """Runs the peer, and gives up its place once it has left. The process then exits."""
