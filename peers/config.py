@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from eventcloud.limits import MIB
+from eventcloud.peers.control.provisioners.provisioner import Fleet
 from eventcloud.wire.cloud import Settings
 
 
@@ -19,5 +20,7 @@ class PeerConfig:
     """Whom LOAD and SERVICE may call."""
     max_shortcuts: int = 4096
     log_tail_bytes: int = 4 * MIB
+    fleet: Fleet | None = None
+    """With one, this peer helps to size the cloud by its load."""
     capacity: float | None = None
     """Beside an ordinary peer's, which is 1. Measured, if not given."""
