@@ -24,6 +24,7 @@ from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.availability import record_presence
 from eventcloud.peers.control.components import Controls
+from eventcloud.peers.control.elasticity import Scaler
 from eventcloud.peers.control.joining import keep_one_zone
 from eventcloud.peers.control.load import Loads
 from eventcloud.peers.control.merging import Merger
@@ -169,6 +170,8 @@ class Peer:
             partial(record_presence, self.router, self._environment),
             partial(keep_one_zone, self.router, self._environment),
         ]
+        if fleet := self._config.fleet:
+            services.append(Scaler(self.cloud, self.router, self.loads, fleet).run)
         for service in services:
             tasks.start_soon(service)
         for tracker in self._config.trackers:
