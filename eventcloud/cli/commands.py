@@ -10,7 +10,7 @@ from eventcloud.errors import InputError
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Run a cloud": {
         "demo": ("demo", "Watch events flow through a temporary cloud."),
-        "up": ("servers", "Run a whole cloud on this machine."),
+        "up": ("up", "Run a whole cloud on this machine."),
         "tracker": ("servers", "Run one tracker."),
         "peer": ("servers", "Run one peer."),
         "gateway": ("gateway", "Run one HTTP gateway."),

@@ -1,9 +1,9 @@
-"""The commands that serve until they are stopped: up, tracker and peer."""
+"""The commands that run one server until it is stopped: tracker and peer."""
 
 import gc
-import logging
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,42 +11,35 @@ import click
 import trio
 
 from eventcloud.cli.options import Parsed
-from eventcloud.cli.output import counted, write
+from eventcloud.cli.output import write
 from eventcloud.cli.running import until_signalled
 from eventcloud.cli.serving import (
     ADDRESS,
     FOLDER,
     become_server,
-    keys_option,
-    log_format_option,
     refuse_exposure,
     server_options,
-    start_logging,
 )
 from eventcloud.errors import InputError
-from eventcloud.proxies.gateway.config import checked_origin
 from eventcloud.proxies.session import secured
-from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses, split_address
+from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
 from eventcloud.wire.cloud import Settings
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import task_group
 
 if TYPE_CHECKING:
-    from eventcloud.local import Launcher
     from eventcloud.peers.config import PeerConfig
 
-log = logging.getLogger(__name__)
+_MOST_ELASTIC_PEERS = 256  # as many as a peer keeps load reports of
 
-_HTTP_PORT = 7680
-
-_replicas_option = click.option(
+replicas_option = click.option(
     "--replicas",
     type=click.IntRange(1, 9),
     metavar="N",
     default=Settings().replicas,
     help="Copies of each zone, if this founds the cloud. `eventcloud settings` changes it later.",
 )
-_allow_host_option = click.option(
+allow_host_option = click.option(
     "--allow-host",
     "allowed_hosts",
     type=Parsed("host"),
@@ -54,107 +47,28 @@ _allow_host_option = click.option(
     help="A host that SPARQL's LOAD and SERVICE may call. Repeatable.",
 )
 
-
-@click.command()
-@click.option(
-    "--peers",
+min_peers_option = click.option(
+    "--min-peers",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Run at least this many peers.  [default: 3, or those that --data had]",
+    help="Release no peers below this, nor below the replicas.  [default: 3]",
 )
-@click.option("--data", type=FOLDER, metavar="DIR", help="[default: a temporary folder]")
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    default=split_address(DEFAULT_ADDRESS)[1],
-    help="The tracker's port; 0 takes any that is free.",
+max_peers_option = click.option(
+    "--max-peers",
+    type=click.IntRange(1, _MOST_ELASTIC_PEERS),
+    metavar="N",
+    help="Add peers under sustained load, up to this many, and release them afterwards.",
 )
-@click.option(
-    "--http-port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    help=f"The gateway's port; 0 takes any.  [default: {_HTTP_PORT}, or any if that is taken]",
-)
-@click.option("--no-http", is_flag=True, help="Run no gateway.")
-@_replicas_option
-@_allow_host_option
-@click.option(
-    "--allow-origin",
-    "origins",
-    type=Parsed("origin", checked_origin),
-    multiple=True,
-    help="A web origin whose pages may use the gateway. Repeatable.",
-)
-@click.option(
-    "--allow-webhook",
-    "webhook_hosts",
-    type=Parsed("host"),
-    multiple=True,
-    help="A host that webhooks may be sent to. Repeatable.",
-)
-@keys_option
-@log_format_option
-def up(
-    peers: int | None,
-    data: Path | None,
-    port: int,
-    http_port: int | None,
-    no_http: bool,
-    replicas: int,
-    allowed_hosts: tuple[str, ...],
-    origins: tuple[str, ...],
-    webhook_hosts: tuple[str, ...],
-    keys: Path | None,
-    log_format: str,
-) -> None:
-    """Run a tracker, some peers and the HTTP gateway on loopback, until interrupted.
-
-    Prints a line that starts with `ready` once the cloud serves. A process that dies is restarted.
-    The same --data brings the same cloud back, with every peer that it had. If the folder of --keys
-    is missing or empty, new keys are made in it.
-
-    \b
-    Examples:
-      eventcloud up
-      eventcloud up --peers 5 --data ~/cloud --port 7700
-      eventcloud up --keys keys
-    """
-    from eventcloud.local import Launcher
-
-    if no_http and (http_port is not None or origins or webhook_hosts):
-        raise InputError("--no-http leaves no gateway for the other HTTP options")
-    start_logging(log_format, brief=True)
-    takes_default = http_port is None and not no_http
-    options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
-    launcher = Launcher(
-        data,
-        peers,
-        port=port,
-        peer_options=options,
-        keys=keys,
-        http_port=_HTTP_PORT if takes_default else http_port,
-        may_move=takes_default,
-        gateway_options=[
-            *(f"--allow-origin={origin}" for origin in origins),
-            *(f"--allow-webhook={host}" for host in webhook_hosts),
-        ],
-    )
-    trio.run(_serve_cloud, launcher, data is None, takes_default)
 
 
-async def _serve_cloud(launcher: "Launcher", is_temporary: bool, takes_default: bool) -> None:
-    async with until_signalled(), task_group() as tasks:
-        await tasks.start(launcher.run)
-        if is_temporary:
-            log.warning(
-                "The data is in a temporary folder, removed on exit; --data DIR would keep it."
-            )
-        if takes_default and launcher.gateway and launcher.gateway.port != _HTTP_PORT:
-            log.warning("Port %d is taken, so the gateway is at %s.", _HTTP_PORT, launcher.url)
-        peers = counted(sum(each.is_ready for each in launcher.peers), "peer")
-        gateway = f" and the gateway at {launcher.url}" if launcher.url else ""
-        write(f"ready {launcher.address} with {peers} in {launcher.data}{gateway}\n")
+def checked_range(least: int | None, most: int | None, usual: int = 3) -> tuple[int, int] | None:
+    if most is None:
+        if least is not None:
+            raise InputError("--min-peers needs --max-peers")
+        return None
+    if least is not None and least > most:
+        raise InputError(f"--min-peers {least} is more than --max-peers {most}")
+    return least or min(usual, most), most
 
 
 @click.command()
@@ -183,6 +97,20 @@ async def _serve_tracker(listen: str, environment: Environment) -> None:
         write(f"ready tracker at {await tasks.start(run_tracker, listen, environment)}\n")
 
 
+def _capacity(text: str) -> float:
+    with suppress(ValueError):
+        if 1e-6 <= float(text) <= 1e6:
+            return float(text)
+    raise InputError("a capacity is a number from 0.000001 to 1000000")
+
+
+def _named_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError("write it as NAME=VALUE")
+    return name, value
+
+
 @click.command()
 @click.option(
     "--tracker",
@@ -195,8 +123,27 @@ async def _serve_tracker(listen: str, environment: Environment) -> None:
 @click.option("--advertise", type=ADDRESS, help="Where others reach it, if not at --listen.")
 @click.option("--data", type=FOLDER, metavar="DIR", required=True, help="This peer's own folder.")
 @click.option("--create", is_flag=True, help="Found the cloud. Ignored once DIR holds one.")
-@_replicas_option
-@_allow_host_option
+@click.option(
+    "--capacity",
+    type=Parsed("number", _capacity),
+    help="What it can take, beside an ordinary peer's 1.  [default: measured]",
+)
+@click.option(
+    "--provisioner",
+    metavar="NAME",
+    help="What starts more peers: kubernetes, or one from a plugin. Needs --max-peers.",
+)
+@click.option(
+    "--provisioner-option",
+    "provisioner_options",
+    type=Parsed("name=value", _named_value),
+    multiple=True,
+    help="An option of the provisioner. Repeatable.",
+)
+@min_peers_option
+@max_peers_option
+@replicas_option
+@allow_host_option
 @server_options
 def peer(
     trackers: tuple[list[str], ...],
@@ -204,6 +151,11 @@ def peer(
     advertise: str | None,
     data: Path,
     create: bool,
+    capacity: float | None,
+    provisioner: str | None,
+    provisioner_options: tuple[tuple[str, str], ...],
+    min_peers: int | None,
+    max_peers: int | None,
     replicas: int,
     allowed_hosts: tuple[str, ...],
     keys: Path | None,
@@ -222,9 +174,16 @@ def peer(
     """
     for address in listen, advertise:
         refuse_exposure(address, keys, insecure)
+    peer_range = checked_range(min_peers, max_peers)
+    if bool(provisioner) != bool(peer_range) or (provisioner_options and not provisioner):
+        raise InputError("an elastic peer needs both --provisioner and --max-peers")
     become_server(supervised, log_format)
     from eventcloud.peers.config import PeerConfig
+    from eventcloud.peers.control.provisioners.provisioner import Fleet, provisioner_named
 
+    fleet = None
+    if provisioner and peer_range:
+        fleet = Fleet(provisioner_named(provisioner, data, dict(provisioner_options)), *peer_range)
     config = PeerConfig(
         listen=listen,
         advertise=advertise,
@@ -232,6 +191,8 @@ def peer(
         create=create,
         settings=Settings(replicas=replicas),
         allowed_hosts=allowed_hosts,
+        capacity=capacity,
+        fleet=fleet,
     )
     trio.run(_serve_peer, data, config, secured(Environment(), keys, None))
 
@@ -240,14 +201,20 @@ async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment
     from eventcloud.peers.peer import run_peer
     from eventcloud.peers.storage.disk import Folder
 
+    async def life(task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        nonlocal config
+        async with task_group() as tasks:
+            me = (await tasks.start(run_peer, disk, config, environment)).directory.me
+            config = replace(config, create=False)  # should it join again, it founds nothing
+            task_status.started()
+            write(f"ready peer {me.id} at {me.address}\n")
+        with suppress(BrokenPipeError):  # whoever waited for `ready` need not have stayed
+            write("left the cloud\n")
+
     _tune_process()
     with Folder(data) as disk:
         async with until_signalled():
-            async with task_group() as tasks:
-                me = (await tasks.start(run_peer, disk, config, environment)).directory.me
-                write(f"ready peer {me.id} at {me.address}\n")
-            with suppress(BrokenPipeError):  # whoever waited for `ready` need not have stayed
-                write("left the cloud\n")
+            await (config.fleet.provisioner.host(life) if config.fleet else life())
 
 
 def _tune_process() -> None:

@@ -1,0 +1,149 @@
+"""The command that runs a whole cloud on this machine."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+import trio
+
+from eventcloud.cli.options import Parsed
+from eventcloud.cli.output import counted, write
+from eventcloud.cli.running import until_signalled
+from eventcloud.cli.servers import (
+    allow_host_option,
+    checked_range,
+    max_peers_option,
+    min_peers_option,
+    replicas_option,
+)
+from eventcloud.cli.serving import (
+    FOLDER,
+    keys_option,
+    log_format_option,
+    start_logging,
+)
+from eventcloud.errors import InputError
+from eventcloud.proxies.gateway.config import checked_origin
+from eventcloud.wire.addresses import DEFAULT_ADDRESS, split_address
+from eventcloud.wire.waiting import task_group
+
+if TYPE_CHECKING:
+    from eventcloud.local import Launcher
+
+log = logging.getLogger(__name__)
+
+_HTTP_PORT = 7680
+
+
+@click.command()
+@click.option(
+    "--peers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Run at least this many peers.  [default: 3, or those that --data had]",
+)
+@min_peers_option
+@max_peers_option
+@click.option("--data", type=FOLDER, metavar="DIR", help="[default: a temporary folder]")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    default=split_address(DEFAULT_ADDRESS)[1],
+    help="The tracker's port; 0 takes any that is free.",
+)
+@click.option(
+    "--http-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"The gateway's port; 0 takes any.  [default: {_HTTP_PORT}, or any if that is taken]",
+)
+@click.option("--no-http", is_flag=True, help="Run no gateway.")
+@replicas_option
+@allow_host_option
+@click.option(
+    "--allow-origin",
+    "origins",
+    type=Parsed("origin", checked_origin),
+    multiple=True,
+    help="A web origin whose pages may use the gateway. Repeatable.",
+)
+@click.option(
+    "--allow-webhook",
+    "webhook_hosts",
+    type=Parsed("host"),
+    multiple=True,
+    help="A host that webhooks may be sent to. Repeatable.",
+)
+@keys_option
+@log_format_option
+def up(
+    peers: int | None,
+    min_peers: int | None,
+    max_peers: int | None,
+    data: Path | None,
+    port: int,
+    http_port: int | None,
+    no_http: bool,
+    replicas: int,
+    allowed_hosts: tuple[str, ...],
+    origins: tuple[str, ...],
+    webhook_hosts: tuple[str, ...],
+    keys: Path | None,
+    log_format: str,
+) -> None:
+    """Run a tracker, some peers and the HTTP gateway on loopback, until interrupted.
+
+    Prints a line that starts with `ready` once the cloud serves. A process that dies is restarted.
+    The same --data brings the same cloud back, with every peer that it had. If the folder of --keys
+    is missing or empty, new keys are made in it.
+
+    \b
+    Examples:
+      eventcloud up
+      eventcloud up --peers 5 --data ~/cloud --port 7700
+      eventcloud up --min-peers 3 --max-peers 8
+      eventcloud up --keys keys
+    """
+    from eventcloud.local import Launcher
+
+    if no_http and (http_port is not None or origins or webhook_hosts):
+        raise InputError("--no-http leaves no gateway for the other HTTP options")
+    peer_range = checked_range(min_peers, max_peers, peers or 3)
+    if peers and max_peers and peers > max_peers:
+        raise InputError(f"--peers {peers} is more than --max-peers {max_peers}")
+    start_logging(log_format, brief=True)
+    if peer_range and peer_range[0] < min(replicas, peer_range[1]):
+        log.warning("Once grown, the cloud keeps a peer for each of its %d --replicas.", replicas)
+    takes_default = http_port is None and not no_http
+    options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
+    launcher = Launcher(
+        data,
+        peers,
+        port=port,
+        peer_options=options,
+        peer_range=peer_range,
+        keys=keys,
+        http_port=_HTTP_PORT if takes_default else http_port,
+        may_move=takes_default,
+        gateway_options=[
+            *(f"--allow-origin={origin}" for origin in origins),
+            *(f"--allow-webhook={host}" for host in webhook_hosts),
+        ],
+    )
+    trio.run(_serve_cloud, launcher, data is None, takes_default)
+
+
+async def _serve_cloud(launcher: "Launcher", is_temporary: bool, takes_default: bool) -> None:
+    async with until_signalled(), task_group() as tasks:
+        await tasks.start(launcher.run)
+        if is_temporary:
+            log.warning(
+                "The data is in a temporary folder, removed on exit; --data DIR would keep it."
+            )
+        if takes_default and launcher.gateway and launcher.gateway.port != _HTTP_PORT:
+            log.warning("Port %d is taken, so the gateway is at %s.", _HTTP_PORT, launcher.url)
+        peers = counted(sum(each.is_ready for each in launcher.peers), "peer")
+        gateway = f" and the gateway at {launcher.url}" if launcher.url else ""
+        write(f"ready {launcher.address} with {peers} in {launcher.data}{gateway}\n")
