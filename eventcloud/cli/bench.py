@@ -8,9 +8,10 @@ from statistics import median
 import click
 
 from eventcloud.cli.output import say, write_json
+from eventcloud.cli.progress import progress
 from eventcloud.cli.tables import write_table
 from eventcloud.errors import Error
-from eventcloud.simulations.bench import fanout, flow, home, live, queries
+from eventcloud.simulations.bench import fanout, flow, home, live, queries, surge
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -34,6 +35,7 @@ _POSITIVE = click.IntRange(min=1)
     metavar="DIR",
     help="Check and measure windows, silence and units on the Open Smart Home data.",
 )
+@click.option("--surge", "surges", is_flag=True, help="Flood an elastic cloud, and let it shrink.")
 @click.option("--peers", type=_POSITIVE, default=3, help="Peer processes.")
 @click.option("--runs", type=_POSITIVE, default=1, help="Report the medians of so many runs.")
 @click.option(
@@ -56,6 +58,7 @@ def bench(
     sse: int | None,
     times_live: bool,
     smart_home: Path | None,
+    surges: bool,
     peers: int,
     runs: int,
     baseline: Path | None,
@@ -75,13 +78,18 @@ def bench(
       eventcloud bench --live --events 125000
     """
     kinds = rate, failover, times_queries, sse, times_live, sources > 1 or one_graph or baseline
-    if sum(map(bool, (*kinds, smart_home))) > 1:
+    if sum(map(bool, (*kinds, smart_home, surges))) > 1:
         raise click.UsageError(
-            "--rate, --failover, --queries, --sse, --live, --smart-home and throughput are "
-            "measured apart."
+            "--rate, --failover, --queries, --sse, --live, --smart-home, --surge and throughput "
+            "are measured apart."
         )
     if oxigraph and not (times_queries and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
+    if surges:
+        with progress("peers") as show:
+            seen = {name: round(value, 1) for name, value in surge.measure(peers, show).items()}
+        _report(seen, ["figure", "value"], seen.items(), as_json)
+        return
     if smart_home:
         answers = home.measure(smart_home, peers)
         _report(answers, list(answers[0]), [list(row.values()) for row in answers], as_json)
