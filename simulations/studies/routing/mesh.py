@@ -1,0 +1,142 @@
+"""A cloud's overlay alone: the production directories, routers and gossip, joined by bare links.
+
+Each peer starts with what gossip settles on: the zones that it holds a replica of, and their
+neighbours. All else it has to learn. A zone answers whatever is meant for it, and does nothing.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from random import Random
+from typing import Any, TypeAlias, cast
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.peers.control.components import Controls
+from eventcloud.peers.control.routing import Routing
+from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.gossip import Gossip, Rumours
+from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.locator import Locate
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.zone_index import ZoneIndex
+from eventcloud.space.boxes import Cut, box_of, default_cut
+from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.codec import Request
+from eventcloud.wire.connection import Target
+
+Transit: TypeAlias = Callable[[PeerId, PeerId], float]
+"""How long the next message from one peer to another takes."""
+
+
+class Layout:
+    """The zones that joins leave in an empty cloud, each named as its owner is."""
+
+    def __init__(self, peers: int, random: Random) -> None:
+        tiling: list[tuple[Cut, ...]] = [()]
+        while len(tiling) < peers:  # a newcomer halves one of the largest zones
+            depth = len(tiling[0])
+            cuts = tiling.pop(random.randrange(sum(len(each) == depth for each in tiling)))
+            cut = default_cut(cuts)
+            tiling += (*cuts, cut.opposite()), (*cuts, cut)
+        self.zones: dict[ZoneId, ZoneInfo] = {}
+        index = ZoneIndex()
+        for number, cuts in enumerate(tiling):
+            name = f"peer-{number}"
+            zone = ZoneInfo(name, box_of(cuts), cuts, len(cuts) + 1, 1, 1, name, name, (name,))
+            self.zones[name] = zone
+            index.add(zone)
+        self.neighbours = {
+            name: sorted({each.id for face in zone.box.shell() for each in index.overlapping(face)})
+            for name, zone in self.zones.items()
+        }
+
+    def replicated(self, replicas: int) -> dict[ZoneId, ZoneInfo]:
+        """Each zone is copied to those of its neighbours that hold least."""
+        zones, held = {}, Counter[PeerId]()
+        for name, zone in self.zones.items():
+            others = sorted(self.neighbours[name], key=held.__getitem__)[: replicas - 1]
+            held.update(others)
+            zones[name] = replace(zone, replicas=(name, *others))
+        return zones
+
+
+class Mesh:
+    def __init__(self, layout: Layout, *, replicas: int = 1, max_shortcuts: int = 0) -> None:
+        self.lookup_calls = self.payload_calls = 0
+        self.transit: Transit = lambda *_: 0.0
+        self.routers: dict[PeerId, Router] = {}
+        self._gossips: dict[PeerId, Gossip] = {}
+        self._tasks: trio.Nursery | None = None
+        zones = layout.replicated(replicas)
+        peers = {name: PeerInfo(name, f"{name}:1", 1) for name in zones}
+        for name, peer in peers.items():
+            directory = Directory(peer, max_shortcuts)
+            router = self.routers[name] = Router(directory, cast(Links, _BareLinks(self, name)))
+            router.locator.steering = partial(Controls(directory).get, Routing)
+        for name, zone in zones.items():
+            around = [zone, *(zones[each] for each in layout.neighbours[name])]
+            news = News(around, [peers[peer] for each in around for peer in each.replicas])
+            for peer_id in zone.replicas:
+                self.routers[peer_id].directory.host(zone)
+                self.routers[peer_id].directory.learn(news)
+
+    def use(self, component: str) -> None:
+        """Chooses the routing component, as `eventcloud control` would."""
+        control = json.dumps({Routing.role: {"use": component}})
+        for router in self.routers.values():
+            router.directory.settings = Settings(control=control)
+
+    def start_gossip(self, tasks: trio.Nursery, random: Random) -> None:
+        self._tasks = tasks
+        self._gossips = {name: Gossip(router, random) for name, router in self.routers.items()}
+        for gossip in self._gossips.values():
+            tasks.start_soon(gossip.run)
+
+    async def call(
+        self, caller: PeerId, peer: PeerId, request: Request[Any], target: Target | None
+    ) -> object:
+        if caller == peer:
+            return None
+        self.payload_calls += target is not None
+        self.lookup_calls += isinstance(request, Locate)
+        await trio.sleep(self.transit(caller, peer))
+        locator = self.routers[peer].locator
+        reply = await locator.locate(request) if isinstance(request, Locate) else None
+        await trio.sleep(self.transit(peer, caller))
+        return reply
+
+    def tell(self, sender: PeerId, peer: PeerId, message: Request[None]) -> None:
+        async def carry(rumours: Rumours) -> None:
+            await trio.sleep(self.transit(sender, peer))
+            self._gossips[peer].hear(sender, rumours)
+
+        if self._tasks and isinstance(message, Rumours):
+            self._tasks.start_soon(carry, message)
+
+
+class _BareLinks:
+    """Stands in for `Links` where connections never break."""
+
+    def __init__(self, mesh: Mesh, me: PeerId) -> None:
+        self._mesh = mesh
+        self._me = me
+
+    async def call(
+        self, peer: PeerId, request: Request[Any], target: Target | None = None
+    ) -> object:
+        return await self._mesh.call(self._me, peer, request, target)
+
+    def tell(self, peer: PeerId, message: Request[None]) -> None:
+        self._mesh.tell(self._me, peer, message)
+
+    def is_up(self, _: PeerId) -> bool:
+        return True
+
+    def is_suspect(self, _: PeerId) -> bool:
+        return False
+
+    def close_idle(self, _: float) -> None:
+        pass

@@ -1,0 +1,175 @@
+"""Measures clouds of several sizes, and holds them against CAN's formulas."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+from pathlib import Path
+from random import Random
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import networkx
+
+from eventcloud.errors import InputError
+from eventcloud.peers.config import PeerConfig
+from eventcloud.simulations.studies.routing import traffic
+from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
+from eventcloud.simulations.studies.study import Progress, Study
+from eventcloud.simulations.virtual.scheduler import Scheduler
+from eventcloud.wire.cloud import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Row: TypeAlias = dict[str, Any]
+
+SIZES = 16, 32, 64, 128, 256, 512, 1024
+
+_REQUESTS = 1000
+_WARM_SENDERS = 2
+_WARMING_REQUESTS_PER_ZONE = 5
+_STEPS = 5
+
+
+def study_routing(
+    sizes: Sequence[int], seed: int, progress: Progress, *, shortcuts: bool, export: Path | None
+) -> Study:
+    """The headline figures, and the graph exported, are those of the last size."""
+    rows, done = [], count()
+    for peers in sizes:
+
+        def step(peers: int = peers) -> None:
+            progress(f"{peers:,} peers", next(done), _STEPS * len(sizes))
+
+        random = Random(f"{seed} {peers}")
+        layout = Layout(peers, random)
+        row, graph = Scheduler(Random(seed)).run(partial(_measure, layout, random, step))
+        rows.append({name: round(value, 3) for name, value in row.items()})
+    if export:
+        try:
+            networkx.write_graphml(graph, export)
+        except OSError as error:
+            raise InputError(f"cannot write {export}: {error.strerror}") from None
+    last = rows[-1]
+    figures = {
+        "mean_hops": last["shortcut_hops" if shortcuts else "mean_hops"],
+        "mean_neighbours": last["mean_neighbours"],
+        "peers": last["peers"],
+        "shortcuts": shortcuts,
+    }
+    return Study(figures, rows, _checks(rows), partial(_draw, rows))
+
+
+async def _measure(
+    layout: Layout, random: Random, step: Callable[[], None]
+) -> tuple[Row, "networkx.Graph[str]"]:
+    peers = len(layout.zones)
+    step()
+    plain = Mesh(layout)
+    everyone = list(plain.routers.values())
+    cost = await traffic.request_cost(plain, everyone, _REQUESTS, random)
+    event_messages = await traffic.messages_per_event(plain, random.sample(everyone, peers))
+
+    step()
+    replicated = Mesh(layout, replicas=Settings().replicas)
+    holders = list(replicated.routers.values())
+    replicated_cost = await traffic.request_cost(replicated, holders, _REQUESTS, random)
+    contacts = [len(each.directory.peers) - 1 for each in holders]
+
+    step()
+    quick = Mesh(layout, max_shortcuts=PeerConfig().max_shortcuts)
+    senders = random.sample(list(quick.routers.values()), min(peers, _WARM_SENDERS))
+    warming = _WARMING_REQUESTS_PER_ZONE * peers * len(senders)
+    await traffic.request_cost(quick, senders, warming, random)
+    quick_cost = await traffic.request_cost(quick, senders, _REQUESTS, random)
+    quick_event_messages = await traffic.messages_per_event(quick, senders)
+    share = await traffic.subscription_share(quick, senders[0])
+
+    step()
+    delays_s = await traffic.lookup_delays_s(layout, random)
+
+    step()
+    graph = _graph_of(plain)
+    row = {
+        "peers": peers,
+        "mean_hops": cost.hops,
+        "fourth_root": peers**0.25,
+        "mean_neighbours": 2 * graph.number_of_edges() / peers,
+        "shortcut_hops": quick_cost.hops,
+        "replicated_hops": replicated_cost.hops,
+        "replicated_contacts": fmean(contacts),
+        "request_messages": cost.messages,
+        "shortcut_request_messages": quick_cost.messages,
+        "event_messages": event_messages,
+        "shortcut_event_messages": quick_event_messages,
+        "subscription_share": share,
+        "diameter": networkx.diameter(graph),
+        "mean_path": networkx.average_shortest_path_length(graph),
+        "clustering": networkx.average_clustering(graph),
+    }
+    for component, each in delays_s.items():
+        row[f"{component}_ms"] = 1000 * fmean(each)
+        row[f"{component}_p95_ms"] = 1000 * each[len(each) * 95 // 100]
+    return row, graph
+
+
+def _graph_of(mesh: Mesh) -> "networkx.Graph[str]":
+    """Who knows whom, read from the peers' own directories."""
+    graph: networkx.Graph[str] = networkx.Graph()
+    for name, router in mesh.routers.items():
+        box = router.directory.hosted[name].box
+        graph.add_node(name, low=" ".join(map(str, box.low)), high=" ".join(map(str, box.high)))
+        graph.add_edges_from((name, other) for other in router.directory.zones if other != name)
+    return graph
+
+
+def _checks(rows: list[Row]) -> dict[str, bool]:
+    sizeable = [row for row in rows if row["peers"] >= 16]
+    even = [row for row in rows if row["peers"] >= 256 and row["peers"].bit_count() == 1]
+    verdicts = {
+        "without shortcuts, mean hops are within 20% of n^(1/4)": [
+            abs(row["mean_hops"] / row["fourth_root"] - 1) <= 0.2 for row in sizeable
+        ],
+        "from 256 peers, an even cloud has about 8 neighbours to a peer": [
+            abs(row["mean_neighbours"] - 8) <= 0.5 for row in even
+        ],
+        "with shortcuts, a request takes at most 1.1 hops": [
+            row["shortcut_hops"] <= 1.1 for row in rows
+        ],
+        # A smaller cloud has so few links that there may be no bad one, or no way round it.
+        "over bad links, adaptive lookups are quicker than plain greedy ones": [
+            row["adaptive_ms"] < row["greedy_ms"] for row in rows if row["peers"] >= 32
+        ],
+    }
+    return {claim: all(held) for claim, held in verdicts.items() if held}
+
+
+_PANELS = {
+    "Hops to the owner": {
+        "mean_hops": "no shortcuts",
+        "fourth_root": "n^(1/4)",
+        "replicated_hops": "3 replicas",
+        "shortcut_hops": "shortcuts",
+    },
+    "Lookup over bad links, ms": {"greedy_ms": "plain greedy", "adaptive_ms": "adaptive"},
+    "Messages per event": {
+        "event_messages": "no shortcuts",
+        "shortcut_event_messages": "shortcuts",
+    },
+    "Share of peers that\nhold a subscription": {"subscription_share": ""},
+}
+
+
+def _draw(rows: list[Row], figure: "Figure") -> None:
+    sizes = [row["peers"] for row in rows]
+    for place, (title, lines) in enumerate(_PANELS.items(), 1):
+        axes = figure.add_subplot(1, len(_PANELS), place)
+        for column, label in lines.items():
+            style = "k:" if column == "fourth_root" else ".-"
+            axes.plot(sizes, [row[column] for row in rows], style, label=label)
+        axes.set_title(title, fontsize="medium")
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(sizes[::2], map(str, sizes[::2]))
+        axes.set(xlabel="peers", ylim=(0, 1.25 * axes.get_ylim()[1]))
+        if len(lines) > 1:
+            axes.legend(loc="upper left", fontsize="small")

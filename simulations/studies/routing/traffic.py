@@ -1,0 +1,132 @@
+"""What is sent through a mesh, and what it costs. A call is two messages: there and back."""
+
+from collections import Counter
+from functools import cache
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+import trio
+
+from eventcloud.peers.broker.plans import fragments_of
+from eventcloud.peers.overlay.cargo import InBoxes, Quads
+from eventcloud.peers.overlay.locator import Ping
+from eventcloud.peers.overlay.router import Router
+from eventcloud.rdf.batch import changes_of
+from eventcloud.rdf.lines import canonical_quads
+from eventcloud.simulations.bench import workload
+from eventcloud.simulations.studies.routing.mesh import Layout, Mesh, Transit
+from eventcloud.space.boxes import pattern_box
+from eventcloud.space.points import SIDE, Point, name_point
+from eventcloud.wire.cloud import PeerId
+from eventcloud.wire.requests import Subscription
+from eventcloud.wire.waiting import background_tasks, task_group
+
+_EVENTS = 200
+_SUBSCRIPTIONS = 8
+_TIMED_LOOKUPS = 600
+_LEARNING_S = 4.5
+
+_TRANSIT_S = 0.005
+_CONGESTED_SHARE, _CONGESTED_TRANSIT_S = 0.1, 0.15
+_LOSSY_SHARE, _LOSS = 0.05, 0.3
+_RETRANSMIT_S, _MOST_RETRANSMISSIONS = 0.2, 4
+
+
+class Cost(NamedTuple):
+    """Of the mean request."""
+
+    hops: float
+    """How far its owner was: the lookup's length, or 1 if the owner was known, or 0 if it is us."""
+    messages: float
+    """Of the lookup, and of the payload, which goes straight to the owner."""
+
+
+async def request_cost(mesh: Mesh, senders: list[Router], count: int, random: Random) -> Cost:
+    hops = calls = 0
+    for _ in range(count):
+        mesh.lookup_calls = mesh.payload_calls = 0
+        await random.choice(senders).ask(_random_point(random), Ping())
+        hops += mesh.lookup_calls or mesh.payload_calls
+        calls += mesh.lookup_calls + mesh.payload_calls
+    return Cost(hops / count, 2 * calls / count)
+
+
+async def messages_per_event(mesh: Mesh, senders: list[Router]) -> float:
+    """From its stream's owner to its header, its quads' zones and its mailbox, one at a time."""
+    mesh.lookup_calls = mesh.payload_calls = 0
+    for number in range(_EVENTS):
+        router, changes = senders[number % len(senders)], changes_of(_quads_of(number))
+        await router.ask(name_point(changes[0].graph), Ping())
+        await router.scatter(Quads.of(changes), lambda *_: Ping())
+        if workload.is_fast(number):
+            await router.ask(name_point(f"subscription-{number}"), Ping())
+    return 2 * (mesh.lookup_calls + mesh.payload_calls) / _EVENTS
+
+
+@cache
+def _quads_of(number: int) -> list[tuple[str, str, str, str]]:
+    return canonical_quads(workload.event(number)) or []
+
+
+async def subscription_share(mesh: Mesh, sender: Router) -> float:
+    """The share of the zones that a subscription's fragments are installed in."""
+    spread = []
+    for query in workload.subscriptions(_SUBSCRIPTIONS):
+        fragments = await fragments_of(Subscription("", query, "bindings"))
+        spread.append((query, [pattern_box(pattern) for pattern, _ in fragments.patterns]))
+    holders = Counter[str]()
+    await sender.scatter(
+        InBoxes(spread), lambda *_: Ping(), lambda _, share, __: holders.update(share.items)
+    )
+    return fmean(holders.values()) / len(mesh.routers)
+
+
+async def lookup_delays_s(layout: Layout, random: Random) -> dict[str, list[float]]:
+    """The same lookups over the same bad links, by routing component."""
+    mesh = Mesh(layout)
+    mesh.transit = _troubled_links(random)
+    routers = list(mesh.routers.values())
+    lookups = [(random.choice(routers), _random_point(random)) for _ in range(_TIMED_LOOKUPS)]
+
+    async def time_all(component: str) -> list[float]:
+        delays_s = []
+
+        async def time_one(router: Router, point: Point) -> None:
+            start = trio.current_time()
+            await router.find(point)
+            delays_s.append(trio.current_time() - start)
+
+        mesh.use(component)
+        async with task_group() as tasks:
+            for router, point in lookups:
+                tasks.start_soon(time_one, router, point)
+        return sorted(delays_s)
+
+    async with background_tasks() as tasks:
+        mesh.start_gossip(tasks, random)
+        await trio.sleep(_LEARNING_S)
+        adaptive = await time_all("adaptive")
+    return {"adaptive": adaptive, "greedy": await time_all("greedy")}  # which reads no gauge
+
+
+def _troubled_links(random: Random) -> Transit:
+    """Some links are congested, and some lose packets, which TCP then sends again."""
+    fates: dict[frozenset[PeerId], float] = {}
+
+    def transit_s(sender: PeerId, receiver: PeerId) -> float:
+        fate = fates.setdefault(frozenset((sender, receiver)), random.random())
+        mean_s = _CONGESTED_TRANSIT_S if fate < _CONGESTED_SHARE else _TRANSIT_S
+        total_s = mean_s * random.uniform(0.5, 1.5)
+        for attempt in range(_MOST_RETRANSMISSIONS if fate > 1 - _LOSSY_SHARE else 0):
+            if random.random() >= _LOSS:
+                break
+            total_s += _RETRANSMIT_S * 2**attempt
+        return round(total_s, 3)  # the virtual clock then has fewer moments to stop at
+
+    return transit_s
+
+
+def _random_point(random: Random) -> Point:
+    draw = random.randrange
+    return draw(SIDE), draw(SIDE), draw(SIDE), draw(SIDE)
