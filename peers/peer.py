@@ -31,6 +31,7 @@ from eventcloud.peers.control.merging import Merger
 from eventcloud.peers.control.operations import LOOK_EVERY_S, BeginLeaving, is_named
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.control.routing import Routing
+from eventcloud.peers.control.sampling import SampleZone, sample_zone
 from eventcloud.peers.control.steward import Steward
 from eventcloud.peers.entry import Entry
 from eventcloud.peers.identity import establish_identity, open_journal
@@ -143,6 +144,7 @@ class Peer:
             Ping: self.router.locator.answer_ping,
             BeginLeaving: self._begin_leaving,
             LearnSettings: self._learn_settings,
+            SampleZone: partial(sample_zone, self.replicas, self.loads),
             **self._snapshots.handlers(),
             **recovery.handlers(),
             **self.loads.handlers(),
@@ -168,7 +170,7 @@ class Peer:
             self.loads.run,
             self._save_what_it_knows,
             partial(record_presence, self.router, self._environment),
-            partial(keep_one_zone, self.router, self._environment),
+            partial(keep_one_zone, self.router, self.loads, self._environment),
         ]
         if fleet := self._config.fleet:
             services.append(Scaler(self.cloud, self.router, self.loads, fleet).run)
