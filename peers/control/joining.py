@@ -1,19 +1,27 @@
 """Sees to it that a peer is the home of exactly one zone.
 
-A peer with none, whether it is new or was away too long, takes a spare zone whole or else half of
-the most loaded one. That is all there is to joining: the zone's steward moves the data.
+A peer with none, whether it is new or was away too long, takes a spare zone whole or else part of
+the most loaded one. That is all there is to joining: the zone's steward moves the data. Balancing
+runs in the same task, so a peer that gives up its zone on purpose does not claim it back.
 """
 
 import logging
 from typing import NoReturn
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.peers.commands import Claim, Vacate
+from eventcloud.peers.control.components import Controls
+from eventcloud.peers.control.load import Loads
+from eventcloud.peers.control.moving import Mover, fetch_sample
+from eventcloud.peers.control.splitting import NEGLIGIBLE_QUADS, Splitting
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.space.boxes import default_cut
+from eventcloud.wire.cloud import PeerId
+from eventcloud.wire.load import LoadReport
 from eventcloud.wire.requests import ZoneStatus
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import nap
@@ -23,11 +31,10 @@ log = logging.getLogger(__name__)
 _CALM_S = 0.5
 _BUSY_S = 1 / 8
 _WAITS_FOR_A_ZONE_TO_SETTLE = 30
-_NEGLIGIBLE_QUADS = 1000
 
 
-async def keep_one_zone(router: Router, environment: Environment) -> NoReturn:
-    directory, waits = router.directory, 0
+async def keep_one_zone(router: Router, loads: Loads, environment: Environment) -> NoReturn:
+    directory, mover, waits = router.directory, Mover(router, loads, environment), 0
     while True:
         homes = sorted(
             zone.id for zone in directory.hosted.values() if zone.home == directory.me.id
@@ -35,10 +42,12 @@ async def keep_one_zone(router: Router, environment: Environment) -> NoReturn:
         homeless = not homes and not directory.me.leaving
         try:
             if homeless:
-                claimed = await _claim(router, environment, waits >= _WAITS_FOR_A_ZONE_TO_SETTLE)
-                waits = 0 if claimed else waits + 1
+                impatient = waits >= _WAITS_FOR_A_ZONE_TO_SETTLE
+                waits = 0 if await _claim(router, loads, environment, impatient) else waits + 1
             elif len(homes) > 1:
                 await _vacate_all_but_one(router)
+            elif not directory.me.leaving:
+                await mover.consider()
         except UnavailableError:
             pass
         except Error as error:
@@ -47,23 +56,41 @@ async def keep_one_zone(router: Router, environment: Environment) -> NoReturn:
         await nap(_BUSY_S if homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE else _CALM_S)
 
 
-async def _claim(router: Router, environment: Environment, impatient: bool) -> bool:
+def need_of_relief(report: LoadReport) -> float:
+    """A newcomer goes where this is highest. Among equals, it takes the largest zone."""
+    return (report.weight - report.indivisible) // NEGLIGIBLE_QUADS / report.capacity
+
+
+async def _claim(router: Router, loads: Loads, environment: Environment, impatient: bool) -> bool:
     me, found = router.directory.me.id, await survey(router)
     usable = [each for each in found if each.quads is not None and not each.zone.frozen]
     if not usable or any(each.zone.home == me for each in found):
         return False
-    chosen = max(usable, key=_appeal)
-    zone = chosen.zone
+    await loads.gossip()
+    heard = {report.peer: report for report in loads.reports()}
+    chosen = max(usable, key=lambda each: _appeal(each, _load_of(each, heard)))
+    zone, load, cut = chosen.zone, _load_of(chosen, heard), default_cut(chosen.zone.cuts)
     if zone.home and not chosen.settled and not impatient:
         return False
-    claim = Claim(me, zone.epoch, zone.home, default_cut(zone.cuts), environment.new_id(32))
-    await router.ask(zone.box.low, claim)
+    splitting = Controls(router.directory).get(Splitting)
+    if zone.home and splitting and load.weight >= NEGLIGIBLE_QUADS:
+        share = loads.capacity / (loads.capacity + load.capacity)
+        cut = splitting.cut(zone.cuts, await fetch_sample(router, zone) or [], share)
+    await router.ask(zone.box.low, Claim(me, zone.epoch, zone.home, cut, environment.new_id(32)))
     return True
 
 
-def _appeal(status: ZoneStatus) -> tuple[bool, int, int, bool]:
-    zone, load = status.zone, (status.quads or 0) // _NEGLIGIBLE_QUADS
-    return zone.home is None, load, zone.box.volume, status.settled
+def _load_of(status: ZoneStatus, heard: dict[PeerId, LoadReport]) -> LoadReport:
+    """The survey's count of quads is the latest. Work is known only by report."""
+    home, quads = status.zone.home or "", status.quads or 0
+    report = heard.get(home, LoadReport(home))
+    if report.cuts != status.zone.cuts:
+        return LoadReport(home, report.capacity, weight=quads)
+    return replace(report, weight=report.weight - report.quads + quads)
+
+
+def _appeal(status: ZoneStatus, load: LoadReport) -> tuple[bool, float, int, bool]:
+    return status.zone.home is None, need_of_relief(load), status.zone.box.volume, status.settled
 
 
 async def _vacate_all_but_one(router: Router) -> None:

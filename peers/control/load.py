@@ -137,12 +137,13 @@ class Loads:
                 self._cpu.add(self._environment.cpu_clock() - cpu_s)
                 current = {(zone.id, zone.epoch) for zone in self._directory.hosted.values()}
                 self._meters = {key: m for key, m in self._meters.items() if key in current}
-                tasks.start_soon(self._gossip)
+                tasks.start_soon(self.gossip)
 
     def _meter(self, target: Target) -> Meter:
         return self._meters.get(target) or self._meters.setdefault(target, Meter())
 
-    async def _gossip(self) -> None:
+    async def gossip(self) -> None:
+        """Swaps reports with one other peer."""
         links, me = self._router.links, self._directory.me.id
         others = [peer for peer in self._directory.peers if peer != me and links.is_up(peer)]
         if others and (known := self._aged()):
