@@ -15,6 +15,7 @@ from eventcloud.errors import InputError
 from eventcloud.simulations.studies.study import Study
 
 _PICTURES = ".svg", ".png", ".pdf"
+_MOST_COLUMNS = 14
 
 
 def study_command(run: Callable[..., Study]) -> Callable[..., int]:
@@ -39,8 +40,7 @@ def study_command(run: Callable[..., Study]) -> Callable[..., int]:
             outcome = {"passed": passed, "checks": study.checks, "rows": study.rows}
             write_json({"seed": seed} | study.figures | outcome, indent=2)
         else:
-            columns = list(dict.fromkeys(name for row in study.rows for name in row))
-            write_table(columns, ([row.get(name, "") for name in columns] for row in study.rows))
+            _write_rows(study.rows)
             verdicts = (
                 f"{'held  ' if held else 'FAILED'}  {c}\n" for c, held in study.checks.items()
             )
@@ -50,6 +50,14 @@ def study_command(run: Callable[..., Study]) -> Callable[..., int]:
         return 0 if passed else 1
 
     return command
+
+
+def _write_rows(rows: list[dict[str, Any]]) -> None:
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [columns, *([row.get(name, "") for name in columns] for row in rows)]
+    if len(columns) > max(_MOST_COLUMNS, len(lines)):  # too wide, so it is turned on its side
+        lines = [list(map(str, line)) for line in zip(*lines, strict=True)]
+    write_table(lines[0], lines[1:])
 
 
 def _save(study: Study, path: Path) -> None:
