@@ -25,7 +25,6 @@ Row: TypeAlias = dict[str, Any]
 
 SIZES = 16, 32, 64, 128, 256, 512, 1024
 
-_REQUESTS = 1000
 _WARM_SENDERS = 2
 _WARMING_REQUESTS_PER_ZONE = 5
 _STEPS = 5
@@ -64,16 +63,17 @@ async def _measure(
     layout: Layout, random: Random, step: Callable[[], None]
 ) -> tuple[Row, "networkx.Graph[str]"]:
     peers = len(layout.zones)
+    requests = traffic.sample_size(peers)
     step()
     plain = Mesh(layout)
     everyone = list(plain.routers.values())
-    cost = await traffic.request_cost(plain, everyone, _REQUESTS, random)
+    cost = await traffic.request_cost(plain, everyone, requests, random)
     event_messages = await traffic.messages_per_event(plain, random.sample(everyone, peers))
 
     step()
     replicated = Mesh(layout, replicas=Settings().replicas)
     holders = list(replicated.routers.values())
-    replicated_cost = await traffic.request_cost(replicated, holders, _REQUESTS, random)
+    replicated_cost = await traffic.request_cost(replicated, holders, requests, random)
     contacts = [len(each.directory.peers) - 1 for each in holders]
 
     step()
@@ -81,7 +81,7 @@ async def _measure(
     senders = random.sample(list(quick.routers.values()), min(peers, _WARM_SENDERS))
     warming = _WARMING_REQUESTS_PER_ZONE * peers * len(senders)
     await traffic.request_cost(quick, senders, warming, random)
-    quick_cost = await traffic.request_cost(quick, senders, _REQUESTS, random)
+    quick_cost = await traffic.request_cost(quick, senders, requests, random)
     quick_event_messages = await traffic.messages_per_event(quick, senders)
     share = await traffic.subscription_share(quick, senders[0])
 

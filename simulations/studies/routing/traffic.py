@@ -22,9 +22,9 @@ from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.requests import Subscription
 from eventcloud.wire.waiting import background_tasks, task_group
 
-_EVENTS = 200
+_EVENTS = 100
 _SUBSCRIPTIONS = 8
-_TIMED_LOOKUPS = 600
+_FEWEST_REQUESTS, _MOST_REQUESTS, _REQUESTS_PER_PEER = 100, 1000, 12
 _LEARNING_S = 4.5
 
 _TRANSIT_S = 0.005
@@ -40,6 +40,10 @@ class Cost(NamedTuple):
     """How far its owner was: the lookup's length, or 1 if the owner was known, or 0 if it is us."""
     messages: float
     """Of the lookup, and of the payload, which goes straight to the owner."""
+
+
+def sample_size(peers: int) -> int:
+    return min(max(_FEWEST_REQUESTS, _REQUESTS_PER_PEER * peers), _MOST_REQUESTS)
 
 
 async def request_cost(mesh: Mesh, senders: list[Router], count: int, random: Random) -> Cost:
@@ -87,7 +91,8 @@ async def lookup_delays_s(layout: Layout, random: Random) -> dict[str, list[floa
     mesh = Mesh(layout)
     mesh.transit = _troubled_links(random)
     routers = list(mesh.routers.values())
-    lookups = [(random.choice(routers), _random_point(random)) for _ in range(_TIMED_LOOKUPS)]
+    count = sample_size(len(routers))
+    lookups = [(random.choice(routers), _random_point(random)) for _ in range(count)]
 
     async def time_all(component: str) -> list[float]:
         delays_s = []

@@ -131,6 +131,26 @@ def test_shortcuts_are_learned_and_bounded():
     assert len(directory.zones) == len(neighbours) + 10
 
 
+def test_the_shortcut_in_use_outlasts_the_others():
+    zones = Overlay(even_tiling(4)).zones.values()
+    directory, (used, *others) = Directory(PeerInfo("me", "me:1", 1), 2), zones
+    for zone in used, *others:
+        directory.learn(News([zone], []))
+        assert directory.find(used.box.low) == used
+    assert list(directory.zones.values()) == [used, others[-1]]
+
+
+@seeded
+@given(tilings(), tilings(), points, boxes())
+def test_zones_of_two_ages_are_found_as_a_scan_would_find_them(old, new, point, box):
+    directory = Directory(PeerInfo("me", "me:1", 1), 256)
+    directory.learn(News([zone_at(cuts, f"z{n}", 1) for n, cuts in enumerate(old)], []))
+    directory.learn(News([zone_at(cuts, f"z{n}", 2) for n, cuts in enumerate(new[::2])], []))
+    known = directory.zones.values()
+    assert directory.find(point) == next((z for z in known if z.box.contains(point)), None)
+    assert set(directory.overlapping(box)) == {z for z in known if z.box.overlaps(box)}
+
+
 def test_a_stale_shortcut_is_parted_again_after_a_split():
     overlay = Overlay(even_tiling(4), max_shortcuts=256)
     router, old = overlay.routers["z0"], overlay.zones["z15"]
