@@ -123,19 +123,21 @@ def _possible_moves(reports: list[LoadReport]) -> Iterator[tuple[Move, float]]:
     homes = {each.cuts: each for each in reports if each.cuts}
     movable = [each for each in homes.values() if each.movable]
     hot = sorted(homes.values(), key=lambda each: -each.strain)[:_HOT_SPOTS]
+    for mover, target in permutations(movable, 2):
+        if mover.capacity > target.capacity and mover.weight < target.weight:
+            yield Move("swap", mover, target), target.weight
     for cuts, mover in homes.items():
         heir = homes.get((*cuts[:-1], cuts[-1].opposite()))
         if heir and mover.movable:
             moves = [Move("rejoin", mover, each, heir) for each in hot if each not in (mover, heir)]
             for move in *moves, Move("recut", mover, heir):
                 yield move, _expected(move)
-    for mover, target in permutations(movable, 2):
-        if mover.capacity > target.capacity and mover.weight < target.weight:
-            yield Move("swap", mover, target), target.weight
 
 
 def _expected(move: Move) -> float:
-    """Its share, as far as the target's busiest source or mailbox can stay whole on one side."""
+    """Its share, as far as the busiest source or mailbox can stay whole on one side."""
     whole, lump = move.shared_weight, move.target.indivisible
+    if move.kind == "recut":
+        lump = max(lump, move.mover.indivisible)
     due = move.share * whole
     return max(due, lump) if move.share > 1 / 2 else min(due, whole - lump)

@@ -15,7 +15,7 @@ from eventcloud.errors import Error
 from eventcloud.peers.commands import Claim, Vacate
 from eventcloud.peers.control.balancing import Balancing, Move
 from eventcloud.peers.control.components import Controls
-from eventcloud.peers.control.load import Loads
+from eventcloud.peers.control.load import AskLoad, Loads
 from eventcloud.peers.control.sampling import SampleZone
 from eventcloud.peers.control.splitting import Midpoint, Parcel, Splitting
 from eventcloud.peers.overlay.router import Router
@@ -61,8 +61,10 @@ class Mover:
             return
         self._looked_at = now
         move = balancing.next_move(reports)
-        if move and move.mover.peer == directory.me.id and (zones := await self._zones_of(move)):
-            await self._make(move, zones[0], zones[1], balancing, reports)
+        if not move or move.mover.peer != directory.me.id:
+            return
+        if zones := await self._zones_of(move):
+            await self._make(await self._afresh(move), zones[0], zones[1], balancing, reports)
             self._looked_at = trio.current_time()
 
     async def _zones_of(self, move: Move) -> list[ZoneInfo]:
@@ -76,6 +78,14 @@ class Mover:
             return [homes[each.peer] for each in peers]
         return []
 
+    async def _afresh(self, move: Move) -> Move:
+        async def latest(report: LoadReport) -> LoadReport:
+            answer = await self._router.links.call(report.peer, AskLoad()) or report
+            return replace(answer, cuts=report.cuts)
+
+        heir = await latest(move.heir) if move.heir else None
+        return Move(move.kind, await latest(move.mover), await latest(move.target), heir)
+
     async def _make(
         self,
         move: Move,
@@ -85,8 +95,9 @@ class Mover:
         reports: list[LoadReport],
     ) -> None:
         if move.kind == "swap":
-            log.info("swaps zone %s for zone %s, to even the load", mine.id, theirs.id)
-            await self._swap(move, mine, theirs)
+            if balancing.is_worthwhile(move, move.target.weight, reports):
+                log.info("swaps zone %s for zone %s, to even the load", mine.id, theirs.id)
+                await self._swap(move, mine, theirs)
             return
         sample: list[Parcel] = []
         for zone in (mine, theirs) if move.kind == "recut" else (theirs,):
