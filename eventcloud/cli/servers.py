@@ -99,9 +99,9 @@ async def _serve_tracker(listen: str, environment: Environment) -> None:
 
 def _capacity(text: str) -> float:
     with suppress(ValueError):
-        if 1e-6 <= float(text) <= 1e6:
+        if 0.001 <= float(text) <= 1e6:
             return float(text)
-    raise InputError("a capacity is a number from 0.000001 to 1000000")
+    raise InputError("a capacity is a number from 0.001 to 1000000")
 
 
 def _named_value(text: str) -> tuple[str, str]:

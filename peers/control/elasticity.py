@@ -59,8 +59,8 @@ class Thresholds(Elasticity):
     one once the rest would have been under `low` for `shrink_after_s`. Waits `settle_s` between."""
 
     name: ClassVar[str] = "thresholds"
-    high: _Share = 0.3
-    low: _Share = 0.2
+    high: _Share = 0.25
+    low: _Share = 0.15
     grow_after_s: _Seconds = 14.0
     shrink_after_s: _Seconds = 30.0
     settle_s: _Seconds = 8.0

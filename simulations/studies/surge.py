@@ -1,0 +1,160 @@
+"""One run of the whole production stack through a calm, a burst, a tenfold surge and a calm.
+
+The simulator charges nothing for computing, so capacity is declared: after the first calm,
+`full_work_per_s` is set so that the calm load keeps the first peers `CALM_BUSY` busy. A peer that
+is busier than 1 is overloaded by that model, but runs no slower.
+"""
+
+from dataclasses import dataclass, field
+from itertools import cycle
+from statistics import fmean
+from typing import NamedTuple, NoReturn
+
+import trio
+
+from eventcloud.peers.control.components import OFF
+from eventcloud.peers.control.load import Weighted
+from eventcloud.proxies import admin
+from eventcloud.proxies.listener import Listener
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.terms import ANY_QUAD, XSD, Quad, literal
+from eventcloud.simulations.provisioner import VirtualFleet
+from eventcloud.simulations.studies.study import Progress
+from eventcloud.simulations.world import World
+from eventcloud.wire.cloud import Settings
+from eventcloud.wire.waiting import background_tasks
+
+CALM_BUSY = 0.15
+THRESHOLDS = {"high": 0.7, "low": 0.4}
+"""Above the defaults, which allow for peers that share their cores with others."""
+SURGE = 10
+BURST_S, SURGE_S = (4.0, 8.0), (30.0, 100.0)
+
+_SOURCES = 6
+_CALM_EVENTS_PER_S = 2
+_CALIBRATION_S = 12
+_READ_EVERY = 25
+_RELEASE_S = 30.0
+_LAST_CALM_S = 6.0
+_QUERY = "SELECT ?value { ?reading <urn:value> ?value ; <urn:trace> ?trace }"
+
+
+class Sample(NamedTuple):
+    at_s: float
+    peers: int
+    mean_busy: float
+    most_busy: float
+
+
+@dataclass
+class Outcome:
+    samples: list[Sample] = field(default_factory=list)
+    published: dict[str, list[int]] = field(default_factory=dict)
+    notified: dict[str, list[int]] = field(default_factory=dict)
+    """Like `published`: the values, by source and in order."""
+    offsets: list[int] = field(default_factory=list)
+    delays_s: list[float] = field(default_factory=list)
+    unread: int = 0
+    """How many events a read missed, though their notification had come."""
+    is_stored_exactly: bool = False
+
+
+def load_at(at_s: float) -> int:
+    return SURGE if any(start <= at_s < end for start, end in (BURST_S, SURGE_S)) else 1
+
+
+def _event(number: int) -> list[Quad]:
+    reading, graph = f"<urn:reading:{number:06}>", f"<urn:event:{number:06}>"
+    value = literal(f"{number:06}", f"{XSD}integer")
+    # Long and its own, so that ten times the events are ten times the bytes, even in a batch.
+    trace = literal(f"{number:06}" * 100)
+    return [(reading, "<urn:value>", value, graph), (reading, "<urn:trace>", trace, graph)]
+
+
+class Surge:
+    def __init__(self, world: World, least: int, most: int, progress: Progress) -> None:
+        self._world, self._least, self._most, self._progress = world, least, most, progress
+        self._fleet = VirtualFleet(world, least, most, capacity=1.0)
+        self._outcome = Outcome()
+        self._sent_at: list[float] = []
+        self._began_at = float("inf")
+
+    @property
+    def _now_s(self) -> float:
+        return trio.current_time() - self._began_at
+
+    async def run(self, elastic: bool, until_s: float | None = None) -> Outcome:
+        """Lasts until `until_s`, or else until the cloud has stayed at its first size a while."""
+        world, outcome = self._world, self._outcome
+        await self._fleet.start_cloud(Settings(replicas=min(3, self._least)))
+        async with world.session() as session, background_tasks() as listening:
+            await listening.start(self._listen, session)
+            sources = [Source(session, f"source-{number}") for number in range(_SOURCES)]
+            async with background_tasks() as publishing:
+                publishing.start_soon(self._publish, session, sources)
+                choice = ("on", THRESHOLDS) if elastic else (OFF, {})
+                await admin.control(session, "elasticity", *choice)
+                await self._declare_capacity(session)
+                self._began_at = trio.current_time()
+                await self._watch("elastic" if elastic else "fixed", until_s)
+            for source in sources:
+                await source.flush()
+            await world.until_healthy()
+            await trio.sleep(2)  # for the last notifications, and for any that come twice
+            stored = [quad async for page in Store(session).pages(ANY_QUAD) for quad in page]
+            sent = [quad for number in range(len(self._sent_at)) for quad in _event(number)]
+            outcome.is_stored_exactly = sorted(stored) == sorted(sent)
+        return outcome
+
+    def _busy(self) -> list[float]:
+        peers = [machine.peer for machine in self._fleet.machines if machine.peer]
+        return [report.busy for peer in peers if (report := peer.loads.mine())]
+
+    async def _declare_capacity(self, session: Session) -> None:
+        busy = []
+        for _ in range(_CALIBRATION_S):
+            await trio.sleep(1)
+            busy.append(fmean(self._busy()))
+        full = Weighted().full_work_per_s * fmean(busy[len(busy) // 2 :]) / CALM_BUSY
+        await admin.control(session, "load", None, {"full_work_per_s": full})
+
+    async def _watch(self, phase: str, until_s: float | None) -> None:
+        limit_s = until_s or SURGE_S[1] + 2 * _RELEASE_S + _RELEASE_S * (self._most - self._least)
+        grown_at_s = SURGE_S[1]
+        for at_s in range(1, int(limit_s) + 1):
+            await trio.sleep_until(self._began_at + at_s)
+            busy, peers = self._busy(), len(self._fleet.machines)
+            self._outcome.samples.append(Sample(at_s, peers, fmean(busy), max(busy)))
+            self._progress(phase, at_s, int(limit_s))
+            if peers > self._least:
+                grown_at_s = max(grown_at_s, at_s)
+            if not until_s and at_s > grown_at_s + _LAST_CALM_S:
+                return
+
+    async def _publish(self, session: Session, sources: list[Source]) -> None:
+        """The sources take turns, a second each."""
+        for source in cycle(sources):
+            published = self._outcome.published.setdefault(source.name or "", [])
+            with trio.CancelScope(shield=True):  # so that the record and the source agree
+                for _ in range(_CALM_EVENTS_PER_S * load_at(self._now_s)):
+                    published.append(len(self._sent_at))
+                    self._sent_at.append(trio.current_time())
+                    await source.submit(Publication.of(_event(published[-1]), [], session.limits))
+            await trio.sleep(1)
+
+    async def _listen(self, session: Session, task_status: trio.TaskStatus[None]) -> NoReturn:
+        listener, store, outcome = Listener(session), Store(session), self._outcome
+        inbox = await listener.subscribe(_QUERY, name="all")
+        listener.listen(inbox)
+        task_status.started()
+        while True:
+            note = (await listener.next(inbox)).to_json()
+            for solution in note["bindings"]:
+                number = int(solution["value"]["value"])
+                outcome.notified.setdefault(note["source"], []).append(number)
+                outcome.delays_s.append(trio.current_time() - self._sent_at[number])
+                if number % _READ_EVERY == 0:
+                    outcome.unread += await store.count(_event(number)[0]) != 1
+            outcome.offsets.append(note["offset"])
