@@ -54,7 +54,7 @@ class Move:
         return cut, self.shared_weight * weight_of(sample, cut) / (weight_of(sample) or 1)
 
 
-class Balancing(Component):
+class Balancing(Component, frozen=True):
     """Moves peers from where there is little load to where there is much. Off, none moves."""
 
     role: ClassVar[str] = "balancing"
@@ -78,7 +78,7 @@ class Balancing(Component):
         return True
 
 
-class FairShare(Balancing):
+class FairShare(Balancing, frozen=True):
     """While some peer has had over `tolerance` times its fair share for `patience_s`, and at least
     `least_quads` too much, makes the move that evens the cloud the most."""
 

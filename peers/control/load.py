@@ -32,7 +32,7 @@ _STALE_AFTER_S = 30.0
 Aged: TypeAlias = list[tuple[LoadReport, float]]
 
 
-class Load(Component):
+class Load(Component, frozen=True):
     """Turns what a peer stores and does into its load. Off, nothing is reported or gossiped."""
 
     role: ClassVar[str] = "load"
@@ -46,7 +46,7 @@ class Load(Component):
         raise NotImplementedError
 
 
-class Weighted(Load):
+class Weighted(Load, frozen=True):
     """The quads stored, plus `work_s` seconds' worth of matching and traffic. A peer is fully busy
     when it uses a whole core, or does `full_work_per_s` for each unit of its capacity."""
 

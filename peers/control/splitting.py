@@ -22,7 +22,7 @@ class Parcel(Message, frozen=True):
     """Of each point."""
 
 
-class Splitting(Component):
+class Splitting(Component, frozen=True):
     """Chooses where a zone is cut when a peer takes part of it. Off, it is cut at the midpoint."""
 
     role: ClassVar[str] = "splitting"
@@ -33,7 +33,7 @@ class Splitting(Component):
         raise NotImplementedError
 
 
-class Midpoint(Splitting):
+class Midpoint(Splitting, frozen=True):
     """Halves the space, along each axis in turn, whatever lies in it."""
 
     name: ClassVar[str] = "midpoint"
@@ -42,7 +42,7 @@ class Midpoint(Splitting):
         return default_cut(cuts)
 
 
-class Even(Splitting):
+class Even(Splitting, frozen=True):
     """Shares the load in proportion to the two peers' capacities, on the axis that parts the fewest
     events. Parting them all counts as much as overloading one side by `fan_out_cost`."""
 
