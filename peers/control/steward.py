@@ -85,8 +85,8 @@ class Steward(Duty):
             for peer in membership.learners
             if links.silence_s(peer) > _LEARNER_PATIENCE_S and not self._is_expected_back(peer)
         }
-        zones, box = directory.zones.values(), self.tenure.zone.box
-        loads = Counter(peer for zone in zones for peer in zone.members)
+        box = self.tenure.zone.box
+        loads = Counter(peer for zone in directory.zones.values() for peer in zone.members)
         return Situation(
             membership=membership,
             home=self.tenure.zone.home,
@@ -103,7 +103,7 @@ class Steward(Duty):
             loads=loads,
             away={peer for peer in members if not links.is_up(peer)},
             overdue=set(filter(self._is_overdue, members)),
-            neighbours={zone.home for zone in zones if zone.home and zone.box.borders(box)},
+            neighbours={z.home for z in directory.nearby() if z.home and z.box.borders(box)},
             presence={peer.id: peer.presence for peer in directory.peers.values()},
             time_s=self.tenure.environment.wall_clock(),
             calm_s=self._calm_s(loads),

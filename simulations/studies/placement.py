@@ -78,6 +78,7 @@ def _row(strategy: str, days: list[Tally]) -> dict[str, Any]:
         "snapshots": sum(day.snapshots for day in days),
         "availability": round(_availability(days), 4),
         "copies": round(copies, 1),
+        "most_on_a_peer": max(day.most_replicas for day in days),
     }
 
 

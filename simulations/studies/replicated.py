@@ -34,6 +34,8 @@ class Tally:
     zone_minutes: int = 0
     available_minutes: int = 0
     copy_minutes: int = 0
+    most_replicas: int = 0
+    """On one peer, as the day ends."""
 
 
 @dataclass
@@ -93,6 +95,7 @@ class Cloud:
             for zone in self._zones:
                 if is_new_hour or zone.is_concerned_by(news):
                     zone.act()
+        self.tally.most_replicas = max(self.loads.values())
         return self.tally
 
     def _record_hour(self) -> None:
