@@ -5,7 +5,7 @@ that no injected damage explains, or if it does not end.
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from itertools import count
 from random import Random
@@ -50,6 +50,8 @@ class World:
         self.hosts: list[Host] = [self.tracker]
         self.sync_s = 0.002
         """The mean time that a sync takes on the machines added from now on."""
+        self.capacities: Sequence[float] = ()
+        """If given, each new machine declares one of these."""
         self._peer_config: dict[str, Any] = {}
         self._client_numbers = count(1)
 
@@ -66,7 +68,8 @@ class World:
 
     def add_machine(self, **peer_config: Any) -> Machine:
         """A machine with an empty disk, not yet started."""
-        config = PeerConfig(**self._peer_config | peer_config)
+        declared = {"capacity": self.random.choice(self.capacities)} if self.capacities else {}
+        config = PeerConfig(**self._peer_config | declared | peer_config)
         machine = Machine(f"peer-{len(self.machines) + 1}", self.surroundings, config)
         machine.disk.sync_s = self.sync_s
         self.machines.append(machine)

@@ -4,6 +4,8 @@ Each seed leaves some kinds of fault out and has much of others, since a bug oft
 kind in a row. Limits that production reaches in days are set low enough to be reached in seconds.
 """
 
+import dataclasses
+import json
 from dataclasses import dataclass
 from random import Random
 
@@ -57,6 +59,8 @@ class Plan:
     derives: bool = False
     workers: int = 0
     """Of the one consumer group."""
+    capacities: tuple[float, ...] = ()
+    """If given, each peer declares one of these."""
 
     @property
     def keeps_all_history(self) -> bool:
@@ -72,7 +76,7 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
     pick = random.choice
     drawn_peers = pick([1, 2, 2, 3, 3, 3, 3, 3, 4, 5])
     weights = {kind: usual * pick([0, 1, 1, 3]) for kind, usual in FAULT_WEIGHTS.items()}
-    return Plan(
+    plan = Plan(
         peers=peers or drawn_peers,
         settings=Settings(
             replicas=pick([1, 2, 3, 3, 3, 3, 3, 3, 3, 5]),
@@ -96,6 +100,38 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         event_age_s=pick([0, 0, 60, 86_400]),
         derives=random.random() < 0.3,
         workers=pick([0, 0, 2, 3]),
+    )
+    return _with_eager_control(plan, random, not peers) if random.random() < 0.25 else plan
+
+
+def _with_eager_control(plan: Plan, random: Random, may_grow: bool) -> Plan:
+    """The control layer is always on, but at its usual pace does little in so short a run."""
+    control = {
+        "load": {"work_s": 6000},
+        "balancing": {
+            "patience_s": 1,
+            "pause_s": 1,
+            "rest_s": 3,
+            "least_quads": 0,
+            "tolerance": 1.1,
+        },
+        "placement": random.choice(
+            [
+                {"use": "neighbours", "calm_s": 2},
+                {"use": "available", "day_s": 24, "calm_s": 2},
+                {"use": "regularity", "day_s": 24, "patience_days": 1},
+            ]
+        ),
+    }
+    replicas = min(plan.settings.replicas, random.choice([2, 3]))
+    settings = replace(plan.settings, replicas=replicas, control=json.dumps(control))
+    return dataclasses.replace(
+        plan,
+        peers=max(plan.peers, replicas + 1) if may_grow else plan.peers,
+        settings=settings,
+        storm_s=3 * plan.storm_s,
+        fault_gap_s=4 * plan.fault_gap_s,
+        capacities=(1, 1, 2, 4),
     )
 
 

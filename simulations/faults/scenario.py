@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from eventcloud.proxies import admin
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.simulations.faults.audit import audit_replicas
@@ -69,6 +70,7 @@ def _spelled_out(error: BaseException) -> str:
 async def _play(plan: Plan, world: World) -> None:
     world.trace.note("scenario", str(plan))
     world.network.delay_s, world.sync_s = plan.delay_s, plan.sync_s
+    world.capacities = plan.capacities
     await world.start_cloud(
         plan.peers,
         plan.settings,
@@ -85,6 +87,10 @@ async def _play(plan: Plan, world: World) -> None:
     await Storm(stage, writers + subscribers).run()
     world.trace.note("scenario", "the calm begins")
     stage.storm_over.set()
+    if plan.settings.control:  # or the cloud might never stand still to be audited
+        async with world.session(_PATIENCE_S) as session:
+            await admin.control(session, "balancing", "off", {})
+            await admin.control(session, "placement", "default", {})
     await world.until_healthy(_PATIENCE_S)
     await _wait_for(writers)
 

@@ -1,0 +1,22 @@
+"""What a package needs to add components to the control layer. See docs/control.md."""
+
+from eventcloud.peers.control.balancing import Balancing, Move
+from eventcloud.peers.control.elasticity import Elasticity
+from eventcloud.peers.control.load import Load
+from eventcloud.peers.control.placement import Placement
+from eventcloud.peers.control.provisioners.provisioner import Provisioner
+from eventcloud.peers.control.routing import Routing
+from eventcloud.peers.control.splitting import Splitting
+from eventcloud.space.boxes import Cut
+
+__all__ = [
+    "Balancing",
+    "Cut",
+    "Elasticity",
+    "Load",
+    "Move",
+    "Placement",
+    "Provisioner",
+    "Routing",
+    "Splitting",
+]
