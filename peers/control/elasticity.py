@@ -40,7 +40,7 @@ class Reading(NamedTuple):
     """How busy the peers are, added up: the peers that the load would keep fully busy."""
 
 
-class Elasticity(Component):
+class Elasticity(Component, frozen=True):
     """Decides how many peers the cloud should have, where its peers have a provisioner."""
 
     role: ClassVar[str] = "elasticity"
@@ -54,7 +54,7 @@ class Elasticity(Component):
         raise NotImplementedError
 
 
-class Thresholds(Elasticity):
+class Thresholds(Elasticity, frozen=True):
     """Adds peers once they have been busier than `high` for `grow_after_s`, on average. Releases
     one once the rest would have been under `low` for `shrink_after_s`. Waits `settle_s` between."""
 

@@ -97,4 +97,4 @@ def _draw(outcomes: dict[str, Outcome], figure: "Figure") -> None:
         across, label = axes.get_xaxis_transform(), "tenfold load" if axes is sizes else None
         axes.fill_between(times, 0, 1, surging, transform=across, color="0.92", label=label)
         axes.set(title=title, xlabel="virtual seconds", ylim=(0, None))
-        axes.legend(loc="upper right")
+        axes.legend(loc="lower right" if axes is sizes else "upper right")

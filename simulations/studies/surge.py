@@ -30,7 +30,7 @@ CALM_BUSY = 0.15
 THRESHOLDS = {"high": 0.7, "low": 0.4}
 """Above the defaults, which allow for peers that share their cores with others."""
 SURGE = 10
-BURST_S, SURGE_S = (4.0, 8.0), (30.0, 100.0)
+BURST_S, SURGE_S = (2.0, 8.0), (30.0, 100.0)
 
 _SOURCES = 6
 _CALM_EVENTS_PER_S = 2

@@ -12,7 +12,7 @@ from eventcloud.wire.cloud import Settings
 from tests.cli.processes import CommandLine, wait_until
 from tests.peers.simulated import Client, readings, simulated
 
-HASTY = {"grow_after_s": 2, "shrink_after_s": 2, "settle_s": 2}
+HASTY = {"high": 0.02, "low": 0.01, "grow_after_s": 2, "shrink_after_s": 2, "settle_s": 2}
 
 
 def wanted(demands, peers, steady_s=60):
@@ -54,16 +54,16 @@ async def test_a_cloud_grows_only_while_switched_on_and_shrinks_to_its_replicas(
         client = Client(session)
         inbox = await client.subscribe()
         await admin.control(session, "elasticity", "off", {})
-        await client.publish(range(100), pause_s=0.2)
+        await client.publish(range(12), pause_s=1)
         assert len(world.machines) == 1
         await admin.control(session, "elasticity", "on", HASTY)
-        await client.publish(range(100, 200), pause_s=0.2)
+        await client.publish(range(12, 24), pause_s=1)
         assert len(fleet.machines) == 3
         await world.until(lambda: len(fleet.machines) == 2)
-        await trio.sleep(30)
+        await trio.sleep(15)
         assert [each.has_left for each in world.machines] == [False, False, True]
-        assert await client.values(inbox, 200) == list(range(200))
-        assert await client.quads() == readings(range(200))
+        assert await client.values(inbox, 24) == list(range(24))
+        assert await client.quads() == readings(range(24))
 
 
 def test_up_adds_a_process_brings_it_back_and_releases_it(tmp_path):
