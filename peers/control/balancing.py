@@ -85,7 +85,7 @@ class FairShare(Balancing, frozen=True):
     name: ClassVar[str] = "fair-share"
     tolerance: Annotated[float, Meta(ge=1, le=1000)] = 1.35
     least_quads: Annotated[int, Meta(ge=0)] = 50_000
-    least_gain: Annotated[float, Meta(gt=0, le=1000)] = 0.05
+    least_gain: Annotated[float, Meta(gt=0, le=1000)] = 0.01
 
     def is_uneven(self, reports: list[LoadReport]) -> bool:
         fair = fair_strain(reports)
