@@ -96,10 +96,13 @@ class Planner:
 
     def _spare(self, kept: list[PeerId]) -> PeerId | None:
         spare = self._least_missed(kept)
-        if spare in self.voters(kept):
+        others = [peer for peer in kept if peer != spare]
+        if len(self._now.in_step.intersection(others)) < self._now.wanted:
             return None
-        loss = self._shortfall([p for p in kept if p != spare]) - self._shortfall(kept)
-        return spare if len(kept) > self._copies or loss < _WORTH_KEEPING_HOURS else None
+        if len(kept) > self._copies:
+            return spare
+        loss = self._shortfall(others) - self._shortfall(kept)
+        return spare if loss < _WORTH_KEEPING_HOURS and spare not in self.voters(kept) else None
 
     def _least_missed(self, peers: list[PeerId]) -> PeerId:
         now, lacking = self._now, self._lacking(peers)
