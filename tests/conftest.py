@@ -1,9 +1,15 @@
+import os
 import socket
 
 import pytest
 
 import eventcloud
 from tests.cli.processes import CommandLine
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not os.environ.get("EVENTCLOUD_LONG_TESTS"):
+        pytest.skip("a long run; set EVENTCLOUD_LONG_TESTS=1")
 
 
 @pytest.fixture(scope="session")
