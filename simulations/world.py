@@ -68,8 +68,9 @@ class World:
 
     def add_machine(self, **peer_config: Any) -> Machine:
         """A machine with an empty disk, not yet started."""
-        declared = {"capacity": self.random.choice(self.capacities)} if self.capacities else {}
-        config = PeerConfig(**self._peer_config | declared | peer_config)
+        if self.capacities:
+            peer_config.setdefault("capacity", self.random.choice(self.capacities))
+        config = PeerConfig(**self._peer_config | peer_config)
         machine = Machine(f"peer-{len(self.machines) + 1}", self.surroundings, config)
         machine.disk.sync_s = self.sync_s
         self.machines.append(machine)

@@ -6,12 +6,14 @@ from collections import Counter
 
 import trio
 
+from eventcloud.errors import InputError
 from eventcloud.peers.commands import Claim, Configure, Survey, Vacate
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.placement import Placement, Situation, next_membership
 from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
+from eventcloud.space.points import AXES
 from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.requests import ZoneStatus
 from eventcloud.wire.waiting import nap
@@ -141,6 +143,9 @@ class Steward(Duty):
 
     async def _claim(self, claim: Claim) -> bool:
         if claim.home:  # once logged, a split has to be carried out on every replica
+            box, cut = self.tenure.zone.box, claim.cut
+            if cut.axis not in AXES or not box.low[cut.axis] < cut.position < box.high[cut.axis]:
+                raise InputError(f"{cut} does not part zone {self.tenure.zone.id}")
             file = self.tenure.replica.file
             await check_room(file.disk, _SPLIT_COPIES * await file.size_bytes(), "splitting a zone")
         return await self.tenure.commit(claim)
