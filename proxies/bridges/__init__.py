@@ -1,0 +1,1 @@
+"""Bridges, which forward events between clouds and brokers through the adapters in `adapter`."""

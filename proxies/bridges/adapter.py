@@ -1,0 +1,66 @@
+"""What a bridge needs of its two ends, be they clouds or brokers.
+
+A bridge receives a batch from an inlet, sends it to an outlet, and only then acknowledges it. It
+keeps nothing. After an `UnavailableError` or an `OSError` it closes both ends and opens them again,
+so what was not acknowledged comes again. A cloud drops the events whose origin it has had.
+
+An adapter is a module with `open_inlet(end)` and `open_outlet(end)`, both async context managers.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from eventcloud.rdf.terms import Quad
+from eventcloud.wire.origins import Origin
+
+__all__ = ["End", "Event", "Inlet", "Origin", "Outlet", "Unreadable"]
+
+
+@dataclass(frozen=True)
+class End:
+    """One end of a bridge, as the user asked for it."""
+
+    location: str
+    """A cloud's name or address, or a broker's URL."""
+    bridge: str
+    """The bridge's name, the same after a restart: what an inlet keeps its place under."""
+    query: str | None = None
+    since: str | None = None
+    """Where a new bridge starts: "start", a time, or by default now."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The command's options that only some adapters know."""
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """What one publication or message adds, to one graph or several."""
+
+    origin: Origin
+    """Its identity. From a broker, the source is the one that it is published under, and the
+    sequence is the broker's, or else any number that no other message of that source will have."""
+    quads: list[Quad]
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """What could not be made an event. It goes to the dead-letter graph."""
+
+    origin: Origin
+    reason: str
+    payload: bytes = b""
+
+
+class Inlet(Protocol):
+    async def receive(self) -> list[Event | Unreadable]:
+        """Waits for one, and gives all that are at hand, in order, up to a bound of its own."""
+
+    async def acknowledge(self) -> None:
+        """All that `receive` has given is safe with the outlet, and need never come again."""
+
+
+class Outlet(Protocol):
+    identity: str
+    """What origins call this end. Events that began here are not sent back."""
+
+    async def send(self, events: list[Event]) -> None:
+        """Returns once the other side answers for them all. Each source's stay in order."""
