@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import trio
 
-from eventcloud.errors import Error, InputError, UnavailableError
+from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.local.children import HOST, Child, if_free, run_once
 from eventcloud.local.folder import locked_folder, provide_keys, save_ports, saved_ports
 from eventcloud.peers.control.provisioners.folders import peer_name, peer_numbers, peers_in
@@ -136,8 +136,10 @@ class Launcher:
         """The peers ask for another by making its folder."""
         while True:
             await nap(_ADD_EVERY_S)
-            running = {peer.name for peer in self.peers}
-            for name in map(peer_name, peers_in(self.data)):
+            running, numbers = {peer.name for peer in self.peers}, list[int]()
+            with suppress(StorageError):  # it is looked at again shortly
+                numbers += peers_in(self.data)
+            for name in map(peer_name, numbers):
                 if name not in running:
                     self.peers.append(Child(name, self.data / name, 0))
                     tasks.start_soon(self._keep_running, self.peers[-1], False)
@@ -153,7 +155,11 @@ class Launcher:
         pause_s = _FIRST_PAUSE_S
         while True:
             started = trio.current_time()
-            child.failure = await run_once(child, self._arguments(child, founds), self._note_change)
+            arguments = self._arguments(child, founds)
+            try:
+                child.failure = await run_once(child, arguments, self._note_change)
+            except OSError as error:
+                child.failure = f"it could not be started: {error.strerror}"
             child.pid, child.is_ready, founds = None, False, False
             self._note_change()
             if child.has_left and child.folder:

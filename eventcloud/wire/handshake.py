@@ -9,8 +9,9 @@ from eventcloud.wire.cloud import PeerInfo
 from eventcloud.wire.codec import Message, decode, encode
 from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 
-PROTOCOL_VERSION = 1
-OLDEST_PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
+OLDEST_PROTOCOL_VERSION = 2
+"""Version 1 would ignore a request's newer fields, among them who may do it."""
 _MAX_HELLO_BYTES = 4096
 
 

@@ -43,7 +43,7 @@ def listing(text: str) -> list[dict[str, Any]]:
     choices, listed = choices_in(text), []
     for role, interface in roles().items():
         choice = dict(choices.get(role, {}))
-        use, known = choice.pop("use", interface.default), components_for(role)
+        use, known = str(choice.pop("use", interface.default)), components_for(role)
         settings = to_builtins(known[use]()) | choice if use in known else choice
         listed.append(
             {"role": role, "about": _about(interface), "use": use, "settings": settings}

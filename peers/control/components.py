@@ -7,8 +7,10 @@ is part of the cloud's settings, and each peer follows it as soon as it hears of
 
 import json
 import logging
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, wraps
 from importlib.metadata import entry_points
+from inspect import isfunction
 from typing import Any, ClassVar, TypeVar, cast
 
 from msgspec import Struct, ValidationError, convert
@@ -41,6 +43,28 @@ class Component(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             _ROLES[cls.role], _COMPONENTS[cls.role] = cls, {}
         if "name" in vars(cls):
             _COMPONENTS[cls.role][cls.name] = cls
+        if not cls.__module__.startswith("eventcloud."):
+            for name, method in list(vars(cls).items()):
+                if isfunction(method) and hasattr(_ROLES.get(cls.role), name) and name[0] != "_":
+                    setattr(cls, name, _guarded(method))
+
+
+def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Every peer follows the same choice, so a plugin that raises could stop them all for good."""
+    has_failed = False
+
+    @wraps(method)
+    def guarded(self: Component, *arguments: Any) -> Any:
+        nonlocal has_failed
+        try:
+            return method(self, *arguments)
+        except Exception:
+            if not has_failed:
+                log.exception("%s %s failed; the default decides instead", self.role, self.name)
+            has_failed = True
+            return getattr(build(self.role, {}), method.__name__)(*arguments)
+
+    return guarded
 
 
 _Role = TypeVar("_Role", bound=Component)
@@ -75,7 +99,7 @@ def choices_in(text: str) -> Choices:
 
 def build(role: str, choice: dict[str, Any]) -> Component | None:
     settings = dict(choice)
-    name = settings.pop("use", None) or _ROLES[role].default
+    name = str(settings.pop("use", None) or _ROLES[role].default)
     if name == OFF:
         return None
     if name not in _COMPONENTS[role] and name not in (known := components_for(role)):

@@ -1,8 +1,11 @@
 import pytest
 
-import eventcloud.peers.peer  # noqa: F401 (defines the roles)
+from eventcloud.control import Splitting
 from eventcloud.errors import InputError
+from eventcloud.peers.control import components
 from eventcloud.peers.control.choosing import chosen_anew, listing
+from eventcloud.peers.control.components import components_for
+from eventcloud.space.boxes import default_cut
 
 
 def elasticity_after(*steps):
@@ -34,3 +37,16 @@ def test_settings_stay_for_as_long_as_their_component():
 def test_a_senseless_choice_is_refused(role, use, changes, cause):
     with pytest.raises(InputError, match=cause):
         chosen_anew("", role, use, changes)
+
+
+def test_the_default_decides_where_a_plugin_raises(caplog, monkeypatch):
+    monkeypatch.setitem(components._COMPONENTS, "splitting", dict(components_for("splitting")))
+
+    class Faulty(Splitting, frozen=True):
+        name = "faulty"
+
+        def cut(self, cuts, sample, share):
+            raise KeyError("mistake")
+
+    assert Faulty().cut((), [], 0.5) == default_cut(())
+    assert "splitting faulty failed" in caplog.text
