@@ -1,0 +1,19 @@
+"""Moments as people write them: 2026-01-31T08:00:00Z."""
+
+from datetime import UTC, datetime
+
+from eventcloud.errors import InputError
+
+EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def parse_time(given: datetime | str, other_choices: str = "") -> datetime:
+    try:
+        moment = given if isinstance(given, datetime) else datetime.fromisoformat(given.upper())
+    except (ValueError, AttributeError):
+        raise InputError(
+            f"cannot read the time {given!r}: use {other_choices}one like 2026-01-31T08:00:00Z"
+        ) from None
+    if moment.utcoffset() is None:
+        raise InputError(f"the time {given} needs a time zone, as in {moment.isoformat()}Z")
+    return moment

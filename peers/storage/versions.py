@@ -1,0 +1,52 @@
+"""Which of a graph's versions can be read, according to its header.
+
+Pruning leaves the header a row for its floor, and the quads their state at that floor. So the
+versions that can be read are those from the header's first row to its last.
+"""
+
+from eventcloud.errors import InputError, QueryError
+from eventcloud.peers.storage.sql import scalar
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.terms import Term
+from eventcloud.wire.past import VERSIONS_PER_PAGE, FindVersion, ListVersions
+
+
+def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
+    sql = """
+        SELECT version, time_ms, source FROM headers WHERE graph = ? AND version > ?
+        ORDER BY version LIMIT ?
+    """
+    return tables.db.execute(sql, (request.graph, request.after, VERSIONS_PER_PAGE)).fetchall()
+
+
+def find(tables: Tables, request: FindVersion) -> int:
+    db, graph, version = tables.db, request.graph, request.version
+    first = scalar(db, "SELECT min(version) FROM headers WHERE graph = ?", graph)
+    if first is None:
+        return find_in_unwritten(request)
+    last: int = scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph)
+    if version is None:
+        # Sources' clocks may disagree with the versions' order. Nothing later may be included.
+        later = "SELECT min(version) FROM headers WHERE graph = ? AND time_ms > ?"
+        version = (scalar(db, later, graph, request.at_ms) or last + 1) - 1
+    if version > last:
+        raise InputError(f"{_name(graph)} has no version {version}: its last is {last}")
+    if first > max(version, 1):
+        wanted = "the version of that time" if request.version is None else f"version {version}"
+        raise QueryError(
+            f"{wanted} of {_name(graph)} is no longer kept: the earliest within the history "
+            f"setting is version {first}"
+        )
+    return version
+
+
+def find_in_unwritten(request: FindVersion) -> int:
+    if request.version:
+        name = _name(request.graph)
+        raise InputError(f"{name} has no version {request.version}: it was never written")
+    return 0
+
+
+def _name(graph: Term) -> str:
+    return excerpt(graph, 200) or "the default graph"
