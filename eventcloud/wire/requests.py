@@ -82,6 +82,8 @@ class AppendPart(StreamRequest[None], frozen=True):
     part: Whole
     data: bytes
     grant: Grant | None = None
+    deflated: bool = False
+    """See `wire.parts`."""
 
 
 class Append(StreamRequest[bool], frozen=True):
@@ -113,6 +115,7 @@ class PostPart(StreamRequest[None], frozen=True):
     part: Whole
     data: bytes
     grant: Grant | None = None
+    deflated: bool = False
 
 
 class Posted(Message, frozen=True):
@@ -317,11 +320,14 @@ class QuadPage(Message, frozen=True):
 class Get(Request[QuadPage], frozen=True):
     pattern: Pattern
     cursor: bytes | None = None
+    version: Whole | None = None
+    """Of the pattern's graph, as `wire.past.FindVersion` gave it."""
 
 
 class CountQuads(Request[int], frozen=True):
     pattern: Pattern
     cap: int | None = None
+    version: Whole | None = None
 
 
 class ListGraphs(Request[list[Term]], frozen=True):
