@@ -136,6 +136,8 @@ class ScanZone(Request[ZonePage], frozen=True):
     reading: str = ""
     """Names a query. It needs only what was done before it began, so one confirmation serves it."""
     graph_prefixes: tuple[str, ...] = ()
+    version: int | None = None
+    """Reads the patterns' one graph as it was then."""
 
 
 class CountZone(Request[list[int]], frozen=True):
@@ -144,6 +146,7 @@ class CountZone(Request[list[int]], frozen=True):
     object_ranges: list[tuple[float, float] | None]
     reading: str = ""
     graph_prefixes: tuple[str, ...] = ()
+    version: int | None = None
 
 
 # Subscriptions
