@@ -13,7 +13,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from eventcloud.errors import QueryError, ScanLostError
+from eventcloud.errors import InputError, QueryError, ScanLostError
 from eventcloud.limits import MIB
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of, reaches
 from eventcloud.peers.commands import CountZone, ScanZone, Stamps, ZonePage
@@ -35,6 +35,18 @@ _STAMP_OF_CHANGE = """
         ORDER BY x.version DESC LIMIT 1
     ), '')
 """
+
+# Quads untouched since a version, and those that it held and that were changed later. A write can
+# move a quad from the first kind to the second, so both are paged through in one order.
+_AT_VERSION = """(
+    SELECT g, s, p, o FROM quads INDEXED BY quads_gspo WHERE version <= {version:d}
+    UNION ALL
+    SELECT g, s, p, o FROM changes c INDEXED BY sqlite_autoindex_changes_1
+    WHERE added AND version <= {version:d} AND {version:d} < (
+        SELECT min(x.version) FROM changes x
+        WHERE (x.g, x.s, x.p, x.o) = (c.g, c.s, c.p, c.o) AND x.version > c.version
+    )
+) q"""
 
 
 @dataclass(frozen=True)
@@ -68,9 +80,13 @@ def _access(
     object_range: tuple[float, float] | None,
     prefixes: Prefixes,
     stamps: Stamps | None = None,
+    version: int | None = None,
 ) -> _Access:
     bound = "".join(name for name, term in zip("spog", pattern, strict=True) if term is not None)
-    if stamps and stamps.of_changes:
+    if version is not None:
+        table, order = _AT_VERSION.format(version=version), tuple("gspo")
+        conditions, stamp = list[str](), ""
+    elif stamps and stamps.of_changes:
         table, order = _order_of_changes(bound)
         conditions = [f"q.version > {stamps.since:d}"]
         stamp = _STAMP_OF_CHANGE.format(since=stamps.since)
@@ -137,6 +153,7 @@ def _numbered(tables: Tables, request: ScanZone | CountZone) -> list[tuple[int, 
 
 def scan(tables: Tables, request: ScanZone) -> ZonePage:
     request = _checked_key(tables, request)
+    _check_version(tables, request)
     changed = _check_past(tables, request)
     limit = max(1, request.limit)
     while True:
@@ -164,14 +181,28 @@ def _checked_key(tables: Tables, request: ScanZone) -> ScanZone:
     raise ScanLostError(f"zone {origin[0]} was merged while this scan stood still; run it again")
 
 
+def _check_version(tables: Tables, request: ScanZone | CountZone) -> None:
+    if request.version is None:
+        return
+    graph = request.patterns[0][3]
+    if graph is None:
+        raise InputError("reading at a version needs a graph")
+    if request.version and reaches(request.graph_prefixes, graph):
+        _check_kept(tables, graph, request.version)
+
+
+def _check_kept(tables: Tables, graph: Term, version: int) -> None:
+    if scalar(tables.db, "SELECT 1 FROM floors WHERE graph = ? AND floor > ?", graph, version):
+        raise QueryError(f"version {version} of {graph or 'the default graph'} is no longer kept")
+
+
 def _check_past(tables: Tables, request: ScanZone) -> bool:
     """Whether the graph being read has changes after the version that it is read from."""
     graph = request.patterns[0][3]
     if request.stamps is None or graph is None:
         return False
     since = request.stamps.since
-    if scalar(tables.db, "SELECT 1 FROM floors WHERE graph = ? AND floor > ?", graph, since):
-        raise QueryError(f"version {since} of {graph or 'the default graph'} is no longer kept")
+    _check_kept(tables, graph, since)
     later = "SELECT 1 FROM changes WHERE g = (SELECT id FROM terms WHERE text = ?) AND version > ?"
     return bool(scalar(tables.db, f"{later} LIMIT 1", graph, since))
 
@@ -186,10 +217,8 @@ def _length_limit(db: sqlite3.Connection, limit_bytes: int) -> Iterator[None]:
 
 
 def _page(tables: Tables, request: ScanZone, room: int) -> tuple[str, int, list[int] | None]:
-    db = tables.db
-    access = _access(
-        tables, request.patterns[0], request.object_range, request.graph_prefixes, request.stamps
-    )
+    db, first, prefixes = tables.db, request.patterns[0], request.graph_prefixes
+    access = _access(tables, first, request.object_range, prefixes, request.stamps, request.version)
     pending = _numbered(tables, request)
     key = request.key if pending and pending[0][0] == 0 else None
     texts: list[str] = []
@@ -243,6 +272,7 @@ def _as_text(access: _Access, rows: str) -> str:
 
 
 def count(tables: Tables, request: CountZone) -> list[int]:
+    _check_version(tables, request)
     counts, prefixes = [0] * len(request.patterns), request.graph_prefixes
     cap = -1 if request.cap is None else request.cap
     for place, numbers in _numbered(tables, request):
@@ -250,7 +280,7 @@ def count(tables: Tables, request: CountZone) -> list[int]:
         if pattern == ANY_QUAD and not object_range:
             counts[place] = _count_under(tables, prefixes, cap) if prefixes else tables.state.quads
             continue
-        access = _access(tables, pattern, object_range, prefixes)
+        access = _access(tables, pattern, object_range, prefixes, version=request.version)
         sql = f"SELECT count(*) FROM (SELECT 1 {access.rows(1)} LIMIT ?)"
         counts[place] = scalar(tables.db, sql, *numbers, *access.values, cap)
     return counts
