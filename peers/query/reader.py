@@ -46,10 +46,12 @@ class Reader:
         on_delay: OnDelay = give_up,
         reading: str = "",
         grant: Grant | None = None,
+        version: int | None = None,
     ) -> None:
         """With a unique `reading`, all its reads need see only what was done before the first."""
         self._reading = reading
         self._grant = grant
+        self._version = version
         self.traffic = Traffic()
         self._router = router
         self._on_delay = on_delay
@@ -75,6 +77,7 @@ class Reader:
                 stamps=stamps,
                 reading=self._reading,
                 graph_prefixes=prefixes_of(self._grant),
+                version=self._version,
             )
 
         pieces = scan.cursor or [Piece([box])]
@@ -130,7 +133,8 @@ class Reader:
             if not _in_box(patterns, zone):
                 return None
             self.traffic.requests[zone.id] += 1
-            return CountZone(patterns, count.cap, ranges, self._reading, prefixes_of(self._grant))
+            prefixes = prefixes_of(self._grant)
+            return CountZone(patterns, count.cap, ranges, self._reading, prefixes, self._version)
 
         replies = await self._router.gather(request_for, _box_around(patterns), self._on_delay)
         return [sum(reply[place] for reply in replies) for place in range(len(patterns))]
