@@ -25,12 +25,14 @@ from eventcloud.peers.storage import (
     scans,
     streams,
     traces,
+    versions,
 )
 from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire import requests
 from eventcloud.wire.codec import Request
 from eventcloud.wire.groups import Pull
+from eventcloud.wire.past import FindVersion, ListVersions
 
 Operation = Callable[[Tables, Any], Any]
 
@@ -103,6 +105,8 @@ READS: dict[type[Request[Any]], Operation] = {
     requests.ListGraphs: scans.graph_names,
     commands.Writers: headers.writers,
     commands.Versions: headers.versions,
+    ListVersions: versions.page,
+    FindVersion: versions.find,
     commands.SourceStates: streams.states,
     requests.ListSources: streams.all_states,
     requests.FindMailbox: mailboxes.find,
@@ -138,7 +142,7 @@ def is_brief_read(request: Request[Any]) -> bool:
             return len(patterns) <= 64 and patterns[0][0] is not None
         case commands.Versions(graphs):
             return len(graphs) <= 64
-        case commands.CountZone(patterns, cap, ranges, graph_prefixes=()):
+        case commands.CountZone(patterns, cap, ranges, graph_prefixes=(), version=None):
             return cap is not None and cap * len(patterns) <= 50_000 and not any(ranges)
         case _:
             return isinstance(request, requests.FindMailbox)
