@@ -11,6 +11,7 @@ from eventcloud.wire import requests as asked
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Request
 from eventcloud.wire.groups import Pull
+from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.tokens import Grant, Right
 
 _ANY: tuple[Right, ...] = "read", "write", "subscribe"
@@ -42,6 +43,8 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.Get: ("read",),
     asked.CountQuads: ("read",),
     asked.ListGraphs: ("read",),
+    ListVersions: ("read",),
+    FindVersion: ("read",),
     asked.StartQuery: ("read",),
     asked.ContinueQuery: ("read",),
     asked.StopQuery: ("read",),
