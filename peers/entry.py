@@ -15,7 +15,7 @@ from eventcloud.peers.control import operations
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.overlay.cargo import AtPoints, region
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.query import transfer
+from eventcloud.peers.query import past, transfer
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
@@ -25,6 +25,7 @@ from eventcloud.wire import requests as asked
 from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.connection import Connection
 from eventcloud.wire.listing import first_page
+from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
 
@@ -78,9 +79,13 @@ class Entry:
             case asked.ListSources() | asked.ListMailboxes():
                 return self._list(request)
             case asked.Get():
-                return self._get(request, Reader(router, grant=grant))
+                return self._get(request, Reader(router, grant=grant, version=request.version))
             case asked.CountQuads():
-                return self._count(request, Reader(router, grant=grant))
+                return self._count(request, Reader(router, grant=grant, version=request.version))
+            case ListVersions():
+                return past.list_versions(router, request, grant)
+            case FindVersion():
+                return past.find_version(router, request, grant)
             case asked.ListGraphs():
                 return Reader(router, grant=grant).graph_names()
             case asked.StartQuery():
