@@ -82,19 +82,26 @@ class Store:
 
     # Reading
 
-    async def page(self, pattern: Pattern, cursor: bytes | None) -> tuple[list[Quad], bytes | None]:
-        page = await self._session.call(Get(pattern, cursor))
+    async def page(
+        self, pattern: Pattern, cursor: bytes | None, version: int | None = None
+    ) -> tuple[list[Quad], bytes | None]:
+        page = await self._session.call(Get(pattern, cursor, version))
         return split_quads(page.quads), page.cursor
 
-    async def pages(self, pattern: Pattern) -> AsyncGenerator[list[Quad], None]:
-        quads, cursor = await self.page(pattern, None)
+    async def pages(
+        self, pattern: Pattern, version: int | None = None
+    ) -> AsyncGenerator[list[Quad], None]:
+        """A `version` of the pattern's graph has to come from `past.find_version`."""
+        quads, cursor = await self.page(pattern, None, version)
         yield quads
         while cursor:
-            quads, cursor = await self.page(pattern, cursor)
+            quads, cursor = await self.page(pattern, cursor, version)
             yield quads
 
-    async def count(self, pattern: Pattern, cap: int | None = None) -> int:
-        return await self._session.call(CountQuads(pattern, cap))
+    async def count(
+        self, pattern: Pattern, cap: int | None = None, version: int | None = None
+    ) -> int:
+        return await self._session.call(CountQuads(pattern, cap, version))
 
     async def graph_names(self) -> list[Term]:
         return await self._session.call(ListGraphs())
