@@ -30,6 +30,7 @@ from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.pace import Pace
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.worker import Worker
+from eventcloud.times import parse_time
 from eventcloud.wire.requests import (
     UNNAMED,
     Acknowledge,
@@ -407,12 +408,5 @@ async def unsubscribe(session: Session, name: str) -> None:
 def since_ms(since: datetime | str) -> int | None:
     if since in ("now", "start"):
         return None if since == "now" else 0
-    try:
-        moment = since if isinstance(since, datetime) else datetime.fromisoformat(since.upper())
-    except ValueError:
-        raise InputError(
-            f"cannot read the time {since!r}: use now, start, or one like 2026-01-31T08:00:00Z"
-        ) from None
-    if moment.utcoffset() is None:
-        raise InputError(f"the time {since} needs a time zone, as in {moment.isoformat()}Z")
+    moment = parse_time(since, "now, start, or ")
     return max(0, round(moment.timestamp() * 1000))
