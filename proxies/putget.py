@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from eventcloud.errors import InputError
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
+from eventcloud.proxies.past import Moment, Version, find_version, version_pages
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.store import Results, Store
 from eventcloud.rdf.terms import ANY_QUAD, Pattern
@@ -59,8 +60,12 @@ class AsyncPutGetProxy(AsyncFace):
         predicate: TermLike = None,
         object: TermLike = None,
         graph: TermLike = None,
+        *,
+        version: int | None = None,
+        at: Moment = None,
     ) -> list[RdflibQuad]:
-        return [quad async for quad in self.scan(subject, predicate, object, graph)]
+        quads = self.scan(subject, predicate, object, graph, version=version, at=at)
+        return [quad async for quad in quads]
 
     async def scan(
         self,
@@ -68,10 +73,14 @@ class AsyncPutGetProxy(AsyncFace):
         predicate: TermLike = None,
         object: TermLike = None,
         graph: TermLike = None,
+        *,
+        version: int | None = None,
+        at: Moment = None,
     ) -> AsyncIterator[RdflibQuad]:
         pattern, cursor = pattern_of(subject, predicate, object, graph), None
+        version = await self._version(pattern, version, at)
         while True:
-            quads, cursor = await self._page(pattern, cursor)
+            quads, cursor = await self._page(pattern, cursor, version)
             for quad in quads:
                 yield quad
             if cursor is None:
@@ -83,9 +92,20 @@ class AsyncPutGetProxy(AsyncFace):
         predicate: TermLike = None,
         object: TermLike = None,
         graph: TermLike = None,
+        *,
+        version: int | None = None,
+        at: Moment = None,
     ) -> int:
         pattern = pattern_of(subject, predicate, object, graph)
-        return await self._run(partial(self._store.count, pattern))
+        version = await self._version(pattern, version, at)
+        return await self._run(partial(self._store.count, pattern, version=version))
+
+    async def versions(self, graph: TermLike) -> list[Version]:
+        async def gather() -> list[Version]:
+            pages = version_pages(self._session, term_of(graph, "graph"))
+            return [version async for page in pages for version in page]
+
+        return await self._run(gather)
 
     async def contains(
         self,
@@ -136,12 +156,15 @@ class AsyncPutGetProxy(AsyncFace):
         replacing = ([] if target is None else [target]) if replace else None
         return partial(self._store.put, read, replacing)
 
+    async def _version(self, pattern: Pattern, version: int | None, at: Moment) -> int | None:
+        return await self._run(partial(find_version, self._session, pattern[3], version, at))
+
     async def _page(
-        self, pattern: Pattern, cursor: bytes | None
+        self, pattern: Pattern, cursor: bytes | None, version: int | None = None
     ) -> tuple[list[RdflibQuad], bytes | None]:
         from eventcloud.rdf.interop import to_rdflib as node
 
-        quads, cursor = await self._run(partial(self._store.page, pattern, cursor))
+        quads, cursor = await self._run(partial(self._store.page, pattern, cursor, version))
         return [(node(s), node(p), node(o), node(g)) for s, p, o, g in quads], cursor
 
 
@@ -175,9 +198,15 @@ class PutGetProxy:
         predicate: TermLike = None,
         object: TermLike = None,
         graph: TermLike = None,
+        *,
+        version: int | None = None,
+        at: Moment = None,
     ) -> list[RdflibQuad]:
-        """The quads that match, in no set order. None matches anything."""
-        return list(self.scan(subject, predicate, object, graph))
+        """The quads that match, in no set order. None matches anything.
+
+        With `version`, or a time as `at`, it reads `graph` as it was then.
+        """
+        return list(self.scan(subject, predicate, object, graph, version=version, at=at))
 
     def scan(
         self,
@@ -185,11 +214,16 @@ class PutGetProxy:
         predicate: TermLike = None,
         object: TermLike = None,
         graph: TermLike = None,
+        *,
+        version: int | None = None,
+        at: Moment = None,
     ) -> Iterator[RdflibQuad]:
         """As `get`, but a page at a time, for results of any size."""
         pattern, cursor = pattern_of(subject, predicate, object, graph), None
+        if version is not None or at is not None:
+            version = self._block(partial(self._async._version, pattern, version, at))
         while True:
-            quads, cursor = self._block(partial(self._async._page, pattern, cursor))
+            quads, cursor = self._block(partial(self._async._page, pattern, cursor, version))
             yield from quads
             if cursor is None:
                 return
@@ -200,8 +234,16 @@ class PutGetProxy:
         predicate: TermLike = None,
         object: TermLike = None,
         graph: TermLike = None,
+        *,
+        version: int | None = None,
+        at: Moment = None,
     ) -> int:
-        return self._block(partial(self._async.count, subject, predicate, object, graph))
+        terms = subject, predicate, object, graph
+        return self._block(partial(self._async.count, *terms, version=version, at=at))
+
+    def versions(self, graph: TermLike) -> list[Version]:
+        """The versions of a graph that can still be read, oldest first."""
+        return self._block(partial(self._async.versions, graph))
 
     def contains(
         self,
