@@ -1,21 +1,25 @@
-"""The commands that work on quads by pattern: put, get, count and delete."""
+"""The commands that work on quads by pattern: put, get, count and delete; and versions."""
 
+import json
 import os
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import wraps
 from typing import Any
 
 import click
 
 from eventcloud.cli.inputs import Reading, files_argument, reading_options
-from eventcloud.cli.options import term
+from eventcloud.cli.options import Parsed, term
 from eventcloud.cli.output import STDOUT, counted, say, write
 from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.proxies.inputs import in_graph
+from eventcloud.proxies.past import Version, find_version, version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads
+from eventcloud.times import parse_time
 
 _TERMS = """\b
 Terms are written as in Turtle, with the common prefixes:
@@ -33,6 +37,12 @@ def _pattern_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(pattern=(subject, predicate, object, graph), **others)
 
     return with_pattern
+
+
+_version_option = click.option("--version", type=int, help="Read the graph of -g at this version.")
+_at_option = click.option(
+    "--at", type=Parsed("time", parse_time), help="Read the graph of -g as it was at this time."
+)
 
 
 @click.command()
@@ -74,27 +84,33 @@ async def put(
 
 @click.command(epilog=_TERMS)
 @_pattern_options
+@_version_option
+@_at_option
 @client_command
-async def get(client: Client, pattern: Pattern) -> None:
+async def get(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
     """Print the quads that match a pattern, as N-Quads.
 
     \b
     Examples:
       eventcloud get -p a -o sosa:Sensor
       eventcloud get > everything.nq
+      eventcloud get -g http://example.org/rooms --at 2026-01-31T08:00:00Z
     """
     async with client.session() as session:
+        version = await find_version(session, pattern[3], version, at)
         with progress("quads", wanted=not os.isatty(STDOUT)) as report:
             done = 0
-            async for quads in Store(session).pages(pattern):
+            async for quads in Store(session).pages(pattern, version):
                 await in_thread(write, nquads(quads))
                 report("reading", done := done + len(quads), None)
 
 
 @click.command(epilog=_TERMS)
 @_pattern_options
+@_version_option
+@_at_option
 @client_command
-async def count(client: Client, pattern: Pattern) -> None:
+async def count(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
     """Print how many quads match a pattern.
 
     \b
@@ -102,7 +118,28 @@ async def count(client: Client, pattern: Pattern) -> None:
       eventcloud count -p a -o sosa:Observation
     """
     async with client.session() as session:
-        write(f"{await Store(session).count(pattern)}\n")
+        version = await find_version(session, pattern[3], version, at)
+        write(f"{await Store(session).count(pattern, version=version)}\n")
+
+
+@click.command()
+@click.argument("graph", type=term("graph"))
+@client_command
+async def versions(client: Client, graph: Term) -> None:
+    """List the versions of a graph that can still be read, as one JSON line each.
+
+    \b
+    Example:
+      eventcloud versions http://example.org/rooms
+    """
+    async with client.session() as session:
+        async for page in version_pages(session, graph):
+            await in_thread(write, "".join(map(_line_of, page)))
+
+
+def _line_of(version: Version) -> str:
+    time = version.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return json.dumps({"version": version.number, "time": time, "source": version.source}) + "\n"
 
 
 @click.command(epilog=_TERMS)
