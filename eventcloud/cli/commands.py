@@ -20,6 +20,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "put": ("quads", "Store RDF files."),
         "get": ("quads", "Print the quads that match a pattern."),
         "count": ("quads", "Count the quads that match a pattern."),
+        "versions": ("quads", "List a graph's versions, for reading it as it was."),
         "delete": ("quads", "Delete the quads that match a pattern."),
         "query": ("query", "Run a SPARQL query."),
         "update": ("query", "Run a SPARQL update."),
