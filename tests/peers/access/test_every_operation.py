@@ -56,6 +56,8 @@ CALLS = {
     "get": ("read", False, lambda c: list(c.putget().get())),
     "count": ("read", False, lambda c: c.putget().count()),
     "contains": ("read", False, lambda c: c.putget().contains(graph=GRAPH)),
+    "versions": ("read", False, lambda c: c.putget().versions(GRAPH)),
+    "past": ("read", False, lambda c: c.putget().count(graph=GRAPH, at="2100-01-01T00:00Z")),
     "graph names": ("read", False, in_session(lambda s: Store(s).graph_names())),
     "query": ("read", False, lambda c: c.putget().query(QUERY)),
     "explain": ("read", False, in_session(lambda s: Store(s).explain(asked.SparqlText(QUERY)))),
