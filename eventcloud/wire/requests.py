@@ -14,6 +14,7 @@ from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Reply, Request
 from eventcloud.wire.load import LoadReport
+from eventcloud.wire.origins import Origin
 from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
 
@@ -155,8 +156,10 @@ class AwaitProgress(StreamRequest[None], frozen=True):
 # Subscribing
 
 Mode: TypeAlias = Literal["bindings", "event", "signal"]
-AnyMode: TypeAlias = Literal["bindings", "event", "signal", "changes"]
-"""In mode "changes", which feeds a live query, rows are the changed quads that it could use."""
+AnyMode: TypeAlias = Literal["bindings", "event", "signal", "changes", "forward"]
+"""In mode "changes", which feeds a live query, rows are the changed quads that it could use. In
+mode "forward", which feeds a bridge, a publication has one note, whose rows are quads to pass on.
+"""
 
 
 class Subscription(Message, frozen=True):
@@ -281,6 +284,8 @@ class Note(Message, frozen=True):
     state: Literal["silent", "held", "cleared"] | None = None
     lineage: tuple[tuple[str, str], ...] = ()
     """If derived events caused it: see `peers.storage.lineage`."""
+    origin: Origin | None = None
+    """If a bridge brought it."""
 
 
 class Parcel(Message, frozen=True):
