@@ -88,6 +88,10 @@ ADDITIONS = """
         PRIMARY KEY (mailbox, source)
     ) WITHOUT ROWID;
     CREATE INDEX IF NOT EXISTS lanes_by_worker ON lanes (mailbox, worker, head);
+    -- See `arrivals`.
+    CREATE INDEX IF NOT EXISTS arrivals
+        ON history (source, substr(bookmark, 10, 16), substr(bookmark, 26, 16))
+        WHERE bookmark GLOB char(30) || 'origins *';
     -- See `posts`.
     CREATE INDEX IF NOT EXISTS posts_by_key ON history (source, substr(bookmark, 6, 32))
         WHERE bookmark GLOB 'post *';
