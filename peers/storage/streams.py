@@ -78,8 +78,8 @@ def append(tables: Tables, command: Append) -> bool:
         raise InputError(f"parts of publication {command.first} are missing")
     if command.grant and command.grant.graph_prefixes:  # only now can no part change any more
         owners.check_batch(b"".join([*leading_parts(tables, command), command.data]), command.grant)
-    if command.bookmark.startswith(lineage.MARK):
-        raise InputError("only the cloud itself may give a publication a lineage")
+    if command.bookmark.startswith(lineage.MARK[0]):  # which starts origins too
+        raise InputError("only the cloud itself may give a publication a lineage or an origin")
     log(tables, state, command, command.bookmark)
     return True
 
