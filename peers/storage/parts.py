@@ -11,6 +11,7 @@ from typing import Any
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.storage import posts, streams
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.requests import Append, Post
 
 
@@ -19,11 +20,16 @@ def digest_of(parts: list[bytes]) -> bytes:
 
 
 def only_as_checked(log: Callable[[Tables, Any], Any]) -> Callable[[Tables, Any], Any]:
-    def guarded(tables: Tables, command: Append | Post) -> Any:
+    def guarded(tables: Tables, command: Append | Post | Forward) -> Any:
         if command.checked:
-            append = posts.as_append(command) if isinstance(command, Post) else command
-            if digest_of(streams.leading_parts(tables, append)) != command.checked:
+            if digest_of(streams.leading_parts(tables, _as_append(command))) != command.checked:
                 raise UnavailableError("the parts of a publication changed while it was checked")
         return log(tables, command)
 
     return guarded
+
+
+def _as_append(command: Append | Post | Forward) -> Append:
+    if isinstance(command, Post):
+        return posts.as_append(command)
+    return command.as_append() if isinstance(command, Forward) else command
