@@ -10,6 +10,7 @@ from typing import Any
 from eventcloud.errors import UnavailableError
 from eventcloud.peers import commands
 from eventcloud.peers.storage import (
+    arrivals,
     chronicle,
     derivations,
     fragments,
@@ -31,6 +32,7 @@ from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire import requests
 from eventcloud.wire.codec import Request
+from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.past import FindVersion, ListVersions
 
@@ -62,6 +64,7 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     requests.Append: only_as_checked(streams.append),
     requests.PostPart: posts.post_part,
     requests.Post: only_as_checked(posts.post),
+    Forward: only_as_checked(arrivals.forward),
     commands.RecordProgress: streams.record_progress,
     commands.Number: headers.number,
     commands.Index: quads.index,
