@@ -10,6 +10,7 @@ from eventcloud.errors import AccessError
 from eventcloud.wire import requests as asked
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Request
+from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.tokens import Grant, Right
@@ -27,6 +28,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.Append: ("write",),
     asked.PostPart: ("write",),
     asked.Post: ("write",),
+    Forward: ("write",),
     asked.CloseSource: ("write",),
     asked.AwaitProgress: ("write",),
     asked.PlanUpdate: ("write",),  # and see `updates`
