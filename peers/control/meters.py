@@ -11,6 +11,7 @@ import trio
 
 from eventcloud.peers.commands import Deliver, Index, ScanZone
 from eventcloud.wire.codec import Request
+from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.requests import Append, AppendPart, Post, PostPart
 
 _MEMORY_S = 8.0
@@ -58,7 +59,7 @@ class Meter:
                 self._add("quads", "", len(batch), sum(len(hit.changes) for hit in reply))
                 if len(batch) <= _REMEMBERED_BYTES:
                     self.batches.append(batch)
-            case Append() | AppendPart() | Post() | PostPart():
+            case Append() | AppendPart() | Post() | PostPart() | Forward():
                 self._add("source", request.source, len(request.data), 0)
             case Deliver(_, letters):
                 for mailbox, mail in letters.items():
