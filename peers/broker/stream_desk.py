@@ -27,11 +27,12 @@ from eventcloud.peers.commands import (
     Settled,
 )
 from eventcloud.peers.storage import posts, streams
-from eventcloud.peers.storage.parts import digest_of
 from eventcloud.peers.storage.derivations import Derive, Derived
+from eventcloud.peers.storage.parts import digest_of
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.batch import Batch
 from eventcloud.wire.codec import Request
+from eventcloud.wire.forwarding import Forward, Forwarded
 from eventcloud.wire.requests import (
     Append,
     AwaitProgress,
@@ -68,6 +69,7 @@ class StreamDesk(Duty):
             Append: self._append,
             Post: self._post,
             Derive: self._derive,
+            Forward: self._forward,
             AwaitProgress: self._await_progress,
             AwaitIndexed: self._await_indexed,
             ReplayStep: self._replay_step,
@@ -88,6 +90,8 @@ class StreamDesk(Duty):
             self._extend(command, result.sequence, result.sequence)
         elif isinstance(command, Derive) and isinstance(result, Derived) and result.logged:
             self._extend(command, result.logged.first, result.logged.last)
+        elif isinstance(command, Forward) and isinstance(result, Forwarded) and result.last:
+            self._extend(command, result.last - len(command.arrivals) + 1, result.last)
         elif isinstance(command, OpenSource):
             if result.epoch == command.epoch + 1 and result.publisher == command.publisher:
                 self._frontier.opened(result)
@@ -97,7 +101,7 @@ class StreamDesk(Duty):
             self._needs_scan = True
             self._has_work.notify()
 
-    def _extend(self, command: Append | Post | Derive, first: int, last: int) -> None:
+    def _extend(self, command: Append | Post | Derive | Forward, first: int, last: int) -> None:
         size_bytes = len(command.data) + command.part * MIB
         self._pipeline(command.source, first - 1).extend(last, size_bytes)
         self._frontier.published(command.source)
@@ -143,6 +147,10 @@ class StreamDesk(Duty):
     async def _post(self, post: Post) -> Posted:
         checked = await self._admit(posts.as_append(post))
         return await self.tenure.commit(replace(post, checked=checked))
+
+    async def _forward(self, forward: Forward) -> Forwarded:
+        checked = await self._admit(forward.as_append())
+        return await self.tenure.commit(replace(forward, checked=checked))
 
     async def _derive(self, derive: Derive) -> Derived:
         await self._admit(derive.as_append())
