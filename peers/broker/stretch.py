@@ -9,12 +9,14 @@ from eventcloud.limits import MIB
 from eventcloud.peers.commands import Hit, Index, Number
 from eventcloud.peers.overlay.cargo import AtPoints, Quads
 from eventcloud.peers.overlay.router import OnDelay
+from eventcloud.peers.storage.arrivals import origins_in
 from eventcloud.peers.storage.lineage import Lineage, lineages_in
 from eventcloud.peers.storage.streams import LoggedBatch
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Batch, Change, in_slices, pack
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.cloud import ZoneInfo
+from eventcloud.wire.origins import Origin
 
 _MOST_GRAPHS = 4000
 _MOST_TRIPLES = 16_000
@@ -26,6 +28,7 @@ class Published(Struct, gc=False):
     sequence: int
     time_ms: int
     lineage: Lineage = ()
+    origin: Origin | None = None
 
 
 class Stretch:
@@ -87,10 +90,11 @@ class Stretch:
 
     def _unpack(self) -> Iterator[Published]:
         for batch in self._batches:
-            lineages = lineages_in(batch.bookmark)
+            lineages, origins = lineages_in(batch.bookmark), origins_in(batch.bookmark)
             for change in Batch(batch.packed).changes():
                 lineage = lineages[change.number] if lineages else ()
-                yield Published(change, batch.first + change.number, batch.time_ms, lineage)
+                origin = origins[change.number] if origins else None
+                yield Published(change, batch.first + change.number, batch.time_ms, lineage, origin)
 
 
 def _graph_of(published: Published) -> Term:
