@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
@@ -107,6 +109,19 @@ def match_run(
     return (yield from drive(_Matching(plan, graph, context).run(additions)))
 
 
+def has_match(
+    plan: SubscriptionPlan, graph: Term, view: Literal["before", "after"], context: Context
+) -> Evaluation[bool]:
+    """Whether a stored graph has any solution, just before or just after a publication."""
+    if plan.watched and graph not in plan.watched:
+        return False
+    return bool((yield from drive(_Matching(plan, graph, context).first(view))))
+
+
+class _Stored(Source):
+    can_count = False
+
+
 class _Matching:
     def __init__(self, plan: SubscriptionPlan, graph: Term, context: Context) -> None:
         self._plan = plan
@@ -120,6 +135,11 @@ class _Matching:
         if len(self._plan.watched) > 1:  # what the other graphs give alone is no news
             return subtract(rows, (yield from rows_of(selection, self._scope(source, "before"))))
         return rows
+
+    def first(self, view: Literal["before", "after"]) -> Task[Batch]:
+        selection = self._plan.selection
+        first = selection if selection.limit == 0 else replace(selection, limit=1)
+        return (yield from rows_of(first, self._scope(_Stored(), view)))
 
     def extension(self, added: list[Triple], removed: list[Triple]) -> Task[Batch]:
         claimed = (yield from self._relevant(added)), (yield from self._relevant(removed))
