@@ -21,6 +21,7 @@ from eventcloud.sparql.live import LivePlan, plan_live
 from eventcloud.sparql.standing import plan_standing
 from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.sparql.timed.plan import TimedPlan
+from eventcloud.wire.forwarding import EVERY_EVENT
 from eventcloud.wire.requests import Subscription
 
 Plan = SubscriptionPlan | TimedPlan | LivePlan
@@ -74,6 +75,8 @@ async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) 
         fragments = Fragments(subscription, patterns, monotonic=not isinstance(plan, LivePlan))
     else:
         patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
+        if subscription.mode == "forward":  # whatever extends a matching event is passed on
+            patterns += [((None, None, None, graph), False) for graph in plan.watched or [None]]
         fragments = Fragments(subscription, patterns, plan.monotonic, plan.guard)
     if lens := lens_of(subscription.options.context):
         stored = stored_fragments(lens, fragments.patterns)
@@ -86,6 +89,7 @@ class Subscriber:
     def __init__(self, subscription: Subscription) -> None:
         self.id = subscription.id
         self.mode = subscription.mode
+        self.takes_all = subscription.query == EVERY_EVENT
         self.graph_prefixes = subscription.graph_prefixes
         self.credit = _FULL_CREDIT
         self.last_error = ""
@@ -104,7 +108,8 @@ class Subscriber:
     @property
     def takes_runs(self) -> bool:
         plan = None if self.lens else self.plan
-        return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and self.mode != "event"
+        needs_quads = self.mode in ("event", "forward")
+        return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and not needs_quads
 
     def earn(self, events: int, quads: int) -> None:
         """Each event adds credit, which bounds both its steady cost and its worst burst."""
