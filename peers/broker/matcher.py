@@ -34,7 +34,7 @@ from eventcloud.sparql.context import Context
 from eventcloud.sparql.lenses.lens import Lens
 from eventcloud.sparql.lenses.viewing import seen_change, seen_through
 from eventcloud.sparql.live import LivePlan
-from eventcloud.sparql.matching import Event, match_event, match_extension, match_run
+from eventcloud.sparql.matching import Event, has_match, match_event, match_extension, match_run
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.sparql.subscription import SubscriptionPlan
@@ -114,6 +114,7 @@ class _Round:
         self._lookups = Lookups(tenure.router, on_delay, memory_bytes)
         self._waiting: list[_Match] = []
         self._notes: dict[str, dict[int, _Found]] = defaultdict(dict)
+        self._forwarding: set[str] = set()
 
     async def run(self, audiences: Audiences) -> Letters:
         for turn, match in enumerate(self._matches(audiences), 1):
@@ -127,7 +128,8 @@ class _Round:
         await self._finish_waiting()
         letters, unpaused = {}, 0
         for mailbox, notes in self._notes.items():
-            letters[mailbox] = self._letters(notes)
+            is_bridge = mailbox in self._forwarding
+            letters[mailbox] = self._letters(_joined(notes) if is_bridge else notes)
             if (unpaused := unpaused + len(notes)) > 10 * _MATCHES_PER_TURN:
                 unpaused = 0
                 await trio.lowlevel.checkpoint()
@@ -176,6 +178,8 @@ class _Round:
             return self._changes(subscriber.plan, place)
         if isinstance(subscriber.plan, TimedPlan):
             return self._gists(subscriber, subscriber.plan, place, change)
+        if subscriber.mode == "forward":
+            return self._forwarded(subscriber, place, change, new)
         if new:
             return self._new(subscriber, place, change, new)
         return self._extension(subscriber, place, change)
@@ -203,6 +207,24 @@ class _Round:
         plan, context = self._begin(subscriber, [place])
         rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
         return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+
+    def _forwarded(
+        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
+    ) -> _Notes:
+        """All of a graph when it first matches, and from then on what is added to it."""
+        plan, context = self._begin(subscriber, [place])
+        graph = change.graph
+        quads: list[Quad] = [(*triple, graph) for triple in change.added]
+        if subscriber.takes_all:
+            pass
+        elif new:
+            quads = quads if (yield from match_event(plan, new, context)) else []
+        elif not (yield from has_match(plan, graph, "before", context)):
+            quads = []
+            if (yield from has_match(plan, graph, "after", context)):
+                quads = (yield Scan([(None, None, None, graph)], view="after")).quads
+        self._forwarding.add(subscriber.id)
+        return {place: self._note(place, list(quads))} if quads else {}
 
     def _run(self, subscriber: Subscriber, places: list[int]) -> _Notes:
         plan, context = self._begin(subscriber, places)
@@ -298,7 +320,7 @@ class _Round:
     def _note(self, place: int, rows: list[Row] | None = None) -> Note:
         published, source = self._published[place], self._stretch.source
         where = source, published.sequence, published.time_ms, published.change.graph
-        return Note(*where, rows, lineage=published.lineage)
+        return Note(*where, rows, lineage=published.lineage, origin=published.origin)
 
     def _letters(self, found: dict[int, _Found]) -> list[Letter]:
         letters: list[Letter] = []
@@ -313,6 +335,19 @@ class _Round:
                 letters.pop()
             letters += sealed
         return letters
+
+
+def _joined(found: dict[int, _Found]) -> dict[int, _Found]:
+    """One note for all of a publication's graphs, so that it is forwarded whole."""
+    joined: dict[int, _Found] = {}
+    rows_by_sequence: dict[int, list[Row]] = {}
+    for place, note in sorted(found.items()):
+        if isinstance(note, Note) and note.rows:
+            if (rows := rows_by_sequence.setdefault(note.sequence, note.rows)) is not note.rows:
+                rows += note.rows
+                continue
+        joined[place] = note
+    return joined
 
 
 def _sealed(found: _Found) -> list[Letter]:
