@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec.structs import asdict
+
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple, is_iri
 from eventcloud.sparql.steps import Row
 from eventcloud.wire.requests import Note, subscription_name
@@ -57,6 +59,8 @@ class Notification:
         self.offset = offset
         self.source = note.source
         self.sequence = note.sequence
+        self.origin = note.origin
+        """If a bridge brought it, its first `cloud`, `source` and `sequence`; otherwise None."""
         self.event = note.event
         """The event as N-Quads, in mode "event"; otherwise None."""
         self.rows = note.rows or []
@@ -123,6 +127,8 @@ class Notification:
             found["window"] = {"start": _written(window.start), "end": _written(window.end)}
         if self.state:
             found["state"] = self.state
+        if note.origin:
+            found["origin"] = asdict(note.origin)
         if note.lineage:
             found["derived_by"] = self.derived_by
         if note.rows is not None and self._template:
