@@ -73,6 +73,8 @@ class OpenSource(StreamRequest[SourceState], frozen=True):
     publisher: str
     epoch: int
     grant: Grant | None = None
+    recall: Whole = 0
+    """Has the reply carry the bookmark of the batch that ended at this sequence, if one did."""
 
 
 class AppendPart(StreamRequest[None], frozen=True):
