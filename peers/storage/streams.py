@@ -60,7 +60,11 @@ def open_source(tables: Tables, command: OpenSource) -> SourceState:
         state = replace(state, epoch=state.epoch + 1, publisher=command.publisher)
         unfinished = "DELETE FROM history WHERE source = ? AND last > ?"
         tables.db.execute(unfinished, (state.name, state.sequence))
-    return save(tables, replace(state, time_ms=max(state.time_ms, tables.now_ms)))
+    state = save(tables, replace(state, time_ms=max(state.time_ms, tables.now_ms)))
+    if command.recall:
+        sql = "SELECT bookmark FROM history WHERE source = ? AND last = ? AND first IS NOT NULL"
+        return replace(state, bookmark=scalar(tables.db, sql, state.name, command.recall) or "")
+    return state
 
 
 def append_part(tables: Tables, command: AppendPart) -> None:
