@@ -49,6 +49,8 @@ class Session:
         self.closers: dict[Callable[[], Awaitable[None]], None] = {}
         """What the proxies still have to do, such as flushing, before the session may end."""
         self.closed = False
+        self.failed_at = float("-inf")
+        """When an attempt last found the cloud, or a zone, unavailable."""
         self._seeds = addresses
         self._learned: list[str] = []
         self._cloud = ""
@@ -58,8 +60,18 @@ class Session:
         """Entries that failed us, the latest last. They are tried after all others."""
         self._choosing = trio.Lock()
 
-    async def open(self) -> None:
-        await self._retry(self.entry, min(self.timeout_s, _FIRST_CONTACT_S))
+    @property
+    def cloud(self) -> str:
+        """The cloud's id; empty until it has been reached."""
+        return self._cloud
+
+    async def open(self, offline: bool = False) -> None:
+        """With `offline` it tries once, briefly, and leaves the rest to the first call."""
+        if not offline:
+            await self._retry(self.entry, min(self.timeout_s, _FIRST_CONTACT_S))
+            return
+        with trio.move_on_after(_FIRST_CONTACT_S), suppress(UnavailableError):
+            await self.entry()
 
     async def close(self) -> None:
         """Runs every closer, and raises the first error among them."""
@@ -102,7 +114,8 @@ class Session:
             try:
                 return await attempt()
             except UnavailableError as error:
-                deadline = deadline or trio.current_time() + patience_s
+                self.failed_at = trio.current_time()
+                deadline = deadline or self.failed_at + patience_s
                 if trio.current_time() >= deadline:
                     raise UnavailableError(str(error)) from None
             await trio.sleep(_RETRY_AFTER_S)
@@ -211,6 +224,7 @@ async def open_session(
     *,
     keys: KeysPath | None = None,
     token: str | None = None,
+    offline: bool = False,
 ) -> AsyncIterator[Session]:
     """A session on the caller's own trio loop.
 
@@ -222,7 +236,7 @@ async def open_session(
     async with background_tasks() as tasks:
         session = Session(addresses, timeout_s, Loop(tasks), environment)
         try:
-            await session.open()
+            await session.open(offline)
             try:
                 yield session
             except Exception:
