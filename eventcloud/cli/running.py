@@ -31,10 +31,11 @@ class Client:
     token_file: Path | None = None
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[Session]:
+    async def session(self, *, offline: bool = False) -> AsyncIterator[Session]:
         token = _read_token(self.token_file) if self.token_file else None
         environment = find_credentials(self.keys, token)
-        async with open_session(self.address, self.timeout_s, environment) as session:
+        opening = open_session(self.address, self.timeout_s, environment, offline=offline)
+        async with opening as session:
             yield session
 
 
