@@ -39,9 +39,11 @@ async def compile_for_subscriber(session: Session, context: Declared) -> bytes:
     return msgspec.json.encode(lens, order="deterministic")
 
 
-async def compile_for_publisher(session: Session, context: Declared) -> Converter:
+async def compile_for_publisher(
+    session: Session, context: Declared, common: Declared | None = None
+) -> Converter:
     """What to pass each publication through, on any thread, once its graphs are named."""
-    lens, functions = await _lens(session, context, publishes=True)
+    lens, functions = await _lens(session, context, common, publishes=True)
 
     def convert(quads: Sequence[Quad]) -> list[Quad]:
         events: dict[Term, list[Triple]] = {}
@@ -62,9 +64,9 @@ async def original(session: Session, graph: Term) -> list[Quad]:
 
 
 async def _lens(
-    session: Session, context: Declared, *, publishes: bool
+    session: Session, context: Declared, known: Declared | None = None, *, publishes: bool
 ) -> tuple[Lens, dict[int, Function]]:
     own = declaration_of(context)
-    common = declaration_of(await common_context(session))
+    common = declaration_of(await common_context(session) if known is None else known)
     # Loading Pint takes most of a second, for which the loop must not stand still.
     return await trio.to_thread.run_sync(partial(lens_between, own, common, publishes=publishes))
