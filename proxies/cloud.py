@@ -28,13 +28,18 @@ from eventcloud.wire.transport import Environment
 
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts.declaration import Declared
+    from eventcloud.proxies.offline.folder import FolderPath
 
 
 class Cloud:
     """A blocking connection. Any thread may use it, and the proxies that it gives."""
 
     def __init__(
-        self, address: str | None, timeout_s: float, environment: Environment | None = None
+        self,
+        address: str | None,
+        timeout_s: float,
+        environment: Environment | None = None,
+        offline: bool = False,
     ) -> None:
         addresses = find_addresses(address)
         self.address = ",".join(addresses)
@@ -42,7 +47,7 @@ class Cloud:
         self._session = Session(addresses, timeout_s, self._loop, environment or Environment())
         self._putget = PutGetProxy(self._session)
         try:
-            self._loop.block(self._session.open)
+            self._loop.block(partial(self._session.open, offline))
         except BaseException:
             self._loop.stop()
             raise
@@ -52,9 +57,15 @@ class Cloud:
         return self._putget
 
     def publisher(
-        self, source: str | None = None, *, context: "Declared | None" = None
+        self,
+        source: str | None = None,
+        *,
+        context: "Declared | None" = None,
+        spool: "FolderPath | None" = None,
+        spool_bytes: int | None = None,
     ) -> PublishProxy:
-        return PublishProxy(self._session, source, context)
+        """With a `spool` folder, it keeps accepting events while the cloud is unreachable."""
+        return PublishProxy(self._session, source, context, spool, spool_bytes)
 
     def subscriber(self) -> SubscribeProxy:
         return SubscribeProxy(self._session)
@@ -110,9 +121,14 @@ class AsyncCloud:
         return self._putget
 
     def publisher(
-        self, source: str | None = None, *, context: "Declared | None" = None
+        self,
+        source: str | None = None,
+        *,
+        context: "Declared | None" = None,
+        spool: "FolderPath | None" = None,
+        spool_bytes: int | None = None,
     ) -> AsyncPublishProxy:
-        return AsyncPublishProxy(self._session, source, context)
+        return AsyncPublishProxy(self._session, source, context, spool, spool_bytes)
 
     def subscriber(self) -> AsyncSubscribeProxy:
         return AsyncSubscribeProxy(self._session, self._spawn)
@@ -153,6 +169,7 @@ def connect(
     timeout: float = DEFAULT_TIMEOUT_S,
     keys: KeysPath | None = None,
     token: str | None = None,
+    offline: bool = False,
 ) -> Cloud:
     """Connects to `address`, else to $EVENTCLOUD, else to 127.0.0.1:7600.
 
@@ -161,8 +178,10 @@ def connect(
 
     A cloud with keys needs `keys`, its CA's certificate or a folder that holds it, and a `token`.
     They default to $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
+
+    With `offline`, a cloud that cannot be reached yet is no error: spools and mirrors work at once.
     """
-    return Cloud(address, timeout, find_credentials(keys, token))
+    return Cloud(address, timeout, find_credentials(keys, token), offline)
 
 
 @asynccontextmanager
@@ -172,11 +191,12 @@ async def open_cloud(
     timeout: float = DEFAULT_TIMEOUT_S,
     keys: KeysPath | None = None,
     token: str | None = None,
+    offline: bool = False,
 ) -> AsyncIterator[AsyncCloud]:
     """As `connect`, for `async with`, under trio or asyncio."""
     environment = find_credentials(keys, token)
     if sniffio.current_async_library() == "trio":
-        async with open_session(address, timeout, environment) as session:
+        async with open_session(address, timeout, environment, offline=offline) as session:
             yield AsyncCloud(session, session.loop.tasks.start_soon)
         return
     import asyncio
@@ -185,7 +205,7 @@ async def open_cloud(
     session = Session(addresses, timeout, loop, environment)
     tasks: list[asyncio.Future[None]] = []
     try:
-        await loop.run(session.open)
+        await loop.run(partial(session.open, offline))
         try:
             yield AsyncCloud(session, lambda work: tasks.append(asyncio.ensure_future(work())))
         except Exception:
