@@ -19,6 +19,8 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts import Converter
     from eventcloud.proxies.contexts.declaration import Declared
+    from eventcloud.proxies.offline.folder import FolderPath
+    from eventcloud.proxies.offline.spooled import SpooledSource
 
 _CHECKPOINT_EVERY = 64
 
@@ -26,7 +28,7 @@ _CHECKPOINT_EVERY = 64
 class _Receipt:
     __slots__ = ("_loop", "_source", "sequence")
 
-    def __init__(self, loop: Loop, source: Source, sequence: int) -> None:
+    def __init__(self, loop: Loop, source: "Source | SpooledSource", sequence: int) -> None:
         self._loop = loop
         self._source = source
         self.sequence = sequence
@@ -55,15 +57,46 @@ class AsyncReceipt(_Receipt):
         await self._loop.run(partial(self._wait, timeout))
 
 
+async def converter_for(
+    session: Session, source: "Source | SpooledSource", context: "Declared"
+) -> "Converter":
+    from eventcloud.proxies.contexts import compile_for_publisher
+
+    if isinstance(source, Source):
+        return await compile_for_publisher(session, context)
+    return await source.converter(context)
+
+
+async def finish(source: "Source | SpooledSource") -> None:
+    if isinstance(source, Source):
+        await source.flush()
+        await source.announce_end()
+    else:
+        await source.finish()
+
+
 class _Publisher:
     def __init__(
-        self, session: Session, source: str | None, context: "Declared | None" = None
+        self,
+        session: Session,
+        source: str | None,
+        context: "Declared | None" = None,
+        spool: "FolderPath | None" = None,
+        spool_bytes: int | None = None,
     ) -> None:
         self._context = context
         self._convert: Converter | None = None
         self._session = session
         self._loop = session.loop
-        self._source = Source(session, source)
+        self._source: Source | SpooledSource
+        if spool is not None:
+            from eventcloud.proxies.offline.spooled import open_spooled
+
+            self._source = open_spooled(session, spool, source, spool_bytes)
+        elif spool_bytes is not None:
+            raise InputError("spool_bytes needs a spool")
+        else:
+            self._source = Source(session, source)
         session.closers[self._close] = None
 
     @property
@@ -74,6 +107,11 @@ class _Publisher:
     def sequence(self) -> int:
         """The number of the source's last publication, by this publisher or an earlier one."""
         return self._source.sequence
+
+    @property
+    def backlog(self) -> int:
+        """How many publications the cloud has yet to acknowledge."""
+        return self._source.sequence - self._source.durable
 
     def _publication(
         self,
@@ -95,11 +133,20 @@ class _Publisher:
         return Publication.of(self._convert(quads) if self._convert else quads, [], limits)
 
     async def _open(self) -> None:
-        if self._context is not None and not self._convert:  # first: a bad one takes nothing over
-            from eventcloud.proxies.contexts import compile_for_publisher
+        try:
+            if self._context is not None and not self._convert:  # a bad one takes nothing over
+                self._convert = await converter_for(self._session, self._source, self._context)
+            await self._source.open()
+        except Error:
+            if not isinstance(self._source, Source):  # its folder must not stay locked
+                await self._close(flush=False)
+            raise
 
-            self._convert = await compile_for_publisher(self._session, self._context)
-        await self._source.open()
+    async def _sync(self) -> None:
+        if isinstance(self._source, Source):
+            await self._source.wait_until_durable(self.sequence)
+        else:
+            self._source.sync()
 
     def _fresh_graph(self) -> str:
         return iri(UUID(int=self._session.environment.random.getrandbits(128), version=4).urn)
@@ -107,8 +154,7 @@ class _Publisher:
     async def _close(self, flush: bool = True) -> None:
         try:
             if flush and self._close in self._session.closers:
-                await self._source.flush()
-                await self._source.announce_end()
+                await finish(self._source)
         finally:
             self._session.closers.pop(self._close, None)
             self._source.close()
@@ -123,9 +169,14 @@ class PublishProxy(_Publisher):
     """Publishes as one source. Opening it takes the source over from any earlier publisher."""
 
     def __init__(
-        self, session: Session, source: str | None, context: "Declared | None" = None
+        self,
+        session: Session,
+        source: str | None,
+        context: "Declared | None" = None,
+        spool: "FolderPath | None" = None,
+        spool_bytes: int | None = None,
     ) -> None:
-        super().__init__(session, source, context)
+        super().__init__(session, source, context, spool, spool_bytes)
         self._loop.block(self._open)
 
     def publish(
@@ -140,19 +191,23 @@ class PublishProxy(_Publisher):
         """Makes one publication, in which each named graph is an event.
 
         Triples go to `graph`, or else to a new graph. It returns at once, unless the cloud is
-        several megabytes behind.
+        several megabytes behind. With a spool, the publication by then outlives this process.
         """
         publication = self._publication(data, format, graph, base, contexts)
         while not (sequence := self._source.offer(publication)):
             self._loop.block(self._source.wait_for_room)
         return Receipt(self._loop, self._source, sequence)
 
+    def sync(self) -> None:
+        """Returns once everything published so far is on a disk: the spool's, or the cloud's."""
+        self._loop.block(self._sync)
+
     def flush(self) -> None:
         """Returns once everything published so far is stored and matched."""
         self._loop.block(self._source.flush)
 
     def close(self) -> None:
-        """Flushes, and publishes no more."""
+        """Flushes, and publishes no more. A spool keeps what an outage holds back."""
         self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
@@ -184,6 +239,9 @@ class AsyncPublishProxy(_Publisher, AsyncFace):
         while not (sequence := self._source.offer(publication)):
             await self._loop.run(self._source.wait_for_room)
         return AsyncReceipt(self._loop, self._source, sequence)
+
+    async def sync(self) -> None:
+        await self._loop.run(self._sync)
 
     async def flush(self) -> None:
         await self._loop.run(self._source.flush)

@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import trio
@@ -26,8 +28,10 @@ from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.progress import Report, progress
 from eventcloud.cli.recordings import Pace, time_s
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
+from eventcloud.cli.sizes import parse_size
 from eventcloud.errors import Error, InputError
 from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.proxies.publish import converter_for, finish
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.lifting import Lifting
@@ -35,6 +39,9 @@ from eventcloud.rdf.terms import Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.wire.requests import UNNAMED
 from eventcloud.wire.waiting import background_tasks
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.offline.spooled import SpooledSource
 
 _PARTING_S = 3.0
 
@@ -66,6 +73,17 @@ def _speed(text: str) -> float:
     type=Parsed("factor", _speed),
     help="Keep the spacing of those times, so many times as fast.  [default: no waiting]",
 )
+@click.option(
+    "--spool",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Keep events in this folder until the cloud has them, and so work offline.",
+)
+@click.option(
+    "--spool-size",
+    type=Parsed("size", parse_size),
+    help="The most that the spool may hold, as N-Quads.  [default: 1GiB]",
+)
 @click.option("--dry-run", is_flag=True, help="Print the events as N-Quads, and send nothing.")
 @partial(reading_options, may_declare=True)
 @lifting_options
@@ -79,6 +97,8 @@ async def publish(
     resume: bool,
     time_property: Term | None,
     speed: float | None,
+    spool: Path | None,
+    spool_size: int | None,
     dry_run: bool,
     reading: Reading,
     lifting: Lifting | None,
@@ -87,17 +107,20 @@ async def publish(
 
     Each named graph is an event, in file order. A file's triples are one event, unless they are
     split. Every file is checked before anything is sent. N-Quads and rows on stdin, given as -,
-    are published while they arrive.
+    are published while they arrive. With --spool it also succeeds if the cloud is unreachable,
+    once all are on the local disk; `eventcloud spool drain` or the next publish sends them.
 
     \b
     Examples:
       eventcloud publish readings.ttl --split-on sosa:Observation
       eventcloud publish big.nq --source import --resume
-      tail -f events.nq | eventcloud publish - --source station-7
+      tail -f events.nq | eventcloud publish - --source station-7 --spool outbox
       eventcloud publish readings.csv --template reading.ttl --dry-run
       eventcloud publish *.nq --time-property sosa:resultTime --speed 60
     """
-    if resume and source is None:
+    if spool_size is not None and not spool:
+        raise click.UsageError("--spool-size needs --spool.")
+    if resume and source is None and not spool:
         raise click.UsageError("--resume needs --source, since the source remembers what it sent.")
     if speed and not time_property:
         raise click.UsageError("--speed needs --time-property, which tells the events' times.")
@@ -111,22 +134,27 @@ async def publish(
     if dry_run:
         if reading.declared:  # only the cloud knows the common context
             async with client.session() as session:
-                cutting = await _for_cloud(cutting, session)
+                cutting = await _for_cloud(cutting, session, Source(session, None))
         await in_thread(_print_events, files, cutting, speed)
         return
-    async with client.session() as session:
-        cutting = await _for_cloud(cutting, session)
-        with progress("events") as report:
-            sender = _Sender(Source(session, source), cutting, resume, speed, report)
+    async with client.session(offline=bool(spool)) as session:
+        stream: Source | SpooledSource = Source(session, source)
+        if spool:
+            from eventcloud.proxies.offline.spooled import open_spooled
+
+            stream = open_spooled(session, spool, source, spool_size)
+        with closing(stream), progress("events") as report:
+            cutting = await _for_cloud(cutting, session, stream)
+            sender = _Sender(stream, cutting, resume, speed, report)
             await sender.run(files)
     say(sender.summary())
 
 
-async def _for_cloud(cutting: Cutting, session: Session) -> Cutting:
+async def _for_cloud(
+    cutting: Cutting, session: Session, source: "Source | SpooledSource"
+) -> Cutting:
     if declared := cutting.reading.declared:
-        from eventcloud.proxies.contexts import compile_for_publisher
-
-        cutting = replace(cutting, convert=await compile_for_publisher(session, declared))
+        cutting = replace(cutting, convert=await converter_for(session, source, declared))
     return replace(cutting, limits=session.limits)
 
 
@@ -157,7 +185,12 @@ class _Sender:
     """Reads on a worker thread, while the loop sends what has been read."""
 
     def __init__(
-        self, source: Source, cutting: Cutting, resume: bool, speed: float | None, report: Report
+        self,
+        source: "Source | SpooledSource",
+        cutting: Cutting,
+        resume: bool,
+        speed: float | None,
+        report: Report,
     ) -> None:
         self._source = source
         self._cutting = cutting
@@ -175,31 +208,48 @@ class _Sender:
                 await self._send_all(paths)
                 return
             with trio.move_on_after(_PARTING_S):
-                await self._source.flush()
+                await self._flush()
             raise Error("interrupted")
         except CannotResumeError:
             raise
         except Error as error:
             if not self._is_live and self._source.sequence == self._sequence_before:
                 raise
-            stored = counted(self._source.durable - self._sequence_before, "event")
-            raise type(error)(f"{error}\n{stored} published before that.") from None
+            source = self._source
+            last, verb = (
+                (source.durable, "published")
+                if isinstance(source, Source)
+                else (source.sequence, "spooled")
+            )
+            kept = counted(last - self._sequence_before, "event")
+            raise type(error)(f"{error}\n{kept} {verb} before that.") from None
 
     async def _send_all(self, paths: tuple[str, ...]) -> None:
         try:
             async with background_tasks() as tasks:
-                # Never durable, so this only raises a failure that comes while stdin is silent.
-                tasks.start_soon(self._source.wait_until_durable, sys.maxsize)
+                tasks.start_soon(self._raise_failure)
                 await in_thread(self._read, paths)
         except InputError:
-            await self._source.flush()
+            await self._flush()
             raise
-        await self._source.flush()
-        await self._source.announce_end()
+        await finish(self._source)
+
+    async def _raise_failure(self) -> None:
+        """One that comes while stdin is silent."""
+        if isinstance(self._source, Source):
+            await self._source.wait_until_durable(sys.maxsize)
+        else:
+            await self._source.wait_for_failure()
+
+    async def _flush(self) -> None:
+        await (self._source.flush if isinstance(self._source, Source) else self._source.finish)()
 
     def summary(self) -> str:
         events = counted(self._source.sequence - self._sequence_before, "event")
-        return f"published {events} ({counted(self._quads, 'quad')}){self._skipped}"
+        done = f"{events} ({counted(self._quads, 'quad')}){self._skipped}"
+        if backlog := self._source.sequence - self._source.durable:
+            return f"spooled {done}; the cloud is unreachable, and the spool holds {backlog:,}"
+        return f"published {done}"
 
     def _read(self, paths: tuple[str, ...]) -> None:
         if paths == (STDIN,) and live_events.can_stream(self._cutting):

@@ -1,0 +1,157 @@
+"""A spool: one source's publications on the local disk, numbered, until the cloud has them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
+
+from eventcloud.errors import DamageError, InputError
+from eventcloud.limits import MIB
+from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
+from eventcloud.proxies.source import Publication
+from eventcloud.rdf.batch import Batch, pack
+from eventcloud.rdf.terms import Quad
+from eventcloud.wire.requests import check_name
+
+DEFAULT_SPOOL_BYTES = 1024 * MIB
+
+SCHEMA = """
+    CREATE TABLE state (only INTEGER PRIMARY KEY, state BLOB NOT NULL);
+    CREATE TABLE publications (
+        number INTEGER PRIMARY KEY, size_bytes INTEGER, bookmark TEXT, packed BLOB
+    )
+"""
+
+
+class Flight(Struct, frozen=True):
+    """A batch that may have been sent. It is on the disk before any of it leaves."""
+
+    bookmark: str
+    """Random, and logged by the cloud with the batch."""
+    through: int
+    """The number of its last publication in the spool."""
+    sequence: int
+    """The number of that in the source's stream, if it arrived."""
+
+
+class State(Struct, frozen=True):
+    source: str = ""
+    cloud: str = ""
+    delivered: int = 0
+    """Publications up to this number have left the spool."""
+    bookmark: str = ""
+    """The publisher's own, of the last of those."""
+    flight: Flight | None = None
+    trouble: str = ""
+    """Why delivery stands still, other than for an unreachable cloud."""
+    context: str | None = None
+    """The cloud's common context as JSON, when it was last seen."""
+
+
+class Spool:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        try:
+            with folder.transaction() as db:
+                row = db.execute("SELECT state FROM state").fetchone()
+                self.state = json.decode(row[0], type=State) if row else State()
+                totals = "SELECT max(number), total(size_bytes) FROM publications"
+                last, size_bytes = db.execute(totals).fetchone()
+        except BaseException as error:
+            folder.close()
+            if isinstance(error, DecodeError):
+                raise DamageError(f"{folder.name} is damaged: {error}") from None
+            raise
+        self.last: int = last or self.state.delivered
+        self.size_bytes = int(size_bytes)
+        """Of what is waiting, as N-Quads."""
+
+    @classmethod
+    def open(cls, path: FolderPath, access: Access = "create") -> "Spool":
+        return cls(Folder(path, "spool", SCHEMA, access))
+
+    @classmethod
+    def of_source(cls, path: FolderPath, source: str | None) -> "Spool":
+        source = source if source is None else check_name(source, "source")
+        spool = cls.open(path)
+        if source and spool.state.source not in ("", source):
+            spool.folder.close()
+            raise InputError(
+                f"{spool.folder.name} belongs to source {spool.state.source!r}, not {source!r}; "
+                "give each source a folder of its own"
+            )
+        return spool
+
+    @property
+    def backlog(self) -> int:
+        return self.last - self.state.delivered
+
+    def bookmark(self) -> str:
+        with self.folder.transaction() as db:
+            sql = "SELECT bookmark FROM publications WHERE number = ?"
+            row = db.execute(sql, [self.last]).fetchone()
+            return str(row[0]) if row else self.state.bookmark
+
+    def note(self, **changes: Any) -> None:
+        """Changes the state, and syncs."""
+        with self.folder.lock:
+            state = replace(self.state, **changes)
+            with self.folder.transaction(synced=True) as db:
+                db.execute("REPLACE INTO state VALUES (0, ?)", [json.encode(state)])
+            self.state, self.last = state, max(self.last, state.delivered)
+
+    def add(self, publication: Publication) -> int:
+        row = publication.size_bytes, publication.bookmark, pack(publication.changes)
+        with self.folder.lock:
+            with self.folder.transaction() as db:
+                db.execute("INSERT INTO publications VALUES (?, ?, ?, ?)", (self.last + 1, *row))
+            self.last += 1
+            self.size_bytes += publication.size_bytes
+            return self.last
+
+    def read(self, after: int, most_bytes: int) -> list[Publication]:
+        """The next ones that fit; at least one, if there is any."""
+        found: list[Publication] = []
+        with self.folder.transaction() as db:
+            sql = "SELECT number, size_bytes, packed FROM publications WHERE number > ? ORDER BY 1"
+            rows = db.execute(sql, [after])
+            for number, size_bytes, packed in rows:
+                if (most_bytes := most_bytes - size_bytes) < 0 and found:
+                    break
+                try:
+                    found.append(Publication(Batch(packed).changes(), size_bytes))
+                except InputError:
+                    if found:
+                        break
+                    raise DamageError(f"publication {number} is damaged") from None
+            rows.close()
+        return found
+
+    def waiting(self) -> Iterator[Publication]:
+        """One snapshot of the backlog."""
+        with self.folder.transaction() as db:
+            (first,) = db.execute("SELECT min(number) FROM publications").fetchone()
+            after = (first or 1) - 1
+            while batch := self.read(after, MIB):
+                after += len(batch)
+                yield from batch
+
+    def drop(self, through: int) -> None:
+        where = "FROM publications WHERE number <= ?"
+        with self.folder.lock:
+            before = self.state
+            try:
+                with self.folder.transaction() as db:
+                    sql = f"SELECT max(number), bookmark, sum(size_bytes) {where}"
+                    _, bookmark, size_bytes = db.execute(sql, [through]).fetchone()
+                    db.execute(f"DELETE {where}", [through])
+                    self.note(delivered=through, bookmark=bookmark, flight=None, trouble="")
+            except BaseException:
+                self.state = before
+                raise
+            self.size_bytes -= size_bytes
+
+
+def quads_of(publication: Publication) -> list[Quad]:
+    return [(*triple, each.graph) for each in publication.changes for triple in each.added]

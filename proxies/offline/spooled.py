@@ -1,0 +1,254 @@
+"""A source whose publications pass through a spool. It is used as a `Source` is.
+
+Taking a publication commits it, and needs no cloud. Commits are synced in groups. Whatever stops
+delivery, the publications stay in the spool and are tried again: an unreachable cloud quietly,
+anything else with a warning in the log and an error from whoever waits for them.
+"""
+
+import json
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
+
+import trio
+
+from eventcloud.errors import Error, InputError, StorageError, TakenOverError, UnavailableError
+from eventcloud.proxies.offline.courier import Courier
+from eventcloud.proxies.offline.folder import FolderPath
+from eventcloud.proxies.offline.spool import DEFAULT_SPOOL_BYTES, Spool
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.source import Publication
+from eventcloud.wire.waiting import Signal, task_group
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.contexts import Converter
+    from eventcloud.proxies.contexts.declaration import Declared
+
+log = logging.getLogger("eventcloud.spool")
+
+_SYNC_AFTER_S = 0.05
+_GIVE_UP_AFTER_S = 1.0
+"""How long an outage may keep those waiting who can do without the cloud."""
+_OPENING_S = 3.0
+_RETRY_AFTER_S = 0.5
+_RETRY_REFUSED_AFTER_S = 30.0
+_LOOK_EVERY_S = 0.1
+
+
+class SpooledSource:
+    def __init__(
+        self, session: Session, spool: Spool, name: str | None, most_bytes: int | None = None
+    ) -> None:
+        """Takes charge of the spool, and closes it in the end."""
+        self.name = spool.state.source or name or f"spool-{session.environment.new_id(64)}"
+        self.bookmark = ""
+        self.failure: Error | None = None
+        """Why no more is taken."""
+        self._session = session
+        self._spool = spool
+        self._most_bytes = DEFAULT_SPOOL_BYTES if most_bytes is None else most_bytes
+        self._courier = Courier(session, spool)
+        self._is_open = False
+        self._wanted_bytes = 0
+        self._synced = spool.last
+        self._flushed = spool.state.delivered
+        self._trouble: Error | None = None
+        self._reached_at = -math.inf
+        self._opening = trio.Lock()
+        self._added = Signal()
+        self._moved = Signal()
+        self._scope = trio.CancelScope()
+
+    @property
+    def sequence(self) -> int:
+        return self._spool.last
+
+    @property
+    def durable(self) -> int:
+        return self._spool.state.delivered
+
+    async def open(self) -> None:
+        async with self._opening:
+            self._check()
+            if self._is_open:
+                return
+            spool = self._spool
+            spool.note(source=self.name)
+            if self._session.cloud:
+                with trio.move_on_after(_OPENING_S), suppress(UnavailableError):
+                    source = await self._courier.take_over()
+                    self._reached_at = trio.current_time()
+                    if not spool.backlog and source.sequence > spool.last:
+                        own = spool.state.bookmark or source.bookmark
+                        spool.note(delivered=source.sequence, bookmark=own)
+            if not spool.backlog:
+                self._flushed = max(self._flushed, spool.last)
+            self.bookmark, self._synced, self._is_open = spool.bookmark(), spool.last, True
+            self._session.loop.tasks.start_soon(self._run)
+
+    async def converter(self, context: "Declared") -> "Converter":
+        """Offline, the common context is the one that was last seen."""
+        from eventcloud.proxies.contexts import common_context, compile_for_publisher
+
+        with suppress(UnavailableError):
+            await self._session.open()
+            self._courier.check_cloud()
+            self._spool.note(context=json.dumps(await common_context(self._session)))
+        if (common := self._spool.state.context) is None:
+            raise UnavailableError(
+                "a publisher with a context must reach the cloud once, to learn the common context"
+            )
+        return await compile_for_publisher(self._session, context, json.loads(common))
+
+    def offer(self, publication: Publication) -> int | None:
+        """Commits a publication and returns its number, unless it has to wait. For any thread."""
+        spool = self._spool
+        with spool.folder.lock:
+            self._check()
+            if not self._is_open:
+                return None
+            if spool.size_bytes + publication.size_bytes > self._most_bytes:
+                self._wanted_bytes = publication.size_bytes
+                return None
+            was_idle = not spool.backlog or self._synced == spool.last
+            number = spool.add(publication)
+        if was_idle:
+            self._session.loop.soon(self._added.notify)
+        return number
+
+    async def wait_for_room(self) -> None:
+        """A full spool holds its publisher back while it drains, and refuses it otherwise."""
+        await self.open()
+        spool, room_bytes = self._spool, self._most_bytes - self._wanted_bytes
+        if room_bytes < 0 or not await self._wait(lambda: spool.size_bytes <= room_bytes):
+            wanted_bytes, self._wanted_bytes = self._wanted_bytes, 0
+            raise StorageError(
+                f"{spool.folder.name} is full: it holds {spool.size_bytes} bytes of its limit of "
+                f"{self._most_bytes}, and a publication of {wanted_bytes} was not taken"
+            )
+
+    async def wait_until_durable(self, sequence: int) -> None:
+        await self._wait(lambda: self.durable >= sequence, math.inf)
+
+    async def wait_for_failure(self) -> None:
+        await self._moved.until(lambda: self.failure)
+        self._check()
+
+    def sync(self) -> None:
+        """Returns once all taken so far is on the local disk. For any thread."""
+        with self._spool.folder.lock:
+            if self._synced < self._spool.last:
+                self._spool.folder.sync()
+                self._synced = self._spool.last
+
+    async def flush(self) -> None:
+        """Returns when all taken so far is stored and matched."""
+        if not await self._deliver(self._session.timeout_s):
+            raise UnavailableError(f"cannot reach the cloud; {self._whereabouts()}")
+
+    async def finish(self) -> None:
+        """As `flush`, but an outage is no error: the rest waits for the spool's next user."""
+        if self._is_open and await self._deliver(_GIVE_UP_AFTER_S):
+            await self._courier.announce_end()
+
+    def close(self) -> None:
+        self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
+        self._scope.cancel()
+        self._courier.close()
+        with suppress(Error):
+            self.sync()
+        self._spool.folder.close()
+
+    async def _deliver(self, patience_s: float) -> bool:
+        await self.open()
+        self.sync()
+        sequence = self.sequence
+        if not await self._wait(lambda: self.durable >= sequence, patience_s):
+            return False
+
+        async def match() -> None:
+            while self._flushed < sequence:
+                with suppress(UnavailableError):
+                    await self._courier.await_matching()
+                    self._flushed = max(self._flushed, sequence)
+            self._moved.notify()
+
+        async with task_group() as tasks:
+            tasks.start_soon(match)
+            is_matched = await self._wait(lambda: self._flushed >= sequence, patience_s)
+            tasks.cancel_scope.cancel()
+        return is_matched
+
+    async def _wait(self, holds: Callable[[], bool], patience_s: float = _GIVE_UP_AFTER_S) -> bool:
+        """Gives up at a failure to reach the cloud that comes so long after the last progress."""
+        began_at = trio.current_time()
+        while not holds():
+            self._check()
+            if self._trouble:
+                raise type(self._trouble)(f"{self._trouble}\n{self._whereabouts()}")
+            if self._session.failed_at >= max(began_at, self._reached_at) + patience_s:
+                return False
+            with trio.move_on_after(_LOOK_EVERY_S):
+                await self._moved.wait()
+        return True
+
+    def _whereabouts(self) -> str:
+        return f"{self._spool.backlog} undelivered, kept in {self._spool.folder.name}"
+
+    def _check(self) -> None:
+        if self.failure:
+            raise type(self.failure)(str(self.failure))
+
+    def _fail(self, error: Error) -> None:
+        self.failure = self.failure or error
+        self._moved.notify()
+
+    async def _run(self) -> None:
+        with self._scope:
+            try:
+                async with task_group() as tasks:
+                    tasks.start_soon(self._keep_syncing)
+                    await self._keep_delivering()
+            except Error as error:
+                self._fail(type(error)(f"{error}\n{self._whereabouts()}"))
+
+    async def _keep_syncing(self) -> NoReturn:
+        while True:
+            await self._added.until(lambda: self._synced < self._spool.last)
+            await trio.sleep(_SYNC_AFTER_S)
+            self.sync()
+
+    async def _keep_delivering(self) -> NoReturn:
+        while True:
+            await self._added.until(lambda: self._spool.backlog)
+            await trio.lowlevel.checkpoint()
+            try:
+                await self._courier.deliver_batch()
+                self._reached_at, self._trouble = trio.current_time(), None
+                self._moved.notify()
+            except UnavailableError:
+                await trio.sleep(_RETRY_AFTER_S)
+            except TakenOverError:
+                if self._session.failed_at <= self._reached_at:
+                    raise  # only a source that was used during an outage is taken back
+                self._reached_at = trio.current_time()
+            except Error as error:
+                self._complain(error)
+                await trio.sleep(_RETRY_REFUSED_AFTER_S)
+
+    def _complain(self, error: Error) -> None:
+        if str(error) != str(self._trouble):
+            log.warning("%s stands still: %s", self._spool.folder.name, error)
+            self._spool.note(trouble=str(error))
+        self._trouble = error
+        self._moved.notify()
+
+
+def open_spooled(
+    session: Session, folder: FolderPath, name: str | None, most_bytes: int | None = None
+) -> SpooledSource:
+    if most_bytes is not None and not (isinstance(most_bytes, int) and most_bytes > 0):
+        raise InputError(f"a spool's size limit is a number of bytes above 0, not {most_bytes!r}")
+    return SpooledSource(session, Spool.of_source(folder, name), name, most_bytes)
