@@ -1,0 +1,34 @@
+"""Long work in short slices, for data of any size on an event loop.
+
+Work is a generator that yields between its slices, and not at all if there is just one. A loop
+runs it with `wire.waiting.paced`. A thread runs it with `at_once`, and still gains: one long call
+into C would keep the GIL from the loop.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from typing import TypeAlias, TypeVar
+
+_Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
+
+Slices: TypeAlias = Generator[None, None, _Result]
+
+SLICE_ITEMS = 8192
+SLICE_BYTES = 512 * 1024
+
+
+def at_once(work: Slices[_Result]) -> _Result:
+    try:
+        while True:
+            next(work)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def runs_of(items: Sequence[_Item], length: int = SLICE_ITEMS) -> Iterator[Sequence[_Item]]:
+    return (items[start : start + length] for start in range(0, len(items), length))
+
+
+def pausing(items: Sequence[object]) -> tuple[None, ...]:
+    """To `yield from` after a run: a pause if it was a full one."""
+    return (None,) if len(items) >= SLICE_ITEMS else ()
