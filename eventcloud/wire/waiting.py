@@ -2,8 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import TypeVar
 
 import trio
+
+from eventcloud.rdf.pacing import Slices
+
+_Result = TypeVar("_Result")
 
 
 class Signal:
@@ -54,3 +59,14 @@ async def background_tasks() -> AsyncIterator[trio.Nursery]:
     async with task_group() as nursery:
         yield nursery
         nursery.cancel_scope.cancel()
+
+
+async def paced(work: Slices[_Result]) -> _Result:
+    """Lets the loop run between the slices."""
+    while True:
+        try:
+            next(work)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        # Longer than a checkpoint: another task's errand takes many turns of the loop.
+        await trio.sleep(0.001)
