@@ -13,11 +13,13 @@ import sys
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count
+from itertools import chain, count, filterfalse, islice
+from typing import Self
 
 from msgspec import Struct
 
 from eventcloud.errors import InputError
+from eventcloud.rdf.pacing import SLICE_BYTES, SLICE_ITEMS, Slices, at_once, pausing, runs_of
 from eventcloud.rdf.terms import Quad, Term, Triple
 
 _CHECKSUM = struct.Struct("<I")
@@ -42,12 +44,20 @@ def changes_of(added: Iterable[Quad], removed: Iterable[Quad] = ()) -> list[Chan
     """One change for each graph, in order of first appearance, without repeated quads."""
     changes: dict[Term, Change] = {}
     for quads, adding in (added, True), (removed, False):
-        for s, p, o, graph in dict.fromkeys(quads):
+        for s, p, o, graph in _distinct(quads):
             change = changes.get(graph)
             if change is None:
                 change = changes[graph] = Change(graph, 0, [], [])
             (change.added if adding else change.removed).append((s, p, o))
     return list(changes.values())
+
+
+def _distinct(quads: Iterable[Quad]) -> dict[Quad, None]:
+    remaining = iter(quads)
+    distinct = dict.fromkeys(islice(remaining, SLICE_ITEMS))
+    while more := dict.fromkeys(islice(remaining, SLICE_ITEMS)):
+        distinct |= more
+    return distinct
 
 
 def in_slices(changes: Iterable[Change], most_triples: int) -> Iterator[list[Change]]:
@@ -65,6 +75,16 @@ def in_slices(changes: Iterable[Change], most_triples: int) -> Iterator[list[Cha
         yield run
 
 
+def within_length(run: list[Change], most_characters: int) -> Iterator[list[Change]]:
+    """Cuts a run further, until each part has so much text at most, or a single triple."""
+    triples = [triple for change in run for triple in (*change.added, *change.removed)]
+    if len(triples) <= 1 or sum(map(len, chain.from_iterable(triples))) <= most_characters:
+        yield run
+    else:
+        for half in in_slices(run, (len(triples) + 1) // 2):
+            yield from within_length(half, most_characters)
+
+
 def _cut_up(change: Change, most: int) -> Iterator[Change]:
     for start in range(0, len(change.added), most):
         yield Change(change.graph, change.number, change.added[start : start + most], [])
@@ -73,60 +93,119 @@ def _cut_up(change: Change, most: int) -> Iterator[Change]:
 
 
 def pack(changes: Sequence[Change]) -> bytes:
-    runs = [run for change in changes for run in (change.added, change.removed)]
-    flat = list(chain.from_iterable(chain.from_iterable(runs)))
-    table = dict(zip(dict.fromkeys(chain(flat, [change.graph for change in changes])), count()))
-    heads = [n for c in changes for n in (table[c.graph], c.number, len(c.added), len(c.removed))]
-    body = b"".join(
-        [
-            _COUNTS.pack(len(changes), len(flat) // 3),
-            _little_endian(array("Q", heads)).tobytes(),
-            _little_endian(array("I", list(map(table.__getitem__, flat)))).tobytes(),
-            "\n".join(table).encode(),
-        ]
-    )
-    return _CHECKSUM.pack(zlib.crc32(body)) + body
+    return at_once(packing(changes))
 
 
-def is_intact(packed: bytes) -> bool:
-    return packed[: _CHECKSUM.size] == _CHECKSUM.pack(zlib.crc32(packed[_CHECKSUM.size :]))
+def packing(changes: Sequence[Change]) -> Slices[bytes]:
+    table: dict[Term, int] = {}
+
+    def numbered(terms: list[Term]) -> list[int]:
+        fresh = list(filterfalse(table.__contains__, dict.fromkeys(terms)))
+        table.update(zip(fresh, count(len(table))))
+        return list(map(table.__getitem__, terms))
+
+    runs = (run for change in changes for run in (change.added, change.removed))
+    flat = chain.from_iterable(chain.from_iterable(runs))
+    triples, heads = array("I"), array("Q")
+    while terms := list(islice(flat, SLICE_ITEMS)):
+        triples.fromlist(numbered(terms))
+        yield from pausing(terms)
+    for some in runs_of(changes):
+        pairs = zip(numbered([change.graph for change in some]), some, strict=True)
+        heads.fromlist([n for g, c in pairs for n in (g, c.number, len(c.added), len(c.removed))])
+        yield from pausing(some)
+    body = [_COUNTS.pack(len(changes), len(triples) // 3)]
+    body += _little_endian(heads).tobytes(), _little_endian(triples).tobytes()
+    checksum = zlib.crc32(b"".join(body))
+    for place, text in enumerate(t for run in runs_of(list(table)) for t in _joined(run)):
+        if place:
+            yield
+        for piece in b"\n" if place else b"", text.encode():
+            body.append(piece)
+            checksum = zlib.crc32(piece, checksum)
+    return b"".join([_CHECKSUM.pack(checksum), *body])
+
+
+def _joined(terms: Sequence[Term]) -> Iterator[str]:
+    if len(terms) == 1 or sum(map(len, terms)) <= SLICE_BYTES:
+        yield "\n".join(terms)
+    else:
+        yield from _joined(terms[: len(terms) // 2])
+        yield from _joined(terms[len(terms) // 2 :])
 
 
 class Batch:
     """A packed batch, opened just far enough to be stored without a tuple for each triple."""
 
     def __init__(self, packed: bytes) -> None:
+        at_once(self._open(packed))
+
+    @classmethod
+    def opening(cls, packed: bytes) -> Slices[Self]:
+        batch = cls.__new__(cls)
+        yield from batch._open(packed)
+        return batch
+
+    def _open(self, packed: bytes) -> Slices[None]:
         start = _CHECKSUM.size + _COUNTS.size
-        if len(packed) < start or not is_intact(packed):
+        if len(packed) < start or not (yield from _is_intact(packed)):
             raise InputError("a batch of quads is damaged")
         change_count, triple_count = _COUNTS.unpack_from(packed, _CHECKSUM.size)
         middle = start + 32 * change_count
         end = middle + 12 * triple_count
         heads = _little_endian(array("Q", packed[start:middle]))
         self.triples = _little_endian(array("I", packed[middle:end]))
-        self.terms: list[Term] = packed[end:].decode().split("\n")
         self.graphs, self.numbers, self.additions, self.removals = (heads[n::4] for n in range(4))
+        self.terms: list[Term] = []
+        view = memoryview(packed)
+        while (cut := packed.find(b"\n", end + SLICE_BYTES)) >= 0:
+            self.terms += str(view[end:cut], "utf-8").split("\n")
+            end = cut + 1
+            yield
+        self.terms += str(view[end:], "utf-8").split("\n")
 
-    def check(self) -> None:
+    def checking(self) -> Slices[None]:
         """Refuses a batch that could not be unpacked, before it is logged and stalls a stream."""
         if 3 * (sum(self.additions) + sum(self.removals)) != len(self.triples):
             raise InputError("a batch's changes do not add up to its triples")
-        if max(chain(self.triples, self.graphs), default=0) >= len(self.terms):
-            raise InputError("a batch refers to a term that it does not hold")
-        graphs = "".join(map(self.terms.__getitem__, self.graphs))
-        if len(set(self.terms)) < len(self.terms) or " " in graphs:
+        for numbers in chain(runs_of(self.triples, 8 * SLICE_ITEMS), runs_of(self.graphs)):
+            if max(numbers) >= len(self.terms):
+                raise InputError("a batch refers to a term that it does not hold")
+            yield from pausing(numbers)
+        distinct: set[Term] = set()
+        for terms in runs_of(self.terms):
+            distinct.update(terms)
+            yield from pausing(terms)
+        graphs = map(self.terms.__getitem__, set(self.graphs))
+        if len(distinct) < len(self.terms) or any(" " in graph for graph in graphs):
             raise InputError("a batch's terms are malformed")
 
     def changes(self) -> list[Change]:
-        terms = self.terms
-        flat = map(terms.__getitem__, self.triples)
-        triples = list(zip(flat, flat, flat, strict=True))
-        changes, end = [], 0
+        return at_once(self.unpacking())
+
+    def unpacking(self) -> Slices[list[Change]]:
+        terms, triples = self.terms, list[Triple]()
+        for numbers in runs_of(self.triples, 3 * SLICE_ITEMS):
+            flat = map(terms.__getitem__, numbers)
+            triples += zip(flat, flat, flat, strict=True)
+            yield from pausing(numbers)
+        changes, end = list[Change](), 0
         heads = zip(self.graphs, self.numbers, self.additions, self.removals, strict=True)
         for graph, number, additions, removals in heads:
             start, middle, end = end, end + additions, end + additions + removals
             changes.append(Change(terms[graph], number, triples[start:middle], triples[middle:end]))
+            if len(changes) % SLICE_ITEMS == 0:
+                yield
         return changes
+
+
+def _is_intact(packed: bytes) -> Slices[bool]:
+    view, checksum, step = memoryview(packed), 0, 8 * SLICE_BYTES
+    for start in range(_CHECKSUM.size, len(packed), step):
+        if start > step:
+            yield
+        checksum = zlib.crc32(view[start : start + step], checksum)
+    return packed[: _CHECKSUM.size] == _CHECKSUM.pack(checksum)
 
 
 def _little_endian(numbers: "array[int]") -> "array[int]":
