@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError, LimitError
+from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import owners
 from eventcloud.peers.broker.frontier import Frontier
@@ -28,11 +28,13 @@ from eventcloud.peers.commands import (
 )
 from eventcloud.peers.storage import posts, streams
 from eventcloud.peers.storage.derivations import Derive, Derived
-from eventcloud.peers.storage.parts import digest_of
+from eventcloud.peers.storage.parts import digesting
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.batch import Batch
+from eventcloud.rdf.pacing import Slices
 from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward, Forwarded
+from eventcloud.wire.parts import check_packed_size
 from eventcloud.wire.requests import (
     Append,
     AwaitProgress,
@@ -43,14 +45,12 @@ from eventcloud.wire.requests import (
     Post,
     Posted,
 )
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.waiting import Signal, paced, task_group
 
 _RECORD_EVERY_S = 0.2
 _SOURCE_BACKLOG_BYTES = MIB
 _ZONE_BACKLOG_BYTES = 4 * MIB
 _UNDELIVERED_BYTES = 64 * MIB
-_PACKING_OVERHEAD = 2
-"""A batch packs to less than this many times its size as N-Quads, which clients check exactly."""
 
 
 class StreamDesk(Duty):
@@ -162,11 +162,12 @@ class StreamDesk(Duty):
         if append.part:
             parts = await self.tenure.peek(lambda tables: streams.leading_parts(tables, append))
         if len(parts) == append.part:  # else the stream itself says what is wrong
-            self._check(append, b"".join([*parts, append.data]))
+            await paced(self._checking(append, b"".join([*parts, append.data])))
+        digest = await paced(digesting(parts)) if append.part else b""
         while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
             pipeline.check_trouble()
             await self._moved.wait()
-        return digest_of(parts) if append.part else b""
+        return digest
 
     def _is_behind(self, pipeline: Pipeline) -> bool:
         if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:
@@ -174,16 +175,14 @@ class StreamDesk(Duty):
         backlog = pipeline.bytes_after(pipeline.matched)
         return backlog > min(_SOURCE_BACKLOG_BYTES, _ZONE_BACKLOG_BYTES // len(self._pipelines))
 
-    def _check(self, append: Append, packed: bytes) -> None:
+    def _checking(self, append: Append, packed: bytes) -> Slices[None]:
         """Once logged, a batch is every future owner's problem, so nothing malformed may pass."""
-        limit = self.tenure.settings.limits.publication_bytes
-        if len(packed) > _PACKING_OVERHEAD * max(limit, MIB):
-            raise LimitError(f"a publication is past the publication_bytes limit of {limit}")
+        check_packed_size(len(packed), self.tenure.settings.limits)
         try:
-            batch = Batch(packed)
+            batch = yield from Batch.opening(packed)
         except ValueError as error:
             raise InputError(f"a batch is malformed: {error}") from None
-        batch.check()
+        yield from batch.checking()
         places = [0, *batch.numbers, append.last - append.first]
         graphs = set(zip(batch.numbers, batch.graphs, strict=True))
         if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
