@@ -11,12 +11,21 @@ from typing import Any
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.storage import posts, streams
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.rdf.pacing import Slices, at_once
 from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.requests import Append, Post
 
 
 def digest_of(parts: list[bytes]) -> bytes:
-    return sha256(b"".join(sha256(part).digest() for part in parts)).digest()
+    return at_once(digesting(parts))
+
+
+def digesting(parts: list[bytes]) -> Slices[bytes]:
+    whole = sha256()
+    for part in parts:
+        whole.update(sha256(part).digest())
+        yield
+    return whole.digest()
 
 
 def only_as_checked(log: Callable[[Tables, Any], Any]) -> Callable[[Tables, Any], Any]:
