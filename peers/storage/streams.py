@@ -9,12 +9,14 @@ from eventcloud.peers.commands import RecordProgress, SourceStates
 from eventcloud.peers.storage import lineage
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.parts import inflated
 from eventcloud.wire.requests import (
     UNNAMED,
     Append,
     AppendPart,
     ListSources,
     OpenSource,
+    PostPart,
     SourceState,
 )
 
@@ -69,7 +71,13 @@ def open_source(tables: Tables, command: OpenSource) -> SourceState:
 
 def append_part(tables: Tables, command: AppendPart) -> None:
     if command.last > _state_in_epoch(tables, command).sequence:
-        _insert(tables, command, None, tables.now_ms, "")
+        _insert(tables, replace(command, data=plain_data(tables, command)), None, tables.now_ms, "")
+
+
+def plain_data(tables: Tables, command: AppendPart | PostPart) -> bytes:
+    """The history holds parts as they are in the batch, however they came."""
+    limits = tables.state.settings.limits
+    return inflated(command.data, command.part, limits) if command.deflated else command.data
 
 
 def append(tables: Tables, command: Append) -> bool:
@@ -78,7 +86,7 @@ def append(tables: Tables, command: Append) -> bool:
         return False
     if command.first != state.sequence + 1:
         raise InputError(f"publication {command.first} does not follow {state.sequence}")
-    if command.part != len(leading_parts(tables, command)):
+    if command.part != count_parts(tables, command):
         raise InputError(f"parts of publication {command.first} are missing")
     if command.grant and command.grant.graph_prefixes:  # only now can no part change any more
         owners.check_batch(b"".join([*leading_parts(tables, command), command.data]), command.grant)
@@ -102,6 +110,11 @@ def number_parts(tables: Tables, waiting: Append, last: int) -> None:
         "UPDATE history SET last = ? WHERE source = ? AND last = ? AND part < ?",
         (last, waiting.source, waiting.last, waiting.part),
     )
+
+
+def count_parts(tables: Tables, command: Append) -> int:
+    sql = "SELECT count(*) FROM history WHERE source = ? AND last = ? AND part < ?"
+    return command.part and int(scalar(tables.db, sql, command.source, command.last, command.part))
 
 
 def leading_parts(tables: Tables, command: Append) -> list[bytes]:
