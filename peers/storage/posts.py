@@ -24,8 +24,9 @@ _BY_EVENT = _FIND + "substr(bookmark, 39, 32) = ?"
 
 def post_part(tables: Tables, command: PostPart) -> None:
     owners.check_source(streams.state_of(tables, command.source), command.grant)
+    data = streams.plain_data(tables, command)
     streams.drop_stale_parts(tables)
-    row = command.source, -command.upload, command.part, tables.now_ms, seal(command.data)
+    row = command.source, -command.upload, command.part, tables.now_ms, seal(data)
     tables.db.execute("REPLACE INTO history VALUES (?, ?, ?, NULL, ?, '', ?)", row)
 
 
@@ -37,10 +38,10 @@ def post(tables: Tables, command: Post) -> Posted:
         execute("DELETE FROM history WHERE source = ? AND last = ?", (source, -command.upload))
         return earlier
     waiting = as_append(command)
-    parts = streams.leading_parts(tables, waiting)
-    if len(parts) != command.part:
+    if streams.count_parts(tables, waiting) != command.part:
         raise InputError("parts of the publication are missing")
     if command.grant and command.grant.graph_prefixes:
+        parts = streams.leading_parts(tables, waiting)
         owners.check_batch(b"".join([*parts, command.data]), command.grant)
 
     opening = OpenSource(source, _PUBLISHER, state.epoch if state else 0, command.grant)
