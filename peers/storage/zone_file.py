@@ -47,7 +47,8 @@ class Logged(Struct, frozen=True):
 
     @property
     def is_routine(self) -> bool:
-        return type(self.command) in PROPORTIONATE
+        # The last part of a batch may be small, and yet it stands for all the others.
+        return type(self.command) in PROPORTIONATE and not getattr(self.command, "part", 0)
 
     def encode(self) -> bytes:
         return encode((self.epoch, self.time_ms, type(self.command).__name__, self.command))
