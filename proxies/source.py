@@ -2,11 +2,13 @@
 
 One batch is in flight at a time, and is sent again unchanged until it is acknowledged. Whatever is
 published meanwhile forms the next batch, so batches grow with load and an idle source never waits.
+A large batch goes in parts, and only the part in flight is sent again.
 """
 
 import threading
 from collections import deque
 from contextlib import suppress
+from itertools import chain
 from typing import NoReturn
 
 import trio
@@ -15,9 +17,10 @@ from msgspec import Struct
 from eventcloud.errors import Error, LimitError, UnavailableError
 from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.session import Session
-from eventcloud.rdf.batch import Change, changes_of, pack
+from eventcloud.rdf.batch import Change, changes_of, packing
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
+from eventcloud.wire import parts
 from eventcloud.wire.requests import (
     UNNAMED,
     Append,
@@ -28,7 +31,7 @@ from eventcloud.wire.requests import (
     SourceState,
     check_name,
 )
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.waiting import Signal, paced
 
 _BATCH_BYTES = MIB
 _QUEUE_BYTES = 8 * MIB
@@ -54,8 +57,9 @@ class Publication(Struct, gc=False):
                 f"{limits.publication_bytes}"
             )
         if size_bytes > limits.term_bytes:
-            longest = max(len(term.encode()) for quad in (*added, *removed) for term in quad)
-            if longest > limits.term_bytes:
+            short = limits.term_bytes // 4  # characters of any width
+            long = (term for quad in chain(added, removed) for term in quad if len(term) > short)
+            if any(len(term.encode()) > limits.term_bytes for term in long):
                 raise LimitError(f"a term is past the term_bytes limit of {limits.term_bytes}")
         return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
 
@@ -191,10 +195,12 @@ class Source:
                 change.number = place
                 changes.append(change)
         first, last = self.durable + 1, self.durable + len(batch)
-        *leading, final = in_parts(pack(changes))
-        for part, data in enumerate(leading):
-            await self._session.call(AppendPart(self.name, self._epoch, last, part, data))
-        part, bookmark = len(leading), batch[-1].bookmark
+        leading, part, final = parts.in_parts(await paced(packing(changes)))
+        for place, data in enumerate(leading):
+            await self._session.call(
+                AppendPart(self.name, self._epoch, last, place, data, deflated=True)
+            )
+        bookmark = batch[-1].bookmark
         await self._session.call(Append(self.name, self._epoch, first, last, part, final, bookmark))
         self.durable, self.bookmark = last, bookmark
         self._moved.notify()
