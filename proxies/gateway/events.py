@@ -23,10 +23,11 @@ from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.inputs import in_graph
 from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication, in_parts
+from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.terms import iri, is_iri
+from eventcloud.wire.parts import in_parts
 from eventcloud.wire.requests import AwaitProgress, Post, Posted, PostPart, check_name
 
 _MAX_KEY_LENGTH = 1024
@@ -142,12 +143,12 @@ async def _post_all(session: Session, ready: list[_Ready]) -> list[dict[str, obj
 
 
 async def _post(session: Session, ready: _Ready) -> Posted:
-    *leading, final = in_parts(ready.packed)
+    leading, count, final = in_parts(ready.packed)
     upload = 1 + session.environment.random.getrandbits(61)
     for part, data in enumerate(leading):
-        await session.call(PostPart(ready.source, upload, part, data))
+        await session.call(PostPart(ready.source, upload, part, data, deflated=True))
     return await session.call(
-        Post(ready.source, ready.key, ready.event, ready.digest, upload, len(leading), final)
+        Post(ready.source, ready.key, ready.event, ready.digest, upload, count, final)
     )
 
 
