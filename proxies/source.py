@@ -20,7 +20,7 @@ from eventcloud.proxies.session import Session
 from eventcloud.rdf.batch import Change, changes_of, packing
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
-from eventcloud.wire import parts
+from eventcloud.wire.parts import in_parts
 from eventcloud.wire.requests import (
     UNNAMED,
     Append,
@@ -35,7 +35,6 @@ from eventcloud.wire.waiting import Signal, paced
 
 _BATCH_BYTES = MIB
 _QUEUE_BYTES = 8 * MIB
-_PART_BYTES = MIB
 _SMALLEST_BYTES = 64
 _ANNOUNCING_S = 1.0
 _RENEW_EVERY_S = 600.0
@@ -62,10 +61,6 @@ class Publication(Struct, gc=False):
             if any(len(term.encode()) > limits.term_bytes for term in long):
                 raise LimitError(f"a term is past the term_bytes limit of {limits.term_bytes}")
         return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
-
-
-def in_parts(packed: bytes) -> list[bytes]:
-    return [packed[start : start + _PART_BYTES] for start in range(0, len(packed), _PART_BYTES)]
 
 
 class Source:
@@ -195,7 +190,7 @@ class Source:
                 change.number = place
                 changes.append(change)
         first, last = self.durable + 1, self.durable + len(batch)
-        leading, part, final = parts.in_parts(await paced(packing(changes)))
+        leading, part, final = in_parts(await paced(packing(changes)))
         for place, data in enumerate(leading):
             await self._session.call(
                 AppendPart(self.name, self._epoch, last, place, data, deflated=True)
