@@ -12,6 +12,7 @@ from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.grammar import NAME_PART, NAME_START
+from eventcloud.rdf.pacing import SLICE_ITEMS
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import RDF, RDF_TYPE, XSD_STRING, Quad, Term, Triple
 
@@ -34,7 +35,10 @@ def nquads(quads: Iterable[Quad]) -> str:
 
 def nquads_size(quads: Iterable[Quad]) -> int:
     """The measure that `Limits.publication_bytes` applies to."""
-    return len(nquads(quads).encode())
+    remaining, size = iter(quads), 0
+    while text := nquads(islice(remaining, SLICE_ITEMS)):
+        size += len(text) if text.isascii() else len(text.encode())
+    return size
 
 
 def write_triples(format: str, triples: Iterable[Triple]) -> Iterator[str]:
