@@ -13,13 +13,18 @@ from eventcloud.peers.storage.arrivals import origins_in
 from eventcloud.peers.storage.lineage import Lineage, lineages_in
 from eventcloud.peers.storage.streams import LoggedBatch
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.rdf.batch import Batch, Change, in_slices, pack
+from eventcloud.rdf.batch import Batch, Change, in_slices, pack, within_length
+from eventcloud.rdf.pacing import Slices, at_once
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.cloud import ZoneInfo
 from eventcloud.wire.origins import Origin
+from eventcloud.wire.waiting import paced
 
 _MOST_GRAPHS = 4000
 _MOST_TRIPLES = 16_000
+_LARGE_BYTES = 2 * MIB
+_MOST_TRIPLES_OF_LARGE = 2000
+"""A zone does nothing else while it indexes a run, and a large event has hundreds of them."""
 
 
 class Published(Struct, gc=False):
@@ -44,10 +49,23 @@ class Stretch:
 
     @property
     def published(self) -> list[Published]:
+        return at_once(self.unpacking()) if self._published is None else self._published
+
+    def unpacking(self) -> Slices[list[Published]]:
         if self._published is None:
-            self._published = [each for each in self._unpack() if each.sequence > self._after]
-            for each, version in zip(self._published, self._versions, strict=False):
+            published = []
+            for batch in self._batches:
+                lineages, opened = (
+                    lineages_in(batch.bookmark),
+                    (yield from Batch.opening(batch.packed)),
+                )
+                for change in (yield from opened.unpacking()):
+                    if (sequence := batch.first + change.number) > self._after:
+                        lineage = lineages[change.number] if lineages else ()
+                        published.append(Published(change, sequence, batch.time_ms, lineage))
+            for each, version in zip(published, self._versions, strict=False):
                 each.change.number = version
+            self._published = published
         return self._published
 
     def shrink(self) -> None:
@@ -64,6 +82,7 @@ class Stretch:
             for each, version in zip(share.items, versions, strict=True):
                 each.change.number = version
 
+        await paced(self.unpacking())
         # One run after another, so that a graph's versions follow the source's order.
         for start in range(0, len(self.published), _MOST_GRAPHS):
             run = AtPoints.by_name(self.published[start : start + _MOST_GRAPHS], _graph_of)
@@ -81,20 +100,18 @@ class Stretch:
                     change = share.changes[place]
                     self.hits[change.graph, change.number][hit.audience] = None
 
-        changes = [each.change for each in self.published]
-        size_bytes = sum(len(batch.packed) for batch in self._batches)
-        triples_per_mib = sum(change.size for change in changes) * MIB // max(1, size_bytes)
-        for run in in_slices(changes, max(1, min(_MOST_TRIPLES, triples_per_mib))):
+        for run in self._runs():
             cargo = Quads.of(run)
             await tenure.router.scatter(cargo, lambda _, s: Index(pack(s.changes)), take, on_delay)
 
-    def _unpack(self) -> Iterator[Published]:
-        for batch in self._batches:
-            lineages, origins = lineages_in(batch.bookmark), origins_in(batch.bookmark)
-            for change in Batch(batch.packed).changes():
-                lineage = lineages[change.number] if lineages else ()
-                origin = origins[change.number] if origins else None
-                yield Published(change, batch.first + change.number, batch.time_ms, lineage, origin)
+    def _runs(self) -> Iterator[list[Change]]:
+        changes = [each.change for each in self.published]
+        size_bytes = sum(len(batch.packed) for batch in self._batches)
+        if size_bytes > _LARGE_BYTES:
+            runs = in_slices(changes, _MOST_TRIPLES_OF_LARGE)
+            return (part for run in runs for part in within_length(run, MIB))
+        triples_per_mib = sum(change.size for change in changes) * MIB // max(1, size_bytes)
+        return in_slices(changes, max(1, min(_MOST_TRIPLES, triples_per_mib)))
 
 
 def _graph_of(published: Published) -> Term:
