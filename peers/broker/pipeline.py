@@ -20,7 +20,7 @@ from eventcloud.peers.broker.outbox import Outbox
 from eventcloud.peers.broker.stretch import Stretch
 from eventcloud.peers.storage import streams
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.waiting import Signal, paced, task_group
 
 _STRETCH_BYTES = MIB // 2
 _BRIEF_BYTES = 64 * 1024
@@ -124,6 +124,8 @@ class Pipeline:
         while True:
             await self._moved.until(lambda: self._unmatched)
             stretch = self._unmatched.popleft()
+            if stretch.hits:
+                await paced(stretch.unpacking())
             for portion in self._matcher.portions(stretch):
                 await self._moved.until(lambda: not self._outbox.is_full)
                 match = partial(self._matcher.match, stretch, portion, self._note_trouble)
