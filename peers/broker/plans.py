@@ -13,7 +13,7 @@ from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.options import Options
 from eventcloud.peers.commands import Fragments
-from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.construct import Template, may_construct, template_of
 from eventcloud.sparql.lenses.lens import Lens
 from eventcloud.sparql.lenses.viewing import lens_of, stored_fragments, stored_guard
@@ -28,6 +28,7 @@ Plan = SubscriptionPlan | TimedPlan | LivePlan
 
 LONG_QUERY = 20_000
 _MOST_FRAGMENTS = 2000
+_MOST_MATCHING = 10_000
 _CREDIT_S = 0.004
 _LONG_STEP_S = 0.03
 _FULL_CREDIT = 250
@@ -76,7 +77,8 @@ async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) 
     else:
         patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
         if subscription.mode == "forward":  # whatever extends a matching event is passed on
-            patterns += [((None, None, None, graph), False) for graph in plan.watched or [None]]
+            whole = [(None, None, None, graph) for graph in plan.watched or [None]]
+            patterns += [(each, False) for each in whole if each not in dict(patterns)]
         fragments = Fragments(subscription, patterns, plan.monotonic, plan.guard)
     if lens := lens_of(subscription.options.context):
         stored = stored_fragments(lens, fragments.patterns)
@@ -90,6 +92,8 @@ class Subscriber:
         self.id = subscription.id
         self.mode = subscription.mode
         self.takes_all = subscription.query == EVERY_EVENT
+        self.matching_at: dict[Term, int] = {}
+        """For a bridge, some graphs and a version at which each is known to match."""
         self.graph_prefixes = subscription.graph_prefixes
         self.credit = _FULL_CREDIT
         self.last_error = ""
@@ -110,6 +114,11 @@ class Subscriber:
         plan = None if self.lens else self.plan
         needs_quads = self.mode in ("event", "forward")
         return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and not needs_quads
+
+    def note_matching(self, graph: Term, version: int) -> None:
+        if len(self.matching_at) >= _MOST_MATCHING:
+            self.matching_at.clear()
+        self.matching_at[graph] = version
 
     def earn(self, events: int, quads: int) -> None:
         """Each event adds credit, which bounds both its steady cost and its worst burst."""
