@@ -215,14 +215,20 @@ class _Round:
         plan, context = self._begin(subscriber, [place])
         graph = change.graph
         quads: list[Quad] = [(*triple, graph) for triple in change.added]
-        if subscriber.takes_all:
-            pass
-        elif new:
-            quads = quads if (yield from match_event(plan, new, context)) else []
-        elif not (yield from has_match(plan, graph, "before", context)):
-            quads = []
-            if (yield from has_match(plan, graph, "after", context)):
+        if not subscriber.takes_all:
+            if new:
+                matches = bool((yield from match_event(plan, new, context)))
+                quads = quads if matches else []
+            elif subscriber.matching_at.get(graph) == change.number - 1 or (
+                yield from has_match(plan, graph, "before", context)
+            ):
+                matches = plan.monotonic and not change.removed
+            elif matches := (yield from has_match(plan, graph, "after", context)):
                 quads = (yield Scan([(None, None, None, graph)], view="after")).quads
+            else:
+                quads = []
+            if matches:
+                subscriber.note_matching(graph, change.number)
         self._forwarding.add(subscriber.id)
         return {place: self._note(place, list(quads))} if quads else {}
 
