@@ -113,6 +113,11 @@ class Listener:
         state = await self._session.call(Subscribe(self._new_name(), query, "changes"))
         return Inbox(state, (), 0)
 
+    async def subscribe_to_forward(self, query: str, name: str, since: str) -> Inbox:
+        """Feeds a bridge: each notification's `rows` are the quads of one publication."""
+        request = Subscribe(check_name(name, "subscription"), query, "forward", since_ms(since))
+        return Inbox(await self._session.call(request), (), 0)
+
     def inbox_of(self, state: MailboxState) -> Inbox:
         """For a mailbox that is known to exist. Unlike subscribing, this leaves it as it is."""
         from eventcloud.sparql.standing import plan_standing
