@@ -39,6 +39,10 @@ class Event:
     """Its identity. From a broker, the source is the one that it is published under, and the
     sequence is the broker's, or else any number that no other message of that source will have."""
     quads: list[Quad]
+    key: str = ""
+    """From a cloud, what tells its notification from all others, and is the same on a repeat."""
+    notification: dict[str, Any] | None = None
+    """With the option `notifications`, this is forwarded in place of quads."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,7 @@ class Unreadable:
     origin: Origin
     reason: str
     payload: bytes = b""
+    topic: str = ""
 
 
 class Inlet(Protocol):
@@ -62,5 +67,8 @@ class Outlet(Protocol):
     identity: str
     """What origins call this end. Events that began here are not sent back."""
 
-    async def send(self, events: list[Event]) -> None:
-        """Returns once the other side answers for them all. Each source's stay in order."""
+    async def send(self, events: list[Event]) -> list[Unreadable] | None:
+        """Returns once the other side answers for them, with those that it can never take.
+
+        Each source's events stay in order.
+        """
