@@ -179,9 +179,11 @@ def connect(
     A cloud with keys needs `keys`, its CA's certificate or a folder that holds it, and a `token`.
     They default to $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
 
+    A name from the config file stands for an address, with its keys and its token.
+
     With `offline`, a cloud that cannot be reached yet is no error: spools and mirrors work at once.
     """
-    return Cloud(address, timeout, find_credentials(keys, token), offline)
+    return Cloud(address, timeout, find_credentials(keys, token, address), offline)
 
 
 @asynccontextmanager
@@ -194,7 +196,7 @@ async def open_cloud(
     offline: bool = False,
 ) -> AsyncIterator[AsyncCloud]:
     """As `connect`, for `async with`, under trio or asyncio."""
-    environment = find_credentials(keys, token)
+    environment = find_credentials(keys, token, address)
     if sniffio.current_async_library() == "trio":
         async with open_session(address, timeout, environment, offline=offline) as session:
             yield AsyncCloud(session, session.loop.tasks.start_soon)
