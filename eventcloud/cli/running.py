@@ -33,7 +33,7 @@ class Client:
     @asynccontextmanager
     async def session(self, *, offline: bool = False) -> AsyncIterator[Session]:
         token = _read_token(self.token_file) if self.token_file else None
-        environment = find_credentials(self.keys, token)
+        environment = find_credentials(self.keys, token, self.address)
         opening = open_session(self.address, self.timeout_s, environment, offline=offline)
         async with opening as session:
             yield session
@@ -54,7 +54,7 @@ def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., 
     @click.option(
         "--cloud",
         type=Parsed("address"),
-        help="HOST:PORT of a tracker or a peer; join several with commas.  "
+        help="A cloud's name, or HOST:PORT of a tracker or a peer; join several with commas.  "
         f"[default: $EVENTCLOUD, else {DEFAULT_ADDRESS}]",
     )
     @click.option(
@@ -67,7 +67,6 @@ def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., 
         "--keys",
         type=click.Path(path_type=Path),
         metavar="PATH",
-        envvar="EVENTCLOUD_KEYS",
         help="The cloud's CA certificate, or a folder of keys.  [default: $EVENTCLOUD_KEYS]",
     )
     @click.option(
