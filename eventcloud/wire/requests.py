@@ -352,6 +352,16 @@ Seeds: TypeAlias = tuple[tuple[str, ...], list[tuple[Term, ...]]]
 """Variables, and the values that they may take together."""
 
 
+class ServiceAnswer(Message, frozen=True):
+    """What a named cloud told the client, for one SERVICE."""
+
+    url: str
+    query: str
+    results: bytes
+    """As SPARQL JSON."""
+    error: str = ""
+
+
 class SparqlText(Message, frozen=True):
     text: str
     name: str = "query"
@@ -366,6 +376,7 @@ class SparqlText(Message, frozen=True):
     """Asks for some of a live query's solutions, with the columns that its plan keeps."""
     dataset: tuple[list[Term], list[Term]] | None = None
     """The default and the named graphs, as the SPARQL Protocol gives them. They override FROM."""
+    services: tuple[ServiceAnswer, ...] = ()
 
 
 class StartQuery(Request[ResultPage], frozen=True):
