@@ -12,9 +12,17 @@ from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.steps import Fetch, Fetched
 from eventcloud.wire.hosts import destination, is_allowed
+from eventcloud.wire.requests import ServiceAnswer
 
 
-async def fetch(step: Fetch, allowed_hosts: Collection[str], limits: Limits) -> Fetched:
+async def fetch(
+    step: Fetch,
+    allowed_hosts: Collection[str],
+    limits: Limits,
+    answers: Collection[ServiceAnswer] = (),
+) -> Fetched:
+    if step.url.startswith("cloud:"):
+        return _answered(step, answers)
     _check_allowed(step.url, allowed_hosts)
 
     class CheckedRedirects(request.HTTPRedirectHandler):
@@ -40,6 +48,19 @@ async def fetch(step: Fetch, allowed_hosts: Collection[str], limits: Limits) -> 
         return await trio.to_thread.run_sync(work, abandon_on_cancel=True)
     except (OSError, HTTPException, UnicodeError) as error:
         raise QueryError(f"cannot fetch {step.url}: {error}") from None
+
+
+def _answered(step: Fetch, answers: Collection[ServiceAnswer]) -> Fetched:
+    """Named clouds are the client's own: it has asked them, and a peer dials none."""
+    for answer in answers:
+        if (answer.url, answer.query) == (step.url, step.query):
+            if answer.error:
+                raise QueryError(f"SERVICE <{step.url}>: {answer.error}")
+            return Fetched(step.accept, answer.results)
+    raise QueryError(
+        f"cannot ask <{step.url}>: a named cloud must be written out for a SERVICE, in a query "
+        "from the command line or from Python"
+    )
 
 
 def _check_allowed(url: str, allowed_hosts: Collection[str]) -> None:
