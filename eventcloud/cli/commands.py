@@ -30,6 +30,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "subscribe": ("subscribe", "Print the matches of a query as events arrive."),
         "subscriptions": ("subscribe", "List the subscriptions and their lag."),
         "unsubscribe": ("subscribe", "Remove a subscription."),
+        "bridge": ("bridge", "Forward events to or from another cloud, or a broker."),
         "context": ("contexts", "Show or set the cloud's common units and time zone."),
         "original": ("contexts", "Print an event as it was before its conversion."),
         "match": ("match", "Try a subscription on a file, with no cloud."),
