@@ -1,0 +1,125 @@
+"""Where a broker is, and how to be let in: `SCHEME://[USER@]HOST[:PORT]/TOPIC`.
+
+A URL is shown in logs and stored in origins, so it never holds a password. All that follows the
+first slash is the topic as the broker spells it: `#` and `?` mean nothing else here.
+"""
+
+import os
+import re
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from eventcloud.errors import AuthenticationError, Error, InputError, UnavailableError
+from eventcloud.rdf.faults import excerpt
+
+PASSWORD_VARIABLE = "EVENTCLOUD_BROKER_PASSWORD"
+
+_SCHEMES = {
+    "mqtt": ("mqtt", 1883),
+    "mqtts": ("mqtt", 8883),
+    "nats": ("nats", 4222),
+    "tls+nats": ("nats", 4222),
+}
+_URL = re.compile(
+    r"(?P<scheme>[a-z+]+)://(?:(?P<user>[^/@]*)@)?(?P<host>\[[0-9A-Fa-f:.]+\]|[\w-]{1,63}"
+    r"(?:\.[\w-]{1,63})*\.?)(?::(?P<port>[0-9]{1,5}))?(?:/(?P<topic>.*))?",
+    re.ASCII | re.DOTALL,
+)
+_WITH_PASSWORD = re.compile(r"[^:]*://(?:[^/@]*:[^/@]*|[^/@:\[]*:(?![0-9]+/).*)@")
+_LONGEST_PASSWORD = 65_535
+
+
+@dataclass(frozen=True)
+class Broker:
+    protocol: str
+    has_tls: bool
+    user: str | None
+    host: str
+    port: int
+    topic: str
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def server(self) -> str:
+        """The same whoever connects, with TLS or without."""
+        return f"{self.protocol}://{self.address}"
+
+    @property
+    def identity(self) -> str:
+        return f"{self.server}/{self.topic}"
+
+    def tls(self, options: Mapping[str, Any]) -> ssl.SSLContext | None:
+        authority, certificate = options.get("broker_ca"), options.get("broker_cert")
+        if not self.has_tls:
+            if authority or certificate:
+                raise InputError("--broker-ca and --broker-cert need mqtts:// or tls+nats://")
+            return None
+        try:
+            context = ssl.create_default_context(cafile=authority)
+            if certificate:
+                context.load_cert_chain(certificate, password="")
+        except OSError as error:
+            raise InputError(f"cannot use --broker-ca or --broker-cert: {error}") from None
+        return context
+
+    def unreachable(self, cause: object) -> Error:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return AuthenticationError(
+                f"{self.server} has a certificate that is not trusted ({cause.verify_message}); "
+                "give its authority with --broker-ca"
+            )
+        return UnavailableError(f"{self.server}: {excerpt(str(cause) or 'no answer', 200)}")
+
+    def refused(self) -> Error:
+        return AuthenticationError(
+            f"{self.server} refused the login; put the user in the URL, and the password in "
+            f"${PASSWORD_VARIABLE} or --broker-password-file"
+        )
+
+
+def check(url: str) -> Broker:
+    """No error repeats the URL, in which there may be a password."""
+    if _WITH_PASSWORD.match(url):
+        raise InputError(
+            f"a broker's URL takes no password; use ${PASSWORD_VARIABLE} or --broker-password-file"
+        )
+    parts = _URL.fullmatch(url)
+    if not parts or parts["scheme"] not in _SCHEMES or not 0 < int(parts["port"] or 1) < 2**16:
+        raise InputError(
+            "a broker's URL is SCHEME://[USER@]HOST[:PORT]/TOPIC, with mqtt, mqtts, nats or "
+            "tls+nats as its scheme"
+        )
+    if not parts["topic"]:
+        raise InputError(
+            "a broker's URL ends in a topic, as in 'mqtt://HOST/plant/#' or 'nats://HOST/plant.>'"
+        )
+    protocol, port = _SCHEMES[parts["scheme"]]
+    user = unquote(parts["user"]) if parts["user"] else None
+    host, has_tls = parts["host"].strip("[]").lower(), parts["scheme"] != protocol
+    return Broker(protocol, has_tls, user, host, int(parts["port"] or port), parts["topic"])
+
+
+def password_of(options: Mapping[str, Any]) -> str | None:
+    if not (file := options.get("broker_password_file")):
+        return os.environ.get(PASSWORD_VARIABLE) or None
+    try:
+        with open(file, encoding="utf-8", errors="replace") as text:
+            return text.read(_LONGEST_PASSWORD).rstrip("\r\n")
+    except OSError as error:
+        # The name is not repeated: it may be the password itself, given by mistake.
+        raise InputError(f"cannot read --broker-password-file: {error.strerror}") from None
+
+
+@contextmanager
+def needs_extra(extra: str, library: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise Error(f"this bridge needs {library}: pip install 'eventcloud[{extra}]'") from None

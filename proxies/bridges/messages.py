@@ -1,0 +1,186 @@
+"""A broker's messages to events, and back.
+
+A message that a bridge sends names its event's origin in a header, and keeps it when it is taken
+in again. That, and never sending an event to where it was heard, is why nothing echoes.
+"""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from eventcloud.errors import InputError, LimitError
+from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.proxies.bridges.adapter import Event, Origin, Unreadable
+from eventcloud.proxies.bridges.brokers import Broker
+from eventcloud.proxies.bridges.plain_json import Lifter, is_json
+from eventcloud.proxies.bridges.topics import Spelling
+from eventcloud.proxies.inputs import in_graph
+from eventcloud.rdf import decoding
+from eventcloud.rdf.faults import Fault
+from eventcloud.rdf.formats import Format, format_named
+from eventcloud.rdf.reading import Document
+from eventcloud.rdf.terms import Quad, iri
+from eventcloud.rdf.writing import nquads, write_triples
+from eventcloud.wire.requests import UNNAMED, check_name
+
+CONTENT_TYPE = "Content-Type"
+_ORIGIN = "Eventcloud-Origin"
+_NOTIFICATION = "Eventcloud-Notification"
+_LONGEST_ORIGIN = 8192
+_MEDIA_TYPES = {
+    Format.TURTLE: "text/turtle",
+    Format.TRIG: "application/trig",
+    Format.NTRIPLES: "application/n-triples",
+    Format.NQUADS: "application/n-quads",
+    Format.JSONLD: "application/ld+json",
+    Format.RDFXML: "application/rdf+xml",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    topic: str
+    payload: bytes
+    headers: Mapping[str, str]
+    sequence: int = 0
+
+
+class Reader:
+    def __init__(self, broker: Broker, spelling: Spelling, options: Mapping[str, Any]) -> None:
+        spelling.check_filter(broker.topic)
+        self._source_of = spelling.source_namer(options.get("source") or "{topic}")
+        self._format: str | None = options.get("format")
+        self._base, self._contexts = options.get("base"), options.get("contexts")
+        file = options.get("json_context")
+        self._lifter = Lifter(file, partial(self._parsed, "jsonld", None)) if file else None
+        self._parsed(self._format, None, "")  # so that a bad option is not every message's fault
+
+    def read(self, messages: list[Message], heard_at: str) -> list[Event | Unreadable]:
+        """`heard_at` is the broker's identity, and after a space what its sequences count."""
+        return [
+            self._read(message, heard_at)
+            for message in messages
+            if _NOTIFICATION not in message.headers
+        ]
+
+    def _read(self, message: Message, heard_at: str) -> Event | Unreadable:
+        own = Origin(heard_at, self._source_of(message.topic), message.sequence)
+        try:
+            origin = _stated_origin(message) or own
+            return Event(origin, self._quads(message, origin))
+        except InputError as error:
+            return Unreadable(own, str(error), message.payload, topic=message.topic)
+
+    def _quads(self, message: Message, origin: Origin) -> list[Quad]:
+        # The same when a message comes again, so that even then it adds nothing.
+        name = uuid.uuid5(uuid.NAMESPACE_URL, _written(origin))
+        format, text = self._format_of(message), _text_of(message.payload)
+        if self._lifter and (not format or format_named(format) is Format.JSONLD) and is_json(text):
+            parsed = self._lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
+        else:
+            parsed = self._parsed(format, name.hex, text)
+        quads, size = [], 0
+        for quad in in_graph(parsed, iri(name.urn)):
+            quads.append(quad)
+            if (size := size + sum(map(len, quad))) > DEFAULT_LIMITS.publication_bytes:
+                raise _too_large()
+        if not quads:
+            raise InputError("the payload has no triples")
+        return quads
+
+    def _format_of(self, message: Message) -> str | None:
+        for name, value in message.headers.items():
+            if name.lower() == CONTENT_TYPE.lower():
+                with suppress(InputError):  # such as text/plain, which tells nothing
+                    return format_named(value).name
+        return self._format
+
+    def _parsed(self, format: str | None, scope: str | None, text: str) -> Iterator[Quad]:
+        return Document.from_bytes(
+            text,
+            name="payload",
+            format=format,
+            base=self._base,
+            contexts=self._contexts,
+            blank_scope=scope,
+        ).quads()
+
+
+class Writer:
+    def __init__(self, broker: Broker, spelling: Spelling, options: Mapping[str, Any]) -> None:
+        self._server, self._spelling = broker.server, spelling
+        self._topic_of = spelling.topic_namer(broker.topic)
+        self._format = format_named(options.get("format") or "nquads")
+
+    def write(self, events: list[Event]) -> tuple[list[tuple[Event, Message]], list[Unreadable]]:
+        """What to send, and what cannot be written."""
+        written, refused = [], []
+        for event in events:
+            topic = self._topic_of(event.origin.source)
+            try:
+                if event.notification is not None or not self._was_heard_on(topic, event.origin):
+                    written.append((event, self._message(event, topic)))
+            except InputError as error:
+                payload = nquads(event.quads).encode()
+                refused.append(Unreadable(event.origin, str(error), payload, topic=topic))
+        return written, refused
+
+    def _was_heard_on(self, topic: str, origin: Origin) -> bool:
+        url = origin.cloud
+        pattern = url.removeprefix(f"{self._server}/")
+        if self._spelling.forbidden:  # a space, which then ends the filter
+            pattern = pattern.partition(" ")[0]
+        return url.startswith(f"{self._server}/") and self._spelling.matches(pattern, topic)
+
+    def _message(self, event: Event, topic: str) -> Message:
+        headers = {_ORIGIN: _written(event.origin), CONTENT_TYPE: _MEDIA_TYPES[self._format]}
+        if event.notification is not None:
+            headers |= {_NOTIFICATION: event.key, CONTENT_TYPE: "application/json"}
+            text = json.dumps(event.notification, ensure_ascii=False)
+        elif self._format is Format.NQUADS:
+            text = nquads(event.quads)
+        else:
+            text = "".join(write_triples(self._format.name, (quad[:3] for quad in event.quads)))
+        return Message(topic, text.encode(), headers)
+
+
+def undeliverable(event: Event, message: Message, reason: str) -> Unreadable:
+    return Unreadable(event.origin, reason, message.payload, topic=message.topic)
+
+
+def _written(origin: Origin) -> str:
+    return json.dumps([origin.cloud, origin.source, origin.sequence])
+
+
+def _stated_origin(message: Message) -> Origin | None:
+    if (text := message.headers.get(_ORIGIN)) is None:
+        return None
+    try:
+        origin = msgspec.json.decode(text[:_LONGEST_ORIGIN], type=Origin)
+        check_name(origin.source.removeprefix(UNNAMED), "source")
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"the header {_ORIGIN} is malformed: {error}") from None
+    return origin
+
+
+def _text_of(payload: bytes) -> str:
+    pieces, size = [], 0
+    try:
+        for piece in decoding.text_of_bytes(decoding.chunks_of(payload)):
+            pieces.append(piece)
+            if (size := size + len(piece)) > DEFAULT_LIMITS.publication_bytes:
+                raise _too_large()
+    except Fault as fault:
+        raise fault.in_document("payload") from None
+    return "".join(pieces)
+
+
+def _too_large() -> LimitError:
+    limit = DEFAULT_LIMITS.publication_bytes
+    return LimitError(f"the payload is past the publication_bytes limit of {limit:,}")

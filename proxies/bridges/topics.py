@@ -1,0 +1,111 @@
+"""Topics to sources, and back. A NATS subject is a topic here, with another spelling.
+
+A name stays as it is wherever the other side allows it. What that side forbids is percent-encoded.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import blake2b
+
+from eventcloud.errors import InputError
+from eventcloud.rdf.faults import excerpt
+from eventcloud.wire.requests import UNNAMED
+
+_LONGEST_SOURCE = 256
+_LONGEST_TOPIC_BYTES = 3000  # NATS hangs up on a line of over 4 KiB
+_FIELD = re.compile(r"\{([^{}]*)\}")
+
+
+@dataclass(frozen=True)
+class Spelling:
+    separator: str
+    any_level: str
+    any_rest: str
+    forbidden: str
+    """Beside the wildcards."""
+    allows_empty_levels: bool
+
+    def check_filter(self, pattern: str) -> None:
+        levels = pattern.split(self.separator)
+        if levels[-1] == self.any_rest:
+            levels.pop()
+        if not all(level == self.any_level or self._is_plain(level) for level in levels):
+            raise InputError(
+                f"'{excerpt(pattern)}' is not a filter: {self.any_level} stands for one whole "
+                f"level, and {self.any_rest} for all that follow"
+            )
+
+    def matches(self, pattern: str, topic: str) -> bool:
+        wanted, levels = pattern.split(self.separator), topic.split(self.separator)
+        if wanted[-1] == self.any_rest:
+            wanted[-1:] = [] if self.allows_empty_levels else [self.any_level]
+            levels = levels[: len(wanted)]
+        return len(wanted) == len(levels) and all(
+            each in (self.any_level, level) for each, level in zip(wanted, levels, strict=True)
+        )
+
+    def source_namer(self, template: str) -> Callable[[str], str]:
+        """The template has `{topic}`, or `{1}`, `{2}`… for its levels."""
+        if not template or not all(
+            re.fullmatch(r"topic|[1-9][0-9]?", field) for field in _FIELD.findall(template)
+        ):
+            raise InputError("--source takes a name, with {topic} or {1}, {2}… for its levels")
+
+        def source_of(topic: str) -> str:
+            levels = topic.split(self.separator)
+            fields = {str(place): level for place, level in enumerate(levels, 1)} | {"topic": topic}
+            return _as_source(_FIELD.sub(lambda found: fields.get(found[1], ""), template) or topic)
+
+        return source_of
+
+    def topic_namer(self, template: str) -> Callable[[str], str]:
+        """The template may have `{source}`."""
+        sample = template.replace("{source}", "s")
+        if _FIELD.search(sample) or not all(map(self._is_plain, sample.split(self.separator))):
+            raise InputError(
+                f"cannot publish to '{excerpt(template)}': give a topic without wildcards, in "
+                "which {source} may stand for each event's source"
+            )
+
+        def topic_of(source: str) -> str:
+            levels = [self._as_level(level) for level in source.split(self.separator)]
+            name = re.sub(r"^\$", "%24", self.separator.join(levels))  # the broker's own topics
+            if len(name.encode()) > _LONGEST_TOPIC_BYTES:
+                name = _digest(name)
+            return template.replace("{source}", name)
+
+        return topic_of
+
+    def _is_plain(self, level: str) -> bool:
+        return self._as_level(level) == level
+
+    def _as_level(self, text: str) -> str:
+        if not text and not self.allows_empty_levels:
+            return "%"
+        return _escaped(text, self.any_level + self.any_rest + self.forbidden)
+
+
+MQTT = Spelling("/", "+", "#", forbidden="", allows_empty_levels=True)
+NATS = Spelling(".", "*", ">", forbidden=" ", allows_empty_levels=False)
+
+
+def _as_source(text: str) -> str:
+    name = _escaped(text[:1], UNNAMED) + _escaped(text[1:], "")
+    if len(name) <= _LONGEST_SOURCE:
+        return name
+    ending = f"…{_digest(name)}"
+    return name[: _LONGEST_SOURCE - len(ending)] + ending
+
+
+def _escaped(text: str, forbidden: str) -> str:
+    return "".join(
+        character
+        if character.isprintable() and character not in forbidden
+        else "".join(f"%{byte:02X}" for byte in character.encode(errors="surrogatepass"))
+        for character in text
+    )
+
+
+def _digest(name: str) -> str:
+    return blake2b(name.encode(), digest_size=8).hexdigest()
