@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.batch import Batch, Change, changes_of, in_slices, pack
+from eventcloud.rdf.pacing import at_once
 from eventcloud.rdf.terms import literal
 
 seeded = settings(derandomize=True, deadline=None)
@@ -17,7 +18,7 @@ changes = st.lists(st.builds(Change, graphs, st.integers(0, 2**62), triples, tri
 @given(changes)
 def test_a_batch_unpacks_to_what_was_packed(some):
     batch = Batch(pack(some))
-    batch.check()
+    at_once(batch.checking())
     assert batch.changes() == some
 
 
