@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from eventcloud.errors import QueryError
+from eventcloud.rdf.pacing import Slices, at_once, pausing, runs_of
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad
 from eventcloud.sparql.engine.rows import Picker, picker
 from eventcloud.sparql.steps import (
@@ -55,15 +56,28 @@ class QuadSet:
         """The patterns must all bind the same positions."""
         if not patterns or not self._quads:
             return []
-        shape = tuple([at for at, term in enumerate(patterns[0]) if term is not None])
+        shape = _shape_of(patterns[0])
         if len(shape) == 4:
             return [pattern for pattern in patterns if pattern in self._quads]
         if shape not in self._indexes:
-            key_of, index = self._indexes[shape] = picker(shape), {}
-            for quad in self._quads:
-                index.setdefault(key_of(quad), {})[quad] = None
+            at_once(self.indexing(patterns[0]))
         key_of, index = self._indexes[shape]
         return [quad for pattern in patterns for quad in index.get(key_of(pattern), ())]
+
+    def indexing(self, pattern: Pattern) -> Slices[None]:
+        """Gets ready for patterns of this shape. The set must not change meanwhile."""
+        shape = _shape_of(pattern)
+        if len(shape) < 4 and shape not in self._indexes:
+            key_of, index = picker(shape), dict[Any, dict[Quad, None]]()
+            for run in runs_of(list(self._quads)):
+                for quad in run:
+                    index.setdefault(key_of(quad), {})[quad] = None
+                yield from pausing(run)
+            self._indexes[shape] = key_of, index
+
+
+def _shape_of(pattern: Pattern) -> tuple[int, ...]:
+    return tuple([at for at, term in enumerate(pattern) if term is not None])
 
 
 class MemorySource:
