@@ -9,7 +9,7 @@ from eventcloud.sparql.budget import Budget, size_of
 from eventcloud.sparql.engine.dataset import Dataset, Graphs, Source
 from eventcloud.sparql.engine.streams import Task, ask
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.steps import Page, Scan, View
+from eventcloud.sparql.steps import Page, Pause, Scan, View
 
 _MAX_REMEMBERED = 20_000
 
@@ -42,7 +42,11 @@ class NewEvent(Source):
     def page(self, scan: Scan) -> Task[Page]:
         if scan.view == "now":
             return (yield from super().page(scan))
-        return Page(self._quads.matching(scan.patterns) if scan.view == "after" else [])
+        if scan.view != "after" or not scan.patterns:
+            return Page([])
+        for _ in self._quads.indexing(scan.patterns[0]):
+            yield Pause()
+        return Page(self._quads.matching(scan.patterns))
 
 
 class ChangedEvent(Source):
