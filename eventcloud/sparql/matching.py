@@ -1,11 +1,12 @@
 """Matches subscriptions against a new event, and against a later version of one."""
 
 from collections.abc import Iterable
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, at_once, pausing
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
@@ -18,7 +19,7 @@ from eventcloud.sparql.events.novelty import new_solutions, rows_of, subtract
 from eventcloud.sparql.events.quick import LONG_TERM, Pairs
 from eventcloud.sparql.events.versions import ChangedEvent, EventDataset, NewEvent
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.steps import Evaluation, Row
+from eventcloud.sparql.steps import Evaluation, Pause, Row
 from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.sparql.vocabulary.links import read_links
 from eventcloud.sparql.vocabulary.loose import following, loose_pairs, loose_triples
@@ -35,8 +36,12 @@ class Event:
         self.pairs: Pairs = {}
         self._quads: QuadSet | None = None
         self.has_long_terms = False
+        self.extend(dict.fromkeys(triples))
+
+    def extend(self, triples: Iterable[Triple]) -> None:
+        """With triples that it does not have, before any plan has looked at it."""
         pairs = self.pairs
-        for s, p, o in dict.fromkeys(triples):
+        for s, p, o in triples:
             if len(o) > LONG_TERM:
                 self.has_long_terms = True
             if p in pairs:
@@ -46,9 +51,17 @@ class Event:
 
     @property
     def quads(self) -> QuadSet:
+        return at_once(self.gathering())
+
+    def gathering(self) -> Slices[QuadSet]:
         if self._quads is None:
-            pairs, graph = self.pairs, self.graph
-            self._quads = QuadSet((s, p, o, graph) for p in pairs for s, o in pairs[p])
+            pairs, graph, quads = self.pairs, self.graph, QuadSet()
+            remaining = ((s, p, o, graph) for p in pairs for s, o in pairs[p])
+            while run := list(islice(remaining, SLICE_ITEMS)):
+                for quad in run:
+                    quads.add(quad)
+                yield from pausing(run)
+            self._quads = quads
         return self._quads
 
     def with_pairs(self, more: Pairs) -> "Event":
@@ -130,6 +143,8 @@ class _Matching:
         self._budget = Budget(context.limits)
 
     def new_event(self, event: Event) -> Task[Batch]:
+        for _ in event.gathering():
+            yield Pause()
         source, selection = NewEvent(event.quads), self._plan.selection
         rows = yield from rows_of(selection, self._scope(source, "after"))
         if len(self._plan.watched) > 1:  # what the other graphs give alone is no news
