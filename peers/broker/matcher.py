@@ -28,7 +28,8 @@ from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import Quad, Term
+from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of
+from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.lenses.lens import Lens
@@ -118,6 +119,9 @@ class _Round:
 
     async def run(self, audiences: Audiences) -> Letters:
         for turn, match in enumerate(self._matches(audiences), 1):
+            if match is None:
+                await trio.lowlevel.checkpoint()
+                continue
             prefixes = match.subscriber.graph_prefixes
             if not prefixes or reaches(prefixes, self._published[match.places[0]].change.graph):
                 await self._advance(match, None)
@@ -135,7 +139,8 @@ class _Round:
                 await trio.lowlevel.checkpoint()
         return letters
 
-    def _matches(self, audiences: Audiences) -> Iterator[_Match]:
+    def _matches(self, audiences: Audiences) -> Iterator[_Match | None]:
+        """None asks for a pause."""
         runs: dict[Term, list[list[int]]] = defaultdict(list)
         for place, published in enumerate(self._published):
             change = published.change
@@ -143,7 +148,10 @@ class _Round:
                 self._add_to_runs(runs[change.graph], place)
                 continue
             hit = self._stretch.hits.get((change.graph, 1))
-            if hit and (subscribers := audiences.admitting(hit, change.added)):
+            if hit and change.size > SLICE_ITEMS:
+                subscribers, event = yield from _meeting_large(audiences, hit, change)
+                yield from (self._single(each, place, event) for each in subscribers)
+            elif hit and (subscribers := audiences.admitting(hit, change.added)):
                 event = Event(change.graph, change.added)
                 for subscriber in subscribers:
                     yield self._single(subscriber, place, event)
@@ -354,6 +362,21 @@ def _joined(found: dict[int, _Found]) -> dict[int, _Found]:
                 continue
         joined[place] = note
     return joined
+
+
+def _meeting_large(
+    audiences: Audiences, hit: dict[bytes, None], change: Change
+) -> Slices[tuple[list[Subscriber], Event]]:
+    """Those whose guards a large new event passes, and the event made ready for them."""
+    subscribers, event = dict[str, Subscriber](), Event(change.graph, ())
+    seen: set[Triple] = set()
+    for run in runs_of(change.added):
+        fresh = [triple for triple in dict.fromkeys(run) if triple not in seen]
+        seen.update(fresh)
+        event.extend(fresh)
+        subscribers |= {each.id: each for each in audiences.admitting(hit, fresh)}
+        yield
+    return list(subscribers.values()), event
 
 
 def _sealed(found: _Found) -> list[Letter]:
