@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Self
 from uuid import UUID
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.offline.spooled import SpooledSource
 
 _CHECKPOINT_EVERY = 64
+_LONG_TEXT = 256 * 1024
 
 
 class _Receipt:
@@ -232,7 +234,12 @@ class AsyncPublishProxy(_Publisher, AsyncFace):
     ) -> AsyncReceipt:
         if self._context is not None and not self._convert:
             await self._opened()
-        publication = self._publication(data, format, graph, base, contexts)
+        prepare = partial(self._publication, data, format, graph, base, contexts)
+        if _is_long_to_read(data):
+            aside = partial(trio.to_thread.run_sync, prepare, abandon_on_cancel=True)
+            publication = await self._loop.run(aside)
+        else:
+            publication = prepare()
         # Before it is queued, so that a cancelled call has published nothing.
         if self.sequence % _CHECKPOINT_EVERY == 0:
             await self._loop.run(trio.lowlevel.checkpoint)
@@ -258,3 +265,8 @@ class AsyncPublishProxy(_Publisher, AsyncFace):
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         await self._loop.run(partial(self._leave, error))
+
+
+def _is_long_to_read(data: Data) -> bool:
+    """The caller's own objects are not handed to another thread, however large."""
+    return len(data) > _LONG_TEXT if isinstance(data, str | bytes) else isinstance(data, PathLike)
