@@ -11,7 +11,7 @@ from eventcloud.cli.output import say, write_json
 from eventcloud.cli.progress import progress
 from eventcloud.cli.tables import write_table
 from eventcloud.errors import Error
-from eventcloud.simulations.bench import fanout, flow, home, live, queries, surge
+from eventcloud.simulations.bench import fanout, flow, home, large, live, queries, surge
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -36,6 +36,15 @@ _POSITIVE = click.IntRange(min=1)
     help="Check and measure windows, silence and units on the Open Smart Home data.",
 )
 @click.option("--surge", "surges", is_flag=True, help="Flood an elastic cloud, and let it shrink.")
+@click.option(
+    "--large",
+    "large_mib",
+    type=click.IntRange(1, 63),
+    is_flag=False,
+    flag_value=50,
+    metavar="[MIB]",
+    help="Measure small events while one of 50 MiB, or so many, passes.",
+)
 @click.option("--peers", type=_POSITIVE, default=3, help="Peer processes.")
 @click.option("--runs", type=_POSITIVE, default=1, help="Report the medians of so many runs.")
 @click.option(
@@ -59,6 +68,7 @@ def bench(
     times_live: bool,
     smart_home: Path | None,
     surges: bool,
+    large_mib: int | None,
     peers: int,
     runs: int,
     baseline: Path | None,
@@ -78,10 +88,10 @@ def bench(
       eventcloud bench --live --events 125000
     """
     kinds = rate, failover, times_queries, sse, times_live, sources > 1 or one_graph or baseline
-    if sum(map(bool, (*kinds, smart_home, surges))) > 1:
+    if sum(map(bool, (*kinds, smart_home, large_mib, surges))) > 1:
         raise click.UsageError(
-            "--rate, --failover, --queries, --sse, --live, --smart-home, --surge and throughput "
-            "are measured apart."
+            "--rate, --failover, --queries, --sse, --live, --smart-home, --surge, --large "
+            "and throughput are measured apart."
         )
     if oxigraph and not (times_queries and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
@@ -89,6 +99,10 @@ def bench(
         with progress("peers") as show:
             seen = {name: round(value, 1) for name, value in surge.measure(peers, show).items()}
         _report(seen, ["figure", "value"], seen.items(), as_json)
+        return
+    if large_mib:
+        shapes = large.measure(large_mib, peers)
+        _report(shapes, list(shapes[0]), [list(row.values()) for row in shapes], as_json)
         return
     if smart_home:
         answers = home.measure(smart_home, peers)
