@@ -17,6 +17,7 @@ from eventcloud.errors import (
 )
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.loop import Loop, closed_error
+from eventcloud.proxies.named import NamedCloud, is_name, named_cloud
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Reply, Request
@@ -199,12 +200,31 @@ class Session:
 
 
 def find_addresses(address: str | None) -> list[str]:
-    return parse_addresses(address or os.environ.get("EVENTCLOUD") or DEFAULT_ADDRESS)
+    named = _named(address)
+    return parse_addresses(named.address if named else _or_default(address))
 
 
-def find_credentials(keys: KeysPath | None, token: str | None) -> Environment:
-    """What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN."""
-    keys = keys or os.environ.get("EVENTCLOUD_KEYS")
+def _or_default(address: str | None) -> str:
+    return address or os.environ.get("EVENTCLOUD") or DEFAULT_ADDRESS
+
+
+def _named(address: str | None) -> NamedCloud | None:
+    address = _or_default(address)
+    return named_cloud(address) if is_name(address) else None
+
+
+def find_credentials(
+    keys: KeysPath | None, token: str | None, address: str | None = None
+) -> Environment:
+    """What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
+
+    A named cloud has its own instead, so that no token goes to a cloud that it was not meant for.
+    """
+    if named := _named(address):
+        keys = keys or named.keys
+        token = named.read_token() if token is None else token
+    else:
+        keys = keys or os.environ.get("EVENTCLOUD_KEYS")
     if token and not keys:
         raise InputError("a token is only sent over TLS: give the cloud's keys with it")
     token = os.environ.get("EVENTCLOUD_TOKEN") if token is None else token
