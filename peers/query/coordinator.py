@@ -44,6 +44,7 @@ from eventcloud.wire.requests import (
     Explain,
     PlanUpdate,
     ResultPage,
+    ServiceAnswer,
     SparqlText,
     StartQuery,
     StopQuery,
@@ -72,6 +73,7 @@ class _Run(Generic[_Result]):
         reader: Reader,
         limits: Limits,
         hosts: Collection[str],
+        services: Collection[ServiceAnswer] = (),
     ) -> None:
         self.result: _Result
         self.finished = False
@@ -79,6 +81,7 @@ class _Run(Generic[_Result]):
         self.reader = reader
         self._limits = limits
         self._hosts = hosts
+        self._services = services
         self._left_s = limits.query_time_s
         self._rows: list[Row] = []
 
@@ -133,7 +136,7 @@ class _Run(Generic[_Result]):
                 return await self.reader.graph_names()
             case Fetch():
                 try:
-                    return await fetch(step, self._hosts, self._limits)
+                    return await fetch(step, self._hosts, self._limits, self._services)
                 except QueryError as error:
                     return error  # the engine decides: SILENT goes on
             case Emit(rows):
