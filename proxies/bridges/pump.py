@@ -1,0 +1,140 @@
+"""Moves batches from a bridge's inlet to its outlet, for as long as it is left to.
+
+One batch is under way at a time, so a slow outlet leaves the backlog with the inlet's other side.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from importlib import import_module
+from types import ModuleType
+from typing import NoReturn
+
+import trio
+
+from eventcloud.errors import InputError, SubscriptionError, UnavailableError
+from eventcloud.proxies.bridges import clouds
+from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
+from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
+from eventcloud.proxies.session import Session
+
+_ADAPTERS = {"mqtt": "mqtt", "mqtts": "mqtt", "nats": "nats", "tls": "nats", "tls+nats": "nats"}
+_FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
+_REASONS_TOLD = 3
+
+
+def is_broker(location: str) -> bool:
+    return "://" in location
+
+
+def adapter_for(url: str) -> ModuleType:
+    scheme = url.partition("://")[0].lower()
+    if scheme not in _ADAPTERS:
+        raise InputError(
+            f"cannot bridge {scheme[:20]}://: use a cloud's name or HOST:PORT, mqtt:// or nats://"
+        )
+    return import_module(f"eventcloud.proxies.bridges.{_ADAPTERS[scheme]}")
+
+
+@dataclass
+class Bridge:
+    """Each end that is a cloud has a session. Without a name, it takes one that a restart will."""
+
+    source: End
+    target: End
+    source_session: Session | None
+    target_session: Session | None
+    on_ready: Callable[[str], None]
+    """Told the bridge's name, once all that is published from then on will be forwarded."""
+    warn: Callable[[str], None]
+    forwarded: int = 0
+    dead_letters: int = 0
+
+    async def run(self) -> NoReturn:
+        """It gives up on an end that is away only if that has never been there."""
+        cloud = self.target_session or self.source_session
+        assert cloud is not None
+        if self.source_session and self.source_session.cloud == self._target_cloud:
+            raise InputError("both ends of the bridge are the same cloud")
+        deadline, pause_s = trio.current_time() + cloud.timeout_s, _FIRST_RETRY_S
+        was_ready, trouble = False, ""
+        while True:
+            try:
+                async with self._opened() as (inlet, outlet):
+                    if not was_ready:
+                        self.on_ready(self.source.bridge)
+                    elif trouble:
+                        self.warn("both ends are open again")
+                    was_ready, trouble = True, ""
+                    while True:
+                        await self._move(inlet, outlet, clouds.CloudOutlet(cloud))
+                        pause_s = _FIRST_RETRY_S
+            except (UnavailableError, OSError) as error:
+                if not was_ready and trio.current_time() >= deadline:
+                    raise
+                if trouble != (trouble := str(error)):
+                    self.warn(f"{trouble}; trying again")
+            except SubscriptionError as error:
+                raise SubscriptionError(
+                    f"{error}\nTo catch up, unsubscribe it, and start the bridge with --since TIME."
+                ) from None
+            await trio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LAST_RETRY_S)
+
+    @property
+    def _target_cloud(self) -> str | None:
+        return self.target_session.cloud if self.target_session else None
+
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[tuple[Inlet, Outlet]]:
+        if not self.source.bridge:
+            name = self._default_name()
+            self.source, self.target = (replace(e, bridge=name) for e in (self.source, self.target))
+        async with AsyncExitStack() as stack:
+            outlet: Outlet = await stack.enter_async_context(
+                clouds.open_outlet(self.target_session, self.target)
+                if self.target_session
+                else adapter_for(self.target.location).open_outlet(self.target)
+            )
+            inlet: Inlet = await stack.enter_async_context(
+                clouds.open_inlet(self.source_session, self.source)
+                if self.source_session
+                else adapter_for(self.source.location).open_inlet(self.source)
+            )
+            yield inlet, outlet
+
+    def _default_name(self) -> str:
+        """A cloud counts by its id, so that it does not matter how it was reached."""
+        traits = [
+            "" if self.source_session else self.source.location,
+            self._target_cloud or self.target.location,
+            (self.source.query or "").strip(),
+            bool(self.source.options.get("notifications")),
+        ]
+        return f"bridge-{sha256(ascii(traits).encode()).hexdigest()[:12]}"
+
+    async def _move(self, inlet: Inlet, outlet: Outlet, letterbox: Outlet) -> None:
+        received = await inlet.receive()
+        failed = [each for each in received if isinstance(each, Unreadable)]
+        events = [each for each in received if isinstance(each, Event)]
+        if events := [e for e in events if e.notification or e.origin.cloud != outlet.identity]:
+            refused = await outlet.send(events) or []
+            self.forwarded += len(events) - len(refused)
+            failed += refused
+        if failed:
+            await self._bury(failed, letterbox)
+        await inlet.acknowledge()
+
+    async def _bury(self, failed: list[Unreadable], letterbox: Outlet) -> None:
+        for each in failed[:_REASONS_TOLD]:
+            where = each.topic or each.origin.source
+            self.warn(f"dead letter for {each.origin.sequence} of {where!r}: {each.reason}")
+        if len(failed) > _REASONS_TOLD:
+            self.warn(f"and {len(failed) - _REASONS_TOLD} more dead letters")
+        self.dead_letters += len(failed)
+        # A letter about a letter could be refused in its turn, for ever.
+        originals = [each for each in failed if not each.origin.source.startswith(SOURCE_PREFIX)]
+        letters = [dead_letter(each, self.source.bridge) for each in originals]
+        for lost in await letterbox.send(letters) or ():
+            self.warn(f"a dead letter could not be stored: {lost.reason}")
