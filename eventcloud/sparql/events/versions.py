@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, is_iri
 from eventcloud.sparql.budget import Budget, size_of
 from eventcloud.sparql.engine.dataset import Dataset, Graphs, Source
-from eventcloud.sparql.engine.streams import Task, ask
+from eventcloud.sparql.engine.streams import PAUSE, Task, ask
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.steps import Page, Pause, Scan, View
+from eventcloud.sparql.steps import Page, Scan, View
 
 _MAX_REMEMBERED = 20_000
 
@@ -45,7 +45,7 @@ class NewEvent(Source):
         if scan.view != "after" or not scan.patterns:
             return Page([])
         for _ in self._quads.indexing(scan.patterns[0]):
-            yield Pause()
+            yield PAUSE
         return Page(self._quads.matching(scan.patterns))
 
 
