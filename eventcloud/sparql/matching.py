@@ -13,13 +13,13 @@ from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine.algebra import Bgp
 from eventcloud.sparql.engine.dataset import Source
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Request, Task, batches, collect, drive
+from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, drive
 from eventcloud.sparql.events.changes import Change
 from eventcloud.sparql.events.novelty import new_solutions, rows_of, subtract
 from eventcloud.sparql.events.quick import LONG_TERM, Pairs
 from eventcloud.sparql.events.versions import ChangedEvent, EventDataset, NewEvent
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.steps import Evaluation, Pause, Row
+from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.sparql.vocabulary.links import read_links
 from eventcloud.sparql.vocabulary.loose import following, loose_pairs, loose_triples
@@ -144,7 +144,7 @@ class _Matching:
 
     def new_event(self, event: Event) -> Task[Batch]:
         for _ in event.gathering():
-            yield Pause()
+            yield PAUSE
         source, selection = NewEvent(event.quads), self._plan.selection
         rows = yield from rows_of(selection, self._scope(source, "after"))
         if len(self._plan.watched) > 1:  # what the other graphs give alone is no news
