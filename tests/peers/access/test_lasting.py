@@ -13,6 +13,7 @@ from eventcloud.proxies import admin, backup
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire import requests as asked
 from eventcloud.wire.codec import Request
+from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.tokens import Grant
 from tests.peers.simulated import READINGS, Client, simulated
 
@@ -189,3 +190,22 @@ def test_owners_and_revocations_outlast_races_restarts_and_a_restore(holding, tm
     sources = ["feed"]
     run_simulation(1, original)
     run_simulation(2, restored)
+
+
+@simulated
+async def test_a_graph_beyond_the_token_has_no_past(world, holding):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        for graph in "<urn:ours:g>", "<urn:theirs:g>":
+            await Client(session).publish([1], graph=graph)
+    async with holding(world, Grant("c1", "cy", USUAL, graph_prefixes=("urn:ours:",))) as cy:
+        for graph, versions in ("<urn:ours:g>", 1), ("<urn:theirs:g>", 0):
+            assert len(await cy.call(ListVersions(graph))) == versions
+            assert await cy.call(FindVersion(graph, None, 2**60)) == versions
+            assert (
+                await Client(cy).store.count((None, None, None, graph), version=1) == 2 * versions
+            )
+            assert (
+                bool((await cy.call(asked.Get((None, None, None, graph), None, 1))).quads)
+                == versions
+            )
