@@ -1,0 +1,22 @@
+"""What a request to a space must pass at the entry peer, beyond the right that `rights` lists."""
+
+from typing import Any
+
+from eventcloud.errors import AccessError, LimitError
+from eventcloud.peers.access.graphs import check_writable, prefixes_of, reaches
+from eventcloud.peers.access.rights import has_right
+from eventcloud.wire.spaces import LONGEST_OFFER, Advertise, FindWriter, SpaceRequest, Take
+from eventcloud.wire.tokens import Grant
+
+
+def check_space_request(request: SpaceRequest[Any], grant: Grant | None) -> None:
+    if isinstance(request, FindWriter) and not reaches(prefixes_of(grant), request.space):
+        raise AccessError(f"the token may not read {request.space}")
+    check_writable(prefixes_of(grant), [request.space])
+    if isinstance(request, Take) and not has_right(grant, "read"):
+        raise AccessError("taking needs the read right as well as the write right")
+    if (
+        isinstance(request, Advertise)
+        and sum(len(t or "") for t in request.template) > LONGEST_OFFER
+    ):
+        raise LimitError(f"an advertised pattern is past its greatest length, {LONGEST_OFFER}")

@@ -1,0 +1,97 @@
+"""The owner's duty to the leases that its zone's streams have logged: end them when they are due.
+
+A lease is on the version that its write gave the space, so a triple that was written again stays.
+That version is looked up at once, while the graph's header is sure to know it. The removal is an
+ordinary publication, and the lease goes only after it, so a new owner finishes the work.
+"""
+
+from functools import partial
+from math import inf
+from typing import Any
+
+import trio
+
+from eventcloud.peers.broker.precedence import Precedence
+from eventcloud.peers.broker.usher import versions_of
+from eventcloud.peers.commands import AwaitIndexed, Versions
+from eventcloud.peers.overlay.router import give_up
+from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.writing import publish
+from eventcloud.peers.storage import spaces
+from eventcloud.peers.storage.headers import EXPIRY
+from eventcloud.peers.storage.spaces import Leased, UpdateLeases, VersionsGiven
+from eventcloud.peers.zones.tenure import Duty, Tenure
+from eventcloud.rdf.batch import Change, pack
+from eventcloud.rdf.terms import Term, Triple
+from eventcloud.space.points import name_point
+from eventcloud.sparql.steps import Scan
+from eventcloud.wire.codec import Request
+from eventcloud.wire.requests import ImportRecords
+from eventcloud.wire.spaces import Commit
+from eventcloud.wire.waiting import Signal
+
+_LONGEST_SLEEP_S = 60.0
+_GATHERING_S = 0.05
+
+
+class Bailiff(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._has_news = False
+        self._news = Signal()
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        is_restore = isinstance(command, ImportRecords) and command.kind == "spaces"
+        if is_restore or (isinstance(command, Commit) and command.leases):
+            self._has_news = True
+            self._news.notify()
+
+    async def run(self) -> None:
+        while True:
+            self._has_news = False
+            wait_s = await self.tenure.persist(self._round)
+            with trio.move_on_after(max(0, min(wait_s, _LONGEST_SLEEP_S))):
+                await self._news.until(lambda: self._has_news)
+            await trio.sleep(_GATHERING_S)
+
+    async def _round(self) -> float:
+        """Returns how long it is until the next lease is due."""
+        tenure, now_ms = self.tenure, self.tenure.environment.now_ms
+        while new := await tenure.peek(spaces.new_leases):
+            versions = [(each.source, each.key, await self._version_of(each)) for each in new]
+            await tenure.commit(UpdateLeases(versions))
+        while due := await tenure.peek(partial(spaces.due_leases, now_ms=now_ms())):
+            for space in dict.fromkeys(each.space for each in due):
+                await self._expire(space, [each for each in due if each.space == space])
+            await tenure.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
+        while await self._due_ms("fate") <= now_ms():
+            await tenure.commit(UpdateLeases([]))
+        return (await self._due_ms("lease") - now_ms()) / 1000
+
+    async def _due_ms(self, kind: str) -> float:
+        return await self.tenure.peek(partial(spaces.next_due_ms, kind=kind), brief=True) or inf
+
+    async def _version_of(self, lease: Leased) -> int:
+        await self.router.ask(
+            name_point(lease.source), AwaitIndexed({lease.source: lease.sequence})
+        )
+        asked = VersionsGiven([(lease.space, lease.source, lease.sequence)])
+        return (await self.router.ask(name_point(lease.space), asked))[0]
+
+    async def _expire(self, space: Term, leases: list[Leased]) -> None:
+        # A renewal that has its version, but is not indexed yet, must be seen.
+        (latest,) = await self.router.ask(name_point(space), Versions([space]))
+        span = space, min(each.version for each in leases), latest + 1
+        await Precedence(self.router).wait_for_spans([span], give_up)
+        leased = {(triple, each.version): None for each in leases for triple in each.triples}
+        scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
+        over: dict[Triple, None] = {}
+        while True:
+            versions, cursor = await versions_of(Reader(self.router), scan)
+            over.update((each[0], None) for each in versions.items() if each in leased)
+            if cursor is None:
+                break
+            scan = Scan(scan.patterns, cursor=cursor)
+        if over:
+            unique = self.tenure.environment.new_id(64)
+            await publish(self.router, EXPIRY, unique, pack([Change(space, 0, [], list(over))]))

@@ -1,0 +1,165 @@
+"""One writer's use of triple spaces, in term strings. Proxies and commands share it.
+
+A space is the graph of its IRI, and its sub-spaces are those whose IRIs go on with a slash. Every
+write and every take is a transaction, if only of that one step.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import Literal
+
+import trio
+
+from eventcloud.errors import AbortedError, InputError, LimitError
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.spaces.transaction import Transaction, lease_ms
+from eventcloud.proxies.spaces.waiting import wait_for
+from eventcloud.proxies.store import WHOLE_WRITE_BYTES, Store
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
+from eventcloud.rdf.writing import nquads_size
+from eventcloud.wire.requests import UNNAMED, check_name
+from eventcloud.wire.spaces import (
+    LISTED_AT_ONCE,
+    LONGEST_IRI,
+    Advertise,
+    AwaitReturn,
+    CreateSpace,
+    DeleteSpace,
+    FindWriter,
+    Listed,
+    ListSpaces,
+    Template,
+)
+
+_RUN_TRIPLES = 2000
+_PART_BYTES = WHOLE_WRITE_BYTES // 8
+_UNNAMED_LASTS_S = 600.0
+
+
+def check_space(space: Term | None) -> Term:
+    if space is None or not is_iri(space) or len(space.split()) > 1:
+        raise InputError(f"a space is named by an IRI, not by {space or 'the default graph'}")
+    if len(space) > LONGEST_IRI + 2:
+        raise LimitError(f"a space's IRI is past its greatest length, {LONGEST_IRI}")
+    return space
+
+
+def inside(space: Term) -> str:
+    """How the terms of its sub-spaces start."""
+    return space[:-1].removesuffix("/") + "/"
+
+
+class Spaces:
+    def __init__(self, session: Session, writer: str | None = None) -> None:
+        self.session = session
+        self.store = Store(session)
+        self.writer = self._new_name() if writer is None else check_name(writer, "writer")
+        self._source = self.writer
+        self._source_since = session.loop.now()
+
+    def begin(self) -> Transaction:
+        now = self.session.loop.now()
+        # The cloud forgets an unnamed source that falls silent, and must not meet it again.
+        if self._source.startswith(UNNAMED) and now - self._source_since > _UNNAMED_LASTS_S:
+            self._source, self._source_since = self._new_name(), now
+        return Transaction(self.session, self.store, self._source)
+
+    def _new_name(self) -> str:
+        return UNNAMED + self.session.environment.new_id(64)
+
+    # Triples
+
+    async def write(
+        self,
+        space: Term,
+        read: Callable[[], Iterable[Triple | Quad]],
+        lease_s: float | None = None,
+    ) -> int:
+        """As `Store.put`: all is read before any is sent, and a large write goes in parts."""
+        lease_ms(lease_s)
+        whole_bytes = min(WHOLE_WRITE_BYTES, self.session.limits.publication_bytes)
+        held: list[Quad] = []
+        total = size_bytes = 0
+        quads = ((each[0], each[1], each[2], space) for each in read())
+        while run := list(islice(quads, _RUN_TRIPLES)):
+            total, size_bytes = total + len(run), size_bytes + nquads_size(run)
+            held += run if size_bytes <= whole_bytes else ()
+            await trio.lowlevel.checkpoint()
+        if size_bytes > whole_bytes:
+            held, size_bytes = [], 0
+            for quad in ((each[0], each[1], each[2], space) for each in read()):
+                quad_bytes = nquads_size([quad])
+                if held and size_bytes + quad_bytes > min(whole_bytes, _PART_BYTES):
+                    await self._write_whole(space, held, lease_s)
+                    held, size_bytes = [], 0
+                held.append(quad)
+                size_bytes += quad_bytes
+        await (self._write_whole(space, held, lease_s) if held else self.create(space))
+        return total
+
+    async def _write_whole(self, space: Term, quads: list[Quad], lease_s: float | None) -> None:
+        transaction = self.begin()
+        transaction.write(space, (quad[:3] for quad in quads), lease_s)
+        await transaction.commit()
+
+    async def read(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
+        return await self.begin().read(pattern, timeout_s)
+
+    async def take(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
+        return await wait_for(self.session, pattern, partial(self._take, pattern), timeout_s)
+
+    async def _take(self, pattern: Pattern) -> tuple[Triple | None, AwaitReturn | None]:
+        while True:
+            transaction = self.begin()
+            try:
+                triple, returns = await transaction.try_take(pattern)
+                # Cancelled from here on, it would remove a triple and give it to nobody.
+                with trio.CancelScope(shield=True), suppress(AbortedError):
+                    await transaction.commit()
+                    return triple, returns
+            finally:
+                await transaction.abort()
+
+    async def writer_of(self, space: Term, triple: Triple) -> str | None:
+        source = await self.session.call(FindWriter(space, triple))
+        return None if source is None or source.startswith(UNNAMED) else source
+
+    # Spaces
+
+    async def create(self, space: Term) -> None:
+        await self.session.call(CreateSpace(space))
+
+    async def empty(self, space: Term) -> int:
+        return await self.store.delete((None, None, None, space))
+
+    async def delete(self, space: Term) -> int:
+        """The innermost first, and each listed until it is empty: running it again finishes it."""
+        total = 0
+        for each in *reversed(await self.names(space)), space:
+            total += await self.empty(each)
+            await self.session.call(DeleteSpace(each))
+        return total
+
+    async def names(self, parent: Term | None = None) -> list[Term]:
+        found = await self._list("space", inside(parent) if parent else "<")
+        return [each.space for each in found if each.space != parent]
+
+    # Offers
+
+    async def advertise(self, space: Term, template: Template, *, offered: bool = True) -> bool:
+        """Returns whether this writer had that offer before."""
+        return await self.session.call(Advertise(space, self.writer, template, offered))
+
+    async def offers(self, space: Term | None = None) -> list[Listed]:
+        return await self._list("offer", space or "<")
+
+    async def _list(self, kind: Literal["space", "offer"], prefix: str) -> list[Listed]:
+        found: list[Listed] = []
+        while True:
+            after = (found[-1].space, found[-1].key) if found else ("", "")
+            page = await self.session.call(ListSpaces(kind, prefix, after))
+            found += page
+            if len(page) < LISTED_AT_ONCE:
+                return found

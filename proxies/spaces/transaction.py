@@ -1,0 +1,223 @@
+"""A transaction over any number of spaces.
+
+Its writes wait here. Its takes are claims at their spaces' homes, which it keeps alive. Committing
+is one command to its writer's stream, which logs the removals and the writes as one publication,
+unless a home that found the client silent has logged an abort there first.
+"""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+from typing import Literal
+
+import trio
+
+from eventcloud.errors import AbortedError, Error, InputError, UnavailableError
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.source import Publication, in_parts
+from eventcloud.proxies.spaces.waiting import wait_for
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.batch import pack
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
+from eventcloud.wire.requests import AwaitProgress, Post, PostPart
+from eventcloud.wire.spaces import (
+    LONGEST_LEASE_MS,
+    SILENCE_S,
+    AwaitReturn,
+    Commit,
+    CreateSpace,
+    EndTakes,
+    KeepTakes,
+    Lease,
+    Take,
+)
+from eventcloud.wire.waiting import task_group
+
+_KEEP_EVERY_S = SILENCE_S / 5
+_ABORTING_S = 3.0
+
+
+def lease_ms(lease_s: float | None) -> int:
+    """0 stands for none."""
+    if lease_s is None:
+        return 0
+    if not isinstance(lease_s, int | float) or not 1 <= lease_s * 1000 <= LONGEST_LEASE_MS:
+        raise InputError("a lease must be a duration from 1ms to 100 years")
+    return round(lease_s * 1000)
+
+
+def _matches(pattern: Pattern, quad: Quad) -> bool:
+    return all(wanted in (None, term) for wanted, term in zip(pattern, quad, strict=True))
+
+
+class Transaction:
+    def __init__(self, session: Session, store: Store, source: str) -> None:
+        self.state: Literal["open", "committing", "committed", "aborted"] = "open"
+        self._session = session
+        self._store = store
+        self._source = source
+        self._id = session.environment.new_id(128)
+        self._written: dict[Quad, int] = {}
+        """Each with its lease."""
+        self._taken: dict[Quad, None] = {}
+        self._homes: dict[Term, None] = {}
+        """The spaces in which it may hold something."""
+        self._turn = 0
+        self._has_strays = False
+        """Whether a take was cut short, and may hold a triple that nobody was given."""
+        self._first_take_ms: int | None = None
+        self._over = trio.Event()
+
+    def write(self, space: Term, triples: Iterable[Triple], lease_s: float | None = None) -> None:
+        self._check_open()
+        for_ms = lease_ms(lease_s)
+        self._written.update(((s, p, o, space), for_ms) for s, p, o in triples)
+
+    async def read(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
+        return await wait_for(self._session, pattern, partial(self._read, pattern), timeout_s)
+
+    async def take(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
+        return await wait_for(self._session, pattern, partial(self.try_take, pattern), timeout_s)
+
+    async def scan(self, pattern: Pattern) -> list[Triple]:
+        self._check_open()
+        stored = [quad async for page in self._store.pages(pattern) for quad in page]
+        seen = [quad for quad in stored if quad not in self._taken] + self._own(pattern)
+        return [quad[:3] for quad in dict.fromkeys(seen)]
+
+    async def _read(self, pattern: Pattern) -> tuple[Triple | None, None]:
+        self._check_open()
+        for quad in self._own(pattern):
+            return quad[:3], None
+        async for page in self._store.pages(pattern):
+            for quad in page:
+                if quad not in self._taken:
+                    return quad[:3], None
+        return None, None
+
+    async def try_take(self, pattern: Pattern) -> tuple[Triple | None, AwaitReturn | None]:
+        """A triple, or else the request that waits for one to come back."""
+        self._check_open()
+        subject, predicate, object, space = pattern
+        assert space is not None
+        if not self._homes:
+            self._session.closers[self.abort] = None
+        if space not in self._homes:
+            self._homes[space] = None
+            self._session.loop.tasks.start_soon(self._keep, space)
+        self._turn += 1
+        take = Take(space, (subject, predicate, object), self._source, self._id, self._turn)
+        try:
+            taken = await self._session.call(take)
+        except BaseException:
+            self._has_strays = True
+            raise
+        self._check_open()
+        if taken.triple:
+            self._first_take_ms = self._first_take_ms or taken.time_ms
+            self._taken[*taken.triple, space] = None
+            self._written.pop((*taken.triple, space), None)
+            return taken.triple, None
+        for quad in self._own(pattern):
+            del self._written[quad]
+            return quad[:3], None
+        return None, AwaitReturn(space, taken.mark)
+
+    async def commit(self) -> None:
+        """After `UnavailableError` its fate is not known, and calling this again finds it out."""
+        if self.state == "committed":
+            return
+        if self.state != "committing":
+            self._check_open()
+        try:
+            sequence = await self._log() if self._written or self._taken else None
+        except UnavailableError as error:
+            self._let_lapse()
+            raise UnavailableError(f"{error}; the commit may or may not have happened") from None
+        except Error:
+            await self.abort()
+            raise
+        except BaseException:
+            self._let_lapse()
+            raise
+        if sequence == 0:
+            await self.abort()
+            raise AbortedError(
+                f"the transaction was aborted, as its client was silent for {SILENCE_S:g} s or it "
+                "had lasted a day: its takes have come back, and nothing was written"
+            )
+        self.state = "committed"
+        self._let_lapse()
+        if sequence:
+            # It has happened, so an error here would only make a taker drop what it took.
+            with suppress(*([UnavailableError] if self._taken else [])):
+                await self._session.call(AwaitProgress(self._source, sequence))
+        if self._has_strays or not self._taken.keys().isdisjoint(self._written):
+            await self._end_takes()  # no subscription will say that these are free
+
+    async def abort(self) -> None:
+        """Gives its takes back. If the cloud is out of reach, they come back by themselves."""
+        if self.state in ("open", "committing"):
+            self.state = "aborted"
+            self._let_lapse()
+            if self._taken or self._has_strays:
+                await self._end_takes()
+
+    async def _log(self) -> int:
+        session, source = self._session, self._source
+        added = sorted(self._written, key=lambda quad: (quad[3], self._written[quad]))
+        removed = [quad for quad in self._taken if quad not in self._written]
+        *leading, final = in_parts(pack(Publication.of(added, removed, session.limits).changes))
+        key, upload = bytes.fromhex(self._id), 1 + session.environment.random.getrandbits(61)
+        self.state = "committing"
+        for space in dict.fromkeys(quad[3] for quad in added):
+            await session.call(CreateSpace(space))
+        for part, data in enumerate(leading):
+            await session.call(PostPart(source, upload, part, data))
+        post = Post(source, key, key, key, upload, len(leading), final)
+        return await session.call(
+            Commit(source, self._id, post, self._leases(added), self._first_take_ms)
+        )
+
+    def _leases(self, added: list[Quad]) -> list[Lease]:
+        leases = []
+        for space, quads in groupby(added, lambda quad: quad[3]):
+            end = 0
+            for for_ms, run in groupby(quads, self._written.__getitem__):
+                start, end = end, end + len(list(run))
+                if for_ms:
+                    leases.append(Lease(space, start, end, for_ms))
+        return leases
+
+    def _own(self, pattern: Pattern) -> list[Quad]:
+        return [quad for quad in self._written if _matches(pattern, quad)]
+
+    def _check_open(self) -> None:
+        if self.state == "aborted":
+            raise AbortedError("the transaction has been aborted")
+        if self.state != "open":
+            raise InputError(f"the transaction is over: it is {self.state}")
+
+    async def _keep(self, space: Term) -> None:
+        """Each space has its own task, so that a home that is down costs the others nothing."""
+        while True:
+            with trio.move_on_after(_KEEP_EVERY_S):
+                await self._over.wait()
+                return
+            with trio.move_on_after(SILENCE_S), suppress(Error):
+                await self._session.call(KeepTakes(space, self._id))
+
+    def _let_lapse(self) -> None:
+        self._over.set()
+        self._session.closers.pop(self.abort, None)
+
+    async def _end_takes(self) -> None:
+        async def end(space: Term) -> None:
+            with suppress(Error):
+                await self._session.call(EndTakes(space, self._id))
+
+        with trio.CancelScope(shield=True, relative_deadline=_ABORTING_S):
+            async with task_group() as tasks:
+                for space in self._homes:
+                    tasks.start_soon(end, space)
