@@ -45,6 +45,10 @@ class TakenOverError(Error):
     """Another publisher opened the same source, so this one may publish no more."""
 
 
+class AbortedError(Error):
+    """A transaction did not commit, and never will. Its takes have come back."""
+
+
 class SubscriptionError(Error):
     """A subscription has ended, and no more notifications will come."""
 
