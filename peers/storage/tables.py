@@ -92,6 +92,12 @@ ADDITIONS = """
     CREATE INDEX IF NOT EXISTS arrivals
         ON history (source, substr(bookmark, 10, 16), substr(bookmark, 26, 16))
         WHERE bookmark GLOB char(30) || 'origins *';
+    -- See `spaces`.
+    CREATE TABLE IF NOT EXISTS spaces (
+        home TEXT, kind TEXT, key TEXT, tag TEXT, due_ms INT, record BLOB, UNIQUE (kind, home, key)
+    );
+    CREATE INDEX IF NOT EXISTS spaces_by_tag ON spaces (kind, tag) WHERE tag != '';
+    CREATE INDEX IF NOT EXISTS spaces_by_due ON spaces (kind, due_ms) WHERE due_ms > 0;
     -- See `posts`.
     CREATE INDEX IF NOT EXISTS posts_by_key ON history (source, substr(bookmark, 6, 32))
         WHERE bookmark GLOB 'post *';
