@@ -33,6 +33,7 @@ _SEALED = {
     "mailboxes": "state",
     "mail": "note",
     "held": "note",
+    "spaces": "record",
     "parked": "letters",
     "staged": "records",
 }
