@@ -39,6 +39,7 @@ _KEYS = {
     "held": "mailbox, arrival",
     "fronts": "mailbox, source",
     "floors": "graph",
+    "spaces": "kind, home, key",
     "headers": "graph, version",
     "history": "source, last, part",
     "fragments": "subscription",
@@ -63,7 +64,7 @@ def export(tables: Tables, request: Export) -> ZoneRecords:
         rows.append(list(row))
         room -= sum(len(value) for value in row if isinstance(value, str | bytes))
         if room <= 0 or len(rows) == _PAGE_ROWS:
-            key = list(row[:width])
+            key = [row[1], row[0], row[2]] if request.kind == "spaces" else list(row[:width])
             break
     cursor.close()
     if request.kind == "mailboxes":
@@ -187,6 +188,7 @@ _LOADERS: dict[str, Callable[[Tables, Rows], None]] = {
     "held": _load_held,
     "fronts": lambda tables, rows: _insert(tables, "fronts", rows),
     "floors": _load_floors,
+    "spaces": lambda tables, rows: _insert(tables, "spaces", rows),
     "headers": lambda tables, rows: _insert(tables, "headers", rows),
     "fragments": _load_fragments,
 }
