@@ -484,6 +484,7 @@ RecordKind: TypeAlias = Literal[
     "fragments",
     "held",
     "fronts",
+    "spaces",
 ]
 
 
