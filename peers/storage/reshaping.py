@@ -72,7 +72,7 @@ def keep_side(tables: Tables, cut: Cut) -> None:
         db.execute("DELETE FROM floors WHERE NOT keeps_term(graph)")
 
     names = {"headers": "graph", "sources": "name", "history": "source", "mailboxes": "name"}
-    for table, name in names.items():
+    for table, name in (names | {"spaces": "home"}).items():
         db.execute(f"DELETE FROM {table} WHERE NOT keeps_name({name})")
     for table in "mail", "work", "lanes", "marks", "parked", "held", "fronts":
         db.execute(f"DELETE FROM {table} WHERE mailbox NOT IN (SELECT id FROM mailboxes)")
