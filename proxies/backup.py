@@ -36,7 +36,7 @@ _HOLD_S = 600.0
 
 _COPIED: tuple[RecordKind, ...] = (
     *("sources", "mailboxes", "mail", "held"),
-    *("quads", "changes", "floors", "headers", "history"),
+    *("quads", "changes", "floors", "headers", "history", "spaces"),
 )
 # Streams go last: they start work at once, and all that they rely on has to be there.
 _RESTORED_FIRST: tuple[RecordKind, ...] = (
@@ -48,7 +48,7 @@ _RESTORED_FIRST: tuple[RecordKind, ...] = (
     "mail",
     "held",
 )
-_RESTORED_LAST: tuple[RecordKind, ...] = "sources", "history"
+_RESTORED_LAST: tuple[RecordKind, ...] = "sources", "history", "spaces"
 _OWNERS = "owners"
 """The sources once more: one that was made during the copy has history, and needs its owner."""
 
