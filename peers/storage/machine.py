@@ -24,6 +24,7 @@ from eventcloud.peers.storage import (
     records,
     reshaping,
     scans,
+    spaces,
     streams,
     traces,
     versions,
@@ -35,6 +36,7 @@ from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.past import FindVersion, ListVersions
+from eventcloud.wire.spaces import Advertise, Commit, CreateSpace, DeleteSpace, ListSpaces
 
 Operation = Callable[[Tables, Any], Any]
 
@@ -65,6 +67,14 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     requests.PostPart: posts.post_part,
     requests.Post: only_as_checked(posts.post),
     Forward: only_as_checked(arrivals.forward),
+    Commit: spaces.commit,
+    CreateSpace: spaces.create,
+    DeleteSpace: spaces.delete,
+    Advertise: spaces.advertise,
+    spaces.ClaimTriple: spaces.claim,
+    spaces.DropClaims: spaces.drop_claims,
+    spaces.Decide: spaces.decide,
+    spaces.UpdateLeases: spaces.update_leases,
     commands.RecordProgress: streams.record_progress,
     commands.Number: headers.number,
     commands.Index: quads.index,
@@ -110,6 +120,9 @@ READS: dict[type[Request[Any]], Operation] = {
     commands.Versions: headers.versions,
     ListVersions: versions.page,
     FindVersion: versions.find,
+    ListSpaces: spaces.listed,
+    spaces.Fates: spaces.fates,
+    spaces.VersionsGiven: spaces.versions_given,
     commands.SourceStates: streams.states,
     requests.ListSources: streams.all_states,
     requests.FindMailbox: mailboxes.find,
@@ -125,6 +138,8 @@ PROPORTIONATE = frozenset(
         requests.Append,
         requests.Post,
         derivations.Derive,
+        Commit,
+        spaces.ClaimTriple,
         commands.RecordProgress,
         commands.Number,
         commands.Index,
