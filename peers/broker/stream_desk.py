@@ -45,6 +45,7 @@ from eventcloud.wire.requests import (
     Post,
     Posted,
 )
+from eventcloud.wire.spaces import Commit
 from eventcloud.wire.waiting import Signal, paced, task_group
 
 _RECORD_EVERY_S = 0.2
@@ -68,6 +69,7 @@ class StreamDesk(Duty):
         return {
             Append: self._append,
             Post: self._post,
+            Commit: self._commit,
             Derive: self._derive,
             Forward: self._forward,
             AwaitProgress: self._await_progress,
@@ -92,6 +94,8 @@ class StreamDesk(Duty):
             self._extend(command, result.logged.first, result.logged.last)
         elif isinstance(command, Forward) and isinstance(result, Forwarded) and result.last:
             self._extend(command, result.last - len(command.arrivals) + 1, result.last)
+        elif isinstance(command, Commit) and isinstance(result, Posted) and result.is_new:
+            self._extend(command.post, result.sequence, result.sequence)
         elif isinstance(command, OpenSource):
             if result.epoch == command.epoch + 1 and result.publisher == command.publisher:
                 self._frontier.opened(result)
@@ -151,6 +155,11 @@ class StreamDesk(Duty):
     async def _forward(self, forward: Forward) -> Forwarded:
         checked = await self._admit(forward.as_append())
         return await self.tenure.commit(replace(forward, checked=checked))
+
+    async def _commit(self, commit: Commit) -> Posted:
+        post = replace(commit.post, source=commit.source, grant=commit.grant)
+        post = replace(post, checked=await self._admit(posts.as_append(post)))
+        return await self.tenure.commit(replace(commit, post=post))
 
     async def _derive(self, derive: Derive) -> Derived:
         await self._admit(derive.as_append())
