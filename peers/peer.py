@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, ProtocolError, UnavailableError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
+from eventcloud.peers.broker.bailiff import Bailiff
 from eventcloud.peers.broker.courier import Courier
 from eventcloud.peers.broker.deriver import Deriver
 from eventcloud.peers.broker.foreman import Foreman
@@ -19,6 +20,7 @@ from eventcloud.peers.broker.housekeeper import Housekeeper
 from eventcloud.peers.broker.registrar import Registrar
 from eventcloud.peers.broker.stream_desk import StreamDesk
 from eventcloud.peers.broker.timekeeper import Timekeeper
+from eventcloud.peers.broker.usher import Usher
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
@@ -59,7 +61,19 @@ from eventcloud.wire.waiting import background_tasks
 
 log = logging.getLogger(__name__)
 
-_DUTIES = StreamDesk, Registrar, Courier, Foreman, Timekeeper, Deriver, Housekeeper, Steward, Merger
+_DUTIES = (
+    StreamDesk,
+    Registrar,
+    Courier,
+    Foreman,
+    Timekeeper,
+    Deriver,
+    Usher,
+    Bailiff,
+    Housekeeper,
+    Steward,
+    Merger,
+)
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
 _ASKING_S = 2.0
