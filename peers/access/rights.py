@@ -8,6 +8,7 @@ from typing import Any
 
 from eventcloud.errors import AccessError
 from eventcloud.wire import requests as asked
+from eventcloud.wire import spaces
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward
@@ -52,6 +53,17 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.StopQuery: ("read",),
     asked.Explain: ("read",),
     asked.GetStatus: ("read",),
+    # Spaces; and see `spaces`
+    spaces.Take: ("write",),
+    spaces.KeepTakes: ("write",),
+    spaces.EndTakes: ("write",),
+    spaces.AwaitReturn: ("write",),
+    spaces.Commit: ("write",),
+    spaces.CreateSpace: ("write",),
+    spaces.DeleteSpace: ("write",),
+    spaces.Advertise: ("write",),
+    spaces.FindWriter: ("read",),
+    spaces.ListSpaces: ("read",),
     # Operating
     asked.ChangeSettings: ("admin",),
     asked.Control: ("admin",),
