@@ -10,6 +10,7 @@ from eventcloud.errors import ProtocolError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
+from eventcloud.peers.access.spaces import check_space_request
 from eventcloud.peers.broker.deriver import subscribe_to_derive
 from eventcloud.peers.control import operations
 from eventcloud.peers.control.recovery import Recovery
@@ -26,6 +27,7 @@ from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.connection import Connection
 from eventcloud.wire.listing import first_page
 from eventcloud.wire.past import FindVersion, ListVersions
+from eventcloud.wire.spaces import LISTED_AT_ONCE, Listed, ListSpaces, SpaceRequest
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
 
@@ -68,6 +70,11 @@ class Entry:
                 return subscribe_to_derive(router, request)
             case asked.StreamRequest(name) | asked.MailboxRequest(name):
                 return router.ask(name_point(name), request)
+            case SpaceRequest(space):
+                check_space_request(request, grant)
+                return router.ask(name_point(space), request)
+            case ListSpaces():
+                return self._list_spaces(request)
             case asked.Arm():
                 reader, entry = f"{grant.id if grant else ''} {request.reader}", router.directory.me
                 self._readers[reader] = connection
@@ -148,6 +155,10 @@ class Entry:
     async def _list_page(self, request: asked.ListMailboxes) -> list[asked.MailboxState]:
         states = chain.from_iterable(await self._router.gather(lambda _: request))
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
+
+    async def _list_spaces(self, request: ListSpaces) -> list[Listed]:
+        found = chain.from_iterable(await self._router.gather(lambda _: request))
+        return sorted(found, key=lambda each: (each.space, each.key))[:LISTED_AT_ONCE]
 
     def _queries_of(self, connection: Connection) -> Queries:
         if connection not in self._queries:
