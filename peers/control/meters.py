@@ -13,6 +13,7 @@ from eventcloud.peers.commands import Deliver, Index, ScanZone
 from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.requests import Append, AppendPart, Post, PostPart
+from eventcloud.wire.spaces import Commit
 
 _MEMORY_S = 8.0
 _SHORTEST_SPAN_S = 1.0
@@ -61,6 +62,8 @@ class Meter:
                     self.batches.append(batch)
             case Append() | AppendPart() | Post() | PostPart() | Forward():
                 self._add("source", request.source, len(request.data), 0)
+            case Commit(source, _, post):
+                self._add("source", source, len(post.data), 0)
             case Deliver(_, letters):
                 for mailbox, mail in letters.items():
                     self._add("mailbox", mailbox, sum(len(each.note) for each in mail), len(mail))
