@@ -329,6 +329,10 @@ class Get(Request[QuadPage], frozen=True):
     cursor: bytes | None = None
     version: Whole | None = None
     """Of the pattern's graph, as `wire.past.FindVersion` gave it."""
+    since: Whole | None = None
+    """With `version`, leaves out the quads that were last added at this one or before."""
+    removed: bool = False
+    """With `since`, asks instead for those that were removed after it, and stayed so."""
 
 
 class CountQuads(Request[int], frozen=True):
