@@ -39,12 +39,20 @@ _STAMP_OF_CHANGE = """
 # Quads untouched since a version, and those that it held and that were changed later. A write can
 # move a quad from the first kind to the second, so both are paged through in one order.
 _AT_VERSION = """(
-    SELECT g, s, p, o FROM quads INDEXED BY quads_gspo WHERE version <= {version:d}
+    SELECT g, s, p, o FROM quads INDEXED BY quads_gspo
+    WHERE version > {since:d} AND version <= {version:d}
     UNION ALL
     SELECT g, s, p, o FROM changes c INDEXED BY sqlite_autoindex_changes_1
-    WHERE added AND version <= {version:d} AND {version:d} < (
+    WHERE added AND version > {since:d} AND version <= {version:d} AND {version:d} < (
         SELECT min(x.version) FROM changes x
         WHERE (x.g, x.s, x.p, x.o) = (c.g, c.s, c.p, c.o) AND x.version > c.version
+    )
+) q"""
+_REMOVED_AT_VERSION = """(
+    SELECT g, s, p, o FROM changes c INDEXED BY sqlite_autoindex_changes_1
+    WHERE NOT added AND version > {since:d} AND version = (
+        SELECT max(x.version) FROM changes x
+        WHERE (x.g, x.s, x.p, x.o) = (c.g, c.s, c.p, c.o) AND x.version <= {version:d}
     )
 ) q"""
 
@@ -84,7 +92,9 @@ def _access(
 ) -> _Access:
     bound = "".join(name for name, term in zip("spog", pattern, strict=True) if term is not None)
     if version is not None:
-        table, order = _AT_VERSION.format(version=version), tuple("gspo")
+        rows = _REMOVED_AT_VERSION if stamps and stamps.of_changes else _AT_VERSION
+        table = rows.format(version=version, since=stamps.since if stamps else -1)
+        order = tuple("gspo")
         conditions, stamp = list[str](), ""
     elif stamps and stamps.of_changes:
         table, order = _order_of_changes(bound)
