@@ -137,7 +137,10 @@ class ScanZone(Request[ZonePage], frozen=True):
     """Names a query. It needs only what was done before it began, so one confirmation serves it."""
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None
-    """Reads the patterns' one graph as it was then."""
+    """Reads the patterns' one graph as it was then.
+
+    With `stamps` it gives, unstamped, only what was added since, or if `of_changes`, removed.
+    """
 
 
 class CountZone(Request[list[int]], frozen=True):
