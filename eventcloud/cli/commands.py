@@ -24,9 +24,11 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "delete": ("quads", "Delete the quads that match a pattern."),
         "query": ("query", "Run a SPARQL query."),
         "update": ("query", "Run a SPARQL update."),
+        "mirror": ("offline", "Keep a local copy of a space, to read and write offline."),
     },
     "Publish and subscribe": {
         "publish": ("publish", "Publish RDF files, or stdin, as events."),
+        "spool": ("offline", "Inspect or drain the events that wait for an unreachable cloud."),
         "subscribe": ("subscribe", "Print the matches of a query as events arrive."),
         "subscriptions": ("subscribe", "List the subscriptions and their lag."),
         "unsubscribe": ("subscribe", "Remove a subscription."),
