@@ -29,6 +29,7 @@ from eventcloud.wire.transport import Environment
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts.declaration import Declared
     from eventcloud.proxies.offline.folder import FolderPath
+    from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
 
 
 class Cloud:
@@ -66,6 +67,14 @@ class Cloud:
     ) -> PublishProxy:
         """With a `spool` folder, it keeps accepting events while the cloud is unreachable."""
         return PublishProxy(self._session, source, context, spool, spool_bytes)
+
+    def mirror(
+        self, folder: "FolderPath", space: TermLike = None, *, sync_every: float | None = 1.0
+    ) -> "Mirror":
+        """A local copy of a space, whose IRI is needed only the first time."""
+        from eventcloud.proxies.offline.mirror import Mirror
+
+        return Mirror(self._session, folder, space, sync_every)
 
     def subscriber(self) -> SubscribeProxy:
         return SubscribeProxy(self._session)
@@ -129,6 +138,13 @@ class AsyncCloud:
         spool_bytes: int | None = None,
     ) -> AsyncPublishProxy:
         return AsyncPublishProxy(self._session, source, context, spool, spool_bytes)
+
+    def mirror(
+        self, folder: "FolderPath", space: TermLike = None, *, sync_every: float | None = 1.0
+    ) -> "AsyncMirror":
+        from eventcloud.proxies.offline.mirror import AsyncMirror
+
+        return AsyncMirror(self._session, folder, space, sync_every)
 
     def subscriber(self) -> AsyncSubscribeProxy:
         return AsyncSubscribeProxy(self._session, self._spawn)
