@@ -19,7 +19,9 @@ _BATCH_BYTES = MIB // 2
 
 
 class Courier:
-    def __init__(self, session: Session, spool: Spool) -> None:
+    def __init__(self, session: Session, spool: Spool, force: bool = False) -> None:
+        """With `force`, neither another cloud nor a flight of unknown fate stops it."""
+        self._force = force
         self._session = session
         self._spool = spool
         self._source: Source | None = None
@@ -30,7 +32,7 @@ class Courier:
     def check_cloud(self) -> None:
         spool, cloud = self._spool, self._session.cloud
         if cloud and spool.state.cloud != cloud:
-            if spool.state.cloud and spool.backlog:
+            if spool.state.cloud and spool.backlog and not self._force:
                 raise InputError(
                     f"{spool.folder.name} is for cloud {spool.state.cloud}, and this is cloud "
                     f"{cloud}; `eventcloud spool drain --force` sends it here all the same"
@@ -112,7 +114,7 @@ class Courier:
         if source.sequence <= flight.sequence:
             return source.bookmark == flight.bookmark
         state = await self._session.call(OpenSource(source.name, "", -1, recall=flight.sequence))
-        if state.trimmed >= flight.sequence:
+        if state.trimmed >= flight.sequence and not self._force:
             raise Error(
                 f"publications up to {flight.through} may have arrived, and the source's history "
                 "no longer tells; `eventcloud spool drain --force` sends them again"

@@ -1,6 +1,8 @@
 """A spool: one source's publications on the local disk, numbered, until the cloud has them."""
 
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
@@ -52,20 +54,15 @@ class State(Struct, frozen=True):
 class Spool:
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        try:
-            with folder.transaction() as db:
-                row = db.execute("SELECT state FROM state").fetchone()
-                self.state = json.decode(row[0], type=State) if row else State()
-                totals = "SELECT max(number), total(size_bytes) FROM publications"
-                last, size_bytes = db.execute(totals).fetchone()
-        except BaseException as error:
-            folder.close()
-            if isinstance(error, DecodeError):
-                raise DamageError(f"{folder.name} is damaged: {error}") from None
-            raise
-        self.last: int = last or self.state.delivered
-        self.size_bytes = int(size_bytes)
+        self.state = State()
+        self.last = 0
+        self.size_bytes = 0
         """Of what is waiting, as N-Quads."""
+        try:
+            self.load()
+        except BaseException:
+            folder.close()
+            raise
 
     @classmethod
     def open(cls, path: FolderPath, access: Access = "create") -> "Spool":
@@ -87,6 +84,29 @@ class Spool:
     def backlog(self) -> int:
         return self.last - self.state.delivered
 
+    def load(self) -> None:
+        with self.folder.transaction() as db:
+            row = db.execute("SELECT state FROM state").fetchone()
+            totals = "SELECT max(number), total(size_bytes) FROM publications"
+            last, size_bytes = db.execute(totals).fetchone()
+        try:
+            self.state = json.decode(row[0], type=State) if row else State()
+        except DecodeError as error:
+            raise DamageError(f"{self.folder.name} is damaged: {error}") from None
+        self.last, self.size_bytes = last or self.state.delivered, int(size_bytes)
+
+    @contextmanager
+    def transaction(self, *, synced: bool = False) -> Iterator[sqlite3.Connection]:
+        """For several changes at once. If it fails, the counts in memory are taken back too."""
+        with self.folder.lock:
+            before = self.state, self.last, self.size_bytes
+            try:
+                with self.folder.transaction(synced=synced) as db:
+                    yield db
+            except BaseException:
+                self.state, self.last, self.size_bytes = before
+                raise
+
     def bookmark(self) -> str:
         with self.folder.transaction() as db:
             sql = "SELECT bookmark FROM publications WHERE number = ?"
@@ -94,7 +114,7 @@ class Spool:
             return str(row[0]) if row else self.state.bookmark
 
     def note(self, **changes: Any) -> None:
-        """Changes the state, and syncs."""
+        """Changes the state, and syncs unless it is part of a larger transaction."""
         with self.folder.lock:
             state = replace(self.state, **changes)
             with self.folder.transaction(synced=True) as db:
@@ -128,7 +148,7 @@ class Spool:
             rows.close()
         return found
 
-    def waiting(self) -> Iterator[Publication]:
+    def waiting(self) -> Generator[Publication, None, None]:
         """One snapshot of the backlog."""
         with self.folder.transaction() as db:
             (first,) = db.execute("SELECT min(number) FROM publications").fetchone()
@@ -139,17 +159,11 @@ class Spool:
 
     def drop(self, through: int) -> None:
         where = "FROM publications WHERE number <= ?"
-        with self.folder.lock:
-            before = self.state
-            try:
-                with self.folder.transaction() as db:
-                    sql = f"SELECT max(number), bookmark, sum(size_bytes) {where}"
-                    _, bookmark, size_bytes = db.execute(sql, [through]).fetchone()
-                    db.execute(f"DELETE {where}", [through])
-                    self.note(delivered=through, bookmark=bookmark, flight=None, trouble="")
-            except BaseException:
-                self.state = before
-                raise
+        with self.transaction() as db:
+            sql = f"SELECT max(number), bookmark, sum(size_bytes) {where}"
+            _, bookmark, size_bytes = db.execute(sql, [through]).fetchone()
+            db.execute(f"DELETE {where}", [through])
+            self.note(delivered=through, bookmark=bookmark, flight=None, trouble="")
             self.size_bytes -= size_bytes
 
 

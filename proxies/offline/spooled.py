@@ -39,7 +39,12 @@ _LOOK_EVERY_S = 0.1
 
 class SpooledSource:
     def __init__(
-        self, session: Session, spool: Spool, name: str | None, most_bytes: int | None = None
+        self,
+        session: Session,
+        spool: Spool,
+        name: str | None,
+        most_bytes: int | None = None,
+        force: bool = False,
     ) -> None:
         """Takes charge of the spool, and closes it in the end."""
         self.name = spool.state.source or name or f"spool-{session.environment.new_id(64)}"
@@ -49,7 +54,7 @@ class SpooledSource:
         self._session = session
         self._spool = spool
         self._most_bytes = DEFAULT_SPOOL_BYTES if most_bytes is None else most_bytes
-        self._courier = Courier(session, spool)
+        self._courier = Courier(session, spool, force)
         self._is_open = False
         self._wanted_bytes = 0
         self._synced = spool.last

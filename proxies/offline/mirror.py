@@ -1,0 +1,165 @@
+"""The mirror of a space, in rdflib's terms. Reads and writes touch only the local disk."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn, Self
+
+import trio
+
+from eventcloud.errors import Error, InputError, UnavailableError, UnsupportedError
+from eventcloud.proxies.face import AsyncFace
+from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
+from eventcloud.proxies.offline.copy import Copy
+from eventcloud.proxies.offline.folder import FolderPath
+from eventcloud.proxies.offline.syncing import Synced, Syncer
+from eventcloud.proxies.session import Session
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple
+
+if TYPE_CHECKING:
+    from rdflib.term import Node
+
+RdflibTriple = tuple["Node", "Node", "Node"]
+
+_PARTING_S = 5.0
+
+
+def _to_rdflib(triple: Triple) -> RdflibTriple:
+    from eventcloud.rdf.interop import to_rdflib as node
+
+    return node(triple[0]), node(triple[1]), node(triple[2])
+
+
+class _Mirror:
+    def __init__(
+        self, session: Session, folder: FolderPath, space: TermLike, sync_every: float | None
+    ) -> None:
+        if sync_every is not None and not sync_every > 0:
+            raise InputError("sync_every is a number of seconds above zero, or None")
+        if (graph := term_of(space, "graph")) == DEFAULT_GRAPH:
+            raise InputError("a space is named by an IRI; the default graph is none")
+        self._session = session
+        self._loop = session.loop
+        self._copy = Copy(folder, graph)
+        self._syncer = Syncer(session, self._copy)
+        self._every_s = sync_every
+        self._scope = trio.CancelScope()
+        session.closers[self._close] = None
+        if sync_every:
+            self._loop.soon(lambda: self._loop.tasks.start_soon(self._keep_syncing, sync_every))
+
+    @property
+    def version(self) -> int:
+        """The version of the space's graph that was last fetched."""
+        return self._copy.version
+
+    @property
+    def unsent(self) -> int:
+        """How many written or removed triples the cloud has yet to acknowledge."""
+        return self._copy.unsent()
+
+    def write(
+        self,
+        data: Data,
+        format: str | None = None,
+        *,
+        base: str | None = None,
+        contexts: Contexts | None = None,
+    ) -> int:
+        """Takes what `put` does, and returns how many triples, once they are on the local disk."""
+        read = reader_of(data, format, self._copy.graph, base, contexts, self._session.limits)
+        return self._copy.write(read())
+
+    def read(
+        self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
+    ) -> RdflibTriple | None:
+        triples, _ = self._copy.page(pattern_of(subject, predicate, object, None), 0, 1)
+        return _to_rdflib(triples[0]) if triples else None
+
+    def scan(
+        self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
+    ) -> Iterator[RdflibTriple]:
+        pattern, after = pattern_of(subject, predicate, object, None), 0
+        while True:
+            triples, after = self._copy.page(pattern, after)
+            yield from map(_to_rdflib, triples)
+            if not after:
+                return
+
+    def count(
+        self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
+    ) -> int:
+        return self._copy.count(pattern_of(subject, predicate, object, None))
+
+    def remove(
+        self,
+        subject: TermLike = None,
+        predicate: TermLike = None,
+        object: TermLike = None,
+        *,
+        all: bool = False,
+    ) -> int:
+        """Removes those that match in the mirror now, and returns how many."""
+        pattern = pattern_of(subject, predicate, object, None)
+        if not (any(pattern) or all):
+            raise InputError("removing with no pattern would remove everything; pass all=True")
+        return self._copy.remove(pattern)
+
+    def take(self, *_: TermLike, **__: TermLike) -> NoReturn:
+        raise UnsupportedError(
+            "only the cloud can give a triple to exactly one taker: take from the space itself, "
+            "or read from the mirror and remove"
+        )
+
+    async def _keep_syncing(self, every_s: float) -> None:
+        with self._scope:
+            await self._syncer.keep_syncing(every_s)
+
+    async def _close(self) -> None:
+        if self._close not in self._session.closers:
+            return
+        del self._session.closers[self._close]
+        self._scope.cancel()
+        try:
+            if self._every_s and self.unsent:
+                with trio.move_on_after(_PARTING_S), suppress(UnavailableError):
+                    await self._syncer.sync()
+        finally:
+            self._syncer.close()
+            self._copy.folder.close()
+
+
+class Mirror(_Mirror):
+    """A local copy of a space, which works while the cloud is unreachable."""
+
+    def sync(self) -> Synced:
+        """Sends the mirror's changes, and fetches the space's."""
+        return self._loop.block(self._syncer.sync)
+
+    def close(self) -> None:
+        """Whatever cannot be sent at once stays in the folder."""
+        if self._close in self._session.closers:
+            self._loop.block(self._close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with suppress(*([Error] if error else [])):
+            self.close()
+
+
+class AsyncMirror(_Mirror, AsyncFace):
+    """`Mirror`, in which what needs the cloud is to be awaited."""
+
+    async def sync(self) -> Synced:
+        return await self._loop.run(self._syncer.sync)
+
+    async def close(self) -> None:
+        await self._loop.run(self._close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with suppress(*([Error] if error else [])):
+            await self.close()

@@ -1,0 +1,102 @@
+"""Syncs a mirror: its changes go out, once each, and then the space's changes come in.
+
+So for each triple, the change that reaches the cloud last wins. Only what differs between two
+versions of the graph is fetched, unless the older one is past retention.
+"""
+
+import logging
+from contextlib import suppress
+from typing import NamedTuple
+
+import trio
+
+from eventcloud.errors import Error, InputError, QueryError, UnavailableError
+from eventcloud.proxies.offline.copy import Copy
+from eventcloud.proxies.offline.courier import Courier
+from eventcloud.proxies.session import Session
+from eventcloud.wire.past import FindVersion
+from eventcloud.wire.requests import Get, split_quads
+
+log = logging.getLogger("eventcloud.mirror")
+
+_END_OF_TIME_MS = 2**62
+
+
+class Synced(NamedTuple):
+    """How many of the mirror's changes a sync sent, and how many triples it then changed there."""
+
+    sent: int
+    received: int
+
+
+class Syncer:
+    def __init__(self, session: Session, copy: Copy) -> None:
+        self._session = session
+        self._copy = copy
+        self._courier = Courier(session, copy.spool)
+        self._turn = trio.Lock()
+
+    async def sync(self) -> Synced:
+        async with self._turn:
+            await self._meet_cloud()
+            return Synced(await self._send(), await self._fetch())
+
+    async def keep_syncing(self, every_s: float) -> None:
+        trouble = ""
+        while True:
+            try:
+                with suppress(UnavailableError):
+                    await self.sync()
+                    trouble = ""
+            except Error as error:
+                if str(error) != trouble:
+                    log.warning("%s cannot sync: %s", self._copy.folder.name, error)
+                trouble = str(error)
+            await trio.sleep(every_s)
+
+    def close(self) -> None:
+        self._courier.close()
+
+    async def _meet_cloud(self) -> None:
+        await self._session.open()
+        spool, cloud = self._copy.spool, self._session.cloud
+        if not spool.state.cloud:
+            spool.note(cloud=cloud, source=f"mirror-{self._session.environment.new_id(64)}")
+        elif spool.state.cloud != cloud:
+            raise InputError(
+                f"{spool.folder.name} is of cloud {spool.state.cloud}, and this is cloud {cloud}; "
+                "`eventcloud mirror reset` starts it afresh"
+            )
+
+    async def _send(self) -> int:
+        if unsent := self._copy.unsent():
+            await self._courier.take_over()  # until the cloud answers, changes can still cancel out
+            for _ in range(unsent):  # a busy writer must not keep the fetch from its turn
+                if not (self._copy.spool.backlog or self._copy.seal()):
+                    break
+                await self._courier.deliver_batch()
+            await self._courier.await_matching()
+        return unsent
+
+    async def _fetch(self) -> int:
+        copy = self._copy
+        version = await self._session.call(FindVersion(copy.graph, None, _END_OF_TIME_MS))
+        if version == copy.version:
+            return 0
+        if 0 < copy.version < version:
+            with suppress(QueryError):  # the cloud no longer keeps the mirror's version
+                copy.begin_fetch()
+                await self._stage(version, copy.version, removed=True)
+                await self._stage(version, copy.version)
+                return copy.apply(version, is_whole=False)
+        copy.begin_fetch()
+        await self._stage(version, None)
+        return copy.apply(version, is_whole=True)
+
+    async def _stage(self, version: int, since: int | None, removed: bool = False) -> None:
+        pattern, cursor = (None, None, None, self._copy.graph), None
+        while True:
+            page = await self._session.call(Get(pattern, cursor, version, since, removed))
+            self._copy.stage(split_quads(page.quads), held=not removed)
+            if not (cursor := page.cursor):
+                return
