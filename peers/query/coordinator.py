@@ -169,7 +169,8 @@ class Queries:
         query = await self._parse(parse_query, request.query)
         context, seeds = self._context(request.query), request.query.seeds
         run = self._run(
-            evaluate_live(query, context, *seeds) if seeds else evaluate_query(query, context)
+            evaluate_live(query, context, *seeds) if seeds else evaluate_query(query, context),
+            request.query,
         )
         self._open[request.id] = query, run
         return await self.resume(ContinueQuery(request.id))
@@ -188,13 +189,13 @@ class Queries:
 
     async def explain(self, request: Explain) -> list[str]:
         query = await self._parse(parse_query, request.query)
-        run = self._run(explain_query(query, self._context(request.query)))
+        run = self._run(explain_query(query, self._context(request.query)), request.query)
         return [*await run.to_end(), *run.reader.traffic.lines()]
 
     async def plan_update(self, request: PlanUpdate) -> bytes:
         update = await self._parse(parse_update, request.update)
         check_update(update, self._grant)
-        run = self._run(evaluate_update(update, self._context(request.update)))
+        run = self._run(evaluate_update(update, self._context(request.update)), request.update)
         added, removed = await run.to_end()
         limit = self._limits.publication_bytes
         if nquads_size(added) + nquads_size(removed) > limit:
@@ -224,6 +225,6 @@ class Queries:
             environment.now_ms(), self._limits, environment, source.strict_default_graph
         )
 
-    def _run(self, evaluation: Evaluation[_Result]) -> _Run[_Result]:
+    def _run(self, evaluation: Evaluation[_Result], source: SparqlText) -> _Run[_Result]:
         reader = Reader(self._router, reading=self._environment.new_id(64), grant=self._grant)
-        return _Run(evaluation, reader, self._limits, self._hosts)
+        return _Run(evaluation, reader, self._limits, self._hosts, source.services)
