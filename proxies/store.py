@@ -4,7 +4,7 @@ Every write is a publication from an unnamed source, and is waited for to its en
 """
 
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from itertools import islice
 
 import trio
@@ -75,8 +75,27 @@ class Results:
             await self._entry.call(StopQuery(self._id))
 
 
+async def _select(
+    session: Session, query: SparqlText, most_bytes: int
+) -> tuple[tuple[str, ...], list[Row]]:
+    from eventcloud.proxies.services import too_large
+
+    results = await Store(session, federates=True).query(query)
+    rows: list[Row] = []
+    size_bytes = 0
+    async with aclosing(results.pages()) as pages:
+        async for page in pages:
+            rows += page
+            size_bytes += sum(len(term or "") + 1 for row in page for term in row)
+            if size_bytes > most_bytes:
+                raise too_large(most_bytes)
+    return results.variables, rows
+
+
 class Store:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, federates: bool = False) -> None:
+        """Only for the user's own queries may it federate: that uses the user's named clouds."""
+        self._federates = federates
         self._session = session
         self._source = Source(session, None)
 
@@ -108,7 +127,7 @@ class Store:
 
     async def query(self, query: SparqlText) -> Results:
         query_id = self._session.environment.new_id()
-        start = StartQuery(query_id, self._checked(query))
+        start = StartQuery(query_id, await self._prepared(query))
         try:
             entry, page = await self._session.call_and_stay(start)
         except trio.Cancelled:
@@ -129,7 +148,7 @@ class Store:
         return await self.query_whole(query)
 
     async def explain(self, query: SparqlText) -> list[str]:
-        return await self._session.call(Explain(self._checked(query)))
+        return await self._session.call(Explain(await self._prepared(query)))
 
     # Writing
 
@@ -180,7 +199,7 @@ class Store:
 
     async def update(self, update: SparqlText) -> tuple[int, int]:
         """Returns how many quads it added, and how many it removed."""
-        packed = await self._session.call(PlanUpdate(self._checked(update)))
+        packed = await self._session.call(PlanUpdate(await self._prepared(update, is_update=True)))
         batch = Batch(packed)
         if changes := batch.changes():
             source = self._writer()
@@ -196,6 +215,14 @@ class Store:
         if self._source.failure:
             self._source = Source(self._session, None)
         return self._source
+
+    async def _prepared(self, source: SparqlText, *, is_update: bool = False) -> SparqlText:
+        source = self._checked(source)
+        if not self._federates or "<cloud:" not in source.text:
+            return source
+        from eventcloud.proxies.services import with_services
+
+        return await with_services(self._session, source, _select, is_update=is_update)
 
     def _checked(self, source: SparqlText) -> SparqlText:
         limit = self._session.limits.query_bytes
