@@ -56,9 +56,10 @@ async def query(
     text = replace(text, base=base, strict_default_graph=strict_default_graph)
     async with client.session() as session:
         if explain:
-            write("".join(f"{line}\n" for line in await Store(session).explain(text)))
+            lines = await Store(session, federates=True).explain(text)
+            write("".join(f"{line}\n" for line in lines))
         else:
-            await write_results(await Store(session).query(text), format)
+            await write_results(await Store(session, federates=True).query(text), format)
 
 
 async def write_results(results: Results, format: str | None) -> None:
@@ -121,7 +122,7 @@ async def update(client: Client, update: str, base: str | None) -> None:
     """
     text = replace(read_sparql(update, "update"), base=base)
     async with client.session() as session:
-        added, removed = await Store(session).update(text)
+        added, removed = await Store(session, federates=True).update(text)
     say(f"added {counted(added, 'quad')}, removed {counted(removed, 'quad')}")
     if not added and not removed:
         say("An update sees only the default graph; to reach events, write GRAPH ?g { … }.")
