@@ -40,7 +40,7 @@ class AsyncPutGetProxy(AsyncFace):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._run = session.loop.run
-        self._store = Store(session)
+        self._store = Store(session, federates=True)
 
     async def put(
         self,
