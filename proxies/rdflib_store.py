@@ -33,7 +33,7 @@ class _Link:
     def __init__(self, cloud: Cloud) -> None:
         self.cloud = cloud
         self.session = cloud._session
-        self.store = Store(self.session)
+        self.store = Store(self.session, federates=True)
         self.source = Source(self.session, None)
         self.session.closers[self._flush] = None
 
