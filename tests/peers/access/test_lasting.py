@@ -13,6 +13,7 @@ from eventcloud.proxies import admin, backup
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire import requests as asked
 from eventcloud.wire.codec import Request
+from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.tokens import Grant
 from tests.peers.simulated import READINGS, Client, simulated
@@ -74,6 +75,7 @@ async def test_no_request_reaches_anothers_names(world, holding):
             asked.Append("feed", 1, 2, 2, 1, b""),
             asked.PostPart("feed", 1, 0, b""),
             asked.Post("feed", bytes(16), bytes(16), bytes(16), 1, 1, b""),
+            Forward("feed", "far", "feed", [(1, [1])], 1, 1, b""),
             asked.AwaitProgress("feed", 1),
             asked.Subscribe("box", READINGS, "bindings", attachment=b"mine"),
             asked.FindMailbox("box", ANN),
