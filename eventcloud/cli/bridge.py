@@ -9,11 +9,13 @@ from typing import Any
 import click
 import trio
 
+from eventcloud.cli.broker_options import broker_options
 from eventcloud.cli.inputs import read_sparql
 from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.cli.output import say, write
 from eventcloud.cli.running import Client, until_signalled
 from eventcloud.errors import AccessError, InputError, UnavailableError
+from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.pump import Bridge, adapter_for, is_broker
 from eventcloud.proxies.listener import since_ms
@@ -58,6 +60,7 @@ def _end_options(side: str) -> Callable[[Callable[..., None]], Callable[..., Non
     default=f"{DEFAULT_TIMEOUT_S:g}",
     help="How long to wait for an end at the start. Once ready, it waits for ever.",
 )
+@broker_options
 def bridge(
     query: str | None, name: str | None, since: str | None, timeout: float, **options: Any
 ) -> None:
@@ -70,6 +73,7 @@ def bridge(
     Examples:
       eventcloud bridge --from plant --to office --since start
       eventcloud bridge --from plant --to 10.0.0.7:7600 'ASK { ?o a sosa:Observation }'
+      eventcloud bridge --from 'mqtt://HOST/plant/#' --to plant --json-context plant.jsonld
     """
     clients = {
         side: Client(
@@ -82,6 +86,7 @@ def bridge(
     }
     locations = [client.address or "" for client in clients.values()]
     _check_ends(*locations)
+    brokers.check_options(*locations, options)
     since_ms(since or "now")
     if query is not None:
         if is_broker(locations[0]):
@@ -97,6 +102,7 @@ def _check_ends(source: str, target: str) -> None:
         if not location:
             raise InputError("an end of the bridge is empty")
         if is_broker(location):
+            brokers.check(location)
             adapter_for(location)
         else:
             find_addresses(location)

@@ -106,6 +106,26 @@ def check(url: str) -> Broker:
     return Broker(protocol, has_tls, user, host, int(parts["port"] or port), parts["topic"])
 
 
+def check_options(source: str, target: str, options: Mapping[str, Any]) -> None:
+    """Refuses an option that would do nothing between these ends."""
+    reads, writes = "://" in source, "://" in target
+    needs = [
+        ("--from a broker", reads, ("json_context", "source", "base")),
+        ("--to a broker", writes, ("notifications",)),
+        ("--to an MQTT broker", writes and target.startswith("mqtt"), ("retain",)),
+        ("--to a cloud", not writes, ("context",)),
+        (
+            "a broker",
+            reads or writes,
+            ("format", "broker_ca", "broker_cert", "broker_password_file"),
+        ),
+    ]
+    for need, is_met, names in needs:
+        for name in names:
+            if options.get(name) and not is_met:
+                raise InputError(f"--{name.replace('_', '-')} needs {need}")
+
+
 def password_of(options: Mapping[str, Any]) -> str | None:
     if not (file := options.get("broker_password_file")):
         return os.environ.get(PASSWORD_VARIABLE) or None
