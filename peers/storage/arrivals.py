@@ -41,10 +41,10 @@ def forward(tables: Tables, command: Forward) -> Forwarded:
         unwanted = "DELETE FROM history WHERE source = ? AND last = ?"
         tables.db.execute(unwanted, (source, waiting.last))
         return Forwarded(known)
-    parts = streams.leading_parts(tables, waiting)
-    if len(parts) != command.part:
+    if streams.count_parts(tables, waiting) != command.part:
         raise InputError("parts of the publication are missing")
     if grant and grant.graph_prefixes:
+        parts = streams.leading_parts(tables, waiting)
         owners.check_batch(b"".join([*parts, command.data]), grant)
 
     opening = OpenSource(source, _PUBLISHER, state.epoch if state else 0, grant)

@@ -43,6 +43,9 @@ class Event:
     """From a cloud, what tells its notification from all others, and is the same on a repeat."""
     notification: dict[str, Any] | None = None
     """With the option `notifications`, this is forwarded in place of quads."""
+    payload: bytes = b""
+    topic: str = ""
+    """From a broker, the message as it came, in case it ends as a dead letter."""
 
 
 @dataclass(frozen=True, slots=True)

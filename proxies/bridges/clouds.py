@@ -17,12 +17,13 @@ from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication, in_parts
-from eventcloud.rdf.batch import Change, pack
+from eventcloud.proxies.source import Publication
+from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.terms import Quad
 from eventcloud.wire.forwarding import EVERY_EVENT, Forward
+from eventcloud.wire.parts import in_parts
 from eventcloud.wire.requests import UNNAMED, FindMailbox, PostPart
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.waiting import paced, task_group
 
 Convert: TypeAlias = Callable[[list[Quad]], list[Quad]]
 _Numbered: TypeAlias = tuple[int, Publication]
@@ -104,7 +105,7 @@ class CloudOutlet:
                 quads = self._convert(event.quads) if self._convert else event.quads
                 publication = Publication.of(quads, [], self._session.limits)
             except InputError as error:
-                refused.append(Unreadable(origin, str(error)))
+                refused.append(Unreadable(origin, str(error), event.payload, event.topic))
                 continue
             held = streams[origin.cloud, origin.source].setdefault(origin.sequence, publication)
             if held is not publication:  # it came in parts, by different paths
@@ -133,12 +134,12 @@ class CloudOutlet:
                 for place, (_, graphs) in enumerate(left)
                 for change in graphs.values()
             ]
-            *leading, final = in_parts(pack(changes))
+            leading, count, final = in_parts(await paced(packing(changes)))
             upload = 1 + session.environment.random.getrandbits(61)
             for part, data in enumerate(leading):
-                await session.call(PostPart(stream, upload, part, data))
+                await session.call(PostPart(stream, upload, part, data, deflated=True))
             arrivals = [(sequence, list(graphs)) for sequence, graphs in left]
-            request = Forward(stream, cloud, source, arrivals, upload, len(leading), final)
+            request = Forward(stream, cloud, source, arrivals, upload, count, final)
             if not (known := (await session.call(request)).known):
                 return
             by_sequence = dict(left)
