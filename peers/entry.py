@@ -12,6 +12,7 @@ from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
 from eventcloud.peers.access.spaces import check_space_request
 from eventcloud.peers.broker.deriver import subscribe_to_derive
+from eventcloud.peers.commands import Stamps
 from eventcloud.peers.control import operations
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.overlay.cargo import AtPoints, region
@@ -137,7 +138,10 @@ class Entry:
 
     async def _get(self, request: asked.Get, reader: Reader) -> asked.QuadPage:
         pieces = decode(request.cursor, list[Piece]) if request.cursor else None
-        text, pieces, _ = await reader.page(Scan([request.pattern], cursor=pieces))
+        stamps = None
+        if request.version is not None and request.since is not None:
+            stamps = Stamps(request.since, of_changes=request.removed)
+        text, pieces, _ = await reader.page(Scan([request.pattern], cursor=pieces), stamps)
         return asked.QuadPage(text, encode(pieces) if pieces else None)
 
     async def _count(self, request: asked.CountQuads, reader: Reader) -> int:
