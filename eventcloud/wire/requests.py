@@ -333,6 +333,8 @@ class Get(Request[QuadPage], frozen=True):
     """With `version`, leaves out the quads that were last added at this one or before."""
     removed: bool = False
     """With `since`, asks instead for those that were removed after it, and stayed so."""
+    limit: Whole | None = None
+    """Of the quads from each zone, if fewer than a page are wanted."""
 
 
 class CountQuads(Request[int], frozen=True):
