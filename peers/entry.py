@@ -141,7 +141,9 @@ class Entry:
         stamps = None
         if request.version is not None and request.since is not None:
             stamps = Stamps(request.since, of_changes=request.removed)
-        text, pieces, _ = await reader.page(Scan([request.pattern], cursor=pieces), stamps)
+        text, pieces, _ = await reader.page(
+            Scan([request.pattern], limit=request.limit, cursor=pieces), stamps
+        )
         return asked.QuadPage(text, encode(pieces) if pieces else None)
 
     async def _count(self, request: asked.CountQuads, reader: Reader) -> int:
