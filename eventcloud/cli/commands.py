@@ -37,6 +37,9 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "original": ("contexts", "Print an event as it was before its conversion."),
         "match": ("match", "Try a subscription on a file, with no cloud."),
     },
+    "Coordinate": {
+        "space": ("spaces", "Write, read and take triples in a shared space."),
+    },
     "Operate": {
         "status": ("status", "Show the peers, the zones and their health."),
         "settings": ("settings", "Show or change the cloud's settings."),
