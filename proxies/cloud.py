@@ -3,7 +3,7 @@
 import atexit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import sniffio
@@ -22,6 +22,11 @@ from eventcloud.proxies.session import (
     find_credentials,
     open_session,
 )
+from eventcloud.proxies.spaces import handles
+from eventcloud.proxies.spaces.awaited import AsyncSpace
+from eventcloud.proxies.spaces.blocking import Space
+from eventcloud.proxies.spaces.core import Spaces
+from eventcloud.proxies.spaces.handles import Advertisement
 from eventcloud.proxies.subscribe import AsyncSubscribeProxy, Spawn, SubscribeProxy
 from eventcloud.rdf.terms import DEFAULT_GRAPH
 from eventcloud.wire.transport import Environment
@@ -47,6 +52,8 @@ class Cloud:
         self._loop = start_loop_thread()
         self._session = Session(addresses, timeout_s, self._loop, environment or Environment())
         self._putget = PutGetProxy(self._session)
+        self._spaces = Spaces(self._session)
+        self._space_subscriber = cache(self.subscriber)
         try:
             self._loop.block(partial(self._session.open, offline))
         except BaseException:
@@ -78,6 +85,18 @@ class Cloud:
 
     def subscriber(self) -> SubscribeProxy:
         return SubscribeProxy(self._session)
+
+    def space(self, iri: TermLike, *, writer: str | None = None) -> Space:
+        """The triple space in the graph `iri`. What is written through it has `writer` as source."""
+        return Space(self._spaces.written_by(writer), iri, self._space_subscriber)
+
+    def spaces(self) -> list[str]:
+        """The IRIs of all spaces."""
+        return self._loop.block(partial(handles.names, self._spaces))
+
+    def advertisements(self) -> list[Advertisement]:
+        """Who offers what, in all spaces."""
+        return self._loop.block(partial(handles.advertisements, self._spaces))
 
     def status(self) -> dict[str, Any]:
         """What `eventcloud status --json` prints."""
@@ -125,6 +144,8 @@ class AsyncCloud:
         self._run = session.loop.run
         self._spawn = spawn
         self._putget = AsyncPutGetProxy(session)
+        self._spaces = Spaces(session)
+        self._space_subscriber = cache(self.subscriber)
 
     def putget(self) -> AsyncPutGetProxy:
         return self._putget
@@ -148,6 +169,15 @@ class AsyncCloud:
 
     def subscriber(self) -> AsyncSubscribeProxy:
         return AsyncSubscribeProxy(self._session, self._spawn)
+
+    def space(self, iri: TermLike, *, writer: str | None = None) -> AsyncSpace:
+        return AsyncSpace(self._spaces.written_by(writer), iri, self._space_subscriber)
+
+    async def spaces(self) -> list[str]:
+        return await self._run(partial(handles.names, self._spaces))
+
+    async def advertisements(self) -> list[Advertisement]:
+        return await self._run(partial(handles.advertisements, self._spaces))
 
     async def status(self) -> dict[str, Any]:
         return await self._run(partial(admin.status, self._session))
