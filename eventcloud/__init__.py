@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from eventcloud.errors import (
+    AbortedError,
     AccessError,
     AuthenticationError,
     Error,
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from eventcloud.proxies.notification import Notification
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
     from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
+    from eventcloud.proxies.spaces.awaited import AsyncSpace, AsyncTransaction
+    from eventcloud.proxies.spaces.blocking import Space, Transaction
+    from eventcloud.proxies.spaces.handles import Advertisement
     from eventcloud.proxies.subscribe import (
         AsyncSubscribeProxy,
         AsyncSubscription,
@@ -41,14 +45,18 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "AbortedError",
     "AccessError",
+    "Advertisement",
     "AsyncCloud",
     "AsyncLiveQuery",
     "AsyncPublishProxy",
     "AsyncPutGetProxy",
     "AsyncReceipt",
+    "AsyncSpace",
     "AsyncSubscribeProxy",
     "AsyncSubscription",
+    "AsyncTransaction",
     "AuthenticationError",
     "Cloud",
     "Difference",
@@ -63,11 +71,13 @@ __all__ = [
     "PutGetProxy",
     "QueryError",
     "Receipt",
+    "Space",
     "StorageError",
     "SubscribeProxy",
     "Subscription",
     "SubscriptionError",
     "TakenOverError",
+    "Transaction",
     "UnavailableError",
     "UnsupportedError",
     "connect",
@@ -76,7 +86,16 @@ __all__ = [
     "open_cloud",
 ]
 
-_HOMES = "subscribe", "publish", "putget", "cloud", "live", "lifting"
+_HOMES = (
+    "subscribe",
+    "publish",
+    "putget",
+    "cloud",
+    "live",
+    "lifting",
+    "spaces.blocking",
+    "spaces.awaited",
+)
 
 
 class _Package(ModuleType):
