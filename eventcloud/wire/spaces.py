@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import Message, Reply, Request
-from eventcloud.wire.requests import Post, StreamRequest, Whole
+from eventcloud.wire.requests import Post, Posted, StreamRequest, Whole
 from eventcloud.wire.tokens import Grant
 
 SILENCE_S = 10.0
@@ -77,8 +77,8 @@ class Lease(Message, frozen=True):
     for_ms: Annotated[int, Meta(ge=1, le=LONGEST_LEASE_MS)]
 
 
-class Commit(StreamRequest[int], frozen=True):
-    """Logs the post and returns its sequence, or 0 if the transaction was aborted."""
+class Commit(StreamRequest[Posted], frozen=True):
+    """Logs the post, unless the transaction was aborted: the sequence is then 0."""
 
     transaction: TransactionId
     post: Post

@@ -25,6 +25,7 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import Message, Request, encode
+from eventcloud.wire.requests import Posted
 from eventcloud.wire.spaces import (
     LISTED_AT_ONCE,
     Advertise,
@@ -210,19 +211,19 @@ def decide(tables: Tables, command: Decide) -> dict[str, int]:
     return dict.fromkeys(command.transactions, 0) | known
 
 
-def commit(tables: Tables, command: Commit) -> int:
+def commit(tables: Tables, command: Commit) -> Posted:
     source, transaction, post = command.source, command.transaction, command.post
     if record := _get(tables, source, "fate", transaction):
-        return load(record, int)
+        return Posted(load(record, int), is_new=False)
     if tables.now_ms - (command.first_take_ms or tables.now_ms) > _LONGEST_TRANSACTION_MS:
-        return 0  # its abort may have been forgotten
+        return Posted(0, is_new=False)  # its abort may have been forgotten
     leased = _leased(tables, command) if command.leases else []
-    sequence: int = only_as_checked(posts.post)(tables, post).sequence
-    _seal_fate(tables, source, transaction, sequence)
+    posted: Posted = only_as_checked(posts.post)(tables, post)
+    _seal_fate(tables, source, transaction, posted.sequence)
     for place, (space, triples, for_ms) in enumerate(leased):
-        lease = Leased(source, f"{transaction} {place}", sequence, space, triples)
+        lease = Leased(source, f"{transaction} {place}", posted.sequence, space, triples)
         _put(tables, source, "lease", lease.key, lease, "new", tables.now_ms + for_ms)
-    return sequence
+    return posted
 
 
 def _seal_fate(tables: Tables, source: str, transaction: str, sequence: int) -> None:

@@ -1,1 +1,1 @@
-"""Triple spaces: `core` and `transaction` work in term strings, and `faces` in rdflib's terms."""
+"""Triple spaces. `core` works in term strings; `blocking` and `awaited` in rdflib's terms."""

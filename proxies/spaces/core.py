@@ -59,6 +59,13 @@ class Spaces:
         self._source = self.writer
         self._source_since = session.loop.now()
 
+    def written_by(self, writer: str | None) -> "Spaces":
+        if writer is None:
+            return self
+        other = Spaces(self.session, writer)
+        other.store = self.store
+        return other
+
     def begin(self) -> Transaction:
         now = self.session.loop.now()
         # The cloud forgets an unnamed source that falls silent, and must not meet it again.

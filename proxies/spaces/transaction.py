@@ -12,15 +12,17 @@ from itertools import groupby
 from typing import Literal
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.errors import AbortedError, Error, InputError, UnavailableError
 from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication, in_parts
+from eventcloud.proxies.source import Publication
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
-from eventcloud.wire.requests import AwaitProgress, Post, PostPart
+from eventcloud.wire.parts import in_parts
+from eventcloud.wire.requests import AwaitProgress, Get, Post, PostPart, split_quads
 from eventcloud.wire.spaces import (
     LONGEST_LEASE_MS,
     SILENCE_S,
@@ -54,7 +56,7 @@ def _matches(pattern: Pattern, quad: Quad) -> bool:
 class Transaction:
     def __init__(self, session: Session, store: Store, source: str) -> None:
         self.state: Literal["open", "committing", "committed", "aborted"] = "open"
-        self._session = session
+        self.session = session
         self._store = store
         self._source = source
         self._id = session.environment.new_id(128)
@@ -75,10 +77,10 @@ class Transaction:
         self._written.update(((s, p, o, space), for_ms) for s, p, o in triples)
 
     async def read(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
-        return await wait_for(self._session, pattern, partial(self._read, pattern), timeout_s)
+        return await wait_for(self.session, pattern, partial(self._read, pattern), timeout_s)
 
     async def take(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
-        return await wait_for(self._session, pattern, partial(self.try_take, pattern), timeout_s)
+        return await wait_for(self.session, pattern, partial(self.try_take, pattern), timeout_s)
 
     async def scan(self, pattern: Pattern) -> list[Triple]:
         self._check_open()
@@ -90,10 +92,13 @@ class Transaction:
         self._check_open()
         for quad in self._own(pattern):
             return quad[:3], None
-        async for page in self._store.pages(pattern):
-            for quad in page:
+        request: Get | None = Get(pattern, limit=len(self._taken) + 1)
+        while request:
+            page = await self.session.call(request)
+            for quad in split_quads(page.quads):
                 if quad not in self._taken:
                     return quad[:3], None
+            request = replace(request, cursor=page.cursor) if page.cursor else None
         return None, None
 
     async def try_take(self, pattern: Pattern) -> tuple[Triple | None, AwaitReturn | None]:
@@ -102,14 +107,14 @@ class Transaction:
         subject, predicate, object, space = pattern
         assert space is not None
         if not self._homes:
-            self._session.closers[self.abort] = None
+            self.session.closers[self.abort] = None
         if space not in self._homes:
             self._homes[space] = None
-            self._session.loop.tasks.start_soon(self._keep, space)
+            self.session.loop.tasks.start_soon(self._keep, space)
         self._turn += 1
         take = Take(space, (subject, predicate, object), self._source, self._id, self._turn)
         try:
-            taken = await self._session.call(take)
+            taken = await self.session.call(take)
         except BaseException:
             self._has_strays = True
             raise
@@ -128,7 +133,8 @@ class Transaction:
         """After `UnavailableError` its fate is not known, and calling this again finds it out."""
         if self.state == "committed":
             return
-        if self.state != "committing":
+        is_retry = self.state == "committing"
+        if not is_retry:
             self._check_open()
         try:
             sequence = await self._log() if self._written or self._taken else None
@@ -136,12 +142,14 @@ class Transaction:
             self._let_lapse()
             raise UnavailableError(f"{error}; the commit may or may not have happened") from None
         except Error:
+            self.state = "committing" if is_retry else "open"
             await self.abort()
             raise
         except BaseException:
             self._let_lapse()
             raise
         if sequence == 0:
+            self.state = "open"
             await self.abort()
             raise AbortedError(
                 f"the transaction was aborted, as its client was silent for {SILENCE_S:g} s or it "
@@ -152,33 +160,34 @@ class Transaction:
         if sequence:
             # It has happened, so an error here would only make a taker drop what it took.
             with suppress(*([UnavailableError] if self._taken else [])):
-                await self._session.call(AwaitProgress(self._source, sequence))
+                await self.session.call(AwaitProgress(self._source, sequence))
         if self._has_strays or not self._taken.keys().isdisjoint(self._written):
             await self._end_takes()  # no subscription will say that these are free
 
     async def abort(self) -> None:
         """Gives its takes back. If the cloud is out of reach, they come back by themselves."""
         if self.state in ("open", "committing"):
-            self.state = "aborted"
+            if self.state == "open":  # else its commit may still have come first
+                self.state = "aborted"
             self._let_lapse()
             if self._taken or self._has_strays:
                 await self._end_takes()
 
     async def _log(self) -> int:
-        session, source = self._session, self._source
+        session, source = self.session, self._source
         added = sorted(self._written, key=lambda quad: (quad[3], self._written[quad]))
         removed = [quad for quad in self._taken if quad not in self._written]
-        *leading, final = in_parts(pack(Publication.of(added, removed, session.limits).changes))
+        changes = Publication.of(added, removed, session.limits).changes
+        leading, parts, final = in_parts(pack(changes))
         key, upload = bytes.fromhex(self._id), 1 + session.environment.random.getrandbits(61)
         self.state = "committing"
         for space in dict.fromkeys(quad[3] for quad in added):
             await session.call(CreateSpace(space))
         for part, data in enumerate(leading):
-            await session.call(PostPart(source, upload, part, data))
-        post = Post(source, key, key, key, upload, len(leading), final)
-        return await session.call(
-            Commit(source, self._id, post, self._leases(added), self._first_take_ms)
-        )
+            await session.call(PostPart(source, upload, part, data, deflated=True))
+        post = Post(source, key, key, key, upload, parts, final)
+        commit = Commit(source, self._id, post, self._leases(added), self._first_take_ms)
+        return (await session.call(commit)).sequence
 
     def _leases(self, added: list[Quad]) -> list[Lease]:
         leases = []
@@ -206,16 +215,16 @@ class Transaction:
                 await self._over.wait()
                 return
             with trio.move_on_after(SILENCE_S), suppress(Error):
-                await self._session.call(KeepTakes(space, self._id))
+                await self.session.call(KeepTakes(space, self._id))
 
     def _let_lapse(self) -> None:
         self._over.set()
-        self._session.closers.pop(self.abort, None)
+        self.session.closers.pop(self.abort, None)
 
     async def _end_takes(self) -> None:
         async def end(space: Term) -> None:
             with suppress(Error):
-                await self._session.call(EndTakes(space, self._id))
+                await self.session.call(EndTakes(space, self._id))
 
         with trio.CancelScope(shield=True, relative_deadline=_ABORTING_S):
             async with task_group() as tasks:

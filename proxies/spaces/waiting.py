@@ -19,15 +19,28 @@ from eventcloud.rdf.terms import Pattern, Triple, is_blank
 from eventcloud.wire.spaces import AwaitReturn
 from eventcloud.wire.waiting import task_group
 
+_LONGEST_NAMED = 4096
+
 Attempt = Callable[[], Awaitable[tuple[Triple | None, AwaitReturn | None]]]
 
 
-def query_for(pattern: Pattern) -> str:
-    """SPARQL cannot name a blank node, so one in the pattern is left open."""
+def subscription_to(pattern: Pattern) -> str:
+    """A query that binds each match, whole, to `?s`, `?p` and `?o`."""
     *terms, space = pattern
-    named = zip(terms, ("?s", "?p", "?o"), strict=True)
-    triple = " ".join(name if term is None or is_blank(term) else term for term, name in named)
-    return f"SELECT * {{ GRAPH {space} {{ {triple} }} }}"
+    if any(term and is_blank(term) for term in terms):
+        raise InputError("a subscription cannot name a blank node")
+    named = list(zip(terms, ("?s", "?p", "?o"), strict=True))
+    triple = " ".join(term or name for term, name in named)
+    columns = " ".join(f"({term} AS {name})" if term else name for term, name in named)
+    return f"SELECT {columns} {{ GRAPH {space} {{ {triple} }} }}"
+
+
+def _widened(pattern: Pattern) -> Pattern:
+    """Without what a query could not name."""
+    s, p, o = (
+        t if t and not is_blank(t) and len(t) < _LONGEST_NAMED else None for t in pattern[:3]
+    )
+    return s, p, o, pattern[3]
 
 
 async def wait_for(
@@ -42,7 +55,7 @@ async def wait_for(
     triple, _ = await attempt()
     while not triple and trio.current_time() < deadline:
         listener = shared_listener(session)
-        inbox = await listener.subscribe(query_for(pattern), mode="signal")
+        inbox = await listener.subscribe(subscription_to(_widened(pattern)), mode="signal")
         listener.listen(inbox)
         try:
             while True:
