@@ -17,6 +17,7 @@ from eventcloud.wire.codec import Request
 from eventcloud.wire.waiting import Signal, task_group
 
 TICK_S = 0.25
+_HELD_BACK_S = 0.03
 _MAX_UNAPPLIED_BYTES = 96 * MIB
 
 
@@ -52,6 +53,7 @@ class Groups:
         self._logs: dict[ZoneId, _RaftLog] = {}
         self._stirred = Signal()
         self._flushed = Signal()
+        self._held_back = Signal()
         self._needs_flush = False
         self._syncs = 0
         self._syncing = False
@@ -88,6 +90,7 @@ class Groups:
         async with task_group() as tasks:
             tasks.start_soon(self._tick)
             tasks.start_soon(self._write)
+            tasks.start_soon(self._send_what_was_held_back)
             while True:
                 await self._stirred.until(lambda: self._needs_flush)
                 self._flush()
@@ -116,6 +119,8 @@ class Groups:
             for recipient, message in log.raft.take_messages():
                 mail[recipient, isinstance(message, Extend)].append((zone, message))
             log.announce_changes()
+            if log.raft.holds_back:
+                self._held_back.notify()
         for (recipient, bulk), messages in mail.items():
             self._post.tell(recipient, RaftMail(messages), bulk=bulk)
         if not self._syncing and not self._all_written:
@@ -126,6 +131,14 @@ class Groups:
             await trio.sleep(TICK_S)
             for log in self._logs.values():
                 log.raft.tick()
+            self._flush()
+
+    async def _send_what_was_held_back(self) -> NoReturn:
+        while True:
+            await self._held_back.wait()
+            await trio.sleep(_HELD_BACK_S)
+            for log in self._logs.values():
+                log.raft.sends_to_all |= log.raft.holds_back
             self._flush()
 
     async def _write(self) -> NoReturn:

@@ -86,6 +86,8 @@ class Raft:
         self.successor: PeerId | None = None
         self.sends_to_all = True
         """Until the next entry has gone out. The members that accept it first get the rest."""
+        self.holds_back = False
+        """Whether some member's entries wait for `sends_to_all`."""
         self._random = random
         self._votes: dict[PeerId, Vote] = {}
         self._is_unsure = promises.term > 0
@@ -406,7 +408,7 @@ class Raft:
         if beating:
             self._round += 1
             self.held_by_all = min(follower.match for follower in self.followers.values())
-        resting = self._not_needed_to_commit()
+        resting, self.holds_back = self._not_needed_to_commit(), False
         self.sends_to_all &= entries.last_index == self.commit
         for member, follower in self.followers.items():
             if member == self.me:
@@ -417,6 +419,7 @@ class Raft:
                 heartbeat = Heartbeat(self.term, commit, self._round, self.held_by_all)
                 self._send_now.append((member, heartbeat))
             if member in resting and entries.last_index - follower.next < _RESTING_ENTRIES:
+                self.holds_back |= follower.next <= entries.last_index
                 continue
             while follower.has_state and follower.wants(entries.last_index):
                 previous = entries.position(follower.next - 1)
@@ -427,8 +430,8 @@ class Raft:
                 follower.sent(previous.index + len(batch), sum(e.size_bytes for e in batch))
 
     def _not_needed_to_commit(self) -> list[PeerId]:
-        """The voters beyond the quickest majority. They get their entries in batches, at the
-        latest with the next tick, which spares them a wake-up and a sync for each."""
+        """The voters beyond the quickest majority. They get their entries in batches,
+        which spares them a wake-up and a sync for each."""
         if self.successor or self.sends_to_all:
             return []
         others = [voter for voter in self.voters if voter != self.me]

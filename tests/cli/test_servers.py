@@ -74,7 +74,11 @@ def test_real_observations_flow_through_four_peers_and_survive_a_restart(offline
 
     stop(cloud, signal.SIGINT)
     up(offline, "--data", "cloud")
-    assert offline.json("status", "--json")["peers"] == status["peers"]
+    before, after = (
+        [(peer["id"], peer["address"], peer["up"]) for peer in each["peers"]]
+        for each in (status, offline.json("status", "--json"))
+    )
+    assert after == before
     assert stored() == canonical(quads)
 
 

@@ -61,7 +61,10 @@ def test_monotonic(where, monotonic):
         ("DESCRIBE :a", "DESCRIBE"),
         ("ASK FROM :g { ?s ?p ?o }", "FROM"),
         ("ASK { ?s ?p ?o SERVICE :x { ?s ?p ?o } }", "SERVICE"),
-        ("ASK { GRAPH ?a { ?s ?p ?o FILTER(?a) } GRAPH ?b { ?s ?p ?o } }", r"events.*\?a.*\?b"),
+        (
+            "ASK { GRAPH ?a { ?s ?p ?o FILTER(?a) } GRAPH ?b { ?s ?p ?o } }",
+            r"\?a.*\?b.*across events",
+        ),
         ("ASK { ?s ?p ?o FILTER(:near(?o)) }", "near"),
     ],
 )

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from eventcloud.errors import InputError, ProtocolError
 from eventcloud.wire.addresses import parse_addresses
-from eventcloud.wire.codec import decode, encode, request_from
+from eventcloud.wire.codec import decode, encode, request_from, to_plain
 from eventcloud.wire.framing import MAX_FRAME_BYTES, FrameReader, FrameWriter
 from eventcloud.wire.requests import Append, Note
 
@@ -64,8 +64,8 @@ def test_garbage_is_a_protocol_error(garbage):
 
 
 def test_fields_from_a_newer_release_are_ignored_and_bad_ones_refused():
-    fields = ["source", 1, 1, 1, 0, b"", "bookmark", None]
-    assert request_from("Append", [*fields, "new"]) == Append(*fields)
+    append = Append("source", 1, 1, 1, 0, b"", "bookmark")
+    assert request_from("Append", [*to_plain(append), "new"]) == append
     with pytest.raises(ProtocolError, match="malformed"):
         request_from("Append", ["source", 1, 1, 2**64, 0, b""])
 

@@ -6,7 +6,7 @@ import trio
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
 from eventcloud.wire.cloud import Settings
-from tests.peers.simulated import Client, readings, simulated, stored_rows
+from tests.peers.simulated import Client, readings, replicas_of, simulated, stored_rows
 
 
 @pytest.mark.parametrize("fault", ["full", "fails_next_sync"])
@@ -63,7 +63,8 @@ async def test_a_lone_survivor_is_recovered_and_the_lost_peers_give_way(world):
         inbox = await client.subscribe(name="durable")
         await client.publish(range(20))
         assert await client.values(inbox, 20) == list(range(20))
-        for machine in lost:
+        await world.until(lambda: len({(r.info.id, r.log.last) for r in replicas_of(world)}) == 3)
+        for machine in lost:  # which leaves a survivor that has everything
             machine.crash()
         await recover_all(session)
         await client.publish(range(20, 30))

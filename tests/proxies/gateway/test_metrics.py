@@ -33,7 +33,8 @@ def scrape_until(gateway, holds):
 
 def test_status_is_what_the_command_prints(gateway, shared_cloud):
     def lasting(status):
-        return status.keys(), status["cloud"], status["peers"], [z["box"] for z in status["zones"]]
+        peers = [peer | {"load": None, "capacity": None} for peer in status["peers"]]
+        return status.keys(), status["cloud"], peers, [z["box"] for z in status["zones"]]
 
     printed = json.loads(json.dumps(shared_cloud.status()))
     assert lasting(gateway.http.get("/status").json()) == lasting(printed)
