@@ -55,14 +55,15 @@ class Stretch:
         if self._published is None:
             published = []
             for batch in self._batches:
-                lineages, opened = (
-                    lineages_in(batch.bookmark),
-                    (yield from Batch.opening(batch.packed)),
-                )
+                lineages, origins = lineages_in(batch.bookmark), origins_in(batch.bookmark)
+                opened = yield from Batch.opening(batch.packed)
                 for change in (yield from opened.unpacking()):
                     if (sequence := batch.first + change.number) > self._after:
                         lineage = lineages[change.number] if lineages else ()
-                        published.append(Published(change, sequence, batch.time_ms, lineage))
+                        origin = origins[change.number] if origins else None
+                        published.append(
+                            Published(change, sequence, batch.time_ms, lineage, origin)
+                        )
             for each, version in zip(published, self._versions, strict=False):
                 each.change.number = version
             self._published = published
