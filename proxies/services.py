@@ -23,7 +23,9 @@ from eventcloud.sparql.syntax.tree import Service
 from eventcloud.wire.requests import ServiceAnswer, SparqlText
 from eventcloud.wire.waiting import task_group
 
-Select: TypeAlias = Callable[[Session, SparqlText, int], Awaitable[tuple[tuple[str, ...], list[Row]]]]
+Select: TypeAlias = Callable[
+    [Session, SparqlText, int], Awaitable[tuple[tuple[str, ...], list[Row]]]
+]
 """Gives a query's variables and rows, or a `LimitError` past so many bytes."""
 
 _SCHEME = "cloud:"
@@ -65,7 +67,9 @@ def too_large(most_bytes: int) -> LimitError:
 def _wanted(source: SparqlText, limits: Limits, is_update: bool) -> Iterator[tuple[str, str]]:
     """A variable endpoint may be any cloud that the text mentions."""
     parse = parse_update if is_update else parse_query
-    unvisited: list[object] = [parse(source.text, name=source.name, base=source.base, limits=limits)]
+    unvisited: list[object] = [
+        parse(source.text, name=source.name, base=source.base, limits=limits)
+    ]
     while unvisited:
         node = unvisited.pop()
         if isinstance(node, Service):
