@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -22,17 +23,20 @@ from eventcloud.proxies.bridges.plain_json import Lifter, is_json
 from eventcloud.proxies.bridges.topics import Spelling
 from eventcloud.proxies.inputs import in_graph
 from eventcloud.rdf import decoding
+from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.terms import Quad, iri
+from eventcloud.rdf.terms import Quad, is_iri
 from eventcloud.rdf.writing import nquads, write_triples
 from eventcloud.wire.requests import UNNAMED, check_name
 
 CONTENT_TYPE = "Content-Type"
 _ORIGIN = "Eventcloud-Origin"
+_GRAPH = "Eventcloud-Graph"
 _NOTIFICATION = "Eventcloud-Notification"
 _LONGEST_ORIGIN = 8192
+_LONGEST_GRAPH = 2048
 _MEDIA_TYPES = {
     Format.TURTLE: "text/turtle",
     Format.TRIG: "application/trig",
@@ -73,7 +77,8 @@ class Reader:
         own = Origin(heard_at, self._source_of(message.topic), message.sequence)
         try:
             origin = _stated_origin(message) or own
-            return Event(origin, self._quads(message, origin))
+            quads = self._quads(message, origin)
+            return Event(origin, quads, payload=message.payload, topic=message.topic)
         except InputError as error:
             return Unreadable(own, str(error), message.payload, topic=message.topic)
 
@@ -86,7 +91,7 @@ class Reader:
         else:
             parsed = self._parsed(format, name.hex, text)
         quads, size = [], 0
-        for quad in in_graph(parsed, iri(name.urn)):
+        for quad in in_graph(parsed, checked_iri(unquote(message.headers.get(_GRAPH, name.urn)))):
             quads.append(quad)
             if (size := size + sum(map(len, quad))) > DEFAULT_LIMITS.publication_bytes:
                 raise _too_large()
@@ -146,6 +151,8 @@ class Writer:
         elif self._format is Format.NQUADS:
             text = nquads(event.quads)
         else:
+            if is_iri(graph := event.quads[0][3]) and len(graph) < _LONGEST_GRAPH:
+                headers[_GRAPH] = quote(graph[1:-1], safe=":/#")
             text = "".join(write_triples(self._format.name, (quad[:3] for quad in event.quads)))
         return Message(topic, text.encode(), headers)
 

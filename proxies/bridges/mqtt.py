@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from eventcloud.errors import AccessError
+from eventcloud.errors import AccessError, InputError
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
@@ -33,6 +33,8 @@ _NEVER_TAKEN = (0x90, 0x95, 0x99)  # for its topic, its size or its payload
 @asynccontextmanager
 async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
+    if end.since not in (None, "now"):
+        raise InputError("MQTT keeps no history, so a bridge from it takes no --since")
     reader = Reader(broker, MQTT, end.options)
     link = Link(broker, end, session=f"eventcloud-{end.bridge}")
     async with link.opened():

@@ -25,7 +25,7 @@ from eventcloud.proxies.bridges.topics import NATS
 with needs_extra("nats", "nats-py"):
     from nats.aio.msg import Msg
     from nats.errors import MaxPayloadError
-    from nats.js.api import ConsumerConfig, Header, PubAck
+    from nats.js.api import ConsumerConfig, DeliverPolicy, Header, PubAck
     from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
 _BATCH_MESSAGES = 1000
@@ -42,10 +42,12 @@ _TOO_LARGE = (10054, 10097)
 @asynccontextmanager
 async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
+    if end.since not in (None, "start", "now"):
+        raise InputError("from NATS, --since is start or now")
     reader, link = Reader(broker, NATS, end.options), Link(broker, end)
     async with link.opened():
         inlet = _Inlet(broker, link, reader, end.bridge)
-        await link.call(inlet.attach)
+        await link.call(inlet.attach, end.since == "now")
         yield inlet
 
 
@@ -86,7 +88,7 @@ class _Inlet:
         given, self._given = self._given, []
         await self._link.call(self._acknowledge, given)
 
-    async def attach(self) -> None:
+    async def attach(self, skips_history: bool) -> None:
         subject, streams = self._broker.topic, self._link.streams
         names = await self._link.streams_of(subject)
         if len(names) != 1:
@@ -96,14 +98,17 @@ class _Inlet:
             consumer = await streams.consumer_info(self._stream, self._consumer)
         except NotFoundError:
             # A stream that is made anew counts from 1 again, and must not be taken for the old one.
-            created = (await self._link.request(f"STREAM.INFO.{self._stream}", {}))["created"]
+            stream = await self._link.request(f"STREAM.INFO.{self._stream}", {})
             config = ConsumerConfig(
                 durable_name=self._consumer,
-                description=f"{self._stream}@{created}",
+                description=f"{self._stream}@{stream['created']}",
                 filter_subject=subject,
                 ack_wait=_ACK_WAIT_S,
                 max_ack_pending=_UNACKNOWLEDGED,
             )
+            if skips_history:
+                config.deliver_policy = DeliverPolicy.BY_START_SEQUENCE
+                config.opt_start_seq = stream["state"]["last_seq"] + 1
             consumer = await streams.add_consumer(self._stream, config)
         if consumer.config.filter_subject != subject:
             raise InputError(
@@ -116,7 +121,8 @@ class _Inlet:
         self._deliveries = consumer.delivered.consumer_seq
         self._through = self._left_through = consumer.delivered.stream_seq
         if consumer.num_ack_pending:
-            self._through = consumer.ack_floor.stream_seq
+            skipped = (consumer.config.opt_start_seq or 1) - 1
+            self._through = max(consumer.ack_floor.stream_seq, skipped)
         self._inbox = await self._link.client.subscribe(self._link.client.new_inbox())
 
     async def _leftovers(self) -> list[Message]:
