@@ -6,6 +6,7 @@ Moments are numbers from one counter, so that "before" is exact even within one 
 import math
 from dataclasses import dataclass, field
 from itertools import count
+from typing import Literal
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.simulations.faults.queries import Query, Solution
@@ -90,12 +91,27 @@ class Read:
     found: list[Quad] | int
 
 
+@dataclass(eq=False)
+class Deal:
+    """A transaction on the spaces, or a plain take outside one."""
+
+    name: Term
+    is_plain: bool = False
+    taken: list[Quad] = field(default_factory=list)
+    written: list[Quad] = field(default_factory=list)
+    commit_begun: float = NEVER
+    told: Literal["committed", "aborted"] | None = None
+
+
 class Ledger:
     def __init__(self) -> None:
         self.writes: list[Write] = []
         self.openings: list[Opening] = []
         self.watches: list[Watch] = []
         self.reads: list[Read] = []
+        self.deals: list[Deal] = []
+        self.sightings: list[tuple[Quad, int]] = []
+        """What was read in the spaces or taken from them, and when."""
         self._moments = count(1)
 
     def now(self) -> int:

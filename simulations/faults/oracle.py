@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from eventcloud.rdf.terms import ANY_QUAD, Pattern, Quad, Term
+from eventcloud.simulations.faults import queries
 from eventcloud.simulations.faults.crew import judge_group
 from eventcloud.simulations.faults.history import History, Place, reconstruct, require
 from eventcloud.simulations.faults.ledger import Ledger, Read, Watch, Write
-from eventcloud.simulations.faults.queries import Solution
+from eventcloud.simulations.faults.queries import SPACES, Solution
 
 
 def judge(ledger: Ledger, final_quads: list[Quad], *, keeps_all_history: bool) -> None:
@@ -23,6 +24,7 @@ def judge_by(history: History, ledger: Ledger, *, keeps_all_history: bool) -> No
     for watch in ledger.watches:
         if watch.handlings:
             judge_group(watch)
+        watch.notices = [each for each in watch.notices if each.graph not in SPACES]
         matches = dict(_matches(watch, history))
         _check_notices(watch, history, matches)
         _check_nothing_is_skipped(watch, history, matches, keeps_all_history)
@@ -132,9 +134,4 @@ def _bounds(read: Read, history: History, visible: _Visible) -> tuple[set[Quad],
 
 
 def _matching(quads: list[Quad], pattern: Pattern, graph: Term) -> set[Quad]:
-    return {
-        quad
-        for quad in quads
-        if quad[3] == graph
-        and all(wanted in (None, term) for wanted, term in zip(pattern, quad, strict=True))
-    }
+    return {quad for quad in quads if quad[3] == graph and queries.matches(pattern, quad)}

@@ -61,6 +61,8 @@ class Plan:
     """Of the one consumer group."""
     capacities: tuple[float, ...] = ()
     """If given, each peer declares one of these."""
+    takers: int = 0
+    """Workers of the triple space."""
 
     @property
     def keeps_all_history(self) -> bool:
@@ -100,6 +102,7 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         event_age_s=pick([0, 0, 60, 86_400]),
         derives=random.random() < 0.3,
         workers=pick([0, 0, 2, 3]),
+        takers=Random(f"{seed} takers").choice([0, 0, 0, 0, 2, 3]),
     )
     return _with_eager_control(plan, random, not peers) if random.random() < 0.25 else plan
 

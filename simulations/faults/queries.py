@@ -7,7 +7,7 @@ are a set.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from eventcloud.rdf.terms import XSD, Term, Triple
+from eventcloud.rdf.terms import XSD, Pattern, Quad, Term, Triple
 
 Solution = tuple[Term, ...]
 
@@ -20,6 +20,8 @@ STAMP, KIND, VALUE, NEXT, MUTED = map(term, ["stamp", "kind", "value", "next", "
 TIME, NOTABLE = term("time"), term("notable")
 THINGS = [term(f"thing-{number}") for number in range(3)]
 KINDS = [term("Alarm"), term("Reading")]
+TASKS, RECEIPTS = term("tasks"), [term("receipts"), term("copies")]
+SPACES = [TASKS, *RECEIPTS]
 VALUES = [
     f'"007"^^<{XSD}integer>',
     f'"7"^^<{XSD}integer>',
@@ -55,6 +57,10 @@ class Query:
             found = [each for each in found if not list(_extensions(each, self.unless, triples))]
         variables = self.variables
         return {tuple(bound[variable] for variable in variables) for bound in found}
+
+
+def matches(pattern: Pattern, quad: Quad) -> bool:
+    return all(wanted in (None, term) for wanted, term in zip(pattern, quad, strict=True))
 
 
 def _extensions(

@@ -16,6 +16,7 @@ from eventcloud.simulations.faults.audit import audit_replicas
 from eventcloud.simulations.faults.census import Census
 from eventcloud.simulations.faults.clients import Client, Stage, read
 from eventcloud.simulations.faults.crew import hire
+from eventcloud.simulations.faults.deals import judge_deals, set_spaces_aside
 from eventcloud.simulations.faults.derived import admit_derived
 from eventcloud.simulations.faults.events import Author
 from eventcloud.simulations.faults.history import History, reconstruct
@@ -25,6 +26,7 @@ from eventcloud.simulations.faults.plan import Plan, plan_for
 from eventcloud.simulations.faults.standing import Standing
 from eventcloud.simulations.faults.storm import Storm
 from eventcloud.simulations.faults.subscribers import Subscriber, Witness
+from eventcloud.simulations.faults.takers import Taker, drain
 from eventcloud.simulations.faults.windows import judge_timed
 from eventcloud.simulations.faults.writers import Editor, Publisher, open_source, publish
 from eventcloud.simulations.virtual.trace import Trace
@@ -96,6 +98,7 @@ async def _play(plan: Plan, world: World) -> None:
 
     world.tracker.crash()
     async with world.session() as session:
+        await drain(session, stage)
         with within(_PATIENCE_S, "the logged publications were not all carried out"):
             await _settle_writes(session, stage)
             await Standing(plan).settle(session)
@@ -110,6 +113,8 @@ async def _play(plan: Plan, world: World) -> None:
             await _judge_standing(session, stage, history, settled)
 
     _count_work(stage)
+    set_spaces_aside(ledger, final_quads)
+    judge_deals(ledger, final_quads)
     judge_by(history, ledger, keeps_all_history=plan.keeps_all_history)
     await world.until_healthy(_PATIENCE_S)
     await audit_replicas(world)
@@ -124,6 +129,7 @@ async def _start_clients(stage: Stage) -> tuple[list[Client], list[Client]]:
         *(Publisher(f"publisher-{n}", stage, f"source-{n}") for n in range(1, plan.sources + 1)),
         Publisher("rival", stage, "source-1", is_rival=True),
         Editor("editor", stage),
+        *(Taker(f"taker-{n}", stage) for n in range(1, plan.takers + 1)),
     ]
     subscribers = [Subscriber(f"subscriber-{n}", stage) for n in range(1, plan.subscribers + 1)]
     workers = hire(stage)
@@ -178,4 +184,5 @@ def _count_work(stage: Stage) -> None:
     add("replays", sum(watch.replays for watch in ledger.watches))
     add("notifications", sum(len(watch.notices) for watch in ledger.watches))
     add("group notifications", sum(len(watch.handlings) for watch in ledger.watches))
+    add("committed takes", sum(len(d.taken) for d in ledger.deals if d.told == "committed"))
     add("reads", len(ledger.reads))
