@@ -3,6 +3,7 @@
 import getpass
 import socket
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from functools import wraps
 from typing import Any
@@ -15,6 +16,7 @@ from eventcloud.cli.output import counted, printable, say, write, write_json
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.errors import InputError
 from eventcloud.proxies.past import find_version
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S
 from eventcloud.proxies.spaces.core import Spaces, check_space
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
@@ -163,7 +165,8 @@ def _add_finders(
     async def waiting(client: Client, pattern: Pattern) -> int:
         source = click.get_current_context().get_parameter_source("timeout")
         is_given = source is not click.core.ParameterSource.DEFAULT
-        return await find(client, pattern, client.timeout_s if is_given else None)
+        patient = replace(client, timeout_s=max(client.timeout_s, DEFAULT_TIMEOUT_S))
+        return await find(patient, pattern, client.timeout_s if is_given else None)
 
     space.add_command(
         click.Command(

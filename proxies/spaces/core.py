@@ -151,7 +151,7 @@ class Spaces:
 
     async def names(self, parent: Term | None = None) -> list[Term]:
         found = await self._list("space", inside(parent) if parent else "<")
-        return [each.space for each in found if each.space != parent]
+        return sorted((each.space for each in found if each.space != parent), key=lambda t: t[:-1])
 
     # Offers
 
