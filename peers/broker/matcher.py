@@ -357,7 +357,8 @@ def _joined(found: dict[int, _Found]) -> dict[int, _Found]:
     rows_by_sequence: dict[int, list[Row]] = {}
     for place, note in sorted(found.items()):
         if isinstance(note, Note) and note.rows:
-            if (rows := rows_by_sequence.setdefault(note.sequence, note.rows)) is not note.rows:
+            rows = rows_by_sequence.setdefault(note.sequence, note.rows)
+            if rows is not note.rows:
                 rows += note.rows
                 continue
         joined[place] = note
