@@ -1,4 +1,4 @@
-"""A peer's only outgoing HTTP requests, for LOAD and SERVICE, and only to hosts the operator allows."""
+"""A peer's only outgoing HTTP requests: for LOAD and SERVICE, to hosts that the operator allows."""
 
 from collections.abc import Collection
 from http.client import HTTPException
