@@ -13,6 +13,7 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.offline import spool
 from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
 from eventcloud.proxies.source import Publication
+from eventcloud.proxies.spaces.core import check_space
 from eventcloud.rdf.batch import changes_of
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.rdf.writing import nquads_size
@@ -36,7 +37,9 @@ _SEALED_BYTES = MIB // 2
 class Copy:
     def __init__(self, path: FolderPath, graph: Term | None, access: Access = "create") -> None:
         """Without a `graph`, the folder must hold a mirror already."""
-        if graph is None and access == "create":
+        if graph is not None:
+            check_space(graph)
+        elif access == "create":
             access = "change"
         self.folder = Folder(path, "mirror", _SCHEMA, access)
         self.spool = spool.Spool(self.folder)
@@ -96,14 +99,15 @@ class Copy:
             marked = db.execute(f"UPDATE {table} SET change = -1 WHERE {test}", values)
             return forgotten.rowcount + marked.rowcount
 
-    def seal(self) -> bool:
+    def seal(self, publication_bytes: int) -> bool:
         """Makes one publication of some changes, if there are any."""
         added, removed, size_bytes = dict[int, Quad](), dict[int, Quad](), 0
+        enough_bytes = min(_SEALED_BYTES, publication_bytes // 2)
         with self.spool.transaction() as db:
             rows = db.execute(f"SELECT rowid, change, s, p, o FROM {_CHANGED}")
             for row, change, s, p, o in rows:
                 quad = (added if change > 0 else removed)[row] = s, p, o, self.graph
-                if (size_bytes := size_bytes + nquads_size([quad])) >= _SEALED_BYTES:
+                if (size_bytes := size_bytes + nquads_size([quad])) >= enough_bytes:
                     break
             rows.close()
             if not size_bytes:

@@ -47,6 +47,8 @@ class Folder:
                 raise StorageError(
                     f"{self.name} has format {found}, and this eventcloud reads up to {FORMAT}"
                 )
+            if not found and access == "inspect":  # it is only now being made
+                raise InputError(f"there is no {kind} in {os.fspath(path)}")
             if not found:
                 self._db.executescript(
                     f"""PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;

@@ -13,7 +13,7 @@ from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.syncing import Synced, Syncer
 from eventcloud.proxies.session import Session
-from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple
+from eventcloud.rdf.terms import Triple
 
 if TYPE_CHECKING:
     from rdflib.term import Node
@@ -35,11 +35,9 @@ class _Mirror:
     ) -> None:
         if sync_every is not None and not sync_every > 0:
             raise InputError("sync_every is a number of seconds above zero, or None")
-        if (graph := term_of(space, "graph")) == DEFAULT_GRAPH:
-            raise InputError("a space is named by an IRI; the default graph is none")
         self._session = session
         self._loop = session.loop
-        self._copy = Copy(folder, graph)
+        self._copy = Copy(folder, term_of(space, "graph"))
         self._syncer = Syncer(session, self._copy)
         self._every_s = sync_every
         self._scope = trio.CancelScope()
@@ -110,6 +108,17 @@ class _Mirror:
             "or read from the mirror and remove"
         )
 
+    async def _catch_up(self) -> None:
+        """At first, if there is a cloud to catch up with."""
+        try:
+            if self._every_s and self._session.cloud:
+                with suppress(UnavailableError):
+                    await self._syncer.sync()
+        except Error:
+            self._every_s = None
+            await self._close()
+            raise
+
     async def _keep_syncing(self, every_s: float) -> None:
         with self._scope:
             await self._syncer.keep_syncing(every_s)
@@ -130,6 +139,12 @@ class _Mirror:
 
 class Mirror(_Mirror):
     """A local copy of a space, which works while the cloud is unreachable."""
+
+    def __init__(
+        self, session: Session, folder: FolderPath, space: TermLike, sync_every: float | None
+    ) -> None:
+        super().__init__(session, folder, space, sync_every)
+        self._loop.block(self._catch_up)
 
     def sync(self) -> Synced:
         """Sends the mirror's changes, and fetches the space's."""
@@ -157,8 +172,12 @@ class AsyncMirror(_Mirror, AsyncFace):
     async def close(self) -> None:
         await self._loop.run(self._close)
 
-    async def __aenter__(self) -> Self:
+    async def _opened(self) -> Self:
+        await self._loop.run(self._catch_up)
         return self
+
+    async def __aenter__(self) -> Self:
+        return await self
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         with suppress(*([Error] if error else [])):

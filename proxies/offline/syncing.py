@@ -14,8 +14,9 @@ from eventcloud.errors import Error, InputError, QueryError, UnavailableError
 from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.courier import Courier
 from eventcloud.proxies.session import Session
-from eventcloud.wire.past import FindVersion
+from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.requests import Get, split_quads
+from eventcloud.wire.spaces import CreateSpace
 
 log = logging.getLogger("eventcloud.mirror")
 
@@ -71,8 +72,10 @@ class Syncer:
     async def _send(self) -> int:
         if unsent := self._copy.unsent():
             await self._courier.take_over()  # until the cloud answers, changes can still cancel out
+            await self._session.call(CreateSpace(self._copy.graph))
+            limit = self._session.limits.publication_bytes
             for _ in range(unsent):  # a busy writer must not keep the fetch from its turn
-                if not (self._copy.spool.backlog or self._copy.seal()):
+                if not (self._copy.spool.backlog or self._copy.seal(limit)):
                     break
                 await self._courier.deliver_batch()
             await self._courier.await_matching()
@@ -80,10 +83,10 @@ class Syncer:
 
     async def _fetch(self) -> int:
         copy = self._copy
-        version = await self._session.call(FindVersion(copy.graph, None, _END_OF_TIME_MS))
-        if version == copy.version:
+        if not await self._session.call(ListVersions(copy.graph, copy.version)):
             return 0
-        if 0 < copy.version < version:
+        version = await self._session.call(FindVersion(copy.graph, None, _END_OF_TIME_MS))
+        if copy.version:
             with suppress(QueryError):  # the cloud no longer keeps the mirror's version
                 copy.begin_fetch()
                 await self._stage(version, copy.version, removed=True)
