@@ -1,7 +1,7 @@
 """Triple spaces and their transactions, blocking."""
 
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from eventcloud.proxies.inputs import Contexts, Data, TermLike
 from eventcloud.proxies.options import Duration
@@ -17,6 +17,10 @@ from eventcloud.proxies.spaces.handles import (
 )
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.proxies.subscribe import Subscription
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.offline.folder import FolderPath
+    from eventcloud.proxies.offline.mirror import Mirror
 
 
 class Space(SpaceHandle):
@@ -124,6 +128,12 @@ class Space(SpaceHandle):
     def writer_of(self, triple: RdflibTriple) -> str | None:
         """Who last wrote the triple. None if it is not there, or its writer gave no name."""
         return self._loop.block(self._asking_for_writer(triple))
+
+    def mirror(self, folder: "FolderPath", *, sync_every: float | None = 1.0) -> "Mirror":
+        """A local copy, which can be read and written while the cloud is unreachable."""
+        from eventcloud.proxies.offline.mirror import Mirror
+
+        return Mirror(self._spaces.session, folder, self._term, sync_every)
 
     def subscribe(
         self,
