@@ -1,7 +1,7 @@
 """Triple spaces and their transactions, to be awaited."""
 
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.inputs import Contexts, Data, TermLike
@@ -18,6 +18,10 @@ from eventcloud.proxies.spaces.handles import (
 )
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.proxies.subscribe import AsyncSubscription
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.offline.folder import FolderPath
+    from eventcloud.proxies.offline.mirror import AsyncMirror
 
 
 class AsyncSpace(SpaceHandle, AsyncFace):
@@ -111,6 +115,11 @@ class AsyncSpace(SpaceHandle, AsyncFace):
 
     async def writer_of(self, triple: RdflibTriple) -> str | None:
         return await self._loop.run(self._asking_for_writer(triple))
+
+    def mirror(self, folder: "FolderPath", *, sync_every: float | None = 1.0) -> "AsyncMirror":
+        from eventcloud.proxies.offline.mirror import AsyncMirror
+
+        return AsyncMirror(self._spaces.session, folder, self._term, sync_every)
 
     async def subscribe(
         self,
