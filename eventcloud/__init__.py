@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.lifting import lift
     from eventcloud.proxies.live import AsyncLiveQuery, Difference, LiveQuery
     from eventcloud.proxies.notification import Notification
+    from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
     from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
     from eventcloud.proxies.spaces.awaited import AsyncSpace, AsyncTransaction
@@ -50,6 +51,7 @@ __all__ = [
     "Advertisement",
     "AsyncCloud",
     "AsyncLiveQuery",
+    "AsyncMirror",
     "AsyncPublishProxy",
     "AsyncPutGetProxy",
     "AsyncReceipt",
@@ -64,6 +66,7 @@ __all__ = [
     "InputError",
     "LimitError",
     "LiveQuery",
+    "Mirror",
     "MissedError",
     "Notification",
     "ParseError",
@@ -95,6 +98,7 @@ _HOMES = (
     "lifting",
     "spaces.blocking",
     "spaces.awaited",
+    "offline.mirror",
 )
 
 
