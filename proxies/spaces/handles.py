@@ -33,6 +33,13 @@ def as_rdflib(triple: Triple) -> RdflibTriple:
     return node(triple[0]), node(triple[1]), node(triple[2])
 
 
+def triple_pattern(subject: TermLike, predicate: TermLike, object: TermLike) -> Pattern:
+    """The three may also come as one tuple."""
+    if type(subject) is tuple and len(subject) == 3 and predicate is object is None:
+        subject, predicate, object = subject
+    return pattern_of(subject, predicate, object, None)
+
+
 def seconds(duration: Duration | None) -> float | None:
     if isinstance(duration, timedelta):
         return duration.total_seconds()
@@ -85,9 +92,7 @@ class SpaceHandle:
         return f"<Space {self.iri}>"
 
     def _pattern(self, subject: TermLike, predicate: TermLike, object: TermLike) -> Pattern:
-        if type(subject) is tuple and len(subject) == 3 and predicate is object is None:
-            subject, predicate, object = subject
-        return *pattern_of(subject, predicate, object, None)[:3], self._term
+        return *triple_pattern(subject, predicate, object)[:3], self._term
 
     def _reader(
         self, data: Data, format: str | None, base: str | None, contexts: Contexts | None
