@@ -2,31 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import NoReturn, Self
 
 import trio
 
 from eventcloud.errors import Error, InputError, UnavailableError, UnsupportedError
 from eventcloud.proxies.face import AsyncFace
-from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
+from eventcloud.proxies.inputs import Contexts, Data, TermLike, reader_of, term_of
 from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.syncing import Synced, Syncer
 from eventcloud.proxies.session import Session
-from eventcloud.rdf.terms import Triple
-
-if TYPE_CHECKING:
-    from rdflib.term import Node
-
-RdflibTriple = tuple["Node", "Node", "Node"]
+from eventcloud.proxies.spaces.handles import RdflibTriple, as_rdflib, triple_pattern
 
 _PARTING_S = 5.0
-
-
-def _to_rdflib(triple: Triple) -> RdflibTriple:
-    from eventcloud.rdf.interop import to_rdflib as node
-
-    return node(triple[0]), node(triple[1]), node(triple[2])
 
 
 class _Mirror:
@@ -70,23 +59,23 @@ class _Mirror:
     def read(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> RdflibTriple | None:
-        triples, _ = self._copy.page(pattern_of(subject, predicate, object, None), 0, 1)
-        return _to_rdflib(triples[0]) if triples else None
+        triples, _ = self._copy.page(triple_pattern(subject, predicate, object), 0, 1)
+        return as_rdflib(triples[0]) if triples else None
 
     def scan(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> Iterator[RdflibTriple]:
-        pattern, after = pattern_of(subject, predicate, object, None), 0
+        pattern, after = triple_pattern(subject, predicate, object), 0
         while True:
             triples, after = self._copy.page(pattern, after)
-            yield from map(_to_rdflib, triples)
+            yield from map(as_rdflib, triples)
             if not after:
                 return
 
     def count(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> int:
-        return self._copy.count(pattern_of(subject, predicate, object, None))
+        return self._copy.count(triple_pattern(subject, predicate, object))
 
     def remove(
         self,
@@ -97,7 +86,7 @@ class _Mirror:
         all: bool = False,
     ) -> int:
         """Removes those that match in the mirror now, and returns how many."""
-        pattern = pattern_of(subject, predicate, object, None)
+        pattern = triple_pattern(subject, predicate, object)
         if not (any(pattern) or all):
             raise InputError("removing with no pattern would remove everything; pass all=True")
         return self._copy.remove(pattern)

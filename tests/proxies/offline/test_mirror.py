@@ -103,7 +103,7 @@ async def test_a_mirror_older_than_retention_is_fetched_whole(world, tmp_path):
 def test_a_mirror_written_with_no_cloud_syncs_on_return(cli, shared_cloud, dead_address, tmp_path):
     space, store = f"urn:{cli.name}:space", shared_cloud.putget()
     with eventcloud.connect(dead_address, offline=True) as cloud:
-        mirror = cloud.mirror(tmp_path / "copy", space, sync_every=None)
+        mirror = cloud.space(space).mirror(tmp_path / "copy", sync_every=None)
         assert mirror.write("<urn:a> <urn:p> 1, 2, 007 .", "turtle") == 3
         assert mirror.remove(object="2") == 1
         with pytest.raises(eventcloud.ParseError):
@@ -115,5 +115,5 @@ def test_a_mirror_written_with_no_cloud_syncs_on_return(cli, shared_cloud, dead_
     assert "sent 2 changes, received 1" in cli("mirror", "sync", "copy").stderr
     with shared_cloud.mirror(tmp_path / "copy") as mirror:
         assert sorted(str(o) for _, _, o in mirror.scan()) == ["007", "1", "5"]
-        mirror.remove("urn:b")
+        mirror.remove(mirror.read("urn:b"))
     assert store.count(graph=space) == 2

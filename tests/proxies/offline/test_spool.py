@@ -148,7 +148,8 @@ async def test_a_full_spool_waits_while_it_drains_and_refuses_while_offline(worl
         cut_off(world, host)
         with pytest.raises(StorageError, match="is full"):
             await publish_ten()
-        assert (source.durable, source.sequence) == (10, 14)
+        fitting = 500 // Publication.of(reading(0), [], DEFAULT_LIMITS).size_bytes
+        assert (source.durable, source.sequence) == (10, 10 + fitting)
 
 
 def test_a_backlog_is_not_sent_to_another_cloud(tmp_path):
