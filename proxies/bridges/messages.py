@@ -8,7 +8,7 @@ import json
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
@@ -20,14 +20,14 @@ from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.bridges.adapter import Event, Origin, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker
 from eventcloud.proxies.bridges.plain_json import Lifter, is_json
-from eventcloud.proxies.bridges.topics import Spelling
+from eventcloud.proxies.bridges.topics import NATS, Spelling
 from eventcloud.proxies.inputs import in_graph
 from eventcloud.rdf import decoding
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.terms import Quad, is_iri
+from eventcloud.rdf.terms import Quad, Term, is_iri
 from eventcloud.rdf.writing import nquads, write_triples
 from eventcloud.wire.requests import UNNAMED, check_name
 
@@ -66,7 +66,7 @@ class Reader:
         self._parsed(self._format, None, "")  # so that a bad option is not every message's fault
 
     def read(self, messages: list[Message], heard_at: str) -> list[Event | Unreadable]:
-        """`heard_at` is the broker's identity, and after a space what its sequences count."""
+        """`heard_at` is the broker's identity, and for NATS, after a space, the stream's."""
         return [
             self._read(message, heard_at)
             for message in messages
@@ -126,7 +126,7 @@ class Writer:
     def write(self, events: list[Event]) -> tuple[list[tuple[Event, Message]], list[Unreadable]]:
         """What to send, and what cannot be written."""
         written, refused = [], []
-        for event in events:
+        for event in (part for each in events for part in _by_graph(each)):
             topic = self._topic_of(event.origin.source)
             try:
                 if event.notification is not None or not self._was_heard_on(topic, event.origin):
@@ -137,11 +137,11 @@ class Writer:
         return written, refused
 
     def _was_heard_on(self, topic: str, origin: Origin) -> bool:
-        url = origin.cloud
-        pattern = url.removeprefix(f"{self._server}/")
-        if self._spelling.forbidden:  # a space, which then ends the filter
+        pattern = origin.cloud.removeprefix(f"{self._server}/")
+        if self._spelling is NATS:  # the stream's name follows the filter
             pattern = pattern.partition(" ")[0]
-        return url.startswith(f"{self._server}/") and self._spelling.matches(pattern, topic)
+        is_ours = origin.cloud.startswith(f"{self._server}/")
+        return is_ours and self._spelling.matches(pattern, topic)
 
     def _message(self, event: Event, topic: str) -> Message:
         headers = {_ORIGIN: _written(event.origin), CONTENT_TYPE: _MEDIA_TYPES[self._format]}
@@ -159,6 +159,18 @@ class Writer:
 
 def undeliverable(event: Event, message: Message, reason: str) -> Unreadable:
     return Unreadable(event.origin, reason, message.payload, topic=message.topic)
+
+
+def _by_graph(event: Event) -> list[Event]:
+    graphs: dict[Term, list[Quad]] = {}
+    for quad in event.quads:
+        graphs.setdefault(quad[3], []).append(quad)
+    if len(graphs) <= 1:
+        return [event]
+    return [
+        replace(event, quads=quads, key=f"{event.key}-{place}")
+        for place, quads in enumerate(graphs.values())
+    ]
 
 
 def _written(origin: Origin) -> str:

@@ -28,7 +28,7 @@ with needs_extra("nats", "nats-py"):
     from nats.js.api import ConsumerConfig, DeliverPolicy, Header, PubAck
     from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
-_BATCH_MESSAGES = 1000
+_BATCH_MESSAGES = 5000
 _BATCH_BYTES = 4 * MIB
 _PULL_S = 5.0
 _ACK_WAIT_S = 10.0

@@ -95,6 +95,8 @@ class Link:
 
     async def _watched(self, work: Callable[..., Awaitable[Result]], arguments: Any) -> Result:
         task = asyncio.ensure_future(work(*arguments))
+        # What it raises after it was given up is of no interest, and asyncio would print it.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
         either: list[asyncio.Future[Any]] = [task, self._failure]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

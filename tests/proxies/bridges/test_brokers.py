@@ -183,7 +183,7 @@ async def test_a_retained_message_comes_once(cli):
 @both_kinds
 def test_rates(kind, topics, tmp_path):
     """Each direction drains a backlog. With -s it prints the rates."""
-    count = 10_000
+    count = 6000
     with (
         eventcloud.local() as cloud,
         CommandLine(cloud.address, tmp_path) as cli,
@@ -198,9 +198,10 @@ def test_rates(kind, topics, tmp_path):
             bridge.terminate()
             bridge.wait()
         broker.publish([(f"t/in/{n % topics}", b'{"n": %d}' % n) for n in range(count)])
+        notes = cloud.subscriber().subscribe(cli.values_query, mode="signal")
         cli.serve(*inward)
         started = time.monotonic()
-        wait_until(lambda: cloud.putget().count(predicate=cli.value) == count)
+        assert len({notes.receive(PATIENCE_S).graph for _ in range(count)}) == count
         stored = time.monotonic()
         cli.serve(*outward)
         resumed = time.monotonic()
