@@ -87,7 +87,7 @@ class Cloud:
         return SubscribeProxy(self._session)
 
     def space(self, iri: TermLike, *, writer: str | None = None) -> Space:
-        """The triple space in the graph `iri`. What is written through it has `writer` as source."""
+        """The triple space in the graph `iri`. What it writes has `writer` as source."""
         return Space(self._spaces.written_by(writer), iri, self._space_subscriber)
 
     def spaces(self) -> list[str]:
