@@ -45,6 +45,11 @@ def publish(cloud):
         publisher.publish(TRIPLE, format="turtle", graph=GRAPH)
 
 
+def commit(cloud):
+    with cloud.space(GRAPH).transaction() as t:
+        t.write(TRIPLE, format="turtle", lease="1h")
+
+
 async def back_up_and_restore(session):
     with tempfile.TemporaryDirectory() as folder:
         await backup.backup(session, Path(folder), lambda *_: None)
@@ -74,6 +79,12 @@ CALLS = {
     "unsubscribe": ("subscribe", False, lambda c: c.subscriber().unsubscribe(NAME)),
     "subscriptions": ("subscribe|read", False, lambda c: c.subscriptions()),
     "live": ("read subscribe", False, lambda c: c.subscriber().live(QUERY).receive(30)),
+    "space commit": ("write", True, commit),
+    "space take": ("read write", True, lambda c: c.space(GRAPH).take()),
+    "space advertise": ("write", True, lambda c: c.space(GRAPH).advertise()),
+    "space delete": ("read write", True, lambda c: c.space(GRAPH).delete()),
+    "space writer": ("read", True, lambda c: c.space(GRAPH).writer_of(("urn:s", "a", "urn:o"))),
+    "spaces": ("read", False, lambda c: c.spaces()),
     "settings": ("admin", True, lambda c: c.settings(lease_s=31)),
     "revoke": ("admin", True, in_session(lambda s: admin.revoke(s, "0123"))),
     "leave": ("admin", True, in_session(lambda s: s.call(asked.Leave("nobody")))),
