@@ -86,7 +86,7 @@ def bridge(
     }
     locations = [client.address or "" for client in clients.values()]
     _check_ends(*locations)
-    brokers.check_options(*locations, options)
+    brokers.check_options(locations[0], locations[1], options)
     since_ms(since or "now")
     if query is not None:
         if is_broker(locations[0]):
