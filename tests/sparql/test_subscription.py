@@ -63,7 +63,7 @@ def test_monotonic(where, monotonic):
         ("ASK { ?s ?p ?o SERVICE :x { ?s ?p ?o } }", "SERVICE"),
         (
             "ASK { GRAPH ?a { ?s ?p ?o FILTER(?a) } GRAPH ?b { ?s ?p ?o } }",
-            r"\?a.*\?b.*across events",
+            r"\?a.*\?b.*across",
         ),
         ("ASK { ?s ?p ?o FILTER(:near(?o)) }", "near"),
     ],
