@@ -7,11 +7,12 @@ from pathlib import Path
 import click
 import trio
 
+from eventcloud.cli.gateway_options import allow_origin_option, allow_webhook_option
 from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.cli.output import write
 from eventcloud.cli.running import until_signalled
 from eventcloud.cli.serving import ADDRESS, become_server, refuse_exposure, server_options
-from eventcloud.proxies.gateway.config import GatewayConfig, checked_origin
+from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.session import find_addresses
 from eventcloud.wire.addresses import DEFAULT_ADDRESS
 from eventcloud.wire.waiting import task_group
@@ -25,20 +26,8 @@ from eventcloud.wire.waiting import task_group
     help="HOST:PORT of a tracker or a peer; join several with commas.  "
     f"[default: $EVENTCLOUD, else {DEFAULT_ADDRESS}]",
 )
-@click.option(
-    "--allow-origin",
-    "allowed_origins",
-    type=Parsed("origin", checked_origin),
-    multiple=True,
-    help="A site whose pages may call the gateway, such as https://app.example. Repeatable.",
-)
-@click.option(
-    "--allow-webhook",
-    "webhook_hosts",
-    type=Parsed("host"),
-    multiple=True,
-    help="A host that webhooks may be sent to. Repeatable.",
-)
+@allow_origin_option
+@allow_webhook_option
 @click.option(
     "--timeout",
     type=SECONDS,

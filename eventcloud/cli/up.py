@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
-from eventcloud.cli.options import Parsed
+from eventcloud.cli.gateway_options import allow_origin_option, allow_webhook_option
 from eventcloud.cli.output import counted, write
 from eventcloud.cli.running import until_signalled
 from eventcloud.cli.servers import (
@@ -24,7 +24,6 @@ from eventcloud.cli.serving import (
     start_logging,
 )
 from eventcloud.errors import InputError
-from eventcloud.proxies.gateway.config import checked_origin
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, split_address
 from eventcloud.wire.waiting import task_group
 
@@ -62,20 +61,8 @@ _HTTP_PORT = 7680
 @click.option("--no-http", is_flag=True, help="Run no gateway.")
 @replicas_option
 @allow_host_option
-@click.option(
-    "--allow-origin",
-    "origins",
-    type=Parsed("origin", checked_origin),
-    multiple=True,
-    help="A web origin whose pages may use the gateway. Repeatable.",
-)
-@click.option(
-    "--allow-webhook",
-    "webhook_hosts",
-    type=Parsed("host"),
-    multiple=True,
-    help="A host that webhooks may be sent to. Repeatable.",
-)
+@allow_origin_option
+@allow_webhook_option
 @keys_option
 @log_format_option
 def up(
@@ -88,7 +75,7 @@ def up(
     no_http: bool,
     replicas: int,
     allowed_hosts: tuple[str, ...],
-    origins: tuple[str, ...],
+    allowed_origins: tuple[str, ...],
     webhook_hosts: tuple[str, ...],
     keys: Path | None,
     log_format: str,
@@ -108,7 +95,7 @@ def up(
     """
     from eventcloud.local import Launcher
 
-    if no_http and (http_port is not None or origins or webhook_hosts):
+    if no_http and (http_port is not None or allowed_origins or webhook_hosts):
         raise InputError("--no-http leaves no gateway for the other HTTP options")
     peer_range = checked_range(min_peers, max_peers, peers or 3)
     if peers and max_peers and peers > max_peers:
@@ -128,7 +115,7 @@ def up(
         http_port=_HTTP_PORT if takes_default else http_port,
         may_move=takes_default,
         gateway_options=[
-            *(f"--allow-origin={origin}" for origin in origins),
+            *(f"--allow-origin={origin}" for origin in allowed_origins),
             *(f"--allow-webhook={host}" for host in webhook_hosts),
         ],
     )
