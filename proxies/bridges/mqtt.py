@@ -83,7 +83,7 @@ class _Inlet:
         headers = dict(getattr(taken.properties, "UserProperty", ()))
         if content_type := getattr(taken.properties, "ContentType", None):
             headers[CONTENT_TYPE] = content_type
-        return Message(taken.topic, taken.payload, headers, self._sequence)
+        return Message(taken.topic, bytes(taken.payload), headers, self._sequence)
 
 
 class _Outlet:

@@ -29,6 +29,14 @@ _PING_EVERY_S = 10
 _UNAVAILABLE = 503
 
 
+class _LenientClient(Client):
+    """The server passes on a subject that is not UTF-8, which would end the library's reading."""
+
+    def _build_message(self, sid: int, subject: bytes, *rest: Any, **named: Any) -> Any:
+        readable = subject.decode(errors="replace").encode()
+        return super()._build_message(sid, readable, *rest, **named)
+
+
 class Link:
     def __init__(self, broker: Broker, end: End) -> None:
         self._broker, self._end = broker, end
@@ -36,7 +44,7 @@ class Link:
         self._loop = asyncio.new_event_loop()
         self._failure: asyncio.Future[Error] = self._loop.create_future()
         self._closing = asyncio.Event()
-        self.client = Client()
+        self.client = _LenientClient()
         self.streams = self.client.jetstream(timeout=PATIENCE_S)
 
     @asynccontextmanager
@@ -117,9 +125,14 @@ class Link:
             token=None if broker.user else self._password,
             allow_reconnect=False,
             ping_interval=_PING_EVERY_S,
-            error_cb=self._fail,
+            error_cb=self._on_error,
             closed_cb=self._on_closed,
         )
+
+    async def _on_error(self, error: Exception) -> None:
+        """Any other is about one message's headers, and that message is still given."""
+        if isinstance(error, errors.Error | OSError):
+            await self._fail(error)
 
     async def _on_closed(self) -> None:
         await self._fail(self.client.last_error or ConnectionError("the connection was lost"))

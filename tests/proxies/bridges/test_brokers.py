@@ -1,6 +1,7 @@
 """Bridges to and from real brokers."""
 
 import json
+import socket
 import time
 from contextlib import asynccontextmanager, nullcontext
 
@@ -15,7 +16,7 @@ from eventcloud.proxies.session import open_session
 from eventcloud.wire.authority import Authority
 from eventcloud.wire.tls import CA_CERTIFICATE
 from eventcloud.wire.waiting import background_tasks
-from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
+from tests.cli.processes import PATIENCE_S, CommandLine, values, wait_until
 from tests.proxies.bridges.servers import PASSWORD, Mosquitto, Nats
 
 both_kinds = pytest.mark.parametrize("kind", [Mosquitto, Nats])
@@ -176,6 +177,54 @@ async def test_a_retained_message_comes_once(cli):
                     broker.publish(readings("t/a", [2]))
                 assert [event.quads[0][2][1] for event in await inlet.receive()] == [str(number)]
                 await inlet.acknowledge()
+
+
+async def test_a_subject_need_not_be_utf8(cli):
+    with Nats(cli.folder) as broker, socket.create_connection(("127.0.0.1", broker.port)) as raw:
+        raw.sendall(b"CONNECT {}\r\nPUB t.caf\xe9 4\r\noops\r\n")
+        async with adapter_for("nats://").open_inlet(End(broker.url("t/#"), "b")) as inlet:
+            assert [each.topic for each in await inlet.receive()] == ["t.caf\ufffd"]
+
+
+async def test_a_stream_made_anew_is_not_taken_for_the_old(cli):
+    origins = []
+    with Nats(cli.folder) as broker:
+        end = End(broker.url("t/#"), "b", options={"json_context": json_context(cli)})
+        for _ in range(2):
+            broker.publish(readings("t/a", [1]))
+            async with adapter_for(end.location).open_inlet(end) as inlet:
+                origins += [event.origin for event in await inlet.receive()]
+            broker.run(lambda streams: streams.delete_stream("ALL"))
+            broker.run(lambda streams: streams.add_stream(name="ALL", subjects=["t.>"]))
+    assert [origin.sequence for origin in origins] == [1, 1]
+    assert origins[0] != origins[1]
+
+
+@pytest.mark.long
+def test_a_publishers_context_applies_and_the_cloud_may_restart(tmp_path):
+    data, query = tmp_path / "cloud", "SELECT ?v { ?o sosa:hasSimpleResult ?v }"
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = str(free.getsockname()[1])
+    up = "up", "--peers", "1", "--data", data, "--port", port, "--http-port", "0"
+    with CommandLine(f"127.0.0.1:{port}", tmp_path) as cli, Mosquitto(tmp_path) as broker:
+        cloud, _ = cli.serve(*up)
+        cli("context", '{"values": [{"unit": "degC"}]}')
+        cli("subscribe", query, "--name", "all", "--idle", "0.1")
+        lift = cli.file("lift.json", '{"n": "http://www.w3.org/ns/sosa/hasSimpleResult"}')
+        command = "bridge", "--from", broker.url("t/#"), "--to", cli.address, "--timeout", "1"
+        cli.serve(*command, "--json-context", lift, "--context", "degF")
+        cloud.terminate()
+        cloud.wait()
+        broker.publish([*readings("t/a", [68]), ("t/a", b'{"n": "warm"}'), *readings("t/a", [86])])
+        cloud, _ = cli.serve(*up)
+        assert values(cli.json_lines("subscribe", query, "--name", "all", "--count", "2")) == [
+            20,
+            30,
+        ]
+        wait_until(lambda: "warm" in cli("get", "-p", "<urn:eventcloud:payload>").stdout)
+        cloud.terminate()
+        cloud.wait()
 
 
 @pytest.mark.long
