@@ -1,6 +1,7 @@
 """The command that runs the HTTP gateway."""
 
 import resource
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -59,6 +60,7 @@ def gateway(
     addresses = ",".join(find_addresses(cloud))
     become_server(supervised, log_format)
     _allow_many_sockets()
+    sys.setswitchinterval(0.001)  # a thread that parses a large body hands the GIL back sooner
     trio.run(
         _serve, GatewayConfig(listen, addresses, keys, allowed_origins, webhook_hosts, timeout)
     )
