@@ -32,6 +32,7 @@ from eventcloud.wire.waiting import Signal
 
 _LONGEST_SLEEP_S = 60.0
 _GATHERING_S = 0.05
+_REMEMBERED_SPACES = 1000
 
 
 class Bailiff(Duty):
@@ -39,6 +40,7 @@ class Bailiff(Duty):
         super().__init__(tenure)
         self._has_news = False
         self._news = Signal()
+        self._indexed_through: dict[Term, int] = {}
 
     def applied(self, command: Request[Any], result: Any) -> None:
         is_restore = isinstance(command, ImportRecords) and command.kind == "spaces"
@@ -55,18 +57,18 @@ class Bailiff(Duty):
             await trio.sleep(_GATHERING_S)
 
     async def _round(self) -> float:
-        """Returns how long it is until the next lease is due."""
+        """Does some of each job, so that none starves. Returns how long until there is more."""
         tenure, now_ms = self.tenure, self.tenure.environment.now_ms
-        while new := await tenure.peek(spaces.new_leases):
+        if new := await tenure.peek(spaces.new_leases):
             versions = [(each.source, each.key, await self._version_of(each)) for each in new]
             await tenure.commit(UpdateLeases(versions))
-        while due := await tenure.peek(partial(spaces.due_leases, now_ms=now_ms())):
+        if due := await tenure.peek(partial(spaces.due_leases, now_ms=now_ms())):
             for space in dict.fromkeys(each.space for each in due):
                 await self._expire(space, [each for each in due if each.space == space])
             await tenure.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
         while await self._due_ms("fate") <= now_ms():
             await tenure.commit(UpdateLeases([]))
-        return (await self._due_ms("lease") - now_ms()) / 1000
+        return 0 if new else (await self._due_ms("lease") - now_ms()) / 1000
 
     async def _due_ms(self, kind: str) -> float:
         return await self.tenure.peek(partial(spaces.next_due_ms, kind=kind), brief=True) or inf
@@ -81,8 +83,11 @@ class Bailiff(Duty):
     async def _expire(self, space: Term, leases: list[Leased]) -> None:
         # A renewal that has its version, but is not indexed yet, must be seen.
         (latest,) = await self.router.ask(name_point(space), Versions([space]))
-        span = space, min(each.version for each in leases), latest + 1
-        await Precedence(self.router).wait_for_spans([span], give_up)
+        known = self._indexed_through.get(space, 0)
+        await Precedence(self.router).wait_for_spans([(space, known + 1, latest + 1)], give_up)
+        if len(self._indexed_through) > _REMEMBERED_SPACES:
+            self._indexed_through.clear()
+        self._indexed_through[space] = latest
         leased = {(triple, each.version): None for each in leases for triple in each.triples}
         scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
         over: dict[Triple, None] = {}

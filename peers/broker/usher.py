@@ -123,7 +123,7 @@ class Usher(Duty):
         return Taken(triple, self.tenure.environment.now_ms(), mark)
 
     def _shelf(self, pattern: Pattern) -> _Shelf:
-        shelf = self._shelves[pattern] = self._shelves.pop(pattern, None) or _Shelf()
+        shelf = self._shelves[pattern] = self._shelves.pop(pattern, _Shelf())
         if len(self._shelves) > _SHELVES:
             del self._shelves[next(iter(self._shelves))]
         return shelf

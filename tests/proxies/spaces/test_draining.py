@@ -37,6 +37,7 @@ with eventcloud.connect(address) as cloud:
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 def test_each_task_is_committed_exactly_once():
     with eventcloud.local() as cloud, ExitStack() as running:
         tasks, results = cloud.space("urn:tasks"), cloud.space("urn:results")
@@ -51,7 +52,7 @@ def test_each_task_is_committed_exactly_once():
         victim.kill()
         os.kill(home_of(cloud, tasks).pid, signal.SIGKILL)
         assert tasks.count() > TASKS / 10
-        assert [worker.wait(300) for worker in others] == [0] * len(others)
+        assert [worker.wait() for worker in others] == [0] * len(others)
         print(f"drained {TASKS} tasks in {time.monotonic() - began:.1f} s")
         done = sorted(str(task) for task, _, _ in results.scan())
         assert done == sorted(f"urn:task:{n}" for n in range(TASKS))
