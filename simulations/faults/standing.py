@@ -20,6 +20,7 @@ from eventcloud.simulations.faults.queries import STAMP
 from eventcloud.simulations.faults.windows import Event, Report, Told
 from eventcloud.timing import Timing
 from eventcloud.wire.requests import AwaitProgress, FindMailbox, ListSources, MailboxState
+from eventcloud.wire.timeline import Timeline
 
 _EVENT = f"GRAPH ?g {{ ?a {STAMP} {STAMP} }}"
 _EVENTS = f"SELECT ?a ?g {{ {_EVENT} }}"
@@ -76,12 +77,20 @@ async def _report(session: Session, name: str, timing: Timing) -> Report:
     def is_done(state: MailboxState) -> bool:
         assert state.timeline is not None
         timeline, runs_out = state.timeline, timing.kind in ("window", "silence")
+        if timing.kind == "silence" and (end_ms := _end_of_history(timeline)) is not None:
+            return timeline.arrivals == timeline.taken and timeline.reached_ms >= end_ms
         return timeline.arrivals == (timeline.released if runs_out else timeline.taken)
 
     await _until(session, name, is_done)
     state, notes = await _read(session, name)
     assert state.timeline is not None
-    return Report(timing, list(map(_told, notes)), state.timeline.late)
+    return Report(
+        timing, list(map(_told, notes)), state.timeline.late, _end_of_history(state.timeline)
+    )
+
+
+def _end_of_history(timeline: Timeline) -> int | None:
+    return timeline.newest.time_ms if timeline.newest and timeline.newest.is_history else None
 
 
 def _told(note: Notification) -> Told:

@@ -37,6 +37,8 @@ class Report:
     timing: Timing
     told: list[Told]
     late: int
+    end_ms: int | None = None
+    """Where time stops, if the events are history: no silence follows the end of a recording."""
 
 
 def judge_timed(report: Report, times: Times, *, may_be_late: bool) -> None:
@@ -117,6 +119,7 @@ def _check_silence(report: Report, times: Times) -> None:
         graph, time_ms = event[1], times[event]
         breaks_a_gap = any(g == graph and 0 < time_ms - start <= size for g, start in gaps)
         is_followed = graph in next_ms and next_ms[graph] - time_ms <= size
+        is_followed |= report.end_ms is not None and time_ms + size > report.end_ms
         if event in lasts:
             _require(report, not breaks_a_gap, f"{event} lies in a gap that was notified")
         elif breaks_a_gap or not is_followed:
