@@ -10,11 +10,13 @@ from eventcloud.wire.tokens import Grant
 
 EVERY_EVENT = "ASK { ?s ?p ?o }"
 """The query of a bridge that was given none."""
+LONGEST_ORIGIN_NAME = 1024
+"""Of an origin's cloud, and of its source."""
 
 Arrival: TypeAlias = tuple[Whole, list[Whole]]
 """A publication's sequence at its origin, and a hash of each graph that is forwarded of it."""
 
-_Name: TypeAlias = Annotated[str, Meta(max_length=1024)]
+_Name: TypeAlias = Annotated[str, Meta(max_length=LONGEST_ORIGIN_NAME)]
 
 
 class Forwarded(Message, frozen=True):

@@ -31,6 +31,8 @@ _URL = re.compile(
 )
 _WITH_PASSWORD = re.compile(r"[^:]*://(?:[^/@]*:[^/@]*|[^/@:\[]*:(?![0-9]+/).*)@")
 _LONGEST_PASSWORD = 65_535
+_LONGEST_URL = 700
+"""With a stream's name after it, it has to fit an origin."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Broker:
 
 def check(url: str) -> Broker:
     """No error repeats the URL, in which there may be a password."""
+    if len(url) > _LONGEST_URL:
+        raise InputError(f"a broker's URL has at most {_LONGEST_URL} characters")
     if _WITH_PASSWORD.match(url):
         raise InputError(
             f"a broker's URL takes no password; use ${PASSWORD_VARIABLE} or --broker-password-file"

@@ -27,8 +27,9 @@ from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.terms import Quad, Term, is_iri
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_iri
 from eventcloud.rdf.writing import nquads, write_triples
+from eventcloud.wire.forwarding import LONGEST_ORIGIN_NAME
 from eventcloud.wire.requests import UNNAMED, check_name
 
 CONTENT_TYPE = "Content-Type"
@@ -84,7 +85,7 @@ class Reader:
 
     def _quads(self, message: Message, origin: Origin) -> list[Quad]:
         # The same when a message comes again, so that even then it adds nothing.
-        name = uuid.uuid5(uuid.NAMESPACE_URL, _written(origin))
+        name = _name_for(origin, message.headers.get(_GRAPH, ""))
         format, text = self._format_of(message), _text_of(message.payload)
         if self._lifter and (not format or format_named(format) is Format.JSONLD) and is_json(text):
             parsed = self._lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
@@ -148,11 +149,12 @@ class Writer:
         if event.notification is not None:
             headers |= {_NOTIFICATION: event.key, CONTENT_TYPE: "application/json"}
             text = json.dumps(event.notification, ensure_ascii=False)
-        elif self._format is Format.NQUADS:
+            return Message(topic, text.encode(), headers)
+        if (graph := event.quads[0][3]) != DEFAULT_GRAPH:
+            headers[_GRAPH] = _graph_header(graph, event.origin)
+        if self._format is Format.NQUADS:
             text = nquads(event.quads)
         else:
-            if is_iri(graph := event.quads[0][3]) and len(graph) < _LONGEST_GRAPH:
-                headers[_GRAPH] = quote(graph[1:-1], safe=":/#")
             text = "".join(write_triples(self._format.name, (quad[:3] for quad in event.quads)))
         return Message(topic, text.encode(), headers)
 
@@ -173,6 +175,18 @@ def _by_graph(event: Event) -> list[Event]:
     ]
 
 
+def _graph_header(graph: Term, origin: Origin) -> str:
+    """A name that no header can hold gets a stand-in, apart from the origin's other graphs."""
+    if is_iri(graph) and len(graph) < _LONGEST_GRAPH:
+        return quote(graph[1:-1], safe=":/#")
+    return _name_for(origin, graph).urn
+
+
+def _name_for(origin: Origin, graph: str) -> uuid.UUID:
+    """Each graph of a publication is a message, whose blank nodes must not meet the others'."""
+    return uuid.uuid5(uuid.NAMESPACE_URL, _written(origin) + ascii(graph)[1:-1])
+
+
 def _written(origin: Origin) -> str:
     return json.dumps([origin.cloud, origin.source, origin.sequence])
 
@@ -182,8 +196,12 @@ def _stated_origin(message: Message) -> Origin | None:
         return None
     try:
         origin = msgspec.json.decode(text[:_LONGEST_ORIGIN], type=Origin)
-        check_name(origin.source.removeprefix(UNNAMED), "source")
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        if len(origin.cloud) > LONGEST_ORIGIN_NAME:
+            raise ValueError(f"its cloud is longer than {LONGEST_ORIGIN_NAME} characters")
+        # A broker's sources keep their names here, so they must not pass for the cloud's own.
+        is_brokers = "://" in origin.cloud
+        check_name(origin.source if is_brokers else origin.source.removeprefix(UNNAMED), "source")
+    except (InputError, ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the header {_ORIGIN} is malformed: {error}") from None
     return origin
 

@@ -9,7 +9,7 @@ from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import Event, Origin
 from eventcloud.proxies.bridges.messages import Message, Reader, Writer
 from eventcloud.proxies.bridges.topics import MQTT, NATS
-from eventcloud.rdf.terms import RDF, XSD
+from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF, XSD
 from eventcloud.wire.requests import check_name
 
 BROKER = brokers.check("mqtt://broker.invalid/plant/#")
@@ -77,8 +77,33 @@ def test_an_event_keeps_its_origin_and_graph_through_a_broker(read, format):
     assert (found.origin, found.quads) == (event.origin, event.quads)
 
 
-def test_a_malformed_origin_is_unreadable(read):
-    assert "malformed" in read(b"1", **{"Eventcloud-Origin": '["a", "b", -1]'}).reason
+@pytest.mark.parametrize("format", ["nquads", "turtle", "jsonld", "rdfxml"])
+def test_graphs_that_no_header_can_name_stay_apart(read, format):
+    graphs = DEFAULT_GRAPH, "_:g", "_:h", f"<urn:{'x' * 3000}>", f"<urn:{'y' * 3000}>"
+    quads = [(f"_:s{n}", "<urn:x/p>", '"1"', graph) for n, graph in enumerate(graphs)]
+    event = Event(Origin("cloud", "hall", 7), quads)
+    writer = Writer(brokers.check("mqtt://broker.invalid/out"), MQTT, {"format": format})
+    messages = [message for _ in range(2) for _, message in writer.write([event])[0]]
+    found = [read(message.payload, **message.headers).quads[0] for message in messages]
+    assert len({quad[3] for quad in found}) == len({quad[0] for quad in found}) == len(graphs)
+    assert found[: len(graphs)] == found[len(graphs) :]
+
+
+@pytest.mark.parametrize(
+    "origin",
+    [
+        ["a", "b", -1],
+        ["a", "b", 2**62 + 1],
+        ["a" * 1025, "b", 1],
+        ["a", "b" * 1025, 1],
+        ["\ud800", "b", 1],
+        ["mqtt://b", "~expiry-1", 1],
+    ],
+)
+def test_a_malformed_origin_is_unreadable(read, origin):
+    found = read(b"1", **{"Eventcloud-Origin": json.dumps(origin)})
+    assert "malformed" in found.reason
+    assert found.origin == Origin("mqtt://b", "plant/a", 0)
 
 
 def test_any_topic_names_a_source_of_its_own():
@@ -102,6 +127,11 @@ def test_a_bad_url_is_refused_and_not_repeated(url):
     with pytest.raises(InputError) as refusal:
         brokers.check(url)
     assert "cret" not in str(refusal.value)
+
+
+def test_a_url_that_would_not_fit_an_origin_is_refused():
+    with pytest.raises(InputError, match="at most 700"):
+        brokers.check("mqtt://broker.invalid/" + "t" * 1024)
 
 
 def test_misplaced_wildcards_are_refused():
