@@ -219,9 +219,12 @@ class _Round:
     def _forwarded(
         self, subscriber: Subscriber, place: int, change: Change, new: Event | None
     ) -> _Notes:
-        """All of a graph when it first matches, and from then on what is added to it."""
+        """All of a graph when it first matches, and from then on what is added to it.
+
+        With more than an arrival brought, it begins here: the arrival's origin lacks the rest.
+        """
         plan, context = self._begin(subscriber, [place])
-        graph = change.graph
+        graph, origin = change.graph, self._published[place].origin
         quads: list[Quad] = [(*triple, graph) for triple in change.added]
         if not subscriber.takes_all:
             if new:
@@ -232,13 +235,16 @@ class _Round:
             ):
                 matches = plan.monotonic and not change.removed
             elif matches := (yield from has_match(plan, graph, "after", context)):
-                quads = (yield Scan([(None, None, None, graph)], view="after")).quads
+                whole = (yield Scan([(None, None, None, graph)], view="after")).quads
+                if origin and not set(quads).issuperset(whole):
+                    origin = None
+                quads = whole
             else:
                 quads = []
             if matches:
                 subscriber.note_matching(graph, change.number)
         self._forwarding.add(subscriber.id)
-        return {place: self._note(place, list(quads))} if quads else {}
+        return {place: replace(self._note(place, list(quads)), origin=origin)} if quads else {}
 
     def _run(self, subscriber: Subscriber, places: list[int]) -> _Notes:
         plan, context = self._begin(subscriber, places)
@@ -352,12 +358,12 @@ class _Round:
 
 
 def _joined(found: dict[int, _Found]) -> dict[int, _Found]:
-    """One note for all of a publication's graphs, so that it is forwarded whole."""
+    """One note for all of a publication's graphs of one origin, so that it is forwarded whole."""
     joined: dict[int, _Found] = {}
-    rows_by_sequence: dict[int, list[Row]] = {}
+    rows_by_event: dict[tuple[int, bool], list[Row]] = {}
     for place, note in sorted(found.items()):
         if isinstance(note, Note) and note.rows:
-            rows = rows_by_sequence.setdefault(note.sequence, note.rows)
+            rows = rows_by_event.setdefault((note.sequence, note.origin is None), note.rows)
             if rows is not note.rows:
                 rows += note.rows
                 continue

@@ -136,6 +136,21 @@ async def test_a_graph_goes_whole_when_it_first_matches_and_then_only_what_is_ad
 
 
 @scenario
+async def test_a_graph_that_an_arrival_makes_match_goes_back_whole_and_alone(f):
+    here, there = await f.arrivals(0), await f.arrivals(1)
+    aside, brought = f.quad("g", 0, "<urn:aside>"), [f.quad("f", 1), f.quad("g", 2), f.quad("h", 3)]
+    await f.publish(0, [aside])
+    await f.bridge(0, 1, f.query)
+    await f.bridge(1, 0, f.query)
+    await f.publish(1, brought)
+    own, returned = await there(2)
+    assert (sorted(own.rows), sorted(returned.rows)) == (brought, sorted([aside, brought[1]]))
+    assert returned.origin.cloud == f.sessions[0].cloud
+    await f.publish(1, [f.quad("last", 4)])  # an echo would come before it
+    assert (await here(3))[2].rows == (await there(1))[0].rows == [f.quad("last", 4)]
+
+
+@scenario
 async def test_paths_that_bring_different_parts_lose_none_and_repeat_none(f):
     take, outlet = await f.arrivals(0), CloudOutlet(f.sessions[0])
     large = f.quad("large", "x" * 2_500_000)
