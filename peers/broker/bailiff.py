@@ -3,6 +3,9 @@
 A lease is on the version that its write gave the space, so a triple that was written again stays.
 That version is looked up at once, while the graph's header is sure to know it. The removal is an
 ordinary publication, and the lease goes only after it, so a new owner finishes the work.
+
+Leases stay as they are while a backup runs. One that ended would leave its triples in the copy for
+ever, and a write that the copy caught only part of may get another version when it is restored.
 """
 
 from functools import partial
@@ -18,6 +21,7 @@ from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.storage import spaces
+from eventcloud.peers.storage.derivations import is_being_copied
 from eventcloud.peers.storage.headers import EXPIRY
 from eventcloud.peers.storage.spaces import Leased, UpdateLeases, VersionsGiven
 from eventcloud.peers.zones.tenure import Duty, Tenure
@@ -32,6 +36,7 @@ from eventcloud.wire.waiting import Signal
 
 _LONGEST_SLEEP_S = 60.0
 _GATHERING_S = 0.05
+_WHILE_COPIED_S = 0.5
 _REMEMBERED_SPACES = 1000
 
 
@@ -59,6 +64,8 @@ class Bailiff(Duty):
     async def _round(self) -> float:
         """Does some of each job, so that none starves. Returns how long until there is more."""
         tenure, now_ms = self.tenure, self.tenure.environment.now_ms
+        if await tenure.peek(partial(is_being_copied, now_ms=now_ms()), brief=True):
+            return _WHILE_COPIED_S
         if new := await tenure.peek(spaces.new_leases):
             versions = [(each.source, each.key, await self._version_of(each)) for each in new]
             await tenure.commit(UpdateLeases(versions))

@@ -109,9 +109,8 @@ class Usher(Duty):
     async def _take(self, take: Take) -> Taken:
         space, mark = take.space, self._mark(take.space)
         shelf = self._shelf((*take.template, space))
-        triple = await self.tenure.peek(
-            lambda tables: spaces.held_by(tables, space, take.transaction, take.turn), brief=True
-        )
+        held = partial(spaces.held_by, space=space, transaction=take.transaction, turn=take.turn)
+        triple = await self.tenure.peek(held, brief=True)
         while not triple and (candidate := await self._next(shelf, (*take.template, space), space)):
             if version := await self._version_now(space, candidate):
                 holder = take.source, take.transaction, take.turn
@@ -120,6 +119,7 @@ class Usher(Duty):
                 shelf.triples.clear()  # its neighbours may be gone as well
         if not triple:
             await self.tenure.confirm()  # a deposed owner may see claims that have been dropped
+            triple = await self.tenure.peek(held, brief=True)  # by an earlier attempt, meanwhile
         return Taken(triple, self.tenure.environment.now_ms(), mark)
 
     def _shelf(self, pattern: Pattern) -> _Shelf:

@@ -22,6 +22,7 @@ from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load,
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.wire.cloud import RedirectError
 from eventcloud.wire.codec import Request, decode, encode, request_from
+from eventcloud.wire.spaces import Commit
 
 _BRIEF_BYTES = 16 * 1024
 _SPARE_BYTES = 16 * 1024 * 1024
@@ -49,7 +50,8 @@ class Logged(Struct, frozen=True):
     @property
     def is_routine(self) -> bool:
         # The last part of a batch may be small, and yet it stands for all the others.
-        return type(self.command) in PROPORTIONATE and not getattr(self.command, "part", 0)
+        batch = self.command.post if isinstance(self.command, Commit) else self.command
+        return type(self.command) in PROPORTIONATE and not getattr(batch, "part", 0)
 
     def encode(self) -> bytes:
         return encode((self.epoch, self.time_ms, type(self.command).__name__, self.command))

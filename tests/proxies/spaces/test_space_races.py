@@ -1,0 +1,106 @@
+"""What overlaps a backup, a stream of leases or a take's first attempt, on the simulator."""
+
+import pytest
+import trio
+
+from eventcloud.peers.broker.usher import Usher
+from eventcloud.peers.storage import spaces as bookkeeping
+from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.proxies.backup import backup, restore
+from eventcloud.proxies.spaces.core import Spaces
+from eventcloud.simulations.world import run_simulation
+from eventcloud.wire.requests import ExportRecords, Post
+from eventcloud.wire.spaces import SILENCE_S, Commit, Take
+from tests.peers.simulated import simulated
+from tests.proxies.spaces.test_space_faults import ANY_TASK, TASKS, tasks
+
+
+async def a_lease_falls_due(spaces):
+    await trio.sleep(3)
+
+
+async def leases_are_written(spaces):
+    for number, writer in enumerate("zyx", 3):  # a restore numbers them in another order
+        await spaces.written_by(writer).write(TASKS, tasks(number), lease_s=5)
+    await trio.sleep(1)
+
+
+async def a_task_is_taken(spaces):
+    await spaces.take(("<urn:task:1>", None, None, TASKS))
+
+
+@pytest.mark.parametrize(
+    ("kind", "meanwhile"),
+    [
+        ("spaces", a_lease_falls_due),
+        ("history", leases_are_written),
+        ("spaces", leases_are_written),
+        ("spaces", a_task_is_taken),
+    ],
+)
+def test_no_lease_or_take_outlasts_a_backup_that_it_overlaps(tmp_path, kind, meanwhile):
+    async def before(world):
+        await world.start_cloud(1)
+        async with world.session() as session, world.session() as copier:
+            spaces, call = Spaces(session, "writer"), copier.call
+
+            async def interrupted(request):
+                if request == ExportRecords(kind):
+                    await meanwhile(spaces)
+                return await call(request)
+
+            await spaces.write(TASKS, tasks(1))
+            await spaces.write(TASKS, tasks(2), lease_s=2)
+            copier.call = interrupted
+            await backup(copier, tmp_path, lambda *_: None)
+            await trio.sleep(7)
+            assert await spaces.begin().scan(ANY_TASK) in ([], tasks(1)())
+
+    async def after(world):
+        await world.start_cloud(1)
+        async with world.session() as session:
+            await restore(session, tmp_path, lambda *_: None)
+            await trio.sleep(SILENCE_S + 3)
+            assert [await Spaces(session).take(ANY_TASK) for _ in range(2)] == [*tasks(1)(), None]
+
+    run_simulation(1, before)
+    run_simulation(1, after)
+
+
+@simulated
+async def test_a_lease_ends_while_new_ones_keep_coming(world, monkeypatch):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        spaces, new_leases, seen = Spaces(session), bookkeeping.new_leases, []
+
+        def never_none(tables):
+            seen.extend(new_leases(tables))
+            return seen[-1:]
+
+        monkeypatch.setattr(bookkeeping, "new_leases", never_none)
+        await spaces.write(TASKS, tasks(1), lease_s=0.5)
+        await trio.sleep(1.5)
+        assert seen
+        assert await spaces.read(ANY_TASK) is None
+
+
+@simulated
+async def test_a_retried_take_gets_what_its_first_attempt_claims_meanwhile(world, monkeypatch):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        await Spaces(session).write(TASKS, tasks(1))
+        take, next_candidate = Take(TASKS, ANY_TASK[:3], "writer", "0" * 32, 1), Usher._next
+
+        async def overtaken(*arguments):
+            monkeypatch.setattr(Usher, "_next", next_candidate)
+            await session.call(take)
+            return await next_candidate(*arguments)
+
+        monkeypatch.setattr(Usher, "_next", overtaken)
+        assert [(await session.call(take)).triple] == tasks(1)()
+
+
+@pytest.mark.parametrize("parts", [0, 3])
+def test_a_commit_with_leading_parts_is_not_routine(parts):
+    post = Post("writer", *[bytes(16)] * 3, 1, parts, b"")
+    assert Logged(0, 0, Commit("writer", "0" * 32, post, [], None)).is_routine == (not parts)
