@@ -10,7 +10,7 @@ from eventcloud.errors import ProtocolError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
-from eventcloud.peers.access.spaces import check_space_request
+from eventcloud.peers.access.spaces import advertise, check_space_request
 from eventcloud.peers.broker.deriver import subscribe_to_derive
 from eventcloud.peers.commands import Stamps
 from eventcloud.peers.control import operations
@@ -28,7 +28,7 @@ from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.connection import Connection
 from eventcloud.wire.listing import first_page
 from eventcloud.wire.past import FindVersion, ListVersions
-from eventcloud.wire.spaces import LISTED_AT_ONCE, Listed, ListSpaces, SpaceRequest
+from eventcloud.wire.spaces import LISTED_AT_ONCE, Advertise, Listed, ListSpaces, SpaceRequest
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
 
@@ -71,6 +71,9 @@ class Entry:
                 return subscribe_to_derive(router, request)
             case asked.StreamRequest(name) | asked.MailboxRequest(name):
                 return router.ask(name_point(name), request)
+            case Advertise():
+                check_space_request(request, grant)
+                return advertise(router, request)
             case SpaceRequest(space):
                 check_space_request(request, grant)
                 return router.ask(name_point(space), request)

@@ -4,7 +4,12 @@ from typing import Any
 
 from eventcloud.errors import AccessError, LimitError
 from eventcloud.peers.access.graphs import check_writable, prefixes_of, reaches
-from eventcloud.peers.access.rights import has_right
+from eventcloud.peers.access.owners import check_source, holder_of
+from eventcloud.peers.access.rights import has_right, is_operator
+from eventcloud.peers.commands import SourceStates
+from eventcloud.peers.overlay.router import Router
+from eventcloud.space.points import name_point
+from eventcloud.wire.requests import SourceState
 from eventcloud.wire.spaces import LONGEST_OFFER, Advertise, FindWriter, SpaceRequest, Take
 from eventcloud.wire.tokens import Grant
 
@@ -20,3 +25,12 @@ def check_space_request(request: SpaceRequest[Any], grant: Grant | None) -> None
         and sum(len(t or "") for t in request.template) > LONGEST_OFFER
     ):
         raise LimitError(f"an advertised pattern is past its greatest length, {LONGEST_OFFER}")
+
+
+async def advertise(router: Router, offer: Advertise) -> bool:
+    """Only the writer's stream knows whose the name is. A holder may always withdraw its own."""
+    name, grant = offer.source, offer.grant
+    if offer.offered and not is_operator(grant):
+        states = await router.ask(name_point(name), SourceStates([name]))
+        check_source(states[0] if states else SourceState(name, owner=holder_of(grant)), grant)
+    return await router.ask(name_point(offer.space), offer)

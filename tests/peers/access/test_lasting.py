@@ -4,7 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import trio
-from msgspec.structs import fields
+from msgspec.structs import fields, replace
 
 from eventcloud.errors import AccessError, AuthenticationError
 from eventcloud.peers.access.rights import RULES
@@ -15,6 +15,7 @@ from eventcloud.wire import requests as asked
 from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.past import FindVersion, ListVersions
+from eventcloud.wire.spaces import Advertise, ListSpaces
 from eventcloud.wire.tokens import Grant
 from tests.peers.simulated import READINGS, Client, simulated
 
@@ -53,6 +54,21 @@ def test_every_request_of_a_client_has_a_rule():
     for kind in kinds:
         if issubclass(kind, asked.StreamRequest | asked.MailboxRequest):
             assert "grant" in [field.name for field in fields(kind)], kind
+
+
+@simulated
+async def test_nobody_advertises_under_anothers_name(world, holding):
+    await world.start_cloud(2)
+    async with holding(world, ANN) as ann, holding(world, BOB) as bob:
+        offer = Advertise("<urn:space>", "feed", (None, None, None), offered=True)
+        await bob.call(offer)  # the name is nobody's yet
+        await Client(ann).publish([1], "feed")
+        assert await bob.call(replace(offer, offered=False))
+        for name in "feed", "~webhooks":
+            with pytest.raises(AccessError, match="someone else"):
+                await bob.call(replace(offer, source=name))
+        await ann.call(offer)
+        assert len(await bob.call(ListSpaces("offer", "<", ("", "")))) == 1
 
 
 @simulated
