@@ -10,7 +10,7 @@ import pytest
 from eventcloud.peers.consensus.groups import Groups
 from eventcloud.peers.storage import lanes, mailboxes, reshaping
 from eventcloud.simulations.faults.plan import FAULT_WEIGHTS, plan_for
-from eventcloud.simulations.faults.scenario import run_plan, run_seed
+from eventcloud.simulations.faults.scenario import run_plan
 
 _SEEDS_SEARCHED = 25
 
@@ -49,6 +49,11 @@ def forget_fragments_in_a_split(patch):
     patch.setattr(reshaping, "become_child", become_forgetful_child)
 
 
+def failure_of(seed):
+    """Takers would only lengthen the search."""
+    return run_plan(seed, replace(plan_for(seed), takers=0)).failure or ""
+
+
 def has_many(kind):
     return lambda plan: plan.fault_weights[kind] > FAULT_WEIGHTS[kind]
 
@@ -74,9 +79,9 @@ def test_a_planted_bug_is_caught(plant, is_promising, complaint):
     seeds = [seed for seed in range(1, 1000) if is_promising(plan_for(seed))][:_SEEDS_SEARCHED]
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
-        caught = next((s for s in seeds if (run_seed(s).failure or "").startswith(complaint)), None)
+        caught = next((s for s in seeds if failure_of(s).startswith(complaint)), None)
     assert caught is not None
-    assert run_seed(caught).failure is None
+    assert not failure_of(caught)
 
 
 def test_the_group_rule_catches_an_acknowledgement_that_is_not_kept(monkeypatch):
@@ -87,5 +92,6 @@ def test_the_group_rule_catches_an_acknowledgement_that_is_not_kept(monkeypatch)
 
     monkeypatch.setattr(lanes, "acknowledge", forget_the_first)
     small = {"workers": 2, "timings": (), "derives": False, "fault_weights": {"delay": 1}}
+    small["takers"] = 0
     plans = ((seed, replace(plan_for(seed, 1), **small)) for seed in range(_SEEDS_SEARCHED))
     assert any("given again" in (run_plan(*each).failure or "") for each in plans)
