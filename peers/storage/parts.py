@@ -31,7 +31,8 @@ def digesting(parts: list[bytes]) -> Slices[bytes]:
 def only_as_checked(log: Callable[[Tables, Any], Any]) -> Callable[[Tables, Any], Any]:
     def guarded(tables: Tables, command: Append | Post | Forward) -> Any:
         if command.checked:
-            if digest_of(streams.leading_parts(tables, _as_append(command))) != command.checked:
+            parts = streams.leading_parts(tables, _as_append(command))
+            if digest_of(parts) != command.checked:
                 raise UnavailableError("the parts of a publication changed while it was checked")
         return log(tables, command)
 
