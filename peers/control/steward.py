@@ -142,7 +142,8 @@ class Steward(Duty):
         return away_s > self.tenure.settings.rebuild_after_s
 
     async def _claim(self, claim: Claim) -> bool:
-        if claim.home:  # once logged, a split has to be carried out on every replica
+        # Once logged, a split has to be carried out on every replica. A stale claim splits nothing.
+        if claim.home and claim.epoch == self.tenure.epoch:
             box, cut = self.tenure.zone.box, claim.cut
             if cut.axis not in AXES or not box.low[cut.axis] < cut.position < box.high[cut.axis]:
                 raise InputError(f"{cut} does not part zone {self.tenure.zone.id}")
