@@ -19,10 +19,42 @@ from tests.cli.processes import PATIENCE_S, CommandLine
 FIXTURES = Path(__file__).parent / "formats"
 VERSIONS = range(1, FORMAT_VERSION + 1)
 VALUES = "SELECT ?v { ?s <urn:value> ?v FILTER(?v >= 0) }"
+LEVELS = "SELECT ?v { ?s <urn:level> ?v }"
+LEVEL_SUM = "SELECT (SUM(?v) AS ?sum) { ?s <urn:level> ?v }"
+LONG_TEXT = "long enough to travel in parts " * 50_000
 
 
 def event(number):
     return f"<urn:s> <urn:value> {number:03} ; <urn:said> 'né\\n'@fr ."
+
+
+def write_what_format_2_added(cloud):
+    subscriber = cloud.subscriber()
+    subscriber.subscribe(LEVEL_SUM, name="sums", window="3events")
+    worker = subscriber.subscribe(LEVELS, name="workers", group=True)
+    with cloud.publisher("gauge") as gauge:
+        for level in 1, 2:
+            gauge.publish(f"<urn:s> <urn:level> {level} .", "turtle")
+        gauge.publish(f'<urn:s> <urn:long> "{LONG_TEXT}" .', "turtle")
+    worker.ack(worker.receive(PATIENCE_S))
+    worker.close()
+    tasks = cloud.space("urn:tasks", writer="planner")
+    tasks.write("<urn:a> <urn:task> 1 . <urn:b> <urn:task> 2 .", "turtle", lease="3000w")
+    tasks.take("urn:a")
+    tasks.advertise(predicate="urn:task")
+
+
+def check_what_format_2_added(cloud):
+    subscriber, tasks = cloud.subscriber(), cloud.space("urn:tasks")
+    cloud.publisher("gauge").publish("<urn:s> <urn:level> 4 .", "turtle")
+    sums = subscriber.subscribe(LEVEL_SUM, name="sums", window="3events")
+    assert int(sums.receive(PATIENCE_S).bindings[0]["sum"]) == 7
+    worker = subscriber.subscribe(LEVELS, name="workers", group=True)
+    assert int(worker.receive(PATIENCE_S).bindings[0]["v"]) == 2
+    replayed = subscriber.subscribe("SELECT ?text { ?s <urn:long> ?text }", since="start")
+    assert str(replayed.receive(PATIENCE_S).bindings[0]["text"]) == LONG_TEXT
+    assert (str(tasks.take()[0]), tasks.take()) == ("urn:b", None)
+    assert len(tasks.advertisements()) == 1
 
 
 def write_fixture(folder):
@@ -34,6 +66,7 @@ def write_fixture(folder):
                 station.publish(event(number), "turtle", graph=f"urn:event:{number}")
         alerts.ack(7)
         cloud.putget().delete(graph="urn:event:0")
+        write_what_format_2_added(cloud)
         with CommandLine(cloud.address, folder) as command_line:
             command_line("backup", "backup")
         with cloud.publisher("station") as station:
@@ -51,7 +84,7 @@ def unpack(version, folder):
         archive.extractall(folder, filter="data")
 
 
-def check(cloud, published):
+def check(cloud, version, published):
     def values(subscription, count):
         return [str(subscription.receive(PATIENCE_S).bindings[0]["v"]) for _ in range(count)]
 
@@ -64,13 +97,15 @@ def check(cloud, published):
     assert store.count(object='"né\\n"@fr') == 10
     assert values(subscriber.subscribe(VALUES, name="alerts"), published - 6) == written[7:]
     assert values(subscriber.subscribe(VALUES, since="start"), published + 1) == written
+    if version >= 2:
+        check_what_format_2_added(cloud)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_cloud_of_each_format_opens(version, tmp_path):
     unpack(version, tmp_path)
     with eventcloud.local(tmp_path / "cloud", peers=2) as cloud:
-        check(cloud, published=11)
+        check(cloud, version, published=11)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -78,7 +113,7 @@ def test_a_backup_of_each_format_is_restored(version, tmp_path):
     unpack(version, tmp_path)
     with eventcloud.local(peers=1) as cloud, CommandLine(cloud.address, tmp_path) as command_line:
         command_line("restore", "backup")
-        check(cloud, published=10)
+        check(cloud, version, published=10)
 
 
 if __name__ == "__main__":
