@@ -5,6 +5,7 @@ runnable tasks and has its random generator shuffle them; the scheduler stands i
 generator. Time passes only when every task waits, so nothing may use a thread.
 """
 
+import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from random import Random
@@ -33,6 +34,7 @@ class Scheduler:
         self._frozen: dict[str, list[Task]] = {}
         self._instant = 0.0
         self._rounds = 0
+        self._thread = threading.get_ident()
 
     def run(self, main: Callable[[], Awaitable[Result]]) -> Result:
         with patch.multiple(_run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=self):
@@ -45,6 +47,8 @@ class Scheduler:
         _run.GLOBAL_RUN_CONTEXT.runner.runq.extend(self._frozen.pop(process, ()))
 
     def shuffle(self, runnable: list[Task]) -> None:
+        if threading.get_ident() != self._thread:  # trio shares this hook among all its runs
+            return
         if self._frozen:
             runnable[:] = [task for task in runnable if not self._withhold(task)]
         if len(runnable) > 1:

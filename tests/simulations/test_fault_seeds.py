@@ -6,14 +6,19 @@ import subprocess
 import sys
 
 import pytest
+import trio
 
 from eventcloud.cli.simulate import simulate
 from eventcloud.peers.storage import machine
+from eventcloud.proxies.loop import start_loop_thread
 from eventcloud.simulations.faults.scenario import run_seed
+from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.requests import Append
 
 
-@pytest.mark.parametrize("seed", range(1, 25))
+@pytest.mark.parametrize(
+    "seed", [*range(1, 13), *(pytest.param(n, marks=pytest.mark.long) for n in range(13, 25))]
+)
 def test_every_promise_holds(seed):
     failure = run_seed(seed).failure
     assert failure is None, f"{failure}\neventcloud simulate faults --seed {seed} --trace"
@@ -31,6 +36,24 @@ def test_a_seed_gives_one_trace_in_any_process_and_under_any_hash_seed():
     in_one_process = digests("1")
     assert digests("2", "--jobs", "2") == in_one_process
     assert len(set(in_one_process)) == 3
+
+
+def test_a_trio_run_on_another_thread_does_not_disturb_a_seed():
+    async def churn():
+        while True:
+            await trio.lowlevel.checkpoint()
+
+    async def main(world):
+        await world.start_cloud(2)
+        return trio.current_time(), world.trace.digest
+
+    alone, loop = run_simulation(1, main), start_loop_thread()
+    try:
+        for _ in range(2):
+            loop.soon(lambda: loop.tasks.start_soon(churn))
+        assert run_simulation(1, main) == alone
+    finally:
+        loop.stop()
 
 
 def test_a_failure_says_what_broke_and_how_to_replay_it(monkeypatch, capfd):
