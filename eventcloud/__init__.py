@@ -15,6 +15,7 @@ from eventcloud.errors import (
     AuthenticationError,
     Error,
     InputError,
+    IntegrityError,
     LimitError,
     MissedError,
     ParseError,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
     from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
+    from eventcloud.proxies.signing.encryption import decrypt, encrypt
     from eventcloud.proxies.spaces.awaited import AsyncSpace, AsyncTransaction
     from eventcloud.proxies.spaces.blocking import Space, Transaction
     from eventcloud.proxies.spaces.handles import Advertisement
@@ -64,6 +66,7 @@ __all__ = [
     "Difference",
     "Error",
     "InputError",
+    "IntegrityError",
     "LimitError",
     "LiveQuery",
     "Mirror",
@@ -84,6 +87,8 @@ __all__ = [
     "UnavailableError",
     "UnsupportedError",
     "connect",
+    "decrypt",
+    "encrypt",
     "lift",
     "local",
     "open_cloud",
@@ -99,6 +104,7 @@ _HOMES = (
     "spaces.blocking",
     "spaces.awaited",
     "offline.mirror",
+    "signing.encryption",
 )
 
 

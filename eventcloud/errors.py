@@ -57,6 +57,10 @@ class MissedError(Error):
     """Some notifications could not be given. The subscription goes on after them."""
 
 
+class IntegrityError(Error):
+    """Something is not as its source signed it, or cannot be shown to be."""
+
+
 class StorageError(Error):
     """A data folder is locked, too new, damaged or full."""
 

@@ -15,6 +15,8 @@ class Options(Struct, frozen=True, array_like=True):
     """The source under which the results of a CONSTRUCT are published."""
     group: bool = False
     """Whether its readers share the work, rather than each reading all."""
+    signed: bool = False
+    """Whether its notifications carry the evidence by which a subscriber verifies them."""
 
 
 PLAIN = Options()

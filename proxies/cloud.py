@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.contexts.declaration import Declared
     from eventcloud.proxies.offline.folder import FolderPath
     from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
+    from eventcloud.proxies.signing.keys import Key, Keys
 
 
 class Cloud:
@@ -71,9 +72,10 @@ class Cloud:
         context: "Declared | None" = None,
         spool: "FolderPath | None" = None,
         spool_bytes: int | None = None,
+        signing_key: "Key | None" = None,
     ) -> PublishProxy:
         """With a `spool` folder, it keeps accepting events while the cloud is unreachable."""
-        return PublishProxy(self._session, source, context, spool, spool_bytes)
+        return PublishProxy(self._session, source, context, spool, spool_bytes, signing_key)
 
     def mirror(
         self, folder: "FolderPath", space: TermLike = None, *, sync_every: float | None = 1.0
@@ -113,6 +115,12 @@ class Cloud:
     def context(self, context: "Declared | None" = None) -> dict[str, Any]:
         """Sets the cloud's common context, if one is given, and returns it."""
         return self._loop.block(partial(_common_context, self._session, context))
+
+    def verify(
+        self, source: str, trust: "Keys | None" = None, *, head: str | None = None, after: int = 0
+    ) -> dict[str, Any]:
+        """Checks a signed source's history, and gives what `eventcloud verify --json` prints."""
+        return self._loop.block(partial(_verify, self._session, source, trust, head, after))
 
     def original(self, graph: TermLike) -> list[RdflibQuad]:
         """An event as it was before its publisher's context converted it."""
@@ -157,8 +165,9 @@ class AsyncCloud:
         context: "Declared | None" = None,
         spool: "FolderPath | None" = None,
         spool_bytes: int | None = None,
+        signing_key: "Key | None" = None,
     ) -> AsyncPublishProxy:
-        return AsyncPublishProxy(self._session, source, context, spool, spool_bytes)
+        return AsyncPublishProxy(self._session, source, context, spool, spool_bytes, signing_key)
 
     def mirror(
         self, folder: "FolderPath", space: TermLike = None, *, sync_every: float | None = 1.0
@@ -191,6 +200,11 @@ class AsyncCloud:
     async def context(self, context: "Declared | None" = None) -> dict[str, Any]:
         return await self._run(partial(_common_context, self._session, context))
 
+    async def verify(
+        self, source: str, trust: "Keys | None" = None, *, head: str | None = None, after: int = 0
+    ) -> dict[str, Any]:
+        return await self._run(partial(_verify, self._session, source, trust, head, after))
+
     async def original(self, graph: TermLike) -> list[RdflibQuad]:
         return await self._run(partial(_original, self._session, graph))
 
@@ -199,6 +213,14 @@ async def _common_context(session: Session, context: "Declared | None") -> dict[
     from eventcloud.proxies.contexts import common_context
 
     return await common_context(session, context)
+
+
+async def _verify(
+    session: Session, source: str, trust: "Keys | None", head: str | None, after: int
+) -> dict[str, Any]:
+    from eventcloud.proxies.signing.history import verify
+
+    return await verify(session, source, trust, head, after)
 
 
 async def _original(session: Session, graph: TermLike) -> list[RdflibQuad]:

@@ -1,15 +1,18 @@
 """One subscription's notifications between their arrival and their being taken. No I/O."""
 
 from collections import deque
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from eventcloud.errors import AccessError, MissedError, SubscriptionError
+from eventcloud.errors import AccessError, IntegrityError, MissedError, SubscriptionError
 from eventcloud.limits import MIB
 from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.pace import Pace
 from eventcloud.wire.codec import decode
 from eventcloud.wire.requests import UNNAMED, MailboxState, Note, Parcel, subscription_name
 from eventcloud.wire.waiting import Signal
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.signing.verifier import Verifier
 
 _WANTS_MORE_BELOW_BYTES = MIB // 4
 
@@ -33,6 +36,7 @@ class Inbox:
         """By its own reader, as opposed to ended by the cloud."""
         self.received = self.taken = self.acked = self.to_ack = state.acked
         self.pace: Pace | None = None
+        self.verifier: Verifier | None = None
         self.ending: str | None = None
         """Why nothing follows what is queued."""
         self.changed = Signal()
@@ -113,6 +117,13 @@ class Inbox:
         self.taken = offset
         if note.error:
             raise MissedError(f"subscription {self.name!r} missed {where}: {note.error}")
+        if self.verifier:
+            try:
+                note = self.verifier.verified(note)
+            except IntegrityError as error:
+                raise IntegrityError(
+                    f"subscription {self.name!r} refused {where}: {error}"
+                ) from None
         if self._gap_s:
             # Keeps to the rate despite late wake-ups, yet never makes up for an idle spell.
             on_time = now - self._next_slot < self._gap_s

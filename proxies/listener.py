@@ -10,10 +10,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import NoReturn, get_args
+from typing import TYPE_CHECKING, NoReturn, get_args
 from weakref import WeakValueDictionary
 
 import trio
+from msgspec import structs
 
 from eventcloud.errors import (
     AccessError,
@@ -44,6 +45,9 @@ from eventcloud.wire.requests import (
     check_name,
 )
 from eventcloud.wire.waiting import Signal, task_group
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.signing.keys import Trust
 
 _REARM_EVERY_S = 1.0
 _REARMED_PER_S = 2500
@@ -85,6 +89,7 @@ class Listener:
         query_name: str = "subscription",
         attachment: bytes | None = None,
         options: Options = PLAIN,
+        trust: "Trust | None" = None,
     ) -> Inbox:
         """Mail starts to come once the inbox is given to `listen`."""
         from eventcloud.sparql.standing import plan_standing
@@ -95,6 +100,12 @@ class Listener:
             raise InputError("the maximum rate must be above zero")
         _check_sharing_and_speed(name, options, attachment, since, speed)
         plan = plan_standing(query, options, name=query_name, limits=self._session.limits)
+        verifier = None
+        if trust is not None:
+            from eventcloud.proxies.signing.verifier import Verifier
+
+            verifier = Verifier(trust, query, query_name, mode, options, self._session.limits)
+            options = structs.replace(options, signed=True)
         unnamed = self._new_name()
         name = unnamed if name is None else check_name(name, "subscription")
         request = Subscribe(
@@ -104,7 +115,11 @@ class Listener:
         gap_s = 1 / max_rate if max_rate else 0
         if options.group:
             return Worker(self._session, self._lock, state, plan.variables, gap_s)
+        if verifier:  # a CONSTRUCT is filled in from the query, so that must not be a peer's copy
+            own = structs.replace(state.subscription, query=query)
+            state = structs.replace(state, subscription=own)
         inbox = Inbox(state, plan.variables, gap_s)
+        inbox.verifier = verifier
         inbox.pace = Pace(speed, state.created_ms) if speed else None
         return inbox
 

@@ -134,7 +134,7 @@ class Notification:
         if note.rows is not None and self._template:
             found["triples"] = nquads((*triple, DEFAULT_GRAPH) for triple in self._constructed())
         elif note.rows is not None:
-            found["bindings"] = [binding_json(self._variables, row) for row in note.rows]
+            found["bindings"] = [binding_json(self._variables, row) for row in self.rows]
         if note.event is not None:
             found["event"] = note.event
         return found

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.contexts.declaration import Declared
     from eventcloud.proxies.offline.folder import FolderPath
     from eventcloud.proxies.offline.spooled import SpooledSource
+    from eventcloud.proxies.signing.keys import Key
 
 _CHECKPOINT_EVERY = 64
 _LONG_TEXT = 256 * 1024
@@ -85,12 +86,15 @@ class _Publisher:
         context: "Declared | None" = None,
         spool: "FolderPath | None" = None,
         spool_bytes: int | None = None,
+        signing_key: "Key | None" = None,
     ) -> None:
         self._context = context
         self._convert: Converter | None = None
         self._session = session
         self._loop = session.loop
         self._source: Source | SpooledSource
+        if spool is not None and signing_key is not None:
+            raise InputError("a spool cannot be combined with a signing key")
         if spool is not None:
             from eventcloud.proxies.offline.spooled import open_spooled
 
@@ -98,7 +102,7 @@ class _Publisher:
         elif spool_bytes is not None:
             raise InputError("spool_bytes needs a spool")
         else:
-            self._source = Source(session, source)
+            self._source = Source(session, source, signing_key)
         session.closers[self._close] = None
 
     @property
@@ -114,6 +118,12 @@ class _Publisher:
     def backlog(self) -> int:
         """How many publications the cloud has yet to acknowledge."""
         return self._source.sequence - self._source.durable
+
+    @property
+    def head(self) -> str | None:
+        """If it signs, the last acknowledged link of its chain, to give to `verify` later."""
+        signer = self._source.signer if isinstance(self._source, Source) else None
+        return signer.latest.head if signer and signer.latest else None
 
     def _publication(
         self,
@@ -177,8 +187,9 @@ class PublishProxy(_Publisher):
         context: "Declared | None" = None,
         spool: "FolderPath | None" = None,
         spool_bytes: int | None = None,
+        signing_key: "Key | None" = None,
     ) -> None:
-        super().__init__(session, source, context, spool, spool_bytes)
+        super().__init__(session, source, context, spool, spool_bytes, signing_key)
         self._loop.block(self._open)
 
     def publish(

@@ -9,12 +9,13 @@ import threading
 from collections import deque
 from contextlib import suppress
 from itertools import chain
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
-from eventcloud.errors import Error, LimitError, UnavailableError
+from eventcloud.errors import Error, InputError, LimitError, UnavailableError
 from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.batch import Change, changes_of, packing
@@ -32,6 +33,10 @@ from eventcloud.wire.requests import (
     check_name,
 )
 from eventcloud.wire.waiting import Signal, paced
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.signing.keys import Key
+    from eventcloud.proxies.signing.seals import Signer
 
 _BATCH_BYTES = MIB
 _QUEUE_BYTES = 8 * MIB
@@ -63,8 +68,19 @@ class Publication(Struct, gc=False):
         return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
 
 
+def _signer(name: str | None, key: "Key") -> "Signer":
+    from eventcloud.proxies.signing.seals import Signer
+
+    if name is None:
+        raise InputError("signing needs a named source, as subscribers trust a key for a name")
+    return Signer(key)
+
+
 class Source:
-    def __init__(self, session: Session, name: str | None) -> None:
+    def __init__(
+        self, session: Session, name: str | None, signing_key: "Key | None" = None
+    ) -> None:
+        self.signer = None if signing_key is None else _signer(name, signing_key)
         self._session = session
         self._token = session.environment.new_id(64)
         self.name = UNNAMED + self._token if name is None else check_name(name, "source")
@@ -95,6 +111,8 @@ class Source:
             state = SourceState(self.name)
             while state.publisher != self._token:
                 state = await self._session.call(OpenSource(self.name, self._token, state.epoch))
+            if self.signer:
+                self.signer.resume(self.name, state)
             self.sequence = self.durable = state.sequence
             self._epoch, self.bookmark = state.epoch, state.bookmark
             self._session.loop.tasks.start_soon(self._run)
@@ -196,6 +214,12 @@ class Source:
                 AppendPart(self.name, self._epoch, last, place, data, deflated=True)
             )
         bookmark = batch[-1].bookmark
-        await self._session.call(Append(self.name, self._epoch, first, last, part, final, bookmark))
+        append = Append(self.name, self._epoch, first, last, part, final, bookmark)
+        if self.signer:
+            seal = await paced(self.signer.sealing(first, last, changes))
+            await self._session.call(replace(append, seal=self.signer.signed(seal)))
+            self.signer.latest = seal
+        else:
+            await self._session.call(append)
         self.durable, self.bookmark = last, bookmark
         self._moved.notify()

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack
 from weakref import WeakSet
 
 from eventcloud.errors import Error, InputError
@@ -19,6 +19,9 @@ from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.options import SubscriptionOptions, options_of
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Mode
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.signing.keys import Trust
 
 log = logging.getLogger(__name__)
 
@@ -211,6 +214,7 @@ class SubscribeProxy(_Subscriber):
         max_rate: float | None = None,
         speed: float | None = None,
         on_notification: Callback | None = None,
+        trust: "Trust | None" = None,
         **given: Unpack[SubscriptionOptions],
     ) -> Subscription:
         """Returns once every later publication will be matched against the query.
@@ -220,12 +224,15 @@ class SubscribeProxy(_Subscriber):
         original spacing, so many times faster. `on_notification` is called
         on a thread of this proxy's, one notification at a time. The other options are those
         of `eventcloud subscribe`, such as `window="10m"`; its `--for` is `for_`.
+
+        `trust` gives sources' public keys by their names, and demands signatures: `IntegrityError`
+        then stands in for each notification that cannot be verified.
         """
         options = {"name": name, "mode": mode, "since": since, "replace": replace, "speed": speed}
         opening = partial(
             self._open, Subscription, query, on_notification, given, max_rate=max_rate
         )
-        subscription = self._loop.block(partial(opening, **options))
+        subscription = self._loop.block(partial(opening, trust=trust, **options))
         if self._needs_dispatcher(on_notification):
             threading.Thread(
                 target=self._dispatch, name="eventcloud callbacks", daemon=True
@@ -288,13 +295,14 @@ class AsyncSubscribeProxy(_Subscriber, AsyncFace):
         max_rate: float | None = None,
         speed: float | None = None,
         on_notification: Callback | None = None,
+        trust: "Trust | None" = None,
         **given: Unpack[SubscriptionOptions],
     ) -> AsyncSubscription:
         options = {"name": name, "mode": mode, "since": since, "replace": replace, "speed": speed}
         opening = partial(
             self._open, AsyncSubscription, query, on_notification, given, max_rate=max_rate
         )
-        subscription = await self._loop.run(partial(opening, **options))
+        subscription = await self._loop.run(partial(opening, trust=trust, **options))
         if self._needs_dispatcher(on_notification):
             self._spawn(self._dispatch)
         return subscription

@@ -23,6 +23,7 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--subscriptions", type=_POSITIVE, default=1, help="They differ in constants.")
 @click.option("--sources", type=_POSITIVE, default=1, help="Publishers that take turns.")
 @click.option("--one-graph", is_flag=True, help="All events extend the same graph.")
+@click.option("--signed", is_flag=True, help="Sources sign, and the subscriber verifies.")
 @click.option("--rate", type=_POSITIVE, help="Measure latency, at so many events a second.")
 @click.option("--failover", is_flag=True, help="Measure the pause after a peer is killed.")
 @click.option("--queries", "times_queries", is_flag=True, help="Measure queries on the events.")
@@ -60,6 +61,7 @@ def bench(
     subscriptions: int,
     sources: int,
     one_graph: bool,
+    signed: bool,
     rate: int | None,
     failover: bool,
     times_queries: bool,
@@ -87,7 +89,8 @@ def bench(
       eventcloud bench --sse 500
       eventcloud bench --live --events 125000
     """
-    kinds = rate, failover, times_queries, sse, times_live, sources > 1 or one_graph or baseline
+    throughput = sources > 1 or one_graph or signed or baseline
+    kinds = rate, failover, times_queries, sse, times_live, throughput
     if sum(map(bool, (*kinds, smart_home, large_mib, surges))) > 1:
         raise click.UsageError(
             "--rate, --failover, --queries, --sse, --live, --smart-home, --surge, --large "
@@ -117,7 +120,7 @@ def bench(
         )
         _report(rows, list(rows[0]), [list(row.values()) for row in rows], as_json)
         return
-    case, results = flow.Case(events, sse or subscriptions, sources, one_graph, peers), []
+    case, results = flow.Case(events, sse or subscriptions, sources, one_graph, peers, signed), []
     measure = fanout.measure if sse else flow.failover if failover else flow.throughput
     for run in range(1, runs + 1):
         say(f"run {run} of {runs}")

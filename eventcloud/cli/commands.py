@@ -14,7 +14,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "tracker": ("servers", "Run one tracker."),
         "peer": ("servers", "Run one peer."),
         "gateway": ("gateway", "Run one HTTP gateway."),
-        "keys": ("keys", "Make a cloud's certificates and tokens, and revoke tokens."),
+        "keys": ("keys", "Make a cloud's certificates and tokens, or a key pair; revoke tokens."),
     },
     "Store and query": {
         "put": ("quads", "Store RDF files."),
@@ -32,6 +32,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "subscribe": ("subscribe", "Print the matches of a query as events arrive."),
         "subscriptions": ("subscribe", "List the subscriptions and their lag."),
         "unsubscribe": ("subscribe", "Remove a subscription."),
+        "verify": ("verify", "Check a signed source's history for gaps and forks."),
         "bridge": ("bridge", "Forward events to or from another cloud, or a broker."),
         "context": ("contexts", "Show or set the cloud's common units and time zone."),
         "original": ("contexts", "Print an event as it was before its conversion."),

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import click
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from eventcloud.cli.options import TEXT, Parsed, json_option
 from eventcloud.cli.output import counted, say, write, write_json
@@ -16,6 +18,7 @@ from eventcloud.cli.tables import write_table
 from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
+from eventcloud.proxies.signing.keys import write_pair
 from eventcloud.wire.authority import Authority, Entry, ledger, record, write_secret
 from eventcloud.wire.tls import Keys
 from eventcloud.wire.tokens import RIGHTS, Right
@@ -23,6 +26,7 @@ from eventcloud.wire.tokens import RIGHTS, Right
 _TOKEN_ID = re.compile(r"[0-9a-f]{16}")
 _HOLDER = re.compile(r"\w[\w.@+-]{0,63}")
 _IRI_START = re.compile(r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20<>"{}|^`\\]*')
+_SIGNING_USES = "publish --sign", "subscribe --trust"
 _LONGEST_LIFE_S = 100 * 365 * 86400
 
 
@@ -74,7 +78,7 @@ _host_option = click.option(
 
 @click.group()
 def keys() -> None:
-    """Make a cloud's certificates and tokens, and revoke tokens.
+    """Make a cloud's certificates and tokens, or a key pair; revoke tokens.
 
     \b
     Example:
@@ -156,6 +160,21 @@ def token(
     else:
         write(f"{text}\n")
     say(f"Made token {grant.id} for {name}: {', '.join(rights)}.")
+
+
+@keys.command()
+@click.argument("stem", type=click.Path(path_type=Path), metavar="NAME")
+@click.option("--reader", is_flag=True, help="For decrypting literals, rather than for signing.")
+def pair(stem: Path, reader: bool) -> None:
+    """Make a key pair for a source to sign with: NAME.key is secret, and NAME.pub is to hand out.
+
+    It has nothing to do with the cloud's own keys, and no peer needs either half.
+    """
+    private, public = write_pair(
+        stem, (X25519PrivateKey if reader else Ed25519PrivateKey).generate()
+    )
+    secret, shared = ("subscribe --decrypt", "publish --reader") if reader else _SIGNING_USES
+    say(f"Made {private}, for `{secret}`, and {public}, for `{shared}`.")
 
 
 @keys.command("list")

@@ -35,13 +35,15 @@ from eventcloud.proxies.publish import converter_for, finish
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.lifting import Lifting
-from eventcloud.rdf.terms import Term
+from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.wire.requests import UNNAMED
 from eventcloud.wire.waiting import background_tasks
 
 if TYPE_CHECKING:
     from eventcloud.proxies.offline.spooled import SpooledSource
+
+_Hide = Callable[[list[Quad]], list[Quad]]
 
 _PARTING_S = 3.0
 
@@ -84,6 +86,14 @@ def _speed(text: str) -> float:
     type=Parsed("size", parse_size),
     help="The most that the spool may hold, as N-Quads.  [default: 1GiB]",
 )
+@click.option("--sign", metavar="KEYFILE", help="Sign the events, with a key from `keys pair`.")
+@click.option(
+    "--encrypt",
+    type=term("predicate", "iri"),
+    multiple=True,
+    help="Encrypt this property's literals, for each --reader. Repeatable.",
+)
+@click.option("--reader", metavar="FILE", multiple=True, help="A reader's public key. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Print the events as N-Quads, and send nothing.")
 @partial(reading_options, may_declare=True)
 @lifting_options
@@ -99,6 +109,9 @@ async def publish(
     speed: float | None,
     spool: Path | None,
     spool_size: int | None,
+    sign: str | None,
+    encrypt: tuple[Term, ...],
+    reader: tuple[str, ...],
     dry_run: bool,
     reading: Reading,
     lifting: Lifting | None,
@@ -130,22 +143,29 @@ async def publish(
         raise click.UsageError("--dry-run does not ask the cloud, and so cannot --resume.")
     if resume and time_property and len(files) > REMEMBERED_FILES:
         raise click.UsageError(f"--resume can follow a merge of at most {REMEMBERED_FILES} files.")
+    if sign is not None and (spool or source is None):
+        raise click.UsageError("--sign needs --source, and cannot be combined with --spool.")
+    if bool(encrypt) != bool(reader):
+        raise click.UsageError("--encrypt and --reader need each other.")
+    if encrypt and reading.declared:
+        raise click.UsageError("--encrypt cannot hide the originals that a declared context keeps.")
+    hide = _hider(encrypt, reader)
     cutting = Cutting(reading, DEFAULT_LIMITS, split_on, graph, lifting, time_property)
     if dry_run:
         if reading.declared:  # only the cloud knows the common context
             async with client.session() as session:
                 cutting = await _for_cloud(cutting, session, Source(session, None))
-        await in_thread(_print_events, files, cutting, speed)
+        await in_thread(_print_events, files, cutting, speed, hide)
         return
     async with client.session(offline=bool(spool)) as session:
-        stream: Source | SpooledSource = Source(session, source)
+        stream: Source | SpooledSource = Source(session, source, sign)
         if spool:
             from eventcloud.proxies.offline.spooled import open_spooled
 
             stream = open_spooled(session, spool, source, spool_size)
         with closing(stream), progress("events") as report:
             cutting = await _for_cloud(cutting, session, stream)
-            sender = _Sender(stream, cutting, resume, speed, report)
+            sender = _Sender(stream, cutting, resume, speed, report, hide)
             await sender.run(files)
     say(sender.summary())
 
@@ -156,6 +176,18 @@ async def _for_cloud(
     if declared := cutting.reading.declared:
         cutting = replace(cutting, convert=await converter_for(session, source, declared))
     return replace(cutting, limits=session.limits)
+
+
+def _hider(properties: tuple[Term, ...], reader_files: tuple[str, ...]) -> _Hide:
+    if not properties:
+        return lambda event: event
+    from eventcloud.proxies.signing.encryption import encrypted
+    from eventcloud.proxies.signing.keys import reader_keys
+
+    readers = reader_keys(reader_files)
+    return lambda event: [
+        (s, p, encrypted(o, readers) if p in properties else o, g) for s, p, o, g in event
+    ]
 
 
 def _paced(
@@ -172,8 +204,10 @@ def _paced(
     return send_when_due
 
 
-def _print_events(paths: tuple[str, ...], cutting: Cutting, speed: float | None) -> None:
-    show = _paced(lambda marked: write(nquads(marked[0])), cutting.time_property, speed)
+def _print_events(
+    paths: tuple[str, ...], cutting: Cutting, speed: float | None, hide: _Hide
+) -> None:
+    show = _paced(lambda marked: write(nquads(hide(marked[0]))), cutting.time_property, speed)
     files = [EventFile(path, cutting) for path in paths]
     file_events.check_afresh(files)
     for marked in file_events.events_of(files, cutting.time_property):
@@ -191,7 +225,9 @@ class _Sender:
         resume: bool,
         speed: float | None,
         report: Report,
+        hide: _Hide,
     ) -> None:
+        self._hide = hide
         self._source = source
         self._cutting = cutting
         self._resume = resume
@@ -291,7 +327,7 @@ class _Sender:
 
     def _send_now(self, marked: Marked) -> None:
         event, key, mark = marked
-        publication = Publication.of(event, [], self._cutting.limits)
+        publication = Publication.of(self._hide(event), [], self._cutting.limits)
         if not self._source.name.startswith(UNNAMED):
             self._ledger.remember(key, mark)
             publication.bookmark = self._ledger.bookmark()

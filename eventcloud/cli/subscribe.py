@@ -1,6 +1,7 @@
 """The subscribe, subscriptions and unsubscribe commands."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice, repeat
 from typing import Any, get_args
@@ -13,7 +14,7 @@ from eventcloud.cli.inputs import read_sparql
 from eventcloud.cli.options import SECONDS, TEXT, Parsed, json_option
 from eventcloud.cli.output import say, write, write_json
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
-from eventcloud.errors import InputError, MissedError
+from eventcloud.errors import AccessError, InputError, IntegrityError, MissedError
 from eventcloud.options import Options
 from eventcloud.proxies import admin
 from eventcloud.proxies import listener as listening
@@ -22,8 +23,11 @@ from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.options import SubscriptionOptions, options_of, timing_of
 from eventcloud.proxies.session import Session
+from eventcloud.rdf.terms import Term
 from eventcloud.wire.groups import SILENCE_S
 from eventcloud.wire.requests import FindMailbox, Mode
+
+_Reveal = Callable[[Term | None], Term | None]
 
 _LAST_LINE_S = 1.0
 
@@ -31,6 +35,30 @@ _LAST_LINE_S = 1.0
 def _time(text: str) -> str:
     listening.since_ms(text)
     return text
+
+
+def _trusted(text: str) -> tuple[str, str]:
+    source, _, file = text.rpartition("=")
+    if not (source and file):
+        raise InputError(
+            "give a source and the file of its public key, as in station-7=station.pub"
+        )
+    return source, file
+
+
+def _revealer(key_file: str) -> _Reveal:
+    """What is for other readers stays as it is."""
+    from eventcloud.proxies.signing.encryption import decrypted, is_encrypted
+    from eventcloud.proxies.signing.keys import reading_key
+
+    key = reading_key(key_file)
+
+    def reveal(term: Term | None) -> Term | None:
+        with suppress(AccessError, InputError):
+            return decrypted(term, key) if term and is_encrypted(term) else term
+        return term
+
+    return reveal
 
 
 @click.command()
@@ -84,6 +112,13 @@ def _time(text: str) -> str:
 @click.option("--context", metavar="FILE", help="The units and terms that the query is written in.")
 @click.option("--publish-as", metavar="SOURCE", help="Publish what a CONSTRUCT gives, as events.")
 @click.option("--group", is_flag=True, help="Share a named subscription with other workers.")
+@click.option(
+    "--trust",
+    type=Parsed("source=file", _trusted),
+    multiple=True,
+    help="Demand signatures, and trust this public key for that source. Repeatable.",
+)
+@click.option("--decrypt", metavar="KEYFILE", help="Decrypt the solutions' literals, as a reader.")
 @click.option("--replace", is_flag=True, help="Take the name from a different subscription.")
 @click.option(
     "--live",
@@ -117,6 +152,11 @@ async def subscribe(
         _refuse_beside_live([*options, "explain"])
         await _print_differences(client, text.text, text.name, count, idle)
         return 0
+    trust: dict[str, list[str]] = {}
+    for source, file in options.pop("trust"):
+        trust.setdefault(source, []).append(file)
+    options["trust"], key_file = trust or None, options.pop("decrypt")
+    reveal = None if key_file is None else _revealer(key_file)
     given: Any = {name: options.pop(name) for name in SubscriptionOptions.__annotations__}
     timing = timing_of(given)  # refuses bad ones before the cloud is looked for
     if explain:
@@ -129,7 +169,7 @@ async def subscribe(
             text.text, query_name=text.name, options=await options_of(session, given), **options
         )
         listener.listen(inbox)
-        printer = _Printer(session, listener, inbox, count)
+        printer = _Printer(session, listener, inbox, count, reveal)
         say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
         await printer.run(idle)
     return 1 if printer and printer.has_missed else 0
@@ -170,8 +210,14 @@ class _Printer:
     """Prints, then acknowledges. The session's end sends whatever acknowledgement is still owed."""
 
     def __init__(
-        self, session: Session, listener: Listener, inbox: Inbox, count: int | None
+        self,
+        session: Session,
+        listener: Listener,
+        inbox: Inbox,
+        count: int | None,
+        reveal: _Reveal | None,
     ) -> None:
+        self._reveal = reveal
         self.has_missed = False
         self._session = session
         self._listener = listener
@@ -215,9 +261,11 @@ class _Printer:
                 try:
                     if not (notification := self._listener.take(self._inbox)):
                         return
+                    if self._reveal:
+                        notification.rows = [tuple(map(self._reveal, r)) for r in notification.rows]
                     write_json(notification.to_json())
                     self._remaining -= 1
-                except MissedError as error:
+                except (MissedError, IntegrityError) as error:
                     say(f"error: {error}")
                     self.has_missed = True
                 self._listener.ack_soon(self._inbox, self._inbox.taken)

@@ -65,6 +65,8 @@ class SourceState(Message, frozen=True):
     """The holder of the token that made it."""
     derived: dict[str, int] = {}  # noqa: RUF012
     """By subscription id, the offset up to which its results are among the publications."""
+    seal: bytes = b""
+    """Of its last signed batch, which the next one is chained to."""
 
 
 class OpenSource(StreamRequest[SourceState], frozen=True):
@@ -104,6 +106,8 @@ class Append(StreamRequest[bool], frozen=True):
     grant: Grant | None = None
     checked: bytes = b""
     """A digest of the leading parts, which the zone's owner sets once it has checked them."""
+    seal: bytes = b""
+    """If the batch is signed: see `proxies.signing.seals`."""
 
 
 Hash: TypeAlias = Annotated[bytes, Meta(min_length=16, max_length=16)]
@@ -271,6 +275,17 @@ class Arm(Request[None], frozen=True):
     grant: Grant | None = None
 
 
+class Evidence(Message, frozen=True):
+    """Shows that an event is part of a signed batch: see `wire.merkle`."""
+
+    seal: bytes
+    leaf: str
+    place: int
+    path: bytes
+    extends: bool
+    """Whether its graph had earlier versions."""
+
+
 class Note(Message, frozen=True):
     """A notification as a mailbox stores it."""
 
@@ -288,6 +303,7 @@ class Note(Message, frozen=True):
     """If derived events caused it: see `peers.storage.lineage`."""
     origin: Origin | None = None
     """If a bridge brought it."""
+    evidence: Evidence | None = None
 
 
 class Parcel(Message, frozen=True):

@@ -13,6 +13,7 @@ from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.groups import Pull
+from eventcloud.wire.history import ReadHistory
 from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.tokens import Grant, Right
 
@@ -48,6 +49,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.ListGraphs: ("read",),
     ListVersions: ("read",),
     FindVersion: ("read",),
+    ReadHistory: ("read",),
     asked.StartQuery: ("read",),
     asked.ContinueQuery: ("read",),
     asked.StopQuery: ("read",),

@@ -6,6 +6,7 @@ from eventcloud.errors import LimitError
 from eventcloud.wire.codec import Request
 
 _LONGEST = {"name": 1024, "source": 1024, "publisher": 1024, "bookmark": 16384, "attachment": 16384}
+_LONGEST |= {"seal": 2048}
 
 
 def check_sizes(request: Request[Any]) -> None:

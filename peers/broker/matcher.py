@@ -288,6 +288,9 @@ class _Round:
             if change.number > 1:
                 quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
             note = replace(note, event=nquads(quads))
+        if subscriber.wants_evidence:
+            evidence = yield from self._stretch.witness.evidence(note.sequence, change)
+            note = replace(note, evidence=evidence)
         return {place: note}
 
     async def _advance(self, match: _Match, answer: Page | QueryError | None) -> None:

@@ -91,6 +91,7 @@ class Subscriber:
     def __init__(self, subscription: Subscription) -> None:
         self.id = subscription.id
         self.mode = subscription.mode
+        self.wants_evidence = subscription.options.signed
         self.takes_all = subscription.query == EVERY_EVENT
         self.matching_at: dict[Term, int] = {}
         """For a bridge, some graphs and a version at which each is known to match."""

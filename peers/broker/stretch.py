@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from eventcloud.limits import MIB
+from eventcloud.peers.broker.witness import Witness
 from eventcloud.peers.commands import Hit, Index, Number
 from eventcloud.peers.overlay.cargo import AtPoints, Quads
 from eventcloud.peers.overlay.router import OnDelay
@@ -42,6 +43,7 @@ class Stretch:
         self.last = last
         self.hits: dict[tuple[Term, int], dict[bytes, None]] = defaultdict(dict)
         """By graph and version, the audiences of the fragments that it hit."""
+        self.witness = Witness(batches)
         self._batches = batches
         self._after = after
         self._versions: list[int] = []

@@ -35,6 +35,7 @@ from eventcloud.wire import requests
 from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.groups import Pull
+from eventcloud.wire.history import ReadHistory
 from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.spaces import Advertise, Commit, CreateSpace, DeleteSpace, ListSpaces
 
@@ -124,6 +125,7 @@ READS: dict[type[Request[Any]], Operation] = {
     spaces.Fates: spaces.fates,
     spaces.VersionsGiven: spaces.versions_given,
     commands.SourceStates: streams.states,
+    ReadHistory: streams.history_page,
     requests.ListSources: streams.all_states,
     requests.FindMailbox: mailboxes.find,
     requests.ListMailboxes: listings.mailbox_page,

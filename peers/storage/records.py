@@ -15,6 +15,7 @@ from eventcloud.errors import Error, InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import Export, Fragments, Install, ScanZone, Stamps, ZoneRecords
 from eventcloud.peers.storage import fragments, groups, lanes, mailboxes, quads, scans, streams
+from eventcloud.peers.storage.seals import seal_in, without_seal
 from eventcloud.peers.storage.sql import change_many, load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change, pack
@@ -135,6 +136,8 @@ def _load_history(tables: Tables, rows: Rows) -> None:
         state = streams.state_of(tables, source) or SourceState(source)
         if last > state.sequence:
             time_ms = max(time_ms, state.time_ms)
+            state = replace(state, seal=seal_in(bookmark) or state.seal)
+            bookmark = without_seal(bookmark)
             streams.save(tables, replace(state, sequence=last, time_ms=time_ms, bookmark=bookmark))
 
 

@@ -3,12 +3,15 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError, TakenOverError
+from eventcloud.errors import AccessError, InputError, TakenOverError
+from eventcloud.limits import MIB
 from eventcloud.peers.access import owners
 from eventcloud.peers.commands import RecordProgress, SourceStates
 from eventcloud.peers.storage import lineage
+from eventcloud.peers.storage.seals import seal_in, with_seal, without_seal
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.history import HistoryPage, ReadHistory, SealedBatch
 from eventcloud.wire.parts import inflated
 from eventcloud.wire.requests import (
     UNNAMED,
@@ -65,7 +68,8 @@ def open_source(tables: Tables, command: OpenSource) -> SourceState:
     state = save(tables, replace(state, time_ms=max(state.time_ms, tables.now_ms)))
     if command.recall:
         sql = "SELECT bookmark FROM history WHERE source = ? AND last = ? AND first IS NOT NULL"
-        return replace(state, bookmark=scalar(tables.db, sql, state.name, command.recall) or "")
+        bookmark = scalar(tables.db, sql, state.name, command.recall) or ""
+        return replace(state, bookmark=without_seal(bookmark))
     return state
 
 
@@ -92,7 +96,9 @@ def append(tables: Tables, command: Append) -> bool:
         owners.check_batch(b"".join([*leading_parts(tables, command), command.data]), command.grant)
     if command.bookmark.startswith(lineage.MARK[0]):  # which starts origins too
         raise InputError("only the cloud itself may give a publication a lineage or an origin")
-    log(tables, state, command, command.bookmark)
+    if command.seal:
+        state = replace(state, seal=command.seal)
+    log(tables, state, command, with_seal(command.bookmark, command.seal))
     return True
 
 
@@ -168,6 +174,19 @@ def batches(
                 break
     rows.close()
     return found
+
+
+def history_page(tables: Tables, request: ReadHistory) -> HistoryPage:
+    if request.grant and request.grant.graph_prefixes:
+        raise AccessError("a history spans all graphs, and this token is limited to some")
+    state = state_of(tables, request.source)
+    found = batches(tables, request.source, request.after, state.sequence if state else 0, MIB)
+    sealed = [SealedBatch(b.first, b.last, b.packed, seal_in(b.bookmark)) for b in found]
+    if state:  # the rest of it is its owner's affair
+        state = SourceState(
+            state.name, sequence=state.sequence, trimmed=state.trimmed, seal=state.seal
+        )
+    return HistoryPage(state, sealed)
 
 
 def times_after(tables: Tables, sequences: dict[str, int]) -> list[int]:

@@ -9,11 +9,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from eventcloud.errors import Error
 from eventcloud.local import Child, LocalCloud, local
+from eventcloud.proxies.signing.keys import Trust
 from eventcloud.proxies.subscribe import SubscribeProxy
 from eventcloud.simulations.bench import workload
 
@@ -31,18 +35,22 @@ class Case:
     sources: int = 1
     one_graph: bool = False
     peers: int = 3
+    signed: bool = False
 
 
 def throughput(case: Case) -> Figures:
     graph = workload.example("all") if case.one_graph else None
     texts = [workload.event(number, graph) for number in range(case.events)]
     expected = workload.matches(case.events, case.subscriptions)
+    names = [f"source-{number}" for number in range(case.sources)]
+    key = Ed25519PrivateKey.generate() if case.signed else None
+    trust = dict.fromkeys(names, key.public_key()) if key else None
     with local(peers=case.peers) as cloud, ThreadPoolExecutor(1) as reader:
         subscriber, started = cloud.subscriber(), time.perf_counter()
-        _subscribe(subscriber, case.subscriptions)
+        _subscribe(subscriber, case.subscriptions, trust)
         subscribing_s = time.perf_counter() - started
         with ExitStack() as flushing:
-            sources = [cloud.publisher(f"source-{number}") for number in range(case.sources)]
+            sources = [cloud.publisher(name, signing_key=key) for name in names]
             for source in sources:
                 flushing.enter_context(source)
             received = reader.submit(_receive, subscriber, expected)
@@ -61,9 +69,9 @@ def throughput(case: Case) -> Figures:
         return figures | {"matches": expected}
 
 
-def _subscribe(subscriber: SubscribeProxy, count: int) -> None:
+def _subscribe(subscriber: SubscribeProxy, count: int, trust: Trust | None = None) -> None:
     with ThreadPoolExecutor(_SUBSCRIBING_THREADS) as threads:
-        list(threads.map(subscriber.subscribe, workload.subscriptions(count)))
+        list(threads.map(partial(subscriber.subscribe, trust=trust), workload.subscriptions(count)))
 
 
 def _receive(subscriber: SubscribeProxy, count: int) -> None:

@@ -21,6 +21,7 @@ from eventcloud.proxies import admin, backup
 from eventcloud.proxies.gateway.app import _FEATURES
 from eventcloud.proxies.store import Store
 from eventcloud.wire import requests as asked
+from eventcloud.wire.history import ReadHistory
 from tests.cli.processes import CommandLine
 
 ALLOWED, UNKNOWN, FORBIDDEN = "allowed", 401, 403
@@ -66,6 +67,7 @@ CALLS = {
     "graph names": ("read", False, in_session(lambda s: Store(s).graph_names())),
     "query": ("read", False, lambda c: c.putget().query(QUERY)),
     "explain": ("read", False, in_session(lambda s: Store(s).explain(asked.SparqlText(QUERY)))),
+    "verify": ("read", False, in_session(lambda s: s.call(ReadHistory(NAME, 0)))),
     "status": ("read", False, lambda c: c.status()),
     "put": ("write", True, lambda c: c.putget().put(TRIPLE, format="turtle", graph=GRAPH)),
     "insert": ("write", True, lambda c: c.putget().update(INSERT)),

@@ -172,3 +172,8 @@ def test_revoking_ends_an_open_connection_and_a_waiting_subscriber(guarded, tena
         tenant.given("GRAPH <mine:2> { <urn:a> <urn:value> 9 }")
         with pytest.raises(AuthenticationError, match="revoked"):
             waiting.receive(30)
+
+
+def test_a_history_is_not_for_a_token_of_some_graphs(tenant):
+    with pytest.raises(AccessError, match="spans all graphs"):
+        tenant.cloud.verify(tenant.name)

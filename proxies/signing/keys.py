@@ -1,0 +1,96 @@
+"""Key pairs, as PEM: Ed25519 for a source to sign with, and X25519 for a reader to decrypt with."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike, fspath
+from os.path import lexists
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+from eventcloud.errors import InputError
+from eventcloud.wire.authority import write_secret
+
+_Pair: TypeAlias = Ed25519PrivateKey | X25519PrivateKey
+Key: TypeAlias = str | PathLike[str] | bytes | _Pair | Ed25519PublicKey | X25519PublicKey
+"""A PEM file's path, its content as bytes, or the `cryptography` package's own object."""
+Keys: TypeAlias = Key | Iterable[Key]
+Trust: TypeAlias = Mapping[str, Keys]
+"""By source, the public keys that may sign for it."""
+
+_Kind = TypeVar("_Kind")
+_LONGEST_BYTES = 16384
+_NAMES: dict[type, str] = {
+    Ed25519PrivateKey: "a private signing key (Ed25519)",
+    Ed25519PublicKey: "a public signing key (Ed25519)",
+    X25519PrivateKey: "a reader's private key (X25519)",
+    X25519PublicKey: "a reader's public key (X25519)",
+}
+
+
+def write_pair(stem: Path, key: _Pair) -> tuple[Path, Path]:
+    """Returns the private file and the public one. Neither may exist."""
+    private, public = Path(f"{stem}.key"), Path(f"{stem}.pub")
+    for file in filter(lexists, (private, public)):
+        raise InputError(f"{file} exists already, and is left as it is")
+    if not private.parent.is_dir():
+        raise InputError(f"there is no folder {private.parent}")
+    text = pem.Encoding.PEM
+    write_secret(private, key.private_bytes(text, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
+    public.write_bytes(key.public_key().public_bytes(text, pem.PublicFormat.SubjectPublicKeyInfo))
+    return private, public
+
+
+def signing_key(key: Key) -> Ed25519PrivateKey:
+    return _load(key, Ed25519PrivateKey)  # type: ignore[type-abstract]
+
+
+def trusted_keys(keys: Keys) -> set[bytes]:
+    found = _load_all(keys, Ed25519PublicKey)  # type: ignore[type-abstract]
+    return {each.public_bytes_raw() for each in found}
+
+
+def reading_key(key: Key) -> X25519PrivateKey:
+    return _load(key, X25519PrivateKey)  # type: ignore[type-abstract]
+
+
+def reader_keys(keys: Keys) -> list[X25519PublicKey]:
+    return _load_all(keys, X25519PublicKey)  # type: ignore[type-abstract]
+
+
+def _load_all(keys: Keys, kind: type[_Kind]) -> list[_Kind]:
+    several = keys if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
+    if not (found := [_load(each, kind) for each in several]):
+        raise InputError(f"{_NAMES[kind]} is needed, and none was given")
+    return found
+
+
+def _load(key: object, kind: type[_Kind]) -> _Kind:
+    name = "the key given"
+    if isinstance(key, str | PathLike):
+        name, key = fspath(key), _read(fspath(key))
+    if isinstance(key, bytes):
+        try:
+            is_private = b"PRIVATE KEY" in key
+            key = (
+                pem.load_pem_private_key(key, None) if is_private else pem.load_pem_public_key(key)
+            )
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            raise InputError(f"{name} is not a key in PEM without a passphrase") from None
+    if not isinstance(key, kind):
+        found = next((text for other, text in _NAMES.items() if isinstance(key, other)), None)
+        raise InputError(f"{name} is {found or 'of another kind'}, but {_NAMES[kind]} is needed")
+    return key
+
+
+def _read(path: str) -> bytes:
+    if "-----" in path:  # which must not be repeated in a message
+        raise InputError("a string names a key's file; give the key itself as bytes")
+    try:
+        with open(path, "rb") as file:
+            return file.read(_LONGEST_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read the key {path}: {error.strerror}") from None

@@ -1,0 +1,153 @@
+"""Checks one subscription's notifications against the keys that its subscriber trusts. No I/O.
+
+A notification passes if its event was signed for its source, comes after the last that passed from
+there, and gives its solutions when the subscriber's own query is evaluated here. One that fails
+changes nothing, so a forgery cannot make the true event look like a repeat.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from eventcloud.errors import InputError, IntegrityError, QueryError, UnsupportedError
+from eventcloud.limits import Limits
+from eventcloud.options import Options
+from eventcloud.proxies.signing.keys import Trust, trusted_keys
+from eventcloud.proxies.signing.seals import Seal, opened
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import is_iri
+from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.construct import template_of
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.events.fragments import graphs_read
+from eventcloud.sparql.matching import Event, match_event
+from eventcloud.sparql.steps import Row
+from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
+from eventcloud.wire.merkle import read_leaf, root_from
+from eventcloud.wire.requests import Evidence, Mode, Note, check_name
+
+_UNREPEATABLE = "NOW", "RAND", "UUID", "STRUUID", "BNODE"
+
+
+class _Passed(NamedTuple):
+    sealed: bytes
+    seal: Seal
+    place: int
+
+
+class Verifier:
+    def __init__(
+        self, trust: Trust, query: str, name: str, mode: Mode, options: Options, limits: Limits
+    ) -> None:
+        if not isinstance(trust, Mapping) or not trust:
+            raise InputError("`trust` must give at least one source's name, with its public key")
+        _check_options(options)
+        self._keys = {check_name(each, "source"): trusted_keys(trust[each]) for each in trust}
+        self._plan = plan_subscription(query, name=name, limits=limits)
+        _check_query(self._plan, name)
+        self._template = template_of(query, self._plan.variables)
+        self._mode = mode
+        self._context = Context(limits=limits)
+        self._passed: dict[str, _Passed] = {}
+
+    def verified(self, note: Note) -> Note:
+        """The note with nothing but what was checked, and its time."""
+        if note.source not in self._keys:
+            raise IntegrityError("no key is trusted for that source")
+        if not (evidence := note.evidence):
+            raise IntegrityError("it is not signed")
+        before = self._passed.get(note.source)
+        if before and before.sealed == evidence.seal:
+            seal = before.seal
+        else:
+            seal = opened(evidence.seal, note.source, self._keys[note.source])
+        if root_from(evidence.leaf, evidence.place, seal.leaves, evidence.path) != seal.root:
+            raise IntegrityError("its event is not the one that was signed")
+        sequence, change = read_leaf(evidence.leaf)
+        if (sequence, change.graph) != (note.sequence, note.graph):
+            raise IntegrityError("it was signed with another sequence or graph")
+        if before:
+            _check_order(before, seal, evidence.place)
+        rows = self._checked_rows(note, evidence, change)
+        self._passed[note.source] = _Passed(evidence.seal, seal, evidence.place)
+        checked = Note(note.source, sequence, note.time_ms, change.graph, rows)
+        if self._mode == "event":
+            return replace(checked, event=nquads((*each, change.graph) for each in change.added))
+        return checked
+
+    def _checked_rows(self, note: Note, evidence: Evidence, change: Change) -> list[Row] | None:
+        own, told = self._solutions(change), note.rows or []
+        if self._mode == "signal":
+            holds = bool(own)
+        elif evidence.extends:  # its graph may have had some of them already
+            holds = bool(told) and Counter(told) <= Counter(own)
+        else:
+            holds = bool(told) and (told == own or Counter(told) == Counter(own))
+        if not holds:
+            doubt = "; it is said to extend a graph, whose earlier quads cannot be verified"
+            raise IntegrityError(
+                f"the signed event does not give that match{doubt if evidence.extends else ''}"
+            )
+        if self._mode == "signal":
+            return None
+        return told if evidence.extends else own
+
+    def _solutions(self, change: Change) -> list[Row]:
+        evaluation = match_event(self._plan, Event(change.graph, change.added), self._context)
+        try:
+            while True:
+                next(evaluation)  # only pauses, as queries that read the store are refused
+        except StopIteration as end:
+            rows: list[Row] = end.value
+        except (QueryError, InputError) as error:
+            raise IntegrityError(f"its match could not be checked: {error}") from None
+        return self._template.productive(rows) if self._template else rows
+
+
+def _check_order(before: _Passed, seal: Seal, place: int) -> None:
+    last = before.seal
+    if seal == last and place == before.place:
+        raise IntegrityError("it is a repeat")
+    if place < before.place if seal == last else seal.last < last.first:
+        raise IntegrityError("it is repeated or out of order: a later event came before it")
+    overlaps = seal != last and seal.first <= last.last
+    if overlaps or (seal.first == last.last + 1 and seal.previous != last.digest):
+        raise IntegrityError("its source's history has forked")
+
+
+def _check_options(options: Options) -> None:
+    others = {
+        "a window, `within`, `silent` or `for`": options.timing,
+        "`vocabulary`": options.vocabulary,
+        "`context`": options.context,
+        "`publish-as`": options.publish_as,
+        "`group`": options.group,
+    }
+    for other in filter(others.get, others):
+        raise UnsupportedError(f"`trust` cannot be combined with {other}: that cannot be verified")
+
+
+def _check_query(plan: SubscriptionPlan, name: str) -> None:
+    if len(plan.watched) > 1 or (
+        not plan.watched and any(map(is_iri, graphs_read(plan.selection)))
+    ):
+        raise UnsupportedError(f"{name}: a join with a stored graph cannot be verified")
+    for function in _unrepeatable_calls(plan.selection):
+        raise UnsupportedError(f"{name}: {function}() differs each time, and cannot be verified")
+
+
+def _unrepeatable_calls(whole: object) -> Iterator[str]:
+    unvisited = [whole]
+    while unvisited:
+        part = unvisited.pop()
+        if isinstance(part, Struct):
+            unvisited += astuple(part)
+        elif isinstance(part, Mapping):
+            unvisited += part.items()
+        elif isinstance(part, tuple | list):
+            if part and part[0] in _UNREPEATABLE:
+                yield part[0]
+            unvisited += part

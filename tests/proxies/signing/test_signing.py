@@ -1,0 +1,128 @@
+"""Signing and encryption as programs and people use them, on real processes."""
+
+import json
+import uuid
+from base64 import b64decode, b64encode
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from rdflib import Literal, URIRef
+
+import eventcloud
+from eventcloud.proxies.signing.keys import write_pair
+from eventcloud.rdf.terms import XSD
+from tests.cli.processes import PATIENCE_S, values
+
+KEY = Ed25519PrivateKey.generate()
+TRUST = {"source": KEY.public_key()}
+ANY = "SELECT * { ?s ?p ?o }"
+
+
+def test_the_commands_sign_encrypt_verify_and_decrypt(cli):
+    cli("keys", "pair", "station")
+    assert (cli.folder / "station.key").stat().st_mode & 0o077 == 0
+    write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
+    hidden = "--encrypt", cli.value, "--reader", "nurse.pub"
+    events = cli.file("events.nq", cli.events([1, 2]))
+    cli("publish", events, "--source", cli.name, "--sign", "station.key", *hidden)
+    assert cli("verify", cli.name, "--trust", "station.pub").stdout.startswith("2:")
+    with eventcloud.connect(cli.address) as cloud:
+        stored = [quad[2] for quad in cloud.putget().get(predicate=cli.value)]
+        assert [str(each.datatype) for each in stored] == ["urn:eventcloud:encrypted"] * 2
+        for number, key in (3, None), (4, cli.folder / "station.key"):
+            with cloud.publisher(cli.name, signing_key=key) as publisher:
+                publisher.publish(cli.events([number]))
+        with pytest.raises(eventcloud.IntegrityError, match="3: it is not signed"):
+            cloud.verify(cli.name)
+        assert cloud.verify(cli.name, after=3)["head"] == publisher.head
+    checked = "--trust", f"{cli.name}=station.pub", "--decrypt", "nurse.key"
+    result = cli("subscribe", cli.values_query, "--since=start", "--count=3", *checked, status=1)
+    assert values(map(json.loads, result.stdout.splitlines())) == [1, 2, 4]
+    assert "refused publication 3" in result.stderr
+
+
+def test_each_kind_of_query_and_mode_is_verified(shared_cloud):
+    name = uuid.uuid4().hex
+    p, trust = f"<urn:{name}>", {name: [KEY.public_key()]}
+    with shared_cloud.subscriber() as subscriber:
+        queries = [
+            (f"SELECT (SUM(?v) AS ?n) {{ ?s {p} ?v }} GROUP BY ?s", "bindings"),
+            (f"SELECT ?v {{ GRAPH <urn:{name}:g> {{ ?s {p} ?v }} }} LIMIT 1", "bindings"),
+            (
+                f"CONSTRUCT {{ ?s <urn:has> [] }} {{ ?s {p} 1 FILTER NOT EXISTS {{ ?s a ?c }} }}",
+                "event",
+            ),
+            (f"ASK {{ ?s {p}+ 2 }}", "signal"),
+        ]
+        pairs = [
+            [subscriber.subscribe(q, mode=m, trust=t) for t in (trust, None)] for q, m in queries
+        ]
+        with shared_cloud.publisher(name, signing_key=KEY) as publisher:
+            long = "é" * 600_000  # so that the batch goes in parts
+            publisher.publish(f'[] {p} 1, 2; <urn:p> "{long}" .', "turtle", graph=f"urn:{name}:g")
+        for pair in pairs:
+            verified, plain = (each.receive(PATIENCE_S) for each in pair)
+            assert (verified.rows, verified.event) == (plain.rows, plain.event)
+    assert shared_cloud.verify(name, KEY.public_key())["head"] == publisher.head
+    shared_cloud.putget().delete(graph=f"urn:{name}:g")
+
+
+@pytest.mark.parametrize(
+    ("query", "options"),
+    [
+        (ANY, {"window": "1m"}),
+        (ANY, {"vocabulary": True}),
+        (ANY, {"name": "shared", "group": True}),
+        ("SELECT * { ?s ?p ?o FILTER EXISTS { GRAPH <urn:known> { ?s a ?c } } }", {}),
+        ("SELECT * { GRAPH <urn:a> { ?s ?p ?o } GRAPH <urn:b> { ?s a ?c } }", {}),
+        ("SELECT * { ?s ?p ?o FILTER(?o < NOW()) }", {}),
+        ("SELECT (SUM(RAND()) AS ?n) { ?s ?p ?o }", {}),
+        ("SELECT ?s { ?s ?p ?o } ORDER BY uuid() LIMIT 1", {}),
+    ],
+)
+def test_what_cannot_be_verified_is_refused(shared_cloud, query, options):
+    with pytest.raises(eventcloud.UnsupportedError, match="cannot be verified"):
+        shared_cloud.subscriber().subscribe(query, trust=TRUST, **options)
+
+
+def test_a_wrong_key_or_argument_is_named(shared_cloud, tmp_path):
+    private, public = write_pair(tmp_path / "pair", KEY)
+    publisher, subscribe = shared_cloud.publisher, shared_cloud.subscriber().subscribe
+    for cause, call in {
+        "exists already": lambda: write_pair(tmp_path / "pair", KEY),
+        "is a public signing key": lambda: publisher("s", signing_key=public),
+        "is a private signing key": lambda: subscribe(ANY, trust={"s": private}),
+        "cannot read": lambda: publisher("s", signing_key=tmp_path / "none"),
+        "not a key in PEM": lambda: publisher("s", signing_key=b"rubbish"),
+        "as bytes$": lambda: publisher("s", signing_key=private.read_text()),
+        "named source": lambda: publisher(signing_key=private),
+        "spool": lambda: publisher("s", signing_key=private, spool=tmp_path / "spool"),
+        "at least one": lambda: subscribe(ANY, trust={}),
+        "none was given": lambda: subscribe(ANY, trust={"s": []}),
+        "not a head": lambda: shared_cloud.verify("s", head="7"),
+        "published nothing": lambda: shared_cloud.verify(uuid.uuid4().hex),
+        "only a literal": lambda: eventcloud.encrypt(
+            URIRef("urn:a"), X25519PrivateKey.generate().public_key()
+        ),
+    }.items():
+        with pytest.raises(eventcloud.InputError, match=cause):
+            call()
+
+
+@pytest.mark.parametrize(
+    "value", [Literal('a "né"\n', lang="fr"), Literal("007", None, f"{XSD}integer", False)]
+)
+def test_only_the_chosen_readers_get_a_literal_back(value):
+    *readers, stranger = (X25519PrivateKey.generate() for _ in range(3))
+    hidden = eventcloud.encrypt(value, [each.public_key() for each in readers])
+    assert [eventcloud.decrypt(hidden, each) for each in readers] == [value, value]
+    assert hidden != eventcloud.encrypt(value, [each.public_key() for each in readers])
+    with pytest.raises(eventcloud.AccessError):
+        eventcloud.decrypt(hidden, stranger)
+    data = b64decode(hidden)
+    for at in range(len(data)):
+        for damaged in data[:at], data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]:
+            altered = Literal(b64encode(damaged).decode(), datatype=hidden.datatype)
+            with pytest.raises(eventcloud.Error):
+                eventcloud.decrypt(altered, readers[0])
