@@ -5,7 +5,6 @@ different prefixes, and a node without a sibling rises as it is. All of this is 
 """
 
 from collections.abc import Sequence
-from itertools import chain
 
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
@@ -26,7 +25,7 @@ def digest(data: bytes) -> bytes:
 
 def leaf_of(sequence: int, change: Change) -> str:
     """No term holds a newline, so no two changes have the same text."""
-    terms = "\n".join(chain.from_iterable(change.added + change.removed))
+    terms = "\n".join(map("\n".join, change.added + change.removed))
     return f"{sequence}\n{change.graph}\n{len(change.added)}\n{terms}"
 
 
