@@ -1,0 +1,26 @@
+"""The names and numbers that a request may hold."""
+
+from typing import Annotated, TypeAlias
+
+from msgspec import Meta
+
+from eventcloud.errors import InputError
+
+UNNAMED = "~"
+"""Starts the names that proxies make up for sources and subscriptions."""
+
+_MAX_NAME_LENGTH = 256
+
+Whole: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+"""Checked on arrival: a number that SQLite cannot hold must never reach a log."""
+
+
+def check_name(name: str, kind: str) -> str:
+    """Refuses a name that a user may not give to a source or a subscription."""
+    name = str(name)
+    if not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable() or name[0] == UNNAMED:
+        raise InputError(
+            f"{name[:40]!r} cannot name a {kind}: use 1 to {_MAX_NAME_LENGTH} printable "
+            f"characters that do not start with {UNNAMED!r}"
+        )
+    return name

@@ -1,0 +1,73 @@
+"""Watching and commanding a cloud: its status, settings, tokens and peers."""
+
+from typing import Any
+
+from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.load import LoadReport
+from eventcloud.wire.tokens import Grant
+
+
+class ZoneStatus(Message, frozen=True):
+    zone: ZoneInfo
+    quads: int | None
+    """None if no owner answered."""
+    settled: bool
+    """All its replicas are in step, and nothing is being moved."""
+    peers: list[PeerInfo]
+    settings: Settings
+    resting: tuple[PeerId, ...] = ()
+    """Members that keep a copy without a vote, and may be away."""
+
+
+class CloudStatus(Message, frozen=True):
+    cloud: str
+    healthy: bool
+    zones: list[ZoneStatus]
+    peers: list[tuple[PeerInfo, bool]]
+    """Each with whether it is up."""
+    loads: tuple[LoadReport, ...] = ()
+
+
+class GetStatus(Request[CloudStatus], frozen=True):
+    pass
+
+
+class ChangeSettings(Request[Settings], frozen=True):
+    changes: dict[str, Any]
+    """New values by field, of `Settings` or of its limits. With none, this only reads."""
+
+
+class GetContext(Request[str], frozen=True):
+    """The cloud's common context as JSON; empty if it has none."""
+
+
+class CheckToken(Request[Grant | None], frozen=True):
+    """What the connection's token allows, if it is still good. None means everything."""
+
+
+class Revoke(Request[list[str]], frozen=True):
+    """Returns the ids of all revoked tokens. With no ids, this only reads."""
+
+    token_ids: list[str]
+
+
+class Control(Request[list[dict[str, Any]]], frozen=True):
+    """Lists every role of the control layer, or else one, after making any changes to it."""
+
+    role: str | None = None
+    use: str | None = None
+    changes: dict[str, Any] = {}  # noqa: RUF012
+
+
+class Leave(Request[None], frozen=True):
+    """Returns when the peer has handed everything over."""
+
+    peer: PeerId
+
+
+class Recover(Request[str], frozen=True):
+    """Brings back a zone whose majority is gone for good. Returns an account of what was done."""
+
+    zone: ZoneId
+    empty: bool = False

@@ -1,0 +1,42 @@
+"""Copying a cloud's records out for a backup, and back in."""
+
+from typing import Literal, TypeAlias
+
+from eventcloud.wire.codec import Message, Request
+
+RecordKind: TypeAlias = Literal[
+    "sources",
+    "mailboxes",
+    "mail",
+    "quads",
+    "changes",
+    "floors",
+    "headers",
+    "history",
+    "fragments",
+    "held",
+    "fronts",
+    "spaces",
+]
+
+
+class RecordPage(Message, frozen=True):
+    pages: list[bytes]
+    cursor: bytes | None
+
+
+class Hold(Request[None], frozen=True):
+    """Stops every zone from trimming or compacting anything for a while. Zero ends the hold."""
+
+    holder: str
+    for_s: float
+
+
+class ExportRecords(Request[RecordPage], frozen=True):
+    kind: RecordKind
+    cursor: bytes | None = None
+
+
+class ImportRecords(Request[None], frozen=True):
+    kind: RecordKind
+    records: bytes
