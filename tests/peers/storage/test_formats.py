@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import eventcloud
 from eventcloud.peers.storage.disk import FORMAT_VERSION
@@ -22,6 +23,9 @@ VALUES = "SELECT ?v { ?s <urn:value> ?v FILTER(?v >= 0) }"
 LEVELS = "SELECT ?v { ?s <urn:level> ?v }"
 LEVEL_SUM = "SELECT (SUM(?v) AS ?sum) { ?s <urn:level> ?v }"
 LONG_TEXT = "long enough to travel in parts " * 50_000
+SIGNED = "SELECT ?v { ?s <urn:signed> ?v }"
+KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
+TRUST = {"notary": KEY.public_key()}
 
 
 def event(number):
@@ -42,6 +46,17 @@ def write_what_format_2_added(cloud):
     tasks.write("<urn:a> <urn:task> 1 . <urn:b> <urn:task> 2 .", "turtle", lease="3000w")
     tasks.take("urn:a")
     tasks.advertise(predicate="urn:task")
+    subscriber.subscribe(SIGNED, name="verified", trust=TRUST)
+    publish_signed(cloud, 1, 2, 3)
+    publish_signed(cloud, 4)
+
+
+def publish_signed(cloud, *values):
+    """One batch, with an event for each value."""
+    with cloud.publisher("notary", signing_key=KEY) as notary:
+        notary.publish(
+            "".join(f"<urn:g{v}> {{ <urn:s> <urn:signed> {v} }}" for v in values), "trig"
+        )
 
 
 def check_what_format_2_added(cloud):
@@ -55,6 +70,12 @@ def check_what_format_2_added(cloud):
     assert str(replayed.receive(PATIENCE_S).bindings[0]["text"]) == LONG_TEXT
     assert (str(tasks.take()[0]), tasks.take()) == ("urn:b", None)
     assert len(tasks.advertisements()) == 1
+    publish_signed(cloud, 5)
+    assert cloud.verify("notary", KEY.public_key())["publications"] == 3
+    for options in {"name": "verified"}, {"since": "start"}:
+        verified = subscriber.subscribe(SIGNED, trust=TRUST, **options)
+        found = [int(verified.receive(PATIENCE_S).bindings[0]["v"]) for _ in range(5)]
+        assert found == [1, 2, 3, 4, 5]
 
 
 def write_fixture(folder):
