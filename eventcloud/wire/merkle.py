@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.pacing import Slices
+from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, pausing, runs_of
+from eventcloud.rdf.terms import Triple
 
 _LEAF, _NODE = b"\0", b"\1"
 _HASH_BYTES = 32
-_LEAVES_PER_SLICE = 2048
 _FRESH = Hash(SHA256())
 
 
@@ -25,8 +25,22 @@ def digest(data: bytes) -> bytes:
 
 def leaf_of(sequence: int, change: Change) -> str:
     """No term holds a newline, so no two changes have the same text."""
-    terms = "\n".join(map("\n".join, change.added + change.removed))
+    return _leaf_start(sequence, change, change.added + change.removed)
+
+
+def _leaf_start(sequence: int, change: Change, triples: Sequence[Triple]) -> str:
+    terms = "\n".join(map("\n".join, triples))
     return f"{sequence}\n{change.graph}\n{len(change.added)}\n{terms}"
+
+
+def _hashing_large(sequence: int, change: Change) -> Slices[bytes]:
+    """The hash of its leaf, without ever holding the whole text."""
+    hashing, runs = _FRESH.copy(), runs_of(change.added + change.removed)
+    hashing.update(_LEAF + _leaf_start(sequence, change, next(runs)).encode())
+    for run in runs:
+        yield
+        hashing.update("\n".join(["", *map("\n".join, run)]).encode())
+    return hashing.finalize()
 
 
 def read_leaf(leaf: str) -> tuple[int, Change]:
@@ -44,18 +58,25 @@ class Tree:
     @classmethod
     def growing(cls, first: int, changes: Sequence[Change]) -> Slices["Tree"]:
         """The changes are numbered by their places in a batch, which starts at sequence `first`."""
-        level = []
-        for count, change in enumerate(changes, 1):
-            level.append(digest(_LEAF + leaf_of(first + change.number, change).encode()))
-            if count % _LEAVES_PER_SLICE == 0:
+        level, unpaused = list[bytes](), 0
+        for change in changes:
+            sequence, triples = first + change.number, change.added + change.removed
+            if len(triples) > SLICE_ITEMS:
+                level.append((yield from _hashing_large(sequence, change)))
+            else:
+                level.append(digest(_LEAF + _leaf_start(sequence, change, triples).encode()))
+            if (unpaused := unpaused + len(triples)) > SLICE_ITEMS:
+                unpaused = 0
                 yield
         levels = [level]
-        while len(level) > 1:
-            pairs = zip(level[::2], level[1::2], strict=False)
-            odd = level[-1:] if len(level) % 2 else []
-            levels.append(level := [digest(_NODE + left + right) for left, right in pairs] + odd)
-            if len(level) > _LEAVES_PER_SLICE:
-                yield
+        while len(below := levels[-1]) > 1:
+            levels.append(level := [])
+            for run in runs_of(below):
+                pairs = zip(run[::2], run[1::2], strict=False)
+                level += [digest(_NODE + left + right) for left, right in pairs]
+                yield from pausing(run)
+            if len(below) % 2:
+                level.append(below[-1])
         return cls(levels)
 
     def path(self, place: int) -> bytes:

@@ -23,6 +23,8 @@ _SIGNATURE_BYTES = 64
 
 
 class Seal(Message, frozen=True):
+    """It can gain no field, even with a default: stored seals' digests would change."""
+
     source: str
     first: Whole
     last: Whole
