@@ -34,8 +34,9 @@ from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.publish import converter_for, finish
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
+from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.lifting import Lifting
-from eventcloud.rdf.terms import Quad, Term
+from eventcloud.rdf.terms import Quad, Term, is_literal
 from eventcloud.rdf.writing import nquads
 from eventcloud.wire.requests import UNNAMED
 from eventcloud.wire.waiting import background_tasks
@@ -149,25 +150,29 @@ async def publish(
         raise click.UsageError("--encrypt and --reader need each other.")
     if encrypt and reading.declared:
         raise click.UsageError("--encrypt cannot hide the originals that a declared context keeps.")
-    hide = _hider(encrypt, reader)
     cutting = Cutting(reading, DEFAULT_LIMITS, split_on, graph, lifting, time_property)
+    hide: _Hide = list
+    if hider := _Hider(encrypt, reader) if encrypt else None:
+        cutting, hide = replace(cutting, convert=hider.checked), hider.hidden
     if dry_run:
         if reading.declared:  # only the cloud knows the common context
             async with client.session() as session:
                 cutting = await _for_cloud(cutting, session, Source(session, None))
         await in_thread(_print_events, files, cutting, speed, hide)
-        return
-    async with client.session(offline=bool(spool)) as session:
-        stream: Source | SpooledSource = Source(session, source, sign)
-        if spool:
-            from eventcloud.proxies.offline.spooled import open_spooled
+    else:
+        async with client.session(offline=bool(spool)) as session:
+            stream: Source | SpooledSource = Source(session, source, sign)
+            if spool:
+                from eventcloud.proxies.offline.spooled import open_spooled
 
-            stream = open_spooled(session, spool, source, spool_size)
-        with closing(stream), progress("events") as report:
-            cutting = await _for_cloud(cutting, session, stream)
-            sender = _Sender(stream, cutting, resume, speed, report, hide)
-            await sender.run(files)
-    say(sender.summary())
+                stream = open_spooled(session, spool, source, spool_size)
+            with closing(stream), progress("events") as report:
+                cutting = await _for_cloud(cutting, session, stream)
+                sender = _Sender(stream, cutting, resume, speed, report, hide)
+                await sender.run(files)
+        say(sender.summary())
+    if hider:
+        hider.warn_of_unmet()
 
 
 async def _for_cloud(
@@ -178,16 +183,34 @@ async def _for_cloud(
     return replace(cutting, limits=session.limits)
 
 
-def _hider(properties: tuple[Term, ...], reader_files: tuple[str, ...]) -> _Hide:
-    if not properties:
-        return lambda event: event
-    from eventcloud.proxies.signing.encryption import encrypted
-    from eventcloud.proxies.signing.keys import reader_keys
+class _Hider:
+    """Encrypts the literals of some properties."""
 
-    readers = reader_keys(reader_files)
-    return lambda event: [
-        (s, p, encrypted(o, readers) if p in properties else o, g) for s, p, o, g in event
-    ]
+    def __init__(self, properties: tuple[Term, ...], reader_files: tuple[str, ...]) -> None:
+        from eventcloud.proxies.signing.encryption import encrypted
+        from eventcloud.proxies.signing.keys import reader_keys
+
+        self._encrypted = partial(encrypted, readers=reader_keys(reader_files))
+        self._properties = properties
+        self._met: set[Term] = set()
+
+    def checked(self, event: list[Quad]) -> list[Quad]:
+        for _, p, o, _ in event:
+            if p in self._properties:
+                self._met.add(p)
+                if not is_literal(o):
+                    raise InputError(f"only a literal can be encrypted, and {p} has {excerpt(o)}")
+        return event
+
+    def hidden(self, event: list[Quad]) -> list[Quad]:
+        return [
+            (s, p, self._encrypted(o) if p in self._properties else o, g) for s, p, o, g in event
+        ]
+
+    def warn_of_unmet(self) -> None:
+        for each in self._properties:
+            if each not in self._met:
+                say(f"warning: no event has {each}, so --encrypt hid nothing of it")
 
 
 def _paced(

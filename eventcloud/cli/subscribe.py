@@ -21,13 +21,15 @@ from eventcloud.proxies import listener as listening
 from eventcloud.proxies.follower import follow
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
+from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.options import SubscriptionOptions, options_of, timing_of
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.groups import SILENCE_S
 from eventcloud.wire.requests import FindMailbox, Mode
 
-_Reveal = Callable[[Term | None], Term | None]
+_Reveal = Callable[[Notification], bool]
+"""Decrypts its solutions in place, and says whether none was damaged."""
 
 _LAST_LINE_S = 1.0
 
@@ -47,16 +49,25 @@ def _trusted(text: str) -> tuple[str, str]:
 
 
 def _revealer(key_file: str) -> _Reveal:
-    """What is for other readers stays as it is."""
+    """What is damaged, or for other readers, stays as it is."""
     from eventcloud.proxies.signing.encryption import decrypted, is_encrypted
     from eventcloud.proxies.signing.keys import reading_key
 
     key = reading_key(key_file)
 
-    def reveal(term: Term | None) -> Term | None:
-        with suppress(AccessError, InputError):
-            return decrypted(term, key) if term and is_encrypted(term) else term
-        return term
+    def reveal(notification: Notification) -> bool:
+        plain: dict[Term | None, Term] = {}
+        is_sound = True
+        for term in {t for row in notification.rows for t in row if t and is_encrypted(t)}:
+            try:
+                with suppress(AccessError):
+                    plain[term] = decrypted(term, key)
+            except (IntegrityError, InputError) as error:
+                where = f"publication {notification.sequence} of source {notification.source!r}"
+                say(f"error: {where}: {error}")
+                is_sound = False
+        notification.rows = [tuple(plain.get(t, t) for t in row) for row in notification.rows]
+        return is_sound
 
     return reveal
 
@@ -261,8 +272,8 @@ class _Printer:
                 try:
                     if not (notification := self._listener.take(self._inbox)):
                         return
-                    if self._reveal:
-                        notification.rows = [tuple(map(self._reveal, r)) for r in notification.rows]
+                    if self._reveal and not self._reveal(notification):
+                        self.has_missed = True
                     write_json(notification.to_json())
                     self._remaining -= 1
                 except (MissedError, IntegrityError) as error:

@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from eventcloud.errors import AccessError, InputError, IntegrityError, LimitError
 from eventcloud.proxies.signing.keys import Key, Keys, reader_keys, reading_key
+from eventcloud.rdf.checked import checked_literal
 from eventcloud.rdf.terms import Term, is_literal, literal, split_literal
 
 if TYPE_CHECKING:
@@ -63,7 +64,11 @@ def encrypted(term: Term, readers: list[X25519PublicKey]) -> Term:
     sender = once.public_key()
     header = bytes([_VERSION, len(readers)]) + sender.public_bytes_raw()
     for reader in readers:
-        header += _wrapper(once.exchange(reader), sender, reader).encrypt(_NONCE, content_key, None)
+        try:
+            shared = once.exchange(reader)
+        except ValueError:
+            raise InputError("a reader's public key is of low order, and hides nothing") from None
+        header += _wrapper(shared, sender, reader).encrypt(_NONCE, content_key, None)
     body = ChaCha20Poly1305(content_key).encrypt(_NONCE, term.encode(), header)
     return literal(b64encode(header + body).decode(), DATATYPE)
 
@@ -74,18 +79,21 @@ def decrypted(term: Term, key: X25519PrivateKey) -> Term:
     try:
         data = b64decode(split_literal(term)[0], validate=True)
         version, readers = data[:2]
-        if version != _VERSION:
-            raise InputError(f"the literal is encrypted in format {version}; upgrade eventcloud")
-        end = _WRAPS_AT + readers * _WRAP_BYTES
-        cipher = ChaCha20Poly1305(_content_key(data[:end], key))
-        plain = cipher.decrypt(_NONCE, data[end:], data[:end]).decode()
-        if not is_literal(plain):
-            raise ValueError
-        return literal(*split_literal(plain))  # anyone may have written it
-    except InputError:
-        raise
-    except (ValueError, InvalidTag):
+        if version == _VERSION:
+            return _opened(data, _WRAPS_AT + readers * _WRAP_BYTES, key)
+    except (ValueError, KeyError, InvalidTag):
         raise IntegrityError("an encrypted literal is damaged or was altered") from None
+    raise InputError(f"the literal is encrypted in format {version}; upgrade eventcloud")
+
+
+def _opened(data: bytes, body_at: int, key: X25519PrivateKey) -> Term:
+    header, body = data[:body_at], data[body_at:]
+    if not body:
+        raise ValueError("it is cut short")
+    plain = ChaCha20Poly1305(_content_key(header, key)).decrypt(_NONCE, body, header).decode()
+    if plain != checked_literal(*split_literal(plain)):  # anyone may have written it
+        raise ValueError("it holds no literal")
+    return plain
 
 
 def _content_key(header: bytes, key: X25519PrivateKey) -> bytes:

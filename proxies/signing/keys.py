@@ -1,5 +1,6 @@
 """Key pairs, as PEM: Ed25519 for a source to sign with, and X25519 for a reader to decrypt with."""
 
+import re
 from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
 from os.path import lexists
@@ -12,6 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from eventcloud.errors import InputError
+from eventcloud.rdf.decoding import text_of_bytes
+from eventcloud.rdf.faults import Fault
 from eventcloud.wire.authority import write_secret
 
 _Pair: TypeAlias = Ed25519PrivateKey | X25519PrivateKey
@@ -23,6 +26,7 @@ Trust: TypeAlias = Mapping[str, Keys]
 
 _Kind = TypeVar("_Kind")
 _LONGEST_BYTES = 16384
+_LABEL = re.compile(r"-----BEGIN ([A-Z ]+) KEY-----")
 _NAMES: dict[type, str] = {
     Ed25519PrivateKey: "a private signing key (Ed25519)",
     Ed25519PublicKey: "a public signing key (Ed25519)",
@@ -62,6 +66,8 @@ def reader_keys(keys: Keys) -> list[X25519PublicKey]:
 
 
 def _load_all(keys: Keys, kind: type[_Kind]) -> list[_Kind]:
+    if isinstance(keys, Mapping):  # its names would be taken for paths
+        raise InputError("give a key or a list of keys here, and not a mapping")
     several = keys if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
     if not (found := [_load(each, kind) for each in several]):
         raise InputError(f"{_NAMES[kind]} is needed, and none was given")
@@ -73,17 +79,38 @@ def _load(key: object, kind: type[_Kind]) -> _Kind:
     if isinstance(key, str | PathLike):
         name, key = fspath(key), _read(fspath(key))
     if isinstance(key, bytes):
-        try:
-            is_private = b"PRIVATE KEY" in key
-            key = (
-                pem.load_pem_private_key(key, None) if is_private else pem.load_pem_public_key(key)
-            )
-        except (ValueError, TypeError, UnsupportedAlgorithm):
-            raise InputError(f"{name} is not a key in PEM without a passphrase") from None
+        key = _parsed(key, name)
     if not isinstance(key, kind):
         found = next((text for other, text in _NAMES.items() if isinstance(key, other)), None)
         raise InputError(f"{name} is {found or 'of another kind'}, but {_NAMES[kind]} is needed")
     return key
+
+
+def _parsed(data: bytes, name: str) -> object:
+    try:
+        text = "".join(text_of_bytes(iter([data])))
+    except Fault:
+        text = ""
+    labels = _LABEL.findall(text)
+    private = [label for label in labels if label.endswith("PRIVATE")]
+    if "OPENSSH PRIVATE" in labels or text.startswith("ssh-"):
+        raise InputError(f"{name} is an SSH key; make one with `eventcloud keys pair`")
+    if not labels:
+        raise InputError(f"{name} is not a key in PEM, such as `eventcloud keys pair` makes")
+    if len(private or labels) > 1:  # the library would take the first, and say nothing
+        raise InputError(f"{name} holds several keys; give each in a file of its own")
+    try:
+        if private:
+            return pem.load_pem_private_key(text.encode(), None)
+        return pem.load_pem_public_key(text.encode())
+    except TypeError:
+        raise InputError(
+            f"{name} is protected by a passphrase; `openssl pkey` makes a copy without one"
+        ) from None
+    except UnsupportedAlgorithm:
+        return None
+    except ValueError:
+        raise InputError(f"{name} is damaged: it begins as a key, but cannot be read") from None
 
 
 def _read(path: str) -> bytes:

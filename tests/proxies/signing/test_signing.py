@@ -6,10 +6,11 @@ from base64 import b64decode, b64encode
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from rdflib import Literal, URIRef
 
 import eventcloud
+from eventcloud.proxies.signing.encryption import decrypted, encrypted
 from eventcloud.proxies.signing.keys import write_pair
 from eventcloud.rdf.terms import XSD
 from tests.cli.processes import PATIENCE_S, values
@@ -40,6 +41,34 @@ def test_the_commands_sign_encrypt_verify_and_decrypt(cli):
     result = cli("subscribe", cli.values_query, "--since=start", "--count=3", *checked, status=1)
     assert values(map(json.loads, result.stdout.splitlines())) == [1, 2, 4]
     assert "refused publication 3" in result.stderr
+
+
+def test_encrypt_checks_a_file_before_sending_and_warns_of_a_property_that_it_lacks(cli):
+    write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
+    hidden = "--reader", "nurse.pub", "--encrypt", cli.value
+    bad = cli.file("bad.nq", f"{cli.events([1])}<urn:s> {cli.value} <urn:o> <urn:g> .\n")
+    assert "bad.nq: only a literal can be encrypted" in cli.refusal("publish", bad, *hidden)
+    with eventcloud.connect(cli.address) as cloud:
+        assert cloud.putget().count(predicate=cli.value) == 0
+    good = cli.file("good.nq", cli.events([1]))
+    (warning,) = cli(
+        "publish", good, *hidden, "--encrypt=urn:typo", "--dry-run"
+    ).stderr.splitlines()
+    assert "no event has <urn:typo>" in warning
+
+
+def test_a_damaged_literal_does_not_take_the_rest_of_its_notification_along(cli):
+    nurse, doctor = X25519PrivateKey.generate(), X25519PrivateKey.generate()
+    write_pair(cli.folder / "nurse", nurse)
+    own, foreign = (eventcloud.encrypt(72, each.public_key()) for each in (nurse, doctor))
+    damaged = Literal(own[:-8], datatype=own.datatype)
+    with eventcloud.connect(cli.address) as cloud, cloud.publisher(cli.name) as publisher:
+        publisher.publish(f"[] {cli.value} {own.n3()}, {foreign.n3()}, {damaged.n3()} .", "turtle")
+    options = "--since=start", "--count=1", "--decrypt=nurse.key"
+    result = cli("subscribe", cli.values_query, *options, status=1)
+    found = {row["v"]["value"] for row in json.loads(result.stdout)["bindings"]}
+    assert found == {"72", str(foreign), str(damaged)}
+    assert f"publication 1 of source '{cli.name}': an encrypted literal is damaged" in result.stderr
 
 
 def test_each_kind_of_query_and_mode_is_verified(shared_cloud):
@@ -100,6 +129,8 @@ def test_a_wrong_key_or_argument_is_named(shared_cloud, tmp_path):
         "spool": lambda: publisher("s", signing_key=private, spool=tmp_path / "spool"),
         "at least one": lambda: subscribe(ANY, trust={}),
         "none was given": lambda: subscribe(ANY, trust={"s": []}),
+        "not a mapping": lambda: shared_cloud.verify("s", TRUST),
+        "low order": lambda: eventcloud.encrypt(1, X25519PublicKey.from_public_bytes(bytes(32))),
         "not a head": lambda: shared_cloud.verify("s", head="7"),
         "published nothing": lambda: shared_cloud.verify(uuid.uuid4().hex),
         "only a literal": lambda: eventcloud.encrypt(
@@ -126,3 +157,23 @@ def test_only_the_chosen_readers_get_a_literal_back(value):
             altered = Literal(b64encode(damaged).decode(), datatype=hidden.datatype)
             with pytest.raises(eventcloud.Error):
                 eventcloud.decrypt(altered, readers[0])
+
+
+@pytest.mark.parametrize("content", ['"\\q"', '"\\uD800"', '"open', '"a"@en .\n', '"a"^^<no iri>'])
+def test_what_decrypts_to_no_sound_literal_is_damaged(content):
+    reader = X25519PrivateKey.generate()
+    with pytest.raises(eventcloud.IntegrityError, match="damaged"):
+        decrypted(encrypted(content, [reader.public_key()]), reader)
+
+
+def test_a_literal_of_the_first_format_still_decrypts():
+    stored = Literal(
+        "AQHqJHhEGHSddHojIBtMVHkGqF2TUkWrF1f0qyalloH1WGmFxO6ValeZHnvD7M6btBDJywFSJTaolmxiHaY4VsGX"
+        "CnbsB7HBAg/PNbyy/trffTkWImknQbyErWZrFa4lvpT59/4L2V0B9U+VKhhvSI/BtNBfCqi9XafiNnUGZ6lLb1qh"
+        "1m5Mz0W5iMTiZFLXtpM=",
+        datatype="urn:eventcloud:encrypted",
+    )
+    assert (
+        eventcloud.decrypt(stored, X25519PrivateKey.from_private_bytes(bytes(range(32)))).value
+        == 72
+    )
