@@ -13,9 +13,10 @@ from eventcloud.errors import Error, InputError
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.follower import Follower, follow
 from eventcloud.proxies.inbox import Inbox
-from eventcloud.proxies.listener import Listener, unsubscribe
+from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.live import AsyncLiveQuery, LiveQuery
 from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.opener import unsubscribe
 from eventcloud.proxies.options import SubscriptionOptions, options_of
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Mode

@@ -16,8 +16,7 @@ from eventcloud.cli.output import say, write, write_json
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
 from eventcloud.errors import AccessError, InputError, IntegrityError, MissedError
 from eventcloud.options import Options
-from eventcloud.proxies import admin
-from eventcloud.proxies import listener as listening
+from eventcloud.proxies import admin, opener
 from eventcloud.proxies.follower import follow
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
@@ -35,7 +34,7 @@ _LAST_LINE_S = 1.0
 
 
 def _time(text: str) -> str:
-    listening.since_ms(text)
+    opener.since_ms(text)
     return text
 
 
@@ -318,5 +317,5 @@ async def unsubscribe(client: Client, name: str) -> None:
       eventcloud unsubscribe alerts
     """
     async with client.session() as session:
-        await listening.unsubscribe(session, name)
+        await opener.unsubscribe(session, name)
     say(f"unsubscribed {name}")

@@ -13,7 +13,7 @@ from eventcloud.errors import Error
 from eventcloud.peers.broker.expiry import Expiry
 from eventcloud.peers.commands import Compact, ForgetMarks, Prune, SourceStates, Sweep
 from eventcloud.peers.overlay.cargo import AtPoints, InBoxes
-from eventcloud.peers.storage import headers, machine, mailboxes
+from eventcloud.peers.storage import deliveries, headers, machine
 from eventcloud.peers.zones.tenure import Duty
 from eventcloud.space.boxes import pattern_box
 from eventcloud.wire.requests import SourceState
@@ -69,7 +69,7 @@ class Housekeeper(Duty):
         return {graph: rows[-1][0] for graph, rows in gone.items() if rows}
 
     async def _forget_marks(self, now_ms: int) -> None:
-        stale = await self.tenure.peek(lambda t: mailboxes.stale_marks(t, now_ms - _MARKS_LAST_MS))
+        stale = await self.tenure.peek(lambda t: deliveries.stale_marks(t, now_ms - _MARKS_LAST_MS))
         states = await self._sources(stale)
         if finished := [source for source in stale if source not in states]:
             await self.tenure.commit(ForgetMarks(finished))

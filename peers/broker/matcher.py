@@ -1,4 +1,4 @@
-"""Evaluates the subscriptions that a stretch has hit, and writes their notifications.
+"""Runs the evaluations of the subscriptions that a stretch has hit.
 
 A new event is matched in memory. An extension has to read its graph from the zones, so those
 matches run in lockstep and share their reads. Whatever goes wrong with one subscription becomes an
@@ -8,55 +8,37 @@ error in its own mailbox, and the stream moves on.
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache
-from itertools import chain, groupby
+from itertools import chain
 from time import thread_time
 
 import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
-from eventcloud.limits import Limits
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.broker.audiences import Audiences
 from eventcloud.peers.broker.lookups import Lookups, limited_to
+from eventcloud.peers.broker.notes import Found, Notes, NoteWriter
 from eventcloud.peers.broker.plans import Subscriber
 from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.broker.stretch import Published, Stretch
 from eventcloud.peers.commands import Letter
 from eventcloud.peers.overlay.router import OnDelay
-from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of
-from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.context import Context
-from eventcloud.sparql.lenses.lens import Lens
-from eventcloud.sparql.lenses.viewing import seen_change, seen_through
-from eventcloud.sparql.live import LivePlan
-from eventcloud.sparql.matching import Event, has_match, match_event, match_extension, match_run
-from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
-from eventcloud.sparql.subscription import SubscriptionPlan
-from eventcloud.sparql.timed.plan import TimedPlan
-from eventcloud.sparql.vocabulary.timed import loose_gists_of, loose_time_of
-from eventcloud.wire.codec import encode
-from eventcloud.wire.requests import Note
+from eventcloud.rdf.terms import Term, Triple
+from eventcloud.sparql.matching import Event
+from eventcloud.sparql.steps import Page, Scan
 
 log = logging.getLogger(__name__)
 
 Letters = dict[str, list[Letter]]
 """By subscription id, in sequence order."""
 
-_Found = Note | list[Letter]
-_Notes = Evaluation[dict[int, _Found]]
-"""Gives notifications, or letters for a timed mailbox to hold, by their change's place."""
-
 _PORTION_MATCHES = 30_000
 _IN_LOCKSTEP = 500
 _MATCHES_PER_TURN = 200
-_MOST_LISTED_CHANGES = 5000
 
 
 class Matcher:
@@ -95,7 +77,7 @@ class _Match:
 
     __slots__ = ("evaluation", "places", "scan", "subscriber")
 
-    def __init__(self, subscriber: Subscriber, places: list[int], evaluation: _Notes) -> None:
+    def __init__(self, subscriber: Subscriber, places: list[int], evaluation: Notes) -> None:
         self.subscriber = subscriber
         self.places = places
         self.evaluation = evaluation
@@ -108,14 +90,13 @@ class _Round:
     ) -> None:
         limits = tenure.settings.limits
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
-        self._limits: Limits = replace(limits, query_memory_bytes=memory_bytes)
-        self._context_at = cache(lambda ms: context_at(ms, self._limits, tenure.environment, False))
         self._stretch = stretch
         self._published = portion
         self._lookups = Lookups(tenure.router, on_delay, memory_bytes)
         self._waiting: list[_Match] = []
-        self._notes: dict[str, dict[int, _Found]] = defaultdict(dict)
-        self._forwarding: set[str] = set()
+        self._notes: dict[str, dict[int, Found]] = defaultdict(dict)
+        limits = replace(limits, query_memory_bytes=memory_bytes)
+        self._writer = NoteWriter(stretch, portion, limits, tenure.environment)
 
     async def run(self, audiences: Audiences) -> Letters:
         for turn, match in enumerate(self._matches(audiences), 1):
@@ -132,8 +113,7 @@ class _Round:
         await self._finish_waiting()
         letters, unpaused = {}, 0
         for mailbox, notes in self._notes.items():
-            is_bridge = mailbox in self._forwarding
-            letters[mailbox] = self._letters(_joined(notes) if is_bridge else notes)
+            letters[mailbox] = self._writer.letters(mailbox, notes)
             if (unpaused := unpaused + len(notes)) > 10 * _MATCHES_PER_TURN:
                 unpaused = 0
                 await trio.lowlevel.checkpoint()
@@ -163,34 +143,13 @@ class _Round:
                     hits[audience].append(place)
             for subscriber, places in audiences.everyone(hits):
                 if len(run) > 1 and subscriber.takes_runs:
-                    yield _Match(subscriber, run, self._run(subscriber, run))
+                    yield _Match(subscriber, run, self._writer.of_run(subscriber, run))
                 else:
                     for place in places:
                         yield self._single(subscriber, place, None)
 
     def _single(self, subscriber: Subscriber, place: int, new: Event | None) -> _Match:
-        if subscriber.lens:
-            return _Match(subscriber, [place], self._in_context(subscriber, subscriber.lens, place))
-        change = self._published[place].change
-        return _Match(subscriber, [place], self._evaluation(subscriber, place, change, new))
-
-    def _in_context(self, subscriber: Subscriber, lens: Lens, place: int) -> _Notes:
-        change = yield from seen_change(lens, self._published[place].change)
-        new = Event(change.graph, change.added) if change.number == 1 else None
-        return (yield from seen_through(lens, self._evaluation(subscriber, place, change, new)))
-
-    def _evaluation(
-        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
-    ) -> _Notes:
-        if isinstance(subscriber.plan, LivePlan):
-            return self._changes(subscriber.plan, place)
-        if isinstance(subscriber.plan, TimedPlan):
-            return self._gists(subscriber, subscriber.plan, place, change)
-        if subscriber.mode == "forward":
-            return self._forwarded(subscriber, place, change, new)
-        if new:
-            return self._new(subscriber, place, change, new)
-        return self._extension(subscriber, place, change)
+        return _Match(subscriber, [place], self._writer.of_change(subscriber, place, new))
 
     def _add_to_runs(self, runs: list[list[int]], place: int) -> None:
         """A run is versions of one graph that follow each other and only add."""
@@ -200,98 +159,6 @@ class _Round:
             runs[-1].append(place)
         else:
             runs.append([place])
-
-    def _begin(self, subscriber: Subscriber, places: list[int]) -> tuple[SubscriptionPlan, Context]:
-        assert isinstance(subscriber.plan, SubscriptionPlan)
-        subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
-        return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
-
-    def _new(self, subscriber: Subscriber, place: int, change: Change, event: Event) -> _Notes:
-        plan, context = self._begin(subscriber, [place])
-        rows = yield from match_event(plan, event, context)
-        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
-
-    def _extension(self, subscriber: Subscriber, place: int, change: Change) -> _Notes:
-        plan, context = self._begin(subscriber, [place])
-        rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
-        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
-
-    def _forwarded(
-        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
-    ) -> _Notes:
-        """All of a graph when it first matches, and from then on what is added to it.
-
-        With more than an arrival brought, it begins here: the arrival's origin lacks the rest.
-        """
-        plan, context = self._begin(subscriber, [place])
-        graph, origin = change.graph, self._published[place].origin
-        quads: list[Quad] = [(*triple, graph) for triple in change.added]
-        if not subscriber.takes_all:
-            if new:
-                matches = bool((yield from match_event(plan, new, context)))
-                quads = quads if matches else []
-            elif subscriber.matching_at.get(graph) == change.number - 1 or (
-                yield from has_match(plan, graph, "before", context)
-            ):
-                matches = plan.monotonic and not change.removed
-            elif matches := (yield from has_match(plan, graph, "after", context)):
-                whole = (yield Scan([(None, None, None, graph)], view="after")).quads
-                if origin and not set(quads).issuperset(whole):
-                    origin = None
-                quads = whole
-            else:
-                quads = []
-            if matches:
-                subscriber.note_matching(graph, change.number)
-        self._forwarding.add(subscriber.id)
-        return {place: replace(self._note(place, list(quads)), origin=origin)} if quads else {}
-
-    def _run(self, subscriber: Subscriber, places: list[int]) -> _Notes:
-        plan, context = self._begin(subscriber, places)
-        changes, notes = [self._published[place].change for place in places], dict[int, _Found]()
-        found = yield from match_run(plan, changes[0].graph, [c.added for c in changes], context)
-        for place, change, rows in zip(places, changes, found, strict=True):
-            notes |= (yield from self._notify(subscriber, place, change, rows)) if rows else {}
-        return notes
-
-    def _gists(self, subscriber: Subscriber, plan: TimedPlan, place: int, change: Change) -> _Notes:
-        published = self._published[place]
-        time_ms = published.time_ms
-        subscriber.earn(1, change.size)
-        gists = yield from loose_gists_of(plan, change, self._context_at(time_ms))
-        notes = [encode(self._note(place, gist)) for gist in gists]
-        stamp: tuple[int, int | None] = time_ms, time_ms
-        if plan.timing.time_property:
-            stamp = time_ms, (yield from loose_time_of(plan, change, plan.timing.time_property))
-            if not notes and stamp[1] is not None:
-                notes = [b""]
-        return {place: [Letter(published.sequence, n, stamp=stamp) for n in notes]} if notes else {}
-
-    def _changes(self, plan: LivePlan, place: int) -> _Notes:
-        """The changed quads that a live query could use. No rows stand for too many to list."""
-        yield from ()
-        change = self._published[place].change
-        if change.size > _MOST_LISTED_CHANGES:
-            return {place: self._note(place)}
-        quads = QuadSet((*triple, change.graph) for triple in (*change.added, *change.removed))
-        usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
-        return {place: self._note(place, list(dict.fromkeys(usable)))}
-
-    def _notify(
-        self, subscriber: Subscriber, place: int, change: Change, rows: list[Row]
-    ) -> _Notes:
-        if subscriber.template and not (rows := subscriber.template.productive(rows)):
-            return {}
-        note = self._note(place, None if subscriber.mode == "signal" else rows)
-        if subscriber.mode == "event":
-            quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
-            if change.number > 1:
-                quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
-            note = replace(note, event=nquads(quads))
-        if subscriber.wants_evidence:
-            evidence = yield from self._stretch.witness.evidence(note.sequence, change)
-            note = replace(note, evidence=evidence)
-        return {place: note}
 
     async def _advance(self, match: _Match, answer: Page | QueryError | None) -> None:
         """Runs a match until it is done, or needs to read the zones."""
@@ -323,7 +190,7 @@ class _Round:
             log.exception("subscription %s failed", subscriber.id)
             subscriber.fail(f"internal error: {error!r}")
         for place in match.places:
-            failure = replace(self._note(place), error=subscriber.last_error)
+            failure = replace(self._writer.note(place), error=subscriber.last_error)
             self._notes[subscriber.id][place] = replace(failure, final=subscriber.plan is None)
 
     async def _finish_waiting(self) -> None:
@@ -340,39 +207,6 @@ class _Round:
         first = self._published[places[0]].change.number
         return range(first, first + len(places))
 
-    def _note(self, place: int, rows: list[Row] | None = None) -> Note:
-        published, source = self._published[place], self._stretch.source
-        where = source, published.sequence, published.time_ms, published.change.graph
-        return Note(*where, rows, lineage=published.lineage, origin=published.origin)
-
-    def _letters(self, found: dict[int, _Found]) -> list[Letter]:
-        letters: list[Letter] = []
-        limit = self._limits.publication_bytes
-        for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
-            places = list(group)
-            sealed = [letter for place in places for letter in _sealed(found[place])]
-            if sum(len(letter.note) for letter in sealed) > limit:
-                error = f"its notifications are past the publication_bytes limit of {limit}"
-                sealed = [Letter(sequence, encode(replace(self._note(places[0]), error=error)))]
-            if letters and _is_overtaken(letters[-1], sealed[0]):
-                letters.pop()
-            letters += sealed
-        return letters
-
-
-def _joined(found: dict[int, _Found]) -> dict[int, _Found]:
-    """One note for all of a publication's graphs of one origin, so that it is forwarded whole."""
-    joined: dict[int, _Found] = {}
-    rows_by_event: dict[tuple[int, bool], list[Row]] = {}
-    for place, note in sorted(found.items()):
-        if isinstance(note, Note) and note.rows:
-            rows = rows_by_event.setdefault((note.sequence, note.origin is None), note.rows)
-            if rows is not note.rows:
-                rows += note.rows
-                continue
-        joined[place] = note
-    return joined
-
 
 def _meeting_large(
     audiences: Audiences, hit: dict[bytes, None], change: Change
@@ -387,16 +221,3 @@ def _meeting_large(
         subscribers |= {each.id: each for each in audiences.admitting(hit, fresh)}
         yield
     return list(subscribers.values()), event
-
-
-def _sealed(found: _Found) -> list[Letter]:
-    return (
-        [Letter(found.sequence, encode(found), found.final)] if isinstance(found, Note) else found
-    )
-
-
-def _is_overtaken(earlier: Letter, later: Letter) -> bool:
-    """Whether a letter that only tells the time has nothing to add to the next."""
-    if earlier.note or not earlier.stamp or not later.stamp or later.stamp[1] is None:
-        return False
-    return (earlier.stamp[1] or 0) <= later.stamp[1]

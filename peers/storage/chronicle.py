@@ -2,7 +2,7 @@
 
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import Deliver, DeliverReplayed, ListHistory, Logging
-from eventcloud.peers.storage import mailboxes
+from eventcloud.peers.storage import deliveries
 from eventcloud.peers.storage.tables import Tables
 
 
@@ -23,5 +23,5 @@ def marks_of(tables: Tables, mailbox: str) -> dict[str, int]:
 
 
 def deliver(tables: Tables, command: DeliverReplayed) -> bool:
-    deliveries = (Deliver(s, {command.subscription: run}, replayed=True) for s, run in command.runs)
-    return not any(mailboxes.deliver(tables, each) for each in deliveries)
+    delivered = (Deliver(s, {command.subscription: run}, replayed=True) for s, run in command.runs)
+    return not any(deliveries.deliver(tables, each) for each in delivered)

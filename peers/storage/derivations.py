@@ -13,7 +13,7 @@ from eventcloud.errors import AccessError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import owners
 from eventcloud.peers.commands import Letter
-from eventcloud.peers.storage import mailboxes, streams
+from eventcloud.peers.storage import deliveries, mailboxes, streams
 from eventcloud.peers.storage.lineage import Lineage, bookmark_of
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import Message, Request, encode
@@ -106,6 +106,6 @@ def record(tables: Tables, command: RecordDerived) -> None:
         if command.error and not state.failure:
             source = state.subscription.options.publish_as
             note = Note(source, 0, tables.now_ms, "", error=command.error, final=True)
-            (state,) = mailboxes.append(tables, source, [(state, [Letter(0, encode(note), True)])])
+            (state,) = deliveries.append(tables, source, [(state, [Letter(0, encode(note), True)])])
             state = replace(state, published=state.last, failure=command.error)
         mailboxes.save(tables, state)

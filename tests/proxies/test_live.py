@@ -6,7 +6,7 @@ import trio
 
 import eventcloud
 from eventcloud.proxies.follower import follow
-from eventcloud.proxies.listener import unsubscribe
+from eventcloud.proxies.opener import unsubscribe
 from tests.cli.processes import PATIENCE_S
 from tests.peers.simulated import READINGS, Client, simulated
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from eventcloud.peers.consensus.groups import Groups
-from eventcloud.peers.storage import lanes, mailboxes, reshaping
+from eventcloud.peers.storage import deliveries, lanes, reshaping
 from eventcloud.simulations.faults.plan import FAULT_WEIGHTS, plan_for
 from eventcloud.simulations.faults.scenario import run_plan
 
@@ -36,7 +36,7 @@ def acknowledge_before_the_sync(patch):
 
 
 def drop_the_duplicate_check(patch):
-    patch.setattr(mailboxes, "_MARKS", "SELECT * FROM ({values}) WHERE 0")
+    patch.setattr(deliveries, "_MARKS", "SELECT * FROM ({values}) WHERE 0")
 
 
 def forget_fragments_in_a_split(patch):

@@ -1,0 +1,207 @@
+"""What each kind of subscription makes of a change, and the letters that carry it. No I/O."""
+
+from functools import cache
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from eventcloud.limits import Limits
+from eventcloud.peers.broker.plans import Subscriber
+from eventcloud.peers.broker.stretch import Published, Stretch
+from eventcloud.peers.commands import Letter
+from eventcloud.peers.query.coordinator import context_at
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.lenses.lens import Lens
+from eventcloud.sparql.lenses.viewing import seen_change, seen_through
+from eventcloud.sparql.live import LivePlan
+from eventcloud.sparql.matching import Event, has_match, match_event, match_extension, match_run
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.steps import Evaluation, Row, Scan
+from eventcloud.sparql.subscription import SubscriptionPlan
+from eventcloud.sparql.timed.plan import TimedPlan
+from eventcloud.sparql.vocabulary.timed import loose_gists_of, loose_time_of
+from eventcloud.wire.codec import encode
+from eventcloud.wire.requests import Note
+from eventcloud.wire.transport import Environment
+
+Found = Note | list[Letter]
+Notes = Evaluation[dict[int, Found]]
+"""Gives notifications, or letters for a timed mailbox to hold, by their change's place."""
+
+_MOST_LISTED_CHANGES = 5000
+
+
+class NoteWriter:
+    """For one portion of a stretch. A change goes by its place in the portion."""
+
+    def __init__(
+        self, stretch: Stretch, portion: list[Published], limits: Limits, environment: Environment
+    ) -> None:
+        self._stretch = stretch
+        self._published = portion
+        self._limits = limits
+        self._context_at = cache(lambda ms: context_at(ms, limits, environment, False))
+        self._forwarding: set[str] = set()
+
+    def of_change(self, subscriber: Subscriber, place: int, new: Event | None) -> Notes:
+        if subscriber.lens:
+            return self._in_context(subscriber, subscriber.lens, place)
+        return self._evaluation(subscriber, place, self._published[place].change, new)
+
+    def _in_context(self, subscriber: Subscriber, lens: Lens, place: int) -> Notes:
+        change = yield from seen_change(lens, self._published[place].change)
+        new = Event(change.graph, change.added) if change.number == 1 else None
+        return (yield from seen_through(lens, self._evaluation(subscriber, place, change, new)))
+
+    def _evaluation(
+        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
+    ) -> Notes:
+        if isinstance(subscriber.plan, LivePlan):
+            return self._changes(subscriber.plan, place)
+        if isinstance(subscriber.plan, TimedPlan):
+            return self._gists(subscriber, subscriber.plan, place, change)
+        if subscriber.mode == "forward":
+            return self._forwarded(subscriber, place, change, new)
+        if new:
+            return self._new(subscriber, place, change, new)
+        return self._extension(subscriber, place, change)
+
+    def _begin(self, subscriber: Subscriber, places: list[int]) -> tuple[SubscriptionPlan, Context]:
+        assert isinstance(subscriber.plan, SubscriptionPlan)
+        subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
+        return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
+
+    def _new(self, subscriber: Subscriber, place: int, change: Change, event: Event) -> Notes:
+        plan, context = self._begin(subscriber, [place])
+        rows = yield from match_event(plan, event, context)
+        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+
+    def _extension(self, subscriber: Subscriber, place: int, change: Change) -> Notes:
+        plan, context = self._begin(subscriber, [place])
+        rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
+        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+
+    def _forwarded(
+        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
+    ) -> Notes:
+        """All of a graph when it first matches, and from then on what is added to it.
+
+        With more than an arrival brought, it begins here: the arrival's origin lacks the rest.
+        """
+        plan, context = self._begin(subscriber, [place])
+        graph, origin = change.graph, self._published[place].origin
+        quads: list[Quad] = [(*triple, graph) for triple in change.added]
+        if not subscriber.takes_all:
+            if new:
+                matches = bool((yield from match_event(plan, new, context)))
+                quads = quads if matches else []
+            elif subscriber.matching_at.get(graph) == change.number - 1 or (
+                yield from has_match(plan, graph, "before", context)
+            ):
+                matches = plan.monotonic and not change.removed
+            elif matches := (yield from has_match(plan, graph, "after", context)):
+                whole = (yield Scan([(None, None, None, graph)], view="after")).quads
+                if origin and not set(quads).issuperset(whole):
+                    origin = None
+                quads = whole
+            else:
+                quads = []
+            if matches:
+                subscriber.note_matching(graph, change.number)
+        self._forwarding.add(subscriber.id)
+        return {place: replace(self.note(place, list(quads)), origin=origin)} if quads else {}
+
+    def of_run(self, subscriber: Subscriber, places: list[int]) -> Notes:
+        plan, context = self._begin(subscriber, places)
+        changes, notes = [self._published[place].change for place in places], dict[int, Found]()
+        found = yield from match_run(plan, changes[0].graph, [c.added for c in changes], context)
+        for place, change, rows in zip(places, changes, found, strict=True):
+            notes |= (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+        return notes
+
+    def _gists(self, subscriber: Subscriber, plan: TimedPlan, place: int, change: Change) -> Notes:
+        published = self._published[place]
+        time_ms = published.time_ms
+        subscriber.earn(1, change.size)
+        gists = yield from loose_gists_of(plan, change, self._context_at(time_ms))
+        notes = [encode(self.note(place, gist)) for gist in gists]
+        stamp: tuple[int, int | None] = time_ms, time_ms
+        if plan.timing.time_property:
+            stamp = time_ms, (yield from loose_time_of(plan, change, plan.timing.time_property))
+            if not notes and stamp[1] is not None:
+                notes = [b""]
+        return {place: [Letter(published.sequence, n, stamp=stamp) for n in notes]} if notes else {}
+
+    def _changes(self, plan: LivePlan, place: int) -> Notes:
+        """The changed quads that a live query could use. No rows stand for too many to list."""
+        yield from ()
+        change = self._published[place].change
+        if change.size > _MOST_LISTED_CHANGES:
+            return {place: self.note(place)}
+        quads = QuadSet((*triple, change.graph) for triple in (*change.added, *change.removed))
+        usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
+        return {place: self.note(place, list(dict.fromkeys(usable)))}
+
+    def _notify(self, subscriber: Subscriber, place: int, change: Change, rows: list[Row]) -> Notes:
+        if subscriber.template and not (rows := subscriber.template.productive(rows)):
+            return {}
+        note = self.note(place, None if subscriber.mode == "signal" else rows)
+        if subscriber.mode == "event":
+            quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
+            if change.number > 1:
+                quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
+            note = replace(note, event=nquads(quads))
+        if subscriber.wants_evidence:
+            evidence = yield from self._stretch.witness.evidence(note.sequence, change)
+            note = replace(note, evidence=evidence)
+        return {place: note}
+
+    def note(self, place: int, rows: list[Row] | None = None) -> Note:
+        published, source = self._published[place], self._stretch.source
+        where = source, published.sequence, published.time_ms, published.change.graph
+        return Note(*where, rows, lineage=published.lineage, origin=published.origin)
+
+    def letters(self, mailbox: str, found: dict[int, Found]) -> list[Letter]:
+        found = _joined(found) if mailbox in self._forwarding else found
+        letters: list[Letter] = []
+        limit = self._limits.publication_bytes
+        for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
+            places = list(group)
+            sealed = [letter for place in places for letter in _sealed(found[place])]
+            if sum(len(letter.note) for letter in sealed) > limit:
+                error = f"its notifications are past the publication_bytes limit of {limit}"
+                sealed = [Letter(sequence, encode(replace(self.note(places[0]), error=error)))]
+            if letters and _is_overtaken(letters[-1], sealed[0]):
+                letters.pop()
+            letters += sealed
+        return letters
+
+
+def _joined(found: dict[int, Found]) -> dict[int, Found]:
+    """One note for all of a publication's graphs of one origin, so that it is forwarded whole."""
+    joined: dict[int, Found] = {}
+    rows_by_event: dict[tuple[int, bool], list[Row]] = {}
+    for place, note in sorted(found.items()):
+        if isinstance(note, Note) and note.rows:
+            rows = rows_by_event.setdefault((note.sequence, note.origin is None), note.rows)
+            if rows is not note.rows:
+                rows += note.rows
+                continue
+        joined[place] = note
+    return joined
+
+
+def _sealed(found: Found) -> list[Letter]:
+    return (
+        [Letter(found.sequence, encode(found), found.final)] if isinstance(found, Note) else found
+    )
+
+
+def _is_overtaken(earlier: Letter, later: Letter) -> bool:
+    """Whether a letter that only tells the time has nothing to add to the next."""
+    if earlier.note or not earlier.stamp or not later.stamp or later.stamp[1] is None:
+        return False
+    return (earlier.stamp[1] or 0) <= later.stamp[1]
