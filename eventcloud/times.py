@@ -17,3 +17,7 @@ def parse_time(given: datetime | str, other_choices: str = "") -> datetime:
     if moment.utcoffset() is None:
         raise InputError(f"the time {given} needs a time zone, as in {moment.isoformat()}Z")
     return moment
+
+
+def show_time(utc: datetime) -> str:
+    return utc.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,6 +1,6 @@
 """What a subscriber is told."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,14 +8,13 @@ from msgspec.structs import asdict
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple, is_iri
 from eventcloud.sparql.steps import Row
+from eventcloud.times import EPOCH, show_time
 from eventcloud.wire.requests import Note, subscription_name
 
 if TYPE_CHECKING:
     from rdflib.term import Node
 
     from eventcloud.sparql.construct import Template
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Window(NamedTuple):
@@ -26,11 +25,7 @@ class Window(NamedTuple):
 
 
 def _moment(time_ms: int) -> datetime:
-    return _EPOCH + timedelta(milliseconds=time_ms)
-
-
-def _written(moment: datetime) -> str:
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return EPOCH + timedelta(milliseconds=time_ms)
 
 
 def solutions_of(variables: tuple[str, ...], rows: list[Row]) -> "list[dict[str, Node]]":
@@ -121,10 +116,10 @@ class Notification:
             "graph": None if graph == DEFAULT_GRAPH else graph[1:-1] if is_iri(graph) else graph,
             "source": self.source,
             "sequence": self.sequence,
-            "time": _written(self.time),
+            "time": show_time(self.time),
         }
         if window := self.window:
-            found["window"] = {"start": _written(window.start), "end": _written(window.end)}
+            found["window"] = {"start": show_time(window.start), "end": show_time(window.end)}
         if self.state:
             found["state"] = self.state
         if note.origin:

@@ -10,10 +10,9 @@ import click
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from eventcloud.cli.options import TEXT, Parsed, json_option
+from eventcloud.cli.options import FOLDER, TEXT, Parsed, json_option
 from eventcloud.cli.output import counted, say, write, write_json
 from eventcloud.cli.running import Client, client_command
-from eventcloud.cli.serving import FOLDER
 from eventcloud.cli.tables import write_table
 from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError

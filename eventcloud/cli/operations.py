@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from eventcloud.cli.options import TEXT
+from eventcloud.cli.options import FOLDER, TEXT
 from eventcloud.cli.output import say
 from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command
@@ -15,7 +15,6 @@ from eventcloud.errors import Error
 from eventcloud.proxies import admin
 from eventcloud.proxies import backup as backups
 
-_FOLDER = click.Path(file_okay=False, path_type=Path)
 _RISK = """\
 Zone {zone} will go on from its most complete surviving replica. Whatever only the lost replicas
 held is gone for good: acknowledged events may be missing in whole or in part, and notifications
@@ -66,7 +65,7 @@ async def recover(client: Client, zone: str, empty: bool, yes: bool) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=_FOLDER)
+@click.argument("folder", metavar="DIR", type=FOLDER)
 @client_command
 async def backup(client: Client, folder: Path) -> None:
     """Copy a running cloud into DIR: events, sequences, subscriptions and offsets.
@@ -82,7 +81,7 @@ async def backup(client: Client, folder: Path) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=_FOLDER)
+@click.argument("folder", metavar="DIR", type=FOLDER)
 @client_command
 async def restore(client: Client, folder: Path) -> None:
     """Load the backup in DIR into a new cloud of any size. Nobody is notified.

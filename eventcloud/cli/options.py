@@ -1,6 +1,7 @@
 """The kinds of value that options take."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -37,6 +38,7 @@ def term(position: Position, name: str = "term") -> Parsed:
 
 
 TEXT = Parsed("text")
+FOLDER = click.Path(file_okay=False, path_type=Path)
 SECONDS = Parsed("seconds", parse_duration)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")

@@ -26,6 +26,10 @@ def write(text: str) -> None:
         raise Error(f"cannot write the output: {error.strerror}") from None
 
 
+def write_lines(lines: Iterable[str]) -> None:
+    write("".join(f"{line}\n" for line in lines))
+
+
 def write_pieces(pieces: Iterable[str]) -> None:
     chunk, size = [], 0
     for piece in pieces:
@@ -42,6 +46,14 @@ def write_json(value: object, *, indent: int | None = None) -> None:
     for separator in "\x85\u2028\u2029":
         text = text.replace(separator, f"\\u{ord(separator):04x}")
     write(f"{text}\n")
+
+
+def write_facts(facts: dict[str, object], as_json: bool) -> None:
+    if as_json:
+        write_json(facts)
+        return
+    for name, value in facts.items():
+        write(f"{name:<8} {printable(str('-' if value is None else value))}\n")
 
 
 def say(message: str) -> None:

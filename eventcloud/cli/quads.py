@@ -2,16 +2,15 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
-from functools import wraps
-from typing import Any
 
 import click
 
 from eventcloud.cli.inputs import Reading, files_argument, reading_options
-from eventcloud.cli.options import Parsed, term
-from eventcloud.cli.output import STDOUT, counted, say, write
+from eventcloud.cli.options import term
+from eventcloud.cli.output import STDOUT, counted, say, write, write_lines
+from eventcloud.cli.patterns import past_options, pattern_options
 from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.proxies.inputs import in_graph
@@ -19,30 +18,14 @@ from eventcloud.proxies.past import Version, find_version, version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads
-from eventcloud.times import parse_time
+from eventcloud.times import show_time
 
 _TERMS = """\b
 Terms are written as in Turtle, with the common prefixes:
   http://example.org/a   sosa:Sensor   a   21.5   '"on"'   '"an"@de'
 The graph `default` is the default graph."""
 
-
-def _pattern_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    @click.option("-s", "--subject", type=term("subject"))
-    @click.option("-p", "--predicate", type=term("predicate"))
-    @click.option("-o", "--object", type=term("object"))
-    @click.option("-g", "--graph", type=term("graph"))
-    @wraps(command)
-    def with_pattern(subject: Any, predicate: Any, object: Any, graph: Any, **others: Any) -> Any:
-        return command(pattern=(subject, predicate, object, graph), **others)
-
-    return with_pattern
-
-
-_version_option = click.option("--version", type=int, help="Read the graph of -g at this version.")
-_at_option = click.option(
-    "--at", type=Parsed("time", parse_time), help="Read the graph of -g as it was at this time."
-)
+_graph_option = click.option("-g", "--graph", type=term("graph"))
 
 
 @click.command()
@@ -83,9 +66,9 @@ async def put(
 
 
 @click.command(epilog=_TERMS)
-@_pattern_options
-@_version_option
-@_at_option
+@pattern_options
+@_graph_option
+@past_options("the graph of -g")
 @client_command
 async def get(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
     """Print the quads that match a pattern, as N-Quads.
@@ -106,9 +89,9 @@ async def get(client: Client, pattern: Pattern, version: int | None, at: datetim
 
 
 @click.command(epilog=_TERMS)
-@_pattern_options
-@_version_option
-@_at_option
+@pattern_options
+@_graph_option
+@past_options("the graph of -g")
 @client_command
 async def count(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
     """Print how many quads match a pattern.
@@ -134,16 +117,17 @@ async def versions(client: Client, graph: Term) -> None:
     """
     async with client.session() as session:
         async for page in version_pages(session, graph):
-            await in_thread(write, "".join(map(_line_of, page)))
+            await in_thread(write_lines, map(_line_of, page))
 
 
 def _line_of(version: Version) -> str:
-    time = version.time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return json.dumps({"version": version.number, "time": time, "source": version.source}) + "\n"
+    time = show_time(version.time)
+    return json.dumps({"version": version.number, "time": time, "source": version.source})
 
 
 @click.command(epilog=_TERMS)
-@_pattern_options
+@pattern_options
+@_graph_option
 @click.option("--all", "everything", is_flag=True, help="Needed to delete with no pattern.")
 @client_command
 async def delete(client: Client, pattern: Pattern, everything: bool) -> None:

@@ -8,7 +8,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.cli.inputs import base_option, read_sparql
-from eventcloud.cli.output import counted, say, write, write_pieces
+from eventcloud.cli.output import counted, say, write, write_lines, write_pieces
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.errors import InputError
 from eventcloud.proxies.store import Results, Store
@@ -55,11 +55,11 @@ async def query(
     text = read_sparql(query, "query")
     text = replace(text, base=base, strict_default_graph=strict_default_graph)
     async with client.session() as session:
+        store = Store(session, federates=True)
         if explain:
-            lines = await Store(session, federates=True).explain(text)
-            write("".join(f"{line}\n" for line in lines))
+            write_lines(await store.explain(text))
         else:
-            await write_results(await Store(session, federates=True).query(text), format)
+            await write_results(await store.query(text), format)
 
 
 async def write_results(results: Results, format: str | None) -> None:

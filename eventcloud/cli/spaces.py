@@ -2,54 +2,34 @@
 
 import getpass
 import socket
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
-from functools import wraps
 from typing import Any
 
 import click
 
 from eventcloud.cli.inputs import Reading, files_argument, reading_options
-from eventcloud.cli.options import SECONDS, Parsed, json_option, term
-from eventcloud.cli.output import counted, printable, say, write, write_json
+from eventcloud.cli.options import SECONDS, Parsed, json_option
+from eventcloud.cli.output import counted, printable, say, write, write_json, write_lines
+from eventcloud.cli.patterns import past_options, pattern_options, write_match, write_ntriples
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.errors import InputError
 from eventcloud.proxies.past import find_version
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S
 from eventcloud.proxies.spaces.core import Spaces, check_space
 from eventcloud.proxies.spaces.waiting import subscription_to
-from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
+from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.rdf.typed import parse_term
-from eventcloud.rdf.writing import nquads
-from eventcloud.times import parse_time
-
-_Command = Callable[..., Any]
 
 _IRI = Parsed("iri", lambda text: check_space(parse_term(text, "graph")))
 _space_argument = click.argument("iri", type=_IRI)
 _any_space_argument = click.argument("iri", type=_IRI, required=False)
 _writer_option = click.option("--writer", type=Parsed("name"), help="Who is doing this.")
-_version_option = click.option("--version", type=int, help="Read the space at this version.")
-_at_option = click.option(
-    "--at", type=Parsed("time", parse_time), help="Read the space as it was at this time."
-)
 
 
-def _pattern_options(command: _Command) -> _Command:
-    @_space_argument
-    @click.option("-s", "--subject", type=term("subject"))
-    @click.option("-p", "--predicate", type=term("predicate"))
-    @click.option("-o", "--object", type=term("object"))
-    @wraps(command)
-    def with_pattern(iri: Term, subject: Any, predicate: Any, object: Any, **others: Any) -> Any:
-        return command(pattern=(subject, predicate, object, iri), **others)
-
-    return with_pattern
-
-
-def _ntriples(triples: Iterable[Triple | Quad]) -> str:
-    return nquads([(each[0], each[1], each[2], DEFAULT_GRAPH) for each in triples])
+def _pattern_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    return click.argument("graph", metavar="IRI", type=_IRI)(pattern_options(command))
 
 
 @click.group()
@@ -99,7 +79,7 @@ async def delete(client: Client, iri: Term) -> None:
 async def list_(client: Client, iri: Term | None) -> None:
     """List all spaces, or the sub-spaces of one."""
     async with client.session() as session:
-        write("".join(f"{printable(each[1:-1])}\n" for each in await Spaces(session).names(iri)))
+        write_lines(printable(each[1:-1]) for each in await Spaces(session).names(iri))
 
 
 @space.command("write")
@@ -132,20 +112,12 @@ async def write_(
 
 async def _read(client: Client, pattern: Pattern, wait_s: float | None) -> int:
     async with client.session() as session:
-        return _print_one(await Spaces(session).read(pattern, wait_s))
+        return write_match(await Spaces(session).read(pattern, wait_s))
 
 
 async def _take(client: Client, pattern: Pattern, wait_s: float | None) -> int:
     async with client.session() as session:
-        return _print_one(await Spaces(session).take(pattern, wait_s))
-
-
-def _print_one(triple: Triple | None) -> int:
-    if triple is None:
-        say("no triple matches")
-        return 1
-    write(_ntriples([triple]))
-    return 0
+        return write_match(await Spaces(session).take(pattern, wait_s))
 
 
 def _add_finders(
@@ -185,21 +157,19 @@ _add_finders("take", _take, "Remove one triple that matches, and print it")
 
 @space.command()
 @_pattern_options
-@_version_option
-@_at_option
+@past_options("the space")
 @client_command
 async def scan(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
     """Print all the triples that match, as N-Triples."""
     async with client.session() as session:
         version = await find_version(session, pattern[3], version, at)
         async for quads in Spaces(session).store.pages(pattern, version):
-            await in_thread(write, _ntriples(quads))
+            await in_thread(write_ntriples, quads)
 
 
 @space.command()
 @_pattern_options
-@_version_option
-@_at_option
+@past_options("the space")
 @client_command
 async def count(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
     """Print how many triples match."""

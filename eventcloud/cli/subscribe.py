@@ -1,36 +1,24 @@
-"""The subscribe, subscriptions and unsubscribe commands."""
+"""The subscribe command."""
 
-import threading
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice, repeat
 from typing import Any, get_args
 
 import click
-import trio
 from click.core import ParameterSource
 
 from eventcloud.cli.inputs import read_sparql
-from eventcloud.cli.options import SECONDS, TEXT, Parsed, json_option
-from eventcloud.cli.output import say, write, write_json
+from eventcloud.cli.options import SECONDS, Parsed
+from eventcloud.cli.output import say, write_json, write_lines
+from eventcloud.cli.printer import Printer, revealer
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
-from eventcloud.errors import AccessError, InputError, IntegrityError, MissedError
+from eventcloud.errors import InputError
 from eventcloud.options import Options
-from eventcloud.proxies import admin, opener
+from eventcloud.proxies import opener
 from eventcloud.proxies.follower import follow
-from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.options import SubscriptionOptions, options_of, timing_of
-from eventcloud.proxies.session import Session
-from eventcloud.rdf.terms import Term
-from eventcloud.wire.groups import SILENCE_S
-from eventcloud.wire.requests import FindMailbox, Mode
-
-_Reveal = Callable[[Notification], bool]
-"""Decrypts its solutions in place, and says whether none was damaged."""
-
-_LAST_LINE_S = 1.0
+from eventcloud.wire.requests import Mode
 
 
 def _time(text: str) -> str:
@@ -45,30 +33,6 @@ def _trusted(text: str) -> tuple[str, str]:
             "give a source and the file of its public key, as in station-7=station.pub"
         )
     return source, file
-
-
-def _revealer(key_file: str) -> _Reveal:
-    """What is damaged, or for other readers, stays as it is."""
-    from eventcloud.proxies.signing.encryption import decrypted, is_encrypted
-    from eventcloud.proxies.signing.keys import reading_key
-
-    key = reading_key(key_file)
-
-    def reveal(notification: Notification) -> bool:
-        plain: dict[Term | None, Term] = {}
-        is_sound = True
-        for term in {t for row in notification.rows for t in row if t and is_encrypted(t)}:
-            try:
-                with suppress(AccessError):
-                    plain[term] = decrypted(term, key)
-            except (IntegrityError, InputError) as error:
-                where = f"publication {notification.sequence} of source {notification.source!r}"
-                say(f"error: {where}: {error}")
-                is_sound = False
-        notification.rows = [tuple(plain.get(t, t) for t in row) for row in notification.rows]
-        return is_sound
-
-    return reveal
 
 
 @click.command()
@@ -166,7 +130,7 @@ async def subscribe(
     for source, file in options.pop("trust"):
         trust.setdefault(source, []).append(file)
     options["trust"], key_file = trust or None, options.pop("decrypt")
-    reveal = None if key_file is None else _revealer(key_file)
+    reveal = None if key_file is None else revealer(key_file)
     given: Any = {name: options.pop(name) for name in SubscriptionOptions.__annotations__}
     timing = timing_of(given)  # refuses bad ones before the cloud is looked for
     if explain:
@@ -179,7 +143,7 @@ async def subscribe(
             text.text, query_name=text.name, options=await options_of(session, given), **options
         )
         listener.listen(inbox)
-        printer = _Printer(session, listener, inbox, count, reveal)
+        printer = Printer(session, listener, inbox, count, reveal)
         say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
         await printer.run(idle)
     return 1 if printer and printer.has_missed else 0
@@ -209,113 +173,4 @@ def _explain(query: str, name: str, options: Options) -> None:
     from eventcloud.sparql.explain import explain_subscription
     from eventcloud.sparql.standing import plan_standing
 
-    write(
-        "".join(
-            f"{line}\n" for line in explain_subscription(plan_standing(query, options, name=name))
-        )
-    )
-
-
-class _Printer:
-    """Prints, then acknowledges. The session's end sends whatever acknowledgement is still owed."""
-
-    def __init__(
-        self,
-        session: Session,
-        listener: Listener,
-        inbox: Inbox,
-        count: int | None,
-        reveal: _Reveal | None,
-    ) -> None:
-        self._reveal = reveal
-        self.has_missed = False
-        self._session = session
-        self._listener = listener
-        self._inbox = inbox
-        self._remaining = float("inf") if count is None else count
-        self._printing = threading.Lock()
-        self._printed_at = trio.current_time()
-
-    async def run(self, idle_s: float | None) -> None:
-        try:
-            while self._remaining > 0:
-                try:
-                    await self._listener.wait(self._inbox, self._listener.deadline(idle_s))
-                except TimeoutError:
-                    if not await self._is_more_on_its_way():
-                        return
-                else:
-                    await in_thread(self._print_what_is_due)
-                    self._printed_at = trio.current_time()
-        finally:
-            self._remaining = 0
-            with trio.CancelScope(shield=True):
-                await in_thread(self._printing.acquire, True, _LAST_LINE_S)
-
-    async def _is_more_on_its_way(self) -> bool:
-        """A slow replay, a failover, --speed and --max-rate are silent too, but not idle."""
-        state = await self._session.call(FindMailbox(self._inbox.name))
-        if state is None or state.subscription.id != self._inbox.id:
-            return True  # the news that it has ended
-        timing = state.subscription.options.timing
-        if timing and state.timeline and state.timeline.owes_more(timing):
-            return True
-        if state.subscription.options.group and state.replay_since_ms is None:
-            # What others hold would have come our way by then, had they died.
-            return bool(state.waiting) and trio.current_time() - self._printed_at < 1.5 * SILENCE_S
-        return state.last > self._inbox.taken or state.replay_since_ms is not None
-
-    def _print_what_is_due(self) -> None:
-        with self._printing:
-            while self._remaining > 0:
-                try:
-                    if not (notification := self._listener.take(self._inbox)):
-                        return
-                    if self._reveal and not self._reveal(notification):
-                        self.has_missed = True
-                    write_json(notification.to_json())
-                    self._remaining -= 1
-                except (MissedError, IntegrityError) as error:
-                    say(f"error: {error}")
-                    self.has_missed = True
-                self._listener.ack_soon(self._inbox, self._inbox.taken)
-
-
-@click.command()
-@json_option
-@client_command
-async def subscriptions(client: Client, as_json: bool) -> None:
-    """List the subscriptions. The lag is how many notifications are not yet acknowledged.
-
-    \b
-    Example:
-      eventcloud subscriptions --json | jq '.[] | select(.lag > 1000) | .name'
-    """
-    async with client.session() as session:
-        found = await admin.subscriptions(session)
-    if as_json:
-        write_json(found, indent=2)
-        return
-    from eventcloud.cli.tables import write_table
-
-    columns = ["name", "state", "mode", "offset", "lag", "late"]
-    rows = ([*map(each.get, columns), " ".join(each["query"].split())] for each in found)
-    write_table([*columns, "query"], rows)
-    for each in found:
-        if each["error"]:
-            say(f"subscription {each['name']!r} has ended: {each['error']}")
-
-
-@click.command()
-@click.argument("name", type=TEXT)
-@client_command
-async def unsubscribe(client: Client, name: str) -> None:
-    """Remove a subscription, with the notifications that it still holds.
-
-    \b
-    Example:
-      eventcloud unsubscribe alerts
-    """
-    async with client.session() as session:
-        await opener.unsubscribe(session, name)
-    say(f"unsubscribed {name}")
+    write_lines(explain_subscription(plan_standing(query, options, name=name)))

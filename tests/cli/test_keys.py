@@ -14,8 +14,8 @@ import rdflib
 import trio
 
 import eventcloud
-from eventcloud.cli import serving
 from eventcloud.cli.commands import eventcloud as commands
+from eventcloud.cli.servers import process as serving
 from eventcloud.errors import Error, InputError
 from eventcloud.local import Launcher, LocalCloud
 from eventcloud.proxies.rdflib_store import EventCloudStore

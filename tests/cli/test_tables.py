@@ -2,7 +2,7 @@
 
 import re
 
-from eventcloud.cli import recordings
+from eventcloud.cli.publishing import recordings
 from tests.cli.processes import wait_until
 
 

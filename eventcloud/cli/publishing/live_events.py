@@ -6,9 +6,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from eventcloud.cli.file_events import CannotResumeError, Cutting, Marked
 from eventcloud.cli.inputs import stdin
-from eventcloud.cli.ledger import Mark, extended
+from eventcloud.cli.publishing.file_events import CannotResumeError, Cutting, Marked
+from eventcloud.cli.publishing.ledger import Mark, extended
 from eventcloud.errors import InputError
 from eventcloud.rdf import decoding
 from eventcloud.rdf.events import EventGrouper

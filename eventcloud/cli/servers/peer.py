@@ -1,4 +1,4 @@
-"""The commands that run one server until it is stopped: tracker and peer."""
+"""The command that runs a peer."""
 
 import gc
 import sys
@@ -10,91 +10,29 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
-from eventcloud.cli.options import Parsed
+from eventcloud.cli.options import FOLDER, Parsed
 from eventcloud.cli.output import write
 from eventcloud.cli.running import until_signalled
-from eventcloud.cli.serving import (
+from eventcloud.cli.servers.options import (
     ADDRESS,
-    FOLDER,
-    become_server,
+    allow_host_option,
+    checked_range,
+    max_peers_option,
+    min_peers_option,
     refuse_exposure,
+    replicas_option,
     server_options,
 )
+from eventcloud.cli.servers.process import become_server
 from eventcloud.errors import InputError
 from eventcloud.proxies.session import secured
-from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
+from eventcloud.wire.addresses import parse_addresses
 from eventcloud.wire.cloud import Settings
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import task_group
 
 if TYPE_CHECKING:
     from eventcloud.peers.config import PeerConfig
-
-_MOST_ELASTIC_PEERS = 256  # as many as a peer keeps load reports of
-
-replicas_option = click.option(
-    "--replicas",
-    type=click.IntRange(1, 9),
-    metavar="N",
-    default=Settings().replicas,
-    help="Copies of each zone, if this founds the cloud. `eventcloud settings` changes it later.",
-)
-allow_host_option = click.option(
-    "--allow-host",
-    "allowed_hosts",
-    type=Parsed("host"),
-    multiple=True,
-    help="A host that SPARQL's LOAD and SERVICE may call. Repeatable.",
-)
-
-min_peers_option = click.option(
-    "--min-peers",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Release no peers below this, nor below the replicas.  [default: 3]",
-)
-max_peers_option = click.option(
-    "--max-peers",
-    type=click.IntRange(1, _MOST_ELASTIC_PEERS),
-    metavar="N",
-    help="Add peers under sustained load, up to this many, and release them afterwards.",
-)
-
-
-def checked_range(least: int | None, most: int | None, usual: int = 3) -> tuple[int, int] | None:
-    if most is None:
-        if least is not None:
-            raise InputError("--min-peers needs --max-peers")
-        return None
-    if least is not None and least > most:
-        raise InputError(f"--min-peers {least} is more than --max-peers {most}")
-    return least or min(usual, most), most
-
-
-@click.command()
-@click.option("--listen", type=ADDRESS, default=DEFAULT_ADDRESS, help="Port 0 takes any.")
-@server_options
-def tracker(
-    listen: str, keys: Path | None, insecure: bool, log_format: str, supervised: bool
-) -> None:
-    """Run a tracker, which introduces peers and clients to the cloud.
-
-    It stores nothing. Any number may run, and a running cloud survives the loss of them all.
-
-    \b
-    Example:
-      eventcloud tracker --listen 127.0.0.1:7600
-    """
-    refuse_exposure(listen, keys, insecure)
-    become_server(supervised, log_format)
-    trio.run(_serve_tracker, listen, secured(Environment(), keys, None))
-
-
-async def _serve_tracker(listen: str, environment: Environment) -> None:
-    from eventcloud.peers.tracker import run_tracker
-
-    async with until_signalled(), task_group() as tasks:
-        write(f"ready tracker at {await tasks.start(run_tracker, listen, environment)}\n")
 
 
 def _capacity(text: str) -> float:

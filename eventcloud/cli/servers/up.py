@@ -7,22 +7,21 @@ from typing import TYPE_CHECKING
 import click
 import trio
 
-from eventcloud.cli.gateway_options import allow_origin_option, allow_webhook_option
+from eventcloud.cli.options import FOLDER
 from eventcloud.cli.output import counted, write
 from eventcloud.cli.running import until_signalled
-from eventcloud.cli.servers import (
+from eventcloud.cli.servers.options import (
     allow_host_option,
+    allow_origin_option,
+    allow_webhook_option,
     checked_range,
+    keys_option,
+    log_format_option,
     max_peers_option,
     min_peers_option,
     replicas_option,
 )
-from eventcloud.cli.serving import (
-    FOLDER,
-    keys_option,
-    log_format_option,
-    start_logging,
-)
+from eventcloud.cli.servers.process import start_logging
 from eventcloud.errors import InputError
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, split_address
 from eventcloud.wire.waiting import task_group

@@ -1,4 +1,4 @@
-"""What the commands that serve have in common: their options, their logs and their guard.
+"""A server's process: its log, and its exit when its launcher is gone.
 
 A log record is one line, whatever text it holds. It may have `extra={"fields": {…}}`.
 """
@@ -7,54 +7,10 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, TypeVar
 
-import click
-
-from eventcloud.cli.options import Parsed
 from eventcloud.cli.output import printable
-from eventcloud.errors import InputError
-from eventcloud.wire.addresses import is_loopback, join_address, split_address
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-ADDRESS = Parsed("host:port", lambda text: join_address(*split_address(text)))
-FOLDER = click.Path(file_okay=False, path_type=Path)
-
-keys_option = click.option(
-    "--keys",
-    type=FOLDER,
-    metavar="DIR",
-    envvar="EVENTCLOUD_KEYS",
-    help="Use TLS and demand tokens, with a folder that `eventcloud keys` made.  "
-    "[default: $EVENTCLOUD_KEYS]",
-)
-log_format_option = click.option(
-    "--log-format",
-    type=click.Choice(["text", "json"]),
-    default="text",
-    help="Either way, a record is one line on stderr.",
-)
-_insecure_option = click.option(
-    "--insecure", is_flag=True, help="Allow serving beyond loopback without --keys."
-)
-_supervised_option = click.option("--supervised", is_flag=True, hidden=True)
-
-
-def server_options(command: _Command) -> _Command:
-    """Adds the parameters keys, insecure, log_format and supervised."""
-    return keys_option(_insecure_option(log_format_option(_supervised_option(command))))
-
-
-def refuse_exposure(address: str | None, keys: Path | None, insecure: bool) -> None:
-    if address and not (keys or insecure or is_loopback(split_address(address)[0])):
-        raise InputError(
-            f"{address} is beyond loopback, and without keys anyone could read and change the "
-            "cloud.\nGive --keys DIR (see `eventcloud keys --help`), or --insecure."
-        )
+from eventcloud.times import show_time
 
 
 def become_server(supervised: bool, log_format: str) -> None:
@@ -84,9 +40,8 @@ class _TextLine(logging.Formatter):
 
 class _JsonLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         fields = {
-            "time": time.replace("+00:00", "Z"),
+            "time": show_time(datetime.fromtimestamp(record.created, UTC)),
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,

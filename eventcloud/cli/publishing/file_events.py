@@ -13,10 +13,10 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from eventcloud.cli.inputs import STDIN, Reading
-from eventcloud.cli.ledger import REMEMBERED_FILES, Ledger, Mark, digest, extended
-from eventcloud.cli.lifting import lifted_table
 from eventcloud.cli.output import counted, say
-from eventcloud.cli.recordings import in_time_order, time_s
+from eventcloud.cli.publishing.ledger import REMEMBERED_FILES, Ledger, Mark, digest, extended
+from eventcloud.cli.publishing.lifting import lifted_table
+from eventcloud.cli.publishing.recordings import in_time_order, time_s
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.rdf.events import split_events

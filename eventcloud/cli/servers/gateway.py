@@ -8,11 +8,17 @@ from pathlib import Path
 import click
 import trio
 
-from eventcloud.cli.gateway_options import allow_origin_option, allow_webhook_option
 from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.cli.output import write
 from eventcloud.cli.running import until_signalled
-from eventcloud.cli.serving import ADDRESS, become_server, refuse_exposure, server_options
+from eventcloud.cli.servers.options import (
+    ADDRESS,
+    allow_origin_option,
+    allow_webhook_option,
+    refuse_exposure,
+    server_options,
+)
+from eventcloud.cli.servers.process import become_server
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.session import find_addresses
 from eventcloud.wire.addresses import DEFAULT_ADDRESS

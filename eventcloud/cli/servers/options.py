@@ -1,0 +1,103 @@
+"""The options that several servers take, and their checks."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from eventcloud.cli.options import FOLDER, Parsed
+from eventcloud.errors import InputError
+from eventcloud.proxies.gateway.config import checked_origin
+from eventcloud.wire.addresses import is_loopback, join_address, split_address
+from eventcloud.wire.cloud import Settings
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+ADDRESS = Parsed("host:port", lambda text: join_address(*split_address(text)))
+_MOST_ELASTIC_PEERS = 256  # as many as a peer keeps load reports of
+
+keys_option = click.option(
+    "--keys",
+    type=FOLDER,
+    metavar="DIR",
+    envvar="EVENTCLOUD_KEYS",
+    help="Use TLS and demand tokens, with a folder that `eventcloud keys` made.  "
+    "[default: $EVENTCLOUD_KEYS]",
+)
+log_format_option = click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Either way, a record is one line on stderr.",
+)
+_insecure_option = click.option(
+    "--insecure", is_flag=True, help="Allow serving beyond loopback without --keys."
+)
+_supervised_option = click.option("--supervised", is_flag=True, hidden=True)
+
+replicas_option = click.option(
+    "--replicas",
+    type=click.IntRange(1, 9),
+    metavar="N",
+    default=Settings().replicas,
+    help="Copies of each zone, if this founds the cloud. `eventcloud settings` changes it later.",
+)
+allow_host_option = click.option(
+    "--allow-host",
+    "allowed_hosts",
+    type=Parsed("host"),
+    multiple=True,
+    help="A host that SPARQL's LOAD and SERVICE may call. Repeatable.",
+)
+
+min_peers_option = click.option(
+    "--min-peers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Release no peers below this, nor below the replicas.  [default: 3]",
+)
+max_peers_option = click.option(
+    "--max-peers",
+    type=click.IntRange(1, _MOST_ELASTIC_PEERS),
+    metavar="N",
+    help="Add peers under sustained load, up to this many, and release them afterwards.",
+)
+
+allow_origin_option = click.option(
+    "--allow-origin",
+    "allowed_origins",
+    type=Parsed("origin", checked_origin),
+    multiple=True,
+    help="A site whose pages may call the gateway, such as https://app.example. Repeatable.",
+)
+allow_webhook_option = click.option(
+    "--allow-webhook",
+    "webhook_hosts",
+    type=Parsed("host"),
+    multiple=True,
+    help="A host that webhooks may be sent to. Repeatable.",
+)
+
+
+def server_options(command: _Command) -> _Command:
+    """Adds the parameters keys, insecure, log_format and supervised."""
+    return keys_option(_insecure_option(log_format_option(_supervised_option(command))))
+
+
+def refuse_exposure(address: str | None, keys: Path | None, insecure: bool) -> None:
+    if address and not (keys or insecure or is_loopback(split_address(address)[0])):
+        raise InputError(
+            f"{address} is beyond loopback, and without keys anyone could read and change the "
+            "cloud.\nGive --keys DIR (see `eventcloud keys --help`), or --insecure."
+        )
+
+
+def checked_range(least: int | None, most: int | None, usual: int = 3) -> tuple[int, int] | None:
+    if most is None:
+        if least is not None:
+            raise InputError("--min-peers needs --max-peers")
+        return None
+    if least is not None and least > most:
+        raise InputError(f"--min-peers {least} is more than --max-peers {most}")
+    return least or min(usual, most), most

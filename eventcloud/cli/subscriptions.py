@@ -1,0 +1,47 @@
+"""The commands that manage subscriptions: subscriptions and unsubscribe."""
+
+import click
+
+from eventcloud.cli.options import TEXT, json_option
+from eventcloud.cli.output import say, write_json
+from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.tables import write_table
+from eventcloud.proxies import admin, opener
+
+
+@click.command()
+@json_option
+@client_command
+async def subscriptions(client: Client, as_json: bool) -> None:
+    """List the subscriptions. The lag is how many notifications are not yet acknowledged.
+
+    \b
+    Example:
+      eventcloud subscriptions --json | jq '.[] | select(.lag > 1000) | .name'
+    """
+    async with client.session() as session:
+        found = await admin.subscriptions(session)
+    if as_json:
+        write_json(found, indent=2)
+        return
+    columns = ["name", "state", "mode", "offset", "lag", "late"]
+    rows = ([*map(each.get, columns), " ".join(each["query"].split())] for each in found)
+    write_table([*columns, "query"], rows)
+    for each in found:
+        if each["error"]:
+            say(f"subscription {each['name']!r} has ended: {each['error']}")
+
+
+@click.command()
+@click.argument("name", type=TEXT)
+@client_command
+async def unsubscribe(client: Client, name: str) -> None:
+    """Remove a subscription, with the notifications that it still holds.
+
+    \b
+    Example:
+      eventcloud unsubscribe alerts
+    """
+    async with client.session() as session:
+        await opener.unsubscribe(session, name)
+    say(f"unsubscribed {name}")
