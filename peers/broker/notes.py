@@ -155,7 +155,7 @@ class NoteWriter:
                 quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
             note = replace(note, event=nquads(quads))
         if subscriber.wants_evidence:
-            evidence = yield from self._stretch.witness.evidence(note.sequence, change)
+            evidence = yield from self._stretch.witness.evidence(subscriber, note.sequence, change)
             note = replace(note, evidence=evidence)
         return {place: note}
 

@@ -6,6 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.errors import IntegrityError
+from eventcloud.peers.broker import plans
 from eventcloud.peers.entry import Entry
 from eventcloud.peers.storage import machine, streams
 from eventcloud.proxies.backup import backup, restore
@@ -15,6 +16,7 @@ from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.rdf.pacing import SLICE_ITEMS, at_once
 from eventcloud.simulations.world import run_simulation
+from eventcloud.wire import merkle
 from eventcloud.wire.cloud import Settings
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.history import ReadHistory
@@ -214,6 +216,21 @@ async def test_an_extension_passes_only_if_its_own_quads_give_the_match(world):
             assert event == "".join(f"{' '.join(q)} .\n" for q in reading(number, "<urn:extended>"))
         assert await outcomes(client, alone, 1) == ["it is not signed"]
         assert "cannot be verified" in (await outcomes(client, across, 1))[0]
+
+
+@simulated
+async def test_hashing_a_wide_publication_is_not_taken_from_a_subscribers_budget(
+    world, monkeypatch
+):
+    monkeypatch.setattr(plans, "_FULL_CREDIT", 3)
+    monkeypatch.setattr(merkle, "SLICE_ITEMS", 500)
+    await world.start_cloud(1)
+    async with world.session() as session:
+        client, source = Client(session), Source(session, "source", KEY)
+        inbox = await client.subscribe(trust=TRUST)
+        others = [("<urn:s>", "<urn:p>", "<urn:o>", f"<urn:other:{n}>") for n in range(5000)]
+        await source.submit(Publication.of([*others, *reading(7)], [], session.limits))
+        assert await client.values(inbox, 1) == [7]
 
 
 def test_signatures_survive_splits_failover_restore_and_replay(tmp_path):
