@@ -6,6 +6,7 @@ from eventcloud.options import Options
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.lenses.viewing import as_seen, lens_of
 from eventcloud.sparql.parser import parse_query
+from eventcloud.sparql.shapes import plan_by_shape
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_query
 from eventcloud.sparql.timed.plan import TimedPlan, plan_timed
 from eventcloud.sparql.vocabulary.timed import follow_vocabulary
@@ -14,6 +15,9 @@ from eventcloud.sparql.vocabulary.timed import follow_vocabulary
 def plan_standing(
     text: str, options: Options, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan | TimedPlan:
+    is_plain = not (options.timing or options.vocabulary or options.context or options.publish_as)
+    if is_plain and (shared := plan_by_shape(text, limits)):
+        return shared
     query = parse_query(text, name=name, limits=limits)
     if lens := lens_of(options.context):
         with stack_guard(name):

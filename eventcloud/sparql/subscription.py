@@ -91,7 +91,7 @@ def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
         watched,
         selection,
         quick_plan(selection),
-        guard_of(selection, is_event) if len(watched) < 2 else None,
+        guard_of(selection, watched),
     )
 
 

@@ -73,13 +73,14 @@ def fragments_of(
     return tuple(Fragment(pattern, anchor) for pattern, anchor in flags.items())
 
 
-def guard_of(selection: Selection, is_event: IsEvent) -> Guard | None:
-    if selection.grouping and not selection.grouping.keys:
+def guard_of(selection: Selection, watched: tuple[Term, ...]) -> Guard | None:
+    if len(watched) > 1 or (selection.grouping and not selection.grouping.keys):
         return None
     for bgp in (part for part in selection.where.elements if isinstance(part, Bgp)):
         for _, predicate, variable, graph in bgp.patterns:
             is_plain = isinstance(predicate, str) and is_iri(predicate) and is_variable(variable)
-            if is_plain and is_event(graph) and (bounds := range_for(variable, bgp.filters)):
+            is_event = watched or not is_iri(graph)
+            if is_plain and is_event and (bounds := range_for(variable, bgp.filters)):
                 return str(predicate), *bounds
     return None
 
