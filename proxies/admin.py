@@ -97,7 +97,6 @@ async def subscriptions(session: Session) -> list[dict[str, Any]]:
 def subscription_json(state: MailboxState) -> dict[str, Any]:
     name = subscription_name(state.subscription.id)
     timeline = state.timeline or Timeline()
-    derives = bool(state.subscription.options.publish_as)
     running = "active" if state.replay_since_ms is None else "replaying"
     return {
         "name": name,
@@ -107,9 +106,7 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "query": state.subscription.query,
         "offset": state.last,
         "acked": state.acked,
-        "lag": state.waiting
-        if state.subscription.options.group
-        else state.last - (state.published if derives else state.acked),
+        "lag": lag_of(state),
         "bytes": state.size_bytes + timeline.held_bytes,
         "options": described(state.subscription.options),
         "late": timeline.late,
@@ -117,6 +114,14 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "held": timeline.arrivals - timeline.released,
         "error": state.failure or None,
     }
+
+
+def lag_of(state: MailboxState) -> int:
+    """How many notifications are not yet acknowledged or, with `publish_as`, published."""
+    options = state.subscription.options
+    if options.group:
+        return state.waiting
+    return state.last - (state.published if options.publish_as else state.acked)
 
 
 async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:

@@ -101,12 +101,8 @@ async def _or_refusal(listing: Awaitable[Listed]) -> Listed | AccessError:
         return AccessError(str(error))  # without the traceback, which would keep the session
 
 
-def lag_of(mailbox: MailboxState) -> int:
-    return mailbox.last - mailbox.acked
-
-
 def most_lagging(mailboxes: list[MailboxState], count: int) -> list[MailboxState]:
-    return heapq.nsmallest(count, mailboxes, key=lambda each: (-lag_of(each), name_of(each)))
+    return heapq.nsmallest(count, mailboxes, key=lambda each: (-admin.lag_of(each), name_of(each)))
 
 
 def name_of(mailbox: MailboxState) -> str:

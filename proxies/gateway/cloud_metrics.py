@@ -11,13 +11,7 @@ from starlette.requests import Request
 
 from eventcloud.errors import UnavailableError
 from eventcloud.proxies import admin
-from eventcloud.proxies.gateway.activity import (
-    Activity,
-    activity_of,
-    lag_of,
-    most_lagging,
-    name_of,
-)
+from eventcloud.proxies.gateway.activity import Activity, activity_of, most_lagging, name_of
 from eventcloud.proxies.gateway.sessions import gateway_of, token_of
 from eventcloud.wire.requests import UNNAMED
 from eventcloud.wire.tls import Keys
@@ -74,11 +68,13 @@ def _activity_metrics(activity: Activity) -> Iterator[Metric]:
         states = Counter({"active": 0, "replaying": 0, "ended": 0})
         states.update(admin.subscription_json(each)["state"] for each in mailboxes)
         named = [each for each in mailboxes if not name_of(each).startswith(UNNAMED)]
-        worst = {name_of(m): lag_of(m) for m in most_lagging(named, _LABELLED_SUBSCRIPTIONS)}
+        worst = {name_of(m): admin.lag_of(m) for m in most_lagging(named, _LABELLED_SUBSCRIPTIONS)}
         held_bytes = sum(each.size_bytes for each in mailboxes)
         yield _counter("notifications", "Notifications since the first look.", activity.notified)
         yield _gauges("subscriptions", "Subscriptions, named or not.", "state", states)
-        yield _gauge("lag", "Notifications not yet acknowledged.", sum(map(lag_of, mailboxes)))
+        yield _gauge(
+            "lag", "Notifications not yet acknowledged.", sum(map(admin.lag_of, mailboxes))
+        )
         yield _gauges("subscription_lag", "For the named ones that lag most.", "name", worst)
         yield _gauge("mailbox_bytes", "The size of all mailboxes.", held_bytes)
 

@@ -14,13 +14,7 @@ from starlette.routing import BaseRoute, Route
 
 from eventcloud.errors import AccessError
 from eventcloud.proxies import admin
-from eventcloud.proxies.gateway.activity import (
-    Activity,
-    activity_of,
-    lag_of,
-    most_lagging,
-    name_of,
-)
+from eventcloud.proxies.gateway.activity import Activity, activity_of, most_lagging, name_of
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.wire.requests import MailboxState
@@ -95,7 +89,7 @@ def _subscriptions_json(activity: Activity, name_part: str) -> dict[str, Any]:
     matching = [each for each in mailboxes if wanted in name_of(each).casefold()]
     return {
         "count": len(mailboxes),
-        "lag": sum(map(lag_of, mailboxes)),
+        "lag": sum(map(admin.lag_of, mailboxes)),
         "notified": activity.notified,
         "listed": list(map(_listed_json, most_lagging(matching, _LISTED_SUBSCRIPTIONS))),
     }

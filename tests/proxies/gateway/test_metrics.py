@@ -60,6 +60,17 @@ def test_metrics_follow_publications_and_lag(gateway, shared_cloud):
     assert after["notifications_total",] >= found["notifications_total",]
 
 
+def test_a_subscription_whose_results_are_published_does_not_lag(gateway, shared_cloud):
+    name, predicate = uuid.uuid4().hex, f"<urn:{uuid.uuid4()}>"
+    query = f"CONSTRUCT {{ ?s <urn:{name}> ?v }} {{ ?s {predicate} ?v }}"
+    with shared_cloud.subscriber() as subscriber:
+        subscription = subscriber.subscribe(query, name=name, publish_as=name)
+        shared_cloud.putget().put(f"[] {predicate} 1 .", format="turtle")
+        subscription.receive(PATIENCE_S)
+        scrape_until(gateway, lambda found: found.get(("subscription_lag", name)) == 0)
+        subscription.unsubscribe()
+
+
 def test_many_subscriptions_make_no_longer_answers(gateway, shared_cloud):
     stem, predicate = uuid.uuid4().hex, f"<urn:{uuid.uuid4()}>"
 
