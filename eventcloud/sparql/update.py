@@ -192,7 +192,11 @@ class _Transaction:
             raise
         try:
             document = Document.from_bytes(
-                fetched.body, name=url, format=fetched.media_type, base=url
+                fetched.body,
+                name=url,
+                format=fetched.media_type,
+                base=url,
+                limits=self._context.limits,
             )
             own = self._context.relabeller()
             quads = ((own(s), p, own(o), own(g) or load.graph) for s, p, o, g in document.quads())

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from eventcloud.errors import ParseError, QueryError
+from eventcloud.errors import LimitError, ParseError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.memory import MemorySource
@@ -86,6 +86,11 @@ def test_load_parses_the_document_anew_each_time():
     assert [(s, g) for s, _, _, g in added] == [(term(":s"), term(":g"))] * 2
     with pytest.raises(ParseError, match="/bad"):
         effect("LOAD :bad", Web())
+
+
+def test_load_reads_within_the_clouds_limits():
+    with pytest.raises(LimitError, match="term_bytes"):
+        effect("LOAD :good", Web(), limits=Limits(term_bytes=10))
 
 
 def test_the_changes_count_as_working_memory():
