@@ -6,7 +6,6 @@ rdflib adds triples one at a time, so additions are sent without waiting. Every 
 
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from rdflib import Graph, URIRef
@@ -21,6 +20,7 @@ from eventcloud.proxies.session import KeysPath
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.interop import from_rdflib, quads_from, to_rdflib, to_result
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
 from eventcloud.wire.requests import SparqlText
 
@@ -103,8 +103,8 @@ class EventCloudStore(RdflibStore):
         self.addN([(*triple, context)])
 
     def addN(self, quads: Iterable[Any]) -> None:
-        remaining = quads_from((s, p, o, _name_of(graph)) for s, p, o, graph in quads)
-        while some := list(islice(remaining, _QUADS_PER_PUBLICATION)):
+        ours = quads_from((s, p, o, _name_of(graph)) for s, p, o, graph in quads)
+        for some in batched(ours, _QUADS_PER_PUBLICATION):
             self._link.add(some)
 
     def remove(self, triple: Any, context: Graph | None = None) -> None:

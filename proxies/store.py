@@ -3,9 +3,8 @@
 Every write is a publication from an unnamed source, and is waited for to its end.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, suppress
-from itertools import islice
 
 import trio
 
@@ -14,6 +13,7 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.batch import Batch
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.steps import Row
@@ -165,7 +165,7 @@ class Store:
         graphs = dict.fromkeys(replacing or ())
         held: list[Quad] | None = []
         total = size_bytes = 0
-        for run in _runs(read()):
+        for run in batched(read(), _RUN_QUADS):
             total, size_bytes = total + len(run), size_bytes + nquads_size(run)
             if held is not None and size_bytes <= self._whole_bytes:
                 held += run
@@ -183,7 +183,7 @@ class Store:
         if held is None:
             await write.send(in_parts=True)  # no quad may be removed and added together
         done = 0
-        for run in [held] if held is not None else _runs(read()):
+        for run in [held] if held is not None else batched(read(), _RUN_QUADS):
             await write.add(run)
             progress("storing", done := done + len(run), total)
         await write.finish()
@@ -232,12 +232,6 @@ class Store:
         except UnicodeEncodeError:
             raise InputError(f"{source.name} is not valid UTF-8 text") from None
         return source
-
-
-def _runs(quads: Iterable[Quad]) -> Iterator[list[Quad]]:
-    remaining = iter(quads)
-    while run := list(islice(remaining, _RUN_QUADS)):
-        yield run
 
 
 class _Write:

@@ -17,6 +17,9 @@ STRING = "|".join(
 )
 """A string in any of Turtle's four kinds of quotes. Its escapes are not checked."""
 
+LANGUAGE_TAG = re.compile(r"[a-zA-Z]++(?:-[a-zA-Z0-9]++)*+")
+NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|.)", re.DOTALL)
 _ESCAPED = dict(zip("tbnrf\"'\\", "\t\b\n\r\f\"'\\", strict=True))
 

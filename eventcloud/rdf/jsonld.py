@@ -11,7 +11,6 @@ after `@graph`, those nodes wait in a temporary file until the outer object has 
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from tempfile import SpooledTemporaryFile
 from typing import Any, TypeAlias
 
@@ -24,6 +23,7 @@ from eventcloud.rdf.checked import checked_iri, checked_literal, require_unicode
 from eventcloud.rdf.contexts import ContextResolver, Contexts
 from eventcloud.rdf.faults import DIRECTIONS, Fault, excerpt, too_deep, unsupported
 from eventcloud.rdf.json_stream import JsonStream
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Quad, Term
 
 _Node: TypeAlias = tuple[int, Any]
@@ -84,8 +84,7 @@ class _Converter:
     def in_batches(self, outer: dict[str, Any], nodes: Iterable[_Node]) -> Iterator[Quad]:
         """The quads of `outer` with the nodes as its `@graph`."""
         self.convert(outer)  # a fault in the outer object belongs to no node's line
-        nodes = iter(nodes)
-        while batch := list(islice(nodes, _BATCH_NODES)):
+        for batch in batched(nodes, _BATCH_NODES):
             try:
                 yield from self.convert(outer | {"@graph": [node for _, node in batch]})
             except Fault:

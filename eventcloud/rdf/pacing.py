@@ -5,7 +5,8 @@ runs it with `wire.waiting.paced`. A thread runs it with `at_once`, and still ga
 into C would keep the GIL from the loop.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TypeAlias, TypeVar
 
 _Result = TypeVar("_Result")
@@ -27,6 +28,13 @@ def at_once(work: Slices[_Result]) -> _Result:
 
 def runs_of(items: Sequence[_Item], length: int = SLICE_ITEMS) -> Iterator[Sequence[_Item]]:
     return (items[start : start + length] for start in range(0, len(items), length))
+
+
+def batched(items: Iterable[_Item], length: int = SLICE_ITEMS) -> Iterator[list[_Item]]:
+    """As `runs_of`, for items that may be read only once."""
+    remaining = iter(items)
+    while run := list(islice(remaining, length)):
+        yield run
 
 
 def pausing(items: Sequence[object]) -> tuple[None, ...]:

@@ -11,15 +11,14 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.formats import Format, format_named
-from eventcloud.rdf.grammar import NAME_PART, NAME_START
-from eventcloud.rdf.pacing import SLICE_ITEMS
+from eventcloud.rdf.grammar import NAME_PART, NAME_START, NOT_IN_XML
+from eventcloud.rdf.pacing import SLICE_ITEMS, batched
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import RDF, RDF_TYPE, XSD_STRING, Quad, Term, Triple
 
 _BATCH_TRIPLES = 1000
 _PREFIX_OF = {namespace: prefix for prefix, namespace in COMMON_PREFIXES.items()}
 _NAMESPACED = re.compile(r"<(.*[/#])([A-Za-z_][A-Za-z0-9_-]*)>")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _RDFXML_SYNTAX = {
     f"<{RDF}{name}>"
     for name in (
@@ -43,15 +42,16 @@ def nquads_size(quads: Iterable[Quad]) -> int:
 
 def write_triples(format: str, triples: Iterable[Triple]) -> Iterator[str]:
     """The pieces of a document, in a format named as for reading."""
+    batches = batched(triples, _BATCH_TRIPLES)
     match format_named(format):
         case Format.TURTLE | Format.TRIG:
-            return _turtle(_batches(triples))
+            return _turtle(batches)
         case Format.NTRIPLES | Format.NQUADS:
-            return (nquads([(*triple, "") for triple in batch]) for batch in _batches(triples))
+            return (nquads([(*triple, "") for triple in batch]) for batch in batches)
         case Format.JSONLD:
-            return _jsonld(_batches(triples))
+            return _jsonld(batches)
         case Format.RDFXML:
-            return _rdfxml(_batches(triples))
+            return _rdfxml(batches)
 
 
 def xml_text(text: str) -> str:
@@ -62,12 +62,6 @@ def xml_text(text: str) -> str:
 def xml_attribute(text: str) -> str:
     escaped = xml_text(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;")
     return f'"{escaped}"'
-
-
-def _batches(triples: Iterable[Triple]) -> Iterator[list[Triple]]:
-    remaining = iter(triples)
-    while batch := list(islice(remaining, _BATCH_TRIPLES)):
-        yield batch
 
 
 def _turtle(batches: Iterable[list[Triple]]) -> Iterator[str]:
@@ -144,7 +138,7 @@ def _xml_property(predicate: Term, object_: Term) -> str:
     if not terms.is_literal(object_):
         return f"    <{opening} {_xml_node(object_, 'resource')}/>\n"
     lexical, datatype, language = terms.split_literal(object_)
-    if _NOT_IN_XML.search(lexical):
+    if NOT_IN_XML.search(lexical):
         raise UnsupportedError(f"XML cannot hold the characters of {excerpt(object_)}; use Turtle")
     if language:
         opening += f' xml:lang="{language}"'

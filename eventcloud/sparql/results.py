@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from eventcloud.errors import UnsupportedError
+from eventcloud.rdf.grammar import LANGUAGE_TAG, NOT_IN_XML
 from eventcloud.rdf.terms import (
     XSD,
     XSD_STRING,
@@ -29,9 +30,7 @@ MEDIA_TYPES = {
 
 _XML_START = '<?xml version="1.0"?>\n<sparql xmlns="http://www.w3.org/2005/sparql-results#">\n'
 _XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\r": "&#13;"})
-_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _CSV_SPECIAL = re.compile(r'[",\r\n]')
-_LANGUAGE_TAG = re.compile(r"(?:[a-zA-Z]++(?:-[a-zA-Z0-9]++)*+)?")
 _BARE_NUMBER = re.compile(
     rf'"([+-]?[0-9]+)"\^\^<{re.escape(XSD)}integer>'
     rf'|"([+-]?[0-9]*\.[0-9]+)"\^\^<{re.escape(XSD)}decimal>'
@@ -86,7 +85,7 @@ def _read_term(term: dict[str, Any]) -> Term:
     if kind == "bnode":
         return blank(value)
     language = term.get("xml:lang", "")
-    if not _LANGUAGE_TAG.fullmatch(language):
+    if language != "" and not LANGUAGE_TAG.fullmatch(language):
         raise ValueError(f"{language!r} is not a language tag")
     return literal(value, _checked_iri(term.get("datatype", XSD_STRING)), language)
 
@@ -137,7 +136,7 @@ def _write_xml(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
 
 
 def _term_xml(type: str, value: str, **attributes: str) -> str:
-    if forbidden := _NOT_XML.search(value):
+    if forbidden := NOT_IN_XML.search(value):
         raise UnsupportedError(
             f"XML cannot hold the character U+{ord(forbidden[0]):04X} in this result; use JSON"
         )

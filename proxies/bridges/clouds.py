@@ -16,13 +16,13 @@ from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.posting import upload
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.terms import Quad
 from eventcloud.wire.forwarding import EVERY_EVENT, Forward
-from eventcloud.wire.parts import in_parts
-from eventcloud.wire.requests import UNNAMED, FindMailbox, PostPart
+from eventcloud.wire.requests import UNNAMED, FindMailbox
 from eventcloud.wire.waiting import paced, task_group
 
 Convert: TypeAlias = Callable[[list[Quad]], list[Quad]]
@@ -134,12 +134,9 @@ class CloudOutlet:
                 for place, (_, graphs) in enumerate(left)
                 for change in graphs.values()
             ]
-            leading, count, final = in_parts(await paced(packing(changes)))
-            upload = 1 + session.environment.random.getrandbits(61)
-            for part, data in enumerate(leading):
-                await session.call(PostPart(stream, upload, part, data, deflated=True))
+            uploaded = await upload(session, stream, await paced(packing(changes)))
             arrivals = [(sequence, list(graphs)) for sequence, graphs in left]
-            request = Forward(stream, cloud, source, arrivals, upload, count, final)
+            request = Forward(stream, cloud, source, arrivals, *uploaded)
             if not (known := (await session.call(request)).known):
                 return
             by_sequence = dict(left)

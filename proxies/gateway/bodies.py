@@ -12,15 +12,17 @@ from starlette.requests import HTTPConnection, Request
 from eventcloud.errors import InputError, LimitError
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.rdf.checked import checked_iri
+from eventcloud.rdf.decoding import GZIP
 from eventcloud.rdf.faults import excerpt
 
 Parameters = ImmutableMultiDict[str, str]
+
+FORM = "application/x-www-form-urlencoded"
 
 _MAX_PARAMETERS = 10_000
 _SILENCE_S = 60.0
 _NOT_CHARSETS = "idna", "punycode", "unicode-escape", "raw-unicode-escape"
 """Python's own codecs, some of which take quadratic time."""
-_GZIP_MARK = b"\x1f\x8b"
 
 
 async def body_of(request: Request, limit_bytes: int, limit_name: str = "") -> bytes:
@@ -84,7 +86,7 @@ def text_of(data: bytes, content_type: str) -> str:
 
 def rdf_of(data: bytes, content_type: str) -> bytes | str:
     """Text if a charset is named. Else bytes, since RDF/XML may name its own."""
-    if data.startswith(_GZIP_MARK):  # the readers would unzip it, past the body's limit
+    if data.startswith(GZIP):  # the readers would unzip it, past the body's limit
         raise Refusal(415, "the body is gzip data; say so with Content-Encoding: gzip")
     return text_of(data, content_type) if header_parameter(content_type, "charset") else data
 

@@ -13,6 +13,7 @@ from eventcloud.proxies.gateway.bodies import media_type_of, rdf_of
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.formats import format_named
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
@@ -78,8 +79,7 @@ class Allowance:
 
     def take(self, quads: Iterable[Quad]) -> list[Quad]:
         taken: list[Quad] = []
-        remaining = iter(quads)
-        while run := list(islice(remaining, _RUN_QUADS)):
+        for run in batched(quads, _RUN_QUADS):
             self._left_bytes -= nquads_size(run)
             if self._left_bytes < 0:
                 raise LimitError(

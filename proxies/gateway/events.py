@@ -22,13 +22,13 @@ from eventcloud.proxies.gateway.bodies import body_of, media_type_of, parameters
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.inputs import in_graph
+from eventcloud.proxies.posting import upload
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.terms import iri, is_iri
-from eventcloud.wire.parts import in_parts
-from eventcloud.wire.requests import AwaitProgress, Post, Posted, PostPart, check_name
+from eventcloud.wire.requests import AwaitProgress, Post, Posted, check_name
 
 _MAX_KEY_LENGTH = 1024
 
@@ -143,13 +143,8 @@ async def _post_all(session: Session, ready: list[_Ready]) -> list[dict[str, obj
 
 
 async def _post(session: Session, ready: _Ready) -> Posted:
-    leading, count, final = in_parts(ready.packed)
-    upload = 1 + session.environment.random.getrandbits(61)
-    for part, data in enumerate(leading):
-        await session.call(PostPart(ready.source, upload, part, data, deflated=True))
-    return await session.call(
-        Post(ready.source, ready.key, ready.event, ready.digest, upload, count, final)
-    )
+    uploaded = await upload(session, ready.source, ready.packed)
+    return await session.call(Post(ready.source, ready.key, ready.event, ready.digest, *uploaded))
 
 
 ROUTES: list[BaseRoute] = [Route("/events", _publish, methods=["POST"])]

@@ -12,7 +12,7 @@ from starlette.types import Send
 
 from eventcloud.errors import InputError
 from eventcloud.proxies.gateway import bodies
-from eventcloud.proxies.gateway.bodies import Parameters, parameters_of, single
+from eventcloud.proxies.gateway.bodies import FORM, Parameters, parameters_of, single
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.streaming import (
@@ -29,7 +29,6 @@ from eventcloud.sparql.results import write_ask, write_select
 from eventcloud.sparql.steps import Row
 from eventcloud.wire.requests import SparqlText
 
-_FORM = "application/x-www-form-urlencoded"
 _FORM_GROWTH = 4
 """Percent-encoding triples a text at worst, and the dataset's parameters need room too."""
 _DATASET_PARAMETERS = {
@@ -80,14 +79,14 @@ async def _parameters(request: Request, operations: tuple[str, ...]) -> Paramete
     content_type = request.headers.get("content-type", "")
     media_type = bodies.media_type_of(content_type)
     direct = {f"application/sparql-{name}": name for name in operations}
-    if media_type != _FORM and media_type not in direct:
-        raise Refusal(415, f"the Content-Type must be {' or '.join([*direct, _FORM])}")
+    if media_type != FORM and media_type not in direct:
+        raise Refusal(415, f"the Content-Type must be {' or '.join([*direct, FORM])}")
     charset = (bodies.header_parameter(content_type, "charset") or "utf-8").lower()
-    if media_type != _FORM and charset not in ("utf-8", "utf8", "us-ascii"):
+    if media_type != FORM and charset not in ("utf-8", "utf8", "us-ascii"):
         raise Refusal(415, "SPARQL must be sent in UTF-8")
     async with gateway_of(request).session(request) as session:
         limit_bytes = session.limits.query_bytes
-    if media_type == _FORM:
+    if media_type == FORM:
         form = await bodies.body_of(request, _FORM_GROWTH * limit_bytes, "encoded query_bytes")
         return parameters_of(request, form)
     text = bodies.text_of(await bodies.body_of(request, limit_bytes, "query_bytes"), content_type)

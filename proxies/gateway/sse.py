@@ -23,6 +23,7 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.gateway.bodies import parameters_of
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.gateway.streaming import cancel_on_disconnect
 from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
 from eventcloud.proxies.gateway.subscriptions import existing, find, is_the_same
 from eventcloud.proxies.gateway.webhook import webhook_of
@@ -81,7 +82,7 @@ class _EventStream(Response):
             listener.listen(inbox)
             try:
                 async with background_tasks() as tasks:
-                    tasks.start_soon(_cancel_on_disconnect, receive, tasks.cancel_scope)
+                    tasks.start_soon(cancel_on_disconnect, receive, tasks.cancel_scope)
                     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
                     await _Writer(session, inbox, send, window_bytes).run()
                     await send({"type": "http.response.body"})
@@ -140,12 +141,6 @@ async def _settled(
             "since it was made; leave it out to start afresh",
         )
     return keywords | {"replace": False}
-
-
-async def _cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    scope.cancel()
 
 
 class _Writer:

@@ -66,6 +66,12 @@ def negotiate(request: Request, formats: Mapping[str, str]) -> str:
     return best
 
 
+async def cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()
+
+
 class WhileWanted(Response):
     """Runs work that sends its own answer, and stops it if the client leaves."""
 
@@ -74,14 +80,9 @@ class WhileWanted(Response):
         self._work = work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def watch() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
-            working.cancel()
-
         working, is_finished = trio.CancelScope(), False
         async with background_tasks() as tasks:
-            tasks.start_soon(watch)
+            tasks.start_soon(cancel_on_disconnect, receive, working)
             with working:
                 await self._work(send)
                 is_finished = True

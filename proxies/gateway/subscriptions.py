@@ -14,7 +14,7 @@ from starlette.routing import BaseRoute, Route
 
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
-from eventcloud.proxies.gateway.bodies import body_of, media_type_of, parameters_of, single
+from eventcloud.proxies.gateway.bodies import FORM, body_of, media_type_of, parameters_of, single
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
@@ -30,7 +30,6 @@ from eventcloud.wire.requests import (
 )
 
 _ROOT = "/subscriptions"
-_FORM = "application/x-www-form-urlencoded"
 _WORST_ESCAPING = 6
 _ROOM_FOR_OPTIONS_BYTES = 16 * 1024
 
@@ -104,8 +103,8 @@ async def fields_of(request: Request, session: Session) -> list[tuple[str, Any]]
     limit_bytes = _WORST_ESCAPING * session.limits.query_bytes + _ROOM_FOR_OPTIONS_BYTES
     body = await body_of(request, limit_bytes)
     media_type = media_type_of(request.headers.get("content-type", ""))
-    if body and media_type not in ("", _FORM, "application/json"):
-        raise Refusal(415, f"send application/json or {_FORM}")
+    if body and media_type not in ("", FORM, "application/json"):
+        raise Refusal(415, f"send application/json or {FORM}")
     # `curl -d` calls whatever it sends a form.
     if not body or (media_type != "application/json" and not body.lstrip().startswith(b"{")):
         return parameters_of(request, body).multi_items()

@@ -6,7 +6,6 @@ waits in `incoming` and is applied whole, so a crash leaves the copy at one vers
 """
 
 from collections.abc import Iterable
-from itertools import islice
 
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
@@ -15,6 +14,7 @@ from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
 from eventcloud.proxies.source import Publication
 from eventcloud.proxies.spaces.core import check_space
 from eventcloud.rdf.batch import changes_of
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.rdf.writing import nquads_size
 
@@ -84,9 +84,9 @@ class Copy:
     def write(self, quads: Iterable[Quad]) -> int:
         """All or nothing."""
         sql = "INSERT INTO triples VALUES (?, ?, ?, 0, 1) ON CONFLICT DO UPDATE SET change = 1"
-        remaining, total = iter(quads), 0
+        total = 0
         with self.folder.transaction(synced=True) as db:
-            while run := list(islice(remaining, _PAGE_TRIPLES)):
+            for run in batched(quads, _PAGE_TRIPLES):
                 db.executemany(sql, [quad[:3] for quad in run])
                 total += len(run)
         return total

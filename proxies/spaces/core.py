@@ -4,10 +4,9 @@ A space is the graph of its IRI, and its sub-spaces are those whose IRIs go on w
 write and every take is a transaction, if only of that one step.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Literal
 
 import trio
@@ -17,6 +16,7 @@ from eventcloud.proxies.session import Session
 from eventcloud.proxies.spaces.transaction import Transaction, lease_ms
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import WHOLE_WRITE_BYTES, Store
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.wire.requests import UNNAMED, check_name
@@ -85,18 +85,21 @@ class Spaces:
         lease_s: float | None = None,
     ) -> int:
         """As `Store.put`: all is read before any is sent, and a large write goes in parts."""
+
+        def quads() -> Iterator[Quad]:
+            return ((each[0], each[1], each[2], space) for each in read())
+
         lease_ms(lease_s)
         whole_bytes = min(WHOLE_WRITE_BYTES, self.session.limits.publication_bytes)
         held: list[Quad] = []
         total = size_bytes = 0
-        quads = ((each[0], each[1], each[2], space) for each in read())
-        while run := list(islice(quads, _RUN_TRIPLES)):
+        for run in batched(quads(), _RUN_TRIPLES):
             total, size_bytes = total + len(run), size_bytes + nquads_size(run)
             held += run if size_bytes <= whole_bytes else ()
             await trio.lowlevel.checkpoint()
         if size_bytes > whole_bytes:
             held, size_bytes = [], 0
-            for quad in ((each[0], each[1], each[2], space) for each in read()):
+            for quad in quads():
                 quad_bytes = nquads_size([quad])
                 if held and size_bytes + quad_bytes > min(whole_bytes, _PART_BYTES):
                     await self._write_whole(space, held, lease_s)

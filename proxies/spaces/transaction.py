@@ -15,14 +15,14 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import AbortedError, Error, InputError, UnavailableError
+from eventcloud.proxies.posting import upload
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
-from eventcloud.wire.parts import in_parts
-from eventcloud.wire.requests import AwaitProgress, Get, Post, PostPart, split_quads
+from eventcloud.wire.requests import AwaitProgress, Get, Post, split_quads
 from eventcloud.wire.spaces import (
     LONGEST_LEASE_MS,
     SILENCE_S,
@@ -177,15 +177,12 @@ class Transaction:
         session, source = self.session, self._source
         added = sorted(self._written, key=lambda quad: (quad[3], self._written[quad]))
         removed = [quad for quad in self._taken if quad not in self._written]
-        changes = Publication.of(added, removed, session.limits).changes
-        leading, parts, final = in_parts(pack(changes))
-        key, upload = bytes.fromhex(self._id), 1 + session.environment.random.getrandbits(61)
+        packed = pack(Publication.of(added, removed, session.limits).changes)
         self.state = "committing"
         for space in dict.fromkeys(quad[3] for quad in added):
             await session.call(CreateSpace(space))
-        for part, data in enumerate(leading):
-            await session.call(PostPart(source, upload, part, data, deflated=True))
-        post = Post(source, key, key, key, upload, parts, final)
+        key = bytes.fromhex(self._id)
+        post = Post(source, key, key, key, *await upload(session, source, packed))
         commit = Commit(source, self._id, post, self._leases(added), self._first_take_ms)
         return (await session.call(commit)).sequence
 

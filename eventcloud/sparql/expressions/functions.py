@@ -2,7 +2,6 @@
 
 import math
 import operator
-import re
 from collections.abc import Callable
 from datetime import UTC
 from decimal import Decimal
@@ -10,6 +9,7 @@ from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
+from eventcloud.rdf.grammar import LANGUAGE_TAG
 from eventcloud.rdf.terms import (
     RDF_LANG_STRING,
     XSD,
@@ -38,7 +38,6 @@ from eventcloud.sparql.expressions.values import (
 )
 from eventcloud.sparql.syntax.iris import resolve
 
-_LANGUAGE_TAG = re.compile(r"[a-zA-Z]++(?:-[a-zA-Z0-9]++)*+")
 _NO_FLAGS = Text("")
 
 
@@ -87,7 +86,7 @@ def _typed_literal(lexical: Value, datatype: Value) -> Term:
 
 
 def _tagged_literal(lexical: Value, tag: Value) -> Text:
-    if not _LANGUAGE_TAG.fullmatch(simple(tag)):
+    if not LANGUAGE_TAG.fullmatch(simple(tag)):
         raise ExpressionError
     return Text(simple(lexical), simple(tag).lower())
 
