@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Iterator
 
 from eventcloud.limits import DEFAULT_LIMITS
-from eventcloud.rdf.cells import Spelling
-from eventcloud.rdf.lifting import LiftedTable, Lifting, read_template
-from eventcloud.rdf.tables import Layout
-from eventcloud.rdf.templates import Template
+from eventcloud.rdf.tables.cells import Spelling
+from eventcloud.rdf.tables.lifting import LiftedTable, Lifting, read_template
+from eventcloud.rdf.tables.rows import Layout
+from eventcloud.rdf.tables.templates import Template
 from eventcloud.rdf.writing import nquads
 
 

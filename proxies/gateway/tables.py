@@ -5,10 +5,10 @@ from itertools import chain
 
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
-from eventcloud.rdf.cells import Spelling
-from eventcloud.rdf.lifting import LiftedTable, Lifting
-from eventcloud.rdf.tables import Layout
-from eventcloud.rdf.templates import Template
+from eventcloud.rdf.tables.cells import Spelling
+from eventcloud.rdf.tables.lifting import LiftedTable, Lifting
+from eventcloud.rdf.tables.rows import Layout
+from eventcloud.rdf.tables.templates import Template
 from eventcloud.rdf.terms import Quad, Term
 
 PARAMETERS = "template", "separator", "header", "encoding", "decimal", "time_format"

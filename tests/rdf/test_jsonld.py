@@ -4,8 +4,8 @@ import pytest
 from pyoxigraph import RdfFormat
 
 from eventcloud.errors import InputError, LimitError, UnsupportedError
-from eventcloud.rdf import oxigraph
-from eventcloud.rdf.blanks import relabelled
+from eventcloud.rdf.readers import oxigraph
+from eventcloud.rdf.readers.blanks import relabelled
 from tests.rdf.rdf_examples import read, refusal, trickled
 
 URL = "https://ex.test/context"

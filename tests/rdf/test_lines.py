@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pyoxigraph import RdfFormat
 
 from eventcloud.errors import ParseError
-from eventcloud.rdf import oxigraph
-from eventcloud.rdf.lines import canonical_quads
+from eventcloud.rdf.readers import oxigraph
+from eventcloud.rdf.readers.lines import canonical_quads
 from eventcloud.rdf.reading import Document, parse_text
 from eventcloud.rdf.terms import RDF, XSD
 from tests.rdf.rdf_examples import read, refusal, seeded

@@ -9,7 +9,7 @@ import pytest
 
 from eventcloud.errors import InputError, LimitError, ParseError, UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
-from eventcloud.rdf import blanks
+from eventcloud.rdf.readers import blanks
 from eventcloud.rdf.reading import Document, parse_text
 from eventcloud.rdf.terms import XSD
 from tests.rdf.rdf_examples import rdfxml, read, refusal, trickled

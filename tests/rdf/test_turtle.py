@@ -5,7 +5,7 @@ from pyoxigraph import RdfFormat
 
 from eventcloud.errors import LimitError, UnsupportedError
 from eventcloud.limits import Limits
-from eventcloud.rdf import oxigraph, turtle
+from eventcloud.rdf.readers import oxigraph, turtle
 from tests.rdf.rdf_examples import read, refusal, seeded, trickled
 
 START = "@prefix : <urn:x:> .\n:s :p "

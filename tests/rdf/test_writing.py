@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 
 from eventcloud.errors import UnsupportedError
-from eventcloud.rdf.blanks import relabelled
+from eventcloud.rdf.readers.blanks import relabelled
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import RDF, RDF_TYPE, XSD
 from eventcloud.rdf.writing import nquads, write_triples

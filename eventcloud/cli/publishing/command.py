@@ -30,7 +30,7 @@ from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.publish import converter_for
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Source
-from eventcloud.rdf.lifting import Lifting
+from eventcloud.rdf.tables.lifting import Lifting
 from eventcloud.rdf.terms import Term
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ from eventcloud.cli.publishing.recordings import in_time_order, time_s
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.rdf.events import split_events
-from eventcloud.rdf.lifting import LiftedTable, Lifting
+from eventcloud.rdf.tables.lifting import LiftedTable, Lifting
 from eventcloud.rdf.terms import Quad, Term, iri
 
 Marked = tuple[list[Quad], str, Mark]

@@ -11,9 +11,9 @@ import click
 from eventcloud.cli.inputs import STDIN, stdin
 from eventcloud.limits import DEFAULT_LIMITS, MIB, Limits
 from eventcloud.rdf import decoding
-from eventcloud.rdf.cells import Spelling
-from eventcloud.rdf.lifting import LiftedTable, Lifting, read_template
-from eventcloud.rdf.tables import Layout
+from eventcloud.rdf.tables.cells import Spelling
+from eventcloud.rdf.tables.lifting import LiftedTable, Lifting, read_template
+from eventcloud.rdf.tables.rows import Layout
 
 _FILE = click.Path(exists=True, dir_okay=False)
 _LOOKAHEAD_BYTES = MIB

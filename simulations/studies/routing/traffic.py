@@ -13,7 +13,7 @@ from eventcloud.peers.overlay.cargo import InBoxes, Quads
 from eventcloud.peers.overlay.locator import Ping
 from eventcloud.peers.overlay.router import Router
 from eventcloud.rdf.batch import changes_of
-from eventcloud.rdf.lines import canonical_quads
+from eventcloud.rdf.readers.lines import canonical_quads
 from eventcloud.simulations.bench import workload
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh, Transit
 from eventcloud.space.boxes import pattern_box

@@ -19,8 +19,8 @@ from unicodedata import normalize
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf import decoding
-from eventcloud.rdf.cells import MISSING, looks_like_value
 from eventcloud.rdf.faults import Fault
+from eventcloud.rdf.tables.cells import MISSING, looks_like_value
 
 Row: TypeAlias = tuple[int, list[str]]
 """The line on which it starts, and its cells."""

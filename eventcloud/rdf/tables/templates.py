@@ -17,8 +17,8 @@ from eventcloud.rdf import terms
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.grammar import STRING
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.rdf.readers.turtle import read_turtle
 from eventcloud.rdf.terms import Term
-from eventcloud.rdf.turtle import read_turtle
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}\n]+)\}")
 _BARE = r"""\{[^{}<>":\n]*[^{}<>":\s][ ]*\}"""  # a graph's braces hold a colon or an IRI

@@ -12,7 +12,6 @@ from pyoxigraph import RdfFormat
 
 from eventcloud.errors import LimitError
 from eventcloud.limits import Limits
-from eventcloud.rdf import oxigraph
 from eventcloud.rdf.faults import (
     DIRECTIONS,
     TRIPLE_TERMS,
@@ -22,6 +21,7 @@ from eventcloud.rdf.faults import (
     too_long,
     unsupported,
 )
+from eventcloud.rdf.readers import oxigraph
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import xml_attribute, xml_text
 

@@ -9,7 +9,7 @@ from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf.decoding import chunks_of_stream, text_of_bytes, unreadable
 from eventcloud.rdf.faults import DIRECTIONS, Fault, excerpt, too_deep, unsupported
-from eventcloud.rdf.json_stream import JsonStream
+from eventcloud.rdf.readers.json_stream import JsonStream
 
 Contexts: TypeAlias = Mapping[str, str | os.PathLike[str] | dict[str, Any]]
 """For each URL, a local file or a dict: either a whole context document or the context itself."""

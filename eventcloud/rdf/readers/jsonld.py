@@ -18,12 +18,13 @@ from pyoxigraph import RdfFormat
 
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB, Limits
-from eventcloud.rdf import oxigraph, terms
+from eventcloud.rdf import terms
 from eventcloud.rdf.checked import checked_iri, checked_literal, require_unicode
-from eventcloud.rdf.contexts import ContextResolver, Contexts
 from eventcloud.rdf.faults import DIRECTIONS, Fault, excerpt, too_deep, unsupported
-from eventcloud.rdf.json_stream import JsonStream
 from eventcloud.rdf.pacing import batched
+from eventcloud.rdf.readers import oxigraph
+from eventcloud.rdf.readers.contexts import ContextResolver, Contexts
+from eventcloud.rdf.readers.json_stream import JsonStream
 from eventcloud.rdf.terms import Quad, Term
 
 _Node: TypeAlias = tuple[int, Any]

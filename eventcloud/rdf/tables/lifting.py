@@ -19,12 +19,12 @@ from urllib.parse import quote
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf import decoding, terms
-from eventcloud.rdf.cells import Column, Spelling
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault, excerpt, too_long
 from eventcloud.rdf.reading import RereadableFile
-from eventcloud.rdf.tables import Layout, Row, Table, folded
-from eventcloud.rdf.templates import Slot, Template
+from eventcloud.rdf.tables.cells import Column, Spelling
+from eventcloud.rdf.tables.rows import Layout, Row, Table, folded
+from eventcloud.rdf.tables.templates import Slot, Template
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term
 from eventcloud.rdf.writing import nquads_size
 

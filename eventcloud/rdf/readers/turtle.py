@@ -14,10 +14,10 @@ from pyoxigraph import RdfFormat
 
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB, Limits
-from eventcloud.rdf import oxigraph
 from eventcloud.rdf.faults import TRIPLE_TERMS, Cursor, Fault, too_deep, too_long, unsupported
 from eventcloud.rdf.grammar import STRING, unquote
-from eventcloud.rdf.oxigraph import LONG_STRING, LongStrings
+from eventcloud.rdf.readers import oxigraph
+from eventcloud.rdf.readers.oxigraph import LONG_STRING, LongStrings
 from eventcloud.rdf.terms import Quad
 
 _STRING = re.compile(STRING)
