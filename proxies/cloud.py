@@ -11,17 +11,11 @@ import sniffio
 from eventcloud.errors import Error
 from eventcloud.proxies import admin
 from eventcloud.proxies.inputs import TermLike, term_of
+from eventcloud.proxies.locating import KeysPath, find_addresses, find_credentials
 from eventcloud.proxies.loop import start_loop_thread
 from eventcloud.proxies.publish import AsyncPublishProxy, PublishProxy
 from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy, RdflibQuad
-from eventcloud.proxies.session import (
-    DEFAULT_TIMEOUT_S,
-    KeysPath,
-    Session,
-    find_addresses,
-    find_credentials,
-    open_session,
-)
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.proxies.spaces import handles
 from eventcloud.proxies.spaces.awaited import AsyncSpace
 from eventcloud.proxies.spaces.blocking import Space

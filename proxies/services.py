@@ -14,8 +14,9 @@ from msgspec.structs import astuple, replace
 
 from eventcloud.errors import Error, InputError, LimitError
 from eventcloud.limits import Limits
+from eventcloud.proxies.locating import find_credentials
 from eventcloud.proxies.named import NAME, is_name
-from eventcloud.proxies.session import Session, find_credentials, open_session
+from eventcloud.proxies.session import Session, open_session
 from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.results import write_select
 from eventcloud.sparql.steps import Row

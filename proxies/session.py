@@ -1,35 +1,27 @@
 """A client's way into the cloud: one entry peer at a time, and another when that one fails."""
 
-import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import trio
 
 from eventcloud.errors import (
     AuthenticationError,
     Error,
-    InputError,
     ProtocolError,
     UnavailableError,
 )
 from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.proxies.locating import KeysPath, find_addresses, secured
 from eventcloud.proxies.loop import Loop, closed_error
-from eventcloud.proxies.named import NamedCloud, is_name, named_cloud
-from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.connection import Connection, Target, dial
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
 from eventcloud.wire.requests import Mail
-from eventcloud.wire.tls import Keys, TlsNetwork
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import background_tasks, task_group
-
-KeysPath: TypeAlias = str | os.PathLike[str]
-"""A folder of keys, or the CA's certificate alone."""
 
 DEFAULT_TIMEOUT_S = 30.0
 _FIRST_CONTACT_S = 1.5
@@ -197,43 +189,6 @@ class Session:
     def hear(self, _: Connection, message: Request[Any]) -> None:
         if isinstance(message, Mail) and message.reader in self.readers:
             self.readers[message.reader](message)
-
-
-def find_addresses(address: str | None) -> list[str]:
-    named = _named(address)
-    return parse_addresses(named.address if named else _or_default(address))
-
-
-def _or_default(address: str | None) -> str:
-    return address or os.environ.get("EVENTCLOUD") or DEFAULT_ADDRESS
-
-
-def _named(address: str | None) -> NamedCloud | None:
-    address = _or_default(address)
-    return named_cloud(address) if is_name(address) else None
-
-
-def find_credentials(
-    keys: KeysPath | None, token: str | None, address: str | None = None
-) -> Environment:
-    """What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
-
-    A named cloud has its own instead, so that no token goes to a cloud that it was not meant for.
-    """
-    if named := _named(address):
-        keys = keys or named.keys
-        token = named.read_token() if token is None else token
-    else:
-        keys = keys or os.environ.get("EVENTCLOUD_KEYS")
-    if token and not keys:
-        raise InputError("a token is only sent over TLS: give the cloud's keys with it")
-    token = os.environ.get("EVENTCLOUD_TOKEN") if token is None else token
-    return secured(Environment(), keys, token and token.strip())
-
-
-def secured(environment: Environment, keys: KeysPath | None, token: str | None) -> Environment:
-    """Without keys the token is left out, as it would travel in the clear."""
-    return replace(environment, network=TlsNetwork(Keys.load(keys), token)) if keys else environment
 
 
 @asynccontextmanager

@@ -13,7 +13,8 @@ import trio
 
 from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.errors import InputError
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, find_credentials, open_session
+from eventcloud.proxies.locating import find_credentials
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.wire.addresses import DEFAULT_ADDRESS
 from eventcloud.wire.tokens import MAX_TOKEN_BYTES
 from eventcloud.wire.waiting import background_tasks

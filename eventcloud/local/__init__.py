@@ -7,8 +7,9 @@ from functools import partial
 from eventcloud.local.children import Child
 from eventcloud.local.launcher import DEFAULT_PEERS, Launcher
 from eventcloud.proxies.cloud import Cloud
+from eventcloud.proxies.locating import KeysPath, secured
 from eventcloud.proxies.loop import start_loop_thread
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, KeysPath, secured
+from eventcloud.proxies.session import DEFAULT_TIMEOUT_S
 from eventcloud.wire.transport import Environment
 
 __all__ = ["DEFAULT_PEERS", "Child", "Launcher", "LocalCloud", "local"]

@@ -16,7 +16,8 @@ from eventcloud.local.folder import locked_folder, provide_keys, save_ports, sav
 from eventcloud.peers.control.provisioners.folders import peer_name, peer_numbers, peers_in
 from eventcloud.peers.storage.journal import JOURNAL
 from eventcloud.proxies import admin
-from eventcloud.proxies.session import KeysPath, open_session
+from eventcloud.proxies.locating import KeysPath
+from eventcloud.proxies.session import open_session
 from eventcloud.wire.waiting import Signal, background_tasks, nap
 
 log = logging.getLogger(__package__)

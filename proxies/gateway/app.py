@@ -25,7 +25,6 @@ from eventcloud.proxies.gateway import (
     sparql,
     sse,
     subscriptions,
-    webhooks,
 )
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.gateway.exchange import Explained, Logged
@@ -33,6 +32,7 @@ from eventcloud.proxies.gateway.guard import Guarded
 from eventcloud.proxies.gateway.responses import refusal
 from eventcloud.proxies.gateway.server import serve
 from eventcloud.proxies.gateway.sessions import Gateway, gateway_of
+from eventcloud.proxies.gateway.webhooks.delivery import deliver_all
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.tls import Keys
 from eventcloud.wire.transport import TcpNetwork
@@ -50,7 +50,7 @@ async def run_gateway(
     address, listener = await TcpNetwork().listen(config.listen)
     async with task_group() as tasks:
         gateway = Gateway(config, tasks)
-        tasks.start_soon(webhooks.deliver_all, gateway)
+        tasks.start_soon(deliver_all, gateway)
         app = _app_of(gateway)
         task_status.started(address)
         await serve(app, listener, tls)

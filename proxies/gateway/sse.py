@@ -26,7 +26,7 @@ from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.streaming import cancel_on_disconnect
 from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
 from eventcloud.proxies.gateway.subscriptions import existing, find, is_the_same
-from eventcloud.proxies.gateway.webhook import webhook_of
+from eventcloud.proxies.gateway.webhooks.hook import webhook_of
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener, shared_listener
 from eventcloud.proxies.session import Session

@@ -18,7 +18,7 @@ from eventcloud.proxies.gateway.bodies import FORM, body_of, media_type_of, para
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
-from eventcloud.proxies.gateway.webhook import Webhook, new_secret, webhook_of
+from eventcloud.proxies.gateway.webhooks.hook import Webhook, new_secret, webhook_of
 from eventcloud.proxies.listener import shared_listener
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import (

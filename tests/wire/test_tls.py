@@ -8,7 +8,8 @@ import trio
 
 from eventcloud.errors import AuthenticationError, InputError
 from eventcloud.peers.tracker import run_tracker
-from eventcloud.proxies.session import find_credentials, open_session
+from eventcloud.proxies.locating import find_credentials
+from eventcloud.proxies.session import open_session
 from eventcloud.wire import authority as authority_module
 from eventcloud.wire import connection as connection_module
 from eventcloud.wire.authority import Authority

@@ -20,7 +20,7 @@ from eventcloud.cli.servers.options import (
 )
 from eventcloud.cli.servers.process import become_server
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.session import find_addresses
+from eventcloud.proxies.locating import find_addresses
 from eventcloud.wire.addresses import DEFAULT_ADDRESS
 from eventcloud.wire.waiting import task_group
 

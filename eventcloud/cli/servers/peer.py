@@ -25,7 +25,7 @@ from eventcloud.cli.servers.options import (
 )
 from eventcloud.cli.servers.process import become_server
 from eventcloud.errors import InputError
-from eventcloud.proxies.session import secured
+from eventcloud.proxies.locating import secured
 from eventcloud.wire.addresses import parse_addresses
 from eventcloud.wire.cloud import Settings
 from eventcloud.wire.transport import Environment

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import pytest
 import trio
 
-from eventcloud.proxies.gateway.webhook import Webhook
+from eventcloud.proxies.gateway.webhooks.hook import Webhook
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import open_session
 from tests.cli.processes import PATIENCE_S, wait_until

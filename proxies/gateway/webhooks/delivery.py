@@ -19,16 +19,16 @@ import trio
 
 from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
 from eventcloud.proxies import admin
-from eventcloud.proxies.gateway.lease import Lease
 from eventcloud.proxies.gateway.sessions import Gateway
-from eventcloud.proxies.gateway.webhook import Webhook, webhook_of
+from eventcloud.proxies.gateway.webhooks.hook import Webhook, webhook_of
+from eventcloud.proxies.gateway.webhooks.lease import Lease
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import UNNAMED, FindMailbox, subscription_name
 from eventcloud.wire.waiting import Signal, task_group
 
-log = logging.getLogger(__name__)
+log = logging.getLogger(__package__)
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Destination = tuple[str, int]

@@ -1,0 +1,53 @@
+"""A cloud's addresses, keys and token: as given, by name, or from the environment."""
+
+import os
+from dataclasses import replace
+from typing import TypeAlias
+
+from eventcloud.errors import (
+    InputError,
+)
+from eventcloud.proxies.named import NamedCloud, is_name, named_cloud
+from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
+from eventcloud.wire.tls import Keys, TlsNetwork
+from eventcloud.wire.transport import Environment
+
+KeysPath: TypeAlias = str | os.PathLike[str]
+"""A folder of keys, or the CA's certificate alone."""
+
+
+def find_addresses(address: str | None) -> list[str]:
+    named = _named(address)
+    return parse_addresses(named.address if named else _or_default(address))
+
+
+def _or_default(address: str | None) -> str:
+    return address or os.environ.get("EVENTCLOUD") or DEFAULT_ADDRESS
+
+
+def _named(address: str | None) -> NamedCloud | None:
+    address = _or_default(address)
+    return named_cloud(address) if is_name(address) else None
+
+
+def find_credentials(
+    keys: KeysPath | None, token: str | None, address: str | None = None
+) -> Environment:
+    """What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
+
+    A named cloud has its own instead, so that no token goes to a cloud that it was not meant for.
+    """
+    if named := _named(address):
+        keys = keys or named.keys
+        token = named.read_token() if token is None else token
+    else:
+        keys = keys or os.environ.get("EVENTCLOUD_KEYS")
+    if token and not keys:
+        raise InputError("a token is only sent over TLS: give the cloud's keys with it")
+    token = os.environ.get("EVENTCLOUD_TOKEN") if token is None else token
+    return secured(Environment(), keys, token and token.strip())
+
+
+def secured(environment: Environment, keys: KeysPath | None, token: str | None) -> Environment:
+    """Without keys the token is left out, as it would travel in the clear."""
+    return replace(environment, network=TlsNetwork(Keys.load(keys), token)) if keys else environment
