@@ -141,7 +141,7 @@ async def publish(
     cutting = Cutting(reading, DEFAULT_LIMITS, split_on, graph, lifting, time_property)
     hide: Hide = list
     if hider := Hider(encrypt, reader) if encrypt else None:
-        cutting, hide = replace(cutting, convert=hider.checked), hider.hidden
+        cutting, hide = replace(cutting, convert=hider.checked, encrypted=encrypt), hider.hidden
     if dry_run:
         if reading.declared:  # only the cloud knows the common context
             async with client.session() as session:

@@ -42,6 +42,14 @@ class Cutting:
     """If there is one, each file is sorted by it, and the files are merged."""
     convert: Callable[[list[Quad]], list[Quad]] | None = None
     """From the publisher's context into the cloud's."""
+    encrypted: tuple[Term, ...] = ()
+    """The properties whose literals peers must not learn."""
+
+    def extended(self, earlier: str, quads: list[Quad]) -> str:
+        """A running digest. Peers store it, and could try guesses at any literal that is in it."""
+        if self.encrypted:
+            quads = [(s, p, '""' if p in self.encrypted else o, g) for s, p, o, g in quads]
+        return extended(earlier, quads)
 
     def converted(self, name: str, event: list[Quad]) -> list[Quad]:
         try:
@@ -82,9 +90,9 @@ class EventFile:
     def opening(self) -> str:
         if isinstance(self.document, LiftedTable):
             events = () if self.is_stream else self.document.events("any", None)
-            return extended("", next(iter(events), []))
+            return self._cutting.extended("", next(iter(events), []))
         self.document.blank_scope = "any"
-        return extended("", list(islice(self.document.quads(), 1)))
+        return self._cutting.extended("", list(islice(self.document.quads(), 1)))
 
     def check(self, start: Mark, *, keep_open: bool) -> None:
         """Raises any fault of the file, or if it does not begin with what `start` tells of."""
@@ -124,11 +132,13 @@ class EventFile:
         self.skipped = start.sent
         for event in self._all(mark.blank_scope, loose):
             if split_on and event[0][3] == loose and mark.sent >= start.sent:
-                mark = replace(mark, leftovers=extended("", event))
+                mark = replace(mark, leftovers=self._cutting.extended("", event))
                 is_new = mark.leftovers != start.leftovers
                 self.skipped += not is_new
             else:
-                mark = replace(mark, sent=mark.sent + 1, digest=extended(mark.digest, event))
+                mark = replace(
+                    mark, sent=mark.sent + 1, digest=self._cutting.extended(mark.digest, event)
+                )
                 is_new = mark.sent > start.sent
             if mark.sent == start.sent and mark.digest != start.digest:
                 raise self._changed()

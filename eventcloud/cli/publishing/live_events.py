@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from eventcloud.cli.inputs import stdin
 from eventcloud.cli.publishing.file_events import CannotResumeError, Cutting, Marked
-from eventcloud.cli.publishing.ledger import Mark, extended
+from eventcloud.cli.publishing.ledger import Mark
 from eventcloud.errors import InputError
 from eventcloud.rdf import decoding
 from eventcloud.rdf.events import EventGrouper
@@ -61,12 +61,13 @@ class LiveEvents:
             raise
 
     def _skip_what_was_sent(self, quads: Iterator[Quad]) -> None:
-        if _digest("", islice(quads, self._mark.sent)) != self._mark.digest:
+        if self._digest("", islice(quads, self._mark.sent)) != self._mark.digest:
             raise CannotResumeError(KEY, "it does not begin with what was last sent from stdin.")
 
     def _finish(self, event: list[Quad] | None) -> None:
         if event:
-            sent, digest = self._mark.sent + len(event), _digest(self._mark.digest, self._ungrouped)
+            sent = self._mark.sent + len(event)
+            digest = self._digest(self._mark.digest, self._ungrouped)
             self._mark, self._ungrouped = replace(self._mark, sent=sent, digest=digest), []
             self._send((self._cutting.converted(KEY, event), KEY, self._mark))
 
@@ -80,9 +81,8 @@ class LiveEvents:
             silence_s = _SILENCE_S if chunk.endswith(b"\n") else _SILENCE_WITHIN_A_LINE_S
             yield chunk
 
-
-def _digest(digest: str, quads: Iterable[Quad]) -> str:
-    """Quad by quad, so that it is the same wherever the events were cut."""
-    for quad in quads:
-        digest = extended(digest, [quad])
-    return digest
+    def _digest(self, digest: str, quads: Iterable[Quad]) -> str:
+        """Quad by quad, so that it is the same wherever the events were cut."""
+        for quad in quads:
+            digest = self._cutting.extended(digest, [quad])
+        return digest

@@ -57,6 +57,15 @@ def test_encrypt_checks_a_file_before_sending_and_warns_of_a_property_that_it_la
     assert "no event has <urn:typo>" in warning
 
 
+@pytest.mark.parametrize("path", ["events.nq", "-"])
+def test_what_peers_keep_for_a_resume_does_not_depend_on_an_encrypted_literal(cli, path):
+    write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
+    options = "--source", cli.name, "--resume", "--reader=nurse.pub", "--encrypt", cli.value
+    for text in cli.events([1]), cli.events([1, 2]).replace('"1"', '"another"'):
+        cli.file("events.nq", text)
+        assert "published 1 event" in cli("publish", path, *options, stdin=text).stderr
+
+
 def test_a_damaged_literal_does_not_take_the_rest_of_its_notification_along(cli):
     nurse, doctor = X25519PrivateKey.generate(), X25519PrivateKey.generate()
     write_pair(cli.folder / "nurse", nurse)
