@@ -7,6 +7,6 @@ which only pass work to it, and are written out so that their signatures can be 
     cloud       session, loop, locating, named; admin, backup
     putget      store, past, services
     publish     source
-    subscribe   opener, listener, inbox, worker, pace, options
+    subscribe   opener, listener, supplier, inbox, worker, pace, options
     live        follower
 """

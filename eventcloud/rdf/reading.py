@@ -13,7 +13,7 @@ import stat
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from typing import IO, Self, TypedDict, Unpack
+from typing import Self, TypedDict, Unpack
 
 from pyoxigraph import RdfFormat
 
@@ -44,7 +44,10 @@ class ReadingOptions(TypedDict, total=False):
 
 
 class Document:
-    """RDF in any format. Make one with `from_path`, `from_bytes` or `from_stream`."""
+    """RDF in any format. `open_text` gives its text, each time that it is read.
+
+    N-Quads are given as soon as their lines arrive, so that text may come from a live stream.
+    """
 
     def __init__(
         self,
@@ -86,20 +89,6 @@ class Document:
         if isinstance(data, str):
             return cls(name, lambda: decoding.text_of_string(data), **options)
         return cls(name, lambda: decoding.text_of_bytes(decoding.chunks_of(data)), **options)
-
-    @classmethod
-    def from_stream(
-        cls, stream: IO[bytes], *, name: str = "stdin", **options: Unpack[ReadingOptions]
-    ) -> Self:
-        """A document that can be read once. N-Quads are given as soon as their lines arrive."""
-        unread = [stream]
-
-        def open_text() -> Iterator[str]:
-            if not unread:
-                raise Fault("a stream can be read only once", InputError)
-            return decoding.text_of_bytes(decoding.chunks_of_stream(unread.pop()))
-
-        return cls(name, open_text, **options)
 
     def quads(self) -> Iterator[Quad]:
         head = ""

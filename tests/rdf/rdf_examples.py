@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from eventcloud.errors import ParseError
 from eventcloud.rdf import terms
+from eventcloud.rdf.decoding import chunks_of_stream, text_of_bytes
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import RDF, XSD
 
@@ -39,6 +40,11 @@ def read(data, **options):
     return list(Document.from_bytes(data, **{"blank_scope": "b"} | options).quads())
 
 
+def streamed(stream, **options):
+    """A document that is read as its bytes arrive, as the commands read stdin."""
+    return Document("stdin", lambda: text_of_bytes(chunks_of_stream(stream)), **options)
+
+
 def refusal(data, kind=ParseError, **options):
     with pytest.raises(kind) as raised:
         read(data, **options)
@@ -52,7 +58,7 @@ def trickled(data, size=1, **options):
         def read1(self, _):
             return super().read1(size)
 
-    return list(Document.from_stream(Trickle(data), blank_scope="b", **options).quads())
+    return list(streamed(Trickle(data), blank_scope="b", **options).quads())
 
 
 def rdfxml(properties, prolog=""):

@@ -9,7 +9,7 @@ from eventcloud.limits import Limits
 from eventcloud.rdf.events import EventGrouper, split_events
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.writing import nquads, nquads_size
-from tests.rdf.rdf_examples import seeded
+from tests.rdf.rdf_examples import seeded, streamed
 
 CLASS, GRAPH = "<urn:C>", "<urn:g>"
 
@@ -39,7 +39,7 @@ def test_scattered_graphs_come_whole_in_order_of_first_appearance(graphs):
     for n, graph in enumerate(graphs):
         expected.setdefault(graph or GRAPH, []).append(quad(graph or GRAPH, n))
     stream = io.BytesIO(nquads(quad(graph, n) for n, graph in enumerate(graphs)).encode())
-    assert list(split_events(Document.from_stream(stream), graph=GRAPH)) == list(expected.values())
+    assert list(split_events(streamed(stream), graph=GRAPH)) == list(expected.values())
 
 
 def test_a_long_graph_keeps_its_order():

@@ -8,9 +8,9 @@ from pyoxigraph import RdfFormat
 from eventcloud.errors import ParseError
 from eventcloud.rdf.readers import oxigraph
 from eventcloud.rdf.readers.lines import canonical_quads
-from eventcloud.rdf.reading import Document, parse_text
+from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import RDF, XSD
-from tests.rdf.rdf_examples import read, refusal, seeded
+from tests.rdf.rdf_examples import read, refusal, seeded, streamed
 
 TRIPLE = "<urn:x:s> <urn:x:p> <urn:x:o> .\n"
 QUAD = "<urn:x:s> <urn:x:p> <urn:x:o> <urn:x:g> .\n"
@@ -56,7 +56,7 @@ def test_a_format_of_triples_refuses_quads(format):
 
 
 def test_the_lines_before_a_fault_are_given_but_no_part_of_its_own():
-    quads = Document.from_stream(io.BytesIO((QUAD * 2 + QUAD[:-3]).encode())).quads()
+    quads = streamed(io.BytesIO((QUAD * 2 + QUAD[:-3]).encode())).quads()
     assert [next(quads), next(quads)] == parse_text(QUAD * 2)
     with pytest.raises(ParseError, match="stdin, line 3"):
         next(quads)

@@ -12,7 +12,7 @@ from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.readers import blanks
 from eventcloud.rdf.reading import Document, parse_text
 from eventcloud.rdf.terms import XSD
-from tests.rdf.rdf_examples import rdfxml, read, refusal, trickled
+from tests.rdf.rdf_examples import rdfxml, read, refusal, streamed, trickled
 
 KITCHEN = [("<urn:x:s>", "<urn:x:p>", '"Küche"', "")]
 TEMPLATES = {
@@ -190,18 +190,11 @@ def test_a_pipe_can_be_read_twice_and_leaves_no_file(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_stream_is_read_once():
-    document = Document.from_stream(io.BytesIO(SAMPLES["nq"].encode()))
-    assert document.check() == 1
-    with pytest.raises(InputError, match="stdin: a stream can be read only once"):
-        document.check()
-
-
 @pytest.mark.parametrize("format", ["nquads", None])
 def test_a_live_stream_gives_each_quad_before_the_next_line_exists(format):
     outlet, inlet = os.pipe()
     with open(outlet, "rb") as stream, open(inlet, "wb", buffering=0) as source:
-        quads = Document.from_stream(stream, format=format).quads()
+        quads = streamed(stream, format=format).quads()
         for graph in ("", "<urn:x:g>", "<urn:x:é>"):
             source.write(f"<urn:x:s> <urn:x:p> <urn:x:o> {graph} .\n".encode())
             assert next(quads)[3] == graph
@@ -258,7 +251,7 @@ def test_quads_come_before_the_rest_of_the_file_is_read():
     node = '{"@id": "urn:x:s", "urn:x:p": 1},'
     for text in (SAMPLES["ttl"] * 9000, rdfxml("<x:p>1</x:p>" * 30_000), f"[{node * 9000}{{}}]"):
         stream = io.BytesIO(text.encode())
-        assert next(Document.from_stream(stream).quads())[0] == "<urn:x:s>"
+        assert next(streamed(stream).quads())[0] == "<urn:x:s>"
         assert stream.tell() < len(text) / 2
 
 

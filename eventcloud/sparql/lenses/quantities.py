@@ -6,7 +6,7 @@ digits, and converting it back undoes that rounding: 80 °F, by way of °C, is 8
 
 import math
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
@@ -25,6 +25,7 @@ from eventcloud.sparql.expressions.values import (
     plain_digits,
     shortest_decimal,
 )
+from eventcloud.times import EPOCH
 
 CURRENCY = "currency"
 IDENTITY = Fraction(1), Fraction(0)
@@ -34,7 +35,6 @@ _DIGITS = 34
 _ROUNDED = Context(_DIGITS)
 _FACTOR = re.compile(r"[1-9][0-9]{0,120}(/[1-9][0-9]{0,120})?")
 _OFFSET = re.compile(rf"0|-?{_FACTOR.pattern}")
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Unit(Struct, frozen=True, array_like=True):
@@ -141,7 +141,7 @@ def _local_offset_s(moment: Moment, zone: str) -> int:
 
 
 def _datetime_of(moment: Moment) -> datetime:
-    return _EPOCH + timedelta(seconds=math.floor(moment.epoch_s))
+    return EPOCH + timedelta(seconds=math.floor(moment.epoch_s))
 
 
 def _offset_s(moment: datetime) -> int:
