@@ -1,5 +1,7 @@
 """Backups of a cloud that is being written to, on the simulator."""
 
+from functools import cache
+
 import pytest
 import trio
 
@@ -34,14 +36,27 @@ def back_up(seed, folder):
     run_simulation(seed, main)
 
 
+@pytest.fixture(scope="module")
+def backups(tmp_path_factory):
+    """Gives each seed's backup, which is made once and must not be changed."""
+
+    @cache
+    def made(seed):
+        folder = tmp_path_factory.mktemp("backup")
+        back_up(seed, folder)
+        return folder
+
+    return made
+
+
 @pytest.mark.parametrize(("seed", "peers"), [(1, 1), (2, 3), (3, 6)])
-def test_a_backup_under_traffic_holds_whole_events_each_notified_once(tmp_path, seed, peers):
-    back_up(seed, tmp_path)
+def test_a_backup_under_traffic_holds_whole_events_each_notified_once(backups, seed, peers):
+    folder = backups(seed)
 
     async def main(world):
         await world.start_cloud(peers)
         async with world.session() as session:
-            await restore(session, tmp_path, quietly)
+            await restore(session, folder, quietly)
             client, sources = (
                 Client(session),
                 [Source(session, n) for n in ("events", "extensions")],
@@ -59,16 +74,15 @@ def test_a_backup_under_traffic_holds_whole_events_each_notified_once(tmp_path, 
             assert [n for n in values if n < 1000] == [*range(-5, 0), *events]
             assert [n for n in values if n >= 1000] == [*extensions, 5000]
             with pytest.raises(InputError, match="only into a new cloud"):
-                await restore(session, tmp_path, quietly)
+                await restore(session, folder, quietly)
 
     run_simulation(seed, main)
 
 
-def test_a_damaged_backup_is_refused_before_anything_is_sent(tmp_path):
-    back_up(1, tmp_path)
-    (file,) = tmp_path.iterdir()
+def test_a_damaged_backup_is_refused_before_anything_is_sent(backups, tmp_path):
+    (file,) = backups(1).iterdir()
     content = file.read_bytes()
-    file.write_bytes(content[:-6000] + bytes(100) + content[-5900:])
+    (tmp_path / file.name).write_bytes(content[:-6000] + bytes(100) + content[-5900:])
 
     async def main(world):
         await world.start_cloud(1)
