@@ -11,6 +11,7 @@ from typing import Any
 
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
+from eventcloud.rdf.decoding import head_of_file
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
 from eventcloud.wire.tokens import MAX_TOKEN_BYTES
 
@@ -30,8 +31,7 @@ class NamedCloud:
         if self.token_file is None:
             return ""
         try:
-            with self.token_file.open(encoding="utf-8-sig", errors="replace") as text:
-                return text.read(2 * MAX_TOKEN_BYTES)
+            return head_of_file(self.token_file, 4 * MAX_TOKEN_BYTES)
         except OSError as error:
             # The file's name is not repeated: it may be the token itself, given by mistake.
             cause = f"cannot read the token_file of cloud {self.name!r}: {error.strerror}"

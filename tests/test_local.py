@@ -84,3 +84,10 @@ def test_a_cloud_whose_peers_cannot_start_fails_with_the_cause(data):
         marker.write_text("eventcloud storage format 99\n")
     with pytest.raises(eventcloud.Error, match="storage format 99"):
         eventcloud.local(data)
+
+
+def test_a_clouds_folder_and_a_peers_are_not_taken_for_each_other(data):
+    with pytest.raises(eventcloud.InputError, match="one peer's folder"):
+        eventcloud.local(data / "peer-1")
+    with CommandLine("", data) as cli:
+        assert "holds a whole cloud" in cli.refusal("peer", "--data", ".", "--create")

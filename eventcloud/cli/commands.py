@@ -112,6 +112,8 @@ def run() -> int:
         return error.exit_code
     except click.UsageError as error:
         cause, command = error.format_message(), error.ctx and error.ctx.command_path
+        if isinstance(error, click.NoSuchOption) and command == "eventcloud":
+            cause += " Options go after the command's name."
         has_room = command and "\n" not in cause
         raise InputError(f"{cause}\nSee `{command} --help`." if has_room else cause) from None
     except click.Abort:

@@ -8,7 +8,9 @@ import click
 from eventcloud.cli.options import TEXT, json_option
 from eventcloud.cli.output import write, write_json
 from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.sizes import parse_size
 from eventcloud.cli.tables import write_table
+from eventcloud.durations import QUANTITY, parse_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
 
@@ -32,7 +34,7 @@ async def control(client: Client, role: str | None, words: tuple[str, ...], as_j
     uses = [word for word in words if "=" not in word]
     if len(uses) > 1:
         raise InputError(f"a role has one component at a time, not {uses[0]} and {uses[1]}")
-    changes = dict(word.split("=", 1) for word in words if "=" in word)
+    changes = dict(_change(*word.split("=", 1)) for word in words if "=" in word)
     async with client.session() as session:
         role = None if role == "list" else role
         listed = await admin.control(session, role, uses[0] if uses else None, changes)
@@ -45,6 +47,16 @@ async def control(client: Client, role: str | None, words: tuple[str, ...], as_j
         (found,) = listed
         write(f"{role}: {found['use']} {_settings(found)}".rstrip() + f"\n{found['about']}\n\n")
         write_table(["component", "does"], found["choices"].items())
+
+
+def _change(name: str, value: str) -> tuple[str, object]:
+    """A size or a duration may have a unit. The component reads all else."""
+    if (quantity := QUANTITY.fullmatch(value)) and quantity[2]:
+        if name.endswith("_bytes"):
+            return name, parse_size(value)
+        if name.endswith("_s") and not name.endswith("_per_s"):
+            return name, parse_duration(value)
+    return name, value
 
 
 def _settings(role: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from eventcloud.cli.options import json_option, term
 from eventcloud.cli.output import counted, say, write, write_facts
 from eventcloud.cli.patterns import pattern_options, write_match, write_ntriples
 from eventcloud.cli.running import Client, client_command
+from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.syncing import Syncer
@@ -19,6 +20,12 @@ _folder_argument = click.argument("folder", type=click.Path(path_type=Path))
 _space_option = click.option(
     "--space", type=term("graph", "iri"), help="Which space it mirrors. Needed only the first time."
 )
+
+
+def _open_or_create(folder: Path, space: Term | None) -> Copy:
+    if space is None and not folder.exists():
+        raise InputError(f"there is no mirror in {folder}; --space IRI makes one")
+    return Copy(folder, space)
 
 
 @click.group()
@@ -40,7 +47,7 @@ def mirror() -> None:
 @client_command
 async def sync(client: Client, folder: Path, space: Term | None) -> None:
     """Send the mirror's changes, and fetch the space's."""
-    copy = Copy(folder, space)
+    copy = _open_or_create(folder, space)
     with closing(copy.folder):
         async with client.session() as session:
             with closing(Syncer(session, copy)) as syncer:
@@ -56,7 +63,7 @@ async def sync(client: Client, folder: Path, space: Term | None) -> None:
 def write_files(folder: Path, files: tuple[str, ...], space: Term | None, reading: Reading) -> None:
     """Add the triples of RDF files, or of stdin as -."""
     documents = [reading.document(file, DEFAULT_LIMITS) for file in files]
-    copy = Copy(folder, space)
+    copy = _open_or_create(folder, space)
     with closing(copy.folder):
         total = copy.write(quad for document in documents for quad in document.quads())
     say(f"wrote {counted(total, 'triple')}")

@@ -15,6 +15,7 @@ from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.errors import InputError
 from eventcloud.proxies.locating import find_credentials
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
+from eventcloud.rdf.decoding import head_of_file
 from eventcloud.wire.addresses import DEFAULT_ADDRESS
 from eventcloud.wire.tokens import MAX_TOKEN_BYTES
 from eventcloud.wire.waiting import background_tasks
@@ -42,8 +43,7 @@ class Client:
 
 def _read_token(file: Path) -> str:
     try:
-        with file.open(errors="replace") as text:
-            return text.read(2 * MAX_TOKEN_BYTES)
+        return head_of_file(file, 4 * MAX_TOKEN_BYTES)
     except OSError as error:
         # The name is not repeated: it may be the token itself, given by mistake.
         raise InputError(f"cannot read the file of --token-file: {error.strerror}") from None

@@ -14,6 +14,7 @@ from eventcloud.cli.options import SECONDS, Parsed, json_option
 from eventcloud.cli.output import counted, printable, say, write, write_json, write_lines
 from eventcloud.cli.patterns import past_options, pattern_options, write_match, write_ntriples
 from eventcloud.cli.running import Client, client_command, in_thread
+from eventcloud.cli.subscribe import subscribe
 from eventcloud.errors import InputError
 from eventcloud.proxies.past import find_version
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S
@@ -123,13 +124,13 @@ async def _take(client: Client, pattern: Pattern, wait_s: float | None) -> int:
 def _add_finders(
     verb: str, find: Callable[[Client, Pattern, float | None], Awaitable[int]], does: str
 ) -> None:
-    @space.command(verb, help=f"{does}; exit with 1 if there is none.")
+    @space.command(verb, help=f"{does}. If there is none, the status is 1.")
     @_pattern_options
     @client_command
     async def at_once(client: Client, pattern: Pattern) -> int:
         return await find(client, pattern, 0)
 
-    waits = f"As {verb}, but wait for a match: for --timeout if it is given, or else for ever."
+    waits = f"As {verb}, but wait for a match. Without --timeout, it waits for ever."
 
     @space.command(f"wait-to-{verb}", help=waits)
     @_pattern_options
@@ -152,7 +153,7 @@ def _add_finders(
 
 
 _add_finders("read", _read, "Print one triple that matches")
-_add_finders("take", _take, "Remove one triple that matches, and print it")
+_add_finders("take", _take, "Remove and print one triple that matches")
 
 
 @space.command()
@@ -178,19 +179,18 @@ async def count(client: Client, pattern: Pattern, version: int | None, at: datet
         write(f"{await Spaces(session).store.count(pattern, version=version)}\n")
 
 
-@space.command(context_settings={"ignore_unknown_options": True})
+@space.command("subscribe")
 @_pattern_options
-@click.argument("options", nargs=-1, type=click.UNPROCESSED)
-def subscribe(pattern: Pattern, options: tuple[str, ...]) -> Any:
+def subscribe_(pattern: Pattern, **options: Any) -> Any:
     """Print a JSON line for each write of new matches.
 
-    It takes the options of `eventcloud subscribe`, such as --name, --count and --cloud.
+    It takes the options of `eventcloud subscribe`.
     """
-    from eventcloud.cli.subscribe import subscribe as command
+    assert subscribe.callback
+    return subscribe.callback(query=subscription_to(pattern), **options)
 
-    parent = click.get_current_context().parent
-    with command.make_context("subscribe", [subscription_to(pattern), *options], parent) as context:
-        return command.invoke(context)
+
+subscribe_.params += [each for each in subscribe.params if isinstance(each, click.Option)]
 
 
 def _advertiser(writer: str | None) -> str:
@@ -205,7 +205,7 @@ def _advertiser(writer: str | None) -> str:
 @_writer_option
 @client_command
 async def advertise(client: Client, pattern: Any, writer: str | None) -> None:
-    """List a writer, by default USER@HOST, as offering such triples."""
+    """List a writer as offering such triples. By default it is USER@HOST."""
     async with client.session() as session:
         await Spaces(session, _advertiser(writer)).advertise(pattern[3], pattern[:3])
     say(f"advertised as {_advertiser(writer)}")

@@ -18,7 +18,11 @@ from eventcloud.proxies import opener
 from eventcloud.proxies.follower import follow
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.options import SubscriptionOptions, options_of, timing_of
-from eventcloud.wire.requests import Mode
+from eventcloud.proxies.session import Session
+from eventcloud.wire.requests import FindMailbox, Mode, check_name
+
+_READERS_OPTIONS = "name", "speed", "max_rate", "decrypt"
+"""These are no part of a subscription, and may differ each time that it is read."""
 
 
 def _time(text: str) -> str:
@@ -36,7 +40,7 @@ def _trusted(text: str) -> tuple[str, str]:
 
 
 @click.command()
-@click.argument("query")
+@click.argument("query", required=False)
 @click.option("--name", type=Parsed("name"), help="Make it durable, under this name.")
 @click.option(
     "--mode",
@@ -103,7 +107,7 @@ def _trusted(text: str) -> tuple[str, str]:
 @client_command
 async def subscribe(
     client: Client,
-    query: str,
+    query: str | None,
     count: int | None,
     idle: float | None,
     live: bool,
@@ -113,17 +117,25 @@ async def subscribe(
     """Print a JSON line for each event that matches a query, given as text, as @FILE or as -.
 
     Says `subscribed …` on stderr once it is active. A named subscription collects while nobody
-    listens, and resumes after the last line printed.
+    listens, and resumes after the last line printed. Once it exists, its name alone will do.
 
     \b
     Examples:
       eventcloud subscribe 'SELECT * { ?o sosa:hasSimpleResult ?v FILTER(?v > 90) }'
       eventcloud subscribe @alerts.rq --name alerts --since start --idle 5
+      eventcloud subscribe --name alerts
       eventcloud subscribe --live 'SELECT ?room { ?room <urn:state> "occupied" }'
     """
-    text = read_sparql(query, "query")
-    if live:
-        _refuse_beside_live([*options, "explain"])
+    if query is None:
+        if options["name"] is None:
+            raise click.UsageError("Give a query, or the --name of a subscription that exists.")
+        defining = (name for name in options if name not in _READERS_OPTIONS)
+        if flag := _first_given([*defining, "live", "explain"]):
+            raise click.UsageError(f"{flag} needs the query.")
+    text = None if query is None else read_sparql(query, "query")
+    if text and live:
+        if flag := _first_given([*options, "explain"]):
+            raise InputError(f"--live cannot be combined with {flag}")
         await _print_differences(client, text.text, text.name, count, idle)
         return 0
     trust: dict[str, list[str]] = {}
@@ -133,15 +145,18 @@ async def subscribe(
     reveal = None if key_file is None else revealer(key_file)
     given: Any = {name: options.pop(name) for name in SubscriptionOptions.__annotations__}
     timing = timing_of(given)  # refuses bad ones before the cloud is looked for
-    if explain:
+    if text and explain:
         _explain(text.text, text.name, Options(timing, bool(given["vocabulary"])))
         return 0
     printer = None
     async with client.session() as session, until_signalled():
+        if text:
+            made = await options_of(session, given)
+            options |= {"query": text.text, "query_name": text.name, "options": made}
+        else:
+            options |= await _as_it_was_made(session, options["name"])
         listener = Listener(session)
-        inbox = await listener.subscribe(
-            text.text, query_name=text.name, options=await options_of(session, given), **options
-        )
+        inbox = await listener.subscribe(**options)
         listener.listen(inbox)
         printer = Printer(session, listener, inbox, count, reveal)
         say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
@@ -149,13 +164,25 @@ async def subscribe(
     return 1 if printer and printer.has_missed else 0
 
 
-def _refuse_beside_live(options: list[str]) -> None:
+def _first_given(options: list[str]) -> str | None:
+    """The flag of the first that was on the command line."""
     context = click.get_current_context()
     for option in options:
-        if context.get_parameter_source(option) is not ParameterSource.DEFAULT:
-            raise InputError(
-                f"--live cannot be combined with --{option.rstrip('_').replace('_', '-')}"
-            )
+        if context.get_parameter_source(option) is ParameterSource.COMMANDLINE:
+            return f"--{option.rstrip('_').replace('_', '-')}"
+    return None
+
+
+async def _as_it_was_made(session: Session, name: str) -> dict[str, Any]:
+    state = await session.call(FindMailbox(check_name(name, "subscription")))
+    if state is None:
+        raise InputError(f"there is no subscription named {name!r}; give a query to make it")
+    held = state.subscription
+    if held.options.signed:  # a peer's copy of the query could not be trusted
+        raise InputError(f"subscription {name!r} is verified, so it needs its query and --trust")
+    if held.mode not in get_args(Mode):
+        raise InputError(f"subscription {name!r} belongs to a bridge")
+    return {"query": held.query, "mode": held.mode, "options": held.options}
 
 
 async def _print_differences(

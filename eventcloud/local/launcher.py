@@ -84,6 +84,8 @@ class Launcher:
         """Starts once the cloud serves. When it ends, so have all the processes."""
         try:
             with self._scope, locked_folder(self._given_data) as self.data:
+                if (self.data / f"{JOURNAL}.sqlite").exists() and not peers_in(self.data):
+                    raise InputError(f"{self.data} is one peer's folder, for `eventcloud peer`")
                 if self.keys:
                     provide_keys(self.keys)
                 self._recall_children()

@@ -6,6 +6,7 @@ UTF-8. Latin-1 is never guessed, as a wrong guess would store wrong text in sile
 """
 
 import codecs
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
@@ -71,6 +72,13 @@ def unpacked(chunks: Iterator[bytes], kind_read: str = "RDF") -> tuple[Iterator[
 
 def decoded(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
     return _without_mark(_decode(chunks, encoding))
+
+
+def head_of_file(path: str | os.PathLike[str], size_bytes: int) -> str:
+    """For a token or a password, which an editor may have saved with a mark, or as UTF-16."""
+    with open(path, "rb") as stream:
+        head = stream.read(size_bytes)
+    return head.decode(_encoding(head), "replace").removeprefix("\ufeff")
 
 
 def text_of_string(text: str) -> Iterator[str]:

@@ -34,11 +34,12 @@ _OPENINGS = {
     Format.RDFXML: r"\s*<(?:[?!]|rdf:RDF|[\w:.-]+\s+[\w:.-]+\s*=)",
     Format.TRIG: r"(?:\s|#.*)*+(?i:@?prefix\s|@?base\s)",
 }
+TABLE = "a CSV or TSV table"
 _NOT_RDF = {
     "an HTML page": r"(?is)\s*(?:<\?xml.*?>\s*)?(?:<!--.*?-->\s*)*+<(?:!doctype\s+html|html\b)",
     "a Git LFS pointer": r"version https://git-lfs",
     "a SPARQL query": r"(?i)(?:\s|#.*|prefix\s.*)*+(?:select|ask|construct|describe)\s",
-    "a CSV or TSV table": r"(?!\s|[<@#{\[(]|[\w-]*:|(?i:prefix|base|graph)\s)[^\n<>]*[,;\t]",
+    TABLE: r"(?!\s|[<@#{\[(]|[\w-]*:|(?i:prefix|base|graph)\s)[^\n<>]*[,;\t]",
 }
 
 

@@ -36,7 +36,7 @@ class Traffic:
     def lines(self) -> list[str]:
         total = f"zones asked: {len(self.requests)}, rows moved: {self.quads.total()}"
         zones = sorted(self.requests.items())
-        return [total, *(f"  zone {z}: {n} requests, {self.quads[z]} rows" for z, n in zones)]
+        return [total, *(f"  zone {z}: requests {n}, rows {self.quads[z]}" for z, n in zones)]
 
 
 class Reader:

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from eventcloud.errors import AuthenticationError, Error, InputError, UnavailableError
+from eventcloud.rdf.decoding import head_of_file
 from eventcloud.rdf.faults import excerpt
 
 PASSWORD_VARIABLE = "EVENTCLOUD_BROKER_PASSWORD"
@@ -134,8 +135,7 @@ def password_of(options: Mapping[str, Any]) -> str | None:
     if not (file := options.get("broker_password_file")):
         return os.environ.get(PASSWORD_VARIABLE) or None
     try:
-        with open(file, encoding="utf-8", errors="replace") as text:
-            return text.read(_LONGEST_PASSWORD).rstrip("\r\n")
+        return head_of_file(file, _LONGEST_PASSWORD).rstrip("\r\n")
     except OSError as error:
         # The name is not repeated: it may be the password itself, given by mistake.
         raise InputError(f"cannot read --broker-password-file: {error.strerror}") from None

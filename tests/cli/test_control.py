@@ -36,6 +36,8 @@ def test_components_are_listed_swapped_tuned_and_added_in_a_running_cloud(tmp_pa
 
         cli.address = start_peer("--data", "first", "--create")
         assert "fixed" in cli("control").stdout
+        _, tuned = chosen("placement", "regularity", "log_bytes=64MiB", "day_s=12h")
+        assert (tuned["log_bytes"], tuned["day_s"]) == (64 << 20, 12 * 3600)
         assert chosen("splitting", "off") == ("off", {})
         assert "choose a component" in cli.refusal("control", "splitting", "position=3")
         assert "no setting 'place'" in cli.refusal("control", "splitting", "fixed", "place=3")

@@ -23,6 +23,15 @@ def test_a_named_subscription_collects_and_resumes_after_the_last_line(cli):
     assert lag(cli) is None
 
 
+def test_a_name_alone_resumes_a_subscription_with_its_mode_and_options(cli):
+    named = "subscribe", "--name", cli.name
+    assert "there is no subscription" in cli.refusal(*named)
+    cli(*named, cli.values_query, "--mode", "event", "--group", "--count", "0")
+    cli("publish", "-", stdin=cli.events([7]))
+    (note,) = cli.json_lines(*named, "--count", "1")
+    assert (values([note]), note["event"]) == ([7], cli.events([7]))
+
+
 @pytest.mark.parametrize("way_out", [signal.SIGINT, signal.SIGTERM, "closed pipe"])
 def test_what_was_printed_is_acknowledged_on_every_way_out(cli, way_out):
     subscriber = cli.subscribe(cli.values_query, "--name", cli.name)

@@ -11,6 +11,7 @@ from eventcloud.cli.commands import COMMANDS, eventcloud
 from eventcloud.cli.sizes import parse_size, show_size
 from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
+from eventcloud.rdf.decoding import head_of_file
 
 
 def imports_of(*arguments):
@@ -46,6 +47,10 @@ def test_version(offline):
     [
         (["pubish"], "Did you mean publish?"),
         (["delete"], "--all"),
+        (["--cloud", "127.0.0.1:1", "count"], "after the command's name"),
+        (["subscribe"], "Give a query, or the --name"),
+        (["subscribe", "--name", "a", "--window", "1h"], "--window needs the query"),
+        (["mirror", "sync", "notes"], "--space IRI makes one"),
         (["count", "-s", "ex:room"], "the prefix ex: is unknown"),
         (["count", "--cloud", "nowhere"], "write HOST:PORT"),
         (["count", "-o", b'"\xff"'], "not valid UTF-8"),
@@ -61,6 +66,17 @@ def test_version(offline):
 )
 def test_bad_usage_is_refused_before_the_cloud_is_needed(offline, arguments, cause):
     assert cause in offline.refusal(*arguments)
+
+
+def test_a_table_without_a_template_is_pointed_to_one(offline):
+    table = offline.file("readings.csv", "time;value\r\n1;19,5\r\n")
+    assert "publish --template" in offline.refusal("publish", table, "--dry-run")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_secret_is_read_however_it_was_saved(tmp_path, encoding):
+    (file := tmp_path / "token").write_text("sésame", encoding)
+    assert head_of_file(file, 100) == "sésame"
 
 
 def test_recover_says_what_may_be_lost_and_needs_confirmation(offline):

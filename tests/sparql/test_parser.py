@@ -28,6 +28,7 @@ from tests.sparql.sources import rows, table
         ("SELECT ?s (SUM(?o) AS ?n) { ?s ?p ?o }", r"column 8: \?s is neither in GROUP BY"),
         ("ASK { ?s ?p '\ud800' }", "not valid Unicode"),
         ("", "line 1, column 1: expected SELECT"),
+        ("delete where { ?s ?p ?o }", "DELETE begins an update"),
     ],
 )
 def test_a_syntax_error_gives_name_place_and_cause(text, message):

@@ -115,6 +115,7 @@ def peer(
     peer_range = checked_range(min_peers, max_peers)
     if bool(provisioner) != bool(peer_range) or (provisioner_options and not provisioner):
         raise InputError("an elastic peer needs both --provisioner and --max-peers")
+    _refuse_a_clouds_folder(data)
     become_server(supervised, log_format)
     from eventcloud.peers.config import PeerConfig
     from eventcloud.peers.control.provisioners.provisioner import Fleet, provisioner_named
@@ -133,6 +134,14 @@ def peer(
         fleet=fleet,
     )
     trio.run(_serve_peer, data, config, secured(Environment(), keys, None))
+
+
+def _refuse_a_clouds_folder(data: Path) -> None:
+    from eventcloud.peers.control.provisioners.folders import peers_in
+    from eventcloud.peers.storage.journal import JOURNAL
+
+    if data.is_dir() and peers_in(data) and not (data / f"{JOURNAL}.sqlite").exists():
+        raise InputError(f"{data} holds a whole cloud; give a peer-N in it, or use `up`")
 
 
 async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment) -> None:

@@ -22,6 +22,9 @@ from eventcloud.sparql.syntax.tree import (
     Update,
 )
 
+_MODIFYING = "INSERT", "DELETE", "WITH"
+_MANAGING = "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "COPY", "MOVE"
+
 
 class QueryParser(PatternParser):
     def query(self) -> Query:
@@ -35,6 +38,8 @@ class QueryParser(PatternParser):
             query = self._construct()
         elif self.accept("DESCRIBE"):
             query = self._describe()
+        elif self.key in _MODIFYING + _MANAGING:
+            self.fail(f"{self.key} begins an update, and a query is expected here")
         else:
             self.unexpected("SELECT, ASK, CONSTRUCT or DESCRIBE")
         self.expect_end()
@@ -85,9 +90,9 @@ class UpdateParser(PatternParser):
 
     def _operation(self) -> Operation:
         verb = self.key
-        if verb in ("INSERT", "DELETE", "WITH"):
+        if verb in _MODIFYING:
             return self._modify()
-        if verb not in ("LOAD", "CLEAR", "DROP", "CREATE", "ADD", "COPY", "MOVE"):
+        if verb not in _MANAGING:
             self.unexpected("an update operation, such as INSERT or DELETE")
         self.advance()
         silent = self.accept("SILENT")

@@ -103,7 +103,7 @@ def test_under_asyncio(shared_cloud, space):
 
 def test_on_the_command_line(cli, space):
     line = '<urn:task:1> <urn:todo> "a" .\n'
-    listening = cli.start("space", "subscribe", space.iri, "-p", "urn:todo", "--count", "1")
+    listening = cli.start("space", "subscribe", "--count", "1", space.iri, "-p", "urn:todo")
     waiting = cli.start("space", "wait-to-take", space.iri, "-p", "urn:todo")
     assert listening.stderr.readline().startswith("subscribed")
     cli("space", "write", space.iri, "-", "--writer", space.writer, stdin=line)
