@@ -12,7 +12,7 @@ import trio
 from eventcloud.cli.broker_options import broker_options
 from eventcloud.cli.inputs import read_sparql
 from eventcloud.cli.options import SECONDS, Parsed
-from eventcloud.cli.output import say, write
+from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.running import Client, until_signalled
 from eventcloud.errors import AccessError, InputError, UnavailableError
 from eventcloud.proxies.bridges import brokers
@@ -121,7 +121,8 @@ async def _run(source: End, target: End, clients: dict[str, Client]) -> None:
         running = Bridge(source, target, reading, writing, announce, say)
         await running.run()
     if running:
-        say(f"passed on {running.forwarded:,} events; dead letters: {running.dead_letters:,}")
+        passed = counted(running.forwarded, "event")
+        say(f"passed on {passed}; dead letters: {running.dead_letters:,}")
 
 
 async def _connect(stack: AsyncExitStack, side: str, client: Client) -> Session | None:

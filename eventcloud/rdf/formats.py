@@ -34,12 +34,16 @@ _OPENINGS = {
     Format.RDFXML: r"\s*<(?:[?!]|rdf:RDF|[\w:.-]+\s+[\w:.-]+\s*=)",
     Format.TRIG: r"(?:\s|#.*)*+(?i:@?prefix\s|@?base\s)",
 }
-TABLE = "a CSV or TSV table"
 _NOT_RDF = {
     "an HTML page": r"(?is)\s*(?:<\?xml.*?>\s*)?(?:<!--.*?-->\s*)*+<(?:!doctype\s+html|html\b)",
     "a Git LFS pointer": r"version https://git-lfs",
     "a SPARQL query": r"(?i)(?:\s|#.*|prefix\s.*)*+(?:select|ask|construct|describe)\s",
-    TABLE: r"(?!\s|[<@#{\[(]|[\w-]*:|(?i:prefix|base|graph)\s)[^\n<>]*[,;\t]",
+    "a file's name": r"[^\s<>\"{}]+\.(?:ttl|trig|n[tq3]|json|jsonld|rdf|xml|owl|gz)\s*\Z",
+    "a CSV or TSV table": r"(?!\s|[<@#{\[(]|[\w-]*:|(?i:prefix|base|graph)\s)[^\n<>]*[,;\t]",
+}
+_ADVICE = {
+    "a file's name": "; in Python, give a file as a Path",
+    "a CSV or TSV table": "; `publish --template` reads those",
 }
 
 
@@ -65,5 +69,8 @@ def format_of_text(head: str) -> Format | None:
 
 
 def mistaken_for_rdf(head: str) -> str | None:
-    """What a text that could not be read seems to be instead."""
-    return next((kind for kind, opening in _NOT_RDF.items() if re.match(opening, head)), None)
+    """Says what a text that could not be read seems to be instead."""
+    for kind, opening in _NOT_RDF.items():
+        if re.match(opening, head):
+            return f"this looks like {kind}, not RDF{_ADVICE.get(kind, '')}"
+    return None

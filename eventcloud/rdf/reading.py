@@ -121,9 +121,8 @@ class Document:
 
     def _explained(self, fault: Fault, head: str) -> Fault:
         """The fault, or the likelier cause if the document is not what it was taken for."""
-        if kind := formats.mistaken_for_rdf(head):
-            hint = "; `publish --template` reads those" if kind == formats.TABLE else ""
-            return Fault(f"this looks like {kind}, not RDF{hint}").at(fault.line)
+        if mistake := formats.mistaken_for_rdf(head):
+            return Fault(mistake).at(fault.line)
         seen = formats.format_of_text(head)
         if seen is Format.TRIG and self._format is not Format.TRIG:
             seen = Format.TURTLE

@@ -91,6 +91,7 @@ def test_a_wrong_format_is_named():
         (gzip.compress(SAMPLES["nq"].encode(), mtime=0)[:-8] + bytes(8), "gzip data is damaged"),
         (b"PK\x03\x04\x14\0", "zip archive"),
         (b"\x89PNG\r\n\x1a\n\0\0", "binary data"),
+        ("data/readings.ttl", "a file's name.*Path"),
         ("time,value\n1,2\n", "CSV or TSV"),
         ("1489017407\t6.2\n", "CSV or TSV"),
         ("<!DOCTYPE html>\n<html><body>Not found<br></body></html>", "HTML page"),
