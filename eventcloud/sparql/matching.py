@@ -1,22 +1,21 @@
 """Matches subscriptions against a new event, and against a later version of one."""
 
 from collections.abc import Iterable
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, at_once, pausing
-from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.engine.algebra import Bgp
 from eventcloud.sparql.engine.dataset import Source
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, drive
-from eventcloud.sparql.events.changes import Change
 from eventcloud.sparql.events.novelty import new_solutions, rows_of, subtract
 from eventcloud.sparql.events.quick import LONG_TERM, Pairs
+from eventcloud.sparql.events.runs import Run
 from eventcloud.sparql.events.versions import ChangedEvent, EventDataset, NewEvent
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
@@ -166,29 +165,9 @@ class _Matching:
         return (yield from new_solutions(selection, source.new, source.gone, before, after))
 
     def run(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
-        """A solution belongs to the version that brought the last of its triples."""
-        relevant = yield from self._relevant(list(chain(*additions)))
-        source = yield from self._real_change(relevant, {})
-        arrivals: dict[tuple[Any, ...], int] = {}
-        for place, triples in enumerate(additions):
-            for triple in triples:
-                if (*triple, self._graph) in source.new:
-                    arrivals.setdefault(triple, place)
-        selection = self._plan.selection
-        (join,) = selection.where.elements
-        assert isinstance(join, Bgp)
-        found = yield from Change(source.new, self._scope(source, "after")).affected(
-            selection.where
-        )
-        own = [each for each in join.patterns if self._plan.watched or not is_iri(each[3])]
-        rows: list[Batch] = [[] for _ in additions]
-        for variables, solutions in found.items():
-            for solution in solutions:
-                terms: dict[Any, Term] = dict(zip(variables, solution, strict=True))
-                used = (tuple(terms.get(x, x) for x in pattern[:3]) for pattern in own)
-                place = max(arrivals.get(triple, 0) for triple in used)
-                rows[place].append(tuple(map(terms.get, selection.variables)))
-        return rows
+        stored = ChangedEvent(QuadSet(), QuadSet(), self._budget)
+        before, after = self._scope(Source(), "before"), self._scope(stored, "after")
+        return Run(self._plan.selection, self._graph, stored, before, after).solutions(additions)
 
     def _scope(self, source: Source, version: Literal["before", "after"]) -> Scope:
         dataset = EventDataset(source, self._graph, bool(self._plan.watched), version)

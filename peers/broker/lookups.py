@@ -5,7 +5,6 @@ Its answers therefore hold every write that had returned before it was made.
 """
 
 from collections import defaultdict
-from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -18,6 +17,7 @@ from eventcloud.peers.overlay.cargo import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.query.reader import Reader
 from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.sparql.events.versions import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
 from eventcloud.wire.cloud import ZoneInfo
 
@@ -37,11 +37,15 @@ def limited_to(prefixes: Prefixes, scan: Scan) -> Scan:
 class Lookups:
     """For one round of matching, or one step of a timed subscription. A scan reads one graph."""
 
-    def __init__(self, router: Router, on_delay: OnDelay, max_bytes: int) -> None:
+    def __init__(
+        self, router: Router, on_delay: OnDelay, max_bytes: int, reading: str = ""
+    ) -> None:
+        """With a unique `reading`, every version that it will read must be indexed already."""
         self._router = router
         self._on_delay = on_delay
         self._max_bytes = max_bytes
         self._reader = Reader(router, on_delay)
+        self._reader_of_versions = Reader(router, on_delay, reading)
         self._cache = cache_of(router)
         self._shelves: dict[Term | None, Shelf] = {}
 
@@ -119,12 +123,12 @@ class Lookups:
         return known
 
     async def _read(self, patterns: list[Pattern], since: int | None) -> _Found:
+        reader = self._reader if since is None else self._reader_of_versions
         found: _Found = {each: [] for each in patterns}
         for start in range(0, len(patterns), _PATTERNS_PER_READ):
             some = patterns[start : start + _PATTERNS_PER_READ]
-            # Picks a quad's fixed terms, and the None after it for the others.
-            pattern_of = itemgetter(*(n if n in _fixed(some[0]) else 4 for n in range(4)))
-            for quad, changes in (await self._reader.past(some, since, self._max_bytes)).items():
+            pattern_of = pattern_picker(some[0])
+            for quad, changes in (await reader.past(some, since, self._max_bytes)).items():
                 found[pattern_of((*quad, None))].append((quad, changes))
         return found
 
@@ -134,5 +138,8 @@ def _fixed(pattern: Pattern) -> tuple[int, ...]:
 
 
 def _is_present(past: dict[int, bool], version: int) -> bool:
-    latest = max((each for each in past if each <= version), default=None)
-    return latest is not None and past[latest]
+    latest = -1
+    for each in past:
+        if latest < each <= version:
+            latest = each
+    return past.get(latest, False)

@@ -92,7 +92,9 @@ class _Round:
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
         self._stretch = stretch
         self._published = portion
-        self._lookups = Lookups(tenure.router, on_delay, memory_bytes)
+        extends = any(each.change.number > 1 for each in portion)
+        reading = tenure.environment.new_id(64) if extends else ""
+        self._lookups = Lookups(tenure.router, on_delay, memory_bytes, reading)
         self._waiting: list[_Match] = []
         self._notes: dict[str, dict[int, Found]] = defaultdict(dict)
         limits = replace(limits, query_memory_bytes=memory_bytes)

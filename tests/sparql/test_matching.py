@@ -209,6 +209,42 @@ def test_the_cost_of_an_extension_does_not_grow_with_the_graph(text):
     assert costs[0][0] <= 6
 
 
+def run_of(text, before, additions, background=()):
+    state = list(dict.fromkeys(before + [triple for added in additions for triple in added]))
+    views = {"before": in_graph(EVENT, before), "after": in_graph(EVENT, state)}
+    source, plan = ZoneLikeSource(background, views=views), plan_subscription(PREFIX + text)
+    assert plan.is_plain_join
+    return source.run(match_run(plan, EVENT, additions, Context()))[0], source
+
+
+@pytest.mark.parametrize("size", [3, 200])
+def test_a_run_looks_up_fewer_patterns_than_it_has_relevant_triples(size):
+    before = [triple for number in range(size) for triple in observation(number)]
+    additions = [observation(1000 + number, value=number % 11) for number in range(22)]
+    found, source = run_of(f"SELECT ?o {{ {OBSERVED} }}", before, additions)
+    assert {at: rows for at, rows in enumerate(found) if rows} == {
+        10: table(":o1010"),
+        21: table(":o1021"),
+    }
+    assert sum(len(scan.patterns) for scan in source.taken(Scan)) < 4 * 22
+    assert source.quads_sent < 3 * 22  # though each repeats a triple that all old solutions use
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        ("GRAPH ?o { ?o :by ?s }", ["", ""]),
+        (f"GRAPH {EVENT} {{ ?o :by ?s }}", [":o2", ":o3"]),
+        ("?o :by ?s GRAPH :building { ?s :in :hall }", ["", ":o3"]),
+    ],
+)
+def test_a_run_tells_the_graphs_of_its_patterns_apart(where, rows):
+    additions = [triples(":o1 :by :a . :o2 :by :b ."), triples(":o3 :by :a . :b :in :hall .")]
+    background = trig(":building { :a :in :hall }")
+    found, _ = run_of(f"SELECT ?o {{ {where} }}", triples(":o1 :by :a ."), additions, background)
+    assert found == [table(each) if each else [] for each in rows]
+
+
 def test_distinct_does_not_read_every_old_way_to_a_row():
     plan = plan_subscription(PREFIX + "SELECT DISTINCT ?s { ?o :by ?s }")
     before = triples("".join(f":o{number} :by :old ." for number in range(500)))

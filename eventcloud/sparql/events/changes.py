@@ -82,7 +82,7 @@ class Change:
         for element in block.elements if self._quads else ():
             _merge(solutions if element == head else keys, (yield from self._keys(element)))
         if head and keys:
-            _merge(solutions, (yield from self._complete(head, keys)))
+            _merge(solutions, (yield from completed(head, keys, self._scope)))
         if head or not keys:
             return solutions
         is_only_a_union = len(block.elements) == 1 and isinstance(block.elements[0], Alternatives)
@@ -96,7 +96,7 @@ class Change:
                 for pattern in filter(lambda each: self._is_event(each[3]), element.patterns):
                     _merge(keys, self._seeds(pattern))
                 plain = _plain_part(element)
-                return (yield from self._complete(plain, keys)) if plain.patterns else keys
+                return (yield from completed(plain, keys, self._scope)) if plain.patterns else keys
             case Block():
                 return (yield from self.affected(element))
             case Alternatives() | LeftJoin() | Difference() | Existence():
@@ -125,19 +125,20 @@ class Change:
         rows = {row_of(quad): None for quad in quads if as_bound(quad) == quad}
         return {variables: rows} if rows else {}
 
-    def _complete(self, bgp: Bgp, keys: Keys) -> Task[Keys]:
-        """The solutions of the patterns that are compatible with one of the keys."""
-        own = pattern_variables(*bgp.patterns)
-        variables, budget = tuple(own), self._scope.budget
-        solutions: dict[tuple[Any, ...], None] = {}
-        for bound, rows in keys.items():
-            shared = [variable for variable in bound if variable in own]
-            seeds: Batch = list(dict.fromkeys(Layout(bound).projector(shared)(list(rows))))
-            layout = Layout(shared)
-            stream = pipeline([BgpJoin(bgp, layout, self._scope)], batches(seeds, budget), budget)
-            found = yield from collect(transform(stream, layout.projector(variables)), budget.hold)
-            solutions.update(dict.fromkeys(found))
-        return {variables: solutions} if solutions else {}
+
+def completed(bgp: Bgp, keys: Keys, scope: Scope) -> Task[Keys]:
+    """The solutions of the patterns that are compatible with one of the keys."""
+    own = pattern_variables(*bgp.patterns)
+    variables, budget = tuple(own), scope.budget
+    solutions: dict[tuple[Any, ...], None] = {}
+    for bound, rows in keys.items():
+        shared = [variable for variable in bound if variable in own]
+        seeds: Batch = list(dict.fromkeys(Layout(bound).projector(shared)(list(rows))))
+        layout = Layout(shared)
+        stream = pipeline([BgpJoin(bgp, layout, scope)], batches(seeds, budget), budget)
+        found = yield from collect(transform(stream, layout.projector(variables)), budget.hold)
+        solutions.update(dict.fromkeys(found))
+    return {variables: solutions} if solutions else {}
 
 
 def _merge(keys: Keys, more: Keys) -> None:

@@ -1,17 +1,24 @@
 """An event's graph as the evaluator sees it: before or after a publication."""
 
-from typing import Literal
+from operator import itemgetter
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, is_iri
 from eventcloud.sparql.budget import Budget, size_of
 from eventcloud.sparql.engine.dataset import Dataset, Graphs, Source
+from eventcloud.sparql.engine.rows import Picker
 from eventcloud.sparql.engine.streams import PAUSE, Task, ask
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Page, Scan, View
 
 _MAX_REMEMBERED = 20_000
+
+
+def pattern_picker(like: Pattern) -> Picker:
+    """Given a quad with None after it, gives the pattern of that shape which it matches."""
+    return itemgetter(*(4 if term is None else at for at, term in enumerate(like)))
 
 
 class EventDataset(Dataset):
@@ -62,10 +69,14 @@ class ChangedEvent(Source):
         self.gone = gone
         self._budget = budget
         self._known: dict[Pattern, list[Quad]] = {quad: [] for quad in gone}
+        self._most_known = _MAX_REMEMBERED
         self.learn(list(new))
 
     def learn(self, present: list[Quad]) -> None:
-        self._known.update((quad, [quad]) for quad in present)
+        """Quads of the change itself, which take no room from the answers."""
+        known = len(self._known)
+        self._known.update({quad: [quad] for quad in present})
+        self._most_known += len(self._known) - known
 
     def page(self, scan: Scan) -> Task[Page]:
         """Its cursor is the driver's scan to go on with."""
@@ -89,8 +100,10 @@ class ChangedEvent(Source):
         return Page(quads, rest)
 
     def _remember(self, patterns: list[Pattern], quads: list[Quad]) -> None:
-        if len(self._known) + len(quads) < _MAX_REMEMBERED + len(self.new):
+        if len(self._known) + len(quads) < self._most_known:
             self._budget.hold(size_of(patterns) + size_of(quads))
-            found = QuadSet(quads)
-            self._known.update((pattern, found.matching([pattern])) for pattern in patterns)
-            self.learn(quads)
+            answers: dict[Any, list[Quad]] = {pattern: [] for pattern in patterns}
+            pattern_of = pattern_picker(patterns[0])
+            for quad in quads:
+                answers[pattern_of((*quad, None))].append(quad)
+            self._known |= answers | {quad: [quad] for quad in quads}
