@@ -51,14 +51,14 @@ class Opener:
         trust: "Trust | None" = None,
     ) -> Inbox:
         """Mail starts to come once the inbox is given to `listen`."""
-        from eventcloud.sparql.standing import plan_standing
+        from eventcloud.sparql.standing import checked_columns
 
         if mode not in get_args(Mode):
             raise InputError(f"there is no mode {mode!r}; use {', '.join(get_args(Mode))}")
         if max_rate is not None and not max_rate > 0:
             raise InputError("the maximum rate must be above zero")
         _check_sharing_and_speed(name, options, attachment, since, speed)
-        plan = plan_standing(query, options, name=query_name, limits=self._session.limits)
+        columns = checked_columns(query, options, query_name, self._session.limits)
         verifier = None
         if trust is not None:
             from eventcloud.proxies.signing.verifier import Verifier
@@ -73,11 +73,11 @@ class Opener:
         state = await self._session.call(request)
         gap_s = 1 / max_rate if max_rate else 0
         if options.group:
-            return Worker(self._session, self._lock, state, plan.variables, gap_s)
+            return Worker(self._session, self._lock, state, columns, gap_s)
         if verifier:  # a CONSTRUCT is filled in from the query, so that must not be a peer's copy
             own = structs.replace(state.subscription, query=query)
             state = structs.replace(state, subscription=own)
-        inbox = Inbox(state, plan.variables, gap_s)
+        inbox = Inbox(state, columns, gap_s)
         inbox.verifier = verifier
         inbox.pace = Pace(speed, state.created_ms) if speed else None
         return inbox
@@ -94,11 +94,11 @@ class Opener:
 
     def inbox_of(self, state: MailboxState) -> Inbox:
         """For a mailbox that is known to exist. Unlike subscribing, this leaves it as it is."""
-        from eventcloud.sparql.standing import plan_standing
+        from eventcloud.sparql.standing import checked_columns
 
         held = state.subscription
-        plan = plan_standing(held.query, held.options, limits=self._session.limits)
-        return Inbox(state, plan.variables, 0)
+        columns = checked_columns(held.query, held.options, "subscription", self._session.limits)
+        return Inbox(state, columns, 0)
 
     def _new_name(self) -> str:
         return UNNAMED + self._session.environment.new_id(64)

@@ -50,6 +50,17 @@ class _Shape(NamedTuple):
 
 def plan_by_shape(text: str, limits: Limits) -> SubscriptionPlan | None:
     """What `plan_subscription` gives. None leaves the query to that, with any error in it."""
+    found = _recognised(text, limits)
+    return found and _filled_plan(*found)
+
+
+def columns_by_shape(text: str, limits: Limits) -> tuple[str, ...] | None:
+    """The `variables` of what `plan_by_shape` gives."""
+    found = _recognised(text, limits)
+    return found and found[0].variables
+
+
+def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term, Term]] | None:
     if len(text) > _LONGEST_QUERY or "\\" in text:  # an escape must not be decoded twice
         return None
     try:
@@ -59,7 +70,7 @@ def plan_by_shape(text: str, limits: Limits) -> SubscriptionPlan | None:
     shape, distinct = _shape_of(outline, limits), set(constants.values())
     # Terms that are equal can make two patterns one.
     if shape and len(distinct) == len(constants) and distinct.isdisjoint(shape.terms):
-        return _filled_plan(shape.plan, constants) if shape.terms.issuperset(constants) else None
+        return (shape.plan, constants) if shape.terms.issuperset(constants) else None
     return None
 
 

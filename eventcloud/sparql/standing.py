@@ -6,7 +6,7 @@ from eventcloud.options import Options
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.lenses.viewing import as_seen, lens_of
 from eventcloud.sparql.parser import parse_query
-from eventcloud.sparql.shapes import plan_by_shape
+from eventcloud.sparql.shapes import columns_by_shape, plan_by_shape
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_query
 from eventcloud.sparql.timed.plan import TimedPlan, plan_timed
 from eventcloud.sparql.vocabulary.timed import follow_vocabulary
@@ -15,8 +15,7 @@ from eventcloud.sparql.vocabulary.timed import follow_vocabulary
 def plan_standing(
     text: str, options: Options, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan | TimedPlan:
-    is_plain = not (options.timing or options.vocabulary or options.context or options.publish_as)
-    if is_plain and (shared := plan_by_shape(text, limits)):
+    if _plan_as_written(options) and (shared := plan_by_shape(text, limits)):
         return shared
     query = parse_query(text, name=name, limits=limits)
     if lens := lens_of(options.context):
@@ -29,3 +28,15 @@ def plan_standing(
     plan = plan_timed(query, options.timing, name) if options.timing else plan_query(query, name)
     with stack_guard(name):
         return follow_vocabulary(plan) if options.vocabulary else plan
+
+
+def checked_columns(text: str, options: Options, name: str, limits: Limits) -> tuple[str, ...]:
+    """For a proxy, which needs no more of the plan, but must refuse what cannot be planned."""
+    shared = columns_by_shape(text, limits) if _plan_as_written(options) else None
+    if shared is None:
+        return plan_standing(text, options, name=name, limits=limits).variables
+    return shared
+
+
+def _plan_as_written(options: Options) -> bool:
+    return not (options.timing or options.vocabulary or options.context or options.publish_as)

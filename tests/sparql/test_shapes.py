@@ -9,7 +9,7 @@ from eventcloud.options import PLAIN
 from eventcloud.sparql import shapes
 from eventcloud.sparql.matching import Event
 from eventcloud.sparql.memory import MemorySource
-from eventcloud.sparql.shapes import plan_by_shape
+from eventcloud.sparql.shapes import columns_by_shape, plan_by_shape
 from eventcloud.sparql.standing import plan_standing
 from eventcloud.sparql.subscription import plan_subscription
 from tests.sparql.generators import QueryGenerator, random_triple
@@ -22,6 +22,7 @@ def is_shared(text):
     if shared:
         plain = plan_subscription(text)
         assert replace(shared, quick=None) == replace(plain, quick=None), text
+        assert columns_by_shape(text, DEFAULT_LIMITS) == plain.variables
         assert quick_rows(shared) == quick_rows(plain), text
     return bool(shared)
 
