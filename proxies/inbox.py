@@ -35,6 +35,8 @@ class Inbox:
         self.closed = False
         """By its own reader, as opposed to ended by the cloud."""
         self.received = self.taken = self.acked = self.to_ack = state.acked
+        self.unacked_bytes = 0
+        """Of what was taken. For an unnamed subscription, whose listener acknowledges."""
         self.pace: Pace | None = None
         self.verifier: Verifier | None = None
         self.ending: str | None = None
@@ -107,6 +109,7 @@ class Inbox:
                 "past the mailbox's retention, or another reader acknowledged them"
             )
         self._size_bytes -= len(encoded)
+        self.unacked_bytes += len(encoded)
         note = decode(encoded, Note)
         where = f"publication {note.sequence} of source {note.source!r}"
         if note.final:

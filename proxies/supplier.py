@@ -6,6 +6,7 @@ are told by their offsets.
 """
 
 from collections.abc import Callable, Mapping
+from itertools import count
 from typing import NoReturn
 
 import trio
@@ -27,6 +28,9 @@ from eventcloud.wire.waiting import Signal, task_group
 _REARM_EVERY_S = 1.0
 _REARMED_PER_S = 2500
 _ACK_EVERY_S = 0.05
+_ACK_ALL_EVERY_TURNS = 8
+_FEW_MAILBOXES = 100
+_WORTH_FREEING_BYTES = 2048
 
 
 class Supplier:
@@ -90,7 +94,7 @@ class Supplier:
                     # Not awaited: a zone that is down must not hold up the mail of the others.
                     tasks.start_soon(self._arm, inboxes)
 
-    async def _rearm_all(self, tasks: trio.Nursery) -> NoReturn:
+    async def _rearm_all(self, tasks: trio.Nursery) -> None:
         slots = trio.Semaphore(8)
 
         async def rearm() -> None:
@@ -100,13 +104,21 @@ class Supplier:
             finally:
                 slots.release()
 
-        while True:
+        for turn in count(1):
             await trio.sleep(_REARM_EVERY_S + min(4, len(self._inboxes) / _REARMED_PER_S))
             await slots.acquire()
             tasks.start_soon(rearm)
-            for inbox in self._inboxes.values():
-                if not inbox.is_durable and inbox.ending is None:
-                    self.ack_soon(inbox, inbox.taken)
+            self._ack_unnamed(all_of_them=turn % _ACK_ALL_EVERY_TURNS == 0)
+
+    def _ack_unnamed(self, all_of_them: bool) -> None:
+        """This only frees disk, and costs a write for each mailbox. So many can wait a while."""
+        inboxes = (each for each in self._inboxes.values() if each.taken > each.to_ack)
+        behind = [each for each in inboxes if not each.is_durable and each.ending is None]
+        are_few = len(behind) <= _FEW_MAILBOXES
+        for inbox in behind:
+            if all_of_them or are_few or inbox.unacked_bytes >= _WORTH_FREEING_BYTES:
+                inbox.unacked_bytes = 0
+                self.ack_soon(inbox, inbox.taken)
 
     async def _arm(self, inboxes: list[Inbox]) -> bool:
         offsets = {i.id: i.received if i.wants_mail else None for i in inboxes if i.ending is None}
