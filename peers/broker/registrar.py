@@ -3,6 +3,7 @@
 It installs the fragments of new mailboxes, runs their replays, and removes those of closing ones.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ from eventcloud.wire.requests import (
 from eventcloud.wire.waiting import Signal, task_group
 
 _GATHER_FOR_S = 0.2
+_SHARE_FOR_S = 0.05
 _PER_COMMAND = 500
 
 
@@ -49,7 +51,10 @@ class Registrar(Duty):
         self._changed = Signal()
         self._installed: set[str] = set()
         self._busy: set[str] = set()
+        self._subscribing: Counter[str] = Counter()
+        """The names for which a request is being served, which installs the fragments itself."""
         self._gathering: _SharedInstall | None = None
+        self._last_sent: _SharedInstall | None = None
 
     def handlers(self) -> Handlers:
         return {Subscribe: self._subscribe}
@@ -73,7 +78,7 @@ class Registrar(Duty):
                 await trio.sleep(_GATHER_FOR_S)
                 states = await self.tenure.persist(self._changed_states)
                 states = [each for each in states if each.subscription.id not in self._busy]
-                installing = [each for each in states if each.phase == "installing"]
+                installing = [each for each in states if self._is_left_installing(each)]
                 closing = [each for each in states if each.phase == "closing"]
                 for work, some in (self._activate, installing), (self._discard, closing):
                     for start in range(0, len(some), _PER_COMMAND):
@@ -82,7 +87,21 @@ class Registrar(Duty):
                     if state.phase == "active" and state.replay_since_ms is not None:
                         self._start(tasks, self._replay, [state])
 
+    def _is_left_installing(self, state: MailboxState) -> bool:
+        name = subscription_name(state.subscription.id)
+        return state.phase == "installing" and name not in self._subscribing
+
     async def _subscribe(self, command: Subscribe) -> MailboxState:
+        self._subscribing[command.name] += 1
+        try:
+            return await self._log_and_install(command)
+        finally:
+            self._subscribing[command.name] -= 1
+            if not self._subscribing[command.name]:
+                del self._subscribing[command.name]
+            self._look_at(command.name)
+
+    async def _log_and_install(self, command: Subscribe) -> MailboxState:
         draft = Subscription("", command.query, command.mode, options=command.options)
         fragments = await fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
         state = await self.tenure.commit(command)
@@ -94,11 +113,10 @@ class Registrar(Duty):
             # The caller need not wait for `Activate`: a successor would just install them again.
             await self._install_with_others(fragments)
             self._installed.add(state.subscription.id)
-            self._look_at(command.name)
         return state
 
     async def _install_with_others(self, fragments: Fragments) -> None:
-        """Subscriptions made at the same moment share one round of the zones."""
+        """Subscriptions made during one round of the zones share the next."""
         if shared := self._gathering:
             shared.fragments.append(fragments)
             await shared.over.wait()
@@ -109,8 +127,11 @@ class Registrar(Duty):
         try:
             try:
                 await trio.lowlevel.checkpoint()
+                if self._last_sent and not self._last_sent.over.is_set():
+                    with trio.move_on_after(_SHARE_FOR_S):  # it may wait for a zone that is down
+                        await self._last_sent.over.wait()
             finally:
-                self._gathering = None
+                self._gathering, self._last_sent = None, shared
             await self._install(shared.fragments, give_up)
             shared.succeeded = True
         finally:

@@ -3,15 +3,18 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
 from eventcloud.peers.commands import Fragments, Hit, Install, Uninstall, Watcher
-from eventcloud.peers.storage.sql import column, dump, load, scalar
+from eventcloud.peers.storage.sql import change_many, column, dump, load, scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.wire.codec import encode
+
+_WORTH_COMPRESSING_BYTES = 600
 
 
 class Audience:
@@ -29,10 +32,12 @@ class Audience:
     def packed(self) -> bytes:
         """The same bytes each time, so that a stream's owner unpacks them only once."""
         if not self._packed:
-            # Most audiences are of one, and setting up a full-sized compressor would dwarf that.
-            window_bits, memory_level = (15, 8) if len(self.watchers) > 8 else (9, 1)
-            packer = zlib.compressobj(1, wbits=window_bits, memLevel=memory_level)
-            self._packed = packer.compress(encode(list(self.watchers.values()))) + packer.flush()
+            encoded = encode(list(self.watchers.values()))
+            # Most audiences are small, and setting up a full-sized compressor would dwarf them.
+            window_bits = min(15, max(9, len(encoded).bit_length() - 2))
+            level = 1 if len(encoded) > _WORTH_COMPRESSING_BYTES else 0
+            packer = zlib.compressobj(level, wbits=window_bits, memLevel=window_bits - 7)
+            self._packed = packer.compress(encoded) + packer.flush()
         return self._packed
 
 
@@ -51,7 +56,8 @@ class _PatternTable:
         if shape not in self._shapes:
             self._shapes[shape] = {}
             self._by_graph.setdefault(pattern[3], []).append((key_of, self._shapes[shape]))
-        audience = self._shapes[shape].setdefault(key_of(pattern), Audience())
+        by_key, key = self._shapes[shape], key_of(pattern)
+        audience = by_key.get(key) or by_key.setdefault(key, Audience())
         audience.changed()[watcher.subscription.id] = watcher
 
     def remove(self, pattern: Pattern, subscription: str) -> None:
@@ -71,8 +77,15 @@ class _PatternTable:
 
 
 def _shape_of(pattern: Pattern) -> tuple[tuple[Term | None, tuple[int, ...]], Callable[[Any], Any]]:
-    fixed = tuple(position for position in range(3) if pattern[position] is not None)
-    return (pattern[3], fixed), itemgetter(*fixed) if fixed else itemgetter(slice(0))
+    s, p, o, graph = pattern
+    fixed, key_of = _positions(s is not None, p is not None, o is not None)
+    return (graph, fixed), key_of
+
+
+@cache
+def _positions(*are_fixed: bool) -> tuple[tuple[int, ...], Callable[[Any], Any]]:
+    fixed = tuple(position for position, is_fixed in enumerate(are_fixed) if is_fixed)
+    return fixed, itemgetter(*fixed) if fixed else itemgetter(slice(0))
 
 
 class FragmentIndex:
@@ -128,10 +141,14 @@ def installed(tables: Tables) -> list[Fragments]:
 
 
 def install(tables: Tables, command: Install) -> None:
-    for fragments in command.fragments:
-        row = fragments.subscription.id, dump(fragments)
-        is_new = tables.db.execute("INSERT OR IGNORE INTO fragments VALUES (?, ?)", row).rowcount
-        if is_new and tables.fragment_index is not None:
+    new = {fragments.subscription.id: fragments for fragments in command.fragments}
+    present = "SELECT subscription FROM fragments WHERE subscription IN ({values})"
+    for (subscription,) in select_many(tables.db, present, 1, list(new)):
+        del new[subscription]
+    rows = [x for subscription, fragments in new.items() for x in (subscription, dump(fragments))]
+    change_many(tables.db, "INSERT INTO fragments {values}", 2, rows)
+    if tables.fragment_index is not None:
+        for fragments in new.values():
             tables.fragment_index.add(fragments)
 
 
