@@ -5,11 +5,13 @@ another. It skips dead peers, and a dead end hands the question back with the pe
 the next best way is tried.
 
 A hop that is slow to answer is pinged. Only if it is silent itself is the next way tried beside it,
-so a lookup forks at the bad link, and not at every peer that waits behind it.
+so a lookup forks at the bad link, and not at every peer that waits behind it. One that answers
+pings but sits on the question is passed over too, only later.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import count
 from math import inf
 from typing import NamedTuple, Protocol
 
@@ -26,7 +28,10 @@ from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.waiting import task_group
 
 PLAIN_PATIENCE_S = 0.5
+_LONGEST_HOP_S = 3.0
+_LONGEST_SEARCH_S = 20.0
 _MAX_VISITS = 64
+_MAX_VISITS_IN_VAIN = 12
 _MAX_CHOICES = 16
 
 
@@ -69,7 +74,7 @@ class _Search:
         self.visited = dict.fromkeys(visited)
         self.heard = News([], [])
         self.found: Located | None = None
-        self.scope = trio.CancelScope()
+        self.scope = trio.move_on_after(_LONGEST_SEARCH_S)
 
 
 class Locator:
@@ -101,7 +106,7 @@ class Locator:
     async def _try_each_way(self, search: _Search, steering: Steering | None) -> None:
         async with task_group() as tasks:
             for peer in self._next_hops(search, steering):
-                if len(search.visited) >= _MAX_VISITS:
+                if len(search.visited) >= self._most_visits(search):
                     break
                 if not self._is_open(search, peer):
                     continue
@@ -109,9 +114,15 @@ class Locator:
                 patience_s = steering.patience_s(link) if steering else PLAIN_PATIENCE_S
                 question = Locate(search.point, list(search.visited))
                 search.visited[peer] = None
-                with trio.CancelScope() as waiting:
+                with trio.move_on_after(max(_LONGEST_HOP_S, 2 * patience_s)) as waiting:
                     tasks.start_soon(self._ask, peer, question, search, waiting)
                     await self._until_silent(peer, patience_s)
+
+    def _most_visits(self, search: _Search) -> int:
+        """A zone whose replicas were all asked is most likely electing, and a tour cannot help."""
+        zone = self._directory.find(search.point)
+        is_in_vain = zone and not any(self._is_open(search, peer) for peer in zone.replicas)
+        return _MAX_VISITS_IN_VAIN if is_in_vain else _MAX_VISITS
 
     async def _ask(
         self, peer: PeerId, question: Locate, search: _Search, waiting: trio.CancelScope
@@ -131,8 +142,8 @@ class Locator:
         waiting.cancel()
 
     async def _until_silent(self, peer: PeerId, patience_s: float) -> None:
-        while True:
-            await trio.sleep(patience_s)
+        for pings in count():
+            await trio.sleep(patience_s * 2**pings)
             asked_at = trio.current_time()
             with trio.move_on_after(patience_s) as scope, suppress(Error):
                 await self._links.call(peer, Ping())
