@@ -1,5 +1,6 @@
 """What a package needs to add components to the control layer. See docs/control.md."""
 
+from eventcloud.peers.control.audits.policy import Audit
 from eventcloud.peers.control.balancing import Balancing, Move
 from eventcloud.peers.control.elasticity import Elasticity
 from eventcloud.peers.control.load import Load
@@ -10,6 +11,7 @@ from eventcloud.peers.control.splitting import Splitting
 from eventcloud.space.boxes import Cut
 
 __all__ = [
+    "Audit",
     "Balancing",
     "Cut",
     "Elasticity",

@@ -3,6 +3,7 @@
 import logging
 
 import trio
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.errors import DamageError, InputError
@@ -58,6 +59,10 @@ async def establish_identity(
             identity = Identity(found.cloud, me, News([], found.peers))
         else:
             identity = Identity(environment.new_id(), me, News([], []), founding=True)
+    if not identity.secret:
+        secret = environment.random.randbytes(32)
+        key = Ed25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
+        identity = replace(identity, me=replace(identity.me, key=key), secret=secret)
     await journal.save_identity(identity)
     return identity
 

@@ -24,6 +24,9 @@ from eventcloud.peers.broker.usher import Usher
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
+from eventcloud.peers.control.audits.auditor import Auditor
+from eventcloud.peers.control.audits.comparing import Attestation, Notary
+from eventcloud.peers.control.audits.court import Court, Testify
 from eventcloud.peers.control.availability import record_presence
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.elasticity import Scaler
@@ -38,7 +41,7 @@ from eventcloud.peers.control.steward import Steward
 from eventcloud.peers.entry import Entry
 from eventcloud.peers.identity import establish_identity, open_journal
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.gossip import Gossip, Rumours
+from eventcloud.peers.overlay.gossip import Gossip, Pronounce, Rumours
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
@@ -73,6 +76,7 @@ _DUTIES = (
     Housekeeper,
     Steward,
     Merger,
+    Notary,
 )
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
@@ -140,13 +144,16 @@ class Peer:
             environment.random,
             config.log_tail_bytes,
         )
-        self._links.on_lost = self._groups.lost_contact
+        self._links.on_lost = self._lost_contact
         take_office = partial(Tenure, router=self.router, environment=environment, duties=_DUTIES)
         self.replicas = Replicas(
             disk, self._groups, self.router, take_office, self._send_snapshots, tasks
         )
         self._snapshots = SnapshotReceiver(self.replicas)
         self.loads = Loads(self.router, self.replicas, environment, config.capacity)
+        self.court = Court(self.cloud, identity.secret, self.router, environment)
+        self._auditor = Auditor(self.router, self.replicas, self.court, environment)
+        self.replicas.on_applied = self._auditor.applied
         recovery = Recovery(self.router, self.replicas, environment)
         self._gate = Gate(self.router, environment)
         self._entry = Entry(
@@ -170,6 +177,9 @@ class Peer:
         directory, tasks = self.directory, self._tasks
         tasks.start_soon(self._groups.run)
         directory.learn(self._identity.known)
+        for verdict in self._identity.verdicts:
+            directory.bar(verdict)
+        self.court.check_standing()
         await self._ask_after_lone_zones()
         await self.replicas.load()
         if self._identity.founding:
@@ -182,6 +192,8 @@ class Peer:
             self._gossip.run,
             self._gate.run,
             self.loads.run,
+            self.court.run,
+            self._auditor.run,
             self._save_what_it_knows,
             partial(record_presence, self.router, self._environment),
             partial(keep_one_zone, self.router, self.loads, self._environment),
@@ -242,7 +254,9 @@ class Peer:
     async def _save(self) -> None:
         directory = self.directory
         known = News(list(directory.zones.values()), list(directory.peers.values()))
-        await self._journal.save_identity(Identity(self.cloud, directory.me, known))
+        secret, verdicts = self._identity.secret, tuple(directory.barred.values())
+        identity = Identity(self.cloud, directory.me, known, secret=secret, verdicts=verdicts)
+        await self._journal.save_identity(identity)
 
     async def _save_what_it_knows(self) -> NoReturn:
         while True:
@@ -252,6 +266,10 @@ class Peer:
             await trio.sleep(_SAVE_AFTER_S)
 
     # Its messages
+
+    def _lost_contact(self, peer: PeerId) -> None:
+        self._groups.lost_contact(peer)
+        self._gossip.lost_contact(peer)
 
     async def _serve(self, connection: Connection) -> None:
         try:
@@ -263,6 +281,8 @@ class Peer:
         self, connection: Connection, request: Request[Any], target: Target | None
     ) -> object:
         if connection.remote.peer and connection.grant is None:
+            if connection.remote.peer.id in self.directory.barred:
+                raise UnavailableError("the cloud has barred this peer")
             return await self.answer_peer(request, target)
         answer = partial(self._answer_client, connection)
         return await self._gate.admit(connection.grant, request, answer)
@@ -275,7 +295,10 @@ class Peer:
     def hear(self, connection: Connection, message: Request[Any]) -> None:
         if not connection.remote.peer or connection.grant:
             raise ProtocolError("a client may only make calls")
-        self.hear_peer(connection.remote.peer.id, message)
+        if not (verdict := self.directory.barred.get(connection.remote.peer.id)):
+            self.hear_peer(connection.remote.peer.id, message)
+        elif isinstance(message, Rumours):
+            connection.tell(Pronounce(verdict))
 
     async def answer_peer(self, request: Request[Any], target: Target | None) -> object:
         if target:
@@ -294,9 +317,16 @@ class Peer:
                 self._gossip.hear(sender, message)
             case Mail():
                 self._entry.relay(message)
+            case Attestation():
+                self._auditor.hear_attestation(sender, message)
+            case Testify(finding):
+                self._auditor.hear_finding(finding)
+            case Pronounce(verdict):
+                self.court.hear_verdict(sender, verdict)
 
     async def _introduce(self, _: Introduce) -> Introduction:
-        peers = sorted(self.directory.peers.values(), key=lambda p: not self._links.is_up(p.id))
+        peers = [p for p in self.directory.peers.values() if p.id not in self.directory.barred]
+        peers.sort(key=lambda peer: not self._links.is_up(peer.id))
         return Introduction(self.cloud, peers[:INTRODUCED_PEERS], self.directory.settings.limits)
 
     async def _learn_settings(self, request: LearnSettings) -> None:

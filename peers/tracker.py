@@ -1,10 +1,12 @@
 """A tracker introduces newcomers and clients to some live peers, and does nothing else.
 
-It stores nothing: it knows just the peers that keep a connection to it. So any number of trackers
-may run, any may be restarted, and a cloud needs none of them to go on.
+It stores nothing: it knows just the peers that keep a connection to it, and leaves out
+those that most of them hold barred. So any number of trackers may run,
+any may be restarted, and a cloud needs none of them to go on.
 """
 
 import logging
+from collections import Counter
 from typing import Any, NoReturn
 
 import trio
@@ -12,7 +14,7 @@ import trio
 from eventcloud.errors import Error, ProtocolError
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.links import Links
-from eventcloud.wire.cloud import Introduce, Introduction, News, PeerInfo
+from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId, PeerInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Connection, Target, accept_all, call_once, dial
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
@@ -43,12 +45,14 @@ class _Tracker:
     def __init__(self, environment: Environment) -> None:
         self._random = environment.random
         self._announced: dict[Connection, PeerInfo] = {}
+        self._barring: dict[Connection, set[PeerId]] = {}
 
     async def serve(self, connection: Connection) -> None:
         try:
             await connection.run(self)
         finally:
             self._announced.pop(connection, None)
+            self._barring.pop(connection, None)
 
     async def answer(
         self, connection: Connection, request: Request[Any], target: Target | None
@@ -60,7 +64,9 @@ class _Tracker:
             if cloud not in ("", connection.remote.cloud):
                 raise Error(f"it serves cloud {cloud}, not {connection.remote.cloud}")
             self._announced[connection] = connection.remote.peer
-        peers = list(self._announced.values())
+            self._barring[connection] = set(request.barred)
+        votes = Counter(peer for barred in self._barring.values() for peer in barred)
+        peers = [p for p in self._announced.values() if 2 * votes[p.id] <= len(self._announced)]
         return Introduction(cloud, self._random.sample(peers, min(len(peers), INTRODUCED_PEERS)))
 
     def hear(self, connection: Connection, message: Request[Any]) -> None:
@@ -98,7 +104,7 @@ async def stay_announced(
             async with background_tasks() as tasks:
                 tasks.start_soon(links.serve, connection, True)
                 while True:
-                    introduction = await connection.call(Introduce())
+                    introduction = await connection.call(Introduce(tuple(directory.barred)))
                     directory.learn(News([], introduction.peers))
                     with trio.move_on_after(_ANNOUNCE_EVERY_S):
                         await connection.wait_closed()

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import trio
 
-from eventcloud.errors import StorageError
+from eventcloud.errors import Error, StorageError
 from eventcloud.peers.config import PeerConfig
+from eventcloud.peers.control.audits.court import BarredError
 from eventcloud.peers.peer import Peer, run_peer
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.simulations.virtual.disk import VirtualDisk
@@ -32,7 +33,7 @@ class Machine(Host):
         self.disk = VirtualDisk(surroundings.random_for(f"{name} disk"))
         self.peer: Peer | None = None
         """Set while it runs, from the moment it is ready."""
-        self.error: StorageError | None = None
+        self.error: Error | None = None
         """What stopped it, if it stopped by itself."""
         self.has_left = False
         self._port = _FIRST_PORT
@@ -62,7 +63,7 @@ class Machine(Host):
         async def program(environment: Environment) -> None:
             try:
                 await run_peer(disk, config, environment, task_status=Readiness())
-            except StorageError as error:
+            except (StorageError, BarredError) as error:
                 if is_current():
                     self.error = error
                     self.surroundings.trace.note(self.name, f"stopped: {error}")

@@ -1,9 +1,6 @@
 """The simulations. They run the production code on a virtual clock, and open no port or file."""
 
-import multiprocessing
-import signal
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from importlib import import_module
@@ -13,11 +10,12 @@ import click
 from eventcloud.cli.options import json_option
 from eventcloud.cli.output import counted, say, write, write_json
 from eventcloud.cli.progress import progress
+from eventcloud.cli.studies.seeds import run_seeds, seeds_options
 from eventcloud.cli.tables import write_table
 from eventcloud.simulations.faults.scenario import Outcome, run_seed
 
 _MOST_PEERS = 50
-_STUDIES = "routing", "balance", "elasticity", "placement"
+_STUDIES = "routing", "balance", "elasticity", "placement", "cheats"
 
 
 class _Simulations(click.Group):
@@ -47,14 +45,12 @@ def simulate() -> None:
 
 @simulate.command()
 @click.option("--seed", type=click.IntRange(min=0), default=1, help="The first seed.")
-@click.option("--seeds", type=click.IntRange(min=1), default=1, help="How many seeds to run.")
 @click.option(
     "--peers",
     type=click.IntRange(1, _MOST_PEERS),
     help="How many peers to start with.  [default: the seed's choice]",
 )
-@click.option("--jobs", type=click.IntRange(min=1), default=1, help="How many processes to use.")
-@click.option("--trace", is_flag=True, help="Tell on stderr what happens, as it happens.")
+@seeds_options
 @json_option
 def faults(seed: int, seeds: int, peers: int | None, jobs: int, trace: bool, as_json: bool) -> int:
     """Inject faults into a busy cloud, and check that every promise holds.
@@ -67,12 +63,10 @@ def faults(seed: int, seeds: int, peers: int | None, jobs: int, trace: bool, as_
       eventcloud simulate faults --seeds 1000 --jobs 2
       eventcloud simulate faults --seed 17 --trace
     """
-    if trace and jobs > 1:
-        raise click.UsageError("--trace needs --jobs 1, or the stories would be mixed up.")
     run = partial(run_seed, peers=peers, echo=say if trace else None)
     outcomes: list[Outcome] = []
     with progress("seeds", wanted=not trace) as report:
-        for outcome in _run_all(run, range(seed, seed + seeds), min(jobs, seeds)):
+        for outcome in run_seeds(run, range(seed, seed + seeds), jobs, trace):
             outcomes.append(outcome)
             report("simulating", len(outcomes), seeds)
             if outcome.failure and not as_json:
@@ -86,15 +80,6 @@ def faults(seed: int, seeds: int, peers: int | None, jobs: int, trace: bool, as_
     else:
         _write_summary(outcomes, failed)
     return 1 if failed else 0
-
-
-def _run_all(run: Callable[[int], Outcome], seeds: range, jobs: int) -> Iterator[Outcome]:
-    if jobs == 1:
-        yield from map(run, seeds)
-        return
-    # An interrupt is the parent's to handle: leaving the block ends the workers.
-    with multiprocessing.Pool(jobs, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        yield from pool.imap(run, seeds)
 
 
 def _replay_command(outcome: Outcome, peers: int | None) -> str:

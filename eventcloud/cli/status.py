@@ -15,7 +15,7 @@ from eventcloud.proxies import admin
 @json_option
 @client_command
 async def status(client: Client, as_json: bool) -> None:
-    """Show the peers, the zones and their health.
+    """Show the peers, the zones, their health, and any peers barred for cheating.
 
     A cloud is healthy when every zone has an owner and all its replicas, and nothing is moving.
     Replicas in brackets are resting: they have no vote for now, and may be away.
@@ -47,6 +47,17 @@ def _write_report(found: dict[str, Any]) -> None:
     space = sum(map(_volume, zones))
     rows = (_zone_row(zone, _volume(zone) / space) for zone in zones)
     write_table(["zone", "space", "quads", "state", "owner", "replicas"], rows)
+    if found["barred"]:
+        write("\n")
+        write_table(["barred", "address", "witness", "time", "evidence"], _evidence_rows(found))
+
+
+def _evidence_rows(found: dict[str, Any]) -> list[list[str]]:
+    return [
+        [peer["id"], peer["address"], each["witness"], each["time"], each["detail"]]
+        for peer in found["barred"]
+        for each in peer["evidence"]
+    ]
 
 
 def _peer_row(peer: dict[str, Any]) -> list[str]:

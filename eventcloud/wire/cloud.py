@@ -34,6 +34,8 @@ class PeerInfo(Message, frozen=True):
     """Raised by the peer itself whenever it starts or changes this record."""
     leaving: bool = False
     presence: Presence | None = None
+    key: bytes = b""
+    """The Ed25519 public key that its testimony is checked by."""
 
     @property
     def host(self) -> str:
@@ -133,3 +135,6 @@ class Introduction(Message, frozen=True):
 
 class Introduce(Request[Introduction], frozen=True):
     """Asks a tracker or a peer for some peers. A peer that asks announces itself by its hello."""
+
+    barred: tuple[PeerId, ...] = ()
+    """Whom that peer holds barred."""

@@ -53,7 +53,7 @@ async def status(router: Router, cloud: str, grant: Grant | None = None) -> Clou
     )
     peers.sort(key=lambda each: each[0].address)
     loads = () if prefixes else tuple(filter(None, up.values()))  # they count every graph's quads
-    return CloudStatus(cloud, healthy, zones, peers, loads)
+    return CloudStatus(cloud, healthy, zones, peers, loads, tuple(router.directory.barred.values()))
 
 
 async def _counted_under(

@@ -122,6 +122,8 @@ class Steward(Duty):
         """One that lost its disk comes back under a new id, so its old self is as good as left."""
         links, peers = self.router.links, self.router.directory.peers
         known = peers.get(peer)
+        if peer in self.router.directory.barred:
+            return True
         if known is None or links.is_up(peer):
             return known is not None and known.leaving
         successors = (each for each in peers.values() if each.address == known.address)

@@ -14,7 +14,10 @@ from eventcloud.peers.overlay.zone_index import ZoneIndex
 from eventcloud.space.boxes import Box, uncovered
 from eventcloud.space.points import Point
 from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.verdicts import Verdict
 from eventcloud.wire.waiting import Signal
+
+_MOST_BARRED = 256
 
 
 class Directory:
@@ -22,6 +25,9 @@ class Directory:
         self.me = me
         self.settings = Settings()
         self.peers: dict[PeerId, PeerInfo] = {me.id: me}
+        self.keys: dict[PeerId, bytes] = {me.id: me.key}
+        """The first that each peer was seen with, so that hearsay cannot replace it."""
+        self.barred: dict[PeerId, Verdict] = {}
         self.zones: dict[ZoneId, ZoneInfo] = {}
         self.hosted: dict[ZoneId, ZoneInfo] = {}
         """The zones that have a replica here, each as that replica sees it."""
@@ -64,6 +70,8 @@ class Directory:
 
     def learn_peer(self, peer: PeerInfo) -> None:
         known = self.peers.get(peer.id)
+        if peer.key:
+            self.keys.setdefault(peer.id, peer.key)
         if peer.id == self.me.id:
             # Others can hold a record that outranks ours if we came back with an old disk.
             if peer.revision >= self.me.revision and peer != self.me:
@@ -76,6 +84,12 @@ class Directory:
         if (merged := self.settings.merged(settings)) != self.settings:
             self.settings = merged
             self._note_change()
+
+    def bar(self, verdict: Verdict) -> None:
+        self.barred[verdict.accused] = verdict
+        if len(self.barred) > _MOST_BARRED:
+            del self.barred[min(self.barred.values(), key=lambda each: each.time_ms).accused]
+        self._note_change()
 
     def announce(self, me: PeerInfo) -> None:
         self.me = self.peers[me.id] = replace(me, revision=me.revision + 1)
@@ -97,6 +111,7 @@ class Directory:
         """Forgets the peers that no known zone names."""
         named = {self.me.id, *(peer for zone in self.zones.values() for peer in zone.peers)}
         self.peers = {id_: peer for id_, peer in self.peers.items() if id_ in named or unless(id_)}
+        self.keys = {id_: key for id_, key in self.keys.items() if id_ in self.peers}
 
     def _learn_zone(self, zone: ZoneInfo) -> None:
         known = self.zones.get(zone.id)

@@ -1,5 +1,6 @@
-"""Keeps neighbours, addresses and settings fresh, and is how peers know who is up."""
+"""Keeps neighbours, addresses, settings and verdicts fresh, and is how peers know who is up."""
 
+from math import inf
 from random import Random
 from typing import NoReturn
 
@@ -10,11 +11,13 @@ from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.wire.cloud import News, PeerId, Settings
 from eventcloud.wire.codec import Request
+from eventcloud.wire.verdicts import Verdict
 from eventcloud.wire.waiting import nap, task_group
 
 _PERIOD_S = 1.0
 _SHORTEST_GAP_S = 0.02
 _IDLE_LINK_S = 120.0
+_WHOLE_NEWS_EVERY_S = 16.0
 
 
 class Rumours(Request[None], frozen=True):
@@ -22,6 +25,11 @@ class Rumours(Request[None], frozen=True):
     settings: Settings
     wants_answer: bool
     stamp: Stamp | None = None
+    barred: tuple[PeerId, ...] = ()
+
+
+class Pronounce(Request[None], frozen=True):
+    verdict: Verdict
 
 
 class Gossip:
@@ -32,11 +40,17 @@ class Gossip:
         self._random = random
         self._revision = -1
         self._news = News([], [])
+        self._told: dict[PeerId, tuple[News, float]] = {}
+        """What each peer has been told, and when it was last told all of it."""
+        self._changed_since: tuple[News | None, News] = None, self._news
 
     def hear(self, sender: PeerId, rumours: Rumours) -> None:
         self._router.gauges.hear(sender, rumours.stamp)
         self._directory.learn(rumours.news)
         self._directory.learn_settings(rumours.settings)
+        for peer, verdict in self._directory.barred.items():
+            if peer not in rumours.barred:
+                self._links.tell(sender, Pronounce(verdict))
         if rumours.wants_answer and not any(peer.id == sender for peer in self._nearby().peers):
             self._tell(sender, wants_answer=False)
 
@@ -50,6 +64,10 @@ class Gossip:
                 self._router.gauges.forget_idle(_IDLE_LINK_S)
                 await nap(_PERIOD_S)
                 self._directory.forget_peers(unless=self._is_worth_knowing)
+                self._told = {p: told for p, told in self._told.items() if self._links.is_up(p)}
+
+    def lost_contact(self, peer: PeerId) -> None:
+        self._told.pop(peer, None)
 
     def _is_worth_knowing(self, peer: PeerId) -> bool:
         return not self._links.is_suspect(peer) or self._links.silence_s(peer) < _IDLE_LINK_S
@@ -58,6 +76,7 @@ class Gossip:
         if self._revision != self._directory.revision:
             self._revision = self._directory.revision
             self._news = self._directory.news(self._directory.nearby())
+            self._changed_since = None, self._news
         return self._news
 
     def _tell_contacts(self) -> None:
@@ -72,8 +91,27 @@ class Gossip:
 
     def _tell(self, peer: PeerId, *, wants_answer: bool) -> None:
         stamp = self._router.gauges.stamp_for(peer, wants_answer=wants_answer)
-        rumours = Rumours(self._nearby(), self._directory.settings, wants_answer, stamp)
-        self._links.tell(peer, rumours)
+        settings, barred = self._directory.settings, tuple(self._directory.barred)
+        self._links.tell(peer, Rumours(self._news_for(peer), settings, wants_answer, stamp, barred))
+
+    def _news_for(self, peer: PeerId) -> News:
+        """Mostly just what has changed. Repeating it all would be most of an idle peer's work."""
+        news, now = self._nearby(), trio.current_time()
+        told, whole_at = self._told.pop(peer, (news, -inf))
+        is_whole_due = now - whole_at > _WHOLE_NEWS_EVERY_S
+        if not self._links.is_up(peer):
+            return news
+        self._told[peer] = news, now if is_whole_due else whole_at
+        return news if is_whole_due else self._changes(told)
+
+    def _changes(self, told: News) -> News:
+        if told is not self._changed_since[0]:
+            zones, peers = {z.id: z for z in told.zones}, {p.id: p for p in told.peers}
+            moved = [zone for zone in self._news.zones if zones.get(zone.id) != zone]
+            named = {peer for zone in moved for peer in zone.peers}
+            fresh = [p for p in self._news.peers if p.id in named or peers.get(p.id) != p]
+            self._changed_since = told, News(moved, fresh)
+        return self._changed_since[1]
 
     async def _spread_own_changes(self) -> NoReturn:
         directory = self._directory

@@ -1,4 +1,7 @@
-"""Connections to other peers, by id, dialled when first needed. A peer may also call itself."""
+"""Connections to other peers, by id, dialled when first needed. A peer may also call itself.
+
+One that is barred has no link: it is down for good, whatever it sends.
+"""
 
 from collections.abc import Callable
 from typing import Any, Protocol, cast
@@ -89,12 +92,17 @@ class Links:
     def is_suspect(self, peer: PeerId) -> bool:
         """Whether the last try to reach it failed."""
         link = self._links.get(peer)
-        return link is not None and not link.connections and link.failed_at is not None
+        has_failed = link is not None and not link.connections and link.failed_at is not None
+        return has_failed or peer in self._directory.barred
 
     def silence_s(self, peer: PeerId) -> float:
         """How long it has not been heard from, counting from when it was first wanted."""
         link = self._links.get(peer)
         return link.silence_s if link else 0.0
+
+    def cut(self, peer: PeerId) -> None:
+        for connection in self._links[peer].connections if peer in self._links else ():
+            connection.close()
 
     def close_idle(self, idle_s: float) -> None:
         for peer, link in list(self._links.items()):
@@ -107,7 +115,7 @@ class Links:
     async def serve(self, connection: Connection, dialled: bool = False) -> None:
         """Runs a connection until it ends. One to a peer of this cloud becomes a link."""
         peer = connection.remote.peer
-        if peer is None:
+        if peer is None or peer.id in self._directory.barred:
             await connection.run(self._handler)
             return
         if connection.remote.cloud != self._cloud or peer.id == self._directory.me.id:
@@ -139,6 +147,7 @@ class Links:
             and link.dialling is None
             and rested
             and peer in self._directory.peers
+            and peer not in self._directory.barred
         ):
             link.dialling = trio.Event()
             self._tasks.start_soon(self._dial, self._directory.peers[peer], link, link.dialling)
@@ -153,7 +162,7 @@ class Links:
         link.dialling = None
         done.set()
         found = connection and connection.remote.cloud == self._cloud and connection.remote.peer
-        if connection and found and found.id == peer.id:
+        if connection and found and found.id == peer.id and peer.id not in self._directory.barred:
             await self.serve(connection, dialled=True)
             return
         link.failed_at = trio.current_time()

@@ -13,6 +13,7 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.wire.codec import encode
+from eventcloud.wire.probes import PROBE_TERM
 
 _WORTH_COMPRESSING_BYTES = 600
 
@@ -67,10 +68,11 @@ class _PatternTable:
         if not by_key[key].watchers:
             del by_key[key]
 
-    def matching(self, graph: Term, triples: list[Triple]) -> list[Audience]:
+    def matching(self, graph: Term, triples: list[Triple], named: bool = False) -> list[Audience]:
+        """If `named`, only of the patterns that name the graph."""
         return [
             by_key[key]
-            for scope in (None, graph)
+            for scope in ((graph,) if named else (None, graph))
             for key_of, by_key in self._by_graph.get(scope, ())
             for key in sorted(by_key.keys() & map(key_of, triples))
         ]
@@ -115,6 +117,8 @@ class FragmentIndex:
     def hit_by(self, change: Change) -> list[Audience]:
         # Every solution in a new event uses an anchor. One in an extension may have its anchor
         # in an earlier version, so there any fragment counts.
+        if change.removed and change.graph.startswith(PROBE_TERM):
+            return self._hit_by_removals.matching(change.graph, change.removed, named=True)
         if change.number == 1:
             return self._anchors.matching(change.graph, change.added)
         by_additions = self._all.matching(change.graph, change.added)

@@ -13,6 +13,7 @@ from eventcloud.peers.consensus.raft import Promises, Write
 from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar
 from eventcloud.wire.cloud import News, PeerInfo, ZoneId
+from eventcloud.wire.verdicts import Verdict
 
 JOURNAL = "journal"
 
@@ -31,6 +32,9 @@ class Identity(Struct, frozen=True, array_like=True):
     """Enough of the cloud to find it again without a tracker."""
     founding: bool = False
     """Set from the moment the cloud has an id until its first zone is on disk."""
+    secret: bytes = b""
+    """The private half of `me.key`."""
+    verdicts: tuple[Verdict, ...] = ()
 
 
 class Journal:

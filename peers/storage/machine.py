@@ -14,6 +14,7 @@ from eventcloud.peers.storage import (
     chronicle,
     deliveries,
     derivations,
+    digests,
     fragments,
     groups,
     headers,
@@ -112,6 +113,7 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.Absorb: reshaping.absorb,
     commands.Revive: reshaping.revive,
     commands.Outrun: traces.outrun,
+    digests.Attest: digests.attest,
 }
 
 READS: dict[type[Request[Any]], Operation] = {
@@ -127,7 +129,7 @@ READS: dict[type[Request[Any]], Operation] = {
     spaces.VersionsGiven: spaces.versions_given,
     commands.SourceStates: streams.states,
     ReadHistory: streams.history_page,
-    requests.ListSources: streams.all_states,
+    requests.ListSources: listings.sources,
     requests.FindMailbox: mailboxes.find,
     requests.ListMailboxes: listings.mailbox_page,
     commands.ListHistory: chronicle.list_history,

@@ -1,7 +1,7 @@
 """One zone's replica: it applies the log to its file, and holds the tenure while it is leader."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import trio
 
@@ -13,7 +13,8 @@ from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
 from eventcloud.space.boxes import box_of
-from eventcloud.wire.cloud import ZoneId, ZoneInfo
+from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.codec import Request
 from eventcloud.wire.waiting import Signal, task_group
 
 _APPLY_BYTES = 2 * MIB
@@ -43,6 +44,13 @@ class Family(Protocol):
 
     def is_fledged(self, child: ZoneId) -> bool: ...
 
+    @property
+    def on_applied(self) -> "Observer": ...
+
+
+Observer: TypeAlias = Callable[["Replica", int, Request[Any], object], None]
+"""Told of each command that took effect on a replica, with its log index and its result."""
+
 
 class Proposal:
     def __init__(self, term: int, logged: Logged) -> None:
@@ -61,6 +69,8 @@ class Replica:
         self.office: Office | None = None
         self.was_seized = False
         """By an operator, who knows that it may lack the latest entries."""
+        self.copied_from: PeerId | None = None
+        """Who sent it as a snapshot, until an audit has borne it out."""
         self._directory = directory
         self._family = family
         self._proposals: dict[int, Proposal] = {}
@@ -164,8 +174,10 @@ class Replica:
             self._children.append(claim.child)
         results = await self.file.apply(batch, answering=self.office is not None)
         for index, ((entry, logged), result) in enumerate(zip(batch, results, strict=True), first):
-            if logged and self.office and not isinstance(result, Error):
-                self.office.applied(logged, result)
+            if logged and not isinstance(result, Error):
+                self._family.on_applied(self, index, logged.command, result)
+                if self.office:
+                    self.office.applied(logged, result)
             proposal = self._proposals.pop(index, None)
             if proposal and proposal.term == entry.term:
                 proposal.result = result

@@ -14,10 +14,10 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import ZoneFile
-from eventcloud.peers.zones.replica import Replica
+from eventcloud.peers.zones.replica import Observer, Replica
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.space.boxes import box_of
-from eventcloud.wire.cloud import RedirectError, ZoneId
+from eventcloud.wire.cloud import PeerId, RedirectError, ZoneId
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Target
 from eventcloud.wire.waiting import nap, task_group
@@ -48,6 +48,7 @@ class Replicas:
         tasks: trio.Nursery,
     ) -> None:
         self.disk = disk
+        self.on_applied: Observer = lambda *_: None
         self._groups = groups
         self._router = router
         self._directory = router.directory
@@ -107,7 +108,9 @@ class Replicas:
         await ZoneFile.create(self.disk, draft, state)
         await self.install(state.id, draft, state.applied.index)
 
-    async def install(self, zone: ZoneId, draft: str, applied_index: int) -> None:
+    async def install(
+        self, zone: ZoneId, draft: str, applied_index: int, copied_from: PeerId | None = None
+    ) -> None:
         """Makes a finished file the zone's replica, unless the one here has come as far."""
         async with self._changing:
             current = self.get(zone)
@@ -117,14 +120,15 @@ class Replicas:
             with trio.CancelScope(shield=True):
                 await self._stop(zone)
                 await self._on_disk(draft, lambda: self.disk.rename(draft, ZONE_FILE + zone))
-                self._start(await ZoneFile.open(self.disk, ZONE_FILE + zone, verify=False))
+                file = await ZoneFile.open(self.disk, ZONE_FILE + zone, verify=False)
+                self._start(file).copied_from = copied_from
 
     async def split_off(self, parent: Replica, claim: Claim) -> None:
         if claim.child in self._running:
             return
         draft = DRAFT_FILE + claim.child
         await parent.file.write_child(claim, draft)
-        await self.install(claim.child, draft, 1)
+        await self.install(claim.child, draft, 1, parent.copied_from)
         if parent.office and (child := self.get(claim.child)):
             child.log.campaign()
 
@@ -190,10 +194,11 @@ class Replicas:
         with storage_errors(name):
             await self.disk.run(work)
 
-    def _start(self, file: ZoneFile) -> None:
+    def _start(self, file: ZoneFile) -> Replica:
         replica = Replica(file, self._groups.log(file.state.id), self._directory, self)
         running = self._running[file.state.id] = _Running(replica)
         self._tasks.start_soon(self._run, running)
+        return replica
 
     async def _run(self, running: _Running) -> None:
         replica, damage = running.replica, None

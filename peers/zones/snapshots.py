@@ -19,7 +19,7 @@ from eventcloud.peers.storage.zone_file import ZoneFile, check_room
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
 from eventcloud.peers.zones.tenure import Handlers
-from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.cloud import PeerId, ZoneInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import nap, task_group
@@ -107,7 +107,7 @@ class SnapshotSender:
 
 @dataclass
 class _Transfer:
-    zone: ZoneId
+    zone: ZoneInfo
     draft: str
     active_at: float
     size_bytes: int = 0
@@ -146,7 +146,7 @@ class SnapshotReceiver:
                 return False  # it is about to split that zone off by itself
         await check_room(self._disk, offer.size_bytes, "receiving it")
         draft = f"{DRAFT_FILE}in-{offer.transfer}"
-        self._transfers[offer.transfer] = _Transfer(zone.id, draft, trio.current_time())
+        self._transfers[offer.transfer] = _Transfer(zone, draft, trio.current_time())
         return True
 
     async def _chunk(self, chunk: SnapshotChunk) -> None:
@@ -174,8 +174,9 @@ class SnapshotReceiver:
                 raise UnavailableError("the copy changed on its way")
             copy = await ZoneFile.open(self._disk, transfer.draft)
             await copy.close()
-            await self._replicas.install(transfer.zone, transfer.draft, copy.state.applied.index)
-            log.info("received a replica of zone %s", transfer.zone)
+            zone, index = transfer.zone, copy.state.applied.index
+            await self._replicas.install(zone.id, transfer.draft, index, copied_from=zone.owner)
+            log.info("received a replica of zone %s", zone.id)
         finally:
             with trio.CancelScope(shield=True):
                 await self._replicas.remove_file(transfer.draft)

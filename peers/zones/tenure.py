@@ -131,7 +131,7 @@ class Tenure:
 
     async def commit(self, command: Request[Reply]) -> Reply:
         """Logs a command. Returns its result once a majority has synced it and it is applied."""
-        self._check_term()
+        self.check_term()
         proposal = self.replica.propose(Logged(self.epoch, self.environment.now_ms(), command))
         await proposal.applied.wait()
         if isinstance(proposal.result, Error):
@@ -140,10 +140,10 @@ class Tenure:
 
     async def confirm(self) -> None:
         """Returns once the tables hold all that was committed before, and nobody has taken over."""
-        self._check_term()
+        self.check_term()
         index = await self.replica.log.read_index()
         await self.replica.progressed.until(lambda: self.replica.state.applied.index >= index)
-        self._check_term()
+        self.check_term()
 
     async def read(self, request: Request[Reply]) -> Reply:
         reading = request.reading if isinstance(request, ScanZone | CountZone) else ""
@@ -181,6 +181,6 @@ class Tenure:
                     on_delay(error)
             await trio.sleep(_RETRY_AFTER_S)
 
-    def _check_term(self) -> None:
+    def check_term(self) -> None:
         if self.replica.log.term != self.term or self.replica.state.epoch != self.epoch:
             raise RedirectError

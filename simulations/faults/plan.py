@@ -110,6 +110,7 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
 def _with_eager_control(plan: Plan, random: Random, may_grow: bool) -> Plan:
     """The control layer is always on, but at its usual pace does little in so short a run."""
     control = {
+        "audit": {"every_s": 2, "patience": 3},
         "load": {"work_s": 6000},
         "balancing": {
             "patience_s": 1,

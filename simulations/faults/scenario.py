@@ -92,7 +92,8 @@ async def _play(plan: Plan, world: World) -> None:
     if plan.settings.control:  # or the cloud might never stand still to be audited
         async with world.session(_PATIENCE_S) as session:
             await admin.control(session, "balancing", "off", {})
-            await admin.control(session, "placement", "default", {})
+            for role in "placement", "audit":
+                await admin.control(session, role, "default", {})
     await world.until_healthy(_PATIENCE_S)
     await _wait_for(writers)
 

@@ -5,6 +5,7 @@ runnable tasks and has its random generator shuffle them; the scheduler stands i
 generator. Time passes only when every task waits, so nothing may use a thread.
 """
 
+import gc
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
@@ -23,6 +24,8 @@ current_process: ContextVar[str] = ContextVar("current_process", default="")
 """Tasks inherit it, so it names the process that any task belongs to."""
 
 _MAX_ROUNDS_IN_AN_INSTANT = 100_000
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+"""At the usual pace, collecting among all the peers' objects takes a third of a large run."""
 
 
 class Scheduler:
@@ -37,8 +40,13 @@ class Scheduler:
         self._thread = threading.get_ident()
 
     def run(self, main: Callable[[], Awaitable[Result]]) -> Result:
-        with patch.multiple(_run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=self):
-            return trio.run(main, clock=self._clock)
+        usual = gc.get_threshold()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        try:
+            with patch.multiple(_run, _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=self):
+                return trio.run(main, clock=self._clock)
+        finally:
+            gc.set_threshold(*usual)
 
     def freeze(self, process: str) -> None:
         self._frozen.setdefault(process, [])

@@ -6,6 +6,7 @@ from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.load import LoadReport
 from eventcloud.wire.tokens import Grant
+from eventcloud.wire.verdicts import Verdict
 
 
 class ZoneStatus(Message, frozen=True):
@@ -27,6 +28,7 @@ class CloudStatus(Message, frozen=True):
     peers: list[tuple[PeerInfo, bool]]
     """Each with whether it is up."""
     loads: tuple[LoadReport, ...] = ()
+    barred: tuple[Verdict, ...] = ()
 
 
 class GetStatus(Request[CloudStatus], frozen=True):

@@ -1,0 +1,124 @@
+"""Digests of a replica's tables, taken by a logged command so that all replicas take them alike.
+
+A zone does nothing else meanwhile, so one command covers a few bounded stretches. The tables are
+walked in a fixed order, each by its key, and a stretch that outlasts one goes on in the next.
+"""
+
+from random import Random
+from typing import Annotated, Any, TypeAlias
+
+from cryptography.hazmat.primitives.hashes import SHA256, Hash
+from msgspec import Meta, Struct
+
+from eventcloud.errors import InputError
+from eventcloud.limits import MIB
+from eventcloud.peers.storage.sql import column, scalar
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.codec import Message, Request, encode
+
+KEYS = {
+    "terms": "id",
+    "quads": "s, p, o, g",
+    "changes": "g, s, p, o, version",
+    "floors": "graph",
+    "headers": "graph, version",
+    "sources": "name",
+    "history": "source, last, part",
+    "fragments": "subscription",
+    "mailboxes": "id",
+    "mail": "mailbox, number",
+    "marks": "mailbox, source",
+    "parked": "arrival",
+    "staged": "page",
+    "held": "mailbox, arrival",
+    "fronts": "mailbox, source",
+    "work": "mailbox, number",
+    "lanes": "mailbox, source",
+    "spaces": "kind, home, key",
+}
+_SWEEP_BYTES = 2 * MIB
+_SAMPLE_BYTES = 32 * 1024
+_ROW_BYTES = 100
+"""What a row counts for beside its content, so that one budget bounds both."""
+
+_Value: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | str
+
+
+class Stretch(Message, frozen=True):
+    table: str = "terms"
+    key: tuple[_Value, ...] = ()
+    """Of the first row. Empty for the table's beginning."""
+    size_bytes: Annotated[int, Meta(ge=1, le=_SWEEP_BYTES)] = _SWEEP_BYTES
+
+
+class Attest(Request[None], frozen=True):
+    """Changes nothing. The nonce keeps a replica from working out its digest ahead of time."""
+
+    nonce: Annotated[bytes, Meta(max_length=32)]
+    stretches: Annotated[list[Stretch], Meta(min_length=1, max_length=8)]
+
+
+class Digest(Struct, frozen=True):
+    value: bytes
+    sequel: Stretch
+    """What follows the first stretch, or else the very beginning."""
+
+
+def attest(tables: Tables, command: Attest) -> Digest:
+    for stretch in command.stretches:
+        columns = KEYS.get(stretch.table)
+        if columns is None or len(stretch.key) not in (0, columns.count(",") + 1):
+            raise InputError(f"there is no such stretch of table {stretch.table[:40]!r}")
+    hashed, state = Hash(SHA256()), tables.state
+    hashed.update(encode((command, state.applied.index, state.quads, state.last_term_id)))
+    sequels = [_walk(tables, stretch, hashed) for stretch in command.stretches]
+    return Digest(hashed.finalize(), sequels[0])
+
+
+def _walk(tables: Tables, stretch: Stretch, hashed: Hash) -> Stretch:
+    names, room, key = list(KEYS), stretch.size_bytes, stretch.key
+    for table in names[names.index(stretch.table) :]:
+        if not scalar(tables.db, f"SELECT 1 FROM {table} LIMIT 1"):
+            key = ()
+            continue
+        text, rows, end = _read(tables, table, key, room)
+        hashed.update(f"{table} {text};".encode())
+        if end:
+            return Stretch(table, end)
+        room, key = max(1, room - rows * _ROW_BYTES - len(text) // 2), ()
+    return Stretch()
+
+
+def _read(tables: Tables, table: str, key: tuple[Any, ...], room: int) -> tuple[str, int, Any]:
+    """Rows as one text, their number, and the key of the first that did not fit."""
+    # SQLite's releases print a float differently, and a term's magnitude follows from its text.
+    described = "SELECT name FROM pragma_table_info(?) WHERE type != 'REAL' ORDER BY cid"
+    fields, order = column(tables.db, described, table), KEYS[table]
+    blanks = ", ".join("?" * (order.count(",") + 1))
+    rows = f"FROM {table} WHERE " + (f"({order}) >= ({blanks})" if key else "1")
+    size = " + ".join([str(_ROW_BYTES), *(f"ifnull(length({name}), 0)" for name in fields)])
+    earlier = f"ORDER BY {order} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+    sized = f"SELECT {order}, sum({size}) OVER ({earlier}) AS used {rows}"
+    ends = tables.db.execute(f"SELECT {order} FROM ({sized}) WHERE used >= ? LIMIT 1", (*key, room))
+    end = next(iter(ends.fetchall()), ())
+    rows += f" AND ({order}) < ({blanks})" if end else ""
+    line = " || ',' || ".join(f"hex({name})" for name in fields)
+    whole = f"SELECT group_concat(line, ' '), count(*) FROM (SELECT {line} AS line {rows}"
+    text, count = tables.db.execute(f"{whole} ORDER BY {order})", (*key, *end)).fetchall()[0]
+    return text or "", count, end
+
+
+def samples(tables: Tables, random: Random) -> list[Stretch]:
+    """Short stretches at random places in the tables that hold a zone's bulk."""
+    term = random.randint(0, tables.state.last_term_id)
+    found = around_quad((term, 0, 0, 0))
+    for table in "history", "mail":
+        if (high := scalar(tables.db, f"SELECT max(rowid) FROM {table}")) is not None:
+            row = random.randint(scalar(tables.db, f"SELECT min(rowid) FROM {table}"), high)
+            sql = f"SELECT {KEYS[table]} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
+            found.append(Stretch(table, tables.db.execute(sql, [row]).fetchall()[0], _SAMPLE_BYTES))
+    return found
+
+
+def around_quad(numbers: tuple[int, ...]) -> list[Stretch]:
+    return [Stretch("quads", numbers, _SAMPLE_BYTES), Stretch("terms", numbers[:1], _SAMPLE_BYTES)]

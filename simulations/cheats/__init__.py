@@ -1,0 +1,1 @@
+"""Production peers, of which some have been tampered with, under audits."""

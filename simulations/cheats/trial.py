@@ -1,0 +1,214 @@
+"""One seed: a tenth of a busy cloud's peers begin to cheat, and as many honest ones slow down."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NoReturn
+
+import trio
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from eventcloud.errors import IntegrityError
+from eventcloud.peers.peer import Peer
+from eventcloud.proxies import admin
+from eventcloud.proxies.listener import Listener
+from eventcloud.proxies.session import Session
+from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.simulations.cheats import layout
+from eventcloud.simulations.cheats.cheat import KINDS, Cheat
+from eventcloud.simulations.machines import Machine
+from eventcloud.simulations.virtual.disk import Image
+from eventcloud.simulations.virtual.scheduler import current_process
+from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.simulations.world import SimulationError, World, run_simulation
+from eventcloud.space.points import name_point
+from eventcloud.wire.cloud import PeerId
+from eventcloud.wire.waiting import background_tasks
+
+SEEDS_PER_LAYOUT = 25
+_QUERY = "SELECT ?value { ?reading <urn:value> ?value }"
+_LOOK_EVERY_S = 0.25
+_SLOW_LINK_S = 0.25
+_SLOW_SYNC_S = 0.25
+
+
+def deadline_s(every_s: float) -> float:
+    """By when every cheat must be barred, and be in no zone."""
+    return 4 * every_s + 60
+
+
+@dataclass
+class Fate:
+    kind: str
+    evicted_s: float | None = None
+    """Counted from its first misdeed until all honest peers bar it, and no zone has it."""
+    offences: list[str] = field(default_factory=list)
+    """As `status` shows them."""
+
+
+@dataclass
+class Outcome:
+    seed: int
+    cheats: list[Fate] = field(default_factory=list)
+    slow_peers: int = 0
+    honest_barred: int = 0
+    forgeries_sent: int = 0
+    forgeries_refused: int = 0
+    forgeries_accepted: int = 0
+    true_notifications: int = 0
+    is_data_whole: bool = False
+    failure: str | None = None
+
+
+def run_trial(
+    seed: int, peers: int, every_s: float, echo: Callable[[str], None] | None = None
+) -> Outcome:
+    outcome, disks = Outcome(seed), layout.disks((seed - 1) // SEEDS_PER_LAYOUT, peers, every_s)
+    try:
+        run_simulation(seed, lambda w: _Trial(w, outcome).run(disks, every_s), trace=Trace(echo))
+    except SimulationError as error:
+        outcome.failure = str(error)
+    return outcome
+
+
+class _Trial:
+    def __init__(self, world: World, outcome: Outcome) -> None:
+        self._world = world
+        self._outcome = outcome
+        self._peers: dict[Machine, Peer] = {}
+        self._cheats: dict[Machine, Cheat] = {}
+        self._key = Ed25519PrivateKey.from_private_bytes(world.random.randbytes(32))
+
+    async def run(self, disks: list[Image], every_s: float) -> None:
+        world, outcome = self._world, self._outcome
+        await self._start_cloud(disks)
+        self._choose_cheats()
+        honest = [machine for machine in world.machines if machine not in self._cheats]
+        slow = world.random.sample(honest, outcome.slow_peers)
+        entries = ",".join(machine.address for machine in honest if machine not in slow)
+        async with world.session(address=entries) as session:
+            async with background_tasks() as tasks:
+                await self._start_clients(session, tasks)
+                for machine in slow:
+                    tasks.start_soon(self._be_slow, machine)
+                for machine, fate in zip(self._cheats, outcome.cheats, strict=True):
+                    tasks.start_soon(self._cheat, machine, fate.kind)
+                await self._watch([self._peers[each] for each in honest], deadline_s(every_s))
+            outcome.forgeries_sent = sum(cheat.forgeries for cheat in self._cheats.values())
+            if all(fate.evicted_s for fate in outcome.cheats):
+                await self._inspect(session)
+
+    async def _start_cloud(self, disks: list[Image]) -> None:
+        world = self._world
+        world.tracker.boot()
+        for image in disks:
+            machine = world.add_machine(trackers=[world.tracker.address])
+            machine.disk.restore(image)
+            machine.boot()
+        await world.until(lambda: all(machine.peer for machine in world.machines))
+        self._peers = {machine: machine.peer for machine in world.machines if machine.peer}
+        await world.until(lambda: all(map(_is_at_home, self._peers.values())))
+
+    def _choose_cheats(self) -> None:
+        """No two of them share a zone."""
+        world, outcome, gang = self._world, self._outcome, list[Cheat]()
+        taken: set[str] = set()
+        for machine in world.random.sample(world.machines, len(world.machines)):
+            zones = self._peers[machine].directory.hosted
+            if len(gang) < max(1, len(world.machines) // 10) and taken.isdisjoint(zones):
+                taken.update(zones)
+                gang.append(Cheat(self._peers[machine], gang, world.random))
+                self._cheats[machine] = gang[-1]
+        kinds, first = list(KINDS), outcome.seed * len(gang)
+        outcome.cheats = [Fate(kinds[(first + n) % len(kinds)]) for n in range(len(gang))]
+        outcome.slow_peers = len(gang)
+
+    async def _cheat(self, machine: Machine, kind: str) -> None:
+        current_process.set(machine.name)
+        self._world.trace.note(machine.name, f"peer {self._cheats[machine].id} now {kind}")
+        await self._cheats[machine].run(kind)
+
+    async def _be_slow(self, machine: Machine) -> None:
+        random = self._world.random
+        manner = random.choice(["link", "disk", "pauses"])
+        self._world.trace.note(machine.name, f"is slow: {manner}")
+        if manner == "link":
+            self._world.network.slow_down(machine.name, _SLOW_LINK_S)
+        elif manner == "disk":
+            machine.disk.sync_s = _SLOW_SYNC_S
+        while manner == "pauses":
+            await trio.sleep(random.uniform(6, 12))
+            machine.pause(random.uniform(0.5, 5))
+
+    async def _start_clients(self, session: Session, tasks: trio.Nursery) -> None:
+        """Each cheat's zone gets a signed source and a verifying subscriber to do wrong by."""
+        homes = [self._peers[machine] for machine in self._cheats]
+        names = [_name_at_home(peer, "source") for peer in homes]
+        trust, listener = dict.fromkeys(names, self._key.public_key()), Listener(session)
+        for peer in homes:
+            name = _name_at_home(peer, "subscription")
+            listener.listen(await listener.subscribe(_QUERY, name=name, trust=trust))
+        tasks.start_soon(self._listen, listener)
+        for name in names:
+            tasks.start_soon(self._publish, session, Source(session, name, self._key))
+
+    async def _publish(self, session: Session, source: Source) -> None:
+        for sequence in count(1):
+            event = f"<urn:{source.name}:{sequence}>"
+            quads = [(event, "<urn:value>", f'"{source.name} {sequence}"', event)]
+            await source.submit(Publication.of(quads, [], session.limits))
+            await trio.sleep(self._world.random.uniform(1, 3))
+
+    async def _listen(self, listener: Listener) -> NoReturn:
+        outcome, latest = self._outcome, dict[tuple[str, str], int]()
+        while True:
+            try:
+                note = await listener.next(None)
+            except IntegrityError:
+                outcome.forgeries_refused += 1
+                continue
+            key, values = (str(note.subscription), note.source), [b["value"] for b in note.bindings]
+            is_true = list(map(str, values)) == [f"{note.source} {note.sequence}"]
+            if is_true and note.sequence > latest.get(key, 0):
+                outcome.true_notifications += 1
+                latest[key] = note.sequence
+            else:
+                outcome.forgeries_accepted += 1
+
+    async def _watch(self, honest: list[Peer], limit_s: float) -> None:
+        began, fates = trio.current_time(), self._outcome.cheats
+        with trio.move_on_after(limit_s):
+            while not all(fate.evicted_s for fate in fates):
+                await trio.sleep(_LOOK_EVERY_S)
+                for (machine, cheat), fate in zip(self._cheats.items(), fates, strict=True):
+                    if not fate.evicted_s and all(_is_rid_of(peer, cheat.id) for peer in honest):
+                        fate.evicted_s = round(trio.current_time() - began, 2)
+                        machine.crash()  # its knocking would only slow the run
+        barred = {each for peer in honest for each in peer.directory.barred}
+        self._outcome.honest_barred = len(barred - {each.id for each in self._cheats.values()})
+
+    async def _inspect(self, session: Session) -> None:
+        shown = {each["id"]: each for each in (await admin.status(session))["barred"]}
+        for cheat, fate in zip(self._cheats.values(), self._outcome.cheats, strict=True):
+            with suppress(KeyError):
+                fate.offences = [each["offence"] for each in shown[cheat.id]["evidence"]]
+        stored = [quad async for page in Store(session).pages(ANY_QUAD) for quad in page]
+        stock = sorted(quad for quad in stored if quad[1] != "<urn:value>")
+        self._outcome.is_data_whole = stock == sorted(layout.stock(len(self._peers)))
+
+
+def _is_at_home(peer: Peer) -> bool:
+    return all(zone.owner == zone.home for zone in peer.directory.hosted.values())
+
+
+def _name_at_home(peer: Peer, prefix: str) -> str:
+    (home,) = (z for z in peer.directory.hosted.values() if z.home == peer.directory.me.id)
+    return next(name for n in count() if home.box.contains(name_point(name := f"{prefix}-{n}")))
+
+
+def _is_rid_of(peer: Peer, cheat: PeerId) -> bool:
+    zones = peer.directory.hosted.values()
+    return cheat in peer.directory.barred and not any(cheat in zone.peers for zone in zones)
