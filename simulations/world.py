@@ -15,6 +15,7 @@ import trio
 
 from eventcloud.errors import DamageError, UnavailableError
 from eventcloud.peers.config import PeerConfig
+from eventcloud.peers.control.audits import auditor, court
 from eventcloud.peers.zones import snapshots
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.simulations.machines import Machine, TrackerHost
@@ -31,6 +32,11 @@ Result = TypeVar("Result")
 _PATIENCE_S = 120.0
 _LOOK_EVERY_S = 0.01
 _ASK_EVERY_S = 0.25
+_COUNTED = {
+    (snapshots.__name__, logging.INFO): "snapshots",
+    (auditor.__name__, logging.INFO): "failed audits",
+    (court.__name__, logging.WARNING): "accusations",
+}
 
 
 class SimulationError(AssertionError):
@@ -180,8 +186,8 @@ class _Watchdog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         host = current_process.get().partition("#")[0] or "client"
         self._world.trace.note(host, record.getMessage())
-        if record.name == snapshots.__name__ and record.levelno == logging.INFO:
-            self._world.trace.add("cloud", "snapshots", 1)
+        if counted := _COUNTED.get((record.name, record.levelno)):
+            self._world.trace.add("cloud", counted, 1)
         if record.levelno >= logging.ERROR and not self._is_explained(host, record):
             cause = record.exc_info[1] if record.exc_info else None
             self.fail(f"{host} logged an error: {record.getMessage()}", cause)

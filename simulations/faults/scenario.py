@@ -19,7 +19,7 @@ from eventcloud.simulations.faults.crew import hire
 from eventcloud.simulations.faults.deals import judge_deals, set_spaces_aside
 from eventcloud.simulations.faults.derived import admit_derived
 from eventcloud.simulations.faults.events import Author
-from eventcloud.simulations.faults.history import History, reconstruct
+from eventcloud.simulations.faults.history import History, reconstruct, require
 from eventcloud.simulations.faults.ledger import NEVER, Ledger
 from eventcloud.simulations.faults.oracle import judge_by
 from eventcloud.simulations.faults.plan import Plan, plan_for
@@ -119,6 +119,8 @@ async def _play(plan: Plan, world: World) -> None:
     judge_by(history, ledger, keeps_all_history=plan.keeps_all_history)
     await world.until_healthy(_PATIENCE_S)
     await audit_replicas(world)
+    is_accused = world.trace.counts["cloud"]["accusations"]
+    require(not is_accused, "no honest peer is accused", "one was")
 
 
 async def _start_clients(stage: Stage) -> tuple[list[Client], list[Client]]:
