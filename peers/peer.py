@@ -26,7 +26,7 @@ from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.audits.auditor import Auditor
 from eventcloud.peers.control.audits.comparing import Attestation, Notary
-from eventcloud.peers.control.audits.court import Court, Testify
+from eventcloud.peers.control.audits.court import Accuse, Court
 from eventcloud.peers.control.availability import record_presence
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.elasticity import Scaler
@@ -319,7 +319,7 @@ class Peer:
                 self._entry.relay(message)
             case Attestation():
                 self._auditor.hear_attestation(sender, message)
-            case Testify(finding):
+            case Accuse(finding):
                 self._auditor.hear_finding(finding)
             case Pronounce(verdict):
                 self.court.hear_verdict(sender, verdict)

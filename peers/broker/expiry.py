@@ -15,6 +15,7 @@ from eventcloud.peers.storage.headers import EXPIRED, EXPIRY, LastWrite
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Change, changes_of, pack
 from eventcloud.wire.cloud import ExpiryRule
+from eventcloud.wire.probes import PROBE_TERM
 
 _GRAPHS_AT_ONCE = 1000
 _LATEST = 1 << 62
@@ -57,4 +58,4 @@ def _is_due(write: LastWrite, rule: ExpiryRule, now_ms: int) -> bool:
     # A mark from before it was due is of an earlier expiry, which this write slipped in beside.
     done = write.expired_ms is not None and write.expired_ms >= due_ms
     applies = rule.source in ("", write.source) and write.graph[1:].startswith(rule.graph_prefix)
-    return applies and now_ms >= due_ms and not done
+    return applies and now_ms >= due_ms and not done and not write.graph.startswith(PROBE_TERM)

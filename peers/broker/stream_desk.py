@@ -35,6 +35,7 @@ from eventcloud.rdf.pacing import Slices
 from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import Forward, Forwarded
 from eventcloud.wire.parts import check_packed_size
+from eventcloud.wire.probes import PROBE_NAME, PROBE_TERM
 from eventcloud.wire.requests import (
     Append,
     AwaitProgress,
@@ -52,6 +53,7 @@ _RECORD_EVERY_S = 0.2
 _SOURCE_BACKLOG_BYTES = MIB
 _ZONE_BACKLOG_BYTES = 4 * MIB
 _UNDELIVERED_BYTES = 64 * MIB
+_PROBE_BYTES = PROBE_TERM.encode()
 
 
 class StreamDesk(Duty):
@@ -196,6 +198,11 @@ class StreamDesk(Duty):
         graphs = set(zip(batch.numbers, batch.graphs, strict=True))
         if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
             raise InputError("a batch's publications are out of order")
+        names = map(batch.terms.__getitem__, batch.graphs) if _PROBE_BYTES in packed else ()
+        if any(n.startswith(PROBE_TERM) for n in names) and not append.source.startswith(
+            PROBE_NAME
+        ):
+            raise InputError(f"graph names that start with {PROBE_TERM[1:]} are kept for audits")
 
     async def _await_progress(self, request: AwaitProgress) -> None:
         if request.grant:

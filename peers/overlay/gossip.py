@@ -43,6 +43,7 @@ class Gossip:
         self._told: dict[PeerId, tuple[News, float]] = {}
         """What each peer has been told, and when it was last told all of it."""
         self._changed_since: tuple[News | None, News] = None, self._news
+        """Some earlier news and what has changed since, which most contacts need alike."""
 
     def hear(self, sender: PeerId, rumours: Rumours) -> None:
         self._router.gauges.hear(sender, rumours.stamp)

@@ -133,7 +133,9 @@ class Locator:
             self._gauges.note_loss(peer)
         else:
             self._directory.learn(located.news)
-            search.visited |= dict.fromkeys(located.visited)
+            # Nobody's word keeps us from asking the owner: a cheat could end any search that way.
+            owner = known.owner if (known := self._directory.find(search.point)) else None
+            search.visited |= dict.fromkeys(each for each in located.visited if each != owner)
             if located.zone:
                 search.heard = located.news
             if located.confirmed:

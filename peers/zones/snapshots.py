@@ -19,7 +19,7 @@ from eventcloud.peers.storage.zone_file import ZoneFile, check_room
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
 from eventcloud.peers.zones.tenure import Handlers
-from eventcloud.wire.cloud import PeerId, ZoneInfo
+from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import nap, task_group
@@ -36,6 +36,8 @@ class OfferSnapshot(Request[bool], frozen=True):
     transfer: str
     storage_format: int
     size_bytes: int
+    copied_from: PeerId | None = None
+    """Where the sender's own replica came from, if audits have yet to bear that out."""
 
 
 class SnapshotChunk(Request[None], frozen=True):
@@ -77,7 +79,9 @@ class SnapshotSender:
         try:
             size_bytes = await replica.file.size_bytes()
             await check_room(disk, size_bytes, "sending it")
-            offer = OfferSnapshot(replica.info, transfer, FORMAT_VERSION, size_bytes)
+            offer = OfferSnapshot(
+                replica.info, transfer, FORMAT_VERSION, size_bytes, replica.copied_from
+            )
             if await self._router.links.call(member, offer):
                 await replica.file.copy_to(draft)
                 await self._send(member, transfer, draft)
@@ -107,7 +111,8 @@ class SnapshotSender:
 
 @dataclass
 class _Transfer:
-    zone: ZoneInfo
+    zone: ZoneId
+    origin: PeerId | None
     draft: str
     active_at: float
     size_bytes: int = 0
@@ -146,7 +151,8 @@ class SnapshotReceiver:
                 return False  # it is about to split that zone off by itself
         await check_room(self._disk, offer.size_bytes, "receiving it")
         draft = f"{DRAFT_FILE}in-{offer.transfer}"
-        self._transfers[offer.transfer] = _Transfer(zone, draft, trio.current_time())
+        origin = offer.copied_from or zone.owner
+        self._transfers[offer.transfer] = _Transfer(zone.id, origin, draft, trio.current_time())
         return True
 
     async def _chunk(self, chunk: SnapshotChunk) -> None:
@@ -175,8 +181,8 @@ class SnapshotReceiver:
             copy = await ZoneFile.open(self._disk, transfer.draft)
             await copy.close()
             zone, index = transfer.zone, copy.state.applied.index
-            await self._replicas.install(zone.id, transfer.draft, index, copied_from=zone.owner)
-            log.info("received a replica of zone %s", zone.id)
+            await self._replicas.install(zone, transfer.draft, index, transfer.origin)
+            log.info("received a replica of zone %s", zone)
         finally:
             with trio.CancelScope(shield=True):
                 await self._replicas.remove_file(transfer.draft)

@@ -7,7 +7,6 @@ counts for nothing.
 
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
@@ -127,7 +126,8 @@ class _Examiner:
         if audit and is_due and fellow in self._replica.info.replicas:
             self._looked_into[fellow], self._has_traffic = now + audit.every_s, True
             for (_, suspect), case in self._cases.items():
-                case.share *= suspect != fellow
+                if suspect == fellow:
+                    case.share = 0
 
     def begin_what_is_due(self, audit: Audit, tasks: trio.Nursery) -> None:
         zone = self._replica.info
@@ -150,7 +150,8 @@ class _Examiner:
             checks["errands", fellow.id] = partial(self._send_on_errands, fellow, audit)
             if fellow.id == zone.owner:
                 checks["answers", fellow.id] = partial(self._spot_check, fellow)
-                if self._has_traffic or self._case(("probe", fellow.id)).lapses:
+                probing = self._cases.get(("probe", fellow.id))
+                if self._has_traffic or (probing and probing.lapses):
                     checks["probe", fellow.id] = partial(self._send_probe, fellow, audit)
         return checks
 
@@ -159,10 +160,15 @@ class _Examiner:
     ) -> None:
         before = self._standing()
         case.share = self._random.uniform(0.5, 1.5) * (_UNDER_SUSPICION if case.lapses else 1)
-        with trio.move_on_after(_LONGEST_STEP_S * audit.patience), suppress(Error):
-            lapse = await check()
-            if self._standing() == before:
-                self._note(key, lapse)
+        try:
+            with trio.move_on_after(_LONGEST_STEP_S * audit.patience):
+                lapse = await check()
+                if self._standing() == before:
+                    self._note(key, lapse)
+        except Error as error:
+            log.debug("an audit of zone %s came to nothing: %r", self._replica.info.id, error)
+        except Exception:  # it reads copies and answers that may be bad in any way at all
+            log.exception("an audit of zone %s failed", self._replica.info.id)
         case.is_open, case.checked_at = False, trio.current_time()
 
     def _standing(self) -> object:
@@ -186,7 +192,7 @@ class _Examiner:
         names = names_within(self._replica.info.box, self._directory.me.id)
         if names is None or self._probe:
             raise RedirectError
-        self._probe = Probe(names, self._auditor.environment, audit.patience)
+        self._probe = Probe(names, self._replica, self._auditor.environment, audit.patience)
         try:
             return await self._probe.send(owner, self.comparisons)
         finally:

@@ -5,20 +5,25 @@ an honest peer with a damaged copy that it is the odd one out, so that it has it
 other is bound to the sender's id, so it cannot be passed on by a peer that lacks the data.
 
 A replica that came as a snapshot only repeats its sender, who may have lied. Until others have
-borne it out, the two count as one.
+borne out the whole of it, the two count as one, unless there is no other origin to go by.
 """
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Annotated, Any, TypeAlias
 
+import trio
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
+from msgspec import Meta
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.digests import Attest, Digest, Stretch, samples
+from eventcloud.peers.storage.disk import FORMAT_VERSION
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.tenure import Duty, Handlers
 from eventcloud.wire.cloud import PeerId, ZoneId
@@ -29,13 +34,19 @@ from eventcloud.wire.waiting import Signal
 log = logging.getLogger(__name__)
 
 _REMEMBERED_ROUNDS = 16
+_GRACE_S = 4.0
+_MISSES_WORTH_A_WARNING = 3
+
+_Short: TypeAlias = Annotated[bytes, Meta(max_length=32)]
 
 
 class Attestation(Request[None], frozen=True):
     zone: ZoneId
-    index: int
-    common: bytes
-    proof: bytes
+    nonce: _Short
+    storage_format: int
+    """Replicas of different formats store the same thing as different bytes."""
+    common: _Short
+    proof: _Short
     copied_from: PeerId | None
 
 
@@ -52,13 +63,38 @@ class Notary(Duty):
 
 @dataclass
 class _Round:
+    """A logged `Attest`, as this replica applied it."""
+
     index: int
     command: Attest
     digest: Digest
     voters: tuple[PeerId, ...]
-    judged: set[PeerId] = field(default_factory=set)
-    is_backed: bool = False
-    """Most of the voters, each on its own, hold what this replica holds."""
+    heard: dict[PeerId, Attestation] = field(default_factory=dict)
+    reported: set[PeerId] = field(default_factory=set)
+
+    @property
+    def agreeing(self) -> list[PeerId]:
+        return [peer for peer, each in self.heard.items() if each.proof == _hash(self.digest, peer)]
+
+    @property
+    def is_backed(self) -> bool:
+        return self._is_majority(self.agreeing)
+
+    @property
+    def is_outvoted(self) -> bool:
+        camps: dict[bytes, list[PeerId]] = defaultdict(list)
+        for peer, each in self.heard.items():
+            camps[each.common].append(peer)
+        camps.pop(_hash(self.digest, ""), None)
+        return any(map(self._is_majority, camps.values()))
+
+    def _is_majority(self, camp: list[PeerId]) -> bool:
+        origins = {peer: each.copied_from or peer for peer, each in self.heard.items()}
+        are_alike = len(origins) == len(self.voters) and len(set(origins.values())) == 1
+        if are_alike or len(camp) == len(self.voters):
+            return 2 * len(camp) > len(self.voters)
+        independent = {origins[peer] for peer in camp if self.heard[peer].copied_from not in camp}
+        return 2 * len(independent) > len(self.voters)
 
 
 class Comparisons:
@@ -73,84 +109,94 @@ class Comparisons:
     ) -> None:
         self._replica = replica
         self._router = router
-        self._environment = environment
+        self._random = environment.random
         self._note = note
         self._me = router.directory.me.id
         self._rounds: dict[bytes, _Round] = {}
-        self._heard: dict[PeerId, dict[int, Attestation]] = {}
+        self._early: dict[PeerId, dict[bytes, Attestation]] = {}
+        """From those that applied a round before this replica did."""
         self._judged = Signal()
         self._next = Stretch()
         self._disputed: list[Stretch] = []
+        self._missed = Counter[PeerId]()
         self._struck_until: dict[PeerId, int] = {}
         """An honest peer needs one lost round to find out, so those logged by then do not count."""
 
     async def sweep(self) -> None:
         """Compares the next stretch and some random ones, or again those that were disputed."""
-        if disputed := self._disputed:
-            self._disputed = []
-            await self.compare(disputed)
-            return
-        random = self._environment.random
-        sampled = await self._replica.file.read(lambda tables: samples(tables, random))
-        self._next = (await self._log([self._next, *sampled])).digest.sequel
+        replica, stretches, self._disputed = self._replica, self._disputed, []
+        is_onward, office = not stretches, (replica.log.term, replica.log.leader)
+        if is_onward:
+            stretches = [
+                self._next,
+                *await replica.file.read(partial(samples, random=self._random)),
+            ]
+        this = await self._log(stretches)
+        with trio.move_on_after(_GRACE_S):
+            await self._judged.until(lambda: len(this.heard) == len(this.voters))
+        if office == (replica.log.term, replica.log.leader):
+            self._note_silence(this)
+        if is_onward and (this.is_backed or not replica.copied_from):
+            self._next = this.digest.sequel
+            if self._next == Stretch():
+                replica.copied_from = None
 
     async def compare(self, stretches: list[Stretch]) -> None:
         """Returns if and when most replicas bear this one out. It has then caught up, too."""
-        logged = await self._log(stretches)
-        await self._judged.until(lambda: logged.is_backed)
+        this = await self._log(stretches)
+        await self._judged.until(lambda: this.is_backed)
+
+    def applied(self, index: int, command: Attest, digest: Digest) -> None:
+        state, nonce, me = self._replica.state, command.nonce, self._me
+        if me not in state.membership.voters or nonce in self._rounds:
+            return
+        hashes = _hash(digest, ""), _hash(digest, me)
+        mine = Attestation(state.id, nonce, FORMAT_VERSION, *hashes, self._replica.copied_from)
+        this = _Round(index, command, digest, state.membership.voters, {me: mine})
+        _remember(self._rounds, nonce, this)
+        for voter in this.voters:
+            if early := self._early.get(voter, {}).pop(nonce, None):
+                self.hear(voter, early)
+        for voter in () if this.is_outvoted else this.voters:
+            if voter != me:
+                self._router.links.tell(voter, mine)
+        self._judged.notify()
+
+    def hear(self, sender: PeerId, attestation: Attestation) -> None:
+        this = self._rounds.get(attestation.nonce)
+        if this is None:
+            members = self._replica.log.membership[1].members
+            self._early = {peer: each for peer, each in self._early.items() if peer in members}
+            _remember(self._early.setdefault(sender, {}), attestation.nonce, attestation)
+        elif attestation.storage_format != FORMAT_VERSION:
+            this.reported.add(sender)
+        elif sender in this.voters and sender not in this.heard:
+            this.heard[sender] = attestation
+            self._act_on(this)
+            self._judged.notify()
 
     async def _log(self, stretches: list[Stretch]) -> _Round:
-        nonce = self._environment.random.randbytes(16)
+        nonce = self._random.randbytes(16)
         await self._router.ask(self._replica.info.box.low, Attest(nonce, stretches))
         await self._judged.until(lambda: nonce in self._rounds)
         return self._rounds[nonce]
 
-    def applied(self, index: int, command: Attest, digest: Digest) -> None:
-        replica, me = self._replica, self._me
-        this = _Round(index, command, digest, replica.state.membership.voters)
-        _remember(self._rounds, command.nonce, this)
-        common, proof = _hash(digest, ""), _hash(digest, me)
-        mine = Attestation(replica.state.id, index, common, proof, replica.copied_from)
-        _remember(self._heard.setdefault(me, {}), index, mine)
-        if me in this.voters and self._judge(this):
-            for voter in this.voters:
-                if voter != me:
-                    self._router.links.tell(voter, mine)
-        self._judged.notify()
-
-    def hear(self, sender: PeerId, attestation: Attestation) -> None:
-        members = self._replica.log.membership[1].members
-        self._heard = {peer: each for peer, each in self._heard.items() if peer in members}
-        _remember(self._heard.setdefault(sender, {}), attestation.index, attestation)
-        for this in self._rounds.values():
-            if this.index == attestation.index and self._me in this.voters:
-                self._judge(this)
-                self._judged.notify()
-
-    def _judge(self, this: _Round) -> bool:
-        """Returns False if this replica is the odd one out."""
-        heard = {v: a for v in this.voters if (a := self._heard.get(v, {}).get(this.index))}
-        agreeing = {v: a for v, a in heard.items() if a.proof == _hash(this.digest, v)}
-        if len(agreeing) == len(this.voters) or _is_majority(agreeing, this):
-            this.is_backed, self._replica.copied_from = True, None
-            for voter in heard:
-                if voter != self._me and voter not in this.judged:
-                    this.judged.add(voter)
-                    self._report(voter, this, has_passed=voter in agreeing)
-            return True
-        others = {v: a for v, a in heard.items() if a.common != _hash(this.digest, "")}
-        for common in dict.fromkeys(each.common for each in others.values()):
-            if _is_majority({v: a for v, a in others.items() if a.common == common}, this):
-                name = self._replica.file.name
-                self._replica.fail(DamageError(f"{name}.sqlite differs from the other replicas"))
-                return False
-        if len(heard) == len(this.voters):
-            zone = self._replica.state.id
+    def _act_on(self, this: _Round) -> None:
+        replica = self._replica
+        if this.is_backed:
+            for voter in this.heard:
+                if voter != self._me and voter not in this.reported:
+                    this.reported.add(voter)
+                    self._report(voter, this)
+        elif this.is_outvoted:
+            replica.fail(DamageError(f"{replica.file.name}.sqlite differs from the other replicas"))
+        elif len(this.heard) == len(this.voters):
+            zone = replica.state.id
             log.warning("the replicas of zone %s differ, and no majority can be trusted", zone)
-        return True
 
-    def _report(self, voter: PeerId, this: _Round, *, has_passed: bool) -> None:
-        if has_passed:
+    def _report(self, voter: PeerId, this: _Round) -> None:
+        del self._missed[voter]
+        if voter in this.agreeing:
             self._note(voter, None)
         elif this.index > self._struck_until.get(voter, 0):
             self._struck_until[voter] = self._replica.log.last.index
@@ -158,10 +204,17 @@ class Comparisons:
             detail = f"it could not prove to hold the zone's data at log position {this.index}"
             self._note(voter, Lapse("data", detail))
 
-
-def _is_majority(agreeing: dict[PeerId, Attestation], this: _Round) -> bool:
-    sources = {each.copied_from or peer for peer, each in agreeing.items()}
-    return 2 * len(sources) > len(this.voters)
+    def _note_silence(self, this: _Round) -> None:
+        """The owner attests before it replies. A follower may just be slow, so it is only named."""
+        silent = (v for v in this.voters if v not in this.heard and v not in this.reported)
+        for voter in filter(self._router.links.is_up, silent):
+            self._missed[voter] += 1
+            if voter == self._replica.log.leader:
+                self._note(voter, Lapse("data", "it gave no proof of its data", is_silence=True))
+            elif self._missed[voter] == _MISSES_WORTH_A_WARNING:
+                log.warning(
+                    "peer %s takes no part in audits of zone %s", voter, self._replica.info.id
+                )
 
 
 def _hash(digest: Digest, peer: PeerId) -> bytes:

@@ -11,11 +11,11 @@ protests is only one.
 """
 
 import logging
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.peers.control.audits.policy import Audit
@@ -39,7 +39,7 @@ class BarredError(Error):
     """The cloud has barred this very peer."""
 
 
-class Testify(Request[None], frozen=True):
+class Accuse(Request[None], frozen=True):
     finding: Finding
 
 
@@ -67,7 +67,7 @@ class Court:
     def testify(self, accused: PeerId, zone: ZoneInfo, offence: Offence, detail: str) -> None:
         if (zone.id, accused, self._directory.me.id) not in self._findings:
             log.warning("testifies against peer %s in zone %s: %s", accused, zone.id, detail)
-        testimony = Testify(self.finding(accused, zone, offence, detail))
+        testimony = Accuse(self.finding(accused, zone, offence, detail))
         for voter in zone.replicas:
             self._router.links.tell(voter, testimony)
 
@@ -82,7 +82,7 @@ class Court:
         is_first, self._findings[key] = key not in self._findings, finding
         if finding.accused != me:
             if finding.witness != me:  # lest it be accused behind its back
-                self._router.links.tell(finding.accused, Testify(finding))
+                self._router.links.tell(finding.accused, Accuse(finding))
             self._deliberate(finding.accused, zone)
         elif is_first and (zone.id, finding.witness, me) not in self._findings:
             self.testify(finding.witness, zone, "slander", "it accused this witness falsely")
@@ -94,7 +94,9 @@ class Court:
         self._claims = {peer: each for peer, each in self._claims.items() if peer in peers}
         claims = [*self._claims.get(sender, ()), verdict.accused]
         self._claims[sender] = dict.fromkeys(claims[-_MOST_CLAIMS:])
-        if self._is_proven(verdict) or self._is_common_knowledge(verdict.accused):
+        if proven := self._proven(verdict):
+            self._bar(proven)
+        elif self._is_common_knowledge(verdict.accused):
             self._bar(verdict)
         elif verdict.zone not in self._directory.hosted:
             self._docket[sender] = verdict
@@ -108,8 +110,8 @@ class Court:
                 verdict = self._docket.pop(next(iter(self._docket)))
                 with trio.move_on_after(PATIENCE_S), suppress(UnavailableError):
                     await self._router.find(verdict.corner)
-                if verdict.accused not in self._directory.barred and self._is_proven(verdict):
-                    self._bar(verdict)
+                if proven := self._proven(verdict):
+                    self._bar(proven)
 
     def check_standing(self) -> None:
         if self._is_barred:
@@ -125,7 +127,7 @@ class Court:
 
     def _is_admissible(self, finding: Finding, zone: ZoneInfo) -> bool:
         parties = {finding.accused, finding.witness} - self._directory.barred.keys()
-        are_fellows = len(parties.intersection(zone.replicas)) == 2
+        are_fellows = finding.zone == zone.id and len(parties.intersection(zone.replicas)) == 2
         return are_fellows and self._is_fresh(finding) and self._is_genuine(finding)
 
     def _is_fresh(self, finding: Finding) -> bool:
@@ -137,31 +139,25 @@ class Court:
 
     def _deliberate(self, accused: PeerId, zone: ZoneInfo) -> None:
         findings = tuple(f for key, f in self._findings.items() if key[:2] == (zone.id, accused))
-        if convicts(accused, self._credible(findings), zone.replicas):
-            known = self._directory.peers.get(accused)
-            verdict = Verdict(
-                accused, known.address if known else "", zone.id, zone.box.low, findings
-            )
+        address = known.address if (known := self._directory.peers.get(accused)) else ""
+        if verdict := self._proven(Verdict(accused, address, zone.id, zone.box.low, findings)):
             # To all at once, while they still know the accused as one of this zone's voters.
             for peer in self._directory.peers:
                 if peer != self._directory.me.id:
                     self._router.links.tell(peer, Pronounce(verdict))
             self._bar(verdict)
 
-    def _is_proven(self, verdict: Verdict) -> bool:
-        zone = self._directory.zones.get(verdict.zone)
-        if zone is None or verdict.accused not in zone.replicas:
-            return False
-        findings = [
-            each
+    def _proven(self, verdict: Verdict) -> Verdict | None:
+        """The verdict with just its sound findings, if they are enough."""
+        if not (zone := self._directory.zones.get(verdict.zone)):
+            return None
+        sound = {
+            each.witness: each
             for each in verdict.findings
-            if (each.zone, each.accused) == (zone.id, verdict.accused)
-            if self._is_fresh(each) and self._is_genuine(each)
-        ]
-        return convicts(verdict.accused, self._credible(findings), zone.replicas)
-
-    def _credible(self, findings: Iterable[Finding]) -> list[PeerId]:
-        return [each.witness for each in findings if each.witness not in self._directory.barred]
+            if each.accused == verdict.accused and self._is_admissible(each, zone)
+        }
+        is_proven = convicts(verdict.accused, sound, zone.replicas)
+        return replace(verdict, findings=tuple(sound.values())) if is_proven else None
 
     def _is_common_knowledge(self, accused: PeerId) -> bool:
         """Counts the silent as against, or two cheats could sway a peer that is cut off."""

@@ -4,17 +4,19 @@ The probe's source, graph, quad and mailbox are all chosen to lie in that zone, 
 carries it the whole way. It removes a quad that was never there, so no query can see it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from eventcloud.errors import ProtocolError
-from eventcloud.peers.commands import Uninstall
+from eventcloud.peers.commands import Uninstall, Versions
 from eventcloud.peers.control.audits.comparing import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
+from eventcloud.peers.storage import headers, mailboxes
 from eventcloud.peers.storage.digests import Stretch
+from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Quad
 from eventcloud.space.boxes import Box
@@ -32,7 +34,6 @@ from eventcloud.wire.requests import (
     Post,
     Subscribe,
     Unsubscribe,
-    subscription_name,
 )
 from eventcloud.wire.transport import Environment
 
@@ -69,18 +70,19 @@ def names_within(box: Box, examiner: PeerId) -> Names | None:
 
 
 class Probe:
-    def __init__(self, names: Names, environment: Environment, patience: int) -> None:
+    def __init__(
+        self, names: Names, replica: Replica, environment: Environment, patience: int
+    ) -> None:
         self._names = names
+        self._replica = replica
         self._environment = environment
         self._patience = patience
-        self._cancelled: set[str] = set()
-        """Its subscriptions that somebody ended, such as a cheat that would frame the owner."""
+        self._uninstalled: set[str] = set()
 
     def applied(self, command: Request[Any]) -> None:
         """Told of what the examiner's replica applies."""
-        ended: Iterable[str] = command.subscriptions if isinstance(command, Uninstall) else ()
-        ended = [command.id] if isinstance(command, Unsubscribe) else ended
-        self._cancelled.update(e for e in ended if subscription_name(e) == self._names.mailbox)
+        if isinstance(command, Uninstall):
+            self._uninstalled.update(command.subscriptions)
 
     async def send(self, owner: PeerInfo, comparisons: Comparisons) -> Lapse | None:
         name, (s, p, o, graph) = self._names.mailbox, self._names.quad
@@ -89,7 +91,7 @@ class Probe:
             mailbox = await visit.call(Subscribe(name, query, "changes", replace=True))
             if lapse := await self._follow(visit, mailbox):
                 await comparisons.compare([Stretch("mailboxes", (mailbox.subscription.id,), 1)])
-                if mailbox.subscription.id in self._cancelled:
+                if not await self._was_left_alone(mailbox):
                     raise RedirectError
             await visit.call(Unsubscribe(name, mailbox.subscription.id))
             return lapse
@@ -122,8 +124,16 @@ class Probe:
 
     async def _post(self, visit: Visit) -> int:
         source, (s, p, o, graph) = self._names.source, self._names.quad
-        data, sequence = pack([Change(graph, 0, [], [(s, p, o)])]), 0
-        while sequence < 2:  # a graph's first version is a new event, whose removals wake nobody
+        data, latest = pack([Change(graph, 0, [], [(s, p, o)])]), Versions([graph])
+        (version,) = await self._replica.file.read(partial(headers.versions, request=latest))
+        for _ in range(1 if version else 2):  # removals in a graph's first version wake nobody
             key = self._environment.random.randbytes(16)
-            sequence = (await visit.call(Post(source, key, key, key, 1, 0, data))).sequence
-        return sequence
+            posted = await visit.call(Post(source, key, key, key, 1, 0, data))
+        return posted.sequence
+
+    async def _was_left_alone(self, mailbox: MailboxState) -> bool:
+        """A cheat could frame the owner by ending the subscription, or acknowledging its mail."""
+        ids = [mailbox.subscription.id]
+        found = await self._replica.file.read(partial(mailboxes.states_of, ids=ids))
+        is_intact = any(mailboxes.is_live(s) and s.trimmed <= mailbox.last for s in found.values())
+        return is_intact and self._uninstalled.isdisjoint(ids)

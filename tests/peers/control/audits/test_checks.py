@@ -1,0 +1,193 @@
+"""What the audits find, and what they must not."""
+
+import pytest
+import trio
+
+from eventcloud.errors import InputError
+from eventcloud.peers.control.audits.comparing import Attestation
+from eventcloud.peers.storage.sql import scalar
+from eventcloud.proxies import admin
+from eventcloud.proxies.source import Publication, Source
+from eventcloud.wire.probes import PROBE_NAME
+from eventcloud.wire.requests import Acknowledge, ListSources, Subscribe
+from tests.peers.control.audits.audited import (
+    barred,
+    cheat,
+    fullest,
+    id_of,
+    several_rounds,
+    start_audited,
+)
+from tests.peers.simulated import Client, reading, readings, simulated, stored_rows
+
+
+async def rows_in(replica):
+    return await replica.file.read(lambda tables: scalar(tables.db, "SELECT count(*) FROM quads"))
+
+
+async def lose_a_quad(machine, replica):
+    machine.disk.was_damaged = True
+    sql = "DELETE FROM quads WHERE (s, p, o, g) = (SELECT s, p, o, g FROM quads LIMIT 1)"
+    await replica.file.read(lambda tables: tables.db.execute(sql))
+
+
+def edit_messages(machine, edit):
+    links, tell = machine.peer.router.links, machine.peer.router.links.tell
+    links.tell = lambda peer, message, **more: (m := edit(message)) and tell(peer, m, **more)
+
+
+@pytest.mark.parametrize("is_owner", [True, False])
+@simulated
+async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is_owner):
+    await start_audited(world)
+    machine = next(each for each in world.machines if bool(fullest(each).office) == is_owner)
+    damaged = fullest(machine)
+    await lose_a_quad(machine, damaged)
+    await world.until(lambda: machine.peer.replicas.get(damaged.info.id) not in (damaged, None))
+    await world.until_healthy()
+    assert await rows_in(machine.peer.replicas.get(damaged.info.id)) == damaged.state.quads
+    assert f"damaged-{damaged.info.id}" in machine.disk.image()
+    await several_rounds()
+    assert not world.trace.counts["cloud"]["accusations"]
+
+
+@simulated
+async def test_a_snapshot_and_its_sender_cannot_outvote_the_only_sound_copy(world):
+    await start_audited(world)
+    owner = next(each for each in world.machines if fullest(each).office)
+    sound, rebuilt = (each for each in world.machines if each is not owner)
+    kept = fullest(sound)
+    await lose_a_quad(owner, fullest(owner))
+    rebuilt.crash()
+    rebuilt.disk.restore({"journal": rebuilt.disk.image()["journal"]})
+    await rebuilt.start()
+    await world.until(lambda: rebuilt.peer.replicas.get(kept.info.id))
+    assert await rows_in(rebuilt.peer.replicas.get(kept.info.id)) == kept.state.quads - 1
+    await several_rounds()
+    assert sound.peer.replicas.get(kept.info.id) is kept
+    assert not world.trace.counts["cloud"]["accusations"]
+
+
+@simulated
+async def test_repeating_a_fellows_digest_proves_nothing(world):
+    await start_audited(world)
+    liar, heard = world.machines[2], {}
+    hear, links = liar.peer.hear_peer, liar.peer.router.links
+    tell = links.tell
+
+    def repeat(sender, message):
+        if isinstance(message, Attestation) and heard.setdefault(message.nonce, sender) == sender:
+            for machine in world.machines[:2]:
+                tell(id_of(machine), message)
+        hear(sender, message)
+
+    edit_messages(liar, lambda message: not isinstance(message, Attestation) and message)
+    liar.peer.hear_peer, accused = repeat, id_of(liar)
+    await world.until(lambda: barred(world))
+    (verdict,) = world.machines[0].peer.directory.barred.values()
+    assert verdict.accused == accused
+    assert all("could not prove" in each.detail for each in verdict.findings)
+
+
+@simulated
+async def test_an_owner_that_gives_no_proof_is_barred(world):
+    await start_audited(world)
+    mute = id_of(world.machines[1])
+    edit_messages(world.machines[1], lambda each: not isinstance(each, Attestation) and each)
+    await world.until(lambda: barred(world))
+    assert barred(world) == {mute}
+
+
+@simulated
+async def test_probes_are_out_of_users_sight(world):
+    await start_audited(world)
+    async with world.session() as session:
+        client = Client(session)
+        await client.subscribe("SELECT * { ?s ?p ?o MINUS { ?o ?q ?s } }", name="all")
+        live = await client.listener.subscribe_to_changes("SELECT * { GRAPH ?g { ?s ?p ?o } }")
+        client.listener.listen(live)
+        for number in range(20, 30):
+            await client.publish([number], pause_s=0.5)
+            assert len(await client.offsets()) == 2
+        assert await stored_rows(world, "changes") > 0  # which only probes have made
+        assert list((await client.offsets()).values()) == [10, 10]
+        assert await client.quads() == readings(range(30))
+        assert len(await client.store.graph_names()) == 30
+        assert [each.name for each in await session.call(ListSources())] == ["source"]
+        with pytest.raises(InputError, match="kept for audits"):
+            await client.publish([1], graph="<urn:eventcloud:audit:0:0>")
+
+
+@simulated
+async def test_an_idle_cloud_is_sent_no_probes(world):
+    await start_audited(world, events=0)
+    await several_rounds()
+    assert await stored_rows(world, "history") == 0
+
+
+@simulated
+async def test_acknowledging_a_probes_mail_does_not_frame_the_owner(world):
+    await start_audited(world)
+    meddler, probes = world.machines[0].peer, []
+    applied = meddler.replicas.on_applied
+
+    def watch(replica, index, command, result):
+        if isinstance(command, Subscribe) and command.name.startswith(PROBE_NAME):
+            probes.append(result.subscription.id)
+        applied(replica, index, command, result)
+
+    async def meddle(session):
+        while True:
+            await session.call(Acknowledge(dict.fromkeys(probes[-3:], 9)))
+            await trio.sleep(0.002 if probes else 0.1)
+
+    meddler.replicas.on_applied = watch
+    world.network.slow_down(world.machines[1].name, 0.03)
+    async with world.session(address=world.machines[0].address) as session:
+        with trio.move_on_after(6):
+            async with trio.open_nursery() as tasks:
+                tasks.start_soon(meddle, session)
+                await Client(session).publish(range(20, 40), pause_s=0.4)
+    assert probes
+    assert not world.trace.counts["cloud"]["failed audits"]
+
+
+@simulated
+async def test_splits_and_quads_that_come_and_go_fail_no_check(world):
+    await start_audited(world, history_s=0.5)
+    async with world.session() as session:
+        source = Source(session, "editor")
+        for turn in range(60):
+            added, removed = (reading(n % 3, "<urn:shared>") for n in (turn, turn + 1))
+            await source.submit(Publication.of(added, removed, session.limits))
+            await trio.sleep(0.2)
+            if turn in (20, 35):
+                await world.add_peer()
+    assert not world.trace.counts["cloud"]["failed audits"]
+
+
+@pytest.mark.parametrize("manner", ["link", "disk"])
+@simulated
+async def test_a_slow_peer_fails_no_check(world, manner):
+    await start_audited(world)
+    slow = world.machines[1]
+    if manner == "link":
+        world.network.slow_down(slow.name, 0.4)
+    else:
+        slow.disk.sync_s = 1.0
+    async with world.session(120) as session:
+        await Client(session).publish(range(20, 40), pause_s=1)
+    assert not world.trace.counts["cloud"]["failed audits"]
+
+
+@simulated
+async def test_nobody_is_examined_while_audits_are_off(world):
+    await start_audited(world)
+    async with world.session() as session:
+        await admin.control(session, "audit", "off", {})
+        cheat(world, world.machines[2], "discards data")
+        await several_rounds()
+        assert not world.trace.counts["cloud"]["failed audits"]
+        await admin.control(session, "audit", "on", {"every_s": 1})
+    await world.until(lambda: barred(world))
+    assert barred(world) == {id_of(world.machines[2])}

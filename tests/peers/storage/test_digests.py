@@ -1,0 +1,86 @@
+import sqlite3
+from random import Random
+
+import pytest
+
+from eventcloud.errors import InputError
+from eventcloud.peers.consensus.log import Membership, Position
+from eventcloud.peers.storage import quads
+from eventcloud.peers.storage.digests import KEYS, Attest, Stretch, attest, samples
+from eventcloud.peers.storage.sql import column
+from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.rdf.batch import Batch, Change, pack
+from eventcloud.wire.cloud import Settings
+
+
+def filled(count=300):
+    db = sqlite3.connect(":memory:", isolation_level=None)
+    db.executescript(f"{SCHEMA} COMMIT; {ADDITIONS} {SCRATCH}")
+    tables = Tables(db, ZoneState("zone", (), 1, "peer", Settings(), Membership(("peer",))))
+    changes = [Change(f"<g{n}>", 1, [(f"<s{n}>", "<p>", f'"{n}"')], []) for n in range(count)]
+    quads.store(tables, Batch(pack(changes)))
+    for n in range(count // 10):
+        db.execute("INSERT INTO history VALUES ('source', ?, 0, ?, 0, '', ?)", (n, n, bytes(999)))
+        db.execute("INSERT INTO mail VALUES ('box', ?, 0, ?)", (n, b"note"))
+    return tables
+
+
+def digest(tables, *stretches, nonce=b"nonce"):
+    return attest(tables, Attest(nonce, list(stretches or [Stretch()]))).value
+
+
+def sweep(tables, size_bytes):
+    stretches = [Stretch(size_bytes=size_bytes)]
+    while (sequel := attest(tables, Attest(b"", stretches[-1:])).sequel) != Stretch():
+        stretches.append(Stretch(sequel.table, sequel.key, size_bytes))
+    return stretches
+
+
+def test_every_table_of_records_is_covered():
+    tables = column(filled(0).db, "SELECT name FROM sqlite_schema WHERE type = 'table'")
+    assert set(tables) == {"zone", *KEYS}
+
+
+def test_a_digest_depends_on_the_nonce_and_the_log_position():
+    tables = filled()
+    first = digest(tables)
+    assert digest(filled()) == first != digest(tables, nonce=b"other")
+    tables.state.applied = Position(1, 2)
+    assert digest(tables) != first
+
+
+@pytest.mark.parametrize(
+    "tampering",
+    [
+        "DELETE FROM quads WHERE g = (SELECT max(g) FROM quads)",
+        "UPDATE quads SET version = 2 WHERE s = (SELECT min(s) FROM quads)",
+        """UPDATE terms SET text = '"-1"' WHERE text = '"150"'""",
+        "UPDATE history SET data = data || x'00' WHERE last = 17",
+        "DELETE FROM mail WHERE number = 29",
+        "INSERT INTO spaces VALUES ('home', 'kind', 'key', '', 0, x'00')",
+    ],
+)
+def test_a_sweep_in_short_stretches_meets_any_change(tampering):
+    sound, tampered = filled(), filled()
+    tampered.db.execute(tampering)
+    stretches = sweep(sound, 5000)
+    assert len(stretches) > 20
+    assert any(digest(sound, each) != digest(tampered, each) for each in stretches)
+
+
+def test_a_stretch_takes_at_least_one_row_however_large():
+    rows, changes_of_table = 61 + 20 + 2 + 2, 3
+    assert len(sweep(filled(20), 1)) == rows - changes_of_table
+
+
+def test_samples_come_from_all_over():
+    sound, tampered, random = filled(3000), filled(3000), Random(1)
+    tampered.db.execute("DELETE FROM quads WHERE s > (SELECT max(s) * 0.9 FROM quads)")
+    draws = [samples(sound, random) for _ in range(60)]
+    assert 0 < sum(digest(sound, *d) != digest(tampered, *d) for d in draws) < len(draws)
+
+
+@pytest.mark.parametrize("stretch", [Stretch("zone; DROP TABLE quads"), Stretch("quads", (1,))])
+def test_a_malformed_stretch_is_refused(stretch):
+    with pytest.raises(InputError, match="no such stretch"):
+        digest(filled(1), stretch)
