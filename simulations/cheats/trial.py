@@ -1,5 +1,6 @@
 """One seed: a tenth of a busy cloud's peers begin to cheat, and as many honest ones slow down."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -80,6 +81,7 @@ class _Trial:
         self._outcome = outcome
         self._peers: dict[Machine, Peer] = {}
         self._cheats: dict[Machine, Cheat] = {}
+        self._cheating = defaultdict[Machine, trio.CancelScope](trio.CancelScope)
         self._key = Ed25519PrivateKey.from_private_bytes(world.random.randbytes(32))
 
     async def run(self, disks: list[Image], every_s: float) -> None:
@@ -129,7 +131,8 @@ class _Trial:
     async def _cheat(self, machine: Machine, kind: str) -> None:
         current_process.set(machine.name)
         self._world.trace.note(machine.name, f"peer {self._cheats[machine].id} now {kind}")
-        await self._cheats[machine].run(kind)
+        with self._cheating[machine]:
+            await self._cheats[machine].run(kind)
 
     async def _be_slow(self, machine: Machine) -> None:
         random = self._world.random
@@ -186,6 +189,7 @@ class _Trial:
                 for (machine, cheat), fate in zip(self._cheats.items(), fates, strict=True):
                     if not fate.evicted_s and all(_is_rid_of(peer, cheat.id) for peer in honest):
                         fate.evicted_s = round(trio.current_time() - began, 2)
+                        self._cheating[machine].cancel()
                         machine.crash()  # its knocking would only slow the run
         barred = {each for peer in honest for each in peer.directory.barred}
         self._outcome.honest_barred = len(barred - {each.id for each in self._cheats.values()})

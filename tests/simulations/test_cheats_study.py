@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from eventcloud.peers.control.audits import court
@@ -50,6 +48,6 @@ def test_the_study_notices_a_subscriber_that_does_not_verify(monkeypatch):
 def test_the_command_reports_and_draws(offline, tmp_path):
     chart = tmp_path / "cheats.svg"
     options = "--peers", "4", "--every", "1", "--seed", "4", "--plot", str(chart), "--json"
-    found = json.loads(offline.run("simulate", "cheats", *options).stdout)
+    found = offline.json("simulate", "cheats", *options)
     assert (found["passed"], found["evicted"], found["honest_barred"]) == (True, 1, 0)
     assert "accuses falsely" in chart.read_text()
