@@ -44,6 +44,7 @@ def _status_metrics(status: dict[str, Any]) -> Iterator[Metric]:
         yield _gauge("quads", "Quads stored.", status["quads"])
     yield _gauge("peers", "Peers in the cloud.", len(peers))
     yield _gauge("peers_up", "Peers that answer.", len(up))
+    yield _gauge("peers_barred", "Peers barred for cheating.", len(status["barred"]))
     each_peer = {peer["id"]: peer["up"] for peer in peers}
     yield _gauges("peer_up", "Whether the peer answers.", "peer", each_peer)
     for name, meaning, measure in (

@@ -1,5 +1,6 @@
 // The badge and the banner: how the cloud is, and what is wrong with it.
 
+import { isBarred } from "./barred.js";
 import { byId, say } from "./dom.js";
 import { counted } from "./words.js";
 
@@ -20,14 +21,16 @@ function announce(tone, word, detail = "", isStale = false) {
   document.title = `${word} · eventcloud`;
 }
 
-export function showHealth({ cloud, healthy, peers, zones }) {
+export function showHealth({ cloud, healthy, peers, zones, barred }) {
   lastAnswer = new Date();
   say(byId("cloud"), `cloud ${cloud}`);
   if (healthy) return announce("good", "Healthy");
-  const down = peers.filter((peer) => !peer.up).length;
+  const shutOut = peers.filter((peer) => isBarred(peer, barred)).length;
+  const down = peers.filter((peer) => !peer.up && !isBarred(peer, barred)).length;
   const [lost, unsettled] = ["bad", "warn"].map((tone) => zones.filter((zone) => zoneHealth(zone)[0] === tone).length);
   const faults = [
     down && `${counted(down, "peer")} down.`,
+    shutOut && `${counted(shutOut, "peer")} barred.`,
     lost && `${counted(lost, "zone")} without a majority: calls that need one wait, then fail.`,
     unsettled && `${counted(unsettled, "zone")} with replicas out of step or moving.`,
   ];

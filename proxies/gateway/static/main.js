@@ -1,5 +1,6 @@
 // Wires the panels to the two things that the console polls.
 
+import { showBarred } from "./barred.js";
 import { byId, empty, show } from "./dom.js";
 import { showHealth, showTrouble } from "./health.js";
 import { showPeers } from "./peers.js";
@@ -14,9 +15,11 @@ const publications = new Rate(byId("publications"));
 const quads = new Rate(byId("quads"), { canFall: true });
 const notifications = new Rate(byId("notifications"));
 
+const isRefusal = (error) => error.status === 401 || error.status === 403;
+
 /** Through an outage a panel keeps its last picture. A refusal replaces it. */
 function explain(error, rates, ...ids) {
-  const isRefused = error.status === 401 || error.status === 403;
+  const isRefused = isRefusal(error);
   const text = error.status === 401 ? "Needs a token." : isRefused ? error.message : "No answer yet.";
   rates.forEach((rate) => rate.interrupt(isRefused ? text : "No answer."));
   for (const panel of ids.map(byId)) {
@@ -28,6 +31,7 @@ function onStatus(status) {
   showHealth(status);
   showZones(status.zones);
   showPeers(status);
+  showBarred(status.barred);
   if (status.quads === null) quads.interrupt("Some quads are out of reach.");
   else quads.add(performance.now() / 1000, status.quads, `${whole(status.quads)} stored`);
 }
@@ -35,6 +39,7 @@ function onStatus(status) {
 function onStatusFailure(error) {
   showTrouble(error);
   explain(error, [quads], "plot", "peer-table");
+  if (isRefusal(error)) showBarred([]);
 }
 
 const describeSources = ({ logged, count }) =>

@@ -1,20 +1,27 @@
 // The peers, each with a mark for every replica that it holds. A filled mark is a zone that it owns.
 
+import { isBarred } from "./barred.js";
 import { byId, element, show, span, table } from "./dom.js";
 import { zoneHealth } from "./health.js";
 import { whole } from "./words.js";
 
-export function showPeers({ peers, zones }) {
+export function showPeers({ peers, zones, barred }) {
   const up = peers.filter((peer) => peer.up).length;
   const settled = zones.filter((zone) => zone.settled).length;
   byId("peer-count").textContent = `${up} of ${peers.length} up · ${settled} of ${zones.length} zones settled`;
   const troubledFirst = peers.toSorted((one, other) => one.up - other.up);
-  const rows = troubledFirst.map((peer) => row(peer, zones.filter((zone) => zone.replicas.includes(peer.id))));
+  const rows = troubledFirst.map((peer) => row(peer, zones.filter((zone) => zone.replicas.includes(peer.id)), barred));
   show(byId("peer-table"), table(["Peer", "Address", "State", "Replicas", "Quads held"], rows, ["Quads held"]));
 }
 
-function row(peer, held) {
-  const [tone, state] = !peer.up ? ["bad", "down"] : peer.leaving ? ["warn", "leaving"] : ["good", "up"];
+function peerHealth(peer, barred) {
+  if (isBarred(peer, barred)) return ["bad", "barred"];
+  if (!peer.up) return ["bad", "down"];
+  return peer.leaving ? ["warn", "leaving"] : ["good", "up"];
+}
+
+function row(peer, held, barred) {
+  const [tone, state] = peerHealth(peer, barred);
   const isKnown = peer.up && held.every((zone) => zone.quads !== null);
   return [
     span("mono", peer.id),

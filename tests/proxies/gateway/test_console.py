@@ -7,6 +7,7 @@ from itertools import permutations
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.barred import BARRED_AT, with_first_peer_barred
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.gateway.browser import CHROMIUM, launch_chromium
 from tests.secure import secure_cloud
@@ -146,6 +147,35 @@ def test_trouble_is_shown_and_passes(visit, gateway, shared_cloud):
     page.unroute("**/status")
     poll_now(page)
     expect(page.locator("#banner")).to_be_hidden()
+
+
+def test_a_barred_peer_is_shown_with_the_evidence(visit, gateway, shared_cloud):
+    details, page = [MARKUP, "x" * 300], visit(gateway.url, expected=[403])
+    status = with_first_peer_barred(shared_cloud.status(), f"{MARKUP}:1", details)
+    cheat, *witnesses = (peer["id"] for peer in status["peers"])
+    card, states = page.locator("#barred"), page.locator("#peer-table .state")
+
+    def answer(**response):
+        page.route("**/status", lambda route: route.fulfill(**response))
+        poll_now(page)
+
+    expect(states).to_have_text(["up"] * 3)
+    expect(card).to_be_hidden()
+    status["peers"][1]["up"] = False
+    answer(json=status)
+    expect(card).to_be_visible()
+    expect(states).to_have_text(["barred", "down", "up"])
+    expect(page.locator("#banner")).to_contain_text("1 peer down. 1 peer barred.")
+    summary = card.locator(".verdict > p")
+    expect(summary.locator(".mono")).to_have_text([cheat, f"{MARKUP}:1", status["zones"][0]["id"]])
+    expect(summary.locator("time")).to_have_attribute("datetime", re.compile(BARRED_AT))
+    expect(summary.locator("time")).to_contain_text(re.compile("202[56]"))
+    for column, cells in (1, witnesses), (2, ["data"] * 2), (4, details):
+        expect(card.locator(f"td:nth-child({column})")).to_have_text(cells)
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    answer(status=403, body="no right to read")
+    expect(card).to_be_hidden()
 
 
 def test_a_cloud_with_keys_asks_for_a_token(visit, tmp_path):

@@ -10,6 +10,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from eventcloud.proxies.gateway.activity import Odometer
+from eventcloud.proxies.gateway.cloud_metrics import _status_metrics
+from tests.barred import with_first_peer_barred
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.gateway.running import running_gateway
 
@@ -58,6 +60,14 @@ def test_metrics_follow_publications_and_lag(gateway, shared_cloud):
         subscription.unsubscribe()
     after = scrape_until(gateway, lambda found: ("subscription_lag", name) not in found)
     assert after["notifications_total",] >= found["notifications_total",]
+
+
+def test_barred_peers_are_counted(gateway, shared_cloud):
+    assert scrape(gateway)["peers_barred",] == 0
+    status = with_first_peer_barred(shared_cloud.status(), "127.0.0.1:1", ["one", "two"])
+    status["peers"].pop(0)  # it still counts once no zone names it
+    (gauge,) = (each for each in _status_metrics(status) if each.name == "eventcloud_peers_barred")
+    assert (gauge.type, [sample.value for sample in gauge.samples]) == ("gauge", [1])
 
 
 def test_a_subscription_whose_results_are_published_does_not_lag(gateway, shared_cloud):
