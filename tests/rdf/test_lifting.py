@@ -91,6 +91,23 @@ def test_a_cell_is_never_syntax(lifted):
     assert event[2][2].endswith("#integer>")
 
 
+@pytest.mark.parametrize(
+    ("datatype", "edge", "past"),
+    [
+        ("negativeInteger", "-1", "0"),
+        ("nonPositiveInteger", "0", "1"),
+        ("nonNegativeInteger", "0", "-1"),
+        ("positiveInteger", "1", "0"),
+    ],
+)
+def test_a_whole_number_must_be_in_its_datatypes_range(lifted, datatype, edge, past):
+    template = f'<urn:s> <urn:p> "{{n}}"^^xsd:{datatype} .'
+    assert values(lifted(f"n\n{edge}\n", template)) == [[edge]]
+    for cell in past, "-1.5", "few":
+        with pytest.raises(eventcloud.InputError, match=f"'{cell}' is not an xsd:{datatype}"):
+            lifted(f"n\n{edge}\n{cell}\n", template)
+
+
 def test_an_empty_cell_leaves_out_its_triples(lifted):
     assert values(lifted("1489017527,\n1489018733,N/A\n,7", NUMBERED)) == [
         [READINGS[0][0]],

@@ -24,6 +24,8 @@ _WHOLE: dict[str, tuple[int | None, int | None]] = {
     "integer": (None, None),
     "nonNegativeInteger": (0, None),
     "positiveInteger": (1, None),
+    "nonPositiveInteger": (None, 0),
+    "negativeInteger": (None, -1),
 }
 for _name, _bits in ("Byte", 8), ("Short", 16), ("Int", 32), ("Long", 64):
     _WHOLE[_name.lower()] = -(2 ** (_bits - 1)), 2 ** (_bits - 1) - 1
