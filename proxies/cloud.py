@@ -10,6 +10,7 @@ import sniffio
 
 from eventcloud.errors import Error
 from eventcloud.proxies import admin
+from eventcloud.proxies.arguments import check_path, check_seconds, check_type
 from eventcloud.proxies.inputs import TermLike, term_of
 from eventcloud.proxies.locating import KeysPath, find_addresses, find_credentials
 from eventcloud.proxies.loop import start_loop_thread
@@ -225,6 +226,13 @@ async def _original(session: Session, graph: TermLike) -> list[RdflibQuad]:
     return [(node(s), node(p), node(o), node(g)) for s, p, o, g in quads]
 
 
+def _check_connection(address: object, timeout: float, keys: object, token: object) -> None:
+    check_type("address", address, str | None, 'a string such as "127.0.0.1:7600"')
+    check_seconds("timeout", timeout)
+    check_path("keys", keys)
+    check_type("token", token, str | None, "a string")
+
+
 def connect(
     address: str | None = None,
     *,
@@ -245,6 +253,7 @@ def connect(
 
     With `offline`, a cloud that cannot be reached yet is no error: spools and mirrors work at once.
     """
+    _check_connection(address, timeout, keys, token)
     return Cloud(address, timeout, find_credentials(keys, token, address), offline)
 
 
@@ -258,6 +267,7 @@ async def open_cloud(
     offline: bool = False,
 ) -> AsyncIterator[AsyncCloud]:
     """As `connect`, for `async with`, under trio or asyncio."""
+    _check_connection(address, timeout, keys, token)
     environment = find_credentials(keys, token, address)
     if sniffio.current_async_library() == "trio":
         async with open_session(address, timeout, environment, offline=offline) as session:

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
+from eventcloud.proxies.arguments import check_reading
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.rdf.typed import parse_term
@@ -57,6 +58,7 @@ def reader_of(
     limits: Limits,
 ) -> Callable[[], Iterable[Quad]]:
     """A function that gives the same quads each time that it is called."""
+    check_reading(format, base, contexts)
     options: dict[str, Any] = {
         "format": format,
         "base": base,

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Self
 
 from eventcloud.errors import Error
+from eventcloud.proxies.arguments import check_timeout
 from eventcloud.proxies.difference import Difference
 from eventcloud.proxies.follower import Follower
 from eventcloud.proxies.loop import Loop
@@ -22,6 +23,7 @@ class LiveQuery(_LiveQuery):
 
     def receive(self, timeout: float | None = None) -> Difference:
         """The whole result the first time, and then how it has changed; or `TimeoutError`."""
+        check_timeout(timeout)
         while not (difference := self._follower.take()):
             self._loop.block(partial(self._follower.wait, timeout))
         return difference
@@ -52,6 +54,7 @@ class AsyncLiveQuery(_LiveQuery):
     """`LiveQuery`, to be awaited."""
 
     async def receive(self, timeout: float | None = None) -> Difference:
+        check_timeout(timeout)
         while not (difference := self._follower.take()):
             await self._loop.run(partial(self._follower.wait, timeout))
         return difference

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from functools import partial
+from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Self
 from uuid import UUID
@@ -9,6 +10,7 @@ from uuid import UUID
 import trio
 
 from eventcloud.errors import Error, InputError
+from eventcloud.proxies.arguments import check_path, check_reading, check_timeout, check_type
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.inputs import Contexts, Data, TermLike, in_graph, reader_of, term_of
 from eventcloud.proxies.loop import Loop
@@ -51,12 +53,14 @@ class _Receipt:
 class Receipt(_Receipt):
     def wait(self, timeout: float | None = None) -> None:
         """Returns once the publication is durable."""
+        check_timeout(timeout)
         if not self.durable:
             self._loop.block(partial(self._wait, timeout))
 
 
 class AsyncReceipt(_Receipt):
     async def wait(self, timeout: float | None = None) -> None:
+        check_timeout(timeout)
         await self._loop.run(partial(self._wait, timeout))
 
 
@@ -88,6 +92,8 @@ class _Publisher:
         spool_bytes: int | None = None,
         signing_key: "Key | None" = None,
     ) -> None:
+        check_path("spool", spool)
+        check_type("spool_bytes", spool_bytes, Real | None, "a number of bytes")
         self._context = context
         self._convert: Converter | None = None
         self._session = session
@@ -133,6 +139,7 @@ class _Publisher:
         base: str | None,
         contexts: Contexts | None,
     ) -> Publication:
+        check_reading(format, base, contexts)
         limits, target = self._session.limits, term_of(graph, "graph")
         if isinstance(data, str | bytes) and not contexts:
             quads = parse_text(data, format, base, limits)

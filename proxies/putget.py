@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.arguments import check_sparql
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
 from eventcloud.proxies.past import Moment, Version, find_version, version_pages
@@ -134,10 +135,12 @@ class AsyncPutGetProxy(AsyncFace):
     async def query(
         self, query: str, *, base: str | None = None, strict_default_graph: bool = False
     ) -> "Result":
+        check_sparql("query", query, base)
         source = SparqlText(query, "query", base, strict_default_graph)
         return _to_result(*await self._run(partial(self._store.query_whole, source)))
 
     async def update(self, update: str, *, base: str | None = None) -> Updated:
+        check_sparql("update", update, base)
         source = SparqlText(update, "update", base)
         return Updated(*await self._run(partial(self._store.update, source)))
 
@@ -269,6 +272,7 @@ class PutGetProxy:
     def query(
         self, query: str, *, base: str | None = None, strict_default_graph: bool = False
     ) -> "Result":
+        check_sparql("query", query, base)
         source = SparqlText(query, "query", base, strict_default_graph)
         return _to_result(*self._block(partial(self._async._store.query_whole, source)))
 

@@ -6,10 +6,12 @@ import threading
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack
 from weakref import WeakSet
 
 from eventcloud.errors import Error, InputError
+from eventcloud.proxies.arguments import check_sparql, check_timeout, check_type
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.follower import Follower, follow
 from eventcloud.proxies.inbox import Inbox
@@ -58,6 +60,7 @@ class _Subscription:
         return f"<Subscription {self.name!r}>"
 
     def _offset_of(self, note: Notification | int) -> int:
+        check_type("note", note, Notification | int, "a notification or its offset")
         if isinstance(note, Notification) and note.subscription.name != self.name:
             raise InputError(f"that notification is of subscription {note.subscription.name!r}")
         return note if isinstance(note, int) else note.offset
@@ -174,6 +177,10 @@ class _Subscriber:
         given: SubscriptionOptions,
         **rest: Any,
     ) -> _Handle:
+        check_sparql("query", query)
+        check_type("max_rate", rest["max_rate"], Real | None, "a number per second")
+        if callback is not None and not callable(callback):
+            raise InputError(f"`on_notification` must be a function, not {type(callback).__name__}")
         options = await options_of(self._session, given)
         inbox = await self._listener.subscribe(query, options=options, **rest)
         subscription = kind(self, inbox, callback)
@@ -181,9 +188,14 @@ class _Subscriber:
         return subscription
 
     async def _follow(self, query: str) -> Follower:
+        check_sparql("query", query)
         follower = await follow(self._session, query)
         self._followers.add(follower)
         return follower
+
+    async def _unsubscribe(self, name: str) -> None:
+        check_type("name", name, str, "a subscription's name")
+        await unsubscribe(self._session, name)
 
     async def _close(self) -> None:
         for follower in list(self._followers):
@@ -249,7 +261,7 @@ class SubscribeProxy(_Subscriber):
         return self._receive(None, timeout)
 
     def unsubscribe(self, name: str) -> None:
-        self._loop.block(partial(unsubscribe, self._session, name))
+        self._loop.block(partial(self._unsubscribe, name))
 
     def close(self) -> None:
         if not self._listener.closed:
@@ -264,6 +276,7 @@ class SubscribeProxy(_Subscriber):
     def _receive(
         self, inbox: Inbox | None, timeout: float | None, for_callback: bool = False
     ) -> Notification:
+        check_timeout(timeout)
         deadline = self._listener.deadline(timeout)
         while not (notification := self._listener.take(inbox, for_callback)):
             self._loop.block(partial(self._listener.wait, inbox, deadline, for_callback))
@@ -315,7 +328,7 @@ class AsyncSubscribeProxy(_Subscriber, AsyncFace):
         return await self._receive(None, timeout)
 
     async def unsubscribe(self, name: str) -> None:
-        await self._loop.run(partial(unsubscribe, self._session, name))
+        await self._loop.run(partial(self._unsubscribe, name))
 
     async def close(self) -> None:
         await self._loop.run(self._close)
@@ -329,6 +342,7 @@ class AsyncSubscribeProxy(_Subscriber, AsyncFace):
     async def _receive(
         self, inbox: Inbox | None, timeout: float | None, for_callback: bool = False
     ) -> Notification:
+        check_timeout(timeout)
         deadline = self._listener.deadline(timeout)
         while not (notification := self._listener.take(inbox, for_callback)):
             await self._loop.run(partial(self._listener.wait, inbox, deadline, for_callback))

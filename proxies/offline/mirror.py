@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from numbers import Real
+from os import PathLike
 from typing import NoReturn, Self
 
 import trio
 
 from eventcloud.errors import Error, InputError, UnavailableError, UnsupportedError
+from eventcloud.proxies.arguments import check_type
 from eventcloud.proxies.face import AsyncFace
 from eventcloud.proxies.inputs import Contexts, Data, TermLike, reader_of, term_of
 from eventcloud.proxies.offline.copy import Copy
@@ -22,6 +25,8 @@ class _Mirror:
     def __init__(
         self, session: Session, folder: FolderPath, space: TermLike, sync_every: float | None
     ) -> None:
+        check_type("folder", folder, str | PathLike, "a path")
+        check_type("sync_every", sync_every, Real | None, "a number of seconds")
         if sync_every is not None and not sync_every > 0:
             raise InputError("sync_every is a number of seconds above zero, or None")
         self._session = session

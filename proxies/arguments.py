@@ -1,0 +1,46 @@
+"""Refuses arguments of the wrong type, which would otherwise fail far from the call."""
+
+from collections.abc import Mapping
+from math import isnan
+from numbers import Real
+from os import PathLike
+from types import UnionType
+
+from eventcloud.errors import InputError
+
+
+def check_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
+    """The error gives the value's type alone, as the value may be a secret."""
+    if not isinstance(value, kind):
+        raise InputError(f"`{name}` must be {wanted}, not {type(value).__name__}")
+
+
+def check_path(name: str, path: object) -> None:
+    check_type(name, path, str | PathLike | None, "a path")
+
+
+def check_sparql(name: str, text: object, base: object = None) -> None:
+    if isinstance(text, PathLike):
+        raise InputError(f"`{name}` must be SPARQL text, not a path; pass path.read_text()")
+    check_type(name, text, str, "SPARQL text")
+    check_type("base", base, str | None, "an IRI as a string")
+
+
+def check_reading(format: object, base: object, contexts: object) -> None:
+    if format is not None:  # this is on the path of every publication
+        check_type("format", format, str, 'a name such as "turtle"')
+    if base is not None:
+        check_type("base", base, str, "an IRI as a string")
+    if contexts is not None:
+        check_type("contexts", contexts, Mapping, "a dict of JSON-LD contexts by URL")
+
+
+def check_seconds(name: str, seconds: float) -> None:
+    check_type(name, seconds, Real, "a number of seconds")
+    if isnan(seconds):
+        raise InputError(f"`{name}` must be a number of seconds, not NaN")
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None:
+        check_seconds("timeout", timeout)
