@@ -51,7 +51,10 @@ class _Shape(NamedTuple):
 def plan_by_shape(text: str, limits: Limits) -> SubscriptionPlan | None:
     """What `plan_subscription` gives. None leaves the query to that, with any error in it."""
     found = _recognised(text, limits)
-    return found and _filled_plan(*found)
+    try:
+        return found and _filled_plan(*found)
+    except RecursionError:  # filling in takes more of the stack than planning does
+        return None
 
 
 def columns_by_shape(text: str, limits: Limits) -> tuple[str, ...] | None:
@@ -102,6 +105,9 @@ def _shape_of(outline: str, limits: Limits) -> _Shape | None:
         plan = plan_subscription(outline, limits=limits)
     except InputError:
         return None
+    grouping = plan.selection.grouping
+    if grouping and any(isinstance(each, Bgp) for each in descendants(grouping.then)):
+        return None  # a constant could make one fragment of a pattern there and one in WHERE
     terms: list[Expression] = []
     for element in descendants(plan.selection.where):
         if isinstance(element, Bgp):

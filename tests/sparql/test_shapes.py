@@ -87,3 +87,15 @@ def test_a_known_shape_hides_no_error(constant, limits, error, cause):
     assert is_shared("ASK { ?s <urn:p> [ <urn:q> <urn:a> ] }")
     with pytest.raises(error, match=cause):
         plan_standing(f"ASK {{ ?s <urn:p> {constant} }}", PLAIN, name="alerts", limits=limits)
+
+
+def test_a_pattern_that_recurs_after_the_grouping_is_one_fragment():
+    having = "HAVING(EXISTS { ?s :p :a BIND(?s AS ?t) })"
+    plan = plan_standing(f"{PREFIX} SELECT ?s {{ ?s :p :a }} GROUP BY ?s {having}", PLAIN)
+    assert [each.pattern for each in plan.fragments] == [(None, f"<{EX}p>", f"<{EX}a>", None)]
+
+
+def test_an_expression_nested_up_to_the_limit_is_planned():
+    nested = "?v || ?v && ?v = ?v + ?v * -(" * 95 + "1" + ")" * 95
+    plan = plan_standing(f"{PREFIX} SELECT ?s {{ ?s :p ?v FILTER({nested}) }}", PLAIN)
+    assert plan.variables == ("s",)
