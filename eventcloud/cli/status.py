@@ -42,7 +42,8 @@ def _write_report(found: dict[str, Any]) -> None:
     quads = "some quads out of reach" if found["quads"] is None else counted(found["quads"], "quad")
     sizes = f"{counted(len(peers), 'peer')}, {counted(len(zones), 'zone')}, {quads}"
     write(f"cloud {found['cloud']} is {health}: {sizes}\n\n")
-    write_table(["peer", "address", "state"], map(_peer_row, peers))
+    barred = {each["id"] for each in found["barred"]}
+    write_table(["peer", "address", "state"], (_peer_row(peer, barred) for peer in peers))
     write("\n")
     space = sum(map(_volume, zones))
     rows = (_zone_row(zone, _volume(zone) / space) for zone in zones)
@@ -60,9 +61,9 @@ def _evidence_rows(found: dict[str, Any]) -> list[list[str]]:
     ]
 
 
-def _peer_row(peer: dict[str, Any]) -> list[str]:
+def _peer_row(peer: dict[str, Any], barred: set[str]) -> list[str]:
     state = ("up" if peer["up"] else "down") + (", leaving" if peer["leaving"] else "")
-    return [peer["id"], peer["address"], state]
+    return [peer["id"], peer["address"], "barred" if peer["id"] in barred else state]
 
 
 def _zone_row(zone: dict[str, Any], share: float) -> list[str]:

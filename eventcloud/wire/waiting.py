@@ -9,6 +9,7 @@ import trio
 from eventcloud.rdf.pacing import Slices
 
 _Result = TypeVar("_Result")
+_ALARMS = trio.lowlevel.RunVar[dict[float, trio.Event]]("alarms")
 
 
 class Signal:
@@ -34,7 +35,18 @@ async def nap(period_s: float) -> None:
 
     The period must be a power of two, or rounding could make the next multiple this very moment.
     """
-    await trio.sleep_until((trio.current_time() // period_s + 1) * period_s)
+    deadline = (trio.current_time() // period_s + 1) * period_s
+    if (alarms := _ALARMS.get(None)) is None:
+        _ALARMS.set(alarms := {})
+    if deadline not in alarms:  # one timer for them all: each connection has such a chore
+        alarms[deadline] = trio.Event()
+        trio.lowlevel.spawn_system_task(_ring, alarms, deadline)
+    await alarms[deadline].wait()
+
+
+async def _ring(alarms: dict[float, trio.Event], deadline: float) -> None:
+    await trio.sleep_until(deadline)
+    alarms.pop(deadline).set()
 
 
 @asynccontextmanager

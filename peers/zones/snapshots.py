@@ -60,17 +60,17 @@ class SnapshotSender:
         self._environment = environment
 
     async def run(self) -> None:
-        replica, links = self._replica, self._router.links
+        replica, links, me = self._replica, self._router.links, self._router.directory.me.id
         sending: set[PeerId] = set()
         async with task_group() as tasks:
             while True:
+                await replica.progressed.until(lambda: replica.log.leader == me)
                 for member in replica.log.lacking_state():
                     # The copy must already name the member, or the member would throw it away.
                     if member not in sending and member in replica.state.membership.members:
                         sending.add(member)
                         tasks.start_soon(self._serve, member, sending)
-                is_leader = replica.log.leader == self._router.directory.me.id
-                behind = set(replica.info.members) - replica.log.in_step() if is_leader else ()
+                behind = set(replica.info.members) - replica.log.in_step()
                 await nap(_LOOK_EVERY_S / 8 if any(map(links.is_up, behind)) else _LOOK_EVERY_S)
 
     async def _serve(self, member: PeerId, sending: set[PeerId]) -> None:

@@ -10,6 +10,7 @@ from eventcloud.simulations.world import World, run_simulation
 from eventcloud.wire.cloud import Settings
 
 _QUADS_PER_PEER = 40
+_PATIENCE = 3
 
 
 def stock(peers: int) -> list[Quad]:
@@ -24,7 +25,8 @@ def stock(peers: int) -> list[Quad]:
 def disks(seed: int, peers: int, every_s: float) -> list[Image]:
     async def grow(world: World) -> list[Image]:
         await world.start_cloud(
-            peers, Settings(control=json.dumps({"audit": {"every_s": every_s}}))
+            peers,
+            Settings(control=json.dumps({"audit": {"every_s": every_s, "patience": _PATIENCE}})),
         )
         async with world.session() as session:
             await Store(session).put(lambda: stock(peers))

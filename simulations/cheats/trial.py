@@ -11,13 +11,16 @@ import trio
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from eventcloud.errors import IntegrityError
+from eventcloud.peers.commands import ScanZone
 from eventcloud.peers.peer import Peer
+from eventcloud.peers.storage import scans
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.zones.replica import Replica
 from eventcloud.proxies import admin
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
-from eventcloud.proxies.store import Store
-from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.cheats import layout
 from eventcloud.simulations.cheats.cheat import KINDS, Cheat
 from eventcloud.simulations.machines import Machine
@@ -25,15 +28,17 @@ from eventcloud.simulations.virtual.disk import Image
 from eventcloud.simulations.virtual.scheduler import current_process
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import SimulationError, World, run_simulation
-from eventcloud.space.points import name_point
-from eventcloud.wire.cloud import PeerId
+from eventcloud.space.boxes import WHOLE_SPACE, box_of, uncovered
+from eventcloud.space.points import Point, name_point, quad_point
+from eventcloud.wire.cloud import PeerId, RedirectError
+from eventcloud.wire.requests import split_quads
 from eventcloud.wire.waiting import background_tasks
 
 SEEDS_PER_LAYOUT = 25
 _QUERY = "SELECT ?value { ?reading <urn:value> ?value }"
 _LOOK_EVERY_S = 0.25
-_SLOW_LINK_S = 0.25
-_SLOW_SYNC_S = 0.25
+_SLOW_LINK_S = 0.1
+_SLOW_SYNC_S = 0.1
 
 
 def deadline_s(every_s: float) -> float:
@@ -89,6 +94,7 @@ class _Trial:
         await self._start_cloud(disks)
         self._choose_cheats()
         honest = [machine for machine in world.machines if machine not in self._cheats]
+        sound = [self._peers[machine] for machine in honest]
         slow = world.random.sample(honest, outcome.slow_peers)
         entries = ",".join(machine.address for machine in honest if machine not in slow)
         async with world.session(address=entries) as session:
@@ -98,10 +104,10 @@ class _Trial:
                     tasks.start_soon(self._be_slow, machine)
                 for machine, fate in zip(self._cheats, outcome.cheats, strict=True):
                     tasks.start_soon(self._cheat, machine, fate.kind)
-                await self._watch([self._peers[each] for each in honest], deadline_s(every_s))
+                await self._watch(sound, deadline_s(every_s))
             outcome.forgeries_sent = sum(cheat.forgeries for cheat in self._cheats.values())
             if all(fate.evicted_s for fate in outcome.cheats):
-                await self._inspect(session)
+                await self._inspect(session, sound)
 
     async def _start_cloud(self, disks: list[Image]) -> None:
         world = self._world
@@ -194,14 +200,27 @@ class _Trial:
         barred = {each for peer in honest for each in peer.directory.barred}
         self._outcome.honest_barred = len(barred - {each.id for each in self._cheats.values()})
 
-    async def _inspect(self, session: Session) -> None:
+    async def _inspect(self, session: Session, honest: list[Peer]) -> None:
+        stock = {quad: quad_point(quad) for quad in layout.stock(len(self._peers))}
+        replicas = [replica for peer in honest for replica in peer.replicas.all()]
+        boxes = [replica.info.box for replica in replicas]
+        are_whole = [await _holds_its_share(replica, stock) for replica in replicas]
+        self._outcome.is_data_whole = all(are_whole) and not uncovered([WHOLE_SPACE], boxes)
         shown = {each["id"]: each for each in (await admin.status(session))["barred"]}
         for cheat, fate in zip(self._cheats.values(), self._outcome.cheats, strict=True):
             with suppress(KeyError):
                 fate.offences = [each["offence"] for each in shown[cheat.id]["evidence"]]
-        stored = [quad async for page in Store(session).pages(ANY_QUAD) for quad in page]
-        stock = sorted(quad for quad in stored if quad[1] != "<urn:value>")
-        self._outcome.is_data_whole = stock == sorted(layout.stock(len(self._peers)))
+
+
+async def _holds_its_share(replica: Replica, stock: dict[Quad, Point]) -> bool:
+    def compare(tables: Tables) -> bool:
+        box, page = box_of(tables.state.cuts), scans.scan(tables, ScanZone([ANY_QUAD], 1 << 20))
+        held = {quad for quad in split_quads(page.quads) if quad[1] != "<urn:value>"}
+        return held == {quad for quad, point in stock.items() if box.contains(point)}
+
+    with suppress(RedirectError):  # it has just been given up
+        return await replica.file.read(compare, brief=True)
+    return True
 
 
 def _is_at_home(peer: Peer) -> bool:

@@ -25,7 +25,7 @@ def study(outcomes: list[Outcome], peers: int, every_s: float) -> Study:
         "`status` shows two witnesses' evidence against each": _is_evidence_shown,
         f"no honest peer is barred, though {figures['slow_peers']} are slow": _are_spared,
         f"none of {figures['forgeries_sent']} forged notifications is accepted": _is_unfooled,
-        "what was stored before is whole afterwards": _is_whole,
+        "every honest replica still holds all that was stored": _is_whole,
     }
     failed = {text: [o.seed for o in outcomes if not holds(o)] for text, holds in demands.items()}
     figures["failed_seeds"] = sorted({seed for seeds in failed.values() for seed in seeds})

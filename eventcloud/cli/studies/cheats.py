@@ -24,7 +24,7 @@ from eventcloud.simulations.studies.study import Progress, Study
     "--every",
     type=click.FloatRange(1, 600),
     metavar="SECONDS",
-    default=10.0,
+    default=5.0,
     help="How often each audit is made.",
 )
 @seeds_options

@@ -209,7 +209,8 @@ class _Examiner:
             return
         recent = [(at, each) for at, each in case.lapses if now - at < audit.memory_s]
         if lapse is None:
-            case.lapses = [(at, each) for at, each in recent if not each.is_silence]
+            forgiven = next((each for each in recent if each[1].is_silence), None)
+            case.lapses = [each for each in recent if each is not forgiven]
             return
         zone, case.lapses = self._replica.info, [*recent, (now, lapse)]
         log.info("peer %s failed a check in zone %s: %s", key[1], zone.id, lapse.detail)

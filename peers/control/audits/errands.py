@@ -3,6 +3,7 @@
 They concern a zone that this peer owns, so nobody else is on the way who could be to blame.
 """
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from eventcloud.errors import UnavailableError
@@ -16,15 +17,25 @@ from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.cloud import Introduce, PeerInfo
 from eventcloud.wire.handshake import ConnectionLostError
 from eventcloud.wire.requests import Get
+from eventcloud.wire.waiting import task_group
+
+_OF_EACH_KIND = 2
 
 
 async def check_forwarding(tenure: Tenure, fellow: PeerInfo, patience: int) -> Lapse | None:
     async with visiting(tenure.environment.network, fellow) as visit:
         errands = _Errands(tenure, fellow, visit, patience)
-        lapse = await errands.look_up() or await errands.fetch()
-        if lapse:
+        lapses: list[Lapse] = []
+
+        async def send_on(errand: Callable[[], Awaitable[Lapse | None]]) -> None:
+            lapses.extend(filter(None, [await errand()]))
+
+        async with task_group() as tasks:
+            for errand in (errands.look_up, errands.fetch) * _OF_EACH_KIND:
+                tasks.start_soon(send_on, errand)
+        if lapses:
             await errands.show_the_way_is_open()
-        return lapse
+        return min(lapses, key=lambda each: each.is_silence, default=None)
 
 
 class _Errands:

@@ -14,7 +14,7 @@ class Lapse(NamedTuple):
     offence: Offence
     detail: str
     is_silence: bool = False
-    """No answer, rather than a wrong one. Bad luck looks the same, so one pass forgives it."""
+    """No answer, rather than a wrong one. Bad luck looks the same, so each pass forgives one."""
 
 
 class Audit(Component, frozen=True):
