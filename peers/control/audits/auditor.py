@@ -40,6 +40,7 @@ _LOOK_EVERY_S = 1.0
 _LONGEST_STEP_S = 6.0
 _SMALLEST_JURY = 3
 _UNDER_SUSPICION = 0.2
+_HASTY_SWEEPS = 3
 _SWEEP = "digests", ""
 
 _Check = Callable[[], Awaitable[Lapse | None]]
@@ -109,8 +110,7 @@ class _Examiner:
         self._has_traffic = False
         """Since the last probe. An idle zone is spared them, as each stays in its history."""
         self._looked_into: dict[PeerId, float] = {}
-        if replica.copied_from:  # to be borne out while those who could do so are still there
-            self._case(_SWEEP).share = 0
+        self._hasty_sweeps = _HASTY_SWEEPS
 
     def applied(self, index: int, command: Request[Any], result: object) -> None:
         if isinstance(command, Attest) and isinstance(result, Digest):
@@ -134,12 +134,19 @@ class _Examiner:
         self._cases = {key: c for key, c in self._cases.items() if key[1] in ("", *zone.replicas)}
         is_juror = self._directory.me.id in zone.replicas and len(zone.replicas) >= _SMALLEST_JURY
         if is_juror and zone.owner and not zone.frozen:
+            self._hasten_if_a_copy()
             for key, check in self._checks(audit).items():
                 case = self._case(key)
                 waited_s = trio.current_time() - case.checked_at
                 if not case.is_open and waited_s >= case.share * audit.every_s:
                     case.is_open = True
                     tasks.start_soon(self._make, key, case, check, audit)
+
+    def _hasten_if_a_copy(self) -> None:
+        """So that it is borne out while all are still there. A large one has to take its time."""
+        if self._replica.copied_from and self._hasty_sweeps and not self._case(_SWEEP).is_open:
+            self._hasty_sweeps -= 1
+            self._case(_SWEEP).share = 0
 
     def _checks(self, audit: Audit) -> dict[tuple[str, PeerId], _Check]:
         zone, links = self._replica.info, self._auditor.router.links

@@ -7,10 +7,13 @@ from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated, stored_rows
 
+NO_PROBES = '{"audit": {"use": "off"}}'
+"""For tests that count rows, to which the audits' probe events would add."""
+
 
 @simulated
 async def test_what_was_deleted_leaves_only_its_graphs_counter(world):
-    await world.start_cloud(3, Settings(history_s=10, mailbox_s=10))
+    await world.start_cloud(3, Settings(history_s=10, mailbox_s=10, control=NO_PROBES))
     async with world.session() as session:
         client = Client(session)
         await client.subscribe(name="never acknowledged")
@@ -27,7 +30,7 @@ async def test_what_was_deleted_leaves_only_its_graphs_counter(world):
 
 @simulated
 async def test_events_expire_by_source_or_graph_prefix_once_unchanged_for_long(world):
-    await world.start_cloud(3)
+    await world.start_cloud(3, Settings(control=NO_PROBES))
     async with world.session() as session:
         client = Client(session)
         rules = [{"age_s": 20, "source": "brief"}, {"age_s": 20, "graph_prefix": "urn:tmp:"}]

@@ -18,7 +18,7 @@ from tests.peers.control.audits.audited import (
     several_rounds,
     start_audited,
 )
-from tests.peers.simulated import Client, reading, readings, simulated, stored_rows
+from tests.peers.simulated import Client, reading, readings, replicas_of, simulated, stored_rows
 
 
 async def rows_in(replica):
@@ -116,6 +116,24 @@ async def test_probes_are_out_of_users_sight(world):
         assert [each.name for each in await session.call(ListSources())] == ["source"]
         with pytest.raises(InputError, match="kept for audits"):
             await client.publish([1], graph="<urn:eventcloud:audit:0:0>")
+
+
+@simulated
+async def test_retention_leaves_of_probes_only_their_graphs_counters(world):
+    await start_audited(world, history_s=2)
+    async with world.session() as session:
+        await Client(session).publish(range(20, 26), pause_s=1)
+    assert await stored_rows(world, "changes") > 0
+    await several_rounds()
+    for table in "changes", "history", "mail", "mailboxes", "fragments":
+        assert await stored_rows(world, table) == 0, table
+    assert await stored_rows(world, "headers") == 3 * (26 + 3)
+
+
+@simulated
+async def test_a_new_clouds_copies_are_borne_out_at_once_at_the_usual_pace(world):
+    await world.start_cloud(3)
+    await world.until(lambda: not any(each.copied_from for each in replicas_of(world)), 8)
 
 
 @simulated

@@ -36,26 +36,24 @@ def test_a_tampered_file_is_rebuilt_and_a_cheat_is_barred(tmp_path):
         _, (*_, address) = run.serve("tracker", "--listen", "127.0.0.1:0", "--keys", "keys")
         run.address = address
         peer = "peer", "--tracker", address, "--listen", "127.0.0.1:0", "--keys", "keys", "--data"
-        run.serve(*peer, "peer-0", "--create")
-        run.serve(*peer, "peer-1")
+        first, _ = run.serve(*peer, "peer-0", "--create")
+        second, _ = run.serve(*peer, "peer-1")
         third, (_, _, third_id, *_) = run.serve(*peer, "peer-2")
         with eventcloud.connect(address, keys=tmp_path / "keys") as cloud:
             run("control", "audit", "every_s=1", "--keys", "keys")
             cloud.putget().put(run.events(range(200)), format="nquads")
             wait_until(lambda: cloud.status()["healthy"])
 
-            third.terminate()
-            third.wait()
+            stop(first, second, third)
             for file in (tmp_path / "peer-2").glob("zone-*.sqlite"):
                 with closing(sqlite3.connect(file)) as db, db:
                     db.execute("INSERT INTO floors VALUES ('<urn:planted>', 7)")
-            third, _ = run.serve(*peer, "peer-2")
+            *_, (third, _) = (run.serve(*peer, f"peer-{n}") for n in range(3))
             wait_until(lambda: len(list((tmp_path / "peer-2").glob("damaged-*.sqlite"))) == 3)
             assert (
                 wait_until(lambda: (status := cloud.status())["healthy"] and status)["barred"] == []
             )
-            third.terminate()
-            third.wait()
+            stop(third)
 
             with subprocess.Popen(
                 [sys.executable, "-c", CHEATING_PEER, address], cwd=tmp_path
@@ -69,6 +67,12 @@ def test_a_tampered_file_is_rebuilt_and_a_cheat_is_barred(tmp_path):
             assert len(list(cloud.putget().get())) == 200
         outcome = run(*peer, "peer-2", status=1)
         assert "the cloud has barred this peer" in outcome.stderr
+
+
+def stop(*processes):
+    for process in processes:
+        process.terminate()
+        process.wait()
 
 
 def barred_according_to(run):
