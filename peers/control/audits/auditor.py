@@ -80,15 +80,25 @@ class Auditor:
         if replica := self.replicas.get(finding.zone):
             self._examiner(replica).look_into(finding.accused)
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         async with task_group() as tasks:
+            tasks.start_soon(self._watch_for_copies, tasks)
             while True:
                 await nap(_LOOK_EVERY_S)
-                self._examiners = {each: self._examiner(each) for each in self.replicas.all()}
-                if audit := self.controls.get(Audit):
-                    for examiner in self._examiners.values():
-                        examiner.begin_what_is_due(audit, tasks)
-        raise AssertionError
+                self._begin_what_is_due(tasks)
+
+    async def _watch_for_copies(self, tasks: trio.Nursery) -> NoReturn:
+        """A new cloud's are best borne out before its zones fill up."""
+        while True:
+            await self.router.directory.changed.wait()
+            if any(replica.copied_from for replica in self.replicas.all()):
+                self._begin_what_is_due(tasks)
+
+    def _begin_what_is_due(self, tasks: trio.Nursery) -> None:
+        self._examiners = {each: self._examiner(each) for each in self.replicas.all()}
+        if audit := self.controls.get(Audit):
+            for examiner in self._examiners.values():
+                examiner.begin_what_is_due(audit, tasks)
 
     def _examiner(self, replica: Replica) -> "_Examiner":
         if replica not in self._examiners:
@@ -144,7 +154,8 @@ class _Examiner:
 
     def _hasten_if_a_copy(self) -> None:
         """So that it is borne out while all are still there. A large one has to take its time."""
-        if self._replica.copied_from and self._hasty_sweeps and not self._case(_SWEEP).is_open:
+        is_unbegun = self._replica.copied_from and self.comparisons.is_at_start
+        if is_unbegun and self._hasty_sweeps and not self._case(_SWEEP).is_open:
             self._hasty_sweeps -= 1
             self._case(_SWEEP).share = 0
 

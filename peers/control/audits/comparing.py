@@ -122,6 +122,10 @@ class Comparisons:
         self._struck_until: dict[PeerId, int] = {}
         """An honest peer needs one lost round to find out, so those logged by then do not count."""
 
+    @property
+    def is_at_start(self) -> bool:
+        return self._next == Stretch()
+
     async def sweep(self) -> None:
         """Compares the next stretch and some random ones, or again those that were disputed."""
         replica, stretches, self._disputed = self._replica, self._disputed, []
@@ -138,7 +142,7 @@ class Comparisons:
             self._note_silence(this)
         if is_onward and (this.is_backed or not replica.copied_from):
             self._next = this.digest.sequel
-            if self._next == Stretch():
+            if self.is_at_start:
                 replica.copied_from = None
 
     async def compare(self, stretches: list[Stretch]) -> None:
