@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY_S = 2.0
 _MEMORY_S = 3600.0
 _FADED = 0.6
+_AFTERMATH_S = 600.0
+_RISEN = 2
 
 _Share = Annotated[float, Meta(gt=0, le=1)]
 _Seconds = Annotated[float, Meta(ge=0, le=_MEMORY_S)]
@@ -38,6 +40,9 @@ class Reading(NamedTuple):
     at_s: float
     demand: float
     """How busy the peers are, added up: the peers that the load would keep fully busy."""
+    peers: int = 0
+    bytes_per_s: float = 0.0
+    """The traffic of clients' work, without the data that the cloud moves about by itself."""
 
 
 class Elasticity(Component, frozen=True):
@@ -74,10 +79,20 @@ class Thresholds(Elasticity, frozen=True):
             return peers
         lately = _demands(readings, self.grow_after_s)
         # Reports are averages, in which a burst lingers as it fades.
-        if lately and min(lately) > self.high * peers and lately[-1] > _FADED * max(lately):
+        is_busy = lately and min(lately) > self.high * peers and lately[-1] > _FADED * max(lately)
+        if is_busy and not self._is_aftermath(readings, peers):
             return min(2 * peers, ceil(lately[-1] / fmean([self.low, self.high])))
         lately = _demands(readings, self.shrink_after_s)
         return peers - 1 if lately and max(lately) < self.low * (peers - 1) else peers
+
+    def _is_aftermath(self, readings: Sequence[Reading], peers: int) -> bool:
+        """Merging a released peer's zone is hard work, which must not call that peer back."""
+        now = readings[-1]
+        larger = [r for r in readings if r.peers > peers and now.at_s - r.at_s < _AFTERMATH_S]
+        if not larger or larger[-1].demand > self.high * peers:
+            return False
+        calm = (r for r in larger if larger[-1].at_s - r.at_s <= self.shrink_after_s)
+        return now.bytes_per_s <= _RISEN * max(each.bytes_per_s for each in calm)
 
 
 def _demands(readings: Sequence[Reading], span_s: float) -> list[float]:
@@ -117,17 +132,18 @@ class Scaler:
 
     async def _step(self) -> None:
         policy, known = self._controls.get(Elasticity), self._directory.peers
-        busy = [
-            report.busy
+        reports = [
+            report
             for report in self._loads.reports()
             if not (report.peer in known and known[report.peer].leaving)
         ]
-        if not policy or not busy:
+        if not policy or not reports:
             self._readings.clear()
             return
-        self._readings.append(Reading(trio.current_time(), sum(busy)))
-        if len(busy) != self._peers:
-            self._peers, self._changed_at = len(busy), trio.current_time()
+        demand, bytes_per_s = sum(r.busy for r in reports), sum(r.bytes_per_s for r in reports)
+        self._readings.append(Reading(trio.current_time(), demand, len(reports), bytes_per_s))
+        if len(reports) != self._peers:
+            self._peers, self._changed_at = len(reports), trio.current_time()
         wanted = self._wanted(policy, self._peers)
         if wanted > self._peers:
             await self._grow(policy)

@@ -37,6 +37,17 @@ def test_no_steady_load_makes_it_undo_its_own_step():
             assert then == 0 or (wanted([demand] * 20, then) - then) * (then - peers) >= 0
 
 
+def test_the_work_of_a_release_calls_no_peer_back_but_more_traffic_does():
+    def after(demand_before, bytes_per_s, seconds=40):
+        before = [Reading(2.0 * n, demand_before, 5, 1000) for n in range(20)]
+        since = [Reading(40.0 + n, 1.6, 4, bytes_per_s) for n in range(0, seconds, 2)]
+        return Thresholds().wanted(before + since, 4, seconds)
+
+    assert after(0.3, 1100) == 4
+    assert after(0.3, 9000) == after(0.3, 1100, seconds=700) == 8
+    assert after(1.6, 1100) == 8  # that peer was lost under load, and not released
+
+
 def test_a_peer_goes_only_after_an_unbroken_calm():
     assert [wanted([3] + [0] * n, 6) for n in (15, 16)] == [6, 5]
 
