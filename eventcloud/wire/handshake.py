@@ -5,7 +5,7 @@ from typing import Literal
 import trio
 
 from eventcloud.errors import ProtocolError, UnavailableError
-from eventcloud.wire.cloud import PeerInfo
+from eventcloud.wire.cloud import PeerId, PeerInfo
 from eventcloud.wire.codec import Message, decode, encode
 from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 
@@ -31,6 +31,8 @@ class Hello(Message, frozen=True):
     version: int = PROTOCOL_VERSION
     needs_tls: bool = False
     """All that a server with keys says to a caller without them."""
+    seeks: PeerId = ""
+    """Whom a peer means to call. It hangs up on anyone else who has that address by now."""
 
 
 async def shake_hands(stream: trio.abc.Stream, ours: Hello) -> tuple[Hello, FrameReader]:

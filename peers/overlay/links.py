@@ -57,8 +57,8 @@ class Links:
         self._handler = handler
         self._links: dict[PeerId, _Link] = {}
 
-    def hello(self) -> Hello:
-        return Hello("peer", self._cloud, self._directory.me)
+    def hello(self, seeks: PeerId = "") -> Hello:
+        return Hello("peer", self._cloud, self._directory.me, seeks=seeks)
 
     async def call(
         self, peer: PeerId, request: Request[Reply], target: Target | None = None
@@ -118,12 +118,13 @@ class Links:
         if peer is None or peer.id in self._directory.barred:
             await connection.run(self._handler)
             return
-        if connection.remote.cloud != self._cloud or peer.id == self._directory.me.id:
+        remote, me = connection.remote, self._directory.me.id
+        if remote.cloud != self._cloud or peer.id == me or remote.seeks not in ("", me):
             await connection.aclose()
             return
         self._directory.learn_peer(peer)
         link = self._links.setdefault(peer.id, _Link())
-        preferred = dialled == (self._directory.me.id < peer.id)
+        preferred = dialled == (me < peer.id)
         link.connections.insert(0 if preferred else len(link.connections), connection)
         link.failed_at = None
         for message, bulk in link.waiting:
@@ -155,7 +156,7 @@ class Links:
 
     async def _dial(self, peer: PeerInfo, link: _Link, done: trio.Event) -> None:
         try:
-            connection = await dial(self._network, peer.address, self.hello())
+            connection = await dial(self._network, peer.address, self.hello(peer.id))
         except ConnectionLostError:
             connection = None
         # Callers run only at our next checkpoint, by when `serve` has listed the connection.
