@@ -14,7 +14,7 @@ from eventcloud.simulations.bench import workload
 from eventcloud.simulations.bench.flow import PATIENCE_S, Figures
 from eventcloud.simulations.studies.study import Progress
 
-_CALM_EVENTS_PER_S = 10
+_CALM_EVENTS_PER_S = 2
 _CALM_S = 10.0
 _LONGEST_PHASE_S = 300.0
 _LOOK_EVERY_S = 0.5

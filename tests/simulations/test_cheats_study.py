@@ -18,8 +18,8 @@ OFFENCES = {
 }
 
 
-def trial_of(kind, every_s=EVERY_S):
-    return run_trial(list(KINDS).index(kind) or len(KINDS), PEERS, every_s)
+def trial_of(kind):
+    return run_trial(list(KINDS).index(kind) or len(KINDS), PEERS, EVERY_S)
 
 
 def failed_checks(outcome):
@@ -31,6 +31,7 @@ def test_each_kind_of_cheat_is_evicted_for_what_it_did(kind):
     outcome = trial_of(kind)
     assert not failed_checks(outcome)
     assert [(each.kind, each.offences) for each in outcome.cheats] == [(kind, [OFFENCES[kind]] * 2)]
+    assert bool(outcome.forgeries_refused) == (kind == "invents results")
 
 
 def test_the_study_notices_a_court_that_takes_one_witness(monkeypatch):
@@ -40,7 +41,6 @@ def test_the_study_notices_a_court_that_takes_one_witness(monkeypatch):
 
 
 def test_the_study_notices_a_subscriber_that_does_not_verify(monkeypatch):
-    assert trial_of("invents results").forgeries_refused
     monkeypatch.setattr(Verifier, "verified", lambda self, note: note)
     assert any("forged" in text for text in failed_checks(trial_of("invents results")))
 

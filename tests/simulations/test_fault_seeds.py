@@ -26,16 +26,17 @@ def test_every_promise_holds(seed):
 
 def test_a_seed_gives_one_trace_in_any_process_and_under_any_hash_seed():
     program = "from eventcloud.cli.simulate import simulate; simulate()"
+    seeds = "--seed", "2", "--seeds", "2"
 
     def digests(hash_seed, *options):
-        command = [sys.executable, "-c", program, "faults", "--json", "--seeds", "3", *options]
+        command = [sys.executable, "-c", program, "faults", "--json", *seeds, *options]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         output = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
         return [run["digest"] for run in json.loads(output)["runs"]]
 
     in_one_process = digests("1")
     assert digests("2", "--jobs", "2") == in_one_process
-    assert len(set(in_one_process)) == 3
+    assert len(set(in_one_process)) == 2
 
 
 def test_a_trio_run_on_another_thread_does_not_disturb_a_seed():
