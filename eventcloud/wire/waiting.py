@@ -9,7 +9,7 @@ import trio
 from eventcloud.rdf.pacing import Slices
 
 _Result = TypeVar("_Result")
-_ALARMS = trio.lowlevel.RunVar[dict[float, trio.Event]]("alarms")
+_ALARMS = trio.lowlevel.RunVar[dict[float, trio.Event] | None]("alarms", None)
 
 
 class Signal:
@@ -36,7 +36,7 @@ async def nap(period_s: float) -> None:
     The period must be a power of two, or rounding could make the next multiple this very moment.
     """
     deadline = (trio.current_time() // period_s + 1) * period_s
-    if (alarms := _ALARMS.get(None)) is None:
+    if (alarms := _ALARMS.get()) is None:
         _ALARMS.set(alarms := {})
     if deadline not in alarms:  # one timer for them all: each connection has such a chore
         alarms[deadline] = trio.Event()
