@@ -1,7 +1,6 @@
 """The owner's duty to keep its zone on the right peers, and in the hands of its home."""
 
 import logging
-import zlib
 from collections import Counter
 
 import trio
@@ -13,7 +12,7 @@ from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.placement import Placement, Situation, next_membership
 from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
-from eventcloud.space.points import AXES
+from eventcloud.space.points import AXES, SIDE, coordinate
 from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.requests import ZoneStatus
 from eventcloud.wire.waiting import nap
@@ -112,10 +111,11 @@ class Steward(Duty):
         )
 
     def _calm_s(self, loads: Counter[PeerId]) -> float:
-        """It runs at a pace of the zone's own, or all owners would pick the same peer at once."""
+        """Its pace differs by zone and by calm. Owners that pick the same peer at once both think
+        better of it, and at equal paces they would do so for ever."""
         if loads != self._loads:
             self._loads, self._calm_since = loads, trio.current_time()
-        slowness = 1 + zlib.crc32(self.tenure.zone.id.encode()) / (1 << 32)
+        slowness = 1 + coordinate(f"{self.tenure.zone.id} {self._calm_since}") / SIDE
         return (trio.current_time() - self._calm_since) / slowness
 
     def _is_leaving(self, peer: PeerId) -> bool:

@@ -129,8 +129,6 @@ class Directory:
             self.zones[zone.id] = zone
             self._index.add(zone)
             self._sort_out([zone])
-        while not known and len(self._shortcuts) > self._max_shortcuts:
-            self._drop(self.zones[next(iter(self._shortcuts))])
         if zone.id in self.zones:
             self._note_change()
         self.on_zone(zone)
@@ -141,12 +139,14 @@ class Directory:
         self._index.remove(zone)
 
     def _sort_out(self, zones: Iterable[ZoneInfo]) -> None:
-        """Notes which of them are mere shortcuts."""
+        """Notes which of them are mere shortcuts, and keeps those within their bound."""
         for zone in zones:
             if self._is_nearby(zone.box):
                 self._shortcuts.pop(zone.id, None)
             else:
                 self._shortcuts[zone.id] = None
+        while len(self._shortcuts) > self._max_shortcuts:
+            self._drop(self.zones[next(iter(self._shortcuts))])
 
     def _is_nearby(self, box: Box) -> bool:
         return any(own.box.overlaps(box) or own.box.borders(box) for own in self.hosted.values())

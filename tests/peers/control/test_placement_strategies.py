@@ -135,8 +135,10 @@ async def test_replicas_are_evened_out_after_joins_and_then_stay_put(world):
     async with world.session() as session:
         await admin.control(session, "placement", None, {"calm_s": 1})
     await world.until(lambda: spread() <= 2)
-    await trio.sleep(6)
-    before = snapshots(world)
-    await trio.sleep(4)
+    before = None
+    with trio.fail_after(30):
+        while before != (before := snapshots(world)):  # noqa: ASYNC110
+            await trio.sleep(5)
+    await trio.sleep(8)
     assert snapshots(world) == before
     await world.until_healthy()

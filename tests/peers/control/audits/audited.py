@@ -34,8 +34,12 @@ def barred(world):
     return {peer for each in world.machines if each.peer for peer in each.peer.directory.barred}
 
 
-def fullest(machine):
-    return max(machine.peer.replicas.all(), key=lambda each: (each.state.quads, each.state.id))
+async def first_zone(world):
+    """The replicas of the first machine's zone, by machine, once all have caught up."""
+    (zone,) = (each.info.id for each in world.machines[0].peer.replicas.all() if each.office)
+    replicas = {machine: machine.peer.replicas.get(zone) for machine in world.machines}
+    await world.until(lambda: len({each.state.applied for each in replicas.values()}) == 1)
+    return replicas
 
 
 async def several_rounds():

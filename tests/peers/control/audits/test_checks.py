@@ -13,7 +13,7 @@ from eventcloud.wire.requests import Acknowledge, ListSources, Subscribe
 from tests.peers.control.audits.audited import (
     barred,
     cheat,
-    fullest,
+    first_zone,
     id_of,
     several_rounds,
     start_audited,
@@ -40,8 +40,8 @@ def edit_messages(machine, edit):
 @simulated
 async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is_owner):
     await start_audited(world)
-    machine = next(each for each in world.machines if bool(fullest(each).office) == is_owner)
-    damaged = fullest(machine)
+    machine = world.machines[0 if is_owner else 1]
+    damaged = (await first_zone(world))[machine]
     await lose_a_quad(machine, damaged)
     await world.until(lambda: machine.peer.replicas.get(damaged.info.id) not in (damaged, None))
     await world.until_healthy()
@@ -54,11 +54,10 @@ async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is
 @simulated
 async def test_a_snapshot_and_its_sender_cannot_outvote_the_only_sound_copy(world):
     await start_audited(world)
-    owner = next(each for each in world.machines if fullest(each).office)
-    sound, rebuilt = (each for each in world.machines if each is not owner)
-    kept = fullest(sound)
-    await lose_a_quad(owner, fullest(owner))
+    replicas, (owner, sound, rebuilt) = await first_zone(world), world.machines
+    kept = replicas[sound]
     rebuilt.crash()
+    await lose_a_quad(owner, replicas[owner])
     rebuilt.disk.restore({"journal": rebuilt.disk.image()["journal"]})
     await rebuilt.start()
     await world.until(lambda: rebuilt.peer.replicas.get(kept.info.id))
