@@ -42,6 +42,8 @@ _Short: TypeAlias = Annotated[bytes, Meta(max_length=32)]
 
 class Attestation(Request[None], frozen=True):
     zone: ZoneId
+    index: int
+    """A command that was sent again is logged again, so its nonce alone names no round."""
     nonce: _Short
     storage_format: int
     """Replicas of different formats store the same thing as different bytes."""
@@ -112,8 +114,8 @@ class Comparisons:
         self._random = environment.random
         self._note = note
         self._me = router.directory.me.id
-        self._rounds: dict[bytes, _Round] = {}
-        self._early: dict[PeerId, dict[bytes, Attestation]] = {}
+        self._rounds: dict[tuple[int, bytes], _Round] = {}
+        self._early: dict[PeerId, dict[tuple[int, bytes], Attestation]] = {}
         """From those that applied a round before this replica did."""
         self._judged = Signal()
         self._next = Stretch()
@@ -151,15 +153,15 @@ class Comparisons:
         await self._judged.until(lambda: this.is_backed)
 
     def applied(self, index: int, command: Attest, digest: Digest) -> None:
-        state, nonce, me = self._replica.state, command.nonce, self._me
-        if me not in state.membership.voters or nonce in self._rounds:
+        state, key, me = self._replica.state, (index, command.nonce), self._me
+        if me not in state.membership.voters:
             return
         hashes = _hash(digest, ""), _hash(digest, me)
-        mine = Attestation(state.id, nonce, FORMAT_VERSION, *hashes, self._replica.copied_from)
+        mine = Attestation(state.id, *key, FORMAT_VERSION, *hashes, self._replica.copied_from)
         this = _Round(index, command, digest, state.membership.voters, {me: mine})
-        _remember(self._rounds, nonce, this)
+        _remember(self._rounds, key, this)
         for voter in this.voters:
-            if early := self._early.get(voter, {}).pop(nonce, None):
+            if early := self._early.get(voter, {}).pop(key, None):
                 self.hear(voter, early)
         for voter in () if this.is_outvoted else this.voters:
             if voter != me:
@@ -167,11 +169,12 @@ class Comparisons:
         self._judged.notify()
 
     def hear(self, sender: PeerId, attestation: Attestation) -> None:
-        this = self._rounds.get(attestation.nonce)
+        key = attestation.index, attestation.nonce
+        this = self._rounds.get(key)
         if this is None:
             members = self._replica.log.membership[1].members
             self._early = {peer: each for peer, each in self._early.items() if peer in members}
-            _remember(self._early.setdefault(sender, {}), attestation.nonce, attestation)
+            _remember(self._early.setdefault(sender, {}), key, attestation)
         elif attestation.storage_format != FORMAT_VERSION:
             this.reported.add(sender)
         elif sender in this.voters and sender not in this.heard:
@@ -182,8 +185,9 @@ class Comparisons:
     async def _log(self, stretches: list[Stretch]) -> _Round:
         nonce = self._random.randbytes(16)
         await self._router.ask(self._replica.info.box.low, Attest(nonce, stretches))
-        await self._judged.until(lambda: nonce in self._rounds)
-        return self._rounds[nonce]
+        while not (logged := [r for r in self._rounds.values() if r.command.nonce == nonce]):
+            await self._judged.wait()
+        return logged[-1]
 
     def _act_on(self, this: _Round) -> None:
         replica = self._replica

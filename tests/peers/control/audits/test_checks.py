@@ -5,6 +5,7 @@ import trio
 
 from eventcloud.errors import InputError
 from eventcloud.peers.control.audits.comparing import Attestation
+from eventcloud.peers.storage.digests import Attest, Stretch
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
@@ -65,6 +66,25 @@ async def test_a_snapshot_and_its_sender_cannot_outvote_the_only_sound_copy(worl
     await several_rounds()
     assert sound.peer.replicas.get(kept.info.id) is kept
     assert not world.trace.counts["cloud"]["accusations"]
+
+
+@simulated
+async def test_a_command_logged_twice_is_two_rounds_even_to_one_that_restarted_between(world):
+    await start_audited(world)
+    owner, _, restarted = world.machines
+    corner, command = (await first_zone(world))[owner].info.box.low, Attest(b"twice", [Stretch()])
+    await owner.peer.router.ask(corner, command)
+    async with world.session() as session:
+        await admin.control(session, "audit", None, {"every_s": 1000})
+    await trio.sleep(5)  # until its file is synced
+    restarted.crash()
+    await restarted.start()
+    await world.until_healthy()
+    heard, hear = [], restarted.peer.hear_peer
+    restarted.peer.hear_peer = lambda *both: heard.append(both[1]) or hear(*both)
+    await owner.peer.router.ask(corner, command)
+    await world.until(lambda: sum(getattr(each, "nonce", "") == b"twice" for each in heard) == 2, 5)
+    assert not world.trace.counts["cloud"]["failed audits"]
 
 
 @simulated
