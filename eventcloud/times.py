@@ -1,6 +1,6 @@
 """Moments as people write them: 2026-01-31T08:00:00Z."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from eventcloud.errors import InputError
 
@@ -17,6 +17,10 @@ def parse_time(given: datetime | str, other_choices: str = "") -> datetime:
     if moment.utcoffset() is None:
         raise InputError(f"the time {given} needs a time zone, as in {moment.isoformat()}Z")
     return moment
+
+
+def time_at(time_ms: int) -> datetime:
+    return EPOCH + timedelta(milliseconds=time_ms)
 
 
 def show_time(utc: datetime) -> str:

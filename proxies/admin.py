@@ -1,7 +1,6 @@
 """Looking at a cloud and operating it. Answers are plain data, as the commands print in JSON."""
 
 from collections.abc import Collection
-from datetime import timedelta
 from typing import Any
 
 from msgspec.structs import asdict
@@ -9,7 +8,7 @@ from msgspec.structs import asdict
 from eventcloud.errors import InputError
 from eventcloud.proxies.options import described
 from eventcloud.proxies.session import Session
-from eventcloud.times import EPOCH, show_time
+from eventcloud.times import show_time, time_at
 from eventcloud.wire.cloud import PeerInfo
 from eventcloud.wire.listing import first_page
 from eventcloud.wire.load import LoadReport
@@ -55,15 +54,11 @@ async def status(session: Session) -> dict[str, Any]:
 def _verdict_json(verdict: Verdict) -> dict[str, Any]:
     evidence = [
         {"witness": each.witness, "offence": each.offence, "detail": each.detail}
-        | {"time": _time_json(each.time_ms), "signature": each.signature.hex()}
+        | {"time": show_time(time_at(each.time_ms)), "signature": each.signature.hex()}
         for each in verdict.findings
     ]
     where = {"id": verdict.accused, "address": verdict.address, "zone": verdict.zone}
-    return where | {"time": _time_json(verdict.time_ms), "evidence": evidence}
-
-
-def _time_json(time_ms: int) -> str:
-    return show_time(EPOCH + timedelta(milliseconds=time_ms))
+    return where | {"time": show_time(time_at(verdict.time_ms)), "evidence": evidence}
 
 
 def _load_json(peer: str, reports: tuple[LoadReport, ...]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What a subscriber is told."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple, is_iri
 from eventcloud.sparql.steps import Row
-from eventcloud.times import EPOCH, show_time
+from eventcloud.times import show_time, time_at
 from eventcloud.wire.requests import Note, subscription_name
 
 if TYPE_CHECKING:
@@ -22,10 +22,6 @@ class Window(NamedTuple):
 
     start: datetime
     end: datetime
-
-
-def _moment(time_ms: int) -> datetime:
-    return EPOCH + timedelta(milliseconds=time_ms)
 
 
 def solutions_of(variables: tuple[str, ...], rows: list[Row]) -> "list[dict[str, Node]]":
@@ -70,12 +66,12 @@ class Notification:
     @property
     def time(self) -> datetime:
         """When the publication was logged."""
-        return _moment(self._note.time_ms)
+        return time_at(self._note.time_ms)
 
     @property
     def window(self) -> Window | None:
         """For a timed subscription, the time that this is about."""
-        return Window(*map(_moment, self._note.window)) if self._note.window else None
+        return Window(*map(time_at, self._note.window)) if self._note.window else None
 
     @property
     def graph(self) -> "Node":

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from eventcloud.errors import InputError
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.terms import Term
-from eventcloud.times import EPOCH, parse_time
+from eventcloud.times import EPOCH, parse_time, time_at
 from eventcloud.wire.past import VERSIONS_PER_PAGE, FindVersion, ListVersions
 from eventcloud.wire.requests import UNNAMED
 
@@ -33,7 +33,7 @@ async def version_pages(session: Session, graph: Term | None) -> AsyncIterator[l
     while True:
         rows = await session.call(ListVersions(graph, after))
         yield [
-            Version(number, EPOCH + ms * _MILLISECOND, None if name[:1] in UNNAMED else name)
+            Version(number, time_at(ms), None if name[:1] in UNNAMED else name)
             for number, ms, name in rows
         ]
         if len(rows) < VERSIONS_PER_PAGE:
