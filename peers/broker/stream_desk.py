@@ -198,10 +198,8 @@ class StreamDesk(Duty):
         graphs = set(zip(batch.numbers, batch.graphs, strict=True))
         if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
             raise InputError("a batch's publications are out of order")
-        names = map(batch.terms.__getitem__, batch.graphs) if _PROBE_BYTES in packed else ()
-        if any(n.startswith(PROBE_TERM) for n in names) and not append.source.startswith(
-            PROBE_NAME
-        ):
+        may_intrude = not append.source.startswith(PROBE_NAME) and _PROBE_BYTES in packed
+        if may_intrude and any(batch.terms[g].startswith(PROBE_TERM) for g in batch.graphs):
             raise InputError(f"graph names that start with {PROBE_TERM[1:]} are kept for audits")
 
     async def _await_progress(self, request: AwaitProgress) -> None:
