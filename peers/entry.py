@@ -13,7 +13,7 @@ from eventcloud.peers.access.sizes import check_sizes
 from eventcloud.peers.access.spaces import advertise, check_space_request
 from eventcloud.peers.broker.deriver import subscribe_to_derive
 from eventcloud.peers.commands import Stamps
-from eventcloud.peers.control import operations
+from eventcloud.peers.control import operations, settings_desk
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.overlay.cargo import AtPoints, region
 from eventcloud.peers.overlay.router import Router
@@ -112,11 +112,11 @@ class Entry:
             case asked.GetStatus():
                 return operations.status(router, self._cloud, grant)
             case asked.ChangeSettings():
-                return operations.change_settings(router, request)
+                return settings_desk.change_settings(router, request)
             case asked.GetContext():
                 return self._context()
             case asked.Control():
-                return operations.control(router, request)
+                return settings_desk.control(router, request)
             case asked.CheckToken():
                 return self._check(grant)
             case asked.Revoke():
@@ -134,7 +134,7 @@ class Entry:
         raise ProtocolError(f"a client may not ask for {type(request).__name__}")
 
     async def _context(self) -> str:
-        return (await operations.change_settings(self._router, asked.ChangeSettings({}))).context
+        return (await settings_desk.latest_settings(self._router)).context
 
     async def _check(self, grant: Grant | None) -> Grant | None:
         return grant

@@ -37,6 +37,7 @@ from eventcloud.peers.control.operations import LOOK_EVERY_S, BeginLeaving, is_n
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.control.sampling import SampleZone, sample_zone
+from eventcloud.peers.control.settings_desk import SettingsDesk
 from eventcloud.peers.control.steward import Steward
 from eventcloud.peers.entry import Entry
 from eventcloud.peers.identity import establish_identity, open_journal
@@ -76,6 +77,7 @@ _DUTIES = (
     Housekeeper,
     Steward,
     Merger,
+    SettingsDesk,
     Notary,
 )
 _SAVE_AFTER_S = 0.5

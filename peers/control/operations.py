@@ -1,7 +1,6 @@
-"""What an operator asks of the cloud as a whole: its status, its settings, and a peer's leave."""
+"""What an operator asks of the cloud as a whole: its status, and a peer's leave."""
 
 from contextlib import suppress
-from typing import Any
 
 import trio
 from msgspec.structs import replace
@@ -9,20 +8,18 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, ProtocolError, UnavailableError
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of
 from eventcloud.peers.access.rights import is_operator
-from eventcloud.peers.commands import Configure, CountZone
-from eventcloud.peers.control.choosing import chosen_anew, listing
+from eventcloud.peers.commands import CountZone
 from eventcloud.peers.control.load import AskLoad
-from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.space.boxes import Box
-from eventcloud.wire.cloud import PeerId, PeerInfo, Settings
+from eventcloud.wire.cloud import PeerId, PeerInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.handshake import ConnectionLostError
 from eventcloud.wire.load import LoadReport
-from eventcloud.wire.requests import ChangeSettings, CloudStatus, Control, Leave, ZoneStatus
+from eventcloud.wire.requests import CloudStatus, Leave, ZoneStatus
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.waiting import task_group
 
@@ -84,26 +81,6 @@ async def _probe(router: Router, peers: list[PeerId]) -> dict[PeerId, LoadReport
         for peer in peers:
             tasks.start_soon(probe, peer)
     return up
-
-
-async def change_settings(router: Router, request: ChangeSettings) -> Settings:
-    await survey(router)  # learns the latest settings
-    settings = router.directory.settings
-    if request.changes:
-        revision = settings.revision[0] + 1, router.directory.me.id
-        settings = replace(changed_settings(settings, request.changes), revision=revision)
-        await router.scatter(region(), lambda *_: Configure(settings))
-        router.directory.learn_settings(settings)
-    return settings
-
-
-async def control(router: Router, request: Control) -> list[dict[str, Any]]:
-    chosen = (await change_settings(router, ChangeSettings({}))).control
-    if request.role is not None:
-        anew = chosen_anew(chosen, request.role, request.use, request.changes)
-        if request.use or request.changes:
-            chosen = (await change_settings(router, ChangeSettings({"control": anew}))).control
-    return [each for each in listing(chosen) if request.role in (None, each["role"])]
 
 
 async def leave(router: Router, cloud: str, request: Leave) -> None:
