@@ -153,6 +153,8 @@ class Batch:
         change_count, triple_count = _COUNTS.unpack_from(packed, _CHECKSUM.size)
         middle = start + 32 * change_count
         end = middle + 12 * triple_count
+        if end > len(packed):
+            raise InputError("a batch of quads is cut short")
         heads = _little_endian(array("Q", packed[start:middle]))
         self.triples = _little_endian(array("I", packed[middle:end]))
         self.graphs, self.numbers, self.additions, self.removals = (heads[n::4] for n in range(4))

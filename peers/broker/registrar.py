@@ -11,6 +11,7 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
+from eventcloud.errors import InputError
 from eventcloud.peers.broker.plans import fragments_of
 from eventcloud.peers.broker.replay import hold_history, replay
 from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Reinstall, Uninstall
@@ -102,6 +103,7 @@ class Registrar(Duty):
             self._look_at(command.name)
 
     async def _log_and_install(self, command: Subscribe) -> MailboxState:
+        _check_options(command)
         draft = Subscription("", command.query, command.mode, options=command.options)
         fragments = await fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
         state = await self.tenure.commit(command)
@@ -190,3 +192,9 @@ class Registrar(Duty):
 def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:
     spread = [(each, [pattern_box(pattern) for pattern, _ in each.patterns]) for each in fragments]
     return InBoxes([(each, boxes) for each, boxes in spread if boxes])
+
+
+def _check_options(command: Subscribe) -> None:
+    """Once logged, a subscription is every future owner's problem."""
+    if command.mode == "changes" and (command.options.timing or command.options.publish_as):
+        raise InputError("a live query can neither look across events nor publish its results")

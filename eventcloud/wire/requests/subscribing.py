@@ -71,11 +71,14 @@ class MailboxRequest(Request[Reply], frozen=True):
 
 
 class Subscribe(MailboxRequest[MailboxState], frozen=True):
-    """Creates the subscription, or finds the same one under its name. Returns once it is active."""
+    """Creates the subscription, or finds the same one under its name.
+
+    Returns once its fragments are installed, though its phase may not say so yet.
+    """
 
     query: str
     mode: AnyMode
-    since_ms: int | None = None
+    since_ms: Whole | None = None
     replace: bool = False
     attachment: bytes | None = None
     """Replaces the mailbox's attachment; None leaves it."""
