@@ -5,11 +5,13 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta
 
 from eventcloud.wire.codec import Message
-from eventcloud.wire.requests import Append, StreamRequest, Upload, Whole
+from eventcloud.wire.requests import UNNAMED, Append, StreamRequest, Upload, Whole
 from eventcloud.wire.tokens import Grant
 
 EVERY_EVENT = "ASK { ?s ?p ?o }"
 """The query of a bridge that was given none."""
+BRIDGED = f"{UNNAMED}@"
+"""Starts the name of a stream whose origin is an unnamed source."""
 LONGEST_ORIGIN_NAME = 1024
 """Of an origin's cloud, and of its source."""
 

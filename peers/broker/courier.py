@@ -140,9 +140,10 @@ class Courier(Duty):
             self._forget_silent_readers()
             oldest = self._ticks - self.tenure.settings.lease_s / _LEASE_TICK_S
             for mailbox in [each for each, renewed in self._leases.items() if renewed < oldest]:
-                del self._leases[mailbox]
-                command = Unsubscribe(subscription_name(mailbox), mailbox)
-                await self.tenure.persist(partial(self.tenure.commit, command))
+                if self._leases.get(mailbox, oldest) < oldest:  # or it was renewed or ended since
+                    del self._leases[mailbox]
+                    command = Unsubscribe(subscription_name(mailbox), mailbox)
+                    await self.tenure.persist(partial(self.tenure.commit, command))
 
     def _forget_silent_readers(self) -> None:
         silent = [r for r, heard in self._heard.items() if heard < self._ticks - _ARMED_FOR_TICKS]

@@ -24,13 +24,10 @@ from eventcloud.peers.storage.sql import (
     seal,
     select_many,
 )
+from eventcloud.peers.storage.streams import is_fleeting
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import encode
-from eventcloud.wire.requests import (
-    UNNAMED,
-    MailboxState,
-    Note,
-)
+from eventcloud.wire.requests import MailboxState, Note
 from eventcloud.wire.timeline import Timeline
 
 _MARKS = """
@@ -134,7 +131,7 @@ def conclude(tables: Tables, command: Conclude) -> bool:
 
 def stale_marks(tables: Tables, before_ms: int) -> list[str]:
     """Unnamed sources that some mailbox has not heard from for long."""
-    sql = f"SELECT DISTINCT source FROM marks WHERE source GLOB '{UNNAMED}*' AND time_ms < ?"
+    sql = f"SELECT DISTINCT source FROM marks WHERE {is_fleeting('source')} AND time_ms < ?"
     return column(tables.db, f"{sql} LIMIT 1000", before_ms)
 
 

@@ -11,6 +11,7 @@ from eventcloud.peers.storage import lineage
 from eventcloud.peers.storage.seals import seal_in, with_seal, without_seal
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.forwarding import BRIDGED
 from eventcloud.wire.history import HistoryPage, ReadHistory, SealedBatch
 from eventcloud.wire.parts import inflated
 from eventcloud.wire.requests import (
@@ -198,6 +199,12 @@ def times_after(tables: Tables, sequences: dict[str, int]) -> list[int]:
     return [time_ms for each in sequences.items() for time_ms in column(tables.db, sql, *each)]
 
 
+def is_fleeting(name_column: str) -> str:
+    """SQL for a source that is forgotten in the end. One that a bridge feeds may be fed again at
+    any time, and if it then began anew at 1, mailboxes would take its events for repeats."""
+    return f"{name_column} GLOB '{UNNAMED}*' AND {name_column} NOT GLOB '{BRIDGED}*'"
+
+
 def sweepable(tables: Tables, now_ms: int) -> tuple[list[tuple[str, int, int]], list[str]]:
     """Batches past retention that their stream is done with, and unnamed sources that are over."""
     cutoff_ms = now_ms - int(tables.state.settings.history_s * 1000)
@@ -209,7 +216,7 @@ def sweepable(tables: Tables, now_ms: int) -> tuple[list[tuple[str, int, int]], 
     progress = {s.name: s.progress for s in states(tables, SourceStates(list({r[0] for r in old})))}
     finished = column(
         tables.db,
-        f"""SELECT name FROM sources WHERE name GLOB '{UNNAMED}*' AND time_ms < ? AND NOT EXISTS
+        f"""SELECT name FROM sources WHERE {is_fleeting("name")} AND time_ms < ? AND NOT EXISTS
         (SELECT 1 FROM history WHERE source = name AND first IS NOT NULL) ORDER BY name LIMIT ?""",
         min(cutoff_ms, now_ms - _UNNAMED_LEASE_MS),
         _SWEEP_BATCHES,

@@ -21,7 +21,7 @@ from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.terms import Quad
-from eventcloud.wire.forwarding import EVERY_EVENT, Forward
+from eventcloud.wire.forwarding import BRIDGED, EVERY_EVENT, Forward
 from eventcloud.wire.requests import UNNAMED, FindMailbox
 from eventcloud.wire.waiting import paced, task_group
 
@@ -159,7 +159,7 @@ def stream_of(cloud: str, source: str) -> str:
     if "://" in cloud:  # a broker, whose topics were mapped to sources on purpose
         name = source
     elif source.startswith(UNNAMED):
-        name = f"{UNNAMED}@{cloud}{source}"
+        name = f"{BRIDGED}{cloud}{source}"
     else:
         name = f"{source}@{cloud}"
     if 0 < len(name) <= _LONGEST_NAME and name.isprintable():

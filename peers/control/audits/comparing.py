@@ -22,8 +22,7 @@ from msgspec import Meta
 from eventcloud.errors import DamageError
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.digests import Attest, Digest, Stretch, samples
-from eventcloud.peers.storage.disk import FORMAT_VERSION
+from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, Stretch, samples
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.tenure import Duty, Handlers
 from eventcloud.wire.cloud import PeerId, ZoneId
@@ -45,8 +44,7 @@ class Attestation(Request[None], frozen=True):
     index: int
     """A command that was sent again is logged again, so its nonce alone names no round."""
     nonce: _Short
-    storage_format: int
-    """Replicas of different formats store the same thing as different bytes."""
+    digest_version: int
     common: _Short
     proof: _Short
     copied_from: PeerId | None
@@ -157,7 +155,7 @@ class Comparisons:
         if me not in state.membership.voters:
             return
         hashes = _hash(digest, ""), _hash(digest, me)
-        mine = Attestation(state.id, *key, FORMAT_VERSION, *hashes, self._replica.copied_from)
+        mine = Attestation(state.id, *key, DIGEST_VERSION, *hashes, self._replica.copied_from)
         this = _Round(index, command, digest, state.membership.voters, {me: mine})
         _remember(self._rounds, key, this)
         for voter in this.voters:
@@ -175,7 +173,7 @@ class Comparisons:
             members = self._replica.log.membership[1].members
             self._early = {peer: each for peer, each in self._early.items() if peer in members}
             _remember(self._early.setdefault(sender, {}), key, attestation)
-        elif attestation.storage_format != FORMAT_VERSION:
+        elif attestation.digest_version != DIGEST_VERSION:
             this.reported.add(sender)
         elif sender in this.voters and sender not in this.heard:
             this.heard[sender] = attestation

@@ -3,9 +3,13 @@
 import trio
 
 from eventcloud.proxies import admin
+from eventcloud.proxies.bridges.clouds import stream_of
+from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.cloud import Settings
-from tests.peers.simulated import Client, readings, simulated, stored_rows
+from eventcloud.wire.forwarding import Forward
+from eventcloud.wire.requests import Arm, AwaitProgress, FindMailbox, Subscribe, Unsubscribe
+from tests.peers.simulated import READINGS, Client, reading, readings, simulated, stored_rows
 
 NO_PROBES = '{"audit": {"use": "off"}}'
 """For tests that count rows, to which the audits' probe events would add."""
@@ -50,3 +54,42 @@ async def test_events_expire_by_source_or_graph_prefix_once_unchanged_for_long(w
         headers = await stored_rows(world, "headers")
         await trio.sleep(60)
         assert await stored_rows(world, "headers") == headers  # nothing is expired twice
+
+
+@simulated
+async def test_a_bridged_unnamed_source_is_heard_again_after_its_history_has_gone(world):
+    await world.start_cloud(1, Settings(history_s=600, control=NO_PROBES))
+    stream = stream_of("plant", "~1")
+    async with world.session() as session:
+        client = Client(session)
+
+        async def forward(number):
+            data = pack(changes_of(reading(number)))
+            done = await session.call(Forward(stream, "plant", "~1", [(number, [0])], 1, 0, data))
+            await session.call(AwaitProgress(stream, done.last))
+
+        await client.subscribe(name="all")
+        await forward(1)
+        await client.publish([2], None)
+        world.machines[0].skew_s = 7200
+        await trio.sleep(70)
+        assert await stored_rows(world, "sources") == 1
+        await forward(3)
+        assert await client.offsets() == {"all": 3}
+
+
+@simulated
+async def test_subscriptions_may_be_renewed_or_ended_while_others_leases_are_being_ended(world):
+    await world.start_cloud(1, Settings(lease_s=5, control=NO_PROBES))
+    async with world.session() as session:
+        made = [await session.call(Subscribe(f"~{n}", READINGS, "bindings")) for n in range(12)]
+        ids = [each.subscription.id for each in made]
+        await session.call(Arm("reader", dict.fromkeys(ids)))
+        world.machines[0].disk.sync_s = 0.2
+        while (await session.call(FindMailbox("~0"))).phase == "active":  # noqa: ASYNC110
+            await trio.sleep(0.1)
+        await session.call(Unsubscribe("~10", ids[10]))
+        for _ in range(10):
+            await session.call(Arm("reader", {ids[11]: None}))
+            await trio.sleep(1)
+        assert [each.subscription.id for each in await admin.mailboxes(session)] == [ids[11]]
