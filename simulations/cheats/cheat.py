@@ -60,10 +60,11 @@ class Cheat:
         return self._random.random() < _TEMPTATION
 
     async def discard(self) -> None:
-        """Keeps half of the quads, in every zone that it holds, and will not be rebuilt."""
+        """Deletes every other quad, in every zone that it holds, and will not be rebuilt."""
 
         def thin_out(tables: Tables) -> None:
-            tables.db.execute("DELETE FROM quads WHERE (s + o) % 2")
+            quads = tables.db.execute("SELECT s, p, o, g FROM quads ORDER BY s, p, o, g").fetchall()
+            tables.db.executemany("DELETE FROM quads WHERE (s, p, o, g) = (?, ?, ?, ?)", quads[::2])
 
         while True:
             for replica in self._peer.replicas.all():
