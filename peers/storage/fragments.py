@@ -67,6 +67,11 @@ class _PatternTable:
         del by_key[key].changed()[subscription]
         if not by_key[key].watchers:
             del by_key[key]
+        if not by_key:
+            del self._shapes[shape]
+            self._by_graph[pattern[3]].remove((key_of, by_key))
+            if not self._by_graph[pattern[3]]:
+                del self._by_graph[pattern[3]]
 
     def matching(self, graph: Term, triples: list[Triple], named: bool = False) -> list[Audience]:
         """If `named`, only of the patterns that name the graph."""
