@@ -15,6 +15,7 @@ from eventcloud.wire.forwarding import Forward
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.history import ReadHistory
 from eventcloud.wire.past import FindVersion, ListVersions
+from eventcloud.wire.probes import PROBE_NAME
 from eventcloud.wire.tokens import Grant, Right
 
 _ANY: tuple[Right, ...] = "read", "write", "subscribe"
@@ -90,6 +91,10 @@ def has_right(grant: Grant | None, right: Right) -> bool:
 
 
 def check_rights(grant: Grant, request: Request[Any]) -> None:
+    if isinstance(request, asked.StreamRequest | asked.MailboxRequest):
+        name = request.source if isinstance(request, asked.StreamRequest) else request.name
+        if name.startswith(PROBE_NAME):
+            raise AccessError(f"names that start with {PROBE_NAME!r} are kept for audits")
     enough = RULES.get(type(request), ("admin",))
     if not any(has_right(grant, right) for right in enough):
         if "admin" in grant.rights:

@@ -7,7 +7,8 @@ cannot be done, so a latecomer follows the majority of the peers that it hears f
 
 A peer that is accused knows whether that is true, so it testifies against its accuser. Whoever
 accuses both its fellows falsely has thus made two witnesses, while a cheat that is caught and
-protests is only one.
+protests is only one. The exception is a request said to be dropped, which the accuser's own bad
+link may have lost.
 """
 
 import logging
@@ -80,11 +81,12 @@ class Court:
             return
         self._findings = {k: each for k, each in self._findings.items() if self._is_fresh(each)}
         is_first, self._findings[key] = key not in self._findings, finding
+        is_deniable = finding.offence != "forwarding"
         if finding.accused != me:
             if finding.witness != me:  # lest it be accused behind its back
                 self._router.links.tell(finding.accused, Accuse(finding))
             self._deliberate(finding.accused, zone)
-        elif is_first and (zone.id, finding.witness, me) not in self._findings:
+        elif is_first and is_deniable and (zone.id, finding.witness, me) not in self._findings:
             self.testify(finding.witness, zone, "slander", "it accused this witness falsely")
 
     def hear_verdict(self, sender: PeerId, verdict: Verdict) -> None:

@@ -10,11 +10,11 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from eventcloud.errors import ProtocolError
-from eventcloud.peers.commands import Uninstall, Versions
+from eventcloud.peers.commands import Uninstall
 from eventcloud.peers.control.audits.comparing import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
-from eventcloud.peers.storage import headers, mailboxes
+from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.digests import Stretch
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
@@ -120,16 +120,17 @@ class Probe:
                 notes = [decode(note, Note) for parcel in parcels for note in parcel.notes]
                 if any((note.source, note.sequence) == (source, sequence) for note in notes):
                     return None
+                if 0 < len(notes) < now.last - mailbox.last:  # someone may have buried it in others
+                    raise RedirectError
         return Lapse("notifications", f"it called probe event {sequence} done, yet notified nobody")
 
     async def _post(self, visit: Visit) -> int:
         source, (s, p, o, graph) = self._names.source, self._names.quad
-        data, latest = pack([Change(graph, 0, [], [(s, p, o)])]), Versions([graph])
-        (version,) = await self._replica.file.read(partial(headers.versions, request=latest))
-        for _ in range(1 if version else 2):  # removals in a graph's first version wake nobody
-            key = self._environment.random.randbytes(16)
-            posted = await visit.call(Post(source, key, key, key, 1, 0, data))
-        return posted.sequence
+        data, key = (
+            pack([Change(graph, 0, [], [(s, p, o)])]),
+            self._environment.random.randbytes(16),
+        )
+        return (await visit.call(Post(source, key, key, key, 1, 0, data))).sequence
 
     async def _was_left_alone(self, mailbox: MailboxState) -> bool:
         """A cheat could frame the owner by ending the subscription, or acknowledging its mail."""

@@ -1,12 +1,14 @@
 """What a good token still cannot reach: other graphs, and other holders' names."""
 
 import uuid
+from functools import partial
 
 import pytest
 
 from eventcloud.errors import AccessError, AuthenticationError
 from eventcloud.proxies.store import Store
-from eventcloud.wire.requests import SparqlText
+from eventcloud.wire.probes import PROBE_NAME
+from eventcloud.wire.requests import OpenSource, SparqlText, Subscribe
 
 VALUES = "SELECT ?v { ?s <urn:value> ?v }"
 
@@ -177,3 +179,11 @@ def test_revoking_ends_an_open_connection_and_a_waiting_subscriber(guarded, tena
 def test_a_history_is_not_for_a_token_of_some_graphs(tenant):
     with pytest.raises(AccessError, match="spans all graphs"):
         tenant.cloud.verify(tenant.name)
+
+
+def test_no_token_may_use_the_names_of_the_audits_probes(guarded):
+    with guarded.connect(guarded.token()) as cloud:
+        session, name = cloud._session, f"{PROBE_NAME}0"
+        for request in OpenSource(name, "me", 0), Subscribe(name, VALUES, "bindings"):
+            with pytest.raises(AccessError, match="kept for audits"):
+                session.loop.block(partial(session.call, request))

@@ -141,3 +141,13 @@ async def test_a_peer_that_was_away_learns_the_verdict(world):
     await trio.sleep(3)
     await absent.start()
     await world.until(lambda: accused in absent.peer.directory.barred)
+
+
+@simulated
+async def test_a_peer_whose_own_links_lose_requests_is_not_barred_for_blaming_its_fellows(world):
+    await start_audited(world)
+    witness, *fellows = world.machines
+    for fellow in fellows:
+        witness.peer.court.testify(id_of(fellow), home_of(witness), "forwarding", "no answer")
+    await several_rounds()
+    assert not barred(world)
