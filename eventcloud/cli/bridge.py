@@ -1,5 +1,6 @@
 """The bridge command."""
 
+import re
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -25,6 +26,7 @@ from eventcloud.sparql.subscription import plan_subscription
 from eventcloud.wire.requests import check_name
 
 _RETRY_S = 0.5
+_MQTT_SPELLING = re.compile(r"/\{source\}|(^|[./])[#+]($|[./])")
 
 
 def _end_options(side: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -53,7 +55,8 @@ def _end_options(side: str) -> Callable[[Callable[..., None]], Callable[..., Non
 @click.option(
     "--since",
     type=Parsed("now|start|TIME"),
-    help="Where a new bridge starts, as in 2026-01-31T08:00:00Z.  [default: now]",
+    help="Where a new bridge starts, as in 2026-01-31T08:00:00Z.  "
+    "[default: now; from JetStream, start]",
 )
 @click.option(
     "--timeout",
@@ -103,7 +106,9 @@ def _check_ends(source: str, target: str) -> None:
         if not location:
             raise InputError("an end of the bridge is empty")
         if is_broker(location):
-            brokers.check(location)
+            broker = brokers.check(location)
+            if broker.protocol == "nats" and _MQTT_SPELLING.search(broker.topic):
+                say(f"warning: {broker.topic!r} is spelled as in MQTT; NATS has `.`, `*` and `>`")
             adapter_for(location)
         else:
             find_addresses(location)

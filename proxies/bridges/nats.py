@@ -7,6 +7,7 @@ order, the inlet first reads those from the stream itself, and later only acknow
 import asyncio
 import re
 from base64 import b64decode
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from hashlib import blake2b
@@ -205,14 +206,23 @@ class _Outlet:
             raise _not_one_stream(self._broker, pattern, [])
 
     async def _send(self, written: list[tuple[Event, Message]]) -> list[Unreadable]:
-        # Tasks start in order, and each has queued its message before it first waits.
-        outcomes = await asyncio.gather(
-            *(self._publish(*each) for each in written), return_exceptions=True
-        )
-        refused = []
-        for (event, message), outcome in zip(written, outcomes, strict=True):
-            if isinstance(outcome, BaseException):
-                refused.append(undeliverable(event, message, await self._reason(message, outcome)))
+        """One at a time for each source, or a message could be stored past one that failed."""
+        refused: list[Unreadable] = []
+        lanes: dict[object, list[tuple[Event, Message]]] = defaultdict(list)
+        for event, message in written:
+            lanes[event.origin.cloud, event.origin.source].append((event, message))
+
+        async def send_in_turn(lane: list[tuple[Event, Message]]) -> None:
+            for event, message in lane:
+                try:
+                    await self._publish(event, message)
+                except Exception as error:
+                    reason = await self._reason(message, error)
+                    refused.append(undeliverable(event, message, reason))
+
+        sending = map(send_in_turn, lanes.values())
+        for failure in filter(None, await asyncio.gather(*sending, return_exceptions=True)):
+            raise failure
         return refused
 
     async def _publish(self, event: Event, message: Message) -> PubAck:

@@ -19,7 +19,7 @@ from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unread
 from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
 from eventcloud.proxies.session import Session
 
-_ADAPTERS = {"mqtt": "mqtt", "mqtts": "mqtt", "nats": "nats", "tls": "nats", "tls+nats": "nats"}
+_ADAPTERS = {"mqtt": "mqtt", "mqtts": "mqtt", "nats": "nats", "tls+nats": "nats"}
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
 _REASONS_TOLD = 3
 

@@ -148,6 +148,24 @@ async def test_events_go_out_in_order_but_for_one_too_large(kind, tmp_path):
     assert "limit of 100,000 bytes" in refused.reason
 
 
+async def test_a_message_that_a_full_stream_refuses_is_not_overtaken(tmp_path):
+    events = [
+        Event(Origin("c", "s", n), [("<urn:s>", "<urn:p>", f'"{text}"', "<urn:g>")], f"key-{n}")
+        for n, text in enumerate(["x" * 5000, "small"])
+    ]
+    with Nats(tmp_path) as broker, broker.listening("t/s") as heard:
+        stream = {"name": "ALL", "subjects": ["t.>"], "discard": "new"}
+        broker.run(lambda streams: streams.update_stream(**stream, max_bytes=2000))
+        end = End(broker.url("t/{source}"), "b")
+        async with adapter_for(end.location).open_outlet(end) as outlet:
+            with pytest.raises(eventcloud.UnavailableError):
+                await outlet.send(events)
+        broker.run(lambda streams: streams.update_stream(**stream, max_bytes=-1))
+        async with adapter_for(end.location).open_outlet(end) as outlet:
+            await outlet.send(events)
+        assert ["small" in text for _, text in await in_thread(heard, 2)] == [False, True]
+
+
 @both_kinds
 async def test_tls_and_passwords(kind, tmp_path, monkeypatch):
     async def log_in(**options):
