@@ -64,6 +64,7 @@ def parse(text: str, name: str = "the context") -> dict[str, Any]:
         found: dict[str, Any] = (
             json.loads(text, object_pairs_hook=_once_each) if is_json else tomllib.loads(text)
         )
+        json.dumps(found, default=str, ensure_ascii=False).encode()  # refuses a lone surrogate
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid {'JSON' if is_json else 'TOML'}: {error}") from None
     return found

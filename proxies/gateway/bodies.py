@@ -3,14 +3,17 @@
 import codecs
 import zlib
 from email.message import Message
+from typing import Any
 from urllib.parse import parse_qsl
 
+import msgspec
 import trio
 from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import HTTPConnection, Request
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.proxies.gateway.responses import Refusal
+from eventcloud.proxies.session import Session
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.decoding import GZIP
 from eventcloud.rdf.faults import excerpt
@@ -20,6 +23,8 @@ Parameters = ImmutableMultiDict[str, str]
 FORM = "application/x-www-form-urlencoded"
 
 _MAX_PARAMETERS = 10_000
+_WORST_ESCAPING = 6
+_ROOM_FOR_OPTIONS_BYTES = 16 * 1024
 _SILENCE_S = 60.0
 _NOT_CHARSETS = "idna", "punycode", "unicode-escape", "raw-unicode-escape"
 """Python's own codecs, some of which take quadratic time."""
@@ -102,6 +107,25 @@ def parameters_of(connection: HTTPConnection, form: bytes = b"") -> Parameters:
         raise InputError("a parameter is not valid UTF-8") from None
     except ValueError:
         raise LimitError(f"a request may have at most {_MAX_PARAMETERS} parameters") from None
+
+
+async def fields_of(request: Request, session: Session) -> list[tuple[str, Any]]:
+    """Those of the URL, and of a JSON object or a form."""
+    limit_bytes = _WORST_ESCAPING * session.limits.query_bytes + _ROOM_FOR_OPTIONS_BYTES
+    body = await body_of(request, limit_bytes)
+    media_type = media_type_of(request.headers.get("content-type", ""))
+    if body and media_type not in ("", FORM, "application/json"):
+        raise Refusal(415, f"send application/json or {FORM}")
+    # `curl -d` calls whatever it sends a form.
+    if not body or (media_type != "application/json" and not body.lstrip().startswith(b"{")):
+        return parameters_of(request, body).multi_items()
+    try:
+        fields = msgspec.json.decode(
+            body, type=dict[str, str | float | int | bool | dict[str, Any] | None]
+        )
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"the body must be a JSON object of plain values: {error}") from None
+    return [*parameters_of(request).multi_items(), *fields.items()]
 
 
 def single(parameters: Parameters, name: str) -> str | None:

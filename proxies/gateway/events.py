@@ -6,7 +6,9 @@ their Idempotency-Key and by their CloudEvent's source and id.
 
 import json
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from hashlib import blake2b
 
 from starlette.requests import Request
@@ -31,6 +33,7 @@ from eventcloud.rdf.terms import iri, is_iri
 from eventcloud.wire.requests import AwaitProgress, Post, Posted, check_name
 
 _MAX_KEY_LENGTH = 1024
+_PARAMETERS = "source", "graph", "base", "context", *tables.PARAMETERS
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class _Preparer:
 
     def __init__(self, request: Request) -> None:
         parameters, headers = parameters_of(request), request.headers
+        _refuse_misspellings(parameters)
         source, graph = single(parameters, "source"), single(parameters, "graph")
         self.context = single(parameters, "context")
         self.convert: Converter = list
@@ -111,6 +115,13 @@ class _Preparer:
             claim = _hash(digest.hex(), content.identity)
             ready.append(_Ready(source, key, event, claim, pack(changes), graphs, size))
         return ready
+
+
+def _refuse_misspellings(names: Iterable[str]) -> None:
+    """Other unknown names are let through, as senders and their proxies add their own."""
+    for name in set(names).difference(_PARAMETERS):
+        for meant in get_close_matches(name[:40].lower(), _PARAMETERS, n=1, cutoff=0.8):
+            raise InputError(f"there is no parameter {name[:40]!r}; did you mean {meant!r}?")
 
 
 def _hash(*values: object) -> bytes:

@@ -15,10 +15,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.gateway.bodies import fields_of
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.subscription_options import parse_options
-from eventcloud.proxies.gateway.subscriptions import existing, fields_of
+from eventcloud.proxies.gateway.subscriptions import existing
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import shared_listener
 from eventcloud.proxies.notification import Notification

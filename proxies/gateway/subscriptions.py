@@ -6,7 +6,6 @@ A secret is shown once, to the request for which it was made up, and never again
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -14,7 +13,7 @@ from starlette.routing import BaseRoute, Route
 
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
-from eventcloud.proxies.gateway.bodies import FORM, body_of, media_type_of, parameters_of, single
+from eventcloud.proxies.gateway.bodies import fields_of, parameters_of, single
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
@@ -30,8 +29,6 @@ from eventcloud.wire.requests import (
 )
 
 _ROOT = "/subscriptions"
-_WORST_ESCAPING = 6
-_ROOM_FOR_OPTIONS_BYTES = 16 * 1024
 
 
 class _Wanted(Options, frozen=True):
@@ -96,25 +93,6 @@ async def _acknowledge(request: Request) -> Response:
 def _name_in(request: Request) -> str:
     """Not the route's parameter, whose pattern would overlook a final line break."""
     return str(request.scope["path"]).removeprefix(f"{_ROOT}/")
-
-
-async def fields_of(request: Request, session: Session) -> list[tuple[str, Any]]:
-    """Those of the URL, and of a JSON object or a form."""
-    limit_bytes = _WORST_ESCAPING * session.limits.query_bytes + _ROOM_FOR_OPTIONS_BYTES
-    body = await body_of(request, limit_bytes)
-    media_type = media_type_of(request.headers.get("content-type", ""))
-    if body and media_type not in ("", FORM, "application/json"):
-        raise Refusal(415, f"send application/json or {FORM}")
-    # `curl -d` calls whatever it sends a form.
-    if not body or (media_type != "application/json" and not body.lstrip().startswith(b"{")):
-        return parameters_of(request, body).multi_items()
-    try:
-        fields = msgspec.json.decode(
-            body, type=dict[str, str | float | int | bool | dict[str, Any] | None]
-        )
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise InputError(f"the body must be a JSON object of plain values: {error}") from None
-    return [*parameters_of(request).multi_items(), *fields.items()]
 
 
 async def _wanted(request: Request, session: Session) -> _Wanted:

@@ -90,6 +90,7 @@ class _Dispatcher:
         self._listener = Listener(session)
         self._tls = httpx.create_ssl_context()
         self._hooks: dict[_Destination, set[_Hook]] = {}
+        self._refused: set[str] = set()
         self._looked = Signal()
 
     async def run(self) -> NoReturn:
@@ -110,6 +111,7 @@ class _Dispatcher:
         states = await admin.mailboxes(self._session, brief=True)
         revoked = await admin.revoked(self._session)
         now_ms, self._hooks = self._session.environment.now_ms(), {}
+        refused: dict[str, Error] = {}
         for state in states:
             webhook, subscription_id = webhook_of(state), state.subscription.id
             is_over = state.phase == "closing" or admin.has_lapsed(state.grant, revoked, now_ms)
@@ -118,9 +120,15 @@ class _Dispatcher:
                 and not is_over
                 and not subscription_name(subscription_id).startswith(UNNAMED)
             ):
-                with suppress(Error):  # another gateway may allow it
+                try:
                     hooks = self._hooks.setdefault(webhook.check(self._allowed_hosts), set())
                     hooks.add(_Hook(subscription_id, webhook))
+                except Error as error:
+                    refused[subscription_id] = error
+        for each in refused.keys() - self._refused:  # only a warning: another gateway may allow it
+            name = subscription_name(each)
+            log.warning("subscription %r is not served here: %s", name, refused[each])
+        self._refused = set(refused)
         return len(states)
 
     async def _contend(self, destination: _Destination) -> None:

@@ -131,6 +131,7 @@ def test_a_batch_is_checked_whole_and_published_in_order(gateway, station):
     [
         ("/events", {}, "[] a 1 .", 400, "source"),
         ("/events?source=~own", {}, "[] a 1 .", 400, "cannot name"),
+        ("/events?source=s&grpah=urn:g", {}, "[] a 1 .", 400, "did you mean 'graph'"),
         ("/events?source=s", {}, "", 400, "nothing to publish"),
         ("/events?source=s", {"ce-specversion": "1.0"}, "[] a 1 .", 400, "no id"),
         ("/events?source=s", BATCH, "[{}]", 400, "specversion"),

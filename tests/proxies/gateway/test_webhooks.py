@@ -100,6 +100,8 @@ def test_bad_requests_make_nothing(gateway, topic, receiver):
         ({"json": [good]}, 400, "JSON object"),
         ({"content": b'{"query": "\\ud800"}'}, 400, "JSON object"),
         ({"content": b"x", "headers": {"content-type": "text/turtle"}}, 415, "application/json"),
+        ({"content": b'{"context": {"a":' + b"[" * 100_000}, 400, "JSON object"),
+        ({"json": good | {"context": '{"rates": {"\\ud800": "1 m"}}'}}, 400, "not valid JSON"),
         ({"json": good | {"name": 7}}, 400, "name"),
         ({"json": good | {"name": ""}}, 400, "cannot name"),
         ({"json": good | {"replace": "perhaps"}}, 400, "replace"),
@@ -148,6 +150,7 @@ def test_calls_are_signed_retried_in_order_and_kept_to_allowed_hosts(
         assert headers["webhook-signature"] == f"v1,{base64.b64encode(digest).decode()}"
         assert "cookie" not in headers
     assert receiver.url in shown
+    assert shown.count(f"{topic.name}-direct' is not served here") == 1
     assert secret not in shown
     assert "hush" not in shown
 
