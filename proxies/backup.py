@@ -64,6 +64,7 @@ async def backup(session: Session, folder: Path, progress: Progress) -> int:
             raise InputError(f"{folder} already holds a backup; choose another folder")
         os.makedirs(folder, exist_ok=True)
         draft.unlink(missing_ok=True)
+        draft.touch(0o600)  # it will hold the webhooks' secrets
         with closing(sqlite3.connect(draft)) as db:
             db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
             async with _holding(session) as renew:

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
@@ -91,3 +92,19 @@ def test_a_clouds_folder_and_a_peers_are_not_taken_for_each_other(data):
         eventcloud.local(data / "peer-1")
     with CommandLine("", data) as cli:
         assert "holds a whole cloud" in cli.refusal("peer", "--data", ".", "--create")
+
+
+def test_no_newcomer_takes_data_while_a_zone_is_lost(data, monkeypatch):
+    monkeypatch.setattr(sys.modules["eventcloud.local.launcher"], "_PATIENCE_S", 0.5)
+    for lost in "peer-2", "peer-3":
+        shutil.rmtree(data / lost)
+    with pytest.raises(eventcloud.UnavailableError, match="peer-2 has no data"):
+        eventcloud.local(data)
+    assert [each.name for each in data.glob("peer-*")] == ["peer-1"]
+
+
+def test_only_their_owner_may_read_a_peers_key_or_a_backup(stopped, cli):
+    cli("backup", "copy")
+    peer = stopped[0] / "peer-1"
+    for path in peer, peer / "journal.sqlite", cli.folder / "copy/backup.sqlite":
+        assert path.stat().st_mode & 0o077 == 0, path

@@ -3,9 +3,11 @@
 import os
 from contextlib import ExitStack
 from functools import partial
+from numbers import Integral, Real
 
 from eventcloud.local.children import Child
 from eventcloud.local.launcher import DEFAULT_PEERS, Launcher
+from eventcloud.proxies.arguments import check_path, check_type
 from eventcloud.proxies.cloud import Cloud
 from eventcloud.proxies.locating import KeysPath, secured
 from eventcloud.proxies.loop import start_loop_thread
@@ -57,4 +59,8 @@ def local(
     With a folder of `keys`, which is made if need be, other connections need a token.
     With an `http_port`, 0 for any, it has a gateway at `url`.
     """
+    check_path("data", data)
+    check_path("keys", keys)
+    check_type("peers", peers, Real | None, "a number")
+    check_type("http_port", http_port, Integral | None, "a port's number")
     return LocalCloud(Launcher(data, peers, keys=keys, http_port=http_port))

@@ -96,9 +96,7 @@ class Launcher:
                     await self._changed.until(lambda: self.tracker.is_ready or self.tracker.failure)
                     if self.tracker.failure:
                         raise Error(self.tracker.failure)
-                    for peer in self.peers:
-                        tasks.start_soon(self._keep_running, peer, is_new and peer is self.peers[0])
-                    await self._wait_until_serving(is_new)
+                    await self._start_peers(tasks, is_new)
                     if self.gateway:
                         await self._start_gateway(self.gateway, tasks)
                     task_status.started()
@@ -111,6 +109,19 @@ class Launcher:
     async def stop(self) -> None:
         self._scope.cancel()
         await self._stopped.wait()
+
+    async def _start_peers(self, tasks: trio.Nursery, is_new: bool) -> None:
+        """Newcomers wait until every zone is served. Were one lost, they would move sound data into
+        folders that the operator, setting out to recover it, takes for empty."""
+        had = [] if is_new else [p for p in self.peers if any(self.data.glob(f"{p.name}/*.sqlite"))]
+        for peer in had:
+            tasks.start_soon(self._keep_running, peer, False)
+        if 0 < len(had) < len(self.peers):
+            await self._wait_until_serving(had, is_new)
+        for peer in self.peers:
+            if peer not in had:
+                tasks.start_soon(self._keep_running, peer, is_new and peer is self.peers[0])
+        await self._wait_until_serving(self.peers, is_new)
 
     async def _start_gateway(self, gateway: Child, tasks: trio.Nursery) -> None:
         def has_failed() -> bool:
@@ -191,18 +202,21 @@ class Launcher:
             *keys,
         ]
 
-    async def _wait_until_serving(self, is_new: bool) -> None:
+    async def _wait_until_serving(self, started: list[Child], is_new: bool) -> None:
+        """Once all peers are started, it also waits a while for health."""
         status, all_heard_at = None, trio.current_time()
         deadline = all_heard_at + _PATIENCE_S + len(self.peers)
         while trio.current_time() < deadline:
             await trio.sleep(_LOOK_EVERY_S)
-            peers = [peer for peer in self.peers if not peer.has_left]
+            peers = [peer for peer in started if not peer.has_left]
             failed = [peer for peer in peers if peer.failure]
             if failed and (is_new or failed == peers):
                 raise Error(f"{failed[0].name} did not start: {failed[0].failure}")
             if not all(peer.is_ready or peer.failure for peer in peers):
                 all_heard_at = trio.current_time()
             elif status := await self._status():
+                if status["quads"] is not None and started != self.peers:
+                    return
                 if status["healthy"] and len(status["peers"]) == len(peers):
                     return
                 lacks_peers = failed or not all(peer["up"] for peer in status["peers"])
@@ -212,7 +226,7 @@ class Launcher:
         else:
             status = await self._status()
         if is_new or not status or status["quads"] is None:
-            raise UnavailableError(self._why_not_serving(status))
+            raise UnavailableError(self._why_not_serving(started, status))
         log.warning("every zone is served, but the cloud is not healthy; see `eventcloud status`")
 
     async def _status(self) -> dict[str, Any] | None:
@@ -221,10 +235,13 @@ class Launcher:
                 return await admin.status(session)
         return None
 
-    def _why_not_serving(self, status: dict[str, Any] | None) -> str:
+    def _why_not_serving(self, started: list[Child], status: dict[str, Any] | None) -> str:
         lost = [zone["id"] for zone in status["zones"] if not zone["owner"]] if status else []
-        causes = [f"zone {', '.join(lost)} has no majority of its replicas"] if lost else []
+        majority = "has no majority of its replicas (see `eventcloud recover --help`)"
+        causes = [f"zone {', '.join(lost)} {majority}"] if lost else []
         for peer in self.peers:
-            if not peer.is_ready and not peer.has_left:
+            if peer not in started:
+                causes.append(f"{peer.name} has no data")
+            elif not peer.is_ready and not peer.has_left:
                 causes.append(f"{peer.name}: {peer.failure or 'it could not join'}")
         return f"the cloud in {self.data} did not start: {'; '.join(causes) or 'it never settled'}"

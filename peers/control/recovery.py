@@ -19,7 +19,7 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Handlers
-from eventcloud.wire.cloud import PeerId, ZoneInfo
+from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.handshake import ConnectionLostError
 from eventcloud.wire.requests import Recover
@@ -65,10 +65,18 @@ class Recovery:
             raise InputError(
                 f"no replica of zone {zone.id} can be reached; --empty gives up all that it held"
             )
-        if waiting := [id_ for id_, each in found.items() if each.quads is None]:
+        silent = [id_ for id_, each in found.items() if each.quads is None]
+        if waiting := [id_ for id_ in silent if await self._is_lost(id_)]:
             return f"{outcome}; go on with zone {', '.join(waiting)}"
         await self._repair()
         return outcome
+
+    async def _is_lost(self, silent: ZoneId) -> bool:
+        """One that is electing or merging is silent too, and the repair can wait for it."""
+        if (zone := self._router.directory.zones.get(silent)) is None:
+            return False
+        holders = (await self._survivors(zone)).keys() & zone.replicas
+        return 2 * len(holders) <= len(zone.replicas)
 
     async def _survivors(self, zone: ZoneInfo) -> dict[PeerId, Position]:
         survivors = {}

@@ -86,7 +86,7 @@ class Folder:
 
     def __enter__(self) -> Self:
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
+            self.path.mkdir(0o700, parents=True, exist_ok=True)  # it will hold a private key
             self._descriptor = os.open(self.path, os.O_RDONLY)
         except OSError as error:
             raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
@@ -153,6 +153,8 @@ class Folder:
         return shutil.disk_usage(self.path).free
 
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
+        if not self._file(name).exists():
+            self._file(name).touch(0o600)
         connection = sqlite3.connect(
             self._file(name), isolation_level=None, check_same_thread=False, cached_statements=512
         )

@@ -44,7 +44,7 @@ class Folders(Provisioner):
             return False
         for number in range(numbers[-1] + 1, numbers[-1] + 1 + size - seen):
             try:
-                (self._cloud_folder / peer_name(number)).mkdir()
+                (self._cloud_folder / peer_name(number)).mkdir(0o700)
             except FileExistsError:
                 return False
             except OSError as error:

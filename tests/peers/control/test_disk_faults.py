@@ -132,3 +132,23 @@ async def test_a_disk_from_when_its_peer_was_alone_does_not_start_a_second_cloud
     async with world.session(address=founder.address) as session:
         assert await Client(session).quads() == readings(range(20))
     await world.until_healthy()
+
+
+@simulated
+async def test_the_last_recovery_repairs_though_a_recovered_zone_is_silent_for_now(world):
+    await world.start_cloud(3)
+    survivor, *lost = world.machines
+    for machine in lost:
+        machine.crash()
+    async with world.session(address=survivor.address) as session:
+        *earlier, last = [zone["id"] for zone in (await admin.status(session))["zones"]]
+        for zone in earlier:
+            assert "go on with zone" in await admin.recover(session, zone)
+        serve, until = survivor.peer.replicas.serve, trio.current_time() + 5
+
+        async def slowly(request, target):
+            await trio.sleep_until(0 if target[0] == last else until)
+            return await serve(request, target)
+
+        survivor.peer.replicas.serve = slowly
+        assert "go on" not in await admin.recover(session, last)
