@@ -1,11 +1,12 @@
 """Looking at a cloud and operating it. Answers are plain data, as the commands print in JSON."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import asdict
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.arguments import check_type
 from eventcloud.proxies.options import described
 from eventcloud.proxies.session import Session
 from eventcloud.times import show_time, time_at
@@ -140,6 +141,7 @@ def lag_of(state: MailboxState) -> int:
 async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
     """Makes the changes, if any, and returns all settings as they then are."""
     if "expiry" in changes:
+        check_type("expiry", changes["expiry"], Iterable, "a list of rules")
         changes = changes | {"expiry": list(map(_rule_fields, changes["expiry"]))}
     found = await session.call(ChangeSettings(changes))
     session.limits = found.limits
@@ -155,6 +157,7 @@ async def control(
 
 
 def _rule_fields(rule: dict[str, Any]) -> list[Any]:
+    check_type("expiry", rule, Mapping, "a list of dicts")
     if "age_s" not in rule or not rule.keys() <= {"age_s", "source", "graph_prefix"}:
         raise InputError("an expiry rule has an age_s, and a source, a graph_prefix or both")
     return [rule["age_s"], rule.get("source") or "", rule.get("graph_prefix") or ""]

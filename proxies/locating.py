@@ -30,6 +30,11 @@ def _named(address: str | None) -> NamedCloud | None:
     return named_cloud(address) if is_name(address) else None
 
 
+def find_keys(keys: KeysPath | None, address: str | None) -> KeysPath | None:
+    named = _named(address)
+    return keys or (named.keys if named else os.environ.get("EVENTCLOUD_KEYS"))
+
+
 def find_credentials(
     keys: KeysPath | None, token: str | None, address: str | None = None
 ) -> Environment:
@@ -37,11 +42,9 @@ def find_credentials(
 
     A named cloud has its own instead, so that no token goes to a cloud that it was not meant for.
     """
-    if named := _named(address):
-        keys = keys or named.keys
-        token = named.read_token() if token is None else token
-    else:
-        keys = keys or os.environ.get("EVENTCLOUD_KEYS")
+    keys = find_keys(keys, address)
+    if token is None and (named := _named(address)):
+        token = named.read_token()
     if token and not keys:
         raise InputError("a token is only sent over TLS: give the cloud's keys with it")
     token = os.environ.get("EVENTCLOUD_TOKEN") if token is None else token

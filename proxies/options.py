@@ -110,7 +110,7 @@ def _key(key: str | None, option: str) -> str:
     if key is None:
         raise InputError(f"{_spelt(option)} needs a key: the variable that tells, say, the sensor")
     if not (match := _KEY.fullmatch(str(key))):
-        raise InputError(f"the key must be a variable, such as ?sensor, not {key[:40]!r}")
+        raise InputError(f"the key must be a variable, such as ?sensor, not {str(key)[:40]!r}")
     return f"?{match[1]}"
 
 

@@ -1,5 +1,6 @@
 """The Publish proxy: one source's events, in order."""
 
+import logging
 from contextlib import nullcontext, suppress
 from functools import partial
 from numbers import Real
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from eventcloud.proxies.offline.folder import FolderPath
     from eventcloud.proxies.offline.spooled import SpooledSource
     from eventcloud.proxies.signing.keys import Key
+
+log = logging.getLogger(__name__)
 
 _CHECKPOINT_EVERY = 64
 _LONG_TEXT = 256 * 1024
@@ -180,8 +183,11 @@ class _Publisher:
 
     async def _leave(self, error: BaseException | None) -> None:
         """What was published before an error is still sent, but that error is the one to raise."""
+        is_interrupt = not isinstance(error, Exception | SystemExit | GeneratorExit | None)
+        if is_interrupt and self.backlog and isinstance(self._source, Source):
+            log.warning("interrupted: %r may lack its last %d events", self.source, self.backlog)
         with suppress(Error) if error else nullcontext():
-            await self._close(flush=isinstance(error, Exception | None))
+            await self._close(flush=not is_interrupt)
 
 
 class PublishProxy(_Publisher):

@@ -4,6 +4,7 @@ rdflib adds triples one at a time, so additions are sent without waiting. Every 
 `close` first waits for them, and so does the end of the program.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -25,6 +26,8 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
 from eventcloud.wire.requests import SparqlText
 
 _QUADS_PER_PUBLICATION = 2000
+_ONE_DECLARATION = re.compile(r'PREFIX (?:[\w.-]|[^\x00-\x7f\s])*: <[^\x00-\x20<>"{}|^`\\]*> ')
+"""rdflib binds whatever a parsed file declares, unchecked, so a prefix could hold more SPARQL."""
 _UNION = "__UNION__"
 _DISTINCT_TRIPLES = "SELECT (COUNT(*) AS ?n) { ?s ?p ?o }"
 
@@ -199,7 +202,8 @@ def _sparql(
         text, own_prefixes, base = text._original_args
         prefixes = {**prefixes, **own_prefixes}
     # On the text's first line, so that errors keep their line numbers.
-    declared = "".join(f"PREFIX {p}: <{iri}> " for p, iri in prefixes.items() if f"{p}:" in text)
+    used = (f"PREFIX {p}: <{iri}> " for p, iri in prefixes.items() if f"{p}:" in text)
+    declared = "".join(filter(_ONE_DECLARATION.fullmatch, used))
     default_graph = None if graph == _UNION else from_rdflib(graph)
     bound = {str(variable).lstrip("?$"): from_rdflib(v) for variable, v in bindings.items()}
     return SparqlText(declared + text, name, base, default_graph is not None, default_graph, bound)

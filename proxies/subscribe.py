@@ -61,8 +61,9 @@ class _Subscription:
 
     def _offset_of(self, note: Notification | int) -> int:
         check_type("note", note, Notification | int, "a notification or its offset")
-        if isinstance(note, Notification) and note.subscription.name != self.name:
-            raise InputError(f"that notification is of subscription {note.subscription.name!r}")
+        if isinstance(note, Notification) and note._mailbox != self._inbox.id:
+            which = "an earlier subscription" if note.subscription == self.name else "subscription"
+            raise InputError(f"that notification is of {which} {note.subscription.name!r}")
         return note if isinstance(note, int) else note.offset
 
     @property

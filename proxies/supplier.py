@@ -74,9 +74,13 @@ class Supplier:
 
     async def acknowledge(self, offsets: dict[Inbox, int]) -> None:
         if new := {inbox.id: offset for inbox, offset in offsets.items() if offset > inbox.acked}:
+            # The cloud stops at the mailbox's last offset, so only what has come here is certain.
+            certain = {inbox: min(offset, inbox.received) for inbox, offset in offsets.items()}
             await self._session.call(Acknowledge(new))
             for inbox, offset in offsets.items():
-                inbox.acked = max(inbox.acked, offset)
+                inbox.acked = max(inbox.acked, certain[inbox])
+                if inbox.to_ack == offset:
+                    inbox.to_ack = inbox.acked
 
     def want_mail(self, inbox: Inbox) -> None:
         if inbox.wants_mail:

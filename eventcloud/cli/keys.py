@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import trio
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
@@ -17,6 +18,7 @@ from eventcloud.cli.tables import write_table
 from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
+from eventcloud.proxies.locating import find_keys
 from eventcloud.proxies.signing.keys import write_pair
 from eventcloud.wire.authority import Authority, Entry, ledger, record, write_secret
 from eventcloud.wire.tls import Keys
@@ -197,10 +199,10 @@ async def revoke(client: Client, which: str) -> None:
 
     A NAME stands for all the tokens made for it so far.
     """
-    folder = client.keys
-    if folder is None:
+    if not (keys := find_keys(client.keys, client.address)):
         raise InputError("give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
-    entries = ledger(folder) if folder.is_dir() else []
+    folder = Path(keys)
+    entries = ledger(folder) if await trio.Path(folder).is_dir() else []
     known = {each.grant.id: each.grant for each in entries}
     ids = [id_ for id_, grant in known.items() if which in (id_, grant.holder)]
     if not ids and not _TOKEN_ID.fullmatch(which):

@@ -109,4 +109,6 @@ class Printer:
                 except (MissedError, IntegrityError) as error:
                     say(f"error: {error}")
                     self.has_missed = True
+                    if isinstance(error, IntegrityError):
+                        continue  # the key may be the wrong one, so its mail is kept for another
                 self._listener.ack_soon(self._inbox, self._inbox.taken)

@@ -1,5 +1,7 @@
 """The verify command."""
 
+import os
+
 import click
 
 from eventcloud.cli.options import TEXT, json_option
@@ -14,7 +16,8 @@ from eventcloud.proxies.signing import history
     "--trust",
     metavar="FILE",
     multiple=True,
-    help="A public key that may sign for it. Repeatable.  [default: the first that it shows]",
+    help="A public key that may sign for it; SOURCE=FILE works too. Repeatable.  "
+    "[default: the first that it shows]",
 )
 @click.option("--head", type=TEXT, help="A head seen earlier, which the history must contain.")
 @click.option(
@@ -38,8 +41,9 @@ async def verify(
       head=$(eventcloud verify station-7 --trust station.pub)
       eventcloud verify station-7 --trust station.pub --head $head
     """
+    files = [_key_file(each, source) for each in trust]
     async with client.session() as session:
-        found = await history.verify(session, source, trust or None, head, after)
+        found = await history.verify(session, source, files or None, head, after)
     if as_json:
         write_json(found, indent=2)
     else:
@@ -48,3 +52,7 @@ async def verify(
         say(f"verified {count}, up to {found['last']}, with no gap or fork")
     if not trust:
         say("warning: without --trust, nothing shows that the key is the source's own")
+
+
+def _key_file(given: str, source: str) -> str:
+    return given if os.path.exists(given) else given.removeprefix(f"{source}=")

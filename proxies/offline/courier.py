@@ -14,6 +14,8 @@ from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.wire.requests import AwaitProgress, OpenSource
 
+FLIGHT = "spool "
+"""Starts a flight's bookmark."""
 _BATCH_BYTES = MIB // 2
 """Small enough for a `Source` to send as one."""
 
@@ -95,7 +97,7 @@ class Courier:
             if publication.size_bytes > min(limits.publication_bytes, limits.term_bytes):
                 Publication.of(quads_of(publication), [], limits)
         flight = Flight(
-            bookmark=f"spool {self._session.environment.new_id(96)}",
+            bookmark=FLIGHT + self._session.environment.new_id(96),
             through=self._spool.state.delivered + len(batch),
             sequence=source.sequence + len(batch),
         )

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn
 import trio
 
 from eventcloud.errors import Error, InputError, StorageError, TakenOverError, UnavailableError
-from eventcloud.proxies.offline.courier import Courier
+from eventcloud.proxies.offline.courier import FLIGHT, Courier
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.spool import DEFAULT_SPOOL_BYTES, Spool
 from eventcloud.proxies.session import Session
@@ -86,8 +86,10 @@ class SpooledSource:
                     source = await self._courier.take_over()
                     self._reached_at = trio.current_time()
                     if not spool.backlog and source.sequence > spool.last:
-                        own = spool.state.bookmark or source.bookmark
-                        spool.note(delivered=source.sequence, bookmark=own)
+                        # Another publisher has been here, and its bookmark may be the later one.
+                        theirs = "" if source.bookmark.startswith(FLIGHT) else source.bookmark
+                        latest = theirs or spool.state.bookmark or source.bookmark
+                        spool.note(delivered=source.sequence, bookmark=latest)
             if not spool.backlog:
                 self._flushed = max(self._flushed, spool.last)
             self.bookmark, self._synced, self._is_open = spool.bookmark(), spool.last, True

@@ -3,6 +3,7 @@ seal follows the one before it. Memory holds a page at a time.
 """
 
 import re
+from numbers import Integral
 from typing import Any
 
 from eventcloud.errors import Error, InputError, IntegrityError
@@ -28,7 +29,7 @@ async def verify(
 ) -> dict[str, Any]:
     """What `eventcloud verify --json` prints."""
     chain = _Chain(check_name(source, "source"), trust, head)
-    if not 0 <= after < 2**62:
+    if not (isinstance(after, Integral) and 0 <= after < 2**62):
         raise InputError("`after` must be a publication's sequence, or 0")
     page = await session.call(ReadHistory(source, after))
     if not (state := page.state) or not state.sequence:

@@ -60,7 +60,7 @@ def test_up_with_keys_serves_token_holders_only_and_shows_no_secret(offline):
         assert http.get("/status").status_code == 401
         assert http.get("/status", headers={"Authorization": f"Bearer {token}"}).status_code == 200
 
-    offline("keys", "revoke", "ann", "--keys=keys")
+    offline("keys", "revoke", "ann", env={"EVENTCLOUD_KEYS": "keys"})
     refused = offline.refusal(*by_file, status=1)
     assert "revoked" in refused
     [listed] = offline.json("keys", "list", "--keys=keys", "--json")

@@ -100,3 +100,10 @@ def test_a_publisher_that_was_taken_over_ends_while_its_stdin_is_still_open(cli)
     first.stdin.flush()
     assert first.wait() == 1
     assert "1 event published" in first.stderr.read()
+
+
+def test_a_spool_resumes_from_what_was_published_without_it_since(cli):
+    source, spool = ("--source", cli.name), ("--spool", "outbox")
+    cli("publish", cli.file("a.nq", cli.events([1])), *source, *spool)
+    cli("publish", cli.file("b.nq", cli.events([2])), *source)
+    assert "skipped 1" in cli("publish", "b.nq", *source, *spool, "--resume").stderr

@@ -11,6 +11,7 @@ import trio
 from rdflib import XSD, BNode, Dataset, Graph, Literal, Namespace
 
 import eventcloud
+from tests.cli.processes import wait_until
 
 PATIENCE_S = 60
 
@@ -243,3 +244,38 @@ def test_a_closed_connection_has_flushed_and_then_refuses(shared_cloud, cloud, e
     assert shared_cloud.putget().count(ex.s) == 1
     with pytest.raises(eventcloud.Error, match="closed"):
         store.count()
+
+
+def test_a_publisher_that_is_left_by_an_exit_still_sends_all(cloud, ex):
+    def program():
+        with cloud.publisher() as publisher:
+            for number in range(300):
+                publisher.publish(event(ex, number), "turtle")
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        program()
+    assert cloud.putget().count(predicate=ex.value) == 300
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_an_ack_past_the_last_offset_does_not_disable_later_ones(cloud, ex, wait):
+    with cloud.subscriber() as subscriber, cloud.publisher() as publisher:
+        subscription = subscriber.subscribe(values(ex), name=str(ex))
+        subscription.ack(99, wait=wait)
+        wait_until(lambda: subscription._inbox.to_ack == 0)
+        for number in 1, 2:
+            publisher.publish(event(ex, number), "turtle")
+        subscription.ack(take(subscription, 2)[0], wait=wait)
+    with cloud.subscriber() as subscriber:
+        assert numbers(take(subscriber.subscribe(values(ex), name=str(ex)), 1)) == [2]
+
+
+def test_a_replaced_subscriptions_note_acknowledges_nothing_of_its_successor(cloud, ex):
+    with cloud.subscriber() as subscriber, cloud.publisher() as publisher:
+        earlier = subscriber.subscribe(values(ex), name=str(ex))
+        publisher.publish(event(ex, 1), "turtle")
+        (note,) = take(earlier, 1)
+        later = subscriber.subscribe(values(ex), name=str(ex), mode="signal", replace=True)
+        with pytest.raises(eventcloud.InputError, match="an earlier subscription"):
+            later.ack(note)

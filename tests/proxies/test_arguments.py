@@ -67,6 +67,11 @@ def test_other_arguments(shared_cloud, tmp_path):
             ("name", lambda: subscriber.unsubscribe(subscription)),
             ("spool", lambda: shared_cloud.publisher("a", spool=True)),
             ("spool_bytes", lambda: shared_cloud.publisher("a", spool_bytes="1MiB")),
+            ("peers", lambda: eventcloud.local(peers="3")),
+            ("data", lambda: eventcloud.local(3)),
+            ("after", lambda: shared_cloud.verify("a", after="1")),
+            ("expiry", lambda: shared_cloud.settings(expiry=5)),
+            ("expiry", lambda: shared_cloud.settings(expiry=[5])),
             ("folder", lambda: shared_cloud.mirror(1)),
             ("sync_every", lambda: shared_cloud.mirror(tmp_path, sync_every="1s")),
         ]:

@@ -76,3 +76,11 @@ def test_writes_agree_with_rdflibs_own_store_and_reach_the_cloud(datasets, cloud
     assert without_blanks(cloud.putget().get()) == without_blanks(theirs.quads())
     exported = Graph().parse(data=ours.graph(EX.one).serialize(format="turtle"))
     assert isomorphic(exported, theirs.graph(EX.one))
+
+
+def test_a_parsed_files_prefix_never_becomes_sparql(datasets):
+    ours, _ = datasets
+    before = len(list(ours.quads()))
+    ours.bind("", "urn:x> DROP ALL ; PREFIX y: <urn:y", replace=True)
+    ours.update("INSERT DATA { <urn:s> <urn:p> ex:o }")
+    assert len(list(ours.quads())) == before + 1

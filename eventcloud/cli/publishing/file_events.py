@@ -82,6 +82,7 @@ class EventFile:
         )
         self.is_stream = isinstance(self.document, LiftedTable) and self.document.is_stream
         """It is read once, and so is neither checked beforehand nor sorted."""
+        self.hides_literals = bool(cutting.encrypted)
         self.skipped = 0
         self._cutting = cutting
         self._start = fresh_mark()
@@ -191,6 +192,9 @@ def check_resumed(files: list[EventFile], ledger: Ledger) -> list[EventFile]:
         if file.key in ledger.marks:
             file.check(ledger.marks[file.key], keep_open=keep_open)
         elif former_key := _check_as_moved(file, ledger, keys, keep_open):
+            if file.hides_literals:
+                cause = "but for its encrypted literals, it begins as a file that was sent before."
+                raise CannotResumeError(file.document.name, cause)
             ledger.marks[file.key] = ledger.marks.pop(former_key)
         elif ledger.is_complete or is_same_command:
             file.check(fresh_mark(), keep_open=keep_open)

@@ -1,15 +1,11 @@
 """What `publish --encrypt` does to events."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from eventcloud.cli.output import say
 from eventcloud.errors import InputError
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Quad, Term, is_literal
-
-if TYPE_CHECKING:
-    pass
 
 
 class Hider:

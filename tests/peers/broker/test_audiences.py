@@ -4,8 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.peers.broker.audiences import Audiences
-from eventcloud.peers.commands import Watcher
-from eventcloud.peers.storage.fragments import Audience
+from eventcloud.peers.commands import Fragments, Watcher
+from eventcloud.peers.storage.fragments import Audience, FragmentIndex
+from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import XSD, literal
 from eventcloud.wire.requests import Subscription
 
@@ -27,3 +28,16 @@ def test_the_sorted_guards_admit_what_checking_each_would(some_guards, readings)
         if not guard
         or any(p == guard[0] and guard[1] <= value <= guard[2] for p, value in readings)
     ]
+
+
+def test_removed_fragments_leave_nothing_in_the_index():
+    watching = [
+        Fragments(Subscription(str(n), "ASK {}", "signal"), [(pattern, True)], monotonic=False)
+        for n, pattern in enumerate([(None, "<p>", None, "<g>"), ("<s>", None, None, "<g>")])
+    ]
+    index = FragmentIndex(watching)
+    index.remove(watching[0])
+    (audience,) = index.hit_by(Change("<g>", 1, [("<s>", "<p>", "<o>")], []))
+    assert list(audience.watchers) == ["1"]
+    index.remove(watching[1])
+    assert not any(table._shapes or table._by_graph for table in vars(index).values())

@@ -27,7 +27,7 @@ def test_the_commands_sign_encrypt_verify_and_decrypt(cli):
     hidden = "--encrypt", cli.value, "--reader", "nurse.pub"
     events = cli.file("events.nq", cli.events([1, 2]))
     cli("publish", events, "--source", cli.name, "--sign", "station.key", *hidden)
-    assert cli("verify", cli.name, "--trust", "station.pub").stdout.startswith("2:")
+    assert cli("verify", cli.name, "--trust", f"{cli.name}=station.pub").stdout.startswith("2:")
     with eventcloud.connect(cli.address) as cloud:
         stored = [quad[2] for quad in cloud.putget().get(predicate=cli.value)]
         assert [str(each.datatype) for each in stored] == ["urn:eventcloud:encrypted"] * 2
@@ -64,6 +64,27 @@ def test_what_peers_keep_for_a_resume_does_not_depend_on_an_encrypted_literal(cl
     for text in cli.events([1]), cli.events([1, 2]).replace('"1"', '"another"'):
         cli.file("events.nq", text)
         assert "published 1 event" in cli("publish", path, *options, stdin=text).stderr
+
+
+def test_a_new_file_is_not_taken_for_a_moved_one_by_what_encryption_leaves(cli):
+    write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
+    options = "--source", cli.name, "--resume", "--reader=nurse.pub", "--encrypt", cli.value
+    cli("publish", cli.file("a.ttl", f"<urn:s> {cli.value} 5 ."), *options)
+    refused = cli.refusal("publish", cli.file("b.ttl", f"<urn:s> {cli.value} 7 ."), *options)
+    assert "but for its encrypted literals" in refused
+
+
+def test_the_wrong_key_does_not_use_up_a_backlog(cli):
+    write_pair(cli.folder / "right", KEY)
+    write_pair(cli.folder / "wrong", Ed25519PrivateKey.generate())
+    with eventcloud.connect(cli.address) as cloud:
+        trust = {cli.name: KEY.public_key()}
+        cloud.subscriber().subscribe(cli.values_query, name=cli.name, trust=trust).close()
+        with cloud.publisher(cli.name, signing_key=KEY) as publisher:
+            publisher.publish(cli.events([1]))
+    reading = "subscribe", cli.values_query, "--name", cli.name, "--idle=0.2", "--trust"
+    assert "refused publication 1" in cli(*reading, f"{cli.name}=wrong.pub", status=1).stderr
+    assert values(cli.json_lines(*reading, f"{cli.name}=right.pub")) == [1]
 
 
 def test_a_damaged_literal_does_not_take_the_rest_of_its_notification_along(cli):

@@ -5,12 +5,14 @@ import trio
 
 from eventcloud.errors import InputError
 from eventcloud.peers.control.audits.comparing import Attestation
+from eventcloud.peers.control.audits.probes import Probe
 from eventcloud.peers.storage.digests import Attest, Stretch
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
+from eventcloud.rdf.batch import Change, pack
 from eventcloud.wire.probes import PROBE_NAME
-from eventcloud.wire.requests import Acknowledge, ListSources, Subscribe
+from eventcloud.wire.requests import Acknowledge, ListSources, Post, Subscribe
 from tests.peers.control.audits.audited import (
     barred,
     cheat,
@@ -186,6 +188,25 @@ async def test_acknowledging_a_probes_mail_does_not_frame_the_owner(world):
                 tasks.start_soon(meddle, session)
                 await Client(session).publish(range(20, 40), pause_s=0.4)
     assert probes
+    assert not world.trace.counts["cloud"]["failed audits"]
+
+
+@simulated
+async def test_burying_a_probes_notification_in_others_does_not_frame_the_owner(world, monkeypatch):
+    true_post, buried = Probe._post, []
+
+    async def post(probe, visit):
+        *triple, graph = probe._names.quad
+        source, key = probe._names.source, world.random.randbytes(16)
+        data = pack([Change(graph, 0, [], [tuple(triple)])])
+        buried.append(await visit.call(Post(source, key, key, key, 1, 0, data)))
+        return await true_post(probe, visit)
+
+    monkeypatch.setattr(Probe, "_post", post)
+    monkeypatch.setattr("eventcloud.peers.storage.mailboxes._PARCEL_NOTES", 1)
+    await start_audited(world)
+    await world.until(lambda: len(buried) > 3)
+    await several_rounds()
     assert not world.trace.counts["cloud"]["failed audits"]
 
 
