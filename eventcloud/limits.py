@@ -16,5 +16,11 @@ class Limits(Struct, frozen=True):
 
 DEFAULT_LIMITS = Limits()
 
+ACCEPTED_BEFORE = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
+"""A query that was accepted once must still parse after the operator has lowered a limit."""
+
+LONG_QUERY = 20_000
+"""Parsing cannot pause, so a longer text is parsed in a thread, or it would hold up heartbeats."""
+
 CONTEXT_BYTES = 64 * 1024
 """Of a declared context. Every zone saves the common one with its settings."""

@@ -116,6 +116,10 @@ class Stamps(Message, frozen=True):
     of_changes: bool = False
 
 
+PRESENT = Stamps(1 << 62)
+"""Only the quads that are there now, each stamped with the version that last added it."""
+
+
 class ZonePage(Message, frozen=True):
     quads: str
     finished: int

@@ -18,6 +18,7 @@ from eventcloud.wire.requests import (
     ChangeSettings,
     CheckToken,
     Control,
+    FindMailbox,
     GetStatus,
     Leave,
     ListMailboxes,
@@ -101,6 +102,11 @@ async def mailboxes(session: Session, *, brief: bool = False) -> list[MailboxSta
         page, is_full = first_page(await session.call(ListMailboxes(after=after, brief=brief)))
         states += page
     return states
+
+
+async def find_mailbox(session: Session, name: str) -> MailboxState | None:
+    """Takes any text. One that can be no name, and might not even encode, finds nothing."""
+    return await session.call(FindMailbox(name)) if name.isprintable() else None
 
 
 async def subscriptions(session: Session) -> list[dict[str, Any]]:

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, get_args
 
 from msgspec import structs
 
-from eventcloud.errors import (
-    InputError,
-)
+from eventcloud.errors import InputError
 from eventcloud.options import PLAIN, Options
+from eventcloud.proxies.admin import find_mailbox
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.pace import Pace
 from eventcloud.proxies.session import Session
@@ -17,7 +16,6 @@ from eventcloud.proxies.worker import Worker
 from eventcloud.times import parse_time
 from eventcloud.wire.requests import (
     UNNAMED,
-    FindMailbox,
     MailboxState,
     Mode,
     Subscribe,
@@ -123,7 +121,7 @@ def _check_sharing_and_speed(
 
 
 async def unsubscribe(session: Session, name: str) -> None:
-    state = await session.call(FindMailbox(name)) if name.isprintable() else None
+    state = await find_mailbox(session, name)
     if state is None:
         raise InputError(f"there is no subscription named {name!r}")
     await session.call(Unsubscribe(name, state.subscription.id))

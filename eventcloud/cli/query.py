@@ -1,10 +1,9 @@
 """The query and update commands."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from typing import cast
 
 import click
-import trio
 from msgspec.structs import replace
 
 from eventcloud.cli.inputs import base_option, read_sparql
@@ -15,6 +14,7 @@ from eventcloud.proxies.store import Results, Store
 from eventcloud.rdf.terms import Triple
 from eventcloud.rdf.writing import write_triples
 from eventcloud.sparql.steps import Row
+from eventcloud.wire.waiting import pulled
 
 _SOLUTION_FORMATS = "table", "json", "csv", "tsv", "xml"
 _TRIPLE_FORMATS = "turtle", "ntriples"
@@ -63,18 +63,8 @@ async def query(
 
 
 async def write_results(results: Results, format: str | None) -> None:
-    rows = _pulled(results.pages())
+    rows = pulled(results.pages())
     await in_thread(_write_rows, results.form.upper(), results.variables, rows, format)
-
-
-def _pulled(pages: AsyncIterator[list[Row]]) -> Iterator[Row]:
-    """For a worker thread. A page is asked for only once the last has been written."""
-
-    async def next_page() -> list[Row] | None:
-        return await anext(pages, None)
-
-    while (page := trio.from_thread.run(next_page)) is not None:
-        yield from page
 
 
 def _write_rows(

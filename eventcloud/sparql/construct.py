@@ -8,13 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 
-from eventcloud.limits import Limits
+from eventcloud.limits import ACCEPTED_BEFORE
 from eventcloud.rdf.terms import Term, Triple, is_blank, is_iri, is_literal
 from eventcloud.sparql.expressions.forms import is_variable
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.steps import Row
-
-_ACCEPTED_BEFORE = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
 
 
 class Template:
@@ -57,7 +55,7 @@ def template_of(text: str, columns: tuple[str, ...]) -> Template | None:
 
 @lru_cache(maxsize=8)
 def _template_of(text: str, columns: tuple[str, ...]) -> Template | None:
-    query = parse_query(text, name="subscription", limits=_ACCEPTED_BEFORE)
+    query = parse_query(text, name="subscription", limits=ACCEPTED_BEFORE)
     is_construct = query.form == "construct"
     return Template([quad[:3] for quad in query.template], columns) if is_construct else None
 

@@ -1,6 +1,6 @@
 """Small aids for tasks that wait on one another."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -8,6 +8,7 @@ import trio
 
 from eventcloud.rdf.pacing import Slices
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _ALARMS = trio.lowlevel.RunVar[dict[float, trio.Event] | None]("alarms", None)
 
@@ -71,6 +72,16 @@ async def background_tasks() -> AsyncIterator[trio.Nursery]:
     async with task_group() as nursery:
         yield nursery
         nursery.cancel_scope.cancel()
+
+
+def pulled(pages: AsyncIterator[list[_Item]]) -> Iterator[_Item]:
+    """For a worker thread. A page is asked for only once the last has been used up."""
+
+    async def next_page() -> list[_Item] | None:
+        return await anext(pages, None)
+
+    while (page := trio.from_thread.run(next_page)) is not None:
+        yield from page
 
 
 async def paced(work: Slices[_Result]) -> _Result:

@@ -58,8 +58,7 @@ class Gate:
                     return await answer(request)
                 finally:
                     del self._calls[scope]
-        fate = "been revoked" if self._is_revoked(grant) else "expired"
-        raise AuthenticationError(f"token {grant.id} of {grant.holder!r} has {fate}")
+        raise AuthenticationError(grant.lapse_text(self._is_revoked(grant)))
 
     def has_lapsed(self, grant: Grant | None) -> bool:
         return grant is not None and (self._is_revoked(grant) or self._left_s(grant) <= 0)

@@ -12,7 +12,8 @@ from contextlib import suppress
 from math import inf
 
 from eventcloud.errors import InputError
-from eventcloud.peers.broker.plans import LONG_QUERY, Subscriber, plan_ahead
+from eventcloud.limits import LONG_QUERY
+from eventcloud.peers.broker.plans import Subscriber, plan_ahead
 from eventcloud.peers.commands import Watcher
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.magnitude import magnitude

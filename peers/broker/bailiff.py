@@ -15,15 +15,14 @@ from typing import Any
 import trio
 
 from eventcloud.peers.broker.precedence import Precedence
-from eventcloud.peers.broker.usher import versions_of
 from eventcloud.peers.commands import AwaitIndexed, Versions
 from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.storage import spaces
-from eventcloud.peers.storage.derivations import is_being_copied
 from eventcloud.peers.storage.headers import EXPIRY
 from eventcloud.peers.storage.spaces import Leased, UpdateLeases, VersionsGiven
+from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Term, Triple
@@ -64,7 +63,7 @@ class Bailiff(Duty):
     async def _round(self) -> float:
         """Does some of each job, so that none starves. Returns how long until there is more."""
         tenure, now_ms = self.tenure, self.tenure.environment.now_ms
-        if await tenure.peek(partial(is_being_copied, now_ms=now_ms()), brief=True):
+        if await tenure.peek(partial(Tables.is_being_copied, now_ms=now_ms()), brief=True):
             return _WHILE_COPIED_S
         if new := await tenure.peek(spaces.new_leases):
             versions = [(each.source, each.key, await self._version_of(each)) for each in new]
@@ -99,7 +98,7 @@ class Bailiff(Duty):
         scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
         over: dict[Triple, None] = {}
         while True:
-            versions, cursor = await versions_of(Reader(self.router), scan)
+            versions, cursor = await Reader(self.router).versions(scan)
             over.update((each[0], None) for each in versions.items() if each in leased)
             if cursor is None:
                 break

@@ -24,7 +24,7 @@ from eventcloud.peers.commands import (
 )
 from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.storage import mailboxes
-from eventcloud.peers.storage.derivations import Derive, RecordDerived, is_being_copied
+from eventcloud.peers.storage.derivations import Derive, RecordDerived
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
 from eventcloud.rdf.batch import pack
@@ -169,6 +169,6 @@ def _unpublished(
     state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
     if state is None or state.phase == "closing" or state.published >= state.last:
         return None, None
-    if is_being_copied(tables, now_ms):  # a restore brings the mail after the mailbox
+    if tables.is_being_copied(now_ms):  # a restore brings the mail after the mailbox
         return state, None
     return state, mailboxes.collect(tables, {mailbox: state.published})[0]

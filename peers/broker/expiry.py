@@ -6,7 +6,7 @@ done; without that mark, the next owner does the work again.
 """
 
 from eventcloud.peers.broker.precedence import Precedence
-from eventcloud.peers.commands import Stamps
+from eventcloud.peers.commands import PRESENT
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
@@ -18,7 +18,6 @@ from eventcloud.wire.cloud import ExpiryRule
 from eventcloud.wire.probes import PROBE_TERM
 
 _GRAPHS_AT_ONCE = 1000
-_LATEST = 1 << 62
 
 
 class Expiry:
@@ -39,9 +38,7 @@ class Expiry:
     async def _expire(self, versions: dict[str, int]) -> None:
         spans = [(graph, 1, version + 1) for graph, version in versions.items()]
         await Precedence(self._router).wait_for_spans(spans, keep_trying)
-        pages = Reader(self._router).pages(
-            [(None, None, None, g) for g in versions], Stamps(_LATEST)
-        )
+        pages = Reader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
         async for stamped, _ in pages:
             quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in stamped]
             old = [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]

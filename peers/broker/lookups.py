@@ -12,7 +12,7 @@ from eventcloud.errors import QueryError
 from eventcloud.peers.access.graphs import Prefixes, reaches
 from eventcloud.peers.broker.background import Shelf, cache_of
 from eventcloud.peers.broker.precedence import Precedence
-from eventcloud.peers.commands import Versions
+from eventcloud.peers.commands import PRESENT, Versions
 from eventcloud.peers.overlay.cargo import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.query.reader import Reader
@@ -21,7 +21,7 @@ from eventcloud.sparql.events.versions import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
 from eventcloud.wire.cloud import ZoneInfo
 
-_NOW = 1 << 62
+_NOW = PRESENT.since
 _PATTERNS_PER_READ = 4000
 
 _Found = dict[Pattern, list[tuple[Quad, dict[int, bool]]]]

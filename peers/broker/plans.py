@@ -10,7 +10,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, QueryError
-from eventcloud.limits import Limits
+from eventcloud.limits import ACCEPTED_BEFORE, LONG_QUERY, Limits
 from eventcloud.options import Options
 from eventcloud.peers.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD, Term
@@ -26,7 +26,6 @@ from eventcloud.wire.requests import Subscription
 
 Plan = SubscriptionPlan | TimedPlan | LivePlan
 
-LONG_QUERY = 20_000
 _MOST_FRAGMENTS = 2000
 _MOST_MATCHING = 10_000
 _CREDIT_S = 0.004
@@ -36,11 +35,8 @@ _QUADS_PER_CREDIT = 50
 _MOST_FAILURES = 3
 _FORGIVEN_AFTER_EVENTS = 1000
 
-# What was accepted once must still plan after the operator has lowered a limit.
-_NO_LIMITS = Limits(query_bytes=1 << 40, nesting_depth=1 << 20)
 
-
-def plan_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Plan:
+def plan_of(subscription: Subscription, limits: Limits = ACCEPTED_BEFORE) -> Plan:
     plan = _long_plan if len(subscription.query) > LONG_QUERY else _plan
     return plan(subscription.query, subscription.mode == "changes", subscription.options, limits)
 
@@ -61,14 +57,13 @@ def template_for(subscription: Subscription) -> Template | None:
     return template_of(subscription.query, plan.variables)
 
 
-async def plan_ahead(subscription: Subscription, limits: Limits = _NO_LIMITS) -> None:
-    """Planning cannot pause, and a text at the limit would hold up heartbeats for seconds."""
+async def plan_ahead(subscription: Subscription, limits: Limits = ACCEPTED_BEFORE) -> None:
     if len(subscription.query) > LONG_QUERY:
         await trio.to_thread.run_sync(plan_of, subscription, limits)
         await trio.to_thread.run_sync(template_for, subscription)
 
 
-async def fragments_of(subscription: Subscription, limits: Limits = _NO_LIMITS) -> Fragments:
+async def fragments_of(subscription: Subscription, limits: Limits = ACCEPTED_BEFORE) -> Fragments:
     await plan_ahead(subscription, limits)
     plan = plan_of(subscription, limits)
     if not isinstance(plan, SubscriptionPlan):

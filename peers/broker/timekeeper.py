@@ -17,7 +17,6 @@ from eventcloud.peers.commands import (
 )
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage import mailboxes, timelines
-from eventcloud.peers.storage.derivations import is_being_copied
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
 from eventcloud.timing import Timing
@@ -142,7 +141,7 @@ class Timekeeper(Duty):
             return
         # A restore brings the streams last, and they redo what is older than the clock.
         now_ms = self.tenure.environment.now_ms()
-        if await self.tenure.peek(partial(is_being_copied, now_ms=now_ms), brief=True):
+        if await self.tenure.peek(partial(Tables.is_being_copied, now_ms=now_ms), brief=True):
             return
         timing, _ = _timed(state)
         settled = await self._settle()

@@ -18,7 +18,7 @@ from zlib import crc32
 import trio
 
 from eventcloud.errors import Error
-from eventcloud.peers.commands import AwaitIndexed, Stamps
+from eventcloud.peers.commands import AwaitIndexed
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.storage import spaces
@@ -28,7 +28,7 @@ from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.space.points import name_point
 from eventcloud.sparql.steps import Scan
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import ImportRecords, split_quads
+from eventcloud.wire.requests import ImportRecords
 from eventcloud.wire.spaces import (
     SILENCE_S,
     AwaitReturn,
@@ -46,7 +46,6 @@ _SHELVES = 64
 _COUNTERS = 256
 _LONGEST_WAIT_S = 60.0
 _NAP_S = 0.5
-_PRESENT = Stamps(1 << 62)
 
 
 @dataclass
@@ -54,12 +53,6 @@ class _Shelf:
     triples: deque[Triple] = field(default_factory=deque)
     cursor: list[Piece] | None = None
     filling: trio.Lock = field(default_factory=trio.Lock)
-
-
-async def versions_of(reader: Reader, scan: Scan) -> tuple[dict[Triple, int], list[Piece] | None]:
-    """A page of one graph's triples, each with the version that last added it; and the cursor."""
-    text, cursor, _ = await reader.page(scan, _PRESENT)
-    return {(s, p, o): int(graph.split(" ")[1]) for s, p, o, graph in split_quads(text)}, cursor
 
 
 class Usher(Duty):
@@ -138,7 +131,7 @@ class Usher(Duty):
                         return None
                     is_whole = True
                 scan = Scan([pattern], limit=_PAGE_TRIPLES, cursor=shelf.cursor)
-                versions, cursor = await versions_of(self._reader, scan)
+                versions, cursor = await self._reader.versions(scan)
                 shelf.triples.extend(await self._free(space, versions))
                 shelf.cursor = cursor
             return shelf.triples.popleft()
@@ -158,7 +151,7 @@ class Usher(Duty):
         """No claim has been dropped since it was read, until the caller's next checkpoint."""
         while True:
             mark = self._mark(space)
-            versions, _ = await versions_of(self._reader, Scan([(*triple, space)]))
+            versions, _ = await self._reader.versions(Scan([(*triple, space)]))
             if mark == self._mark(space):
                 return versions.get(triple)
 

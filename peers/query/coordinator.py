@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import trio
 
 from eventcloud.errors import LimitError, QueryError, UnavailableError
-from eventcloud.limits import MIB, Limits
+from eventcloud.limits import LONG_QUERY, MIB, Limits
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.updates import check_update, would_disclose
 from eventcloud.peers.overlay.router import Router
@@ -58,7 +58,6 @@ _Result = TypeVar("_Result")
 _PAGE_ROWS = 2000
 _PAGE_BYTES = 2 * MIB
 _MAX_OPEN_QUERIES = 64
-_BRIEF_TEXT = 20_000
 
 
 def context_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> Context:
@@ -216,8 +215,7 @@ class Queries:
             parsed = with_dataset(parsed, *source.dataset) if source.dataset else parsed
             return with_presets(parsed, source.default_graph, source.bindings)
 
-        # Parsing cannot pause, and a text at the limit would hold up heartbeats.
-        return work() if len(source.text) < _BRIEF_TEXT else await trio.to_thread.run_sync(work)
+        return await trio.to_thread.run_sync(work) if len(source.text) > LONG_QUERY else work()
 
     def _context(self, source: SparqlText) -> Context:
         environment = self._environment

@@ -6,10 +6,10 @@ from itertools import chain
 
 from eventcloud.errors import QueryError
 from eventcloud.peers.access.graphs import prefixes_of
-from eventcloud.peers.commands import CountZone, ScanZone, Stamps
+from eventcloud.peers.commands import PRESENT, CountZone, ScanZone, Stamps
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
 from eventcloud.peers.query.paging import Piece, next_pages
-from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.space.boxes import Box, narrow_axes, pattern_box
 from eventcloud.space.points import AXES, coordinate, quad_point
 from eventcloud.sparql.steps import Count, Scan
@@ -104,6 +104,11 @@ class Reader:
             yield split_quads(text), changed
             if cursor is None:
                 return
+
+    async def versions(self, scan: Scan) -> tuple[dict[Triple, int], list[Piece] | None]:
+        """A page of one graph's triples with the version that last added each, and the cursor."""
+        text, cursor, _ = await self.page(scan, PRESENT)
+        return {(s, p, o): int(graph.split(" ")[1]) for s, p, o, graph in split_quads(text)}, cursor
 
     async def past(self, patterns: list[Pattern], since: int | None, max_bytes: int) -> Past:
         """The matches at every indexed version of one graph from `since` on.

@@ -60,16 +60,11 @@ class RecordDerived(Request[None], frozen=True):
     error: str = ""
 
 
-def is_being_copied(tables: Tables, now_ms: int) -> bool:
-    """Replays hold the past too, under the ids of their mailboxes."""
-    return any(until > now_ms and ":" not in who for who, until in tables.state.holds.items())
-
-
 def derive(tables: Tables, command: Derive) -> Derived:
     source, grant, waiting = command.source, command.grant, command.as_append()
     state = streams.state_of(tables, source)
     reached = state.derived.get(command.mailbox, 0) if state else 0
-    if reached > command.after or is_being_copied(tables, tables.now_ms):
+    if reached > command.after or tables.is_being_copied(tables.now_ms):
         return Derived(max(reached, command.after))
     parts = streams.leading_parts(tables, waiting)
     if len(parts) != command.part:
@@ -93,15 +88,14 @@ def derive(tables: Tables, command: Derive) -> Derived:
 def _check_token(tables: Tables, grant: Grant) -> None:
     is_revoked = grant.id in tables.state.settings.revoked.split()
     if is_revoked or grant.has_expired(tables.now_ms):
-        fate = "been revoked" if is_revoked else "expired"
-        raise AccessError(f"token {grant.id} of {grant.holder!r} has {fate}")
+        raise AccessError(grant.lapse_text(is_revoked))
 
 
 def record(tables: Tables, command: RecordDerived) -> None:
     for state in mailboxes.states_of(tables, [command.mailbox]).values():
         state = replace(state, published=max(state.published, command.offset))
         room = min(_KEPT_FOR_READERS_BYTES, tables.state.settings.mailbox_bytes // 4)
-        if state.size_bytes > room and not is_being_copied(tables, tables.now_ms):
+        if state.size_bytes > room and not tables.is_being_copied(tables.now_ms):
             (state,) = mailboxes.trim(tables, [(state, state.published)])
         if command.error and not state.failure:
             source = state.subscription.options.publish_as

@@ -19,7 +19,6 @@ from eventcloud.errors import InputError
 from eventcloud.peers.access import owners
 from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.storage import posts, streams
-from eventcloud.peers.storage.derivations import is_being_copied
 from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.sql import column, dump, load, scalar
 from eventcloud.peers.storage.tables import Tables
@@ -270,7 +269,7 @@ def next_due_ms(tables: Tables, kind: str) -> int | None:
 def update_leases(tables: Tables, command: UpdateLeases) -> None:
     execute = tables.db.execute
     # A backup may have begun since this was proposed. The bailiff does it again afterwards.
-    for source, key, version in () if is_being_copied(tables, tables.now_ms) else command.versions:
+    for source, key, version in () if tables.is_being_copied(tables.now_ms) else command.versions:
         if not version:
             execute(f"DELETE FROM {_ROW}", (source, "lease", key))
         elif record := _get(tables, source, "lease", key):

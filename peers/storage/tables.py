@@ -152,3 +152,7 @@ class Tables:
 
     def is_held(self, now_ms: int) -> bool:
         return any(until_ms > now_ms for until_ms in self.state.holds.values())
+
+    def is_being_copied(self, now_ms: int) -> bool:
+        """By a backup or a restore. Replays hold the past too, under their mailboxes' ids."""
+        return any(until > now_ms and ":" not in who for who, until in self.state.holds.items())

@@ -20,12 +20,13 @@ from starlette.types import Receive, Scope, Send
 
 from eventcloud.errors import Error, InputError, MissedError, SubscriptionError, UnavailableError
 from eventcloud.limits import MIB
+from eventcloud.proxies.admin import find_mailbox
 from eventcloud.proxies.gateway.bodies import parameters_of
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.streaming import cancel_on_disconnect
 from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
-from eventcloud.proxies.gateway.subscriptions import existing, find, is_the_same
+from eventcloud.proxies.gateway.subscriptions import existing, is_the_same
 from eventcloud.proxies.gateway.webhooks.hook import webhook_of
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener, shared_listener
@@ -117,7 +118,7 @@ async def _settled(
 ) -> dict[str, Any]:
     """Resuming never makes or replaces a subscription: its offsets would mean something else."""
     must_exist = after or "query" not in keywords
-    state = await (existing if must_exist else find)(session, name)
+    state = await (existing if must_exist else find_mailbox)(session, name)
     if state is None:
         return keywords
     if webhook_of(state):

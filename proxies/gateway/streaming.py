@@ -6,6 +6,7 @@ that fits in one chunk is sent whole, and so any failure in it still gets its st
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from itertools import chain
 from math import inf
 from typing import TypeVar
 
@@ -16,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.sparql.results import MEDIA_TYPES
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.wire.waiting import background_tasks, pulled
 
 Item = TypeVar("Item")
 
@@ -100,17 +101,9 @@ async def send_pages(
 ) -> None:
     """Sends all but the answer's end, for `WhileWanted`. Writers pull, so they run in a thread."""
 
-    async def next_page() -> list[Item] | None:
-        return await anext(pages, None)
-
-    def items() -> Iterator[Item]:
-        yield from first_page
-        while (page := trio.from_thread.run(next_page)) is not None:
-            yield from page
-
     def chunks() -> Iterator[tuple[bytes, bool]]:
         held, size = [], 0
-        for piece in write(items()):
+        for piece in write(chain(first_page, pulled(pages))):
             held.append(piece)
             if (size := size + len(piece)) >= _CHUNK_CHARACTERS:
                 yield "".join(held).encode(), True

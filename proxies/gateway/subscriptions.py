@@ -22,7 +22,6 @@ from eventcloud.proxies.listener import shared_listener
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import (
     Acknowledge,
-    FindMailbox,
     MailboxState,
     Unsubscribe,
     check_name,
@@ -36,12 +35,8 @@ class _Wanted(Options, frozen=True):
     secret: str | None = None
 
 
-async def find(session: Session, name: str) -> MailboxState | None:
-    return await session.call(FindMailbox(name)) if name.isprintable() else None
-
-
 async def existing(session: Session, name: str) -> MailboxState:
-    if state := await find(session, name):
+    if state := await admin.find_mailbox(session, name):
         return state
     raise Refusal(404, f"there is no subscription named {name[:256]!r}")
 
@@ -107,7 +102,7 @@ async def _wanted(request: Request, session: Session) -> _Wanted:
 async def _make(request: Request, session: Session, wanted: _Wanted) -> Response:
     made_up = f"subscription-{session.environment.new_id(64)}"
     name = check_name(made_up if wanted.name is None else wanted.name, "subscription")
-    before = await find(session, name)
+    before = await admin.find_mailbox(session, name)
     held, webhook, shown = before and webhook_of(before), None, {}
     if wanted.webhook is not None:
         secret = wanted.secret
