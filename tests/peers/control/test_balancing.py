@@ -121,8 +121,10 @@ async def test_a_skewed_cloud_evens_out_under_traffic_and_then_keeps_still(world
         while earlier != (earlier := await layout(session)):
             assert sent < 100
             sent = await client.publish(range(sent, sent + 10), pause_s=1)
+        # Long enough for every peer that stood aside to weigh its move again.
+        sent = await client.publish(range(sent, sent + 3 * EAGER["rest_s"]), pause_s=1)
+        assert await layout(session) == earlier
         assert (await admin.status(session))["healthy"]
-        assert FairShare().next_move(world.machines[0].peer.loads.reports()) is None
         assert max(await shares(session)) < 1.75  # the empty half keeps one of only five peers
         assert await client.values(inbox, sent) == list(range(sent))
         assert (await admin.subscriptions(session))[0]["offset"] == sent
