@@ -49,7 +49,9 @@ def backups(tmp_path_factory):
     return made
 
 
-@pytest.mark.parametrize(("seed", "peers"), [(1, 1), (2, 3), (3, 6)])
+@pytest.mark.parametrize(
+    ("seed", "peers"), [(1, 1), pytest.param(2, 3, marks=pytest.mark.long), (3, 6)]
+)
 def test_a_backup_under_traffic_holds_whole_events_each_notified_once(backups, seed, peers):
     folder = backups(seed)
 

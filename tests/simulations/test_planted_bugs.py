@@ -50,8 +50,13 @@ def forget_fragments_in_a_split(patch):
 
 
 def failure_of(seed):
-    """Takers would only lengthen the search."""
-    return run_plan(seed, replace(plan_for(seed), takers=0)).failure or ""
+    """Anything but plain subscribers would only lengthen the search."""
+    plain = replace(plan_for(seed), takers=0, workers=0, timings=(), derives=False)
+    return run_plan(seed, plain).failure or ""
+
+
+def is_short(plan):
+    return plan.peers <= 3 and not plan.capacities
 
 
 def has_many(kind):
@@ -67,19 +72,17 @@ def has_slow_syncs_and_blackouts(plan):
     [
         (acknowledge_before_the_sync, has_slow_syncs_and_blackouts, "durable: "),
         (drop_the_duplicate_check, has_many("crash"), "exactly once: "),
-        (
-            forget_fragments_in_a_split,
-            has_many("join"),
-            "exactly once: ",
-        ),
+        (forget_fragments_in_a_split, has_many("join"), "exactly once: "),
     ],
     ids=["sync", "duplicates", "fragments"],
 )
 def test_a_planted_bug_is_caught(plant, is_promising, complaint):
-    seeds = [seed for seed in range(1, 1000) if is_promising(plan_for(seed))][:_SEEDS_SEARCHED]
+    plans = ((seed, plan_for(seed)) for seed in range(1, 1000))
+    seeds = [seed for seed, plan in plans if is_short(plan) and is_promising(plan)]
     with pytest.MonkeyPatch.context() as patch:
         plant(patch)
-        caught = next((s for s in seeds if failure_of(s).startswith(complaint)), None)
+        searched = seeds[:_SEEDS_SEARCHED]
+        caught = next((s for s in searched if failure_of(s).startswith(complaint)), None)
     assert caught is not None
     assert not failure_of(caught)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise
 from random import Random
 
@@ -41,12 +42,12 @@ class Monitor(Client):
             query, name=name, since=since, options=Options(timing_of(given))
         )
 
-    async def send(self, readings, source="station", pause_s=0, close=True):
+    async def send(self, readings, source="station", pause_s=0, close=True, burst=1):
         stream = source if isinstance(source, Source) else Source(self.session, source)
-        for reading in readings:
+        for count, reading in enumerate(readings, 1):
             quads = event(self.session.environment.new_id(), *reading)
             await stream.submit(Publication.of(quads, [], self.session.limits))
-            await trio.sleep(pause_s)
+            await trio.sleep(0 if count % burst else pause_s)
         await stream.flush()
         if close:
             await stream.announce_end()
@@ -122,7 +123,7 @@ async def test_every_kind_agrees_with_a_plain_computation_through_crashes_and_a_
             await client.watch(values % condition, "episodes", for_="40s", **keyed),
         ]
         async with trio.open_nursery() as tasks:
-            tasks.start_soon(client.send, readings, "station", 0.1)
+            tasks.start_soon(partial(client.send, readings, pause_s=0.5, burst=5))
             for machine in world.machines[:3]:
                 await trio.sleep(3)
                 machine.crash()
