@@ -33,6 +33,7 @@ class _Link:
         self.dialling: trio.Event | None = None
         self.waiting: list[tuple[Request[None], bool]] = []
         self.failed_at: float | None = None
+        self.is_broken = False
         self.used_at = self.heard_at = trio.current_time()
 
     @property
@@ -99,6 +100,10 @@ class Links:
         """How long it has not been heard from, counting from when it was first wanted."""
         link = self._links.get(peer)
         return link.silence_s if link else 0.0
+
+    def broken(self) -> list[PeerId]:
+        """The live peers that this one reaches only through others."""
+        return sorted(peer for peer, link in self._links.items() if link.is_broken)
 
     def cut(self, peer: PeerId) -> None:
         for connection in self._links[peer].connections if peer in self._links else ():
