@@ -30,7 +30,7 @@ from eventcloud.wire.requests import (
     RecordKind,
 )
 
-BACKUP_FORMAT = 2
+BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"
 _HOLD_S = 600.0
 

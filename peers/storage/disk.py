@@ -20,7 +20,7 @@ from eventcloud.errors import DamageError, StorageError
 
 Result = TypeVar("Result")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FORMAT_FILE = "FORMAT"
 _FORMAT_PREFIX = "eventcloud storage format "
 _SUFFIX = ".sqlite"

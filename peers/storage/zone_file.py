@@ -16,8 +16,9 @@ from eventcloud.errors import DamageError, Error, LimitError, StorageError
 from eventcloud.peers.commands import Claim, Revive, Thaw
 from eventcloud.peers.consensus.log import Entry, Position
 from eventcloud.peers.storage import reshaping
-from eventcloud.peers.storage.disk import Disk, Result, storage_errors
+from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk, Result, storage_errors
 from eventcloud.peers.storage.machine import COMMANDS, PROPORTIONATE
+from eventcloud.peers.storage.migration import migrate
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.wire.cloud import RedirectError
@@ -78,7 +79,7 @@ class ZoneFile:
             with storage_errors(name):
                 db = disk.open(name)
                 try:
-                    tables = _load(db, name, verify)
+                    tables = _load(disk, db, name, verify)
                     disk.sync(db)
                 except BaseException:
                     db.close()
@@ -93,7 +94,7 @@ class ZoneFile:
             with storage_errors(name):
                 disk.remove(name)
                 db = disk.open(name)
-                db.executescript(SCHEMA)
+                db.executescript(f"{SCHEMA} {ADDITIONS} PRAGMA user_version = {FORMAT_VERSION};")
                 db.execute("INSERT INTO zone VALUES (?)", [dump(state)])
                 _finish(disk, db)
 
@@ -166,7 +167,7 @@ class ZoneFile:
 
         def work(parent: Tables) -> None:
             self.disk.copy(parent.db, name)
-            child = _load(self.disk.open(name), name, verify=False)
+            child = _load(self.disk, self.disk.open(name), name, verify=False)
             child.db.execute("BEGIN")
             reshaping.become_child(child, claim)
             child.db.execute("UPDATE zone SET state = ?", [dump(child.state)])
@@ -188,12 +189,12 @@ def _finish(disk: Disk, db: Connection) -> None:
     db.close()
 
 
-def _load(db: Connection, name: str, verify: bool) -> Tables:
+def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
     try:
         if verify:
             check_integrity(db, name)
+        migrate(disk, db)
         record = scalar(db, "SELECT state FROM zone")
-        db.executescript(ADDITIONS)
         if verify:
             _check_seals(db, name)
     except OperationalError as error:

@@ -18,7 +18,7 @@ from eventcloud.peers.storage.disk import FORMAT_VERSION
 from tests.cli.processes import PATIENCE_S, CommandLine
 
 FIXTURES = Path(__file__).parent / "formats"
-VERSIONS = range(1, FORMAT_VERSION + 1)
+VERSIONS = sorted(int(file.name.partition(".")[0]) for file in FIXTURES.iterdir())
 VALUES = "SELECT ?v { ?s <urn:value> ?v FILTER(?v >= 0) }"
 LEVELS = "SELECT ?v { ?s <urn:level> ?v }"
 LEVEL_SUM = "SELECT (SUM(?v) AS ?sum) { ?s <urn:level> ?v }"
@@ -32,7 +32,7 @@ def event(number):
     return f"<urn:s> <urn:value> {number:03} ; <urn:said> 'né\\n'@fr ."
 
 
-def write_what_format_2_added(cloud):
+def write_features(cloud):
     subscriber = cloud.subscriber()
     subscriber.subscribe(LEVEL_SUM, name="sums", window="3events")
     worker = subscriber.subscribe(LEVELS, name="workers", group=True)
@@ -59,7 +59,7 @@ def publish_signed(cloud, *values):
         )
 
 
-def check_what_format_2_added(cloud):
+def check_features(cloud):
     subscriber, tasks = cloud.subscriber(), cloud.space("urn:tasks")
     cloud.publisher("gauge").publish("<urn:s> <urn:level> 4 .", "turtle")
     sums = subscriber.subscribe(LEVEL_SUM, name="sums", window="3events")
@@ -87,7 +87,7 @@ def write_fixture(folder):
                 station.publish(event(number), "turtle", graph=f"urn:event:{number}")
         alerts.ack(7)
         cloud.putget().delete(graph="urn:event:0")
-        write_what_format_2_added(cloud)
+        write_features(cloud)
         with CommandLine(cloud.address, folder) as command_line:
             command_line("backup", "backup")
         with cloud.publisher("station") as station:
@@ -105,7 +105,7 @@ def unpack(version, folder):
         archive.extractall(folder, filter="data")
 
 
-def check(cloud, version, published):
+def check(cloud, published):
     def values(subscription, count):
         return [str(subscription.receive(PATIENCE_S).bindings[0]["v"]) for _ in range(count)]
 
@@ -118,15 +118,14 @@ def check(cloud, version, published):
     assert store.count(object='"né\\n"@fr') == 10
     assert values(subscriber.subscribe(VALUES, name="alerts"), published - 6) == written[7:]
     assert values(subscriber.subscribe(VALUES, since="start"), published + 1) == written
-    if version >= 2:
-        check_what_format_2_added(cloud)
+    check_features(cloud)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_a_cloud_of_each_format_opens(version, tmp_path):
     unpack(version, tmp_path)
     with eventcloud.local(tmp_path / "cloud", peers=2) as cloud:
-        check(cloud, version, published=11)
+        check(cloud, published=11)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -134,7 +133,7 @@ def test_a_backup_of_each_format_is_restored(version, tmp_path):
     unpack(version, tmp_path)
     with eventcloud.local(peers=1) as cloud, CommandLine(cloud.address, tmp_path) as command_line:
         command_line("restore", "backup")
-        check(cloud, version, published=10)
+        check(cloud, published=10)
 
 
 if __name__ == "__main__":
