@@ -1,0 +1,14 @@
+"""The logged command that stops a mailbox's webhook."""
+
+from msgspec.structs import replace
+
+from eventcloud.peers.storage import mailboxes
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.webhooks import StopWebhook, webhook_of
+
+
+def stop(tables: Tables, command: StopWebhook) -> None:
+    for state in mailboxes.states_of(tables, [command.id]).values():
+        if webhook_of(state) == command.webhook:
+            attachment = replace(command.webhook, stopped=True).to_attachment()
+            mailboxes.save(tables, replace(state, attachment=attachment))
