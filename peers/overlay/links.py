@@ -4,6 +4,7 @@ One that is barred has no link: it is down for good, whatever it sends.
 """
 
 from collections.abc import Callable
+from random import Random
 from typing import Any, Protocol, cast
 
 import trio
@@ -49,6 +50,8 @@ class Links:
         network: Network,
         tasks: trio.Nursery,
         handler: PeerHandler,
+        secret: bytes = b"",
+        random: Random | None = None,
     ) -> None:
         self.on_lost: Callable[[PeerId], None] = lambda _: None
         self._cloud = cloud
