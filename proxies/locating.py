@@ -9,7 +9,7 @@ from eventcloud.errors import (
 )
 from eventcloud.proxies.named import NamedCloud, is_name, named_cloud
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
-from eventcloud.wire.tls import Keys, TlsNetwork
+from eventcloud.wire.tls import ForeignTokenError, Keys, TlsNetwork, screen_of
 from eventcloud.wire.transport import Environment
 
 KeysPath: TypeAlias = str | os.PathLike[str]
@@ -40,17 +40,31 @@ def find_credentials(
 ) -> Environment:
     """What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
 
-    A named cloud has its own instead, so that no token goes to a cloud that it was not meant for.
+    A named cloud has its own instead.
     """
     keys = find_keys(keys, address)
     if token is None and (named := _named(address)):
         token = named.read_token()
     if token and not keys:
         raise InputError("a token is only sent over TLS: give the cloud's keys with it")
-    token = os.environ.get("EVENTCLOUD_TOKEN") if token is None else token
-    return secured(Environment(), keys, token and token.strip())
+    if token is not None:
+        return secured(Environment(), keys, token.strip())
+    token = os.environ.get("EVENTCLOUD_TOKEN")
+    try:
+        return secured(Environment(), keys, token and token.strip())
+    except ForeignTokenError:
+        raise ForeignTokenError(
+            f"$EVENTCLOUD_TOKEN was not issued by the CA of {keys}, so it was not sent\n"
+            "Give that cloud a token of its own."
+        ) from None
 
 
 def secured(environment: Environment, keys: KeysPath | None, token: str | None) -> Environment:
-    """Without keys the token is left out, as it would travel in the clear."""
-    return replace(environment, network=TlsNetwork(Keys.load(keys), token)) if keys else environment
+    """Without keys the token is left out, as it would travel in the clear.
+
+    What the environment knows of revoked certificates, now or later, holds for the new one too.
+    """
+    if not keys:
+        return environment
+    network = TlsNetwork(Keys.load(keys), token, screen_of(environment.network))
+    return replace(environment, network=network)

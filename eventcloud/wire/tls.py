@@ -3,35 +3,46 @@
 A certificate says "a server of this cloud", wherever it is, so host names are not checked. Once the
 caller has verified the server's, it sends its token, which is empty if it showed a certificate
 itself. The server answers with its reason to refuse, which is empty if it has none.
+
+Two rules hold here for every caller. A token is sent only to a server of the CA that issued it. And
+a certificate that the process knows to be revoked gets no stream, and loses those that it has.
 """
 
 import os
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
+from weakref import WeakSet
 
 import trio
 
 from eventcloud.errors import AuthenticationError, InputError, ProtocolError
 from eventcloud.wire import tokens
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError, shake_hands
-from eventcloud.wire.transport import RECEIVE_BYTES, TcpNetwork
+from eventcloud.wire.revocations import RevokedCertificates, certificate_id, revoked_text
+from eventcloud.wire.transport import RECEIVE_BYTES, Network, TcpNetwork
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+    from cryptography.x509 import Certificate
 
 CA_CERTIFICATE, CA_KEY = "ca.pem", "ca.key"
 PEER_CERTIFICATE, PEER_KEY = "peer.pem", "peer.key"
+REVOKED = "revoked.txt"
 
 _TLS_RECORD = b"\x16"
 _NOT_TLS = "WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"
 _OUT_OF_DATE = 9, 10  # OpenSSL's codes for "not yet valid" and "has expired"
+
+
+class ForeignTokenError(AuthenticationError):
+    """The token is for another cloud than the keys are."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +63,9 @@ class Keys:
             return cls(path / CA_CERTIFICATE)
         return cls(path / CA_CERTIFICATE, path / PEER_CERTIFICATE, path / PEER_KEY)
 
-    def client_context(self, *, as_peer: bool = False) -> ssl.SSLContext:
-        context = self._context(ssl.PROTOCOL_TLS_CLIENT, as_peer)
+    def client_context(self, *, as_peer: bool = False, token: str = "") -> ssl.SSLContext:
+        """With a token, it trusts only that token's issuer, whichever other CAs the file holds."""
+        context = self._context(ssl.PROTOCOL_TLS_CLIENT, as_peer, token)
         context.check_hostname = False
         return context
 
@@ -67,23 +79,34 @@ class Keys:
     def verify(self, token: str) -> tokens.Grant:
         return tokens.verify(token, self._ca_public_key, int(time.time() * 1000))
 
+    def revoked(self) -> list[str]:
+        """The certificates' ids in the optional file beside the CA's certificate."""
+        file = self.ca_certificate.with_name(REVOKED)
+        with _reading(str(file)):
+            return file.read_text("utf-8-sig").lower().split() if file.exists() else []
+
     @cached_property
     def _ca_public_key(self) -> "EllipticCurvePublicKey":
-        from cryptography import x509
-        from cryptography.hazmat.primitives.asymmetric import ec
-
         with _reading(f"the CA certificate {self.ca_certificate}"):
-            key = x509.load_pem_x509_certificate(self.ca_certificate.read_bytes()).public_key()
-            if not isinstance(key, ec.EllipticCurvePublicKey):
-                raise ValueError("tokens are signed with ECDSA")
-        return key
+            return _token_key(_certificates(self.ca_certificate)[0])
 
-    def _context(self, protocol: int, as_peer: bool) -> ssl.SSLContext:
+    def _issuer(self, token: str) -> bytes:
+        from cryptography.hazmat.primitives.serialization import Encoding
+
+        for authority in _certificates(self.ca_certificate):
+            if tokens.signed_grant(token, _token_key(authority)):
+                return authority.public_bytes(Encoding.DER)
+        raise ForeignTokenError("the token was not issued by this cloud's CA, so it was not sent")
+
+    def _context(self, protocol: int, as_peer: bool, token: str = "") -> ssl.SSLContext:
         context = ssl.SSLContext(protocol)
         context.sslobject_class = _EagerReader
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         with _reading(f"the CA certificate {self.ca_certificate}"):
-            context.load_verify_locations(self.ca_certificate)
+            if token:
+                context.load_verify_locations(cadata=self._issuer(token))
+            else:
+                context.load_verify_locations(self.ca_certificate)
         if as_peer:
             if not self.certificate:
                 raise InputError(
@@ -93,6 +116,25 @@ class Keys:
             with _reading(f"{self.certificate} with its key"):
                 context.load_cert_chain(self.certificate, self.private_key, password="")
         return context
+
+
+def id_of_certificate(file: Path) -> str:
+    with _reading(f"the certificate {file}"):
+        return certificate_id(_certificates(file)[0].serial_number)
+
+
+def _certificates(file: Path) -> "list[Certificate]":
+    from cryptography import x509
+
+    return x509.load_pem_x509_certificates(file.read_bytes())
+
+
+def _token_key(authority: "Certificate") -> "EllipticCurvePublicKey":
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    if not isinstance(key := authority.public_key(), ec.EllipticCurvePublicKey):
+        raise ValueError("tokens are signed with ECDSA")
+    return key
 
 
 class _EagerReader(ssl.SSLObject):
@@ -132,17 +174,27 @@ def _reading(what: str) -> Iterator[None]:
 class TlsNetwork(TcpNetwork):
     """Calls with the token; given None, with the peer certificate if there is one."""
 
-    def __init__(self, keys: Keys, token: str | None = None) -> None:
+    def __init__(
+        self, keys: Keys, token: str | None = None, screen: "Screen | None" = None
+    ) -> None:
+        shown = keys.certificate if token is None else None
         self._keys = keys
-        self._context = keys.client_context(as_peer=token is None and bool(keys.certificate))
         self._token = token or ""
-        if token:
-            tokens.check_form(token)
+        self._context = keys.client_context(as_peer=bool(shown), token=self._token)
+        self.certificate = id_of_certificate(shown) if shown else ""
+        """The id of the one that it calls with."""
+        self.screen = screen or Screen()
+        self.screen.learn(keys.revoked())
 
     async def dial(self, address: str) -> trio.abc.Stream:
-        stream = TlsStream(await super().dial(address), self._context)
+        stream = TlsStream(await super().dial(address), self._context, self.screen)
         try:
-            await stream.ask_admission(self._token)
+            refusal = await stream.ask_admission(self._token)
+            if refusal == revoked_text(self.certificate):
+                self.screen.learn([self.certificate])
+                raise MismatchError(refusal)
+            if refusal:
+                raise AuthenticationError(refusal)
         except BaseException:
             await trio.aclose_forcefully(stream)
             raise
@@ -151,14 +203,42 @@ class TlsNetwork(TcpNetwork):
     async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
         context = self._keys.server_context()
         address, listener = await super().listen(address)
-        return address, _TlsListener(listener, context, self._keys)
+        return address, _TlsListener(listener, context, self._keys, self.screen)
+
+
+class Screen(RevokedCertificates):
+    """The revoked certificates, with the open streams that a further one may end."""
+
+    def __init__(self) -> None:
+        self.streams: WeakSet[TlsStream] = WeakSet()
+        super().__init__()
+
+    def learn(self, entries: Iterable[str]) -> bool:
+        if is_news := super().learn(entries):
+            for stream in self.streams:
+                if stream.refusal:
+                    stream.shut_out()
+        return is_news
+
+
+def screen_of(network: Network) -> Screen:
+    """Without TLS there are no certificates, and so it has nothing to do."""
+    return network.screen if isinstance(network, TlsNetwork) else Screen()
+
+
+def certificate_of(network: Network) -> str:
+    return network.certificate if isinstance(network, TlsNetwork) else ""
 
 
 class TlsStream(trio.abc.Stream):
     """One task may send while another receives. A send that is cancelled ends the stream."""
 
-    def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext) -> None:
+    def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext, screen: Screen) -> None:
         self._plain = cast(trio.SocketStream, plain)
+        self._screen = screen
+        self._certificate = self._peer = ""
+        """The ids of the other side's certificate, and of the peer that it says it is."""
+        self._is_shut_out = False
         wide = trio.StapledStream(plain, _WideReceiver(plain))
         server_side = context.protocol == ssl.PROTOCOL_TLS_SERVER
         # Messages are framed, so a stream that is cut short needs no farewell to be noticed.
@@ -171,18 +251,45 @@ class TlsStream(trio.abc.Stream):
         await self._tls.wait_send_all_might_not_block()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
-        return await self._tls.receive_some(max_bytes)
+        data = await self._tls.receive_some(max_bytes)
+        return b"" if self._is_shut_out else data
 
     async def aclose(self) -> None:
         await self._tls.aclose()
 
-    async def ask_admission(self, token: str) -> None:
+    @property
+    def refusal(self) -> str:
+        """Why the other side is shut out, or nothing."""
+        return self._screen.refusal(self._certificate, self._peer)
+
+    def shut_out(self) -> None:
+        """Ends the stream as if the other side had. What it has sent so far is not read."""
+        self._is_shut_out = True
+        with suppress(OSError):
+            self._plain.socket.shutdown(socket.SHUT_RDWR)
+
+    def check_peer(self, peer: str, certificate: str) -> None:
+        """For a side that says which peer it is, and which certificate is that peer's."""
+        self._peer = peer
+        if certificate != self._certificate:
+            raise MismatchError(f"peer {peer} names another certificate than it showed")
+        if self.refusal:
+            raise MismatchError(self.refusal)
+
+    async def ask_admission(self, token: str) -> str:
+        """Returns the server's refusal, if it has one."""
         with _naming_the_cause():
             await self._tls.do_handshake()
+            self._note_certificate()
+            if self.refusal:
+                raise MismatchError(f"its {self.refusal}")
             await self._send_text(token)
-            refusal = await self._receive_text()
-        if refusal:
-            raise AuthenticationError(refusal)
+            return await self._receive_text()
+
+    def _note_certificate(self) -> None:
+        if shown := self._tls.getpeercert():
+            self._certificate = certificate_id(int(shown["serialNumber"], 16))
+            self._screen.streams.add(self)
 
     async def _send_text(self, text: str) -> None:
         data = text.encode()
@@ -206,8 +313,10 @@ class TlsStream(trio.abc.Stream):
 class Caller(TlsStream):
     """The server's end of a stream, which is of no use until it is admitted."""
 
-    def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext, keys: Keys) -> None:
-        super().__init__(plain, context)
+    def __init__(
+        self, plain: trio.abc.Stream, context: ssl.SSLContext, keys: Keys, screen: Screen
+    ) -> None:
+        super().__init__(plain, context, screen)
         self._keys = keys
 
     async def admit(self) -> tokens.Grant | None:
@@ -217,8 +326,11 @@ class Caller(TlsStream):
                 await shake_hands(self._plain, Hello("peer", needs_tls=True))
                 raise MismatchError("it does not use TLS")
             token = await self._receive_text()
+            self._note_certificate()
             try:
-                if not token and not self._tls.getpeercert():
+                if self.refusal:
+                    raise AuthenticationError(self.refusal)
+                if not token and not self._certificate:
                     raise AuthenticationError("this cloud needs a token, and none was given")
                 grant = self._keys.verify(token) if token else None
             except AuthenticationError as error:
@@ -230,14 +342,19 @@ class Caller(TlsStream):
 
 class _TlsListener(trio.abc.Listener[trio.abc.Stream]):
     def __init__(
-        self, plain: trio.abc.Listener[trio.abc.Stream], context: ssl.SSLContext, keys: Keys
+        self,
+        plain: trio.abc.Listener[trio.abc.Stream],
+        context: ssl.SSLContext,
+        keys: Keys,
+        screen: Screen,
     ) -> None:
+        self._screen = screen
         self._plain = plain
         self._context = context
         self._keys = keys
 
     async def accept(self) -> Caller:
-        return Caller(await self._plain.accept(), self._context, self._keys)
+        return Caller(await self._plain.accept(), self._context, self._keys, self._screen)
 
     async def aclose(self) -> None:
         await self._plain.aclose()

@@ -55,15 +55,19 @@ def check_form(token: str) -> re.Match[str]:
     return match
 
 
-def verify(token: str, ca_key: "ec.EllipticCurvePublicKey", now_ms: int) -> Grant:
+def signed_grant(token: str, ca_key: "ec.EllipticCurvePublicKey") -> Grant | None:
+    """The token's grant, if that CA issued it."""
     from cryptography.exceptions import InvalidSignature
 
     signed, body, signature = check_form(token).groups()
-    grant = None
     with suppress(InvalidSignature, ValueError):
         ca_key.verify(_from_text(signature), signed.encode(), _algorithm())
-        grant = decode(_from_text(body), Grant)
-    if grant is None:
+        return decode(_from_text(body), Grant)
+    return None
+
+
+def verify(token: str, ca_key: "ec.EllipticCurvePublicKey", now_ms: int) -> Grant:
+    if (grant := signed_grant(token, ca_key)) is None:
         raise AuthenticationError("the token was not issued by this cloud's CA")
     if grant.has_expired(now_ms):
         raise AuthenticationError(f"token {grant.id} has expired")

@@ -84,7 +84,7 @@ async def test_each_wrong_credential_is_named(ours, theirs, nursery):
     ca, good = ours.folder / "ca.pem", token_of(ours)
     assert "it uses TLS" in await refusal(address)
     assert "does not use TLS" in await refusal(plain, keys=ca, token=good)
-    assert "not from the CA" in await refusal(address, keys=theirs.folder, token=good)
+    assert "not from the CA" in await refusal(address, keys=theirs.folder, token=token_of(theirs))
     assert "needs a token" in await refusal(address, keys=ca)
     assert "needs a token" in await refusal(address, keys=ours.folder, token="")
     assert "malformed" in await refusal(address, keys=ca, token="é" * 100_000)
