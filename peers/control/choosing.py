@@ -18,17 +18,26 @@ from eventcloud.peers.control.components import (
 
 _DEFAULT = "default"
 _ON = "on"
+_BEFORE = "before"
+"""Where a role that is switched off keeps the choice that it had."""
 
 
 def chosen_anew(text: str, role: str, use: str | None, changes: dict[str, Any]) -> str:
-    """Settings stay while the component does. `on` is the default one, or else the first."""
+    """Settings stay until another component takes the role, and so through `off` and `on`.
+
+    If the role never had a component, `on` is the default one, or else the first.
+    """
     known, choices, default = components_for(role), choices_in(text), roles()[role].default
     choice = choices.pop(role, {})
+    if use not in (None, OFF):
+        choice = choice.get(_BEFORE, choice) if choice.get("use") == OFF else choice
     current = choice.get("use", default)
     if use == _ON:
         use = next(name for name in (current, default, *known) if name != OFF)
-    if use == _DEFAULT or use not in (None, current):
-        choice = {} if use == _DEFAULT else {"use": use}
+    if use == _DEFAULT:
+        choice = {}
+    elif use not in (None, current):
+        choice = {"use": use} | ({_BEFORE: choice} if use == OFF and choice else {})
     if changes:
         if "use" in changes or choice.get("use", default) == OFF:
             raise InputError(f"choose a component for {role} first: {', '.join(known)}")
@@ -45,6 +54,7 @@ def listing(text: str) -> list[dict[str, Any]]:
         choice = dict(choices.get(role, {}))
         use, known = str(choice.pop("use", interface.default)), components_for(role)
         settings = to_builtins(known[use]()) | choice if use in known else choice
+        settings = {} if use == OFF else settings
         listed.append(
             {"role": role, "about": _about(interface), "use": use, "settings": settings}
             | {"default": interface.default, "choices": {n: _about(c) for n, c in known.items()}}

@@ -20,8 +20,24 @@ def test_settings_stay_for_as_long_as_their_component():
     usual, tuned = elasticity_after(), (None, {"settle_s": "77"})
     assert elasticity_after(tuned, ("on", {}), ("thresholds", {})) == ("thresholds", 77)
     assert elasticity_after(tuned, ("off", {})) == ("off", None)
-    assert elasticity_after(tuned, ("off", {}), ("on", {})) == usual
     assert elasticity_after(tuned, ("default", {})) == usual
+    assert elasticity_after(tuned, ("off", {}), ("default", {})) == usual
+    assert elasticity_after(tuned, ("off", {}), ("default", {}), ("off", {}), ("on", {})) == usual
+
+
+@pytest.mark.parametrize("back", ["on", "thresholds"])
+def test_settings_stay_through_off_and_on(back):
+    tuned, off = (None, {"settle_s": "77"}), ("off", {})
+    assert elasticity_after(tuned, off, (back, {})) == ("thresholds", 77)
+    assert elasticity_after(tuned, off, off, (back, {"high": "0.9"})) == ("thresholds", 77)
+
+
+def test_on_brings_back_the_component_that_each_role_had():
+    for role in components.roles():
+        for name in components_for(role):
+            before = chosen_anew("", role, name, {})
+            after = chosen_anew(chosen_anew(before, role, "off", {}), role, "on", {})
+            assert listing(after) == listing(before)
 
 
 @pytest.mark.parametrize(
