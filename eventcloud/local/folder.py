@@ -17,6 +17,10 @@ log = logging.getLogger(__package__)
 _PORTS_FILE = "ports.json"
 
 
+class FolderInUseError(StorageError):
+    """Another cloud is running in the folder."""
+
+
 @contextmanager
 def locked_folder(data: str | os.PathLike[str] | None) -> Iterator[Path]:
     with ExitStack() as stack:
@@ -28,7 +32,7 @@ def locked_folder(data: str | os.PathLike[str] | None) -> Iterator[Path]:
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise StorageError(f"{data} is in use by a cloud that is running") from None
+            raise FolderInUseError(f"{data} is in use by a cloud that is running") from None
         except OSError as error:
             raise StorageError(f"cannot use {data} for data: {error.strerror}") from None
         yield Path(data).absolute()

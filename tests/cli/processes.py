@@ -29,11 +29,12 @@ class CommandLine:
                 process.kill()
 
     def start(self, *arguments, env=None, **streams):
+        folders = dict.fromkeys(["TMPDIR", "XDG_DATA_HOME"], str(self.folder))
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "eventcloud", *arguments],
             **{"stdin": PIPE, "stdout": PIPE, "stderr": PIPE} | streams,
             cwd=self.folder,
-            env=os.environ | {"EVENTCLOUD": self.address, "TMPDIR": str(self.folder)} | (env or {}),
+            env=os.environ | {"EVENTCLOUD": self.address} | folders | (env or {}),
             encoding="utf-8",
         )
         self._started.append(process)

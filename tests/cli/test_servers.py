@@ -94,6 +94,23 @@ def test_up_refuses_what_is_taken_and_its_children_do_not_outlive_it(offline):
     wait_until(lambda: not is_listening(offline.address) and not is_listening(peer["address"]))
 
 
+def test_up_keeps_its_data_unless_it_is_temporary(offline):
+    first = up(offline, "--peers", "1")
+    offline("publish", "-", stdin=offline.events(range(3)))
+    stop(first, signal.SIGINT)
+    up(offline)
+    assert offline.count() == 3
+    assert (offline.folder / "eventcloud").stat().st_mode & 0o077 == 0
+
+    assert "--temporary" in offline.refusal("up", "--port", "0", status=1)
+    assert "cannot be combined" in offline.refusal("up", "--temporary", "--data", "cloud")
+    second = up(offline, "--peers", "1", "--temporary")
+    assert offline.count() == 0
+    assert list(offline.folder.glob("eventcloud-*"))
+    stop(second)
+    assert not list(offline.folder.glob("eventcloud-*"))
+
+
 def test_garbage_on_a_port_closes_that_connection_only(cli, shared_cloud):
     for address in shared_cloud.address, shared_cloud.launcher.peers[0].address:
         for garbage in b"GET / HTTP/1.1\r\n\r\n", b"\xff" * 64, os.urandom(4096):
@@ -127,8 +144,7 @@ def test_peers_by_hand_found_stop_return_and_leave(offline):
 
 
 def test_settings_expiry_and_a_backup_carry_over_to_a_new_cloud(offline):
-    old = up(offline, "--peers", "1")
-    assert "temporary folder" in old.stderr.readline()
+    old = up(offline, "--peers", "1", "--temporary")
     offline("publish", "-", stdin=offline.events(range(5)))
     assert " 30d " in offline("settings", "history=30d", "publication_bytes=2KiB").stdout
     assert "publication_bytes" in offline.refusal(

@@ -1,6 +1,7 @@
 """The command that runs a whole cloud on this machine."""
 
 import logging
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +23,7 @@ from eventcloud.cli.servers.options import (
     replicas_option,
 )
 from eventcloud.cli.servers.process import start_logging
-from eventcloud.errors import InputError
+from eventcloud.errors import InputError, StorageError
 from eventcloud.wire.addresses import DEFAULT_ADDRESS, split_address
 from eventcloud.wire.waiting import task_group
 
@@ -39,11 +40,17 @@ _HTTP_PORT = 7680
     "--peers",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Run at least this many peers.  [default: 3, or those that --data had]",
+    help="Run at least this many peers.  [default: 3, or those that the folder had]",
 )
 @min_peers_option
 @max_peers_option
-@click.option("--data", type=FOLDER, metavar="DIR", help="[default: a temporary folder]")
+@click.option(
+    "--data",
+    type=FOLDER,
+    metavar="DIR",
+    help="Where the cloud is kept.  [default: ~/.local/share/eventcloud/cloud]",
+)
+@click.option("--temporary", is_flag=True, help="Keep the data only until the cloud stops.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -69,6 +76,7 @@ def up(
     min_peers: int | None,
     max_peers: int | None,
     data: Path | None,
+    temporary: bool,
     port: int,
     http_port: int | None,
     no_http: bool,
@@ -82,18 +90,22 @@ def up(
     """Run a tracker, some peers and the HTTP gateway on loopback, until interrupted.
 
     Prints a line that starts with `ready` once the cloud serves. A process that dies is restarted.
-    The same --data brings the same cloud back, with every peer that it had. If the folder of --keys
+    The same folder brings the same cloud back, with every peer that it had. If the folder of --keys
     is missing or empty, new keys are made in it.
 
     \b
     Examples:
       eventcloud up
+      eventcloud up --temporary
       eventcloud up --peers 5 --data ~/cloud --port 7700
       eventcloud up --min-peers 3 --max-peers 8
       eventcloud up --keys keys
     """
     from eventcloud.local import Launcher
+    from eventcloud.local.folder import FolderInUseError
 
+    if temporary and data:
+        raise InputError("--temporary keeps no data, so it cannot be combined with --data")
     if no_http and (http_port is not None or allowed_origins or webhook_hosts):
         raise InputError("--no-http leaves no gateway for the other HTTP options")
     peer_range = checked_range(min_peers, max_peers, peers or 3)
@@ -105,7 +117,7 @@ def up(
     takes_default = http_port is None and not no_http
     options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
     launcher = Launcher(
-        data,
+        None if temporary else data or _default_folder(),
         peers,
         port=port,
         peer_options=options,
@@ -118,16 +130,28 @@ def up(
             *(f"--allow-webhook={host}" for host in webhook_hosts),
         ],
     )
-    trio.run(_serve_cloud, launcher, data is None, takes_default)
+    try:
+        trio.run(_serve_cloud, launcher, takes_default)
+    except FolderInUseError as error:
+        raise StorageError(f"{error}; a second one needs its own --data, or --temporary") from None
 
 
-async def _serve_cloud(launcher: "Launcher", is_temporary: bool, takes_default: bool) -> None:
+def _default_folder() -> Path:
+    """As the XDG Base Directory Specification has it, which ignores a relative path."""
+    home = os.environ.get("XDG_DATA_HOME", "")
+    home = home if os.path.isabs(home) else os.path.expanduser("~/.local/share")
+    try:
+        Path(home, "eventcloud").mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"cannot keep data in {home}: {error.strerror}; use --data DIR or --temporary"
+        ) from None
+    return Path(home, "eventcloud", "cloud")
+
+
+async def _serve_cloud(launcher: "Launcher", takes_default: bool) -> None:
     async with until_signalled(), task_group() as tasks:
         await tasks.start(launcher.run)
-        if is_temporary:
-            log.warning(
-                "The data is in a temporary folder, removed on exit; --data DIR would keep it."
-            )
         if takes_default and launcher.gateway and launcher.gateway.port != _HTTP_PORT:
             log.warning("Port %d is taken, so the gateway is at %s.", _HTTP_PORT, launcher.url)
         peers = counted(sum(each.is_ready for each in launcher.peers), "peer")
