@@ -28,6 +28,11 @@ _TRIPLE_FORMATS = "turtle", "ntriples"
     help="For triples, json is JSON-LD and xml is RDF/XML.  [default: table; turtle for triples]",
 )
 @click.option(
+    "--exact",
+    is_flag=True,
+    help="In csv and tsv, do not mark text that a spreadsheet would run, such as =1+1.",
+)
+@click.option(
     "--strict-default-graph",
     is_flag=True,
     help="Outside GRAPH, see only the default graph, not the union of all graphs.",
@@ -39,6 +44,7 @@ async def query(
     client: Client,
     query: str,
     format: str | None,
+    exact: bool,
     strict_default_graph: bool,
     explain: bool,
     base: str | None,
@@ -59,16 +65,16 @@ async def query(
         if explain:
             write_lines(await store.explain(text))
         else:
-            await write_results(await store.query(text), format)
+            await write_results(await store.query(text), format, exact)
 
 
-async def write_results(results: Results, format: str | None) -> None:
+async def write_results(results: Results, format: str | None, exact: bool = False) -> None:
     rows = pulled(results.pages())
-    await in_thread(_write_rows, results.form.upper(), results.variables, rows, format)
+    await in_thread(_write_rows, results.form.upper(), results.variables, rows, format, exact)
 
 
 def _write_rows(
-    form: str, variables: tuple[str, ...], rows: Iterator[Row], format: str | None
+    form: str, variables: tuple[str, ...], rows: Iterator[Row], format: str | None, exact: bool
 ) -> None:
     from eventcloud.sparql.results import write_ask, write_select
 
@@ -84,7 +90,7 @@ def _write_rows(
     elif form == "ASK":
         write_pieces(write_ask(format, bool(list(rows))))
     else:
-        write_pieces(write_select(format, variables, rows))
+        write_pieces(write_select(format, variables, rows, exact=exact))
 
 
 def _write_table(form: str, variables: tuple[str, ...], rows: Iterator[Row]) -> None:

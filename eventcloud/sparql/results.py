@@ -1,4 +1,9 @@
-"""The SPARQL 1.1 result formats. Writers yield text a row at a time, with every term as written."""
+"""The SPARQL 1.1 result formats. Writers yield text a row at a time, with every term as written.
+
+CSV and TSV are opened in spreadsheets, which run a cell such as =1+1 as a formula. Unless the
+caller asks for exact output, such text gets an apostrophe in front in CSV. In TSV its first
+character is escaped, which leaves it the same term to a program that reads the format.
+"""
 
 import json
 import re
@@ -31,6 +36,9 @@ MEDIA_TYPES = {
 _XML_START = '<?xml version="1.0"?>\n<sparql xmlns="http://www.w3.org/2005/sparql-results#">\n'
 _XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\r": "&#13;"})
 _CSV_SPECIAL = re.compile(r'[",\r\n]')
+_CSV_SPECIAL_TO_SPREADSHEETS = re.compile(r'[",\r\n;\t]')  # some also split at the last two
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+_SIGNED_NUMBER = re.compile(r"[+-](?:(?:[0-9]++\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|INF)")
 _BARE_NUMBER = re.compile(
     rf'"([+-]?[0-9]+)"\^\^<{re.escape(XSD)}integer>'
     rf'|"([+-]?[0-9]*\.[0-9]+)"\^\^<{re.escape(XSD)}decimal>'
@@ -39,10 +47,13 @@ _BARE_NUMBER = re.compile(
 _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-def write_select(format: str, variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+def write_select(
+    format: str, variables: Sequence[str], rows: Iterable[Row], *, exact: bool = False
+) -> Iterator[str]:
     _check_format(format)
-    writers = {"json": _write_json, "xml": _write_xml, "csv": _write_csv, "tsv": _write_tsv}
-    return writers[format](variables, rows)
+    if format in ("csv", "tsv"):
+        return (_write_csv if format == "csv" else _write_tsv)(variables, rows, exact)
+    return (_write_json if format == "json" else _write_xml)(variables, rows)
 
 
 def write_ask(format: str, value: bool) -> Iterator[str]:
@@ -146,25 +157,37 @@ def _term_xml(type: str, value: str, **attributes: str) -> str:
     return f"<{type}{extra}>{value.translate(_XML_ESCAPES)}</{type}>"
 
 
-def _write_csv(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+def _is_formula(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _SIGNED_NUMBER.fullmatch(text)
+
+
+def _write_csv(variables: Sequence[str], rows: Iterable[Row], exact: bool) -> Iterator[str]:
     yield ",".join(variables) + "\r\n"
     for row in rows:
-        yield ",".join(map(_term_csv, row)) + "\r\n"
+        yield ",".join([_term_csv(term, exact) for term in row]) + "\r\n"
 
 
-def _term_csv(term: Term | None) -> str:
+def _term_csv(term: Term | None, exact: bool) -> str:
     if term is None or is_blank(term):
         return term or ""
     text = term[1:-1] if is_iri(term) else split_literal(term)[0]
-    return '"' + text.replace('"', '""') + '"' if _CSV_SPECIAL.search(text) else text
+    if not exact and _is_formula(text):
+        text = f"'{text}"
+    special = _CSV_SPECIAL if exact else _CSV_SPECIAL_TO_SPREADSHEETS
+    return '"' + text.replace('"', '""') + '"' if special.search(text) else text
 
 
-def _write_tsv(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
+def _write_tsv(variables: Sequence[str], rows: Iterable[Row], exact: bool) -> Iterator[str]:
     yield "\t".join(f"?{name}" for name in variables) + "\n"
     for row in rows:
-        yield "\t".join(map(_term_tsv, row)) + "\n"
+        yield "\t".join([_term_tsv(term, exact) for term in row]) + "\n"
 
 
-def _term_tsv(term: Term | None) -> str:
-    number = _BARE_NUMBER.fullmatch(term or "")
-    return "".join(number.groups("")) if number else term or ""
+def _term_tsv(term: Term | None, exact: bool) -> str:
+    if term is None or term[0] != '"':
+        return term or ""
+    if number := _BARE_NUMBER.fullmatch(term):
+        return "".join(number.groups(""))
+    if exact or not _is_formula(term[1 : term.rindex('"')]):
+        return term
+    return f'"\\u{ord(term[1]):04X}{term[2:]}'

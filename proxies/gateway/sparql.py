@@ -64,7 +64,7 @@ async def _answer(request: Request, *operations: str) -> Response:
         raise InputError(f"give exactly one {' or '.join(operations)} parameter")
     text = _sparql_text(request, parameters, given[0])
     if given == ["query"]:
-        return WhileWanted(partial(_query, request, text))
+        return WhileWanted(partial(_query, request, text, _is_set(parameters, "exact")))
     if request.method != "POST":
         raise InputError("an update must be sent by POST")
     async with gateway_of(request).store(request) as store:
@@ -105,12 +105,16 @@ def _sparql_text(request: Request, parameters: Parameters, operation: str) -> Sp
         single(parameters, operation) or "",
         operation,
         base=bodies.own_iri(request),
-        strict_default_graph=single(parameters, "strict-default-graph") not in (None, "false"),
+        strict_default_graph=_is_set(parameters, "strict-default-graph"),
         dataset=(default, named) if default or named else None,
     )
 
 
-async def _query(request: Request, query: SparqlText, send: Send) -> None:
+def _is_set(parameters: Parameters, name: str) -> bool:
+    return single(parameters, name) not in (None, "false")
+
+
+async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -> None:
     async with gateway_of(request).store(request) as store:
         results = await store.query(query)
         form = results.form.upper()
@@ -118,7 +122,7 @@ async def _query(request: Request, query: SparqlText, send: Send) -> None:
 
         def write(rows: Iterator[Row]) -> Iterator[str]:
             if form == "SELECT":
-                return write_select(formats[media_type], results.variables, rows)
+                return write_select(formats[media_type], results.variables, rows, exact=exact)
             if form == "ASK":
                 return write_ask(formats[media_type], bool(list(rows)))
             return write_triples(formats[media_type], cast(Iterator[Triple], rows))

@@ -1,3 +1,4 @@
+import csv
 from itertools import islice, repeat
 
 import pyoxigraph
@@ -13,6 +14,7 @@ ROWS = [
     ("_:b1", literal("on", language="en-gb")),
     (None, literal("007", XSD + "integer")),
     (literal("1234567.891", XSD + "double"), literal("1", XSD + "decimal")),
+    (literal("=A1&'\\\"'"), literal("@SUM(A1)", language="en")),
 ]
 
 
@@ -26,6 +28,34 @@ def test_an_independent_reader_gets_the_same_terms(format):
     solutions = read(format, write_select(format, ["a", "b"], ROWS))
     assert [tuple(map(term_of, solution)) for solution in solutions] == ROWS
     assert [bool(read(format, write_ask(format, v))) for v in (True, False)] == [True, False]
+
+
+def as_a_spreadsheet_shows(format, terms):
+    lines = write_select(format, ["a"], [(term,) for term in terms])
+    return [cell for (cell,) in csv.reader(lines, delimiter="," if format == "csv" else "\t")][1:]
+
+
+FORMULAS = ["=1+1", "@SUM(A1)", "+1+1", "-2+3", " =1,2", "\t=1", "\r=1", "\uff1d1"]
+
+
+def test_a_spreadsheet_runs_no_text():
+    terms = [*map(literal, FORMULAS), literal("=1", XSD + "integer"), literal("=1", language="en")]
+    assert as_a_spreadsheet_shows("csv", terms) == [f"'{each}" for each in [*FORMULAS, "=1", "=1"]]
+    assert {cell[0] for cell in as_a_spreadsheet_shows("tsv", terms)} == {"\\"}
+    assert "".join(write_select("csv", ["a"], [(literal("a;=1"),)])) == 'a\r\n"a;=1"\r\n'
+
+
+def test_numbers_are_not_marked_as_text():
+    numbers = {"-5": "integer", "+2.50": "decimal", "-1E-3": "double", "-INF": "float"}
+    terms = [literal(lexical, XSD + kind) for lexical, kind in numbers.items()]
+    assert as_a_spreadsheet_shows("csv", terms) == list(numbers)
+    assert as_a_spreadsheet_shows("tsv", terms[:3]) == list(numbers)[:3]
+
+
+def test_exact_output_marks_nothing():
+    row = literal("=1+1"), literal("a;b")
+    assert "".join(write_select("csv", "ab", [row], exact=True)) == "a,b\r\n=1+1,a;b\r\n"
+    assert "".join(write_select("tsv", "ab", [row], exact=True)) == '?a\t?b\n"=1+1"\t"a;b"\n'
 
 
 def test_csv_quotes_what_it_must():
