@@ -1,10 +1,12 @@
-"""What a bridge asks of the cloud that it feeds."""
+"""What a bridge asks of the clouds at its ends."""
 
+from hashlib import blake2b
 from typing import Annotated, TypeAlias
 
 from msgspec import Meta
 
-from eventcloud.wire.codec import Message
+from eventcloud.rdf.terms import Term
+from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.requests import UNNAMED, Append, StreamRequest, Upload, Whole
 from eventcloud.wire.tokens import Grant
 
@@ -16,9 +18,14 @@ LONGEST_ORIGIN_NAME = 1024
 """Of an origin's cloud, and of its source."""
 
 Arrival: TypeAlias = tuple[Whole, list[Whole]]
-"""A publication's sequence at its origin, and a hash of each graph that is forwarded of it."""
+"""A publication's sequence at its origin, and a digest for what it adds to each graph, and another
+for what it removes."""
 
 _Name: TypeAlias = Annotated[str, Meta(max_length=LONGEST_ORIGIN_NAME)]
+
+
+def digest_of(*terms: str) -> int:
+    return int.from_bytes(blake2b(" ".join(terms).encode(), digest_size=8).digest()) >> 2
 
 
 class Forwarded(Message, frozen=True):
@@ -26,6 +33,8 @@ class Forwarded(Message, frozen=True):
     """The sequences and graphs that had come before. If there are any, nothing was logged."""
     last: int = 0
     """Otherwise, the sequence that the last publication got."""
+    reached: int = 0
+    """With `known`, a sequence by which the stream had all of those."""
 
 
 class Forward(StreamRequest[Forwarded], frozen=True):
@@ -44,3 +53,21 @@ class Forward(StreamRequest[Forwarded], frozen=True):
         """Before it has its numbers."""
         last = -self.upload
         return Append(self.source, 0, last - len(self.arrivals) + 1, last, self.part, self.data)
+
+
+class RecordLapsed(StreamRequest[list[int]], frozen=True):
+    """Keeps the digests in `lapsed`, and then returns those of `asked` that it has.
+
+    The source is only a name to keep them under. See `Revision`.
+    """
+
+    lapsed: list[Whole]
+    asked: list[Whole]
+    grant: Grant | None = None
+
+
+class AwaitVersions(Request[None], frozen=True):
+    """Returns once the mailboxes have all that these versions of these graphs will give them."""
+
+    spans: list[tuple[Term, Whole, Whole]]
+    """A graph, the first version, and the one after the last."""

@@ -1,14 +1,31 @@
-"""Where an event was first published. It keeps that identity over any number of bridges."""
+"""Where an event was first published, and what a bridge is told of it beside its new quads."""
 
 from typing import Annotated
 
 from msgspec import Meta
 
+from eventcloud.rdf.terms import Quad, Term
 from eventcloud.wire.codec import Message
 
 
 class Origin(Message, frozen=True):
+    """An event keeps this identity over any number of bridges."""
+
     cloud: str
     """A cloud's id, or a broker's URL without credentials."""
     source: str
     sequence: Annotated[int, Meta(ge=0, le=2**62)]
+
+
+class Revision(Message, frozen=True):
+    """What a publication did to graphs that were there before it."""
+
+    versions: dict[Term, int] = {}  # noqa: RUF012
+    """The version that it gave each of them."""
+    removed: list[Quad] = []  # noqa: RUF012
+    """From graphs that matched the bridge's query until then."""
+    unselected: list[Quad] = []  # noqa: RUF012
+    """Removed from other graphs. Only those that had `lapsed` may be passed on."""
+    lapsed: list[int] = []  # noqa: RUF012
+    """Digests of quads that were passed on, and whose graph has stopped matching. A graph's own
+    digest stands for all its quads."""

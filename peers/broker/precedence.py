@@ -3,11 +3,13 @@
 Indexing never waits for matching, so streams that wait here for each other cannot deadlock.
 """
 
-from eventcloud.peers.commands import AwaitIndexed, Writers
+from eventcloud.peers.commands import AwaitIndexed, SourceStates, Writers
 from eventcloud.peers.overlay.cargo import AtPoints
-from eventcloud.peers.overlay.router import OnDelay, Router
+from eventcloud.peers.overlay.router import OnDelay, Router, give_up
 from eventcloud.rdf.terms import Term
+from eventcloud.space.points import name_point
 from eventcloud.wire.cloud import ZoneInfo
+from eventcloud.wire.requests import AwaitProgress, SourceState
 
 _REMEMBERED_GRAPHS = 10_000
 
@@ -33,6 +35,27 @@ class Precedence:
             self._indexed_through[graph] = max(versions[-1], self._indexed_through.get(graph, 0))
 
     async def wait_for_spans(self, spans: list[_Span], on_delay: OnDelay) -> None:
+        owed = await self._writers(spans, on_delay)
+        await self._router.scatter(
+            AtPoints.by_name(owed),
+            lambda _, share: AwaitIndexed({source: owed[source] for source in share.items}),
+            on_delay=on_delay,
+        )
+
+    async def wait_for_delivery(self, spans: list[_Span]) -> None:
+        """Only for clients: streams that waited for each other's deliveries could deadlock."""
+        owed, behind = await self._writers(spans, give_up), list[str]()
+
+        def take(_: ZoneInfo, __: AtPoints[str], states: list[SourceState]) -> None:
+            behind.extend(each.name for each in states if each.progress < owed[each.name])
+
+        sources = AtPoints.by_name(owed)
+        await self._router.scatter(sources, lambda _, share: SourceStates(share.items), take)
+        for source in behind:
+            await self._router.ask(name_point(source), AwaitProgress(source, owed[source]))
+
+    async def _writers(self, spans: list[_Span], on_delay: OnDelay) -> dict[str, int]:
+        """The last sequence of each source that gave one of these versions."""
         owed: dict[str, int] = {}
 
         def take(_: ZoneInfo, __: AtPoints[_Span], writers: list[dict[str, int]]) -> None:
@@ -42,8 +65,4 @@ class Precedence:
 
         headers = AtPoints.by_name(spans, lambda span: span[0])
         await self._router.scatter(headers, lambda _, share: Writers(share.items), take, on_delay)
-        await self._router.scatter(
-            AtPoints.by_name(owed),
-            lambda _, share: AwaitIndexed({source: owed[source] for source in share.items}),
-            on_delay=on_delay,
-        )
+        return owed

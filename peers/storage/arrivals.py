@@ -40,7 +40,7 @@ def forward(tables: Tables, command: Forward) -> Forwarded:
     if known := _known(tables, command, lowest, highest):
         unwanted = "DELETE FROM history WHERE source = ? AND last = ?"
         tables.db.execute(unwanted, (source, waiting.last))
-        return Forwarded(known)
+        return Forwarded(known, reached=state.sequence if state else 0)
     if streams.count_parts(tables, waiting) != command.part:
         raise InputError("parts of the publication are missing")
     if grant and grant.graph_prefixes:

@@ -8,6 +8,7 @@ One table holds it all, so that it splits, merges and is backed up as one kind o
     claim   the space   triple's digest  transaction and turn
     fate    the writer  transaction                              when it may be forgotten
     lease   the writer  its own          "new" until versioned   when its triples go
+    lapsed  a bridge    a quad's digest                          (see `lapses`)
 """
 
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from eventcloud.errors import InputError
 from eventcloud.peers.access import owners
 from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.storage import posts, streams
+from eventcloud.peers.storage.headers import EXPIRY
 from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.sql import column, dump, load, scalar
 from eventcloud.peers.storage.tables import Tables
@@ -35,6 +37,9 @@ from eventcloud.wire.spaces import (
     Listed,
     ListSpaces,
 )
+
+LEASE_END = f"{EXPIRY}lease-"
+"""Starts the names of the sources through which leased triples are removed."""
 
 _LONGEST_TRANSACTION_MS = 24 * 3600 * 1000
 _FATE_KEPT_MS = 2 * _LONGEST_TRANSACTION_MS
