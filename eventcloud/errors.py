@@ -65,6 +65,10 @@ class StorageError(Error):
     """A data folder is locked, too new, damaged or full."""
 
 
+class DiskFullError(StorageError):
+    """There is no room for this write now. It can be tried again once there is."""
+
+
 class DamageError(StorageError):
     """A file does not hold what was written to it."""
 

@@ -35,6 +35,8 @@ class Identity(Struct, frozen=True, array_like=True):
     secret: bytes = b""
     """The private half of `me.key`."""
     verdicts: tuple[Verdict, ...] = ()
+    clock_steps: tuple[tuple[int, int], ...] = ()
+    """Steps of the time that too few clocks confirmed: see `peers.clock`."""
 
 
 class Journal:
