@@ -31,6 +31,7 @@ from eventcloud.wire.requests import (
 from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.verdicts import Verdict
+from eventcloud.wire.webhooks import webhook_json
 
 _AXES = "subject", "predicate", "object", "graph"
 
@@ -133,7 +134,7 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "untimed": timeline.untimed,
         "held": timeline.arrivals - timeline.released,
         "error": state.failure or None,
-    }
+    } | webhook_json(state)
 
 
 def lag_of(state: MailboxState) -> int:

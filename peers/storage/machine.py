@@ -30,6 +30,7 @@ from eventcloud.peers.storage import (
     streams,
     traces,
     versions,
+    webhooks,
 )
 from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.tables import Tables
@@ -40,6 +41,7 @@ from eventcloud.wire.groups import Pull
 from eventcloud.wire.history import ReadHistory
 from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.spaces import Advertise, Commit, CreateSpace, DeleteSpace, ListSpaces
+from eventcloud.wire.webhooks import StopWebhook
 
 Operation = Callable[[Tables, Any], Any]
 
@@ -97,6 +99,7 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     derivations.RecordDerived: derivations.record,
     requests.Acknowledge: mailboxes.acknowledge,
     requests.Unsubscribe: mailboxes.unsubscribe,
+    StopWebhook: webhooks.stop,
     commands.Discard: mailboxes.discard,
     requests.Hold: reshaping.hold,
     commands.Sweep: _unless_held(_sweep),
