@@ -134,7 +134,15 @@ class Peer:
         self._was_here = False
 
         self.directory = Directory(identity.me, config.max_shortcuts)
-        self._links = Links(self.cloud, self.directory, environment.network, tasks, self)
+        self._links = Links(
+            self.cloud,
+            self.directory,
+            environment.network,
+            tasks,
+            self,
+            identity.secret,
+            environment.random,
+        )
         self.router = Router(self.directory, self._links)
         self.router.locator.steering = partial(Controls(self.directory).get, Routing)
         self._gossip = Gossip(self.router, environment.random)
