@@ -60,6 +60,7 @@ from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Connection, Target, accept_all
 from eventcloud.wire.requests import Mail
+from eventcloud.wire.tls import screen_of
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import background_tasks
 
@@ -335,9 +336,15 @@ class Peer:
                 self.court.hear_verdict(sender, verdict)
 
     async def _introduce(self, _: Introduce) -> Introduction:
-        peers = [p for p in self.directory.peers.values() if p.id not in self.directory.barred]
+        directory, screen = self.directory, screen_of(self._environment.network)
+        peers = [
+            peer
+            for peer in directory.peers.values()
+            if peer.id not in directory.barred and not screen.refusal(peer.certificate, peer.id)
+        ]
         peers.sort(key=lambda peer: not self._links.is_up(peer.id))
-        return Introduction(self.cloud, peers[:INTRODUCED_PEERS], self.directory.settings.limits)
+        limits = directory.settings.limits
+        return Introduction(self.cloud, peers[:INTRODUCED_PEERS], limits, revoked=screen.entries)
 
     async def _learn_settings(self, request: LearnSettings) -> None:
         self.directory.learn_settings(request.settings)

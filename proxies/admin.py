@@ -46,6 +46,7 @@ async def status(session: Session) -> dict[str, Any]:
         "quads": sum(counts) if len(counts) == len(found.zones) else None,
         "peers": [
             {"id": peer.id, "address": peer.address, "up": up, "leaving": peer.leaving}
+            | {"certificate": peer.certificate or None}
             | _load_json(peer.id, found.loads)
             for peer, up in found.peers
         ],
@@ -175,8 +176,8 @@ async def check(session: Session) -> Grant | None:
     return await session.call(CheckToken())
 
 
-async def revoke(session: Session, *token_ids: str) -> None:
-    await session.call(Revoke(list(token_ids)))
+async def revoke(session: Session, *ids: str, force: bool = False) -> None:
+    await session.call(Revoke(list(ids), force))
 
 
 async def revoked(session: Session) -> list[str]:

@@ -36,6 +36,8 @@ class PeerInfo(Message, frozen=True):
     presence: Presence | None = None
     key: bytes = b""
     """The Ed25519 public key that its testimony is checked by."""
+    certificate: str = ""
+    """The id of its TLS certificate, in a cloud with keys."""
 
     @property
     def host(self) -> str:
@@ -111,7 +113,7 @@ class Settings(Message, frozen=True):
     limits: Limits = DEFAULT_LIMITS
     expiry: tuple[ExpiryRule, ...] = ()
     revoked: str = ""
-    """The ids of revoked tokens, between spaces: a zone saves its settings with every write."""
+    """Revoked tokens and certificates, between spaces: a zone saves this with every write."""
     context: str = ""
     """The common context as JSON. Only proxies read it."""
     control: str = ""
@@ -131,6 +133,8 @@ class Introduction(Message, frozen=True):
     """The cloud's id; empty from a tracker that no peer has told yet."""
     peers: list[PeerInfo]
     limits: Limits = DEFAULT_LIMITS
+    revoked: tuple[str, ...] = ()
+    """The entries for certificates in the cloud's list of revocations."""
 
 
 class Introduce(Request[Introduction], frozen=True):
@@ -138,3 +142,5 @@ class Introduce(Request[Introduction], frozen=True):
 
     barred: tuple[PeerId, ...] = ()
     """Whom that peer holds barred."""
+    revoked: tuple[str, ...] = ()
+    """Which certificates it holds revoked."""

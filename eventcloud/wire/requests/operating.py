@@ -49,9 +49,11 @@ class CheckToken(Request[Grant | None], frozen=True):
 
 
 class Revoke(Request[list[str]], frozen=True):
-    """Returns the ids of all revoked tokens. With no ids, this only reads."""
+    """Returns the ids of all revoked tokens and certificates. With no ids, this only reads."""
 
     token_ids: list[str]
+    force: bool = False
+    """Even if a zone then has no majority."""
 
 
 class Control(Request[list[dict[str, Any]]], frozen=True):
