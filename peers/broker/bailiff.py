@@ -20,7 +20,6 @@ from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.storage import spaces
-from eventcloud.peers.storage.headers import EXPIRY
 from eventcloud.peers.storage.spaces import Leased, UpdateLeases, VersionsGiven
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
@@ -105,4 +104,6 @@ class Bailiff(Duty):
             scan = Scan(scan.patterns, cursor=cursor)
         if over:
             unique = self.tenure.environment.new_id(64)
-            await publish(self.router, EXPIRY, unique, pack([Change(space, 0, [], list(over))]))
+            await publish(
+                self.router, spaces.LEASE_END, unique, pack([Change(space, 0, [], list(over))])
+            )
