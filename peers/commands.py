@@ -76,6 +76,8 @@ class Prune(Request[None], frozen=True):
     """Forgets who wrote each graph's versions up to its floor."""
 
     floors: dict[Term, int]
+    authors: dict[Term, tuple[str, int]] = {}  # noqa: RUF012
+    """The last named source among those writers, with the time: expiry rules go by it."""
 
 
 # Quads

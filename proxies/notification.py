@@ -52,6 +52,8 @@ class Notification:
         self.sequence = note.sequence
         self.origin = note.origin
         """If a bridge brought it, its first `cloud`, `source` and `sequence`; otherwise None."""
+        self.revision = note.revision
+        """For bridges only."""
         self.event = note.event
         """The event as N-Quads, in mode "event"; otherwise None."""
         self.rows = note.rows or []

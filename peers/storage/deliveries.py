@@ -26,8 +26,8 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.streams import is_fleeting
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.codec import encode
-from eventcloud.wire.requests import MailboxState, Note
+from eventcloud.wire.requests import MailboxState
+from eventcloud.wire.requests.subscribing import error_note
 from eventcloud.wire.timeline import Timeline
 
 _MARKS = """
@@ -108,8 +108,8 @@ def append(
 def _over_quota(tables: Tables, source: str, sequence: int) -> Letter:
     quota = tables.state.settings.mailbox_bytes
     error = f"its unacknowledged notifications reached the mailbox_bytes limit of {quota}"
-    note = Note(source, sequence, tables.now_ms, "", error=error, final=True)
-    return Letter(sequence, encode(note), final=True)
+    note = error_note(source, sequence, tables.now_ms, error, final=True)
+    return Letter(sequence, note, final=True)
 
 
 def advance(tables: Tables, command: Advance) -> Timeline | None:

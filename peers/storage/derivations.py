@@ -16,8 +16,9 @@ from eventcloud.peers.commands import Letter
 from eventcloud.peers.storage import deliveries, mailboxes, streams
 from eventcloud.peers.storage.lineage import Lineage, bookmark_of
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.codec import Message, Request, encode
-from eventcloud.wire.requests import Append, Note, OpenSource
+from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.requests import Append, OpenSource
+from eventcloud.wire.requests.subscribing import error_note
 from eventcloud.wire.tokens import Grant
 
 _PUBLISHER = "derive"
@@ -99,7 +100,7 @@ def record(tables: Tables, command: RecordDerived) -> None:
             (state,) = mailboxes.trim(tables, [(state, state.published)])
         if command.error and not state.failure:
             source = state.subscription.options.publish_as
-            note = Note(source, 0, tables.now_ms, "", error=command.error, final=True)
-            (state,) = deliveries.append(tables, source, [(state, [Letter(0, encode(note), True)])])
+            note = error_note(source, 0, tables.now_ms, command.error, final=True)
+            (state,) = deliveries.append(tables, source, [(state, [Letter(0, note, True)])])
             state = replace(state, published=state.last, failure=command.error)
         mailboxes.save(tables, state)

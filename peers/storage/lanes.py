@@ -14,9 +14,10 @@ from eventcloud.limits import MIB
 from eventcloud.peers.commands import Dismiss
 from eventcloud.peers.storage.sql import change_many, column, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.codec import decode
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.requests import MailboxState, Note
+from eventcloud.wire.requests.subscribing import error_note
 
 _LANES_PER_PULL = 64
 _LANE = "mailbox = ? AND source = ?"
@@ -141,7 +142,7 @@ def expire(tables: Tables, state: MailboxState, through: int) -> MailboxState:
     error = "it and the unacknowledged ones before it were past the mailbox's retention"
     for number in lasts.values():
         note = decode(old := note_at(tables, mailbox, number), Note)
-        new = encode(Note(note.source, note.sequence, note.time_ms, "", error=error))
+        new = error_note(note.source, note.sequence, note.time_ms, error, final=False)
         sql = "UPDATE mail SET note = ? WHERE mailbox = ? AND number = ?"
         tables.db.execute(sql, (seal(new), mailbox, number))
         grown_bytes += len(new) - len(old)

@@ -39,6 +39,7 @@ from eventcloud.wire.requests import (
 )
 from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
+from eventcloud.wire.webhooks import refuse_other_readers, webhook_of
 
 _PARCEL_NOTES = 1000
 _SWEEP_NOTES = 20_000
@@ -98,6 +99,8 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
     grant = command.grant
     owner, prefixes = owners.holder_of(grant), prefixes_of(grant)
     if existing := find(tables, command):
+        if command.to_read:
+            refuse_other_readers(existing)
         held, owner = existing.subscription, existing.owner
         same = held.is_of(command.query, command.mode, command.options)
         is_narrower = held.graph_prefixes != prefixes and not is_operator(grant)
@@ -180,7 +183,11 @@ def collect(tables: Tables, offsets: dict[str, int], grant: Grant | None = None)
     in_order = f"SELECT mailbox, note {_SPANS} ORDER BY number"
     for mailbox, note in select_many(tables.db, in_order, 3, spans):
         parcels[mailbox].notes.append(unseal(note))
-    return list(parcels.values())
+    hooked = {mailbox for mailbox, state in states.items() if webhook_of(state)}
+    return [
+        replace(each, has_webhook=True) if each.subscription in hooked and not each.gone else each
+        for each in parcels.values()
+    ]
 
 
 def _measured_parcel(tables: Tables, state: MailboxState, asked: int, room: int) -> Parcel:
@@ -210,6 +217,8 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
             raise InputError(f"{name!r} is a group: only its workers acknowledge, by batch")
     if command.streamed:
         states = [replace(state, unstreamed=False) for state in states]
+    if command.by_reader:
+        states = [state for state in states if not webhook_of(state)]
     if not tables.is_held(tables.now_ms):
         states = trim(tables, [(state, _spared(state, state.acked)) for state in states])
     save_all(tables, states)

@@ -146,6 +146,8 @@ class Tables:
         self.state = state
         self.now_ms = 0
         """The leader's clock when it logged the command being applied."""
+        self.is_format_2_entry = False
+        """Whether format 2 logged that command, which must then write what it wrote there."""
         self.answering = False
         """Whether anyone waits for that command's result."""
         self.fragment_index: FragmentIndex | None = None

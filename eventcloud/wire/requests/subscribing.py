@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias
 from eventcloud.options import PLAIN, Options
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.cloud import PeerId
-from eventcloud.wire.codec import Message, Reply, Request
-from eventcloud.wire.origins import Origin
+from eventcloud.wire.codec import Message, Reply, Request, encode, to_plain
+from eventcloud.wire.origins import Origin, Revision
 from eventcloud.wire.requests.fields import Whole
 from eventcloud.wire.timeline import Timeline
 from eventcloud.wire.tokens import Grant
@@ -55,7 +55,7 @@ class MailboxState(Message, frozen=True):
     """The token that answers for it: the last to attach something, or its owner's latest."""
     timeline: Timeline | None = None
     unstreamed: bool = False
-    """None of it has gone out as Server-Sent Events, so any Last-Event-ID is another's."""
+    """Nothing reads it. It is still written, since replicas that apply old entries must agree."""
     published: int = 0
     """With `publish_as`, the offset up to which its results are known to be published."""
     failure: str = ""
@@ -84,6 +84,8 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     """Replaces the mailbox's attachment; None leaves it."""
     grant: Grant | None = None
     options: Options = PLAIN
+    to_read: bool = False
+    """Its sender will read the mail, so it is refused if the name has a webhook."""
 
 
 class Unsubscribe(MailboxRequest[None], frozen=True):
@@ -108,7 +110,9 @@ class Acknowledge(Request[None], frozen=True):
     """By subscription id."""
     grant: Grant | None = None
     streamed: bool = False
-    """Ends their being `unstreamed`."""
+    """Only in entries of format 2. It ends their being `unstreamed`."""
+    by_reader: bool = False
+    """Skips mailboxes that have a webhook, which may have come after their reader did."""
 
 
 class Arm(Request[None], frozen=True):
@@ -153,6 +157,14 @@ class Note(Message, frozen=True):
     origin: Origin | None = None
     """If a bridge brought it."""
     evidence: Evidence | None = None
+    revision: Revision | None = None
+    """In mode "forward", if it changed graphs that were there before."""
+
+
+def error_note(source: str, sequence: int, time_ms: int, error: str, *, final: bool) -> bytes:
+    """For logged commands, whose bytes must not depend on the fields that a note has gained."""
+    note = Note(source, sequence, time_ms, "", error=error, final=final)
+    return encode(to_plain(note)[: Note.__struct_fields__.index("evidence") + 1])
 
 
 class Parcel(Message, frozen=True):
@@ -163,6 +175,7 @@ class Parcel(Message, frozen=True):
     """The offset before the first note. If that is past `asked`, retention took the rest."""
     notes: list[bytes]
     gone: bool = False
+    has_webhook: bool = False
 
 
 class Mail(Request[None], frozen=True):
