@@ -11,7 +11,7 @@ from eventcloud.wire import requests as asked
 from eventcloud.wire import spaces
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import Forward
+from eventcloud.wire.forwarding import AwaitVersions, Forward, RecordLapsed
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.history import ReadHistory
 from eventcloud.wire.past import FindVersion, ListVersions
@@ -32,6 +32,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.PostPart: ("write",),
     asked.Post: ("write",),
     Forward: ("write",),
+    RecordLapsed: ("write",),
     asked.CloseSource: ("write",),
     asked.AwaitProgress: ("write",),
     asked.PlanUpdate: ("write",),  # and see `updates`
@@ -42,6 +43,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.FindMailbox: ("subscribe",),
     asked.Acknowledge: ("subscribe",),
     asked.Arm: ("subscribe",),
+    AwaitVersions: ("subscribe",),
     Pull: ("subscribe",),
     asked.ListMailboxes: ("subscribe", "read"),
     # Reading
