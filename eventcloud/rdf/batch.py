@@ -134,6 +134,15 @@ def _joined(terms: Sequence[Term]) -> Iterator[str]:
         yield from _joined(terms[len(terms) // 2 :])
 
 
+def adds_quads(start: bytes) -> bool:
+    """Whether a packed batch adds anything, as far as its first bytes show."""
+    first = _CHECKSUM.size + _COUNTS.size
+    if len(start) < first:
+        return True
+    changes = min(_COUNTS.unpack_from(start, _CHECKSUM.size)[0], (len(start) - first) // 32)
+    return any(array("Q", start[first : first + 32 * changes])[2::4])
+
+
 class Batch:
     """A packed batch, opened just far enough to be stored without a tuple for each triple."""
 
