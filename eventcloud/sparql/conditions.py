@@ -8,11 +8,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.terms import Quad, split_literal
+from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.expressions.compiler import compile_test
 from eventcloud.sparql.expressions.forms import Expression, Variable, is_cheap, variables_of
-from eventcloud.sparql.expressions.times import Moment
-from eventcloud.sparql.expressions.values import VALUES
+from eventcloud.sparql.expressions.values import MOMENT_KINDS
 from eventcloud.sparql.magnitude import magnitude
 
 _POSITIONS = {"?s": 0, "?p": 1, "?o": 2, "?g": 3}
@@ -25,7 +25,15 @@ def compile_condition(condition: Any) -> Callable[[Quad], bool]:
     """The test that a zone runs on each quad of a scan. It is safe on any thread."""
     if condition is None:
         return lambda _: True
-    return compile_test(condition, _POSITIONS)
+    test = compile_test(condition, _POSITIONS)
+
+    def may_pass(quad: Quad) -> bool:
+        try:
+            return test(quad)
+        except DataError:  # the evaluator reports it, if the quad turns out to matter
+            return True
+
+    return may_pass
 
 
 def condition_for(pattern: Sequence[object], filters: Sequence[Expression]) -> Any:
@@ -68,7 +76,7 @@ def _surroundings(term: str) -> tuple[float, float] | None:
     centre = magnitude(term)
     if centre is None:
         return None
-    if isinstance(VALUES[term], Moment):
+    if split_literal(term)[1] in MOMENT_KINDS:
         return centre, centre  # times compare exactly, and rounding keeps their order
     # A comparison with an xsd:float rounds the other side to one, or overflows it to infinity.
     if abs(centre) >= _SINGLE_MAX:

@@ -1,30 +1,32 @@
 """The order key under which zones index numbers and times.
 
-It goes on disk, so what it gives for a term must never change.
+It goes on disk, so a change in what it gives for a term needs a step in the storage migration.
 """
 
+import math
 import re
 from datetime import datetime
 
 from eventcloud.rdf.terms import XSD, Term
-from eventcloud.sparql.expressions.times import parse_moment
-from eventcloud.sparql.expressions.values import MAX_DIGITS, NUMBER_PARSERS, Number, to_double
+from eventcloud.sparql.errors import DataError
+from eventcloud.sparql.expressions.times import DATED, parse_as
+from eventcloud.sparql.expressions.values import MOMENT_KINDS, NUMBER_PARSERS, Number, to_double
 
-_DATE_TIME = XSD + "dateTime"
+_DATED = {datatype: kind for datatype, kind in MOMENT_KINDS.items() if kind in DATED}
+_DATE_TIMES = XSD + "dateTime", XSD + "dateTimeStamp"
 _USUAL_TIME = re.compile(r"\d{4}-\d\d-\d\dT[0-2]\d(:\d\d){2}(Z|[+-](0\d|1[0-3]):[0-5]\d)", re.ASCII)
 
 
 def magnitude(term: Term) -> float | None:
-    """The double nearest to a number, or to an xsd:dateTime's seconds since 1970 (UTC by default).
+    """The double nearest to a number, or to the seconds since 1970 at which a time begins.
 
-    None for every other term, for ill-formed literals and for NaN.
+    Times are the types that have a year, in UTC by default. It is None for every other term, for
+    ill-formed literals and for NaN.
     """
-    if term[:1] != '"':
+    if term[:1] != '"' or term[-1] != ">":
         return None
     lexical, _, datatype = term[1:-1].rpartition('"^^<')
-    if term[-1] != ">" or len(lexical) > MAX_DIGITS:
-        return None
-    if datatype == _DATE_TIME and _USUAL_TIME.fullmatch(lexical):
+    if datatype in _DATE_TIMES and _USUAL_TIME.fullmatch(lexical):
         try:  # nearly every event brings a new time, and this is several times faster
             return datetime.fromisoformat(lexical).timestamp()
         except ValueError:
@@ -32,6 +34,10 @@ def magnitude(term: Term) -> float | None:
     number: Number | None = None
     if parse := NUMBER_PARSERS.get(datatype):
         number = parse(lexical)
-    elif datatype == _DATE_TIME and (moment := parse_moment(lexical, has_time=True)):
-        number = moment.epoch_s
+    elif datatype in _DATED:
+        try:
+            moment = parse_as(_DATED[datatype], lexical)
+        except DataError:  # a year too long to compute with
+            return -math.inf if lexical[0] == "-" else math.inf
+        number = moment and moment.epoch_s
     return None if number is None or number != number else to_double(number)

@@ -29,7 +29,7 @@ from eventcloud.sparql.engine.algebra import (
 )
 from eventcloud.sparql.events.fragments import Fragment, guard_of
 from eventcloud.sparql.events.quick import quick_plan
-from eventcloud.sparql.expressions.forms import Expression, parts
+from eventcloud.sparql.expressions.forms import Expression, is_regex_call, parts, regex_fault
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.syntax.terms import TermParser
 from eventcloud.sparql.syntax.tree import Bind
@@ -46,6 +46,7 @@ class _Shape(NamedTuple):
     plan: SubscriptionPlan
     terms: frozenset[str]
     """All that stand where a marker could."""
+    regex_calls: list[Expression]
 
 
 def plan_by_shape(text: str, limits: Limits) -> SubscriptionPlan | None:
@@ -71,6 +72,8 @@ def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term,
     except InputError:
         return None
     shape, distinct = _shape_of(outline, limits), set(constants.values())
+    if shape and any(regex_fault(_expression(each, constants)) for each in shape.regex_calls):
+        return None
     # Terms that are equal can make two patterns one.
     if shape and len(distinct) == len(constants) and distinct.isdisjoint(shape.terms):
         return (shape.plan, constants) if shape.terms.issuperset(constants) else None
@@ -117,7 +120,8 @@ def _shape_of(outline: str, limits: Limits) -> _Shape | None:
             terms += parts(element.expression)
         elif not isinstance(element, Block | Alternatives | LeftJoin | Difference | Existence):
             return None
-    return _Shape(plan, frozenset(term for term in terms if isinstance(term, str)))
+    calls = list(filter(is_regex_call, terms))
+    return _Shape(plan, frozenset(term for term in terms if isinstance(term, str)), calls)
 
 
 def _filled_plan(plan: SubscriptionPlan, constants: Mapping[Any, Term]) -> SubscriptionPlan:

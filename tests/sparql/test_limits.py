@@ -144,6 +144,7 @@ def test_strings_cannot_grow_without_end(grow):
 
 
 @pytest.mark.parametrize("start", ["99", "1.1", "0.01", "9" * 100_000], ids=lambda text: text[:5])
-def test_numbers_overflow_instead_of_growing_without_end(start):
+def test_numbers_cannot_grow_without_end(start):
     squares = repeated("BIND(?v{n} * ?v{n} AS ?v{next})", count=60)
-    assert rows(f"SELECT ?v60 {{ BIND({start} AS ?v0) {squares} }}") == [(None,)]
+    with pytest.raises(QueryError, match="limit of 1,000 digits"):
+        rows(f"SELECT ?v60 {{ BIND({start} AS ?v0) {squares} }}")

@@ -11,6 +11,7 @@ from eventcloud.rdf.terms import Term, literal
 from eventcloud.sparql.budget import ENTRY_BYTES
 from eventcloud.sparql.expressions.functions import string_of
 from eventcloud.sparql.expressions.operators import calculate, number, order_key
+from eventcloud.sparql.expressions.times import Duration
 from eventcloud.sparql.expressions.values import VALUES, ExpressionError, Value, as_term
 
 
@@ -55,8 +56,10 @@ class _Sum(Accumulator):
             values: list[Any] = [VALUES[term] for term in terms]
             if (kinds := set(map(type, values))) == {int} or kinds == {float}:
                 values = [sum(values)]
+            if kinds == {Duration} and self._count == len(terms):
+                total = Duration(0)
             for value in values:
-                total = calculate("+", total, number(value))
+                total = calculate("+", total, value if type(value) is Duration else number(value))
             self._total = total
         except ExpressionError:
             self._total = None

@@ -1,14 +1,15 @@
 """The XPath constructor functions, such as `xsd:integer(?x)`."""
 
-import math
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import ROUND_DOWN, Decimal
 from functools import partial
 
 from eventcloud.rdf.terms import XSD, Term, iri, is_iri, literal, split_literal
-from eventcloud.sparql.expressions.operators import effective_boolean
-from eventcloud.sparql.expressions.times import Duration, Moment
+from eventcloud.sparql.expressions.digits import LongDecimal, LongInteger
+from eventcloud.sparql.expressions.operators import effective_boolean, exact
+from eventcloud.sparql.expressions.times import DURATIONS, Duration, Moment
 from eventcloud.sparql.expressions.values import (
+    MOMENT_KINDS,
     NUMBER_PARSERS,
     ExpressionError,
     Text,
@@ -43,17 +44,35 @@ def _to_string(value: Value) -> Text:
 def _cast(name: str, value: Value) -> Value:
     match value:
         case Text(lexical, ""):
-            return _parse(lexical.strip(" \t\r\n"), name)
+            parsed = _parse(lexical.strip(" \t\r\n"), name)
+            return _cast(name, parsed) if isinstance(parsed, Moment | Duration) else parsed
         case int() | Decimal() | float() if XSD + name in NUMBER_PARSERS or name == "boolean":
             return _cast_number(name, value)
-        case Moment() if name in ("date", "dateTime"):
-            if value.has_time == (name == "dateTime"):
-                return value
-            day = value._replace(has_time=False).lexical().removesuffix(value.zone)
-            return _parse(day + ("" if value.has_time else "T00:00:00") + value.zone, name)
-        case Duration() if name == "dayTimeDuration":
-            return value
+        case Moment() if XSD + name in MOMENT_KINDS:
+            return _cast_moment(name, value)
+        case Duration() if name in DURATIONS:
+            return _cast_duration(name, value)
     raise ExpressionError
+
+
+def _cast_moment(name: str, moment: Moment) -> Value:
+    kind = MOMENT_KINDS[XSD + name]
+    if moment.kind not in (kind, "dateTime") and (moment.kind != "date" or kind == "time"):
+        raise ExpressionError
+    moment = moment if kind == moment.kind else moment.as_kind(kind)
+    if name == kind:
+        return moment
+    if not moment.zone:  # which is all that sets an xsd:dateTimeStamp apart
+        raise ExpressionError
+    return literal(moment.lexical(), XSD + name)
+
+
+def _cast_duration(name: str, duration: Duration) -> Value:
+    if name == "dayTimeDuration":
+        return Duration(duration.length_s)
+    if name == "yearMonthDuration":
+        return literal(Duration(0, duration.months).lexical().replace("T0S", "0M"), XSD + name)
+    return literal(duration.lexical(), XSD + name)
 
 
 def _cast_number(name: str, number: int | Decimal | float) -> Value:
@@ -63,24 +82,23 @@ def _cast_number(name: str, number: int | Decimal | float) -> Value:
         return to_double(number)
     if name == "float":
         return to_single(number)
-    if isinstance(number, float):
-        if not math.isfinite(number):
-            raise ExpressionError
-        number = shortest_decimal(number)
-    return Decimal(number) if name == "decimal" else _parse(str(int(number)), name)
+    decimal = Decimal(exact(number))
+    if name == "decimal":
+        return LongDecimal(decimal) if isinstance(number, LongDecimal) else decimal
+    return _parse(plain_digits(decimal.to_integral_value(ROUND_DOWN)), name)
 
 
 def _parse(lexical: str, name: str) -> Value:
     value = parse_lexical(lexical, XSD + name)
     if value is None:
         raise ExpressionError
-    if type(value) is int and name != "integer":
+    if isinstance(value, int | LongInteger) and name not in ("integer", "boolean"):
         return literal(str(value), XSD + name)  # a value would forget the derived datatype
     return value
 
 
-_TARGETS = [name.removeprefix(XSD) for name in NUMBER_PARSERS]
-_TARGETS += ["boolean", "dateTime", "date", "dayTimeDuration"]
+_TARGETS = [name.removeprefix(XSD) for name in (*NUMBER_PARSERS, *MOMENT_KINDS)]
+_TARGETS += ["boolean", *DURATIONS]
 
 CASTS: dict[Term, Callable[[Value], Value]] = {
     iri(XSD + "string"): _to_string,

@@ -8,8 +8,9 @@ however long they are: `a || b || c` is `("||", a, b, c)`, and `a - b + c` is
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from eventcloud.rdf.terms import Term, is_iri
+from eventcloud.rdf.terms import Term, is_iri, is_literal, split_literal
 from eventcloud.sparql.expressions.functions import FUNCTIONS
+from eventcloud.sparql.expressions.regexes import fault_in
 
 Variable: TypeAlias = str
 """A name with its "?". The engine's own variables have names that no query can spell."""
@@ -50,6 +51,20 @@ def is_volatile(expression: Expression) -> bool:
     return any(not isinstance(part, str) and part[0] in _VOLATILE for part in parts(expression))
 
 
+def is_regex_call(part: Expression) -> bool:
+    return isinstance(part, tuple | list) and part[0] in _FLAGS_AT
+
+
+def regex_fault(call: Expression) -> str | None:
+    """Why a call of REGEX or REPLACE with a constant pattern can never give a result."""
+    given = [call[2], *call[_FLAGS_AT[call[0]] :]]
+    if not all(isinstance(each, str) and is_literal(each) for each in given):
+        return None
+    pattern, flags, *_ = *(split_literal(each)[0] for each in given), ""
+    fault = fault_in(pattern, flags)
+    return fault and f"the regular expression {pattern[:60]!r} is not valid: {fault}"
+
+
 def conjuncts(expression: Expression) -> list[Expression]:
     """Filters that together let pass what this one does."""
     if isinstance(expression, str) or expression[0] != "&&":
@@ -76,5 +91,6 @@ def pinned_iris(condition: Expression) -> tuple[Variable, list[Term]] | None:
     return None
 
 
+_FLAGS_AT = {"REGEX": 3, "REPLACE": 4}
 _COSTLY = {name for name, function in FUNCTIONS.items() if not function.cheap}
 _VOLATILE = {name for name, function in FUNCTIONS.items() if function.volatile}

@@ -26,9 +26,10 @@ from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.expressions import regexes, strings
 from eventcloud.sparql.expressions.casts import CASTS
-from eventcloud.sparql.expressions.operators import negate, number
+from eventcloud.sparql.expressions.digits import LongInteger
+from eventcloud.sparql.expressions.operators import computable, negate, number
 from eventcloud.sparql.expressions.strings import compatible, simple, text
-from eventcloud.sparql.expressions.times import Duration, Moment, zone_offset_s
+from eventcloud.sparql.expressions.times import LAYOUTS, Duration, Moment, zone_offset_s
 from eventcloud.sparql.expressions.values import (
     NUMBER_TYPES,
     ExpressionError,
@@ -140,7 +141,9 @@ def _absolute(value: Value) -> Value:
 
 
 def _to_whole(rounding: Callable[[Fraction], int], value: Value) -> Value:
-    operand = number(value)
+    if isinstance(value, LongInteger):
+        return value
+    operand = computable(value)
     if isinstance(operand, Decimal):
         return literal(str(rounding(Fraction(operand))), XSD + "decimal")
     if isinstance(operand, float) and math.isfinite(operand):
@@ -152,14 +155,15 @@ def _round_half_up(fraction: Fraction) -> int:
     return math.floor(fraction + Fraction(1, 2))
 
 
-def _moment(value: Value) -> Moment:
-    if type(value) is not Moment:
+def _moment(value: Value, field: str = "") -> Moment:
+    """One that has the field. A date has the time at which it begins."""
+    if type(value) is not Moment or not (field in LAYOUTS[value.kind] or value.kind == "date"):
         raise ExpressionError
     return value
 
 
 def _seconds(value: Value) -> Term:
-    return literal(plain_digits(Decimal(_moment(value).fields().seconds)), XSD + "decimal")
+    return literal(plain_digits(Decimal(_moment(value, "time").fields().seconds)), XSD + "decimal")
 
 
 def _timezone(value: Value) -> Duration:
@@ -210,11 +214,11 @@ FUNCTIONS: dict[str, Function] = {
     "CEIL": Function(partial(_to_whole, math.ceil)),
     "FLOOR": Function(partial(_to_whole, math.floor)),
     "ROUND": Function(partial(_to_whole, _round_half_up)),
-    "YEAR": Function(lambda value: _moment(value).fields().year),
-    "MONTH": Function(lambda value: _moment(value).fields().month),
-    "DAY": Function(lambda value: _moment(value).fields().day),
-    "HOURS": Function(lambda value: _moment(value).fields().hours),
-    "MINUTES": Function(lambda value: _moment(value).fields().minutes),
+    "YEAR": Function(lambda value: _moment(value, "year").fields().year),
+    "MONTH": Function(lambda value: _moment(value, "month").fields().month),
+    "DAY": Function(lambda value: _moment(value, "day").fields().day),
+    "HOURS": Function(lambda value: _moment(value, "time").fields().hours),
+    "MINUTES": Function(lambda value: _moment(value, "time").fields().minutes),
     "SECONDS": Function(_seconds),
     "TIMEZONE": Function(_timezone),
     "TZ": Function(lambda value: Text(_moment(value).zone)),

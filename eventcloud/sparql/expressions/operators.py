@@ -7,13 +7,15 @@ different kinds are unequal, and have no order.
 import math
 import operator
 from collections.abc import Callable
-from decimal import Context, Decimal, DecimalException, Inexact, InvalidOperation, Overflow
+from decimal import Context, Decimal, DecimalException, Inexact, Overflow, Underflow
 from typing import Any
 
 from eventcloud.rdf.terms import XSD, Term, split_literal
-from eventcloud.sparql.expressions.times import Duration, Moment, add_seconds, subtract_seconds
+from eventcloud.sparql.expressions import time_operators
+from eventcloud.sparql.expressions.digits import MAX_DIGITS, LongDecimal, too_long
+from eventcloud.sparql.expressions.time_operators import line_of
+from eventcloud.sparql.expressions.times import Duration, Moment
 from eventcloud.sparql.expressions.values import (
-    MAX_DIGITS,
     NUMBER_PARSERS,
     NUMBER_TYPES,
     VALUES,
@@ -23,15 +25,15 @@ from eventcloud.sparql.expressions.values import (
     Text,
     Value,
     as_value,
+    shortest_decimal,
     to_double,
     to_single,
 )
 
 _OVERFLOW = 10**MAX_DIGITS
-_TRAPS = [Overflow, InvalidOperation]
+_TRAPS = [Overflow, Underflow]
 _EXACT = Context(MAX_DIGITS, Emin=-MAX_DIGITS, Emax=MAX_DIGITS, traps=[Inexact, *_TRAPS])
 _ROUNDED = Context(34, Emin=-MAX_DIGITS, Emax=MAX_DIGITS, traps=_TRAPS)
-_WIDEST_ZONE_S = 14 * 3600
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -50,10 +52,8 @@ def effective_boolean(item: Value) -> bool:
     if isinstance(value, Text):
         return bool(value.lexical)
     if isinstance(value, str) and value[0] == '"':
-        lexical, datatype, _ = split_literal(value)
-        if len(lexical) <= MAX_DIGITS and (
-            datatype in NUMBER_PARSERS or datatype == XSD + "boolean"
-        ):
+        _, datatype, _ = split_literal(value)
+        if datatype in NUMBER_PARSERS or datatype == XSD + "boolean":
             return False  # ill-formed
     raise ExpressionError
 
@@ -64,25 +64,26 @@ def number(value: Value) -> Number:
     return value  # type: ignore[return-value]
 
 
+def computable(value: Value) -> Number:
+    """A number that is not too long to compute with."""
+    if isinstance(value, LongDecimal):
+        raise too_long()
+    return number(value)
+
+
 def comparable(left: Any, right: Any) -> tuple[Any, Any]:
     """Two values as Python objects that compare as SPARQL says they do."""
     kind = type(left)
     if kind in NUMBER_TYPES and type(right) in NUMBER_TYPES:
         return _promote(left, right)
     if kind is type(right):
-        if kind is bool or kind is Duration or (kind is Text and not left[1] and not right[1]):
+        if kind is bool or (kind is Text and left.language == right.language):
             return left, right
-        if kind is Moment and left.has_time == right.has_time:
-            if not left.has_time and bool(left.zone) != bool(right.zone):
-                _check_dates_are_apart(left, right)
-            return left.epoch_s, right.epoch_s
+        if kind is Moment:
+            return time_operators.instants(left, right)
+        if kind is Duration:
+            return time_operators.lengths(left, right)
     raise ExpressionError
-
-
-def _check_dates_are_apart(left: Moment, right: Moment) -> None:
-    """XML Schema gives no order to a date with a time zone and a nearby one without."""
-    if -_WIDEST_ZONE_S <= left.epoch_s - right.epoch_s <= _WIDEST_ZONE_S:
-        raise ExpressionError
 
 
 def equal(left: Any, right: Any) -> bool:
@@ -94,7 +95,7 @@ def equal(left: Any, right: Any) -> bool:
             raise ExpressionError
         return False
     if kind is other_kind is Moment:
-        return left.has_time == right.has_time and bool(operator.eq(*comparable(left, right)))
+        return bool(left.epoch_s == right.epoch_s) and line_of(left) == line_of(right)
     if kind is other_kind:
         return bool(left == right)
     both_numbers = kind in NUMBER_TYPES and other_kind in NUMBER_TYPES
@@ -107,7 +108,7 @@ def _may_equal_another_literal(value: Value) -> bool:
     return not (isinstance(value, Text) and value.language)
 
 
-def _promote(left: Number, right: Number) -> tuple[Any, Any]:
+def _promote(left: Any, right: Any) -> tuple[Any, Any]:
     if type(left) is float or type(right) is float:
         return to_double(left), to_double(right)
     if type(left) is Single or type(right) is Single:
@@ -117,21 +118,23 @@ def _promote(left: Number, right: Number) -> tuple[Any, Any]:
 
 def calculate(symbol: str, left: Value, right: Value) -> Value:
     """Applies +, -, * or /."""
-    if isinstance(left, Moment | Duration):
+    if type(left) not in NUMBER_TYPES or type(right) not in NUMBER_TYPES:
         return _calculate_time(symbol, left, right)
-    a, b = _promote(number(left), number(right))
+    a, b = _promote(left, right)
     if isinstance(a, float):
         result: float = _divide_floats(a, b) if symbol == "/" else _PLAIN_ARITHMETIC[symbol](a, b)
         return to_single(result) if type(a) is Single else result
     if type(a) is type(b) is int and symbol != "/":
         integer: int = _PLAIN_ARITHMETIC[symbol](a, b)
         if abs(integer) >= _OVERFLOW:
-            raise ExpressionError
+            raise too_long()
         return integer
+    if isinstance(a, LongDecimal) or isinstance(b, LongDecimal):
+        raise too_long()
     try:
         return _divide_decimals(a, b) if symbol == "/" else _DECIMAL_ARITHMETIC[symbol](a, b)
     except DecimalException:
-        raise ExpressionError from None
+        raise too_long() from None
 
 
 def _divide_floats(dividend: float, divisor: float) -> float:
@@ -147,22 +150,47 @@ def _divide_decimals(dividend: int | Decimal, divisor: int | Decimal) -> Decimal
         return _ROUNDED.divide(dividend, divisor)
 
 
-def _calculate_time(symbol: str, left: Moment | Duration, right: Value) -> Value:
-    if symbol == "-" and isinstance(left, Moment) and isinstance(right, Moment):
-        return Duration(subtract_seconds(*comparable(left, right)))
-    if symbol in "+-" and isinstance(right, Duration):
-        shift = add_seconds if symbol == "+" else subtract_seconds
-        if isinstance(left, Duration):
-            return Duration(shift(left.length_s, right.length_s))
-        if left.has_time:
-            return left._replace(epoch_s=shift(left.epoch_s, right.length_s))
-    raise ExpressionError
+def _calculate_time(symbol: str, left: Value, right: Value) -> Value:
+    if symbol in "+-":
+        return time_operators.shifted(symbol, left, right)
+    if symbol == "*" and isinstance(right, Duration):
+        left, right = right, left
+    if not isinstance(left, Duration):
+        raise ExpressionError
+    if symbol == "/" and isinstance(right, Duration):
+        if not (left.months or right.months):
+            return calculate("/", _computable_length(left), _computable_length(right))
+        if not (left.length_s or right.length_s):
+            return calculate("/", left.months, right.months)
+    factor = exact(number(right))
+    parts: list[Any] = [
+        calculate(symbol, n, factor) for n in (_computable_length(left), left.months)
+    ]
+    return time_operators.scaled(*parts)
 
 
-def negate(value: Value) -> Number:
+def _computable_length(duration: Duration) -> Decimal:
+    try:
+        return _EXACT.plus(duration.length_s)
+    except DecimalException:
+        raise too_long() from None
+
+
+def exact(operand: Number) -> int | Decimal:
+    """A float or a double as the decimal that it is written as."""
+    if not isinstance(operand, float):
+        return operand
+    if not math.isfinite(operand):
+        raise ExpressionError
+    return shortest_decimal(operand)
+
+
+def negate(value: Value) -> Number | Duration:
+    if isinstance(value, Duration):
+        return value.negated()
     operand = number(value)
     if isinstance(operand, Decimal):
-        return operand.copy_negate()
+        return type(operand)(operand.copy_negate())
     return Single(-operand) if type(operand) is Single else -operand
 
 
@@ -175,7 +203,9 @@ def order_key(term: Term | None) -> tuple[int, Any]:
     if kind in NUMBER_TYPES:
         return (3, value) if value == value else (4, 0)
     if kind is Moment:
-        return 5, value.epoch_s
+        return 5, (line_of(value), value.epoch_s)
+    if kind is Duration:
+        return 6, time_operators.mean_length_s(value)
     if kind is str:
         return (1, term) if term[0] == "_" else (2, term[:-1]) if term[0] == "<" else (9, term)
-    return (6 if kind is Duration else 7 if kind is bool else 8), value
+    return (7 if kind is bool else 8), value

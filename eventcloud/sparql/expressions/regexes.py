@@ -10,37 +10,28 @@ from typing import Any, TypeVar
 
 from eventcloud.errors import QueryError
 from eventcloud.sparql.budget import WORK_PER_PAUSE, Budget
+from eventcloud.sparql.expressions.regex_syntax import translate
 from eventcloud.sparql.expressions.values import ExpressionError
 
 TIMEOUT_S = 0.1
 _QUICK_S = 0.001
 _MAX_SIZE = 5000  # compiling takes time and memory for each item, with counted repeats written out
 
-_ITEM = re.compile(r"\\[pP]\{[\w-]*\}|\\.|\{[0-9]+(?:,[0-9]*)?\}|-\[|.", re.DOTALL)
+_COUNT = re.compile(r"\{([0-9]+)(?:,[0-9]*)?\}")
 _REPLACEMENT_ITEM = re.compile(r"\\([\\$])|\$([0-9]{1,9})|([^\\$]+)|.", re.DOTALL)
-_NAME_START, _NAME_PART = r"\p{L}_:", r"\p{L}\p{Nd}\p{M}_:.\-"
-_ESCAPES = {
-    r"\i": f"[{_NAME_START}]",
-    r"\I": f"[^{_NAME_START}]",
-    r"\c": f"[{_NAME_PART}]",
-    r"\C": f"[^{_NAME_PART}]",
-    r"\s": r"[ \t\r\n]",
-    r"\S": r"[^ \t\r\n]",
-}
-_IN_CLASS = {"-[": "--[", "[": r"\[", "&": r"\&", "|": r"\|", "~": r"\~", **_ESCAPES}
 
 _Result = TypeVar("_Result")
 
 
 def matches(budget: Budget, text: str, pattern: str, flags: str) -> bool:
-    compiled = _compile(pattern, flags)
+    compiled = _compiled(pattern, flags)
     return _timed(budget, pattern, lambda limit: compiled.search(text, timeout=limit)) is not None
 
 
 def replace(
     budget: Budget, text: str, pattern: str, replacement: str, flags: str, max_length: int
 ) -> str:
-    compiled = _compile(pattern, flags)
+    compiled = _compiled(pattern, flags)
     if _timed(budget, pattern, lambda limit: compiled.search("", timeout=limit)):
         raise ExpressionError
     parts = [replacement] if "q" in flags else _parse_replacement(replacement, compiled.groups)
@@ -82,52 +73,51 @@ def _timed(budget: Budget, pattern: str, attempt: Callable[[float], _Result]) ->
     )
 
 
+def fault_in(pattern: str, flags: str) -> str | None:
+    """Why it is no regular expression. Its repeats are not written out, so this is always quick."""
+    try:
+        _compiled(pattern, flags, repeats=False)
+    except ExpressionError as error:
+        return str(error)
+    except QueryError:  # past a limit, which a match reports
+        pass
+    return None
+
+
 @lru_cache(maxsize=256)
-def _compile(pattern: str, flags: str) -> Any:
+def _compiled(pattern: str, flags: str, repeats: bool = True) -> Any:
     import regex  # slow to import, and most queries never need it
 
     if flags.strip("smixq"):
-        raise ExpressionError
+        raise ExpressionError("the flags are s, m, i, x and q")
     _check_size(len(pattern), pattern)
     options = regex.VERSION1 | regex.IGNORECASE * ("i" in flags) | regex.MULTILINE * ("m" in flags)
-    source = regex.escape(pattern) if "q" in flags else _translate(pattern, flags)
     try:
+        items = list(map(regex.escape, pattern) if "q" in flags else translate(pattern, flags))
+        _check_repeats(items, pattern)
+        source = "".join(item if repeats or not _COUNT.fullmatch(item) else "+" for item in items)
+        _check_size(len(source) // 10, pattern)  # an escape such as \c stands for many ranges
         return regex.compile(f"(?-f){source}", options, cache_pattern=False)
-    except (regex.error, ValueError, OverflowError):
-        raise ExpressionError from None
+    except (regex.error, ValueError, OverflowError) as error:
+        raise ExpressionError(getattr(error, "msg", error)) from None
     except RecursionError:
         raise QueryError(f"the regular expression {pattern[:60]!r} is nested too deep") from None
 
 
-def _translate(pattern: str, flags: str) -> str:
-    outside_class = {
-        ".": "(?s:.)" if "s" in flags else r"[^\r\n]",
-        "$": "$" if "m" in flags else r"\Z",
-        **_ESCAPES,
-        **dict.fromkeys(" \t\r\n" if "x" in flags else "", ""),
-    }
-    items = []
-    class_depth = 0
+def _check_repeats(items: list[str], pattern: str) -> None:
     size = last_size = 0
     group_starts = []
-    for item in _ITEM.findall(pattern):
-        if class_depth:
-            class_depth += (item == "-[") - (item == "]")
-            items.append(_IN_CLASS.get(item, item))
-            continue
-        items.append(outside_class.get(item, item))
-        class_depth += item in ("[", "-[")
-        if item[0] == "{" and len(item) > 1:
-            last_size *= max(1, int(item[1:-1].partition(",")[0][:10]))
+    for item in items:
+        if count := _COUNT.fullmatch(item):
+            last_size *= max(1, int(count[1].lstrip("0")[:10] or 0))
             size += last_size
-        elif item == "(":
+        elif item in ("(", "(?"):
             group_starts.append(size)
         elif item == ")" and group_starts:
             last_size = size - group_starts.pop()
-        elif items[-1]:
+        else:
             size, last_size = size + 1, 1
         _check_size(size, pattern)
-    return "".join(items)
 
 
 def _check_size(size: int, pattern: str) -> None:

@@ -13,10 +13,20 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from eventcloud.rdf.terms import XSD, XSD_STRING, Term, literal, split_literal
-from eventcloud.sparql.expressions.times import Duration, Moment, parse_duration, parse_moment
-
-MAX_DIGITS = 1000
-"""Longer numbers have no value, and longer results overflow, so no arithmetic takes long."""
+from eventcloud.sparql.expressions.digits import (
+    LongDecimal,
+    LongInteger,
+    exact_decimal,
+    exact_integer,
+)
+from eventcloud.sparql.expressions.times import (
+    DURATIONS,
+    LAYOUTS,
+    Duration,
+    Moment,
+    parse_as,
+    parse_duration,
+)
 
 TRUE: Term = literal("true", XSD + "boolean")
 FALSE: Term = literal("false", XSD + "boolean")
@@ -42,7 +52,11 @@ class Text(NamedTuple):
 Number: TypeAlias = int | Decimal | float
 Value: TypeAlias = Term | bool | Number | Text | Moment | Duration
 
-NUMBER_TYPES = frozenset({int, Decimal, Single, float})
+NUMBER_TYPES = frozenset({int, Decimal, Single, float, LongInteger, LongDecimal})
+
+MOMENT_KINDS = {XSD + kind: kind for kind in LAYOUTS} | {XSD + "dateTimeStamp": "dateTime"}
+"""By datatype."""
+_STRING_TYPES = "normalizedString", "token", "language", "Name", "NCName", "NMTOKEN"
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
@@ -79,33 +93,32 @@ def to_single(number: Number) -> Single:
         return Single(math.copysign(math.inf, double))
 
 
-def _parse_integer(lowest: float, highest: float, lexical: str) -> int | None:
+def _parse_integer(lowest: float, highest: float, lexical: str) -> int | LongInteger | None:
     if not _INTEGER.fullmatch(lexical):
         return None
-    number = int(lexical)
+    number = exact_integer(lexical)
     return number if lowest <= number <= highest else None
 
 
 NUMBER_PARSERS: dict[str, Callable[[str], Number | None]] = {
     **{XSD + name: partial(_parse_integer, *ends) for name, ends in _INTEGER_RANGES.items()},
-    XSD + "decimal": lambda text: Decimal(text) if _DECIMAL.fullmatch(text) else None,
+    XSD + "decimal": lambda text: exact_decimal(text) if _DECIMAL.fullmatch(text) else None,
     XSD + "double": lambda text: float(text) if _DOUBLE.fullmatch(text) else None,
     XSD + "float": lambda text: to_single(float(text)) if _DOUBLE.fullmatch(text) else None,
 }
 _PARSERS: dict[str, Callable[[str], Value | None]] = {
     **NUMBER_PARSERS,
     XSD + "boolean": {"true": True, "1": True, "false": False, "0": False}.get,
-    XSD + "dateTime": partial(parse_moment, has_time=True),
-    XSD + "date": partial(parse_moment, has_time=False),
-    XSD + "dayTimeDuration": parse_duration,
-    XSD + "duration": parse_duration,
+    **{datatype: partial(parse_as, kind) for datatype, kind in MOMENT_KINDS.items()},
+    **{XSD + kind: partial(parse_duration, kind) for kind in DURATIONS},
+    **{XSD + name: Text for name in _STRING_TYPES},
 }
 
 
 def parse_lexical(lexical: str, datatype: str) -> Value | None:
     """The value of a lexical form of a datatype other than string, if it has one."""
     parse = _PARSERS.get(datatype)
-    return parse(lexical) if parse and len(lexical) <= MAX_DIGITS else None
+    return parse(lexical) if parse else None
 
 
 class _ValueCache(dict[Term | None, Value]):
@@ -143,7 +156,7 @@ def as_term(item: Value) -> Term:
             return item
         case bool():
             return TRUE if item else FALSE
-        case int():
+        case int() | LongInteger():
             return f'"{item}"^^<{XSD}integer>'
         case Text():
             return literal(item.lexical, language=item.language)
@@ -152,10 +165,8 @@ def as_term(item: Value) -> Term:
             return f'"{digits}{"" if "." in digits else ".0"}"^^<{XSD}decimal>'
         case float():
             return f'"{scientific(item)}"^^<{XSD}{"float" if type(item) is Single else "double"}>'
-        case Moment():
-            return literal(item.lexical(), XSD + ("dateTime" if item.has_time else "date"))
-        case Duration():
-            return literal(item.lexical(), XSD + "dayTimeDuration")
+        case Moment() | Duration():
+            return literal(item.lexical(), XSD + item.kind)
 
 
 def plain_digits(number: Decimal) -> str:

@@ -17,9 +17,9 @@ from msgspec import Struct
 from eventcloud.errors import InputError
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import XSD, Term, literal, split_literal
+from eventcloud.sparql.expressions.digits import MAX_DIGITS, LongDecimal
 from eventcloud.sparql.expressions.times import Moment, parse_moment
 from eventcloud.sparql.expressions.values import (
-    MAX_DIGITS,
     NUMBER_TYPES,
     VALUES,
     plain_digits,
@@ -63,6 +63,8 @@ def exact_number(term: Term) -> Fraction | None:
     value = VALUES[term]
     if isinstance(value, float):
         return Fraction(shortest_decimal(value)) if math.isfinite(value) else None
+    if isinstance(value, LongDecimal):
+        raise InputError(f"{excerpt(term)} has more than {MAX_DIGITS} digits")
     if type(value) is not int and type(value) is not Decimal:
         raise InputError(f"{excerpt(term)} is not a number")
     return Fraction(value)

@@ -5,7 +5,13 @@ from abc import ABC, abstractmethod
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import iri
 from eventcloud.sparql.expressions.aggregates import SET_FUNCTIONS
-from eventcloud.sparql.expressions.forms import SOLUTION, Expression
+from eventcloud.sparql.expressions.forms import (
+    SOLUTION,
+    Expression,
+    is_regex_call,
+    parts,
+    regex_fault,
+)
 from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax.tree import Aggregate, Exists, Group
 from eventcloud.sparql.syntax.triples import TriplesParser
@@ -33,7 +39,11 @@ class ExpressionParser(TriplesParser, ABC):
         """An expression in brackets, or a call."""
         if not self.at_constraint():
             self.unexpected("'(' or a function call")
-        return self._call(self.iri()) if self.at_iri() else self._primary()
+        start = self.at
+        condition = self._call(self.iri()) if self.at_iri() else self._primary()
+        for fault in filter(None, map(regex_fault, filter(is_regex_call, parts(condition)))):
+            self.fail(fault, start)  # or the filter would be false for every row, in silence
+        return condition
 
     def expression(self) -> Expression:
         alternatives = []
