@@ -12,6 +12,7 @@ from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
 from eventcloud.peers.access.spaces import advertise, check_space_request
 from eventcloud.peers.broker.deriver import subscribe_to_derive
+from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.commands import Stamps
 from eventcloud.peers.control import operations, settings_desk
 from eventcloud.peers.control.recovery import Recovery
@@ -26,6 +27,7 @@ from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire import requests as asked
 from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.connection import Connection
+from eventcloud.wire.forwarding import AwaitVersions
 from eventcloud.wire.listing import first_page
 from eventcloud.wire.past import FindVersion, ListVersions
 from eventcloud.wire.spaces import LISTED_AT_ONCE, Advertise, Listed, ListSpaces, SpaceRequest
@@ -125,6 +127,8 @@ class Entry:
                 return operations.leave(router, self._cloud, request)
             case asked.Recover():
                 return self._recovery.recover(request)
+            case AwaitVersions(spans):
+                return Precedence(router).wait_for_delivery(spans)
             case asked.Hold():
                 return router.scatter(region(), lambda *_: request)
             case asked.ExportRecords():
