@@ -16,6 +16,7 @@ from eventcloud.peers.commands import Fragments, Letter
 from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
 from eventcloud.peers.storage.sql import dump, load, scalar
 from eventcloud.peers.storage.tables import ADDITIONS
+from eventcloud.peers.storage.terms import add_missing_magnitudes
 from eventcloud.wire.requests import MailboxState, SourceState
 
 _MESSAGES: dict[tuple[str, str], Any] = {
@@ -50,4 +51,4 @@ def _encode_again(db: Connection) -> None:
             after = rows[-1][0]
 
 
-_STEPS: tuple[Callable[[Connection], None], ...] = (_encode_again,)
+_STEPS: tuple[Callable[[Connection], None], ...] = (_encode_again, add_missing_magnitudes)
