@@ -15,7 +15,7 @@ import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventcloud.errors import Error, InputError, LimitError, UnavailableError
+from eventcloud.errors import DiskFullError, Error, InputError, LimitError, UnavailableError
 from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.batch import Change, changes_of, packing
@@ -177,6 +177,9 @@ class Source:
             try:
                 await self._send_all()
             except Error as error:
+                if isinstance(error, DiskFullError):  # a new epoch drops a refused batch's parts
+                    with suppress(Error):
+                        await self._session.call_once(OpenSource(self.name, "", self._epoch))
                 unsure = f"; publications after {self.durable} were not acknowledged"
                 self._fail(type(error)(f"{error}{unsure if self.sequence > self.durable else ''}"))
 

@@ -4,26 +4,34 @@ In production the work runs on a worker thread. The simulator supplies a disk in
 it inline, and that forgets what was not synced when its peer crashes.
 """
 
+import errno
 import fcntl
 import os
 import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
 import trio
 
-from eventcloud.errors import DamageError, StorageError
+from eventcloud.errors import DamageError, DiskFullError, StorageError
+from eventcloud.limits import MIB
+from eventcloud.peers.storage.room import DiskSpace
 
 Result = TypeVar("Result")
 
 FORMAT_VERSION = 3
+SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
+"""Counts only for a file that is still empty, and for copies."""
 _FORMAT_FILE = "FORMAT"
 _FORMAT_PREFIX = "eventcloud storage format "
+_RESERVE_FILE = "reserve"
 _SUFFIX = ".sqlite"
+_FIRST_PIECE_BYTES = 64 * 1024
+_KEPT_WAL_BYTES = MIB // 2
 _SMALL_WRITE_BYTES = 32 * 1024
 _FAST_SYNC_S = 0.005
 
@@ -41,12 +49,20 @@ class Disk(Protocol):
 
     def free_bytes(self) -> int: ...
 
+    def space(self, reusable_bytes: int = 0) -> DiskSpace: ...
+
+    def resize_reserve(self, size_bytes: int) -> None:
+        """Holds so much space against other programs, or as much of it as there is."""
+
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
         """A crash may undo the latest commits, but never part of one."""
 
     def commit(self, connection: sqlite3.Connection) -> None: ...
 
     def sync(self, connection: sqlite3.Connection) -> None: ...
+
+    def trim(self, connection: sqlite3.Connection, name: str) -> None:
+        """Syncs, and gives back most of the space that unsynced commits have used."""
 
     def copy(self, connection: sqlite3.Connection, name: str) -> None: ...
 
@@ -69,12 +85,61 @@ def storage_errors(name: str) -> Iterator[None]:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "UTF-8" in str(error):
             raise DamageError(f"{name}{_SUFFIX} is damaged: {str(error)[:80]}") from None
-        failing = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
-        if code in (*failing, sqlite3.SQLITE_READONLY):
+        if code == sqlite3.SQLITE_FULL:
+            raise DiskFullError(f"cannot use {name}{_SUFFIX}: {error}") from None
+        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             raise StorageError(f"cannot use {name}{_SUFFIX}: {error}") from None
         raise
     except OSError as error:
-        raise StorageError(f"cannot use {name}{_SUFFIX}: {error.strerror}") from None
+        kind = DiskFullError if error.errno == errno.ENOSPC else StorageError
+        raise kind(f"cannot use {name}{_SUFFIX}: {error.strerror}") from None
+
+
+def with_reserve(disk: Disk, name: str, work: Callable[[], Result]) -> Result:
+    """Repeats work that finds the disk full, giving up more of the reserve each time.
+
+    In small pieces, since whatever filled the disk may take what the work leaves.
+    """
+    piece_bytes = _FIRST_PIECE_BYTES
+    while True:
+        try:
+            with storage_errors(name):
+                return work()
+        except DiskFullError:
+            with storage_errors(name):
+                if not (held_bytes := disk.space().reserve_bytes):
+                    raise
+                disk.resize_reserve(max(0, held_bytes - piece_bytes))
+            piece_bytes *= 2
+
+
+@contextmanager
+def transaction(disk: Disk, db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN")
+    try:
+        yield
+        disk.commit(db)
+    finally:
+        db.rollback()  # does nothing after a commit
+
+
+def shrink(disk: Disk, db: sqlite3.Connection, name: str) -> int:
+    """Gives some of a file's free pages back. Returns the bytes of those that it never can.
+
+    Files from storage format 2 cannot, until they have been copied.
+    """
+    sql = "SELECT * FROM pragma_freelist_count, pragma_page_size, pragma_auto_vacuum"
+    [(free_pages, page_bytes, can_shrink)] = db.execute(sql).fetchall()
+    with suppress(DiskFullError), storage_errors(name):  # it is tried again soon
+        disk.trim(db, name)
+        if free_pages and can_shrink:
+            # Pages are moved first, through the write-ahead log, which has to fit too.
+            pages = min(max(disk.free_bytes() // 8 // page_bytes, 32), 4096)
+            with transaction(disk, db):
+                for _ in range(min(pages, free_pages)):  # Python runs one step of each pragma
+                    db.execute("PRAGMA incremental_vacuum(1)").fetchall()
+            disk.trim(db, name)
+    return 0 if can_shrink else int(free_pages * page_bytes)
 
 
 class Folder:
@@ -152,8 +217,24 @@ class Folder:
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
 
+    def space(self, reusable_bytes: int = 0) -> DiskSpace:
+        total_bytes, _, free_bytes = shutil.disk_usage(self.path)
+        used_bytes = sum(map(_size_of, self.path.glob(f"*{_SUFFIX}*")))
+        reserve_bytes = _size_of(self.path / _RESERVE_FILE)
+        return DiskSpace(total_bytes, free_bytes, reserve_bytes, used_bytes, reusable_bytes)
+
+    def resize_reserve(self, size_bytes: int) -> None:
+        reserve = self.path / _RESERVE_FILE
+        if not size_bytes:
+            reserve.unlink(missing_ok=True)
+        elif size_bytes < _size_of(reserve):
+            os.truncate(reserve, size_bytes)
+        else:
+            with suppress(OSError), reserve.open("ab") as file:
+                os.posix_fallocate(file.fileno(), 0, size_bytes)
+
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
-        if not self._file(name).exists():
+        if is_new := not _size_of(self._file(name)):
             self._file(name).touch(0o600)
         connection = sqlite3.connect(
             self._file(name), isolation_level=None, check_same_thread=False, cached_statements=512
@@ -163,6 +244,7 @@ class Folder:
         try:
             connection.executescript(f"""
                 PRAGMA locking_mode = EXCLUSIVE;
+                {SHRINKABLE if is_new else ""};
                 PRAGMA journal_mode = WAL;
                 PRAGMA synchronous = {durability};
                 PRAGMA fullfsync = ON;
@@ -181,8 +263,14 @@ class Folder:
     def sync(self, connection: sqlite3.Connection) -> None:
         connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
+    def trim(self, connection: sqlite3.Connection, name: str) -> None:
+        is_large = _size_of(self.path / f"{name}{_SUFFIX}-wal") > _KEPT_WAL_BYTES
+        mode = "TRUNCATE" if is_large else "RESTART"
+        connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+
     def copy(self, connection: sqlite3.Connection, name: str) -> None:
         self.remove(name)
+        connection.execute(SHRINKABLE)
         connection.execute("VACUUM INTO ?", [str(self._file(name).absolute())])
 
     def read(self, name: str, offset: int, size: int) -> bytes:
@@ -215,3 +303,10 @@ class Folder:
             os.fsync(file.fileno())
         source.replace(target)
         os.fsync(self._descriptor)
+
+
+def _size_of(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0

@@ -1,6 +1,7 @@
 """The one file whose every commit is synced: who this peer is, and the logs of all its zones."""
 
 from collections.abc import Callable
+from functools import partial
 from sqlite3 import Connection, OperationalError
 
 import trio
@@ -10,7 +11,7 @@ from eventcloud.errors import DamageError
 from eventcloud.peers.consensus.entries import Entries
 from eventcloud.peers.consensus.log import Entry, Position
 from eventcloud.peers.consensus.raft import Promises, Write
-from eventcloud.peers.storage.disk import Disk, storage_errors
+from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
 from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar
 from eventcloud.wire.cloud import News, PeerInfo, ZoneId
 from eventcloud.wire.verdicts import Verdict
@@ -35,8 +36,6 @@ class Identity(Struct, frozen=True, array_like=True):
     secret: bytes = b""
     """The private half of `me.key`."""
     verdicts: tuple[Verdict, ...] = ()
-    clock_steps: tuple[tuple[int, int], ...] = ()
-    """Steps of the time that too few clocks confirmed: see `peers.clock`."""
 
 
 class Journal:
@@ -52,16 +51,15 @@ class Journal:
     @classmethod
     async def open(cls, disk: Disk) -> "Journal":
         def work() -> Journal:
-            with storage_errors(JOURNAL):
-                journal = cls(disk, disk.open(JOURNAL, sync_commits=True))
-                try:
-                    journal._load()
-                except BaseException:
-                    journal.close()
-                    raise
-                return journal
+            journal = cls(disk, disk.open(JOURNAL, sync_commits=True))
+            try:
+                journal._load()
+            except BaseException:
+                journal.close()
+                raise
+            return journal
 
-        return await disk.run(work)
+        return await disk.run(partial(with_reserve, disk, JOURNAL, work))
 
     def close(self) -> None:
         self._db.close()
@@ -84,14 +82,22 @@ class Journal:
         await self._transact(work, sum(entry.size_bytes for tail in tails for entry in tail))
 
     async def _transact(self, work: Callable[[], None], size_bytes: int) -> None:
-        def transaction() -> None:
-            with storage_errors(JOURNAL):
-                self._db.execute("BEGIN")
-                work()
-                self._disk.commit(self._db)
+        disk = self._disk
+
+        def attempt() -> None:
+            try:
+                with transaction(disk, self._db):
+                    work()
+            except BaseException:
+                self._heads.clear()
+                raise
 
         async with self._lock:
-            await self._disk.run_synced(transaction, size_bytes)
+            await disk.run_synced(partial(with_reserve, disk, JOURNAL, attempt), size_bytes)
+
+    async def shrink(self) -> None:
+        async with self._lock:
+            await self._disk.run(partial(shrink, self._disk, self._db, JOURNAL))
 
     def _write(self, zone: ZoneId, write: Write) -> None:
         db, head = self._db, (write.promises, write.base)

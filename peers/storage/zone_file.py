@@ -5,7 +5,9 @@ holds, and the log is compacted only up to what `sync` has made durable.
 """
 
 from collections.abc import Callable
+from contextlib import closing
 from copy import copy
+from functools import partial
 from sqlite3 import Connection, OperationalError
 from typing import Any, Self
 
@@ -16,13 +18,21 @@ from eventcloud.errors import DamageError, Error, LimitError, StorageError
 from eventcloud.peers.commands import Claim, Revive, Thaw
 from eventcloud.peers.consensus.log import Entry, Position
 from eventcloud.peers.storage import reshaping
-from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk, Result, storage_errors
+from eventcloud.peers.storage.disk import (
+    FORMAT_VERSION,
+    Disk,
+    Result,
+    shrink,
+    storage_errors,
+    transaction,
+    with_reserve,
+)
 from eventcloud.peers.storage.machine import COMMANDS, PROPORTIONATE
 from eventcloud.peers.storage.migration import migrate
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.wire.cloud import RedirectError
-from eventcloud.wire.codec import Request, decode, encode, request_from
+from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.spaces import Commit
 
 _BRIEF_BYTES = 16 * 1024
@@ -41,12 +51,22 @@ _SEALED = {
 }
 
 
+class _Encoded(Message, frozen=True):
+    epoch: int
+    time_ms: int
+    name: str
+    fields: Any
+    storage_format: int = 2
+
+
 class Logged(Struct, frozen=True):
     """A command as it is logged: for one epoch of the zone, at a time that all replicas share."""
 
     epoch: int
     time_ms: int
     command: Request[Any]
+    storage_format: int = FORMAT_VERSION
+    """Of the release that logged it, whose meaning it keeps."""
 
     @property
     def is_routine(self) -> bool:
@@ -55,12 +75,14 @@ class Logged(Struct, frozen=True):
         return type(self.command) in PROPORTIONATE and not getattr(batch, "part", 0)
 
     def encode(self) -> bytes:
-        return encode((self.epoch, self.time_ms, type(self.command).__name__, self.command))
+        name = type(self.command).__name__
+        return encode(_Encoded(self.epoch, self.time_ms, name, self.command, self.storage_format))
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        epoch, time_ms, name, fields = decode(data, tuple[int, int, str, Any])
-        return cls(epoch, time_ms, request_from(name, fields))
+        found = decode(data, _Encoded)
+        command = request_from(found.name, found.fields)
+        return cls(found.epoch, found.time_ms, command, found.storage_format)
 
 
 class ZoneFile:
@@ -76,29 +98,28 @@ class ZoneFile:
     @classmethod
     async def open(cls, disk: Disk, name: str, *, verify: bool = True) -> Self:
         def work() -> Tables:
-            with storage_errors(name):
-                db = disk.open(name)
-                try:
-                    tables = _load(disk, db, name, verify)
-                    disk.sync(db)
-                except BaseException:
-                    db.close()
-                    raise
-                return tables
+            db = disk.open(name)
+            try:
+                tables = _load(disk, db, name, verify)
+                disk.sync(db)
+            except BaseException:
+                db.close()
+                raise
+            return tables
 
-        return cls(disk, name, await disk.run(work))
+        return cls(disk, name, await disk.run(partial(with_reserve, disk, name, work)))
 
     @staticmethod
     async def create(disk: Disk, name: str, state: ZoneState) -> None:
         def work() -> None:
-            with storage_errors(name):
-                disk.remove(name)
-                db = disk.open(name)
+            disk.remove(name)
+            with closing(disk.open(name)) as db:
                 db.executescript(f"{SCHEMA} {ADDITIONS} PRAGMA user_version = {FORMAT_VERSION};")
                 db.execute("INSERT INTO zone VALUES (?)", [dump(state)])
-                _finish(disk, db)
+                disk.commit(db)
+                disk.sync(db)
 
-        await disk.run(work)
+        await disk.run(partial(with_reserve, disk, name, work))
 
     async def close(self) -> None:
         with trio.CancelScope(shield=True):
@@ -123,7 +144,17 @@ class ZoneFile:
             self._lock.release()
 
     async def sync(self) -> None:
-        await self.read(lambda tables: self.disk.sync(tables.db))
+        await self._write(lambda tables: self.disk.sync(tables.db))
+
+    async def shrink(self) -> int:
+        """Returns the bytes of the free pages that it cannot give back."""
+        return await self.read(lambda tables: shrink(self.disk, tables.db, self.name))
+
+    async def _write(self, work: Callable[[Tables], Result], *, brief: bool = False) -> Result:
+        """For work that may be repeated after it has failed."""
+        return await self.read(
+            lambda _: with_reserve(self.disk, self.name, lambda: work(self._tables)), brief=brief
+        )
 
     async def size_bytes(self) -> int:
         sql = """
@@ -145,15 +176,18 @@ class ZoneFile:
 
         def work(tables: Tables) -> list[object]:
             tables.answering = answering
-            tables.db.execute("BEGIN")
-            results = [_apply(tables, entry, logged) for entry, logged in entries]
-            tables.db.execute("UPDATE zone SET state = ?", [dump(tables.state)])
-            self.disk.commit(tables.db)
+            try:
+                with transaction(self.disk, tables.db):
+                    results = [_apply(tables, entry, logged) for entry, logged in entries]
+                    tables.db.execute("UPDATE zone SET state = ?", [dump(tables.state)])
+            except BaseException:
+                self._tables = Tables(tables.db, copy(self.state))  # undoes what is in memory
+                raise
             return results
 
         light = all(not each or each.is_routine for _, each in entries)
         brief = light and sum(entry.size_bytes for entry, _ in entries) < _BRIEF_BYTES
-        results = await self.read(work, brief=brief)
+        results = await self._write(work, brief=brief)
         self.state = copy(self._tables.state)
         return results
 
@@ -167,13 +201,14 @@ class ZoneFile:
 
         def work(parent: Tables) -> None:
             self.disk.copy(parent.db, name)
-            child = _load(self.disk, self.disk.open(name), name, verify=False)
-            child.db.execute("BEGIN")
-            reshaping.become_child(child, claim)
-            child.db.execute("UPDATE zone SET state = ?", [dump(child.state)])
-            _finish(self.disk, child.db)
+            with closing(self.disk.open(name)) as db:
+                child = _load(self.disk, db, name, verify=False)
+                with transaction(self.disk, db):
+                    reshaping.become_child(child, claim)
+                    db.execute("UPDATE zone SET state = ?", [dump(child.state)])
+                self.disk.sync(db)
 
-        await self.read(work)
+        await self._write(work)
 
 
 async def check_room(disk: Disk, needed_bytes: int, purpose: str) -> None:
@@ -181,12 +216,6 @@ async def check_room(disk: Disk, needed_bytes: int, purpose: str) -> None:
     free_bytes = await disk.run(disk.free_bytes)
     if free_bytes < needed_bytes + _SPARE_BYTES:
         raise LimitError(f"{purpose} needs {needed_bytes} bytes, and a disk has {free_bytes} free")
-
-
-def _finish(disk: Disk, db: Connection) -> None:
-    disk.commit(db)
-    disk.sync(db)
-    db.close()
 
 
 def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
@@ -234,6 +263,7 @@ def _apply(tables: Tables, entry: Entry, logged: Logged | None) -> object:
         result = RedirectError()
     elif logged:
         tables.now_ms = logged.time_ms
+        tables.is_format_2_entry = logged.storage_format == 2
         try:
             result = COMMANDS[type(logged.command)](tables, logged.command)
         except StorageError:

@@ -12,8 +12,9 @@ from eventcloud.peers.consensus.log import Entry, Log
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
+from eventcloud.peers.zones.admission import Room
 from eventcloud.space.boxes import box_of
-from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.cloud import PeerId, RedirectError, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.waiting import Signal, task_group
 
@@ -43,6 +44,9 @@ class Family(Protocol):
     async def split_off(self, parent: "Replica", claim: Claim) -> None: ...
 
     def is_fledged(self, child: ZoneId) -> bool: ...
+
+    @property
+    def room(self) -> Room: ...
 
     @property
     def on_applied(self) -> "Observer": ...
@@ -85,6 +89,22 @@ class Replica:
     @property
     def state(self) -> ZoneState:
         return self.file.state
+
+    async def admit(self, command: Request[Any]) -> None:
+        """Refuses a command that the disks have no room for."""
+        await self._family.room.admit(command, self.info, self.file)
+
+    async def shrink(self) -> int:
+        """Gives back unused space. Returns the bytes that only its own file can use again."""
+        try:
+            if self._unsynced_commits:
+                await self._sync()  # which lets the log go too
+            return await self.file.shrink()
+        except StorageError as error:
+            self.fail(error)
+        except RedirectError:  # it has been closed
+            pass
+        return 0
 
     def propose(self, logged: Logged) -> Proposal:
         """The proposal is applied, or else the tenure that made it ends."""

@@ -14,7 +14,8 @@ from typing import TypeAlias
 
 import trio
 
-from eventcloud.peers.storage.disk import Result
+from eventcloud.peers.storage.disk import SHRINKABLE, Result
+from eventcloud.peers.storage.room import DiskSpace
 
 Image: TypeAlias = dict[str, bytes]
 """The content of every file, by name."""
@@ -53,8 +54,13 @@ class VirtualDisk:
         self.sync_s = 0.002
         """The mean time that a sync takes."""
         self.full = False
+        """Makes every write fail, as if the reserve were taken as soon as it is given up."""
         self.free_bytes = 1 << 40
-        """What it reports. Only `full` makes writes fail."""
+        """The most that it reports. This makes no write fail."""
+        self.total_bytes = 1 << 40
+        self.others_bytes = 0
+        """What other programs have taken."""
+        self.reserve_bytes = 0
         self.fails_next_sync = False
         self.was_damaged = False
         self.random = random
@@ -127,7 +133,25 @@ class Mount:
         return sorted(self._files)
 
     def free_bytes(self) -> int:
-        return self._disk.free_bytes
+        return min(self._disk.free_bytes, self._unused_bytes())
+
+    def space(self, reusable_bytes: int = 0) -> DiskSpace:
+        disk, used_bytes = self._disk, self._used_bytes()
+        return DiskSpace(
+            disk.total_bytes, self.free_bytes(), disk.reserve_bytes, used_bytes, reusable_bytes
+        )
+
+    def resize_reserve(self, size_bytes: int) -> None:
+        disk = self._disk
+        disk.reserve_bytes = min(size_bytes, disk.reserve_bytes + self._unused_bytes())
+
+    def _used_bytes(self) -> int:
+        return sum(len(file.content) for file in self._files.values())
+
+    def _unused_bytes(self) -> int:
+        disk = self._disk
+        taken_bytes = disk.others_bytes + disk.reserve_bytes + self._used_bytes()
+        return max(0, disk.total_bytes - taken_bytes)
 
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
         file = self._files.setdefault(name, _File())
@@ -137,7 +161,7 @@ class Mount:
 
     def commit(self, connection: sqlite3.Connection) -> None:
         assert isinstance(connection, _Connection)
-        self._check_room()
+        self._check_room(_size_of(connection) - len(connection.file.content))
         connection.execute("COMMIT")
         connection.file.versions.append(_content_of(connection))
         if connection.sync_commits:
@@ -150,8 +174,11 @@ class Mount:
             raise _os_error(errno.EIO)
         self._syncs.append((connection.file, connection.file.latest))
 
+    def trim(self, connection: sqlite3.Connection, name: str) -> None:
+        self.sync(connection)
+
     def copy(self, connection: sqlite3.Connection, name: str) -> None:
-        self._check_room()
+        self._check_room(_size_of(connection))
         self._files[name] = _File()
         self._files[name].versions.append(_content_of(connection))
 
@@ -159,7 +186,7 @@ class Mount:
         return self._existing(name).content[offset : offset + size]
 
     def write(self, name: str, offset: int, data: bytes) -> None:
-        self._check_room()
+        self._check_room(len(data))
         file = self._existing(name) if offset else self._files.setdefault(name, _File())
         old = file.content.ljust(offset, b"\0") if offset else b""
         file.versions.append(old[:offset] + data + old[offset + len(data) :])
@@ -177,8 +204,8 @@ class Mount:
             raise _os_error(errno.ENOENT)
         return self._files[name]
 
-    def _check_room(self) -> None:
-        if self._disk.full:
+    def _check_room(self, growth_bytes: int) -> None:
+        if self._disk.full or (growth_bytes > 0 and growth_bytes > self._unused_bytes()):
             raise _os_error(errno.ENOSPC)
 
 
@@ -189,12 +216,17 @@ def open_image(content: bytes) -> _Connection:
     )
     if content:
         connection.deserialize(content)
+    else:
+        connection.execute(SHRINKABLE)
     return connection
 
 
+def _size_of(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA page_count").fetchone()[0]) * _PAGE_BYTES
+
+
 def _content_of(connection: sqlite3.Connection) -> bytes:
-    (pages,) = connection.execute("PRAGMA page_count").fetchone()
-    return connection.serialize() if pages else b""
+    return connection.serialize() if _size_of(connection) else b""
 
 
 def _os_error(code: int) -> OSError:

@@ -1,6 +1,7 @@
 """The command that runs a peer."""
 
 import gc
+import logging
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -24,7 +25,7 @@ from eventcloud.cli.servers.options import (
     server_options,
 )
 from eventcloud.cli.servers.process import become_server
-from eventcloud.errors import InputError
+from eventcloud.errors import DiskFullError, InputError
 from eventcloud.proxies.locating import secured
 from eventcloud.wire.addresses import parse_addresses
 from eventcloud.wire.cloud import Settings
@@ -33,6 +34,11 @@ from eventcloud.wire.waiting import task_group
 
 if TYPE_CHECKING:
     from eventcloud.peers.config import PeerConfig
+    from eventcloud.peers.storage.disk import Folder
+
+log = logging.getLogger(__name__)
+
+_LOOK_FOR_ROOM_EVERY_S = 2.0
 
 
 def _capacity(text: str) -> float:
@@ -155,13 +161,27 @@ async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment
             config = replace(config, create=False)  # should it join again, it founds nothing
             task_status.started()
             write(f"ready peer {me.id} at {me.address}\n")
+        disk.resize_reserve(0)
         with suppress(BrokenPipeError):  # whoever waited for `ready` need not have stayed
             write("left the cloud\n")
 
     _tune_process()
     with Folder(data) as disk:
         async with until_signalled():
-            await (config.fleet.provisioner.host(life) if config.fleet else life())
+            while True:
+                try:
+                    return await (config.fleet.provisioner.host(life) if config.fleet else life())
+                except DiskFullError as error:
+                    log.error("%s. This peer has stopped, and waits for room", error)
+                await _wait_for_room(disk)
+
+
+async def _wait_for_room(disk: "Folder") -> None:
+    while True:
+        await trio.sleep(_LOOK_FOR_ROOM_EVERY_S)
+        space = await disk.run(disk.space)
+        if space.free_bytes >= space.full_reserve_bytes:
+            return
 
 
 def _tune_process() -> None:

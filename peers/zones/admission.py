@@ -1,0 +1,214 @@
+"""Refuses writes that the cloud's disks have no room for, before they are logged.
+
+A publication's quads may go to any zone, so it needs room on a majority of the replicas of every
+known zone. A peer whose disk is nearly full therefore tells all the peers that it knows. One full
+disk among three refuses nothing: its peer goes on while it can, and then counts as failed.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable
+from math import inf
+from typing import Any, NoReturn
+
+import trio
+
+from eventcloud.errors import DiskFullError, UnavailableError
+from eventcloud.limits import MIB, Limits
+from eventcloud.peers.commands import Conclude, Deliver, DeliverReplayed, Freeze, Index
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.storage.derivations import Derive
+from eventcloud.peers.storage.disk import Disk, storage_errors
+from eventcloud.peers.storage.room import DiskSpace, Purpose
+from eventcloud.peers.storage.zone_file import ZoneFile
+from eventcloud.rdf.batch import adds_quads
+from eventcloud.wire.cloud import PeerId, ZoneInfo
+from eventcloud.wire.codec import Request
+from eventcloud.wire.forwarding import Forward
+from eventcloud.wire.parts import PART_BYTES, inflated
+from eventcloud.wire.requests import Append, AppendPart, ImportRecords, OpenSource, Post, PostPart
+from eventcloud.wire.spaces import Commit
+from eventcloud.wire.waiting import nap
+
+log = logging.getLogger(__name__)
+
+_PLENTY_BYTES = 1024 * MIB
+_GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 2, Purpose.FINISHING: 0}
+"""Bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes."""
+_MEASURE_EVERY_S = 1 / 8
+_CALM_S = 1.0
+_REPEAT_EVERY_S = 2.0
+_VALID_FOR_S = 3 * _REPEAT_EVERY_S
+_WARN_EVERY_S = 600.0
+_STORED_WITHIN_S = 0.5
+_REMEMBERED_UPLOADS = 256
+
+_Upload = Append | AppendPart | Post | PostPart | Forward | Derive
+
+
+class DiskReport(Request[None], frozen=True):
+    space: DiskSpace | None
+    """None once there is plenty again."""
+
+
+class Room:
+    def __init__(self, disk: Disk, router: Router) -> None:
+        self._reusable_bytes = 0
+        self._disk = disk
+        self._directory = router.directory
+        self._links = router.links
+        self._tight: dict[PeerId, tuple[DiskSpace, float]] = {}
+        """The peers, this one included, that lack plenty of room, and when that was last heard."""
+        self._measured_at = self._told_at = self._warned_at = -inf
+        self._short_since = inf
+        self._admitted: deque[tuple[float, int]] = deque()
+        """When each recent batch was let in, and the room that it may yet take."""
+        self._deleting: deque[str] = deque(maxlen=_REMEMBERED_UPLOADS)
+        """The sources whose latest batch only deletes. Only its first part shows that."""
+
+    def problem(self) -> str | None:
+        """For `status`, about this peer's own disk."""
+        space = self._own()
+        if space is None or space.room_for(Purpose.ADDING) > space.margin_bytes // 2:
+            return None
+        return f"its disk is nearly full ({_describe(space)})"
+
+    async def run(self, shrink_files: Callable[[], Awaitable[int]]) -> NoReturn:
+        """`shrink_files` gives back unused space, and returns how much the files have to keep."""
+        while True:
+            space = self._measure()
+            freed_bytes = 0
+            if space.room_for(Purpose.ADDING) < space.margin_bytes:
+                self._reusable_bytes = await shrink_files()
+                freed_bytes = space.used_bytes - (space := self._measure()).used_bytes
+            await self._fill_reserve(space, freed_bytes)
+            await nap(_MEASURE_EVERY_S if self._own() else _CALM_S)
+
+    async def _fill_reserve(self, space: DiskSpace, freed_bytes: int) -> None:
+        """Never with the last free bytes: another peer on this disk may just have given them up."""
+        spare_bytes = max(freed_bytes, space.free_bytes - space.margin_bytes // 2, 0)
+        size_bytes = min(space.full_reserve_bytes, space.reserve_bytes + spare_bytes)
+        if size_bytes != space.reserve_bytes:
+            await self._disk.run(lambda: self._disk.resize_reserve(size_bytes))
+
+    # What peers know of each other's disks
+
+    def hear(self, sender: PeerId, report: DiskReport) -> None:
+        is_new = sender not in self._tight
+        self._note(sender, report.space)
+        self._refresh()
+        if is_new and report.space and (own := self._own()):
+            self._links.tell(sender, DiskReport(own))
+
+    def _note(self, peer: PeerId, space: DiskSpace | None) -> None:
+        if space:
+            self._tight[peer] = space, trio.current_time()
+        else:
+            self._tight.pop(peer, None)
+
+    def _own(self) -> DiskSpace | None:
+        found = self._tight.get(self._directory.me.id)
+        return found[0] if found else None
+
+    def _refresh(self) -> None:
+        if trio.current_time() - self._measured_at >= _MEASURE_EVERY_S:
+            self._measure()
+
+    def _measure(self) -> DiskSpace:
+        now, me, before = trio.current_time(), self._directory.me.id, self._own()
+        with storage_errors("the data folder"):
+            space = self._disk.space(self._reusable_bytes)
+        own = space if space.room_for(Purpose.ADDING) < _PLENTY_BYTES else None
+        self._measured_at = now
+        self._tight = {p: said for p, said in self._tight.items() if now - said[1] < _VALID_FOR_S}
+        self._note(me, own)
+        if own != before or (own and now - self._told_at > _REPEAT_EVERY_S):
+            self._told_at = now
+            for peer in [each for each in self._directory.peers if each != me]:
+                self._links.tell(peer, DiskReport(own))
+        is_short = space.room_for(Purpose.ADDING) <= 0
+        self._short_since = min(self._short_since, now) if is_short else inf
+        if (problem := self.problem()) and now - self._warned_at > _WARN_EVERY_S:
+            self._warned_at = now
+            log.warning("%s", problem)
+        return space
+
+    # Admission
+
+    async def admit(self, command: Request[Any], zone: ZoneInfo, file: ZoneFile) -> None:
+        """For a zone's leader, before it logs the command. No checkpoint while there is plenty."""
+        self._refresh()
+        if not self._tight:
+            return
+        match command.post if isinstance(command, Commit) else command:
+            case Append() | AppendPart() | Post() | PostPart() | Forward() | Derive() as upload:
+                purpose = self._purpose_of(upload, file.state.settings.limits)
+                await self._wait_for_room(purpose, *_sizes_of(upload))
+            case ImportRecords(records=records):
+                await self._wait_for_room(Purpose.ADDING, len(records), 0)
+            case Freeze():
+                self._check(Purpose.ADDING, await file.size_bytes())
+            case OpenSource(epoch=0):
+                self._check(Purpose.DELETING, 0)
+            case Index() | Deliver() | DeliverReplayed() | Conclude():
+                if cause := self._shortage(Purpose.FINISHING, 0, [zone]):
+                    raise UnavailableError(f"zone {zone.id} is waiting for room: {cause}")
+
+    def _purpose_of(self, upload: _Upload, limits: Limits) -> Purpose:
+        if upload.part == 0:
+            is_deflated = isinstance(upload, AppendPart | PostPart) and upload.deflated
+            if upload.source in self._deleting:
+                self._deleting.remove(upload.source)
+            if not adds_quads(inflated(upload.data, 0, limits) if is_deflated else upload.data):
+                self._deleting.append(upload.source)
+        return Purpose.DELETING if upload.source in self._deleting else Purpose.ADDING
+
+    async def _wait_for_room(self, purpose: Purpose, new_bytes: int, logged_bytes: int) -> None:
+        """Holds a batch back while those before it, which no measurement shows yet, may not fit."""
+        if self._short_since < inf:  # the other replicas may be about to say the same
+            await trio.sleep_until(self._short_since + 2 * _MEASURE_EVERY_S)
+        # The earlier parts of a batch are in the history already, and counted there.
+        needed_bytes = _GROWTH[purpose] * (new_bytes + logged_bytes) - logged_bytes
+        while True:
+            self._check(purpose, needed_bytes)
+            while self._admitted and self._admitted[0][0] < trio.current_time() - _STORED_WITHIN_S:
+                self._admitted.popleft()
+            pending_bytes = sum(size_bytes for _, size_bytes in self._admitted)
+            if not self._shortage(purpose, needed_bytes + pending_bytes):
+                break
+            await trio.sleep(_MEASURE_EVERY_S)
+        self._admitted.append((trio.current_time(), _GROWTH[purpose] * new_bytes))
+
+    def _check(self, purpose: Purpose, needed_bytes: int) -> None:
+        if cause := self._shortage(purpose, needed_bytes):
+            remedy = "delete data" if purpose is Purpose.ADDING else "delete less at a time"
+            raise DiskFullError(
+                f"there is no room for this write: {cause}. Free some space, or {remedy} and "
+                "lower the history_s setting, which keeps deleted data too"
+            )
+
+    def _shortage(
+        self, purpose: Purpose, needed_bytes: int, zones: list[ZoneInfo] | None = None
+    ) -> str | None:
+        """Names a disk whose lack of room leaves one of the zones without a majority."""
+        spaces = {peer: space for peer, (space, _) in self._tight.items()}
+        short = {peer for peer, space in spaces.items() if space.room_for(purpose) <= needed_bytes}
+        for zone in (zones or self._directory.zones.values()) if short else ():
+            able = [p for p in zone.replicas if p not in short and not self._links.is_suspect(p)]
+            if 2 * len(able) <= len(zone.replicas) and (full := short.intersection(zone.replicas)):
+                peer = min(full)
+                known = self._directory.peers.get(peer)
+                name = f"{peer} at {known.address}" if known else peer
+                return f"the disk of peer {name} is nearly full ({_describe(spaces[peer])})"
+        return None
+
+
+def _sizes_of(upload: _Upload) -> tuple[int, int]:
+    """Of this part, and of those before it."""
+    is_leading = isinstance(upload, AppendPart | PostPart)
+    return PART_BYTES if is_leading else len(upload.data), upload.part * PART_BYTES
+
+
+def _describe(space: DiskSpace) -> str:
+    margin_mib = space.margin_bytes / MIB
+    return f"{space.free_bytes / MIB:.1f} MiB free; {margin_mib:.1f} MiB are kept for deleting"
