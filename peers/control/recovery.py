@@ -19,6 +19,7 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Handlers
+from eventcloud.space.boxes import box_of
 from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
 from eventcloud.wire.handshake import ConnectionLostError
@@ -88,9 +89,12 @@ class Recovery:
 
     async def _inspect(self, request: InspectReplica) -> Position | None:
         replica = self._replicas.get(request.zone.id)
-        return replica.log.last if replica and replica.info.box == request.zone.box else None
+        state = replica.state if replica else self._replicas.withheld.get(request.zone.id)
+        is_whole = state and box_of(state.cuts) == request.zone.box
+        return self._replicas.log_end(state)[1] if state and is_whole else None
 
     async def _seize(self, request: SeizeZone) -> None:
+        await self._replicas.release(request.zone.id)
         replica = self._replicas.get(request.zone.id)
         if replica is None:
             raise UnavailableError(f"the replica of zone {request.zone.id} has just gone")

@@ -9,14 +9,16 @@ import trio
 from eventcloud.errors import DamageError
 from eventcloud.peers.commands import Claim
 from eventcloud.peers.consensus.groups import Groups
+from eventcloud.peers.consensus.log import Position
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import Disk, storage_errors
+from eventcloud.peers.storage.journal import Journal
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import ZoneFile
+from eventcloud.peers.zones.admission import Room
 from eventcloud.peers.zones.replica import Observer, Replica
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.space.boxes import box_of
 from eventcloud.wire.cloud import PeerId, RedirectError, ZoneId
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Target
@@ -49,6 +51,9 @@ class Replicas:
     ) -> None:
         self.disk = disk
         self.on_applied: Observer = lambda *_: None
+        self.room = Room(disk, router)
+        self.withheld: dict[ZoneId, ZoneState] = {}
+        """Lone replicas that are on disk, and not started."""
         self._groups = groups
         self._router = router
         self._directory = router.directory
@@ -61,6 +66,10 @@ class Replicas:
 
     def all(self) -> list[Replica]:
         return [running.replica for running in self._running.values()]
+
+    @property
+    def has_any(self) -> bool:
+        return bool(self._running or self.withheld)
 
     def get(self, zone: ZoneId) -> Replica | None:
         return self._running[zone].replica if zone in self._running else None
@@ -76,32 +85,45 @@ class Replicas:
         await trio.lowlevel.checkpoint()
         raise RedirectError(news=self._directory.news(self._directory.nearby()))
 
-    async def load(self) -> None:
-        """Starts the replicas that are on disk."""
+    async def load(self, *, withhold_lone: bool = False) -> None:
+        """Starts the replicas that are on disk. See `lone` for those that have to wait."""
         for name in await self.disk.run(self.disk.names):
             if name.startswith(DRAFT_FILE):
                 await self.remove_file(name)
             elif name.startswith(ZONE_FILE):
                 try:
-                    await self._resume(await ZoneFile.open(self.disk, name))
+                    file = await ZoneFile.open(self.disk, name)
                 except DamageError as error:
                     await self._set_aside(name.removeprefix(ZONE_FILE), error)
+                    continue
+                if withhold_lone and self.is_lone(file.state):
+                    self.withheld[file.state.id] = file.state
+                    await file.close()
+                else:
+                    self._start(file)
         for zone in self._groups.zones():
-            if zone not in self._running:
+            if zone not in self._running and zone not in self.withheld:
                 self._groups.log(zone).forget()
 
-    async def _resume(self, file: ZoneFile) -> None:
-        state, latest = file.state, self._directory.find(box_of(file.state.cuts).low)
-        last_index = max(state.applied.index, self._groups.log(state.id).last.index)
-        is_alone = state.membership.voters == (self._directory.me.id,)
-        if is_alone and latest and latest.id == state.id and latest.revision > last_index:
-            # An old copy of the disk, from when it needed nobody's vote. It must not lead again.
-            log.warning("its replica of zone %s is from an old disk, and is given up", state.id)
-            await file.close()
-            await self._forget_log(state.id)
-            await self.remove_file(file.name)
-        else:
-            self._start(file)
+    def is_lone(self, state: ZoneState) -> bool:
+        return state.membership.voters == (self._directory.me.id,)
+
+    def log_end(self, state: ZoneState) -> tuple[int, Position]:
+        """The term, and the last entry, that this disk knows of."""
+        zone_log = self._groups.log(state.id)
+        return max(zone_log.term, state.applied.term), max(zone_log.last, state.applied)
+
+    async def release(self, zone: ZoneId, *, discard: bool = False) -> None:
+        """Starts a replica that was withheld, if it still is."""
+        async with self._changing:
+            if zone not in self.withheld:
+                return
+            if discard:
+                await self._forget_log(zone)
+                await self.remove_file(ZONE_FILE + zone)
+            else:
+                self._start(await ZoneFile.open(self.disk, ZONE_FILE + zone, verify=False))
+            self.withheld.pop(zone, None)
 
     async def create(self, state: ZoneState) -> None:
         draft = DRAFT_FILE + state.id
@@ -146,6 +168,14 @@ class Replicas:
             while True:
                 obsolete = next(filter(self._is_obsolete, self.all()), None)
                 await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
+
+    async def keep_room(self, journal: Journal) -> NoReturn:
+        async def shrink_files() -> int:
+            reusable_bytes = sum([await replica.shrink() for replica in self.all()])
+            await journal.shrink()
+            return reusable_bytes
+
+        await self.room.run(shrink_files)
 
     async def _ask_after_orphans(self) -> NoReturn:
         """A replica that hears no leader may have been replaced while it was away."""
@@ -197,6 +227,7 @@ class Replicas:
     def _start(self, file: ZoneFile) -> Replica:
         replica = Replica(file, self._groups.log(file.state.id), self._directory, self)
         running = self._running[file.state.id] = _Running(replica)
+        self.withheld.pop(file.state.id, None)
         self._tasks.start_soon(self._run, running)
         return replica
 
