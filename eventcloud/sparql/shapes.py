@@ -30,6 +30,7 @@ from eventcloud.sparql.engine.algebra import (
 from eventcloud.sparql.events.fragments import Fragment, guard_of
 from eventcloud.sparql.events.quick import quick_plan
 from eventcloud.sparql.expressions.forms import Expression, is_regex_call, parts, regex_fault
+from eventcloud.sparql.spellings import other_spelling
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.syntax.terms import TermParser
 from eventcloud.sparql.syntax.tree import Bind
@@ -70,6 +71,8 @@ def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term,
     try:
         outline, constants = _Outliner(text, "", None, limits).outline()
     except InputError:
+        return None
+    if any(map(other_spelling, constants.values())):  # such a constant steers the planning
         return None
     shape, distinct = _shape_of(outline, limits), set(constants.values())
     if shape and any(regex_fault(_expression(each, constants)) for each in shape.regex_calls):

@@ -4,12 +4,16 @@ Each operation sees the stored quads through an overlay of what the earlier ones
 graph is the stored one alone, and a named graph exists exactly while it holds a quad.
 """
 
+from typing import Any
+
 from eventcloud.errors import InputError, QueryError
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.engine.algebra import Bgp, descendants, is_path
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.dataset import Dataset, Source
+from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import (
     BATCH,
@@ -27,6 +31,7 @@ from eventcloud.sparql.engine.templates import template_stage
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.forms import is_variable
 from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.spellings import other_spelling, spelt_out, two_way
 from eventcloud.sparql.steps import Evaluation, Fetch, Page, Scan
 from eventcloud.sparql.syntax.tree import (
     Clear,
@@ -91,9 +96,33 @@ class _Transaction:
             yield from self._apply(removed, added)
         added_quads, removed_quads = list(self._overlay.added), list(self._overlay.removed)
         stored = yield from self._stored([*added_quads, *removed_quads])
-        return [q for q in added_quads if q not in stored], [
-            q for q in removed_quads if q in stored
-        ]
+        added = [quad for quad in added_quads if quad not in stored]
+        removed = [quad for quad in removed_quads if quad in stored]
+        for operation in () if added or removed else update.operations:
+            if isinstance(operation, Modify):
+                yield from self._check_spelling(operation)
+        return added, removed
+
+    def _check_spelling(self, modify: Modify) -> Task[None]:
+        """An update takes terms as written. If only that made it do nothing, it says so."""
+        patterns: list[Any] = [] if modify.where else list(modify.delete)
+        if modify.where:
+            selection = translate(Select(modify.where, (), limit=1))
+            patterns = [p for e in descendants(selection) if isinstance(e, Bgp) for p in e.patterns]
+        scope = self._scope(modify)
+        for s, p, o, graph in (pattern for pattern in patterns if not is_path(pattern)):
+            if not modify.where:
+                s, p, o = (two_way(each) if other_spelling(each) else each for each in (s, p, o))
+            written, *others = spelt_out(constants_of((s, p, o)))
+            if not others:
+                continue
+            found = yield from scope.dataset.existing(graph, [written, *others], self._budget)
+            if found and written not in found:
+                asked, stored = next(x for x in zip(written, found[0], strict=True) if x[0] != x[1])
+                raise QueryError(
+                    f"the update changed nothing: it names {asked}, and the data has {stored}. "
+                    "Unlike a query, an update takes each spelling of schema.org as it is written"
+                )
 
     def _apply(self, removed: Batch, added: Batch) -> Task[None]:
         overlay = self._overlay
@@ -147,18 +176,21 @@ class _Transaction:
     def _content(self, graph: Term) -> Task[Batch]:
         return self._keep(self._store.read(graph, [ANY_QUAD], self._budget))
 
-    def _modify(self, modify: Modify) -> Task[tuple[Batch, Batch]]:
+    def _scope(self, modify: Modify) -> Scope:
         if modify.dataset:
             dataset = Dataset(self._overlay, modify.dataset.default, modify.dataset.named)
         else:
             dataset = Dataset(self._overlay, (modify.with_graph or DEFAULT_GRAPH,), None)
-        scope = Scope(self._context, self._budget, dataset)
+        return Scope(self._context, self._budget, dataset)
+
+    def _modify(self, modify: Modify) -> Task[tuple[Batch, Batch]]:
+        scope = self._scope(modify)
         items = (item for quad in modify.delete + modify.insert for item in quad)
         variables = tuple(dict.fromkeys(filter(is_variable, items)))
         with self._budget.lease() as hold:
             rows: Batch = [()]
             if modify.where:
-                selection = translate(Select(modify.where, variables))
+                selection = translate(Select(modify.where, variables), exact=True)
                 rows = yield from collect(solve(selection, scope), hold)
             results = []
             for template in (modify.delete, modify.insert):

@@ -17,6 +17,7 @@ from eventcloud.peers.broker.plans import Subscriber, plan_ahead
 from eventcloud.peers.commands import Watcher
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.magnitude import magnitude
+from eventcloud.sparql.spellings import spellings
 from eventcloud.wire.codec import decode
 from eventcloud.wire.requests import Subscription
 
@@ -48,7 +49,8 @@ class _Audience:
             if watcher.guard:
                 predicate, low, high = watcher.guard
                 sign, ends = (-1, (-high, inf)) if low == -inf else (1, (low, high))
-                ranges[predicate, sign].append((*ends, watcher.subscription))
+                for spelling in spellings(predicate):
+                    ranges[spelling, sign].append((*ends, watcher.subscription))
         self.guarded = [(p, _Thresholds(sign, some)) for (p, sign), some in ranges.items()]
 
 

@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, Budget
+from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.streams import BATCH, PAUSE, Batch, Request, Stream, Task, ask
 from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.spellings import has_two_way, is_two_way, spelt_out
 from eventcloud.sparql.steps import Count, GraphNames, Page, Scan, View
 
 Graphs: TypeAlias = tuple[Term, ...] | None
@@ -52,6 +54,32 @@ class Dataset:
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
     ) -> Stream:
         """The quads that match. Only where `graph` is a variable may the patterns bind theirs."""
+        read = self._read_spellings if patterns and has_two_way(patterns[0]) else self._read
+        return read(graph, patterns, budget, **hints)
+
+    def _read_spellings(
+        self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
+    ) -> Stream:
+        """A triple comes once. The written spelling is read last, so it need not be remembered."""
+        open_ends = [at for at in range(3) if not is_two_way(patterns[0][at])]
+        rest_of = picker(open_ends + [3] * is_variable(graph))
+        written, *others = zip(*map(spelt_out, patterns), strict=True)
+        seen: set[int] = set()
+        with budget.lease() as hold:
+            for asked in (*others, written):
+                for item in self._read(graph, list(asked), budget, **hints):
+                    if not isinstance(item, Request) and (seen or asked is not written):
+                        by_digest = {mmh3.hash128(" ".join(rest_of(quad))): quad for quad in item}
+                        item = [quad for key, quad in by_digest.items() if key not in seen]
+                        if asked is not written:
+                            seen.update(by_digest)
+                            hold(len(item) * ENTRY_BYTES)
+                    if isinstance(item, Request) or item:
+                        yield item
+
+    def _read(
+        self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
+    ) -> Stream:
         graphs = self.stored_graphs(graph)
         if graphs is not None and patterns and patterns[0][3] is not None:
             patterns = [pattern for pattern in patterns if pattern[3] in graphs]
@@ -115,12 +143,17 @@ class Dataset:
     ) -> Task[list[int]]:
         """About how many quads match each pattern in its graph, in one step."""
         asked: list[Pattern] = []
-        for graph, (s, p, o, _), _ in patterns:
+        places: list[int] = []
+        for place, (graph, (s, p, o, _), _) in enumerate(patterns):
             graphs = self.stored_graphs(graph)
-            asked.append((s, p, o, graphs[0] if graphs and len(graphs) == 1 else None))
-        ranges = [object_range for _, _, object_range in patterns]
+            asked += spelt_out((s, p, o, graphs[0] if graphs and len(graphs) == 1 else None))
+            places += [place] * (len(asked) - len(places))
+        ranges = [patterns[place][2] for place in places]
         counts: list[int] = yield from ask(Count(asked, cap, ranges if any(ranges) else None))
-        return counts
+        totals = [0] * len(patterns)
+        for place, count in zip(places, counts, strict=True):
+            totals[place] += count
+        return totals
 
     def count(self, graph: Term | Variable, pattern: Pattern) -> Task[int | None]:
         """The exact number of solutions; None if only a scan can tell, as in a union of graphs."""
@@ -128,9 +161,14 @@ class Dataset:
         is_union = graph == DEFAULT_GRAPH and (graphs is None or len(graphs) > 1)
         if is_union or not (self.source.can_count and self.source.counts_are_exact):
             return None
+        if has_two_way(pattern):
+            counts: list[int] = []
+            for spelling in spelt_out(pattern):
+                counts.append((yield from self.count(graph, spelling)) or 0)
+            return sum(counts) if sum(map(bool, counts)) <= 1 else None
         s, p, o, _ = pattern
         names = (None, DEFAULT_GRAPH) if graphs is None else graphs
-        counts: list[int] = (yield from ask(Count([(s, p, o, g) for g in names]))) if names else []
+        counts = (yield from ask(Count([(s, p, o, g) for g in names]))) if names else []
         return max(0, counts[0] - counts[1]) if graphs is None else sum(counts)
 
 

@@ -11,6 +11,7 @@ from eventcloud.sparql.engine.rows import Layout
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Stream, Task, batches
 from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.spellings import spellings
 from eventcloud.sparql.syntax.tree import Path
 
 _Node: TypeAlias = tuple[Any, ...]
@@ -37,7 +38,10 @@ class PathJoin:
 
         constant = [not is_variable(end) or end in scope.fixed for end in (s, o)]
         self._forward = rank(s) >= rank(o)
-        start, end = (s, o) if self._forward else (o, s)
+        (start, *self._other_starts), (end, *self._other_ends) = map(
+            spellings, (s, o) if self._forward else (o, s)
+        )
+        self._end = end
         # Between two variables, the empty path matches only nodes that the graph holds.
         self._must_be_node = (
             can_be_empty(self._path) and not any(constant) and not {s, o} & in_graph
@@ -64,6 +68,10 @@ class PathJoin:
                 by_key.setdefault(tuple(read(row) for read in self._known), []).append(row)
             origins = yield from self._origins(list(by_key), hold)
             reach = yield from self._follow(self._path, list(origins), self._forward, hold)
+            for other in self._other_starts:
+                yield from self._start_also_from(other, list(by_key), origins, reach, hold)
+            for other in self._other_ends:
+                _rename_end(reach, other, self._end)
             joined = (
                 (row, (node[0], *end))
                 for node, key in origins.items()
@@ -76,6 +84,23 @@ class PathJoin:
                 elif matching := list(self._extend(item)):
                     self.solutions += len(matching)
                     yield matching
+
+    def _start_also_from(
+        self,
+        other: Term,
+        keys: list[_Node],
+        origins: dict[_Node, _Node],
+        reach: _Reach,
+        hold: _Hold,
+    ) -> Task[None]:
+        """Adds what only the other spelling of a constant start leads to."""
+        start = keys[0][0]
+        more = yield from self._origins([(other, *key[1:]) for key in keys], hold)
+        further = yield from self._follow(self._path, list(more), self._forward, hold)
+        for node, key in more.items():
+            origins.setdefault(own := (start, *node[1:]), (start, *key[1:]))
+            known = {*reach.setdefault(own, []), *[node] * can_be_empty(self._path)}
+            reach[own] = reach[own] + [end for end in further.get(node, ()) if end not in known]
 
     def _extend(self, candidates: Batch) -> Iterator[tuple[Any, ...]]:
         self._budget.charge(2 * len(candidates))
@@ -191,6 +216,13 @@ class PathJoin:
             hold(ENTRY_BYTES + 8 * len(reached))
             reach[node] = list(reached)
         return reach
+
+
+def _rename_end(reach: _Reach, other: Term, written: Term) -> None:
+    """The other spelling of a constant end counts where the written one is not reached."""
+    for node, ends in reach.items():
+        if all(end[0] != written for end in ends):
+            reach[node] = [(written, *end[1:]) for end in ends if end[0] == other]
 
 
 def _reader(name: str, layout: Layout) -> Callable[[tuple[Any, ...]], Any]:

@@ -28,6 +28,7 @@ from eventcloud.sparql.engine.algebra import (
     can_be_empty,
 )
 from eventcloud.sparql.engine.blocks import block_of, place_filters
+from eventcloud.sparql.engine.spelling import Speller
 from eventcloud.sparql.expressions.forms import Expression, Variable, conjuncts, is_variable
 from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax import tree
@@ -49,13 +50,21 @@ class _ActiveGraph(NamedTuple):
         return _ActiveGraph(self.name, True)
 
 
-def translate(select: tree.Select) -> Selection:
-    """Refuses an unknown function here, before any work is done."""
-    return _Translator().select(select, _ActiveGraph(DEFAULT_GRAPH, True))
+def translate(select: tree.Select, *, exact: bool = False) -> Selection:
+    """Refuses an unknown function here, before any work is done.
+
+    An IRI of schema.org matches in both spellings, unless `exact`, or the query names them both.
+    """
+    speller, graph = Speller(None if exact else ()), _ActiveGraph(DEFAULT_GRAPH, True)
+    selection = _Translator(speller).select(select, graph)
+    if not exact and (told_apart := speller.met_in_both_spellings):
+        return _Translator(Speller(told_apart)).select(select, graph)
+    return selection
 
 
 class _Translator:
-    def __init__(self) -> None:
+    def __init__(self, speller: Speller) -> None:
+        self._speller = speller
         self._numbers = count(1)
 
     def _fresh(self, purpose: str) -> Variable:
@@ -67,7 +76,7 @@ class _Translator:
         tail: list[Element] = []
         grouping = None
         if select.keys is None and select.values:
-            elements = [select.values, where]
+            elements = [self._speller.values(select.values, select.where), where]
         elif select.keys is not None:
             for key in select.keys:
                 if key.expression != key.variable:
@@ -101,7 +110,11 @@ class _Translator:
         per_graph = (tree.Select,) if is_variable(graph.name) else ()
         ordered = (tree.Optional, tree.Minus, Bind, *per_graph)
         elements: list[Element] = []
-        for in_order, run in groupby(group.elements, lambda element: isinstance(element, ordered)):
+        written = (
+            self._speller.values(each, group) if isinstance(each, Values) else each
+            for each in group.elements
+        )
+        for in_order, run in groupby(written, lambda element: isinstance(element, ordered)):
             if in_order:
                 graph = graph.match(elements)
                 for element in run:
@@ -173,7 +186,8 @@ class _Translator:
         match element:
             case tree.Triples():
                 patterns: list[QuadPattern] = []
-                for s, path, o in element.patterns:
+                for written in element.patterns:
+                    s, path, o = map(self._speller.path, written)
                     self._expand_path(s, path, o, graph.name, patterns)
                 return Bgp(tuple(patterns))
             case tree.Group():
@@ -239,4 +253,4 @@ class _Translator:
             raise UnsupportedError(f"the function {operator} is not supported")
         for index, operand in enumerate(operands):
             operands[index] = self._expression(operand, graph, probes)
-        return (operator, *operands)
+        return self._speller.comparison(operator, operands)

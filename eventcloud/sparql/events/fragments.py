@@ -28,6 +28,7 @@ from eventcloud.sparql.engine.algebra import (
 )
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.expressions.forms import Variable, is_variable, pinned_iris
+from eventcloud.sparql.spellings import spelt_out
 from eventcloud.sparql.syntax.tree import Path, Values
 
 _MAX_PINNED = 64
@@ -109,11 +110,12 @@ def coverage(element: Element, is_event: IsEvent) -> Iterator[Pattern]:
 def covering_patterns(pattern: QuadPattern) -> list[Pattern]:
     s, path, o, graph = pattern
     if not is_path(pattern):
-        return [(*constants_of(pattern)[:3], _graph_of(graph))]
+        return spelt_out((*constants_of(pattern)[:3], _graph_of(graph)))
     # The empty path matches any node between two variables, and tells that a named graph exists.
     if can_be_empty(path) and (graph or (is_variable(s) and is_variable(o))):
         return [(None, None, None, _graph_of(graph))]
-    return [(None, predicate, None, _graph_of(graph)) for predicate in _predicates(path)]
+    steps = ((None, predicate, None, _graph_of(graph)) for predicate in _predicates(path))
+    return [spelling for step in steps for spelling in spelt_out(step)]
 
 
 def _graph_of(graph: str) -> Term | None:

@@ -12,6 +12,7 @@ from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Request, Task, collect
 from eventcloud.sparql.events.changes import Change, Keys, head_of, strands_of
 from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.spellings import has_two_way
 
 _WITNESS_PAGE = 32
 
@@ -30,7 +31,9 @@ def new_solutions(
         keys = yield from Change(new, after).affected(block)
         lost = yield from Change(gone, before).affected(block)
         head = head_of(block)
-        if block.elements == (head,) and not selection.order:
+        # A changed quad is news by itself, unless its other spelling may have been there.
+        is_news = head and not any(map(has_two_way, head.patterns))
+        if block.elements == (head,) and is_news and not selection.order:
             later += _project(keys, selection.variables)  # nothing is left to evaluate
             earlier += _project(lost, selection.variables)
             continue

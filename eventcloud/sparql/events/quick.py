@@ -14,6 +14,7 @@ from eventcloud.sparql.engine.rows import Layout, picker
 from eventcloud.sparql.engine.streams import Batch
 from eventcloud.sparql.expressions.compiler import Test, compile_test
 from eventcloud.sparql.expressions.forms import Expression, is_cheap, is_variable, variables_of
+from eventcloud.sparql.spellings import has_two_way, spelt_out
 from eventcloud.sparql.steps import Evaluation, Scan
 
 _MAX_PARTS = 32
@@ -53,6 +54,7 @@ class QuickPlan:
         "_project",
         "_steps",
         "_test",
+        "two_way",
     )
 
     def __init__(self, selection: Selection) -> None:
@@ -74,6 +76,9 @@ class QuickPlan:
         [graph] = graphs
         if all(pattern[3] != graph for pattern in bgps[0].patterns):
             raise _Unsuitable  # it has solutions even for an event that it cannot read
+        self.two_way = [pattern for pattern in patterns if has_two_way(pattern)]
+        if any(pattern[3] != graph for pattern in self.two_way):
+            raise _Unsuitable
         constants = {end: None for s, _, o, _ in patterns for end in (s, o) if not is_variable(end)}
         layout = Layout([graph if is_variable(graph) else "", *constants])
         self._constants = tuple(constants)
@@ -100,6 +105,10 @@ class QuickPlan:
         """The solutions; None if finding them is too much work to do without a pause."""
         if self._needs_name and not graph:
             return []
+        if self.two_way:
+            pairs = pairs | {
+                _key(each): _pairs_in_any_spelling(each, pairs) for each in self.two_way
+            }
         rows = _join([(graph, *self._constants)], self._steps.in_event, pairs)
         if rows and self._steps.in_background:
             rows = yield from _look_up(rows, self._steps.in_background)
@@ -136,6 +145,22 @@ def _is_plain(pattern: QuadPattern) -> bool:
     return isinstance(p, str) and not is_variable(p) and s != o
 
 
+def _key(pattern: QuadPattern) -> Term:
+    """Under which its pairs are found. One with a two-way term is given pairs of its own."""
+    return " ".join(map(str, pattern)) if has_two_way(pattern) else str(pattern[1])
+
+
+def _pairs_in_any_spelling(pattern: QuadPattern, pairs: Pairs) -> list[tuple[Term, Term]]:
+    start, end = (None if is_variable(each) else each for each in (pattern[0], pattern[2]))
+    found = {
+        (start or s, end or o): None
+        for subject, predicate, value, _ in spelt_out(pattern)
+        for s, o in pairs.get(predicate, ())
+        if (not start or s == subject) and (not end or o == value)
+    }
+    return list(found)
+
+
 def _compile_steps(bgp: Bgp, event: str, layout: Layout) -> _Steps:
     slots = layout.slots
     remaining: list[Any] = list(bgp.patterns)
@@ -150,14 +175,14 @@ def _compile_steps(bgp: Bgp, event: str, layout: Layout) -> _Steps:
     while remaining:
         pattern = max(remaining, key=promise)
         remaining.remove(pattern)
-        s, predicate, o, graph = pattern
+        s, _, o, graph = pattern
         ends = slots.get(s), slots.get(o)
         for end in (s, o):
             if end not in slots:
                 layout.add(end)
         ready = [f for f, names in waiting if all(name in slots for name in names)]
         waiting = [entry for entry in waiting if entry[0] not in ready]
-        step = predicate, *ends, _compile_filters(ready, layout)
+        step = _key(pattern), *ends, _compile_filters(ready, layout)
         if graph == event:
             in_event.append(step)
         else:

@@ -21,6 +21,7 @@ from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batche
 from eventcloud.sparql.events.changes import Keys, completed
 from eventcloud.sparql.events.versions import ChangedEvent
 from eventcloud.sparql.expressions.forms import Variable, is_variable, variables_of
+from eventcloud.sparql.spellings import spelt_out
 
 _Seeds = dict[tuple[Any, ...], Quad]
 """Keys of one pattern, each with the added quad that it came from."""
@@ -34,7 +35,9 @@ class Run:
         (join,) = selection.where.elements
         assert isinstance(join, Bgp)
         self._join = join
-        self._own = [each for each in join.patterns if after.dataset.view(each[3]) != "now"]
+        own = [each for each in join.patterns if after.dataset.view(each[3]) != "now"]
+        self._own: list[QuadPattern] = [each for pattern in own for each in spelt_out(pattern)]
+        self._spellings = [spelt_out(pattern) for pattern in own]
         self._columns = selection.variables
         self._graph = graph
         self._stored = stored
@@ -49,24 +52,32 @@ class Run:
         yield from self._gather(additions)
         keys = yield from self._keys()
         found = yield from completed(_towards_filters(self._join), keys, self._after)
-        uses: list[tuple[tuple[Any, ...], list[Quad]]] = []
+        uses: list[tuple[tuple[Any, ...], list[list[Quad]]]] = []
         for variables, solutions in found.items():
             for solution in solutions:
                 terms: dict[Any, Term] = dict(zip(variables, solution, strict=True))
-                used = [
-                    (terms.get(s, s), str(p), terms.get(o, o), self._graph)
-                    for s, p, o, _ in self._own
-                ]
-                added = [quad for quad in used if quad in self._added[quad[1]]]
+                added = []
+                for spellings in self._spellings:
+                    quads = [
+                        (terms.get(s, s), p, terms.get(o, o), self._graph)
+                        for s, p, o, _ in spellings
+                    ]
+                    if any(quad in self._added[quad[1]] for quad in quads):
+                        added.append(quads)
                 uses.append((tuple(map(terms.get, self._columns)), added))
-                if self._after.budget.spend(len(used)):
+                if self._after.budget.spend(len(self._own)):
                     yield PAUSE
-        yield from self._look_up(quad for _, added in uses for quad in added)
+        yield from self._look_up(quad for _, added in uses for quads in added for quad in quads)
         rows: list[Batch] = [[] for _ in additions]
         for row, added in uses:
-            if places := [self._added[quad[1]][quad] for quad in added if self._is_new[quad]]:
+            if places := [self._arrival(q) for q in added if all(map(self._is_new.get, q))]:
                 rows[max(places)].append(row)
         return rows
+
+    def _arrival(self, spellings: list[Quad]) -> int:
+        """The place of the first version that has a triple in any of its spellings."""
+        added = self._added
+        return min(added[quad[1]][quad] for quad in spellings if quad in added[quad[1]])
 
     def _gather(self, additions: list[list[Triple]]) -> Task[None]:
         added, graph, budget = self._added, self._graph, self._after.budget

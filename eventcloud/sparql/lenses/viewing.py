@@ -19,6 +19,7 @@ from eventcloud.sparql.events.fragments import Guard
 from eventcloud.sparql.lenses.lens import UNIT_PREDICATES, Lens
 from eventcloud.sparql.lenses.quantities import CURRENCY, DATE_TIMES, conversion, in_zone
 from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.spellings import is_two_way, spellings
 from eventcloud.sparql.steps import Evaluation, Page, Scan, View
 
 _Any = TypeVar("_Any")
@@ -78,9 +79,11 @@ def stored_guard(lens: Lens, guard: Guard | None) -> Guard | None:
     if guard is None:
         return None
     predicate, *ends = guard
+    if is_two_way(predicate) and not lens.terms.keys().isdisjoint(spellings(predicate)):
+        return None
     predicate = lens.terms.get(predicate, predicate)
     low, high = ends
-    if predicate in lens.value_predicates:
+    if not lens.value_predicates.keys().isdisjoint(spellings(predicate)):
         sources = {*lens.known.values(), *(rule.unit for rule in lens.source.rules)}
         targets = {*lens.target.units.values(), *(rule.unit for rule in lens.target.rules)}
         if lens.target.rules or CURRENCY in lens.target.units:

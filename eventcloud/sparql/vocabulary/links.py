@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.sparql.spellings import both_spellings, is_two_way, spellings
 from eventcloud.sparql.steps import Evaluation, Scan
 
 VOCABULARY = "<urn:eventcloud:vocabulary>"
@@ -35,13 +36,16 @@ class Links:
         for s, link, o, _ in quads:
             kinds, is_mutual = _MEANINGS[link]
             for kind in kinds if o[0] != '"' else ():
-                self._below.setdefault((kind, o), []).append(s)
+                self._link(kind, s, o)
                 if is_mutual:
-                    self._below.setdefault((kind, s), []).append(o)
+                    self._link(kind, o, s)
+
+    def _link(self, kind: Kind, lower: Term, upper: Term) -> None:
+        self._below.setdefault((kind, upper), []).extend(both_spellings(lower))
 
     def standing_for(self, kind: Kind, term: Term) -> Collection[Term]:
         """The term, and each one from which a chain of links leads to it."""
-        if (kind, term) not in self._below:
+        if (kind, term) not in self._below and not is_two_way(term):
             return (term,)
         if (kind, term) not in self._closures:
             if self._remembered > _MOST_REMEMBERED_TERMS:
@@ -51,7 +55,8 @@ class Links:
         return self._closures[kind, term]
 
     def _walk(self, kind: Kind, term: Term) -> dict[Term, None]:
-        reached, pending = {term: None}, [term]
+        pending = spellings(term)
+        reached = dict.fromkeys(pending)
         while pending:
             for other in self._below.get((kind, pending.pop()), ()):
                 if other not in reached:

@@ -1,0 +1,55 @@
+"""Lets a query match schema.org's terms under both of their spellings, http and https.
+
+schema.org uses the two alike, and its own JSON-LD context gives the first. In a planned pattern,
+such an IRI becomes a *two-way term*, as `<https|http://schema.org/name>`, with the scheme that was
+written first. No data has one, since no IRI has a bar. Whatever reads quads for a pattern asks for
+each spelling and takes a triple once, so variables are bound to the terms as they are stored.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+from eventcloud.rdf.terms import Term
+
+_HTTP, _HTTPS = "<http://schema.org/", "<https://schema.org/"
+_TWO_WAY = "<http|https://schema.org/", "<https|http://schema.org/"
+
+
+def other_spelling(term: Term) -> Term | None:
+    if term.startswith(_HTTP):
+        return _HTTPS + term.removeprefix(_HTTP)
+    return _HTTP + term.removeprefix(_HTTPS) if term.startswith(_HTTPS) else None
+
+
+def both_spellings(term: Term) -> list[Term]:
+    """An IRI of schema.org and its other spelling; any other term alone."""
+    return [term, other] if (other := other_spelling(term)) else [term]
+
+
+def two_way(iri: Term) -> Term:
+    return _TWO_WAY[iri.startswith(_HTTPS)] + iri.partition("schema.org/")[2]
+
+
+def is_two_way(item: object) -> bool:
+    return isinstance(item, str) and item.startswith(_TWO_WAY)
+
+
+def has_two_way(pattern: Sequence[Any]) -> bool:
+    """A pattern with a loose predicate has none: the vocabulary's links spell its terms."""
+    s, p, o = pattern[:3]
+    return (is_two_way(p) or is_two_way(o) or is_two_way(s)) and " " not in (p or "")
+
+
+def spellings(term: Term) -> list[Term]:
+    """The stored terms that a term of a planned pattern stands for, the written one first."""
+    if not is_two_way(term):
+        return [term]
+    return both_spellings(term[: term.index("|")] + term[term.index(":") :])
+
+
+def spelt_out(pattern: Sequence[Any]) -> list[Any]:
+    """The patterns that one stands for, the written one first."""
+    if not has_two_way(pattern):
+        return [pattern]
+    return list(product(*(spellings(each) if is_two_way(each) else [each] for each in pattern)))
