@@ -15,6 +15,12 @@ def parse_duration(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def show_roughly(seconds: float) -> str:
+    """In its largest whole unit, to a tenth."""
+    unit = next((unit for unit in "dhm" if seconds >= 0.999 * _SECONDS[unit]), "s")
+    return f"{round(seconds / _SECONDS[unit], 1):g}{unit}"
+
+
 def show_duration(seconds: float) -> str:
     for unit in "d", "h", "m":
         if seconds and seconds % _SECONDS[unit] == 0:

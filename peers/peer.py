@@ -1,5 +1,6 @@
 """A peer: puts its parts together, and passes each message to the part that it is for."""
 
+import dataclasses
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -21,6 +22,7 @@ from eventcloud.peers.broker.registrar import Registrar
 from eventcloud.peers.broker.stream_desk import StreamDesk
 from eventcloud.peers.broker.timekeeper import Timekeeper
 from eventcloud.peers.broker.usher import Usher
+from eventcloud.peers.clock import CloudClock, ReadClock
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership
@@ -30,6 +32,7 @@ from eventcloud.peers.control.audits.court import Accuse, Court
 from eventcloud.peers.control.availability import record_presence
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.elasticity import Scaler
+from eventcloud.peers.control.health import AskHealth, own_health
 from eventcloud.peers.control.joining import keep_one_zone
 from eventcloud.peers.control.load import Loads
 from eventcloud.peers.control.merging import Merger
@@ -130,7 +133,6 @@ class Peer:
         self._identity = identity
         self._journal = journal
         self._config = config
-        self._environment = environment
         self._tasks = tasks
         self._was_here = False
 
@@ -146,6 +148,10 @@ class Peer:
         )
         self.router = Router(self.directory, self._links)
         self.router.locator.steering = partial(Controls(self.directory).get, Routing)
+        self.clock = CloudClock(self.router, environment)
+        environment = self._environment = dataclasses.replace(
+            environment, wall_clock=self.clock.now_s
+        )
         self._gossip = Gossip(self.router, environment.random)
         self._groups = Groups(
             identity.me.id,
@@ -156,7 +162,9 @@ class Peer:
             config.log_tail_bytes,
         )
         self._links.on_lost = self._lost_contact
-        take_office = partial(Tenure, router=self.router, environment=environment, duties=_DUTIES)
+        take_office = partial(
+            Tenure, router=self.router, environment=environment, clock=self.clock, duties=_DUTIES
+        )
         self.replicas = Replicas(
             disk, self._groups, self.router, take_office, self._send_snapshots, tasks
         )
@@ -174,6 +182,8 @@ class Peer:
             Introduce: self._introduce,
             Locate: self.router.locator.locate,
             Ping: self.router.locator.answer_ping,
+            ReadClock: self.clock.answer,
+            AskHealth: partial(own_health, self.router, self.replicas, self.loads, self.clock),
             BeginLeaving: self._begin_leaving,
             LearnSettings: self._learn_settings,
             SampleZone: partial(sample_zone, self.replicas, self.loads),
@@ -201,6 +211,7 @@ class Peer:
             self.replicas.run,
             self._snapshots.run,
             self._gossip.run,
+            self.clock.run,
             self._gate.run,
             self.loads.run,
             self.court.run,

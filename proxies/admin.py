@@ -17,6 +17,7 @@ from eventcloud.wire.requests import (
     UNNAMED,
     ChangeSettings,
     CheckToken,
+    CloudStatus,
     Control,
     FindMailbox,
     GetStatus,
@@ -34,6 +35,7 @@ from eventcloud.wire.verdicts import Verdict
 from eventcloud.wire.webhooks import webhook_json
 
 _AXES = "subject", "predicate", "object", "graph"
+_INTERNAL_SETTINGS = "revision", "limits", "control", "revoked", "most_copies", "clock_steps"
 
 
 async def status(session: Session) -> dict[str, Any]:
@@ -42,17 +44,31 @@ async def status(session: Session) -> dict[str, Any]:
     return {
         "cloud": found.cloud,
         "healthy": found.healthy,
+        "settled": found.settled,
+        "state": _state_of(found),
+        "problems": [asdict(each) | {"peers": list(each.peers)} for each in found.problems],
         # A total of the reachable zones alone would pass for the whole.
         "quads": sum(counts) if len(counts) == len(found.zones) else None,
         "peers": [
             {"id": peer.id, "address": peer.address, "up": up, "leaving": peer.leaving}
             | {"certificate": peer.certificate or None}
+            | {"clock_offset_s": _rounded(found.clock_offsets_s.get(peer.id))}
             | _load_json(peer.id, found.loads)
             for peer, up in found.peers
         ],
         "zones": list(map(_zone_json, found.zones)),
         "barred": list(map(_verdict_json, found.barred)),
     }
+
+
+def _state_of(found: CloudStatus) -> str:
+    if any(each.quads is None for each in found.zones):
+        return "unavailable"
+    return "degraded" if found.problems else "healthy" if found.settled else "settling"
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 1) + 0.0  # never -0.0
 
 
 def _verdict_json(verdict: Verdict) -> dict[str, Any]:
@@ -154,7 +170,7 @@ async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
     found = await session.call(ChangeSettings(changes))
     session.limits = found.limits
     plain = asdict(found) | asdict(found.limits) | {"expiry": list(map(asdict, found.expiry))}
-    hidden = "revision", "limits", "control", "revoked", "" if found.context else "context"
+    hidden = *_INTERNAL_SETTINGS, "" if found.context else "context"
     return {name: value for name, value in plain.items() if name not in hidden}
 
 

@@ -118,7 +118,7 @@ class World:
                 await trio.sleep(_LOOK_EVERY_S)
 
     async def until_healthy(self, timeout_s: float = _PATIENCE_S) -> CloudStatus:
-        """Returns once the cloud calls itself healthy, and consists of the running peers."""
+        """Returns once the cloud calls itself settled, and consists of the running peers."""
         host, status = self.add_client(), None
         with trio.move_on_after(timeout_s):
             while True:
@@ -135,7 +135,7 @@ class World:
         running = [machine for machine in self.machines if machine.is_running]
         members = sorted(peer.address for peer, _ in status.peers)
         ready = all(machine.peer for machine in running)
-        return status.healthy and ready and members == sorted(each.address for each in running)
+        return status.settled and ready and members == sorted(each.address for each in running)
 
 
 @contextmanager

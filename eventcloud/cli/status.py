@@ -10,6 +10,13 @@ from eventcloud.cli.output import counted, write, write_json
 from eventcloud.cli.running import Client, client_command
 from eventcloud.proxies import admin
 
+_HEALTH = {
+    "healthy": "healthy",
+    "settling": "not healthy yet",
+    "degraded": "degraded",
+    "unavailable": "not healthy",
+}
+
 
 @click.command()
 @json_option
@@ -18,6 +25,8 @@ async def status(client: Client, as_json: bool) -> None:
     """Show the peers, the zones, their health, and any peers barred for cheating.
 
     A cloud is healthy when every zone has an owner and all its replicas, and nothing is moving.
+    It is degraded while it serves in spite of a problem: too few copies, a broken link between two
+    peers, a clock that is far off, a disk that is nearly full, or a task that keeps failing.
     Replicas in brackets are resting: they have no vote for now, and may be away.
     The exit status is 0 whenever the cloud answers, healthy or not.
 
@@ -38,10 +47,11 @@ def _write_report(found: dict[str, Any]) -> None:
     from eventcloud.cli.tables import write_table
 
     peers, zones = found["peers"], found["zones"]
-    health = "healthy" if found["healthy"] else "not healthy"
+    health = _HEALTH[found["state"]]
     quads = "some quads out of reach" if found["quads"] is None else counted(found["quads"], "quad")
     sizes = f"{counted(len(peers), 'peer')}, {counted(len(zones), 'zone')}, {quads}"
-    write(f"cloud {found['cloud']} is {health}: {sizes}\n\n")
+    write(f"cloud {found['cloud']} is {health}: {sizes}\n")
+    write("".join(f"  {problem['message']}\n" for problem in found["problems"]) + "\n")
     barred = {each["id"] for each in found["barred"]}
     write_table(["peer", "address", "state"], (_peer_row(peer, barred) for peer in peers))
     write("\n")

@@ -217,7 +217,7 @@ class Launcher:
             elif status := await self._status():
                 if status["quads"] is not None and started != self.peers:
                     return
-                if status["healthy"] and len(status["peers"]) == len(peers):
+                if status["settled"] and len(status["peers"]) == len(peers):
                     return
                 lacks_peers = failed or not all(peer["up"] for peer in status["peers"])
                 is_late = trio.current_time() > all_heard_at + _STRAGGLERS_S

@@ -43,6 +43,9 @@ class PeerInfo(Message, frozen=True):
     def host(self) -> str:
         return self.address.rpartition(":")[0]
 
+    def __str__(self) -> str:
+        return f"peer {self.id} at {self.address}"
+
 
 class ZoneInfo(Message, frozen=True):
     id: ZoneId
@@ -93,11 +96,19 @@ class RedirectError(Error):
 
 
 class ExpiryRule(Message, frozen=True):
-    """Events are deleted once they have gone unchanged for `age_s`. Empty fields match all."""
+    """Events are deleted `age_s` after their last write. Empty fields match all."""
 
     age_s: float
     source: str = ""
     graph_prefix: str = ""
+
+
+class ClockStep(Message, frozen=True, order=True):
+    """An abrupt change of the cloud's time that no majority vouched for: see `peers.clock`."""
+
+    number: int
+    to_ms: int
+    by_ms: int
 
 
 class Settings(Message, frozen=True):
@@ -118,14 +129,20 @@ class Settings(Message, frozen=True):
     """The common context as JSON. Only proxies read it."""
     control: str = ""
     """The components chosen for the control layer, as JSON. Only that layer reads it."""
+    most_copies: int = 0
+    """The most replicas that a zone has ever had, which tells a degraded cloud from a small one."""
+    clock_steps: tuple[ClockStep, ...] = ()
 
     def merged(self, other: "Settings") -> "Settings":
-        """The later of the two, with the revocations of both."""
-        later = other if other.revision > self.revision else self
-        if other.revoked == self.revoked:
-            return later
-        revoked = sorted({*self.revoked.split(), *other.revoked.split()})
-        return replace(later, revoked=" ".join(revoked))
+        """The later of the two, with what either has gathered: that changes no revision."""
+        if other == self:
+            return self
+        return replace(
+            other if other.revision > self.revision else self,
+            revoked=" ".join(sorted({*self.revoked.split(), *other.revoked.split()})),
+            most_copies=max(self.most_copies, other.most_copies),
+            clock_steps=max(self.clock_steps, other.clock_steps, key=lambda steps: steps[::-1]),
+        )
 
 
 class Introduction(Message, frozen=True):

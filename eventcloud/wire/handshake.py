@@ -9,9 +9,9 @@ from eventcloud.wire.cloud import PeerId, PeerInfo
 from eventcloud.wire.codec import Message, decode, encode
 from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 
-PROTOCOL_VERSION = 2
-OLDEST_PROTOCOL_VERSION = 2
-"""Version 1 would ignore a request's newer fields, among them who may do it."""
+PROTOCOL_VERSION = 3
+OLDEST_PROTOCOL_VERSION = 3
+"""Version 2 does not say which commands it can apply, and would drop their newer fields."""
 _MAX_HELLO_BYTES = 4096
 
 

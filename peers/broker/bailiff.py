@@ -61,7 +61,7 @@ class Bailiff(Duty):
 
     async def _round(self) -> float:
         """Does some of each job, so that none starves. Returns how long until there is more."""
-        tenure, now_ms = self.tenure, self.tenure.environment.now_ms
+        tenure, now_ms = self.tenure, self.tenure.clock.surely_ms
         if await tenure.peek(partial(Tables.is_being_copied, now_ms=now_ms()), brief=True):
             return _WHILE_COPIED_S
         if new := await tenure.peek(spaces.new_leases):
@@ -72,7 +72,7 @@ class Bailiff(Duty):
                 await self._expire(space, [each for each in due if each.space == space])
             await tenure.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
         while await self._due_ms("fate") <= now_ms():
-            await tenure.commit(UpdateLeases([]))
+            await tenure.commit(UpdateLeases([]), time_ms=now_ms())
         return 0 if new else (await self._due_ms("lease") - now_ms()) / 1000
 
     async def _due_ms(self, kind: str) -> float:

@@ -1,21 +1,30 @@
 """Deletes the events whose header is in this zone once an expiry rule finds them too old.
 
 The deletes are ordinary publications, so they are ordered with everyone else's, and they touch
-only what the graph held when it was found too old. A last, empty publication marks the graph as
-done; without that mark, the next owner does the work again.
+only what the graph held when it was found too old. The header is then marked as expired; without
+that mark, the next owner does the work again.
+
+An event belongs to the named source that wrote it last. A later `put`, `delete` or update is a
+correction: under a rule for that source it changes neither whose event it is nor its age.
 """
+
+from functools import partial
 
 from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.commands import PRESENT
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
-from eventcloud.peers.storage import headers
-from eventcloud.peers.storage.headers import EXPIRED, EXPIRY, LastWrite
+from eventcloud.peers.storage import expiries
+from eventcloud.peers.storage.expiries import LastWrite, MarkExpired
+from eventcloud.peers.storage.headers import EXPIRY
+from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.rdf.batch import Change, changes_of, pack
+from eventcloud.rdf.batch import changes_of, pack
+from eventcloud.rdf.terms import Term
 from eventcloud.wire.cloud import ExpiryRule
 from eventcloud.wire.probes import PROBE_TERM
+from eventcloud.wire.requests import UNNAMED
 
 _GRAPHS_AT_ONCE = 1000
 
@@ -25,17 +34,16 @@ class Expiry:
         self._tenure = tenure
         self._router = tenure.router
 
-    async def run(self, now_ms: int) -> None:
-        rules, after = self._tenure.settings.expiry, ""
-        while rules and (writes := await self._writes_after(after)):
-            after = writes[-1].graph
-            if due := [w for w in writes if any(_is_due(w, rule, now_ms) for rule in rules)]:
-                await self._expire({write.graph: write.version for write in due})
+    async def run(self) -> None:
+        tenure = self._tenure
+        cutoffs_ms = {rule: tenure.clock.cutoff_ms(rule.age_s) for rule in tenure.settings.expiry}
+        after: Term | None = "" if cutoffs_ms else None
+        while after is not None:
+            due, after = await tenure.peek(partial(_next_due, cutoffs_ms, after))
+            if due:
+                await self._expire(due)
 
-    async def _writes_after(self, graph: str) -> list[LastWrite]:
-        return await self._tenure.peek(lambda t: headers.last_writes(t, graph, _GRAPHS_AT_ONCE))
-
-    async def _expire(self, versions: dict[str, int]) -> None:
+    async def _expire(self, versions: dict[Term, int]) -> None:
         spans = [(graph, 1, version + 1) for graph, version in versions.items()]
         await Precedence(self._router).wait_for_spans(spans, keep_trying)
         pages = Reader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
@@ -43,16 +51,28 @@ class Expiry:
             quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in stamped]
             old = [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]
             if old:
-                await self._publish(EXPIRY, changes_of([], old))
-        await self._publish(EXPIRED, [Change(graph, 0, [], []) for graph in versions])
-
-    async def _publish(self, prefix: str, changes: list[Change]) -> None:
-        await publish(self._router, prefix, self._tenure.environment.new_id(64), pack(changes))
+                unique = self._tenure.environment.new_id(64)
+                await publish(self._router, EXPIRY, unique, pack(changes_of([], old)))
+        await self._tenure.commit(MarkExpired(versions))
 
 
-def _is_due(write: LastWrite, rule: ExpiryRule, now_ms: int) -> bool:
-    due_ms = write.time_ms + rule.age_s * 1000
-    # A mark from before it was due is of an earlier expiry, which this write slipped in beside.
-    done = write.expired_ms is not None and write.expired_ms >= due_ms
+def _next_due(
+    cutoffs_ms: dict[ExpiryRule, int], after: Term, tables: Tables
+) -> tuple[dict[Term, int], Term | None]:
+    """The last version of those of the next graphs that are due, and where to go on."""
+    writes, due = expiries.last_writes(tables, after, _GRAPHS_AT_ONCE), {}
+    by_source = any(rule.source for rule in cutoffs_ms)
+    for last in writes:
+        if last.is_mark or last.graph.startswith(PROBE_TERM):
+            continue
+        authored = last
+        if by_source and last.source.startswith(UNNAMED):
+            authored = expiries.last_named(tables, last.graph, last.version) or last
+        if any(_is_due(authored if r.source else last, r, ms) for r, ms in cutoffs_ms.items()):
+            due[last.graph] = last.version
+    return due, writes[-1].graph if writes else None
+
+
+def _is_due(write: LastWrite, rule: ExpiryRule, cutoff_ms: int) -> bool:
     applies = rule.source in ("", write.source) and write.graph[1:].startswith(rule.graph_prefix)
-    return applies and now_ms >= due_ms and not done and not write.graph.startswith(PROBE_TERM)
+    return applies and write.time_ms <= cutoff_ms

@@ -4,26 +4,23 @@ History and mail go when retention says so. A graph's past goes only after the p
 made it have left their streams' history, since until then a redo or a replay may read it.
 """
 
-import logging
+from functools import partial
 from itertools import chain, takewhile
 
 import trio
 
-from eventcloud.errors import Error
 from eventcloud.peers.broker.expiry import Expiry
-from eventcloud.peers.commands import Compact, ForgetMarks, Prune, SourceStates, Sweep
+from eventcloud.peers.commands import Compact, ForgetMarks, SourceStates, Sweep
 from eventcloud.peers.overlay.cargo import AtPoints, InBoxes
-from eventcloud.peers.storage import deliveries, headers, machine
+from eventcloud.peers.storage import deliveries, expiries, headers, machine
 from eventcloud.peers.zones.tenure import Duty
 from eventcloud.space.boxes import pattern_box
 from eventcloud.wire.requests import SourceState
 from eventcloud.wire.waiting import nap
 
-log = logging.getLogger(__name__)
-
 _NAP_S = 1.0
 _LONGEST_PERIOD_S = 60.0
-_MARKS_LAST_MS = 24 * 3600 * 1000
+_MARKS_LAST_S = 24 * 3600.0
 
 
 class Housekeeper(Duty):
@@ -37,25 +34,30 @@ class Housekeeper(Duty):
                 continue
             for chore in self._sweep, self._prune, self._forget_marks, expiry.run:
                 try:
-                    await chore(self.tenure.environment.now_ms())
-                except Error as error:
-                    log.debug("zone %s put off a chore: %r", self.tenure.zone.id, error)
+                    await chore()
+                    self.tenure.failures.clear(chore)
+                except Exception as error:  # it is put off until the next round
+                    self.tenure.failures.note(chore, error)
             last_round = trio.current_time()
 
-    async def _sweep(self, now_ms: int) -> None:
+    async def _sweep(self) -> None:
+        settings = self.tenure.settings
+        now_ms = min(map(self.tenure.clock.surely_ms, (settings.history_s, settings.mailbox_s)))
         more = await self.tenure.peek(lambda tables: machine.is_sweepable(tables, now_ms))
         while more:
-            more = await self.tenure.commit(Sweep())
+            more = await self.tenure.commit(Sweep(), time_ms=now_ms)
 
-    async def _prune(self, now_ms: int) -> None:
-        before_ms = now_ms - int(self.tenure.settings.history_s * 1000)
+    async def _prune(self) -> None:
+        before_ms = self.tenure.clock.cutoff_ms(self.tenure.settings.history_s)
         while floors := await self._floors(before_ms):
             # Quads first: once the header is pruned, nothing would remind us to compact them.
             await self.router.scatter(
                 InBoxes([(graph, [pattern_box((None, None, None, graph))]) for graph in floors]),
                 lambda _, share: Compact({graph: floors[graph] for graph in share.items}),
             )
-            await self.tenure.commit(Prune(floors))
+            await self.tenure.commit(
+                await self.tenure.peek(partial(expiries.pruning, floors=floors))
+            )
 
     async def _floors(self, before_ms: int) -> dict[str, int]:
         versions = await self.tenure.peek(lambda tables: headers.prunable(tables, before_ms))
@@ -68,8 +70,9 @@ class Housekeeper(Duty):
         gone = {graph: list(takewhile(has_left_history, rows)) for graph, rows in versions.items()}
         return {graph: rows[-1][0] for graph, rows in gone.items() if rows}
 
-    async def _forget_marks(self, now_ms: int) -> None:
-        stale = await self.tenure.peek(lambda t: deliveries.stale_marks(t, now_ms - _MARKS_LAST_MS))
+    async def _forget_marks(self) -> None:
+        before_ms = self.tenure.clock.cutoff_ms(_MARKS_LAST_S)
+        stale = await self.tenure.peek(lambda tables: deliveries.stale_marks(tables, before_ms))
         states = await self._sources(stale)
         if finished := [source for source in stale if source not in states]:
             await self.tenure.commit(ForgetMarks(finished))

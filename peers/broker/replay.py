@@ -5,7 +5,8 @@ where it stood after that; whatever came later is among the parked matches. When
 done the parked ones follow, and the marks drop those that the replay already gave.
 
 The zones list their batches by time, which says the order before anything is read. The batches are
-then matched a round at a time, so memory holds one round, however many sources there are.
+then matched a round at a time, so memory holds one round, however many sources there are. Events
+that have expired are left out.
 """
 
 import heapq
@@ -31,11 +32,14 @@ from eventcloud.peers.commands import (
     Replayed,
     ReplayStep,
 )
-from eventcloud.peers.overlay.cargo import region
+from eventcloud.peers.overlay.cargo import AtPoints, region
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
 from eventcloud.peers.storage import chronicle, streams
+from eventcloud.peers.storage.expiries import ExpiredVersions
 from eventcloud.peers.storage.fragments import FragmentIndex
 from eventcloud.peers.zones.tenure import Tenure
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import Term
 from eventcloud.space.points import name_point
 from eventcloud.wire.codec import encode
 from eventcloud.wire.requests import Hold, ListSources, MailboxState, Note, SourceState
@@ -198,10 +202,23 @@ async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Rep
     stretch = Stretch(source, batches, after, batches[-1].last if batches else step.through)
     await stretch.number(tenure, give_up)
     fragments = FragmentIndex([await fragments_of(step.subscription)])
-    for published in stretch.published:
-        for audience in fragments.hit_by(change := published.change):
-            stretch.hits[change.graph, change.number][audience.packed] = None
+    changes = [published.change for published in stretch.published]
+    expired = await _expired_versions(tenure.router, changes)
+    for change in changes:
+        if change.number > expired.get(change.graph, 0):
+            for audience in fragments.hit_by(change):
+                stretch.hits[change.graph, change.number][audience.packed] = None
     letters: list[Letter] = []
     for portion in matcher.portions(stretch):
         letters += (await matcher.match(stretch, portion, give_up)).get(step.subscription.id, [])
     return Replayed(letters, stretch.last)
+
+
+async def _expired_versions(router: Router, changes: list[Change]) -> dict[Term, int]:
+    found: dict[Term, int] = {}
+    await router.scatter(
+        AtPoints[Term].by_name({change.graph: None for change in changes}),
+        lambda _, share: ExpiredVersions(share.items),
+        lambda _, __, versions: found.update(versions),
+    )
+    return found

@@ -17,6 +17,7 @@ from eventcloud.peers.broker.frontier import Frontier
 from eventcloud.peers.broker.matcher import Matcher
 from eventcloud.peers.broker.pipeline import Pipeline
 from eventcloud.peers.broker.replay import replay_step
+from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.commands import (
     AwaitIndexed,
     Outrun,
@@ -63,6 +64,8 @@ class StreamDesk(Duty):
         self._pipelines: dict[str, Pipeline] = {}
         self._unstarted: list[Pipeline] = []
         self._frontier = Frontier()
+        self._latest_ms = 0
+        """No source here has a later stamp."""
         self._needs_scan = False
         self._has_work = Signal()
         self._moved = Signal()
@@ -84,6 +87,7 @@ class StreamDesk(Duty):
     async def prepare(self) -> None:
         self._needs_scan = False
         for state in await self.tenure.peek(lambda t: streams.all_states(t, ListSources())):
+            self._latest_ms = max(self._latest_ms, state.time_ms)
             if state.sequence > state.progress:
                 self._pipeline(state.name, state.progress).extend(state.sequence, MIB)
 
@@ -99,6 +103,7 @@ class StreamDesk(Duty):
         elif isinstance(command, Commit) and isinstance(result, Posted) and result.is_new:
             self._extend(command.post, result.sequence, result.sequence)
         elif isinstance(command, OpenSource):
+            self._latest_ms = max(self._latest_ms, result.time_ms)
             if result.epoch == command.epoch + 1 and result.publisher == command.publisher:
                 self._frontier.opened(result)
         elif isinstance(command, Outrun) or (
@@ -178,7 +183,16 @@ class StreamDesk(Duty):
         while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
             pipeline.check_trouble()
             await self._moved.wait()
+        await self._rewind_if_ahead()
         return digest
+
+    async def _rewind_if_ahead(self) -> None:
+        await self.tenure.clock.follow_step()
+        now_ms = self.tenure.environment.now_ms()
+        if self._latest_ms > now_ms + 1000 * FAR_OFF_S:
+            await self.tenure.commit(streams.RewindSources())
+            self._latest_ms = 0
+        self._latest_ms = max(self._latest_ms, now_ms)
 
     def _is_behind(self, pipeline: Pipeline) -> bool:
         if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:
@@ -231,7 +245,7 @@ class StreamDesk(Duty):
 
     async def _settle(self, request: Settle) -> Settled:
         # Whatever is stamped from here on is later. What was stamped before has to be applied.
-        now_ms, replica = self.tenure.environment.now_ms(), self.tenure.replica
+        now_ms, replica = self.tenure.clock.surely_ms(), self.tenure.replica
         proposed = replica.log.last.index
         await self.tenure.confirm()
         await replica.progressed.until(lambda: replica.state.applied.index >= proposed)

@@ -18,8 +18,8 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error
 from eventcloud.peers.control.components import Component, Controls
+from eventcloud.peers.control.health import status
 from eventcloud.peers.control.load import Loads
-from eventcloud.peers.control.operations import status
 from eventcloud.peers.control.provisioners.provisioner import Fleet
 from eventcloud.peers.overlay.router import Router
 from eventcloud.wire.waiting import nap
@@ -160,7 +160,7 @@ class Scaler:
         if size > self._peers:  # some are on their way already
             return
         found = await status(self._router, self._cloud)
-        # Not `healthy`: under the load that calls for more peers, followers may well lag.
+        # Not `settled`: under the load that calls for more peers, followers may well lag.
         members = {peer for each in found.zones for peer in each.zone.replicas}
         if all(up and peer.id in members and not peer.leaving for peer, up in found.peers):
             peers = len(found.peers)
@@ -175,7 +175,7 @@ class Scaler:
             return
         found = await status(self._router, self._cloud)
         peers = len(found.peers)
-        is_spare = found.healthy and peers >= size and self._wanted(policy, peers) < peers
+        is_spare = found.settled and peers >= size and self._wanted(policy, peers) < peers
         if is_spare and await provisioner.may_release(size):  # again, as the look took a while
             log.info("leaving, since the cloud can do with fewer than %d peers", peers)
             self._directory.announce(replace(self._directory.me, leaving=True))

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.peers.commands import Claim, Configure, Survey, Vacate
@@ -46,6 +47,8 @@ class Steward(Duty):
         """Takes one step, if any is needed. Returns whether more are likely to follow."""
         tenure, directory = self.tenure, self.router.directory
         zone, zone_log, me = tenure.zone, tenure.replica.log, directory.me.id
+        if len(zone.replicas) > directory.settings.most_copies:
+            directory.learn_settings(replace(directory.settings, most_copies=len(zone.replicas)))
         if not zone.frozen and tenure.settings.merged(directory.settings) != tenure.settings:
             await tenure.commit(Configure(directory.settings))
         if (

@@ -1,7 +1,5 @@
 """Graph headers, which put all publications to a graph in one order by giving each a version."""
 
-from typing import NamedTuple
-
 from eventcloud.peers.commands import Number, Prune, Versions, Writers
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
@@ -11,7 +9,7 @@ from eventcloud.wire.requests import UNNAMED
 EXPIRY = f"{UNNAMED}expiry-"
 """Starts the names of the sources through which expiry deletes."""
 EXPIRED = f"{EXPIRY}done-"
-"""Starts the names of those that then mark a graph as wholly expired."""
+"""Starts the source of a version that marks its graph as expired: see `expiries`."""
 
 _EXTENSIONS = "version > 1 AND sequence > 0"
 _COUNTERS = """
@@ -79,25 +77,3 @@ def prune(tables: Tables, command: Prune) -> None:
     for span in command.floors.items():
         tables.db.execute("DELETE FROM headers WHERE graph = ? AND version < ?", span)
         tables.db.execute("UPDATE headers SET sequence = 0 WHERE graph = ? AND version = ?", span)
-
-
-class LastWrite(NamedTuple):
-    graph: Term
-    version: int
-    source: str
-    time_ms: int
-    expired_ms: int | None
-    """When expiry last finished with the graph, if nothing has been written since."""
-
-
-def last_writes(tables: Tables, after: Term, limit: int) -> list[LastWrite]:
-    """The last write, other than by expiry, to each of the next graphs in order of name."""
-    sql = f"""
-        SELECT graph, max(version), source, time_ms, (
-            SELECT iif(source GLOB '{EXPIRED}*', time_ms, NULL) FROM headers x
-            WHERE x.graph = headers.graph ORDER BY version DESC LIMIT 1
-        )
-        FROM headers WHERE graph > ? AND source NOT GLOB '{EXPIRY}*'
-        GROUP BY graph ORDER BY graph LIMIT ?
-    """
-    return list(map(LastWrite._make, tables.db.execute(sql, (after, limit))))

@@ -11,6 +11,7 @@ from eventcloud.peers.storage import lineage
 from eventcloud.peers.storage.seals import seal_in, with_seal, without_seal
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.codec import Request
 from eventcloud.wire.forwarding import BRIDGED
 from eventcloud.wire.history import HistoryPage, ReadHistory, SealedBatch
 from eventcloud.wire.parts import inflated
@@ -27,6 +28,13 @@ from eventcloud.wire.requests import (
 _SWEEP_BATCHES = 500
 _PARTS_KEPT_MS = 3600 * 1000
 _UNNAMED_LEASE_MS = 3600 * 1000
+
+
+class RewindSources(Request[None], frozen=True):
+    """Brings back the sources that a wrong clock has stamped ahead of this command's time.
+
+    A source's stamps never fall, so without this they would stay ahead until time caught up.
+    """
 
 
 class LoggedBatch(Struct, frozen=True):
@@ -72,6 +80,11 @@ def open_source(tables: Tables, command: OpenSource) -> SourceState:
         bookmark = scalar(tables.db, sql, state.name, command.recall) or ""
         return replace(state, bookmark=without_seal(bookmark))
     return state
+
+
+def rewind(tables: Tables, _: RewindSources) -> None:
+    for record in column(tables.db, "SELECT state FROM sources WHERE time_ms > ?", tables.now_ms):
+        save(tables, replace(load(record, SourceState), time_ms=tables.now_ms))
 
 
 def append_part(tables: Tables, command: AppendPart) -> None:
@@ -191,10 +204,10 @@ def history_page(tables: Tables, request: ReadHistory) -> HistoryPage:
 
 
 def times_after(tables: Tables, sequences: dict[str, int]) -> list[int]:
-    """When each source's next publication after that sequence was logged."""
+    """The earliest stamp of each source's publications after that sequence."""
     sql = """
-        SELECT time_ms FROM history WHERE source = ? AND last > ? AND first IS NOT NULL
-        ORDER BY last LIMIT 1
+        SELECT min(time_ms) FROM history WHERE source = ? AND last > ? AND first IS NOT NULL
+        GROUP BY source
     """
     return [time_ms for each in sequences.items() for time_ms in column(tables.db, sql, *each)]
 

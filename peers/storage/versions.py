@@ -22,13 +22,13 @@ def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
 
 def find(tables: Tables, request: FindVersion) -> int:
     db, graph, version = tables.db, request.graph, request.version
-    first = scalar(db, "SELECT min(version) FROM headers WHERE graph = ?", graph)
+    first = scalar(db, "SELECT min(version) FROM headers WHERE graph = ? AND version > 0", graph)
     if first is None:
         return find_in_unwritten(request)
     last: int = scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph)
     if version is None:
         # Sources' clocks may disagree with the versions' order. Nothing later may be included.
-        later = "SELECT min(version) FROM headers WHERE graph = ? AND time_ms > ?"
+        later = "SELECT min(version) FROM headers WHERE graph = ? AND version > 0 AND time_ms > ?"
         version = (scalar(db, later, graph, request.at_ms) or last + 1) - 1
     if version > last:
         raise InputError(f"{_name(graph)} has no version {version}: its last is {last}")

@@ -5,7 +5,6 @@ rebuild from the zone's tables: when the tenure ends, its duties and the request
 are simply cancelled, and the next owner starts afresh.
 """
 
-import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
@@ -13,21 +12,20 @@ from typing import Any, cast
 import trio
 
 from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
+from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.commands import CountZone, ScanZone
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.machine import COMMANDS, READS, is_brief_read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.zones.failures import Failures
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.wire.cloud import RedirectError, Settings, ZoneInfo
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import task_group
 
-log = logging.getLogger(__name__)
-
-_RETRY_AFTER_S = 0.2
 _REMEMBERED_READINGS = 64
 
 Handlers = dict[type[Request[Any]], Callable[[Any], Awaitable[Any]]]
@@ -60,11 +58,14 @@ class Tenure:
         replica: Replica,
         router: Router,
         environment: Environment,
+        clock: CloudClock,
         duties: Sequence[type[Duty]],
     ) -> None:
         self.replica = replica
         self.router = router
         self.environment = environment
+        self.clock = clock
+        self.failures = Failures(replica.info.id)
         self.term = replica.log.term
         self.epoch = replica.state.epoch
         self._frozen = replica.info.frozen
@@ -89,6 +90,7 @@ class Tenure:
 
     async def run(self) -> None:
         with self._lifetime:
+            await self.clock.refresh()
             for duty in self._duties:
                 await self.persist(duty.prepare)
             self._prepared.set()
@@ -129,10 +131,12 @@ class Tenure:
 
     # What duties work with
 
-    async def commit(self, command: Request[Reply]) -> Reply:
+    async def commit(self, command: Request[Reply], *, time_ms: int | None = None) -> Reply:
         """Logs a command. Returns its result once a majority has synced it and it is applied."""
+        await self.clock.follow_step()
         self.check_term()
-        proposal = self.replica.propose(Logged(self.epoch, self.environment.now_ms(), command))
+        time_ms = self.environment.now_ms() if time_ms is None else time_ms
+        proposal = self.replica.propose(Logged(self.epoch, time_ms, command))
         await proposal.applied.wait()
         if isinstance(proposal.result, Error):
             raise proposal.result
@@ -172,14 +176,17 @@ class Tenure:
         self, work: Callable[[], Awaitable[Result]], on_delay: OnDelay = keep_trying
     ) -> Result:
         """Repeats work that is safe to repeat until it succeeds, or the tenure ends."""
-        while True:
-            try:
-                return await work()
-            except Error as error:
-                log.debug("zone %s will try again: %r", self.zone.id, error)
-                if isinstance(error, UnavailableError):
-                    on_delay(error)
-            await trio.sleep(_RETRY_AFTER_S)
+        try:
+            while True:
+                try:
+                    return await work()
+                except Exception as error:
+                    pause_s = self.failures.note(work, error)
+                    if isinstance(error, UnavailableError):
+                        on_delay(error)
+                await trio.sleep(pause_s)
+        finally:
+            self.failures.clear(work)
 
     def check_term(self) -> None:
         if self.replica.log.term != self.term or self.replica.state.epoch != self.epoch:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 import trio
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -13,7 +13,7 @@ from eventcloud.errors import UnavailableError
 from eventcloud.proxies import admin
 from eventcloud.proxies.gateway.activity import Activity, activity_of, most_lagging, name_of
 from eventcloud.proxies.gateway.sessions import gateway_of, token_of
-from eventcloud.wire.requests import UNNAMED
+from eventcloud.wire.requests import UNNAMED, ProblemKind
 from eventcloud.wire.tls import Keys
 
 _PATIENCE_S = 7.0
@@ -37,9 +37,8 @@ async def cloud_metrics(request: Request) -> list[Metric]:
 def _status_metrics(status: dict[str, Any]) -> Iterator[Metric]:
     peers, zones = status["peers"], {zone["id"]: zone for zone in status["zones"]}
     up = {peer["id"] for peer in peers if peer["up"]}
-    yield _gauge(
-        "healthy", "Whether every zone has its replicas, and none moves.", status["healthy"]
-    )
+    yield _gauge("healthy", "Whether it is settled, and has no problem.", status["healthy"])
+    yield from _problem_metrics(status)
     if status["quads"] is not None:
         yield _gauge("quads", "Quads stored.", status["quads"])
     yield _gauge("peers", "Peers in the cloud.", len(peers))
@@ -55,6 +54,21 @@ def _status_metrics(status: dict[str, Any]) -> Iterator[Metric]:
         ("zone_replicas_up", "Those on live peers.", lambda zone: len(up & {*zone["replicas"]})),
     ):
         yield _gauges(name, meaning, "zone", {id_: measure(zone) for id_, zone in zones.items()})
+
+
+def _problem_metrics(status: dict[str, Any]) -> Iterator[Metric]:
+    kinds = Counter(dict.fromkeys(get_args(ProblemKind), 0))
+    kinds.update(problem["kind"] for problem in status["problems"])
+    yield _gauges("problems", "Problems that the status lists.", "kind", kinds)
+    links = GaugeMetricFamily(
+        "eventcloud_link_broken", "Peers that need others to relay.", labels=["peer", "other"]
+    )
+    for problem in status["problems"]:
+        if problem["kind"] == "link":
+            links.add_metric(problem["peers"], 1)
+    yield links
+    offsets = {peer["id"]: peer["clock_offset_s"] for peer in status["peers"]}
+    yield _gauges("peer_clock_offset_seconds", "Ahead of the cloud's time.", "peer", offsets)
 
 
 def _activity_metrics(activity: Activity) -> Iterator[Metric]:
@@ -88,9 +102,9 @@ def _gauge(name: str, meaning: str, value: int) -> Metric:
     return GaugeMetricFamily(f"eventcloud_{name}", meaning, int(value))
 
 
-def _gauges(name: str, meaning: str, label: str, values: Mapping[str, int | None]) -> Metric:
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float | None]) -> Metric:
     family = GaugeMetricFamily(f"eventcloud_{name}", meaning, labels=[label])
     for key, value in values.items():
         if value is not None:
-            family.add_metric([key], int(value))
+            family.add_metric([key], float(value))
     return family

@@ -1,6 +1,6 @@
 """Watching and commanding a cloud: its status, settings, tokens and peers."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from eventcloud.wire.cloud import PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Message, Request
@@ -21,14 +21,34 @@ class ZoneStatus(Message, frozen=True):
     """Members that keep a copy without a vote, and may be away."""
 
 
+ProblemKind: TypeAlias = Literal["copies", "link", "clock", "disk", "task"]
+
+
+class Problem(Message, frozen=True):
+    """Something that an operator should mend, though the cloud may be serving meanwhile."""
+
+    kind: ProblemKind
+    message: str
+    peers: tuple[PeerId, ...] = ()
+    zone: ZoneId | None = None
+
+
 class CloudStatus(Message, frozen=True):
     cloud: str
-    healthy: bool
+    settled: bool
+    """Every zone has an owner and the replicas that the peers allow, and nothing is moving."""
     zones: list[ZoneStatus]
     peers: list[tuple[PeerInfo, bool]]
     """Each with whether it is up."""
     loads: tuple[LoadReport, ...] = ()
     barred: tuple[Verdict, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    clock_offsets_s: dict[PeerId, float] = {}  # noqa: RUF012
+    """How far the clock of each peer that is up is ahead of the cloud's time."""
+
+    @property
+    def healthy(self) -> bool:
+        return self.settled and not self.problems
 
 
 class GetStatus(Request[CloudStatus], frozen=True):

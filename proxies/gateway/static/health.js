@@ -4,6 +4,8 @@ import { isBarred } from "./barred.js";
 import { byId, say } from "./dom.js";
 import { counted } from "./words.js";
 
+const PROBLEMS_SHOWN = 5;
+
 let lastAnswer = null;
 
 /** A zone's tone and the words for it. */
@@ -21,20 +23,25 @@ function announce(tone, word, detail = "", isStale = false) {
   document.title = `${word} · eventcloud`;
 }
 
-export function showHealth({ cloud, healthy, peers, zones, barred }) {
+export function showHealth({ cloud, healthy, peers, zones, barred, problems }) {
   lastAnswer = new Date();
   say(byId("cloud"), `cloud ${cloud}`);
   if (healthy) return announce("good", "Healthy");
   const shutOut = peers.filter((peer) => isBarred(peer, barred)).length;
   const down = peers.filter((peer) => !peer.up && !isBarred(peer, barred)).length;
   const [lost, unsettled] = ["bad", "warn"].map((tone) => zones.filter((zone) => zoneHealth(zone)[0] === tone).length);
+  const short = problems.filter((problem) => problem.kind === "copies").length;
+  const others = problems.filter((problem) => problem.kind !== "copies");
   const faults = [
     down && `${counted(down, "peer")} down.`,
     shutOut && `${counted(shutOut, "peer")} barred.`,
     lost && `${counted(lost, "zone")} without a majority: calls that need one wait, then fail.`,
     unsettled && `${counted(unsettled, "zone")} with replicas out of step or moving.`,
+    short && `${counted(short, "zone")} with too few copies.`,
+    ...others.slice(0, PROBLEMS_SHOWN).map(({ message }) => `\n${message[0].toUpperCase()}${message.slice(1)}.`),
+    others.length > PROBLEMS_SHOWN && `\nThe status lists ${counted(others.length - PROBLEMS_SHOWN, "more problem")}.`,
   ];
-  const detail = faults.filter(Boolean).join(" ") || "Zones are moving between peers.";
+  const detail = faults.filter(Boolean).join(" ").trim() || "Zones are moving between peers.";
   announce(lost ? "bad" : "warn", lost ? "Partly unavailable" : "Degraded", detail);
 }
 

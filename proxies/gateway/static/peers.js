@@ -5,23 +5,27 @@ import { byId, element, show, span, table } from "./dom.js";
 import { zoneHealth } from "./health.js";
 import { whole } from "./words.js";
 
-export function showPeers({ peers, zones, barred }) {
+const PROBLEM_WORDS = { link: "broken link", clock: "clock off", disk: "disk full", task: "task failing" };
+
+export function showPeers({ peers, zones, barred, problems }) {
   const up = peers.filter((peer) => peer.up).length;
   const settled = zones.filter((zone) => zone.settled).length;
   byId("peer-count").textContent = `${up} of ${peers.length} up · ${settled} of ${zones.length} zones settled`;
   const troubledFirst = peers.toSorted((one, other) => one.up - other.up);
-  const rows = troubledFirst.map((peer) => row(peer, zones.filter((zone) => zone.replicas.includes(peer.id)), barred));
+  const rows = troubledFirst.map((peer) => row(peer, zones.filter((zone) => zone.replicas.includes(peer.id)), barred, problems));
   show(byId("peer-table"), table(["Peer", "Address", "State", "Replicas", "Quads held"], rows, ["Quads held"]));
 }
 
-function peerHealth(peer, barred) {
+function peerHealth(peer, barred, problems) {
   if (isBarred(peer, barred)) return ["bad", "barred"];
   if (!peer.up) return ["bad", "down"];
+  const problem = problems.find(({ kind, peers }) => kind in PROBLEM_WORDS && peers.includes(peer.id));
+  if (problem) return ["warn", PROBLEM_WORDS[problem.kind]];
   return peer.leaving ? ["warn", "leaving"] : ["good", "up"];
 }
 
-function row(peer, held, barred) {
-  const [tone, state] = peerHealth(peer, barred);
+function row(peer, held, barred, problems) {
+  const [tone, state] = peerHealth(peer, barred, problems);
   const isKnown = peer.up && held.every((zone) => zone.quads !== null);
   return [
     span("mono", peer.id),

@@ -16,7 +16,7 @@ NO_PROBES = '{"audit": {"use": "off"}}'
 
 
 @simulated
-async def test_what_was_deleted_leaves_only_its_graphs_counter(world):
+async def test_what_was_deleted_leaves_only_its_graphs_counter_and_author(world):
     await world.start_cloud(3, Settings(history_s=10, mailbox_s=10, control=NO_PROBES))
     async with world.session() as session:
         client = Client(session)
@@ -27,7 +27,7 @@ async def test_what_was_deleted_leaves_only_its_graphs_counter(world):
         await trio.sleep(30)
         for table in "quads", "changes", "terms", "history", "mail":
             assert await stored_rows(world, table) == 0, table
-        assert await stored_rows(world, "headers") == 3
+        assert await stored_rows(world, "headers") == 3 * 2
         await client.publish([1], graph="<urn:extended>")
         assert await client.quads() == readings([1], "<urn:extended>")
 
@@ -58,7 +58,7 @@ async def test_events_expire_by_source_or_graph_prefix_once_unchanged_for_long(w
 
 @simulated
 async def test_a_bridged_unnamed_source_is_heard_again_after_its_history_has_gone(world):
-    await world.start_cloud(1, Settings(history_s=600, control=NO_PROBES))
+    await world.start_cloud(2, Settings(history_s=600, control=NO_PROBES))
     stream = stream_of("plant", "~1")
     async with world.session() as session:
         client = Client(session)
@@ -71,9 +71,10 @@ async def test_a_bridged_unnamed_source_is_heard_again_after_its_history_has_gon
         await client.subscribe(name="all")
         await forward(1)
         await client.publish([2], None)
-        world.machines[0].skew_s = 7200
+        for machine in world.machines:
+            machine.skew_s = 7200
         await trio.sleep(70)
-        assert await stored_rows(world, "sources") == 1
+        assert await stored_rows(world, "sources") == 2
         await forward(3)
         assert await client.offsets() == {"all": 3}
 

@@ -1,0 +1,144 @@
+"""The cloud's status: its zones and peers, and whatever is wrong with them.
+
+Each peer knows its own troubles and is asked for them. Nothing is stored, so a problem is gone from
+the status as soon as it is mended.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import UnavailableError
+from eventcloud.peers.access.graphs import Prefixes, prefixes_of
+from eventcloud.peers.access.rights import is_operator
+from eventcloud.peers.clock import CloudClock
+from eventcloud.peers.commands import CountZone
+from eventcloud.peers.control.load import Loads
+from eventcloud.peers.overlay.cargo import region
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.zones.replicas import Replicas
+from eventcloud.peers.zones.tenure import Tenure
+from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.space.boxes import Box
+from eventcloud.wire.cloud import PeerId, Settings
+from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.load import LoadReport
+from eventcloud.wire.requests import CloudStatus, Problem, ZoneStatus
+from eventcloud.wire.tokens import Grant
+from eventcloud.wire.waiting import task_group
+
+_PROBE_S = 1.5
+
+
+class PeerHealth(Message, frozen=True):
+    load: LoadReport | None
+    clock_offset_s: float
+    problems: list[Problem]
+
+
+class AskHealth(Request[PeerHealth], frozen=True):
+    pass
+
+
+async def own_health(
+    router: Router, replicas: Replicas, loads: Loads, clock: CloudClock, _: AskHealth
+) -> PeerHealth:
+    directory = router.directory
+    problems = [Problem("clock", text, (peer,)) for peer, text in clock.complaints().items()]
+    for peer in router.links.broken():
+        ends = sorted([directory.me.id, peer])
+        one, other = (directory.peers.get(each, each) for each in ends)
+        text = f"the link between {one} and {other} is broken; other peers relay for it"
+        problems.append(Problem("link", text, tuple(ends)))
+    for tenure in (each.office for each in replicas.all() if isinstance(each.office, Tenure)):
+        for failure in tenure.failures.lasting():
+            text = f"on {directory.me}, zone {tenure.zone.id} keeps failing in {failure}"
+            problems.append(Problem("task", text, (directory.me.id,), tenure.zone.id))
+    return PeerHealth(loads.mine(), clock.offset_s, problems)
+
+
+async def status(router: Router, cloud: str, grant: Grant | None = None) -> CloudStatus:
+    zones = await survey(router)
+    known = dict(router.directory.peers)
+    up = await _probe(router, list(known))
+    named = {peer for each in zones for peer in each.zone.peers}
+    peers = [(known[peer], peer in up) for peer in known if peer in named or peer in up]
+    peers.sort(key=lambda each: each[0].address)
+
+    homes, settings = [each.zone.home for each in zones], router.directory.settings
+    enough = min(settings.replicas, len(peers))
+    needed = {peer for each in zones for peer in each.zone.members if peer not in each.resting}
+    settled = all(each.settled and len(each.zone.replicas) == enough for each in zones) and all(
+        (is_up or peer.id not in needed) and not peer.leaving and homes.count(peer.id) == 1
+        for peer, is_up in peers
+    )
+    problems = [*_missing_copies(zones, up, settings), *_peers_problems(up)]
+    loads = tuple(health.load for health in up.values() if health.load)
+
+    if not is_operator(grant):  # expiry rules and errors name graphs and sources
+        zones = [replace(z, settings=replace(z.settings, expiry=(), revoked="")) for z in zones]
+        problems = list(map(_without_cause, problems))
+    if prefixes := prefixes_of(grant):  # loads count every graph's quads
+        zones, loads = await _counted_under(router, zones, prefixes), ()
+    barred = tuple(router.directory.barred.values())
+    offsets_s = {peer: health.clock_offset_s for peer, health in up.items()}
+    return CloudStatus(cloud, settled, zones, peers, loads, barred, tuple(problems), offsets_s)
+
+
+def _missing_copies(
+    zones: list[ZoneStatus], up: dict[PeerId, PeerHealth], settings: Settings
+) -> Iterator[Problem]:
+    """A cloud that has never had the peers for `replicas` copies is small, not degraded."""
+    wanted = min(settings.replicas, settings.most_copies)
+    for zone in (each.zone for each in zones):
+        if (copies := sum(peer in up for peer in zone.replicas)) < wanted:
+            away = tuple(peer for peer in zone.replicas if peer not in up)
+            advice = "" if away else "; add peers, or lower the replicas setting"
+            text = f"zone {zone.id} has {copies} of its {wanted} copies{advice}"
+            yield Problem("copies", text, away, zone.id)
+
+
+def _peers_problems(up: dict[PeerId, PeerHealth]) -> Iterator[Problem]:
+    """A link has two ends and a clock has several witnesses, and each is told once."""
+    told: set[object] = set()
+    for problem in (problem for peer in sorted(up) for problem in up[peer].problems):
+        key = problem if problem.kind == "task" else (problem.kind, problem.peers)
+        if key not in told:
+            told.add(key)
+            yield problem
+
+
+def _without_cause(problem: Problem) -> Problem:
+    if problem.kind != "task":
+        return problem
+    return replace(problem, message=f"a task of zone {problem.zone} keeps failing")
+
+
+async def _counted_under(
+    router: Router, zones: list[ZoneStatus], prefixes: Prefixes
+) -> list[ZoneStatus]:
+    counts: dict[Box, int] = {}
+    with suppress(UnavailableError):
+        await router.scatter(
+            region(*(each.zone.box for each in zones if each.quads is not None)),
+            lambda *_: CountZone([ANY_QUAD], None, [None], graph_prefixes=prefixes),
+            lambda zone, _, found: counts.update({zone.box: found[0]}),
+        )
+    return [replace(each, quads=counts.get(each.zone.box)) for each in zones]
+
+
+async def _probe(router: Router, peers: list[PeerId]) -> dict[PeerId, PeerHealth]:
+    """Those that are up."""
+    up: dict[PeerId, PeerHealth] = {}
+
+    async def probe(peer: PeerId) -> None:
+        with trio.move_on_after(_PROBE_S), suppress(UnavailableError):
+            up[peer] = await router.links.call(peer, AskHealth())
+
+    async with task_group() as tasks:
+        for peer in peers:
+            tasks.start_soon(probe, peer)
+    return up

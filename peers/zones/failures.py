@@ -1,0 +1,58 @@
+"""What a zone leader's tasks keep failing at.
+
+A task retries until it succeeds, which is right while a zone is out of reach. Any other error may
+never go away by itself, so it is logged, and shown in the status until the task gets past it.
+"""
+
+import logging
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from eventcloud.errors import Error, ScanLostError, UnavailableError
+from eventcloud.wire.cloud import RedirectError, ZoneId
+
+log = logging.getLogger(__name__)
+
+_TRANSIENT = UnavailableError, RedirectError, ScanLostError
+_TRIES_BEFORE_REPORT = 2
+_FIRST_PAUSE_S = 0.2
+_LONGEST_PAUSE_S = 5.0
+
+
+@dataclass
+class _Failure:
+    text: str
+    tries: int = 0
+
+
+class Failures:
+    def __init__(self, zone: ZoneId) -> None:
+        self._zone = zone
+        self._current: dict[Hashable, _Failure] = {}
+
+    def note(self, task: Hashable, error: Exception) -> float:
+        """Takes the function that failed. Returns how long to wait before the next try."""
+        if isinstance(error, _TRANSIENT):
+            log.debug("zone %s will try again: %r", self._zone, error)
+            return _FIRST_PAUSE_S
+        is_bug = not isinstance(error, Error)
+        text = f"{_name_of(task)}: {repr(error) if is_bug else error}"
+        failure = self._current.setdefault(task, _Failure(text))
+        failure.text, failure.tries = text, failure.tries + 1
+        if is_bug and failure.tries == 1:
+            log.error("zone %s failed in %s", self._zone, text, exc_info=error)
+        elif not is_bug and failure.tries == _TRIES_BEFORE_REPORT:
+            log.warning("zone %s keeps failing in %s", self._zone, text)
+        return min(_FIRST_PAUSE_S * failure.tries**2, _LONGEST_PAUSE_S)
+
+    def clear(self, task: Hashable) -> None:
+        self._current.pop(task, None)
+
+    def lasting(self) -> list[str]:
+        found = (each for each in self._current.values() if each.tries >= _TRIES_BEFORE_REPORT)
+        return sorted({each.text for each in found})
+
+
+def _name_of(task: object) -> str:
+    function = getattr(task, "func", task)  # that of a partial
+    return str(getattr(function, "__qualname__", function)).partition(".<locals>")[0]
