@@ -30,6 +30,11 @@ class Box(Struct, frozen=True, array_like=True):
     def volume(self) -> int:
         return prod(self.high[axis] - self.low[axis] for axis in AXES)
 
+    @property
+    def centre(self) -> Point:
+        s, p, o, g = ((self.low[axis] + self.high[axis]) // 2 for axis in AXES)
+        return s, p, o, g
+
     def contains(self, point: Point) -> bool:
         low, high = self.low, self.high
         return (

@@ -33,6 +33,8 @@ Target: TypeAlias = tuple[ZoneId, int]
 
 DIAL_TIMEOUT_S = 3.0
 _SILENCE_S = 4
+_WORRYING_SILENCE_S = 2
+"""By then a ping has gone unanswered for a second."""
 _MAX_STRANGERS = 512
 _MAX_SERVED_CALLS = 10_000
 _MAX_DROPPABLE_BYTES = 32 * MIB
@@ -93,12 +95,15 @@ class Connection:
         """What the caller's token allows. None is everything: no keys, or a peer certificate."""
         self._closed = trio.Event()
         self.heard_at = trio.current_time()
+        self.on_silence: Callable[[], None] = lambda: None
+        """Called each second that it `is_silent`."""
+        self._silent_s = 0
         self._stream = stream
         self._reader = reader
         self._writer = FrameWriter()
         self._queued = Signal()
         self._scope = trio.CancelScope()
-        self._call_ids = count()
+        self._call_ids = count(1)
         self._calls: dict[int, _Call] = {}
         self._served: dict[int, trio.CancelScope] = {}
         self._told_since_heard = False
@@ -107,14 +112,42 @@ class Connection:
     def closed(self) -> bool:
         return self._closed.is_set()
 
+    @property
+    def is_silent(self) -> bool:
+        """Whether the other side has owed a sign of life for a while, though not yet too long."""
+        return self._silent_s >= _WORRYING_SILENCE_S
+
+    @property
+    def is_congested(self) -> bool:
+        """Whether small messages pile up. They overtake large ones, so those do not count."""
+        return self._writer.quick_bytes >= _MAX_DROPPABLE_BYTES
+
+    @property
+    def idle_s(self) -> float:
+        return 0.0 if self._calls or self._served else trio.current_time() - self.heard_at
+
     async def wait_closed(self) -> None:
         await self._closed.wait()
 
     async def call(self, request: Request[Reply], target: Target | None = None) -> Reply:
+        name = type(request).__name__
+        answer = await self._ask(_Envelope(_Kind.CALL, next(self._call_ids), name, request, target))
+        if answer.kind is _Kind.FAILURE:
+            raise _error_from(answer)
+        return cast(Reply, from_plain(answer.body, request.reply_type))
+
+    async def ping(self) -> float:
+        """Returns how long the round trip took."""
+        asked_at = trio.current_time()
+        await self._ask(_Envelope(_Kind.PING, next(self._call_ids)))
+        return trio.current_time() - asked_at
+
+    async def _ask(self, question: _Envelope) -> _Envelope:
         if self.closed:
+            await trio.lowlevel.checkpoint()
             raise ConnectionLostError("the connection was lost")
-        call_id, call = next(self._call_ids), _Call()
-        self._send(_Envelope(_Kind.CALL, call_id, type(request).__name__, request, target))
+        call_id, call = question.call, _Call()
+        self._send(question)
         self._calls[call_id] = call
         try:
             await call.settled.wait()
@@ -124,15 +157,17 @@ class Connection:
                 self._send(_Envelope(_Kind.CANCEL, call_id))
         if call.answer is None:
             raise ConnectionLostError("the connection was lost")
-        if call.answer.kind is _Kind.FAILURE:
-            raise _error_from(call.answer)
-        return cast(Reply, from_plain(call.answer.body, request.reply_type))
+        return call.answer
 
     def tell(self, message: Request[None], *, bulk: bool = False) -> None:
         """Sends without waiting. The message is dropped if the other side is far behind."""
         if self._writer.queued_bytes < _MAX_DROPPABLE_BYTES:
-            self._told_since_heard = True
-            self._send(_Envelope(_Kind.TELL, 0, type(message).__name__, message), bulk=bulk)
+            self.tell_surely(message, bulk=bulk)
+
+    def tell_surely(self, message: Request[None], *, bulk: bool = False) -> None:
+        """Drops nothing, so the caller must mind `is_congested`."""
+        self._told_since_heard = True
+        self._send(_Envelope(_Kind.TELL, 0, type(message).__name__, message), bulk=bulk)
 
     def close(self) -> None:
         self._closed.set()
@@ -174,15 +209,15 @@ class Connection:
 
     async def _watch(self) -> None:
         # Counting naps, not reading the clock, forgives the other side for our own stalls.
-        silent_s = 0
-        while silent_s < _SILENCE_S:
+        while self._silent_s < _SILENCE_S:
             heard_at = self.heard_at
             await nap(1)
-            if self.heard_at == heard_at and (self._calls or self._told_since_heard or silent_s):
-                silent_s += 1
+            is_owed = self._calls or self._told_since_heard or self._silent_s
+            if self.heard_at == heard_at and is_owed:
+                self._silent_s += 1
                 self._send(_Envelope(_Kind.PING))
-            else:
-                silent_s = 0
+                if self.is_silent:
+                    self.on_silence()
         self.close()
 
     async def _read(self, handler: Handler, tasks: trio.Nursery) -> None:
@@ -193,7 +228,7 @@ class Connection:
             if not data:
                 return
             self.heard_at = trio.current_time()
-            self._told_since_heard = False
+            self._told_since_heard, self._silent_s = False, 0
             self._reader.feed(data)
 
     def _dispatch(self, envelope: _Envelope, handler: Handler, tasks: trio.Nursery) -> None:
@@ -207,13 +242,13 @@ class Connection:
             case _Kind.CALL:
                 self._served[envelope.call] = trio.CancelScope()
                 tasks.start_soon(self._serve, envelope, handler)
-            case _Kind.REPLY | _Kind.FAILURE if envelope.call in self._calls:
+            case _Kind.REPLY | _Kind.FAILURE | _Kind.PONG if envelope.call in self._calls:
                 self._calls[envelope.call].answer = envelope
                 self._calls[envelope.call].settled.set()
             case _Kind.CANCEL if envelope.call in self._served:
                 self._served[envelope.call].cancel()
             case _Kind.PING:
-                self._send(_Envelope(_Kind.PONG))
+                self._send(_Envelope(_Kind.PONG, envelope.call))
 
     async def _serve(self, call: _Envelope, handler: Handler) -> None:
         try:
@@ -267,6 +302,13 @@ async def call_once(network: Network, address: str, request: Request[Reply]) -> 
         return await connection.call(request)
 
 
+async def greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
+    """Shakes hands over a stream that is already open. The caller must `run` the connection."""
+    with trio.move_on_after(DIAL_TIMEOUT_S):
+        return await _greet(stream, hello)
+    raise ConnectionLostError(f"no answer within {DIAL_TIMEOUT_S:g} s")
+
+
 async def _greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
     try:
         grant = await stream.admit() if isinstance(stream, Caller) else None
@@ -290,7 +332,7 @@ async def accept_all(
     """
     strangers: dict[trio.abc.Stream, trio.CancelScope] = {}
 
-    async def greet(stream: trio.abc.Stream) -> Connection | None:
+    async def admit(stream: trio.abc.Stream) -> Connection | None:
         if len(strangers) >= _MAX_STRANGERS:
             strangers.pop(next(iter(strangers))).cancel()
         try:
@@ -305,7 +347,7 @@ async def accept_all(
         return None
 
     async def welcome(stream: trio.abc.Stream) -> None:
-        if connection := await greet(stream):
+        if connection := await admit(stream):
             await serve(connection)
 
     async with listener, task_group() as tasks:

@@ -24,7 +24,7 @@ class FrameWriter:
     def __init__(self) -> None:
         self._quick: list[bytes] = []
         self._bulk: deque[memoryview] = deque()
-        self.queued_bytes = 0
+        self.queued_bytes = self.quick_bytes = 0
 
     def put(self, message: bytes, *, bulk: bool = False) -> None:
         if len(message) > MAX_MESSAGE_BYTES:
@@ -34,11 +34,13 @@ class FrameWriter:
             self._bulk.append(memoryview(message))
         else:
             self._quick.append(message)
+            self.quick_bytes += len(message)
 
     def take(self) -> bytes:
         """The next bytes to send: all quick messages, then at most a frame's worth of bulk."""
         frames: list[tuple[int, bytes | memoryview]] = [(_QUICK, body) for body in self._quick]
         self._quick.clear()
+        self.quick_bytes = 0
         room = MAX_FRAME_BYTES
         while self._bulk and room:
             body = self._bulk.popleft()

@@ -6,12 +6,13 @@ the one that has gone unused for longest.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
 from eventcloud.peers.overlay.zone_index import ZoneIndex
 from eventcloud.space.boxes import Box, uncovered
+from eventcloud.space.greedy import distance_squared
 from eventcloud.space.points import Point
 from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.verdicts import Verdict
@@ -27,6 +28,8 @@ class Directory:
         self.peers: dict[PeerId, PeerInfo] = {me.id: me}
         self.keys: dict[PeerId, bytes] = {me.id: me.key}
         """The first that each peer was seen with, so that hearsay cannot replace it."""
+        self.places: dict[PeerId, Point] = {}
+        """For each peer, a point in a zone that it holds. Circuits to it head there."""
         self.barred: dict[PeerId, Verdict] = {}
         self.zones: dict[ZoneId, ZoneInfo] = {}
         self.hosted: dict[ZoneId, ZoneInfo] = {}
@@ -37,6 +40,7 @@ class Directory:
         self._max_shortcuts = max_shortcuts
         self._index = ZoneIndex()
         self._shortcuts: OrderedDict[ZoneId, None] = OrderedDict()
+        self._neighbours: set[PeerId] | None = None
 
     def find(self, point: Point) -> ZoneInfo | None:
         zone = self._index.at(point)
@@ -50,6 +54,23 @@ class Directory:
     def nearby(self) -> list[ZoneInfo]:
         """The hosted zones and their neighbours."""
         return [zone for zone in self.zones.values() if zone.id not in self._shortcuts]
+
+    def towards(self, point: Point) -> list[ZoneInfo]:
+        """All the known zones, the nearest to the point first."""
+        return sorted(self.zones.values(), key=lambda zone: distance_squared(zone.box, point))
+
+    def is_neighbour(self, peer: PeerId) -> bool:
+        """Whether a hosted zone, or one beside it, names the peer."""
+        if self._neighbours is None:
+            zones = *self.nearby(), *self.hosted.values()
+            self._neighbours = {each for zone in zones for each in zone.peers}
+        return peer in self._neighbours
+
+    def is_far(self, peer: PeerId) -> bool:
+        """Whether to reach it through neighbours, because shortcuts are off."""
+        if self._max_shortcuts or not self.hosted:
+            return False
+        return peer in self.places and not self.is_neighbour(peer)
 
     def holes(self) -> list[Box]:
         """Where a hosted zone has a neighbour that is not known."""
@@ -112,6 +133,7 @@ class Directory:
         named = {self.me.id, *(peer for zone in self.zones.values() for peer in zone.peers)}
         self.peers = {id_: peer for id_, peer in self.peers.items() if id_ in named or unless(id_)}
         self.keys = {id_: key for id_, key in self.keys.items() if id_ in self.peers}
+        self.places = {id_: place for id_, place in self.places.items() if id_ in self.peers}
 
     def _learn_zone(self, zone: ZoneInfo) -> None:
         known = self.zones.get(zone.id)
@@ -125,6 +147,10 @@ class Directory:
                 self._drop(rival)
         if known:
             self._index.remove(known)
+        centre = zone.box.centre
+        for peer in zone.peers:
+            if peer == zone.home or peer not in self.places:
+                self.places[peer] = centre
         if self._max_shortcuts or known or self._is_nearby(zone.box):
             self.zones[zone.id] = zone
             self._index.add(zone)
@@ -137,6 +163,7 @@ class Directory:
         del self.zones[zone.id]
         self._shortcuts.pop(zone.id, None)
         self._index.remove(zone)
+        self._neighbours = None
 
     def _sort_out(self, zones: Iterable[ZoneInfo]) -> None:
         """Notes which of them are mere shortcuts, and keeps those within their bound."""
@@ -153,4 +180,13 @@ class Directory:
 
     def _note_change(self) -> None:
         self.revision += 1
+        self._neighbours = None
         self.changed.notify()
+
+
+def peers_of(zones: Iterable[ZoneInfo]) -> Iterator[PeerId]:
+    """Each zone's owner, then its replicas. May name a peer more than once."""
+    for zone in zones:
+        if zone.owner:
+            yield zone.owner
+        yield from zone.replicas

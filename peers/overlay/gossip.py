@@ -26,6 +26,7 @@ class Rumours(Request[None], frozen=True):
     wants_answer: bool
     stamp: Stamp | None = None
     barred: tuple[PeerId, ...] = ()
+    unreached: tuple[PeerId, ...] = ()
 
 
 class Pronounce(Request[None], frozen=True):
@@ -39,6 +40,7 @@ class Gossip:
         self._links = router.links
         self._random = random
         self._revision = -1
+        self._unreached: tuple[PeerId, ...] = ()
         self._news = News([], [])
         self._told: dict[PeerId, tuple[News, float]] = {}
         """What each peer has been told, and when it was last told all of it."""
@@ -47,6 +49,8 @@ class Gossip:
 
     def hear(self, sender: PeerId, rumours: Rumours) -> None:
         self._router.gauges.hear(sender, rumours.stamp)
+        delay_s = self._router.gauges.quality(sender).delay_s
+        self._links.note_gossip(sender, delay_s, rumours.unreached)
         self._directory.learn(rumours.news)
         self._directory.learn_settings(rumours.settings)
         for peer, verdict in self._directory.barred.items():
@@ -87,13 +91,17 @@ class Gossip:
         if strangers := [peer for peer in directory.peers if peer not in contacts]:
             contacts[self._random.choice(strangers)] = None
         del contacts[directory.me.id]
+        self._unreached = self._links.unreached()
         for peer in contacts:
             self._tell(peer, wants_answer=True)
 
     def _tell(self, peer: PeerId, *, wants_answer: bool) -> None:
         stamp = self._router.gauges.stamp_for(peer, wants_answer=wants_answer)
         settings, barred = self._directory.settings, tuple(self._directory.barred)
-        self._links.tell(peer, Rumours(self._news_for(peer), settings, wants_answer, stamp, barred))
+        news = self._news_for(peer)
+        self._links.tell(
+            peer, Rumours(news, settings, wants_answer, stamp, barred, self._unreached)
+        )
 
     def _news_for(self, peer: PeerId) -> News:
         """Mostly just what has changed. Repeating it all would be most of an idle peer's work."""

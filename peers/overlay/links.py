@@ -1,45 +1,34 @@
-"""Connections to other peers, by id, dialled when first needed. A peer may also call itself.
+"""Calls and messages to other peers, by id, over whichever way works. A peer may also call itself.
 
-One that is barred has no link: it is down for good, whatever it sends.
+One that is barred has no link: it is down for good, whatever it sends and whoever relays it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from random import Random
 from typing import Any, Protocol, cast
 
 import trio
 
+from eventcloud.errors import Error
+from eventcloud.peers.overlay.circuits import Chunk, Circuit
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.wire.cloud import PeerId, PeerInfo
+from eventcloud.peers.overlay.link import Link
+from eventcloud.peers.overlay.relay import OpenCircuit, Opening, Relay
+from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.codec import Reply, Request
-from eventcloud.wire.connection import Connection, Handler, Target, dial
-from eventcloud.wire.handshake import ConnectionLostError, Hello
+from eventcloud.wire.connection import Connection, Handler, Target, greet
+from eventcloud.wire.handshake import Hello
 from eventcloud.wire.transport import Network
 
-_REDIAL_AFTER_S = 0.3
 _UP_WITHIN_S = 3.5
-_MAX_WAITING_MESSAGES = 32
+_RELAY_REDIALS_AFTER_S = 5.0
 
 
 class PeerHandler(Handler, Protocol):
     async def answer_peer(self, request: Request[Any], target: Target | None) -> object: ...
 
     def hear_peer(self, sender: PeerId, message: Request[Any]) -> None: ...
-
-
-class _Link:
-    def __init__(self) -> None:
-        self.connections: list[Connection] = []
-        """If both sides dialled at once there are two, and both sides prefer the same one."""
-        self.dialling: trio.Event | None = None
-        self.waiting: list[tuple[Request[None], bool]] = []
-        self.failed_at: float | None = None
-        self.is_broken = False
-        self.used_at = self.heard_at = trio.current_time()
-
-    @property
-    def silence_s(self) -> float:
-        return trio.current_time() - max([self.heard_at, *(c.heard_at for c in self.connections)])
 
 
 class Links:
@@ -50,54 +39,53 @@ class Links:
         network: Network,
         tasks: trio.Nursery,
         handler: PeerHandler,
-        secret: bytes = b"",
-        random: Random | None = None,
+        secret: bytes,
+        random: Random,
     ) -> None:
         self.on_lost: Callable[[PeerId], None] = lambda _: None
+        """Told when one-way messages to or from a peer may have been lost."""
+        self.directory = directory
+        self.network = network
+        self.tasks = tasks
+        self.relay = Relay(cloud, secret, directory, self, random)
         self._cloud = cloud
-        self._directory = directory
-        self._network = network
-        self._tasks = tasks
         self._handler = handler
-        self._links: dict[PeerId, _Link] = {}
+        self._links: dict[PeerId, Link] = {}
+        self._unreached_by: dict[PeerId, tuple[Collection[PeerId], float]] = {}
+        """Whom each peer has sought in vain, and when it said so."""
 
     def hello(self, seeks: PeerId = "") -> Hello:
-        return Hello("peer", self._cloud, self._directory.me, seeks=seeks)
+        return Hello("peer", self._cloud, self.directory.me, seeks=seeks)
 
     async def call(
         self, peer: PeerId, request: Request[Reply], target: Target | None = None
     ) -> Reply:
-        if peer == self._directory.me.id:
+        if peer == self.directory.me.id:
             return cast(Reply, await self._handler.answer_peer(request, target))
-        link = self._use(peer)
-        if not link.connections and link.dialling is not None:
-            await link.dialling.wait()
-        if not link.connections:
-            await trio.lowlevel.checkpoint()
-            raise ConnectionLostError(f"peer {peer} cannot be reached")
-        return await link.connections[0].call(request, target)
+        return await (await self._link(peer).connection()).call(request, target)
 
     def tell(self, peer: PeerId, message: Request[None], *, bulk: bool = False) -> None:
-        if peer == self._directory.me.id:
+        if peer == self.directory.me.id:
             self._handler.hear_peer(peer, message)
-            return
-        link = self._use(peer)
-        if link.connections:
-            link.connections[0].tell(message, bulk=bulk)
-        elif link.dialling is not None and len(link.waiting) < _MAX_WAITING_MESSAGES:
-            link.waiting.append((message, bulk))
+        else:
+            self._link(peer).tell(message, bulk)
+
+    def _link(self, peer: PeerId) -> Link:
+        return self._links.get(peer) or self._links.setdefault(peer, Link(peer, self))
+
+    # What is known of the other peers
 
     def is_up(self, peer: PeerId) -> bool:
         link = self._links.get(peer)
         if link is None:
-            return peer == self._directory.me.id
-        return bool(link.connections) and link.silence_s < _UP_WITHIN_S
+            return peer == self.directory.me.id
+        return bool(link.direct or link.relayed) and link.silence_s < _UP_WITHIN_S
 
     def is_suspect(self, peer: PeerId) -> bool:
         """Whether the last try to reach it failed."""
         link = self._links.get(peer)
-        has_failed = link is not None and not link.connections and link.failed_at is not None
-        return has_failed or peer in self._directory.barred
+        has_failed = link is not None and link.failed_at is not None and not link.connections
+        return has_failed or peer in self.directory.barred
 
     def silence_s(self, peer: PeerId) -> float:
         """How long it has not been heard from, counting from when it was first wanted."""
@@ -105,76 +93,120 @@ class Links:
         return link.silence_s if link else 0.0
 
     def broken(self) -> list[PeerId]:
-        """The live peers that this one reaches only through others."""
-        return sorted(peer for peer, link in self._links.items() if link.is_broken)
+        """The live peers that this one reaches through others, as the direct link is bad."""
+        links = self._links.items()
+        return sorted(p for p, link in links if link.is_broken and link.relayed and self.is_up(p))
+
+    def unreached(self) -> tuple[PeerId, ...]:
+        """The peers that this one seeks in vain. Others need not ask it the way to them."""
+        return tuple(peer for peer, link in self._links.items() if link.is_unreached)
+
+    def note_gossip(
+        self, peer: PeerId, delay_s: float | None, unreached: Collection[PeerId]
+    ) -> None:
+        if link := self._links.get(peer):
+            self._unreached_by[peer] = unreached, trio.current_time()
+            link.note_delay(delay_s or 0)
+
+    # Connections
 
     def cut(self, peer: PeerId) -> None:
-        for connection in self._links[peer].connections if peer in self._links else ():
-            connection.close()
+        if link := self._links.get(peer):
+            link.close()
 
     def close_idle(self, idle_s: float) -> None:
         for peer, link in list(self._links.items()):
+            link.close_spare_circuits()
             unused = trio.current_time() - link.used_at > idle_s
-            if unused and link.silence_s > idle_s and link.dialling is None:
+            if unused and link.silence_s > idle_s and not (link.is_dialling or link.is_seeking):
                 del self._links[peer]
-                for connection in link.connections:
-                    connection.close()
+                self._unreached_by.pop(peer, None)
+                link.close()
+
+    def is_from(self, connection: Connection, peer: PeerId) -> bool:
+        """Whether the other side is that peer of this cloud, meant to reach this one, and may."""
+        remote, me = connection.remote, self.directory.me.id
+        is_it = remote.cloud == self._cloud and remote.peer is not None and remote.peer.id == peer
+        return (
+            is_it and peer != me and remote.seeks in ("", me) and peer not in self.directory.barred
+        )
 
     async def serve(self, connection: Connection, dialled: bool = False) -> None:
         """Runs a connection until it ends. One to a peer of this cloud becomes a link."""
         peer = connection.remote.peer
-        if peer is None or peer.id in self._directory.barred:
+        if peer is None or peer.id in self.directory.barred:
             await connection.run(self._handler)
-            return
-        remote, me = connection.remote, self._directory.me.id
-        if remote.cloud != self._cloud or peer.id == me or remote.seeks not in ("", me):
+        elif not self.is_from(connection, peer.id):
             await connection.aclose()
-            return
-        self._directory.learn_peer(peer)
-        link = self._links.setdefault(peer.id, _Link())
-        preferred = dialled == (me < peer.id)
-        link.connections.insert(0 if preferred else len(link.connections), connection)
-        link.failed_at = None
-        for message, bulk in link.waiting:
-            connection.tell(message, bulk=bulk)
-        link.waiting.clear()
+        else:
+            self.directory.learn_peer(peer)
+            link = self._link(peer.id)
+            link.add_direct(connection, is_preferred=dialled == (self.directory.me.id < peer.id))
+            await self._run(peer.id, link, connection, self)
+
+    async def serve_circuit(self, connection: Connection, is_detour: bool) -> None:
+        peer = connection.remote.peer
+        assert peer
+        self.directory.learn_peer(peer)
+        link = self._link(peer.id)
+        link.add_relayed(connection, is_detour)
+        await self._run(peer.id, link, connection, self._handler)
+
+    async def _run(
+        self, peer: PeerId, link: Link, connection: Connection, handler: Handler
+    ) -> None:
         try:
-            await connection.run(self._handler)
+            await connection.run(handler)
         finally:
-            link.heard_at = max(link.heard_at, connection.heard_at)
-            link.connections.remove(connection)
-        if not link.connections:
-            link.failed_at = trio.current_time() - _REDIAL_AFTER_S
-            self.on_lost(peer.id)
+            is_loss = link.remove(connection)
+            self.relay.forget(connection)
+        if is_loss:
+            self.on_lost(peer)
 
-    def _use(self, peer: PeerId) -> _Link:
-        link = self._links.get(peer) or self._links.setdefault(peer, _Link())
-        now = link.used_at = trio.current_time()
-        rested = link.failed_at is None or now - link.failed_at >= _REDIAL_AFTER_S
-        if (
-            not link.connections
-            and link.dialling is None
-            and rested
-            and peer in self._directory.peers
-            and peer not in self._directory.barred
-        ):
-            link.dialling = trio.Event()
-            self._tasks.start_soon(self._dial, self._directory.peers[peer], link, link.dialling)
-        return link
+    # What comes over a direct connection is for the relay, or else for the peer
 
-    async def _dial(self, peer: PeerInfo, link: _Link, done: trio.Event) -> None:
-        try:
-            connection = await dial(self._network, peer.address, self.hello(peer.id))
-        except ConnectionLostError:
-            connection = None
-        # Callers run only at our next checkpoint, by when `serve` has listed the connection.
-        link.dialling = None
-        done.set()
-        found = connection and connection.remote.cloud == self._cloud and connection.remote.peer
-        if connection and found and found.id == peer.id and peer.id not in self._directory.barred:
-            await self.serve(connection, dialled=True)
-            return
-        link.failed_at = trio.current_time()
-        link.waiting.clear()
-        if connection:  # somebody else has that address now
-            await connection.aclose()
+    async def answer(
+        self, connection: Connection, request: Request[Any], target: Target | None
+    ) -> object:
+        if isinstance(request, OpenCircuit):
+            return await self.relay.answer(connection, request)
+        return await self._handler.answer(connection, request, target)
+
+    def hear(self, connection: Connection, message: Request[Any]) -> None:
+        if isinstance(message, Chunk):
+            self.relay.hear(connection, message)
+        else:
+            self._handler.hear(connection, message)
+
+    # What the relay needs
+
+    async def direct(self, peer: PeerId) -> Connection:
+        return await self._link(peer).direct_connection()
+
+    def rank(self, peer: PeerId, destination: PeerId) -> int | None:
+        directory, link, now = self.directory, self._links.get(peer), trio.current_time()
+        if peer == directory.me.id or peer in directory.barred or peer not in directory.peers:
+            return None
+        unreached, said_at = self._unreached_by.get(peer, ((), now))
+        if destination in unreached and now - said_at < _UP_WITHIN_S:
+            return None
+        if link and link.is_on_detour:
+            return None
+        if link and link.direct:
+            return None if link.direct[0].is_silent else 2 * directory.is_far(peer)
+        if link and link.failed_at is not None:
+            return 3 if now - link.failed_at > _RELAY_REDIALS_AFTER_S else None
+        return 0 if directory.is_neighbour(peer) and not (link and link.is_dialling) else 2
+
+    def welcome(self, circuit: Circuit, opening: Opening) -> None:
+        self.tasks.start_soon(self._welcome, circuit, opening)
+
+    async def _welcome(self, circuit: Circuit, opening: Opening) -> None:
+        with suppress(Error):
+            connection = await greet(circuit, self.hello(opening.origin))
+            if not self.is_from(connection, opening.origin):
+                await connection.aclose()
+                return
+            if opening.origin_place:
+                self.directory.places.setdefault(opening.origin, opening.origin_place)
+            await self.serve_circuit(connection, opening.is_detour)

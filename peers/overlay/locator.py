@@ -9,7 +9,7 @@ so a lookup forks at the bad link, and not at every peer that waits behind it. O
 pings but sits on the question is passed over too, only later.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from math import inf
@@ -18,7 +18,7 @@ from typing import NamedTuple, Protocol
 import trio
 
 from eventcloud.errors import Error
-from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.directory import Directory, peers_of
 from eventcloud.peers.overlay.gauges import Gauges, Quality
 from eventcloud.peers.overlay.links import Links
 from eventcloud.space.greedy import distance_squared
@@ -163,20 +163,13 @@ class Locator:
         def distance(zone: ZoneInfo) -> int:
             return distance_squared(zone.box, search.point)
 
-        zones = sorted(self._directory.zones.values(), key=distance)
+        zones = self._directory.towards(search.point)
         if steering:
             here = min(map(distance, self._directory.hosted.values()), default=inf)
-            nearer = _peers_of(zone for zone in zones[:_MAX_CHOICES] if distance(zone) < here)
+            nearer = peers_of(zone for zone in zones[:_MAX_CHOICES] if distance(zone) < here)
             usable = (peer for peer in dict.fromkeys(nearer) if self._is_open(search, peer))
             hops = [Hop(peer, self._gauges.quality(peer)) for peer in usable]
             yield from (hop.peer for hop in steering.order(hops))
-        yield from _peers_of(zones)
+        yield from peers_of(zones)
         # A newcomer knows peers before it knows any zone.
         yield from list(self._directory.peers)
-
-
-def _peers_of(zones: Iterable[ZoneInfo]) -> Iterator[PeerId]:
-    for zone in zones:
-        if zone.owner:
-            yield zone.owner
-        yield from zone.replicas

@@ -138,5 +138,11 @@ class _BareLinks:
     def is_suspect(self, _: PeerId) -> bool:
         return False
 
+    def unreached(self) -> tuple[PeerId, ...]:
+        return ()
+
+    def note_gossip(self, *_: object) -> None:
+        pass
+
     def close_idle(self, _: float) -> None:
         pass

@@ -1,0 +1,365 @@
+"""The ways to one other peer: a direct connection, and a circuit through relays.
+
+The direct connection is the fast path. A circuit is sought when a dial fails or lingers, or when
+the connection falls silent or is slow. Only a live peer can answer that search, which is how a
+broken link is told from a dead peer. Traffic then takes the circuit, a *detour*, while both ways
+are pinged, and returns when the direct one does well. Each side decides that for itself.
+
+With shortcuts off, a peer that is no neighbour is *far*: the circuit comes first, and the direct
+connection is the last resort.
+"""
+
+import logging
+from contextlib import suppress
+from math import inf
+from typing import Protocol
+
+import trio
+
+from eventcloud.errors import Error
+from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.relay import MAX_VISITS, Relay
+from eventcloud.wire.cloud import PeerId
+from eventcloud.wire.codec import Request
+from eventcloud.wire.connection import Connection, dial, greet
+from eventcloud.wire.handshake import ConnectionLostError, Hello
+from eventcloud.wire.transport import Network
+from eventcloud.wire.waiting import Signal, background_tasks
+
+log = logging.getLogger(__name__)
+
+_REDIAL_AFTER_S = 0.3
+_SEEK_BESIDE_DIAL_AFTER_S = 0.5
+_MAX_WAITING_MESSAGES = 32
+_IN_USE_S = 5.0
+
+_QUICK_SEARCHES, _QUICK_VISITS = 2, 12
+"""Most failures are crashes, so the first searches are short."""
+_REST_PER_VISIT_S, _LONGEST_REST_S = 0.5, 5.0
+
+_SLOW_S = 0.3
+"""How much longer than two round trips by relay one round trip must take to be slow."""
+_RETHINK_SLOW_AFTER_S = 30.0
+_PROBE_S, _PROBE_EVERY_S, _PROBE_WHILE_USED_S = 1.0, 0.5, 60.0
+_PROBES_TO_BREAK, _PROBES_TO_HEAL = 2, 3
+
+
+class Surroundings(Protocol):
+    directory: Directory
+    network: Network
+    relay: Relay
+    tasks: trio.Nursery
+
+    def hello(self, seeks: PeerId = "") -> Hello: ...
+
+    def is_from(self, connection: Connection, peer: PeerId) -> bool: ...
+
+    async def serve(self, connection: Connection, dialled: bool = False) -> None: ...
+
+    async def serve_circuit(self, connection: Connection, is_detour: bool) -> None: ...
+
+
+class Link:
+    def __init__(self, peer: PeerId, links: Surroundings) -> None:
+        self.direct: list[Connection] = []
+        """If both sides dialled at once there are two, and both sides prefer the same one."""
+        self.relayed: list[Connection] = []
+        self.is_broken = False
+        """The direct way has done badly while a circuit worked."""
+        self.is_on_detour = False
+        self.is_dialling = self.is_seeking = False
+        self.failed_at: float | None = None
+        """When the direct way was last lost, or a dial failed. None once there is one again."""
+        self.used_at = self._heard_at = trio.current_time()
+        self._peer = peer
+        self._links = links
+        self._changed = Signal()
+        self._waiting: list[tuple[Request[None], bool]] = []
+        self._told_at: dict[Connection, float] = {}
+        self._has_failed_dial = False
+        self._failed_searches = 0
+        self._next_search_at = self._rethink_slow_at = -inf
+        self._first_relay: PeerId | None = None
+        self._shunned: PeerId | None = None
+        """The first relay of a circuit that fell silent, which may have been its fault."""
+
+    @property
+    def connections(self) -> list[Connection]:
+        return self.direct + self.relayed
+
+    @property
+    def silence_s(self) -> float:
+        return trio.current_time() - max([self._heard_at, *(c.heard_at for c in self.connections)])
+
+    @property
+    def is_unreached(self) -> bool:
+        """Whether it is wanted, and has been sought in vain more than once."""
+        is_wanted = trio.current_time() - self.used_at < _IN_USE_S
+        return is_wanted and self._failed_searches >= _QUICK_SEARCHES and not self.connections
+
+    # Sending
+
+    async def connection(self) -> Connection:
+        """Waits for a dial, but for no search that has failed before or follows a failed dial."""
+        while not (connection := self._use()):
+            if not self._is_pending():
+                await trio.lowlevel.checkpoint()
+                raise ConnectionLostError(f"peer {self._peer} cannot be reached")
+            await self._changed.wait()
+        return connection
+
+    def tell(self, message: Request[None], bulk: bool) -> None:
+        if connection := self._use():
+            self._told_at[connection] = self.used_at
+            connection.tell(message, bulk=bulk)
+        elif self._is_pending() and len(self._waiting) < _MAX_WAITING_MESSAGES:
+            self._waiting.append((message, bulk))
+
+    async def direct_connection(self) -> Connection:
+        """Seeks no circuit, or each search for a dead peer would start more."""
+        if not self.direct:
+            self._begin_dial()
+            await self._changed.until(lambda: self.direct or not self.is_dialling)
+        if not self.direct:
+            raise ConnectionLostError(f"peer {self._peer} cannot be dialled")
+        return self.direct[0]
+
+    def _use(self) -> Connection | None:
+        """The way to take now, if any. Sets about finding a better one."""
+        self.used_at = trio.current_time()
+        if self._links.directory.is_far(self._peer):
+            if not self.relayed:
+                self._begin_search(is_detour=False)
+                if self._failed_searches and not self.direct:
+                    self._begin_dial()
+        elif self.is_on_detour and self.relayed:
+            pass
+        elif not self.direct:
+            if self._has_failed_dial:
+                self._go_round()
+            self._begin_dial(seek_beside=True)
+        elif self.direct[0].is_silent:
+            self._go_round()
+        return self._chosen()
+
+    def _chosen(self) -> Connection | None:
+        if self.relayed:
+            is_far = self._links.directory.is_far(self._peer)
+            if is_far or self.is_on_detour or not self.direct:
+                return self.relayed[0]
+        return self.direct[0] if self.direct and not self._awaits_circuit() else None
+
+    def _awaits_circuit(self) -> bool:
+        is_first_search = self.is_seeking and not self._failed_searches
+        return is_first_search and self._links.directory.is_far(self._peer)
+
+    def _is_pending(self) -> bool:
+        return self.is_dialling or self._awaits_circuit()
+
+    def _note_change(self) -> None:
+        self._changed.notify()
+        if connection := self._chosen():
+            for message, bulk in self._waiting:
+                connection.tell(message, bulk=bulk)
+        if connection or not self._is_pending():
+            self._waiting.clear()
+
+    # Connections that come and go
+
+    def add_direct(self, connection: Connection, is_preferred: bool) -> None:
+        self.direct.insert(0 if is_preferred else len(self.direct), connection)
+        self.failed_at, self._has_failed_dial = None, False
+        connection.on_silence = self._mind_silence
+        if not self.relayed:
+            self._note_healed()
+        if not self._links.directory.is_far(self._peer):
+            self._failed_searches, self._next_search_at = 0, -inf
+        self._note_change()
+
+    def add_relayed(self, connection: Connection, is_detour: bool) -> None:
+        self.relayed.append(connection)
+        self._failed_searches, self._next_search_at = 0, -inf
+        if is_detour:
+            self._go_round()
+        self._note_change()
+
+    def remove(self, connection: Connection) -> bool:
+        """Returns whether one-way messages may have been lost with it."""
+        now = trio.current_time()
+        self._heard_at = max(self._heard_at, connection.heard_at)
+        if connection in self.relayed and connection.is_silent:
+            self._shunned = self._first_relay
+        (self.direct if connection in self.direct else self.relayed).remove(connection)
+        if not self.connections:
+            self.failed_at = now - _REDIAL_AFTER_S
+        was_in_use = now - self._told_at.pop(connection, -inf) < _IN_USE_S
+        self._note_change()
+        return was_in_use or not self.connections
+
+    def close(self) -> None:
+        for connection in self.connections:
+            connection.close()
+
+    def close_spare_circuits(self) -> None:
+        for connection in self.relayed:
+            if connection is not self._chosen() and connection.idle_s > _IN_USE_S:
+                connection.close()
+
+    # Dialling
+
+    def _begin_dial(self, *, seek_beside: bool = False) -> None:
+        directory = self._links.directory
+        rested = self.failed_at is None or trio.current_time() - self.failed_at >= _REDIAL_AFTER_S
+        is_allowed = self._peer in directory.peers and self._peer not in directory.barred
+        if rested and is_allowed and not self.is_dialling:
+            self.is_dialling = True
+            self._links.tasks.start_soon(
+                self._dial, directory.peers[self._peer].address, seek_beside
+            )
+
+    async def _dial(self, address: str, seek_beside: bool) -> None:
+        async def seek_if_it_lingers() -> None:
+            await trio.sleep(_SEEK_BESIDE_DIAL_AFTER_S)
+            if not self.direct:
+                self._go_round()
+
+        links, connection = self._links, None
+        with suppress(ConnectionLostError):
+            async with background_tasks() as tasks:
+                if seek_beside:
+                    tasks.start_soon(seek_if_it_lingers)
+                connection = await dial(links.network, address, links.hello(self._peer))
+        self.is_dialling = False
+        if connection and links.is_from(connection, self._peer):
+            await links.serve(connection, dialled=True)
+            return
+        if not self.direct:
+            self.failed_at, self._has_failed_dial = trio.current_time(), True
+            if seek_beside:
+                self._go_round()
+        self._note_change()
+        if connection:  # somebody else has that address now
+            await connection.aclose()
+
+    # Finding a circuit
+
+    def note_delay(self, delay_s: float) -> None:
+        """Told the usual round trip. A long one is now and then held against a circuit's."""
+        if delay_s > _SLOW_S and not self.relayed and trio.current_time() > self._rethink_slow_at:
+            self._rethink_slow_at = trio.current_time() + _RETHINK_SLOW_AFTER_S
+            self._begin_search(is_detour=True, slow_s=delay_s)
+
+    def _mind_silence(self) -> None:
+        if self.direct and self.direct[0].is_silent:
+            self._go_round()
+
+    def _go_round(self) -> None:
+        if not self.relayed:
+            self._begin_search(is_detour=True)
+        elif not self.is_on_detour:
+            self.is_on_detour = True
+            self._links.tasks.start_soon(self._watch_detour)
+            for connection in self.direct:
+                if connection.is_silent:
+                    connection.close()  # so that the calls on it are made again
+
+    def _begin_search(self, *, is_detour: bool, slow_s: float = 0) -> None:
+        directory = self._links.directory
+        is_allowed = self._peer in directory.keys and self._peer not in directory.barred
+        if is_allowed and not self.is_seeking and trio.current_time() >= self._next_search_at:
+            self.is_seeking = True
+            self._links.tasks.start_soon(self._seek, is_detour, slow_s)
+
+    async def _seek(self, is_detour: bool, slow_s: float) -> None:
+        links, began, connection = self._links, trio.current_time(), None
+        is_quick = is_detour and self._failed_searches < _QUICK_SEARCHES
+        circuit, visited = await links.relay.open(
+            self._peer,
+            is_detour=is_detour,
+            most_visits=_QUICK_VISITS if is_quick else MAX_VISITS,
+            shunned=self._shunned,
+        )
+        is_needless = is_detour and bool(self.direct) and not self.direct[0].is_silent
+        if circuit and is_needless and slow_s < 2 * (trio.current_time() - began) + _SLOW_S:
+            circuit.close()
+        elif circuit:
+            self._first_relay = visited[0]
+            try:
+                connection = await greet(circuit, links.hello(self._peer))
+            except Error:
+                self._shunned = self._first_relay
+        self.is_seeking = False
+        if connection and links.is_from(connection, self._peer):
+            await links.serve_circuit(connection, is_detour)
+            return
+        if not is_needless and not self.relayed:
+            self._note_failed_search(len(visited))
+        self._note_change()
+        if connection:
+            await connection.aclose()
+
+    def _note_failed_search(self, visits: int) -> None:
+        """The more peers it troubled, the longer the rest."""
+        self._failed_searches += 1
+        if self._failed_searches < _QUICK_SEARCHES:
+            visits = 0
+        else:
+            self.is_broken = False
+        rest_s = min(_REST_PER_VISIT_S * max(1, visits), _LONGEST_REST_S)
+        self._next_search_at = trio.current_time() + rest_s
+        if self._links.directory.is_far(self._peer) and not self.direct:
+            self._begin_dial()
+
+    # Comparing the two ways
+
+    async def _watch_detour(self) -> None:
+        good = bad = 0
+        while self.relayed and good < (_PROBES_TO_HEAL if self.is_broken else 1):
+            if good or bad or trio.current_time() - self.used_at > _PROBE_WHILE_USED_S:
+                await trio.sleep(_PROBE_EVERY_S)
+            if self.relayed and trio.current_time() - self.used_at <= _PROBE_WHILE_USED_S:
+                with suppress(ConnectionLostError):
+                    is_good = await self._is_direct_good(self.relayed[0])
+                    good, bad = (good + 1, 0) if is_good else (0, bad + 1)
+            if bad >= _PROBES_TO_BREAK and not self.is_broken:
+                self.is_broken = True
+                log.warning("the link to %s is broken or slow; other peers relay it", self._name())
+        self.is_on_detour = False
+        if self.direct:
+            self._note_healed()
+
+    async def _is_direct_good(self, relayed: Connection) -> bool:
+        """Raises if the circuit is lost. The peer answers on that, so it is not to blame itself."""
+        trips_s: list[float] = []
+
+        async def ping(connection: Connection) -> None:
+            with suppress(ConnectionLostError):
+                trips_s.append(await connection.ping())
+            waiting.cancel()
+
+        with trio.move_on_after(_PROBE_S), suppress(ConnectionLostError):
+            await self.direct_connection()
+        direct = self.direct[0] if self.direct else None
+        if direct is None:
+            await relayed.ping()
+            return False
+        async with background_tasks() as tasks:
+            waiting = trio.move_on_after(_PROBE_S)
+            tasks.start_soon(ping, direct)
+            relayed_s = await relayed.ping()
+            with waiting:
+                await trio.sleep_forever()
+            if not trips_s:
+                await relayed.ping()
+        if not trips_s:
+            direct.close()
+        return bool(trips_s) and trips_s[0] < 2 * relayed_s + _SLOW_S / 2
+
+    def _note_healed(self) -> None:
+        if self.is_broken:
+            self.is_broken = False
+            log.info("the link to %s has healed", self._name())
+
+    def _name(self) -> str:
+        known = self._links.directory.peers.get(self._peer)
+        return f"peer {self._peer} at {known.address}" if known else f"peer {self._peer}"
