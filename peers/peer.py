@@ -51,6 +51,7 @@ from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
+from eventcloud.peers.storage.log_schema import schema
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.tracker import INTRODUCED_PEERS, ask_trackers, stay_announced
 from eventcloud.peers.zones.replica import Replica
@@ -107,6 +108,7 @@ async def run_peer(
             may_found = config.create and not lost_its_past
             address = config.advertise or address
             identity = await establish_identity(journal, address, config, environment, may_found)
+            identity = replace(identity, me=replace(identity.me, log_schema=len(schema())))
             async with background_tasks() as tasks:
                 peer = Peer(disk, journal, identity, config, environment, tasks)
                 await peer.start(listener)

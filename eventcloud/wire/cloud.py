@@ -38,6 +38,8 @@ class PeerInfo(Message, frozen=True):
     """The Ed25519 public key that its testimony is checked by."""
     certificate: str = ""
     """The id of its TLS certificate, in a cloud with keys."""
+    log_schema: int = 0
+    """Higher for a release that can apply more: see `peers.storage.log_schema`."""
 
     @property
     def host(self) -> str:

@@ -91,6 +91,8 @@ class Steward(Duty):
         }
         box = self.tenure.zone.box
         loads = Counter(peer for zone in directory.zones.values() for peer in zone.members)
+        # What all members understand may have been logged, so a new one must understand it too.
+        logged_schema = min(directory.peers[p].log_schema for p in members if p in directory.peers)
         return Situation(
             membership=membership,
             home=self.tenure.zone.home,
@@ -102,6 +104,7 @@ class Steward(Duty):
                 peer.id
                 for peer in directory.peers.values()
                 if peer.id not in members and not peer.leaving and links.is_up(peer.id)
+                if peer.log_schema >= logged_schema
             ],
             hosts={peer.id: peer.host for peer in directory.peers.values()},
             loads=loads,

@@ -16,6 +16,7 @@ from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.commands import CountZone, ScanZone
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.storage.disk import Result
+from eventcloud.peers.storage.log_schema import novelty_in
 from eventcloud.peers.storage.machine import COMMANDS, READS, is_brief_read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import Logged
@@ -135,12 +136,24 @@ class Tenure:
         """Logs a command. Returns its result once a majority has synced it and it is applied."""
         await self.clock.follow_step()
         self.check_term()
+        self._check_understood(command)
         time_ms = self.environment.now_ms() if time_ms is None else time_ms
         proposal = self.replica.propose(Logged(self.epoch, time_ms, command))
         await proposal.applied.wait()
         if isinstance(proposal.result, Error):
             raise proposal.result
         return cast(Reply, proposal.result)
+
+    def _check_understood(self, command: Request[Any]) -> None:
+        directory = self.router.directory
+        for member in self.replica.log.membership[1].members:
+            peer = directory.peers.get(member)
+            is_older = peer is None or peer.log_schema < directory.me.log_schema
+            if is_older and (novelty := novelty_in(command)):
+                raise UnavailableError(
+                    f"{peer or member} runs an older release, which does not know {novelty!r}; "
+                    "upgrade it first"
+                )
 
     async def confirm(self) -> None:
         """Returns once the tables hold all that was committed before, and nobody has taken over."""
