@@ -53,12 +53,13 @@ from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
 from eventcloud.peers.storage.log_schema import schema
 from eventcloud.peers.storage.tables import ZoneState
-from eventcloud.peers.tracker import INTRODUCED_PEERS, ask_trackers, stay_announced
+from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
+from eventcloud.peers.zones.admission import DiskReport
+from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
 from eventcloud.peers.zones.tenure import Handlers, Tenure
-from eventcloud.space.boxes import WHOLE_SPACE
 from eventcloud.wire.addresses import split_address
 from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId
 from eventcloud.wire.codec import Request
@@ -87,7 +88,6 @@ _DUTIES = (
 )
 _SAVE_AFTER_S = 0.5
 _FAREWELL_S = 0.5
-_ASKING_S = 2.0
 
 
 async def run_peer(
@@ -170,6 +170,7 @@ class Peer:
         self.replicas = Replicas(
             disk, self._groups, self.router, take_office, self._send_snapshots, tasks
         )
+        self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
         self.loads = Loads(self.router, self.replicas, environment, config.capacity)
         self.court = Court(self.cloud, identity.secret, self.router, environment)
@@ -185,11 +186,14 @@ class Peer:
             Locate: self.router.locator.locate,
             Ping: self.router.locator.answer_ping,
             ReadClock: self.clock.answer,
-            AskHealth: partial(own_health, self.router, self.replicas, self.loads, self.clock),
+            AskHealth: partial(
+                own_health, self.router, self.replicas, self._lone, self.loads, self.clock
+            ),
             BeginLeaving: self._begin_leaving,
             LearnSettings: self._learn_settings,
             SampleZone: partial(sample_zone, self.replicas, self.loads),
             **self._snapshots.handlers(),
+            **self._lone.handlers(),
             **recovery.handlers(),
             **self.loads.handlers(),
         }
@@ -203,14 +207,15 @@ class Peer:
         for verdict in self._identity.verdicts:
             directory.bar(verdict)
         self.court.check_standing()
-        await self._ask_after_lone_zones()
-        await self.replicas.load()
+        await self.replicas.load(withhold_lone=True)
         if self._identity.founding:
             await self._found()
-        self._was_here = bool(directory.hosted) and not self._identity.founding
+        self._was_here = self.replicas.has_any and not self._identity.founding
         services: list[Callable[[], Awaitable[None]]] = [
             partial(accept_all, listener, self._links.hello, self._serve),
             self.replicas.run,
+            partial(self.replicas.keep_room, self._journal),
+            self._lone.run,
             self._snapshots.run,
             self._gossip.run,
             self.clock.run,
@@ -248,28 +253,12 @@ class Peer:
         log.info("left the cloud")
         await trio.sleep(_FAREWELL_S)  # for the answer to whoever asked for it
 
-    async def _ask_after_lone_zones(self) -> None:
-        """Nobody's vote would stop a zone with one replica from going on from an old disk."""
-        me, known = self.directory.me.id, self._identity.known.zones
-        corners = (
-            [zone.box.low for zone in known if zone.replicas == (me,)]
-            if known
-            else [WHOLE_SPACE.low]
-        )
-        if not corners or not self._config.trackers or self._identity.me.revision == 1:
-            return
-        with trio.move_on_after(_ASKING_S), suppress(UnavailableError):
-            peers = (await ask_trackers(self._config.trackers, self._environment)).peers
-            self.directory.learn(News([], peers))
-            for corner in corners if peers else ():
-                await self.router.locator.locate(Locate(corner))
-
     async def _send_snapshots(self, replica: Replica) -> None:
         await SnapshotSender(replica, self.router, self._environment).run()
 
     async def _found(self) -> None:
         me = self.directory.me.id
-        if not self.directory.hosted:
+        if not self.replicas.has_any:
             zone = self._environment.new_id(32)
             settings = replace(self._config.settings, revision=(1, me))
             await self.replicas.create(ZoneState(zone, (), 1, me, settings, Membership((me,))))
@@ -339,6 +328,8 @@ class Peer:
                 self._groups.receive(sender, message)
             case Rumours():
                 self._gossip.hear(sender, message)
+            case DiskReport():
+                self.replicas.room.hear(sender, message)
             case Mail():
                 self._entry.relay(message)
             case Attestation():

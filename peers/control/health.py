@@ -19,6 +19,7 @@ from eventcloud.peers.control.load import Loads
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import ANY_QUAD
@@ -44,7 +45,12 @@ class AskHealth(Request[PeerHealth], frozen=True):
 
 
 async def own_health(
-    router: Router, replicas: Replicas, loads: Loads, clock: CloudClock, _: AskHealth
+    router: Router,
+    replicas: Replicas,
+    lone: LoneZones,
+    loads: Loads,
+    clock: CloudClock,
+    _: AskHealth,
 ) -> PeerHealth:
     directory = router.directory
     problems = [Problem("clock", text, (peer,)) for peer, text in clock.complaints().items()]
@@ -53,6 +59,8 @@ async def own_health(
         one, other = (directory.peers.get(each, each) for each in ends)
         text = f"the link between {one} and {other} is broken; other peers relay for it"
         problems.append(Problem("link", text, tuple(ends)))
+    for trouble in filter(None, [replicas.room.problem(), *lone.problems()]):
+        problems.append(Problem("disk", f"{directory.me}: {trouble}", (directory.me.id,)))
     for tenure in (each.office for each in replicas.all() if isinstance(each.office, Tenure)):
         for failure in tenure.failures.lasting():
             text = f"on {directory.me}, zone {tenure.zone.id} keeps failing in {failure}"
@@ -105,7 +113,7 @@ def _peers_problems(up: dict[PeerId, PeerHealth]) -> Iterator[Problem]:
     """A link has two ends and a clock has several witnesses, and each is told once."""
     told: set[object] = set()
     for problem in (problem for peer in sorted(up) for problem in up[peer].problems):
-        key = problem if problem.kind == "task" else (problem.kind, problem.peers)
+        key = (problem.kind, problem.peers) if problem.kind == "clock" else problem
         if key not in told:
             told.add(key)
             yield problem

@@ -134,6 +134,7 @@ class Tenure:
 
     async def commit(self, command: Request[Reply], *, time_ms: int | None = None) -> Reply:
         """Logs a command. Returns its result once a majority has synced it and it is applied."""
+        await self.replica.admit(command)
         await self.clock.follow_step()
         self.check_term()
         self._check_understood(command)

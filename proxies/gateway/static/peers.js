@@ -5,7 +5,7 @@ import { byId, element, show, span, table } from "./dom.js";
 import { zoneHealth } from "./health.js";
 import { whole } from "./words.js";
 
-const PROBLEM_WORDS = { link: "broken link", clock: "clock off", disk: "disk full", task: "task failing" };
+const PROBLEM_WORDS = { link: "broken link", clock: "clock off", disk: "disk trouble", task: "task failing" };
 
 export function showPeers({ peers, zones, barred, problems }) {
   const up = peers.filter((peer) => peer.up).length;
