@@ -37,6 +37,7 @@ spec:
             - --log-format=json
           ports:
             - {name: https, containerPort: 7680}
+          # 503 while this gateway cannot reach a majority of every zone.
           readinessProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 5

@@ -14,7 +14,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from eventcloud.errors import UnavailableError
 from eventcloud.proxies.gateway import (
     console,
     events,
@@ -29,17 +28,16 @@ from eventcloud.proxies.gateway import (
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.gateway.exchange import Explained, Logged
 from eventcloud.proxies.gateway.guard import Guarded
+from eventcloud.proxies.gateway.health import Health
 from eventcloud.proxies.gateway.responses import refusal
 from eventcloud.proxies.gateway.server import serve
-from eventcloud.proxies.gateway.sessions import Gateway, gateway_of
+from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.proxies.gateway.webhooks.delivery import deliver_all
-from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.tls import Keys
 from eventcloud.wire.transport import TcpNetwork
 from eventcloud.wire.waiting import task_group
 
 _FEATURES = console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions
-_HEALTH_PATIENCE_S = 2.0
 
 
 async def run_gateway(
@@ -63,8 +61,9 @@ def _https_context(keys: Path) -> ssl.SSLContext:
 
 
 def _app_of(gateway: Gateway) -> ASGIApp:
+    health = Route("/healthz", Health(gateway).answer)
     app = Starlette(
-        routes=[Route("/healthz", _health), *(r for each in _FEATURES for r in each.ROUTES)],
+        routes=[health, *(r for each in _FEATURES for r in each.ROUTES)],
         middleware=[
             Middleware(Guarded, gateway.config),
             Middleware(
@@ -86,14 +85,3 @@ def _app_of(gateway: Gateway) -> ASGIApp:
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     return refusal(error.status_code, error.detail, error.headers)
-
-
-async def _health(request: Request) -> Response:
-    """Whether a peer answers. It needs no token, so it tells nothing more."""
-    try:
-        with trio.fail_after(_HEALTH_PATIENCE_S):
-            async with gateway_of(request).own_session() as session:
-                await session.call(Introduce())
-    except (trio.TooSlowError, UnavailableError):
-        return refusal(503, "cannot reach the cloud")
-    return Response("ok\n", media_type="text/plain")
