@@ -1,18 +1,23 @@
-"""CloudEvents 1.0 over HTTP, in the binary, structured and batched modes."""
+"""CloudEvents 1.0 over HTTP, in the binary, structured and batched modes, and its handshake."""
 
 import base64
+import re
 from dataclasses import dataclass
 from urllib.parse import unquote
 
 import msgspec
 from starlette.datastructures import Headers
+from starlette.requests import Request
+from starlette.responses import Response
 
 from eventcloud.errors import InputError
 from eventcloud.proxies.gateway.bodies import media_type_of
+from eventcloud.proxies.gateway.config import DNS_NAME
 from eventcloud.rdf.faults import excerpt
 
 _STRUCTURED = "application/cloudevents+json"
 _BATCHED = "application/cloudevents-batch+json"
+_QUOTED = re.compile(r'"((?:[^"\\]|\\.)*+)"')
 
 
 @dataclass(frozen=True)
@@ -57,14 +62,32 @@ def contents_of(headers: Headers, body: bytes) -> list[Content]:
         if not is_binary(headers):
             return [Content(body, content_type)]
         names = "specversion", "id", "source", "type"
-        attributes = {name: _decoded(headers.get(f"ce-{name}", "")) for name in names}
+        attributes = {name: _attribute(headers, f"ce-{name}") for name in names}
         return [Content(body, content_type, _identity(msgspec.convert(attributes, _Event)))]
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"this is not a valid CloudEvent: {error}") from None
 
 
-def _decoded(header: str) -> str:
-    return unquote(header.encode("latin-1").decode(), errors="strict")
+def handshake(request: Request) -> Response:
+    """Answers a sender that asks whether it may deliver here. A delivery still needs its token."""
+    headers = {"allow": "OPTIONS, POST"}
+    if (origin := request.headers.get("webhook-request-origin")) is not None:
+        if not re.fullmatch(DNS_NAME, origin):
+            raise InputError(f"WebHook-Request-Origin is '{excerpt(origin)}', not a DNS name")
+        headers |= {"webhook-allowed-origin": origin, "webhook-allowed-rate": "*"}
+    return Response(headers=headers)
+
+
+def _attribute(headers: Headers, name: str) -> str:
+    """Decodes a header as the HTTP binding says: first its quotes, then one round of percents."""
+    if len(set(headers.getlist(name))) > 1:
+        raise ValueError(f"it has more than one {name}")
+    text = headers.get(name, "").encode("latin-1").decode()
+    if text.startswith('"'):
+        if not (quoted := _QUOTED.fullmatch(text)):
+            raise ValueError(f"its {name} is not one quoted string; write a quote as %22")
+        text = re.sub(r"\\(.)", r"\1", quoted[1])
+    return unquote(text, errors="strict")
 
 
 def _identity(event: _Event) -> tuple[str, str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from eventcloud.errors import InputError
 
 AUTHORITY = r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::[0-9]{1,5})?"
+DNS_NAME = r"[A-Za-z0-9_.-]{1,253}"
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 

@@ -33,7 +33,7 @@ from eventcloud.rdf.terms import iri, is_iri
 from eventcloud.wire.requests import AwaitProgress, Post, Posted, check_name
 
 _MAX_KEY_LENGTH = 1024
-_PARAMETERS = "source", "graph", "base", "context", *tables.PARAMETERS
+_PARAMETERS = "source", "graph", "base", "context", "access_token", *tables.PARAMETERS
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,14 @@ class _Ready:
 
 
 async def _publish(request: Request) -> Response:
+    if request.method == "OPTIONS":
+        return cloudevent.handshake(request)
     content_type = request.headers.get("content-type", "")
     if not cloudevent.has_envelope(content_type) and "template" not in parameters_of(request):
         documents.format_of(content_type)
     preparer = _Preparer(request)
-    async with gateway_of(request).session(request) as session:
+    token = single(parameters_of(request), "access_token")  # as CloudEvents senders may give it
+    async with gateway_of(request).session(request, token=token) as session:
         if preparer.context is not None:  # as plain data, so that it is never a file's name
             preparer.convert = await compile_for_publisher(session, parse(preparer.context))
         body = await body_of(request, session.limits.publication_bytes, "publication_bytes")
@@ -158,4 +161,4 @@ async def _post(session: Session, ready: _Ready) -> Posted:
     return await session.call(Post(ready.source, ready.key, ready.event, ready.digest, *uploaded))
 
 
-ROUTES: list[BaseRoute] = [Route("/events", _publish, methods=["POST"])]
+ROUTES: list[BaseRoute] = [Route("/events", _publish, methods=["OPTIONS", "POST"])]

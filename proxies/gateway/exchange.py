@@ -6,12 +6,13 @@ The log has the path but not the parameters or the headers, where tokens and use
 import logging
 
 import trio
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketDisconnect
 
 from eventcloud.errors import Error
+from eventcloud.proxies.gateway.challenges import challenges_for
 from eventcloud.proxies.gateway.responses import refusal, status_of
 
 log = logging.getLogger("eventcloud.gateway")
@@ -84,5 +85,9 @@ class Explained:
                 cause = "this is a bug in the gateway, whose log says more"
             if has_begun:
                 log.warning("an answer was broken off: %r", cause)
-            else:
-                await refusal(status_of(error), cause)(scope, receive, send)
+                return
+            response = refusal(status_of(error), cause)
+            if response.status_code == 401:
+                for challenge in challenges_for(Headers(scope=scope)):
+                    response.headers.append("www-authenticate", challenge)
+            await response(scope, receive, send)

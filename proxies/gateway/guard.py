@@ -9,7 +9,7 @@ import re
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from eventcloud.proxies.gateway.config import AUTHORITY, GatewayConfig
+from eventcloud.proxies.gateway.config import AUTHORITY, DNS_NAME, GatewayConfig
 from eventcloud.proxies.gateway.responses import refusal
 from eventcloud.rdf.faults import excerpt
 from eventcloud.wire.addresses import is_loopback, split_address
@@ -32,7 +32,7 @@ class Guarded:
         if not self._is_ours(_host_in(authority), scope):
             return f"this gateway does not answer to the Host '{excerpt(authority)}'"
         origin = headers.get("origin")
-        if origin is not None:
+        if origin is not None and not _is_senders_name(origin):
             own = f"{'https' if self._is_secure else 'http'}://{authority}"
             if origin.lower() in (own, *self._origins) or "*" in self._origins:
                 return None
@@ -50,6 +50,11 @@ class Guarded:
         if self._is_secure or not is_loopback(scope["server"][0]):
             return True
         return is_loopback(host) or host == self._listen_host or host in self._hosts
+
+
+def _is_senders_name(origin: str) -> bool:
+    """CloudEvents senders put their DNS name in Origin. A browser puts a URL there, or "null"."""
+    return "." in origin and re.fullmatch(DNS_NAME, origin) is not None
 
 
 def _host_in(authority: str) -> str:

@@ -40,8 +40,6 @@ def status_of(error: BaseException) -> int:
 def refusal(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
     text = f"{cause}\n".encode(errors="backslashreplace")
     response = PlainTextResponse(text, status, headers)
-    if status == 401:
-        response.headers.append("www-authenticate", 'Bearer realm="eventcloud"')
     if status == 503:
         response.headers["retry-after"] = "1"
     return response
