@@ -33,8 +33,9 @@ _CLOSERS = 32
 
 
 class Listener(Opener):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, *, for_webhooks: bool = False) -> None:
         super().__init__(session)
+        self._is_for_webhooks = for_webhooks
         self._reader = session.environment.new_id(64)
         self._inboxes: dict[str, Inbox] = {}
         self._workers: dict[Worker, None] = {}
@@ -192,6 +193,8 @@ class Listener(Opener):
         for parcel in mail.parcels:
             if (inbox := self._inboxes.get(parcel.subscription)) and inbox.ending is None:
                 with self._lock:
+                    if parcel.has_webhook and not self._is_for_webhooks:
+                        inbox.end("it is now delivered to a webhook", at_once=True)
                     inbox.receive(parcel)
                     self._requeue(inbox)
                 self._supplier.want_mail(inbox)

@@ -68,7 +68,7 @@ class Opener:
         request = Subscribe(
             name, query, mode, since_ms(since), replace, attachment, options=options
         )
-        state = await self._session.call(request)
+        state = await self._session.call(structs.replace(request, to_read=attachment is None))
         gap_s = 1 / max_rate if max_rate else 0
         if options.group:
             return Worker(self._session, self._lock, state, columns, gap_s)

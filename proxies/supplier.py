@@ -76,7 +76,7 @@ class Supplier:
         if new := {inbox.id: offset for inbox, offset in offsets.items() if offset > inbox.acked}:
             # The cloud stops at the mailbox's last offset, so only what has come here is certain.
             certain = {inbox: min(offset, inbox.received) for inbox, offset in offsets.items()}
-            await self._session.call(Acknowledge(new))
+            await self._session.call(Acknowledge(new, by_reader=True))
             for inbox, offset in offsets.items():
                 inbox.acked = max(inbox.acked, certain[inbox])
                 if inbox.to_ack == offset:

@@ -54,5 +54,5 @@ def webhook_json(state: MailboxState) -> dict[str, str]:
         return {}
     shown = {"webhook": webhook.url.partition("?")[0]}
     if webhook.stopped:
-        shown["error"] = "its webhook answered 410 Gone; mail collects until it is PUT again"
+        shown["error"] = "its webhook answered 410 Gone; mail collects until it is given again"
     return shown

@@ -1,11 +1,13 @@
 """GET /subscribe: a subscription as Server-Sent Events.
 
-An event's id is its offset in the mailbox, so any gateway can resume from a Last-Event-ID. Having
-sent something does not prove that it arrived, and acknowledging deletes it: so only the client's
-own Last-Event-ID acknowledges, or the sending of more after it than any network could be holding.
-An id may date from an earlier subscription of that name, so a mailbox records whether it has given
-out any. Nothing is taken from the inbox while a write is under way, so a stalled reader costs
+An event's id names its subscription and its offset, so any gateway can resume from a Last-Event-ID.
+Having sent something does not prove that it arrived, and acknowledging deletes it: so only the
+client's own Last-Event-ID acknowledges, or the sending of more after it than any network could be
+holding. Nothing is taken from the inbox while a write is under way, so a stalled reader costs
 little.
+
+An EventSource reconnects whenever a stream closes, and never after any status but 200. So it is
+told of an outage in a stream, and `end` leaves it an id to which the answer is 204.
 """
 
 import json
@@ -22,22 +24,23 @@ from eventcloud.errors import Error, InputError, MissedError, SubscriptionError,
 from eventcloud.limits import MIB
 from eventcloud.proxies.admin import find_mailbox
 from eventcloud.proxies.gateway.bodies import parameters_of
+from eventcloud.proxies.gateway.event_ids import ENDED, EventId, tag_of
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.streaming import cancel_on_disconnect
-from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
-from eventcloud.proxies.gateway.subscriptions import existing, is_the_same
-from eventcloud.proxies.gateway.webhooks.hook import webhook_of
+from eventcloud.proxies.gateway.subscription_options import Options, parse_options
+from eventcloud.proxies.gateway.subscriptions import existing, is_the_same, refuse_if_hooked
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener, shared_listener
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import Acknowledge, ChangeSettings
+from eventcloud.wire.requests import ChangeSettings, MailboxState
 from eventcloud.wire.waiting import background_tasks
 
 _HEARTBEAT_EVERY_S = 15.0
 _WRITE_BYTES = 64 * 1024
 _IN_FLIGHT_BYTES = 64 * MIB
 _RELEASING_S = 3.0
+_RECONNECT_MS = 1000
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -55,22 +58,36 @@ async def subscribe(request: Request) -> Response:
     if options.query is None and options.name is None:
         raise InputError("give a query, or the name of a durable subscription")
     last_id = request.headers.get("last-event-id")
-    after = parse_offset(last_id, "Last-Event-ID") if last_id else None
+    if last_id == ENDED:
+        return Response(status_code=204, headers={"cache-control": "no-store"})
+    after = EventId.parse(last_id, "Last-Event-ID") if last_id else None
     if request.method == "HEAD":  # must not subscribe
         return Response(media_type="text/event-stream")
-    return _EventStream(options, after)
+    return _EventStream(options, after, "text/event-stream" in request.headers.get("accept", ""))
 
 
 class _EventStream(Response):
     """Answers once the subscription is active, so that any refusal is still a status code."""
 
-    def __init__(self, options: _StreamOptions, after: int | None) -> None:
+    def __init__(self, options: _StreamOptions, after: EventId | None, reconnects: bool) -> None:
         super().__init__()
         self._options = options
         self._after = after
+        self._reconnects = reconnects
+        """Whether the client asked as an EventSource does."""
+        self._has_begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
+        try:
+            await self._stream(Request(scope), receive, send)
+        except UnavailableError as error:
+            if self._has_begun or not self._reconnects:
+                raise
+            text = f"retry: {_RECONNECT_MS}\n{_notice('error', error, self._after)}"
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            await send({"type": "http.response.body", "body": text.encode()})
+
+    async def _stream(self, request: Request, receive: Receive, send: Send) -> None:
         gateway = gateway_of(request)
         async with gateway.session(request) as session:
             listener = shared_listener(session)
@@ -81,24 +98,38 @@ class _EventStream(Response):
                     quota_bytes = (await own.call(ChangeSettings({}))).mailbox_bytes
                 window_bytes = min(window_bytes, quota_bytes // 4)
             listener.listen(inbox)
+            self._has_begun = True
             try:
                 async with background_tasks() as tasks:
                     tasks.start_soon(cancel_on_disconnect, receive, tasks.cancel_scope)
                     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-                    await _Writer(session, inbox, send, window_bytes).run()
+                    await _Writer(session, inbox, send, window_bytes).run(
+                        self._opening(session, inbox)
+                    )
                     await send({"type": "http.response.body"})
             finally:
                 with trio.move_on_after(_RELEASING_S, shield=True), suppress(Error):
                     await listener.release(inbox)
 
+    def _opening(self, session: Session, inbox: Inbox) -> str:
+        text = f": subscribed, from offset {inbox.taken + 1}\n"
+        if self._reconnects:  # without an id, its return would look like a first visit
+            text += f"id: {EventId(inbox.taken, tag_of(session, inbox.id, inbox.created_ms))}\n"
+        if self._after and not inbox.is_durable:
+            cause = "a subscription without a name collects nothing while its client is away"
+            return f"{text}\n{_notice('missed', MissedError(cause))}"
+        return f"{text}\n"
+
 
 async def _open_inbox(
-    session: Session, listener: Listener, options: _StreamOptions, after: int | None
+    session: Session, listener: Listener, options: _StreamOptions, after: EventId | None
 ) -> Inbox:
-    keywords = await options.keywords(session)
+    keywords, state = await options.keywords(session), None
     if options.name is not None:
-        keywords = await _settled(session, options.name, keywords, after)
-    elif after is not None:
+        must_exist = after or "query" not in keywords
+        if state := await (existing if must_exist else find_mailbox)(session, options.name):
+            keywords = _settled(state, keywords, may_replace=not must_exist)
+    elif after and after.offset:
         raise Refusal(
             409,
             "a subscription without a name ends with its connection and cannot be resumed: "
@@ -106,57 +137,44 @@ async def _open_inbox(
         )
     if keywords["options"].group:
         raise Refusal(409, "a group's workers pull: see POST /subscriptions/NAME/pull")
+    if after and state:
+        after.check(session, state)
     inbox = await listener.subscribe(**keywords, max_rate=options.max_rate, speed=options.speed)
-    if after is not None:
-        inbox.resume_after(after)
-        await listener.ack(inbox, after)
+    if after and state:
+        if inbox.id != state.subscription.id:
+            raise Refusal(409, f"subscription {inbox.name!r} has just been replaced")
+        inbox.resume_after(after.offset)
+        await listener.ack(inbox, after.offset)
     return inbox
 
 
-async def _settled(
-    session: Session, name: str, keywords: dict[str, Any], after: int | None
-) -> dict[str, Any]:
+def _settled(state: MailboxState, keywords: dict[str, Any], may_replace: bool) -> dict[str, Any]:
     """Resuming never makes or replaces a subscription: its offsets would mean something else."""
-    must_exist = after or "query" not in keywords
-    state = await (existing if must_exist else find_mailbox)(session, name)
-    if state is None:
-        return keywords
-    if webhook_of(state):
-        raise Refusal(409, f"subscription {name!r} is delivered to a webhook")
-    if keywords.get("replace") and not must_exist:
+    refuse_if_hooked(state)
+    if keywords.get("replace") and may_replace:
         return keywords
     if "query" not in keywords:
         held = state.subscription
         keywords = {"mode": held.mode} | keywords | {"query": held.query, "options": held.options}
     if not is_the_same(state, keywords):
-        advice = "" if must_exist else "; replace=true drops it and what it has collected"
+        name = keywords["name"]
+        advice = "; replace=true drops it and what it has collected" if may_replace else ""
         raise Refusal(409, f"subscription {name!r} has another query or other options{advice}")
-    if after and after > state.last:
-        raise Refusal(
-            409, f"Last-Event-ID {after} is past the last offset of {name!r}, {state.last}"
-        )
-    if after and after > state.acked and state.unstreamed:
-        raise Refusal(
-            409,
-            f"Last-Event-ID {after} is from an earlier subscription: {name!r} has sent no event "
-            "since it was made; leave it out to start afresh",
-        )
     return keywords | {"replace": False}
 
 
 class _Writer:
     def __init__(self, session: Session, inbox: Inbox, send: Send, window_bytes: int) -> None:
-        self._session = session
         self._listener = shared_listener(session)
         self._inbox = inbox
         self._send = send
         self._window_bytes = window_bytes
         self._is_over = False
-        self._may_give_ids = not inbox.is_durable
+        self._tag = tag_of(session, inbox.id, inbox.created_ms)
 
-    async def run(self) -> None:
+    async def run(self, opening: str) -> None:
         inbox = self._inbox
-        await self._write(f": subscribed, from offset {inbox.taken + 1}\n\n")
+        await self._write(opening)
         mark, bytes_since_mark = inbox.taken, 0
         while not self._is_over:
             text = await self._next_text()
@@ -171,11 +189,9 @@ class _Writer:
         listener, text = self._listener, ""
         try:
             await listener.wait(self._inbox, listener.deadline(_HEARTBEAT_EVERY_S))
-            if not self._may_give_ids and self._inbox.received > self._inbox.taken:
-                await self._session.call(Acknowledge({self._inbox.id: 0}, streamed=True))
-                self._may_give_ids = True
             while len(text) < _WRITE_BYTES and (notification := listener.take(self._inbox)):
-                text += f"id: {notification.offset}\ndata: {json.dumps(notification.to_json())}\n\n"
+                event_id = EventId(notification.offset, self._tag)
+                text += f"id: {event_id}\ndata: {json.dumps(notification.to_json())}\n\n"
         except TimeoutError:
             return ": heartbeat\n\n"
         except MissedError as error:
@@ -184,15 +200,18 @@ class _Writer:
             return text + _notice("error", error)
         except Error as error:
             self._is_over = True
-            return text + _notice("end" if isinstance(error, SubscriptionError) else "error", error)
+            if isinstance(error, SubscriptionError) and not listener.closed:
+                return text + _notice("end", error, ENDED)
+            return text + _notice("error", error)
         return text
 
     async def _write(self, text: str) -> None:
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": True})
 
 
-def _notice(event: str, error: Error) -> str:
-    return f"event: {event}\ndata: {json.dumps({'error': str(error)})}\n\n"
+def _notice(event: str, error: Error, event_id: EventId | str | None = None) -> str:
+    id_line = f"id: {event_id}\n" if event_id else ""
+    return f"{id_line}event: {event}\ndata: {json.dumps({'error': str(error)})}\n\n"
 
 
 ROUTES: list[BaseRoute] = [Route("/subscribe", subscribe)]

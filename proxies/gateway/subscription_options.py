@@ -16,7 +16,6 @@ from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Mode
 
 _Fields = TypeVar("_Fields", bound=Struct)
-_OFFSET_DIGITS = 18
 
 
 class Options(Struct, frozen=True):
@@ -65,9 +64,3 @@ def parse_options(pairs: Iterable[tuple[str, object]], kind: type[_Fields]) -> _
     except ValidationError as error:
         cause, _, name = str(error).partition(" - at `$.")
         raise InputError(f"cannot use that {name.rstrip('`')}: {cause[:200]}") from None
-
-
-def parse_offset(text: str, what: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) <= _OFFSET_DIGITS):
-        raise InputError(f"{what} must be an offset, a whole number, not {text[:40]!r}")
-    return int(text)

@@ -3,7 +3,7 @@
 A secret is shown once, to the request for which it was made up, and never again.
 """
 
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -14,18 +14,21 @@ from starlette.routing import BaseRoute, Route
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
 from eventcloud.proxies.gateway.bodies import fields_of, parameters_of, single
+from eventcloud.proxies.gateway.event_ids import EventId
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
-from eventcloud.proxies.gateway.subscription_options import Options, parse_offset, parse_options
-from eventcloud.proxies.gateway.webhooks.hook import Webhook, new_secret, webhook_of
+from eventcloud.proxies.gateway.subscription_options import Options, parse_options
+from eventcloud.proxies.gateway.webhooks.hook import checked_destination, checked_secret, new_secret
 from eventcloud.proxies.listener import shared_listener
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import (
     Acknowledge,
     MailboxState,
+    Mode,
     Unsubscribe,
     check_name,
 )
+from eventcloud.wire.webhooks import Webhook, refuse_other_readers, webhook_of
 
 _ROOT = "/subscriptions"
 
@@ -39,6 +42,13 @@ async def existing(session: Session, name: str) -> MailboxState:
     if state := await admin.find_mailbox(session, name):
         return state
     raise Refusal(404, f"there is no subscription named {name[:256]!r}")
+
+
+def refuse_if_hooked(state: MailboxState) -> None:
+    try:
+        refuse_other_readers(state)
+    except InputError as error:
+        raise Refusal(409, str(error)) from None
 
 
 def is_the_same(state: MailboxState, keywords: dict[str, Any]) -> bool:
@@ -55,7 +65,9 @@ async def _all(request: Request) -> Response:
                 raise InputError(f"say which: {_ROOT}/NAME, or {_ROOT}?name=NAME")
             return await _remove(session, name)
         states = [each for each in await admin.mailboxes(session) if each.phase != "closing"]
-        return JSONResponse(sorted(map(_described, states), key=lambda each: each["name"]))
+        return JSONResponse(
+            sorted(map(admin.subscription_json, states), key=lambda each: each["name"])
+        )
 
 
 async def _one(request: Request) -> Response:
@@ -69,7 +81,7 @@ async def _one(request: Request) -> Response:
             return await _make(request, session, wanted)
         if request.method == "DELETE":
             return await _remove(session, name)
-        return JSONResponse(_described(await existing(session, name)))
+        return JSONResponse(admin.subscription_json(await existing(session, name)))
 
 
 async def _acknowledge(request: Request) -> Response:
@@ -77,11 +89,13 @@ async def _acknowledge(request: Request) -> Response:
         given = [value for name, value in await fields_of(request, session) if name == "offset"]
         if len(given) != 1:
             raise InputError("give one offset, up to which the notifications may be deleted")
-        offset = parse_offset(str(given[0]), "offset")
+        last = EventId.parse(str(given[0]), "offset")
         state = await existing(session, _name_in(request).removesuffix("/ack"))
-        if offset > state.last:
-            raise Refusal(409, f"offset {offset} is past the subscription's last, {state.last}")
-        await session.call(Acknowledge({state.subscription.id: offset}))
+        refuse_if_hooked(state)
+        if state.subscription.mode not in get_args(Mode):
+            raise Refusal(409, "that subscription belongs to a bridge or to a live query")
+        last.check(session, state, may_be_bare=True)
+        await session.call(Acknowledge({state.subscription.id: last.offset}, by_reader=True))
     return Response(status_code=204)
 
 
@@ -104,14 +118,16 @@ async def _make(request: Request, session: Session, wanted: _Wanted) -> Response
     name = check_name(made_up if wanted.name is None else wanted.name, "subscription")
     before = await admin.find_mailbox(session, name)
     held, webhook, shown = before and webhook_of(before), None, {}
+    held = held and replace(held, stopped=False)  # giving it again resumes it
     if wanted.webhook is not None:
-        secret = wanted.secret
-        if secret is None and held and held.url == wanted.webhook:
+        if wanted.secret is not None:
+            secret = checked_secret(wanted.secret)
+        elif held and held.url == wanted.webhook:
             secret = held.secret
-        elif secret is None:
+        else:
             secret = shown["secret"] = new_secret()
         webhook = Webhook("webhook", wanted.webhook, secret)
-        webhook.check(gateway_of(request).config.webhook_hosts)
+        checked_destination(webhook, gateway_of(request).config.webhook_hosts)
     keywords = await replace(wanted, name=name).keywords(session)
     if before and not wanted.replace and not (is_the_same(before, keywords) and held == webhook):
         raise Refusal(
@@ -122,7 +138,7 @@ async def _make(request: Request, session: Session, wanted: _Wanted) -> Response
         attachment=webhook.to_attachment() if webhook else b"",
     )
     headers = {"location": f"{_ROOT}/{quote(name, safe='')}", "cache-control": "no-store"}
-    made = _described(await existing(session, name)) | shown
+    made = admin.subscription_json(await existing(session, name)) | shown
     return JSONResponse(made, 200 if before else 201, headers)
 
 
@@ -130,13 +146,6 @@ async def _remove(session: Session, name: str) -> Response:
     state = await existing(session, name)
     await session.call(Unsubscribe(name, state.subscription.id))
     return Response(status_code=204)
-
-
-def _described(state: MailboxState) -> dict[str, Any]:
-    described = admin.subscription_json(state)
-    if webhook := webhook_of(state):
-        described["webhook"] = webhook.url.partition("?")[0]  # its parameters may be a password
-    return described
 
 
 ROUTES: list[BaseRoute] = [

@@ -5,28 +5,27 @@ so of the gateways that may call it, one does. A notification is sent until it g
 acknowledged before the next one is sent: a crash repeats at most one, under the same webhook-id.
 """
 
-import hashlib
-import json
 import logging
 from collections.abc import Awaitable, Callable, Collection, Hashable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from functools import partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Generic, NamedTuple, NoReturn, TypeVar
 
 import httpx
 import trio
 
-from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
+from eventcloud.errors import Error
 from eventcloud.proxies import admin
 from eventcloud.proxies.gateway.sessions import Gateway
-from eventcloud.proxies.gateway.webhooks.hook import Webhook, webhook_of
+from eventcloud.proxies.gateway.webhooks.calls import GoneError, Sender
+from eventcloud.proxies.gateway.webhooks.hook import checked_destination
 from eventcloud.proxies.gateway.webhooks.lease import Lease
-from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import UNNAMED, FindMailbox, subscription_name
 from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.webhooks import StopWebhook, Webhook, webhook_of
 
 log = logging.getLogger(__package__)
 
@@ -35,10 +34,6 @@ _Destination = tuple[str, int]
 
 _LOOK_EVERY_S = 1.0
 _MAILBOXES_PER_S = 2000
-_ANSWER_WITHIN_S = 15.0
-_ANSWER_BYTES = 64 * 1024
-_FIRST_RETRY_S = 0.25
-_LONGEST_RETRY_S = 60.0
 _START_OVER_S = 5.0
 _CALLS_PER_DESTINATION = 32
 
@@ -87,7 +82,7 @@ class _Dispatcher:
     def __init__(self, session: Session, allowed_hosts: Collection[str]) -> None:
         self._session = session
         self._allowed_hosts = allowed_hosts
-        self._listener = Listener(session)
+        self._listener = Listener(session, for_webhooks=True)
         self._tls = httpx.create_ssl_context()
         self._hooks: dict[_Destination, set[_Hook]] = {}
         self._refused: set[str] = set()
@@ -117,12 +112,13 @@ class _Dispatcher:
             is_over = state.phase == "closing" or admin.has_lapsed(state.grant, revoked, now_ms)
             if (
                 webhook
+                and not webhook.stopped
                 and not is_over
                 and not subscription_name(subscription_id).startswith(UNNAMED)
             ):
                 try:
-                    hooks = self._hooks.setdefault(webhook.check(self._allowed_hosts), set())
-                    hooks.add(_Hook(subscription_id, webhook))
+                    destination = checked_destination(webhook, self._allowed_hosts)
+                    self._hooks.setdefault(destination, set()).add(_Hook(subscription_id, webhook))
                 except Error as error:
                     refused[subscription_id] = error
         for each in refused.keys() - self._refused:  # only a warning: another gateway may allow it
@@ -157,73 +153,18 @@ class _Dispatcher:
             try:
                 # Read now that the lease is ours: its last holder may have got further.
                 state = await self._session.call(FindMailbox(name))
-                if state and state.subscription.id == hook.subscription_id:
-                    inbox = self._listener.inbox_of(state)
-                    await _Courier(self._session, client, hook.webhook).run(self._listener, inbox)
-                return
+                if not state or state.subscription.id != hook.subscription_id:
+                    return
+                if webhook_of(state) == hook.webhook:
+                    sender = Sender(self._session, client, hook.webhook)
+                    try:
+                        await sender.run(self._listener, self._listener.inbox_of(state))
+                        return
+                    except GoneError:  # it may be given again before the next look, so stay
+                        await self._session.call(StopWebhook(name, *hook))
+                        log.warning("the webhook of %r answered 410, and is stopped", name)
             except Error as error:
                 log.warning("the webhook of %r is waiting: %s", name, error)
             except Exception:  # one webhook's trouble is no other's
                 log.exception("the webhook of %r failed unexpectedly", name)
             await trio.sleep(_START_OVER_S)
-
-
-class _Courier:
-    def __init__(self, session: Session, client: httpx.AsyncClient, webhook: Webhook) -> None:
-        self._session = session
-        self._client = client
-        self._webhook = webhook
-
-    async def run(self, listener: Listener, inbox: Inbox) -> None:
-        listener.listen(inbox)
-        try:
-            while True:
-                try:
-                    content = {"type": "notification"} | (await listener.next(inbox)).to_json()
-                except MissedError as error:
-                    content = {"type": "missed", "error": str(error)}
-                except UnavailableError:
-                    continue
-                except SubscriptionError as error:
-                    # Whoever removed or replaced it needs no telling.
-                    state = await self._session.call(FindMailbox(inbox.name))
-                    if state and state.subscription.id == inbox.id and state.phase == "ended":
-                        await self._send(inbox, {"type": "end", "error": str(error)})
-                    return
-                await self._send(inbox, content)
-                await listener.ack(inbox, inbox.taken)
-        finally:
-            with trio.move_on_after(_LOOK_EVERY_S, shield=True), suppress(Error):
-                await listener.release(inbox)
-
-    async def _send(self, inbox: Inbox, content: dict[str, Any]) -> None:
-        body = json.dumps(content | {"subscription": inbox.name}).encode()
-        series = hashlib.sha256(f"{inbox.id} {inbox.created_ms}".encode()).hexdigest()[:24]
-        message_id, pause_s = f"{content['type']}_{series}_{inbox.taken}", _FIRST_RETRY_S
-        while failure := await self._post(message_id, body):
-            log.warning("the webhook of %r %s; next try in %g s", inbox.name, failure, pause_s)
-            await trio.sleep(pause_s)
-            pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
-
-    async def _post(self, message_id: str, body: bytes) -> str | None:
-        """What went wrong, if anything did."""
-        time_s = self._session.environment.now_ms() // 1000
-        headers = self._webhook.signed_headers(message_id, time_s, body)
-        failure: str | None = f"did not answer within {_ANSWER_WITHIN_S:g} s"
-        call = self._client.stream("POST", self._webhook.url, content=body, headers=headers)
-        with trio.move_on_after(_ANSWER_WITHIN_S):
-            try:
-                async with call as answer:
-                    failure = None if answer.is_success else f"answered {answer.status_code}"
-                    await _skip_body(answer)
-            except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
-                failure = failure and f"failed with {type(error).__name__}"
-        return failure
-
-
-async def _skip_body(answer: httpx.Response) -> None:
-    """A connection can be used again only once its answer has been read. A long one is not."""
-    async with aclosing(answer.aiter_raw()) as chunks:  # type: ignore[type-var]
-        async for _ in chunks:
-            if answer.num_bytes_downloaded > _ANSWER_BYTES:
-                return

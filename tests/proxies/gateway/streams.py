@@ -27,6 +27,10 @@ def value_of(notification):
     return notification["bindings"][0]["n"]["value"]
 
 
+def offset_of(event):
+    return int(event["id"].partition("-")[0])
+
+
 def events_in(lines):
     event = {}
     for line in lines:

@@ -10,7 +10,7 @@ import pytest
 import eventcloud
 from tests.cli.processes import wait_until
 from tests.proxies.gateway.running import running_gateway
-from tests.proxies.gateway.streams import Topic, event_stream, events_in, value_of
+from tests.proxies.gateway.streams import Topic, event_stream, events_in, offset_of, value_of
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def topic(shared_cloud):
 
 
 def ids(events, count):
-    return [int(event["id"]) for event in islice(events, count)]
+    return [offset_of(event) for event in islice(events, count)]
 
 
 def test_an_event_is_what_the_command_prints(gateway, shared_cloud, topic):
@@ -28,7 +28,9 @@ def test_an_event_is_what_the_command_prints(gateway, shared_cloud, topic):
         shared_cloud.subscriber().subscribe(topic.query, mode="event") as direct,
     ):
         topic.publish(["one\\n\\nid: 9\u2028é"])
-        assert next(events) == {"id": "1", "data": direct.receive(10).to_json()}
+        event = next(events)
+        assert event == {"id": event["id"], "data": direct.receive(10).to_json()}
+        assert offset_of(event) == 1
     wait_until(lambda: not topic.subscriptions())
 
 
@@ -55,19 +57,19 @@ def test_resuming_across_a_kill_loses_and_repeats_nothing(gateway, shared_cloud,
         publishing.result()
     with event_stream(gateway, after=got[-1]["id"], **options) as events:
         got += islice(events, 180)
-    assert [(e["id"], value_of(e["data"])) for e in got] == [
-        (str(n + 1), str(n)) for n in range(200)
+    assert [(offset_of(e), value_of(e["data"])) for e in got] == [
+        (n + 1, str(n)) for n in range(200)
     ]
 
 
 def test_only_last_event_id_acknowledges_and_what_is_gone_is_reported(gateway, topic):
     with event_stream(gateway, query=topic.query, name=topic.name) as events:
         topic.publish("abcd")
-        assert ids(events, 4) == [1, 2, 3, 4]
-    for after, expected in (None, [1, 2, 3, 4]), (2, [3, 4]), (None, [3, 4]):
+        first, second, *_ = (event["id"] for event in islice(events, 4))
+    for after, expected in (None, [1, 2, 3, 4]), (second, [3, 4]), (None, [3, 4]):
         with event_stream(gateway, after, name=topic.name) as events:
             assert ids(events, len(expected)) == expected
-    with event_stream(gateway, 1, name=topic.name) as events:
+    with event_stream(gateway, first, name=topic.name) as events:
         missed = next(events)
         assert missed["event"] == "missed"
         assert "2 to 2" in missed["data"]["error"]
@@ -147,15 +149,21 @@ def test_an_id_from_a_names_earlier_life_deletes_nothing(gateway, topic, is_remo
     path = f"/subscriptions/{topic.name}"
     with event_stream(gateway, query=topic.query, name=topic.name, mode="signal") as events:
         topic.publish("ab")
-        assert ids(events, 2) == [1, 2]
+        _, old = islice(events, 2)
     if is_removed_first:
         gateway.http.delete(path).raise_for_status()
     gateway.http.put(path, json={"query": topic.query}).raise_for_status()
     topic.publish("cde")
-    resuming = {"params": {"name": topic.name}, "headers": {"Last-Event-ID": "2"}}
-    with gateway.http.stream("GET", "/subscribe", **resuming) as answer:
-        assert answer.status_code == 409
-    with event_stream(gateway, name=topic.name) as events:
-        assert [value_of(event["data"]) for event in islice(events, 3)] == ["c", "d", "e"]
-    with event_stream(gateway, 2, name=topic.name) as events:
+    for _ in "before another stream has read it", "and after":
+        for last_id in old["id"], "2":
+            resuming = {"params": {"name": topic.name}, "headers": {"Last-Event-ID": last_id}}
+            with gateway.http.stream("GET", "/subscribe", **resuming) as answer:
+                assert answer.status_code == 409
+        with event_stream(gateway, name=topic.name) as events:
+            got = list(islice(events, 3))
+        assert [value_of(event["data"]) for event in got] == ["c", "d", "e"]
+    assert gateway.http.post(f"{path}/ack", json={"offset": old["id"]}).status_code == 409
+    assert gateway.http.post(f"{path}/ack", json={"offset": got[0]["id"]}).status_code == 204
+    assert topic.subscriptions()[0]["acked"] == 1
+    with event_stream(gateway, got[1]["id"], name=topic.name) as events:
         assert ids(events, 1) == [3]

@@ -17,7 +17,7 @@ from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import open_session
 from tests.cli.processes import PATIENCE_S, wait_until
 from tests.proxies.gateway.running import running_gateway
-from tests.proxies.gateway.streams import Topic, event_stream, value_of
+from tests.proxies.gateway.streams import Topic, event_stream, offset_of, value_of
 from tests.secure import secure_cloud
 
 
@@ -30,6 +30,7 @@ class Receiver(ThreadingHTTPServer):
         self.statuses = []
         """The next answers. After them come 200s."""
         self.location = self.url
+        self.retry_after = None
 
     def next(self):
         return self.calls.get(timeout=PATIENCE_S)
@@ -44,6 +45,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
         self.server.calls.put((self.headers, body))
         self.send_header("Location", self.server.location)
+        if self.server.retry_after:
+            self.send_header("Retry-After", self.server.retry_after)
         self.send_header("Set-Cookie", "visitor=1")
         self.end_headers()
 
@@ -84,7 +87,7 @@ def test_a_subscription_from_its_making_to_its_removal(gateway, topic):
     assert [http.get(place).json()] == topic.subscriptions()
     assert topic.subscriptions()[0] in http.get("/subscriptions").json()
     with event_stream(gateway, name=name) as events:
-        assert next(events)["id"] == "3"
+        assert offset_of(next(events)) == 3
     other = {"name": name, "query": topic.query, "mode": "signal"}
     assert http.post("/subscriptions", json=other).status_code == 409
     assert http.put(place, json=other).json()["mode"] == "signal"
@@ -111,6 +114,7 @@ def test_bad_requests_make_nothing(gateway, topic, receiver):
         ({"json": good | {"webhook": f"http://me@{receiver.host}/"}}, 400, "user name"),
         ({"json": good | {"webhook": f"{receiver.url}\r\nA: b"}}, 400, "printable"),
         ({"json": good | {"webhook": receiver.url, "secret": "whsec_!"}}, 400, "base64"),
+        ({"json": good | {"webhook": receiver.url, "secret": "my secret"}}, 400, "base64"),
     ]:
         answer = gateway.http.post("/subscriptions", **request)
         assert (answer.status_code, cause in answer.text) == (status, True), answer.text

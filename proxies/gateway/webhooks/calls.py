@@ -1,0 +1,126 @@
+"""Sends one subscription's mail to its webhook, and heeds what the receiver answers."""
+
+import hashlib
+import json
+import logging
+from contextlib import aclosing, suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, NamedTuple
+
+import httpx
+import trio
+
+from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
+from eventcloud.proxies.gateway.webhooks.hook import signed_headers
+from eventcloud.proxies.inbox import Inbox
+from eventcloud.proxies.listener import Listener
+from eventcloud.proxies.session import Session
+from eventcloud.wire.requests import Acknowledge, FindMailbox
+from eventcloud.wire.webhooks import Webhook
+
+log = logging.getLogger(__package__)
+
+_ANSWER_WITHIN_S = 15.0
+_ANSWER_BYTES = 64 * 1024
+_FIRST_RETRY_S = 0.25
+_LONGEST_RETRY_S = 60.0
+_LONGEST_RETRY_AFTER_S = 24 * 3600.0
+_RELEASING_S = 1.0
+
+
+class GoneError(Exception):
+    """The receiver answered 410: it wants no more calls."""
+
+
+class _Failure(NamedTuple):
+    cause: str
+    retry_after_s: float = 0.0
+
+
+class Sender:
+    def __init__(self, session: Session, client: httpx.AsyncClient, webhook: Webhook) -> None:
+        self._session = session
+        self._client = client
+        self._webhook = webhook
+
+    async def run(self, listener: Listener, inbox: Inbox) -> None:
+        listener.listen(inbox)
+        try:
+            while True:
+                try:
+                    content = {"type": "notification"} | (await listener.next(inbox)).to_json()
+                except MissedError as error:
+                    content = {"type": "missed", "error": str(error)}
+                except UnavailableError:
+                    continue
+                except SubscriptionError as error:
+                    # Whoever removed or replaced it needs no telling.
+                    state = await self._session.call(FindMailbox(inbox.name))
+                    if state and state.subscription.id == inbox.id and state.phase == "ended":
+                        await self._send(inbox, {"type": "end", "error": str(error)})
+                    return
+                await self._send(inbox, content)
+                await self._session.call(Acknowledge({inbox.id: inbox.taken}))
+        finally:
+            with trio.move_on_after(_RELEASING_S, shield=True), suppress(Error):
+                await listener.release(inbox)
+
+    async def _send(self, inbox: Inbox, content: dict[str, Any]) -> None:
+        body = json.dumps(content | {"subscription": inbox.name}).encode()
+        # A cloud that was restored from a backup uses offsets again, for other notifications.
+        identity = inbox.id, inbox.created_ms, *map(content.get, ("source", "sequence", "time"))
+        series = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:24]
+        message_id, pause_s = f"{content['type']}_{series}_{inbox.taken}", _FIRST_RETRY_S
+        while failure := await self._post(message_id, body):
+            wait_s = max(pause_s, failure.retry_after_s)
+            log.warning("the webhook of %r %s; next try in %g s", inbox.name, failure.cause, wait_s)
+            await trio.sleep(wait_s)
+            pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+
+    async def _post(self, message_id: str, body: bytes) -> _Failure | None:
+        """What went wrong, if anything did."""
+        time_s = self._session.environment.now_ms() // 1000
+        headers = signed_headers(self._webhook.secret, message_id, time_s, body)
+        failure: _Failure | None = _Failure(f"did not answer within {_ANSWER_WITHIN_S:g} s")
+        call = self._client.stream("POST", self._webhook.url, content=body, headers=headers)
+        with trio.move_on_after(_ANSWER_WITHIN_S):
+            try:
+                async with call as answer:
+                    failure = self._failure_in(answer)
+                    await _skip_body(answer)
+            except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+                failure = failure and failure._replace(cause=f"failed with {type(error).__name__}")
+        return failure
+
+    def _failure_in(self, answer: httpx.Response) -> _Failure | None:
+        if answer.status_code == 410:
+            raise GoneError
+        if answer.is_success:
+            return None
+        now_s = self._session.environment.now_ms() / 1000
+        return _Failure(f"answered {answer.status_code}", retry_after_s(answer.headers, now_s))
+
+
+async def _skip_body(answer: httpx.Response) -> None:
+    """A connection can be used again only once its answer has been read. A long one is not."""
+    async with aclosing(answer.aiter_raw()) as chunks:  # type: ignore[type-var]
+        async for _ in chunks:
+            if answer.num_bytes_downloaded > _ANSWER_BYTES:
+                return
+
+
+def retry_after_s(headers: httpx.Headers, now_s: float) -> float:
+    """How long the receiver asks to be left alone. A date is read by its own clock, if given."""
+    text = headers.get("retry-after", "")
+    if text.isascii() and text.isdigit():
+        asked_s = float(text)
+    else:
+        asked_s = (_time_s(text) or 0) - (_time_s(headers.get("date", "")) or now_s)
+    return min(max(asked_s, 0.0), _LONGEST_RETRY_AFTER_S)
+
+
+def _time_s(http_date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(http_date):
+            return mktime_tz(parts)
+    return None
