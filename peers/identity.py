@@ -7,6 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.errors import DamageError, InputError
+from eventcloud.peers.access.certificates import check_admitted
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
@@ -14,6 +15,8 @@ from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE
 from eventcloud.wire.cloud import Introduction, News, PeerInfo
 from eventcloud.wire.handshake import ConnectionLostError, MismatchError
+from eventcloud.wire.revocations import RevokedCertificates
+from eventcloud.wire.tls import certificate_of
 from eventcloud.wire.transport import Environment
 
 log = logging.getLogger(__name__)
@@ -50,12 +53,15 @@ async def open_journal(disk: Disk) -> tuple[Journal, bool]:
 async def establish_identity(
     journal: Journal, address: str, config: PeerConfig, environment: Environment, may_found: bool
 ) -> Identity:
+    certificate = certificate_of(environment.network)
     if known := journal.identity:
-        me = replace(known.me, address=address, revision=known.me.revision + 1)
+        revision = known.me.revision + 1
+        me = replace(known.me, address=address, revision=revision, certificate=certificate)
         identity = replace(known, me=me)
     else:
-        me = PeerInfo(environment.new_id(), address, revision=1)
+        me = PeerInfo(environment.new_id(), address, revision=1, certificate=certificate)
         if found := await _find_cloud(config.trackers, environment, may_found):
+            check_admitted(me, RevokedCertificates(found.revoked))
             identity = Identity(found.cloud, me, News([], found.peers))
         else:
             identity = Identity(environment.new_id(), me, News([], []), founding=True)

@@ -1,8 +1,11 @@
 """A tracker introduces newcomers and clients to some live peers, and does nothing else.
 
 It stores nothing: it knows just the peers that keep a connection to it, and leaves out
-those that most of them hold barred. So any number of trackers may run,
+those that most of them hold barred or revoked. So any number of trackers may run,
 any may be restarted, and a cloud needs none of them to go on.
+
+No one peer's word revokes a certificate here, and none is cut off for it: the thief of a key could
+be the first to reach a tracker that has just started, and would then keep all others from it.
 """
 
 import logging
@@ -18,6 +21,8 @@ from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId, PeerInf
 from eventcloud.wire.codec import Request
 from eventcloud.wire.connection import Connection, Target, accept_all, call_once, dial
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
+from eventcloud.wire.revocations import RevokedCertificates
+from eventcloud.wire.tls import screen_of
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import background_tasks
 
@@ -46,6 +51,7 @@ class _Tracker:
         self._random = environment.random
         self._announced: dict[Connection, PeerInfo] = {}
         self._barring: dict[Connection, set[PeerId]] = {}
+        self._revoking: dict[Connection, tuple[str, ...]] = {}
 
     async def serve(self, connection: Connection) -> None:
         try:
@@ -53,6 +59,7 @@ class _Tracker:
         finally:
             self._announced.pop(connection, None)
             self._barring.pop(connection, None)
+            self._revoking.pop(connection, None)
 
     async def answer(
         self, connection: Connection, request: Request[Any], target: Target | None
@@ -65,9 +72,27 @@ class _Tracker:
                 raise Error(f"it serves cloud {cloud}, not {connection.remote.cloud}")
             self._announced[connection] = connection.remote.peer
             self._barring[connection] = set(request.barred)
+            self._revoking[connection] = request.revoked
         votes = Counter(peer for barred in self._barring.values() for peer in barred)
         peers = [p for p in self._announced.values() if 2 * votes[p.id] <= len(self._announced)]
-        return Introduction(cloud, self._random.sample(peers, min(len(peers), INTRODUCED_PEERS)))
+        revoked = self._revoked()
+        peers = [peer for peer in peers if not revoked.refusal(peer.certificate, peer.id)]
+        if (caller := connection.remote.peer) and (
+            refusal := revoked.refusal(caller.certificate, caller.id)
+        ):
+            raise Error(refusal)
+        peers = self._random.sample(peers, min(len(peers), INTRODUCED_PEERS))
+        return Introduction(cloud, peers, revoked=revoked.entries)
+
+    def _revoked(self) -> RevokedCertificates:
+        """A certificate has one vote, however many use it, and none on its own revocation."""
+        voters: dict[str, set[str]] = {}
+        for connection, entries in self._revoking.items():
+            voters.setdefault(self._announced[connection].certificate, set()).update(entries)
+        votes = Counter(entry for entries in voters.values() for entry in entries)
+        return RevokedCertificates(
+            entry for entry, count in votes.items() if 2 * count > len(voters) - (entry in voters)
+        )
 
     def hear(self, connection: Connection, message: Request[Any]) -> None:
         raise ProtocolError("a tracker only introduces peers")
@@ -97,19 +122,33 @@ async def stay_announced(
     tracker: str, directory: Directory, links: Links, environment: Environment
 ) -> NoReturn:
     """Keeps this peer known to a tracker, and learns from it where other peers have moved."""
-    complaint = ""
+    complaint, screen = "", screen_of(environment.network)
     while True:
         try:
             connection = await dial(environment.network, tracker, links.hello())
             async with background_tasks() as tasks:
                 tasks.start_soon(links.serve, connection, True)
                 while True:
-                    introduction = await connection.call(Introduce(tuple(directory.barred)))
-                    directory.learn(News([], introduction.peers))
+                    request = Introduce(tuple(directory.barred), revoked=screen.entries)
+                    directory.learn(News([], (await connection.call(request)).peers))
                     with trio.move_on_after(_ANNOUNCE_EVERY_S):
-                        await connection.wait_closed()
+                        await _until_news(connection, screen, request.revoked)
         except Error as error:
             is_away = isinstance(error, ConnectionLostError) and type(error) is not MismatchError
             if not is_away and complaint != (complaint := str(error)):
                 log.warning("tracker %s refuses this peer: %s", tracker, error)
         await trio.sleep(_REDIAL_AFTER_S)
+
+
+async def _until_news(
+    connection: Connection, revoked: RevokedCertificates, told: tuple[str, ...]
+) -> None:
+    """Returns when the connection closes, or there is a revocation to tell."""
+
+    async def watch() -> None:
+        await revoked.changed.until(lambda: revoked.entries != told)
+        tasks.cancel_scope.cancel()
+
+    async with background_tasks() as tasks:
+        tasks.start_soon(watch)
+        await connection.wait_closed()

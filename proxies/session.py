@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import trio
 
@@ -20,6 +20,7 @@ from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.connection import Connection, Target, dial
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
 from eventcloud.wire.requests import Mail
+from eventcloud.wire.tls import certificate_of, screen_of
 from eventcloud.wire.transport import Environment
 from eventcloud.wire.waiting import background_tasks, task_group
 
@@ -28,6 +29,7 @@ _FIRST_CONTACT_S = 1.5
 _NEXT_ADDRESS_AFTER_S = 0.25
 _RETRY_AFTER_S = 0.1
 _REMEMBERED_ADDRESSES = 64
+_ASK_AROUND_EVERY_S = 1.0
 
 
 class Session:
@@ -47,6 +49,7 @@ class Session:
         self._seeds = addresses
         self._learned: list[str] = []
         self._cloud = ""
+        self._screen = screen_of(environment.network)
         self._connections: dict[str, Connection] = {}
         self._entry: Connection | None = None
         self._shunned: list[str] = []
@@ -148,6 +151,7 @@ class Session:
                         await over.wait()
                     untried = self._untried(tried)
         if not found:
+            self._check_own_certificate()
             causes = "; ".join(map(str, list(failures.values())[:3]))
             if not self._cloud and all(isinstance(e, MismatchError) for e in failures.values()):
                 raise AuthenticationError(f"cannot connect to {causes}")
@@ -157,6 +161,18 @@ class Session:
             -_REMEMBERED_ADDRESSES:
         ]
         return connection
+
+    async def ask_around(self) -> NoReturn:
+        """Keeps asking peers at random for an introduction, and so for their revocations."""
+        while True:
+            with suppress(Error):
+                await self._reach(self.environment.random.choice(self._untried(set())))
+            self._check_own_certificate()
+            await trio.sleep(_ASK_AROUND_EVERY_S)
+
+    def _check_own_certificate(self) -> None:
+        if refusal := self._screen.refusal(certificate_of(self.environment.network)):
+            raise AuthenticationError(f"this side's {refusal}")
 
     def _untried(self, tried: set[str]) -> list[str]:
         return [address for address in (*self._seeds, *self._learned) if address not in tried]
@@ -176,6 +192,7 @@ class Session:
             self._learned = list(dict.fromkeys(known))[:_REMEMBERED_ADDRESSES]
         if is_ours and connection.remote.role == "peer":
             self._cloud, self.limits = introduction.cloud, introduction.limits
+            self._screen.learn(introduction.revoked)
             return connection
         connection.close()
         if introduction.cloud and not is_ours:
@@ -221,3 +238,13 @@ async def open_session(
             await session.close()
         finally:
             session.closed = True
+
+
+async def follow_revocations(address: str | None, environment: Environment) -> None:
+    """Keeps a long-lived client's environment informed of revoked certificates.
+
+    A session hears of them only as it connects, and a stolen peer would not tell. This raises once
+    the environment's own certificate is revoked.
+    """
+    async with background_tasks() as tasks:
+        await Session(find_addresses(address), 0, Loop(tasks), environment).ask_around()

@@ -1,7 +1,9 @@
 """The commands that make a cloud's certificates and tokens. Only `revoke` needs the cloud."""
 
+import os
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,15 +21,27 @@ from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
 from eventcloud.proxies.locating import find_keys
+from eventcloud.proxies.session import Session
 from eventcloud.proxies.signing.keys import write_pair
-from eventcloud.wire.authority import Authority, Entry, ledger, record, write_secret
-from eventcloud.wire.tls import Keys
+from eventcloud.wire.authority import (
+    Authority,
+    Certified,
+    Entry,
+    certified,
+    ledger,
+    record,
+    record_revoked,
+    write_secret,
+)
+from eventcloud.wire.revocations import CERTIFICATE_ID
+from eventcloud.wire.tls import PEER_CERTIFICATE, Keys, certificate_of, id_of_certificate
 from eventcloud.wire.tokens import RIGHTS, Right
 
 _TOKEN_ID = re.compile(r"[0-9a-f]{16}")
 _HOLDER = re.compile(r"\w[\w.@+-]{0,63}")
 _IRI_START = re.compile(r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20<>"{}|^`\\]*')
 _SIGNING_USES = "publish --sign", "subscribe --trust"
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
 _LONGEST_LIFE_S = 100 * 365 * 86400
 
 
@@ -79,7 +93,7 @@ _host_option = click.option(
 
 @click.group()
 def keys() -> None:
-    """Make a cloud's certificates and tokens, or a key pair; revoke tokens.
+    """Make a cloud's certificates and tokens, or a key pair; revoke them.
 
     \b
     Example:
@@ -108,12 +122,18 @@ def init(folder: Path, hosts: tuple[str, ...]) -> None:
 @_host_option
 @click.option("--replace", is_flag=True, help="Replace the peer certificate that DIR has.")
 def peer(target: Path, folder: Path, hosts: tuple[str, ...], replace: bool) -> None:
-    """Make a folder for another machine's servers.
+    """Make a folder of keys for a peer, a tracker or a gateway.
 
-    It gets a new peer certificate and the CA's certificate, but not the CA's key.
+    It gets a new peer certificate and the CA's certificate, but not the CA's key. Give each server
+    a folder of its own, so that one can be revoked without the others.
     """
-    Authority(folder).certify_peer(target, hosts, replace)
-    say(f"Made a peer certificate in {target}. Give servers that folder as --keys.")
+    old = ""
+    with suppress(InputError):  # there may be none, or a damaged one
+        old = id_of_certificate(target / PEER_CERTIFICATE)
+    made = Authority(folder).certify_peer(target, hosts, replace)
+    say(f"Made peer certificate {made} in {target}. Give a server that folder as --keys.")
+    if old:
+        say(f"The old one is good until `eventcloud keys revoke {old}`.")
 
 
 @keys.command()
@@ -180,47 +200,104 @@ def pair(stem: Path, reader: bool) -> None:
 
 @keys.command("list")
 @_folder_option
+@click.option("--certificates", is_flag=True, help="List the peer certificates instead.")
 @json_option
-def list_tokens(folder: Path, as_json: bool) -> None:
+def list_tokens(folder: Path, certificates: bool, as_json: bool) -> None:
     """List the tokens that were made, and revoked, with this folder."""
     Keys.load(folder).client_context()  # a mistyped folder must not pass for one without tokens
-    found = [_described(entry) for entry in ledger(folder)]
+    found: list[dict[str, Any]]
+    if certificates:
+        revoked = Keys.load(folder).revoked()
+        found = [_certificate_row(each, revoked) for each in certified(folder)]
+    else:
+        found = [_described(entry) for entry in ledger(folder)]
     if as_json:
         write_json(found, indent=2)
+    elif certificates:
+        write_table(["id", "folder", "expires", "state"], (list(each.values()) for each in found))
     else:
         write_table(["id", "name", "rights", "graphs", "expires", "state"], map(_row, found))
 
 
 @keys.command()
-@click.argument("which", type=TEXT, metavar="ID|NAME")
+@click.argument("which", type=TEXT)
+@click.option("--force", is_flag=True, help="Even if a zone then has no majority.")
 @client_command
-async def revoke(client: Client, which: str) -> None:
-    """Have the running cloud refuse a token.
+async def revoke(client: Client, which: str, force: bool) -> None:
+    """Have the running cloud refuse a token or a peer certificate, for good.
 
-    A NAME stands for all the tokens made for it so far.
+    WHICH is a token's id, or a name, for all the tokens made for it so far. Or it is a
+    certificate: its id, its file or folder, or the id or address of a peer that uses it.
+
+    \b
+    Examples:
+      eventcloud keys revoke station-7 --keys keys
+      eventcloud keys revoke east/peer.pem --keys keys
+      eventcloud keys revoke 10.0.0.7:7601 --keys keys
     """
     if not (keys := find_keys(client.keys, client.address)):
         raise InputError("give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
     folder = Path(keys)
-    entries = ledger(folder) if await trio.Path(folder).is_dir() else []
-    known = {each.grant.id: each.grant for each in entries}
-    ids = [id_ for id_, grant in known.items() if which in (id_, grant.holder)]
-    if not ids and not _TOKEN_ID.fullmatch(which):
-        raise InputError(
-            f"that is no token's id, nor a name listed in {folder}\n"
-            "The CA's folder has the list; see `eventcloud keys list`."
-        )
+    is_folder = await trio.Path(folder).is_dir()
+    entries = ledger(folder) if is_folder else []
+    grants = [each.grant for each in entries if which in (each.grant.id, each.grant.holder)]
+    certificate = _certificate_named(which, Keys.load(folder))
+    if grants and certificate:
+        raise InputError(f"{which} is both a token's name and a certificate; give an id instead")
     async with client.session() as session:
-        await admin.revoke(session, *(ids or [which]))
-    for id_ in ids:
-        record(folder, Entry(known[id_], revoked=True))
-    say(f"Revoked {counted(len(ids), 'token')}." if ids else f"Revoked {which}, unlisted here.")
+        if grants or _TOKEN_ID.fullmatch(which):
+            await admin.revoke(session, *([grant.id for grant in grants] or [which]))
+            for grant in grants:
+                record(folder, Entry(grant, revoked=True))
+            count = counted(len(grants), "token")
+            say(f"Revoked {count}." if grants else f"Revoked {which}, unlisted here.")
+            return
+        certificate = certificate or await _certificate_of_peer(session, which, folder)
+        if certificate == certificate_of(session.environment.network):
+            raise InputError(
+                f"this command itself connects with certificate {certificate}\n"
+                "Run it with an admin token, or with another folder of keys."
+            )
+        await admin.revoke(session, certificate, force=force)
+    say(f"Revoked certificate {certificate}.")
+    if is_folder and os.access(folder, os.W_OK):
+        record_revoked(folder, [certificate])
+
+
+def _certificate_named(which: str, keys: Keys) -> str:
+    """The id of the certificate, if `which` is one's id, file or folder."""
+    if CERTIFICATE_ID.fullmatch(which.lower()):
+        return which.lower()
+    file = os.path.join(which, PEER_CERTIFICATE) if os.path.isdir(which) else which
+    if file.endswith(".pem") and os.path.isfile(file):
+        return keys.id_of_peer_certificate(Path(file))
+    return ""
+
+
+async def _certificate_of_peer(session: Session, which: str, folder: Path) -> str:
+    for each in (await admin.status(session))["peers"]:
+        if which in (each["id"], each["address"]) and each["certificate"]:
+            return str(each["certificate"])
+    raise InputError(
+        f"that is no token's id, no name listed in {folder}, and no certificate or peer\n"
+        "The CA's folder has the lists; see `eventcloud keys list [--certificates]`."
+    )
+
+
+def _certificate_row(certificate: Certified, revoked: list[str]) -> dict[str, str]:
+    state = "expired" if certificate.expires < datetime.now(UTC) else "valid"
+    return {
+        "id": certificate.id,
+        "folder": certificate.folder,
+        "expires": f"{certificate.expires:{_TIME}}",
+        "state": "revoked" if certificate.id in revoked else state,
+    }
 
 
 def _described(entry: Entry) -> dict[str, Any]:
     grant, expires = entry.grant, None
     if grant.expires_ms is not None:
-        expires = f"{datetime.fromtimestamp(grant.expires_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
+        expires = f"{datetime.fromtimestamp(grant.expires_ms // 1000, UTC):{_TIME}}"
     state = "expired" if grant.has_expired(int(time.time() * 1000)) else "valid"
     return {
         "id": grant.id,

@@ -1,4 +1,4 @@
-"""A cloud's certificate authority: a folder with its key, and a ledger of the tokens it signed.
+"""A cloud's certificate authority: a folder with its key, and ledgers of what it signed.
 
 Keys are ECDSA P-256, which browsers accept. A secret is never in a file that others may read, even
 for a moment, and a CA is never overwritten. The ledger holds grants, not tokens.
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 from cryptography import x509
@@ -21,10 +21,13 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from eventcloud.errors import InputError
 from eventcloud.wire import tokens
-from eventcloud.wire.tls import CA_CERTIFICATE, CA_KEY, PEER_CERTIFICATE, PEER_KEY
+from eventcloud.wire.revocations import certificate_id
+from eventcloud.wire.tls import CA_CERTIFICATE, CA_KEY, PEER_CERTIFICATE, PEER_KEY, REVOKED, Keys
 from eventcloud.wire.tokens import Grant, Right
 
-_LEDGER = "tokens.jsonl"
+_Line = TypeVar("_Line")
+
+_LEDGER, _CERTIFICATES = "tokens.jsonl", "certificates.jsonl"
 _CA_LIFE = timedelta(days=20 * 365)
 _PEER_LIFE = timedelta(days=820)  # Apple's systems refuse more than 825
 _CLOCK_SKEW = timedelta(days=1)
@@ -36,6 +39,14 @@ _PEM = serialization.Encoding.PEM
 class Entry(msgspec.Struct, frozen=True):
     grant: Grant
     revoked: bool = False
+
+
+class Certified(msgspec.Struct, frozen=True):
+    """A peer certificate, and the folder that it was made for."""
+
+    id: str
+    folder: str
+    expires: datetime
 
 
 class Authority:
@@ -73,8 +84,8 @@ class Authority:
         authority.certify_peer(folder, hosts)
         return authority
 
-    def certify_peer(self, folder: Path, hosts: Sequence[str] = (), replace: bool = False) -> None:
-        """Fills a folder with all that a peer, a tracker or a gateway needs."""
+    def certify_peer(self, folder: Path, hosts: Sequence[str] = (), replace: bool = False) -> str:
+        """Fills a folder with all that a server needs. Returns the new certificate's id."""
         ours, theirs = self._certificate.public_bytes(_PEM), folder / CA_CERTIFICATE
         if theirs.exists() and theirs.read_bytes() != ours:
             raise InputError(f"{folder} holds the keys of another cloud")
@@ -88,12 +99,17 @@ class Authority:
             .add_extension(_alternative_names(hosts), critical=False)
             .sign(self._key, hashes.SHA256())
         )
+        made = certificate_id(certificate.serial_number)
+        entry = Certified(made, str(folder), certificate.not_valid_after_utc)
+        _append(self.folder / _CERTIFICATES, entry)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / PEER_KEY).unlink(missing_ok=True)
         write_secret(folder / PEER_KEY, _key_text(key))
         (folder / PEER_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
         if not theirs.exists():
             theirs.write_bytes(ours)
+        record_revoked(folder, Keys.load(self.folder).revoked())
+        return made
 
     def issue(
         self,
@@ -111,19 +127,35 @@ class Authority:
 
 
 def record(folder: Path, entry: Entry) -> None:
-    with open(folder / _LEDGER, "ab", opener=_privately) as file:
-        file.write(msgspec.json.encode(entry) + b"\n")
+    _append(folder / _LEDGER, entry)
+
+
+def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
+    """Whoever starts with this folder refuses them from the first, without asking the cloud."""
+    listed = Keys.load(folder).revoked()
+    if new := [each for each in certificates if each not in listed]:
+        (folder / REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
 
 
 def ledger(folder: Path) -> list[Entry]:
     """The latest entry for each token, in the order of their making."""
-    file = folder / _LEDGER
+    return list({entry.grant.id: entry for entry in _lines(folder / _LEDGER, Entry)}.values())
+
+
+def certified(folder: Path) -> list[Certified]:
+    return _lines(folder / _CERTIFICATES, Certified)
+
+
+def _append(file: Path, line: object) -> None:
+    with open(file, "ab", opener=_privately) as lines:
+        lines.write(msgspec.json.encode(line) + b"\n")
+
+
+def _lines(file: Path, kind: type[_Line]) -> list[_Line]:
     try:
-        lines = file.read_bytes() if file.exists() else b""
-        entries = msgspec.json.Decoder(Entry).decode_lines(lines)
+        return msgspec.json.Decoder(kind).decode_lines(file.read_bytes() if file.exists() else b"")
     except msgspec.DecodeError as error:
         raise InputError(f"{file} is damaged: {error}") from None
-    return list({entry.grant.id: entry for entry in entries}.values())
 
 
 def write_secret(file: Path, text: bytes) -> None:

@@ -38,7 +38,9 @@ REVOKED = "revoked.txt"
 
 _TLS_RECORD = b"\x16"
 _NOT_TLS = "WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"
-_OUT_OF_DATE = 9, 10  # OpenSSL's codes for "not yet valid" and "has expired"
+_NO_CHECK_TIME = 0x200000
+"""OpenSSL's flag. A machine whose clock is slow must not refuse a new certificate as too early, so
+only a certificate's end is checked, by `TlsStream`."""
 
 
 class ForeignTokenError(AuthenticationError):
@@ -77,7 +79,24 @@ class Keys:
         return context
 
     def verify(self, token: str) -> tokens.Grant:
-        return tokens.verify(token, self._ca_public_key, int(time.time() * 1000))
+        grant = self.grant_of(token)
+        if grant.has_expired(int(time.time() * 1000)):
+            raise AuthenticationError(grant.lapse_text(is_revoked=False))
+        return grant
+
+    def grant_of(self, token: str) -> tokens.Grant:
+        """Even if it has expired. A peer judges that by the cloud's time, and not by its own."""
+        if (grant := tokens.signed_grant(token, self._ca_public_key)) is None:
+            raise AuthenticationError("the token was not issued by this cloud's CA")
+        return grant
+
+    def id_of_peer_certificate(self, file: Path) -> str:
+        """Refuses the CA's own certificate, and those of other clouds."""
+        with _reading(f"the certificate {file}"):
+            shown, authority = _certificates(file)[0], _certificates(self.ca_certificate)[0]
+        if shown == authority or shown.issuer != authority.subject:
+            raise InputError(f"{file} is not a peer certificate of this cloud")
+        return certificate_id(shown.serial_number)
 
     def revoked(self) -> list[str]:
         """The certificates' ids in the optional file beside the CA's certificate."""
@@ -101,6 +120,7 @@ class Keys:
     def _context(self, protocol: int, as_peer: bool, token: str = "") -> ssl.SSLContext:
         context = ssl.SSLContext(protocol)
         context.sslobject_class = _EagerReader
+        context.verify_flags |= _NO_CHECK_TIME
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         with _reading(f"the CA certificate {self.ca_certificate}"):
             if token:
@@ -288,6 +308,8 @@ class TlsStream(trio.abc.Stream):
 
     def _note_certificate(self) -> None:
         if shown := self._tls.getpeercert():
+            if ssl.cert_time_to_seconds(shown["notAfter"]) < time.time():
+                raise MismatchError("its certificate has expired, or a clock is wrong")
             self._certificate = certificate_id(int(shown["serialNumber"], 16))
             self._screen.streams.add(self)
 
@@ -332,7 +354,7 @@ class Caller(TlsStream):
                     raise AuthenticationError(self.refusal)
                 if not token and not self._certificate:
                     raise AuthenticationError("this cloud needs a token, and none was given")
-                grant = self._keys.verify(token) if token else None
+                grant = self._keys.grant_of(token) if token else None
             except AuthenticationError as error:
                 await self._send_text(str(error))
                 raise
@@ -366,8 +388,6 @@ def _naming_the_cause() -> Iterator[None]:
         yield
     except (trio.BrokenResourceError, OSError) as error:
         match error.__cause__:
-            case ssl.SSLCertVerificationError(verify_code=code) if code in _OUT_OF_DATE:
-                cause = "its certificate has expired, or a clock is wrong"
             case ssl.SSLCertVerificationError():
                 cause = "its certificate is not from the CA in these keys"
             case ssl.SSLEOFError() | ssl.SSLSyscallError() | ssl.SSLZeroReturnError():

@@ -1,7 +1,7 @@
 """A token is a grant, signed by the cloud's CA. Whoever has the CA's certificate can verify it.
 
 Its text is `ec1.GRANT.SIGNATURE`. The grant is no secret, the signature is. No error quotes either.
-Revocation is the peers' business.
+Expiry and revocation are the peers' business.
 """
 
 import re
@@ -64,14 +64,6 @@ def signed_grant(token: str, ca_key: "ec.EllipticCurvePublicKey") -> Grant | Non
         ca_key.verify(_from_text(signature), signed.encode(), _algorithm())
         return decode(_from_text(body), Grant)
     return None
-
-
-def verify(token: str, ca_key: "ec.EllipticCurvePublicKey", now_ms: int) -> Grant:
-    if (grant := signed_grant(token, ca_key)) is None:
-        raise AuthenticationError("the token was not issued by this cloud's CA")
-    if grant.has_expired(now_ms):
-        raise AuthenticationError(f"token {grant.id} has expired")
-    return grant
 
 
 def _algorithm() -> "ec.ECDSA":

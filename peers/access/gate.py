@@ -12,12 +12,14 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import AuthenticationError
+from eventcloud.peers.access.certificates import shut_out_revoked
 from eventcloud.peers.access.rights import check_rights
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.wire.codec import Request
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
+from eventcloud.wire.waiting import task_group
 
 _Answer = Callable[[Request[Any]], Awaitable[object]]
 
@@ -32,8 +34,12 @@ class Gate:
         self._is_informed = False
         self._informing = trio.Lock()
 
-    async def run(self) -> NoReturn:
-        """Cancels the calls under way whose tokens have just been revoked."""
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            tasks.start_soon(shut_out_revoked, self._router, self._environment)
+            await self._end_revoked_calls()
+
+    async def _end_revoked_calls(self) -> NoReturn:
         directory = self._router.directory
         while True:
             listed = directory.settings.revoked

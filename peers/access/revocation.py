@@ -1,5 +1,6 @@
-"""Revoking tokens. The list only grows, and copies of it are merged, so none is ever lost."""
+"""Revoking tokens and certificates. The list only grows, and copies are merged, so none is lost."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 import trio
@@ -8,12 +9,13 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, LimitError
 from eventcloud.peers.commands import Configure
 from eventcloud.peers.overlay.cargo import region
+from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.wire.cloud import PeerId, Settings
+from eventcloud.wire.cloud import PeerId, PeerInfo, Settings
 from eventcloud.wire.codec import Request
 from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import Revoke
+from eventcloud.wire.requests import Revoke, ZoneStatus
 from eventcloud.wire.waiting import task_group
 
 _MOST_REVOKED = 10_000
@@ -27,23 +29,63 @@ class LearnSettings(Request[None], frozen=True):
 
 async def revoke(router: Router, request: Revoke) -> list[str]:
     """Returns once every zone has logged it, and every peer in reach acts on it."""
-    for token_id in request.token_ids:
-        if not (len(token_id) <= _LONGEST_ID and token_id.isascii() and token_id.isalnum()):
-            raise InputError("a token's id is a short run of letters and digits")
+    for id_ in request.token_ids:
+        if not (len(id_) <= _LONGEST_ID and id_.isascii() and id_.isalnum()):
+            raise InputError("the id of a token or a certificate is a run of letters and digits")
     directory = router.directory
-    await survey(router)  # learns the latest settings, and where the peers are
-    if request.token_ids:
-        before = directory.settings
-        settings = before.merged(replace(before, revoked=" ".join(request.token_ids)))
-        if len(settings.revoked.split()) > _MOST_REVOKED:
-            raise LimitError(f"at most {_MOST_REVOKED} tokens can be revoked; make new keys")
-        # The peers first: a zone that is down must not keep the token alive.
-        directory.learn_settings(settings)
+    zones = await survey(router)  # learns the latest settings, and where the peers are
+    if ids := set(request.token_ids):
+        if len(ids.union(directory.settings.revoked.split())) > _MOST_REVOKED:
+            raise LimitError(f"at most {_MOST_REVOKED} ids can be revoked; make new keys")
+        _check_survival(directory, zones, ids, request.force)
+        await add_revocations(router, ids)
+    # Entries that name peers mean nothing to the cloud that a backup is restored to.
+    return [entry for entry in directory.settings.revoked.split() if entry.isalnum()]
+
+
+async def add_revocations(router: Router, entries: Collection[str]) -> None:
+    directory, before = router.directory, router.directory.settings
+    settings = before.merged(replace(before, revoked=" ".join(entries)))
+    peers = list(directory.peers.values())
+    # The peers first: a zone that is down must not keep a token alive. Those that it shuts out
+    # come after the others, since this peer may be among them and would stop at once.
+    for is_shut_out in False, True:
         async with task_group() as tasks:
-            for peer in directory.peers:
-                tasks.start_soon(_tell, router, peer, settings)
-        await router.scatter(region(), lambda *_: Configure(settings))
-    return directory.settings.revoked.split()
+            for peer in peers:
+                if (peer.certificate in entries) == is_shut_out:
+                    tasks.start_soon(_tell, router, peer.id, settings)
+    await router.scatter(region(), lambda *_: Configure(settings))
+
+
+def peers_of(directory: Directory, zones: list[ZoneStatus]) -> dict[PeerId, PeerInfo | None]:
+    return {peer: directory.peers.get(peer) for each in zones for peer in each.zone.peers}
+
+
+def _check_survival(
+    directory: Directory, zones: list[ZoneStatus], ids: set[str], force: bool
+) -> None:
+    """Nothing undoes a revocation, so one that would stop the cloud is refused."""
+    peers = peers_of(directory, zones)
+
+    def holders(certificates: set[str]) -> set[PeerId]:
+        return {id_ for id_, peer in peers.items() if peer and peer.certificate in certificates}
+
+    gone = holders(set(directory.settings.revoked.split()))
+    lost = holders(ids) - gone
+    remedy = (
+        "Give them new certificates with `eventcloud keys peer DIR --replace`, restart them one "
+        "at a time, and then revoke the old one"
+    )
+    if lost and lost | gone == peers.keys():
+        raise InputError(f"every peer of the cloud uses that certificate\n{remedy}.")
+    for zone in () if force else (each.zone for each in zones if each.quads is not None):
+        voters = set(zone.replicas)
+        if voters & lost and 2 * len(voters - lost - gone) <= len(voters):
+            raise InputError(
+                f"zone {zone.id} has no majority without the peers that use that certificate: "
+                f"{', '.join(sorted(voters & lost))}\n{remedy}. "
+                "Or give --force, and then `recover` the zone."
+            )
 
 
 async def _tell(router: Router, peer: PeerId, settings: Settings) -> None:

@@ -89,7 +89,15 @@ async def test_each_wrong_credential_is_named(ours, theirs, nursery):
     assert "needs a token" in await refusal(address, keys=ours.folder, token="")
     assert "malformed" in await refusal(address, keys=ca, token="é" * 100_000)
     assert "not issued by" in await refusal(address, keys=ca, token=token_of(theirs))
-    assert "has expired" in await refusal(address, keys=ca, token=token_of(ours, expires_ms=1))
+    with pytest.raises(AuthenticationError, match="has expired"):
+        Keys.load(ca).verify(token_of(ours, expires_ms=1))
+
+
+async def test_a_slow_clock_refuses_no_certificate(ours, nursery, monkeypatch):
+    monkeypatch.setattr(authority_module, "_CLOCK_SKEW", timedelta(days=-8))
+    ours.certify_peer(ours.folder, replace=True)
+    address = await serve(nursery, network(ours))
+    assert await call_once(network(ours), address, Mirror(b"in")) == (b"in", None)
 
 
 def test_no_character_of_a_token_can_be_changed(ours):
@@ -142,7 +150,9 @@ async def test_only_a_certificate_announces_a_peer_to_a_tracker(ours, nursery):
     address = await nursery.start(run_tracker, "127.0.0.1:0", Environment(network(ours)))
 
     async def announce(name, token):
-        hello = Hello("peer", "cloud", PeerInfo(name, address, revision=1))
+        hello = Hello(
+            "peer", "cloud", PeerInfo(name, address, 1, certificate=network(ours).certificate)
+        )
         connection = await dial(network(ours, token), address, hello)
         nursery.start_soon(connection.run)
         return [peer.id for peer in (await connection.call(Introduce())).peers]

@@ -121,6 +121,7 @@ class Court:
             raise BarredError(
                 f"the cloud has barred this peer ({_grounds(verdict)}); "
                 "to join as a new peer, start it with an empty data folder"
+                + (" and a new certificate" if self._directory.me.certificate else "")
             )
 
     @property
