@@ -36,6 +36,8 @@ class Identity(Struct, frozen=True, array_like=True):
     secret: bytes = b""
     """The private half of `me.key`."""
     verdicts: tuple[Verdict, ...] = ()
+    time_ms: int = 0
+    """The cloud's time when this was saved, which decides between clocks that disagree."""
 
 
 class Journal:
