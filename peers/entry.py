@@ -14,7 +14,7 @@ from eventcloud.peers.access.spaces import advertise, check_space_request
 from eventcloud.peers.broker.deriver import subscribe_to_derive
 from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.commands import Stamps
-from eventcloud.peers.control import operations, settings_desk
+from eventcloud.peers.control import health, operations, settings_desk
 from eventcloud.peers.control.recovery import Recovery
 from eventcloud.peers.overlay.cargo import AtPoints, region
 from eventcloud.peers.overlay.router import Router
@@ -112,7 +112,7 @@ class Entry:
             case asked.PlanUpdate():
                 return self._queries_of(connection).plan_update(request)
             case asked.GetStatus():
-                return operations.status(router, self._cloud, grant)
+                return health.status(router, self._cloud, grant)
             case asked.ChangeSettings():
                 return settings_desk.change_settings(router, request)
             case asked.GetContext():
