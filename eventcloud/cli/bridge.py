@@ -71,7 +71,7 @@ def bridge(
     """Forward the events that match a query, or else all, to or from another cloud or a broker.
 
     Prints a line that starts with `ready`, and runs until interrupted. Started again, it goes on
-    where it was. Deletions are not forwarded.
+    where it was. Another cloud follows deletions too; a broker gets only what is added.
 
     \b
     Examples:

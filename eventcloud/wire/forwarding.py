@@ -55,15 +55,18 @@ class Forward(StreamRequest[Forwarded], frozen=True):
         return Append(self.source, 0, last - len(self.arrivals) + 1, last, self.part, self.data)
 
 
-class RecordLapsed(StreamRequest[list[int]], frozen=True):
-    """Keeps the digests in `lapsed`, and then returns those of `asked` that it has.
+class KeepDigests(StreamRequest[list[int]], frozen=True):
+    """Keeps the digests in `kept` for good, and then returns those of `asked` that it has.
 
-    The source is only a name to keep them under. See `Revision`.
+    It is a bridge's only lasting memory. The source is just a name to keep them under.
     """
 
-    lapsed: list[Whole]
+    kept: list[Whole]
     asked: list[Whole]
     grant: Grant | None = None
+
+
+RecordLapsed = KeepDigests
 
 
 class AwaitVersions(Request[None], frozen=True):

@@ -28,6 +28,7 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of
 from eventcloud.rdf.terms import Term, Triple
+from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.matching import Event
 from eventcloud.sparql.steps import Page, Scan
 
@@ -115,7 +116,7 @@ class _Round:
         await self._finish_waiting()
         letters, unpaused = {}, 0
         for mailbox, notes in self._notes.items():
-            letters[mailbox] = self._writer.letters(mailbox, notes)
+            letters[mailbox] = self._writer.letters(notes)
             if (unpaused := unpaused + len(notes)) > 10 * _MATCHES_PER_TURN:
                 unpaused = 0
                 await trio.lowlevel.checkpoint()
@@ -166,13 +167,14 @@ class _Round:
         """Runs a match until it is done, or needs to read the zones."""
         subscriber, prefixes = match.subscriber, match.subscriber.graph_prefixes
         try:
-            if isinstance(answer, QueryError):
-                raise answer
-            if answer and prefixes:
+            if isinstance(answer, Page) and prefixes:
                 answer = Page([quad for quad in answer.quads if reaches(prefixes, quad[3])])
             while subscriber.plan:
                 started_s = thread_time()
-                step = match.evaluation.send(answer)
+                if isinstance(answer, QueryError):
+                    step = match.evaluation.throw(answer)
+                else:
+                    step = match.evaluation.send(answer)
                 if isinstance(step, Scan):
                     match.scan = limited_to(prefixes, step)
                     if answer := self._lookups.cached(match.scan):
@@ -186,6 +188,8 @@ class _Round:
             if stop.value:
                 self._notes[subscriber.id].update(stop.value)
             return
+        except DataError as error:  # the event's fault, which must not end the subscription
+            subscriber.last_error = str(error)
         except Error as error:
             subscriber.fail(str(error))
         except Exception as error:

@@ -6,6 +6,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from eventcloud.limits import Limits
+from eventcloud.peers.broker import forwarding
 from eventcloud.peers.broker.plans import Subscriber
 from eventcloud.peers.broker.stretch import Published, Stretch
 from eventcloud.peers.commands import Letter
@@ -17,7 +18,7 @@ from eventcloud.sparql.context import Context
 from eventcloud.sparql.lenses.lens import Lens
 from eventcloud.sparql.lenses.viewing import seen_change, seen_through
 from eventcloud.sparql.live import LivePlan
-from eventcloud.sparql.matching import Event, has_match, match_event, match_extension, match_run
+from eventcloud.sparql.matching import Event, match_event, match_extension, match_run
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.sparql.subscription import SubscriptionPlan
@@ -27,7 +28,7 @@ from eventcloud.wire.codec import encode
 from eventcloud.wire.requests import Note
 from eventcloud.wire.transport import Environment
 
-Found = Note | list[Letter]
+Found = Note | list[Letter] | forwarding.Selected
 Notes = Evaluation[dict[int, Found]]
 """Gives notifications, or letters for a timed mailbox to hold, by their change's place."""
 
@@ -44,7 +45,6 @@ class NoteWriter:
         self._published = portion
         self._limits = limits
         self._context_at = cache(lambda ms: context_at(ms, limits, environment, False))
-        self._forwarding: set[str] = set()
 
     def of_change(self, subscriber: Subscriber, place: int, new: Event | None) -> Notes:
         if subscriber.lens:
@@ -64,7 +64,7 @@ class NoteWriter:
         if isinstance(subscriber.plan, TimedPlan):
             return self._gists(subscriber, subscriber.plan, place, change)
         if subscriber.mode == "forward":
-            return self._forwarded(subscriber, place, change, new)
+            return self._forwarded(subscriber, place, new)
         if new:
             return self._new(subscriber, place, change, new)
         return self._extension(subscriber, place, change)
@@ -84,35 +84,13 @@ class NoteWriter:
         rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
         return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
 
-    def _forwarded(
-        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
-    ) -> Notes:
-        """All of a graph when it first matches, and from then on what is added to it.
-
-        With more than an arrival brought, it begins here: the arrival's origin lacks the rest.
-        """
-        plan, context = self._begin(subscriber, [place])
-        graph, origin = change.graph, self._published[place].origin
-        quads: list[Quad] = [(*triple, graph) for triple in change.added]
-        if not subscriber.takes_all:
-            if new:
-                matches = bool((yield from match_event(plan, new, context)))
-                quads = quads if matches else []
-            elif subscriber.matching_at.get(graph) == change.number - 1 or (
-                yield from has_match(plan, graph, "before", context)
-            ):
-                matches = plan.monotonic and not change.removed
-            elif matches := (yield from has_match(plan, graph, "after", context)):
-                whole = (yield Scan([(None, None, None, graph)], view="after")).quads
-                if origin and not set(quads).issuperset(whole):
-                    origin = None
-                quads = whole
-            else:
-                quads = []
-            if matches:
-                subscriber.note_matching(graph, change.number)
-        self._forwarding.add(subscriber.id)
-        return {place: replace(self.note(place, list(quads)), origin=origin)} if quads else {}
+    def _forwarded(self, subscriber: Subscriber, place: int, new: Event | None) -> Notes:
+        if forwarding.is_local(self._stretch.source):
+            return {}
+        _, context = self._begin(subscriber, [place])
+        published, note = self._published[place], self.note(place)
+        selected = yield from forwarding.select(subscriber, published, note, new, context)
+        return {place: selected} if selected else {}
 
     def of_run(self, subscriber: Subscriber, places: list[int]) -> Notes:
         plan, context = self._begin(subscriber, places)
@@ -164,13 +142,12 @@ class NoteWriter:
         where = source, published.sequence, published.time_ms, published.change.graph
         return Note(*where, rows, lineage=published.lineage, origin=published.origin)
 
-    def letters(self, mailbox: str, found: dict[int, Found]) -> list[Letter]:
-        found = _joined(found) if mailbox in self._forwarding else found
+    def letters(self, found: dict[int, Found]) -> list[Letter]:
         letters: list[Letter] = []
         limit = self._limits.publication_bytes
         for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
             places = list(group)
-            sealed = [letter for place in places for letter in _sealed(found[place])]
+            sealed = _sealed([found[place] for place in places])
             if sum(len(letter.note) for letter in sealed) > limit:
                 error = f"its notifications are past the publication_bytes limit of {limit}"
                 sealed = [Letter(sequence, encode(replace(self.note(places[0]), error=error)))]
@@ -180,24 +157,16 @@ class NoteWriter:
         return letters
 
 
-def _joined(found: dict[int, Found]) -> dict[int, Found]:
-    """One note for all of a publication's graphs of one origin, so that it is forwarded whole."""
-    joined: dict[int, Found] = {}
-    rows_by_event: dict[tuple[int, bool], list[Row]] = {}
-    for place, note in sorted(found.items()):
-        if isinstance(note, Note) and note.rows:
-            rows = rows_by_event.setdefault((note.sequence, note.origin is None), note.rows)
-            if rows is not note.rows:
-                rows += note.rows
-                continue
-        joined[place] = note
-    return joined
-
-
-def _sealed(found: Found) -> list[Letter]:
-    return (
-        [Letter(found.sequence, encode(found), found.final)] if isinstance(found, Note) else found
-    )
+def _sealed(publication: list[Found]) -> list[Letter]:
+    letters: list[Letter] = []
+    if selected := [each for each in publication if isinstance(each, forwarding.Selected)]:
+        publication = [*forwarding.notes_of(selected), *publication]
+    for found in publication:
+        if isinstance(found, Note):
+            letters.append(Letter(found.sequence, encode(found), found.final))
+        elif isinstance(found, list):
+            letters += found
+    return letters
 
 
 def _is_overtaken(earlier: Letter, later: Letter) -> bool:

@@ -71,7 +71,7 @@ async def fragments_of(subscription: Subscription, limits: Limits = ACCEPTED_BEF
         fragments = Fragments(subscription, patterns, monotonic=not isinstance(plan, LivePlan))
     else:
         patterns = [(fragment.pattern, fragment.anchor) for fragment in plan.fragments]
-        if subscription.mode == "forward":  # whatever extends a matching event is passed on
+        if subscription.mode == "forward":  # whatever changes a matching event is passed on
             whole = [(None, None, None, graph) for graph in plan.watched or [None]]
             patterns += [(each, False) for each in whole if each not in dict(patterns)]
         fragments = Fragments(subscription, patterns, plan.monotonic, plan.guard)
@@ -87,9 +87,12 @@ class Subscriber:
         self.id = subscription.id
         self.mode = subscription.mode
         self.wants_evidence = subscription.options.signed
+        self.query = subscription.query
         self.takes_all = subscription.query == EVERY_EVENT
         self.matching_at: dict[Term, int] = {}
         """For a bridge, some graphs and a version at which each is known to match."""
+        self.depends_on_more: bool | None = None
+        """For a bridge, once it is known: see `forwarding.depends_on_more`."""
         self.graph_prefixes = subscription.graph_prefixes
         self.credit = _FULL_CREDIT
         self.last_error = ""

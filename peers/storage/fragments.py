@@ -134,7 +134,7 @@ class FragmentIndex:
             yield self._all, pattern
             if is_anchor:
                 yield self._anchors, pattern
-            if not fragments.monotonic:
+            if not fragments.monotonic or fragments.subscription.mode == "forward":
                 yield self._hit_by_removals, pattern
 
 

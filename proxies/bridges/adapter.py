@@ -7,13 +7,16 @@ so what was not acknowledged comes again. A cloud drops the events whose origin 
 An adapter is a module with `open_inlet(end)` and `open_outlet(end)`, both async context managers.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from eventcloud.rdf.terms import Quad
-from eventcloud.wire.origins import Origin
+from eventcloud.wire.origins import Origin, Revision
 
 __all__ = ["End", "Event", "Inlet", "Origin", "Outlet", "Unreadable"]
+
+ONLY_NEW_GRAPHS = Revision()
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,19 @@ class End:
     """Where a new bridge starts: "start", a time, or by default now."""
     options: dict[str, Any] = field(default_factory=dict)
     """The command's options that only some adapters know."""
+    warn: Callable[[str], None] = lambda _: None
+    """For what the user should know, and that does not stop the bridge."""
 
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """What one publication or message adds, to one graph or several."""
+    """What one publication or message does, to one graph or several."""
 
     origin: Origin
     """Its identity. From a broker, the source is the one that it is published under, and the
     sequence is the broker's, or else any number that no other message of that source will have."""
     quads: list[Quad]
+    """What it adds."""
     key: str = ""
     """From a cloud, what tells its notification from all others, and is the same on a repeat."""
     notification: dict[str, Any] | None = None
@@ -46,6 +52,10 @@ class Event:
     payload: bytes = b""
     topic: str = ""
     """From a broker, the message as it came, in case it ends as a dead letter."""
+    revision: Revision = ONLY_NEW_GRAPHS
+    """From a cloud, what it removes. Only another cloud can follow that."""
+    via: str = ""
+    """From a cloud, that cloud's id."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,94 +1,43 @@
-"""A cloud as either end of a bridge.
-
-The bridge's place is a durable subscription in the cloud that it reads. What has come before is
-known to the cloud that it feeds: see `peers.storage.arrivals`.
-"""
+"""A cloud as the end that a bridge feeds. It drops repeats: see `peers.storage.arrivals`."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
-from hashlib import blake2b
-from typing import TypeAlias, cast
+from dataclasses import replace
+from itertools import chain
+from typing import TypeAlias, TypeVar
 
-from eventcloud.errors import Error, InputError, MissedError
+from msgspec.structs import replace as with_fields
+
+from eventcloud.errors import InputError
 from eventcloud.limits import MIB
-from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
-from eventcloud.proxies.inbox import Inbox
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.bridges import ordering
+from eventcloud.proxies.bridges.adapter import End, Event, Unreadable
 from eventcloud.proxies.posting import upload
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import Change, packing
-from eventcloud.rdf.terms import Quad
-from eventcloud.wire.forwarding import BRIDGED, EVERY_EVENT, Forward
-from eventcloud.wire.requests import UNNAMED, FindMailbox
+from eventcloud.rdf.pacing import runs_of
+from eventcloud.rdf.terms import Quad, Term
+from eventcloud.wire.forwarding import (
+    BRIDGED,
+    Forward,
+    KeepDigests,
+    digest_of,
+)
+from eventcloud.wire.requests import UNNAMED, AwaitProgress
 from eventcloud.wire.waiting import paced, task_group
 
 Convert: TypeAlias = Callable[[list[Quad]], list[Quad]]
 _Numbered: TypeAlias = tuple[int, Publication]
 """With its sequence at its origin."""
+_Item = TypeVar("_Item")
+_Value = TypeVar("_Value")
 
-_RECEIVED_EVENTS = 5000
 _BATCH_BYTES = MIB
+_DIGESTS_PER_REQUEST = 5000
 _SOURCES_AT_ONCE = 64
 _LONGEST_NAME = 256
-
-
-class CloudInlet:
-    def __init__(self, session: Session, listener: Listener, inbox: Inbox, as_notes: bool) -> None:
-        self._session, self._listener, self._inbox = session, listener, inbox
-        self._as_notes = as_notes
-
-    async def receive(self) -> list[Event | Unreadable]:
-        await self._listener.wait(self._inbox, float("inf"))
-        found: list[Event | Unreadable] = []
-        while len(found) < _RECEIVED_EVENTS:
-            try:
-                note = self._listener.take(self._inbox)
-            except MissedError as error:
-                return found + await self._missed(error)
-            except Error:
-                if found:
-                    break  # these go first; the subscription's end is raised again
-                raise
-            if note is None:
-                break
-            found.append(self._event_of(note))
-        return found
-
-    async def acknowledge(self) -> None:
-        await self._listener.ack(self._inbox, self._inbox.taken)
-
-    def _event_of(self, note: Notification) -> Event:
-        origin = note.origin or Origin(self._session.cloud, note.source, note.sequence)
-        key = f"{self._inbox.id}-{note.offset}"
-        if self._as_notes:
-            return Event(origin, [], key, note.to_json())
-        return Event(origin, cast(list[Quad], note.rows), key)
-
-    async def _missed(self, error: MissedError) -> list[Event | Unreadable]:
-        """Nothing was lost if another copy of this bridge has dealt with it."""
-        inbox = self._inbox
-        state = await self._session.call(FindMailbox(inbox.name))
-        if state and state.subscription.id == inbox.id and state.acked >= inbox.taken:
-            return []
-        return [Unreadable(Origin(self._session.cloud, inbox.id, inbox.taken), str(error))]
-
-
-@asynccontextmanager
-async def open_inlet(session: Session, end: End) -> AsyncIterator[CloudInlet]:
-    listener, as_notes = Listener(session), bool(end.options.get("notifications"))
-    query, since = end.query or EVERY_EVENT, end.since or "now"
-    if as_notes:
-        inbox = await listener.subscribe(query, name=end.bridge, since=since)
-    else:
-        inbox = await listener.subscribe_to_forward(query, end.bridge, since)
-    listener.listen(inbox)
-    try:
-        yield CloudInlet(session, listener, inbox, as_notes)
-    finally:
-        await listener.close()
 
 
 class CloudOutlet:
@@ -97,51 +46,88 @@ class CloudOutlet:
         self._session, self._convert = session, convert
 
     async def send(self, events: list[Event]) -> list[Unreadable]:
-        streams: dict[tuple[str, str], dict[int, Publication]] = defaultdict(dict)
-        refused = []
-        for event in events:
-            origin = event.origin
-            try:
-                quads = self._convert(event.quads) if self._convert else event.quads
-                publication = Publication.of(quads, [], self._session.limits)
-            except InputError as error:
-                refused.append(Unreadable(origin, str(error), event.payload, event.topic))
-                continue
-            held = streams[origin.cloud, origin.source].setdefault(origin.sequence, publication)
-            if held is not publication:  # it came in parts, by different paths
-                graphs = {change.graph for change in held.changes}
-                held.changes += [each for each in publication.changes if each.graph not in graphs]
-                held.size_bytes += publication.size_bytes
-
-        async def send_some() -> None:
-            while streams:
-                (cloud, source), publications = streams.popitem()
-                for batch in _batches(publications):
-                    await self._forward(cloud, source, batch)
-
-        async with task_group() as tasks:
-            for _ in range(min(len(streams), _SOURCES_AT_ONCE)):
-                tasks.start_soon(send_some)
+        """From a cloud, they are stored when it returns, so that no removal overtakes them."""
+        refused: list[Unreadable] = []
+        for some in ordering.in_rounds(await self._with_lapsed(events)):
+            streams: dict[tuple[str, str], list[_Numbered]] = defaultdict(list)
+            for event in some:
+                if publication := self._publication(event, refused):
+                    origin = event.origin
+                    streams[origin.cloud, origin.source].append((origin.sequence, publication))
+            reached = await _for_each(list(streams.items()), self._send_stream)
+            if any(event.via for event in some):
+                await _for_each(reached, self._session.call)
         return refused
 
-    async def _forward(self, cloud: str, source: str, batch: list[_Numbered]) -> None:
-        """Each refusal names graphs that have come before, so what is left soon gets through."""
+    async def _with_lapsed(self, events: list[Event]) -> list[Event]:
+        """Of the removals that the query did not select, keeps those that this cloud was given."""
+        lapsed = [digest for each in events for digest in each.revision.lapsed]
+        unselected = [quad for each in events for quad in each.revision.unselected]
+        if not (lapsed or unselected):
+            return events
+        name, call = BRIDGED + events[0].via, self._session.call
+        for some in runs_of(lapsed, _DIGESTS_PER_REQUEST):
+            await call(KeepDigests(name, list(some), []))
+        keys = {quad: (digest_of(*quad), digest_of(quad[3])) for quad in unselected}
+        given: set[int] = set()
+        for some in runs_of(list(dict.fromkeys(chain(*keys.values()))), _DIGESTS_PER_REQUEST):
+            given.update(await call(KeepDigests(name, [], list(some))))
+
+        def resolved(event: Event) -> Event:
+            revision = event.revision
+            also = [quad for quad in revision.unselected if not given.isdisjoint(keys[quad])]
+            revision = with_fields(revision, removed=revision.removed + also, unselected=[])
+            return replace(event, revision=revision)
+
+        return [resolved(each) if each.revision.unselected else each for each in events]
+
+    def _publication(self, event: Event, refused: list[Unreadable]) -> Publication | None:
+        def refuse(reason: str) -> None:
+            refused.append(Unreadable(event.origin, reason, event.payload, event.topic))
+
+        added, removed = event.quads, event.revision.removed
+        try:
+            added = self._convert(added) if self._convert else added
+            if self._convert and removed:
+                try:
+                    staying, before = set(added), self._convert(_as_before(event))
+                    removed = [quad for quad in before if quad not in staying]
+                except InputError as error:
+                    refuse(f"its removals: {error}")
+                    removed = []
+            if not (added or removed):
+                return None
+            return Publication.of(added, removed, self._session.limits)
+        except InputError as error:
+            refuse(str(error))
+            return None
+
+    async def _send_stream(self, stream: tuple[tuple[str, str], list[_Numbered]]) -> AwaitProgress:
+        (cloud, source), publications = stream
+        reached = [await self._forward(cloud, source, batch) for batch in _batches(publications)]
+        return AwaitProgress(stream_of(cloud, source), max(reached))
+
+    async def _forward(self, cloud: str, source: str, batch: list[_Numbered]) -> int:
+        """Returns a sequence by which the stream has it all.
+
+        Each refusal names changes that have come before, so what is left soon gets through.
+        """
         session, stream = self._session, stream_of(cloud, source)
-        left = [(n, {_hash(c.graph): c for c in each.changes}) for n, each in batch]
-        while left := [(sequence, graphs) for sequence, graphs in left if graphs]:
+        left, reached = _by_digest(batch), 0
+        while left := [(sequence, parts) for sequence, parts in left if parts]:
             changes = [
-                Change(change.graph, place, change.added, [])
-                for place, (_, graphs) in enumerate(left)
-                for change in graphs.values()
+                change for place, (_, parts) in enumerate(left) for change in _joined(parts, place)
             ]
             uploaded = await upload(session, stream, await paced(packing(changes)))
-            arrivals = [(sequence, list(graphs)) for sequence, graphs in left]
-            request = Forward(stream, cloud, source, arrivals, *uploaded)
-            if not (known := (await session.call(request)).known):
-                return
-            by_sequence = dict(left)
-            for sequence, graph in known:
-                del by_sequence[sequence][graph]
+            arrivals = [(sequence, list(parts)) for sequence, parts in left]
+            answer = await session.call(Forward(stream, cloud, source, arrivals, *uploaded))
+            if not answer.known:
+                return answer.last
+            known, reached = set(answer.known), answer.reached
+            left = [
+                (n, {d: c for d, c in parts.items() if (n, d) not in known}) for n, parts in left
+            ]
+        return reached
 
 
 @asynccontextmanager
@@ -164,17 +150,65 @@ def stream_of(cloud: str, source: str) -> str:
         name = f"{source}@{cloud}"
     if 0 < len(name) <= _LONGEST_NAME and name.isprintable():
         return name
-    return f"{''.join(filter(str.isprintable, name))[: _LONGEST_NAME - 17]}#{_hash(name):016x}"
+    return f"{''.join(filter(str.isprintable, name))[: _LONGEST_NAME - 17]}#{digest_of(name):016x}"
 
 
-def _hash(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest()) >> 2
+def _as_before(event: Event) -> list[Quad]:
+    """What it removes, with what it does not replace, which may state a removed value's unit."""
+    removed = event.revision.removed
+    replaced, graphs = {(s, p, g) for s, p, _, g in removed}, {quad[3] for quad in removed}
+    kept = (q for q in event.quads if q[3] in graphs and (q[0], q[1], q[3]) not in replaced)
+    return [*removed, *kept]
 
 
-def _batches(publications: dict[int, Publication]) -> Iterator[list[_Numbered]]:
+async def _for_each(items: list[_Item], work: Callable[[_Item], Awaitable[_Value]]) -> list[_Value]:
+    results: list[_Value] = []
+
+    async def work_on_some() -> None:
+        while items:
+            results.append(await work(items.pop()))
+
+    async with task_group() as tasks:
+        for _ in range(min(len(items), _SOURCES_AT_ONCE)):
+            tasks.start_soon(work_on_some)
+    return results
+
+
+def _by_digest(batch: list[_Numbered]) -> list[tuple[int, dict[int, Change]]]:
+    """A graph's additions and its removals go by a digest each, as a path may bring only one.
+
+    Parts of one publication that follow each other are joined, and repeats are left out.
+    """
+    found: list[tuple[int, dict[int, Change]]] = []
+    seen: set[tuple[int, int]] = set()
+    for sequence, publication in batch:
+        if not found or found[-1][0] != sequence:
+            found.append((sequence, {}))
+        for change in publication.changes:
+            graph = change.graph
+            parts = [(digest_of(graph), Change(graph, 0, change.added, []))] if change.added else []
+            if change.removed:
+                parts.append((digest_of("-", graph), Change(graph, 0, [], change.removed)))
+            for digest, part in parts:
+                if (sequence, digest) not in seen:
+                    seen.add((sequence, digest))
+                    found[-1][1][digest] = part
+    return found
+
+
+def _joined(parts: dict[int, Change], place: int) -> list[Change]:
+    changes: dict[Term, Change] = {}
+    for part in parts.values():
+        change = changes.setdefault(part.graph, Change(part.graph, place, [], []))
+        change.added += part.added
+        change.removed += part.removed
+    return list(changes.values())
+
+
+def _batches(publications: list[_Numbered]) -> Iterator[list[_Numbered]]:
     batch: list[_Numbered] = []
     room = _BATCH_BYTES
-    for sequence, publication in publications.items():
+    for sequence, publication in publications:
         if batch and publication.size_bytes > room:
             yield batch
             batch, room = [], _BATCH_BYTES

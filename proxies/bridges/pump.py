@@ -13,11 +13,12 @@ from typing import NoReturn
 
 import trio
 
-from eventcloud.errors import InputError, SubscriptionError, UnavailableError
-from eventcloud.proxies.bridges import clouds
+from eventcloud.errors import DiskFullError, InputError, SubscriptionError, UnavailableError
+from eventcloud.proxies.bridges import cloud_inlet, clouds
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
 from eventcloud.proxies.session import Session
+from eventcloud.wire.origins import Revision
 
 _ADAPTERS = {"mqtt": "mqtt", "mqtts": "mqtt", "nats": "nats", "tls+nats": "nats"}
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
@@ -70,7 +71,7 @@ class Bridge:
                     while True:
                         await self._move(inlet, outlet, clouds.CloudOutlet(cloud))
                         pause_s = _FIRST_RETRY_S
-            except (UnavailableError, OSError) as error:
+            except (UnavailableError, DiskFullError, OSError) as error:
                 if not was_ready and trio.current_time() >= deadline:
                     raise
                 if trouble != (trouble := str(error)):
@@ -88,9 +89,8 @@ class Bridge:
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[tuple[Inlet, Outlet]]:
-        if not self.source.bridge:
-            name = self._default_name()
-            self.source, self.target = (replace(e, bridge=name) for e in (self.source, self.target))
+        name, ends = self.source.bridge or self._default_name(), (self.source, self.target)
+        self.source, self.target = (replace(each, bridge=name, warn=self.warn) for each in ends)
         async with AsyncExitStack() as stack:
             outlet: Outlet = await stack.enter_async_context(
                 clouds.open_outlet(self.target_session, self.target)
@@ -98,7 +98,7 @@ class Bridge:
                 else adapter_for(self.target.location).open_outlet(self.target)
             )
             inlet: Inlet = await stack.enter_async_context(
-                clouds.open_inlet(self.source_session, self.source)
+                cloud_inlet.open_inlet(self.source_session, self.source, bool(self.target_session))
                 if self.source_session
                 else adapter_for(self.source.location).open_inlet(self.source)
             )
@@ -118,13 +118,25 @@ class Bridge:
         received = await inlet.receive()
         failed = [each for each in received if isinstance(each, Unreadable)]
         events = [each for each in received if isinstance(each, Event)]
-        if events := [e for e in events if e.notification or e.origin.cloud != outlet.identity]:
+        if events := self._wanted(events, outlet.identity):
             refused = await outlet.send(events) or []
-            self.forwarded += len(events) - len(refused)
+            passed = sum(bool(e.quads or e.notification or e.revision.removed) for e in events)
+            self.forwarded += passed - len(refused)
             failed += refused
         if failed:
             await self._bury(failed, letterbox)
         await inlet.acknowledge()
+
+    def _wanted(self, events: list[Event], identity: str) -> list[Event]:
+        """None goes back to where it began. A broker is sent no removals."""
+        wanted = []
+        for event in events:
+            is_echo = event.origin.cloud == identity and not event.notification
+            if not is_echo and (self.target_session or event.quads or event.notification):
+                wanted.append(event)
+            elif self.target_session and (lapsed := event.revision.lapsed):
+                wanted.append(replace(event, quads=[], revision=Revision(lapsed=lapsed)))
+        return wanted
 
     async def _bury(self, failed: list[Unreadable], letterbox: Outlet) -> None:
         for each in failed[:_REASONS_TOLD]:
