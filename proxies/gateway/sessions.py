@@ -16,9 +16,11 @@ from eventcloud.errors import AuthenticationError, Error, UnavailableError
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.gateway.exchange import log
 from eventcloud.proxies.gateway.responses import Refusal
-from eventcloud.proxies.session import Session, open_session
+from eventcloud.proxies.locating import secured
+from eventcloud.proxies.session import Session, follow_revocations, open_session
 from eventcloud.proxies.store import Store
 from eventcloud.wire.cloud import Introduce
+from eventcloud.wire.transport import Environment
 
 MAX_SESSIONS = 256
 _LANES = 8
@@ -49,6 +51,10 @@ class Gateway:
         self._open: dict[tuple[str | None, int], _Shared] = {}
         """By token and lane, the least recently used first. None stands for the gateway itself."""
         self._retired: set[_Shared] = set()
+        self._environment = secured(Environment(), config.keys, None)
+        """Every session shares what this knows of revoked certificates."""
+        if config.keys:
+            tasks.start_soon(follow_revocations, config.cloud, self._environment)
 
     @asynccontextmanager
     async def session(
@@ -135,7 +141,9 @@ class Gateway:
 
     def _connect(self, token: str | None) -> AbstractAsyncContextManager[Session]:
         config = self.config
-        return open_session(config.cloud, config.timeout_s, keys=config.keys, token=token)
+        return open_session(
+            config.cloud, config.timeout_s, self._environment, keys=config.keys, token=token
+        )
 
     def _retire(self, shared: _Shared) -> None:
         if self._open.get((shared.token, shared.lane)) is shared:
