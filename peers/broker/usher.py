@@ -9,6 +9,7 @@ Takers thus get different ones, and none reads what those before it have read.
 """
 
 from collections import defaultdict, deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +18,7 @@ from zlib import crc32
 
 import trio
 
-from eventcloud.errors import Error
+from eventcloud.errors import Error, UnavailableError
 from eventcloud.peers.commands import AwaitIndexed
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
@@ -62,6 +63,8 @@ class Usher(Duty):
         self._shelves: dict[Pattern, _Shelf] = {}
         self._holders: dict[tuple[Term, str], tuple[str, float]] = {}
         """By space and transaction: its source, and when it was last heard of."""
+        self._attempts: dict[tuple[Term, str, int], object] = {}
+        """The latest attempt at each take that is being served, by space, transaction and turn."""
         self._drops = [0] * _COUNTERS
         """Rises before and after each drop of claims. Spaces share counters, to bound them."""
         self._dropped = Signal()
@@ -100,12 +103,27 @@ class Usher(Duty):
     # Taking
 
     async def _take(self, take: Take) -> Taken:
+        """Only a take's latest attempt may claim.
+
+        An earlier one could otherwise claim a triple after the taker was told that there is none.
+        """
+        key, attempt = (take.space, take.transaction, take.turn), object()
+        self._attempts[key] = attempt
+        try:
+            return await self._attempt(take, lambda: self._attempts.get(key) is attempt)
+        finally:
+            if self._attempts.get(key) is attempt:
+                del self._attempts[key]
+
+    async def _attempt(self, take: Take, is_latest: Callable[[], bool]) -> Taken:
         space, mark = take.space, self._mark(take.space)
         shelf = self._shelf((*take.template, space))
         held = partial(spaces.held_by, space=space, transaction=take.transaction, turn=take.turn)
         triple = await self.tenure.peek(held, brief=True)
         while not triple and (candidate := await self._next(shelf, (*take.template, space), space)):
             if version := await self._version_now(space, candidate):
+                if not is_latest():
+                    raise UnavailableError("this take was sent again meanwhile")
                 holder = take.source, take.transaction, take.turn
                 triple = await self.tenure.commit(ClaimTriple(space, candidate, version, *holder))
             else:

@@ -11,7 +11,7 @@ from typing import Literal
 
 import trio
 
-from eventcloud.errors import AbortedError, InputError, LimitError
+from eventcloud.errors import AbortedError, InputError, LimitError, UnavailableError
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.spaces.transaction import Transaction, lease_ms
 from eventcloud.proxies.spaces.waiting import wait_for
@@ -49,6 +49,14 @@ def check_space(space: Term | None) -> Term:
 def inside(space: Term) -> str:
     """How the terms of its sub-spaces start."""
     return space[:-1].removesuffix("/") + "/"
+
+
+async def _commit_take(transaction: Transaction, triple: Triple | None) -> None:
+    """If its fate is unknown, the error may be the only record of the triple."""
+    try:
+        await transaction.commit()
+    except UnavailableError as error:
+        raise UnavailableError(f"{error}; it was taking {' '.join(triple or ())}") from None
 
 
 class Spaces:
@@ -127,7 +135,7 @@ class Spaces:
                 triple, returns = await transaction.try_take(pattern)
                 # Cancelled from here on, it would remove a triple and give it to nobody.
                 with trio.CancelScope(shield=True), suppress(AbortedError):
-                    await transaction.commit()
+                    await _commit_take(transaction, triple)
                     return triple, returns
             finally:
                 await transaction.abort()

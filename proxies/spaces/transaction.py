@@ -5,6 +5,7 @@ is one command to its writer's stream, which logs the removals and the writes as
 unless a home that found the client silent has logged an abort there first.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -66,8 +67,10 @@ class Transaction:
         self._homes: dict[Term, None] = {}
         """The spaces in which it may hold something."""
         self._turn = 0
+        self._unanswered: dict[Pattern, list[int]] = defaultdict(list)
+        """The turns that gave no triple. Using one again finds what a late attempt has claimed."""
         self._has_strays = False
-        """Whether a take was cut short, and may hold a triple that nobody was given."""
+        """Whether a take was cut short or sent again, and may hold what nobody was given."""
         self._first_take_ms: int | None = None
         self._over = trio.Event()
 
@@ -112,12 +115,18 @@ class Transaction:
             self._homes[space] = None
             self.session.loop.tasks.start_soon(self._keep, space)
         self._turn += 1
-        take = Take(space, (subject, predicate, object), self._source, self._id, self._turn)
+        turn = self._unanswered[pattern].pop() if self._unanswered.get(pattern) else self._turn
+        take = Take(space, (subject, predicate, object), self._source, self._id, turn)
+        failed_at = self.session.failed_at
         try:
             taken = await self.session.call(take)
         except BaseException:
             self._has_strays = True
+            self._unanswered[pattern].append(turn)
             raise
+        if not taken.triple:
+            self._has_strays |= self.session.failed_at != failed_at
+            self._unanswered[pattern].append(turn)
         self._check_open()
         if taken.triple:
             self._first_take_ms = self._first_take_ms or taken.time_ms

@@ -1,8 +1,11 @@
 """What overlaps a backup, a stream of leases or a take's first attempt, on the simulator."""
 
+from contextlib import suppress
+
 import pytest
 import trio
 
+from eventcloud.errors import UnavailableError
 from eventcloud.peers.broker.usher import Usher
 from eventcloud.peers.storage import spaces as bookkeeping
 from eventcloud.peers.storage.zone_file import Logged
@@ -12,7 +15,7 @@ from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.requests import ExportRecords, Post
 from eventcloud.wire.spaces import SILENCE_S, Commit, Take
 from tests.peers.simulated import simulated
-from tests.proxies.spaces.test_space_faults import ANY_TASK, TASKS, tasks
+from tests.proxies.spaces.test_space_faults import ANY_TASK, TASKS, tasks, watch
 
 
 async def a_lease_falls_due(spaces):
@@ -98,6 +101,76 @@ async def test_a_retried_take_gets_what_its_first_attempt_claims_meanwhile(world
 
         monkeypatch.setattr(Usher, "_next", overtaken)
         assert [(await session.call(take)).triple] == tasks(1)()
+
+
+@simulated
+async def test_a_first_attempt_claims_nothing_once_its_retry_has_found_nothing(world, monkeypatch):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        spaces = Spaces(session)
+        await spaces.create(TASKS)
+        take, next_candidate = Take(TASKS, ANY_TASK[:3], "writer", "0" * 32, 1), Usher._next
+
+        async def overtaken(*arguments):
+            monkeypatch.setattr(Usher, "_next", next_candidate)
+            assert (await session.call(take)).triple is None
+            await spaces.write(TASKS, tasks(1))
+            return await next_candidate(*arguments)
+
+        monkeypatch.setattr(Usher, "_next", overtaken)
+        with suppress(UnavailableError):
+            await session.call_once(take)
+        assert [await spaces.take(ANY_TASK)] == tasks(1)()
+
+
+@simulated
+async def test_a_transaction_gets_what_an_attempt_that_arrived_late_has_claimed(world):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        spaces, requests = Spaces(session), watch(session)
+        transaction = spaces.begin()
+        assert await transaction.take(ANY_TASK) is None
+        (late,) = (each for each in requests if isinstance(each, Take))
+        await spaces.write(TASKS, tasks(1, 2))
+        await session.call(late)
+        assert {await transaction.take(ANY_TASK) for _ in range(3)} == {*tasks(1, 2)(), None}
+
+
+@simulated
+async def test_a_transaction_gets_what_a_take_that_was_cancelled_has_claimed(world):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        spaces, call = Spaces(session), session.call
+        await spaces.write(TASKS, tasks(1))
+        transaction = spaces.begin()
+
+        async def cancelled(request):
+            await call(request)
+            await trio.sleep_forever()
+
+        session.call = cancelled
+        with trio.move_on_after(1):
+            await transaction.take(ANY_TASK)
+        session.call = call
+        assert [await transaction.take(ANY_TASK)] == tasks(1)()
+
+
+@simulated
+async def test_a_take_whose_commit_is_in_doubt_names_its_triple(world):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        spaces, call = Spaces(session), session.call
+        await spaces.write(TASKS, tasks(1))
+
+        async def answer_lost(request):
+            answer = await call(request)
+            if isinstance(request, Commit):
+                raise UnavailableError("cut off")
+            return answer
+
+        session.call = answer_lost
+        with pytest.raises(UnavailableError, match='<urn:task:1> <urn:todo> "1"'):
+            await spaces.take(ANY_TASK)
 
 
 @pytest.mark.parametrize("parts", [0, 3])
