@@ -1,17 +1,18 @@
 """A cloud's overlay alone: the production directories, routers and gossip, joined by bare links.
 
-Each peer starts with what gossip settles on: the zones that it holds a replica of, and their
-neighbours. All else it has to learn. A zone answers whatever is meant for it, and does nothing.
+The links take as long as they are told to, and never break, so this serves to time lookups.
 """
 
 import json
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from hashlib import sha256
 from random import Random
 from typing import Any, TypeAlias, cast
 
 import trio
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.peers.control.components import Controls
@@ -25,7 +26,6 @@ from eventcloud.peers.overlay.zone_index import ZoneIndex
 from eventcloud.space.boxes import Cut, box_of, default_cut
 from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Target
 
 Transit: TypeAlias = Callable[[PeerId, PeerId], float]
 """How long the next message from one peer to another takes."""
@@ -62,26 +62,38 @@ class Layout:
             zones[name] = replace(zone, replicas=(name, *others))
         return zones
 
+    def directories(self, replicas: int, max_shortcuts: int) -> dict[PeerId, Directory]:
+        """Each has what gossip settles on: the zones that it holds, and their neighbours."""
+        zones = self.replicated(replicas)
+        peers = {name: PeerInfo(name, f"{name}:1", 1, key=_key_of(name)) for name in zones}
+        directories = {name: Directory(peer, max_shortcuts) for name, peer in peers.items()}
+        for name, zone in zones.items():
+            around = [zone, *(zones[each] for each in self.neighbours[name])]
+            news = News(around, [peers[peer] for each in around for peer in each.replicas])
+            for peer_id in zone.replicas:
+                directories[peer_id].host(zone)
+                directories[peer_id].learn(news)
+        return directories
+
+
+def secret_of(peer: PeerId) -> bytes:
+    return sha256(peer.encode()).digest()
+
+
+def _key_of(peer: PeerId) -> bytes:
+    return Ed25519PrivateKey.from_private_bytes(secret_of(peer)).public_key().public_bytes_raw()
+
 
 class Mesh:
     def __init__(self, layout: Layout, *, replicas: int = 1, max_shortcuts: int = 0) -> None:
-        self.lookup_calls = self.payload_calls = 0
+        self.lookup_calls = 0
         self.transit: Transit = lambda *_: 0.0
         self.routers: dict[PeerId, Router] = {}
         self._gossips: dict[PeerId, Gossip] = {}
         self._tasks: trio.Nursery | None = None
-        zones = layout.replicated(replicas)
-        peers = {name: PeerInfo(name, f"{name}:1", 1) for name in zones}
-        for name, peer in peers.items():
-            directory = Directory(peer, max_shortcuts)
+        for name, directory in layout.directories(replicas, max_shortcuts).items():
             router = self.routers[name] = Router(directory, cast(Links, _BareLinks(self, name)))
             router.locator.steering = partial(Controls(directory).get, Routing)
-        for name, zone in zones.items():
-            around = [zone, *(zones[each] for each in layout.neighbours[name])]
-            news = News(around, [peers[peer] for each in around for peer in each.replicas])
-            for peer_id in zone.replicas:
-                self.routers[peer_id].directory.host(zone)
-                self.routers[peer_id].directory.learn(news)
 
     def use(self, component: str) -> None:
         """Chooses the routing component, as `eventcloud control` would."""
@@ -95,12 +107,9 @@ class Mesh:
         for gossip in self._gossips.values():
             tasks.start_soon(gossip.run)
 
-    async def call(
-        self, caller: PeerId, peer: PeerId, request: Request[Any], target: Target | None
-    ) -> object:
+    async def call(self, caller: PeerId, peer: PeerId, request: Request[Any]) -> object:
         if caller == peer:
             return None
-        self.payload_calls += target is not None
         self.lookup_calls += isinstance(request, Locate)
         await trio.sleep(self.transit(caller, peer))
         locator = self.routers[peer].locator
@@ -124,10 +133,8 @@ class _BareLinks:
         self._mesh = mesh
         self._me = me
 
-    async def call(
-        self, peer: PeerId, request: Request[Any], target: Target | None = None
-    ) -> object:
-        return await self._mesh.call(self._me, peer, request, target)
+    async def call(self, peer: PeerId, request: Request[Any]) -> object:
+        return await self._mesh.call(self._me, peer, request)
 
     def tell(self, peer: PeerId, message: Request[None]) -> None:
         self._mesh.tell(self._me, peer, message)

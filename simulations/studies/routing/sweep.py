@@ -13,7 +13,8 @@ import networkx
 from eventcloud.errors import InputError
 from eventcloud.peers.config import PeerConfig
 from eventcloud.simulations.studies.routing import traffic
-from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
+from eventcloud.simulations.studies.routing.mesh import Layout
+from eventcloud.simulations.studies.routing.wired import Wired, wire_up
 from eventcloud.simulations.studies.study import Progress, Study
 from eventcloud.simulations.virtual.scheduler import Scheduler
 from eventcloud.wire.cloud import Settings
@@ -65,25 +66,26 @@ async def _measure(
     peers = len(layout.zones)
     requests = traffic.sample_size(peers)
     step()
-    plain = Mesh(layout)
-    everyone = list(plain.routers.values())
-    cost = await traffic.request_cost(plain, everyone, requests, random)
-    event_messages = await traffic.messages_per_event(plain, random.sample(everyone, peers))
+    wire = partial(wire_up, layout, traffic.payload(), random)
+    async with wire() as plain:
+        everyone = list(plain.routers.values())
+        cost = await traffic.request_cost(plain, everyone, requests, random)
+        event_messages = await traffic.messages_per_event(plain, random.sample(everyone, peers))
 
     step()
-    replicated = Mesh(layout, replicas=Settings().replicas)
-    holders = list(replicated.routers.values())
-    replicated_cost = await traffic.request_cost(replicated, holders, requests, random)
-    contacts = [len(each.directory.peers) - 1 for each in holders]
+    async with wire(replicas=Settings().replicas) as replicated:
+        holders = list(replicated.routers.values())
+        contacts = [len(each.directory.peers) - 1 for each in holders]
+        replicated_cost = await traffic.request_cost(replicated, holders, requests, random)
 
     step()
-    quick = Mesh(layout, max_shortcuts=PeerConfig().max_shortcuts)
-    senders = random.sample(list(quick.routers.values()), min(peers, _WARM_SENDERS))
-    warming = _WARMING_REQUESTS_PER_ZONE * peers * len(senders)
-    await traffic.request_cost(quick, senders, warming, random)
-    quick_cost = await traffic.request_cost(quick, senders, requests, random)
-    quick_event_messages = await traffic.messages_per_event(quick, senders)
-    share = await traffic.subscription_share(quick, senders[0])
+    async with wire(max_shortcuts=PeerConfig().max_shortcuts) as quick:
+        senders = random.sample(list(quick.routers.values()), min(peers, _WARM_SENDERS))
+        warming = _WARMING_REQUESTS_PER_ZONE * peers * len(senders)
+        await traffic.request_cost(quick, senders, warming, random)
+        quick_cost = await traffic.request_cost(quick, senders, requests, random)
+        quick_event_messages = await traffic.messages_per_event(quick, senders)
+        share = await traffic.subscription_share(quick, senders[0])
 
     step()
     delays_s = await traffic.lookup_delays_s(layout, random)
@@ -113,10 +115,10 @@ async def _measure(
     return row, graph
 
 
-def _graph_of(mesh: Mesh) -> "networkx.Graph[str]":
+def _graph_of(cloud: Wired) -> "networkx.Graph[str]":
     """Who knows whom, read from the peers' own directories."""
     graph: networkx.Graph[str] = networkx.Graph()
-    for name, router in mesh.routers.items():
+    for name, router in cloud.routers.items():
         box = router.directory.hosted[name].box
         graph.add_node(name, low=" ".join(map(str, box.low)), high=" ".join(map(str, box.high)))
         graph.add_edges_from((name, other) for other in router.directory.zones if other != name)
@@ -127,7 +129,7 @@ def _checks(rows: list[Row]) -> dict[str, bool]:
     sizeable = [row for row in rows if row["peers"] >= 16]
     even = [row for row in rows if row["peers"] >= 256 and row["peers"].bit_count() == 1]
     verdicts = {
-        "without shortcuts, mean hops are within 20% of n^(1/4)": [
+        "without shortcuts, payloads take n^(1/4) hops, within 20%": [
             abs(row["mean_hops"] / row["fourth_root"] - 1) <= 0.2 for row in sizeable
         ],
         "from 256 peers, an even cloud has about 8 neighbours to a peer": [
@@ -145,7 +147,7 @@ def _checks(rows: list[Row]) -> dict[str, bool]:
 
 
 _PANELS = {
-    "Hops to the owner": {
+    "Hops of a payload": {
         "mean_hops": "no shortcuts",
         "fourth_root": "n^(1/4)",
         "replicated_hops": "3 replicas",

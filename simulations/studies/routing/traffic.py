@@ -9,13 +9,14 @@ from typing import NamedTuple
 import trio
 
 from eventcloud.peers.broker.plans import fragments_of
+from eventcloud.peers.commands import Index
 from eventcloud.peers.overlay.cargo import InBoxes, Quads
-from eventcloud.peers.overlay.locator import Ping
 from eventcloud.peers.overlay.router import Router
-from eventcloud.rdf.batch import changes_of
+from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.readers.lines import canonical_quads
 from eventcloud.simulations.bench import workload
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh, Transit
+from eventcloud.simulations.studies.routing.wired import Wired
 from eventcloud.space.boxes import pattern_box
 from eventcloud.space.points import SIDE, Point, name_point
 from eventcloud.wire.cloud import PeerId
@@ -23,6 +24,7 @@ from eventcloud.wire.requests import Subscription
 from eventcloud.wire.waiting import background_tasks, task_group
 
 _EVENTS = 100
+_PAYLOAD_EVENTS = 4
 _SUBSCRIPTIONS = 8
 _FEWEST_REQUESTS, _MOST_REQUESTS, _REQUESTS_PER_PEER = 100, 1000, 12
 _LEARNING_S = 4.5
@@ -37,35 +39,37 @@ class Cost(NamedTuple):
     """Of the mean request."""
 
     hops: float
-    """How far its owner was: the lookup's length, or 1 if the owner was known, or 0 if it is us."""
+    """How many times its payload crossed the network."""
     messages: float
-    """Of the lookup, and of the payload, which goes straight to the owner."""
+    """Of the lookup, of opening a circuit, and of the payload and its reply, at every hop."""
 
 
 def sample_size(peers: int) -> int:
     return min(max(_FEWEST_REQUESTS, _REQUESTS_PER_PEER * peers), _MOST_REQUESTS)
 
 
-async def request_cost(mesh: Mesh, senders: list[Router], count: int, random: Random) -> Cost:
-    hops = calls = 0
+def payload() -> Index:
+    """Some of the benchmark's events, as a stream sends them to a zone."""
+    return Index(pack(changes_of([quad for n in range(_PAYLOAD_EVENTS) for quad in _quads_of(n)])))
+
+
+async def request_cost(cloud: Wired, senders: list[Router], count: int, random: Random) -> Cost:
+    cloud.payload_hops = cloud.messages = 0
     for _ in range(count):
-        mesh.lookup_calls = mesh.payload_calls = 0
-        await random.choice(senders).ask(_random_point(random), Ping())
-        hops += mesh.lookup_calls or mesh.payload_calls
-        calls += mesh.lookup_calls + mesh.payload_calls
-    return Cost(hops / count, 2 * calls / count)
+        await random.choice(senders).ask(_random_point(random), cloud.payload)
+    return Cost(cloud.payload_hops / count, cloud.messages / count)
 
 
-async def messages_per_event(mesh: Mesh, senders: list[Router]) -> float:
+async def messages_per_event(cloud: Wired, senders: list[Router]) -> float:
     """From its stream's owner to its header, its quads' zones and its mailbox, one at a time."""
-    mesh.lookup_calls = mesh.payload_calls = 0
+    cloud.messages = 0
     for number in range(_EVENTS):
         router, changes = senders[number % len(senders)], changes_of(_quads_of(number))
-        await router.ask(name_point(changes[0].graph), Ping())
-        await router.scatter(Quads.of(changes), lambda *_: Ping())
+        await router.ask(name_point(changes[0].graph), cloud.payload)
+        await router.scatter(Quads.of(changes), lambda *_: cloud.payload)
         if workload.is_fast(number):
-            await router.ask(name_point(f"subscription-{number}"), Ping())
-    return 2 * (mesh.lookup_calls + mesh.payload_calls) / _EVENTS
+            await router.ask(name_point(f"subscription-{number}"), cloud.payload)
+    return cloud.messages / _EVENTS
 
 
 @cache
@@ -73,7 +77,7 @@ def _quads_of(number: int) -> list[tuple[str, str, str, str]]:
     return canonical_quads(workload.event(number)) or []
 
 
-async def subscription_share(mesh: Mesh, sender: Router) -> float:
+async def subscription_share(cloud: Wired, sender: Router) -> float:
     """The share of the zones that a subscription's fragments are installed in."""
     spread = []
     for query in workload.subscriptions(_SUBSCRIPTIONS):
@@ -81,9 +85,9 @@ async def subscription_share(mesh: Mesh, sender: Router) -> float:
         spread.append((query, [pattern_box(pattern) for pattern, _ in fragments.patterns]))
     holders = Counter[str]()
     await sender.scatter(
-        InBoxes(spread), lambda *_: Ping(), lambda _, share, __: holders.update(share.items)
+        InBoxes(spread), lambda *_: cloud.payload, lambda _, share, __: holders.update(share.items)
     )
-    return fmean(holders.values()) / len(mesh.routers)
+    return fmean(holders.values()) / len(cloud.routers)
 
 
 async def lookup_delays_s(layout: Layout, random: Random) -> dict[str, list[float]]:

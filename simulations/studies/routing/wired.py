@@ -1,0 +1,99 @@
+"""A cloud's overlay with its production links and relays, on the virtual network.
+
+It counts what arrives over each direct connection, so a payload's hops are the times that its
+bytes crossed the network. A zone checks that it is the one meant, and does nothing.
+"""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from random import Random
+from typing import Any
+
+import trio
+
+from eventcloud.peers.commands import Index
+from eventcloud.peers.control.components import Controls
+from eventcloud.peers.control.routing import Routing
+from eventcloud.peers.overlay.circuits import Chunk
+from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.locator import Locate
+from eventcloud.peers.overlay.router import Router
+from eventcloud.simulations.studies.routing.mesh import Layout, secret_of
+from eventcloud.simulations.virtual.network import VirtualNetwork
+from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.wire.cloud import PeerId, RedirectError
+from eventcloud.wire.codec import Request
+from eventcloud.wire.connection import Connection, Target, accept_all
+from eventcloud.wire.waiting import background_tasks
+
+
+class Wired:
+    def __init__(self, payload: Index) -> None:
+        self.payload = payload
+        """It must be longer than anything else that a circuit carries, and fit one chunk."""
+        self.routers: dict[PeerId, Router] = {}
+        self.payload_hops = self.messages = 0
+
+
+@asynccontextmanager
+async def wire_up(
+    layout: Layout, payload: Index, random: Random, *, replicas: int = 1, max_shortcuts: int = 0
+) -> AsyncIterator[Wired]:
+    wired, network = Wired(payload), VirtualNetwork(random, Trace())
+    network.delay_s = 0
+    async with background_tasks() as tasks:
+        for name, directory in layout.directories(replicas, max_shortcuts).items():
+            interface, peer = network.attach(name), _Peer(directory, payload)
+            links = _CountingLinks(
+                "study", directory, interface, tasks, peer, secret_of(name), random
+            )
+            links.wired = wired
+            router = peer.router = wired.routers[name] = Router(directory, links)
+            router.locator.steering = partial(Controls(directory).get, Routing)
+            _, listener = await interface.listen(directory.me.address)
+            tasks.start_soon(accept_all, listener, links.hello, links.serve)
+        yield wired
+
+
+class _CountingLinks(Links):
+    wired: Wired
+
+    async def answer(
+        self, connection: Connection, request: Request[Any], target: Target | None
+    ) -> object:
+        self.wired.messages += 2
+        self.wired.payload_hops += isinstance(request, Index)
+        return await super().answer(connection, request, target)
+
+    def hear(self, connection: Connection, message: Request[Any]) -> None:
+        self.wired.messages += 1
+        if isinstance(message, Chunk):
+            self.wired.payload_hops += len(message.data) >= len(self.wired.payload.batch)
+        super().hear(connection, message)
+
+
+class _Peer:
+    router: Router
+
+    def __init__(self, directory: Directory, payload: Index) -> None:
+        self._directory = directory
+        self._payload = payload
+
+    async def answer(self, _: Connection, request: Request[Any], target: Target | None) -> object:
+        return await self.answer_peer(request, target)
+
+    async def answer_peer(self, request: Request[Any], target: Target | None) -> object:
+        await trio.lowlevel.checkpoint()
+        if isinstance(request, Locate):
+            return await self.router.locator.locate(request)
+        if request != self._payload or not target or target[0] != self._directory.me.id:
+            raise RedirectError
+        return []
+
+    def hear(self, *_: object) -> None:
+        pass
+
+    def hear_peer(self, *_: object) -> None:
+        pass
