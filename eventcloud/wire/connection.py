@@ -21,7 +21,7 @@ from eventcloud.wire.cloud import News, RedirectError, ZoneId
 from eventcloud.wire.codec import Message, Reply, Request, decode, encode, from_plain, request_from
 from eventcloud.wire.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError, shake_hands
-from eventcloud.wire.tls import Caller
+from eventcloud.wire.tls import Caller, TlsStream
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import RECEIVE_BYTES, Network
 from eventcloud.wire.waiting import Signal, background_tasks, nap, task_group
@@ -315,6 +315,8 @@ async def _greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
         remote, reader = await shake_hands(stream, hello)
         if grant and (remote.peer or remote.role != "client"):
             raise AuthenticationError(f"the holder of token {grant.id} claims to be a peer")
+        if remote.peer and isinstance(stream, TlsStream):
+            stream.check_peer(remote.peer.id, remote.peer.certificate)
         return Connection(stream, remote, reader, grant)
     except BaseException:
         await trio.aclose_forcefully(stream)
