@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import NoReturn, Protocol
 
@@ -18,6 +19,7 @@ from eventcloud.wire.waiting import Signal, task_group
 
 TICK_S = 0.25
 _HELD_BACK_S = 0.03
+_DORMANT_AFTER_TICKS = 240
 _MAX_UNAPPLIED_BYTES = 96 * MIB
 
 
@@ -51,6 +53,8 @@ class Groups:
         self._post = post
         self._random = random
         self._logs: dict[ZoneId, _RaftLog] = {}
+        self._dormant: dict[ZoneId, _RaftLog] = {}
+        """Blank logs that nobody uses. They keep their promises, but are not ticked or flushed."""
         self._stirred = Signal()
         self._flushed = Signal()
         self._held_back = Signal()
@@ -65,7 +69,7 @@ class Groups:
         return self._log(zone)
 
     def zones(self) -> list[ZoneId]:
-        return list(self._logs)
+        return [*self._logs, *self._dormant]
 
     def receive(self, sender: PeerId, mail: RaftMail) -> None:
         for zone, message in mail.messages:
@@ -100,12 +104,20 @@ class Groups:
         return not self._syncing and not any(log.raft.has_write for log in self._logs.values())
 
     def _log(self, zone: ZoneId) -> "_RaftLog":
-        return self._logs.get(zone) or self._add(zone, Promises(), Entries(Position(), []))
+        if zone in self._dormant:
+            self._logs[zone] = self._dormant.pop(zone)
+        log = self._logs.get(zone) or self._add(zone, Promises(), Entries(Position(), []))
+        log.unused_ticks = 0
+        return log
 
     def _add(self, zone: ZoneId, promises: Promises, entries: Entries) -> "_RaftLog":
         raft = Raft(self._me, promises, entries, self._random)
-        self._logs[zone] = _RaftLog(raft, self._stir, self._tail_bytes)
+        self._logs[zone] = _RaftLog(raft, partial(self._stir_for, zone), self._tail_bytes)
         return self._logs[zone]
+
+    def _stir_for(self, zone: ZoneId) -> None:
+        self._log(zone)
+        self._stir()
 
     def _stir(self) -> None:
         """Flushes soon rather than now, so that proposals made together travel together."""
@@ -129,8 +141,12 @@ class Groups:
     async def _tick(self) -> NoReturn:
         while True:
             await trio.sleep(TICK_S)
-            for log in self._logs.values():
+            for zone, log in list(self._logs.items()):
                 log.raft.tick()
+                log.unused_ticks += 1
+                is_unused = log.unused_ticks > _DORMANT_AFTER_TICKS and log.is_blank
+                if is_unused and self._all_written:
+                    self._dormant[zone] = self._logs.pop(zone)
             self._flush()
 
     async def _send_what_was_held_back(self) -> NoReturn:
@@ -163,6 +179,7 @@ class _RaftLog:
         self._tail_bytes = tail_bytes
         self.raft = raft
         self.changed = Signal()
+        self.unused_ticks = 0
         self._stir = stir
         self._round_confirmed = Signal()
         self._announced: object = None
@@ -188,6 +205,10 @@ class _RaftLog:
     @property
     def membership(self) -> tuple[int, Membership]:
         return self.raft.entries.membership
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.raft.has_state and self.last == Position()
 
     def announce_changes(self) -> None:
         raft = self.raft
