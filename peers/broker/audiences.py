@@ -16,6 +16,8 @@ from eventcloud.limits import LONG_QUERY
 from eventcloud.peers.broker.plans import Subscriber, plan_ahead
 from eventcloud.peers.commands import Watcher
 from eventcloud.rdf.terms import Term, Triple
+from eventcloud.sparql.lenses.lens import UNIT_PREDICATES
+from eventcloud.sparql.lenses.viewing import lens_of
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.spellings import spellings
 from eventcloud.wire.codec import decode
@@ -45,13 +47,23 @@ class _Audience:
         self.everyone = [watcher.subscription for watcher in watchers]
         self.unguarded = [watcher.subscription for watcher in watchers if not watcher.guard]
         ranges: dict[tuple[Term, int], list[tuple[float, float, Subscription]]] = defaultdict(list)
+        self.guarded_by_context: dict[bytes, list[Subscription]] = defaultdict(list)
         for watcher in watchers:
             if watcher.guard:
+                if context := watcher.subscription.options.context:
+                    self.guarded_by_context[context].append(watcher.subscription)
                 predicate, low, high = watcher.guard
                 sign, ends = (-1, (-high, inf)) if low == -inf else (1, (low, high))
                 for spelling in spellings(predicate):
                     ranges[spelling, sign].append((*ends, watcher.subscription))
         self.guarded = [(p, _Thresholds(sign, some)) for (p, sign), some in ranges.items()]
+
+    def admitting_any_size(self, event: list[Triple]) -> Iterator[Subscription]:
+        """Those for whom the event states a unit that their guards do not allow for."""
+        statements = list({(p, o): None for _, p, o in event if p in UNIT_PREDICATES})
+        for context, subscriptions in self.guarded_by_context.items() if statements else ():
+            if (lens := lens_of(context)) and lens.escapes_guards(statements):
+                yield from subscriptions
 
 
 class Audiences:
@@ -83,6 +95,8 @@ class Audiences:
                 for _, p, o in event:
                     if p == predicate and (size := magnitude(o)) is not None:
                         found += thresholds.admitting(size)
+            if audience.guarded_by_context:
+                found += audience.admitting_any_size(event)
         return [self._subscriber(each) for each in dict.fromkeys(found)]
 
     def everyone(self, hits: dict[bytes, list[int]]) -> Iterator[tuple[Subscriber, list[int]]]:

@@ -23,7 +23,11 @@ def lens_between(
     own: Declaration, common: Declaration, *, publishes: bool
 ) -> tuple[Lens, dict[int, Function]]:
     """With the functions of its rules, as `Lens.convert` takes them."""
-    units = Units([*own.rates.items(), *common.rates.items()])
+    units = Units(
+        (_unit_name(side, name), rate)
+        for side in (own, common)
+        for name, rate in side.rates.items()
+    )
     terms = {_term(own, a, "predicate"): _term(own, b, "predicate") for a, b in own.terms.items()}
     if chained := terms.keys() & terms.values():
         raise InputError(f"{excerpt(min(chained))} is both an own term and a common one")
@@ -59,14 +63,20 @@ def _side(
         if any(is_iri(each) and each.count("*") > 1 for _, objects in when for each in objects):
             raise InputError("an IRI in `when` may have only one *")
         for predicate in listed(values.predicate):
-            rules.append(Rule(term(predicate, "predicate"), when, units.named(values.unit)))
+            rules.append(
+                Rule(
+                    term(predicate, "predicate"),
+                    when,
+                    units.named(_unit_name(declared, values.unit)),
+                )
+            )
             if values.function:
                 functions[id(rules[-1])] = partial(_call, values.function)
     return Side(rules, _by_quantity(declared, units), _zone(declared.timezone)), functions
 
 
 def _by_quantity(declared: Declaration, units: Units) -> dict[str, Unit]:
-    chosen = [units.named(name) for name in listed(declared.units)]
+    chosen = [units.named(_unit_name(declared, name)) for name in listed(declared.units)]
     if declared.currency:
         chosen.append(units.named(declared.currency))
         if chosen[-1].quantity != CURRENCY:
@@ -79,6 +89,10 @@ def _by_quantity(declared: Declaration, units: Units) -> dict[str, Unit]:
                 "say under `values` where the other applies"
             )
     return found
+
+
+def _unit_name(declared: Declaration, name: str) -> str:
+    return _term(declared, name, "subject") if ":" in name else name
 
 
 def _zone(name: str) -> str:

@@ -10,24 +10,49 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.contexts.unit_names import IRIS, NAMES
 from eventcloud.rdf.faults import excerpt
-from eventcloud.rdf.terms import Term, literal
+from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.rdf.typed import parse_term
 from eventcloud.sparql.lenses.quantities import CURRENCY, Unit
+from eventcloud.sparql.lenses.scales import Scale, unit_of
+from eventcloud.sparql.lenses.unit_names import currency, currency_code, qudt_scale, unit_named_by
+from eventcloud.sparql.lenses.usual_units import IRIS, NAMES
 
 _CODE = re.compile(r"[A-Z]{3}")
-_NOT_MONEY = "BAR BTU DEG HPA KMH KPA KPH KWH LBS LUX MPH MWH PPB PPM PSI RPM"
-_CURRENCY_IRI = re.compile(r"<http://qudt.org/vocab/(?:currency/|unit/CCY_)([A-Z]{3})>")
+_NOT_MONEY = "BAR BTU DEG HPA KMH KPA KPH KVA KWH LBS LUX MPH MVA MWH PPB PPM PSI RPM"
+_USUAL_CURRENCIES = "EUR", "USD", "GBP", "JPY", "CHF"
 _RATE = re.compile(r"\s*(\d{1,30}(?:\.\d{1,30})?)(?:\s*/\s*(\d{1,30}(?:\.\d{1,30})?))?\s+(\S.*)")
 # Pint would work out any arithmetic, however long that took.
 _FACTOR = r"(?:[^\W\d]|[°%])[\w°]{0,40}(?:(?:\*\*|\^)-?\d)?"
 _EXPRESSION = re.compile(rf"(?:1/)?{_FACTOR}(?:(?: ?[*/] ?| ){_FACTOR}){{0,5}}")
 
+_MISSING_FROM_PINT = [
+    "volt_ampere_hour = volt_ampere * hour = VAh",
+    "reactive_watt = watt = var = VAr = VAR",
+    "reactive_watt_hour = watt * hour = varh = VArh = VARh",
+    "parts_per_billion = 1e-9 = ppb",
+]
+_AS_IN_QUDT = {
+    "volt_ampere": "VA",
+    "volt_ampere_hour": "VA-HR",
+    "reactive_watt": "VAR",
+    "reactive_watt_hour": "VAR-HR",
+    "becquerel": "BQ",
+    "curie": "CI",
+    "gray": "GRAY",
+    "rads": "RAD_R",
+    "sievert": "SV",
+    "rem": "REM",
+    "gauss": "GAUSS",
+    "oersted": "OERSTED",
+    "maxwell": "MX",
+}
+"""Pint knows only dimensions, so it takes a kVA for a kW; and its gauss is not one of the SI's."""
+
 
 class Units:
     def __init__(self, rates: Iterable[tuple[str, str]]) -> None:
-        """Where rates disagree, the earlier wins."""
+        """Where rates disagree, the earlier wins. One's name may be an IRI, in angle brackets."""
         self._defined: dict[str, Unit] = {}
         self._used: dict[Unit, None] = {}
         rates = [(name.strip(), rate) for name, rate in rates]
@@ -37,16 +62,17 @@ class Units:
 
     def named(self, name: str) -> Unit:
         name = _plain_name(name.strip())
-        unit = self._defined.get(name) or (_money(name) if _is_code(name) else _physical(name))
+        unit = self._defined.get(name) or (currency(name) if _is_code(name) else _physical(name))
         self._used[unit] = None
         return unit
 
     def known(self, quantities: set[str]) -> dict[Term, Unit]:
-        """Those of these quantities, by the terms that may name them in an event."""
-        units = [*self._used, *self._defined.values()]
-        units += map(self.named, IRIS) if quantities else ()
-        wanted = (each for each in units if each.quantity in quantities)
-        return {iri: unit for unit in wanted for iri in unit.iris}
+        """The declared ones, and the usual ones of these quantities, by the terms for them."""
+        declared = [*self._used]
+        usual = map(self.named, [*IRIS, *_USUAL_CURRENCIES]) if quantities else ()
+        wanted = [each for each in usual if each.quantity in quantities]
+        units = [*declared, *wanted, *self._defined.values()]
+        return {iri: unit for unit in units for iri in unit.iris}
 
     def _define(self, name: str, rate: str) -> None:
         match = _RATE.fullmatch(rate)
@@ -58,7 +84,7 @@ class Units:
             unit = replace(other, name=name, factor=str(factor), iris=(_own_iri(name),))
             self._defined.setdefault(name, unit)
             return
-        unit = self._defined.setdefault(name, _money(name))
+        unit = self._defined.setdefault(name, currency(name))
         if other.quantity != CURRENCY:
             raise InputError(f"the rate of {name} must be in a currency, and {other.name} is none")
         if unit.base != other.base:  # all that is joined to it moves to the other's base
@@ -84,11 +110,7 @@ def _plain_name(name: str) -> str:
     if ":" not in name:
         return name.lower() if name in ("Celsius", "Fahrenheit", "Kelvin") else name
     iri = parse_term(name, "subject")
-    if money := _CURRENCY_IRI.fullmatch(iri):
-        return money[1]
-    if iri not in NAMES:
-        raise InputError(f"the unit {excerpt(iri)} is unknown; give it by name, as in km/h")
-    return NAMES[iri]
+    return currency_code(iri) or NAMES.get(iri, iri)
 
 
 def _is_code(name: str) -> bool:
@@ -96,32 +118,37 @@ def _is_code(name: str) -> bool:
 
 
 def _own_iri(name: str) -> Term:
-    return f"<urn:x-eventcloud:unit:{quote(name, safe='')}>"
-
-
-def _money(code: str) -> Unit:
-    qudt = f"<http://qudt.org/vocab/unit/CCY_{code}>", f"<http://qudt.org/vocab/currency/{code}>"
-    return Unit(code, CURRENCY, code, iris=(*qudt, literal(code), *IRIS.get(code, ())))
+    return name if is_iri(name) else f"<urn:x-eventcloud:unit:{quote(name, safe='')}>"
 
 
 @cache
 def _registry() -> Any:
     import pint
 
-    return pint.UnitRegistry(non_int_type=Fraction)
+    registry: Any = pint.UnitRegistry(non_int_type=Fraction, on_redefinition="ignore")
+    for definition in _MISSING_FROM_PINT:
+        registry.define(definition)
+    return registry
 
 
 @lru_cache(maxsize=1024)
 def _physical(name: str) -> Unit:
-    scale = _scale(name)
-    same = (each for each in IRIS if not _is_code(each) and _scale(each) == scale)
-    iris = IRIS.get(name) or tuple(iri for each in same for iri in IRIS[each])
-    base, factor, offset = scale
-    return Unit(name, base, base, str(factor), str(offset), iris or (_own_iri(name),))
+    unit = unit_named_by(name) if is_iri(name) else _from_pint(name)
+    if unit is None:
+        raise InputError(
+            f"the unit {excerpt(name)} is unknown; give it by name, as in km/h, or under `rates`"
+        )
+    same = (each for each in IRIS if _size(_from_pint(each)) == _size(unit))
+    iris = IRIS.get(name) or (*unit.iris, *(iri for each in same for iri in IRIS[each]))
+    return replace(unit, iris=iris or (_own_iri(name),))
+
+
+def _size(unit: Unit) -> tuple[str, str, str]:
+    return unit.base, unit.factor, unit.offset
 
 
 @lru_cache(maxsize=1024)
-def _scale(name: str) -> tuple[str, Fraction, Fraction]:
+def _from_pint(name: str) -> Unit:
     if name in ("C", "F"):
         raise InputError(f"the unit {name} is ambiguous: write deg{name}, or its name in full")
     unknown = InputError(f"the unit {excerpt(name)!r} is unknown; write one like degF or km/h")
@@ -140,7 +167,18 @@ def _scale(name: str) -> tuple[str, Fraction, Fraction]:
         is_linear = False
     if not is_linear:
         raise InputError(f"the unit {name} has no exact factor; convert it with a function")
-    powers = sorted(one.unit_items())
-    base = " ".join(f"{root}^{power}" for root, power in powers) or "1"
-    is_difference = base == "kelvin^1" and "delta_" in next(iter(unit._units))
-    return "difference in " * is_difference + base, factor, offset
+    parts = list(registry.Quantity(1, unit).unit_items())
+    is_reading = len(parts) == 1 and not parts[0][0].startswith("delta_")
+    product = [(_simple_scale(part), int(power)) for part, power in parts]
+    return unit_of(name, product, offset if is_reading else None, ())
+
+
+def _simple_scale(name: str) -> Scale:
+    """Of one of Pint's units, which may have a prefix."""
+    registry = _registry()
+    for ending, qudt_name in _AS_IN_QUDT.items():
+        if name.endswith(ending):
+            prefix, _ = registry.get_root_units(name.removesuffix(ending) + "meter")
+            return Scale(Fraction(prefix), {}).times(qudt_scale(qudt_name))
+    factor, roots = registry.get_root_units(name)
+    return Scale(Fraction(factor), dict(registry.Quantity(1, roots).unit_items()))

@@ -5,7 +5,6 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from eventcloud.errors import LimitError
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.spellings import both_spellings, other_spelling, two_way
 from eventcloud.sparql.syntax.tree import GraphBlock, Group, Path, Triples, Union, Values
@@ -53,9 +52,10 @@ class Speller:
         for row in values.rows:
             cells = zip(row, columns, strict=True)
             choices = [self._choices(term) if is_joined else [term] for term, is_joined in cells]
-            if prod(map(len, choices)) > _MOST_SPELLINGS:
-                raise LimitError("a row of VALUES is past the limit of 6 terms of schema.org")
-            rows += product(*choices)
+            if prod(map(len, choices)) <= _MOST_SPELLINGS:
+                rows += product(*choices)
+            else:  # too many mixtures, so only the row as it is written, and its opposite
+                rows += row, tuple(each[-1] for each in choices)
         return Values(values.variables, rows)
 
     def _choices(self, item: Any) -> list[Any]:

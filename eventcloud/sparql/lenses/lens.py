@@ -20,6 +20,9 @@ from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import Term, Triple, is_literal, literal
 from eventcloud.sparql.lenses import quantities
 from eventcloud.sparql.lenses.quantities import CURRENCY, DATE_TIMES, IDENTITY, Unit, is_number
+from eventcloud.sparql.lenses.scales import dimension
+from eventcloud.sparql.lenses.unit_names import currency, currency_code, unit_named_by
+from eventcloud.sparql.spellings import both_spellings
 
 _PREFIXES = COMMON_PREFIXES | {
     "qudt1": "http://qudt.org/1.1/schema/qudt#",
@@ -43,7 +46,10 @@ VALUE_PREDICATES = _terms(
 """Those to which a statement of the unit applies, beside the ones that rules name."""
 
 _HAS_UNIT = next(iter(UNIT_PREDICATES))
-_MONEY = re.compile(r'(?:"|<http://qudt.org/vocab/(?:currency/|unit/CCY_))([A-Z]{3})[">]')
+_CODES = _terms("schema:unitCode schema0:unitCode")
+_CURRENCIES = _terms("schema:priceCurrency schema0:priceCurrency")
+_OF_PRICES = _CURRENCIES | _terms("schema:price schema0:price")
+_CURRENCY_CODE = re.compile(r'"([A-Z]{3})"')
 
 Facts: TypeAlias = dict[Term, list[Term]]
 """One subject's objects, by predicate."""
@@ -51,16 +57,28 @@ Facts: TypeAlias = dict[Term, list[Term]]
 Function: TypeAlias = Callable[[Fraction], Fraction]
 
 
-class Rule(Struct, frozen=True, array_like=True):
+class Rule(Struct, frozen=True, array_like=True, dict=True):
     predicate: Term
     when: list[tuple[Term, list[Term]]]
     """Each predicate must have one of its objects. A * in an IRI stands for any text."""
     unit: Unit
 
-    def fits(self, predicate: Term, facts: Facts) -> bool:
-        return predicate == self.predicate and all(
-            any(_is_like(found, each) for found in facts.get(key, ()) for each in wanted)
+    @cached_property
+    def predicates(self) -> list[Term]:
+        return both_spellings(self.predicate)
+
+    @cached_property
+    def conditions(self) -> list[tuple[list[Term], list[Term]]]:
+        """`when`, with schema.org's terms in both spellings."""
+        return [
+            (both_spellings(key), [term for each in wanted for term in both_spellings(each)])
             for key, wanted in self.when
+        ]
+
+    def fits(self, predicate: Term, facts: Facts) -> bool:
+        return predicate in self.predicates and all(
+            any(_is_like(o, each) for key in keys for o in facts.get(key, ()) for each in wanted)
+            for keys, wanted in self.conditions
         )
 
 
@@ -85,7 +103,7 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
     source: Side
     target: Side
     known: dict[Term, Unit]
-    """The units that a statement may name."""
+    """The declared units, and the usual ones of the wanted quantities. Guards allow for these."""
     terms: dict[Term, Term]
     """From the party's own to the common ones."""
     publishes: bool
@@ -100,21 +118,26 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         rules = [*self.source.rules, *self.target.rules]
         if not (self.publishes or self.target.rules or self.target.units):
             return {}
-        return VALUE_PREDICATES | dict.fromkeys(rule.predicate for rule in rules)
+        return VALUE_PREDICATES | dict.fromkeys(p for rule in rules for p in rule.predicates)
 
     @cached_property
     def telling_predicates(self) -> dict[Term, None]:
         """Those whose triples decide how a subject's other triples are converted, or are values."""
-        keys = (key for rule in (*self.source.rules, *self.target.rules) for key, _ in rule.when)
+        rules = *self.source.rules, *self.target.rules
+        keys = (key for rule in rules for some, _ in rule.conditions for key in some)
         values = self.value_predicates
         return values and values | UNIT_PREDICATES | dict.fromkeys(keys)
 
     def convert(
-        self, triples: Sequence[Triple], functions: Mapping[int, Function] | None = None
+        self,
+        triples: Sequence[Triple],
+        functions: Mapping[int, Function] | None = None,
+        faults: dict[Term, str] | None = None,
     ) -> list[Triple]:
         """Each triple's counterpart, in order, and then any unit that a publisher has to state.
 
-        `functions` go before the rules of the source, by the `id` of those.
+        `functions` go before the rules of the source, by the `id` of those. With `faults`, a
+        subject that cannot be converted is noted there, and left as it is.
         """
         if self.publishes:
             triples = renamed(triples, self.terms)
@@ -127,9 +150,14 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         stated: list[Triple] = []
         for subject, facts in subjects.items():
             try:
-                stated += self._convert_subject(subject, facts, functions or {}, changes)
+                own: dict[Triple, Term] = {}
+                stated += self._convert_subject(subject, facts, functions or {}, own)
+                changes |= own
             except InputError as error:
-                raise InputError(f"cannot convert {excerpt(subject)}: {error}") from None
+                cause = f"cannot convert {excerpt(subject)}: {error}"
+                if faults is None:
+                    raise InputError(cause) from None
+                faults[subject] = cause
         result = [(t[0], t[1], changes.get(t, t[2])) for t in triples] if changes else list(triples)
         local = self.source.timezone if self.publishes else ""
         if local or self.target.timezone:
@@ -146,6 +174,8 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         changes: dict[Triple, Term],
     ) -> list[Triple]:
         statements = [(p, o) for p in facts if p in UNIT_PREDICATES for o in facts[p]]
+        if not _OF_PRICES.keys().isdisjoint(facts):  # then a unitCode tells what the price is for
+            statements = [(p, o) for p, o in statements if p not in _CODES or self._is_money(p, o)]
         values = {p: found for p in facts if (found := self._values(p, facts[p]))}
         # Beside a value of the usual kind, a statement is about that and not about the others.
         covered = [p for p in values if p in VALUE_PREDICATES] or list(values)
@@ -155,7 +185,7 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
             is_stated = bool(statements) and predicate in covered
             source = given.unit if given else None
             if is_stated:
-                source = self._stated(statements, wanted)
+                source = self._stated(statements, wanted, any(map(is_number, terms)))
             target = wanted.unit if wanted else source and self.target.units.get(source.quantity)
             if not is_stated:
                 source, target = self._completed(predicate, terms, source, target)
@@ -183,21 +213,68 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         is_value = is_literal if self.publishes else is_number
         return list(filter(is_value, objects)) if predicate in self.value_predicates else []
 
-    def _stated(self, statements: list[tuple[Term, Term]], wanted: Rule | None) -> Unit | None:
-        units = list(dict.fromkeys(filter(None, (self._unit(*each) for each in statements))))
+    def _stated(
+        self, statements: list[tuple[Term, Term]], wanted: Rule | None, has_numbers: bool
+    ) -> Unit | None:
+        """None if it is a unit of something for which the target has no unit."""
+        named = list(dict.fromkeys(filter(None, (self._unit(*each) for each in statements))))
+        units = [unit for unit in named if unit.quantity in self._wanted]
         if any(quantities.conversion(units[0], other) != IDENTITY for other in units[1:]):
             raise InputError(f"it states several units: {', '.join(u.name for u in units)}")
-        if wanted and not units:
-            unit = excerpt(statements[0][1])
-            raise InputError(f"no conversion from {unit} to {wanted.unit.name} is known")
-        return units[0] if units else None
+        if units:
+            return units[0]
+        predicate, term = statements[0]
+        if wanted:
+            raise InputError(f"no conversion from {excerpt(term)} to {wanted.unit.name} is known")
+        if not named and has_numbers and self._may_be_wanted(predicate):
+            raise InputError(
+                f"its unit {excerpt(term)} is unknown; a context's `rates` can define it"
+            )
+        for unit in () if self.publishes else named:
+            if alike := self._by_dimension.get(dimension(unit.quantity)):
+                raise InputError(
+                    f"{unit.name} measures something else than {alike.name}; add a unit for that "
+                    "to the context"
+                )
+        return None
+
+    @cached_property
+    def _wanted(self) -> set[str]:
+        return {*self.target.units, *(rule.unit.quantity for rule in self.target.rules)}
+
+    @cached_property
+    def _by_dimension(self) -> dict[str, Unit]:
+        return {dimension(quantity): unit for quantity, unit in self.target.units.items()}
+
+    def _may_be_wanted(self, predicate: Term) -> bool:
+        """Whether an unknown unit, stated like this, may be of a quantity in the target's units."""
+        if predicate in _CURRENCIES:
+            return CURRENCY in self.target.units
+        return any(each != CURRENCY or predicate not in _CODES for each in self.target.units)
 
     def _unit(self, predicate: Term, term: Term) -> Unit | None:
-        """A currency without a rate is still known to be one. Other text could be any code."""
-        money = _MONEY.fullmatch(term)
-        if not money or (is_literal(term) and not predicate.endswith("Currency>")):
-            return None if is_literal(term) else self.known.get(term)
-        return self.known.get(literal(money[1])) or Unit(money[1], CURRENCY, money[1])
+        """A currency without a rate is still known to be one."""
+        if predicate in _CURRENCIES and is_literal(term):
+            code = match[1] if (match := _CURRENCY_CODE.fullmatch(term)) else None
+        elif not (code := currency_code(term)):
+            return self.known.get(term) or unit_named_by(term)
+        unit = self.known.get(literal(code or ""))
+        return unit if unit and unit.quantity == CURRENCY else currency(code) if code else None
+
+    def _is_money(self, predicate: Term, term: Term) -> bool:
+        unit = self._unit(predicate, term)
+        return unit is not None and unit.quantity == CURRENCY
+
+    def escapes_guards(self, statements: list[tuple[Term, Term]]) -> bool:
+        """Whether one names a unit that a guard does not allow for, or that has to be reported."""
+        for predicate, term in statements if self.value_predicates else ():
+            if (unit := self._unit(predicate, term)) is None:
+                return True
+            target = self.target.units.get(unit.quantity)
+            is_allowed_for = target and target.base == unit.base and term in self.known
+            if dimension(unit.quantity) in self._by_dimension and not is_allowed_for:
+                return True
+        return False
 
     def _completed(
         self, predicate: Term, terms: list[Term], source: Unit | None, target: Unit | None

@@ -22,6 +22,7 @@ from eventcloud.sparql.expressions.times import Moment, parse_moment
 from eventcloud.sparql.expressions.values import (
     NUMBER_TYPES,
     VALUES,
+    as_term,
     plain_digits,
     shortest_decimal,
 )
@@ -82,8 +83,9 @@ def number_term(number: Fraction | Decimal) -> Term:
 def conversion(source: Unit, target: Unit) -> tuple[Fraction, Fraction]:
     """What to multiply by, and what to add then."""
     if source.base != target.base:
-        is_money = source.quantity == target.quantity == CURRENCY
-        cause = "no rate joins them" if is_money else "they measure different things"
+        cause = "they measure different things"
+        if source.quantity == target.quantity:
+            cause = f"no {'rate' if source.quantity == CURRENCY else 'fixed factor'} joins them"
         raise InputError(f"{source.name} cannot be converted to {target.name}: {cause}")
     scale = Fraction(target.factor)
     shift = Fraction(source.offset) - Fraction(target.offset)
@@ -129,6 +131,15 @@ def in_zone(term: Term, local_zone: str, target_zone: str) -> Term:
     except OverflowError:
         raise InputError(f"{excerpt(lexical)} is outside the years 1 to 9999") from None
     return literal(moment.lexical(), datatype)
+
+
+def midnight_in_zone(date: Term, zone: str) -> Term | None:
+    """A date that names no zone, with the offset at which it begins in this one."""
+    day = parse_moment(split_literal(date)[0], has_time=False) if len(date) < 100 else None
+    if day is None or day.zone or not 1 < day.fields().year < 9999:
+        return None
+    offset_s = _offset_s(_datetime_of(day).replace(tzinfo=ZoneInfo(zone)))
+    return as_term(_written_at(day._replace(epoch_s=day.epoch_s - offset_s), offset_s))
 
 
 def _local_offset_s(moment: Moment, zone: str) -> int:

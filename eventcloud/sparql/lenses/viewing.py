@@ -12,18 +12,28 @@ from typing import Any, TypeVar
 
 from msgspec import DecodeError, Struct, json
 
-from eventcloud.errors import InputError, QueryError
+from eventcloud.errors import InputError
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_literal
+from eventcloud.rdf.terms import XSD, Pattern, Quad, Term, Triple, is_literal
+from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.events.fragments import Guard
 from eventcloud.sparql.lenses.lens import UNIT_PREDICATES, Lens
-from eventcloud.sparql.lenses.quantities import CURRENCY, DATE_TIMES, conversion, in_zone
+from eventcloud.sparql.lenses.quantities import (
+    CURRENCY,
+    DATE_TIMES,
+    conversion,
+    in_zone,
+    midnight_in_zone,
+)
+from eventcloud.sparql.lenses.relevance import subjects_read
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.spellings import is_two_way, spellings
 from eventcloud.sparql.steps import Evaluation, Page, Scan, View
 
 _Any = TypeVar("_Any")
 _MARGIN = 1e-6  # wider than the rounding of an xsd:float
+_COMPARISONS = "=", "!=", "<", "<=", ">", ">="
+_DATE = f"^^<{XSD}date>"
 
 _recent: deque[tuple[Lens, list[Pattern], list[Quad], Page]] = deque(maxlen=8)
 """Cached background knowledge, such as the whole vocabulary, comes again with every event."""
@@ -46,10 +56,24 @@ def as_seen(lens: Lens, node: _Any) -> _Any:
         item = lens.own_terms.get(lens.terms.get(item, item), item)
     elif isinstance(item, list | tuple):
         item = type(item)([as_seen(lens, each) for each in item])
+        if lens.target.timezone:
+            item = _with_local_days(item, lens.target.timezone)
     elif isinstance(item, Struct):
         item = type(item)(*(as_seen(lens, getattr(item, f)) for f in item.__struct_fields__))
     seen: _Any = item
     return seen
+
+
+def _with_local_days(node: Any, zone: str) -> Any:
+    """Compared with a time that has a zone, a constant date begins at the subscriber's midnight."""
+    if len(node) != 3 or not isinstance(node[0], str) or node[0] not in _COMPARISONS:
+        return node
+    for at in (1, 2):
+        is_date = isinstance(node[at], str) and node[at].endswith(_DATE)
+        if is_date and (local := midnight_in_zone(node[at], zone)):
+            has_no_zone = "=", ("TZ", node[3 - at]), '""'
+            return "IF", has_no_zone, node, (*node[:at], local, *node[at + 1 :])
+    return node
 
 
 def stored_pattern(lens: Lens, pattern: Pattern) -> Pattern:
@@ -97,11 +121,21 @@ def stored_guard(lens: Lens, guard: Guard | None) -> Guard | None:
     return predicate, low, high
 
 
-def seen_change(lens: Lens, change: Change) -> Evaluation[Change]:
-    """What a publication changes for the subscriber. A late unit changes an earlier value."""
+def seen_change(lens: Lens, change: Change, plan: object = None) -> Evaluation[Change]:
+    """What a publication changes for the subscriber. A late unit changes an earlier value.
+
+    A value of a new event that cannot be converted is an error only if the plan may read it.
+    """
     graph, telling = change.graph, lens.telling_predicates
     if change.number == 1:
-        return Change(graph, 1, _convert(lens, change.added), [])
+        faults: dict[Term, str] = {}
+        seen = _convert(lens, change.added, faults)
+        if faults:
+            read = yield from subjects_read(lens, plan, seen)
+            for subject, cause in faults.items():
+                if read is None or lens.own_terms.get(subject, subject) in read:
+                    raise DataError(cause)
+        return Change(graph, 1, seen, [])
     subjects = [(s, graph) for s, p, _ in (*change.added, *change.removed) if p in telling]
     before = [quad[:3] for quad in (yield from _facts(lens, subjects, "before"))]
     after = [quad[:3] for quad in (yield from _facts(lens, subjects, "after"))]
@@ -158,8 +192,10 @@ def _read(patterns: Iterable[Pattern], view: View) -> Evaluation[Page]:
     return page
 
 
-def _convert(lens: Lens, triples: list[Triple]) -> list[Triple]:
+def _convert(
+    lens: Lens, triples: list[Triple], faults: dict[Term, str] | None = None
+) -> list[Triple]:
     try:
-        return lens.convert(triples)
+        return lens.convert(triples, faults=faults)
     except InputError as error:
-        raise QueryError(str(error)) from None
+        raise DataError(str(error)) from None

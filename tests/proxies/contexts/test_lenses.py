@@ -7,11 +7,11 @@ import pytest
 from eventcloud.errors import InputError
 from eventcloud.proxies.contexts.compiling import lens_between
 from eventcloud.proxies.contexts.declaration import declaration_of
-from eventcloud.proxies.contexts.unit_names import IRIS
 from eventcloud.proxies.contexts.units import Units
 from eventcloud.rdf.terms import XSD, literal, split_literal
 from eventcloud.rdf.typed import parse_term
 from eventcloud.sparql.lenses.quantities import converted, in_zone
+from eventcloud.sparql.lenses.usual_units import IRIS
 from eventcloud.sparql.lenses.viewing import stored_guard
 
 VALUE = parse_term("sosa:hasSimpleResult", "predicate")
