@@ -38,6 +38,9 @@ _QUEUED_DIFFERENCES = 64
 _QUEUED_ROWS = 10_000
 _QUADS_AT_ONCE = 20_000
 _LEAVING_S = 3.0
+_CLOCK_EVERY_S = 1.0
+_CLOCK_SHARE = 0.1
+"""A query that calls NOW() is run again every second, but for no more than this of the time."""
 _QUERIES_AT_ONCE = 32
 """A peer allows a connection 64 unfinished queries, and the session may have others."""
 
@@ -72,6 +75,7 @@ class Follower:
         self._turn = _turns.setdefault(session, trio.Semaphore(_QUERIES_AT_ONCE))
         self._inbox: Inbox | None = None
         self._sequence = 0
+        self._stale_at = float("inf")
         self._queue: deque[Difference] = deque()
         self._failure: Error | None = None
         self._moved = Signal()
@@ -146,12 +150,14 @@ class Follower:
         inbox, changed = self._inbox, list[Quad]()
         assert inbox is not None
         try:
-            await self._listener.wait(inbox, float("inf"))
+            if trio.current_time() >= self._stale_at:
+                return self._plan.keys_of(None)
+            await self._listener.wait(inbox, self._stale_at)
             while len(changed) < _QUADS_AT_ONCE and (notification := self._listener.take(inbox)):
                 if not notification.rows:  # too many to list
                     return self._plan.keys_of(None)
                 changed += cast(list[Quad], notification.rows)
-        except (MissedError, UnavailableError):
+        except (MissedError, UnavailableError, TimeoutError):
             return self._plan.keys_of(None)
         except SubscriptionError:
             if inbox.closed:
@@ -161,9 +167,13 @@ class Follower:
         return self._plan.keys_of(changed)
 
     async def _refresh(self, keys: "Keys") -> None:
+        started = trio.current_time()
         for key, seeds in keys.items():
             async with self._turn:
                 self._result.replace(key, seeds, await self._ask((key, seeds)))
+        if () in keys and self._plan.reads_the_clock:
+            took_s = trio.current_time() - started
+            self._stale_at = started + max(_CLOCK_EVERY_S, took_s / _CLOCK_SHARE)
         added, removed = self._result.report()
         size_of = self._result.size_of
         self.size_bytes += sum(map(size_of, added)) - sum(map(size_of, removed))

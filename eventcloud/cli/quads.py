@@ -18,6 +18,7 @@ from eventcloud.proxies.past import Version, find_version, version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.spellings import mismatch, spelt_out, with_two_way
 from eventcloud.times import show_time
 
 _TERMS = """\b
@@ -86,6 +87,8 @@ async def get(client: Client, pattern: Pattern, version: int | None, at: datetim
             async for quads in Store(session).pages(pattern, version):
                 await in_thread(write, nquads(quads))
                 report("reading", done := done + len(quads), None)
+        if not done:
+            await _mention_other_spelling(Store(session), pattern, version)
 
 
 @click.command(epilog=_TERMS)
@@ -102,7 +105,18 @@ async def count(client: Client, pattern: Pattern, version: int | None, at: datet
     """
     async with client.session() as session:
         version = await find_version(session, pattern[3], version, at)
-        write(f"{await Store(session).count(pattern, version=version)}\n")
+        total = await Store(session).count(pattern, version=version)
+        write(f"{total}\n")
+        if not total:
+            await _mention_other_spelling(Store(session), pattern, version)
+
+
+async def _mention_other_spelling(store: Store, pattern: Pattern, version: int | None) -> None:
+    """For a pattern that matched nothing. Unlike a query, it takes its terms as written."""
+    for other in spelt_out(with_two_way(pattern))[1:]:
+        if await store.count(other, cap=1, version=version):
+            say(f"the pattern matches nothing: {mismatch(pattern, other)}")
+            return
 
 
 @click.command()
@@ -143,4 +157,6 @@ async def delete(client: Client, pattern: Pattern, everything: bool) -> None:
     async with client.session() as session:
         with progress("quads") as report:
             total = await Store(session).delete(pattern, report)
+        if not total:
+            await _mention_other_spelling(Store(session), pattern, None)
     say(f"deleted {counted(total, 'quad')}")

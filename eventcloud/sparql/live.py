@@ -22,10 +22,12 @@ from eventcloud.sparql.engine.algebra import (
     Difference,
     Element,
     Existence,
+    Filter,
     InGraph,
     LeftJoin,
     Selection,
     children,
+    descendants,
     is_path,
     pattern_variables,
 )
@@ -33,12 +35,12 @@ from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.events.fragments import coverage, covering_patterns
-from eventcloud.sparql.expressions.forms import Variable
+from eventcloud.sparql.expressions.forms import Expression, Variable, parts
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.parser import Query, parse_query
 from eventcloud.sparql.query import as_ask, emitting, scope_of
 from eventcloud.sparql.steps import Evaluation
-from eventcloud.sparql.syntax.tree import Service, Values
+from eventcloud.sparql.syntax.tree import Bind, Service, Values
 
 Keys: TypeAlias = dict[tuple[Variable, ...], list[tuple[Term, ...]]]
 """The values that variables take together, by those variables."""
@@ -63,6 +65,17 @@ class LivePlan(Struct, frozen=True):
     def patterns(self) -> list[Pattern]:
         """Every quad that could change the result fits one of these."""
         return list(dict.fromkeys(probe.pattern for probe in self.probes))
+
+    @property
+    def reads_the_clock(self) -> bool:
+        """Whether it calls NOW(), so that its result can change while the data does not."""
+        expressions: list[Expression] = []
+        for element in descendants(self.selection):
+            if isinstance(element, Bgp):
+                expressions += element.filters
+            elif isinstance(element, Filter | Bind):
+                expressions.append(element.expression)
+        return any(part == ("NOW",) for each in expressions for part in parts(each))
 
     def keys_of(self, changed: Iterable[Quad] | None) -> Keys:
         """Which solutions these quads may have changed. None stands for any quads at all."""

@@ -31,6 +31,18 @@ def two_way(iri: Term) -> Term:
     return _TWO_WAY[iri.startswith(_HTTPS)] + iri.partition("schema.org/")[2]
 
 
+def with_two_way(pattern: Sequence[Any]) -> tuple[Any, ...]:
+    """A quad pattern with a two-way term for each IRI of schema.org, but for its graph."""
+    terms = (two_way(each) if each and other_spelling(each) else each for each in pattern[:3])
+    return (*terms, pattern[3])
+
+
+def mismatch(written: Sequence[Any], stored: Sequence[Any]) -> str:
+    """Names the first term in which two spellings of a pattern differ."""
+    asked, found = next(pair for pair in zip(written, stored, strict=True) if pair[0] != pair[1])
+    return f"it names {asked}, and the data has {found}"
+
+
 def is_two_way(item: object) -> bool:
     return isinstance(item, str) and item.startswith(_TWO_WAY)
 

@@ -31,7 +31,7 @@ from eventcloud.sparql.engine.templates import template_stage
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.forms import is_variable
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.spellings import other_spelling, spelt_out, two_way
+from eventcloud.sparql.spellings import mismatch, spelt_out, with_two_way
 from eventcloud.sparql.steps import Evaluation, Fetch, Page, Scan
 from eventcloud.sparql.syntax.tree import (
     Clear,
@@ -105,22 +105,19 @@ class _Transaction:
 
     def _check_spelling(self, modify: Modify) -> Task[None]:
         """An update takes terms as written. If only that made it do nothing, it says so."""
-        patterns: list[Any] = [] if modify.where else list(modify.delete)
+        patterns: list[Any] = [] if modify.where else list(map(with_two_way, modify.delete))
         if modify.where:
             selection = translate(Select(modify.where, (), limit=1))
             patterns = [p for e in descendants(selection) if isinstance(e, Bgp) for p in e.patterns]
         scope = self._scope(modify)
         for s, p, o, graph in (pattern for pattern in patterns if not is_path(pattern)):
-            if not modify.where:
-                s, p, o = (two_way(each) if other_spelling(each) else each for each in (s, p, o))
             written, *others = spelt_out(constants_of((s, p, o)))
             if not others:
                 continue
             found = yield from scope.dataset.existing(graph, [written, *others], self._budget)
             if found and written not in found:
-                asked, stored = next(x for x in zip(written, found[0], strict=True) if x[0] != x[1])
                 raise QueryError(
-                    f"the update changed nothing: it names {asked}, and the data has {stored}. "
+                    f"the update changed nothing: {mismatch(written, found[0])}. "
                     "Unlike a query, an update takes each spelling of schema.org as it is written"
                 )
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from eventcloud.errors import ParseError, QueryError
+from eventcloud.limits import ACCEPTED_BEFORE
 from eventcloud.options import PLAIN
 from eventcloud.sparql.standing import plan_standing
 from tests.sparql.sources import ZoneLikeSource, rows, term, trig
@@ -59,6 +60,7 @@ def test_a_filter_with_a_malformed_regular_expression_is_refused(call):
     for plan in rows, lambda text: plan_standing(text, PLAIN):
         with pytest.raises(ParseError, match="is not valid"):
             plan(f"ASK {{ ?s ?p ?o FILTER({call}) }}")
+    assert plan_standing(f"ASK {{ ?s ?p ?o FILTER({call}) }}", PLAIN, limits=ACCEPTED_BEFORE)
 
 
 @pytest.mark.parametrize(

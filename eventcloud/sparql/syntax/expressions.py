@@ -41,7 +41,8 @@ class ExpressionParser(TriplesParser, ABC):
             self.unexpected("'(' or a function call")
         start = self.at
         condition = self._call(self.iri()) if self.at_iri() else self._primary()
-        for fault in filter(None, map(regex_fault, filter(is_regex_call, parts(condition)))):
+        calls = () if self.was_accepted else filter(is_regex_call, parts(condition))
+        for fault in filter(None, map(regex_fault, calls)):
             self.fail(fault, start)  # or the filter would be false for every row, in silence
         return condition
 

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import NoReturn
 
 from eventcloud.errors import InputError, LimitError, ParseError, UnsupportedError
-from eventcloud.limits import Limits
+from eventcloud.limits import ACCEPTED_BEFORE, Limits
 
 END = ""
 
@@ -60,6 +60,7 @@ class Tokens:
     def __init__(self, text: str, name: str, limits: Limits) -> None:
         self._name = name
         self._text = text
+        self.was_accepted = limits == ACCEPTED_BEFORE
         self._max_depth = limits.nesting_depth
         self._depth = 0
         self._check_size(limits.query_bytes)
