@@ -11,7 +11,7 @@ import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import trio
 
@@ -29,10 +29,11 @@ from eventcloud.wire.requests import (
     ListSources,
     RecordKind,
 )
+from eventcloud.wire.waiting import background_tasks
 
 BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"
-_HOLD_S = 600.0
+_HOLD_S = 60.0
 
 _COPIED: tuple[RecordKind, ...] = (
     *("sources", "mailboxes", "mail", "held"),
@@ -67,11 +68,10 @@ async def backup(session: Session, folder: Path, progress: Progress) -> int:
         draft.touch(0o600)  # it will hold the webhooks' secrets
         with closing(sqlite3.connect(draft)) as db:
             db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
-            async with _holding(session) as renew:
+            async with _holding(session):
                 async for kind, page in _export(session, _COPIED):
                     db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
                     progress(done := done + len(page), None)
-                    await renew()
             count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
             async for _, page in _export(session, ["sources"]):
                 db.execute("INSERT INTO pages VALUES (?, ?)", (_OWNERS, zlib.compress(page, 1)))
@@ -100,22 +100,33 @@ async def _export(
 
 
 @asynccontextmanager
-async def _holding(session: Session) -> AsyncIterator[Callable[[], Any]]:
+async def _holding(session: Session) -> AsyncIterator[None]:
+    """Keeps the past from going while the block runs, and fails if that may have lapsed.
+
+    A hold also stops windows and expiry, so it is short, in case this process dies.
+    """
     holder, clock = session.environment.new_id(), session.environment.wall_clock
     held_at = clock()
 
-    async def renew() -> None:
-        nonlocal held_at
-        now = clock()
-        if now - held_at > _HOLD_S / 2:
+    def check() -> None:
+        if clock() - held_at > 0.8 * _HOLD_S:
             raise UnavailableError("the copy stalled for so long that it may have gaps")
-        if now - held_at > _HOLD_S / 10:
-            await session.call(Hold(holder, _HOLD_S))
-            held_at = now
 
-    await session.call(Hold(holder, _HOLD_S))
+    async def renew() -> NoReturn:
+        nonlocal held_at
+        while True:
+            await trio.sleep(_HOLD_S / 6)
+            asked_at = clock()
+            await session.call(Hold(holder, _HOLD_S))
+            check()
+            held_at = asked_at
+
     try:
-        yield renew
+        await session.call(Hold(holder, _HOLD_S))
+        async with background_tasks() as tasks:
+            tasks.start_soon(renew)
+            yield
+        check()
     finally:
         with trio.CancelScope(shield=True, relative_deadline=2), suppress(UnavailableError):
             await session.call_once(Hold(holder, 0))
@@ -130,7 +141,7 @@ async def restore(session: Session, folder: Path, progress: Progress) -> None:
         await _check_empty(session)
         await admin.revoke(session, *settings.pop("revoked", ()))  # before there is data to read
         done, pages = 0, "SELECT data FROM pages WHERE kind = ? ORDER BY rowid"
-        async with _holding(session) as renew:  # retention must not run on half a cloud
+        async with _holding(session):  # retention must not run on half a cloud
             for kind in *_RESTORED_FIRST, *_RESTORED_LAST:
                 if kind == _RESTORED_LAST[0]:
                     await _wait_for_fragments(session)
@@ -138,7 +149,6 @@ async def restore(session: Session, folder: Path, progress: Progress) -> None:
                     page = zlib.decompress(data)
                     await session.call(ImportRecords(kind, page))
                     progress(done := done + len(page), total)
-                    await renew()
             sources = await session.call(ListSources())
             ownerless = {source.name for source in sources if not source.owner}
             for (data,) in db.execute(pages, [_OWNERS]):
