@@ -54,7 +54,7 @@ class _Reading:
 
 
 class CloudClock:
-    def __init__(self, router: Router, environment: Environment) -> None:
+    def __init__(self, router: Router, environment: Environment, last_known_ms: int) -> None:
         self._directory = router.directory
         self._links = router.links
         self._wall = environment.wall_clock
@@ -65,9 +65,10 @@ class CloudClock:
         self._latest_s = -inf
         self._is_agreed = False
         """Whether a majority of two or more clocks vouches for the time, or did when last heard."""
-        # Like the readings, these three are offsets from the monotonic clock.
+        # Like the readings, these four are offsets from the monotonic clock.
         self._own = self._median = self._wall() - self._monotonic()
         self._reached = -inf
+        self._last_known = last_known_ms / 1000 - self._monotonic() if last_known_ms else self._own
 
     def now_s(self) -> float:
         if not self._asked and self._has_stepped():
@@ -93,6 +94,12 @@ class CloudClock:
             cutoff_ms -= step.by_ms
             earliest_ms = min(earliest_ms, cutoff_ms)
         return earliest_ms
+
+    @property
+    def last_known_ms(self) -> int:
+        """To be saved for the next start. It rests on this clock only after a comparison."""
+        known = self._last_known if self._reached == -inf else self._median
+        return int(1000 * (known + self._monotonic()))
 
     @property
     def offset_s(self) -> float:
@@ -170,12 +177,14 @@ class CloudClock:
             if (each := self._readings.get(peer)) and now - each.taken_at < _READING_LASTS_S
         }
         clocks, majority = sorted(self._clocks().values(), reverse=True), _majority(peers)
+        # Of two in the middle, the one that is nearer to the time so far is the likelier.
+        so_far = self._last_known if self._reached == -inf else self._median
+        middle = clocks[(len(clocks) - 1) // 2], clocks[len(clocks) // 2]
+        median = min(middle, key=lambda each: abs(each - so_far))
         if len(clocks) < majority or not (peers or self._directory.hosted):
             if self._reached == -inf:
-                self._median = self._own
+                self._median = median
             return  # or else the time runs on from the last median
-        middle = clocks[(len(clocks) - 1) // 2], clocks[len(clocks) // 2]
-        median = min(middle, key=lambda each: abs(each - self._median))
         is_agreed = sum(abs(each - median) <= FAR_OFF_S for each in clocks) >= max(2, majority)
         has_moved = abs(median - self._median) > FAR_OFF_S
         if has_moved and self._reached != -inf:

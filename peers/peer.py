@@ -87,6 +87,7 @@ _DUTIES = (
     Notary,
 )
 _SAVE_AFTER_S = 0.5
+_SAVE_EVERY_S = 600.0
 _FAREWELL_S = 0.5
 
 
@@ -150,7 +151,7 @@ class Peer:
         )
         self.router = Router(self.directory, self._links)
         self.router.locator.steering = partial(Controls(self.directory).get, Routing)
-        self.clock = CloudClock(self.router, environment)
+        self.clock = CloudClock(self.router, environment, identity.time_ms)
         environment = self._environment = dataclasses.replace(
             environment, wall_clock=self.clock.now_s
         )
@@ -269,13 +270,14 @@ class Peer:
         known = News(list(directory.zones.values()), list(directory.peers.values()))
         secret, verdicts = self._identity.secret, tuple(directory.barred.values())
         identity = Identity(self.cloud, directory.me, known, secret=secret, verdicts=verdicts)
-        await self._journal.save_identity(identity)
+        await self._journal.save_identity(replace(identity, time_ms=self.clock.last_known_ms))
 
     async def _save_what_it_knows(self) -> NoReturn:
         while True:
             revision = self.directory.revision
             await self._save()
-            await self.directory.changed.until(lambda: self.directory.revision != revision)  # noqa: B023
+            with trio.move_on_after(_SAVE_EVERY_S):
+                await self.directory.changed.until(lambda: self.directory.revision != revision)  # noqa: B023
             await trio.sleep(_SAVE_AFTER_S)
 
     # Its messages
