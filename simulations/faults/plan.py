@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from eventcloud.simulations.faults.queries import TIME
 from eventcloud.timing import Timing
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.cloud import ExpiryRule, Settings
 
 FAULT_WEIGHTS = {
     "delay": 1,
@@ -35,6 +35,10 @@ FAULT_WEIGHTS = {
     "join": 2,
     "leave": 1.5,
 }
+
+DAY_S = 24 * 3600.0
+PERISHING = ExpiryRule(6.0, source="perishable")
+_NEVER_DUE = ExpiryRule(2 * DAY_S, graph_prefix="urn:sim:")
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,18 @@ class Plan:
     """If given, each peer declares one of these."""
     takers: int = 0
     """Workers of the triple space."""
+    cuts_links: bool = False
+    backs_up: bool = False
+    wrong_clock_s: float = 0
+    """How far one peer's clock is set ahead, at some moment of the storm."""
 
     @property
     def keeps_all_history(self) -> bool:
         return self.settings.history_s == Settings().history_s
+
+    @property
+    def outvotes_a_clock(self) -> bool:
+        return self.peers >= 3 and self.settings.replicas >= 2
 
     @property
     def has_short_leases(self) -> bool:
@@ -104,7 +116,29 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         workers=pick([0, 0, 2, 3]),
         takers=Random(f"{seed} takers").choice([0, 0, 0, 0, 2, 3]),
     )
-    return _with_eager_control(plan, random, not peers) if random.random() < 0.25 else plan
+    if random.random() < 0.25:
+        plan = _with_eager_control(plan, random, not peers)
+    return _with_long_faults(plan, Random(f"{seed} long faults"))
+
+
+def _with_long_faults(plan: Plan, random: Random) -> Plan:
+    cuts_links, backs_up = plan.peers >= 3 and random.random() < 0.4, random.random() < 0.3
+    plan = dataclasses.replace(plan, cuts_links=cuts_links, backs_up=backs_up)
+    if random.random() >= 0.35:
+        return plan
+    # The wrong clock is the only one, and right ones outnumber it wherever they did at the start.
+    plan = dataclasses.replace(
+        plan,
+        wrong_clock_s=random.choice([1, -1]) * random.uniform(3, 30) * DAY_S,
+        settings=replace(plan.settings, expiry=(PERISHING, _NEVER_DUE)),
+        fault_weights=plan.fault_weights | {"clock skew": 0},
+    )
+    if plan.outvotes_a_clock:
+        return plan
+    # Otherwise the cloud's time may follow it, and only this much is promised: nothing is lost.
+    return dataclasses.replace(
+        plan, timings=(), settings=replace(plan.settings, expiry=(_NEVER_DUE,))
+    )
 
 
 def _with_eager_control(plan: Plan, random: Random, may_grow: bool) -> Plan:

@@ -8,11 +8,17 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import trio
 
 from eventcloud.proxies import admin
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.simulations.faults.audit import audit_replicas
+from eventcloud.simulations.faults.backups import BackupMaker, Backups
 from eventcloud.simulations.faults.census import Census
 from eventcloud.simulations.faults.clients import Client, Stage, read
 from eventcloud.simulations.faults.crew import hire
@@ -21,14 +27,21 @@ from eventcloud.simulations.faults.derived import admit_derived
 from eventcloud.simulations.faults.events import Author
 from eventcloud.simulations.faults.history import History, reconstruct, require
 from eventcloud.simulations.faults.ledger import NEVER, Ledger
+from eventcloud.simulations.faults.links import LinkCuts
 from eventcloud.simulations.faults.oracle import judge_by
-from eventcloud.simulations.faults.plan import Plan, plan_for
+from eventcloud.simulations.faults.perishables import (
+    PerishablePublisher,
+    await_expiry,
+    set_perishables_aside,
+)
+from eventcloud.simulations.faults.plan import DAY_S, PERISHING, Plan, plan_for
 from eventcloud.simulations.faults.standing import Standing
 from eventcloud.simulations.faults.storm import Storm
 from eventcloud.simulations.faults.subscribers import Subscriber, Witness
 from eventcloud.simulations.faults.takers import Taker, drain
 from eventcloud.simulations.faults.windows import judge_timed
 from eventcloud.simulations.faults.writers import Editor, Publisher, open_source, publish
+from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import SimulationError, World, run_simulation, within
 from eventcloud.wire.requests import AwaitProgress, ListSources, OpenSource
@@ -56,7 +69,11 @@ def run_seed(
 def run_plan(seed: int, plan: Plan, echo: Callable[[str], None] | None = None) -> Outcome:
     trace, failure = Trace(echo), None
     try:
-        run_simulation(seed, partial(_play, plan), trace=trace, limit_s=_LIMIT_S)
+        with TemporaryDirectory() as folder:
+            backups = Backups(Path(folder))
+            run_simulation(seed, partial(_play, plan, backups), trace=trace, limit_s=_LIMIT_S)
+            if backups.begun:
+                run_simulation(seed, backups.judge_last, trace=Trace(echo), limit_s=_LIMIT_S)
     except SimulationError as error:
         failure = str(error) + (f"\n{_spelled_out(error.__cause__)}" if error.__cause__ else "")
     except Exception as error:
@@ -69,7 +86,7 @@ def _spelled_out(error: BaseException) -> str:
     return "".join(traceback.format_exception(error, chain=False)).rstrip()
 
 
-async def _play(plan: Plan, world: World) -> None:
+async def _play(plan: Plan, backups: Backups, world: World) -> None:
     world.trace.note("scenario", str(plan))
     world.network.delay_s, world.sync_s = plan.delay_s, plan.sync_s
     world.capacities = plan.capacities
@@ -84,8 +101,13 @@ async def _play(plan: Plan, world: World) -> None:
     stage = Stage(world, plan, ledger, Author(world.random, ledger, plan))
     async with world.session() as session:
         await Standing(plan).subscribe(session)
-    writers, subscribers = await _start_clients(stage)
+    writers, subscribers = await _start_clients(stage, backups)
 
+    cuts, wrong = LinkCuts(stage), world.random.choice(world.machines)
+    if plan.cuts_links:
+        world.tasks.start_soon(cuts.run)
+    if plan.wrong_clock_s:
+        world.tasks.start_soon(_set_clock_wrong, world, plan, wrong)
     await Storm(stage, writers + subscribers).run()
     world.trace.note("scenario", "the calm begins")
     stage.storm_over.set()
@@ -96,6 +118,10 @@ async def _play(plan: Plan, world: World) -> None:
                 await admin.control(session, role, "default", {})
     await world.until_healthy(_PATIENCE_S)
     await _wait_for(writers)
+    if plan.cuts_links:
+        await cuts.demand_progress()
+    if plan.wrong_clock_s:
+        await _put_clock_right(world, plan, wrong)
 
     world.tracker.crash()
     async with world.session() as session:
@@ -103,17 +129,20 @@ async def _play(plan: Plan, world: World) -> None:
         with within(_PATIENCE_S, "the logged publications were not all carried out"):
             await _settle_writes(session, stage)
             await Standing(plan).settle(session)
+        if PERISHING in plan.settings.expiry:
+            await await_expiry(session)
         settled = ledger.now()
         stage.writes_settled.set()
         await _wait_for(subscribers)
         final_quads = await read(session, ledger, "get", ANY_QUAD)
         for how in "query", "count":
             await read(session, ledger, how, ANY_QUAD)
-        history = reconstruct(ledger, final_quads)
+        history = backups.history = reconstruct(ledger, final_quads)
         with within(_PATIENCE_S, "the timed subscriptions did not come to rest"):
             await _judge_standing(session, stage, history, settled)
 
     _count_work(stage)
+    set_perishables_aside(ledger)
     set_spaces_aside(ledger, final_quads)
     judge_deals(ledger, final_quads)
     judge_by(history, ledger, keeps_all_history=plan.keeps_all_history)
@@ -123,7 +152,29 @@ async def _play(plan: Plan, world: World) -> None:
     require(not is_accused, "no honest peer is accused", "one was")
 
 
-async def _start_clients(stage: Stage) -> tuple[list[Client], list[Client]]:
+async def _set_clock_wrong(world: World, plan: Plan, machine: Machine) -> None:
+    await trio.sleep(world.random.uniform(0, plan.storm_s / 2))
+    machine.skew_s = plan.wrong_clock_s
+    world.trace.count("faults", "wrong clock", f"{machine.name} by {machine.skew_s / DAY_S:+.1f} d")
+
+
+async def _put_clock_right(world: World, plan: Plan, machine: Machine) -> None:
+    """Once the status has named it. Where it is outvoted, it may stay wrong to the end."""
+    if machine.peer and plan.outvotes_a_clock:
+        wanted = "clock", [machine.peer.directory.me.id]
+        async with world.session() as session:
+            with within(_PATIENCE_S, f"the status did not name the clock of {machine.name}"):
+                while wanted not in _named(await admin.status(session)):  # noqa: ASYNC110
+                    await trio.sleep(1)
+    if not plan.outvotes_a_clock or world.random.random() < 0.5:
+        machine.skew_s = 0
+
+
+def _named(status: dict[str, Any]) -> list[tuple[str, list[str]]]:
+    return [(problem["kind"], problem["peers"]) for problem in status["problems"]]
+
+
+async def _start_clients(stage: Stage, backups: Backups) -> tuple[list[Client], list[Client]]:
     plan, watches = stage.plan, stage.ledger.watches
     witness = Witness("witness", stage)
     witness.boot()
@@ -134,6 +185,10 @@ async def _start_clients(stage: Stage) -> tuple[list[Client], list[Client]]:
         Editor("editor", stage),
         *(Taker(f"taker-{n}", stage) for n in range(1, plan.takers + 1)),
     ]
+    if PERISHING in plan.settings.expiry:
+        writers.append(PerishablePublisher("perishables", stage))
+    if plan.backs_up:
+        writers.append(BackupMaker("backups", stage, backups))
     subscribers = [Subscriber(f"subscriber-{n}", stage) for n in range(1, plan.subscribers + 1)]
     workers = hire(stage)
     for client in *writers, *subscribers, *workers:

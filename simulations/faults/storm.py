@@ -223,7 +223,8 @@ class Storm:
     async def _leave(self) -> None:
         stayers = self._stayers()
         ready = [machine for machine in stayers if machine.peer]
-        if len(ready) > 1:
+        plan = self._stage.plan
+        if len(ready) > (3 if plan.wrong_clock_s and plan.outvotes_a_clock else 1):
             machine = self._random.choice(ready)
             self._leavers.append(machine)
             self._count("leave", machine.name)

@@ -1,0 +1,103 @@
+"""Cuts single links between peers for long, and demands that the cloud goes on meanwhile.
+
+A lasting cut is made during the storm and kept to the end of the run, so the cloud must settle and
+finish all its work round it. A fresh cut is made in the calm, where nothing excuses a delay.
+"""
+
+from typing import NoReturn
+
+import networkx
+import trio
+
+from eventcloud.proxies import admin
+from eventcloud.simulations.faults.clients import Stage, read
+from eventcloud.simulations.faults.history import require
+from eventcloud.simulations.faults.writers import open_source, publish
+from eventcloud.simulations.machines import Machine
+from eventcloud.simulations.virtual.network import Partition
+from eventcloud.simulations.world import within
+from eventcloud.wire.waiting import task_group
+
+_LONGEST_DELAY_S = 10.0
+_FRESH_CUT_S = 12.0
+_WRITE_GAP_S = 2.0
+_LOOK_EVERY_S = 0.25
+
+
+class LinkCuts:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._world = stage.world
+        self._random = stage.world.surroundings.random_for("link cuts")
+        self._cuts: dict[tuple[Machine, Machine], Partition] = {}
+
+    async def run(self) -> NoReturn:
+        """Makes the lasting cut, and heals it only if leaves make it part the cloud in two."""
+        await trio.sleep(self._random.uniform(0, self._stage.plan.storm_s))
+        self._cut("lasting link cut")
+        while True:
+            await trio.sleep(_LOOK_EVERY_S)
+            while not networkx.is_connected(self._working_links()):
+                self._world.network.heal(self._cuts.popitem()[1])
+
+    async def demand_progress(self) -> None:
+        """For a cloud that has settled. Each peer serves a client throughout."""
+        if not (ends := self._cut("fresh link cut")) and self._cuts:
+            self._world.network.heal(self._cuts.popitem()[1])
+            ends = self._cut("fresh link cut")
+        if not ends:
+            return
+        async with task_group() as tasks:
+            for machine in self._members():
+                tasks.start_soon(self._work_through, machine)
+        async with self._world.session() as session:
+            named = [each["peers"] for each in (await admin.status(session))["problems"]]
+        ids = sorted(each.peer.directory.me.id for each in ends if each.peer)
+        require(ids in named, "any path", f"the status does not name the link between {ids}")
+
+    async def _work_through(self, entry: Machine) -> None:
+        stage, end = self._stage, trio.current_time() + _FRESH_CUT_S
+        stalled = f"any path: through {entry.name}, a write was not stored, notified and read"
+        async with self._world.session(address=entry.address) as session:
+            source = None
+            while trio.current_time() < end:
+                with within(_LONGEST_DELAY_S, stalled):
+                    source = source or await open_source(session, stage, f"through-{entry.name}")
+                    write = await publish(session, stage, source)
+                    await source.flush()
+                    write.acknowledged = write.finished = stage.ledger.now()
+                    await self._until_witnessed(write.place)
+                    await read(session, stage.ledger, "query", (write.stamp, None, None, None))
+                await trio.sleep(_WRITE_GAP_S)
+
+    async def _until_witnessed(self, place: tuple[str, int] | None) -> None:
+        notices = self._stage.ledger.watches[0].notices
+        await self._world.until(lambda: any((n.source, n.sequence) == place for n in notices))
+
+    def _cut(self, kind: str) -> tuple[Machine, Machine] | None:
+        """Only a link without which a chain of others still joins all the peers."""
+        links = self._working_links()
+        if not (spare := [ends for ends in links.edges if _is_spare(links, ends)]):
+            return None
+        one, other = self._random.sample(self._random.choice(spare), 2)
+        one_way = self._random.random() < 0.5
+        self._world.trace.count(
+            "faults", kind, f"{one.name} {'>' if one_way else '|'} {other.name}"
+        )
+        cut = self._world.network.partition([one.name], [other.name], one_way=one_way)
+        self._cuts[one, other] = cut
+        return one, other
+
+    def _working_links(self) -> "networkx.Graph[Machine]":
+        links: networkx.Graph[Machine] = networkx.complete_graph(self._members())
+        links.remove_edges_from(self._cuts)
+        return links
+
+    def _members(self) -> list[Machine]:
+        return [machine for machine in self._world.machines if not machine.has_left]
+
+
+def _is_spare(links: "networkx.Graph[Machine]", ends: tuple[Machine, Machine]) -> bool:
+    rest = links.copy()
+    rest.remove_edge(*ends)
+    return networkx.is_connected(rest)
