@@ -38,7 +38,7 @@ from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire import requests
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import Forward, RecordLapsed
+from eventcloud.wire.forwarding import Forward, KeepDigests
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.history import ReadHistory
 from eventcloud.wire.past import FindVersion, ListVersions
@@ -74,7 +74,7 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     requests.PostPart: posts.post_part,
     requests.Post: only_as_checked(posts.post),
     Forward: only_as_checked(arrivals.forward),
-    RecordLapsed: lapses.record,
+    KeepDigests: lapses.record,
     Commit: spaces.commit,
     CreateSpace: spaces.create,
     DeleteSpace: spaces.delete,
