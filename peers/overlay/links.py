@@ -3,7 +3,7 @@
 One that is barred has no link: it is down for good, whatever it sends and whoever relays it.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from random import Random
 from typing import Any, Protocol, cast
@@ -14,11 +14,11 @@ from eventcloud.errors import Error
 from eventcloud.peers.overlay.circuits import Chunk, Circuit
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.link import Link
-from eventcloud.peers.overlay.relay import OpenCircuit, Opening, Relay
-from eventcloud.wire.cloud import PeerId
+from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opening, Relay
+from eventcloud.wire.cloud import PeerId, PeerInfo
 from eventcloud.wire.codec import Reply, Request
-from eventcloud.wire.connection import Connection, Handler, Target, greet
-from eventcloud.wire.handshake import Hello
+from eventcloud.wire.connection import Connection, Handler, Target, dial, greet
+from eventcloud.wire.handshake import ConnectionLostError, Hello
 from eventcloud.wire.transport import Network
 
 _UP_WITHIN_S = 3.5
@@ -44,6 +44,8 @@ class Links:
     ) -> None:
         self.on_lost: Callable[[PeerId], None] = lambda _: None
         """Told when one-way messages to or from a peer may have been lost."""
+        self.serve_client: Callable[[Connection], Awaitable[None]] = self.serve
+        """Runs the connection of a peer that comes through relays, as a client."""
         self.directory = directory
         self.network = network
         self.tasks = tasks
@@ -69,6 +71,15 @@ class Links:
             self._handler.hear_peer(peer, message)
         else:
             self._link(peer).tell(message, bulk)
+
+    async def connect_as_client(self, peer: PeerInfo) -> Connection:
+        """A connection of its own, through relays if the link is broken. The caller must run it."""
+        if not self._link(peer.id).is_on_detour:
+            return await dial(self.network, peer.address, Hello("client"))
+        circuit, _ = await self.relay.open(peer.id, is_detour=False, most_visits=MAX_VISITS)
+        if circuit is None:
+            raise ConnectionLostError(f"peer {peer.id} cannot be reached")
+        return await greet(circuit, Hello("client"))
 
     def _link(self, peer: PeerId) -> Link:
         return self._links.get(peer) or self._links.setdefault(peer, Link(peer, self))
@@ -204,9 +215,11 @@ class Links:
     async def _welcome(self, circuit: Circuit, opening: Opening) -> None:
         with suppress(Error):
             connection = await greet(circuit, self.hello(opening.origin))
-            if not self.is_from(connection, opening.origin):
+            if connection.remote.peer is None:
+                await self.serve_client(connection)
+            elif self.is_from(connection, opening.origin):
+                if opening.origin_place:
+                    self.directory.places.setdefault(opening.origin, opening.origin_place)
+                await self.serve_circuit(connection, opening.is_detour)
+            else:
                 await connection.aclose()
-                return
-            if opening.origin_place:
-                self.directory.places.setdefault(opening.origin, opening.origin_place)
-            await self.serve_circuit(connection, opening.is_detour)

@@ -127,7 +127,7 @@ class Relay:
         self._numbers = count()
 
     async def open(
-        self, peer: PeerId, *, is_detour: bool, most_visits: int, shunned: PeerId | None
+        self, peer: PeerId, *, is_detour: bool, most_visits: int, shunned: PeerId | None = None
     ) -> Outcome:
         """Tries the shunned peer last, and the direct link not at all."""
         me, places = self._directory.me, self._directory.places

@@ -212,7 +212,7 @@ class _Examiner:
             raise RedirectError
         self._probe = Probe(names, self._replica, self._auditor.environment, audit.patience)
         try:
-            return await self._probe.send(owner, self.comparisons)
+            return await self._probe.send(owner, self._auditor.router.links, self.comparisons)
         finally:
             self._probe = None
 

@@ -23,7 +23,7 @@ _OF_EACH_KIND = 2
 
 
 async def check_forwarding(tenure: Tenure, fellow: PeerInfo, patience: int) -> Lapse | None:
-    async with visiting(tenure.environment.network, fellow) as visit:
+    async with visiting(tenure.router.links, fellow) as visit:
         errands = _Errands(tenure, fellow, visit, patience)
         lapses: list[Lapse] = []
 

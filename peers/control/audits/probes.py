@@ -14,6 +14,7 @@ from eventcloud.peers.commands import Uninstall
 from eventcloud.peers.control.audits.comparing import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
+from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.digests import Stretch
 from eventcloud.peers.zones.replica import Replica
@@ -84,9 +85,9 @@ class Probe:
         if isinstance(command, Uninstall):
             self._uninstalled.update(command.subscriptions)
 
-    async def send(self, owner: PeerInfo, comparisons: Comparisons) -> Lapse | None:
+    async def send(self, owner: PeerInfo, links: Links, comparisons: Comparisons) -> Lapse | None:
         name, (s, p, o, graph) = self._names.mailbox, self._names.quad
-        async with visiting(self._environment.network, owner) as visit:
+        async with visiting(links, owner) as visit:
             query = f"SELECT * {{ GRAPH {graph} {{ {s} {p} {o} }} }}"
             mailbox = await visit.call(Subscribe(name, query, "changes", replace=True))
             if lapse := await self._follow(visit, mailbox):

@@ -12,12 +12,11 @@ from typing import Any, NoReturn, TypeVar
 import trio
 
 from eventcloud.errors import ProtocolError, UnavailableError
+from eventcloud.peers.overlay.links import Links
 from eventcloud.wire.cloud import PeerInfo
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Connection, dial
-from eventcloud.wire.handshake import Hello
+from eventcloud.wire.connection import Connection
 from eventcloud.wire.requests import Mail
-from eventcloud.wire.transport import Network
 from eventcloud.wire.waiting import Signal, background_tasks
 
 _Result = TypeVar("_Result")
@@ -50,8 +49,8 @@ class Visit:
 
 
 @asynccontextmanager
-async def visiting(network: Network, peer: PeerInfo) -> AsyncIterator[Visit]:
-    connection = await dial(network, peer.address, Hello("client"))
+async def visiting(links: Links, peer: PeerInfo) -> AsyncIterator[Visit]:
+    connection = await links.connect_as_client(peer)
     async with background_tasks() as tasks:
         tasks.start_soon(connection.run, visit := Visit(connection))
         if not connection.remote.peer or connection.remote.peer.id != peer.id:
