@@ -35,6 +35,7 @@ class VirtualNetwork:
         self._random = random
         self._trace = trace
         self._extra_delay_s: dict[str, float] = {}
+        self._link_delay_s: dict[frozenset[str], float] = {}
         self._partitions: list[Partition] = []
         self._cut: set[tuple[str, ...]] = set()
         self._dark: set[str] = set()
@@ -80,6 +81,10 @@ class VirtualNetwork:
         """Delays all that the host sends and receives. Zero ends that."""
         self._extra_delay_s[host] = extra_delay_s
 
+    def slow_link(self, one: str, other: str, extra_delay_s: float) -> None:
+        """Delays all that passes between two hosts. Zero ends that."""
+        self._link_delay_s[frozenset((one, other))] = extra_delay_s
+
     # Routes
 
     def is_cut(self, sender: str, receiver: str) -> bool:
@@ -88,6 +93,8 @@ class VirtualNetwork:
     def transit_s(self, sender: str, receiver: str) -> float:
         extra = self._extra_delay_s
         mean_s = self.delay_s + extra.get(sender, 0) + extra.get(receiver, 0)
+        if self._link_delay_s:
+            mean_s += self._link_delay_s.get(frozenset((sender, receiver)), 0)
         transit_s = mean_s * (0.5 + self._random.expovariate(2))
         for attempt in range(_MAX_RETRANSMISSIONS):
             if not self.loss or self._random.random() >= self.loss:

@@ -5,16 +5,14 @@ from itertools import combinations, pairwise
 import pytest
 import trio
 
+from eventcloud.peers.overlay.locator import Ping
 from eventcloud.wire.cloud import Settings
 from eventcloud.wire.requests import GetStatus
 from eventcloud.wire.waiting import task_group
+from tests.peers.control.audits.audited import barred, cheat, id_of, several_rounds, start_audited
 from tests.peers.simulated import Client, readings, simulated
 
 MOST_DELAY_S = 10
-
-
-def id_of(machine):
-    return machine.peer.directory.me.id
 
 
 def cut(world, pairs, one_way=False):
@@ -112,3 +110,68 @@ async def test_work_goes_on_through_other_peers_and_returns_when_the_links_heal(
     await world.until(lambda: not broken_links(world), MOST_DELAY_S)
     await use_every_peer(world, 200, rounds=1)
     assert not any(each.peer.directory.barred for each in world.machines)
+
+
+@simulated
+async def test_a_newcomer_that_reaches_just_one_peer_joins_and_is_sent_its_zones(world):
+    await world.start_cloud(4, log_tail_bytes=1024)
+    async with world.session() as session:
+        await Client(session).publish(range(1000, 1100))
+    newcomer = world.add_machine()
+    cut(world, pairs := [(newcomer, each) for each in world.machines[:3]])
+    with trio.fail_after(MOST_DELAY_S):
+        await newcomer.start()
+    await use_every_peer(world, 0, rounds=1)
+    await world.until(lambda: broken_links(world) == names_of(pairs), MOST_DELAY_S)
+
+
+@simulated
+async def test_another_peer_relays_when_the_relay_dies(world):
+    await world.start_cloud(5)
+    one, other, first, second, third = world.machines
+    cut(world, [(one, other), (one, third)])
+    barrier = world.network.partition([one.name], [second.name])
+    await world.until(lambda: len(one.peer.router.links.broken()) == 3, MOST_DELAY_S)
+    world.network.heal(barrier)
+    first.crash(silently=True)
+    await trio.sleep(MOST_DELAY_S)
+    assert one.peer.router.links.broken() == sorted([id_of(other), id_of(third)])
+    with trio.fail_after(0.1):
+        await one.peer.router.links.call(id_of(other), Ping())
+
+
+@simulated
+async def test_a_slow_link_is_gone_round_but_a_slow_peer_is_not(world):
+    await world.start_cloud(4)
+    one, other, _, slow = world.machines
+
+    async def round_trip_s():
+        began = trio.current_time()
+        await one.peer.router.links.call(id_of(other), Ping())
+        return trio.current_time() - began
+
+    world.network.slow_link(one.name, other.name, 0.3)
+    world.network.slow_down(slow.name, 0.2)
+    await trio.sleep(2 * MOST_DELAY_S)
+    assert await round_trip_s() < 0.05
+    assert broken_links(world) == names_of([(one, other)])
+
+    world.network.slow_link(one.name, other.name, 0)
+    await world.until(lambda: not broken_links(world), MOST_DELAY_S)
+
+
+@simulated
+async def test_a_cheat_behind_a_broken_link_is_still_caught_and_nobody_else_is(world):
+    await start_audited(world)
+    witness, _, suspect = world.machines
+    cut(world, [(witness, suspect)])
+    await world.until(lambda: broken_links(world), MOST_DELAY_S)
+    await several_rounds()
+    assert not world.trace.counts["cloud"]["accusations"]
+
+    cheat(world, suspect, "drops requests")
+    suspect_id = id_of(suspect)
+    await world.until(lambda: suspect_id in witness.peer.directory.barred)
+    assert barred(world) == {suspect_id}
+    await trio.sleep(3)
+    assert not witness.peer.router.links.is_up(suspect_id)
