@@ -1,4 +1,4 @@
-"""A status with a barred peer. Having a real cloud bar one takes many seconds."""
+"""Statuses of a cloud in trouble. Getting a real cloud into it takes many seconds."""
 
 from eventcloud.proxies.admin import _verdict_json
 from eventcloud.wire.verdicts import Finding, Verdict
@@ -17,3 +17,13 @@ def with_first_peer_barred(status, address, details):
     verdict = Verdict(cheat["id"], address, zone, (0, 0, 0, 0), findings)
     peers = [cheat | {"up": False}, *others]
     return status | {"healthy": False, "peers": peers, "barred": [_verdict_json(verdict)]}
+
+
+def with_problems(status, failure):
+    """A broken link between the first two peers, and a task that fails on the third."""
+    first, second, third = (peer["id"] for peer in status["peers"])
+    problems = [
+        {"kind": "link", "message": f"the link to {second} is broken", "peers": [first, second]},
+        {"kind": "task", "message": f"a task fails: {failure}", "peers": [third]},
+    ]
+    return status | {"healthy": False, "state": "degraded", "problems": problems}

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from eventcloud.cli.options import json_option
-from eventcloud.cli.output import counted, write, write_json
+from eventcloud.cli.output import counted, printable, write, write_json
 from eventcloud.cli.running import Client, client_command
 from eventcloud.proxies import admin
 
@@ -51,7 +51,7 @@ def _write_report(found: dict[str, Any]) -> None:
     quads = "some quads out of reach" if found["quads"] is None else counted(found["quads"], "quad")
     sizes = f"{counted(len(peers), 'peer')}, {counted(len(zones), 'zone')}, {quads}"
     write(f"cloud {found['cloud']} is {health}: {sizes}\n")
-    write("".join(f"  {problem['message']}\n" for problem in found["problems"]) + "\n")
+    write("".join(f"  {printable(problem['message'])}\n" for problem in found["problems"]) + "\n")
     barred = {each["id"] for each in found["barred"]}
     write_table(["peer", "address", "state"], (_peer_row(peer, barred) for peer in peers))
     write("\n")

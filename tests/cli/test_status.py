@@ -3,7 +3,7 @@
 import re
 
 from eventcloud.cli.status import _write_report
-from tests.barred import BARRED_AT, with_first_peer_barred
+from tests.barred import BARRED_AT, with_first_peer_barred, with_problems
 
 
 def test_barred_peers_get_a_table_with_a_line_for_each_witness(shared_cloud, capfd):
@@ -20,3 +20,13 @@ def test_barred_peers_get_a_table_with_a_line_for_each_witness(shared_cloud, cap
     assert (one[4], two[3][:19]) == ("it differs", BARRED_AT)
     assert "\x1b" not in table
     assert two[4].endswith("lines")
+
+
+def test_problems_are_listed_under_the_first_line(shared_cloud, capfd):
+    status = with_problems(shared_cloud.status(), "\x1b[2Jtwo\nlines")
+    _write_report(status)
+    first, link, task = capfd.readouterr().out.split("\n\n")[0].splitlines()
+    assert " is degraded: " in first
+    assert link.strip() == status["problems"][0]["message"]
+    assert "\x1b" not in task
+    assert task.endswith("lines")

@@ -7,7 +7,7 @@ from itertools import permutations
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.barred import BARRED_AT, with_first_peer_barred
+from tests.barred import BARRED_AT, with_first_peer_barred, with_problems
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.gateway.browser import CHROMIUM, launch_chromium
 from tests.secure import secure_cloud
@@ -135,6 +135,10 @@ def test_trouble_is_shown_and_passes(visit, gateway, shared_cloud):
         poll_now(page)
         expect(page.locator("#health")).to_have_text(badge)
 
+    answer("Degraded", json=with_problems(status, MARKUP))
+    expect(page.locator("#banner")).to_contain_text(f"link to {status['peers'][1]['id']} is broken")
+    expect(page.locator("#banner")).to_contain_text(MARKUP)
+    expect(page.locator("#peer-table").get_by_text("broken link")).to_have_count(2)
     status["peers"][0]["up"] = False
     answer("Degraded", json=status)
     expect(page.locator(".replica.bad")).to_have_count(3)

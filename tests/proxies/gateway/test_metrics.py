@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from eventcloud.proxies.gateway.activity import Odometer
 from eventcloud.proxies.gateway.cloud_metrics import _status_metrics
-from tests.barred import with_first_peer_barred
+from tests.barred import with_first_peer_barred, with_problems
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.gateway.running import running_gateway
 
@@ -135,3 +135,16 @@ def test_metrics_answer_without_a_cloud(dead_address, tmp_path):
     assert found["up",] == 0
     assert found["http_open_streams", "sse"] == 0
     assert ("quads",) not in found
+
+
+def test_problems_and_broken_links_have_metrics(shared_cloud):
+    status = with_problems(shared_cloud.status(), "any")
+    found = {
+        (each.name.removeprefix("eventcloud_"), *each.labels.values()): each.value
+        for family in _status_metrics(status)
+        for each in family.samples
+    }
+    first, second, _ = (peer["id"] for peer in status["peers"])
+    assert [found["problems", kind] for kind in ("link", "task", "clock")] == [1, 1, 0]
+    assert found["link_broken", first, second] == 1
+    assert abs(found["peer_clock_offset_seconds", first]) < 1
