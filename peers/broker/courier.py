@@ -10,8 +10,9 @@ from typing import Any, NoReturn
 
 import trio
 
-from eventcloud.peers.commands import Conclude, Deliver, DeliverReplayed, Discard, GoLive
+from eventcloud.peers.commands import Discard
 from eventcloud.peers.storage import mailboxes
+from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.codec import Request
@@ -54,15 +55,9 @@ class Courier(Duty):
             self._grant_lease(state.subscription.id)
 
     def applied(self, command: Request[Any], result: Any) -> None:
+        self._mark_due(mailed_by(command, self._armed))
         match command:
-            case Deliver():
-                self._mark_due(list(command.letters))
-            case (
-                DeliverReplayed(mailbox)
-                | GoLive(mailbox)
-                | Conclude(mailbox)
-                | Unsubscribe(_, mailbox)
-            ):
+            case Unsubscribe(_, mailbox):
                 self._mark_due([mailbox])
             case Discard(discarded):
                 self._mark_due(discarded)

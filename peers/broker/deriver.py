@@ -14,17 +14,11 @@ from eventcloud.peers.access import owners
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.broker.plans import plan_ahead, template_for
 from eventcloud.peers.broker.results import Results
-from eventcloud.peers.commands import (
-    Conclude,
-    Deliver,
-    DeliverReplayed,
-    Discard,
-    GoLive,
-    SourceStates,
-)
+from eventcloud.peers.commands import Discard, SourceStates
 from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.derivations import Derive, RecordDerived
+from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
 from eventcloud.rdf.batch import pack
@@ -78,11 +72,9 @@ class Deriver(Duty):
             self._watch(state)
 
     def applied(self, command: Request[Any], result: Any) -> None:
+        if self._templates:
+            self._stir(mailed_by(command, self._templates))
         match command:
-            case Deliver() if self._templates:
-                self._stir(list(command.letters))
-            case Conclude(mailbox) | GoLive(mailbox) | DeliverReplayed(mailbox):
-                self._stir([mailbox])
             case Subscribe():
                 self._watch(result)
             case Discard(discarded):

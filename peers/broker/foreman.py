@@ -11,8 +11,9 @@ from typing import Any, NoReturn
 import trio
 from msgspec.structs import replace
 
-from eventcloud.peers.commands import Conclude, Deliver, DeliverReplayed, Dismiss, GoLive
+from eventcloud.peers.commands import Dismiss
 from eventcloud.peers.storage import groups, lanes
+from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.wire.codec import Request
 from eventcloud.wire.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
@@ -60,16 +61,12 @@ class Foreman(Duty):
             )
 
     def applied(self, command: Request[Any], result: Any) -> None:
+        changed = mailed_by(command, self._crews) if self._crews else []
         match command:
-            case Deliver():
-                changed = list(command.letters) if self._crews else []
-            case DeliverReplayed(id_) | GoLive(id_) | Conclude(id_) | Dismiss(id_):
-                changed = [id_]
-            case Pull(_, id_) | Unsubscribe(_, id_):
-                changed = [id_]
-            case _:
-                self._needs_scan |= isinstance(command, ImportRecords)
-                return
+            case Dismiss(id_) | Pull(_, id_) | Unsubscribe(_, id_):
+                changed.append(id_)
+            case ImportRecords():
+                self._needs_scan = True
         for mailbox in filter(self._crews.__contains__, changed):
             self._crews[mailbox].wake()
 
