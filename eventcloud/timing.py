@@ -10,6 +10,12 @@ LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
 DAWN_MS = -(1 << 60)
 """Before every time."""
 
+HISTORY_AGE_MS = 3600 * 1000
+"""An event that is older than this when it is published is part of a recording."""
+LIVE_LAG_MS = 5000
+"""An event is live if it is published this soon after its time."""
+
+_AHEAD_MS = 60_000
 _MOST_OPEN_WINDOWS = 100_000
 
 _Span: TypeAlias = Annotated[int, Meta(ge=0, le=LONGEST_MS)]
@@ -34,6 +40,10 @@ class Timing(Struct, frozen=True, array_like=True):
             raise LimitError(f"a window may be at most {_MOST_OPEN_WINDOWS:,} times its step")
         if bool(self.key) != (self.kind in ("silence", "episode")):
             raise InputError("silence and episodes need a key, and nothing else takes one")
+
+    def is_future(self, time_ms: int, now_ms: int) -> bool:
+        """Whether an event's time is further ahead than clocks and lateness can explain."""
+        return time_ms > now_ms + _AHEAD_MS + self.lateness_ms
 
     def end_of_window_after(self, time_ms: int) -> int:
         """Windows start at the multiples of `step`."""

@@ -257,7 +257,7 @@ class GoLive(Request[None], frozen=True):
 
 
 class Advance(Request[Timeline | None], frozen=True):
-    """Raises a timed subscription's watermark."""
+    """Raises a timed subscription's watermark, after following a clock that has stepped back."""
 
     subscription: str
     watermark_ms: int
@@ -273,6 +273,12 @@ class Conclude(Request[bool], frozen=True):
     taken: int
     released: list[int]
     letters: list[Letter]
+    late: int = 0
+    """How many of the events were late for their keys."""
+    last_late: tuple[str, int] | None = None
+    told: tuple[int, int, int] | None = None
+    upgraded_ms: int | None = None
+    """These two are for the `Timeline`."""
 
 
 # Upkeep

@@ -1,6 +1,8 @@
 """One subscription's notifications between their arrival and their being taken. No I/O."""
 
+import logging
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from eventcloud.errors import AccessError, IntegrityError, MissedError, SubscriptionError
@@ -9,12 +11,29 @@ from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.pace import Pace
 from eventcloud.wire.codec import decode
 from eventcloud.wire.requests import UNNAMED, MailboxState, Note, Parcel, subscription_name
+from eventcloud.wire.timeline import Dropped
 from eventcloud.wire.waiting import Signal
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.verifier import Verifier
 
+log = logging.getLogger(__name__)
+
 _WANTS_MORE_BELOW_BYTES = MIB // 4
+
+
+class DroppedError(MissedError):
+    """A summary of dropped events, for a reader that passes it on as it does what it missed."""
+
+    def __init__(self, text: str, dropped: Dropped) -> None:
+        super().__init__(text)
+        self.dropped = dropped
+
+
+def error_json(error: Exception) -> dict[str, Any]:
+    """As a notice over HTTP carries it."""
+    counts = {"dropped": error.dropped.counts} if isinstance(error, DroppedError) else {}
+    return {"error": str(error)} | counts
 
 
 class Inbox:
@@ -37,6 +56,10 @@ class Inbox:
         self.received = self.taken = self.acked = self.to_ack = state.acked
         self.unacked_bytes = 0
         """Of what was taken. For an unnamed subscription, whose listener acknowledges."""
+        self.dropped = Dropped().counts
+        """The totals of the summaries that were taken."""
+        self.warn: Callable[[str], None] | None = log.warning
+        """Is given each summary of dropped events. With None, `take` raises a `DroppedError`."""
         self.pace: Pace | None = None
         self.verifier: Verifier | None = None
         self.ending: str | None = None
@@ -95,8 +118,11 @@ class Inbox:
         self.end(str(error), at_once=True)
         self._refusal = error
 
-    def take(self, now: float) -> Notification:
-        """Only if it `has_news`. What cannot be given is raised, in its place in the order."""
+    def take(self, now: float) -> Notification | None:
+        """Only if it `has_news`. What cannot be given is raised, in its place in the order.
+
+        None stands for a summary of dropped events, which must not end a reader's loop.
+        """
         if self._refusal:
             raise type(self._refusal)(str(self._refusal))
         if not self._queue:
@@ -118,6 +144,9 @@ class Inbox:
             )
             return self.take(now)
         self.taken = offset
+        if note.dropped:
+            self._take_summary(note.dropped)
+            return None
         if note.error:
             raise MissedError(f"subscription {self.name!r} missed {where}: {note.error}")
         if self.verifier:
@@ -134,3 +163,16 @@ class Inbox:
         if self.pace:
             self.pace.taken(note.time_ms, now)
         return Notification(self.handle, offset, note, self.variables, self.template, self.id)
+
+    def _take_summary(self, dropped: Dropped) -> None:
+        self.dropped = {why: self.dropped[why] + count for why, count in dropped.counts.items()}
+        text = f"subscription {self.name!r} {dropped}"
+        if self.warn is None:
+            raise DroppedError(text, dropped)
+        self.warn(text)
+        self._pass_over()
+
+    def _pass_over(self) -> None:
+        """Acknowledges what was just taken, if that lets go of nothing else: the reader cannot."""
+        if max(self.acked, self.to_ack) == self.taken - 1:
+            self.to_ack = self.taken

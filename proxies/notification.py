@@ -4,8 +4,6 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from msgspec.structs import asdict
-
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple, is_iri
 from eventcloud.sparql.steps import Row
 from eventcloud.times import show_time, time_at
@@ -121,7 +119,7 @@ class Notification:
         if self.state:
             found["state"] = self.state
         if note.origin:
-            found["origin"] = asdict(note.origin)
+            found["origin"] = {n: getattr(note.origin, n) for n in ("cloud", "source", "sequence")}
         if note.lineage:
             found["derived_by"] = self.derived_by
         if note.rows is not None and self._template:

@@ -46,6 +46,11 @@ class _Subscription:
         """As given, or else made up."""
         return self._inbox.name
 
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many "late", "untimed" and "future" events this reader has been warned of."""
+        return self._inbox.dropped
+
     def __eq__(self, other: object) -> bool:
         """A subscription is equal to itself and to its name."""
         return other == self.name if isinstance(other, str) else other is self

@@ -65,7 +65,7 @@ class Worker(Inbox):
         self._lost: dict[int, None] = {}
         """The latest that were taken, and then lost with their lanes."""
         self._missed: dict[int, None] = {}
-        """Those that were raised as errors, which leaves the caller nothing to acknowledge."""
+        """Those that were errors or summaries, which leaves the caller nothing to acknowledge."""
         self._room = _FIRST_ROOM
         self._is_wanted = False
         self._filled_at = self._trusted_until = float("-inf")
@@ -86,7 +86,7 @@ class Worker(Inbox):
             self._is_wanted = True
             self._stirred.notify()
 
-    def take(self, now: float) -> Notification:
+    def take(self, now: float) -> Notification | None:
         if self._queue:
             offset = self._queue[0][0]
             self._begun.setdefault(self._lane_of[offset], deque()).append(offset)
@@ -94,8 +94,11 @@ class Worker(Inbox):
         try:
             return super().take(now)
         except MissedError:
-            self._missed[self.taken] = None
+            self._pass_over()
             raise
+
+    def _pass_over(self) -> None:
+        self._missed[self.taken] = None
 
     # Acknowledging
 

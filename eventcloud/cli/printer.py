@@ -66,18 +66,22 @@ class Printer:
         self._remaining = float("inf") if count is None else count
         self._printing = threading.Lock()
         self._printed_at = trio.current_time()
+        inbox.warn = _warn
 
     async def run(self, idle_s: float | None) -> None:
+        deadline = self._listener.deadline(idle_s)
         try:
             while self._remaining > 0:
                 try:
-                    await self._listener.wait(self._inbox, self._listener.deadline(idle_s))
+                    await self._listener.wait(self._inbox, deadline)
                 except TimeoutError:
                     if not await self._is_more_on_its_way():
                         return
                 else:
-                    await in_thread(self._print_what_is_due)
+                    if not await in_thread(self._print_what_is_due):
+                        continue
                     self._printed_at = trio.current_time()
+                deadline = self._listener.deadline(idle_s)
         finally:
             self._remaining = 0
             with trio.CancelScope(shield=True):
@@ -94,14 +98,20 @@ class Printer:
         if state.subscription.options.group and state.replay_since_ms is None:
             # What others hold would have come our way by then, had they died.
             return bool(state.waiting) and trio.current_time() - self._printed_at < 1.5 * SILENCE_S
-        return state.last > self._inbox.taken or state.replay_since_ms is not None
+        if state.last > self._inbox.taken or state.replay_since_ms is not None:
+            return True
+        if state.timeline and (dropped := state.timeline.untold):  # its summary is not yet due
+            _warn(f"subscription {self._inbox.name!r} {dropped}")
+        return False
 
-    def _print_what_is_due(self) -> None:
+    def _print_what_is_due(self) -> bool:
+        """Returns whether there was more than a summary of dropped events."""
+        has_printed = False
         with self._printing:
             while self._remaining > 0:
                 try:
                     if not (notification := self._listener.take(self._inbox)):
-                        return
+                        break
                     if self._reveal and not self._reveal(notification):
                         self.has_missed = True
                     write_json(notification.to_json())
@@ -112,3 +122,9 @@ class Printer:
                     if isinstance(error, IntegrityError):
                         continue  # the key may be the wrong one, so its mail is kept for another
                 self._listener.ack_soon(self._inbox, self._inbox.taken)
+                has_printed = True
+        return has_printed
+
+
+def _warn(text: str) -> None:
+    say(f"warning: {text}")

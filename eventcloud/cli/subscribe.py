@@ -64,14 +64,18 @@ def _trusted(text: str) -> tuple[str, str]:
     "--window", metavar="SIZE", help="Run the query over each 10m, say, or each 100events."
 )
 @click.option("--step", metavar="SIZE", help="Start a window this often.  [default: its size]")
-@click.option("--within", metavar="DURATION", help="Join events that lie this close together.")
+@click.option(
+    "--within",
+    metavar="DURATION",
+    help="Join events this close together, or wait this long for an absence.",
+)
 @click.option("--key", metavar="VAR", help="The variable that --silent and --for go by.")
 @click.option("--silent", metavar="DURATION", help="Notify when a key has sent nothing this long.")
 @click.option(
     "--for",
     "for_",
     metavar="DURATION",
-    help="Notify when the filters have held this long for a key, and when they clear.",
+    help="Notify when a key's events have passed the filters this long, and when one fails.",
 )
 @click.option(
     "--time-property",
@@ -198,6 +202,7 @@ async def _print_differences(
 
 def _explain(query: str, name: str, options: Options) -> None:
     from eventcloud.sparql.explain import explain_subscription
-    from eventcloud.sparql.standing import plan_standing
+    from eventcloud.sparql.standing import check_allowed, plan_standing
 
-    write_lines(explain_subscription(plan_standing(query, options, name=name)))
+    check_allowed(plan := plan_standing(query, options, name=name), name)
+    write_lines(explain_subscription(plan))

@@ -30,6 +30,12 @@ def plan_standing(
         return follow_vocabulary(plan) if options.vocabulary else plan
 
 
+def check_allowed(plan: object, name: str = "subscription") -> None:
+    """For a new subscription. One that is stored is planned whatever this would say."""
+    if isinstance(plan, TimedPlan) and plan.refusal:
+        raise InputError(f"{name}: {plan.refusal}")
+
+
 def checked_columns(text: str, options: Options, name: str, limits: Limits) -> tuple[str, ...]:
     """For a proxy, which needs no more of the plan, but must refuse what cannot be planned."""
     shared = columns_by_shape(text, limits) if _plan_as_written(options) else None

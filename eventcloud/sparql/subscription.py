@@ -106,11 +106,20 @@ def watched_by(selection: Selection) -> tuple[Term, ...]:
 
 def graph_variables(selection: Selection, name: str) -> list[Variable]:
     """As the query spells them. A SERVICE, which would be yet another dataset, is refused."""
-    aliases = {}
-    for element in descendants(selection):
-        if isinstance(element, Service):
-            raise UnsupportedError(f"{name}: SERVICE is not supported in a subscription")
-        if isinstance(element, Bind) and isinstance(element.expression, str):
-            aliases[element.expression] = element.variable
-    written = [aliases[g] if g.startswith("?.graph") else g for g in graphs_read(selection)]
-    return list(dict.fromkeys(filter(is_variable, written)))
+    if any(isinstance(element, Service) for element in descendants(selection)):
+        raise UnsupportedError(f"{name}: SERVICE is not supported in a subscription")
+    aliases = graph_aliases(selection)
+    return list(
+        dict.fromkeys(filter(is_variable, (aliases.get(g, g) for g in graphs_read(selection))))
+    )
+
+
+def graph_aliases(selection: Selection) -> dict[Variable, Variable]:
+    """The query's own name for each graph variable that the engine has made up."""
+    binds = (element for element in descendants(selection) if isinstance(element, Bind))
+    names = ((bind.expression, bind.variable) for bind in binds)
+    return {
+        alias: name
+        for alias, name in names
+        if isinstance(alias, str) and alias.startswith("?.graph")
+    }

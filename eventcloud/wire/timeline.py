@@ -1,13 +1,14 @@
 """How far a timed subscription has come. It is part of its mailbox's state."""
 
-from eventcloud.timing import DAWN_MS, Timing
+from eventcloud.timing import DAWN_MS, HISTORY_AGE_MS, Timing
 from eventcloud.wire.codec import Message
 
-_HISTORY_AGE_MS = 3600 * 1000
+CLOCK_SLACK_MS = 5000
+"""How far the cloud's clock may step back before a timeline has to follow it."""
 
 
 class Front(Message, frozen=True, order=True):
-    """A source's newest event."""
+    """A source's newest event. Its time counts only up to when it was published."""
 
     time_ms: int
     published_ms: int
@@ -15,7 +16,31 @@ class Front(Message, frozen=True, order=True):
 
     @property
     def is_history(self) -> bool:
-        return self.published_ms - self.time_ms > _HISTORY_AGE_MS
+        return self.published_ms - self.time_ms > HISTORY_AGE_MS
+
+
+class Dropped(Message, frozen=True):
+    """How many events a subscription has dropped, by reason, and where the last came from."""
+
+    late: int = 0
+    untimed: int = 0
+    future: int = 0
+    source: str = ""
+    sequence: int = 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"late": self.late, "untimed": self.untimed, "future": self.future}
+
+    def __str__(self) -> str:
+        reasons = (
+            (self.late, "late (`lateness` allows for disorder)"),
+            (self.untimed, "untimed (with no readable time as the `time-property`)"),
+            (self.future, "dated in the future"),
+        )
+        text = ", ".join(f"{count:,} {reason}" for count, reason in reasons if count)
+        last = f"; the last was publication {self.sequence} of source {self.source!r}"
+        return f"dropped events: {text}{last if self.sequence else ''}"
 
 
 class Timeline(Message, frozen=True):
@@ -36,6 +61,30 @@ class Timeline(Message, frozen=True):
     untimed: int = 0
     newest: Front | None = None
     """The front of all sources together."""
+    future: int = 0
+    last_dropped: tuple[str, int] = ("", 0)
+    """Its source and sequence."""
+    told: tuple[int, int, int] = (0, 0, 0)
+    """How many late, untimed and future events the reader has been told of."""
+    clock_ms: int = 0
+    """The latest reading of the cloud's clock that it rests on."""
+    rewound: tuple[int, int] = (0, 0)
+    """An arrival and a time: what came up to then was published by then, whatever its stamp."""
+    upgraded_ms: int | None = None
+    """How far it had come in format 2, which notified sooner. None until its next step."""
+
+    @property
+    def untold(self) -> Dropped | None:
+        late, untimed, future = self.told
+        counts = self.late - late, self.untimed - untimed, self.future - future
+        return Dropped(*counts, *self.last_dropped) if any(counts) else None
+
+    def is_ahead_of(self, now_ms: int) -> bool:
+        """Whether a wrong clock has pushed it into the future."""
+        times_ms = [self.clock_ms, self.newest.time_ms if self.newest else 0]
+        # The last windows of a recording close early, so there the watermark proves nothing.
+        times_ms.append(0 if self.is_history else self.watermark_ms)
+        return max(times_ms) > now_ms + CLOCK_SLACK_MS
 
     @property
     def is_history(self) -> bool:

@@ -6,6 +6,7 @@ The mailbox accepts only the step that follows its last, so none counts twice.
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Self
 
 import trio
@@ -24,7 +25,8 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.lenses.viewing import lens_of, seen_through
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
-from eventcloud.sparql.timed.operators import Finding, Operator, Timed, operator_of
+from eventcloud.sparql.timed.keyed import Episodes, Silence
+from eventcloud.sparql.timed.operators import Finding, Operator, Timed, joining_operator
 from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan
 from eventcloud.sparql.vocabulary.loose import following, is_loose
 from eventcloud.timing import DAWN_MS
@@ -40,6 +42,10 @@ _MEMORY_PER_HELD_BYTE = 8
 _LAST_ARRIVAL = 1 << 62
 
 
+class _Refused(Exception):
+    """The mailbox took no further step: it has ended, or its timeline was rewound."""
+
+
 class Evaluator:
     def __init__(self, tenure: Tenure, state: MailboxState, operator: Operator) -> None:
         assert state.timeline is not None
@@ -51,7 +57,10 @@ class Evaluator:
         self._steps = state.timeline.steps
         self._cursor = state.timeline.cursor
         self._reached_ms = state.timeline.reached_ms
+        self._rewound = state.timeline.rewound
+        self._upgraded_ms = _upgraded_ms(state.timeline)
         self._taken = 0
+        """Those not yet logged as taken. One that waits in the operator does not count yet."""
         self._letters: list[Letter] = []
         self._letter_bytes = 0
         self._sizes: dict[int, int] = {}
@@ -65,7 +74,8 @@ class Evaluator:
         plan, timeline = plan_of(state.subscription), state.timeline
         assert isinstance(plan, JoinPlan | KeyedPlan)
         assert timeline is not None
-        evaluator = cls(tenure, state, operator := operator_of(plan, timeline.released))
+        evaluator = cls(tenure, state, operator := _operator_of(plan, timeline, state.created_ms))
+        operator.is_restoring = True
         after = DAWN_MS, 0
         while page := await evaluator._page(after, timeline.cursor):
             for turn, held in enumerate(page, 1):
@@ -74,7 +84,13 @@ class Evaluator:
                     await trio.lowlevel.checkpoint()
             after = page[-1][:2]
         list(operator.reach(timeline.reached_ms))
+        operator.is_restoring, evaluator._taken = False, operator.waiting
         return evaluator
+
+    def is_at(self, state: MailboxState) -> bool:
+        """False once a step was taken without it, or its durations were changed."""
+        is_same = state.subscription.options == self._subscription.options
+        return is_same and state.timeline is not None and state.timeline.steps == self._steps
 
     @property
     def due_ms(self) -> int | None:
@@ -82,8 +98,20 @@ class Evaluator:
 
     async def work(self, timeline: Timeline | None) -> None:
         """Goes as far as the timeline's watermark."""
-        if timeline is None:
-            return
+        if timeline and timeline.steps == self._steps:
+            self._rewound = timeline.rewound
+            with suppress(_Refused):
+                await self._work(timeline)
+
+    async def tell_dropped(self, timeline: Timeline) -> None:
+        if dropped := timeline.untold:
+            where = dropped.source, dropped.sequence, self._tenure.environment.now_ms(), ""
+            note = Note(*where, error=str(dropped), dropped=dropped)
+            self._letters.append(Letter(dropped.sequence, encode(note)))
+            with suppress(_Refused):
+                await self._conclude(told=(timeline.late, timeline.untimed, timeline.future))
+
+    async def _work(self, timeline: Timeline) -> None:
         while page := await self._page(self._cursor, (timeline.watermark_ms, _LAST_ARRIVAL)):
             for turn, held in enumerate(page, 1):
                 await self._reach(held[0])
@@ -94,8 +122,7 @@ class Evaluator:
                     await self._conclude()
                 if turn % _EVENTS_PER_TURN == 0:
                     await trio.lowlevel.checkpoint()
-            if not await self._conclude():
-                return
+            await self._conclude()
         await self._reach(timeline.watermark_ms)
         await self._conclude()
 
@@ -113,7 +140,11 @@ class Evaluator:
         time_ms, arrival, encoded = held
         note = decode(encoded, Note)
         where = note.source, note.sequence, note.time_ms, note.graph
-        event = Timed(time_ms, arrival, *where, note.rows or [])
+        own_ms = note.window[0] if note.window else time_ms
+        arrived_ms = note.time_ms if self._operator.timing.time_property else time_ms
+        if arrival <= self._rewound[0]:
+            arrived_ms = min(arrived_ms, self._rewound[1])
+        event = Timed(time_ms, arrival, *where, note.rows or [], own_ms, arrived_ms)
         self._ancestry.add(arrival, note.lineage)
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)
@@ -121,15 +152,16 @@ class Evaluator:
         yield from self._operator.take(event)
 
     async def _reach(self, time_ms: int) -> None:
-        """A due time at a time, since a fine step can put any number of them between two events."""
-        while (due_ms := self.due_ms) is not None and due_ms <= time_ms:
-            for finding in self._operator.reach(due_ms):
+        """In stages, since a fine step can put any number of windows between two events."""
+        while True:
+            stop_ms = self._operator.next_stop_ms(time_ms)
+            for finding in self._operator.reach(stop_ms):
                 await self._notify(finding)
-            self._reached_ms = due_ms
-            if self._letter_bytes > _STEP_BYTES and not await self._conclude():
-                raise InputError("the subscription has ended")
-        list(self._operator.reach(time_ms))
-        self._reached_ms = time_ms
+            self._reached_ms = stop_ms
+            if stop_ms == time_ms:
+                return
+            if self._letter_bytes > _STEP_BYTES:
+                await self._conclude()
 
     async def _notify(self, finding: Finding) -> None:
         last, mode, limits = finding.last, self._subscription.mode, self._tenure.settings.limits
@@ -195,8 +227,7 @@ class Evaluator:
             raise answer
         return answer
 
-    async def _conclude(self) -> bool:
-        """Returns whether the subscription goes on."""
+    async def _conclude(self, told: tuple[int, int, int] | None = None) -> None:
         released, self._operator.released = self._operator.released, []
         self._ancestry.conclude(released)
         self._kept_bytes -= sum(map(self._sizes.pop, released))
@@ -205,7 +236,25 @@ class Evaluator:
             error = f"the events that it keeps are past the query_memory_bytes limit of {limit}"
             note = Note("", 0, self._tenure.environment.now_ms(), "", error=error, final=True)
             self._letters.append(Letter(0, encode(note), final=True))
-        progress = self._steps, self._cursor, self._reached_ms, self._taken
-        command = Conclude(self._subscription.id, *progress, released, self._letters)
-        self._steps, self._taken, self._letters, self._letter_bytes = self._steps + 1, 0, [], 0
-        return await self._tenure.commit(command)
+        waiting, late = self._operator.waiting, self._operator.late
+        progress = self._steps, self._cursor, self._reached_ms, self._taken - waiting
+        drops = len(late), late[-1] if late else None, told
+        command = Conclude(
+            self._subscription.id, *progress, released, self._letters, *drops, self._upgraded_ms
+        )
+        self._taken, self._letters, self._letter_bytes, self._operator.late = waiting, [], 0, []
+        if not await self._tenure.commit(command):
+            self._steps = -1
+            raise _Refused
+        self._steps += 1
+
+
+def _operator_of(plan: JoinPlan | KeyedPlan, timeline: Timeline, created_ms: int) -> Operator:
+    upgraded_ms = _upgraded_ms(timeline)
+    if isinstance(plan, JoinPlan):
+        return joining_operator(plan, timeline.released, created_ms, upgraded_ms)
+    return Silence(plan) if plan.condition is None else Episodes(plan, upgraded_ms)
+
+
+def _upgraded_ms(timeline: Timeline) -> int:
+    return timeline.reached_ms if timeline.upgraded_ms is None else timeline.upgraded_ms

@@ -12,7 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.peers.broker.plans import fragments_of
+from eventcloud.peers.broker.plans import fragments_of, plan_of
 from eventcloud.peers.broker.replay import hold_history, replay
 from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Reinstall, Uninstall
 from eventcloud.peers.overlay.cargo import InBoxes
@@ -21,6 +21,7 @@ from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.fragments import index_of
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.space.boxes import pattern_box
+from eventcloud.sparql.standing import check_allowed
 from eventcloud.wire.codec import Request
 from eventcloud.wire.requests import (
     ImportRecords,
@@ -106,6 +107,8 @@ class Registrar(Duty):
         _check_options(command)
         draft = Subscription("", command.query, command.mode, options=command.options)
         fragments = await fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
+        if command.options.timing:
+            check_allowed(plan_of(draft))
         state = await self.tenure.commit(command)
         if state.replay_since_ms is not None:
             # What is published from now on has to stay in the history until it is replayed.

@@ -6,20 +6,14 @@ from typing import Any
 import trio
 
 from eventcloud.peers.broker.evaluator import Evaluator
-from eventcloud.peers.broker.watermarks import Outlook
-from eventcloud.peers.commands import (
-    Advance,
-    Deliver,
-    Discard,
-    GoLive,
-    Settle,
-    Settled,
-)
+from eventcloud.peers.broker.watermarks import Laggards, Outlook
+from eventcloud.peers.commands import Advance, Discard, Settle, Settled
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage import mailboxes, timelines
+from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
-from eventcloud.timing import Timing
+from eventcloud.timing import DAWN_MS, Timing
 from eventcloud.wire.codec import Request
 from eventcloud.wire.requests import ImportRecords, MailboxState, Subscribe
 from eventcloud.wire.timeline import Front, Timeline
@@ -28,6 +22,7 @@ from eventcloud.wire.waiting import Signal, task_group
 _TICK_S = 0.2
 _SHORTEST_GAP_S = 0.02
 _BRIEF_FRONTS = 100
+_TELL_EVERY_S = 10.0
 
 
 class _Watch:
@@ -39,9 +34,17 @@ class _Watch:
         self.state: MailboxState | None = None
         self.next_event_ms: int | None = None
         self.fronts: dict[str, Front] = {}
+        self.laggards = Laggards()
         self.evaluator: Evaluator | None = None
+        self.told_at = float("-inf")
         self.waiting_since_ms: int | None = None
         """Since when it has waited for sources that had just been opened."""
+
+    @property
+    def owes_summary(self) -> bool:
+        if not (self.state and self.state.timeline and self.state.timeline.untold):
+            return False
+        return trio.current_time() >= self.told_at + _TELL_EVERY_S
 
     @property
     def due_ms(self) -> int | None:
@@ -74,13 +77,11 @@ class Timekeeper(Duty):
             self._watch(state)
 
     def applied(self, command: Request[Any], result: Any) -> None:
+        if self._watches:
+            self._stir(mailed_by(command, self._watches))
         match command:
             case Subscribe():
                 self._watch(result)
-            case Deliver() if self._watches:
-                self._stir(list(command.letters))
-            case GoLive(mailbox):
-                self._stir([mailbox])
             case Discard(discarded):
                 for mailbox in discarded:
                     self._watches.pop(mailbox, None)
@@ -95,7 +96,7 @@ class Timekeeper(Duty):
                 if self._needs_scan:
                     await self.tenure.persist(self.prepare)
                 for mailbox, watch in self._watches.items():
-                    if not watch.is_busy and (watch.is_stale or self._may_be_due(watch)):
+                    if not watch.is_busy and self._has_work(watch):
                         watch.is_busy = True
                         tasks.start_soon(self._attend, mailbox, watch)
                 with trio.move_on_after(_TICK_S):
@@ -111,13 +112,24 @@ class Timekeeper(Duty):
             watch.is_stale = True
             self._stirred.notify()
 
+    def _has_work(self, watch: _Watch) -> bool:
+        is_ahead = watch.state and _timed(watch.state)[1].is_ahead_of(self._now_ms())
+        return bool(watch.is_stale or is_ahead or watch.owes_summary or self._may_be_due(watch))
+
+    def _now_ms(self) -> int:
+        now_ms = self.tenure.environment.now_ms()
+        self._since_ms = min(self._since_ms, now_ms)  # the clock may have stepped back
+        return now_ms
+
+    def _outlook(self, state: MailboxState, settled: Settled) -> Outlook:
+        return Outlook(_timed(state)[0], settled, self._since_ms, state.created_ms)
+
     def _may_be_due(self, watch: _Watch) -> bool:
         """Assumes that no source holds it back, and so needs to ask nobody."""
         if not watch.state or (due_ms := watch.due_ms) is None:
             return False
-        timing, timeline = _timed(watch.state)
-        at_best = Outlook(timing, Settled(self.tenure.environment.now_ms(), set()), self._since_ms)
-        return at_best.watermark_ms(timeline, {}) >= due_ms
+        at_best = self._outlook(watch.state, Settled(self._now_ms(), set()))
+        return at_best.watermark_ms(_timed(watch.state)[1], {}) >= due_ms
 
     async def _attend(self, mailbox: str, watch: _Watch) -> None:
         async def attempt() -> None:
@@ -136,16 +148,24 @@ class Timekeeper(Duty):
     async def _step(self, mailbox: str, watch: _Watch) -> None:
         if not (state := await self._refresh(mailbox, watch)):
             return
-        watch.evaluator = watch.evaluator or await Evaluator.restored(self.tenure, state)
+        timing, timeline = _timed(state)
+        if timeline.is_ahead_of(self._now_ms()):
+            await self.tenure.commit(Advance(mailbox, DAWN_MS))
+            watch.is_stale = True
+            return
+        if not (watch.evaluator and watch.evaluator.is_at(state)):
+            watch.evaluator = await Evaluator.restored(self.tenure, state)
+        if watch.owes_summary:
+            await watch.evaluator.tell_dropped(timeline)
+            watch.told_at = trio.current_time()
         if not self._may_be_due(watch):
             return
         # A restore brings the streams last, and they redo what is older than the clock.
         now_ms = self.tenure.environment.now_ms()
         if await self.tenure.peek(partial(Tables.is_being_copied, now_ms=now_ms), brief=True):
             return
-        timing, _ = _timed(state)
         settled = await self._settle()
-        outlook = Outlook(timing, settled, self._since_ms)
+        outlook = self._outlook(state, settled)
         # Only now are the fronts sure to cover all that was published before `settled`.
         state = await self._refresh(mailbox, watch)
         read = partial(
@@ -154,7 +174,9 @@ class Timekeeper(Duty):
         watch.fronts = await self.tenure.peek(read, brief=len(watch.fronts) < _BRIEF_FRONTS)
         if not state or (due_ms := watch.due_ms) is None:
             return
-        watermark_ms = outlook.watermark_ms(_timed(state)[1], watch.fronts)
+        timeline = _timed(state)[1]
+        fronts = watch.laggards.without_slow_clocks(watch.fronts, timing, timeline)
+        watermark_ms = outlook.watermark_ms(timeline, fronts)
         if watermark_ms < due_ms or self._awaits_newcomers(watch, timing, settled):
             return
         await watch.evaluator.work(await self.tenure.commit(Advance(mailbox, watermark_ms)))
@@ -178,7 +200,8 @@ class Timekeeper(Duty):
 
     def _awaits_newcomers(self, watch: _Watch, timing: Timing, settled: Settled) -> bool:
         """A source that was opened before this wait began may yet send older events."""
-        since_ms = watch.waiting_since_ms or self.tenure.environment.now_ms()
+        now_ms = self._now_ms()
+        since_ms = min(watch.waiting_since_ms or now_ms, now_ms)
         recent = range(settled.time_ms - timing.idle_ms, since_ms + 1)
         waits = bool(timing.time_property) and any(each in recent for each in settled.opened_ms)
         watch.waiting_since_ms = since_ms if waits else None

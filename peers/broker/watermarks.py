@@ -3,16 +3,43 @@
 Publication time has come as far as every stream has delivered. Event time has come as far as the
 slowest source that still counts. A source stops counting when its publisher has closed, or when it
 has been idle; and where none counts, time follows the newest event of all.
+
+Where each key has its own time and the events are not a recording, no source waits for a slower
+one: the watermark then only says how far the cloud's clock has come.
 """
 
 from eventcloud.peers.commands import Settled
-from eventcloud.timing import DAWN_MS, Timing
+from eventcloud.timing import DAWN_MS, LIVE_LAG_MS, Timing
 from eventcloud.wire.timeline import Front, Timeline
 
-_LIVE_LAG_MS = range(-1000, 5000)
-"""A source is live if its events are published this soon after their time."""
 _LIVE_GRACE_MS = 1000
 _CLOSED_IDLE_MS = 10_000
+_GAIN_MS = 10_000
+
+
+class Laggards:
+    """Tells a recording, which gains on the clock, from a device whose clock is hours slow."""
+
+    def __init__(self) -> None:
+        self._gains: dict[str, tuple[int, int]] = {}
+        """Each source's lag when it had last gained, and when that was."""
+
+    def without_slow_clocks(
+        self, fronts: dict[str, Front], timing: Timing, timeline: Timeline
+    ) -> dict[str, Front]:
+        """Such a source would keep the live ones waiting for as long as it publishes."""
+        earlier, self._gains, kept = self._gains, {}, dict(fronts)
+        for source, front in fronts.items():
+            if front.is_history and not timeline.is_history:
+                gain = front.published_ms - front.time_ms, front.published_ms
+                if source in earlier and gain[0] > earlier[source][0] - _GAIN_MS:
+                    gain = earlier[source]
+                self._gains[source] = gain
+                is_stuck = front.published_ms - gain[1] >= timing.idle_ms
+                is_late = front.time_ms < timeline.watermark_ms
+                if is_stuck or timing.key or is_late:
+                    del kept[source]
+        return kept
 
 
 class Outlook:
@@ -21,11 +48,13 @@ class Outlook:
     For a while after `since_ms` nobody is taken for idle: the cloud may have been down till then.
     """
 
-    def __init__(self, timing: Timing, settled: Settled, since_ms: int) -> None:
+    def __init__(self, timing: Timing, settled: Settled, since_ms: int, created_ms: int) -> None:
         self._timing = timing
         self._settled = settled
         is_recent = settled.time_ms - since_ms < timing.idle_ms
         self._since_ms = since_ms if is_recent else DAWN_MS
+        self._may_have_backlog = is_recent and created_ms < since_ms
+        """Whether publishers may still be sending what they kept while the cloud was down."""
         self.active_since_ms = DAWN_MS if is_recent else settled.time_ms - timing.idle_ms
         """A source that has not published since then is idle."""
 
@@ -35,7 +64,8 @@ class Outlook:
         if not timing.time_property:
             reached_ms = timing.closed_by(self._settled.time_ms - timing.lateness_ms)
         elif newest is None:
-            reached_ms = DAWN_MS
+            waited_ms = timing.idle_ms + timing.lateness_ms  # only empty windows can be due
+            reached_ms = timing.closed_by(self._settled.time_ms - waited_ms)
         elif newest.is_history and all(self._is_over(*each) for each in fronts.items()):
             last_ms = newest.time_ms + (timing.size if timing.kind == "window" else 0)
             reached_ms = timing.closed_by(last_ms)
@@ -44,6 +74,8 @@ class Outlook:
                 self._time_of(front) for s, front in fronts.items() if self._counts(s, front)
             ]
             slowest_ms = min(counting, default=self._time_of(newest))
+            if timing.key:  # or a key could fall silent while its next event is being matched
+                slowest_ms = min(slowest_ms, self._settled.time_ms)
             reached_ms = timing.closed_by(slowest_ms - timing.lateness_ms)
         return max(reached_ms, timeline.watermark_ms)
 
@@ -60,7 +92,9 @@ class Outlook:
         """A source's time runs on with the clock: soon if it is live, and else once it is idle."""
         if front.is_history:
             return front.time_ms
-        is_live = front.published_ms - front.time_ms in _LIVE_LAG_MS
+        if self._timing.key and not self._may_have_backlog:
+            front = Front(front.published_ms, front.published_ms)
+        is_live = front.published_ms - front.time_ms < LIVE_LAG_MS
         grace_ms = min(_LIVE_GRACE_MS, self._timing.idle_ms) if is_live else self._timing.idle_ms
         return front.time_ms + max(0, self._quiet_ms(front) - grace_ms)
 

@@ -15,7 +15,14 @@ from eventcloud.peers.commands import (
     Letter,
 )
 from eventcloud.peers.storage import lanes, timelines
-from eventcloud.peers.storage.mailboxes import is_live, is_open, save, save_all, states_of
+from eventcloud.peers.storage.mailboxes import (
+    acknowledged_bytes,
+    is_live,
+    is_open,
+    save,
+    save_all,
+    states_of,
+)
 from eventcloud.peers.storage.sql import (
     change_many,
     column,
@@ -30,6 +37,7 @@ from eventcloud.wire.requests import MailboxState
 from eventcloud.wire.requests.subscribing import error_note
 from eventcloud.wire.timeline import Timeline
 
+_BARE_LETTER_BYTES = 32
 _MARKS = """
     SELECT mailbox, sequence FROM ({values})
     CROSS JOIN marks ON (mailbox, source) = (column1, column2)
@@ -43,10 +51,23 @@ def deliver(tables: Tables, command: Deliver) -> list[str]:
         if state.replay_since_ms is None or command.replayed:
             taking.append((state, letters))
         elif is_open(state):
-            row = mailbox, command.source, dump(letters)
-            tables.db.execute("INSERT INTO parked VALUES (NULL, ?, ?, ?)", row)
+            states[mailbox] = _park(tables, command.source, state, letters)
     states |= {state.subscription.id: state for state in _take(tables, command.source, taking)}
     return [each for each in command.letters if each not in states or not is_open(states[each])]
+
+
+def _park(tables: Tables, source: str, state: MailboxState, letters: list[Letter]) -> MailboxState:
+    mailbox = state.subscription.id
+    tables.db.execute("INSERT INTO parked VALUES (NULL, ?, ?, ?)", (mailbox, source, dump(letters)))
+    if tables.is_format_2_entry:
+        return state
+    size_bytes = sum(len(letter.note) or _BARE_LETTER_BYTES for letter in letters)
+    state = replace(state, parked_bytes=state.parked_bytes + size_bytes)
+    if state.parked_bytes <= _room_bytes(tables, state, state.parked_bytes):
+        return save(tables, state)
+    tables.db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
+    ending = _over_quota(tables, source, letters[-1].sequence)
+    return append(tables, source, [(replace(state, parked_bytes=0), [ending])])[0]
 
 
 def go_live(tables: Tables, command: GoLive) -> None:
@@ -56,7 +77,7 @@ def go_live(tables: Tables, command: GoLive) -> None:
         for source, letters in db.execute(parked, [mailbox]):
             (state,) = _take(tables, source, [(state, load(letters, list[Letter]))])
         db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
-        save(tables, replace(state, replay_since_ms=None))
+        save(tables, replace(state, replay_since_ms=None, parked_bytes=0))
 
 
 def _take(
@@ -88,10 +109,12 @@ def append(
     states, mail = [], list[object]()
     for state, letters in deliveries:
         phase, last, size_bytes, notes = state.phase, state.last, state.size_bytes, []
+        added_bytes = sum(len(letter.note) for letter in letters)
+        most_bytes = size_bytes + _room_bytes(tables, state, added_bytes)
         for letter in letters:
             if phase in ("ended", "closing"):
                 break
-            if size_bytes + len(letter.note) > tables.state.settings.mailbox_bytes:
+            if size_bytes + len(letter.note) > most_bytes:
                 letter = _over_quota(tables, source, letter.sequence)
             last, size_bytes = last + 1, size_bytes + len(letter.note)
             mail += (state.subscription.id, last, tables.now_ms, seal(letter.note))
@@ -105,6 +128,14 @@ def append(
     return states
 
 
+def _room_bytes(tables: Tables, state: MailboxState, wanted_bytes: int) -> int:
+    """What the quota still allows. It is measured in full only if less than wanted seems left."""
+    room_bytes = tables.state.settings.mailbox_bytes - state.size_bytes
+    if room_bytes >= wanted_bytes or tables.is_format_2_entry:
+        return room_bytes
+    return room_bytes + acknowledged_bytes(tables, state)
+
+
 def _over_quota(tables: Tables, source: str, sequence: int) -> Letter:
     quota = tables.state.settings.mailbox_bytes
     error = f"its unacknowledged notifications reached the mailbox_bytes limit of {quota}"
@@ -114,9 +145,11 @@ def _over_quota(tables: Tables, source: str, sequence: int) -> Letter:
 
 def advance(tables: Tables, command: Advance) -> Timeline | None:
     for state in states_of(tables, [command.subscription]).values():
-        if state.timeline and is_live(state):
-            watermark_ms = max(state.timeline.watermark_ms, command.watermark_ms)
-            timeline = replace(state.timeline, watermark_ms=watermark_ms)
+        timing, timeline = state.subscription.options.timing, state.timeline
+        if timing and timeline and is_live(state):
+            watermark_ms = max(timeline.watermark_ms, command.watermark_ms)
+            timeline = replace(timeline, watermark_ms=watermark_ms)
+            timeline = timelines.following_clock(tables, command.subscription, timing, timeline)
             return save(tables, replace(state, timeline=timeline)).timeline
     return None
 

@@ -111,6 +111,9 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
                 f"subscription {command.name!r} exists with another query, mode or options; "
                 "use --replace (replace=True) to drop it and what it has collected"
             )
+        if not (is_narrower or tables.is_format_2_entry) and _only_retimes(existing, command):
+            retimed = replace(existing, subscription=replace(held, options=command.options))
+            return save(tables, replace(retimed, attachment=command.attachment or b"", grant=grant))
         save(tables, replace(existing, phase="closing"))
     # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
     zone = tables.state
@@ -122,6 +125,17 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
     return save(
         tables, replace(state, attachment=command.attachment or b"", owner=owner, grant=grant)
     )
+
+
+def _only_retimes(state: MailboxState, command: Subscribe) -> bool:
+    """Whether it changes only the durations of a silence, whose keys must not be forgotten."""
+    held, wanted = state.subscription, command.options.timing
+    timing = held.options.timing
+    if not (timing and wanted and is_open(state)) or command.since_ms is not None:
+        return False
+    durations = {name: getattr(timing, name) for name in ("size", "step", "lateness_ms", "idle_ms")}
+    as_before = replace(command.options, timing=replace(wanted, **durations))
+    return timing.kind == "silence" and held.is_of(command.query, command.mode, as_before)
 
 
 def _resume(tables: Tables, state: MailboxState, command: Subscribe) -> MailboxState:
@@ -227,6 +241,17 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
 def _spared(state: MailboxState, offset: int) -> int:
     """As far towards the offset as mail may go: results stay until they have been published."""
     return min(offset, state.published) if state.subscription.options.publish_as else offset
+
+
+def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
+    """Of the mail that stays only because a backup or a replay holds the zone's past."""
+    through = _spared(state, state.acked)
+    if through <= state.trimmed or state.subscription.options.group:
+        return 0
+    sql = f"SELECT total(length(note) - {len(seal(b''))}) FROM mail WHERE mailbox = ? AND number"
+    if through - state.trimmed <= state.last - through:  # measures whichever part is shorter
+        return int(scalar(tables.db, f"{sql} <= ?", state.subscription.id, through))
+    return state.size_bytes - int(scalar(tables.db, f"{sql} > ?", state.subscription.id, through))
 
 
 def trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:

@@ -144,7 +144,7 @@ def _load_history(tables: Tables, rows: Rows) -> None:
 def _load_mailboxes(tables: Tables, rows: Rows) -> None:
     for _, mailbox, record, marks, *lent in rows:
         if not mailboxes.states_of(tables, [mailbox]):
-            state = load(record, MailboxState)
+            state = replace(load(record, MailboxState), parked_bytes=0)  # its replay starts over
             if state.subscription.options.group:  # see `groups.load_mail`
                 state = replace(state, size_bytes=0, waiting=0)
             mailboxes.save(tables, state)

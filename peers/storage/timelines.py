@@ -2,9 +2,9 @@
 
 Whether an event is late is decided here, as it arrives, by its own source's front and by the logged
 watermark. So it does not depend on how events were batched, or on how far the owner's work had got.
+With a key, only the key's own time can make an event late, and the operator knows that. So an event
+that is behind its source is held in the next free place, with its own time in its note's `window`.
 """
-
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,7 +13,9 @@ from eventcloud.peers.commands import Conclude, Letter
 from eventcloud.peers.storage.sql import change_many, scalar, seal, select_many, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.timing import Timing
-from eventcloud.wire.timeline import Front, Timeline
+from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.requests import Note
+from eventcloud.wire.timeline import CLOCK_SLACK_MS, Front, Timeline
 
 _PAGE_EVENTS = 4000
 _FRONTS_OUTLAST_IDLENESS_MS = 24 * 3600 * 1000
@@ -31,29 +33,92 @@ def hold(
     source: str,
     letters: list[Letter],
 ) -> Timeline:
+    timeline = following_clock(tables, mailbox, timing, timeline)
     front, rows = _front_of(tables, mailbox, source), list[object]()
     arrival, size_bytes = timeline.arrivals, timeline.held_bytes
-    late, untimed = timeline.late, timeline.untimed
+    dropped = {"late": timeline.late, "untimed": timeline.untimed, "future": timeline.future}
+    clock_ms, rewound, last_dropped = timeline.clock_ms, timeline.rewound, timeline.last_dropped
+    is_current = not tables.is_format_2_entry
     for letter in letters:
         assert letter.stamp is not None
-        published_ms, time_ms = letter.stamp
-        if time_ms is None:
-            untimed += 1
+        (published_ms, time_ms), note = letter.stamp, letter.note
+        if time_ms is None or (is_current and timing.is_future(time_ms, published_ms)):
+            if note:
+                dropped["untimed" if time_ms is None else "future"] += 1
+                last_dropped = source, letter.sequence
             continue
+        if is_current and published_ms > tables.now_ms + CLOCK_SLACK_MS:
+            published_ms, rewound = tables.now_ms, (arrival + 1, tables.now_ms)
+            time_ms = time_ms if timing.time_property else published_ms
+        clock_ms = max(clock_ms, published_ms)
+        # A fast clock takes its source no further than a right one would.
+        shown_ms = min(time_ms, published_ms) if is_current else time_ms
         if timing.time_property:
-            front = Front(max(time_ms, front.time_ms) if front else time_ms, published_ms)
-        closed_ms = timing.closed_by(front.time_ms - timing.lateness_ms) if front else time_ms
-        if letter.note and time_ms < max(closed_ms, timeline.watermark_ms):
-            late += 1
-        elif letter.note:
-            arrival, size_bytes = arrival + 1, size_bytes + len(letter.note)
-            rows += (mailbox, arrival, time_ms, 0, seal(letter.note))
+            front = Front(max(shown_ms, front.time_ms) if front else shown_ms, published_ms)
+        if not note:
+            continue
+        closed_ms = timing.closed_by(front.time_ms - timing.lateness_ms) if front else shown_ms
+        place_ms = max(closed_ms, timeline.watermark_ms)
+        if is_current and timing.key:
+            if (place_ms := max(place_ms, shown_ms)) != time_ms:
+                note = encode(replace(decode(note, Note), window=(time_ms, time_ms)))
+            if front and place_ms > time_ms:  # so that a recording lasts until it has had its turn
+                turn_ms = min(place_ms + timing.lateness_ms, published_ms)
+                front = Front(max(front.time_ms, turn_ms), published_ms)
+            time_ms = place_ms
+        if time_ms < place_ms:
+            dropped["late"] += 1
+            last_dropped = source, letter.sequence
+        else:
+            arrival, size_bytes = arrival + 1, size_bytes + len(note)
+            rows += (mailbox, arrival, time_ms, 0, seal(note))
     change_many(tables.db, "INSERT INTO held {values}", 5, rows)
     if front:
         _save_front(tables, mailbox, source, front, timing)
         timeline = replace(timeline, newest=max(front, timeline.newest or front))
-    counts: dict[str, Any] = {"arrivals": arrival, "late": late, "untimed": untimed}
-    return replace(timeline, held_bytes=size_bytes, **counts)
+    if is_current:
+        timeline = replace(timeline, clock_ms=clock_ms, rewound=rewound, last_dropped=last_dropped)
+    return replace(timeline, arrivals=arrival, held_bytes=size_bytes, **dropped)
+
+
+def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Timeline) -> Timeline:
+    """Brings back to the present whatever a wrong clock has pushed into the future.
+
+    It counts as a step, so work that was begun before it is refused.
+    """
+    db, now_ms = tables.db, tables.now_ms
+    if tables.is_format_2_entry or not timeline.is_ahead_of(now_ms):
+        return timeline
+    later = "mailbox = ? AND time_ms > ? AND NOT released"
+    rows = db.execute(f"SELECT time_ms, arrival FROM held WHERE {later}", (mailbox, now_ms))
+    future = [row for row in rows if timing.time_property and timing.is_future(row[0], now_ms)]
+    timeline = _release(tables, mailbox, timeline, [arrival for _, arrival in future])
+    # Events that were taken stay before the cursor, which leaves room for those still on their way.
+    cursor, recent_ms = timeline.cursor, now_ms - timing.lateness_ms - CLOCK_SLACK_MS
+    if cursor[0] > now_ms:
+        sql = "SELECT max(time_ms) FROM held WHERE mailbox = ? AND time_ms <= ? AND NOT released"
+        cursor = max(recent_ms, scalar(db, sql, mailbox, now_ms) or recent_ms), timeline.arrivals
+    moved = f"UPDATE held SET time_ms = iif((time_ms, arrival) > (?, ?), ?, ?) WHERE {later}"
+    db.execute(moved, (*timeline.cursor, now_ms + 1, cursor[0], mailbox, now_ms))
+    db.execute(
+        """UPDATE fronts SET time_ms = min(time_ms, ?1), published_ms = min(published_ms, ?1)
+        WHERE mailbox = ?2""",
+        (now_ms, mailbox),
+    )
+    open_ms = max(cursor[0], timing.closed_by(recent_ms))
+    newest = timeline.newest
+    return replace(
+        timeline,
+        watermark_ms=min(timeline.watermark_ms, open_ms),
+        reached_ms=min(timeline.reached_ms, open_ms),
+        cursor=cursor,
+        taken=timeline.taken + sum(row > timeline.cursor for row in future),
+        future=timeline.future + len(future),
+        newest=newest and Front(min(newest.time_ms, now_ms), min(newest.published_ms, now_ms)),
+        clock_ms=now_ms,
+        rewound=(timeline.arrivals, now_ms),
+        upgraded_ms=timeline.upgraded_ms and min(timeline.upgraded_ms, open_ms - 1),
+    )
 
 
 def fronts(tables: Tables, mailbox: str, published_since_ms: int) -> dict[str, Front]:
@@ -76,8 +141,22 @@ def _save_front(tables: Tables, mailbox: str, source: str, front: Front, timing:
 
 
 def concluded(tables: Tables, timeline: Timeline, command: Conclude) -> Timeline:
+    return replace(
+        _release(tables, command.subscription, timeline, command.released),
+        cursor=command.cursor,
+        reached_ms=command.reached_ms,
+        taken=timeline.taken + command.taken,
+        late=timeline.late + command.late,
+        last_dropped=command.last_late or timeline.last_dropped,
+        told=command.told or timeline.told,
+        upgraded_ms=command.upgraded_ms,
+    )
+
+
+def _release(tables: Tables, mailbox: str, timeline: Timeline, arrivals: list[int]) -> Timeline:
+    """Takes a step, which lets go of these events."""
     db, step = tables.db, timeline.steps + 1
-    keys = [x for arrival in command.released for x in (command.subscription, arrival)]
+    keys = [x for arrival in arrivals for x in (mailbox, arrival)]
     sizes = select_many(db, f"SELECT total(length(note) - {len(seal(b''))}) {_ARRIVALS}", 2, keys)
     chosen = f"WHERE rowid IN (SELECT held.rowid {_ARRIVALS})"
     if tables.is_held(tables.now_ms):  # a backup may have copied the timeline, and not yet these
@@ -88,10 +167,7 @@ def concluded(tables: Tables, timeline: Timeline, command: Conclude) -> Timeline
     return replace(
         timeline,
         steps=step,
-        cursor=command.cursor,
-        reached_ms=command.reached_ms,
-        taken=timeline.taken + command.taken,
-        released=timeline.released + len(command.released),
+        released=timeline.released + len(arrivals),
         held_bytes=timeline.held_bytes - int(sum(size for (size,) in sizes)),
     )
 

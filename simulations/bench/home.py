@@ -51,7 +51,7 @@ _IN_ROOMS = f"""?o sosa:madeBySensor ?sensor ; sosa:hasResult [ qudt:numericValu
     FILTER STRENDS(STR(?sensor), "-temp-Sensor")
     GRAPH <{_MODEL}> {{ ?room bot:containsElement ?sensor }}"""
 _MUCH_LATER = """[] <http://www.w3.org/ns/sosa/madeBySensor> <urn:home:clock> ;
-    <http://www.w3.org/ns/sosa/resultTime> 4000000000 ."""
+    <http://www.w3.org/ns/sosa/resultTime> 1600000000 ."""
 """Closes the last window at once, so that the wait for the end of input is not timed."""
 
 

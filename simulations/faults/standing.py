@@ -3,6 +3,7 @@
 So all their work is done by the cloud alone, through every fault, with no client to lean on.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,6 +11,7 @@ from datetime import datetime
 import trio
 
 from eventcloud.options import PLAIN, Options
+from eventcloud.proxies.inbox import DroppedError
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.session import Session
@@ -17,15 +19,18 @@ from eventcloud.simulations.faults.derived import CITATIONS, CITING, DERIVED_SOU
 from eventcloud.simulations.faults.history import require
 from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.faults.queries import STAMP
-from eventcloud.simulations.faults.windows import Event, Report, Told
-from eventcloud.timing import Timing
+from eventcloud.simulations.faults.windows import FAILING_DIGITS, Event, Origin, Report, Told
+from eventcloud.timing import HISTORY_AGE_MS, Timing
 from eventcloud.wire.requests import AwaitProgress, FindMailbox, ListSources, MailboxState
 from eventcloud.wire.timeline import Timeline
 
 _EVENT = f"GRAPH ?g {{ ?a {STAMP} {STAMP} }}"
 _EVENTS = f"SELECT ?a ?g {{ {_EVENT} }}"
 _PAIRS = f"SELECT ?a ?g ?b ?h {{ {_EVENT} GRAPH ?h {{ ?b {STAMP} {STAMP} }} }}"
+_HOLDS = " && ".join(f'!STRENDS(STR(?a), "{digit}")' for digit in FAILING_DIGITS)
+_QUERIES = {"within": _PAIRS, "episode": f"SELECT ?a ?g {{ {_EVENT} FILTER({_HOLDS}) }}"}
 _POLL_S = 0.1
+_END_OF_INPUT_S = 3.0
 
 
 @dataclass(frozen=True)
@@ -54,18 +59,26 @@ class Standing:
         ]
 
     async def published_ms(self, session: Session) -> dict[Event, int]:
-        notes = (await _read(session, "clock"))[1] if "clock" in self._subscriptions() else []
-        return {(str(a), str(g)): _ms(note.time) for note in notes for a, g in note.rows}
+        return {event: each.published_ms for event, each in (await self._origins(session)).items()}
 
     async def reports(self, session: Session) -> list[Report]:
-        return [await _report(session, f"timed-{n}", t) for n, t in enumerate(self.plan.timings)]
+        origins, timings = await self._origins(session), enumerate(self.plan.timings)
+        return [await _report(session, f"timed-{n}", timing, origins) for n, timing in timings]
+
+    async def _origins(self, session: Session) -> dict[Event, Origin]:
+        notes = (await _read(session, "clock"))[1] if self.plan.timings else []
+        return {
+            (str(stamp), str(graph)): Origin(note.source, note.sequence, _ms(note.time))
+            for note in notes
+            for stamp, graph in note.rows
+        }
 
     def _subscriptions(self) -> dict[str, tuple[str, Options]]:
         found = {
-            f"timed-{n}": (_PAIRS if timing.kind == "within" else _EVENTS, Options(timing))
+            f"timed-{n}": (_QUERIES.get(timing.kind, _EVENTS), Options(timing))
             for n, timing in enumerate(self.plan.timings)
         }
-        if not all(timing.time_property for timing in self.plan.timings):
+        if self.plan.timings:
             found["clock"] = _EVENTS, PLAIN
         if self.plan.derives:
             found["citations"] = CITATIONS, PLAIN
@@ -73,20 +86,26 @@ class Standing:
         return found
 
 
-async def _report(session: Session, name: str, timing: Timing) -> Report:
+async def _report(
+    session: Session, name: str, timing: Timing, origins: dict[Event, Origin]
+) -> Report:
     def is_done(state: MailboxState) -> bool:
         assert state.timeline is not None
-        timeline, runs_out = state.timeline, timing.kind in ("window", "silence")
-        if timing.kind == "silence" and (end_ms := _end_of_history(timeline)) is not None:
-            return timeline.arrivals == timeline.taken and timeline.reached_ms >= end_ms
-        return timeline.arrivals == (timeline.released if runs_out else timeline.taken)
+        timeline = state.timeline
+        runs_out = timing.kind == "window" or (timing.kind == "silence" and not timeline.is_history)
+        done = timeline.released if runs_out else timeline.taken
+        return timeline.arrivals == done and not timeline.untold
 
     await _until(session, name, is_done)
+    if timing.kind == "silence":  # nothing shows when the last silences of a recording are told
+        await trio.sleep(_END_OF_INPUT_S)
     state, notes = await _read(session, name)
-    assert state.timeline is not None
-    return Report(
-        timing, list(map(_told, notes)), state.timeline.late, _end_of_history(state.timeline)
-    )
+    timeline, published_ms = state.timeline, [each.published_ms for each in origins.values()]
+    assert timeline is not None
+    span_ms = max([state.created_ms, *published_ms]) - min([state.created_ms, *published_ms])
+    has_jumped = any(timeline.rewound) or span_ms > HISTORY_AGE_MS
+    told, dropped = list(map(_told, notes)), timeline.late + timeline.future
+    return Report(timing, told, dropped, _end_of_history(timeline), origins, has_jumped)
 
 
 def _end_of_history(timeline: Timeline) -> int | None:
@@ -96,7 +115,7 @@ def _end_of_history(timeline: Timeline) -> int | None:
 def _told(note: Notification) -> Told:
     assert note.window is not None
     rows = [tuple(map(str, row)) for row in note.rows]
-    return Told(_ms(note.window.start), _ms(note.window.end), rows)
+    return Told(_ms(note.window.start), _ms(note.window.end), rows, note.state)
 
 
 def _ms(moment: datetime) -> int:
@@ -117,6 +136,14 @@ async def _until(
 async def _read(session: Session, name: str) -> tuple[MailboxState, list[Notification]]:
     state, listener = await _until(session, name, bool), Listener(session)
     listener.listen(inbox := listener.inbox_of(state))
-    notes = [await listener.next(inbox) for _ in range(state.last)]
+    inbox.warn, notes, told = None, [], Counter[str]()
+    while inbox.taken < state.last:
+        try:
+            notes.append(await listener.next(inbox))
+        except DroppedError as summary:
+            told.update(summary.dropped.counts)
     await listener.close()
+    timeline = state.timeline or Timeline()
+    counted = Counter(late=timeline.late, untimed=timeline.untimed, future=timeline.future)
+    require(told == counted, "windows", f"{name} dropped {counted}, and its reader heard of {told}")
     return state, notes

@@ -4,18 +4,35 @@ from collections.abc import Iterable
 from typing import Any
 
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import DEFAULT_GRAPH, XSD, Term
+from eventcloud.rdf.terms import (
+    DEFAULT_GRAPH,
+    XSD,
+    XSD_STRING,
+    Term,
+    is_literal,
+    literal,
+    split_literal,
+)
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine.algebra import Bgp, is_path
+from eventcloud.sparql.expressions.values import NUMBER_PARSERS
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.matching import Event, match_event, match_extension
+from eventcloud.sparql.spellings import both_spellings, spelt_out
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan, TimedPlan
+from eventcloud.times import epoch_unit, event_seconds
 
 UNNAMED_EVENT = "<urn:x-eventcloud:default-graph>"
 """Stands for the default graph, which no GRAPH variable would match."""
 
+_TEXTUAL_TIMES = (
+    XSD_STRING,
+    "https://uri.etsi.org/ngsi-ld/DateTime",
+    "http://uri.etsi.org/ngsi-ld/DateTime",
+)
+"""Their text is read as that of an xsd:dateTime, or as a count since 1970."""
 _FIRST_MS, _LAST_MS = -50_000_000_000_000, 200_000_000_000_000  # about the years 400 to 8300
 
 Gist = list[Row]
@@ -31,16 +48,29 @@ def gists_of(plan: TimedPlan, change: Change, context: Context) -> Evaluation[li
 
 def time_of(change: Change, time_property: Term) -> Evaluation[int | None]:
     """The latest value of the property. An extension that has none takes its graph's."""
-    values = [o for _, p, o in change.added if p == time_property]
+    spellings = both_spellings(time_property)
+    values = [o for _, p, o in change.added if p in spellings]
     if not values and change.number > 1:
-        page = yield Scan([(None, time_property, None, change.graph)], view="after")
+        page = yield Scan([(None, p, None, change.graph) for p in spellings], view="after")
         values = [quad[2] for quad in page.quads]
-    seconds = (magnitude(v.replace(f"{XSD}dateTimeStamp>", f"{XSD}dateTime>")) for v in values)
-    times_ms = [1000 * each for each in seconds if each is not None]
+    times_ms = [1000 * each for each in map(seconds_of, values) if each is not None]
     # To the microsecond first: a double's last bit must not move an event across a boundary.
     return max(
         (int(round(t, 3) // 1) for t in times_ms if _FIRST_MS <= t <= _LAST_MS), default=None
     )
+
+
+def seconds_of(value: Term) -> float | None:
+    """The seconds since 1970 that a term means as an event's time, if it means any."""
+    if not is_literal(value):
+        return None
+    lexical, datatype, _ = split_literal(value)
+    if datatype not in _TEXTUAL_TIMES:
+        found = magnitude(value)
+        return event_seconds(found) if found and datatype in NUMBER_PARSERS else found
+    if (number := magnitude(literal(lexical, f"{XSD}decimal"))) is None:
+        return magnitude(literal(lexical, f"{XSD}dateTime"))
+    return event_seconds(number) if epoch_unit(number) else None
 
 
 def _sightings(plan: KeyedPlan, change: Change, context: Context) -> Evaluation[list[Gist]]:
@@ -95,4 +125,4 @@ def _triples_behind(role: SubscriptionPlan, rows: list[Row]) -> Iterable[Row]:
         terms: dict[Any, Term | None] = dict(zip(role.selection.variables, row, strict=True))
         for pattern in bgp.patterns:
             if not is_path(pattern):
-                yield tuple(terms.get(each, str(each)) for each in pattern[:3])
+                yield tuple(terms.get(each, str(each)) for each in spelt_out(pattern)[0][:3])

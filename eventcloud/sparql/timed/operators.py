@@ -4,7 +4,7 @@ An operator's whole state follows from the events that it has not yet released. 
 it is rebuilt by being given those again, and what it finds on the way is ignored.
 """
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Literal, NamedTuple
@@ -16,20 +16,27 @@ from eventcloud.sparql.context import Context
 from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.sparql.timed.gists import UNNAMED_EVENT, Gist
 from eventcloud.sparql.timed.joining import Contents
-from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan, TimedPlan
+from eventcloud.sparql.timed.plan import JoinPlan, TimedPlan
 from eventcloud.timing import DAWN_MS
+
+_MOST_EMPTY_WINDOWS = 1000
 
 
 class Timed(Struct, gc=False):
     """One event, as far as the subscription keeps it."""
 
     time_ms: int
+    """Its place in the order."""
     arrival: int
     source: str
     sequence: int
     published_ms: int
     graph: Term
     gist: Gist
+    own_ms: int
+    """Its time. Only with a key can that differ from its place."""
+    arrived_ms: int
+    """When it was published, as far as the cloud's clock has since borne that out."""
 
     @property
     def quads(self) -> list[Quad]:
@@ -52,11 +59,21 @@ class Operator:
         self.timing = plan.timing
         self.released: list[int] = []
         """The arrivals of the events that it no longer needs. For the caller to empty."""
+        self.late: list[tuple[str, int]] = []
+        """The source and sequence of each event that it dropped. For the caller to empty."""
+        self.waiting = 0
+        """How many events it has been given, and has yet to look at."""
+        self.is_restoring = False
 
     @property
     def due_ms(self) -> int | None:
         """When it will next find something, should no event come."""
         return None
+
+    def next_stop_ms(self, time_ms: int) -> int:
+        """How far to `reach` next, on the way to this time."""
+        due_ms = self.due_ms
+        return time_ms if due_ms is None else min(due_ms, time_ms)
 
     def reach(self, time_ms: int) -> Iterator[Finding]:
         """No event from before this time is left."""
@@ -71,12 +88,12 @@ class Operator:
         return []
 
 
-def operator_of(plan: TimedPlan, released_events: int) -> Operator:
-    if isinstance(plan, KeyedPlan):
-        return _Silence(plan) if plan.condition is None else _Episodes(plan)
+def joining_operator(plan: JoinPlan, released: int, created_ms: int, upgraded_ms: int) -> Operator:
     if plan.timing.kind == "count":
-        return _CountWindows(plan, released_events)
-    return _TimeWindows(plan) if plan.timing.kind == "window" else _Within(plan)
+        return _CountWindows(plan, released)
+    if plan.timing.kind == "window":
+        return _TimeWindows(plan, created_ms)
+    return _Unfollowed(plan, upgraded_ms) if plan.absent else _Within(plan)
 
 
 class _Joining(Operator):
@@ -103,25 +120,48 @@ class _Joining(Operator):
 
 
 class _TimeWindows(_Joining):
-    _reached_ms = DAWN_MS
+    def __init__(self, plan: JoinPlan, created_ms: int) -> None:
+        super().__init__(plan)
+        self._reached_ms = DAWN_MS
+        self._wants_empty = plan.wants_empty
+        self._first_end_ms = self.timing.end_of_window_after(created_ms + self.timing.size - 1)
+        """Of the first window that the subscription has watched from its start."""
 
     @property
     def due_ms(self) -> int | None:
-        return self.timing.end_of_window_after(self._reached_ms) if self._events else None
+        if self._wants_empty and self._reached_ms == DAWN_MS:
+            return self._first_end_ms
+        is_due = self._events or self._wants_empty
+        return self.timing.end_of_window_after(self._reached_ms) if is_due else None
+
+    def next_stop_ms(self, time_ms: int) -> int:
+        return time_ms if self._is_long_empty(time_ms) else super().next_stop_ms(time_ms)
 
     def reach(self, time_ms: int) -> Iterator[Finding]:
         while (end_ms := self.due_ms) is not None and end_ms <= time_ms:
             start_ms = end_ms - self.timing.size
-            yield Finding(self._events[-1], start_ms, end_ms, self._contents.solutions)
+            if self._is_long_empty(time_ms):
+                end_ms = self.timing.closed_by(time_ms)
+            last = self._events[-1] if self._events else _no_event(end_ms)
+            yield Finding(last, start_ms, end_ms, self._contents.solutions)
             self._reached_ms = end_ms
             self._release_before(start_ms + self.timing.step)
         self._reached_ms = time_ms
+
+    def _is_long_empty(self, time_ms: int) -> bool:
+        """Such a run of windows is one finding: a wrong date could make it decades long."""
+        due_ms = None if self._events else self.due_ms
+        return due_ms is not None and time_ms - due_ms >= _MOST_EMPTY_WINDOWS * self.timing.step
 
     def take(self, event: Timed) -> Iterator[Finding]:
         self._add(event)
         # With a step longer than the window, it may lie between two.
         self._release_before(self.timing.end_of_window_after(event.time_ms) - self.timing.size)
         return iter(())
+
+
+def _no_event(time_ms: int) -> Timed:
+    return Timed(time_ms, 0, "", 0, time_ms, "", [], time_ms, time_ms)
 
 
 class _CountWindows(_Joining):
@@ -154,59 +194,34 @@ class _Within(_Joining):
             yield Finding(event, event.time_ms - self.timing.size, event.time_ms + 1, solutions)
 
 
-class _Keyed(Operator):
-    def __init__(self, plan: KeyedPlan) -> None:
+class _Unfollowed(_Joining):
+    """For "A, and then no B": `within`, with each event judged only once its span has passed."""
+
+    def __init__(self, plan: JoinPlan, upgraded_ms: int) -> None:
         super().__init__(plan)
-        self._waiting: OrderedDict[Term | None, Timed] = OrderedDict()
-        """The event since which each key's clock has run, the oldest first."""
-
-    def _overdue(self, time_ms: int) -> Iterator[tuple[Term | None, Timed]]:
-        while (due_ms := self.due_ms) is not None and due_ms <= time_ms:
-            yield self._waiting.popitem(last=False)
-
-    def _since(self, event: Timed, state: Literal["silent", "held"]) -> Finding:
-        end_ms = event.time_ms + self.timing.size
-        return Finding(event, event.time_ms, end_ms, [event.gist[0][:-1]], state)
+        self._upgraded_ms = upgraded_ms
+        self._looks_back = plan.looks_back
+        self._unjudged: deque[Timed] = deque()
+        self._later = Contents(plan)
 
     @property
     def due_ms(self) -> int | None:
-        oldest = next(iter(self._waiting.values()), None)
-        # A silence must last longer than its limit; an episode need only reach it.
-        lasting_ms = self.timing.size + (self.timing.kind == "silence")
-        return oldest.time_ms + lasting_ms if oldest else None
+        return self._unjudged[0].time_ms + self.timing.size + 1 if self._unjudged else None
 
-
-class _Silence(_Keyed):
     def reach(self, time_ms: int) -> Iterator[Finding]:
-        for _, last in self._overdue(time_ms):
-            yield self._since(last, "silent")
-            self.released.append(last.arrival)
+        while (due_ms := self.due_ms) is not None and due_ms <= time_ms:
+            event = self._unjudged.popleft()
+            self._later.remove(quads := event.quads)
+            self._release_before(event.time_ms - self.timing.size)
+            self._add(event)
+            if event.time_ms > self._upgraded_ms:  # or format 2 has notified it already
+                solutions = partial(self._contents.solutions_unless, quads, self._later)
+                yield Finding(event, event.time_ms, due_ms - 1, solutions)
+            if not self._looks_back:
+                self._release_oldest()
+        self._release_before(time_ms - 2 * self.timing.size)
 
     def take(self, event: Timed) -> Iterator[Finding]:
-        key = event.gist[0][-1]
-        if earlier := self._waiting.pop(key, None):
-            self.released.append(earlier.arrival)
-        self._waiting[key] = event
+        self._unjudged.append(event)
+        self._later.add(event.quads)
         return iter(())
-
-
-class _Episodes(_Keyed):
-    def __init__(self, plan: KeyedPlan) -> None:
-        super().__init__(plan)
-        self._held: dict[Term | None, Timed] = {}
-
-    def reach(self, time_ms: int) -> Iterator[Finding]:
-        for key, first in self._overdue(time_ms):
-            self._held[key] = first
-            yield self._since(first, "held")
-
-    def take(self, event: Timed) -> Iterator[Finding]:
-        (row, *failed), key = event.gist, event.gist[0][-1]
-        if not failed and key not in self._waiting and key not in self._held:
-            self._waiting[key] = event
-            return
-        self.released.append(event.arrival)
-        if failed and (first := self._held.get(key) or self._waiting.pop(key, None)):
-            self.released.append(first.arrival)
-            if self._held.pop(key, None):
-                yield Finding(event, first.time_ms, event.time_ms, [row[:-1]], "cleared")

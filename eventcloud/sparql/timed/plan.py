@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.rdf.terms import Pattern, Term, is_iri
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_iri
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.engine.algebra import (
     Bgp,
@@ -28,15 +28,18 @@ from eventcloud.sparql.expressions.forms import is_variable, variables_of
 from eventcloud.sparql.subscription import (
     SubscriptionPlan,
     columns_of,
+    graph_aliases,
     graph_variables,
     plan_selection,
     select_of,
     watched_by,
 )
 from eventcloud.sparql.syntax.tree import GraphBlock, Group, Minus, Query, Select, Triples
+from eventcloud.sparql.timed.absence import Negations, asks_of_nothing, why_never
 from eventcloud.timing import Timing
 
-_EVENT = "?.event"
+_EVENT, _LATER = "?.event", "?.later"
+_NEVER = "it can never fire: "
 
 
 class JoinPlan(Struct, frozen=True):
@@ -49,6 +52,16 @@ class JoinPlan(Struct, frozen=True):
     roles: list[SubscriptionPlan]
     """What the query requires of each of the events that it joins. With none, any will do."""
     takes_default_graph: bool
+    wants_empty: bool = False
+    """Whether the query is also run over windows of time that hold no event."""
+    absent: tuple[str, ...] = ()
+    """For `within`, the graphs that stand for an event that must not follow."""
+    absent_before: bool = False
+    """Whether that is also looked for among the events that are kept from before."""
+    looks_back: bool = False
+    """Whether those go back a whole span. Otherwise just the event in question is kept."""
+    refusal: str = ""
+    """Why it may not be subscribed to. It is still planned, as format 2 may have stored it."""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -63,6 +76,7 @@ class KeyedPlan(Struct, frozen=True):
     sighting: SubscriptionPlan
     condition: SubscriptionPlan | None
     """For episodes, the whole query. A sighting is then a solution of it without its filters."""
+    refusal: str = ""
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -82,6 +96,11 @@ def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
     keys = None if select.keys is None else [key.variable for key in select.keys]
     if timing.key not in (*select.variables, *(select.where.variables if keys is None else keys)):
         raise InputError(f"{name}: the key {timing.key} is not a variable of the query")
+    bound = (
+        *select.where.variables,
+        *(b.variable for b in (*select.bindings, *(select.keys or ()))),
+    )
+    is_bound = timing.key in bound or (select.values and timing.key in select.values.variables)
     limit = select.limit if select.variables else None  # an ASK would give only one of the keys
     select = replace(select, variables=(*select.variables, timing.key), limit=limit)
     whole = sighting = plan_selection(translate(select), name)
@@ -89,7 +108,9 @@ def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
         unconditional = replace(select, where=_without_filters(select.where), having=())
         sighting = plan_selection(translate(unconditional), name)
     patterns = [fragment.pattern for fragment in sighting.fragments]
-    return KeyedPlan(timing, patterns, sighting, whole if timing.kind == "episode" else None)
+    reason = why_never(whole.selection) if is_bound else f"nothing binds its key {timing.key}"
+    condition = whole if timing.kind == "episode" else None
+    return KeyedPlan(timing, patterns, sighting, condition, reason and _NEVER + reason)
 
 
 def _without_filters(group: Group) -> Group:
@@ -106,28 +127,64 @@ def _without_filters(group: Group) -> Group:
 
 def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
     written = graph_variables(translate(select), name)
-    selection = translate(_within_one_event(select, written[0] if len(written) == 1 else _EVENT))
+    select, outside = _with_events_named(select, written, timing)
+    selection, negations = translate(select), Negations(select)
     watched = watched_by(selection)
 
     def is_event(graph: str) -> bool:
         return bool(watched) or not is_iri(graph)
 
     patterns = list(dict.fromkeys(coverage(selection, is_event)))
-    return JoinPlan(timing, patterns, selection, watched, _roles(selection, is_event), not written)
+    takes_default_graph = outside == _EVENT and len(written) < 2
+    roles = _roles(selection, is_event)
+    plan = JoinPlan(timing, patterns, selection, watched, roles, takes_default_graph)
+    present = list(filter(is_event, negations.present))
+    absent = list(filter(is_event, negations.absent))
+    reason = why_never(selection) if patterns else "it has no pattern for an event to match"
+    if timing.kind == "window":
+        plan = replace(plan, wants_empty=asks_of_nothing(selection, bool(absent), is_event))
+    elif absent and not present and (timing.kind == "within" or negations.is_all):
+        reason = "it only says what must be absent, which takes a window of time, as in `window` 5m"
+    elif absent and timing.kind == "within":
+        plan = _waiting(plan, negations, absent, len(present))
+    return replace(plan, refusal=_NEVER + reason) if reason else plan
 
 
-def _within_one_event(node: Any, graph: str) -> Any:
+def _waiting(plan: JoinPlan, negations: Negations, absent: list[str], events: int) -> JoinPlan:
+    selection, aliases = plan.selection, graph_aliases(plan.selection)
+    graphs = tuple(g for g in dict.fromkeys(graphs_read(selection)) if aliases.get(g, g) in absent)
+    says_when = negations.compares(plan.timing.time_property)
+    plan = replace(plan, absent=graphs, absent_before=says_when or _LATER in absent)
+    if events == 1 and not says_when:
+        return plan
+    is_whole = selection.grouping or (selection.is_sliced and selection.variables)
+    refusal = "`within` cannot aggregate or slice a join of events that waits for an absence"
+    return replace(plan, looks_back=True, refusal=refusal if is_whole else "")
+
+
+def _with_events_named(select: Select, written: list[str], timing: Timing) -> tuple[Select, str]:
+    """Also returns the variable that stands for the event of the patterns outside GRAPH."""
+    negations = Negations(select)
+    is_apart = DEFAULT_GRAPH in negations.present and set(written) <= set(negations.absent)
+    outside = written[0] if len(written) == 1 and not is_apart else _EVENT
+    # With only one event `within` would have nothing to do, so what is negated may come later too.
+    is_lone = timing.kind == "within" and len({outside, *written}) == 1
+    return _within_one_event(select, outside, negations if is_lone else None), outside
+
+
+def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
     """Puts the patterns that are outside GRAPH into `GRAPH ?graph`, so they share one event."""
     if isinstance(node, Triples):
         variables = pattern_variables(*((*pattern, "") for pattern in node.patterns))
         return GraphBlock(graph, Group([node], [], variables), False)
     if isinstance(node, list | tuple):
-        return type(node)([_within_one_event(each, graph) for each in node])
+        return type(node)([_within_one_event(each, graph, later) for each in node])
     if not isinstance(node, Struct) or isinstance(node, GraphBlock):
         return node
+    graph = _LATER if later and node in later else graph
     fields = (getattr(node, name) for name in node.__struct_fields__)
-    moved = type(node)(*(_within_one_event(field, graph) for field in fields))
-    if isinstance(moved, Minus) and moved.shared:
+    moved = type(node)(*(_within_one_event(field, graph, later) for field in fields))
+    if isinstance(moved, Minus) and moved.shared and graph != _LATER:
         return replace(moved, shared=(*moved.shared, graph))
     return moved
 

@@ -8,7 +8,7 @@ from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.codec import Message, Reply, Request, encode, to_plain
 from eventcloud.wire.origins import Origin, Revision
 from eventcloud.wire.requests.fields import Whole
-from eventcloud.wire.timeline import Timeline
+from eventcloud.wire.timeline import Dropped, Timeline
 from eventcloud.wire.tokens import Grant
 
 Mode: TypeAlias = Literal["bindings", "event", "signal"]
@@ -62,6 +62,8 @@ class MailboxState(Message, frozen=True):
     """Why no more will be."""
     waiting: int = 0
     """For a group, how many notifications are unacknowledged."""
+    parked_bytes: int = 0
+    """Of the live mail that waits for its replay to end."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):
@@ -159,6 +161,8 @@ class Note(Message, frozen=True):
     evidence: Evidence | None = None
     revision: Revision | None = None
     """In mode "forward", if it changed graphs that were there before."""
+    dropped: Dropped | None = None
+    """Makes it a summary of dropped events, which its `error` spells out."""
 
 
 def error_note(source: str, sequence: int, time_ms: int, error: str, *, final: bool) -> bytes:

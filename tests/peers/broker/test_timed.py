@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import UTC, datetime
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from random import Random
 
 import pytest
@@ -92,17 +92,14 @@ def gaps(readings, longer_than):
 
 def episodes(readings, lasting, holds):
     for sensor in "abc":
-        start = None
-        for seconds, _, value in (each for each in readings if each[1] == sensor):
-            if holds(value) and start is None:
-                start = seconds, value
-            elif not holds(value) and start:
-                if seconds - start[0] >= lasting:
-                    yield "held", start[0], start[0] + lasting, start[1]
-                    yield "cleared", start[0], seconds, value
-                start = None
-        if start and readings[-1][0] - start[0] >= lasting:
-            yield "held", start[0], start[0] + lasting, start[1]
+        own = [(t, v) for t, s, v in readings if s == sensor]
+        runs = [list(run) for _, run in groupby(own, lambda reading: holds(reading[1]))]
+        for run, after in pairwise([*runs, None]):
+            (start, value), (last, _) = run[0], run[-1]
+            if holds(value) and last - start >= lasting:
+                yield "held", start, start + lasting, value
+                if after:
+                    yield "cleared", start, *after[0]
 
 
 @simulated
