@@ -80,8 +80,9 @@ def _delete(tables: Tables, state: MailboxState, throughs: dict[str, int]) -> Ma
     db, mailbox, sizes = tables.db, state.subscription.id, list[int]()
     for lane, through in throughs.items():
         span = f"work INDEXED BY work_by_source WHERE {_LANE} AND number <= ?"
-        sql = f"DELETE FROM mail WHERE mailbox = ? AND number IN (SELECT number FROM {span})"
-        sizes += column(db, f"{sql} RETURNING length(note)", mailbox, mailbox, lane, through)
+        mail = f"mail WHERE mailbox = ? AND number IN (SELECT number FROM {span})"
+        sizes += column(db, f"SELECT length(note) FROM {mail}", mailbox, mailbox, lane, through)
+        db.execute(f"DELETE FROM {mail}", (mailbox, mailbox, lane, through))
         db.execute(f"DELETE FROM {span}", (mailbox, lane, through))
         head = next(iter(following(tables, mailbox, lane, 0, 1)), None)
         db.execute(f"UPDATE lanes SET head = ? WHERE {_LANE}", (head, mailbox, lane))
