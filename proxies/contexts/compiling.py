@@ -17,6 +17,7 @@ from eventcloud.rdf.terms import Term, is_iri, literal
 from eventcloud.rdf.typed import Position, parse_term
 from eventcloud.sparql.lenses.lens import Function, Lens, Rule, Side
 from eventcloud.sparql.lenses.quantities import CURRENCY, Unit, conversion
+from eventcloud.sparql.spellings import both_spellings
 
 
 def lens_between(
@@ -29,6 +30,9 @@ def lens_between(
         for name, rate in side.rates.items()
     )
     terms = {_term(own, a, "predicate"): _term(own, b, "predicate") for a, b in own.terms.items()}
+    if publishes:  # a subscriber's query takes either spelling by itself
+        spelt = {each: b for a, b in terms.items() for each in both_spellings(a)}
+        terms |= {a: b for a, b in spelt.items() if a not in terms and a not in terms.values()}
     if chained := terms.keys() & terms.values():
         raise InputError(f"{excerpt(min(chained))} is both an own term and a common one")
     mine, functions = _side(own, units, terms)

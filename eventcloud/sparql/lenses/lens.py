@@ -111,7 +111,10 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
 
     @cached_property
     def own_terms(self) -> dict[Term, Term]:
-        return {common: own for own, common in reversed(self.terms.items())}
+        exact = {common: own for own, common in reversed(self.terms.items())}
+        return {
+            each: own for common, own in exact.items() for each in both_spellings(common)
+        } | exact
 
     @cached_property
     def value_predicates(self) -> dict[Term, None]:

@@ -27,7 +27,13 @@ from eventcloud.sparql.lenses.quantities import (
 )
 from eventcloud.sparql.lenses.relevance import subjects_read
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.spellings import is_two_way, spellings
+from eventcloud.sparql.spellings import (
+    both_spellings,
+    is_two_way,
+    other_spelling,
+    spellings,
+    two_way,
+)
 from eventcloud.sparql.steps import Evaluation, Page, Scan, View
 
 _Any = TypeVar("_Any")
@@ -76,15 +82,22 @@ def _with_local_days(node: Any, zone: str) -> Any:
     return node
 
 
-def stored_pattern(lens: Lens, pattern: Pattern) -> Pattern:
-    """It matches every stored quad that may match the pattern once it is converted."""
-    s, p, o = (term and lens.terms.get(term, term) for term in pattern[:3])
+def stored_patterns(lens: Lens, pattern: Pattern) -> list[Pattern]:
+    """They match every stored quad that may match the pattern once it is converted."""
+    s, p, o = (
+        both_spellings(lens.terms[term]) if term in lens.terms else [term] for term in pattern[:3]
+    )
+    return [_with_any_value(lens, each) for each in product(s, p, o, [pattern[3]])]
+
+
+def _with_any_value(lens: Lens, pattern: Pattern) -> Pattern:
+    s, p, o, graph = pattern
     if o and lens.value_predicates:
         is_value = is_literal(o) and (p is None or p in lens.value_predicates)
         o = None if is_value or p in UNIT_PREDICATES or o in lens.known else o
     if o and lens.target.timezone and o.endswith(DATE_TIMES):
         o = None
-    return s, p, o, pattern[3]
+    return s, p, o, graph
 
 
 def stored_fragments(lens: Lens, seen: list[tuple[Pattern, bool]]) -> list[tuple[Pattern, bool]]:
@@ -93,8 +106,8 @@ def stored_fragments(lens: Lens, seen: list[tuple[Pattern, bool]]) -> list[tuple
     hints = [p for p in lens.telling_predicates if p not in lens.value_predicates]
     found: dict[Pattern, bool] = {(None, p, None, graph): False for p in hints for graph in graphs}
     for pattern, is_anchor in seen:
-        stored = stored_pattern(lens, pattern)
-        found[stored] = is_anchor or found.get(stored, False)
+        for stored in stored_patterns(lens, pattern):
+            found[stored] = is_anchor or found.get(stored, False)
     return list(found.items())
 
 
@@ -105,7 +118,8 @@ def stored_guard(lens: Lens, guard: Guard | None) -> Guard | None:
     predicate, *ends = guard
     if is_two_way(predicate) and not lens.terms.keys().isdisjoint(spellings(predicate)):
         return None
-    predicate = lens.terms.get(predicate, predicate)
+    if common := lens.terms.get(predicate):
+        predicate = two_way(common) if other_spelling(common) else common
     low, high = ends
     if not lens.value_predicates.keys().isdisjoint(spellings(predicate)):
         sources = {*lens.known.values(), *(rule.unit for rule in lens.source.rules)}
@@ -159,7 +173,7 @@ def seen_through(lens: Lens, evaluation: Evaluation[_Any]) -> Evaluation[_Any]:
 
 
 def _page(lens: Lens, scan: Scan) -> Evaluation[Page]:
-    patterns = [stored_pattern(lens, each) for each in scan.patterns]
+    patterns = [stored for each in scan.patterns for stored in stored_patterns(lens, each)]
     if any(each[2] is None for each in patterns):
         patterns = [(s, p, None, graph) for s, p, _, graph in patterns]
     page = yield from _read(patterns, scan.view)

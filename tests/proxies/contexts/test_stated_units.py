@@ -84,3 +84,7 @@ def test_a_rule_holds_for_either_spelling_of_schema_org():
     rule = {"predicate": "schema:weight", "when": {"a": "schema:Product"}, "unit": "kg"}
     pairs = ("rdf:type", "<http://schema.org/Product>"), ("<http://schema.org/weight>", "2")
     assert seen(lens("g", {"values": [rule]}), *pairs)[1] == term("2000")
+    publisher = lens({"terms": {"schema:weight": "urn:mass"}}, publishes=True)
+    assert (
+        publisher.convert([("<urn:s>", "<http://schema.org/weight>", '"2"')])[0][1] == "<urn:mass>"
+    )
