@@ -48,6 +48,8 @@ class Forward(StreamRequest[Forwarded], frozen=True):
     data: bytes
     grant: Grant | None = None
     checked: bytes = b""
+    stamps: list[Whole] = []  # noqa: RUF012
+    """Of the arrivals' origins, if any has one. It is part of their digests."""
 
     def as_append(self) -> Append:
         """Before it has its numbers."""

@@ -8,13 +8,15 @@ from eventcloud.rdf.terms import Quad, Term
 from eventcloud.wire.codec import Message
 
 
-class Origin(Message, frozen=True):
+class Origin(Message, frozen=True, repr_omit_defaults=True):
     """An event keeps this identity over any number of bridges."""
 
     cloud: str
     """A cloud's id, or a broker's URL without credentials."""
     source: str
     sequence: Annotated[int, Meta(ge=0, le=2**62)]
+    stamp: Annotated[int, Meta(ge=0, le=2**62)] = 0
+    """When JetStream stored it, in nanoseconds. A restored stream gives its sequences out again."""
 
 
 class Revision(Message, frozen=True):

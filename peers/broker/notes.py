@@ -52,7 +52,7 @@ class NoteWriter:
         return self._evaluation(subscriber, place, self._published[place].change, new)
 
     def _in_context(self, subscriber: Subscriber, lens: Lens, place: int) -> Notes:
-        change = yield from seen_change(lens, self._published[place].change)
+        change = yield from seen_change(lens, self._published[place].change, subscriber.plan)
         new = Event(change.graph, change.added) if change.number == 1 else None
         return (yield from seen_through(lens, self._evaluation(subscriber, place, change, new)))
 

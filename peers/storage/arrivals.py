@@ -7,6 +7,7 @@ replayed and expire with it.
 """
 
 import json
+from itertools import repeat
 
 from msgspec.structs import replace
 
@@ -23,9 +24,11 @@ _MARK = "\x1eorigins "
 _BODY_AT = len(_MARK) + 32
 """The highest and the lowest sequence come first, in 16 hexadecimal digits each."""
 
+_CLOCKS_APART_MS = 2000
+
 # This matches the index in `ADDITIONS`.
 _OVERLAPPING = """
-    SELECT bookmark FROM history INDEXED BY arrivals
+    SELECT bookmark, time_ms FROM history INDEXED BY arrivals
     WHERE source = ? AND bookmark GLOB char(30) || 'origins *'
     AND substr(bookmark, 10, 16) >= ? AND substr(bookmark, 26, 16) <= ?
 """
@@ -35,6 +38,8 @@ def forward(tables: Tables, command: Forward) -> Forwarded:
     source, grant, waiting = command.source, command.grant, command.as_append()
     state = streams.state_of(tables, source)
     owners.check_source(state, grant)
+    if command.stamps and len(command.stamps) != len(command.arrivals):
+        raise InputError("a batch's stamps are not one for each publication")
     sequences = [sequence for sequence, _ in command.arrivals]
     lowest, highest = f"{min(sequences):016x}", f"{max(sequences):016x}"
     if known := _known(tables, command, lowest, highest):
@@ -51,8 +56,9 @@ def forward(tables: Tables, command: Forward) -> Forwarded:
     state = streams.open_source(tables, opening)
     first, last = state.sequence + 1, state.sequence + len(sequences)
     streams.number_parts(tables, waiting, last)
+    fields = [command.cloud, command.original_source, command.arrivals]
     body = json.dumps(
-        [command.cloud, command.original_source, command.arrivals], separators=(",", ":")
+        [*fields, command.stamps] if command.stamps else fields, separators=(",", ":")
     )
     numbered = replace(waiting, epoch=state.epoch, first=first, last=last)
     streams.log(tables, state, numbered, _MARK + highest + lowest + body)
@@ -63,20 +69,33 @@ def origins_in(bookmark: str) -> list[Origin]:
     """One for each publication of a forwarded batch, and none for any other."""
     if not bookmark.startswith(_MARK):
         return []
-    cloud, source, arrivals = _read(bookmark)
-    return [Origin(cloud, source, sequence) for sequence, _ in arrivals]
+    cloud, source, arrivals, stamps = _read(bookmark)
+    stamped = zip(arrivals, stamps or repeat(0), strict=False)
+    return [Origin(cloud, source, sequence, stamp) for (sequence, _), stamp in stamped]
 
 
 def _known(tables: Tables, command: Forward, lowest: str, highest: str) -> list[tuple[int, int]]:
     offered = {(sequence, graph) for sequence, graphs in command.arrivals for graph in graphs}
     known: set[tuple[int, int]] = set()
-    for (bookmark,) in tables.db.execute(_OVERLAPPING, (command.source, lowest, highest)):
-        cloud, source, arrivals = _read(bookmark)
+    for bookmark, time_ms in tables.db.execute(_OVERLAPPING, (command.source, lowest, highest)):
+        cloud, source, arrivals, stamps = _read(bookmark)
         if (cloud, source) == (command.cloud, command.original_source):
             known |= offered & {(number, graph) for number, graphs in arrivals for graph in graphs}
+            if command.stamps and not stamps:
+                known |= _logged_unstamped(command, {number for number, _ in arrivals}, time_ms)
     return sorted(known)
 
 
-def _read(bookmark: str) -> tuple[str, str, list[Arrival]]:
-    cloud, source, arrivals = json.loads(bookmark[_BODY_AT:])
-    return cloud, source, arrivals
+def _logged_unstamped(command: Forward, logged: set[int], time_ms: int) -> set[tuple[int, int]]:
+    """Format 2 kept no stamps. Its sequence names the same message, if that existed by then."""
+    return {
+        (sequence, graph)
+        for (sequence, graphs), stamp in zip(command.arrivals, command.stamps, strict=True)
+        if sequence in logged and 0 < stamp <= (time_ms + _CLOCKS_APART_MS) * 1_000_000
+        for graph in graphs
+    }
+
+
+def _read(bookmark: str) -> tuple[str, str, list[Arrival], list[int]]:
+    cloud, source, arrivals, *stamps = json.loads(bookmark[_BODY_AT:])
+    return cloud, source, arrivals, stamps[0] if stamps else []

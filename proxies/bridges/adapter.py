@@ -34,6 +34,10 @@ class End:
     """The command's options that only some adapters know."""
     warn: Callable[[str], None] = lambda _: None
     """For what the user should know, and that does not stop the bridge."""
+    has_run: bool = False
+    """Whether a bridge of this name has read this broker before, so that it has a place there."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    """What an adapter keeps from one connection to the next, while this process lives."""
 
 
 @dataclass(frozen=True, slots=True)

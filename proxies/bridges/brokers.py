@@ -31,6 +31,7 @@ _URL = re.compile(
     re.ASCII | re.DOTALL,
 )
 _WITH_PASSWORD = re.compile(r"[^:]*://(?:[^/@]*:[^/@]*|[^/@:\[]*:(?![0-9]+/).*)@")
+_NOT_TLS = "WRONG_VERSION_NUMBER", "UNEXPECTED_MESSAGE"
 _LONGEST_PASSWORD = 65_535
 _LONGEST_URL = 700
 """With a stream's name after it, it has to fit an origin."""
@@ -78,7 +79,14 @@ class Broker:
                 f"{self.server} has a certificate that is not trusted ({cause.verify_message}); "
                 "give its authority with --broker-ca"
             )
+        if isinstance(cause, ssl.SSLError) and cause.reason in _NOT_TLS:
+            return self.lacks_tls()
         return UnavailableError(f"{self.server}: {excerpt(str(cause) or 'no answer', 200)}")
+
+    def lacks_tls(self) -> Error:
+        return AuthenticationError(
+            f"{self.server} does not offer TLS, which the URL asks for; nothing was sent to it"
+        )
 
     def refused(self) -> Error:
         return AuthenticationError(

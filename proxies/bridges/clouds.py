@@ -12,7 +12,7 @@ from msgspec.structs import replace as with_fields
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import ordering
-from eventcloud.proxies.bridges.adapter import End, Event, Unreadable
+from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
 from eventcloud.proxies.posting import upload
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication
@@ -29,8 +29,7 @@ from eventcloud.wire.requests import UNNAMED, AwaitProgress
 from eventcloud.wire.waiting import paced, task_group
 
 Convert: TypeAlias = Callable[[list[Quad]], list[Quad]]
-_Numbered: TypeAlias = tuple[int, Publication]
-"""With its sequence at its origin."""
+_Numbered: TypeAlias = tuple[Origin, Publication]
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
 
@@ -53,7 +52,7 @@ class CloudOutlet:
             for event in some:
                 if publication := self._publication(event, refused):
                     origin = event.origin
-                    streams[origin.cloud, origin.source].append((origin.sequence, publication))
+                    streams[origin.cloud, origin.source].append((origin, publication))
             reached = await _for_each(list(streams.items()), self._send_stream)
             if any(event.via for event in some):
                 await _for_each(reached, self._session.call)
@@ -114,19 +113,21 @@ class CloudOutlet:
         """
         session, stream = self._session, stream_of(cloud, source)
         left, reached = _by_digest(batch), 0
-        while left := [(sequence, parts) for sequence, parts in left if parts]:
+        while left := [(origin, parts) for origin, parts in left if parts]:
             changes = [
                 change for place, (_, parts) in enumerate(left) for change in _joined(parts, place)
             ]
             uploaded = await upload(session, stream, await paced(packing(changes)))
-            arrivals = [(sequence, list(parts)) for sequence, parts in left]
-            answer = await session.call(Forward(stream, cloud, source, arrivals, *uploaded))
+            arrivals = [(origin.sequence, list(parts)) for origin, parts in left]
+            stamps = [origin.stamp for origin, _ in left]
+            request = Forward(stream, cloud, source, arrivals, *uploaded)
+            answer = await session.call(with_fields(request, stamps=stamps if any(stamps) else []))
             if not answer.known:
                 return answer.last
             known, reached = set(answer.known), answer.reached
-            left = [
-                (n, {d: c for d, c in parts.items() if (n, d) not in known}) for n, parts in left
-            ]
+            for origin, parts in left:
+                for digest in [each for each in parts if (origin.sequence, each) in known]:
+                    del parts[digest]
         return reached
 
 
@@ -174,24 +175,26 @@ async def _for_each(items: list[_Item], work: Callable[[_Item], Awaitable[_Value
     return results
 
 
-def _by_digest(batch: list[_Numbered]) -> list[tuple[int, dict[int, Change]]]:
+def _by_digest(batch: list[_Numbered]) -> list[tuple[Origin, dict[int, Change]]]:
     """A graph's additions and its removals go by a digest each, as a path may bring only one.
 
     Parts of one publication that follow each other are joined, and repeats are left out.
     """
-    found: list[tuple[int, dict[int, Change]]] = []
+    found: list[tuple[Origin, dict[int, Change]]] = []
     seen: set[tuple[int, int]] = set()
-    for sequence, publication in batch:
-        if not found or found[-1][0] != sequence:
-            found.append((sequence, {}))
+    for origin, publication in batch:
+        if not found or found[-1][0] != origin:
+            found.append((origin, {}))
+        stamp = [str(origin.stamp)] if origin.stamp else []
         for change in publication.changes:
-            graph = change.graph
-            parts = [(digest_of(graph), Change(graph, 0, change.added, []))] if change.added else []
+            graph, parts = change.graph, dict[int, Change]()
+            if change.added:
+                parts[digest_of(graph, *stamp)] = Change(graph, 0, change.added, [])
             if change.removed:
-                parts.append((digest_of("-", graph), Change(graph, 0, [], change.removed)))
-            for digest, part in parts:
-                if (sequence, digest) not in seen:
-                    seen.add((sequence, digest))
+                parts[digest_of("-", graph, *stamp)] = Change(graph, 0, [], change.removed)
+            for digest, part in parts.items():
+                if (origin.sequence, digest) not in seen:
+                    seen.add((origin.sequence, digest))
                     found[-1][1][digest] = part
     return found
 
@@ -208,10 +211,10 @@ def _joined(parts: dict[int, Change], place: int) -> list[Change]:
 def _batches(publications: list[_Numbered]) -> Iterator[list[_Numbered]]:
     batch: list[_Numbered] = []
     room = _BATCH_BYTES
-    for sequence, publication in publications:
+    for origin, publication in publications:
         if batch and publication.size_bytes > room:
             yield batch
             batch, room = [], _BATCH_BYTES
-        batch.append((sequence, publication))
+        batch.append((origin, publication))
         room -= publication.size_bytes
     yield batch

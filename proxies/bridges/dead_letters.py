@@ -35,7 +35,7 @@ def dead_letter(failed: Unreadable, bridge: str) -> Event:
     pairs += [(iri(f"urn:eventcloud:{name}"), term) for name, term in facts.items()]
     source = f"{SOURCE_PREFIX}{ascii(origin.source)[1:-1][:900]}"
     quads = [(letter, predicate, term, DEAD_LETTERS) for predicate, term in pairs]
-    return Event(Origin(origin.cloud, source, origin.sequence), quads)
+    return Event(Origin(origin.cloud, source, origin.sequence, origin.stamp), quads)
 
 
 def _text(text: str) -> str:

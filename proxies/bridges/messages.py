@@ -54,6 +54,7 @@ class Message:
     payload: bytes
     headers: Mapping[str, str]
     sequence: int = 0
+    stamp: int = 0
 
 
 class Reader:
@@ -75,7 +76,7 @@ class Reader:
         ]
 
     def _read(self, message: Message, heard_at: str) -> Event | Unreadable:
-        own = Origin(heard_at, self._source_of(message.topic), message.sequence)
+        own = Origin(heard_at, self._source_of(message.topic), message.sequence, message.stamp)
         try:
             origin = _stated_origin(message) or own
             quads = self._quads(message, origin)
@@ -188,7 +189,8 @@ def _name_for(origin: Origin, graph: str) -> uuid.UUID:
 
 
 def _written(origin: Origin) -> str:
-    return json.dumps([origin.cloud, origin.source, origin.sequence])
+    fields = [origin.cloud, origin.source, origin.sequence]
+    return json.dumps([*fields, origin.stamp] if origin.stamp else fields)
 
 
 def _stated_origin(message: Message) -> Origin | None:

@@ -7,27 +7,32 @@ a message before it may hand it on, so one that is killed in between would lose 
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import trio
 
-from eventcloud.errors import AccessError, InputError
+from eventcloud.errors import AccessError, InputError, UnavailableError
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
 from eventcloud.proxies.bridges.messages import CONTENT_TYPE, Message, Reader, Writer, undeliverable
-from eventcloud.proxies.bridges.mqtt_link import Link, properties
+from eventcloud.proxies.bridges.mqtt_link import (
+    FIRST_FAILURE,
+    NEVER_TAKEN,
+    NOT_AUTHORIZED,
+    Link,
+    properties,
+)
+from eventcloud.proxies.bridges.mqtt_session import Subscription, open_session
 from eventcloud.proxies.bridges.topics import MQTT
 
 with needs_extra("mqtt", "paho-mqtt"):
     from paho.mqtt.client import MQTTMessage
     from paho.mqtt.packettypes import PacketTypes
-    from paho.mqtt.subscribeoptions import SubscribeOptions
 
 _WINDOW = 1000
 _FRAMING_BYTES = 64
-_NOT_AUTHORIZED = 0x87
-_NEVER_TAKEN = (0x90, 0x95, 0x99)  # for its topic, its size or its payload
+_NO_RETAINING = 0x9A
 
 
 @asynccontextmanager
@@ -36,28 +41,27 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     if end.since not in (None, "now"):
         raise InputError("MQTT keeps no history, so a bridge from it takes no --since")
     reader = Reader(broker, MQTT, end.options)
-    link = Link(broker, end, session=f"eventcloud-{end.bridge}")
-    async with link.opened():
-        options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
-        _, number = link.client.subscribe(broker.topic, options=options)
-        # The answer may be behind more messages than can wait, and an old session has subscribed.
-        await link.until(lambda: number in link.answers or link.is_full)
-        if number in link.answers and link.answers[number].is_failure:
-            raise AccessError(f"cannot subscribe to {broker.identity}: {link.answers[number]}")
-        yield _Inlet(broker, link, reader)
+    async with open_session(broker, end) as link:
+        subscription = Subscription(link, broker.topic)
+        await subscription.make()
+        yield _Inlet(broker, link, subscription, reader)
 
 
 @asynccontextmanager
 async def open_outlet(end: End) -> AsyncIterator[Outlet]:
     broker = brokers.check(end.location)
-    writer, link = Writer(broker, MQTT, end.options), Link(broker, end, session="")
-    async with link.opened():
-        yield _Outlet(broker, link, writer, bool(end.options.get("retain")))
+    async with AsyncExitStack() as stack:
+        outlet = _Outlet(broker, end, stack)
+        await outlet.connect()
+        yield outlet
 
 
 class _Inlet:
-    def __init__(self, broker: Broker, link: Link, reader: Reader) -> None:
+    def __init__(
+        self, broker: Broker, link: Link, subscription: Subscription, reader: Reader
+    ) -> None:
         self._broker, self._link, self._reader = broker, link, reader
+        self._subscription = subscription
         self._given: list[int] = []
         self._sequence = 0
 
@@ -65,7 +69,7 @@ class _Inlet:
         while True:
             is_settled, taken = not self._given, await self._link.take()
             self._given += [each.mid for each in taken if each.qos]
-            messages = list(map(self._message, taken))
+            messages = list(map(self._message, await self._subscription.own(taken)))
             read = await trio.to_thread.run_sync(self._reader.read, messages, self._broker.identity)
             if read:
                 return read
@@ -87,24 +91,83 @@ class _Inlet:
 
 
 class _Outlet:
-    def __init__(self, broker: Broker, link: Link, writer: Writer, retains: bool) -> None:
+    """Some brokers hang up on a message that they refuse, and may not say which one it was.
+
+    Those that had no answer are then sent singly, on a new connection. Answers can be lost in the
+    hang-up too, so a message that is larger than any that was taken goes singly from the start.
+    """
+
+    def __init__(self, broker: Broker, end: End, stack: AsyncExitStack) -> None:
         self.identity = broker.identity
-        self._broker, self._link, self._writer, self._retains = broker, link, writer, retains
+        self._broker, self._end, self._stack = broker, end, stack
+        self._writer = Writer(broker, MQTT, end.options)
+        self._retains = bool(end.options.get("retain"))
+        self._unanswered: deque[tuple[Event, Message]] = deque()
+        self._in_flight: deque[int] = deque()
+        """The packet numbers of the first of those."""
+        self._suspects = 0
+        """How many of them go singly."""
+        self._largest_taken = 0
+        self._refused: list[Unreadable] = []
+
+    async def connect(self) -> None:
+        await self._stack.aclose()
+        self._link = Link(self._broker, self._end, session="")
+        await self._stack.enter_async_context(self._link.opened())
+        if self._retains and not getattr(self._link.granted, "RetainAvailable", True):
+            raise self._link.refusal(_NO_RETAINING)
 
     async def send(self, events: list[Event]) -> list[Unreadable]:
-        written, refused = await trio.to_thread.run_sync(self._writer.write, events)
-        in_flight: deque[tuple[int, Event, Message]] = deque()
+        written, self._refused = await trio.to_thread.run_sync(self._writer.write, events)
         for event, message in written:
             if _size_of(message) > (limit := self._link.largest_packet_bytes):
                 reason = f"it is past the broker's limit of {limit:,} bytes"
-                refused.append(undeliverable(event, message, reason))
-                continue
-            if len(in_flight) >= min(self._link.window, _WINDOW):
-                refused += await self._confirm(*in_flight.popleft())
-            in_flight.append((self._publish(message), event, message))
-        for each in in_flight:
-            refused += await self._confirm(*each)
-        return refused
+                self._refused.append(undeliverable(event, message, reason))
+            else:
+                self._unanswered.append((event, message))
+        left_at_last_drop = None
+        while self._unanswered:
+            try:
+                await self._send_first()
+            except UnavailableError:
+                code, is_alone = self._link.dropped_with, len(self._in_flight) == 1
+                if is_alone and code in NEVER_TAKEN:
+                    self._settle_first(code)
+                if code is None or left_at_last_drop == len(self._unanswered):
+                    raise
+                left_at_last_drop = len(self._unanswered) if is_alone else None
+                self._suspects = max(self._suspects, len(self._in_flight))
+                self._in_flight.clear()
+                await self.connect()
+        return self._refused
+
+    async def _send_first(self) -> None:
+        """Keeps the window full, and waits for the first answer."""
+        window = 1 if self._suspects else min(self._link.window, _WINDOW, len(self._unanswered))
+        while len(self._in_flight) < window:
+            message = self._unanswered[len(self._in_flight)][1]
+            is_largest = len(message.payload) > self._largest_taken
+            if not (is_largest and self._in_flight):
+                self._in_flight.append(self._publish(message))
+            if is_largest:
+                break
+        code = await self._link.answer_to(self._in_flight[0])
+        if code == NOT_AUTHORIZED:
+            topic = self._unanswered[0][1].topic
+            raise AccessError(f"{self._broker.server} forbids publishing to {topic!r}")
+        if code >= FIRST_FAILURE and code not in NEVER_TAKEN:
+            raise self._link.refusal(code)
+        self._settle_first(code)
+
+    def _settle_first(self, code: int) -> None:
+        self._in_flight.popleft()
+        self._suspects = max(0, self._suspects - 1)
+        event, message = self._unanswered.popleft()
+        if code in NEVER_TAKEN:
+            reason = f"the broker refused it: {NEVER_TAKEN[code]}"
+            self._refused.append(undeliverable(event, message, reason))
+        else:
+            self._largest_taken = max(self._largest_taken, len(message.payload))
 
     def _publish(self, message: Message) -> int:
         headers = dict(message.headers)
@@ -114,17 +177,6 @@ class _Outlet:
         )
         client = self._link.client
         return client.publish(message.topic, message.payload, 1, self._retains, stated).mid
-
-    async def _confirm(self, number: int, event: Event, message: Message) -> list[Unreadable]:
-        await self._link.until(lambda: number in self._link.answers)
-        answer = self._link.answers.pop(number)
-        if not answer.is_failure:
-            return []
-        if answer.value in _NEVER_TAKEN:
-            return [undeliverable(event, message, f"the broker refused it: {answer}")]
-        if answer.value == _NOT_AUTHORIZED:
-            raise AccessError(f"{self._broker.server} forbids publishing to {message.topic!r}")
-        raise self._broker.unreachable(answer)
 
 
 def _size_of(message: Message) -> int:

@@ -4,14 +4,16 @@ It is never reconnected: a packet's number means something only on the connectio
 When messages are not taken, the thread stops reading, and the broker has to keep the rest.
 """
 
+import ssl
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
 
-from eventcloud.errors import Error, InputError, TakenOverError, UnsupportedError
+from eventcloud.errors import AccessError, Error, InputError, TakenOverError, UnsupportedError
 from eventcloud.limits import MIB
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra, password_of
@@ -19,7 +21,7 @@ from eventcloud.wire.waiting import Signal
 
 with needs_extra("mqtt", "paho-mqtt"):
     from paho.mqtt.client import Client, MQTTMessage, MQTTv5
-    from paho.mqtt.enums import CallbackAPIVersion
+    from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
     from paho.mqtt.packettypes import PacketTypes
     from paho.mqtt.properties import Properties
     from paho.mqtt.reasoncodes import ReasonCode
@@ -27,7 +29,7 @@ with needs_extra("mqtt", "paho-mqtt"):
 _PATIENCE_S = 30.0
 _CLOSING_S = 1.0
 _KEEPALIVE_S = 30
-_FOR_EVER_S = 2**32 - 1
+FOR_EVER_S = 2**32 - 1
 _UNACKNOWLEDGED = 20_000
 """Generous, since a broker drops what fits neither in this window nor in its own queue."""
 _WAITING_BYTES = 32 * MIB
@@ -35,6 +37,42 @@ _MESSAGE_OVERHEAD_BYTES = 1024
 _BATCH_BYTES = 4 * MIB
 _LARGEST_PACKET_BYTES = 2**28 - 1
 _BAD_VERSION, _BAD_ID, _BAD_LOGIN, _TAKEN_OVER = 0x84, 0x85, (0x86, 0x87, 0x8A, 0x8C), 0x8E
+FIRST_FAILURE, NOT_AUTHORIZED = 0x80, 0x87
+NEVER_TAKEN = {
+    0x81: "it finds the packet malformed",
+    0x82: "it finds the packet against its rules",
+    0x90: "it does not allow the topic",
+    0x95: "it is past the broker's size limit",
+    0x99: "it does not allow the payload",
+}
+"""Reason codes that blame one message."""
+_LACKING = {
+    0x8F: "does not allow this filter",
+    0x9A: "keeps no retained messages, so leave --retain out",
+    0x9B: "does not offer QoS 1",
+    0x9E: "has no shared subscriptions",
+    0xA1: "has no subscription identifiers",
+    0xA2: "allows no wildcards in a filter",
+}
+"""Those that no other try will change."""
+
+
+class _Client(Client):
+    """Takes the reason codes from the packets itself.
+
+    The library hangs up on a PUBACK with a code that the standard does not list for it, as
+    Mosquitto's 0x95 is. Before 2.2 it also overlooks the code of a short DISCONNECT.
+    """
+
+    code = 0
+    """Of the last PUBACK or DISCONNECT."""
+
+    def _packet_handle(self) -> MQTTErrorCode:
+        kind, body = self._in_packet["command"] >> 4, self._in_packet["packet"]
+        self.code, place = 0, {PacketTypes.PUBACK: 2, PacketTypes.DISCONNECT: 0}.get(kind)
+        if place is not None and place < len(body):
+            self.code, body[place] = body[place], 0
+        return super()._packet_handle()
 
 
 def properties(packet: int, **values: object) -> Properties:
@@ -49,8 +87,15 @@ class Link:
         """With a `session`, the broker keeps the subscription and its messages under that id."""
         self.largest_packet_bytes = _LARGEST_PACKET_BYTES
         self.window = 65_535
-        self.answers: dict[int, ReasonCode] = {}
-        """To what was published or subscribed, by packet number."""
+        self.answers: dict[int, int] = {}
+        """The reason codes for what was published or subscribed, by packet number."""
+        self.granted: Any = None
+        """The properties of the broker's CONNACK."""
+        self.had_session = False
+        self.subscribed_at = float("inf")
+        """On the clock of a message's `timestamp`."""
+        self.dropped_with: int | None = None
+        """If the connection ended from the other side: the broker's reason code, or else 0."""
         self._broker, self._session = broker, session
         self._is_open = self._has_ended = False
         self._failure: Error | None = None
@@ -59,7 +104,7 @@ class Link:
         self._room = threading.Condition()
         self._changed = Signal()
         self._trio = trio.lowlevel.current_trio_token()
-        self.client = client = Client(
+        self.client = client = _Client(
             CallbackAPIVersion.VERSION2,
             session,
             protocol=MQTTv5,
@@ -74,8 +119,9 @@ class Link:
             client.username_pw_set(broker.user, password)
         client.on_connect, client.on_disconnect = self._on_connect, self._on_disconnect
         client.on_message = self._on_message
-        client.on_publish = lambda _, __, number, reason, ___: self._answer(number, reason)
-        client.on_subscribe = lambda _, __, number, reasons, ___: self._answer(number, reasons[0])
+        client.on_publish = lambda _, __, number, *___: self._answer(number, client.code)
+        client.on_subscribe = self._on_subscribe
+        client.on_unsubscribe = lambda _, __, number, *___: self._answer(number, 0)
 
     @property
     def is_full(self) -> bool:
@@ -86,6 +132,9 @@ class Link:
         try:
             try:
                 await trio.to_thread.run_sync(self._connect, abandon_on_cancel=True)
+            except (ssl.SSLEOFError, ConnectionResetError) as error:
+                hint = "; does it speak TLS at this port?" if self._broker.has_tls else ""
+                raise self._broker.unreachable(f"it hung up{hint}") from error
             except OSError as error:
                 raise self._broker.unreachable(error) from None
             self.client.loop_start()
@@ -116,13 +165,33 @@ class Link:
             self._room.notify()
         return taken
 
+    async def answer_to(self, number: int | None, patience_s: float = _PATIENCE_S) -> int:
+        await self.until(lambda: number in self.answers, patience_s)
+        return self.answers.pop(number or 0)
+
+    def refusal(self, code: int, is_final: bool = False) -> Error:
+        server = self._broker.server
+        if code == _TAKEN_OVER:
+            return self.taken_over()
+        if code in _LACKING:
+            return UnsupportedError(f"{server} {_LACKING[code]}")
+        if is_final or code == NOT_AUTHORIZED:
+            return AccessError(f"{server} refuses {self._broker.topic!r}, with code {code:#x}")
+        return self._broker.unreachable(NEVER_TAKEN.get(code, f"it answered with code {code:#x}"))
+
+    def taken_over(self) -> Error:
+        return TakenOverError(
+            f"another copy of this bridge has taken over its session {self._session!r} at "
+            f"{self._broker.server}; run one copy, or give each its own --name"
+        )
+
     def _connect(self) -> None:
-        keeps = {"SessionExpiryInterval": _FOR_EVER_S} if self._session else {}
+        keeps = {"SessionExpiryInterval": FOR_EVER_S} if self._session else {}
         asked = properties(PacketTypes.CONNECT, ReceiveMaximum=_UNACKNOWLEDGED, **keeps)
         host, port, is_clean = self._broker.host, self._broker.port, not self._session
         self.client.connect(host, port, _KEEPALIVE_S, clean_start=is_clean, properties=asked)
 
-    def _on_connect(self, _: Any, __: Any, ___: Any, reason: ReasonCode, granted: Any) -> None:
+    def _on_connect(self, _: Any, __: Any, flags: Any, reason: ReasonCode, granted: Any) -> None:
         server = self._broker.server
         if reason.value in _BAD_LOGIN:
             self._fail(self._broker.refused())
@@ -135,14 +204,24 @@ class Link:
         else:
             self.window = getattr(granted, "ReceiveMaximum", self.window)
             self.largest_packet_bytes = getattr(granted, "MaximumPacketSize", _LARGEST_PACKET_BYTES)
+            self.granted, self.had_session = granted, flags.session_present
             self._is_open = True
             self._wake()
 
-    def _on_disconnect(self, _: Any, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
+    def _on_disconnect(self, _: Any, __: Any, flags: Any, ___: Any, ____: Any) -> None:
         self._has_ended = True
-        if reason.value == _TAKEN_OVER:
-            self._fail(TakenOverError(f"another bridge has the session {self._session!r}"))
-        self._fail(self._broker.unreachable(f"the connection was lost ({reason})"))
+        code = self.client.code if flags.is_disconnect_packet_from_server else 0
+        if self._failure is None:
+            self.dropped_with = code
+        self._fail(
+            self.refusal(code) if code else self._broker.unreachable("the connection was lost")
+        )
+
+    def _on_subscribe(
+        self, _: Any, __: Any, number: int, codes: list[ReasonCode], ___: Any
+    ) -> None:
+        self.subscribed_at = time.monotonic()
+        self._answer(number, codes[0].value)
 
     def _on_message(self, _: Any, __: Any, message: MQTTMessage) -> None:
         with self._room:
@@ -154,8 +233,8 @@ class Link:
             if len(self._waiting) == 1 or self.is_full:
                 self._wake()
 
-    def _answer(self, number: int, reason: ReasonCode) -> None:
-        self.answers[number] = reason
+    def _answer(self, number: int, code: int) -> None:
+        self.answers[number] = code
         self._wake()
 
     def _fail(self, error: Error) -> None:

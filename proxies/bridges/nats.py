@@ -1,4 +1,4 @@
-"""NATS JetStream, exactly once: in by the stream's sequence, and out by `Nats-Msg-Id`.
+"""NATS JetStream, exactly once: in by a message's sequence and time, out by `Nats-Msg-Id`.
 
 A consumer gives new messages before those that a dead bridge left unacknowledged. To keep their
 order, the inlet first reads those from the stream itself, and later only acknowledges them.
@@ -6,11 +6,9 @@ order, the inlet first reads those from the stream itself, and later only acknow
 
 import asyncio
 import re
-from base64 import b64decode
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from hashlib import blake2b
 
 import trio
 
@@ -20,20 +18,19 @@ from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
 from eventcloud.proxies.bridges.messages import Message, Reader, Writer, undeliverable
+from eventcloud.proxies.bridges.nats_consumer import Consumer, not_one_stream
 from eventcloud.proxies.bridges.nats_link import PATIENCE_S, Link
 from eventcloud.proxies.bridges.topics import NATS
 
 with needs_extra("nats", "nats-py"):
     from nats.aio.msg import Msg
     from nats.errors import MaxPayloadError
-    from nats.js.api import ConsumerConfig, DeliverPolicy, Header, PubAck
-    from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
+    from nats.js.api import Header, PubAck
+    from nats.js.errors import APIError, NoStreamResponseError
 
 _BATCH_MESSAGES = 5000
 _BATCH_BYTES = 4 * MIB
 _PULL_S = 5.0
-_ACK_WAIT_S = 10.0
-_UNACKNOWLEDGED = 20_000
 _WINDOW = 256
 _FRAMING_BYTES = 64
 _END_OF_PULL = re.compile(r"40[48] .*|409 Message Size Exceeds MaxBytes|409 Batch Completed")
@@ -47,8 +44,10 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
         raise InputError("from NATS, --since is start or now")
     reader, link = Reader(broker, NATS, end.options), Link(broker, end)
     async with link.opened():
-        inlet = _Inlet(broker, link, reader, end.bridge)
-        await link.call(inlet.attach, end.since == "now")
+        inlet = _Inlet(link, reader, consumer := Consumer(broker, link, end))
+        await link.call(inlet.attach)
+        for warning in consumer.warnings:
+            end.warn(warning)
         yield inlet
 
 
@@ -63,11 +62,10 @@ async def open_outlet(end: End) -> AsyncIterator[Outlet]:
 
 
 class _Inlet:
-    def __init__(self, broker: Broker, link: Link, reader: Reader, bridge: str) -> None:
-        self._broker, self._link, self._reader = broker, link, reader
-        plain = re.sub(r"[^\w-]", "_", bridge, flags=re.ASCII)[:64]
-        self._consumer = f"eventcloud-{plain}-{blake2b(bridge.encode(), digest_size=4).hexdigest()}"
-        self._stream = self._heard_at = ""
+    def __init__(self, link: Link, reader: Reader, consumer: Consumer) -> None:
+        self._broker, self._link, self._reader = consumer.broker, link, reader
+        self._consumer = consumer
+        self._last_given: Message | None = None
         self._through = 0
         """The stream sequence up to which all has been given."""
         self._left_through = 0
@@ -80,57 +78,33 @@ class _Inlet:
         while True:
             is_behind = self._through < self._left_through
             messages = await self._link.call(self._leftovers if is_behind else self._pull)
-            if read := await trio.to_thread.run_sync(self._reader.read, messages, self._heard_at):
+            self._last_given = messages[-1] if messages else self._last_given
+            heard_at = self._consumer.heard_at
+            if read := await trio.to_thread.run_sync(self._reader.read, messages, heard_at):
                 return read
             if is_settled:
                 await self.acknowledge()
 
     async def acknowledge(self) -> None:
         given, self._given = self._given, []
+        if self._last_given:
+            self._consumer.note_done(self._last_given)
         await self._link.call(self._acknowledge, given)
 
-    async def attach(self, skips_history: bool) -> None:
-        subject, streams = self._broker.topic, self._link.streams
-        names = await self._link.streams_of(subject)
-        if len(names) != 1:
-            raise _not_one_stream(self._broker, subject, names)
-        self._stream = names[0]
-        try:
-            consumer = await streams.consumer_info(self._stream, self._consumer)
-        except NotFoundError:
-            # A stream that is made anew counts from 1 again, and must not be taken for the old one.
-            stream = await self._link.request(f"STREAM.INFO.{self._stream}", {})
-            config = ConsumerConfig(
-                durable_name=self._consumer,
-                description=f"{self._stream}@{stream['created']}",
-                filter_subject=subject,
-                ack_wait=_ACK_WAIT_S,
-                max_ack_pending=_UNACKNOWLEDGED,
-            )
-            if skips_history:
-                config.deliver_policy = DeliverPolicy.BY_START_SEQUENCE
-                config.opt_start_seq = stream["state"]["last_seq"] + 1
-            consumer = await streams.add_consumer(self._stream, config)
-        if consumer.config.filter_subject != subject:
-            raise InputError(
-                f"a bridge of this name follows {consumer.config.filter_subject!r}; "
-                "give this one another --name"
-            )
-        assert consumer.delivered
-        assert consumer.ack_floor
-        self._heard_at = f"{self._broker.identity} {consumer.config.description}"
-        self._deliveries = consumer.delivered.consumer_seq
-        self._through = self._left_through = consumer.delivered.stream_seq
-        if consumer.num_ack_pending:
-            skipped = (consumer.config.opt_start_seq or 1) - 1
-            self._through = max(consumer.ack_floor.stream_seq, skipped)
+    async def attach(self) -> None:
+        state = await self._consumer.attach()
+        self._deliveries = state["delivered"]["consumer_seq"]
+        self._through = self._left_through = state["delivered"]["stream_seq"]
+        if state["num_ack_pending"]:
+            skipped = state["config"].get("opt_start_seq", 1) - 1
+            self._through = max(state["ack_floor"]["stream_seq"], skipped)
         self._inbox = await self._link.client.subscribe(self._link.client.new_inbox())
 
     async def _leftovers(self) -> list[Message]:
         messages: list[Message] = []
         room = _BATCH_BYTES
         while self._through < self._left_through and len(messages) < _BATCH_MESSAGES and room > 0:
-            message = await self._next_stored()
+            message = await self._consumer.stored_from(self._through + 1)
             if message is None or message.sequence > self._left_through:
                 self._through = self._left_through
                 break
@@ -138,24 +112,19 @@ class _Inlet:
             self._through, room = message.sequence, room - len(message.payload)
         return messages
 
-    async def _next_stored(self) -> Message | None:
-        wanted = {"seq": self._through + 1, "next_by_subj": self._broker.topic}
-        try:
-            found = (await self._link.request(f"STREAM.MSG.GET.{self._stream}", wanted))["message"]
-        except NotFoundError:
-            return None
-        lines = b64decode(found.get("hdrs", "")).decode(errors="replace").split("\r\n")[1:]
-        pairs = (line.partition(":") for line in lines)
-        headers = {name.strip(): value.strip() for name, _, value in pairs if name}
-        return Message(found["subject"], b64decode(found.get("data", "")), headers, found["seq"])
-
     async def _pull(self) -> list[Message]:
         """Waits for one, and then takes what more there is. The library's `fetch` has no bound in
         bytes, and holds a first message back while it waits for others."""
-        pulled = await self._ask(1, f'"expires":{int(_PULL_S * 1e9)}')
-        if pulled and (more := min(pulled[0].metadata.num_pending, _BATCH_MESSAGES - 1)):
-            most_bytes = _BATCH_BYTES + self._link.client.max_payload
-            pulled += await self._ask(more, f'"no_wait":true,"max_bytes":{most_bytes}')
+        limits = self._consumer.limits
+        pulled = await self._ask(1, f'"expires":{min(int(_PULL_S * 1e9), limits.wait_ns)}')
+        most = min(_BATCH_MESSAGES, limits.unacknowledged - len(self._given))
+        most_bytes = min(_BATCH_BYTES + self._link.client.max_payload, limits.pull_bytes)
+        room, more = _BATCH_BYTES, pulled[:]
+        while more and (room := room - sum(len(each.data) for each in more)) > 0:
+            count = min(more[-1].metadata.num_pending, most - len(pulled), limits.pull_messages)
+            terms = f'"no_wait":true,"max_bytes":{most_bytes}'
+            more = await self._ask(count, terms) if count > 0 else []
+            pulled += more
         messages = []
         for each in pulled:
             place = each.metadata.sequence
@@ -165,11 +134,12 @@ class _Inlet:
             self._given.append(each)
             if place.stream > self._through:
                 self._through = place.stream
-                messages.append(Message(each.subject, each.data, each.headers or {}, place.stream))
+                where = place.stream, _stamp_of(each)
+                messages.append(Message(each.subject, each.data, each.headers or {}, *where))
         return messages
 
     async def _ask(self, count: int, terms: str) -> list[Msg]:
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer.path}"
         request = f'{{"batch":{count},{terms}}}'.encode()
         await self._link.client.publish(subject, request, reply=self._inbox.subject)
         pulled: list[Msg] = []
@@ -203,7 +173,7 @@ class _Outlet:
     async def require_stream(self) -> None:
         pattern = re.sub(r"[^.]*\{source\}.*", ">", self._broker.topic)
         if not await self._link.streams_of(pattern):
-            raise _not_one_stream(self._broker, pattern, [])
+            raise not_one_stream(self._broker, pattern, [])
 
     async def _send(self, written: list[tuple[Event, Message]]) -> list[Unreadable]:
         """One at a time for each source, or a message could be stored past one that failed."""
@@ -245,9 +215,7 @@ class _Outlet:
         raise error
 
 
-def _not_one_stream(broker: Broker, subject: str, names: list[str]) -> InputError:
-    if names:
-        return InputError(f"{subject!r} spans the streams {', '.join(names)}; bridge each alone")
-    return InputError(
-        f"{broker.server} has no stream for {subject!r}; make one, as with `nats stream add`"
-    )
+def _stamp_of(delivered: Msg) -> int:
+    """The library's `timestamp` is rounded. The longer form of the subject has a domain too."""
+    tokens = delivered.reply.split(".")
+    return int(tokens[7 if len(tokens) == 9 else 9])

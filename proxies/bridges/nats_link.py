@@ -29,12 +29,22 @@ _PING_EVERY_S = 10
 _UNAVAILABLE = 503
 
 
-class _LenientClient(Client):
-    """The server passes on a subject that is not UTF-8, which would end the library's reading."""
-
+class _Client(Client):
     def _build_message(self, sid: int, subject: bytes, *rest: Any, **named: Any) -> Any:
+        """The server passes on a subject that is not UTF-8, which would end the reading."""
         readable = subject.decode(errors="replace").encode()
         return super()._build_message(sid, readable, *rest, **named)
+
+    def _process_info(self, info: dict[str, Any], initial_connection: bool = False) -> Any:
+        """Before 2.17 the library uses TLS only if the server demands it, whatever it was asked.
+
+        This runs on the server's greeting, before the password is sent.
+        """
+        if initial_connection and self.options.get("tls"):
+            if not (info.get("tls_required") or info.get("tls_available")):
+                raise errors.SecureConnWantedError
+            info["tls_required"] = True
+        return super()._process_info(info, initial_connection)
 
 
 class Link:
@@ -44,7 +54,7 @@ class Link:
         self._loop = asyncio.new_event_loop()
         self._failure: asyncio.Future[Error] = self._loop.create_future()
         self._closing = asyncio.Event()
-        self.client = _LenientClient()
+        self.client = _Client()
         self.streams = self.client.jetstream(timeout=PATIENCE_S)
 
     @asynccontextmanager
@@ -145,6 +155,8 @@ class Link:
         server, text = self._broker.server, str(error).lower()
         if isinstance(error, APIError) and error.code != _UNAVAILABLE and error.description:
             return InputError(f"{server}: {error.description}")
+        if isinstance(error, errors.SecureConnWantedError):
+            return self._broker.lacks_tls()
         if "authorization" in text:
             return self._broker.refused()
         if "permissions violation" in text:

@@ -14,10 +14,11 @@ from typing import NoReturn
 import trio
 
 from eventcloud.errors import DiskFullError, InputError, SubscriptionError, UnavailableError
-from eventcloud.proxies.bridges import cloud_inlet, clouds
+from eventcloud.proxies.bridges import brokers, cloud_inlet, clouds
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
 from eventcloud.proxies.session import Session
+from eventcloud.wire.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.origins import Revision
 
 _ADAPTERS = {"mqtt": "mqtt", "mqtts": "mqtt", "nats": "nats", "tls+nats": "nats"}
@@ -91,6 +92,8 @@ class Bridge:
     async def _opened(self) -> AsyncIterator[tuple[Inlet, Outlet]]:
         name, ends = self.source.bridge or self._default_name(), (self.source, self.target)
         self.source, self.target = (replace(each, bridge=name, warn=self.warn) for each in ends)
+        if self.source_session is None and not self.source.has_run:
+            self.source = replace(self.source, has_run=await self._has_run(from_now=False))
         async with AsyncExitStack() as stack:
             outlet: Outlet = await stack.enter_async_context(
                 clouds.open_outlet(self.target_session, self.target)
@@ -102,7 +105,16 @@ class Bridge:
                 if self.source_session
                 else adapter_for(self.source.location).open_inlet(self.source)
             )
+            if self.source_session is None and not self.source.has_run:
+                self.source = replace(self.source, has_run=await self._has_run(from_now=True))
             yield inlet, outlet
+
+    async def _has_run(self, from_now: bool) -> bool:
+        """The cloud remembers it, as a broker that has lost a bridge's place cannot say so."""
+        assert self.target_session is not None
+        mark = [digest_of(brokers.check(self.source.location).server, self.source.bridge)]
+        request = KeepDigests(f"{BRIDGED}brokers", mark if from_now else [], mark)
+        return bool(await self.target_session.call(request))
 
     def _default_name(self) -> str:
         """A cloud counts by its id, so that it does not matter how it was reached."""

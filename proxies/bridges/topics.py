@@ -14,6 +14,7 @@ from eventcloud.wire.requests import UNNAMED
 
 _LONGEST_SOURCE = 256
 _LONGEST_TOPIC_BYTES = 3000  # NATS hangs up on a line of over 4 KiB
+_MOST_WILD_LEVELS = 8
 _FIELD = re.compile(r"\{([^{}]*)\}")
 
 
@@ -37,6 +38,8 @@ class Spelling:
             )
 
     def matches(self, pattern: str, topic: str) -> bool:
+        if self is MQTT:  # a shared subscription's filter follows its group
+            pattern = re.sub(r"^\$(share/[^/]+|queue)/", "", pattern)
         wanted, levels = pattern.split(self.separator), topic.split(self.separator)
         if wanted[-1] == self.any_rest:
             wanted[-1:] = [] if self.allows_empty_levels else [self.any_level]
@@ -44,6 +47,18 @@ class Spelling:
         return len(wanted) == len(levels) and all(
             each in (self.any_level, level) for each, level in zip(wanted, levels, strict=True)
         )
+
+    def filters_for(self, topic: str) -> set[str]:
+        """Those that match it, with wildcards in its first few levels only."""
+        levels, starts, found = topic.split(self.separator), [list[str]()], set[str]()
+        for depth, level in enumerate(levels):
+            found |= {self.separator.join([*start, self.any_rest]) for start in starts}
+            choices = (level, self.any_level) if depth < _MOST_WILD_LEVELS else (level,)
+            starts = [[*start, each] for start in starts for each in choices]
+            if depth > 2 * _MOST_WILD_LEVELS:
+                return found
+        ends = list[str](), [self.any_rest]
+        return found | {self.separator.join(start + end) for start in starts for end in ends}
 
     def source_namer(self, template: str) -> Callable[[str], str]:
         """The template has `{topic}`, or `{1}`, `{2}`… for its levels."""

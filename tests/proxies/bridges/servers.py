@@ -20,14 +20,17 @@ PASSWORD = "correct horse"
 
 
 class Server:
-    """With `keys`, a folder that has a certificate, it wants TLS and a password."""
+    """With `keys`, a folder that has a certificate, it wants TLS and a password.
 
-    def __init__(self, folder, keys=None):
+    `extra` is more of its configuration; for NATS, of its `jetstream` block.
+    """
+
+    def __init__(self, folder, keys=None, extra=""):
         self.path = shutil.which(self.program, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
         if not self.path:
             pytest.skip(f"{self.program} is not installed")
         self.library = pytest.importorskip(self.module)
-        self.folder, self.keys = folder, keys
+        self.folder, self.keys, self.extra = folder, keys, extra
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             self.port = free.getsockname()[1]
@@ -72,6 +75,7 @@ persistence_location {self.folder}/
 max_queued_messages 0
 max_packet_size 100000
 set_tcp_nodelay true
+{self.extra}
 listener {self.port} 127.0.0.1
 """
         if not self.keys:
@@ -99,6 +103,18 @@ listener {self.port} 127.0.0.1
             for sent in [client.publish(*message, 1, retain) for message in messages]:
                 sent.wait_for_publish(PATIENCE_S)
 
+    def waiting_for(self, session, last_topic):
+        """The topics of what a session has queued, up to the first on `last_topic`."""
+        heard = queue.Queue()
+        client = self.library.Client(self.library.CallbackAPIVersion.VERSION2, session, False)
+        client.on_message = lambda _, __, each: heard.put(each.topic)
+        client.connect("127.0.0.1", self.port)
+        client.loop_start()
+        try:
+            return [*iter(lambda: heard.get(timeout=PATIENCE_S), last_topic), last_topic]
+        finally:
+            client.disconnect()
+
     @contextmanager
     def listening(self, topic):
         """Gives a function that waits for so many more messages."""
@@ -120,7 +136,7 @@ class Nats(Server):
     def settings(self):
         text = f"""listen: "127.0.0.1:{self.port}"
 max_payload: 100000
-jetstream {{ store_dir: "{self.folder}" }}
+jetstream {{ store_dir: "{self.folder}", {self.extra} }}
 """
         if not self.keys:
             return text
