@@ -165,6 +165,7 @@ class Peer:
             config.log_tail_bytes,
         )
         self._links.on_lost = self._lost_contact
+        self._links.serve_client = self._serve
         take_office = partial(
             Tenure, router=self.router, environment=environment, clock=self.clock, duties=_DUTIES
         )
