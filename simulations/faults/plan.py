@@ -184,6 +184,7 @@ def _timing(random: Random) -> Timing:
             Timing("count", 3, 1),
             Timing("within", 400, 400),
             Timing("silence", 600, 600, "?g"),
+            Timing("episode", 400, 400, "?g"),
         ]
     )
     clock = pick([TIME, TIME, ""])

@@ -225,7 +225,9 @@ async def _judge_standing(session: Session, stage: Stage, history: History, sett
     for report in await standing.reports(session):
         by_event_time = bool(report.timing.time_property)
         times_ms = stage.author.times_ms if by_event_time else published_ms
-        may_be_late = by_event_time or "clock skew" in trace.counts.get("faults", ())
+        may_be_late = by_event_time or bool(
+            {"clock skew", "wrong clock"} & {*trace.counts.get("faults", ())}
+        )
         judge_timed(report, {event: times_ms[event] for event in events}, may_be_late=may_be_late)
         trace.add("workload", f"{report.timing.kind} notifications", len(report.told))
         trace.add("workload", "late events", report.late)
