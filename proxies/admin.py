@@ -145,10 +145,11 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "offset": state.last,
         "acked": state.acked,
         "lag": lag_of(state),
-        "bytes": state.size_bytes + timeline.held_bytes,
+        "bytes": state.size_bytes + state.parked_bytes + timeline.held_bytes,
         "options": described(state.subscription.options),
         "late": timeline.late,
         "untimed": timeline.untimed,
+        "future": timeline.future,
         "held": timeline.arrivals - timeline.released,
         "error": state.failure or None,
     } | webhook_json(state)
