@@ -33,8 +33,10 @@ from eventcloud.proxies.gateway.responses import refusal
 from eventcloud.proxies.gateway.server import serve
 from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.proxies.gateway.webhooks.delivery import deliver_all
+from eventcloud.proxies.locating import secured
+from eventcloud.proxies.session import follow_revocations
 from eventcloud.wire.tls import Keys
-from eventcloud.wire.transport import TcpNetwork
+from eventcloud.wire.transport import Environment, TcpNetwork
 from eventcloud.wire.waiting import task_group
 
 _FEATURES = console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions
@@ -47,7 +49,10 @@ async def run_gateway(
     tls = _https_context(config.keys) if config.keys else None
     address, listener = await TcpNetwork().listen(config.listen)
     async with task_group() as tasks:
-        gateway = Gateway(config, tasks)
+        environment = secured(Environment(), config.keys, None)
+        if config.keys:
+            tasks.start_soon(follow_revocations, config.cloud, environment)
+        gateway = Gateway(config, tasks, environment)
         tasks.start_soon(deliver_all, gateway)
         app = _app_of(gateway)
         task_status.started(address)

@@ -16,8 +16,7 @@ from eventcloud.errors import AuthenticationError, Error, UnavailableError
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.gateway.exchange import log
 from eventcloud.proxies.gateway.responses import Refusal
-from eventcloud.proxies.locating import secured
-from eventcloud.proxies.session import Session, follow_revocations, open_session
+from eventcloud.proxies.session import Session, open_session
 from eventcloud.proxies.store import Store
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.transport import Environment
@@ -45,16 +44,16 @@ class _Shared:
 class Gateway:
     """What every route shares."""
 
-    def __init__(self, config: GatewayConfig, tasks: trio.Nursery) -> None:
+    def __init__(
+        self, config: GatewayConfig, tasks: trio.Nursery, environment: Environment | None = None
+    ) -> None:
         self.config = config
         self.tasks = tasks
         self._open: dict[tuple[str | None, int], _Shared] = {}
         """By token and lane, the least recently used first. None stands for the gateway itself."""
         self._retired: set[_Shared] = set()
-        self._environment = secured(Environment(), config.keys, None)
+        self._environment = environment
         """Every session shares what this knows of revoked certificates."""
-        if config.keys:
-            tasks.start_soon(follow_revocations, config.cloud, self._environment)
 
     @asynccontextmanager
     async def session(
