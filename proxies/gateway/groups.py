@@ -74,7 +74,10 @@ async def _pull(request: Request) -> Response:
 def _described(offset: int, note: Note, inbox: Inbox) -> dict[str, Any]:
     if not note.error:
         return Notification(None, offset, note, inbox.variables, inbox.template, inbox.id).to_json()
-    return {"offset": offset, "source": note.source, "sequence": note.sequence, "error": note.error}
+    place = {"offset": offset, "source": note.source, "sequence": note.sequence}
+    return (
+        place | {"error": note.error} | ({"dropped": note.dropped.counts} if note.dropped else {})
+    )
 
 
 async def _report(request: Request) -> Response:

@@ -30,7 +30,7 @@ from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.streaming import cancel_on_disconnect
 from eventcloud.proxies.gateway.subscription_options import Options, parse_options
 from eventcloud.proxies.gateway.subscriptions import existing, is_the_same, refuse_if_hooked
-from eventcloud.proxies.inbox import Inbox
+from eventcloud.proxies.inbox import Inbox, error_json
 from eventcloud.proxies.listener import Listener, shared_listener
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import ChangeSettings, MailboxState
@@ -97,6 +97,7 @@ class _EventStream(Response):
                 async with gateway.own_session() as own:
                     quota_bytes = (await own.call(ChangeSettings({}))).mailbox_bytes
                 window_bytes = min(window_bytes, quota_bytes // 4)
+            inbox.warn = None  # a summary of dropped events goes out as `missed`
             listener.listen(inbox)
             self._has_begun = True
             try:
@@ -211,7 +212,7 @@ class _Writer:
 
 def _notice(event: str, error: Error, event_id: EventId | str | None = None) -> str:
     id_line = f"id: {event_id}\n" if event_id else ""
-    return f"{id_line}event: {event}\ndata: {json.dumps({'error': str(error)})}\n\n"
+    return f"{id_line}event: {event}\ndata: {json.dumps(error_json(error))}\n\n"
 
 
 ROUTES: list[BaseRoute] = [Route("/subscribe", subscribe)]

@@ -12,7 +12,7 @@ import trio
 
 from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
 from eventcloud.proxies.gateway.webhooks.hook import signed_headers
-from eventcloud.proxies.inbox import Inbox
+from eventcloud.proxies.inbox import Inbox, error_json
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
 from eventcloud.wire.requests import Acknowledge, FindMailbox
@@ -44,13 +44,14 @@ class Sender:
         self._webhook = webhook
 
     async def run(self, listener: Listener, inbox: Inbox) -> None:
+        inbox.warn = None  # a summary of dropped events goes out as `missed`
         listener.listen(inbox)
         try:
             while True:
                 try:
                     content = {"type": "notification"} | (await listener.next(inbox)).to_json()
                 except MissedError as error:
-                    content = {"type": "missed", "error": str(error)}
+                    content = {"type": "missed"} | error_json(error)
                 except UnavailableError:
                     continue
                 except SubscriptionError as error:
