@@ -41,6 +41,8 @@ class Session:
         self.timeout_s = timeout_s
         self.limits = DEFAULT_LIMITS
         self.readers: dict[str, Callable[[Mail], None]] = {}
+        self.spare_readers: list[str] = []
+        """The ids of closed readers. They are used again, as peers remember each for a while."""
         self.closers: dict[Callable[[], Awaitable[None]], None] = {}
         """What the proxies still have to do, such as flushing, before the session may end."""
         self.closed = False

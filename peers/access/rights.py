@@ -11,7 +11,7 @@ from eventcloud.wire import requests as asked
 from eventcloud.wire import spaces
 from eventcloud.wire.cloud import Introduce
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import AwaitVersions, Forward, RecordLapsed
+from eventcloud.wire.forwarding import AwaitVersions, Forward, KeepDigests
 from eventcloud.wire.groups import Pull
 from eventcloud.wire.history import ReadHistory
 from eventcloud.wire.past import FindVersion, ListVersions
@@ -32,7 +32,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     asked.PostPart: ("write",),
     asked.Post: ("write",),
     Forward: ("write",),
-    RecordLapsed: ("write",),
+    KeepDigests: ("write",),
     asked.CloseSource: ("write",),
     asked.AwaitProgress: ("write",),
     asked.PlanUpdate: ("write",),  # and see `updates`
