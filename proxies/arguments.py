@@ -26,13 +26,15 @@ def check_sparql(name: str, text: object, base: object = None) -> None:
     check_type("base", base, str | None, "an IRI as a string")
 
 
-def check_reading(format: object, base: object, contexts: object) -> None:
+def check_reading(format: object, base: object, contexts: object, encode_iris: object) -> None:
     if format is not None:  # this is on the path of every publication
         check_type("format", format, str, 'a name such as "turtle"')
     if base is not None:
         check_type("base", base, str, "an IRI as a string")
     if contexts is not None:
         check_type("contexts", contexts, Mapping, "a dict of JSON-LD contexts by URL")
+    if encode_iris is not False:
+        check_type("encode_iris", encode_iris, bool, "True or False")
 
 
 def check_seconds(name: str, seconds: float) -> None:

@@ -55,14 +55,16 @@ def reader_of(
     graph: Term | None,
     base: str | None,
     contexts: Contexts | None,
+    encode_iris: bool,
     limits: Limits,
 ) -> Callable[[], Iterable[Quad]]:
     """A function that gives the same quads each time that it is called."""
-    check_reading(format, base, contexts)
+    check_reading(format, base, contexts, encode_iris)
     options: dict[str, Any] = {
         "format": format,
         "base": base,
         "contexts": contexts,
+        "encode_iris": encode_iris,
         "limits": limits,
     }
     if isinstance(data, str | bytes):

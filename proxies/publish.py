@@ -141,13 +141,14 @@ class _Publisher:
         graph: TermLike,
         base: str | None,
         contexts: Contexts | None,
+        encode_iris: bool,
     ) -> Publication:
-        check_reading(format, base, contexts)
+        check_reading(format, base, contexts, encode_iris)
         limits, target = self._session.limits, term_of(graph, "graph")
-        if isinstance(data, str | bytes) and not contexts:
+        if isinstance(data, str | bytes) and not contexts and not encode_iris:
             quads = parse_text(data, format, base, limits)
         else:
-            quads = list(reader_of(data, format, target, base, contexts, limits)())
+            quads = list(reader_of(data, format, target, base, contexts, encode_iris, limits)())
         if not quads:
             raise InputError("there is nothing to publish: the event has no quads")
         if any(quad[3] == DEFAULT_GRAPH for quad in quads):
@@ -213,13 +214,14 @@ class PublishProxy(_Publisher):
         graph: TermLike = None,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
     ) -> Receipt:
         """Makes one publication, in which each named graph is an event.
 
         Triples go to `graph`, or else to a new graph. It returns at once, unless the cloud is
         several megabytes behind. With a spool, the publication by then outlives this process.
         """
-        publication = self._publication(data, format, graph, base, contexts)
+        publication = self._publication(data, format, graph, base, contexts, encode_iris)
         while not (sequence := self._source.offer(publication)):
             self._loop.block(self._source.wait_for_room)
         return Receipt(self._loop, self._source, sequence)
@@ -255,10 +257,11 @@ class AsyncPublishProxy(_Publisher, AsyncFace):
         graph: TermLike = None,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
     ) -> AsyncReceipt:
         if self._context is not None and not self._convert:
             await self._opened()
-        prepare = partial(self._publication, data, format, graph, base, contexts)
+        prepare = partial(self._publication, data, format, graph, base, contexts, encode_iris)
         if _is_long_to_read(data):
             aside = partial(trio.to_thread.run_sync, prepare, abandon_on_cancel=True)
             publication = await self._loop.run(aside)

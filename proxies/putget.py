@@ -52,8 +52,11 @@ class AsyncPutGetProxy(AsyncFace):
         replace: bool = False,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
     ) -> int:
-        return await self._run(self._putting(data, format, graph, replace, base, contexts))
+        return await self._run(
+            self._putting(data, format, graph, replace, base, contexts, encode_iris)
+        )
 
     async def get(
         self,
@@ -152,10 +155,11 @@ class AsyncPutGetProxy(AsyncFace):
         replace: bool,
         base: str | None,
         contexts: Contexts | None,
+        encode_iris: bool,
     ) -> Callable[[], Awaitable[int]]:
         """Runs in the caller's thread, since iterating its data may itself use the cloud."""
         target = term_of(graph, "graph")
-        read = reader_of(data, format, target, base, contexts, self._session.limits)
+        read = reader_of(data, format, target, base, contexts, encode_iris, self._session.limits)
         replacing = ([] if target is None else [target]) if replace else None
         return partial(self._store.put, read, replacing)
 
@@ -187,13 +191,17 @@ class PutGetProxy:
         replace: bool = False,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
     ) -> int:
         """Stores RDF text, a `Path`, an rdflib Graph or Dataset, or quads; returns how many.
 
         It returns once they can be queried. Triples go to `graph`, or else to the default graph.
-        With `replace`, the graphs written to lose whatever else they held.
+        With `replace`, the graphs written to lose whatever else they held. `encode_iris`
+        percent-encodes invalid IRIs in text or a file, instead of refusing them.
         """
-        return self._block(self._async._putting(data, format, graph, replace, base, contexts))
+        return self._block(
+            self._async._putting(data, format, graph, replace, base, contexts, encode_iris)
+        )
 
     def get(
         self,

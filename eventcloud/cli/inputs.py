@@ -36,6 +36,7 @@ class Reading:
     contexts: dict[str, Path]
     declared: str | None = None
     """The publisher's own context: its units, time zone and terms."""
+    encode_iris: bool = False
 
     def options(self, limits: Limits, blank_scope: str | None = None) -> ReadingOptions:
         return {
@@ -44,6 +45,7 @@ class Reading:
             "contexts": self.contexts,
             "limits": limits,
             "blank_scope": blank_scope,
+            "encode_iris": self.encode_iris,
         }
 
     def document(self, file: str, limits: Limits, blank_scope: str | None = None) -> Document:
@@ -87,7 +89,7 @@ base_option = click.option("--base", type=Parsed("iri"), help="What relative IRI
 split_on_option = click.option(
     "--split-on",
     type=term("subject", "class"),
-    help="Make an event of each instance of CLASS, with the blank nodes under it.",
+    help="Make an event of each instance of CLASS, with the nodes that belong to it.",
 )
 event_graph_option = click.option(
     "--graph",
@@ -104,7 +106,7 @@ files_argument = click.argument(
 
 
 def reading_options(command: Callable[..., Any], may_declare: bool = False) -> Callable[..., Any]:
-    """Adds --format, --base and --context, and passes them on as `reading`."""
+    """Adds --format, --base, --context and --encode-iris, and passes them on as `reading`."""
     declaring = "The units, time zone and terms of these events, as a file. Or URL=FILE: a"
 
     @click.option(
@@ -123,13 +125,21 @@ def reading_options(command: Callable[..., Any], may_declare: bool = False) -> C
         help=f"{declaring if may_declare else 'A'} local copy of a remote JSON-LD context. "
         "Repeatable.",
     )
+    @click.option(
+        "--encode-iris",
+        is_flag=True,
+        help="Percent-encode what makes an IRI invalid, such as a space or a lone %.",
+    )
     @wraps(command)
-    def with_reading(format: str | None, base: str | None, context: Any, **arguments: Any) -> Any:
+    def with_reading(
+        format: str | None, base: str | None, context: Any, encode_iris: bool, **arguments: Any
+    ) -> Any:
         declared = [each for each in context if isinstance(each, str)]
         if len(declared) > 1:
             raise click.UsageError("A publisher declares only one --context.")
         copies = dict(each for each in context if not isinstance(each, str))
-        return command(reading=Reading(format, base, copies, *declared), **arguments)
+        reading = Reading(format, base, copies, next(iter(declared), None), encode_iris)
+        return command(reading=reading, **arguments)
 
     return with_reading
 

@@ -18,6 +18,7 @@ from eventcloud.errors import InputError, LimitError, StorageError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.scratch import scratch_database
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Quad, Term
@@ -34,8 +35,37 @@ _SCHEMA = """
     CREATE TABLE triples (place INTEGER PRIMARY KEY, subject TEXT, predicate TEXT, object TEXT);
     CREATE TABLE instances (subject TEXT PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE taken (subject TEXT PRIMARY KEY) WITHOUT ROWID;
+    -- Links lead to described nodes that are not instances. `reached` has one instance that each
+    -- node is under, and `private` the nodes that are under that instance and nothing else.
+    CREATE TABLE links (subject TEXT, object TEXT, PRIMARY KEY (subject, object)) WITHOUT ROWID;
+    CREATE TABLE reached (subject TEXT PRIMARY KEY, instance TEXT, depth INTEGER) WITHOUT ROWID;
+    CREATE INDEX by_depth ON reached (depth);
+    CREATE TABLE private (subject TEXT PRIMARY KEY) WITHOUT ROWID;
 """
-_ABOUT = "SELECT place, predicate, object, object IN instances FROM triples WHERE subject = ?"
+_ABOUT = """
+    SELECT place, predicate, object,
+        object IN private OR (substr(object, 1, 1) = '_' AND object NOT IN instances)
+    FROM triples WHERE subject = ?
+"""
+_LINK = """
+    INSERT OR IGNORE INTO links SELECT subject, object FROM triples AS link
+    WHERE substr(object, 1, 1) != '"' AND object NOT IN instances
+        AND EXISTS (SELECT 1 FROM triples WHERE subject = link.object)
+"""
+_REACH_DEEPER = """
+    INSERT OR IGNORE INTO reached SELECT object, instance, depth + 1
+    FROM reached CROSS JOIN links USING (subject) WHERE depth = ?
+"""
+_KEEP_PRIVATE = """
+    WITH RECURSIVE shared (subject) AS (
+        SELECT links.object FROM links
+        CROSS JOIN reached AS target ON target.subject = links.object
+        LEFT JOIN reached AS source ON source.subject = links.subject
+        WHERE source.instance IS NOT target.instance
+        UNION SELECT object FROM shared CROSS JOIN links USING (subject)
+    )
+    INSERT INTO private SELECT subject FROM reached WHERE depth > 0 AND subject NOT IN shared
+"""
 
 
 def split_events(
@@ -115,12 +145,13 @@ class _Splitter:
         execute = self._database.execute
         found = execute(
             "INSERT OR IGNORE INTO instances "
-            "SELECT subject FROM triples WHERE predicate = ? AND object = ?",
-            (RDF_TYPE, class_),
+            "SELECT subject FROM triples WHERE predicate = ? AND object IN (?, ?)",
+            (RDF_TYPE, class_, other_spelling(class_)),
         )
         if not found.rowcount:
             raise InputError(self._no_instance(class_))
         execute("CREATE INDEX by_subject ON triples (subject)")
+        self._find_private_nodes()
         for (instance,) in execute("SELECT subject FROM instances"):
             graph = instance if terms.is_iri(instance) else self._fresh_graph(instance)
             rows = self._description(instance, graph)
@@ -153,11 +184,21 @@ class _Splitter:
             self._database.execute("INSERT INTO runs VALUES (?, ?, ?, ?)", row)
         return count
 
-    def _description(self, instance: Term, graph: Term) -> list[tuple[int, Quad]]:
-        """The triples of an instance and of the blank nodes under it, with their places, in order.
+    def _find_private_nodes(self) -> None:
+        """Each link is followed a fixed number of times, however many instances lead to it."""
+        execute, depth = self._database.execute, 0
+        execute(_LINK)
+        execute("INSERT INTO reached SELECT subject, subject, 0 FROM instances")
+        while execute(_REACH_DEEPER, (depth,)).rowcount:
+            depth += 1
+        execute(_KEEP_PRIVATE)
 
-        A blank node under several instances goes with each, so that each event is complete. One
-        that is an instance itself does not: subscribers would hear of it twice.
+    def _description(self, instance: Term, graph: Term) -> list[tuple[int, Quad]]:
+        """The triples of an instance and of the nodes under it, with their places, in order.
+
+        An IRI goes with it if nothing else refers to it. A blank node under several instances goes
+        with each, so that each event is complete. A node that is an instance itself does not:
+        subscribers would hear of it twice.
         """
         execute = self._database.execute
         rows: list[tuple[int, Quad]] = []
@@ -165,12 +206,12 @@ class _Splitter:
         unvisited, seen = [instance], {instance}
         while unvisited:
             subject = unvisited.pop()
-            for place, predicate, object_, is_instance in execute(_ABOUT, (subject,)):
+            for place, predicate, object_, goes_along in execute(_ABOUT, (subject,)):
                 rows.append((place, (subject, predicate, object_, graph)))
                 least_size += len(subject) + len(predicate) + len(object_) + len(graph)
                 if least_size > self._document.limits.publication_bytes:
                     raise self._oversized(graph)
-                if terms.is_blank(object_) and not is_instance and object_ not in seen:
+                if goes_along and object_ not in seen:
                     seen.add(object_)
                     unvisited.append(object_)
                     execute("INSERT OR IGNORE INTO taken VALUES (?)", (object_,))

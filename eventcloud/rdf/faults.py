@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # it loads msgspec, which would double the time to import `ty
 
 TRIPLE_TERMS = "RDF 1.2 triple terms (RDF-star) are not supported"
 DIRECTIONS = "RDF 1.2 directional language tags are not supported"
+ENCODING_ADVICE = "\n--encode-iris (encode_iris in Python and over HTTP) percent-encodes such IRIs"
 
 
 class Fault(Exception):

@@ -3,7 +3,7 @@
 Stored subscriptions rely on them: add to this table, but never change or remove an entry.
 """
 
-from eventcloud.rdf.terms import RDF, XSD
+from eventcloud.rdf.terms import RDF, XSD, Term
 
 COMMON_PREFIXES = {
     "bot": "https://w3id.org/bot#",
@@ -26,3 +26,12 @@ COMMON_PREFIXES = {
     "unit": "http://qudt.org/vocab/unit/",
     "xsd": XSD,
 }
+
+_HTTP, _HTTPS = "<http://schema.org/", "<https://schema.org/"
+
+
+def other_spelling(term: Term) -> Term | None:
+    """schema.org uses http and https alike, and its own JSON-LD context gives the first."""
+    if term.startswith(_HTTP):
+        return _HTTPS + term.removeprefix(_HTTP)
+    return _HTTP + term.removeprefix(_HTTPS) if term.startswith(_HTTPS) else None

@@ -23,9 +23,10 @@ from eventcloud.rdf import decoding, formats
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault, excerpt, too_long
 from eventcloud.rdf.formats import Format
+from eventcloud.rdf.iris import percent_encoded
 from eventcloud.rdf.readers.blanks import relabelled
-from eventcloud.rdf.readers.contexts import Contexts
-from eventcloud.rdf.readers.jsonld import read_jsonld
+from eventcloud.rdf.readers.jsonld.documents import read_jsonld
+from eventcloud.rdf.readers.jsonld.remote import Contexts
 from eventcloud.rdf.readers.lines import canonical_quads, read_lines
 from eventcloud.rdf.readers.rdfxml import read_rdfxml
 from eventcloud.rdf.readers.turtle import read_turtle
@@ -41,12 +42,14 @@ class ReadingOptions(TypedDict, total=False):
     contexts: Contexts | None
     limits: Limits
     blank_scope: str | None
+    encode_iris: bool
 
 
 class Document:
     """RDF in any format. `open_text` gives its text, each time that it is read.
 
     N-Quads are given as soon as their lines arrive, so that text may come from a live stream.
+    `encode_iris` percent-encodes what would make an IRI invalid, instead of refusing it.
     """
 
     def __init__(
@@ -59,9 +62,12 @@ class Document:
         contexts: Contexts | None = None,
         limits: Limits = DEFAULT_LIMITS,
         blank_scope: str | None = None,
+        encode_iris: bool = False,
     ) -> None:
         if blank_scope is not None and not (blank_scope.isascii() and blank_scope.isalnum()):
             raise InputError(f"a blank scope is ASCII letters and digits, not {blank_scope!r}")
+        if encode_iris and base is not None:
+            base = percent_encoded(str(base))
         try:
             self._base = None if base is None else checked_iri(str(base))[1:-1]
         except InputError as error:
@@ -72,6 +78,7 @@ class Document:
         self._open_text = open_text
         self._format = formats.format_named(format) if format else formats.format_of_file(name)
         self._contexts = contexts or {}
+        self._encode_iris = encode_iris
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], **options: Unpack[ReadingOptions]) -> Self:
@@ -107,17 +114,18 @@ class Document:
         return sum(1 for _ in self.quads())
 
     def _parsed(self, chunks: Iterator[str], format: Format | None) -> Iterator[Quad]:
+        options = self._base, self.limits, self._encode_iris
         match format:
             case Format.JSONLD:
-                return read_jsonld(chunks, self._base, self._contexts, self.limits)
+                return read_jsonld(chunks, self._contexts, *options)
             case Format.RDFXML:
-                return read_rdfxml(chunks, self._base, self.limits)
+                return read_rdfxml(chunks, *options)
             case Format.TURTLE:
-                return read_turtle(chunks, RdfFormat.TURTLE, self._base, self.limits)
+                return read_turtle(chunks, RdfFormat.TURTLE, *options)
             case Format.TRIG:
-                return read_turtle(chunks, RdfFormat.TRIG, self._base, self.limits)
+                return read_turtle(chunks, RdfFormat.TRIG, *options)
             case _:
-                return read_lines(chunks, format, self._base, self.limits)
+                return read_lines(chunks, format, *options)
 
     def _explained(self, fault: Fault, head: str) -> Fault:
         """The fault, or the likelier cause if the document is not what it was taken for."""

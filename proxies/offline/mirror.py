@@ -56,9 +56,12 @@ class _Mirror:
         *,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
     ) -> int:
         """Takes what `put` does, and returns how many triples, once they are on the local disk."""
-        read = reader_of(data, format, self._copy.graph, base, contexts, self._session.limits)
+        read = reader_of(
+            data, format, self._copy.graph, base, contexts, encode_iris, self._session.limits
+        )
         return self._copy.write(read())
 
     def read(

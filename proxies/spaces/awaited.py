@@ -49,8 +49,9 @@ class AsyncSpace(SpaceHandle, AsyncFace):
         lease: Duration | None = None,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
     ) -> int:
-        read = self._reader(data, format, base, contexts)
+        read = self._reader(data, format, base, contexts, encode_iris)
         return await self._loop.run(partial(self._spaces.write, self._term, read, seconds(lease)))
 
     async def read(
@@ -160,9 +161,12 @@ class AsyncTransaction(TransactionHandle):
         lease: Duration | None = None,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
         space: TermLike = None,
     ) -> int:
-        return await self._loop.run(self._writing(space, lease, data, format, base, contexts))
+        return await self._loop.run(
+            self._writing(space, lease, data, format, base, contexts, encode_iris)
+        )
 
     async def read(
         self,

@@ -52,12 +52,13 @@ class Space(SpaceHandle):
         lease: Duration | None = None,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
     ) -> int:
         """Stores what `put` would, all in this space. Returns how many triples, once they are seen.
 
         With a `lease`, they are deleted after so long, unless they are written again.
         """
-        read = self._reader(data, format, base, contexts)
+        read = self._reader(data, format, base, contexts, encode_iris)
         return self._loop.block(partial(self._spaces.write, self._term, read, seconds(lease)))
 
     def read(
@@ -177,10 +178,13 @@ class Transaction(TransactionHandle):
         lease: Duration | None = None,
         base: str | None = None,
         contexts: Contexts | None = None,
+        encode_iris: bool = False,
         space: TermLike = None,
     ) -> int:
         """Nobody else sees the triples before the commit."""
-        return self._loop.block(self._writing(space, lease, data, format, base, contexts))
+        return self._loop.block(
+            self._writing(space, lease, data, format, base, contexts, encode_iris)
+        )
 
     def read(
         self,

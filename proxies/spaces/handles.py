@@ -95,12 +95,19 @@ class SpaceHandle:
         return *triple_pattern(subject, predicate, object)[:3], self._term
 
     def _reader(
-        self, data: Data, format: str | None, base: str | None, contexts: Contexts | None
+        self,
+        data: Data,
+        format: str | None,
+        base: str | None,
+        contexts: Contexts | None,
+        encode_iris: bool,
     ) -> Callable[[], Iterable[Quad]]:
         """Runs in the caller's thread, since iterating its data may itself use the cloud."""
         if isinstance(data, tuple) and data and isinstance(data[0], str):
             data = [data]  # one triple, as `take` gives it
-        return reader_of(data, format, self._term, base, contexts, self._spaces.session.limits)
+        return reader_of(
+            data, format, self._term, base, contexts, encode_iris, self._spaces.session.limits
+        )
 
     def _finding(
         self,

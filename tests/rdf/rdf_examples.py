@@ -61,6 +61,10 @@ def trickled(data, size=1, **options):
     return list(streamed(Trickle(data), blank_scope="b", **options).quads())
 
 
+def objects(data, **options):
+    return [quad[2] for quad in read(data, **options)]
+
+
 def rdfxml(properties, prolog=""):
     return (
         f'{prolog}<rdf:RDF xmlns:rdf="{RDF}" xmlns:x="urn:x:">\n'

@@ -60,7 +60,7 @@ def test_fresh_graphs_follow_from_the_blank_scope():
     ("text", "events"),
     [
         (":z a :C; :p [ :p (1 2) ] . :a a :C; :p 3 .", [("z", [1, 2]), ("a", [3])]),
-        (":s :p 1 . :a :p 2 . :b a :C . :a a :C; :p :s .", [("a", [2]), ("b", []), ("g", [1])]),
+        (":s :p 1 . :a :p 2 . :b a :C . :a a :C; :p :x .", [("a", [2]), ("b", []), ("g", [1])]),
         (":a a :C; :p _:x . _:x :p 1, _:y . _:y :p 2, _:x .", [("a", [1, 2])]),
         ("_:x :p 1 . :a a :C; :p _:x . :b a :C; :p _:x, 2 .", [("a", [1]), ("b", [1, 2])]),
         (":a a :C; :p 1, _:x . _:x a :C; :p 2 .", [("a", [1]), ("fresh", [2])]),
@@ -133,3 +133,30 @@ def test_a_live_event_past_the_limit_is_discarded_whole():
     with pytest.raises(LimitError):
         grouper.add(quad(GRAPH))
     assert grouper.flush() is None
+
+
+@pytest.mark.parametrize(
+    ("text", "events"),
+    [
+        (":a a :C; :p <urn:a#r> . <urn:a#r> :p 1, [ :p :q ] . :q :p 2 .", [("a", [1, 2])]),
+        (":a a :C; :p :r . :r :p 1, :q, :a . :q :p 2, :r .", [("a", [1, 2])]),
+        (
+            ":a a :C; :p :s . :b a :C; :p :r . :r :p 1, :s . :s :p 2, :t . :t :p 3 .",
+            [("a", []), ("b", [1]), ("g", [2, 3])],
+        ),
+        (":a a :C; :p :r . :r :p 1 . :list :p :r .", [("a", []), ("g", [1])]),
+        (
+            ":a a :C; :p _:x . :b a :C; :p _:x . _:x :p 1, :r . :r :p 2 .",
+            [("a", [1]), ("b", [1]), ("g", [2])],
+        ),
+        (":a a :C; :p :b . :b a :C; :p :r . :r :p 1 .", [("a", []), ("b", [1])]),
+    ],
+    ids=["result", "cycle", "shared", "listed elsewhere", "under a shared blank", "other instance"],
+)
+def test_a_node_that_only_one_instance_refers_to_goes_with_it(text, events):
+    assert outline(text, split_on=CLASS, graph=GRAPH) == events
+
+
+def test_a_class_of_schema_org_splits_in_either_spelling():
+    text = ":a a <http://schema.org/Event> . :b a <https://schema.org/Event> ."
+    assert outline(text, split_on="<https://schema.org/Event>") == [("a", []), ("b", [])]

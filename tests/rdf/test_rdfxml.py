@@ -1,8 +1,9 @@
 import pytest
 
 from eventcloud.errors import LimitError, UnsupportedError
+from eventcloud.rdf import terms
 from eventcloud.rdf.terms import RDF
-from tests.rdf.rdf_examples import rdfxml, read, refusal
+from tests.rdf.rdf_examples import objects, rdfxml, read, refusal
 
 
 def test_a_file_cut_anywhere_is_refused():
@@ -59,3 +60,32 @@ def test_external_entities_are_neither_read_nor_skipped(tmp_path):
 def test_other_xml_is_not_taken_for_rdf():
     owl_xml = '<Ontology xmlns="http://www.w3.org/2002/07/owl#"><Declaration/></Ontology>'
     assert "OWL/XML, not RDF/XML" in refusal(owl_xml, UnsupportedError)
+
+
+@pytest.mark.parametrize(
+    ("content", "literal"),
+    [
+        ('<b xmlns="http://www.w3.org/1999/xhtml">hot</b>', None),
+        ("", None),
+        (' a &amp; <b>"c"<!-- d --><?e f?></b> ', None),
+        ('<a xmlns="urn:a"><b xmlns=""><c xml:lang="de"></c></b><d></d></a>', None),
+        (
+            "<x:a><x:b/></x:a><x:c/>",
+            '<x:a xmlns:x="urn:x:"><x:b></x:b></x:a><x:c xmlns:x="urn:x:"></x:c>',
+        ),
+        (
+            "<a x:z='\"' c='&#10;' xmlns:y='urn:y'/>",
+            '<a xmlns:x="urn:x:" c="&#xA;" x:z="&quot;"></a>',
+        ),
+        ('<a xmlns:y="urn:y" y:parseType="Triple"></a>', None),
+    ],
+)
+def test_an_xml_literal_declares_just_the_namespaces_that_it_uses(content, literal):
+    text = rdfxml(f'<x:p rdf:parseType="Literal" xml:lang="en">{content}</x:p><x:p>next</x:p>')
+    assert objects(text) == [terms.literal(literal or content, RDF + "XMLLiteral"), '"next"']
+
+
+def test_only_rdfs_own_attribute_makes_an_xml_literal():
+    assert '"Other"' in objects(rdfxml('<x:p x:parseType="Other"/>'))
+    assert "line 3" in refusal(rdfxml('<x:p rdf:parseType="Literal" rdf:resource="urn:x:o"/>'))
+    assert "not declared" in refusal(rdfxml('<x:p rdf:parseType="Literal"><y:a/></x:p>'))

@@ -136,7 +136,8 @@ def test_a_relative_iri_needs_a_base(text):
 def test_a_fault_has_its_name_line_and_column(format):
     text = SAMPLES["nq"] * 5000 + "<urn:x:s> <urn:x:p> <http://ex.test/room 1> .\n"
     message = refusal(text, name="rooms", format=format)
-    assert message == "rooms, line 5001, column 21: Invalid IRI code point ' '"
+    cause = "<http://ex.test/room 1> is not a valid IRI: Invalid IRI code point ' '"
+    assert message.splitlines()[0] == f"rooms, line 5001, column 21: {cause}"
 
 
 @pytest.mark.parametrize(

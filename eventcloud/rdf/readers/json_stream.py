@@ -1,7 +1,8 @@
 """Reads JSON one value at a time, so that an array need not fit in memory.
 
 The caller steps through the outer arrays and objects, and takes what is inside them whole. JSON
-that Python would accept by losing something (a repeated key, NaN, an overflow) is refused.
+that Python would accept by losing something (a repeated key, NaN, an overflow) is refused, and a
+fraction is a `Decimal`, which keeps its digits.
 """
 
 import json
@@ -9,6 +10,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
 from eventcloud.limits import Limits
@@ -29,10 +31,14 @@ def _repeated(key: str) -> Fault:
     return Fault(f'the key "{excerpt(key)}" is repeated in one object; put its values in an array')
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
+def _finite(text: str) -> Decimal:
+    if not math.isfinite(double := float(text)):
         raise Fault(f"{excerpt(text)} is not a finite number; write it as a typed string")
-    return number
+    if double:
+        return Decimal(text)
+    if (mantissa := Decimal(text.lower().partition("e")[0])) != 0:
+        raise Fault(f"{excerpt(text)} is too small for a double; write it as a typed string")
+    return mantissa
 
 
 _DECODER = json.JSONDecoder(

@@ -7,6 +7,7 @@ A block with any other line goes to the parser.
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from pyoxigraph import RdfFormat
@@ -43,14 +44,18 @@ def canonical_quads(text: str) -> list[Quad] | None:
 
 
 def read_lines(
-    chunks: Iterator[str], format: Format | None, base: str | None, limits: Limits
+    chunks: Iterator[str],
+    format: Format | None,
+    base: str | None,
+    limits: Limits,
+    encode_iris: bool,
 ) -> Iterator[Quad]:
     """With no format, triples may turn out to be the start of Turtle or TriG, and go on as that."""
     lines_read = 0
-    blocks = _whole_lines(chunks, limits)
+    blocks = whole_lines(chunks, limits)
     for block in blocks:
         try:
-            quads = _parse(block, format, limits)
+            quads = _parse(block, format, limits, encode_iris)
         except Fault:
             lines = iter(_LINE.findall(block))  # the lines before the faulty one still count
         else:
@@ -61,11 +66,12 @@ def read_lines(
             continue
         for line in lines:
             try:
-                quads = _parse(line, format, limits)
+                quads = _parse(line, format, limits, encode_iris)
             except Fault as fault:
                 if format is not None:
                     raise fault.at(lines_read + 1, fault.column if fault.line == 1 else 0) from None
-                yield from _read_as_trig(chain([line], lines, blocks), lines_read, base, limits)
+                rest = _padded(chain([line], lines, blocks), lines_read)
+                yield from read_turtle(rest, RdfFormat.TRIG, base, limits, encode_iris)
                 return
             if quads and quads[0][3]:
                 format = Format.NQUADS
@@ -73,26 +79,24 @@ def read_lines(
             lines_read += 1
 
 
-def _parse(text: str, format: Format | None, limits: Limits) -> list[Quad]:
+def _parse(text: str, format: Format | None, limits: Limits, encode_iris: bool) -> list[Quad]:
     syntax = RdfFormat.N_TRIPLES if format is Format.NTRIPLES else RdfFormat.N_QUADS
     quads = canonical_quads(text)
     if quads and (format is not Format.NTRIPLES or not any(quad[3] for quad in quads)):
         return quads
-    if "<<" in text or len(text) > oxigraph.LONG_STRING:
-        return list(read_turtle(chunks_of(text), syntax, None, limits))
-    return list(oxigraph.parse(text, syntax))
+    if "<<" not in text and len(text) <= oxigraph.LONG_STRING:
+        with suppress(Fault):  # the slower way mends it, or says more about it
+            return list(oxigraph.parse(text, syntax))
+    return list(read_turtle(chunks_of(text), syntax, None, limits, encode_iris))
 
 
-def _read_as_trig(
-    blocks: Iterator[str], lines_read: int, base: str | None, limits: Limits
-) -> Iterator[Quad]:
-    # Empty lines stand in for those already read, so that every fault keeps its line number.
+def _padded(blocks: Iterator[str], lines_read: int) -> Iterator[str]:
+    """Empty lines stand in for those already read, so that every fault keeps its line number."""
     padding = ("\n" * min(MIB, lines_read - start) for start in range(0, lines_read, MIB))
-    chunks = chain.from_iterable(map(chunks_of, chain(padding, blocks)))
-    return read_turtle(chunks, RdfFormat.TRIG, base, limits)
+    return chain.from_iterable(map(chunks_of, chain(padding, blocks)))
 
 
-def _whole_lines(chunks: Iterator[str], limits: Limits) -> Iterator[str]:
+def whole_lines(chunks: Iterator[str], limits: Limits) -> Iterator[str]:
     partial: list[str] = []
     partial_length = lines_given = 0
     for chunk in chunks:

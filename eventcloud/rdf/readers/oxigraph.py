@@ -17,6 +17,7 @@ from eventcloud.errors import LimitError
 from eventcloud.limits import MIB
 from eventcloud.rdf import terms
 from eventcloud.rdf.faults import DIRECTIONS, TRIPLE_TERMS, Fault, excerpt, unsupported
+from eventcloud.rdf.iris import as_base
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad
 
 LONG_STRING = MIB
@@ -64,12 +65,10 @@ class _ChunkReader:
         return self._current.read(size)
 
 
-def parse(
-    text: str | Iterator[str], format: RdfFormat, base: str | None = None, *, lenient: bool = False
-) -> Iterator[Quad]:
+def parse(text: str | Iterator[str], format: RdfFormat, base: str | None = None) -> Iterator[Quad]:
     source = text if isinstance(text, str) else cast(IO[bytes], _ChunkReader(text))
     try:
-        for quad in pyoxigraph.parse(source, format, base_iri=base, lenient=lenient):
+        for quad in pyoxigraph.parse(source, format, base_iri=base and as_base(base)):
             node, graph = quad.object, str(quad.graph_name)
             subject, predicate, object_ = str(quad.subject), str(quad.predicate), str(node)
             if type(node) is pyoxigraph.Triple:

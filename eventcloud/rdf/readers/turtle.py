@@ -18,6 +18,7 @@ from eventcloud.rdf.faults import TRIPLE_TERMS, Cursor, Fault, too_deep, too_lon
 from eventcloud.rdf.grammar import STRING, unquote
 from eventcloud.rdf.readers import oxigraph
 from eventcloud.rdf.readers.oxigraph import LONG_STRING, LongStrings
+from eventcloud.rdf.readers.turtle_iris import IriFilter
 from eventcloud.rdf.terms import Quad
 
 _STRING = re.compile(STRING)
@@ -30,10 +31,18 @@ _NESTING = {"[": 1, "(": 1, "]": -1, ")": -1}
 
 
 def read_turtle(
-    chunks: Iterator[str], format: RdfFormat, base: str | None, limits: Limits
+    chunks: Iterator[str],
+    format: RdfFormat,
+    base: str | None,
+    limits: Limits,
+    encode_iris: bool = False,
 ) -> Iterator[Quad]:
-    strings = LongStrings()
-    return strings.restored(oxigraph.parse(_Screen(strings, limits).run(chunks), format, base))
+    strings, iris = LongStrings(), IriFilter(encode_iris)
+    text = iris.run(_Screen(strings, limits).run(chunks))
+    try:
+        yield from strings.restored(oxigraph.parse(text, format, base))
+    except Fault as fault:
+        raise iris.explained(fault) from None
 
 
 class _Screen:

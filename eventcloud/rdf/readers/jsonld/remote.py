@@ -1,0 +1,45 @@
+"""JSON-LD contexts that a document names by URL. They come from the caller, never the network."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from eventcloud.errors import InputError
+from eventcloud.limits import Limits
+from eventcloud.rdf.decoding import chunks_of_stream, text_of_bytes, unreadable
+from eventcloud.rdf.faults import Fault, excerpt, unsupported
+from eventcloud.rdf.readers.json_stream import JsonStream
+
+Contexts: TypeAlias = Mapping[str, str | os.PathLike[str] | dict[str, Any]]
+"""For each URL, a local file or a dict: either a whole context document or the context itself."""
+
+
+class RemoteContexts:
+    def __init__(self, contexts: Contexts, limits: Limits) -> None:
+        self._sources = {url.rstrip("/"): source for url, source in contexts.items()}
+        self._limits = limits
+        self._loaded: dict[str, Any] = {}
+
+    def load(self, url: str) -> Any:
+        """The value of that document's `@context`."""
+        if url not in self._loaded:
+            source = self._sources.get(url.rstrip("/"))
+            if source is None:
+                raise unsupported(
+                    f"the remote context {excerpt(url, 200)} is not fetched; "
+                    "save it to a file, and give that with --context URL=FILE"
+                )
+            found = source if isinstance(source, dict) else self._read(os.fspath(source))
+            self._loaded[url] = found.get("@context", found) if isinstance(found, dict) else found
+        return self._loaded[url]
+
+    def _read(self, path: str) -> Any:
+        try:
+            with open(path, "rb") as file:
+                stream = JsonStream(text_of_bytes(chunks_of_stream(file)), self._limits)
+                document = stream.value()
+                stream.expect_end()
+                return document
+        except (OSError, Fault) as error:
+            fault = error if isinstance(error, Fault) else unreadable(error)
+            raise Fault(f"the context file {fault.in_document(path)}", InputError) from None
