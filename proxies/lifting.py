@@ -5,9 +5,8 @@ import secrets
 from collections.abc import Iterator
 
 from eventcloud.limits import DEFAULT_LIMITS
-from eventcloud.rdf.tables.cells import Spelling
 from eventcloud.rdf.tables.lifting import LiftedTable, Lifting, read_template
-from eventcloud.rdf.tables.rows import Layout
+from eventcloud.rdf.tables.options import table_options
 from eventcloud.rdf.tables.templates import Template
 from eventcloud.rdf.writing import nquads
 
@@ -18,24 +17,19 @@ def lift(
     *,
     base: str | None = None,
     per_file: str | os.PathLike[str] | None = None,
-    separator: str | None = None,
-    header: bool | None = None,
-    skip_lines: int | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    time_format: str | None = None,
+    **options: object,
 ) -> Iterator[str]:
     """Checks a CSV or TSV file, and then gives each row's event as N-Quads, ready to publish.
 
-    The template is text, or a `Path`. The options are those of `eventcloud publish --template`.
+    The template is text, or a `Path`. The options are those of `eventcloud publish --template`:
+    separator, header, skip_lines, unit_rows, encoding, decimal, time_format and missing.
     """
     if isinstance(template, str):
         compiled = Template(template, "the template", base, DEFAULT_LIMITS)
     else:
         compiled = read_template(os.fspath(template), base, DEFAULT_LIMITS)
-    layout = Layout(separator, header, encoding, skip_lines)
     constants = None if per_file is None else os.fspath(per_file)
-    lifting = Lifting(compiled, layout, Spelling(decimal, time_format), constants)
+    lifting = Lifting(compiled, table_options(options), constants)
     lifted = LiftedTable(os.fspath(table), lifting, DEFAULT_LIMITS)
     lifted.check()
     return map(nquads, lifted.events(secrets.token_hex(16), None))

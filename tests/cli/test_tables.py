@@ -1,14 +1,20 @@
 """publish with tables and recordings."""
 
+import gzip
 import re
+import select
+import zlib
+
+import pytest
 
 from eventcloud.cli.publishing import recordings
+from eventcloud.rdf.terms import XSD, literal
 from tests.cli.processes import wait_until
 
 
 def template(cli):
     text = f'[] {cli.value} "{{2}}"^^xsd:integer ; <urn:at> "{{1}}"^^xsd:dateTime .'
-    return "--template", cli.file("row.ttl", text)
+    return "--template", cli.file("row.ttl", text), "--time-format", "s"
 
 
 def test_files_are_sorted_and_merged_by_time(offline):
@@ -16,6 +22,11 @@ def test_files_are_sorted_and_merged_by_time(offline):
     options = "--time-property", "urn:at", "--speed", "1000", "--dry-run"
     printed = offline("publish", *files, *template(offline), *options).stdout
     assert re.findall(r'value> "(\d)"', printed) == list("123456")
+
+
+def test_recordings_are_timed_as_windows_are():
+    event = [("<urn:s>", "<urn:at>", literal("1710495000500", XSD + "integer"), "")]
+    assert recordings.time_s(event, "<urn:at>") == 1710495000.5
 
 
 def test_rows_that_give_nothing_are_counted(offline):
@@ -46,6 +57,58 @@ def test_rows_on_stdin_are_published_while_they_arrive(cli, shared_cloud):
     assert "stdin, line 4" in stderr
     assert "2 events published before that" in stderr
     assert "1 event (2 quads); skipped 2" in cli(*command, stdin=rows + "20;2\n30;3\n").stderr
+
+
+@pytest.mark.parametrize(
+    ("early", "published", "late", "cause"),
+    [
+        ("1.250", '"1.250"', "2,5", "'2,5' is not written as '1.250'"),
+        ("123456", '"123456"', "00A1DF", "not of one type"),
+        ("Err", '"Err"', "21.5", "not of one type"),
+    ],
+)
+def test_a_late_cell_that_contradicts_a_stream_stops_it(offline, early, published, late, cause):
+    row = offline.file("row.ttl", "<urn:s> <urn:p> {v} .")
+    process = offline.start("publish", "-", "--template", row, "--dry-run")
+    process.stdin.write(f"n\tv\n1\t{early}\n")
+    process.stdin.flush()
+    assert published in process.stdout.readline()
+    stdout, stderr = process.communicate(f"2\t{late}\n")
+    assert (process.returncode, stdout) == (2, "")
+    assert re.search(f"stdin, line 3: .*{cause}", stderr)
+
+
+def test_rows_that_never_pause_are_not_held_back(offline):
+    row = offline.file("row.ttl", "<urn:s> <urn:p> {v} .")
+    process = offline.start("publish", "-", "--template", row, "--dry-run")
+
+    def answers_a_further_row():
+        process.stdin.write("v\n1\n")
+        process.stdin.flush()
+        return select.select([process.stdout], [], [], 0)[0]
+
+    wait_until(answers_a_further_row)
+    assert '"1"' in process.stdout.readline()
+
+
+def test_gzip_on_stdin_is_read_while_it_arrives(offline):
+    row = offline.file("row.ttl", "<urn:s> <urn:p> {v} .")
+    process = offline.start("publish", "-", "--template", row, "--dry-run")
+    with gzip.open(process.stdin.buffer, "wb") as packed:
+        packed.write(b"v\n20\n")
+        packed.flush(zlib.Z_SYNC_FLUSH)
+        assert '"20"' in process.stdout.readline()
+        packed.write(b"20.5\n")
+    assert re.search(r'"20.5"\S*decimal', process.communicate()[0])
+
+
+def test_every_option_for_tables_is_on_the_command_line(offline):
+    row = offline.file("row.ttl", "<urn:s> <urn:p> {v} .")
+    table = offline.file("a.csv", "v:w\nv:w\n°C:K\nerr:1\n1.250:2\nE2:3\n".encode("cp1252"))
+    options = "--separator=: --header --skip-lines=1 --unit-rows=1 --encoding=cp1252 --decimal=,"
+    more = "--missing=err", "--missing=E2", "--dry-run"
+    printed = offline("publish", table, "--template", row, *options.split(), *more).stdout
+    assert re.findall('"(.*)"', printed) == ["1250"]
 
 
 def test_delays_do_not_add_up(monkeypatch):

@@ -1,24 +1,21 @@
 """The options of `publish --template`, and the tables that it is given."""
 
 import select
-from collections.abc import Callable, Iterator
-from functools import wraps
-from itertools import chain
+import time
+from collections.abc import Callable
+from functools import cache, partial, wraps
 from typing import Any
 
 import click
 
 from eventcloud.cli.inputs import STDIN, stdin
-from eventcloud.limits import DEFAULT_LIMITS, MIB, Limits
+from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf import decoding
-from eventcloud.rdf.tables.cells import Spelling
 from eventcloud.rdf.tables.lifting import LiftedTable, Lifting, read_template
-from eventcloud.rdf.tables.rows import Layout
+from eventcloud.rdf.tables.options import TableOptions, table_options
 
 _FILE = click.Path(exists=True, dir_okay=False)
-_LOOKAHEAD_BYTES = MIB
-_SILENCE_S = 0.3
-_LINES_TO_GUESS_FROM = 2  # a header, and a row that shows it to be one
+_SILENCE_S, _LOOKAHEAD_S = 0.3, 2.0
 _OPTIONS = {
     "--template": {
         "type": _FILE,
@@ -31,14 +28,20 @@ _OPTIONS = {
     },
     "--separator": {"metavar": "CHARACTER", "help": "Between cells; or tab.  [default: guessed]"},
     "--header/--no-header": {
-        "help": "Whether the first row names the columns.  [default: guessed]"
+        "default": None,
+        "help": "Whether the first row names the columns.  [default: guessed]",
     },
     "--skip-lines": {"type": click.IntRange(0, 10**9), "metavar": "N", "help": "Above the table."},
-    "--encoding": {"metavar": "NAME", "help": "Of the tables.  [default: guessed]"},
-    "--decimal": {"metavar": ".|,", "help": "The decimal mark.  [default: guessed]"},
+    "--unit-rows": {"type": click.IntRange(0, 10**9), "metavar": "N", "help": "Under the header."},
+    "--encoding": {
+        "metavar": "NAME",
+        "help": "Of the tables, such as windows-1252.  [default: UTF-8]",
+    },
+    "--decimal": {"metavar": ".|,", "help": "The decimal mark, where a column does not show it."},
+    "--missing": {"metavar": "WORD", "multiple": True, "help": "Means no value. Repeatable."},
     "--time-format": {
         "metavar": "FORMAT",
-        "help": "dmy, mdy, s, ms, us, ns, excel or a strptime pattern.  [default: guessed]",
+        "help": "dmy, mdy, ymd, iso, s, ms, us, ns, excel or a strptime pattern.",
     },
 }
 
@@ -48,38 +51,28 @@ def lifting_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def with_lifting(template: str | None, per_file: str | None, **rest: Any) -> Any:
-        layout = Layout(*map(rest.pop, ["separator", "header", "encoding", "skip_lines"]))
-        spelling = Spelling(rest.pop("decimal"), rest.pop("time_format"))
+        options = table_options({name: rest.pop(name) for name in TableOptions.__struct_fields__})
         if template is None:
-            if per_file or layout != Layout() or spelling != Spelling():
+            if per_file or options != TableOptions():
                 raise click.UsageError("The options for reading tables need --template.")
             return command(lifting=None, **rest)
         compiled = read_template(template, rest["reading"].base, DEFAULT_LIMITS)
-        return command(lifting=Lifting(compiled, layout, spelling, per_file), **rest)
+        return command(lifting=Lifting(compiled, options, per_file), **rest)
 
     decorated: Callable[..., Any] = with_lifting
     for flag, settings in reversed(list[tuple[str, Any]](_OPTIONS.items())):
-        decorated = click.option(flag, default=None, **settings)(decorated)
+        decorated = click.option(flag, **settings)(decorated)
     return decorated
 
 
 def lifted_table(path: str, lifting: Lifting, limits: Limits) -> LiftedTable:
-    if path == STDIN:
-        return LiftedTable("stdin", lifting, limits, _beginning_and_rest())
-    return LiftedTable(path, lifting, limits)
+    if path != STDIN:
+        return LiftedTable(path, lifting, limits)
+    deadline = cache(lambda: time.monotonic() + _LOOKAHEAD_S)  # from the first rows
 
+    def has_paused() -> bool:
+        wait_s = min(_SILENCE_S, max(deadline() - time.monotonic(), 0))
+        return not select.select([stdin()], [], [], wait_s)[0]
 
-def _beginning_and_rest() -> tuple[bytes, Iterator[bytes] | None]:
-    """The beginning is what comes before the writer first pauses, and ends with a line."""
-    beginning, chunks = bytearray(), decoding.chunks_of_stream(stdin())
-    for chunk in chunks:
-        beginning += chunk
-        if beginning.startswith(decoding.GZIP):  # a part of it could not be unpacked
-            continue
-        is_enough = len(beginning) >= _LOOKAHEAD_BYTES
-        has_rows = max(map(beginning.count, b"\r\n")) >= _LINES_TO_GUESS_FROM
-        if is_enough or (has_rows and not select.select([stdin()], [], [], _SILENCE_S)[0]):
-            end = max(map(beginning.rfind, b"\r\n")) + 1
-            end += end % 2 * (b"\0" in beginning)  # UTF-16 has a second byte
-            return bytes(beginning[:end]), chain([bytes(beginning[end:])], chunks)
-    return bytes(beginning), None
+    chunks = partial(decoding.chunks_of_stream, stdin())
+    return LiftedTable("stdin", lifting, limits, chunks, has_paused)

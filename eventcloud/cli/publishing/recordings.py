@@ -9,16 +9,17 @@ from math import inf, isfinite
 
 from eventcloud.errors import InputError, StorageError
 from eventcloud.rdf.scratch import scratch_database
-from eventcloud.rdf.terms import XSD, Quad, Term
-from eventcloud.sparql.magnitude import magnitude
+from eventcloud.rdf.terms import Quad, Term
 
 _LONGEST_SLEEP_S = 3600.0
 
 
 def time_s(event: list[Quad], time_property: Term) -> float:
     """The latest value of the property, as for windows. Without one, an event comes last."""
+    from eventcloud.sparql.timed.gists import seconds_of  # it loads the query engine
+
     values = (quad[2] for quad in event if quad[1] == time_property)
-    times = (magnitude(v.replace(f"{XSD}dateTimeStamp>", f"{XSD}dateTime>")) for v in values)
+    times = map(seconds_of, values)
     return max((each for each in times if each is not None and isfinite(each)), default=inf)
 
 
@@ -37,7 +38,7 @@ def in_time_order(
             if database.execute("SELECT min(time) FROM events").fetchone()[0] == inf:
                 raise InputError(
                     f"{name}: no event has a time as its {time_property}; "
-                    "that is an xsd:dateTime, or a number of seconds"
+                    "that is an xsd:dateTime, or a number of seconds since 1970"
                 )
             for (quads,) in database.execute("SELECT quads FROM events ORDER BY time, rowid"):
                 yield marshal.loads(quads)

@@ -8,12 +8,13 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from hashlib import blake2b
 from operator import itemgetter
 from typing import TypeAlias
+from unicodedata import normalize
 from urllib.parse import quote
 
 from eventcloud.errors import InputError, LimitError
@@ -22,8 +23,10 @@ from eventcloud.rdf import decoding, terms
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault, excerpt, too_long
 from eventcloud.rdf.reading import RereadableFile
-from eventcloud.rdf.tables.cells import Column, Spelling
-from eventcloud.rdf.tables.rows import Layout, Row, Table, folded
+from eventcloud.rdf.tables.cells import is_value
+from eventcloud.rdf.tables.columns import Columns
+from eventcloud.rdf.tables.options import TableOptions
+from eventcloud.rdf.tables.rows import Row, Table
 from eventcloud.rdf.tables.templates import Slot, Template
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term
 from eventcloud.rdf.writing import nquads_size
@@ -41,8 +44,7 @@ _WIDEST_ESCAPE = 12  # a character of four bytes, percent-encoded
 @dataclass(frozen=True)
 class Lifting:
     template: Template
-    layout: Layout = field(default_factory=Layout)
-    spelling: Spelling = field(default_factory=Spelling)
+    options: TableOptions
     per_file: str | None = None
     """A table: patterns of file names in its first column, and further placeholders beside."""
 
@@ -67,32 +69,30 @@ def read_template(path: str, base: str | None, limits: Limits) -> Template:
 
 
 class LiftedTable:
-    """The file at `name`, or else a stream: its beginning, and the rest, which is read once."""
+    """The file at `name`, or else what `chunks` gives. See `Table` for that and `has_paused`."""
 
     def __init__(
         self,
         name: str,
         lifting: Lifting,
         limits: Limits,
-        stream: tuple[bytes, Iterator[bytes] | None] | None = None,
+        chunks: Callable[[], Iterator[bytes]] | None = None,
+        has_paused: Callable[[], bool] | None = None,
     ) -> None:
-        self.name, self.is_stream = name, bool(stream and stream[1])
+        self.name, self._lifting, self._limits = name, lifting, limits
         self.barren_rows = 0
         """How many gave no triple, for their empty cells, when the table was last read."""
-        self._lifting, self._limits = lifting, limits
         self._constants = _constants_of(name, lifting.per_file, limits)
-        wanted = lifting.template.placeholders
-        numbers = [int(each) for each in wanted if _is_number(each)]
-        names = [
-            each
-            for each in wanted
-            if not (_is_number(each) or _OF_THE_FILE.fullmatch(each) or each in self._constants)
-        ]
+        names, options = lifting.template.placeholders, lifting.options
+        wanted = [n for n in names if not (_OF_THE_FILE.fullmatch(n) or n in self._constants)]
         with _faults_of(name):
-            read = partial(decoding.chunks_of, stream[0]) if stream else RereadableFile(name).chunks
-            rest = stream[1] if stream else None
-            self._table = Table(read, rest, lifting.layout, limits, names, max(numbers, default=0))
-            self._places = {} if self._table.is_empty else {n: self._place(n) for n in wanted}
+            chunks = chunks or RereadableFile(name).chunks
+            table = self._table = Table(chunks, options, limits, wanted, has_paused)
+            self._places = {n: self._place(n) for n in names if table.width}
+        self.is_stream = table.rest is not None
+        self._columns = Columns(options, table.separator, self._preview)
+        slots = ((at, t) for at, t in enumerate(lifting.template.terms) if isinstance(t, Slot))
+        self._fillers = {at: self._filler(slot) for at, slot in slots if table.width}
 
     def check(self) -> None:
         for _ in self.events("any", DEFAULT_GRAPH):
@@ -100,26 +100,24 @@ class LiftedTable:
 
     def events(self, blank_scope: str, graph: Term | None) -> Iterator[list[Quad]]:
         """Triples outside the template's graphs go to `graph`, or else to a fresh one."""
-        if self._table.is_empty:
+        if not self._table.width:
             return
         template, self.barren_rows = self._lifting.template, 0
         values: list[Term | None] = [t if isinstance(t, str) else None for t in template.terms]
-        fillers = [
-            (place, self._filler(term, blank_scope) if term else _graph_namer(blank_scope, graph))
-            for place, term in enumerate(template.terms)
-            if isinstance(term, Slot) or term == DEFAULT_GRAPH
-        ]
+        fillers = list(self._fillers.items())
+        if DEFAULT_GRAPH in values:
+            fillers.append((values.index(DEFAULT_GRAPH), _graph_namer(graph)))
         getters = [itemgetter(*quad) for quad in template.quads]
         graphs = list(dict.fromkeys(quad[3] for quad in template.quads))
         most_bytes = min(self._limits.term_bytes, self._limits.publication_bytes) // 2
         surely_short = most_bytes // (_WIDEST_ESCAPE * 4 * len(getters) * len(self._places))
         with _faults_of(self.name):
-            for line, cells in self._numbered(self._table.rows()):
+            for line, cells in self._numbered(self._table.rows(self._table.rest), blank_scope):
                 try:
                     for place, fill in fillers:
                         values[place] = fill(cells)
                 except InputError as error:
-                    raise Fault(f"{self._shown(place)}: {error}").at(line) from None
+                    raise Fault(self._cause(place, cells, error)).at(line) from None
                 quads = [get(values) for get in getters]
                 if None in values:
                     quads = [quad for quad in quads if None not in quad[:3]]
@@ -128,26 +126,35 @@ class LiftedTable:
                         raise Fault("a cell that names the event's graph is empty").at(line)
                 if max(map(len, cells)) > surely_short:
                     self._check_size(quads, line)
-                for name in dict.fromkeys(values[place] for place in graphs):
-                    if event := quads if len(graphs) == 1 else [q for q in quads if q[3] == name]:
-                        yield event
+                if len(graphs) > 1:
+                    names = dict.fromkeys(values[place] for place in graphs)
+                    yield from filter(None, ([q for q in quads if q[3] == name] for name in names))
+                elif quads:
+                    yield quads
 
-    def _numbered(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """After its own cells, a row gets the file's constants, and last its number."""
-        constants = list(self._constants.values())
+    def _numbered(self, rows: Iterator[Row], blank_scope: str) -> Iterator[Row]:
+        """After its own cells, a row gets the file's constants, the blank scope and its number."""
+        constants = [*self._constants.values(), blank_scope]
+        missing = {word.strip().lower() for word in self._lifting.options.missing}
         for number, (line, cells) in enumerate(rows, 1):
+            if missing:
+                cells = ["" if cell.lower() in missing else cell for cell in cells]
             yield line, [*cells, *constants, str(number)]
 
+    def _preview(self) -> Iterator[list[str]]:
+        return (cells for _, cells in self._numbered(self._table.preview(), ""))
+
+    def _cause(self, place: int, cells: list[str], error: InputError) -> str:
+        slot = self._lifting.template.terms[place]
+        assert isinstance(slot, Slot)
+        may_be_units = cells[-1] == "1" and not any(map(is_value, cells[: self._table.width]))
+        advice = "; --unit-rows skips rows of units" * may_be_units
+        return f"{' '.join(f'{{{name}}}' for name in slot.pieces[1::2])}: {error}{advice}"
+
     def _place(self, name: str) -> int:
-        header, width = self._table.header or [], self._table.width
-        found = [at for at, each in enumerate(header) if each == name]
-        if _is_number(name) and 1 <= int(name) <= width:
-            return int(name) - 1
-        found = found or [at for at, each in enumerate(header) if folded(each) == folded(name)]
-        if len(found) > 1:
-            raise Fault(f"several columns are named {{{name}}}; use a number: {{{found[0] + 1}}}")
-        if found or name == _ROW:
-            return found[0] if found else -1
+        header, width = self._table.header, self._table.width
+        if (place := self._table.need(name)) is not None or name == _ROW:
+            return -1 if place is None else place
         if name in self._constants:
             return width + list(self._constants).index(name)
         columns = f"its first row is {excerpt(', '.join(header), 200)}, and " if header else ""
@@ -156,11 +163,6 @@ class LiftedTable:
             f"its columns are {{1}} to {{{width}}} with the separator {self._table.separator!r}",
             InputError,
         )
-
-    def _shown(self, place: int) -> str:
-        slot = self._lifting.template.terms[place]
-        assert isinstance(slot, Slot)
-        return " ".join(f"{{{name}}}" for name in slot.pieces[1::2])
 
     def _text(self, slot: Slot, escape: Callable[[str], str] = str) -> Callable[[list[str]], str]:
         """Gives the slot's text for a row, which is empty if one of its cells is."""
@@ -175,21 +177,21 @@ class LiftedTable:
 
         return text
 
-    def _preview(self, *slots: Slot) -> Iterator[str]:
-        texts = [self._text(slot) for slot in slots]
-        return (text(cells) for _, cells in self._numbered(self._table.preview()) for text in texts)
-
-    def _filler(self, slot: Term | Slot, blank_scope: str) -> _Filler:
-        assert isinstance(slot, Slot)
+    def _filler(self, slot: Slot) -> _Filler:
         if slot.kind == "blank":
-            return lambda cells: f"_:{blank_scope}r{cells[-1]}n{slot.pieces[0]}"
+            return lambda cells: f"_:{cells[-2]}r{cells[-1]}n{slot.pieces[0]}"
         if slot.kind == "iri":
             iri = self._text(slot, _percent_encoded)
             if all(self._places[name] >= self._table.width for name in slot.pieces[1::2]):
                 fixed = iri([*[""] * self._table.width, *self._constants.values()]) or None
                 return lambda _: fixed
             return lambda cells: iri(cells) or None
-        text, read = self._text(slot), self._reader(slot)
+        text = self._text(slot)
+        read: Callable[[str], Term | None] = checked_iri
+        if slot.language:
+            read = partial(terms.literal, language=slot.language)
+        elif slot.kind == "literal":
+            read = self._columns.reader(text, slot.datatype)
         remembered = lru_cache(_REMEMBERED_CELLS)(read)
 
         def fill(cells: list[str]) -> Term | None:
@@ -198,18 +200,6 @@ class LiftedTable:
 
         return fill
 
-    def _reader(self, slot: Slot) -> Callable[[str], Term | None]:
-        if slot.kind == "whole iri":
-            return checked_iri
-        slots = (term for term in self._lifting.template.terms if isinstance(term, Slot))
-        typed = [each for each in slots if each.datatype not in ("", terms.XSD_STRING)]
-        texts, neighbours = partial(self._preview, slot), partial(self._preview, *typed)
-        column = Column(self._lifting.spelling, self._table.separator, texts, neighbours)
-        if slot.kind == "untyped":
-            return column.any_term
-        as_it_is = partial(terms.literal, datatype=slot.datatype, language=slot.language)
-        return column.reader(slot.datatype) or as_it_is
-
     def _check_size(self, quads: list[Quad], line: int) -> None:
         if any(len(term.encode()) > self._limits.term_bytes for quad in quads for term in quad):
             raise too_long("a cell", self._limits).at(line)
@@ -217,17 +207,14 @@ class LiftedTable:
             raise Fault("the row's event is past the publication_bytes limit", LimitError, line)
 
 
-def _is_number(name: str) -> bool:
-    return name.isascii() and name.isdigit() and len(name) < 10
-
-
 def _percent_encoded(cell: str) -> str:
-    return cell if cell.isalnum() and cell.isascii() else quote(cell, "", errors="surrogateescape")
+    """Composed, so that one name is one IRI however its accents were typed."""
+    return cell if cell.isalnum() and cell.isascii() else quote(normalize("NFC", cell), "")
 
 
-def _graph_namer(blank_scope: str, graph: Term | None) -> _Filler:
+def _graph_namer(graph: Term | None) -> _Filler:
     def fresh(cells: list[str]) -> Term:
-        x = blake2b(f"{blank_scope} {cells[-1]}".encode(), digest_size=15).hexdigest()
+        x = blake2b(f"{cells[-2]} {cells[-1]}".encode(), digest_size=15).hexdigest()
         return f"<urn:uuid:{x[:8]}-{x[8:12]}-4{x[12:15]}-8{x[15:18]}-{x[18:]}>"
 
     return fresh if graph is None else lambda _: graph
@@ -240,8 +227,9 @@ def _constants_of(path: str, per_file: str | None, limits: Limits) -> dict[str, 
     if per_file is None:
         return constants
     with _faults_of(per_file):
-        table = Table(RereadableFile(per_file).chunks, None, Layout(header=True), limits, (), 2)
+        options = TableOptions(header=True, unit_rows=0)
+        table = Table(RereadableFile(per_file).chunks, options, limits, ["2"])
         for _, (pattern, *cells) in table.rows():
             if fnmatchcase(stem, pattern) or fnmatchcase(name, pattern):
-                return constants | dict(zip((table.header or [])[1:], cells, strict=True))
+                return constants | dict(zip(table.header[1:], cells, strict=True))
         raise Fault(f"no pattern in its first column fits {name}", InputError)

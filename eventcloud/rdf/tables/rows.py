@@ -1,170 +1,174 @@
 """Reads the rows of CSV and TSV, as spreadsheets, loggers and people save them.
 
-The layout is guessed from the first rows and from the columns that the caller needs. Every guess
-has an option, and every later row must fit the guess: none is padded, cut or dropped in silence.
+The layout comes from the first rows and from the columns that the caller wants. Each part of it
+has an option, and every later row must fit it: none is padded, cut or dropped in silence.
 """
 
-import codecs
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, islice
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 from unicodedata import normalize
 
 from eventcloud.errors import InputError, LimitError
-from eventcloud.limits import Limits
+from eventcloud.limits import MIB, Limits
 from eventcloud.rdf import decoding
-from eventcloud.rdf.faults import Fault
-from eventcloud.rdf.tables.cells import MISSING, looks_like_value
+from eventcloud.rdf.faults import Fault, excerpt
+from eventcloud.rdf.readers.lines import _whole_lines as whole_lines
+from eventcloud.rdf.tables.cells import MISSING, is_value, numbers, times
+from eventcloud.rdf.tables.options import TableOptions
 
 Row: TypeAlias = tuple[int, list[str]]
 """The line on which it starts, and its cells."""
 
 _SEPARATORS = "\t;|, "  # on a tie the first wins, since commas and spaces also occur within values
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
+_ANNOTATIONS = {"#group", "#datatype", "#default"}  # InfluxDB writes them above each header
 _SAMPLE_LINES = 200
 _NOT_HEADINGS = MISSING | {"true", "false", "yes", "no", "on", "off"}
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What is None is guessed."""
-
-    separator: str | None = None
-    header: bool | None = None
-    encoding: str | None = None
-    skip_lines: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.separator is not None and not re.fullmatch(r'[^"\r\n]', self.character):
-            raise InputError(f"the separator is one character, or tab, not {self.separator!r}")
-        try:
-            b"a".decode(self.encoding or "utf-8", "ignore")
-        except (LookupError, ValueError):
-            raise InputError(f"the encoding {self.encoding!r} is unknown") from None
-
-    @property
-    def character(self) -> str:
-        return _SEPARATOR_NAMES.get(self.separator or "", self.separator or "")
-
-
-class _Guess(NamedTuple):
-    merit: tuple[bool, bool, bool, float]
-    separator: str
-    rows: list[Row]
-    """From the header, or else from the first row of data."""
-
-
-def folded(name: str) -> str:
-    return " ".join(normalize("NFC", name).casefold().lstrip("#\ufeff").split())
-
-
 class Table:
-    """`beginning` can be read many times. It is all of a file; a stream goes on in `rest`."""
+    """`chunks` can be read many times, unless it is a stream, which says when it `has_paused`."""
 
     def __init__(
         self,
-        beginning: Callable[[], Iterator[bytes]],
-        rest: Iterator[bytes] | None,
-        layout: Layout,
+        chunks: Callable[[], Iterator[bytes]],
+        options: TableOptions,
         limits: Limits,
-        names: Collection[str],
-        least_width: int,
+        wanted: Collection[str],
+        has_paused: Callable[[], bool] | None = None,
     ) -> None:
-        self._beginning, self._rest, self._limits = beginning, rest, limits
-        self._names, self._least_width = set(map(folded, names)), least_width
         csv.field_size_limit(max(csv.field_size_limit(), limits.term_bytes))
-        self._encoding = layout.encoding or self._guess_encoding()
-        self._skipped = layout.skip_lines or 0
-        sample = list(islice(self._lines(None), self._skipped, self._skipped + _SAMPLE_LINES))
-        separators = layout.character or _SEPARATORS
+        self._ahead: Callable[[], Iterator[str]] = lambda: _text(chunks(), options.encoding, limits)
+        self.rest: Iterator[str] | None = None
+        """What cannot be seen ahead, of a stream."""
+        if has_paused:
+            beginning, self.rest = _beginning_and_rest(self._ahead(), has_paused)
+            self._ahead = lambda: iter([beginning])
+        skipped = options.skip_lines or 0
+        sample = list(islice(_lines(self._ahead()), skipped, skipped + _SAMPLE_LINES))
+        separators = options.separator or _SEPARATORS
         if sample and (declared := _DECLARATION.fullmatch(sample[0])):
-            separators, sample[0] = layout.character or declared[1], "\n"
-        guesses = [self._guess(sample, each, layout.skip_lines is None) for each in separators]
-        _, self.separator, rows = max(guesses, key=lambda guess: guess.merit)
-        self.is_empty = not rows
-        self._first_line, first = rows[0] if rows else (1 + self._skipped + len(sample), [])
-        has_header = layout.header
-        if has_header is None:
-            has_header = bool(names) or _begins_with_header([cells for _, cells in rows])
-        self.header = first if has_header else None
-        self.width = len(first)
-        if len(separators) > 1 and least_width == 1 and not has_header and _may_be_decimals(sample):
+            separators, sample[0] = options.separator or declared[1], "\n"
+        names = {_folded(each) for each in wanted if not _is_number(each)}
+        least_width = max(map(int, filter(_is_number, wanted)), default=0)
+        layouts = (_layout(sample, each, options, names, least_width) for each in separators)
+        _, self.separator, rows = max(layouts, key=lambda layout: layout[0])
+        self._first_line, first = rows[0] if rows else (1 + skipped + len(sample), [])
+        body, self.width = [cells for _, cells in rows[1:]], len(first)
+        has_header = names or _is_above(is_value, first, body)
+        self.header = first if (has_header if options.header is None else options.header) else []
+        units = _unit_rows(body) if options.unit_rows is None else options.unit_rows
+        self._unit_rows = units if self.header else 0
+        self._has_values, self._needed = any(map(is_value, chain(*body))), set[int]()
+        is_unclear = len(separators) > 1 and least_width == 1 and rows and not self.header
+        if is_unclear and all(re.fullmatch(r"\s*(-?\d{1,3},\d+\s*)?", line) for line in sample):
             cause = "this may be one column or two; choose with --separator tab or --separator ,"
             raise Fault(cause, InputError, self._first_line)
 
-    def rows(self) -> Iterator[Row]:
-        return self._rows(self._rest)
+    def need(self, name: str) -> int | None:
+        """The place of the column, if there is one. Every later header must then have it too."""
+        is_counted = _is_number(name) and 1 <= int(name) <= self.width
+        if (place := int(name) - 1 if is_counted else _place_in(self.header, name)) is not None:
+            self._needed.add(place)
+        return place
 
-    def preview(self) -> Iterator[Row]:
-        """The rows that can be looked at beforehand. Their faults are left to `rows`."""
-        with suppress(Fault):
-            yield from self._rows(None)
-
-    def _rows(self, rest: Iterator[bytes] | None) -> Iterator[Row]:
-        header, width = self.header, self.width
-        least = len(_without_padding(header)) if header else width
-        lines = islice(self._lines(rest), self._first_line - 1, None)
-        for line, cells in _parsed(lines, self.separator, self._first_line, strict=True):
+    def rows(self, rest: Iterable[str] | None = None) -> Iterator[Row]:
+        """Where files were joined, the cells are put in the order of the first header."""
+        lines = islice(_lines(chain(self._ahead(), rest or ())), self._first_line - 1, None)
+        rows = _parsed(lines, self.separator, self._first_line, strict=True)
+        headings = set(map(str.lower, self.header)) - _NOT_HEADINGS
+        width, least = self.width, _filled_width(self.header) or self.width
+        order, units = list[int](), 0
+        for line, cells in islice(rows, bool(self.header) + self._unit_rows, None):
+            if headings and headings.intersection(map(str.lower, cells)) and self._is_header(cells):
+                order, units = self._order(cells, line), self._unit_rows
+                width, least = len(cells), _filled_width(cells)
+                continue
+            if units and (units := 0 if any(map(is_value, cells)) else units):
+                units -= 1
+                continue
             if len(cells) != width:
                 if len(cells) < least or any(cells[width:]):
-                    raise Fault(self._ragged(len(cells))).at(line)
+                    advice = "; a cell that holds one needs quotes" * (len(cells) > width)
+                    cause = f"expected {width} cells, but found {len(cells)}"
+                    raise Fault(f"{cause} (the separator is {self.separator!r}{advice})").at(line)
                 cells = (cells + [""] * width)[:width]
-            if cells != header:  # it comes again where files were joined
-                yield line, cells
+            yield line, [cells[at] for at in order] if order else cells
 
-    def _ragged(self, count: int) -> str:
-        cause = f"expected {self.width} cells, as on line {self._first_line}, but found {count}"
-        advice = "; a cell that holds one needs quotes" if count > self.width else ""
-        return f"{cause} (the separator is {self.separator!r}{advice})"
+    def preview(self) -> Iterator[Row]:
+        """The rows that can be seen ahead. Their faults are left to `rows`."""
+        with suppress(Fault):
+            yield from self.rows()
 
-    def _guess_encoding(self) -> str:
-        """Windows-1252 if there are bytes that are not UTF-8, and none that only UTF-8 explains."""
-        chunks, shown = decoding.unpacked(self._beginning(), "a table")
-        if shown != "UTF-8":
-            return shown
-        has_others = False
-        for text in codecs.iterdecode(chunks, shown, "surrogateescape"):
-            if not text.isascii():
-                if not text.encode(errors="ignore").isascii():
-                    return shown
-                has_others = True
-        return "Windows-1252" if has_others else shown
+    def _is_header(self, cells: list[str]) -> bool:
+        """In a table of nothing but text, one cell that equals a heading may be chance."""
+        shared = set(map(_folded, cells)).intersection(map(_folded, self.header)) - {""}
+        is_words = (self._has_values or len(shared) > 1) and not any(map(is_value, cells))
+        return is_words or set(cells) == set(self.header)
 
-    def _lines(self, rest: Iterator[bytes] | None) -> Iterator[str]:
-        chunks, _ = decoding.unpacked(chain(self._beginning(), rest or ()), "a table")
-        unfinished: list[str] = []
-        size = 0
-        for text in decoding.decoded(chunks, self._encoding):
-            if "\0" in text:
+    def _order(self, header: list[str], line: int) -> list[int]:
+        order = [] if header == self.header else [0] * self.width
+        for at in self._needed if order else ():
+            if (moved := _place_in(header, self.header[at])) is None:
+                cause = f"here is another header, without the column '{excerpt(self.header[at])}'"
+                raise Fault(f"{cause}; publish each table by itself", InputError, line)
+            order[at] = moved
+        return order
+
+
+def _folded(name: str) -> str:
+    return " ".join(normalize("NFC", name).casefold().lstrip("#").split())
+
+
+def _is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit() and len(name) < 10
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max((place for place, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _place_in(header: list[str], name: str) -> int | None:
+    found = [at for at, each in enumerate(header) if each == name]
+    found = found or [at for at, each in enumerate(header) if _folded(each) == _folded(name)]
+    if len(found) > 1:
+        raise Fault(f"several columns are named {{{name}}}; use a number: {{{found[0] + 1}}}")
+    return found[0] if found else None
+
+
+def _text(chunks: Iterator[bytes], encoding: str | None, limits: Limits) -> Iterator[str]:
+    """In blocks of whole lines."""
+    chunks, shown = decoding.unpacked(chunks, "a table")
+    try:
+        for block in whole_lines(decoding.decoded(chunks, encoding or shown), limits):
+            if "\0" in block:
                 raise Fault("this is binary data, not a table; save it as CSV")
-            unfinished.append(text)
-            if "\n" in text or "\r" in text:
-                lines = io.StringIO("".join(unfinished), newline="").readlines()
-                unfinished, size = [] if lines[-1].endswith("\n") else [lines.pop()], 0
-                yield from lines
-            elif (size := size + len(text)) > self._limits.publication_bytes:
-                raise Fault("a line is past the publication_bytes limit", LimitError)
-        yield from io.StringIO("".join(unfinished), newline="")
+            yield block.replace("\n\ufeff", "\n").lstrip("\ufeff")  # each joined file has a mark
+    except Fault as fault:
+        fault.cause += ", or name its encoding: --encoding windows-1252" * ("1252," in fault.cause)
+        raise
 
-    def _guess(self, sample: list[str], separator: str, may_have_title: bool) -> _Guess:
-        rows = list(_parsed(sample, separator, self._skipped + 1, strict=False))
-        if not rows:
-            return _Guess((False, False, False, 0), separator, rows)
-        named = [len(self._names.intersection(map(folded, cells))) for _, cells in rows]
-        if may_have_title:
-            rows = rows[named.index(max(named)) if any(named) else _title_rows(rows) :]
-        width = len(rows[0][1])
-        fitting = sum(len(cells) == width for _, cells in rows) / len(rows)
-        is_enough = width >= self._least_width and (any(named) or not self._names)
-        is_likely = any(named) or (width > 1 and separator != " ")
-        return _Guess((is_enough, is_likely, separator != " ", fitting), separator, rows)
+
+def _lines(blocks: Iterable[str]) -> Iterator[str]:
+    return chain.from_iterable(io.StringIO(block, newline="") for block in blocks)
+
+
+def _beginning_and_rest(
+    blocks: Iterator[str], has_paused: Callable[[], bool]
+) -> tuple[str, Iterator[str] | None]:
+    """The beginning is what comes before the first pause, and at least a header and a row."""
+    text = ""
+    for block in blocks:
+        text += block
+        if len(text) >= MIB or (re.search(r"[\r\n]\S", text) and has_paused()):
+            return text, blocks
+    return text, None
 
 
 def _parsed(lines: Iterable[str], separator: str, first_line: int, strict: bool) -> Iterator[Row]:
@@ -174,7 +178,7 @@ def _parsed(lines: Iterable[str], separator: str, first_line: int, strict: bool)
     line = first_line
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := list(map(str.strip, cells))) and cells[0] not in _ANNOTATIONS:
                 yield line, cells
             line = first_line + reader.line_num
     except csv.Error as error:
@@ -185,34 +189,43 @@ def _parsed(lines: Iterable[str], separator: str, first_line: int, strict: bool)
         raise Fault(cause).at(line) from None
 
 
-def _without_padding(cells: list[str]) -> list[str]:
-    return cells[: max(place for place, cell in enumerate(cells, 1) if cell)]
+def _layout(
+    sample: list[str], separator: str, options: TableOptions, names: set[str], least_width: int
+) -> tuple[tuple[float, ...], str, list[Row]]:
+    """How well the separator fits, and the rows from the header or else the first row of data."""
+    if not (rows := list(_parsed(sample, separator, (options.skip_lines or 0) + 1, strict=False))):
+        return (), separator, rows
+    named = [len(names.intersection(map(_folded, cells))) for _, cells in rows]
+    if options.skip_lines is None:
+        rows = rows[named.index(max(named)) if any(named) else _title_rows(rows) :]
+    width = len(rows[0][1])
+    fitting = sum(len(cells) == width for _, cells in rows) / len(rows)
+    is_enough = width >= least_width and (any(named) or not names)
+    is_likely = any(named) or (width > 1 and separator != " ")
+    return (is_enough, is_likely, separator != " ", fitting), separator, rows
 
 
 def _title_rows(rows: list[Row]) -> int:
     """How many comments and lines of mere text stand above a table of several columns."""
     ((width, _),) = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)
     for place, (_, cells) in enumerate(rows):
-        is_text = not any(map(looks_like_value, cells))
-        is_title = is_text and width > 1 and (len(cells) < width or not any(cells[1:]))
-        if not is_title and not (is_text and cells[0].startswith("# ")):
-            later = (cell for _, cells in rows[place:] for cell in cells)
+        is_short = width > 1 and (len(cells) < width or not any(cells[1:]))
+        if any(map(is_value, cells)) or not (is_short or cells[0].startswith("# ")):
             # In a table of nothing but text, a title cannot be told from a short row.
-            return place if any(map(looks_like_value, later)) else 0
+            return place if any(is_value(c) for _, cells in rows[place:] for c in cells) else 0
     return 0
 
 
-def _begins_with_header(rows: list[list[str]]) -> bool:
-    """Whether a row of nothing but words stands above numbers or times."""
-    if not rows or any(map(looks_like_value, rows[0])):
-        return False
-    return any(
-        name.lower() not in _NOT_HEADINGS and looks_like_value(cell)
-        for cells in rows[1:]
-        for name, cell in zip(rows[0], cells, strict=False)
-    )
+def _is_above(test: Callable[[str], object], row: list[str], body: list[list[str]]) -> bool:
+    """Whether the row has only words, and one of them stands above a cell that passes the test."""
+    pairs = (pair for cells in body for pair in zip(row, cells, strict=False))
+    below_words = (cell for word, cell in pairs if word.lower() not in _NOT_HEADINGS)
+    return not any(map(is_value, row)) and any(map(test, below_words))
 
 
-def _may_be_decimals(sample: list[str]) -> bool:
-    lines = [line.strip() for line in sample if line.strip()]
-    return bool(lines) and all(re.fullmatch(r"-?\d{1,3},\d+", line) for line in lines)
+def _unit_rows(body: list[list[str]]) -> int:
+    """Rows such as TS,degC: they have words where the data has numbers, and lack its time."""
+    for at, cells in enumerate(body):
+        if not _is_above(lambda cell: numbers(cell) and not times(cell), cells, body):
+            return at if any(map(times, cells)) else 0
+    return 0

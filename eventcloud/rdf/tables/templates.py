@@ -34,10 +34,11 @@ _WHOLE_IRI, _UNTYPED = "cell:", "cell:untyped"
 class Slot:
     """A term that differs from row to row."""
 
-    kind: Literal["blank", "iri", "whole iri", "literal", "untyped"]
+    kind: Literal["blank", "iri", "whole iri", "literal"]
     pieces: tuple[str, ...]
     """Fixed text at the even places, and the names of placeholders between."""
     datatype: str = ""
+    """Empty where the column is to show it."""
     language: str = ""
 
 
@@ -106,5 +107,4 @@ class Template:
         lexical, datatype, language = terms.split_literal(term)
         if self._marker in datatype:
             raise Fault(f"the datatype <{datatype}> cannot hold a placeholder")
-        kind: Literal["untyped", "literal"] = "untyped" if datatype == _UNTYPED else "literal"
-        return Slot(kind, self._pieces(lexical), datatype, language)
+        return Slot("literal", self._pieces(lexical), datatype.removeprefix(_UNTYPED), language)

@@ -1,0 +1,140 @@
+"""Gives each column one type and one reading, from its own cells.
+
+Each cell rules out the readings that it does not fit, and has a value once those that remain agree
+on it. Where they disagree the rest of the column is looked at, and if that leaves two, the error
+names the option that decides. What was ruled out never comes back, so a late cell of a stream
+cannot change what an earlier one meant: if it contradicts it, that is an error.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from eventcloud.errors import InputError
+from eventcloud.rdf import terms
+from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.pacing import batched
+from eventcloud.rdf.tables import cells
+from eventcloud.rdf.tables.cells import MISSING, Readings
+from eventcloud.rdf.tables.options import TableOptions
+from eventcloud.rdf.terms import XSD, Term
+
+_NUMERIC = "integer", "decimal", "double"
+_KIN = {kind: {*_NUMERIC} for kind in _NUMERIC} | {"code": {"code", "text"}}
+"""What a stream's column may still become, once a cell of it has been given a type."""
+_WORDS = {word: {"boolean": "", "text": ""} for word in ("true", "false")}
+_WORDS["inf"] = {"text": "", "double": ""}
+_ONLY_LIKE_A_NUMBER = re.compile(r"0\d+([eE]\d+)?|\+\d{7,}|(\d{1,3}\.){3}\d{1,3}")  # 007, phone, IP
+_USUAL_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
+_CODE = re.compile(r"(?=.*\d)\w+([-./:]\w+)*")
+_SURVEYED_ROWS = 128
+
+
+@dataclass
+class _Column:
+    cell_of: Callable[[list[str]], str]
+    readings: Callable[[str], Readings]
+    open: set[str] = field(default_factory=set)
+    """The readings that fit every cell so far. Empty before the first."""
+    deciding_cell: str = ""
+
+    def narrow(self, text: str) -> Readings:
+        if (found := self.readings(text)).keys() != self.open:
+            found = {name: v for name, v in found.items() if name in self.open or not self.open}
+            if found and found.keys() != self.open:
+                self.open, self.deciding_cell = set(found), text
+        return found
+
+
+@dataclass
+class Columns:
+    options: TableOptions
+    separator: str
+    preview: Callable[[], Iterator[list[str]]]
+    """Gives the rows that can be seen ahead."""
+    _unsurveyed_values: list[_Column] = field(default_factory=list)
+    _unsurveyed_types: list[_Column] = field(default_factory=list)
+
+    def reader(
+        self, cell_of: Callable[[list[str]], str], type: str
+    ) -> Callable[[str], Term | None]:
+        """For a datatype, or with "" for the one that the column shows."""
+        kind, mark = type.removeprefix(XSD), self.options.decimal
+        if not (readings := cells.readings_as(kind or "double", mark, self.options.time_format)):
+            return partial(terms.literal, datatype=type)
+        self._unsurveyed_values.append(values := _Column(cell_of, readings))
+        if not type:
+            self._unsurveyed_types.append(types := _Column(cell_of, partial(_types, mark)))
+            return partial(self._untyped, types, values)
+        value = partial(self._value, values, kind)
+        return lambda text: None if text.lower() in MISSING else f'"{value(text)}"^^<{type}>'
+
+    def _untyped(self, types: _Column, values: _Column, text: str) -> Term | None:
+        if self._unsurveyed_types:
+            self._survey(self._unsurveyed_types)
+        if "code" not in types.open and (usual := _USUAL_NUMBER.fullmatch(text)):
+            kind = "integer" if "integer" in types.open else "decimal"
+            rules_out_nothing = not usual[1] or (kind == "decimal" and values.open == {"."})
+            if kind in types.open and rules_out_nothing:
+                return f'"{text}"^^<{XSD}{kind}>'
+        if text.lower() in MISSING and types.open != {"text"}:
+            if not types.open:  # in a column of text, it would have been kept
+                types.open, types.deciding_cell = {*_NUMERIC, "boolean", "code"}, text
+            return None
+        if not (kind := next(iter(types.narrow(text)), "")):
+            cause = f"'{excerpt(text)}' and '{excerpt(types.deciding_cell)}' are not of one type"
+            advice = 'write "{…}" in the template for text, or name a word for no value: --missing'
+            raise InputError(f"{cause}; {advice}")
+        types.open &= _KIN.get(kind, {kind})
+        if kind in ("code", "text"):
+            return terms.literal(text)
+        lexical = text.lower() if kind == "boolean" else self._value(values, "double", text)
+        return f'"{lexical}"^^<{XSD}{kind}>'
+
+    def _value(self, column: _Column, kind: str, text: str) -> str:
+        values = {*(found := column.narrow(text)).values()}
+        if len(values) == 1 and (lexical := cells.lexical_as(kind, *values)):
+            return lexical
+        if not found and column.readings(text):
+            raise InputError(f"'{text}' is not written as '{column.deciding_cell}' in its column")
+        if len(values) < 2:
+            advice = "--time-format reads other spellings, and " * (kind in cells.TIME_KINDS)
+            advice += "--missing names a word for no value"
+            raise InputError(f"'{excerpt(text)}' is not an xsd:{kind}; {advice}")
+        if self._unsurveyed_values:
+            self._survey(self._unsurveyed_values)
+        elif "." in found and "." in text and self.separator != ";":
+            column.open, column.deciding_cell = {"."}, text
+        elif "dmy" in found and re.match(r"\d+\.\d+\.\d{4}", text):  # no one writes m.d.y
+            column.open, column.deciding_cell = {"dmy"}, text
+        else:
+            choice = f"{'--decimal' if '.' in found else '--time-format'} {' or '.join(found)}"
+            raise InputError(f"'{text}' may be {' or '.join(found.values())}; choose {choice}")
+        return self._value(column, kind, text)
+
+    def _survey(self, columns: list[_Column]) -> None:
+        """One pass for all, which empties the list. A fault is raised when its row is read."""
+        for rows in batched(self.preview(), _SURVEYED_ROWS):
+            for column in columns:
+                for text in dict.fromkeys(map(column.cell_of, rows)):
+                    if text.lower() not in MISSING:
+                        with suppress(InputError):
+                            column.narrow(text)
+            if all(len(column.open) == 1 for column in columns):
+                break
+        columns.clear()
+
+
+def _types(mark: str | None, text: str) -> Readings:
+    """What a cell without a datatype may be, the narrowest first. A code is text with a digit."""
+    if (usual := _USUAL_NUMBER.fullmatch(text)) and not mark:
+        kinds = _NUMERIC[bool(usual[1]) :]
+    elif text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    elif not _ONLY_LIKE_A_NUMBER.fullmatch(text) and (found := cells.numbers(text, mark)):
+        kinds = _NUMERIC[2 if text.upper() != text.lower() else "." in "".join(found.values()) :]
+    else:
+        return {"code": "", "text": ""} if _CODE.fullmatch(text) else {"text": ""}
+    return dict.fromkeys((*kinds, "code") if text.isalnum() else kinds, "")
