@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
+from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
@@ -30,7 +31,6 @@ from eventcloud.sparql.engine.algebra import (
 from eventcloud.sparql.events.fragments import Fragment, guard_of
 from eventcloud.sparql.events.quick import quick_plan
 from eventcloud.sparql.expressions.forms import Expression, is_regex_call, parts, regex_fault
-from eventcloud.sparql.spellings import other_spelling
 from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.syntax.terms import TermParser
 from eventcloud.sparql.syntax.tree import Bind

@@ -10,16 +10,10 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import Term
 
-_HTTP, _HTTPS = "<http://schema.org/", "<https://schema.org/"
 _TWO_WAY = "<http|https://schema.org/", "<https|http://schema.org/"
-
-
-def other_spelling(term: Term) -> Term | None:
-    if term.startswith(_HTTP):
-        return _HTTPS + term.removeprefix(_HTTP)
-    return _HTTP + term.removeprefix(_HTTPS) if term.startswith(_HTTPS) else None
 
 
 def both_spellings(term: Term) -> list[Term]:
@@ -28,7 +22,7 @@ def both_spellings(term: Term) -> list[Term]:
 
 
 def two_way(iri: Term) -> Term:
-    return _TWO_WAY[iri.startswith(_HTTPS)] + iri.partition("schema.org/")[2]
+    return _TWO_WAY[iri.startswith("<https")] + iri.partition("schema.org/")[2]
 
 
 def with_two_way(pattern: Sequence[Any]) -> tuple[Any, ...]:
