@@ -14,6 +14,7 @@ from msgspec import DecodeError, Struct, json
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.batch import Change
+from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import XSD, Pattern, Quad, Term, Triple, is_literal
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.events.fragments import Guard
@@ -30,7 +31,6 @@ from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.spellings import (
     both_spellings,
     is_two_way,
-    other_spelling,
     spellings,
     two_way,
 )
