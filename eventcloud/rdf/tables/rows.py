@@ -18,7 +18,7 @@ from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB, Limits
 from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import Fault, excerpt
-from eventcloud.rdf.readers.lines import _whole_lines as whole_lines
+from eventcloud.rdf.readers.lines import whole_lines
 from eventcloud.rdf.tables.cells import MISSING, is_value, numbers, times
 from eventcloud.rdf.tables.options import TableOptions
 
