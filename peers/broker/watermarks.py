@@ -18,7 +18,7 @@ _GAIN_MS = 10_000
 
 
 class Laggards:
-    """Tells a recording, which gains on the clock, from a device whose clock is hours slow."""
+    """Finds the sources whose clocks are far behind. A recording gains on the clock."""
 
     def __init__(self) -> None:
         self._gains: dict[str, tuple[int, int]] = {}
@@ -28,16 +28,18 @@ class Laggards:
         self, fronts: dict[str, Front], timing: Timing, timeline: Timeline
     ) -> dict[str, Front]:
         """Such a source would keep the live ones waiting for as long as it publishes."""
+        if timeline.is_history:
+            return fronts
         earlier, self._gains, kept = self._gains, {}, dict(fronts)
         for source, front in fronts.items():
-            if front.is_history and not timeline.is_history:
+            if front.time_ms < timeline.watermark_ms - timing.idle_ms and not timing.key:
+                del kept[source]  # its events are late already
+            elif front.is_history:
                 gain = front.published_ms - front.time_ms, front.published_ms
                 if source in earlier and gain[0] > earlier[source][0] - _GAIN_MS:
                     gain = earlier[source]
                 self._gains[source] = gain
-                is_stuck = front.published_ms - gain[1] >= timing.idle_ms
-                is_late = front.time_ms < timeline.watermark_ms
-                if is_stuck or timing.key or is_late:
+                if timing.key or front.published_ms - gain[1] >= timing.idle_ms:
                     del kept[source]
         return kept
 

@@ -120,6 +120,20 @@ async def test_a_source_stuck_in_the_past_does_not_keep_windows_open(world):
         assert sum(total for *_, total in await site.heard(sums, 0)) == 10
 
 
+@simulated
+async def test_a_source_whose_events_are_late_already_is_not_waited_for(world):
+    await world.start_cloud(1)
+    async with world.session() as session, trio.open_nursery() as tasks:
+        site, source = Site(session), Source(session, "site")
+        sums = await site.watch(SUM, window="2s", **BY_EVENT_TIME)
+        await site.run(4, {"right": 0}, source)
+        tasks.start_soon(site.run, 10, {"slow": -600}, "slow")
+        await site.run(4, {"right": 0}, source)
+        await trio.sleep(4)
+        assert sum(total for *_, total in await site.heard(sums, 0)) == 8
+    assert "late" in site.warnings[0]
+
+
 @pytest.mark.parametrize("slow_s", [0, 600, 50 * YEAR_S])
 @simulated
 async def test_lateness_puts_a_slow_key_in_order_and_what_is_older_is_told(world, slow_s):
