@@ -6,10 +6,11 @@ import pytest
 
 from eventcloud.peers.storage import derivations, machine
 from eventcloud.simulations.faults.plan import plan_for
+from eventcloud.simulations.faults.queries import TIME
 from eventcloud.simulations.faults.scenario import run_plan
 from eventcloud.simulations.faults.windows import Report, Told, judge_timed
 from eventcloud.simulations.world import SimulationError
-from eventcloud.sparql.timed import operators
+from eventcloud.sparql.timed import keyed, operators
 from eventcloud.timing import Timing
 
 A, B, C, D, LATE = (("a", "g"), ("b", "g"), ("c", "g"), ("d", "h"), ("late", "k"))
@@ -55,6 +56,26 @@ def test_every_spoilt_report_is_refused(timing):
         with pytest.raises(SimulationError, match="windows: "):  # noqa: PT012
             judge_timed(spoil(report), TIMES, may_be_late=True)
             pytest.fail(f"a report that {name} passed")
+
+
+def test_episodes_must_be_those_of_the_events_that_were_not_dropped():
+    one, two, fails, four = ((f"<write-{n}>", "g") for n in (1, 2, 3, 4))
+    times = {one: 10, two: 16, fails: 20, four: 30}
+    held, cleared = Told(10, 15, [one], "held"), Told(10, 20, [fails], "cleared")
+    report = Report(Timing("episode", 5, 5, "?g"), [held, cleared], late=0)
+    judge_timed(report, times, may_be_late=False)
+    judge_timed(replace(report, told=[], late=1), times, may_be_late=True)
+    by_the_clock = Told(30, 35, [four], "held")
+    for told in [], [held], [cleared], [held, held, cleared], [held, cleared, by_the_clock]:
+        with pytest.raises(SimulationError, match="windows: "):
+            judge_timed(replace(report, told=told), times, may_be_late=True)
+
+
+def test_an_episode_that_is_held_too_soon_is_caught(monkeypatch):
+    small = {"storm_s": 2, "write_gap_s": 0.4, "fault_weights": {"delay": 1}, "subscribers": 0}
+    plan = replace(plan_for(1, peers=1), timings=(Timing("episode", 900, 900, "?g", TIME),))
+    monkeypatch.setattr(keyed.Episodes, "_has_held", lambda _, first, last: first is not last)
+    assert (run_plan(1, replace(plan, **small)).failure or "").startswith("windows: ")
 
 
 def release_events_early(patch):
