@@ -80,7 +80,7 @@ class _Preparer:
         self._source = None if source is None else check_name(source, "source")
         self._graph = None if graph is None else checked_iri(graph)
         self._base = single(parameters, "base") or graph
-        self._table = {n: text for n in tables.PARAMETERS if (text := single(parameters, n))}
+        self._table = tables.given_in(parameters)
         self._key = headers.get("idempotency-key", uuid.uuid4().hex).strip('"')
         if not 0 < len(self._key) <= _MAX_KEY_LENGTH:
             raise InputError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
