@@ -36,7 +36,10 @@ class Listener(Opener):
     def __init__(self, session: Session, *, for_webhooks: bool = False) -> None:
         super().__init__(session)
         self._is_for_webhooks = for_webhooks
-        self._reader = session.environment.new_id(64)
+        try:  # peers remember each reader's id for a while, so ids are used again
+            self._reader = session.spare_readers.pop()
+        except IndexError:
+            self._reader = session.environment.new_id(64)
         self._inboxes: dict[str, Inbox] = {}
         self._workers: dict[Worker, None] = {}
         self._ready: tuple[dict[Inbox, None], ...] = ({}, {})
@@ -149,10 +152,12 @@ class Listener(Opener):
         inboxes = list(self._inboxes.values())
         for inbox in inboxes:
             self._drop(inbox, "it was closed")
-        self.closed = True
+        was_closed, self.closed = self.closed, True
         self._supplier.scope.cancel()
         self._news.notify()
-        self._session.readers.pop(self._reader, None)
+        if not was_closed:  # or the id may have a new holder
+            self._session.readers.pop(self._reader, None)
+            self._session.spare_readers.append(self._reader)
         self._session.closers.pop(self.close, None)
         await self._supplier.acknowledge({each: each.to_ack for each in inboxes if each.is_durable})
         for inbox in inboxes:
@@ -227,4 +232,4 @@ _shared: WeakValueDictionary[int, Listener] = WeakValueDictionary()
 def shared_listener(session: Session) -> Listener:
     """One for all users of a session, so that they share its messages. It ends with the session."""
     # By id, as a key that held the session would keep both alive for ever.
-    return _shared.setdefault(id(session), Listener(session))
+    return _shared.get(id(session)) or _shared.setdefault(id(session), Listener(session))
