@@ -22,7 +22,7 @@ def lift(
     """Checks a CSV or TSV file, and then gives each row's event as N-Quads, ready to publish.
 
     The template is text, or a `Path`. The options are those of `eventcloud publish --template`:
-    separator, header, skip_lines, unit_rows, encoding, decimal, time_format and missing.
+    separator, header, skip_lines, unit_rows, encoding, decimal, time_format, missing, encode_iris.
     """
     if isinstance(template, str):
         compiled = Template(template, "the template", base, DEFAULT_LIMITS)

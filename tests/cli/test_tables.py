@@ -111,6 +111,13 @@ def test_every_option_for_tables_is_on_the_command_line(offline):
     assert re.findall('"(.*)"', printed) == ["1250"]
 
 
+def test_a_cell_that_is_no_valid_iri_can_be_encoded(offline):
+    row, rows = offline.file("row.ttl", "<{link}> <urn:p> 1 ."), "link\nurn:RH_%\n"
+    command = "publish", "-", "--template", row, "--dry-run"
+    assert "--encode-iris" in offline.refusal(*command, stdin=rows)
+    assert offline(*command, "--encode-iris", stdin=rows).stdout.startswith("<urn:RH_%25> ")
+
+
 def test_delays_do_not_add_up(monkeypatch):
     class LateClock:
         now = 0.0

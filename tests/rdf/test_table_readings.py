@@ -114,7 +114,8 @@ def test_a_column_that_contradicts_itself_is_refused(read, table):
 )
 def test_joined_files_are_read_by_each_header(read, second):
     table = f"time,temp,hum / 1,21,40 / {second} / time,temp,hum / 3,23,60"
-    assert read(table, "2 3") == read(table, "temp hum") == ["21 40", "22 50", "23 60"]
+    for names in "Temp Hum", "temp hum", "2 3":  # bare, typed and by number
+        assert read(table, names) == ["21 40", "22 50", "23 60"]
 
 
 def test_a_later_header_must_have_the_columns(read):

@@ -51,12 +51,13 @@ def lifting_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def with_lifting(template: str | None, per_file: str | None, **rest: Any) -> Any:
-        options = table_options({name: rest.pop(name) for name in TableOptions.__struct_fields__})
+        given = {name: rest.pop(name) for name in TableOptions.__struct_fields__ if name in rest}
         if template is None:
-            if per_file or options != TableOptions():
+            if per_file or table_options(given) != TableOptions():
                 raise click.UsageError("The options for reading tables need --template.")
             return command(lifting=None, **rest)
         compiled = read_template(template, rest["reading"].base, DEFAULT_LIMITS)
+        options = table_options(given | {"encode_iris": rest["reading"].encode_iris})
         return command(lifting=Lifting(compiled, options, per_file), **rest)
 
     decorated: Callable[..., Any] = with_lifting

@@ -19,7 +19,7 @@ from urllib.parse import quote
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
-from eventcloud.rdf import decoding, terms
+from eventcloud.rdf import decoding, iris, terms
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault, excerpt, too_long
 from eventcloud.rdf.reading import RereadableFile
@@ -149,6 +149,7 @@ class LiftedTable:
         assert isinstance(slot, Slot)
         may_be_units = cells[-1] == "1" and not any(map(is_value, cells[: self._table.width]))
         advice = "; --unit-rows skips rows of units" * may_be_units
+        advice = "; --encode-iris percent-encodes it" if slot.kind == "whole iri" else advice
         return f"{' '.join(f'{{{name}}}' for name in slot.pieces[1::2])}: {error}{advice}"
 
     def _place(self, name: str) -> int:
@@ -192,6 +193,8 @@ class LiftedTable:
             read = partial(terms.literal, language=slot.language)
         elif slot.kind == "literal":
             read = self._columns.reader(text, slot.datatype)
+        elif self._lifting.options.encode_iris:
+            read = _mended_iri
         remembered = lru_cache(_REMEMBERED_CELLS)(read)
 
         def fill(cells: list[str]) -> Term | None:
@@ -205,6 +208,10 @@ class LiftedTable:
             raise too_long("a cell", self._limits).at(line)
         if nquads_size(quads) > self._limits.publication_bytes:
             raise Fault("the row's event is past the publication_bytes limit", LimitError, line)
+
+
+def _mended_iri(cell: str) -> Term:
+    return checked_iri(iris.percent_encoded(cell))
 
 
 def _percent_encoded(cell: str) -> str:

@@ -23,6 +23,7 @@ class TableOptions(Struct, forbid_unknown_fields=True):
     decimal: str | None = None
     time_format: str | None = None
     missing: tuple[str, ...] | str = ()
+    encode_iris: bool = False
 
     def __post_init__(self) -> None:
         self.missing = (self.missing,) if isinstance(self.missing, str) else self.missing
