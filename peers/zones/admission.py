@@ -8,6 +8,7 @@ disk among three refuses nothing: its peer goes on while it can, and then counts
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from math import inf
 from typing import Any, NoReturn
 
@@ -15,7 +16,14 @@ import trio
 
 from eventcloud.errors import DiskFullError, UnavailableError
 from eventcloud.limits import MIB, Limits
-from eventcloud.peers.commands import Conclude, Deliver, DeliverReplayed, Freeze, Index
+from eventcloud.peers.commands import (
+    Conclude,
+    Deliver,
+    DeliverReplayed,
+    Freeze,
+    Index,
+    RecordProgress,
+)
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.derivations import Derive
 from eventcloud.peers.storage.disk import Disk, storage_errors
@@ -33,14 +41,16 @@ from eventcloud.wire.waiting import nap
 log = logging.getLogger(__name__)
 
 _PLENTY_BYTES = 1024 * MIB
-_GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 2, Purpose.FINISHING: 0}
+_GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 1.25}
 """Bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes."""
 _MEASURE_EVERY_S = 1 / 8
 _CALM_S = 1.0
 _REPEAT_EVERY_S = 2.0
 _VALID_FOR_S = 3 * _REPEAT_EVERY_S
 _WARN_EVERY_S = 600.0
-_STORED_WITHIN_S = 0.5
+_STORED_WITHIN_S = 5.0
+_REPORTED_WITHIN_S = 0.75
+"""Followers apply a little later than their leader."""
 _REMEMBERED_UPLOADS = 256
 
 _Upload = Append | AppendPart | Post | PostPart | Forward | Derive
@@ -49,6 +59,16 @@ _Upload = Append | AppendPart | Post | PostPart | Forward | Derive
 class DiskReport(Request[None], frozen=True):
     space: DiskSpace | None
     """None once there is plenty again."""
+
+
+@dataclass
+class _Pending:
+    """A batch that was let in, and that the measurements may not show yet."""
+
+    source: str
+    last: int
+    size_bytes: float
+    until: float
 
 
 class Room:
@@ -61,8 +81,7 @@ class Room:
         """The peers, this one included, that lack plenty of room, and when that was last heard."""
         self._measured_at = self._told_at = self._warned_at = -inf
         self._short_since = inf
-        self._admitted: deque[tuple[float, int]] = deque()
-        """When each recent batch was let in, and the room that it may yet take."""
+        self._pending: list[_Pending] = []
         self._deleting: deque[str] = deque(maxlen=_REMEMBERED_UPLOADS)
         """The sources whose latest batch only deletes. Only its first part shows that."""
 
@@ -71,7 +90,7 @@ class Room:
         space = self._own()
         if space is None or space.room_for(Purpose.ADDING) > space.margin_bytes // 2:
             return None
-        return f"its disk is nearly full ({_describe(space)})"
+        return f"its disk {_describe(space)}"
 
     async def run(self, shrink_files: Callable[[], Awaitable[int]]) -> NoReturn:
         """`shrink_files` gives back unused space, and returns how much the files have to keep."""
@@ -142,10 +161,13 @@ class Room:
             return
         match command.post if isinstance(command, Commit) else command:
             case Append() | AppendPart() | Post() | PostPart() | Forward() | Derive() as upload:
-                purpose = self._purpose_of(upload, file.state.settings.limits)
-                await self._wait_for_room(purpose, *_sizes_of(upload))
+                await self._admit_upload(upload, file.state.settings.limits)
+            case RecordProgress(done):
+                for each in self._pending:
+                    if each.last <= done.get(each.source, -1):
+                        each.until = min(each.until, trio.current_time() + _REPORTED_WITHIN_S)
             case ImportRecords(records=records):
-                await self._wait_for_room(Purpose.ADDING, len(records), 0)
+                self._check(Purpose.ADDING, _GROWTH[Purpose.ADDING] * len(records))
             case Freeze():
                 self._check(Purpose.ADDING, await file.size_bytes())
             case OpenSource(epoch=0):
@@ -163,23 +185,28 @@ class Room:
                 self._deleting.append(upload.source)
         return Purpose.DELETING if upload.source in self._deleting else Purpose.ADDING
 
-    async def _wait_for_room(self, purpose: Purpose, new_bytes: int, logged_bytes: int) -> None:
-        """Holds a batch back while those before it, which no measurement shows yet, may not fit."""
+    async def _admit_upload(self, upload: _Upload, limits: Limits) -> None:
+        """Holds a batch back while it may not fit together with those just before it."""
+        purpose, logged_bytes = self._purpose_of(upload, limits), upload.part * PART_BYTES
+        is_leading = isinstance(upload, AppendPart | PostPart)
+        size_bytes = logged_bytes + (PART_BYTES if is_leading else len(upload.data))
+        needed_bytes = _GROWTH[purpose] * size_bytes - logged_bytes
         if self._short_since < inf:  # the other replicas may be about to say the same
             await trio.sleep_until(self._short_since + 2 * _MEASURE_EVERY_S)
-        # The earlier parts of a batch are in the history already, and counted there.
-        needed_bytes = _GROWTH[purpose] * (new_bytes + logged_bytes) - logged_bytes
         while True:
             self._check(purpose, needed_bytes)
-            while self._admitted and self._admitted[0][0] < trio.current_time() - _STORED_WITHIN_S:
-                self._admitted.popleft()
-            pending_bytes = sum(size_bytes for _, size_bytes in self._admitted)
-            if not self._shortage(purpose, needed_bytes + pending_bytes):
+            now = trio.current_time()
+            self._pending = [p for p in self._pending if p.until > now]
+            if not self._shortage(purpose, needed_bytes + sum(p.size_bytes for p in self._pending)):
                 break
             await trio.sleep(_MEASURE_EVERY_S)
-        self._admitted.append((trio.current_time(), _GROWTH[purpose] * new_bytes))
+        if not is_leading:
+            last = upload.last if isinstance(upload, Append) else 0
+            self._pending.append(
+                _Pending(upload.source, last, needed_bytes, now + _STORED_WITHIN_S)
+            )
 
-    def _check(self, purpose: Purpose, needed_bytes: int) -> None:
+    def _check(self, purpose: Purpose, needed_bytes: float) -> None:
         if cause := self._shortage(purpose, needed_bytes):
             remedy = "delete data" if purpose is Purpose.ADDING else "delete less at a time"
             raise DiskFullError(
@@ -188,7 +215,7 @@ class Room:
             )
 
     def _shortage(
-        self, purpose: Purpose, needed_bytes: int, zones: list[ZoneInfo] | None = None
+        self, purpose: Purpose, needed_bytes: float, zones: list[ZoneInfo] | None = None
     ) -> str | None:
         """Names a disk whose lack of room leaves one of the zones without a majority."""
         spaces = {peer: space for peer, (space, _) in self._tight.items()}
@@ -199,16 +226,9 @@ class Room:
                 peer = min(full)
                 known = self._directory.peers.get(peer)
                 name = f"{peer} at {known.address}" if known else peer
-                return f"the disk of peer {name} is nearly full ({_describe(spaces[peer])})"
+                return f"the disk of peer {name} {_describe(spaces[peer])}"
         return None
 
 
-def _sizes_of(upload: _Upload) -> tuple[int, int]:
-    """Of this part, and of those before it."""
-    is_leading = isinstance(upload, AppendPart | PostPart)
-    return PART_BYTES if is_leading else len(upload.data), upload.part * PART_BYTES
-
-
 def _describe(space: DiskSpace) -> str:
-    margin_mib = space.margin_bytes / MIB
-    return f"{space.free_bytes / MIB:.1f} MiB free; {margin_mib:.1f} MiB are kept for deleting"
+    return f"is nearly full ({space.free_bytes / MIB:.1f} MiB free)"
