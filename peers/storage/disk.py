@@ -20,6 +20,7 @@ import trio
 from eventcloud.errors import DamageError, DiskFullError, StorageError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.room import DiskSpace
+from eventcloud.sqlite import check_sqlite
 
 Result = TypeVar("Result")
 
@@ -150,6 +151,7 @@ class Folder:
         self._recent_sync_s = 2 * _FAST_SYNC_S
 
     def __enter__(self) -> Self:
+        check_sqlite()
         try:
             self.path.mkdir(0o700, parents=True, exist_ok=True)  # it will hold a private key
             self._descriptor = os.open(self.path, os.O_RDONLY)

@@ -123,6 +123,7 @@ def compact(tables: Tables, command: Compact) -> None:
 
 def raise_floor(tables: Tables, graph: str, floor: int) -> None:
     tables.db.execute(
-        "INSERT INTO floors VALUES (?1, ?2) ON CONFLICT DO UPDATE SET floor = max(floor, ?2)",
+        """INSERT INTO floors VALUES (?1, ?2)
+        ON CONFLICT (graph) DO UPDATE SET floor = max(floor, ?2)""",
         (graph, floor),
     )

@@ -83,7 +83,8 @@ class Copy:
 
     def write(self, quads: Iterable[Quad]) -> int:
         """All or nothing."""
-        sql = "INSERT INTO triples VALUES (?, ?, ?, 0, 1) ON CONFLICT DO UPDATE SET change = 1"
+        sql = """INSERT INTO triples VALUES (?, ?, ?, 0, 1)
+            ON CONFLICT (s, p, o) DO UPDATE SET change = 1"""
         total = 0
         with self.folder.transaction(synced=True) as db:
             for run in batched(quads, _PAGE_TRIPLES):
@@ -136,7 +137,7 @@ class Copy:
             db.execute(f"UPDATE triples SET known = 0 WHERE {gone}")
             changed += db.execute(
                 """INSERT INTO triples SELECT s, p, o, 1, 0 FROM incoming WHERE held
-                ON CONFLICT DO UPDATE SET known = 1 WHERE NOT known"""
+                ON CONFLICT (s, p, o) DO UPDATE SET known = 1 WHERE NOT known"""
             ).rowcount
             db.execute("DELETE FROM incoming")
             db.execute("UPDATE space SET version = ?", [version])

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from eventcloud.errors import DamageError, Error, InputError, StorageError
+from eventcloud.sqlite import check_sqlite
 
 FolderPath: TypeAlias = str | os.PathLike[str]
 Access: TypeAlias = Literal["create", "change", "inspect"]
@@ -26,6 +27,7 @@ _LOG_BYTES = 8 * 1024 * 1024
 
 class Folder:
     def __init__(self, path: FolderPath, kind: str, schema: str, access: Access) -> None:
+        check_sqlite()
         self.name = f"the {kind} in {os.fspath(path)}"
         self.closed = False
         self.lock = threading.RLock()

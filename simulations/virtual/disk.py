@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import trio
 
+from eventcloud.errors import StorageError
 from eventcloud.peers.storage.disk import SHRINKABLE, Result
 from eventcloud.peers.storage.room import DiskSpace
 
@@ -51,6 +52,8 @@ class _Connection(sqlite3.Connection):
 
 class VirtualDisk:
     def __init__(self, random: Random) -> None:
+        if not hasattr(sqlite3.Connection, "serialize"):
+            raise StorageError("the simulator needs a Python built with SQLite 3.36 or later")
         self.sync_s = 0.002
         """The mean time that a sync takes."""
         self.full = False
