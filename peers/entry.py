@@ -1,9 +1,11 @@
 """A peer as the entry point of its clients. It keeps nothing that a client could not do without."""
 
+from collections import OrderedDict
 from collections.abc import Awaitable, Collection
 from itertools import chain
 from typing import Any
 
+import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import ProtocolError
@@ -34,6 +36,9 @@ from eventcloud.wire.spaces import LISTED_AT_ONCE, Advertise, Listed, ListSpaces
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
 
+_READER_KEPT_S = 60.0
+"""A reader that is still there asks again every few seconds."""
+
 
 class Entry:
     def __init__(
@@ -52,17 +57,28 @@ class Entry:
         self._environment = environment
         self._allowed_hosts = allowed_hosts
         self._queries: dict[Connection, Queries] = {}
-        self._readers: dict[str, Connection] = {}
-        """By their token's id, a space and their own: nobody can pose as another's reader."""
+        self._readers: OrderedDict[str, tuple[Connection, float]] = OrderedDict()
+        """By their token's id, a space and their own: nobody can pose as another's reader.
+
+        Each has the time when it last asked for mail, and the earliest comes first.
+        """
 
     def relay(self, mail: asked.Mail) -> None:
-        connection = self._readers.get(mail.reader)
+        connection, _ = self._readers.get(mail.reader, (None, 0))
         if connection and not self._gate.has_lapsed(connection.grant):
             connection.tell(asked.Mail(mail.reader.partition(" ")[2], mail.parcels))
 
     def forget(self, connection: Connection) -> None:
         self._queries.pop(connection, None)
-        self._readers = {id_: each for id_, each in self._readers.items() if each is not connection}
+        for reader in [id_ for id_, (each, _) in self._readers.items() if each is connection]:
+            del self._readers[reader]
+
+    def _note_reader(self, reader: str, connection: Connection) -> None:
+        now = trio.current_time()
+        self._readers[reader] = connection, now
+        self._readers.move_to_end(reader)
+        while now - next(iter(self._readers.values()))[1] > _READER_KEPT_S:
+            self._readers.popitem(last=False)
 
     def answer(self, connection: Connection, request: Request[Any]) -> Awaitable[object]:
         """For a request that has passed the gate."""
@@ -83,7 +99,7 @@ class Entry:
                 return self._list_spaces(request)
             case asked.Arm():
                 reader, entry = f"{grant.id if grant else ''} {request.reader}", router.directory.me
-                self._readers[reader] = connection
+                self._note_reader(reader, connection)
                 return self._to_mailboxes(replace(request, reader=reader, entry=entry.id))
             case asked.Acknowledge():
                 return self._to_mailboxes(request)

@@ -4,10 +4,13 @@ Peers and proxies are handed an `Environment` and touch none of these directly, 
 runs the very same code. Timeouts use trio's clock.
 """
 
+import logging
 import os
+import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 from random import Random, SystemRandom
 from typing import Protocol
 
@@ -16,7 +19,11 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.wire.addresses import join_address, split_address
 
+log = logging.getLogger(__name__)
+
 RECEIVE_BYTES = 256 * 1024
+_SPARE_FILES = 128
+_WARN_EVERY_S = 10.0
 
 
 class Network(Protocol):
@@ -45,7 +52,34 @@ class TcpNetwork:
             await other.aclose()
         # Lets the kernel notice clients that vanished without closing.
         listener.socket.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_KEEPALIVE, 1)
-        return join_address(host, listener.socket.getsockname()[1]), listener
+        return join_address(host, listener.socket.getsockname()[1]), _Listener(listener)
+
+
+class _Listener(trio.abc.Listener[trio.abc.Stream]):
+    """Turns callers away before they take the last open files, which the server itself needs."""
+
+    def __init__(self, listener: trio.SocketListener) -> None:
+        self._listener = listener
+        self._warned_at = -inf
+
+    async def accept(self) -> trio.abc.Stream:
+        while True:
+            stream = await self._listener.accept()
+            limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+            # A new descriptor is the lowest that is free, so all those below it are in use.
+            if stream.socket.fileno() < limit - min(_SPARE_FILES, limit // 4):
+                return stream
+            await trio.aclose_forcefully(stream)
+            if trio.current_time() - self._warned_at > _WARN_EVERY_S:
+                self._warned_at = trio.current_time()
+                log.warning(
+                    "new connections are refused until others close: the limit of %d open files is "
+                    "nearly reached. Raise it with `ulimit -Hn`, or with LimitNOFILE in systemd",
+                    limit,
+                )
+
+    async def aclose(self) -> None:
+        await self._listener.aclose()
 
 
 def _cause(error: BaseException) -> str:

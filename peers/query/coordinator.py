@@ -4,7 +4,8 @@ A query runs only while its client waits for a page, and only that time counts t
 Stopping it cancels the calls that it has out, so the work stops on every peer.
 """
 
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
@@ -52,12 +53,14 @@ from eventcloud.wire.requests import (
 )
 from eventcloud.wire.tokens import Grant
 from eventcloud.wire.transport import Environment
+from eventcloud.wire.waiting import Signal
 
 _Result = TypeVar("_Result")
 
 _PAGE_ROWS = 2000
 _PAGE_BYTES = 2 * MIB
 _MAX_OPEN_QUERIES = 64
+_CLIENT_PATIENCE_S = 5.0
 
 
 def context_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> Context:
@@ -155,47 +158,76 @@ class Queries:
         self._environment = environment
         self._hosts = hosts
         self._open: dict[str, tuple[Query, _Run[None]]] = {}
+        """The queries that wait for their client to ask for the next page."""
+        self._running = 0
+        self._has_room = Signal()
 
     @property
     def _limits(self) -> Limits:
         return self._router.directory.settings.limits
 
-    async def start(self, request: StartQuery) -> ResultPage:
-        if len(self._open) >= _MAX_OPEN_QUERIES:
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Waits until there are few enough queries, unless all of them wait for their client."""
+        is_stuck = len(self._open) >= _MAX_OPEN_QUERIES
+        while not is_stuck and len(self._open) + self._running >= _MAX_OPEN_QUERIES:
+            with trio.move_on_after(_CLIENT_PATIENCE_S) as waiting:
+                await self._has_room.wait()
+            is_stuck = waiting.cancelled_caught and not self._running
+        if is_stuck:
             raise LimitError(
                 f"a connection may have {_MAX_OPEN_QUERIES} unfinished queries at most"
             )
-        query = await self._parse(parse_query, request.query)
-        context, seeds = self._context(request.query), request.query.seeds
-        run = self._run(
-            evaluate_live(query, context, *seeds) if seeds else evaluate_query(query, context),
-            request.query,
-        )
-        self._open[request.id] = query, run
-        return await self.resume(ContinueQuery(request.id))
+        with self._counted():
+            yield
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._running += 1
+        try:
+            yield
+        finally:
+            self._running -= 1
+            self._has_room.notify()
+
+    async def start(self, request: StartQuery) -> ResultPage:
+        async with self._turn():
+            query = await self._parse(parse_query, request.query)
+            context, seeds = self._context(request.query), request.query.seeds
+            run = self._run(
+                evaluate_live(query, context, *seeds) if seeds else evaluate_query(query, context),
+                request.query,
+            )
+            return await self._next_page(request.id, query, run)
 
     async def resume(self, request: ContinueQuery) -> ResultPage:
         if request.id not in self._open:
             raise UnavailableError("the peer that ran the query was lost before its last results")
-        query, run = self._open.pop(request.id)
+        with self._counted():
+            return await self._next_page(request.id, *self._open.pop(request.id))
+
+    async def _next_page(self, query_id: str, query: Query, run: _Run[None]) -> ResultPage:
         rows = await run.next_rows()
         if run.has_more:
-            self._open[request.id] = query, run
+            self._open[query_id] = query, run
         return ResultPage(query.form, query.variables, rows, run.has_more)
 
     async def stop(self, request: StopQuery) -> None:
         self._open.pop(request.id, None)
+        self._has_room.notify()
 
     async def explain(self, request: Explain) -> list[str]:
-        query = await self._parse(parse_query, request.query)
-        run = self._run(explain_query(query, self._context(request.query)), request.query)
-        return [*await run.to_end(), *run.reader.traffic.lines()]
+        async with self._turn():
+            query = await self._parse(parse_query, request.query)
+            run = self._run(explain_query(query, self._context(request.query)), request.query)
+            return [*await run.to_end(), *run.reader.traffic.lines()]
 
     async def plan_update(self, request: PlanUpdate) -> bytes:
-        update = await self._parse(parse_update, request.update)
-        check_update(update, self._grant)
-        run = self._run(evaluate_update(update, self._context(request.update)), request.update)
-        added, removed = await run.to_end()
+        async with self._turn():
+            update = await self._parse(parse_update, request.update)
+            check_update(update, self._grant)
+            run = self._run(evaluate_update(update, self._context(request.update)), request.update)
+            added, removed = await run.to_end()
         limit = self._limits.publication_bytes
         if nquads_size(added) + nquads_size(removed) > limit:
             raise LimitError(

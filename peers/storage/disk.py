@@ -149,6 +149,8 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._recent_sync_s = 2 * _FAST_SYNC_S
+        self._opened: set[str] = set()
+        """Listing the folder instead would fail when the process is out of open files."""
 
     def __enter__(self) -> Self:
         check_sqlite()
@@ -221,7 +223,8 @@ class Folder:
 
     def space(self, reusable_bytes: int = 0) -> DiskSpace:
         total_bytes, _, free_bytes = shutil.disk_usage(self.path)
-        used_bytes = sum(map(_size_of, self.path.glob(f"*{_SUFFIX}*")))
+        files = (f"{name}{_SUFFIX}{ending}" for name in [*self._opened] for ending in ("", "-wal"))
+        used_bytes = sum(_size_of(self.path / file) for file in files)
         reserve_bytes = _size_of(self.path / _RESERVE_FILE)
         return DiskSpace(total_bytes, free_bytes, reserve_bytes, used_bytes, reusable_bytes)
 
@@ -236,6 +239,7 @@ class Folder:
                 os.posix_fallocate(file.fileno(), 0, size_bytes)
 
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
+        self._opened.add(name)
         if is_new := not _size_of(self._file(name)):
             self._file(name).touch(0o600)
         connection = sqlite3.connect(
@@ -286,10 +290,12 @@ class Folder:
             file.write(data)
 
     def rename(self, name: str, new_name: str) -> None:
+        self._opened.discard(name)
         self._remove_side_files(new_name)
         self._replace(self._file(name), self._file(new_name))
 
     def remove(self, name: str) -> None:
+        self._opened.discard(name)
         self._file(name).unlink(missing_ok=True)
         self._remove_side_files(name)
 

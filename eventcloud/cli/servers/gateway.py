@@ -1,8 +1,6 @@
 """The command that runs the HTTP gateway."""
 
-import resource
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -65,7 +63,6 @@ def gateway(
     refuse_exposure(listen, keys, insecure)
     addresses = ",".join(find_addresses(cloud))
     become_server(supervised, log_format)
-    _allow_many_sockets()
     sys.setswitchinterval(0.001)  # a thread that parses a large body hands the GIL back sooner
     trio.run(
         _serve, GatewayConfig(listen, addresses, keys, allowed_origins, webhook_hosts, timeout)
@@ -77,9 +74,3 @@ async def _serve(config: GatewayConfig) -> None:
 
     async with until_signalled(), task_group() as tasks:
         write(f"ready gateway at {await tasks.start(run_gateway, config)}\n")
-
-
-def _allow_many_sockets() -> None:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -1,4 +1,4 @@
-"""A server's process: its log, and its exit when its launcher is gone.
+"""A server's process: its log, its limit of open files, and its exit when its launcher is gone.
 
 A log record is one line, whatever text it holds. It may have `extra={"fields": {…}}`.
 """
@@ -6,7 +6,9 @@ A log record is one line, whatever text it holds. It may have `extra={"fields": 
 import json
 import logging
 import os
+import resource
 import threading
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from eventcloud.cli.output import printable
@@ -15,6 +17,9 @@ from eventcloud.times import show_time
 
 def become_server(supervised: bool, log_format: str) -> None:
     start_logging(log_format, brief=supervised)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if supervised:
         threading.Thread(target=_exit_with_launcher, daemon=True).start()
 
