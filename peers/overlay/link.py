@@ -35,7 +35,9 @@ _IN_USE_S = 5.0
 
 _QUICK_SEARCHES, _QUICK_VISITS = 2, 12
 """Most failures are crashes, so the first searches are short."""
-_REST_PER_VISIT_S, _LONGEST_REST_S = 0.5, 5.0
+_SHORTEST_REST_S, _USUAL_REST_S = 0.5, 5.0
+_VISITS_PER_S = 8
+"""What one peer spends, in the long run, on all the peers that it seeks in vain."""
 
 _SLOW_S = 0.3
 """How much longer than two round trips by relay one round trip must take to be slow."""
@@ -53,6 +55,10 @@ class Surroundings(Protocol):
     def hello(self, seeks: PeerId = "") -> Hello: ...
 
     def is_from(self, connection: Connection, peer: PeerId) -> bool: ...
+
+    def unreached(self) -> tuple[PeerId, ...]: ...
+
+    def note_recovery(self) -> None: ...
 
     async def serve(self, connection: Connection, dialled: bool = False) -> None: ...
 
@@ -173,15 +179,20 @@ class Link:
         if not self.relayed:
             self._note_healed()
         if not self._links.directory.is_far(self._peer):
-            self._failed_searches, self._next_search_at = 0, -inf
+            self._note_reached()
         self._note_change()
 
     def add_relayed(self, connection: Connection, is_detour: bool) -> None:
         self.relayed.append(connection)
-        self._failed_searches, self._next_search_at = 0, -inf
+        self._note_reached()
         if is_detour:
             self._go_round()
         self._note_change()
+
+    def _note_reached(self) -> None:
+        if self._failed_searches >= _QUICK_SEARCHES:
+            self._links.note_recovery()
+        self._failed_searches, self._next_search_at = 0, -inf
 
     def remove(self, connection: Connection) -> bool:
         """Returns whether one-way messages may have been lost with it."""
@@ -249,6 +260,9 @@ class Link:
             self._rethink_slow_at = trio.current_time() + _RETHINK_SLOW_AFTER_S
             self._begin_search(is_detour=True, slow_s=delay_s)
 
+    def end_rest(self) -> None:
+        self._next_search_at = -inf
+
     def _mind_silence(self) -> None:
         if self.direct and self.direct[0].is_silent:
             self._go_round()
@@ -293,20 +307,20 @@ class Link:
             await links.serve_circuit(connection, is_detour)
             return
         if not is_needless and not self.relayed:
-            self._note_failed_search(len(visited))
+            self._note_failed_search(began, len(visited))
         self._note_change()
         if connection:
             await connection.aclose()
 
-    def _note_failed_search(self, visits: int) -> None:
-        """The more peers it troubled, the longer the rest."""
+    def _note_failed_search(self, began: float, visits: int) -> None:
+        """The more peers it troubled, and the more are being sought, the longer the rest."""
         self._failed_searches += 1
-        if self._failed_searches < _QUICK_SEARCHES:
-            visits = 0
-        else:
+        rest_s = _SHORTEST_REST_S
+        if self._failed_searches >= _QUICK_SEARCHES:
             self.is_broken = False
-        rest_s = min(_REST_PER_VISIT_S * max(1, visits), _LONGEST_REST_S)
-        self._next_search_at = trio.current_time() + rest_s
+            visits_in_all = visits * len(self._links.unreached())
+            rest_s = max(min(rest_s * max(1, visits), _USUAL_REST_S), visits_in_all / _VISITS_PER_S)
+        self._next_search_at = began + rest_s
         if self._links.directory.is_far(self._peer) and not self.direct:
             self._begin_dial()
 

@@ -14,7 +14,7 @@ from eventcloud.errors import Error
 from eventcloud.peers.overlay.circuits import Chunk, Circuit
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.link import Link
-from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opening, Relay
+from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opening, Rank, Relay
 from eventcloud.wire.cloud import PeerId, PeerInfo
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.connection import Connection, Handler, Target, dial, greet
@@ -112,6 +112,11 @@ class Links:
         """The peers that this one seeks in vain. Others need not ask it the way to them."""
         return tuple(peer for peer, link in self._links.items() if link.is_unreached)
 
+    def note_recovery(self) -> None:
+        """A peer that was out of reach is back, and may be the way to others."""
+        for link in self._links.values():
+            link.end_rest()
+
     def note_gossip(
         self, peer: PeerId, delay_s: float | None, unreached: Collection[PeerId]
     ) -> None:
@@ -194,7 +199,7 @@ class Links:
     async def direct(self, peer: PeerId) -> Connection:
         return await self._link(peer).direct_connection()
 
-    def rank(self, peer: PeerId, destination: PeerId) -> int | None:
+    def rank(self, peer: PeerId, destination: PeerId) -> Rank | None:
         directory, link, now = self.directory, self._links.get(peer), trio.current_time()
         if peer == directory.me.id or peer in directory.barred or peer not in directory.peers:
             return None
@@ -204,10 +209,14 @@ class Links:
         if link and link.is_on_detour:
             return None
         if link and link.direct:
-            return None if link.direct[0].is_silent else 2 * directory.is_far(peer)
+            if link.direct[0].is_silent:
+                return None
+            return Rank.FAR if directory.is_far(peer) else Rank.LIKELY
         if link and link.failed_at is not None:
-            return 3 if now - link.failed_at > _RELAY_REDIALS_AFTER_S else None
-        return 0 if directory.is_neighbour(peer) and not (link and link.is_dialling) else 2
+            is_due = now - link.failed_at > _RELAY_REDIALS_AFTER_S and not link.is_dialling
+            return Rank.UNLIKELY if is_due else None
+        is_untried_neighbour = directory.is_neighbour(peer) and not (link and link.is_dialling)
+        return Rank.LIKELY if is_untried_neighbour else Rank.UNTRIED
 
     def welcome(self, circuit: Circuit, opening: Opening) -> None:
         self.tasks.start_soon(self._welcome, circuit, opening)

@@ -8,6 +8,7 @@ circuit, and a relay keeps nothing but which two legs belong together.
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from enum import IntEnum, auto
 from functools import partial
 from itertools import count
 from random import Random
@@ -30,7 +31,8 @@ _MAX_LEGS = 4096
 """On one connection."""
 _PING_AFTER_S = 0.25
 _PING_S = 0.75
-_LONGEST_HOP_S = 4.0
+_LONGEST_HOP_S = 3.0
+_LONGEST_SEARCH_S = 5.0
 
 
 class Opening(Message, frozen=True):
@@ -61,12 +63,24 @@ class OpenCircuit(Request[Opened], frozen=True):
     visited: list[PeerId]
 
 
+class Rank(IntEnum):
+    """How good a next hop a peer is, the best first."""
+
+    LIKELY = auto()
+    """It is connected, or is a neighbour."""
+    FAR = auto()
+    """It is connected, but shortcuts are off."""
+    UNTRIED = auto()
+    UNLIKELY = auto()
+    """It could not be dialled a while ago."""
+
+
 class Neighbours(Protocol):
     async def direct(self, peer: PeerId) -> Connection:
         """Dials if need be, and raises if that fails."""
 
-    def rank(self, peer: PeerId, destination: PeerId) -> int | None:
-        """Lower for a peer that is surer to pass a request on. None if it is not worth asking."""
+    def rank(self, peer: PeerId, destination: PeerId) -> Rank | None:
+        """None if that peer is not worth asking."""
 
     def welcome(self, circuit: Circuit, opening: Opening) -> None:
         """Takes a circuit that another peer has opened to this one."""
@@ -110,6 +124,10 @@ class _Leg:
         self.onward = lambda _: None
         self.send(Chunk(self.number, is_last=True))
 
+    def forget(self) -> None:
+        """For a leg that the other side knows to lead nowhere."""
+        self._legs.pop(self.number, None)
+
 
 class Relay:
     def __init__(
@@ -135,7 +153,10 @@ class Relay:
         ends = me.id, me.key, places.get(me.id), peer, places.get(peer)
         opening = Opening(*ends, exchange.offer(), is_detour, most_visits)
         visited = [me.id]
+        deadline = trio.current_time() + _LONGEST_SEARCH_S
         for hop in self._next_hops(opening, visited, shunned):
+            if trio.current_time() > deadline:
+                break
             circuit = Circuit()
             if found := await self._ask(hop, opening, visited, circuit.take):
                 leg, answer = found
@@ -160,7 +181,7 @@ class Relay:
                 answer = await self._pass_on(back, opening, visited)
         finally:
             if answer is None:
-                back.abandon()
+                back.forget()
         return Opened([] if answer else visited, answer)
 
     def hear(self, connection: Connection, chunk: Chunk) -> None:
@@ -219,6 +240,8 @@ class Relay:
                 if opened.answer and leg.is_open:
                     leg.onward, found, leg = take, leg, None
                     return found, opened.answer
+                if not opened.answer:
+                    leg.forget()
                 known = {*visited, opening.destination}
                 visited += [each for each in opened.visited[:MAX_VISITS] if each not in known]
         finally:
@@ -234,14 +257,16 @@ class Relay:
         zones = directory.towards(opening.place) if opening.place else directory.nearby()
         peers = dict.fromkeys([destination, *peers_of(zones), *directory.peers])
         ranks = {peer: self._neighbours.rank(peer, destination) for peer in peers}
-        if opening.origin == directory.me.id:
+        is_origin = opening.origin == directory.me.id
+        if is_origin:
             ranks[destination] = None
-        elif ranks[destination] is not None and not directory.is_far(destination):
-            ranks[destination] = 0
-        usable = {peer: rank for peer, rank in ranks.items() if rank is not None}
+        # If relays dialled strangers too, a search for a dead peer would connect all to all.
+        worst = Rank.UNLIKELY if is_origin else Rank.FAR
+        usable = {peer: rank for peer, rank in ranks.items() if rank and rank <= worst}
         for peer in sorted(usable, key=lambda each: (each == shunned, usable[each])):
             may_visit = len(visited) < min(opening.most_visits, MAX_VISITS)
-            if peer == destination or (may_visit and peer not in visited):
+            is_open = peer == destination or (may_visit and peer not in visited)
+            if is_open and self._neighbours.rank(peer, destination) is not None:  # by now
                 yield peer
 
 
