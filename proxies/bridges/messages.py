@@ -88,7 +88,12 @@ class Reader:
         # The same when a message comes again, so that even then it adds nothing.
         name = _name_for(origin, message.headers.get(_GRAPH, ""))
         format, text = self._format_of(message), _text_of(message.payload)
-        if self._lifter and (not format or format_named(format) is Format.JSONLD) and is_json(text):
+        if _ORIGIN in message.headers and format == Format.NQUADS.name:
+            # A bridge writes labels as they are, so its publication's graphs can share a node.
+            parsed = self._parsed(format, _name_for(origin, "").hex, text)
+        elif (
+            self._lifter and (not format or format_named(format) is Format.JSONLD) and is_json(text)
+        ):
             parsed = self._lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
         else:
             parsed = self._parsed(format, name.hex, text)

@@ -21,7 +21,7 @@ from eventcloud.proxies.session import open_session
 from eventcloud.wire.waiting import background_tasks
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.bridges.servers import PASSWORD, Mosquitto, Nats
-from tests.proxies.bridges.test_brokers import in_thread, json_context, readings
+from tests.proxies.bridges.test_brokers import bridging, in_thread, json_context, readings
 
 
 class Intake:
@@ -321,8 +321,34 @@ async def test_a_server_without_tls_is_refused_and_sent_no_password(scheme, gree
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (server := threading.Thread(target=serve)).start()
         end = End(f"{scheme}://ada@127.0.0.1:{listener.getsockname()[1]}/t", "b")
-        with pytest.raises(AuthenticationError, match="does not offer TLS"):
+        with pytest.raises((AuthenticationError, UnavailableError)) as refusal:
             async with adapter_for(end.location).open_outlet(end):
                 pass
         await in_thread(server.join)
     assert PASSWORD.encode() not in b"".join(heard)
+    assert refusal.type is AuthenticationError
+    assert "does not offer TLS" in str(refusal.value)
+
+
+# Deletions
+
+
+@pytest.mark.parametrize("kind", [Mosquitto, Nats])
+async def test_a_broker_is_sent_what_a_replace_adds_and_nothing_for_a_delete(
+    kind, cli, shared_cloud
+):
+    def write():
+        store = shared_cloud.putget()
+        for number in 1, 2, 3:
+            store.put(f"<urn:s> {cli.value} {number} .", "turtle", graph=graph, replace=True)
+            if number == 2:
+                store.delete(graph=graph)
+        return [text.split('"')[1::2] for _, text in heard(3)]
+
+    graph = f"<urn:{cli.name}:g>"
+    with kind(cli.folder) as broker, broker.listening("t/out") as heard:
+        async with bridging(
+            cli.address, cli.name, cli.address, broker.url("t/out"), cli.values_query
+        ):
+            assert await in_thread(write) == [["1"], ["2"], ["3"]]
+    await in_thread(shared_cloud.subscriber().unsubscribe, cli.name)

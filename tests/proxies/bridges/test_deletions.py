@@ -10,6 +10,7 @@ from eventcloud.proxies import admin
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.pump import Bridge
 from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.cloud import Settings
 from eventcloud.wire.history import ReadHistory
@@ -69,10 +70,10 @@ async def clouds(world, count=2, peers=1):
 
 
 @asynccontextmanager
-async def bridged(*pairs, query=None, since=None):
+async def bridged(*pairs, query=None, since=None, **options):
     async with background_tasks() as tasks:
         for source, target in pairs:
-            ready, ends = trio.Event(), [End("", "", query, since)] * 2
+            ready, ends = trio.Event(), [End("", "", query, since, options)] * 2
             bridge = Bridge(*ends, source.session, target.session, lambda _: ready.set(), print)  # noqa: B023
             tasks.start_soon(bridge.run)
             await ready.wait()
@@ -169,6 +170,17 @@ async def test_expiry_stays_in_its_cloud_and_a_delete_passes_through_it(world):
         assert await a.quads() == await c.quads() == [value(1), value(2)]
         await a.store.delete(value(1))
         await c.comes_to_hold(value(2))
+
+
+@simulated
+async def test_a_take_and_the_end_of_a_lease_are_followed(world):
+    async with clouds(world) as (a, b), bridged((a, b)):
+        spaces = Spaces(a.session)
+        await spaces.write("<urn:g>", lambda: [value(1), value(2)])
+        await spaces.write("<urn:g>", lambda: [value(3)], lease_s=20)
+        await spaces.take(value(1), 1)
+        await b.comes_to_hold(value(2), value(3))
+        await b.comes_to_hold(value(2))
 
 
 @simulated

@@ -24,7 +24,7 @@ from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store
 from eventcloud.wire.requests import SparqlText
 from eventcloud.wire.waiting import background_tasks
-from tests.cli.processes import PATIENCE_S, CommandLine
+from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -199,6 +199,25 @@ async def test_a_missed_notification_is_told(f):
         await admin.settings(f.sessions[0], {"publication_bytes": before})
     assert "missed publication 2" in facts["<urn:eventcloud:reason>"]
     assert "missed publication 2" in f.warnings[0]
+
+
+def test_the_command_follows_a_replace_and_a_delete_through_a_context(tmp_path):
+    def values():
+        return [float(quad[2]) for quad in b.putget().get(predicate="sosa:hasSimpleResult")]
+
+    with (
+        eventcloud.local(peers=1) as a,
+        eventcloud.local(peers=1) as b,
+        CommandLine(a.address, tmp_path) as cli,
+    ):
+        b.context({"values": [{"unit": "degC"}]})
+        cli.serve("bridge", "--from", a.address, "--to", b.address, "--context", "degF")
+        for fahrenheit, celsius in (68, 20), (86, 30):
+            reading = f"<urn:o> <http://www.w3.org/ns/sosa/hasSimpleResult> {fahrenheit} ."
+            a.putget().put(reading, "turtle", graph="<urn:g>", replace=True)
+            wait_until(lambda: values() == [celsius])  # noqa: B023
+        a.putget().delete(graph="<urn:g>")
+        wait_until(lambda: b.putget().count() == 0)
 
 
 def test_service_spans_named_clouds(clouds, named):

@@ -89,6 +89,14 @@ def test_graphs_that_no_header_can_name_stay_apart(read, format):
     assert found[: len(graphs)] == found[len(graphs) :]
 
 
+def test_a_blank_node_that_two_graphs_share_stays_one(read):
+    quads = [("_:s", "<urn:x/p>", '"1"', graph) for graph in ("<urn:g>", "<urn:h>")]
+    events = [Event(Origin("cloud", "hall", number), quads) for number in (7, 8)]
+    written, _ = Writer(brokers.check("mqtt://broker.invalid/out"), MQTT, {}).write(events)
+    nodes = [read(each.payload, **each.headers).quads[0][0] for _, each in written]
+    assert nodes[0] == nodes[1] != nodes[2] == nodes[3]
+
+
 @pytest.mark.parametrize(
     "origin",
     [
