@@ -18,7 +18,7 @@ from eventcloud.peers.storage.disk import FORMAT_VERSION
 from tests.cli.processes import PATIENCE_S, CommandLine
 
 FIXTURES = Path(__file__).parent / "formats"
-VERSIONS = sorted(int(file.name.partition(".")[0]) for file in FIXTURES.iterdir())
+VERSIONS = sorted(int(file.name.partition(".")[0]) for file in FIXTURES.glob("?.tar.xz"))
 VALUES = "SELECT ?v { ?s <urn:value> ?v FILTER(?v >= 0) }"
 LEVELS = "SELECT ?v { ?s <urn:level> ?v }"
 LEVEL_SUM = "SELECT (SUM(?v) AS ?sum) { ?s <urn:level> ?v }"
