@@ -3,6 +3,7 @@
 import gc
 import resource
 import socket
+import sys
 import tracemalloc
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,7 +17,7 @@ from eventcloud.proxies.listener import Listener
 from eventcloud.wire.addresses import split_address
 from eventcloud.wire.requests import SparqlText
 from eventcloud.wire.waiting import task_group
-from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
+from tests.cli.processes import CommandLine, wait_until
 from tests.peers.simulated import READINGS, Client, simulated
 
 
@@ -30,8 +31,8 @@ def test_servers_raise_their_limit_of_open_files_and_outlast_reaching_it(tmp_pat
 
         tracker, run.address = serve("tracker")
         peer, address = serve("peer", "--tracker", run.address, "--data", "peer", "--create")
-        gateway, url = serve("gateway")
-        servers = {tracker: run.address, peer: address, gateway: url.removeprefix("http://")}
+        gateway, site = serve("gateway")
+        servers = {tracker: run.address, peer: address, gateway: site}
         with eventcloud.connect(address) as cloud:
             for process, each in servers.items():
                 assert resource.prlimit(process.pid, resource.RLIMIT_NOFILE) == (100, 100)
@@ -44,7 +45,7 @@ def test_servers_raise_their_limit_of_open_files_and_outlast_reaching_it(tmp_pat
         def is_answered():
             with suppress(httpx.TransportError):
                 asked = {"query": "ASK { ?s ?p 1 }"}
-                return "true" in httpx.get(f"{url}/sparql", params=asked, timeout=PATIENCE_S).text
+                return "true" in httpx.get(f"http://{site}/sparql", params=asked).text
 
         wait_until(is_answered)
         assert run.count() == 1
@@ -62,6 +63,7 @@ async def test_opening_and_closing_subscribers_on_one_connection_leaves_nothing_
                 await trio.sleep(0.01)
                 await listener.close()
             gc.collect()
+            sys._clear_type_cache()  # which keeps up to 4,096 strings
             parts = [tracemalloc.Filter(True, f"*/{part}.py") for part in ("entry", "courier")]
             return sum(
                 each.size for each in tracemalloc.take_snapshot().filter_traces(parts).traces

@@ -17,3 +17,15 @@ def test_a_table_is_lifted_once(gateway, shared_cloud):
     assert again == first | {"duplicate": True}
     stored = shared_cloud.putget().get(predicate=f"urn:{name}")
     assert sorted(str(quad[2]) for quad in stored) == ["2.5", "3"]
+
+
+def test_every_option_for_tables_is_a_parameter(gateway, shared_cloud):
+    name = uuid.uuid4().hex
+    table = "v:w\nv:w\n°C:K\nerr:1\n1.250:2\nE2:3\n".encode("cp1252")
+    options = {"separator": ":", "header": "true", "skip_lines": "1", "unit_rows": "1"}
+    options |= {"encoding": "cp1252", "decimal": ",", "missing": ["err", "E2"]}
+    options |= {"source": name, "template": f"[] <urn:{name}> {{v}} ."}
+    refused = gateway.http.post("/events", params=options | {"unit_rows": "few"}, content=table)
+    assert (refused.status_code, "unit_rows" in refused.text) == (400, True)
+    gateway.http.post("/events", params=options, content=table).raise_for_status()
+    assert [str(q[2]) for q in shared_cloud.putget().get(predicate=f"urn:{name}")] == ["1250"]
