@@ -11,6 +11,7 @@ import trio
 from eventcloud.errors import (
     AuthenticationError,
     TakenOverError,
+    UnavailableError,
     UnsupportedError,
 )
 from eventcloud.proxies.bridges.adapter import End, Event, Origin
