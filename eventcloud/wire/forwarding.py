@@ -68,9 +68,6 @@ class KeepDigests(StreamRequest[list[int]], frozen=True):
     grant: Grant | None = None
 
 
-RecordLapsed = KeepDigests
-
-
 class AwaitVersions(Request[None], frozen=True):
     """Returns once the mailboxes have all that these versions of these graphs will give them."""
 
