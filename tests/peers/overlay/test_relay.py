@@ -1,5 +1,6 @@
 """What relays may and may not do, and what they cost."""
 
+from itertools import permutations
 from random import Random
 
 import pytest
@@ -11,12 +12,16 @@ from eventcloud.limits import MIB
 from eventcloud.peers.control.capacity import ProbeLink
 from eventcloud.peers.overlay.circuits import WINDOW_BYTES, Chunk, KeyExchange
 from eventcloud.peers.overlay.locator import Ping
-from eventcloud.peers.overlay.relay import OpenCircuit, Opened, Opening, Relay
+from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opened, Opening, Relay
+from eventcloud.simulations.studies.routing.mesh import Layout
+from eventcloud.simulations.studies.routing.traffic import payload
+from eventcloud.simulations.studies.routing.wired import wire_up
 from eventcloud.wire.connection import Connection
 from eventcloud.wire.handshake import ConnectionLostError
 from eventcloud.wire.verdicts import Verdict
 from tests.peers.control.audits.audited import id_of
 from tests.peers.overlay.test_broken_links import broken_links, cut
+from tests.peers.overlay.test_routing import run
 from tests.peers.simulated import simulated
 
 
@@ -122,3 +127,22 @@ async def test_a_dead_peer_is_no_broken_link_and_the_search_for_it_dies_down(
     asked.clear()
     await trio.sleep(10)
     assert not asked
+
+
+def test_a_search_in_vain_makes_no_relay_dial_a_stranger():
+    async def scenario():
+        random = Random(1)
+        layout = Layout(32, random)
+        async with wire_up(layout, payload(), random) as cloud:
+            routers = cloud.routers
+            for one, other in permutations(routers.values(), 2):
+                one.directory.learn_peer(other.directory.me)
+            origin, *relays = routers
+            relay = routers[origin].links.relay
+            circuit, visited = await relay.open("dead", is_detour=True, most_visits=MAX_VISITS)
+            assert (circuit, set(visited)) == (None, set(relays))
+            for name in relays:
+                connected = {each for each in relays if routers[name].links.is_up(each)}
+                assert connected <= {name, *layout.neighbours[name]}
+
+    run(scenario)
