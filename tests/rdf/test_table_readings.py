@@ -175,6 +175,30 @@ def test_no_literal_is_ill_typed(read):
 
 
 @pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        ("dayTimeDuration", "P1DT2M", "P1Y"),
+        ("yearMonthDuration", "P1Y2M", "P1D"),
+        ("gMonth", "--03", "March"),
+        ("gMonthDay", "--02-29", "--02-30"),
+        ("gDay", "---15Z", "15"),
+    ],
+)
+def test_a_cell_is_checked_against_its_very_datatype(tmp_path, kind, good, bad):
+    path, template = tmp_path / "a.csv", f'<urn:s> <urn:p> "{{v}}"^^xsd:{kind} .'
+    path.write_text(f"v\n{good}\n")
+    assert f'"{good}"^^<{XSD}{kind}>' in next(eventcloud.lift(path, template))
+    path.write_text(f"v\n{bad}\n")
+    with pytest.raises(eventcloud.InputError, match=f"is not an xsd:{kind}"):
+        eventcloud.lift(path, template)
+
+
+def test_a_number_that_is_no_time_names_the_units_that_would_make_it_one(read):
+    with pytest.raises(eventcloud.InputError, match=r"--time-format .*ms.*excel"):
+        read("t / 45366.3958333333", "t")
+
+
+@pytest.mark.parametrize(
     ("cells", "kind"),
     [
         ("00A1DF / 0001E3", "string"),

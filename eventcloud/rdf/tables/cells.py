@@ -29,10 +29,17 @@ _WHOLE |= {"nonPositiveInteger": (-inf, 0), "negativeInteger": (-inf, -1)}
 for _name, _bits in ("Byte", 8), ("Short", 16), ("Int", 32), ("Long", 64):
     _WHOLE[_name.lower()] = -(2 ** (_bits - 1)), 2 ** (_bits - 1) - 1
     _WHOLE[f"unsigned{_name}"] = 0, 2**_bits - 1
+_MONTH, _DAY, _ZONE = "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])", r"(Z|[+-]\d\d:\d\d)?"
+_YEARS, _DAYS = r"(\d+Y)?(\d+M)?", r"(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?"
 _AS_WRITTEN = {
-    "gYear": r"-?\d{4,}(Z|[+-]\d\d:\d\d)?",
-    "gYearMonth": r"-?\d{4,}-(0[1-9]|1[0-2])(Z|[+-]\d\d:\d\d)?",
-    "duration": r"-?P(?=.)(\d+Y)?(\d+M)?(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?",
+    "gYear": rf"-?\d{{4,}}{_ZONE}",
+    "gYearMonth": rf"-?\d{{4,}}-{_MONTH}{_ZONE}",
+    "gMonth": f"--{_MONTH}{_ZONE}",
+    "gMonthDay": f"--(?!02-3|(0[469]|11)-31){_MONTH}-{_DAY}{_ZONE}",
+    "gDay": f"---{_DAY}{_ZONE}",
+    "duration": f"-?P(?=.){_YEARS}{_DAYS}",
+    "yearMonthDuration": f"-?P(?=.){_YEARS}",
+    "dayTimeDuration": f"-?P(?=.){_DAYS}",
 }
 
 _LONGEST_VALUE = 400
@@ -72,7 +79,7 @@ def readings_as(kind: str, mark: str | None, form: str | None) -> Callable[[str]
         return lambda text: times(text, form, mark)
     if kind == "boolean":
         return lambda text: {kind: _TRUTH[text.lower()]} if text.lower() in _TRUTH else {}
-    if pattern := _AS_WRITTEN.get(re.sub("(dayTime|yearMonth)D", "d", kind)):
+    if pattern := _AS_WRITTEN.get(kind):
         return lambda text: {kind: text} if re.fullmatch(pattern, text, re.A) else {}
     return None
 

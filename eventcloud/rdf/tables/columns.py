@@ -100,7 +100,10 @@ class Columns:
         if not found and column.readings(text):
             raise InputError(f"'{text}' is not written as '{column.deciding_cell}' in its column")
         if len(values) < 2:
-            advice = "--time-format reads other spellings, and " * (kind in cells.TIME_KINDS)
+            others = "spellings"
+            if cells.numbers(text):
+                others = "numbers (s, ms, us, ns, or excel for a spreadsheet's days)"
+            advice = f"--time-format reads other {others}, and " * (kind in cells.TIME_KINDS)
             advice += "--missing names a word for no value"
             raise InputError(f"'{excerpt(text)}' is not an xsd:{kind}; {advice}")
         if self._unsurveyed_values:
