@@ -43,6 +43,8 @@ _REMEMBERED_STEPS = 16
 class ReadClock(Request[float], frozen=True):
     """The machine's own clock, in seconds since 1970."""
 
+    tag = "ReadClock"
+
 
 @dataclass(frozen=True)
 class _Reading:

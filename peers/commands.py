@@ -19,18 +19,21 @@ from eventcloud.wire.timeline import Timeline
 
 
 class RecordProgress(Request[None], frozen=True):
+    tag = "RecordProgress"
     progress: dict[str, int]
 
 
 class SourceStates(Request[list[SourceState]], frozen=True):
     """Leaves out sources that are unknown, as finished unnamed ones are."""
 
+    tag = "SourceStates"
     names: list[str]
 
 
 class AwaitIndexed(Request[None], frozen=True):
     """Returns once each source is indexed up to the sequence given."""
 
+    tag = "AwaitIndexed"
     sequences: dict[str, int]
 
 
@@ -45,6 +48,7 @@ class Settled(Message, frozen=True):
 class Settle(Request[Settled], frozen=True):
     """How far a zone's streams have come, and which of these sources have closed."""
 
+    tag = "Settle"
     sources: list[str]
 
 
@@ -54,6 +58,7 @@ class Settle(Request[Settled], frozen=True):
 class Number(Request[list[int]], frozen=True):
     """Gives each publication to a graph its version: the same one, if asked again."""
 
+    tag = "Number"
     source: str
     graphs: list[Term]
     sequences: list[int]
@@ -63,18 +68,21 @@ class Number(Request[list[int]], frozen=True):
 class Writers(Request[list[dict[str, int]]], frozen=True):
     """For each graph and half-open run of versions, each writer's last sequence."""
 
+    tag = "Writers"
     spans: list[tuple[Term, int, int]]
 
 
 class Versions(Request[list[int]], frozen=True):
     """Each graph's latest version, which may not be indexed yet; 0 if it was never written."""
 
+    tag = "Versions"
     graphs: list[Term]
 
 
 class Prune(Request[None], frozen=True):
     """Forgets who wrote each graph's versions up to its floor."""
 
+    tag = "Prune"
     floors: dict[Term, int]
     authors: dict[Term, tuple[str, int]] = {}  # noqa: RUF012
     """The last named source among those writers, with the time: expiry rules go by it."""
@@ -96,6 +104,7 @@ class Watcher(Message, frozen=True):
 
 
 class Index(Request[list[Hit]], frozen=True):
+    tag = "Index"
     batch: bytes
     """Packed changes, numbered with their graphs' versions."""
 
@@ -103,6 +112,7 @@ class Index(Request[list[Hit]], frozen=True):
 class Compact(Request[None], frozen=True):
     """Forgets each graph's past up to its floor."""
 
+    tag = "Compact"
     floors: dict[Term, int]
 
 
@@ -132,6 +142,7 @@ class ZonePage(Message, frozen=True):
 
 
 class ScanZone(Request[ZonePage], frozen=True):
+    tag = "ScanZone"
     patterns: list[Pattern]
     limit: int
     key: list[int] | None = None
@@ -150,6 +161,7 @@ class ScanZone(Request[ZonePage], frozen=True):
 
 
 class CountZone(Request[list[int]], frozen=True):
+    tag = "CountZone"
     patterns: list[Pattern]
     cap: int | None
     object_ranges: list[tuple[float, float] | None]
@@ -170,22 +182,26 @@ class Fragments(Message, frozen=True):
 
 
 class Install(Request[None], frozen=True):
+    tag = "Install"
     fragments: list[Fragments]
 
 
 class Uninstall(Request[None], frozen=True):
+    tag = "Uninstall"
     subscriptions: list[str]
 
 
 class Activate(Request[None], frozen=True):
     """Their fragments are installed."""
 
+    tag = "Activate"
     subscriptions: list[str]
 
 
 class Discard(Request[None], frozen=True):
     """Their fragments are gone, so these closing mailboxes can go too."""
 
+    tag = "Discard"
     subscriptions: list[str]
 
 
@@ -203,6 +219,7 @@ class Letter(Message, frozen=True):
 class Deliver(Request[list[str]], frozen=True):
     """Returns the mailboxes that take no more mail."""
 
+    tag = "Deliver"
     source: str
     letters: dict[str, list[Letter]]
     """By subscription id, in sequence order."""
@@ -217,6 +234,7 @@ class Replayed(Message, frozen=True):
 class ReplayStep(Request[Replayed], frozen=True):
     """Matches the next stretch of a source's history against one subscription."""
 
+    tag = "ReplayStep"
     source: str
     subscription: Subscription
     after: int
@@ -233,6 +251,7 @@ Logging: TypeAlias = tuple[int, str, int, int]
 class ListHistory(Request[list[Logging]], frozen=True):
     """A zone's next batches, in the order of time."""
 
+    tag = "ListHistory"
     after: tuple[int, str, int]
     through_ms: int
     limit: int
@@ -241,6 +260,7 @@ class ListHistory(Request[list[Logging]], frozen=True):
 class DeliverReplayed(Request[bool], frozen=True):
     """Runs of letters, each with its source. Returns whether the mailbox still takes mail."""
 
+    tag = "DeliverReplayed"
     subscription: str
     runs: list[tuple[str, list[Letter]]]
 
@@ -248,17 +268,20 @@ class DeliverReplayed(Request[bool], frozen=True):
 class Dismiss(Request[None], frozen=True):
     """Frees the lanes of a group's worker that has fallen silent."""
 
+    tag = "Dismiss"
     subscription: str
     worker: str
 
 
 class GoLive(Request[None], frozen=True):
+    tag = "GoLive"
     subscription: str
 
 
 class Advance(Request[Timeline | None], frozen=True):
     """Raises a timed subscription's watermark, after following a clock that has stepped back."""
 
+    tag = "Advance"
     subscription: str
     watermark_ms: int
 
@@ -266,6 +289,7 @@ class Advance(Request[Timeline | None], frozen=True):
 class Conclude(Request[bool], frozen=True):
     """One step of a timed subscription. Returns whether it was taken, and another may follow."""
 
+    tag = "Conclude"
     subscription: str
     step: int
     cursor: tuple[int, int]
@@ -287,19 +311,23 @@ class Conclude(Request[bool], frozen=True):
 class Sweep(Request[bool], frozen=True):
     """Deletes some of what retention no longer keeps. Returns whether there may be more."""
 
+    tag = "Sweep"
+
 
 class ForgetMarks(Request[None], frozen=True):
     """These unnamed sources have finished and left the cloud."""
 
+    tag = "ForgetMarks"
     sources: list[str]
 
 
 class Configure(Request[None], frozen=True):
+    tag = "Configure"
     settings: Settings
 
 
 class Survey(Request[ZoneStatus], frozen=True):
-    pass
+    tag = "Survey"
 
 
 # Moving records
@@ -311,6 +339,7 @@ class ZoneRecords(Message, frozen=True):
 
 
 class Export(Request[ZoneRecords], frozen=True):
+    tag = "Export"
     kind: RecordKind
     key: list[Any] | None = None
     key_origin: Target | None = None
@@ -322,6 +351,7 @@ class Claim(Request[bool], frozen=True):
     Refused unless the zone still has the epoch and home that the peer saw.
     """
 
+    tag = "Claim"
     peer: PeerId
     epoch: int
     home: PeerId | None
@@ -332,24 +362,27 @@ class Claim(Request[bool], frozen=True):
 class Vacate(Request[None], frozen=True):
     """Makes the zone spare, if that peer is its home."""
 
+    tag = "Vacate"
     peer: PeerId
 
 
 class Freeze(Request[None], frozen=True):
     """Stops the zone, so that its lower sibling, at the epoch given, can absorb it."""
 
+    tag = "Freeze"
     sibling_epoch: int
     epoch: int
     release_home: bool = False
 
 
 class Thaw(Request[None], frozen=True):
-    pass
+    tag = "Thaw"
 
 
 class Stage(Request[bool], frozen=True):
     """One page of a frozen sibling's records. Returns whether the zone still has that epoch."""
 
+    tag = "Stage"
     epoch: int
     page: int
     kind: RecordKind
@@ -359,6 +392,7 @@ class Stage(Request[bool], frozen=True):
 class Absorb(Request[bool], frozen=True):
     """Takes in the staged sibling. Returns whether that is done; if not, it never will be."""
 
+    tag = "Absorb"
     epoch: int
     sibling: ZoneInfo
     pages: int
@@ -373,6 +407,8 @@ class Absorb(Request[bool], frozen=True):
 class Revive(Request[None], frozen=True):
     """Outranks every other copy of a zone that one replica has seized."""
 
+    tag = "Revive"
+
 
 class Traces(Message, frozen=True):
     versions: dict[Term, int]
@@ -382,12 +418,17 @@ class Traces(Message, frozen=True):
 class FindTraces(Request[Traces], frozen=True):
     """The highest version of each graph, and sequence of each source, that a zone has seen."""
 
+    tag = "FindTraces"
+
 
 class Outrun(Request[None], frozen=True):
     """Moves counters past all their traces, so that no new publication looks like an old one."""
 
+    tag = "Outrun"
     traces: Traces
 
 
 class Reinstall(Request[None], frozen=True):
     """Has every mailbox install its fragments again."""
+
+    tag = "Reinstall"

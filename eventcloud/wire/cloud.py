@@ -159,6 +159,7 @@ class Introduction(Message, frozen=True):
 class Introduce(Request[Introduction], frozen=True):
     """Asks a tracker or a peer for some peers. A peer that asks announces itself by its hello."""
 
+    tag = "Introduce"
     barred: tuple[PeerId, ...] = ()
     """Whom that peer holds barred."""
     revoked: tuple[str, ...] = ()

@@ -1,7 +1,8 @@
 """Messages, and their encoding as CBOR.
 
-A message is an array of its fields, found again by its class's name. Logs store messages too, so
-neither a name nor the order of fields may ever change. New fields go last and have defaults.
+A message is encoded as an array of its fields, and a request travels with its `tag`, which says
+what class to decode it as. Logs store requests too, so neither a tag nor the order of fields may
+ever change. New fields go last and have defaults. Classes and fields can be renamed freely.
 """
 
 from typing import Any, ClassVar, Generic, TypeVar, get_args
@@ -26,12 +27,14 @@ _REQUEST_TYPES: dict[str, type["Request[Any]"]] = {}
 class Request(Message, Generic[Reply], frozen=True):
     """A message that is answered with a `Reply`. It may be sent twice, and must be safe to."""
 
+    tag: ClassVar[str]
+    """Names the request on the wire and in logs. A class without its own is only a base."""
     reply_type: ClassVar[Any] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if _REQUEST_TYPES.setdefault(cls.__name__, cls) is not cls:
-            raise TypeError(f"two requests are named {cls.__name__}")
+        if "tag" in cls.__dict__ and _REQUEST_TYPES.setdefault(cls.tag, cls) is not cls:
+            raise TypeError(f"two requests have the tag {cls.tag}")
         for base in cls.__dict__.get("__orig_bases__", ()):
             (cls.reply_type,) = get_args(base)
 
@@ -65,7 +68,7 @@ def decode(data: bytes, kind: type[_Value]) -> _Value:
     return from_plain(plain, kind)
 
 
-def request_from(name: str, fields: object) -> Request[Any]:
-    if name not in _REQUEST_TYPES:
-        raise ProtocolError(f"unknown request {name[:40]!r}; is the other side a newer release?")
-    return from_plain(fields, _REQUEST_TYPES[name])
+def request_from(tag: str, fields: object) -> Request[Any]:
+    if tag not in _REQUEST_TYPES:
+        raise ProtocolError(f"unknown request {tag[:40]!r}; is the other side a newer release?")
+    return from_plain(fields, _REQUEST_TYPES[tag])

@@ -130,8 +130,8 @@ class Connection:
         await self._closed.wait()
 
     async def call(self, request: Request[Reply], target: Target | None = None) -> Reply:
-        name = type(request).__name__
-        answer = await self._ask(_Envelope(_Kind.CALL, next(self._call_ids), name, request, target))
+        call = _Envelope(_Kind.CALL, next(self._call_ids), request.tag, request, target)
+        answer = await self._ask(call)
         if answer.kind is _Kind.FAILURE:
             raise _error_from(answer)
         return cast(Reply, from_plain(answer.body, request.reply_type))
@@ -167,7 +167,7 @@ class Connection:
     def tell_surely(self, message: Request[None], *, bulk: bool = False) -> None:
         """Drops nothing, so the caller must mind `is_congested`."""
         self._told_since_heard = True
-        self._send(_Envelope(_Kind.TELL, 0, type(message).__name__, message), bulk=bulk)
+        self._send(_Envelope(_Kind.TELL, 0, message.tag, message), bulk=bulk)
 
     def close(self) -> None:
         self._closed.set()

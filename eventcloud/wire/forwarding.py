@@ -40,6 +40,7 @@ class Forwarded(Message, frozen=True):
 class Forward(StreamRequest[Forwarded], frozen=True):
     """Logs publications from elsewhere as the source's next. A large batch has a post's parts."""
 
+    tag = "Forward"
     cloud: _Name
     original_source: _Name
     arrivals: Annotated[list[Arrival], Meta(min_length=1)]
@@ -63,6 +64,7 @@ class KeepDigests(StreamRequest[list[int]], frozen=True):
     It is a bridge's only lasting memory. The source is just a name to keep them under.
     """
 
+    tag = "KeepDigests"
     kept: list[Whole]
     asked: list[Whole]
     grant: Grant | None = None
@@ -71,5 +73,6 @@ class KeepDigests(StreamRequest[list[int]], frozen=True):
 class AwaitVersions(Request[None], frozen=True):
     """Returns once the mailboxes have all that these versions of these graphs will give them."""
 
+    tag = "AwaitVersions"
     spans: list[tuple[Term, Whole, Whole]]
     """A graph, the first version, and the one after the last."""

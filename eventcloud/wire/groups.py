@@ -36,6 +36,7 @@ class Pull(MailboxRequest[Work], frozen=True):
     that a late copy gives back nothing that was lent since.
     """
 
+    tag = "Pull"
     id: str
     worker: Annotated[str, Meta(min_length=1, max_length=64)]
     turn: Whole

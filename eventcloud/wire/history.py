@@ -21,5 +21,6 @@ class HistoryPage(Message, frozen=True):
 class ReadHistory(StreamRequest[HistoryPage], frozen=True):
     """The next batches that hold a publication after `after`."""
 
+    tag = "ReadHistory"
     after: Whole
     grant: Grant | None = None

@@ -10,6 +10,7 @@ VERSIONS_PER_PAGE = 2000
 class ListVersions(Request[list[tuple[int, int, str]]], frozen=True):
     """A page of the versions that can still be read: number, time in ms, and source."""
 
+    tag = "ListVersions"
     graph: Term
     after: Whole = 0
 
@@ -20,6 +21,7 @@ class FindVersion(Request[int], frozen=True):
     An entry peer answers once all up to that version is indexed. 0 is before the first write.
     """
 
+    tag = "FindVersion"
     graph: Term
     version: Whole | None
     at_ms: Whole = 0

@@ -40,6 +40,7 @@ class Taken(Message, frozen=True):
 class Take(SpaceRequest[Taken], frozen=True):
     """Holds a match for the transaction: the same one, if asked again with that `turn`."""
 
+    tag = "Take"
     template: Template
     source: str
     transaction: TransactionId
@@ -50,6 +51,7 @@ class Take(SpaceRequest[Taken], frozen=True):
 class KeepTakes(SpaceRequest[None], frozen=True):
     """Shows that the transaction's client lives."""
 
+    tag = "KeepTakes"
     transaction: TransactionId
     grant: Grant | None = None
 
@@ -57,6 +59,7 @@ class KeepTakes(SpaceRequest[None], frozen=True):
 class EndTakes(SpaceRequest[None], frozen=True):
     """Aborts the transaction unless it has committed, and lets go of what it holds here."""
 
+    tag = "EndTakes"
     transaction: TransactionId
     grant: Grant | None = None
 
@@ -64,6 +67,7 @@ class EndTakes(SpaceRequest[None], frozen=True):
 class AwaitReturn(SpaceRequest[bool], frozen=True):
     """True once a held triple may have come back since `mark`; False after a long while."""
 
+    tag = "AwaitReturn"
     mark: tuple[int, int, int]
     grant: Grant | None = None
 
@@ -80,6 +84,7 @@ class Lease(Message, frozen=True):
 class Commit(StreamRequest[Posted], frozen=True):
     """Logs the post, unless the transaction was aborted: the sequence is then 0."""
 
+    tag = "Commit"
     transaction: TransactionId
     post: Post
     leases: list[Lease]
@@ -88,23 +93,27 @@ class Commit(StreamRequest[Posted], frozen=True):
 
 
 class FindWriter(SpaceRequest[str | None], frozen=True):
+    tag = "FindWriter"
     triple: Triple
     grant: Grant | None = None
 
 
 class CreateSpace(SpaceRequest[None], frozen=True):
+    tag = "CreateSpace"
     grant: Grant | None = None
 
 
 class DeleteSpace(SpaceRequest[None], frozen=True):
     """Strikes it from the list, with its advertisements. Its triples are the client's to delete."""
 
+    tag = "DeleteSpace"
     grant: Grant | None = None
 
 
 class Advertise(SpaceRequest[bool], frozen=True):
     """Makes or withdraws an offer. Returns whether it was there before."""
 
+    tag = "Advertise"
     source: str
     template: Template
     offered: bool
@@ -124,6 +133,7 @@ LISTED_AT_ONCE = 200
 class ListSpaces(Request[list[Listed]], frozen=True):
     """The next spaces, or offers, in order, of the spaces whose terms start with `prefix`."""
 
+    tag = "ListSpaces"
     kind: Literal["space", "offer"]
     prefix: str
     after: tuple[Term, str]

@@ -24,6 +24,7 @@ class Webhook(Message, frozen=True):
 class StopWebhook(MailboxRequest[None], frozen=True):
     """Marks the webhook as stopped, unless the subscription has got another meanwhile."""
 
+    tag = "StopWebhook"
     id: str
     webhook: Webhook
 

@@ -24,6 +24,7 @@ _TELLING_S = 1.5
 
 
 class LearnSettings(Request[None], frozen=True):
+    tag = "LearnSettings"
     settings: Settings
 
 

@@ -24,6 +24,7 @@ _MAX_UNAPPLIED_BYTES = 96 * MIB
 
 
 class RaftMail(Request[None], frozen=True):
+    tag = "RaftMail"
     messages: list[tuple[ZoneId, RaftMessage]]
 
 

@@ -29,6 +29,7 @@ _TRIES = 3
 
 
 class ProbeLink(Request[None], frozen=True):
+    tag = "ProbeLink"
     padding: bytes
 
 

@@ -41,7 +41,7 @@ class PeerHealth(Message, frozen=True):
 
 
 class AskHealth(Request[PeerHealth], frozen=True):
-    pass
+    tag = "AskHealth"
 
 
 async def own_health(

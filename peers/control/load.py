@@ -62,10 +62,11 @@ class Weighted(Load, frozen=True):
 
 
 class AskLoad(Request[LoadReport | None], frozen=True):
-    pass
+    tag = "AskLoad"
 
 
 class SwapLoads(Request[Aged], frozen=True):
+    tag = "SwapLoads"
     reports: Aged
 
 

@@ -16,7 +16,7 @@ LOOK_EVERY_S = 0.2
 
 
 class BeginLeaving(Request[None], frozen=True):
-    pass
+    tag = "BeginLeaving"
 
 
 async def leave(router: Router, cloud: str, request: Leave) -> None:

@@ -32,10 +32,12 @@ _NAMES_PER_COMMAND = 10_000
 class InspectReplica(Request[Position | None], frozen=True):
     """Where the peer's log of the zone ends, if it has a replica with that very box."""
 
+    tag = "InspectReplica"
     zone: ZoneInfo
 
 
 class SeizeZone(Request[None], frozen=True):
+    tag = "SeizeZone"
     zone: ZoneInfo
 
 

@@ -39,6 +39,7 @@ _RUN = f"""
 class SampleZone(Request[list[Parcel] | None], frozen=True):
     """Sent to a peer, which answers None unless it owns the zone at that epoch."""
 
+    tag = "SampleZone"
     zone: ZoneId
     epoch: int
 

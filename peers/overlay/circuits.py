@@ -33,6 +33,7 @@ _KEY_BYTES = 32
 
 
 class Chunk(Request[None], frozen=True):
+    tag = "Chunk"
     leg: int
     """The circuit's number on this connection."""
     data: bytes = b""

@@ -21,6 +21,7 @@ _WHOLE_NEWS_EVERY_S = 16.0
 
 
 class Rumours(Request[None], frozen=True):
+    tag = "Rumours"
     news: News
     settings: Settings
     wants_answer: bool
@@ -30,6 +31,7 @@ class Rumours(Request[None], frozen=True):
 
 
 class Pronounce(Request[None], frozen=True):
+    tag = "Pronounce"
     verdict: Verdict
 
 

@@ -48,12 +48,15 @@ class Located(Message, frozen=True):
 
 
 class Locate(Request[Located], frozen=True):
+    tag = "Locate"
     point: Point
     visited: Sequence[PeerId] = ()
 
 
 class Ping(Request[None], frozen=True):
     """Answered at once."""
+
+    tag = "Ping"
 
 
 class Hop(NamedTuple):

@@ -58,6 +58,7 @@ class Opened(Message, frozen=True):
 
 
 class OpenCircuit(Request[Opened], frozen=True):
+    tag = "OpenCircuit"
     leg: int
     opening: Opening
     visited: list[PeerId]

@@ -36,6 +36,7 @@ class Derived(Message, frozen=True):
 class Derive(Request[Derived], frozen=True):
     """Logs the results that follow offset `after`. A large batch has parts, as a post has."""
 
+    tag = "Derive"
     source: str
     mailbox: str
     after: int
@@ -56,6 +57,7 @@ class Derive(Request[Derived], frozen=True):
 class RecordDerived(Request[None], frozen=True):
     """The results up to this offset are published. With an error, no more will be."""
 
+    tag = "RecordDerived"
     mailbox: str
     offset: int
     error: str = ""

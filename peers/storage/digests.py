@@ -58,6 +58,7 @@ class Stretch(Message, frozen=True):
 class Attest(Request[None], frozen=True):
     """Changes nothing. The nonce keeps a replica from working out its digest ahead of time."""
 
+    tag = "Attest"
     nonce: Annotated[bytes, Meta(max_length=32)]
     stretches: Annotated[list[Stretch], Meta(min_length=1, max_length=8)]
 

@@ -28,12 +28,14 @@ _LAST_AUTHOR = f"""
 class MarkExpired(Request[None], frozen=True):
     """Marks each graph as expired, unless it was written after the version given."""
 
+    tag = "MarkExpired"
     versions: dict[Term, int]
 
 
 class ExpiredVersions(Request[dict[Term, int]], frozen=True):
     """For those of the graphs that have expired, the version below which they did."""
 
+    tag = "ExpiredVersions"
     graphs: list[Term]
 
 

@@ -20,65 +20,67 @@ from eventcloud.peers.storage.machine import COMMANDS
 from eventcloud.wire.codec import Request
 
 _FIRST_RELEASE = "log_schema.txt"
-"""A line for each message, as `lines` gave it for the first release of this protocol version."""
+"""A line for each command, as `lines` gave it for the first release of this protocol version."""
 
 
 @cache
 def schema() -> frozenset[str]:
-    """Entries such as `Subscribe`, `Subscribe mode` and `Subscribe mode=event`."""
-    found: set[str] = set()
-    for kind in inspect.multi_type_info(list(COMMANDS)):
-        _gather(kind, "", found)
-    return frozenset(found)
+    """Paths that are made of tags and positions, so that renaming a class or a field changes none.
+
+    `Subscribe` is a command, `Subscribe.2` its third field, and `Subscribe.2=event` a keyword
+    there.
+    """
+    return frozenset(
+        path for kind in COMMANDS for path in _paths(inspect.type_info(kind), kind.tag)
+    )
 
 
 @cache
 def first_schema() -> frozenset[str]:
     rows = map(str.split, (files(__package__) / _FIRST_RELEASE).read_text().splitlines())
-    return frozenset(f"{name} {part}".strip() for name, *parts in rows for part in ["", *parts])
+    return frozenset(tag + rest for tag, *rests in rows for rest in ["", *rests])
 
 
 def lines() -> list[str]:
-    parts: dict[str, list[str]] = {}
-    for name, *part in map(str.split, sorted(schema())):
-        parts.setdefault(name, []).extend(part)
-    return [" ".join([name, *each]) for name, each in parts.items()]
+    rests: dict[str, list[str]] = {}
+    for path in sorted(schema()):
+        tag = path.partition(".")[0]
+        rests.setdefault(tag, []).append(path.removeprefix(tag))
+    return [tag + " ".join(each) for tag, each in rests.items()]
 
 
 def novelty_in(command: Request[Any]) -> str | None:
-    """Something that the command uses, and the first release would not understand."""
+    """The name of something that the command uses, and the first release would not understand."""
     newer = schema() - first_schema()
-    return next((each for each in _used(command, "") if each in newer), None)
+    used = _used(command, command.tag, type(command).__name__)
+    return next((name for path, name in used if path in newer), None)
 
 
-def _gather(kind: inspect.Type, field: str, found: set[str]) -> None:
+def _paths(kind: inspect.Type, path: str) -> Iterator[str]:
+    yield path
     if isinstance(kind, inspect.LiteralType):
-        found.update(f"{field}={value}" for value in kind.values)
-    elif not isinstance(kind, inspect.StructType):
-        members = (getattr(kind, name) for name in kind.__struct_fields__)
-        for member in members:
+        yield from (f"{path}={value}" for value in kind.values)
+    elif isinstance(kind, inspect.StructType):
+        for position, each in enumerate(kind.fields):
+            yield from _paths(each.type, f"{path}.{position}")
+    else:
+        for member in msgspec.structs.astuple(kind):
             for inner in member if isinstance(member, tuple) else [member]:
                 if isinstance(inner, inspect.Type):
-                    _gather(inner, field, found)
-    elif (name := kind.cls.__name__) not in found:
-        found.add(name)
-        for each in kind.fields:
-            found.add(f"{name} {each.name}")
-            _gather(each.type, f"{name} {each.name}", found)
+                    yield from _paths(inner, path)
 
 
-def _used(value: object, field: str) -> Iterator[str]:
+def _used(value: object, path: str, name: str) -> Iterator[tuple[str, str]]:
     """A field that holds its default is not used: leaving it out changes nothing."""
+    yield path, name
     if isinstance(value, msgspec.Struct):
-        yield (name := type(value).__name__)
-        for each in msgspec.structs.fields(value):
+        for position, each in enumerate(msgspec.structs.fields(value)):
             is_made = each.default_factory is not msgspec.NODEFAULT
             default = each.default_factory() if is_made else each.default
             if (held := getattr(value, each.name)) != default:
-                yield f"{name} {each.name}"
-                yield from _used(held, f"{name} {each.name}")
+                yield from _used(held, f"{path}.{position}", f"{name}.{each.name}")
     elif isinstance(value, list | tuple | set | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _used(item, field)
+            yield from _used(item, path, name)
     elif isinstance(value, str):
-        yield f"{field}={value}"
+        yield f"{path}={value}", f"{name}={value}"

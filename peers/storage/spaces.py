@@ -53,6 +53,7 @@ _BY_DUE = "spaces INDEXED BY spaces_by_due WHERE due_ms > 0 AND kind = ?"
 class ClaimTriple(Request[Triple | None], frozen=True):
     """Returns what that turn of the transaction holds: nothing, if another has the triple."""
 
+    tag = "ClaimTriple"
     space: Term
     triple: Triple
     version: int
@@ -65,6 +66,7 @@ class ClaimTriple(Request[Triple | None], frozen=True):
 class DropClaims(Request[None], frozen=True):
     """These transactions are aborted, or their removals are indexed."""
 
+    tag = "DropClaims"
     space: Term
     transactions: list[str]
 
@@ -72,6 +74,7 @@ class DropClaims(Request[None], frozen=True):
 class Fates(Request[dict[str, int]], frozen=True):
     """The sequence of each transaction that committed, and 0 for each that was aborted."""
 
+    tag = "Fates"
     source: str
     transactions: list[str]
 
@@ -79,6 +82,7 @@ class Fates(Request[dict[str, int]], frozen=True):
 class Decide(Request[dict[str, int]], frozen=True):
     """As `Fates`, after aborting those that are still open."""
 
+    tag = "Decide"
     source: str
     transactions: list[str]
 
@@ -95,12 +99,14 @@ class Leased(Message, frozen=True):
 class VersionsGiven(Request[list[int]], frozen=True):
     """The version that each source's publication gave a graph, or 0 if that is not known."""
 
+    tag = "VersionsGiven"
     publications: list[tuple[Term, str, int]]
 
 
 class UpdateLeases(Request[None], frozen=True):
     """Gives leases, by source and key, their versions; 0 ends one. Forgets old fates, too."""
 
+    tag = "UpdateLeases"
     versions: list[tuple[str, str, int]]
 
 

@@ -36,6 +36,8 @@ class RewindSources(Request[None], frozen=True):
     A source's stamps never fall, so without this they would stay ahead until time caught up.
     """
 
+    tag = "RewindSources"
+
 
 class LoggedBatch(Struct, frozen=True):
     first: int

@@ -54,7 +54,7 @@ _SEALED = {
 class _Encoded(Message, frozen=True):
     epoch: int
     time_ms: int
-    name: str
+    tag: str
     fields: Any
     storage_format: int = 2
 
@@ -75,13 +75,13 @@ class Logged(Struct, frozen=True):
         return type(self.command) in PROPORTIONATE and not getattr(batch, "part", 0)
 
     def encode(self) -> bytes:
-        name = type(self.command).__name__
-        return encode(_Encoded(self.epoch, self.time_ms, name, self.command, self.storage_format))
+        tag = self.command.tag
+        return encode(_Encoded(self.epoch, self.time_ms, tag, self.command, self.storage_format))
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
         found = decode(data, _Encoded)
-        command = request_from(found.name, found.fields)
+        command = request_from(found.tag, found.fields)
         return cls(found.epoch, found.time_ms, command, found.storage_format)
 
 

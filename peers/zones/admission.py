@@ -57,6 +57,7 @@ _Upload = Append | AppendPart | Post | PostPart | Forward | Derive
 
 
 class DiskReport(Request[None], frozen=True):
+    tag = "DiskReport"
     space: DiskSpace | None
     """None once there is plenty again."""
 

@@ -46,6 +46,7 @@ class Knowledge(Message, frozen=True):
 class CompareLoneZones(Request[Knowledge], frozen=True):
     """Tells how far the sender's lone replicas have come, and asks after its withheld ones."""
 
+    tag = "CompareLoneZones"
     positions: dict[ZoneId, Position]
     corners: list[Point] = []  # noqa: RUF012
 

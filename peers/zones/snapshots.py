@@ -32,6 +32,7 @@ _ABANDONED_AFTER_S = 120.0
 
 
 class OfferSnapshot(Request[bool], frozen=True):
+    tag = "OfferSnapshot"
     zone: ZoneInfo
     transfer: str
     storage_format: int
@@ -41,12 +42,14 @@ class OfferSnapshot(Request[bool], frozen=True):
 
 
 class SnapshotChunk(Request[None], frozen=True):
+    tag = "SnapshotChunk"
     transfer: str
     offset: int
     data: bytes
 
 
 class FinishSnapshot(Request[None], frozen=True):
+    tag = "FinishSnapshot"
     transfer: str
     checksum: int
 

@@ -16,6 +16,7 @@ from eventcloud.wire.transport import TcpNetwork
 
 
 class Echo(Request[bytes], frozen=True):
+    tag = "Echo"
     data: bytes
 
 

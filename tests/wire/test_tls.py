@@ -22,6 +22,7 @@ from eventcloud.wire.transport import Environment, TcpNetwork
 
 
 class Mirror(Request[tuple[bytes, str | None]], frozen=True):
+    tag = "Mirror"
     data: bytes = b""
 
 

@@ -52,10 +52,11 @@ class CloudStatus(Message, frozen=True):
 
 
 class GetStatus(Request[CloudStatus], frozen=True):
-    pass
+    tag = "GetStatus"
 
 
 class ChangeSettings(Request[Settings], frozen=True):
+    tag = "ChangeSettings"
     changes: dict[str, Any]
     """New values by field, of `Settings` or of its limits. With none, this only reads."""
 
@@ -63,14 +64,19 @@ class ChangeSettings(Request[Settings], frozen=True):
 class GetContext(Request[str], frozen=True):
     """The cloud's common context as JSON; empty if it has none."""
 
+    tag = "GetContext"
+
 
 class CheckToken(Request[Grant | None], frozen=True):
     """What the connection's token allows, if it is still good. None means everything."""
+
+    tag = "CheckToken"
 
 
 class Revoke(Request[list[str]], frozen=True):
     """Returns the ids of all revoked tokens and certificates. With no ids, this only reads."""
 
+    tag = "Revoke"
     token_ids: list[str]
     force: bool = False
     """Even if a zone then has no majority."""
@@ -79,6 +85,7 @@ class Revoke(Request[list[str]], frozen=True):
 class Control(Request[list[dict[str, Any]]], frozen=True):
     """Lists every role of the control layer, or else one, after making any changes to it."""
 
+    tag = "Control"
     role: str | None = None
     use: str | None = None
     changes: dict[str, Any] = {}  # noqa: RUF012
@@ -87,11 +94,13 @@ class Control(Request[list[dict[str, Any]]], frozen=True):
 class Leave(Request[None], frozen=True):
     """Returns when the peer has handed everything over."""
 
+    tag = "Leave"
     peer: PeerId
 
 
 class Recover(Request[str], frozen=True):
     """Brings back a zone whose majority is gone for good. Returns an account of what was done."""
 
+    tag = "Recover"
     zone: ZoneId
     empty: bool = False

@@ -40,6 +40,7 @@ class SourceState(Message, frozen=True):
 class OpenSource(StreamRequest[SourceState], frozen=True):
     """Takes the source over, if it is still in `epoch`; so a late copy takes nothing back."""
 
+    tag = "OpenSource"
     publisher: str
     epoch: int
     grant: Grant | None = None
@@ -50,6 +51,7 @@ class OpenSource(StreamRequest[SourceState], frozen=True):
 class AppendPart(StreamRequest[None], frozen=True):
     """A leading part of a large batch. It counts for nothing until its `Append` follows."""
 
+    tag = "AppendPart"
     epoch: int
     last: Whole
     part: Whole
@@ -65,6 +67,7 @@ class Append(StreamRequest[bool], frozen=True):
     `data` is their packed batch, or its final part.
     """
 
+    tag = "Append"
     epoch: int
     first: Whole
     last: Whole
@@ -86,6 +89,7 @@ Upload: TypeAlias = Annotated[int, Meta(ge=1, le=2**62)]
 class PostPart(StreamRequest[None], frozen=True):
     """A leading part of a large post."""
 
+    tag = "PostPart"
     upload: Upload
     part: Whole
     data: bytes
@@ -103,6 +107,7 @@ class Posted(Message, frozen=True):
 class Post(StreamRequest[Posted], frozen=True):
     """Logs one publication as the source's next, unless it has had that `key` or that `event`."""
 
+    tag = "Post"
     key: Hash
     event: Hash
     digest: Hash
@@ -116,6 +121,7 @@ class Post(StreamRequest[Posted], frozen=True):
 class CloseSource(StreamRequest[None], frozen=True):
     """A hint that nothing more will come for now, so that windows need not wait for it."""
 
+    tag = "CloseSource"
     epoch: int
     grant: Grant | None = None
 
@@ -123,9 +129,11 @@ class CloseSource(StreamRequest[None], frozen=True):
 class AwaitProgress(StreamRequest[None], frozen=True):
     """Returns once the source's publications up to `sequence` are stored and matched."""
 
+    tag = "AwaitProgress"
     sequence: int
     grant: Grant | None = None
 
 
 class ListSources(Request[list[SourceState]], frozen=True):
+    tag = "ListSources"
     grant: Grant | None = None

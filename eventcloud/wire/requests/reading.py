@@ -25,6 +25,7 @@ class QuadPage(Message, frozen=True):
 
 
 class Get(Request[QuadPage], frozen=True):
+    tag = "Get"
     pattern: Pattern
     cursor: bytes | None = None
     version: Whole | None = None
@@ -38,12 +39,14 @@ class Get(Request[QuadPage], frozen=True):
 
 
 class CountQuads(Request[int], frozen=True):
+    tag = "CountQuads"
     pattern: Pattern
     cap: int | None = None
     version: Whole | None = None
 
 
 class ListGraphs(Request[list[Term]], frozen=True):
+    tag = "ListGraphs"
     grant: Grant | None = None
 
 
@@ -88,23 +91,28 @@ class SparqlText(Message, frozen=True):
 class StartQuery(Request[ResultPage], frozen=True):
     """The query lives on this connection, under `id`, until its last page or `StopQuery`."""
 
+    tag = "StartQuery"
     id: str
     query: SparqlText
 
 
 class ContinueQuery(Request[ResultPage], frozen=True):
+    tag = "ContinueQuery"
     id: str
 
 
 class StopQuery(Request[None], frozen=True):
+    tag = "StopQuery"
     id: str
 
 
 class Explain(Request[list[str]], frozen=True):
+    tag = "Explain"
     query: SparqlText
 
 
 class PlanUpdate(Request[bytes], frozen=True):
     """Evaluates an update into a packed batch, which the client then publishes."""
 
+    tag = "PlanUpdate"
     update: SparqlText

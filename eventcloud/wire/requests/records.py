@@ -28,15 +28,18 @@ class RecordPage(Message, frozen=True):
 class Hold(Request[None], frozen=True):
     """Stops every zone from trimming or compacting anything for a while. Zero ends the hold."""
 
+    tag = "Hold"
     holder: str
     for_s: float
 
 
 class ExportRecords(Request[RecordPage], frozen=True):
+    tag = "ExportRecords"
     kind: RecordKind
     cursor: bytes | None = None
 
 
 class ImportRecords(Request[None], frozen=True):
+    tag = "ImportRecords"
     kind: RecordKind
     records: bytes

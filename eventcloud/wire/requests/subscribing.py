@@ -78,6 +78,7 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     Returns once its fragments are installed, though its phase may not say so yet.
     """
 
+    tag = "Subscribe"
     query: str
     mode: AnyMode
     since_ms: Whole | None = None
@@ -91,15 +92,18 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
 
 
 class Unsubscribe(MailboxRequest[None], frozen=True):
+    tag = "Unsubscribe"
     id: str
     grant: Grant | None = None
 
 
 class FindMailbox(MailboxRequest[MailboxState | None], frozen=True):
+    tag = "FindMailbox"
     grant: Grant | None = None
 
 
 class ListMailboxes(Request[list[MailboxState]], frozen=True):
+    tag = "ListMailboxes"
     grant: Grant | None = None
     after: str | None = None
     """Asks for one page, of those with later ids: see `wire.listing`."""
@@ -108,6 +112,7 @@ class ListMailboxes(Request[list[MailboxState]], frozen=True):
 
 
 class Acknowledge(Request[None], frozen=True):
+    tag = "Acknowledge"
     offsets: dict[str, int]
     """By subscription id."""
     grant: Grant | None = None
@@ -124,6 +129,7 @@ class Arm(Request[None], frozen=True):
     repairs whatever was lost and renews its leases. An offset of None only renews.
     """
 
+    tag = "Arm"
     reader: str
     offsets: dict[str, Whole | None]
     entry: PeerId = ""
@@ -183,5 +189,6 @@ class Parcel(Message, frozen=True):
 
 
 class Mail(Request[None], frozen=True):
+    tag = "Mail"
     reader: str
     parcels: list[Parcel]

@@ -40,6 +40,7 @@ _Short: TypeAlias = Annotated[bytes, Meta(max_length=32)]
 
 
 class Attestation(Request[None], frozen=True):
+    tag = "Attestation"
     zone: ZoneId
     index: int
     """A command that was sent again is logged again, so its nonce alone names no round."""

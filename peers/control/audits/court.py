@@ -41,6 +41,7 @@ class BarredError(Error):
 
 
 class Accuse(Request[None], frozen=True):
+    tag = "Accuse"
     finding: Finding
 
 

@@ -12,7 +12,7 @@ from eventcloud.wire.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated
 
 
-def test_nothing_of_the_first_release_has_been_removed_or_renamed():
+def test_nothing_of_the_first_release_has_been_removed():
     """That needs a new protocol version, and log_schema.txt written anew from `lines`."""
     assert log_schema.first_schema() - log_schema.schema() == set()
 
@@ -22,7 +22,7 @@ def announce_schema(machine, size):
     directory.announce(replace(directory.me, log_schema=size))
 
 
-@pytest.fixture(params=["Subscribe", "Subscribe since_ms", "Subscribe mode=event"])
+@pytest.fixture(params=["Subscribe", "Subscribe.3", "Subscribe.2=event"])
 def novelty(request, monkeypatch):
     older = log_schema.first_schema() - {request.param}
     monkeypatch.setattr(log_schema, "first_schema", lambda: older)
