@@ -31,8 +31,9 @@ from eventcloud.errors import (
 if TYPE_CHECKING:
     from eventcloud.local import local
     from eventcloud.proxies.cloud import AsyncCloud, Cloud, connect, open_cloud
+    from eventcloud.proxies.difference import Difference
     from eventcloud.proxies.lifting import lift
-    from eventcloud.proxies.live import AsyncLiveQuery, Difference, LiveQuery
+    from eventcloud.proxies.live import AsyncLiveQuery, LiveQuery
     from eventcloud.proxies.notification import Notification
     from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt

@@ -1,5 +1,6 @@
 """What a package needs to add components to the control layer. See docs/control.md."""
 
+from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.control.audits.policy import Audit
 from eventcloud.peers.control.balancing import Balancing, Move
 from eventcloud.peers.control.elasticity import Elasticity
@@ -8,7 +9,6 @@ from eventcloud.peers.control.placement import Placement
 from eventcloud.peers.control.provisioners.provisioner import Provisioner
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.control.splitting import Splitting
-from eventcloud.space.boxes import Cut
 
 __all__ = [
     "Audit",

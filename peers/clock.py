@@ -22,10 +22,10 @@ from msgspec.structs import replace
 from eventcloud.durations import show_roughly
 from eventcloud.errors import Error
 from eventcloud.peers.overlay.router import Router
-from eventcloud.wire.cloud import ClockStep, PeerId
+from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import nap, task_group
+from eventcloud.wire.messages.cloud import ClockStep, PeerId
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

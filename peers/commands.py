@@ -1,4 +1,4 @@
-"""What peers ask of a zone, beyond the clients' requests in `wire.requests`.
+"""What peers ask of a zone, beyond the clients' requests in `wire.messages`.
 
 `storage.machine` says which are logged and which only read. The logged ones are part of the
 storage format.
@@ -6,14 +6,17 @@ storage format.
 
 from typing import Any, TypeAlias
 
+from eventcloud.geometry.boxes import Cut
 from eventcloud.rdf.terms import Pattern, Term
-from eventcloud.space.boxes import Cut
-from eventcloud.sparql.subscription import Guard
-from eventcloud.wire.cloud import PeerId, Settings, ZoneId, ZoneInfo
+from eventcloud.sparql.continuous.fragments import Guard
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.connection import Target
-from eventcloud.wire.requests import RecordKind, SourceState, Subscription, ZoneStatus
-from eventcloud.wire.timeline import Timeline
+from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.messages.operating import ZoneStatus
+from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.records import RecordKind
+from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.timeline import Timeline
+from eventcloud.wire.transport.connection import Target
 
 # Streams
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from eventcloud.limits import MIB
 from eventcloud.peers.control.provisioners.provisioner import Fleet
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import ProtocolError
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
@@ -24,17 +25,22 @@ from eventcloud.peers.query import past, transfer
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
-from eventcloud.space.points import name_point
 from eventcloud.sparql.steps import Count, Scan
-from eventcloud.wire import requests as asked
+from eventcloud.wire import messages as asked
 from eventcloud.wire.codec import Request, decode, encode
-from eventcloud.wire.connection import Connection
-from eventcloud.wire.forwarding import AwaitVersions
-from eventcloud.wire.listing import first_page
-from eventcloud.wire.past import FindVersion, ListVersions
-from eventcloud.wire.spaces import LISTED_AT_ONCE, Advertise, Listed, ListSpaces, SpaceRequest
-from eventcloud.wire.tokens import Grant
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.messages.forwarding import AwaitVersions
+from eventcloud.wire.messages.listing import first_page
+from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.spaces import (
+    LISTED_AT_ONCE,
+    Advertise,
+    Listed,
+    ListSpaces,
+    SpaceRequest,
+)
+from eventcloud.wire.security.tokens import Grant
+from eventcloud.wire.transport.connection import Connection
+from eventcloud.wire.transport.network import Environment
 
 _READER_KEPT_S = 60.0
 """A reader that is still there asks again every few seconds."""

@@ -13,11 +13,11 @@ from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE
-from eventcloud.wire.cloud import Introduction, News, PeerInfo
-from eventcloud.wire.handshake import ConnectionLostError, MismatchError
-from eventcloud.wire.revocations import RevokedCertificates
-from eventcloud.wire.tls import certificate_of
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.messages.cloud import Introduction, News, PeerInfo
+from eventcloud.wire.security.revocations import RevokedCertificates
+from eventcloud.wire.security.tls import certificate_of
+from eventcloud.wire.transport.handshake import ConnectionLostError, MismatchError
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

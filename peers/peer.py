@@ -60,14 +60,14 @@ from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
 from eventcloud.peers.zones.tenure import Handlers, Tenure
-from eventcloud.wire.addresses import split_address
-from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId
+from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Connection, Target, accept_all
-from eventcloud.wire.requests import Mail
-from eventcloud.wire.tls import screen_of
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId
+from eventcloud.wire.messages.subscribing import Mail
+from eventcloud.wire.security.tls import screen_of
+from eventcloud.wire.transport.addresses import split_address
+from eventcloud.wire.transport.connection import Connection, Target, accept_all
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

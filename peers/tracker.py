@@ -17,14 +17,14 @@ import trio
 from eventcloud.errors import Error, ProtocolError
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.links import Links
-from eventcloud.wire.cloud import Introduce, Introduction, News, PeerId, PeerInfo
+from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Connection, Target, accept_all, call_once, dial
-from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
-from eventcloud.wire.revocations import RevokedCertificates
-from eventcloud.wire.tls import screen_of
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId, PeerInfo
+from eventcloud.wire.security.revocations import RevokedCertificates
+from eventcloud.wire.security.tls import screen_of
+from eventcloud.wire.transport.connection import Connection, Target, accept_all, call_once, dial
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

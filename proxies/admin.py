@@ -10,29 +10,31 @@ from eventcloud.proxies.arguments import check_type
 from eventcloud.proxies.options import described
 from eventcloud.proxies.session import Session
 from eventcloud.times import show_time, time_at
-from eventcloud.wire.cloud import PeerInfo
-from eventcloud.wire.listing import first_page
-from eventcloud.wire.load import LoadReport
-from eventcloud.wire.requests import (
-    UNNAMED,
+from eventcloud.wire.messages.cloud import PeerInfo
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.listing import first_page
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.messages.operating import (
     ChangeSettings,
     CheckToken,
     CloudStatus,
     Control,
-    FindMailbox,
     GetStatus,
     Leave,
-    ListMailboxes,
-    MailboxState,
     Recover,
     Revoke,
     ZoneStatus,
+)
+from eventcloud.wire.messages.subscribing import (
+    FindMailbox,
+    ListMailboxes,
+    MailboxState,
     subscription_name,
 )
-from eventcloud.wire.timeline import Timeline
-from eventcloud.wire.tokens import Grant
-from eventcloud.wire.verdicts import Verdict
-from eventcloud.wire.webhooks import webhook_json
+from eventcloud.wire.messages.timeline import Timeline
+from eventcloud.wire.messages.verdicts import Verdict
+from eventcloud.wire.messages.webhooks import webhook_json
+from eventcloud.wire.security.tokens import Grant
 
 _AXES = "subject", "predicate", "object", "graph"
 _INTERNAL_SETTINGS = "revision", "limits", "control", "revoked", "most_copies", "clock_steps"

@@ -19,17 +19,11 @@ from eventcloud.errors import InputError, ProtocolError, StorageError, Unavailab
 from eventcloud.proxies import admin
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.requests import (
-    AwaitProgress,
-    CountQuads,
-    ExportRecords,
-    Hold,
-    ImportRecords,
-    ListSources,
-    RecordKind,
-)
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.wire.messages.publishing import AwaitProgress, ListSources
+from eventcloud.wire.messages.reading import CountQuads
+from eventcloud.wire.messages.records import ExportRecords, Hold, ImportRecords, RecordKind
 
 BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"

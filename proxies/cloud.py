@@ -24,7 +24,7 @@ from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.proxies.spaces.handles import Advertisement
 from eventcloud.proxies.subscribe import AsyncSubscribeProxy, Spawn, SubscribeProxy
 from eventcloud.rdf.terms import DEFAULT_GRAPH
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.transport.network import Environment
 
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts.declaration import Declared

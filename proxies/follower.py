@@ -27,12 +27,12 @@ from eventcloud.proxies.session import Session
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.sparql.steps import Row
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import Seeds, SparqlText
-from eventcloud.wire.waiting import Signal
+from eventcloud.waiting import Signal
+from eventcloud.wire.messages.reading import Seeds, SparqlText
+from eventcloud.wire.transport.handshake import ConnectionLostError
 
 if TYPE_CHECKING:
-    from eventcloud.sparql.live import Keys
+    from eventcloud.sparql.continuous.live import Keys
 
 _QUEUED_DIFFERENCES = 64
 _QUEUED_ROWS = 10_000
@@ -61,8 +61,8 @@ async def follow(
 
 class Follower:
     def __init__(self, session: Session, query: SparqlText) -> None:
-        from eventcloud.sparql.live import plan_live
-        from eventcloud.sparql.live_result import LiveResult
+        from eventcloud.sparql.continuous.live import plan_live
+        from eventcloud.sparql.continuous.live_result import LiveResult
 
         self.closed = False
         self.size_bytes = 0

@@ -9,10 +9,11 @@ from eventcloud.errors import AccessError, IntegrityError, MissedError, Subscrip
 from eventcloud.limits import MIB
 from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.pace import Pace
+from eventcloud.waiting import Signal
 from eventcloud.wire.codec import decode
-from eventcloud.wire.requests import UNNAMED, MailboxState, Note, Parcel, subscription_name
-from eventcloud.wire.timeline import Dropped
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.subscribing import MailboxState, Note, Parcel, subscription_name
+from eventcloud.wire.messages.timeline import Dropped
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.verifier import Verifier
@@ -38,7 +39,7 @@ def error_json(error: Exception) -> dict[str, Any]:
 
 class Inbox:
     def __init__(self, state: MailboxState, variables: tuple[str, ...], gap_s: float) -> None:
-        from eventcloud.sparql.construct import template_of
+        from eventcloud.sparql.continuous.construct import template_of
 
         self.id = state.subscription.id
         self.key = self.id

@@ -22,11 +22,8 @@ from eventcloud.proxies.opener import Opener
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.supplier import Supplier
 from eventcloud.proxies.worker import Worker
-from eventcloud.wire.requests import (
-    Mail,
-    Unsubscribe,
-)
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.waiting import Signal, task_group
+from eventcloud.wire.messages.subscribing import Mail, Unsubscribe
 
 _CLOSING_S = 3.0
 _CLOSERS = 32

@@ -8,9 +8,9 @@ from eventcloud.errors import (
     InputError,
 )
 from eventcloud.proxies.named import NamedCloud, is_name, named_cloud
-from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
-from eventcloud.wire.tls import ForeignTokenError, Keys, TlsNetwork, screen_of
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.security.tls import ForeignTokenError, Keys, TlsNetwork, screen_of
+from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS, parse_addresses
+from eventcloud.wire.transport.network import Environment
 
 KeysPath: TypeAlias = str | os.PathLike[str]
 """A folder of keys, or the CA's certificate alone."""

@@ -12,8 +12,8 @@ from typing import Any
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.rdf.decoding import head_of_file
-from eventcloud.wire.addresses import DEFAULT_ADDRESS, parse_addresses
-from eventcloud.wire.tokens import MAX_TOKEN_BYTES
+from eventcloud.wire.security.tokens import MAX_TOKEN_BYTES
+from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS, parse_addresses
 
 NAME = re.compile(r"\w[\w.-]*")
 _FIELDS = "address", "keys", "token_file"

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple, is_iri
 from eventcloud.sparql.steps import Row
 from eventcloud.times import show_time, time_at
-from eventcloud.wire.requests import Note, subscription_name
+from eventcloud.wire.messages.subscribing import Note, subscription_name
 
 if TYPE_CHECKING:
     from rdflib.term import Node
 
-    from eventcloud.sparql.construct import Template
+    from eventcloud.sparql.continuous.construct import Template
 
 
 class Window(NamedTuple):

@@ -14,14 +14,8 @@ from eventcloud.proxies.pace import Pace
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.worker import Worker
 from eventcloud.times import parse_time
-from eventcloud.wire.requests import (
-    UNNAMED,
-    MailboxState,
-    Mode,
-    Subscribe,
-    Unsubscribe,
-    check_name,
-)
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.subscribing import MailboxState, Mode, Subscribe, Unsubscribe
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Trust
@@ -49,7 +43,7 @@ class Opener:
         trust: "Trust | None" = None,
     ) -> Inbox:
         """Mail starts to come once the inbox is given to `listen`."""
-        from eventcloud.sparql.standing import checked_columns
+        from eventcloud.sparql.continuous.planning import checked_columns
 
         if mode not in get_args(Mode):
             raise InputError(f"there is no mode {mode!r}; use {', '.join(get_args(Mode))}")
@@ -92,7 +86,7 @@ class Opener:
 
     def inbox_of(self, state: MailboxState) -> Inbox:
         """For a mailbox that is known to exist. Unlike subscribing, this leaves it as it is."""
-        from eventcloud.sparql.standing import checked_columns
+        from eventcloud.sparql.continuous.planning import checked_columns
 
         held = state.subscription
         columns = checked_columns(held.query, held.options, "subscription", self._session.limits)

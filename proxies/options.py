@@ -9,7 +9,7 @@ from eventcloud.errors import InputError
 from eventcloud.options import Options
 from eventcloud.proxies.inputs import TermLike, term_of
 from eventcloud.timing import LONGEST_MS, Timing
-from eventcloud.wire.requests import check_name
+from eventcloud.wire.messages.fields import check_name
 
 if TYPE_CHECKING:
     from eventcloud.proxies.session import Session

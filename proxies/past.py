@@ -8,8 +8,8 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.terms import Term
 from eventcloud.times import EPOCH, parse_time, time_at
-from eventcloud.wire.past import VERSIONS_PER_PAGE, FindVersion, ListVersions
-from eventcloud.wire.requests import UNNAMED
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.past import VERSIONS_PER_PAGE, FindVersion, ListVersions
 
 Moment: TypeAlias = datetime | str | None
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from eventcloud.proxies.session import Session
-from eventcloud.wire.parts import in_parts
-from eventcloud.wire.requests import PostPart
+from eventcloud.wire.messages.parts import in_parts
+from eventcloud.wire.messages.publishing import PostPart
 
 
 class Uploaded(NamedTuple):

@@ -13,7 +13,7 @@ from eventcloud.proxies.session import Session
 from eventcloud.proxies.store import Results, Store
 from eventcloud.rdf.terms import ANY_QUAD, Pattern
 from eventcloud.sparql.steps import Row
-from eventcloud.wire.requests import SparqlText
+from eventcloud.wire.messages.reading import SparqlText
 
 if TYPE_CHECKING:
     from rdflib.query import Result

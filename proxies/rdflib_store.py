@@ -23,7 +23,7 @@ from eventcloud.proxies.store import Store
 from eventcloud.rdf.interop import from_rdflib, quads_from, to_rdflib, to_result
 from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
-from eventcloud.wire.requests import SparqlText
+from eventcloud.wire.messages.reading import SparqlText
 
 _QUADS_PER_PUBLICATION = 2000
 _ONE_DECLARATION = re.compile(r'PREFIX (?:[\w.-]|[^\x00-\x7f\s])*: <[^\x00-\x20<>"{}|^`\\]*> ')

@@ -21,8 +21,8 @@ from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.results import write_select
 from eventcloud.sparql.steps import Row
 from eventcloud.sparql.syntax.tree import Service
-from eventcloud.wire.requests import ServiceAnswer, SparqlText
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.reading import ServiceAnswer, SparqlText
 
 Select: TypeAlias = Callable[
     [Session, SparqlText, int], Awaitable[tuple[tuple[str, ...], list[Row]]]

@@ -15,14 +15,14 @@ from eventcloud.errors import (
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.locating import KeysPath, find_addresses, secured
 from eventcloud.proxies.loop import Loop, closed_error
-from eventcloud.wire.cloud import Introduce
+from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import Reply, Request
-from eventcloud.wire.connection import Connection, Target, dial
-from eventcloud.wire.handshake import ConnectionLostError, Hello, MismatchError
-from eventcloud.wire.requests import Mail
-from eventcloud.wire.tls import certificate_of, screen_of
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import background_tasks, task_group
+from eventcloud.wire.messages.cloud import Introduce
+from eventcloud.wire.messages.subscribing import Mail
+from eventcloud.wire.security.tls import certificate_of, screen_of
+from eventcloud.wire.transport.connection import Connection, Target, dial
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
+from eventcloud.wire.transport.network import Environment
 
 DEFAULT_TIMEOUT_S = 30.0
 _FIRST_CONTACT_S = 1.5

@@ -21,18 +21,17 @@ from eventcloud.proxies.session import Session
 from eventcloud.rdf.batch import Change, changes_of, packing
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
-from eventcloud.wire.parts import in_parts
-from eventcloud.wire.requests import (
-    UNNAMED,
+from eventcloud.waiting import Signal, paced
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.parts import in_parts
+from eventcloud.wire.messages.publishing import (
     Append,
     AppendPart,
     AwaitProgress,
     CloseSource,
     OpenSource,
     SourceState,
-    check_name,
 )
-from eventcloud.wire.waiting import Signal, paced
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Key

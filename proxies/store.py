@@ -17,9 +17,7 @@ from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.steps import Row
-from eventcloud.wire.connection import Connection
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import (
+from eventcloud.wire.messages.reading import (
     ContinueQuery,
     CountQuads,
     Explain,
@@ -32,6 +30,8 @@ from eventcloud.wire.requests import (
     StopQuery,
     split_quads,
 )
+from eventcloud.wire.transport.connection import Connection
+from eventcloud.wire.transport.handshake import ConnectionLostError
 
 WHOLE_WRITE_BYTES = 16 * MIB
 """A put or a delete up to this size, as N-Quads, is one publication."""

@@ -21,7 +21,7 @@ from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.opener import unsubscribe
 from eventcloud.proxies.options import SubscriptionOptions, options_of
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import Mode
+from eventcloud.wire.messages.subscribing import Mode
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Trust

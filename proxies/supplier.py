@@ -19,11 +19,8 @@ from eventcloud.errors import (
 )
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import (
-    Acknowledge,
-    Arm,
-)
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.waiting import Signal, task_group
+from eventcloud.wire.messages.subscribing import Acknowledge, Arm
 
 _REARM_EVERY_S = 1.0
 _REARMED_PER_S = 2500

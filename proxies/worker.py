@@ -26,9 +26,9 @@ from eventcloud.errors import (
 from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.session import Session
-from eventcloud.wire.groups import MOST_NOTES, SILENCE_S, Pull, Work
-from eventcloud.wire.requests import MailboxState
-from eventcloud.wire.waiting import Signal, background_tasks
+from eventcloud.waiting import Signal, background_tasks
+from eventcloud.wire.messages.groups import MOST_NOTES, SILENCE_S, Pull, Work
+from eventcloud.wire.messages.subscribing import MailboxState
 
 _TRUSTED_FOR_S = SILENCE_S - 2
 _HEARTBEAT_S = 1.0

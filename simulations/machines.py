@@ -11,8 +11,8 @@ from eventcloud.peers.peer import Peer, run_peer
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.simulations.virtual.disk import VirtualDisk
 from eventcloud.simulations.virtual.host import Host, Surroundings
-from eventcloud.wire.addresses import join_address
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.transport.addresses import join_address
+from eventcloud.wire.transport.network import Environment
 
 _FIRST_PORT = 7600
 

@@ -8,7 +8,7 @@ from eventcloud.peers.control.provisioners.provisioner import Fleet, Provisioner
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.scheduler import current_process
 from eventcloud.simulations.world import World
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 
 _BOOT_S = 2.0
 

@@ -23,9 +23,9 @@ from eventcloud.simulations.virtual.host import Host, Surroundings
 from eventcloud.simulations.virtual.network import VirtualNetwork
 from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
 from eventcloud.simulations.virtual.trace import Trace
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.requests import CloudStatus, GetStatus
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.operating import CloudStatus, GetStatus
 
 Result = TypeVar("Result")
 

@@ -1,7 +1,7 @@
 """Statuses of a cloud in trouble. Getting a real cloud into it takes many seconds."""
 
 from eventcloud.proxies.admin import _verdict_json
-from eventcloud.wire.verdicts import Finding, Verdict
+from eventcloud.wire.messages.verdicts import Finding, Verdict
 
 BARRED_AT = "2026-01-01T00:00:01"
 _FIRST_SEEN_MS = 1_767_225_600_000

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import eventcloud
 from eventcloud.proxies import admin
-from eventcloud.wire.authority import Authority
-from eventcloud.wire.tls import Keys
-from eventcloud.wire.tokens import RIGHTS
+from eventcloud.wire.security.authority import Authority
+from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.security.tokens import RIGHTS
 
 
 class SecureCloud:

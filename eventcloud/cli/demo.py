@@ -8,8 +8,8 @@ import click
 import trio
 from rich.console import Console
 
+from eventcloud.cli.data.query import write_results
 from eventcloud.cli.output import STDOUT, write
-from eventcloud.cli.query import write_results
 from eventcloud.cli.tables import write_table
 from eventcloud.local import Launcher
 from eventcloud.proxies import admin
@@ -19,8 +19,8 @@ from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import Quad
-from eventcloud.wire.requests import SparqlText
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.reading import SparqlText
 
 _HOURS = 9, 11, 13, 15
 _CELSIUS = {

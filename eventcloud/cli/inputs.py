@@ -20,7 +20,7 @@ from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.formats import format_named
 from eventcloud.rdf.reading import Document, ReadingOptions
-from eventcloud.wire.requests import SparqlText
+from eventcloud.wire.messages.reading import SparqlText
 
 STDIN = "-"
 _LONGEST_SPARQL = 16 * MIB  # no cloud's query_bytes can be set higher

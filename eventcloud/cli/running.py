@@ -16,9 +16,9 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.locating import find_credentials
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.rdf.decoding import head_of_file
-from eventcloud.wire.addresses import DEFAULT_ADDRESS
-from eventcloud.wire.tokens import MAX_TOKEN_BYTES
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.security.tokens import MAX_TOKEN_BYTES
+from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 
 Result = TypeVar("Result")
 

@@ -12,7 +12,7 @@ from eventcloud.proxies.cloud import Cloud
 from eventcloud.proxies.locating import KeysPath, secured
 from eventcloud.proxies.loop import start_loop_thread
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.transport.network import Environment
 
 __all__ = ["DEFAULT_PEERS", "Child", "Launcher", "LocalCloud", "local"]
 

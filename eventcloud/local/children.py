@@ -13,7 +13,7 @@ from pathlib import Path
 
 import trio
 
-from eventcloud.wire.addresses import split_address
+from eventcloud.wire.transport.addresses import split_address
 
 log = logging.getLogger(__package__)
 

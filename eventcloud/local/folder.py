@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from eventcloud.errors import StorageError
-from eventcloud.wire.tls import Keys
+from eventcloud.wire.security.tls import Keys
 
 log = logging.getLogger(__package__)
 
@@ -52,7 +52,7 @@ def save_ports(data: Path, ports: dict[str, int]) -> None:
 
 def provide_keys(folder: Path) -> None:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        from eventcloud.wire.authority import Authority
+        from eventcloud.wire.security.authority import Authority
 
         Authority.create(folder)
         log.warning("Made new keys in %s; `eventcloud keys token` makes tokens.", folder)

@@ -18,7 +18,7 @@ from eventcloud.peers.storage.journal import JOURNAL
 from eventcloud.proxies import admin
 from eventcloud.proxies.locating import KeysPath
 from eventcloud.proxies.session import open_session
-from eventcloud.wire.waiting import Signal, background_tasks, nap
+from eventcloud.waiting import Signal, background_tasks, nap
 
 log = logging.getLogger(__package__)
 

@@ -1,7 +1,7 @@
 """Long work in short slices, for data of any size on an event loop.
 
 Work is a generator that yields between its slices, and not at all if there is just one. A loop
-runs it with `wire.waiting.paced`. A thread runs it with `at_once`, and still gains: one long call
+runs it with `waiting.paced`. A thread runs it with `at_once`, and still gains: one long call
 into C would keep the GIL from the loop.
 """
 

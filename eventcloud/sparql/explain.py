@@ -6,6 +6,13 @@ from msgspec.structs import replace
 
 from eventcloud.rdf.terms import Quad, Term, Triple, is_iri
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.continuous.fragments import graphs_read
+from eventcloud.sparql.continuous.matching import Event, match_event
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan
+from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
+from eventcloud.sparql.continuous.vocabulary.plan import LoosePlan, loose_plan
+from eventcloud.sparql.continuous.vocabulary.timed import LooseJoinPlan
+from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
     Bgp,
@@ -25,19 +32,12 @@ from eventcloud.sparql.engine.compiler import SourceCount
 from eventcloud.sparql.engine.paths import PathJoin
 from eventcloud.sparql.engine.scope import Trace
 from eventcloud.sparql.engine.streams import Request, Task, drive
-from eventcloud.sparql.events.fragments import graphs_read
 from eventcloud.sparql.expressions.forms import variables_of
-from eventcloud.sparql.matching import Event, match_event
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.query import result_stream
 from eventcloud.sparql.steps import Evaluation
-from eventcloud.sparql.subscription import SubscriptionPlan
 from eventcloud.sparql.syntax.render import render_expression, render_pattern, render_term
 from eventcloud.sparql.syntax.tree import Bind, Query, Service, Values
-from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan, TimedPlan
-from eventcloud.sparql.vocabulary.links import VOCABULARY
-from eventcloud.sparql.vocabulary.plan import LoosePlan, loose_plan
-from eventcloud.sparql.vocabulary.timed import LooseJoinPlan
 
 _LABELS: dict[type, str] = {
     Bgp: "join, in this order",

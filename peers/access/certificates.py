@@ -14,11 +14,11 @@ from eventcloud.peers.access.revocation import add_revocations, peers_of
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.wire.cloud import PeerInfo
-from eventcloud.wire.revocations import RevokedCertificates, keeping_entry
-from eventcloud.wire.tls import screen_of
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.cloud import PeerInfo
+from eventcloud.wire.security.revocations import RevokedCertificates, keeping_entry
+from eventcloud.wire.security.tls import screen_of
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from eventcloud.peers.access.certificates import shut_out_revoked
 from eventcloud.peers.access.rights import check_rights
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.tokens import Grant
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.security.tokens import Grant
+from eventcloud.wire.transport.network import Environment
 
 _Answer = Callable[[Request[Any]], Awaitable[object]]
 

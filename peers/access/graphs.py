@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from eventcloud.errors import AccessError
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.security.tokens import Grant
 
 Prefixes: TypeAlias = tuple[str, ...]
 """Empty for all graphs."""

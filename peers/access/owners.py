@@ -10,8 +10,10 @@ from eventcloud.peers.access.graphs import check_writable, covers, prefixes_of
 from eventcloud.peers.access.rights import has_right, is_operator
 from eventcloud.peers.storage.headers import EXPIRY
 from eventcloud.rdf.batch import Batch
-from eventcloud.wire.requests import UNNAMED, MailboxState, SourceState, subscription_name
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
+from eventcloud.wire.security.tokens import Grant
 
 _THE_CLOUDS_OWN = f"{UNNAMED}webhooks", EXPIRY
 """How the names of the sources start that gateways and peers use for their own work."""

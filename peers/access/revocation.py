@@ -12,11 +12,11 @@ from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.wire.cloud import PeerId, PeerInfo, Settings
+from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import Revoke, ZoneStatus
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.messages.cloud import PeerId, PeerInfo, Settings
+from eventcloud.wire.messages.operating import Revoke, ZoneStatus
+from eventcloud.wire.transport.handshake import ConnectionLostError
 
 _MOST_REVOKED = 10_000
 _LONGEST_ID = 64

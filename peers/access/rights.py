@@ -7,16 +7,16 @@ limited to some graphs has the other three rights there, and no more.
 from typing import Any
 
 from eventcloud.errors import AccessError
-from eventcloud.wire import requests as asked
-from eventcloud.wire import spaces
-from eventcloud.wire.cloud import Introduce
+from eventcloud.wire import messages as asked
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import AwaitVersions, Forward, KeepDigests
-from eventcloud.wire.groups import Pull
-from eventcloud.wire.history import ReadHistory
-from eventcloud.wire.past import FindVersion, ListVersions
-from eventcloud.wire.probes import PROBE_NAME
-from eventcloud.wire.tokens import Grant, Right
+from eventcloud.wire.messages import spaces
+from eventcloud.wire.messages.cloud import Introduce
+from eventcloud.wire.messages.forwarding import AwaitVersions, Forward, KeepDigests
+from eventcloud.wire.messages.groups import Pull
+from eventcloud.wire.messages.history import ReadHistory
+from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.probes import PROBE_NAME
+from eventcloud.wire.security.tokens import Grant, Right
 
 _ANY: tuple[Right, ...] = "read", "write", "subscribe"
 

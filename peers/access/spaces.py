@@ -3,15 +3,15 @@
 from typing import Any
 
 from eventcloud.errors import AccessError, LimitError
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import check_writable, prefixes_of, reaches
 from eventcloud.peers.access.owners import check_source, holder_of
 from eventcloud.peers.access.rights import has_right, is_operator
 from eventcloud.peers.commands import SourceStates
 from eventcloud.peers.overlay.router import Router
-from eventcloud.space.points import name_point
-from eventcloud.wire.requests import SourceState
-from eventcloud.wire.spaces import LONGEST_OFFER, Advertise, FindWriter, SpaceRequest, Take
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.spaces import LONGEST_OFFER, Advertise, FindWriter, SpaceRequest, Take
+from eventcloud.wire.security.tokens import Grant
 
 
 def check_space_request(request: SpaceRequest[Any], grant: Grant | None) -> None:

@@ -11,7 +11,7 @@ from eventcloud.peers.access.rights import has_right
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.expressions.forms import is_variable
 from eventcloud.sparql.syntax.tree import Clear, Create, Load, Modify, Operation, Transfer, Update
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.security.tokens import Grant
 
 
 def check_update(update: Update, grant: Grant | None) -> None:

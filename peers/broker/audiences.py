@@ -16,12 +16,12 @@ from eventcloud.limits import LONG_QUERY
 from eventcloud.peers.broker.plans import Subscriber, plan_ahead
 from eventcloud.peers.commands import Watcher
 from eventcloud.rdf.terms import Term, Triple
-from eventcloud.sparql.lenses.lens import UNIT_PREDICATES
-from eventcloud.sparql.lenses.viewing import lens_of
+from eventcloud.sparql.continuous.contexts.lens import UNIT_PREDICATES
+from eventcloud.sparql.continuous.contexts.viewing import lens_of
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.spellings import spellings
 from eventcloud.wire.codec import decode
-from eventcloud.wire.requests import Subscription
+from eventcloud.wire.messages.subscribing import Subscription
 
 _CACHED_WATCHERS = 200_000
 _CACHED_PLANS = 20_000

@@ -14,6 +14,7 @@ from typing import Any
 
 import trio
 
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.commands import AwaitIndexed, Versions
 from eventcloud.peers.overlay.router import give_up
@@ -25,12 +26,11 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Term, Triple
-from eventcloud.space.points import name_point
 from eventcloud.sparql.steps import Scan
+from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import ImportRecords
-from eventcloud.wire.spaces import Commit
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.spaces import Commit
 
 _LONGEST_SLEEP_S = 60.0
 _GATHERING_S = 0.05

@@ -14,11 +14,12 @@ from eventcloud.peers.commands import Discard
 from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
-from eventcloud.wire.cloud import PeerId
+from eventcloud.waiting import Signal, nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.probes import PROBE_NAME
-from eventcloud.wire.requests import (
-    UNNAMED,
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.probes import PROBE_NAME
+from eventcloud.wire.messages.subscribing import (
     Arm,
     Mail,
     Parcel,
@@ -26,8 +27,7 @@ from eventcloud.wire.requests import (
     Unsubscribe,
     subscription_name,
 )
-from eventcloud.wire.tokens import Grant
-from eventcloud.wire.waiting import Signal, nap, task_group
+from eventcloud.wire.security.tokens import Grant
 
 _Reader = tuple[PeerId, str, Grant | None]
 

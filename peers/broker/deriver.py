@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from eventcloud.errors import AccessError, InputError
+from eventcloud.geometry.points import name_point
 from eventcloud.limits import MIB
 from eventcloud.peers.access import owners
 from eventcloud.peers.access.rights import has_right
@@ -22,20 +23,13 @@ from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
 from eventcloud.rdf.batch import pack
-from eventcloud.space.points import name_point
-from eventcloud.sparql.construct import Template
+from eventcloud.sparql.continuous.construct import Template
+from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import (
-    UNNAMED,
-    ImportRecords,
-    MailboxState,
-    Parcel,
-    PostPart,
-    Subscribe,
-    Subscription,
-    check_name,
-)
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.publishing import PostPart
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.subscribing import MailboxState, Parcel, Subscribe, Subscription
 
 _LOOK_AGAIN_S = 0.3
 

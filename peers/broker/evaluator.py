@@ -23,16 +23,21 @@ from eventcloud.peers.storage import timelines
 from eventcloud.peers.storage.timelines import Held
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.lenses.viewing import lens_of, seen_through
+from eventcloud.sparql.continuous.contexts.viewing import lens_of, seen_through
+from eventcloud.sparql.continuous.vocabulary.loose import following, is_loose
+from eventcloud.sparql.continuous.windows.keyed import Episodes, Silence
+from eventcloud.sparql.continuous.windows.operators import (
+    Finding,
+    Operator,
+    Timed,
+    joining_operator,
+)
+from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
-from eventcloud.sparql.timed.keyed import Episodes, Silence
-from eventcloud.sparql.timed.operators import Finding, Operator, Timed, joining_operator
-from eventcloud.sparql.timed.plan import JoinPlan, KeyedPlan
-from eventcloud.sparql.vocabulary.loose import following, is_loose
 from eventcloud.timing import DAWN_MS
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.requests import MailboxState, Note
-from eventcloud.wire.timeline import Timeline
+from eventcloud.wire.messages.subscribing import MailboxState, Note
+from eventcloud.wire.messages.timeline import Timeline
 
 log = logging.getLogger(__name__)
 

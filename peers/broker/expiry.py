@@ -22,9 +22,9 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.cloud import ExpiryRule
-from eventcloud.wire.probes import PROBE_TERM
-from eventcloud.wire.requests import UNNAMED
+from eventcloud.wire.messages.cloud import ExpiryRule
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.probes import PROBE_TERM
 
 _GRAPHS_AT_ONCE = 1000
 

@@ -15,10 +15,11 @@ from eventcloud.peers.commands import Dismiss
 from eventcloud.peers.storage import groups, lanes
 from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
+from eventcloud.waiting import Signal, nap
 from eventcloud.wire.codec import Request
-from eventcloud.wire.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
-from eventcloud.wire.requests import ImportRecords, Unsubscribe
-from eventcloud.wire.waiting import Signal, nap
+from eventcloud.wire.messages.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.subscribing import Unsubscribe
 
 _TICK_S = 1.0
 

@@ -18,13 +18,13 @@ from eventcloud.peers.storage.spaces import LEASE_END
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, is_iri
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.events.fragments import graphs_read
-from eventcloud.sparql.matching import Event, has_match, match_event
+from eventcloud.sparql.continuous.fragments import graphs_read
+from eventcloud.sparql.continuous.matching import Event, has_match, match_event
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.steps import Evaluation, Scan
-from eventcloud.sparql.subscription import SubscriptionPlan
-from eventcloud.wire.forwarding import digest_of
-from eventcloud.wire.origins import Revision
-from eventcloud.wire.requests import Note
+from eventcloud.wire.messages.forwarding import digest_of
+from eventcloud.wire.messages.origins import Revision
+from eventcloud.wire.messages.subscribing import Note
 
 _MOST_LAPSED_QUADS = 100_000
 _QUADS_PER_SCAN = 4000

@@ -3,7 +3,8 @@
 It is only a hint. A new owner knows none of it, and then sources count until they are idle.
 """
 
-from eventcloud.wire.requests import UNNAMED, SourceState
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.publishing import SourceState
 
 _REMEMBERED_SOURCES = 10_000
 _FORGOTTEN_AFTER_MS = 3600 * 1000

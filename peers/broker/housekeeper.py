@@ -9,14 +9,14 @@ from itertools import chain, takewhile
 
 import trio
 
+from eventcloud.geometry.boxes import pattern_box
 from eventcloud.peers.broker.expiry import Expiry
 from eventcloud.peers.commands import Compact, ForgetMarks, SourceStates, Sweep
 from eventcloud.peers.overlay.cargo import AtPoints, InBoxes
 from eventcloud.peers.storage import deliveries, expiries, headers, machine
 from eventcloud.peers.zones.tenure import Duty
-from eventcloud.space.boxes import pattern_box
-from eventcloud.wire.requests import SourceState
-from eventcloud.wire.waiting import nap
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.publishing import SourceState
 
 _NAP_S = 1.0
 _LONGEST_PERIOD_S = 60.0

@@ -17,9 +17,9 @@ from eventcloud.peers.overlay.cargo import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.query.reader import Reader
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.sparql.events.versions import pattern_picker
+from eventcloud.sparql.continuous.versions import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
-from eventcloud.wire.cloud import ZoneInfo
+from eventcloud.wire.messages.cloud import ZoneInfo
 
 _NOW = PRESENT.since
 _PATTERNS_PER_READ = 4000

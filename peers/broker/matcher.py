@@ -28,8 +28,8 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of
 from eventcloud.rdf.terms import Term, Triple
+from eventcloud.sparql.continuous.matching import Event
 from eventcloud.sparql.errors import DataError
-from eventcloud.sparql.matching import Event
 from eventcloud.sparql.steps import Page, Scan
 
 log = logging.getLogger(__name__)

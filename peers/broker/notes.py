@@ -15,18 +15,18 @@ from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.lenses.lens import Lens
-from eventcloud.sparql.lenses.viewing import seen_change, seen_through
-from eventcloud.sparql.live import LivePlan
-from eventcloud.sparql.matching import Event, match_event, match_extension, match_run
+from eventcloud.sparql.continuous.contexts.lens import Lens
+from eventcloud.sparql.continuous.contexts.viewing import seen_change, seen_through
+from eventcloud.sparql.continuous.live import LivePlan
+from eventcloud.sparql.continuous.matching import Event, match_event, match_extension, match_run
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan
+from eventcloud.sparql.continuous.vocabulary.timed import loose_gists_of, loose_time_of
+from eventcloud.sparql.continuous.windows.plan import TimedPlan
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row, Scan
-from eventcloud.sparql.subscription import SubscriptionPlan
-from eventcloud.sparql.timed.plan import TimedPlan
-from eventcloud.sparql.vocabulary.timed import loose_gists_of, loose_time_of
 from eventcloud.wire.codec import encode
-from eventcloud.wire.requests import Note
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.transport.network import Environment
 
 Found = Note | list[Letter] | forwarding.Selected
 Notes = Evaluation[dict[int, Found]]

@@ -14,9 +14,9 @@ from eventcloud.peers.commands import Deliver, Letter, Uninstall
 from eventcloud.peers.overlay.cargo import AtPoints, region
 from eventcloud.peers.overlay.router import OnDelay, keep_trying
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.wire.cloud import ZoneInfo
-from eventcloud.wire.requests import subscription_name
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.waiting import Signal, task_group
+from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.messages.subscribing import subscription_name
 
 _FULL_BYTES = 16 * MIB
 _DELIVERY_BYTES = MIB

@@ -20,7 +20,7 @@ from eventcloud.peers.broker.outbox import Outbox
 from eventcloud.peers.broker.stretch import Stretch
 from eventcloud.peers.storage import streams
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.wire.waiting import Signal, paced, task_group
+from eventcloud.waiting import Signal, paced, task_group
 
 _STRETCH_BYTES = MIB // 2
 _BRIEF_BYTES = 64 * 1024

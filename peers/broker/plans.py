@@ -14,15 +14,15 @@ from eventcloud.limits import ACCEPTED_BEFORE, LONG_QUERY, Limits
 from eventcloud.options import Options
 from eventcloud.peers.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD, Term
-from eventcloud.sparql.construct import Template, may_construct, template_of
-from eventcloud.sparql.lenses.lens import Lens
-from eventcloud.sparql.lenses.viewing import lens_of, stored_fragments, stored_guard
-from eventcloud.sparql.live import LivePlan, plan_live
-from eventcloud.sparql.standing import plan_standing
-from eventcloud.sparql.subscription import SubscriptionPlan
-from eventcloud.sparql.timed.plan import TimedPlan
-from eventcloud.wire.forwarding import EVERY_EVENT
-from eventcloud.wire.requests import Subscription
+from eventcloud.sparql.continuous.construct import Template, may_construct, template_of
+from eventcloud.sparql.continuous.contexts.lens import Lens
+from eventcloud.sparql.continuous.contexts.viewing import lens_of, stored_fragments, stored_guard
+from eventcloud.sparql.continuous.live import LivePlan, plan_live
+from eventcloud.sparql.continuous.planning import plan_standing
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan
+from eventcloud.sparql.continuous.windows.plan import TimedPlan
+from eventcloud.wire.messages.forwarding import EVERY_EVENT
+from eventcloud.wire.messages.subscribing import Subscription
 
 Plan = SubscriptionPlan | TimedPlan | LivePlan
 

@@ -3,13 +3,13 @@
 Indexing never waits for matching, so streams that wait here for each other cannot deadlock.
 """
 
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.commands import AwaitIndexed, SourceStates, Writers
 from eventcloud.peers.overlay.cargo import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up
 from eventcloud.rdf.terms import Term
-from eventcloud.space.points import name_point
-from eventcloud.wire.cloud import ZoneInfo
-from eventcloud.wire.requests import AwaitProgress, SourceState
+from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.messages.publishing import AwaitProgress, SourceState
 
 _REMEMBERED_GRAPHS = 10_000
 

@@ -12,6 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
+from eventcloud.geometry.boxes import pattern_box
 from eventcloud.peers.broker.plans import fragments_of, plan_of
 from eventcloud.peers.broker.replay import hold_history, replay
 from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Reinstall, Uninstall
@@ -20,18 +21,17 @@ from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
 from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.fragments import index_of
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
-from eventcloud.space.boxes import pattern_box
-from eventcloud.sparql.standing import check_allowed
+from eventcloud.sparql.continuous.planning import check_allowed
+from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import (
-    ImportRecords,
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.subscribing import (
     MailboxState,
     Subscribe,
     Subscription,
     Unsubscribe,
     subscription_name,
 )
-from eventcloud.wire.waiting import Signal, task_group
 
 _GATHER_FOR_S = 0.2
 _SHARE_FOR_S = 0.05

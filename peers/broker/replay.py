@@ -19,6 +19,7 @@ from typing import NoReturn
 import trio
 from msgspec.structs import replace
 
+from eventcloud.geometry.points import name_point
 from eventcloud.limits import MIB
 from eventcloud.peers.broker.matcher import Matcher
 from eventcloud.peers.broker.plans import fragments_of
@@ -40,10 +41,11 @@ from eventcloud.peers.storage.fragments import FragmentIndex
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Term
-from eventcloud.space.points import name_point
+from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import encode
-from eventcloud.wire.requests import Hold, ListSources, MailboxState, Note, SourceState
-from eventcloud.wire.waiting import background_tasks, task_group
+from eventcloud.wire.messages.publishing import ListSources, SourceState
+from eventcloud.wire.messages.records import Hold
+from eventcloud.wire.messages.subscribing import MailboxState, Note
 
 _HOLD_S = 120.0
 _NEVER_MS = 1 << 62

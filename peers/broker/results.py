@@ -9,9 +9,9 @@ from eventcloud.limits import MIB, Limits
 from eventcloud.peers.storage.lineage import Lineage, continued, path_from
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Term, Triple, iri
-from eventcloud.sparql.construct import Template, scope_of
+from eventcloud.sparql.continuous.construct import Template, scope_of
 from eventcloud.wire.codec import decode
-from eventcloud.wire.requests import Note, Parcel, Subscription, subscription_name
+from eventcloud.wire.messages.subscribing import Note, Parcel, Subscription, subscription_name
 
 _BATCH_BYTES = MIB // 2
 _TRIPLES_PER_TURN = 2000

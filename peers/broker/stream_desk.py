@@ -33,22 +33,22 @@ from eventcloud.peers.storage.parts import digesting
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Slices
+from eventcloud.waiting import Signal, paced, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import Forward, Forwarded
-from eventcloud.wire.parts import check_packed_size
-from eventcloud.wire.probes import PROBE_NAME, PROBE_TERM
-from eventcloud.wire.requests import (
+from eventcloud.wire.messages.forwarding import Forward, Forwarded
+from eventcloud.wire.messages.parts import check_packed_size
+from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
+from eventcloud.wire.messages.publishing import (
     Append,
     AwaitProgress,
     CloseSource,
-    ImportRecords,
     ListSources,
     OpenSource,
     Post,
     Posted,
 )
-from eventcloud.wire.spaces import Commit
-from eventcloud.wire.waiting import Signal, paced, task_group
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.spaces import Commit
 
 _RECORD_EVERY_S = 0.2
 _SOURCE_BACKLOG_BYTES = MIB

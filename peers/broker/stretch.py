@@ -17,9 +17,9 @@ from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Batch, Change, in_slices, pack, within_length
 from eventcloud.rdf.pacing import Slices, at_once
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.cloud import ZoneInfo
-from eventcloud.wire.origins import Origin
-from eventcloud.wire.waiting import paced
+from eventcloud.waiting import paced
+from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.messages.origins import Origin
 
 _MOST_GRAPHS = 4000
 _MOST_TRIPLES = 16_000

@@ -14,10 +14,11 @@ from eventcloud.peers.storage.mailing import mailed_by
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.tenure import Duty, Tenure
 from eventcloud.timing import DAWN_MS, Timing
+from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import ImportRecords, MailboxState, Subscribe
-from eventcloud.wire.timeline import Front, Timeline
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.subscribing import MailboxState, Subscribe
+from eventcloud.wire.messages.timeline import Front, Timeline
 
 _TICK_S = 0.2
 _SHORTEST_GAP_S = 0.02

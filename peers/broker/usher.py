@@ -19,6 +19,7 @@ from zlib import crc32
 import trio
 
 from eventcloud.errors import Error, UnavailableError
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.commands import AwaitIndexed
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
@@ -26,11 +27,11 @@ from eventcloud.peers.storage import spaces
 from eventcloud.peers.storage.spaces import ClaimTriple, Decide, DropClaims, Fates
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
 from eventcloud.rdf.terms import Pattern, Term, Triple
-from eventcloud.space.points import name_point
 from eventcloud.sparql.steps import Scan
+from eventcloud.waiting import Signal, nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import ImportRecords
-from eventcloud.wire.spaces import (
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.spaces import (
     SILENCE_S,
     AwaitReturn,
     CreateSpace,
@@ -40,7 +41,6 @@ from eventcloud.wire.spaces import (
     Take,
     Taken,
 )
-from eventcloud.wire.waiting import Signal, nap, task_group
 
 _PAGE_TRIPLES = 64
 _SHELVES = 64

@@ -10,7 +10,7 @@ one: the watermark then only says how far the cloud's clock has come.
 
 from eventcloud.peers.commands import Settled
 from eventcloud.timing import DAWN_MS, LIVE_LAG_MS, Timing
-from eventcloud.wire.timeline import Front, Timeline
+from eventcloud.wire.messages.timeline import Front, Timeline
 
 _LIVE_GRACE_MS = 1000
 _CLOSED_IDLE_MS = 10_000

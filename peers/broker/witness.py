@@ -13,8 +13,8 @@ from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Evaluation, Pause
-from eventcloud.wire.merkle import Tree, leaf_of
-from eventcloud.wire.requests import Evidence
+from eventcloud.wire.messages.subscribing import Evidence
+from eventcloud.wire.security.merkle import Tree, leaf_of
 
 
 class Witness:

@@ -13,9 +13,9 @@ from eventcloud.peers.consensus.entries import Entries
 from eventcloud.peers.consensus.log import Entry, Log, Membership, Position
 from eventcloud.peers.consensus.messages import Extend, RaftMessage
 from eventcloud.peers.consensus.raft import ELECTION_TICKS, Promises, Raft, Role, Write
-from eventcloud.wire.cloud import PeerId, RedirectError, ZoneId
+from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId
 
 TICK_S = 0.25
 _HELD_BACK_S = 0.03

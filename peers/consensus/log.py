@@ -4,9 +4,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from eventcloud.wire.cloud import PeerId
+from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Message
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.messages.cloud import PeerId
 
 
 class Position(Struct, frozen=True, array_like=True, order=True):

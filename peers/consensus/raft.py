@@ -34,7 +34,7 @@ from eventcloud.peers.consensus.messages import (
     TakeOver,
     Vote,
 )
-from eventcloud.wire.cloud import PeerId
+from eventcloud.wire.messages.cloud import PeerId
 
 HEARTBEAT_TICKS = 2
 ELECTION_TICKS = 6

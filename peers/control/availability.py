@@ -11,9 +11,9 @@ from eventcloud.peers.control.placement import Placement, Rota, Situation
 from eventcloud.peers.control.presence import DAY_S, HOURS, availability, hour_at, with_hour
 from eventcloud.peers.control.rota import Planner
 from eventcloud.peers.overlay.router import Router
-from eventcloud.wire.cloud import PeerId, Presence
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import nap
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.cloud import PeerId, Presence
+from eventcloud.wire.transport.network import Environment
 
 _LOOK_EVERY_S = 1.0
 _BLINK_OF_HOUR = 1 / 60

@@ -12,10 +12,10 @@ from typing import Annotated, ClassVar, Literal, TypeAlias
 
 from msgspec import Meta
 
+from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.control.components import Component
 from eventcloud.peers.control.splitting import Parcel, Splitting, weight_of
-from eventcloud.space.boxes import Cut
-from eventcloud.wire.load import LoadReport
+from eventcloud.wire.messages.load import LoadReport
 
 _HOT_SPOTS = 8
 _Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=1e7)]

@@ -16,8 +16,8 @@ from eventcloud.errors import Error
 from eventcloud.limits import MIB
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.zones.replicas import Replicas
-from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.cloud import PeerId
 
 _AMPLE_DISK_BYTES = 16 * 1024 * MIB
 _AMPLE_BYTES_PER_S = 4 * MIB

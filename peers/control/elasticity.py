@@ -22,7 +22,7 @@ from eventcloud.peers.control.health import status
 from eventcloud.peers.control.load import Loads
 from eventcloud.peers.control.provisioners.provisioner import Fleet
 from eventcloud.peers.overlay.router import Router
-from eventcloud.wire.waiting import nap
+from eventcloud.waiting import nap
 
 log = logging.getLogger(__name__)
 

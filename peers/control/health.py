@@ -11,6 +11,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import UnavailableError
+from eventcloud.geometry.boxes import Box
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.clock import CloudClock
@@ -23,13 +24,12 @@ from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.space.boxes import Box
-from eventcloud.wire.cloud import PeerId, Settings
+from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.load import LoadReport
-from eventcloud.wire.requests import CloudStatus, Problem, ZoneStatus
-from eventcloud.wire.tokens import Grant
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.messages.cloud import PeerId, Settings
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.messages.operating import CloudStatus, Problem, ZoneStatus
+from eventcloud.wire.security.tokens import Grant
 
 _PROBE_S = 1.5
 

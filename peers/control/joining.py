@@ -12,6 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error, UnavailableError
+from eventcloud.geometry.boxes import default_cut
 from eventcloud.peers.commands import Claim, Vacate
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.load import Loads
@@ -19,12 +20,11 @@ from eventcloud.peers.control.moving import Mover, fetch_sample
 from eventcloud.peers.control.splitting import NEGLIGIBLE_QUADS, Splitting
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.space.boxes import default_cut
-from eventcloud.wire.cloud import PeerId
-from eventcloud.wire.load import LoadReport
-from eventcloud.wire.requests import ZoneStatus
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import nap
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.messages.operating import ZoneStatus
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

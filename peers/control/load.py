@@ -18,12 +18,12 @@ from eventcloud.peers.control.meters import Meter, Rate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Handlers
-from eventcloud.wire.cloud import PeerId, ZoneInfo
+from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Target
-from eventcloud.wire.load import LoadReport
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import nap, task_group
+from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.transport.connection import Target
+from eventcloud.wire.transport.network import Environment
 
 MOST_REPORTS = 256
 _SWAP_EVERY_S = 2.0

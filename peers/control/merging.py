@@ -11,6 +11,7 @@ from typing import get_args
 
 import trio
 
+from eventcloud.geometry.boxes import Box, box_of
 from eventcloud.peers.commands import (
     Absorb,
     Export,
@@ -25,10 +26,9 @@ from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage import records
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
-from eventcloud.space.boxes import Box, box_of
-from eventcloud.wire.cloud import ZoneInfo
-from eventcloud.wire.requests import RecordKind
-from eventcloud.wire.waiting import nap
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.messages.records import RecordKind
 
 log = logging.getLogger(__name__)
 

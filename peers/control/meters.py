@@ -11,9 +11,9 @@ import trio
 
 from eventcloud.peers.commands import Deliver, Index, ScanZone
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import Forward
-from eventcloud.wire.requests import Append, AppendPart, Post, PostPart
-from eventcloud.wire.spaces import Commit
+from eventcloud.wire.messages.forwarding import Forward
+from eventcloud.wire.messages.publishing import Append, AppendPart, Post, PostPart
+from eventcloud.wire.messages.spaces import Commit
 
 _MEMORY_S = 8.0
 _SHORTEST_SPAN_S = 1.0

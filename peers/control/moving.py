@@ -12,6 +12,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error
+from eventcloud.geometry.boxes import Cut, default_cut
 from eventcloud.peers.commands import Claim, Vacate
 from eventcloud.peers.control.balancing import Balancing, Move
 from eventcloud.peers.control.components import Controls
@@ -20,10 +21,9 @@ from eventcloud.peers.control.sampling import SampleZone
 from eventcloud.peers.control.splitting import Midpoint, Parcel, Splitting
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.space.boxes import Cut, default_cut
-from eventcloud.wire.cloud import PeerId, ZoneInfo
-from eventcloud.wire.load import LoadReport
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

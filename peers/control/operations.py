@@ -7,10 +7,10 @@ from eventcloud.errors import InputError, UnavailableError
 from eventcloud.peers.control.health import status
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.wire.cloud import PeerId, PeerInfo
 from eventcloud.wire.codec import Request
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import Leave
+from eventcloud.wire.messages.cloud import PeerId, PeerInfo
+from eventcloud.wire.messages.operating import Leave
+from eventcloud.wire.transport.handshake import ConnectionLostError
 
 LOOK_EVERY_S = 0.2
 

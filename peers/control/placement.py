@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.components import Component
-from eventcloud.wire.cloud import PeerId, Presence
+from eventcloud.wire.messages.cloud import PeerId, Presence
 
 _DETOUR_REPLICAS = 1.5
 """By how many replicas a neighbour must be busier than a stranger for the stranger to be chosen."""

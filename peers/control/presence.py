@@ -6,7 +6,7 @@ An hour counts only if the peer was there for all of it. Hours since the last on
 
 from functools import lru_cache
 
-from eventcloud.wire.cloud import Presence
+from eventcloud.wire.messages.cloud import Presence
 
 DAY_S = 24 * 3600.0
 HOURS = 24

@@ -9,6 +9,7 @@ from contextlib import suppress
 from msgspec.structs import astuple
 
 from eventcloud.errors import InputError, UnavailableError
+from eventcloud.geometry.boxes import box_of
 from eventcloud.peers.commands import FindTraces, Outrun, Reinstall, Revive, Traces
 from eventcloud.peers.consensus.log import Membership, Position
 from eventcloud.peers.overlay.cargo import AtPoints, region
@@ -19,12 +20,11 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Handlers
-from eventcloud.space.boxes import box_of
-from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import Recover
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.messages.operating import Recover
+from eventcloud.wire.transport.handshake import ConnectionLostError
+from eventcloud.wire.transport.network import Environment
 
 _NAMES_PER_COMMAND = 10_000
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from eventcloud.peers.control.placement import Situation
 from eventcloud.peers.control.presence import HOURS, chances, hour_at
-from eventcloud.wire.cloud import PeerId, Presence
+from eventcloud.wire.messages.cloud import PeerId, Presence
 
 _WORTH_A_COPY_HOURS = 2.0
 _WORTH_KEEPING_HOURS = 0.1

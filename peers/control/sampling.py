@@ -9,6 +9,7 @@ from functools import partial
 from itertools import groupby
 from random import Random
 
+from eventcloud.geometry.points import GRAPH, Point, name_point, quad_point
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.load import Load, Loads, Weighted
 from eventcloud.peers.control.meters import Meter
@@ -18,9 +19,8 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.batch import Batch
-from eventcloud.space.points import GRAPH, Point, name_point, quad_point
-from eventcloud.wire.cloud import ZoneId
 from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.cloud import ZoneId
 
 RUN_QUADS = 4
 _RUNS = 1024

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.limits import CONTEXT_BYTES, MIB, Limits
 from eventcloud.peers.control.components import Choices
-from eventcloud.wire.cloud import ExpiryRule, Settings
+from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 
 _CENTURY_S = 100 * 365 * 24 * 3600.0
 _RANGES: dict[str, tuple[float, float]] = {

@@ -9,6 +9,7 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
+from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.peers.commands import Configure
 from eventcloud.peers.control.choosing import chosen_anew, listing
 from eventcloud.peers.control.settings import changed_settings
@@ -16,9 +17,8 @@ from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
-from eventcloud.space.boxes import WHOLE_SPACE
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.requests import ChangeSettings, Control
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.operating import ChangeSettings, Control
 
 
 async def latest_settings(router: Router) -> Settings:

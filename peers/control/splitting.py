@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
+from eventcloud.geometry.boxes import Cut, default_cut
+from eventcloud.geometry.points import GRAPH, OBJECT, PREDICATE, SUBJECT, Point
 from eventcloud.peers.control.components import Component
-from eventcloud.space.boxes import Cut, default_cut
-from eventcloud.space.points import GRAPH, OBJECT, PREDICATE, SUBJECT, Point
 from eventcloud.wire.codec import Message
 
 NEGLIGIBLE_QUADS = 1000

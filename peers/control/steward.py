@@ -7,16 +7,16 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
+from eventcloud.geometry.points import AXES, SIDE, coordinate
 from eventcloud.peers.commands import Claim, Configure, Survey, Vacate
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.placement import Placement, Situation, next_membership
 from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.tenure import Duty, Handlers, Tenure
-from eventcloud.space.points import AXES, SIDE, coordinate
-from eventcloud.wire.cloud import PeerId
-from eventcloud.wire.requests import ZoneStatus
-from eventcloud.wire.waiting import nap
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.messages.operating import ZoneStatus
 
 log = logging.getLogger(__name__)
 

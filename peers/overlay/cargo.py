@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Generic, Protocol, Self, TypeVar
 
+from eventcloud.geometry.boxes import WHOLE_SPACE, Box, divide_all, narrow_axes
+from eventcloud.geometry.points import GRAPH, Point, coordinate, name_point, quad_point
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Triple
-from eventcloud.space.boxes import WHOLE_SPACE, Box, divide_all, narrow_axes
-from eventcloud.space.points import GRAPH, Point, coordinate, name_point, quad_point
 
 Item = TypeVar("Item")
 

@@ -20,9 +20,9 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from eventcloud.errors import AuthenticationError
 from eventcloud.limits import MIB
-from eventcloud.wire.cloud import PeerId
+from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Message, Request, encode
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.messages.cloud import PeerId
 
 WINDOW_BYTES = MIB
 _CHUNK_BYTES = 48 * 1024

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from eventcloud.geometry.boxes import Box, uncovered
+from eventcloud.geometry.greedy import distance_squared
+from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.zone_index import ZoneIndex
-from eventcloud.space.boxes import Box, uncovered
-from eventcloud.space.greedy import distance_squared
-from eventcloud.space.points import Point
-from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
-from eventcloud.wire.verdicts import Verdict
-from eventcloud.wire.waiting import Signal
+from eventcloud.waiting import Signal
+from eventcloud.wire.messages.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
+from eventcloud.wire.messages.verdicts import Verdict
 
 _MOST_BARRED = 256
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import trio
 
-from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.codec import Message
+from eventcloud.wire.messages.cloud import PeerId
 
 _SAMPLES = 12
 _RETRANSMISSION_S = 0.15

@@ -9,10 +9,10 @@ import trio
 from eventcloud.peers.overlay.gauges import Stamp
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
-from eventcloud.wire.cloud import News, PeerId, Settings
+from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.verdicts import Verdict
-from eventcloud.wire.waiting import nap, task_group
+from eventcloud.wire.messages.cloud import News, PeerId, Settings
+from eventcloud.wire.messages.verdicts import Verdict
 
 _PERIOD_S = 1.0
 _SHORTEST_GAP_S = 0.02

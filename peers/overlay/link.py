@@ -19,12 +19,12 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.relay import MAX_VISITS, Relay
-from eventcloud.wire.cloud import PeerId
+from eventcloud.waiting import Signal, background_tasks
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Connection, dial, greet
-from eventcloud.wire.handshake import ConnectionLostError, Hello
-from eventcloud.wire.transport import Network
-from eventcloud.wire.waiting import Signal, background_tasks
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.transport.connection import Connection, dial, greet
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
+from eventcloud.wire.transport.network import Network
 
 log = logging.getLogger(__name__)
 

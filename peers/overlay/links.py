@@ -15,11 +15,11 @@ from eventcloud.peers.overlay.circuits import Chunk, Circuit
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.link import Link
 from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opening, Rank, Relay
-from eventcloud.wire.cloud import PeerId, PeerInfo
 from eventcloud.wire.codec import Reply, Request
-from eventcloud.wire.connection import Connection, Handler, Target, dial, greet
-from eventcloud.wire.handshake import ConnectionLostError, Hello
-from eventcloud.wire.transport import Network
+from eventcloud.wire.messages.cloud import PeerId, PeerInfo
+from eventcloud.wire.transport.connection import Connection, Handler, Target, dial, greet
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
+from eventcloud.wire.transport.network import Network
 
 _UP_WITHIN_S = 3.5
 _RELAY_REDIALS_AFTER_S = 5.0

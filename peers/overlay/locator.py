@@ -18,14 +18,14 @@ from typing import NamedTuple, Protocol
 import trio
 
 from eventcloud.errors import Error
+from eventcloud.geometry.greedy import distance_squared
+from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.directory import Directory, peers_of
 from eventcloud.peers.overlay.gauges import Gauges, Quality
 from eventcloud.peers.overlay.links import Links
-from eventcloud.space.greedy import distance_squared
-from eventcloud.space.points import Point
-from eventcloud.wire.cloud import News, PeerId, ZoneInfo
+from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.messages.cloud import News, PeerId, ZoneInfo
 
 PLAIN_PATIENCE_S = 0.5
 _LONGEST_HOP_S = 3.0

@@ -18,13 +18,13 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import AuthenticationError, Error, UnavailableError
+from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.circuits import Chunk, Circuit, KeyExchange, KeyShare
 from eventcloud.peers.overlay.directory import Directory, peers_of
-from eventcloud.space.points import Point
-from eventcloud.wire.cloud import PeerId
+from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.connection import Connection
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.transport.connection import Connection
 
 MAX_VISITS = 64
 _MAX_LEGS = 4096

@@ -12,17 +12,17 @@ from typing import Generic, TypeAlias, TypeVar
 import trio
 
 from eventcloud.errors import UnavailableError
+from eventcloud.geometry.boxes import WHOLE_SPACE, Box
+from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.cargo import AtPoints, Cargo, InBoxes, region
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gauges import Gauges
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate, Locator
-from eventcloud.space.boxes import WHOLE_SPACE, Box
-from eventcloud.space.points import Point
-from eventcloud.wire.cloud import RedirectError, ZoneId, ZoneInfo
+from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Reply, Request
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.messages.cloud import RedirectError, ZoneId, ZoneInfo
+from eventcloud.wire.transport.handshake import ConnectionLostError
 
 C = TypeVar("C", bound=Cargo)
 

@@ -3,13 +3,13 @@
 import trio
 
 from eventcloud.errors import UnavailableError
+from eventcloud.geometry.boxes import WHOLE_SPACE, uncovered
 from eventcloud.peers.commands import Survey
 from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.overlay.zone_index import ZoneIndex
-from eventcloud.space.boxes import WHOLE_SPACE, uncovered
-from eventcloud.wire.cloud import News, ZoneId
-from eventcloud.wire.requests import ZoneStatus
+from eventcloud.wire.messages.cloud import News, ZoneId
+from eventcloud.wire.messages.operating import ZoneStatus
 
 _WAIT_S = 3.0
 

@@ -6,9 +6,9 @@ two children.
 
 from collections.abc import Iterator
 
-from eventcloud.space.boxes import Box, Cut
-from eventcloud.space.points import Point
-from eventcloud.wire.cloud import ZoneInfo
+from eventcloud.geometry.boxes import Box, Cut
+from eventcloud.geometry.points import Point
+from eventcloud.wire.messages.cloud import ZoneInfo
 
 
 class _Branch:

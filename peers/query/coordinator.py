@@ -22,9 +22,9 @@ from eventcloud.peers.query.writing import publish
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.continuous.live import evaluate_live
 from eventcloud.sparql.explain import explain_query
-from eventcloud.sparql.live import evaluate_live
-from eventcloud.sparql.parser import Query, parse_query, parse_update
+from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.presets import with_dataset, with_presets
 from eventcloud.sparql.query import evaluate_query
 from eventcloud.sparql.steps import (
@@ -38,9 +38,11 @@ from eventcloud.sparql.steps import (
     Scan,
     Step,
 )
+from eventcloud.sparql.syntax.tree import Query
 from eventcloud.sparql.update import evaluate_update
-from eventcloud.wire.requests import (
-    UNNAMED,
+from eventcloud.waiting import Signal
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.reading import (
     ContinueQuery,
     Explain,
     PlanUpdate,
@@ -51,9 +53,8 @@ from eventcloud.wire.requests import (
     StopQuery,
     split_quads,
 )
-from eventcloud.wire.tokens import Grant
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.security.tokens import Grant
+from eventcloud.wire.transport.network import Environment
 
 _Result = TypeVar("_Result")
 

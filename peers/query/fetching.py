@@ -11,8 +11,8 @@ import trio
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.steps import Fetch, Fetched
-from eventcloud.wire.hosts import destination, is_allowed
-from eventcloud.wire.requests import ServiceAnswer
+from eventcloud.wire.messages.reading import ServiceAnswer
+from eventcloud.wire.security.hosts import destination, is_allowed
 
 
 async def fetch(

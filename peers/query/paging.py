@@ -9,13 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from eventcloud.geometry.boxes import Box
 from eventcloud.peers.overlay.cargo import InBoxes, region
 from eventcloud.peers.overlay.router import OnDelay, Router
-from eventcloud.space.boxes import Box
-from eventcloud.wire.cloud import ZoneInfo
+from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Reply, Request
-from eventcloud.wire.connection import Target
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.transport.connection import Target
 
 
 class Piece(Message, frozen=True):

@@ -1,12 +1,12 @@
 """An entry peer's part in reading a graph as it was. A graph beyond the token's has no past."""
 
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.overlay.router import Router, give_up
 from eventcloud.peers.storage.versions import find_in_unwritten
-from eventcloud.space.points import name_point
-from eventcloud.wire.past import FindVersion, ListVersions
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.security.tokens import Grant
 
 
 async def list_versions(

@@ -5,17 +5,17 @@ from collections.abc import AsyncIterator
 from itertools import chain
 
 from eventcloud.errors import QueryError
+from eventcloud.geometry.boxes import Box, narrow_axes, pattern_box
+from eventcloud.geometry.points import AXES, coordinate, quad_point
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.commands import PRESENT, CountZone, ScanZone, Stamps
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
 from eventcloud.peers.query.paging import Piece, next_pages
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
-from eventcloud.space.boxes import Box, narrow_axes, pattern_box
-from eventcloud.space.points import AXES, coordinate, quad_point
 from eventcloud.sparql.steps import Count, Scan
-from eventcloud.wire.cloud import ZoneId, ZoneInfo
-from eventcloud.wire.requests import ListGraphs, join_quads, split_quads
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.messages.cloud import ZoneId, ZoneInfo
+from eventcloud.wire.messages.reading import ListGraphs, join_quads, split_quads
+from eventcloud.wire.security.tokens import Grant
 
 PAGE_QUADS = 5000
 _ZONES_AT_ONCE = 8

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, UnavailableError
+from eventcloud.geometry.boxes import WHOLE_SPACE, pattern_box
 from eventcloud.peers.commands import Export
 from eventcloud.peers.overlay.cargo import AtPoints, InBoxes, Quads
 from eventcloud.peers.overlay.router import Router, give_up
@@ -10,9 +11,10 @@ from eventcloud.peers.query.paging import Piece, next_pages
 from eventcloud.peers.storage.records import Rows, name_of
 from eventcloud.peers.storage.sql import dump, load
 from eventcloud.rdf.batch import Batch, pack
-from eventcloud.space.boxes import WHOLE_SPACE, pattern_box
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.requests import UNNAMED, ExportRecords, ImportRecords, MailboxState, RecordPage
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.records import ExportRecords, ImportRecords, RecordPage
+from eventcloud.wire.messages.subscribing import MailboxState
 
 
 async def export_page(router: Router, request: ExportRecords) -> RecordPage:

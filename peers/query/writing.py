@@ -1,9 +1,9 @@
 """A publication that a peer makes itself, through an unnamed source that serves for it alone."""
 
+from eventcloud.geometry.points import name_point
 from eventcloud.limits import MIB
 from eventcloud.peers.overlay.router import Router
-from eventcloud.space.points import name_point
-from eventcloud.wire.requests import Append, AppendPart, AwaitProgress, OpenSource
+from eventcloud.wire.messages.publishing import Append, AppendPart, AwaitProgress, OpenSource
 
 
 async def publish(router: Router, name_prefix: str, unique: str, packed: bytes) -> None:

@@ -15,9 +15,9 @@ from eventcloud.errors import InputError
 from eventcloud.peers.access import owners
 from eventcloud.peers.storage import streams
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.forwarding import Arrival, Forward, Forwarded
-from eventcloud.wire.origins import Origin
-from eventcloud.wire.requests import OpenSource
+from eventcloud.wire.messages.forwarding import Arrival, Forward, Forwarded
+from eventcloud.wire.messages.origins import Origin
+from eventcloud.wire.messages.publishing import OpenSource
 
 _PUBLISHER = "bridge"
 _MARK = "\x1eorigins "

@@ -33,9 +33,8 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.streams import is_fleeting
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.requests import MailboxState
-from eventcloud.wire.requests.subscribing import error_note
-from eventcloud.wire.timeline import Timeline
+from eventcloud.wire.messages.subscribing import MailboxState, error_note
+from eventcloud.wire.messages.timeline import Timeline
 
 _BARE_LETTER_BYTES = 32
 _MARKS = """

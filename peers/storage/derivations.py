@@ -17,9 +17,9 @@ from eventcloud.peers.storage import deliveries, mailboxes, streams
 from eventcloud.peers.storage.lineage import Lineage, bookmark_of
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.requests import Append, OpenSource
-from eventcloud.wire.requests.subscribing import error_note
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.messages.publishing import Append, OpenSource
+from eventcloud.wire.messages.subscribing import error_note
+from eventcloud.wire.security.tokens import Grant
 
 _PUBLISHER = "derive"
 _REMEMBERED_MAILBOXES = 1000

@@ -14,7 +14,7 @@ from eventcloud.peers.storage.sql import scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import UNNAMED
+from eventcloud.wire.messages.fields import UNNAMED
 
 _IS_MARK = f"source GLOB '{EXPIRED}*'"
 _IS_WRITE = f"(source NOT GLOB '{EXPIRY}*' OR {_IS_MARK})"

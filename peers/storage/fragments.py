@@ -13,7 +13,7 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.wire.codec import encode
-from eventcloud.wire.probes import PROBE_TERM
+from eventcloud.wire.messages.probes import PROBE_TERM
 
 _WORTH_COMPRESSING_BYTES = 600
 

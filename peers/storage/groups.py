@@ -8,8 +8,8 @@ from eventcloud.peers.storage import lanes, mailboxes
 from eventcloud.peers.storage.sql import scalar, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode
-from eventcloud.wire.groups import Pull, Work
-from eventcloud.wire.requests import MailboxState, Note
+from eventcloud.wire.messages.groups import Pull, Work
+from eventcloud.wire.messages.subscribing import MailboxState, Note
 
 
 def pull(tables: Tables, command: Pull) -> Work:

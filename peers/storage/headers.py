@@ -4,7 +4,7 @@ from eventcloud.peers.commands import Number, Prune, Versions, Writers
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.requests import UNNAMED
+from eventcloud.wire.messages.fields import UNNAMED
 
 EXPIRY = f"{UNNAMED}expiry-"
 """Starts the names of the sources through which expiry deletes."""

@@ -13,8 +13,8 @@ from eventcloud.peers.consensus.log import Entry, Position
 from eventcloud.peers.consensus.raft import Promises, Write
 from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
 from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar
-from eventcloud.wire.cloud import News, PeerInfo, ZoneId
-from eventcloud.wire.verdicts import Verdict
+from eventcloud.wire.messages.cloud import News, PeerInfo, ZoneId
+from eventcloud.wire.messages.verdicts import Verdict
 
 JOURNAL = "journal"
 

@@ -15,9 +15,8 @@ from eventcloud.peers.commands import Dismiss
 from eventcloud.peers.storage.sql import change_many, column, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode
-from eventcloud.wire.groups import Pull
-from eventcloud.wire.requests import MailboxState, Note
-from eventcloud.wire.requests.subscribing import error_note
+from eventcloud.wire.messages.groups import Pull
+from eventcloud.wire.messages.subscribing import MailboxState, Note, error_note
 
 _LANES_PER_PULL = 64
 _LANE = "mailbox = ? AND source = ?"

@@ -9,7 +9,7 @@ from a broker also keeps one here, to know later that it has run before.
 from eventcloud.peers.access import owners
 from eventcloud.peers.storage.sql import dump, scalar
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.forwarding import KeepDigests
+from eventcloud.wire.messages.forwarding import KeepDigests
 
 
 def record(tables: Tables, command: KeepDigests) -> list[int]:

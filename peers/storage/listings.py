@@ -8,15 +8,10 @@ from eventcloud.peers.access import owners
 from eventcloud.peers.storage import mailboxes, streams
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.listing import BRIEF_QUERY_LENGTH, first_page
-from eventcloud.wire.probes import PROBE_NAME
-from eventcloud.wire.requests import (
-    ListMailboxes,
-    ListSources,
-    MailboxState,
-    SourceState,
-    subscription_name,
-)
+from eventcloud.wire.messages.listing import BRIEF_QUERY_LENGTH, first_page
+from eventcloud.wire.messages.probes import PROBE_NAME
+from eventcloud.wire.messages.publishing import ListSources, SourceState
+from eventcloud.wire.messages.subscribing import ListMailboxes, MailboxState, subscription_name
 
 
 def sources(tables: Tables, request: ListSources) -> list[SourceState]:

@@ -36,14 +36,30 @@ from eventcloud.peers.storage import (
 )
 from eventcloud.peers.storage.parts import only_as_checked
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire import requests
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import Forward, KeepDigests
-from eventcloud.wire.groups import Pull
-from eventcloud.wire.history import ReadHistory
-from eventcloud.wire.past import FindVersion, ListVersions
-from eventcloud.wire.spaces import Advertise, Commit, CreateSpace, DeleteSpace, ListSpaces
-from eventcloud.wire.webhooks import StopWebhook
+from eventcloud.wire.messages.forwarding import Forward, KeepDigests
+from eventcloud.wire.messages.groups import Pull
+from eventcloud.wire.messages.history import ReadHistory
+from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.publishing import (
+    Append,
+    AppendPart,
+    ListSources,
+    OpenSource,
+    Post,
+    PostPart,
+)
+from eventcloud.wire.messages.reading import ListGraphs
+from eventcloud.wire.messages.records import Hold, ImportRecords
+from eventcloud.wire.messages.spaces import Advertise, Commit, CreateSpace, DeleteSpace, ListSpaces
+from eventcloud.wire.messages.subscribing import (
+    Acknowledge,
+    FindMailbox,
+    ListMailboxes,
+    Subscribe,
+    Unsubscribe,
+)
+from eventcloud.wire.messages.webhooks import StopWebhook
 
 Operation = Callable[[Tables, Any], Any]
 
@@ -68,11 +84,11 @@ def _unless_held(operation: Operation) -> Operation:
 
 
 COMMANDS: dict[type[Request[Any]], Operation] = {
-    requests.OpenSource: streams.open_source,
-    requests.AppendPart: streams.append_part,
-    requests.Append: only_as_checked(streams.append),
-    requests.PostPart: posts.post_part,
-    requests.Post: only_as_checked(posts.post),
+    OpenSource: streams.open_source,
+    AppendPart: streams.append_part,
+    Append: only_as_checked(streams.append),
+    PostPart: posts.post_part,
+    Post: only_as_checked(posts.post),
     Forward: only_as_checked(arrivals.forward),
     KeepDigests: lapses.record,
     Commit: spaces.commit,
@@ -89,7 +105,7 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.Index: quads.index,
     commands.Install: fragments.install,
     commands.Uninstall: fragments.uninstall,
-    requests.Subscribe: mailboxes.subscribe,
+    Subscribe: mailboxes.subscribe,
     commands.Activate: mailboxes.activate,
     commands.Reinstall: mailboxes.reinstall,
     commands.Deliver: deliveries.deliver,
@@ -101,17 +117,17 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.Dismiss: lanes.dismiss,
     derivations.Derive: derivations.derive,
     derivations.RecordDerived: derivations.record,
-    requests.Acknowledge: mailboxes.acknowledge,
-    requests.Unsubscribe: mailboxes.unsubscribe,
+    Acknowledge: mailboxes.acknowledge,
+    Unsubscribe: mailboxes.unsubscribe,
     StopWebhook: webhooks.stop,
     commands.Discard: mailboxes.discard,
-    requests.Hold: reshaping.hold,
+    Hold: reshaping.hold,
     commands.Sweep: _unless_held(_sweep),
     commands.Compact: _unless_held(quads.compact),
     commands.Prune: _unless_held(expiries.prune),
     expiries.MarkExpired: expiries.mark,
     commands.ForgetMarks: _unless_held(deliveries.forget_marks),
-    requests.ImportRecords: records.import_or_refuse,
+    ImportRecords: records.import_or_refuse,
     commands.Configure: reshaping.configure,
     commands.Claim: reshaping.claim,
     commands.Vacate: reshaping.vacate,
@@ -127,7 +143,7 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
 READS: dict[type[Request[Any]], Operation] = {
     commands.ScanZone: scans.scan,
     commands.CountZone: scans.count,
-    requests.ListGraphs: scans.graph_names,
+    ListGraphs: scans.graph_names,
     commands.Writers: headers.writers,
     commands.Versions: headers.versions,
     expiries.ExpiredVersions: expiries.expired_versions,
@@ -138,9 +154,9 @@ READS: dict[type[Request[Any]], Operation] = {
     spaces.VersionsGiven: spaces.versions_given,
     commands.SourceStates: streams.states,
     ReadHistory: streams.history_page,
-    requests.ListSources: listings.sources,
-    requests.FindMailbox: mailboxes.find,
-    requests.ListMailboxes: listings.mailbox_page,
+    ListSources: listings.sources,
+    FindMailbox: mailboxes.find,
+    ListMailboxes: listings.mailbox_page,
     commands.ListHistory: chronicle.list_history,
     commands.Export: records.export,
     commands.FindTraces: traces.find,
@@ -148,9 +164,9 @@ READS: dict[type[Request[Any]], Operation] = {
 
 PROPORTIONATE = frozenset(
     {
-        requests.OpenSource,
-        requests.Append,
-        requests.Post,
+        OpenSource,
+        Append,
+        Post,
         derivations.Derive,
         Commit,
         spaces.ClaimTriple,
@@ -158,7 +174,7 @@ PROPORTIONATE = frozenset(
         commands.Number,
         commands.Index,
         commands.Install,
-        requests.Subscribe,
+        Subscribe,
         commands.Activate,
         commands.Deliver,
         commands.Advance,
@@ -177,4 +193,4 @@ def is_brief_read(request: Request[Any]) -> bool:
         case commands.CountZone(patterns, cap, ranges, graph_prefixes=(), version=None):
             return cap is not None and cap * len(patterns) <= 50_000 and not any(ranges)
         case _:
-            return isinstance(request, requests.FindMailbox)
+            return isinstance(request, FindMailbox)

@@ -26,7 +26,7 @@ from eventcloud.peers.storage.sql import (
     unseal,
 )
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.requests import (
+from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     FindMailbox,
     ListMailboxes,
@@ -37,9 +37,9 @@ from eventcloud.wire.requests import (
     Unsubscribe,
     subscription_name,
 )
-from eventcloud.wire.timeline import Timeline
-from eventcloud.wire.tokens import Grant
-from eventcloud.wire.webhooks import refuse_other_readers, webhook_of
+from eventcloud.wire.messages.timeline import Timeline
+from eventcloud.wire.messages.webhooks import refuse_other_readers, webhook_of
+from eventcloud.wire.security.tokens import Grant
 
 _PARCEL_NOTES = 1000
 _SWEEP_NOTES = 20_000

@@ -6,7 +6,7 @@ from typing import Any
 from eventcloud.peers.commands import Conclude, Deliver, DeliverReplayed, GoLive
 from eventcloud.peers.storage.derivations import RecordDerived
 from eventcloud.wire.codec import Request
-from eventcloud.wire.requests import ImportRecords
+from eventcloud.wire.messages.records import ImportRecords
 
 
 def mailed_by(command: Request[Any], among: Collection[str]) -> list[str]:

@@ -17,7 +17,8 @@ from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
 from eventcloud.peers.storage.sql import dump, load, scalar
 from eventcloud.peers.storage.tables import ADDITIONS
 from eventcloud.peers.storage.terms import add_missing_magnitudes
-from eventcloud.wire.requests import MailboxState, SourceState
+from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.subscribing import MailboxState
 
 _MESSAGES: dict[tuple[str, str], Any] = {
     ("sources", "state"): SourceState,

@@ -12,8 +12,8 @@ from eventcloud.errors import UnavailableError
 from eventcloud.peers.storage import posts, streams
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.pacing import Slices, at_once
-from eventcloud.wire.forwarding import Forward
-from eventcloud.wire.requests import Append, Post
+from eventcloud.wire.messages.forwarding import Forward
+from eventcloud.wire.messages.publishing import Append, Post
 
 
 def digest_of(parts: list[bytes]) -> bytes:

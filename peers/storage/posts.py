@@ -12,7 +12,7 @@ from eventcloud.peers.access import owners
 from eventcloud.peers.storage import streams
 from eventcloud.peers.storage.sql import seal
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.requests import Append, OpenSource, Post, Posted, PostPart
+from eventcloud.wire.messages.publishing import Append, OpenSource, Post, Posted, PostPart
 
 _PUBLISHER = "post"
 

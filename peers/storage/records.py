@@ -21,14 +21,10 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.requests import (
-    ImportRecords,
-    MailboxState,
-    RecordKind,
-    SourceState,
-    split_quads,
-    subscription_name,
-)
+from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.reading import split_quads
+from eventcloud.wire.messages.records import ImportRecords, RecordKind
+from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
 
 Rows = list[list[Any]]
 

@@ -8,6 +8,8 @@ one alone decides whether it absorbs them. So a zone holds its low corner for as
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
+from eventcloud.geometry.boxes import Cut, box_of, pattern_box
+from eventcloud.geometry.points import GRAPH, coordinate, name_point
 from eventcloud.peers.commands import (
     Absorb,
     Claim,
@@ -23,9 +25,7 @@ from eventcloud.peers.consensus.log import Position
 from eventcloud.peers.storage import fragments, records
 from eventcloud.peers.storage.sql import scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables, ZoneState
-from eventcloud.space.boxes import Cut, box_of, pattern_box
-from eventcloud.space.points import GRAPH, coordinate, name_point
-from eventcloud.wire.requests import Hold, ImportRecords
+from eventcloud.wire.messages.records import Hold, ImportRecords
 
 REVIVAL_EPOCHS = 1000
 

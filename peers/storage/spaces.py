@@ -27,8 +27,8 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import Message, Request, encode
-from eventcloud.wire.requests import Posted
-from eventcloud.wire.spaces import (
+from eventcloud.wire.messages.publishing import Posted
+from eventcloud.wire.messages.spaces import (
     LISTED_AT_ONCE,
     Advertise,
     Commit,

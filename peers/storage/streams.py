@@ -12,11 +12,11 @@ from eventcloud.peers.storage.seals import seal_in, with_seal, without_seal
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import BRIDGED
-from eventcloud.wire.history import HistoryPage, ReadHistory, SealedBatch
-from eventcloud.wire.parts import inflated
-from eventcloud.wire.requests import (
-    UNNAMED,
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.forwarding import BRIDGED
+from eventcloud.wire.messages.history import HistoryPage, ReadHistory, SealedBatch
+from eventcloud.wire.messages.parts import inflated
+from eventcloud.wire.messages.publishing import (
     Append,
     AppendPart,
     ListSources,

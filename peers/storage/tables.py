@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.consensus.log import Membership, Position
-from eventcloud.space.boxes import Cut
-from eventcloud.wire.cloud import PeerId, Settings, ZoneId
+from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId
 
 if TYPE_CHECKING:
     from eventcloud.peers.storage.fragments import FragmentIndex

@@ -14,8 +14,8 @@ from eventcloud.peers.storage.sql import change_many, scalar, seal, select_many,
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.timing import Timing
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.requests import Note
-from eventcloud.wire.timeline import CLOCK_SLACK_MS, Front, Timeline
+from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Front, Timeline
 
 _PAGE_EVENTS = 4000
 _FRONTS_OUTLAST_IDLENESS_MS = 24 * 3600 * 1000

@@ -10,7 +10,7 @@ from eventcloud.peers.commands import FindTraces, Outrun, Traces
 from eventcloud.peers.storage import streams
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.requests import SourceState
+from eventcloud.wire.messages.publishing import SourceState
 
 _VERSIONS = """
     SELECT graph, max(version) FROM (

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.wire.webhooks import StopWebhook, webhook_of
+from eventcloud.wire.messages.webhooks import StopWebhook, webhook_of
 
 
 def stop(tables: Tables, command: StopWebhook) -> None:

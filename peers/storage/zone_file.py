@@ -31,9 +31,9 @@ from eventcloud.peers.storage.machine import COMMANDS, PROPORTIONATE
 from eventcloud.peers.storage.migration import migrate
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
-from eventcloud.wire.cloud import RedirectError
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
-from eventcloud.wire.spaces import Commit
+from eventcloud.wire.messages.cloud import RedirectError
+from eventcloud.wire.messages.spaces import Commit
 
 _BRIEF_BYTES = 16 * 1024
 _SPARE_BYTES = 16 * 1024 * 1024

@@ -30,13 +30,14 @@ from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.room import DiskSpace, Purpose
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.rdf.batch import adds_quads
-from eventcloud.wire.cloud import PeerId, ZoneInfo
+from eventcloud.waiting import nap
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import Forward
-from eventcloud.wire.parts import PART_BYTES, inflated
-from eventcloud.wire.requests import Append, AppendPart, ImportRecords, OpenSource, Post, PostPart
-from eventcloud.wire.spaces import Commit
-from eventcloud.wire.waiting import nap
+from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
+from eventcloud.wire.messages.forwarding import Forward
+from eventcloud.wire.messages.parts import PART_BYTES, inflated
+from eventcloud.wire.messages.publishing import Append, AppendPart, OpenSource, Post, PostPart
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.spaces import Commit
 
 log = logging.getLogger(__name__)
 

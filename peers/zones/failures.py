@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from eventcloud.errors import Error, ScanLostError, UnavailableError
-from eventcloud.wire.cloud import RedirectError, ZoneId
+from eventcloud.wire.messages.cloud import RedirectError, ZoneId
 
 log = logging.getLogger(__name__)
 

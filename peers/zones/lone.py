@@ -13,6 +13,8 @@ from typing import NoReturn
 import trio
 
 from eventcloud.errors import Error
+from eventcloud.geometry.boxes import box_of
+from eventcloud.geometry.points import Point
 from eventcloud.peers.consensus.log import Position
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
@@ -20,12 +22,10 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Handlers
-from eventcloud.space.boxes import box_of
-from eventcloud.space.points import Point
-from eventcloud.wire.cloud import News, PeerId, ZoneId
+from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import nap, task_group
+from eventcloud.wire.messages.cloud import News, PeerId, ZoneId
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

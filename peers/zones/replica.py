@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 import trio
 
 from eventcloud.errors import Error, StorageError
+from eventcloud.geometry.boxes import box_of
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import Claim
 from eventcloud.peers.consensus.log import Entry, Log
@@ -13,10 +14,9 @@ from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
 from eventcloud.peers.zones.admission import Room
-from eventcloud.space.boxes import box_of
-from eventcloud.wire.cloud import PeerId, RedirectError, ZoneId, ZoneInfo
+from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId, ZoneInfo
 
 _APPLY_BYTES = 2 * MIB
 _FOLLOWER_LAG_S = 0.5

@@ -19,10 +19,10 @@ from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.peers.zones.admission import Room
 from eventcloud.peers.zones.replica import Observer, Replica
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.wire.cloud import PeerId, RedirectError, ZoneId
+from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Target
-from eventcloud.wire.waiting import nap, task_group
+from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId
+from eventcloud.wire.transport.connection import Target
 
 log = logging.getLogger(__name__)
 

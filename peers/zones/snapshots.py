@@ -19,10 +19,10 @@ from eventcloud.peers.storage.zone_file import ZoneFile, check_room
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
 from eventcloud.peers.zones.tenure import Handlers
-from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import nap, task_group
+from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

@@ -22,10 +22,10 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.peers.zones.failures import Failures
 from eventcloud.peers.zones.replica import Replica
-from eventcloud.wire.cloud import RedirectError, Settings, ZoneInfo
+from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Reply, Request
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import task_group
+from eventcloud.wire.messages.cloud import RedirectError, Settings, ZoneInfo
+from eventcloud.wire.transport.network import Environment
 
 _REMEMBERED_READINGS = 64
 

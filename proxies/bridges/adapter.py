@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from eventcloud.rdf.terms import Quad
-from eventcloud.wire.origins import Origin, Revision
+from eventcloud.wire.messages.origins import Origin, Revision
 
 __all__ = ["End", "Event", "Inlet", "Origin", "Outlet", "Unreadable"]
 

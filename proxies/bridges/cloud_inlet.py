@@ -14,11 +14,8 @@ from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.wire.forwarding import (
-    EVERY_EVENT,
-    AwaitVersions,
-)
-from eventcloud.wire.requests import FindMailbox
+from eventcloud.wire.messages.forwarding import EVERY_EVENT, AwaitVersions
+from eventcloud.wire.messages.subscribing import FindMailbox
 
 _RECEIVED_EVENTS = 5000
 _BATCH_BYTES = 2 * MIB

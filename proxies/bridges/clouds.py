@@ -19,14 +19,10 @@ from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.wire.forwarding import (
-    BRIDGED,
-    Forward,
-    KeepDigests,
-    digest_of,
-)
-from eventcloud.wire.requests import UNNAMED, AwaitProgress
-from eventcloud.wire.waiting import paced, task_group
+from eventcloud.waiting import paced, task_group
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.forwarding import BRIDGED, Forward, KeepDigests, digest_of
+from eventcloud.wire.messages.publishing import AwaitProgress
 
 Convert: TypeAlias = Callable[[list[Quad]], list[Quad]]
 _Numbered: TypeAlias = tuple[Origin, Publication]

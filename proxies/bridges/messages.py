@@ -29,8 +29,8 @@ from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_iri
 from eventcloud.rdf.writing import nquads, write_triples
-from eventcloud.wire.forwarding import LONGEST_ORIGIN_NAME
-from eventcloud.wire.requests import UNNAMED, check_name
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.forwarding import LONGEST_ORIGIN_NAME
 
 CONTENT_TYPE = "Content-Type"
 _ORIGIN = "Eventcloud-Origin"

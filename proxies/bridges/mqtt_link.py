@@ -17,7 +17,7 @@ from eventcloud.errors import AccessError, Error, InputError, TakenOverError, Un
 from eventcloud.limits import MIB
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra, password_of
-from eventcloud.wire.waiting import Signal
+from eventcloud.waiting import Signal
 
 with needs_extra("mqtt", "paho-mqtt"):
     from paho.mqtt.client import Client, MQTTMessage, MQTTv5

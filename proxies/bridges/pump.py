@@ -18,8 +18,8 @@ from eventcloud.proxies.bridges import brokers, cloud_inlet, clouds
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
 from eventcloud.proxies.session import Session
-from eventcloud.wire.forwarding import BRIDGED, KeepDigests, digest_of
-from eventcloud.wire.origins import Revision
+from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
+from eventcloud.wire.messages.origins import Revision
 
 _ADAPTERS = {"mqtt": "mqtt", "mqtts": "mqtt", "nats": "nats", "tls+nats": "nats"}
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0

@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.faults import excerpt
-from eventcloud.wire.requests import UNNAMED
+from eventcloud.wire.messages.fields import UNNAMED
 
 _LONGEST_SOURCE = 256
 _LONGEST_TOPIC_BYTES = 3000  # NATS hangs up on a line of over 4 KiB

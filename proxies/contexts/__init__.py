@@ -15,8 +15,8 @@ from eventcloud.proxies.contexts.originals import restored, with_original
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.sparql.lenses.lens import Function, Lens
-from eventcloud.wire.requests import ChangeSettings, GetContext
+from eventcloud.sparql.continuous.contexts.lens import Function, Lens
+from eventcloud.wire.messages.operating import ChangeSettings, GetContext
 
 Converter: TypeAlias = Callable[[Sequence[Quad]], list[Quad]]
 

@@ -15,8 +15,8 @@ from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term, is_iri, literal
 from eventcloud.rdf.typed import Position, parse_term
-from eventcloud.sparql.lenses.lens import Function, Lens, Rule, Side
-from eventcloud.sparql.lenses.quantities import CURRENCY, Unit, conversion
+from eventcloud.sparql.continuous.contexts.lens import Function, Lens, Rule, Side
+from eventcloud.sparql.continuous.contexts.quantities import CURRENCY, Unit, conversion
 from eventcloud.sparql.spellings import both_spellings
 
 

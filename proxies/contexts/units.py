@@ -13,10 +13,15 @@ from eventcloud.errors import InputError
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.rdf.typed import parse_term
-from eventcloud.sparql.lenses.quantities import CURRENCY, Unit
-from eventcloud.sparql.lenses.scales import Scale, unit_of
-from eventcloud.sparql.lenses.unit_names import currency, currency_code, qudt_scale, unit_named_by
-from eventcloud.sparql.lenses.usual_units import IRIS, NAMES
+from eventcloud.sparql.continuous.contexts.quantities import CURRENCY, Unit
+from eventcloud.sparql.continuous.contexts.scales import Scale, unit_of
+from eventcloud.sparql.continuous.contexts.unit_names import (
+    currency,
+    currency_code,
+    qudt_scale,
+    unit_named_by,
+)
+from eventcloud.sparql.continuous.contexts.usual_units import IRIS, NAMES
 
 _CODE = re.compile(r"[A-Z]{3}")
 _NOT_MONEY = "BAR BTU DEG HPA KMH KPA KPH KVA KWH LBS LUX MPH MVA MWH PPB PPM PSI RPM"

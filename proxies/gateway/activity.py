@@ -15,12 +15,8 @@ import trio
 from eventcloud.errors import AccessError, AuthenticationError
 from eventcloud.proxies import admin
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import (
-    ListSources,
-    MailboxState,
-    SourceState,
-    subscription_name,
-)
+from eventcloud.wire.messages.publishing import ListSources, SourceState
+from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
 
 _KEPT_PER_ENTRY_S = 0.0005
 _KEPT_LONGEST_S = 30.0

@@ -35,9 +35,9 @@ from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.proxies.gateway.webhooks.delivery import deliver_all
 from eventcloud.proxies.locating import secured
 from eventcloud.proxies.session import follow_revocations
-from eventcloud.wire.tls import Keys
-from eventcloud.wire.transport import Environment, TcpNetwork
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.transport.network import Environment, TcpNetwork
 
 _FEATURES = console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions
 

@@ -13,8 +13,9 @@ from eventcloud.errors import UnavailableError
 from eventcloud.proxies import admin
 from eventcloud.proxies.gateway.activity import Activity, activity_of, most_lagging, name_of
 from eventcloud.proxies.gateway.sessions import gateway_of, token_of
-from eventcloud.wire.requests import UNNAMED, ProblemKind
-from eventcloud.wire.tls import Keys
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.operating import ProblemKind
+from eventcloud.wire.security.tls import Keys
 
 _PATIENCE_S = 7.0
 """More than a status takes when a zone is silent, and less than Prometheus waits by default."""

@@ -17,7 +17,7 @@ from eventcloud.proxies import admin
 from eventcloud.proxies.gateway.activity import Activity, activity_of, most_lagging, name_of
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
-from eventcloud.wire.requests import MailboxState
+from eventcloud.wire.messages.subscribing import MailboxState
 
 _LISTED_SUBSCRIPTIONS = 50
 _LONGEST_QUERY = 4000

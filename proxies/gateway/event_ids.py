@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from eventcloud.errors import InputError
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import MailboxState, subscription_name
+from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
 
 ENDED = "end"
 """The id of an `end` event. A client that reconnects with it is told to stop."""

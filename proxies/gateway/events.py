@@ -30,7 +30,8 @@ from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.terms import iri, is_iri
-from eventcloud.wire.requests import AwaitProgress, Post, Posted, check_name
+from eventcloud.wire.messages.fields import check_name
+from eventcloud.wire.messages.publishing import AwaitProgress, Post, Posted
 
 _MAX_KEY_LENGTH = 1024
 _PARAMETERS = "source", "graph", "base", "context", "access_token", *tables.PARAMETERS

@@ -26,7 +26,7 @@ from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
 from eventcloud.rdf.writing import write_triples
-from eventcloud.wire.requests import PlanUpdate, SparqlText
+from eventcloud.wire.messages.reading import PlanUpdate, SparqlText
 
 
 async def _endpoint(request: Request) -> Response:

@@ -25,8 +25,8 @@ from eventcloud.proxies.listener import shared_listener
 from eventcloud.proxies.notification import Notification
 from eventcloud.proxies.session import Session
 from eventcloud.wire.codec import decode
-from eventcloud.wire.groups import MOST_NOTES, SILENCE_S, Pull, Work
-from eventcloud.wire.requests import MailboxState, Note
+from eventcloud.wire.messages.groups import MOST_NOTES, SILENCE_S, Pull, Work
+from eventcloud.wire.messages.subscribing import MailboxState, Note
 
 _HANDLE = re.compile(rf"(\w{{1,64}})((?:-[0-9]{{1,18}}){{1,{MOST_NOTES}}})", re.ASCII)
 """The worker, and the last offset that it was given of each source."""

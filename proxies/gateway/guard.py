@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from eventcloud.proxies.gateway.config import AUTHORITY, DNS_NAME, GatewayConfig
 from eventcloud.proxies.gateway.responses import refusal
 from eventcloud.rdf.faults import excerpt
-from eventcloud.wire.addresses import is_loopback, split_address
+from eventcloud.wire.transport.addresses import is_loopback, split_address
 
 
 class Guarded:

@@ -8,7 +8,7 @@ from eventcloud.errors import Error
 from eventcloud.proxies.gateway.responses import refusal
 from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.wire.requests import CountQuads
+from eventcloud.wire.messages.reading import CountQuads
 
 _PATIENCE_S = 2.0
 

@@ -23,7 +23,7 @@ from eventcloud.proxies.gateway.responses import status_of
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
 
 MAX_SUBSCRIPTIONS = 1000
 _MAX_ALIAS_LENGTH = 1024

@@ -26,7 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from eventcloud.limits import MIB
 from eventcloud.proxies.gateway.exchange import log
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
 
 _HEAD_BYTES = 4 * MIB
 """Room for the longest query, percent-encoded in a URL."""

@@ -18,8 +18,8 @@ from eventcloud.proxies.gateway.exchange import log
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.proxies.session import Session, open_session
 from eventcloud.proxies.store import Store
-from eventcloud.wire.cloud import Introduce
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.messages.cloud import Introduce
+from eventcloud.wire.transport.network import Environment
 
 MAX_SESSIONS = 256
 _LANES = 8

@@ -27,7 +27,7 @@ from eventcloud.rdf.terms import RDF_TYPE, Triple, iri
 from eventcloud.rdf.writing import write_triples
 from eventcloud.sparql.results import write_ask, write_select
 from eventcloud.sparql.steps import Row
-from eventcloud.wire.requests import SparqlText
+from eventcloud.wire.messages.reading import SparqlText
 
 _FORM_GROWTH = 4
 """Percent-encoding triples a text at worst, and the dataset's parameters need room too."""

@@ -33,8 +33,9 @@ from eventcloud.proxies.gateway.subscriptions import existing, is_the_same, refu
 from eventcloud.proxies.inbox import Inbox, error_json
 from eventcloud.proxies.listener import Listener, shared_listener
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import ChangeSettings, MailboxState
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.operating import ChangeSettings
+from eventcloud.wire.messages.subscribing import MailboxState
 
 _HEARTBEAT_EVERY_S = 15.0
 _WRITE_BYTES = 64 * 1024

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from eventcloud.proxies.gateway.responses import Refusal
 from eventcloud.sparql.results import MEDIA_TYPES
-from eventcloud.wire.waiting import background_tasks, pulled
+from eventcloud.waiting import background_tasks, pulled
 
 Item = TypeVar("Item")
 

@@ -13,7 +13,7 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.contexts.declaration import parse
 from eventcloud.proxies.options import SubscriptionOptions, options_of
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import Mode
+from eventcloud.wire.messages.subscribing import Mode
 
 _Fields = TypeVar("_Fields", bound=Struct)
 

@@ -21,14 +21,9 @@ from eventcloud.proxies.gateway.subscription_options import Options, parse_optio
 from eventcloud.proxies.gateway.webhooks.hook import checked_destination, checked_secret, new_secret
 from eventcloud.proxies.listener import shared_listener
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import (
-    Acknowledge,
-    MailboxState,
-    Mode,
-    Unsubscribe,
-    check_name,
-)
-from eventcloud.wire.webhooks import Webhook, refuse_other_readers, webhook_of
+from eventcloud.wire.messages.fields import check_name
+from eventcloud.wire.messages.subscribing import Acknowledge, MailboxState, Mode, Unsubscribe
+from eventcloud.wire.messages.webhooks import Webhook, refuse_other_readers, webhook_of
 
 _ROOT = "/subscriptions"
 

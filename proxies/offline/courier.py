@@ -12,7 +12,7 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.offline.spool import Flight, Spool, quads_of
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication, Source
-from eventcloud.wire.requests import AwaitProgress, OpenSource
+from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource
 
 FLIGHT = "spool "
 """Starts a flight's bookmark."""

@@ -14,7 +14,7 @@ from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
 from eventcloud.proxies.source import Publication
 from eventcloud.rdf.batch import Batch, pack
 from eventcloud.rdf.terms import Quad
-from eventcloud.wire.requests import check_name
+from eventcloud.wire.messages.fields import check_name
 
 DEFAULT_SPOOL_BYTES = 1024 * MIB
 

@@ -20,7 +20,7 @@ from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.spool import DEFAULT_SPOOL_BYTES, Spool
 from eventcloud.proxies.session import Session
 from eventcloud.proxies.source import Publication
-from eventcloud.wire.waiting import Signal, task_group
+from eventcloud.waiting import Signal, task_group
 
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts import Converter

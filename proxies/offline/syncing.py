@@ -14,9 +14,9 @@ from eventcloud.errors import Error, InputError, QueryError, UnavailableError
 from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.courier import Courier
 from eventcloud.proxies.session import Session
-from eventcloud.wire.past import FindVersion, ListVersions
-from eventcloud.wire.requests import Get, split_quads
-from eventcloud.wire.spaces import CreateSpace
+from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.reading import Get, split_quads
+from eventcloud.wire.messages.spaces import CreateSpace
 
 log = logging.getLogger("eventcloud.mirror")
 

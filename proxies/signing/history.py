@@ -12,10 +12,10 @@ from eventcloud.proxies.signing.keys import Keys, trusted_keys
 from eventcloud.proxies.signing.seals import Seal, opened
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Slices
-from eventcloud.wire.history import ReadHistory, SealedBatch
-from eventcloud.wire.merkle import Tree
-from eventcloud.wire.requests import check_name
-from eventcloud.wire.waiting import paced
+from eventcloud.waiting import paced
+from eventcloud.wire.messages.fields import check_name
+from eventcloud.wire.messages.history import ReadHistory, SealedBatch
+from eventcloud.wire.security.merkle import Tree
 
 _HEAD = re.compile(r"([0-9]{1,18}):([0-9a-f]{64})")
 

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from eventcloud.errors import InputError
 from eventcloud.rdf.decoding import text_of_bytes
 from eventcloud.rdf.faults import Fault
-from eventcloud.wire.authority import write_secret
+from eventcloud.wire.security.authority import write_secret
 
 _Pair: TypeAlias = Ed25519PrivateKey | X25519PrivateKey
 Key: TypeAlias = str | PathLike[str] | bytes | _Pair | Ed25519PublicKey | X25519PublicKey

@@ -15,8 +15,9 @@ from eventcloud.proxies.signing.keys import Key, signing_key
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import Slices
 from eventcloud.wire.codec import Message, decode, encode
-from eventcloud.wire.merkle import Tree, digest
-from eventcloud.wire.requests import SourceState, Whole
+from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.security.merkle import Tree, digest
 
 _PURPOSE = b"eventcloud seal 1\0"
 _SIGNATURE_BYTES = 64

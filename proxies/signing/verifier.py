@@ -20,14 +20,15 @@ from eventcloud.proxies.signing.seals import Seal, opened
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import is_iri
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.construct import template_of
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.events.fragments import graphs_read
-from eventcloud.sparql.matching import Event, match_event
+from eventcloud.sparql.continuous.construct import template_of
+from eventcloud.sparql.continuous.fragments import graphs_read
+from eventcloud.sparql.continuous.matching import Event, match_event
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.steps import Row
-from eventcloud.sparql.subscription import SubscriptionPlan, plan_subscription
-from eventcloud.wire.merkle import read_leaf, root_from
-from eventcloud.wire.requests import Evidence, Mode, Note, check_name
+from eventcloud.wire.messages.fields import check_name
+from eventcloud.wire.messages.subscribing import Evidence, Mode, Note
+from eventcloud.wire.security.merkle import read_leaf, root_from
 
 _UNREPEATABLE = "NOW", "RAND", "UUID", "STRUUID", "BNODE"
 

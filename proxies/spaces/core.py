@@ -19,8 +19,8 @@ from eventcloud.proxies.store import WHOLE_WRITE_BYTES, Store
 from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.rdf.writing import nquads_size
-from eventcloud.wire.requests import UNNAMED, check_name
-from eventcloud.wire.spaces import (
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.spaces import (
     LISTED_AT_ONCE,
     LONGEST_IRI,
     Advertise,

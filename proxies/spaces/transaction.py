@@ -23,8 +23,10 @@ from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
-from eventcloud.wire.requests import AwaitProgress, Get, Post, split_quads
-from eventcloud.wire.spaces import (
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.publishing import AwaitProgress, Post
+from eventcloud.wire.messages.reading import Get, split_quads
+from eventcloud.wire.messages.spaces import (
     LONGEST_LEASE_MS,
     SILENCE_S,
     AwaitReturn,
@@ -35,7 +37,6 @@ from eventcloud.wire.spaces import (
     Lease,
     Take,
 )
-from eventcloud.wire.waiting import task_group
 
 _KEEP_EVERY_S = SILENCE_S / 5
 _ABORTING_S = 3.0

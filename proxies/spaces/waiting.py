@@ -16,8 +16,8 @@ from eventcloud.proxies.inbox import Inbox
 from eventcloud.proxies.listener import Listener, shared_listener
 from eventcloud.proxies.session import Session
 from eventcloud.rdf.terms import Pattern, Triple, is_blank
-from eventcloud.wire.spaces import AwaitReturn
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.spaces import AwaitReturn
 
 _LONGEST_NAMED = 4096
 

@@ -12,8 +12,8 @@ from eventcloud.errors import Error
 from eventcloud.local import LocalCloud, local
 from eventcloud.simulations.bench import workload
 from eventcloud.simulations.bench.flow import PATIENCE_S, Case, Figures, peak_mib
-from eventcloud.wire.addresses import split_address
-from eventcloud.wire.waiting import Signal, background_tasks
+from eventcloud.waiting import Signal, background_tasks
+from eventcloud.wire.transport.addresses import split_address
 
 EVENTS = 2000
 _TIMED_EVENTS = 20

@@ -19,10 +19,11 @@ from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.peer import Peer
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Pattern, Quad
-from eventcloud.wire.cloud import Introduce, PeerId, ZoneInfo
 from eventcloud.wire.codec import Request, decode, encode
-from eventcloud.wire.requests import Get, Mail, Note, Parcel, join_quads, split_quads
-from eventcloud.wire.verdicts import Finding, Verdict
+from eventcloud.wire.messages.cloud import Introduce, PeerId, ZoneInfo
+from eventcloud.wire.messages.reading import Get, join_quads, split_quads
+from eventcloud.wire.messages.subscribing import Mail, Note, Parcel
+from eventcloud.wire.messages.verdicts import Finding, Verdict
 
 FORGED_VALUE = '"666"'
 _TEMPTATION = 0.8

@@ -7,7 +7,7 @@ from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Quad
 from eventcloud.simulations.virtual.disk import Image
 from eventcloud.simulations.world import World, run_simulation
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 
 _QUADS_PER_PEER = 40
 _PATIENCE = 3

@@ -11,6 +11,8 @@ import trio
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from eventcloud.errors import IntegrityError
+from eventcloud.geometry.boxes import WHOLE_SPACE, box_of, uncovered
+from eventcloud.geometry.points import Point, name_point, quad_point
 from eventcloud.peers.commands import ScanZone
 from eventcloud.peers.peer import Peer
 from eventcloud.peers.storage import scans
@@ -28,11 +30,9 @@ from eventcloud.simulations.virtual.disk import Image
 from eventcloud.simulations.virtual.scheduler import current_process
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import SimulationError, World, run_simulation
-from eventcloud.space.boxes import WHOLE_SPACE, box_of, uncovered
-from eventcloud.space.points import Point, name_point, quad_point
-from eventcloud.wire.cloud import PeerId, RedirectError
-from eventcloud.wire.requests import split_quads
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.cloud import PeerId, RedirectError
+from eventcloud.wire.messages.reading import split_quads
 
 SEEDS_PER_LAYOUT = 25
 _QUERY = "SELECT ?value { ?reading <urn:value> ?value }"

@@ -11,14 +11,14 @@ from itertools import combinations
 
 import trio
 
+from eventcloud.geometry.boxes import box_of
 from eventcloud.peers.storage.sql import column, load, scalar
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.zones.replicas import ZONE_FILE
 from eventcloud.simulations.faults.history import require
 from eventcloud.simulations.virtual.disk import open_image
 from eventcloud.simulations.world import SimulationError, World
-from eventcloud.space.boxes import box_of
-from eventcloud.wire.cloud import PeerId, ZoneId
+from eventcloud.wire.messages.cloud import PeerId, ZoneId
 
 _PATIENCE_S = 30.0
 _LOOK_EVERY_S = 0.3

@@ -8,7 +8,7 @@ from typing import NoReturn
 import trio
 
 from eventcloud.simulations.world import World
-from eventcloud.wire.cloud import ZoneId
+from eventcloud.wire.messages.cloud import ZoneId
 
 _LOOK_EVERY_S = 0.2
 

@@ -17,9 +17,9 @@ from eventcloud.simulations.faults.events import Author
 from eventcloud.simulations.faults.ledger import Ledger, Read
 from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.world import World
-from eventcloud.wire.requests import SparqlText
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import Signal
+from eventcloud.waiting import Signal
+from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.transport.network import Environment
 
 _RECONNECT_AFTER_S = 0.3
 _POSITIONS = "?s", "?p", "?o", "?g"

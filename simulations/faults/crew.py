@@ -20,9 +20,9 @@ from eventcloud.simulations.faults.history import require
 from eventcloud.simulations.faults.ledger import NEVER, Handling, Watch
 from eventcloud.simulations.faults.queries import QUERIES
 from eventcloud.simulations.faults.subscribers import notice_of
-from eventcloud.wire.groups import SILENCE_S
-from eventcloud.wire.requests import FindMailbox
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.groups import SILENCE_S
+from eventcloud.wire.messages.subscribing import FindMailbox
 
 _POLL_S = 0.5
 

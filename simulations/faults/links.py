@@ -16,7 +16,7 @@ from eventcloud.simulations.faults.writers import open_source, publish
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.network import Partition
 from eventcloud.simulations.world import within
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
 
 _LONGEST_DELAY_S = 10.0
 _FRESH_CUT_S = 12.0

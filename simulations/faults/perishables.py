@@ -16,7 +16,7 @@ from eventcloud.simulations.faults.ledger import Ledger
 from eventcloud.simulations.faults.plan import PERISHING
 from eventcloud.simulations.faults.queries import term
 from eventcloud.simulations.world import within
-from eventcloud.wire.requests import FindMailbox
+from eventcloud.wire.messages.subscribing import FindMailbox
 
 _PERISHABLE = term("perishable")
 _GRAPH_PREFIX = f"{_PERISHABLE[:-1]}-"

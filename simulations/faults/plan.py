@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from eventcloud.simulations.faults.queries import TIME
 from eventcloud.timing import Timing
-from eventcloud.wire.cloud import ExpiryRule, Settings
+from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 
 FAULT_WEIGHTS = {
     "delay": 1,

@@ -44,7 +44,7 @@ from eventcloud.simulations.faults.writers import Editor, Publisher, open_source
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import SimulationError, World, run_simulation, within
-from eventcloud.wire.requests import AwaitProgress, ListSources, OpenSource
+from eventcloud.wire.messages.publishing import AwaitProgress, ListSources, OpenSource
 
 _PATIENCE_S = 90.0
 _LIMIT_S = 900.0

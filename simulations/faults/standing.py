@@ -21,8 +21,9 @@ from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.faults.queries import STAMP
 from eventcloud.simulations.faults.windows import FAILING_DIGITS, Event, Origin, Report, Told
 from eventcloud.timing import HISTORY_AGE_MS, Timing
-from eventcloud.wire.requests import AwaitProgress, FindMailbox, ListSources, MailboxState
-from eventcloud.wire.timeline import Timeline
+from eventcloud.wire.messages.publishing import AwaitProgress, ListSources
+from eventcloud.wire.messages.subscribing import FindMailbox, MailboxState
+from eventcloud.wire.messages.timeline import Timeline
 
 _EVENT = f"GRAPH ?g {{ ?a {STAMP} {STAMP} }}"
 _EVENTS = f"SELECT ?a ?g {{ {_EVENT} }}"

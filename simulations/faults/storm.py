@@ -15,7 +15,7 @@ from eventcloud.proxies import admin
 from eventcloud.simulations.faults.clients import Client, Stage
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.host import Host
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
 
 _MOST_PEERS_JOINED = 2
 _FEWEST_COPIES_TO_LOSE_ONE = 3

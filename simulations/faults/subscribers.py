@@ -19,8 +19,8 @@ from eventcloud.simulations.faults.clients import Client, Stage
 from eventcloud.simulations.faults.ledger import Notice, Watch
 from eventcloud.simulations.faults.queries import QUERIES, STAMP, WITNESS, Query
 from eventcloud.simulations.world import SimulationError
-from eventcloud.wire.requests import FindMailbox
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.subscribing import FindMailbox
 
 _REPLAY_POLL_S = 0.2
 

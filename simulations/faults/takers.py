@@ -14,7 +14,7 @@ from eventcloud.simulations.faults.clients import Client, Stage
 from eventcloud.simulations.faults.history import require
 from eventcloud.simulations.faults.ledger import Deal, Ledger
 from eventcloud.simulations.faults.queries import RECEIPTS, SPACES, TASKS, term
-from eventcloud.wire.spaces import SILENCE_S
+from eventcloud.wire.messages.spaces import SILENCE_S
 
 _ANY_TASK = None, None, None, TASKS
 _TASK, _DONE = term("task"), term("done")

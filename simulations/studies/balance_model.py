@@ -6,14 +6,14 @@ All its peers have heard the same reports, as they have a few seconds after each
 from dataclasses import dataclass, field
 from random import Random
 
+from eventcloud.geometry.boxes import Cut, box_of
+from eventcloud.geometry.points import GRAPH, SUBJECT, Point
 from eventcloud.peers.control.balancing import Balancing, Move, fair_strain
 from eventcloud.peers.control.joining import need_of_relief
 from eventcloud.peers.control.sampling import RUN_QUADS, parcels_of, skips
 from eventcloud.peers.control.splitting import Parcel, Splitting
 from eventcloud.simulations.studies.skewed import Event
-from eventcloud.space.boxes import Cut, box_of
-from eventcloud.space.points import GRAPH, SUBJECT, Point
-from eventcloud.wire.load import LoadReport
+from eventcloud.wire.messages.load import LoadReport
 
 
 @dataclass

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from math import ceil
 from random import Random
 
+from eventcloud.geometry.boxes import Cut, box_of, default_cut
 from eventcloud.limits import MIB
 from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.placement import Placement, Situation, next_membership
 from eventcloud.peers.control.presence import DAY_S, with_hour
 from eventcloud.simulations.studies.churn import DAY_MINUTES, HOUR_MINUTES
-from eventcloud.space.boxes import Cut, box_of, default_cut
-from eventcloud.wire.cloud import PeerId, Presence, Settings
+from eventcloud.wire.messages.cloud import PeerId, Presence, Settings
 
 COPY_BYTES_PER_S = 2 * MIB
 _REPLICAS = Settings().replicas

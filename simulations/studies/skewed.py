@@ -7,9 +7,9 @@ from random import Random
 from typing import TypeAlias
 
 from eventcloud.errors import InputError
+from eventcloud.geometry.points import Point, quad_point
 from eventcloud.rdf.terms import Quad
 from eventcloud.simulations.bench import home_reference
-from eventcloud.space.points import Point, quad_point
 
 Event: TypeAlias = list[Point]
 

@@ -23,8 +23,8 @@ from eventcloud.rdf.terms import ANY_QUAD, XSD, Quad, literal
 from eventcloud.simulations.provisioner import VirtualFleet
 from eventcloud.simulations.studies.study import Progress
 from eventcloud.simulations.world import World
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.cloud import Settings
 
 CALM_BUSY = 0.15
 THRESHOLDS = {"high": 0.7, "low": 0.4}

@@ -14,7 +14,7 @@ import trio
 from eventcloud.simulations.virtual.network import Interface, VirtualNetwork
 from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
 from eventcloud.simulations.virtual.trace import Trace
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.transport.network import Environment
 
 START_OF_TIME_S = 1_800_000_000.0
 

@@ -14,8 +14,8 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.simulations.virtual.streams import Ending, VirtualStream
 from eventcloud.simulations.virtual.trace import Trace
-from eventcloud.wire.addresses import join_address, split_address
-from eventcloud.wire.waiting import Signal
+from eventcloud.waiting import Signal
+from eventcloud.wire.transport.addresses import join_address, split_address
 
 Partition = frozenset[tuple[str, ...]]
 """The routes that it cuts, each from a sender to a receiver."""

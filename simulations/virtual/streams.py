@@ -12,7 +12,7 @@ from typing import Protocol
 
 import trio
 
-from eventcloud.wire.waiting import Signal
+from eventcloud.waiting import Signal
 
 WINDOW_BYTES = 1024 * 1024
 

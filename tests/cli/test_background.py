@@ -2,7 +2,7 @@
 
 import json
 
-from eventcloud.sparql.vocabulary.links import VOCABULARY
+from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 
 
 def test_a_subscription_follows_links_and_sees_the_site_change(cli):

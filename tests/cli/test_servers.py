@@ -8,7 +8,7 @@ from pathlib import Path
 import pyoxigraph
 import pytest
 
-from eventcloud.wire.addresses import split_address
+from eventcloud.wire.transport.addresses import split_address
 from tests.cli.processes import wait_until
 
 TEMPERATURES = (

@@ -2,7 +2,7 @@
 
 import re
 
-from eventcloud.cli.status import _write_report
+from eventcloud.cli.admin.status import _write_report
 from tests.barred import BARRED_AT, with_first_peer_barred, with_problems
 
 

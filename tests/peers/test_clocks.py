@@ -10,7 +10,7 @@ from eventcloud.proxies.source import Publication, Source
 from eventcloud.simulations.virtual.host import START_OF_TIME_S
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.cloud import ExpiryRule, Settings
+from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 from tests.peers.simulated import Client, reading, readings, simulated
 
 DAY_S = 24 * 3600

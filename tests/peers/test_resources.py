@@ -14,9 +14,9 @@ import trio
 import eventcloud
 from eventcloud.peers.query import coordinator
 from eventcloud.proxies.listener import Listener
-from eventcloud.wire.addresses import split_address
-from eventcloud.wire.requests import SparqlText
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.transport.addresses import split_address
 from tests.cli.processes import CommandLine, wait_until
 from tests.peers.simulated import READINGS, Client, simulated
 

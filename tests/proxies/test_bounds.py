@@ -9,8 +9,8 @@ from eventcloud.peers.query.coordinator import Queries
 from eventcloud.proxies import admin
 from eventcloud.proxies.follower import follow
 from eventcloud.rdf.batch import changes_of, pack
-from eventcloud.wire import listing
-from eventcloud.wire import requests as asked
+from eventcloud.wire import messages as asked
+from eventcloud.wire.messages import listing
 from tests.peers.simulated import READINGS, Client, reading, simulated
 
 

@@ -5,7 +5,7 @@ import pytest
 from eventcloud.errors import InputError
 from eventcloud.proxies.locating import find_addresses, find_credentials
 from eventcloud.proxies.named import named_cloud
-from eventcloud.wire.tls import TlsNetwork
+from eventcloud.wire.security.tls import TlsNetwork
 
 PLAIN = '[clouds.plant]\naddress = "10.0.0.1:7600"\n'
 

@@ -8,12 +8,12 @@ import sys
 import pytest
 import trio
 
-from eventcloud.cli.simulate import simulate
+from eventcloud.cli.studies.simulate import simulate
 from eventcloud.peers.storage import machine
 from eventcloud.proxies.loop import start_loop_thread
 from eventcloud.simulations.faults.scenario import run_seed
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.requests import Append
+from eventcloud.wire.messages.publishing import Append
 
 
 @pytest.mark.parametrize(

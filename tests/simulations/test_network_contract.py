@@ -9,7 +9,7 @@ from trio.testing import check_two_way_stream
 from eventcloud.errors import Error
 from eventcloud.simulations.virtual.network import VirtualNetwork
 from eventcloud.simulations.virtual.trace import Trace
-from eventcloud.wire.transport import TcpNetwork
+from eventcloud.wire.transport.network import TcpNetwork
 
 ANY_PORT = "127.0.0.1:0"
 

@@ -10,7 +10,7 @@ from eventcloud.simulations.faults.queries import TIME
 from eventcloud.simulations.faults.scenario import run_plan
 from eventcloud.simulations.faults.windows import Report, Told, judge_timed
 from eventcloud.simulations.world import SimulationError
-from eventcloud.sparql.timed import keyed, operators
+from eventcloud.sparql.continuous.windows import keyed, operators
 from eventcloud.timing import Timing
 
 A, B, C, D, LATE = (("a", "g"), ("b", "g"), ("c", "g"), ("d", "h"), ("late", "k"))

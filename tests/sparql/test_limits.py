@@ -5,11 +5,11 @@ import pytest
 from eventcloud.errors import LimitError, ParseError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.context import Context
+from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query
 from eventcloud.sparql.steps import Pause
-from eventcloud.sparql.subscription import plan_subscription
 from tests.sparql.sources import PREFIX, rows, table, trig
 
 LOOP = ":a :p :a ; :v 1 ."

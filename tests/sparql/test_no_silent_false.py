@@ -7,7 +7,7 @@ import pytest
 from eventcloud.errors import ParseError, QueryError
 from eventcloud.limits import ACCEPTED_BEFORE
 from eventcloud.options import PLAIN
-from eventcloud.sparql.standing import plan_standing
+from eventcloud.sparql.continuous.planning import plan_standing
 from tests.sparql.sources import ZoneLikeSource, rows, term, trig
 
 LONG = "9" * 4400

@@ -7,16 +7,16 @@ import pytest
 
 from eventcloud.errors import QueryError
 from eventcloud.sparql.context import Context
-from eventcloud.sparql.matching import match_run
+from eventcloud.sparql.continuous.matching import match_run
+from eventcloud.sparql.continuous.subscription import plan_subscription
+from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
+from eventcloud.sparql.continuous.vocabulary.plan import loose_plan
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_update
-from eventcloud.sparql.subscription import plan_subscription
 from eventcloud.sparql.update import evaluate_update
-from eventcloud.sparql.vocabulary.links import VOCABULARY
-from eventcloud.sparql.vocabulary.plan import loose_plan
+from tests.sparql.continuous.test_matching import EVENT, extend, hits, in_graph, matches, triples
 from tests.sparql.generators import NODES, PREDICATES, QueryGenerator, random_triple
 from tests.sparql.sources import EX, PREFIX, ZoneLikeSource, rows, table, trig
-from tests.sparql.test_matching import EVENT, extend, hits, in_graph, matches, triples
 
 HTTP, HTTPS = "http://schema.org/", "https://schema.org/"
 SUBCLASS = "<http://www.w3.org/2000/01/rdf-schema#subClassOf>"

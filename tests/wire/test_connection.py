@@ -7,12 +7,12 @@ import trio
 import trio.testing
 
 from eventcloud.errors import Error, LimitError
-from eventcloud.wire.addresses import split_address
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Connection, accept_all, dial
-from eventcloud.wire.framing import FrameReader
-from eventcloud.wire.handshake import ConnectionLostError, Hello
-from eventcloud.wire.transport import TcpNetwork
+from eventcloud.wire.transport.addresses import split_address
+from eventcloud.wire.transport.connection import Connection, accept_all, dial
+from eventcloud.wire.transport.framing import FrameReader
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
+from eventcloud.wire.transport.network import TcpNetwork
 
 
 class Echo(Request[bytes], frozen=True):

@@ -5,10 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.errors import InputError, ProtocolError
-from eventcloud.wire.addresses import parse_addresses
 from eventcloud.wire.codec import decode, encode, request_from, to_plain
-from eventcloud.wire.framing import MAX_FRAME_BYTES, FrameReader, FrameWriter
-from eventcloud.wire.requests import Append, Note
+from eventcloud.wire.messages.publishing import Append
+from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.transport.addresses import parse_addresses
+from eventcloud.wire.transport.framing import MAX_FRAME_BYTES, FrameReader, FrameWriter
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
 sizes = st.integers(1, 100) | st.sampled_from([70_000, MAX_FRAME_BYTES, 2 * MAX_FRAME_BYTES + 1])

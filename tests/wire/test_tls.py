@@ -10,15 +10,15 @@ from eventcloud.errors import AuthenticationError, InputError
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.proxies.locating import find_credentials
 from eventcloud.proxies.session import open_session
-from eventcloud.wire import authority as authority_module
-from eventcloud.wire import connection as connection_module
-from eventcloud.wire.authority import Authority
-from eventcloud.wire.cloud import Introduce, PeerInfo
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import accept_all, call_once, dial
-from eventcloud.wire.handshake import ConnectionLostError, Hello
-from eventcloud.wire.tls import Keys, TlsNetwork
-from eventcloud.wire.transport import Environment, TcpNetwork
+from eventcloud.wire.messages.cloud import Introduce, PeerInfo
+from eventcloud.wire.security import authority as authority_module
+from eventcloud.wire.security.authority import Authority
+from eventcloud.wire.security.tls import Keys, TlsNetwork
+from eventcloud.wire.transport import connection as connection_module
+from eventcloud.wire.transport.connection import accept_all, call_once, dial
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
+from eventcloud.wire.transport.network import Environment, TcpNetwork
 
 
 class Mirror(Request[tuple[bytes, str | None]], frozen=True):

@@ -16,7 +16,9 @@ _LONGEST_SLEEP_S = 3600.0
 
 def time_s(event: list[Quad], time_property: Term) -> float:
     """The latest value of the property, as for windows. Without one, an event comes last."""
-    from eventcloud.sparql.timed.gists import seconds_of  # it loads the query engine
+    from eventcloud.sparql.continuous.windows.projections import (
+        seconds_of,  # it loads the query engine
+    )
 
     values = (quad[2] for quad in event if quad[1] == time_property)
     times = map(seconds_of, values)

@@ -21,8 +21,8 @@ from eventcloud.proxies.publish import finish
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
-from eventcloud.wire.requests import UNNAMED
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.fields import UNNAMED
 
 if TYPE_CHECKING:
     from eventcloud.proxies.offline.spooled import SpooledSource

@@ -19,8 +19,8 @@ from eventcloud.cli.servers.options import (
 from eventcloud.cli.servers.process import become_server
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.locating import find_addresses
-from eventcloud.wire.addresses import DEFAULT_ADDRESS
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 
 
 @click.command()

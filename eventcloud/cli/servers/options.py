@@ -9,8 +9,8 @@ import click
 from eventcloud.cli.options import FOLDER, Parsed
 from eventcloud.errors import InputError
 from eventcloud.proxies.gateway.config import checked_origin
-from eventcloud.wire.addresses import is_loopback, join_address, split_address
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.transport.addresses import is_loopback, join_address, split_address
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

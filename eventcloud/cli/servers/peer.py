@@ -27,10 +27,10 @@ from eventcloud.cli.servers.options import (
 from eventcloud.cli.servers.process import become_server
 from eventcloud.errors import DiskFullError, InputError
 from eventcloud.proxies.locating import secured
-from eventcloud.wire.addresses import parse_addresses
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.transport.addresses import parse_addresses
+from eventcloud.wire.transport.network import Environment
 
 if TYPE_CHECKING:
     from eventcloud.peers.config import PeerConfig

@@ -10,9 +10,9 @@ from eventcloud.cli.running import until_signalled
 from eventcloud.cli.servers.options import ADDRESS, refuse_exposure, server_options
 from eventcloud.cli.servers.process import become_server
 from eventcloud.proxies.locating import secured
-from eventcloud.wire.addresses import DEFAULT_ADDRESS
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
+from eventcloud.wire.transport.network import Environment
 
 
 @click.command()

@@ -24,8 +24,8 @@ from eventcloud.cli.servers.options import (
 )
 from eventcloud.cli.servers.process import start_logging
 from eventcloud.errors import InputError, StorageError
-from eventcloud.wire.addresses import DEFAULT_ADDRESS, split_address
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS, split_address
 
 if TYPE_CHECKING:
     from eventcloud.local import Launcher

@@ -26,13 +26,13 @@ from eventcloud.peers.storage.digests import Attest, Digest
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tenure import Tenure
-from eventcloud.wire.cloud import PeerId, PeerInfo, RedirectError
+from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.probes import PROBE_NAME, PROBE_TERM
-from eventcloud.wire.requests import StreamRequest
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.verdicts import Finding
-from eventcloud.wire.waiting import nap, task_group
+from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
+from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
+from eventcloud.wire.messages.publishing import StreamRequest
+from eventcloud.wire.messages.verdicts import Finding
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

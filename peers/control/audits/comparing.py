@@ -25,10 +25,10 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, Stretch, samples
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.tenure import Duty, Handlers
-from eventcloud.wire.cloud import PeerId, ZoneId
+from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.messages.cloud import PeerId, ZoneId
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

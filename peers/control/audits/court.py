@@ -24,11 +24,11 @@ from eventcloud.peers.control.audits.testimony import convicts, is_genuine, sign
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.overlay.gossip import Pronounce
 from eventcloud.peers.overlay.router import PATIENCE_S, Router
-from eventcloud.wire.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
-from eventcloud.wire.transport import Environment
-from eventcloud.wire.verdicts import Finding, Offence, Verdict
-from eventcloud.wire.waiting import Signal
+from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.messages.verdicts import Finding, Offence, Verdict
+from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_d
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.wire.cloud import Introduce, PeerInfo
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.requests import Get
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.cloud import Introduce, PeerInfo
+from eventcloud.wire.messages.reading import Get
+from eventcloud.wire.transport.handshake import ConnectionLostError
 
 _OF_EACH_KIND = 2
 

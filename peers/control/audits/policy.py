@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, NamedTuple
 from msgspec import Meta
 
 from eventcloud.peers.control.components import Component
-from eventcloud.wire.verdicts import Offence
+from eventcloud.wire.messages.verdicts import Offence
 
 
 class Lapse(NamedTuple):

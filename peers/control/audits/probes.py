@@ -10,6 +10,8 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from eventcloud.errors import ProtocolError
+from eventcloud.geometry.boxes import Box
+from eventcloud.geometry.points import coordinate, name_point
 from eventcloud.peers.commands import Uninstall
 from eventcloud.peers.control.audits.comparing import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
@@ -20,23 +22,20 @@ from eventcloud.peers.storage.digests import Stretch
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Quad
-from eventcloud.space.boxes import Box
-from eventcloud.space.points import coordinate, name_point
-from eventcloud.wire.cloud import PeerId, PeerInfo, RedirectError
 from eventcloud.wire.codec import Request, decode
-from eventcloud.wire.probes import PROBE_NAME, PROBE_TERM
-from eventcloud.wire.requests import (
+from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
+from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
+from eventcloud.wire.messages.publishing import AwaitProgress, Post
+from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     Arm,
-    AwaitProgress,
     FindMailbox,
     MailboxState,
     Note,
-    Post,
     Subscribe,
     Unsubscribe,
 )
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.transport.network import Environment
 
 _MOST_TRIES = 10_000
 _COMMITS_OF_AN_EVENT = 4

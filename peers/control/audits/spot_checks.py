@@ -18,8 +18,8 @@ from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.terms import Pattern, Quad
-from eventcloud.wire.cloud import PeerId, RedirectError
-from eventcloud.wire.requests import split_quads
+from eventcloud.wire.messages.cloud import PeerId, RedirectError
+from eventcloud.wire.messages.reading import split_quads
 
 _SHAPES = "s", "sp", "po", "o", "g", "gp"
 _MOST_QUADS = 200

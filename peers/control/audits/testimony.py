@@ -6,9 +6,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec.structs import replace
 
-from eventcloud.wire.cloud import PeerId
 from eventcloud.wire.codec import encode
-from eventcloud.wire.verdicts import Finding
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.messages.verdicts import Finding
 
 
 def signed(finding: Finding, cloud: str, secret: bytes) -> Finding:

@@ -13,11 +13,11 @@ import trio
 
 from eventcloud.errors import ProtocolError, UnavailableError
 from eventcloud.peers.overlay.links import Links
-from eventcloud.wire.cloud import PeerInfo
+from eventcloud.waiting import Signal, background_tasks
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Connection
-from eventcloud.wire.requests import Mail
-from eventcloud.wire.waiting import Signal, background_tasks
+from eventcloud.wire.messages.cloud import PeerInfo
+from eventcloud.wire.messages.subscribing import Mail
+from eventcloud.wire.transport.connection import Connection
 
 _Result = TypeVar("_Result")
 

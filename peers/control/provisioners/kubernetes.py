@@ -21,8 +21,8 @@ import trio
 from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.peers.control.provisioners.provisioner import Life, Provisioner
 from eventcloud.peers.storage.journal import JOURNAL
-from eventcloud.wire.addresses import is_loopback
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.transport.addresses import is_loopback
 
 log = logging.getLogger(__name__)
 

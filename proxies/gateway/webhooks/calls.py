@@ -15,8 +15,8 @@ from eventcloud.proxies.gateway.webhooks.hook import signed_headers
 from eventcloud.proxies.inbox import Inbox, error_json
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import Acknowledge, FindMailbox
-from eventcloud.wire.webhooks import Webhook
+from eventcloud.wire.messages.subscribing import Acknowledge, FindMailbox
+from eventcloud.wire.messages.webhooks import Webhook
 
 log = logging.getLogger(__package__)
 

@@ -23,9 +23,10 @@ from eventcloud.proxies.gateway.webhooks.hook import checked_destination
 from eventcloud.proxies.gateway.webhooks.lease import Lease
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import UNNAMED, FindMailbox, subscription_name
-from eventcloud.wire.waiting import Signal, task_group
-from eventcloud.wire.webhooks import StopWebhook, Webhook, webhook_of
+from eventcloud.waiting import Signal, task_group
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.subscribing import FindMailbox, subscription_name
+from eventcloud.wire.messages.webhooks import StopWebhook, Webhook, webhook_of
 
 log = logging.getLogger(__package__)
 

@@ -8,8 +8,8 @@ from secrets import token_bytes
 import httpx
 
 from eventcloud.errors import AccessError, InputError
-from eventcloud.wire.hosts import destination, is_allowed
-from eventcloud.wire.webhooks import Webhook
+from eventcloud.wire.messages.webhooks import Webhook
+from eventcloud.wire.security.hosts import destination, is_allowed
 
 _PREFIX = "whsec_"
 _LONGEST_URL = 2048

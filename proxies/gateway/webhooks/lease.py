@@ -13,8 +13,9 @@ import trio
 
 from eventcloud.errors import Error
 from eventcloud.proxies.session import Session
-from eventcloud.wire.requests import UNNAMED, OpenSource, SourceState
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.publishing import OpenSource, SourceState
 
 _RENEW_EVERY_S = 1.0
 _HELD_FOR_S = 4.0

@@ -15,6 +15,7 @@ import trio
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
+from eventcloud.geometry.boxes import Cut, box_of, default_cut
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.overlay.directory import Directory
@@ -23,9 +24,8 @@ from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.zone_index import ZoneIndex
-from eventcloud.space.boxes import Cut, box_of, default_cut
-from eventcloud.wire.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.cloud import News, PeerId, PeerInfo, Settings, ZoneId, ZoneInfo
 
 Transit: TypeAlias = Callable[[PeerId, PeerId], float]
 """How long the next message from one peer to another takes."""

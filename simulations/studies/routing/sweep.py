@@ -17,7 +17,7 @@ from eventcloud.simulations.studies.routing.mesh import Layout
 from eventcloud.simulations.studies.routing.wired import Wired, wire_up
 from eventcloud.simulations.studies.study import Progress, Study
 from eventcloud.simulations.virtual.scheduler import Scheduler
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import trio
 
+from eventcloud.geometry.boxes import pattern_box
+from eventcloud.geometry.points import SIDE, Point, name_point
 from eventcloud.peers.broker.plans import fragments_of
 from eventcloud.peers.commands import Index
 from eventcloud.peers.overlay.cargo import InBoxes, Quads
@@ -17,11 +19,9 @@ from eventcloud.rdf.readers.lines import canonical_quads
 from eventcloud.simulations.bench import workload
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh, Transit
 from eventcloud.simulations.studies.routing.wired import Wired
-from eventcloud.space.boxes import pattern_box
-from eventcloud.space.points import SIDE, Point, name_point
-from eventcloud.wire.cloud import PeerId
-from eventcloud.wire.requests import Subscription
-from eventcloud.wire.waiting import background_tasks, task_group
+from eventcloud.waiting import background_tasks, task_group
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.messages.subscribing import Subscription
 
 _EVENTS = 100
 _PAYLOAD_EVENTS = 4

@@ -23,10 +23,10 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.simulations.studies.routing.mesh import Layout, secret_of
 from eventcloud.simulations.virtual.network import VirtualNetwork
 from eventcloud.simulations.virtual.trace import Trace
-from eventcloud.wire.cloud import PeerId, RedirectError
+from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
-from eventcloud.wire.connection import Connection, Target, accept_all
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.wire.messages.cloud import PeerId, RedirectError
+from eventcloud.wire.transport.connection import Connection, Target, accept_all
 
 
 class Wired:

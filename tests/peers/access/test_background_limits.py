@@ -1,6 +1,6 @@
 """The cache that subscriptions share shows a limited token nothing beyond its prefixes."""
 
-from eventcloud.sparql.vocabulary.links import VOCABULARY
+from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 
 QUERY = """PREFIX : <urn:shelf:> SELECT ?room ?pet {
     ?s :seen ?n OPTIONAL { GRAPH :site { ?s :room ?room } } OPTIONAL { ?pet a :Pet }

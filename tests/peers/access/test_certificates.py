@@ -17,12 +17,12 @@ from eventcloud.proxies.gateway.app import run_gateway
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.locating import secured
 from eventcloud.proxies.session import open_session
-from eventcloud.wire.authority import Authority
-from eventcloud.wire.cloud import Introduce, PeerInfo
-from eventcloud.wire.connection import accept_all, dial
-from eventcloud.wire.handshake import ConnectionLostError, Hello
-from eventcloud.wire.tls import Keys
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.messages.cloud import Introduce, PeerInfo
+from eventcloud.wire.security.authority import Authority
+from eventcloud.wire.security.tls import Keys
+from eventcloud.wire.transport.connection import accept_all, dial
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello
+from eventcloud.wire.transport.network import Environment
 
 
 class Cloud:

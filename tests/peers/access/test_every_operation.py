@@ -20,8 +20,8 @@ from eventcloud.errors import AccessError, AuthenticationError, InputError
 from eventcloud.proxies import admin, backup
 from eventcloud.proxies.gateway.app import _FEATURES
 from eventcloud.proxies.store import Store
-from eventcloud.wire import requests as asked
-from eventcloud.wire.history import ReadHistory
+from eventcloud.wire import messages as asked
+from eventcloud.wire.messages.history import ReadHistory
 from tests.cli.processes import CommandLine
 
 ALLOWED, UNKNOWN, FORBIDDEN = "allowed", 401, 403

@@ -11,12 +11,12 @@ from eventcloud.peers.access.rights import RULES
 from eventcloud.peers.peer import Peer
 from eventcloud.proxies import admin, backup
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire import requests as asked
+from eventcloud.wire import messages as asked
 from eventcloud.wire.codec import Request
-from eventcloud.wire.forwarding import Forward
-from eventcloud.wire.past import FindVersion, ListVersions
-from eventcloud.wire.spaces import Advertise, ListSpaces
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.messages.forwarding import Forward
+from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.spaces import Advertise, ListSpaces
+from eventcloud.wire.security.tokens import Grant
 from tests.peers.simulated import READINGS, Client, simulated
 
 USUAL = "read", "write", "subscribe"

@@ -7,8 +7,10 @@ import pytest
 
 from eventcloud.errors import AccessError, AuthenticationError
 from eventcloud.proxies.store import Store
-from eventcloud.wire.probes import PROBE_NAME
-from eventcloud.wire.requests import OpenSource, SparqlText, Subscribe
+from eventcloud.wire.messages.probes import PROBE_NAME
+from eventcloud.wire.messages.publishing import OpenSource
+from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.messages.subscribing import Subscribe
 
 VALUES = "SELECT ?v { ?s <urn:value> ?v }"
 

@@ -8,7 +8,7 @@ from eventcloud.peers.commands import Fragments, Watcher
 from eventcloud.peers.storage.fragments import Audience, FragmentIndex
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import XSD, literal
-from eventcloud.wire.requests import Subscription
+from eventcloud.wire.messages.subscribing import Subscription
 
 predicates, numbers = st.sampled_from(["<p>", "<q>"]), st.integers(-3, 3)
 guards = st.none() | st.tuples(predicates, numbers | st.just(-inf), numbers | st.just(inf))

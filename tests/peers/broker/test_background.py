@@ -4,6 +4,7 @@ from random import Random
 
 import trio
 
+from eventcloud.geometry.points import name_point
 from eventcloud.options import Options
 from eventcloud.peers.broker import background
 from eventcloud.peers.broker.stretch import Stretch
@@ -11,11 +12,10 @@ from eventcloud.peers.query.reader import Reader
 from eventcloud.proxies.options import timing_of
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.terms import RDF_TYPE
-from eventcloud.space.points import name_point
-from eventcloud.sparql.vocabulary.links import VOCABULARY
+from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 from tests.peers.broker.test_timed import Monitor
 from tests.peers.simulated import Client, replicas_of, simulated
-from tests.sparql.test_vocabulary import SAME, SUBCLASS, SUBPROPERTY
+from tests.sparql.continuous.test_vocabulary import SAME, SUBCLASS, SUBPROPERTY
 
 SITE = "<urn:site>"
 WHERE = f"?o <urn:by> ?s ; <urn:value> ?n GRAPH {SITE} {{ ?s <urn:in> ?v }}"

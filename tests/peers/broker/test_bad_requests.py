@@ -8,7 +8,8 @@ import pytest
 from eventcloud.errors import InputError, ProtocolError
 from eventcloud.options import Options
 from eventcloud.timing import Timing
-from eventcloud.wire.requests import Post, Subscribe
+from eventcloud.wire.messages.publishing import Post
+from eventcloud.wire.messages.subscribing import Subscribe
 from tests.peers.simulated import READINGS, Client, simulated
 
 

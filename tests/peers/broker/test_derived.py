@@ -12,8 +12,8 @@ from eventcloud.proxies.backup import backup, restore
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.simulations.world import run_simulation
 from eventcloud.timing import Timing
-from eventcloud.wire.requests import Hold
-from eventcloud.wire.tokens import Grant
+from eventcloud.wire.messages.records import Hold
+from eventcloud.wire.security.tokens import Grant
 from tests.peers.access.test_lasting import BOB, USUAL, holding  # noqa: F401
 from tests.peers.simulated import Client, reading, simulated
 

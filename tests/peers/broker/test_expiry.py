@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from eventcloud.proxies import admin
-from eventcloud.wire.cloud import ExpiryRule, Settings
+from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 from tests.peers.simulated import Client, reading, readings, simulated
 
 BY_SOURCE = (ExpiryRule(20, source="r"),)

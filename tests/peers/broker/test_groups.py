@@ -7,13 +7,13 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError, MissedError, SubscriptionError, TakenOverError
+from eventcloud.geometry.points import name_point
 from eventcloud.options import Options
 from eventcloud.peers.broker import replay
 from eventcloud.proxies import admin, backup
 from eventcloud.proxies.session import open_session
 from eventcloud.simulations.world import run_simulation
-from eventcloud.space.points import name_point
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import READINGS, Client, replicas_of, simulated, stored_rows
 
 GROUP = {"name": "crew", "options": Options(group=True)}

@@ -9,7 +9,7 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.batch import Batch, changes_of, pack, packing, within_length
 from eventcloud.rdf.pacing import SLICE_ITEMS
-from eventcloud.wire.requests import AppendPart, PostPart
+from eventcloud.wire.messages.publishing import AppendPart, PostPart
 from tests.peers.simulated import Client, simulated
 
 LONG = [("<urn:s>", "<urn:p>", f'"{str(n) * MIB}é"', "<urn:g>") for n in range(3)]

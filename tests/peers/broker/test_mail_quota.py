@@ -10,7 +10,8 @@ from eventcloud.peers.commands import Deliver, Letter
 from eventcloud.peers.storage import mailboxes
 from eventcloud.proxies import admin
 from eventcloud.wire.codec import decode
-from eventcloud.wire.requests import FindMailbox, Hold, Note, Subscribe
+from eventcloud.wire.messages.records import Hold
+from eventcloud.wire.messages.subscribing import FindMailbox, Note, Subscribe
 from tests.peers.simulated import Client, simulated
 from tests.peers.storage.zones import Zone
 

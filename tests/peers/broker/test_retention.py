@@ -6,9 +6,10 @@ from eventcloud.proxies import admin
 from eventcloud.proxies.bridges.clouds import stream_of
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.forwarding import Forward
-from eventcloud.wire.requests import Arm, AwaitProgress, FindMailbox, Subscribe, Unsubscribe
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.forwarding import Forward
+from eventcloud.wire.messages.publishing import AwaitProgress
+from eventcloud.wire.messages.subscribing import Arm, FindMailbox, Subscribe, Unsubscribe
 from tests.peers.simulated import READINGS, Client, reading, readings, simulated, stored_rows
 
 NO_PROBES = '{"audit": {"use": "off"}}'

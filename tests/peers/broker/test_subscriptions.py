@@ -6,10 +6,10 @@ import pytest
 import trio
 
 from eventcloud.errors import MissedError, SubscriptionError, UnavailableError
+from eventcloud.geometry.points import name_point
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
-from eventcloud.space.points import name_point
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import READINGS, Client, reading, simulated
 
 

@@ -11,7 +11,7 @@ from eventcloud.proxies.follower import follow
 from eventcloud.proxies.options import timing_of
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
-from eventcloud.wire.requests import SparqlText
+from eventcloud.wire.messages.reading import SparqlText
 from tests.peers.simulated import Client, simulated
 from tests.sparql.sources import EX, PREFIX, trig
 

@@ -8,7 +8,7 @@ from eventcloud.peers.consensus.groups import Groups, RaftMail
 from eventcloud.peers.consensus.log import Membership, Position
 from eventcloud.peers.consensus.messages import AskVote
 from eventcloud.peers.consensus.raft import Raft
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
 from tests.peers.overlay.test_routing import run
 
 

@@ -3,16 +3,16 @@
 import pytest
 import trio
 
+from eventcloud.geometry.boxes import Cut, default_cut
+from eventcloud.geometry.points import GRAPH, SUBJECT, quad_point
 from eventcloud.peers.control.balancing import FairShare
 from eventcloud.peers.control.capacity import capacity_of
 from eventcloud.peers.control.splitting import Even, Parcel, weight_of
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
-from eventcloud.space.boxes import Cut, default_cut
-from eventcloud.space.points import GRAPH, SUBJECT, quad_point
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.load import LoadReport
-from eventcloud.wire.requests import Control
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.messages.operating import Control
 from tests.peers.simulated import Client, readings, simulated
 
 HUGE = "<urn:huge>"

@@ -1,11 +1,11 @@
 import pytest
 
-from eventcloud.control import Splitting
 from eventcloud.errors import InputError
+from eventcloud.geometry.boxes import default_cut
 from eventcloud.peers.control import components
 from eventcloud.peers.control.choosing import chosen_anew, listing
 from eventcloud.peers.control.components import components_for
-from eventcloud.space.boxes import default_cut
+from eventcloud.peers.control.splitting import Splitting
 
 
 def elasticity_after(*steps):

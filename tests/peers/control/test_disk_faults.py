@@ -5,7 +5,7 @@ import trio
 
 from eventcloud.errors import InputError
 from eventcloud.proxies import admin
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, replicas_of, simulated, stored_rows
 
 

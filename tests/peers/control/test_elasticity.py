@@ -8,7 +8,7 @@ from eventcloud.peers.control.components import build
 from eventcloud.peers.control.elasticity import Reading, Thresholds
 from eventcloud.proxies import admin
 from eventcloud.simulations.provisioner import VirtualFleet
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.cli.processes import CommandLine, wait_until
 from tests.peers.simulated import Client, readings, simulated
 

@@ -7,8 +7,8 @@ from eventcloud.errors import StorageError
 from eventcloud.limits import MIB
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
-from eventcloud.wire.cloud import ExpiryRule, Settings
-from eventcloud.wire.requests import Acknowledge
+from eventcloud.wire.messages.cloud import ExpiryRule, Settings
+from eventcloud.wire.messages.subscribing import Acknowledge
 from tests.peers.simulated import Client, readings, simulated, stored_rows
 
 NO_ROOM = r"no room for this write: the disk of peer \w+ at peer-\d"

@@ -8,7 +8,7 @@ from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, reading, readings, simulated
 
 

@@ -9,9 +9,9 @@ from eventcloud.peers.query import reader
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.proxies import admin
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
+from tests.geometry.tilings import share_a_face
 from tests.peers.simulated import Client, readings, simulated
-from tests.space.tilings import share_a_face
 
 
 @simulated

@@ -7,7 +7,7 @@ import trio
 
 from eventcloud.peers.control.presence import HOURS, chances, hour_at
 from eventcloud.proxies import admin
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated
 
 DAY_S = 24

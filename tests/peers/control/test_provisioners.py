@@ -4,7 +4,7 @@ import trio
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.peers.control.provisioners import kubernetes
 from eventcloud.peers.control.provisioners.provisioner import provisioner_named
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
 from tests.peers.control.kubernetes import mock_api
 
 

@@ -1,5 +1,5 @@
 from eventcloud.proxies import admin
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
 from tests.peers.simulated import replicas_of, simulated
 
 

@@ -10,7 +10,7 @@ from eventcloud.peers.overlay.gauges import Gauges, Quality
 from eventcloud.peers.overlay.locator import Hop, Locate
 from eventcloud.proxies import admin
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.overlay.test_routing import random_point, run
 from tests.peers.simulated import simulated
 

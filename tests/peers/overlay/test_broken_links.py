@@ -6,9 +6,9 @@ import pytest
 import trio
 
 from eventcloud.peers.overlay.locator import Ping
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.requests import GetStatus
-from eventcloud.wire.waiting import task_group
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.operating import GetStatus
 from tests.peers.control.audits.audited import barred, cheat, id_of, several_rounds, start_audited
 from tests.peers.simulated import Client, readings, simulated
 

@@ -1,7 +1,7 @@
 import trio
 
 from eventcloud.peers.overlay.locator import Ping
-from eventcloud.wire.cloud import PeerInfo
+from eventcloud.wire.messages.cloud import PeerInfo
 from tests.peers.simulated import simulated
 
 

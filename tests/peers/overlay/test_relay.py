@@ -16,9 +16,9 @@ from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opened, Open
 from eventcloud.simulations.studies.routing.mesh import Layout
 from eventcloud.simulations.studies.routing.traffic import payload
 from eventcloud.simulations.studies.routing.wired import wire_up
-from eventcloud.wire.connection import Connection
-from eventcloud.wire.handshake import ConnectionLostError
-from eventcloud.wire.verdicts import Verdict
+from eventcloud.wire.messages.verdicts import Verdict
+from eventcloud.wire.transport.connection import Connection
+from eventcloud.wire.transport.handshake import ConnectionLostError
 from tests.peers.control.audits.audited import id_of
 from tests.peers.overlay.test_broken_links import broken_links, cut
 from tests.peers.overlay.test_routing import run

@@ -12,7 +12,7 @@ from eventcloud.peers.query import reader
 from eventcloud.proxies.past import find_version, version_pages
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import simulated
 
 GRAPH = "<urn:g>"

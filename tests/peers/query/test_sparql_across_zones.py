@@ -12,7 +12,7 @@ from eventcloud.local import Launcher, LocalCloud
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.sparql.results import write_select
-from eventcloud.wire.requests import SparqlText
+from eventcloud.wire.messages.reading import SparqlText
 from tests.sparql import w3c
 from tests.sparql.generators import QueryGenerator, canonical, independent_answer, random_quads
 

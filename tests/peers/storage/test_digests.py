@@ -10,7 +10,7 @@ from eventcloud.peers.storage.digests import KEYS, Attest, Stretch, attest, samp
 from eventcloud.peers.storage.sql import column
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import Batch, Change, pack
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 
 
 def filled(count=300):

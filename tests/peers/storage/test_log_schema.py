@@ -5,10 +5,10 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import UnavailableError
+from eventcloud.geometry.points import name_point
 from eventcloud.peers.storage import log_schema
 from eventcloud.proxies import admin
-from eventcloud.space.points import name_point
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated
 
 

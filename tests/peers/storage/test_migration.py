@@ -18,8 +18,8 @@ from eventcloud.proxies.source import Publication, Source
 from eventcloud.simulations.virtual.disk import Mount, open_image
 from eventcloud.simulations.world import run_simulation
 from eventcloud.timing import Timing
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.requests import Acknowledge
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.subscribing import Acknowledge
 from tests.peers.simulated import READINGS, Client, readings, replicas_of, simulated
 
 FIXTURE = Path(__file__).parent / "formats/2-lagging.tar.xz"

@@ -2,11 +2,11 @@
 
 from eventcloud.options import Options
 from eventcloud.peers.commands import Advance, Deliver, Letter
-from eventcloud.sparql.standing import plan_standing
-from eventcloud.sparql.timed.keyed import Episodes
-from eventcloud.sparql.timed.operators import Timed
+from eventcloud.sparql.continuous.planning import plan_standing
+from eventcloud.sparql.continuous.windows.keyed import Episodes
+from eventcloud.sparql.continuous.windows.operators import Timed
 from eventcloud.timing import Timing
-from eventcloud.wire.requests import FindMailbox, Subscribe
+from eventcloud.wire.messages.subscribing import FindMailbox, Subscribe
 from tests.peers.storage.zones import Zone
 
 NOW_MS, FAR_MS = 1_800_000_000_000, 4_070_908_800_000

@@ -5,7 +5,14 @@ import pytest
 from eventcloud.errors import InputError, TakenOverError
 from eventcloud.peers.commands import RecordProgress, Sweep
 from eventcloud.peers.storage import streams
-from eventcloud.wire.requests import Append, AppendPart, OpenSource, Post, Posted, PostPart
+from eventcloud.wire.messages.publishing import (
+    Append,
+    AppendPart,
+    OpenSource,
+    Post,
+    Posted,
+    PostPart,
+)
 from tests.peers.storage.zones import Zone
 
 

@@ -19,7 +19,7 @@ from eventcloud.peers.commands import (
 from eventcloud.rdf.batch import Change, changes_of
 from eventcloud.rdf.terms import ANY_QUAD, XSD, literal
 from eventcloud.wire.codec import decode
-from eventcloud.wire.requests import Subscription
+from eventcloud.wire.messages.subscribing import Subscription
 from tests.peers.storage.zones import Zone
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)

@@ -5,6 +5,8 @@ from typing import get_args
 import pytest
 
 from eventcloud.errors import InputError, TakenOverError, UnavailableError
+from eventcloud.geometry.boxes import Cut, box_of
+from eventcloud.geometry.points import SIDE, quad_point
 from eventcloud.peers.commands import (
     Deliver,
     Export,
@@ -19,21 +21,14 @@ from eventcloud.peers.commands import (
 )
 from eventcloud.peers.storage import mailboxes, reshaping, streams
 from eventcloud.rdf.batch import Change
-from eventcloud.space.boxes import Cut, box_of
-from eventcloud.space.points import SIDE, quad_point
 from eventcloud.wire.codec import decode
-from eventcloud.wire.requests import (
+from eventcloud.wire.messages.publishing import Append, AppendPart, ListSources, OpenSource
+from eventcloud.wire.messages.records import Hold, ImportRecords, RecordKind
+from eventcloud.wire.messages.subscribing import (
     Acknowledge,
-    Append,
-    AppendPart,
     FindMailbox,
-    Hold,
-    ImportRecords,
     ListMailboxes,
-    ListSources,
     Note,
-    OpenSource,
-    RecordKind,
     Subscribe,
 )
 from tests.peers.storage.zones import Zone

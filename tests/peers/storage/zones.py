@@ -8,8 +8,8 @@ from eventcloud.peers.storage.machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.requests import split_quads
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.reading import split_quads
 
 
 class Zone:

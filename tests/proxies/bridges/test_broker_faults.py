@@ -19,7 +19,7 @@ from eventcloud.proxies.bridges.clouds import CloudOutlet
 from eventcloud.proxies.bridges.pump import Bridge, adapter_for
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import open_session
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.bridges.servers import PASSWORD, Mosquitto, Nats
 from tests.proxies.bridges.test_brokers import bridging, in_thread, json_context, readings

@@ -13,9 +13,9 @@ from eventcloud.errors import AuthenticationError, InputError
 from eventcloud.proxies.bridges.adapter import End, Event, Origin
 from eventcloud.proxies.bridges.pump import Bridge, adapter_for
 from eventcloud.proxies.session import open_session
-from eventcloud.wire.authority import Authority
-from eventcloud.wire.tls import CA_CERTIFICATE
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.security.authority import Authority
+from eventcloud.wire.security.tls import CA_CERTIFICATE
 from tests.cli.processes import PATIENCE_S, CommandLine, values, wait_until
 from tests.proxies.bridges.servers import PASSWORD, Mosquitto, Nats
 

@@ -12,10 +12,11 @@ from eventcloud.proxies.bridges.pump import Bridge
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.cloud import Settings
-from eventcloud.wire.history import ReadHistory
-from eventcloud.wire.requests import ListSources, SparqlText
-from eventcloud.wire.waiting import background_tasks, task_group
+from eventcloud.waiting import background_tasks, task_group
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.history import ReadHistory
+from eventcloud.wire.messages.publishing import ListSources
+from eventcloud.wire.messages.reading import SparqlText
 from tests.peers.simulated import Client, simulated
 
 SETTINGS = Settings(control='{"audit": {"use": "off"}}')

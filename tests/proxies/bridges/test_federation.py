@@ -22,8 +22,8 @@ from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import open_session
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store
-from eventcloud.wire.requests import SparqlText
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.reading import SparqlText
 from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
 
 

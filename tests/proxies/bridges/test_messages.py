@@ -10,7 +10,7 @@ from eventcloud.proxies.bridges.adapter import Event, Origin
 from eventcloud.proxies.bridges.messages import Message, Reader, Writer
 from eventcloud.proxies.bridges.topics import MQTT, NATS
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF, XSD
-from eventcloud.wire.requests import check_name
+from eventcloud.wire.messages.fields import check_name
 
 BROKER = brokers.check("mqtt://broker.invalid/plant/#")
 CONTEXT = {

@@ -14,8 +14,8 @@ import pyoxigraph
 import pytest
 
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
-from eventcloud.sparql.lenses.unit_names import unit_named_by
-from eventcloud.sparql.lenses.usual_units import QUDT_NAMES
+from eventcloud.sparql.continuous.contexts.unit_names import unit_named_by
+from eventcloud.sparql.continuous.contexts.usual_units import QUDT_NAMES
 
 DEFAULT = Path(__file__).parents[4] / "shared" / "data" / "units"
 FOLDER = Path(os.environ.get("EVENTCLOUD_UNITS", DEFAULT))

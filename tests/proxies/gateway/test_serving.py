@@ -14,8 +14,8 @@ from eventcloud.errors import UnavailableError
 from eventcloud.proxies.gateway import sessions
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.session import open_session
-from eventcloud.wire.addresses import split_address
-from eventcloud.wire.waiting import background_tasks
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.transport.addresses import split_address
 from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
 from tests.proxies.gateway.running import running_gateway
 from tests.secure import secure_cloud

@@ -12,9 +12,9 @@ from urllib.parse import quote
 import pytest
 import trio
 
-from eventcloud.proxies.gateway.webhooks.hook import Webhook
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import open_session
+from eventcloud.wire.messages.webhooks import Webhook
 from tests.cli.processes import PATIENCE_S, wait_until
 from tests.proxies.gateway.running import running_gateway
 from tests.proxies.gateway.streams import Topic, event_stream, offset_of, value_of

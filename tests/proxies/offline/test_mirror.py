@@ -10,7 +10,7 @@ from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.syncing import Syncer
 from eventcloud.proxies.past import version_pages
 from eventcloud.proxies.store import Store
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import simulated
 
 SPACE = "<urn:space>"

@@ -14,7 +14,7 @@ from eventcloud.proxies.offline.spooled import open_spooled
 from eventcloud.proxies.session import open_session
 from eventcloud.proxies.source import Publication
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.cli.processes import wait_until
 from tests.peers.simulated import Client, reading, simulated
 

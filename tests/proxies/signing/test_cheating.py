@@ -16,12 +16,13 @@ from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.rdf.pacing import SLICE_ITEMS, at_once
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire import merkle
-from eventcloud.wire.cloud import Settings
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.history import ReadHistory
-from eventcloud.wire.merkle import Tree, leaf_of, root_from
-from eventcloud.wire.requests import Evidence, Note, SourceState
+from eventcloud.wire.messages.cloud import Settings
+from eventcloud.wire.messages.history import ReadHistory
+from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.subscribing import Evidence, Note
+from eventcloud.wire.security import merkle
+from eventcloud.wire.security.merkle import Tree, leaf_of, root_from
 from tests.peers.simulated import Client, reading, simulated
 
 KEY, OTHER_KEY = (Ed25519PrivateKey.from_private_bytes(bytes([n]) * 32) for n in (1, 2))

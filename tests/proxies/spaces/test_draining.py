@@ -11,8 +11,8 @@ from functools import partial
 import pytest
 
 import eventcloud
-from eventcloud.space.points import name_point
-from eventcloud.wire.requests import GetStatus
+from eventcloud.geometry.points import name_point
+from eventcloud.wire.messages.operating import GetStatus
 
 TASKS, WORKERS = 5000, 8
 

@@ -9,7 +9,7 @@ from eventcloud.proxies import admin
 from eventcloud.proxies.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.spaces import SILENCE_S, KeepTakes, Take
+from eventcloud.wire.messages.spaces import SILENCE_S, KeepTakes, Take
 from tests.peers.simulated import simulated, stored_rows
 
 TASKS, RESULTS = "<urn:tasks>", "<urn:results>"

@@ -12,8 +12,9 @@ from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.proxies.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.requests import ExportRecords, Post
-from eventcloud.wire.spaces import SILENCE_S, Commit, Take
+from eventcloud.wire.messages.publishing import Post
+from eventcloud.wire.messages.records import ExportRecords
+from eventcloud.wire.messages.spaces import SILENCE_S, Commit, Take
 from tests.peers.simulated import simulated
 from tests.proxies.spaces.test_space_faults import ANY_TASK, TASKS, tasks, watch
 

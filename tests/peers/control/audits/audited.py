@@ -5,7 +5,7 @@ import json
 import trio
 
 from eventcloud.simulations.cheats.cheat import Cheat
-from eventcloud.wire.cloud import Settings
+from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client
 
 EVERY_S = 2

@@ -11,8 +11,9 @@ from eventcloud.peers.storage.sql import scalar
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.batch import Change, pack
-from eventcloud.wire.probes import PROBE_NAME
-from eventcloud.wire.requests import Acknowledge, ListSources, Post, Subscribe
+from eventcloud.wire.messages.probes import PROBE_NAME
+from eventcloud.wire.messages.publishing import ListSources, Post
+from eventcloud.wire.messages.subscribing import Acknowledge, Subscribe
 from tests.peers.control.audits.audited import (
     barred,
     cheat,

@@ -9,8 +9,8 @@ from eventcloud.peers.control.audits.testimony import convicts, signed
 from eventcloud.peers.overlay.gossip import Pronounce
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.proxies import admin
-from eventcloud.wire.cloud import News
-from eventcloud.wire.verdicts import Verdict
+from eventcloud.wire.messages.cloud import News
+from eventcloud.wire.messages.verdicts import Verdict
 from tests.peers.control.audits.audited import barred, cheat, id_of, several_rounds, start_audited
 from tests.peers.simulated import Client, readings, simulated
 

@@ -1,0 +1,1 @@
+"""The commands that store, read and query data."""

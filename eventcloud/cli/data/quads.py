@@ -1,0 +1,162 @@
+"""The commands that work on quads by pattern: put, get, count and delete; and versions."""
+
+import json
+import os
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from eventcloud.cli.data.patterns import past_options, pattern_options
+from eventcloud.cli.inputs import Reading, files_argument, reading_options
+from eventcloud.cli.options import term
+from eventcloud.cli.output import STDOUT, counted, say, write, write_lines
+from eventcloud.cli.progress import progress
+from eventcloud.cli.running import Client, client_command, in_thread
+from eventcloud.proxies.inputs import in_graph
+from eventcloud.proxies.past import Version, find_version, version_pages
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
+from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.spellings import mismatch, spelt_out, with_two_way
+from eventcloud.times import show_time
+
+_TERMS = """\b
+Terms are written as in Turtle, with the common prefixes:
+  http://example.org/a   sosa:Sensor   a   21.5   '"on"'   '"an"@de'
+The graph `default` is the default graph."""
+
+_graph_option = click.option("-g", "--graph", type=term("graph"))
+
+
+@click.command()
+@files_argument
+@click.option(
+    "--graph", type=term("graph", "iri"), help="Where triples go.  [default: the default graph]"
+)
+@click.option("--replace", is_flag=True, help="The graphs that are written to lose all else.")
+@reading_options
+@client_command
+async def put(
+    client: Client, files: tuple[str, ...], graph: Term | None, replace: bool, reading: Reading
+) -> None:
+    """Store RDF files, or stdin as -, and return once they can be queried.
+
+    Every file is checked before anything is sent. With --replace, an empty file empties the graph.
+
+    \b
+    Examples:
+      eventcloud put building.ttl sensors.jsonld
+      eventcloud put rooms.ttl --graph http://example.org/rooms --replace
+    """
+    async with client.session() as session:
+        limits = session.limits
+        documents = await in_thread(lambda: [reading.document(file, limits) for file in files])
+
+        def read() -> Iterator[Quad]:
+            for document in documents:
+                yield from in_graph(document.quads(), graph)
+
+        replacing: list[Term] | None = None
+        if replace:
+            is_implied = graph is None and next(read(), None) is not None
+            replacing = [] if is_implied else [graph or DEFAULT_GRAPH]
+        with progress("quads") as report:
+            total = await Store(session).put(read, replacing, report)
+    say(f"stored {counted(total, 'quad')}")
+
+
+@click.command(epilog=_TERMS)
+@pattern_options
+@_graph_option
+@past_options("the graph of -g")
+@client_command
+async def get(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
+    """Print the quads that match a pattern, as N-Quads.
+
+    \b
+    Examples:
+      eventcloud get -p a -o sosa:Sensor
+      eventcloud get > everything.nq
+      eventcloud get -g http://example.org/rooms --at 2026-01-31T08:00:00Z
+    """
+    async with client.session() as session:
+        version = await find_version(session, pattern[3], version, at)
+        with progress("quads", wanted=not os.isatty(STDOUT)) as report:
+            done = 0
+            async for quads in Store(session).pages(pattern, version):
+                await in_thread(write, nquads(quads))
+                report("reading", done := done + len(quads), None)
+        if not done:
+            await _mention_other_spelling(Store(session), pattern, version)
+
+
+@click.command(epilog=_TERMS)
+@pattern_options
+@_graph_option
+@past_options("the graph of -g")
+@client_command
+async def count(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
+    """Print how many quads match a pattern.
+
+    \b
+    Example:
+      eventcloud count -p a -o sosa:Observation
+    """
+    async with client.session() as session:
+        version = await find_version(session, pattern[3], version, at)
+        total = await Store(session).count(pattern, version=version)
+        write(f"{total}\n")
+        if not total:
+            await _mention_other_spelling(Store(session), pattern, version)
+
+
+async def _mention_other_spelling(store: Store, pattern: Pattern, version: int | None) -> None:
+    """For a pattern that matched nothing. Unlike a query, it takes its terms as written."""
+    for other in spelt_out(with_two_way(pattern))[1:]:
+        if await store.count(other, cap=1, version=version):
+            say(f"the pattern matches nothing: {mismatch(pattern, other)}")
+            return
+
+
+@click.command()
+@click.argument("graph", type=term("graph"))
+@client_command
+async def versions(client: Client, graph: Term) -> None:
+    """List the versions of a graph that can still be read, as one JSON line each.
+
+    \b
+    Example:
+      eventcloud versions http://example.org/rooms
+    """
+    async with client.session() as session:
+        async for page in version_pages(session, graph):
+            await in_thread(write_lines, map(_line_of, page))
+
+
+def _line_of(version: Version) -> str:
+    time = show_time(version.time)
+    return json.dumps({"version": version.number, "time": time, "source": version.source})
+
+
+@click.command(epilog=_TERMS)
+@pattern_options
+@_graph_option
+@click.option("--all", "everything", is_flag=True, help="Needed to delete with no pattern.")
+@client_command
+async def delete(client: Client, pattern: Pattern, everything: bool) -> None:
+    """Delete the quads that match a pattern.
+
+    \b
+    Examples:
+      eventcloud delete -g http://example.org/rooms
+      eventcloud delete --all
+    """
+    if pattern == ANY_QUAD and not everything:
+        raise click.UsageError("Give a pattern with -s, -p, -o or -g, or --all for every quad.")
+    async with client.session() as session:
+        with progress("quads") as report:
+            total = await Store(session).delete(pattern, report)
+        if not total:
+            await _mention_other_spelling(Store(session), pattern, None)
+    say(f"deleted {counted(total, 'quad')}")

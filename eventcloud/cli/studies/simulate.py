@@ -1,0 +1,107 @@
+"""The simulations. They run the production code on a virtual clock, and open no port or file."""
+
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from functools import partial
+from importlib import import_module
+
+import click
+
+from eventcloud.cli.options import json_option
+from eventcloud.cli.output import counted, say, write, write_json
+from eventcloud.cli.progress import progress
+from eventcloud.cli.studies.seeds import run_seeds, seeds_options
+from eventcloud.cli.tables import write_table
+from eventcloud.simulations.faults.scenario import Outcome, run_seed
+
+_MOST_PEERS = 50
+_STUDIES = "routing", "balance", "elasticity", "placement", "cheats"
+
+
+class _Simulations(click.Group):
+    """A study is the attribute of its own name in a module of this package."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *_STUDIES]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _STUDIES:
+            return self.commands.get(cmd_name)
+        command: click.Command = getattr(import_module(f"{__package__}.{cmd_name}"), cmd_name)
+        return command
+
+
+@click.group(cls=_Simulations)
+def simulate() -> None:
+    """Run production peers on a virtual network, clock and disk.
+
+    \b
+    Example:
+      eventcloud simulate faults --seeds 100
+    """
+
+
+@simulate.command()
+@click.option("--seed", type=click.IntRange(min=0), default=1, help="The first seed.")
+@click.option(
+    "--peers",
+    type=click.IntRange(1, _MOST_PEERS),
+    help="How many peers to start with.  [default: the seed's choice]",
+)
+@seeds_options
+@json_option
+def faults(seed: int, seeds: int, peers: int | None, jobs: int, trace: bool, as_json: bool) -> int:
+    """Inject faults into a busy cloud, and check that every promise holds.
+
+    A seed picks the cloud, the workload and the faults, and always gives the same run. The status
+    is 0 only if every promise held for every seed.
+
+    \b
+    Examples:
+      eventcloud simulate faults --seeds 1000 --jobs 2
+      eventcloud simulate faults --seed 17 --trace
+    """
+    run = partial(run_seed, peers=peers, echo=say if trace else None)
+    outcomes: list[Outcome] = []
+    with progress("seeds", wanted=not trace) as report:
+        for outcome in run_seeds(run, range(seed, seed + seeds), jobs, trace):
+            outcomes.append(outcome)
+            report("simulating", len(outcomes), seeds)
+            if outcome.failure and not as_json:
+                write(f"seed {outcome.seed} failed: {outcome.failure}\n")
+                write(f"replay it with: {_replay_command(outcome, peers)}\n\n")
+    failed = sum(outcome.failure is not None for outcome in outcomes)
+    if as_json:
+        runs = [asdict(each) | {"replay": _replay_command(each, peers)} for each in outcomes]
+        summary = {"passed": seeds - failed, "failed": failed, "counts": _totals(outcomes)}
+        write_json(summary | {"runs": runs}, indent=2)
+    else:
+        _write_summary(outcomes, failed)
+    return 1 if failed else 0
+
+
+def _replay_command(outcome: Outcome, peers: int | None) -> str:
+    size = f" --peers {peers}" if peers else ""
+    return f"eventcloud simulate faults --seed {outcome.seed}{size} --trace"
+
+
+def _totals(outcomes: list[Outcome]) -> dict[str, dict[str, int]]:
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for outcome in outcomes:
+        for group, counts in outcome.counts.items():
+            totals[group].update(counts)
+    return {group: dict(sorted(totals[group].items())) for group in sorted(totals)}
+
+
+def _write_summary(outcomes: list[Outcome], failed: int) -> None:
+    rows = [
+        (group, kind, f"{number:,}")
+        for group, counts in _totals(outcomes).items()
+        for kind, number in counts.items()
+    ]
+    write_table(["of", "what", "count"], rows)
+    seeds = counted(len(outcomes), "seed")
+    verdict = f"{failed:,} of {seeds} failed" if failed else f"every promise held for {seeds}"
+    virtual_s = sum(outcome.virtual_s for outcome in outcomes)
+    digest = f"; trace {outcomes[0].digest}" if len(outcomes) == 1 else ""
+    write(f"\n{verdict}, in {virtual_s:,.0f} s of virtual time{digest}\n")

@@ -1,0 +1,1 @@
+"""The commands that make, read, try out and remove subscriptions."""

@@ -1,0 +1,156 @@
+"""Boxes in the space. A box is half-open on every axis, never empty, and never wraps around."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from msgspec import Struct
+
+from eventcloud.geometry.points import (
+    AXES,
+    GRAPH,
+    OBJECT,
+    PREDICATE,
+    SIDE,
+    SUBJECT,
+    Point,
+    coordinate,
+)
+
+
+class Cut(Struct, frozen=True, array_like=True):
+    """One step down the k-d tree: the side of a plane that a zone keeps."""
+
+    axis: int
+    position: int
+    upper: bool
+
+    def keeps(self, value: int) -> bool:
+        return (value >= self.position) == self.upper
+
+    def opposite(self) -> "Cut":
+        return Cut(self.axis, self.position, not self.upper)
+
+
+class Box(Struct, frozen=True, array_like=True):
+    low: Point
+    high: Point
+
+    @property
+    def volume(self) -> int:
+        return prod(self.high[axis] - self.low[axis] for axis in AXES)
+
+    @property
+    def centre(self) -> Point:
+        s, p, o, g = ((self.low[axis] + self.high[axis]) // 2 for axis in AXES)
+        return s, p, o, g
+
+    def contains(self, point: Point) -> bool:
+        low, high = self.low, self.high
+        return (
+            low[3] <= point[3] < high[3]
+            and low[0] <= point[0] < high[0]
+            and low[1] <= point[1] < high[1]
+            and low[2] <= point[2] < high[2]
+        )
+
+    def overlaps(self, other: "Box") -> bool:
+        for axis in AXES:
+            if self.low[axis] >= other.high[axis] or other.low[axis] >= self.high[axis]:
+                return False
+        return True
+
+    def side(self, cut: Cut) -> "Box":
+        if cut.upper:
+            return Box(_moved(self.low, cut.axis, cut.position), self.high)
+        return Box(self.low, _moved(self.high, cut.axis, cut.position))
+
+    def divide(self, other: "Box") -> tuple["Box | None", list["Box"]]:
+        """The part of this box inside `other`, and boxes that tile the rest of it."""
+        if not self.overlaps(other):
+            return None, [self]
+        inside, outside = self, []
+        for axis in AXES:
+            for cut in Cut(axis, other.low[axis], True), Cut(axis, other.high[axis], False):
+                if inside.low[axis] < cut.position < inside.high[axis]:
+                    outside.append(inside.side(cut.opposite()))
+                    inside = inside.side(cut)
+        return inside, outside
+
+    def shell(self) -> list["Box"]:
+        """The slices, one unit thick, that lie against this box's faces on the torus."""
+        return [
+            Box(_moved(self.low, axis, start), _moved(self.high, axis, start + 1))
+            for axis in AXES
+            if self.high[axis] - self.low[axis] < SIDE
+            for start in ((self.low[axis] - 1) % SIDE, self.high[axis] % SIDE)
+        ]
+
+    def borders(self, other: "Box") -> bool:
+        """Whether the two are CAN neighbours: they abut on one axis and overlap on the rest."""
+        abutting = 0
+        for axis in AXES:
+            low, high = other.low[axis], other.high[axis]
+            if self.low[axis] < high and low < self.high[axis]:
+                continue
+            if self.high[axis] % SIDE != low and high % SIDE != self.low[axis]:
+                return False
+            abutting += 1
+        return abutting == 1
+
+
+WHOLE_SPACE = Box((0, 0, 0, 0), (SIDE, SIDE, SIDE, SIDE))
+
+# With the graph first, most events of a small cloud stay in one zone.
+_CUT_ORDER = (GRAPH, SUBJECT, PREDICATE, OBJECT)
+
+
+def box_of(cuts: Iterable[Cut]) -> Box:
+    box = WHOLE_SPACE
+    for cut in cuts:
+        box = box.side(cut)
+    return box
+
+
+def default_cut(cuts: Sequence[Cut]) -> Cut:
+    """The upper half of the zone that `cuts` lead to, along the next axis in turn."""
+    box, axis = box_of(cuts), _CUT_ORDER[len(cuts) % len(_CUT_ORDER)]
+    return Cut(axis, (box.low[axis] + box.high[axis]) // 2, upper=True)
+
+
+def pattern_box(pattern: Sequence[str | None]) -> Box:
+    """Where a pattern's matches can lie: a constant fixes its axis, a wildcard spans it."""
+    box = WHOLE_SPACE
+    for axis, term in enumerate(pattern):
+        if term is not None:
+            value = coordinate(term)
+            box = Box(_moved(box.low, axis, value), _moved(box.high, axis, value + 1))
+    return box
+
+
+def narrow_axes(box: Box) -> list[tuple[int, int, int]]:
+    """The axis, low and high bound wherever the box does not span the whole space."""
+    return [(a, box.low[a], box.high[a]) for a in AXES if box.high[a] - box.low[a] < SIDE]
+
+
+def divide_all(boxes: Iterable[Box], by: Box) -> tuple[list[Box], list[Box]]:
+    """The parts of `boxes` inside `by`, and the parts outside it."""
+    inside, outside = [], []
+    for box in boxes:
+        part, rest = box.divide(by)
+        outside += rest
+        if part:
+            inside.append(part)
+    return inside, outside
+
+
+def uncovered(boxes: Iterable[Box], covers: Iterable[Box]) -> list[Box]:
+    rest = list(boxes)
+    for cover in covers:
+        _, rest = divide_all(rest, cover)
+    return rest
+
+
+def _moved(point: Point, axis: int, value: int) -> Point:
+    moved = list(point)
+    moved[axis] = value
+    return moved[0], moved[1], moved[2], moved[3]

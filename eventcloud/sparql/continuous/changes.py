@@ -1,0 +1,146 @@
+"""Narrows a change of an event's graph to the solutions that it can affect.
+
+A block's *head* is the plain patterns that it begins by joining. Every solution extends one
+solution of the head, and what it becomes then depends on no other. So it is enough to find the head
+solutions that use a changed quad, or that are compatible with a changed solution of a later
+element, and to evaluate the block from those alone. Each is found by joining outwards from the
+changed quads, so the cost follows the size of the change, not of the graph.
+"""
+
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import Pattern
+from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
+from eventcloud.sparql.engine.algebra import (
+    Alternatives,
+    Bgp,
+    Block,
+    Difference,
+    Element,
+    Existence,
+    LeftJoin,
+    QuadPattern,
+    children,
+    is_path,
+    pattern_variables,
+)
+from eventcloud.sparql.engine.bgp import BgpJoin
+from eventcloud.sparql.engine.rows import Layout, picker
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import Batch, Task, batches, collect, pipeline, transform
+from eventcloud.sparql.expressions.forms import Variable, variables_of
+from eventcloud.sparql.memory import QuadSet
+
+Keys: TypeAlias = dict[tuple[Variable, ...], dict[tuple[Any, ...], None]]
+"""Partial solutions, by the variables that they bind."""
+
+
+def _everything() -> Keys:
+    return {(): {(): None}}
+
+
+def head_of(block: Block) -> Bgp | None:
+    for element in block.elements:
+        if isinstance(element, LeftJoin | Difference | Existence):
+            break
+        if isinstance(element, Block) and (head := head_of(element)):
+            return head
+        if isinstance(element, Bgp) and (head := _plain_part(element)).patterns:
+            return head
+    return None
+
+
+def strands_of(block: Block) -> list[Block]:
+    """Blocks whose solutions add up to this one's: splitting a leading UNION gives them heads."""
+    first, *rest = block.elements or [None]
+    if not isinstance(first, Alternatives) or head_of(block):
+        return [block]
+    branches = [strand for branch in first.branches for strand in strands_of(branch)]
+    return [replace(block, elements=(branch, *rest)) for branch in branches]
+
+
+def _plain_part(bgp: Bgp) -> Bgp:
+    patterns = tuple(pattern for pattern in bgp.patterns if not is_path(pattern))
+    own = pattern_variables(*patterns)
+    return Bgp(patterns, tuple(f for f in bgp.filters if all(v in own for v in variables_of(f))))
+
+
+class Change:
+    """Quads that one version of the graph has and the other lacks; the scope reads the first."""
+
+    def __init__(self, quads: QuadSet, scope: Scope) -> None:
+        self._quads = quads
+        self._scope = scope
+
+    def affected(self, block: Block) -> Task[Keys]:
+        """Solutions of the block's head, or the one empty solution where it has none."""
+        head = head_of(block)
+        solutions: Keys = {}
+        keys: Keys = {}
+        for element in block.elements if self._quads else ():
+            _merge(solutions if element == head else keys, (yield from self._keys(element)))
+        if head and keys:
+            _merge(solutions, (yield from completed(head, keys, self._scope)))
+        if head or not keys:
+            return solutions
+        is_only_a_union = len(block.elements) == 1 and isinstance(block.elements[0], Alternatives)
+        return keys if is_only_a_union else _everything()
+
+    def _keys(self, element: Element) -> Task[Keys]:
+        """Partial solutions; each changed solution of the element is compatible with one."""
+        keys: Keys = {}
+        match element:
+            case Bgp():
+                for pattern in filter(lambda each: self._is_event(each[3]), element.patterns):
+                    _merge(keys, self._seeds(pattern))
+                plain = _plain_part(element)
+                return (yield from completed(plain, keys, self._scope)) if plain.patterns else keys
+            case Block():
+                return (yield from self.affected(element))
+            case Alternatives() | LeftJoin() | Difference() | Existence():
+                for child in children(element):
+                    _merge(keys, (yield from self._keys(child)))
+                return keys
+        return _everything() if self._touches(list(coverage(element, self._is_event))) else keys
+
+    def _is_event(self, graph: str) -> bool:
+        return self._scope.dataset.view(graph) != "now"
+
+    def _touches(self, patterns: list[Pattern]) -> bool:
+        return any(self._quads.matching([pattern]) for pattern in patterns)
+
+    def _seeds(self, pattern: QuadPattern) -> Keys:
+        covering = covering_patterns(pattern)
+        if is_path(pattern):
+            return _everything() if self._touches(covering) else {}
+        variables = tuple(pattern_variables(pattern))
+        row_of = picker([pattern.index(variable) for variable in variables])
+        # A variable that stands twice must stand for one term.
+        as_bound = picker(
+            [pattern.index(x) if x in variables else at for at, x in enumerate(pattern)]
+        )
+        quads = self._quads.matching(covering)
+        rows = {row_of(quad): None for quad in quads if as_bound(quad) == quad}
+        return {variables: rows} if rows else {}
+
+
+def completed(bgp: Bgp, keys: Keys, scope: Scope) -> Task[Keys]:
+    """The solutions of the patterns that are compatible with one of the keys."""
+    own = pattern_variables(*bgp.patterns)
+    variables, budget = tuple(own), scope.budget
+    solutions: dict[tuple[Any, ...], None] = {}
+    for bound, rows in keys.items():
+        shared = [variable for variable in bound if variable in own]
+        seeds: Batch = list(dict.fromkeys(Layout(bound).projector(shared)(list(rows))))
+        layout = Layout(shared)
+        stream = pipeline([BgpJoin(bgp, layout, scope)], batches(seeds, budget), budget)
+        found = yield from collect(transform(stream, layout.projector(variables)), budget.hold)
+        solutions.update(dict.fromkeys(found))
+    return {variables: solutions} if solutions else {}
+
+
+def _merge(keys: Keys, more: Keys) -> None:
+    for variables, rows in more.items():
+        keys.setdefault(variables, {}).update(rows)

@@ -1,0 +1,151 @@
+"""Plans live queries, whose result is kept up to date as the whole dataset changes.
+
+A changed quad that fits a pattern fixes some variables, its *key*, and only the solutions that
+agree with the key can have come or gone. So those alone are asked for again. Where a pattern has
+no key, as in a subquery or under a LIMIT, the key is empty and all solutions agree with it.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from eventcloud.errors import UnsupportedError
+from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
+from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
+from eventcloud.sparql.engine.algebra import (
+    Bgp,
+    Block,
+    Difference,
+    Element,
+    Existence,
+    Filter,
+    InGraph,
+    LeftJoin,
+    Selection,
+    children,
+    descendants,
+    is_path,
+    pattern_variables,
+)
+from eventcloud.sparql.engine.blocks import block_of
+from eventcloud.sparql.engine.compiler import solve
+from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.expressions.forms import Expression, Variable, parts
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.parser import parse_query
+from eventcloud.sparql.query import as_ask, emitting, scope_of
+from eventcloud.sparql.steps import Evaluation
+from eventcloud.sparql.syntax.tree import Bind, Query, Service, Values
+
+Keys: TypeAlias = dict[tuple[Variable, ...], list[tuple[Term, ...]]]
+"""The values that variables take together, by those variables."""
+
+EVERYTHING: Keys = {(): [()]}
+
+
+class _Probe(NamedTuple):
+    pattern: Pattern
+    key: dict[Variable, int]
+    """Where each variable of its key stands in a quad."""
+
+
+class LivePlan(Struct, frozen=True):
+    variables: tuple[str, ...]
+    distinct: bool
+    selection: Selection
+    """Gives the query's own columns and then those of the keys, with all duplicates."""
+    probes: tuple[_Probe, ...]
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        """Every quad that could change the result fits one of these."""
+        return list(dict.fromkeys(probe.pattern for probe in self.probes))
+
+    @property
+    def reads_the_clock(self) -> bool:
+        """Whether it calls NOW(), so that its result can change while the data does not."""
+        expressions: list[Expression] = []
+        for element in descendants(self.selection):
+            if isinstance(element, Bgp):
+                expressions += element.filters
+            elif isinstance(element, Filter | Bind):
+                expressions.append(element.expression)
+        return any(part == ("NOW",) for each in expressions for part in parts(each))
+
+    def keys_of(self, changed: Iterable[Quad] | None) -> Keys:
+        """Which solutions these quads may have changed. None stands for any quads at all."""
+        if changed is None:
+            return EVERYTHING
+        quads, keys = QuadSet(changed), dict[tuple[Variable, ...], dict[Any, None]]()
+        for pattern, key in self.probes:
+            for quad in quads.matching([pattern]):
+                seed = tuple(quad[at] for at in key.values())
+                if DEFAULT_GRAPH not in seed:  # which no GRAPH variable stands for
+                    keys.setdefault(tuple(key), {})[seed] = None
+        return EVERYTHING if () in keys else {names: list(rows) for names, rows in keys.items()}
+
+
+def plan_live(text: str, *, name: str = "live query", limits: Limits = DEFAULT_LIMITS) -> LivePlan:
+    return _plan(parse_query(text, name=name, limits=limits), name)
+
+
+def evaluate_live(
+    query: Query, context: Context, variables: tuple[Variable, ...], seeds: list[Any]
+) -> Evaluation[None]:
+    """Emits the rows of the plan's selection that agree with one of the seeds."""
+    selection, scope = _plan(query, "live query").selection, scope_of(query, context)
+    is_key = set(variables) <= set(selection.where.certain)
+    if not is_key or any(len(seed) != len(variables) for seed in seeds):
+        raise UnsupportedError("live query: the seeds do not fit its plan")
+    if variables:
+        selection = replace(selection, where=block_of([Values(variables, seeds), selection.where]))
+    return emitting(solve(selection, scope))
+
+
+def _plan(query: Query, name: str) -> LivePlan:
+    if query.form not in ("select", "ask"):
+        raise UnsupportedError(f"{name}: {query.form.upper()} is not supported; use SELECT or ASK")
+    with stack_guard(name):
+        selection = translate(as_ask(query.select) if query.form == "ask" else query.select)
+        usable = set() if selection.is_sliced else set(selection.where.certain)
+        if selection.grouping:
+            usable &= set(selection.grouping.keys)
+        probes = [probe for part in children(selection) for probe in _probes(part, usable, name)]
+    if selection.is_sliced:
+        return LivePlan(query.variables, False, selection, tuple(probes))
+    columns = dict.fromkeys([*selection.variables, *(v for probe in probes for v in probe.key)])
+    bag = replace(selection, variables=tuple(columns), distinct=False)
+    return LivePlan(query.variables, selection.distinct, bag, tuple(probes))
+
+
+def _probes(element: Element, usable: set[Variable], name: str) -> Iterator[_Probe]:
+    """On `usable`, a solution of the query agrees with each solution of the element it rests on."""
+    match element:
+        case Service():
+            raise UnsupportedError(f"{name}: SERVICE cannot be followed live")
+        case Bgp():
+            for pattern in element.patterns:
+                names: Any = () if is_path(pattern) else pattern
+                key = {each: names.index(each) for each in names if each in usable}
+                yield from (_Probe(each, key) for each in covering_patterns(pattern))
+        case InGraph(graph):
+            key = {graph: 3} if graph in usable else {}
+            yield from (_Probe(each, key) for each in coverage(element, lambda _: True))
+        case Block():
+            bound: set[Variable] = set()
+            for part in element.elements:
+                # What is absent counts too, and only for the variables that were bound by then.
+                sees_absence = isinstance(part, LeftJoin | Difference | Existence)
+                yield from _probes(part, usable & bound if sees_absence else usable, name)
+                if isinstance(part, Bgp):
+                    bound.update(pattern_variables(*part.patterns))
+                elif isinstance(part, Block):
+                    bound.update(part.certain)
+        case _:
+            for child in children(element):
+                yield from _probes(child, set() if isinstance(element, Selection) else usable, name)

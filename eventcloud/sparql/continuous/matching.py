@@ -1,0 +1,201 @@
+"""Matches subscriptions against a new event, and against a later version of one."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, at_once, pausing
+from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
+from eventcloud.sparql.budget import Budget
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.continuous.novelty import new_solutions, rows_of, subtract
+from eventcloud.sparql.continuous.quick import LONG_TERM, Pairs
+from eventcloud.sparql.continuous.runs import Run
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan
+from eventcloud.sparql.continuous.versions import ChangedEvent, EventDataset, NewEvent
+from eventcloud.sparql.continuous.vocabulary.links import read_links
+from eventcloud.sparql.continuous.vocabulary.loose import following, loose_pairs, loose_triples
+from eventcloud.sparql.continuous.vocabulary.plan import LoosePlan
+from eventcloud.sparql.engine.dataset import Source
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, drive
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.steps import Evaluation, Row
+
+
+class Event:
+    """One graph's triples, indexed once for all the plans that look at them."""
+
+    __slots__ = ("_quads", "graph", "has_long_terms", "pairs")
+
+    def __init__(self, graph: Term, triples: Iterable[Triple]) -> None:
+        self.graph = graph
+        self.pairs: Pairs = {}
+        self._quads: QuadSet | None = None
+        self.has_long_terms = False
+        self.extend(dict.fromkeys(triples))
+
+    def extend(self, triples: Iterable[Triple]) -> None:
+        """With triples that it does not have, before any plan has looked at it."""
+        pairs = self.pairs
+        for s, p, o in triples:
+            if len(o) > LONG_TERM:
+                self.has_long_terms = True
+            if p in pairs:
+                pairs[p].append((s, o))
+            else:
+                pairs[p] = [(s, o)]
+
+    @property
+    def quads(self) -> QuadSet:
+        return at_once(self.gathering())
+
+    def gathering(self) -> Slices[QuadSet]:
+        if self._quads is None:
+            pairs, graph, quads = self.pairs, self.graph, QuadSet()
+            remaining = ((s, p, o, graph) for p in pairs for s, o in pairs[p])
+            while run := list(islice(remaining, SLICE_ITEMS)):
+                for quad in run:
+                    quads.add(quad)
+                yield from pausing(run)
+            self._quads = quads
+        return self._quads
+
+    def with_pairs(self, more: Pairs) -> "Event":
+        event = Event(self.graph, ())
+        event.pairs, event.has_long_terms = self.pairs | more, self.has_long_terms
+        return event
+
+
+def match_event(plan: SubscriptionPlan, event: Event, context: Context) -> Evaluation[list[Row]]:
+    """The plan's solutions over a new event. It scans only for background knowledge."""
+    if plan.watched and event.graph not in plan.watched:
+        return []
+    if isinstance(plan, LoosePlan):
+        links = yield from read_links()
+        event = event.with_pairs(loose_pairs(event.pairs, plan.loose_patterns, links))
+        if not any(p is None or p in event.pairs for p in plan.anchor_predicates):
+            return []  # it is woken by nearly every event, so it must dismiss them cheaply
+        return (yield from following(match_event(plan.inner, event, context), links))
+    quick = None if event.has_long_terms else plan.quick
+    if quick and (rows := (yield from quick.match(event.graph, event.pairs))) is not None:
+        return rows
+    return (yield from drive(_Matching(plan, event.graph, context).new_event(event)))
+
+
+def match_extension(
+    plan: SubscriptionPlan,
+    graph: Term,
+    added: list[Triple],
+    removed: list[Triple],
+    context: Context,
+) -> Evaluation[list[Row]]:
+    """The solutions that a publication gave a graph, as the bag difference of after and before.
+
+    `added` may repeat triples that were there, and `removed` may name ones that were not.
+    """
+    if plan.watched and graph not in plan.watched:
+        return []
+    if isinstance(plan, LoosePlan):
+        links = yield from read_links()
+        # A loose triple that lost one reason may have another, so its presence is looked up.
+        doubtful = loose_triples(removed, plan.loose_patterns, links)
+        added = [*added, *loose_triples(added, plan.loose_patterns, links), *doubtful]
+        inner = match_extension(plan.inner, graph, added, [*removed, *doubtful], context)
+        return (yield from following(inner, links))
+    return (yield from drive(_Matching(plan, graph, context).extension(added, removed)))
+
+
+def match_run(
+    plan: SubscriptionPlan, graph: Term, additions: list[list[Triple]], context: Context
+) -> Evaluation[list[list[Row]]]:
+    """What `match_extension` gives for each of several versions in a row, in one evaluation.
+
+    The plan must be a plain join, and the versions must only add. The views are those before the
+    first version and after the last.
+    """
+    if plan.watched and graph not in plan.watched:
+        return [[] for _ in additions]
+    return (yield from drive(_Matching(plan, graph, context).run(additions)))
+
+
+def has_match(
+    plan: SubscriptionPlan, graph: Term, view: Literal["before", "after"], context: Context
+) -> Evaluation[bool]:
+    """Whether a stored graph has any solution, just before or just after a publication."""
+    if plan.watched and graph not in plan.watched:
+        return False
+    return bool((yield from drive(_Matching(plan, graph, context).first(view))))
+
+
+class _Stored(Source):
+    can_count = False
+
+
+class _Matching:
+    def __init__(self, plan: SubscriptionPlan, graph: Term, context: Context) -> None:
+        self._plan = plan
+        self._graph = graph
+        self._context = context
+        self._budget = Budget(context.limits)
+
+    def new_event(self, event: Event) -> Task[Batch]:
+        for _ in event.gathering():
+            yield PAUSE
+        source, selection = NewEvent(event.quads), self._plan.selection
+        rows = yield from rows_of(selection, self._scope(source, "after"))
+        if len(self._plan.watched) > 1:  # what the other graphs give alone is no news
+            return subtract(rows, (yield from rows_of(selection, self._scope(source, "before"))))
+        return rows
+
+    def first(self, view: Literal["before", "after"]) -> Task[Batch]:
+        selection = self._plan.selection
+        first = selection if selection.limit == 0 else replace(selection, limit=1)
+        return (yield from rows_of(first, self._scope(_Stored(), view)))
+
+    def extension(self, added: list[Triple], removed: list[Triple]) -> Task[Batch]:
+        claimed = (yield from self._relevant(added)), (yield from self._relevant(removed))
+        source = yield from self._real_change(*claimed)
+        if not source.new and (self._plan.monotonic or not source.gone):
+            return []
+        before, after = self._scope(source, "before"), self._scope(source, "after")
+        selection = self._plan.selection
+        return (yield from new_solutions(selection, source.new, source.gone, before, after))
+
+    def run(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
+        stored = ChangedEvent(QuadSet(), QuadSet(), self._budget)
+        before, after = self._scope(Source(), "before"), self._scope(stored, "after")
+        return Run(self._plan.selection, self._graph, stored, before, after).solutions(additions)
+
+    def _scope(self, source: Source, version: Literal["before", "after"]) -> Scope:
+        dataset = EventDataset(source, self._graph, bool(self._plan.watched), version)
+        return Scope(self._context, self._budget, dataset)
+
+    def _relevant(self, triples: list[Triple]) -> Task[dict[Quad, None]]:
+        relevant: dict[Quad, None] = {}
+        for item in batches(triples, self._budget):
+            if isinstance(item, Request):
+                yield item
+                continue
+            quads = QuadSet((s, p, o, self._graph) for s, p, o in item)
+            for fragment in self._plan.fragments:
+                relevant.update(dict.fromkeys(quads.matching([fragment.pattern])))
+        return relevant
+
+    def _real_change(
+        self, added: dict[Quad, None], removed: dict[Quad, None]
+    ) -> Task[ChangedEvent]:
+        was = yield from self._present([*(added | removed)], "before")
+        stays = yield from self._present([quad for quad in added if quad in removed], "after")
+        present = {quad: None for quad in added if quad not in removed or quad in stays}
+        new = QuadSet(quad for quad in present if quad not in was)
+        gone = QuadSet(quad for quad in removed if quad in was and quad not in present)
+        source = ChangedEvent(new, gone, self._budget)
+        source.learn(list(present))
+        return source
+
+    def _present(self, quads: list[Pattern], version: Literal["before", "after"]) -> Task[set[Any]]:
+        stream = self._scope(Source(), version).dataset.read("", quads, self._budget)
+        return set((yield from collect(stream, self._budget.hold)))

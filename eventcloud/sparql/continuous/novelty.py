@@ -1,0 +1,91 @@
+"""The solutions that a change brought: those after it minus those before it, as bags."""
+
+from collections import Counter
+from typing import Any
+
+from msgspec.structs import replace
+
+from eventcloud.sparql.continuous.changes import Change, Keys, head_of, strands_of
+from eventcloud.sparql.engine.algebra import Selection
+from eventcloud.sparql.engine.compiler import solve
+from eventcloud.sparql.engine.rows import Layout
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import Batch, Request, Task, collect
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.spellings import has_two_way
+
+_WITNESS_PAGE = 32
+
+
+def new_solutions(
+    selection: Selection, new: QuadSet, gone: QuadSet, before: Scope, after: Scope
+) -> Task[Batch]:
+    is_ask = selection.limit == 1 and not selection.offset and not selection.variables
+    if selection.grouping or (selection.is_sliced and not is_ask):
+        later = yield from rows_of(selection, after)
+        return subtract(later, (yield from rows_of(selection, before)))
+
+    bag = replace(selection, distinct=False, limit=None)
+    later, earlier = [], []
+    for block in strands_of(selection.where):
+        keys = yield from Change(new, after).affected(block)
+        lost = yield from Change(gone, before).affected(block)
+        head = head_of(block)
+        # A changed quad is news by itself, unless its other spelling may have been there.
+        is_news = head and not any(map(has_two_way, head.patterns))
+        if block.elements == (head,) and is_news and not selection.order:
+            later += _project(keys, selection.variables)  # nothing is left to evaluate
+            earlier += _project(lost, selection.variables)
+            continue
+        for variables, seeds in _union(keys, lost, has_head=bool(head)).items():
+            strand = replace(bag, where=block)
+            later += yield from rows_of(strand, after, variables, list(seeds))
+            earlier += yield from rows_of(strand, before, variables, list(seeds))
+    rows = subtract(later, earlier)
+    if selection.distinct or is_ask:
+        return (yield from _never_seen(list(dict.fromkeys(rows)), bag, before))
+    return rows
+
+
+def rows_of(selection: Selection, scope: Scope, *seeding: Any) -> Task[Batch]:
+    return collect(solve(selection, scope, *seeding), scope.budget.hold)
+
+
+def _never_seen(rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
+    """For DISTINCT: drops the rows that the earlier version gave in some other way."""
+    certain = [variable for variable in bag.variables if variable in bag.where.certain]
+    seeds_of, unordered = Layout(bag.variables).projector(certain), replace(bag, order=())
+    scope, unseen = before._replace(page_size=_WITNESS_PAGE), dict.fromkeys(rows)
+    while seeds := list(dict.fromkeys(seeds_of(list(unseen)))):
+        for item in solve(unordered, scope, certain, seeds):
+            if isinstance(item, Request):
+                yield item
+                continue
+            for row in item:
+                unseen.pop(row, None)
+            if 2 * len(unseen) <= len(seeds):
+                break  # start again, without the many other ways to the rows that were seen
+        else:
+            break
+    return list(unseen)
+
+
+def _project(keys: Keys, variables: tuple[str, ...]) -> Batch:
+    return [row for bound in keys for row in Layout(bound).projector(variables)(list(keys[bound]))]
+
+
+def _union(first: Keys, second: Keys, has_head: bool) -> Keys:
+    if not has_head:
+        return {(): {(): None}} if first or second else {}
+    return {name: first.get(name, {}) | second.get(name, {}) for name in first | second}
+
+
+def subtract(rows: Batch, others: Batch) -> Batch:
+    surplus = Counter(others)
+    kept = []
+    for row in rows:
+        if surplus[row]:
+            surplus[row] -= 1
+        else:
+            kept.append(row)
+    return kept

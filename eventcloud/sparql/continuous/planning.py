@@ -1,0 +1,48 @@
+"""From the text and the options of a subscription to its plan. Proxies and peers both come here."""
+
+from eventcloud.errors import InputError
+from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.options import Options
+from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.continuous.contexts.viewing import as_seen, lens_of
+from eventcloud.sparql.continuous.shapes import columns_by_shape, plan_by_shape
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_query
+from eventcloud.sparql.continuous.vocabulary.timed import follow_vocabulary
+from eventcloud.sparql.continuous.windows.plan import TimedPlan, plan_timed
+from eventcloud.sparql.parser import parse_query
+
+
+def plan_standing(
+    text: str, options: Options, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
+) -> SubscriptionPlan | TimedPlan:
+    if _plan_as_written(options) and (shared := plan_by_shape(text, limits)):
+        return shared
+    query = parse_query(text, name=name, limits=limits)
+    if lens := lens_of(options.context):
+        with stack_guard(name):
+            query, options = as_seen(lens, (query, options))
+    if options.publish_as and query.form != "construct":
+        raise InputError(f"{name}: `publish-as` needs a CONSTRUCT query")
+    if options.publish_as and options.context:
+        raise InputError("`publish-as` publishes in the common context; leave out `context`")
+    plan = plan_timed(query, options.timing, name) if options.timing else plan_query(query, name)
+    with stack_guard(name):
+        return follow_vocabulary(plan) if options.vocabulary else plan
+
+
+def check_allowed(plan: object, name: str = "subscription") -> None:
+    """For a new subscription. One that is stored is planned whatever this would say."""
+    if isinstance(plan, TimedPlan) and plan.refusal:
+        raise InputError(f"{name}: {plan.refusal}")
+
+
+def checked_columns(text: str, options: Options, name: str, limits: Limits) -> tuple[str, ...]:
+    """For a proxy, which needs no more of the plan, but must refuse what cannot be planned."""
+    shared = columns_by_shape(text, limits) if _plan_as_written(options) else None
+    if shared is None:
+        return plan_standing(text, options, name=name, limits=limits).variables
+    return shared
+
+
+def _plan_as_written(options: Options) -> bool:
+    return not (options.timing or options.vocabulary or options.context or options.publish_as)

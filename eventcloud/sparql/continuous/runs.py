@@ -1,0 +1,156 @@
+"""Matches a plain join against several versions in a row that only add to a graph.
+
+A solution belongs to the version that brought the last of its triples. Solutions are found by
+joining outwards from *keys*: what a new triple binds in a pattern. An addition may repeat a stored
+triple, which only a lookup can tell, and lookups are most of the cost. So a triple is looked up
+only if its key passes the filters and no broader key covers it, or once it is in a solution.
+"""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+from msgspec.structs import replace
+
+from eventcloud.rdf.terms import Quad, Term, Triple
+from eventcloud.sparql.continuous.changes import Keys, completed
+from eventcloud.sparql.continuous.versions import ChangedEvent
+from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection, pattern_variables
+from eventcloud.sparql.engine.computing import filter_stages
+from eventcloud.sparql.engine.rows import Layout, picker
+from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, pipeline
+from eventcloud.sparql.expressions.forms import Variable, is_variable, variables_of
+from eventcloud.sparql.spellings import spelt_out
+
+_Seeds = dict[tuple[Any, ...], Quad]
+"""Keys of one pattern, each with the added quad that it came from."""
+
+
+class Run:
+    def __init__(
+        self, selection: Selection, graph: Term, stored: ChangedEvent, before: Scope, after: Scope
+    ) -> None:
+        """`after` reads through `stored`, which is told of the additions."""
+        (join,) = selection.where.elements
+        assert isinstance(join, Bgp)
+        self._join = join
+        own = [each for each in join.patterns if after.dataset.view(each[3]) != "now"]
+        self._own: list[QuadPattern] = [each for pattern in own for each in spelt_out(pattern)]
+        self._spellings = [spelt_out(pattern) for pattern in own]
+        self._columns = selection.variables
+        self._graph = graph
+        self._stored = stored
+        self._before = before
+        self._after = after
+        self._added: dict[Term, dict[Quad, int]] = {str(each[1]): {} for each in self._own}
+        """By predicate, each with the place of the first version that has it."""
+        self._is_new: dict[Quad, bool] = {}
+
+    def solutions(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
+        """The new ones of each version."""
+        yield from self._gather(additions)
+        keys = yield from self._keys()
+        found = yield from completed(_towards_filters(self._join), keys, self._after)
+        uses: list[tuple[tuple[Any, ...], list[list[Quad]]]] = []
+        for variables, solutions in found.items():
+            for solution in solutions:
+                terms: dict[Any, Term] = dict(zip(variables, solution, strict=True))
+                added = []
+                for spellings in self._spellings:
+                    quads = [
+                        (terms.get(s, s), p, terms.get(o, o), self._graph)
+                        for s, p, o, _ in spellings
+                    ]
+                    if any(quad in self._added[quad[1]] for quad in quads):
+                        added.append(quads)
+                uses.append((tuple(map(terms.get, self._columns)), added))
+                if self._after.budget.spend(len(self._own)):
+                    yield PAUSE
+        yield from self._look_up(quad for _, added in uses for quads in added for quad in quads)
+        rows: list[Batch] = [[] for _ in additions]
+        for row, added in uses:
+            if places := [self._arrival(q) for q in added if all(map(self._is_new.get, q))]:
+                rows[max(places)].append(row)
+        return rows
+
+    def _arrival(self, spellings: list[Quad]) -> int:
+        """The place of the first version that has a triple in any of its spellings."""
+        added = self._added
+        return min(added[quad[1]][quad] for quad in spellings if quad in added[quad[1]])
+
+    def _gather(self, additions: list[list[Triple]]) -> Task[None]:
+        added, graph, budget = self._added, self._graph, self._after.budget
+        for place, triples in enumerate(additions):
+            for item in batches(triples, budget):
+                if isinstance(item, Request):
+                    yield item
+                    continue
+                for s, p, o in item:
+                    if p in added:
+                        added[p].setdefault((s, p, o, graph), place)
+        for quads in added.values():
+            self._stored.learn(list(quads))
+
+    def _keys(self) -> Task[Keys]:
+        """Every new solution is compatible with one. Those that bind less are taken first."""
+        keys: Keys = {}
+        for _, patterns in groupby(sorted(self._own, key=_width), _width):
+            seeded = []
+            for pattern in patterns:
+                variables = tuple(pattern_variables(pattern))
+                seeds = _uncovered(self._seeds(pattern, variables), variables, keys)
+                seeded.append((variables, (yield from self._passing(seeds, variables))))
+            yield from self._look_up(quad for _, seeds in seeded for quad in seeds.values())
+            for variables, seeds in seeded:
+                if new := {key: None for key, quad in seeds.items() if self._is_new[quad]}:
+                    keys.setdefault(variables, {}).update(new)
+        return keys
+
+    def _seeds(self, pattern: QuadPattern, variables: tuple[Variable, ...]) -> _Seeds:
+        quads: Iterable[Quad] = self._added[str(pattern[1])]
+        if not is_variable(pattern[0]):
+            quads = [quad for quad in quads if quad[0] == pattern[0]]
+        if not is_variable(pattern[2]):
+            quads = [quad for quad in quads if quad[2] == pattern[2]]
+        key_of = picker([pattern.index(variable) for variable in variables])
+        return dict(zip(map(key_of, quads), quads, strict=True))
+
+    def _passing(self, seeds: _Seeds, variables: tuple[Variable, ...]) -> Task[_Seeds]:
+        decided = [f for f in self._join.filters if all(v in variables for v in variables_of(f))]
+        if not decided or not seeds:
+            return seeds
+        layout, budget = Layout(variables), self._after.budget
+        stages = [stage for each in decided for stage in filter_stages(each, layout, self._after)]
+        passing = yield from collect(pipeline(stages, batches(seeds, budget), budget), budget.hold)
+        return {key: seeds[key] for key in passing}
+
+    def _look_up(self, quads: Iterable[Quad]) -> Task[None]:
+        unknown: list[Any] = [quad for quad in dict.fromkeys(quads) if quad not in self._is_new]
+        budget = self._before.budget
+        present = yield from collect(self._before.dataset.read("", unknown, budget), budget.hold)
+        self._is_new |= dict.fromkeys(unknown, True) | dict.fromkeys(present, False)
+
+
+def _width(pattern: QuadPattern) -> int:
+    return len(pattern_variables(pattern))
+
+
+def _uncovered(seeds: _Seeds, variables: tuple[Variable, ...], keys: Keys) -> _Seeds:
+    """Leaves out those whose solutions a key that binds less will find anyway."""
+    for bound, broader in keys.items():
+        if all(variable in variables for variable in bound):
+            part_of = picker([variables.index(variable) for variable in bound])
+            seeds = {key: quad for key, quad in seeds.items() if part_of(key) not in broader}
+    return seeds
+
+
+def _towards_filters(join: Bgp) -> Bgp:
+    """Of patterns that look equally cheap, the earlier is joined first: let it lead to a filter."""
+    near = {variable for condition in join.filters for variable in variables_of(condition)}
+    ordered, rest = list[QuadPattern](), list(join.patterns)
+    while ring := [pattern for pattern in rest if not near.isdisjoint((pattern[0], pattern[2]))]:
+        ordered += ring
+        rest = [pattern for pattern in rest if pattern not in ring]
+        near.update(pattern_variables(*ring))
+    return replace(join, patterns=(*ordered, *rest))

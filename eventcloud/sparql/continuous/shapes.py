@@ -1,0 +1,166 @@
+"""Subscriptions that differ only in their constants are parsed and planned once.
+
+A query's *shape* is its tokens, with a marker in place of each constant that looks like a subject,
+an object or an operand. The shape is planned like any query, and each query's own constants then
+go where the markers went. Which tokens get a marker is only a guess: if one turns up anywhere else,
+where its value might have steered the planning, the shape is not used.
+"""
+
+import re
+import secrets
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.limits import Limits
+from eventcloud.rdf.prefixes import other_spelling
+from eventcloud.rdf.terms import Term, is_iri
+from eventcloud.sparql.continuous.fragments import Fragment, guard_of
+from eventcloud.sparql.continuous.quick import quick_plan
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
+from eventcloud.sparql.engine.algebra import (
+    Alternatives,
+    Bgp,
+    Block,
+    Difference,
+    Existence,
+    Filter,
+    LeftJoin,
+    descendants,
+)
+from eventcloud.sparql.expressions.forms import Expression, is_regex_call, parts, regex_fault
+from eventcloud.sparql.syntax.terms import TermParser
+from eventcloud.sparql.syntax.tree import Bind
+
+_LONGEST_QUERY = 4000
+_REMEMBERED_SHAPES = 128
+_MARKER = f"marker:{secrets.token_hex(8)}:"  # no query can spell it, and it never leaves a plan
+_STARTS_A_CONSTANT = re.compile(r"""["']|<.*>|[+-]?\.?[0-9]|(?!_)[^:]*:""").match
+_BEFORE_A_SUBJECT = {"{", "."}
+_AFTER_AN_OBJECT = {".", ";", ",", "}", ")", "]", "&&", "||", "FILTER", "OPTIONAL", "GRAPH"}
+
+
+class _Shape(NamedTuple):
+    plan: SubscriptionPlan
+    terms: frozenset[str]
+    """All that stand where a marker could."""
+    regex_calls: list[Expression]
+
+
+def plan_by_shape(text: str, limits: Limits) -> SubscriptionPlan | None:
+    """What `plan_subscription` gives. None leaves the query to that, with any error in it."""
+    found = _recognised(text, limits)
+    try:
+        return found and _filled_plan(*found)
+    except RecursionError:  # filling in takes more of the stack than planning does
+        return None
+
+
+def columns_by_shape(text: str, limits: Limits) -> tuple[str, ...] | None:
+    """The `variables` of what `plan_by_shape` gives."""
+    found = _recognised(text, limits)
+    return found and found[0].variables
+
+
+def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term, Term]] | None:
+    if len(text) > _LONGEST_QUERY or "\\" in text:  # an escape must not be decoded twice
+        return None
+    try:
+        outline, constants = _Outliner(text, "", None, limits).outline()
+    except InputError:
+        return None
+    if any(map(other_spelling, constants.values())):  # such a constant steers the planning
+        return None
+    shape, distinct = _shape_of(outline, limits), set(constants.values())
+    if shape and any(regex_fault(_expression(each, constants)) for each in shape.regex_calls):
+        return None
+    # Terms that are equal can make two patterns one.
+    if shape and len(distinct) == len(constants) and distinct.isdisjoint(shape.terms):
+        return (shape.plan, constants) if shape.terms.issuperset(constants) else None
+    return None
+
+
+class _Outliner(TermParser):
+    def outline(self) -> tuple[str, dict[Term, Term]]:
+        """The text of the shape, and the constant that each marker stands for."""
+        self.prologue()
+        tokens, outline, copied = self._tokens, list[str](), 0
+        constants: dict[Term, Term] = {}
+        for start in [at for at, token in enumerate(tokens) if _STARTS_A_CONSTANT(token)]:
+            if start < self.at:  # in the prologue, or a datatype
+                continue
+            self.at = start - 1
+            is_subject = self._tokens[start - 1] in _BEFORE_A_SUBJECT
+            self.advance()
+            constant = self.constant("a constant")
+            if is_subject or self.key in _AFTER_AN_OBJECT:
+                name = f"{_MARKER}{len(constants)}"
+                marker = f"<{name}>" if is_iri(constant) else f'"{name}"'
+                constants[marker] = constant
+                outline += *tokens[copied:start], marker
+                copied = self.at
+        return " ".join(outline + tokens[copied:]), constants
+
+
+@lru_cache(maxsize=_REMEMBERED_SHAPES)
+def _shape_of(outline: str, limits: Limits) -> _Shape | None:
+    try:
+        plan = plan_subscription(outline, limits=limits)
+    except InputError:
+        return None
+    grouping = plan.selection.grouping
+    if grouping and any(isinstance(each, Bgp) for each in descendants(grouping.then)):
+        return None  # a constant could make one fragment of a pattern there and one in WHERE
+    terms: list[Expression] = []
+    for element in descendants(plan.selection.where):
+        if isinstance(element, Bgp):
+            terms += [end for s, _, o, _ in element.patterns for end in (s, o)]
+            terms += [part for condition in element.filters for part in parts(condition)]
+        elif isinstance(element, Filter | Bind):
+            terms += parts(element.expression)
+        elif not isinstance(element, Block | Alternatives | LeftJoin | Difference | Existence):
+            return None
+    calls = list(filter(is_regex_call, terms))
+    return _Shape(plan, frozenset(term for term in terms if isinstance(term, str)), calls)
+
+
+def _filled_plan(plan: SubscriptionPlan, constants: Mapping[Any, Term]) -> SubscriptionPlan:
+    selection = replace(plan.selection, where=_filled(plan.selection.where, constants))
+    fragments = tuple([Fragment(_ends(f.pattern, constants), f.anchor) for f in plan.fragments])
+    return replace(
+        plan,
+        selection=selection,
+        fragments=fragments,
+        quick=plan.quick and quick_plan(selection),
+        guard=guard_of(selection, plan.watched),
+    )
+
+
+def _filled(element: Any, constants: Mapping[Any, Term]) -> Any:
+    match element:
+        case Bgp():
+            patterns = [_ends(pattern, constants) for pattern in element.patterns]
+            filters = [_expression(condition, constants) for condition in element.filters]
+            return Bgp(tuple(patterns), tuple(filters))
+        case Block():
+            elements = [_filled(each, constants) for each in element.elements]
+            return replace(element, elements=tuple(elements))
+        case Alternatives():
+            return Alternatives(tuple([_filled(each, constants) for each in element.branches]))
+        case Filter() | Bind():
+            return replace(element, expression=_expression(element.expression, constants))
+    return replace(element, block=_filled(element.block, constants))
+
+
+def _ends(pattern: tuple[Any, Any, Any, Any], constants: Mapping[Any, Term]) -> Any:
+    s, p, o, graph = pattern
+    return constants.get(s, s), p, constants.get(o, o), graph
+
+
+def _expression(expression: Expression, constants: Mapping[Any, Term]) -> Expression:
+    if isinstance(expression, str):
+        return constants.get(expression, expression)
+    return tuple([_expression(part, constants) for part in expression])

@@ -1,0 +1,133 @@
+"""Makes a plan follow the vocabulary.
+
+The plan does not depend on what the vocabulary says, so an update needs no planning and cannot race
+with one. In return, no IRI of a pattern can anchor it: its fragments keep only literals and graphs.
+"""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
+from eventcloud.sparql.continuous.fragments import IsEvent, fragments_of
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
+from eventcloud.sparql.continuous.vocabulary.loose import is_loose, loose
+from eventcloud.sparql.engine.algebra import (
+    Bgp,
+    Block,
+    Element,
+    QuadPattern,
+    Selection,
+    pattern_variables,
+)
+from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.syntax.tree import Path
+
+
+class LoosePlan(SubscriptionPlan, frozen=True, kw_only=True):
+    inner: SubscriptionPlan
+    """The same query with loose predicates."""
+    loose_patterns: list[Pattern]
+    """Those that read the event."""
+    anchor_predicates: list[Term | None]
+    """Of the inner plan: every solution uses one. None is any."""
+
+
+def loose_plan(plan: SubscriptionPlan) -> LoosePlan:
+    selection, patterns = loosened(plan.selection, plan.watched)
+    inner = plan_selection(selection, "subscription")
+    fragments = fragments_of(selection, plan.watched, event_test(plan.watched), widened)
+    fields: dict[str, Any] = asdict(plan)
+    fields |= {"fragments": fragments, "quick": None, "guard": None}
+    anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
+    fields |= {"inner": inner, "loose_patterns": patterns, "anchor_predicates": anchors}
+    return LoosePlan(**fields)
+
+
+def event_test(watched: tuple[Term, ...]) -> IsEvent:
+    return lambda graph: bool(watched) or not is_iri(graph)
+
+
+def widened(pattern: Pattern) -> Pattern:
+    """What covers a pattern whatever the vocabulary says."""
+    s, p, o, graph = pattern
+    if not is_loose(p):
+        return pattern
+    marks = (p or "").partition(" ")[2]
+    return None if "s" in marks else s, None, None if set("oc") & set(marks) else o, graph
+
+
+def loosened(selection: Selection, watched: tuple[Term, ...]) -> tuple[Selection, list[Pattern]]:
+    """The selection with loose predicates, and those of its loose patterns that read the event."""
+    is_event = event_test(watched)
+    first = _Loosener(is_event, ())
+    first.rewrite(selection, ())  # a negated path has to know of them all
+    patterns = list(first.of_event)
+    return _Loosener(is_event, [p or "" for _, p, _, _ in patterns]).rewrite(
+        selection, ()
+    ), patterns
+
+
+class _Loosener:
+    def __init__(self, is_event: IsEvent, hidden: Iterable[Term]) -> None:
+        self.of_event: dict[Pattern, None] = {}
+        self._is_event = is_event
+        self._hidden = tuple(dict.fromkeys(hidden))
+
+    def rewrite(self, node: Any, from_event: Collection[Variable]) -> Any:
+        """`from_event` are the variables that the event binds in every solution."""
+        if isinstance(node, Bgp):
+            return self._bgp(node, from_event)
+        if isinstance(node, Selection):
+            from_event = self._bound_by_event(node.where.elements)
+        if isinstance(node, tuple):
+            return tuple(self.rewrite(each, from_event) for each in node)
+        if not isinstance(node, Struct):
+            return node
+        fields = {name: self.rewrite(value, from_event) for name, value in asdict(node).items()}
+        return replace(node, **fields)
+
+    def _bound_by_event(self, elements: Iterable[Element]) -> set[Variable]:
+        bound: set[Variable] = set()
+        for element in elements:
+            if isinstance(element, Bgp):
+                bound.update(
+                    pattern_variables(*(p for p in element.patterns if self._is_event(p[3])))
+                )
+            elif isinstance(element, Block):
+                bound |= self._bound_by_event(element.elements)
+        return bound
+
+    def _bgp(self, bgp: Bgp, from_event: Collection[Variable]) -> Bgp:
+        predicates = (p for _, p, _, graph in bgp.patterns if self._is_event(graph))
+        unhidden = dict.fromkeys(filter(is_variable, predicates))
+        real_only = [("!", ("CONTAINS", ("STR", each), '" "')) for each in unhidden]
+        patterns = tuple(self._pattern(pattern, from_event) for pattern in bgp.patterns)
+        return Bgp(patterns, (*bgp.filters, *real_only))
+
+    def _pattern(self, pattern: QuadPattern, from_event: Collection[Variable]) -> QuadPattern:
+        s, path, o, graph = pattern
+        if not isinstance(path, str) or is_variable(path):
+            return s, self._path(path, graph), o, graph
+        joined = () if self._is_event(graph) else from_event
+        marks = "s" if is_iri(s) or s in joined else ""
+        if is_iri(o) or o in joined:
+            marks += "c" if path == RDF_TYPE and is_iri(o) else "o"
+        return s, self._note((s, loose(path, marks), o, graph)), o, graph
+
+    def _path(self, path: Path, graph: str) -> Path:
+        if isinstance(path, str):
+            return path if is_variable(path) else self._note(("?s", loose(path), "?o", graph))
+        if path[0] == "!":
+            return (*path, *self._hidden)
+        return (path[0], *(self._path(part, graph) for part in path[1:]))
+
+    def _note(self, pattern: tuple[str, Term, str, str]) -> Term:
+        s, predicate, o, graph = pattern
+        if self._is_event(graph):
+            self.of_event[
+                None if is_variable(s) else s, predicate, None if is_variable(o) else o, None
+            ] = None
+        return predicate

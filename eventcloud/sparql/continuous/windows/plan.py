@@ -1,0 +1,207 @@
+"""Plans timed subscriptions, in two halves.
+
+Where an event is matched, its *gist* is taken: what of it the query can use. At the mailbox, the
+gists are put in order of time and the query is run over them.
+"""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_iri
+from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.continuous.fragments import coverage, graphs_read
+from eventcloud.sparql.continuous.subscription import (
+    SubscriptionPlan,
+    columns_of,
+    graph_aliases,
+    graph_variables,
+    plan_selection,
+    select_of,
+    watched_by,
+)
+from eventcloud.sparql.continuous.windows.absence import Negations, asks_of_nothing, why_never
+from eventcloud.sparql.engine.algebra import (
+    Bgp,
+    InGraph,
+    Selection,
+    descendants,
+    pattern_variables,
+)
+from eventcloud.sparql.engine.blocks import block_of
+from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.expressions.forms import is_variable, variables_of
+from eventcloud.sparql.syntax.tree import GraphBlock, Group, Minus, Query, Select, Triples
+from eventcloud.timing import Timing
+
+_EVENT, _LATER = "?.event", "?.later"
+_NEVER = "it can never fire: "
+
+
+class JoinPlan(Struct, frozen=True):
+    """For windows and `within`. A gist is some of the event's quads."""
+
+    timing: Timing
+    patterns: list[Pattern]
+    selection: Selection
+    watched: tuple[Term, ...]
+    roles: list[SubscriptionPlan]
+    """What the query requires of each of the events that it joins. With none, any will do."""
+    takes_default_graph: bool
+    wants_empty: bool = False
+    """Whether the query is also run over windows of time that hold no event."""
+    absent: tuple[str, ...] = ()
+    """For `within`, the graphs that stand for an event that must not follow."""
+    absent_before: bool = False
+    """Whether that is also looked for among the events that are kept from before."""
+    looks_back: bool = False
+    """Whether those go back a whole span. Otherwise just the event in question is kept."""
+    refusal: str = ""
+    """Why it may not be subscribed to. It is still planned, as format 2 may have stored it."""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return columns_of(self.selection.variables)
+
+
+class KeyedPlan(Struct, frozen=True):
+    """For silence and episodes. A gist is a solution, with its key as a last column."""
+
+    timing: Timing
+    patterns: list[Pattern]
+    sighting: SubscriptionPlan
+    condition: SubscriptionPlan | None
+    """For episodes, the whole query. A sighting is then a solution of it without its filters."""
+    refusal: str = ""
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.sighting.variables[:-1]
+
+
+TimedPlan = JoinPlan | KeyedPlan
+
+
+def plan_timed(query: Query, timing: Timing, name: str = "subscription") -> TimedPlan:
+    with stack_guard(name):
+        select = select_of(query, name)
+        return _keyed(select, timing, name) if timing.key else _joining(select, timing, name)
+
+
+def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
+    keys = None if select.keys is None else [key.variable for key in select.keys]
+    if timing.key not in (*select.variables, *(select.where.variables if keys is None else keys)):
+        raise InputError(f"{name}: the key {timing.key} is not a variable of the query")
+    bound = (
+        *select.where.variables,
+        *(b.variable for b in (*select.bindings, *(select.keys or ()))),
+    )
+    is_bound = timing.key in bound or (select.values and timing.key in select.values.variables)
+    limit = select.limit if select.variables else None  # an ASK would give only one of the keys
+    select = replace(select, variables=(*select.variables, timing.key), limit=limit)
+    whole = sighting = plan_selection(translate(select), name)
+    if timing.kind == "episode":
+        unconditional = replace(select, where=_without_filters(select.where), having=())
+        sighting = plan_selection(translate(unconditional), name)
+    patterns = [fragment.pattern for fragment in sighting.fragments]
+    reason = why_never(whole.selection) if is_bound else f"nothing binds its key {timing.key}"
+    condition = whole if timing.kind == "episode" else None
+    return KeyedPlan(timing, patterns, sighting, condition, reason and _NEVER + reason)
+
+
+def _without_filters(group: Group) -> Group:
+    """Those of the event, that is. A filter inside background knowledge only selects."""
+    elements = list(group.elements)
+    is_watching = all(isinstance(e, GraphBlock) and is_iri(e.name) for e in elements)
+    for place, element in enumerate(elements):
+        if isinstance(element, Group):
+            elements[place] = _without_filters(element)
+        elif isinstance(element, GraphBlock) and (is_watching or is_variable(element.name)):
+            elements[place] = replace(element, group=_without_filters(element.group))
+    return Group(elements, [], group.variables)
+
+
+def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
+    written = graph_variables(translate(select), name)
+    select, outside = _with_events_named(select, written, timing)
+    selection, negations = translate(select), Negations(select)
+    watched = watched_by(selection)
+
+    def is_event(graph: str) -> bool:
+        return bool(watched) or not is_iri(graph)
+
+    patterns = list(dict.fromkeys(coverage(selection, is_event)))
+    takes_default_graph = outside == _EVENT and len(written) < 2
+    roles = _roles(selection, is_event)
+    plan = JoinPlan(timing, patterns, selection, watched, roles, takes_default_graph)
+    present = list(filter(is_event, negations.present))
+    absent = list(filter(is_event, negations.absent))
+    reason = why_never(selection) if patterns else "it has no pattern for an event to match"
+    if timing.kind == "window":
+        plan = replace(plan, wants_empty=asks_of_nothing(selection, bool(absent), is_event))
+    elif absent and not present and (timing.kind == "within" or negations.is_all):
+        reason = "it only says what must be absent, which takes a window of time, as in `window` 5m"
+    elif absent and timing.kind == "within":
+        plan = _waiting(plan, negations, absent, len(present))
+    return replace(plan, refusal=_NEVER + reason) if reason else plan
+
+
+def _waiting(plan: JoinPlan, negations: Negations, absent: list[str], events: int) -> JoinPlan:
+    selection, aliases = plan.selection, graph_aliases(plan.selection)
+    graphs = tuple(g for g in dict.fromkeys(graphs_read(selection)) if aliases.get(g, g) in absent)
+    says_when = negations.compares(plan.timing.time_property)
+    plan = replace(plan, absent=graphs, absent_before=says_when or _LATER in absent)
+    if events == 1 and not says_when:
+        return plan
+    is_whole = selection.grouping or (selection.is_sliced and selection.variables)
+    refusal = "`within` cannot aggregate or slice a join of events that waits for an absence"
+    return replace(plan, looks_back=True, refusal=refusal if is_whole else "")
+
+
+def _with_events_named(select: Select, written: list[str], timing: Timing) -> tuple[Select, str]:
+    """Also returns the variable that stands for the event of the patterns outside GRAPH."""
+    negations = Negations(select)
+    is_apart = DEFAULT_GRAPH in negations.present and set(written) <= set(negations.absent)
+    outside = written[0] if len(written) == 1 and not is_apart else _EVENT
+    # With only one event `within` would have nothing to do, so what is negated may come later too.
+    is_lone = timing.kind == "within" and len({outside, *written}) == 1
+    return _within_one_event(select, outside, negations if is_lone else None), outside
+
+
+def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
+    """Puts the patterns that are outside GRAPH into `GRAPH ?graph`, so they share one event."""
+    if isinstance(node, Triples):
+        variables = pattern_variables(*((*pattern, "") for pattern in node.patterns))
+        return GraphBlock(graph, Group([node], [], variables), False)
+    if isinstance(node, list | tuple):
+        return type(node)([_within_one_event(each, graph, later) for each in node])
+    if not isinstance(node, Struct) or isinstance(node, GraphBlock):
+        return node
+    graph = _LATER if later and node in later else graph
+    fields = (getattr(node, name) for name in node.__struct_fields__)
+    moved = type(node)(*(_within_one_event(field, graph, later) for field in fields))
+    if isinstance(moved, Minus) and moved.shared and graph != _LATER:
+        return replace(moved, shared=(*moved.shared, graph))
+    return moved
+
+
+def _roles(selection: Selection, is_event: Callable[[str], bool]) -> list[SubscriptionPlan]:
+    everywhere = list(descendants(selection))
+    required = [part for part in selection.where.elements if isinstance(part, Bgp)]
+    certain = set(chain(*map(graphs_read, required)))
+    if any(isinstance(part, InGraph) and is_event(part.graph) for part in everywhere):
+        return []
+    roles = []
+    for bgp in (part for part in everywhere if isinstance(part, Bgp)):
+        for graph in dict.fromkeys(filter(is_event, graphs_read(bgp))):
+            if bgp in required or graph not in certain:
+                patterns = tuple(pattern for pattern in bgp.patterns if pattern[3] == graph)
+                own = pattern_variables(*patterns)
+                filters = tuple(f for f in bgp.filters if own.keys() >= set(variables_of(f)))
+                role = Selection(block_of([Bgp(patterns, filters)]), tuple(own))
+                roles.append(plan_selection(role, "subscription"))
+    return roles

@@ -1,0 +1,128 @@
+"""Takes from one publication to one graph what a timed subscription can use, and finds its time."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import (
+    DEFAULT_GRAPH,
+    XSD,
+    XSD_STRING,
+    Term,
+    is_literal,
+    literal,
+    split_literal,
+)
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.continuous.matching import Event, match_event, match_extension
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan
+from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
+from eventcloud.sparql.engine.algebra import Bgp, is_path
+from eventcloud.sparql.expressions.values import NUMBER_PARSERS
+from eventcloud.sparql.magnitude import magnitude
+from eventcloud.sparql.spellings import both_spellings, spelt_out
+from eventcloud.sparql.steps import Evaluation, Row, Scan
+from eventcloud.times import epoch_unit, event_seconds
+
+UNNAMED_EVENT = "<urn:x-eventcloud:default-graph>"
+"""Stands for the default graph, which no GRAPH variable would match."""
+
+_TEXTUAL_TIMES = (
+    XSD_STRING,
+    "https://uri.etsi.org/ngsi-ld/DateTime",
+    "http://uri.etsi.org/ngsi-ld/DateTime",
+)
+"""Their text is read as that of an xsd:dateTime, or as a count since 1970."""
+_FIRST_MS, _LAST_MS = -50_000_000_000_000, 200_000_000_000_000  # about the years 400 to 8300
+
+Gist = list[Row]
+"""Triples; or one solution with its key and, if an episode's condition fails, an empty row."""
+
+
+def gists_of(plan: TimedPlan, change: Change, context: Context) -> Evaluation[list[Gist]]:
+    if isinstance(plan, KeyedPlan):
+        return (yield from _sightings(plan, change, context))
+    triples = yield from _usable_triples(plan, change, context)
+    return [triples] if triples else []
+
+
+def time_of(change: Change, time_property: Term) -> Evaluation[int | None]:
+    """The latest value of the property. An extension that has none takes its graph's."""
+    spellings = both_spellings(time_property)
+    values = [o for _, p, o in change.added if p in spellings]
+    if not values and change.number > 1:
+        page = yield Scan([(None, p, None, change.graph) for p in spellings], view="after")
+        values = [quad[2] for quad in page.quads]
+    times_ms = [1000 * each for each in map(seconds_of, values) if each is not None]
+    # To the microsecond first: a double's last bit must not move an event across a boundary.
+    return max(
+        (int(round(t, 3) // 1) for t in times_ms if _FIRST_MS <= t <= _LAST_MS), default=None
+    )
+
+
+def seconds_of(value: Term) -> float | None:
+    """The seconds since 1970 that a term means as an event's time, if it means any."""
+    if not is_literal(value):
+        return None
+    lexical, datatype, _ = split_literal(value)
+    if datatype not in _TEXTUAL_TIMES:
+        found = magnitude(value)
+        return event_seconds(found) if found and datatype in NUMBER_PARSERS else found
+    if (number := magnitude(literal(lexical, f"{XSD}decimal"))) is None:
+        return magnitude(literal(lexical, f"{XSD}dateTime"))
+    return event_seconds(number) if epoch_unit(number) else None
+
+
+def _sightings(plan: KeyedPlan, change: Change, context: Context) -> Evaluation[list[Gist]]:
+    event = Event(change.graph, change.added)
+    seen = _by_key((yield from _solutions(plan.sighting, change, event, context)))
+    if plan.condition is None or not seen:
+        return [[row] for row in seen.values()]
+    holding = _by_key((yield from _solutions(plan.condition, change, event, context)))
+    return [[holding[key]] if key in holding else [row, ()] for key, row in seen.items()]
+
+
+def _by_key(rows: list[Row]) -> dict[Term, Row]:
+    return {row[-1]: row for row in rows if row[-1]}
+
+
+def _solutions(
+    plan: SubscriptionPlan, change: Change, event: Event, context: Context
+) -> Evaluation[list[Row]]:
+    """Those of the publication alone, since a repeat is a sign of life; else those it completes."""
+    rows = yield from match_event(plan, event, context)
+    if rows or change.number == 1:
+        return rows
+    return (yield from match_extension(plan, change.graph, change.added, [], context))
+
+
+def _usable_triples(plan: JoinPlan, change: Change, context: Context) -> Evaluation[Gist]:
+    if change.graph == DEFAULT_GRAPH and not plan.takes_default_graph:
+        return []
+    event = Event(change.graph or UNNAMED_EVENT, change.added)
+    usable: dict[Row, None] = {}
+    has_role = not plan.roles
+    for role in plan.roles:
+        if (yield from match_event(role, event, context)):
+            has_role = True
+        elif change.number > 1 and change.graph:
+            rows = yield from match_extension(role, change.graph, change.added, [], context)
+            usable.update(dict.fromkeys(_triples_behind(role, rows)))
+            has_role |= bool(rows)
+    for s, p, o, graph in plan.patterns if has_role else ():
+        for predicate in event.pairs if p is None else (p,):
+            for subject, value in event.pairs.get(predicate, ()):
+                if s in (None, subject) and o in (None, value) and graph in (None, event.graph):
+                    usable[subject, predicate, value] = None
+    return list(usable)
+
+
+def _triples_behind(role: SubscriptionPlan, rows: list[Row]) -> Iterable[Row]:
+    """Some of them came with earlier publications."""
+    (bgp,) = role.selection.where.elements
+    assert isinstance(bgp, Bgp)
+    for row in rows:
+        terms: dict[Any, Term | None] = dict(zip(role.selection.variables, row, strict=True))
+        for pattern in bgp.patterns:
+            if not is_path(pattern):
+                yield tuple(terms.get(each, str(each)) for each in spelt_out(pattern)[0][:3])

@@ -1,0 +1,27 @@
+"""A stream's history as a client reads it, to check its seals."""
+
+from eventcloud.wire.codec import Message
+from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.publishing import SourceState, StreamRequest
+from eventcloud.wire.security.tokens import Grant
+
+
+class SealedBatch(Message, frozen=True):
+    first: Whole
+    last: Whole
+    packed: bytes
+    seal: bytes
+    """Empty if it was not signed."""
+
+
+class HistoryPage(Message, frozen=True):
+    state: SourceState | None
+    batches: list[SealedBatch]
+
+
+class ReadHistory(StreamRequest[HistoryPage], frozen=True):
+    """The next batches that hold a publication after `after`."""
+
+    tag = "ReadHistory"
+    after: Whole
+    grant: Grant | None = None

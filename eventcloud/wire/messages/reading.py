@@ -1,0 +1,118 @@
+"""Reading quads by pattern, and evaluating SPARQL."""
+
+from typing import TypeAlias
+
+from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.security.tokens import Grant
+
+
+def join_quads(quads: list[Quad]) -> str:
+    """Quads as one string, which is far cheaper to encode than a list of them."""
+    return "\n".join(map("\n".join, quads))
+
+
+def split_quads(text: str) -> list[Quad]:
+    terms = iter(text.split("\n") if text else ())
+    return list(zip(terms, terms, terms, terms, strict=True))
+
+
+class QuadPage(Message, frozen=True):
+    quads: str
+    cursor: bytes | None
+    """Any peer can go on from it. None on the last page."""
+
+
+class Get(Request[QuadPage], frozen=True):
+    tag = "Get"
+    pattern: Pattern
+    cursor: bytes | None = None
+    version: Whole | None = None
+    """Of the pattern's graph, as `wire.messages.past.FindVersion` gave it."""
+    since: Whole | None = None
+    """With `version`, leaves out the quads that were last added at this one or before."""
+    removed: bool = False
+    """With `since`, asks instead for those that were removed after it, and stayed so."""
+    limit: Whole | None = None
+    """Of the quads from each zone, if fewer than a page are wanted."""
+
+
+class CountQuads(Request[int], frozen=True):
+    tag = "CountQuads"
+    pattern: Pattern
+    cap: int | None = None
+    version: Whole | None = None
+
+
+class ListGraphs(Request[list[Term]], frozen=True):
+    tag = "ListGraphs"
+    grant: Grant | None = None
+
+
+class ResultPage(Message, frozen=True):
+    form: str
+    variables: tuple[str, ...]
+    rows: list[tuple[Term | None, ...]]
+    more: bool
+
+
+Seeds: TypeAlias = tuple[tuple[str, ...], list[tuple[Term, ...]]]
+"""Variables, and the values that they may take together."""
+
+
+class ServiceAnswer(Message, frozen=True):
+    """What a named cloud told the client, for one SERVICE."""
+
+    url: str
+    query: str
+    results: bytes
+    """As SPARQL JSON."""
+    error: str = ""
+
+
+class SparqlText(Message, frozen=True):
+    text: str
+    name: str = "query"
+    """What error messages call it."""
+    base: str | None = None
+    strict_default_graph: bool = False
+    default_graph: Term | None = None
+    """A stored graph that stands in for the default graph."""
+    bindings: dict[str, Term] = {}  # noqa: RUF012
+    """Variables, without their "?", that are bound from the start."""
+    seeds: Seeds | None = None
+    """Asks for some of a live query's solutions, with the columns that its plan keeps."""
+    dataset: tuple[list[Term], list[Term]] | None = None
+    """The default and the named graphs, as the SPARQL Protocol gives them. They override FROM."""
+    services: tuple[ServiceAnswer, ...] = ()
+
+
+class StartQuery(Request[ResultPage], frozen=True):
+    """The query lives on this connection, under `id`, until its last page or `StopQuery`."""
+
+    tag = "StartQuery"
+    id: str
+    query: SparqlText
+
+
+class ContinueQuery(Request[ResultPage], frozen=True):
+    tag = "ContinueQuery"
+    id: str
+
+
+class StopQuery(Request[None], frozen=True):
+    tag = "StopQuery"
+    id: str
+
+
+class Explain(Request[list[str]], frozen=True):
+    tag = "Explain"
+    query: SparqlText
+
+
+class PlanUpdate(Request[bytes], frozen=True):
+    """Evaluates an update into a packed batch, which the client then publishes."""
+
+    tag = "PlanUpdate"
+    update: SparqlText

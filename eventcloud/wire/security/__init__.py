@@ -1,0 +1,1 @@
+"""Certificates, TLS, tokens and signatures, and the rule for outgoing HTTP requests."""

@@ -1,0 +1,236 @@
+"""A cloud's certificate authority: a folder with its key, and ledgers of what it signed.
+
+Keys are ECDSA P-256, which browsers accept. A secret is never in a file that others may read, even
+for a moment, and a CA is never overwritten. The ledger holds grants, not tokens.
+"""
+
+import os
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Self, TypeVar
+
+import msgspec
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from eventcloud.errors import InputError
+from eventcloud.wire.security import tokens
+from eventcloud.wire.security.revocations import certificate_id
+from eventcloud.wire.security.tls import (
+    CA_CERTIFICATE,
+    CA_KEY,
+    PEER_CERTIFICATE,
+    PEER_KEY,
+    REVOKED,
+    Keys,
+)
+from eventcloud.wire.security.tokens import Grant, Right
+
+_Line = TypeVar("_Line")
+
+_LEDGER, _CERTIFICATES = "tokens.jsonl", "certificates.jsonl"
+_CA_LIFE = timedelta(days=20 * 365)
+_PEER_LIFE = timedelta(days=820)  # Apple's systems refuse more than 825
+_CLOCK_SKEW = timedelta(days=1)
+_LOOPBACK = "localhost", "127.0.0.1", "::1"
+_HOST_NAME = re.compile(r"(\*\.)?[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*")
+_PEM = serialization.Encoding.PEM
+
+
+class Entry(msgspec.Struct, frozen=True):
+    grant: Grant
+    revoked: bool = False
+
+
+class Certified(msgspec.Struct, frozen=True):
+    """A peer certificate, and the folder that it was made for."""
+
+    id: str
+    folder: str
+    expires: datetime
+
+
+class Authority:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            key = serialization.load_pem_private_key((folder / CA_KEY).read_bytes(), None)
+            self._certificate = x509.load_pem_x509_certificate(
+                (folder / CA_CERTIFICATE).read_bytes()
+            )
+        except OSError as error:
+            raise InputError(
+                f"cannot read {error.filename}: {error.strerror}\n"
+                "This needs the folder that `eventcloud keys init` made."
+            ) from None
+        except (ValueError, TypeError):
+            raise InputError(f"the CA in {folder} is damaged") from None
+        if not isinstance(key, ec.EllipticCurvePrivateKey) or (
+            key.public_key() != self._certificate.public_key()
+        ):
+            raise InputError(f"in {folder}, {CA_KEY} is not the key of {CA_CERTIFICATE}")
+        self._key = key
+
+    @classmethod
+    def create(cls, folder: Path, hosts: Sequence[str] = ()) -> Self:
+        """A new CA, with a peer certificate beside it."""
+        _alternative_names(hosts)
+        _refuse_to_replace(folder, CA_KEY, CA_CERTIFICATE, PEER_KEY, PEER_CERTIFICATE)
+        key, name = ec.generate_private_key(ec.SECP256R1()), _new_name("CA")
+        certificate = _draft(name, key, name, key, _CA_LIFE).sign(key, hashes.SHA256())
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_secret(folder / CA_KEY, _key_text(key))
+        (folder / CA_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
+        authority = cls(folder)
+        authority.certify_peer(folder, hosts)
+        return authority
+
+    def certify_peer(self, folder: Path, hosts: Sequence[str] = (), replace: bool = False) -> str:
+        """Fills a folder with all that a server needs. Returns the new certificate's id."""
+        ours, theirs = self._certificate.public_bytes(_PEM), folder / CA_CERTIFICATE
+        if theirs.exists() and theirs.read_bytes() != ours:
+            raise InputError(f"{folder} holds the keys of another cloud")
+        if not replace:
+            _refuse_to_replace(folder, PEER_KEY, PEER_CERTIFICATE)
+        key = ec.generate_private_key(ec.SECP256R1())
+        purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+        certificate = (
+            _draft(_new_name("peer"), key, self._certificate.subject, self._key, _PEER_LIFE)
+            .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
+            .add_extension(_alternative_names(hosts), critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+        made = certificate_id(certificate.serial_number)
+        entry = Certified(made, str(folder), certificate.not_valid_after_utc)
+        _append(self.folder / _CERTIFICATES, entry)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / PEER_KEY).unlink(missing_ok=True)
+        write_secret(folder / PEER_KEY, _key_text(key))
+        (folder / PEER_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
+        if not theirs.exists():
+            theirs.write_bytes(ours)
+        record_revoked(folder, Keys.load(self.folder).revoked())
+        return made
+
+    def issue(
+        self,
+        holder: str,
+        rights: Sequence[Right],
+        graph_prefixes: Sequence[str] = (),
+        expires_ms: int | None = None,
+    ) -> tuple[Grant, str]:
+        grant = Grant(
+            secrets.token_hex(8), holder, tuple(rights), tuple(graph_prefixes), expires_ms
+        )
+        token = tokens.issue(grant, self._key)
+        record(self.folder, Entry(grant))
+        return grant, token
+
+
+def record(folder: Path, entry: Entry) -> None:
+    _append(folder / _LEDGER, entry)
+
+
+def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
+    """Whoever starts with this folder refuses them from the first, without asking the cloud."""
+    listed = Keys.load(folder).revoked()
+    if new := [each for each in certificates if each not in listed]:
+        (folder / REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
+
+
+def ledger(folder: Path) -> list[Entry]:
+    """The latest entry for each token, in the order of their making."""
+    return list({entry.grant.id: entry for entry in _lines(folder / _LEDGER, Entry)}.values())
+
+
+def certified(folder: Path) -> list[Certified]:
+    return _lines(folder / _CERTIFICATES, Certified)
+
+
+def _append(file: Path, line: object) -> None:
+    with open(file, "ab", opener=_privately) as lines:
+        lines.write(msgspec.json.encode(line) + b"\n")
+
+
+def _lines(file: Path, kind: type[_Line]) -> list[_Line]:
+    try:
+        return msgspec.json.Decoder(kind).decode_lines(file.read_bytes() if file.exists() else b"")
+    except msgspec.DecodeError as error:
+        raise InputError(f"{file} is damaged: {error}") from None
+
+
+def write_secret(file: Path, text: bytes) -> None:
+    with open(file, "xb", opener=_privately) as secret:
+        secret.write(text)
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _refuse_to_replace(folder: Path, *names: str) -> None:
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise InputError(f"{folder / name} exists already, and is left as it is")
+
+
+def _new_name(kind: str) -> x509.Name:
+    name = f"eventcloud {kind} {secrets.token_hex(6)}"
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _alternative_names(hosts: Sequence[str]) -> x509.SubjectAlternativeName:
+    names: list[x509.GeneralName] = []
+    for host in dict.fromkeys([*_LOOPBACK, *hosts]):
+        try:
+            names.append(x509.IPAddress(ip_address(host)))
+        except ValueError:
+            if not _HOST_NAME.fullmatch(host):
+                raise InputError(f"{host!r} is neither a host name nor an IP address") from None
+            names.append(x509.DNSName(host))
+    return x509.SubjectAlternativeName(names)
+
+
+def _draft(
+    subject: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    issuer: x509.Name,
+    issuer_key: ec.EllipticCurvePrivateKey,
+    life: timedelta,
+) -> x509.CertificateBuilder:
+    now, is_ca = datetime.now(UTC), key is issuer_key
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    issuer_id = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key())
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - _CLOCK_SKEW)
+        .not_valid_after(now + life)
+        .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(issuer_id, critical=False)
+    )
+
+
+def _key_text(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

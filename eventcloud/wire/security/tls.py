@@ -1,0 +1,406 @@
+"""The network of a cloud that has keys: TLS 1.3, in which only the cloud's own CA is trusted.
+
+A certificate says "a server of this cloud", wherever it is, so host names are not checked. Once the
+caller has verified the server's, it sends its token, which is empty if it showed a certificate
+itself. The server answers with its reason to refuse, which is empty if it has none.
+
+Two rules hold here for every caller. A token is sent only to a server of the CA that issued it. And
+a certificate that the process knows to be revoked gets no stream, and loses those that it has.
+"""
+
+import os
+import socket
+import ssl
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, cast
+from weakref import WeakSet
+
+import trio
+
+from eventcloud.errors import AuthenticationError, InputError, ProtocolError
+from eventcloud.wire.security import tokens
+from eventcloud.wire.security.revocations import RevokedCertificates, certificate_id, revoked_text
+from eventcloud.wire.transport.handshake import (
+    ConnectionLostError,
+    Hello,
+    MismatchError,
+    shake_hands,
+)
+from eventcloud.wire.transport.network import RECEIVE_BYTES, Network, TcpNetwork
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+    from cryptography.x509 import Certificate
+
+CA_CERTIFICATE, CA_KEY = "ca.pem", "ca.key"
+PEER_CERTIFICATE, PEER_KEY = "peer.pem", "peer.key"
+REVOKED = "revoked.txt"
+
+_TLS_RECORD = b"\x16"
+_NOT_TLS = "WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG"
+_NO_CHECK_TIME = 0x200000
+"""OpenSSL's flag. A machine whose clock is slow must not refuse a new certificate as too early, so
+only a certificate's end is checked, by `TlsStream`."""
+
+
+class ForeignTokenError(AuthenticationError):
+    """The token is for another cloud than the keys are."""
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The files that a process has. A client needs only the CA's certificate."""
+
+    ca_certificate: Path
+    certificate: Path | None = None
+    private_key: Path | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """From a folder of keys, or from the CA's certificate alone."""
+        path = Path(path)
+        if not path.is_dir():
+            return cls(path)
+        if not os.access(path / PEER_KEY, os.R_OK):
+            return cls(path / CA_CERTIFICATE)
+        return cls(path / CA_CERTIFICATE, path / PEER_CERTIFICATE, path / PEER_KEY)
+
+    def client_context(self, *, as_peer: bool = False, token: str = "") -> ssl.SSLContext:
+        """With a token, it trusts only that token's issuer, whichever other CAs the file holds."""
+        context = self._context(ssl.PROTOCOL_TLS_CLIENT, as_peer, token)
+        context.check_hostname = False
+        return context
+
+    def server_context(self) -> ssl.SSLContext:
+        context = self._context(ssl.PROTOCOL_TLS_SERVER, as_peer=True)
+        context.verify_mode = ssl.CERT_OPTIONAL  # one that is shown must be good
+        context.num_tickets = 0
+        _ = self._ca_public_key  # read now, while a failure can still be told to the operator
+        return context
+
+    def verify(self, token: str) -> tokens.Grant:
+        grant = self.grant_of(token)
+        if grant.has_expired(int(time.time() * 1000)):
+            raise AuthenticationError(grant.lapse_text(is_revoked=False))
+        return grant
+
+    def grant_of(self, token: str) -> tokens.Grant:
+        """Even if it has expired. A peer judges that by the cloud's time, and not by its own."""
+        if (grant := tokens.signed_grant(token, self._ca_public_key)) is None:
+            raise AuthenticationError("the token was not issued by this cloud's CA")
+        return grant
+
+    def id_of_peer_certificate(self, file: Path) -> str:
+        """Refuses the CA's own certificate, and those of other clouds."""
+        with _reading(f"the certificate {file}"):
+            shown, authority = _certificates(file)[0], _certificates(self.ca_certificate)[0]
+        if shown == authority or shown.issuer != authority.subject:
+            raise InputError(f"{file} is not a peer certificate of this cloud")
+        return certificate_id(shown.serial_number)
+
+    def revoked(self) -> list[str]:
+        """The certificates' ids in the optional file beside the CA's certificate."""
+        file = self.ca_certificate.with_name(REVOKED)
+        with _reading(str(file)):
+            return file.read_text("utf-8-sig").lower().split() if file.exists() else []
+
+    @cached_property
+    def _ca_public_key(self) -> "EllipticCurvePublicKey":
+        with _reading(f"the CA certificate {self.ca_certificate}"):
+            return _token_key(_certificates(self.ca_certificate)[0])
+
+    def _issuer(self, token: str) -> bytes:
+        from cryptography.hazmat.primitives.serialization import Encoding
+
+        for authority in _certificates(self.ca_certificate):
+            if tokens.signed_grant(token, _token_key(authority)):
+                return authority.public_bytes(Encoding.DER)
+        raise ForeignTokenError("the token was not issued by this cloud's CA, so it was not sent")
+
+    def _context(self, protocol: int, as_peer: bool, token: str = "") -> ssl.SSLContext:
+        context = ssl.SSLContext(protocol)
+        context.sslobject_class = _EagerReader
+        context.verify_flags |= _NO_CHECK_TIME
+        context.minimum_version = ssl.TLSVersion.TLSv1_3
+        with _reading(f"the CA certificate {self.ca_certificate}"):
+            if token:
+                context.load_verify_locations(cadata=self._issuer(token))
+            else:
+                context.load_verify_locations(self.ca_certificate)
+        if as_peer:
+            if not self.certificate:
+                raise InputError(
+                    f"a server needs a folder with {PEER_CERTIFICATE} and a readable {PEER_KEY} "
+                    f"beside {self.ca_certificate}; `eventcloud keys peer` makes one"
+                )
+            with _reading(f"{self.certificate} with its key"):
+                context.load_cert_chain(self.certificate, self.private_key, password="")
+        return context
+
+
+def id_of_certificate(file: Path) -> str:
+    with _reading(f"the certificate {file}"):
+        return certificate_id(_certificates(file)[0].serial_number)
+
+
+def _certificates(file: Path) -> "list[Certificate]":
+    from cryptography import x509
+
+    return x509.load_pem_x509_certificates(file.read_bytes())
+
+
+def _token_key(authority: "Certificate") -> "EllipticCurvePublicKey":
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    if not isinstance(key := authority.public_key(), ec.EllipticCurvePublicKey):
+        raise ValueError("tokens are signed with ECDSA")
+    return key
+
+
+class _EagerReader(ssl.SSLObject):
+    """Reads all the records that have come. One each turn of a busy event loop is too slow."""
+
+    def read(self, limit: int = 1024, /) -> bytes:  # type: ignore[override]
+        data = more = super().read(limit)
+        with suppress(ssl.SSLWantReadError):
+            while more and (room := limit - len(data)):
+                data += (more := super().read(room))
+        return data
+
+
+class _WideReceiver(trio.abc.ReceiveStream):
+    """Takes as much from the socket at once as a connection without TLS does."""
+
+    def __init__(self, plain: trio.abc.Stream) -> None:
+        self._plain = plain
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        return await self._plain.receive_some(max_bytes or RECEIVE_BYTES)
+
+    async def aclose(self) -> None:
+        await self._plain.aclose()
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (ssl.SSLError, ValueError):
+        raise InputError(f"cannot use {what}: it is not what `eventcloud keys` makes") from None
+    except OSError as error:
+        raise InputError(f"cannot read {what}: {error.strerror}") from None
+
+
+class TlsNetwork(TcpNetwork):
+    """Calls with the token; given None, with the peer certificate if there is one."""
+
+    def __init__(
+        self, keys: Keys, token: str | None = None, screen: "Screen | None" = None
+    ) -> None:
+        shown = keys.certificate if token is None else None
+        self._keys = keys
+        self._token = token or ""
+        self._context = keys.client_context(as_peer=bool(shown), token=self._token)
+        self.certificate = id_of_certificate(shown) if shown else ""
+        """The id of the one that it calls with."""
+        self.screen = screen or Screen()
+        self.screen.learn(keys.revoked())
+
+    async def dial(self, address: str) -> trio.abc.Stream:
+        stream = TlsStream(await super().dial(address), self._context, self.screen)
+        try:
+            refusal = await stream.ask_admission(self._token)
+            if refusal == revoked_text(self.certificate):
+                self.screen.learn([self.certificate])
+                raise MismatchError(refusal)
+            if refusal:
+                raise AuthenticationError(refusal)
+        except BaseException:
+            await trio.aclose_forcefully(stream)
+            raise
+        return stream
+
+    async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
+        context = self._keys.server_context()
+        address, listener = await super().listen(address)
+        return address, _TlsListener(listener, context, self._keys, self.screen)
+
+
+class Screen(RevokedCertificates):
+    """The revoked certificates, with the open streams that a further one may end."""
+
+    def __init__(self) -> None:
+        self.streams: WeakSet[TlsStream] = WeakSet()
+        super().__init__()
+
+    def learn(self, entries: Iterable[str]) -> bool:
+        if is_news := super().learn(entries):
+            for stream in self.streams:
+                if stream.refusal:
+                    stream.shut_out()
+        return is_news
+
+
+def screen_of(network: Network) -> Screen:
+    """Without TLS there are no certificates, and so it has nothing to do."""
+    return network.screen if isinstance(network, TlsNetwork) else Screen()
+
+
+def certificate_of(network: Network) -> str:
+    return network.certificate if isinstance(network, TlsNetwork) else ""
+
+
+class TlsStream(trio.abc.Stream):
+    """One task may send while another receives. A send that is cancelled ends the stream."""
+
+    def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext, screen: Screen) -> None:
+        self._plain = cast(trio.SocketStream, plain)
+        self._screen = screen
+        self._certificate = self._peer = ""
+        """The ids of the other side's certificate, and of the peer that it says it is."""
+        self._is_shut_out = False
+        wide = trio.StapledStream(plain, _WideReceiver(plain))
+        server_side = context.protocol == ssl.PROTOCOL_TLS_SERVER
+        # Messages are framed, so a stream that is cut short needs no farewell to be noticed.
+        self._tls = trio.SSLStream(wide, context, server_side=server_side, https_compatible=True)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._tls.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._tls.wait_send_all_might_not_block()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        data = await self._tls.receive_some(max_bytes)
+        return b"" if self._is_shut_out else data
+
+    async def aclose(self) -> None:
+        await self._tls.aclose()
+
+    @property
+    def refusal(self) -> str:
+        """Why the other side is shut out, or nothing."""
+        return self._screen.refusal(self._certificate, self._peer)
+
+    def shut_out(self) -> None:
+        """Ends the stream as if the other side had. What it has sent so far is not read."""
+        self._is_shut_out = True
+        with suppress(OSError):
+            self._plain.socket.shutdown(socket.SHUT_RDWR)
+
+    def check_peer(self, peer: str, certificate: str) -> None:
+        """For a side that says which peer it is, and which certificate is that peer's."""
+        self._peer = peer
+        if certificate != self._certificate:
+            raise MismatchError(f"peer {peer} names another certificate than it showed")
+        if self.refusal:
+            raise MismatchError(self.refusal)
+
+    async def ask_admission(self, token: str) -> str:
+        """Returns the server's refusal, if it has one."""
+        with _naming_the_cause():
+            await self._tls.do_handshake()
+            self._note_certificate()
+            if self.refusal:
+                raise MismatchError(f"its {self.refusal}")
+            await self._send_text(token)
+            return await self._receive_text()
+
+    def _note_certificate(self) -> None:
+        if shown := self._tls.getpeercert():
+            if ssl.cert_time_to_seconds(shown["notAfter"]) < time.time():
+                raise MismatchError("its certificate has expired, or a clock is wrong")
+            self._certificate = certificate_id(int(shown["serialNumber"], 16))
+            self._screen.streams.add(self)
+
+    async def _send_text(self, text: str) -> None:
+        data = text.encode()
+        await self.send_all(len(data).to_bytes(2) + data)
+
+    async def _receive_text(self) -> str:
+        length = int.from_bytes(await self._receive_exactly(2))
+        if length > tokens.MAX_TOKEN_BYTES:
+            raise ProtocolError("the other side does not speak eventcloud's protocol")
+        return (await self._receive_exactly(length)).decode(errors="replace")
+
+    async def _receive_exactly(self, length: int) -> bytearray:
+        data = bytearray()
+        while len(data) < length:
+            if not (more := await self.receive_some(length - len(data))):
+                raise ConnectionLostError("the connection was closed")
+            data += more
+        return data
+
+
+class Caller(TlsStream):
+    """The server's end of a stream, which is of no use until it is admitted."""
+
+    def __init__(
+        self, plain: trio.abc.Stream, context: ssl.SSLContext, keys: Keys, screen: Screen
+    ) -> None:
+        super().__init__(plain, context, screen)
+        self._keys = keys
+
+    async def admit(self) -> tokens.Grant | None:
+        """What the caller may do. None is for the holder of a peer certificate."""
+        with _naming_the_cause():
+            if await self._plain.socket.recv(1, socket.MSG_PEEK) not in (_TLS_RECORD, b""):
+                await shake_hands(self._plain, Hello("peer", needs_tls=True))
+                raise MismatchError("it does not use TLS")
+            token = await self._receive_text()
+            self._note_certificate()
+            try:
+                if self.refusal:
+                    raise AuthenticationError(self.refusal)
+                if not token and not self._certificate:
+                    raise AuthenticationError("this cloud needs a token, and none was given")
+                grant = self._keys.grant_of(token) if token else None
+            except AuthenticationError as error:
+                await self._send_text(str(error))
+                raise
+            await self._send_text("")
+            return grant
+
+
+class _TlsListener(trio.abc.Listener[trio.abc.Stream]):
+    def __init__(
+        self,
+        plain: trio.abc.Listener[trio.abc.Stream],
+        context: ssl.SSLContext,
+        keys: Keys,
+        screen: Screen,
+    ) -> None:
+        self._screen = screen
+        self._plain = plain
+        self._context = context
+        self._keys = keys
+
+    async def accept(self) -> Caller:
+        return Caller(await self._plain.accept(), self._context, self._keys, self._screen)
+
+    async def aclose(self) -> None:
+        await self._plain.aclose()
+
+
+@contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    try:
+        yield
+    except (trio.BrokenResourceError, OSError) as error:
+        match error.__cause__:
+            case ssl.SSLCertVerificationError():
+                cause = "its certificate is not from the CA in these keys"
+            case ssl.SSLEOFError() | ssl.SSLSyscallError() | ssl.SSLZeroReturnError():
+                raise ConnectionLostError("the connection was closed") from None
+            case ssl.SSLError(reason=reason) if reason in _NOT_TLS:
+                cause = "it does not use TLS, yet keys were given"
+            case ssl.SSLError(reason=reason):
+                cause = f"TLS failed: {str(reason).lower().replace('_', ' ')}"
+            case _:
+                raise ConnectionLostError("the connection was reset") from None
+        raise MismatchError(cause) from None

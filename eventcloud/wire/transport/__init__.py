@@ -1,0 +1,1 @@
+"""How messages get from one process to another: addresses, frames, handshakes and connections."""
