@@ -2,13 +2,13 @@
 
 from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.control.audits.policy import Audit
-from eventcloud.peers.control.balancing import Balancing, Move
-from eventcloud.peers.control.elasticity import Elasticity
-from eventcloud.peers.control.load import Load
-from eventcloud.peers.control.placement import Placement
-from eventcloud.peers.control.provisioners.provisioner import Provisioner
+from eventcloud.peers.control.balancing.policy import Balancing, Move
+from eventcloud.peers.control.elasticity.policy import Elasticity
+from eventcloud.peers.control.elasticity.provisioner import Provisioner
+from eventcloud.peers.control.load.estimates import Load
+from eventcloud.peers.control.placement.policy import Placement
 from eventcloud.peers.control.routing import Routing
-from eventcloud.peers.control.splitting import Splitting
+from eventcloud.peers.control.splitting.policy import Splitting
 
 __all__ = [
     "Audit",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from eventcloud.limits import MIB
-from eventcloud.peers.control.provisioners.provisioner import Fleet
+from eventcloud.peers.control.elasticity.provisioner import Fleet
 from eventcloud.wire.messages.cloud import Settings
 
 

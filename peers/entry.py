@@ -14,12 +14,13 @@ from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
 from eventcloud.peers.access.spaces import advertise, check_space_request
-from eventcloud.peers.broker.deriver import subscribe_to_derive
-from eventcloud.peers.broker.precedence import Precedence
 from eventcloud.peers.commands import Stamps
-from eventcloud.peers.control import health, operations, settings_desk
-from eventcloud.peers.control.recovery import Recovery
-from eventcloud.peers.overlay.cargo import AtPoints, region
+from eventcloud.peers.control import health, settings_service
+from eventcloud.peers.control.membership import leaving
+from eventcloud.peers.control.membership.recovery import Recovery
+from eventcloud.peers.derived.service import subscribe_to_derive
+from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query import past, transfer
 from eventcloud.peers.query.coordinator import Queries
@@ -136,17 +137,17 @@ class Entry:
             case asked.GetStatus():
                 return health.status(router, self._cloud, grant)
             case asked.ChangeSettings():
-                return settings_desk.change_settings(router, request)
+                return settings_service.change_settings(router, request)
             case asked.GetContext():
                 return self._context()
             case asked.Control():
-                return settings_desk.control(router, request)
+                return settings_service.control(router, request)
             case asked.CheckToken():
                 return self._check(grant)
             case asked.Revoke():
                 return revoke(router, request)
             case asked.Leave():
-                return operations.leave(router, self._cloud, request)
+                return leaving.leave(router, self._cloud, request)
             case asked.Recover():
                 return self._recovery.recover(request)
             case AwaitVersions(spans):
@@ -160,7 +161,7 @@ class Entry:
         raise ProtocolError(f"a client may not ask for {type(request).__name__}")
 
     async def _context(self) -> str:
-        return (await settings_desk.latest_settings(self._router)).context
+        return (await settings_service.latest_settings(self._router)).context
 
     async def _check(self, grant: Grant | None) -> Grant | None:
         return grant

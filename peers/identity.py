@@ -10,7 +10,7 @@ from eventcloud.errors import DamageError, InputError
 from eventcloud.peers.access.certificates import check_admitted
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.storage.disk import Disk, storage_errors
-from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
+from eventcloud.peers.storage.wal import JOURNAL, Identity, Journal
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE
 from eventcloud.wire.messages.cloud import Introduction, News, PeerInfo

@@ -13,53 +13,53 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, ProtocolError, UnavailableError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
-from eventcloud.peers.broker.bailiff import Bailiff
-from eventcloud.peers.broker.courier import Courier
-from eventcloud.peers.broker.deriver import Deriver
-from eventcloud.peers.broker.foreman import Foreman
-from eventcloud.peers.broker.housekeeper import Housekeeper
-from eventcloud.peers.broker.registrar import Registrar
-from eventcloud.peers.broker.stream_desk import StreamDesk
-from eventcloud.peers.broker.timekeeper import Timekeeper
-from eventcloud.peers.broker.usher import Usher
 from eventcloud.peers.clock import CloudClock, ReadClock
 from eventcloud.peers.config import PeerConfig
-from eventcloud.peers.consensus.groups import Groups, RaftMail
-from eventcloud.peers.consensus.log import Membership
 from eventcloud.peers.control.audits.auditor import Auditor
-from eventcloud.peers.control.audits.comparing import Attestation, Notary
-from eventcloud.peers.control.audits.court import Accuse, Court
-from eventcloud.peers.control.availability import record_presence
+from eventcloud.peers.control.audits.digests import Attestation, Notary
+from eventcloud.peers.control.audits.eviction import Accuse, Court
 from eventcloud.peers.control.components import Controls
-from eventcloud.peers.control.elasticity import Scaler
+from eventcloud.peers.control.elasticity.policy import Scaler
 from eventcloud.peers.control.health import AskHealth, own_health
-from eventcloud.peers.control.joining import keep_one_zone
-from eventcloud.peers.control.load import Loads
-from eventcloud.peers.control.merging import Merger
-from eventcloud.peers.control.operations import LOOK_EVERY_S, BeginLeaving, is_named
-from eventcloud.peers.control.recovery import Recovery
+from eventcloud.peers.control.load.estimates import Loads
+from eventcloud.peers.control.membership.joining import keep_one_zone
+from eventcloud.peers.control.membership.leaving import LOOK_EVERY_S, BeginLeaving, is_named
+from eventcloud.peers.control.membership.merging import Merger
+from eventcloud.peers.control.membership.recovery import Recovery
+from eventcloud.peers.control.placement.availability import record_presence
+from eventcloud.peers.control.placement.reconciler import Steward
 from eventcloud.peers.control.routing import Routing
-from eventcloud.peers.control.sampling import SampleZone, sample_zone
-from eventcloud.peers.control.settings_desk import SettingsDesk
-from eventcloud.peers.control.steward import Steward
+from eventcloud.peers.control.settings_service import SettingsDesk
+from eventcloud.peers.control.splitting.sampling import SampleZone, sample_zone
+from eventcloud.peers.derived.service import Deriver
 from eventcloud.peers.entry import Entry
+from eventcloud.peers.groups.coordinator import Foreman
 from eventcloud.peers.identity import establish_identity, open_journal
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gossip import Gossip, Pronounce, Rumours
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.raft.log import Membership
+from eventcloud.peers.raft.multiraft import Groups, RaftMail
+from eventcloud.peers.retention.service import Housekeeper
+from eventcloud.peers.spaces.claims import Usher
+from eventcloud.peers.spaces.leases import Bailiff
 from eventcloud.peers.storage.disk import Disk
-from eventcloud.peers.storage.journal import JOURNAL, Identity, Journal
 from eventcloud.peers.storage.log_schema import schema
 from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.storage.wal import JOURNAL, Identity, Journal
+from eventcloud.peers.streams.service import StreamDesk
+from eventcloud.peers.subscriptions.installer import Registrar
+from eventcloud.peers.subscriptions.push import Courier
 from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
+from eventcloud.peers.windows.service import Timekeeper
 from eventcloud.peers.zones.admission import DiskReport
+from eventcloud.peers.zones.leadership import Handlers, Tenure
 from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
-from eventcloud.peers.zones.tenure import Handlers, Tenure
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId

@@ -6,7 +6,7 @@ import trio
 
 from eventcloud.errors import Error, StorageError
 from eventcloud.peers.config import PeerConfig
-from eventcloud.peers.control.audits.court import BarredError
+from eventcloud.peers.control.audits.eviction import BarredError
 from eventcloud.peers.peer import Peer, run_peer
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.simulations.virtual.disk import VirtualDisk

@@ -4,7 +4,7 @@ from typing import Any
 
 import trio
 
-from eventcloud.peers.control.provisioners.provisioner import Fleet, Provisioner
+from eventcloud.peers.control.elasticity.provisioner import Fleet, Provisioner
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.scheduler import current_process
 from eventcloud.simulations.world import World

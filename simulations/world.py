@@ -15,7 +15,7 @@ import trio
 
 from eventcloud.errors import DamageError, UnavailableError
 from eventcloud.peers.config import PeerConfig
-from eventcloud.peers.control.audits import auditor, court
+from eventcloud.peers.control.audits import auditor, eviction
 from eventcloud.peers.zones import snapshots
 from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.simulations.machines import Machine, TrackerHost
@@ -35,7 +35,7 @@ _ASK_EVERY_S = 0.25
 _COUNTED = {
     (snapshots.__name__, logging.INFO): "snapshots",
     (auditor.__name__, logging.INFO): "failed audits",
-    (court.__name__, logging.WARNING): "accusations",
+    (eviction.__name__, logging.WARNING): "accusations",
 }
 
 

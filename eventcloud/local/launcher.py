@@ -13,8 +13,8 @@ import trio
 from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.local.children import HOST, Child, if_free, run_once
 from eventcloud.local.folder import locked_folder, provide_keys, save_ports, saved_ports
-from eventcloud.peers.control.provisioners.folders import peer_name, peer_numbers, peers_in
-from eventcloud.peers.storage.journal import JOURNAL
+from eventcloud.peers.control.elasticity.folders import peer_name, peer_numbers, peers_in
+from eventcloud.peers.storage.wal import JOURNAL
 from eventcloud.proxies import admin
 from eventcloud.proxies.locating import KeysPath
 from eventcloud.proxies.session import open_session

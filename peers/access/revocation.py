@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.peers.commands import Configure
-from eventcloud.peers.overlay.cargo import region
 from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.waiting import task_group

@@ -5,7 +5,7 @@ from typing import Any
 from eventcloud.errors import AccessError, LimitError
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import check_writable, prefixes_of, reaches
-from eventcloud.peers.access.owners import check_source, holder_of
+from eventcloud.peers.access.ownership import check_source, holder_of
 from eventcloud.peers.access.rights import has_right, is_operator
 from eventcloud.peers.commands import SourceStates
 from eventcloud.peers.overlay.router import Router

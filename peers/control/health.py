@@ -16,13 +16,13 @@ from eventcloud.peers.access.graphs import Prefixes, prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.commands import CountZone
-from eventcloud.peers.control.load import Loads
-from eventcloud.peers.overlay.cargo import region
+from eventcloud.peers.control.load.estimates import Loads
+from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.zones.leadership import Tenure
 from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replicas import Replicas
-from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Request

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from eventcloud.peers.control.components import Component
-from eventcloud.peers.overlay.gauges import Quality
+from eventcloud.peers.overlay.link_quality import Quality
 from eventcloud.peers.overlay.locator import PLAIN_PATIENCE_S, Hop
 
 _Seconds = Annotated[float, Meta(ge=0.001, le=10)]

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import trio
 
-from eventcloud.peers.overlay.gauges import Stamp
+from eventcloud.peers.overlay.link_quality import Stamp
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.waiting import nap, task_group

@@ -21,7 +21,7 @@ from eventcloud.errors import Error
 from eventcloud.geometry.greedy import distance_squared
 from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.directory import Directory, peers_of
-from eventcloud.peers.overlay.gauges import Gauges, Quality
+from eventcloud.peers.overlay.link_quality import Gauges, Quality
 from eventcloud.peers.overlay.links import Links
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Request

@@ -14,11 +14,11 @@ import trio
 from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, Box
 from eventcloud.geometry.points import Point
-from eventcloud.peers.overlay.cargo import AtPoints, Cargo, InBoxes, region
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.gauges import Gauges
+from eventcloud.peers.overlay.link_quality import Gauges
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate, Locator
+from eventcloud.peers.overlay.payloads import AtPoints, Cargo, InBoxes, region
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, ZoneId, ZoneInfo

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import Box
-from eventcloud.peers.overlay.cargo import InBoxes, region
+from eventcloud.peers.overlay.payloads import InBoxes, region
 from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Reply, Request

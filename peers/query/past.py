@@ -2,9 +2,9 @@
 
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.broker.precedence import Precedence
+from eventcloud.peers.matching.version_barrier import Precedence
 from eventcloud.peers.overlay.router import Router, give_up
-from eventcloud.peers.storage.versions import find_in_unwritten
+from eventcloud.peers.quads.tables.versions import find_in_unwritten
 from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.security.tokens import Grant
 

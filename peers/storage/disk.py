@@ -19,7 +19,7 @@ import trio
 
 from eventcloud.errors import DamageError, DiskFullError, StorageError
 from eventcloud.limits import MIB
-from eventcloud.peers.storage.room import DiskSpace
+from eventcloud.peers.storage.disk_space import DiskSpace
 from eventcloud.sqlite import check_sqlite
 
 Result = TypeVar("Result")

@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from eventcloud.peers.storage.machine import COMMANDS
+from eventcloud.peers.storage.state_machine import COMMANDS
 from eventcloud.wire.codec import Request
 
 _FIRST_RELEASE = "log_schema.txt"

@@ -14,10 +14,14 @@ from msgspec.structs import replace
 from eventcloud.errors import Error, InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import Export, Fragments, Install, ScanZone, Stamps, ZoneRecords
-from eventcloud.peers.storage import fragments, groups, lanes, mailboxes, quads, scans, streams
-from eventcloud.peers.storage.seals import seal_in, without_seal
+from eventcloud.peers.groups.tables import partitions, pulls
+from eventcloud.peers.matching.tables import fragments
+from eventcloud.peers.quads.tables import quads, scans
 from eventcloud.peers.storage.sql import change_many, load
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.streams.tables.seals import seal_in, without_seal
+from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.wire.codec import decode, encode
@@ -68,7 +72,7 @@ def export(tables: Tables, request: Export) -> ZoneRecords:
         # A mailbox and its marks are one record: they must be of the same moment.
         marks = "SELECT * FROM marks WHERE mailbox = ?"
         rows = [[*row, tables.db.execute(marks, [row[1]]).fetchall()] for row in rows]
-        rows = [[*row, *lanes.lent(tables, row[1])] for row in rows]
+        rows = [[*row, *partitions.lent(tables, row[1])] for row in rows]
     return ZoneRecords(encode(rows), key)
 
 
@@ -154,7 +158,7 @@ def _load_mail(tables: Tables, rows: Rows) -> None:
     rows = [row for row in rows if row[0] in states and row[1] <= states[row[0]].last]
     for mailbox, state in states.items():
         if state.subscription.options.group:
-            groups.load_mail(tables, state, [(row[1], row[3]) for row in rows if row[0] == mailbox])
+            pulls.load_mail(tables, state, [(row[1], row[3]) for row in rows if row[0] == mailbox])
     _insert(tables, "mail", rows)
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from eventcloud.geometry.boxes import Cut
-from eventcloud.peers.consensus.log import Membership, Position
+from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId
 
 if TYPE_CHECKING:
-    from eventcloud.peers.storage.fragments import FragmentIndex
+    from eventcloud.peers.matching.tables.fragments import FragmentIndex
 
 SCHEMA = """
     BEGIN;

@@ -16,8 +16,7 @@ from msgspec import Struct
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError
 from eventcloud.peers.commands import Claim, Revive, Thaw
-from eventcloud.peers.consensus.log import Entry, Position
-from eventcloud.peers.storage import reshaping
+from eventcloud.peers.raft.log import Entry, Position
 from eventcloud.peers.storage.disk import (
     FORMAT_VERSION,
     Disk,
@@ -27,10 +26,11 @@ from eventcloud.peers.storage.disk import (
     transaction,
     with_reserve,
 )
-from eventcloud.peers.storage.machine import COMMANDS, PROPORTIONATE
 from eventcloud.peers.storage.migration import migrate
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
+from eventcloud.peers.storage.state_machine import COMMANDS, PROPORTIONATE
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.peers.zones.tables import reshaping
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
 from eventcloud.wire.messages.spaces import Commit

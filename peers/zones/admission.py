@@ -24,10 +24,10 @@ from eventcloud.peers.commands import (
     Index,
     RecordProgress,
 )
+from eventcloud.peers.derived.tables.derivations import Derive
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.derivations import Derive
 from eventcloud.peers.storage.disk import Disk, storage_errors
-from eventcloud.peers.storage.room import DiskSpace, Purpose
+from eventcloud.peers.storage.disk_space import DiskSpace, Purpose
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.rdf.batch import adds_quads
 from eventcloud.waiting import nap

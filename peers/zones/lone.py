@@ -15,13 +15,13 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.geometry.boxes import box_of
 from eventcloud.geometry.points import Point
-from eventcloud.peers.consensus.log import Position
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.raft.log import Position
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.tracker import ask_trackers
+from eventcloud.peers.zones.leadership import Handlers
 from eventcloud.peers.zones.replicas import Replicas
-from eventcloud.peers.zones.tenure import Handlers
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.cloud import News, PeerId, ZoneId

@@ -9,8 +9,8 @@ from eventcloud.errors import Error, StorageError
 from eventcloud.geometry.boxes import box_of
 from eventcloud.limits import MIB
 from eventcloud.peers.commands import Claim
-from eventcloud.peers.consensus.log import Entry, Log
 from eventcloud.peers.overlay.directory import Directory
+from eventcloud.peers.raft.log import Entry, Log
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
 from eventcloud.peers.zones.admission import Room

@@ -8,17 +8,17 @@ import trio
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.commands import Claim
-from eventcloud.peers.consensus.groups import Groups
-from eventcloud.peers.consensus.log import Position
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.raft.log import Position
+from eventcloud.peers.raft.multiraft import Groups
 from eventcloud.peers.storage.disk import Disk, storage_errors
-from eventcloud.peers.storage.journal import Journal
 from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.storage.wal import Journal
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.peers.zones.admission import Room
+from eventcloud.peers.zones.leadership import Tenure
 from eventcloud.peers.zones.replica import Observer, Replica
-from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId

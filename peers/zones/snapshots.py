@@ -16,9 +16,9 @@ from eventcloud.limits import MIB
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import FORMAT_VERSION, storage_errors
 from eventcloud.peers.storage.zone_file import ZoneFile, check_room
+from eventcloud.peers.zones.leadership import Handlers
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
-from eventcloud.peers.zones.tenure import Handlers
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo

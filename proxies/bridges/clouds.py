@@ -1,4 +1,4 @@
-"""A cloud as the end that a bridge feeds. It drops repeats: see `peers.storage.arrivals`."""
+"""A cloud as the end that a bridge feeds. It drops repeats: see `peers.streams.tables.arrivals`."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator

@@ -15,7 +15,7 @@ from eventcloud.geometry.boxes import WHOLE_SPACE, box_of, uncovered
 from eventcloud.geometry.points import Point, name_point, quad_point
 from eventcloud.peers.commands import ScanZone
 from eventcloud.peers.peer import Peer
-from eventcloud.peers.storage import scans
+from eventcloud.peers.quads.tables import scans
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.proxies import admin

@@ -7,8 +7,8 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
 
-from eventcloud.peers.control.balancing import FairShare
-from eventcloud.peers.control.splitting import Even, Midpoint
+from eventcloud.peers.control.balancing.policy import FairShare
+from eventcloud.peers.control.splitting.policy import Even, Midpoint
 from eventcloud.simulations.studies import skewed
 from eventcloud.simulations.studies.balance_model import ModelCloud
 from eventcloud.simulations.studies.skewed import Event

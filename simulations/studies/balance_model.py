@@ -8,10 +8,10 @@ from random import Random
 
 from eventcloud.geometry.boxes import Cut, box_of
 from eventcloud.geometry.points import GRAPH, SUBJECT, Point
-from eventcloud.peers.control.balancing import Balancing, Move, fair_strain
-from eventcloud.peers.control.joining import need_of_relief
-from eventcloud.peers.control.sampling import RUN_QUADS, parcels_of, skips
-from eventcloud.peers.control.splitting import Parcel, Splitting
+from eventcloud.peers.control.balancing.policy import Balancing, Move, fair_strain
+from eventcloud.peers.control.membership.joining import need_of_relief
+from eventcloud.peers.control.splitting.policy import Parcel, Splitting
+from eventcloud.peers.control.splitting.sampling import RUN_QUADS, parcels_of, skips
 from eventcloud.simulations.studies.skewed import Event
 from eventcloud.wire.messages.load import LoadReport
 

@@ -6,8 +6,8 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from eventcloud.limits import MIB
-from eventcloud.peers.control.availability import Available, Regularity
-from eventcloud.peers.control.placement import Neighbours
+from eventcloud.peers.control.placement.availability import Available, Regularity
+from eventcloud.peers.control.placement.policy import Neighbours
 from eventcloud.simulations.studies import churn
 from eventcloud.simulations.studies.replicated import Cloud, Tally
 from eventcloud.simulations.studies.study import Progress, Study

@@ -13,9 +13,9 @@ from random import Random
 
 from eventcloud.geometry.boxes import Cut, box_of, default_cut
 from eventcloud.limits import MIB
-from eventcloud.peers.consensus.log import Membership
-from eventcloud.peers.control.placement import Placement, Situation, next_membership
-from eventcloud.peers.control.presence import DAY_S, with_hour
+from eventcloud.peers.control.placement.policy import Placement, Situation, next_membership
+from eventcloud.peers.control.placement.presence import DAY_S, with_hour
+from eventcloud.peers.raft.log import Membership
 from eventcloud.simulations.studies.churn import DAY_MINUTES, HOUR_MINUTES
 from eventcloud.wire.messages.cloud import PeerId, Presence, Settings
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 import trio
 
 from eventcloud.peers.control.components import OFF
-from eventcloud.peers.control.load import Weighted
+from eventcloud.peers.control.load.estimates import Weighted
 from eventcloud.proxies import admin
 from eventcloud.proxies.listener import Listener
 from eventcloud.proxies.session import Session

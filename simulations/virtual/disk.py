@@ -16,7 +16,7 @@ import trio
 
 from eventcloud.errors import StorageError
 from eventcloud.peers.storage.disk import SHRINKABLE, Result
-from eventcloud.peers.storage.room import DiskSpace
+from eventcloud.peers.storage.disk_space import DiskSpace
 
 Image: TypeAlias = dict[str, bytes]
 """The content of every file, by name."""

@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError, LimitError
-from eventcloud.peers.broker.stream_desk import StreamDesk
 from eventcloud.peers.query.coordinator import Queries
+from eventcloud.peers.streams.service import StreamDesk
 from eventcloud.proxies import admin
 from eventcloud.proxies.follower import follow
 from eventcloud.rdf.batch import changes_of, pack

@@ -1,6 +1,6 @@
 import pytest
 
-from eventcloud.peers.control.audits import court
+from eventcloud.peers.control.audits import eviction
 from eventcloud.proxies.signing.verifier import Verifier
 from eventcloud.simulations.cheats.cheat import KINDS
 from eventcloud.simulations.cheats.trial import run_trial
@@ -35,7 +35,7 @@ def test_each_kind_of_cheat_is_evicted_for_what_it_did(kind):
 
 
 def test_the_study_notices_a_court_that_takes_one_witness(monkeypatch):
-    monkeypatch.setattr(court, "convicts", lambda accused, witnesses, voters: bool(witnesses))
+    monkeypatch.setattr(eviction, "convicts", lambda accused, witnesses, voters: bool(witnesses))
     monkeypatch.setattr("eventcloud.simulations.cheats.trial.deadline_s", lambda _: 6)
     assert any("no honest peer" in text for text in failed_checks(trial_of("accuses falsely")))
 

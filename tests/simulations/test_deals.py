@@ -5,8 +5,8 @@ from math import inf
 
 import pytest
 
-from eventcloud.peers.broker import usher
-from eventcloud.peers.storage import spaces
+from eventcloud.peers.spaces import claims
+from eventcloud.peers.spaces.tables import spaces
 from eventcloud.simulations.faults import takers
 from eventcloud.simulations.faults.deals import judge_deals
 from eventcloud.simulations.faults.ledger import Deal, Ledger
@@ -62,7 +62,7 @@ def keep_no_claims(patch):
 
 
 def never_let_claims_lapse(patch):
-    patch.setattr(usher, "SILENCE_S", inf)
+    patch.setattr(claims, "SILENCE_S", inf)
     patch.setattr(takers, "SILENCE_S", 0.5)  # so that the calm gives up soon
     patch.setattr(takers, "_ENDINGS", {"commit": 2, "die": 1})
 

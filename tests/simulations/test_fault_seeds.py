@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from eventcloud.cli.studies.simulate import simulate
-from eventcloud.peers.storage import machine
+from eventcloud.peers.storage import state_machine
 from eventcloud.proxies.loop import start_loop_thread
 from eventcloud.simulations.faults.scenario import run_seed
 from eventcloud.simulations.world import run_simulation
@@ -62,7 +62,7 @@ def test_a_failure_says_what_broke_and_how_to_replay_it(monkeypatch, capfd):
     assert simulate.main(arguments, standalone_mode=False) == 0
     assert "every promise held for 1 seed" in capfd.readouterr().out
 
-    monkeypatch.setitem(machine.COMMANDS, Append, lambda *_: 1 / 0)
+    monkeypatch.setitem(state_machine.COMMANDS, Append, lambda *_: 1 / 0)
     assert simulate.main(arguments, standalone_mode=False) == 1
     output = capfd.readouterr().out
     assert "seed 3 failed: an exception escaped: ZeroDivisionError" in output

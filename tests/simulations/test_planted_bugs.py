@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from eventcloud.peers.consensus.groups import Groups
-from eventcloud.peers.storage import deliveries, lanes, reshaping
+from eventcloud.peers.groups.tables import partitions
+from eventcloud.peers.raft.multiraft import Groups
+from eventcloud.peers.subscriptions.tables import deliveries
+from eventcloud.peers.zones.tables import reshaping
 from eventcloud.simulations.faults.plan import FAULT_WEIGHTS, plan_for
 from eventcloud.simulations.faults.scenario import run_plan
 
@@ -88,12 +90,12 @@ def test_a_planted_bug_is_caught(plant, is_promising, complaint):
 
 
 def test_the_group_rule_catches_an_acknowledgement_that_is_not_kept(monkeypatch):
-    acknowledge = lanes.acknowledge
+    acknowledge = partitions.acknowledge
 
     def forget_the_first(tables, state, pull):
         return acknowledge(tables, state, pull) if pull.turn > 6 else (state, [])
 
-    monkeypatch.setattr(lanes, "acknowledge", forget_the_first)
+    monkeypatch.setattr(partitions, "acknowledge", forget_the_first)
     small = {"workers": 2, "timings": (), "derives": False, "fault_weights": {"delay": 1}}
     small["takers"] = 0
     plans = ((seed, replace(plan_for(seed, 1), **small)) for seed in range(_SEEDS_SEARCHED))

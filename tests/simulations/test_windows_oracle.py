@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from eventcloud.peers.storage import derivations, machine
+from eventcloud.peers.derived.tables import derivations
+from eventcloud.peers.storage import state_machine
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.queries import TIME
 from eventcloud.simulations.faults.scenario import run_plan
@@ -88,7 +89,7 @@ def derive_twice(patch):
         derivations.derive(tables, derivations.replace(command, mailbox="forgotten", after=1 << 60))
         return derivations.derive(tables, command)
 
-    patch.setitem(machine.COMMANDS, derivations.Derive, derive)
+    patch.setitem(state_machine.COMMANDS, derivations.Derive, derive)
 
 
 @pytest.mark.parametrize(

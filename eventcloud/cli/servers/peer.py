@@ -124,7 +124,7 @@ def peer(
     _refuse_a_clouds_folder(data)
     become_server(supervised, log_format)
     from eventcloud.peers.config import PeerConfig
-    from eventcloud.peers.control.provisioners.provisioner import Fleet, provisioner_named
+    from eventcloud.peers.control.elasticity.provisioner import Fleet, provisioner_named
 
     fleet = None
     if provisioner and peer_range:
@@ -143,8 +143,8 @@ def peer(
 
 
 def _refuse_a_clouds_folder(data: Path) -> None:
-    from eventcloud.peers.control.provisioners.folders import peers_in
-    from eventcloud.peers.storage.journal import JOURNAL
+    from eventcloud.peers.control.elasticity.folders import peers_in
+    from eventcloud.peers.storage.wal import JOURNAL
 
     if data.is_dir() and peers_in(data) and not (data / f"{JOURNAL}.sqlite").exists():
         raise InputError(f"{data} holds a whole cloud; give a peer-N in it, or use `up`")

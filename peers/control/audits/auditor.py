@@ -15,17 +15,17 @@ import trio
 
 from eventcloud.errors import Error
 from eventcloud.peers.commands import Deliver, Index
-from eventcloud.peers.control.audits import errands, spot_checks
-from eventcloud.peers.control.audits.comparing import Attestation, Comparisons
-from eventcloud.peers.control.audits.court import Court
+from eventcloud.peers.control.audits import routing_probes, spot_checks
+from eventcloud.peers.control.audits.digests import Attestation, Comparisons
+from eventcloud.peers.control.audits.eviction import Court
 from eventcloud.peers.control.audits.policy import Audit, Lapse
 from eventcloud.peers.control.audits.probes import Probe, names_within
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.digests import Attest, Digest
+from eventcloud.peers.zones.leadership import Tenure
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import Replicas
-from eventcloud.peers.zones.tenure import Tenure
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
@@ -196,7 +196,7 @@ class _Examiner:
     async def _send_on_errands(self, fellow: PeerInfo, audit: Audit) -> Lapse | None:
         for replica in self._auditor.replicas.all():
             if isinstance(replica.office, Tenure) and not replica.info.frozen:
-                return await errands.check_forwarding(replica.office, fellow, audit.patience)
+                return await routing_probes.check_forwarding(replica.office, fellow, audit.patience)
         raise RedirectError
 
     async def _spot_check(self, owner: PeerInfo) -> Lapse | None:

@@ -13,12 +13,12 @@ from eventcloud.errors import ProtocolError
 from eventcloud.geometry.boxes import Box
 from eventcloud.geometry.points import coordinate, name_point
 from eventcloud.peers.commands import Uninstall
-from eventcloud.peers.control.audits.comparing import Comparisons
+from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
 from eventcloud.peers.overlay.links import Links
-from eventcloud.peers.storage import mailboxes
 from eventcloud.peers.storage.digests import Stretch
+from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Quad

@@ -8,11 +8,11 @@ from random import Random
 from typing import NamedTuple, cast
 
 from eventcloud.peers.commands import ScanZone
-from eventcloud.peers.control.audits.comparing import Comparisons
+from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.quads.tables import scans, terms
 from eventcloud.peers.query.reader import PAGE_QUADS
-from eventcloud.peers.storage import scans, terms
 from eventcloud.peers.storage.digests import around_quad
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables

@@ -10,9 +10,9 @@ import trio
 
 from eventcloud.geometry.boxes import pattern_box
 from eventcloud.geometry.points import SIDE, Point, name_point
-from eventcloud.peers.broker.plans import fragments_of
 from eventcloud.peers.commands import Index
-from eventcloud.peers.overlay.cargo import InBoxes, Quads
+from eventcloud.peers.matching.plans import fragments_of
+from eventcloud.peers.overlay.payloads import InBoxes, Quads
 from eventcloud.peers.overlay.router import Router
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.readers.lines import canonical_quads

@@ -5,9 +5,9 @@ import trio
 
 from eventcloud.geometry.boxes import Cut, default_cut
 from eventcloud.geometry.points import GRAPH, SUBJECT, quad_point
-from eventcloud.peers.control.balancing import FairShare
-from eventcloud.peers.control.capacity import capacity_of
-from eventcloud.peers.control.splitting import Even, Parcel, weight_of
+from eventcloud.peers.control.balancing.policy import FairShare
+from eventcloud.peers.control.load.capacity import capacity_of
+from eventcloud.peers.control.splitting.policy import Even, Parcel, weight_of
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.wire.messages.cloud import Settings

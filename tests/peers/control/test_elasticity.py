@@ -5,7 +5,7 @@ import trio
 
 from eventcloud.errors import InputError
 from eventcloud.peers.control.components import build
-from eventcloud.peers.control.elasticity import Reading, Thresholds
+from eventcloud.peers.control.elasticity.policy import Reading, Thresholds
 from eventcloud.proxies import admin
 from eventcloud.simulations.provisioner import VirtualFleet
 from eventcloud.wire.messages.cloud import Settings

@@ -3,7 +3,7 @@
 import trio
 
 from eventcloud.errors import InputError
-from eventcloud.peers.broker.stretch import Stretch
+from eventcloud.peers.streams.slices import Stretch
 from eventcloud.proxies import admin
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.simulations.virtual.trace import Trace

@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from eventcloud.peers.consensus.log import Membership
-from eventcloud.peers.control.availability import Available, Regularity
-from eventcloud.peers.control.placement import Neighbours, Situation, next_membership
-from eventcloud.peers.control.presence import DAY_S, with_hour
+from eventcloud.peers.control.placement.availability import Available, Regularity
+from eventcloud.peers.control.placement.policy import Neighbours, Situation, next_membership
+from eventcloud.peers.control.placement.presence import DAY_S, with_hour
+from eventcloud.peers.raft.log import Membership
 
 
 def steps(voters, others="", *, home="a", gone="", leaving="", hosts=None):

@@ -5,7 +5,7 @@ from collections import Counter
 
 import trio
 
-from eventcloud.peers.control.presence import HOURS, chances, hour_at
+from eventcloud.peers.control.placement.presence import HOURS, chances, hour_at
 from eventcloud.proxies import admin
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated

@@ -2,8 +2,8 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError, UnavailableError
-from eventcloud.peers.control.provisioners import kubernetes
-from eventcloud.peers.control.provisioners.provisioner import provisioner_named
+from eventcloud.peers.control.elasticity import kubernetes
+from eventcloud.peers.control.elasticity.provisioner import provisioner_named
 from eventcloud.waiting import background_tasks
 from tests.peers.control.kubernetes import mock_api
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from eventcloud.peers.control.routing import Adaptive
-from eventcloud.peers.overlay.gauges import Gauges, Quality
+from eventcloud.peers.overlay.link_quality import Gauges, Quality
 from eventcloud.peers.overlay.locator import Hop, Locate
 from eventcloud.proxies import admin
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import AuthenticationError
 from eventcloud.limits import MIB
-from eventcloud.peers.control.capacity import ProbeLink
+from eventcloud.peers.control.load.capacity import ProbeLink
 from eventcloud.peers.overlay.circuits import WINDOW_BYTES, Chunk, KeyExchange
 from eventcloud.peers.overlay.locator import Ping
 from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opened, Opening, Relay

@@ -7,8 +7,8 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError, QueryError
-from eventcloud.peers.broker.stretch import Stretch
 from eventcloud.peers.query import reader
+from eventcloud.peers.streams.slices import Stretch
 from eventcloud.proxies.past import find_version, version_pages
 from eventcloud.proxies.source import Publication, Source
 from eventcloud.proxies.store import Store

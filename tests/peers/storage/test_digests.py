@@ -4,8 +4,8 @@ from random import Random
 import pytest
 
 from eventcloud.errors import InputError
-from eventcloud.peers.consensus.log import Membership, Position
-from eventcloud.peers.storage import quads
+from eventcloud.peers.quads.tables import quads
+from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.digests import KEYS, Attest, Stretch, attest, samples
 from eventcloud.peers.storage.sql import column
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState

@@ -19,7 +19,9 @@ from eventcloud.peers.commands import (
     RecordProgress,
     Sweep,
 )
-from eventcloud.peers.storage import mailboxes, reshaping, streams
+from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.tables import mailboxes
+from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.publishing import Append, AppendPart, ListSources, OpenSource

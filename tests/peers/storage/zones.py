@@ -3,8 +3,8 @@
 import sqlite3
 
 from eventcloud.peers.commands import Index, ScanZone
-from eventcloud.peers.consensus.log import Membership, Position
-from eventcloud.peers.storage.machine import COMMANDS, READS
+from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import ANY_QUAD

@@ -6,9 +6,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.errors import IntegrityError
-from eventcloud.peers.broker import plans
 from eventcloud.peers.entry import Entry
-from eventcloud.peers.storage import machine, streams
+from eventcloud.peers.matching import plans
+from eventcloud.peers.storage import state_machine
+from eventcloud.peers.streams.tables import streams
 from eventcloud.proxies.backup import backup, restore
 from eventcloud.proxies.signing.history import verify
 from eventcloud.proxies.signing.seals import Signer
@@ -167,7 +168,7 @@ async def test_verify_finds_each_way_to_rewrite_a_history(world, monkeypatch):
                     true, state=replace(true.state, **state), batches=rewrite(true.batches)
                 )
 
-            monkeypatch.setitem(machine.READS, ReadHistory, page)
+            monkeypatch.setitem(state_machine.READS, ReadHistory, page)
 
         for cause, rewrite in rewritings:
             serve(rewrite)

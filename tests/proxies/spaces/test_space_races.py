@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from eventcloud.errors import UnavailableError
-from eventcloud.peers.broker.usher import Usher
-from eventcloud.peers.storage import spaces as bookkeeping
+from eventcloud.peers.spaces.claims import Usher
+from eventcloud.peers.spaces.tables import spaces as bookkeeping
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.proxies.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces

@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError
-from eventcloud.peers.control.audits.comparing import Attestation
+from eventcloud.peers.control.audits.digests import Attestation
 from eventcloud.peers.control.audits.probes import Probe
 from eventcloud.peers.storage.digests import Attest, Stretch
 from eventcloud.peers.storage.sql import scalar
@@ -204,7 +204,7 @@ async def test_burying_a_probes_notification_in_others_does_not_frame_the_owner(
         return await true_post(probe, visit)
 
     monkeypatch.setattr(Probe, "_post", post)
-    monkeypatch.setattr("eventcloud.peers.storage.mailboxes._PARCEL_NOTES", 1)
+    monkeypatch.setattr("eventcloud.peers.subscriptions.tables.mailboxes._PARCEL_NOTES", 1)
     await start_audited(world)
     await world.until(lambda: len(buried) > 3)
     await several_rounds()

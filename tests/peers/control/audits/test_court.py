@@ -4,8 +4,8 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from eventcloud.peers.control.audits.court import Accuse
-from eventcloud.peers.control.audits.testimony import convicts, signed
+from eventcloud.peers.control.audits.eviction import Accuse
+from eventcloud.peers.control.audits.findings import convicts, signed
 from eventcloud.peers.overlay.gossip import Pronounce
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.proxies import admin

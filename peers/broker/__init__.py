@@ -1,1 +1,0 @@
-"""A publication's path from its stream to the mailboxes of its subscribers."""

@@ -1,0 +1,236 @@
+"""Has a zone's replicas compare digests of their state at one log position.
+
+Each voter tells the others two hashes of its digest. One is the same for all who agree, and shows
+an honest peer with a damaged copy that it is the odd one out, so that it has itself rebuilt. The
+other is bound to the sender's id, so it cannot be passed on by a peer that lacks the data.
+
+A replica that came as a snapshot only repeats its sender, who may have lied. Until others have
+borne out the whole of it, the two count as one, unless there is no other origin to go by.
+"""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated, Any, TypeAlias
+
+import trio
+from cryptography.hazmat.primitives.hashes import SHA256, Hash
+from msgspec import Meta
+
+from eventcloud.errors import DamageError
+from eventcloud.peers.control.audits.policy import Lapse
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, Stretch, samples
+from eventcloud.peers.zones.leadership import Duty, Handlers
+from eventcloud.peers.zones.replica import Replica
+from eventcloud.waiting import Signal
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.cloud import PeerId, ZoneId
+from eventcloud.wire.transport.network import Environment
+
+log = logging.getLogger(__name__)
+
+_REMEMBERED_ROUNDS = 16
+_GRACE_S = 4.0
+_MISSES_WORTH_A_WARNING = 3
+
+_Short: TypeAlias = Annotated[bytes, Meta(max_length=32)]
+
+
+class Attestation(Request[None], frozen=True):
+    tag = "Attestation"
+    zone: ZoneId
+    index: int
+    """A command that was sent again is logged again, so its nonce alone names no round."""
+    nonce: _Short
+    digest_version: int
+    common: _Short
+    proof: _Short
+    copied_from: PeerId | None
+
+
+class Notary(Duty):
+    """The owner's part: it logs the command, and keeps the digest to itself."""
+
+    def handlers(self) -> Handlers:
+        return {Attest: self._attest}
+
+    async def _attest(self, command: Attest) -> None:
+        await self.tenure.commit(command)
+        self.tenure.replica.log.spread_commit()
+
+
+@dataclass
+class _Round:
+    """A logged `Attest`, as this replica applied it."""
+
+    index: int
+    command: Attest
+    digest: Digest
+    voters: tuple[PeerId, ...]
+    heard: dict[PeerId, Attestation] = field(default_factory=dict)
+    reported: set[PeerId] = field(default_factory=set)
+
+    @property
+    def agreeing(self) -> list[PeerId]:
+        return [peer for peer, each in self.heard.items() if each.proof == _hash(self.digest, peer)]
+
+    @property
+    def is_backed(self) -> bool:
+        return self._is_majority(self.agreeing)
+
+    @property
+    def is_outvoted(self) -> bool:
+        camps: dict[bytes, list[PeerId]] = defaultdict(list)
+        for peer, each in self.heard.items():
+            camps[each.common].append(peer)
+        camps.pop(_hash(self.digest, ""), None)
+        return any(map(self._is_majority, camps.values()))
+
+    def _is_majority(self, camp: list[PeerId]) -> bool:
+        origins = {peer: each.copied_from or peer for peer, each in self.heard.items()}
+        are_alike = len(origins) == len(self.voters) and len(set(origins.values())) == 1
+        if are_alike or len(camp) == len(self.voters):
+            return 2 * len(camp) > len(self.voters)
+        independent = {origins[peer] for peer in camp if self.heard[peer].copied_from not in camp}
+        return 2 * len(independent) > len(self.voters)
+
+
+class Comparisons:
+    """One replica's."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        router: Router,
+        environment: Environment,
+        note: Callable[[PeerId, Lapse | None], None],
+    ) -> None:
+        self._replica = replica
+        self._router = router
+        self._random = environment.random
+        self._note = note
+        self._me = router.directory.me.id
+        self._rounds: dict[tuple[int, bytes], _Round] = {}
+        self._early: dict[PeerId, dict[tuple[int, bytes], Attestation]] = {}
+        """From those that applied a round before this replica did."""
+        self._judged = Signal()
+        self._next = Stretch()
+        self._disputed: list[Stretch] = []
+        self._missed = Counter[PeerId]()
+        self._struck_until: dict[PeerId, int] = {}
+        """An honest peer needs one lost round to find out, so those logged by then do not count."""
+
+    @property
+    def is_at_start(self) -> bool:
+        return self._next == Stretch()
+
+    async def sweep(self) -> None:
+        """Compares the next stretch and some random ones, or again those that were disputed."""
+        replica, stretches, self._disputed = self._replica, self._disputed, []
+        is_onward, office = not stretches, (replica.log.term, replica.log.leader)
+        if is_onward:
+            stretches = [
+                self._next,
+                *await replica.file.read(partial(samples, random=self._random)),
+            ]
+        this = await self._log(stretches)
+        with trio.move_on_after(_GRACE_S):
+            await self._judged.until(lambda: len(this.heard) == len(this.voters))
+        if office == (replica.log.term, replica.log.leader):
+            self._note_silence(this)
+        if is_onward and (this.is_backed or not replica.copied_from):
+            self._next = this.digest.sequel
+            if self.is_at_start:
+                replica.copied_from = None
+
+    async def compare(self, stretches: list[Stretch]) -> None:
+        """Returns if and when most replicas bear this one out. It has then caught up, too."""
+        this = await self._log(stretches)
+        await self._judged.until(lambda: this.is_backed)
+
+    def applied(self, index: int, command: Attest, digest: Digest) -> None:
+        state, key, me = self._replica.state, (index, command.nonce), self._me
+        if me not in state.membership.voters:
+            return
+        hashes = _hash(digest, ""), _hash(digest, me)
+        mine = Attestation(state.id, *key, DIGEST_VERSION, *hashes, self._replica.copied_from)
+        this = _Round(index, command, digest, state.membership.voters, {me: mine})
+        _remember(self._rounds, key, this)
+        for voter in this.voters:
+            if early := self._early.get(voter, {}).pop(key, None):
+                self.hear(voter, early)
+        for voter in () if this.is_outvoted else this.voters:
+            if voter != me:
+                self._router.links.tell(voter, mine)
+        self._judged.notify()
+
+    def hear(self, sender: PeerId, attestation: Attestation) -> None:
+        key = attestation.index, attestation.nonce
+        this = self._rounds.get(key)
+        if this is None:
+            members = self._replica.log.membership[1].members
+            self._early = {peer: each for peer, each in self._early.items() if peer in members}
+            _remember(self._early.setdefault(sender, {}), key, attestation)
+        elif attestation.digest_version != DIGEST_VERSION:
+            this.reported.add(sender)
+        elif sender in this.voters and sender not in this.heard:
+            this.heard[sender] = attestation
+            self._act_on(this)
+            self._judged.notify()
+
+    async def _log(self, stretches: list[Stretch]) -> _Round:
+        nonce = self._random.randbytes(16)
+        await self._router.ask(self._replica.info.box.low, Attest(nonce, stretches))
+        while not (logged := [r for r in self._rounds.values() if r.command.nonce == nonce]):
+            await self._judged.wait()
+        return logged[-1]
+
+    def _act_on(self, this: _Round) -> None:
+        replica = self._replica
+        if this.is_backed:
+            for voter in this.heard:
+                if voter != self._me and voter not in this.reported:
+                    this.reported.add(voter)
+                    self._report(voter, this)
+        elif this.is_outvoted:
+            replica.fail(DamageError(f"{replica.file.name}.sqlite differs from the other replicas"))
+        elif len(this.heard) == len(this.voters):
+            zone = replica.state.id
+            log.warning("the replicas of zone %s differ, and no majority can be trusted", zone)
+
+    def _report(self, voter: PeerId, this: _Round) -> None:
+        del self._missed[voter]
+        if voter in this.agreeing:
+            self._note(voter, None)
+        elif this.index > self._struck_until.get(voter, 0):
+            self._struck_until[voter] = self._replica.log.last.index
+            self._disputed = this.command.stretches
+            detail = f"it could not prove to hold the zone's data at log position {this.index}"
+            self._note(voter, Lapse("data", detail))
+
+    def _note_silence(self, this: _Round) -> None:
+        """The owner attests before it replies. A follower may just be slow, so it is only named."""
+        silent = (v for v in this.voters if v not in this.heard and v not in this.reported)
+        for voter in filter(self._router.links.is_up, silent):
+            self._missed[voter] += 1
+            if voter == self._replica.log.leader:
+                self._note(voter, Lapse("data", "it gave no proof of its data", is_silence=True))
+            elif self._missed[voter] == _MISSES_WORTH_A_WARNING:
+                log.warning(
+                    "peer %s takes no part in audits of zone %s", voter, self._replica.info.id
+                )
+
+
+def _hash(digest: Digest, peer: PeerId) -> bytes:
+    hashed = Hash(SHA256())
+    hashed.update(digest.value + peer.encode())
+    return hashed.finalize()
+
+
+def _remember(recent: dict[Any, Any], key: object, value: object) -> None:
+    recent[key] = value
+    if len(recent) > _REMEMBERED_ROUNDS:
+        del recent[next(iter(recent))]

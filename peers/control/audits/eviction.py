@@ -1,0 +1,181 @@
+"""From findings to verdicts, and from one peer's verdict to the whole cloud's.
+
+A witness tells its signed finding to the zone's voters. Whoever holds enough of them has a verdict,
+and tells it to each peer whose gossip shows that it lacks it. Nobody takes a verdict on trust: it
+checks the signatures, and that the witnesses are that zone's voters. Once the zone has changed that
+cannot be done, so a latecomer follows the majority of the peers that it hears from.
+
+A peer that is accused knows whether that is true, so it testifies against its accuser. Whoever
+accuses both its fellows falsely has thus made two witnesses, while a cheat that is caught and
+protests is only one. The exception is a request said to be dropped, which the accuser's own bad
+link may have lost.
+"""
+
+import logging
+from contextlib import suppress
+from typing import NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import Error, UnavailableError
+from eventcloud.peers.control.audits.findings import convicts, is_genuine, signed
+from eventcloud.peers.control.audits.policy import Audit
+from eventcloud.peers.control.components import Controls
+from eventcloud.peers.overlay.gossip import Pronounce
+from eventcloud.peers.overlay.router import PATIENCE_S, Router
+from eventcloud.waiting import Signal
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.messages.verdicts import Finding, Offence, Verdict
+from eventcloud.wire.transport.network import Environment
+
+log = logging.getLogger(__name__)
+
+_MOST_CLAIMS = 16
+"""How many unproven verdicts are remembered of each peer that pronounces them."""
+
+
+class BarredError(Error):
+    """The cloud has barred this very peer."""
+
+
+class Accuse(Request[None], frozen=True):
+    tag = "Accuse"
+    finding: Finding
+
+
+class Court:
+    def __init__(self, cloud: str, secret: bytes, router: Router, environment: Environment) -> None:
+        self._cloud = cloud
+        self._secret = secret
+        self._router = router
+        self._directory = router.directory
+        self._environment = environment
+        self._controls = Controls(router.directory)
+        self._findings: dict[tuple[ZoneId, PeerId, PeerId], Finding] = {}
+        """By zone, accused and witness, who are both voters in a zone that is here."""
+        self._claims: dict[PeerId, dict[PeerId, None]] = {}
+        """Whom each peer has pronounced barred."""
+        self._docket: dict[PeerId, Verdict] = {}
+        """By sender, the latest verdict whose zone has to be looked up."""
+        self._filed = Signal()
+
+    def finding(self, accused: PeerId, zone: ZoneInfo, offence: Offence, detail: str) -> Finding:
+        me, now_ms = self._directory.me.id, self._environment.now_ms()
+        finding = Finding(accused, me, zone.id, offence, detail, now_ms)
+        return signed(finding, self._cloud, self._secret)
+
+    def testify(self, accused: PeerId, zone: ZoneInfo, offence: Offence, detail: str) -> None:
+        if (zone.id, accused, self._directory.me.id) not in self._findings:
+            log.warning("testifies against peer %s in zone %s: %s", accused, zone.id, detail)
+        testimony = Accuse(self.finding(accused, zone, offence, detail))
+        for voter in zone.replicas:
+            self._router.links.tell(voter, testimony)
+
+    def hear_finding(self, finding: Finding) -> None:
+        zone, me = self._directory.hosted.get(finding.zone), self._directory.me.id
+        if not (zone and self._is_admissible(finding, zone)):
+            return
+        key = zone.id, finding.accused, finding.witness
+        if key in self._findings and self._findings[key].time_ms >= finding.time_ms:
+            return
+        self._findings = {k: each for k, each in self._findings.items() if self._is_fresh(each)}
+        is_first, self._findings[key] = key not in self._findings, finding
+        is_deniable = finding.offence != "forwarding"
+        if finding.accused != me:
+            if finding.witness != me:  # lest it be accused behind its back
+                self._router.links.tell(finding.accused, Accuse(finding))
+            self._deliberate(finding.accused, zone)
+        elif is_first and is_deniable and (zone.id, finding.witness, me) not in self._findings:
+            self.testify(finding.witness, zone, "slander", "it accused this witness falsely")
+
+    def hear_verdict(self, sender: PeerId, verdict: Verdict) -> None:
+        if verdict.accused in self._directory.barred:
+            return
+        peers = self._directory.peers
+        self._claims = {peer: each for peer, each in self._claims.items() if peer in peers}
+        claims = [*self._claims.get(sender, ()), verdict.accused]
+        self._claims[sender] = dict.fromkeys(claims[-_MOST_CLAIMS:])
+        if proven := self._proven(verdict):
+            self._bar(proven)
+        elif self._is_common_knowledge(verdict.accused):
+            self._bar(verdict)
+        elif verdict.zone not in self._directory.hosted:
+            self._docket[sender] = verdict
+            self._filed.notify()
+
+    async def run(self) -> NoReturn:
+        while True:
+            self.check_standing()
+            await self._filed.until(lambda: self._docket or self._is_barred)
+            if self._docket:
+                verdict = self._docket.pop(next(iter(self._docket)))
+                with trio.move_on_after(PATIENCE_S), suppress(UnavailableError):
+                    await self._router.find(verdict.corner)
+                if proven := self._proven(verdict):
+                    self._bar(proven)
+
+    def check_standing(self) -> None:
+        if self._is_barred:
+            verdict = self._directory.barred[self._directory.me.id]
+            raise BarredError(
+                f"the cloud has barred this peer ({_grounds(verdict)}); "
+                "to join as a new peer, start it with an empty data folder"
+                + (" and a new certificate" if self._directory.me.certificate else "")
+            )
+
+    @property
+    def _is_barred(self) -> bool:
+        return self._directory.me.id in self._directory.barred
+
+    def _is_admissible(self, finding: Finding, zone: ZoneInfo) -> bool:
+        parties = {finding.accused, finding.witness} - self._directory.barred.keys()
+        are_fellows = finding.zone == zone.id and len(parties.intersection(zone.replicas)) == 2
+        return are_fellows and self._is_fresh(finding) and self._is_genuine(finding)
+
+    def _is_fresh(self, finding: Finding) -> bool:
+        audit, age_ms = self._controls.get(Audit), self._environment.now_ms() - finding.time_ms
+        return audit is not None and abs(age_ms) < 1000 * audit.memory_s
+
+    def _is_genuine(self, finding: Finding) -> bool:
+        return is_genuine(finding, self._cloud, self._directory.keys.get(finding.witness, b""))
+
+    def _deliberate(self, accused: PeerId, zone: ZoneInfo) -> None:
+        findings = tuple(f for key, f in self._findings.items() if key[:2] == (zone.id, accused))
+        address = known.address if (known := self._directory.peers.get(accused)) else ""
+        if verdict := self._proven(Verdict(accused, address, zone.id, zone.box.low, findings)):
+            # To all at once, while they still know the accused as one of this zone's voters.
+            for peer in self._directory.peers:
+                if peer != self._directory.me.id:
+                    self._router.links.tell(peer, Pronounce(verdict))
+            self._bar(verdict)
+
+    def _proven(self, verdict: Verdict) -> Verdict | None:
+        """The verdict with just its sound findings, if they are enough."""
+        if not (zone := self._directory.zones.get(verdict.zone)):
+            return None
+        sound = {
+            each.witness: each
+            for each in verdict.findings
+            if each.accused == verdict.accused and self._is_admissible(each, zone)
+        }
+        is_proven = convicts(verdict.accused, sound, zone.replicas)
+        return replace(verdict, findings=tuple(sound.values())) if is_proven else None
+
+    def _is_common_knowledge(self, accused: PeerId) -> bool:
+        """Counts the silent as against, or two cheats could sway a peer that is cut off."""
+        directory = self._directory
+        around = {peer for zone in directory.nearby() for peer in zone.replicas}
+        claimants = [peer for peer, claims in self._claims.items() if accused in claims]
+        return convicts(accused, claimants, around - {directory.me.id, *directory.barred})
+
+    def _bar(self, verdict: Verdict) -> None:
+        log.warning("peer %s is barred: %s", verdict.accused, _grounds(verdict))
+        self._directory.bar(verdict)
+        self._router.links.cut(verdict.accused)
+        self._filed.notify()
+
+
+def _grounds(verdict: Verdict) -> str:
+    return "; ".join(f"peer {each.witness} found {each.detail!r}" for each in verdict.findings)

@@ -1,0 +1,1 @@
+"""The role `balancing`: which peer moves to a hot spot."""

@@ -1,0 +1,142 @@
+"""Carries out the balancing move that falls to this peer, with the commands that joining uses.
+
+Reports may be old, so a move is first checked against the zones themselves, and made only while no
+other is under way. If it breaks off at any step, some peer has no zone or two, or some zone has no
+home, and joining and merging put each of those right.
+"""
+
+import logging
+from contextlib import suppress
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import Error
+from eventcloud.geometry.boxes import Cut, default_cut
+from eventcloud.peers.commands import Claim, Vacate
+from eventcloud.peers.control.balancing.policy import Balancing, Move
+from eventcloud.peers.control.components import Controls
+from eventcloud.peers.control.load.estimates import AskLoad, Loads
+from eventcloud.peers.control.splitting.policy import Midpoint, Parcel, Splitting
+from eventcloud.peers.control.splitting.sampling import SampleZone
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.survey import survey
+from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.transport.network import Environment
+
+log = logging.getLogger(__name__)
+
+_SAMPLING_S = 20.0
+_LOOK_EVERY_S = 0.5
+_MERGING_S = 600.0
+
+
+async def fetch_sample(router: Router, zone: ZoneInfo) -> list[Parcel] | None:
+    with trio.move_on_after(_SAMPLING_S), suppress(Error):
+        if zone.owner:
+            return await router.links.call(zone.owner, SampleZone(zone.id, zone.epoch))
+    return None
+
+
+class Mover:
+    def __init__(self, router: Router, loads: Loads, environment: Environment) -> None:
+        self._router = router
+        self._loads = loads
+        self._environment = environment
+        self._controls = Controls(router.directory)
+        self._looked_at = self._even_at = self._rests_until = trio.current_time()
+
+    async def consider(self) -> None:
+        """Called again and again, while this peer is the home of one zone."""
+        now, directory = trio.current_time(), self._router.directory
+        balancing, reports = self._controls.get(Balancing), self._loads.reports()
+        self._loads.movable = now >= self._rests_until
+        # With no more peers than replicas, each holds everything wherever the cuts are.
+        is_small = len(reports) <= directory.settings.replicas
+        if not balancing or is_small or not balancing.is_uneven(reports):
+            self._even_at = now
+            return
+        if now < max(self._even_at + balancing.patience_s, self._looked_at + balancing.pause_s):
+            return
+        self._looked_at = now
+        move = balancing.next_move(reports)
+        if not move or move.mover.peer != directory.me.id:
+            return
+        if zones := await self._zones_of(move):
+            await self._make(await self._afresh(move), zones[0], zones[1], balancing, reports)
+            self._looked_at = trio.current_time()
+
+    async def _zones_of(self, move: Move) -> list[ZoneInfo]:
+        """The mover's and the target's, if the cloud is at rest and still as the reports said."""
+        found = await survey(self._router)
+        homes = {each.zone.home: each.zone for each in found}
+        if len(homes) < len(found) or not all(each.settled for each in found):
+            return []
+        peers = [each for each in (move.mover, move.target, move.heir) if each]
+        if all(each.peer in homes and homes[each.peer].cuts == each.cuts for each in peers):
+            return [homes[each.peer] for each in peers]
+        return []
+
+    async def _afresh(self, move: Move) -> Move:
+        async def latest(report: LoadReport) -> LoadReport:
+            answer = await self._router.links.call(report.peer, AskLoad()) or report
+            return replace(answer, cuts=report.cuts)
+
+        heir = await latest(move.heir) if move.heir else None
+        return Move(move.kind, await latest(move.mover), await latest(move.target), heir)
+
+    async def _make(
+        self,
+        move: Move,
+        mine: ZoneInfo,
+        theirs: ZoneInfo,
+        balancing: Balancing,
+        reports: list[LoadReport],
+    ) -> None:
+        if move.kind == "swap":
+            if balancing.is_worthwhile(move, move.target.weight, reports):
+                log.info("swaps zone %s for zone %s, to even the load", mine.id, theirs.id)
+                await self._swap(move, mine, theirs)
+            return
+        sample: list[Parcel] = []
+        for zone in (mine, theirs) if move.kind == "recut" else (theirs,):
+            sample += await fetch_sample(self._router, zone) or []
+        cut, taken = move.cut(self._controls.get(Splitting) or Midpoint(), sample)
+        if not sample or not balancing.is_worthwhile(move, taken, reports):
+            self._rests_until = trio.current_time() + balancing.rest_s
+            return
+        log.info("leaves zone %s to relieve zone %s, to even the load", mine.id, theirs.id)
+        me = move.mover.peer
+        if move.kind == "recut":
+            await self._router.ask(mine.box.low, Vacate(me))
+            if merged := await self._merged(mine):
+                await self._claim(me, merged, cut)
+        elif await self._claim(me, theirs, cut):  # first, so that it is never without a zone
+            await self._router.ask(mine.box.low, Vacate(me))
+
+    async def _swap(self, move: Move, mine: ZoneInfo, theirs: ZoneInfo) -> None:
+        me, other = move.mover.peer, move.target.peer
+        await self._router.ask(mine.box.low, Vacate(me))
+        await self._router.ask(theirs.box.low, Vacate(other))
+        if await self._claim(me, replace(theirs, home=None), default_cut(theirs.cuts)):
+            await self._claim(other, replace(mine, home=None), default_cut(mine.cuts))
+
+    async def _merged(self, vacated: ZoneInfo) -> ZoneInfo | None:
+        """The zone that it and its sibling become, unless something else becomes of it."""
+        with trio.move_on_after(_MERGING_S):
+            while True:
+                await trio.sleep(_LOOK_EVERY_S)
+                found = await survey(self._router)
+                status = next(each for each in found if each.zone.box.contains(vacated.box.low))
+                zone = status.zone
+                if zone.cuts == vacated.cuts[:-1] and zone.home:
+                    if status.settled:
+                        return zone
+                elif zone.cuts != vacated.cuts or zone.home or self._router.directory.me.leaving:
+                    break
+        return None
+
+    async def _claim(self, peer: PeerId, zone: ZoneInfo, cut: Cut) -> bool:
+        claim = Claim(peer, zone.epoch, zone.home, cut, self._environment.new_id(32))
+        return await self._router.ask(zone.box.low, claim)

@@ -1,0 +1,143 @@
+"""Decides which one peer should move next, from the gossiped reports. It does no I/O.
+
+The sum over all peers of weight² / capacity is least when each has its fair share. Every move has
+to lower that sum by a margin, so under a steady load none is ever undone, and moves come to an end.
+Peers that have heard the same reports choose the same move, and only its mover acts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
+from typing import Annotated, ClassVar, Literal, TypeAlias
+
+from msgspec import Meta
+
+from eventcloud.geometry.boxes import Cut
+from eventcloud.peers.control.components import Component
+from eventcloud.peers.control.splitting.policy import Parcel, Splitting, weight_of
+from eventcloud.wire.messages.load import LoadReport
+
+_HOT_SPOTS = 8
+_Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=1e7)]
+
+
+@dataclass(frozen=True)
+class Move:
+    kind: Literal["rejoin", "recut", "swap"]
+    """To rejoin is to leave one's zone to its sibling, and take part of the target's. To recut is
+    the same when the target is that sibling. In a swap, the two exchange their zones."""
+    mover: LoadReport
+    target: LoadReport
+    heir: LoadReport | None = None
+    """The sibling's home, in a rejoin."""
+
+    @property
+    def share(self) -> float:
+        return self.mover.capacity / (self.mover.capacity + self.target.capacity)
+
+    @property
+    def shared_weight(self) -> float:
+        return self.target.weight + (self.mover.weight if self.kind == "recut" else 0)
+
+    def outcome(self, taken: float) -> list[tuple[LoadReport, float]]:
+        """Each peer's weight afterwards, if the mover comes to have `taken`."""
+        mover, target, heir = self.mover, self.target, self.heir
+        if heir:
+            merged = heir.weight + mover.weight
+            return [(mover, taken), (target, target.weight - taken), (heir, merged)]
+        return [(mover, taken), (target, mover.weight + target.weight - taken)]
+
+    def cut(self, splitting: Splitting, sample: list[Parcel]) -> tuple[Cut, float]:
+        """Given a sample of what is to be shared: the cut, and the weight that the mover takes."""
+        cuts = self.target.cuts or ()
+        cut = splitting.cut(cuts[:-1] if self.kind == "recut" else cuts, sample, self.share)
+        return cut, self.shared_weight * weight_of(sample, cut) / (weight_of(sample) or 1)
+
+
+class Balancing(Component, frozen=True):
+    """Moves peers from where there is little load to where there is much. Off, none moves."""
+
+    role: ClassVar[str] = "balancing"
+    default: ClassVar[str] = "fair-share"
+
+    patience_s: _Seconds = 120.0
+    """How long the cloud must have been uneven before anything moves."""
+    pause_s: _Seconds = 16.0
+    """Between a peer's looks, which lets the news of one move spread before the next."""
+    rest_s: _Seconds = 600.0
+    """How long a peer stands aside after a move that its sample did not bear out."""
+
+    def is_uneven(self, reports: list[LoadReport]) -> bool:
+        raise NotImplementedError
+
+    def next_move(self, reports: list[LoadReport]) -> Move | None:
+        raise NotImplementedError
+
+    def is_worthwhile(self, move: Move, taken: float, reports: list[LoadReport]) -> bool:
+        """Asked again once a sample has shown what weight the mover would really take."""
+        return True
+
+
+class FairShare(Balancing, frozen=True):
+    """While some peer has had over `tolerance` times its fair share for `patience_s`, and at least
+    `least_quads` too much, makes the move that evens the cloud the most."""
+
+    name: ClassVar[str] = "fair-share"
+    tolerance: Annotated[float, Meta(ge=1, le=1000)] = 1.35
+    least_quads: Annotated[int, Meta(ge=0)] = 50_000
+    least_gain: Annotated[float, Meta(gt=0, le=1000)] = 0.01
+
+    def is_uneven(self, reports: list[LoadReport]) -> bool:
+        fair = fair_strain(reports)
+        return any(
+            each.strain > self.tolerance * fair
+            and each.weight - fair * each.capacity >= self.least_quads
+            for each in reports
+        )
+
+    def next_move(self, reports: list[LoadReport]) -> Move | None:
+        fair, best, most = fair_strain(reports), None, 0.0
+        for move, taken in _possible_moves(reports):
+            if (gain := self._gain(move, taken, fair)) > most:
+                best, most = move, gain
+        return best
+
+    def is_worthwhile(self, move: Move, taken: float, reports: list[LoadReport]) -> bool:
+        return self._gain(move, taken, fair_strain(reports)) > 0
+
+    def _gain(self, move: Move, taken: float, fair: float) -> float:
+        """By how much it lowers the sum, or 0 if that is within the margin."""
+        after = move.outcome(taken)
+        gain = sum((peer.weight**2 - weight**2) / peer.capacity for peer, weight in after)
+        margin = self.least_gain * fair**2 * min(peer.capacity for peer, _ in after)
+        return gain if gain > margin else 0.0
+
+
+def fair_strain(reports: list[LoadReport]) -> float:
+    """The weight that each unit of capacity would carry in an even cloud."""
+    return sum(each.weight for each in reports) / (sum(each.capacity for each in reports) or 1)
+
+
+def _possible_moves(reports: list[LoadReport]) -> Iterator[tuple[Move, float]]:
+    """Each with the weight that the mover can expect to take."""
+    homes = {each.cuts: each for each in reports if each.cuts}
+    movable = [each for each in homes.values() if each.movable]
+    hot = sorted(homes.values(), key=lambda each: -each.strain)[:_HOT_SPOTS]
+    for mover, target in permutations(movable, 2):
+        if mover.capacity > target.capacity and mover.weight < target.weight:
+            yield Move("swap", mover, target), target.weight
+    for cuts, mover in homes.items():
+        heir = homes.get((*cuts[:-1], cuts[-1].opposite()))
+        if heir and mover.movable:
+            moves = [Move("rejoin", mover, each, heir) for each in hot if each not in (mover, heir)]
+            for move in *moves, Move("recut", mover, heir):
+                yield move, _expected(move)
+
+
+def _expected(move: Move) -> float:
+    """Its share, as far as the busiest source or mailbox can stay whole on one side."""
+    whole, lump = move.shared_weight, move.target.indivisible
+    if move.kind == "recut":
+        lump = max(lump, move.mover.indivisible)
+    due = move.share * whole
+    return max(due, lump) if move.share > 1 / 2 else min(due, whole - lump)

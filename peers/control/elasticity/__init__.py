@@ -1,0 +1,1 @@
+"""The role `elasticity`: how many peers to run, and the provisioners that start and stop them."""

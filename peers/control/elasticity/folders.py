@@ -1,0 +1,56 @@
+"""The provisioner of `eventcloud up`, whose launcher runs a process for each folder `peer-N`.
+
+To add a peer is to make its folder: two who decide alike make the same one. The launcher removes
+the folder of a peer that has left. So the folders are also the record of what ran.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from eventcloud.errors import InputError, StorageError
+from eventcloud.peers.control.elasticity.provisioner import Provisioner
+
+_PEER_NAME = re.compile(r"peer-([1-9][0-9]*)")
+
+
+def peer_name(number: int) -> str:
+    return f"peer-{number}"
+
+
+def peer_numbers(names: Iterable[str]) -> list[int]:
+    return sorted({int(match[1]) for name in names if (match := _PEER_NAME.fullmatch(name))})
+
+
+def peers_in(cloud_folder: Path) -> list[int]:
+    try:
+        return peer_numbers(each.name for each in cloud_folder.iterdir() if each.is_dir())
+    except OSError as error:
+        raise StorageError(f"cannot list {cloud_folder}: {error.strerror}") from None
+
+
+class Folders(Provisioner):
+    def __init__(self, data: Path) -> None:
+        if not _PEER_NAME.fullmatch(data.name):
+            raise InputError("the local provisioner is for the peers that `eventcloud up` starts")
+        self._cloud_folder, self._name = data.parent, data.name
+
+    async def size(self) -> int:
+        return len(peers_in(self._cloud_folder))
+
+    async def grow(self, seen: int, size: int) -> bool:
+        numbers = peers_in(self._cloud_folder)
+        if len(numbers) != seen:
+            return False
+        for number in range(numbers[-1] + 1, numbers[-1] + 1 + size - seen):
+            try:
+                (self._cloud_folder / peer_name(number)).mkdir(0o700)
+            except FileExistsError:
+                return False
+            except OSError as error:
+                raise StorageError(f"cannot make a peer's folder: {error.strerror}") from None
+        return True
+
+    async def may_release(self, seen: int) -> bool:
+        numbers = peers_in(self._cloud_folder)
+        return len(numbers) == seen and peer_name(numbers[-1]) == self._name

@@ -1,0 +1,1 @@
+"""The role `load`: what counts as a peer's load, and how that is measured."""

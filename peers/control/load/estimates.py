@@ -1,0 +1,181 @@
+"""Each peer's estimate of its own load, and what it has heard of the others'.
+
+Every two seconds a peer swaps all the reports that it has with one other, so news reaches n peers
+in about log n rounds. A report travels with its age, and is dropped once it is old: that is how a
+peer that has gone stops counting.
+"""
+
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar, TypeAlias
+
+import trio
+from msgspec import Meta
+
+from eventcloud.errors import Error
+from eventcloud.peers.control.components import Component, Controls
+from eventcloud.peers.control.load.capacity import Gauge, ProbeLink
+from eventcloud.peers.control.load.meters import Meter, Rate
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.zones.leadership import Handlers
+from eventcloud.peers.zones.replicas import Replicas
+from eventcloud.waiting import nap, task_group
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.transport.connection import Target
+from eventcloud.wire.transport.network import Environment
+
+MOST_REPORTS = 256
+_SWAP_EVERY_S = 2.0
+_STALE_AFTER_S = 30.0
+
+Aged: TypeAlias = list[tuple[LoadReport, float]]
+
+
+class Load(Component, frozen=True):
+    """Turns what a peer stores and does into its load. Off, nothing is reported or gossiped."""
+
+    role: ClassVar[str] = "load"
+    default: ClassVar[str] = "weighted"
+
+    def weight(self, quads: float, work_per_s: float) -> float:
+        """In quads. It has to be a sum, so that the weights of a zone's parts add up."""
+        raise NotImplementedError
+
+    def busy(self, work_per_s: float, capacity: float, cpu_share: float) -> float:
+        raise NotImplementedError
+
+
+class Weighted(Load, frozen=True):
+    """The quads stored, plus `work_s` seconds' worth of matching and traffic. A peer is fully busy
+    when it uses a whole core, or does `full_work_per_s` for each unit of its capacity."""
+
+    name: ClassVar[str] = "weighted"
+    work_s: Annotated[float, Meta(ge=0, le=1e6)] = 60.0
+    full_work_per_s: Annotated[float, Meta(ge=1, le=1e12)] = 50_000.0
+
+    def weight(self, quads: float, work_per_s: float) -> float:
+        return quads + self.work_s * work_per_s
+
+    def busy(self, work_per_s: float, capacity: float, cpu_share: float) -> float:
+        return max(cpu_share, work_per_s / (capacity * self.full_work_per_s))
+
+
+class AskLoad(Request[LoadReport | None], frozen=True):
+    tag = "AskLoad"
+
+
+class SwapLoads(Request[Aged], frozen=True):
+    tag = "SwapLoads"
+    reports: Aged
+
+
+class Loads:
+    def __init__(
+        self, router: Router, replicas: Replicas, environment: Environment, capacity: float | None
+    ) -> None:
+        self.movable = True
+        self._router = router
+        self._directory = router.directory
+        self._controls = Controls(router.directory)
+        self._replicas = replicas
+        self._environment = environment
+        self._declared = capacity
+        self._gauge = Gauge(router, replicas, environment.random)
+        self._cpu = Rate()
+        self._meters: dict[Target, Meter] = {}
+        self._heard: dict[PeerId, tuple[LoadReport, float]] = {}
+        """Each with when it was made, by the clock here."""
+
+    @property
+    def capacity(self) -> float:
+        return self._declared or self._gauge.capacity
+
+    def reports(self) -> list[LoadReport]:
+        """This peer's, and the fresh ones of others, by id. None while the role is switched off."""
+        return sorted((report for report, _ in self._aged()), key=lambda each: each.peer)
+
+    def mine(self) -> LoadReport | None:
+        if not (load := self._controls.get(Load)):
+            return None
+        me, owned = self._directory.me, [each for each in self._replicas.all() if each.office]
+        meters = [self.meter(each.info) for each in owned]
+        quads, work = sum(each.state.quads for each in owned), sum(m.work_per_s for m in meters)
+        lumps = [m.work_per_s * share for m in meters for (_, n), share in m.shares().items() if n]
+        at_home = len(owned) == 1 and owned[0].info.home == me.id and not me.leaving
+        return LoadReport(
+            peer=me.id,
+            capacity=self.capacity,
+            weight=load.weight(quads, work),
+            busy=load.busy(work, self.capacity, self._cpu.per_s),
+            quads=quads,
+            matches_per_s=sum(meter.matches.per_s for meter in meters),
+            bytes_per_s=sum(meter.bytes.per_s for meter in meters),
+            indivisible=load.weight(0, max(lumps, default=0)),
+            cuts=owned[0].info.cuts if at_home else None,
+            movable=self.movable,
+            declared=self._declared is not None,
+            made_ms=self._environment.now_ms(),
+        )
+
+    def meter(self, zone: ZoneInfo) -> Meter:
+        return self._meter((zone.id, zone.epoch))
+
+    def note(self, target: Target, request: Request[Any], reply: object) -> None:
+        """Told of each request that a zone here has served."""
+        self._meter(target).note(request, reply)
+
+    def handlers(self) -> Handlers:
+        return {AskLoad: self._ask, SwapLoads: self._swap, ProbeLink: self._be_probed}
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            if self._declared is None:
+                tasks.start_soon(self._gauge.run)
+            while True:
+                cpu_s = self._environment.cpu_clock()
+                await nap(_SWAP_EVERY_S)
+                self._cpu.add(self._environment.cpu_clock() - cpu_s)
+                current = {(zone.id, zone.epoch) for zone in self._directory.hosted.values()}
+                self._meters = {key: m for key, m in self._meters.items() if key in current}
+                tasks.start_soon(self.gossip)
+
+    def _meter(self, target: Target) -> Meter:
+        return self._meters.get(target) or self._meters.setdefault(target, Meter())
+
+    async def gossip(self) -> None:
+        """Swaps reports with one other peer."""
+        links, me = self._router.links, self._directory.me.id
+        others = [peer for peer in self._directory.peers if peer != me and links.is_up(peer)]
+        if others and (known := self._aged()):
+            with trio.move_on_after(_SWAP_EVERY_S), suppress(Error):
+                partner = self._environment.random.choice(others)
+                self._learn(await links.call(partner, SwapLoads(known)))
+
+    def _aged(self) -> Aged:
+        if not (mine := self.mine()):
+            return []
+        now = trio.current_time()
+        heard = [(report, now - at) for report, at in self._heard.values()]
+        return [(mine, 0.0), *(each for each in heard if each[1] < _STALE_AFTER_S)]
+
+    def _learn(self, reports: Aged) -> None:
+        now = trio.current_time()
+        heard = {peer: each for peer, each in self._heard.items() if now - each[1] < _STALE_AFTER_S}
+        for report, age_s in reports:
+            known = heard.get(report.peer)
+            if not known or report.made_ms > known[0].made_ms:
+                heard[report.peer] = report, now - age_s
+        heard.pop(self._directory.me.id, None)
+        self._heard = dict(sorted(heard.items(), key=lambda each: -each[1][1])[: MOST_REPORTS - 1])
+
+    async def _ask(self, _: AskLoad) -> LoadReport | None:
+        return self.mine()
+
+    async def _swap(self, request: SwapLoads) -> Aged:
+        known = self._aged()
+        self._learn(request.reports)
+        return known
+
+    async def _be_probed(self, _: ProbeLink) -> None:
+        pass

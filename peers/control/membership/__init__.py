@@ -1,0 +1,1 @@
+"""Peers joining and leaving, zones merging, and recovery from the loss of a majority."""

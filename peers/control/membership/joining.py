@@ -1,0 +1,101 @@
+"""Sees to it that a peer is the home of exactly one zone.
+
+A peer with none, whether it is new or was away too long, takes a spare zone whole or else part of
+the most loaded one. That is all there is to joining: the zone's steward moves the data. Balancing
+runs in the same task, so a peer that gives up its zone on purpose does not claim it back.
+"""
+
+import logging
+from typing import NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import Error, UnavailableError
+from eventcloud.geometry.boxes import default_cut
+from eventcloud.peers.commands import Claim, Vacate
+from eventcloud.peers.control.balancing.moving import Mover, fetch_sample
+from eventcloud.peers.control.components import Controls
+from eventcloud.peers.control.load.estimates import Loads
+from eventcloud.peers.control.splitting.policy import NEGLIGIBLE_QUADS, Splitting
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.survey import survey
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.cloud import PeerId
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.messages.operating import ZoneStatus
+from eventcloud.wire.transport.network import Environment
+
+log = logging.getLogger(__name__)
+
+_CALM_S = 0.5
+_BUSY_S = 1 / 8
+_WAITS_FOR_A_ZONE_TO_SETTLE = 30
+
+
+async def keep_one_zone(router: Router, loads: Loads, environment: Environment) -> NoReturn:
+    directory, mover, waits = router.directory, Mover(router, loads, environment), 0
+    while True:
+        homes = sorted(
+            zone.id for zone in directory.hosted.values() if zone.home == directory.me.id
+        )
+        homeless = not homes and not directory.me.leaving
+        try:
+            if homeless:
+                impatient = waits >= _WAITS_FOR_A_ZONE_TO_SETTLE
+                waits = 0 if await _claim(router, loads, environment, impatient) else waits + 1
+            elif len(homes) > 1:
+                await _vacate_all_but_one(router)
+            elif not directory.me.leaving:
+                await mover.consider()
+        except UnavailableError:
+            pass
+        except Error as error:
+            log.warning("cannot take a zone yet: %s", error)
+            await trio.sleep(20 * _CALM_S)
+        await nap(_BUSY_S if homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE else _CALM_S)
+
+
+def need_of_relief(report: LoadReport) -> float:
+    """A newcomer goes where this is highest. Among equals, it takes the largest zone."""
+    return (report.weight - report.indivisible) // NEGLIGIBLE_QUADS / report.capacity
+
+
+async def _claim(router: Router, loads: Loads, environment: Environment, impatient: bool) -> bool:
+    me, found = router.directory.me.id, await survey(router)
+    usable = [each for each in found if each.quads is not None and not each.zone.frozen]
+    if not usable or any(each.zone.home == me for each in found):
+        return False
+    await loads.gossip()
+    heard = {report.peer: report for report in loads.reports()}
+    chosen = max(usable, key=lambda each: _appeal(each, _load_of(each, heard)))
+    zone, load, cut = chosen.zone, _load_of(chosen, heard), default_cut(chosen.zone.cuts)
+    if zone.home and not chosen.settled and not impatient:
+        return False
+    splitting = Controls(router.directory).get(Splitting)
+    if zone.home and splitting and load.weight >= NEGLIGIBLE_QUADS:
+        share = loads.capacity / (loads.capacity + load.capacity)
+        cut = splitting.cut(zone.cuts, await fetch_sample(router, zone) or [], share)
+    await router.ask(zone.box.low, Claim(me, zone.epoch, zone.home, cut, environment.new_id(32)))
+    return True
+
+
+def _load_of(status: ZoneStatus, heard: dict[PeerId, LoadReport]) -> LoadReport:
+    """The survey's count of quads is the latest. Work is known only by report."""
+    home, quads = status.zone.home or "", status.quads or 0
+    report = heard.get(home, LoadReport(home))
+    if report.cuts != status.zone.cuts:
+        return LoadReport(home, report.capacity, weight=quads)
+    return replace(report, weight=report.weight - report.quads + quads)
+
+
+def _appeal(status: ZoneStatus, load: LoadReport) -> tuple[bool, float, int, bool]:
+    return status.zone.home is None, need_of_relief(load), status.zone.box.volume, status.settled
+
+
+async def _vacate_all_but_one(router: Router) -> None:
+    """A claim whose answer was lost can leave a peer with two zones."""
+    me = router.directory.me.id
+    mine = [each.zone for each in await survey(router) if each.zone.home == me]
+    for zone in sorted(mine, key=lambda zone: (zone.frozen, zone.id))[1:]:
+        await router.ask(zone.box.low, Vacate(me))

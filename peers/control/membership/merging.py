@@ -1,0 +1,132 @@
+"""Brings the cloud back to one zone per peer, by merging away zones that have no home.
+
+A spare zone whose sibling is a leaf merges with it. Otherwise two leaves inside the sibling merge,
+which frees a peer; having no zone, that peer then claims the spare one like any newcomer.
+"""
+
+import logging
+from functools import partial
+from math import inf
+from typing import get_args
+
+import trio
+
+from eventcloud.geometry.boxes import Box, box_of
+from eventcloud.peers.commands import (
+    Absorb,
+    Export,
+    Freeze,
+    ScanZone,
+    Stage,
+    Survey,
+    Thaw,
+    ZonePage,
+)
+from eventcloud.peers.overlay.locator import Locate
+from eventcloud.peers.overlay.router import keep_trying
+from eventcloud.peers.storage import records
+from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.waiting import nap
+from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.messages.records import RecordKind
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 0.5
+_GRACE_S = 1.5
+"""How long a spare zone waits for a peer without one to claim it."""
+_RETRY_AFTER_S = 4.0
+_SCAN_ABANDONED_AFTER_S = 20.0
+_LONGEST_POSTPONEMENT_S = 600.0
+_REMEMBERED_SCANS = 100
+
+
+class Merger(Duty):
+    serves_frozen_zones = True
+
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._open_scans: dict[tuple[int, ...], float] = {}
+        """When each key that a scan is yet to go on from was given out."""
+        self._postponed_since: float | None = None
+
+    def handlers(self) -> Handlers:
+        return {} if self.tenure.zone.frozen else {ScanZone: self._scan, Freeze: self._freeze}
+
+    async def _scan(self, request: ScanZone) -> ZonePage:
+        page = await self.tenure.read(request)
+        self._open_scans.pop(tuple(request.key or ()), None)
+        if page.key:
+            self._open_scans[tuple(page.key)] = trio.current_time()
+            if len(self._open_scans) > _REMEMBERED_SCANS:
+                del self._open_scans[next(iter(self._open_scans))]
+        return page
+
+    async def _freeze(self, freeze: Freeze) -> None:
+        """Being absorbed renumbers this zone's terms, so it lets the scans under way finish."""
+        now = trio.current_time()
+        self._postponed_since = self._postponed_since or now
+        scanning = now - max(self._open_scans.values(), default=-inf) < _SCAN_ABANDONED_AFTER_S
+        if not scanning or now - self._postponed_since > _LONGEST_POSTPONEMENT_S:
+            await self.tenure.commit(freeze)
+
+    async def run(self) -> None:
+        if self.tenure.zone.frozen:
+            await self.tenure.persist(self._be_absorbed)
+            return
+        while self.tenure.zone.cuts:
+            await nap(_LOOK_EVERY_S)
+            if self.tenure.zone.home is None:
+                await trio.sleep(_GRACE_S)
+                if await self.tenure.persist(self._start_merge):
+                    await trio.sleep(_RETRY_AFTER_S)
+
+    async def _start_merge(self) -> bool:
+        found = await self.router.gather(lambda _: Survey(), _sibling_box(self.tenure.zone))
+        mine, others = self.tenure.zone, [status.zone for status in found]
+        if mine.home or any(zone.frozen for zone in others):
+            return False
+        if len(others) == 1:
+            lower, upper = (others[0], mine) if mine.cuts[-1].upper else (mine, others[0])
+        elif all(zone.home for zone in others):
+            # The deepest zone's sibling is bound to be a leaf.
+            upper = max(others, key=lambda zone: (len(zone.cuts), zone.cuts[-1].upper, zone.id))
+            lower = next(zone for zone in others if zone.box.contains(_sibling_box(upper).low))
+        else:
+            return False  # the spare zones in there go first
+        if not upper.cuts or lower.box != _sibling_box(upper):
+            return False  # the survey saw a zone from before or after another merge
+        freeze = Freeze(lower.epoch, upper.epoch, release_home=len(others) > 1)
+        await self.router.ask(upper.box.low, freeze)
+        return True
+
+    async def _be_absorbed(self) -> None:
+        zone, state = self.tenure.zone, self.tenure.replica.state
+        point, epoch = _sibling_box(zone).low, state.frozen_for_epoch
+        assert epoch is not None
+        pages = await self._stage(_sibling_box(zone), epoch)
+        absorb = Absorb(epoch, zone, pages, state.settings, state.holds, state.absorbed)
+        if await self.router.ask(point, absorb, keep_trying):
+            log.info("zone %s was merged into its sibling", zone.id)
+            while True:  # until the news of the merged zone has made this replica obsolete
+                await self.router.locator.locate(Locate(point))
+                await trio.sleep(_LOOK_EVERY_S)
+        await self.tenure.commit(Thaw())
+
+    async def _stage(self, sibling: Box, epoch: int) -> int:
+        """Every replica cuts the same pages, so it does not matter who staged which."""
+        page = 0
+        for kind in get_args(RecordKind):
+            export: Export | None = Export(kind)
+            while export:
+                found = await self.tenure.peek(partial(records.export, request=export))
+                stage = Stage(epoch, page, kind, found.records)
+                if not await self.router.ask(sibling.low, stage, keep_trying):
+                    return page
+                export = Export(kind, found.key) if found.key else None
+                page += 1
+        return page
+
+
+def _sibling_box(zone: ZoneInfo) -> Box:
+    return box_of((*zone.cuts[:-1], zone.cuts[-1].opposite()))

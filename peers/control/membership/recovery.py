@@ -1,0 +1,138 @@
+"""Brings back a zone whose majority is gone for good. Only an operator ever starts this.
+
+The surviving replica with the longest log becomes the zone's only member, or an empty zone is made.
+Either way the zone takes an epoch far ahead, so that a lost replica which does come back gives way.
+"""
+
+from contextlib import suppress
+
+from msgspec.structs import astuple
+
+from eventcloud.errors import InputError, UnavailableError
+from eventcloud.geometry.boxes import box_of
+from eventcloud.peers.commands import FindTraces, Outrun, Reinstall, Revive, Traces
+from eventcloud.peers.overlay.payloads import AtPoints, region
+from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.zones.leadership import Handlers
+from eventcloud.peers.zones.replicas import Replicas
+from eventcloud.peers.zones.tables.reshaping import REVIVAL_EPOCHS
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo
+from eventcloud.wire.messages.operating import Recover
+from eventcloud.wire.transport.handshake import ConnectionLostError
+from eventcloud.wire.transport.network import Environment
+
+_NAMES_PER_COMMAND = 10_000
+
+
+class InspectReplica(Request[Position | None], frozen=True):
+    """Where the peer's log of the zone ends, if it has a replica with that very box."""
+
+    tag = "InspectReplica"
+    zone: ZoneInfo
+
+
+class SeizeZone(Request[None], frozen=True):
+    tag = "SeizeZone"
+    zone: ZoneInfo
+
+
+class Recovery:
+    def __init__(self, router: Router, replicas: Replicas, environment: Environment) -> None:
+        self._router = router
+        self._replicas = replicas
+        self._environment = environment
+
+    def handlers(self) -> Handlers:
+        return {InspectReplica: self._inspect, SeizeZone: self._seize}
+
+    async def recover(self, request: Recover) -> str:
+        found = {each.zone.id: each for each in await survey(self._router)}
+        if request.zone not in found:
+            raise InputError(f"there is no zone {request.zone!r}; `eventcloud status` lists them")
+        status = found.pop(request.zone)
+        zone = status.zone
+        if status.quads is not None:
+            outcome = f"zone {zone.id} has a majority, and was left as it is"
+        elif survivors := await self._survivors(zone):
+            heir = max(survivors, key=survivors.__getitem__)
+            await self._router.links.call(heir, SeizeZone(zone))
+            outcome = f"zone {zone.id} was recovered from its replica on peer {heir}"
+        elif request.empty:
+            outcome = f"zone {zone.id} was replaced by the empty zone {await self._replace(zone)}"
+        else:
+            raise InputError(
+                f"no replica of zone {zone.id} can be reached; --empty gives up all that it held"
+            )
+        silent = [id_ for id_, each in found.items() if each.quads is None]
+        if waiting := [id_ for id_ in silent if await self._is_lost(id_)]:
+            return f"{outcome}; go on with zone {', '.join(waiting)}"
+        await self._repair()
+        return outcome
+
+    async def _is_lost(self, silent: ZoneId) -> bool:
+        """One that is electing or merging is silent too, and the repair can wait for it."""
+        if (zone := self._router.directory.zones.get(silent)) is None:
+            return False
+        holders = (await self._survivors(zone)).keys() & zone.replicas
+        return 2 * len(holders) <= len(zone.replicas)
+
+    async def _survivors(self, zone: ZoneInfo) -> dict[PeerId, Position]:
+        survivors = {}
+        for peer in zone.members:
+            with suppress(ConnectionLostError):
+                if last := await self._router.links.call(peer, InspectReplica(zone)):
+                    survivors[peer] = last
+        return survivors
+
+    async def _inspect(self, request: InspectReplica) -> Position | None:
+        replica = self._replicas.get(request.zone.id)
+        state = replica.state if replica else self._replicas.withheld.get(request.zone.id)
+        is_whole = state and box_of(state.cuts) == request.zone.box
+        return self._replicas.log_end(state)[1] if state and is_whole else None
+
+    async def _seize(self, request: SeizeZone) -> None:
+        await self._replicas.release(request.zone.id)
+        replica = self._replicas.get(request.zone.id)
+        if replica is None:
+            raise UnavailableError(f"the replica of zone {request.zone.id} has just gone")
+        replica.was_seized = True
+        replica.log.seize()
+        await replica.progressed.until(lambda: replica.office)
+        revival = Logged(replica.state.epoch, self._environment.now_ms(), Revive())
+        index = replica.log.append(revival.encode()).index
+        await replica.progressed.until(lambda: replica.state.applied.index >= index)
+
+    async def _replace(self, zone: ZoneInfo) -> str:
+        directory, epoch = self._router.directory, zone.epoch + REVIVAL_EPOCHS
+        alone = Membership((directory.me.id,))
+        state = ZoneState(
+            self._environment.new_id(32), zone.cuts, epoch, None, directory.settings, alone
+        )
+        state.renumbered_epoch = epoch
+        await self._replicas.create(state)
+        return state.id
+
+    async def _repair(self) -> None:
+        """Mends what the rest of the cloud relied on the lost entries for. It needs every zone."""
+        traces = Traces({}, {})
+        for found in await self._router.gather(lambda _: FindTraces()):
+            for known, seen in zip(astuple(traces), astuple(found), strict=True):
+                known.update({name: max(n, known.get(name, 0)) for name, n in seen.items()})
+
+        def request_for(_: ZoneInfo, share: AtPoints[str]) -> Outrun:
+            versions, sequences = (
+                {name: known[name] for name in share.items if name in known}
+                for known in (traces.versions, traces.sequences)
+            )
+            return Outrun(Traces(versions, sequences))
+
+        names = list(traces.versions | traces.sequences)
+        for start in range(0, len(names), _NAMES_PER_COMMAND):
+            cargo = AtPoints[str].by_name(names[start : start + _NAMES_PER_COMMAND])
+            await self._router.scatter(cargo, request_for)
+        await self._router.scatter(region(), lambda *_: Reinstall())

@@ -1,0 +1,1 @@
+"""The role `placement`: which peers hold a zone's replicas."""

@@ -1,0 +1,1 @@
+"""The role `splitting`: where a zone is cut in two."""

@@ -1,0 +1,1 @@
+"""Derived events: a subscription's results, published as a source of their own."""

@@ -1,0 +1,160 @@
+"""The owner's duty to subscriptions made with `publish_as`: publish their results as events.
+
+Each has one batch on its way at most. See `storage.derivations` for why repeating one is safe.
+"""
+
+from functools import partial
+from typing import Any
+
+import trio
+
+from eventcloud.errors import AccessError, InputError
+from eventcloud.geometry.points import name_point
+from eventcloud.limits import MIB
+from eventcloud.peers.access import ownership
+from eventcloud.peers.access.rights import has_right
+from eventcloud.peers.commands import Discard, SourceStates
+from eventcloud.peers.derived.results import Results
+from eventcloud.peers.derived.tables.derivations import Derive, RecordDerived
+from eventcloud.peers.matching.plans import plan_ahead, template_for
+from eventcloud.peers.overlay.router import Router, keep_trying
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.tables import mailboxes
+from eventcloud.peers.subscriptions.tables.mailing import mailed_by
+from eventcloud.peers.zones.leadership import Duty, Tenure
+from eventcloud.rdf.batch import pack
+from eventcloud.sparql.continuous.construct import Template
+from eventcloud.waiting import Signal, task_group
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.publishing import PostPart
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.subscribing import MailboxState, Parcel, Subscribe, Subscription
+
+_LOOK_AGAIN_S = 0.3
+
+
+async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxState:
+    """At the entry peer. Refuses at once what would otherwise fail with the first result."""
+    source = check_name(request.options.publish_as, "source")
+    if request.name.startswith(UNNAMED):
+        raise InputError("`publish-as` needs a name for the subscription, which outlives its maker")
+    if request.mode not in ("bindings", "event"):
+        raise InputError(f"`publish-as` needs the triples, which mode {request.mode!r} leaves out")
+    if request.options.group:
+        raise InputError("`publish-as` and `group` cannot be combined; let a group read the events")
+    if not has_right(request.grant, "write"):
+        raise AccessError("`publish-as` needs the write right too")
+    for state in await router.ask(name_point(source), SourceStates([source])):
+        ownership.check_source(state, request.grant)
+    return await router.ask(name_point(request.name), request)
+
+
+class Deriver(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._templates: dict[str, Template | None] = {}
+        """For each mailbox that derives, once it has been needed."""
+        self._due: dict[str, None] = {}
+        self._busy: set[str] = set()
+        self._needs_scan = False
+        self._stirred = Signal()
+
+    async def prepare(self) -> None:
+        self._needs_scan = False
+        for state in await self.tenure.peek(mailboxes.all_states):
+            self._watch(state)
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        if self._templates:
+            self._stir(mailed_by(command, self._templates))
+        match command:
+            case Subscribe():
+                self._watch(result)
+            case Discard(discarded):
+                for mailbox in discarded:
+                    self._templates.pop(mailbox, None)
+            case ImportRecords("mailboxes"):
+                self._needs_scan = True
+                self._stirred.notify()
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            while True:
+                await self._stirred.until(lambda: self._needs_scan or self._due.keys() - self._busy)
+                if self._needs_scan:
+                    await self.tenure.persist(self.prepare)
+                for mailbox in [each for each in self._due if each not in self._busy]:
+                    del self._due[mailbox]
+                    self._busy.add(mailbox)
+                    tasks.start_soon(self._attend, mailbox)
+
+    def _watch(self, state: MailboxState) -> None:
+        if state.subscription.options.publish_as:
+            self._templates.setdefault(state.subscription.id, None)
+            self._stir([state.subscription.id])
+
+    def _stir(self, ids: list[str]) -> None:
+        for mailbox in filter(self._templates.__contains__, ids):
+            self._due[mailbox] = None
+            self._stirred.notify()
+
+    async def _attend(self, mailbox: str) -> None:
+        while await self.tenure.persist(partial(self._step, mailbox)):
+            pass
+        self._busy.remove(mailbox)
+        self._stirred.notify()
+
+    async def _step(self, mailbox: str) -> bool:
+        """Returns whether there may be more to do."""
+        now_ms = self.tenure.environment.now_ms()
+        state, parcel = await self.tenure.peek(partial(_unpublished, mailbox, now_ms), brief=True)
+        if state is None:
+            return False
+        try:
+            record = RecordDerived(mailbox, await self._publish(state, parcel) if parcel else 0)
+        except (AccessError, InputError) as refusal:
+            source = state.subscription.options.publish_as
+            record = RecordDerived(mailbox, 0, f"it stopped publishing as {source!r}: {refusal}")
+        if record.error or record.offset > state.published:
+            await self.tenure.commit(record)
+        else:
+            await trio.sleep(_LOOK_AGAIN_S)
+        return True
+
+    async def _publish(self, state: MailboxState, parcel: Parcel) -> int:
+        """Returns the offset up to which the results are now published."""
+        subscription, grant = state.subscription, state.grant
+        template = await self._template(subscription)
+        results = Results(subscription, template, self.tenure.settings.limits)
+        await results.gather(parcel)
+        if not results.changes:
+            return results.through
+        source, packed = subscription.options.publish_as, pack(results.changes)
+        point, upload = name_point(source), self.tenure.environment.random.randrange(1, 1 << 61)
+        *leading, final = (packed[start : start + MIB] for start in range(0, len(packed), MIB))
+        for part, data in enumerate(leading):
+            await self.router.ask(point, PostPart(source, upload, part, data, grant), keep_trying)
+        span = subscription.id, parcel.after, results.through
+        command = Derive(source, *span, results.lineages, upload, len(leading), final, grant)
+        return (await self.router.ask(point, command, keep_trying)).offset
+
+    async def _template(self, subscription: Subscription) -> Template:
+        if not (template := self._templates.get(subscription.id)):
+            await plan_ahead(subscription)
+            template = template_for(subscription)
+            assert template is not None
+            self._templates[subscription.id] = template
+        return template
+
+
+def _unpublished(
+    mailbox: str, now_ms: int, tables: Tables
+) -> tuple[MailboxState | None, Parcel | None]:
+    """No state if there is nothing to publish, and no parcel if that has to wait."""
+    state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
+    if state is None or state.phase == "closing" or state.published >= state.last:
+        return None, None
+    if tables.is_being_copied(now_ms):  # a restore brings the mail after the mailbox
+        return state, None
+    return state, mailboxes.collect(tables, {mailbox: state.published})[0]

@@ -1,0 +1,1 @@
+"""Consumer groups: several workers share one mailbox, partitioned by source."""

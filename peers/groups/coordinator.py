@@ -1,0 +1,123 @@
+"""The owner's duty to consumer groups: keep pulls waiting for work, and dismiss silent workers.
+
+Who holds which lane is logged. Who is alive is not: a new owner gives every holder the whole of
+its time again, so a failover costs no worker its share.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.peers.commands import Dismiss
+from eventcloud.peers.groups.tables import partitions, pulls
+from eventcloud.peers.subscriptions.tables.mailing import mailed_by
+from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.waiting import Signal, nap
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.subscribing import Unsubscribe
+
+_TICK_S = 1.0
+
+
+@dataclass
+class _Member:
+    heard: int
+    """In ticks rather than by the clock, so that our own stalls do not count against it."""
+    turn: int = 0
+    is_present: bool = True
+    """False once it has left, holding nothing."""
+
+
+class _Crew:
+    def __init__(self) -> None:
+        self.members: dict[str, _Member] = {}
+        self.changes = 0
+        self.changed = Signal()
+
+    def wake(self) -> None:
+        self.changes += 1
+        self.changed.notify()
+
+
+class Foreman(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._crews: dict[str, _Crew] = {}
+        self._ticks = 0
+        self._needs_scan = False
+
+    def handlers(self) -> Handlers:
+        return {Pull: self._pull}
+
+    async def prepare(self) -> None:
+        self._needs_scan = False
+        for mailbox, worker in await self.tenure.peek(partitions.workers):
+            self._crews.setdefault(mailbox, _Crew()).members.setdefault(
+                worker, _Member(self._ticks)
+            )
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        changed = mailed_by(command, self._crews) if self._crews else []
+        match command:
+            case Dismiss(id_) | Pull(_, id_) | Unsubscribe(_, id_):
+                changed.append(id_)
+            case ImportRecords():
+                self._needs_scan = True
+        for mailbox in filter(self._crews.__contains__, changed):
+            self._crews[mailbox].wake()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await nap(_TICK_S)
+            self._ticks += 1
+            if self._needs_scan:
+                await self.tenure.persist(self.prepare)
+            for mailbox, crew in list(self._crews.items()):
+                for worker in list(crew.members):
+                    await self.tenure.persist(partial(self._dismiss_if_silent, mailbox, worker))
+                if not crew.members:
+                    del self._crews[mailbox]
+
+    async def _dismiss_if_silent(self, mailbox: str, worker: str) -> None:
+        members = self._crews[mailbox].members
+        member = members[worker]
+        if member.heard < self._ticks - SILENCE_S / _TICK_S:
+            # A pull that comes from here on is logged after this, and so learns of it.
+            if member.is_present:
+                await self.tenure.commit(Dismiss(mailbox, worker))
+            if member.heard < self._ticks - SILENCE_S / _TICK_S:
+                del members[worker]
+
+    async def _pull(self, pull: Pull) -> Work:
+        has_answer = partial(pulls.has_answer, command=pull)
+        if pull.grant:  # a stranger must not count as a worker, nor keep one alive
+            await self.tenure.peek(has_answer, brief=True)
+        crew = self._crews.setdefault(pull.id, _Crew())
+        member = crew.members.setdefault(pull.worker, _Member(self._ticks))
+        member.heard, member.turn = self._ticks, max(member.turn, pull.turn)
+        member.is_present = True
+        if not pull.done and pull.room and pull.wait_s:
+            deadline, is_due = trio.current_time() + min(pull.wait_s, LONGEST_WAIT_S), False
+            while member.turn == pull.turn:
+                seen, is_due = crew.changes, await self.tenure.peek(has_answer, brief=True)
+                if is_due or trio.current_time() >= deadline:
+                    break
+                with trio.move_on_at(deadline):
+                    await crew.changed.until(lambda: crew.changes != seen)  # noqa: B023
+            if not is_due and not pull.kept:
+                member.is_present = pull.stays and member.is_present
+                return Work([], [])
+        if member.turn > pull.turn:  # nobody waits for this answer any more
+            pull = replace(pull, room=0)
+        if crew.members.get(pull.worker) is not member:  # it was dismissed while it waited
+            return await self._pull(pull)
+        workers = max(1, sum(each.is_present for each in crew.members.values()))
+        work = await self.tenure.commit(replace(pull, workers=workers))
+        if member.turn == pull.turn:
+            member.is_present = pull.stays or bool(work.lanes)
+        return work

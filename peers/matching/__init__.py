@@ -1,0 +1,1 @@
+"""Finds the subscriptions that a publication may match, and evaluates them."""

@@ -1,0 +1,176 @@
+"""What each kind of subscription makes of a change, and the letters that carry it. No I/O."""
+
+from functools import cache
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from eventcloud.limits import Limits
+from eventcloud.peers.commands import Letter
+from eventcloud.peers.matching import forwarding
+from eventcloud.peers.matching.plans import Subscriber
+from eventcloud.peers.query.coordinator import context_at
+from eventcloud.peers.streams.slices import Published, Stretch
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.writing import nquads
+from eventcloud.sparql.context import Context
+from eventcloud.sparql.continuous.contexts.lens import Lens
+from eventcloud.sparql.continuous.contexts.viewing import seen_change, seen_through
+from eventcloud.sparql.continuous.live import LivePlan
+from eventcloud.sparql.continuous.matching import Event, match_event, match_extension, match_run
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan
+from eventcloud.sparql.continuous.vocabulary.timed import loose_gists_of, loose_time_of
+from eventcloud.sparql.continuous.windows.plan import TimedPlan
+from eventcloud.sparql.memory import QuadSet
+from eventcloud.sparql.steps import Evaluation, Row, Scan
+from eventcloud.wire.codec import encode
+from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.transport.network import Environment
+
+Found = Note | list[Letter] | forwarding.Selected
+Notes = Evaluation[dict[int, Found]]
+"""Gives notifications, or letters for a timed mailbox to hold, by their change's place."""
+
+_MOST_LISTED_CHANGES = 5000
+
+
+class NoteWriter:
+    """For one portion of a stretch. A change goes by its place in the portion."""
+
+    def __init__(
+        self, stretch: Stretch, portion: list[Published], limits: Limits, environment: Environment
+    ) -> None:
+        self._stretch = stretch
+        self._published = portion
+        self._limits = limits
+        self._context_at = cache(lambda ms: context_at(ms, limits, environment, False))
+
+    def of_change(self, subscriber: Subscriber, place: int, new: Event | None) -> Notes:
+        if subscriber.lens:
+            return self._in_context(subscriber, subscriber.lens, place)
+        return self._evaluation(subscriber, place, self._published[place].change, new)
+
+    def _in_context(self, subscriber: Subscriber, lens: Lens, place: int) -> Notes:
+        change = yield from seen_change(lens, self._published[place].change, subscriber.plan)
+        new = Event(change.graph, change.added) if change.number == 1 else None
+        return (yield from seen_through(lens, self._evaluation(subscriber, place, change, new)))
+
+    def _evaluation(
+        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
+    ) -> Notes:
+        if isinstance(subscriber.plan, LivePlan):
+            return self._changes(subscriber.plan, place)
+        if isinstance(subscriber.plan, TimedPlan):
+            return self._gists(subscriber, subscriber.plan, place, change)
+        if subscriber.mode == "forward":
+            return self._forwarded(subscriber, place, new)
+        if new:
+            return self._new(subscriber, place, change, new)
+        return self._extension(subscriber, place, change)
+
+    def _begin(self, subscriber: Subscriber, places: list[int]) -> tuple[SubscriptionPlan, Context]:
+        assert isinstance(subscriber.plan, SubscriptionPlan)
+        subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
+        return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
+
+    def _new(self, subscriber: Subscriber, place: int, change: Change, event: Event) -> Notes:
+        plan, context = self._begin(subscriber, [place])
+        rows = yield from match_event(plan, event, context)
+        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+
+    def _extension(self, subscriber: Subscriber, place: int, change: Change) -> Notes:
+        plan, context = self._begin(subscriber, [place])
+        rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
+        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+
+    def _forwarded(self, subscriber: Subscriber, place: int, new: Event | None) -> Notes:
+        if forwarding.is_local(self._stretch.source):
+            return {}
+        _, context = self._begin(subscriber, [place])
+        published, note = self._published[place], self.note(place)
+        selected = yield from forwarding.select(subscriber, published, note, new, context)
+        return {place: selected} if selected else {}
+
+    def of_run(self, subscriber: Subscriber, places: list[int]) -> Notes:
+        plan, context = self._begin(subscriber, places)
+        changes, notes = [self._published[place].change for place in places], dict[int, Found]()
+        found = yield from match_run(plan, changes[0].graph, [c.added for c in changes], context)
+        for place, change, rows in zip(places, changes, found, strict=True):
+            notes |= (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+        return notes
+
+    def _gists(self, subscriber: Subscriber, plan: TimedPlan, place: int, change: Change) -> Notes:
+        published = self._published[place]
+        time_ms = published.time_ms
+        subscriber.earn(1, change.size)
+        gists = yield from loose_gists_of(plan, change, self._context_at(time_ms))
+        notes = [encode(self.note(place, gist)) for gist in gists]
+        stamp: tuple[int, int | None] = time_ms, time_ms
+        if plan.timing.time_property:
+            stamp = time_ms, (yield from loose_time_of(plan, change, plan.timing.time_property))
+            if not notes and stamp[1] is not None:
+                notes = [b""]
+        return {place: [Letter(published.sequence, n, stamp=stamp) for n in notes]} if notes else {}
+
+    def _changes(self, plan: LivePlan, place: int) -> Notes:
+        """The changed quads that a live query could use. No rows stand for too many to list."""
+        yield from ()
+        change = self._published[place].change
+        if change.size > _MOST_LISTED_CHANGES:
+            return {place: self.note(place)}
+        quads = QuadSet((*triple, change.graph) for triple in (*change.added, *change.removed))
+        usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
+        return {place: self.note(place, list(dict.fromkeys(usable)))}
+
+    def _notify(self, subscriber: Subscriber, place: int, change: Change, rows: list[Row]) -> Notes:
+        if subscriber.template and not (rows := subscriber.template.productive(rows)):
+            return {}
+        note = self.note(place, None if subscriber.mode == "signal" else rows)
+        if subscriber.mode == "event":
+            quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
+            if change.number > 1:
+                quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
+            note = replace(note, event=nquads(quads))
+        if subscriber.wants_evidence:
+            evidence = yield from self._stretch.witness.evidence(subscriber, note.sequence, change)
+            note = replace(note, evidence=evidence)
+        return {place: note}
+
+    def note(self, place: int, rows: list[Row] | None = None) -> Note:
+        published, source = self._published[place], self._stretch.source
+        where = source, published.sequence, published.time_ms, published.change.graph
+        return Note(*where, rows, lineage=published.lineage, origin=published.origin)
+
+    def letters(self, found: dict[int, Found]) -> list[Letter]:
+        letters: list[Letter] = []
+        limit = self._limits.publication_bytes
+        for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
+            places = list(group)
+            sealed = _sealed([found[place] for place in places])
+            if sum(len(letter.note) for letter in sealed) > limit:
+                error = f"its notifications are past the publication_bytes limit of {limit}"
+                sealed = [Letter(sequence, encode(replace(self.note(places[0]), error=error)))]
+            if letters and _is_overtaken(letters[-1], sealed[0]):
+                letters.pop()
+            letters += sealed
+        return letters
+
+
+def _sealed(publication: list[Found]) -> list[Letter]:
+    letters: list[Letter] = []
+    if selected := [each for each in publication if isinstance(each, forwarding.Selected)]:
+        publication = [*forwarding.notes_of(selected), *publication]
+    for found in publication:
+        if isinstance(found, Note):
+            letters.append(Letter(found.sequence, encode(found), found.final))
+        elif isinstance(found, list):
+            letters += found
+    return letters
+
+
+def _is_overtaken(earlier: Letter, later: Letter) -> bool:
+    """Whether a letter that only tells the time has nothing to add to the next."""
+    if earlier.note or not earlier.stamp or not later.stamp or later.stamp[1] is None:
+        return False
+    return (earlier.stamp[1] or 0) <= later.stamp[1]

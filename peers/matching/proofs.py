@@ -1,0 +1,47 @@
+"""Draws from signed batches the evidence that goes into a verifying subscriber's notifications.
+
+A batch's tree is grown only once such a subscriber has a match in it. Peers check no signature:
+they know no keys, and a subscriber would not take their word.
+"""
+
+from bisect import bisect_left
+
+from eventcloud.peers.matching.plans import Subscriber
+from eventcloud.peers.streams.tables.seals import seal_in
+from eventcloud.peers.streams.tables.streams import LoggedBatch
+from eventcloud.rdf.batch import Batch, Change
+from eventcloud.rdf.pacing import SLICE_ITEMS, Slices
+from eventcloud.rdf.terms import Term
+from eventcloud.sparql.steps import Evaluation, Pause
+from eventcloud.wire.messages.subscribing import Evidence
+from eventcloud.wire.security.merkle import Tree, leaf_of
+
+
+class Witness:
+    def __init__(self, batches: list[LoggedBatch]) -> None:
+        self._batches = batches
+        self._leaves: dict[tuple[int, Term], tuple[bytes, Tree, int]] = {}
+        """By sequence and graph: the batch's seal, its tree, and the place in that."""
+
+    def evidence(
+        self, subscriber: Subscriber, sequence: int, change: Change
+    ) -> Evaluation[Evidence | None]:
+        """For a change that is numbered with its graph's version. None if it was not signed."""
+        if (sequence, change.graph) not in self._leaves:
+            batch = self._batches[bisect_left(self._batches, sequence, key=lambda b: b.last)]
+            if not (seal := seal_in(batch.bookmark)):
+                return None
+            for _ in self._growing(subscriber, batch, seal):
+                yield Pause()
+        seal, tree, place = self._leaves[sequence, change.graph]
+        return Evidence(seal, leaf_of(sequence, change), place, tree.path(place), change.number > 1)
+
+    def _growing(self, subscriber: Subscriber, batch: LoggedBatch, seal: bytes) -> Slices[None]:
+        opened = yield from Batch.opening(batch.packed)
+        subscriber.earn(0, len(opened.triples) // 3)  # it pays for the whole batch, not its event
+        changes = yield from opened.unpacking()
+        tree = yield from Tree.growing(batch.first, changes)
+        for place, change in enumerate(changes):
+            self._leaves[batch.first + change.number, change.graph] = seal, tree, place
+            if (place + 1) % SLICE_ITEMS == 0:
+                yield

@@ -1,0 +1,78 @@
+"""Deletes the events whose header is in this zone once an expiry rule finds them too old.
+
+The deletes are ordinary publications, so they are ordered with everyone else's, and they touch
+only what the graph held when it was found too old. The header is then marked as expired; without
+that mark, the next owner does the work again.
+
+An event belongs to the named source that wrote it last. A later `put`, `delete` or update is a
+correction: under a rule for that source it changes neither whose event it is nor its age.
+"""
+
+from functools import partial
+
+from eventcloud.peers.commands import PRESENT
+from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.overlay.router import keep_trying
+from eventcloud.peers.quads.tables.headers import EXPIRY
+from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.writing import publish
+from eventcloud.peers.retention.tables import expiries
+from eventcloud.peers.retention.tables.expiries import LastWrite, MarkExpired
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.rdf.batch import changes_of, pack
+from eventcloud.rdf.terms import Term
+from eventcloud.wire.messages.cloud import ExpiryRule
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.probes import PROBE_TERM
+
+_GRAPHS_AT_ONCE = 1000
+
+
+class Expiry:
+    def __init__(self, tenure: Tenure) -> None:
+        self._tenure = tenure
+        self._router = tenure.router
+
+    async def run(self) -> None:
+        tenure = self._tenure
+        cutoffs_ms = {rule: tenure.clock.cutoff_ms(rule.age_s) for rule in tenure.settings.expiry}
+        after: Term | None = "" if cutoffs_ms else None
+        while after is not None:
+            due, after = await tenure.peek(partial(_next_due, cutoffs_ms, after))
+            if due:
+                await self._expire(due)
+
+    async def _expire(self, versions: dict[Term, int]) -> None:
+        spans = [(graph, 1, version + 1) for graph, version in versions.items()]
+        await Precedence(self._router).wait_for_spans(spans, keep_trying)
+        pages = Reader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
+        async for stamped, _ in pages:
+            quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in stamped]
+            old = [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]
+            if old:
+                unique = self._tenure.environment.new_id(64)
+                await publish(self._router, EXPIRY, unique, pack(changes_of([], old)))
+        await self._tenure.commit(MarkExpired(versions))
+
+
+def _next_due(
+    cutoffs_ms: dict[ExpiryRule, int], after: Term, tables: Tables
+) -> tuple[dict[Term, int], Term | None]:
+    """The last version of those of the next graphs that are due, and where to go on."""
+    writes, due = expiries.last_writes(tables, after, _GRAPHS_AT_ONCE), {}
+    by_source = any(rule.source for rule in cutoffs_ms)
+    for last in writes:
+        if last.is_mark or last.graph.startswith(PROBE_TERM):
+            continue
+        authored = last
+        if by_source and last.source.startswith(UNNAMED):
+            authored = expiries.last_named(tables, last.graph, last.version) or last
+        if any(_is_due(authored if r.source else last, r, ms) for r, ms in cutoffs_ms.items()):
+            due[last.graph] = last.version
+    return due, writes[-1].graph if writes else None
+
+
+def _is_due(write: LastWrite, rule: ExpiryRule, cutoff_ms: int) -> bool:
+    applies = rule.source in ("", write.source) and write.graph[1:].startswith(rule.graph_prefix)
+    return applies and write.time_ms <= cutoff_ms

@@ -1,0 +1,1 @@
+"""The replicated state of `peers.retention`. It is applied from the log, and uses no trio."""

@@ -1,0 +1,106 @@
+"""What a graph's header says for expiry: who wrote the graph last, and how far it has expired.
+
+An expired graph has a mark: a version with no publication behind it, below which all has been
+deleted. Pruning would forget which named source wrote a graph that an unnamed one has since
+corrected, so that row is kept as version 0.
+"""
+
+from typing import NamedTuple
+
+from eventcloud.peers.commands import Prune
+from eventcloud.peers.quads.tables import headers
+from eventcloud.peers.quads.tables.headers import EXPIRED, EXPIRY
+from eventcloud.peers.storage.sql import scalar, select_many
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.rdf.terms import Term
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.fields import UNNAMED
+
+_IS_MARK = f"source GLOB '{EXPIRED}*'"
+_IS_WRITE = f"(source NOT GLOB '{EXPIRY}*' OR {_IS_MARK})"
+"""Anything but the deletes that expiry and leases make."""
+_LAST_AUTHOR = f"""
+    SELECT version, source, time_ms FROM headers WHERE graph = ? AND version <= ?
+    AND (source NOT GLOB '{UNNAMED}*' AND source != '' OR {_IS_MARK}) ORDER BY version DESC LIMIT 1
+"""
+
+
+class MarkExpired(Request[None], frozen=True):
+    """Marks each graph as expired, unless it was written after the version given."""
+
+    tag = "MarkExpired"
+    versions: dict[Term, int]
+
+
+class ExpiredVersions(Request[dict[Term, int]], frozen=True):
+    """For those of the graphs that have expired, the version below which they did."""
+
+    tag = "ExpiredVersions"
+    graphs: list[Term]
+
+
+class LastWrite(NamedTuple):
+    graph: Term
+    version: int
+    source: str
+    time_ms: int
+
+    @property
+    def is_mark(self) -> bool:
+        return self.source.startswith(EXPIRED)
+
+
+def last_writes(tables: Tables, after: Term, limit: int) -> list[LastWrite]:
+    """The last write to each of the next graphs, in order of name, under its latest version."""
+    sql = f"""
+        SELECT graph, (SELECT max(version) FROM headers WHERE graph = last.graph), source, time_ms
+        FROM (
+            SELECT graph, max(version), source, time_ms FROM headers WHERE graph > ? AND {_IS_WRITE}
+            GROUP BY graph ORDER BY graph LIMIT ?
+        ) AS last ORDER BY graph
+    """
+    return list(map(LastWrite._make, tables.db.execute(sql, (after, limit))))
+
+
+def last_named(tables: Tables, graph: Term, through: int) -> LastWrite | None:
+    """The last write by a named source up to that version, if the graph has not expired since."""
+    rows = tables.db.execute(_LAST_AUTHOR, (graph, through)).fetchall()
+    return next((write for row in rows if not (write := LastWrite(graph, *row)).is_mark), None)
+
+
+def mark(tables: Tables, command: MarkExpired) -> None:
+    db = tables.db
+    later = f"SELECT 1 FROM headers WHERE graph = ? AND version > ? AND {_IS_WRITE} LIMIT 1"
+    for graph, version in command.versions.items():
+        if not scalar(db, later, graph, version):
+            db.execute(
+                "INSERT INTO headers SELECT ?1, max(version) + 1, ?2, 0, ?3 FROM headers "
+                "WHERE graph = ?1",
+                (graph, EXPIRED, tables.now_ms),
+            )
+
+
+def expired_versions(tables: Tables, request: ExpiredVersions) -> dict[Term, int]:
+    sql = f"""
+        SELECT graph, max(version) FROM ({{values}}) CROSS JOIN headers ON graph = column1
+        WHERE {_IS_MARK} GROUP BY graph
+    """
+    return dict(select_many(tables.db, sql, 1, list(request.graphs)))
+
+
+def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:
+    """The command that prunes up to these floors, and to a mark that directly follows one."""
+    marked = (
+        f"SELECT 1 FROM headers WHERE graph = ? AND version = ? AND {_IS_MARK} AND NOT sequence"
+    )
+    floors = {g: n + bool(scalar(tables.db, marked, g, n + 1)) for g, n in floors.items()}
+    named = filter(None, (last_named(tables, *each) for each in floors.items()))
+    return Prune(
+        floors, {w.graph: (w.source, w.time_ms) for w in named if w.version < floors[w.graph]}
+    )
+
+
+def prune(tables: Tables, command: Prune) -> None:
+    headers.prune(tables, command)
+    for graph, author in command.authors.items():
+        tables.db.execute("REPLACE INTO headers VALUES (?, 0, ?, 0, ?)", (graph, *author))

@@ -1,0 +1,1 @@
+"""Triple spaces: takes, leases and transactions over ordinary quads."""

@@ -1,0 +1,243 @@
+"""The owner's duty to the spaces whose home is in its zone: give each triple to one taker.
+
+A take logs a claim on a triple, and the first claim wins. A claim goes only once its transaction is
+aborted, or its removal is indexed. So a triple that is seen present, and then claimed with no claim
+dropped in between, has been taken by nobody. Every drop is proposed here, so the owner knows.
+
+Candidates come from a shelf, which a scan fills a page at a time, going round and round the space.
+Takers thus get different ones, and none reads what those before it have read.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from zlib import crc32
+
+import trio
+
+from eventcloud.errors import Error, UnavailableError
+from eventcloud.geometry.points import name_point
+from eventcloud.peers.commands import AwaitIndexed
+from eventcloud.peers.query.paging import Piece
+from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.spaces.tables import spaces
+from eventcloud.peers.spaces.tables.spaces import ClaimTriple, Decide, DropClaims, Fates
+from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.rdf.terms import Pattern, Term, Triple
+from eventcloud.sparql.steps import Scan
+from eventcloud.waiting import Signal, nap, task_group
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.spaces import (
+    SILENCE_S,
+    AwaitReturn,
+    CreateSpace,
+    EndTakes,
+    FindWriter,
+    KeepTakes,
+    Take,
+    Taken,
+)
+
+_PAGE_TRIPLES = 64
+_SHELVES = 64
+_COUNTERS = 256
+_LONGEST_WAIT_S = 60.0
+_NAP_S = 0.5
+
+
+@dataclass
+class _Shelf:
+    triples: deque[Triple] = field(default_factory=deque)
+    cursor: list[Piece] | None = None
+    filling: trio.Lock = field(default_factory=trio.Lock)
+
+
+class Usher(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._reader = Reader(self.router)
+        self._shelves: dict[Pattern, _Shelf] = {}
+        self._holders: dict[tuple[Term, str], tuple[str, float]] = {}
+        """By space and transaction: its source, and when it was last heard of."""
+        self._attempts: dict[tuple[Term, str, int], object] = {}
+        """The latest attempt at each take that is being served, by space, transaction and turn."""
+        self._drops = [0] * _COUNTERS
+        """Rises before and after each drop of claims. Spaces share counters, to bound them."""
+        self._dropped = Signal()
+        self._has_work = Signal()
+        self._needs_scan = False
+
+    def handlers(self) -> Handlers:
+        return {
+            Take: self._take,
+            KeepTakes: self._keep,
+            EndTakes: self._end,
+            AwaitReturn: self._await_return,
+            CreateSpace: self._create,
+            FindWriter: self._find_writer,
+        }
+
+    async def prepare(self) -> None:
+        """A new owner gives every holder its whole time again."""
+        self._needs_scan = False
+        for space, transaction, source in await self.tenure.peek(spaces.holders):
+            self._holders[space, transaction] = source, trio.current_time()
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        if isinstance(command, ClaimTriple) and isinstance(result, tuple):
+            self._holders[command.space, command.transaction] = command.source, trio.current_time()
+            self._has_work.notify()
+        elif isinstance(command, DropClaims):
+            for transaction in command.transactions:
+                self._holders.pop((command.space, transaction), None)
+            self._count_drop(command.space)
+            self._dropped.notify()
+        elif isinstance(command, ImportRecords) and command.kind == "spaces":
+            self._needs_scan = True
+            self._has_work.notify()
+
+    # Taking
+
+    async def _take(self, take: Take) -> Taken:
+        """Only a take's latest attempt may claim.
+
+        An earlier one could otherwise claim a triple after the taker was told that there is none.
+        """
+        key, attempt = (take.space, take.transaction, take.turn), object()
+        self._attempts[key] = attempt
+        try:
+            return await self._attempt(take, lambda: self._attempts.get(key) is attempt)
+        finally:
+            if self._attempts.get(key) is attempt:
+                del self._attempts[key]
+
+    async def _attempt(self, take: Take, is_latest: Callable[[], bool]) -> Taken:
+        space, mark = take.space, self._mark(take.space)
+        shelf = self._shelf((*take.template, space))
+        held = partial(spaces.held_by, space=space, transaction=take.transaction, turn=take.turn)
+        triple = await self.tenure.peek(held, brief=True)
+        while not triple and (candidate := await self._next(shelf, (*take.template, space), space)):
+            if version := await self._version_now(space, candidate):
+                if not is_latest():
+                    raise UnavailableError("this take was sent again meanwhile")
+                holder = take.source, take.transaction, take.turn
+                triple = await self.tenure.commit(ClaimTriple(space, candidate, version, *holder))
+            else:
+                shelf.triples.clear()  # its neighbours may be gone as well
+        if not triple:
+            await self.tenure.confirm()  # a deposed owner may see claims that have been dropped
+            triple = await self.tenure.peek(held, brief=True)  # by an earlier attempt, meanwhile
+        return Taken(triple, self.tenure.environment.now_ms(), mark)
+
+    def _shelf(self, pattern: Pattern) -> _Shelf:
+        shelf = self._shelves[pattern] = self._shelves.pop(pattern, _Shelf())
+        if len(self._shelves) > _SHELVES:
+            del self._shelves[next(iter(self._shelves))]
+        return shelf
+
+    async def _next(self, shelf: _Shelf, pattern: Pattern, space: Term) -> Triple | None:
+        """None only after a whole scan, begun in this call, has found nothing free."""
+        async with shelf.filling:
+            is_whole = False
+            while not shelf.triples:
+                if shelf.cursor is None:
+                    if is_whole:
+                        return None
+                    is_whole = True
+                scan = Scan([pattern], limit=_PAGE_TRIPLES, cursor=shelf.cursor)
+                versions, cursor = await self._reader.versions(scan)
+                shelf.triples.extend(await self._free(space, versions))
+                shelf.cursor = cursor
+            return shelf.triples.popleft()
+
+    async def _free(self, space: Term, versions: dict[Triple, int]) -> list[Triple]:
+        read = partial(spaces.claims_on, space=space, triples=list(versions))
+        claims = await self.tenure.peek(read, brief=True)
+        # One that was written again since its claim need not wait for that to lapse.
+        rewritten = [claim for triple, claim in claims.items() if claim.version != versions[triple]]
+        for source, transaction in dict.fromkeys((c.source, c.transaction) for c in rewritten):
+            await self._settle(space, Fates(source, [transaction]))
+        if rewritten:
+            claims = await self.tenure.peek(read, brief=True)
+        return [triple for triple in versions if triple not in claims]
+
+    async def _version_now(self, space: Term, triple: Triple) -> int | None:
+        """No claim has been dropped since it was read, until the caller's next checkpoint."""
+        while True:
+            mark = self._mark(space)
+            versions, _ = await self._reader.versions(Scan([(*triple, space)]))
+            if mark == self._mark(space):
+                return versions.get(triple)
+
+    # Letting go
+
+    async def run(self) -> None:
+        settling: set[tuple[Term, str]] = set()
+
+        async def settle(space: Term, source: str, transactions: list[str]) -> None:
+            with suppress(Error):
+                await self._settle(space, Decide(source, transactions))
+            settling.remove((space, source))
+
+        async with task_group() as tasks:
+            while True:
+                await self._has_work.until(lambda: self._holders or self._needs_scan)
+                if self._needs_scan:
+                    await self.tenure.persist(self.prepare)
+                await nap(_NAP_S)
+                silent, now = defaultdict(list), trio.current_time()
+                for (space, transaction), (source, heard_at) in self._holders.items():
+                    if now - heard_at > SILENCE_S and (space, source) not in settling:
+                        silent[space, source].append(transaction)
+                for (space, source), transactions in silent.items():
+                    settling.add((space, source))
+                    tasks.start_soon(settle, space, source, transactions)
+
+    async def _settle(self, space: Term, question: Fates | Decide) -> None:
+        """Drops the claims of those transactions that are over."""
+        stream = name_point(question.source)
+        if fates := await self.router.ask(stream, question):
+            if last := max(fates.values()):
+                await self.router.ask(stream, AwaitIndexed({question.source: last}))
+            self._count_drop(space)
+            await self.tenure.commit(DropClaims(space, list(fates)))
+
+    async def _keep(self, request: KeepTakes) -> None:
+        key = request.space, request.transaction
+        if key in self._holders:
+            self._holders[key] = self._holders[key][0], trio.current_time()
+
+    async def _end(self, request: EndTakes) -> None:
+        await self.tenure.confirm()
+        if holder := self._holders.get((request.space, request.transaction)):
+            await self._settle(request.space, Decide(holder[0], [request.transaction]))
+
+    async def _await_return(self, request: AwaitReturn) -> bool:
+        with trio.move_on_after(_LONGEST_WAIT_S):
+            await self._dropped.until(lambda: self._mark(request.space) != request.mark)
+            return True
+        return False
+
+    def _mark(self, space: Term) -> tuple[int, int, int]:
+        return self.tenure.term, self.tenure.epoch, self._drops[crc32(space.encode()) % _COUNTERS]
+
+    def _count_drop(self, space: Term) -> None:
+        self._drops[crc32(space.encode()) % _COUNTERS] += 1
+
+    # The rest
+
+    async def _create(self, request: CreateSpace) -> None:
+        """Every write asks for this, so it is logged only if it is news."""
+        if not await self.tenure.peek(partial(spaces.exists, space=request.space), brief=True):
+            await self.tenure.commit(request)
+
+    async def _find_writer(self, request: FindWriter) -> str | None:
+        if not (version := await self._version_now(request.space, request.triple)):
+            return None
+        await self.tenure.confirm()
+        read = partial(spaces.writer_of, space=request.space, version=version)
+        return await self.tenure.peek(read, brief=True)

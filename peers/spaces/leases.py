@@ -1,0 +1,109 @@
+"""The owner's duty to the leases that its zone's streams have logged: end them when they are due.
+
+A lease is on the version that its write gave the space, so a triple that was written again stays.
+That version is looked up at once, while the graph's header is sure to know it. The removal is an
+ordinary publication, and the lease goes only after it, so a new owner finishes the work.
+
+Leases stay as they are while a backup runs. One that ended would leave its triples in the copy for
+ever, and a write that the copy caught only part of may get another version when it is restored.
+"""
+
+from functools import partial
+from math import inf
+from typing import Any
+
+import trio
+
+from eventcloud.geometry.points import name_point
+from eventcloud.peers.commands import AwaitIndexed, Versions
+from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.overlay.router import give_up
+from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.writing import publish
+from eventcloud.peers.spaces.tables import spaces
+from eventcloud.peers.spaces.tables.spaces import Leased, UpdateLeases, VersionsGiven
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.zones.leadership import Duty, Tenure
+from eventcloud.rdf.batch import Change, pack
+from eventcloud.rdf.terms import Term, Triple
+from eventcloud.sparql.steps import Scan
+from eventcloud.waiting import Signal
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.spaces import Commit
+
+_LONGEST_SLEEP_S = 60.0
+_GATHERING_S = 0.05
+_WHILE_COPIED_S = 0.5
+_REMEMBERED_SPACES = 1000
+
+
+class Bailiff(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._has_news = False
+        self._news = Signal()
+        self._indexed_through: dict[Term, int] = {}
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        is_restore = isinstance(command, ImportRecords) and command.kind == "spaces"
+        if is_restore or (isinstance(command, Commit) and command.leases):
+            self._has_news = True
+            self._news.notify()
+
+    async def run(self) -> None:
+        while True:
+            self._has_news = False
+            wait_s = await self.tenure.persist(self._round)
+            with trio.move_on_after(max(0, min(wait_s, _LONGEST_SLEEP_S))):
+                await self._news.until(lambda: self._has_news)
+            await trio.sleep(_GATHERING_S)
+
+    async def _round(self) -> float:
+        """Does some of each job, so that none starves. Returns how long until there is more."""
+        tenure, now_ms = self.tenure, self.tenure.clock.surely_ms
+        if await tenure.peek(partial(Tables.is_being_copied, now_ms=now_ms()), brief=True):
+            return _WHILE_COPIED_S
+        if new := await tenure.peek(spaces.new_leases):
+            versions = [(each.source, each.key, await self._version_of(each)) for each in new]
+            await tenure.commit(UpdateLeases(versions))
+        if due := await tenure.peek(partial(spaces.due_leases, now_ms=now_ms())):
+            for space in dict.fromkeys(each.space for each in due):
+                await self._expire(space, [each for each in due if each.space == space])
+            await tenure.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
+        while await self._due_ms("fate") <= now_ms():
+            await tenure.commit(UpdateLeases([]), time_ms=now_ms())
+        return 0 if new else (await self._due_ms("lease") - now_ms()) / 1000
+
+    async def _due_ms(self, kind: str) -> float:
+        return await self.tenure.peek(partial(spaces.next_due_ms, kind=kind), brief=True) or inf
+
+    async def _version_of(self, lease: Leased) -> int:
+        await self.router.ask(
+            name_point(lease.source), AwaitIndexed({lease.source: lease.sequence})
+        )
+        asked = VersionsGiven([(lease.space, lease.source, lease.sequence)])
+        return (await self.router.ask(name_point(lease.space), asked))[0]
+
+    async def _expire(self, space: Term, leases: list[Leased]) -> None:
+        # A renewal that has its version, but is not indexed yet, must be seen.
+        (latest,) = await self.router.ask(name_point(space), Versions([space]))
+        known = self._indexed_through.get(space, 0)
+        await Precedence(self.router).wait_for_spans([(space, known + 1, latest + 1)], give_up)
+        if len(self._indexed_through) > _REMEMBERED_SPACES:
+            self._indexed_through.clear()
+        self._indexed_through[space] = latest
+        leased = {(triple, each.version): None for each in leases for triple in each.triples}
+        scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
+        over: dict[Triple, None] = {}
+        while True:
+            versions, cursor = await Reader(self.router).versions(scan)
+            over.update((each[0], None) for each in versions.items() if each in leased)
+            if cursor is None:
+                break
+            scan = Scan(scan.patterns, cursor=cursor)
+        if over:
+            unique = self.tenure.environment.new_id(64)
+            await publish(
+                self.router, spaces.LEASE_END, unique, pack([Change(space, 0, [], list(over))])
+            )

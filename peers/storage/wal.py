@@ -1,0 +1,131 @@
+"""The one file whose every commit is synced: who this peer is, and the logs of all its zones."""
+
+from collections.abc import Callable
+from functools import partial
+from sqlite3 import Connection, OperationalError
+
+import trio
+from msgspec import Struct
+
+from eventcloud.errors import DamageError
+from eventcloud.peers.raft.entries import Entries
+from eventcloud.peers.raft.log import Entry, Position
+from eventcloud.peers.raft.node import Promises, Write
+from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
+from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar
+from eventcloud.wire.messages.cloud import News, PeerInfo, ZoneId
+from eventcloud.wire.messages.verdicts import Verdict
+
+JOURNAL = "journal"
+
+_SCHEMA = """
+    BEGIN;
+    CREATE TABLE IF NOT EXISTS identity (record BLOB);
+    CREATE TABLE IF NOT EXISTS logs (zone TEXT PRIMARY KEY, record BLOB) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS entries (zone TEXT, number INT, record BLOB, UNIQUE (zone, number));
+"""
+
+
+class Identity(Struct, frozen=True, array_like=True):
+    cloud: str
+    me: PeerInfo
+    known: News
+    """Enough of the cloud to find it again without a tracker."""
+    founding: bool = False
+    """Set from the moment the cloud has an id until its first zone is on disk."""
+    secret: bytes = b""
+    """The private half of `me.key`."""
+    verdicts: tuple[Verdict, ...] = ()
+    time_ms: int = 0
+    """The cloud's time when this was saved, which decides between clocks that disagree."""
+
+
+class Journal:
+    def __init__(self, disk: Disk, db: Connection) -> None:
+        self._disk = disk
+        self._db = db
+        self._lock = trio.Lock()
+        self.identity: Identity | None = None
+        self.logs: dict[ZoneId, tuple[Promises, Entries]] = {}
+        """As they were when the journal was opened."""
+        self._heads: dict[ZoneId, tuple[Promises, Position]] = {}
+
+    @classmethod
+    async def open(cls, disk: Disk) -> "Journal":
+        def work() -> Journal:
+            journal = cls(disk, disk.open(JOURNAL, sync_commits=True))
+            try:
+                journal._load()
+            except BaseException:
+                journal.close()
+                raise
+            return journal
+
+        return await disk.run(partial(with_reserve, disk, JOURNAL, work))
+
+    def close(self) -> None:
+        self._db.close()
+
+    async def save_identity(self, identity: Identity) -> None:
+        def work() -> None:
+            self._db.execute(
+                "REPLACE INTO identity (rowid, record) VALUES (1, ?)", [dump(identity)]
+            )
+
+        self.identity = identity
+        await self._transact(work, 0)
+
+    async def write(self, writes: dict[ZoneId, Write]) -> None:
+        def work() -> None:
+            for zone, write in writes.items():
+                self._write(zone, write)
+
+        tails = [write.tail[1] for write in writes.values() if write.tail]
+        await self._transact(work, sum(entry.size_bytes for tail in tails for entry in tail))
+
+    async def _transact(self, work: Callable[[], None], size_bytes: int) -> None:
+        disk = self._disk
+
+        def attempt() -> None:
+            try:
+                with transaction(disk, self._db):
+                    work()
+            except BaseException:
+                self._heads.clear()
+                raise
+
+        async with self._lock:
+            await disk.run_synced(partial(with_reserve, disk, JOURNAL, attempt), size_bytes)
+
+    async def shrink(self) -> None:
+        async with self._lock:
+            await self._disk.run(partial(shrink, self._disk, self._db, JOURNAL))
+
+    def _write(self, zone: ZoneId, write: Write) -> None:
+        db, head = self._db, (write.promises, write.base)
+        if self._heads.get(zone) != head:
+            self._heads[zone] = head
+            db.execute("REPLACE INTO logs VALUES (?, ?)", (zone, dump(head)))
+            db.execute("DELETE FROM entries WHERE zone = ? AND number <= ?", (zone, head[1].index))
+        if write.tail:
+            first, entries = write.tail
+            db.execute("DELETE FROM entries WHERE zone = ? AND number >= ?", (zone, first))
+            rows = [x for n, entry in enumerate(entries, first) for x in (zone, n, dump(entry))]
+            change_many(db, "INSERT INTO entries {values}", 3, rows)
+
+    def _load(self) -> None:
+        db = self._db
+        check_integrity(db, JOURNAL)
+        db.executescript(_SCHEMA)
+        self._disk.commit(db)
+        try:
+            record = scalar(db, "SELECT record FROM identity")
+            self.identity = None if record is None else load(record, Identity)
+            for zone, head in db.execute("SELECT zone, record FROM logs").fetchall():
+                promises, base = self._heads[zone] = load(head, tuple[Promises, Position])
+                held = column(db, "SELECT record FROM entries WHERE zone = ? ORDER BY number", zone)
+                self.logs[zone] = promises, Entries(base, [load(each, Entry) for each in held])
+        except (DamageError, OperationalError) as error:
+            if isinstance(error, OperationalError) and "no such" not in str(error):
+                raise
+            raise DamageError(f"{JOURNAL}.sqlite is damaged: {error}") from None

@@ -1,0 +1,203 @@
+"""The owner's duty to the subscriptions in its zone: make the cloud agree with their logged state.
+
+It installs the fragments of new mailboxes, runs their replays, and removes those of closing ones.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.geometry.boxes import pattern_box
+from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Reinstall, Uninstall
+from eventcloud.peers.matching.plans import fragments_of, plan_of
+from eventcloud.peers.matching.tables.fragments import index_of
+from eventcloud.peers.overlay.payloads import InBoxes
+from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
+from eventcloud.peers.subscriptions.replay import hold_history, replay
+from eventcloud.peers.subscriptions.tables import mailboxes
+from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.sparql.continuous.planning import check_allowed
+from eventcloud.waiting import Signal, task_group
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.records import ImportRecords
+from eventcloud.wire.messages.subscribing import (
+    MailboxState,
+    Subscribe,
+    Subscription,
+    Unsubscribe,
+    subscription_name,
+)
+
+_GATHER_FOR_S = 0.2
+_SHARE_FOR_S = 0.05
+_PER_COMMAND = 500
+
+
+@dataclass
+class _SharedInstall:
+    fragments: list[Fragments]
+    over: trio.Event = field(default_factory=trio.Event)
+    succeeded: bool = False
+
+
+class Registrar(Duty):
+    def __init__(self, tenure: Tenure) -> None:
+        super().__init__(tenure)
+        self._changed_names: dict[str, None] | None = None
+        """The names whose mailboxes need a look; None for all."""
+        self._changed = Signal()
+        self._installed: set[str] = set()
+        self._busy: set[str] = set()
+        self._subscribing: Counter[str] = Counter()
+        """The names for which a request is being served, which installs the fragments itself."""
+        self._gathering: _SharedInstall | None = None
+        self._last_sent: _SharedInstall | None = None
+
+    def handlers(self) -> Handlers:
+        return {Subscribe: self._subscribe}
+
+    async def prepare(self) -> None:
+        await self.tenure.peek(index_of)  # on a thread now, rather than in the first event's way
+
+    def applied(self, command: Request[Any], result: Any) -> None:
+        if isinstance(command, Subscribe | Unsubscribe):
+            self._look_at(command.name)
+        elif isinstance(command, Reinstall) or (
+            isinstance(command, ImportRecords) and command.kind == "mailboxes"
+        ):
+            self._changed_names = None
+            self._changed.notify()
+
+    async def run(self) -> None:
+        async with task_group() as tasks:
+            while True:
+                await self._changed.until(lambda: self._changed_names != {})
+                await trio.sleep(_GATHER_FOR_S)
+                states = await self.tenure.persist(self._changed_states)
+                states = [each for each in states if each.subscription.id not in self._busy]
+                installing = [each for each in states if self._is_left_installing(each)]
+                closing = [each for each in states if each.phase == "closing"]
+                for work, some in (self._activate, installing), (self._discard, closing):
+                    for start in range(0, len(some), _PER_COMMAND):
+                        self._start(tasks, work, some[start : start + _PER_COMMAND])
+                for state in states:
+                    if state.phase == "active" and state.replay_since_ms is not None:
+                        self._start(tasks, self._replay, [state])
+
+    def _is_left_installing(self, state: MailboxState) -> bool:
+        name = subscription_name(state.subscription.id)
+        return state.phase == "installing" and name not in self._subscribing
+
+    async def _subscribe(self, command: Subscribe) -> MailboxState:
+        self._subscribing[command.name] += 1
+        try:
+            return await self._log_and_install(command)
+        finally:
+            self._subscribing[command.name] -= 1
+            if not self._subscribing[command.name]:
+                del self._subscribing[command.name]
+            self._look_at(command.name)
+
+    async def _log_and_install(self, command: Subscribe) -> MailboxState:
+        _check_options(command)
+        draft = Subscription("", command.query, command.mode, options=command.options)
+        fragments = await fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
+        if command.options.timing:
+            check_allowed(plan_of(draft))
+        state = await self.tenure.commit(command)
+        if state.replay_since_ms is not None:
+            # What is published from now on has to stay in the history until it is replayed.
+            await hold_history(self.router, state.subscription.id, give_up)
+        if state.phase == "installing":
+            fragments = replace(fragments, subscription=state.subscription)
+            # The caller need not wait for `Activate`: a successor would just install them again.
+            await self._install_with_others(fragments)
+            self._installed.add(state.subscription.id)
+        return state
+
+    async def _install_with_others(self, fragments: Fragments) -> None:
+        """Subscriptions made during one round of the zones share the next."""
+        if shared := self._gathering:
+            shared.fragments.append(fragments)
+            await shared.over.wait()
+            if not shared.succeeded:  # perhaps for want of a zone that this one does not cross
+                await self._install([fragments], give_up)
+            return
+        shared = self._gathering = _SharedInstall([fragments])
+        try:
+            try:
+                await trio.lowlevel.checkpoint()
+                if self._last_sent and not self._last_sent.over.is_set():
+                    with trio.move_on_after(_SHARE_FOR_S):  # it may wait for a zone that is down
+                        await self._last_sent.over.wait()
+            finally:
+                self._gathering, self._last_sent = None, shared
+            await self._install(shared.fragments, give_up)
+            shared.succeeded = True
+        finally:
+            shared.over.set()
+
+    def _look_at(self, name: str) -> None:
+        if self._changed_names is not None:
+            self._changed_names[name] = None
+        self._changed.notify()
+
+    async def _changed_states(self) -> list[MailboxState]:
+        names, self._changed_names = self._changed_names, {}
+        if names is None:
+            return await self.tenure.peek(mailboxes.all_states)
+        return await self.tenure.peek(lambda tables: mailboxes.named(tables, list(names)))
+
+    def _start(self, tasks: trio.Nursery, work: Any, states: list[MailboxState]) -> None:
+        """Works on some mailboxes apart from the rest, then looks at them again."""
+        ids = [state.subscription.id for state in states]
+
+        async def run() -> None:
+            await self.tenure.persist(partial(work, states))
+            self._busy.difference_update(ids)
+            for each in ids:
+                self._look_at(subscription_name(each))
+
+        self._busy.update(ids)
+        tasks.start_soon(run)
+
+    async def _activate(self, states: list[MailboxState]) -> None:
+        ids = [state.subscription.id for state in states]
+        missing = [s.subscription for s in states if s.subscription.id not in self._installed]
+        await self._install([await fragments_of(each) for each in missing], keep_trying)
+        await self.tenure.commit(Activate(ids))
+        self._installed.difference_update(ids)
+
+    async def _install(self, fragments: list[Fragments], on_delay: OnDelay) -> None:
+        cargo = _where_they_cross(fragments)
+        await self.router.scatter(cargo, lambda _, share: Install(share.items), None, on_delay)
+
+    async def _discard(self, states: list[MailboxState]) -> None:
+        ids = [state.subscription.id for state in states]
+        await self.router.scatter(
+            _where_they_cross([await fragments_of(state.subscription) for state in states]),
+            lambda _, share: Uninstall([each.subscription.id for each in share.items]),
+            on_delay=keep_trying,
+        )
+        await self.tenure.commit(Discard(ids))
+        self._installed.difference_update(ids)
+
+    async def _replay(self, states: list[MailboxState]) -> None:
+        (state,) = states
+        await replay(self.tenure, state)
+
+
+def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:
+    spread = [(each, [pattern_box(pattern) for pattern, _ in each.patterns]) for each in fragments]
+    return InBoxes([(each, boxes) for each, boxes in spread if boxes])
+
+
+def _check_options(command: Subscribe) -> None:
+    """Once logged, a subscription is every future owner's problem."""
+    if command.mode == "changes" and (command.options.timing or command.options.publish_as):
+        raise InputError("a live query can neither look across events nor publish its results")

@@ -1,0 +1,227 @@
+"""Replaying history into a new mailbox, so that it joins the live flow with no gap and no repeat.
+
+The fragments are installed first, and live matches are parked. Each source is then replayed up to
+where it stood after that; whatever came later is among the parked matches. When all sources are
+done the parked ones follow, and the marks drop those that the replay already gave.
+
+The zones list their batches by time, which says the order before anything is read. The batches are
+then matched a round at a time, so memory holds one round, however many sources there are. Events
+that have expired are left out.
+"""
+
+import heapq
+from collections import defaultdict, deque
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, asynccontextmanager
+from itertools import chain
+from typing import NoReturn
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.geometry.points import name_point
+from eventcloud.limits import MIB
+from eventcloud.peers.commands import (
+    DeliverReplayed,
+    GoLive,
+    Letter,
+    ListHistory,
+    Logging,
+    Replayed,
+    ReplayStep,
+)
+from eventcloud.peers.matching.matcher import Matcher
+from eventcloud.peers.matching.plans import fragments_of
+from eventcloud.peers.matching.tables.fragments import FragmentIndex
+from eventcloud.peers.overlay.payloads import AtPoints, region
+from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
+from eventcloud.peers.retention.tables.expiries import ExpiredVersions
+from eventcloud.peers.streams.slices import Stretch
+from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.tables import replays
+from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import Term
+from eventcloud.waiting import background_tasks, task_group
+from eventcloud.wire.codec import encode
+from eventcloud.wire.messages.publishing import ListSources, SourceState
+from eventcloud.wire.messages.records import Hold
+from eventcloud.wire.messages.subscribing import MailboxState, Note
+
+_HOLD_S = 120.0
+_NEVER_MS = 1 << 62
+_STEP_BYTES = MIB // 4
+_ROUND_BYTES = MIB
+_PAGE_BATCHES = 2000
+_SOURCES_AT_ONCE = 64
+_RUNS_PER_COMMAND = 500
+
+
+async def replay(tenure: Tenure, state: MailboxState) -> None:
+    """Runs at the mailbox. Starting over is safe: it goes on from the marks."""
+    mailbox = state.subscription.id
+    async with _holding(tenure.router, mailbox):
+        found = await tenure.router.gather(lambda _: ListSources(), on_delay=keep_trying)
+        marks = await tenure.peek(lambda tables: replays.marks_of(tables, mailbox))
+        await _Merge(tenure, state, list(chain(*found)), marks).run()
+        await tenure.commit(GoLive(mailbox))
+
+
+class _Merge:
+    def __init__(
+        self, tenure: Tenure, state: MailboxState, cuts: list[SourceState], marks: dict[str, int]
+    ) -> None:
+        self._tenure = tenure
+        self._state = state
+        self._since_ms = state.replay_since_ms or 0
+        self._cuts = {each.name: each for each in cuts if each.time_ms >= self._since_ms}
+        self._reached = defaultdict(int, marks)
+        # "From the start" means what was kept when it was made, and its first hold keeps that.
+        is_held = tenure.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
+        self._owed_since_ms = self._since_ms or (_NEVER_MS if is_held else state.created_ms)
+
+    async def run(self) -> None:
+        async with aclosing(self._pages()) as pages:
+            async for page in pages:
+                for some in _rounds(each for each in page if self._is_due(each)):
+                    if not await self._replay(some):
+                        return
+
+    async def _pages(self) -> AsyncGenerator[list[Logging]]:
+        """The batches of all zones, in order. Around them, what finds out history that is gone."""
+        cuts = self._cuts.values()
+        yield sorted((each.trimmed_time_ms, each.name, each.trimmed, 0) for each in cuts)
+        through_ms = max((each.time_ms for each in cuts), default=-1)
+        request = ListHistory((self._since_ms, "", 0), through_ms, _PAGE_BATCHES)
+        while True:
+            found = await self._tenure.router.gather(lambda _: request, on_delay=keep_trying)  # noqa: B023
+            # A zone whose page is full may hold more, that comes before the others' last ones.
+            end = min((page[-1] for page in found if len(page) == _PAGE_BATCHES), default=None)
+            yield [each for each in heapq.merge(*found) if end is None or each <= end]
+            if end is None:
+                break
+            request = replace(request, after=end[:3])
+        yield sorted((each.time_ms, each.name, each.sequence, 0) for each in cuts)
+
+    def _is_due(self, batch: Logging) -> bool:
+        _, source, last, _ = batch
+        return source in self._cuts and self._reached[source] < last <= self._cuts[source].sequence
+
+    async def _replay(self, batches: list[Logging]) -> bool:
+        """Returns whether the mailbox still takes mail."""
+        lasts = {source: last for _, source, last, _ in batches}
+        letters: dict[str, deque[Letter]] = defaultdict(deque)
+
+        async def match_some() -> None:
+            while lasts:
+                source, last = lasts.popitem()
+                while self._reached[source] < last:
+                    letters[source] += await self._step(source, last)
+
+        async with task_group() as tasks:
+            for _ in range(min(len(lasts), _SOURCES_AT_ONCE)):
+                tasks.start_soon(match_some)
+        for runs in _in_order(batches, letters):
+            if not await self._tenure.commit(DeliverReplayed(self._state.subscription.id, runs)):
+                return False
+        return True
+
+    async def _step(self, source: str, through: int) -> list[Letter]:
+        subscription, after = self._state.subscription, self._reached[source]
+        step = ReplayStep(source, subscription, after, through, self._since_ms, self._owed_since_ms)
+        replayed = await self._tenure.router.ask(name_point(source), step, keep_trying)
+        self._reached[source] = replayed.through
+        return replayed.letters
+
+
+def _rounds(batches: Iterable[Logging]) -> Iterator[list[Logging]]:
+    some, size_bytes = [], 0
+    for batch in batches:
+        some.append(batch)
+        if (size_bytes := size_bytes + batch[3]) >= _ROUND_BYTES:
+            yield some
+            some, size_bytes = [], 0
+    if some:
+        yield some
+
+
+def _in_order(
+    batches: list[Logging], letters: dict[str, deque[Letter]]
+) -> Iterator[list[tuple[str, list[Letter]]]]:
+    """Cut for the log, but never within a publication. A source's last batch takes all it has."""
+    lasts = {source: last for _, source, last, _ in batches}
+    runs: list[tuple[str, list[Letter]]] = []
+    size_bytes = 0
+    for _, source, last, _ in batches:
+        queue = letters[source]
+        while queue and (queue[0].sequence <= last or last == lasts[source]):
+            letter = queue.popleft()
+            follows = bool(runs) and runs[-1][0] == source
+            is_full = size_bytes >= MIB or len(runs) >= _RUNS_PER_COMMAND
+            if is_full and not (follows and runs[-1][1][-1].sequence == letter.sequence):
+                yield runs
+                runs, size_bytes, follows = [], 0, False
+            if not follows:
+                runs.append((source, []))
+            runs[-1][1].append(letter)
+            size_bytes += len(letter.note)
+    if runs:
+        yield runs
+
+
+async def hold_history(
+    router: Router, holder: str, on_delay: OnDelay, for_s: float = _HOLD_S
+) -> None:
+    await router.scatter(region(), lambda *_: Hold(holder, for_s), on_delay=on_delay)
+
+
+@asynccontextmanager
+async def _holding(router: Router, holder: str) -> AsyncIterator[None]:
+    async def renew() -> NoReturn:
+        while True:
+            await trio.sleep(_HOLD_S / 4)
+            await hold_history(router, holder, keep_trying)
+
+    await hold_history(router, holder, keep_trying)
+    async with background_tasks() as tasks:
+        tasks.start_soon(renew)
+        yield
+    await hold_history(router, holder, keep_trying, for_s=0)
+
+
+async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Replayed:
+    """Runs at the stream, once it is indexed far enough."""
+    source, after, since_ms = step.source, step.after, step.since_ms
+    state, batches = await tenure.peek(
+        lambda tables: (
+            streams.state_of(tables, source),
+            streams.batches(tables, source, after, step.through, _STEP_BYTES, since_ms),
+        )
+    )
+    if state and state.trimmed > after and (after or state.trimmed_time_ms >= step.owed_since_ms):
+        error = f"history up to publication {state.trimmed} of this source is no longer kept"
+        note = Note(source, state.trimmed, state.trimmed_time_ms, "", error=error)
+        return Replayed([Letter(state.trimmed, encode(note))], state.trimmed)
+    stretch = Stretch(source, batches, after, batches[-1].last if batches else step.through)
+    await stretch.number(tenure, give_up)
+    fragments = FragmentIndex([await fragments_of(step.subscription)])
+    changes = [published.change for published in stretch.published]
+    expired = await _expired_versions(tenure.router, changes)
+    for change in changes:
+        if change.number > expired.get(change.graph, 0):
+            for audience in fragments.hit_by(change):
+                stretch.hits[change.graph, change.number][audience.packed] = None
+    letters: list[Letter] = []
+    for portion in matcher.portions(stretch):
+        letters += (await matcher.match(stretch, portion, give_up)).get(step.subscription.id, [])
+    return Replayed(letters, stretch.last)
+
+
+async def _expired_versions(router: Router, changes: list[Change]) -> dict[Term, int]:
+    found: dict[Term, int] = {}
+    await router.scatter(
+        AtPoints[Term].by_name({change.graph: None for change in changes}),
+        lambda _, share: ExpiredVersions(share.items),
+        lambda _, __, versions: found.update(versions),
+    )
+    return found

@@ -1,0 +1,38 @@
+"""A zone's share of a listing. It leaves out the audits' probes, and stops where its page does."""
+
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from eventcloud.peers.access import ownership
+from eventcloud.peers.storage.sql import load
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.tables import mailboxes
+from eventcloud.wire.messages.listing import BRIEF_QUERY_LENGTH, first_page
+from eventcloud.wire.messages.probes import PROBE_NAME
+from eventcloud.wire.messages.publishing import ListSources, SourceState
+from eventcloud.wire.messages.subscribing import ListMailboxes, MailboxState, subscription_name
+
+
+def sources(tables: Tables, request: ListSources) -> list[SourceState]:
+    return [s for s in streams.all_states(tables, request) if not s.name.startswith(PROBE_NAME)]
+
+
+def mailbox_page(tables: Tables, request: ListMailboxes) -> list[MailboxState]:
+    if request.after is None:
+        return list(filter(_is_users, mailboxes.all_states(tables, request)))
+    sql = "SELECT state FROM mailboxes WHERE id > ? ORDER BY id"
+    with closing(tables.db.execute(sql, [request.after])) as rows:
+        states = filter(_is_users, (load(record, MailboxState) for (record,) in rows))
+        owned = (state for state in states if ownership.owns_mailbox(request.grant, state))
+        return first_page(map(_brief, owned) if request.brief else owned)[0]
+
+
+def _is_users(state: MailboxState) -> bool:
+    return not subscription_name(state.subscription.id).startswith(PROBE_NAME)
+
+
+def _brief(state: MailboxState) -> MailboxState:
+    held = state.subscription
+    return replace(state, subscription=replace(held, query=held.query[:BRIEF_QUERY_LENGTH]))

@@ -1,0 +1,300 @@
+"""Mailboxes: each subscription's state, and its notifications at offsets 1, 2, 3…"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.limits import MIB
+from eventcloud.peers.access import ownership
+from eventcloud.peers.access.graphs import prefixes_of
+from eventcloud.peers.access.rights import is_operator
+from eventcloud.peers.commands import (
+    Activate,
+    Discard,
+    Reinstall,
+)
+from eventcloud.peers.groups.tables import partitions
+from eventcloud.peers.storage.sql import (
+    change_many,
+    column,
+    dump,
+    load,
+    scalar,
+    seal,
+    select_many,
+    unseal,
+)
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.messages.subscribing import (
+    Acknowledge,
+    FindMailbox,
+    ListMailboxes,
+    MailboxState,
+    Parcel,
+    Subscribe,
+    Subscription,
+    Unsubscribe,
+    subscription_name,
+)
+from eventcloud.wire.messages.timeline import Timeline
+from eventcloud.wire.messages.webhooks import refuse_other_readers, webhook_of
+from eventcloud.wire.security.tokens import Grant
+
+_PARCEL_NOTES = 1000
+_SWEEP_NOTES = 20_000
+_SPANS = """
+    FROM ({values}) CROSS JOIN mail ON mailbox = column1 AND number > column2 AND number <= column3
+"""
+
+
+def states_of(tables: Tables, ids: list[str]) -> dict[str, MailboxState]:
+    rows = select_many(tables.db, "SELECT id, state FROM mailboxes WHERE id IN ({values})", 1, ids)
+    records = dict(rows)
+    return {each: load(records[each], MailboxState) for each in ids if each in records}
+
+
+def all_states(tables: Tables, request: ListMailboxes | None = None) -> list[MailboxState]:
+    records = column(tables.db, "SELECT state FROM mailboxes ORDER BY id")
+    states = (load(record, MailboxState) for record in records)
+    grant = request.grant if request else None
+    return [state for state in states if ownership.owns_mailbox(grant, state)]
+
+
+def find(tables: Tables, request: FindMailbox | Subscribe) -> MailboxState | None:
+    state = next((each for each in named(tables, [request.name]) if each.phase != "closing"), None)
+    ownership.check_mailbox(state, request.grant)
+    return state
+
+
+def named(tables: Tables, names: list[str]) -> list[MailboxState]:
+    sql = "SELECT state FROM mailboxes WHERE name IN ({values})"
+    return [load(record, MailboxState) for (record,) in select_many(tables.db, sql, 1, names)]
+
+
+def is_open(state: MailboxState) -> bool:
+    return state.phase in ("installing", "active")
+
+
+def is_live(state: MailboxState) -> bool:
+    return is_open(state) and state.replay_since_ms is None
+
+
+def save(tables: Tables, state: MailboxState) -> MailboxState:
+    save_all(tables, [state])
+    return state
+
+
+def save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
+    ids = ((state.subscription.id, state) for state in states)
+    rows = [x for mailbox, state in ids for x in (subscription_name(mailbox), mailbox, dump(state))]
+    sql = "INSERT INTO mailboxes {values} ON CONFLICT (id) DO UPDATE SET state = excluded.state"
+    change_many(tables.db, sql, 3, rows)
+
+
+# A mailbox's life
+
+
+def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
+    grant = command.grant
+    owner, prefixes = ownership.holder_of(grant), prefixes_of(grant)
+    if existing := find(tables, command):
+        if command.to_read:
+            refuse_other_readers(existing)
+        held, owner = existing.subscription, existing.owner
+        same = held.is_of(command.query, command.mode, command.options)
+        is_narrower = held.graph_prefixes != prefixes and not is_operator(grant)
+        if same and not (command.replace and (existing.phase == "ended" or is_narrower)):
+            return _resume(tables, existing, command)
+        if not command.replace:
+            raise InputError(
+                f"subscription {command.name!r} exists with another query, mode or options; "
+                "use --replace (replace=True) to drop it and what it has collected"
+            )
+        if not (is_narrower or tables.is_format_2_entry) and _only_retimes(existing, command):
+            retimed = replace(existing, subscription=replace(held, options=command.options))
+            return save(tables, replace(retimed, attachment=command.attachment or b"", grant=grant))
+        save(tables, replace(existing, phase="closing"))
+    # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
+    zone = tables.state
+    mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
+    subscription = Subscription(mailbox, command.query, command.mode, prefixes, command.options)
+    state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
+    state = replace(state, unstreamed=True)
+    state = replace(state, timeline=Timeline() if command.options.timing else None)
+    return save(
+        tables, replace(state, attachment=command.attachment or b"", owner=owner, grant=grant)
+    )
+
+
+def _only_retimes(state: MailboxState, command: Subscribe) -> bool:
+    """Whether it changes only the durations of a silence, whose keys must not be forgotten."""
+    held, wanted = state.subscription, command.options.timing
+    timing = held.options.timing
+    if not (timing and wanted and is_open(state)) or command.since_ms is not None:
+        return False
+    durations = {name: getattr(timing, name) for name in ("size", "step", "lateness_ms", "idle_ms")}
+    as_before = replace(command.options, timing=replace(wanted, **durations))
+    return timing.kind == "silence" and held.is_of(command.query, command.mode, as_before)
+
+
+def _resume(tables: Tables, state: MailboxState, command: Subscribe) -> MailboxState:
+    if command.attachment is not None:
+        return save(tables, replace(state, attachment=command.attachment, grant=command.grant))
+    # An operator who only looks in must not revive the webhook of a revoked token.
+    if command.grant != state.grant and ownership.is_holders(command.grant, state):
+        return save(tables, replace(state, grant=command.grant))
+    return state
+
+
+def activate(tables: Tables, command: Activate) -> None:
+    states = states_of(tables, command.subscriptions).values()
+    save_all(tables, [replace(s, phase="active") for s in states if s.phase == "installing"])
+
+
+def reinstall(tables: Tables, _: Reinstall) -> None:
+    for state in all_states(tables):
+        if state.phase == "active":
+            save(tables, replace(state, phase="installing"))
+
+
+def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
+    for state in states_of(tables, [command.id]).values():
+        ownership.check_mailbox(state, command.grant)
+        save(tables, replace(state, phase="closing"))
+
+
+def discard(tables: Tables, command: Discard) -> None:
+    for mailbox in command.subscriptions:
+        tables.db.execute("DELETE FROM mailboxes WHERE id = ?", [mailbox])
+        for table in "mail", "work", "lanes", "marks", "parked", "held", "fronts":
+            tables.db.execute(f"DELETE FROM {table} WHERE mailbox = ?", [mailbox])
+
+
+# Mail going out
+
+
+def collect(tables: Tables, offsets: dict[str, int], grant: Grant | None = None) -> list[Parcel]:
+    """What follows each offset, for as many of the mailboxes as fit one message.
+
+    Ids can be guessed before they exist, so only here can a reader be told from a stranger.
+    """
+    states, spans, room = states_of(tables, list(offsets)), list[object](), MIB
+    parcels: dict[str, Parcel] = {}
+    for mailbox, asked in offsets.items():
+        state = states.get(mailbox)
+        if state is None or state.phase == "closing" or not ownership.owns_mailbox(grant, state):
+            parcels[mailbox] = Parcel(mailbox, asked, 0, [], gone=True)
+        elif asked >= state.last or state.subscription.options.group:  # its workers pull
+            parcels[mailbox] = Parcel(mailbox, asked, min(asked, state.last), [])
+        elif state.size_bytes <= room:  # all that it holds would fit, so it needs no measuring
+            after, room = max(asked, state.trimmed), room - state.size_bytes
+            parcels[mailbox] = Parcel(mailbox, asked, after, [])
+            spans += (mailbox, after, after + _PARCEL_NOTES)
+        else:
+            parcels[mailbox] = _measured_parcel(tables, state, asked, room)
+            break
+    in_order = f"SELECT mailbox, note {_SPANS} ORDER BY number"
+    for mailbox, note in select_many(tables.db, in_order, 3, spans):
+        parcels[mailbox].notes.append(unseal(note))
+    hooked = {mailbox for mailbox, state in states.items() if webhook_of(state)}
+    return [
+        replace(each, has_webhook=True) if each.subscription in hooked and not each.gone else each
+        for each in parcels.values()
+    ]
+
+
+def _measured_parcel(tables: Tables, state: MailboxState, asked: int, room: int) -> Parcel:
+    mailbox, notes, last = state.subscription.id, [], state.last
+    rows = tables.db.execute(
+        "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
+        (mailbox, asked, _PARCEL_NOTES),
+    )
+    for last, note in rows:  # noqa: B007
+        notes.append(unseal(note))
+        room -= len(note)
+        if room <= 0:
+            break
+    rows.close()
+    return Parcel(mailbox, asked, last - len(notes), notes)
+
+
+def acknowledge(tables: Tables, command: Acknowledge) -> None:
+    states = [
+        replace(state, acked=max(state.acked, min(state.last, command.offsets[mailbox])))
+        for mailbox, state in states_of(tables, list(command.offsets)).items()
+    ]
+    for state in states:
+        ownership.check_mailbox(state, command.grant)
+        if state.subscription.options.group:
+            name = subscription_name(state.subscription.id)
+            raise InputError(f"{name!r} is a group: only its workers acknowledge, by batch")
+    if command.streamed:
+        states = [replace(state, unstreamed=False) for state in states]
+    if command.by_reader:
+        states = [state for state in states if not webhook_of(state)]
+    if not tables.is_held(tables.now_ms):
+        states = trim(tables, [(state, _spared(state, state.acked)) for state in states])
+    save_all(tables, states)
+
+
+def _spared(state: MailboxState, offset: int) -> int:
+    """As far towards the offset as mail may go: results stay until they have been published."""
+    return min(offset, state.published) if state.subscription.options.publish_as else offset
+
+
+def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
+    """Of the mail that stays only because a backup or a replay holds the zone's past."""
+    through = _spared(state, state.acked)
+    if through <= state.trimmed or state.subscription.options.group:
+        return 0
+    sql = f"SELECT total(length(note) - {len(seal(b''))}) FROM mail WHERE mailbox = ? AND number"
+    if through - state.trimmed <= state.last - through:  # measures whichever part is shorter
+        return int(scalar(tables.db, f"{sql} <= ?", state.subscription.id, through))
+    return state.size_bytes - int(scalar(tables.db, f"{sql} > ?", state.subscription.id, through))
+
+
+def trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
+    spans = [x for state, through in throughs for x in (state.subscription.id, 0, through)]
+    sizes = f"SELECT mailbox, sum(length(note) - {len(seal(b''))}) {_SPANS} GROUP BY 1"
+    freed = dict(select_many(tables.db, sizes, 3, spans))
+    doomed = f"DELETE FROM mail WHERE rowid IN (SELECT mail.rowid {_SPANS})"
+    change_many(tables.db, doomed, 3, spans)
+    return [
+        replace(
+            state,
+            trimmed=max(state.trimmed, through),
+            size_bytes=state.size_bytes - freed.get(state.subscription.id, 0),
+        )
+        for state, through in throughs
+    ]
+
+
+# Retention
+
+
+def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
+    """Mailboxes with notifications that are acknowledged or too old, and the last such offset."""
+    cutoff_ms = now_ms - int(tables.state.settings.mailbox_s * 1000)
+    young = """
+        SELECT number FROM mail WHERE mailbox = ? AND (time_ms >= ? OR number > ?)
+        ORDER BY number LIMIT 1
+    """
+    found = []
+    for state in all_states(tables):
+        if state.trimmed < state.last:
+            most = state.trimmed + _SWEEP_NOTES
+            first_kept = scalar(tables.db, young, state.subscription.id, cutoff_ms, most)
+            through = _spared(state, max(state.acked, first_kept - 1 if first_kept else state.last))
+            if through > state.trimmed:
+                found.append((state, through))
+    return found
+
+
+def sweep(tables: Tables) -> bool:
+    found = sweepable(tables, tables.now_ms)
+    save_all(tables, trim(tables, [f for f in found if not f[0].subscription.options.group]))
+    save_all(
+        tables, [partitions.expire(tables, *f) for f in found if f[0].subscription.options.group]
+    )
+    return bool(found)

@@ -1,0 +1,27 @@
+"""History in the order of publication time, across sources: what a replay reads and writes."""
+
+from eventcloud.limits import MIB
+from eventcloud.peers.commands import Deliver, DeliverReplayed, ListHistory, Logging
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.tables import deliveries
+
+
+def list_history(tables: Tables, request: ListHistory) -> list[Logging]:
+    rows = tables.db.execute(
+        f"""SELECT time_ms, source, last, part * {MIB} + length(data)
+        FROM history INDEXED BY history_by_time
+        WHERE time_ms BETWEEN ? AND ? AND (time_ms, source, last) > (?, ?, ?) AND first IS NOT NULL
+        ORDER BY time_ms, source, last LIMIT ?""",
+        (request.after[0], request.through_ms, *request.after, request.limit),
+    )
+    return rows.fetchall()
+
+
+def marks_of(tables: Tables, mailbox: str) -> dict[str, int]:
+    sql = "SELECT source, sequence FROM marks WHERE mailbox = ?"
+    return dict(tables.db.execute(sql, [mailbox]).fetchall())
+
+
+def deliver(tables: Tables, command: DeliverReplayed) -> bool:
+    delivered = (Deliver(s, {command.subscription: run}, replayed=True) for s, run in command.runs)
+    return not any(deliveries.deliver(tables, each) for each in delivered)

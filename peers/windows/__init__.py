@@ -1,0 +1,1 @@
+"""Timed subscriptions: windows, joins within a span, silences and episodes."""

@@ -1,0 +1,44 @@
+"""After a zone has lost data, the rest of the cloud still remembers numbers that it gave out.
+
+Giving one out again would make a new publication look like a repeat, to be dropped in silence. So
+the recovered zone's counters are moved past every trace.
+"""
+
+from msgspec.structs import replace
+
+from eventcloud.peers.commands import FindTraces, Outrun, Traces
+from eventcloud.peers.storage.sql import scalar
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.tables import streams
+from eventcloud.wire.messages.publishing import SourceState
+
+_VERSIONS = """
+    SELECT graph, max(version) FROM (
+        SELECT text AS graph, version FROM quads JOIN terms ON id = g
+        UNION ALL SELECT text, version FROM changes JOIN terms ON id = g
+        UNION ALL SELECT graph, floor FROM floors
+    ) GROUP BY graph
+"""
+_SEQUENCES = """
+    SELECT source, max(sequence) FROM (
+        SELECT source, sequence FROM headers UNION ALL SELECT source, sequence FROM marks
+    ) WHERE sequence > 0 GROUP BY source
+"""
+
+
+def find(tables: Tables, _: FindTraces) -> Traces:
+    return Traces(dict(tables.db.execute(_VERSIONS)), dict(tables.db.execute(_SEQUENCES)))
+
+
+def outrun(tables: Tables, command: Outrun) -> None:
+    db = tables.db
+    for graph, version in command.traces.versions.items():
+        if version > (scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):
+            db.execute(
+                "INSERT INTO headers VALUES (?, ?, '', 0, ?)", (graph, version, tables.now_ms)
+            )
+    for source, sequence in command.traces.sequences.items():
+        state = streams.state_of(tables, source) or SourceState(source)
+        if sequence > state.sequence:
+            state = replace(state, sequence=sequence, epoch=state.epoch + 1, publisher="")
+            streams.save(tables, state)

@@ -1,0 +1,160 @@
+"""Commands that change the zone itself: its box, its home, its settings.
+
+A split leaves the lower half with the zone and makes the upper half a new one. A merge is the
+reverse: the upper sibling freezes, its records are staged in the lower one's log, and the lower
+one alone decides whether it absorbs them. So a zone holds its low corner for as long as it lives.
+"""
+
+from msgspec.structs import replace
+
+from eventcloud.errors import InputError
+from eventcloud.geometry.boxes import Cut, box_of, pattern_box
+from eventcloud.geometry.points import GRAPH, coordinate, name_point
+from eventcloud.peers.commands import (
+    Absorb,
+    Claim,
+    Configure,
+    Freeze,
+    Revive,
+    Stage,
+    Thaw,
+    Uninstall,
+    Vacate,
+)
+from eventcloud.peers.matching.tables import fragments
+from eventcloud.peers.raft.log import Position
+from eventcloud.peers.storage import records
+from eventcloud.peers.storage.sql import scalar, seal, unseal
+from eventcloud.peers.storage.tables import Tables, ZoneState
+from eventcloud.wire.messages.records import Hold, ImportRecords
+
+REVIVAL_EPOCHS = 1000
+
+
+def claim(tables: Tables, command: Claim) -> bool:
+    state = tables.state
+    if splits(state, command):
+        keep_side(tables, command.cut.opposite())
+    elif (state.epoch, state.home) == (command.epoch, command.home) and state.home is None:
+        state.home = command.peer
+    else:
+        return False
+    return True
+
+
+def splits(state: ZoneState, command: Claim) -> bool:
+    return (state.epoch, state.home) == (command.epoch, command.home) and state.home is not None
+
+
+def become_child(tables: Tables, command: Claim) -> None:
+    """Turns a copy of the zone that is about to split into the new zone."""
+    keep_side(tables, command.cut)
+    fresh = {"applied": Position(1, 1), "revision": 1, "absorbed": ()}
+    tables.state = replace(tables.state, id=command.child, home=command.peer, **fresh)
+
+
+def keep_side(tables: Tables, cut: Cut) -> None:
+    """Deletes every record that lies on the other side of the cut."""
+    db, state = tables.db, tables.state
+    db.create_function("keeps_term", 1, lambda term: cut.keeps(coordinate(term)))
+    db.create_function("keeps_name", 1, lambda name: cut.keeps(name_point(name)[cut.axis]))
+
+    db.execute("INSERT INTO chosen SELECT id FROM terms WHERE NOT keeps_term(text)")
+    position = "spog"[cut.axis]
+    state.quads -= db.execute(f"DELETE FROM quads WHERE +{position} IN chosen").rowcount
+    db.execute(f"DELETE FROM changes WHERE +{position} IN chosen")
+    db.execute("DELETE FROM chosen")
+    for table in "quads", "changes":
+        for position in "spog":
+            db.execute(f"INSERT OR IGNORE INTO chosen SELECT {position} FROM {table}")
+    db.execute("DELETE FROM terms WHERE id NOT IN chosen")
+    db.execute("DELETE FROM chosen")
+    if cut.axis == GRAPH:
+        db.execute("DELETE FROM floors WHERE NOT keeps_term(graph)")
+
+    names = {"headers": "graph", "sources": "name", "history": "source", "mailboxes": "name"}
+    for table, name in (names | {"spaces": "home"}).items():
+        db.execute(f"DELETE FROM {table} WHERE NOT keeps_name({name})")
+    for table in "mail", "work", "lanes", "marks", "parked", "held", "fronts":
+        db.execute(f"DELETE FROM {table} WHERE mailbox NOT IN (SELECT id FROM mailboxes)")
+
+    state.cuts += (cut,)
+    box = box_of(state.cuts)
+    elsewhere = [
+        each.subscription.id
+        for each in fragments.installed(tables)
+        if not any(pattern_box(pattern).overlaps(box) for pattern, _ in each.patterns)
+    ]
+    fragments.uninstall(tables, Uninstall(elsewhere))
+    _enter_epoch(tables, state.epoch + 1)
+
+
+def vacate(tables: Tables, command: Vacate) -> None:
+    if tables.state.home == command.peer:
+        tables.state.home = None
+
+
+def freeze(tables: Tables, command: Freeze) -> None:
+    state = tables.state
+    if state.epoch == command.epoch and state.cuts and state.cuts[-1].upper:
+        state.frozen_for_epoch = command.sibling_epoch
+        state.home = None if command.release_home else state.home
+        _enter_epoch(tables, state.epoch + 1)
+
+
+def thaw(tables: Tables, _: Thaw) -> None:
+    tables.state.frozen_for_epoch = None
+    _enter_epoch(tables, tables.state.epoch + 1)
+
+
+def stage(tables: Tables, command: Stage) -> bool:
+    if tables.state.epoch != command.epoch:
+        return False
+    row = command.page, command.kind, seal(command.records)
+    tables.db.execute("REPLACE INTO staged VALUES (?, ?, ?)", row)
+    return True
+
+
+def absorb(tables: Tables, command: Absorb) -> bool:
+    state, sibling = tables.state, command.sibling
+    if sibling.id in state.absorbed:
+        return True
+    if state.epoch != command.epoch:
+        return False
+    is_sibling = state.cuts == (*sibling.cuts[:-1], sibling.cuts[-1].opposite())
+    if not is_sibling or scalar(tables.db, "SELECT count(*) FROM staged") != command.pages:
+        # A refusal must be final, and a new epoch makes it so.
+        _enter_epoch(tables, state.epoch + 1)
+        return False
+    for kind, page in tables.db.execute("SELECT kind, records FROM staged ORDER BY page"):
+        records.import_records(tables, ImportRecords(kind, unseal(page)))
+    configure(tables, Configure(command.settings))
+    state.cuts = state.cuts[:-1]
+    state.home = state.home or sibling.home
+    state.absorbed += (sibling.id, *command.absorbed)
+    state.holds = command.holds | state.holds
+    state.kept_numbers_of = state.id, state.epoch
+    _enter_epoch(tables, max(state.epoch, sibling.epoch) + 1)
+    state.renumbered_epoch = state.epoch
+    return True
+
+
+def revive(tables: Tables, _: Revive) -> None:
+    tables.state.home = tables.state.frozen_for_epoch = None
+    _enter_epoch(tables, tables.state.epoch + REVIVAL_EPOCHS)
+
+
+def _enter_epoch(tables: Tables, epoch: int) -> None:
+    tables.state.epoch = epoch
+    tables.db.execute("DELETE FROM staged")
+
+
+def configure(tables: Tables, command: Configure) -> None:
+    tables.state.settings = tables.state.settings.merged(command.settings)
+
+
+def hold(tables: Tables, command: Hold) -> None:
+    if not 0 <= command.for_s <= 24 * 3600:
+        raise InputError("a hold lasts at most a day")
+    holds = tables.state.holds | {command.holder: tables.now_ms + int(command.for_s * 1000)}
+    tables.state.holds = {who: until for who, until in holds.items() if until > tables.now_ms}

@@ -1,0 +1,43 @@
+from math import inf
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eventcloud.peers.commands import Fragments, Watcher
+from eventcloud.peers.matching.candidates import Audiences
+from eventcloud.peers.matching.tables.fragments import Audience, FragmentIndex
+from eventcloud.rdf.batch import Change
+from eventcloud.rdf.terms import XSD, literal
+from eventcloud.wire.messages.subscribing import Subscription
+
+predicates, numbers = st.sampled_from(["<p>", "<q>"]), st.integers(-3, 3)
+guards = st.none() | st.tuples(predicates, numbers | st.just(-inf), numbers | st.just(inf))
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(st.lists(guards), st.lists(st.tuples(predicates, numbers)))
+def test_the_sorted_guards_admit_what_checking_each_would(some_guards, readings):
+    audience = Audience()
+    for n, guard in enumerate(some_guards):
+        audience.changed()[str(n)] = Watcher(Subscription(str(n), "ASK {}", "signal"), guard)
+    event = [("<s>", p, literal(str(value), XSD + "integer")) for p, value in readings]
+    admitted = Audiences().admitting([audience.packed] * 2, [*event, ("<s>", "<p>", '"text"')])
+    assert sorted(int(each.id) for each in admitted) == [
+        n
+        for n, guard in enumerate(some_guards)
+        if not guard
+        or any(p == guard[0] and guard[1] <= value <= guard[2] for p, value in readings)
+    ]
+
+
+def test_removed_fragments_leave_nothing_in_the_index():
+    watching = [
+        Fragments(Subscription(str(n), "ASK {}", "signal"), [(pattern, True)], monotonic=False)
+        for n, pattern in enumerate([(None, "<p>", None, "<g>"), ("<s>", None, None, "<g>")])
+    ]
+    index = FragmentIndex(watching)
+    index.remove(watching[0])
+    (audience,) = index.hit_by(Change("<g>", 1, [("<s>", "<p>", "<o>")], []))
+    assert list(audience.watchers) == ["1"]
+    index.remove(watching[1])
+    assert not any(table._shapes or table._by_graph for table in vars(index).values())

@@ -1,0 +1,249 @@
+"""Raft's core, with messages and syncs moved by hand."""
+
+from random import Random
+
+import pytest
+
+from eventcloud.peers.raft.entries import Entries
+from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.raft.messages import Accepted, AskVote, Vote
+from eventcloud.peers.raft.node import Promises, Raft, Role
+
+START = Position(1, 1)
+
+
+class Group:
+    def __init__(self, voters="abc", learners="", seed=0):
+        self.random = Random(seed)
+        self.membership = Membership(tuple(voters), tuple(learners))
+        self.disks = {name: (Promises(), START, []) for name in voters + learners}
+        self.members, self.cut_off, self.slow_disks = {}, set(), set()
+        for name in self.disks:
+            self.restart(name)
+
+    def __getitem__(self, name):
+        return self.members[name]
+
+    def restart(self, name):
+        promises, base, entries = self.disks[name]
+        self.members[name] = Raft(name, promises, Entries(base, list(entries)), self.random)
+        self[name].start_from(START, self.membership)
+
+    def sync(self, name):
+        write, (_, _, entries) = self[name].take_write(), self.disks[name]
+        if write.tail:
+            entries = entries[: write.tail[0] - START.index - 1] + write.tail[1]
+        self.disks[name] = write.promises, START, entries
+        self[name].written(write)
+
+    def settle(self):
+        busy = True
+        while busy:
+            busy = False
+            for name, member in self.members.items():
+                if member.has_write and name not in self.slow_disks:
+                    self.sync(name)
+                    busy = True
+                for recipient, message in member.take_messages():
+                    if self.cut_off.isdisjoint([name, recipient]):
+                        self[recipient].receive(name, message)
+                        busy = True
+
+    def tick(self, times):
+        for _ in range(times):
+            for member in self.members.values():
+                member.tick()
+            self.settle()
+
+    def elect(self, name):
+        self[name].campaign(invited=True)
+        self.settle()
+        assert self[name].role is Role.LEADER
+        return self[name]
+
+    def leaders(self):
+        return [name for name, member in self.members.items() if member.role is Role.LEADER]
+
+    def committed(self, name):
+        entries = self[name].entries.between(START.index, self[name].commit, 1 << 30)
+        return [entry.command for entry in entries if entry.command]
+
+
+def test_an_entry_commits_only_once_a_majority_has_synced_it():
+    group = Group()
+    leader = group.elect("a")
+    group.slow_disks = {"a", "b"}
+    leader.propose(b"x")
+    group.tick(1)
+    assert group.committed("a") == []
+    group.slow_disks = {"a"}
+    group.settle()
+    assert group.committed("a") == [b"x"]
+
+
+def test_a_follower_beyond_the_majority_gets_its_entries_at_the_next_tick():
+    group = Group()
+    leader = group.elect("a")
+    for command in b"x", b"y":
+        leader.propose(command)
+        group.settle()
+    assert group.committed("a") == [b"x", b"y"]
+    assert group["c"].entries.last_index == leader.entries.last_index - 2
+    group.tick(1)
+    assert group["c"].entries.last == leader.entries.last
+
+
+def test_a_slow_follower_holds_up_commits_for_one_tick_only():
+    group = Group()
+    leader = group.elect("a")
+    group.slow_disks = {"b"}
+    leader.propose(b"x")
+    group.tick(1)
+    leader.propose(b"y")
+    group.settle()
+    assert group.committed("a") == [b"x", b"y"]
+
+
+def test_a_leader_that_returns_with_an_old_disk_helps_elect_nobody_who_lacks_a_commit():
+    group = Group()
+    leader = group.elect("a")
+    old_disk = group.disks["a"]
+    leader.propose(b"x")
+    group.settle()
+    assert group.committed("a") == [b"x"]
+    group.disks["a"] = old_disk
+    group.restart("a")
+    group["c"].campaign()
+    group.tick(20)
+    (successor,) = group.leaders()
+    assert group.committed(successor) == [b"x"]
+
+
+def test_votes_and_acknowledgements_wait_for_the_disk():
+    group = Group()
+    group["b"].receive("a", AskVote(2, START, trial=False))
+    assert group["b"].take_messages() == []
+    group.sync("b")
+    assert group["b"].take_messages() == [("a", Vote(2, True, trial=False))]
+    group.restart("b")
+    group["b"].receive("c", AskVote(2, START, trial=False))
+    assert group["b"].take_messages() == [("c", Vote(2, False, trial=False, unsure=True))]
+
+
+def test_a_slow_disk_causes_no_election():
+    group = Group()
+    leader = group.elect("a")
+    term, group.slow_disks = leader.term, set("abc")
+    leader.propose(b"x")
+    group.tick(50)
+    assert (group.leaders(), leader.term) == (["a"], term)
+
+
+def test_a_member_that_was_cut_off_does_not_oust_the_leader():
+    group = Group()
+    term = group.elect("a").term
+    group.cut_off = {"c"}
+    group.tick(50)
+    group.cut_off = set()
+    group.tick(20)
+    assert (group.leaders(), group["c"].term) == (["a"], term)
+
+
+def test_a_leader_that_is_cut_off_steps_down_and_its_entries_give_way():
+    group = Group()
+    old = group.elect("a")
+    group.cut_off = {"a"}
+    old.propose(b"lost")
+    heartbeat_round = old.start_round()
+    group.settle()
+    assert old.confirmed_round() < heartbeat_round
+    group.tick(30)
+    (new,) = group.leaders()
+    group[new].propose(b"kept")
+    group.cut_off = set()
+    group.tick(20)
+    assert new != "a"
+    assert group.committed("a") == [b"kept"]
+
+
+def test_an_earlier_terms_entry_is_not_committed_by_counting_copies():
+    group = Group()
+    group.elect("a")
+    group.cut_off = {"b", "c"}
+    old = group["a"].propose(b"old")
+    group.tick(15)
+    group["a"].campaign(invited=True)
+    group.sync("a")
+    group["a"].receive("b", Vote(group["a"].term, True, trial=False))
+    group.sync("a")
+    group["a"].receive("b", Accepted(group["a"].term, old.index))
+    assert (group.leaders(), group.committed("a")) == (["a"], [])
+
+
+def test_a_learner_gets_the_log_but_counts_for_nothing():
+    group = Group("ab", learners="c")
+    leader = group.elect("a")
+    group.cut_off = {"b"}
+    leader.propose(b"x")
+    group.settle()
+    assert (group["c"].entries.last, group.committed("a")) == (leader.entries.last, [])
+
+
+def test_one_membership_change_at_a_time():
+    group = Group("ab", learners="c")
+    leader = group.elect("a")
+    leader.propose(membership=Membership(tuple("abc")))
+    assert not leader.may_change_membership()
+    group.settle()
+    assert leader.may_change_membership()
+
+
+def test_leadership_passes_to_a_successor_once_it_has_caught_up():
+    group = Group()
+    leader = group.elect("a")
+    leader.propose(b"x")
+    leader.hand_over("c")
+    group.settle()
+    assert (group.leaders(), group.committed("c")) == (["c"], [b"x"])
+
+
+def test_a_member_that_lost_its_log_still_refuses_a_candidate_that_lacks_it():
+    group = Group()
+    leader = group.elect("a")
+    group.cut_off = {"c"}
+    leader.propose(b"only on a and b")
+    group.settle()
+    group["b"].forget()
+    group.cut_off = {"a"}
+    group.tick(60)
+    assert group.leaders() == []
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_committed_entries_survive_loss_reordering_and_crashes(seed):
+    group, in_transit, history, leaders = Group("abcde"[: 3 + seed % 3], seed=seed), [], [], {}
+    random = group.random
+    for step in range(3000):
+        name, dice = random.choice(list(group.members)), random.random()
+        member = group[name]
+        if dice < 0.12:
+            member.tick()
+        elif dice < 0.2 and member.role is Role.LEADER:
+            member.propose(b"%d" % step)
+        elif dice < 0.4:
+            group.sync(name)
+        elif dice < 0.403:
+            group.restart(name)
+        elif in_transit:
+            sender, recipient, message = in_transit.pop(random.randrange(min(6, len(in_transit))))
+            for _ in range(random.choices([0, 1, 2], [2, 17, 1])[0]):
+                group[recipient].receive(sender, message)
+        in_transit += [(name, *each) for each in group[name].take_messages()]
+        for leader in group.leaders():
+            assert leaders.setdefault(group[leader].term, leader) == leader
+        committed = group.committed(name)
+        assert committed[: len(history)] == history[: len(committed)]
+        history = max(history, committed, key=len)
+    group.tick(40)
+    assert history
+    assert all(group.committed(name)[: len(history)] == history for name in group.members)

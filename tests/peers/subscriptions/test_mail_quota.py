@@ -1,0 +1,78 @@
+"""What counts against `mailbox_bytes`, and that a reader hears of all mail, whatever adds it."""
+
+import pytest
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import SubscriptionError
+from eventcloud.options import Options
+from eventcloud.peers.commands import Deliver, Letter
+from eventcloud.peers.subscriptions.tables import mailboxes
+from eventcloud.proxies import admin
+from eventcloud.wire.codec import decode
+from eventcloud.wire.messages.records import Hold
+from eventcloud.wire.messages.subscribing import FindMailbox, Note, Subscribe
+from tests.peers.simulated import Client, simulated
+from tests.peers.storage.zones import Zone
+
+
+@pytest.mark.parametrize("holder", ["backup", "zone:replay"])
+@simulated
+async def test_acknowledged_mail_does_not_count_while_the_past_is_held(world, holder):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        client = Client(session)
+        await admin.settings(session, {"mailbox_bytes": 1024})
+        inbox = await client.subscribe(name="reader")
+        await session.call(Hold(holder, 600))
+        for number in range(40):
+            await client.publish([number])
+            assert await client.values(inbox, 1) == [number]
+            await client.listener.ack(inbox, inbox.taken)
+        await client.publish(range(40, 80))
+        with pytest.raises(SubscriptionError, match="mailbox_bytes"):
+            await client.values(inbox, 40)
+        assert inbox.taken > 50
+
+
+@simulated
+async def test_a_listener_hears_that_a_result_held_up_by_a_backup_was_too_large(world):
+    await world.start_cloud(1)
+    template = " ".join(f"?s <urn:copy:{n}:{'x' * 60}> ?v ." for n in range(1000))
+    query = f"CONSTRUCT {{ {template} }} {{ ?s <urn:value> ?v }}"
+    async with world.session() as session:
+        client = Client(session)
+        await admin.settings(session, {"publication_bytes": 65536})
+        inbox = await client.subscribe(query, name="copy", options=Options(publish_as="copies"))
+        await session.call(Hold("backup", 600))
+        await client.publish([1])
+        await client.listener.next(inbox, 10)
+        await trio.sleep(3)
+        await session.call(Hold("backup", 0))
+        with pytest.raises(SubscriptionError, match="publication_bytes"):
+            await client.listener.next(inbox, 30)
+
+
+def replaying_zone():
+    zone = Zone()
+    zone.tables.state.settings = replace(zone.tables.state.settings, mailbox_bytes=1024)
+    return zone, zone(Subscribe("replay", "query", "signal", since_ms=0)).subscription.id
+
+
+def park(zone, mailbox, count):
+    for number in range(1, count + 1):
+        zone(Deliver("live", {mailbox: [Letter(number, bytes(100))]}))
+    return zone(FindMailbox("replay"))
+
+
+def test_live_mail_that_waits_for_a_replay_counts():
+    zone, mailbox = replaying_zone()
+    assert (park(zone, mailbox, 30).phase, zone.rows("parked")) == ("ended", 0)
+    (parcel,) = mailboxes.collect(zone.tables, {mailbox: 0})
+    assert "mailbox_bytes" in decode(parcel.notes[-1], Note).error
+
+
+def test_an_entry_of_format_2_parks_as_it_did_there():
+    zone, mailbox = replaying_zone()
+    before, zone.tables.is_format_2_entry = zone(FindMailbox("replay")), True
+    assert (park(zone, mailbox, 30), zone.rows("parked")) == (before, 30)
