@@ -31,12 +31,9 @@ from eventcloud.errors import (
 if TYPE_CHECKING:
     from eventcloud.local import local
     from eventcloud.proxies.cloud import AsyncCloud, Cloud, connect, open_cloud
-    from eventcloud.proxies.difference import Difference
-    from eventcloud.proxies.lifting import lift
-    from eventcloud.proxies.live import AsyncLiveQuery, LiveQuery
-    from eventcloud.proxies.notification import Notification
     from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
+    from eventcloud.proxies.publishing.lifting import lift
     from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
     from eventcloud.proxies.signing.encryption import decrypt, encrypt
     from eventcloud.proxies.spaces.awaited import AsyncSpace, AsyncTransaction
@@ -48,6 +45,9 @@ if TYPE_CHECKING:
         SubscribeProxy,
         Subscription,
     )
+    from eventcloud.proxies.subscribing.difference import Difference
+    from eventcloud.proxies.subscribing.live import AsyncLiveQuery, LiveQuery
+    from eventcloud.proxies.subscribing.notification import Notification
 
 __all__ = [
     "AbortedError",
@@ -102,8 +102,8 @@ _HOMES = (
     "publish",
     "putget",
     "cloud",
-    "live",
-    "lifting",
+    "subscribing.live",
+    "publishing.lifting",
     "spaces.blocking",
     "spaces.awaited",
     "offline.mirror",

@@ -27,17 +27,49 @@ from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
 from eventcloud.sparql.steps import Count, Scan
-from eventcloud.wire import messages as asked
 from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.messages.forwarding import AwaitVersions
 from eventcloud.wire.messages.listing import first_page
+from eventcloud.wire.messages.operating import (
+    ChangeSettings,
+    CheckToken,
+    Control,
+    GetContext,
+    GetStatus,
+    Leave,
+    Recover,
+    Revoke,
+)
 from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.publishing import ListSources, StreamRequest
+from eventcloud.wire.messages.reading import (
+    ContinueQuery,
+    CountQuads,
+    Explain,
+    Get,
+    ListGraphs,
+    PlanUpdate,
+    QuadPage,
+    StartQuery,
+    StopQuery,
+)
+from eventcloud.wire.messages.records import ExportRecords, Hold, ImportRecords
 from eventcloud.wire.messages.spaces import (
     LISTED_AT_ONCE,
     Advertise,
     Listed,
     ListSpaces,
     SpaceRequest,
+)
+from eventcloud.wire.messages.subscribing import (
+    Acknowledge,
+    Arm,
+    ListMailboxes,
+    Mail,
+    MailboxRequest,
+    MailboxState,
+    Subscribe,
+    subscription_name,
 )
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.connection import Connection
@@ -70,10 +102,10 @@ class Entry:
         Each has the time when it last asked for mail, and the earliest comes first.
         """
 
-    def relay(self, mail: asked.Mail) -> None:
+    def relay(self, mail: Mail) -> None:
         connection, _ = self._readers.get(mail.reader, (None, 0))
         if connection and not self._gate.has_lapsed(connection.grant):
-            connection.tell(asked.Mail(mail.reader.partition(" ")[2], mail.parcels))
+            connection.tell(Mail(mail.reader.partition(" ")[2], mail.parcels))
 
     def forget(self, connection: Connection) -> None:
         self._queries.pop(connection, None)
@@ -92,9 +124,9 @@ class Entry:
         router, grant = self._router, connection.grant
         check_sizes(request)
         match request:
-            case asked.Subscribe() if request.options.publish_as:
+            case Subscribe() if request.options.publish_as:
                 return subscribe_to_derive(router, request)
-            case asked.StreamRequest(name) | asked.MailboxRequest(name):
+            case StreamRequest(name) | MailboxRequest(name):
                 return router.ask(name_point(name), request)
             case Advertise():
                 check_space_request(request, grant)
@@ -104,59 +136,59 @@ class Entry:
                 return router.ask(name_point(space), request)
             case ListSpaces():
                 return self._list_spaces(request)
-            case asked.Arm():
+            case Arm():
                 reader, entry = f"{grant.id if grant else ''} {request.reader}", router.directory.me
                 self._note_reader(reader, connection)
                 return self._to_mailboxes(replace(request, reader=reader, entry=entry.id))
-            case asked.Acknowledge():
+            case Acknowledge():
                 return self._to_mailboxes(request)
-            case asked.ListMailboxes(after=str()):
+            case ListMailboxes(after=str()):
                 return self._list_page(request)
-            case asked.ListSources() | asked.ListMailboxes():
+            case ListSources() | ListMailboxes():
                 return self._list(request)
-            case asked.Get():
+            case Get():
                 return self._get(request, Reader(router, grant=grant, version=request.version))
-            case asked.CountQuads():
+            case CountQuads():
                 return self._count(request, Reader(router, grant=grant, version=request.version))
             case ListVersions():
                 return past.list_versions(router, request, grant)
             case FindVersion():
                 return past.find_version(router, request, grant)
-            case asked.ListGraphs():
+            case ListGraphs():
                 return Reader(router, grant=grant).graph_names()
-            case asked.StartQuery():
+            case StartQuery():
                 return self._queries_of(connection).start(request)
-            case asked.ContinueQuery():
+            case ContinueQuery():
                 return self._queries_of(connection).resume(request)
-            case asked.StopQuery():
+            case StopQuery():
                 return self._queries_of(connection).stop(request)
-            case asked.Explain():
+            case Explain():
                 return self._queries_of(connection).explain(request)
-            case asked.PlanUpdate():
+            case PlanUpdate():
                 return self._queries_of(connection).plan_update(request)
-            case asked.GetStatus():
+            case GetStatus():
                 return health.status(router, self._cloud, grant)
-            case asked.ChangeSettings():
+            case ChangeSettings():
                 return settings_service.change_settings(router, request)
-            case asked.GetContext():
+            case GetContext():
                 return self._context()
-            case asked.Control():
+            case Control():
                 return settings_service.control(router, request)
-            case asked.CheckToken():
+            case CheckToken():
                 return self._check(grant)
-            case asked.Revoke():
+            case Revoke():
                 return revoke(router, request)
-            case asked.Leave():
+            case Leave():
                 return leaving.leave(router, self._cloud, request)
-            case asked.Recover():
+            case Recover():
                 return self._recovery.recover(request)
             case AwaitVersions(spans):
                 return Precedence(router).wait_for_delivery(spans)
-            case asked.Hold():
+            case Hold():
                 return router.scatter(region(), lambda *_: request)
-            case asked.ExportRecords():
+            case ExportRecords():
                 return transfer.export_page(router, request)
-            case asked.ImportRecords():
+            case ImportRecords():
                 return transfer.import_page(router, request)
         raise ProtocolError(f"a client may not ask for {type(request).__name__}")
 
@@ -166,7 +198,7 @@ class Entry:
     async def _check(self, grant: Grant | None) -> Grant | None:
         return grant
 
-    async def _get(self, request: asked.Get, reader: Reader) -> asked.QuadPage:
+    async def _get(self, request: Get, reader: Reader) -> QuadPage:
         pieces = decode(request.cursor, list[Piece]) if request.cursor else None
         stamps = None
         if request.version is not None and request.since is not None:
@@ -174,21 +206,21 @@ class Entry:
         text, pieces, _ = await reader.page(
             Scan([request.pattern], limit=request.limit, cursor=pieces), stamps
         )
-        return asked.QuadPage(text, encode(pieces) if pieces else None)
+        return QuadPage(text, encode(pieces) if pieces else None)
 
-    async def _count(self, request: asked.CountQuads, reader: Reader) -> int:
+    async def _count(self, request: CountQuads, reader: Reader) -> int:
         return (await reader.count(Count([request.pattern], request.cap)))[0]
 
-    async def _to_mailboxes(self, request: asked.Arm | asked.Acknowledge) -> None:
+    async def _to_mailboxes(self, request: Arm | Acknowledge) -> None:
         await self._router.scatter(
-            AtPoints.by_name(request.offsets, asked.subscription_name),
+            AtPoints.by_name(request.offsets, subscription_name),
             lambda _, share: replace(request, offsets={m: request.offsets[m] for m in share.items}),
         )
 
     async def _list(self, request: Request[Any]) -> list[object]:
         return list(chain.from_iterable(await self._router.gather(lambda _: request)))
 
-    async def _list_page(self, request: asked.ListMailboxes) -> list[asked.MailboxState]:
+    async def _list_page(self, request: ListMailboxes) -> list[MailboxState]:
         states = chain.from_iterable(await self._router.gather(lambda _: request))
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Self
 import sniffio
 
 from eventcloud.errors import Error
-from eventcloud.proxies import admin
-from eventcloud.proxies.arguments import check_path, check_seconds, check_type
-from eventcloud.proxies.inputs import TermLike, term_of
-from eventcloud.proxies.locating import KeysPath, find_addresses, find_credentials
-from eventcloud.proxies.loop import start_loop_thread
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.arguments import check_path, check_seconds, check_type
+from eventcloud.proxies.connection.inputs import TermLike, term_of
+from eventcloud.proxies.connection.locating import KeysPath, find_addresses, find_credentials
+from eventcloud.proxies.connection.loop import start_loop_thread
+from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.proxies.publish import AsyncPublishProxy, PublishProxy
 from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy, RdflibQuad
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.proxies.spaces import handles
 from eventcloud.proxies.spaces.awaited import AsyncSpace
 from eventcloud.proxies.spaces.blocking import Space
@@ -97,15 +97,15 @@ class Cloud:
 
     def status(self) -> dict[str, Any]:
         """What `eventcloud status --json` prints."""
-        return self._loop.block(partial(admin.status, self._session))
+        return self._loop.block(partial(operations.status, self._session))
 
     def subscriptions(self) -> list[dict[str, Any]]:
         """What `eventcloud subscriptions --json` prints."""
-        return self._loop.block(partial(admin.subscriptions, self._session))
+        return self._loop.block(partial(operations.subscriptions, self._session))
 
     def settings(self, **changes: Any) -> dict[str, Any]:
         """Changes the cloud's settings, if any are given, and returns them all."""
-        return self._loop.block(partial(admin.settings, self._session, changes))
+        return self._loop.block(partial(operations.settings, self._session, changes))
 
     def context(self, context: "Declared | None" = None) -> dict[str, Any]:
         """Sets the cloud's common context, if one is given, and returns it."""
@@ -184,13 +184,13 @@ class AsyncCloud:
         return await self._run(partial(handles.advertisements, self._spaces))
 
     async def status(self) -> dict[str, Any]:
-        return await self._run(partial(admin.status, self._session))
+        return await self._run(partial(operations.status, self._session))
 
     async def subscriptions(self) -> list[dict[str, Any]]:
-        return await self._run(partial(admin.subscriptions, self._session))
+        return await self._run(partial(operations.subscriptions, self._session))
 
     async def settings(self, **changes: Any) -> dict[str, Any]:
-        return await self._run(partial(admin.settings, self._session, changes))
+        return await self._run(partial(operations.settings, self._session, changes))
 
     async def context(self, context: "Declared | None" = None) -> dict[str, Any]:
         return await self._run(partial(_common_context, self._session, context))

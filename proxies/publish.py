@@ -11,12 +11,24 @@ from uuid import UUID
 import trio
 
 from eventcloud.errors import Error, InputError
-from eventcloud.proxies.arguments import check_path, check_reading, check_timeout, check_type
-from eventcloud.proxies.face import AsyncFace
-from eventcloud.proxies.inputs import Contexts, Data, TermLike, in_graph, reader_of, term_of
-from eventcloud.proxies.loop import Loop
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.connection.arguments import (
+    check_path,
+    check_reading,
+    check_timeout,
+    check_type,
+)
+from eventcloud.proxies.connection.face import AsyncFace
+from eventcloud.proxies.connection.inputs import (
+    Contexts,
+    Data,
+    TermLike,
+    in_graph,
+    reader_of,
+    term_of,
+)
+from eventcloud.proxies.connection.loop import Loop
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
 

@@ -5,11 +5,18 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.arguments import check_sparql
-from eventcloud.proxies.face import AsyncFace
-from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
-from eventcloud.proxies.past import Moment, Version, find_version, version_pages
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.arguments import check_sparql
+from eventcloud.proxies.connection.face import AsyncFace
+from eventcloud.proxies.connection.inputs import (
+    Contexts,
+    Data,
+    TermLike,
+    pattern_of,
+    reader_of,
+    term_of,
+)
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.querying.past import Moment, Version, find_version, version_pages
 from eventcloud.proxies.store import Results, Store
 from eventcloud.rdf.terms import ANY_QUAD, Pattern
 from eventcloud.sparql.steps import Row

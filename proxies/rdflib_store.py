@@ -16,9 +16,9 @@ from rdflib.store import VALID_STORE
 from rdflib.store import Store as RdflibStore
 
 from eventcloud.proxies.cloud import Cloud, connect
-from eventcloud.proxies.locating import KeysPath
-from eventcloud.proxies.loop import Result
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.connection.locating import KeysPath
+from eventcloud.proxies.connection.loop import Result
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.interop import from_rdflib, quads_from, to_rdflib, to_result
 from eventcloud.rdf.pacing import batched

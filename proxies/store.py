@@ -10,8 +10,8 @@ import trio
 
 from eventcloud.errors import Error, InputError, LimitError, ScanLostError
 from eventcloud.limits import MIB
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term
@@ -78,7 +78,7 @@ class Results:
 async def _select(
     session: Session, query: SparqlText, most_bytes: int
 ) -> tuple[tuple[str, ...], list[Row]]:
-    from eventcloud.proxies.services import too_large
+    from eventcloud.proxies.querying.services import too_large
 
     results = await Store(session, federates=True).query(query)
     rows: list[Row] = []
@@ -220,7 +220,7 @@ class Store:
         source = self._checked(source)
         if not self._federates or "<cloud:" not in source.text:
             return source
-        from eventcloud.proxies.services import with_services
+        from eventcloud.proxies.querying.services import with_services
 
         return await with_services(self._session, source, _select, is_update=is_update)
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack
 from weakref import WeakSet
 
 from eventcloud.errors import Error, InputError
-from eventcloud.proxies.arguments import check_sparql, check_timeout, check_type
-from eventcloud.proxies.face import AsyncFace
-from eventcloud.proxies.follower import Follower, follow
-from eventcloud.proxies.inbox import Inbox
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.live import AsyncLiveQuery, LiveQuery
-from eventcloud.proxies.notification import Notification
-from eventcloud.proxies.opener import unsubscribe
-from eventcloud.proxies.options import SubscriptionOptions, options_of
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.arguments import check_sparql, check_timeout, check_type
+from eventcloud.proxies.connection.face import AsyncFace
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing.follower import Follower, follow
+from eventcloud.proxies.subscribing.inbox import Inbox
+from eventcloud.proxies.subscribing.listener import Listener
+from eventcloud.proxies.subscribing.live import AsyncLiveQuery, LiveQuery
+from eventcloud.proxies.subscribing.notification import Notification
+from eventcloud.proxies.subscribing.opener import unsubscribe
+from eventcloud.proxies.subscribing.options import SubscriptionOptions, options_of
 from eventcloud.wire.messages.subscribing import Mode
 
 if TYPE_CHECKING:

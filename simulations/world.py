@@ -17,7 +17,7 @@ from eventcloud.errors import DamageError, UnavailableError
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits import auditor, eviction
 from eventcloud.peers.zones import snapshots
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
+from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.simulations.machines import Machine, TrackerHost
 from eventcloud.simulations.virtual.host import Host, Surroundings
 from eventcloud.simulations.virtual.network import VirtualNetwork

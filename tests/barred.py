@@ -1,6 +1,6 @@
 """Statuses of a cloud in trouble. Getting a real cloud into it takes many seconds."""
 
-from eventcloud.proxies.admin import _verdict_json
+from eventcloud.proxies.admin.operations import _verdict_json
 from eventcloud.wire.messages.verdicts import Finding, Verdict
 
 BARRED_AT = "2026-01-01T00:00:01"

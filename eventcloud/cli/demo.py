@@ -12,11 +12,11 @@ from eventcloud.cli.data.query import write_results
 from eventcloud.cli.output import STDOUT, write
 from eventcloud.cli.tables import write_table
 from eventcloud.local import Launcher
-from eventcloud.proxies import admin
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import Session, open_session
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session, open_session
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import Quad
 from eventcloud.waiting import background_tasks
@@ -101,7 +101,7 @@ def _reading(room: str, hour: int, celsius: float) -> list[Quad]:
 
 
 async def _show_zones(session: Session) -> None:
-    status = await admin.status(session)
+    status = await operations.status(session)
     addresses = {peer["id"]: peer["address"] for peer in status["peers"]}
     rows = (
         [zone["id"], addresses.get(zone["owner"]), zone["quads"], len(zone["replicas"])]

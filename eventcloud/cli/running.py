@@ -13,8 +13,8 @@ import trio
 
 from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.errors import InputError
-from eventcloud.proxies.locating import find_credentials
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session, open_session
+from eventcloud.proxies.connection.locating import find_credentials
+from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.rdf.decoding import head_of_file
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.security.tokens import MAX_TOKEN_BYTES

@@ -7,11 +7,11 @@ from numbers import Integral, Real
 
 from eventcloud.local.children import Child
 from eventcloud.local.launcher import DEFAULT_PEERS, Launcher
-from eventcloud.proxies.arguments import check_path, check_type
 from eventcloud.proxies.cloud import Cloud
-from eventcloud.proxies.locating import KeysPath, secured
-from eventcloud.proxies.loop import start_loop_thread
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S
+from eventcloud.proxies.connection.arguments import check_path, check_type
+from eventcloud.proxies.connection.locating import KeysPath, secured
+from eventcloud.proxies.connection.loop import start_loop_thread
+from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S
 from eventcloud.wire.transport.network import Environment
 
 __all__ = ["DEFAULT_PEERS", "Child", "Launcher", "LocalCloud", "local"]

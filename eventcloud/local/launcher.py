@@ -15,9 +15,9 @@ from eventcloud.local.children import HOST, Child, if_free, run_once
 from eventcloud.local.folder import locked_folder, provide_keys, save_ports, saved_ports
 from eventcloud.peers.control.elasticity.folders import peer_name, peer_numbers, peers_in
 from eventcloud.peers.storage.wal import JOURNAL
-from eventcloud.proxies import admin
-from eventcloud.proxies.locating import KeysPath
-from eventcloud.proxies.session import open_session
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.locating import KeysPath
+from eventcloud.proxies.connection.session import open_session
 from eventcloud.waiting import Signal, background_tasks, nap
 
 log = logging.getLogger(__package__)
@@ -232,7 +232,7 @@ class Launcher:
     async def _status(self) -> dict[str, Any] | None:
         with trio.move_on_after(_PATIENCE_S / 2), suppress(UnavailableError):
             async with open_session(self.address, timeout_s=0, keys=self.keys) as session:
-                return await admin.status(session)
+                return await operations.status(session)
         return None
 
     def _why_not_serving(self, started: list[Child], status: dict[str, Any] | None) -> str:

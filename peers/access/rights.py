@@ -7,15 +7,55 @@ limited to some graphs has the other three rights there, and no more.
 from typing import Any
 
 from eventcloud.errors import AccessError
-from eventcloud.wire import messages as asked
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages import spaces
 from eventcloud.wire.messages.cloud import Introduce
 from eventcloud.wire.messages.forwarding import AwaitVersions, Forward, KeepDigests
 from eventcloud.wire.messages.groups import Pull
 from eventcloud.wire.messages.history import ReadHistory
+from eventcloud.wire.messages.operating import (
+    ChangeSettings,
+    CheckToken,
+    Control,
+    GetContext,
+    GetStatus,
+    Leave,
+    Recover,
+    Revoke,
+)
 from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.probes import PROBE_NAME
+from eventcloud.wire.messages.publishing import (
+    Append,
+    AppendPart,
+    AwaitProgress,
+    CloseSource,
+    ListSources,
+    OpenSource,
+    Post,
+    PostPart,
+    StreamRequest,
+)
+from eventcloud.wire.messages.reading import (
+    ContinueQuery,
+    CountQuads,
+    Explain,
+    Get,
+    ListGraphs,
+    PlanUpdate,
+    StartQuery,
+    StopQuery,
+)
+from eventcloud.wire.messages.records import ExportRecords, Hold, ImportRecords
+from eventcloud.wire.messages.subscribing import (
+    Acknowledge,
+    Arm,
+    FindMailbox,
+    ListMailboxes,
+    MailboxRequest,
+    Subscribe,
+    Unsubscribe,
+)
 from eventcloud.wire.security.tokens import Grant, Right
 
 _ANY: tuple[Right, ...] = "read", "write", "subscribe"
@@ -23,41 +63,41 @@ _ANY: tuple[Right, ...] = "read", "write", "subscribe"
 # Each request, with the rights of which any one will do.
 RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     Introduce: _ANY,
-    asked.CheckToken: _ANY,
-    asked.GetContext: _ANY,
+    CheckToken: _ANY,
+    GetContext: _ANY,
     # Publishing
-    asked.OpenSource: ("write",),
-    asked.AppendPart: ("write",),
-    asked.Append: ("write",),
-    asked.PostPart: ("write",),
-    asked.Post: ("write",),
+    OpenSource: ("write",),
+    AppendPart: ("write",),
+    Append: ("write",),
+    PostPart: ("write",),
+    Post: ("write",),
     Forward: ("write",),
     KeepDigests: ("write",),
-    asked.CloseSource: ("write",),
-    asked.AwaitProgress: ("write",),
-    asked.PlanUpdate: ("write",),  # and see `updates`
-    asked.ListSources: ("write", "read"),
+    CloseSource: ("write",),
+    AwaitProgress: ("write",),
+    PlanUpdate: ("write",),  # and see `updates`
+    ListSources: ("write", "read"),
     # Subscribing
-    asked.Subscribe: ("subscribe",),
-    asked.Unsubscribe: ("subscribe",),
-    asked.FindMailbox: ("subscribe",),
-    asked.Acknowledge: ("subscribe",),
-    asked.Arm: ("subscribe",),
+    Subscribe: ("subscribe",),
+    Unsubscribe: ("subscribe",),
+    FindMailbox: ("subscribe",),
+    Acknowledge: ("subscribe",),
+    Arm: ("subscribe",),
     AwaitVersions: ("subscribe",),
     Pull: ("subscribe",),
-    asked.ListMailboxes: ("subscribe", "read"),
+    ListMailboxes: ("subscribe", "read"),
     # Reading
-    asked.Get: ("read",),
-    asked.CountQuads: ("read",),
-    asked.ListGraphs: ("read",),
+    Get: ("read",),
+    CountQuads: ("read",),
+    ListGraphs: ("read",),
     ListVersions: ("read",),
     FindVersion: ("read",),
     ReadHistory: ("read",),
-    asked.StartQuery: ("read",),
-    asked.ContinueQuery: ("read",),
-    asked.StopQuery: ("read",),
-    asked.Explain: ("read",),
-    asked.GetStatus: ("read",),
+    StartQuery: ("read",),
+    ContinueQuery: ("read",),
+    StopQuery: ("read",),
+    Explain: ("read",),
+    GetStatus: ("read",),
     # Spaces; and see `spaces`
     spaces.Take: ("write",),
     spaces.KeepTakes: ("write",),
@@ -70,14 +110,14 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     spaces.FindWriter: ("read",),
     spaces.ListSpaces: ("read",),
     # Operating
-    asked.ChangeSettings: ("admin",),
-    asked.Control: ("admin",),
-    asked.Revoke: ("admin",),
-    asked.Leave: ("admin",),
-    asked.Recover: ("admin",),
-    asked.Hold: ("admin",),
-    asked.ExportRecords: ("admin",),
-    asked.ImportRecords: ("admin",),
+    ChangeSettings: ("admin",),
+    Control: ("admin",),
+    Revoke: ("admin",),
+    Leave: ("admin",),
+    Recover: ("admin",),
+    Hold: ("admin",),
+    ExportRecords: ("admin",),
+    ImportRecords: ("admin",),
 }
 
 
@@ -93,8 +133,8 @@ def has_right(grant: Grant | None, right: Right) -> bool:
 
 
 def check_rights(grant: Grant, request: Request[Any]) -> None:
-    if isinstance(request, asked.StreamRequest | asked.MailboxRequest):
-        name = request.source if isinstance(request, asked.StreamRequest) else request.name
+    if isinstance(request, StreamRequest | MailboxRequest):
+        name = request.source if isinstance(request, StreamRequest) else request.name
         if name.startswith(PROBE_NAME):
             raise AccessError(f"names that start with {PROBE_NAME!r} are kept for audits")
     enough = RULES.get(type(request), ("admin",))

@@ -1,1 +1,1 @@
-"""Subscriptions and their mailboxes: installing them, replaying into them, and pushing their mail."""
+"""Subscriptions and their mailboxes: installing them, replaying history, and pushing mail."""

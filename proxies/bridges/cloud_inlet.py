@@ -8,10 +8,10 @@ from eventcloud.errors import Error, MissedError, SubscriptionError
 from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import ordering
 from eventcloud.proxies.bridges.adapter import ONLY_NEW_GRAPHS, End, Event, Origin, Unreadable
-from eventcloud.proxies.inbox import Inbox
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.notification import Notification
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing.inbox import Inbox
+from eventcloud.proxies.subscribing.listener import Listener
+from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.wire.messages.forwarding import EVERY_EVENT, AwaitVersions

@@ -13,9 +13,9 @@ from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import ordering
 from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
-from eventcloud.proxies.posting import upload
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing.posting import upload
+from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term

@@ -21,7 +21,7 @@ from eventcloud.proxies.bridges.adapter import Event, Origin, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker
 from eventcloud.proxies.bridges.plain_json import Lifter, is_json
 from eventcloud.proxies.bridges.topics import NATS, Spelling
-from eventcloud.proxies.inputs import in_graph
+from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.rdf import decoding
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault

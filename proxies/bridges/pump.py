@@ -17,7 +17,7 @@ from eventcloud.errors import DiskFullError, InputError, SubscriptionError, Unav
 from eventcloud.proxies.bridges import brokers, cloud_inlet, clouds
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
 from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.origins import Revision
 

@@ -9,10 +9,10 @@ import msgspec
 import trio
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.contexts.compiling import lens_between
 from eventcloud.proxies.contexts.declaration import Declared, declaration_of
 from eventcloud.proxies.contexts.originals import restored, with_original
-from eventcloud.proxies.session import Session
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.sparql.continuous.contexts.lens import Function, Lens

@@ -14,27 +14,26 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from eventcloud.proxies.gateway import (
-    console,
+from eventcloud.proxies.connection.locating import secured
+from eventcloud.proxies.connection.session import follow_revocations
+from eventcloud.proxies.gateway.config import GatewayConfig
+from eventcloud.proxies.gateway.http.exchange import Explained, Logged
+from eventcloud.proxies.gateway.http.guard import Guarded
+from eventcloud.proxies.gateway.http.responses import refusal
+from eventcloud.proxies.gateway.monitoring import console, metrics
+from eventcloud.proxies.gateway.monitoring.health import Health
+from eventcloud.proxies.gateway.routes import (
     events,
     graphs,
     groups,
-    metrics,
     sepa,
     sparql,
     sse,
     subscriptions,
 )
-from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.gateway.exchange import Explained, Logged
-from eventcloud.proxies.gateway.guard import Guarded
-from eventcloud.proxies.gateway.health import Health
-from eventcloud.proxies.gateway.responses import refusal
 from eventcloud.proxies.gateway.server import serve
 from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.proxies.gateway.webhooks.delivery import deliver_all
-from eventcloud.proxies.locating import secured
-from eventcloud.proxies.session import follow_revocations
 from eventcloud.waiting import task_group
 from eventcloud.wire.security.tls import Keys
 from eventcloud.wire.transport.network import Environment, TcpNetwork

@@ -13,10 +13,10 @@ import trio
 from starlette.requests import HTTPConnection
 
 from eventcloud.errors import AuthenticationError, Error, UnavailableError
+from eventcloud.proxies.connection.session import Session, open_session
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.gateway.exchange import log
-from eventcloud.proxies.gateway.responses import Refusal
-from eventcloud.proxies.session import Session, open_session
+from eventcloud.proxies.gateway.http.exchange import log
+from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.store import Store
 from eventcloud.wire.messages.cloud import Introduce
 from eventcloud.wire.transport.network import Environment

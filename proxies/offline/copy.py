@@ -11,7 +11,7 @@ from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.offline import spool
 from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
-from eventcloud.proxies.source import Publication
+from eventcloud.proxies.publishing.source import Publication
 from eventcloud.proxies.spaces.core import check_space
 from eventcloud.rdf.batch import changes_of
 from eventcloud.rdf.pacing import batched

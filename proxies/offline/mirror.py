@@ -9,13 +9,13 @@ from typing import NoReturn, Self
 import trio
 
 from eventcloud.errors import Error, InputError, UnavailableError, UnsupportedError
-from eventcloud.proxies.arguments import check_type
-from eventcloud.proxies.face import AsyncFace
-from eventcloud.proxies.inputs import Contexts, Data, TermLike, reader_of, term_of
+from eventcloud.proxies.connection.arguments import check_type
+from eventcloud.proxies.connection.face import AsyncFace
+from eventcloud.proxies.connection.inputs import Contexts, Data, TermLike, reader_of, term_of
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.syncing import Synced, Syncer
-from eventcloud.proxies.session import Session
 from eventcloud.proxies.spaces.handles import RdflibTriple, as_rdflib, triple_pattern
 
 _PARTING_S = 5.0

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from eventcloud.errors import DamageError, InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
-from eventcloud.proxies.source import Publication
+from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import Batch, pack
 from eventcloud.rdf.terms import Quad
 from eventcloud.wire.messages.fields import check_name

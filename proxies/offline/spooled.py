@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, NoReturn
 import trio
 
 from eventcloud.errors import Error, InputError, StorageError, TakenOverError, UnavailableError
-from eventcloud.proxies.offline.courier import FLIGHT, Courier
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.spool import DEFAULT_SPOOL_BYTES, Spool
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication
+from eventcloud.proxies.offline.uploader import FLIGHT, Courier
+from eventcloud.proxies.publishing.source import Publication
 from eventcloud.waiting import Signal, task_group
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import trio
 
 from eventcloud.errors import Error, InputError, QueryError, UnavailableError
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.copy import Copy
-from eventcloud.proxies.offline.courier import Courier
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.offline.uploader import Courier
 from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.reading import Get, split_quads
 from eventcloud.wire.messages.spaces import CreateSpace

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any
 
 from eventcloud.errors import Error, InputError, IntegrityError
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.signing.keys import Keys, trusted_keys
 from eventcloud.proxies.signing.seals import Seal, opened
 from eventcloud.rdf.batch import Batch

@@ -3,10 +3,9 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from eventcloud.proxies.face import AsyncFace
-from eventcloud.proxies.inputs import Contexts, Data, TermLike
-from eventcloud.proxies.options import Duration
-from eventcloud.proxies.past import Moment
+from eventcloud.proxies.connection.face import AsyncFace
+from eventcloud.proxies.connection.inputs import Contexts, Data, TermLike
+from eventcloud.proxies.querying.past import Moment
 from eventcloud.proxies.spaces.handles import (
     Advertisement,
     RdflibTriple,
@@ -18,6 +17,7 @@ from eventcloud.proxies.spaces.handles import (
 )
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.proxies.subscribe import AsyncSubscription
+from eventcloud.proxies.subscribing.options import Duration
 
 if TYPE_CHECKING:
     from eventcloud.proxies.offline.folder import FolderPath

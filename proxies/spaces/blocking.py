@@ -3,9 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from eventcloud.proxies.inputs import Contexts, Data, TermLike
-from eventcloud.proxies.options import Duration
-from eventcloud.proxies.past import Moment
+from eventcloud.proxies.connection.inputs import Contexts, Data, TermLike
+from eventcloud.proxies.querying.past import Moment
 from eventcloud.proxies.spaces.handles import (
     Advertisement,
     RdflibTriple,
@@ -17,6 +16,7 @@ from eventcloud.proxies.spaces.handles import (
 )
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.proxies.subscribe import Subscription
+from eventcloud.proxies.subscribing.options import Duration
 
 if TYPE_CHECKING:
     from eventcloud.proxies.offline.folder import FolderPath

@@ -12,7 +12,7 @@ from typing import Literal
 import trio
 
 from eventcloud.errors import AbortedError, InputError, LimitError, UnavailableError
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.spaces.transaction import Transaction, lease_ms
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import WHOLE_WRITE_BYTES, Store

@@ -7,10 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
-from eventcloud.proxies.inputs import Contexts, Data, TermLike, pattern_of, reader_of, term_of
-from eventcloud.proxies.options import Duration
-from eventcloud.proxies.past import Moment, find_version
+from eventcloud.proxies.connection.inputs import (
+    Contexts,
+    Data,
+    TermLike,
+    pattern_of,
+    reader_of,
+    term_of,
+)
+from eventcloud.proxies.querying.past import Moment, find_version
 from eventcloud.proxies.spaces.core import Spaces, check_space, inside
+from eventcloud.proxies.subscribing.options import Duration
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 
 if TYPE_CHECKING:

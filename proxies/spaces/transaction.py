@@ -16,9 +16,9 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import AbortedError, Error, InputError, UnavailableError
-from eventcloud.proxies.posting import upload
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing.posting import upload
+from eventcloud.proxies.publishing.source import Publication
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.batch import pack

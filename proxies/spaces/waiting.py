@@ -12,9 +12,9 @@ from math import inf
 import trio
 
 from eventcloud.errors import Error, InputError, MissedError, SubscriptionError
-from eventcloud.proxies.inbox import Inbox
-from eventcloud.proxies.listener import Listener, shared_listener
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing.inbox import Inbox
+from eventcloud.proxies.subscribing.listener import Listener, shared_listener
 from eventcloud.rdf.terms import Pattern, Triple, is_blank
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.spaces import AwaitReturn

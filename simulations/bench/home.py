@@ -19,9 +19,9 @@ from pathlib import Path
 
 from eventcloud.errors import Error, InputError
 from eventcloud.local import LocalCloud, local
-from eventcloud.proxies.notification import Notification
-from eventcloud.proxies.options import SubscriptionOptions
 from eventcloud.proxies.subscribe import Subscription
+from eventcloud.proxies.subscribing.notification import Notification
+from eventcloud.proxies.subscribing.options import SubscriptionOptions
 from eventcloud.rdf.terms import split_literal
 from eventcloud.simulations.bench import home_reference as reference
 from eventcloud.simulations.bench.flow import PATIENCE_S, peak_mib

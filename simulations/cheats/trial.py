@@ -18,10 +18,10 @@ from eventcloud.peers.peer import Peer
 from eventcloud.peers.quads.tables import scans
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.replica import Replica
-from eventcloud.proxies import admin
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.cheats import layout
 from eventcloud.simulations.cheats.cheat import KINDS, Cheat
@@ -206,7 +206,7 @@ class _Trial:
         boxes = [replica.info.box for replica in replicas]
         are_whole = [await _holds_its_share(replica, stock) for replica in replicas]
         self._outcome.is_data_whole = all(are_whole) and not uncovered([WHOLE_SPACE], boxes)
-        shown = {each["id"]: each for each in (await admin.status(session))["barred"]}
+        shown = {each["id"]: each for each in (await operations.status(session))["barred"]}
         for cheat, fate in zip(self._cheats.values(), self._outcome.cheats, strict=True):
             with suppress(KeyError):
                 fate.offences = [each["offence"] for each in shown[cheat.id]["evidence"]]

@@ -9,10 +9,10 @@ from typing import NoReturn
 import networkx
 import trio
 
-from eventcloud.proxies import admin
-from eventcloud.simulations.faults.clients import Stage, read
-from eventcloud.simulations.faults.history import require
-from eventcloud.simulations.faults.writers import open_source, publish
+from eventcloud.proxies.admin import operations
+from eventcloud.simulations.faults.oracle.history import require
+from eventcloud.simulations.faults.workload.clients import Stage, read
+from eventcloud.simulations.faults.workload.writers import open_source, publish
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.network import Partition
 from eventcloud.simulations.world import within
@@ -51,7 +51,7 @@ class LinkCuts:
             for machine in self._members():
                 tasks.start_soon(self._work_through, machine)
         async with self._world.session() as session:
-            named = [each["peers"] for each in (await admin.status(session))["problems"]]
+            named = [each["peers"] for each in (await operations.status(session))["problems"]]
         ids = sorted(each.peer.directory.me.id for each in ends if each.peer)
         require(ids in named, "any path", f"the status does not name the link between {ids}")
 

@@ -11,7 +11,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from eventcloud.simulations.faults.queries import TIME
+from eventcloud.simulations.faults.workload.queries import TIME
 from eventcloud.timing import Timing
 from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 

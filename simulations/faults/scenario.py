@@ -14,33 +14,33 @@ from typing import Any
 
 import trio
 
-from eventcloud.proxies import admin
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.simulations.faults.audit import audit_replicas
-from eventcloud.simulations.faults.backups import BackupMaker, Backups
 from eventcloud.simulations.faults.census import Census
-from eventcloud.simulations.faults.clients import Client, Stage, read
-from eventcloud.simulations.faults.crew import hire
-from eventcloud.simulations.faults.deals import judge_deals, set_spaces_aside
-from eventcloud.simulations.faults.derived import admit_derived
-from eventcloud.simulations.faults.events import Author
-from eventcloud.simulations.faults.history import History, reconstruct, require
-from eventcloud.simulations.faults.ledger import NEVER, Ledger
 from eventcloud.simulations.faults.links import LinkCuts
-from eventcloud.simulations.faults.oracle import judge_by
-from eventcloud.simulations.faults.perishables import (
+from eventcloud.simulations.faults.oracle.derived import admit_derived
+from eventcloud.simulations.faults.oracle.disks import audit_replicas
+from eventcloud.simulations.faults.oracle.history import History, reconstruct, require
+from eventcloud.simulations.faults.oracle.ledger import NEVER, Ledger
+from eventcloud.simulations.faults.oracle.notifications import judge_by
+from eventcloud.simulations.faults.oracle.spaces import judge_deals, set_spaces_aside
+from eventcloud.simulations.faults.oracle.windows import judge_timed
+from eventcloud.simulations.faults.plan import DAY_S, PERISHING, Plan, plan_for
+from eventcloud.simulations.faults.storm import Storm
+from eventcloud.simulations.faults.workload.backups import BackupMaker, Backups
+from eventcloud.simulations.faults.workload.clients import Client, Stage, read
+from eventcloud.simulations.faults.workload.events import Author
+from eventcloud.simulations.faults.workload.perishables import (
     PerishablePublisher,
     await_expiry,
     set_perishables_aside,
 )
-from eventcloud.simulations.faults.plan import DAY_S, PERISHING, Plan, plan_for
-from eventcloud.simulations.faults.standing import Standing
-from eventcloud.simulations.faults.storm import Storm
-from eventcloud.simulations.faults.subscribers import Subscriber, Witness
-from eventcloud.simulations.faults.takers import Taker, drain
-from eventcloud.simulations.faults.windows import judge_timed
-from eventcloud.simulations.faults.writers import Editor, Publisher, open_source, publish
+from eventcloud.simulations.faults.workload.standing import Standing
+from eventcloud.simulations.faults.workload.subscribers import Subscriber, Witness
+from eventcloud.simulations.faults.workload.takers import Taker, drain
+from eventcloud.simulations.faults.workload.workers import hire
+from eventcloud.simulations.faults.workload.writers import Editor, Publisher, open_source, publish
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import SimulationError, World, run_simulation, within
@@ -113,9 +113,9 @@ async def _play(plan: Plan, backups: Backups, world: World) -> None:
     stage.storm_over.set()
     if plan.settings.control:  # or the cloud might never stand still to be audited
         async with world.session(_PATIENCE_S) as session:
-            await admin.control(session, "balancing", "off", {})
+            await operations.control(session, "balancing", "off", {})
             for role in "placement", "audit":
-                await admin.control(session, role, "default", {})
+                await operations.control(session, role, "default", {})
     await world.until_healthy(_PATIENCE_S)
     await _wait_for(writers)
     if plan.cuts_links:
@@ -164,7 +164,7 @@ async def _put_clock_right(world: World, plan: Plan, machine: Machine) -> None:
         wanted = "clock", [machine.peer.directory.me.id]
         async with world.session() as session:
             with within(_PATIENCE_S, f"the status did not name the clock of {machine.name}"):
-                while wanted not in _named(await admin.status(session)):  # noqa: ASYNC110
+                while wanted not in _named(await operations.status(session)):  # noqa: ASYNC110
                     await trio.sleep(1)
     if not plan.outvotes_a_clock or world.random.random() < 0.5:
         machine.skew_s = 0

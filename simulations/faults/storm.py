@@ -11,8 +11,8 @@ from functools import partial
 import trio
 
 from eventcloud.errors import InputError, UnavailableError
-from eventcloud.proxies import admin
-from eventcloud.simulations.faults.clients import Client, Stage
+from eventcloud.proxies.admin import operations
+from eventcloud.simulations.faults.workload.clients import Client, Stage
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.host import Host
 from eventcloud.waiting import task_group
@@ -231,7 +231,7 @@ class Storm:
             # The request may be lost among the other faults, or refused while the rest are down.
             with suppress(UnavailableError, InputError), trio.move_on_after(10):
                 async with self._world.session(timeout_s=3) as session:
-                    await admin.leave(session, machine.address)
+                    await operations.leave(session, machine.address)
 
     def _hosts(self) -> list[Host]:
         return [self._world.tracker, *self._members(), *(each.host for each in self._clients)]

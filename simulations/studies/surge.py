@@ -14,11 +14,11 @@ import trio
 
 from eventcloud.peers.control.components import OFF
 from eventcloud.peers.control.load.estimates import Weighted
-from eventcloud.proxies import admin
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD, XSD, Quad, literal
 from eventcloud.simulations.provisioner import VirtualFleet
 from eventcloud.simulations.studies.study import Progress
@@ -95,7 +95,7 @@ class Surge:
             async with background_tasks() as publishing:
                 publishing.start_soon(self._publish, session, sources)
                 choice = ("on", THRESHOLDS) if elastic else (OFF, {})
-                await admin.control(session, "elasticity", *choice)
+                await operations.control(session, "elasticity", *choice)
                 await self._declare_capacity(session)
                 self._began_at = trio.current_time()
                 await self._watch("elastic" if elastic else "fixed", until_s)
@@ -118,7 +118,7 @@ class Surge:
             await trio.sleep(1)
             busy.append(fmean(self._busy()))
         full = Weighted().full_work_per_s * fmean(busy[len(busy) // 2 :]) / CALM_BUSY
-        await admin.control(session, "load", None, {"full_work_per_s": full})
+        await operations.control(session, "load", None, {"full_work_per_s": full})
 
     async def _watch(self, phase: str, until_s: float | None) -> None:
         limit_s = until_s or SURGE_S[1] + 2 * _RELEASE_S + _RELEASE_S * (self._most - self._least)

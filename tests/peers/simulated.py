@@ -4,10 +4,10 @@ import inspect
 
 import trio
 
-from eventcloud.proxies import admin
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.cli import admin
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.simulations.world import run_simulation
 

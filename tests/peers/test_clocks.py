@@ -3,10 +3,10 @@
 import pytest
 import trio
 
+from eventcloud.cli import admin
 from eventcloud.options import Options
-from eventcloud.proxies import admin
-from eventcloud.proxies.options import timing_of
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.simulations.virtual.host import START_OF_TIME_S
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import run_simulation

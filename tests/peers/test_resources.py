@@ -13,7 +13,7 @@ import trio
 
 import eventcloud
 from eventcloud.peers.query import coordinator
-from eventcloud.proxies.listener import Listener
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.reading import SparqlText
 from eventcloud.wire.transport.addresses import split_address

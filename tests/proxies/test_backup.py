@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.backup import backup, restore
-from eventcloud.proxies.source import Source
+from eventcloud.proxies.admin.backup import backup, restore
+from eventcloud.proxies.publishing.source import Source
 from eventcloud.simulations.world import run_simulation
 from tests.peers.simulated import READINGS, Client, readings
 

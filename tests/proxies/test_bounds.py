@@ -3,14 +3,15 @@
 import pytest
 import trio
 
+from eventcloud.cli import admin
 from eventcloud.errors import InputError, LimitError
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.streams.service import StreamDesk
-from eventcloud.proxies import admin
-from eventcloud.proxies.follower import follow
+from eventcloud.proxies.subscribing.follower import follow
 from eventcloud.rdf.batch import changes_of, pack
-from eventcloud.wire import messages as asked
 from eventcloud.wire.messages import listing
+from eventcloud.wire.messages.publishing import Append, AppendPart, OpenSource, Post, PostPart
+from eventcloud.wire.messages.subscribing import ListMailboxes, Subscribe
 from tests.peers.simulated import READINGS, Client, reading, simulated
 
 
@@ -21,16 +22,16 @@ async def test_mailboxes_are_listed_in_pages(world, monkeypatch):
     async with world.session() as session:
         query, names = f"{READINGS} #{'x' * 5000}", [f"box-{n:02}" for n in range(12)]
         for name in names:
-            await session.call(asked.Subscribe(name, query, "bindings"))
-        assert len(await session.call(asked.ListMailboxes(after=""))) == 3
+            await session.call(Subscribe(name, query, "bindings"))
+        assert len(await session.call(ListMailboxes(after=""))) == 3
         listed = await admin.subscriptions(session)
         assert [(each["name"], each["query"]) for each in listed] == [(n, query) for n in names]
         brief = await admin.mailboxes(session, brief=True)
         assert [len(each.subscription.query) for each in brief] == [4096] * 12
         with pytest.raises(LimitError, match="attachment"):
-            await session.call(asked.Subscribe("big", READINGS, "event", attachment=bytes(20_000)))
+            await session.call(Subscribe("big", READINGS, "event", attachment=bytes(20_000)))
         with pytest.raises(LimitError, match="bookmark"):
-            await session.call(asked.Append("s", 1, 1, 1, 0, b"", "x" * 20_000))
+            await session.call(Append("s", 1, 1, 1, 0, b"", "x" * 20_000))
 
 
 @simulated
@@ -67,12 +68,10 @@ async def test_a_part_that_comes_after_the_check_is_checked_too(
     async with world.session() as session:
         packed, admit = pack(changes_of(reading(1), [])), StreamDesk._admit
         head, tail = packed[:20], packed[20:]
-        await session.call(asked.OpenSource("s", "racer", 0))
+        await session.call(OpenSource("s", "racer", 0))
 
         def part(data):
-            return (
-                asked.PostPart("s", 1, 0, data) if is_post else asked.AppendPart("s", 1, 1, 0, data)
-            )
+            return PostPart("s", 1, 0, data) if is_post else AppendPart("s", 1, 1, 0, data)
 
         async def admit_then_race(desk, append):
             checked = await admit(desk, append)
@@ -81,11 +80,11 @@ async def test_a_part_that_comes_after_the_check_is_checked_too(
 
         if not is_part_late:
             await session.call(part(head))
-        post = asked.Post("s", bytes(16), bytes(16), bytes(16), 1, 1, tail)
+        post = Post("s", bytes(16), bytes(16), bytes(16), 1, 1, tail)
         with monkeypatch.context() as patch:
             patch.setattr(StreamDesk, "_admit", admit_then_race)
             with pytest.raises(InputError, match="malformed"):
-                await session.call(post if is_post else asked.Append("s", 1, 1, 1, 1, tail))
+                await session.call(post if is_post else Append("s", 1, 1, 1, 1, tail))
         assert await Client(session).publish([2], "s") == 1
 
 

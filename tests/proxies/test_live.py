@@ -5,8 +5,8 @@ import pytest
 import trio
 
 import eventcloud
-from eventcloud.proxies.follower import follow
-from eventcloud.proxies.opener import unsubscribe
+from eventcloud.proxies.subscribing.follower import follow
+from eventcloud.proxies.subscribing.opener import unsubscribe
 from tests.cli.processes import PATIENCE_S
 from tests.peers.simulated import READINGS, Client, simulated
 

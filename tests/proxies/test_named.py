@@ -3,8 +3,8 @@
 import pytest
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.locating import find_addresses, find_credentials
-from eventcloud.proxies.named import named_cloud
+from eventcloud.proxies.connection.locating import find_addresses, find_credentials
+from eventcloud.proxies.connection.named import named_cloud
 from eventcloud.wire.security.tls import TlsNetwork
 
 PLAIN = '[clouds.plant]\naddress = "10.0.0.1:7600"\n'

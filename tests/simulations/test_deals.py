@@ -7,12 +7,12 @@ import pytest
 
 from eventcloud.peers.spaces import claims
 from eventcloud.peers.spaces.tables import spaces
-from eventcloud.simulations.faults import takers
-from eventcloud.simulations.faults.deals import judge_deals
-from eventcloud.simulations.faults.ledger import Deal, Ledger
+from eventcloud.simulations.faults.oracle.ledger import Deal, Ledger
+from eventcloud.simulations.faults.oracle.spaces import judge_deals
 from eventcloud.simulations.faults.plan import plan_for
-from eventcloud.simulations.faults.queries import RECEIPTS, TASKS
 from eventcloud.simulations.faults.scenario import run_plan
+from eventcloud.simulations.faults.workload import takers
+from eventcloud.simulations.faults.workload.queries import RECEIPTS, TASKS
 from eventcloud.simulations.world import SimulationError
 
 FIRST, SECOND, UNBORN = (("<a>", "<task>", f'"{n}"', TASKS) for n in range(3))

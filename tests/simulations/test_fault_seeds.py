@@ -10,7 +10,7 @@ import trio
 
 from eventcloud.cli.studies.simulate import simulate
 from eventcloud.peers.storage import state_machine
-from eventcloud.proxies.loop import start_loop_thread
+from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.simulations.faults.scenario import run_seed
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.publishing import Append

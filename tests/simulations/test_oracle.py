@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from eventcloud.simulations.faults.ledger import Ledger, Notice, Opening, Read, Watch, Write
-from eventcloud.simulations.faults.oracle import judge
-from eventcloud.simulations.faults.queries import MUTED, STAMP, VALUE, WITNESS, Query
+from eventcloud.simulations.faults.oracle.ledger import Ledger, Notice, Opening, Read, Watch, Write
+from eventcloud.simulations.faults.oracle.notifications import judge
+from eventcloud.simulations.faults.workload.queries import MUTED, STAMP, VALUE, WITNESS, Query
 from eventcloud.simulations.world import SimulationError
 
 A, B, C = "<a>", "<b>", "<c>"

@@ -6,7 +6,7 @@ import pytest
 
 from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.overlay.link import Link
-from eventcloud.proxies import backup
+from eventcloud.proxies.admin import backup
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
 

@@ -6,10 +6,10 @@ import pytest
 
 from eventcloud.peers.derived.tables import derivations
 from eventcloud.peers.storage import state_machine
+from eventcloud.simulations.faults.oracle.windows import Report, Told, judge_timed
 from eventcloud.simulations.faults.plan import plan_for
-from eventcloud.simulations.faults.queries import TIME
 from eventcloud.simulations.faults.scenario import run_plan
-from eventcloud.simulations.faults.windows import Report, Told, judge_timed
+from eventcloud.simulations.faults.workload.queries import TIME
 from eventcloud.simulations.world import SimulationError
 from eventcloud.sparql.continuous.windows import keyed, operators
 from eventcloud.timing import Timing

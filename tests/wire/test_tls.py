@@ -8,8 +8,8 @@ import trio
 
 from eventcloud.errors import AuthenticationError, InputError
 from eventcloud.peers.tracker import run_tracker
-from eventcloud.proxies.locating import find_credentials
-from eventcloud.proxies.session import open_session
+from eventcloud.proxies.connection.locating import find_credentials
+from eventcloud.proxies.connection.session import open_session
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, PeerInfo
 from eventcloud.wire.security import authority as authority_module

@@ -12,7 +12,7 @@ from eventcloud.cli.sizes import parse_size
 from eventcloud.cli.tables import write_table
 from eventcloud.durations import QUANTITY, parse_duration
 from eventcloud.errors import InputError
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 
 
 @click.command()
@@ -37,7 +37,7 @@ async def control(client: Client, role: str | None, words: tuple[str, ...], as_j
     changes = dict(_change(*word.split("=", 1)) for word in words if "=" in word)
     async with client.session() as session:
         role = None if role == "list" else role
-        listed = await admin.control(session, role, uses[0] if uses else None, changes)
+        listed = await operations.control(session, role, uses[0] if uses else None, changes)
     if as_json:
         write_json(listed, indent=2)
     elif role is None:

@@ -19,9 +19,9 @@ from eventcloud.cli.running import Client, client_command
 from eventcloud.cli.tables import write_table
 from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
-from eventcloud.proxies import admin
-from eventcloud.proxies.locating import find_keys
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.locating import find_keys
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.signing.keys import write_pair
 from eventcloud.wire.security.authority import (
     Authority,
@@ -246,7 +246,7 @@ async def revoke(client: Client, which: str, force: bool) -> None:
         raise InputError(f"{which} is both a token's name and a certificate; give an id instead")
     async with client.session() as session:
         if grants or _TOKEN_ID.fullmatch(which):
-            await admin.revoke(session, *([grant.id for grant in grants] or [which]))
+            await operations.revoke(session, *([grant.id for grant in grants] or [which]))
             for grant in grants:
                 record(folder, Entry(grant, revoked=True))
             count = counted(len(grants), "token")
@@ -258,7 +258,7 @@ async def revoke(client: Client, which: str, force: bool) -> None:
                 f"this command itself connects with certificate {certificate}\n"
                 "Run it with an admin token, or with another folder of keys."
             )
-        await admin.revoke(session, certificate, force=force)
+        await operations.revoke(session, certificate, force=force)
     say(f"Revoked certificate {certificate}.")
     if is_folder and os.access(folder, os.W_OK):
         record_revoked(folder, [certificate])
@@ -275,7 +275,7 @@ def _certificate_named(which: str, keys: Keys) -> str:
 
 
 async def _certificate_of_peer(session: Session, which: str, folder: Path) -> str:
-    for each in (await admin.status(session))["peers"]:
+    for each in (await operations.status(session))["peers"]:
         if which in (each["id"], each["address"]) and each["certificate"]:
             return str(each["certificate"])
     raise InputError(

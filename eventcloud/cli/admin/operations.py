@@ -12,8 +12,8 @@ from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command
 from eventcloud.cli.sizes import show_size
 from eventcloud.errors import Error
-from eventcloud.proxies import admin
-from eventcloud.proxies import backup as backups
+from eventcloud.proxies.admin import backup as backups
+from eventcloud.proxies.admin import operations
 
 _RISK = """\
 Zone {zone} will go on from its most complete surviving replica. Whatever only the lost replicas
@@ -35,7 +35,7 @@ async def leave(client: Client, peer: str) -> None:
       eventcloud leave 127.0.0.1:7603
     """
     async with client.session() as session:
-        leaver = await admin.leave(session, peer)
+        leaver = await operations.leave(session, peer)
     say(f"peer {leaver.id} at {leaver.address} has left")
 
 
@@ -61,7 +61,7 @@ async def recover(client: Client, zone: str, empty: bool, yes: bool) -> None:
     if not yes and not click.confirm("Recover it?", err=True):
         raise Error("nothing was recovered")
     async with client.session() as session:
-        say(await admin.recover(session, zone, empty=empty))
+        say(await operations.recover(session, zone, empty=empty))
 
 
 @click.command()

@@ -11,7 +11,7 @@ from eventcloud.cli.sizes import parse_size, show_size
 from eventcloud.cli.tables import write_table
 from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 
 _MEANINGS = {
     "replicas": "copies of each zone",
@@ -66,7 +66,7 @@ async def settings(client: Client, changes: tuple[tuple[str, float], ...], as_js
       eventcloud settings history_s=30d publication_bytes=8MiB
     """
     async with client.session() as session:
-        found = await admin.settings(session, dict(changes))
+        found = await operations.settings(session, dict(changes))
     if as_json:
         write_json(found, indent=2)
     else:
@@ -108,13 +108,13 @@ async def expire(
             "add and remove need --source or --graph-prefix; list takes neither."
         )
     async with client.session() as session:
-        rules = (await admin.settings(session, {}))["expiry"]
+        rules = (await operations.settings(session, {}))["expiry"]
         if action != "list":
             others = [rule for rule in rules if not chosen.items() <= rule.items()]
             if action == "remove" and others == rules:
                 raise InputError("there is no such rule; `eventcloud expire` lists them")
             added = [chosen | {"age_s": after}] if action == "add" else []
-            rules = (await admin.settings(session, {"expiry": others + added}))["expiry"]
+            rules = (await operations.settings(session, {"expiry": others + added}))["expiry"]
     if as_json:
         write_json(rules, indent=2)
     else:

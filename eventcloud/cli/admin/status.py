@@ -8,7 +8,7 @@ import click
 from eventcloud.cli.options import json_option
 from eventcloud.cli.output import counted, printable, write, write_json
 from eventcloud.cli.running import Client, client_command
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 
 _HEALTH = {
     "healthy": "healthy",
@@ -36,7 +36,7 @@ async def status(client: Client, as_json: bool) -> None:
       eventcloud status --json | jq .healthy
     """
     async with client.session() as session:
-        found = await admin.status(session)
+        found = await operations.status(session)
     if as_json:
         write_json(found, indent=2)
     else:

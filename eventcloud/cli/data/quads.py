@@ -13,8 +13,8 @@ from eventcloud.cli.options import term
 from eventcloud.cli.output import STDOUT, counted, say, write, write_lines
 from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command, in_thread
-from eventcloud.proxies.inputs import in_graph
-from eventcloud.proxies.past import Version, find_version, version_pages
+from eventcloud.proxies.connection.inputs import in_graph
+from eventcloud.proxies.querying.past import Version, find_version, version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads

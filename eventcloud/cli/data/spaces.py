@@ -16,8 +16,8 @@ from eventcloud.cli.output import counted, printable, say, write, write_json, wr
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.cli.subscribing.subscribe import subscribe
 from eventcloud.errors import InputError
-from eventcloud.proxies.past import find_version
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S
+from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S
+from eventcloud.proxies.querying.past import find_version
 from eventcloud.proxies.spaces.core import Spaces, check_space
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.rdf.terms import Pattern, Quad, Term

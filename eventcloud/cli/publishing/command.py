@@ -27,9 +27,9 @@ from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.cli.sizes import parse_size
 from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publish import converter_for
-from eventcloud.proxies.session import Session
-from eventcloud.proxies.source import Source
+from eventcloud.proxies.publishing.source import Source
 from eventcloud.rdf.tables.lifting import Lifting
 from eventcloud.rdf.terms import Term
 

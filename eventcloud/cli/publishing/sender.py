@@ -18,7 +18,7 @@ from eventcloud.cli.publishing.recordings import Pace, time_s
 from eventcloud.cli.running import in_thread, until_signalled
 from eventcloud.errors import Error, InputError
 from eventcloud.proxies.publish import finish
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
 from eventcloud.waiting import background_tasks

@@ -19,9 +19,9 @@ from eventcloud.errors import AccessError, InputError, UnavailableError
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.pump import Bridge, adapter_for, is_broker
-from eventcloud.proxies.locating import find_addresses
-from eventcloud.proxies.opener import since_ms
-from eventcloud.proxies.session import DEFAULT_TIMEOUT_S, Session
+from eventcloud.proxies.connection.locating import find_addresses
+from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
+from eventcloud.proxies.subscribing.opener import since_ms
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.wire.messages.fields import check_name
 

@@ -17,8 +17,8 @@ from eventcloud.cli.servers.options import (
     server_options,
 )
 from eventcloud.cli.servers.process import become_server
+from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.locating import find_addresses
 from eventcloud.waiting import task_group
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 

@@ -26,7 +26,7 @@ from eventcloud.cli.servers.options import (
 )
 from eventcloud.cli.servers.process import become_server
 from eventcloud.errors import DiskFullError, InputError
-from eventcloud.proxies.locating import secured
+from eventcloud.proxies.connection.locating import secured
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.transport.addresses import parse_addresses

@@ -9,7 +9,7 @@ from eventcloud.cli.output import write
 from eventcloud.cli.running import until_signalled
 from eventcloud.cli.servers.options import ADDRESS, refuse_exposure, server_options
 from eventcloud.cli.servers.process import become_server
-from eventcloud.proxies.locating import secured
+from eventcloud.proxies.connection.locating import secured
 from eventcloud.waiting import task_group
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 from eventcloud.wire.transport.network import Environment

@@ -16,7 +16,7 @@ from eventcloud.cli.inputs import (
 from eventcloud.cli.output import counted, say, write_json
 from eventcloud.cli.progress import progress
 from eventcloud.limits import DEFAULT_LIMITS
-from eventcloud.proxies.notification import Notification
+from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.sparql.context import Context

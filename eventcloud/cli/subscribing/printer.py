@@ -9,10 +9,10 @@ import trio
 from eventcloud.cli.output import say, write_json
 from eventcloud.cli.running import in_thread
 from eventcloud.errors import AccessError, InputError, IntegrityError, MissedError
-from eventcloud.proxies.inbox import Inbox
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.notification import Notification
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing.inbox import Inbox
+from eventcloud.proxies.subscribing.listener import Listener
+from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.groups import SILENCE_S
 from eventcloud.wire.messages.subscribing import FindMailbox

@@ -14,11 +14,11 @@ from eventcloud.cli.running import Client, client_command, in_thread, until_sign
 from eventcloud.cli.subscribing.printer import Printer, revealer
 from eventcloud.errors import InputError
 from eventcloud.options import Options
-from eventcloud.proxies import opener
-from eventcloud.proxies.follower import follow
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.options import SubscriptionOptions, options_of, timing_of
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing import opener
+from eventcloud.proxies.subscribing.follower import follow
+from eventcloud.proxies.subscribing.listener import Listener
+from eventcloud.proxies.subscribing.options import SubscriptionOptions, options_of, timing_of
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.subscribing import FindMailbox, Mode
 

@@ -6,7 +6,8 @@ from eventcloud.cli.options import TEXT, json_option
 from eventcloud.cli.output import say, write_json
 from eventcloud.cli.running import Client, client_command
 from eventcloud.cli.tables import write_table
-from eventcloud.proxies import admin, opener
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.subscribing import opener
 
 
 @click.command()
@@ -20,7 +21,7 @@ async def subscriptions(client: Client, as_json: bool) -> None:
       eventcloud subscriptions --json | jq '.[] | select(.lag > 1000) | .name'
     """
     async with client.session() as session:
-        found = await admin.subscriptions(session)
+        found = await operations.subscriptions(session)
     if as_json:
         write_json(found, indent=2)
         return

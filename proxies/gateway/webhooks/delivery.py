@@ -16,13 +16,13 @@ import httpx
 import trio
 
 from eventcloud.errors import Error
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.proxies.gateway.webhooks.calls import GoneError, Sender
 from eventcloud.proxies.gateway.webhooks.hook import checked_destination
 from eventcloud.proxies.gateway.webhooks.lease import Lease
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.subscribing import FindMailbox, subscription_name
@@ -104,13 +104,15 @@ class _Dispatcher:
 
     async def _look(self) -> int:
         """Finds the webhooks that may be served. Returns how many mailboxes it went through."""
-        states = await admin.mailboxes(self._session, brief=True)
-        revoked = await admin.revoked(self._session)
+        states = await operations.mailboxes(self._session, brief=True)
+        revoked = await operations.revoked(self._session)
         now_ms, self._hooks = self._session.environment.now_ms(), {}
         refused: dict[str, Error] = {}
         for state in states:
             webhook, subscription_id = webhook_of(state), state.subscription.id
-            is_over = state.phase == "closing" or admin.has_lapsed(state.grant, revoked, now_ms)
+            is_over = state.phase == "closing" or operations.has_lapsed(
+                state.grant, revoked, now_ms
+            )
             if (
                 webhook
                 and not webhook.stopped

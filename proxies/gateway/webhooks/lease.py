@@ -12,7 +12,7 @@ from typing import NoReturn
 import trio
 
 from eventcloud.errors import Error
-from eventcloud.proxies.session import Session
+from eventcloud.proxies.connection.session import Session
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.publishing import OpenSource, SourceState

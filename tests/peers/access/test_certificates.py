@@ -12,11 +12,11 @@ from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.peer import run_peer
 from eventcloud.peers.storage.disk import Folder
 from eventcloud.peers.tracker import ask_trackers, run_tracker
-from eventcloud.proxies import admin, backup
+from eventcloud.proxies.admin import backup, operations
+from eventcloud.proxies.connection.locating import secured
+from eventcloud.proxies.connection.session import open_session
 from eventcloud.proxies.gateway.app import run_gateway
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.locating import secured
-from eventcloud.proxies.session import open_session
 from eventcloud.wire.messages.cloud import Introduce, PeerInfo
 from eventcloud.wire.security.authority import Authority
 from eventcloud.wire.security.tls import Keys
@@ -84,7 +84,8 @@ class Cloud:
 
             async def is_gone():
                 return all(
-                    accused not in z["replicas"] for z in (await admin.status(session))["zones"]
+                    accused not in z["replicas"]
+                    for z in (await operations.status(session))["zones"]
                 )
 
             await until(is_gone)
@@ -105,7 +106,7 @@ async def until(holds):
 
 
 async def is_healthy(session):
-    return (await admin.status(session))["healthy"]
+    return (await operations.status(session))["healthy"]
 
 
 async def test_a_revoked_certificate_is_cut_off_and_stays_out(cloud, nursery, tmp_path):
@@ -116,11 +117,11 @@ async def test_a_revoked_certificate_is_cut_off_and_stays_out(cloud, nursery, tm
     await held.call(Introduce())
 
     async with cloud.session(address=cloud.address("data2")) as session:  # the very peer
-        await admin.revoke(session, leaked)
+        await operations.revoke(session, leaked)
         await until(lambda: held.closed and "data2" in cloud.failures)
         assert f"certificate {leaked} has been revoked" in cloud.failures["data2"]
         with pytest.raises(InputError, match="no majority"):
-            await admin.revoke(session, cloud.certificate("b"))
+            await operations.revoke(session, cloud.certificate("b"))
 
     for data in "data0", "data1":
         await cloud.stop(data)
@@ -180,8 +181,8 @@ async def test_the_certificate_of_every_peer_cannot_be_revoked(cloud):
     await cloud.start("a")
     async with cloud.session() as session:
         with pytest.raises(InputError, match="every peer"):
-            await admin.revoke(session, cloud.certificate("a"), force=True)
-        assert await admin.revoked(session) == []
+            await operations.revoke(session, cloud.certificate("a"), force=True)
+        assert await operations.revoked(session) == []
 
 
 async def test_a_thief_cannot_turn_a_fresh_tracker_against_the_peers(cloud, nursery, dead_address):
@@ -236,7 +237,7 @@ async def test_a_gateway_learns_whom_to_send_no_token(cloud, nursery, tmp_path):
     url = f"https://{await nursery.start(run_gateway, config)}/status"
     await until(lambda: callers)
     async with cloud.session() as session:
-        await admin.revoke(session, cloud.certificate("stolen"))
+        await operations.revoke(session, cloud.certificate("stolen"))
     await until(lambda: all(each.closed for each in callers))
 
     token, https = cloud.authority.issue("ann", ["read"])[1], Keys.load(tmp_path / "keys")

@@ -17,11 +17,13 @@ from starlette.routing import WebSocketRoute
 from websockets.sync.client import connect
 
 from eventcloud.errors import AccessError, AuthenticationError, InputError
-from eventcloud.proxies import admin, backup
+from eventcloud.proxies.admin import backup, operations
 from eventcloud.proxies.gateway.app import _FEATURES
 from eventcloud.proxies.store import Store
-from eventcloud.wire import messages as asked
 from eventcloud.wire.messages.history import ReadHistory
+from eventcloud.wire.messages.operating import Leave
+from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.messages.records import ImportRecords
 from tests.cli.processes import CommandLine
 
 ALLOWED, UNKNOWN, FORBIDDEN = "allowed", 401, 403
@@ -66,7 +68,7 @@ CALLS = {
     "past": ("read", False, lambda c: c.putget().count(graph=GRAPH, at="2100-01-01T00:00Z")),
     "graph names": ("read", False, in_session(lambda s: Store(s).graph_names())),
     "query": ("read", False, lambda c: c.putget().query(QUERY)),
-    "explain": ("read", False, in_session(lambda s: Store(s).explain(asked.SparqlText(QUERY)))),
+    "explain": ("read", False, in_session(lambda s: Store(s).explain(SparqlText(QUERY)))),
     "verify": ("read", False, in_session(lambda s: s.call(ReadHistory(NAME, 0)))),
     "status": ("read", False, lambda c: c.status()),
     "put": ("write", True, lambda c: c.putget().put(TRIPLE, format="turtle", graph=GRAPH)),
@@ -88,11 +90,11 @@ CALLS = {
     "space writer": ("read", True, lambda c: c.space(GRAPH).writer_of(("urn:s", "a", "urn:o"))),
     "spaces": ("read", False, lambda c: c.spaces()),
     "settings": ("admin", True, lambda c: c.settings(lease_s=31)),
-    "revoke": ("admin", True, in_session(lambda s: admin.revoke(s, "0123"))),
-    "leave": ("admin", True, in_session(lambda s: s.call(asked.Leave("nobody")))),
-    "recover": ("admin", True, in_session(lambda s: admin.recover(s, "nowhere"))),
+    "revoke": ("admin", True, in_session(lambda s: operations.revoke(s, "0123"))),
+    "leave": ("admin", True, in_session(lambda s: s.call(Leave("nobody")))),
+    "recover": ("admin", True, in_session(lambda s: operations.recover(s, "nowhere"))),
     "backup": ("admin", True, in_session(back_up_and_restore)),
-    "restore": ("admin", True, in_session(lambda s: s.call(asked.ImportRecords("mail", b"\x80")))),
+    "restore": ("admin", True, in_session(lambda s: s.call(ImportRecords("mail", b"\x80")))),
 }
 
 RDF = {"content": TRIPLE, "headers": {"content-type": "text/turtle"}}

@@ -9,13 +9,36 @@ from msgspec.structs import fields, replace
 from eventcloud.errors import AccessError, AuthenticationError
 from eventcloud.peers.access.rights import RULES
 from eventcloud.peers.peer import Peer
-from eventcloud.proxies import admin, backup
+from eventcloud.proxies.admin import backup, operations
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire import messages as asked
-from eventcloud.wire.codec import Request
+from eventcloud.wire.codec import _REQUEST_TYPES
 from eventcloud.wire.messages.forwarding import Forward
+from eventcloud.wire.messages.operating import GetStatus
 from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.publishing import (
+    Append,
+    AppendPart,
+    AwaitProgress,
+    ListSources,
+    OpenSource,
+    Post,
+    PostPart,
+    StreamRequest,
+)
+from eventcloud.wire.messages.reading import Get
+from eventcloud.wire.messages.records import ExportRecords
 from eventcloud.wire.messages.spaces import Advertise, ListSpaces
+from eventcloud.wire.messages.subscribing import (
+    Acknowledge,
+    Arm,
+    FindMailbox,
+    ListMailboxes,
+    Mail,
+    MailboxRequest,
+    Subscribe,
+    Unsubscribe,
+)
+from eventcloud.wire.messages.webhooks import StopWebhook
 from eventcloud.wire.security.tokens import Grant
 from tests.peers.simulated import READINGS, Client, simulated
 
@@ -48,11 +71,11 @@ def holding(monkeypatch):
 
 
 def test_every_request_of_a_client_has_a_rule():
-    kinds = {k for k in vars(asked).values() if isinstance(k, type) and issubclass(k, Request)}
-    kinds -= {Request, asked.StreamRequest, asked.MailboxRequest, asked.Mail}
+    kinds = {k for k in _REQUEST_TYPES.values() if k.__module__.startswith("eventcloud.wire.")}
+    kinds -= {Mail, StopWebhook}  # one is for clients to serve, and the other needs `admin`
     assert kinds <= RULES.keys()
     for kind in kinds:
-        if issubclass(kind, asked.StreamRequest | asked.MailboxRequest):
+        if issubclass(kind, StreamRequest | MailboxRequest):
             assert "grant" in [field.name for field in fields(kind)], kind
 
 
@@ -75,33 +98,33 @@ async def test_nobody_advertises_under_anothers_name(world, holding):
 async def test_no_request_reaches_anothers_names(world, holding):
     await world.start_cloud(2)
     async with holding(world, ANN) as ann, holding(world, BOB) as bob:
-        made = await ann.call(asked.Subscribe("box", READINGS, "bindings", attachment=b"secret"))
+        made = await ann.call(Subscribe("box", READINGS, "bindings", attachment=b"secret"))
         mailbox, anns, bobs = made.subscription.id, [], []
         ann.readers["same"], bob.readers["same"] = anns.append, bobs.append
-        await ann.call(asked.Arm("same", {mailbox: 0}))
-        await bob.call(asked.Arm("same", {mailbox: 0}, grant=ANN))
+        await ann.call(Arm("same", {mailbox: 0}))
+        await bob.call(Arm("same", {mailbox: 0}, grant=ANN))
         await Client(ann).publish([1], "feed")
         await world.until(lambda: anns and bobs)
         assert anns[0].parcels[0].notes
         assert [(p.gone, p.notes) for mail in bobs for p in mail.parcels] == [(True, [])]
         for request in [
-            asked.OpenSource("feed", "bob", 1, ANN),
-            asked.OpenSource("~webhooks", "bob", 0),
-            asked.AppendPart("feed", 1, 2, 0, b""),
-            asked.Append("feed", 1, 2, 2, 1, b""),
-            asked.PostPart("feed", 1, 0, b""),
-            asked.Post("feed", bytes(16), bytes(16), bytes(16), 1, 1, b""),
+            OpenSource("feed", "bob", 1, ANN),
+            OpenSource("~webhooks", "bob", 0),
+            AppendPart("feed", 1, 2, 0, b""),
+            Append("feed", 1, 2, 2, 1, b""),
+            PostPart("feed", 1, 0, b""),
+            Post("feed", bytes(16), bytes(16), bytes(16), 1, 1, b""),
             Forward("feed", "far", "feed", [(1, [1])], 1, 1, b""),
-            asked.AwaitProgress("feed", 1),
-            asked.Subscribe("box", READINGS, "bindings", attachment=b"mine"),
-            asked.FindMailbox("box", ANN),
-            asked.Acknowledge({mailbox: 1}),
-            asked.Unsubscribe("box", mailbox),
+            AwaitProgress("feed", 1),
+            Subscribe("box", READINGS, "bindings", attachment=b"mine"),
+            FindMailbox("box", ANN),
+            Acknowledge({mailbox: 1}),
+            Unsubscribe("box", mailbox),
         ]:
             with pytest.raises(AccessError, match="someone else"):
                 await bob.call(request)
-        assert await bob.call(asked.ListSources()) == await bob.call(asked.ListMailboxes()) == []
-        (state,) = await ann.call(asked.ListMailboxes())
+        assert await bob.call(ListSources()) == await bob.call(ListMailboxes()) == []
+        (state,) = await ann.call(ListMailboxes())
         assert (state.attachment, state.acked, state.grant) == (b"secret", 0, ANN)
 
 
@@ -122,7 +145,7 @@ async def test_a_mailbox_records_the_token_that_answers_for_it(world, holding):
     renewed, boss = Grant("a2", "ann", USUAL), Grant("c1", "boss", ("admin",))
     for grant, expected in (ANN, ANN), (boss, ANN), (None, ANN), (renewed, renewed):
         async with holding(world, grant) as session:
-            state = await session.call(asked.Subscribe("box", READINGS, "bindings"))
+            state = await session.call(Subscribe("box", READINGS, "bindings"))
         assert (state.owner, state.grant) == ("ann", expected)
 
 
@@ -144,12 +167,12 @@ async def test_a_call_under_way_ends_with_its_token(world, holding, fate):
             else:
                 await trio.sleep(1.5)
             with pytest.raises(AuthenticationError, match=fate):
-                await ann.call_once(asked.GetStatus())
+                await ann.call_once(GetStatus())
 
 
 async def _revoke_as_far_as_possible(session):
     with trio.move_on_after(3.2):
-        await admin.revoke(session, "t")
+        await operations.revoke(session, "t")
 
 
 def test_owners_and_revocations_outlast_races_restarts_and_a_restore(holding, tmp_path):
@@ -159,24 +182,24 @@ def test_owners_and_revocations_outlast_races_restarts_and_a_restore(holding, tm
                 async with holding(world, Grant("t1", "ann", USUAL), address=machine.address):
                     pass
         async with world.session() as session:
-            assert await admin.revoked(session) == ["t0", "t1", "t2"]
+            assert await operations.revoked(session) == ["t0", "t1", "t2"]
         async with holding(world, BOB) as bob, holding(world, ANN) as ann:
-            for request in asked.FindMailbox("box"), *(asked.AwaitProgress(n, 1) for n in sources):
+            for request in FindMailbox("box"), *(AwaitProgress(n, 1) for n in sources):
                 with pytest.raises(AccessError):
                     await bob.call(request)
                 await ann.call(request)
 
     async def race(world, number):
         async with world.session(address=world.machines[number].address) as session:
-            await admin.settings(session, {"lease_s": 40 + number})
-            await admin.revoke(session, f"t{number}")
-            await admin.settings(session, {"lease_s": 50 + number})
+            await operations.settings(session, {"lease_s": 40 + number})
+            await operations.revoke(session, f"t{number}")
+            await operations.settings(session, {"lease_s": 50 + number})
 
     async def original(world):
         await world.start_cloud(3)
         async with holding(world, ANN) as ann:
             await Client(ann).publish([1], "feed")
-            await ann.call(asked.Subscribe("box", READINGS, "bindings"))
+            await ann.call(Subscribe("box", READINGS, "bindings"))
         async with trio.open_nursery() as tasks:
             for number in range(3):
                 tasks.start_soon(race, world, number)
@@ -191,7 +214,7 @@ def test_owners_and_revocations_outlast_races_restarts_and_a_restore(holding, tm
             call = session.call
 
             async def call_after_a_new_source(request):
-                if request == asked.ExportRecords("history"):
+                if request == ExportRecords("history"):
                     sources.append("late")
                     await Client(ann).publish([2], "late")
                 return await call(request)
@@ -223,7 +246,4 @@ async def test_a_graph_beyond_the_token_has_no_past(world, holding):
             assert (
                 await Client(cy).store.count((None, None, None, graph), version=1) == 2 * versions
             )
-            assert (
-                bool((await cy.call(asked.Get((None, None, None, graph), None, 1))).quads)
-                == versions
-            )
+            assert bool((await cy.call(Get((None, None, None, graph), None, 1))).quads) == versions

@@ -8,8 +8,8 @@ from eventcloud.geometry.points import GRAPH, SUBJECT, quad_point
 from eventcloud.peers.control.balancing.policy import FairShare
 from eventcloud.peers.control.load.capacity import capacity_of
 from eventcloud.peers.control.splitting.policy import Even, Parcel, weight_of
-from eventcloud.proxies import admin
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.load import LoadReport
 from eventcloud.wire.messages.operating import Control
@@ -38,11 +38,11 @@ async def store(session, quads):
 
 
 async def shares(session):
-    return [peer["load"]["of_fair_share"] for peer in (await admin.status(session))["peers"]]
+    return [peer["load"]["of_fair_share"] for peer in (await operations.status(session))["peers"]]
 
 
 async def layout(session):
-    return [(zone["box"], zone["owner"]) for zone in (await admin.status(session))["zones"]]
+    return [(zone["box"], zone["owner"]) for zone in (await operations.status(session))["zones"]]
 
 
 def test_a_cut_shares_by_capacity_and_keeps_events_whole():
@@ -90,7 +90,7 @@ async def test_a_newcomer_takes_its_share_and_the_status_shows_the_load(world):
         client = Client(session)
         await client.subscribe()
         await client.publish(range(5))
-        (peer,) = (await admin.status(session))["peers"]
+        (peer,) = (await operations.status(session))["peers"]
         assert (peer["capacity"], peer["load"]["storage_quads"]) == (1, 10)
         assert peer["load"]["matches_per_s"] > 0 < peer["load"]["traffic_bytes_per_s"]
         await store(session, bulk(6000))
@@ -99,7 +99,10 @@ async def test_a_newcomer_takes_its_share_and_the_status_shows_the_load(world):
         await world.until_healthy()
         assert await shares(session) == pytest.approx([1, 1], abs=0.1)
         await session.call(Control("load", "off", {}))
-        assert [peer["load"] for peer in (await admin.status(session))["peers"]] == [None, None]
+        assert [peer["load"] for peer in (await operations.status(session))["peers"]] == [
+            None,
+            None,
+        ]
 
 
 @simulated
@@ -124,8 +127,8 @@ async def test_a_skewed_cloud_evens_out_under_traffic_and_then_keeps_still(world
         # Long enough for every peer that stood aside to weigh its move again.
         sent = await client.publish(range(sent, sent + 3 * EAGER["rest_s"]), pause_s=1)
         assert await layout(session) == earlier
-        assert (await admin.status(session))["healthy"]
+        assert (await operations.status(session))["healthy"]
         assert max(await shares(session)) < 1.75  # the empty half keeps one of only five peers
         assert await client.values(inbox, sent) == list(range(sent))
-        assert (await admin.subscriptions(session))[0]["offset"] == sent
+        assert (await operations.subscriptions(session))[0]["offset"] == sent
         assert await client.quads() == sorted(bulk(3000) + readings(range(sent)))

@@ -5,7 +5,7 @@ from eventcloud.geometry.boxes import default_cut
 from eventcloud.peers.control import components
 from eventcloud.peers.control.choosing import chosen_anew, listing
 from eventcloud.peers.control.components import components_for
-from eventcloud.peers.control.splitting import Splitting
+from eventcloud.peers.control.splitting.policy import Splitting
 
 
 def elasticity_after(*steps):

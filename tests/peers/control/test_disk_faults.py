@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, replicas_of, simulated, stored_rows
 
@@ -50,9 +50,9 @@ async def test_a_peer_with_a_damaged_empty_or_old_disk_is_rebuilt(world, loss):
 
 
 async def recover_all(session, **options):
-    for zone in (await admin.status(session))["zones"]:
+    for zone in (await operations.status(session))["zones"]:
         if zone["owner"] is None:
-            await admin.recover(session, zone["id"], **options)
+            await operations.recover(session, zone["id"], **options)
 
 
 @simulated
@@ -141,9 +141,9 @@ async def test_the_last_recovery_repairs_though_a_recovered_zone_is_silent_for_n
     for machine in lost:
         machine.crash()
     async with world.session(address=survivor.address) as session:
-        *earlier, last = [zone["id"] for zone in (await admin.status(session))["zones"]]
+        *earlier, last = [zone["id"] for zone in (await operations.status(session))["zones"]]
         for zone in earlier:
-            assert "go on with zone" in await admin.recover(session, zone)
+            assert "go on with zone" in await operations.recover(session, zone)
         serve, until = survivor.peer.replicas.serve, trio.current_time() + 5
 
         async def slowly(request, target):
@@ -151,4 +151,4 @@ async def test_the_last_recovery_repairs_though_a_recovered_zone_is_silent_for_n
             return await serve(request, target)
 
         survivor.peer.replicas.serve = slowly
-        assert "go on" not in await admin.recover(session, last)
+        assert "go on" not in await operations.recover(session, last)

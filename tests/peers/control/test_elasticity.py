@@ -6,7 +6,7 @@ import trio
 from eventcloud.errors import InputError
 from eventcloud.peers.control.components import build
 from eventcloud.peers.control.elasticity.policy import Reading, Thresholds
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 from eventcloud.simulations.provisioner import VirtualFleet
 from eventcloud.wire.messages.cloud import Settings
 from tests.cli.processes import CommandLine, wait_until
@@ -64,10 +64,10 @@ async def test_a_cloud_grows_only_while_switched_on_and_shrinks_to_its_replicas(
     async with world.session() as session:
         client = Client(session)
         inbox = await client.subscribe()
-        await admin.control(session, "elasticity", "off", {})
+        await operations.control(session, "elasticity", "off", {})
         await client.publish(range(12), pause_s=1)
         assert len(world.machines) == 1
-        await admin.control(session, "elasticity", "on", HASTY)
+        await operations.control(session, "elasticity", "on", HASTY)
         await client.publish(range(12, 24), pause_s=1)
         assert len(fleet.machines) == 3
         await world.until(lambda: len(fleet.machines) == 2)

@@ -5,8 +5,8 @@ import trio
 
 from eventcloud.errors import StorageError
 from eventcloud.limits import MIB
-from eventcloud.proxies import admin
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 from eventcloud.wire.messages.subscribing import Acknowledge
 from tests.peers.simulated import Client, readings, simulated, stored_rows
@@ -66,7 +66,7 @@ async def test_a_cloud_that_fills_its_disks_refuses_additions_until_data_is_dele
             await client.store.put(lambda: bulky(-1))
         for number in range(taken - 1):
             assert await client.store.delete((None, None, None, f"<urn:bulk:{number}>")) == 25
-        await admin.settings(session, {"history_s": 1})
+        await operations.settings(session, {"history_s": 1})
         await trio.sleep(10)
         assert await fill(client) >= 3
     assert not any(machine.error for machine in world.machines)
@@ -88,7 +88,7 @@ async def test_when_something_else_fills_the_disks_all_but_additions_go_on(world
             await source.flush()
         await restart(world)
         assert await client.values(inbox, 100) == list(range(100))
-        [mailbox] = await admin.mailboxes(session)
+        [mailbox] = await operations.mailboxes(session)
         await session.call(Acknowledge({mailbox.subscription.id: 100}))
         assert await client.store.delete((None, None, None, "<urn:event:0>")) == 2
         for _ in range(18):  # whatever filled them goes on

@@ -7,7 +7,7 @@ import trio
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.peers.query import reader
 from eventcloud.peers.tracker import run_tracker
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.cloud import Settings
 from tests.geometry.tilings import share_a_face
@@ -47,14 +47,14 @@ async def test_several_peers_leave_at_once_down_to_one(world):
         inbox = await client.subscribe(name="durable")
         async with trio.open_nursery() as tasks:
             for machine in world.machines[:-1]:
-                tasks.start_soon(admin.leave, session, machine.address)
+                tasks.start_soon(operations.leave, session, machine.address)
             await client.publish(range(100), pause_s=0.05)
         await world.until(lambda: sum(machine.has_left for machine in world.machines) == 6)
         assert len((await world.until_healthy()).zones) == 1
         assert await client.values(inbox, 100) == list(range(100))
         assert await client.quads() == readings(range(100))
         with pytest.raises(InputError, match="no other peer"):
-            await admin.leave(session, world.machines[-1].address)
+            await operations.leave(session, world.machines[-1].address)
 
 
 @pytest.mark.parametrize("victim", range(5))
@@ -77,7 +77,7 @@ async def test_a_dead_peer_can_be_made_to_leave(world):
     await world.start_cloud(3)
     world.machines[1].crash()
     async with world.session() as session:
-        await admin.leave(session, world.machines[1].address)
+        await operations.leave(session, world.machines[1].address)
     assert [len(each.zone.replicas) for each in (await world.until_healthy()).zones] == [2, 2]
 
 
@@ -88,7 +88,7 @@ async def test_the_replica_count_changes_while_running(world):
         client = Client(session)
         await client.publish(range(40))
         for replicas in 5, 1, 3:
-            await admin.settings(session, {"replicas": replicas})
+            await operations.settings(session, {"replicas": replicas})
             assert {len(s.zone.replicas) for s in (await world.until_healthy()).zones} == {replicas}
             assert await client.quads() == readings(range(40))
 
@@ -99,12 +99,12 @@ async def test_a_zone_without_a_majority_fails_calls_by_name_and_then_resumes(wo
     async with world.session(timeout_s=10) as session:
         client = Client(session)
         await client.publish(range(20))
-        zones = "|".join(zone["id"] for zone in (await admin.status(session))["zones"])
+        zones = "|".join(zone["id"] for zone in (await operations.status(session))["zones"])
         for machine in world.machines[:2]:
             machine.crash()
         with pytest.raises(UnavailableError, match=f"zone ({zones}) is unavailable"):
             await client.store.count(ANY_QUAD)
-        status = await admin.status(session)
+        status = await operations.status(session)
         assert (status["healthy"], status["quads"]) == (False, None)
         await world.machines[0].start()
         assert await client.quads() == readings(range(20))
@@ -164,7 +164,7 @@ async def test_a_long_scan_sees_each_quad_once_across_a_merge_and_a_split(
     async with world.session() as session, trio.open_nursery() as tasks:
         client, seen = Client(session), []
         await client.publish(range(200))
-        tasks.start_soon(admin.leave, session, world.machines[1].address)
+        tasks.start_soon(operations.leave, session, world.machines[1].address)
         await trio.sleep(starts_after_s)
         async for page in client.store.pages(ANY_QUAD):
             seen += page

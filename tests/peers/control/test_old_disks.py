@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from eventcloud.errors import UnavailableError
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated
 
@@ -68,8 +68,10 @@ async def test_an_old_copy_of_the_only_replica_waits_for_recover(world, others_r
     with pytest.raises(UnavailableError):
         await quads_through(world, victim)
     async with world.session() as session:
-        [zone] = [z["id"] for z in (await admin.status(session))["zones"] if z["quads"] is None]
-        assert "recovered from its replica" in await admin.recover(session, zone)
+        [zone] = [
+            z["id"] for z in (await operations.status(session))["zones"] if z["quads"] is None
+        ]
+        assert "recovered from its replica" in await operations.recover(session, zone)
     await publish(world, [20])
     assert set(await quads_through(world, victim)) >= {*readings([*range(10), 20])}
 

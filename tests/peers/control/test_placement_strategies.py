@@ -6,7 +6,7 @@ from collections import Counter
 import trio
 
 from eventcloud.peers.control.placement.presence import HOURS, chances, hour_at
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated
 
@@ -46,7 +46,7 @@ async def test_a_returning_peer_fetches_only_what_it_missed_up_to_the_bound(worl
         assert len((await world.until_healthy()).zones) == 3
         assert snapshots(world) == before
 
-        await admin.control(session, "placement", None, {"log_bytes": 1024})
+        await operations.control(session, "placement", None, {"log_bytes": 1024})
         sleeper.crash()
         await client.publish(range(40, 80), pause_s=0.15)
         await sleeper.start()
@@ -80,7 +80,7 @@ async def test_votes_move_ahead_of_a_nightly_absence_and_the_copy_is_reused(worl
         before = snapshots(world)
         sleeper.crash()
         await client.publish(range(40), pause_s=0.15)
-        status = await admin.status(session)
+        status = await operations.status(session)
         assert status["healthy"]
         assert [peer["id"] for peer in status["peers"] if not peer["up"]] == [me]
         assert any(me in zone["resting"] for zone in status["zones"])
@@ -90,7 +90,7 @@ async def test_votes_move_ahead_of_a_nightly_absence_and_the_copy_is_reused(worl
         assert snapshots(world) == before
         assert await client.quads() == readings(range(40))
 
-        await admin.control(session, "placement", "neighbours", {})
+        await operations.control(session, "placement", "neighbours", {})
         zones = (await world.until_healthy()).zones
         assert [len(each.zone.members) for each in zones] == [3] * 4
 
@@ -106,7 +106,7 @@ async def test_a_peer_that_is_not_back_in_time_is_replaced_and_a_resting_one_can
             await trio.sleep(3)
             if machine is world.machines[3]:
                 with trio.fail_after(4):
-                    await admin.leave(session, machine.address)
+                    await operations.leave(session, machine.address)
         assert len((await world.until_healthy()).zones) == 3
         assert await client.quads() == readings(range(20))
 
@@ -120,7 +120,7 @@ async def test_with_placement_off_replicas_move_only_for_a_join_or_a_leave(world
     await trio.sleep(6)
     assert {zone.id: zone.members for zone in zones_seen_by(watcher)} == before
     async with world.session() as session:
-        await admin.leave(session, absent.address)
+        await operations.leave(session, absent.address)
     assert [len(each.zone.replicas) for each in (await world.until_healthy()).zones] == [3] * 3
 
 
@@ -133,7 +133,7 @@ async def test_replicas_are_evened_out_after_joins_and_then_stay_put(world):
     await world.start_cloud(6, choosing("neighbours"))
     assert spread() > 2
     async with world.session() as session:
-        await admin.control(session, "placement", None, {"calm_s": 1})
+        await operations.control(session, "placement", None, {"calm_s": 1})
     await world.until(lambda: spread() <= 2)
     before = None
     with trio.fail_after(30):

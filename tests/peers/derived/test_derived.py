@@ -4,12 +4,12 @@ import pytest
 import trio
 from rdflib import BNode, Literal, URIRef
 
+from eventcloud.cli import admin
 from eventcloud.errors import AccessError, InputError, SubscriptionError
 from eventcloud.options import Options
 from eventcloud.peers.derived.tables.lineage import bookmark_of, continued, merged, path_from
-from eventcloud.proxies import admin
-from eventcloud.proxies.backup import backup, restore
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.admin.backup import backup, restore
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.world import run_simulation
 from eventcloud.timing import Timing
 from eventcloud.wire.messages.records import Hold

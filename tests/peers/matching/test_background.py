@@ -9,8 +9,8 @@ from eventcloud.options import Options
 from eventcloud.peers.matching import background
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.streams.slices import Stretch
-from eventcloud.proxies.options import timing_of
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import RDF_TYPE
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 from tests.peers.simulated import Client, replicas_of, simulated

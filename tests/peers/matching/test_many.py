@@ -6,7 +6,7 @@ import trio
 
 from eventcloud.peers.commands import Activate, Install
 from eventcloud.peers.zones.leadership import Tenure
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
 from tests.peers.simulated import Client, simulated, stored_rows
 
 

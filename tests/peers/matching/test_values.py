@@ -7,9 +7,9 @@ import pytest
 from eventcloud.errors import MissedError
 from eventcloud.options import Options
 from eventcloud.proxies.contexts import compile_for_subscriber
-from eventcloud.proxies.follower import follow
-from eventcloud.proxies.options import timing_of
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.subscribing.follower import follow
+from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.wire.messages.reading import SparqlText
 from tests.peers.simulated import Client, simulated

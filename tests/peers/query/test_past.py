@@ -9,8 +9,8 @@ import trio
 from eventcloud.errors import InputError, QueryError
 from eventcloud.peers.query import reader
 from eventcloud.peers.streams.slices import Stretch
-from eventcloud.proxies.past import find_version, version_pages
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.querying.past import find_version, version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import simulated

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from eventcloud.proxies import admin
+from eventcloud.cli import admin
 from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 from tests.peers.simulated import Client, reading, readings, simulated
 

@@ -6,7 +6,7 @@ import pytest
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Batch, changes_of, pack, packing, within_length
 from eventcloud.rdf.pacing import SLICE_ITEMS
 from eventcloud.wire.messages.publishing import AppendPart, PostPart

@@ -4,11 +4,11 @@ import pytest
 import trio
 from msgspec.structs import replace
 
+from eventcloud.cli import admin
 from eventcloud.errors import SubscriptionError
 from eventcloud.options import Options
 from eventcloud.peers.commands import Deliver, Letter
 from eventcloud.peers.subscriptions.tables import mailboxes
-from eventcloud.proxies import admin
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.records import Hold
 from eventcloud.wire.messages.subscribing import FindMailbox, Note, Subscribe

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import pytest
 import trio
 
+from eventcloud.cli import admin
 from eventcloud.errors import MissedError, SubscriptionError, UnavailableError
 from eventcloud.geometry.points import name_point
-from eventcloud.proxies import admin
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import READINGS, Client, reading, simulated
 

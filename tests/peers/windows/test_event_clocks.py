@@ -3,10 +3,10 @@
 import pytest
 import trio
 
+from eventcloud.cli import admin
 from eventcloud.options import Options
-from eventcloud.proxies import admin
-from eventcloud.proxies.options import timing_of
-from eventcloud.proxies.source import Source
+from eventcloud.proxies.publishing.source import Source
+from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import XSD, literal
 from tests.peers.simulated import simulated
 from tests.peers.windows.test_timed import BY_EVENT_TIME, PATTERN, SUM, Monitor, event

@@ -9,11 +9,11 @@ from random import Random
 import pytest
 import trio
 
+from eventcloud.cli import admin
 from eventcloud.errors import InputError, SubscriptionError
 from eventcloud.options import Options
-from eventcloud.proxies import admin
-from eventcloud.proxies.options import timing_of
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import XSD, literal
 from tests.peers.simulated import Client, simulated
 

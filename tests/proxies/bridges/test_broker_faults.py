@@ -17,8 +17,8 @@ from eventcloud.errors import (
 from eventcloud.proxies.bridges.adapter import End, Event, Origin
 from eventcloud.proxies.bridges.clouds import CloudOutlet
 from eventcloud.proxies.bridges.pump import Bridge, adapter_for
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import open_session
+from eventcloud.proxies.connection.session import open_session
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.waiting import background_tasks
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.bridges.servers import PASSWORD, Mosquitto, Nats

@@ -12,7 +12,7 @@ import eventcloud
 from eventcloud.errors import AuthenticationError, InputError
 from eventcloud.proxies.bridges.adapter import End, Event, Origin
 from eventcloud.proxies.bridges.pump import Bridge, adapter_for
-from eventcloud.proxies.session import open_session
+from eventcloud.proxies.connection.session import open_session
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.security.authority import Authority
 from eventcloud.wire.security.tls import CA_CERTIFICATE

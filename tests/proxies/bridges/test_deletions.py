@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import pytest
 import trio
 
+from eventcloud.cli import admin
 from eventcloud.errors import UnavailableError
-from eventcloud.proxies import admin
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.pump import Bridge
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
 from eventcloud.waiting import background_tasks, task_group

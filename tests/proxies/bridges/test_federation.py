@@ -13,15 +13,15 @@ import trio
 from msgspec.structs import replace
 
 import eventcloud
+from eventcloud.cli import admin
 from eventcloud.errors import InputError, QueryError
-from eventcloud.proxies import admin
 from eventcloud.proxies.bridges.adapter import End, Event, Origin
 from eventcloud.proxies.bridges.clouds import CloudOutlet
 from eventcloud.proxies.bridges.pump import Bridge
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import open_session
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.connection.session import open_session
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.reading import SparqlText
 from tests.cli.processes import PATIENCE_S, CommandLine, wait_until

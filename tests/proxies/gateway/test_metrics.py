@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from eventcloud.proxies.gateway.activity import Odometer
-from eventcloud.proxies.gateway.cloud_metrics import _status_metrics
+from eventcloud.proxies.gateway.monitoring.activity import Odometer
+from eventcloud.proxies.gateway.monitoring.cloud_metrics import _status_metrics
 from tests.barred import with_first_peer_barred, with_problems
 from tests.cli.processes import PATIENCE_S
 from tests.proxies.gateway.running import running_gateway

@@ -11,9 +11,9 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from eventcloud.errors import UnavailableError
+from eventcloud.proxies.connection.session import open_session
 from eventcloud.proxies.gateway import sessions
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.session import open_session
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.transport.addresses import split_address
 from tests.cli.processes import PATIENCE_S, CommandLine, wait_until

@@ -9,8 +9,8 @@ import standardwebhooks
 import trio
 
 from eventcloud.errors import InputError, SubscriptionError
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import open_session
+from eventcloud.proxies.connection.session import open_session
+from eventcloud.proxies.subscribing.listener import Listener
 from tests.cli.processes import PATIENCE_S, wait_until
 from tests.proxies.gateway.running import running_gateway
 from tests.proxies.gateway.streams import Topic

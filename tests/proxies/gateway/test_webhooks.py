@@ -12,8 +12,8 @@ from urllib.parse import quote
 import pytest
 import trio
 
-from eventcloud.proxies.listener import Listener
-from eventcloud.proxies.session import open_session
+from eventcloud.proxies.connection.session import open_session
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.wire.messages.webhooks import Webhook
 from tests.cli.processes import PATIENCE_S, wait_until
 from tests.proxies.gateway.running import running_gateway

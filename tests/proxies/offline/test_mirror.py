@@ -8,7 +8,7 @@ import trio
 import eventcloud
 from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.syncing import Syncer
-from eventcloud.proxies.past import version_pages
+from eventcloud.proxies.querying.past import version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import simulated

@@ -9,10 +9,10 @@ import trio
 import eventcloud
 from eventcloud.errors import InputError, LimitError, StorageError, TakenOverError, UnavailableError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.proxies.connection.session import open_session
 from eventcloud.proxies.offline.spool import Spool
 from eventcloud.proxies.offline.spooled import open_spooled
-from eventcloud.proxies.session import open_session
-from eventcloud.proxies.source import Publication
+from eventcloud.proxies.publishing.source import Publication
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.cloud import Settings
 from tests.cli.processes import wait_until

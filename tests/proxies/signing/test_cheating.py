@@ -10,10 +10,10 @@ from eventcloud.peers.entry import Entry
 from eventcloud.peers.matching import plans
 from eventcloud.peers.storage import state_machine
 from eventcloud.peers.streams.tables import streams
-from eventcloud.proxies.backup import backup, restore
+from eventcloud.proxies.admin.backup import backup, restore
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.signing.history import verify
 from eventcloud.proxies.signing.seals import Signer
-from eventcloud.proxies.source import Publication, Source
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.rdf.pacing import SLICE_ITEMS, at_once
 from eventcloud.simulations.world import run_simulation

@@ -3,10 +3,10 @@
 import pytest
 import trio
 
+from eventcloud.cli import admin
 from eventcloud.errors import AbortedError
 from eventcloud.peers.query.reader import Reader
-from eventcloud.proxies import admin
-from eventcloud.proxies.backup import backup, restore
+from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.spaces import SILENCE_S, KeepTakes, Take

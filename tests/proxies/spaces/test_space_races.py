@@ -9,7 +9,7 @@ from eventcloud.errors import UnavailableError
 from eventcloud.peers.spaces.claims import Usher
 from eventcloud.peers.spaces.tables import spaces as bookkeeping
 from eventcloud.peers.storage.zone_file import Logged
-from eventcloud.proxies.backup import backup, restore
+from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.publishing import Post

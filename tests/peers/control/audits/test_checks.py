@@ -8,8 +8,8 @@ from eventcloud.peers.control.audits.digests import Attestation
 from eventcloud.peers.control.audits.probes import Probe
 from eventcloud.peers.storage.digests import Attest, Stretch
 from eventcloud.peers.storage.sql import scalar
-from eventcloud.proxies import admin
-from eventcloud.proxies.source import Publication, Source
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import ListSources, Post
@@ -78,7 +78,7 @@ async def test_a_command_logged_twice_is_two_rounds_even_to_one_that_restarted_b
     corner, command = (await first_zone(world))[owner].info.box.low, Attest(b"twice", [Stretch()])
     await owner.peer.router.ask(corner, command)
     async with world.session() as session:
-        await admin.control(session, "audit", None, {"every_s": 1000})
+        await operations.control(session, "audit", None, {"every_s": 1000})
     await trio.sleep(5)  # until its file is synced
     restarted.crash()
     await restarted.start()
@@ -243,10 +243,10 @@ async def test_a_slow_peer_fails_no_check(world, manner):
 async def test_nobody_is_examined_while_audits_are_off(world):
     await start_audited(world)
     async with world.session() as session:
-        await admin.control(session, "audit", "off", {})
+        await operations.control(session, "audit", "off", {})
         cheat(world, world.machines[2], "discards data")
         await several_rounds()
         assert not world.trace.counts["cloud"]["failed audits"]
-        await admin.control(session, "audit", "on", {"every_s": 1})
+        await operations.control(session, "audit", "on", {"every_s": 1})
     await world.until(lambda: barred(world))
     assert barred(world) == {id_of(world.machines[2])}

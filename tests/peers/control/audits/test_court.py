@@ -8,7 +8,7 @@ from eventcloud.peers.control.audits.eviction import Accuse
 from eventcloud.peers.control.audits.findings import convicts, signed
 from eventcloud.peers.overlay.gossip import Pronounce
 from eventcloud.peers.tracker import ask_trackers
-from eventcloud.proxies import admin
+from eventcloud.proxies.admin import operations
 from eventcloud.wire.messages.cloud import News
 from eventcloud.wire.messages.verdicts import Verdict
 from tests.peers.control.audits.audited import barred, cheat, id_of, several_rounds, start_audited
@@ -105,7 +105,7 @@ async def test_a_barred_peer_loses_its_zones_and_stays_out(world):
     await several_rounds()  # in which it goes on knocking
     assert culprit.peer
     async with world.session(address=honest[0].address) as session:
-        status = await admin.status(session)
+        status = await operations.status(session)
         assert await Client(session).quads() == readings(range(20))
     assert status["healthy"]
     assert [len(zone["replicas"]) for zone in status["zones"]] == [3] * 4

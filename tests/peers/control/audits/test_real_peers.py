@@ -14,9 +14,9 @@ from pathlib import Path
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.peer import run_peer
 from eventcloud.peers.storage.disk import Folder
-from eventcloud.proxies.locating import secured
+from eventcloud.proxies.connection.locating import secured
 from eventcloud.simulations.cheats.cheat import Cheat
-from eventcloud.wire.transport import Environment
+from eventcloud.wire.transport.network import Environment
 
 async def main():
     with Folder(Path("peer-2")) as disk:

@@ -1,0 +1,1 @@
+"""What an operator does to a cloud: status, settings, membership, backup and restore."""

@@ -1,0 +1,212 @@
+"""Backs up a running cloud into a folder, and restores that folder into an empty cloud.
+
+Nothing is stopped, so the records are of different moments. The order makes them whole: the
+sources' progress is copied first and their history last. Whatever the copy caught only part of
+lies between the two, and the restored streams simply do it again.
+"""
+
+import os
+import sqlite3
+import zlib
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import trio
+
+from eventcloud.errors import InputError, ProtocolError, StorageError, UnavailableError
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
+from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.messages.publishing import AwaitProgress, ListSources
+from eventcloud.wire.messages.reading import CountQuads
+from eventcloud.wire.messages.records import ExportRecords, Hold, ImportRecords, RecordKind
+
+BACKUP_FORMAT = 3
+_FILE = "backup.sqlite"
+_HOLD_S = 60.0
+
+_COPIED: tuple[RecordKind, ...] = (
+    *("sources", "mailboxes", "mail", "held"),
+    *("quads", "changes", "floors", "headers", "history", "spaces"),
+)
+# Streams go last: they start work at once, and all that they rely on has to be there.
+_RESTORED_FIRST: tuple[RecordKind, ...] = (
+    "quads",
+    "changes",
+    "floors",
+    "headers",
+    "mailboxes",
+    "mail",
+    "held",
+)
+_RESTORED_LAST: tuple[RecordKind, ...] = "sources", "history", "spaces"
+_OWNERS = "owners"
+"""The sources once more: one that was made during the copy has history, and needs its owner."""
+
+Progress = Callable[[int, int | None], None]
+"""Told how many bytes are done, and how many there are, if that is known."""
+
+
+async def backup(session: Session, folder: Path, progress: Progress) -> int:
+    """Returns the backup's size. Until it is complete it has another name."""
+    target, draft, done = folder / _FILE, folder / f"{_FILE}.unfinished", 0
+    with _file_errors(folder):
+        if target.exists():
+            raise InputError(f"{folder} already holds a backup; choose another folder")
+        os.makedirs(folder, exist_ok=True)
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600)  # it will hold the webhooks' secrets
+        with closing(sqlite3.connect(draft)) as db:
+            db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
+            async with _holding(session):
+                async for kind, page in _export(session, _COPIED):
+                    db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
+                    progress(done := done + len(page), None)
+            count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
+            async for _, page in _export(session, ["sources"]):
+                db.execute("INSERT INTO pages VALUES (?, ?)", (_OWNERS, zlib.compress(page, 1)))
+            settings = await operations.settings(session, {})
+            if revoked := await operations.revoked(session):
+                settings["revoked"] = revoked
+            summary = encode((count, settings))
+            db.execute("INSERT INTO pages VALUES ('summary', ?)", [zlib.compress(summary)])
+            db.execute(f"PRAGMA user_version = {BACKUP_FORMAT}")
+            db.commit()
+        draft.replace(target)
+        _sync_folder(folder)
+        return target.stat().st_size
+
+
+async def _export(
+    session: Session, kinds: Sequence[RecordKind]
+) -> AsyncIterator[tuple[RecordKind, bytes]]:
+    for kind in kinds:
+        request: ExportRecords | None = ExportRecords(kind)
+        while request:
+            reply = await session.call(request)
+            for page in reply.pages:
+                yield kind, page
+            request = ExportRecords(kind, reply.cursor) if reply.cursor else None
+
+
+@asynccontextmanager
+async def _holding(session: Session) -> AsyncIterator[None]:
+    """Keeps the past from going while the block runs, and fails if that may have lapsed.
+
+    A hold also stops windows and expiry, so it is short, in case this process dies.
+    """
+    holder, clock = session.environment.new_id(), session.environment.wall_clock
+    held_at = clock()
+
+    def check() -> None:
+        if clock() - held_at > 0.8 * _HOLD_S:
+            raise UnavailableError("the copy stalled for so long that it may have gaps")
+
+    async def renew() -> NoReturn:
+        nonlocal held_at
+        while True:
+            await trio.sleep(_HOLD_S / 6)
+            asked_at = clock()
+            await session.call(Hold(holder, _HOLD_S))
+            check()
+            held_at = asked_at
+
+    try:
+        await session.call(Hold(holder, _HOLD_S))
+        async with background_tasks() as tasks:
+            tasks.start_soon(renew)
+            yield
+        check()
+    finally:
+        with trio.CancelScope(shield=True, relative_deadline=2), suppress(UnavailableError):
+            await session.call_once(Hold(holder, 0))
+
+
+async def restore(session: Session, folder: Path, progress: Progress) -> None:
+    if not (folder / _FILE).is_file():
+        raise InputError(f"{folder} holds no backup: there is no {_FILE} in it")
+    uri = f"{(folder / _FILE).absolute().as_uri()}?mode=ro"
+    with _file_errors(folder), closing(sqlite3.connect(uri, uri=True)) as db:
+        settings, total = _check(db, folder)
+        await _check_empty(session)
+        await operations.revoke(
+            session, *settings.pop("revoked", ())
+        )  # before there is data to read
+        done, pages = 0, "SELECT data FROM pages WHERE kind = ? ORDER BY rowid"
+        async with _holding(session):  # retention must not run on half a cloud
+            for kind in *_RESTORED_FIRST, *_RESTORED_LAST:
+                if kind == _RESTORED_LAST[0]:
+                    await _wait_for_fragments(session)
+                for (data,) in db.execute(pages, [kind]):
+                    page = zlib.decompress(data)
+                    await session.call(ImportRecords(kind, page))
+                    progress(done := done + len(page), total)
+            sources = await session.call(ListSources())
+            ownerless = {source.name for source in sources if not source.owner}
+            for (data,) in db.execute(pages, [_OWNERS]):
+                rows = decode(zlib.decompress(data), list[list[Any]])
+                if late := [row for row in rows if row[0] in ownerless]:
+                    await session.call(ImportRecords("sources", encode(late)))
+            for source in sources:
+                if source.progress < source.sequence:
+                    await session.call(AwaitProgress(source.name, source.sequence))
+            del settings["replicas"]  # that is the new cloud's own affair
+            await operations.settings(session, settings)
+
+
+def _check(db: sqlite3.Connection, folder: Path) -> tuple[dict[str, Any], int]:
+    """Reads all of the backup before any is sent. Returns its settings and its size."""
+    try:
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > BACKUP_FORMAT:
+            raise InputError(f"{folder} is a backup of format {version}; upgrade eventcloud")
+        sizes, summary = [], b""
+        for kind, data in db.execute("SELECT kind, data FROM pages"):
+            if kind == "summary":
+                summary = zlib.decompress(data)
+            elif kind in _COPIED:
+                sizes.append(len(zlib.decompress(data)))
+            elif kind == _OWNERS:
+                zlib.decompress(data)
+        count, settings = decode(summary, tuple[int, dict[str, Any]])
+    except (sqlite3.DatabaseError, zlib.error, TypeError, ProtocolError) as error:
+        raise InputError(f"the backup in {folder} is damaged: {error}") from None
+    if count != len(sizes):
+        raise InputError(f"the backup in {folder} is damaged: pages are missing")
+    return settings, sum(sizes)
+
+
+async def _check_empty(session: Session) -> None:
+    # Even a deleted graph has left versions behind, which would clash with the restored ones.
+    written = any(source.sequence for source in await session.call(ListSources()))
+    named = [each for each in await operations.subscriptions(session) if each["durable"]]
+    quads = await session.call(CountQuads(ANY_QUAD))
+    if written or named or quads:
+        raise InputError(
+            "a backup can be restored only into a new cloud, and this one has been used"
+        )
+
+
+async def _wait_for_fragments(session: Session) -> None:
+    while any(s.phase == "installing" for s in await operations.mailboxes(session, brief=True)):  # noqa: ASYNC110
+        await trio.sleep(0.1)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _file_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise StorageError(f"cannot use {folder}: {getattr(error, 'strerror', error)}") from None

@@ -1,0 +1,222 @@
+"""Looking at a cloud and operating it. Answers are plain data, as the commands print in JSON."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from msgspec.structs import asdict
+
+from eventcloud.errors import InputError
+from eventcloud.proxies.connection.arguments import check_type
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing.options import described
+from eventcloud.times import show_time, time_at
+from eventcloud.wire.messages.cloud import PeerInfo
+from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.listing import first_page
+from eventcloud.wire.messages.load import LoadReport
+from eventcloud.wire.messages.operating import (
+    ChangeSettings,
+    CheckToken,
+    CloudStatus,
+    Control,
+    GetStatus,
+    Leave,
+    Recover,
+    Revoke,
+    ZoneStatus,
+)
+from eventcloud.wire.messages.subscribing import (
+    FindMailbox,
+    ListMailboxes,
+    MailboxState,
+    subscription_name,
+)
+from eventcloud.wire.messages.timeline import Timeline
+from eventcloud.wire.messages.verdicts import Verdict
+from eventcloud.wire.messages.webhooks import webhook_json
+from eventcloud.wire.security.tokens import Grant
+
+_AXES = "subject", "predicate", "object", "graph"
+_INTERNAL_SETTINGS = "revision", "limits", "control", "revoked", "most_copies", "clock_steps"
+
+
+async def status(session: Session) -> dict[str, Any]:
+    found = await session.call(GetStatus())
+    counts = [each.quads for each in found.zones if each.quads is not None]
+    return {
+        "cloud": found.cloud,
+        "healthy": found.healthy,
+        "settled": found.settled,
+        "state": _state_of(found),
+        "problems": [asdict(each) | {"peers": list(each.peers)} for each in found.problems],
+        # A total of the reachable zones alone would pass for the whole.
+        "quads": sum(counts) if len(counts) == len(found.zones) else None,
+        "peers": [
+            {"id": peer.id, "address": peer.address, "up": up, "leaving": peer.leaving}
+            | {"certificate": peer.certificate or None}
+            | {"clock_offset_s": _rounded(found.clock_offsets_s.get(peer.id))}
+            | _load_json(peer.id, found.loads)
+            for peer, up in found.peers
+        ],
+        "zones": list(map(_zone_json, found.zones)),
+        "barred": list(map(_verdict_json, found.barred)),
+    }
+
+
+def _state_of(found: CloudStatus) -> str:
+    if any(each.quads is None for each in found.zones):
+        return "unavailable"
+    return "degraded" if found.problems else "healthy" if found.settled else "settling"
+
+
+def _rounded(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 1) + 0.0  # never -0.0
+
+
+def _verdict_json(verdict: Verdict) -> dict[str, Any]:
+    evidence = [
+        {"witness": each.witness, "offence": each.offence, "detail": each.detail}
+        | {"time": show_time(time_at(each.time_ms)), "signature": each.signature.hex()}
+        for each in verdict.findings
+    ]
+    where = {"id": verdict.accused, "address": verdict.address, "zone": verdict.zone}
+    return where | {"time": show_time(time_at(verdict.time_ms)), "evidence": evidence}
+
+
+def _load_json(peer: str, reports: tuple[LoadReport, ...]) -> dict[str, Any]:
+    report = next((each for each in reports if each.peer == peer), None)
+    if report is None:
+        return {"capacity": None, "load": None}
+    fair = sum(each.weight for each in reports) / sum(each.capacity for each in reports)
+    load = {
+        "storage_quads": report.quads,
+        "matches_per_s": round(report.matches_per_s, 1),
+        "traffic_bytes_per_s": round(report.bytes_per_s),
+        "busy": round(report.busy, 3),
+        "of_fair_share": round(report.strain / fair, 2) if fair else 1.0,
+        "capacity_declared": report.declared,
+    }
+    return {"capacity": report.capacity, "load": load}
+
+
+def _zone_json(status: ZoneStatus) -> dict[str, Any]:
+    zone, box = status.zone, status.zone.box
+    return {
+        "id": zone.id,
+        "box": {axis: [box.low[n], box.high[n]] for n, axis in enumerate(_AXES)},
+        "owner": None if status.quads is None else zone.owner,
+        "replicas": list(zone.replicas),
+        "resting": list(status.resting),
+        "quads": status.quads,
+        "settled": status.settled,
+        "epoch": zone.epoch,
+        "term": zone.term,
+    }
+
+
+async def mailboxes(session: Session, *, brief: bool = False) -> list[MailboxState]:
+    """All that the token may see, closing ones too. If `brief`, long queries are cut short."""
+    states, is_full = list[MailboxState](), True
+    while is_full:
+        after = states[-1].subscription.id if states else ""
+        page, is_full = first_page(await session.call(ListMailboxes(after=after, brief=brief)))
+        states += page
+    return states
+
+
+async def find_mailbox(session: Session, name: str) -> MailboxState | None:
+    """Takes any text. One that can be no name, and might not even encode, finds nothing."""
+    return await session.call(FindMailbox(name)) if name.isprintable() else None
+
+
+async def subscriptions(session: Session) -> list[dict[str, Any]]:
+    states = [each for each in await mailboxes(session) if each.phase != "closing"]
+    return sorted(map(subscription_json, states), key=lambda each: each["name"])
+
+
+def subscription_json(state: MailboxState) -> dict[str, Any]:
+    name = subscription_name(state.subscription.id)
+    timeline = state.timeline or Timeline()
+    running = "active" if state.replay_since_ms is None else "replaying"
+    return {
+        "name": name,
+        "durable": not name.startswith(UNNAMED),
+        "state": "ended" if state.phase == "ended" else running,
+        "mode": state.subscription.mode,
+        "query": state.subscription.query,
+        "offset": state.last,
+        "acked": state.acked,
+        "lag": lag_of(state),
+        "bytes": state.size_bytes + state.parked_bytes + timeline.held_bytes,
+        "options": described(state.subscription.options),
+        "late": timeline.late,
+        "untimed": timeline.untimed,
+        "future": timeline.future,
+        "held": timeline.arrivals - timeline.released,
+        "error": state.failure or None,
+    } | webhook_json(state)
+
+
+def lag_of(state: MailboxState) -> int:
+    """How many notifications are not yet acknowledged or, with `publish_as`, published."""
+    options = state.subscription.options
+    if options.group:
+        return state.waiting
+    return state.last - (state.published if options.publish_as else state.acked)
+
+
+async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
+    """Makes the changes, if any, and returns all settings as they then are."""
+    if "expiry" in changes:
+        check_type("expiry", changes["expiry"], Iterable, "a list of rules")
+        changes = changes | {"expiry": list(map(_rule_fields, changes["expiry"]))}
+    found = await session.call(ChangeSettings(changes))
+    session.limits = found.limits
+    plain = asdict(found) | asdict(found.limits) | {"expiry": list(map(asdict, found.expiry))}
+    hidden = *_INTERNAL_SETTINGS, "" if found.context else "context"
+    return {name: value for name, value in plain.items() if name not in hidden}
+
+
+async def control(
+    session: Session, role: str | None, use: str | None, changes: dict[str, Any]
+) -> list[dict[str, Any]]:
+    return await session.call(Control(role, use, changes))
+
+
+def _rule_fields(rule: dict[str, Any]) -> list[Any]:
+    check_type("expiry", rule, Mapping, "a list of dicts")
+    if "age_s" not in rule or not rule.keys() <= {"age_s", "source", "graph_prefix"}:
+        raise InputError("an expiry rule has an age_s, and a source, a graph_prefix or both")
+    return [rule["age_s"], rule.get("source") or "", rule.get("graph_prefix") or ""]
+
+
+async def check(session: Session) -> Grant | None:
+    """What the session's token allows; None for everything. Raises if it is no longer good."""
+    return await session.call(CheckToken())
+
+
+async def revoke(session: Session, *ids: str, force: bool = False) -> None:
+    await session.call(Revoke(list(ids), force))
+
+
+async def revoked(session: Session) -> list[str]:
+    return await session.call(Revoke([]))
+
+
+def has_lapsed(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -> bool:
+    return grant is not None and (grant.id in revoked_ids or grant.has_expired(now_ms))
+
+
+async def leave(session: Session, peer: str) -> PeerInfo:
+    """Takes a peer's id or address. Returns once it has handed everything over."""
+    peers = sorted((await session.call(GetStatus())).peers, key=lambda each: not each[1])
+    address = peer.replace("localhost:", "127.0.0.1:")
+    leaver = next((each for each, _ in peers if each.id == peer or each.address == address), None)
+    if leaver is None:
+        raise InputError(f"there is no peer {peer!r}; `eventcloud status` lists them")
+    await session.call(Leave(leaver.id))
+    return leaver
+
+
+async def recover(session: Session, zone: str, *, empty: bool = False) -> str:
+    return await session.call(Recover(zone, empty))

@@ -1,0 +1,92 @@
+"""Turns what programs hand to a proxy into terms and quads. rdflib is imported only if needed."""
+
+from collections.abc import Callable, Iterable, Mapping
+from os import PathLike
+from typing import Any, Literal, TypeAlias
+
+from eventcloud.errors import InputError
+from eventcloud.limits import Limits
+from eventcloud.proxies.connection.arguments import check_reading
+from eventcloud.rdf.reading import Document
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
+from eventcloud.rdf.typed import parse_term
+
+Data: TypeAlias = str | bytes | PathLike[str] | Iterable[Any]
+"""RDF text, a file, an rdflib Graph or Dataset, or rdflib triples or quads."""
+
+TermLike: TypeAlias = Any
+"""An rdflib term, or a plain string written as on the command line."""
+
+Contexts: TypeAlias = Mapping[str, Any]
+"""Local files or dicts that stand for remote JSON-LD contexts, by URL."""
+
+_Position = Literal["subject", "predicate", "object", "graph"]
+
+
+def term_of(value: TermLike, position: _Position) -> Term | None:
+    if value is None:
+        return None
+    if type(value) is str:
+        return parse_term(value, position)
+    from eventcloud.rdf.interop import from_rdflib, graph_from_rdflib
+
+    return graph_from_rdflib(value) if position == "graph" else from_rdflib(value)
+
+
+def pattern_of(subject: TermLike, predicate: TermLike, obj: TermLike, graph: TermLike) -> Pattern:
+    return (
+        term_of(subject, "subject"),
+        term_of(predicate, "predicate"),
+        term_of(obj, "object"),
+        term_of(graph, "graph"),
+    )
+
+
+def in_graph(quads: Iterable[Quad], graph: Term | None) -> Iterable[Quad]:
+    """The same quads, with those of the default graph moved to `graph`."""
+    if not graph:
+        return quads
+    return ((*quad[:3], graph) if quad[3] == DEFAULT_GRAPH else quad for quad in quads)
+
+
+def reader_of(
+    data: Data,
+    format: str | None,
+    graph: Term | None,
+    base: str | None,
+    contexts: Contexts | None,
+    encode_iris: bool,
+    limits: Limits,
+) -> Callable[[], Iterable[Quad]]:
+    """A function that gives the same quads each time that it is called."""
+    check_reading(format, base, contexts, encode_iris)
+    options: dict[str, Any] = {
+        "format": format,
+        "base": base,
+        "contexts": contexts,
+        "encode_iris": encode_iris,
+        "limits": limits,
+    }
+    if isinstance(data, str | bytes):
+        document = Document.from_bytes(data, **options)
+    elif isinstance(data, PathLike):
+        document = Document.from_path(data, **options)
+    elif hasattr(data, "read"):
+        text = data.read()
+        document = Document.from_bytes(text, name=str(getattr(data, "name", "file")), **options)
+    else:
+        quads = _from_rdflib(data, graph)
+        return lambda: in_graph(quads, graph)
+    return lambda: in_graph(document.quads(), graph)
+
+
+def _from_rdflib(data: Iterable[Any], graph: Term | None) -> list[Quad]:
+    from rdflib import Graph
+
+    from eventcloud.rdf.interop import quads_from
+
+    if not isinstance(data, Iterable):
+        raise InputError(f"expected RDF text, a path, a Graph or quads, not {type(data).__name__}")
+    if graph is not None and isinstance(data, Graph) and not data.context_aware:
+        data = iter(data)  # the graph that was asked for wins over the Graph's own name
+    return list(quads_from(data))

@@ -1,0 +1,252 @@
+"""A client's way into the cloud: one entry peer at a time, and another when that one fails."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NoReturn
+
+import trio
+
+from eventcloud.errors import (
+    AuthenticationError,
+    Error,
+    ProtocolError,
+    UnavailableError,
+)
+from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.proxies.connection.locating import KeysPath, find_addresses, secured
+from eventcloud.proxies.connection.loop import Loop, closed_error
+from eventcloud.waiting import background_tasks, task_group
+from eventcloud.wire.codec import Reply, Request
+from eventcloud.wire.messages.cloud import Introduce
+from eventcloud.wire.messages.subscribing import Mail
+from eventcloud.wire.security.tls import certificate_of, screen_of
+from eventcloud.wire.transport.connection import Connection, Target, dial
+from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
+from eventcloud.wire.transport.network import Environment
+
+DEFAULT_TIMEOUT_S = 30.0
+_FIRST_CONTACT_S = 1.5
+_NEXT_ADDRESS_AFTER_S = 0.25
+_RETRY_AFTER_S = 0.1
+_REMEMBERED_ADDRESSES = 64
+_ASK_AROUND_EVERY_S = 1.0
+
+
+class Session:
+    def __init__(
+        self, addresses: list[str], timeout_s: float, loop: Loop, environment: Environment
+    ) -> None:
+        self.loop = loop
+        self.environment = environment
+        self.timeout_s = timeout_s
+        self.limits = DEFAULT_LIMITS
+        self.readers: dict[str, Callable[[Mail], None]] = {}
+        self.spare_readers: list[str] = []
+        """The ids of closed readers. They are used again, as peers remember each for a while."""
+        self.closers: dict[Callable[[], Awaitable[None]], None] = {}
+        """What the proxies still have to do, such as flushing, before the session may end."""
+        self.closed = False
+        self.failed_at = float("-inf")
+        """When an attempt last found the cloud, or a zone, unavailable."""
+        self._seeds = addresses
+        self._learned: list[str] = []
+        self._cloud = ""
+        self._screen = screen_of(environment.network)
+        self._connections: dict[str, Connection] = {}
+        self._entry: Connection | None = None
+        self._shunned: list[str] = []
+        """Entries that failed us, the latest last. They are tried after all others."""
+        self._choosing = trio.Lock()
+
+    @property
+    def cloud(self) -> str:
+        """The cloud's id; empty until it has been reached."""
+        return self._cloud
+
+    async def open(self, offline: bool = False) -> None:
+        """With `offline` it tries once, briefly, and leaves the rest to the first call."""
+        if not offline:
+            await self._retry(self.entry, min(self.timeout_s, _FIRST_CONTACT_S))
+            return
+        with trio.move_on_after(_FIRST_CONTACT_S), suppress(UnavailableError):
+            await self.entry()
+
+    async def close(self) -> None:
+        """Runs every closer, and raises the first error among them."""
+        errors = []
+        try:
+            for closer in list(self.closers):
+                try:
+                    await closer()
+                except Error as error:
+                    errors.append(error)
+        finally:
+            self.closed = True
+        if errors:
+            raise errors[0]
+
+    async def call(self, request: Request[Reply]) -> Reply:
+        """Tries again, through other peers too, until the timeout has passed without success."""
+        return (await self.call_and_stay(request))[1]
+
+    async def call_once(self, request: Request[Reply]) -> Reply:
+        return (await self._call_entry(request))[1]
+
+    async def call_and_stay(self, request: Request[Reply]) -> tuple[Connection, Reply]:
+        """For a request whose sequel has to go to the same peer."""
+        return await self._retry(lambda: self._call_entry(request), self.timeout_s)
+
+    async def _call_entry(self, request: Request[Reply]) -> tuple[Connection, Reply]:
+        entry = await self.entry()
+        try:
+            return entry, await entry.call(request)
+        except UnavailableError:
+            # The entry peer itself may be the one that is cut off.
+            if self._entry is entry:
+                self._entry = None
+            raise
+
+    async def _retry(self, attempt: Callable[[], Awaitable[Reply]], patience_s: float) -> Reply:
+        deadline = None
+        while True:
+            try:
+                return await attempt()
+            except UnavailableError as error:
+                self.failed_at = trio.current_time()
+                deadline = deadline or self.failed_at + patience_s
+                if trio.current_time() >= deadline:
+                    raise UnavailableError(str(error)) from None
+            await trio.sleep(_RETRY_AFTER_S)
+
+    async def entry(self) -> Connection:
+        if self.closed:
+            raise closed_error()
+        if self._entry and not self._entry.closed:
+            return self._entry
+        async with self._choosing:
+            if not self._entry or self._entry.closed:
+                self._entry = await self._choose_entry()
+            return self._entry
+
+    async def _choose_entry(self) -> Connection:
+        """Tries each address without waiting long for the last: most may be out of reach."""
+        rank = {address: place for place, address in enumerate(self._shunned, 1)}
+        tried: set[str] = set()
+        failures: dict[str, Error] = {}
+        found: list[tuple[str, Connection]] = []
+
+        async def attempt(address: str, over: trio.Event) -> None:
+            try:
+                found.append((address, await self._reach(address)))
+                tasks.cancel_scope.cancel()
+            except (UnavailableError, ProtocolError) as error:
+                failures[address] = error
+            over.set()
+
+        while not found and (untried := self._untried(tried)):
+            async with task_group() as tasks:
+                while untried:
+                    address, over = min(untried, key=lambda a: rank.get(a, 0)), trio.Event()
+                    tried.add(address)
+                    tasks.start_soon(attempt, address, over)
+                    with trio.move_on_after(_NEXT_ADDRESS_AFTER_S):
+                        await over.wait()
+                    untried = self._untried(tried)
+        if not found:
+            self._check_own_certificate()
+            causes = "; ".join(map(str, list(failures.values())[:3]))
+            if not self._cloud and all(isinstance(e, MismatchError) for e in failures.values()):
+                raise AuthenticationError(f"cannot connect to {causes}")
+            raise ConnectionLostError(f"cannot reach the cloud ({causes})")
+        address, connection = found[0]
+        self._shunned = [*(a for a in self._shunned if a != address), address][
+            -_REMEMBERED_ADDRESSES:
+        ]
+        return connection
+
+    async def ask_around(self) -> NoReturn:
+        """Keeps asking peers at random for an introduction, and so for their revocations."""
+        while True:
+            with suppress(Error):
+                await self._reach(self.environment.random.choice(self._untried(set())))
+            self._check_own_certificate()
+            await trio.sleep(_ASK_AROUND_EVERY_S)
+
+    def _check_own_certificate(self) -> None:
+        if refusal := self._screen.refusal(certificate_of(self.environment.network)):
+            raise AuthenticationError(f"this side's {refusal}")
+
+    def _untried(self, tried: set[str]) -> list[str]:
+        return [address for address in (*self._seeds, *self._learned) if address not in tried]
+
+    async def _reach(self, address: str) -> Connection:
+        connection = self._connections.get(address)
+        if connection is None or connection.closed:
+            connection = await dial(self.environment.network, address, Hello("client"))
+            self._connections = {a: c for a, c in self._connections.items() if not c.closed}
+            self._connections[address] = connection
+            self.loop.tasks.start_soon(connection.run, self)
+        introduction = await connection.call(Introduce())
+        # An address that we only heard of may have passed to a peer of some other cloud.
+        is_ours = self._cloud in ("", introduction.cloud)
+        if is_ours:
+            known = [*(peer.address for peer in introduction.peers), *self._learned]
+            self._learned = list(dict.fromkeys(known))[:_REMEMBERED_ADDRESSES]
+        if is_ours and connection.remote.role == "peer":
+            self._cloud, self.limits = introduction.cloud, introduction.limits
+            self._screen.learn(introduction.revoked)
+            return connection
+        connection.close()
+        if introduction.cloud and not is_ours:
+            raise UnavailableError(f"{address}: it now belongs to another cloud")
+        cause = "none of its peers answers" if introduction.peers else "it knows no peer"
+        raise UnavailableError(f"{address}: a tracker, and {cause}")
+
+    async def answer(self, _: Connection, request: Request[Any], __: Target | None) -> object:
+        raise ProtocolError("a client answers no requests")
+
+    def hear(self, _: Connection, message: Request[Any]) -> None:
+        if isinstance(message, Mail) and message.reader in self.readers:
+            self.readers[message.reader](message)
+
+
+@asynccontextmanager
+async def open_session(
+    address: str | None,
+    timeout_s: float = DEFAULT_TIMEOUT_S,
+    environment: Environment | None = None,
+    *,
+    keys: KeysPath | None = None,
+    token: str | None = None,
+    offline: bool = False,
+) -> AsyncIterator[Session]:
+    """A session on the caller's own trio loop.
+
+    It has the token's rights and no others. Only with None, not with an empty token, does it show
+    the peer certificate among the keys.
+    """
+    addresses = find_addresses(address)
+    environment = secured(environment or Environment(), keys, token)
+    async with background_tasks() as tasks:
+        session = Session(addresses, timeout_s, Loop(tasks), environment)
+        try:
+            await session.open(offline)
+            try:
+                yield session
+            except Exception:
+                with suppress(Error):
+                    await session.close()
+                raise
+            await session.close()
+        finally:
+            session.closed = True
+
+
+async def follow_revocations(address: str | None, environment: Environment) -> None:
+    """Keeps a long-lived client's environment informed of revoked certificates.
+
+    A session hears of them only as it connects, and a stolen peer would not tell. This raises once
+    the environment's own certificate is revoked.
+    """
+    async with background_tasks() as tasks:
+        await Session(find_addresses(address), 0, Loop(tasks), environment).ask_around()

@@ -1,0 +1,90 @@
+"""RDF in a request's body. It is read to its end, off the loop, before any of it is stored."""
+
+from collections.abc import Callable, Iterable, Iterator
+from email.parser import BytesParser
+from itertools import islice
+from typing import TypeVar
+
+import trio
+
+from eventcloud.errors import InputError, LimitError, UnsupportedError
+from eventcloud.limits import MIB, Limits
+from eventcloud.proxies.gateway.http.bodies import media_type_of, rdf_of
+from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.formats import format_named
+from eventcloud.rdf.pacing import batched
+from eventcloud.rdf.reading import Document
+from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.writing import nquads_size
+
+Result = TypeVar("Result")
+
+_VAGUE_TYPES = "", "text/plain", "application/octet-stream"
+_RUN_QUADS = 16
+_large_readers = trio.CapacityLimiter(2)
+
+
+async def off_the_loop(body: bytes, work: Callable[[], Result]) -> Result:
+    """Large bodies take turns, which bounds their memory and lets small ones pass."""
+    limiter = _large_readers if len(body) > MIB else None
+    return await trio.to_thread.run_sync(work, limiter=limiter, abandon_on_cancel=True)
+
+
+def format_of(content_type: str) -> str | None:
+    """None leaves it to the text itself."""
+    media_type = media_type_of(content_type)
+    if media_type in _VAGUE_TYPES:
+        return None
+    try:
+        return format_named(media_type).name
+    except UnsupportedError:
+        raise Refusal(
+            415,
+            f"'{excerpt(media_type)}' is not an RDF format; use text/turtle, application/trig, "
+            "application/n-triples, application/n-quads, application/ld+json or "
+            "application/rdf+xml",
+        ) from None
+
+
+def quads_in(
+    data: bytes | str, content_type: str, base: str | None, limits: Limits, name: str = "body"
+) -> Iterator[Quad]:
+    rdf = data if isinstance(data, str) else rdf_of(data, content_type)
+    format = format_of(content_type)
+    return Document.from_bytes(rdf, name=name, format=format, base=base, limits=limits).quads()
+
+
+def quads_in_form(data: bytes, content_type: str, base: str, limits: Limits) -> Iterator[Quad]:
+    """Each part of multipart/form-data is a document."""
+    head = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1")
+    try:
+        form = BytesParser().parsebytes(head + data)
+    except RecursionError:
+        raise InputError("the multipart body is nested too deeply") from None
+    if form.defects or not form.is_multipart():
+        raise InputError("the multipart body is cut short, or lacks its boundary")
+    for part in islice(form.walk(), 1, None):
+        content, name = part.get_payload(decode=True), excerpt(part.get_filename("part"), 200)
+        if part.defects or not isinstance(content, bytes):
+            raise InputError(f"{name}: this part is malformed, or has parts of its own")
+        yield from quads_in(content, str(part.get("content-type", "")), base, limits, name)
+
+
+class Allowance:
+    """What one request may grow to. Prefixes let a small body stand for a vast amount of RDF."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limit_bytes = self._left_bytes = limits.publication_bytes
+
+    def take(self, quads: Iterable[Quad]) -> list[Quad]:
+        taken: list[Quad] = []
+        for run in batched(quads, _RUN_QUADS):
+            self._left_bytes -= nquads_size(run)
+            if self._left_bytes < 0:
+                raise LimitError(
+                    f"as N-Quads, the body is past the publication_bytes limit of "
+                    f"{self._limit_bytes} bytes"
+                )
+            taken += run
+        return taken

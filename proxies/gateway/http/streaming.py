@@ -1,0 +1,123 @@
+"""Answers of any length, in the format that the client prefers.
+
+A page is fetched only when the last has been sent, so a stalled reader costs one page. An answer
+that fits in one chunk is sent whole, and so any failure in it still gets its status.
+"""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from itertools import chain
+from math import inf
+from typing import TypeVar
+
+import trio
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.sparql.results import MEDIA_TYPES
+from eventcloud.waiting import background_tasks, pulled
+
+Item = TypeVar("Item")
+
+# Formats by media type. Where the client likes several equally, the first wins.
+SOLUTION_FORMATS = {media_type: format for format, media_type in MEDIA_TYPES.items()} | {
+    "application/json": "json",
+    "application/xml": "xml",
+    "text/xml": "xml",
+}
+TRIPLE_FORMATS = {
+    "text/turtle": "turtle",
+    "application/n-triples": "ntriples",
+    "application/ld+json": "jsonld",
+    "application/rdf+xml": "rdfxml",
+    "application/n-quads": "nquads",
+    "application/trig": "trig",
+    "application/x-turtle": "turtle",
+    "text/n3": "turtle",
+    "text/plain": "ntriples",
+    "application/json": "jsonld",
+    "application/xml": "rdfxml",
+}
+
+_CHUNK_CHARACTERS = 256 * 1024
+_MAX_RANGES = 100
+_QUALITY = re.compile(r";\s*q\s*=\s*([01](?:\.[0-9]*)?|\.[0-9]+)")
+_HEADERS = {"vary": "Accept", "cache-control": "no-cache"}
+_writers = trio.CapacityLimiter(inf)  # they wait on queries, which the sessions bound
+
+
+def negotiate(request: Request, formats: Mapping[str, str]) -> str:
+    """The media type with the highest quality, which the most specific range gives it."""
+    accept = ",".join(request.headers.getlist("accept")).strip().lower() or "*/*"
+    qualities: dict[str, float] = {}
+    for each in accept.split(",")[:_MAX_RANGES]:
+        quality = _QUALITY.search(each)
+        qualities.setdefault(each.partition(";")[0].strip(), float(quality[1]) if quality else 1)
+
+    def rank(media_type: str) -> tuple[float, int]:
+        ranges = media_type, media_type.partition("/")[0] + "/*", "*/*"
+        ranks = ((qualities[r], -vagueness) for vagueness, r in enumerate(ranges) if r in qualities)
+        return next(ranks, (0, 0))
+
+    best = max(formats, key=rank)
+    if not rank(best)[0]:
+        raise Refusal(406, f"this answer can be given only as {', '.join(formats)}")
+    return best
+
+
+async def cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    scope.cancel()
+
+
+class WhileWanted(Response):
+    """Runs work that sends its own answer, and stops it if the client leaves."""
+
+    def __init__(self, work: Callable[[Send], Awaitable[None]]) -> None:
+        super().__init__()
+        self._work = work
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        working, is_finished = trio.CancelScope(), False
+        async with background_tasks() as tasks:
+            tasks.start_soon(cancel_on_disconnect, receive, working)
+            with working:
+                await self._work(send)
+                is_finished = True
+        if is_finished:
+            await send({"type": "http.response.body"})
+
+
+async def send_pages(
+    request: Request,
+    send: Send,
+    media_type: str,
+    first_page: list[Item],
+    pages: AsyncIterator[list[Item]],
+    write: Callable[[Iterator[Item]], Iterator[str]],
+) -> None:
+    """Sends all but the answer's end, for `WhileWanted`. Writers pull, so they run in a thread."""
+
+    def chunks() -> Iterator[tuple[bytes, bool]]:
+        held, size = [], 0
+        for piece in write(chain(first_page, pulled(pages))):
+            held.append(piece)
+            if (size := size + len(piece)) >= _CHUNK_CHARACTERS:
+                yield "".join(held).encode(), True
+                held, size = [], 0
+        yield "".join(held).encode(), False
+
+    next_chunk = chunks().__next__
+    chunk, more = await trio.to_thread.run_sync(next_chunk, limiter=_writers)
+    head = Response(chunk, headers=_HEADERS, media_type=media_type)
+    if more:
+        del head.headers["content-length"]
+    await send({"type": "http.response.start", "status": 200, "headers": head.raw_headers})
+    while request.method != "HEAD":
+        await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        if not more:
+            return
+        chunk, more = await trio.to_thread.run_sync(next_chunk, limiter=_writers)

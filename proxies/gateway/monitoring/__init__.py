@@ -1,0 +1,1 @@
+"""The gateway's view of the cloud for operators: the console, metrics and health."""

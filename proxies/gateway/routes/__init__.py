@@ -1,0 +1,1 @@
+"""The HTTP interface, with one module for each group of routes."""

@@ -1,0 +1,166 @@
+"""POST /events: publishing, once however often it is retried.
+
+The gateway remembers nothing. The stream numbers each post and knows those that it has had, by
+their Idempotency-Key and by their CloudEvent's source and id.
+"""
+
+import json
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from hashlib import blake2b
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from eventcloud.errors import InputError
+from eventcloud.limits import Limits
+from eventcloud.proxies.connection.inputs import in_graph
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.contexts import Converter, compile_for_publisher
+from eventcloud.proxies.contexts.declaration import parse
+from eventcloud.proxies.gateway.http import documents
+from eventcloud.proxies.gateway.http.bodies import body_of, media_type_of, parameters_of, single
+from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.proxies.gateway.routes import cloudevent, tables
+from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.publishing.posting import upload
+from eventcloud.proxies.publishing.source import Publication
+from eventcloud.rdf.batch import pack
+from eventcloud.rdf.checked import checked_iri
+from eventcloud.rdf.terms import iri, is_iri
+from eventcloud.wire.messages.fields import check_name
+from eventcloud.wire.messages.publishing import AwaitProgress, Post, Posted
+
+_MAX_KEY_LENGTH = 1024
+_PARAMETERS = "source", "graph", "base", "context", "access_token", *tables.PARAMETERS
+
+
+@dataclass(frozen=True)
+class _Ready:
+    """A publication that has passed every check that a gateway can make."""
+
+    source: str
+    key: bytes
+    event: bytes
+    digest: bytes
+    packed: bytes
+    graphs: list[str]
+    quads: int
+
+
+async def _publish(request: Request) -> Response:
+    if request.method == "OPTIONS":
+        return cloudevent.handshake(request)
+    content_type = request.headers.get("content-type", "")
+    if not cloudevent.has_envelope(content_type) and "template" not in parameters_of(request):
+        documents.format_of(content_type)
+    preparer = _Preparer(request)
+    token = single(parameters_of(request), "access_token")  # as CloudEvents senders may give it
+    async with gateway_of(request).session(request, token=token) as session:
+        if preparer.context is not None:  # as plain data, so that it is never a file's name
+            preparer.convert = await compile_for_publisher(session, parse(preparer.context))
+        body = await body_of(request, session.limits.publication_bytes, "publication_bytes")
+        ready = await documents.off_the_loop(body, lambda: preparer.prepare(body, session.limits))
+        answers = await _post_all(session, ready)
+    return JSONResponse(answers if cloudevent.is_batch(content_type) else answers[0])
+
+
+class _Preparer:
+    """Checks the parameters at once, and the body when it has come."""
+
+    def __init__(self, request: Request) -> None:
+        parameters, headers = parameters_of(request), request.headers
+        _refuse_misspellings(parameters)
+        source, graph = single(parameters, "source"), single(parameters, "graph")
+        self.context = single(parameters, "context")
+        self.convert: Converter = list
+        self._headers = headers
+        self._content_type = headers.get("content-type", "")
+        self._source = None if source is None else check_name(source, "source")
+        self._graph = None if graph is None else checked_iri(graph)
+        self._base = single(parameters, "base") or graph
+        self._table = tables.given_in(parameters)
+        self._key = headers.get("idempotency-key", uuid.uuid4().hex).strip('"')
+        if not 0 < len(self._key) <= _MAX_KEY_LENGTH:
+            raise InputError(f"an Idempotency-Key has 1 to {_MAX_KEY_LENGTH} characters")
+        is_cloudevent = cloudevent.has_envelope(self._content_type) or cloudevent.is_binary(headers)
+        if source is None and not is_cloudevent:
+            raise InputError("name the source, as in /events?source=station-7")
+
+    def prepare(self, body: bytes, limits: Limits) -> list[_Ready]:
+        media_type = media_type_of(self._content_type)
+        digest = _hash(blake2b(body).hexdigest(), media_type, self._graph, self._base)
+        digest = _hash(digest.hex(), self.context) if self.context else digest
+        if "template" in self._table:
+            digest = _hash(digest.hex(), self._table)
+        allowance, ready = documents.Allowance(limits), []
+        for place, content in enumerate(cloudevent.contents_of(self._headers, body)):
+            source = self._source or check_name((content.identity or [""])[0], "source")
+            key = _hash(self._key, place)
+            event = _hash(content.identity) if content.identity else key
+            # A retry names the same graph, so that its answer is the same.
+            fresh_graph = iri(uuid.UUID(bytes=_hash(source, event.hex()), version=4).urn)
+            name = f"event {place + 1}" if cloudevent.is_batch(media_type) else "body"
+            base, data = self._base, content.data
+            if "template" in self._table:
+                table = data.encode(errors="surrogatepass") if isinstance(data, str) else data
+                scope = _hash(fresh_graph, digest.hex()).hex()
+                quads = tables.quads_in(table, self._table, base, self._graph, scope, limits)
+            else:
+                quads = documents.quads_in(data, content.content_type, base, limits, name)
+            taken = allowance.take(in_graph(quads, self._graph or fresh_graph))
+            if not taken:
+                raise InputError(f"{name}: there is nothing to publish, as it has no triples")
+            changes = Publication.of(self.convert(taken), [], limits).changes
+            graphs = [c.graph[1:-1] if is_iri(c.graph) else c.graph for c in changes]
+            size = sum(change.size for change in changes)
+            claim = _hash(digest.hex(), content.identity)
+            ready.append(_Ready(source, key, event, claim, pack(changes), graphs, size))
+        return ready
+
+
+def _refuse_misspellings(names: Iterable[str]) -> None:
+    """Other unknown names are let through, as senders and their proxies add their own."""
+    for name in set(names).difference(_PARAMETERS):
+        for meant in get_close_matches(name[:40].lower(), _PARAMETERS, n=1, cutoff=0.8):
+            raise InputError(f"there is no parameter {name[:40]!r}; did you mean {meant!r}?")
+
+
+def _hash(*values: object) -> bytes:
+    return blake2b(json.dumps(values).encode(), digest_size=16).digest()
+
+
+async def _post_all(session: Session, ready: list[_Ready]) -> list[dict[str, object]]:
+    answers, last = [], dict[str, int]()
+    for each in ready:
+        posted = await _post(session, each)
+        if posted.differs:
+            raise Refusal(
+                422,
+                f"this Idempotency-Key was used for another request, which became publication "
+                f"{posted.sequence} of source {each.source!r}",
+            )
+        last[each.source] = max(posted.sequence, last.get(each.source, 0))
+        answers.append(
+            {
+                "source": each.source,
+                "sequence": posted.sequence,
+                "graphs": each.graphs,
+                "quads": each.quads,
+                "duplicate": not posted.is_new,
+            }
+        )
+    for source, sequence in last.items():
+        await session.call(AwaitProgress(source, sequence))
+    return answers
+
+
+async def _post(session: Session, ready: _Ready) -> Posted:
+    uploaded = await upload(session, ready.source, ready.packed)
+    return await session.call(Post(ready.source, ready.key, ready.event, ready.digest, *uploaded))
+
+
+ROUTES: list[BaseRoute] = [Route("/events", _publish, methods=["OPTIONS", "POST"])]

@@ -1,0 +1,148 @@
+"""The SPARQL 1.1 Graph Store Protocol.
+
+A named graph exists while it has a triple. The default graph always exists, and here it is the
+stored one, not the union that queries see.
+"""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import aclosing
+from functools import partial
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Send
+
+from eventcloud.errors import AccessError, InputError
+from eventcloud.proxies.connection.inputs import in_graph
+from eventcloud.proxies.gateway.http import documents
+from eventcloud.proxies.gateway.http.bodies import (
+    body_of,
+    media_type_of,
+    own_iri,
+    parameters_of,
+    single,
+)
+from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.proxies.gateway.http.streaming import (
+    TRIPLE_FORMATS,
+    WhileWanted,
+    negotiate,
+    send_pages,
+)
+from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.checked import checked_iri
+from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
+from eventcloud.rdf.writing import write_triples
+from eventcloud.wire.messages.reading import PlanUpdate, SparqlText
+
+
+async def _endpoint(request: Request) -> Response:
+    graph = _graph_of(request)
+    if graph is None:
+        if request.method != "POST":
+            raise InputError("name a graph with ?graph=IRI, or the default graph with ?default")
+        location = f"{own_iri(request).removesuffix('/')}/{uuid.uuid4()}"
+        await _write(request, iri(location), is_fresh=True)
+        return Response(status_code=201, headers={"location": location})
+    if request.method in ("PUT", "POST"):
+        return Response(status_code=201 if await _write(request, graph) else 204)
+    if request.method == "DELETE":
+        await _check_writable(request, graph)
+        async with gateway_of(request).store(request) as store:
+            if not await store.delete((None, None, None, graph)) and graph != DEFAULT_GRAPH:
+                raise _missing(graph)
+        return Response(status_code=204)
+    return WhileWanted(partial(_read, request, graph))
+
+
+def _graph_of(request: Request) -> Term | None:
+    parameters = parameters_of(request)
+    graphs = [DEFAULT_GRAPH] if "default" in parameters else []
+    if (name := single(parameters, "graph")) is not None:
+        graphs.append(checked_iri(name))
+    if request.path_params.get("name"):
+        graphs.append(iri(own_iri(request)))
+    if len(graphs) > 1:
+        raise InputError("name one graph only: by ?graph=IRI, by ?default, or by the path")
+    return graphs[0] if graphs else None
+
+
+def _missing(graph: Term) -> Refusal:
+    return Refusal(404, f"there is no graph {excerpt(graph, 200)}")
+
+
+async def _read(request: Request, graph: Term, send: Send) -> None:
+    media_type = negotiate(request, TRIPLE_FORMATS)
+
+    def write(quads: Iterator[Quad]) -> Iterator[str]:
+        return write_triples(TRIPLE_FORMATS[media_type], (quad[:3] for quad in quads))
+
+    async with (
+        gateway_of(request).store(request) as store,
+        aclosing(store.pages((None, None, None, graph))) as pages,
+    ):
+        async for page in pages:
+            if page or graph == DEFAULT_GRAPH:
+                return await send_pages(request, send, media_type, page, pages, write)
+    raise _missing(graph)
+
+
+async def _write(request: Request, graph: Term, *, is_fresh: bool = False) -> bool:
+    """Returns whether that made the graph."""
+    await _check_writable(request, graph)
+    quads = await _quads_of(request, graph)
+    if is_fresh and not quads:
+        raise InputError("the body has no triples to make a graph of")
+    async with gateway_of(request).store(request) as store:
+        is_new = bool(quads) and await _is_empty(store, graph)
+        await store.put(lambda: quads, [graph] if request.method == "PUT" else None)
+    return is_new
+
+
+async def _check_writable(request: Request, graph: Term) -> None:
+    """Peers see no write that changes nothing, so they are asked to plan one that is never made."""
+    gateway, triple = gateway_of(request), "<urn:s> <urn:p> <urn:o>"
+    if gateway.config.keys:
+        quad = triple if graph == DEFAULT_GRAPH else f"GRAPH {graph} {{ {triple} }}"
+        async with gateway.session(request) as session:
+            await session.call(PlanUpdate(SparqlText(f"INSERT DATA {{ {quad} }}")))
+
+
+async def _is_empty(store: Store, graph: Term) -> bool:
+    try:
+        return not await store.count((None, None, None, graph), cap=1)
+    except AccessError:
+        return False  # one who may only write is not told
+
+
+async def _quads_of(request: Request, graph: Term) -> list[Quad]:
+    content_type = request.headers.get("content-type", "")
+    is_form = media_type_of(content_type) == "multipart/form-data"
+    if not is_form:
+        documents.format_of(content_type)
+    async with gateway_of(request).session(request) as session:
+        limits = session.limits
+    body = await body_of(request, limits.publication_bytes, "publication_bytes")
+    base = graph[1:-1] or own_iri(request)
+
+    def read() -> list[Quad]:
+        reader = documents.quads_in_form if is_form else documents.quads_in
+        quads = in_graph(reader(body, content_type, base, limits), graph)
+        taken = documents.Allowance(limits).take(quads)
+        if other := next((quad[3] for quad in taken if quad[3] != graph), None):
+            raise InputError(
+                f"the body has quads of another graph, {excerpt(other)}; /events takes datasets"
+            )
+        return taken
+
+    return await documents.off_the_loop(body, read)
+
+
+ROUTES: list[BaseRoute] = [
+    Route(path, _endpoint, methods=["GET", "PUT", "POST", "DELETE"])
+    for path in ("/graphs", "/graphs/{name:path}")
+]

@@ -1,0 +1,154 @@
+"""The SPARQL 1.1 Protocol. Relative IRIs are resolved against the endpoint's own."""
+
+from collections.abc import Iterator
+from contextlib import aclosing
+from functools import partial
+from typing import cast
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Send
+
+from eventcloud.errors import InputError
+from eventcloud.proxies.gateway.http import bodies
+from eventcloud.proxies.gateway.http.bodies import FORM, Parameters, parameters_of, single
+from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.proxies.gateway.http.streaming import (
+    SOLUTION_FORMATS,
+    TRIPLE_FORMATS,
+    WhileWanted,
+    negotiate,
+    send_pages,
+)
+from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.rdf.checked import checked_iri
+from eventcloud.rdf.terms import RDF_TYPE, Triple, iri
+from eventcloud.rdf.writing import write_triples
+from eventcloud.sparql.results import write_ask, write_select
+from eventcloud.sparql.steps import Row
+from eventcloud.wire.messages.reading import SparqlText
+
+_FORM_GROWTH = 4
+"""Percent-encoding triples a text at worst, and the dataset's parameters need room too."""
+_DATASET_PARAMETERS = {
+    "query": ("default-graph-uri", "named-graph-uri"),
+    "update": ("using-graph-uri", "using-named-graph-uri"),
+}
+_DESCRIPTION = "http://www.w3.org/ns/sparql-service-description#"
+_FORMATS = "http://www.w3.org/ns/formats/"
+_RESULT_FORMATS = (
+    *(f"SPARQL_Results_{name}" for name in ("JSON", "XML", "CSV", "TSV")),
+    *("Turtle", "N-Triples", "JSON-LD", "RDF_XML", "N-Quads", "TriG"),
+)
+
+
+async def query_endpoint(request: Request) -> Response:
+    return await _answer(request, "query")
+
+
+async def update_endpoint(request: Request) -> Response:
+    return await _answer(request, "update")
+
+
+async def _endpoint(request: Request) -> Response:
+    return await _answer(request, "query", "update")
+
+
+async def _answer(request: Request, *operations: str) -> Response:
+    parameters = await _parameters(request, operations)
+    if request.method != "POST" and not parameters:
+        return _service_description(request, operations)
+    given = [name for name in _DATASET_PARAMETERS if name in parameters]
+    if len(given) != 1 or given[0] not in operations:
+        raise InputError(f"give exactly one {' or '.join(operations)} parameter")
+    text = _sparql_text(request, parameters, given[0])
+    if given == ["query"]:
+        return WhileWanted(partial(_query, request, text, _is_set(parameters, "exact")))
+    if request.method != "POST":
+        raise InputError("an update must be sent by POST")
+    async with gateway_of(request).store(request) as store:
+        added, removed = await store.update(text)
+    return JSONResponse({"added": added, "removed": removed})
+
+
+async def _parameters(request: Request, operations: tuple[str, ...]) -> Parameters:
+    """A query or an update that is the whole body counts as a parameter too."""
+    if request.method != "POST":
+        return parameters_of(request)
+    content_type = request.headers.get("content-type", "")
+    media_type = bodies.media_type_of(content_type)
+    direct = {f"application/sparql-{name}": name for name in operations}
+    if media_type != FORM and media_type not in direct:
+        raise Refusal(415, f"the Content-Type must be {' or '.join([*direct, FORM])}")
+    charset = (bodies.header_parameter(content_type, "charset") or "utf-8").lower()
+    if media_type != FORM and charset not in ("utf-8", "utf8", "us-ascii"):
+        raise Refusal(415, "SPARQL must be sent in UTF-8")
+    async with gateway_of(request).session(request) as session:
+        limit_bytes = session.limits.query_bytes
+    if media_type == FORM:
+        form = await bodies.body_of(request, _FORM_GROWTH * limit_bytes, "encoded query_bytes")
+        return parameters_of(request, form)
+    text = bodies.text_of(await bodies.body_of(request, limit_bytes, "query_bytes"), content_type)
+    return Parameters([*parameters_of(request).multi_items(), (direct[media_type], text)])
+
+
+def _sparql_text(request: Request, parameters: Parameters, operation: str) -> SparqlText:
+    for other, names in _DATASET_PARAMETERS.items():
+        if other != operation and any(any(parameters.getlist(name)) for name in names):
+            raise InputError(f"{' and '.join(names)} apply only to the {other} operation")
+    default, named = (
+        [checked_iri(graph) for graph in parameters.getlist(name) if graph]
+        for name in _DATASET_PARAMETERS[operation]
+    )
+    return SparqlText(
+        single(parameters, operation) or "",
+        operation,
+        base=bodies.own_iri(request),
+        strict_default_graph=_is_set(parameters, "strict-default-graph"),
+        dataset=(default, named) if default or named else None,
+    )
+
+
+def _is_set(parameters: Parameters, name: str) -> bool:
+    return single(parameters, name) not in (None, "false")
+
+
+async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -> None:
+    async with gateway_of(request).store(request) as store:
+        results = await store.query(query)
+        form = results.form.upper()
+        formats = SOLUTION_FORMATS if form in ("SELECT", "ASK") else TRIPLE_FORMATS
+
+        def write(rows: Iterator[Row]) -> Iterator[str]:
+            if form == "SELECT":
+                return write_select(formats[media_type], results.variables, rows, exact=exact)
+            if form == "ASK":
+                return write_ask(formats[media_type], bool(list(rows)))
+            return write_triples(formats[media_type], cast(Iterator[Triple], rows))
+
+        async with aclosing(results.pages()) as pages:
+            first_page = await anext(pages)  # from here on, leaving the block stops the query
+            media_type = negotiate(request, formats)
+            await send_pages(request, send, media_type, first_page, pages, write)
+
+
+def _service_description(request: Request, operations: tuple[str, ...]) -> Response:
+    facts = [
+        ("endpoint", bodies.own_iri(request)),
+        ("feature", f"{_DESCRIPTION}UnionDefaultGraph"),
+        *(("supportedLanguage", f"{_DESCRIPTION}SPARQL11{name.title()}") for name in operations),
+        *(("resultFormat", _FORMATS + name) for name in _RESULT_FORMATS),
+    ]
+    triples = [
+        ("_:service", RDF_TYPE, iri(f"{_DESCRIPTION}Service")),
+        *(("_:service", iri(_DESCRIPTION + name), iri(value)) for name, value in facts),
+    ]
+    media_type = negotiate(request, TRIPLE_FORMATS)
+    document = "".join(write_triples(TRIPLE_FORMATS[media_type], triples))
+    return Response(document, headers={"vary": "Accept"}, media_type=media_type)
+
+
+ROUTES: list[BaseRoute] = [
+    Route(path, _endpoint, methods=["GET", "POST"]) for path in ("/sparql", "/sparql/")
+]

@@ -1,0 +1,219 @@
+"""GET /subscribe: a subscription as Server-Sent Events.
+
+An event's id names its subscription and its offset, so any gateway can resume from a Last-Event-ID.
+Having sent something does not prove that it arrived, and acknowledging deletes it: so only the
+client's own Last-Event-ID acknowledges, or the sending of more after it than any network could be
+holding. Nothing is taken from the inbox while a write is under way, so a stalled reader costs
+little.
+
+An EventSource reconnects whenever a stream closes, and never after any status but 200. So it is
+told of an outage in a stream, and `end` leaves it an id to which the answer is 204.
+"""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+import trio
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
+
+from eventcloud.errors import Error, InputError, MissedError, SubscriptionError, UnavailableError
+from eventcloud.limits import MIB
+from eventcloud.proxies.admin.operations import find_mailbox
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.gateway.http.bodies import parameters_of
+from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.proxies.gateway.http.streaming import cancel_on_disconnect
+from eventcloud.proxies.gateway.routes.event_ids import ENDED, EventId, tag_of
+from eventcloud.proxies.gateway.routes.subscription_options import Options, parse_options
+from eventcloud.proxies.gateway.routes.subscriptions import existing, is_the_same, refuse_if_hooked
+from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.subscribing.inbox import Inbox, error_json
+from eventcloud.proxies.subscribing.listener import Listener, shared_listener
+from eventcloud.waiting import background_tasks
+from eventcloud.wire.messages.operating import ChangeSettings
+from eventcloud.wire.messages.subscribing import MailboxState
+
+_HEARTBEAT_EVERY_S = 15.0
+_WRITE_BYTES = 64 * 1024
+_IN_FLIGHT_BYTES = 64 * MIB
+_RELEASING_S = 3.0
+_RECONNECT_MS = 1000
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),  # or nginx would hold events back
+]
+
+
+class _StreamOptions(Options, frozen=True):
+    max_rate: float | None = None
+    speed: float | None = None
+
+
+async def subscribe(request: Request) -> Response:
+    options = parse_options(parameters_of(request).multi_items(), _StreamOptions)
+    if options.query is None and options.name is None:
+        raise InputError("give a query, or the name of a durable subscription")
+    last_id = request.headers.get("last-event-id")
+    if last_id == ENDED:
+        return Response(status_code=204, headers={"cache-control": "no-store"})
+    after = EventId.parse(last_id, "Last-Event-ID") if last_id else None
+    if request.method == "HEAD":  # must not subscribe
+        return Response(media_type="text/event-stream")
+    return _EventStream(options, after, "text/event-stream" in request.headers.get("accept", ""))
+
+
+class _EventStream(Response):
+    """Answers once the subscription is active, so that any refusal is still a status code."""
+
+    def __init__(self, options: _StreamOptions, after: EventId | None, reconnects: bool) -> None:
+        super().__init__()
+        self._options = options
+        self._after = after
+        self._reconnects = reconnects
+        """Whether the client asked as an EventSource does."""
+        self._has_begun = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._stream(Request(scope), receive, send)
+        except UnavailableError as error:
+            if self._has_begun or not self._reconnects:
+                raise
+            text = f"retry: {_RECONNECT_MS}\n{_notice('error', error, self._after)}"
+            await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            await send({"type": "http.response.body", "body": text.encode()})
+
+    async def _stream(self, request: Request, receive: Receive, send: Send) -> None:
+        gateway = gateway_of(request)
+        async with gateway.session(request) as session:
+            listener = shared_listener(session)
+            inbox = await _open_inbox(session, listener, self._options, self._after)
+            window_bytes = _IN_FLIGHT_BYTES
+            if inbox.is_durable:
+                async with gateway.own_session() as own:
+                    quota_bytes = (await own.call(ChangeSettings({}))).mailbox_bytes
+                window_bytes = min(window_bytes, quota_bytes // 4)
+            inbox.warn = None  # a summary of dropped events goes out as `missed`
+            listener.listen(inbox)
+            self._has_begun = True
+            try:
+                async with background_tasks() as tasks:
+                    tasks.start_soon(cancel_on_disconnect, receive, tasks.cancel_scope)
+                    await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+                    await _Writer(session, inbox, send, window_bytes).run(
+                        self._opening(session, inbox)
+                    )
+                    await send({"type": "http.response.body"})
+            finally:
+                with trio.move_on_after(_RELEASING_S, shield=True), suppress(Error):
+                    await listener.release(inbox)
+
+    def _opening(self, session: Session, inbox: Inbox) -> str:
+        text = f": subscribed, from offset {inbox.taken + 1}\n"
+        if self._reconnects:  # without an id, its return would look like a first visit
+            text += f"id: {EventId(inbox.taken, tag_of(session, inbox.id, inbox.created_ms))}\n"
+        if self._after and not inbox.is_durable:
+            cause = "a subscription without a name collects nothing while its client is away"
+            return f"{text}\n{_notice('missed', MissedError(cause))}"
+        return f"{text}\n"
+
+
+async def _open_inbox(
+    session: Session, listener: Listener, options: _StreamOptions, after: EventId | None
+) -> Inbox:
+    keywords, state = await options.keywords(session), None
+    if options.name is not None:
+        must_exist = after or "query" not in keywords
+        if state := await (existing if must_exist else find_mailbox)(session, options.name):
+            keywords = _settled(state, keywords, may_replace=not must_exist)
+    elif after and after.offset:
+        raise Refusal(
+            409,
+            "a subscription without a name ends with its connection and cannot be resumed: "
+            "give it a name, or leave out Last-Event-ID to start afresh",
+        )
+    if keywords["options"].group:
+        raise Refusal(409, "a group's workers pull: see POST /subscriptions/NAME/pull")
+    if after and state:
+        after.check(session, state)
+    inbox = await listener.subscribe(**keywords, max_rate=options.max_rate, speed=options.speed)
+    if after and state:
+        if inbox.id != state.subscription.id:
+            raise Refusal(409, f"subscription {inbox.name!r} has just been replaced")
+        inbox.resume_after(after.offset)
+        await listener.ack(inbox, after.offset)
+    return inbox
+
+
+def _settled(state: MailboxState, keywords: dict[str, Any], may_replace: bool) -> dict[str, Any]:
+    """Resuming never makes or replaces a subscription: its offsets would mean something else."""
+    refuse_if_hooked(state)
+    if keywords.get("replace") and may_replace:
+        return keywords
+    if "query" not in keywords:
+        held = state.subscription
+        keywords = {"mode": held.mode} | keywords | {"query": held.query, "options": held.options}
+    if not is_the_same(state, keywords):
+        name = keywords["name"]
+        advice = "; replace=true drops it and what it has collected" if may_replace else ""
+        raise Refusal(409, f"subscription {name!r} has another query or other options{advice}")
+    return keywords | {"replace": False}
+
+
+class _Writer:
+    def __init__(self, session: Session, inbox: Inbox, send: Send, window_bytes: int) -> None:
+        self._listener = shared_listener(session)
+        self._inbox = inbox
+        self._send = send
+        self._window_bytes = window_bytes
+        self._is_over = False
+        self._tag = tag_of(session, inbox.id, inbox.created_ms)
+
+    async def run(self, opening: str) -> None:
+        inbox = self._inbox
+        await self._write(opening)
+        mark, bytes_since_mark = inbox.taken, 0
+        while not self._is_over:
+            text = await self._next_text()
+            await self._write(text)
+            bytes_since_mark += len(text)
+            if bytes_since_mark >= self._window_bytes:
+                self._listener.ack_soon(inbox, mark)
+                mark, bytes_since_mark = inbox.taken, 0
+
+    async def _next_text(self) -> str:
+        """Waits for news, and takes as much of it as makes one write."""
+        listener, text = self._listener, ""
+        try:
+            await listener.wait(self._inbox, listener.deadline(_HEARTBEAT_EVERY_S))
+            while len(text) < _WRITE_BYTES and (notification := listener.take(self._inbox)):
+                event_id = EventId(notification.offset, self._tag)
+                text += f"id: {event_id}\ndata: {json.dumps(notification.to_json())}\n\n"
+        except TimeoutError:
+            return ": heartbeat\n\n"
+        except MissedError as error:
+            return text + _notice("missed", error)
+        except UnavailableError as error:
+            return text + _notice("error", error)
+        except Error as error:
+            self._is_over = True
+            if isinstance(error, SubscriptionError) and not listener.closed:
+                return text + _notice("end", error, ENDED)
+            return text + _notice("error", error)
+        return text
+
+    async def _write(self, text: str) -> None:
+        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+
+
+def _notice(event: str, error: Error, event_id: EventId | str | None = None) -> str:
+    id_line = f"id: {event_id}\n" if event_id else ""
+    return f"{id_line}event: {event}\ndata: {json.dumps(error_json(error))}\n\n"
+
+
+ROUTES: list[BaseRoute] = [Route("/subscribe", subscribe)]

@@ -1,0 +1,150 @@
+"""/subscriptions: makes, shows, acknowledges and removes durable subscriptions and their webhooks.
+
+A secret is shown once, to the request for which it was made up, and never again.
+"""
+
+from typing import Any, get_args
+from urllib.parse import quote
+
+from msgspec.structs import replace
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Route
+
+from eventcloud.errors import InputError
+from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.gateway.http.bodies import fields_of, parameters_of, single
+from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.proxies.gateway.routes.event_ids import EventId
+from eventcloud.proxies.gateway.routes.subscription_options import Options, parse_options
+from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.gateway.webhooks.hook import checked_destination, checked_secret, new_secret
+from eventcloud.proxies.subscribing.listener import shared_listener
+from eventcloud.wire.messages.fields import check_name
+from eventcloud.wire.messages.subscribing import Acknowledge, MailboxState, Mode, Unsubscribe
+from eventcloud.wire.messages.webhooks import Webhook, refuse_other_readers, webhook_of
+
+_ROOT = "/subscriptions"
+
+
+class _Wanted(Options, frozen=True):
+    webhook: str | None = None
+    secret: str | None = None
+
+
+async def existing(session: Session, name: str) -> MailboxState:
+    if state := await operations.find_mailbox(session, name):
+        return state
+    raise Refusal(404, f"there is no subscription named {name[:256]!r}")
+
+
+def refuse_if_hooked(state: MailboxState) -> None:
+    try:
+        refuse_other_readers(state)
+    except InputError as error:
+        raise Refusal(409, str(error)) from None
+
+
+def is_the_same(state: MailboxState, keywords: dict[str, Any]) -> bool:
+    mode = keywords.get("mode", "bindings")
+    return state.subscription.is_of(keywords["query"], mode, keywords["options"])
+
+
+async def _all(request: Request) -> Response:
+    async with gateway_of(request).session(request) as session:
+        if request.method == "POST":
+            return await _make(request, session, await _wanted(request, session))
+        if request.method == "DELETE":
+            if not (name := single(parameters_of(request), "name")):
+                raise InputError(f"say which: {_ROOT}/NAME, or {_ROOT}?name=NAME")
+            return await _remove(session, name)
+        states = [each for each in await operations.mailboxes(session) if each.phase != "closing"]
+        return JSONResponse(
+            sorted(map(operations.subscription_json, states), key=lambda each: each["name"])
+        )
+
+
+async def _one(request: Request) -> Response:
+    name = _name_in(request)
+    async with gateway_of(request).session(request) as session:
+        if request.method == "PUT":
+            wanted = await _wanted(request, session)
+            if wanted.name not in (None, name):
+                raise InputError("the body gives another name than the URL")
+            wanted = replace(wanted, name=name, replace=wanted.replace is not False)
+            return await _make(request, session, wanted)
+        if request.method == "DELETE":
+            return await _remove(session, name)
+        return JSONResponse(operations.subscription_json(await existing(session, name)))
+
+
+async def _acknowledge(request: Request) -> Response:
+    async with gateway_of(request).session(request) as session:
+        given = [value for name, value in await fields_of(request, session) if name == "offset"]
+        if len(given) != 1:
+            raise InputError("give one offset, up to which the notifications may be deleted")
+        last = EventId.parse(str(given[0]), "offset")
+        state = await existing(session, _name_in(request).removesuffix("/ack"))
+        refuse_if_hooked(state)
+        if state.subscription.mode not in get_args(Mode):
+            raise Refusal(409, "that subscription belongs to a bridge or to a live query")
+        last.check(session, state, may_be_bare=True)
+        await session.call(Acknowledge({state.subscription.id: last.offset}, by_reader=True))
+    return Response(status_code=204)
+
+
+def _name_in(request: Request) -> str:
+    """Not the route's parameter, whose pattern would overlook a final line break."""
+    return str(request.scope["path"]).removeprefix(f"{_ROOT}/")
+
+
+async def _wanted(request: Request, session: Session) -> _Wanted:
+    wanted = parse_options(await fields_of(request, session), _Wanted)
+    if wanted.query is None:
+        raise InputError("a subscription needs a query")
+    if wanted.secret is not None and wanted.webhook is None:
+        raise InputError("a secret needs a webhook")
+    return wanted
+
+
+async def _make(request: Request, session: Session, wanted: _Wanted) -> Response:
+    made_up = f"subscription-{session.environment.new_id(64)}"
+    name = check_name(made_up if wanted.name is None else wanted.name, "subscription")
+    before = await operations.find_mailbox(session, name)
+    held, webhook, shown = before and webhook_of(before), None, {}
+    held = held and replace(held, stopped=False)  # giving it again resumes it
+    if wanted.webhook is not None:
+        if wanted.secret is not None:
+            secret = checked_secret(wanted.secret)
+        elif held and held.url == wanted.webhook:
+            secret = held.secret
+        else:
+            secret = shown["secret"] = new_secret()
+        webhook = Webhook("webhook", wanted.webhook, secret)
+        checked_destination(webhook, gateway_of(request).config.webhook_hosts)
+    keywords = await replace(wanted, name=name).keywords(session)
+    if before and not wanted.replace and not (is_the_same(before, keywords) and held == webhook):
+        raise Refusal(
+            409, f"subscription {name!r} has another query or other options; use replace, or PUT"
+        )
+    await shared_listener(session).subscribe(
+        **keywords,
+        attachment=webhook.to_attachment() if webhook else b"",
+    )
+    headers = {"location": f"{_ROOT}/{quote(name, safe='')}", "cache-control": "no-store"}
+    made = operations.subscription_json(await existing(session, name)) | shown
+    return JSONResponse(made, 200 if before else 201, headers)
+
+
+async def _remove(session: Session, name: str) -> Response:
+    state = await existing(session, name)
+    await session.call(Unsubscribe(name, state.subscription.id))
+    return Response(status_code=204)
+
+
+ROUTES: list[BaseRoute] = [
+    Route(_ROOT, _all, methods=["GET", "POST", "DELETE"]),
+    Route(_ROOT + "/{name:path}", _one, methods=["GET", "PUT", "DELETE"]),
+    Route(_ROOT + "/{name:path}/ack", _acknowledge, methods=["POST"]),
+]

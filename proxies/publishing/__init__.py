@@ -1,0 +1,1 @@
+"""The machinery of the Publish proxy: numbering, batching and resending publications."""

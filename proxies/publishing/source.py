@@ -1,0 +1,227 @@
+"""One source's publications on their way into its stream, in order and once each.
+
+One batch is in flight at a time, and is sent again unchanged until it is acknowledged. Whatever is
+published meanwhile forms the next batch, so batches grow with load and an idle source never waits.
+A large batch goes in parts, and only the part in flight is sent again.
+"""
+
+import threading
+from collections import deque
+from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING, NoReturn
+
+import trio
+from msgspec import Struct
+from msgspec.structs import replace
+
+from eventcloud.errors import DiskFullError, Error, InputError, LimitError, UnavailableError
+from eventcloud.limits import MIB, Limits
+from eventcloud.proxies.connection.session import Session
+from eventcloud.rdf.batch import Change, changes_of, packing
+from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.writing import nquads_size
+from eventcloud.waiting import Signal, paced
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.parts import in_parts
+from eventcloud.wire.messages.publishing import (
+    Append,
+    AppendPart,
+    AwaitProgress,
+    CloseSource,
+    OpenSource,
+    SourceState,
+)
+
+if TYPE_CHECKING:
+    from eventcloud.proxies.signing.keys import Key
+    from eventcloud.proxies.signing.seals import Signer
+
+_BATCH_BYTES = MIB
+_QUEUE_BYTES = 8 * MIB
+_SMALLEST_BYTES = 64
+_ANNOUNCING_S = 1.0
+_RENEW_EVERY_S = 600.0
+
+
+class Publication(Struct, gc=False):
+    changes: list[Change]
+    size_bytes: int
+    """As N-Quads."""
+    bookmark: str = ""
+    """Stored with the source, for a restarted program to find its place by."""
+
+    @classmethod
+    def of(cls, added: list[Quad], removed: list[Quad], limits: Limits) -> "Publication":
+        size_bytes = nquads_size(added) + (nquads_size(removed) if removed else 0)
+        if size_bytes > limits.publication_bytes:
+            raise LimitError(
+                f"a publication of {size_bytes} bytes is past the publication_bytes limit of "
+                f"{limits.publication_bytes}"
+            )
+        if size_bytes > limits.term_bytes:
+            short = limits.term_bytes // 4  # characters of any width
+            long = (term for quad in chain(added, removed) for term in quad if len(term) > short)
+            if any(len(term.encode()) > limits.term_bytes for term in long):
+                raise LimitError(f"a term is past the term_bytes limit of {limits.term_bytes}")
+        return cls(changes_of(added, removed), max(size_bytes, _SMALLEST_BYTES))
+
+
+def _signer(name: str | None, key: "Key") -> "Signer":
+    from eventcloud.proxies.signing.seals import Signer
+
+    if name is None:
+        raise InputError("signing needs a named source, as subscribers trust a key for a name")
+    return Signer(key)
+
+
+class Source:
+    def __init__(
+        self, session: Session, name: str | None, signing_key: "Key | None" = None
+    ) -> None:
+        self.signer = None if signing_key is None else _signer(name, signing_key)
+        self._session = session
+        self._token = session.environment.new_id(64)
+        self.name = UNNAMED + self._token if name is None else check_name(name, "source")
+        self.sequence = 0
+        """Of the last publication taken, sent or not."""
+        self.durable = 0
+        self.bookmark = ""
+        self.failure: Error | None = None
+        self._epoch = 0
+        self._flushed = 0
+        self._queue: deque[Publication] = deque()
+        self._queued_bytes = 0
+        self._lock = threading.Lock()
+        """Guards the queue, which other threads fill without a trip to the loop."""
+        self._opening = trio.Lock()
+        self._queued = Signal()
+        self._moved = Signal()
+        self._scope = trio.CancelScope()
+
+    @property
+    def is_open(self) -> bool:
+        return self._epoch > 0
+
+    async def open(self) -> None:
+        async with self._opening:
+            if self.is_open:
+                return
+            state = SourceState(self.name)
+            while state.publisher != self._token:
+                state = await self._session.call(OpenSource(self.name, self._token, state.epoch))
+            if self.signer:
+                self.signer.resume(self.name, state)
+            self.sequence = self.durable = state.sequence
+            self._epoch, self.bookmark = state.epoch, state.bookmark
+            self._session.loop.tasks.start_soon(self._run)
+
+    def offer(self, publication: Publication) -> int | None:
+        """Queues a publication and returns its sequence, unless it has to wait. For any thread."""
+        with self._lock:
+            self._check()
+            if self._queued_bytes > _QUEUE_BYTES or not self.is_open:
+                return None
+            was_empty = not self._queue
+            self._queue.append(publication)
+            self._queued_bytes += publication.size_bytes
+            sequence = self.sequence = self.sequence + 1
+        if was_empty:
+            self._session.loop.soon(self._queued.notify)
+        return sequence
+
+    async def wait_for_room(self) -> None:
+        if not self.is_open:
+            await self.open()
+        await self._moved.until(lambda: self.failure or self._queued_bytes <= _QUEUE_BYTES)
+
+    async def submit(self, publication: Publication) -> int:
+        while not (sequence := self.offer(publication)):
+            await self.wait_for_room()
+        return sequence
+
+    async def wait_until_durable(self, sequence: int) -> None:
+        while self.durable < sequence:
+            self._check()
+            await self._moved.wait()
+
+    async def flush(self) -> None:
+        """Returns when all taken so far is stored and matched."""
+        sequence = self.sequence
+        if sequence > self._flushed:
+            await self.wait_until_durable(sequence)
+            await self._session.call(AwaitProgress(self.name, sequence))
+            self._flushed = max(self._flushed, sequence)
+
+    async def announce_end(self) -> None:
+        """After a flush. Only a hint, so a failure is no matter."""
+        with trio.move_on_after(_ANNOUNCING_S), suppress(Error):
+            if self.is_open and not self.failure:
+                await self._session.call_once(CloseSource(self.name, self._epoch))
+
+    def close(self) -> None:
+        self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
+        self._scope.cancel()
+
+    def _check(self) -> None:
+        if self.failure:
+            raise type(self.failure)(str(self.failure))
+
+    def _fail(self, error: Error) -> None:
+        self.failure = self.failure or error
+        self._moved.notify()
+
+    async def _run(self) -> None:
+        with self._scope:
+            try:
+                await self._send_all()
+            except Error as error:
+                if isinstance(error, DiskFullError):  # a new epoch drops a refused batch's parts
+                    with suppress(Error):
+                        await self._session.call_once(OpenSource(self.name, "", self._epoch))
+                unsure = f"; publications after {self.durable} were not acknowledged"
+                self._fail(type(error)(f"{error}{unsure if self.sequence > self.durable else ''}"))
+
+    async def _send_all(self) -> NoReturn:
+        while True:
+            with trio.move_on_after(_RENEW_EVERY_S):
+                await self._queued.until(lambda: self._queue)
+            if batch := self._take_batch():
+                await self._send(batch)
+            elif self.name.startswith(UNNAMED):  # the cloud forgets these once they fall silent
+                with suppress(UnavailableError):
+                    await self._session.call_once(OpenSource(self.name, self._token, -1))
+
+    def _take_batch(self) -> list[Publication]:
+        batch: list[Publication] = []
+        room = _BATCH_BYTES
+        with self._lock:
+            while self._queue and (not batch or self._queue[0].size_bytes <= room):
+                batch.append(self._queue.popleft())
+                room -= batch[-1].size_bytes
+            self._queued_bytes -= _BATCH_BYTES - room
+        self._moved.notify()
+        return batch
+
+    async def _send(self, batch: list[Publication]) -> None:
+        changes = []
+        for place, publication in enumerate(batch):
+            for change in publication.changes:
+                change.number = place
+                changes.append(change)
+        first, last = self.durable + 1, self.durable + len(batch)
+        leading, part, final = in_parts(await paced(packing(changes)))
+        for place, data in enumerate(leading):
+            await self._session.call(
+                AppendPart(self.name, self._epoch, last, place, data, deflated=True)
+            )
+        bookmark = batch[-1].bookmark
+        append = Append(self.name, self._epoch, first, last, part, final, bookmark)
+        if self.signer:
+            seal = await paced(self.signer.sealing(first, last, changes))
+            await self._session.call(replace(append, seal=self.signer.signed(seal)))
+            self.signer.latest = seal
+        else:
+            await self._session.call(append)
+        self.durable, self.bookmark = last, bookmark
+        self._moved.notify()

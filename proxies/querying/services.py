@@ -1,0 +1,84 @@
+"""Answers a query's `SERVICE <cloud:NAME>` parts at the client, to be sent along with the query.
+
+So each cloud sees the caller's own token for it, and no peer dials anything. A failure is sent too:
+only the engine knows whether that part is reached, and whether it is SILENT.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TypeAlias
+
+import trio
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from eventcloud.errors import Error, InputError, LimitError
+from eventcloud.limits import Limits
+from eventcloud.proxies.connection.locating import find_credentials
+from eventcloud.proxies.connection.named import NAME, is_name
+from eventcloud.proxies.connection.session import Session, open_session
+from eventcloud.sparql.parser import parse_query, parse_update
+from eventcloud.sparql.results import write_select
+from eventcloud.sparql.steps import Row
+from eventcloud.sparql.syntax.tree import Service
+from eventcloud.waiting import task_group
+from eventcloud.wire.messages.reading import ServiceAnswer, SparqlText
+
+Select: TypeAlias = Callable[
+    [Session, SparqlText, int], Awaitable[tuple[tuple[str, ...], list[Row]]]
+]
+"""Gives a query's variables and rows, or a `LimitError` past so many bytes."""
+
+_SCHEME = "cloud:"
+_MENTIONED = re.compile(f"<({_SCHEME}{NAME.pattern})>")
+_AT_ONCE = 8
+
+
+async def with_services(
+    session: Session, source: SparqlText, select: Select, *, is_update: bool
+) -> SparqlText:
+    limits, slots = session.limits, trio.CapacityLimiter(_AT_ONCE)
+    answers: list[ServiceAnswer] = []
+
+    async def ask(url: str, query: str) -> None:
+        name, most_bytes = url.removeprefix(_SCHEME), limits.publication_bytes
+        try:
+            if not is_name(name):
+                raise InputError(f"{name!r} is not a cloud's name")
+            environment = find_credentials(None, None, name)
+            async with slots, open_session(name, session.timeout_s, environment) as other:
+                variables, rows = await select(other, SparqlText(query, "its query"), most_bytes)
+            results = "".join(write_select("json", variables, rows)).encode()
+            if len(results) + sum(len(each.results) for each in answers) > most_bytes:
+                raise too_large(most_bytes)
+            answers.append(ServiceAnswer(url, query, results))
+        except Error as error:
+            answers.append(ServiceAnswer(url, query, b"", str(error)))
+
+    async with task_group() as tasks:
+        for url, query in dict.fromkeys(_wanted(source, limits, is_update)):
+            tasks.start_soon(ask, url, query)
+    return replace(source, services=tuple(answers))
+
+
+def too_large(most_bytes: int) -> LimitError:
+    return LimitError(f"the results are past the publication_bytes limit of {most_bytes}")
+
+
+def _wanted(source: SparqlText, limits: Limits, is_update: bool) -> Iterator[tuple[str, str]]:
+    """A variable endpoint may be any cloud that the text mentions."""
+    parse = parse_update if is_update else parse_query
+    unvisited: list[object] = [
+        parse(source.text, name=source.name, base=source.base, limits=limits)
+    ]
+    while unvisited:
+        node = unvisited.pop()
+        if isinstance(node, Service):
+            if node.endpoint.startswith(f"<{_SCHEME}"):
+                yield node.endpoint[1:-1], node.query
+            elif node.endpoint.startswith("?"):
+                yield from ((url, node.query) for url in _MENTIONED.findall(source.text))
+        elif isinstance(node, Struct):
+            unvisited += astuple(node)
+        elif isinstance(node, list | tuple):
+            unvisited += node

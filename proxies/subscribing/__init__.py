@@ -1,0 +1,1 @@
+"""The machinery of the Subscribe proxy: opening subscriptions and receiving notifications."""

@@ -1,0 +1,44 @@
+"""What the reader of a live query is told."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from eventcloud.proxies.subscribing.notification import solutions_of
+from eventcloud.sparql.steps import Row
+
+if TYPE_CHECKING:
+    from rdflib.term import Node
+
+
+class Difference:
+    """How a result has changed. Number 0 is from nothing, so it adds the whole result."""
+
+    def __init__(
+        self, sequence: int, variables: tuple[str, ...], added: list[Row], removed: list[Row]
+    ) -> None:
+        self.sequence = sequence
+        self.variables = variables
+        self.size = len(added) + len(removed)
+        self._added = added
+        self._removed = removed
+
+    @cached_property
+    def added(self) -> "list[dict[str, Node]]":
+        return solutions_of(self.variables, self._added)
+
+    @cached_property
+    def removed(self) -> "list[dict[str, Node]]":
+        return solutions_of(self.variables, self._removed)
+
+    def to_json(self) -> dict[str, Any]:
+        """As `eventcloud subscribe --live` prints it."""
+        from eventcloud.sparql.results import binding_json
+
+        return {
+            "sequence": self.sequence,
+            "added": [binding_json(self.variables, row) for row in self._added],
+            "removed": [binding_json(self.variables, row) for row in self._removed],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Difference {self.sequence}: +{len(self._added)} -{len(self._removed)}>"

@@ -1,0 +1,195 @@
+"""Keeps a live query's result up to date, and queues its differences.
+
+A mailbox tells which quads have changed, and only once queries see them. The solutions that those
+could touch are then asked for again. Since every change is followed by such a read, the result
+always catches up with the data. Changes that come faster than that are reported together.
+"""
+
+from collections import deque
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, cast
+from weakref import WeakKeyDictionary
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.errors import (
+    Error,
+    MissedError,
+    ScanLostError,
+    SubscriptionError,
+    UnavailableError,
+)
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.store import Store
+from eventcloud.proxies.subscribing.difference import Difference
+from eventcloud.proxies.subscribing.inbox import Inbox
+from eventcloud.proxies.subscribing.listener import shared_listener
+from eventcloud.rdf.terms import Quad, Term
+from eventcloud.sparql.steps import Row
+from eventcloud.waiting import Signal
+from eventcloud.wire.messages.reading import Seeds, SparqlText
+from eventcloud.wire.transport.handshake import ConnectionLostError
+
+if TYPE_CHECKING:
+    from eventcloud.sparql.continuous.live import Keys
+
+_QUEUED_DIFFERENCES = 64
+_QUEUED_ROWS = 10_000
+_QUADS_AT_ONCE = 20_000
+_LEAVING_S = 3.0
+_CLOCK_EVERY_S = 1.0
+_CLOCK_SHARE = 0.1
+"""A query that calls NOW() is run again every second, but for no more than this of the time."""
+_QUERIES_AT_ONCE = 32
+"""A peer allows a connection 64 unfinished queries, and the session may have others."""
+
+_turns: WeakKeyDictionary[Session, trio.Semaphore] = WeakKeyDictionary()
+
+
+async def follow(
+    session: Session,
+    query: str,
+    name: str = "live query",
+    dataset: tuple[list[Term], list[Term]] | None = None,
+) -> "Follower":
+    """Returns once the query's present result is there to be taken."""
+    follower = Follower(session, SparqlText(query, name, dataset=dataset))
+    await follower.open()
+    return follower
+
+
+class Follower:
+    def __init__(self, session: Session, query: SparqlText) -> None:
+        from eventcloud.sparql.continuous.live import plan_live
+        from eventcloud.sparql.continuous.live_result import LiveResult
+
+        self.closed = False
+        self.size_bytes = 0
+        """About what the solutions reported so far take."""
+        self._session = session
+        self._query = query
+        self._plan = plan_live(query.text, name=query.name, limits=session.limits)
+        self._result = LiveResult(self._plan, session.limits.query_memory_bytes)
+        self._listener = shared_listener(session)
+        self._turn = _turns.setdefault(session, trio.Semaphore(_QUERIES_AT_ONCE))
+        self._inbox: Inbox | None = None
+        self._sequence = 0
+        self._stale_at = float("inf")
+        self._queue: deque[Difference] = deque()
+        self._failure: Error | None = None
+        self._moved = Signal()
+        self._scope = trio.CancelScope()
+
+    async def open(self) -> None:
+        try:
+            await self._refresh(await self._subscribe())
+        except BaseException:
+            await self.close()
+            raise
+        self._session.loop.tasks.start_soon(self._run)
+
+    async def next(self, timeout_s: float | None = None) -> Difference:
+        while not (difference := self.take()):
+            await self.wait(timeout_s)
+        return difference
+
+    def take(self) -> Difference | None:
+        """For any thread. Waiting takes nothing, so a cancelled wait loses nothing."""
+        failure = self._failure
+        try:
+            difference = self._queue.popleft()
+        except IndexError:
+            if failure:
+                raise type(failure)(str(failure)) from None
+            return None
+        self._session.loop.soon(self._moved.notify)
+        return difference
+
+    async def wait(self, timeout_s: float | None) -> None:
+        with trio.move_on_after(float("inf") if timeout_s is None else max(0, timeout_s)):
+            await self._moved.until(lambda: self._queue or self._failure)
+            return
+        raise TimeoutError("the result did not change in time")
+
+    async def close(self) -> None:
+        self.closed = True
+        self._queue.clear()
+        self._scope.cancel()
+        await self._end(SubscriptionError("the live query has been closed"))
+
+    async def _end(self, cause: Error) -> None:
+        self._failure = self._failure or cause
+        self._moved.notify()
+        inbox, self._inbox = self._inbox, None
+        if inbox and not inbox.closed:
+            with trio.CancelScope(shield=True, relative_deadline=_LEAVING_S), suppress(Error):
+                await self._listener.release(inbox)
+
+    async def _run(self) -> None:
+        with self._scope:
+            try:
+                while True:
+                    await self._moved.until(self._has_room)
+                    await trio.lowlevel.checkpoint_if_cancelled()  # closing takes the inbox away
+                    await self._refresh(await self._next_keys())
+            except Error as error:
+                await self._end(error)
+
+    def _has_room(self) -> bool:
+        rows = sum(difference.size for difference in list(self._queue))
+        return len(self._queue) < _QUEUED_DIFFERENCES and rows < _QUEUED_ROWS
+
+    async def _subscribe(self) -> "Keys":
+        """Changes are heard of from now on, so whatever is read next misses none."""
+        self._inbox = await self._listener.subscribe_to_changes(self._query.text)
+        self._listener.listen(self._inbox)
+        return self._plan.keys_of(None)
+
+    async def _next_keys(self) -> "Keys":
+        inbox, changed = self._inbox, list[Quad]()
+        assert inbox is not None
+        try:
+            if trio.current_time() >= self._stale_at:
+                return self._plan.keys_of(None)
+            await self._listener.wait(inbox, self._stale_at)
+            while len(changed) < _QUADS_AT_ONCE and (notification := self._listener.take(inbox)):
+                if not notification.rows:  # too many to list
+                    return self._plan.keys_of(None)
+                changed += cast(list[Quad], notification.rows)
+        except (MissedError, UnavailableError, TimeoutError):
+            return self._plan.keys_of(None)
+        except SubscriptionError:
+            if inbox.closed:
+                raise
+            await self._listener.release(inbox)  # it outlived its lease or its quota
+            return await self._subscribe()
+        return self._plan.keys_of(changed)
+
+    async def _refresh(self, keys: "Keys") -> None:
+        started = trio.current_time()
+        for key, seeds in keys.items():
+            async with self._turn:
+                self._result.replace(key, seeds, await self._ask((key, seeds)))
+        if () in keys and self._plan.reads_the_clock:
+            took_s = trio.current_time() - started
+            self._stale_at = started + max(_CLOCK_EVERY_S, took_s / _CLOCK_SHARE)
+        added, removed = self._result.report()
+        size_of = self._result.size_of
+        self.size_bytes += sum(map(size_of, added)) - sum(map(size_of, removed))
+        if added or removed or not self._sequence:
+            self._queue.append(Difference(self._sequence, self._plan.variables, added, removed))
+            self._sequence += 1
+            self._moved.notify()
+
+    async def _ask(self, seeds: Seeds) -> list[Row]:
+        while True:
+            rows, size_bytes = list[Row](), 0
+            results = await Store(self._session).query(replace(self._query, seeds=seeds))
+            with suppress(ConnectionLostError, ScanLostError):
+                async with aclosing(results.pages()) as pages:
+                    async for page in pages:
+                        rows += page
+                        size_bytes += sum(map(self._result.size_of, page))
+                        self._result.check_size(size_bytes)
+                return rows

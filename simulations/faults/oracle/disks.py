@@ -1,0 +1,85 @@
+"""Looks at the disks of a cloud at rest.
+
+Each zone must be on just the peers that it names, with the same records on all of them. The zones
+must tile the space, one to a peer.
+"""
+
+from collections import defaultdict
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import combinations
+
+import trio
+
+from eventcloud.geometry.boxes import box_of
+from eventcloud.peers.storage.sql import column, load, scalar
+from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.zones.replicas import ZONE_FILE
+from eventcloud.simulations.faults.oracle.history import require
+from eventcloud.simulations.virtual.disk import open_image
+from eventcloud.simulations.world import SimulationError, World
+from eventcloud.wire.messages.cloud import PeerId, ZoneId
+
+_PATIENCE_S = 30.0
+_LOOK_EVERY_S = 0.3
+
+
+@dataclass(frozen=True)
+class _Copy:
+    state: ZoneState
+    content: bytes
+
+    def tables(self) -> dict[str, set[object]]:
+        with closing(open_image(self.content)) as db:
+            names = column(db, "SELECT name FROM sqlite_schema WHERE type = 'table'")
+            return {name: set(db.execute(f"SELECT * FROM {name}")) for name in names}
+
+
+_Copies = dict[ZoneId, dict[PeerId, _Copy]]
+
+
+async def audit_replicas(world: World) -> None:
+    deadline = trio.current_time() + _PATIENCE_S
+    while unrest := _unrest(zones := _copies(world)):
+        if trio.current_time() > deadline:
+            raise SimulationError(f"replicas agree: after {_PATIENCE_S:g} s of calm, {unrest}")
+        await trio.sleep(_LOOK_EVERY_S)
+    for zone, copies in zones.items():
+        first, *others = (copy.tables() for copy in copies.values())
+        differing = [name for name in first if any(first[name] != each[name] for each in others)]
+        require(not differing, "replicas agree", f"those of zone {zone} differ in {differing}")
+        world.trace.add("cloud", "graph floors raised", len(first["floors"]))
+    _check_tiling(world, [next(iter(copies.values())).state for copies in zones.values()])
+
+
+def _copies(world: World) -> _Copies:
+    zones: _Copies = defaultdict(dict)
+    for machine in world.machines:
+        for name, content in machine.disk.image().items():
+            if machine.peer and name.startswith(ZONE_FILE):
+                with closing(open_image(content)) as db:
+                    state = load(scalar(db, "SELECT state FROM zone"), ZoneState)
+                zones[state.id][machine.peer.directory.me.id] = _Copy(state, content)
+    return zones
+
+
+def _unrest(zones: _Copies) -> str | None:
+    """Says why the copies cannot be compared yet."""
+    for zone, copies in zones.items():
+        for copy in copies.values():
+            if set(copy.state.membership.members) != copies.keys():
+                return f"zone {zone} is on {list(copies)}, but names {copy.state.membership}"
+        if len(applied := {copy.state.applied for copy in copies.values()}) > 1:
+            return f"the replicas of zone {zone} have applied up to {sorted(applied)}"
+    return None
+
+
+def _check_tiling(world: World, zones: list[ZoneState]) -> None:
+    boxes = {zone.id: box_of(zone.cuts) for zone in zones}
+    for one, other in combinations(boxes, 2):
+        require(not boxes[one].overlaps(boxes[other]), "zones tile", f"{one} overlaps {other}")
+    covered = sum(box.volume for box in boxes.values())
+    require(covered == box_of(()).volume, "zones tile", "part of the space is in no zone")
+    homes = sorted(str(zone.home) for zone in zones)
+    peers = sorted(machine.peer.directory.me.id for machine in world.machines if machine.peer)
+    require(homes == peers, "one zone per peer", f"the homes are {homes}, the peers {peers}")

@@ -1,0 +1,74 @@
+"""Backups made during the storm, each judged by restoring it into a cloud of its own.
+
+A backup must hold every write that was acknowledged before it began, each write whole or not at
+all, and each source's writes without a gap.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from eventcloud.proxies.admin.backup import backup, restore
+from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.store import Store
+from eventcloud.rdf.terms import ANY_QUAD, Quad
+from eventcloud.simulations.faults.oracle.history import History, require
+from eventcloud.simulations.faults.workload.clients import Client, Stage
+from eventcloud.simulations.faults.workload.queries import STAMP
+from eventcloud.simulations.world import World
+
+
+@dataclass
+class Backups:
+    folder: Path
+    begun: dict[Path, int] = field(default_factory=dict)
+    """When each backup that was finished began."""
+    history: History | None = None
+    """Of the cloud that they were made of, once that is known."""
+
+    async def judge_last(self, world: World) -> None:
+        assert self.history is not None
+        folder, begun = self.begun.popitem()
+        await world.start_cloud(1)
+        async with world.session() as session:
+            await restore(session, folder, _quietly)
+            quads = [quad async for page in Store(session).pages(ANY_QUAD) for quad in page]
+        _judge(self.history, begun, set(quads))
+
+
+class BackupMaker(Client):
+    """Makes one backup, beginning again after each failure."""
+
+    def __init__(self, name: str, stage: Stage, backups: Backups) -> None:
+        super().__init__(name, stage)
+        self._backups = backups
+
+    async def work(self, session: Session) -> None:
+        await self.rest(self.stage.plan.storm_s / 2)
+        begun = self.ledger.now()
+        folder = self._backups.folder / str(begun)
+        self.note("begins a backup")
+        await backup(session, folder, _quietly)
+        self._backups.begun[folder] = begun
+        self.stage.world.trace.count("workload", "backups", f"by {self.host.name}")
+        self.done.set()
+
+
+def _judge(history: History, begun: int, quads: set[Quad]) -> None:
+    stamped = {(s, graph) for s, p, _, graph in quads if p == STAMP}
+    copied = set()
+    for place, write in sorted(history.writes.items()):
+        found = [graph for graph in write.graphs if (write.stamp, graph) in stamped]
+        require(found in ([], write.graphs), "backup", f"it has {write} in {found} alone")
+        require(found or write.acknowledged > begun, "backup", f"it lacks {write}")
+        if found:
+            follows = place[1] == 1 or (place[0], place[1] - 1) in copied
+            require(follows, "backup", f"it has {write}, and not the one before")
+            copied.add(place)
+    written = {quad for place in copied for quad in history.writes[place].added}
+    removed = {quad for place in copied for quad in history.writes[place].removed}
+
+    require(written - removed <= quads, "backup", f"it lacks {written - removed - quads}")
+
+
+def _quietly(*_: object) -> None:
+    pass
