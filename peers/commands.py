@@ -40,7 +40,7 @@ class AwaitIndexed(Request[None], frozen=True):
     sequences: dict[str, int]
 
 
-class Settled(Message, frozen=True):
+class LowWatermark(Message, frozen=True):
     time_ms: int
     """Every publication from before this time has been delivered."""
     closed: set[str]
@@ -48,7 +48,7 @@ class Settled(Message, frozen=True):
     """When each source was opened whose first publication since is not yet delivered."""
 
 
-class Settle(Request[Settled], frozen=True):
+class GetLowWatermark(Request[LowWatermark], frozen=True):
     """How far a zone's streams have come, and which of these sources have closed."""
 
     tag = "Settle"
@@ -58,7 +58,7 @@ class Settle(Request[Settled], frozen=True):
 # Graph headers
 
 
-class Number(Request[list[int]], frozen=True):
+class AssignVersions(Request[list[int]], frozen=True):
     """Gives each publication to a graph its version: the same one, if asked again."""
 
     tag = "Number"
@@ -208,7 +208,7 @@ class Discard(Request[None], frozen=True):
     subscriptions: list[str]
 
 
-class Letter(Message, frozen=True):
+class OutgoingNotification(Message, frozen=True):
     sequence: int
     note: bytes
     final: bool = False
@@ -224,13 +224,13 @@ class Deliver(Request[list[str]], frozen=True):
 
     tag = "Deliver"
     source: str
-    letters: dict[str, list[Letter]]
+    letters: dict[str, list[OutgoingNotification]]
     """By subscription id, in sequence order."""
     replayed: bool = False
 
 
 class Replayed(Message, frozen=True):
-    letters: list[Letter]
+    letters: list[OutgoingNotification]
     through: int
 
 
@@ -265,10 +265,10 @@ class DeliverReplayed(Request[bool], frozen=True):
 
     tag = "DeliverReplayed"
     subscription: str
-    runs: list[tuple[str, list[Letter]]]
+    runs: list[tuple[str, list[OutgoingNotification]]]
 
 
-class Dismiss(Request[None], frozen=True):
+class RemoveWorker(Request[None], frozen=True):
     """Frees the lanes of a group's worker that has fallen silent."""
 
     tag = "Dismiss"
@@ -281,7 +281,7 @@ class GoLive(Request[None], frozen=True):
     subscription: str
 
 
-class Advance(Request[Timeline | None], frozen=True):
+class AdvanceWatermark(Request[Timeline | None], frozen=True):
     """Raises a timed subscription's watermark, after following a clock that has stepped back."""
 
     tag = "Advance"
@@ -289,7 +289,7 @@ class Advance(Request[Timeline | None], frozen=True):
     watermark_ms: int
 
 
-class Conclude(Request[bool], frozen=True):
+class EmitWindowResults(Request[bool], frozen=True):
     """One step of a timed subscription. Returns whether it was taken, and another may follow."""
 
     tag = "Conclude"
@@ -299,7 +299,7 @@ class Conclude(Request[bool], frozen=True):
     reached_ms: int
     taken: int
     released: list[int]
-    letters: list[Letter]
+    letters: list[OutgoingNotification]
     late: int = 0
     """How many of the events were late for their keys."""
     last_late: tuple[str, int] | None = None
@@ -348,7 +348,7 @@ class Export(Request[ZoneRecords], frozen=True):
     key_origin: Target | None = None
 
 
-class Claim(Request[bool], frozen=True):
+class ClaimZone(Request[bool], frozen=True):
     """Makes a peer the home of a spare zone, or else of a new zone: the upper side of `cut`.
 
     Refused unless the zone still has the epoch and home that the peer saw.
@@ -357,7 +357,7 @@ class Claim(Request[bool], frozen=True):
     tag = "Claim"
     peer: PeerId
     epoch: int
-    home: PeerId | None
+    preferred_leader: PeerId | None
     cut: Cut
     child: ZoneId
 
@@ -375,14 +375,14 @@ class Freeze(Request[None], frozen=True):
     tag = "Freeze"
     sibling_epoch: int
     epoch: int
-    release_home: bool = False
+    release_preferred_leader: bool = False
 
 
 class Thaw(Request[None], frozen=True):
     tag = "Thaw"
 
 
-class Stage(Request[bool], frozen=True):
+class StageRecords(Request[bool], frozen=True):
     """One page of a frozen sibling's records. Returns whether the zone still has that epoch."""
 
     tag = "Stage"
@@ -407,7 +407,7 @@ class Absorb(Request[bool], frozen=True):
 # Recovery
 
 
-class Revive(Request[None], frozen=True):
+class RaiseEpoch(Request[None], frozen=True):
     """Outranks every other copy of a zone that one replica has seized."""
 
     tag = "Revive"
@@ -424,7 +424,7 @@ class FindTraces(Request[Traces], frozen=True):
     tag = "FindTraces"
 
 
-class Outrun(Request[None], frozen=True):
+class AdvanceCounters(Request[None], frozen=True):
     """Moves counters past all their traces, so that no new publication looks like an old one."""
 
     tag = "Outrun"

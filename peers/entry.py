@@ -19,7 +19,7 @@ from eventcloud.peers.control import health, settings_service
 from eventcloud.peers.control.membership import leaving
 from eventcloud.peers.control.membership.recovery import Recovery
 from eventcloud.peers.derived.service import subscribe_to_derive
-from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query import past, transfer
@@ -53,7 +53,7 @@ from eventcloud.wire.messages.reading import (
     StartQuery,
     StopQuery,
 )
-from eventcloud.wire.messages.records import ExportRecords, Hold, ImportRecords
+from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory
 from eventcloud.wire.messages.spaces import (
     LISTED_AT_ONCE,
     Advertise,
@@ -63,11 +63,11 @@ from eventcloud.wire.messages.spaces import (
 )
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
-    Arm,
+    Credit,
     ListMailboxes,
-    Mail,
     MailboxRequest,
     MailboxState,
+    PushNotifications,
     Subscribe,
     subscription_name,
 )
@@ -79,7 +79,7 @@ _READER_KEPT_S = 60.0
 """A reader that is still there asks again every few seconds."""
 
 
-class Entry:
+class EntryPoint:
     def __init__(
         self,
         cloud: str,
@@ -102,10 +102,10 @@ class Entry:
         Each has the time when it last asked for mail, and the earliest comes first.
         """
 
-    def relay(self, mail: Mail) -> None:
+    def relay(self, mail: PushNotifications) -> None:
         connection, _ = self._readers.get(mail.reader, (None, 0))
         if connection and not self._gate.has_lapsed(connection.grant):
-            connection.tell(Mail(mail.reader.partition(" ")[2], mail.parcels))
+            connection.tell(PushNotifications(mail.reader.partition(" ")[2], mail.parcels))
 
     def forget(self, connection: Connection) -> None:
         self._queries.pop(connection, None)
@@ -136,7 +136,7 @@ class Entry:
                 return router.ask(name_point(space), request)
             case ListSpaces():
                 return self._list_spaces(request)
-            case Arm():
+            case Credit():
                 reader, entry = f"{grant.id if grant else ''} {request.reader}", router.directory.me
                 self._note_reader(reader, connection)
                 return self._to_mailboxes(replace(request, reader=reader, entry=entry.id))
@@ -183,8 +183,8 @@ class Entry:
             case Recover():
                 return self._recovery.recover(request)
             case AwaitVersions(spans):
-                return Precedence(router).wait_for_delivery(spans)
-            case Hold():
+                return VersionBarrier(router).wait_for_delivery(spans)
+            case PinHistory():
                 return router.scatter(region(), lambda *_: request)
             case ExportRecords():
                 return transfer.export_page(router, request)
@@ -211,7 +211,7 @@ class Entry:
     async def _count(self, request: CountQuads, reader: Reader) -> int:
         return (await reader.count(Count([request.pattern], request.cap)))[0]
 
-    async def _to_mailboxes(self, request: Arm | Acknowledge) -> None:
+    async def _to_mailboxes(self, request: Credit | Acknowledge) -> None:
         await self._router.scatter(
             AtPoints.by_name(request.offsets, subscription_name),
             lambda _, share: replace(request, offsets={m: request.offsets[m] for m in share.items}),

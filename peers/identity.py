@@ -10,7 +10,7 @@ from eventcloud.errors import DamageError, InputError
 from eventcloud.peers.access.certificates import check_admitted
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.storage.disk import Disk, storage_errors
-from eventcloud.peers.storage.wal import JOURNAL, Identity, Journal
+from eventcloud.peers.storage.wal import WAL_FILE, Identity, WriteAheadLog
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE
 from eventcloud.wire.messages.cloud import Introduction, News, PeerInfo
@@ -26,35 +26,35 @@ _FOUNDER_WAITS_S = 2.0
 _COMPLAIN_AFTER_S = 3.0
 
 
-async def open_journal(disk: Disk) -> tuple[Journal, bool]:
+async def open_wal(disk: Disk) -> tuple[WriteAheadLog, bool]:
     """Also says whether the peer's past had to be given up."""
     try:
-        journal = await Journal.open(disk)
+        wal = await WriteAheadLog.open(disk)
         names = await disk.run(disk.names)
-        if journal.identity or not any(name.startswith(ZONE_FILE) for name in names):
-            return journal, False
-        journal.close()
-        raise DamageError(f"{JOURNAL}.sqlite is missing or empty")
+        if wal.identity or not any(name.startswith(ZONE_FILE) for name in names):
+            return wal, False
+        wal.close()
+        raise DamageError(f"{WAL_FILE}.sqlite is missing or empty")
     except DamageError as error:
         # It held the promises made to other replicas. Without them, this must be a new peer.
         log.error("%s. Its files are kept as %s*; it joins as a new peer", error, DAMAGED_FILE)
 
     def set_aside() -> None:
-        with storage_errors(JOURNAL):
+        with storage_errors(WAL_FILE):
             for name in sorted(disk.names(), reverse=True):
-                if name == JOURNAL or name.startswith(ZONE_FILE):
+                if name == WAL_FILE or name.startswith(ZONE_FILE):
                     disk.rename(name, DAMAGED_FILE + name.removeprefix(ZONE_FILE))
                     disk.remove(name)
 
     await disk.run(set_aside)
-    return await Journal.open(disk), True
+    return await WriteAheadLog.open(disk), True
 
 
 async def establish_identity(
-    journal: Journal, address: str, config: PeerConfig, environment: Environment, may_found: bool
+    wal: WriteAheadLog, address: str, config: PeerConfig, environment: Environment, may_found: bool
 ) -> Identity:
     certificate = certificate_of(environment.network)
-    if known := journal.identity:
+    if known := wal.identity:
         revision = known.me.revision + 1
         me = replace(known.me, address=address, revision=revision, certificate=certificate)
         identity = replace(known, me=me)
@@ -69,7 +69,7 @@ async def establish_identity(
         secret = environment.random.randbytes(32)
         key = Ed25519PrivateKey.from_private_bytes(secret).public_key().public_bytes_raw()
         identity = replace(identity, me=replace(identity.me, key=key), secret=secret)
-    await journal.save_identity(identity)
+    await wal.save_identity(identity)
     return identity
 
 

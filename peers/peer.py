@@ -16,8 +16,8 @@ from eventcloud.peers.access.revocation import LearnSettings
 from eventcloud.peers.clock import CloudClock, ReadClock
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits.auditor import Auditor
-from eventcloud.peers.control.audits.digests import Attestation, Notary
-from eventcloud.peers.control.audits.eviction import Accuse, Court
+from eventcloud.peers.control.audits.digests import Attestation, DigestService
+from eventcloud.peers.control.audits.eviction import Accuse, EvictionService
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.elasticity.policy import Scaler
 from eventcloud.peers.control.health import AskHealth, own_health
@@ -27,35 +27,35 @@ from eventcloud.peers.control.membership.leaving import LOOK_EVERY_S, BeginLeavi
 from eventcloud.peers.control.membership.merging import Merger
 from eventcloud.peers.control.membership.recovery import Recovery
 from eventcloud.peers.control.placement.availability import record_presence
-from eventcloud.peers.control.placement.reconciler import Steward
+from eventcloud.peers.control.placement.reconciler import ReplicaReconciler
 from eventcloud.peers.control.routing import Routing
-from eventcloud.peers.control.settings_service import SettingsDesk
+from eventcloud.peers.control.settings_service import SettingsService
 from eventcloud.peers.control.splitting.sampling import SampleZone, sample_zone
-from eventcloud.peers.derived.service import Deriver
-from eventcloud.peers.entry import Entry
-from eventcloud.peers.groups.coordinator import Foreman
-from eventcloud.peers.identity import establish_identity, open_journal
+from eventcloud.peers.derived.service import DerivedEventService
+from eventcloud.peers.entry import EntryPoint
+from eventcloud.peers.groups.coordinator import GroupCoordinator
+from eventcloud.peers.identity import establish_identity, open_wal
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.gossip import Gossip, Pronounce, Rumours
+from eventcloud.peers.overlay.gossip import Gossip, GossipMessage, SpreadVerdicts
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.raft.multiraft import Groups, RaftMail
-from eventcloud.peers.retention.service import Housekeeper
-from eventcloud.peers.spaces.claims import Usher
-from eventcloud.peers.spaces.leases import Bailiff
+from eventcloud.peers.retention.service import RetentionService
+from eventcloud.peers.spaces.claims import ClaimManager
+from eventcloud.peers.spaces.leases import LeaseExpirer
 from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.log_schema import schema
 from eventcloud.peers.storage.tables import ZoneState
-from eventcloud.peers.storage.wal import JOURNAL, Identity, Journal
-from eventcloud.peers.streams.service import StreamDesk
-from eventcloud.peers.subscriptions.installer import Registrar
-from eventcloud.peers.subscriptions.push import Courier
+from eventcloud.peers.storage.wal import WAL_FILE, Identity, WriteAheadLog
+from eventcloud.peers.streams.service import StreamService
+from eventcloud.peers.subscriptions.installer import SubscriptionInstaller
+from eventcloud.peers.subscriptions.push import PushService
 from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
-from eventcloud.peers.windows.service import Timekeeper
+from eventcloud.peers.windows.service import WatermarkService
 from eventcloud.peers.zones.admission import DiskReport
-from eventcloud.peers.zones.leadership import Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, Leadership
 from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
@@ -63,7 +63,7 @@ from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId
-from eventcloud.wire.messages.subscribing import Mail
+from eventcloud.wire.messages.subscribing import PushNotifications
 from eventcloud.wire.security.tls import screen_of
 from eventcloud.wire.transport.addresses import split_address
 from eventcloud.wire.transport.connection import Connection, Target, accept_all
@@ -71,20 +71,20 @@ from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 
-_DUTIES = (
-    StreamDesk,
-    Registrar,
-    Courier,
-    Foreman,
-    Timekeeper,
-    Deriver,
-    Usher,
-    Bailiff,
-    Housekeeper,
-    Steward,
+_LEADER_SERVICES = (
+    StreamService,
+    SubscriptionInstaller,
+    PushService,
+    GroupCoordinator,
+    WatermarkService,
+    DerivedEventService,
+    ClaimManager,
+    LeaseExpirer,
+    RetentionService,
+    ReplicaReconciler,
     Merger,
-    SettingsDesk,
-    Notary,
+    SettingsService,
+    DigestService,
 )
 _SAVE_AFTER_S = 0.5
 _SAVE_EVERY_S = 600.0
@@ -104,21 +104,21 @@ async def run_peer(
         raise InputError(f"others cannot dial {config.listen}: say where they can with --advertise")
     address, listener = await environment.network.listen(config.listen)
     async with listener:
-        journal, lost_its_past = await open_journal(disk)
+        wal, lost_its_past = await open_wal(disk)
         try:
             may_found = config.create and not lost_its_past
             address = config.advertise or address
-            identity = await establish_identity(journal, address, config, environment, may_found)
+            identity = await establish_identity(wal, address, config, environment, may_found)
             identity = replace(identity, me=replace(identity.me, log_schema=len(schema())))
             async with background_tasks() as tasks:
-                peer = Peer(disk, journal, identity, config, environment, tasks)
+                peer = Peer(disk, wal, identity, config, environment, tasks)
                 await peer.start(listener)
                 tasks.start_soon(peer.announce_readiness, task_status)
                 await peer.wait_until_left()
         finally:
-            journal.close()
+            wal.close()
     for name in sorted(await disk.run(disk.names), reverse=True):
-        if name == JOURNAL or name.startswith(ZONE_FILE):
+        if name == WAL_FILE or name.startswith(ZONE_FILE):
             await disk.run(partial(disk.remove, name))
 
 
@@ -126,7 +126,7 @@ class Peer:
     def __init__(
         self,
         disk: Disk,
-        journal: Journal,
+        wal: WriteAheadLog,
         identity: Identity,
         config: PeerConfig,
         environment: Environment,
@@ -134,7 +134,7 @@ class Peer:
     ) -> None:
         self.cloud = identity.cloud
         self._identity = identity
-        self._journal = journal
+        self._wal = wal
         self._config = config
         self._tasks = tasks
         self._was_here = False
@@ -158,29 +158,33 @@ class Peer:
         self._gossip = Gossip(self.router, environment.random)
         self._groups = Groups(
             identity.me.id,
-            journal.logs,
-            journal,
+            wal.logs,
+            wal,
             self._links,
             environment.random,
             config.log_tail_bytes,
         )
         self._links.on_lost = self._lost_contact
         self._links.serve_client = self._serve
-        take_office = partial(
-            Tenure, router=self.router, environment=environment, clock=self.clock, duties=_DUTIES
+        begin_leadership = partial(
+            Leadership,
+            router=self.router,
+            environment=environment,
+            clock=self.clock,
+            services=_LEADER_SERVICES,
         )
         self.replicas = Replicas(
-            disk, self._groups, self.router, take_office, self._send_snapshots, tasks
+            disk, self._groups, self.router, begin_leadership, self._send_snapshots, tasks
         )
         self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
         self.loads = Loads(self.router, self.replicas, environment, config.capacity)
-        self.court = Court(self.cloud, identity.secret, self.router, environment)
-        self._auditor = Auditor(self.router, self.replicas, self.court, environment)
+        self.evictions = EvictionService(self.cloud, identity.secret, self.router, environment)
+        self._auditor = Auditor(self.router, self.replicas, self.evictions, environment)
         self.replicas.on_applied = self._auditor.applied
         recovery = Recovery(self.router, self.replicas, environment)
         self._gate = Gate(self.router, environment)
-        self._entry = Entry(
+        self._entry = EntryPoint(
             self.cloud, self.router, self._gate, recovery, environment, config.allowed_hosts
         )
         self._handlers: Handlers = {
@@ -208,7 +212,7 @@ class Peer:
         directory.learn(self._identity.known)
         for verdict in self._identity.verdicts:
             directory.bar(verdict)
-        self.court.check_standing()
+        self.evictions.check_standing()
         await self.replicas.load(withhold_lone=True)
         if self._identity.founding:
             await self._found()
@@ -216,14 +220,14 @@ class Peer:
         services: list[Callable[[], Awaitable[None]]] = [
             partial(accept_all, listener, self._links.hello, self._serve),
             self.replicas.run,
-            partial(self.replicas.keep_room, self._journal),
+            partial(self.replicas.keep_room, self._wal),
             self._lone.run,
             self._snapshots.run,
             self._gossip.run,
             self.clock.run,
             self._gate.run,
             self.loads.run,
-            self.court.run,
+            self.evictions.run,
             self._auditor.run,
             self._save_what_it_knows,
             partial(record_presence, self.router, self._environment),
@@ -240,7 +244,7 @@ class Peer:
         me, hosted = self.directory.me.id, self.directory.hosted
         if not self._was_here:
             await self.directory.changed.until(
-                lambda: any(zone.owner == zone.home == me for zone in hosted.values())
+                lambda: any(zone.leader == zone.preferred_leader == me for zone in hosted.values())
             )
         task_status.started(self)
 
@@ -271,7 +275,7 @@ class Peer:
         known = News(list(directory.zones.values()), list(directory.peers.values()))
         secret, verdicts = self._identity.secret, tuple(directory.barred.values())
         identity = Identity(self.cloud, directory.me, known, secret=secret, verdicts=verdicts)
-        await self._journal.save_identity(replace(identity, time_ms=self.clock.last_known_ms))
+        await self._wal.save_identity(replace(identity, time_ms=self.clock.last_known_ms))
 
     async def _save_what_it_knows(self) -> NoReturn:
         while True:
@@ -313,8 +317,8 @@ class Peer:
             raise ProtocolError("a client may only make calls")
         if not (verdict := self.directory.barred.get(connection.remote.peer.id)):
             self.hear_peer(connection.remote.peer.id, message)
-        elif isinstance(message, Rumours):
-            connection.tell(Pronounce(verdict))
+        elif isinstance(message, GossipMessage):
+            connection.tell(SpreadVerdicts(verdict))
 
     async def answer_peer(self, request: Request[Any], target: Target | None) -> object:
         if target:
@@ -329,18 +333,18 @@ class Peer:
         match message:
             case RaftMail():
                 self._groups.receive(sender, message)
-            case Rumours():
+            case GossipMessage():
                 self._gossip.hear(sender, message)
             case DiskReport():
                 self.replicas.room.hear(sender, message)
-            case Mail():
+            case PushNotifications():
                 self._entry.relay(message)
             case Attestation():
                 self._auditor.hear_attestation(sender, message)
             case Accuse(finding):
                 self._auditor.hear_finding(finding)
-            case Pronounce(verdict):
-                self.court.hear_verdict(sender, verdict)
+            case SpreadVerdicts(verdict):
+                self.evictions.hear_verdict(sender, verdict)
 
     async def _introduce(self, _: Introduce) -> Introduction:
         directory, screen = self.directory, screen_of(self._environment.network)

@@ -155,7 +155,7 @@ def _describe(status: CloudStatus | None) -> str:
         for peer, up in status.peers
     ]
     zones = [
-        f"zone {zone.id}: epoch={zone.epoch} owner={zone.owner} home={zone.home} "
+        f"zone {zone.id}: epoch={zone.epoch} owner={zone.leader} home={zone.preferred_leader} "
         f"replicas={','.join(zone.replicas)} learners={','.join(zone.learners)} "
         f"frozen={zone.frozen} settled={each.settled}"
         for each in status.zones

@@ -14,7 +14,7 @@ from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.local.children import HOST, Child, if_free, run_once
 from eventcloud.local.folder import locked_folder, provide_keys, save_ports, saved_ports
 from eventcloud.peers.control.elasticity.folders import peer_name, peer_numbers, peers_in
-from eventcloud.peers.storage.wal import JOURNAL
+from eventcloud.peers.storage.wal import WAL_FILE
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.locating import KeysPath
 from eventcloud.proxies.connection.session import open_session
@@ -84,12 +84,12 @@ class Launcher:
         """Starts once the cloud serves. When it ends, so have all the processes."""
         try:
             with self._scope, locked_folder(self._given_data) as self.data:
-                if (self.data / f"{JOURNAL}.sqlite").exists() and not peers_in(self.data):
+                if (self.data / f"{WAL_FILE}.sqlite").exists() and not peers_in(self.data):
                     raise InputError(f"{self.data} is one peer's folder, for `eventcloud peer`")
                 if self.keys:
                     provide_keys(self.keys)
                 self._recall_children()
-                is_new = all(file.stem == JOURNAL for file in self.data.glob("peer-*/*.sqlite"))
+                is_new = all(file.stem == WAL_FILE for file in self.data.glob("peer-*/*.sqlite"))
                 async with background_tasks() as tasks:
                     # Peers wait for this: were the port taken, they would join a stranger's cloud.
                     tasks.start_soon(self._keep_running, self.tracker, False)

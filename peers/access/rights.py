@@ -46,10 +46,10 @@ from eventcloud.wire.messages.reading import (
     StartQuery,
     StopQuery,
 )
-from eventcloud.wire.messages.records import ExportRecords, Hold, ImportRecords
+from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
-    Arm,
+    Credit,
     FindMailbox,
     ListMailboxes,
     MailboxRequest,
@@ -82,7 +82,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     Unsubscribe: ("subscribe",),
     FindMailbox: ("subscribe",),
     Acknowledge: ("subscribe",),
-    Arm: ("subscribe",),
+    Credit: ("subscribe",),
     AwaitVersions: ("subscribe",),
     Pull: ("subscribe",),
     ListMailboxes: ("subscribe", "read"),
@@ -115,7 +115,7 @@ RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
     Revoke: ("admin",),
     Leave: ("admin",),
     Recover: ("admin",),
-    Hold: ("admin",),
+    PinHistory: ("admin",),
     ExportRecords: ("admin",),
     ImportRecords: ("admin",),
 }

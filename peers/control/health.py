@@ -20,7 +20,7 @@ from eventcloud.peers.control.load.estimates import Loads
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.rdf.terms import ANY_QUAD
@@ -61,10 +61,12 @@ async def own_health(
         problems.append(Problem("link", text, tuple(ends)))
     for trouble in filter(None, [replicas.room.problem(), *lone.problems()]):
         problems.append(Problem("disk", f"{directory.me}: {trouble}", (directory.me.id,)))
-    for tenure in (each.office for each in replicas.all() if isinstance(each.office, Tenure)):
-        for failure in tenure.failures.lasting():
-            text = f"on {directory.me}, zone {tenure.zone.id} keeps failing in {failure}"
-            problems.append(Problem("task", text, (directory.me.id,), tenure.zone.id))
+    for leadership in (
+        each.leadership for each in replicas.all() if isinstance(each.leadership, Leadership)
+    ):
+        for failure in leadership.failures.lasting():
+            text = f"on {directory.me}, zone {leadership.zone.id} keeps failing in {failure}"
+            problems.append(Problem("task", text, (directory.me.id,), leadership.zone.id))
     return PeerHealth(loads.mine(), clock.offset_s, problems)
 
 
@@ -76,11 +78,16 @@ async def status(router: Router, cloud: str, grant: Grant | None = None) -> Clou
     peers = [(known[peer], peer in up) for peer in known if peer in named or peer in up]
     peers.sort(key=lambda each: each[0].address)
 
-    homes, settings = [each.zone.home for each in zones], router.directory.settings
+    preferred_leaders, settings = (
+        [each.zone.preferred_leader for each in zones],
+        router.directory.settings,
+    )
     enough = min(settings.replicas, len(peers))
     needed = {peer for each in zones for peer in each.zone.members if peer not in each.resting}
     settled = all(each.settled and len(each.zone.replicas) == enough for each in zones) and all(
-        (is_up or peer.id not in needed) and not peer.leaving and homes.count(peer.id) == 1
+        (is_up or peer.id not in needed)
+        and not peer.leaving
+        and preferred_leaders.count(peer.id) == 1
         for peer, is_up in peers
     )
     problems = [*_missing_copies(zones, up, settings), *_peers_problems(up)]

@@ -16,7 +16,7 @@ from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.operating import ChangeSettings, Control
 
@@ -44,9 +44,9 @@ async def control(router: Router, request: Control) -> list[dict[str, Any]]:
     return [each for each in listing(chosen) if request.role in (None, each["role"])]
 
 
-class SettingsDesk(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class SettingsService(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._turn = trio.Lock()
 
     def handlers(self) -> Handlers:

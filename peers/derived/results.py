@@ -11,7 +11,12 @@ from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Term, Triple, iri
 from eventcloud.sparql.continuous.construct import Template, scope_of
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.subscribing import Note, Parcel, Subscription, subscription_name
+from eventcloud.wire.messages.subscribing import (
+    NotificationBatch,
+    StoredNotification,
+    Subscription,
+    subscription_name,
+)
 
 _BATCH_BYTES = MIB // 2
 _TRIPLES_PER_TURN = 2000
@@ -31,12 +36,12 @@ class Results:
         self._limits = limits
         self._size_bytes = 0
 
-    async def gather(self, parcel: Parcel) -> None:
+    async def gather(self, parcel: NotificationBatch) -> None:
         """Raises only for the parcel's first note, so that all before a bad one are published."""
         self.through = parcel.after
         for offset, encoded in enumerate(parcel.notes, parcel.after + 1):
             try:
-                await self._add(offset, decode(encoded, Note))
+                await self._add(offset, decode(encoded, StoredNotification))
             except InputError:
                 if self.through == parcel.after:
                     raise
@@ -47,7 +52,7 @@ class Results:
             if offset % _NOTES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
 
-    async def _add(self, offset: int, note: Note) -> None:
+    async def _add(self, offset: int, note: StoredNotification) -> None:
         if not note.rows:
             return
         mailbox, limit = self._subscription.id, self._limits.publication_bytes
@@ -68,7 +73,7 @@ class Results:
         self.lineages.append(continued(note.lineage, mailbox))
         self._size_bytes += size_bytes + sum(len(each + then) for each, then in note.lineage)
 
-    def _graph(self, scope: str, cause: Note) -> Term:
+    def _graph(self, scope: str, cause: StoredNotification) -> Term:
         prefix = next(iter(self._subscription.graph_prefixes), "urn:eventcloud:")
         parts = subscription_name(self._subscription.id), scope, cause.source, str(cause.sequence)
         return iri(f"{prefix}derived/{'/'.join(quote(part, safe='') for part in parts)}")

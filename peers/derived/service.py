@@ -21,7 +21,7 @@ from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
-from eventcloud.peers.zones.leadership import Duty, Tenure
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
 from eventcloud.sparql.continuous.construct import Template
 from eventcloud.waiting import Signal, task_group
@@ -29,7 +29,12 @@ from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.publishing import PostPart
 from eventcloud.wire.messages.records import ImportRecords
-from eventcloud.wire.messages.subscribing import MailboxState, Parcel, Subscribe, Subscription
+from eventcloud.wire.messages.subscribing import (
+    MailboxState,
+    NotificationBatch,
+    Subscribe,
+    Subscription,
+)
 
 _LOOK_AGAIN_S = 0.3
 
@@ -50,9 +55,9 @@ async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxStat
     return await router.ask(name_point(request.name), request)
 
 
-class Deriver(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class DerivedEventService(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._templates: dict[str, Template | None] = {}
         """For each mailbox that derives, once it has been needed."""
         self._due: dict[str, None] = {}
@@ -62,7 +67,7 @@ class Deriver(Duty):
 
     async def prepare(self) -> None:
         self._needs_scan = False
-        for state in await self.tenure.peek(mailboxes.all_states):
+        for state in await self.leadership.read_local(mailboxes.all_states):
             self._watch(state)
 
     def applied(self, command: Request[Any], result: Any) -> None:
@@ -83,7 +88,7 @@ class Deriver(Duty):
             while True:
                 await self._stirred.until(lambda: self._needs_scan or self._due.keys() - self._busy)
                 if self._needs_scan:
-                    await self.tenure.persist(self.prepare)
+                    await self.leadership.retry_forever(self.prepare)
                 for mailbox in [each for each in self._due if each not in self._busy]:
                     del self._due[mailbox]
                     self._busy.add(mailbox)
@@ -100,15 +105,17 @@ class Deriver(Duty):
             self._stirred.notify()
 
     async def _attend(self, mailbox: str) -> None:
-        while await self.tenure.persist(partial(self._step, mailbox)):
+        while await self.leadership.retry_forever(partial(self._step, mailbox)):
             pass
         self._busy.remove(mailbox)
         self._stirred.notify()
 
     async def _step(self, mailbox: str) -> bool:
         """Returns whether there may be more to do."""
-        now_ms = self.tenure.environment.now_ms()
-        state, parcel = await self.tenure.peek(partial(_unpublished, mailbox, now_ms), brief=True)
+        now_ms = self.leadership.environment.now_ms()
+        state, parcel = await self.leadership.read_local(
+            partial(_unpublished, mailbox, now_ms), inline=True
+        )
         if state is None:
             return False
         try:
@@ -117,21 +124,21 @@ class Deriver(Duty):
             source = state.subscription.options.publish_as
             record = RecordDerived(mailbox, 0, f"it stopped publishing as {source!r}: {refusal}")
         if record.error or record.offset > state.published:
-            await self.tenure.commit(record)
+            await self.leadership.commit(record)
         else:
             await trio.sleep(_LOOK_AGAIN_S)
         return True
 
-    async def _publish(self, state: MailboxState, parcel: Parcel) -> int:
+    async def _publish(self, state: MailboxState, parcel: NotificationBatch) -> int:
         """Returns the offset up to which the results are now published."""
         subscription, grant = state.subscription, state.grant
         template = await self._template(subscription)
-        results = Results(subscription, template, self.tenure.settings.limits)
+        results = Results(subscription, template, self.leadership.settings.limits)
         await results.gather(parcel)
         if not results.changes:
             return results.through
         source, packed = subscription.options.publish_as, pack(results.changes)
-        point, upload = name_point(source), self.tenure.environment.random.randrange(1, 1 << 61)
+        point, upload = name_point(source), self.leadership.environment.random.randrange(1, 1 << 61)
         *leading, final = (packed[start : start + MIB] for start in range(0, len(packed), MIB))
         for part, data in enumerate(leading):
             await self.router.ask(point, PostPart(source, upload, part, data, grant), keep_trying)
@@ -150,7 +157,7 @@ class Deriver(Duty):
 
 def _unpublished(
     mailbox: str, now_ms: int, tables: Tables
-) -> tuple[MailboxState | None, Parcel | None]:
+) -> tuple[MailboxState | None, NotificationBatch | None]:
     """No state if there is nothing to publish, and no parcel if that has to wait."""
     state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
     if state is None or state.phase == "closing" or state.published >= state.last:

@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 import trio
 from msgspec.structs import replace
 
-from eventcloud.peers.commands import Dismiss
+from eventcloud.peers.commands import RemoveWorker
 from eventcloud.peers.groups.tables import partitions, pulls
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.waiting import Signal, nap
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
@@ -44,9 +44,9 @@ class _Crew:
         self.changed.notify()
 
 
-class Foreman(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class GroupCoordinator(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._crews: dict[str, _Crew] = {}
         self._ticks = 0
         self._needs_scan = False
@@ -56,7 +56,7 @@ class Foreman(Duty):
 
     async def prepare(self) -> None:
         self._needs_scan = False
-        for mailbox, worker in await self.tenure.peek(partitions.workers):
+        for mailbox, worker in await self.leadership.read_local(partitions.workers):
             self._crews.setdefault(mailbox, _Crew()).members.setdefault(
                 worker, _Member(self._ticks)
             )
@@ -64,7 +64,7 @@ class Foreman(Duty):
     def applied(self, command: Request[Any], result: Any) -> None:
         changed = mailed_by(command, self._crews) if self._crews else []
         match command:
-            case Dismiss(id_) | Pull(_, id_) | Unsubscribe(_, id_):
+            case RemoveWorker(id_) | Pull(_, id_) | Unsubscribe(_, id_):
                 changed.append(id_)
             case ImportRecords():
                 self._needs_scan = True
@@ -76,10 +76,12 @@ class Foreman(Duty):
             await nap(_TICK_S)
             self._ticks += 1
             if self._needs_scan:
-                await self.tenure.persist(self.prepare)
+                await self.leadership.retry_forever(self.prepare)
             for mailbox, crew in list(self._crews.items()):
                 for worker in list(crew.members):
-                    await self.tenure.persist(partial(self._dismiss_if_silent, mailbox, worker))
+                    await self.leadership.retry_forever(
+                        partial(self._dismiss_if_silent, mailbox, worker)
+                    )
                 if not crew.members:
                     del self._crews[mailbox]
 
@@ -89,14 +91,14 @@ class Foreman(Duty):
         if member.heard < self._ticks - SILENCE_S / _TICK_S:
             # A pull that comes from here on is logged after this, and so learns of it.
             if member.is_present:
-                await self.tenure.commit(Dismiss(mailbox, worker))
+                await self.leadership.commit(RemoveWorker(mailbox, worker))
             if member.heard < self._ticks - SILENCE_S / _TICK_S:
                 del members[worker]
 
     async def _pull(self, pull: Pull) -> Work:
         has_answer = partial(pulls.has_answer, command=pull)
         if pull.grant:  # a stranger must not count as a worker, nor keep one alive
-            await self.tenure.peek(has_answer, brief=True)
+            await self.leadership.read_local(has_answer, inline=True)
         crew = self._crews.setdefault(pull.id, _Crew())
         member = crew.members.setdefault(pull.worker, _Member(self._ticks))
         member.heard, member.turn = self._ticks, max(member.turn, pull.turn)
@@ -104,7 +106,10 @@ class Foreman(Duty):
         if not pull.done and pull.room and pull.wait_s:
             deadline, is_due = trio.current_time() + min(pull.wait_s, LONGEST_WAIT_S), False
             while member.turn == pull.turn:
-                seen, is_due = crew.changes, await self.tenure.peek(has_answer, brief=True)
+                seen, is_due = (
+                    crew.changes,
+                    await self.leadership.read_local(has_answer, inline=True),
+                )
                 if is_due or trio.current_time() >= deadline:
                     break
                 with trio.move_on_at(deadline):
@@ -117,7 +122,7 @@ class Foreman(Duty):
         if crew.members.get(pull.worker) is not member:  # it was dismissed while it waited
             return await self._pull(pull)
         workers = max(1, sum(each.is_present for each in crew.members.values()))
-        work = await self.tenure.commit(replace(pull, workers=workers))
+        work = await self.leadership.commit(replace(pull, workers=workers))
         if member.turn == pull.turn:
             member.is_present = pull.stays or bool(work.lanes)
         return work

@@ -66,7 +66,7 @@ class _Audience:
                 yield from subscriptions
 
 
-class Audiences:
+class CandidateFinder:
     """Caches what it has unpacked and planned, and starts afresh when that has grown large."""
 
     def __init__(self) -> None:

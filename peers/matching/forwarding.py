@@ -25,7 +25,7 @@ from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.steps import Evaluation, Scan
 from eventcloud.wire.messages.forwarding import digest_of
 from eventcloud.wire.messages.origins import Revision
-from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.messages.subscribing import StoredNotification
 
 _MOST_LAPSED_QUADS = 100_000
 _QUADS_PER_SCAN = 4000
@@ -36,7 +36,7 @@ _VOLATILE = re.compile(r"\b(NOW|RAND)\s*\(", re.IGNORECASE)
 class Selected:
     """Of one change. See `Revision` for the fields that it shares."""
 
-    note: Note
+    note: StoredNotification
     """Says which publication and graph this is about, and holds nothing else."""
     version: int
     added: list[Quad] = field(default_factory=list)
@@ -59,7 +59,11 @@ def depends_on_more(query: str, plan: SubscriptionPlan) -> bool:
 
 
 def select(
-    subscriber: Subscriber, published: Published, note: Note, new: Event | None, context: Context
+    subscriber: Subscriber,
+    published: Published,
+    note: StoredNotification,
+    new: Event | None,
+    context: Context,
 ) -> Evaluation[Selected | None]:
     plan, change = subscriber.plan, published.change
     assert isinstance(plan, SubscriptionPlan)
@@ -124,7 +128,7 @@ def _digests(graph: Term) -> Evaluation[list[int]]:
     )
 
 
-def notes_of(publication: list[Selected]) -> list[Note]:
+def notes_of(publication: list[Selected]) -> list[StoredNotification]:
     """One for all of a publication's graphs of one origin, so that it is forwarded whole."""
     first = publication[0].note
     own = [each for each in publication if each.begins_here] if first.origin else []

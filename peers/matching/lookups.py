@@ -12,7 +12,7 @@ from eventcloud.errors import QueryError
 from eventcloud.peers.access.graphs import Prefixes, reaches
 from eventcloud.peers.commands import PRESENT, Versions
 from eventcloud.peers.matching.background import Shelf, cache_of
-from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.query.reader import Reader
@@ -86,7 +86,7 @@ class Lookups:
         await self._router.scatter(headers, lambda _, share: Versions(share.items), take, on_delay)
         spans = [(g, self._cache.indexed_through(g) + 1, latest[g] + 1) for g in graphs]
         if unsure := [span for span in spans if span[1] < span[2]]:
-            await Precedence(self._router).wait_for_spans(unsure, on_delay)
+            await VersionBarrier(self._router).wait_for_spans(unsure, on_delay)
         self._shelves.update((graph, self._cache.shelf(graph, latest[graph])) for graph in graphs)
 
     async def _answer_alike(

@@ -16,15 +16,15 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
 from eventcloud.peers.access.graphs import reaches
-from eventcloud.peers.commands import Letter
-from eventcloud.peers.matching.candidates import Audiences
+from eventcloud.peers.commands import OutgoingNotification
+from eventcloud.peers.matching.candidates import CandidateFinder
 from eventcloud.peers.matching.lookups import Lookups, limited_to
 from eventcloud.peers.matching.notifications import Found, Notes, NoteWriter
 from eventcloud.peers.matching.plans import Subscriber
-from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import OnDelay
-from eventcloud.peers.streams.slices import Published, Stretch
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.streams.slices import Published, StreamSlice
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of
 from eventcloud.rdf.terms import Term, Triple
@@ -34,7 +34,7 @@ from eventcloud.sparql.steps import Page, Scan
 
 log = logging.getLogger(__name__)
 
-Letters = dict[str, list[Letter]]
+Letters = dict[str, list[OutgoingNotification]]
 """By subscription id, in sequence order."""
 
 _PORTION_MATCHES = 30_000
@@ -43,12 +43,12 @@ _MATCHES_PER_TURN = 200
 
 
 class Matcher:
-    def __init__(self, tenure: Tenure) -> None:
-        self._tenure = tenure
-        self._audiences = Audiences()
-        self._precedence = Precedence(tenure.router)
+    def __init__(self, leadership: Leadership) -> None:
+        self._leadership = leadership
+        self._audiences = CandidateFinder()
+        self._version_barrier = VersionBarrier(leadership.router)
 
-    def portions(self, stretch: Stretch) -> Iterator[list[Published]]:
+    def portions(self, stretch: StreamSlice) -> Iterator[list[Published]]:
         """The publications that may match, in runs whose notifications are of a bounded number."""
         portion: list[Published] = []
         reach = 0
@@ -62,15 +62,17 @@ class Matcher:
         if reach:
             yield portion
 
-    async def match(self, stretch: Stretch, portion: list[Published], on_delay: OnDelay) -> Letters:
+    async def match(
+        self, stretch: StreamSlice, portion: list[Published], on_delay: OnDelay
+    ) -> Letters:
         extended = {graph for graph, version in stretch.hits if version > 1}
         versions: dict[Term, list[int]] = defaultdict(list)
         for published in portion if extended else ():
             if published.change.graph in extended:
                 versions[published.change.graph].append(published.change.number)
-        await self._precedence.wait(versions, on_delay)
+        await self._version_barrier.wait(versions, on_delay)
         await self._audiences.plan_long_queries()
-        return await _Round(self._tenure, stretch, portion, on_delay).run(self._audiences)
+        return await _Round(self._leadership, stretch, portion, on_delay).run(self._audiences)
 
 
 class _Match:
@@ -87,21 +89,25 @@ class _Match:
 
 class _Round:
     def __init__(
-        self, tenure: Tenure, stretch: Stretch, portion: list[Published], on_delay: OnDelay
+        self,
+        leadership: Leadership,
+        stretch: StreamSlice,
+        portion: list[Published],
+        on_delay: OnDelay,
     ) -> None:
-        limits = tenure.settings.limits
+        limits = leadership.settings.limits
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
         self._stretch = stretch
         self._published = portion
         extends = any(each.change.number > 1 for each in portion)
-        reading = tenure.environment.new_id(64) if extends else ""
-        self._lookups = Lookups(tenure.router, on_delay, memory_bytes, reading)
+        reading = leadership.environment.new_id(64) if extends else ""
+        self._lookups = Lookups(leadership.router, on_delay, memory_bytes, reading)
         self._waiting: list[_Match] = []
         self._notes: dict[str, dict[int, Found]] = defaultdict(dict)
         limits = replace(limits, query_memory_bytes=memory_bytes)
-        self._writer = NoteWriter(stretch, portion, limits, tenure.environment)
+        self._writer = NoteWriter(stretch, portion, limits, leadership.environment)
 
-    async def run(self, audiences: Audiences) -> Letters:
+    async def run(self, audiences: CandidateFinder) -> Letters:
         for turn, match in enumerate(self._matches(audiences), 1):
             if match is None:
                 await trio.lowlevel.checkpoint()
@@ -122,7 +128,7 @@ class _Round:
                 await trio.lowlevel.checkpoint()
         return letters
 
-    def _matches(self, audiences: Audiences) -> Iterator[_Match | None]:
+    def _matches(self, audiences: CandidateFinder) -> Iterator[_Match | None]:
         """None asks for a pause."""
         runs: dict[Term, list[list[int]]] = defaultdict(list)
         for place, published in enumerate(self._published):
@@ -215,7 +221,7 @@ class _Round:
 
 
 def _meeting_large(
-    audiences: Audiences, hit: dict[bytes, None], change: Change
+    audiences: CandidateFinder, hit: dict[bytes, None], change: Change
 ) -> Slices[tuple[list[Subscriber], Event]]:
     """Those whose guards a large new event passes, and the event made ready for them."""
     subscribers, event = dict[str, Subscriber](), Event(change.graph, ())

@@ -6,11 +6,11 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from eventcloud.limits import Limits
-from eventcloud.peers.commands import Letter
+from eventcloud.peers.commands import OutgoingNotification
 from eventcloud.peers.matching import forwarding
 from eventcloud.peers.matching.plans import Subscriber
 from eventcloud.peers.query.coordinator import context_at
-from eventcloud.peers.streams.slices import Published, Stretch
+from eventcloud.peers.streams.slices import Published, StreamSlice
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads
@@ -20,15 +20,15 @@ from eventcloud.sparql.continuous.contexts.viewing import seen_change, seen_thro
 from eventcloud.sparql.continuous.live import LivePlan
 from eventcloud.sparql.continuous.matching import Event, match_event, match_extension, match_run
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.vocabulary.timed import loose_gists_of, loose_time_of
+from eventcloud.sparql.continuous.vocabulary.timed import loose_projections_of, loose_time_of
 from eventcloud.sparql.continuous.windows.plan import TimedPlan
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.wire.codec import encode
-from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.messages.subscribing import StoredNotification
 from eventcloud.wire.transport.network import Environment
 
-Found = Note | list[Letter] | forwarding.Selected
+Found = StoredNotification | list[OutgoingNotification] | forwarding.Selected
 Notes = Evaluation[dict[int, Found]]
 """Gives notifications, or letters for a timed mailbox to hold, by their change's place."""
 
@@ -39,7 +39,11 @@ class NoteWriter:
     """For one portion of a stretch. A change goes by its place in the portion."""
 
     def __init__(
-        self, stretch: Stretch, portion: list[Published], limits: Limits, environment: Environment
+        self,
+        stretch: StreamSlice,
+        portion: list[Published],
+        limits: Limits,
+        environment: Environment,
     ) -> None:
         self._stretch = stretch
         self._published = portion
@@ -62,7 +66,7 @@ class NoteWriter:
         if isinstance(subscriber.plan, LivePlan):
             return self._changes(subscriber.plan, place)
         if isinstance(subscriber.plan, TimedPlan):
-            return self._gists(subscriber, subscriber.plan, place, change)
+            return self._projections(subscriber, subscriber.plan, place, change)
         if subscriber.mode == "forward":
             return self._forwarded(subscriber, place, new)
         if new:
@@ -100,18 +104,24 @@ class NoteWriter:
             notes |= (yield from self._notify(subscriber, place, change, rows)) if rows else {}
         return notes
 
-    def _gists(self, subscriber: Subscriber, plan: TimedPlan, place: int, change: Change) -> Notes:
+    def _projections(
+        self, subscriber: Subscriber, plan: TimedPlan, place: int, change: Change
+    ) -> Notes:
         published = self._published[place]
         time_ms = published.time_ms
         subscriber.earn(1, change.size)
-        gists = yield from loose_gists_of(plan, change, self._context_at(time_ms))
-        notes = [encode(self.note(place, gist)) for gist in gists]
+        projections = yield from loose_projections_of(plan, change, self._context_at(time_ms))
+        notes = [encode(self.note(place, projection)) for projection in projections]
         stamp: tuple[int, int | None] = time_ms, time_ms
         if plan.timing.time_property:
             stamp = time_ms, (yield from loose_time_of(plan, change, plan.timing.time_property))
             if not notes and stamp[1] is not None:
                 notes = [b""]
-        return {place: [Letter(published.sequence, n, stamp=stamp) for n in notes]} if notes else {}
+        return (
+            {place: [OutgoingNotification(published.sequence, n, stamp=stamp) for n in notes]}
+            if notes
+            else {}
+        )
 
     def _changes(self, plan: LivePlan, place: int) -> Notes:
         """The changed quads that a live query could use. No rows stand for too many to list."""
@@ -137,39 +147,43 @@ class NoteWriter:
             note = replace(note, evidence=evidence)
         return {place: note}
 
-    def note(self, place: int, rows: list[Row] | None = None) -> Note:
+    def note(self, place: int, rows: list[Row] | None = None) -> StoredNotification:
         published, source = self._published[place], self._stretch.source
         where = source, published.sequence, published.time_ms, published.change.graph
-        return Note(*where, rows, lineage=published.lineage, origin=published.origin)
+        return StoredNotification(*where, rows, lineage=published.lineage, origin=published.origin)
 
-    def letters(self, found: dict[int, Found]) -> list[Letter]:
-        letters: list[Letter] = []
+    def letters(self, found: dict[int, Found]) -> list[OutgoingNotification]:
+        letters: list[OutgoingNotification] = []
         limit = self._limits.publication_bytes
         for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
             places = list(group)
             sealed = _sealed([found[place] for place in places])
             if sum(len(letter.note) for letter in sealed) > limit:
                 error = f"its notifications are past the publication_bytes limit of {limit}"
-                sealed = [Letter(sequence, encode(replace(self.note(places[0]), error=error)))]
+                sealed = [
+                    OutgoingNotification(
+                        sequence, encode(replace(self.note(places[0]), error=error))
+                    )
+                ]
             if letters and _is_overtaken(letters[-1], sealed[0]):
                 letters.pop()
             letters += sealed
         return letters
 
 
-def _sealed(publication: list[Found]) -> list[Letter]:
-    letters: list[Letter] = []
+def _sealed(publication: list[Found]) -> list[OutgoingNotification]:
+    letters: list[OutgoingNotification] = []
     if selected := [each for each in publication if isinstance(each, forwarding.Selected)]:
         publication = [*forwarding.notes_of(selected), *publication]
     for found in publication:
-        if isinstance(found, Note):
-            letters.append(Letter(found.sequence, encode(found), found.final))
+        if isinstance(found, StoredNotification):
+            letters.append(OutgoingNotification(found.sequence, encode(found), found.final))
         elif isinstance(found, list):
             letters += found
     return letters
 
 
-def _is_overtaken(earlier: Letter, later: Letter) -> bool:
+def _is_overtaken(earlier: OutgoingNotification, later: OutgoingNotification) -> bool:
     """Whether a letter that only tells the time has nothing to add to the next."""
     if earlier.note or not earlier.stamp or not later.stamp or later.stamp[1] is None:
         return False

@@ -17,7 +17,7 @@ from eventcloud.wire.messages.subscribing import Evidence
 from eventcloud.wire.security.merkle import Tree, leaf_of
 
 
-class Witness:
+class ProofBuilder:
     def __init__(self, batches: list[LoggedBatch]) -> None:
         self._batches = batches
         self._leaves: dict[tuple[int, Term], tuple[bytes, Tree, int]] = {}

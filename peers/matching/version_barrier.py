@@ -16,7 +16,7 @@ _REMEMBERED_GRAPHS = 10_000
 _Span = tuple[Term, int, int]
 
 
-class Precedence:
+class VersionBarrier:
     def __init__(self, router: Router) -> None:
         self._router = router
         self._indexed_through: dict[Term, int] = {}

@@ -149,7 +149,7 @@ class Directory:
             self._index.remove(known)
         centre = zone.box.centre
         for peer in zone.peers:
-            if peer == zone.home or peer not in self.places:
+            if peer == zone.preferred_leader or peer not in self.places:
                 self.places[peer] = centre
         if self._max_shortcuts or known or self._is_nearby(zone.box):
             self.zones[zone.id] = zone
@@ -187,6 +187,6 @@ class Directory:
 def peers_of(zones: Iterable[ZoneInfo]) -> Iterator[PeerId]:
     """Each zone's owner, then its replicas. May name a peer more than once."""
     for zone in zones:
-        if zone.owner:
-            yield zone.owner
+        if zone.leader:
+            yield zone.leader
         yield from zone.replicas

@@ -20,7 +20,7 @@ _IDLE_LINK_S = 120.0
 _WHOLE_NEWS_EVERY_S = 16.0
 
 
-class Rumours(Request[None], frozen=True):
+class GossipMessage(Request[None], frozen=True):
     tag = "Rumours"
     news: News
     settings: Settings
@@ -30,7 +30,7 @@ class Rumours(Request[None], frozen=True):
     unreached: tuple[PeerId, ...] = ()
 
 
-class Pronounce(Request[None], frozen=True):
+class SpreadVerdicts(Request[None], frozen=True):
     tag = "Pronounce"
     verdict: Verdict
 
@@ -49,15 +49,15 @@ class Gossip:
         self._changed_since: tuple[News | None, News] = None, self._news
         """Some earlier news and what has changed since, which most contacts need alike."""
 
-    def hear(self, sender: PeerId, rumours: Rumours) -> None:
-        self._router.gauges.hear(sender, rumours.stamp)
-        delay_s = self._router.gauges.quality(sender).delay_s
+    def hear(self, sender: PeerId, rumours: GossipMessage) -> None:
+        self._router.qualities.hear(sender, rumours.stamp)
+        delay_s = self._router.qualities.quality(sender).delay_s
         self._links.note_gossip(sender, delay_s, rumours.unreached)
         self._directory.learn(rumours.news)
         self._directory.learn_settings(rumours.settings)
         for peer, verdict in self._directory.barred.items():
             if peer not in rumours.barred:
-                self._links.tell(sender, Pronounce(verdict))
+                self._links.tell(sender, SpreadVerdicts(verdict))
         if rumours.wants_answer and not any(peer.id == sender for peer in self._nearby().peers):
             self._tell(sender, wants_answer=False)
 
@@ -68,7 +68,7 @@ class Gossip:
             while True:
                 self._tell_contacts()
                 self._links.close_idle(_IDLE_LINK_S)
-                self._router.gauges.forget_idle(_IDLE_LINK_S)
+                self._router.qualities.forget_idle(_IDLE_LINK_S)
                 await nap(_PERIOD_S)
                 self._directory.forget_peers(unless=self._is_worth_knowing)
                 self._told = {p: told for p, told in self._told.items() if self._links.is_up(p)}
@@ -98,11 +98,11 @@ class Gossip:
             self._tell(peer, wants_answer=True)
 
     def _tell(self, peer: PeerId, *, wants_answer: bool) -> None:
-        stamp = self._router.gauges.stamp_for(peer, wants_answer=wants_answer)
+        stamp = self._router.qualities.stamp_for(peer, wants_answer=wants_answer)
         settings, barred = self._directory.settings, tuple(self._directory.barred)
         news = self._news_for(peer)
         self._links.tell(
-            peer, Rumours(news, settings, wants_answer, stamp, barred, self._unreached)
+            peer, GossipMessage(news, settings, wants_answer, stamp, barred, self._unreached)
         )
 
     def _news_for(self, peer: PeerId) -> News:
@@ -127,12 +127,12 @@ class Gossip:
     async def _spread_own_changes(self) -> NoReturn:
         directory = self._directory
         while True:
-            owned = [zone for zone in directory.hosted.values() if zone.owner == directory.me.id]
+            led = [zone for zone in directory.hosted.values() if zone.leader == directory.me.id]
             before = directory.me, directory.settings
             await directory.changed.wait()
             await trio.sleep(_SHORTEST_GAP_S)
-            now_owned = [z for z in directory.hosted.values() if z.owner == directory.me.id]
-            if now_owned != owned or (directory.me, directory.settings) != before:
+            now_led = [z for z in directory.hosted.values() if z.leader == directory.me.id]
+            if now_led != led or (directory.me, directory.settings) != before:
                 self._tell_contacts()
 
     async def _fill_holes(self) -> NoReturn:

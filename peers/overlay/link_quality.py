@@ -46,12 +46,12 @@ class _Gauge:
         self.due_at: float | None = None
 
 
-class Gauges:
+class LinkQualities:
     def __init__(self) -> None:
-        self._gauges: dict[PeerId, _Gauge] = {}
+        self._qualities: dict[PeerId, _Gauge] = {}
 
     def quality(self, peer: PeerId) -> Quality:
-        gauge = self._gauges.get(peer)
+        gauge = self._qualities.get(peer)
         if gauge is None:
             return Quality()
         overdue_s = 0.0 if gauge.due_at is None else max(0.0, trio.current_time() - gauge.due_at)
@@ -93,9 +93,11 @@ class Gauges:
 
     def forget_idle(self, idle_s: float) -> None:
         since = trio.current_time() - idle_s
-        self._gauges = {peer: each for peer, each in self._gauges.items() if each.used_at > since}
+        self._qualities = {
+            peer: each for peer, each in self._qualities.items() if each.used_at > since
+        }
 
     def _use(self, peer: PeerId) -> _Gauge:
-        gauge = self._gauges.get(peer) or self._gauges.setdefault(peer, _Gauge())
+        gauge = self._qualities.get(peer) or self._qualities.setdefault(peer, _Gauge())
         gauge.used_at = trio.current_time()
         return gauge

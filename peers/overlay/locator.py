@@ -21,7 +21,7 @@ from eventcloud.errors import Error
 from eventcloud.geometry.greedy import distance_squared
 from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.directory import Directory, peers_of
-from eventcloud.peers.overlay.link_quality import Gauges, Quality
+from eventcloud.peers.overlay.link_quality import LinkQualities, Quality
 from eventcloud.peers.overlay.links import Links
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Request
@@ -81,12 +81,12 @@ class _Search:
 
 
 class Locator:
-    def __init__(self, directory: Directory, links: Links, gauges: Gauges) -> None:
+    def __init__(self, directory: Directory, links: Links, qualities: LinkQualities) -> None:
         self.steering: Callable[[], Steering | None] = lambda: None
         """Asked afresh for each lookup. None is plain greedy routing."""
         self._directory = directory
         self._links = links
-        self._gauges = gauges
+        self._qualities = qualities
 
     async def answer_ping(self, _: Ping) -> None:
         pass
@@ -95,7 +95,7 @@ class Locator:
         directory, point = self._directory, request.point
         visited = [*request.visited, directory.me.id]
         for zone in directory.hosted.values():
-            if zone.box.contains(point) and zone.owner and directory.find(point) == zone:
+            if zone.box.contains(point) and zone.leader and directory.find(point) == zone:
                 return Located(directory.news([zone]), True, visited)
         search = _Search(point, visited)
         with search.scope:
@@ -113,7 +113,7 @@ class Locator:
                     break
                 if not self._is_open(search, peer):
                     continue
-                link = self._gauges.quality(peer)
+                link = self._qualities.quality(peer)
                 patience_s = steering.patience_s(link) if steering else PLAIN_PATIENCE_S
                 question = Locate(search.point, list(search.visited))
                 search.visited[peer] = None
@@ -133,12 +133,12 @@ class Locator:
         try:
             located = await self._links.call(peer, question)
         except Error:
-            self._gauges.note_loss(peer)
+            self._qualities.note_loss(peer)
         else:
             self._directory.learn(located.news)
             # Nobody's word keeps us from asking the owner: a cheat could end any search that way.
-            owner = known.owner if (known := self._directory.find(search.point)) else None
-            search.visited |= dict.fromkeys(each for each in located.visited if each != owner)
+            leader = known.leader if (known := self._directory.find(search.point)) else None
+            search.visited |= dict.fromkeys(each for each in located.visited if each != leader)
             if located.zone:
                 search.heard = located.news
             if located.confirmed:
@@ -152,9 +152,9 @@ class Locator:
             asked_at = trio.current_time()
             with trio.move_on_after(patience_s) as scope, suppress(Error):
                 await self._links.call(peer, Ping())
-                self._gauges.note_trip(peer, trio.current_time() - asked_at)
+                self._qualities.note_trip(peer, trio.current_time() - asked_at)
             if scope.cancelled_caught:
-                self._gauges.note_loss(peer)
+                self._qualities.note_loss(peer)
                 return
 
     def _is_open(self, search: _Search, peer: PeerId) -> bool:
@@ -171,7 +171,7 @@ class Locator:
             here = min(map(distance, self._directory.hosted.values()), default=inf)
             nearer = peers_of(zone for zone in zones[:_MAX_CHOICES] if distance(zone) < here)
             usable = (peer for peer in dict.fromkeys(nearer) if self._is_open(search, peer))
-            hops = [Hop(peer, self._gauges.quality(peer)) for peer in usable]
+            hops = [Hop(peer, self._qualities.quality(peer)) for peer in usable]
             yield from (hop.peer for hop in steering.order(hops))
         yield from peers_of(zones)
         # A newcomer knows peers before it knows any zone.

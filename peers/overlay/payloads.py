@@ -11,7 +11,7 @@ from eventcloud.rdf.terms import Triple
 Item = TypeVar("Item")
 
 
-class Cargo(Protocol):
+class Payload(Protocol):
     def __bool__(self) -> bool: ...
 
     @property

@@ -15,16 +15,16 @@ from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, Box
 from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.link_quality import Gauges
+from eventcloud.peers.overlay.link_quality import LinkQualities
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate, Locator
-from eventcloud.peers.overlay.payloads import AtPoints, Cargo, InBoxes, region
+from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Payload, region
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, ZoneId, ZoneInfo
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
-C = TypeVar("C", bound=Cargo)
+C = TypeVar("C", bound=Payload)
 
 OnDelay: TypeAlias = Callable[[UnavailableError], None]
 """Told again and again of a zone that keeps a request waiting. It may raise, to give up."""
@@ -54,8 +54,8 @@ class Router:
     def __init__(self, directory: Directory, links: Links) -> None:
         self.directory = directory
         self.links = links
-        self.gauges = Gauges()
-        self.locator = Locator(directory, links, self.gauges)
+        self.qualities = LinkQualities()
+        self.locator = Locator(directory, links, self.qualities)
         self._attempts: dict[trio.CancelScope, ZoneInfo] = {}
         self._located_at: dict[ZoneId, float] = {}
         directory.on_zone = self._abandon_deposed
@@ -74,14 +74,14 @@ class Router:
 
     async def scatter(
         self,
-        cargo: C,
+        payload: C,
         request_for: Callable[[ZoneInfo, C], Request[Reply] | None],
         on_reply: Callable[[ZoneInfo, C, Reply], None] | None = None,
         on_delay: OnDelay = give_up,
     ) -> None:
         """Sends each zone a request for its share of the cargo, all at once. None skips a zone."""
-        if cargo:
-            await self._spread(cargo, _Errand(request_for, on_reply, on_delay))
+        if payload:
+            await self._spread(payload, _Errand(request_for, on_reply, on_delay))
 
     async def gather(
         self,
@@ -115,17 +115,17 @@ class Router:
     def _is_outdated(self, zone: ZoneInfo) -> bool:
         return any(other.epoch > zone.epoch for other in self.directory.overlapping(zone.box))
 
-    async def _spread(self, cargo: C, errand: _Errand[C, Reply]) -> None:
-        zone = await self.find(cargo.point, errand.on_delay)
-        share, cargo = cargo.divide(zone.box)
-        if not cargo:
+    async def _spread(self, payload: C, errand: _Errand[C, Reply]) -> None:
+        zone = await self.find(payload.point, errand.on_delay)
+        share, payload = payload.divide(zone.box)
+        if not payload:
             await self._send(zone, share, errand)
             return
         async with task_group() as tasks:
             tasks.start_soon(self._send, zone, share, errand)
-            while cargo:
-                zone = await self.find(cargo.point, errand.on_delay)
-                share, cargo = cargo.divide(zone.box)
+            while payload:
+                zone = await self.find(payload.point, errand.on_delay)
+                share, payload = payload.divide(zone.box)
                 tasks.start_soon(self._send, zone, share, errand)
 
     async def _send(self, zone: ZoneInfo, share: C, errand: _Errand[C, Reply]) -> None:
@@ -155,7 +155,7 @@ class Router:
 
     async def _try(self, zone: ZoneInfo, request: Request[Reply]) -> Reply:
         """Asks the owner, then the other replicas, which may know of a new one."""
-        candidates = dict.fromkeys([zone.owner, *zone.replicas] if zone.owner else zone.replicas)
+        candidates = dict.fromkeys([zone.leader, *zone.replicas] if zone.leader else zone.replicas)
         with trio.CancelScope() as attempt:
             self._attempts[attempt] = zone
             try:
@@ -175,7 +175,7 @@ class Router:
     def _abandon_deposed(self, zone: ZoneInfo) -> None:
         """A call to an owner that went silent need not wait for its connection to time out."""
         for attempt, asked in self._attempts.items():
-            if asked.id == zone.id and zone.owner and asked.owner not in (zone.owner, None):
+            if asked.id == zone.id and zone.leader and asked.leader not in (zone.leader, None):
                 attempt.cancel()
 
     async def _relocate(self, zone: ZoneInfo, point: Point) -> None:

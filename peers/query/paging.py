@@ -38,8 +38,8 @@ async def next_pages(
     now, later = list[Piece](), list(pieces)
     while later and len(now) < most_zones:
         piece = later.pop()
-        cargo = region(*piece.boxes)
-        share, rest = cargo.divide((await router.find(cargo.point, on_delay)).box)
+        payload = region(*piece.boxes)
+        share, rest = payload.divide((await router.find(payload.point, on_delay)).box)
         now.append(replace(piece, boxes=share.boxes))
         if rest:
             later.append(replace(piece, boxes=rest.boxes))
@@ -49,8 +49,8 @@ async def next_pages(
         def take(zone: ZoneInfo, share: InBoxes[None], reply: Reply) -> None:
             replies.append((zone, replace(piece, boxes=share.boxes), reply))
 
-        cargo = region(*piece.boxes)
-        await router.scatter(cargo, lambda zone, _: request_for(zone, piece), take, on_delay)
+        payload = region(*piece.boxes)
+        await router.scatter(payload, lambda zone, _: request_for(zone, piece), take, on_delay)
 
     if len(now) == 1:
         await ask(now[0])

@@ -2,7 +2,7 @@
 
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import Router, give_up
 from eventcloud.peers.quads.tables.versions import find_in_unwritten
 from eventcloud.wire.messages.past import FindVersion, ListVersions
@@ -22,5 +22,5 @@ async def find_version(router: Router, request: FindVersion, grant: Grant | None
         return find_in_unwritten(request)
     version = await router.ask(name_point(request.graph), request)
     # A version is numbered before it is indexed, and an earlier one may be the slower.
-    await Precedence(router).wait_for_spans([(request.graph, 1, version + 1)], give_up)
+    await VersionBarrier(router).wait_for_spans([(request.graph, 1, version + 1)], give_up)
     return version

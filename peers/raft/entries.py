@@ -1,10 +1,10 @@
 """The entries that a Raft member still holds, in memory, and which of them are not yet on disk."""
 
-from eventcloud.peers.raft.log import Entry, Membership, Position
+from eventcloud.peers.raft.log import LogEntry, Membership, Position
 
 
 class Entries:
-    def __init__(self, base: Position, entries: list[Entry]) -> None:
+    def __init__(self, base: Position, entries: list[LogEntry]) -> None:
         self.base = base
         """The entry just before the first one held."""
         self.size_bytes = sum(entry.size_bytes for entry in entries)
@@ -40,9 +40,9 @@ class Entries:
     def holds(self, position: Position) -> bool:
         return self.position(position.index) == position
 
-    def between(self, after: int, through: int, max_bytes: int) -> list[Entry]:
+    def between(self, after: int, through: int, max_bytes: int) -> list[LogEntry]:
         """At least one entry, if there is any, however large it is."""
-        found: list[Entry] = []
+        found: list[LogEntry] = []
         for offset in range(after - self.base.index, through - self.base.index):
             entry = self._entries[offset]
             max_bytes -= entry.size_bytes
@@ -59,14 +59,14 @@ class Entries:
             index, size_bytes = index + 1, size_bytes - entry.size_bytes
         return index
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: LogEntry) -> None:
         self._entries.append(entry)
         self.size_bytes += entry.size_bytes
         self._mark_unwritten(self.last_index)
         if entry.membership:
             self._memberships.append((self.last_index, entry.membership))
 
-    def merge(self, after: int, entries: list[Entry]) -> None:
+    def merge(self, after: int, entries: list[LogEntry]) -> None:
         """Takes a leader's entries. Ours go only where they conflict: the message may be old."""
         for index, entry in enumerate(entries, after + 1):
             if index <= self.base.index or self.holds(Position(entry.term, index)):
@@ -97,7 +97,7 @@ class Entries:
             while len(self._memberships) > 1 and self._memberships[1][0] <= index:
                 del self._memberships[0]
 
-    def take_unwritten(self) -> tuple[int, list[Entry]] | None:
+    def take_unwritten(self) -> tuple[int, list[LogEntry]] | None:
         """The index from which the disk must be rewritten, and the entries from there on."""
         if self._unwritten_from is None:
             return None

@@ -27,7 +27,7 @@ class Membership(Message, frozen=True):
         return self.voters + self.learners
 
 
-class Entry(Message, frozen=True):
+class LogEntry(Message, frozen=True):
     """A command, a new membership, or neither: the mark with which a leader opens its term."""
 
     term: int
@@ -65,7 +65,7 @@ class Log(Protocol):
     def append(self, command: bytes) -> Position:
         """Proposes a command. It is done only if an entry commits at exactly this position."""
 
-    def committed_after(self, index: int, max_bytes: int) -> list[Entry]: ...
+    def committed_after(self, index: int, max_bytes: int) -> list[LogEntry]: ...
 
     async def read_index(self) -> int:
         """An index that covers everything committed, by any leader, before this call."""

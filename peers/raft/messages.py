@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from eventcloud.peers.raft.log import Entry, Position
+from eventcloud.peers.raft.log import LogEntry, Position
 from eventcloud.wire.codec import Message
 
 
@@ -10,37 +10,37 @@ class _Termed(Message, frozen=True, tag=True):
     term: int
 
 
-class AskVote(_Termed, frozen=True):
+class RequestVote(_Termed, frozen=True):
     last: Position
-    trial: bool
+    pre_vote: bool
     """A pre-vote: `term` is the one that the sender would stand in, and nobody's state changes."""
     invited: bool = False
     """The leader asked for this election, so voters need not stay loyal to it."""
 
 
-class Vote(_Termed, frozen=True):
+class VoteResponse(_Termed, frozen=True):
     granted: bool
-    trial: bool
+    pre_vote: bool
     unsure: bool = False
     """The sender has heard no leader since it started, and its disk may be an old copy."""
     ahead: bool = False
     """The sender has a later log than the candidate, and could stand itself."""
 
 
-class Extend(_Termed, frozen=True):
+class AppendEntries(_Termed, frozen=True):
     """Raft's AppendEntries."""
 
     previous: Position
-    entries: list[Entry]
+    entries: list[LogEntry]
     commit: int
 
 
-class Accepted(_Termed, frozen=True):
+class AppendAccepted(_Termed, frozen=True):
     index: int
     """The sender's log is synced, and equals the leader's, up to here."""
 
 
-class Rejected(_Termed, frozen=True):
+class AppendRejected(_Termed, frozen=True):
     previous_index: int
     hint: int
     """The last index at which the logs might still agree."""
@@ -53,16 +53,23 @@ class Heartbeat(_Termed, frozen=True):
     """No member needs the entries up to here."""
 
 
-class Alive(_Termed, frozen=True):
+class HeartbeatResponse(_Termed, frozen=True):
     round: int
     last_index: int
     has_state: bool
 
 
-class TakeOver(_Termed, frozen=True):
+class TimeoutNow(_Termed, frozen=True):
     """Raft's TimeoutNow."""
 
 
 RaftMessage: TypeAlias = (
-    AskVote | Vote | Extend | Accepted | Rejected | Heartbeat | Alive | TakeOver
+    RequestVote
+    | VoteResponse
+    | AppendEntries
+    | AppendAccepted
+    | AppendRejected
+    | Heartbeat
+    | HeartbeatResponse
+    | TimeoutNow
 )

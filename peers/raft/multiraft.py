@@ -10,9 +10,9 @@ import trio
 
 from eventcloud.limits import MIB
 from eventcloud.peers.raft.entries import Entries
-from eventcloud.peers.raft.log import Entry, Log, Membership, Position
-from eventcloud.peers.raft.messages import Extend, RaftMessage
-from eventcloud.peers.raft.node import ELECTION_TICKS, Promises, Raft, Role, Write
+from eventcloud.peers.raft.log import Log, LogEntry, Membership, Position
+from eventcloud.peers.raft.messages import AppendEntries, RaftMessage
+from eventcloud.peers.raft.node import ELECTION_TICKS, HardState, Raft, Ready, Role
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId
@@ -29,11 +29,11 @@ class RaftMail(Request[None], frozen=True):
 
 
 class LogStore(Protocol):
-    async def write(self, writes: dict[ZoneId, Write]) -> None:
+    async def write(self, writes: dict[ZoneId, Ready]) -> None:
         """Returns once all of them are synced."""
 
 
-class Post(Protocol):
+class RaftTransport(Protocol):
     def tell(self, peer: PeerId, message: Request[None], *, bulk: bool = False) -> None: ...
 
 
@@ -41,9 +41,9 @@ class Groups:
     def __init__(
         self,
         me: PeerId,
-        saved: dict[ZoneId, tuple[Promises, Entries]],
+        saved: dict[ZoneId, tuple[HardState, Entries]],
         store: LogStore,
-        post: Post,
+        post: RaftTransport,
         random: Random,
         tail_bytes: int,
     ) -> None:
@@ -76,7 +76,7 @@ class Groups:
         for zone, message in mail.messages:
             log = self._log(zone)
             # A replica that applies too slowly makes the leader wait, rather than fill its memory.
-            if not (isinstance(message, Extend) and log.is_swamped()):
+            if not (isinstance(message, AppendEntries) and log.is_swamped()):
                 log.raft.receive(sender, message)
         self._flush()
 
@@ -107,12 +107,12 @@ class Groups:
     def _log(self, zone: ZoneId) -> "_RaftLog":
         if zone in self._dormant:
             self._logs[zone] = self._dormant.pop(zone)
-        log = self._logs.get(zone) or self._add(zone, Promises(), Entries(Position(), []))
+        log = self._logs.get(zone) or self._add(zone, HardState(), Entries(Position(), []))
         log.unused_ticks = 0
         return log
 
-    def _add(self, zone: ZoneId, promises: Promises, entries: Entries) -> "_RaftLog":
-        raft = Raft(self._me, promises, entries, self._random)
+    def _add(self, zone: ZoneId, hard_state: HardState, entries: Entries) -> "_RaftLog":
+        raft = Raft(self._me, hard_state, entries, self._random)
         self._logs[zone] = _RaftLog(raft, partial(self._stir_for, zone), self._tail_bytes)
         return self._logs[zone]
 
@@ -130,7 +130,7 @@ class Groups:
         mail: dict[tuple[PeerId, bool], list[tuple[ZoneId, RaftMessage]]] = defaultdict(list)
         for zone, log in self._logs.items():
             for recipient, message in log.raft.take_messages():
-                mail[recipient, isinstance(message, Extend)].append((zone, message))
+                mail[recipient, isinstance(message, AppendEntries)].append((zone, message))
             log.announce_changes()
             if log.raft.holds_back:
                 self._held_back.notify()
@@ -233,7 +233,7 @@ class _RaftLog:
         self._stir()
         return self.raft.propose(command)
 
-    def committed_after(self, index: int, max_bytes: int) -> list[Entry]:
+    def committed_after(self, index: int, max_bytes: int) -> list[LogEntry]:
         entries = self.raft.entries.between(index, self.commit, max_bytes)
         self._handed_out = index + len(entries)
         return entries

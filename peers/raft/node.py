@@ -21,19 +21,19 @@ from msgspec.structs import replace
 
 from eventcloud.limits import MIB
 from eventcloud.peers.raft.entries import Entries
-from eventcloud.peers.raft.log import Entry, Membership, Position
+from eventcloud.peers.raft.log import LogEntry, Membership, Position
 from eventcloud.peers.raft.messages import (
-    Accepted,
-    Alive,
-    AskVote,
-    Extend,
+    AppendAccepted,
+    AppendEntries,
+    AppendRejected,
     Heartbeat,
+    HeartbeatResponse,
     RaftMessage,
-    Rejected,
-    TakeOver,
-    Vote,
+    RequestVote,
+    TimeoutNow,
+    VoteResponse,
 )
-from eventcloud.peers.raft.progress import Follower
+from eventcloud.peers.raft.progress import Progress
 from eventcloud.wire.messages.cloud import PeerId
 
 HEARTBEAT_TICKS = 2
@@ -47,12 +47,12 @@ _MOST_TIMES_GIVEN_WAY = 3
 
 class Role(Enum):
     FOLLOWER = auto()
-    TRIAL_CANDIDATE = auto()
+    PRE_CANDIDATE = auto()
     CANDIDATE = auto()
     LEADER = auto()
 
 
-class Promises(Struct, frozen=True, array_like=True):
+class HardState(Struct, frozen=True, array_like=True):
     """What a member must never forget, even when it discards its log."""
 
     term: int = 0
@@ -61,19 +61,19 @@ class Promises(Struct, frozen=True, array_like=True):
     """The end of a log that it discarded. It votes as though it still had that log."""
 
 
-class Write(Struct, frozen=True):
-    promises: Promises
+class Ready(Struct, frozen=True):
+    hard_state: HardState
     base: Position
     """Entries up to here are to be deleted."""
-    tail: tuple[int, list[Entry]] | None
+    tail: tuple[int, list[LogEntry]] | None
     """Entries from this index on are to be replaced by these."""
     then_send: list[tuple[PeerId, RaftMessage]]
 
 
 class Raft:
-    def __init__(self, me: PeerId, promises: Promises, entries: Entries, random: Random) -> None:
+    def __init__(self, me: PeerId, hard_state: HardState, entries: Entries, random: Random) -> None:
         self.me = me
-        self.promises = promises
+        self.hard_state = hard_state
         self.entries = entries
         self.has_state = False
         self.role = Role.FOLLOWER
@@ -81,7 +81,7 @@ class Raft:
         self.commit = 0
         self.held_by_all = 0
         """As of the last heartbeat, no member needed the entries up to here."""
-        self.followers: dict[PeerId, Follower] = {}
+        self.followers: dict[PeerId, Progress] = {}
         """At the leader, every member, itself included."""
         self.successor: PeerId | None = None
         self.sends_to_all = True
@@ -89,8 +89,8 @@ class Raft:
         self.holds_back = False
         """Whether some member's entries wait for `sends_to_all`."""
         self._random = random
-        self._votes: dict[PeerId, Vote] = {}
-        self._is_unsure = promises.term > 0
+        self._votes: dict[PeerId, VoteResponse] = {}
+        self._is_unsure = hard_state.term > 0
         self._hearing_ends: int | None = None
         self._times_given_way = 0
         self._ticks = 0
@@ -99,11 +99,11 @@ class Raft:
         self._heartbeat_due = False
         self._send_now: list[tuple[PeerId, RaftMessage]] = []
         self._send_after_write: list[tuple[PeerId, RaftMessage]] = []
-        self._written = promises, entries.base
+        self._written = hard_state, entries.base
 
     @property
     def term(self) -> int:
-        return self.promises.term
+        return self.hard_state.term
 
     @property
     def voters(self) -> tuple[PeerId, ...]:
@@ -119,17 +119,19 @@ class Raft:
 
     @property
     def has_write(self) -> bool:
-        changed = (self.promises, self.entries.base) != self._written
+        changed = (self.hard_state, self.entries.base) != self._written
         return changed or self.entries.has_unwritten or bool(self._send_after_write)
 
-    def take_write(self) -> Write:
-        tail, state = self.entries.take_unwritten(), (self.promises, self.entries.base)
+    def take_write(self) -> Ready:
+        tail, state = self.entries.take_unwritten(), (self.hard_state, self.entries.base)
         if tail and self.role is Role.LEADER:
-            self._send_after_write.append((self.me, Accepted(self.term, self.entries.last_index)))
+            self._send_after_write.append(
+                (self.me, AppendAccepted(self.term, self.entries.last_index))
+            )
         messages, self._send_after_write, self._written = self._send_after_write, [], state
-        return Write(*state, tail, messages)
+        return Ready(*state, tail, messages)
 
-    def written(self, write: Write) -> None:
+    def written(self, write: Ready) -> None:
         for recipient, message in write.then_send:
             if recipient == self.me:
                 self.receive(self.me, message)
@@ -150,15 +152,15 @@ class Raft:
             self.campaign()
 
     def forget(self) -> None:
-        forgotten = max(self.promises.forgotten, self.entries.last)
-        self.promises = replace(self.promises, forgotten=forgotten)
+        forgotten = max(self.hard_state.forgotten, self.entries.last)
+        self.hard_state = replace(self.hard_state, forgotten=forgotten)
         self._follow(self.term, None)
         self.entries.reset(Position())
         self.has_state, self.commit = False, 0
 
     def propose(self, command: bytes = b"", membership: Membership | None = None) -> Position:
         assert self.role is Role.LEADER
-        self.entries.append(Entry(self.term, command, membership))
+        self.entries.append(LogEntry(self.term, command, membership))
         if membership:
             self._track(membership)
         return self.entries.last
@@ -187,8 +189,8 @@ class Raft:
     def seize(self) -> None:
         # Far ahead, so that the lost members cannot have used this term for anything.
         self._follow(self.term + 1000, None)
-        self.promises = replace(self.promises, vote=self.me, forgotten=Position())
-        self.entries.append(Entry(self.term, membership=Membership((self.me,))))
+        self.hard_state = replace(self.hard_state, vote=self.me, forgotten=Position())
+        self.entries.append(LogEntry(self.term, membership=Membership((self.me,))))
         self._lead()
 
     # Time
@@ -198,7 +200,7 @@ class Raft:
         if self.role is not Role.LEADER:
             if self._ticks >= self._deadline:
                 self.campaign()
-            elif self.role is Role.TRIAL_CANDIDATE:
+            elif self.role is Role.PRE_CANDIDATE:
                 self._tally()
             return
         for member, follower in self.followers.items():
@@ -235,49 +237,55 @@ class Raft:
         if invited:
             self._stand(invited=True)
             return
-        self.role = Role.TRIAL_CANDIDATE
-        ask = AskVote(self.term + 1, self.entries.last, trial=True)
+        self.role = Role.PRE_CANDIDATE
+        ask = RequestVote(self.term + 1, self.entries.last, pre_vote=True)
         self._send_now += [(voter, ask) for voter in self.voters if voter != self.me]
-        self._count_vote(self.me, Vote(ask.term, True, trial=True, unsure=self._is_unsure))
+        self._count_vote(
+            self.me, VoteResponse(ask.term, True, pre_vote=True, unsure=self._is_unsure)
+        )
 
     def _may_stand(self) -> bool:
-        return self.me in self.voters and self.entries.last >= self.promises.forgotten
+        return self.me in self.voters and self.entries.last >= self.hard_state.forgotten
 
     def _stand(self, *, invited: bool = False) -> None:
         self._follow(self.term + 1, None)
-        self.promises = replace(self.promises, vote=self.me)
+        self.hard_state = replace(self.hard_state, vote=self.me)
         self.role = Role.CANDIDATE
         # Everyone who could vote is evidently there, so a tie is worth breaking early.
         self._deadline = self._ticks + self._random.randint(3, ELECTION_TICKS)
-        ask = AskVote(self.term, self.entries.last, trial=False, invited=invited)
+        ask = RequestVote(self.term, self.entries.last, pre_vote=False, invited=invited)
         for voter in self.voters:
-            mine = Vote(self.term, granted=True, trial=False)
+            mine = VoteResponse(self.term, granted=True, pre_vote=False)
             self._send_after_write.append((voter, mine if voter == self.me else ask))
 
-    def _consider(self, candidate: PeerId, ask: AskVote) -> None:
-        if ask.trial and ask.last < self.entries.last and self._may_stand():
-            self._send_now.append((candidate, Vote(self.term, False, trial=True, ahead=True)))
+    def _consider(self, candidate: PeerId, ask: RequestVote) -> None:
+        if ask.pre_vote and ask.last < self.entries.last and self._may_stand():
+            self._send_now.append(
+                (candidate, VoteResponse(self.term, False, pre_vote=True, ahead=True))
+            )
             return
         # Loyalty to a leader that we still hear keeps a cut-off or removed member from ousting it.
         if self.leader and not ask.invited:
             return
-        if ask.term > self.term and not ask.trial:
+        if ask.term > self.term and not ask.pre_vote:
             deadline = self._deadline
             self._follow(ask.term, None)
             self._deadline = min(deadline, self._deadline)
         free = ask.term > self.term or (
-            ask.term == self.term and self.promises.vote in (None, candidate)
+            ask.term == self.term and self.hard_state.vote in (None, candidate)
         )
-        granted = free and ask.last >= max(self.entries.last, self.promises.forgotten)
-        if granted and not ask.trial:
-            self.promises = replace(self.promises, vote=candidate)
+        granted = free and ask.last >= max(self.entries.last, self.hard_state.forgotten)
+        if granted and not ask.pre_vote:
+            self.hard_state = replace(self.hard_state, vote=candidate)
             self._deadline = self._election_deadline()
-            self._send_after_write.append((candidate, Vote(ask.term, True, trial=False)))
+            self._send_after_write.append((candidate, VoteResponse(ask.term, True, pre_vote=False)))
         else:
             term = ask.term if granted else self.term
-            self._send_now.append((candidate, Vote(term, granted, ask.trial, self._is_unsure)))
+            self._send_now.append(
+                (candidate, VoteResponse(term, granted, ask.pre_vote, self._is_unsure))
+            )
 
-    def _count_vote(self, voter: PeerId, vote: Vote) -> None:
+    def _count_vote(self, voter: PeerId, vote: VoteResponse) -> None:
         self._votes[voter] = vote
         self._tally()
 
@@ -306,7 +314,7 @@ class Raft:
 
     def _follow(self, term: int, leader: PeerId | None) -> None:
         if term > self.term:
-            self.promises = replace(self.promises, term=term, vote=None)
+            self.hard_state = replace(self.hard_state, term=term, vote=None)
         self.role, self.leader, self.successor = Role.FOLLOWER, leader, None
         self.followers, self._votes, self._hearing_ends = {}, {}, None
         self._deadline = self._election_deadline()
@@ -318,34 +326,36 @@ class Raft:
     # Messages
 
     def receive(self, sender: PeerId, message: RaftMessage) -> None:
-        if isinstance(message, AskVote):
+        if isinstance(message, RequestVote):
             self._consider(sender, message)
-        elif isinstance(message, Vote) and message.trial and message.granted:
-            if self.role is Role.TRIAL_CANDIDATE and message.term == self.term + 1:
+        elif isinstance(message, VoteResponse) and message.pre_vote and message.granted:
+            if self.role is Role.PRE_CANDIDATE and message.term == self.term + 1:
                 self._count_vote(sender, message)
-        elif isinstance(message, Vote) and message.ahead and message.term <= self.term:
-            if self.role is Role.TRIAL_CANDIDATE:
+        elif isinstance(message, VoteResponse) and message.ahead and message.term <= self.term:
+            if self.role is Role.PRE_CANDIDATE:
                 self._count_vote(sender, message)
         elif message.term < self.term:
-            if isinstance(message, Extend | Heartbeat):
+            if isinstance(message, AppendEntries | Heartbeat):
                 self._send_now.append((sender, self._alive(0)))  # our term deposes the sender
-        elif isinstance(message, Extend | Heartbeat | TakeOver):
+        elif isinstance(message, AppendEntries | Heartbeat | TimeoutNow):
             self._follow(message.term, sender)
             self._is_unsure, self._times_given_way = False, 0
             self._obey(sender, message)
         elif message.term > self.term:
             self._follow(message.term, None)
-        elif isinstance(message, Vote):
+        elif isinstance(message, VoteResponse):
             if self.role is Role.CANDIDATE and message.granted:
                 self._count_vote(sender, message)
         elif sender in self.followers:
             self._hear_follower(sender, message)
 
-    def _alive(self, heartbeat_round: int) -> Alive:
-        return Alive(self.term, heartbeat_round, self.entries.last_index, self.has_state)
+    def _alive(self, heartbeat_round: int) -> HeartbeatResponse:
+        return HeartbeatResponse(
+            self.term, heartbeat_round, self.entries.last_index, self.has_state
+        )
 
-    def _obey(self, leader: PeerId, message: Extend | Heartbeat | TakeOver) -> None:
-        if isinstance(message, TakeOver):
+    def _obey(self, leader: PeerId, message: AppendEntries | Heartbeat | TimeoutNow) -> None:
+        if isinstance(message, TimeoutNow):
             self.campaign(invited=True)
         elif isinstance(message, Heartbeat):
             # Holding that very entry proves that all before it are the leader's too.
@@ -359,23 +369,25 @@ class Raft:
             self.entries.merge(message.previous.index, message.entries)
             agreed = max(self.commit, message.previous.index + len(message.entries))
             self.commit = max(self.commit, min(message.commit, agreed))
-            self._send_after_write.append((leader, Accepted(self.term, agreed)))
+            self._send_after_write.append((leader, AppendAccepted(self.term, agreed)))
         else:
             conflict = message.previous.index <= self.entries.last_index
             hint = self.commit if conflict else self.entries.last_index
-            self._send_now.append((leader, Rejected(self.term, message.previous.index, hint)))
+            self._send_now.append((leader, AppendRejected(self.term, message.previous.index, hint)))
 
-    def _hear_follower(self, sender: PeerId, message: Accepted | Rejected | Alive) -> None:
+    def _hear_follower(
+        self, sender: PeerId, message: AppendAccepted | AppendRejected | HeartbeatResponse
+    ) -> None:
         follower = self.followers[sender]
         follower.silent_ticks = 0
-        if isinstance(message, Accepted):
+        if isinstance(message, AppendAccepted):
             follower.accepted(message.index)
             if message.index > self.commit:
                 follower.in_time_for = message.index
             self._advance_commit()
             if sender == self.successor:
                 self._invite_successor()
-        elif isinstance(message, Rejected):
+        elif isinstance(message, AppendRejected):
             follower.rejected(message.previous_index, message.hint)
         else:
             follower.round = max(follower.round, message.round)
@@ -388,7 +400,7 @@ class Raft:
 
     def _track(self, membership: Membership) -> None:
         self.followers = {
-            member: self.followers.get(member) or Follower(self.entries.last_index + 1)
+            member: self.followers.get(member) or Progress(self.entries.last_index + 1)
             for member in membership.members
         }
         self._advance_commit()
@@ -401,7 +413,7 @@ class Raft:
 
     def _invite_successor(self) -> None:
         if self.successor and self.followers[self.successor].match == self.entries.last_index:
-            self._send_now.append((self.successor, TakeOver(self.term)))
+            self._send_now.append((self.successor, TimeoutNow(self.term)))
 
     def _replicate(self) -> None:
         entries, beating, self._heartbeat_due = self.entries, self._heartbeat_due, False
@@ -426,7 +438,9 @@ class Raft:
                 if previous is None:
                     break
                 batch = entries.between(previous.index, entries.last_index, MIB)
-                self._send_now.append((member, Extend(self.term, previous, batch, self.commit)))
+                self._send_now.append(
+                    (member, AppendEntries(self.term, previous, batch, self.commit))
+                )
                 follower.sent(previous.index + len(batch), sum(e.size_bytes for e in batch))
 
     def _not_needed_to_commit(self) -> list[PeerId]:

@@ -8,7 +8,7 @@ _WINDOW_BYTES = 4 * MIB
 _RESEND_AFTER_TICKS = 8
 
 
-class Follower:
+class Progress:
     def __init__(self, next_index: int) -> None:
         self.match = 0
         """Its log is known to be synced, and to equal ours, up to here."""

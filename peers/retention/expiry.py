@@ -11,7 +11,7 @@ correction: under a rule for that source it changes neither whose event it is no
 from functools import partial
 
 from eventcloud.peers.commands import PRESENT
-from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.quads.tables.headers import EXPIRY
 from eventcloud.peers.query.reader import Reader
@@ -19,7 +19,7 @@ from eventcloud.peers.query.writing import publish
 from eventcloud.peers.retention.tables import expiries
 from eventcloud.peers.retention.tables.expiries import LastWrite, MarkExpired
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.cloud import ExpiryRule
@@ -30,30 +30,32 @@ _GRAPHS_AT_ONCE = 1000
 
 
 class Expiry:
-    def __init__(self, tenure: Tenure) -> None:
-        self._tenure = tenure
-        self._router = tenure.router
+    def __init__(self, leadership: Leadership) -> None:
+        self._leadership = leadership
+        self._router = leadership.router
 
     async def run(self) -> None:
-        tenure = self._tenure
-        cutoffs_ms = {rule: tenure.clock.cutoff_ms(rule.age_s) for rule in tenure.settings.expiry}
+        leadership = self._leadership
+        cutoffs_ms = {
+            rule: leadership.clock.cutoff_ms(rule.age_s) for rule in leadership.settings.expiry
+        }
         after: Term | None = "" if cutoffs_ms else None
         while after is not None:
-            due, after = await tenure.peek(partial(_next_due, cutoffs_ms, after))
+            due, after = await leadership.read_local(partial(_next_due, cutoffs_ms, after))
             if due:
                 await self._expire(due)
 
     async def _expire(self, versions: dict[Term, int]) -> None:
         spans = [(graph, 1, version + 1) for graph, version in versions.items()]
-        await Precedence(self._router).wait_for_spans(spans, keep_trying)
+        await VersionBarrier(self._router).wait_for_spans(spans, keep_trying)
         pages = Reader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
         async for stamped, _ in pages:
             quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in stamped]
             old = [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]
             if old:
-                unique = self._tenure.environment.new_id(64)
+                unique = self._leadership.environment.new_id(64)
                 await publish(self._router, EXPIRY, unique, pack(changes_of([], old)))
-        await self._tenure.commit(MarkExpired(versions))
+        await self._leadership.commit(MarkExpired(versions))
 
 
 def _next_due(

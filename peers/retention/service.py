@@ -17,7 +17,7 @@ from eventcloud.peers.retention.expiry import Expiry
 from eventcloud.peers.retention.tables import expiries
 from eventcloud.peers.storage import state_machine
 from eventcloud.peers.subscriptions.tables import deliveries
-from eventcloud.peers.zones.leadership import Duty
+from eventcloud.peers.zones.leadership import LeaderService
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.publishing import SourceState
 
@@ -26,44 +26,48 @@ _LONGEST_PERIOD_S = 60.0
 _MARKS_LAST_S = 24 * 3600.0
 
 
-class Housekeeper(Duty):
+class RetentionService(LeaderService):
     async def run(self) -> None:
-        expiry, last_round = Expiry(self.tenure), trio.current_time()
+        expiry, last_round = Expiry(self.leadership), trio.current_time()
         while True:
             await nap(_NAP_S)
-            settings = self.tenure.settings
+            settings = self.leadership.settings
             ages_s = [settings.history_s, settings.mailbox_s, *(r.age_s for r in settings.expiry)]
             if trio.current_time() - last_round < min(_LONGEST_PERIOD_S, min(ages_s) / 4):
                 continue
             for chore in self._sweep, self._prune, self._forget_marks, expiry.run:
                 try:
                     await chore()
-                    self.tenure.failures.clear(chore)
+                    self.leadership.failures.clear(chore)
                 except Exception as error:  # it is put off until the next round
-                    self.tenure.failures.note(chore, error)
+                    self.leadership.failures.note(chore, error)
             last_round = trio.current_time()
 
     async def _sweep(self) -> None:
-        settings = self.tenure.settings
-        now_ms = min(map(self.tenure.clock.surely_ms, (settings.history_s, settings.mailbox_s)))
-        more = await self.tenure.peek(lambda tables: state_machine.is_sweepable(tables, now_ms))
+        settings = self.leadership.settings
+        now_ms = min(map(self.leadership.clock.surely_ms, (settings.history_s, settings.mailbox_s)))
+        more = await self.leadership.read_local(
+            lambda tables: state_machine.is_sweepable(tables, now_ms)
+        )
         while more:
-            more = await self.tenure.commit(Sweep(), time_ms=now_ms)
+            more = await self.leadership.commit(Sweep(), time_ms=now_ms)
 
     async def _prune(self) -> None:
-        before_ms = self.tenure.clock.cutoff_ms(self.tenure.settings.history_s)
+        before_ms = self.leadership.clock.cutoff_ms(self.leadership.settings.history_s)
         while floors := await self._floors(before_ms):
             # Quads first: once the header is pruned, nothing would remind us to compact them.
             await self.router.scatter(
                 InBoxes([(graph, [pattern_box((None, None, None, graph))]) for graph in floors]),
                 lambda _, share: Compact({graph: floors[graph] for graph in share.items}),
             )
-            await self.tenure.commit(
-                await self.tenure.peek(partial(expiries.pruning, floors=floors))
+            await self.leadership.commit(
+                await self.leadership.read_local(partial(expiries.pruning, floors=floors))
             )
 
     async def _floors(self, before_ms: int) -> dict[str, int]:
-        versions = await self.tenure.peek(lambda tables: headers.prunable(tables, before_ms))
+        versions = await self.leadership.read_local(
+            lambda tables: headers.prunable(tables, before_ms)
+        )
         states = await self._sources([source for _, source, _ in chain(*versions.values())])
 
         def has_left_history(row: tuple[int, str, int]) -> bool:
@@ -74,11 +78,13 @@ class Housekeeper(Duty):
         return {graph: rows[-1][0] for graph, rows in gone.items() if rows}
 
     async def _forget_marks(self) -> None:
-        before_ms = self.tenure.clock.cutoff_ms(_MARKS_LAST_S)
-        stale = await self.tenure.peek(lambda tables: deliveries.stale_marks(tables, before_ms))
+        before_ms = self.leadership.clock.cutoff_ms(_MARKS_LAST_S)
+        stale = await self.leadership.read_local(
+            lambda tables: deliveries.stale_marks(tables, before_ms)
+        )
         states = await self._sources(stale)
         if finished := [source for source in stale if source not in states]:
-            await self.tenure.commit(ForgetMarks(finished))
+            await self.leadership.commit(ForgetMarks(finished))
 
     async def _sources(self, names: list[str]) -> dict[str, SourceState]:
         states: dict[str, SourceState] = {}

@@ -25,7 +25,7 @@ from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.spaces.tables.spaces import ClaimTriple, Decide, DropClaims, Fates
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.sparql.steps import Scan
 from eventcloud.waiting import Signal, nap, task_group
@@ -56,9 +56,9 @@ class _Shelf:
     filling: trio.Lock = field(default_factory=trio.Lock)
 
 
-class Usher(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class ClaimManager(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._reader = Reader(self.router)
         self._shelves: dict[Pattern, _Shelf] = {}
         self._holders: dict[tuple[Term, str], tuple[str, float]] = {}
@@ -84,7 +84,7 @@ class Usher(Duty):
     async def prepare(self) -> None:
         """A new owner gives every holder its whole time again."""
         self._needs_scan = False
-        for space, transaction, source in await self.tenure.peek(spaces.holders):
+        for space, transaction, source in await self.leadership.read_local(spaces.holders):
             self._holders[space, transaction] = source, trio.current_time()
 
     def applied(self, command: Request[Any], result: Any) -> None:
@@ -119,19 +119,25 @@ class Usher(Duty):
         space, mark = take.space, self._mark(take.space)
         shelf = self._shelf((*take.template, space))
         held = partial(spaces.held_by, space=space, transaction=take.transaction, turn=take.turn)
-        triple = await self.tenure.peek(held, brief=True)
+        triple = await self.leadership.read_local(held, inline=True)
         while not triple and (candidate := await self._next(shelf, (*take.template, space), space)):
             if version := await self._version_now(space, candidate):
                 if not is_latest():
                     raise UnavailableError("this take was sent again meanwhile")
                 holder = take.source, take.transaction, take.turn
-                triple = await self.tenure.commit(ClaimTriple(space, candidate, version, *holder))
+                triple = await self.leadership.commit(
+                    ClaimTriple(space, candidate, version, *holder)
+                )
             else:
                 shelf.triples.clear()  # its neighbours may be gone as well
         if not triple:
-            await self.tenure.confirm()  # a deposed owner may see claims that have been dropped
-            triple = await self.tenure.peek(held, brief=True)  # by an earlier attempt, meanwhile
-        return Taken(triple, self.tenure.environment.now_ms(), mark)
+            await (
+                self.leadership.read_barrier()
+            )  # a deposed owner may see claims that have been dropped
+            triple = await self.leadership.read_local(
+                held, inline=True
+            )  # by an earlier attempt, meanwhile
+        return Taken(triple, self.leadership.environment.now_ms(), mark)
 
     def _shelf(self, pattern: Pattern) -> _Shelf:
         shelf = self._shelves[pattern] = self._shelves.pop(pattern, _Shelf())
@@ -156,13 +162,13 @@ class Usher(Duty):
 
     async def _free(self, space: Term, versions: dict[Triple, int]) -> list[Triple]:
         read = partial(spaces.claims_on, space=space, triples=list(versions))
-        claims = await self.tenure.peek(read, brief=True)
+        claims = await self.leadership.read_local(read, inline=True)
         # One that was written again since its claim need not wait for that to lapse.
         rewritten = [claim for triple, claim in claims.items() if claim.version != versions[triple]]
         for source, transaction in dict.fromkeys((c.source, c.transaction) for c in rewritten):
             await self._settle(space, Fates(source, [transaction]))
         if rewritten:
-            claims = await self.tenure.peek(read, brief=True)
+            claims = await self.leadership.read_local(read, inline=True)
         return [triple for triple in versions if triple not in claims]
 
     async def _version_now(self, space: Term, triple: Triple) -> int | None:
@@ -187,7 +193,7 @@ class Usher(Duty):
             while True:
                 await self._has_work.until(lambda: self._holders or self._needs_scan)
                 if self._needs_scan:
-                    await self.tenure.persist(self.prepare)
+                    await self.leadership.retry_forever(self.prepare)
                 await nap(_NAP_S)
                 silent, now = defaultdict(list), trio.current_time()
                 for (space, transaction), (source, heard_at) in self._holders.items():
@@ -204,7 +210,7 @@ class Usher(Duty):
             if last := max(fates.values()):
                 await self.router.ask(stream, AwaitIndexed({question.source: last}))
             self._count_drop(space)
-            await self.tenure.commit(DropClaims(space, list(fates)))
+            await self.leadership.commit(DropClaims(space, list(fates)))
 
     async def _keep(self, request: KeepTakes) -> None:
         key = request.space, request.transaction
@@ -212,7 +218,7 @@ class Usher(Duty):
             self._holders[key] = self._holders[key][0], trio.current_time()
 
     async def _end(self, request: EndTakes) -> None:
-        await self.tenure.confirm()
+        await self.leadership.read_barrier()
         if holder := self._holders.get((request.space, request.transaction)):
             await self._settle(request.space, Decide(holder[0], [request.transaction]))
 
@@ -223,7 +229,11 @@ class Usher(Duty):
         return False
 
     def _mark(self, space: Term) -> tuple[int, int, int]:
-        return self.tenure.term, self.tenure.epoch, self._drops[crc32(space.encode()) % _COUNTERS]
+        return (
+            self.leadership.term,
+            self.leadership.epoch,
+            self._drops[crc32(space.encode()) % _COUNTERS],
+        )
 
     def _count_drop(self, space: Term) -> None:
         self._drops[crc32(space.encode()) % _COUNTERS] += 1
@@ -232,12 +242,14 @@ class Usher(Duty):
 
     async def _create(self, request: CreateSpace) -> None:
         """Every write asks for this, so it is logged only if it is news."""
-        if not await self.tenure.peek(partial(spaces.exists, space=request.space), brief=True):
-            await self.tenure.commit(request)
+        if not await self.leadership.read_local(
+            partial(spaces.exists, space=request.space), inline=True
+        ):
+            await self.leadership.commit(request)
 
     async def _find_writer(self, request: FindWriter) -> str | None:
         if not (version := await self._version_now(request.space, request.triple)):
             return None
-        await self.tenure.confirm()
+        await self.leadership.read_barrier()
         read = partial(spaces.writer_of, space=request.space, version=version)
-        return await self.tenure.peek(read, brief=True)
+        return await self.leadership.read_local(read, inline=True)

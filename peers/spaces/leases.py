@@ -16,14 +16,14 @@ import trio
 
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.commands import AwaitIndexed, Versions
-from eventcloud.peers.matching.version_barrier import Precedence
+from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.spaces.tables.spaces import Leased, UpdateLeases, VersionsGiven
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.zones.leadership import Duty, Tenure
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.steps import Scan
@@ -38,9 +38,9 @@ _WHILE_COPIED_S = 0.5
 _REMEMBERED_SPACES = 1000
 
 
-class Bailiff(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class LeaseExpirer(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._has_news = False
         self._news = Signal()
         self._indexed_through: dict[Term, int] = {}
@@ -54,29 +54,34 @@ class Bailiff(Duty):
     async def run(self) -> None:
         while True:
             self._has_news = False
-            wait_s = await self.tenure.persist(self._round)
+            wait_s = await self.leadership.retry_forever(self._round)
             with trio.move_on_after(max(0, min(wait_s, _LONGEST_SLEEP_S))):
                 await self._news.until(lambda: self._has_news)
             await trio.sleep(_GATHERING_S)
 
     async def _round(self) -> float:
         """Does some of each job, so that none starves. Returns how long until there is more."""
-        tenure, now_ms = self.tenure, self.tenure.clock.surely_ms
-        if await tenure.peek(partial(Tables.is_being_copied, now_ms=now_ms()), brief=True):
+        leadership, now_ms = self.leadership, self.leadership.clock.surely_ms
+        if await leadership.read_local(
+            partial(Tables.is_being_copied, now_ms=now_ms()), inline=True
+        ):
             return _WHILE_COPIED_S
-        if new := await tenure.peek(spaces.new_leases):
+        if new := await leadership.read_local(spaces.new_leases):
             versions = [(each.source, each.key, await self._version_of(each)) for each in new]
-            await tenure.commit(UpdateLeases(versions))
-        if due := await tenure.peek(partial(spaces.due_leases, now_ms=now_ms())):
+            await leadership.commit(UpdateLeases(versions))
+        if due := await leadership.read_local(partial(spaces.due_leases, now_ms=now_ms())):
             for space in dict.fromkeys(each.space for each in due):
                 await self._expire(space, [each for each in due if each.space == space])
-            await tenure.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
+            await leadership.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
         while await self._due_ms("fate") <= now_ms():
-            await tenure.commit(UpdateLeases([]), time_ms=now_ms())
+            await leadership.commit(UpdateLeases([]), time_ms=now_ms())
         return 0 if new else (await self._due_ms("lease") - now_ms()) / 1000
 
     async def _due_ms(self, kind: str) -> float:
-        return await self.tenure.peek(partial(spaces.next_due_ms, kind=kind), brief=True) or inf
+        return (
+            await self.leadership.read_local(partial(spaces.next_due_ms, kind=kind), inline=True)
+            or inf
+        )
 
     async def _version_of(self, lease: Leased) -> int:
         await self.router.ask(
@@ -89,7 +94,7 @@ class Bailiff(Duty):
         # A renewal that has its version, but is not indexed yet, must be seen.
         (latest,) = await self.router.ask(name_point(space), Versions([space]))
         known = self._indexed_through.get(space, 0)
-        await Precedence(self.router).wait_for_spans([(space, known + 1, latest + 1)], give_up)
+        await VersionBarrier(self.router).wait_for_spans([(space, known + 1, latest + 1)], give_up)
         if len(self._indexed_through) > _REMEMBERED_SPACES:
             self._indexed_through.clear()
         self._indexed_through[space] = latest
@@ -103,7 +108,7 @@ class Bailiff(Duty):
                 break
             scan = Scan(scan.patterns, cursor=cursor)
         if over:
-            unique = self.tenure.environment.new_id(64)
+            unique = self.leadership.environment.new_id(64)
             await publish(
                 self.router, spaces.LEASE_END, unique, pack([Change(space, 0, [], list(over))])
             )

@@ -48,7 +48,7 @@ _ROW_BYTES = 100
 _Value: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | str
 
 
-class Stretch(Message, frozen=True):
+class TableRange(Message, frozen=True):
     table: str = "terms"
     key: tuple[_Value, ...] = ()
     """Of the first row. Empty for the table's beginning."""
@@ -60,12 +60,12 @@ class Attest(Request[None], frozen=True):
 
     tag = "Attest"
     nonce: Annotated[bytes, Meta(max_length=32)]
-    stretches: Annotated[list[Stretch], Meta(min_length=1, max_length=8)]
+    stretches: Annotated[list[TableRange], Meta(min_length=1, max_length=8)]
 
 
 class Digest(Struct, frozen=True):
     value: bytes
-    sequel: Stretch
+    sequel: TableRange
     """What follows the first stretch, or else the very beginning."""
 
 
@@ -80,7 +80,7 @@ def attest(tables: Tables, command: Attest) -> Digest:
     return Digest(hashed.finalize(), sequels[0])
 
 
-def _walk(tables: Tables, stretch: Stretch, hashed: Hash) -> Stretch:
+def _walk(tables: Tables, stretch: TableRange, hashed: Hash) -> TableRange:
     names, room, key = list(KEYS), stretch.size_bytes, stretch.key
     for table in names[names.index(stretch.table) :]:
         if not scalar(tables.db, f"SELECT 1 FROM {table} LIMIT 1"):
@@ -89,9 +89,9 @@ def _walk(tables: Tables, stretch: Stretch, hashed: Hash) -> Stretch:
         text, rows, end = _read(tables, table, key, room)
         hashed.update(f"{table} {text};".encode())
         if end:
-            return Stretch(table, end)
+            return TableRange(table, end)
         room, key = max(1, room - rows * _ROW_BYTES - len(text) // 2), ()
-    return Stretch()
+    return TableRange()
 
 
 def _read(tables: Tables, table: str, key: tuple[Any, ...], room: int) -> tuple[str, int, Any]:
@@ -113,7 +113,7 @@ def _read(tables: Tables, table: str, key: tuple[Any, ...], room: int) -> tuple[
     return text or "", count, end
 
 
-def samples(tables: Tables, random: Random) -> list[Stretch]:
+def samples(tables: Tables, random: Random) -> list[TableRange]:
     """Short stretches at random places in the tables that hold a zone's bulk."""
     term = random.randint(0, tables.state.last_term_id)
     found = around_quad((term, 0, 0, 0))
@@ -121,9 +121,14 @@ def samples(tables: Tables, random: Random) -> list[Stretch]:
         if (high := scalar(tables.db, f"SELECT max(rowid) FROM {table}")) is not None:
             row = random.randint(scalar(tables.db, f"SELECT min(rowid) FROM {table}"), high)
             sql = f"SELECT {KEYS[table]} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
-            found.append(Stretch(table, tables.db.execute(sql, [row]).fetchall()[0], _SAMPLE_BYTES))
+            found.append(
+                TableRange(table, tables.db.execute(sql, [row]).fetchall()[0], _SAMPLE_BYTES)
+            )
     return found
 
 
-def around_quad(numbers: tuple[int, ...]) -> list[Stretch]:
-    return [Stretch("quads", numbers, _SAMPLE_BYTES), Stretch("terms", numbers[:1], _SAMPLE_BYTES)]
+def around_quad(numbers: tuple[int, ...]) -> list[TableRange]:
+    return [
+        TableRange("quads", numbers, _SAMPLE_BYTES),
+        TableRange("terms", numbers[:1], _SAMPLE_BYTES),
+    ]

@@ -40,7 +40,7 @@ _FAST_SYNC_S = 0.005
 class Disk(Protocol):
     """The methods that are not async block, and are called from within work that is `run`."""
 
-    async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
+    async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:
         """Does `work` to its end, even if cancelled. Brief work is not worth a hop to a thread."""
 
     async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
@@ -202,8 +202,8 @@ class Folder:
             )
         return int(version)
 
-    async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
-        return work() if brief else await trio.to_thread.run_sync(work)
+    async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:
+        return work() if inline else await trio.to_thread.run_sync(work)
 
     async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
         # On a fast disk the hop to a thread costs more than the sync. One slow sync ends that.
@@ -213,7 +213,9 @@ class Folder:
             self._recent_sync_s = max(time.perf_counter() - started, 0.8 * self._recent_sync_s)
 
         small = size_bytes < _SMALL_WRITE_BYTES
-        await self.run(timed if small else work, brief=small and self._recent_sync_s < _FAST_SYNC_S)
+        await self.run(
+            timed if small else work, inline=small and self._recent_sync_s < _FAST_SYNC_S
+        )
 
     def names(self) -> list[str]:
         return sorted(file.stem for file in self.path.glob(f"*{_SUFFIX}"))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from sqlite3 import Connection
 from typing import Any
 
-from eventcloud.peers.commands import Fragments, Letter
+from eventcloud.peers.commands import Fragments, OutgoingNotification
 from eventcloud.peers.quads.tables.terms import add_missing_magnitudes
 from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
 from eventcloud.peers.storage.sql import dump, load, scalar
@@ -24,7 +24,7 @@ _MESSAGES: dict[tuple[str, str], Any] = {
     ("sources", "state"): SourceState,
     ("mailboxes", "state"): MailboxState,
     ("fragments", "record"): Fragments,
-    ("parked", "letters"): list[Letter],
+    ("parked", "letters"): list[OutgoingNotification],
 }
 """The columns that commands encode themselves. The others hold bytes from log entries."""
 _PAGE_ROWS = 256

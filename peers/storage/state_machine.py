@@ -35,7 +35,7 @@ from eventcloud.wire.messages.publishing import (
     PostPart,
 )
 from eventcloud.wire.messages.reading import ListGraphs
-from eventcloud.wire.messages.records import Hold, ImportRecords
+from eventcloud.wire.messages.records import ImportRecords, PinHistory
 from eventcloud.wire.messages.spaces import Advertise, Commit, CreateSpace, DeleteSpace, ListSpaces
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
@@ -86,7 +86,7 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     spaces.UpdateLeases: spaces.update_leases,
     commands.RecordProgress: streams.record_progress,
     streams.RewindSources: streams.rewind,
-    commands.Number: headers.number,
+    commands.AssignVersions: headers.number,
     commands.Index: quads.index,
     commands.Install: fragments.install,
     commands.Uninstall: fragments.uninstall,
@@ -94,19 +94,19 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.Activate: mailboxes.activate,
     commands.Reinstall: mailboxes.reinstall,
     commands.Deliver: deliveries.deliver,
-    commands.Advance: deliveries.advance,
-    commands.Conclude: deliveries.conclude,
+    commands.AdvanceWatermark: deliveries.advance,
+    commands.EmitWindowResults: deliveries.conclude,
     commands.DeliverReplayed: replays.deliver,
     commands.GoLive: deliveries.go_live,
     Pull: pulls.pull,
-    commands.Dismiss: partitions.dismiss,
+    commands.RemoveWorker: partitions.dismiss,
     derivations.Derive: derivations.derive,
     derivations.RecordDerived: derivations.record,
     Acknowledge: mailboxes.acknowledge,
     Unsubscribe: mailboxes.unsubscribe,
     StopWebhook: webhooks.stop,
     commands.Discard: mailboxes.discard,
-    Hold: reshaping.hold,
+    PinHistory: reshaping.hold,
     commands.Sweep: _unless_held(_sweep),
     commands.Compact: _unless_held(quads.compact),
     commands.Prune: _unless_held(expiries.prune),
@@ -114,14 +114,14 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     commands.ForgetMarks: _unless_held(deliveries.forget_marks),
     ImportRecords: records.import_or_refuse,
     commands.Configure: reshaping.configure,
-    commands.Claim: reshaping.claim,
+    commands.ClaimZone: reshaping.claim,
     commands.Vacate: reshaping.vacate,
     commands.Freeze: reshaping.freeze,
     commands.Thaw: reshaping.thaw,
-    commands.Stage: reshaping.stage,
+    commands.StageRecords: reshaping.stage,
     commands.Absorb: reshaping.absorb,
-    commands.Revive: reshaping.revive,
-    commands.Outrun: recovery.outrun,
+    commands.RaiseEpoch: reshaping.revive,
+    commands.AdvanceCounters: recovery.outrun,
     digests.Attest: digests.attest,
 }
 
@@ -156,19 +156,19 @@ PROPORTIONATE = frozenset(
         Commit,
         spaces.ClaimTriple,
         commands.RecordProgress,
-        commands.Number,
+        commands.AssignVersions,
         commands.Index,
         commands.Install,
         Subscribe,
         commands.Activate,
         commands.Deliver,
-        commands.Advance,
+        commands.AdvanceWatermark,
     }
 )
 """Commands whose work is in proportion to their size, so that a small one is brief."""
 
 
-def is_brief_read(request: Request[Any]) -> bool:
+def is_inline_read(request: Request[Any]) -> bool:
     """Whether it takes a few seeks at most, and so is not worth a hop to a thread."""
     match request:
         case commands.ScanZone(patterns, condition=None):

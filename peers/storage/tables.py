@@ -120,7 +120,7 @@ class ZoneState(Struct, array_like=True):
     id: ZoneId
     cuts: tuple[Cut, ...]
     epoch: int
-    home: PeerId | None
+    preferred_leader: PeerId | None
     settings: Settings
     membership: Membership
     applied: Position = Position(1, 1)

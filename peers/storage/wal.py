@@ -9,14 +9,14 @@ from msgspec import Struct
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.raft.entries import Entries
-from eventcloud.peers.raft.log import Entry, Position
-from eventcloud.peers.raft.node import Promises, Write
+from eventcloud.peers.raft.log import LogEntry, Position
+from eventcloud.peers.raft.node import HardState, Ready
 from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
 from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar
 from eventcloud.wire.messages.cloud import News, PeerInfo, ZoneId
 from eventcloud.wire.messages.verdicts import Verdict
 
-JOURNAL = "journal"
+WAL_FILE = "journal"
 
 _SCHEMA = """
     BEGIN;
@@ -40,28 +40,28 @@ class Identity(Struct, frozen=True, array_like=True):
     """The cloud's time when this was saved, which decides between clocks that disagree."""
 
 
-class Journal:
+class WriteAheadLog:
     def __init__(self, disk: Disk, db: Connection) -> None:
         self._disk = disk
         self._db = db
         self._lock = trio.Lock()
         self.identity: Identity | None = None
-        self.logs: dict[ZoneId, tuple[Promises, Entries]] = {}
+        self.logs: dict[ZoneId, tuple[HardState, Entries]] = {}
         """As they were when the journal was opened."""
-        self._heads: dict[ZoneId, tuple[Promises, Position]] = {}
+        self._heads: dict[ZoneId, tuple[HardState, Position]] = {}
 
     @classmethod
-    async def open(cls, disk: Disk) -> "Journal":
-        def work() -> Journal:
-            journal = cls(disk, disk.open(JOURNAL, sync_commits=True))
+    async def open(cls, disk: Disk) -> "WriteAheadLog":
+        def work() -> WriteAheadLog:
+            wal = cls(disk, disk.open(WAL_FILE, sync_commits=True))
             try:
-                journal._load()
+                wal._load()
             except BaseException:
-                journal.close()
+                wal.close()
                 raise
-            return journal
+            return wal
 
-        return await disk.run(partial(with_reserve, disk, JOURNAL, work))
+        return await disk.run(partial(with_reserve, disk, WAL_FILE, work))
 
     def close(self) -> None:
         self._db.close()
@@ -75,7 +75,7 @@ class Journal:
         self.identity = identity
         await self._transact(work, 0)
 
-    async def write(self, writes: dict[ZoneId, Write]) -> None:
+    async def write(self, writes: dict[ZoneId, Ready]) -> None:
         def work() -> None:
             for zone, write in writes.items():
                 self._write(zone, write)
@@ -95,14 +95,14 @@ class Journal:
                 raise
 
         async with self._lock:
-            await disk.run_synced(partial(with_reserve, disk, JOURNAL, attempt), size_bytes)
+            await disk.run_synced(partial(with_reserve, disk, WAL_FILE, attempt), size_bytes)
 
     async def shrink(self) -> None:
         async with self._lock:
-            await self._disk.run(partial(shrink, self._disk, self._db, JOURNAL))
+            await self._disk.run(partial(shrink, self._disk, self._db, WAL_FILE))
 
-    def _write(self, zone: ZoneId, write: Write) -> None:
-        db, head = self._db, (write.promises, write.base)
+    def _write(self, zone: ZoneId, write: Ready) -> None:
+        db, head = self._db, (write.hard_state, write.base)
         if self._heads.get(zone) != head:
             self._heads[zone] = head
             db.execute("REPLACE INTO logs VALUES (?, ?)", (zone, dump(head)))
@@ -115,17 +115,17 @@ class Journal:
 
     def _load(self) -> None:
         db = self._db
-        check_integrity(db, JOURNAL)
+        check_integrity(db, WAL_FILE)
         db.executescript(_SCHEMA)
         self._disk.commit(db)
         try:
             record = scalar(db, "SELECT record FROM identity")
             self.identity = None if record is None else load(record, Identity)
             for zone, head in db.execute("SELECT zone, record FROM logs").fetchall():
-                promises, base = self._heads[zone] = load(head, tuple[Promises, Position])
+                hard_state, base = self._heads[zone] = load(head, tuple[HardState, Position])
                 held = column(db, "SELECT record FROM entries WHERE zone = ? ORDER BY number", zone)
-                self.logs[zone] = promises, Entries(base, [load(each, Entry) for each in held])
+                self.logs[zone] = hard_state, Entries(base, [load(each, LogEntry) for each in held])
         except (DamageError, OperationalError) as error:
             if isinstance(error, OperationalError) and "no such" not in str(error):
                 raise
-            raise DamageError(f"{JOURNAL}.sqlite is damaged: {error}") from None
+            raise DamageError(f"{WAL_FILE}.sqlite is damaged: {error}") from None

@@ -15,8 +15,8 @@ import trio
 from msgspec import Struct
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError
-from eventcloud.peers.commands import Claim, Revive, Thaw
-from eventcloud.peers.raft.log import Entry, Position
+from eventcloud.peers.commands import ClaimZone, RaiseEpoch, Thaw
+from eventcloud.peers.raft.log import LogEntry, Position
 from eventcloud.peers.storage.disk import (
     FORMAT_VERSION,
     Disk,
@@ -35,7 +35,7 @@ from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
 from eventcloud.wire.messages.spaces import Commit
 
-_BRIEF_BYTES = 16 * 1024
+_INLINE_BYTES = 16 * 1024
 _SPARE_BYTES = 16 * 1024 * 1024
 _SEALED = {
     "zone": "state",
@@ -127,7 +127,7 @@ class ZoneFile:
                 self._closed = True
                 await self.disk.run(self._tables.db.close)
 
-    async def read(self, work: Callable[[Tables], Result], *, brief: bool = False) -> Result:
+    async def read(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
         def guarded() -> Result:
             with storage_errors(self.name):
                 return work(self._tables)
@@ -139,7 +139,7 @@ class ZoneFile:
         try:
             if self._closed:
                 raise RedirectError
-            return await self.disk.run(guarded, brief=brief)
+            return await self.disk.run(guarded, inline=inline)
         finally:
             self._lock.release()
 
@@ -150,10 +150,10 @@ class ZoneFile:
         """Returns the bytes of the free pages that it cannot give back."""
         return await self.read(lambda tables: shrink(self.disk, tables.db, self.name))
 
-    async def _write(self, work: Callable[[Tables], Result], *, brief: bool = False) -> Result:
+    async def _write(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
         """For work that may be repeated after it has failed."""
         return await self.read(
-            lambda _: with_reserve(self.disk, self.name, lambda: work(self._tables)), brief=brief
+            lambda _: with_reserve(self.disk, self.name, lambda: work(self._tables)), inline=inline
         )
 
     async def size_bytes(self) -> int:
@@ -161,7 +161,7 @@ class ZoneFile:
             SELECT (page_count - freelist_count) * page_size
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size
         """
-        return int(await self.read(lambda tables: scalar(tables.db, sql), brief=True))
+        return int(await self.read(lambda tables: scalar(tables.db, sql), inline=True))
 
     async def verify(self) -> None:
         await self.read(lambda tables: _verify(tables.db, self.name))
@@ -170,7 +170,7 @@ class ZoneFile:
         await self.read(lambda tables: self.disk.copy(tables.db, name))
 
     async def apply(
-        self, entries: list[tuple[Entry, Logged | None]], *, answering: bool
+        self, entries: list[tuple[LogEntry, Logged | None]], *, answering: bool
     ) -> list[object]:
         """Applies the next entries together. A command's result is a value, or an `Error`."""
 
@@ -186,17 +186,17 @@ class ZoneFile:
             return results
 
         light = all(not each or each.is_routine for _, each in entries)
-        brief = light and sum(entry.size_bytes for entry, _ in entries) < _BRIEF_BYTES
-        results = await self._write(work, brief=brief)
+        inline = light and sum(entry.size_bytes for entry, _ in entries) < _INLINE_BYTES
+        results = await self._write(work, inline=inline)
         self.state = copy(self._tables.state)
         return results
 
-    def would_split(self, logged: Logged | None) -> Claim | None:
-        if logged and isinstance(logged.command, Claim) and _admits(self.state, logged):
+    def would_split(self, logged: Logged | None) -> ClaimZone | None:
+        if logged and isinstance(logged.command, ClaimZone) and _admits(self.state, logged):
             return logged.command if reshaping.splits(self.state, logged.command) else None
         return None
 
-    async def write_child(self, claim: Claim, name: str) -> None:
+    async def write_child(self, claim: ClaimZone, name: str) -> None:
         """Writes the zone that `claim` splits off as a closed, durable file."""
 
         def work(parent: Tables) -> None:
@@ -248,14 +248,14 @@ def _check_seals(db: Connection, name: str) -> None:
 
 def _admits(state: ZoneState, logged: Logged) -> bool:
     """The zone may have changed since the command was logged, so only now can this be checked."""
-    thawed = state.frozen_for_epoch is None or isinstance(logged.command, Thaw | Revive)
+    thawed = state.frozen_for_epoch is None or isinstance(logged.command, Thaw | RaiseEpoch)
     return logged.epoch == state.epoch and thawed
 
 
-def _apply(tables: Tables, entry: Entry, logged: Logged | None) -> object:
+def _apply(tables: Tables, entry: LogEntry, logged: Logged | None) -> object:
     state = tables.state
     result: object = None
-    before = state.home, state.membership, state.epoch
+    before = state.preferred_leader, state.membership, state.epoch
     state.applied = Position(entry.term, state.applied.index + 1)
     if entry.membership:
         state.membership = entry.membership
@@ -270,6 +270,6 @@ def _apply(tables: Tables, entry: Entry, logged: Logged | None) -> object:
             raise
         except Error as refusal:
             result = refusal
-    if (state.home, state.membership, state.epoch) != before:
+    if (state.preferred_leader, state.membership, state.epoch) != before:
         state.revision = state.applied.index
     return result

@@ -9,11 +9,11 @@ from collections import deque
 from collections.abc import Callable
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Deliver, Letter, Uninstall
+from eventcloud.peers.commands import Deliver, OutgoingNotification, Uninstall
 from eventcloud.peers.matching.matcher import Letters
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import OnDelay, keep_trying
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.cloud import ZoneInfo
 from eventcloud.wire.messages.subscribing import subscription_name
@@ -24,13 +24,17 @@ _DELIVERY_BYTES = MIB
 
 class Outbox:
     def __init__(
-        self, tenure: Tenure, source: str, on_delay: OnDelay, on_delivered: Callable[[], None]
+        self,
+        leadership: Leadership,
+        source: str,
+        on_delay: OnDelay,
+        on_delivered: Callable[[], None],
     ) -> None:
-        self._tenure = tenure
+        self._leadership = leadership
         self._source = source
         self._on_delay = on_delay
         self._on_delivered = on_delivered
-        self._queues: dict[str, deque[Letter]] = {}
+        self._queues: dict[str, deque[OutgoingNotification]] = {}
         self._ready: dict[str, None] = {}
         """Mailboxes with letters queued and none in flight."""
         self._size_bytes = 0
@@ -74,7 +78,7 @@ class Outbox:
         return delivery
 
     async def _deliver(self, delivery: Letters) -> None:
-        router, closed = self._tenure.router, list[str]()
+        router, closed = self._leadership.router, list[str]()
 
         def request_for(_: ZoneInfo, share: AtPoints[str]) -> Deliver:
             return Deliver(self._source, {mailbox: delivery[mailbox] for mailbox in share.items})
@@ -86,13 +90,13 @@ class Outbox:
             self._added.notify()
             self._on_delivered()
 
-        await self._tenure.persist(
+        await self._leadership.retry_forever(
             lambda: router.scatter(
                 AtPoints.by_name(delivery, subscription_name), request_for, settle, self._on_delay
             )
         )
         if closed:  # it ended by itself, or a late install outlived it
-            await self._tenure.persist(
+            await self._leadership.retry_forever(
                 lambda: router.scatter(region(), lambda *_: Uninstall(closed), None, keep_trying)
             )
 

@@ -17,13 +17,13 @@ from eventcloud.errors import UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.streams.outbox import Outbox
-from eventcloud.peers.streams.slices import Stretch
+from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.waiting import Signal, paced, task_group
 
 _STRETCH_BYTES = MIB // 2
-_BRIEF_BYTES = 64 * 1024
+_INLINE_BYTES = 64 * 1024
 _UNPACKED_STRETCHES = 2
 _TROUBLE_LASTS_S = 1.0
 
@@ -31,7 +31,7 @@ _TROUBLE_LASTS_S = 1.0
 class Pipeline:
     def __init__(
         self,
-        tenure: Tenure,
+        leadership: Leadership,
         matcher: Matcher,
         source: str,
         progress: int,
@@ -40,13 +40,13 @@ class Pipeline:
         self.source = source
         self.logged = self.indexed = self.matched = self.recorded = progress
         self.scope = trio.CancelScope()
-        self._tenure = tenure
+        self._leadership = leadership
         self._matcher = matcher
         self._on_moved = moved
         self._moved = Signal()
-        self._numbered: deque[Stretch] = deque()
-        self._unmatched: deque[Stretch] = deque()
-        self._outbox = Outbox(tenure, source, self._note_trouble, self._note_move)
+        self._numbered: deque[StreamSlice] = deque()
+        self._unmatched: deque[StreamSlice] = deque()
+        self._outbox = Outbox(leadership, source, self._note_trouble, self._note_move)
         self._sizes: deque[tuple[int, int]] = deque()
         """The last sequence and the bytes of each batch that is not yet recorded as done."""
         self._trouble: tuple[UnavailableError, float] | None = None
@@ -89,31 +89,31 @@ class Pipeline:
                     tasks.start_soon(stage)
 
     async def _number(self) -> NoReturn:
-        tenure, numbered = self._tenure, self.recorded
+        leadership, numbered = self._leadership, self.recorded
         while True:
             await self._moved.until(lambda: self.logged > numbered and not self._numbered)  # noqa: B023
-            stretch = await tenure.persist(partial(self._read_after, numbered))
-            number = partial(stretch.number, tenure, self._note_trouble)
-            await tenure.persist(number, self._note_trouble)
+            stretch = await leadership.retry_forever(partial(self._read_after, numbered))
+            number = partial(stretch.number, leadership, self._note_trouble)
+            await leadership.retry_forever(number, self._note_trouble)
             numbered = stretch.last
             self._numbered.append(stretch)
             self._moved.notify()
 
-    async def _read_after(self, after: int) -> Stretch:
+    async def _read_after(self, after: int) -> StreamSlice:
         through = self.logged
-        batches = await self._tenure.peek(
+        batches = await self._leadership.read_local(
             lambda tables: streams.batches(tables, self.source, after, through, _STRETCH_BYTES),
-            brief=0 < self.bytes_after(after) < _BRIEF_BYTES,
+            inline=0 < self.bytes_after(after) < _INLINE_BYTES,
         )
-        return Stretch(self.source, batches, after, batches[-1].last if batches else through)
+        return StreamSlice(self.source, batches, after, batches[-1].last if batches else through)
 
     async def _index(self) -> NoReturn:
         while True:
             await self._moved.until(lambda: self._numbered)
             stretch = self._numbered.popleft()
             self._moved.notify()
-            index = partial(stretch.index, self._tenure, self._note_trouble)
-            await self._tenure.persist(index, self._note_trouble)
+            index = partial(stretch.index, self._leadership, self._note_trouble)
+            await self._leadership.retry_forever(index, self._note_trouble)
             if len(self._unmatched) >= _UNPACKED_STRETCHES:
                 stretch.shrink()
             self._unmatched.append(stretch)
@@ -129,7 +129,7 @@ class Pipeline:
             for portion in self._matcher.portions(stretch):
                 await self._moved.until(lambda: not self._outbox.is_full)
                 match = partial(self._matcher.match, stretch, portion, self._note_trouble)
-                self._outbox.add(await self._tenure.persist(match, self._note_trouble))
+                self._outbox.add(await self._leadership.retry_forever(match, self._note_trouble))
                 await trio.lowlevel.checkpoint()
             self.matched = stretch.last
             self._note_move()

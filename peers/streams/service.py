@@ -15,13 +15,13 @@ from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.commands import (
+    AdvanceCounters,
     AwaitIndexed,
-    Outrun,
+    GetLowWatermark,
+    LowWatermark,
     RecordProgress,
     Replayed,
     ReplayStep,
-    Settle,
-    Settled,
 )
 from eventcloud.peers.derived.tables.derivations import Derive, Derived
 from eventcloud.peers.matching.matcher import Matcher
@@ -30,7 +30,7 @@ from eventcloud.peers.streams.source_activity import Frontier
 from eventcloud.peers.streams.tables import posts, streams
 from eventcloud.peers.streams.tables.parts import digesting
 from eventcloud.peers.subscriptions.replay import replay_step
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Slices
 from eventcloud.waiting import Signal, paced, task_group
@@ -57,10 +57,10 @@ _UNDELIVERED_BYTES = 64 * MIB
 _PROBE_BYTES = PROBE_TERM.encode()
 
 
-class StreamDesk(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
-        self._matcher = Matcher(tenure)
+class StreamService(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
+        self._matcher = Matcher(leadership)
         self._pipelines: dict[str, Pipeline] = {}
         self._unstarted: list[Pipeline] = []
         self._frontier = Frontier()
@@ -81,12 +81,14 @@ class StreamDesk(Duty):
             AwaitIndexed: self._await_indexed,
             ReplayStep: self._replay_step,
             CloseSource: self._close_source,
-            Settle: self._settle,
+            GetLowWatermark: self._settle,
         }
 
     async def prepare(self) -> None:
         self._needs_scan = False
-        for state in await self.tenure.peek(lambda t: streams.all_states(t, ListSources())):
+        for state in await self.leadership.read_local(
+            lambda t: streams.all_states(t, ListSources())
+        ):
             self._latest_ms = max(self._latest_ms, state.time_ms)
             if state.sequence > state.progress:
                 self._pipeline(state.name, state.progress).extend(state.sequence, MIB)
@@ -106,7 +108,7 @@ class StreamDesk(Duty):
             self._latest_ms = max(self._latest_ms, result.time_ms)
             if result.epoch == command.epoch + 1 and result.publisher == command.publisher:
                 self._frontier.opened(result)
-        elif isinstance(command, Outrun) or (
+        elif isinstance(command, AdvanceCounters) or (
             isinstance(command, ImportRecords) and command.kind == "history"
         ):
             self._needs_scan = True
@@ -125,11 +127,13 @@ class StreamDesk(Duty):
                 while self._unstarted:
                     tasks.start_soon(self._unstarted.pop().run)
                 if self._needs_scan:
-                    await self.tenure.persist(self.prepare)
+                    await self.leadership.retry_forever(self.prepare)
 
     def _pipeline(self, source: str, progress: int) -> Pipeline:
         if source not in self._pipelines:
-            pipeline = Pipeline(self.tenure, self._matcher, source, progress, self._moved.notify)
+            pipeline = Pipeline(
+                self.leadership, self._matcher, source, progress, self._moved.notify
+            )
             self._pipelines[source] = pipeline
             self._unstarted.append(pipeline)
             self._has_work.notify()
@@ -143,40 +147,42 @@ class StreamDesk(Duty):
                 if pipeline.recorded == pipeline.logged:
                     self._pipelines.pop(source).scope.cancel()
             delivered = {pipeline: pipeline.delivered for pipeline in self._pipelines.values()}
-            await self.tenure.persist(partial(self._record, delivered))
+            await self.leadership.retry_forever(partial(self._record, delivered))
 
     async def _record(self, delivered: dict[Pipeline, int]) -> None:
         if progress := {each.source: n for each, n in delivered.items() if n > each.recorded}:
-            await self.tenure.commit(RecordProgress(progress))
+            await self.leadership.commit(RecordProgress(progress))
             for pipeline, sequence in delivered.items():
                 pipeline.recorded = max(pipeline.recorded, sequence)
             self._moved.notify()
 
     async def _append(self, append: Append) -> bool:
-        return await self.tenure.commit(replace(append, checked=await self._admit(append)))
+        return await self.leadership.commit(replace(append, checked=await self._admit(append)))
 
     async def _post(self, post: Post) -> Posted:
         checked = await self._admit(posts.as_append(post))
-        return await self.tenure.commit(replace(post, checked=checked))
+        return await self.leadership.commit(replace(post, checked=checked))
 
     async def _forward(self, forward: Forward) -> Forwarded:
         checked = await self._admit(forward.as_append())
-        return await self.tenure.commit(replace(forward, checked=checked))
+        return await self.leadership.commit(replace(forward, checked=checked))
 
     async def _commit(self, commit: Commit) -> Posted:
         post = replace(commit.post, source=commit.source, grant=commit.grant)
         post = replace(post, checked=await self._admit(posts.as_append(post)))
-        return await self.tenure.commit(replace(commit, post=post))
+        return await self.leadership.commit(replace(commit, post=post))
 
     async def _derive(self, derive: Derive) -> Derived:
         await self._admit(derive.as_append())
-        return await self.tenure.commit(derive)
+        return await self.leadership.commit(derive)
 
     async def _admit(self, append: Append) -> bytes:
         """Returns a digest of the leading parts that it saw, if there are to be any."""
         parts = []
         if append.part:
-            parts = await self.tenure.peek(lambda tables: streams.leading_parts(tables, append))
+            parts = await self.leadership.read_local(
+                lambda tables: streams.leading_parts(tables, append)
+            )
         if len(parts) == append.part:  # else the stream itself says what is wrong
             await paced(self._checking(append, b"".join([*parts, append.data])))
         digest = await paced(digesting(parts)) if append.part else b""
@@ -187,10 +193,10 @@ class StreamDesk(Duty):
         return digest
 
     async def _rewind_if_ahead(self) -> None:
-        await self.tenure.clock.follow_step()
-        now_ms = self.tenure.environment.now_ms()
+        await self.leadership.clock.follow_step()
+        now_ms = self.leadership.environment.now_ms()
         if self._latest_ms > now_ms + 1000 * FAR_OFF_S:
-            await self.tenure.commit(streams.RewindSources())
+            await self.leadership.commit(streams.RewindSources())
             self._latest_ms = 0
         self._latest_ms = max(self._latest_ms, now_ms)
 
@@ -202,7 +208,7 @@ class StreamDesk(Duty):
 
     def _checking(self, append: Append, packed: bytes) -> Slices[None]:
         """Once logged, a batch is every future owner's problem, so nothing malformed may pass."""
-        check_packed_size(len(packed), self.tenure.settings.limits)
+        check_packed_size(len(packed), self.leadership.settings.limits)
         try:
             batch = yield from Batch.opening(packed)
         except ValueError as error:
@@ -219,10 +225,14 @@ class StreamDesk(Duty):
     async def _await_progress(self, request: AwaitProgress) -> None:
         if request.grant:
             read = partial(streams.state_of, source=request.source)
-            ownership.check_source(await self.tenure.peek(read, brief=True), request.grant)
+            ownership.check_source(
+                await self.leadership.read_local(read, inline=True), request.grant
+            )
         pipeline = self._pipelines.get(request.source)
         if pipeline is None or pipeline.logged < request.sequence:
-            await self.tenure.confirm()  # a deposed owner would not know of the latest appends
+            await (
+                self.leadership.read_barrier()
+            )  # a deposed owner would not know of the latest appends
         if pipeline := self._pipelines.get(request.source):
             goal = min(request.sequence, pipeline.logged)
             await pipeline.until(lambda: pipeline.matched >= goal and pipeline.delivered >= goal)
@@ -230,7 +240,7 @@ class StreamDesk(Duty):
             await self._record({pipeline: goal})
 
     async def _await_indexed(self, request: AwaitIndexed) -> None:
-        await self.tenure.confirm()
+        await self.leadership.read_barrier()
         for source, sequence in request.sequences.items():
             if pipeline := self._pipelines.get(source):
                 goal = min(sequence, pipeline.logged)
@@ -238,24 +248,24 @@ class StreamDesk(Duty):
 
     async def _close_source(self, request: CloseSource) -> None:
         read = partial(streams.state_of, source=request.source)
-        state = await self.tenure.peek(read, brief=True)
+        state = await self.leadership.read_local(read, inline=True)
         ownership.check_source(state, request.grant)
         if state and state.epoch == request.epoch:
             self._frontier.closed(request.source)
 
-    async def _settle(self, request: Settle) -> Settled:
+    async def _settle(self, request: GetLowWatermark) -> LowWatermark:
         # Whatever is stamped from here on is later. What was stamped before has to be applied.
-        now_ms, replica = self.tenure.clock.surely_ms(), self.tenure.replica
+        now_ms, replica = self.leadership.clock.surely_ms(), self.leadership.replica
         proposed = replica.log.last.index
-        await self.tenure.confirm()
+        await self.leadership.read_barrier()
         await replica.progressed.until(lambda: replica.state.applied.index >= proposed)
         backlog = {s: p.delivered for s, p in self._pipelines.items() if p.delivered < p.logged}
         closed = {s for s in request.sources if self._frontier.is_closed(s) and s not in backlog}
         opened_ms = self._frontier.opening_times_ms(backlog, now_ms)
         read = partial(streams.times_after, sequences=backlog)
-        times_ms = await self.tenure.peek(read, brief=len(backlog) < 100)
-        return Settled(min([now_ms, *times_ms]), closed, opened_ms)
+        times_ms = await self.leadership.read_local(read, inline=len(backlog) < 100)
+        return LowWatermark(min([now_ms, *times_ms]), closed, opened_ms)
 
     async def _replay_step(self, request: ReplayStep) -> Replayed:
         await self._await_indexed(AwaitIndexed({request.source: request.through}))
-        return await replay_step(self.tenure, self._matcher, request)
+        return await replay_step(self.leadership, self._matcher, request)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Hit, Index, Number
+from eventcloud.peers.commands import AssignVersions, Hit, Index
 from eventcloud.peers.derived.tables.lineage import Lineage, lineages_in
-from eventcloud.peers.matching.proofs import Witness
+from eventcloud.peers.matching.proofs import ProofBuilder
 from eventcloud.peers.overlay.payloads import AtPoints, Quads
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.streams.tables.arrivals import origins_in
 from eventcloud.peers.streams.tables.streams import LoggedBatch
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Batch, Change, in_slices, pack, within_length
 from eventcloud.rdf.pacing import Slices, at_once
 from eventcloud.rdf.terms import Term
@@ -37,13 +37,13 @@ class Published(Struct, gc=False):
     origin: Origin | None = None
 
 
-class Stretch:
+class StreamSlice:
     def __init__(self, source: str, batches: list[LoggedBatch], after: int, last: int) -> None:
         self.source = source
         self.last = last
         self.hits: dict[tuple[Term, int], dict[bytes, None]] = defaultdict(dict)
         """By graph and version, the audiences of the fragments that it hit."""
-        self.witness = Witness(batches)
+        self.witness = ProofBuilder(batches)
         self._batches = batches
         self._after = after
         self._versions: list[int] = []
@@ -75,11 +75,11 @@ class Stretch:
         """Lets go of the unpacked quads, for a stretch that has a long wait ahead of it."""
         self._published = None
 
-    async def number(self, tenure: Tenure, on_delay: OnDelay) -> None:
-        def request_for(_: ZoneInfo, share: AtPoints[Published]) -> Number:
+    async def number(self, leadership: Leadership, on_delay: OnDelay) -> None:
+        def request_for(_: ZoneInfo, share: AtPoints[Published]) -> AssignVersions:
             items = share.items
             graphs, times_ms = [p.change.graph for p in items], [p.time_ms for p in items]
-            return Number(self.source, graphs, [p.sequence for p in items], times_ms)
+            return AssignVersions(self.source, graphs, [p.sequence for p in items], times_ms)
 
         def take(_: ZoneInfo, share: AtPoints[Published], versions: list[int]) -> None:
             for each, version in zip(share.items, versions, strict=True):
@@ -89,14 +89,14 @@ class Stretch:
         # One run after another, so that a graph's versions follow the source's order.
         for start in range(0, len(self.published), _MOST_GRAPHS):
             run = AtPoints.by_name(self.published[start : start + _MOST_GRAPHS], _graph_of)
-            await tenure.router.scatter(run, request_for, take, on_delay)
+            await leadership.router.scatter(run, request_for, take, on_delay)
         self._versions = [each.change.number for each in self.published]
         if max(self._versions, default=1) > 1:
             # A deposed owner can be given a fresh version for a publication that its successor
             # finished and that was since pruned. Indexing under it would undo later deletes.
-            await tenure.confirm()
+            await leadership.read_barrier()
 
-    async def index(self, tenure: Tenure, on_delay: OnDelay) -> None:
+    async def index(self, leadership: Leadership, on_delay: OnDelay) -> None:
         def take(_: ZoneInfo, share: Quads, hits: list[Hit]) -> None:
             for hit in hits:
                 for place in hit.changes:
@@ -104,8 +104,10 @@ class Stretch:
                     self.hits[change.graph, change.number][hit.audience] = None
 
         for run in self._runs():
-            cargo = Quads.of(run)
-            await tenure.router.scatter(cargo, lambda _, s: Index(pack(s.changes)), take, on_delay)
+            payload = Quads.of(run)
+            await leadership.router.scatter(
+                payload, lambda _, s: Index(pack(s.changes)), take, on_delay
+            )
 
     def _runs(self) -> Iterator[list[Change]]:
         changes = [each.change for each in self.published]

@@ -20,7 +20,7 @@ from eventcloud.peers.overlay.payloads import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
 from eventcloud.peers.subscriptions.replay import hold_history, replay
 from eventcloud.peers.subscriptions.tables import mailboxes
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.sparql.continuous.planning import check_allowed
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
@@ -45,9 +45,9 @@ class _SharedInstall:
     succeeded: bool = False
 
 
-class Registrar(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class SubscriptionInstaller(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._changed_names: dict[str, None] | None = None
         """The names whose mailboxes need a look; None for all."""
         self._changed = Signal()
@@ -62,7 +62,9 @@ class Registrar(Duty):
         return {Subscribe: self._subscribe}
 
     async def prepare(self) -> None:
-        await self.tenure.peek(index_of)  # on a thread now, rather than in the first event's way
+        await self.leadership.read_local(
+            index_of
+        )  # on a thread now, rather than in the first event's way
 
     def applied(self, command: Request[Any], result: Any) -> None:
         if isinstance(command, Subscribe | Unsubscribe):
@@ -78,7 +80,7 @@ class Registrar(Duty):
             while True:
                 await self._changed.until(lambda: self._changed_names != {})
                 await trio.sleep(_GATHER_FOR_S)
-                states = await self.tenure.persist(self._changed_states)
+                states = await self.leadership.retry_forever(self._changed_states)
                 states = [each for each in states if each.subscription.id not in self._busy]
                 installing = [each for each in states if self._is_left_installing(each)]
                 closing = [each for each in states if each.phase == "closing"]
@@ -106,10 +108,12 @@ class Registrar(Duty):
     async def _log_and_install(self, command: Subscribe) -> MailboxState:
         _check_options(command)
         draft = Subscription("", command.query, command.mode, options=command.options)
-        fragments = await fragments_of(draft, self.tenure.settings.limits)  # refuses a bad query
+        fragments = await fragments_of(
+            draft, self.leadership.settings.limits
+        )  # refuses a bad query
         if command.options.timing:
             check_allowed(plan_of(draft))
-        state = await self.tenure.commit(command)
+        state = await self.leadership.commit(command)
         if state.replay_since_ms is not None:
             # What is published from now on has to stay in the history until it is replayed.
             await hold_history(self.router, state.subscription.id, give_up)
@@ -150,15 +154,15 @@ class Registrar(Duty):
     async def _changed_states(self) -> list[MailboxState]:
         names, self._changed_names = self._changed_names, {}
         if names is None:
-            return await self.tenure.peek(mailboxes.all_states)
-        return await self.tenure.peek(lambda tables: mailboxes.named(tables, list(names)))
+            return await self.leadership.read_local(mailboxes.all_states)
+        return await self.leadership.read_local(lambda tables: mailboxes.named(tables, list(names)))
 
     def _start(self, tasks: trio.Nursery, work: Any, states: list[MailboxState]) -> None:
         """Works on some mailboxes apart from the rest, then looks at them again."""
         ids = [state.subscription.id for state in states]
 
         async def run() -> None:
-            await self.tenure.persist(partial(work, states))
+            await self.leadership.retry_forever(partial(work, states))
             self._busy.difference_update(ids)
             for each in ids:
                 self._look_at(subscription_name(each))
@@ -170,12 +174,12 @@ class Registrar(Duty):
         ids = [state.subscription.id for state in states]
         missing = [s.subscription for s in states if s.subscription.id not in self._installed]
         await self._install([await fragments_of(each) for each in missing], keep_trying)
-        await self.tenure.commit(Activate(ids))
+        await self.leadership.commit(Activate(ids))
         self._installed.difference_update(ids)
 
     async def _install(self, fragments: list[Fragments], on_delay: OnDelay) -> None:
-        cargo = _where_they_cross(fragments)
-        await self.router.scatter(cargo, lambda _, share: Install(share.items), None, on_delay)
+        payload = _where_they_cross(fragments)
+        await self.router.scatter(payload, lambda _, share: Install(share.items), None, on_delay)
 
     async def _discard(self, states: list[MailboxState]) -> None:
         ids = [state.subscription.id for state in states]
@@ -184,12 +188,12 @@ class Registrar(Duty):
             lambda _, share: Uninstall([each.subscription.id for each in share.items]),
             on_delay=keep_trying,
         )
-        await self.tenure.commit(Discard(ids))
+        await self.leadership.commit(Discard(ids))
         self._installed.difference_update(ids)
 
     async def _replay(self, states: list[MailboxState]) -> None:
         (state,) = states
-        await replay(self.tenure, state)
+        await replay(self.leadership, state)
 
 
 def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:

@@ -13,16 +13,16 @@ import trio
 from eventcloud.peers.commands import Discard
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.waiting import Signal, nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.subscribing import (
-    Arm,
-    Mail,
-    Parcel,
+    Credit,
+    NotificationBatch,
+    PushNotifications,
     Subscribe,
     Unsubscribe,
     subscription_name,
@@ -31,14 +31,14 @@ from eventcloud.wire.security.tokens import Grant
 
 _Reader = tuple[PeerId, str, Grant | None]
 
-_BRIEF_MAILBOXES = 16
+_INLINE_MAILBOXES = 16
 _LEASE_TICK_S = 1.0
 _ARMED_FOR_TICKS = 60
 
 
-class Courier(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class PushService(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._armed: dict[str, dict[_Reader, int]] = defaultdict(dict)
         self._due: dict[str, None] = {}
         self._has_due = Signal()
@@ -48,10 +48,10 @@ class Courier(Duty):
         self._heard: dict[_Reader, int] = {}
 
     def handlers(self) -> Handlers:
-        return {Arm: self._arm}
+        return {Credit: self._arm}
 
     async def prepare(self) -> None:
-        for state in await self.tenure.peek(mailboxes.all_states):
+        for state in await self.leadership.read_local(mailboxes.all_states):
             self._grant_lease(state.subscription.id)
 
     def applied(self, command: Request[Any], result: Any) -> None:
@@ -77,10 +77,10 @@ class Courier(Duty):
                     for reader, offset in self._armed.get(mailbox, {}).items():
                         by_reader[reader][mailbox] = offset
                 for reader, offsets in by_reader.items():
-                    await self.tenure.persist(partial(self._push, reader, offsets))
+                    await self.leadership.retry_forever(partial(self._push, reader, offsets))
                 await trio.lowlevel.checkpoint()
 
-    async def _arm(self, arm: Arm) -> None:
+    async def _arm(self, arm: Credit) -> None:
         reader, newly_armed = (arm.entry, arm.reader, arm.grant), []
         self._heard[reader] = self._ticks
         for mailbox, offset in arm.offsets.items():
@@ -104,18 +104,22 @@ class Courier(Duty):
         entry, name, grant = reader
         parcels = await self._collect(offsets, grant)
         if any(parcel.gone for parcel in parcels):
-            await self.tenure.confirm()  # a deposed owner would not know of a new mailbox
+            await self.leadership.read_barrier()  # a deposed owner would not know of a new mailbox
             parcels = await self._collect(offsets, grant)
         self._mark_due(list(offsets)[len(parcels) :])
         parcels = [p for p in parcels if p.notes or p.gone or p.after > p.asked]
         for parcel in parcels:
             self._disarm(parcel.subscription, reader, parcel.asked)
         if parcels:
-            self.router.links.tell(entry, Mail(name, parcels))
+            self.router.links.tell(entry, PushNotifications(name, parcels))
 
-    async def _collect(self, offsets: dict[str, int], grant: Grant | None) -> list[Parcel]:
-        brief = len(offsets) <= _BRIEF_MAILBOXES
-        return await self.tenure.peek(lambda t: mailboxes.collect(t, offsets, grant), brief=brief)
+    async def _collect(
+        self, offsets: dict[str, int], grant: Grant | None
+    ) -> list[NotificationBatch]:
+        inline = len(offsets) <= _INLINE_MAILBOXES
+        return await self.leadership.read_local(
+            lambda t: mailboxes.collect(t, offsets, grant), inline=inline
+        )
 
     def _disarm(self, mailbox: str, reader: _Reader, offset: int) -> None:
         readers = self._armed.get(mailbox, {})
@@ -133,12 +137,12 @@ class Courier(Duty):
             await nap(_LEASE_TICK_S)
             self._ticks += 1
             self._forget_silent_readers()
-            oldest = self._ticks - self.tenure.settings.lease_s / _LEASE_TICK_S
+            oldest = self._ticks - self.leadership.settings.lease_s / _LEASE_TICK_S
             for mailbox in [each for each, renewed in self._leases.items() if renewed < oldest]:
                 if self._leases.get(mailbox, oldest) < oldest:  # or it was renewed or ended since
                     del self._leases[mailbox]
                     command = Unsubscribe(subscription_name(mailbox), mailbox)
-                    await self.tenure.persist(partial(self.tenure.commit, command))
+                    await self.leadership.retry_forever(partial(self.leadership.commit, command))
 
     def _forget_silent_readers(self) -> None:
         silent = [r for r, heard in self._heard.items() if heard < self._ticks - _ARMED_FOR_TICKS]

@@ -24,9 +24,9 @@ from eventcloud.limits import MIB
 from eventcloud.peers.commands import (
     DeliverReplayed,
     GoLive,
-    Letter,
     ListHistory,
     Logging,
+    OutgoingNotification,
     Replayed,
     ReplayStep,
 )
@@ -36,17 +36,17 @@ from eventcloud.peers.matching.tables.fragments import FragmentIndex
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
 from eventcloud.peers.retention.tables.expiries import ExpiredVersions
-from eventcloud.peers.streams.slices import Stretch
+from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.subscriptions.tables import replays
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Term
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.publishing import ListSources, SourceState
-from eventcloud.wire.messages.records import Hold
-from eventcloud.wire.messages.subscribing import MailboxState, Note
+from eventcloud.wire.messages.records import PinHistory
+from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 
 _HOLD_S = 120.0
 _NEVER_MS = 1 << 62
@@ -57,27 +57,31 @@ _SOURCES_AT_ONCE = 64
 _RUNS_PER_COMMAND = 500
 
 
-async def replay(tenure: Tenure, state: MailboxState) -> None:
+async def replay(leadership: Leadership, state: MailboxState) -> None:
     """Runs at the mailbox. Starting over is safe: it goes on from the marks."""
     mailbox = state.subscription.id
-    async with _holding(tenure.router, mailbox):
-        found = await tenure.router.gather(lambda _: ListSources(), on_delay=keep_trying)
-        marks = await tenure.peek(lambda tables: replays.marks_of(tables, mailbox))
-        await _Merge(tenure, state, list(chain(*found)), marks).run()
-        await tenure.commit(GoLive(mailbox))
+    async with _holding(leadership.router, mailbox):
+        found = await leadership.router.gather(lambda _: ListSources(), on_delay=keep_trying)
+        marks = await leadership.read_local(lambda tables: replays.marks_of(tables, mailbox))
+        await _Merge(leadership, state, list(chain(*found)), marks).run()
+        await leadership.commit(GoLive(mailbox))
 
 
 class _Merge:
     def __init__(
-        self, tenure: Tenure, state: MailboxState, cuts: list[SourceState], marks: dict[str, int]
+        self,
+        leadership: Leadership,
+        state: MailboxState,
+        cuts: list[SourceState],
+        marks: dict[str, int],
     ) -> None:
-        self._tenure = tenure
+        self._leadership = leadership
         self._state = state
         self._since_ms = state.replay_since_ms or 0
         self._cuts = {each.name: each for each in cuts if each.time_ms >= self._since_ms}
         self._reached = defaultdict(int, marks)
         # "From the start" means what was kept when it was made, and its first hold keeps that.
-        is_held = tenure.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
+        is_held = leadership.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
         self._owed_since_ms = self._since_ms or (_NEVER_MS if is_held else state.created_ms)
 
     async def run(self) -> None:
@@ -94,7 +98,7 @@ class _Merge:
         through_ms = max((each.time_ms for each in cuts), default=-1)
         request = ListHistory((self._since_ms, "", 0), through_ms, _PAGE_BATCHES)
         while True:
-            found = await self._tenure.router.gather(lambda _: request, on_delay=keep_trying)  # noqa: B023
+            found = await self._leadership.router.gather(lambda _: request, on_delay=keep_trying)  # noqa: B023
             # A zone whose page is full may hold more, that comes before the others' last ones.
             end = min((page[-1] for page in found if len(page) == _PAGE_BATCHES), default=None)
             yield [each for each in heapq.merge(*found) if end is None or each <= end]
@@ -110,7 +114,7 @@ class _Merge:
     async def _replay(self, batches: list[Logging]) -> bool:
         """Returns whether the mailbox still takes mail."""
         lasts = {source: last for _, source, last, _ in batches}
-        letters: dict[str, deque[Letter]] = defaultdict(deque)
+        letters: dict[str, deque[OutgoingNotification]] = defaultdict(deque)
 
         async def match_some() -> None:
             while lasts:
@@ -122,14 +126,16 @@ class _Merge:
             for _ in range(min(len(lasts), _SOURCES_AT_ONCE)):
                 tasks.start_soon(match_some)
         for runs in _in_order(batches, letters):
-            if not await self._tenure.commit(DeliverReplayed(self._state.subscription.id, runs)):
+            if not await self._leadership.commit(
+                DeliverReplayed(self._state.subscription.id, runs)
+            ):
                 return False
         return True
 
-    async def _step(self, source: str, through: int) -> list[Letter]:
+    async def _step(self, source: str, through: int) -> list[OutgoingNotification]:
         subscription, after = self._state.subscription, self._reached[source]
         step = ReplayStep(source, subscription, after, through, self._since_ms, self._owed_since_ms)
-        replayed = await self._tenure.router.ask(name_point(source), step, keep_trying)
+        replayed = await self._leadership.router.ask(name_point(source), step, keep_trying)
         self._reached[source] = replayed.through
         return replayed.letters
 
@@ -146,11 +152,11 @@ def _rounds(batches: Iterable[Logging]) -> Iterator[list[Logging]]:
 
 
 def _in_order(
-    batches: list[Logging], letters: dict[str, deque[Letter]]
-) -> Iterator[list[tuple[str, list[Letter]]]]:
+    batches: list[Logging], letters: dict[str, deque[OutgoingNotification]]
+) -> Iterator[list[tuple[str, list[OutgoingNotification]]]]:
     """Cut for the log, but never within a publication. A source's last batch takes all it has."""
     lasts = {source: last for _, source, last, _ in batches}
-    runs: list[tuple[str, list[Letter]]] = []
+    runs: list[tuple[str, list[OutgoingNotification]]] = []
     size_bytes = 0
     for _, source, last, _ in batches:
         queue = letters[source]
@@ -172,7 +178,7 @@ def _in_order(
 async def hold_history(
     router: Router, holder: str, on_delay: OnDelay, for_s: float = _HOLD_S
 ) -> None:
-    await router.scatter(region(), lambda *_: Hold(holder, for_s), on_delay=on_delay)
+    await router.scatter(region(), lambda *_: PinHistory(holder, for_s), on_delay=on_delay)
 
 
 @asynccontextmanager
@@ -189,10 +195,10 @@ async def _holding(router: Router, holder: str) -> AsyncIterator[None]:
     await hold_history(router, holder, keep_trying, for_s=0)
 
 
-async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Replayed:
+async def replay_step(leadership: Leadership, matcher: Matcher, step: ReplayStep) -> Replayed:
     """Runs at the stream, once it is indexed far enough."""
     source, after, since_ms = step.source, step.after, step.since_ms
-    state, batches = await tenure.peek(
+    state, batches = await leadership.read_local(
         lambda tables: (
             streams.state_of(tables, source),
             streams.batches(tables, source, after, step.through, _STEP_BYTES, since_ms),
@@ -200,18 +206,18 @@ async def replay_step(tenure: Tenure, matcher: Matcher, step: ReplayStep) -> Rep
     )
     if state and state.trimmed > after and (after or state.trimmed_time_ms >= step.owed_since_ms):
         error = f"history up to publication {state.trimmed} of this source is no longer kept"
-        note = Note(source, state.trimmed, state.trimmed_time_ms, "", error=error)
-        return Replayed([Letter(state.trimmed, encode(note))], state.trimmed)
-    stretch = Stretch(source, batches, after, batches[-1].last if batches else step.through)
-    await stretch.number(tenure, give_up)
+        note = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
+        return Replayed([OutgoingNotification(state.trimmed, encode(note))], state.trimmed)
+    stretch = StreamSlice(source, batches, after, batches[-1].last if batches else step.through)
+    await stretch.number(leadership, give_up)
     fragments = FragmentIndex([await fragments_of(step.subscription)])
     changes = [published.change for published in stretch.published]
-    expired = await _expired_versions(tenure.router, changes)
+    expired = await _expired_versions(leadership.router, changes)
     for change in changes:
         if change.number > expired.get(change.graph, 0):
             for audience in fragments.hit_by(change):
                 stretch.hits[change.graph, change.number][audience.packed] = None
-    letters: list[Letter] = []
+    letters: list[OutgoingNotification] = []
     for portion in matcher.portions(stretch):
         letters += (await matcher.match(stretch, portion, give_up)).get(step.subscription.id, [])
     return Replayed(letters, stretch.last)

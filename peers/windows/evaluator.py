@@ -13,7 +13,7 @@ import trio
 
 from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Conclude, Letter
+from eventcloud.peers.commands import EmitWindowResults, OutgoingNotification
 from eventcloud.peers.matching.lookups import Lookups, limited_to
 from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
@@ -21,7 +21,7 @@ from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.windows.ancestry import Ancestry
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.tables.timelines import Held
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.continuous.contexts.viewing import lens_of, seen_through
 from eventcloud.sparql.continuous.vocabulary.loose import following, is_loose
@@ -36,7 +36,7 @@ from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
 from eventcloud.timing import DAWN_MS
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.messages.subscribing import MailboxState, Note
+from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 from eventcloud.wire.messages.timeline import Timeline
 
 log = logging.getLogger(__name__)
@@ -52,9 +52,9 @@ class _Refused(Exception):
 
 
 class Evaluator:
-    def __init__(self, tenure: Tenure, state: MailboxState, operator: Operator) -> None:
+    def __init__(self, leadership: Leadership, state: MailboxState, operator: Operator) -> None:
         assert state.timeline is not None
-        self._tenure = tenure
+        self._leadership = leadership
         self._subscription = state.subscription
         self._operator = operator
         self._template = template_for(state.subscription)
@@ -66,7 +66,7 @@ class Evaluator:
         self._upgraded_ms = _upgraded_ms(state.timeline)
         self._taken = 0
         """Those not yet logged as taken. One that waits in the operator does not count yet."""
-        self._letters: list[Letter] = []
+        self._letters: list[OutgoingNotification] = []
         self._letter_bytes = 0
         self._sizes: dict[int, int] = {}
         """Of the events that the operator keeps, by arrival."""
@@ -74,12 +74,14 @@ class Evaluator:
         self._lookups = self._fresh_lookups()
 
     @classmethod
-    async def restored(cls, tenure: Tenure, state: MailboxState) -> Self:
+    async def restored(cls, leadership: Leadership, state: MailboxState) -> Self:
         await plan_ahead(state.subscription)
         plan, timeline = plan_of(state.subscription), state.timeline
         assert isinstance(plan, JoinPlan | KeyedPlan)
         assert timeline is not None
-        evaluator = cls(tenure, state, operator := _operator_of(plan, timeline, state.created_ms))
+        evaluator = cls(
+            leadership, state, operator := _operator_of(plan, timeline, state.created_ms)
+        )
         operator.is_restoring = True
         after = DAWN_MS, 0
         while page := await evaluator._page(after, timeline.cursor):
@@ -110,9 +112,9 @@ class Evaluator:
 
     async def tell_dropped(self, timeline: Timeline) -> None:
         if dropped := timeline.untold:
-            where = dropped.source, dropped.sequence, self._tenure.environment.now_ms(), ""
-            note = Note(*where, error=str(dropped), dropped=dropped)
-            self._letters.append(Letter(dropped.sequence, encode(note)))
+            where = dropped.source, dropped.sequence, self._leadership.environment.now_ms(), ""
+            note = StoredNotification(*where, error=str(dropped), dropped=dropped)
+            self._letters.append(OutgoingNotification(dropped.sequence, encode(note)))
             with suppress(_Refused):
                 await self._conclude(told=(timeline.late, timeline.untimed, timeline.future))
 
@@ -133,17 +135,19 @@ class Evaluator:
 
     async def _page(self, after: tuple[int, int], through: tuple[int, int]) -> list[Held]:
         mailbox = self._subscription.id
-        page = await self._tenure.peek(lambda t: timelines.page(t, mailbox, after, through))
+        page = await self._leadership.read_local(
+            lambda t: timelines.page(t, mailbox, after, through)
+        )
         self._lookups = self._fresh_lookups()  # background knowledge is no older than these events
         return page
 
     def _fresh_lookups(self) -> Lookups:
-        max_bytes = self._tenure.settings.limits.query_memory_bytes
-        return Lookups(self._tenure.router, keep_trying, max_bytes)
+        max_bytes = self._leadership.settings.limits.query_memory_bytes
+        return Lookups(self._leadership.router, keep_trying, max_bytes)
 
     def _take(self, held: Held) -> Iterator[Finding]:
         time_ms, arrival, encoded = held
-        note = decode(encoded, Note)
+        note = decode(encoded, StoredNotification)
         where = note.source, note.sequence, note.time_ms, note.graph
         own_ms = note.window[0] if note.window else time_ms
         arrived_ms = note.time_ms if self._operator.timing.time_property else time_ms
@@ -169,10 +173,10 @@ class Evaluator:
                 await self._conclude()
 
     async def _notify(self, finding: Finding) -> None:
-        last, mode, limits = finding.last, self._subscription.mode, self._tenure.settings.limits
+        last, mode, limits = finding.last, self._subscription.mode, self._leadership.settings.limits
         rows, event, error = finding.rows, None, None
         if not isinstance(rows, list):
-            context = context_at(finding.end_ms, limits, self._tenure.environment, False)
+            context = context_at(finding.end_ms, limits, self._leadership.environment, False)
             try:
                 rows = await self._evaluate(following(rows(context)))
             except (QueryError, InputError) as failure:
@@ -195,17 +199,19 @@ class Evaluator:
             lineage = self._ancestry.of_event(last.arrival)
         else:
             lineage = self._ancestry.of_all_but(self._operator.released)
-        note = encode(Note(*where, shown, event, error, False, span, finding.state, lineage))
+        note = encode(
+            StoredNotification(*where, shown, event, error, False, span, finding.state, lineage)
+        )
         if len(note) > limits.publication_bytes:
             error = f"its window is past the publication_bytes limit of {limits.publication_bytes}"
-            note = encode(Note(*where, error=error, window=span))
-        self._letters.append(Letter(last.sequence, note))
+            note = encode(StoredNotification(*where, error=error, window=span))
+        self._letters.append(OutgoingNotification(last.sequence, note))
         self._letter_bytes += len(note)
 
     async def _evaluate(self, evaluation: Evaluation[list[Row]]) -> list[Row]:
         if lens := lens_of(self._subscription.options.context):
             evaluation = seen_through(lens, evaluation)
-        limits, answer = self._tenure.settings.limits, None
+        limits, answer = self._leadership.settings.limits, None
         left_s = limits.query_time_s
         while left_s > 0:
             started = trio.current_time()
@@ -236,19 +242,21 @@ class Evaluator:
         released, self._operator.released = self._operator.released, []
         self._ancestry.conclude(released)
         self._kept_bytes -= sum(map(self._sizes.pop, released))
-        limit = self._tenure.settings.limits.query_memory_bytes
+        limit = self._leadership.settings.limits.query_memory_bytes
         if self._kept_bytes * _MEMORY_PER_HELD_BYTE > limit:
             error = f"the events that it keeps are past the query_memory_bytes limit of {limit}"
-            note = Note("", 0, self._tenure.environment.now_ms(), "", error=error, final=True)
-            self._letters.append(Letter(0, encode(note), final=True))
+            note = StoredNotification(
+                "", 0, self._leadership.environment.now_ms(), "", error=error, final=True
+            )
+            self._letters.append(OutgoingNotification(0, encode(note), final=True))
         waiting, late = self._operator.waiting, self._operator.late
         progress = self._steps, self._cursor, self._reached_ms, self._taken - waiting
         drops = len(late), late[-1] if late else None, told
-        command = Conclude(
+        command = EmitWindowResults(
             self._subscription.id, *progress, released, self._letters, *drops, self._upgraded_ms
         )
         self._taken, self._letters, self._letter_bytes, self._operator.late = waiting, [], 0, []
-        if not await self._tenure.commit(command):
+        if not await self._leadership.commit(command):
             self._steps = -1
             raise _Refused
         self._steps += 1

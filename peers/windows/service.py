@@ -5,7 +5,7 @@ from typing import Any
 
 import trio
 
-from eventcloud.peers.commands import Advance, Discard, Settle, Settled
+from eventcloud.peers.commands import AdvanceWatermark, Discard, GetLowWatermark, LowWatermark
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
@@ -13,7 +13,7 @@ from eventcloud.peers.subscriptions.tables.mailing import mailed_by
 from eventcloud.peers.windows.evaluator import Evaluator
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.watermarks import Laggards, Outlook
-from eventcloud.peers.zones.leadership import Duty, Tenure
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.timing import DAWN_MS, Timing
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
@@ -23,7 +23,7 @@ from eventcloud.wire.messages.timeline import Front, Timeline
 
 _TICK_S = 0.2
 _SHORTEST_GAP_S = 0.02
-_BRIEF_FRONTS = 100
+_INLINE_FRONTS = 100
 _TELL_EVERY_S = 10.0
 
 
@@ -62,20 +62,20 @@ def _timed(state: MailboxState) -> tuple[Timing, Timeline]:
     return timing, state.timeline
 
 
-class Timekeeper(Duty):
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+class WatermarkService(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._watches: dict[str, _Watch] = {}
         self._needs_scan = False
         self._stirred = Signal()
-        self._since_ms = tenure.environment.now_ms()
-        self._settled = Settled(0, set())
+        self._since_ms = leadership.environment.now_ms()
+        self._settled = LowWatermark(0, set())
         self._settled_rounds = 0
         self._settling = trio.Lock()
 
     async def prepare(self) -> None:
         self._needs_scan = False
-        for state in await self.tenure.peek(mailboxes.all_states):
+        for state in await self.leadership.read_local(mailboxes.all_states):
             self._watch(state)
 
     def applied(self, command: Request[Any], result: Any) -> None:
@@ -96,7 +96,7 @@ class Timekeeper(Duty):
             while True:
                 await self._stirred.until(lambda: self._watches or self._needs_scan)
                 if self._needs_scan:
-                    await self.tenure.persist(self.prepare)
+                    await self.leadership.retry_forever(self.prepare)
                 for mailbox, watch in self._watches.items():
                     if not watch.is_busy and self._has_work(watch):
                         watch.is_busy = True
@@ -119,18 +119,18 @@ class Timekeeper(Duty):
         return bool(watch.is_stale or is_ahead or watch.owes_summary or self._may_be_due(watch))
 
     def _now_ms(self) -> int:
-        now_ms = self.tenure.environment.now_ms()
+        now_ms = self.leadership.environment.now_ms()
         self._since_ms = min(self._since_ms, now_ms)  # the clock may have stepped back
         return now_ms
 
-    def _outlook(self, state: MailboxState, settled: Settled) -> Outlook:
+    def _outlook(self, state: MailboxState, settled: LowWatermark) -> Outlook:
         return Outlook(_timed(state)[0], settled, self._since_ms, state.created_ms)
 
     def _may_be_due(self, watch: _Watch) -> bool:
         """Assumes that no source holds it back, and so needs to ask nobody."""
         if not watch.state or (due_ms := watch.due_ms) is None:
             return False
-        at_best = self._outlook(watch.state, Settled(self._now_ms(), set()))
+        at_best = self._outlook(watch.state, LowWatermark(self._now_ms(), set()))
         return at_best.watermark_ms(_timed(watch.state)[1], {}) >= due_ms
 
     async def _attend(self, mailbox: str, watch: _Watch) -> None:
@@ -141,7 +141,7 @@ class Timekeeper(Duty):
                 watch.evaluator = None  # it may be ahead of what was logged
                 raise
 
-        await self.tenure.persist(attempt)
+        await self.leadership.retry_forever(attempt)
         await trio.sleep(_SHORTEST_GAP_S)
         watch.is_busy = False
         if watch.is_stale:
@@ -152,19 +152,21 @@ class Timekeeper(Duty):
             return
         timing, timeline = _timed(state)
         if timeline.is_ahead_of(self._now_ms()):
-            await self.tenure.commit(Advance(mailbox, DAWN_MS))
+            await self.leadership.commit(AdvanceWatermark(mailbox, DAWN_MS))
             watch.is_stale = True
             return
         if not (watch.evaluator and watch.evaluator.is_at(state)):
-            watch.evaluator = await Evaluator.restored(self.tenure, state)
+            watch.evaluator = await Evaluator.restored(self.leadership, state)
         if watch.owes_summary:
             await watch.evaluator.tell_dropped(timeline)
             watch.told_at = trio.current_time()
         if not self._may_be_due(watch):
             return
         # A restore brings the streams last, and they redo what is older than the clock.
-        now_ms = self.tenure.environment.now_ms()
-        if await self.tenure.peek(partial(Tables.is_being_copied, now_ms=now_ms), brief=True):
+        now_ms = self.leadership.environment.now_ms()
+        if await self.leadership.read_local(
+            partial(Tables.is_being_copied, now_ms=now_ms), inline=True
+        ):
             return
         settled = await self._settle()
         outlook = self._outlook(state, settled)
@@ -173,7 +175,9 @@ class Timekeeper(Duty):
         read = partial(
             timelines.fronts, mailbox=mailbox, published_since_ms=outlook.active_since_ms
         )
-        watch.fronts = await self.tenure.peek(read, brief=len(watch.fronts) < _BRIEF_FRONTS)
+        watch.fronts = await self.leadership.read_local(
+            read, inline=len(watch.fronts) < _INLINE_FRONTS
+        )
         if not state or (due_ms := watch.due_ms) is None:
             return
         timeline = _timed(state)[1]
@@ -181,7 +185,9 @@ class Timekeeper(Duty):
         watermark_ms = outlook.watermark_ms(timeline, fronts)
         if watermark_ms < due_ms or self._awaits_newcomers(watch, timing, settled):
             return
-        await watch.evaluator.work(await self.tenure.commit(Advance(mailbox, watermark_ms)))
+        await watch.evaluator.work(
+            await self.leadership.commit(AdvanceWatermark(mailbox, watermark_ms))
+        )
         await self._refresh(mailbox, watch)
         watch.is_stale = True
 
@@ -197,10 +203,10 @@ class Timekeeper(Duty):
             return state, timelines.next_time_ms(tables, mailbox, state.timeline.cursor)
 
         watch.is_stale, is_known = False, watch.evaluator is not None
-        watch.state, watch.next_event_ms = await self.tenure.peek(read, brief=is_known)
+        watch.state, watch.next_event_ms = await self.leadership.read_local(read, inline=is_known)
         return watch.state
 
-    def _awaits_newcomers(self, watch: _Watch, timing: Timing, settled: Settled) -> bool:
+    def _awaits_newcomers(self, watch: _Watch, timing: Timing, settled: LowWatermark) -> bool:
         """A source that was opened before this wait began may yet send older events."""
         now_ms = self._now_ms()
         since_ms = min(watch.waiting_since_ms or now_ms, now_ms)
@@ -209,15 +215,15 @@ class Timekeeper(Duty):
         watch.waiting_since_ms = since_ms if waits else None
         return waits
 
-    async def _settle(self) -> Settled:
+    async def _settle(self) -> LowWatermark:
         """Asks every zone. Those who want to know at the same time share one round."""
         wanted = self._settled_rounds + 1 + self._settling.locked()
         async with self._settling:
             if self._settled_rounds < wanted:
                 sources = {s: None for watch in self._watches.values() for s in watch.fronts}
-                request = partial(Settle, list(sources))
+                request = partial(GetLowWatermark, list(sources))
                 replies = await self.router.gather(lambda _: request(), on_delay=keep_trying)
-                self._settled = Settled(
+                self._settled = LowWatermark(
                     min(reply.time_ms for reply in replies),
                     set[str]().union(*(reply.closed for reply in replies)),
                     [each for reply in replies for each in reply.opened_ms],

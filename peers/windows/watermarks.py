@@ -8,7 +8,7 @@ Where each key has its own time and the events are not a recording, no source wa
 one: the watermark then only says how far the cloud's clock has come.
 """
 
-from eventcloud.peers.commands import Settled
+from eventcloud.peers.commands import LowWatermark
 from eventcloud.timing import DAWN_MS, LIVE_LAG_MS, Timing
 from eventcloud.wire.messages.timeline import Front, Timeline
 
@@ -50,7 +50,9 @@ class Outlook:
     For a while after `since_ms` nobody is taken for idle: the cloud may have been down till then.
     """
 
-    def __init__(self, timing: Timing, settled: Settled, since_ms: int, created_ms: int) -> None:
+    def __init__(
+        self, timing: Timing, settled: LowWatermark, since_ms: int, created_ms: int
+    ) -> None:
         self._timing = timing
         self._settled = settled
         is_recent = settled.time_ms - since_ms < timing.idle_ms

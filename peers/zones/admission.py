@@ -17,9 +17,9 @@ import trio
 from eventcloud.errors import DiskFullError, UnavailableError
 from eventcloud.limits import MIB, Limits
 from eventcloud.peers.commands import (
-    Conclude,
     Deliver,
     DeliverReplayed,
+    EmitWindowResults,
     Freeze,
     Index,
     RecordProgress,
@@ -174,7 +174,7 @@ class Room:
                 self._check(Purpose.ADDING, await file.size_bytes())
             case OpenSource(epoch=0):
                 self._check(Purpose.DELETING, 0)
-            case Index() | Deliver() | DeliverReplayed() | Conclude():
+            case Index() | Deliver() | DeliverReplayed() | EmitWindowResults():
                 if cause := self._shortage(Purpose.FINISHING, 0, [zone]):
                     raise UnavailableError(f"zone {zone.id} is waiting for room: {cause}")
 

@@ -17,7 +17,7 @@ from eventcloud.peers.commands import CountZone, ScanZone
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.log_schema import novelty_in
-from eventcloud.peers.storage.state_machine import COMMANDS, READS, is_brief_read
+from eventcloud.peers.storage.state_machine import COMMANDS, READS, is_inline_read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.peers.zones.failures import Failures
@@ -32,12 +32,12 @@ _REMEMBERED_READINGS = 64
 Handlers = dict[type[Request[Any]], Callable[[Any], Awaitable[Any]]]
 
 
-class Duty:
+class LeaderService:
     serves_frozen_zones = False
 
-    def __init__(self, tenure: "Tenure") -> None:
-        self.tenure = tenure
-        self.router = tenure.router
+    def __init__(self, leadership: "Leadership") -> None:
+        self.leadership = leadership
+        self.router = leadership.router
 
     def handlers(self) -> Handlers:
         """Requests that need more than to be logged or read."""
@@ -53,14 +53,14 @@ class Duty:
         """Told of each command that took effect, even if its sender is no longer there."""
 
 
-class Tenure:
+class Leadership:
     def __init__(
         self,
         replica: Replica,
         router: Router,
         environment: Environment,
         clock: CloudClock,
-        duties: Sequence[type[Duty]],
+        services: Sequence[type[LeaderService]],
     ) -> None:
         self.replica = replica
         self.router = router
@@ -70,10 +70,12 @@ class Tenure:
         self.term = replica.log.term
         self.epoch = replica.state.epoch
         self._frozen = replica.info.frozen
-        self._duties = [
-            each(self) for each in duties if each.serves_frozen_zones or not self._frozen
+        self._services = [
+            each(self) for each in services if each.serves_frozen_zones or not self._frozen
         ]
-        self._handlers = {kind: f for duty in self._duties for kind, f in duty.handlers().items()}
+        self._handlers = {
+            kind: f for service in self._services for kind, f in service.handlers().items()
+        }
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
         self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_READINGS)
@@ -92,20 +94,20 @@ class Tenure:
     async def run(self) -> None:
         with self._lifetime:
             await self.clock.refresh()
-            for duty in self._duties:
-                await self.persist(duty.prepare)
+            for service in self._services:
+                await self.retry_forever(service.prepare)
             self._prepared.set()
             async with task_group() as tasks:
-                for duty in self._duties:
-                    tasks.start_soon(duty.run)
+                for service in self._services:
+                    tasks.start_soon(service.run)
 
     def end(self) -> None:
         for scope in self._lifetime, *self._requests:
             scope.cancel()
 
     def applied(self, logged: Logged, result: object) -> None:
-        for duty in self._duties:
-            duty.applied(logged.command, result)
+        for service in self._services:
+            service.applied(logged.command, result)
 
     async def serve(self, request: Request[Any]) -> object:
         with trio.CancelScope() as scope:
@@ -156,7 +158,7 @@ class Tenure:
                     "upgrade it first"
                 )
 
-    async def confirm(self) -> None:
+    async def read_barrier(self) -> None:
         """Returns once the tables hold all that was committed before, and nobody has taken over."""
         self.check_term()
         index = await self.replica.log.read_index()
@@ -166,13 +168,15 @@ class Tenure:
     async def read(self, request: Request[Reply]) -> Reply:
         reading = request.reading if isinstance(request, ScanZone | CountZone) else ""
         if reading not in self._confirmed_for:
-            await self.confirm()
+            await self.read_barrier()
             if reading:
                 self._confirmed_for.append(reading)
-        operation, brief = READS[type(request)], is_brief_read(request)
-        return cast(Reply, await self.peek(lambda tables: operation(tables, request), brief=brief))
+        operation, inline = READS[type(request)], is_inline_read(request)
+        return cast(
+            Reply, await self.read_local(lambda tables: operation(tables, request), inline=inline)
+        )
 
-    async def peek(self, work: Callable[[Tables], Result], *, brief: bool = False) -> Result:
+    async def read_local(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
         """Reads the tables as they are here. What they say is true, but there may be more."""
 
         def in_epoch(tables: Tables) -> Result:
@@ -181,12 +185,12 @@ class Tenure:
             return work(tables)
 
         try:
-            return await self.replica.file.read(in_epoch, brief=brief)
+            return await self.replica.file.read(in_epoch, inline=inline)
         except StorageError as error:
             self.replica.fail(error)
             raise RedirectError from None
 
-    async def persist(
+    async def retry_forever(
         self, work: Callable[[], Awaitable[Result]], on_delay: OnDelay = keep_trying
     ) -> Result:
         """Repeats work that is safe to repeat until it succeeds, or the tenure ends."""

@@ -173,7 +173,7 @@ class LoneZones:
         if latest is None or latest.id != state.id:
             return latest is not None and latest.epoch >= state.epoch
         term, last = self._replicas.log_end(state)
-        has_led_since = latest.owner == self._directory.me.id and latest.term > term
+        has_led_since = latest.leader == self._directory.me.id and latest.term > term
         is_behind = self._positions.get(state.id, last) > last or latest.revision > last.index
         return has_led_since or is_behind
 

@@ -8,9 +8,9 @@ import trio
 from eventcloud.errors import Error, StorageError
 from eventcloud.geometry.boxes import box_of
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Claim
+from eventcloud.peers.commands import ClaimZone
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.raft.log import Entry, Log
+from eventcloud.peers.raft.log import Log, LogEntry
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
 from eventcloud.peers.zones.admission import Room
@@ -25,7 +25,7 @@ _SYNC_AFTER_COMMITS = 256
 _SYNC_WITHIN_S = 2.0
 
 
-class Office(Protocol):
+class ZoneLeadership(Protocol):
     """What a replica needs of its tenure."""
 
     term: int
@@ -41,7 +41,7 @@ class Office(Protocol):
 class Family(Protocol):
     """What a replica needs of the other replicas on its peer."""
 
-    async def split_off(self, parent: "Replica", claim: Claim) -> None: ...
+    async def split_off(self, parent: "Replica", claim: ClaimZone) -> None: ...
 
     def is_fledged(self, child: ZoneId) -> bool: ...
 
@@ -70,7 +70,7 @@ class Replica:
         self.log = log
         self.info: ZoneInfo
         self.progressed = Signal()
-        self.office: Office | None = None
+        self.leadership: ZoneLeadership | None = None
         self.was_seized = False
         """By an operator, who knows that it may lack the latest entries."""
         self.copied_from: PeerId | None = None
@@ -116,16 +116,16 @@ class Replica:
         self._failure = error
         self.log.changed.notify()
 
-    async def run(self, take_office: Callable[["Replica"], Office]) -> None:
+    async def run(self, begin_leadership: Callable[["Replica"], ZoneLeadership]) -> None:
         """Runs until cancelled, or until its storage fails."""
         async with task_group() as tasks:
             tasks.start_soon(self._sync_now_and_then)
             try:
                 while not self._failure:
                     self._publish()
-                    if self._review_office():
-                        self.office = take_office(self)
-                        tasks.start_soon(self.office.run)
+                    if self._review_leadership():
+                        self.leadership = begin_leadership(self)
+                        tasks.start_soon(self.leadership.run)
                     self.progressed.notify()
                     if self.log.commit > self.state.applied.index:
                         await self._apply_some()
@@ -133,7 +133,7 @@ class Replica:
                         await self._wait_for_commits()
                 raise self._failure
             finally:
-                self._end_office()
+                self._end_leadership()
 
     async def _wait_for_commits(self) -> None:
         """Nobody waits for a follower, so under traffic it lets entries gather into one write."""
@@ -145,20 +145,22 @@ class Replica:
         else:
             await self.log.changed.wait()
 
-    def _review_office(self) -> bool:
+    def _review_leadership(self) -> bool:
         """Ends a tenure that is over. Returns whether one should begin."""
         log, state = self.log, self.state
         # Having applied an entry of its own term, a leader has applied all that others committed.
         leading = log.leader == self._directory.me.id and state.applied.term == log.term
-        office = self.office
-        if office and not (leading and (office.term, office.epoch) == (log.term, state.epoch)):
-            self._end_office()
-        return leading and not self.office
+        leadership = self.leadership
+        if leadership and not (
+            leading and (leadership.term, leadership.epoch) == (log.term, state.epoch)
+        ):
+            self._end_leadership()
+        return leading and not self.leadership
 
-    def _end_office(self) -> None:
-        if self.office:
-            self.office.end()
-        self.office = None
+    def _end_leadership(self) -> None:
+        if self.leadership:
+            self.leadership.end()
+        self.leadership = None
         self._proposals.clear()
 
     def _publish(self) -> None:
@@ -177,8 +179,8 @@ class Replica:
             epoch=state.epoch,
             term=self.log.term,
             revision=state.revision,
-            owner=self.log.leader,
-            home=state.home,
+            leader=self.log.leader,
+            preferred_leader=state.preferred_leader,
             replicas=membership.voters,
             learners=membership.learners,
             frozen=state.frozen_for_epoch is not None,
@@ -192,12 +194,12 @@ class Replica:
             # The child is durable before the parent gives up its records.
             await self._family.split_off(self, claim)
             self._children.append(claim.child)
-        results = await self.file.apply(batch, answering=self.office is not None)
+        results = await self.file.apply(batch, answering=self.leadership is not None)
         for index, ((entry, logged), result) in enumerate(zip(batch, results, strict=True), first):
             if logged and not isinstance(result, Error):
                 self._family.on_applied(self, index, logged.command, result)
-                if self.office:
-                    self.office.applied(logged, result)
+                if self.leadership:
+                    self.leadership.applied(logged, result)
             proposal = self._proposals.pop(index, None)
             if proposal and proposal.term == entry.term:
                 proposal.result = result
@@ -208,8 +210,8 @@ class Replica:
         if self._unsynced_bytes > _SYNC_AFTER_BYTES or self._unsynced_commits > _SYNC_AFTER_COMMITS:
             await self._sync()
 
-    def _next_batch(self, first: int) -> list[tuple[Entry, Logged | None]]:
-        batch: list[tuple[Entry, Logged | None]] = []
+    def _next_batch(self, first: int) -> list[tuple[LogEntry, Logged | None]]:
+        batch: list[tuple[LogEntry, Logged | None]] = []
         for index, entry in enumerate(self.log.committed_after(first - 1, _APPLY_BYTES), first):
             proposal = self._proposals.get(index)
             if proposal and proposal.term == entry.term:
@@ -217,7 +219,7 @@ class Replica:
             else:
                 logged = Logged.decode(entry.command) if entry.command else None
             # A split copies the file as it is just before, so it has to come first in its batch.
-            if batch and logged and isinstance(logged.command, Claim):
+            if batch and logged and isinstance(logged.command, ClaimZone):
                 break
             batch.append((entry, logged))
         return batch

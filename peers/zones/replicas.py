@@ -7,17 +7,17 @@ from typing import Any, NoReturn
 import trio
 
 from eventcloud.errors import DamageError
-from eventcloud.peers.commands import Claim
+from eventcloud.peers.commands import ClaimZone
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Position
 from eventcloud.peers.raft.multiraft import Groups
 from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.tables import ZoneState
-from eventcloud.peers.storage.wal import Journal
+from eventcloud.peers.storage.wal import WriteAheadLog
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.peers.zones.admission import Room
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Observer, Replica
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
@@ -45,7 +45,7 @@ class Replicas:
         disk: Disk,
         groups: Groups,
         router: Router,
-        take_office: Callable[[Replica], Tenure],
+        begin_leadership: Callable[[Replica], Leadership],
         send_snapshots: Callable[[Replica], Awaitable[None]],
         tasks: trio.Nursery,
     ) -> None:
@@ -57,7 +57,7 @@ class Replicas:
         self._groups = groups
         self._router = router
         self._directory = router.directory
-        self._take_office = take_office
+        self._begin_leadership = begin_leadership
         self._send_snapshots = send_snapshots
         self._tasks = tasks
         self._running: dict[ZoneId, _Running] = {}
@@ -78,8 +78,12 @@ class Replicas:
         zone, epoch = target
         replica = self.get(zone)
         try:
-            if replica and isinstance(replica.office, Tenure) and replica.office.epoch == epoch:
-                return await replica.office.serve(request)
+            if (
+                replica
+                and isinstance(replica.leadership, Leadership)
+                and replica.leadership.epoch == epoch
+            ):
+                return await replica.leadership.serve(request)
         except RedirectError:
             pass
         await trio.lowlevel.checkpoint()
@@ -145,13 +149,13 @@ class Replicas:
                 file = await ZoneFile.open(self.disk, ZONE_FILE + zone, verify=False)
                 self._start(file).copied_from = copied_from
 
-    async def split_off(self, parent: Replica, claim: Claim) -> None:
+    async def split_off(self, parent: Replica, claim: ClaimZone) -> None:
         if claim.child in self._running:
             return
         draft = DRAFT_FILE + claim.child
         await parent.file.write_child(claim, draft)
         await self.install(claim.child, draft, 1, parent.copied_from)
-        if parent.office and (child := self.get(claim.child)):
+        if parent.leadership and (child := self.get(claim.child)):
             child.log.campaign()
 
     def is_fledged(self, child: ZoneId) -> bool:
@@ -169,10 +173,10 @@ class Replicas:
                 obsolete = next(filter(self._is_obsolete, self.all()), None)
                 await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
 
-    async def keep_room(self, journal: Journal) -> NoReturn:
+    async def keep_room(self, wal: WriteAheadLog) -> NoReturn:
         async def shrink_files() -> int:
             reusable_bytes = sum([await replica.shrink() for replica in self.all()])
-            await journal.shrink()
+            await wal.shrink()
             return reusable_bytes
 
         await self.room.run(shrink_files)
@@ -237,7 +241,7 @@ class Replicas:
             with running.scope:
                 async with task_group() as tasks:
                     tasks.start_soon(self._send_snapshots, replica)
-                    await replica.run(self._take_office)
+                    await replica.run(self._begin_leadership)
         except DamageError as error:
             damage = error
         finally:

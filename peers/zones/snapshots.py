@@ -150,11 +150,11 @@ class SnapshotReceiver:
         for replica in self._replicas.all():
             own = replica.info
             is_parent = own.id != zone.id and own.epoch < zone.epoch and own.box.overlaps(zone.box)
-            if is_parent and own.owner and not own.frozen:
+            if is_parent and own.leader and not own.frozen:
                 return False  # it is about to split that zone off by itself
         await check_room(self._disk, offer.size_bytes, "receiving it")
         draft = f"{DRAFT_FILE}in-{offer.transfer}"
-        origin = offer.copied_from or zone.owner
+        origin = offer.copied_from or zone.leader
         self._transfers[offer.transfer] = _Transfer(zone.id, origin, draft, trio.current_time())
         return True
 

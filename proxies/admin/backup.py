@@ -23,7 +23,7 @@ from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.publishing import AwaitProgress, ListSources
 from eventcloud.wire.messages.reading import CountQuads
-from eventcloud.wire.messages.records import ExportRecords, Hold, ImportRecords, RecordKind
+from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory, RecordKind
 
 BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"
@@ -111,19 +111,19 @@ async def _holding(session: Session) -> AsyncIterator[None]:
         while True:
             await trio.sleep(_HOLD_S / 6)
             asked_at = clock()
-            await session.call(Hold(holder, _HOLD_S))
+            await session.call(PinHistory(holder, _HOLD_S))
             check()
             held_at = asked_at
 
     try:
-        await session.call(Hold(holder, _HOLD_S))
+        await session.call(PinHistory(holder, _HOLD_S))
         async with background_tasks() as tasks:
             tasks.start_soon(renew)
             yield
         check()
     finally:
         with trio.CancelScope(shield=True, relative_deadline=2), suppress(UnavailableError):
-            await session.call_once(Hold(holder, 0))
+            await session.call_once(PinHistory(holder, 0))
 
 
 async def restore(session: Session, folder: Path, progress: Progress) -> None:

@@ -104,7 +104,7 @@ def _zone_json(status: ZoneStatus) -> dict[str, Any]:
     return {
         "id": zone.id,
         "box": {axis: [box.low[n], box.high[n]] for n, axis in enumerate(_AXES)},
-        "owner": None if status.quads is None else zone.owner,
+        "owner": None if status.quads is None else zone.leader,
         "replicas": list(zone.replicas),
         "resting": list(status.resting),
         "quads": status.quads,

@@ -18,7 +18,7 @@ from eventcloud.proxies.connection.loop import Loop, closed_error
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import Introduce
-from eventcloud.wire.messages.subscribing import Mail
+from eventcloud.wire.messages.subscribing import PushNotifications
 from eventcloud.wire.security.tls import certificate_of, screen_of
 from eventcloud.wire.transport.connection import Connection, Target, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
@@ -40,7 +40,7 @@ class Session:
         self.environment = environment
         self.timeout_s = timeout_s
         self.limits = DEFAULT_LIMITS
-        self.readers: dict[str, Callable[[Mail], None]] = {}
+        self.readers: dict[str, Callable[[PushNotifications], None]] = {}
         self.spare_readers: list[str] = []
         """The ids of closed readers. They are used again, as peers remember each for a while."""
         self.closers: dict[Callable[[], Awaitable[None]], None] = {}
@@ -206,7 +206,7 @@ class Session:
         raise ProtocolError("a client answers no requests")
 
     def hear(self, _: Connection, message: Request[Any]) -> None:
-        if isinstance(message, Mail) and message.reader in self.readers:
+        if isinstance(message, PushNotifications) and message.reader in self.readers:
             self.readers[message.reader](message)
 
 

@@ -73,14 +73,14 @@ class Gateway:
     async def store(self, connection: HTTPConnection) -> AsyncIterator[Store]:
         """A store for one request alone, so that a refused write fails nobody else's."""
         token = self._token(connection, None)
-        async with self._borrow(token, self._free_lane(token)) as (session, idle):
+        async with self._borrow(token, self._free_partition(token)) as (session, idle):
             store = idle.pop() if idle else Store(session)
             try:
                 yield store
             finally:
                 idle.append(store)
 
-    def _free_lane(self, token: str) -> int:
+    def _free_partition(self, token: str) -> int:
         for lane in range(1, _LANES + 1):  # lane 0 is for all but stores
             if (token, lane) not in self._open or self._open[token, lane].users < _LANE_USERS:
                 return lane

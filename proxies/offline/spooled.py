@@ -18,7 +18,7 @@ from eventcloud.errors import Error, InputError, StorageError, TakenOverError, U
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.spool import DEFAULT_SPOOL_BYTES, Spool
-from eventcloud.proxies.offline.uploader import FLIGHT, Courier
+from eventcloud.proxies.offline.uploader import FLIGHT, Uploader
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.waiting import Signal, task_group
 
@@ -54,7 +54,7 @@ class SpooledSource:
         self._session = session
         self._spool = spool
         self._most_bytes = DEFAULT_SPOOL_BYTES if most_bytes is None else most_bytes
-        self._courier = Courier(session, spool, force)
+        self._uploader = Uploader(session, spool, force)
         self._is_open = False
         self._wanted_bytes = 0
         self._synced = spool.last
@@ -83,7 +83,7 @@ class SpooledSource:
             spool.note(source=self.name)
             if self._session.cloud:
                 with trio.move_on_after(_OPENING_S), suppress(UnavailableError):
-                    source = await self._courier.take_over()
+                    source = await self._uploader.take_over()
                     self._reached_at = trio.current_time()
                     if not spool.backlog and source.sequence > spool.last:
                         # Another publisher has been here, and its bookmark may be the later one.
@@ -101,7 +101,7 @@ class SpooledSource:
 
         with suppress(UnavailableError):
             await self._session.open()
-            self._courier.check_cloud()
+            self._uploader.check_cloud()
             self._spool.note(context=json.dumps(await common_context(self._session)))
         if (common := self._spool.state.context) is None:
             raise UnavailableError(
@@ -158,12 +158,12 @@ class SpooledSource:
     async def finish(self) -> None:
         """As `flush`, but an outage is no error: the rest waits for the spool's next user."""
         if self._is_open and await self._deliver(_GIVE_UP_AFTER_S):
-            await self._courier.announce_end()
+            await self._uploader.announce_end()
 
     def close(self) -> None:
         self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
         self._scope.cancel()
-        self._courier.close()
+        self._uploader.close()
         with suppress(Error):
             self.sync()
         self._spool.folder.close()
@@ -178,7 +178,7 @@ class SpooledSource:
         async def match() -> None:
             while self._flushed < sequence:
                 with suppress(UnavailableError):
-                    await self._courier.await_matching()
+                    await self._uploader.await_matching()
                     self._flushed = max(self._flushed, sequence)
             self._moved.notify()
 
@@ -232,7 +232,7 @@ class SpooledSource:
             await self._added.until(lambda: self._spool.backlog)
             await trio.lowlevel.checkpoint()
             try:
-                await self._courier.deliver_batch()
+                await self._uploader.deliver_batch()
                 self._reached_at, self._trouble = trio.current_time(), None
                 self._moved.notify()
             except UnavailableError:

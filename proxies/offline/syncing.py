@@ -13,7 +13,7 @@ import trio
 from eventcloud.errors import Error, InputError, QueryError, UnavailableError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.copy import Copy
-from eventcloud.proxies.offline.uploader import Courier
+from eventcloud.proxies.offline.uploader import Uploader
 from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.reading import Get, split_quads
 from eventcloud.wire.messages.spaces import CreateSpace
@@ -34,7 +34,7 @@ class Syncer:
     def __init__(self, session: Session, copy: Copy) -> None:
         self._session = session
         self._copy = copy
-        self._courier = Courier(session, copy.spool)
+        self._uploader = Uploader(session, copy.spool)
         self._turn = trio.Lock()
 
     async def sync(self) -> Synced:
@@ -56,7 +56,7 @@ class Syncer:
             await trio.sleep(every_s)
 
     def close(self) -> None:
-        self._courier.close()
+        self._uploader.close()
 
     async def _meet_cloud(self) -> None:
         await self._session.open()
@@ -71,14 +71,16 @@ class Syncer:
 
     async def _send(self) -> int:
         if unsent := self._copy.unsent():
-            await self._courier.take_over()  # until the cloud answers, changes can still cancel out
+            await (
+                self._uploader.take_over()
+            )  # until the cloud answers, changes can still cancel out
             await self._session.call(CreateSpace(self._copy.graph))
             limit = self._session.limits.publication_bytes
             for _ in range(unsent):  # a busy writer must not keep the fetch from its turn
                 if not (self._copy.spool.backlog or self._copy.seal(limit)):
                     break
-                await self._courier.deliver_batch()
-            await self._courier.await_matching()
+                await self._uploader.deliver_batch()
+            await self._uploader.await_matching()
         return unsent
 
     async def _fetch(self) -> int:

@@ -20,7 +20,7 @@ _BATCH_BYTES = MIB // 2
 """Small enough for a `Source` to send as one."""
 
 
-class Courier:
+class Uploader:
     def __init__(self, session: Session, spool: Spool, force: bool = False) -> None:
         """With `force`, neither another cloud nor a flight of unknown fate stops it."""
         self._force = force

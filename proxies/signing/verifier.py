@@ -27,7 +27,7 @@ from eventcloud.sparql.continuous.matching import Event, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.steps import Row
 from eventcloud.wire.messages.fields import check_name
-from eventcloud.wire.messages.subscribing import Evidence, Mode, Note
+from eventcloud.wire.messages.subscribing import Evidence, Mode, StoredNotification
 from eventcloud.wire.security.merkle import read_leaf, root_from
 
 _UNREPEATABLE = "NOW", "RAND", "UUID", "STRUUID", "BNODE"
@@ -54,7 +54,7 @@ class Verifier:
         self._context = Context(limits=limits)
         self._passed: dict[str, _Passed] = {}
 
-    def verified(self, note: Note) -> Note:
+    def verified(self, note: StoredNotification) -> StoredNotification:
         """The note with nothing but what was checked, and its time."""
         if note.source not in self._keys:
             raise IntegrityError("no key is trusted for that source")
@@ -74,12 +74,14 @@ class Verifier:
             _check_order(before, seal, evidence.place)
         rows = self._checked_rows(note, evidence, change)
         self._passed[note.source] = _Passed(evidence.seal, seal, evidence.place)
-        checked = Note(note.source, sequence, note.time_ms, change.graph, rows)
+        checked = StoredNotification(note.source, sequence, note.time_ms, change.graph, rows)
         if self._mode == "event":
             return replace(checked, event=nquads((*each, change.graph) for each in change.added))
         return checked
 
-    def _checked_rows(self, note: Note, evidence: Evidence, change: Change) -> list[Row] | None:
+    def _checked_rows(
+        self, note: StoredNotification, evidence: Evidence, change: Change
+    ) -> list[Row] | None:
         own, told = self._solutions(change), note.rows or []
         if self._mode == "signal":
             holds = bool(own)

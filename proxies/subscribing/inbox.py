@@ -12,7 +12,12 @@ from eventcloud.proxies.subscribing.pace import Pace
 from eventcloud.waiting import Signal
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.subscribing import MailboxState, Note, Parcel, subscription_name
+from eventcloud.wire.messages.subscribing import (
+    MailboxState,
+    NotificationBatch,
+    StoredNotification,
+    subscription_name,
+)
 from eventcloud.wire.messages.timeline import Dropped
 
 if TYPE_CHECKING:
@@ -85,7 +90,7 @@ class Inbox:
     @property
     def not_before(self) -> float:
         if self.pace and self._queue and (encoded := self._queue[0][1]):
-            return max(self._next_slot, self.pace.due(decode(encoded, Note).time_ms))
+            return max(self._next_slot, self.pace.due(decode(encoded, StoredNotification).time_ms))
         return self._next_slot
 
     def awaited(self) -> None:
@@ -95,7 +100,7 @@ class Inbox:
         """Before it is listened to: starts there, rather than after the last acknowledgement."""
         self.received = self.taken = offset
 
-    def receive(self, parcel: Parcel) -> None:
+    def receive(self, parcel: NotificationBatch) -> None:
         if parcel.gone:
             self.end("it was removed, replaced, or outlived its lease")
         # One asked for beyond what we have is meant for an earlier inbox of this subscription.
@@ -137,7 +142,7 @@ class Inbox:
             )
         self._size_bytes -= len(encoded)
         self.unacked_bytes += len(encoded)
-        note = decode(encoded, Note)
+        note = decode(encoded, StoredNotification)
         where = f"publication {note.sequence} of source {note.source!r}"
         if note.final:
             self.end(

@@ -23,7 +23,7 @@ from eventcloud.proxies.subscribing.opener import Opener
 from eventcloud.proxies.subscribing.supplier import Supplier
 from eventcloud.proxies.subscribing.worker import Worker
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.messages.subscribing import Mail, Unsubscribe
+from eventcloud.wire.messages.subscribing import PushNotifications, Unsubscribe
 
 _CLOSING_S = 3.0
 _CLOSERS = 32
@@ -191,7 +191,7 @@ class Listener(Opener):
 
     # What comes in
 
-    def _receive(self, mail: Mail) -> None:
+    def _receive(self, mail: PushNotifications) -> None:
         for parcel in mail.parcels:
             if (inbox := self._inboxes.get(parcel.subscription)) and inbox.ending is None:
                 with self._lock:

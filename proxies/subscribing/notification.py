@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Triple, is_iri
 from eventcloud.sparql.steps import Row
 from eventcloud.times import show_time, time_at
-from eventcloud.wire.messages.subscribing import Note, subscription_name
+from eventcloud.wire.messages.subscribing import StoredNotification, subscription_name
 
 if TYPE_CHECKING:
     from rdflib.term import Node
@@ -38,7 +38,7 @@ class Notification:
         self,
         subscription: Any,
         offset: int,
-        note: Note,
+        note: StoredNotification,
         variables: tuple[str, ...],
         template: "Template | None" = None,
         mailbox: str = "",

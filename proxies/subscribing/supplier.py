@@ -20,7 +20,7 @@ from eventcloud.errors import (
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.messages.subscribing import Acknowledge, Arm
+from eventcloud.wire.messages.subscribing import Acknowledge, Credit
 
 _REARM_EVERY_S = 1.0
 _REARMED_PER_S = 2500
@@ -125,7 +125,7 @@ class Supplier:
         offsets = {i.id: i.received if i.wants_mail else None for i in inboxes if i.ending is None}
         try:
             if offsets:
-                await self._session.call_once(Arm(self._reader, offsets))
+                await self._session.call_once(Credit(self._reader, offsets))
         except AccessError as error:
             await self._refuse(inboxes, error)
         except Error as error:

@@ -54,7 +54,7 @@ class Worker(Inbox):
         self._lock = lock
         """The listener's, under which other threads take."""
         self._turns = count(1)
-        self._lane_of: dict[int, str] = {}
+        self._partition_of: dict[int, str] = {}
         """For each offset that is queued, or taken and not yet acknowledged."""
         self._begun: dict[str, deque[int]] = {}
         """Those that were taken, by lane."""
@@ -89,7 +89,7 @@ class Worker(Inbox):
     def take(self, now: float) -> Notification | None:
         if self._queue:
             offset = self._queue[0][0]
-            self._begun.setdefault(self._lane_of[offset], deque()).append(offset)
+            self._begun.setdefault(self._partition_of[offset], deque()).append(offset)
             self._lost.pop(offset, None)
         try:
             return super().take(now)
@@ -116,7 +116,7 @@ class Worker(Inbox):
         if self.ending is not None:
             raise SubscriptionError(f"subscription {self.name!r} has ended: {self.ending}")
         if offset not in self._lost:
-            if offset in self._lane_of and not self._is_begun(offset):
+            if offset in self._partition_of and not self._is_begun(offset):
                 raise InputError(f"this worker has not received notification {offset}")
             if not self.ack_soon(offset) or await self._is_accepted(offset):
                 return
@@ -126,7 +126,9 @@ class Worker(Inbox):
         )
 
     def _is_begun(self, offset: int) -> bool:
-        begun = self._begun.get(self._lane_of[offset]) if offset in self._lane_of else None
+        begun = (
+            self._begun.get(self._partition_of[offset]) if offset in self._partition_of else None
+        )
         return begun is not None and offset <= begun[-1]
 
     async def _is_accepted(self, offset: int) -> bool:
@@ -183,19 +185,25 @@ class Worker(Inbox):
         with self._lock:
             self._owe_missed()
             # A lane that these acknowledgements finish goes back with them.
-            open_lanes = {s for s, begun in self._begun.items() if begun[-1] not in self._owed}
+            open_partitions = {s for s, begun in self._begun.items() if begun[-1] not in self._owed}
             if self._queue and trio.current_time() >= self._filled_at + _UNTAKEN_FOR_S:
                 self._room = max(1, self._room // 4)
-                self._drop_queued(lambda lane: lane not in open_lanes)
-            kept = {lane: begun[-1] for lane, begun in self._begun.items() if lane in open_lanes}
-            kept |= {self._lane_of[offset]: offset for offset, _ in self._queue}
-            done = list({self._lane_of[each]: each for each in sorted(self._owed)}.values())
+                self._drop_queued(lambda lane: lane not in open_partitions)
+            kept = {
+                lane: begun[-1] for lane, begun in self._begun.items() if lane in open_partitions
+            }
+            kept |= {self._partition_of[offset]: offset for offset, _ in self._queue}
+            done = list({self._partition_of[each]: each for each in sorted(self._owed)}.values())
         room = self._room if self._is_wanted else 0
         return Pull(self.name, self.id, self.key, next(self._turns), kept, done, room)
 
     def _owe_missed(self) -> None:
         for offset in list(self._missed):
-            begun = self._begun.get(self._lane_of[offset]) if offset in self._lane_of else None
+            begun = (
+                self._begun.get(self._partition_of[offset])
+                if offset in self._partition_of
+                else None
+            )
             if begun and begun[0] == offset:
                 self._owed[offset] = None
             elif not begun:
@@ -219,7 +227,7 @@ class Worker(Inbox):
         with self._lock:
             lost = set(work.lost)
             for offset in pull.done:
-                lane = self._lane_of.get(offset)
+                lane = self._partition_of.get(offset)
                 if lane is not None and offset in work.refused:
                     lost.add(lane)
                 elif lane is not None:
@@ -238,7 +246,7 @@ class Worker(Inbox):
         begun = self._begun.get(lane, deque())
         while begun and (through is None or begun[0] <= through):
             offset = begun.popleft()
-            del self._lane_of[offset]
+            del self._partition_of[offset]
             self._owed.pop(offset, None)
             if offset in self._fates:
                 self._fates[offset] = is_accepted
@@ -251,7 +259,7 @@ class Worker(Inbox):
 
     def _enqueue(self, notes: list[tuple[int, str, bytes]]) -> None:
         for offset, lane, note in notes:
-            self._lane_of[offset] = lane
+            self._partition_of[offset] = lane
             self._queue.append((offset, note))
         if len(notes) == self._room:
             self._room = min(MOST_NOTES, 2 * self._room)
@@ -260,7 +268,7 @@ class Worker(Inbox):
     def _drop_queued(self, is_dropped: Callable[[str], bool]) -> None:
         queued, self._queue = self._queue, deque()
         for offset, note in queued:
-            if is_dropped(self._lane_of[offset]):
-                del self._lane_of[offset]
+            if is_dropped(self._partition_of[offset]):
+                del self._partition_of[offset]
             else:
                 self._queue.append((offset, note))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error
 from eventcloud.peers.commands import Deliver, Index, ScanZone
-from eventcloud.peers.overlay.gossip import Pronounce
+from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.peer import Peer
 from eventcloud.peers.storage.tables import Tables
@@ -22,7 +22,11 @@ from eventcloud.rdf.terms import Pattern, Quad
 from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.messages.cloud import Introduce, PeerId, ZoneInfo
 from eventcloud.wire.messages.reading import Get, join_quads, split_quads
-from eventcloud.wire.messages.subscribing import Mail, Note, Parcel
+from eventcloud.wire.messages.subscribing import (
+    NotificationBatch,
+    PushNotifications,
+    StoredNotification,
+)
 from eventcloud.wire.messages.verdicts import Finding, Verdict
 
 FORGED_VALUE = '"666"'
@@ -52,9 +56,9 @@ class Cheat:
             if "slander" in finding:
                 testify(*finding)
 
-        _intercept(self._peer.court, "hear_verdict", unless_mine)
+        _intercept(self._peer.evictions, "hear_verdict", unless_mine)
         if KINDS[kind] is not Cheat.accuse:  # or its own lies would have it blame others
-            _intercept(self._peer.court, "testify", protest)
+            _intercept(self._peer.evictions, "testify", protest)
         await KINDS[kind](self)
 
     def _is_tempted(self) -> bool:
@@ -129,15 +133,15 @@ class Cheat:
             return [*quads, (s, p, o, g)]
 
         def tell(true: Callable[..., None], peer: PeerId, message: Any, **options: Any) -> None:
-            if isinstance(message, Mail):
+            if isinstance(message, PushNotifications):
                 message = replace(message, parcels=list(map(self._forged, message.parcels)))
             true(peer, message, **options)
 
         self._edit_answers(with_another)
         _intercept(self._peer.router.links, "tell", tell)
 
-    def _forged(self, parcel: Parcel) -> Parcel:
-        notes = [decode(each, Note) for each in parcel.notes]
+    def _forged(self, parcel: NotificationBatch) -> NotificationBatch:
+        notes = [decode(each, StoredNotification) for each in parcel.notes]
         for place, note in enumerate(notes):
             if note.evidence and note.rows and self._is_tempted():
                 altered = replace(note, rows=[(FORGED_VALUE,)])
@@ -155,16 +159,16 @@ class Cheat:
             await trio.sleep(self._random.uniform(0.5, 2))
             for zone in filter(self._is_alone_in, list(directory.hosted.values())):
                 victim, other, *_ = self._random.sample(self._fellows(zone), 2)
-                self._peer.court.testify(victim, zone, "data", "it lost data")
+                self._peer.evictions.testify(victim, zone, "data", "it lost data")
                 signed = [each.sign(victim, zone) for each in self._gang]
                 findings = *signed, replace(signed[0], witness=other)
                 verdict = Verdict(victim, "", zone.id, zone.box.low, findings)
                 for peer in directory.peers:
                     if peer != self.id:
-                        links.tell(peer, Pronounce(verdict))
+                        links.tell(peer, SpreadVerdicts(verdict))
 
     def sign(self, victim: PeerId, zone: ZoneInfo) -> Finding:
-        return self._peer.court.finding(victim, zone, "answers", "it left out results")
+        return self._peer.evictions.finding(victim, zone, "answers", "it left out results")
 
     def _fellows(self, zone: ZoneInfo) -> list[PeerId]:
         return [peer for peer in zone.replicas if peer != self.id]

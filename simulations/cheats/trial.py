@@ -154,10 +154,10 @@ class _Trial:
 
     async def _start_clients(self, session: Session, tasks: trio.Nursery) -> None:
         """Each cheat's zone gets a signed source and a verifying subscriber to do wrong by."""
-        homes = [self._peers[machine] for machine in self._cheats]
-        names = [_name_at_home(peer, "source") for peer in homes]
+        preferred_leaders = [self._peers[machine] for machine in self._cheats]
+        names = [_name_at_home(peer, "source") for peer in preferred_leaders]
         trust, listener = dict.fromkeys(names, self._key.public_key()), Listener(session)
-        for peer in homes:
+        for peer in preferred_leaders:
             name = _name_at_home(peer, "subscription")
             listener.listen(await listener.subscribe(_QUERY, name=name, trust=trust))
         tasks.start_soon(self._listen, listener)
@@ -219,17 +219,21 @@ async def _holds_its_share(replica: Replica, stock: dict[Quad, Point]) -> bool:
         return held == {quad for quad, point in stock.items() if box.contains(point)}
 
     with suppress(RedirectError):  # it has just been given up
-        return await replica.file.read(compare, brief=True)
+        return await replica.file.read(compare, inline=True)
     return True
 
 
 def _is_at_home(peer: Peer) -> bool:
-    return all(zone.owner == zone.home for zone in peer.directory.hosted.values())
+    return all(zone.leader == zone.preferred_leader for zone in peer.directory.hosted.values())
 
 
 def _name_at_home(peer: Peer, prefix: str) -> str:
-    (home,) = (z for z in peer.directory.hosted.values() if z.home == peer.directory.me.id)
-    return next(name for n in count() if home.box.contains(name_point(name := f"{prefix}-{n}")))
+    (preferred_leader,) = (
+        z for z in peer.directory.hosted.values() if z.preferred_leader == peer.directory.me.id
+    )
+    return next(
+        name for n in count() if preferred_leader.box.contains(name_point(name := f"{prefix}-{n}"))
+    )
 
 
 def _is_rid_of(peer: Peer, cheat: PeerId) -> bool:

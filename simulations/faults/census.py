@@ -32,12 +32,12 @@ class Census:
             for replica in machine.peer.replicas.all() if machine.peer else ():
                 zone = replica.info
                 if zone.id not in self._zones:
-                    changes.append(("splits", f"zone {zone.id}, for peer {zone.home}"))
+                    changes.append(("splits", f"zone {zone.id}, for peer {zone.preferred_leader}"))
                     self._zones.add(zone.id)
                 for gone in sorted(set(replica.state.absorbed) - self._absorbed):
                     changes.append(("merges", f"zone {gone} into {zone.id}"))
                     self._absorbed.add(gone)
-                if replica.office and (zone.id, zone.term) not in self._terms:
+                if replica.leadership and (zone.id, zone.term) not in self._terms:
                     changes.append(("elections", f"{machine.name} leads zone {zone.id}"))
                     self._terms.add((zone.id, zone.term))
         for kind, detail in changes if counting else ():

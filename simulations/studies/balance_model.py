@@ -10,8 +10,8 @@ from eventcloud.geometry.boxes import Cut, box_of
 from eventcloud.geometry.points import GRAPH, SUBJECT, Point
 from eventcloud.peers.control.balancing.policy import Balancing, Move, fair_strain
 from eventcloud.peers.control.membership.joining import need_of_relief
-from eventcloud.peers.control.splitting.policy import Parcel, Splitting
-from eventcloud.peers.control.splitting.sampling import RUN_QUADS, parcels_of, skips
+from eventcloud.peers.control.splitting.policy import SampleUnit, Splitting
+from eventcloud.peers.control.splitting.sampling import RUN_QUADS, skips, units_of
 from eventcloud.simulations.studies.skewed import Event
 from eventcloud.wire.messages.load import LoadReport
 
@@ -97,13 +97,13 @@ class ModelCloud:
         self.moves += 1
         self.moved_quads += quads
 
-    def _sample(self, peer: _Peer) -> list[Parcel]:
+    def _sample(self, peer: _Peer) -> list[SampleUnit]:
         peer.points.sort(key=lambda point: (point[GRAPH], point[SUBJECT]))
         runs, end = [], 0
         for gap in skips(len(peer.points), self._random):
             end += gap + RUN_QUADS
             runs.append(peer.points[end - RUN_QUADS : end])
-        return parcels_of(runs, len(peer.points))
+        return units_of(runs, len(peer.points))
 
 
 def _split(target: _Peer, taker: _Peer, cut: Cut) -> None:

@@ -75,13 +75,13 @@ class Cloud:
             cuts = leaves.popleft()
             leaves += (*cuts, default_cut(cuts)), (*cuts, default_cut(cuts).opposite())
         boxes = dict(zip(self._trace, map(box_of, leaves), strict=True))
-        for home, box in boxes.items():
+        for preferred_leader, box in boxes.items():
             neighbours = [peer for peer, other in boxes.items() if other.borders(box)]
             strangers = random.sample(list(boxes), min(len(boxes), _KNOWN_STRANGERS))
-            known = list(dict.fromkeys([home, *neighbours, *strangers]))
+            known = list(dict.fromkeys([preferred_leader, *neighbours, *strangers]))
             voters = sorted(known, key=lambda peer: peer not in self.online)[:_REPLICAS]
             self.loads.update(voters)
-            self._zones.append(_Zone(self, home, set(neighbours), known, tuple(voters)))
+            self._zones.append(_Zone(self, preferred_leader, set(neighbours), known, tuple(voters)))
 
     def run_day(self) -> Tally:
         self.tally = Tally()
@@ -109,17 +109,17 @@ class _Zone:
     def __init__(
         self,
         cloud: Cloud,
-        home: PeerId,
+        preferred_leader: PeerId,
         neighbours: set[PeerId],
         known: list[PeerId],
         voters: tuple[PeerId, ...],
     ) -> None:
         self._cloud = cloud
-        self._home = home
+        self._preferred_leader = preferred_leader
         self._neighbours = neighbours
         self._known = known
         self._membership = Membership(voters)
-        self._owner = voters[0]
+        self._leader = voters[0]
         self._copies = {voter: _Copy(0, 0) for voter in voters}
         self._in_step = cloud.online.intersection(voters)
         self._snapshots: dict[PeerId, float] = {}
@@ -132,7 +132,7 @@ class _Zone:
         if self._due_at == self._cloud.minute:
             return True
         return bool(peers) and (
-            self._home in peers or not peers.isdisjoint(self._membership.members)
+            self._preferred_leader in peers or not peers.isdisjoint(self._membership.members)
         )
 
     def act(self) -> None:
@@ -183,12 +183,12 @@ class _Zone:
 
     def _catch_up(self) -> None:
         cloud, voters = self._cloud, self._membership.voters
-        self._owner = max(
+        self._leader = max(
             (voter for voter in voters if voter in cloud.online),
-            key=lambda v: (self._copies[v].held, v == self._home, v == self._owner),
+            key=lambda v: (self._copies[v].held, v == self._preferred_leader, v == self._leader),
         )
         kept_bytes = max(self._membership.kept_bytes, _LEADERS_TAIL_BYTES)
-        log_from = max(self._copies[self._owner].log_from, self._written - kept_bytes)
+        log_from = max(self._copies[self._leader].log_from, self._written - kept_bytes)
         for peer in self._membership.members:
             if peer not in cloud.online or peer in self._in_step or peer in self._snapshots:
                 continue
@@ -209,7 +209,7 @@ class _Zone:
         }
         return Situation(
             membership=self._membership,
-            home=None if self._home in gone else self._home,
+            preferred_leader=None if self._preferred_leader in gone else self._preferred_leader,
             wanted=_REPLICAS,
             in_step=self._in_step,
             gone=gone,

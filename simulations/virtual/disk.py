@@ -111,15 +111,15 @@ class Mount:
         self._syncs: list[tuple[_File, int]] = []
         """Those that the work in hand has asked for."""
 
-    async def run(self, work: Callable[[], Result], *, brief: bool = False) -> Result:
-        if not brief:
+    async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:
+        if not inline:
             await trio.lowlevel.checkpoint_if_cancelled()
         self._syncs = []
         syncs = self._syncs
         try:
             return work()
         finally:
-            if not brief:
+            if not inline:
                 await self._take_time(self._disk.sync_s if syncs else _WORK_S)
             for file, version in syncs:
                 file.settle(version)

@@ -6,7 +6,7 @@ import trio
 from eventcloud.cli import admin
 from eventcloud.errors import InputError, LimitError
 from eventcloud.peers.query.coordinator import Queries
-from eventcloud.peers.streams.service import StreamDesk
+from eventcloud.peers.streams.service import StreamService
 from eventcloud.proxies.subscribing.follower import follow
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.wire.messages import listing
@@ -66,7 +66,7 @@ async def test_a_part_that_comes_after_the_check_is_checked_too(
 ):
     await world.start_cloud(1)
     async with world.session() as session:
-        packed, admit = pack(changes_of(reading(1), [])), StreamDesk._admit
+        packed, admit = pack(changes_of(reading(1), [])), StreamService._admit
         head, tail = packed[:20], packed[20:]
         await session.call(OpenSource("s", "racer", 0))
 
@@ -75,14 +75,14 @@ async def test_a_part_that_comes_after_the_check_is_checked_too(
 
         async def admit_then_race(desk, append):
             checked = await admit(desk, append)
-            await desk.tenure.commit(part(b"\xff" * 20))
+            await desk.leadership.commit(part(b"\xff" * 20))
             return checked
 
         if not is_part_late:
             await session.call(part(head))
         post = Post("s", bytes(16), bytes(16), bytes(16), 1, 1, tail)
         with monkeypatch.context() as patch:
-            patch.setattr(StreamDesk, "_admit", admit_then_race)
+            patch.setattr(StreamService, "_admit", admit_then_race)
             with pytest.raises(InputError, match="malformed"):
                 await session.call(post if is_post else Append("s", 1, 1, 1, 1, tail))
         assert await Client(session).publish([2], "s") == 1

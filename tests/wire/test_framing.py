@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from eventcloud.errors import InputError, ProtocolError
 from eventcloud.wire.codec import decode, encode, request_from, to_plain
 from eventcloud.wire.messages.publishing import Append
-from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.messages.subscribing import StoredNotification
 from eventcloud.wire.transport.addresses import parse_addresses
 from eventcloud.wire.transport.framing import MAX_FRAME_BYTES, FrameReader, FrameWriter
 
@@ -52,9 +52,9 @@ def test_a_bad_frame_is_refused_on_its_header(start):
 
 
 @seeded
-@given(st.builds(Note, rows=st.none() | st.lists(st.tuples(st.none() | st.text()))))
+@given(st.builds(StoredNotification, rows=st.none() | st.lists(st.tuples(st.none() | st.text()))))
 def test_a_message_decodes_to_what_was_encoded(note):
-    assert decode(encode(note), Note) == note
+    assert decode(encode(note), StoredNotification) == note
 
 
 @settings(derandomize=True, deadline=None, max_examples=500)

@@ -26,7 +26,7 @@ from eventcloud.proxies.signing.keys import write_pair
 from eventcloud.wire.security.authority import (
     Authority,
     Certified,
-    Entry,
+    IssuedToken,
     certified,
     ledger,
     record,
@@ -248,7 +248,7 @@ async def revoke(client: Client, which: str, force: bool) -> None:
         if grants or _TOKEN_ID.fullmatch(which):
             await operations.revoke(session, *([grant.id for grant in grants] or [which]))
             for grant in grants:
-                record(folder, Entry(grant, revoked=True))
+                record(folder, IssuedToken(grant, revoked=True))
             count = counted(len(grants), "token")
             say(f"Revoked {count}." if grants else f"Revoked {which}, unlisted here.")
             return
@@ -294,7 +294,7 @@ def _certificate_row(certificate: Certified, revoked: list[str]) -> dict[str, st
     }
 
 
-def _described(entry: Entry) -> dict[str, Any]:
+def _described(entry: IssuedToken) -> dict[str, Any]:
     grant, expires = entry.grant, None
     if grant.expires_ms is not None:
         expires = f"{datetime.fromtimestamp(grant.expires_ms // 1000, UTC):{_TIME}}"

@@ -144,9 +144,9 @@ def peer(
 
 def _refuse_a_clouds_folder(data: Path) -> None:
     from eventcloud.peers.control.elasticity.folders import peers_in
-    from eventcloud.peers.storage.wal import JOURNAL
+    from eventcloud.peers.storage.wal import WAL_FILE
 
-    if data.is_dir() and peers_in(data) and not (data / f"{JOURNAL}.sqlite").exists():
+    if data.is_dir() and peers_in(data) and not (data / f"{WAL_FILE}.sqlite").exists():
         raise InputError(f"{data} holds a whole cloud; give a peer-N in it, or use `up`")
 
 

@@ -27,7 +27,7 @@ from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 from eventcloud.sparql.continuous.vocabulary.plan import loose_plan
 from eventcloud.sparql.explain import why_no_match
 from eventcloud.sparql.memory import MemorySource
-from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.messages.subscribing import StoredNotification
 
 _EXPLAINED_EVENTS = 200
 _REASONS_SHOWN = 3
@@ -81,7 +81,9 @@ def match(
             name, triples = _parts(event)
             rows, _ = source.run(match_event(plan, Event(name, triples), Context()))
             if rows := template.productive(rows) if template else rows:
-                note = Note(document.name, sequence, round(time.time() * 1000), name, rows)
+                note = StoredNotification(
+                    document.name, sequence, round(time.time() * 1000), name, rows
+                )
                 matched += 1
                 write_json(Notification(None, matched, note, plan.variables, template).to_json())
             report("matching", sequence, len(events))

@@ -57,10 +57,10 @@ class ZoneInfo(Message, frozen=True):
     """Rises with every split and merge: of two zones that overlap, the higher is the later."""
     term: int
     revision: int
-    """The log index of the last change to `home`, `replicas` or `learners`."""
-    owner: PeerId | None
+    """The log index of the last change to `preferred_leader`, `replicas` or `learners`."""
+    leader: PeerId | None
     """The leader in `term`."""
-    home: PeerId | None
+    preferred_leader: PeerId | None
     """The peer that owns the zone whenever it is able to. A zone without one is spare."""
     replicas: tuple[PeerId, ...]
     learners: tuple[PeerId, ...] = ()
@@ -74,12 +74,16 @@ class ZoneInfo(Message, frozen=True):
     @property
     def peers(self) -> tuple[PeerId, ...]:
         """Its members, and its home even before that has become one."""
-        return self.members + ((self.home,) if self.home and self.home not in self.members else ())
+        return self.members + (
+            (self.preferred_leader,)
+            if self.preferred_leader and self.preferred_leader not in self.members
+            else ()
+        )
 
     def is_newer_than(self, other: "ZoneInfo") -> bool:
         """Compares two accounts of the same zone."""
-        mine = (self.epoch, self.term, self.revision, self.owner is not None)
-        return mine > (other.epoch, other.term, other.revision, other.owner is not None)
+        mine = (self.epoch, self.term, self.revision, self.leader is not None)
+        return mine > (other.epoch, other.term, other.revision, other.leader is not None)
 
 
 class News(Message, frozen=True):

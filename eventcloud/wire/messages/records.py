@@ -25,7 +25,7 @@ class RecordPage(Message, frozen=True):
     cursor: bytes | None
 
 
-class Hold(Request[None], frozen=True):
+class PinHistory(Request[None], frozen=True):
     """Stops every zone from trimming or compacting anything for a while. Zero ends the hold."""
 
     tag = "Hold"

@@ -122,8 +122,8 @@ class Acknowledge(Request[None], frozen=True):
     """Skips mailboxes that have a webhook, which may have come after their reader did."""
 
 
-class Arm(Request[None], frozen=True):
-    """Asks for one `Mail` from each mailbox, once it holds something after the offset given.
+class Credit(Request[None], frozen=True):
+    """Asks for one push from each mailbox, once it holds something after the offset given.
 
     This is soft state: a reader arms again after each mail, and all it has every so often, which
     repairs whatever was lost and renews its leases. An offset of None only renews.
@@ -147,7 +147,7 @@ class Evidence(Message, frozen=True):
     """Whether its graph had earlier versions."""
 
 
-class Note(Message, frozen=True):
+class StoredNotification(Message, frozen=True):
     """A notification as a mailbox stores it."""
 
     source: str
@@ -173,11 +173,11 @@ class Note(Message, frozen=True):
 
 def error_note(source: str, sequence: int, time_ms: int, error: str, *, final: bool) -> bytes:
     """For logged commands, whose bytes must not depend on the fields that a note has gained."""
-    note = Note(source, sequence, time_ms, "", error=error, final=final)
-    return encode(to_plain(note)[: Note.__struct_fields__.index("evidence") + 1])
+    note = StoredNotification(source, sequence, time_ms, "", error=error, final=final)
+    return encode(to_plain(note)[: StoredNotification.__struct_fields__.index("evidence") + 1])
 
 
-class Parcel(Message, frozen=True):
+class NotificationBatch(Message, frozen=True):
     subscription: str
     asked: int
     """The offset that it was armed with."""
@@ -188,7 +188,7 @@ class Parcel(Message, frozen=True):
     has_webhook: bool = False
 
 
-class Mail(Request[None], frozen=True):
+class PushNotifications(Request[None], frozen=True):
     tag = "Mail"
     reader: str
-    parcels: list[Parcel]
+    parcels: list[NotificationBatch]

@@ -43,7 +43,7 @@ _HOST_NAME = re.compile(r"(\*\.)?[A-Za-z0-9_-]{1,63}(\.[A-Za-z0-9_-]{1,63})*")
 _PEM = serialization.Encoding.PEM
 
 
-class Entry(msgspec.Struct, frozen=True):
+class IssuedToken(msgspec.Struct, frozen=True):
     grant: Grant
     revoked: bool = False
 
@@ -129,11 +129,11 @@ class Authority:
             secrets.token_hex(8), holder, tuple(rights), tuple(graph_prefixes), expires_ms
         )
         token = tokens.issue(grant, self._key)
-        record(self.folder, Entry(grant))
+        record(self.folder, IssuedToken(grant))
         return grant, token
 
 
-def record(folder: Path, entry: Entry) -> None:
+def record(folder: Path, entry: IssuedToken) -> None:
     _append(folder / _LEDGER, entry)
 
 
@@ -144,9 +144,9 @@ def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
         (folder / REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
 
 
-def ledger(folder: Path) -> list[Entry]:
+def ledger(folder: Path) -> list[IssuedToken]:
     """The latest entry for each token, in the order of their making."""
-    return list({entry.grant.id: entry for entry in _lines(folder / _LEDGER, Entry)}.values())
+    return list({entry.grant.id: entry for entry in _lines(folder / _LEDGER, IssuedToken)}.values())
 
 
 def certified(folder: Path) -> list[Certified]:

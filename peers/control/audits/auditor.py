@@ -17,13 +17,13 @@ from eventcloud.errors import Error
 from eventcloud.peers.commands import Deliver, Index
 from eventcloud.peers.control.audits import routing_probes, spot_checks
 from eventcloud.peers.control.audits.digests import Attestation, Comparisons
-from eventcloud.peers.control.audits.eviction import Court
+from eventcloud.peers.control.audits.eviction import EvictionService
 from eventcloud.peers.control.audits.policy import Audit, Lapse
 from eventcloud.peers.control.audits.probes import Probe, names_within
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.digests import Attest, Digest
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.waiting import nap, task_group
@@ -59,11 +59,15 @@ class _Case:
 
 class Auditor:
     def __init__(
-        self, router: Router, replicas: Replicas, court: Court, environment: Environment
+        self,
+        router: Router,
+        replicas: Replicas,
+        evictions: EvictionService,
+        environment: Environment,
     ) -> None:
         self.router = router
         self.replicas = replicas
-        self.court = court
+        self.evictions = evictions
         self.environment = environment
         self.controls = Controls(router.directory)
         self._examiners: dict[Replica, _Examiner] = {}
@@ -76,7 +80,7 @@ class Auditor:
             self._examiner(replica).comparisons.hear(sender, attestation)
 
     def hear_finding(self, finding: Finding) -> None:
-        self.court.hear_finding(finding)
+        self.evictions.hear_finding(finding)
         if replica := self.replicas.get(finding.zone):
             self._examiner(replica).look_into(finding.accused)
 
@@ -143,7 +147,7 @@ class _Examiner:
         zone = self._replica.info
         self._cases = {key: c for key, c in self._cases.items() if key[1] in ("", *zone.replicas)}
         is_juror = self._directory.me.id in zone.replicas and len(zone.replicas) >= _SMALLEST_JURY
-        if is_juror and zone.owner and not zone.frozen:
+        if is_juror and zone.leader and not zone.frozen:
             self._hasten_if_a_copy()
             for key, check in self._checks(audit).items():
                 case = self._case(key)
@@ -166,7 +170,7 @@ class _Examiner:
             if fellow.id == self._directory.me.id or not links.is_up(fellow.id):
                 continue
             checks["errands", fellow.id] = partial(self._send_on_errands, fellow, audit)
-            if fellow.id == zone.owner:
+            if fellow.id == zone.leader:
                 checks["answers", fellow.id] = partial(self._spot_check, fellow)
                 probing = self._cases.get(("probe", fellow.id))
                 if self._has_traffic or (probing and probing.lapses):
@@ -195,24 +199,26 @@ class _Examiner:
 
     async def _send_on_errands(self, fellow: PeerInfo, audit: Audit) -> Lapse | None:
         for replica in self._auditor.replicas.all():
-            if isinstance(replica.office, Tenure) and not replica.info.frozen:
-                return await routing_probes.check_forwarding(replica.office, fellow, audit.patience)
+            if isinstance(replica.leadership, Leadership) and not replica.info.frozen:
+                return await routing_probes.check_forwarding(
+                    replica.leadership, fellow, audit.patience
+                )
         raise RedirectError
 
-    async def _spot_check(self, owner: PeerInfo) -> Lapse | None:
+    async def _spot_check(self, leader: PeerInfo) -> Lapse | None:
         links, replica = self._auditor.router.links, self._replica
-        return await spot_checks.check_owner(
-            replica, owner.id, links, self.comparisons, self._random
+        return await spot_checks.check_leader(
+            replica, leader.id, links, self.comparisons, self._random
         )
 
-    async def _send_probe(self, owner: PeerInfo, audit: Audit) -> Lapse | None:
+    async def _send_probe(self, leader: PeerInfo, audit: Audit) -> Lapse | None:
         self._has_traffic = False
         names = names_within(self._replica.info.box, self._directory.me.id)
         if names is None or self._probe:
             raise RedirectError
         self._probe = Probe(names, self._replica, self._auditor.environment, audit.patience)
         try:
-            return await self._probe.send(owner, self._auditor.router.links, self.comparisons)
+            return await self._probe.send(leader, self._auditor.router.links, self.comparisons)
         finally:
             self._probe = None
 
@@ -234,7 +240,7 @@ class _Examiner:
         log.info("peer %s failed a check in zone %s: %s", key[1], zone.id, lapse.detail)
         if audit.is_enough([each for _, each in case.lapses]):
             detail = f"{lapse.detail}; it failed {len(case.lapses)} such checks"
-            self._auditor.court.testify(key[1], zone, lapse.offence, detail)
+            self._auditor.evictions.testify(key[1], zone, lapse.offence, detail)
         else:
             case.share = 0
 

@@ -22,8 +22,8 @@ from msgspec import Meta
 from eventcloud.errors import DamageError
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, Stretch, samples
-from eventcloud.peers.zones.leadership import Duty, Handlers
+from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, TableRange, samples
+from eventcloud.peers.zones.leadership import Handlers, LeaderService
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
@@ -51,15 +51,15 @@ class Attestation(Request[None], frozen=True):
     copied_from: PeerId | None
 
 
-class Notary(Duty):
+class DigestService(LeaderService):
     """The owner's part: it logs the command, and keeps the digest to itself."""
 
     def handlers(self) -> Handlers:
         return {Attest: self._attest}
 
     async def _attest(self, command: Attest) -> None:
-        await self.tenure.commit(command)
-        self.tenure.replica.log.spread_commit()
+        await self.leadership.commit(command)
+        self.leadership.replica.log.spread_commit()
 
 
 @dataclass
@@ -117,20 +117,20 @@ class Comparisons:
         self._early: dict[PeerId, dict[tuple[int, bytes], Attestation]] = {}
         """From those that applied a round before this replica did."""
         self._judged = Signal()
-        self._next = Stretch()
-        self._disputed: list[Stretch] = []
+        self._next = TableRange()
+        self._disputed: list[TableRange] = []
         self._missed = Counter[PeerId]()
         self._struck_until: dict[PeerId, int] = {}
         """An honest peer needs one lost round to find out, so those logged by then do not count."""
 
     @property
     def is_at_start(self) -> bool:
-        return self._next == Stretch()
+        return self._next == TableRange()
 
     async def sweep(self) -> None:
         """Compares the next stretch and some random ones, or again those that were disputed."""
         replica, stretches, self._disputed = self._replica, self._disputed, []
-        is_onward, office = not stretches, (replica.log.term, replica.log.leader)
+        is_onward, leadership = not stretches, (replica.log.term, replica.log.leader)
         if is_onward:
             stretches = [
                 self._next,
@@ -139,14 +139,14 @@ class Comparisons:
         this = await self._log(stretches)
         with trio.move_on_after(_GRACE_S):
             await self._judged.until(lambda: len(this.heard) == len(this.voters))
-        if office == (replica.log.term, replica.log.leader):
+        if leadership == (replica.log.term, replica.log.leader):
             self._note_silence(this)
         if is_onward and (this.is_backed or not replica.copied_from):
             self._next = this.digest.sequel
             if self.is_at_start:
                 replica.copied_from = None
 
-    async def compare(self, stretches: list[Stretch]) -> None:
+    async def compare(self, stretches: list[TableRange]) -> None:
         """Returns if and when most replicas bear this one out. It has then caught up, too."""
         this = await self._log(stretches)
         await self._judged.until(lambda: this.is_backed)
@@ -181,7 +181,7 @@ class Comparisons:
             self._act_on(this)
             self._judged.notify()
 
-    async def _log(self, stretches: list[Stretch]) -> _Round:
+    async def _log(self, stretches: list[TableRange]) -> _Round:
         nonce = self._random.randbytes(16)
         await self._router.ask(self._replica.info.box.low, Attest(nonce, stretches))
         while not (logged := [r for r in self._rounds.values() if r.command.nonce == nonce]):

@@ -22,7 +22,7 @@ from eventcloud.errors import Error, UnavailableError
 from eventcloud.peers.control.audits.findings import convicts, is_genuine, signed
 from eventcloud.peers.control.audits.policy import Audit
 from eventcloud.peers.control.components import Controls
-from eventcloud.peers.overlay.gossip import Pronounce
+from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.overlay.router import PATIENCE_S, Router
 from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
@@ -45,7 +45,7 @@ class Accuse(Request[None], frozen=True):
     finding: Finding
 
 
-class Court:
+class EvictionService:
     def __init__(self, cloud: str, secret: bytes, router: Router, environment: Environment) -> None:
         self._cloud = cloud
         self._secret = secret
@@ -148,7 +148,7 @@ class Court:
             # To all at once, while they still know the accused as one of this zone's voters.
             for peer in self._directory.peers:
                 if peer != self._directory.me.id:
-                    self._router.links.tell(peer, Pronounce(verdict))
+                    self._router.links.tell(peer, SpreadVerdicts(verdict))
             self._bar(verdict)
 
     def _proven(self, verdict: Verdict) -> Verdict | None:

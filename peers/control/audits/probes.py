@@ -17,7 +17,7 @@ from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
 from eventcloud.peers.overlay.links import Links
-from eventcloud.peers.storage.digests import Stretch
+from eventcloud.peers.storage.digests import TableRange
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
@@ -28,10 +28,10 @@ from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
 from eventcloud.wire.messages.publishing import AwaitProgress, Post
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
-    Arm,
+    Credit,
     FindMailbox,
     MailboxState,
-    Note,
+    StoredNotification,
     Subscribe,
     Unsubscribe,
 )
@@ -84,13 +84,13 @@ class Probe:
         if isinstance(command, Uninstall):
             self._uninstalled.update(command.subscriptions)
 
-    async def send(self, owner: PeerInfo, links: Links, comparisons: Comparisons) -> Lapse | None:
+    async def send(self, leader: PeerInfo, links: Links, comparisons: Comparisons) -> Lapse | None:
         name, (s, p, o, graph) = self._names.mailbox, self._names.quad
-        async with visiting(links, owner) as visit:
+        async with visiting(links, leader) as visit:
             query = f"SELECT * {{ GRAPH {graph} {{ {s} {p} {o} }} }}"
             mailbox = await visit.call(Subscribe(name, query, "changes", replace=True))
             if lapse := await self._follow(visit, mailbox):
-                await comparisons.compare([Stretch("mailboxes", (mailbox.subscription.id,), 1)])
+                await comparisons.compare([TableRange("mailboxes", (mailbox.subscription.id,), 1)])
                 if not await self._was_left_alone(mailbox):
                     raise RedirectError
             await visit.call(Unsubscribe(name, mailbox.subscription.id))
@@ -111,13 +111,15 @@ class Probe:
             return Lapse("forwarding", "it did not pass on a probe event", is_silence=True)
         read = partial(visit.call, FindMailbox(self._names.mailbox))
         if (now := await read()) and now.last > mailbox.last:
-            await visit.call(Arm(self._environment.new_id(), {mailbox_id: mailbox.last}))
+            await visit.call(Credit(self._environment.new_id(), {mailbox_id: mailbox.last}))
             try:
                 parcels = (await unless_dropped(visit.mail, read, self._patience)).parcels
             except DroppedError:
                 return Lapse("notifications", "it withheld a probe's notification", is_silence=True)
             with suppress(ProtocolError):
-                notes = [decode(note, Note) for parcel in parcels for note in parcel.notes]
+                notes = [
+                    decode(note, StoredNotification) for parcel in parcels for note in parcel.notes
+                ]
                 if any((note.source, note.sequence) == (source, sequence) for note in notes):
                     return None
                 if 0 < len(notes) < now.last - mailbox.last:  # someone may have buried it in others

@@ -31,15 +31,15 @@ class Question(NamedTuple):
     before: set[Quad]
 
 
-async def check_owner(
-    replica: Replica, owner: PeerId, links: Links, comparisons: Comparisons, random: Random
+async def check_leader(
+    replica: Replica, leader: PeerId, links: Links, comparisons: Comparisons, random: Random
 ) -> Lapse | None:
     zone, shape = replica.info, random.choice(_SHAPES)
     question = await replica.file.read(lambda tables: ask_about(tables, shape, random))
     if question is None:
         return None
     scan = ScanZone([question.pattern], PAGE_QUADS, reading=f"{random.getrandbits(48):012x}")
-    page = await links.call(owner, scan, (zone.id, zone.epoch))
+    page = await links.call(leader, scan, (zone.id, zone.epoch))
     answer = quads_in(page.quads)
     if answer == question.before or (page.key and len(answer) > _MOST_QUADS):
         return None

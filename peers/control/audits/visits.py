@@ -16,7 +16,7 @@ from eventcloud.peers.overlay.links import Links
 from eventcloud.waiting import Signal, background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerInfo
-from eventcloud.wire.messages.subscribing import Mail
+from eventcloud.wire.messages.subscribing import PushNotifications
 from eventcloud.wire.transport.connection import Connection
 
 _Result = TypeVar("_Result")
@@ -31,10 +31,10 @@ class DroppedError(Exception):
 class Visit:
     def __init__(self, connection: Connection) -> None:
         self.call = connection.call
-        self._mail: Mail | None = None
+        self._mail: PushNotifications | None = None
         self._arrived = Signal()
 
-    async def mail(self) -> Mail:
+    async def mail(self) -> PushNotifications:
         while self._mail is None:
             await self._arrived.wait()
         return self._mail
@@ -43,7 +43,7 @@ class Visit:
         raise ProtocolError("a client answers no requests")
 
     def hear(self, _: Connection, message: Request[Any]) -> None:
-        if isinstance(message, Mail):
+        if isinstance(message, PushNotifications):
             self._mail = message
             self._arrived.notify()
 

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error
 from eventcloud.geometry.boxes import Cut, default_cut
-from eventcloud.peers.commands import Claim, Vacate
+from eventcloud.peers.commands import ClaimZone, Vacate
 from eventcloud.peers.control.balancing.policy import Balancing, Move
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.load.estimates import AskLoad, Loads
-from eventcloud.peers.control.splitting.policy import Midpoint, Parcel, Splitting
+from eventcloud.peers.control.splitting.policy import Midpoint, SampleUnit, Splitting
 from eventcloud.peers.control.splitting.sampling import SampleZone
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
@@ -32,10 +32,10 @@ _LOOK_EVERY_S = 0.5
 _MERGING_S = 600.0
 
 
-async def fetch_sample(router: Router, zone: ZoneInfo) -> list[Parcel] | None:
+async def fetch_sample(router: Router, zone: ZoneInfo) -> list[SampleUnit] | None:
     with trio.move_on_after(_SAMPLING_S), suppress(Error):
-        if zone.owner:
-            return await router.links.call(zone.owner, SampleZone(zone.id, zone.epoch))
+        if zone.leader:
+            return await router.links.call(zone.leader, SampleZone(zone.id, zone.epoch))
     return None
 
 
@@ -70,12 +70,15 @@ class Mover:
     async def _zones_of(self, move: Move) -> list[ZoneInfo]:
         """The mover's and the target's, if the cloud is at rest and still as the reports said."""
         found = await survey(self._router)
-        homes = {each.zone.home: each.zone for each in found}
-        if len(homes) < len(found) or not all(each.settled for each in found):
+        preferred_leaders = {each.zone.preferred_leader: each.zone for each in found}
+        if len(preferred_leaders) < len(found) or not all(each.settled for each in found):
             return []
         peers = [each for each in (move.mover, move.target, move.heir) if each]
-        if all(each.peer in homes and homes[each.peer].cuts == each.cuts for each in peers):
-            return [homes[each.peer] for each in peers]
+        if all(
+            each.peer in preferred_leaders and preferred_leaders[each.peer].cuts == each.cuts
+            for each in peers
+        ):
+            return [preferred_leaders[each.peer] for each in peers]
         return []
 
     async def _afresh(self, move: Move) -> Move:
@@ -99,7 +102,7 @@ class Mover:
                 log.info("swaps zone %s for zone %s, to even the load", mine.id, theirs.id)
                 await self._swap(move, mine, theirs)
             return
-        sample: list[Parcel] = []
+        sample: list[SampleUnit] = []
         for zone in (mine, theirs) if move.kind == "recut" else (theirs,):
             sample += await fetch_sample(self._router, zone) or []
         cut, taken = move.cut(self._controls.get(Splitting) or Midpoint(), sample)
@@ -119,8 +122,8 @@ class Mover:
         me, other = move.mover.peer, move.target.peer
         await self._router.ask(mine.box.low, Vacate(me))
         await self._router.ask(theirs.box.low, Vacate(other))
-        if await self._claim(me, replace(theirs, home=None), default_cut(theirs.cuts)):
-            await self._claim(other, replace(mine, home=None), default_cut(mine.cuts))
+        if await self._claim(me, replace(theirs, preferred_leader=None), default_cut(theirs.cuts)):
+            await self._claim(other, replace(mine, preferred_leader=None), default_cut(mine.cuts))
 
     async def _merged(self, vacated: ZoneInfo) -> ZoneInfo | None:
         """The zone that it and its sibling become, unless something else becomes of it."""
@@ -130,13 +133,19 @@ class Mover:
                 found = await survey(self._router)
                 status = next(each for each in found if each.zone.box.contains(vacated.box.low))
                 zone = status.zone
-                if zone.cuts == vacated.cuts[:-1] and zone.home:
+                if zone.cuts == vacated.cuts[:-1] and zone.preferred_leader:
                     if status.settled:
                         return zone
-                elif zone.cuts != vacated.cuts or zone.home or self._router.directory.me.leaving:
+                elif (
+                    zone.cuts != vacated.cuts
+                    or zone.preferred_leader
+                    or self._router.directory.me.leaving
+                ):
                     break
         return None
 
     async def _claim(self, peer: PeerId, zone: ZoneInfo, cut: Cut) -> bool:
-        claim = Claim(peer, zone.epoch, zone.home, cut, self._environment.new_id(32))
+        claim = ClaimZone(
+            peer, zone.epoch, zone.preferred_leader, cut, self._environment.new_id(32)
+        )
         return await self._router.ask(zone.box.low, claim)

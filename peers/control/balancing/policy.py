@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.control.components import Component
-from eventcloud.peers.control.splitting.policy import Parcel, Splitting, weight_of
+from eventcloud.peers.control.splitting.policy import SampleUnit, Splitting, weight_of
 from eventcloud.wire.messages.load import LoadReport
 
 _HOT_SPOTS = 8
@@ -47,7 +47,7 @@ class Move:
             return [(mover, taken), (target, target.weight - taken), (heir, merged)]
         return [(mover, taken), (target, mover.weight + target.weight - taken)]
 
-    def cut(self, splitting: Splitting, sample: list[Parcel]) -> tuple[Cut, float]:
+    def cut(self, splitting: Splitting, sample: list[SampleUnit]) -> tuple[Cut, float]:
         """Given a sample of what is to be shared: the cut, and the weight that the mover takes."""
         cuts = self.target.cuts or ()
         cut = splitting.cut(cuts[:-1] if self.kind == "recut" else cuts, sample, self.share)
@@ -120,14 +120,14 @@ def fair_strain(reports: list[LoadReport]) -> float:
 
 def _possible_moves(reports: list[LoadReport]) -> Iterator[tuple[Move, float]]:
     """Each with the weight that the mover can expect to take."""
-    homes = {each.cuts: each for each in reports if each.cuts}
-    movable = [each for each in homes.values() if each.movable]
-    hot = sorted(homes.values(), key=lambda each: -each.strain)[:_HOT_SPOTS]
+    preferred_leaders = {each.cuts: each for each in reports if each.cuts}
+    movable = [each for each in preferred_leaders.values() if each.movable]
+    hot = sorted(preferred_leaders.values(), key=lambda each: -each.strain)[:_HOT_SPOTS]
     for mover, target in permutations(movable, 2):
         if mover.capacity > target.capacity and mover.weight < target.weight:
             yield Move("swap", mover, target), target.weight
-    for cuts, mover in homes.items():
-        heir = homes.get((*cuts[:-1], cuts[-1].opposite()))
+    for cuts, mover in preferred_leaders.items():
+        heir = preferred_leaders.get((*cuts[:-1], cuts[-1].opposite()))
         if heir and mover.movable:
             moves = [Move("rejoin", mover, each, heir) for each in hot if each not in (mover, heir)]
             for move in *moves, Move("recut", mover, heir):

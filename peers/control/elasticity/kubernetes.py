@@ -20,7 +20,7 @@ import trio
 
 from eventcloud.errors import Error, InputError, StorageError, UnavailableError
 from eventcloud.peers.control.elasticity.provisioner import Life, Provisioner
-from eventcloud.peers.storage.wal import JOURNAL
+from eventcloud.peers.storage.wal import WAL_FILE
 from eventcloud.waiting import task_group
 from eventcloud.wire.transport.addresses import is_loopback
 
@@ -79,7 +79,7 @@ class StatefulSet(Provisioner):
     def _has_left(self) -> bool:
         with suppress(OSError):
             joined = (self._data / _JOINED_FILE).read_bytes() == self._uid.encode()
-            return joined and not (self._data / f"{JOURNAL}.sqlite").exists()
+            return joined and not (self._data / f"{WAL_FILE}.sqlite").exists()
         return False
 
     def _note_joined(self, uid: str) -> None:

@@ -38,7 +38,7 @@ def capacity_of(disk_bytes: float, bytes_per_s: float) -> float:
     return 2.0 ** ceil(log2(max(share, _LEAST)))
 
 
-class Gauge:
+class CapacityProbe:
     def __init__(self, router: Router, replicas: Replicas, random: Random) -> None:
         self.capacity = 1.0
         self._router = router
@@ -51,7 +51,7 @@ class Gauge:
         while True:
             with suppress(Error, OSError):
                 used = sum([await each.file.size_bytes() for each in self._replicas.all()])
-                free = await disk.run(disk.free_bytes, brief=True)
+                free = await disk.run(disk.free_bytes, inline=True)
                 self.capacity = capacity_of(used + free, max(self._speeds))
             await trio.sleep(_MEASURE_EVERY_S)
             if others := [p for p in directory.peers if p != directory.me.id and links.is_up(p)]:

@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from eventcloud.errors import Error
 from eventcloud.peers.control.components import Component, Controls
-from eventcloud.peers.control.load.capacity import Gauge, ProbeLink
+from eventcloud.peers.control.load.capacity import CapacityProbe, ProbeLink
 from eventcloud.peers.control.load.meters import Meter, Rate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.zones.leadership import Handlers
@@ -81,7 +81,7 @@ class Loads:
         self._replicas = replicas
         self._environment = environment
         self._declared = capacity
-        self._gauge = Gauge(router, replicas, environment.random)
+        self._capacity_probe = CapacityProbe(router, replicas, environment.random)
         self._cpu = Rate()
         self._meters: dict[Target, Meter] = {}
         self._heard: dict[PeerId, tuple[LoadReport, float]] = {}
@@ -89,7 +89,7 @@ class Loads:
 
     @property
     def capacity(self) -> float:
-        return self._declared or self._gauge.capacity
+        return self._declared or self._capacity_probe.capacity
 
     def reports(self) -> list[LoadReport]:
         """This peer's, and the fresh ones of others, by id. None while the role is switched off."""
@@ -98,11 +98,11 @@ class Loads:
     def mine(self) -> LoadReport | None:
         if not (load := self._controls.get(Load)):
             return None
-        me, owned = self._directory.me, [each for each in self._replicas.all() if each.office]
-        meters = [self.meter(each.info) for each in owned]
-        quads, work = sum(each.state.quads for each in owned), sum(m.work_per_s for m in meters)
+        me, led = self._directory.me, [each for each in self._replicas.all() if each.leadership]
+        meters = [self.meter(each.info) for each in led]
+        quads, work = sum(each.state.quads for each in led), sum(m.work_per_s for m in meters)
         lumps = [m.work_per_s * share for m in meters for (_, n), share in m.shares().items() if n]
-        at_home = len(owned) == 1 and owned[0].info.home == me.id and not me.leaving
+        at_home = len(led) == 1 and led[0].info.preferred_leader == me.id and not me.leaving
         return LoadReport(
             peer=me.id,
             capacity=self.capacity,
@@ -112,7 +112,7 @@ class Loads:
             matches_per_s=sum(meter.matches.per_s for meter in meters),
             bytes_per_s=sum(meter.bytes.per_s for meter in meters),
             indivisible=load.weight(0, max(lumps, default=0)),
-            cuts=owned[0].info.cuts if at_home else None,
+            cuts=led[0].info.cuts if at_home else None,
             movable=self.movable,
             declared=self._declared is not None,
             made_ms=self._environment.now_ms(),
@@ -131,7 +131,7 @@ class Loads:
     async def run(self) -> None:
         async with task_group() as tasks:
             if self._declared is None:
-                tasks.start_soon(self._gauge.run)
+                tasks.start_soon(self._capacity_probe.run)
             while True:
                 cpu_s = self._environment.cpu_clock()
                 await nap(_SWAP_EVERY_S)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.boxes import default_cut
-from eventcloud.peers.commands import Claim, Vacate
+from eventcloud.peers.commands import ClaimZone, Vacate
 from eventcloud.peers.control.balancing.moving import Mover, fetch_sample
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.load.estimates import Loads
@@ -36,15 +36,17 @@ _WAITS_FOR_A_ZONE_TO_SETTLE = 30
 async def keep_one_zone(router: Router, loads: Loads, environment: Environment) -> NoReturn:
     directory, mover, waits = router.directory, Mover(router, loads, environment), 0
     while True:
-        homes = sorted(
-            zone.id for zone in directory.hosted.values() if zone.home == directory.me.id
+        preferred_leaders = sorted(
+            zone.id
+            for zone in directory.hosted.values()
+            if zone.preferred_leader == directory.me.id
         )
-        homeless = not homes and not directory.me.leaving
+        zoneless = not preferred_leaders and not directory.me.leaving
         try:
-            if homeless:
+            if zoneless:
                 impatient = waits >= _WAITS_FOR_A_ZONE_TO_SETTLE
                 waits = 0 if await _claim(router, loads, environment, impatient) else waits + 1
-            elif len(homes) > 1:
+            elif len(preferred_leaders) > 1:
                 await _vacate_all_but_one(router)
             elif not directory.me.leaving:
                 await mover.consider()
@@ -53,7 +55,7 @@ async def keep_one_zone(router: Router, loads: Loads, environment: Environment) 
         except Error as error:
             log.warning("cannot take a zone yet: %s", error)
             await trio.sleep(20 * _CALM_S)
-        await nap(_BUSY_S if homeless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE else _CALM_S)
+        await nap(_BUSY_S if zoneless and waits < _WAITS_FOR_A_ZONE_TO_SETTLE else _CALM_S)
 
 
 def need_of_relief(report: LoadReport) -> float:
@@ -64,38 +66,45 @@ def need_of_relief(report: LoadReport) -> float:
 async def _claim(router: Router, loads: Loads, environment: Environment, impatient: bool) -> bool:
     me, found = router.directory.me.id, await survey(router)
     usable = [each for each in found if each.quads is not None and not each.zone.frozen]
-    if not usable or any(each.zone.home == me for each in found):
+    if not usable or any(each.zone.preferred_leader == me for each in found):
         return False
     await loads.gossip()
     heard = {report.peer: report for report in loads.reports()}
     chosen = max(usable, key=lambda each: _appeal(each, _load_of(each, heard)))
     zone, load, cut = chosen.zone, _load_of(chosen, heard), default_cut(chosen.zone.cuts)
-    if zone.home and not chosen.settled and not impatient:
+    if zone.preferred_leader and not chosen.settled and not impatient:
         return False
     splitting = Controls(router.directory).get(Splitting)
-    if zone.home and splitting and load.weight >= NEGLIGIBLE_QUADS:
+    if zone.preferred_leader and splitting and load.weight >= NEGLIGIBLE_QUADS:
         share = loads.capacity / (loads.capacity + load.capacity)
         cut = splitting.cut(zone.cuts, await fetch_sample(router, zone) or [], share)
-    await router.ask(zone.box.low, Claim(me, zone.epoch, zone.home, cut, environment.new_id(32)))
+    await router.ask(
+        zone.box.low, ClaimZone(me, zone.epoch, zone.preferred_leader, cut, environment.new_id(32))
+    )
     return True
 
 
 def _load_of(status: ZoneStatus, heard: dict[PeerId, LoadReport]) -> LoadReport:
     """The survey's count of quads is the latest. Work is known only by report."""
-    home, quads = status.zone.home or "", status.quads or 0
-    report = heard.get(home, LoadReport(home))
+    preferred_leader, quads = status.zone.preferred_leader or "", status.quads or 0
+    report = heard.get(preferred_leader, LoadReport(preferred_leader))
     if report.cuts != status.zone.cuts:
-        return LoadReport(home, report.capacity, weight=quads)
+        return LoadReport(preferred_leader, report.capacity, weight=quads)
     return replace(report, weight=report.weight - report.quads + quads)
 
 
 def _appeal(status: ZoneStatus, load: LoadReport) -> tuple[bool, float, int, bool]:
-    return status.zone.home is None, need_of_relief(load), status.zone.box.volume, status.settled
+    return (
+        status.zone.preferred_leader is None,
+        need_of_relief(load),
+        status.zone.box.volume,
+        status.settled,
+    )
 
 
 async def _vacate_all_but_one(router: Router) -> None:
     """A claim whose answer was lost can leave a peer with two zones."""
     me = router.directory.me.id
-    mine = [each.zone for each in await survey(router) if each.zone.home == me]
+    mine = [each.zone for each in await survey(router) if each.zone.preferred_leader == me]
     for zone in sorted(mine, key=lambda zone: (zone.frozen, zone.id))[1:]:
         await router.ask(zone.box.low, Vacate(me))

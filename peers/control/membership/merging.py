@@ -17,7 +17,7 @@ from eventcloud.peers.commands import (
     Export,
     Freeze,
     ScanZone,
-    Stage,
+    StageRecords,
     Survey,
     Thaw,
     ZonePage,
@@ -25,7 +25,7 @@ from eventcloud.peers.commands import (
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage import records
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import ZoneInfo
 from eventcloud.wire.messages.records import RecordKind
@@ -41,20 +41,20 @@ _LONGEST_POSTPONEMENT_S = 600.0
 _REMEMBERED_SCANS = 100
 
 
-class Merger(Duty):
+class Merger(LeaderService):
     serves_frozen_zones = True
 
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._open_scans: dict[tuple[int, ...], float] = {}
         """When each key that a scan is yet to go on from was given out."""
         self._postponed_since: float | None = None
 
     def handlers(self) -> Handlers:
-        return {} if self.tenure.zone.frozen else {ScanZone: self._scan, Freeze: self._freeze}
+        return {} if self.leadership.zone.frozen else {ScanZone: self._scan, Freeze: self._freeze}
 
     async def _scan(self, request: ScanZone) -> ZonePage:
-        page = await self.tenure.read(request)
+        page = await self.leadership.read(request)
         self._open_scans.pop(tuple(request.key or ()), None)
         if page.key:
             self._open_scans[tuple(page.key)] = trio.current_time()
@@ -68,27 +68,27 @@ class Merger(Duty):
         self._postponed_since = self._postponed_since or now
         scanning = now - max(self._open_scans.values(), default=-inf) < _SCAN_ABANDONED_AFTER_S
         if not scanning or now - self._postponed_since > _LONGEST_POSTPONEMENT_S:
-            await self.tenure.commit(freeze)
+            await self.leadership.commit(freeze)
 
     async def run(self) -> None:
-        if self.tenure.zone.frozen:
-            await self.tenure.persist(self._be_absorbed)
+        if self.leadership.zone.frozen:
+            await self.leadership.retry_forever(self._be_absorbed)
             return
-        while self.tenure.zone.cuts:
+        while self.leadership.zone.cuts:
             await nap(_LOOK_EVERY_S)
-            if self.tenure.zone.home is None:
+            if self.leadership.zone.preferred_leader is None:
                 await trio.sleep(_GRACE_S)
-                if await self.tenure.persist(self._start_merge):
+                if await self.leadership.retry_forever(self._start_merge):
                     await trio.sleep(_RETRY_AFTER_S)
 
     async def _start_merge(self) -> bool:
-        found = await self.router.gather(lambda _: Survey(), _sibling_box(self.tenure.zone))
-        mine, others = self.tenure.zone, [status.zone for status in found]
-        if mine.home or any(zone.frozen for zone in others):
+        found = await self.router.gather(lambda _: Survey(), _sibling_box(self.leadership.zone))
+        mine, others = self.leadership.zone, [status.zone for status in found]
+        if mine.preferred_leader or any(zone.frozen for zone in others):
             return False
         if len(others) == 1:
             lower, upper = (others[0], mine) if mine.cuts[-1].upper else (mine, others[0])
-        elif all(zone.home for zone in others):
+        elif all(zone.preferred_leader for zone in others):
             # The deepest zone's sibling is bound to be a leaf.
             upper = max(others, key=lambda zone: (len(zone.cuts), zone.cuts[-1].upper, zone.id))
             lower = next(zone for zone in others if zone.box.contains(_sibling_box(upper).low))
@@ -96,12 +96,12 @@ class Merger(Duty):
             return False  # the spare zones in there go first
         if not upper.cuts or lower.box != _sibling_box(upper):
             return False  # the survey saw a zone from before or after another merge
-        freeze = Freeze(lower.epoch, upper.epoch, release_home=len(others) > 1)
+        freeze = Freeze(lower.epoch, upper.epoch, release_preferred_leader=len(others) > 1)
         await self.router.ask(upper.box.low, freeze)
         return True
 
     async def _be_absorbed(self) -> None:
-        zone, state = self.tenure.zone, self.tenure.replica.state
+        zone, state = self.leadership.zone, self.leadership.replica.state
         point, epoch = _sibling_box(zone).low, state.frozen_for_epoch
         assert epoch is not None
         pages = await self._stage(_sibling_box(zone), epoch)
@@ -111,7 +111,7 @@ class Merger(Duty):
             while True:  # until the news of the merged zone has made this replica obsolete
                 await self.router.locator.locate(Locate(point))
                 await trio.sleep(_LOOK_EVERY_S)
-        await self.tenure.commit(Thaw())
+        await self.leadership.commit(Thaw())
 
     async def _stage(self, sibling: Box, epoch: int) -> int:
         """Every replica cuts the same pages, so it does not matter who staged which."""
@@ -119,8 +119,8 @@ class Merger(Duty):
         for kind in get_args(RecordKind):
             export: Export | None = Export(kind)
             while export:
-                found = await self.tenure.peek(partial(records.export, request=export))
-                stage = Stage(epoch, page, kind, found.records)
+                found = await self.leadership.read_local(partial(records.export, request=export))
+                stage = StageRecords(epoch, page, kind, found.records)
                 if not await self.router.ask(sibling.low, stage, keep_trying):
                     return page
                 export = Export(kind, found.key) if found.key else None

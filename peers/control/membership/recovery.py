@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import box_of
-from eventcloud.peers.commands import FindTraces, Outrun, Reinstall, Revive, Traces
+from eventcloud.peers.commands import AdvanceCounters, FindTraces, RaiseEpoch, Reinstall, Traces
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
@@ -102,8 +102,8 @@ class Recovery:
             raise UnavailableError(f"the replica of zone {request.zone.id} has just gone")
         replica.was_seized = True
         replica.log.seize()
-        await replica.progressed.until(lambda: replica.office)
-        revival = Logged(replica.state.epoch, self._environment.now_ms(), Revive())
+        await replica.progressed.until(lambda: replica.leadership)
+        revival = Logged(replica.state.epoch, self._environment.now_ms(), RaiseEpoch())
         index = replica.log.append(revival.encode()).index
         await replica.progressed.until(lambda: replica.state.applied.index >= index)
 
@@ -124,15 +124,15 @@ class Recovery:
             for known, seen in zip(astuple(traces), astuple(found), strict=True):
                 known.update({name: max(n, known.get(name, 0)) for name, n in seen.items()})
 
-        def request_for(_: ZoneInfo, share: AtPoints[str]) -> Outrun:
+        def request_for(_: ZoneInfo, share: AtPoints[str]) -> AdvanceCounters:
             versions, sequences = (
                 {name: known[name] for name in share.items if name in known}
                 for known in (traces.versions, traces.sequences)
             )
-            return Outrun(Traces(versions, sequences))
+            return AdvanceCounters(Traces(versions, sequences))
 
         names = list(traces.versions | traces.sequences)
         for start in range(0, len(names), _NAMES_PER_COMMAND):
-            cargo = AtPoints[str].by_name(names[start : start + _NAMES_PER_COMMAND])
-            await self._router.scatter(cargo, request_for)
+            payload = AtPoints[str].by_name(names[start : start + _NAMES_PER_COMMAND])
+            await self._router.scatter(payload, request_for)
         await self._router.scatter(region(), lambda *_: Reinstall())

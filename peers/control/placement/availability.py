@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from eventcloud.limits import MIB
 from eventcloud.peers.control.components import Controls
-from eventcloud.peers.control.placement.policy import Placement, Rota, Situation
+from eventcloud.peers.control.placement.policy import AvailabilitySchedule, Placement, Situation
 from eventcloud.peers.control.placement.presence import (
     DAY_S,
     HOURS,
@@ -62,10 +62,10 @@ class Regularity(_Learning, frozen=True):
             return False
         return hour_at(time_s, self.day_s) - presence.last_hour <= self.patience_days * HOURS
 
-    def rota(self, now: Situation) -> Rota:
+    def schedule(self, now: Situation) -> AvailabilitySchedule:
         planner = Planner(now, self.day_s, max(self.copies, now.wanted))
         members = planner.members()
-        return Rota(members, planner.voters(members), self.log_bytes)
+        return AvailabilitySchedule(members, planner.voters(members), self.log_bytes)
 
 
 async def record_presence(router: Router, environment: Environment) -> NoReturn:

@@ -24,7 +24,7 @@ class Situation:
     """A zone and its surroundings, as its owner sees them."""
 
     membership: Membership
-    home: PeerId | None
+    preferred_leader: PeerId | None
     wanted: int
     in_step: set[PeerId]
     gone: set[PeerId]
@@ -55,7 +55,7 @@ class Situation:
 
 
 @dataclass(frozen=True)
-class Rota:
+class AvailabilitySchedule:
     """Who should keep a copy, and which of them should vote for now. The others rest."""
 
     members: list[PeerId]
@@ -83,7 +83,7 @@ class Placement(Component, frozen=True):
         """Whether a peer that is away keeps its zone and its copies."""
         return False
 
-    def rota(self, now: Situation) -> Rota | None:
+    def schedule(self, now: Situation) -> AvailabilitySchedule | None:
         """For a strategy that keeps more copies than votes. It takes the place of `cost`."""
         return None
 
@@ -107,8 +107,8 @@ _DEFAULT = Neighbours()
 
 def next_membership(now: Situation, placement: Placement | None = _DEFAULT) -> Membership | None:
     """None if there is nothing to do, or nothing that is safe yet."""
-    if placement and (rota := placement.rota(now)):
-        return _towards(rota, now)
+    if placement and (schedule := placement.schedule(now)):
+        return _towards(schedule, now)
     voters, learners = now.membership.voters, now.membership.learners
     for learner in learners:
         if learner in now.gone or learner in now.leaving:
@@ -125,8 +125,8 @@ def next_membership(now: Situation, placement: Placement | None = _DEFAULT) -> M
 
 
 def _newcomer(now: Situation, placement: Placement | None) -> PeerId | None:
-    if now.home in now.candidates:
-        return now.home
+    if now.preferred_leader in now.candidates:
+        return now.preferred_leader
     hosts, cost = {now.hosts.get(voter) for voter in now.staying}, (placement or _DEFAULT).cost
     best = min(now.candidates, key=lambda p: (now.hosts[p] in hosts, cost(now, p), p), default=None)
     if best is None or len(now.staying) < now.wanted:
@@ -163,26 +163,34 @@ def _dearest(
 ) -> PeerId:
     sharing = Counter(map(now.hosts.get, voters))
     return max(
-        (voter for voter in voters if voter != now.home),
+        (voter for voter in voters if voter != now.preferred_leader),
         key=lambda v: (v not in in_step, sharing[now.hosts.get(v)], placement.cost(now, v), v),
     )
 
 
-def _towards(rota: Rota, now: Situation) -> Membership | None:
+def _towards(schedule: AvailabilitySchedule, now: Situation) -> Membership | None:
     """A voter that is to go first becomes a learner."""
-    voters, learners, kept_bytes = now.membership.voters, now.membership.learners, rota.kept_bytes
-    if len(voters) > len(rota.voters):
+    voters, learners, kept_bytes = (
+        now.membership.voters,
+        now.membership.learners,
+        schedule.kept_bytes,
+    )
+    if len(voters) > len(schedule.voters):
         for voter in sorted(voters, key=lambda v: v in now.in_step):
-            if voter not in rota.voters and not _keeps_seat(now, voter) and _can_spare(now, voter):
+            if (
+                voter not in schedule.voters
+                and not _keeps_seat(now, voter)
+                and _can_spare(now, voter)
+            ):
                 return Membership(_without(voters, voter), (*learners, voter), kept_bytes)
     for learner in learners:
-        if learner in rota.voters and learner in now.in_step:
+        if learner in schedule.voters and learner in now.in_step:
             return Membership((*voters, learner), _without(learners, learner), kept_bytes)
-    for peer in rota.members:
+    for peer in schedule.members:
         if peer not in now.membership.members:
             return Membership(voters, (*learners, peer), kept_bytes)
     for learner in learners:
-        if learner not in rota.members:
+        if learner not in schedule.members:
             return Membership(voters, _without(learners, learner), kept_bytes)
     same = Membership(voters, learners, kept_bytes)
     return None if same == now.membership else same

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.geometry.points import AXES, SIDE, coordinate
-from eventcloud.peers.commands import Claim, Configure, Survey, Vacate
+from eventcloud.peers.commands import ClaimZone, Configure, Survey, Vacate
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.placement.policy import Placement, Situation, next_membership
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.storage.zone_file import check_room
-from eventcloud.peers.zones.leadership import Duty, Handlers, Tenure
+from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.operating import ZoneStatus
@@ -26,47 +26,52 @@ _SPLIT_COPIES = 3
 _LEARNER_PATIENCE_S = 10.0
 
 
-class Steward(Duty):
+class ReplicaReconciler(LeaderService):
     serves_frozen_zones = True
 
-    def __init__(self, tenure: Tenure) -> None:
-        super().__init__(tenure)
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
         self._controls = Controls(self.router.directory)
         self._loads = Counter[PeerId]()
         self._calm_since = trio.current_time()
 
     def handlers(self) -> Handlers:
-        return {Survey: self._survey, Claim: self._claim}
+        return {Survey: self._survey, ClaimZone: self._claim}
 
     async def run(self) -> None:
         while True:
-            busy = await self.tenure.persist(self._step)
+            busy = await self.leadership.retry_forever(self._step)
             await nap(_BUSY_S if busy else _CALM_S)
 
     async def _step(self) -> bool:
         """Takes one step, if any is needed. Returns whether more are likely to follow."""
-        tenure, directory = self.tenure, self.router.directory
-        zone, zone_log, me = tenure.zone, tenure.replica.log, directory.me.id
+        leadership, directory = self.leadership, self.router.directory
+        zone, zone_log, me = leadership.zone, leadership.replica.log, directory.me.id
         if len(zone.replicas) > directory.settings.most_copies:
             directory.learn_settings(replace(directory.settings, most_copies=len(zone.replicas)))
-        if not zone.frozen and tenure.settings.merged(directory.settings) != tenure.settings:
-            await tenure.commit(Configure(directory.settings))
         if (
             not zone.frozen
-            and zone.home
-            and (self._is_gone(zone.home) or self._is_leaving(zone.home))
+            and leadership.settings.merged(directory.settings) != leadership.settings
         ):
-            await tenure.commit(Vacate(zone.home))
+            await leadership.commit(Configure(directory.settings))
+        if (
+            not zone.frozen
+            and zone.preferred_leader
+            and (self._is_gone(zone.preferred_leader) or self._is_leaving(zone.preferred_leader))
+        ):
+            await leadership.commit(Vacate(zone.preferred_leader))
             return True
         now, placement = self._situation(), self._controls.get(Placement)
-        membership, rota = (
+        membership, schedule = (
             next_membership(now, placement),
-            placement.rota(now) if placement else None,
+            placement.schedule(now) if placement else None,
         )
         ready = now.in_step.intersection(now.membership.voters)
-        is_home_due = zone.home in ready and (not rota or zone.home in rota.voters)
-        if zone.home and zone.home != me and is_home_due:
-            zone_log.hand_over(zone.home)
+        is_handover_due = zone.preferred_leader in ready and (
+            not schedule or zone.preferred_leader in schedule.voters
+        )
+        if zone.preferred_leader and zone.preferred_leader != me and is_handover_due:
+            zone_log.hand_over(zone.preferred_leader)
         elif membership and me not in membership.voters:  # only a follower can be removed
             heirs = ready.intersection(membership.voters)
             zone_log.hand_over(min(heirs, key=lambda peer: (peer in now.leaving, peer)))
@@ -80,7 +85,7 @@ class Steward(Duty):
         directory, links, zone_log = (
             self.router.directory,
             self.router.links,
-            self.tenure.replica.log,
+            self.leadership.replica.log,
         )
         membership: Membership = zone_log.membership[1]
         members = membership.members
@@ -89,14 +94,14 @@ class Steward(Duty):
             for peer in membership.learners
             if links.silence_s(peer) > _LEARNER_PATIENCE_S and not self._is_expected_back(peer)
         }
-        box = self.tenure.zone.box
+        box = self.leadership.zone.box
         loads = Counter(peer for zone in directory.zones.values() for peer in zone.members)
         # What all members understand may have been logged, so a new one must understand it too.
         logged_schema = min(directory.peers[p].log_schema for p in members if p in directory.peers)
         return Situation(
             membership=membership,
-            home=self.tenure.zone.home,
-            wanted=self.tenure.settings.replicas,
+            preferred_leader=self.leadership.zone.preferred_leader,
+            wanted=self.leadership.settings.replicas,
             in_step=zone_log.in_step(),
             gone=set(filter(self._is_gone, members)) | stalled,
             leaving=set(filter(self._is_leaving, members)),
@@ -110,9 +115,13 @@ class Steward(Duty):
             loads=loads,
             away={peer for peer in members if not links.is_up(peer)},
             overdue=set(filter(self._is_overdue, members)),
-            neighbours={z.home for z in directory.nearby() if z.home and z.box.borders(box)},
+            neighbours={
+                z.preferred_leader
+                for z in directory.nearby()
+                if z.preferred_leader and z.box.borders(box)
+            },
             presence={peer.id: peer.presence for peer in directory.peers.values()},
-            time_s=self.tenure.environment.wall_clock(),
+            time_s=self.leadership.environment.wall_clock(),
             calm_s=self._calm_s(loads),
         )
 
@@ -121,7 +130,7 @@ class Steward(Duty):
         better of it, and at equal paces they would do so for ever."""
         if loads != self._loads:
             self._loads, self._calm_since = loads, trio.current_time()
-        slowness = 1 + coordinate(f"{self.tenure.zone.id} {self._calm_since}") / SIDE
+        slowness = 1 + coordinate(f"{self.leadership.zone.id} {self._calm_since}") / SIDE
         return (trio.current_time() - self._calm_since) / slowness
 
     def _is_leaving(self, peer: PeerId) -> bool:
@@ -141,30 +150,34 @@ class Steward(Duty):
 
     def _is_expected_back(self, peer: PeerId) -> bool:
         placement, known = self._controls.get(Placement), self.router.directory.peers.get(peer)
-        time_s = self.tenure.environment.wall_clock()
+        time_s = self.leadership.environment.wall_clock()
         return bool(placement and known and placement.expects_back(known.presence, time_s))
 
     def _is_overdue(self, peer: PeerId) -> bool:
         links = self.router.links
         away_s = 0 if links.is_up(peer) else links.silence_s(peer)
-        return away_s > self.tenure.settings.rebuild_after_s
+        return away_s > self.leadership.settings.rebuild_after_s
 
-    async def _claim(self, claim: Claim) -> bool:
+    async def _claim(self, claim: ClaimZone) -> bool:
         # Once logged, a split has to be carried out on every replica. A stale claim splits nothing.
-        if claim.home and claim.epoch == self.tenure.epoch:
-            box, cut = self.tenure.zone.box, claim.cut
+        if claim.preferred_leader and claim.epoch == self.leadership.epoch:
+            box, cut = self.leadership.zone.box, claim.cut
             if cut.axis not in AXES or not box.low[cut.axis] < cut.position < box.high[cut.axis]:
-                raise InputError(f"{cut} does not part zone {self.tenure.zone.id}")
-            file = self.tenure.replica.file
+                raise InputError(f"{cut} does not part zone {self.leadership.zone.id}")
+            file = self.leadership.replica.file
             await check_room(file.disk, _SPLIT_COPIES * await file.size_bytes(), "splitting a zone")
-        return await self.tenure.commit(claim)
+        return await self.leadership.commit(claim)
 
     async def _survey(self, _: Survey) -> ZoneStatus:
-        await self.tenure.confirm()
-        zone, now, placement = self.tenure.zone, self._situation(), self._controls.get(Placement)
-        resting = zone.learners if placement and placement.rota(now) else ()
+        await self.leadership.read_barrier()
+        zone, now, placement = (
+            self.leadership.zone,
+            self._situation(),
+            self._controls.get(Placement),
+        )
+        resting = zone.learners if placement and placement.schedule(now) else ()
         settled = (
-            (zone.owner == zone.home or zone.home in resting)
+            (zone.leader == zone.preferred_leader or zone.preferred_leader in resting)
             and not zone.frozen
             and (now.membership.voters, now.membership.learners) == (zone.replicas, resting)
             and set(now.staying) == set(zone.replicas)
@@ -172,5 +185,5 @@ class Steward(Duty):
             and next_membership(now, placement) is None
         )
         peers = self.router.directory.news([zone]).peers
-        quads = self.tenure.replica.state.quads
-        return ZoneStatus(zone, quads, settled, peers, self.tenure.settings, resting=resting)
+        quads = self.leadership.replica.state.quads
+        return ZoneStatus(zone, quads, settled, peers, self.leadership.settings, resting=resting)

@@ -15,7 +15,7 @@ from eventcloud.wire.messages.cloud import PeerId, Presence
 _WORTH_A_COPY_HOURS = 2.0
 _WORTH_KEEPING_HOURS = 0.1
 _VOTER_BONUS = 0.1
-_HOME_BONUS = 0.25
+_PREFERRED_LEADER_BONUS = 0.25
 
 
 class Planner:
@@ -31,8 +31,8 @@ class Planner:
         """The present ones that are staying, with at most one more or one fewer."""
         now = self._now
         kept = [p for p in now.membership.members if p not in now.gone and p not in now.leaving]
-        if now.home and now.home in now.candidates:
-            return [*kept, now.home]
+        if now.preferred_leader and now.preferred_leader in now.candidates:
+            return [*kept, now.preferred_leader]
         at_hand = [
             peer
             for peer in kept
@@ -70,8 +70,11 @@ class Planner:
     def _outlook(self, peer: PeerId) -> float:
         by_hour = chances(self._record(peer), self._hour)
         chance = (by_hour[self._hour % HOURS] + by_hour[(self._hour + 1) % HOURS]) / 2
-        is_voter, is_home = peer in self._now.membership.voters, peer == self._now.home
-        return chance + _VOTER_BONUS * is_voter + _HOME_BONUS * is_home
+        is_voter, is_preferred_leader = (
+            peer in self._now.membership.voters,
+            peer == self._now.preferred_leader,
+        )
+        return chance + _VOTER_BONUS * is_voter + _PREFERRED_LEADER_BONUS * is_preferred_leader
 
     def _recruit(self, kept: list[PeerId]) -> PeerId | None:
         """One that adds a host to too few, or else enough hours. A full set swaps a member."""
@@ -114,7 +117,7 @@ class Planner:
             hours = sum(lack + worth for lack, worth in pairs if lack + worth > 0)
             return is_needed_host, round(hours, 6), peer in now.membership.voters
 
-        return min((peer for peer in peers if peer != now.home), key=loss)
+        return min((peer for peer in peers if peer != now.preferred_leader), key=loss)
 
     def _by_merit(self, kept: list[PeerId], peers: list[PeerId]) -> list[PeerId]:
         """Hours gained count for less on a peer that holds many replicas already."""

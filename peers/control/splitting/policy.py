@@ -14,7 +14,7 @@ from eventcloud.wire.codec import Message
 NEGLIGIBLE_QUADS = 1000
 
 
-class Parcel(Message, frozen=True):
+class SampleUnit(Message, frozen=True):
     """Part of a sample: a few quads of one event, or else one source or mailbox."""
 
     points: list[Point]
@@ -28,7 +28,7 @@ class Splitting(Component, frozen=True):
     role: ClassVar[str] = "splitting"
     default: ClassVar[str] = "even"
 
-    def cut(self, cuts: Sequence[Cut], sample: list[Parcel], share: float) -> Cut:
+    def cut(self, cuts: Sequence[Cut], sample: list[SampleUnit], share: float) -> Cut:
         """A cut inside the zone that `cuts` lead to. Its upper side is due `share` of the load."""
         raise NotImplementedError
 
@@ -38,7 +38,7 @@ class Midpoint(Splitting, frozen=True):
 
     name: ClassVar[str] = "midpoint"
 
-    def cut(self, cuts: Sequence[Cut], sample: list[Parcel], share: float) -> Cut:
+    def cut(self, cuts: Sequence[Cut], sample: list[SampleUnit], share: float) -> Cut:
         return default_cut(cuts)
 
 
@@ -49,7 +49,7 @@ class Even(Splitting, frozen=True):
     name: ClassVar[str] = "even"
     fan_out_cost: Annotated[float, Meta(ge=0, le=100)] = 0.25
 
-    def cut(self, cuts: Sequence[Cut], sample: list[Parcel], share: float) -> Cut:
+    def cut(self, cuts: Sequence[Cut], sample: list[SampleUnit], share: float) -> Cut:
         total = weight_of(sample)
         if total < NEGLIGIBLE_QUADS:
             return default_cut(cuts)
@@ -66,18 +66,18 @@ class Even(Splitting, frozen=True):
         return min(costs, key=costs.__getitem__, default=default_cut(cuts))
 
 
-def weight_of(sample: list[Parcel], side: Cut | None = None) -> float:
+def weight_of(sample: list[SampleUnit], side: Cut | None = None) -> float:
     return sum(
-        parcel.weight
-        for parcel in sample
-        for point in parcel.points
+        unit.weight
+        for unit in sample
+        for point in unit.points
         if side is None or side.keeps(point[side.axis])
     )
 
 
-def _gaps(sample: list[Parcel], axis: int) -> Iterator[tuple[int, float]]:
+def _gaps(sample: list[SampleUnit], axis: int) -> Iterator[tuple[int, float]]:
     """The middle of each gap between the sample's points, with the weight above it."""
-    values = [(point[axis], parcel.weight) for parcel in sample for point in parcel.points]
+    values = [(point[axis], unit.weight) for unit in sample for point in unit.points]
     above = 0.0
     for (high, weight), (low, _) in pairwise(sorted(values, reverse=True)):
         above += weight
@@ -85,8 +85,8 @@ def _gaps(sample: list[Parcel], axis: int) -> Iterator[tuple[int, float]]:
             yield (low + high + 1) // 2, above
 
 
-def _parted(sample: list[Parcel], cut: Cut) -> float:
+def _parted(sample: list[SampleUnit], cut: Cut) -> float:
     """The share of the sample's events that would lie on both sides."""
-    events = [parcel.points for parcel in sample if len(parcel.points) > 1]
+    events = [unit.points for unit in sample if len(unit.points) > 1]
     parted = sum(len({cut.keeps(point[cut.axis]) for point in event}) > 1 for event in events)
     return parted / max(1, len(events))

@@ -13,10 +13,10 @@ from eventcloud.geometry.points import GRAPH, Point, name_point, quad_point
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.load.estimates import Load, Loads, Weighted
 from eventcloud.peers.control.load.meters import Meter
-from eventcloud.peers.control.splitting.policy import Parcel
+from eventcloud.peers.control.splitting.policy import SampleUnit
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.rdf.batch import Batch
 from eventcloud.wire.codec import Request
@@ -36,7 +36,7 @@ _RUN = f"""
 """
 
 
-class SampleZone(Request[list[Parcel] | None], frozen=True):
+class SampleZone(Request[list[SampleUnit] | None], frozen=True):
     """Sent to a peer, which answers None unless it owns the zone at that epoch."""
 
     tag = "SampleZone"
@@ -52,35 +52,37 @@ def skips(quads: int, random: Random) -> list[int]:
     return [max(0, start - end) for start, end in zip(starts, ends, strict=False) if start < quads]
 
 
-def parcels_of(runs: Iterable[Sequence[Point]], weight: float) -> list[Parcel]:
+def units_of(runs: Iterable[Sequence[Point]], weight: float) -> list[SampleUnit]:
     """The runs, parted by graph, and weighing so much in all."""
     events = [list(event) for run in runs for _, event in groupby(run, lambda point: point[GRAPH])]
     points = sum(map(len, events))
-    return [Parcel(event, weight / points) for event in events]
+    return [SampleUnit(event, weight / points) for event in events]
 
 
-async def sample_zone(replicas: Replicas, loads: Loads, request: SampleZone) -> list[Parcel] | None:
+async def sample_zone(
+    replicas: Replicas, loads: Loads, request: SampleZone
+) -> list[SampleUnit] | None:
     replica = replicas.get(request.zone)
-    tenure = replica.office if replica else None
-    if not isinstance(tenure, Tenure) or tenure.epoch != request.epoch:
+    leadership = replica.leadership if replica else None
+    if not isinstance(leadership, Leadership) or leadership.epoch != request.epoch:
         return None
-    load = Controls(tenure.router.directory).get(Load) or Weighted(work_s=0)
-    quads, meter = tenure.replica.state.quads, loads.meter(tenure.zone)
-    stored = parcels_of(await _stored_runs(tenure, quads), load.weight(quads, 0))
+    load = Controls(leadership.router.directory).get(Load) or Weighted(work_s=0)
+    quads, meter = leadership.replica.state.quads, loads.meter(leadership.zone)
+    stored = units_of(await _stored_runs(leadership, quads), load.weight(quads, 0))
     sample, work = list(stored), load.weight(0, meter.work_per_s)
     for (kind, name), share in meter.shares().items():
         if kind == "mailbox":
-            name = await tenure.peek(partial(_mailbox_name, mailbox=name), brief=True)
+            name = await leadership.read_local(partial(_mailbox_name, mailbox=name), inline=True)
         if name:
-            sample.append(Parcel([name_point(name)], work * share))
+            sample.append(SampleUnit([name_point(name)], work * share))
         elif kind != "mailbox":  # reads are taken to go where the quads are
             recent = _recent_runs(meter) if kind == "quads" else []
-            sample += parcels_of(recent or [each.points for each in stored], work * share)
-    box = tenure.zone.box
+            sample += units_of(recent or [each.points for each in stored], work * share)
+    box = leadership.zone.box
     return [each for each in sample if each.weight and all(map(box.contains, each.points))]
 
 
-async def _stored_runs(tenure: Tenure, quads: int) -> list[list[Point]]:
+async def _stored_runs(leadership: Leadership, quads: int) -> list[list[Point]]:
     runs: list[list[Point]] = []
     key = (0, 0, 0, 0)
 
@@ -91,9 +93,9 @@ async def _stored_runs(tenure: Tenure, quads: int) -> list[list[Point]]:
                 key = rows[-1][:4]
                 runs.append([quad_point(row[4:]) for row in rows])
 
-    gaps = skips(quads, tenure.environment.random)
+    gaps = skips(quads, leadership.environment.random)
     for start in range(0, len(gaps), _RUNS_AT_ONCE):
-        await tenure.peek(partial(read, gaps=gaps[start : start + _RUNS_AT_ONCE]))
+        await leadership.read_local(partial(read, gaps=gaps[start : start + _RUNS_AT_ONCE]))
     return runs
 
 

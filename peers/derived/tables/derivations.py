@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from eventcloud.errors import AccessError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
-from eventcloud.peers.commands import Letter
+from eventcloud.peers.commands import OutgoingNotification
 from eventcloud.peers.derived.tables.lineage import Lineage, bookmark_of
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
@@ -104,6 +104,8 @@ def record(tables: Tables, command: RecordDerived) -> None:
         if command.error and not state.failure:
             source = state.subscription.options.publish_as
             note = error_note(source, 0, tables.now_ms, command.error, final=True)
-            (state,) = deliveries.append(tables, source, [(state, [Letter(0, note, True)])])
+            (state,) = deliveries.append(
+                tables, source, [(state, [OutgoingNotification(0, note, True)])]
+            )
             state = replace(state, published=state.last, failure=command.error)
         mailboxes.save(tables, state)

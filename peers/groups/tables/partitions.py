@@ -11,14 +11,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Dismiss
+from eventcloud.peers.commands import RemoveWorker
 from eventcloud.peers.storage.sql import change_many, column, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.groups import Pull
-from eventcloud.wire.messages.subscribing import MailboxState, Note, error_note
+from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification, error_note
 
-_LANES_PER_PULL = 64
+_PARTITIONS_PER_PULL = 64
 _LANE = "mailbox = ? AND source = ?"
 
 
@@ -26,7 +26,7 @@ def enter(tables: Tables, state: MailboxState, mail: Iterable[tuple[int, bytes]]
     """Indexes new mail. A final note is in no lane: it is for all, when the rest is done."""
     mailbox, rows, heads = state.subscription.id, list[object](), dict[str, int]()
     for number, encoded in mail:
-        if not (note := decode(encoded, Note)).final:
+        if not (note := decode(encoded, StoredNotification)).final:
             lane = "" if state.subscription.options.timing else note.source
             rows += (mailbox, number, lane)
             heads.setdefault(lane, number)
@@ -107,7 +107,7 @@ def release(tables: Tables, mailbox: str, lanes: Iterable[str]) -> None:
         tables.db.execute(f"UPDATE lanes SET worker = '', given = 0 WHERE {_LANE}", (mailbox, lane))
 
 
-def dismiss(tables: Tables, command: Dismiss) -> None:
+def dismiss(tables: Tables, command: RemoveWorker) -> None:
     sql, mailbox = "SELECT source FROM lanes WHERE mailbox = ? AND worker = ?", command.subscription
     release(tables, mailbox, column(tables.db, sql, mailbox, command.worker))
 
@@ -117,7 +117,7 @@ def lend(tables: Tables, pull: Pull) -> list[tuple[int, str, bytes]]:
     kept, held = pull.kept or {}, held_by(tables, pull)
     afters = {lane: kept.get(lane, 0) for lane in held}
     afters = {lane: n for lane, n in afters.items() if following(tables, pull.id, lane, n, 1)}
-    spare = free(tables, pull.id, _LANES_PER_PULL * pull.workers)
+    spare = free(tables, pull.id, _PARTITIONS_PER_PULL * pull.workers)
     afters |= dict.fromkeys(spare[: -(-len(spare) // pull.workers)], 0)
     most = -(-pull.room // max(1, len(afters)))
     due = [(n, s) for s in afters for n in following(tables, pull.id, s, afters[s], most)]
@@ -141,7 +141,7 @@ def expire(tables: Tables, state: MailboxState, through: int) -> MailboxState:
     lasts = dict(tables.db.execute(sql, (mailbox, state.trimmed, through)).fetchall())
     error = "it and the unacknowledged ones before it were past the mailbox's retention"
     for number in lasts.values():
-        note = decode(old := note_at(tables, mailbox, number), Note)
+        note = decode(old := note_at(tables, mailbox, number), StoredNotification)
         new = error_note(note.source, note.sequence, note.time_ms, error, final=False)
         sql = "UPDATE mail SET note = ? WHERE mailbox = ? AND number = ?"
         tables.db.execute(sql, (seal(new), mailbox, number))

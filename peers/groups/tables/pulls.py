@@ -10,7 +10,7 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.groups import Pull, Work
-from eventcloud.wire.messages.subscribing import MailboxState, Note
+from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 
 
 def pull(tables: Tables, command: Pull) -> Work:
@@ -27,7 +27,7 @@ def pull(tables: Tables, command: Pull) -> Work:
     notes = partitions.lend(tables, command) if command.room and not (lost or refused) else []
     ending = None
     if _is_over(tables, state):
-        note = decode(partitions.note_at(tables, command.id, state.last), Note)
+        note = decode(partitions.note_at(tables, command.id, state.last), StoredNotification)
         ending = f"at publication {note.sequence} of source {note.source!r}, {note.error}"
     return Work(list(partitions.held_by(tables, command)), notes, lost, refused, ending)
 

@@ -18,7 +18,7 @@ from eventcloud.wire.messages.probes import PROBE_TERM
 _WORTH_COMPRESSING_BYTES = 600
 
 
-class Audience:
+class PostingList:
     """The subscriptions that share one fragment."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class _PatternTable:
     """Patterns by their shape, then by their constants: a lookup costs the same however many."""
 
     def __init__(self) -> None:
-        self._shapes: dict[tuple[Term | None, tuple[int, ...]], dict[Any, Audience]] = {}
+        self._shapes: dict[tuple[Term | None, tuple[int, ...]], dict[Any, PostingList]] = {}
         self._by_graph: dict[Term | None, list[tuple[Callable[[Triple], Any], dict[Any, Any]]]] = {}
 
     def __bool__(self) -> bool:
@@ -58,7 +58,7 @@ class _PatternTable:
             self._shapes[shape] = {}
             self._by_graph.setdefault(pattern[3], []).append((key_of, self._shapes[shape]))
         by_key, key = self._shapes[shape], key_of(pattern)
-        audience = by_key.get(key) or by_key.setdefault(key, Audience())
+        audience = by_key.get(key) or by_key.setdefault(key, PostingList())
         audience.changed()[watcher.subscription.id] = watcher
 
     def remove(self, pattern: Pattern, subscription: str) -> None:
@@ -73,7 +73,9 @@ class _PatternTable:
             if not self._by_graph[pattern[3]]:
                 del self._by_graph[pattern[3]]
 
-    def matching(self, graph: Term, triples: list[Triple], named: bool = False) -> list[Audience]:
+    def matching(
+        self, graph: Term, triples: list[Triple], named: bool = False
+    ) -> list[PostingList]:
         """If `named`, only of the patterns that name the graph."""
         return [
             by_key[key]
@@ -113,13 +115,13 @@ class FragmentIndex:
             table.remove(pattern, fragments.subscription.id)
 
     def hits(self, batch: Batch) -> list[Hit]:
-        places: dict[Audience, list[int]] = defaultdict(list)
+        places: dict[PostingList, list[int]] = defaultdict(list)
         for place, change in enumerate(batch.changes() if self._all else ()):
             for audience in self.hit_by(change):
                 places[audience].append(place)
         return [Hit(audience.packed, changes) for audience, changes in places.items()]
 
-    def hit_by(self, change: Change) -> list[Audience]:
+    def hit_by(self, change: Change) -> list[PostingList]:
         # Every solution in a new event uses an anchor. One in an extension may have its anchor
         # in an earlier version, so there any fragment counts.
         if change.removed and change.graph.startswith(PROBE_TERM):

@@ -1,6 +1,6 @@
 """Graph headers, which put all publications to a graph in one order by giving each a version."""
 
-from eventcloud.peers.commands import Number, Prune, Versions, Writers
+from eventcloud.peers.commands import AssignVersions, Prune, Versions, Writers
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
@@ -23,7 +23,7 @@ _ALREADY_NUMBERED = f"""
 """
 
 
-def number(tables: Tables, command: Number) -> list[int]:
+def number(tables: Tables, command: AssignVersions) -> list[int]:
     """Takes the publications in sequence order, so that a source's delete follows its put."""
     db, source = tables.db, command.source
     counters = dict(select_many(db, _COUNTERS, 1, list(dict.fromkeys(command.graphs))))

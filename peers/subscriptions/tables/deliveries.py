@@ -7,12 +7,12 @@ at or below it. Streams deliver in sequence order, so that is all that "exactly 
 from msgspec.structs import replace
 
 from eventcloud.peers.commands import (
-    Advance,
-    Conclude,
+    AdvanceWatermark,
     Deliver,
+    EmitWindowResults,
     ForgetMarks,
     GoLive,
-    Letter,
+    OutgoingNotification,
 )
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.sql import (
@@ -56,7 +56,9 @@ def deliver(tables: Tables, command: Deliver) -> list[str]:
     return [each for each in command.letters if each not in states or not is_open(states[each])]
 
 
-def _park(tables: Tables, source: str, state: MailboxState, letters: list[Letter]) -> MailboxState:
+def _park(
+    tables: Tables, source: str, state: MailboxState, letters: list[OutgoingNotification]
+) -> MailboxState:
     mailbox = state.subscription.id
     tables.db.execute("INSERT INTO parked VALUES (NULL, ?, ?, ?)", (mailbox, source, dump(letters)))
     if tables.is_format_2_entry:
@@ -75,18 +77,18 @@ def go_live(tables: Tables, command: GoLive) -> None:
     for state in states_of(tables, [mailbox]).values():
         parked = "SELECT source, letters FROM parked WHERE mailbox = ? ORDER BY arrival"
         for source, letters in db.execute(parked, [mailbox]):
-            (state,) = _take(tables, source, [(state, load(letters, list[Letter]))])
+            (state,) = _take(tables, source, [(state, load(letters, list[OutgoingNotification]))])
         db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
         save(tables, replace(state, replay_since_ms=None, parked_bytes=0))
 
 
 def _take(
-    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[Letter]]]
+    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[OutgoingNotification]]]
 ) -> list[MailboxState]:
     """Puts one source's letters into their mailboxes, with a few statements for them all."""
     keys = [x for state, _ in deliveries for x in (state.subscription.id, source)]
     marks, new_marks = dict(select_many(tables.db, _MARKS, 2, keys)), list[object]()
-    fresh: list[tuple[MailboxState, list[Letter]]] = []
+    fresh: list[tuple[MailboxState, list[OutgoingNotification]]] = []
     for state, letters in deliveries:
         mailbox, timing = state.subscription.id, state.subscription.options.timing
         mark = marks.get(mailbox, 0)
@@ -104,7 +106,7 @@ def _take(
 
 
 def append(
-    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[Letter]]]
+    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[OutgoingNotification]]]
 ) -> list[MailboxState]:
     states, mail = [], list[object]()
     for state, letters in deliveries:
@@ -136,14 +138,14 @@ def _room_bytes(tables: Tables, state: MailboxState, wanted_bytes: int) -> int:
     return room_bytes + acknowledged_bytes(tables, state)
 
 
-def _over_quota(tables: Tables, source: str, sequence: int) -> Letter:
+def _over_quota(tables: Tables, source: str, sequence: int) -> OutgoingNotification:
     quota = tables.state.settings.mailbox_bytes
     error = f"its unacknowledged notifications reached the mailbox_bytes limit of {quota}"
     note = error_note(source, sequence, tables.now_ms, error, final=True)
-    return Letter(sequence, note, final=True)
+    return OutgoingNotification(sequence, note, final=True)
 
 
-def advance(tables: Tables, command: Advance) -> Timeline | None:
+def advance(tables: Tables, command: AdvanceWatermark) -> Timeline | None:
     for state in states_of(tables, [command.subscription]).values():
         timing, timeline = state.subscription.options.timing, state.timeline
         if timing and timeline and is_live(state):
@@ -154,7 +156,7 @@ def advance(tables: Tables, command: Advance) -> Timeline | None:
     return None
 
 
-def conclude(tables: Tables, command: Conclude) -> bool:
+def conclude(tables: Tables, command: EmitWindowResults) -> bool:
     for state in states_of(tables, [command.subscription]).values():
         if state.timeline and is_live(state) and state.timeline.steps == command.step:
             state = replace(state, timeline=timelines.concluded(tables, state.timeline, command))

@@ -31,7 +31,7 @@ from eventcloud.wire.messages.subscribing import (
     FindMailbox,
     ListMailboxes,
     MailboxState,
-    Parcel,
+    NotificationBatch,
     Subscribe,
     Subscription,
     Unsubscribe,
@@ -174,22 +174,24 @@ def discard(tables: Tables, command: Discard) -> None:
 # Mail going out
 
 
-def collect(tables: Tables, offsets: dict[str, int], grant: Grant | None = None) -> list[Parcel]:
+def collect(
+    tables: Tables, offsets: dict[str, int], grant: Grant | None = None
+) -> list[NotificationBatch]:
     """What follows each offset, for as many of the mailboxes as fit one message.
 
     Ids can be guessed before they exist, so only here can a reader be told from a stranger.
     """
     states, spans, room = states_of(tables, list(offsets)), list[object](), MIB
-    parcels: dict[str, Parcel] = {}
+    parcels: dict[str, NotificationBatch] = {}
     for mailbox, asked in offsets.items():
         state = states.get(mailbox)
         if state is None or state.phase == "closing" or not ownership.owns_mailbox(grant, state):
-            parcels[mailbox] = Parcel(mailbox, asked, 0, [], gone=True)
+            parcels[mailbox] = NotificationBatch(mailbox, asked, 0, [], gone=True)
         elif asked >= state.last or state.subscription.options.group:  # its workers pull
-            parcels[mailbox] = Parcel(mailbox, asked, min(asked, state.last), [])
+            parcels[mailbox] = NotificationBatch(mailbox, asked, min(asked, state.last), [])
         elif state.size_bytes <= room:  # all that it holds would fit, so it needs no measuring
             after, room = max(asked, state.trimmed), room - state.size_bytes
-            parcels[mailbox] = Parcel(mailbox, asked, after, [])
+            parcels[mailbox] = NotificationBatch(mailbox, asked, after, [])
             spans += (mailbox, after, after + _PARCEL_NOTES)
         else:
             parcels[mailbox] = _measured_parcel(tables, state, asked, room)
@@ -204,7 +206,9 @@ def collect(tables: Tables, offsets: dict[str, int], grant: Grant | None = None)
     ]
 
 
-def _measured_parcel(tables: Tables, state: MailboxState, asked: int, room: int) -> Parcel:
+def _measured_parcel(
+    tables: Tables, state: MailboxState, asked: int, room: int
+) -> NotificationBatch:
     mailbox, notes, last = state.subscription.id, [], state.last
     rows = tables.db.execute(
         "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
@@ -216,7 +220,7 @@ def _measured_parcel(tables: Tables, state: MailboxState, asked: int, room: int)
         if room <= 0:
             break
     rows.close()
-    return Parcel(mailbox, asked, last - len(notes), notes)
+    return NotificationBatch(mailbox, asked, last - len(notes), notes)
 
 
 def acknowledge(tables: Tables, command: Acknowledge) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from eventcloud.peers.commands import Conclude, Deliver, DeliverReplayed, GoLive
+from eventcloud.peers.commands import Deliver, DeliverReplayed, EmitWindowResults, GoLive
 from eventcloud.peers.derived.tables.derivations import RecordDerived
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.records import ImportRecords
@@ -14,7 +14,7 @@ def mailed_by(command: Request[Any], among: Collection[str]) -> list[str]:
     match command:
         case Deliver():
             return [mailbox for mailbox in command.letters if mailbox in among]
-        case DeliverReplayed(id_) | GoLive(id_) | Conclude(id_) | RecordDerived(id_):
+        case DeliverReplayed(id_) | GoLive(id_) | EmitWindowResults(id_) | RecordDerived(id_):
             return [id_] if id_ in among else []
         case ImportRecords("mail"):
             return list(among)

@@ -9,12 +9,12 @@ that is behind its source is held in the next free place, with its own time in i
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Conclude, Letter
+from eventcloud.peers.commands import EmitWindowResults, OutgoingNotification
 from eventcloud.peers.storage.sql import change_many, scalar, seal, select_many, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.timing import Timing
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.messages.subscribing import Note
+from eventcloud.wire.messages.subscribing import StoredNotification
 from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Front, Timeline
 
 _PAGE_EVENTS = 4000
@@ -31,7 +31,7 @@ def hold(
     timing: Timing,
     timeline: Timeline,
     source: str,
-    letters: list[Letter],
+    letters: list[OutgoingNotification],
 ) -> Timeline:
     timeline = following_clock(tables, mailbox, timing, timeline)
     front, rows = _front_of(tables, mailbox, source), list[object]()
@@ -61,7 +61,7 @@ def hold(
         place_ms = max(closed_ms, timeline.watermark_ms)
         if is_current and timing.key:
             if (place_ms := max(place_ms, shown_ms)) != time_ms:
-                note = encode(replace(decode(note, Note), window=(time_ms, time_ms)))
+                note = encode(replace(decode(note, StoredNotification), window=(time_ms, time_ms)))
             if front and place_ms > time_ms:  # so that a recording lasts until it has had its turn
                 turn_ms = min(place_ms + timing.lateness_ms, published_ms)
                 front = Front(max(front.time_ms, turn_ms), published_ms)
@@ -140,7 +140,7 @@ def _save_front(tables: Tables, mailbox: str, source: str, front: Front, timing:
     tables.db.execute(stale, (mailbox, oldest_ms))
 
 
-def concluded(tables: Tables, timeline: Timeline, command: Conclude) -> Timeline:
+def concluded(tables: Tables, timeline: Timeline, command: EmitWindowResults) -> Timeline:
     return replace(
         _release(tables, command.subscription, timeline, command.released),
         cursor=command.cursor,

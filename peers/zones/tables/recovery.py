@@ -6,7 +6,7 @@ the recovered zone's counters are moved past every trace.
 
 from msgspec.structs import replace
 
-from eventcloud.peers.commands import FindTraces, Outrun, Traces
+from eventcloud.peers.commands import AdvanceCounters, FindTraces, Traces
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
@@ -30,7 +30,7 @@ def find(tables: Tables, _: FindTraces) -> Traces:
     return Traces(dict(tables.db.execute(_VERSIONS)), dict(tables.db.execute(_SEQUENCES)))
 
 
-def outrun(tables: Tables, command: Outrun) -> None:
+def outrun(tables: Tables, command: AdvanceCounters) -> None:
     db = tables.db
     for graph, version in command.traces.versions.items():
         if version > (scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):

@@ -12,11 +12,11 @@ from eventcloud.geometry.boxes import Cut, box_of, pattern_box
 from eventcloud.geometry.points import GRAPH, coordinate, name_point
 from eventcloud.peers.commands import (
     Absorb,
-    Claim,
+    ClaimZone,
     Configure,
     Freeze,
-    Revive,
-    Stage,
+    RaiseEpoch,
+    StageRecords,
     Thaw,
     Uninstall,
     Vacate,
@@ -26,31 +26,37 @@ from eventcloud.peers.raft.log import Position
 from eventcloud.peers.storage import records
 from eventcloud.peers.storage.sql import scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables, ZoneState
-from eventcloud.wire.messages.records import Hold, ImportRecords
+from eventcloud.wire.messages.records import ImportRecords, PinHistory
 
 REVIVAL_EPOCHS = 1000
 
 
-def claim(tables: Tables, command: Claim) -> bool:
+def claim(tables: Tables, command: ClaimZone) -> bool:
     state = tables.state
     if splits(state, command):
         keep_side(tables, command.cut.opposite())
-    elif (state.epoch, state.home) == (command.epoch, command.home) and state.home is None:
-        state.home = command.peer
+    elif (state.epoch, state.preferred_leader) == (
+        command.epoch,
+        command.preferred_leader,
+    ) and state.preferred_leader is None:
+        state.preferred_leader = command.peer
     else:
         return False
     return True
 
 
-def splits(state: ZoneState, command: Claim) -> bool:
-    return (state.epoch, state.home) == (command.epoch, command.home) and state.home is not None
+def splits(state: ZoneState, command: ClaimZone) -> bool:
+    return (state.epoch, state.preferred_leader) == (
+        command.epoch,
+        command.preferred_leader,
+    ) and state.preferred_leader is not None
 
 
-def become_child(tables: Tables, command: Claim) -> None:
+def become_child(tables: Tables, command: ClaimZone) -> None:
     """Turns a copy of the zone that is about to split into the new zone."""
     keep_side(tables, command.cut)
     fresh = {"applied": Position(1, 1), "revision": 1, "absorbed": ()}
-    tables.state = replace(tables.state, id=command.child, home=command.peer, **fresh)
+    tables.state = replace(tables.state, id=command.child, preferred_leader=command.peer, **fresh)
 
 
 def keep_side(tables: Tables, cut: Cut) -> None:
@@ -90,15 +96,17 @@ def keep_side(tables: Tables, cut: Cut) -> None:
 
 
 def vacate(tables: Tables, command: Vacate) -> None:
-    if tables.state.home == command.peer:
-        tables.state.home = None
+    if tables.state.preferred_leader == command.peer:
+        tables.state.preferred_leader = None
 
 
 def freeze(tables: Tables, command: Freeze) -> None:
     state = tables.state
     if state.epoch == command.epoch and state.cuts and state.cuts[-1].upper:
         state.frozen_for_epoch = command.sibling_epoch
-        state.home = None if command.release_home else state.home
+        state.preferred_leader = (
+            None if command.release_preferred_leader else state.preferred_leader
+        )
         _enter_epoch(tables, state.epoch + 1)
 
 
@@ -107,7 +115,7 @@ def thaw(tables: Tables, _: Thaw) -> None:
     _enter_epoch(tables, tables.state.epoch + 1)
 
 
-def stage(tables: Tables, command: Stage) -> bool:
+def stage(tables: Tables, command: StageRecords) -> bool:
     if tables.state.epoch != command.epoch:
         return False
     row = command.page, command.kind, seal(command.records)
@@ -130,7 +138,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
         records.import_records(tables, ImportRecords(kind, unseal(page)))
     configure(tables, Configure(command.settings))
     state.cuts = state.cuts[:-1]
-    state.home = state.home or sibling.home
+    state.preferred_leader = state.preferred_leader or sibling.preferred_leader
     state.absorbed += (sibling.id, *command.absorbed)
     state.holds = command.holds | state.holds
     state.kept_numbers_of = state.id, state.epoch
@@ -139,8 +147,8 @@ def absorb(tables: Tables, command: Absorb) -> bool:
     return True
 
 
-def revive(tables: Tables, _: Revive) -> None:
-    tables.state.home = tables.state.frozen_for_epoch = None
+def revive(tables: Tables, _: RaiseEpoch) -> None:
+    tables.state.preferred_leader = tables.state.frozen_for_epoch = None
     _enter_epoch(tables, tables.state.epoch + REVIVAL_EPOCHS)
 
 
@@ -153,7 +161,7 @@ def configure(tables: Tables, command: Configure) -> None:
     tables.state.settings = tables.state.settings.merged(command.settings)
 
 
-def hold(tables: Tables, command: Hold) -> None:
+def hold(tables: Tables, command: PinHistory) -> None:
     if not 0 <= command.for_s <= 24 * 3600:
         raise InputError("a hold lasts at most a day")
     holds = tables.state.holds | {command.holder: tables.now_ms + int(command.for_s * 1000)}

@@ -26,7 +26,7 @@ from eventcloud.proxies.subscribing.listener import shared_listener
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.groups import MOST_NOTES, SILENCE_S, Pull, Work
-from eventcloud.wire.messages.subscribing import MailboxState, Note
+from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 
 _HANDLE = re.compile(rf"(\w{{1,64}})((?:-[0-9]{{1,18}}){{1,{MOST_NOTES}}})", re.ASCII)
 """The worker, and the last offset that it was given of each source."""
@@ -67,11 +67,14 @@ async def _pull(request: Request) -> Response:
                 break
     lasts = {lane: offset for offset, lane, _ in work.notes}.values()
     handle = "-".join([pull.worker, *map(str, lasts)]) if lasts else None
-    found = [_described(offset, decode(note, Note), inbox) for offset, _, note in work.notes]
+    found = [
+        _described(offset, decode(note, StoredNotification), inbox)
+        for offset, _, note in work.notes
+    ]
     return JSONResponse({"batch": handle, "notifications": found})
 
 
-def _described(offset: int, note: Note, inbox: Inbox) -> dict[str, Any]:
+def _described(offset: int, note: StoredNotification, inbox: Inbox) -> dict[str, Any]:
     if not note.error:
         return Notification(None, offset, note, inbox.variables, inbox.template, inbox.id).to_json()
     place = {"offset": offset, "source": note.source, "sequence": note.sequence}

@@ -80,6 +80,10 @@ def _check_tiling(world: World, zones: list[ZoneState]) -> None:
         require(not boxes[one].overlaps(boxes[other]), "zones tile", f"{one} overlaps {other}")
     covered = sum(box.volume for box in boxes.values())
     require(covered == box_of(()).volume, "zones tile", "part of the space is in no zone")
-    homes = sorted(str(zone.home) for zone in zones)
+    preferred_leaders = sorted(str(zone.preferred_leader) for zone in zones)
     peers = sorted(machine.peer.directory.me.id for machine in world.machines if machine.peer)
-    require(homes == peers, "one zone per peer", f"the homes are {homes}, the peers {peers}")
+    require(
+        preferred_leaders == peers,
+        "one zone per peer",
+        f"the homes are {preferred_leaders}, the peers {peers}",
+    )

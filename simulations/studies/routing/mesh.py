@@ -19,7 +19,7 @@ from eventcloud.geometry.boxes import Cut, box_of, default_cut
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.gossip import Gossip, Rumours
+from eventcloud.peers.overlay.gossip import Gossip, GossipMessage
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
@@ -118,11 +118,11 @@ class Mesh:
         return reply
 
     def tell(self, sender: PeerId, peer: PeerId, message: Request[None]) -> None:
-        async def carry(rumours: Rumours) -> None:
+        async def carry(rumours: GossipMessage) -> None:
             await trio.sleep(self.transit(sender, peer))
             self._gossips[peer].hear(sender, rumours)
 
-        if self._tasks and isinstance(message, Rumours):
+        if self._tasks and isinstance(message, GossipMessage):
             self._tasks.start_soon(carry, message)
 
 

@@ -30,11 +30,11 @@ from eventcloud.wire.messages.records import ExportRecords
 from eventcloud.wire.messages.spaces import Advertise, ListSpaces
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
-    Arm,
+    Credit,
     FindMailbox,
     ListMailboxes,
-    Mail,
     MailboxRequest,
+    PushNotifications,
     Subscribe,
     Unsubscribe,
 )
@@ -72,7 +72,10 @@ def holding(monkeypatch):
 
 def test_every_request_of_a_client_has_a_rule():
     kinds = {k for k in _REQUEST_TYPES.values() if k.__module__.startswith("eventcloud.wire.")}
-    kinds -= {Mail, StopWebhook}  # one is for clients to serve, and the other needs `admin`
+    kinds -= {
+        PushNotifications,
+        StopWebhook,
+    }  # one is for clients to serve, and the other needs `admin`
     assert kinds <= RULES.keys()
     for kind in kinds:
         if issubclass(kind, StreamRequest | MailboxRequest):
@@ -101,8 +104,8 @@ async def test_no_request_reaches_anothers_names(world, holding):
         made = await ann.call(Subscribe("box", READINGS, "bindings", attachment=b"secret"))
         mailbox, anns, bobs = made.subscription.id, [], []
         ann.readers["same"], bob.readers["same"] = anns.append, bobs.append
-        await ann.call(Arm("same", {mailbox: 0}))
-        await bob.call(Arm("same", {mailbox: 0}, grant=ANN))
+        await ann.call(Credit("same", {mailbox: 0}))
+        await bob.call(Credit("same", {mailbox: 0}, grant=ANN))
         await Client(ann).publish([1], "feed")
         await world.until(lambda: anns and bobs)
         assert anns[0].parcels[0].notes

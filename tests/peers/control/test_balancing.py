@@ -7,7 +7,7 @@ from eventcloud.geometry.boxes import Cut, default_cut
 from eventcloud.geometry.points import GRAPH, SUBJECT, quad_point
 from eventcloud.peers.control.balancing.policy import FairShare
 from eventcloud.peers.control.load.capacity import capacity_of
-from eventcloud.peers.control.splitting.policy import Even, Parcel, weight_of
+from eventcloud.peers.control.splitting.policy import Even, SampleUnit, weight_of
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.wire.messages.cloud import Settings
@@ -47,14 +47,18 @@ async def layout(session):
 
 def test_a_cut_shares_by_capacity_and_keeps_events_whole():
     points = list(map(quad_point, bulk(2000)))
-    sample = [Parcel(points[n : n + 4], 1) for n in range(0, 2000, 4)]
+    sample = [SampleUnit(points[n : n + 4], 1) for n in range(0, 2000, 4)]
     cut = Even().cut((), sample, 0.25)
     assert (cut.axis, weight_of(sample, cut)) == (SUBJECT, 500)
 
 
 def test_a_zone_that_is_nearly_empty_or_all_at_one_point_gets_the_default_cut():
     point = quad_point(bulk(1)[0])
-    for sample in [], [Parcel([point], 5), Parcel([(1, 2, 3, 4)], 5)], [Parcel([point], 1e6)]:
+    for sample in (
+        [],
+        [SampleUnit([point], 5), SampleUnit([(1, 2, 3, 4)], 5)],
+        [SampleUnit([point], 1e6)],
+    ):
         assert Even().cut((), sample, 0.5) == default_cut(())
 
 

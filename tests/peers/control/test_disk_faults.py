@@ -109,7 +109,7 @@ async def test_a_new_leader_sends_the_snapshot_that_its_first_commit_depends_on(
         lagging.crash()
         await client.publish(range(50), pause_s=0.1)
         lost.crash()
-        await world.until(lambda: not any(each.office for each in survivor.peer.replicas.all()))
+        await world.until(lambda: not any(each.leadership for each in survivor.peer.replicas.all()))
         await lagging.start()
         assert await client.quads() == readings(range(50))
 

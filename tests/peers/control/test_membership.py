@@ -30,7 +30,7 @@ async def test_many_peers_join_at_once_under_traffic_and_know_their_neighbours(w
     true, known = nx.Graph(), nx.DiGraph()
     true.add_edges_from((a.id, b.id) for a in zones for b in zones if share_a_face(a.box, b.box))
     for directory in (machine.peer.directory for machine in world.machines):
-        (own,) = [zone for zone in zones if zone.owner == directory.me.id]
+        (own,) = [zone for zone in zones if zone.leader == directory.me.id]
         known.add_edges_from(
             (own.id, z.id) for z in directory.zones.values() if z.box.borders(own.box)
         )

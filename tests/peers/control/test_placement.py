@@ -8,7 +8,7 @@ from eventcloud.peers.control.placement.presence import DAY_S, with_hour
 from eventcloud.peers.raft.log import Membership
 
 
-def steps(voters, others="", *, home="a", gone="", leaving="", hosts=None):
+def steps(voters, others="", *, preferred_leader="a", gone="", leaving="", hosts=None):
     """The voters after each step, among peers named by letters, each on its own host by default."""
     membership, peers, seen = Membership(tuple(voters)), voters + others, []
     while membership:
@@ -17,7 +17,15 @@ def steps(voters, others="", *, home="a", gone="", leaving="", hosts=None):
         on_hosts = dict(zip(peers, hosts or peers, strict=True))
         in_step = set(membership.members) - set(gone)
         now = Situation(
-            membership, home, 3, in_step, set(gone), set(leaving), candidates, on_hosts, Counter()
+            membership,
+            preferred_leader,
+            3,
+            in_step,
+            set(gone),
+            set(leaving),
+            candidates,
+            on_hosts,
+            Counter(),
         )
         membership = next_membership(now)
     return list(dict.fromkeys(seen))
@@ -28,7 +36,7 @@ def steps(voters, others="", *, home="a", gone="", leaving="", hosts=None):
     [
         (steps("a", "bcd"), ["a", "ab", "abc"]),
         (steps("abc", "d"), ["abc"]),
-        (steps("abc", "d", home="d"), ["abc", "abcd", "abd"]),
+        (steps("abc", "d", preferred_leader="d"), ["abc", "abcd", "abd"]),
         (steps("abc", "d", gone="b"), ["abc", "abcd", "acd"]),
         (steps("abc", gone="b"), ["abc"]),
         (steps("abc", leaving="b"), ["abc", "ac"]),

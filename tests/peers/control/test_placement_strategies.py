@@ -86,7 +86,7 @@ async def test_votes_move_ahead_of_a_nightly_absence_and_the_copy_is_reused(worl
         assert any(me in zone["resting"] for zone in status["zones"])
         await until_hour(dusk + HOURS + 10)
         await sleeper.start()
-        await world.until(lambda: any(zone.owner == me for zone in zones_seen_by(watcher)))
+        await world.until(lambda: any(zone.leader == me for zone in zones_seen_by(watcher)))
         assert snapshots(world) == before
         assert await client.quads() == readings(range(40))
 

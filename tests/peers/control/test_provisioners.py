@@ -20,15 +20,15 @@ class Pod:
 
     def __init__(self, api, folder, ordinal, uid="first"):
         self.provisioner = provisioner_named("kubernetes", folder, api.options(ordinal, uid))
-        self.journal, self.joins, self.leave = folder / "journal.sqlite", 0, trio.Event()
+        self.wal, self.joins, self.leave = folder / "journal.sqlite", 0, trio.Event()
 
     async def life(self, task_status):
-        self.journal.touch()
+        self.wal.touch()
         self.joins += 1
         task_status.started()
         await self.leave.wait()
         self.leave = trio.Event()
-        self.journal.unlink()
+        self.wal.unlink()
 
     async def run_until(self, condition):
         with trio.fail_after(30):
@@ -49,14 +49,14 @@ async def test_of_two_pods_that_grow_the_set_at_once_one_succeeds(api, tmp_path)
 
 
 async def test_only_the_highest_pod_goes_and_the_set_shrinks_after_it_has_left(api, tmp_path):
-    lower, pod, journals = Pod(api, tmp_path, 2), Pod(api, tmp_path, 3), []
+    lower, pod, wals = Pod(api, tmp_path, 2), Pod(api, tmp_path, 3), []
     assert not await lower.provisioner.may_release(4)
     assert not await lower.provisioner.may_release(3)
     assert await pod.provisioner.may_release(4)
-    api.before_write = lambda _: journals.append(pod.journal.exists())
+    api.before_write = lambda _: wals.append(pod.wal.exists())
     pod.leave.set()
     await pod.run_until(lambda: api.calls > 8)
-    assert (api.sizes, journals, pod.joins) == ([4, 3], [False], 1)
+    assert (api.sizes, wals, pod.joins) == ([4, 3], [False], 1)
 
 
 async def test_a_pod_that_left_stays_out_when_restarted_but_its_successor_joins(api, tmp_path):

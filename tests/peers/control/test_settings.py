@@ -18,7 +18,7 @@ async def test_changes_made_at_once_through_any_peers_all_hold(world):
         tasks.start_soon(through, second, operations.settings, {"lease_s": 300})
         tasks.start_soon(through, second, operations.control, "audit", None, {"strikes": 7})
         tasks.start_soon(through, third, operations.control, "audit", None, {"patience": 9})
-    (settings,) = {each.state.settings for each in replicas_of(world) if each.office}
+    (settings,) = {each.state.settings for each in replicas_of(world) if each.leadership}
     assert (settings.history_s, settings.mailbox_s, settings.lease_s) == (1000, 2000, 300)
     assert '"strikes": 7' in settings.control
     assert '"patience": 9' in settings.control

@@ -12,7 +12,7 @@ from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.world import run_simulation
 from eventcloud.timing import Timing
-from eventcloud.wire.messages.records import Hold
+from eventcloud.wire.messages.records import PinHistory
 from eventcloud.wire.security.tokens import Grant
 from tests.peers.access.test_lasting import BOB, USUAL, holding  # noqa: F401
 from tests.peers.simulated import Client, reading, simulated
@@ -157,11 +157,11 @@ async def test_a_reader_that_acknowledges_takes_nothing_from_a_large_result(worl
     async with world.session() as session:
         client = Deriving(session)
         client.listener.listen(inbox := await client.derive("big", copying("value", "a")))
-        await session.call(Hold("copier", 60))
+        await session.call(PinHistory("copier", 60))
         quads = [("<urn:s>", "<urn:value>", f'"{n}{"x" * 800_000}"', "<urn:g>") for n in range(3)]
         await client.store.put(quads.copy)
         await client.listener.ack(inbox, (await client.listener.next(inbox, 9)).offset)
-        await session.call(Hold("copier", 0))
+        await session.call(PinHistory("copier", 0))
         await client.rest()
         assert await client.count("a") == 3
 

@@ -46,11 +46,11 @@ async def backlog(session):
     return found["lag"], found["bytes"] > 0
 
 
-def owner_of(world, name):
+def leader_of(world, name):
     def owns(machine):
         zones = machine.peer.directory.hosted.values() if machine.peer else ()
         me = machine.peer and machine.peer.directory.me.id
-        return any(z.owner == me and z.box.contains(name_point(name)) for z in zones)
+        return any(z.leader == me and z.box.contains(name_point(name)) for z in zones)
 
     return next(filter(owns, world.machines))
 
@@ -92,7 +92,7 @@ async def test_a_stuck_worker_keeps_only_its_source_even_through_a_failover(worl
         other = await client.subscribe(**GROUP)
         assert await finish(client, other, 3) == [3, 4, 5]
         assert await backlog(session) == (3, True)
-        owner_of(world, "crew").crash()
+        leader_of(world, "crew").crash()
         with pytest.raises(TimeoutError):
             await client.listener.next(other, 15)
         await client.listener.ack(stuck, held.offset)
@@ -223,7 +223,7 @@ async def test_a_replay_merges_sources_by_time_through_a_failover(world, monkeyp
         inbox = await client.subscribe(name="late", since="start")
         first = await client.values(inbox, 2)
         assert (await admin.subscriptions(session))[0]["state"] == "replaying"
-        owner_of(world, "late").crash()
+        leader_of(world, "late").crash()
         await client.publish(range(40, 45), "source-1")
         assert first + await client.values(inbox, 43) == list(range(45))
         assert await client.offsets() == {"late": 45}

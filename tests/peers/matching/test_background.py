@@ -8,7 +8,7 @@ from eventcloud.geometry.points import name_point
 from eventcloud.options import Options
 from eventcloud.peers.matching import background
 from eventcloud.peers.query.reader import Reader
-from eventcloud.peers.streams.slices import Stretch
+from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import RDF_TYPE
@@ -86,13 +86,13 @@ async def test_every_event_sees_the_last_update_through_crashes_and_a_join(world
 @simulated
 async def test_what_is_read_while_an_update_is_being_indexed_is_not_kept(world, monkeypatch):
     await world.start_cloud(2)
-    index = Stretch.index
+    index = StreamSlice.index
 
     async def slow_index(stretch, *given):
         await trio.sleep(0 if stretch.source == "station" else 2)
         await index(stretch, *given)
 
-    monkeypatch.setattr(Stretch, "index", slow_index)
+    monkeypatch.setattr(StreamSlice, "index", slow_index)
     async with world.session() as session:
         site = Site(session)
         inbox = await site.subscribe(ROOMS)
@@ -151,9 +151,9 @@ async def test_later_events_see_the_vocabulary_change_through_a_failover(world):
         await site.link(*chain)
         await site.send(*events)
         zones = (replica.info for replica in replicas_of(world))
-        owner = next(zone.owner for zone in zones if zone.box.contains(name_point("station")))
+        leader = next(zone.leader for zone in zones if zone.box.contains(name_point("station")))
         await site.link(("<urn:s:3>", SAME, "<urn:s:alias>"))
-        next(m for m in world.machines if m.peer.directory.me.id == owner).crash()
+        next(m for m in world.machines if m.peer.directory.me.id == leader).crash()
         await site.send(*events)
         assert await site.values(following, 5) == [1, 1, 2, 1, 3]
         assert await site.offsets() == {"on": 5, "off": 3}

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.peers.commands import Fragments, Watcher
-from eventcloud.peers.matching.candidates import Audiences
-from eventcloud.peers.matching.tables.fragments import Audience, FragmentIndex
+from eventcloud.peers.matching.candidates import CandidateFinder
+from eventcloud.peers.matching.tables.fragments import FragmentIndex, PostingList
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import XSD, literal
 from eventcloud.wire.messages.subscribing import Subscription
@@ -17,11 +17,13 @@ guards = st.none() | st.tuples(predicates, numbers | st.just(-inf), numbers | st
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(guards), st.lists(st.tuples(predicates, numbers)))
 def test_the_sorted_guards_admit_what_checking_each_would(some_guards, readings):
-    audience = Audience()
+    audience = PostingList()
     for n, guard in enumerate(some_guards):
         audience.changed()[str(n)] = Watcher(Subscription(str(n), "ASK {}", "signal"), guard)
     event = [("<s>", p, literal(str(value), XSD + "integer")) for p, value in readings]
-    admitted = Audiences().admitting([audience.packed] * 2, [*event, ("<s>", "<p>", '"text"')])
+    admitted = CandidateFinder().admitting(
+        [audience.packed] * 2, [*event, ("<s>", "<p>", '"text"')]
+    )
     assert sorted(int(each.id) for each in admitted) == [
         n
         for n, guard in enumerate(some_guards)

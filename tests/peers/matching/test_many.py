@@ -5,7 +5,7 @@ from itertools import chain
 import trio
 
 from eventcloud.peers.commands import Activate, Install
-from eventcloud.peers.zones.leadership import Tenure
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.proxies.publishing.source import Publication, Source
 from tests.peers.simulated import Client, simulated, stored_rows
 
@@ -29,17 +29,17 @@ def watching(subject):
 
 @simulated
 async def test_overlapping_subscriptions_share_installs_and_none_is_sent_twice(world, monkeypatch):
-    installs, activated, commit = [], [], Tenure.commit
+    installs, activated, commit = [], [], Leadership.commit
 
-    async def slow_commit(tenure, command):
+    async def slow_commit(leadership, command):
         if isinstance(command, Install):
             installs.append([each.subscription.id for each in command.fragments])
             await trio.sleep(0.3)
         elif isinstance(command, Activate):
             activated.extend(command.subscriptions)
-        return await commit(tenure, command)
+        return await commit(leadership, command)
 
-    monkeypatch.setattr(Tenure, "commit", slow_commit)
+    monkeypatch.setattr(Leadership, "commit", slow_commit)
     await world.start_cloud(1)
     async with world.session() as session:
         client = Client(session)

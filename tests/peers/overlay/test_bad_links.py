@@ -7,7 +7,7 @@ import trio
 
 from eventcloud.cli import admin
 from eventcloud.peers.control.routing import Adaptive
-from eventcloud.peers.overlay.link_quality import Gauges, Quality
+from eventcloud.peers.overlay.link_quality import LinkQualities, Quality
 from eventcloud.peers.overlay.locator import Hop, Locate
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
 from eventcloud.wire.messages.cloud import Settings
@@ -17,7 +17,7 @@ from tests.peers.simulated import simulated
 
 def test_stamps_give_the_round_trip_and_the_losses_and_silence_is_noticed():
     async def exchange():
-        here, there = Gauges(), Gauges()
+        here, there = LinkQualities(), LinkQualities()
         for beat in range(6):
             stamp = here.stamp_for("there", wants_answer=True)
             await trio.sleep(0.03)
@@ -89,7 +89,7 @@ async def test_a_cloud_routes_round_a_slow_neighbour_until_that_is_switched_off(
 
     nearest, _ = await look_up()
     world.network.slow_down(machines[nearest].name, 0.1)
-    await world.until(lambda: router.gauges.quality(nearest).delay_s > 0.1)
+    await world.until(lambda: router.qualities.quality(nearest).delay_s > 0.1)
     way, took_s = await look_up()
     assert way != nearest
     assert took_s < 0.05

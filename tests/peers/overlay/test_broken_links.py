@@ -32,7 +32,7 @@ def names_of(pairs):
 
 def leadership(world):
     zones = (zone for each in world.machines for zone in each.peer.directory.hosted.values())
-    return {(zone.id, zone.term, zone.owner, zone.replicas) for zone in zones}
+    return {(zone.id, zone.term, zone.leader, zone.replicas) for zone in zones}
 
 
 async def use_every_peer(world, first, rounds=2):

@@ -72,9 +72,9 @@ def run(work, *arguments):
 @given(tilings(), points)
 def test_a_request_reaches_the_zone_that_holds_its_point(tiling, point):
     overlay = Overlay(tiling)
-    owner = run(overlay.routers["z0"].ask, point, Survey())
-    assert overlay.zones[owner].box.contains(point)
-    assert overlay.served == {owner: 1}
+    leader = run(overlay.routers["z0"].ask, point, Survey())
+    assert overlay.zones[leader].box.contains(point)
+    assert overlay.served == {leader: 1}
 
 
 @seeded
@@ -89,12 +89,12 @@ def test_a_box_message_reaches_each_of_its_zones_once(tiling, box, max_shortcuts
 @given(tilings(), st.lists(points, min_size=1))
 def test_a_batch_is_parted_among_its_zones_in_order(tiling, some_points):
     overlay, shares = Overlay(tiling), {}
-    cargo = AtPoints([(point, n) for n, point in enumerate(some_points)])
+    payload = AtPoints([(point, n) for n, point in enumerate(some_points)])
 
     def take(zone, share, _):
         shares[zone.id] = share.items
 
-    run(overlay.routers["z0"].scatter, cargo, lambda *_: Survey(), take)
+    run(overlay.routers["z0"].scatter, payload, lambda *_: Survey(), take)
     for zone in overlay.zones.values():
         wanted = [n for n, point in enumerate(some_points) if zone.box.contains(point)]
         assert shares.get(zone.id, []) == wanted

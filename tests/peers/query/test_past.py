@@ -8,7 +8,7 @@ import trio
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.peers.query import reader
-from eventcloud.peers.streams.slices import Stretch
+from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.querying.past import find_version, version_pages
 from eventcloud.proxies.store import Store
@@ -82,13 +82,13 @@ async def test_writes_between_pages_change_nothing(world, monkeypatch):
 
 @simulated
 async def test_a_read_waits_for_an_earlier_version_that_is_slow_to_be_indexed(world, monkeypatch):
-    index = Stretch.index
+    index = StreamSlice.index
 
     async def slowly(stretch, *arguments):
         await trio.sleep(2 if stretch.source == "slow" else 0)
         await index(stretch, *arguments)
 
-    monkeypatch.setattr(Stretch, "index", slowly)
+    monkeypatch.setattr(StreamSlice, "index", slowly)
     await world.start_cloud(1)
     async with world.session() as session:
         await Source(session, "slow").submit(Publication.of(QUADS[:5], [], session.limits))

@@ -5,7 +5,7 @@ from random import Random
 import trio
 
 from eventcloud.peers.raft.log import Membership, Position
-from eventcloud.peers.raft.messages import AskVote
+from eventcloud.peers.raft.messages import RequestVote
 from eventcloud.peers.raft.multiraft import Groups, RaftMail
 from eventcloud.peers.raft.node import Raft
 from eventcloud.waiting import background_tasks
@@ -27,7 +27,7 @@ def test_an_unused_blank_log_costs_no_ticks_yet_keeps_its_vote_and_can_be_starte
     async def scenario():
         around, ticked = Surroundings(), []
         groups = Groups("me", {}, around, around, Random(1), 1024)
-        ask = RaftMail([("voted", AskVote(1, Position(), trial=False))])
+        ask = RaftMail([("voted", RequestVote(1, Position(), pre_vote=False))])
         async with background_tasks() as tasks:
             tasks.start_soon(groups.run)
             held = groups.log("held")

@@ -6,8 +6,8 @@ import pytest
 
 from eventcloud.peers.raft.entries import Entries
 from eventcloud.peers.raft.log import Membership, Position
-from eventcloud.peers.raft.messages import Accepted, AskVote, Vote
-from eventcloud.peers.raft.node import Promises, Raft, Role
+from eventcloud.peers.raft.messages import AppendAccepted, RequestVote, VoteResponse
+from eventcloud.peers.raft.node import HardState, Raft, Role
 
 START = Position(1, 1)
 
@@ -16,7 +16,7 @@ class Group:
     def __init__(self, voters="abc", learners="", seed=0):
         self.random = Random(seed)
         self.membership = Membership(tuple(voters), tuple(learners))
-        self.disks = {name: (Promises(), START, []) for name in voters + learners}
+        self.disks = {name: (HardState(), START, []) for name in voters + learners}
         self.members, self.cut_off, self.slow_disks = {}, set(), set()
         for name in self.disks:
             self.restart(name)
@@ -25,15 +25,15 @@ class Group:
         return self.members[name]
 
     def restart(self, name):
-        promises, base, entries = self.disks[name]
-        self.members[name] = Raft(name, promises, Entries(base, list(entries)), self.random)
+        hard_state, base, entries = self.disks[name]
+        self.members[name] = Raft(name, hard_state, Entries(base, list(entries)), self.random)
         self[name].start_from(START, self.membership)
 
     def sync(self, name):
         write, (_, _, entries) = self[name].take_write(), self.disks[name]
         if write.tail:
             entries = entries[: write.tail[0] - START.index - 1] + write.tail[1]
-        self.disks[name] = write.promises, START, entries
+        self.disks[name] = write.hard_state, START, entries
         self[name].written(write)
 
     def settle(self):
@@ -121,13 +121,15 @@ def test_a_leader_that_returns_with_an_old_disk_helps_elect_nobody_who_lacks_a_c
 
 def test_votes_and_acknowledgements_wait_for_the_disk():
     group = Group()
-    group["b"].receive("a", AskVote(2, START, trial=False))
+    group["b"].receive("a", RequestVote(2, START, pre_vote=False))
     assert group["b"].take_messages() == []
     group.sync("b")
-    assert group["b"].take_messages() == [("a", Vote(2, True, trial=False))]
+    assert group["b"].take_messages() == [("a", VoteResponse(2, True, pre_vote=False))]
     group.restart("b")
-    group["b"].receive("c", AskVote(2, START, trial=False))
-    assert group["b"].take_messages() == [("c", Vote(2, False, trial=False, unsure=True))]
+    group["b"].receive("c", RequestVote(2, START, pre_vote=False))
+    assert group["b"].take_messages() == [
+        ("c", VoteResponse(2, False, pre_vote=False, unsure=True))
+    ]
 
 
 def test_a_slow_disk_causes_no_election():
@@ -174,9 +176,9 @@ def test_an_earlier_terms_entry_is_not_committed_by_counting_copies():
     group.tick(15)
     group["a"].campaign(invited=True)
     group.sync("a")
-    group["a"].receive("b", Vote(group["a"].term, True, trial=False))
+    group["a"].receive("b", VoteResponse(group["a"].term, True, pre_vote=False))
     group.sync("a")
-    group["a"].receive("b", Accepted(group["a"].term, old.index))
+    group["a"].receive("b", AppendAccepted(group["a"].term, old.index))
     assert (group.leaders(), group.committed("a")) == (["a"], [])
 
 

@@ -9,7 +9,7 @@ from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.forwarding import Forward
 from eventcloud.wire.messages.publishing import AwaitProgress
-from eventcloud.wire.messages.subscribing import Arm, FindMailbox, Subscribe, Unsubscribe
+from eventcloud.wire.messages.subscribing import Credit, FindMailbox, Subscribe, Unsubscribe
 from tests.peers.simulated import READINGS, Client, reading, readings, simulated, stored_rows
 
 NO_PROBES = '{"audit": {"use": "off"}}'
@@ -86,12 +86,12 @@ async def test_subscriptions_may_be_renewed_or_ended_while_others_leases_are_bei
     async with world.session() as session:
         made = [await session.call(Subscribe(f"~{n}", READINGS, "bindings")) for n in range(12)]
         ids = [each.subscription.id for each in made]
-        await session.call(Arm("reader", dict.fromkeys(ids)))
+        await session.call(Credit("reader", dict.fromkeys(ids)))
         world.machines[0].disk.sync_s = 0.2
         while (await session.call(FindMailbox("~0"))).phase == "active":  # noqa: ASYNC110
             await trio.sleep(0.1)
         await session.call(Unsubscribe("~10", ids[10]))
         for _ in range(10):
-            await session.call(Arm("reader", {ids[11]: None}))
+            await session.call(Credit("reader", {ids[11]: None}))
             await trio.sleep(1)
         assert [each.subscription.id for each in await admin.mailboxes(session)] == [ids[11]]

@@ -6,7 +6,7 @@ import pytest
 from eventcloud.errors import InputError
 from eventcloud.peers.quads.tables import quads
 from eventcloud.peers.raft.log import Membership, Position
-from eventcloud.peers.storage.digests import KEYS, Attest, Stretch, attest, samples
+from eventcloud.peers.storage.digests import KEYS, Attest, TableRange, attest, samples
 from eventcloud.peers.storage.sql import column
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import Batch, Change, pack
@@ -26,13 +26,13 @@ def filled(count=300):
 
 
 def digest(tables, *stretches, nonce=b"nonce"):
-    return attest(tables, Attest(nonce, list(stretches or [Stretch()]))).value
+    return attest(tables, Attest(nonce, list(stretches or [TableRange()]))).value
 
 
 def sweep(tables, size_bytes):
-    stretches = [Stretch(size_bytes=size_bytes)]
-    while (sequel := attest(tables, Attest(b"", stretches[-1:])).sequel) != Stretch():
-        stretches.append(Stretch(sequel.table, sequel.key, size_bytes))
+    stretches = [TableRange(size_bytes=size_bytes)]
+    while (sequel := attest(tables, Attest(b"", stretches[-1:])).sequel) != TableRange():
+        stretches.append(TableRange(sequel.table, sequel.key, size_bytes))
     return stretches
 
 
@@ -80,7 +80,9 @@ def test_samples_come_from_all_over():
     assert 0 < sum(digest(sound, *d) != digest(tampered, *d) for d in draws) < len(draws)
 
 
-@pytest.mark.parametrize("stretch", [Stretch("zone; DROP TABLE quads"), Stretch("quads", (1,))])
+@pytest.mark.parametrize(
+    "stretch", [TableRange("zone; DROP TABLE quads"), TableRange("quads", (1,))]
+)
 def test_a_malformed_stretch_is_refused(stretch):
     with pytest.raises(InputError, match="no such stretch"):
         digest(filled(1), stretch)

@@ -32,7 +32,7 @@ def novelty(request, monkeypatch):
 @simulated
 async def test_what_is_new_waits_until_every_member_understands_it(world, novelty):
     await world.start_cloud(3, Settings(control='{"audit": {"use": "off"}}'))
-    leader = world.machines[0].peer.directory.find(name_point("new")).owner
+    leader = world.machines[0].peer.directory.find(name_point("new")).leader
     older = next(each for each in world.machines if each.peer.directory.me.id != leader)
     size = len(log_schema.schema())
     announce_schema(older, size - 1)

@@ -84,7 +84,7 @@ async def check_upgrade(world):
     await world.until(lambda: len({(r.info.id, r.state.applied) for r in replicas_of(world)}) == 3)
     first = {}
     for replica in replicas_of(world):
-        rows = await replica.file.read(rows_of, brief=True)
+        rows = await replica.file.read(rows_of, inline=True)
         assert rows == first.setdefault(replica.info.id, rows)
     assert not world.trace.counts["cloud"]["snapshots"]
     async with world.session() as session:

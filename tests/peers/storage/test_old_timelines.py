@@ -1,7 +1,7 @@
 """Timed subscriptions that format 2 stored go on, with nothing notified twice."""
 
 from eventcloud.options import Options
-from eventcloud.peers.commands import Advance, Deliver, Letter
+from eventcloud.peers.commands import AdvanceWatermark, Deliver, OutgoingNotification
 from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.windows.keyed import Episodes
 from eventcloud.sparql.continuous.windows.operators import Timed
@@ -18,12 +18,17 @@ def test_a_timeline_that_an_event_from_the_future_stopped_goes_on():
     mailbox = zone(Subscribe("sums", "query", "signal", options=options)).subscription.id
 
     def deliver(sequence, time_ms):
-        zone(Deliver("site", {mailbox: [Letter(sequence, b"note", stamp=(NOW_MS, time_ms))]}))
+        zone(
+            Deliver(
+                "site",
+                {mailbox: [OutgoingNotification(sequence, b"note", stamp=(NOW_MS, time_ms))]},
+            )
+        )
         timeline = zone(FindMailbox("sums")).timeline
         return timeline.late, timeline.future, timeline.arrivals - timeline.released
 
     assert deliver(1, FAR_MS) == (0, 0, 1)
-    zone(Advance(mailbox, FAR_MS))
+    zone(AdvanceWatermark(mailbox, FAR_MS))
     assert deliver(2, NOW_MS) == (1, 0, 1)
     zone.tables.is_format_2_entry = False
     assert deliver(3, NOW_MS) == (1, 1, 1)

@@ -8,13 +8,13 @@ from eventcloud.errors import InputError, TakenOverError, UnavailableError
 from eventcloud.geometry.boxes import Cut, box_of
 from eventcloud.geometry.points import SIDE, quad_point
 from eventcloud.peers.commands import (
+    AssignVersions,
     Deliver,
     Export,
     Fragments,
     GoLive,
     Install,
-    Letter,
-    Number,
+    OutgoingNotification,
     Prune,
     RecordProgress,
     Sweep,
@@ -25,12 +25,12 @@ from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.publishing import Append, AppendPart, ListSources, OpenSource
-from eventcloud.wire.messages.records import Hold, ImportRecords, RecordKind
+from eventcloud.wire.messages.records import ImportRecords, PinHistory, RecordKind
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     FindMailbox,
     ListMailboxes,
-    Note,
+    StoredNotification,
     Subscribe,
 )
 from tests.peers.storage.zones import Zone
@@ -49,7 +49,7 @@ def with_mailbox(since_ms=None, **settings):
 
 
 def deliver(zone, source, *sequences, mailbox=BOX, **options):
-    letters = [Letter(n, f"{source}{n}".encode()) for n in sequences]
+    letters = [OutgoingNotification(n, f"{source}{n}".encode()) for n in sequences]
     return zone(Deliver(source, {mailbox: letters}, **options))
 
 
@@ -91,11 +91,11 @@ def test_retention_never_passes_progress_or_a_hold():
     for n in 1, 2:
         zone(Append("s", 1, n, n, 0, b"%d" % n))
     zone(RecordProgress({"s": 1}))
-    zone(Hold("replay", 10))
+    zone(PinHistory("replay", 10))
     zone.tables.now_ms = 5000
     with pytest.raises(UnavailableError):
         zone(Sweep())
-    zone(Hold("replay", 0))
+    zone(PinHistory("replay", 0))
     zone(Sweep())
     assert history(zone) == [b"2"]
 
@@ -114,12 +114,12 @@ def test_a_finished_unnamed_source_leaves_nothing_behind():
 
 def test_a_retry_gets_the_same_versions_and_a_pruned_header_keeps_its_counter():
     zone = Zone()
-    assert zone(Number("a", ["<g>", "<h>", "<g>"], [1, 2, 3], [0] * 3)) == [1, 1, 2]
-    assert zone(Number("b", ["<g>"], [1], [0])) == [3]
-    assert zone(Number("a", ["<g>", "<g>", "<g>"], [1, 3, 4], [0] * 3)) == [1, 2, 4]
+    assert zone(AssignVersions("a", ["<g>", "<h>", "<g>"], [1, 2, 3], [0] * 3)) == [1, 1, 2]
+    assert zone(AssignVersions("b", ["<g>"], [1], [0])) == [3]
+    assert zone(AssignVersions("a", ["<g>", "<g>", "<g>"], [1, 3, 4], [0] * 3)) == [1, 2, 4]
     zone(Prune({"<g>": 4}))
     assert zone.rows("headers") == 2
-    assert zone(Number("b", ["<g>"], [2], [0])) == [5]
+    assert zone(AssignVersions("b", ["<g>"], [2], [0])) == [5]
 
 
 def test_a_mailbox_drops_what_it_has_from_each_source():
@@ -147,8 +147,8 @@ def test_a_mailbox_at_its_quota_ends_with_an_error():
     assert deliver(zone, "a", 1, 2, 3, 4) == [BOX]
     *notes, last = mail(zone)[1]
     assert notes == [b"a1", b"a2"]
-    assert decode(last, Note).final
-    assert "mailbox_bytes" in decode(last, Note).error
+    assert decode(last, StoredNotification).final
+    assert "mailbox_bytes" in decode(last, StoredNotification).error
 
 
 def test_live_matches_wait_for_a_replay_and_then_join_it_without_repeats():
@@ -175,7 +175,7 @@ def filled():
         name, graph = f"name{n}", f"<g{n}>"
         triples = [(f"<s{n}{m}>", f"<p{n}{m}>", f"<o{n}{m}>") for m in range(4)]
         zone.index(Change(graph, 1, triples, []), Change(graph, 2, [], triples[:1]))
-        zone(Number(name, [graph], [1], [0]))
+        zone(AssignVersions(name, [graph], [1], [0]))
         zone(OpenSource(name, "token", 0))
         zone(Append(name, 1, 1, 1, 0, b"batch"))
         subscription = zone(Subscribe(name, "query", "signal")).subscription

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from eventcloud.cli import admin
 from eventcloud.errors import SubscriptionError
 from eventcloud.options import Options
-from eventcloud.peers.commands import Deliver, Letter
+from eventcloud.peers.commands import Deliver, OutgoingNotification
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.records import Hold
-from eventcloud.wire.messages.subscribing import FindMailbox, Note, Subscribe
+from eventcloud.wire.messages.records import PinHistory
+from eventcloud.wire.messages.subscribing import FindMailbox, StoredNotification, Subscribe
 from tests.peers.simulated import Client, simulated
 from tests.peers.storage.zones import Zone
 
@@ -24,7 +24,7 @@ async def test_acknowledged_mail_does_not_count_while_the_past_is_held(world, ho
         client = Client(session)
         await admin.settings(session, {"mailbox_bytes": 1024})
         inbox = await client.subscribe(name="reader")
-        await session.call(Hold(holder, 600))
+        await session.call(PinHistory(holder, 600))
         for number in range(40):
             await client.publish([number])
             assert await client.values(inbox, 1) == [number]
@@ -44,11 +44,11 @@ async def test_a_listener_hears_that_a_result_held_up_by_a_backup_was_too_large(
         client = Client(session)
         await admin.settings(session, {"publication_bytes": 65536})
         inbox = await client.subscribe(query, name="copy", options=Options(publish_as="copies"))
-        await session.call(Hold("backup", 600))
+        await session.call(PinHistory("backup", 600))
         await client.publish([1])
         await client.listener.next(inbox, 10)
         await trio.sleep(3)
-        await session.call(Hold("backup", 0))
+        await session.call(PinHistory("backup", 0))
         with pytest.raises(SubscriptionError, match="publication_bytes"):
             await client.listener.next(inbox, 30)
 
@@ -61,7 +61,7 @@ def replaying_zone():
 
 def park(zone, mailbox, count):
     for number in range(1, count + 1):
-        zone(Deliver("live", {mailbox: [Letter(number, bytes(100))]}))
+        zone(Deliver("live", {mailbox: [OutgoingNotification(number, bytes(100))]}))
     return zone(FindMailbox("replay"))
 
 
@@ -69,7 +69,7 @@ def test_live_mail_that_waits_for_a_replay_counts():
     zone, mailbox = replaying_zone()
     assert (park(zone, mailbox, 30).phase, zone.rows("parked")) == ("ended", 0)
     (parcel,) = mailboxes.collect(zone.tables, {mailbox: 0})
-    assert "mailbox_bytes" in decode(parcel.notes[-1], Note).error
+    assert "mailbox_bytes" in decode(parcel.notes[-1], StoredNotification).error
 
 
 def test_an_entry_of_format_2_parks_as_it_did_there():

@@ -113,7 +113,7 @@ async def two_zones(world):
         [name for n in range(99) if zone.box.contains(name_point(name := f"<urn:{n}>"))]
         for zone in zones
     )
-    (away,) = [each for each in world.machines if each.peer.directory.me.id == zones[1].owner]
+    (away,) = [each for each in world.machines if each.peer.directory.me.id == zones[1].leader]
     return near, far, away
 
 

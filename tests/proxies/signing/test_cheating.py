@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.errors import IntegrityError
-from eventcloud.peers.entry import Entry
+from eventcloud.peers.entry import EntryPoint
 from eventcloud.peers.matching import plans
 from eventcloud.peers.storage import state_machine
 from eventcloud.peers.streams.tables import streams
@@ -21,7 +21,7 @@ from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.history import ReadHistory
 from eventcloud.wire.messages.publishing import SourceState
-from eventcloud.wire.messages.subscribing import Evidence, Note
+from eventcloud.wire.messages.subscribing import Evidence, StoredNotification
 from eventcloud.wire.security import merkle
 from eventcloud.wire.security.merkle import Tree, leaf_of, root_from
 from tests.peers.simulated import Client, reading, simulated
@@ -105,10 +105,10 @@ LIES = [
 
 @simulated
 async def test_no_lie_of_a_peer_passes_and_the_truth_between_them_does(world, monkeypatch):
-    relay, true_notes = Entry.relay, {}
+    relay, true_notes = EntryPoint.relay, {}
 
     def told(offset, encoded):
-        note = true_notes[offset] = decode(encoded, Note)
+        note = true_notes[offset] = decode(encoded, StoredNotification)
         if offset % 2 or not 0 <= (turn := offset // 2 - 2) < len(LIES):
             return encoded
         return encode(LIES[turn][1](note, [true_notes[n] for n in range(1, offset)]))
@@ -120,7 +120,7 @@ async def test_no_lie_of_a_peer_passes_and_the_truth_between_them_does(world, mo
         ]
         relay(entry, replace(mail, parcels=parcels))
 
-    monkeypatch.setattr(Entry, "relay", lying_relay)
+    monkeypatch.setattr(EntryPoint, "relay", lying_relay)
     await world.start_cloud(1)
     async with world.session() as session:
         client, count = Client(session), 2 * len(LIES) + 2

@@ -65,6 +65,6 @@ def home_of(cloud, space):
         name_point(f"<{space.iri}>"),
         cloud._loop.block(partial(cloud._session.call, GetStatus())),
     )
-    (owner,) = [each.zone.owner for each in status.zones if each.zone.box.contains(point)]
-    (address,) = [peer.address for peer, _ in status.peers if peer.id == owner]
+    (leader,) = [each.zone.leader for each in status.zones if each.zone.box.contains(point)]
+    (address,) = [peer.address for peer, _ in status.peers if peer.id == leader]
     return next(child for child in cloud.launcher.peers if child.address == address)

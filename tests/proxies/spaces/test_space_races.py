@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from eventcloud.errors import UnavailableError
-from eventcloud.peers.spaces.claims import Usher
+from eventcloud.peers.spaces.claims import ClaimManager
 from eventcloud.peers.spaces.tables import spaces as bookkeeping
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.proxies.admin.backup import backup, restore
@@ -93,14 +93,14 @@ async def test_a_retried_take_gets_what_its_first_attempt_claims_meanwhile(world
     await world.start_cloud(1)
     async with world.session() as session:
         await Spaces(session).write(TASKS, tasks(1))
-        take, next_candidate = Take(TASKS, ANY_TASK[:3], "writer", "0" * 32, 1), Usher._next
+        take, next_candidate = Take(TASKS, ANY_TASK[:3], "writer", "0" * 32, 1), ClaimManager._next
 
         async def overtaken(*arguments):
-            monkeypatch.setattr(Usher, "_next", next_candidate)
+            monkeypatch.setattr(ClaimManager, "_next", next_candidate)
             await session.call(take)
             return await next_candidate(*arguments)
 
-        monkeypatch.setattr(Usher, "_next", overtaken)
+        monkeypatch.setattr(ClaimManager, "_next", overtaken)
         assert [(await session.call(take)).triple] == tasks(1)()
 
 
@@ -110,15 +110,15 @@ async def test_a_first_attempt_claims_nothing_once_its_retry_has_found_nothing(w
     async with world.session() as session:
         spaces = Spaces(session)
         await spaces.create(TASKS)
-        take, next_candidate = Take(TASKS, ANY_TASK[:3], "writer", "0" * 32, 1), Usher._next
+        take, next_candidate = Take(TASKS, ANY_TASK[:3], "writer", "0" * 32, 1), ClaimManager._next
 
         async def overtaken(*arguments):
-            monkeypatch.setattr(Usher, "_next", next_candidate)
+            monkeypatch.setattr(ClaimManager, "_next", next_candidate)
             assert (await session.call(take)).triple is None
             await spaces.write(TASKS, tasks(1))
             return await next_candidate(*arguments)
 
-        monkeypatch.setattr(Usher, "_next", overtaken)
+        monkeypatch.setattr(ClaimManager, "_next", overtaken)
         with suppress(UnavailableError):
             await session.call_once(take)
         assert [await spaces.take(ANY_TASK)] == tasks(1)()

@@ -29,7 +29,7 @@ from eventcloud.sparql.continuous.vocabulary.plan import (
     widened,
 )
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
-from eventcloud.sparql.continuous.windows.projections import Gist, gists_of, time_of
+from eventcloud.sparql.continuous.windows.projections import Projection, projections_of, time_of
 from eventcloud.sparql.steps import Evaluation
 
 
@@ -62,20 +62,22 @@ def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | 
     return LooseJoinPlan(**fields, gist_patterns=covering, loose_patterns=loose_patterns)
 
 
-def loose_gists_of(plan: TimedPlan, change: Change, context: Context) -> Evaluation[list[Gist]]:
-    """As `gists_of`, and by the vocabulary if the plan follows that."""
+def loose_projections_of(
+    plan: TimedPlan, change: Change, context: Context
+) -> Evaluation[list[Projection]]:
+    """As `projections_of`, and by the vocabulary if the plan follows that."""
     if not isinstance(plan, LooseJoinPlan):
-        return (yield from gists_of(plan, change, context))
+        return (yield from projections_of(plan, change, context))
     links, patterns = (yield from read_links()), plan.loose_patterns
     if not (derived := loose_triples(change.added, patterns, links)) and all(
         is_loose(pattern[1]) for pattern in plan.gist_patterns
     ):
         return []
     seen = replace(change, added=[*change.added, *derived])
-    taking = gists_of(replace(plan, patterns=plan.gist_patterns), seen, context)
-    gists = yield from following(taking, links)
+    taking = projections_of(replace(plan, patterns=plan.gist_patterns), seen, context)
+    projections = yield from following(taking, links)
     behind = behind_loose(change.added, patterns, links)
-    return [list(dict.fromkeys([*gist, *behind])) for gist in gists]
+    return [list(dict.fromkeys([*projection, *behind])) for projection in projections]
 
 
 def loose_time_of(plan: TimedPlan, change: Change, time_property: Term) -> Evaluation[int | None]:

@@ -60,7 +60,7 @@ class _Keyed(Operator):
         return time_ms  # only the whole way shows whether this is still a recording
 
     def take(self, event: Timed) -> Iterator[Finding]:
-        key = event.gist[0][-1]
+        key = event.projection[0][-1]
         track = self._tracks.get(key) or self._tracks.setdefault(key, _Track(key))
         if track.last and event.own_ms < track.last.own_ms:
             self.late.append((event.source, event.sequence))
@@ -123,7 +123,7 @@ class _Keyed(Operator):
 
     def _since(self, event: Timed, state: Literal["silent", "held"]) -> Finding:
         end_ms = event.own_ms + self.timing.size
-        return Finding(event, event.own_ms, end_ms, [event.gist[0][:-1]], state)
+        return Finding(event, event.own_ms, end_ms, [event.projection[0][:-1]], state)
 
 
 def _is_recorded(event: Timed, time_ms: int) -> bool:
@@ -193,7 +193,7 @@ class Episodes(_Keyed):
         self._upgraded_ms = upgraded_ms
 
     def _follow(self, track: _Track, before: Timed | None, event: Timed) -> Iterator[Finding]:
-        (row, *failed), first = event.gist, track.first
+        (row, *failed), first = event.projection, track.first
         was_held = bool(first and before and self._has_held(first, before))
         if before and before is not first:
             self.released.append(before.arrival)

@@ -15,7 +15,7 @@ from eventcloud.rdf.terms import Quad, Term
 from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.windows.joining import Contents
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, TimedPlan
-from eventcloud.sparql.continuous.windows.projections import UNNAMED_EVENT, Gist
+from eventcloud.sparql.continuous.windows.projections import UNNAMED_EVENT, Projection
 from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.timing import DAWN_MS
 
@@ -32,7 +32,7 @@ class Timed(Struct, gc=False):
     sequence: int
     published_ms: int
     graph: Term
-    gist: Gist
+    projection: Projection
     own_ms: int
     """Its time. Only with a key can that differ from its place."""
     arrived_ms: int
@@ -41,7 +41,7 @@ class Timed(Struct, gc=False):
     @property
     def quads(self) -> list[Quad]:
         graph = self.graph or UNNAMED_EVENT
-        return [(str(s), str(p), str(o), graph) for s, p, o in self.gist]
+        return [(str(s), str(p), str(o), graph) for s, p, o in self.projection]
 
 
 class Finding(NamedTuple):

@@ -35,11 +35,13 @@ _TEXTUAL_TIMES = (
 """Their text is read as that of an xsd:dateTime, or as a count since 1970."""
 _FIRST_MS, _LAST_MS = -50_000_000_000_000, 200_000_000_000_000  # about the years 400 to 8300
 
-Gist = list[Row]
+Projection = list[Row]
 """Triples; or one solution with its key and, if an episode's condition fails, an empty row."""
 
 
-def gists_of(plan: TimedPlan, change: Change, context: Context) -> Evaluation[list[Gist]]:
+def projections_of(
+    plan: TimedPlan, change: Change, context: Context
+) -> Evaluation[list[Projection]]:
     if isinstance(plan, KeyedPlan):
         return (yield from _sightings(plan, change, context))
     triples = yield from _usable_triples(plan, change, context)
@@ -73,7 +75,7 @@ def seconds_of(value: Term) -> float | None:
     return event_seconds(number) if epoch_unit(number) else None
 
 
-def _sightings(plan: KeyedPlan, change: Change, context: Context) -> Evaluation[list[Gist]]:
+def _sightings(plan: KeyedPlan, change: Change, context: Context) -> Evaluation[list[Projection]]:
     event = Event(change.graph, change.added)
     seen = _by_key((yield from _solutions(plan.sighting, change, event, context)))
     if plan.condition is None or not seen:
@@ -96,7 +98,7 @@ def _solutions(
     return (yield from match_extension(plan, change.graph, change.added, [], context))
 
 
-def _usable_triples(plan: JoinPlan, change: Change, context: Context) -> Evaluation[Gist]:
+def _usable_triples(plan: JoinPlan, change: Change, context: Context) -> Evaluation[Projection]:
     if change.graph == DEFAULT_GRAPH and not plan.takes_default_graph:
         return []
     event = Event(change.graph or UNNAMED_EVENT, change.added)

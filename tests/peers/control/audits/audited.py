@@ -36,7 +36,7 @@ def barred(world):
 
 async def first_zone(world):
     """The replicas of the first machine's zone, by machine, once all have caught up."""
-    (zone,) = (each.info.id for each in world.machines[0].peer.replicas.all() if each.office)
+    (zone,) = (each.info.id for each in world.machines[0].peer.replicas.all() if each.leadership)
     replicas = {machine: machine.peer.replicas.get(zone) for machine in world.machines}
     await world.until(lambda: len({each.state.applied for each in replicas.values()}) == 1)
     return replicas

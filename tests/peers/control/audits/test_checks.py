@@ -6,7 +6,7 @@ import trio
 from eventcloud.errors import InputError
 from eventcloud.peers.control.audits.digests import Attestation
 from eventcloud.peers.control.audits.probes import Probe
-from eventcloud.peers.storage.digests import Attest, Stretch
+from eventcloud.peers.storage.digests import Attest, TableRange
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
@@ -42,9 +42,9 @@ def edit_messages(machine, edit):
 
 @pytest.mark.parametrize("is_owner", [True, False])
 @simulated
-async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is_owner):
+async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is_leader):
     await start_audited(world)
-    machine = world.machines[0 if is_owner else 1]
+    machine = world.machines[0 if is_leader else 1]
     damaged = (await first_zone(world))[machine]
     await lose_a_quad(machine, damaged)
     await world.until(lambda: machine.peer.replicas.get(damaged.info.id) not in (damaged, None))
@@ -58,10 +58,10 @@ async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is
 @simulated
 async def test_a_snapshot_and_its_sender_cannot_outvote_the_only_sound_copy(world):
     await start_audited(world)
-    replicas, (owner, sound, rebuilt) = await first_zone(world), world.machines
+    replicas, (leader, sound, rebuilt) = await first_zone(world), world.machines
     kept = replicas[sound]
     rebuilt.crash()
-    await lose_a_quad(owner, replicas[owner])
+    await lose_a_quad(leader, replicas[leader])
     rebuilt.disk.restore({"journal": rebuilt.disk.image()["journal"]})
     await rebuilt.start()
     await world.until(lambda: rebuilt.peer.replicas.get(kept.info.id))
@@ -74,9 +74,12 @@ async def test_a_snapshot_and_its_sender_cannot_outvote_the_only_sound_copy(worl
 @simulated
 async def test_a_command_logged_twice_is_two_rounds_even_to_one_that_restarted_between(world):
     await start_audited(world)
-    owner, _, restarted = world.machines
-    corner, command = (await first_zone(world))[owner].info.box.low, Attest(b"twice", [Stretch()])
-    await owner.peer.router.ask(corner, command)
+    leader, _, restarted = world.machines
+    corner, command = (
+        (await first_zone(world))[leader].info.box.low,
+        Attest(b"twice", [TableRange()]),
+    )
+    await leader.peer.router.ask(corner, command)
     async with world.session() as session:
         await operations.control(session, "audit", None, {"every_s": 1000})
     await trio.sleep(5)  # until its file is synced
@@ -85,7 +88,7 @@ async def test_a_command_logged_twice_is_two_rounds_even_to_one_that_restarted_b
     await world.until_healthy()
     heard, hear = [], restarted.peer.hear_peer
     restarted.peer.hear_peer = lambda *both: heard.append(both[1]) or hear(*both)
-    await owner.peer.router.ask(corner, command)
+    await leader.peer.router.ask(corner, command)
     await world.until(lambda: sum(getattr(each, "nonce", "") == b"twice" for each in heard) == 2, 5)
     assert not world.trace.counts["cloud"]["failed audits"]
 

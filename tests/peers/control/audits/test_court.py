@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from eventcloud.peers.control.audits.eviction import Accuse
 from eventcloud.peers.control.audits.findings import convicts, signed
-from eventcloud.peers.overlay.gossip import Pronounce
+from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.proxies.admin import operations
 from eventcloud.wire.messages.cloud import News
@@ -16,7 +16,9 @@ from tests.peers.simulated import Client, readings, simulated
 
 
 def home_of(machine):
-    return next(z for z in machine.peer.directory.hosted.values() if z.home == id_of(machine))
+    return next(
+        z for z in machine.peer.directory.hosted.values() if z.preferred_leader == id_of(machine)
+    )
 
 
 def seated(world, zone):
@@ -26,14 +28,14 @@ def seated(world, zone):
 
 
 def finding(witness, accused, zone):
-    return witness.peer.court.finding(id_of(accused), zone, "data", "it lost data")
+    return witness.peer.evictions.finding(id_of(accused), zone, "data", "it lost data")
 
 
 def pronounce(world, sender, zone, *findings):
     verdict = Verdict(findings[0].accused, "", zone.id, zone.box.low, findings)
     for machine in world.machines:
         if machine.peer and machine is not sender:
-            sender.peer.router.links.tell(id_of(machine), Pronounce(verdict))
+            sender.peer.router.links.tell(id_of(machine), SpreadVerdicts(verdict))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,9 @@ async def test_one_accuser_evicts_nobody_whatever_second_witness_it_brings(world
     seconds = [
         own,
         replace(own, witness=id_of(other)),
-        signed(replace(own, witness=id_of(other)), accuser.peer.cloud, accuser.peer.court._secret),
+        signed(
+            replace(own, witness=id_of(other)), accuser.peer.cloud, accuser.peer.evictions._secret
+        ),
         finding(outsider, victim, zone),
         finding(other, accuser, zone),
         finding(other, victim, replace(zone, id="elsewhere")),
@@ -75,7 +79,7 @@ async def test_one_accuser_evicts_nobody_whatever_second_witness_it_brings(world
     for second in seconds:
         for sender in accuser, outsider:
             pronounce(world, sender, zone, own, second)
-    accuser.peer.court.testify(id_of(victim), zone, "data", "it lost data")
+    accuser.peer.evictions.testify(id_of(victim), zone, "data", "it lost data")
     await several_rounds()
     assert not barred(world)
 
@@ -136,7 +140,7 @@ async def test_a_peer_that_was_away_learns_the_verdict(world):
     accused = id_of(culprit)
     absent.crash()
     for witness in witnesses:
-        witness.peer.court.testify(accused, zone, "data", "it lost data")
+        witness.peer.evictions.testify(accused, zone, "data", "it lost data")
     await world.until(lambda: culprit.error)
     await trio.sleep(3)
     await absent.start()
@@ -148,6 +152,6 @@ async def test_a_peer_whose_own_links_lose_requests_is_not_barred_for_blaming_it
     await start_audited(world)
     witness, *fellows = world.machines
     for fellow in fellows:
-        witness.peer.court.testify(id_of(fellow), home_of(witness), "forwarding", "no answer")
+        witness.peer.evictions.testify(id_of(fellow), home_of(witness), "forwarding", "no answer")
     await several_rounds()
     assert not barred(world)
