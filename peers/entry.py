@@ -14,7 +14,6 @@ from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import revoke
 from eventcloud.peers.access.sizes import check_sizes
 from eventcloud.peers.access.spaces import advertise, check_space_request
-from eventcloud.peers.commands import Stamps
 from eventcloud.peers.control import health, settings_service
 from eventcloud.peers.control.membership import leaving
 from eventcloud.peers.control.membership.recovery import Recovery
@@ -22,6 +21,7 @@ from eventcloud.peers.derived.service import subscribe_to_derive
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.quads.commands import Stamps
 from eventcloud.peers.query import past, transfer
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.query.paging import Piece

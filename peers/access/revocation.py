@@ -7,11 +7,11 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, LimitError
-from eventcloud.peers.commands import Configure
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.zones.commands import Configure
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo, Settings

@@ -7,8 +7,8 @@ from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import check_writable, prefixes_of, reaches
 from eventcloud.peers.access.ownership import check_source, holder_of
 from eventcloud.peers.access.rights import has_right, is_operator
-from eventcloud.peers.commands import SourceStates
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.streams.commands import SourceStates
 from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.spaces import LONGEST_OFFER, Advertise, FindWriter, SpaceRequest, Take
 from eventcloud.wire.security.tokens import Grant

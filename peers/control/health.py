@@ -15,11 +15,11 @@ from eventcloud.geometry.boxes import Box
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.clock import CloudClock
-from eventcloud.peers.commands import CountZone
 from eventcloud.peers.control.load.estimates import Loads
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.quads.commands import CountZone
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replicas import Replicas

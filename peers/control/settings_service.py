@@ -10,12 +10,12 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import WHOLE_SPACE
-from eventcloud.peers.commands import Configure
 from eventcloud.peers.control.choosing import chosen_anew, listing
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.zones.commands import Configure
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.operating import ChangeSettings, Control

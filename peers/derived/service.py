@@ -13,12 +13,13 @@ from eventcloud.geometry.points import name_point
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.rights import has_right
-from eventcloud.peers.commands import Discard, SourceStates
 from eventcloud.peers.derived.results import Results
 from eventcloud.peers.derived.tables.derivations import Derive, RecordDerived
 from eventcloud.peers.matching.plans import plan_ahead, template_for
 from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.commands import SourceStates
+from eventcloud.peers.subscriptions.commands import Discard
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
 from eventcloud.peers.zones.leadership import LeaderService, Leadership

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import trio
 from msgspec.structs import replace
 
-from eventcloud.peers.commands import RemoveWorker
+from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.groups.tables import partitions, pulls
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership

@@ -13,7 +13,7 @@ from math import inf
 
 from eventcloud.errors import InputError
 from eventcloud.limits import LONG_QUERY
-from eventcloud.peers.commands import Watcher
+from eventcloud.peers.matching.commands import Watcher
 from eventcloud.peers.matching.plans import Subscriber, plan_ahead
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.contexts.lens import UNIT_PREDICATES

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
 from eventcloud.peers.access.graphs import Prefixes, reaches
-from eventcloud.peers.commands import PRESENT, Versions
 from eventcloud.peers.matching.background import Shelf, cache_of
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
+from eventcloud.peers.quads.commands import PRESENT, Versions
 from eventcloud.peers.query.reader import Reader
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.continuous.versions import pattern_picker

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, QueryError
 from eventcloud.peers.access.graphs import reaches
-from eventcloud.peers.commands import OutgoingNotification
 from eventcloud.peers.matching.candidates import CandidateFinder
 from eventcloud.peers.matching.lookups import Lookups, limited_to
 from eventcloud.peers.matching.notifications import Found, Notes, NoteWriter
@@ -24,6 +23,7 @@ from eventcloud.peers.matching.plans import Subscriber
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.streams.slices import Published, StreamSlice
+from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of

@@ -6,11 +6,11 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from eventcloud.limits import Limits
-from eventcloud.peers.commands import OutgoingNotification
 from eventcloud.peers.matching import forwarding
 from eventcloud.peers.matching.plans import Subscriber
 from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.streams.slices import Published, StreamSlice
+from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import ACCEPTED_BEFORE, LONG_QUERY, Limits
 from eventcloud.options import Options
-from eventcloud.peers.commands import Fragments
+from eventcloud.peers.matching.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.continuous.construct import Template, may_construct, template_of
 from eventcloud.sparql.continuous.contexts.lens import Lens

@@ -4,9 +4,10 @@ Indexing never waits for matching, so streams that wait here for each other cann
 """
 
 from eventcloud.geometry.points import name_point
-from eventcloud.peers.commands import AwaitIndexed, SourceStates, Writers
 from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up
+from eventcloud.peers.quads.commands import Writers
+from eventcloud.peers.streams.commands import AwaitIndexed, SourceStates
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.cloud import ZoneInfo
 from eventcloud.wire.messages.publishing import AwaitProgress, SourceState

@@ -4,10 +4,10 @@ import trio
 
 from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, uncovered
-from eventcloud.peers.commands import Survey
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.overlay.zone_index import ZoneIndex
+from eventcloud.peers.zones.commands import Survey
 from eventcloud.wire.messages.cloud import News, ZoneId
 from eventcloud.wire.messages.operating import ZoneStatus
 

@@ -8,8 +8,8 @@ from eventcloud.errors import QueryError
 from eventcloud.geometry.boxes import Box, narrow_axes, pattern_box
 from eventcloud.geometry.points import AXES, coordinate, quad_point
 from eventcloud.peers.access.graphs import prefixes_of
-from eventcloud.peers.commands import PRESENT, CountZone, ScanZone, Stamps
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
+from eventcloud.peers.quads.commands import PRESENT, CountZone, ScanZone, Stamps
 from eventcloud.peers.query.paging import Piece, next_pages
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.steps import Count, Scan

@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, pattern_box
-from eventcloud.peers.commands import Export
 from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Quads
 from eventcloud.peers.overlay.router import Router, give_up
 from eventcloud.peers.query.paging import Piece, next_pages
+from eventcloud.peers.storage.commands import Export
 from eventcloud.peers.storage.records import Rows, name_of
 from eventcloud.peers.storage.sql import dump, load
 from eventcloud.rdf.batch import Batch, pack

@@ -10,9 +10,9 @@ correction: under a rule for that source it changes neither whose event it is no
 
 from functools import partial
 
-from eventcloud.peers.commands import PRESENT
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import keep_trying
+from eventcloud.peers.quads.commands import PRESENT
 from eventcloud.peers.quads.tables.headers import EXPIRY
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish

@@ -10,12 +10,15 @@ from itertools import chain, takewhile
 import trio
 
 from eventcloud.geometry.boxes import pattern_box
-from eventcloud.peers.commands import Compact, ForgetMarks, SourceStates, Sweep
 from eventcloud.peers.overlay.payloads import AtPoints, InBoxes
+from eventcloud.peers.quads.commands import Compact
 from eventcloud.peers.quads.tables import headers
+from eventcloud.peers.retention.commands import Sweep
 from eventcloud.peers.retention.expiry import Expiry
 from eventcloud.peers.retention.tables import expiries
 from eventcloud.peers.storage import state_machine
+from eventcloud.peers.streams.commands import SourceStates
+from eventcloud.peers.subscriptions.commands import ForgetMarks
 from eventcloud.peers.subscriptions.tables import deliveries
 from eventcloud.peers.zones.leadership import LeaderService
 from eventcloud.waiting import nap

@@ -20,11 +20,11 @@ import trio
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.points import name_point
-from eventcloud.peers.commands import AwaitIndexed
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.spaces.tables.spaces import ClaimTriple, Decide, DropClaims, Fates
+from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.sparql.steps import Scan

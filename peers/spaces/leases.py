@@ -15,14 +15,15 @@ from typing import Any
 import trio
 
 from eventcloud.geometry.points import name_point
-from eventcloud.peers.commands import AwaitIndexed, Versions
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import give_up
+from eventcloud.peers.quads.commands import Versions
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.spaces.tables.spaces import Leased, UpdateLeases, VersionsGiven
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Term, Triple

@@ -12,11 +12,12 @@ from collections.abc import Callable
 from sqlite3 import Connection
 from typing import Any
 
-from eventcloud.peers.commands import Fragments, OutgoingNotification
+from eventcloud.peers.matching.commands import Fragments
 from eventcloud.peers.quads.tables.terms import add_missing_magnitudes
 from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
 from eventcloud.peers.storage.sql import dump, load, scalar
 from eventcloud.peers.storage.tables import ADDITIONS
+from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.subscribing import MailboxState
 

@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, InputError
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Export, Fragments, Install, ScanZone, Stamps, ZoneRecords
 from eventcloud.peers.groups.tables import partitions, pulls
+from eventcloud.peers.matching.commands import Fragments, Install
 from eventcloud.peers.matching.tables import fragments
+from eventcloud.peers.quads.commands import ScanZone, Stamps
 from eventcloud.peers.quads.tables import quads, scans
+from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.sql import change_many, load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams

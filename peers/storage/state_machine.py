@@ -8,18 +8,54 @@ from collections.abc import Callable
 from typing import Any
 
 from eventcloud.errors import UnavailableError
-from eventcloud.peers import commands
 from eventcloud.peers.derived.tables import derivations
+from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.groups.tables import partitions, pulls
+from eventcloud.peers.matching.commands import Install, Uninstall
 from eventcloud.peers.matching.tables import fragments
+from eventcloud.peers.quads.commands import (
+    AssignVersions,
+    Compact,
+    CountZone,
+    Index,
+    ScanZone,
+    Versions,
+    Writers,
+)
 from eventcloud.peers.quads.tables import headers, quads, scans, versions
+from eventcloud.peers.retention.commands import Prune, Sweep
 from eventcloud.peers.retention.tables import expiries
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.storage import digests, records
+from eventcloud.peers.storage.commands import Export
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.commands import RecordProgress, SourceStates
 from eventcloud.peers.streams.tables import arrivals, bridge_digests, posts, streams
 from eventcloud.peers.streams.tables.parts import only_as_checked
+from eventcloud.peers.subscriptions.commands import (
+    Activate,
+    Deliver,
+    DeliverReplayed,
+    Discard,
+    ForgetMarks,
+    GoLive,
+    ListHistory,
+    Reinstall,
+)
 from eventcloud.peers.subscriptions.tables import deliveries, listings, mailboxes, replays, webhooks
+from eventcloud.peers.windows.commands import AdvanceWatermark, EmitWindowResults
+from eventcloud.peers.zones.commands import (
+    Absorb,
+    AdvanceCounters,
+    ClaimZone,
+    Configure,
+    FindTraces,
+    Freeze,
+    RaiseEpoch,
+    StageRecords,
+    Thaw,
+    Vacate,
+)
 from eventcloud.peers.zones.tables import recovery, reshaping
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.forwarding import Forward, KeepDigests
@@ -55,7 +91,7 @@ def is_sweepable(tables: Tables, now_ms: int) -> bool:
     return any(streams.sweepable(tables, now_ms)) or bool(mailboxes.sweepable(tables, now_ms))
 
 
-def _sweep(tables: Tables, _: commands.Sweep) -> bool:
+def _sweep(tables: Tables, _: Sweep) -> bool:
     return streams.sweep(tables) | mailboxes.sweep(tables)
 
 
@@ -84,67 +120,67 @@ COMMANDS: dict[type[Request[Any]], Operation] = {
     spaces.DropClaims: spaces.drop_claims,
     spaces.Decide: spaces.decide,
     spaces.UpdateLeases: spaces.update_leases,
-    commands.RecordProgress: streams.record_progress,
+    RecordProgress: streams.record_progress,
     streams.RewindSources: streams.rewind,
-    commands.AssignVersions: headers.number,
-    commands.Index: quads.index,
-    commands.Install: fragments.install,
-    commands.Uninstall: fragments.uninstall,
+    AssignVersions: headers.number,
+    Index: quads.index,
+    Install: fragments.install,
+    Uninstall: fragments.uninstall,
     Subscribe: mailboxes.subscribe,
-    commands.Activate: mailboxes.activate,
-    commands.Reinstall: mailboxes.reinstall,
-    commands.Deliver: deliveries.deliver,
-    commands.AdvanceWatermark: deliveries.advance,
-    commands.EmitWindowResults: deliveries.conclude,
-    commands.DeliverReplayed: replays.deliver,
-    commands.GoLive: deliveries.go_live,
+    Activate: mailboxes.activate,
+    Reinstall: mailboxes.reinstall,
+    Deliver: deliveries.deliver,
+    AdvanceWatermark: deliveries.advance,
+    EmitWindowResults: deliveries.conclude,
+    DeliverReplayed: replays.deliver,
+    GoLive: deliveries.go_live,
     Pull: pulls.pull,
-    commands.RemoveWorker: partitions.dismiss,
+    RemoveWorker: partitions.dismiss,
     derivations.Derive: derivations.derive,
     derivations.RecordDerived: derivations.record,
     Acknowledge: mailboxes.acknowledge,
     Unsubscribe: mailboxes.unsubscribe,
     StopWebhook: webhooks.stop,
-    commands.Discard: mailboxes.discard,
+    Discard: mailboxes.discard,
     PinHistory: reshaping.hold,
-    commands.Sweep: _unless_held(_sweep),
-    commands.Compact: _unless_held(quads.compact),
-    commands.Prune: _unless_held(expiries.prune),
+    Sweep: _unless_held(_sweep),
+    Compact: _unless_held(quads.compact),
+    Prune: _unless_held(expiries.prune),
     expiries.MarkExpired: expiries.mark,
-    commands.ForgetMarks: _unless_held(deliveries.forget_marks),
+    ForgetMarks: _unless_held(deliveries.forget_marks),
     ImportRecords: records.import_or_refuse,
-    commands.Configure: reshaping.configure,
-    commands.ClaimZone: reshaping.claim,
-    commands.Vacate: reshaping.vacate,
-    commands.Freeze: reshaping.freeze,
-    commands.Thaw: reshaping.thaw,
-    commands.StageRecords: reshaping.stage,
-    commands.Absorb: reshaping.absorb,
-    commands.RaiseEpoch: reshaping.revive,
-    commands.AdvanceCounters: recovery.outrun,
+    Configure: reshaping.configure,
+    ClaimZone: reshaping.claim,
+    Vacate: reshaping.vacate,
+    Freeze: reshaping.freeze,
+    Thaw: reshaping.thaw,
+    StageRecords: reshaping.stage,
+    Absorb: reshaping.absorb,
+    RaiseEpoch: reshaping.revive,
+    AdvanceCounters: recovery.outrun,
     digests.Attest: digests.attest,
 }
 
 READS: dict[type[Request[Any]], Operation] = {
-    commands.ScanZone: scans.scan,
-    commands.CountZone: scans.count,
+    ScanZone: scans.scan,
+    CountZone: scans.count,
     ListGraphs: scans.graph_names,
-    commands.Writers: headers.writers,
-    commands.Versions: headers.versions,
+    Writers: headers.writers,
+    Versions: headers.versions,
     expiries.ExpiredVersions: expiries.expired_versions,
     ListVersions: versions.page,
     FindVersion: versions.find,
     ListSpaces: spaces.listed,
     spaces.Fates: spaces.fates,
     spaces.VersionsGiven: spaces.versions_given,
-    commands.SourceStates: streams.states,
+    SourceStates: streams.states,
     ReadHistory: streams.history_page,
     ListSources: listings.sources,
     FindMailbox: mailboxes.find,
     ListMailboxes: listings.mailbox_page,
-    commands.ListHistory: replays.list_history,
-    commands.Export: records.export,
-    commands.FindTraces: recovery.find,
+    ListHistory: replays.list_history,
+    Export: records.export,
+    FindTraces: recovery.find,
 }
 
 PROPORTIONATE = frozenset(
@@ -155,14 +191,14 @@ PROPORTIONATE = frozenset(
         derivations.Derive,
         Commit,
         spaces.ClaimTriple,
-        commands.RecordProgress,
-        commands.AssignVersions,
-        commands.Index,
-        commands.Install,
+        RecordProgress,
+        AssignVersions,
+        Index,
+        Install,
         Subscribe,
-        commands.Activate,
-        commands.Deliver,
-        commands.AdvanceWatermark,
+        Activate,
+        Deliver,
+        AdvanceWatermark,
     }
 )
 """Commands whose work is in proportion to their size, so that a small one is brief."""
@@ -171,11 +207,11 @@ PROPORTIONATE = frozenset(
 def is_inline_read(request: Request[Any]) -> bool:
     """Whether it takes a few seeks at most, and so is not worth a hop to a thread."""
     match request:
-        case commands.ScanZone(patterns, condition=None):
+        case ScanZone(patterns, condition=None):
             return len(patterns) <= 64 and patterns[0][0] is not None
-        case commands.Versions(graphs):
+        case Versions(graphs):
             return len(graphs) <= 64
-        case commands.CountZone(patterns, cap, ranges, graph_prefixes=(), version=None):
+        case CountZone(patterns, cap, ranges, graph_prefixes=(), version=None):
             return cap is not None and cap * len(patterns) <= 50_000 and not any(ranges)
         case _:
             return isinstance(request, FindMailbox)

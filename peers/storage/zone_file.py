@@ -15,7 +15,6 @@ import trio
 from msgspec import Struct
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError
-from eventcloud.peers.commands import ClaimZone, RaiseEpoch, Thaw
 from eventcloud.peers.raft.log import LogEntry, Position
 from eventcloud.peers.storage.disk import (
     FORMAT_VERSION,
@@ -30,6 +29,7 @@ from eventcloud.peers.storage.migration import migrate
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
 from eventcloud.peers.storage.state_machine import COMMANDS, PROPORTIONATE
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.peers.zones.commands import ClaimZone, RaiseEpoch, Thaw
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError

@@ -9,10 +9,11 @@ from collections import deque
 from collections.abc import Callable
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Deliver, OutgoingNotification, Uninstall
+from eventcloud.peers.matching.commands import Uninstall
 from eventcloud.peers.matching.matcher import Letters
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import OnDelay, keep_trying
+from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotification
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.cloud import ZoneInfo

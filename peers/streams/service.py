@@ -14,22 +14,21 @@ from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.clock import FAR_OFF_S
-from eventcloud.peers.commands import (
-    AdvanceCounters,
+from eventcloud.peers.derived.tables.derivations import Derive, Derived
+from eventcloud.peers.matching.matcher import Matcher
+from eventcloud.peers.streams.commands import (
     AwaitIndexed,
     GetLowWatermark,
     LowWatermark,
     RecordProgress,
-    Replayed,
-    ReplayStep,
 )
-from eventcloud.peers.derived.tables.derivations import Derive, Derived
-from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.streams.pipeline import Pipeline
 from eventcloud.peers.streams.source_activity import Frontier
 from eventcloud.peers.streams.tables import posts, streams
 from eventcloud.peers.streams.tables.parts import digesting
+from eventcloud.peers.subscriptions.commands import Replayed, ReplayStep
 from eventcloud.peers.subscriptions.replay import replay_step
+from eventcloud.peers.zones.commands import AdvanceCounters
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Slices

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import AssignVersions, Hit, Index
 from eventcloud.peers.derived.tables.lineage import Lineage, lineages_in
+from eventcloud.peers.matching.commands import Hit
 from eventcloud.peers.matching.proofs import ProofBuilder
 from eventcloud.peers.overlay.payloads import AtPoints, Quads
 from eventcloud.peers.overlay.router import OnDelay
+from eventcloud.peers.quads.commands import AssignVersions, Index
 from eventcloud.peers.streams.tables.arrivals import origins_in
 from eventcloud.peers.streams.tables.streams import LoggedBatch
 from eventcloud.peers.zones.leadership import Leadership

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import pattern_box
-from eventcloud.peers.commands import Activate, Discard, Fragments, Install, Reinstall, Uninstall
+from eventcloud.peers.matching.commands import Fragments, Install, Uninstall
 from eventcloud.peers.matching.plans import fragments_of, plan_of
 from eventcloud.peers.matching.tables.fragments import index_of
 from eventcloud.peers.overlay.payloads import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
+from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
 from eventcloud.peers.subscriptions.replay import hold_history, replay
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import trio
 
-from eventcloud.peers.commands import Discard
+from eventcloud.peers.subscriptions.commands import Discard
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership

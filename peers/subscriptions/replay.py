@@ -21,15 +21,6 @@ from msgspec.structs import replace
 
 from eventcloud.geometry.points import name_point
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import (
-    DeliverReplayed,
-    GoLive,
-    ListHistory,
-    Logging,
-    OutgoingNotification,
-    Replayed,
-    ReplayStep,
-)
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.matching.plans import fragments_of
 from eventcloud.peers.matching.tables.fragments import FragmentIndex
@@ -38,6 +29,15 @@ from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_tryin
 from eventcloud.peers.retention.tables.expiries import ExpiredVersions
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.commands import (
+    DeliverReplayed,
+    GoLive,
+    ListHistory,
+    Logging,
+    OutgoingNotification,
+    Replayed,
+    ReplayStep,
+)
 from eventcloud.peers.subscriptions.tables import replays
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change

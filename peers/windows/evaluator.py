@@ -13,12 +13,13 @@ import trio
 
 from eventcloud.errors import Error, InputError, QueryError
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import EmitWindowResults, OutgoingNotification
 from eventcloud.peers.matching.lookups import Lookups, limited_to
 from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.coordinator import context_at
+from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.ancestry import Ancestry
+from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.tables.timelines import Held
 from eventcloud.peers.zones.leadership import Leadership

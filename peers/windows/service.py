@@ -5,11 +5,13 @@ from typing import Any
 
 import trio
 
-from eventcloud.peers.commands import AdvanceWatermark, Discard, GetLowWatermark, LowWatermark
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
+from eventcloud.peers.subscriptions.commands import Discard
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
+from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.peers.windows.evaluator import Evaluator
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.watermarks import Laggards, Outlook

@@ -8,7 +8,7 @@ Where each key has its own time and the events are not a recording, no source wa
 one: the watermark then only says how far the cloud's clock has come.
 """
 
-from eventcloud.peers.commands import LowWatermark
+from eventcloud.peers.streams.commands import LowWatermark
 from eventcloud.timing import DAWN_MS, LIVE_LAG_MS, Timing
 from eventcloud.wire.messages.timeline import Front, Timeline
 

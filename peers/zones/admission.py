@@ -16,19 +16,16 @@ import trio
 
 from eventcloud.errors import DiskFullError, UnavailableError
 from eventcloud.limits import MIB, Limits
-from eventcloud.peers.commands import (
-    Deliver,
-    DeliverReplayed,
-    EmitWindowResults,
-    Freeze,
-    Index,
-    RecordProgress,
-)
 from eventcloud.peers.derived.tables.derivations import Derive
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.disk_space import DiskSpace, Purpose
 from eventcloud.peers.storage.zone_file import ZoneFile
+from eventcloud.peers.streams.commands import RecordProgress
+from eventcloud.peers.subscriptions.commands import Deliver, DeliverReplayed
+from eventcloud.peers.windows.commands import EmitWindowResults
+from eventcloud.peers.zones.commands import Freeze
 from eventcloud.rdf.batch import adds_quads
 from eventcloud.waiting import nap
 from eventcloud.wire.codec import Request

@@ -13,8 +13,8 @@ import trio
 
 from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
 from eventcloud.peers.clock import CloudClock
-from eventcloud.peers.commands import CountZone, ScanZone
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
+from eventcloud.peers.quads.commands import CountZone, ScanZone
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.log_schema import novelty_in
 from eventcloud.peers.storage.state_machine import COMMANDS, READS, is_inline_read

@@ -8,12 +8,12 @@ import trio
 from eventcloud.errors import Error, StorageError
 from eventcloud.geometry.boxes import box_of
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import ClaimZone
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.raft.log import Log, LogEntry
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
 from eventcloud.peers.zones.admission import Room
+from eventcloud.peers.zones.commands import ClaimZone
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId, ZoneInfo

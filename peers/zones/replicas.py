@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 import trio
 
 from eventcloud.errors import DamageError
-from eventcloud.peers.commands import ClaimZone
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Position
@@ -17,6 +16,7 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.wal import WriteAheadLog
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.peers.zones.admission import Room
+from eventcloud.peers.zones.commands import ClaimZone
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Observer, Replica
 from eventcloud.waiting import nap, task_group

@@ -13,11 +13,12 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import Error
-from eventcloud.peers.commands import Deliver, Index, ScanZone
 from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.peer import Peer
+from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.rdf.terms import Pattern, Quad
 from eventcloud.wire.codec import Request, decode, encode
 from eventcloud.wire.messages.cloud import Introduce, PeerId, ZoneInfo

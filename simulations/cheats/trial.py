@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from eventcloud.errors import IntegrityError
 from eventcloud.geometry.boxes import WHOLE_SPACE, box_of, uncovered
 from eventcloud.geometry.points import Point, name_point, quad_point
-from eventcloud.peers.commands import ScanZone
 from eventcloud.peers.peer import Peer
+from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.peers.quads.tables import scans
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.replica import Replica

@@ -14,7 +14,6 @@ from typing import Any, NoReturn
 import trio
 
 from eventcloud.errors import Error
-from eventcloud.peers.commands import Deliver, Index
 from eventcloud.peers.control.audits import routing_probes, spot_checks
 from eventcloud.peers.control.audits.digests import Attestation, Comparisons
 from eventcloud.peers.control.audits.eviction import EvictionService
@@ -22,7 +21,9 @@ from eventcloud.peers.control.audits.policy import Audit, Lapse
 from eventcloud.peers.control.audits.probes import Probe, names_within
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.storage.digests import Attest, Digest
+from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import Replicas

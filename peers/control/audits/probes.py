@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from eventcloud.errors import ProtocolError
 from eventcloud.geometry.boxes import Box
 from eventcloud.geometry.points import coordinate, name_point
-from eventcloud.peers.commands import Uninstall
 from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
+from eventcloud.peers.matching.commands import Uninstall
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.storage.digests import TableRange
 from eventcloud.peers.subscriptions.tables import mailboxes

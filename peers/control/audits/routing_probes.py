@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from eventcloud.errors import UnavailableError
-from eventcloud.peers.commands import CountZone
 from eventcloud.peers.control.audits import spot_checks
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
 from eventcloud.peers.overlay.locator import Locate, Ping
+from eventcloud.peers.quads.commands import CountZone
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import task_group

@@ -7,10 +7,10 @@ there both times, and nothing that was there neither time, apart from quads that
 from random import Random
 from typing import NamedTuple, cast
 
-from eventcloud.peers.commands import ScanZone
 from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.peers.quads.tables import scans, terms
 from eventcloud.peers.query.reader import PAGE_QUADS
 from eventcloud.peers.storage.digests import around_quad

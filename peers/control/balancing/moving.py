@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error
 from eventcloud.geometry.boxes import Cut, default_cut
-from eventcloud.peers.commands import ClaimZone, Vacate
 from eventcloud.peers.control.balancing.policy import Balancing, Move
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.load.estimates import AskLoad, Loads
@@ -21,6 +20,7 @@ from eventcloud.peers.control.splitting.policy import Midpoint, SampleUnit, Spli
 from eventcloud.peers.control.splitting.sampling import SampleZone
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.zones.commands import ClaimZone, Vacate
 from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
 from eventcloud.wire.messages.load import LoadReport
 from eventcloud.wire.transport.network import Environment

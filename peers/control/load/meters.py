@@ -9,7 +9,8 @@ from typing import Any
 
 import trio
 
-from eventcloud.peers.commands import Deliver, Index, ScanZone
+from eventcloud.peers.quads.commands import Index, ScanZone
+from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.forwarding import Forward
 from eventcloud.wire.messages.publishing import Append, AppendPart, Post, PostPart

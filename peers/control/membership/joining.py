@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.boxes import default_cut
-from eventcloud.peers.commands import ClaimZone, Vacate
 from eventcloud.peers.control.balancing.moving import Mover, fetch_sample
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.load.estimates import Loads
 from eventcloud.peers.control.splitting.policy import NEGLIGIBLE_QUADS, Splitting
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
+from eventcloud.peers.zones.commands import ClaimZone, Vacate
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.load import LoadReport

@@ -12,19 +12,12 @@ from typing import get_args
 import trio
 
 from eventcloud.geometry.boxes import Box, box_of
-from eventcloud.peers.commands import (
-    Absorb,
-    Export,
-    Freeze,
-    ScanZone,
-    StageRecords,
-    Survey,
-    Thaw,
-    ZonePage,
-)
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import keep_trying
+from eventcloud.peers.quads.commands import ScanZone, ZonePage
 from eventcloud.peers.storage import records
+from eventcloud.peers.storage.commands import Export
+from eventcloud.peers.zones.commands import Absorb, Freeze, StageRecords, Survey, Thaw
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import ZoneInfo

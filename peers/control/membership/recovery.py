@@ -10,13 +10,14 @@ from msgspec.structs import astuple
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import box_of
-from eventcloud.peers.commands import AdvanceCounters, FindTraces, RaiseEpoch, Reinstall, Traces
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.subscriptions.commands import Reinstall
+from eventcloud.peers.zones.commands import AdvanceCounters, FindTraces, RaiseEpoch, Traces
 from eventcloud.peers.zones.leadership import Handlers
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tables.reshaping import REVIVAL_EPOCHS

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.geometry.points import AXES, SIDE, coordinate
-from eventcloud.peers.commands import ClaimZone, Configure, Survey, Vacate
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.placement.policy import Placement, Situation, next_membership
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.storage.zone_file import check_room
+from eventcloud.peers.zones.commands import ClaimZone, Configure, Survey, Vacate
 from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import PeerId

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from eventcloud.errors import AccessError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
-from eventcloud.peers.commands import OutgoingNotification
 from eventcloud.peers.derived.tables.lineage import Lineage, bookmark_of
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.subscriptions.tables import deliveries, mailboxes
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.publishing import Append, OpenSource

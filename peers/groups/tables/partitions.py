@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import RemoveWorker
+from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.storage.sql import change_many, column, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode

@@ -7,7 +7,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any
 
-from eventcloud.peers.commands import Fragments, Hit, Install, Uninstall, Watcher
+from eventcloud.peers.matching.commands import Fragments, Hit, Install, Uninstall, Watcher
 from eventcloud.peers.storage.sql import change_many, column, dump, load, scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change

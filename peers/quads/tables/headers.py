@@ -1,6 +1,7 @@
 """Graph headers, which put all publications to a graph in one order by giving each a version."""
 
-from eventcloud.peers.commands import AssignVersions, Prune, Versions, Writers
+from eventcloud.peers.quads.commands import AssignVersions, Versions, Writers
+from eventcloud.peers.retention.commands import Prune
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term

@@ -8,8 +8,9 @@ once and left alone; only the others get rows in `changes`.
 from itertools import chain, compress, repeat
 from operator import add
 
-from eventcloud.peers.commands import Compact, Hit, Index
+from eventcloud.peers.matching.commands import Hit
 from eventcloud.peers.matching.tables import fragments
+from eventcloud.peers.quads.commands import Compact, Index
 from eventcloud.peers.quads.tables import terms
 from eventcloud.peers.storage.sql import change_many, scalar, select_many
 from eventcloud.peers.storage.tables import Tables

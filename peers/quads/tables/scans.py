@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, QueryError, ScanLostError
 from eventcloud.limits import MIB
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of, reaches
-from eventcloud.peers.commands import CountZone, ScanZone, Stamps, ZonePage
+from eventcloud.peers.quads.commands import CountZone, ScanZone, Stamps, ZonePage
 from eventcloud.peers.quads.tables import terms
 from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
 from eventcloud.peers.storage.tables import Tables

@@ -7,9 +7,9 @@ corrected, so that row is kept as version 0.
 
 from typing import NamedTuple
 
-from eventcloud.peers.commands import Prune
 from eventcloud.peers.quads.tables import headers
 from eventcloud.peers.quads.tables.headers import EXPIRED, EXPIRY
+from eventcloud.peers.retention.commands import Prune
 from eventcloud.peers.storage.sql import scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term

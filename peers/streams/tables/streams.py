@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from eventcloud.errors import AccessError, InputError, TakenOverError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
-from eventcloud.peers.commands import RecordProgress, SourceStates
 from eventcloud.peers.derived.tables import lineage
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.commands import RecordProgress, SourceStates
 from eventcloud.peers.streams.tables.seals import seal_in, with_seal, without_seal
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.fields import UNNAMED

@@ -6,14 +6,6 @@ at or below it. Streams deliver in sequence order, so that is all that "exactly 
 
 from msgspec.structs import replace
 
-from eventcloud.peers.commands import (
-    AdvanceWatermark,
-    Deliver,
-    EmitWindowResults,
-    ForgetMarks,
-    GoLive,
-    OutgoingNotification,
-)
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.sql import (
     change_many,
@@ -25,6 +17,12 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables.streams import is_fleeting
+from eventcloud.peers.subscriptions.commands import (
+    Deliver,
+    ForgetMarks,
+    GoLive,
+    OutgoingNotification,
+)
 from eventcloud.peers.subscriptions.tables.mailboxes import (
     acknowledged_bytes,
     is_live,
@@ -33,6 +31,7 @@ from eventcloud.peers.subscriptions.tables.mailboxes import (
     save_all,
     states_of,
 )
+from eventcloud.peers.windows.commands import AdvanceWatermark, EmitWindowResults
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.wire.messages.subscribing import MailboxState, error_note
 from eventcloud.wire.messages.timeline import Timeline

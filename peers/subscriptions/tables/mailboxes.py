@@ -9,11 +9,6 @@ from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import is_operator
-from eventcloud.peers.commands import (
-    Activate,
-    Discard,
-    Reinstall,
-)
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.sql import (
     change_many,
@@ -26,6 +21,7 @@ from eventcloud.peers.storage.sql import (
     unseal,
 )
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     FindMailbox,

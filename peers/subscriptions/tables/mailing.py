@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from typing import Any
 
-from eventcloud.peers.commands import Deliver, DeliverReplayed, EmitWindowResults, GoLive
 from eventcloud.peers.derived.tables.derivations import RecordDerived
+from eventcloud.peers.subscriptions.commands import Deliver, DeliverReplayed, GoLive
+from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.records import ImportRecords
 

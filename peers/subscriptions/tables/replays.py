@@ -1,8 +1,8 @@
 """History in the order of publication time, across sources: what a replay reads and writes."""
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import Deliver, DeliverReplayed, ListHistory, Logging
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.commands import Deliver, DeliverReplayed, ListHistory, Logging
 from eventcloud.peers.subscriptions.tables import deliveries
 
 

@@ -9,9 +9,10 @@ that is behind its source is held in the next free place, with its own time in i
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.commands import EmitWindowResults, OutgoingNotification
 from eventcloud.peers.storage.sql import change_many, scalar, seal, select_many, unseal
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.commands import OutgoingNotification
+from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.timing import Timing
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.subscribing import StoredNotification

@@ -6,10 +6,10 @@ the recovered zone's counters are moved past every trace.
 
 from msgspec.structs import replace
 
-from eventcloud.peers.commands import AdvanceCounters, FindTraces, Traces
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.zones.commands import AdvanceCounters, FindTraces, Traces
 from eventcloud.wire.messages.publishing import SourceState
 
 _VERSIONS = """

@@ -10,7 +10,13 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import Cut, box_of, pattern_box
 from eventcloud.geometry.points import GRAPH, coordinate, name_point
-from eventcloud.peers.commands import (
+from eventcloud.peers.matching.commands import Uninstall
+from eventcloud.peers.matching.tables import fragments
+from eventcloud.peers.raft.log import Position
+from eventcloud.peers.storage import records
+from eventcloud.peers.storage.sql import scalar, seal, unseal
+from eventcloud.peers.storage.tables import Tables, ZoneState
+from eventcloud.peers.zones.commands import (
     Absorb,
     ClaimZone,
     Configure,
@@ -18,14 +24,8 @@ from eventcloud.peers.commands import (
     RaiseEpoch,
     StageRecords,
     Thaw,
-    Uninstall,
     Vacate,
 )
-from eventcloud.peers.matching.tables import fragments
-from eventcloud.peers.raft.log import Position
-from eventcloud.peers.storage import records
-from eventcloud.peers.storage.sql import scalar, seal, unseal
-from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.wire.messages.records import ImportRecords, PinHistory
 
 REVIVAL_EPOCHS = 1000

@@ -10,10 +10,10 @@ import trio
 
 from eventcloud.geometry.boxes import pattern_box
 from eventcloud.geometry.points import SIDE, Point, name_point
-from eventcloud.peers.commands import Index
 from eventcloud.peers.matching.plans import fragments_of
 from eventcloud.peers.overlay.payloads import InBoxes, Quads
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.quads.commands import Index
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.readers.lines import canonical_quads
 from eventcloud.simulations.bench import workload

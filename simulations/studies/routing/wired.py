@@ -12,7 +12,6 @@ from typing import Any
 
 import trio
 
-from eventcloud.peers.commands import Index
 from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.overlay.circuits import Chunk
@@ -20,6 +19,7 @@ from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.links import Links
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.quads.commands import Index
 from eventcloud.simulations.studies.routing.mesh import Layout, secret_of
 from eventcloud.simulations.virtual.network import VirtualNetwork
 from eventcloud.simulations.virtual.trace import Trace

@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from eventcloud.peers.commands import CountZone
+from eventcloud.peers.quads.commands import CountZone
 from eventcloud.peers.quads.tables import scans
 from eventcloud.rdf.batch import Change
 from tests.peers.storage.zones import Zone

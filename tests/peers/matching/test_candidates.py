@@ -3,8 +3,8 @@ from math import inf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eventcloud.peers.commands import Fragments, Watcher
 from eventcloud.peers.matching.candidates import CandidateFinder
+from eventcloud.peers.matching.commands import Fragments, Watcher
 from eventcloud.peers.matching.tables.fragments import FragmentIndex, PostingList
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import XSD, literal

@@ -4,7 +4,8 @@ from itertools import chain
 
 import trio
 
-from eventcloud.peers.commands import Activate, Install
+from eventcloud.peers.matching.commands import Install
+from eventcloud.peers.subscriptions.commands import Activate
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.proxies.publishing.source import Publication, Source
 from tests.peers.simulated import Client, simulated, stored_rows

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import box_of, default_cut
 from eventcloud.geometry.points import SIDE
-from eventcloud.peers.commands import Survey
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.zones.commands import Survey
 from eventcloud.wire.messages.cloud import News, PeerInfo, RedirectError, ZoneInfo
 from eventcloud.wire.transport.handshake import ConnectionLostError
 from tests.geometry.tilings import boxes, even_tiling, points, tilings

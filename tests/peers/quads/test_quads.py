@@ -6,16 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.errors import QueryError
-from eventcloud.peers.commands import (
-    Compact,
-    CountZone,
-    Fragments,
-    Install,
-    ScanZone,
-    Stamps,
-    Uninstall,
-    Watcher,
-)
+from eventcloud.peers.matching.commands import Fragments, Install, Uninstall, Watcher
+from eventcloud.peers.quads.commands import Compact, CountZone, ScanZone, Stamps
 from eventcloud.rdf.batch import Change, changes_of
 from eventcloud.rdf.terms import ANY_QUAD, XSD, literal
 from eventcloud.wire.codec import decode

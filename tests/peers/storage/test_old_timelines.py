@@ -1,7 +1,8 @@
 """Timed subscriptions that format 2 stored go on, with nothing notified twice."""
 
 from eventcloud.options import Options
-from eventcloud.peers.commands import AdvanceWatermark, Deliver, OutgoingNotification
+from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotification
+from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.windows.keyed import Episodes
 from eventcloud.sparql.continuous.windows.operators import Timed

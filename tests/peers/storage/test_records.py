@@ -7,19 +7,13 @@ import pytest
 from eventcloud.errors import InputError, TakenOverError, UnavailableError
 from eventcloud.geometry.boxes import Cut, box_of
 from eventcloud.geometry.points import SIDE, quad_point
-from eventcloud.peers.commands import (
-    AssignVersions,
-    Deliver,
-    Export,
-    Fragments,
-    GoLive,
-    Install,
-    OutgoingNotification,
-    Prune,
-    RecordProgress,
-    Sweep,
-)
+from eventcloud.peers.matching.commands import Fragments, Install
+from eventcloud.peers.quads.commands import AssignVersions
+from eventcloud.peers.retention.commands import Prune, Sweep
+from eventcloud.peers.storage.commands import Export
+from eventcloud.peers.streams.commands import RecordProgress
 from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.commands import Deliver, GoLive, OutgoingNotification
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from eventcloud.peers.commands import Index, ScanZone
+from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState

@@ -3,7 +3,8 @@
 import pytest
 
 from eventcloud.errors import InputError, TakenOverError
-from eventcloud.peers.commands import RecordProgress, Sweep
+from eventcloud.peers.retention.commands import Sweep
+from eventcloud.peers.streams.commands import RecordProgress
 from eventcloud.peers.streams.tables import streams
 from eventcloud.wire.messages.publishing import (
     Append,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from eventcloud.cli import admin
 from eventcloud.errors import SubscriptionError
 from eventcloud.options import Options
-from eventcloud.peers.commands import Deliver, OutgoingNotification
+from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotification
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.records import PinHistory

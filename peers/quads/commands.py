@@ -1,0 +1,99 @@
+"""The requests that peers send to the zones that hold quads and graph headers."""
+
+from typing import Any
+
+from eventcloud.peers.matching.commands import Hit
+from eventcloud.rdf.terms import Pattern, Term
+from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.transport.connection import Target
+
+
+class AssignVersions(Request[list[int]], frozen=True):
+    """Gives each publication to a graph its version: the same one, if asked again."""
+
+    tag = "Number"
+    source: str
+    graphs: list[Term]
+    sequences: list[int]
+    times_ms: list[int]
+
+
+class Writers(Request[list[dict[str, int]]], frozen=True):
+    """For each graph and half-open run of versions, each writer's last sequence."""
+
+    tag = "Writers"
+    spans: list[tuple[Term, int, int]]
+
+
+class Versions(Request[list[int]], frozen=True):
+    """Each graph's latest version, which may not be indexed yet; 0 if it was never written."""
+
+    tag = "Versions"
+    graphs: list[Term]
+
+
+class Index(Request[list[Hit]], frozen=True):
+    tag = "Index"
+    batch: bytes
+    """Packed changes, numbered with their graphs' versions."""
+
+
+class Compact(Request[None], frozen=True):
+    """Forgets each graph's past up to its floor."""
+
+    tag = "Compact"
+    floors: dict[Term, int]
+
+
+class Stamps(Message, frozen=True):
+    """Turns a scan into a read of the past: each quad's graph is followed by ` +3` or ` -5`.
+
+    A stamp says that the quad was added or removed at that version. To learn the state at every
+    version from `since` on, scan the present quads first and then, if a page said `changed`, the
+    changes; a quad that moves in between is then seen at least once.
+    """
+
+    since: int
+    of_changes: bool = False
+
+
+PRESENT = Stamps(1 << 62)
+"""Only the quads that are there now, each stamped with the version that last added it."""
+
+
+class ZonePage(Message, frozen=True):
+    quads: str
+    finished: int
+    """How many of the patterns are done."""
+    key: list[int] | None
+    """Where to go on within the next one."""
+    changed: bool = False
+
+
+class ScanZone(Request[ZonePage], frozen=True):
+    tag = "ScanZone"
+    patterns: list[Pattern]
+    limit: int
+    key: list[int] | None = None
+    key_origin: Target | None = None
+    condition: Any = None
+    object_range: tuple[float, float] | None = None
+    stamps: Stamps | None = None
+    reading: str = ""
+    """Names a query. It needs only what was done before it began, so one confirmation serves it."""
+    graph_prefixes: tuple[str, ...] = ()
+    version: int | None = None
+    """Reads the patterns' one graph as it was then.
+
+    With `stamps` it gives, unstamped, only what was added since, or if `of_changes`, removed.
+    """
+
+
+class CountZone(Request[list[int]], frozen=True):
+    tag = "CountZone"
+    patterns: list[Pattern]
+    cap: int | None
+    object_ranges: list[tuple[float, float] | None]
+    reading: str = ""
+    graph_prefixes: tuple[str, ...] = ()
+    version: int | None = None

@@ -1,0 +1,19 @@
+"""The requests that peers send to a zone, to delete what retention no longer keeps."""
+
+from eventcloud.rdf.terms import Term
+from eventcloud.wire.codec import Request
+
+
+class Prune(Request[None], frozen=True):
+    """Forgets who wrote each graph's versions up to its floor."""
+
+    tag = "Prune"
+    floors: dict[Term, int]
+    authors: dict[Term, tuple[str, int]] = {}  # noqa: RUF012
+    """The last named source among those writers, with the time: expiry rules go by it."""
+
+
+class Sweep(Request[bool], frozen=True):
+    """Deletes some of what retention no longer keeps. Returns whether there may be more."""
+
+    tag = "Sweep"

@@ -1,0 +1,32 @@
+"""The requests that peers send to the zone that holds a timed subscription's mailbox."""
+
+from eventcloud.peers.subscriptions.commands import OutgoingNotification
+from eventcloud.wire.codec import Request
+from eventcloud.wire.messages.timeline import Timeline
+
+
+class AdvanceWatermark(Request[Timeline | None], frozen=True):
+    """Raises a timed subscription's watermark, after following a clock that has stepped back."""
+
+    tag = "Advance"
+    subscription: str
+    watermark_ms: int
+
+
+class EmitWindowResults(Request[bool], frozen=True):
+    """One step of a timed subscription. Returns whether it was taken, and another may follow."""
+
+    tag = "Conclude"
+    subscription: str
+    step: int
+    cursor: tuple[int, int]
+    reached_ms: int
+    taken: int
+    released: list[int]
+    letters: list[OutgoingNotification]
+    late: int = 0
+    """How many of the events were late for their keys."""
+    last_late: tuple[str, int] | None = None
+    told: tuple[int, int, int] | None = None
+    upgraded_ms: int | None = None
+    """These two are for the `Timeline`."""
