@@ -19,7 +19,7 @@ QUERY = f"""SELECT ?room (COUNT(*) AS ?readings) (MAX(?celsius) AS ?peak) {{
   {READING}
 }} GROUP BY ?room ORDER BY DESC(?peak)"""
 WATCH_S = 25
-PICTURE = Path(__file__).with_name("console.png")
+PICTURE = Path(__file__).parent / "images/console.png"
 
 
 def watching(condition):

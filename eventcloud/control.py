@@ -1,4 +1,4 @@
-"""What a package needs to add components to the control layer. See docs/control.md."""
+"""What a package needs to add components to the control layer. See docs/operating/control.md."""
 
 from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.control.audits.policy import Audit

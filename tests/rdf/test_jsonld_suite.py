@@ -1,6 +1,7 @@
 """The W3C's JSON-LD to RDF tests, read from ../shared.
 
-A valid document gives exactly its quads, unless one of the policies in docs/formats.md refuses it.
+A valid document gives exactly its quads, unless one of the policies in docs/reference/formats.md
+refuses it.
 """
 
 import json
