@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from eventcloud.cli.options import json_option
 from eventcloud.cli.output import write, write_json
 from eventcloud.cli.progress import progress
 from eventcloud.cli.tables import write_table
-from eventcloud.errors import InputError
+from eventcloud.errors import Error, InputError
 from eventcloud.simulations.studies.study import Study
 
 _PICTURES = ".svg", ".png", ".pdf"
@@ -33,6 +34,8 @@ def study_command(run: Callable[..., Study]) -> Callable[..., int]:
     def command(seed: int, plot: Path | None, as_json: bool, **options: Any) -> int:
         if plot and (plot.suffix.lower() not in _PICTURES or not plot.parent.is_dir()):
             raise InputError(f"--plot needs a {' or '.join(_PICTURES)} file in an existing folder")
+        if plot and not find_spec("matplotlib"):
+            raise Error("--plot needs matplotlib: pip install 'eventcloud[plot]'")
         with progress("steps") as report:
             study = run(seed=seed, progress=report, **options)
         passed = all(study.checks.values())
