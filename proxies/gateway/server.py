@@ -2,8 +2,9 @@
 
 Hypercorn's connections are run from our own accept loop, because some of its habits do not suit:
 its HTTP/2 buffers without limit for a stalled reader; it says "100 Continue" before the app has
-seen the request; it never ends a connection whose body was left unread; a send to a stalled
-reader cannot be cancelled; and it inflates and keeps a WebSocket message that it has refused.
+seen the request; it never ends a connection whose body was left unread; it keeps the socket of an
+idle client that has gone; a send to a stalled reader cannot be cancelled; and it inflates and keeps
+a WebSocket message that it has refused.
 """
 
 import ssl
@@ -15,7 +16,7 @@ import h11
 import trio
 from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
-from hypercorn.events import Closed, Event
+from hypercorn.events import Closed, Event, Updated
 from hypercorn.protocol.h11 import H11Protocol
 from hypercorn.protocol.ws_stream import WSStream
 from hypercorn.trio.tcp_server import TCPServer
@@ -71,6 +72,8 @@ async def _close_at_the_end(stream: trio.abc.Stream) -> None:
 
 
 class _Connection(TCPServer):
+    _has_hung_up = False
+
     async def _read_data(self) -> None:
         it = self.protocol
         it.protocol = _Http11(
@@ -79,6 +82,12 @@ class _Connection(TCPServer):
         )  # fmt: skip
         it.state["invite_body"] = it.protocol.invite_body
         await super()._read_data()
+        self._has_hung_up = True
+        await self.idle_task.stop()
+
+    async def protocol_send(self, event: Event) -> None:
+        if not (self._has_hung_up and isinstance(event, Updated)):  # it would wait, idle, again
+            await super().protocol_send(event)
 
 
 class _Http11(H11Protocol):
