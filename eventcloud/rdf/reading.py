@@ -24,7 +24,7 @@ from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault, excerpt, too_long
 from eventcloud.rdf.formats import Format
 from eventcloud.rdf.iris import percent_encoded
-from eventcloud.rdf.readers.blanks import relabelled
+from eventcloud.rdf.readers.blanks import Relabel, relabelled
 from eventcloud.rdf.readers.jsonld.documents import read_jsonld
 from eventcloud.rdf.readers.jsonld.remote import Contexts
 from eventcloud.rdf.readers.lines import canonical_quads, read_lines
@@ -97,13 +97,13 @@ class Document:
             return cls(name, lambda: decoding.text_of_string(data), **options)
         return cls(name, lambda: decoding.text_of_bytes(decoding.chunks_of(data)), **options)
 
-    def quads(self) -> Iterator[Quad]:
+    def quads(self, relabel: Relabel = relabelled) -> Iterator[Quad]:
         head = ""
         try:
             head, chunks = decoding.peek(self._open_text(), "", _TELLING_LINE.search)
             if head.strip() or len(head) >= decoding.CHUNK_SIZE:
                 quads = self._parsed(chunks, self._format or formats.format_of_text(head))
-                yield from _within_limit(relabelled(quads, self.blank_scope), self.limits)
+                yield from _within_limit(relabel(quads, self.blank_scope), self.limits)
         except OSError as error:
             raise decoding.unreadable(error).in_document(self.name) from None
         except Fault as fault:

@@ -26,6 +26,7 @@ from eventcloud.rdf import decoding
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.formats import Format, format_named
+from eventcloud.rdf.readers.blanks import Relabel, relabelled, relabelled_by_name
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_iri
 from eventcloud.rdf.writing import nquads, write_triples
@@ -90,7 +91,7 @@ class Reader:
         format, text = self._format_of(message), _text_of(message.payload)
         if _ORIGIN in message.headers and format == Format.NQUADS.name:
             # A bridge writes labels as they are, so its publication's graphs can share a node.
-            parsed = self._parsed(format, _name_for(origin, "").hex, text)
+            parsed = self._parsed(format, _name_for(origin, "").hex, text, relabelled_by_name)
         elif (
             self._lifter and (not format or format_named(format) is Format.JSONLD) and is_json(text)
         ):
@@ -113,7 +114,9 @@ class Reader:
                     return format_named(value).name
         return self._format
 
-    def _parsed(self, format: str | None, scope: str | None, text: str) -> Iterator[Quad]:
+    def _parsed(
+        self, format: str | None, scope: str | None, text: str, relabel: Relabel = relabelled
+    ) -> Iterator[Quad]:
         return Document.from_bytes(
             text,
             name="payload",
@@ -121,7 +124,7 @@ class Reader:
             base=self._base,
             contexts=self._contexts,
             blank_scope=scope,
-        ).quads()
+        ).quads(relabel)
 
 
 class Writer:

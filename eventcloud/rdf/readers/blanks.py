@@ -5,12 +5,15 @@ parser's own label, which for `[]` is random, so every pass over a document give
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import blake2b
 
 from eventcloud.rdf.scratch import scratch_database
 from eventcloud.rdf.terms import Quad, Term
 
 LABELS_IN_MEMORY = 100_000
+
+Relabel = Callable[[Iterable[Quad], str], Iterator[Quad]]
 
 
 def relabelled(quads: Iterable[Quad], scope: str) -> Iterator[Quad]:
@@ -23,6 +26,17 @@ def relabelled(quads: Iterable[Quad], scope: str) -> Iterator[Quad]:
             yield quad
     finally:
         labels.close()
+
+
+def relabelled_by_name(quads: Iterable[Quad], scope: str) -> Iterator[Quad]:
+    """For the N-Quads documents of one publication, in which a label means the same node."""
+
+    def label(term: Term) -> Term:
+        if term[:1] != "_":
+            return term
+        return f"_:{blake2b(f'{scope} {term}'.encode(), digest_size=16).hexdigest()}"
+
+    return ((label(s), p, label(o), label(g)) for s, p, o, g in quads)
 
 
 class _Labels:
