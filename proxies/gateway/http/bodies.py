@@ -134,6 +134,11 @@ def single(parameters: Parameters, name: str) -> str | None:
     return parameters.get(name)
 
 
+def is_set(parameters: Parameters, name: str) -> bool:
+    value = single(parameters, name)
+    return value is not None and value.lower() not in ("false", "0", "no", "off")
+
+
 def own_iri(request: Request) -> str:
     """The request's URL as it was written, without its parameters."""
     path = request.scope["raw_path"].decode()

@@ -14,7 +14,7 @@ from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.formats import format_named
 from eventcloud.rdf.pacing import batched
-from eventcloud.rdf.reading import Document
+from eventcloud.rdf.reading import Document, ReadingOptions
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
 
@@ -48,14 +48,14 @@ def format_of(content_type: str) -> str | None:
 
 
 def quads_in(
-    data: bytes | str, content_type: str, base: str | None, limits: Limits, name: str = "body"
+    data: bytes | str, content_type: str, options: ReadingOptions, name: str = "body"
 ) -> Iterator[Quad]:
     rdf = data if isinstance(data, str) else rdf_of(data, content_type)
-    format = format_of(content_type)
-    return Document.from_bytes(rdf, name=name, format=format, base=base, limits=limits).quads()
+    options = {**options, "format": format_of(content_type)}
+    return Document.from_bytes(rdf, name=name, **options).quads()
 
 
-def quads_in_form(data: bytes, content_type: str, base: str, limits: Limits) -> Iterator[Quad]:
+def quads_in_form(data: bytes, content_type: str, options: ReadingOptions) -> Iterator[Quad]:
     """Each part of multipart/form-data is a document."""
     head = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1")
     try:
@@ -68,7 +68,7 @@ def quads_in_form(data: bytes, content_type: str, base: str, limits: Limits) -> 
         content, name = part.get_payload(decode=True), excerpt(part.get_filename("part"), 200)
         if part.defects or not isinstance(content, bytes):
             raise InputError(f"{name}: this part is malformed, or has parts of its own")
-        yield from quads_in(content, str(part.get("content-type", "")), base, limits, name)
+        yield from quads_in(content, str(part.get("content-type", "")), options, name)
 
 
 class Allowance:

@@ -22,7 +22,13 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.contexts import Converter, compile_for_publisher
 from eventcloud.proxies.contexts.declaration import parse
 from eventcloud.proxies.gateway.http import documents
-from eventcloud.proxies.gateway.http.bodies import body_of, media_type_of, parameters_of, single
+from eventcloud.proxies.gateway.http.bodies import (
+    body_of,
+    is_set,
+    media_type_of,
+    parameters_of,
+    single,
+)
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes import cloudevent, tables
 from eventcloud.proxies.gateway.sessions import gateway_of
@@ -30,6 +36,7 @@ from eventcloud.proxies.publishing.posting import upload
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.checked import checked_iri
+from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import iri, is_iri
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.publishing import AwaitProgress, Post, Posted
@@ -82,6 +89,7 @@ class _Preparer:
         self._source = None if source is None else check_name(source, "source")
         self._graph = None if graph is None else checked_iri(graph)
         self._base = single(parameters, "base") or graph
+        self._encode_iris = is_set(parameters, "encode_iris")
         self._table = tables.given_in(parameters)
         self._key = headers.get("idempotency-key", uuid.uuid4().hex).strip('"')
         if not 0 < len(self._key) <= _MAX_KEY_LENGTH:
@@ -110,7 +118,8 @@ class _Preparer:
                 scope = _hash(fresh_graph, digest.hex()).hex()
                 quads = tables.quads_in(table, self._table, base, self._graph, scope, limits)
             else:
-                quads = documents.quads_in(data, content.content_type, base, limits, name)
+                options = ReadingOptions(base=base, limits=limits, encode_iris=self._encode_iris)
+                quads = documents.quads_in(data, content.content_type, options, name)
             taken = allowance.take(in_graph(quads, self._graph or fresh_graph))
             if not taken:
                 raise InputError(f"{name}: there is nothing to publish, as it has no triples")

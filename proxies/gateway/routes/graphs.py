@@ -19,6 +19,7 @@ from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.proxies.gateway.http import documents
 from eventcloud.proxies.gateway.http.bodies import (
     body_of,
+    is_set,
     media_type_of,
     own_iri,
     parameters_of,
@@ -35,6 +36,7 @@ from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
 from eventcloud.rdf.writing import write_triples
 from eventcloud.wire.messages.reading import PlanUpdate, SparqlText
@@ -127,11 +129,15 @@ async def _quads_of(request: Request, graph: Term) -> list[Quad]:
     async with gateway_of(request).session(request) as session:
         limits = session.limits
     body = await body_of(request, limits.publication_bytes, "publication_bytes")
-    base = graph[1:-1] or own_iri(request)
+    options = ReadingOptions(
+        base=graph[1:-1] or own_iri(request),
+        limits=limits,
+        encode_iris=is_set(parameters_of(request), "encode_iris"),
+    )
 
     def read() -> list[Quad]:
         reader = documents.quads_in_form if is_form else documents.quads_in
-        quads = in_graph(reader(body, content_type, base, limits), graph)
+        quads = in_graph(reader(body, content_type, options), graph)
         taken = documents.Allowance(limits).take(quads)
         if other := next((quad[3] for quad in taken if quad[3] != graph), None):
             raise InputError(

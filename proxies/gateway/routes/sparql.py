@@ -12,7 +12,7 @@ from starlette.types import Send
 
 from eventcloud.errors import InputError
 from eventcloud.proxies.gateway.http import bodies
-from eventcloud.proxies.gateway.http.bodies import FORM, Parameters, parameters_of, single
+from eventcloud.proxies.gateway.http.bodies import FORM, Parameters, is_set, parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.http.streaming import (
     SOLUTION_FORMATS,
@@ -64,7 +64,7 @@ async def _answer(request: Request, *operations: str) -> Response:
         raise InputError(f"give exactly one {' or '.join(operations)} parameter")
     text = _sparql_text(request, parameters, given[0])
     if given == ["query"]:
-        return WhileWanted(partial(_query, request, text, _is_set(parameters, "exact")))
+        return WhileWanted(partial(_query, request, text, is_set(parameters, "exact")))
     if request.method != "POST":
         raise InputError("an update must be sent by POST")
     async with gateway_of(request).store(request) as store:
@@ -105,13 +105,9 @@ def _sparql_text(request: Request, parameters: Parameters, operation: str) -> Sp
         single(parameters, operation) or "",
         operation,
         base=bodies.own_iri(request),
-        strict_default_graph=_is_set(parameters, "strict-default-graph"),
+        strict_default_graph=is_set(parameters, "strict-default-graph"),
         dataset=(default, named) if default or named else None,
     )
-
-
-def _is_set(parameters: Parameters, name: str) -> bool:
-    return single(parameters, name) not in (None, "false")
 
 
 async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -> None:
