@@ -38,6 +38,7 @@ async def shut_out_revoked(router: Router, environment: Environment) -> None:
     directory, screen = router.directory, screen_of(environment.network)
     if not directory.me.certificate:
         return
+    screen.evicted = directory.barred
     async with task_group() as tasks:
         tasks.start_soon(_follow_settings, directory, screen)
         tasks.start_soon(_revoke_for_evictions, router, screen)

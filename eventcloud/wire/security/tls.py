@@ -12,7 +12,7 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -236,6 +236,8 @@ class Screen(RevokedCertificates):
 
     def __init__(self) -> None:
         self.streams: WeakSet[TlsStream] = WeakSet()
+        self.evicted: Container[str] = ()
+        """Peers that are served nothing, but may connect in order to be told why."""
         super().__init__()
 
     def learn(self, entries: Iterable[str]) -> bool:
@@ -285,7 +287,8 @@ class TlsStream(trio.abc.Stream):
     @property
     def refusal(self) -> str:
         """Why the other side is shut out, or nothing."""
-        return self._screen.refusal(self._certificate, self._peer)
+        peer = "" if self._peer in self._screen.evicted else self._peer
+        return self._screen.refusal(self._certificate, peer)
 
     def shut_out(self) -> None:
         """Ends the stream as if the other side had. What it has sent so far is not read."""
