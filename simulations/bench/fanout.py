@@ -47,7 +47,7 @@ class _Audience:
 
     def _note(self, event: bytes, sequences: list[int]) -> None:
         head, _, data = event.partition(b"\ndata: ")
-        if head == b"id: %d" % (len(sequences) + 1):
+        if head.startswith(b"id: %d-" % (len(sequences) + 1)):
             sequences.append(json.loads(data)["sequence"])
             self.arrived_at.append(time.perf_counter())
         elif head.startswith(b"HTTP/1.1 200"):
