@@ -91,7 +91,13 @@ def test_an_unreachable_cloud_is_named(offline):
 
 def test_an_interrupt_is_one_line(offline):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        process = offline.start("count", "--cloud", f"127.0.0.1:{silent.getsockname()[1]}")
+        process = offline.start(
+            "count",
+            "--cloud",
+            f"127.0.0.1:{silent.getsockname()[1]}",
+            # A shell's background jobs ignore the signal, and so would their children.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
         with silent.accept()[0]:
             process.send_signal(signal.SIGINT)
             assert process.stderr.read() == "error: interrupted\n"

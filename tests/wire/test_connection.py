@@ -88,7 +88,7 @@ async def test_garbage_closes_that_connection_only(server, client, garbage):
 
 
 async def test_a_handshake_without_a_common_version_names_both(server):
-    with pytest.raises(ConnectionLostError, match="versions 2 to 2, and this side 7 to 8"):
+    with pytest.raises(ConnectionLostError, match="versions 3 to 3, and this side 7 to 8"):
         await dial(TcpNetwork(), server.address, Hello("client", oldest_version=7, version=8))
 
 

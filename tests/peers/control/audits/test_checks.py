@@ -108,7 +108,7 @@ async def test_repeating_a_fellows_digest_proves_nothing(world):
 
     edit_messages(liar, lambda message: not isinstance(message, Attestation) and message)
     liar.peer.hear_peer, accused = repeat, id_of(liar)
-    await world.until(lambda: barred(world))
+    await world.until(lambda: world.machines[0].peer.directory.barred)
     (verdict,) = world.machines[0].peer.directory.barred.values()
     assert verdict.accused == accused
     assert all("could not prove" in each.detail for each in verdict.findings)

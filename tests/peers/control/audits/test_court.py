@@ -63,8 +63,8 @@ async def test_one_accuser_evicts_nobody_whatever_second_witness_it_brings(world
     posing = replace(other.peer.directory.me, key=accuser.peer.directory.me.key, revision=99)
     for machine in world.machines:
         machine.peer.directory.learn(News([], [posing]))
-    other.skew_s = -7200
-    stale, other.skew_s = finding(other, victim, zone), 0
+    earlier = replace(true, time_ms=true.time_ms - 7_200_000)
+    stale = signed(earlier, other.peer.cloud, other.peer.court._secret)
     seconds = [
         own,
         replace(own, witness=id_of(other)),
