@@ -18,13 +18,12 @@ from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits.auditor import Auditor
 from eventcloud.peers.control.audits.digests import Attestation, DigestService
 from eventcloud.peers.control.audits.eviction import Accuse, EvictionService
-from eventcloud.peers.control.components import Controls
-from eventcloud.peers.control.elasticity.policy import Scaler
+from eventcloud.peers.control.elasticity.policy import Autoscaler
 from eventcloud.peers.control.health import AskHealth, own_health
-from eventcloud.peers.control.load.estimates import Loads
+from eventcloud.peers.control.load.estimates import LoadMonitor
 from eventcloud.peers.control.membership.joining import keep_one_zone
 from eventcloud.peers.control.membership.leaving import LOOK_EVERY_S, BeginLeaving, is_named
-from eventcloud.peers.control.membership.merging import Merger
+from eventcloud.peers.control.membership.merging import MergeService
 from eventcloud.peers.control.membership.recovery import Recovery
 from eventcloud.peers.control.placement.availability import record_presence
 from eventcloud.peers.control.placement.reconciler import ReplicaReconciler
@@ -37,11 +36,11 @@ from eventcloud.peers.groups.coordinator import GroupCoordinator
 from eventcloud.peers.identity import establish_identity, open_wal
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gossip import Gossip, GossipMessage, SpreadVerdicts
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Membership
-from eventcloud.peers.raft.multiraft import Groups, RaftMail
+from eventcloud.peers.raft.multiraft import MultiRaft, RaftBatch
 from eventcloud.peers.retention.service import RetentionService
 from eventcloud.peers.spaces.claims import ClaimManager
 from eventcloud.peers.spaces.leases import LeaseExpirer
@@ -82,7 +81,7 @@ _LEADER_SERVICES = (
     LeaseExpirer,
     RetentionService,
     ReplicaReconciler,
-    Merger,
+    MergeService,
     SettingsService,
     DigestService,
 )
@@ -140,7 +139,7 @@ class Peer:
         self._was_here = False
 
         self.directory = Directory(identity.me, config.max_shortcuts)
-        self._links = Links(
+        self._links = PeerLinks(
             self.cloud,
             self.directory,
             environment.network,
@@ -150,13 +149,13 @@ class Peer:
             environment.random,
         )
         self.router = Router(self.directory, self._links)
-        self.router.locator.steering = partial(Controls(self.directory).get, Routing)
+        self.router.locator.routing_policy = partial(Routing.current, self.directory)
         self.clock = CloudClock(self.router, environment, identity.time_ms)
         environment = self._environment = dataclasses.replace(
             environment, wall_clock=self.clock.now_s
         )
         self._gossip = Gossip(self.router, environment.random)
-        self._groups = Groups(
+        self._groups = MultiRaft(
             identity.me.id,
             wal.logs,
             wal,
@@ -178,7 +177,7 @@ class Peer:
         )
         self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
-        self.loads = Loads(self.router, self.replicas, environment, config.capacity)
+        self.loads = LoadMonitor(self.router, self.replicas, environment, config.capacity)
         self.evictions = EvictionService(self.cloud, identity.secret, self.router, environment)
         self._auditor = Auditor(self.router, self.replicas, self.evictions, environment)
         self.replicas.on_applied = self._auditor.applied
@@ -212,7 +211,7 @@ class Peer:
         directory.learn(self._identity.known)
         for verdict in self._identity.verdicts:
             directory.bar(verdict)
-        self.evictions.check_standing()
+        self.evictions.raise_if_barred()
         await self.replicas.load(withhold_lone=True)
         if self._identity.founding:
             await self._found()
@@ -234,7 +233,7 @@ class Peer:
             partial(keep_one_zone, self.router, self.loads, self._environment),
         ]
         if fleet := self._config.fleet:
-            services.append(Scaler(self.cloud, self.router, self.loads, fleet).run)
+            services.append(Autoscaler(self.cloud, self.router, self.loads, fleet).run)
         for service in services:
             tasks.start_soon(service)
         for tracker in self._config.trackers:
@@ -331,7 +330,7 @@ class Peer:
 
     def hear_peer(self, sender: PeerId, message: Request[Any]) -> None:
         match message:
-            case RaftMail():
+            case RaftBatch():
                 self._groups.receive(sender, message)
             case GossipMessage():
                 self._gossip.hear(sender, message)

@@ -16,7 +16,7 @@ import trio
 
 from eventcloud.errors import Error, ProtocolError
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId, PeerInfo
@@ -119,7 +119,7 @@ async def ask_trackers(trackers: list[str], environment: Environment) -> Introdu
 
 
 async def stay_announced(
-    tracker: str, directory: Directory, links: Links, environment: Environment
+    tracker: str, directory: Directory, links: PeerLinks, environment: Environment
 ) -> NoReturn:
     """Keeps this peer known to a tracker, and learns from it where other peers have moved."""
     complaint, screen = "", screen_of(environment.network)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache, wraps
 from importlib.metadata import entry_points
 from inspect import isfunction
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 from msgspec import Struct, ValidationError, convert
 
@@ -48,6 +48,14 @@ class Component(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 if isfunction(method) and hasattr(_ROLES.get(cls.role), name) and name[0] != "_":
                     setattr(cls, name, _guarded(method))
 
+    @classmethod
+    def current(cls, directory: Directory) -> Self | None:
+        """The component that fills this role now, or None if the role is switched off.
+
+        An operator can change it at any moment, so ask afresh for each decision.
+        """
+        return cast(Self | None, _chosen(cls.role, directory.settings.control))
+
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     """Every peer follows the same choice, so a plugin that raises could stop them all for good."""
@@ -65,20 +73,6 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
             return getattr(build(self.role, {}), method.__name__)(*arguments)
 
     return guarded
-
-
-_Role = TypeVar("_Role", bound=Component)
-
-
-class Controls:
-    """One peer's view of the choices. Ask it afresh for each decision."""
-
-    def __init__(self, directory: Directory) -> None:
-        self._directory = directory
-
-    def get(self, role: type[_Role]) -> _Role | None:
-        """None if it is switched off."""
-        return cast(_Role | None, _chosen(role.role, self._directory.settings.control))
 
 
 def roles() -> dict[str, type[Component]]:

@@ -65,7 +65,7 @@ class Surroundings(Protocol):
     async def serve_circuit(self, connection: Connection, is_detour: bool) -> None: ...
 
 
-class Link:
+class PeerLink:
     def __init__(self, peer: PeerId, links: Surroundings) -> None:
         self.direct: list[Connection] = []
         """If both sides dialled at once there are two, and both sides prefer the same one."""

@@ -13,7 +13,7 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.peers.overlay.circuits import Chunk, Circuit
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.link import Link
+from eventcloud.peers.overlay.link import PeerLink
 from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opening, Rank, Relay
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo
@@ -31,7 +31,7 @@ class PeerHandler(Handler, Protocol):
     def hear_peer(self, sender: PeerId, message: Request[Any]) -> None: ...
 
 
-class Links:
+class PeerLinks:
     def __init__(
         self,
         cloud: str,
@@ -52,7 +52,7 @@ class Links:
         self.relay = Relay(cloud, secret, directory, self, random)
         self._cloud = cloud
         self._handler = handler
-        self._links: dict[PeerId, Link] = {}
+        self._links: dict[PeerId, PeerLink] = {}
         self._unreached_by: dict[PeerId, tuple[Collection[PeerId], float]] = {}
         """Whom each peer has sought in vain, and when it said so."""
 
@@ -81,8 +81,8 @@ class Links:
             raise ConnectionLostError(f"peer {peer.id} cannot be reached")
         return await greet(circuit, Hello("client"))
 
-    def _link(self, peer: PeerId) -> Link:
-        return self._links.get(peer) or self._links.setdefault(peer, Link(peer, self))
+    def _link(self, peer: PeerId) -> PeerLink:
+        return self._links.get(peer) or self._links.setdefault(peer, PeerLink(peer, self))
 
     # What is known of the other peers
 
@@ -169,7 +169,7 @@ class Links:
         await self._run(peer.id, link, connection, self._handler)
 
     async def _run(
-        self, peer: PeerId, link: Link, connection: Connection, handler: Handler
+        self, peer: PeerId, link: PeerLink, connection: Connection, handler: Handler
     ) -> None:
         try:
             await connection.run(handler)

@@ -1,12 +1,12 @@
 """Finds the zone that holds a point by greedy routing, from neighbour to neighbour.
 
-Each peer passes the question to a zone nearer the point: the nearest, unless its `Steering` prefers
-another. It skips dead peers, and a dead end hands the question back with the peers visited, so that
-the next best way is tried.
+Each peer passes the lookup to a zone nearer the point: the nearest, unless its `RoutingPolicy`
+prefers another. It skips dead peers. At a dead end the lookup is handed back with the list of peers
+visited, so that the next best hop is tried.
 
-A hop that is slow to answer is pinged. Only if it is silent itself is the next way tried beside it,
-so a lookup forks at the bad link, and not at every peer that waits behind it. One that answers
-pings but sits on the question is passed over too, only later.
+A hop that is slow to answer is pinged. Only if the ping goes unanswered too is the next hop tried
+in parallel, so a lookup forks at the bad link, and not at every peer that waits behind it. A hop
+that answers pings but never the lookup is also passed over, only later.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +22,7 @@ from eventcloud.geometry.greedy import distance_squared
 from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.directory import Directory, peers_of
 from eventcloud.peers.overlay.link_quality import LinkQualities, Quality
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.cloud import News, PeerId, ZoneInfo
@@ -64,7 +64,7 @@ class Hop(NamedTuple):
     link: Quality
 
 
-class Steering(Protocol):
+class RoutingPolicy(Protocol):
     def order(self, hops: list[Hop]) -> list[Hop]:
         """Each of the hops brings the lookup nearer, and the nearest comes first."""
 
@@ -81,8 +81,8 @@ class _Search:
 
 
 class Locator:
-    def __init__(self, directory: Directory, links: Links, qualities: LinkQualities) -> None:
-        self.steering: Callable[[], Steering | None] = lambda: None
+    def __init__(self, directory: Directory, links: PeerLinks, qualities: LinkQualities) -> None:
+        self.routing_policy: Callable[[], RoutingPolicy | None] = lambda: None
         """Asked afresh for each lookup. None is plain greedy routing."""
         self._directory = directory
         self._links = links
@@ -99,22 +99,22 @@ class Locator:
                 return Located(directory.news([zone]), True, visited)
         search = _Search(point, visited)
         with search.scope:
-            await self._try_each_way(search, self.steering())
+            await self._try_each_way(search, self.routing_policy())
         if search.found:
             return search.found
         known = directory.find(point)
         news = directory.news([known]) if known else search.heard
         return Located(news, False, list(search.visited))
 
-    async def _try_each_way(self, search: _Search, steering: Steering | None) -> None:
+    async def _try_each_way(self, search: _Search, routing_policy: RoutingPolicy | None) -> None:
         async with task_group() as tasks:
-            for peer in self._next_hops(search, steering):
+            for peer in self._next_hops(search, routing_policy):
                 if len(search.visited) >= self._most_visits(search):
                     break
                 if not self._is_open(search, peer):
                     continue
                 link = self._qualities.quality(peer)
-                patience_s = steering.patience_s(link) if steering else PLAIN_PATIENCE_S
+                patience_s = routing_policy.patience_s(link) if routing_policy else PLAIN_PATIENCE_S
                 question = Locate(search.point, list(search.visited))
                 search.visited[peer] = None
                 with trio.move_on_after(max(_LONGEST_HOP_S, 2 * patience_s)) as waiting:
@@ -160,19 +160,19 @@ class Locator:
     def _is_open(self, search: _Search, peer: PeerId) -> bool:
         return peer not in search.visited and not self._links.is_suspect(peer)
 
-    def _next_hops(self, search: _Search, steering: Steering | None) -> Iterator[PeerId]:
+    def _next_hops(self, search: _Search, routing_policy: RoutingPolicy | None) -> Iterator[PeerId]:
         """May name a peer more than once."""
 
         def distance(zone: ZoneInfo) -> int:
             return distance_squared(zone.box, search.point)
 
         zones = self._directory.towards(search.point)
-        if steering:
+        if routing_policy:
             here = min(map(distance, self._directory.hosted.values()), default=inf)
             nearer = peers_of(zone for zone in zones[:_MAX_CHOICES] if distance(zone) < here)
             usable = (peer for peer in dict.fromkeys(nearer) if self._is_open(search, peer))
             hops = [Hop(peer, self._qualities.quality(peer)) for peer in usable]
-            yield from (hop.peer for hop in steering.order(hops))
+            yield from (hop.peer for hop in routing_policy.order(hops))
         yield from peers_of(zones)
         # A newcomer knows peers before it knows any zone.
         yield from list(self._directory.peers)

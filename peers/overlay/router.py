@@ -16,7 +16,7 @@ from eventcloud.geometry.boxes import WHOLE_SPACE, Box
 from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.link_quality import LinkQualities
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate, Locator
 from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Payload, region
 from eventcloud.waiting import task_group
@@ -51,7 +51,7 @@ class _Errand(Generic[C, Reply]):
 
 
 class Router:
-    def __init__(self, directory: Directory, links: Links) -> None:
+    def __init__(self, directory: Directory, links: PeerLinks) -> None:
         self.directory = directory
         self.links = links
         self.qualities = LinkQualities()

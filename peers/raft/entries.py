@@ -3,7 +3,7 @@
 from eventcloud.peers.raft.log import LogEntry, Membership, Position
 
 
-class Entries:
+class RaftLog:
     def __init__(self, base: Position, entries: list[LogEntry]) -> None:
         self.base = base
         """The entry just before the first one held."""
@@ -76,7 +76,7 @@ class Entries:
                 self._memberships = [known for known in self._memberships if known[0] < index]
             self.append(entry)
 
-    def start_from(self, applied: Position, membership: Membership) -> None:
+    def restore(self, applied: Position, membership: Membership) -> None:
         # A log that lacks a committed entry holds nothing beyond it that could ever commit.
         if not self.holds(applied):
             self.reset(applied)

@@ -40,7 +40,7 @@ class LogEntry(Message, frozen=True):
         return len(self.command) + 200
 
 
-class Log(Protocol):
+class ReplicatedLog(Protocol):
     """Methods that only the leader may call raise `RedirectError` elsewhere."""
 
     changed: Signal
@@ -53,16 +53,18 @@ class Log(Protocol):
     def leader(self) -> PeerId | None: ...
 
     @property
-    def commit(self) -> int: ...
+    def commit_index(self) -> int: ...
 
     @property
     def last(self) -> Position: ...
 
     @property
-    def membership(self) -> tuple[int, Membership]:
-        """The latest membership, committed or not, and the index from which it is known."""
+    def membership(self) -> Membership: ...
 
-    def append(self, command: bytes) -> Position:
+    @property
+    def membership_index(self) -> int: ...
+
+    def propose(self, command: bytes) -> Position:
         """Proposes a command. It is done only if an entry commits at exactly this position."""
 
     def committed_after(self, index: int, max_bytes: int) -> list[LogEntry]: ...
@@ -70,32 +72,32 @@ class Log(Protocol):
     async def read_index(self) -> int:
         """An index that covers everything committed, by any leader, before this call."""
 
-    def spread_commit(self) -> None:
+    def broadcast_commit(self) -> None:
         """At the leader, tells the others now, rather than with its next message, what is done."""
 
     def change_membership(self, membership: Membership) -> None:
         """Adds, promotes, demotes or removes one member, unless a change is still under way."""
 
-    def hand_over(self, successor: PeerId) -> None: ...
+    def transfer_leadership(self, successor: PeerId) -> None: ...
 
     def campaign(self) -> None:
         """Stands for election now, rather than after a timeout."""
 
-    def seize(self) -> None:
+    def force_sole_voter(self) -> None:
         """Becomes the only member, giving up whatever only the others held."""
 
-    def in_step(self) -> set[PeerId]:
+    def in_sync(self) -> set[PeerId]:
         """At the leader, the members that answer and have nearly the whole log."""
 
-    def lacking_state(self) -> list[PeerId]:
+    def needing_snapshot(self) -> list[PeerId]:
         """At the leader, the members that only a snapshot can help."""
 
     def snapshot_sent(self, member: PeerId) -> None: ...
 
-    def start_from(self, applied: Position, membership: Membership) -> None:
+    def restore(self, applied: Position, membership: Membership) -> None:
         """Tells the log of a durable state that holds everything up to `applied`."""
 
-    def forget(self) -> None:
+    def discard(self) -> None:
         """Discards the log, because its state is being discarded."""
 
     def compact(self, durable_index: int) -> None:

@@ -9,8 +9,8 @@ from typing import NoReturn, Protocol
 import trio
 
 from eventcloud.limits import MIB
-from eventcloud.peers.raft.entries import Entries
-from eventcloud.peers.raft.log import Log, LogEntry, Membership, Position
+from eventcloud.peers.raft.entries import RaftLog
+from eventcloud.peers.raft.log import LogEntry, Membership, Position, ReplicatedLog
 from eventcloud.peers.raft.messages import AppendEntries, RaftMessage
 from eventcloud.peers.raft.node import ELECTION_TICKS, HardState, Raft, Ready, Role
 from eventcloud.waiting import Signal, task_group
@@ -23,7 +23,7 @@ _DORMANT_AFTER_TICKS = 240
 _MAX_UNAPPLIED_BYTES = 96 * MIB
 
 
-class RaftMail(Request[None], frozen=True):
+class RaftBatch(Request[None], frozen=True):
     tag = "RaftMail"
     messages: list[tuple[ZoneId, RaftMessage]]
 
@@ -37,11 +37,11 @@ class RaftTransport(Protocol):
     def tell(self, peer: PeerId, message: Request[None], *, bulk: bool = False) -> None: ...
 
 
-class Groups:
+class MultiRaft:
     def __init__(
         self,
         me: PeerId,
-        saved: dict[ZoneId, tuple[HardState, Entries]],
+        saved: dict[ZoneId, tuple[HardState, RaftLog]],
         store: LogStore,
         post: RaftTransport,
         random: Random,
@@ -65,14 +65,14 @@ class Groups:
         for zone, state in saved.items():
             self._add(zone, *state)
 
-    def log(self, zone: ZoneId) -> Log:
+    def log(self, zone: ZoneId) -> ReplicatedLog:
         """The zone's log here: a blank one, if this peer has had nothing to do with the zone."""
         return self._log(zone)
 
     def zones(self) -> list[ZoneId]:
         return [*self._logs, *self._dormant]
 
-    def receive(self, sender: PeerId, mail: RaftMail) -> None:
+    def receive(self, sender: PeerId, mail: RaftBatch) -> None:
         for zone, message in mail.messages:
             log = self._log(zone)
             # A replica that applies too slowly makes the leader wait, rather than fill its memory.
@@ -107,11 +107,11 @@ class Groups:
     def _log(self, zone: ZoneId) -> "_RaftLog":
         if zone in self._dormant:
             self._logs[zone] = self._dormant.pop(zone)
-        log = self._logs.get(zone) or self._add(zone, HardState(), Entries(Position(), []))
+        log = self._logs.get(zone) or self._add(zone, HardState(), RaftLog(Position(), []))
         log.unused_ticks = 0
         return log
 
-    def _add(self, zone: ZoneId, hard_state: HardState, entries: Entries) -> "_RaftLog":
+    def _add(self, zone: ZoneId, hard_state: HardState, entries: RaftLog) -> "_RaftLog":
         raft = Raft(self._me, hard_state, entries, self._random)
         self._logs[zone] = _RaftLog(raft, partial(self._stir_for, zone), self._tail_bytes)
         return self._logs[zone]
@@ -135,7 +135,7 @@ class Groups:
             if log.raft.holds_back:
                 self._held_back.notify()
         for (recipient, bulk), messages in mail.items():
-            self._post.tell(recipient, RaftMail(messages), bulk=bulk)
+            self._post.tell(recipient, RaftBatch(messages), bulk=bulk)
         if not self._syncing and not self._all_written:
             self._flushed.notify()
 
@@ -174,7 +174,7 @@ class Groups:
 
 
 class _RaftLog:
-    """`Log`, on Raft."""
+    """`ReplicatedLog`, on Raft."""
 
     def __init__(self, raft: Raft, stir: Callable[[], None], tail_bytes: int) -> None:
         self._tail_bytes = tail_bytes
@@ -196,7 +196,7 @@ class _RaftLog:
         return self.raft.leader
 
     @property
-    def commit(self) -> int:
+    def commit_index(self) -> int:
         return self.raft.commit
 
     @property
@@ -204,8 +204,12 @@ class _RaftLog:
         return self.raft.entries.last
 
     @property
-    def membership(self) -> tuple[int, Membership]:
-        return self.raft.entries.membership
+    def membership(self) -> Membership:
+        return self.raft.entries.membership[1]
+
+    @property
+    def membership_index(self) -> int:
+        return self.raft.entries.membership[0]
 
     @property
     def is_blank(self) -> bool:
@@ -224,22 +228,22 @@ class _RaftLog:
             self._round_confirmed.notify()
 
     def is_swamped(self) -> bool:
-        most_bytes = _MAX_UNAPPLIED_BYTES + self.membership[1].kept_bytes
-        return self.raft.entries.size_bytes > most_bytes and self.commit > self._handed_out
+        most_bytes = _MAX_UNAPPLIED_BYTES + self.membership.kept_bytes
+        return self.raft.entries.size_bytes > most_bytes and self.commit_index > self._handed_out
 
-    def append(self, command: bytes) -> Position:
+    def propose(self, command: bytes) -> Position:
         if self.raft.role is not Role.LEADER or self.raft.successor:
             raise RedirectError
         self._stir()
         return self.raft.propose(command)
 
     def committed_after(self, index: int, max_bytes: int) -> list[LogEntry]:
-        entries = self.raft.entries.between(index, self.commit, max_bytes)
+        entries = self.raft.entries.between(index, self.commit_index, max_bytes)
         self._handed_out = index + len(entries)
         return entries
 
     async def read_index(self) -> int:
-        raft, term, index = self.raft, self.term, self.commit
+        raft, term, index = self.raft, self.term, self.commit_index
         if not raft.committed_in_term():
             raise RedirectError
         if len(raft.voters) > 1:
@@ -251,7 +255,7 @@ class _RaftLog:
                     raise RedirectError
         return index
 
-    def spread_commit(self) -> None:
+    def broadcast_commit(self) -> None:
         self.raft.sends_to_all = True
         self.raft.start_round()
         self._stir()
@@ -261,27 +265,27 @@ class _RaftLog:
             self.raft.propose(membership=membership)
             self._stir()
 
-    def hand_over(self, successor: PeerId) -> None:
+    def transfer_leadership(self, successor: PeerId) -> None:
         if self.raft.role is Role.LEADER:
-            self.raft.hand_over(successor)
+            self.raft.transfer_leadership(successor)
             self._stir()
 
     def campaign(self) -> None:
         self.raft.campaign()
         self._stir()
 
-    def seize(self) -> None:
+    def force_sole_voter(self) -> None:
         self.raft.seize()
         self._stir()
 
-    def in_step(self) -> set[PeerId]:
+    def in_sync(self) -> set[PeerId]:
         return {
             member
             for member, follower in self.raft.followers.items()
-            if follower.silent_ticks < ELECTION_TICKS and follower.keeps_up(self.commit)
+            if follower.silent_ticks < ELECTION_TICKS and follower.keeps_up(self.commit_index)
         }
 
-    def lacking_state(self) -> list[PeerId]:
+    def needing_snapshot(self) -> list[PeerId]:
         return [
             member
             for member, follower in self.raft.followers.items()
@@ -296,18 +300,18 @@ class _RaftLog:
             follower.probe_from(self.last.index + 1)
             self._stir()
 
-    def start_from(self, applied: Position, membership: Membership) -> None:
-        self.raft.start_from(applied, membership)
+    def restore(self, applied: Position, membership: Membership) -> None:
+        self.raft.restore(applied, membership)
         self._stir()
 
-    def forget(self) -> None:
+    def discard(self) -> None:
         self.raft.forget()
         self._stir()
 
     def compact(self, durable_index: int) -> None:
         entries = self.raft.entries
         through = min(durable_index, entries.index_before_tail(self._tail_bytes))
-        if kept_bytes := self.membership[1].kept_bytes:
+        if kept_bytes := self.membership.kept_bytes:
             # Followers keep it too: any of them may be the leader by the time a member is back.
             through = min(
                 through, max(self.raft.held_by_all, entries.index_before_tail(kept_bytes))

@@ -20,7 +20,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.raft.entries import Entries
+from eventcloud.peers.raft.entries import RaftLog
 from eventcloud.peers.raft.log import LogEntry, Membership, Position
 from eventcloud.peers.raft.messages import (
     AppendAccepted,
@@ -71,7 +71,7 @@ class Ready(Struct, frozen=True):
 
 
 class Raft:
-    def __init__(self, me: PeerId, hard_state: HardState, entries: Entries, random: Random) -> None:
+    def __init__(self, me: PeerId, hard_state: HardState, entries: RaftLog, random: Random) -> None:
         self.me = me
         self.hard_state = hard_state
         self.entries = entries
@@ -140,12 +140,12 @@ class Raft:
 
     # What the state machine asks for
 
-    def start_from(self, applied: Position, membership: Membership) -> None:
+    def restore(self, applied: Position, membership: Membership) -> None:
         if applied.index < self.entries.base.index:  # an older state than the log follows on from
             self.forget()
         if applied.term > self.term:
             self._follow(applied.term, None)
-        self.entries.start_from(applied, membership)
+        self.entries.restore(applied, membership)
         self.commit = max(self.commit, applied.index)
         self.has_state = True
         if self.voters == (self.me,):
@@ -181,7 +181,7 @@ class Raft:
     def confirmed_round(self) -> int:
         return self._majority_of([self.followers[voter].round for voter in self.voters])
 
-    def hand_over(self, successor: PeerId) -> None:
+    def transfer_leadership(self, successor: PeerId) -> None:
         if not self.successor and successor in self.voters and successor != self.me:
             self.successor, self._deadline = successor, self._ticks + ELECTION_TICKS
             self._invite_successor()

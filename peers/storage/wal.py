@@ -8,7 +8,7 @@ import trio
 from msgspec import Struct
 
 from eventcloud.errors import DamageError
-from eventcloud.peers.raft.entries import Entries
+from eventcloud.peers.raft.entries import RaftLog
 from eventcloud.peers.raft.log import LogEntry, Position
 from eventcloud.peers.raft.node import HardState, Ready
 from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
@@ -46,7 +46,7 @@ class WriteAheadLog:
         self._db = db
         self._lock = trio.Lock()
         self.identity: Identity | None = None
-        self.logs: dict[ZoneId, tuple[HardState, Entries]] = {}
+        self.logs: dict[ZoneId, tuple[HardState, RaftLog]] = {}
         """As they were when the journal was opened."""
         self._heads: dict[ZoneId, tuple[HardState, Position]] = {}
 
@@ -124,7 +124,7 @@ class WriteAheadLog:
             for zone, head in db.execute("SELECT zone, record FROM logs").fetchall():
                 hard_state, base = self._heads[zone] = load(head, tuple[HardState, Position])
                 held = column(db, "SELECT record FROM entries WHERE zone = ? ORDER BY number", zone)
-                self.logs[zone] = hard_state, Entries(base, [load(each, LogEntry) for each in held])
+                self.logs[zone] = hard_state, RaftLog(base, [load(each, LogEntry) for each in held])
         except (DamageError, OperationalError) as error:
             if isinstance(error, OperationalError) and "no such" not in str(error):
                 raise

@@ -149,7 +149,7 @@ class Leadership:
 
     def _check_understood(self, command: Request[Any]) -> None:
         directory = self.router.directory
-        for member in self.replica.log.membership[1].members:
+        for member in self.replica.log.membership.members:
             peer = directory.peers.get(member)
             is_older = peer is None or peer.log_schema < directory.me.log_schema
             if is_older and (novelty := novelty_in(command)):

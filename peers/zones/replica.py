@@ -9,7 +9,7 @@ from eventcloud.errors import Error, StorageError
 from eventcloud.geometry.boxes import box_of
 from eventcloud.limits import MIB
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.raft.log import Log, LogEntry
+from eventcloud.peers.raft.log import LogEntry, ReplicatedLog
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
 from eventcloud.peers.zones.admission import Room
@@ -65,7 +65,9 @@ class Proposal:
 
 
 class Replica:
-    def __init__(self, file: ZoneFile, log: Log, directory: Directory, family: Family) -> None:
+    def __init__(
+        self, file: ZoneFile, log: ReplicatedLog, directory: Directory, family: Family
+    ) -> None:
         self.file = file
         self.log = log
         self.info: ZoneInfo
@@ -83,7 +85,7 @@ class Replica:
         self._failure: StorageError | None = None
         self._described: object = None
         self._last_was_routine = False
-        log.start_from(self.state.applied, self.state.membership)
+        log.restore(self.state.applied, self.state.membership)
         self._publish()
 
     @property
@@ -108,7 +110,7 @@ class Replica:
 
     def propose(self, logged: Logged) -> Proposal:
         """The proposal is applied, or else the tenure that made it ends."""
-        position = self.log.append(logged.encode())
+        position = self.log.propose(logged.encode())
         proposal = self._proposals[position.index] = Proposal(position.term, logged)
         return proposal
 
@@ -127,7 +129,7 @@ class Replica:
                         self.leadership = begin_leadership(self)
                         tasks.start_soon(self.leadership.run)
                     self.progressed.notify()
-                    if self.log.commit > self.state.applied.index:
+                    if self.log.commit_index > self.state.applied.index:
                         await self._apply_some()
                     else:
                         await self._wait_for_commits()
@@ -190,7 +192,7 @@ class Replica:
         first = self.state.applied.index + 1
         batch = self._next_batch(first)
         if claim := self.file.would_split(batch[0][1]):
-            self.log.spread_commit()  # the child's first election needs the others to split too
+            self.log.broadcast_commit()  # the child's first election needs the others to split too
             # The child is durable before the parent gives up its records.
             await self._family.split_off(self, claim)
             self._children.append(claim.child)

@@ -10,7 +10,7 @@ from eventcloud.errors import DamageError
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Position
-from eventcloud.peers.raft.multiraft import Groups
+from eventcloud.peers.raft.multiraft import MultiRaft
 from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.wal import WriteAheadLog
@@ -43,7 +43,7 @@ class Replicas:
     def __init__(
         self,
         disk: Disk,
-        groups: Groups,
+        groups: MultiRaft,
         router: Router,
         begin_leadership: Callable[[Replica], Leadership],
         send_snapshots: Callable[[Replica], Awaitable[None]],
@@ -107,7 +107,7 @@ class Replicas:
                     self._start(file)
         for zone in self._groups.zones():
             if zone not in self._running and zone not in self.withheld:
-                self._groups.log(zone).forget()
+                self._groups.log(zone).discard()
 
     def is_lone(self, state: ZoneState) -> bool:
         return state.membership.voters == (self._directory.me.id,)
@@ -196,7 +196,7 @@ class Replicas:
             return False
         if latest.id != mine.id:  # a zone holds its low corner until it is absorbed
             return True
-        index, membership = replica.log.membership
+        index, membership = replica.log.membership_index, replica.log.membership
         is_overtaken = latest.epoch > mine.epoch and latest.revision > replica.log.last.index
         if membership.voters == (me,) and is_overtaken and not replica.was_seized:
             return True  # only an old disk lets that happen to a sole voter
@@ -221,7 +221,7 @@ class Replicas:
 
     async def _forget_log(self, zone: ZoneId) -> None:
         self._directory.unhost(zone)
-        self._groups.log(zone).forget()
+        self._groups.log(zone).discard()
         await self._groups.sync()
 
     async def _on_disk(self, name: str, work: Callable[[], None]) -> None:

@@ -68,12 +68,12 @@ class SnapshotSender:
         async with task_group() as tasks:
             while True:
                 await replica.progressed.until(lambda: replica.log.leader == me)
-                for member in replica.log.lacking_state():
+                for member in replica.log.needing_snapshot():
                     # The copy must already name the member, or the member would throw it away.
                     if member not in sending and member in replica.state.membership.members:
                         sending.add(member)
                         tasks.start_soon(self._serve, member, sending)
-                behind = set(replica.info.members) - replica.log.in_step()
+                behind = set(replica.info.members) - replica.log.in_sync()
                 await nap(_LOOK_EVERY_S / 8 if any(map(links.is_up, behind)) else _LOOK_EVERY_S)
 
     async def _serve(self, member: PeerId, sending: set[PeerId]) -> None:

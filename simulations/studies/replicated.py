@@ -211,7 +211,7 @@ class _Zone:
             membership=self._membership,
             preferred_leader=None if self._preferred_leader in gone else self._preferred_leader,
             wanted=_REPLICAS,
-            in_step=self._in_step,
+            in_sync=self._in_step,
             gone=gone,
             leaving=set(),
             candidates=[p for p in self._known if p in cloud.online and p not in members],

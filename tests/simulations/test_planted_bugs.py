@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from eventcloud.peers.groups.tables import partitions
-from eventcloud.peers.raft.multiraft import Groups
+from eventcloud.peers.raft.multiraft import MultiRaft
 from eventcloud.peers.subscriptions.tables import deliveries
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.simulations.faults.plan import FAULT_WEIGHTS, plan_for
@@ -28,13 +28,13 @@ def acknowledge_before_the_sync(patch):
             self._groups._flush()
             await self._store.write(writes)
 
-    run = Groups.run
+    run = MultiRaft.run
 
     async def run_hastily(groups):
         groups._store = HastyStore(groups, groups._store)
         await run(groups)
 
-    patch.setattr(Groups, "run", run_hastily)
+    patch.setattr(MultiRaft, "run", run_hastily)
 
 
 def drop_the_duplicate_check(patch):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from eventcloud.peers.clock import CloudClock
-from eventcloud.peers.overlay.link import Link
+from eventcloud.peers.overlay.link import PeerLink
 from eventcloud.proxies.admin import backup
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
@@ -14,7 +14,7 @@ QUIET = {"takers": 0, "workers": 0, "timings": (), "derives": False, "fault_weig
 
 
 def never_relay(patch):
-    patch.setattr(Link, "_begin_search", lambda *_, **__: None)
+    patch.setattr(PeerLink, "_begin_search", lambda *_, **__: None)
 
 
 def trust_its_own_clock(patch):

@@ -19,7 +19,6 @@ from eventcloud.peers.control.audits.digests import Attestation, Comparisons
 from eventcloud.peers.control.audits.eviction import EvictionService
 from eventcloud.peers.control.audits.policy import Audit, Lapse
 from eventcloud.peers.control.audits.probes import Probe, names_within
-from eventcloud.peers.control.components import Controls
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.storage.digests import Attest, Digest
@@ -70,7 +69,6 @@ class Auditor:
         self.replicas = replicas
         self.evictions = evictions
         self.environment = environment
-        self.controls = Controls(router.directory)
         self._examiners: dict[Replica, _Examiner] = {}
 
     def applied(self, replica: Replica, index: int, command: Request[Any], result: object) -> None:
@@ -101,7 +99,7 @@ class Auditor:
 
     def _begin_what_is_due(self, tasks: trio.Nursery) -> None:
         self._examiners = {each: self._examiner(each) for each in self.replicas.all()}
-        if audit := self.controls.get(Audit):
+        if audit := Audit.current(self.router.directory):
             for examiner in self._examiners.values():
                 examiner.begin_what_is_due(audit, tasks)
 
@@ -136,7 +134,7 @@ class _Examiner:
 
     def look_into(self, fellow: PeerId) -> None:
         """At most once a period, since anyone may accuse."""
-        audit, now = self._auditor.controls.get(Audit), trio.current_time()
+        audit, now = Audit.current(self._directory), trio.current_time()
         is_due = audit and now >= self._looked_into.get(fellow, now)
         if audit and is_due and fellow in self._replica.info.replicas:
             self._looked_into[fellow], self._has_traffic = now + audit.every_s, True
@@ -229,7 +227,7 @@ class _Examiner:
             self._case(_SWEEP).share = 0
 
     def _note(self, key: tuple[str, PeerId], lapse: Lapse | None) -> None:
-        audit, case, now = self._auditor.controls.get(Audit), self._case(key), trio.current_time()
+        audit, case, now = Audit.current(self._directory), self._case(key), trio.current_time()
         if audit is None:
             return
         recent = [(at, each) for at, each in case.lapses if now - at < audit.memory_s]

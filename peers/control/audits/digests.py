@@ -59,7 +59,7 @@ class DigestService(LeaderService):
 
     async def _attest(self, command: Attest) -> None:
         await self.leadership.commit(command)
-        self.leadership.replica.log.spread_commit()
+        self.leadership.replica.log.broadcast_commit()
 
 
 @dataclass
@@ -171,7 +171,7 @@ class Comparisons:
         key = attestation.index, attestation.nonce
         this = self._rounds.get(key)
         if this is None:
-            members = self._replica.log.membership[1].members
+            members = self._replica.log.membership.members
             self._early = {peer: each for peer, each in self._early.items() if peer in members}
             _remember(self._early.setdefault(sender, {}), key, attestation)
         elif attestation.digest_version != DIGEST_VERSION:

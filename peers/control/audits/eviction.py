@@ -21,7 +21,6 @@ from msgspec.structs import replace
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.peers.control.audits.findings import convicts, is_genuine, signed
 from eventcloud.peers.control.audits.policy import Audit
-from eventcloud.peers.control.components import Controls
 from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.overlay.router import PATIENCE_S, Router
 from eventcloud.waiting import Signal
@@ -52,7 +51,6 @@ class EvictionService:
         self._router = router
         self._directory = router.directory
         self._environment = environment
-        self._controls = Controls(router.directory)
         self._findings: dict[tuple[ZoneId, PeerId, PeerId], Finding] = {}
         """By zone, accused and witness, who are both voters in a zone that is here."""
         self._claims: dict[PeerId, dict[PeerId, None]] = {}
@@ -107,7 +105,7 @@ class EvictionService:
 
     async def run(self) -> NoReturn:
         while True:
-            self.check_standing()
+            self.raise_if_barred()
             await self._filed.until(lambda: self._docket or self._is_barred)
             if self._docket:
                 verdict = self._docket.pop(next(iter(self._docket)))
@@ -116,7 +114,7 @@ class EvictionService:
                 if proven := self._proven(verdict):
                     self._bar(proven)
 
-    def check_standing(self) -> None:
+    def raise_if_barred(self) -> None:
         if self._is_barred:
             verdict = self._directory.barred[self._directory.me.id]
             raise BarredError(
@@ -135,7 +133,7 @@ class EvictionService:
         return are_fellows and self._is_fresh(finding) and self._is_genuine(finding)
 
     def _is_fresh(self, finding: Finding) -> bool:
-        audit, age_ms = self._controls.get(Audit), self._environment.now_ms() - finding.time_ms
+        audit, age_ms = Audit.current(self._directory), self._environment.now_ms() - finding.time_ms
         return audit is not None and abs(age_ms) < 1000 * audit.memory_s
 
     def _is_genuine(self, finding: Finding) -> bool:

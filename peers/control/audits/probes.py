@@ -16,7 +16,7 @@ from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
 from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
 from eventcloud.peers.matching.commands import Uninstall
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.storage.digests import TableRange
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.replica import Replica
@@ -84,7 +84,9 @@ class Probe:
         if isinstance(command, Uninstall):
             self._uninstalled.update(command.subscriptions)
 
-    async def send(self, leader: PeerInfo, links: Links, comparisons: Comparisons) -> Lapse | None:
+    async def send(
+        self, leader: PeerInfo, links: PeerLinks, comparisons: Comparisons
+    ) -> Lapse | None:
         name, (s, p, o, graph) = self._names.mailbox, self._names.quad
         async with visiting(links, leader) as visit:
             query = f"SELECT * {{ GRAPH {graph} {{ {s} {p} {o} }} }}"

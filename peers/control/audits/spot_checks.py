@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 
 from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.peers.quads.tables import scans, terms
 from eventcloud.peers.query.reader import PAGE_QUADS
@@ -32,7 +32,7 @@ class Question(NamedTuple):
 
 
 async def check_leader(
-    replica: Replica, leader: PeerId, links: Links, comparisons: Comparisons, random: Random
+    replica: Replica, leader: PeerId, links: PeerLinks, comparisons: Comparisons, random: Random
 ) -> Lapse | None:
     zone, shape = replica.info, random.choice(_SHAPES)
     question = await replica.file.read(lambda tables: ask_about(tables, shape, random))

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import trio
 
 from eventcloud.errors import ProtocolError, UnavailableError
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.waiting import Signal, background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerInfo
@@ -49,7 +49,7 @@ class Visit:
 
 
 @asynccontextmanager
-async def visiting(links: Links, peer: PeerInfo) -> AsyncIterator[Visit]:
+async def visiting(links: PeerLinks, peer: PeerInfo) -> AsyncIterator[Visit]:
     connection = await links.connect_as_client(peer)
     async with background_tasks() as tasks:
         tasks.start_soon(connection.run, visit := Visit(connection))

@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from eventcloud.errors import Error
 from eventcloud.geometry.boxes import Cut, default_cut
 from eventcloud.peers.control.balancing.policy import Balancing, Move
-from eventcloud.peers.control.components import Controls
-from eventcloud.peers.control.load.estimates import AskLoad, Loads
+from eventcloud.peers.control.load.estimates import AskLoad, LoadMonitor
 from eventcloud.peers.control.splitting.policy import Midpoint, SampleUnit, Splitting
 from eventcloud.peers.control.splitting.sampling import SampleZone
 from eventcloud.peers.overlay.router import Router
@@ -40,17 +39,16 @@ async def fetch_sample(router: Router, zone: ZoneInfo) -> list[SampleUnit] | Non
 
 
 class Mover:
-    def __init__(self, router: Router, loads: Loads, environment: Environment) -> None:
+    def __init__(self, router: Router, loads: LoadMonitor, environment: Environment) -> None:
         self._router = router
         self._loads = loads
         self._environment = environment
-        self._controls = Controls(router.directory)
         self._looked_at = self._even_at = self._rests_until = trio.current_time()
 
     async def consider(self) -> None:
         """Called again and again, while this peer is the home of one zone."""
         now, directory = trio.current_time(), self._router.directory
-        balancing, reports = self._controls.get(Balancing), self._loads.reports()
+        balancing, reports = Balancing.current(self._router.directory), self._loads.reports()
         self._loads.movable = now >= self._rests_until
         # With no more peers than replicas, each holds everything wherever the cuts are.
         is_small = len(reports) <= directory.settings.replicas
@@ -105,7 +103,7 @@ class Mover:
         sample: list[SampleUnit] = []
         for zone in (mine, theirs) if move.kind == "recut" else (theirs,):
             sample += await fetch_sample(self._router, zone) or []
-        cut, taken = move.cut(self._controls.get(Splitting) or Midpoint(), sample)
+        cut, taken = move.cut(Splitting.current(self._router.directory) or Midpoint(), sample)
         if not sample or not balancing.is_worthwhile(move, taken, reports):
             self._rests_until = trio.current_time() + balancing.rest_s
             return

@@ -17,10 +17,10 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from eventcloud.errors import Error
-from eventcloud.peers.control.components import Component, Controls
+from eventcloud.peers.control.components import Component
 from eventcloud.peers.control.elasticity.provisioner import Fleet
 from eventcloud.peers.control.health import status
-from eventcloud.peers.control.load.estimates import Loads
+from eventcloud.peers.control.load.estimates import LoadMonitor
 from eventcloud.peers.overlay.router import Router
 from eventcloud.waiting import nap
 
@@ -105,12 +105,11 @@ def _demands(readings: Sequence[Reading], span_s: float) -> list[float]:
     return []
 
 
-class Scaler:
-    def __init__(self, cloud: str, router: Router, loads: Loads, fleet: Fleet) -> None:
+class Autoscaler:
+    def __init__(self, cloud: str, router: Router, loads: LoadMonitor, fleet: Fleet) -> None:
         self._cloud = cloud
         self._router = router
         self._directory = router.directory
-        self._controls = Controls(router.directory)
         self._loads = loads
         self._fleet = fleet
         self._readings = deque[Reading](maxlen=int(_MEMORY_S / _LOOK_EVERY_S) + 2)
@@ -131,7 +130,7 @@ class Scaler:
             await nap(_LOOK_EVERY_S)
 
     async def _step(self) -> None:
-        policy, known = self._controls.get(Elasticity), self._directory.peers
+        policy, known = Elasticity.current(self._directory), self._directory.peers
         reports = [
             report
             for report in self._loads.reports()

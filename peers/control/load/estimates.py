@@ -12,7 +12,7 @@ import trio
 from msgspec import Meta
 
 from eventcloud.errors import Error
-from eventcloud.peers.control.components import Component, Controls
+from eventcloud.peers.control.components import Component
 from eventcloud.peers.control.load.capacity import CapacityProbe, ProbeLink
 from eventcloud.peers.control.load.meters import Meter, Rate
 from eventcloud.peers.overlay.router import Router
@@ -70,14 +70,13 @@ class SwapLoads(Request[Aged], frozen=True):
     reports: Aged
 
 
-class Loads:
+class LoadMonitor:
     def __init__(
         self, router: Router, replicas: Replicas, environment: Environment, capacity: float | None
     ) -> None:
         self.movable = True
         self._router = router
         self._directory = router.directory
-        self._controls = Controls(router.directory)
         self._replicas = replicas
         self._environment = environment
         self._declared = capacity
@@ -96,7 +95,7 @@ class Loads:
         return sorted((report for report, _ in self._aged()), key=lambda each: each.peer)
 
     def mine(self) -> LoadReport | None:
-        if not (load := self._controls.get(Load)):
+        if not (load := Load.current(self._directory)):
             return None
         me, led = self._directory.me, [each for each in self._replicas.all() if each.leadership]
         meters = [self.meter(each.info) for each in led]

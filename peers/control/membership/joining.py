@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.boxes import default_cut
 from eventcloud.peers.control.balancing.moving import Mover, fetch_sample
-from eventcloud.peers.control.components import Controls
-from eventcloud.peers.control.load.estimates import Loads
+from eventcloud.peers.control.load.estimates import LoadMonitor
 from eventcloud.peers.control.splitting.policy import NEGLIGIBLE_QUADS, Splitting
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
@@ -33,7 +32,7 @@ _BUSY_S = 1 / 8
 _WAITS_FOR_A_ZONE_TO_SETTLE = 30
 
 
-async def keep_one_zone(router: Router, loads: Loads, environment: Environment) -> NoReturn:
+async def keep_one_zone(router: Router, loads: LoadMonitor, environment: Environment) -> NoReturn:
     directory, mover, waits = router.directory, Mover(router, loads, environment), 0
     while True:
         preferred_leaders = sorted(
@@ -63,7 +62,9 @@ def need_of_relief(report: LoadReport) -> float:
     return (report.weight - report.indivisible) // NEGLIGIBLE_QUADS / report.capacity
 
 
-async def _claim(router: Router, loads: Loads, environment: Environment, impatient: bool) -> bool:
+async def _claim(
+    router: Router, loads: LoadMonitor, environment: Environment, impatient: bool
+) -> bool:
     me, found = router.directory.me.id, await survey(router)
     usable = [each for each in found if each.quads is not None and not each.zone.frozen]
     if not usable or any(each.zone.preferred_leader == me for each in found):
@@ -74,7 +75,7 @@ async def _claim(router: Router, loads: Loads, environment: Environment, impatie
     zone, load, cut = chosen.zone, _load_of(chosen, heard), default_cut(chosen.zone.cuts)
     if zone.preferred_leader and not chosen.settled and not impatient:
         return False
-    splitting = Controls(router.directory).get(Splitting)
+    splitting = Splitting.current(router.directory)
     if zone.preferred_leader and splitting and load.weight >= NEGLIGIBLE_QUADS:
         share = loads.capacity / (loads.capacity + load.capacity)
         cut = splitting.cut(zone.cuts, await fetch_sample(router, zone) or [], share)

@@ -34,7 +34,7 @@ _LONGEST_POSTPONEMENT_S = 600.0
 _REMEMBERED_SCANS = 100
 
 
-class Merger(LeaderService):
+class MergeService(LeaderService):
     serves_frozen_zones = True
 
     def __init__(self, leadership: Leadership) -> None:

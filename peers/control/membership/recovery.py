@@ -102,10 +102,10 @@ class Recovery:
         if replica is None:
             raise UnavailableError(f"the replica of zone {request.zone.id} has just gone")
         replica.was_seized = True
-        replica.log.seize()
+        replica.log.force_sole_voter()
         await replica.progressed.until(lambda: replica.leadership)
         revival = Logged(replica.state.epoch, self._environment.now_ms(), RaiseEpoch())
-        index = replica.log.append(revival.encode()).index
+        index = replica.log.propose(revival.encode()).index
         await replica.progressed.until(lambda: replica.state.applied.index >= index)
 
     async def _replace(self, zone: ZoneInfo) -> str:

@@ -6,7 +6,6 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.placement.policy import AvailabilitySchedule, Placement, Situation
 from eventcloud.peers.control.placement.presence import (
     DAY_S,
@@ -73,14 +72,14 @@ async def record_presence(router: Router, environment: Environment) -> NoReturn:
 
     Time in which the peer is suspended, or reaches none of the peers that it knows, is absence.
     """
-    directory, controls = router.directory, Controls(router.directory)
+    directory = router.directory
     since_s = seen_s = environment.wall_clock()
     while True:
         await nap(_LOOK_EVERY_S)
         others = [peer for peer in directory.peers if peer != directory.me.id]
         if others and not any(map(router.links.is_up, others)):
             continue
-        placement, now_s = controls.get(Placement), environment.wall_clock()
+        placement, now_s = Placement.current(directory), environment.wall_clock()
         day_s = placement.day_s if isinstance(placement, _Learning) else DAY_S
         if not 0 <= now_s - seen_s <= 2 * _LOOK_EVERY_S + _BLINK_OF_HOUR * day_s / HOURS:
             since_s = now_s

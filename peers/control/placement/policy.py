@@ -26,7 +26,7 @@ class Situation:
     membership: Membership
     preferred_leader: PeerId | None
     wanted: int
-    in_step: set[PeerId]
+    in_sync: set[PeerId]
     gone: set[PeerId]
     """Members that have stayed away too long."""
     leaving: set[PeerId]
@@ -113,7 +113,7 @@ def next_membership(now: Situation, placement: Placement | None = _DEFAULT) -> M
     for learner in learners:
         if learner in now.gone or learner in now.leaving:
             return Membership(voters, _without(learners, learner))
-        if learner in now.in_step:
+        if learner in now.in_sync:
             return Membership((*voters, learner), _without(learners, learner))
     if learners:
         return None
@@ -141,10 +141,10 @@ def _newcomer(now: Situation, placement: Placement | None) -> PeerId | None:
 def _cheaper(now: Situation, placement: Placement) -> PeerId | None:
     """A peer worth adding because of the voter that would then be let go."""
     voters = now.membership.voters
-    if not now.in_step.issuperset(voters):
+    if not now.in_sync.issuperset(voters):
         return None
     for peer in sorted(now.candidates, key=lambda p: (placement.cost(now, p), p)):
-        dearest = _dearest(now, placement, (*voters, peer), now.in_step | {peer})
+        dearest = _dearest(now, placement, (*voters, peer), now.in_sync | {peer})
         if placement.cost(now, dearest) - placement.cost(now, peer) >= 1:
             return peer
     return None
@@ -155,16 +155,16 @@ def _surplus(now: Situation, placement: Placement) -> PeerId | None:
     for voter in voters:
         if voter not in now.staying and not _keeps_seat(now, voter):
             return voter
-    return _dearest(now, placement, voters, now.in_step) if len(now.staying) > now.wanted else None
+    return _dearest(now, placement, voters, now.in_sync) if len(now.staying) > now.wanted else None
 
 
 def _dearest(
-    now: Situation, placement: Placement, voters: tuple[PeerId, ...], in_step: set[PeerId]
+    now: Situation, placement: Placement, voters: tuple[PeerId, ...], in_sync: set[PeerId]
 ) -> PeerId:
     sharing = Counter(map(now.hosts.get, voters))
     return max(
         (voter for voter in voters if voter != now.preferred_leader),
-        key=lambda v: (v not in in_step, sharing[now.hosts.get(v)], placement.cost(now, v), v),
+        key=lambda v: (v not in in_sync, sharing[now.hosts.get(v)], placement.cost(now, v), v),
     )
 
 
@@ -176,7 +176,7 @@ def _towards(schedule: AvailabilitySchedule, now: Situation) -> Membership | Non
         schedule.kept_bytes,
     )
     if len(voters) > len(schedule.voters):
-        for voter in sorted(voters, key=lambda v: v in now.in_step):
+        for voter in sorted(voters, key=lambda v: v in now.in_sync):
             if (
                 voter not in schedule.voters
                 and not _keeps_seat(now, voter)
@@ -184,7 +184,7 @@ def _towards(schedule: AvailabilitySchedule, now: Situation) -> Membership | Non
             ):
                 return Membership(_without(voters, voter), (*learners, voter), kept_bytes)
     for learner in learners:
-        if learner in schedule.voters and learner in now.in_step:
+        if learner in schedule.voters and learner in now.in_sync:
             return Membership((*voters, learner), _without(learners, learner), kept_bytes)
     for peer in schedule.members:
         if peer not in now.membership.members:
@@ -203,7 +203,7 @@ def _keeps_seat(now: Situation, voter: PeerId) -> bool:
 
 def _can_spare(now: Situation, voter: PeerId) -> bool:
     remaining = _without(now.membership.voters, voter)
-    return 2 * len(now.in_step.intersection(remaining)) > len(remaining)
+    return 2 * len(now.in_sync.intersection(remaining)) > len(remaining)
 
 
 def _without(peers: tuple[PeerId, ...], peer: PeerId) -> tuple[PeerId, ...]:

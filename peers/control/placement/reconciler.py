@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.geometry.points import AXES, SIDE, coordinate
-from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.placement.policy import Placement, Situation, next_membership
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.storage.zone_file import check_room
@@ -31,7 +30,6 @@ class ReplicaReconciler(LeaderService):
 
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._controls = Controls(self.router.directory)
         self._loads = Counter[PeerId]()
         self._calm_since = trio.current_time()
 
@@ -61,24 +59,24 @@ class ReplicaReconciler(LeaderService):
         ):
             await leadership.commit(Vacate(zone.preferred_leader))
             return True
-        now, placement = self._situation(), self._controls.get(Placement)
+        now, placement = self._situation(), Placement.current(self.router.directory)
         membership, schedule = (
             next_membership(now, placement),
             placement.schedule(now) if placement else None,
         )
-        ready = now.in_step.intersection(now.membership.voters)
+        ready = now.in_sync.intersection(now.membership.voters)
         is_handover_due = zone.preferred_leader in ready and (
             not schedule or zone.preferred_leader in schedule.voters
         )
         if zone.preferred_leader and zone.preferred_leader != me and is_handover_due:
-            zone_log.hand_over(zone.preferred_leader)
+            zone_log.transfer_leadership(zone.preferred_leader)
         elif membership and me not in membership.voters:  # only a follower can be removed
             heirs = ready.intersection(membership.voters)
-            zone_log.hand_over(min(heirs, key=lambda peer: (peer in now.leaving, peer)))
+            zone_log.transfer_leadership(min(heirs, key=lambda peer: (peer in now.leaving, peer)))
         elif membership:
             zone_log.change_membership(membership)
         else:
-            return any(map(self.router.links.is_up, set(now.membership.members) - now.in_step))
+            return any(map(self.router.links.is_up, set(now.membership.members) - now.in_sync))
         return True
 
     def _situation(self) -> Situation:
@@ -87,7 +85,7 @@ class ReplicaReconciler(LeaderService):
             self.router.links,
             self.leadership.replica.log,
         )
-        membership: Membership = zone_log.membership[1]
+        membership: Membership = zone_log.membership
         members = membership.members
         stalled = {
             peer
@@ -102,7 +100,7 @@ class ReplicaReconciler(LeaderService):
             membership=membership,
             preferred_leader=self.leadership.zone.preferred_leader,
             wanted=self.leadership.settings.replicas,
-            in_step=zone_log.in_step(),
+            in_sync=zone_log.in_sync(),
             gone=set(filter(self._is_gone, members)) | stalled,
             leaving=set(filter(self._is_leaving, members)),
             candidates=[
@@ -145,11 +143,14 @@ class ReplicaReconciler(LeaderService):
         return known.leaving or any(links.is_up(each.id) for each in successors)
 
     def _is_gone(self, peer: PeerId) -> bool:
-        is_on = self._controls.get(Placement) is not None
+        is_on = Placement.current(self.router.directory) is not None
         return is_on and self._is_overdue(peer) and not self._is_expected_back(peer)
 
     def _is_expected_back(self, peer: PeerId) -> bool:
-        placement, known = self._controls.get(Placement), self.router.directory.peers.get(peer)
+        placement, known = (
+            Placement.current(self.router.directory),
+            self.router.directory.peers.get(peer),
+        )
         time_s = self.leadership.environment.wall_clock()
         return bool(placement and known and placement.expects_back(known.presence, time_s))
 
@@ -173,7 +174,7 @@ class ReplicaReconciler(LeaderService):
         zone, now, placement = (
             self.leadership.zone,
             self._situation(),
-            self._controls.get(Placement),
+            Placement.current(self.router.directory),
         )
         resting = zone.learners if placement and placement.schedule(now) else ()
         settled = (
@@ -181,7 +182,7 @@ class ReplicaReconciler(LeaderService):
             and not zone.frozen
             and (now.membership.voters, now.membership.learners) == (zone.replicas, resting)
             and set(now.staying) == set(zone.replicas)
-            and now.in_step == {*zone.replicas, *(p for p in resting if p not in now.away)}
+            and now.in_sync == {*zone.replicas, *(p for p in resting if p not in now.away)}
             and next_membership(now, placement) is None
         )
         peers = self.router.directory.news([zone]).peers

@@ -40,7 +40,7 @@ class Planner:
         ]
         if len(at_hand) < now.wanted:
             return kept + self._by_merit(kept, now.candidates)[:1]
-        if not now.in_step.issuperset(at_hand):
+        if not now.in_sync.issuperset(at_hand):
             return kept
         if recruit := self._recruit(kept):
             return [*kept, recruit]
@@ -51,7 +51,7 @@ class Planner:
         """Those that are ready, on different hosts, and likeliest to see the next hour out."""
         now, chosen = self._now, list[PeerId]()
         outlooks = {peer: self._outlook(peer) for peer in members}
-        ready = now.in_step.union(v for v in now.membership.voters if v not in now.away)
+        ready = now.in_sync.union(v for v in now.membership.voters if v not in now.away)
         while outlooks and len(chosen) < now.wanted:
             hosts = set(map(now.hosts.get, chosen))
             best = max(
@@ -100,7 +100,7 @@ class Planner:
     def _spare(self, kept: list[PeerId]) -> PeerId | None:
         spare = self._least_missed(kept)
         others = [peer for peer in kept if peer != spare]
-        if len(self._now.in_step.intersection(others)) < self._now.wanted:
+        if len(self._now.in_sync.intersection(others)) < self._now.wanted:
             return None
         if len(kept) > self._copies:
             return spare

@@ -10,8 +10,7 @@ from itertools import groupby
 from random import Random
 
 from eventcloud.geometry.points import GRAPH, Point, name_point, quad_point
-from eventcloud.peers.control.components import Controls
-from eventcloud.peers.control.load.estimates import Load, Loads, Weighted
+from eventcloud.peers.control.load.estimates import Load, LoadMonitor, Weighted
 from eventcloud.peers.control.load.meters import Meter
 from eventcloud.peers.control.splitting.policy import SampleUnit
 from eventcloud.peers.storage.sql import scalar
@@ -60,13 +59,13 @@ def units_of(runs: Iterable[Sequence[Point]], weight: float) -> list[SampleUnit]
 
 
 async def sample_zone(
-    replicas: Replicas, loads: Loads, request: SampleZone
+    replicas: Replicas, loads: LoadMonitor, request: SampleZone
 ) -> list[SampleUnit] | None:
     replica = replicas.get(request.zone)
     leadership = replica.leadership if replica else None
     if not isinstance(leadership, Leadership) or leadership.epoch != request.epoch:
         return None
-    load = Controls(leadership.router.directory).get(Load) or Weighted(work_s=0)
+    load = Load.current(leadership.router.directory) or Weighted(work_s=0)
     quads, meter = leadership.replica.state.quads, loads.meter(leadership.zone)
     stored = units_of(await _stored_runs(leadership, quads), load.weight(quads, 0))
     sample, work = list(stored), load.weight(0, meter.work_per_s)

@@ -16,11 +16,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import Cut, box_of, default_cut
-from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gossip import Gossip, GossipMessage
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.zone_index import ZoneIndex
@@ -92,8 +91,8 @@ class Mesh:
         self._gossips: dict[PeerId, Gossip] = {}
         self._tasks: trio.Nursery | None = None
         for name, directory in layout.directories(replicas, max_shortcuts).items():
-            router = self.routers[name] = Router(directory, cast(Links, _BareLinks(self, name)))
-            router.locator.steering = partial(Controls(directory).get, Routing)
+            router = self.routers[name] = Router(directory, cast(PeerLinks, _BareLinks(self, name)))
+            router.locator.routing_policy = partial(Routing.current, directory)
 
     def use(self, component: str) -> None:
         """Chooses the routing component, as `eventcloud control` would."""
@@ -127,7 +126,7 @@ class Mesh:
 
 
 class _BareLinks:
-    """Stands in for `Links` where connections never break."""
+    """Stands in for `PeerLinks` where connections never break."""
 
     def __init__(self, mesh: Mesh, me: PeerId) -> None:
         self._mesh = mesh

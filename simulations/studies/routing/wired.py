@@ -12,11 +12,10 @@ from typing import Any
 
 import trio
 
-from eventcloud.peers.control.components import Controls
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.overlay.circuits import Chunk
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.overlay.links import Links
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
@@ -51,13 +50,13 @@ async def wire_up(
             )
             links.wired = wired
             router = peer.router = wired.routers[name] = Router(directory, links)
-            router.locator.steering = partial(Controls(directory).get, Routing)
+            router.locator.routing_policy = partial(Routing.current, directory)
             _, listener = await interface.listen(directory.me.address)
             tasks.start_soon(accept_all, listener, links.hello, links.serve)
         yield wired
 
 
-class _CountingLinks(Links):
+class _CountingLinks(PeerLinks):
     wired: Wired
 
     async def answer(

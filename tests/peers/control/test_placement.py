@@ -15,12 +15,12 @@ def steps(voters, others="", *, preferred_leader="a", gone="", leaving="", hosts
         seen.append("".join(sorted(membership.voters)))
         candidates = [p for p in others if p not in membership.members]
         on_hosts = dict(zip(peers, hosts or peers, strict=True))
-        in_step = set(membership.members) - set(gone)
+        in_sync = set(membership.members) - set(gone)
         now = Situation(
             membership,
             preferred_leader,
             3,
-            in_step,
+            in_sync,
             set(gone),
             set(leaving),
             candidates,

@@ -6,7 +6,7 @@ import trio
 
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.raft.messages import RequestVote
-from eventcloud.peers.raft.multiraft import Groups, RaftMail
+from eventcloud.peers.raft.multiraft import MultiRaft, RaftBatch
 from eventcloud.peers.raft.node import Raft
 from eventcloud.waiting import background_tasks
 from tests.peers.overlay.test_routing import run
@@ -26,8 +26,8 @@ class Surroundings:
 def test_an_unused_blank_log_costs_no_ticks_yet_keeps_its_vote_and_can_be_started(monkeypatch):
     async def scenario():
         around, ticked = Surroundings(), []
-        groups = Groups("me", {}, around, around, Random(1), 1024)
-        ask = RaftMail([("voted", RequestVote(1, Position(), pre_vote=False))])
+        groups = MultiRaft("me", {}, around, around, Random(1), 1024)
+        ask = RaftBatch([("voted", RequestVote(1, Position(), pre_vote=False))])
         async with background_tasks() as tasks:
             tasks.start_soon(groups.run)
             held = groups.log("held")
@@ -38,7 +38,7 @@ def test_an_unused_blank_log_costs_no_ticks_yet_keeps_its_vote_and_can_be_starte
             assert not ticked
 
             groups.receive("second", ask)
-            held.start_from(Position(), Membership(("me",)))
+            held.restore(Position(), Membership(("me",)))
             await trio.sleep(1)
         assert around.votes == [("first", True), ("second", False)]
         assert held.leader == "me"

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from eventcloud.peers.raft.entries import Entries
+from eventcloud.peers.raft.entries import RaftLog
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.raft.messages import AppendAccepted, RequestVote, VoteResponse
 from eventcloud.peers.raft.node import HardState, Raft, Role
@@ -26,8 +26,8 @@ class Group:
 
     def restart(self, name):
         hard_state, base, entries = self.disks[name]
-        self.members[name] = Raft(name, hard_state, Entries(base, list(entries)), self.random)
-        self[name].start_from(START, self.membership)
+        self.members[name] = Raft(name, hard_state, RaftLog(base, list(entries)), self.random)
+        self[name].restore(START, self.membership)
 
     def sync(self, name):
         write, (_, _, entries) = self[name].take_write(), self.disks[name]
@@ -204,7 +204,7 @@ def test_leadership_passes_to_a_successor_once_it_has_caught_up():
     group = Group()
     leader = group.elect("a")
     leader.propose(b"x")
-    leader.hand_over("c")
+    leader.transfer_leadership("c")
     group.settle()
     assert (group.leaders(), group.committed("c")) == (["c"], [b"x"])
 
