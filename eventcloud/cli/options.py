@@ -8,7 +8,7 @@ import click
 
 from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
-from eventcloud.rdf.typed import Position, parse_term
+from eventcloud.rdf.user_terms import Position, parse_term
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]

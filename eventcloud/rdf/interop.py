@@ -16,11 +16,11 @@ from rdflib.term import Identifier, _check_well_formed_types, _toPythonMapping
 
 from eventcloud.errors import InputError
 from eventcloud.rdf import terms
-from eventcloud.rdf.checked import checked_iri, checked_literal
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.grammar import is_blank_label
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import DEFAULT_GRAPH, XSD, XSD_STRING, Quad, Term
+from eventcloud.rdf.validation import checked_iri, checked_literal
 
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _XSD_BOOLEAN = XSD + "boolean"

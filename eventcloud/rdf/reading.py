@@ -20,7 +20,6 @@ from pyoxigraph import RdfFormat
 from eventcloud.errors import InputError, ParseError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf import decoding, formats
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault, excerpt, too_long
 from eventcloud.rdf.formats import Format
 from eventcloud.rdf.iris import percent_encoded
@@ -31,6 +30,7 @@ from eventcloud.rdf.readers.lines import canonical_quads, read_lines
 from eventcloud.rdf.readers.rdfxml import read_rdfxml
 from eventcloud.rdf.readers.turtle import read_turtle
 from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.validation import checked_iri
 
 _WIDEST_CHARACTER = 4  # bytes, in UTF-8
 _TELLING_LINE = re.compile(r"^[ \t]*+[^#\s].{9,}+\n", re.MULTILINE)  # any whole quad is one

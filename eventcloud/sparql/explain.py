@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from eventcloud.rdf.terms import Quad, Term, Triple, is_iri
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.fragments import graphs_read
 from eventcloud.sparql.continuous.matching import Event, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
@@ -32,7 +31,8 @@ from eventcloud.sparql.engine.compiler import SourceCount
 from eventcloud.sparql.engine.paths import PathJoin
 from eventcloud.sparql.engine.scope import Trace
 from eventcloud.sparql.engine.streams import Request, Task, drive
-from eventcloud.sparql.expressions.forms import variables_of
+from eventcloud.sparql.expressions.analysis import variables_of
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.query import result_stream
 from eventcloud.sparql.steps import Evaluation

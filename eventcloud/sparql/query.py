@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_blank, is_literal
 from eventcloud.sparql.budget import Budget, size_of
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine import modifiers
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.dataset import Dataset, Source
@@ -21,6 +20,7 @@ from eventcloud.sparql.engine.streams import (
 )
 from eventcloud.sparql.engine.templates import template_stage
 from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.steps import Emit, Evaluation
 from eventcloud.sparql.syntax.tree import Query, Select
 

@@ -9,7 +9,6 @@ from typing import Any
 from eventcloud.errors import InputError, QueryError
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine.algebra import Bgp, descendants, is_path
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.dataset import Dataset, Source
@@ -29,9 +28,10 @@ from eventcloud.sparql.engine.streams import (
 )
 from eventcloud.sparql.engine.templates import template_stage
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.expressions.forms import is_variable
+from eventcloud.sparql.expressions.analysis import is_variable
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.spellings import mismatch, spelt_out, with_two_way
+from eventcloud.sparql.schema_org import mismatch, spelt_out, with_two_way
 from eventcloud.sparql.steps import Evaluation, Fetch, Page, Scan
 from eventcloud.sparql.syntax.tree import (
     Clear,

@@ -9,7 +9,7 @@ from eventcloud.errors import AccessError
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.rights import has_right
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.expressions.forms import is_variable
+from eventcloud.sparql.expressions.analysis import is_variable
 from eventcloud.sparql.syntax.tree import Clear, Create, Load, Modify, Operation, Transfer, Update
 from eventcloud.wire.security.tokens import Grant
 

@@ -16,10 +16,10 @@ from eventcloud.limits import LONG_QUERY
 from eventcloud.peers.matching.commands import Watcher
 from eventcloud.peers.matching.plans import Subscriber, plan_ahead
 from eventcloud.rdf.terms import Term, Triple
-from eventcloud.sparql.continuous.contexts.lens import UNIT_PREDICATES
-from eventcloud.sparql.continuous.contexts.viewing import lens_of
+from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES
+from eventcloud.sparql.continuous.contexts.subscriber_view import lens_of
 from eventcloud.sparql.magnitude import magnitude
-from eventcloud.sparql.spellings import spellings
+from eventcloud.sparql.schema_org import spellings
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.subscribing import Subscription
 

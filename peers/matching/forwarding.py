@@ -18,10 +18,10 @@ from eventcloud.peers.spaces.tables.spaces import LEASE_END
 from eventcloud.peers.streams.slices import Published
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, is_iri
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.fragments import graphs_read
 from eventcloud.sparql.continuous.matching import Event, has_match, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.steps import Evaluation, Scan
 from eventcloud.wire.messages.forwarding import digest_of
 from eventcloud.wire.messages.origins import Revision

@@ -17,7 +17,7 @@ from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.quads.commands import PRESENT, Versions
 from eventcloud.peers.query.reader import Reader
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.sparql.continuous.versions import pattern_picker
+from eventcloud.sparql.continuous.event_datasets import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
 from eventcloud.wire.messages.cloud import ZoneInfo
 

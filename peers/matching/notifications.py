@@ -14,14 +14,14 @@ from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.context import Context
-from eventcloud.sparql.continuous.contexts.lens import Lens
-from eventcloud.sparql.continuous.contexts.viewing import seen_change, seen_through
+from eventcloud.sparql.continuous.contexts.mapping import Lens
+from eventcloud.sparql.continuous.contexts.subscriber_view import seen_change, seen_through
 from eventcloud.sparql.continuous.live import LivePlan
 from eventcloud.sparql.continuous.matching import Event, match_event, match_extension, match_run
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.vocabulary.timed import loose_projections_of, loose_time_of
 from eventcloud.sparql.continuous.windows.plan import TimedPlan
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.wire.codec import encode

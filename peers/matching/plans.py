@@ -15,8 +15,12 @@ from eventcloud.options import Options
 from eventcloud.peers.matching.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.continuous.construct import Template, may_construct, template_of
-from eventcloud.sparql.continuous.contexts.lens import Lens
-from eventcloud.sparql.continuous.contexts.viewing import lens_of, stored_fragments, stored_guard
+from eventcloud.sparql.continuous.contexts.mapping import Lens
+from eventcloud.sparql.continuous.contexts.subscriber_view import (
+    lens_of,
+    stored_fragments,
+    stored_guard,
+)
 from eventcloud.sparql.continuous.live import LivePlan, plan_live
 from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan

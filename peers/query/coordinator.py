@@ -21,9 +21,9 @@ from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.live import evaluate_live
 from eventcloud.sparql.explain import explain_query
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.presets import with_dataset, with_presets
 from eventcloud.sparql.query import evaluate_query

@@ -24,8 +24,8 @@ from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.tables.timelines import Held
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.continuous.contexts.viewing import lens_of, seen_through
-from eventcloud.sparql.continuous.vocabulary.loose import following, is_loose
+from eventcloud.sparql.continuous.contexts.subscriber_view import lens_of, seen_through
+from eventcloud.sparql.continuous.vocabulary.inference import following, is_loose
 from eventcloud.sparql.continuous.windows.keyed import Episodes, Silence
 from eventcloud.sparql.continuous.windows.operators import (
     Finding,

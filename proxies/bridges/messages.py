@@ -23,12 +23,12 @@ from eventcloud.proxies.bridges.plain_json import Lifter, is_json
 from eventcloud.proxies.bridges.topics import NATS, Spelling
 from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.rdf import decoding
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.readers.blanks import Relabel, relabelled, relabelled_by_name
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_iri
+from eventcloud.rdf.validation import checked_iri
 from eventcloud.rdf.writing import nquads, write_triples
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.forwarding import LONGEST_ORIGIN_NAME

@@ -9,7 +9,7 @@ from eventcloud.limits import Limits
 from eventcloud.proxies.connection.arguments import check_reading
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
-from eventcloud.rdf.typed import parse_term
+from eventcloud.rdf.user_terms import parse_term
 
 Data: TypeAlias = str | bytes | PathLike[str] | Iterable[Any]
 """RDF text, a file, an rdflib Graph or Dataset, or rdflib triples or quads."""

@@ -15,7 +15,7 @@ from eventcloud.proxies.contexts.declaration import Declared, declaration_of
 from eventcloud.proxies.contexts.originals import restored, with_original
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.sparql.continuous.contexts.lens import Function, Lens
+from eventcloud.sparql.continuous.contexts.mapping import Function, Lens
 from eventcloud.wire.messages.operating import ChangeSettings, GetContext
 
 Converter: TypeAlias = Callable[[Sequence[Quad]], list[Quad]]

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.proxies.contexts.declaration import Declaration, listed
 from eventcloud.proxies.contexts.units import Units
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term, is_iri, literal
-from eventcloud.rdf.typed import Position, parse_term
-from eventcloud.sparql.continuous.contexts.lens import Function, Lens, Rule, Side
+from eventcloud.rdf.user_terms import Position, parse_term
+from eventcloud.rdf.validation import checked_iri
+from eventcloud.sparql.continuous.contexts.mapping import Function, Lens, Rule, Side
 from eventcloud.sparql.continuous.contexts.quantities import CURRENCY, Unit, conversion
-from eventcloud.sparql.spellings import both_spellings
+from eventcloud.sparql.schema_org import both_spellings
 
 
 def lens_between(

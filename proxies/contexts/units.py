@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term, is_iri
-from eventcloud.rdf.typed import parse_term
+from eventcloud.rdf.user_terms import parse_term
 from eventcloud.sparql.continuous.contexts.quantities import CURRENCY, Unit
 from eventcloud.sparql.continuous.contexts.scales import Scale, unit_of
 from eventcloud.sparql.continuous.contexts.unit_names import (

@@ -18,8 +18,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from eventcloud.errors import AccessError, InputError, IntegrityError, LimitError
 from eventcloud.proxies.signing.keys import Key, Keys, reader_keys, reading_key
-from eventcloud.rdf.checked import checked_literal
 from eventcloud.rdf.terms import Term, is_literal, literal, split_literal
+from eventcloud.rdf.validation import checked_literal
 
 if TYPE_CHECKING:
     from rdflib import Literal

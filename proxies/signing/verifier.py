@@ -20,11 +20,11 @@ from eventcloud.proxies.signing.seals import Seal, opened
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import is_iri
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.construct import template_of
 from eventcloud.sparql.continuous.fragments import graphs_read
 from eventcloud.sparql.continuous.matching import Event, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.steps import Row
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.subscribing import Evidence, Mode, StoredNotification

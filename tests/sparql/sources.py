@@ -4,11 +4,11 @@ from random import Random
 
 import pyoxigraph
 
-from eventcloud.sparql.conditions import compile_condition
-from eventcloud.sparql.context import Context
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.memory import MemorySource, QuadSet
 from eventcloud.sparql.parser import parse_query
+from eventcloud.sparql.pushdown import compile_condition
 from eventcloud.sparql.query import evaluate_query
 from eventcloud.sparql.steps import Count, Page, Scan
 

@@ -2,9 +2,9 @@ from random import Random
 
 import pytest
 
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.sparql.explain import explain_query, explain_subscription, why_no_match
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.parser import parse_query
 from tests.sparql.generators import QueryGenerator, random_quads
 from tests.sparql.sources import EX, PREFIX, ZoneLikeSource, rows, term, trig

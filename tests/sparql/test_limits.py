@@ -4,8 +4,8 @@ import pytest
 
 from eventcloud.errors import LimitError, ParseError, QueryError
 from eventcloud.limits import Limits
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.subscription import plan_subscription
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query

@@ -6,8 +6,8 @@ from itertools import product
 import cbor2
 import pytest
 
-from eventcloud.sparql.conditions import compile_condition, condition_for, range_for
 from eventcloud.sparql.magnitude import magnitude
+from eventcloud.sparql.pushdown import compile_condition, condition_for, range_for
 from eventcloud.sparql.steps import Count, Emit, Scan
 from tests.sparql.sources import ZoneLikeSource, rows, table, term, trig
 

@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine import lookup
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query

@@ -4,8 +4,8 @@ from itertools import product
 
 import pytest
 
-from eventcloud.sparql.conditions import range_for
 from eventcloud.sparql.magnitude import magnitude
+from eventcloud.sparql.pushdown import range_for
 from tests.sparql.sources import ZoneLikeSource, rows, term, trig
 
 SHORT = {"T": "dateTime", "S": "dateTimeStamp", "D": "date", "P": "duration"}

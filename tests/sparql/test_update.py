@@ -4,7 +4,7 @@ import pytest
 
 from eventcloud.errors import LimitError, ParseError, QueryError
 from eventcloud.limits import Limits
-from eventcloud.sparql.context import Context
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_update
 from eventcloud.sparql.steps import Fetch, Fetched

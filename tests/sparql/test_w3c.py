@@ -1,7 +1,7 @@
 import pytest
 
 from eventcloud.errors import QueryError
-from eventcloud.sparql.context import Context
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.query import evaluate_query

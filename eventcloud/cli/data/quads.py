@@ -18,7 +18,7 @@ from eventcloud.proxies.querying.past import Version, find_version, version_page
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.spellings import mismatch, spelt_out, with_two_way
+from eventcloud.sparql.schema_org import mismatch, spelt_out, with_two_way
 from eventcloud.times import show_time
 
 _TERMS = """\b

@@ -21,7 +21,7 @@ from eventcloud.proxies.querying.past import find_version
 from eventcloud.proxies.spaces.core import Spaces, check_space
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.rdf.typed import parse_term
+from eventcloud.rdf.user_terms import parse_term
 
 _IRI = Parsed("iri", lambda text: check_space(parse_term(text, "graph")))
 _space_argument = click.argument("iri", type=_IRI)

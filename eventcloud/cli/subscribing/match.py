@@ -19,13 +19,13 @@ from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.construct import template_of
 from eventcloud.sparql.continuous.matching import Event, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 from eventcloud.sparql.continuous.vocabulary.plan import loose_plan
 from eventcloud.sparql.explain import why_no_match
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.wire.messages.subscribing import StoredNotification
 

@@ -13,13 +13,13 @@ from itertools import chain
 from pyoxigraph import RdfFormat
 
 from eventcloud.limits import MIB, Limits
-from eventcloud.rdf.checked import TAGGED_DATATYPES
 from eventcloud.rdf.decoding import chunks_of
 from eventcloud.rdf.faults import Fault, too_long
 from eventcloud.rdf.formats import Format
 from eventcloud.rdf.readers import oxigraph
 from eventcloud.rdf.readers.turtle import read_turtle
 from eventcloud.rdf.terms import XSD_STRING, Quad
+from eventcloud.rdf.validation import TAGGED_DATATYPES
 
 _PATH = r"[A-Za-z0-9._~/:@!$&'()*+,;=?-]*+"
 _IRI = rf"<(?:https?://[A-Za-z0-9.-]++(?::[0-9]++)?+(?![^/#>])|urn:(?!/)){_PATH}(?:#{_PATH})?+>"

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Iterator
 
 from eventcloud.errors import InputError
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import ENCODING_ADVICE, Fault, excerpt
 from eventcloud.rdf.grammar import STRING, unquote
 from eventcloud.rdf.iris import as_base, percent_encoded, resolve
+from eventcloud.rdf.validation import checked_iri
 
 _TOKEN = re.compile(
     r"(?P<base>(?<![\w:@\\-])(?<!\w\.)(?i:@?base)(?:\s|#.*)*+)?<(?P<iri>[^<>\r\n]*+)>"

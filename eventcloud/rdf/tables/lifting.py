@@ -20,7 +20,6 @@ from urllib.parse import quote
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf import decoding, iris, terms
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import Fault, excerpt, too_long
 from eventcloud.rdf.reading import RereadableFile
 from eventcloud.rdf.tables.cells import is_value
@@ -29,6 +28,7 @@ from eventcloud.rdf.tables.options import TableOptions
 from eventcloud.rdf.tables.rows import Row, Table
 from eventcloud.rdf.tables.templates import Slot, Template
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term
+from eventcloud.rdf.validation import checked_iri
 from eventcloud.rdf.writing import nquads_size
 
 _Filler: TypeAlias = Callable[[list[str]], Term | None]

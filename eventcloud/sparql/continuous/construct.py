@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 from eventcloud.limits import ACCEPTED_BEFORE
 from eventcloud.rdf.terms import Term, Triple, is_blank, is_iri, is_literal
-from eventcloud.sparql.expressions.forms import is_variable
+from eventcloud.sparql.expressions.analysis import is_variable
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.steps import Row
 

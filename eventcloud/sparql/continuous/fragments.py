@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
-from eventcloud.sparql.conditions import range_for
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
     Bgp,
@@ -27,8 +26,9 @@ from eventcloud.sparql.engine.algebra import (
     is_path,
 )
 from eventcloud.sparql.engine.lookup import constants_of
-from eventcloud.sparql.expressions.forms import Variable, is_variable, pinned_iris
-from eventcloud.sparql.spellings import spelt_out
+from eventcloud.sparql.expressions.analysis import Variable, is_variable, pinned_iris
+from eventcloud.sparql.pushdown import range_for
+from eventcloud.sparql.schema_org import spelt_out
 from eventcloud.sparql.syntax.tree import Path, Values
 
 _MAX_PINNED = 64

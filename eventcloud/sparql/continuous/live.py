@@ -15,7 +15,6 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import stack_guard
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
 from eventcloud.sparql.engine.algebra import (
     Bgp,
@@ -35,7 +34,8 @@ from eventcloud.sparql.engine.algebra import (
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.expressions.forms import Expression, Variable, parts
+from eventcloud.sparql.expressions.analysis import Expression, Variable, parts
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import as_ask, emitting, scope_of

@@ -8,7 +8,7 @@ from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.continuous.live import LivePlan
 from eventcloud.sparql.engine.rows import picker
-from eventcloud.sparql.expressions.forms import Variable
+from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.steps import Row
 
 _ROW_BYTES = 200

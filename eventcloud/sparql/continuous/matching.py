@@ -9,18 +9,18 @@ from msgspec.structs import replace
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, at_once, pausing
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.context import Context
-from eventcloud.sparql.continuous.novelty import new_solutions, rows_of, subtract
-from eventcloud.sparql.continuous.quick import LONG_TERM, Pairs
-from eventcloud.sparql.continuous.runs import Run
+from eventcloud.sparql.continuous.appends import Run
+from eventcloud.sparql.continuous.event_datasets import ChangedEvent, EventDataset, NewEvent
+from eventcloud.sparql.continuous.fast_path import LONG_TERM, Pairs
+from eventcloud.sparql.continuous.new_solutions import new_solutions, rows_of, subtract
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.versions import ChangedEvent, EventDataset, NewEvent
+from eventcloud.sparql.continuous.vocabulary.inference import following, loose_pairs, loose_triples
 from eventcloud.sparql.continuous.vocabulary.links import read_links
-from eventcloud.sparql.continuous.vocabulary.loose import following, loose_pairs, loose_triples
 from eventcloud.sparql.continuous.vocabulary.plan import LoosePlan
 from eventcloud.sparql.engine.dataset import Source
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, drive
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
 

@@ -4,8 +4,8 @@ from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.options import Options
 from eventcloud.sparql.budget import stack_guard
-from eventcloud.sparql.continuous.contexts.viewing import as_seen, lens_of
-from eventcloud.sparql.continuous.shapes import columns_by_shape, plan_by_shape
+from eventcloud.sparql.continuous.contexts.subscriber_view import as_seen, lens_of
+from eventcloud.sparql.continuous.plan_cache import columns_by_shape, plan_by_shape
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_query
 from eventcloud.sparql.continuous.vocabulary.timed import follow_vocabulary
 from eventcloud.sparql.continuous.windows.plan import TimedPlan, plan_timed

@@ -11,6 +11,7 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.continuous.fast_path import QuickPlan, quick_plan
 from eventcloud.sparql.continuous.fragments import (
     Fragment,
     Guard,
@@ -19,10 +20,9 @@ from eventcloud.sparql.continuous.fragments import (
     guard_of,
     is_monotonic,
 )
-from eventcloud.sparql.continuous.quick import QuickPlan, quick_plan
 from eventcloud.sparql.engine.algebra import Selection, descendants
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import as_ask
 from eventcloud.sparql.syntax.tree import Bind, Query, Select, Service

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.expressions.forms import Expression, Variable
+from eventcloud.sparql.expressions.analysis import Expression, Variable
 from eventcloud.sparql.syntax.tree import Aggregate, Bind, Path, Service, Values
 
 QuadPattern: TypeAlias = tuple[str, Path, str, str]

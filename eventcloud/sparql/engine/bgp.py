@@ -9,7 +9,6 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.conditions import condition_for, range_for
 from eventcloud.sparql.engine.algebra import (
     Bgp,
     Filter,
@@ -18,11 +17,11 @@ from eventcloud.sparql.engine.algebra import (
     is_path,
     pattern_variables,
 )
-from eventcloud.sparql.engine.computing import filter_stages
 from eventcloud.sparql.engine.dataset import Range
+from eventcloud.sparql.engine.filter_and_bind import filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
+from eventcloud.sparql.engine.join_order import is_obvious, join_order
 from eventcloud.sparql.engine.lookup import COUNT_CAP, Lookup, constants_of
-from eventcloud.sparql.engine.ordering import is_obvious, join_order
 from eventcloud.sparql.engine.paths import PathJoin
 from eventcloud.sparql.engine.rows import Layout, group_by, picker, split_by_bound
 from eventcloud.sparql.engine.scope import Scope
@@ -38,13 +37,14 @@ from eventcloud.sparql.engine.streams import (
     pipeline,
     stage_of,
 )
-from eventcloud.sparql.expressions.forms import (
+from eventcloud.sparql.expressions.analysis import (
     Expression,
     Variable,
     is_variable,
     pinned_iris,
     variables_of,
 )
+from eventcloud.sparql.pushdown import condition_for, range_for
 
 _MAX_BATCH_CELLS = 100_000
 

@@ -20,7 +20,7 @@ from eventcloud.sparql.engine.algebra import (
     Selection,
     pattern_variables,
 )
-from eventcloud.sparql.expressions.forms import (
+from eventcloud.sparql.expressions.analysis import (
     Expression,
     Variable,
     is_variable,

@@ -27,7 +27,7 @@ from eventcloud.sparql.engine.algebra import (
     pattern_variables,
 )
 from eventcloud.sparql.engine.bgp import BgpJoin
-from eventcloud.sparql.engine.computing import bind_stages, filter_stages
+from eventcloud.sparql.engine.filter_and_bind import bind_stages, filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.engine.rows import Layout, picker, split_by_bound, unify
@@ -45,8 +45,8 @@ from eventcloud.sparql.engine.streams import (
     stage_of,
     transform,
 )
-from eventcloud.sparql.engine.tables import TableJoin, call_service
-from eventcloud.sparql.expressions.forms import SOLUTION, Variable, is_variable
+from eventcloud.sparql.engine.table_join import TableJoin, call_service
+from eventcloud.sparql.expressions.analysis import SOLUTION, Variable, is_variable
 from eventcloud.sparql.expressions.values import FALSE, TRUE, as_term
 from eventcloud.sparql.syntax.tree import Bind, Service, Values
 

@@ -10,8 +10,8 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, Budget
 from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.streams import BATCH, PAUSE, Batch, Request, Stream, Task, ask
-from eventcloud.sparql.expressions.forms import Variable, is_variable
-from eventcloud.sparql.spellings import has_two_way, is_two_way, spelt_out
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
+from eventcloud.sparql.schema_org import has_two_way, is_two_way, spelt_out
 from eventcloud.sparql.steps import Count, GraphNames, Page, Scan, View
 
 Graphs: TypeAlias = tuple[Term, ...] | None

@@ -5,7 +5,7 @@ from eventcloud.sparql.budget import ENTRY_BYTES
 from eventcloud.sparql.engine.rows import Layout, unify
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Stage, Stream, Task, batches
-from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 
 def in_graph_stage(graph: Term | Variable, layout: Layout, scope: Scope) -> Stage:

@@ -14,7 +14,7 @@ from eventcloud.sparql.engine.dataset import Range
 from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Request, Stream, Task, batches
-from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 COUNT_CAP = 2000
 

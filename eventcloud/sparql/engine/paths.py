@@ -10,8 +10,8 @@ from eventcloud.sparql.engine.lookup import Lookup
 from eventcloud.sparql.engine.rows import Layout
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Stream, Task, batches
-from eventcloud.sparql.expressions.forms import Variable, is_variable
-from eventcloud.sparql.spellings import spellings
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
+from eventcloud.sparql.schema_org import spellings
 from eventcloud.sparql.syntax.tree import Path
 
 _Node: TypeAlias = tuple[Any, ...]

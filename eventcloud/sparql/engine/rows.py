@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from eventcloud.sparql.engine.streams import Batch
-from eventcloud.sparql.expressions.forms import Variable
+from eventcloud.sparql.expressions.analysis import Variable
 
 Picker: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
 

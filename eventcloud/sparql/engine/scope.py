@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.streams import BATCH
-from eventcloud.sparql.expressions.forms import Variable
+from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.expressions.functions import Environment
+from eventcloud.sparql.inputs import Context
 
 
 class Trace(NamedTuple):

@@ -7,7 +7,7 @@ from eventcloud.rdf.terms import Quad, is_blank
 from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Stage, Stream, batches
-from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 
 def template_stage(template: Sequence[Quad], variables: Sequence[Variable], scope: Scope) -> Stage:

@@ -28,8 +28,8 @@ from eventcloud.sparql.engine.algebra import (
     can_be_empty,
 )
 from eventcloud.sparql.engine.blocks import block_of, place_filters
-from eventcloud.sparql.engine.spelling import Speller
-from eventcloud.sparql.expressions.forms import Expression, Variable, conjuncts, is_variable
+from eventcloud.sparql.engine.schema_org_rewriter import Speller
+from eventcloud.sparql.expressions.analysis import Expression, Variable, conjuncts, is_variable
 from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax import tree
 from eventcloud.sparql.syntax.tree import Bind, Path, Service, Values

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import CHARACTERS_PER_WORK
-from eventcloud.sparql.expressions.forms import Expression, Variable, is_variable
+from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable
 from eventcloud.sparql.expressions.functions import FUNCTIONS, Environment
 from eventcloud.sparql.expressions.operators import (
     ORDERINGS,

@@ -23,7 +23,6 @@ from eventcloud.rdf.terms import (
     split_literal,
 )
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.expressions import regexes, strings
 from eventcloud.sparql.expressions.casts import CASTS
 from eventcloud.sparql.expressions.digits import LongInteger
@@ -37,6 +36,7 @@ from eventcloud.sparql.expressions.values import (
     Value,
     plain_digits,
 )
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.syntax.iris import resolve
 
 _NO_FLAGS = Text("")

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import iri
 from eventcloud.sparql.expressions.aggregates import SET_FUNCTIONS
-from eventcloud.sparql.expressions.forms import (
+from eventcloud.sparql.expressions.analysis import (
     SOLUTION,
     Expression,
     is_regex_call,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from eventcloud.sparql.expressions.forms import Expression, Variable, is_variable, variables_of
+from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable, variables_of
 from eventcloud.sparql.steps import Row
 from eventcloud.sparql.syntax.expressions import ExpressionParser
 from eventcloud.sparql.syntax.tree import (

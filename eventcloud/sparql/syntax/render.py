@@ -5,7 +5,7 @@ from typing import Any
 
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import RDF_TYPE, XSD, is_iri, is_literal, split_literal
-from eventcloud.sparql.expressions.forms import SOLUTION, Expression
+from eventcloud.sparql.expressions.analysis import SOLUTION, Expression
 from eventcloud.sparql.syntax.tree import Path
 
 _BARE = {XSD + name for name in ("integer", "decimal", "boolean")}

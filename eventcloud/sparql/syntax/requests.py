@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_blank, is_literal
-from eventcloud.sparql.expressions.forms import is_variable
+from eventcloud.sparql.expressions.analysis import is_variable
 from eventcloud.sparql.syntax.patterns import PatternParser, Projection, visible_variables
 from eventcloud.sparql.syntax.tokens import END
 from eventcloud.sparql.syntax.tree import (

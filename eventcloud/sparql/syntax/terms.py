@@ -7,7 +7,7 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.limits import Limits
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD, Term, literal
-from eventcloud.sparql.expressions.forms import Variable
+from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.expressions.values import FALSE, TRUE
 from eventcloud.sparql.syntax.iris import resolve
 from eventcloud.sparql.syntax.tokens import Tokens

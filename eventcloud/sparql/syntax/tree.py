@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.sparql.expressions.forms import Expression, Variable
+from eventcloud.sparql.expressions.analysis import Expression, Variable
 from eventcloud.sparql.steps import Row
 
 Path: TypeAlias = str | tuple[Any, ...]

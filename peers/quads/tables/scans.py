@@ -21,7 +21,7 @@ from eventcloud.peers.quads.tables import terms
 from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import ANY_QUAD, Pattern, Term
-from eventcloud.sparql.conditions import compile_condition
+from eventcloud.sparql.pushdown import compile_condition
 from eventcloud.wire.messages.reading import ListGraphs, join_quads, split_quads
 
 _PAGE_BYTES = 4 * MIB

@@ -14,9 +14,9 @@ from starlette.requests import HTTPConnection, Request
 from eventcloud.errors import InputError, LimitError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.http.responses import Refusal
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.decoding import GZIP
 from eventcloud.rdf.faults import excerpt
+from eventcloud.rdf.validation import checked_iri
 
 Parameters = ImmutableMultiDict[str, str]
 

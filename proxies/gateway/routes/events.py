@@ -35,9 +35,9 @@ from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.publishing.posting import upload
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import pack
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import iri, is_iri
+from eventcloud.rdf.validation import checked_iri
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.publishing import AwaitProgress, Post, Posted
 

@@ -34,10 +34,10 @@ from eventcloud.proxies.gateway.http.streaming import (
 )
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.store import Store
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, iri
+from eventcloud.rdf.validation import checked_iri
 from eventcloud.rdf.writing import write_triples
 from eventcloud.wire.messages.reading import PlanUpdate, SparqlText
 

@@ -22,8 +22,8 @@ from eventcloud.proxies.gateway.http.streaming import (
     send_pages,
 )
 from eventcloud.proxies.gateway.sessions import gateway_of
-from eventcloud.rdf.checked import checked_iri
 from eventcloud.rdf.terms import RDF_TYPE, Triple, iri
+from eventcloud.rdf.validation import checked_iri
 from eventcloud.rdf.writing import write_triples
 from eventcloud.sparql.results import write_ask, write_select
 from eventcloud.sparql.steps import Row

@@ -4,9 +4,9 @@ from random import Random
 import pytest
 
 from eventcloud.errors import QueryError, UnsupportedError
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.live import EVERYTHING, evaluate_live, plan_live
 from eventcloud.sparql.continuous.live_result import LiveResult
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query

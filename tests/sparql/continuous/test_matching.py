@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
 from eventcloud.limits import Limits
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.matching import Event, match_event, match_extension, match_run
 from eventcloud.sparql.continuous.subscription import plan_subscription
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.steps import Count, Pause, Scan

@@ -6,7 +6,6 @@ from typing import Any
 
 from eventcloud.limits import Limits
 from eventcloud.rdf import terms
-from eventcloud.rdf.checked import TAGGED_DATATYPES, checked_literal, require_unicode
 from eventcloud.rdf.faults import DIRECTIONS, Fault, excerpt, too_deep, unsupported
 from eventcloud.rdf.readers.jsonld import syntax
 from eventcloud.rdf.readers.jsonld.contexts import ContextProcessor
@@ -15,6 +14,7 @@ from eventcloud.rdf.readers.jsonld.literals import canonical_json, native_litera
 from eventcloud.rdf.readers.jsonld.nodes import Item, Node
 from eventcloud.rdf.readers.jsonld.syntax import DATA_KEYWORDS, LIKE_A_KEYWORD, invalid, listed
 from eventcloud.rdf.terms import RDF, XSD_STRING, Term
+from eventcloud.rdf.validation import TAGGED_DATATYPES, checked_literal, require_unicode
 
 _OF_A_VALUE = {"@value", "@type", "@language", "@direction", "@index"}
 _MAPS = {"@index", "@id", "@type"}

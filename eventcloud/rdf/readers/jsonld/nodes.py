@@ -6,11 +6,11 @@ from itertools import count
 from typing import TypeAlias
 
 from eventcloud.errors import InputError
-from eventcloud.rdf.checked import checked_iri, require_unicode
 from eventcloud.rdf.faults import ENCODING_ADVICE, Fault, excerpt
 from eventcloud.rdf.iris import SCHEME, percent_encoded
 from eventcloud.rdf.readers.jsonld.syntax import LIKE_A_KEYWORD
 from eventcloud.rdf.terms import RDF, RDF_TYPE, Quad, Term
+from eventcloud.rdf.validation import checked_iri, require_unicode
 
 _FIRST, _REST, _NIL = (f"<{RDF}{name}>" for name in ("first", "rest", "nil"))
 

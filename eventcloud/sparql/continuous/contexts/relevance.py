@@ -7,8 +7,7 @@ others, if its query picks those by a pattern.
 from itertools import count
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Term, Triple
-from eventcloud.sparql.context import Context
-from eventcloud.sparql.continuous.contexts.lens import UNIT_PREDICATES, Lens
+from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES, Lens
 from eventcloud.sparql.continuous.fragments import covering_patterns
 from eventcloud.sparql.continuous.matching import Event, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
@@ -22,7 +21,8 @@ from eventcloud.sparql.engine.algebra import (
     pattern_variables,
 )
 from eventcloud.sparql.engine.blocks import block_of
-from eventcloud.sparql.expressions.forms import is_variable, pinned_iris
+from eventcloud.sparql.expressions.analysis import is_variable, pinned_iris
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.steps import Evaluation
 
 

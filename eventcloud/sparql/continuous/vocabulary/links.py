@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.sparql.spellings import both_spellings, is_two_way, spellings
+from eventcloud.sparql.schema_org import both_spellings, is_two_way, spellings
 from eventcloud.sparql.steps import Evaluation, Scan
 
 VOCABULARY = "<urn:eventcloud:vocabulary>"

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.continuous.fragments import IsEvent, fragments_of
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
-from eventcloud.sparql.continuous.vocabulary.loose import is_loose, loose
+from eventcloud.sparql.continuous.vocabulary.inference import is_loose, loose
 from eventcloud.sparql.engine.algebra import (
     Bgp,
     Block,
@@ -22,7 +22,7 @@ from eventcloud.sparql.engine.algebra import (
     Selection,
     pattern_variables,
 )
-from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.syntax.tree import Path
 
 

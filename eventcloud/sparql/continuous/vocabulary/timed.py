@@ -10,17 +10,16 @@ from msgspec.structs import asdict, replace
 
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Pattern, Term
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.fragments import coverage
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
-from eventcloud.sparql.continuous.vocabulary.links import read_links
-from eventcloud.sparql.continuous.vocabulary.loose import (
+from eventcloud.sparql.continuous.vocabulary.inference import (
     behind_loose,
     following,
     is_loose,
     loose,
     loose_triples,
 )
+from eventcloud.sparql.continuous.vocabulary.links import read_links
 from eventcloud.sparql.continuous.vocabulary.plan import (
     LoosePlan,
     event_test,
@@ -30,6 +29,7 @@ from eventcloud.sparql.continuous.vocabulary.plan import (
 )
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.continuous.windows.projections import Projection, projections_of, time_of
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.steps import Evaluation
 
 

@@ -16,7 +16,7 @@ from eventcloud.sparql.engine.algebra import (
     Selection,
     descendants,
 )
-from eventcloud.sparql.expressions.forms import Expression, parts, variables_of
+from eventcloud.sparql.expressions.analysis import Expression, parts, variables_of
 from eventcloud.sparql.syntax.tree import (
     Bind,
     Exists,

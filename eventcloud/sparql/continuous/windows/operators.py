@@ -12,10 +12,10 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.sparql.context import Context
-from eventcloud.sparql.continuous.windows.joining import Contents
+from eventcloud.sparql.continuous.windows.contents import Contents
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, TimedPlan
 from eventcloud.sparql.continuous.windows.projections import UNNAMED_EVENT, Projection
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.timing import DAWN_MS
 

@@ -34,7 +34,7 @@ from eventcloud.sparql.engine.algebra import (
 )
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.expressions.forms import is_variable, variables_of
+from eventcloud.sparql.expressions.analysis import is_variable, variables_of
 from eventcloud.sparql.syntax.tree import GraphBlock, Group, Minus, Query, Select, Triples
 from eventcloud.timing import Timing
 

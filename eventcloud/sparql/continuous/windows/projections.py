@@ -13,14 +13,14 @@ from eventcloud.rdf.terms import (
     literal,
     split_literal,
 )
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.matching import Event, match_event, match_extension
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.engine.algebra import Bgp, is_path
 from eventcloud.sparql.expressions.values import NUMBER_PARSERS
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.magnitude import magnitude
-from eventcloud.sparql.spellings import both_spellings, spelt_out
+from eventcloud.sparql.schema_org import both_spellings, spelt_out
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.times import epoch_unit, event_seconds
 

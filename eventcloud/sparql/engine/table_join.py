@@ -22,7 +22,7 @@ from eventcloud.sparql.engine.streams import (
     collect,
     transform,
 )
-from eventcloud.sparql.expressions.forms import Variable
+from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.results import MEDIA_TYPES, read_json
 from eventcloud.sparql.steps import Fetch
 from eventcloud.sparql.syntax.tree import Service

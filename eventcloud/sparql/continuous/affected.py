@@ -30,7 +30,7 @@ from eventcloud.sparql.engine.bgp import BgpJoin
 from eventcloud.sparql.engine.rows import Layout, picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Task, batches, collect, pipeline, transform
-from eventcloud.sparql.expressions.forms import Variable, variables_of
+from eventcloud.sparql.expressions.analysis import Variable, variables_of
 from eventcloud.sparql.memory import QuadSet
 
 Keys: TypeAlias = dict[tuple[Variable, ...], dict[tuple[Any, ...], None]]

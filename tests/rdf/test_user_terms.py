@@ -3,7 +3,7 @@ from hypothesis import given
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, XSD
-from eventcloud.rdf.typed import parse_term
+from eventcloud.rdf.user_terms import parse_term
 from tests.rdf.rdf_examples import blanks, iris, literals, seeded
 
 

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from eventcloud.rdf.terms import Quad, Term, is_iri
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.context import Context
-from eventcloud.sparql.continuous.novelty import new_solutions, rows_of
+from eventcloud.sparql.continuous.new_solutions import new_solutions, rows_of
 from eventcloud.sparql.continuous.windows.plan import JoinPlan
 from eventcloud.sparql.engine.algebra import Selection
 from eventcloud.sparql.engine.dataset import Dataset, Source
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Task, collect, drive
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan, View
 

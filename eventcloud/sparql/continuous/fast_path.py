@@ -12,9 +12,9 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.engine.algebra import Bgp, Filter, LeftJoin, QuadPattern, Selection
 from eventcloud.sparql.engine.rows import Layout, picker
 from eventcloud.sparql.engine.streams import Batch
+from eventcloud.sparql.expressions.analysis import Expression, is_cheap, is_variable, variables_of
 from eventcloud.sparql.expressions.compiler import Test, compile_test
-from eventcloud.sparql.expressions.forms import Expression, is_cheap, is_variable, variables_of
-from eventcloud.sparql.spellings import has_two_way, spelt_out
+from eventcloud.sparql.schema_org import has_two_way, spelt_out
 from eventcloud.sparql.steps import Evaluation, Scan
 
 _MAX_PARTS = 32

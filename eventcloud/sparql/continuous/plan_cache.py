@@ -18,8 +18,8 @@ from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import Term, is_iri
+from eventcloud.sparql.continuous.fast_path import quick_plan
 from eventcloud.sparql.continuous.fragments import Fragment, guard_of
-from eventcloud.sparql.continuous.quick import quick_plan
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
@@ -31,7 +31,7 @@ from eventcloud.sparql.engine.algebra import (
     LeftJoin,
     descendants,
 )
-from eventcloud.sparql.expressions.forms import Expression, is_regex_call, parts, regex_fault
+from eventcloud.sparql.expressions.analysis import Expression, is_regex_call, parts, regex_fault
 from eventcloud.sparql.syntax.terms import TermParser
 from eventcloud.sparql.syntax.tree import Bind
 

@@ -6,11 +6,11 @@ from random import Random
 import pytest
 
 from eventcloud.errors import QueryError
-from eventcloud.sparql.context import Context
 from eventcloud.sparql.continuous.matching import match_run
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 from eventcloud.sparql.continuous.vocabulary.plan import loose_plan
+from eventcloud.sparql.inputs import Context
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_update
 from eventcloud.sparql.update import evaluate_update

@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from eventcloud.sparql.continuous.changes import Change, Keys, head_of, strands_of
+from eventcloud.sparql.continuous.affected import Change, Keys, head_of, strands_of
 from eventcloud.sparql.engine.algebra import Selection
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.rows import Layout
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Request, Task, collect
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.spellings import has_two_way
+from eventcloud.sparql.schema_org import has_two_way
 
 _WITNESS_PAGE = 32
 

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
-from eventcloud.sparql.continuous.quick import Pairs
+from eventcloud.sparql.continuous.fast_path import Pairs
 from eventcloud.sparql.continuous.vocabulary.links import Links, read_links
 from eventcloud.sparql.steps import Evaluation, Page, Pause, Scan
 

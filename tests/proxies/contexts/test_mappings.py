@@ -9,10 +9,10 @@ from eventcloud.proxies.contexts.compiling import lens_between
 from eventcloud.proxies.contexts.declaration import declaration_of
 from eventcloud.proxies.contexts.units import Units
 from eventcloud.rdf.terms import XSD, literal, split_literal
-from eventcloud.rdf.typed import parse_term
+from eventcloud.rdf.user_terms import parse_term
 from eventcloud.sparql.continuous.contexts.quantities import converted, in_zone
+from eventcloud.sparql.continuous.contexts.subscriber_view import stored_guard
 from eventcloud.sparql.continuous.contexts.usual_units import IRIS
-from eventcloud.sparql.continuous.contexts.viewing import stored_guard
 
 VALUE = parse_term("sosa:hasSimpleResult", "predicate")
 unit = Units([("USD", "0.92 EUR"), ("EUR", "160 JPY"), ("crate", "12 kg")]).named

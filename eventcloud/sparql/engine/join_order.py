@@ -7,7 +7,7 @@ from eventcloud.rdf.terms import RDF_TYPE
 from eventcloud.sparql.engine.algebra import QuadPattern, is_path, pattern_variables
 from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.lookup import COUNT_CAP
-from eventcloud.sparql.expressions.forms import Variable, is_variable
+from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 
 def join_order(

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, LimitError, ParseError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.options import PLAIN
-from eventcloud.sparql.continuous import shapes
+from eventcloud.sparql.continuous import plan_cache
 from eventcloud.sparql.continuous.matching import Event
+from eventcloud.sparql.continuous.plan_cache import columns_by_shape, plan_by_shape
 from eventcloud.sparql.continuous.planning import plan_standing
-from eventcloud.sparql.continuous.shapes import columns_by_shape, plan_by_shape
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.sparql.memory import MemorySource
 from tests.sparql.generators import QueryGenerator, random_triple
@@ -42,11 +42,11 @@ def test_random_queries_get_the_plans_that_they_would_alone():
 
 
 def test_queries_that_differ_in_constants_are_parsed_once():
-    shapes._shape_of.cache_clear()
+    plan_cache._shape_of.cache_clear()
     limits = ["5", "-2.5", "1e3", '"2026-01-01T00:00:00Z"^^xsd:dateTime', '"high"@en']
     for sensor, limit in zip([":a", ":b", "<urn:c>", "sosa:d", ":e"], limits, strict=True):
         assert is_shared(f"{PREFIX} ASK {{ ?o :by {sensor} ; :p ?v FILTER(?v > {limit}) }}")
-    assert shapes._shape_of.cache_info().misses == 1
+    assert plan_cache._shape_of.cache_info().misses == 1
 
 
 @pytest.mark.parametrize(

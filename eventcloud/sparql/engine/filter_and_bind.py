@@ -8,8 +8,8 @@ from eventcloud.sparql.budget import CHARACTERS_PER_WORK, Budget
 from eventcloud.sparql.engine.rows import Layout, picker, unify
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Stage, Stream, stage_of
+from eventcloud.sparql.expressions.analysis import SOLUTION, Expression, parts, variables_of
 from eventcloud.sparql.expressions.compiler import compile_binding, compile_test
-from eventcloud.sparql.expressions.forms import SOLUTION, Expression, parts, variables_of
 from eventcloud.sparql.steps import Row
 from eventcloud.sparql.syntax.tree import Bind
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.spellings import both_spellings, two_way
+from eventcloud.sparql.schema_org import both_spellings, two_way
 from eventcloud.sparql.syntax.tree import GraphBlock, Group, Path, Triples, Union, Values
 
 _MOST_SPELLINGS = 64

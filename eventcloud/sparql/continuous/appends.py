@@ -13,15 +13,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.sparql.continuous.changes import Keys, completed
-from eventcloud.sparql.continuous.versions import ChangedEvent
+from eventcloud.sparql.continuous.affected import Keys, completed
+from eventcloud.sparql.continuous.event_datasets import ChangedEvent
 from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection, pattern_variables
-from eventcloud.sparql.engine.computing import filter_stages
+from eventcloud.sparql.engine.filter_and_bind import filter_stages
 from eventcloud.sparql.engine.rows import Layout, picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, pipeline
-from eventcloud.sparql.expressions.forms import Variable, is_variable, variables_of
-from eventcloud.sparql.spellings import spelt_out
+from eventcloud.sparql.expressions.analysis import Variable, is_variable, variables_of
+from eventcloud.sparql.schema_org import spelt_out
 
 _Seeds = dict[tuple[Any, ...], Quad]
 """Keys of one pattern, each with the added quad that it came from."""

@@ -10,8 +10,8 @@ from typing import Any
 
 from eventcloud.rdf.terms import Quad, split_literal
 from eventcloud.sparql.errors import DataError
+from eventcloud.sparql.expressions.analysis import Expression, Variable, is_cheap, variables_of
 from eventcloud.sparql.expressions.compiler import compile_test
-from eventcloud.sparql.expressions.forms import Expression, Variable, is_cheap, variables_of
 from eventcloud.sparql.expressions.values import MOMENT_KINDS
 from eventcloud.sparql.magnitude import magnitude
 

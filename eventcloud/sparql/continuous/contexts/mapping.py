@@ -28,7 +28,7 @@ from eventcloud.sparql.continuous.contexts.quantities import (
 )
 from eventcloud.sparql.continuous.contexts.scales import dimension
 from eventcloud.sparql.continuous.contexts.unit_names import currency, currency_code, unit_named_by
-from eventcloud.sparql.spellings import both_spellings
+from eventcloud.sparql.schema_org import both_spellings
 
 _PREFIXES = COMMON_PREFIXES | {
     "qudt1": "http://qudt.org/1.1/schema/qudt#",

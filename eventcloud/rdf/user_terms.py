@@ -10,11 +10,11 @@ from typing import Literal, TypeAlias
 
 from eventcloud.errors import InputError, UnsupportedError
 from eventcloud.rdf import terms
-from eventcloud.rdf.checked import checked_iri, checked_literal
 from eventcloud.rdf.faults import TRIPLE_TERMS, excerpt
 from eventcloud.rdf.grammar import STRING, is_blank_label, unquote
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, XSD, Term
+from eventcloud.rdf.validation import checked_iri, checked_literal
 
 Position: TypeAlias = Literal["subject", "predicate", "object", "graph"]
 

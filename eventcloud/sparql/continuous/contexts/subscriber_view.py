@@ -16,7 +16,7 @@ from eventcloud.errors import InputError
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import XSD, Pattern, Quad, Term, Triple, is_literal
-from eventcloud.sparql.continuous.contexts.lens import UNIT_PREDICATES, Lens
+from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES, Lens
 from eventcloud.sparql.continuous.contexts.quantities import (
     CURRENCY,
     DATE_TIMES,
@@ -28,7 +28,7 @@ from eventcloud.sparql.continuous.contexts.relevance import subjects_read
 from eventcloud.sparql.continuous.fragments import Guard
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.spellings import (
+from eventcloud.sparql.schema_org import (
     both_spellings,
     is_two_way,
     spellings,
