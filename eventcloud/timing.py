@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from eventcloud.errors import InputError, LimitError
 
 LONGEST_MS = 100 * 365 * 24 * 3600 * 1000
-DAWN_MS = -(1 << 60)
+MIN_TIME_MS = -(1 << 60)
 """Before every time."""
 
 HISTORY_AGE_MS = 3600 * 1000

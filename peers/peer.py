@@ -63,7 +63,7 @@ from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId
 from eventcloud.wire.messages.subscribing import PushNotifications
-from eventcloud.wire.security.tls import screen_of
+from eventcloud.wire.security.tls import revocations_of
 from eventcloud.wire.transport.addresses import split_address
 from eventcloud.wire.transport.connection import Connection, Target, accept_all
 from eventcloud.wire.transport.network import Environment
@@ -346,15 +346,18 @@ class Peer:
                 self.evictions.hear_verdict(sender, verdict)
 
     async def _introduce(self, _: Introduce) -> Introduction:
-        directory, screen = self.directory, screen_of(self._environment.network)
+        directory, revocations = self.directory, revocations_of(self._environment.network)
         peers = [
             peer
             for peer in directory.peers.values()
-            if peer.id not in directory.barred and not screen.refusal(peer.certificate, peer.id)
+            if peer.id not in directory.barred
+            and not revocations.refusal(peer.certificate, peer.id)
         ]
         peers.sort(key=lambda peer: not self._links.is_up(peer.id))
         limits = directory.settings.limits
-        return Introduction(self.cloud, peers[:INTRODUCED_PEERS], limits, revoked=screen.entries)
+        return Introduction(
+            self.cloud, peers[:INTRODUCED_PEERS], limits, revoked=revocations.entries
+        )
 
     async def _learn_settings(self, request: LearnSettings) -> None:
         self.directory.learn_settings(request.settings)

@@ -21,7 +21,7 @@ from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId, PeerInfo
 from eventcloud.wire.security.revocations import RevokedCertificates
-from eventcloud.wire.security.tls import screen_of
+from eventcloud.wire.security.tls import revocations_of
 from eventcloud.wire.transport.connection import Connection, Target, accept_all, call_once, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
 from eventcloud.wire.transport.network import Environment
@@ -122,17 +122,17 @@ async def stay_announced(
     tracker: str, directory: Directory, links: PeerLinks, environment: Environment
 ) -> NoReturn:
     """Keeps this peer known to a tracker, and learns from it where other peers have moved."""
-    complaint, screen = "", screen_of(environment.network)
+    complaint, revocations = "", revocations_of(environment.network)
     while True:
         try:
             connection = await dial(environment.network, tracker, links.hello())
             async with background_tasks() as tasks:
                 tasks.start_soon(links.serve, connection, True)
                 while True:
-                    request = Introduce(tuple(directory.barred), revoked=screen.entries)
+                    request = Introduce(tuple(directory.barred), revoked=revocations.entries)
                     directory.learn(News([], (await connection.call(request)).peers))
                     with trio.move_on_after(_ANNOUNCE_EVERY_S):
-                        await _until_news(connection, screen, request.revoked)
+                        await _until_news(connection, revocations, request.revoked)
         except Error as error:
             is_away = isinstance(error, ConnectionLostError) and type(error) is not MismatchError
             if not is_away and complaint != (complaint := str(error)):

@@ -25,7 +25,7 @@ from eventcloud.rdf.formats import Format
 from eventcloud.rdf.iris import percent_encoded
 from eventcloud.rdf.readers.blanks import Relabel, relabelled
 from eventcloud.rdf.readers.jsonld.documents import read_jsonld
-from eventcloud.rdf.readers.jsonld.remote import Contexts
+from eventcloud.rdf.readers.jsonld.remote import JsonLdContexts
 from eventcloud.rdf.readers.lines import canonical_quads, read_lines
 from eventcloud.rdf.readers.rdfxml import read_rdfxml
 from eventcloud.rdf.readers.turtle import read_turtle
@@ -39,7 +39,7 @@ _TELLING_LINE = re.compile(r"^[ \t]*+[^#\s].{9,}+\n", re.MULTILINE)  # any whole
 class ReadingOptions(TypedDict, total=False):
     format: str | None
     base: str | None
-    contexts: Contexts | None
+    contexts: JsonLdContexts | None
     limits: Limits
     blank_scope: str | None
     encode_iris: bool
@@ -59,7 +59,7 @@ class Document:
         *,
         format: str | None = None,
         base: str | None = None,
-        contexts: Contexts | None = None,
+        contexts: JsonLdContexts | None = None,
         limits: Limits = DEFAULT_LIMITS,
         blank_scope: str | None = None,
         encode_iris: bool = False,

@@ -6,17 +6,17 @@ from msgspec.structs import replace
 
 from eventcloud.rdf.terms import Quad, Term, Triple, is_iri
 from eventcloud.sparql.continuous.fragments import graphs_read
-from eventcloud.sparql.continuous.matching import Event, match_event
+from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
-from eventcloud.sparql.continuous.vocabulary.plan import LoosePlan, loose_plan
-from eventcloud.sparql.continuous.vocabulary.timed import LooseJoinPlan
+from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan, inference_plan
+from eventcloud.sparql.continuous.vocabulary.timed import InferenceJoinPlan
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Element,
     Existence,
     Filter,
@@ -29,10 +29,10 @@ from eventcloud.sparql.engine.bgp import PatternJoin, Pin
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import SourceCount
 from eventcloud.sparql.engine.paths import PathJoin
-from eventcloud.sparql.engine.scope import Trace
-from eventcloud.sparql.engine.streams import Request, Task, drive
+from eventcloud.sparql.engine.scope import PlanTrace
+from eventcloud.sparql.engine.streams import StepRequest, Task, drive
 from eventcloud.sparql.expressions.analysis import variables_of
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.query import result_stream
 from eventcloud.sparql.steps import Evaluation
@@ -44,18 +44,18 @@ _LABELS: dict[type, str] = {
     Block: "group",
     Alternatives: "UNION",
     LeftJoin: "OPTIONAL",
-    Difference: "MINUS",
+    AntiJoin: "MINUS",
     Existence: "EXISTS",
 }
 
 
-def explain_query(query: Query, context: Context) -> Evaluation[list[str]]:
+def explain_query(query: Query, inputs: QueryInputs) -> Evaluation[list[str]]:
     """Runs the query, discards its rows, and gives the plan that it followed as indented lines."""
 
     def run() -> Task[list[str]]:
-        trace, rows = Trace(None, []), 0
-        for item in result_stream(query, context, trace):
-            if isinstance(item, Request):
+        trace, rows = PlanTrace(None, []), 0
+        for item in result_stream(query, inputs, trace):
+            if isinstance(item, StepRequest):
                 yield item
             else:
                 rows += len(item)
@@ -66,13 +66,13 @@ def explain_query(query: Query, context: Context) -> Evaluation[list[str]]:
 
 def explain_subscription(plan: SubscriptionPlan | TimedPlan) -> list[str]:
     if isinstance(plan, KeyedPlan):
-        return explain_subscription(plan.sighting)
+        return explain_subscription(plan.activity)
     background = [g for g in dict.fromkeys(graphs_read(plan.selection)) if is_iri(g)]
     reach = "joins across events" if isinstance(plan, JoinPlan) else "matches within each event"
     lines = [f"watches {_terms(plan.watched)}" if plan.watched else reach]
     if background and not plan.watched:
         lines.append(f"reads {_terms(background)} as background knowledge")
-    if isinstance(plan, LoosePlan | LooseJoinPlan):
+    if isinstance(plan, InferencePlan | InferenceJoinPlan):
         lines.append(
             f"follows the links in {VOCABULARY}, so any term may stand for one of its IRIs"
         )
@@ -90,13 +90,13 @@ def why_no_match(
     plan: SubscriptionPlan, graph: Term, triples: Iterable[Triple], vocabulary: Iterable[Quad] = ()
 ) -> str:
     """Names the first part that leaves no solution. It takes background graphs to be empty."""
-    event, source = Event(graph, triples), MemorySource(vocabulary)
+    event, source = IndexedEvent(graph, triples), MemorySource(vocabulary)
 
     def has_solution(selection: Selection) -> bool:
-        trial = replace(plan, selection=selection, quick=None)
-        if isinstance(plan, LoosePlan):
-            trial = loose_plan(trial)
-        return bool(source.run(match_event(trial, event, Context()))[0])
+        trial = replace(plan, selection=selection, fast_path=None)
+        if isinstance(plan, InferencePlan):
+            trial = inference_plan(trial)
+        return bool(source.run(match_event(trial, event, QueryInputs()))[0])
 
     def passes(elements: list[Element]) -> bool:
         return has_solution(Selection(block_of(elements), (), limit=1))
@@ -140,7 +140,7 @@ def _parts(block: Block) -> Iterator[Element]:
             yield element
 
 
-def _lines(traces: list[Trace], indent: str) -> Iterator[str]:
+def _lines(traces: list[PlanTrace], indent: str) -> Iterator[str]:
     for subject, children in traces:
         yield indent + _describe(subject)
         yield from _lines(children, indent + "  ")

@@ -10,7 +10,7 @@ from eventcloud.rdf.terms import Term, blank, is_blank
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Context:
+class QueryInputs:
     limits: Limits = DEFAULT_LIMITS
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     """What NOW() gives. It must know its time zone."""

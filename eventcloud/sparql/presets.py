@@ -10,7 +10,7 @@ from eventcloud.sparql.syntax.tree import (
     Clear,
     DatasetClause,
     Group,
-    Load,
+    LoadDocument,
     Modify,
     Operation,
     Query,
@@ -71,8 +71,8 @@ def _in_graph(operation: Operation, graph: Term) -> Operation:
     match operation:
         case Modify(delete, insert, where, dataset, with_graph):
             return Modify(moved(delete), moved(insert), where, dataset, with_graph or graph)
-        case Load(source, into, silent):
-            return Load(source, named(into), silent)
+        case LoadDocument(source, into, silent):
+            return LoadDocument(source, named(into), silent)
         case Clear(target):
             return Clear(named(target))
         case Transfer(verb, source, target, silent):

@@ -6,11 +6,11 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_blank, is_lite
 from eventcloud.sparql.budget import Budget, size_of
 from eventcloud.sparql.engine import modifiers
 from eventcloud.sparql.engine.compiler import solve
-from eventcloud.sparql.engine.dataset import Dataset, Source
-from eventcloud.sparql.engine.scope import Scope, Trace
+from eventcloud.sparql.engine.dataset import Dataset, QuadSource
+from eventcloud.sparql.engine.scope import PlanTrace, Scope
 from eventcloud.sparql.engine.streams import (
     Batch,
-    Request,
+    StepRequest,
     Stream,
     Task,
     ask,
@@ -20,12 +20,12 @@ from eventcloud.sparql.engine.streams import (
 )
 from eventcloud.sparql.engine.templates import template_stage
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Emit, Evaluation
 from eventcloud.sparql.syntax.tree import Query, Select
 
 
-def evaluate_query(query: Query, context: Context) -> Evaluation[None]:
+def evaluate_query(query: Query, inputs: QueryInputs) -> Evaluation[None]:
     """Streams the result through `Emit` steps.
 
     SELECT gives rows of `query.variables`; ASK one empty row if true and none if false; CONSTRUCT
@@ -33,7 +33,7 @@ def evaluate_query(query: Query, context: Context) -> Evaluation[None]:
     """
 
     def stream() -> Stream:  # so that compiling, and its errors, are part of the evaluation
-        yield from result_stream(query, context)
+        yield from result_stream(query, inputs)
 
     return emitting(stream())
 
@@ -41,7 +41,7 @@ def evaluate_query(query: Query, context: Context) -> Evaluation[None]:
 def emitting(stream: Stream) -> Evaluation[None]:
     def emit_all() -> Task[None]:
         for item in stream:
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
             else:
                 yield from ask(Emit(item))
@@ -49,18 +49,18 @@ def emitting(stream: Stream) -> Evaluation[None]:
     return drive(emit_all())
 
 
-def scope_of(query: Query, context: Context, trace: Trace | None = None) -> Scope:
+def scope_of(query: Query, inputs: QueryInputs, trace: PlanTrace | None = None) -> Scope:
     if query.dataset:
-        dataset = Dataset(Source(), query.dataset.default, query.dataset.named)
+        dataset = Dataset(QuadSource(), query.dataset.default, query.dataset.named)
     else:
         dataset = Dataset(
-            Source(), (DEFAULT_GRAPH,) if context.strict_default_graph else None, None
+            QuadSource(), (DEFAULT_GRAPH,) if inputs.strict_default_graph else None, None
         )
-    return Scope(context, Budget(context.limits), dataset, trace)
+    return Scope(inputs, Budget(inputs.limits), dataset, trace)
 
 
-def result_stream(query: Query, context: Context, trace: Trace | None = None) -> Stream:
-    scope = scope_of(query, context, trace)
+def result_stream(query: Query, inputs: QueryInputs, trace: PlanTrace | None = None) -> Stream:
+    scope = scope_of(query, inputs, trace)
     select = as_ask(query.select) if query.form == "ask" else query.select
     solutions = solve(translate(select), scope)
     if query.form == "describe":
@@ -93,7 +93,7 @@ def _describe(iris: tuple[Term, ...], solutions: Stream, scope: Scope) -> Stream
             scope.budget.hold(size_of(patterns))
             resources = []
             for item in scope.dataset.read(DEFAULT_GRAPH, patterns, scope.budget):
-                if not isinstance(item, Request):
+                if not isinstance(item, StepRequest):
                     resources += [quad[2] for quad in item if is_blank(quad[2])]
                     item = _triples(item)
                 yield item

@@ -13,7 +13,7 @@ from typing import Any
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import Term
 
-_TWO_WAY = "<http|https://schema.org/", "<https|http://schema.org/"
+_EITHER_SPELLING = "<http|https://schema.org/", "<https|http://schema.org/"
 
 
 def both_spellings(term: Term) -> list[Term]:
@@ -21,41 +21,47 @@ def both_spellings(term: Term) -> list[Term]:
     return [term, other] if (other := other_spelling(term)) else [term]
 
 
-def two_way(iri: Term) -> Term:
-    return _TWO_WAY[iri.startswith("<https")] + iri.partition("schema.org/")[2]
+def either_spelling(iri: Term) -> Term:
+    return _EITHER_SPELLING[iri.startswith("<https")] + iri.partition("schema.org/")[2]
 
 
-def with_two_way(pattern: Sequence[Any]) -> tuple[Any, ...]:
+def with_either_spelling(pattern: Sequence[Any]) -> tuple[Any, ...]:
     """A quad pattern with a two-way term for each IRI of schema.org, but for its graph."""
-    terms = (two_way(each) if each and other_spelling(each) else each for each in pattern[:3])
+    terms = (
+        either_spelling(each) if each and other_spelling(each) else each for each in pattern[:3]
+    )
     return (*terms, pattern[3])
 
 
-def mismatch(written: Sequence[Any], stored: Sequence[Any]) -> str:
+def spelling_mismatch(written: Sequence[Any], stored: Sequence[Any]) -> str:
     """Names the first term in which two spellings of a pattern differ."""
     asked, found = next(pair for pair in zip(written, stored, strict=True) if pair[0] != pair[1])
     return f"it names {asked}, and the data has {found}"
 
 
-def is_two_way(item: object) -> bool:
-    return isinstance(item, str) and item.startswith(_TWO_WAY)
+def is_either_spelling(item: object) -> bool:
+    return isinstance(item, str) and item.startswith(_EITHER_SPELLING)
 
 
-def has_two_way(pattern: Sequence[Any]) -> bool:
+def has_either_spelling(pattern: Sequence[Any]) -> bool:
     """A pattern with a loose predicate has none: the vocabulary's links spell its terms."""
     s, p, o = pattern[:3]
-    return (is_two_way(p) or is_two_way(o) or is_two_way(s)) and " " not in (p or "")
+    return (
+        is_either_spelling(p) or is_either_spelling(o) or is_either_spelling(s)
+    ) and " " not in (p or "")
 
 
-def spellings(term: Term) -> list[Term]:
+def term_spellings(term: Term) -> list[Term]:
     """The stored terms that a term of a planned pattern stands for, the written one first."""
-    if not is_two_way(term):
+    if not is_either_spelling(term):
         return [term]
     return both_spellings(term[: term.index("|")] + term[term.index(":") :])
 
 
-def spelt_out(pattern: Sequence[Any]) -> list[Any]:
+def pattern_spellings(pattern: Sequence[Any]) -> list[Any]:
     """The patterns that one stands for, the written one first."""
-    if not has_two_way(pattern):
+    if not has_either_spelling(pattern):
         return [pattern]
-    return list(product(*(spellings(each) if is_two_way(each) else [each] for each in pattern)))
+    return list(
+        product(*(term_spellings(each) if is_either_spelling(each) else [each] for each in pattern))
+    )

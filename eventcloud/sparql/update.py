@@ -11,7 +11,7 @@ from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.engine.algebra import Bgp, descendants, is_path
 from eventcloud.sparql.engine.compiler import solve
-from eventcloud.sparql.engine.dataset import Dataset, Source
+from eventcloud.sparql.engine.dataset import Dataset, QuadSource
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import (
@@ -29,14 +29,14 @@ from eventcloud.sparql.engine.streams import (
 from eventcloud.sparql.engine.templates import template_stage
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import is_variable
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.schema_org import mismatch, spelt_out, with_two_way
+from eventcloud.sparql.schema_org import pattern_spellings, spelling_mismatch, with_either_spelling
 from eventcloud.sparql.steps import Evaluation, Fetch, Page, Scan
 from eventcloud.sparql.syntax.tree import (
     Clear,
     Create,
-    Load,
+    LoadDocument,
     Modify,
     Operation,
     Select,
@@ -51,12 +51,14 @@ _RDF_MEDIA_TYPES = (
 _ANY_NAMED_GRAPH = "?g"
 
 
-def evaluate_update(update: Update, context: Context) -> Evaluation[tuple[list[Quad], list[Quad]]]:
+def evaluate_update(
+    update: Update, inputs: QueryInputs
+) -> Evaluation[tuple[list[Quad], list[Quad]]]:
     """The quads to add, all absent now, and the quads to remove, all present now."""
-    return drive(_Transaction(context).run(update))
+    return drive(_Transaction(inputs).run(update))
 
 
-class _Overlay(Source):
+class _Overlay(QuadSource):
     counts_are_exact = False
 
     def __init__(self, budget: Budget) -> None:
@@ -84,9 +86,9 @@ class _Overlay(Source):
 
 
 class _Transaction:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._budget = Budget(context.limits)
+    def __init__(self, inputs: QueryInputs) -> None:
+        self._inputs = inputs
+        self._budget = Budget(inputs.limits)
         self._overlay = _Overlay(self._budget)
         self._store = Dataset(self._overlay, (DEFAULT_GRAPH,), None)
 
@@ -105,19 +107,19 @@ class _Transaction:
 
     def _check_spelling(self, modify: Modify) -> Task[None]:
         """An update takes terms as written. If only that made it do nothing, it says so."""
-        patterns: list[Any] = [] if modify.where else list(map(with_two_way, modify.delete))
+        patterns: list[Any] = [] if modify.where else list(map(with_either_spelling, modify.delete))
         if modify.where:
             selection = translate(Select(modify.where, (), limit=1))
             patterns = [p for e in descendants(selection) if isinstance(e, Bgp) for p in e.patterns]
         scope = self._scope(modify)
         for s, p, o, graph in (pattern for pattern in patterns if not is_path(pattern)):
-            written, *others = spelt_out(constants_of((s, p, o)))
+            written, *others = pattern_spellings(constants_of((s, p, o)))
             if not others:
                 continue
             found = yield from scope.dataset.existing(graph, [written, *others], self._budget)
             if found and written not in found:
                 raise QueryError(
-                    f"the update changed nothing: {mismatch(written, found[0])}. "
+                    f"the update changed nothing: {spelling_mismatch(written, found[0])}. "
                     "Unlike a query, an update takes each spelling of schema.org as it is written"
                 )
 
@@ -150,7 +152,7 @@ class _Transaction:
         match operation:
             case Modify():
                 return (yield from self._modify(operation))
-            case Load():
+            case LoadDocument():
                 return [], (yield from self._load(operation))
             case Clear(target="ALL" | "NAMED"):
                 named = yield from self._content(_ANY_NAMED_GRAPH)
@@ -178,7 +180,7 @@ class _Transaction:
             dataset = Dataset(self._overlay, modify.dataset.default, modify.dataset.named)
         else:
             dataset = Dataset(self._overlay, (modify.with_graph or DEFAULT_GRAPH,), None)
-        return Scope(self._context, self._budget, dataset)
+        return Scope(self._inputs, self._budget, dataset)
 
     def _modify(self, modify: Modify) -> Task[tuple[Batch, Batch]]:
         scope = self._scope(modify)
@@ -209,7 +211,7 @@ class _Transaction:
         added = yield from self._keep(batches(copies, self._budget))
         return removed + content if transfer.verb == "MOVE" else removed, added
 
-    def _load(self, load: Load) -> Task[Batch]:
+    def _load(self, load: LoadDocument) -> Task[Batch]:
         from eventcloud.rdf.reading import Document  # it imports pyoxigraph, which is slow
 
         url = load.source[1:-1]
@@ -225,9 +227,9 @@ class _Transaction:
                 name=url,
                 format=fetched.media_type,
                 base=url,
-                limits=self._context.limits,
+                limits=self._inputs.limits,
             )
-            own = self._context.relabeller()
+            own = self._inputs.relabeller()
             quads = ((own(s), p, own(o), own(g) or load.graph) for s, p, o, g in document.quads())
             return (yield from self._keep(batches(quads, self._budget)))
         except InputError:

@@ -17,7 +17,7 @@ from eventcloud.peers.overlay.survey import survey
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.cloud import PeerInfo
 from eventcloud.wire.security.revocations import RevokedCertificates, keeping_entry
-from eventcloud.wire.security.tls import screen_of
+from eventcloud.wire.security.tls import revocations_of
 from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
@@ -35,17 +35,17 @@ def check_admitted(me: PeerInfo, revoked: RevokedCertificates) -> None:
 
 async def shut_out_revoked(router: Router, environment: Environment) -> None:
     """Raises once this very peer is shut out."""
-    directory, screen = router.directory, screen_of(environment.network)
+    directory, revocations = router.directory, revocations_of(environment.network)
     if not directory.me.certificate:
         return
-    screen.evicted = directory.barred
+    revocations.evicted = directory.barred
     async with task_group() as tasks:
-        tasks.start_soon(_follow_settings, directory, screen)
-        tasks.start_soon(_revoke_for_evictions, router, screen)
-        await screen.changed.until(
-            lambda: screen.refusal(directory.me.certificate, directory.me.id)
+        tasks.start_soon(_follow_settings, directory, revocations)
+        tasks.start_soon(_revoke_for_evictions, router, revocations)
+        await revocations.changed.until(
+            lambda: revocations.refusal(directory.me.certificate, directory.me.id)
         )
-        check_admitted(directory.me, screen)
+        check_admitted(directory.me, revocations)
 
 
 async def _follow_settings(directory: Directory, revoked: RevokedCertificates) -> NoReturn:

@@ -64,7 +64,7 @@ class Gate:
                     return await answer(request)
                 finally:
                     del self._calls[scope]
-        raise AuthenticationError(grant.lapse_text(self._is_revoked(grant)))
+        raise AuthenticationError(grant.rejection_text(self._is_revoked(grant)))
 
     def has_lapsed(self, grant: Grant | None) -> bool:
         return grant is not None and (self._is_revoked(grant) or self._left_s(grant) <= 0)

@@ -10,7 +10,15 @@ from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.rights import has_right
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.expressions.analysis import is_variable
-from eventcloud.sparql.syntax.tree import Clear, Create, Load, Modify, Operation, Transfer, Update
+from eventcloud.sparql.syntax.tree import (
+    Clear,
+    Create,
+    LoadDocument,
+    Modify,
+    Operation,
+    Transfer,
+    Update,
+)
 from eventcloud.wire.security.tokens import Grant
 
 
@@ -36,7 +44,7 @@ def _named_targets(operation: Operation) -> Iterator[Term]:
             yield from (quad[3] for quad in (*delete, *insert) if not is_variable(quad[3]))
         case Clear(target) if target not in ("ALL", "NAMED"):
             yield target
-        case Create(graph) | Load(_, graph) if graph:
+        case Create(graph) | LoadDocument(_, graph) if graph:
             yield graph
         case Transfer(verb, source, target):
             yield from (source, target) if verb == "MOVE" else (target,)

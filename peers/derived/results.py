@@ -9,7 +9,7 @@ from eventcloud.limits import MIB, Limits
 from eventcloud.peers.derived.tables.lineage import Lineage, continued, path_from
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Term, Triple, iri
-from eventcloud.sparql.continuous.construct import Template, scope_of
+from eventcloud.sparql.continuous.construct import ConstructTemplate, scope_of
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.subscribing import (
     NotificationBatch,
@@ -27,7 +27,9 @@ _PUNCTUATION_BYTES = 5
 class Results:
     """As many as make a batch. They stop short of one that must not be published."""
 
-    def __init__(self, subscription: Subscription, template: Template, limits: Limits) -> None:
+    def __init__(
+        self, subscription: Subscription, template: ConstructTemplate, limits: Limits
+    ) -> None:
         self.changes: list[Change] = []
         self.lineages: list[Lineage] = []
         self.through = 0

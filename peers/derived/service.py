@@ -24,7 +24,7 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.subscriptions.tables.mailing import mailed_by
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
-from eventcloud.sparql.continuous.construct import Template
+from eventcloud.sparql.continuous.construct import ConstructTemplate
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.fields import UNNAMED, check_name
@@ -59,7 +59,7 @@ async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxStat
 class DerivedEventService(LeaderService):
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._templates: dict[str, Template | None] = {}
+        self._templates: dict[str, ConstructTemplate | None] = {}
         """For each mailbox that derives, once it has been needed."""
         self._due: dict[str, None] = {}
         self._busy: set[str] = set()
@@ -147,7 +147,7 @@ class DerivedEventService(LeaderService):
         command = Derive(source, *span, results.lineages, upload, len(leading), final, grant)
         return (await self.router.ask(point, command, keep_trying)).offset
 
-    async def _template(self, subscription: Subscription) -> Template:
+    async def _template(self, subscription: Subscription) -> ConstructTemplate:
         if not (template := self._templates.get(subscription.id)):
             await plan_ahead(subscription)
             template = template_for(subscription)

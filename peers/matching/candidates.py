@@ -17,9 +17,9 @@ from eventcloud.peers.matching.commands import Watcher
 from eventcloud.peers.matching.plans import Subscriber, plan_ahead
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES
-from eventcloud.sparql.continuous.contexts.subscriber_view import lens_of
+from eventcloud.sparql.continuous.contexts.subscriber_view import mapping_of
 from eventcloud.sparql.magnitude import magnitude
-from eventcloud.sparql.schema_org import spellings
+from eventcloud.sparql.schema_org import term_spellings
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.subscribing import Subscription
 
@@ -54,7 +54,7 @@ class _Audience:
                     self.guarded_by_context[context].append(watcher.subscription)
                 predicate, low, high = watcher.guard
                 sign, ends = (-1, (-high, inf)) if low == -inf else (1, (low, high))
-                for spelling in spellings(predicate):
+                for spelling in term_spellings(predicate):
                     ranges[spelling, sign].append((*ends, watcher.subscription))
         self.guarded = [(p, _Thresholds(sign, some)) for (p, sign), some in ranges.items()]
 
@@ -62,7 +62,7 @@ class _Audience:
         """Those for whom the event states a unit that their guards do not allow for."""
         statements = list({(p, o): None for _, p, o in event if p in UNIT_PREDICATES})
         for context, subscriptions in self.guarded_by_context.items() if statements else ():
-            if (lens := lens_of(context)) and lens.escapes_guards(statements):
+            if (mapping := mapping_of(context)) and mapping.escapes_guards(statements):
                 yield from subscriptions
 
 

@@ -19,9 +19,9 @@ from eventcloud.peers.streams.slices import Published
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, is_iri
 from eventcloud.sparql.continuous.fragments import graphs_read
-from eventcloud.sparql.continuous.matching import Event, has_match, match_event
+from eventcloud.sparql.continuous.matching import IndexedEvent, has_match, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Evaluation, Scan
 from eventcloud.wire.messages.forwarding import digest_of
 from eventcloud.wire.messages.origins import Revision
@@ -62,8 +62,8 @@ def select(
     subscriber: Subscriber,
     published: Published,
     note: StoredNotification,
-    new: Event | None,
-    context: Context,
+    new: IndexedEvent | None,
+    context: QueryInputs,
 ) -> Evaluation[Selected | None]:
     plan, change = subscriber.plan, published.change
     assert isinstance(plan, SubscriptionPlan)

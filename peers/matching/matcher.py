@@ -28,7 +28,7 @@ from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of
 from eventcloud.rdf.terms import Term, Triple
-from eventcloud.sparql.continuous.matching import Event
+from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.steps import Page, Scan
 
@@ -141,7 +141,7 @@ class _Round:
                 subscribers, event = yield from _meeting_large(audiences, hit, change)
                 yield from (self._single(each, place, event) for each in subscribers)
             elif hit and (subscribers := audiences.admitting(hit, change.added)):
-                event = Event(change.graph, change.added)
+                event = IndexedEvent(change.graph, change.added)
                 for subscriber in subscribers:
                     yield self._single(subscriber, place, event)
         for run in chain.from_iterable(runs.values()):
@@ -157,7 +157,7 @@ class _Round:
                     for place in places:
                         yield self._single(subscriber, place, None)
 
-    def _single(self, subscriber: Subscriber, place: int, new: Event | None) -> _Match:
+    def _single(self, subscriber: Subscriber, place: int, new: IndexedEvent | None) -> _Match:
         return _Match(subscriber, [place], self._writer.of_change(subscriber, place, new))
 
     def _add_to_runs(self, runs: list[list[int]], place: int) -> None:
@@ -222,9 +222,9 @@ class _Round:
 
 def _meeting_large(
     audiences: CandidateFinder, hit: dict[bytes, None], change: Change
-) -> Slices[tuple[list[Subscriber], Event]]:
+) -> Slices[tuple[list[Subscriber], IndexedEvent]]:
     """Those whose guards a large new event passes, and the event made ready for them."""
-    subscribers, event = dict[str, Subscriber](), Event(change.graph, ())
+    subscribers, event = dict[str, Subscriber](), IndexedEvent(change.graph, ())
     seen: set[Triple] = set()
     for run in runs_of(change.added):
         fresh = [triple for triple in dict.fromkeys(run) if triple not in seen]

@@ -14,14 +14,19 @@ from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.continuous.contexts.mapping import Lens
+from eventcloud.sparql.continuous.contexts.mapping import ContextMapping
 from eventcloud.sparql.continuous.contexts.subscriber_view import seen_change, seen_through
 from eventcloud.sparql.continuous.live import LivePlan
-from eventcloud.sparql.continuous.matching import Event, match_event, match_extension, match_run
+from eventcloud.sparql.continuous.matching import (
+    IndexedEvent,
+    match_appends,
+    match_event,
+    match_extension,
+)
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.vocabulary.timed import loose_projections_of, loose_time_of
+from eventcloud.sparql.continuous.vocabulary.timed import inferred_projections, inferred_time_of
 from eventcloud.sparql.continuous.windows.plan import TimedPlan
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.wire.codec import encode
@@ -50,18 +55,18 @@ class NoteWriter:
         self._limits = limits
         self._context_at = cache(lambda ms: context_at(ms, limits, environment, False))
 
-    def of_change(self, subscriber: Subscriber, place: int, new: Event | None) -> Notes:
-        if subscriber.lens:
-            return self._in_context(subscriber, subscriber.lens, place)
+    def of_change(self, subscriber: Subscriber, place: int, new: IndexedEvent | None) -> Notes:
+        if subscriber.mapping:
+            return self._in_context(subscriber, subscriber.mapping, place)
         return self._evaluation(subscriber, place, self._published[place].change, new)
 
-    def _in_context(self, subscriber: Subscriber, lens: Lens, place: int) -> Notes:
-        change = yield from seen_change(lens, self._published[place].change, subscriber.plan)
-        new = Event(change.graph, change.added) if change.number == 1 else None
-        return (yield from seen_through(lens, self._evaluation(subscriber, place, change, new)))
+    def _in_context(self, subscriber: Subscriber, mapping: ContextMapping, place: int) -> Notes:
+        change = yield from seen_change(mapping, self._published[place].change, subscriber.plan)
+        new = IndexedEvent(change.graph, change.added) if change.number == 1 else None
+        return (yield from seen_through(mapping, self._evaluation(subscriber, place, change, new)))
 
     def _evaluation(
-        self, subscriber: Subscriber, place: int, change: Change, new: Event | None
+        self, subscriber: Subscriber, place: int, change: Change, new: IndexedEvent | None
     ) -> Notes:
         if isinstance(subscriber.plan, LivePlan):
             return self._changes(subscriber.plan, place)
@@ -73,12 +78,16 @@ class NoteWriter:
             return self._new(subscriber, place, change, new)
         return self._extension(subscriber, place, change)
 
-    def _begin(self, subscriber: Subscriber, places: list[int]) -> tuple[SubscriptionPlan, Context]:
+    def _begin(
+        self, subscriber: Subscriber, places: list[int]
+    ) -> tuple[SubscriptionPlan, QueryInputs]:
         assert isinstance(subscriber.plan, SubscriptionPlan)
         subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
         return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
 
-    def _new(self, subscriber: Subscriber, place: int, change: Change, event: Event) -> Notes:
+    def _new(
+        self, subscriber: Subscriber, place: int, change: Change, event: IndexedEvent
+    ) -> Notes:
         plan, context = self._begin(subscriber, [place])
         rows = yield from match_event(plan, event, context)
         return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
@@ -88,7 +97,7 @@ class NoteWriter:
         rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
         return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
 
-    def _forwarded(self, subscriber: Subscriber, place: int, new: Event | None) -> Notes:
+    def _forwarded(self, subscriber: Subscriber, place: int, new: IndexedEvent | None) -> Notes:
         if forwarding.is_local(self._stretch.source):
             return {}
         _, context = self._begin(subscriber, [place])
@@ -99,7 +108,9 @@ class NoteWriter:
     def of_run(self, subscriber: Subscriber, places: list[int]) -> Notes:
         plan, context = self._begin(subscriber, places)
         changes, notes = [self._published[place].change for place in places], dict[int, Found]()
-        found = yield from match_run(plan, changes[0].graph, [c.added for c in changes], context)
+        found = yield from match_appends(
+            plan, changes[0].graph, [c.added for c in changes], context
+        )
         for place, change, rows in zip(places, changes, found, strict=True):
             notes |= (yield from self._notify(subscriber, place, change, rows)) if rows else {}
         return notes
@@ -110,11 +121,11 @@ class NoteWriter:
         published = self._published[place]
         time_ms = published.time_ms
         subscriber.earn(1, change.size)
-        projections = yield from loose_projections_of(plan, change, self._context_at(time_ms))
+        projections = yield from inferred_projections(plan, change, self._context_at(time_ms))
         notes = [encode(self.note(place, projection)) for projection in projections]
         stamp: tuple[int, int | None] = time_ms, time_ms
         if plan.timing.time_property:
-            stamp = time_ms, (yield from loose_time_of(plan, change, plan.timing.time_property))
+            stamp = time_ms, (yield from inferred_time_of(plan, change, plan.timing.time_property))
             if not notes and stamp[1] is not None:
                 notes = [b""]
         return (

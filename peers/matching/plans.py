@@ -14,10 +14,10 @@ from eventcloud.limits import ACCEPTED_BEFORE, LONG_QUERY, Limits
 from eventcloud.options import Options
 from eventcloud.peers.matching.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD, Term
-from eventcloud.sparql.continuous.construct import Template, may_construct, template_of
-from eventcloud.sparql.continuous.contexts.mapping import Lens
+from eventcloud.sparql.continuous.construct import ConstructTemplate, may_construct, template_of
+from eventcloud.sparql.continuous.contexts.mapping import ContextMapping
 from eventcloud.sparql.continuous.contexts.subscriber_view import (
-    lens_of,
+    mapping_of,
     stored_fragments,
     stored_guard,
 )
@@ -54,7 +54,7 @@ def _plan(query: str, is_live: bool, options: Options, limits: Limits) -> Plan:
 _long_plan = lru_cache(maxsize=8)(_plan)
 
 
-def template_for(subscription: Subscription) -> Template | None:
+def template_for(subscription: Subscription) -> ConstructTemplate | None:
     plan = plan_of(subscription) if may_construct(subscription.query) else None
     if plan is None or isinstance(plan, LivePlan):
         return None
@@ -79,9 +79,11 @@ async def fragments_of(subscription: Subscription, limits: Limits = ACCEPTED_BEF
             whole = [(None, None, None, graph) for graph in plan.watched or [None]]
             patterns += [(each, False) for each in whole if each not in dict(patterns)]
         fragments = Fragments(subscription, patterns, plan.monotonic, plan.guard)
-    if lens := lens_of(subscription.options.context):
-        stored = stored_fragments(lens, fragments.patterns)
-        fragments = replace(fragments, patterns=stored, guard=stored_guard(lens, fragments.guard))
+    if mapping := mapping_of(subscription.options.context):
+        stored = stored_fragments(mapping, fragments.patterns)
+        fragments = replace(
+            fragments, patterns=stored, guard=stored_guard(mapping, fragments.guard)
+        )
     is_too_many = len(fragments.patterns) > _MOST_FRAGMENTS
     return replace(fragments, patterns=[(ANY_QUAD, True)]) if is_too_many else fragments
 
@@ -102,19 +104,19 @@ class Subscriber:
         self.last_error = ""
         self._failures = 0
         self._events_since_failure = 0
-        self.template: Template | None = None
-        self.lens: Lens | None = None
+        self.template: ConstructTemplate | None = None
+        self.mapping: ContextMapping | None = None
         self.plan: Plan | None = None
         """None once it is to be ended, for `last_error`."""
         try:
-            self.lens = lens_of(subscription.options.context)
+            self.mapping = mapping_of(subscription.options.context)
             self.plan, self.template = plan_of(subscription), template_for(subscription)
         except InputError as error:
             self.last_error = str(error)
 
     @property
     def takes_runs(self) -> bool:
-        plan = None if self.lens else self.plan
+        plan = None if self.mapping else self.plan
         needs_quads = self.mode in ("event", "forward")
         return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and not needs_quads
 

@@ -23,7 +23,7 @@ from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.continuous.live import evaluate_live
 from eventcloud.sparql.explain import explain_query
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.presets import with_dataset, with_presets
 from eventcloud.sparql.query import evaluate_query
@@ -64,9 +64,11 @@ _MAX_OPEN_QUERIES = 64
 _CLIENT_PATIENCE_S = 5.0
 
 
-def context_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> Context:
+def context_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> QueryInputs:
     now = datetime.fromtimestamp(time_ms / 1000, UTC)
-    return Context(limits=limits, now=now, random=environment.random, strict_default_graph=strict)
+    return QueryInputs(
+        limits=limits, now=now, random=environment.random, strict_default_graph=strict
+    )
 
 
 class _Run(Generic[_Result]):
@@ -250,7 +252,7 @@ class Queries:
 
         return await trio.to_thread.run_sync(work) if len(source.text) > LONG_QUERY else work()
 
-    def _context(self, source: SparqlText) -> Context:
+    def _context(self, source: SparqlText) -> QueryInputs:
         environment = self._environment
         return context_at(
             environment.now_ms(), self._limits, environment, source.strict_default_graph

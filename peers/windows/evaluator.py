@@ -24,18 +24,18 @@ from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.tables.timelines import Held
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.continuous.contexts.subscriber_view import lens_of, seen_through
-from eventcloud.sparql.continuous.vocabulary.inference import following, is_loose
+from eventcloud.sparql.continuous.contexts.subscriber_view import mapping_of, seen_through
+from eventcloud.sparql.continuous.vocabulary.inference import is_inferred, with_inferred_scans
 from eventcloud.sparql.continuous.windows.keyed import Episodes, Silence
 from eventcloud.sparql.continuous.windows.operators import (
-    Finding,
-    Operator,
-    Timed,
+    Firing,
+    TimedEvent,
+    TimedOperator,
     joining_operator,
 )
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
-from eventcloud.timing import DAWN_MS
+from eventcloud.timing import MIN_TIME_MS
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 from eventcloud.wire.messages.timeline import Timeline
@@ -53,7 +53,9 @@ class _Refused(Exception):
 
 
 class Evaluator:
-    def __init__(self, leadership: Leadership, state: MailboxState, operator: Operator) -> None:
+    def __init__(
+        self, leadership: Leadership, state: MailboxState, operator: TimedOperator
+    ) -> None:
         assert state.timeline is not None
         self._leadership = leadership
         self._subscription = state.subscription
@@ -84,7 +86,7 @@ class Evaluator:
             leadership, state, operator := _operator_of(plan, timeline, state.created_ms)
         )
         operator.is_restoring = True
-        after = DAWN_MS, 0
+        after = MIN_TIME_MS, 0
         while page := await evaluator._page(after, timeline.cursor):
             for turn, held in enumerate(page, 1):
                 list(evaluator._take(held))
@@ -146,7 +148,7 @@ class Evaluator:
         max_bytes = self._leadership.settings.limits.query_memory_bytes
         return Lookups(self._leadership.router, keep_trying, max_bytes)
 
-    def _take(self, held: Held) -> Iterator[Finding]:
+    def _take(self, held: Held) -> Iterator[Firing]:
         time_ms, arrival, encoded = held
         note = decode(encoded, StoredNotification)
         where = note.source, note.sequence, note.time_ms, note.graph
@@ -154,7 +156,7 @@ class Evaluator:
         arrived_ms = note.time_ms if self._operator.timing.time_property else time_ms
         if arrival <= self._rewound[0]:
             arrived_ms = min(arrived_ms, self._rewound[1])
-        event = Timed(time_ms, arrival, *where, note.rows or [], own_ms, arrived_ms)
+        event = TimedEvent(time_ms, arrival, *where, note.rows or [], own_ms, arrived_ms)
         self._ancestry.add(arrival, note.lineage)
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)
@@ -173,13 +175,13 @@ class Evaluator:
             if self._letter_bytes > _STEP_BYTES:
                 await self._conclude()
 
-    async def _notify(self, finding: Finding) -> None:
+    async def _notify(self, finding: Firing) -> None:
         last, mode, limits = finding.last, self._subscription.mode, self._leadership.settings.limits
         rows, event, error = finding.rows, None, None
         if not isinstance(rows, list):
             context = context_at(finding.end_ms, limits, self._leadership.environment, False)
             try:
-                rows = await self._evaluate(following(rows(context)))
+                rows = await self._evaluate(with_inferred_scans(rows(context)))
             except (QueryError, InputError) as failure:
                 rows, error = [], str(failure)
             except Error:
@@ -192,7 +194,7 @@ class Evaluator:
         if not rows and not error:
             return
         if mode == "event" and not error:
-            event = nquads([quad for quad in self._operator.quads() if not is_loose(quad[1])])
+            event = nquads([quad for quad in self._operator.quads() if not is_inferred(quad[1])])
         where = last.source, last.sequence, last.published_ms, last.graph
         span = finding.start_ms, finding.end_ms
         shown = None if mode == "signal" or error else rows
@@ -210,8 +212,8 @@ class Evaluator:
         self._letter_bytes += len(note)
 
     async def _evaluate(self, evaluation: Evaluation[list[Row]]) -> list[Row]:
-        if lens := lens_of(self._subscription.options.context):
-            evaluation = seen_through(lens, evaluation)
+        if mapping := mapping_of(self._subscription.options.context):
+            evaluation = seen_through(mapping, evaluation)
         limits, answer = self._leadership.settings.limits, None
         left_s = limits.query_time_s
         while left_s > 0:
@@ -263,7 +265,7 @@ class Evaluator:
         self._steps += 1
 
 
-def _operator_of(plan: JoinPlan | KeyedPlan, timeline: Timeline, created_ms: int) -> Operator:
+def _operator_of(plan: JoinPlan | KeyedPlan, timeline: Timeline, created_ms: int) -> TimedOperator:
     upgraded_ms = _upgraded_ms(timeline)
     if isinstance(plan, JoinPlan):
         return joining_operator(plan, timeline.released, created_ms, upgraded_ms)

@@ -16,7 +16,7 @@ from eventcloud.peers.windows.evaluator import Evaluator
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.watermarks import Laggards, Outlook
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.timing import DAWN_MS, Timing
+from eventcloud.timing import MIN_TIME_MS, Timing
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.records import ImportRecords
@@ -154,7 +154,7 @@ class WatermarkService(LeaderService):
             return
         timing, timeline = _timed(state)
         if timeline.is_ahead_of(self._now_ms()):
-            await self.leadership.commit(AdvanceWatermark(mailbox, DAWN_MS))
+            await self.leadership.commit(AdvanceWatermark(mailbox, MIN_TIME_MS))
             watch.is_stale = True
             return
         if not (watch.evaluator and watch.evaluator.is_at(state)):

@@ -9,7 +9,7 @@ one: the watermark then only says how far the cloud's clock has come.
 """
 
 from eventcloud.peers.streams.commands import LowWatermark
-from eventcloud.timing import DAWN_MS, LIVE_LAG_MS, Timing
+from eventcloud.timing import LIVE_LAG_MS, MIN_TIME_MS, Timing
 from eventcloud.wire.messages.timeline import Front, Timeline
 
 _LIVE_GRACE_MS = 1000
@@ -56,10 +56,10 @@ class Outlook:
         self._timing = timing
         self._settled = settled
         is_recent = settled.time_ms - since_ms < timing.idle_ms
-        self._since_ms = since_ms if is_recent else DAWN_MS
+        self._since_ms = since_ms if is_recent else MIN_TIME_MS
         self._may_have_backlog = is_recent and created_ms < since_ms
         """Whether publishers may still be sending what they kept while the cloud was down."""
-        self.active_since_ms = DAWN_MS if is_recent else settled.time_ms - timing.idle_ms
+        self.active_since_ms = MIN_TIME_MS if is_recent else settled.time_ms - timing.idle_ms
         """A source that has not published since then is idle."""
 
     def watermark_ms(self, timeline: Timeline, fronts: dict[str, Front]) -> int:

@@ -8,7 +8,7 @@ from eventcloud.errors import (
     InputError,
 )
 from eventcloud.proxies.connection.named import NamedCloud, is_name, named_cloud
-from eventcloud.wire.security.tls import ForeignTokenError, Keys, TlsNetwork, screen_of
+from eventcloud.wire.security.tls import ForeignTokenError, Keys, TlsNetwork, revocations_of
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS, parse_addresses
 from eventcloud.wire.transport.network import Environment
 
@@ -66,5 +66,5 @@ def secured(environment: Environment, keys: KeysPath | None, token: str | None) 
     """
     if not keys:
         return environment
-    network = TlsNetwork(Keys.load(keys), token, screen_of(environment.network))
+    network = TlsNetwork(Keys.load(keys), token, revocations_of(environment.network))
     return replace(environment, network=network)

@@ -19,7 +19,7 @@ from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import Introduce
 from eventcloud.wire.messages.subscribing import PushNotifications
-from eventcloud.wire.security.tls import certificate_of, screen_of
+from eventcloud.wire.security.tls import certificate_of, revocations_of
 from eventcloud.wire.transport.connection import Connection, Target, dial
 from eventcloud.wire.transport.handshake import ConnectionLostError, Hello, MismatchError
 from eventcloud.wire.transport.network import Environment
@@ -51,7 +51,7 @@ class Session:
         self._seeds = addresses
         self._learned: list[str] = []
         self._cloud = ""
-        self._screen = screen_of(environment.network)
+        self._revocations = revocations_of(environment.network)
         self._connections: dict[str, Connection] = {}
         self._entry: Connection | None = None
         self._shunned: list[str] = []
@@ -173,7 +173,7 @@ class Session:
             await trio.sleep(_ASK_AROUND_EVERY_S)
 
     def _check_own_certificate(self) -> None:
-        if refusal := self._screen.refusal(certificate_of(self.environment.network)):
+        if refusal := self._revocations.refusal(certificate_of(self.environment.network)):
             raise AuthenticationError(f"this side's {refusal}")
 
     def _untried(self, tried: set[str]) -> list[str]:
@@ -194,7 +194,7 @@ class Session:
             self._learned = list(dict.fromkeys(known))[:_REMEMBERED_ADDRESSES]
         if is_ours and connection.remote.role == "peer":
             self._cloud, self.limits = introduction.cloud, introduction.limits
-            self._screen.learn(introduction.revoked)
+            self._revocations.learn(introduction.revoked)
             return connection
         connection.close()
         if introduction.cloud and not is_ours:

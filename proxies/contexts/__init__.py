@@ -10,12 +10,12 @@ import trio
 
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.contexts.compiling import lens_between
+from eventcloud.proxies.contexts.compiling import mapping_between
 from eventcloud.proxies.contexts.declaration import Declared, declaration_of
 from eventcloud.proxies.contexts.originals import restored, with_original
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.sparql.continuous.contexts.mapping import Function, Lens
+from eventcloud.sparql.continuous.contexts.mapping import ContextMapping, UnitFunction
 from eventcloud.wire.messages.operating import ChangeSettings, GetContext
 
 Converter: TypeAlias = Callable[[Sequence[Quad]], list[Quad]]
@@ -28,22 +28,22 @@ async def common_context(session: Session, context: Declared | None = None) -> d
         if declared.terms or any(each.function for each in declared.values):
             raise InputError("the common context has no `terms` and no functions; a party's has")
         # Against itself, so that all of it is checked.
-        await trio.to_thread.run_sync(partial(lens_between, declared, declared, publishes=True))
+        await trio.to_thread.run_sync(partial(mapping_between, declared, declared, publishes=True))
         await session.call(ChangeSettings({"context": msgspec.json.encode(declared).decode()}))
     found: dict[str, Any] = json.loads(await session.call(GetContext()) or "{}")
     return found
 
 
 async def compile_for_subscriber(session: Session, context: Declared) -> bytes:
-    lens, _ = await _lens(session, context, publishes=False)
-    return msgspec.json.encode(lens, order="deterministic")
+    mapping, _ = await _mapping(session, context, publishes=False)
+    return msgspec.json.encode(mapping, order="deterministic")
 
 
 async def compile_for_publisher(
     session: Session, context: Declared, common: Declared | None = None
 ) -> Converter:
     """What to pass each publication through, on any thread, once its graphs are named."""
-    lens, functions = await _lens(session, context, common, publishes=True)
+    mapping, functions = await _mapping(session, context, common, publishes=True)
 
     def convert(quads: Sequence[Quad]) -> list[Quad]:
         events: dict[Term, list[Triple]] = {}
@@ -52,7 +52,7 @@ async def compile_for_publisher(
         return [
             quad
             for graph, triples in events.items()
-            for quad in with_original(graph, triples, lens.convert(triples, functions))
+            for quad in with_original(graph, triples, mapping.convert(triples, functions))
         ]
 
     return convert
@@ -63,10 +63,10 @@ async def original(session: Session, graph: Term) -> list[Quad]:
     return restored([quad async for page in pages for quad in page])
 
 
-async def _lens(
+async def _mapping(
     session: Session, context: Declared, known: Declared | None = None, *, publishes: bool
-) -> tuple[Lens, dict[int, Function]]:
+) -> tuple[ContextMapping, dict[int, UnitFunction]]:
     own = declaration_of(context)
     common = declaration_of(await common_context(session) if known is None else known)
     # Loading Pint takes most of a second, for which the loop must not stand still.
-    return await trio.to_thread.run_sync(partial(lens_between, own, common, publishes=publishes))
+    return await trio.to_thread.run_sync(partial(mapping_between, own, common, publishes=publishes))

@@ -15,14 +15,19 @@ from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term, is_iri, literal
 from eventcloud.rdf.user_terms import Position, parse_term
 from eventcloud.rdf.validation import checked_iri
-from eventcloud.sparql.continuous.contexts.mapping import Function, Lens, Rule, Side
+from eventcloud.sparql.continuous.contexts.mapping import (
+    CompiledContext,
+    ContextMapping,
+    UnitFunction,
+    UnitRule,
+)
 from eventcloud.sparql.continuous.contexts.quantities import CURRENCY, Unit, conversion
 from eventcloud.sparql.schema_org import both_spellings
 
 
-def lens_between(
+def mapping_between(
     own: Declaration, common: Declaration, *, publishes: bool
-) -> tuple[Lens, dict[int, Function]]:
+) -> tuple[ContextMapping, dict[int, UnitFunction]]:
     """With the functions of its rules, as `Lens.convert` takes them."""
     units = Units(
         (_unit_name(side, name), rate)
@@ -48,17 +53,17 @@ def lens_between(
     if CURRENCY in source.units and CURRENCY in target.units:
         conversion(source.units[CURRENCY], target.units[CURRENCY])
     known = units.known({unit.quantity for unit in wanted})
-    return Lens(source, target, known, terms, publishes), functions
+    return ContextMapping(source, target, known, terms, publishes), functions
 
 
 def _side(
     declared: Declaration, units: Units, terms: dict[Term, Term]
-) -> tuple[Side, dict[int, Function]]:
+) -> tuple[CompiledContext, dict[int, UnitFunction]]:
     def term(text: str, position: Position) -> Term:
         found = _term(declared, text, position)
         return terms.get(found, found)
 
-    rules, functions = [], dict[int, Function]()
+    rules, functions = [], dict[int, UnitFunction]()
     for values in sorted(declared.values, key=lambda each: not each.when):
         when = [
             (term(key, "predicate"), [term(each, "object") for each in listed(objects)])
@@ -68,7 +73,7 @@ def _side(
             raise InputError("an IRI in `when` may have only one *")
         for predicate in listed(values.predicate):
             rules.append(
-                Rule(
+                UnitRule(
                     term(predicate, "predicate"),
                     when,
                     units.named(_unit_name(declared, values.unit)),
@@ -76,7 +81,9 @@ def _side(
             )
             if values.function:
                 functions[id(rules[-1])] = partial(_call, values.function)
-    return Side(rules, _by_quantity(declared, units), _zone(declared.timezone)), functions
+    return CompiledContext(
+        rules, _by_quantity(declared, units), _zone(declared.timezone)
+    ), functions
 
 
 def _by_quantity(declared: Declaration, units: Units) -> dict[str, Unit]:

@@ -17,7 +17,7 @@ from eventcloud.rdf.faults import Fault, excerpt
 Declared: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
-class Values(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ValueRule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     unit: str
     predicate: str | list[str] = "sosa:hasSimpleResult"
     when: dict[str, str | list[str]] = {}
@@ -31,7 +31,7 @@ class Declaration(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults
     prefixes: dict[str, str] = {}
     terms: dict[str, str] = {}
     rates: dict[str, str] = {}
-    values: list[Values] = []
+    values: list[ValueRule] = []
 
 
 def listed(some: str | list[str]) -> list[str]:
@@ -101,7 +101,7 @@ def _checked(plain: object, name: str) -> Declaration:
     except ValidationError as error:
         cause = str(error)[:200].replace("$.", "")
         if "unknown field" in cause:
-            kind = Values if " - at " in cause else Declaration
+            kind = ValueRule if " - at " in cause else Declaration
             cause += f"; there are {', '.join(kind.__struct_fields__)}"
         raise InputError(f"{name}: {cause}") from None
     if not all(each.function is None or callable(each.function) for each in declaration.values):

@@ -22,9 +22,9 @@ from eventcloud.rdf.terms import is_iri
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.continuous.construct import template_of
 from eventcloud.sparql.continuous.fragments import graphs_read
-from eventcloud.sparql.continuous.matching import Event, match_event
+from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Row
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.subscribing import Evidence, Mode, StoredNotification
@@ -51,7 +51,7 @@ class Verifier:
         _check_query(self._plan, name)
         self._template = template_of(query, self._plan.variables)
         self._mode = mode
-        self._context = Context(limits=limits)
+        self._context = QueryInputs(limits=limits)
         self._passed: dict[str, _Passed] = {}
 
     def verified(self, note: StoredNotification) -> StoredNotification:
@@ -99,7 +99,9 @@ class Verifier:
         return told if evidence.extends else own
 
     def _solutions(self, change: Change) -> list[Row]:
-        evaluation = match_event(self._plan, Event(change.graph, change.added), self._context)
+        evaluation = match_event(
+            self._plan, IndexedEvent(change.graph, change.added), self._context
+        )
         try:
             while True:
                 next(evaluation)  # only pauses, as queries that read the store are refused

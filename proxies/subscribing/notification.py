@@ -12,7 +12,7 @@ from eventcloud.wire.messages.subscribing import StoredNotification, subscriptio
 if TYPE_CHECKING:
     from rdflib.term import Node
 
-    from eventcloud.sparql.continuous.construct import Template
+    from eventcloud.sparql.continuous.construct import ConstructTemplate
 
 
 class Window(NamedTuple):
@@ -40,7 +40,7 @@ class Notification:
         offset: int,
         note: StoredNotification,
         variables: tuple[str, ...],
-        template: "Template | None" = None,
+        template: "ConstructTemplate | None" = None,
         mailbox: str = "",
     ) -> None:
         self.subscription = subscription

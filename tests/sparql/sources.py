@@ -4,7 +4,7 @@ from random import Random
 
 import pyoxigraph
 
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.memory import MemorySource, QuadSet
 from eventcloud.sparql.parser import parse_query
@@ -92,7 +92,7 @@ def term(text):
 def rows(text, data="", **context):
     """The rows of a query, on a source or on TriG text."""
     source = MemorySource(trig(data)) if isinstance(data, str) else data
-    return source.run(evaluate_query(parse_query(PREFIX + text), Context(**context)))[1]
+    return source.run(evaluate_query(parse_query(PREFIX + text), QueryInputs(**context)))[1]
 
 
 def table(*lines):

@@ -4,14 +4,14 @@ import pytest
 
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.sparql.explain import explain_query, explain_subscription, why_no_match
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.parser import parse_query
 from tests.sparql.generators import QueryGenerator, random_quads
 from tests.sparql.sources import EX, PREFIX, ZoneLikeSource, rows, term, trig
 
 
 def explained(text, source):
-    lines, emitted = source.run(explain_query(parse_query(PREFIX + text), Context()))
+    lines, emitted = source.run(explain_query(parse_query(PREFIX + text), QueryInputs()))
     assert not emitted
     return [line.replace(EX, "") for line in lines]
 

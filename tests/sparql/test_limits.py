@@ -5,7 +5,7 @@ import pytest
 from eventcloud.errors import LimitError, ParseError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.continuous.subscription import plan_subscription
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query
@@ -110,7 +110,7 @@ def test_streaming_needs_little_memory(ending):
 def test_endless_work_pauses_so_that_the_driver_can_stop_it(text):
     source, evaluation = (
         MemorySource(trig(NUMBERS)),
-        evaluate_query(parse_query(PREFIX + text), Context()),
+        evaluate_query(parse_query(PREFIX + text), QueryInputs()),
     )
 
     def steps():

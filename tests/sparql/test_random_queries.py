@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 from eventcloud.sparql.engine import lookup
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query
@@ -12,7 +12,7 @@ from tests.sparql.sources import ZoneLikeSource
 
 
 def answer(source, text, strict=False):
-    context = Context(strict_default_graph=strict)
+    context = QueryInputs(strict_default_graph=strict)
     return canonical(source.run(evaluate_query(parse_query(text), context))[1])
 
 

@@ -6,11 +6,11 @@ from random import Random
 import pytest
 
 from eventcloud.errors import QueryError
-from eventcloud.sparql.continuous.matching import match_run
+from eventcloud.sparql.continuous.matching import match_appends
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
-from eventcloud.sparql.continuous.vocabulary.plan import loose_plan
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.continuous.vocabulary.plan import inference_plan
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_update
 from eventcloud.sparql.update import evaluate_update
@@ -48,7 +48,7 @@ def test_a_query_and_a_subscription_match_either_spelling(asked, stored, query, 
     plan = plan_subscription(PREFIX + text)
     assert sorted(rows(text, ZoneLikeSource(in_graph(EVENT, event)))) == wanted
     assert sorted(matches(plan, EVENT, event)) == wanted
-    assert sorted(matches(loose_plan(plan), EVENT, event)) == wanted
+    assert sorted(matches(inference_plan(plan), EVENT, event)) == wanted
     assert hits([each for each in plan.fragments if each.anchor], EVENT, event)
 
 
@@ -59,7 +59,7 @@ def test_same_term_tells_the_spellings_apart():
 
 def test_the_links_of_the_vocabulary_hold_in_either_spelling():
     links = trig(f"{VOCABULARY} {{ <{HTTP}Person> {SUBCLASS} <{HTTP}Thing> }}")
-    plan = loose_plan(plan_subscription("SELECT ?p { ?p a schema:Thing }"))
+    plan = inference_plan(plan_subscription("SELECT ?p { ?p a schema:Thing }"))
     event = triples(f":ada a <{HTTPS}Person> .")
     assert matches(plan, EVENT, event, MemorySource(links)) == table(":ada")
 
@@ -99,7 +99,7 @@ def test_mixed_data_gives_what_data_in_one_spelling_would():
         assert Counter(extend(plan, EVENT, before, added)[0]) == news, seed
         if plan.is_plain_join:
             views = {"before": in_graph(EVENT, before), "after": in_graph(EVENT, before + added)}
-            run = match_run(plan, EVENT, [added[:6], added[6:]], Context())
+            run = match_appends(plan, EVENT, [added[:6], added[6:]], QueryInputs())
             early, late = ZoneLikeSource([], views=views).run(run)[0]
             assert Counter(early) == Counter(extend(plan, EVENT, before, added[:6])[0]), seed
             assert Counter(early + late) == news, seed
@@ -110,7 +110,9 @@ def test_mixed_data_gives_what_data_in_one_spelling_would():
 
 
 def updated(text, data):
-    return MemorySource(trig(data)).run(evaluate_update(parse_update(PREFIX + text), Context()))[0]
+    return MemorySource(trig(data)).run(
+        evaluate_update(parse_update(PREFIX + text), QueryInputs())
+    )[0]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from eventcloud.errors import LimitError, ParseError, QueryError
 from eventcloud.limits import Limits
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_update
 from eventcloud.sparql.steps import Fetch, Fetched
@@ -22,7 +22,7 @@ DATA = ":a :v 1 . :g { :b :v 2 }"
 
 
 def effect(text, source=None, **context):
-    evaluation = evaluate_update(parse_update(PREFIX + text), Context(**context))
+    evaluation = evaluate_update(parse_update(PREFIX + text), QueryInputs(**context))
     return (source or ZoneLikeSource(trig(DATA), page_size=1)).run(evaluation)[0]
 
 

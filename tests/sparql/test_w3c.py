@@ -1,7 +1,7 @@
 import pytest
 
 from eventcloud.errors import QueryError
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.query import evaluate_query
@@ -31,10 +31,12 @@ class MemoryBackend(MemorySource):
         super().__init__(quads)
 
     def query(self, text):
-        return self.run(evaluate_query(parse_query(text), Context(strict_default_graph=True)))[1]
+        return self.run(evaluate_query(parse_query(text), QueryInputs(strict_default_graph=True)))[
+            1
+        ]
 
     def update(self, text):
-        (added, removed), _ = self.run(evaluate_update(parse_update(text), Context()))
+        (added, removed), _ = self.run(evaluate_update(parse_update(text), QueryInputs()))
         assert set(removed) <= set(self.quads)
         assert set(added).isdisjoint(self.quads)
         self.reset(set(self.quads).difference(removed).union(added))

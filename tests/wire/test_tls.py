@@ -164,7 +164,7 @@ async def test_only_a_certificate_announces_a_peer_to_a_tracker(ours, nursery):
 
 
 async def test_silent_callers_make_room_and_then_time_out(ours, nursery, monkeypatch):
-    monkeypatch.setattr(connection_module, "_MAX_STRANGERS", 4)
+    monkeypatch.setattr(connection_module, "_MAX_HANDSHAKING", 4)
     monkeypatch.setattr(connection_module, "DIAL_TIMEOUT_S", 600)
     address = await serve(nursery, network(ours))
     silent = [await TcpNetwork().dial(address) for _ in range(6)]

@@ -25,12 +25,12 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.signing.keys import write_pair
 from eventcloud.wire.security.authority import (
     Authority,
-    Certified,
+    IssuedCertificate,
     IssuedToken,
-    certified,
-    ledger,
-    record,
+    issued_certificates,
+    issued_tokens,
     record_revoked,
+    record_token,
     write_secret,
 )
 from eventcloud.wire.security.revocations import CERTIFICATE_ID
@@ -208,9 +208,9 @@ def list_tokens(folder: Path, certificates: bool, as_json: bool) -> None:
     found: list[dict[str, Any]]
     if certificates:
         revoked = Keys.load(folder).revoked()
-        found = [_certificate_row(each, revoked) for each in certified(folder)]
+        found = [_certificate_row(each, revoked) for each in issued_certificates(folder)]
     else:
-        found = [_described(entry) for entry in ledger(folder)]
+        found = [_described(entry) for entry in issued_tokens(folder)]
     if as_json:
         write_json(found, indent=2)
     elif certificates:
@@ -239,7 +239,7 @@ async def revoke(client: Client, which: str, force: bool) -> None:
         raise InputError("give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
     folder = Path(keys)
     is_folder = await trio.Path(folder).is_dir()
-    entries = ledger(folder) if is_folder else []
+    entries = issued_tokens(folder) if is_folder else []
     grants = [each.grant for each in entries if which in (each.grant.id, each.grant.holder)]
     certificate = _certificate_named(which, Keys.load(folder))
     if grants and certificate:
@@ -248,7 +248,7 @@ async def revoke(client: Client, which: str, force: bool) -> None:
         if grants or _TOKEN_ID.fullmatch(which):
             await operations.revoke(session, *([grant.id for grant in grants] or [which]))
             for grant in grants:
-                record(folder, IssuedToken(grant, revoked=True))
+                record_token(folder, IssuedToken(grant, revoked=True))
             count = counted(len(grants), "token")
             say(f"Revoked {count}." if grants else f"Revoked {which}, unlisted here.")
             return
@@ -284,7 +284,7 @@ async def _certificate_of_peer(session: Session, which: str, folder: Path) -> st
     )
 
 
-def _certificate_row(certificate: Certified, revoked: list[str]) -> dict[str, str]:
+def _certificate_row(certificate: IssuedCertificate, revoked: list[str]) -> dict[str, str]:
     state = "expired" if certificate.expires < datetime.now(UTC) else "valid"
     return {
         "id": certificate.id,

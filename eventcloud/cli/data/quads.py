@@ -18,7 +18,7 @@ from eventcloud.proxies.querying.past import Version, find_version, version_page
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.schema_org import mismatch, spelt_out, with_two_way
+from eventcloud.sparql.schema_org import pattern_spellings, spelling_mismatch, with_either_spelling
 from eventcloud.times import show_time
 
 _TERMS = """\b
@@ -113,9 +113,9 @@ async def count(client: Client, pattern: Pattern, version: int | None, at: datet
 
 async def _mention_other_spelling(store: Store, pattern: Pattern, version: int | None) -> None:
     """For a pattern that matched nothing. Unlike a query, it takes its terms as written."""
-    for other in spelt_out(with_two_way(pattern))[1:]:
+    for other in pattern_spellings(with_either_spelling(pattern))[1:]:
         if await store.count(other, cap=1, version=version):
-            say(f"the pattern matches nothing: {mismatch(pattern, other)}")
+            say(f"the pattern matches nothing: {spelling_mismatch(pattern, other)}")
             return
 
 

@@ -163,8 +163,8 @@ def events_of(files: list[EventFile], time_property: Term | None) -> Iterator[Ma
 
 def warn_of_barren_rows(files: list[EventFile]) -> None:
     for table in (file.document for file in files):
-        if isinstance(table, LiftedTable) and table.barren_rows:
-            rows = counted(table.barren_rows, "row")
+        if isinstance(table, LiftedTable) and table.rows_without_triples:
+            rows = counted(table.rows_without_triples, "row")
             say(f"{table.name}: {rows} gave no event, since every triple needs an empty cell")
 
 

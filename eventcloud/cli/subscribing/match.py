@@ -20,12 +20,12 @@ from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.sparql.continuous.construct import template_of
-from eventcloud.sparql.continuous.matching import Event, match_event
+from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
-from eventcloud.sparql.continuous.vocabulary.plan import loose_plan
+from eventcloud.sparql.continuous.vocabulary.plan import inference_plan
 from eventcloud.sparql.explain import why_no_match
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.wire.messages.subscribing import StoredNotification
 
@@ -68,7 +68,7 @@ def match(
     text = read_sparql(query, "query")
     plan = plan_subscription(text.text, name=text.name, limits=DEFAULT_LIMITS)
     if vocabulary or links:
-        plan = loose_plan(plan)
+        plan = inference_plan(plan)
     template = template_of(text.text, plan.variables)
     document = reading.document(file, DEFAULT_LIMITS)
     events = list(split_events(document, split_on=split_on, graph=graph))
@@ -79,7 +79,7 @@ def match(
     with progress("events") as report:
         for sequence, event in enumerate(events, 1):
             name, triples = _parts(event)
-            rows, _ = source.run(match_event(plan, Event(name, triples), Context()))
+            rows, _ = source.run(match_event(plan, IndexedEvent(name, triples), QueryInputs()))
             if rows := template.productive(rows) if template else rows:
                 note = StoredNotification(
                     document.name, sequence, round(time.time() * 1000), name, rows

@@ -38,14 +38,14 @@ def read_turtle(
     encode_iris: bool = False,
 ) -> Iterator[Quad]:
     strings, iris = LongStrings(), IriFilter(encode_iris)
-    text = iris.run(_Screen(strings, limits).run(chunks))
+    text = iris.run(_Prescanner(strings, limits).run(chunks))
     try:
         yield from strings.restored(oxigraph.parse(text, format, base))
     except Fault as fault:
         raise iris.explained(fault) from None
 
 
-class _Screen:
+class _Prescanner:
     def __init__(self, strings: LongStrings, limits: Limits) -> None:
         self._strings, self._limits = strings, limits
         self._cursor = Cursor()

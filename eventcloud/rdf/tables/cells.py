@@ -13,7 +13,7 @@ from math import floor, inf
 from eventcloud.errors import InputError
 from eventcloud.times import EPOCH_UNITS, epoch_unit
 
-Readings = dict[str, str]
+Interpretations = dict[str, str]
 """The lexical form that each reading gives."""
 
 _COUNTS = *EPOCH_UNITS, "excel"
@@ -69,7 +69,9 @@ _RUN_TOGETHER = re.compile(r"((?:19|20)\d\d)([01]\d)([0-3]\d)[T_ ]?(.*)", re.A)
 _EPOCH, _SPREADSHEET_EPOCH = datetime(1970, 1, 1), datetime(1899, 12, 30)
 
 
-def readings_as(kind: str, mark: str | None, form: str | None) -> Callable[[str], Readings] | None:
+def interpreter_for(
+    kind: str, mark: str | None, form: str | None
+) -> Callable[[str], Interpretations] | None:
     """For the XSD datatype of that name. None if any text will do."""
     if kind in _WHOLE or kind in ("decimal", "double", "float"):
         return lambda text: numbers(text, mark)
@@ -98,7 +100,7 @@ def is_value(text: str) -> bool:
     return bool(numbers(text) or times(text))
 
 
-def numbers(text: str, mark: str | None = None) -> Readings:
+def numbers(text: str, mark: str | None = None) -> Interpretations:
     """By the decimal mark, or only by the given one."""
     if mark != "," and (plain := _PLAIN_NUMBER.fullmatch(text)):
         return {".": text} if plain[1] or mark else {".": text, ",": text}
@@ -108,7 +110,7 @@ def numbers(text: str, mark: str | None = None) -> Readings:
     return {m: text.translate(_TO_PLAIN[m]) for m in marks if _NUMBER[m].fullmatch(text)}
 
 
-def times(text: str, form: str | None = None, mark: str | None = None) -> Readings:
+def times(text: str, form: str | None = None, mark: str | None = None) -> Interpretations:
     """As xsd:dateTime. The time format `form` rules out its rivals."""
     try:
         if form and "%" in form:
@@ -127,8 +129,8 @@ def times(text: str, form: str | None = None, mark: str | None = None) -> Readin
     count = counts.get(".") or counts.get(",")
     if count and not (found and form) and (unit := _UNITS.get(epoch_unit(float(count)) or 0)):
         found[unit] = _counted(count, unit)
-        if len(text) == 10 and text >= "2" and (rival := times(f"20{text}").get("iso")):
-            found["%y%m%d%H%M"] = rival
+        if len(text) == 10 and text >= "2" and (other := times(f"20{text}").get("iso")):
+            found["%y%m%d%H%M"] = other
     return found
 
 
@@ -149,7 +151,7 @@ def _counted(count: str, unit: str) -> str:
         return ""
 
 
-def _spelt(text: str, form: str | None) -> Readings:
+def _spelt(text: str, form: str | None) -> Interpretations:
     """By the order of day, month and year. "iso" is four digits of the year, and then the month."""
     text = text.replace("\u202f", " ").replace("\xa0", " ")
     if len(text) > _LONGEST_VALUE or not (parts := _MOMENT.fullmatch(text)):

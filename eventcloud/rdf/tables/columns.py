@@ -17,7 +17,7 @@ from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.tables import cells
-from eventcloud.rdf.tables.cells import MISSING, Readings
+from eventcloud.rdf.tables.cells import MISSING, Interpretations
 from eventcloud.rdf.tables.options import TableOptions
 from eventcloud.rdf.terms import XSD, Term
 
@@ -35,13 +35,13 @@ _SURVEYED_ROWS = 128
 @dataclass
 class _Column:
     cell_of: Callable[[list[str]], str]
-    readings: Callable[[str], Readings]
+    interpret: Callable[[str], Interpretations]
     open: set[str] = field(default_factory=set)
     """The readings that fit every cell so far. Empty before the first."""
     deciding_cell: str = ""
 
-    def narrow(self, text: str) -> Readings:
-        if (found := self.readings(text)).keys() != self.open:
+    def narrow(self, text: str) -> Interpretations:
+        if (found := self.interpret(text)).keys() != self.open:
             found = {name: v for name, v in found.items() if name in self.open or not self.open}
             if found and found.keys() != self.open:
                 self.open, self.deciding_cell = set(found), text
@@ -62,9 +62,11 @@ class Columns:
     ) -> Callable[[str], Term | None]:
         """For a datatype, or with "" for the one that the column shows."""
         kind, mark = type.removeprefix(XSD), self.options.decimal
-        if not (readings := cells.readings_as(kind or "double", mark, self.options.time_format)):
+        if not (
+            interpret := cells.interpreter_for(kind or "double", mark, self.options.time_format)
+        ):
             return partial(terms.literal, datatype=type)
-        self._unsurveyed_values.append(values := _Column(cell_of, readings))
+        self._unsurveyed_values.append(values := _Column(cell_of, interpret))
         if not type:
             self._unsurveyed_types.append(types := _Column(cell_of, partial(_types, mark)))
             return partial(self._untyped, types, values)
@@ -97,7 +99,7 @@ class Columns:
         values = {*(found := column.narrow(text)).values()}
         if len(values) == 1 and (lexical := cells.lexical_as(kind, *values)):
             return lexical
-        if not found and column.readings(text):
+        if not found and column.interpret(text):
             raise InputError(f"'{text}' is not written as '{column.deciding_cell}' in its column")
         if len(values) < 2:
             others = "spellings"
@@ -130,7 +132,7 @@ class Columns:
         columns.clear()
 
 
-def _types(mark: str | None, text: str) -> Readings:
+def _types(mark: str | None, text: str) -> Interpretations:
     """What a cell without a datatype may be, the narrowest first. A code is text with a digit."""
     if (usual := _USUAL_NUMBER.fullmatch(text)) and not mark:
         kinds = _NUMERIC[bool(usual[1]) :]

@@ -80,7 +80,7 @@ class LiftedTable:
         has_paused: Callable[[], bool] | None = None,
     ) -> None:
         self.name, self._lifting, self._limits = name, lifting, limits
-        self.barren_rows = 0
+        self.rows_without_triples = 0
         """How many gave no triple, for their empty cells, when the table was last read."""
         self._constants = _constants_of(name, lifting.per_file, limits)
         names, options = lifting.template.placeholders, lifting.options
@@ -102,7 +102,7 @@ class LiftedTable:
         """Triples outside the template's graphs go to `graph`, or else to a fresh one."""
         if not self._table.width:
             return
-        template, self.barren_rows = self._lifting.template, 0
+        template, self.rows_without_triples = self._lifting.template, 0
         values: list[Term | None] = [t if isinstance(t, str) else None for t in template.terms]
         fillers = list(self._fillers.items())
         if DEFAULT_GRAPH in values:
@@ -121,7 +121,7 @@ class LiftedTable:
                 quads = [get(values) for get in getters]
                 if None in values:
                     quads = [quad for quad in quads if None not in quad[:3]]
-                    self.barren_rows += not quads
+                    self.rows_without_triples += not quads
                     if any(quad[3] is None for quad in quads):
                         raise Fault("a cell that names the event's graph is empty").at(line)
                 if max(map(len, cells)) > surely_short:

@@ -15,9 +15,9 @@ from eventcloud.rdf.terms import Pattern
 from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Element,
     Existence,
     LeftJoin,
@@ -27,7 +27,7 @@ from eventcloud.sparql.engine.algebra import (
     pattern_variables,
 )
 from eventcloud.sparql.engine.bgp import BgpJoin
-from eventcloud.sparql.engine.rows import Layout, picker
+from eventcloud.sparql.engine.rows import RowLayout, picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Task, batches, collect, pipeline, transform
 from eventcloud.sparql.expressions.analysis import Variable, variables_of
@@ -43,7 +43,7 @@ def _everything() -> Keys:
 
 def head_of(block: Block) -> Bgp | None:
     for element in block.elements:
-        if isinstance(element, LeftJoin | Difference | Existence):
+        if isinstance(element, LeftJoin | AntiJoin | Existence):
             break
         if isinstance(element, Block) and (head := head_of(element)):
             return head
@@ -52,12 +52,12 @@ def head_of(block: Block) -> Bgp | None:
     return None
 
 
-def strands_of(block: Block) -> list[Block]:
+def split_leading_union(block: Block) -> list[Block]:
     """Blocks whose solutions add up to this one's: splitting a leading UNION gives them heads."""
     first, *rest = block.elements or [None]
     if not isinstance(first, Alternatives) or head_of(block):
         return [block]
-    branches = [strand for branch in first.branches for strand in strands_of(branch)]
+    branches = [part for branch in first.branches for part in split_leading_union(branch)]
     return [replace(block, elements=(branch, *rest)) for branch in branches]
 
 
@@ -67,7 +67,7 @@ def _plain_part(bgp: Bgp) -> Bgp:
     return Bgp(patterns, tuple(f for f in bgp.filters if all(v in own for v in variables_of(f))))
 
 
-class Change:
+class ChangedQuads:
     """Quads that one version of the graph has and the other lacks; the scope reads the first."""
 
     def __init__(self, quads: QuadSet, scope: Scope) -> None:
@@ -99,7 +99,7 @@ class Change:
                 return (yield from completed(plain, keys, self._scope)) if plain.patterns else keys
             case Block():
                 return (yield from self.affected(element))
-            case Alternatives() | LeftJoin() | Difference() | Existence():
+            case Alternatives() | LeftJoin() | AntiJoin() | Existence():
                 for child in children(element):
                     _merge(keys, (yield from self._keys(child)))
                 return keys
@@ -133,8 +133,8 @@ def completed(bgp: Bgp, keys: Keys, scope: Scope) -> Task[Keys]:
     solutions: dict[tuple[Any, ...], None] = {}
     for bound, rows in keys.items():
         shared = [variable for variable in bound if variable in own]
-        seeds: Batch = list(dict.fromkeys(Layout(bound).projector(shared)(list(rows))))
-        layout = Layout(shared)
+        seeds: Batch = list(dict.fromkeys(RowLayout(bound).projector(shared)(list(rows))))
+        layout = RowLayout(shared)
         stream = pipeline([BgpJoin(bgp, layout, scope)], batches(seeds, budget), budget)
         found = yield from collect(transform(stream, layout.projector(variables)), budget.hold)
         solutions.update(dict.fromkeys(found))

@@ -17,17 +17,25 @@ from eventcloud.sparql.continuous.affected import Keys, completed
 from eventcloud.sparql.continuous.event_datasets import ChangedEvent
 from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection, pattern_variables
 from eventcloud.sparql.engine.filter_and_bind import filter_stages
-from eventcloud.sparql.engine.rows import Layout, picker
+from eventcloud.sparql.engine.rows import RowLayout, picker
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, pipeline
+from eventcloud.sparql.engine.streams import (
+    PAUSE,
+    Batch,
+    StepRequest,
+    Task,
+    batches,
+    collect,
+    pipeline,
+)
 from eventcloud.sparql.expressions.analysis import Variable, is_variable, variables_of
-from eventcloud.sparql.schema_org import spelt_out
+from eventcloud.sparql.schema_org import pattern_spellings
 
 _Seeds = dict[tuple[Any, ...], Quad]
 """Keys of one pattern, each with the added quad that it came from."""
 
 
-class Run:
+class AppendMatcher:
     def __init__(
         self, selection: Selection, graph: Term, stored: ChangedEvent, before: Scope, after: Scope
     ) -> None:
@@ -36,8 +44,10 @@ class Run:
         assert isinstance(join, Bgp)
         self._join = join
         own = [each for each in join.patterns if after.dataset.view(each[3]) != "now"]
-        self._own: list[QuadPattern] = [each for pattern in own for each in spelt_out(pattern)]
-        self._spellings = [spelt_out(pattern) for pattern in own]
+        self._own: list[QuadPattern] = [
+            each for pattern in own for each in pattern_spellings(pattern)
+        ]
+        self._spellings = [pattern_spellings(pattern) for pattern in own]
         self._columns = selection.variables
         self._graph = graph
         self._stored = stored
@@ -83,7 +93,7 @@ class Run:
         added, graph, budget = self._added, self._graph, self._after.budget
         for place, triples in enumerate(additions):
             for item in batches(triples, budget):
-                if isinstance(item, Request):
+                if isinstance(item, StepRequest):
                     yield item
                     continue
                 for s, p, o in item:
@@ -120,7 +130,7 @@ class Run:
         decided = [f for f in self._join.filters if all(v in variables for v in variables_of(f))]
         if not decided or not seeds:
             return seeds
-        layout, budget = Layout(variables), self._after.budget
+        layout, budget = RowLayout(variables), self._after.budget
         stages = [stage for each in decided for stage in filter_stages(each, layout, self._after)]
         passing = yield from collect(pipeline(stages, batches(seeds, budget), budget), budget.hold)
         return {key: seeds[key] for key in passing}

@@ -15,7 +15,7 @@ from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.steps import Row
 
 
-class Template:
+class ConstructTemplate:
     def __init__(self, patterns: list[Triple], columns: Sequence[str]) -> None:
         self._patterns = patterns
         self._columns = [f"?{name}" for name in columns]
@@ -48,16 +48,18 @@ def may_construct(text: str) -> bool:
     return "construct" in text.lower() or "\\u" in text.lower()
 
 
-def template_of(text: str, columns: tuple[str, ...]) -> Template | None:
+def template_of(text: str, columns: tuple[str, ...]) -> ConstructTemplate | None:
     """For a query that has been planned, and has these columns. None unless it is a CONSTRUCT."""
     return _template_of(text, columns) if may_construct(text) else None
 
 
 @lru_cache(maxsize=8)
-def _template_of(text: str, columns: tuple[str, ...]) -> Template | None:
+def _template_of(text: str, columns: tuple[str, ...]) -> ConstructTemplate | None:
     query = parse_query(text, name="subscription", limits=ACCEPTED_BEFORE)
     is_construct = query.form == "construct"
-    return Template([quad[:3] for quad in query.template], columns) if is_construct else None
+    return (
+        ConstructTemplate([quad[:3] for quad in query.template], columns) if is_construct else None
+    )
 
 
 def scope_of(mailbox: str, offset: int) -> str:

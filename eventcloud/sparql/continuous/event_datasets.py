@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, is_iri
 from eventcloud.sparql.budget import Budget, size_of
-from eventcloud.sparql.engine.dataset import Dataset, Graphs, Source
+from eventcloud.sparql.engine.dataset import Dataset, Graphs, QuadSource
 from eventcloud.sparql.engine.rows import Picker
 from eventcloud.sparql.engine.streams import PAUSE, Task, ask
 from eventcloud.sparql.memory import QuadSet
@@ -25,7 +25,7 @@ class EventDataset(Dataset):
     """The event is the default graph and the one named graph that a variable can match."""
 
     def __init__(
-        self, source: Source, graph: Term, is_watched: bool, version: Literal["before", "after"]
+        self, source: QuadSource, graph: Term, is_watched: bool, version: Literal["before", "after"]
     ) -> None:
         super().__init__(source, (graph,), () if graph == DEFAULT_GRAPH else (graph,))
         self._watched = graph if is_watched else None
@@ -38,7 +38,7 @@ class EventDataset(Dataset):
         return "now" if is_iri(graph) and graph != self._watched else self._version
 
 
-class NewEvent(Source):
+class NewEvent(QuadSource):
     """A graph that was empty before, and is all at hand."""
 
     can_count = False
@@ -56,7 +56,7 @@ class NewEvent(Source):
         return Page(self._quads.matching(scan.patterns))
 
 
-class ChangedEvent(Source):
+class ChangedEvent(QuadSource):
     """A stored graph, and just what a publication changed in it.
 
     Only the later version is read, and no small answer twice. The earlier one follows from it.

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.engine.algebra import Bgp, Filter, LeftJoin, QuadPattern, Selection
-from eventcloud.sparql.engine.rows import Layout, picker
+from eventcloud.sparql.engine.rows import RowLayout, picker
 from eventcloud.sparql.engine.streams import Batch
 from eventcloud.sparql.expressions.analysis import Expression, is_cheap, is_variable, variables_of
 from eventcloud.sparql.expressions.compiler import Test, compile_test
-from eventcloud.sparql.schema_org import has_two_way, spelt_out
+from eventcloud.sparql.schema_org import has_either_spelling, pattern_spellings
 from eventcloud.sparql.steps import Evaluation, Scan
 
 _MAX_PARTS = 32
@@ -44,7 +44,7 @@ class _Unsuitable(Exception):
     """The plan needs the general evaluator."""
 
 
-class QuickPlan:
+class FastPath:
     __slots__ = (
         "_constants",
         "_distinct",
@@ -54,7 +54,7 @@ class QuickPlan:
         "_project",
         "_steps",
         "_test",
-        "two_way",
+        "either_spelling",
     )
 
     def __init__(self, selection: Selection) -> None:
@@ -76,11 +76,11 @@ class QuickPlan:
         [graph] = graphs
         if all(pattern[3] != graph for pattern in bgps[0].patterns):
             raise _Unsuitable  # it has solutions even for an event that it cannot read
-        self.two_way = [pattern for pattern in patterns if has_two_way(pattern)]
-        if any(pattern[3] != graph for pattern in self.two_way):
+        self.either_spelling = [pattern for pattern in patterns if has_either_spelling(pattern)]
+        if any(pattern[3] != graph for pattern in self.either_spelling):
             raise _Unsuitable
         constants = {end: None for s, _, o, _ in patterns for end in (s, o) if not is_variable(end)}
-        layout = Layout([graph if is_variable(graph) else "", *constants])
+        layout = RowLayout([graph if is_variable(graph) else "", *constants])
         self._constants = tuple(constants)
         self._needs_name = graph != DEFAULT_GRAPH
         self._steps = _compile_steps(bgps[0], graph, layout)
@@ -105,9 +105,9 @@ class QuickPlan:
         """The solutions; None if finding them is too much work to do without a pause."""
         if self._needs_name and not graph:
             return []
-        if self.two_way:
+        if self.either_spelling:
             pairs = pairs | {
-                _key(each): _pairs_in_any_spelling(each, pairs) for each in self.two_way
+                _key(each): _pairs_in_any_spelling(each, pairs) for each in self.either_spelling
             }
         rows = _join([(graph, *self._constants)], self._steps.in_event, pairs)
         if rows and self._steps.in_background:
@@ -129,13 +129,13 @@ class QuickPlan:
         return (list(dict.fromkeys(rows)) if self._distinct else rows)[: self._limit]
 
 
-def quick_plan(selection: Selection) -> QuickPlan | None:
+def fast_path_of(selection: Selection) -> FastPath | None:
     """None if the selection has no fast path."""
     picks_rows = selection.offset or (selection.limit is not None and selection.variables)
     if selection.grouping or selection.order or picks_rows:
         return None
     try:
-        return QuickPlan(selection)
+        return FastPath(selection)
     except _Unsuitable:
         return None
 
@@ -147,33 +147,33 @@ def _is_plain(pattern: QuadPattern) -> bool:
 
 def _key(pattern: QuadPattern) -> Term:
     """Under which its pairs are found. One with a two-way term is given pairs of its own."""
-    return " ".join(map(str, pattern)) if has_two_way(pattern) else str(pattern[1])
+    return " ".join(map(str, pattern)) if has_either_spelling(pattern) else str(pattern[1])
 
 
 def _pairs_in_any_spelling(pattern: QuadPattern, pairs: Pairs) -> list[tuple[Term, Term]]:
     start, end = (None if is_variable(each) else each for each in (pattern[0], pattern[2]))
     found = {
         (start or s, end or o): None
-        for subject, predicate, value, _ in spelt_out(pattern)
+        for subject, predicate, value, _ in pattern_spellings(pattern)
         for s, o in pairs.get(predicate, ())
         if (not start or s == subject) and (not end or o == value)
     }
     return list(found)
 
 
-def _compile_steps(bgp: Bgp, event: str, layout: Layout) -> _Steps:
+def _compile_steps(bgp: Bgp, event: str, layout: RowLayout) -> _Steps:
     slots = layout.slots
     remaining: list[Any] = list(bgp.patterns)
     waiting = [(condition, variables_of(condition)) for condition in bgp.filters]
     in_event, in_background = [], []
 
-    def promise(pattern: QuadPattern) -> tuple[bool, bool, int, bool]:
+    def rank(pattern: QuadPattern) -> tuple[bool, bool, int, bool]:
         s, predicate, o, graph = pattern
         is_joined = graph != event and any(is_variable(end) and end in slots for end in (s, o))
         return graph == event, is_joined, 2 * (s in slots) + (o in slots), predicate != RDF_TYPE
 
     while remaining:
-        pattern = max(remaining, key=promise)
+        pattern = max(remaining, key=rank)
         remaining.remove(pattern)
         s, _, o, graph = pattern
         ends = slots.get(s), slots.get(o)
@@ -190,7 +190,7 @@ def _compile_steps(bgp: Bgp, event: str, layout: Layout) -> _Steps:
     return _Steps(tuple(in_event), tuple(in_background))
 
 
-def _compile_filters(filters: Sequence[Expression], layout: Layout) -> Test | None:
+def _compile_filters(filters: Sequence[Expression], layout: RowLayout) -> Test | None:
     if not all(map(is_cheap, filters)):
         raise _Unsuitable
     if not filters:

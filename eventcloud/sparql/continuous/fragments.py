@@ -12,9 +12,9 @@ from msgspec import Struct
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Element,
     Existence,
     InGraph,
@@ -28,7 +28,7 @@ from eventcloud.sparql.engine.algebra import (
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.expressions.analysis import Variable, is_variable, pinned_iris
 from eventcloud.sparql.pushdown import range_for
-from eventcloud.sparql.schema_org import spelt_out
+from eventcloud.sparql.schema_org import pattern_spellings
 from eventcloud.sparql.syntax.tree import Path, Values
 
 _MAX_PINNED = 64
@@ -92,7 +92,7 @@ def is_monotonic(selection: Selection, is_event: IsEvent) -> bool:
         looks_at_all = isinstance(part, Selection) and (part.grouping or part.is_sliced)
         if isinstance(part, Selection) and not part.grouping and not part.variables:
             looks_at_all = part.offset > 0  # as in ASK, which row is kept makes no difference
-        sees_absence = looks_at_all or isinstance(part, LeftJoin | Difference | Existence)
+        sees_absence = looks_at_all or isinstance(part, LeftJoin | AntiJoin | Existence)
         if sees_absence and any(map(is_event, graphs_read(part))):
             return False
     return True
@@ -110,12 +110,12 @@ def coverage(element: Element, is_event: IsEvent) -> Iterator[Pattern]:
 def covering_patterns(pattern: QuadPattern) -> list[Pattern]:
     s, path, o, graph = pattern
     if not is_path(pattern):
-        return spelt_out((*constants_of(pattern)[:3], _graph_of(graph)))
+        return pattern_spellings((*constants_of(pattern)[:3], _graph_of(graph)))
     # The empty path matches any node between two variables, and tells that a named graph exists.
     if can_be_empty(path) and (graph or (is_variable(s) and is_variable(o))):
         return [(None, None, None, _graph_of(graph))]
     steps = ((None, predicate, None, _graph_of(graph)) for predicate in _predicates(path))
-    return [spelling for step in steps for spelling in spelt_out(step)]
+    return [spelling for step in steps for spelling in pattern_spellings(step)]
 
 
 def _graph_of(graph: str) -> Term | None:

@@ -17,9 +17,9 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
 from eventcloud.sparql.engine.algebra import (
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Element,
     Existence,
     Filter,
@@ -35,7 +35,7 @@ from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import Expression, Variable, parts
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import as_ask, emitting, scope_of
@@ -48,7 +48,7 @@ Keys: TypeAlias = dict[tuple[Variable, ...], list[tuple[Term, ...]]]
 EVERYTHING: Keys = {(): [()]}
 
 
-class _Probe(NamedTuple):
+class _Trigger(NamedTuple):
     pattern: Pattern
     key: dict[Variable, int]
     """Where each variable of its key stands in a quad."""
@@ -59,12 +59,12 @@ class LivePlan(Struct, frozen=True):
     distinct: bool
     selection: Selection
     """Gives the query's own columns and then those of the keys, with all duplicates."""
-    probes: tuple[_Probe, ...]
+    triggers: tuple[_Trigger, ...]
 
     @property
     def patterns(self) -> list[Pattern]:
         """Every quad that could change the result fits one of these."""
-        return list(dict.fromkeys(probe.pattern for probe in self.probes))
+        return list(dict.fromkeys(trigger.pattern for trigger in self.triggers))
 
     @property
     def reads_the_clock(self) -> bool:
@@ -82,7 +82,7 @@ class LivePlan(Struct, frozen=True):
         if changed is None:
             return EVERYTHING
         quads, keys = QuadSet(changed), dict[tuple[Variable, ...], dict[Any, None]]()
-        for pattern, key in self.probes:
+        for pattern, key in self.triggers:
             for quad in quads.matching([pattern]):
                 seed = tuple(quad[at] for at in key.values())
                 if DEFAULT_GRAPH not in seed:  # which no GRAPH variable stands for
@@ -95,10 +95,10 @@ def plan_live(text: str, *, name: str = "live query", limits: Limits = DEFAULT_L
 
 
 def evaluate_live(
-    query: Query, context: Context, variables: tuple[Variable, ...], seeds: list[Any]
+    query: Query, inputs: QueryInputs, variables: tuple[Variable, ...], seeds: list[Any]
 ) -> Evaluation[None]:
     """Emits the rows of the plan's selection that agree with one of the seeds."""
-    selection, scope = _plan(query, "live query").selection, scope_of(query, context)
+    selection, scope = _plan(query, "live query").selection, scope_of(query, inputs)
     is_key = set(variables) <= set(selection.where.certain)
     if not is_key or any(len(seed) != len(variables) for seed in seeds):
         raise UnsupportedError("live query: the seeds do not fit its plan")
@@ -115,15 +115,19 @@ def _plan(query: Query, name: str) -> LivePlan:
         usable = set() if selection.is_sliced else set(selection.where.certain)
         if selection.grouping:
             usable &= set(selection.grouping.keys)
-        probes = [probe for part in children(selection) for probe in _probes(part, usable, name)]
+        triggers = [
+            trigger for part in children(selection) for trigger in _triggers(part, usable, name)
+        ]
     if selection.is_sliced:
-        return LivePlan(query.variables, False, selection, tuple(probes))
-    columns = dict.fromkeys([*selection.variables, *(v for probe in probes for v in probe.key)])
+        return LivePlan(query.variables, False, selection, tuple(triggers))
+    columns = dict.fromkeys(
+        [*selection.variables, *(v for trigger in triggers for v in trigger.key)]
+    )
     bag = replace(selection, variables=tuple(columns), distinct=False)
-    return LivePlan(query.variables, selection.distinct, bag, tuple(probes))
+    return LivePlan(query.variables, selection.distinct, bag, tuple(triggers))
 
 
-def _probes(element: Element, usable: set[Variable], name: str) -> Iterator[_Probe]:
+def _triggers(element: Element, usable: set[Variable], name: str) -> Iterator[_Trigger]:
     """On `usable`, a solution of the query agrees with each solution of the element it rests on."""
     match element:
         case Service():
@@ -132,20 +136,22 @@ def _probes(element: Element, usable: set[Variable], name: str) -> Iterator[_Pro
             for pattern in element.patterns:
                 names: Any = () if is_path(pattern) else pattern
                 key = {each: names.index(each) for each in names if each in usable}
-                yield from (_Probe(each, key) for each in covering_patterns(pattern))
+                yield from (_Trigger(each, key) for each in covering_patterns(pattern))
         case InGraph(graph):
             key = {graph: 3} if graph in usable else {}
-            yield from (_Probe(each, key) for each in coverage(element, lambda _: True))
+            yield from (_Trigger(each, key) for each in coverage(element, lambda _: True))
         case Block():
             bound: set[Variable] = set()
             for part in element.elements:
                 # What is absent counts too, and only for the variables that were bound by then.
-                sees_absence = isinstance(part, LeftJoin | Difference | Existence)
-                yield from _probes(part, usable & bound if sees_absence else usable, name)
+                sees_absence = isinstance(part, LeftJoin | AntiJoin | Existence)
+                yield from _triggers(part, usable & bound if sees_absence else usable, name)
                 if isinstance(part, Bgp):
                     bound.update(pattern_variables(*part.patterns))
                 elif isinstance(part, Block):
                     bound.update(part.certain)
         case _:
             for child in children(element):
-                yield from _probes(child, set() if isinstance(element, Selection) else usable, name)
+                yield from _triggers(
+                    child, set() if isinstance(element, Selection) else usable, name
+                )

@@ -26,7 +26,7 @@ class LiveResult:
         self._reported: dict[Row, int] = {}
         """For the solutions whose number has changed since the last report, what it was then."""
         columns = plan.selection.variables
-        keys = dict.fromkeys(tuple(probe.key) for probe in plan.probes if probe.key)
+        keys = dict.fromkeys(tuple(trigger.key) for trigger in plan.triggers if trigger.key)
         self._indexes = {
             key: (picker([columns.index(each) for each in key]), dict[Any, set[Row]]())
             for key in keys

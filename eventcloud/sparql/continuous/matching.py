@@ -9,23 +9,35 @@ from msgspec.structs import replace
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, at_once, pausing
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.continuous.appends import Run
+from eventcloud.sparql.continuous.appends import AppendMatcher
 from eventcloud.sparql.continuous.event_datasets import ChangedEvent, EventDataset, NewEvent
 from eventcloud.sparql.continuous.fast_path import LONG_TERM, Pairs
 from eventcloud.sparql.continuous.new_solutions import new_solutions, rows_of, subtract
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.vocabulary.inference import following, loose_pairs, loose_triples
+from eventcloud.sparql.continuous.vocabulary.inference import (
+    inferred_pairs,
+    inferred_triples,
+    with_inferred_scans,
+)
 from eventcloud.sparql.continuous.vocabulary.links import read_links
-from eventcloud.sparql.continuous.vocabulary.plan import LoosePlan
-from eventcloud.sparql.engine.dataset import Source
+from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan
+from eventcloud.sparql.engine.dataset import QuadSource
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Task, batches, collect, drive
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.engine.streams import (
+    PAUSE,
+    Batch,
+    StepRequest,
+    Task,
+    batches,
+    collect,
+    drive,
+)
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
 
 
-class Event:
+class IndexedEvent:
     """One graph's triples, indexed once for all the plans that look at them."""
 
     __slots__ = ("_quads", "graph", "has_long_terms", "pairs")
@@ -50,9 +62,9 @@ class Event:
 
     @property
     def quads(self) -> QuadSet:
-        return at_once(self.gathering())
+        return at_once(self.indexing())
 
-    def gathering(self) -> Slices[QuadSet]:
+    def indexing(self) -> Slices[QuadSet]:
         if self._quads is None:
             pairs, graph, quads = self.pairs, self.graph, QuadSet()
             remaining = ((s, p, o, graph) for p in pairs for s, o in pairs[p])
@@ -63,26 +75,28 @@ class Event:
             self._quads = quads
         return self._quads
 
-    def with_pairs(self, more: Pairs) -> "Event":
-        event = Event(self.graph, ())
+    def with_pairs(self, more: Pairs) -> "IndexedEvent":
+        event = IndexedEvent(self.graph, ())
         event.pairs, event.has_long_terms = self.pairs | more, self.has_long_terms
         return event
 
 
-def match_event(plan: SubscriptionPlan, event: Event, context: Context) -> Evaluation[list[Row]]:
+def match_event(
+    plan: SubscriptionPlan, event: IndexedEvent, inputs: QueryInputs
+) -> Evaluation[list[Row]]:
     """The plan's solutions over a new event. It scans only for background knowledge."""
     if plan.watched and event.graph not in plan.watched:
         return []
-    if isinstance(plan, LoosePlan):
+    if isinstance(plan, InferencePlan):
         links = yield from read_links()
-        event = event.with_pairs(loose_pairs(event.pairs, plan.loose_patterns, links))
+        event = event.with_pairs(inferred_pairs(event.pairs, plan.inferred_patterns, links))
         if not any(p is None or p in event.pairs for p in plan.anchor_predicates):
             return []  # it is woken by nearly every event, so it must dismiss them cheaply
-        return (yield from following(match_event(plan.inner, event, context), links))
-    quick = None if event.has_long_terms else plan.quick
-    if quick and (rows := (yield from quick.match(event.graph, event.pairs))) is not None:
+        return (yield from with_inferred_scans(match_event(plan.inner, event, inputs), links))
+    fast_path = None if event.has_long_terms else plan.fast_path
+    if fast_path and (rows := (yield from fast_path.match(event.graph, event.pairs))) is not None:
         return rows
-    return (yield from drive(_Matching(plan, event.graph, context).new_event(event)))
+    return (yield from drive(_Matching(plan, event.graph, inputs).new_event(event)))
 
 
 def match_extension(
@@ -90,7 +104,7 @@ def match_extension(
     graph: Term,
     added: list[Triple],
     removed: list[Triple],
-    context: Context,
+    inputs: QueryInputs,
 ) -> Evaluation[list[Row]]:
     """The solutions that a publication gave a graph, as the bag difference of after and before.
 
@@ -98,18 +112,18 @@ def match_extension(
     """
     if plan.watched and graph not in plan.watched:
         return []
-    if isinstance(plan, LoosePlan):
+    if isinstance(plan, InferencePlan):
         links = yield from read_links()
         # A loose triple that lost one reason may have another, so its presence is looked up.
-        doubtful = loose_triples(removed, plan.loose_patterns, links)
-        added = [*added, *loose_triples(added, plan.loose_patterns, links), *doubtful]
-        inner = match_extension(plan.inner, graph, added, [*removed, *doubtful], context)
-        return (yield from following(inner, links))
-    return (yield from drive(_Matching(plan, graph, context).extension(added, removed)))
+        doubtful = inferred_triples(removed, plan.inferred_patterns, links)
+        added = [*added, *inferred_triples(added, plan.inferred_patterns, links), *doubtful]
+        inner = match_extension(plan.inner, graph, added, [*removed, *doubtful], inputs)
+        return (yield from with_inferred_scans(inner, links))
+    return (yield from drive(_Matching(plan, graph, inputs).extension(added, removed)))
 
 
-def match_run(
-    plan: SubscriptionPlan, graph: Term, additions: list[list[Triple]], context: Context
+def match_appends(
+    plan: SubscriptionPlan, graph: Term, additions: list[list[Triple]], inputs: QueryInputs
 ) -> Evaluation[list[list[Row]]]:
     """What `match_extension` gives for each of several versions in a row, in one evaluation.
 
@@ -118,31 +132,31 @@ def match_run(
     """
     if plan.watched and graph not in plan.watched:
         return [[] for _ in additions]
-    return (yield from drive(_Matching(plan, graph, context).run(additions)))
+    return (yield from drive(_Matching(plan, graph, inputs).run(additions)))
 
 
 def has_match(
-    plan: SubscriptionPlan, graph: Term, view: Literal["before", "after"], context: Context
+    plan: SubscriptionPlan, graph: Term, view: Literal["before", "after"], inputs: QueryInputs
 ) -> Evaluation[bool]:
     """Whether a stored graph has any solution, just before or just after a publication."""
     if plan.watched and graph not in plan.watched:
         return False
-    return bool((yield from drive(_Matching(plan, graph, context).first(view))))
+    return bool((yield from drive(_Matching(plan, graph, inputs).first(view))))
 
 
-class _Stored(Source):
+class _Stored(QuadSource):
     can_count = False
 
 
 class _Matching:
-    def __init__(self, plan: SubscriptionPlan, graph: Term, context: Context) -> None:
+    def __init__(self, plan: SubscriptionPlan, graph: Term, inputs: QueryInputs) -> None:
         self._plan = plan
         self._graph = graph
-        self._context = context
-        self._budget = Budget(context.limits)
+        self._inputs = inputs
+        self._budget = Budget(inputs.limits)
 
-    def new_event(self, event: Event) -> Task[Batch]:
-        for _ in event.gathering():
+    def new_event(self, event: IndexedEvent) -> Task[Batch]:
+        for _ in event.indexing():
             yield PAUSE
         source, selection = NewEvent(event.quads), self._plan.selection
         rows = yield from rows_of(selection, self._scope(source, "after"))
@@ -166,17 +180,19 @@ class _Matching:
 
     def run(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
         stored = ChangedEvent(QuadSet(), QuadSet(), self._budget)
-        before, after = self._scope(Source(), "before"), self._scope(stored, "after")
-        return Run(self._plan.selection, self._graph, stored, before, after).solutions(additions)
+        before, after = self._scope(QuadSource(), "before"), self._scope(stored, "after")
+        return AppendMatcher(self._plan.selection, self._graph, stored, before, after).solutions(
+            additions
+        )
 
-    def _scope(self, source: Source, version: Literal["before", "after"]) -> Scope:
+    def _scope(self, source: QuadSource, version: Literal["before", "after"]) -> Scope:
         dataset = EventDataset(source, self._graph, bool(self._plan.watched), version)
-        return Scope(self._context, self._budget, dataset)
+        return Scope(self._inputs, self._budget, dataset)
 
     def _relevant(self, triples: list[Triple]) -> Task[dict[Quad, None]]:
         relevant: dict[Quad, None] = {}
         for item in batches(triples, self._budget):
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
                 continue
             quads = QuadSet((s, p, o, self._graph) for s, p, o in item)
@@ -197,5 +213,5 @@ class _Matching:
         return source
 
     def _present(self, quads: list[Pattern], version: Literal["before", "after"]) -> Task[set[Any]]:
-        stream = self._scope(Source(), version).dataset.read("", quads, self._budget)
+        stream = self._scope(QuadSource(), version).dataset.read("", quads, self._budget)
         return set((yield from collect(stream, self._budget.hold)))

@@ -5,16 +5,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from eventcloud.sparql.continuous.affected import Change, Keys, head_of, strands_of
+from eventcloud.sparql.continuous.affected import ChangedQuads, Keys, head_of, split_leading_union
 from eventcloud.sparql.engine.algebra import Selection
 from eventcloud.sparql.engine.compiler import solve
-from eventcloud.sparql.engine.rows import Layout
+from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Request, Task, collect
+from eventcloud.sparql.engine.streams import Batch, StepRequest, Task, collect
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.schema_org import has_two_way
+from eventcloud.sparql.schema_org import has_either_spelling
 
-_WITNESS_PAGE = 32
+_PROBE_PAGE = 32
 
 
 def new_solutions(
@@ -27,20 +27,20 @@ def new_solutions(
 
     bag = replace(selection, distinct=False, limit=None)
     later, earlier = [], []
-    for block in strands_of(selection.where):
-        keys = yield from Change(new, after).affected(block)
-        lost = yield from Change(gone, before).affected(block)
+    for block in split_leading_union(selection.where):
+        keys = yield from ChangedQuads(new, after).affected(block)
+        lost = yield from ChangedQuads(gone, before).affected(block)
         head = head_of(block)
         # A changed quad is news by itself, unless its other spelling may have been there.
-        is_news = head and not any(map(has_two_way, head.patterns))
+        is_news = head and not any(map(has_either_spelling, head.patterns))
         if block.elements == (head,) and is_news and not selection.order:
             later += _project(keys, selection.variables)  # nothing is left to evaluate
             earlier += _project(lost, selection.variables)
             continue
         for variables, seeds in _union(keys, lost, has_head=bool(head)).items():
-            strand = replace(bag, where=block)
-            later += yield from rows_of(strand, after, variables, list(seeds))
-            earlier += yield from rows_of(strand, before, variables, list(seeds))
+            part = replace(bag, where=block)
+            later += yield from rows_of(part, after, variables, list(seeds))
+            earlier += yield from rows_of(part, before, variables, list(seeds))
     rows = subtract(later, earlier)
     if selection.distinct or is_ask:
         return (yield from _never_seen(list(dict.fromkeys(rows)), bag, before))
@@ -54,11 +54,11 @@ def rows_of(selection: Selection, scope: Scope, *seeding: Any) -> Task[Batch]:
 def _never_seen(rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
     """For DISTINCT: drops the rows that the earlier version gave in some other way."""
     certain = [variable for variable in bag.variables if variable in bag.where.certain]
-    seeds_of, unordered = Layout(bag.variables).projector(certain), replace(bag, order=())
-    scope, unseen = before._replace(page_size=_WITNESS_PAGE), dict.fromkeys(rows)
+    seeds_of, unordered = RowLayout(bag.variables).projector(certain), replace(bag, order=())
+    scope, unseen = before._replace(page_size=_PROBE_PAGE), dict.fromkeys(rows)
     while seeds := list(dict.fromkeys(seeds_of(list(unseen)))):
         for item in solve(unordered, scope, certain, seeds):
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
                 continue
             for row in item:
@@ -71,7 +71,9 @@ def _never_seen(rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
 
 
 def _project(keys: Keys, variables: tuple[str, ...]) -> Batch:
-    return [row for bound in keys for row in Layout(bound).projector(variables)(list(keys[bound]))]
+    return [
+        row for bound in keys for row in RowLayout(bound).projector(variables)(list(keys[bound]))
+    ]
 
 
 def _union(first: Keys, second: Keys, has_head: bool) -> Keys:

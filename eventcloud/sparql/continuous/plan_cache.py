@@ -18,14 +18,14 @@ from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import Term, is_iri
-from eventcloud.sparql.continuous.fast_path import quick_plan
+from eventcloud.sparql.continuous.fast_path import fast_path_of
 from eventcloud.sparql.continuous.fragments import Fragment, guard_of
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Existence,
     Filter,
     LeftJoin,
@@ -69,12 +69,12 @@ def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term,
     if len(text) > _LONGEST_QUERY or "\\" in text:  # an escape must not be decoded twice
         return None
     try:
-        outline, constants = _Outliner(text, "", None, limits).outline()
+        shape_text, constants = _ShapeParser(text, "", None, limits).shape_text()
     except InputError:
         return None
     if any(map(other_spelling, constants.values())):  # such a constant steers the planning
         return None
-    shape, distinct = _shape_of(outline, limits), set(constants.values())
+    shape, distinct = _shape_of(shape_text, limits), set(constants.values())
     if shape and any(regex_fault(_expression(each, constants)) for each in shape.regex_calls):
         return None
     # Terms that are equal can make two patterns one.
@@ -83,11 +83,11 @@ def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term,
     return None
 
 
-class _Outliner(TermParser):
-    def outline(self) -> tuple[str, dict[Term, Term]]:
+class _ShapeParser(TermParser):
+    def shape_text(self) -> tuple[str, dict[Term, Term]]:
         """The text of the shape, and the constant that each marker stands for."""
         self.prologue()
-        tokens, outline, copied = self._tokens, list[str](), 0
+        tokens, shape_text, copied = self._tokens, list[str](), 0
         constants: dict[Term, Term] = {}
         for start in [at for at, token in enumerate(tokens) if _STARTS_A_CONSTANT(token)]:
             if start < self.at:  # in the prologue, or a datatype
@@ -100,15 +100,15 @@ class _Outliner(TermParser):
                 name = f"{_MARKER}{len(constants)}"
                 marker = f"<{name}>" if is_iri(constant) else f'"{name}"'
                 constants[marker] = constant
-                outline += *tokens[copied:start], marker
+                shape_text += *tokens[copied:start], marker
                 copied = self.at
-        return " ".join(outline + tokens[copied:]), constants
+        return " ".join(shape_text + tokens[copied:]), constants
 
 
 @lru_cache(maxsize=_REMEMBERED_SHAPES)
-def _shape_of(outline: str, limits: Limits) -> _Shape | None:
+def _shape_of(shape_text: str, limits: Limits) -> _Shape | None:
     try:
-        plan = plan_subscription(outline, limits=limits)
+        plan = plan_subscription(shape_text, limits=limits)
     except InputError:
         return None
     grouping = plan.selection.grouping
@@ -121,7 +121,7 @@ def _shape_of(outline: str, limits: Limits) -> _Shape | None:
             terms += [part for condition in element.filters for part in parts(condition)]
         elif isinstance(element, Filter | Bind):
             terms += parts(element.expression)
-        elif not isinstance(element, Block | Alternatives | LeftJoin | Difference | Existence):
+        elif not isinstance(element, Block | Alternatives | LeftJoin | AntiJoin | Existence):
             return None
     calls = list(filter(is_regex_call, terms))
     return _Shape(plan, frozenset(term for term in terms if isinstance(term, str)), calls)
@@ -134,7 +134,7 @@ def _filled_plan(plan: SubscriptionPlan, constants: Mapping[Any, Term]) -> Subsc
         plan,
         selection=selection,
         fragments=fragments,
-        quick=plan.quick and quick_plan(selection),
+        fast_path=plan.fast_path and fast_path_of(selection),
         guard=guard_of(selection, plan.watched),
     )
 

@@ -4,7 +4,7 @@ from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.options import Options
 from eventcloud.sparql.budget import stack_guard
-from eventcloud.sparql.continuous.contexts.subscriber_view import as_seen, lens_of
+from eventcloud.sparql.continuous.contexts.subscriber_view import as_seen, mapping_of
 from eventcloud.sparql.continuous.plan_cache import columns_by_shape, plan_by_shape
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_query
 from eventcloud.sparql.continuous.vocabulary.timed import follow_vocabulary
@@ -18,9 +18,9 @@ def plan_standing(
     if _plan_as_written(options) and (shared := plan_by_shape(text, limits)):
         return shared
     query = parse_query(text, name=name, limits=limits)
-    if lens := lens_of(options.context):
+    if mapping := mapping_of(options.context):
         with stack_guard(name):
-            query, options = as_seen(lens, (query, options))
+            query, options = as_seen(mapping, (query, options))
     if options.publish_as and query.form != "construct":
         raise InputError(f"{name}: `publish-as` needs a CONSTRUCT query")
     if options.publish_as and options.context:

@@ -11,7 +11,7 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import stack_guard
-from eventcloud.sparql.continuous.fast_path import QuickPlan, quick_plan
+from eventcloud.sparql.continuous.fast_path import FastPath, fast_path_of
 from eventcloud.sparql.continuous.fragments import (
     Fragment,
     Guard,
@@ -38,7 +38,7 @@ class SubscriptionPlan(Struct, frozen=True):
     watched: tuple[Term, ...]
     """The graphs that it watches; empty if it matches every event."""
     selection: Selection
-    quick: QuickPlan | None
+    fast_path: FastPath | None
     guard: Guard | None
 
     @property
@@ -46,7 +46,7 @@ class SubscriptionPlan(Struct, frozen=True):
         """Whether each solution stands on a fixed set of the event's triples, and on no other."""
         selection = self.selection
         is_whole = not selection.distinct and selection.limit is None
-        return is_whole and self.quick is not None and len(selection.where.elements) == 1
+        return is_whole and self.fast_path is not None and len(selection.where.elements) == 1
 
 
 def plan_subscription(
@@ -90,7 +90,7 @@ def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
         is_monotonic(selection, is_event),
         watched,
         selection,
-        quick_plan(selection),
+        fast_path_of(selection),
         guard_of(selection, watched),
     )
 

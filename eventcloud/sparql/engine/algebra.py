@@ -41,7 +41,7 @@ class LeftJoin(Struct, frozen=True):
     block: Block
 
 
-class Difference(Struct, frozen=True):
+class AntiJoin(Struct, frozen=True):
     block: Block
     shared: tuple[Variable, ...]
     graph: Term | Variable
@@ -96,7 +96,7 @@ Element: TypeAlias = (
     | Block
     | Alternatives
     | LeftJoin
-    | Difference
+    | AntiJoin
     | Existence
     | Filter
     | InGraph
@@ -133,7 +133,7 @@ def children(element: Element) -> tuple[Element, ...]:
             return element.elements
         case Alternatives():
             return element.branches
-        case LeftJoin() | Difference() | Existence():
+        case LeftJoin() | AntiJoin() | Existence():
             return (element.block,)
         case Selection():
             return (element.where, element.grouping.then) if element.grouping else (element.where,)

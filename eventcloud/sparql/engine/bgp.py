@@ -23,13 +23,13 @@ from eventcloud.sparql.engine.graphs import in_graph_stage
 from eventcloud.sparql.engine.join_order import is_obvious, join_order
 from eventcloud.sparql.engine.lookup import COUNT_CAP, Lookup, constants_of
 from eventcloud.sparql.engine.paths import PathJoin
-from eventcloud.sparql.engine.rows import Layout, group_by, picker, split_by_bound
+from eventcloud.sparql.engine.rows import RowLayout, group_by, picker, split_by_bound
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import (
     BATCH,
     Batch,
-    Request,
     Stage,
+    StepRequest,
     Stream,
     Task,
     batches,
@@ -60,7 +60,7 @@ class PatternJoin:
     """Joins rows, which bind all the variables of their layout, with one quad pattern."""
 
     def __init__(
-        self, pattern: QuadPattern, layout: Layout, scope: Scope, **lookup_options: Any
+        self, pattern: QuadPattern, layout: RowLayout, scope: Scope, **lookup_options: Any
     ) -> None:
         self.pattern = pattern
         self._budget = scope.budget
@@ -80,7 +80,7 @@ class PatternJoin:
         by_key = group_by(rows, self._key_of_row)
         key_of, new_terms = self.lookup.key_of, self._new_terms
         for quads in self.lookup.read(list(by_key)):
-            if isinstance(quads, Request):
+            if isinstance(quads, StepRequest):
                 yield quads
                 continue
             for first, again in self._repeats:
@@ -94,7 +94,7 @@ class PatternJoin:
 
 
 class BgpJoin:
-    def __init__(self, bgp: Bgp, layout: Layout, scope: Scope) -> None:
+    def __init__(self, bgp: Bgp, layout: RowLayout, scope: Scope) -> None:
         self._bgp = bgp
         self._scope = scope
         self._filter_variables = [variables_of(condition) for condition in bgp.filters]
@@ -122,7 +122,7 @@ class BgpJoin:
                 self._plans[mask] = yield from self._plan(bound)
             yield from pipeline(self._plans[mask], [rows], self._scope.budget)
 
-    def _plan(self, layout: Layout) -> Task[list[Stage]]:
+    def _plan(self, layout: RowLayout) -> Task[list[Stage]]:
         patterns = self._bgp.patterns
         scope = self._scope.under(self._bgp) if len(patterns) > 1 else self._scope
         stages = [] if layout.slots else self._pin(layout, scope)
@@ -163,7 +163,7 @@ class BgpJoin:
                 stages += filter_stages(condition, layout, scope.under(Filter(condition)))
         return stages + self._restore_layout(layout)
 
-    def _pin(self, layout: Layout, scope: Scope) -> list[Stage]:
+    def _pin(self, layout: RowLayout, scope: Scope) -> list[Stage]:
         usable = pattern_variables(*(p for p in self._bgp.patterns if not is_path(p)))
         pins = [Pin(*pin) for pin in map(pinned_iris, self._bgp.filters) if pin]
         pin = min(
@@ -179,7 +179,7 @@ class BgpJoin:
     def _range(self, pattern: QuadPattern) -> Range:
         return self._ranges.get(pattern[2])
 
-    def _choose_order(self, layout: Layout) -> Task[tuple[list[int], list[int | None]]]:
+    def _choose_order(self, layout: RowLayout) -> Task[tuple[list[int], list[int | None]]]:
         patterns, dataset = self._bgp.patterns, self._scope.dataset
         counts: list[int | None] = [None] * len(patterns)
         if len(patterns) == 1:
@@ -199,7 +199,7 @@ class BgpJoin:
                 counts[index] = answers[question]
         return join_order(patterns, layout.slots, self._filters_on, counts, dataset), counts
 
-    def _restore_layout(self, layout: Layout) -> list[Stage]:
+    def _restore_layout(self, layout: RowLayout) -> list[Stage]:
         sources = [*range(self._input.width), *(layout.slots[name] for name in self._new)]
         for name, slot in self._input.slots.items():
             sources[slot] = layout.slots[name]

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Element,
     Existence,
     Filter,
@@ -38,7 +38,7 @@ def block_of(elements: Sequence[Element], given: Iterable[Variable] = ()) -> Blo
     for element in elements:
         names = _mentioned(element)
         mentioned.update(dict.fromkeys(names))
-        if isinstance(element, LeftJoin | Difference | Existence | Filter | Bind):
+        if isinstance(element, LeftJoin | AntiJoin | Existence | Filter | Bind):
             read = variables_of(element.expression) if isinstance(element, Bind) else names
             private.update((name, None) for name in read if name not in certain)
         certain.update(dict.fromkeys(_certain(element, certain)))
@@ -106,7 +106,7 @@ def _mentioned(element: Element) -> Iterable[Variable]:
             return element.mentioned
         case Alternatives():
             return [name for branch in element.branches for name in branch.mentioned]
-        case LeftJoin() | Difference() | Existence():
+        case LeftJoin() | AntiJoin() | Existence():
             return element.block.mentioned
         case Filter():
             return variables_of(element.expression)

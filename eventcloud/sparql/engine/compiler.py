@@ -12,9 +12,9 @@ from eventcloud.rdf.terms import Term
 from eventcloud.sparql.engine import modifiers
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Element,
     Existence,
     Filter,
@@ -30,12 +30,12 @@ from eventcloud.sparql.engine.bgp import BgpJoin
 from eventcloud.sparql.engine.filter_and_bind import bind_stages, filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
 from eventcloud.sparql.engine.lookup import constants_of
-from eventcloud.sparql.engine.rows import Layout, picker, split_by_bound, unify
+from eventcloud.sparql.engine.rows import RowLayout, picker, split_by_bound, unify
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import (
     Batch,
-    Request,
     Stage,
+    StepRequest,
     Stream,
     Task,
     batches,
@@ -67,18 +67,20 @@ def solve(
     """The selection's rows. Its pattern is joined with `seeds`, rows of the `given` variables."""
     seeds = [()] if seeds is None else seeds
     scope = scope.under(selection)._replace(page_size=_page_size(selection, scope))
-    layout, budget, grouping = Layout(given), scope.budget, selection.grouping
+    layout, budget, grouping = RowLayout(given), scope.budget, selection.grouping
     stream = pipeline(compile_block(selection.where, layout, scope), batches(seeds, budget), budget)
     if grouping:
         stream = _count_or_aggregate(stream, selection, grouping, layout, scope)
         if given:  # the active graph, which an EXISTS in HAVING needs
             stream = transform(stream, lambda rows: [seeds[0] + row for row in rows])
-        layout = Layout([*given, *grouping.keys, *(each.variable for each in grouping.aggregates)])
+        layout = RowLayout(
+            [*given, *grouping.keys, *(each.variable for each in grouping.aggregates)]
+        )
         stream = pipeline(compile_block(grouping.then, layout, scope), stream, budget)
     if selection.order:
         columns = dict.fromkeys([*selection.variables, *(key for key, _ in selection.order)])
         stream = transform(stream, layout.projector(columns))
-        layout = Layout(columns)
+        layout = RowLayout(columns)
         keys = [(layout.slots[key], descending) for key, descending in selection.order]
         keep = None if selection.distinct else _rows_needed(selection)
         stream = modifiers.order_by(stream, keys, keep, budget)
@@ -114,7 +116,7 @@ def _only_pattern(block: Block) -> QuadPattern | None:
 
 
 def _count_or_aggregate(
-    stream: Stream, selection: Selection, grouping: Grouping, layout: Layout, scope: Scope
+    stream: Stream, selection: Selection, grouping: Grouping, layout: RowLayout, scope: Scope
 ) -> Stream:
     pattern = _only_pattern(selection.where)
     only_counts = all(
@@ -130,7 +132,7 @@ def _count_or_aggregate(
     yield from modifiers.aggregate(stream, grouping, layout, scope.budget)
 
 
-def compile_block(block: Block, layout: Layout, scope: Scope) -> list[Stage]:
+def compile_block(block: Block, layout: RowLayout, scope: Scope) -> list[Stage]:
     """Stages that join rows of this layout with the block. The layout gains the block's columns."""
     hidden = {
         name: layout.slots.pop(name)
@@ -147,7 +149,7 @@ def compile_block(block: Block, layout: Layout, scope: Scope) -> list[Stage]:
     return [*stages, stage_of(lambda rows: unify(rows, pairs))] if pairs else stages
 
 
-def _compile_element(element: Element, layout: Layout, scope: Scope) -> list[Stage]:
+def _compile_element(element: Element, layout: RowLayout, scope: Scope) -> list[Stage]:
     if isinstance(element, Bgp):
         return [BgpJoin(element, layout, scope)]
     if isinstance(element, Selection):
@@ -160,7 +162,7 @@ def _compile_element(element: Element, layout: Layout, scope: Scope) -> list[Sta
             return [_union(element, layout, scope)]
         case LeftJoin():
             return [_left_join(element, layout, scope)]
-        case Difference():
+        case AntiJoin():
             return [_difference(element, layout, scope)]
         case Existence():
             return [_existence(element, layout, scope)]
@@ -181,7 +183,7 @@ def _compile_element(element: Element, layout: Layout, scope: Scope) -> list[Sta
             return [TableJoin(service.variables, call, layout, scope, endpoint)]
 
 
-def _subquery(selection: Selection, layout: Layout, scope: Scope) -> Stage:
+def _subquery(selection: Selection, layout: RowLayout, scope: Scope) -> Stage:
     holder = scope.under("subquery")._replace(fixed=frozenset(), page_size=None)
 
     def run(graph: Term | None) -> Stream:
@@ -194,7 +196,7 @@ def _subquery(selection: Selection, layout: Layout, scope: Scope) -> Stage:
     return TableJoin(selection.variables, run, layout, scope, selection.graph)
 
 
-def _union(union: Alternatives, layout: Layout, scope: Scope) -> Stage:
+def _union(union: Alternatives, layout: RowLayout, scope: Scope) -> Stage:
     width = layout.width
     branches = []
     for block in union.branches:
@@ -217,7 +219,7 @@ def _union(union: Alternatives, layout: Layout, scope: Scope) -> Stage:
     def run(rows: Batch) -> Stream:
         for (stages, _), pairs in zip(branches, moves, strict=True):
             for item in pipeline(stages, [rows], scope.budget):
-                if isinstance(item, Request):
+                if isinstance(item, StepRequest):
                     yield item
                     continue
                 sources = [*range(width), *[-1] * new_width]
@@ -230,7 +232,7 @@ def _union(union: Alternatives, layout: Layout, scope: Scope) -> Stage:
     return lambda rows: coalesce(run(rows), scope.gather_size)
 
 
-def _left_join(optional: LeftJoin, layout: Layout, scope: Scope) -> Stage:
+def _left_join(optional: LeftJoin, layout: RowLayout, scope: Scope) -> Stage:
     tag = layout.add()
     stages = compile_block(optional.block, layout, scope)
     padding = (None,) * (layout.width - tag)
@@ -239,7 +241,7 @@ def _left_join(optional: LeftJoin, layout: Layout, scope: Scope) -> Stage:
         matched: set[int] = set()
         tagged = [(*row, index) for index, row in enumerate(rows)]
         for item in pipeline(stages, [tagged], scope.budget):
-            if not isinstance(item, Request):
+            if not isinstance(item, StepRequest):
                 matched.update([row[tag] for row in item])
             yield item
         if len(matched) < len(rows):
@@ -250,7 +252,7 @@ def _left_join(optional: LeftJoin, layout: Layout, scope: Scope) -> Stage:
 
 def _prober(
     variables: Sequence[Variable],
-    layout: Layout,
+    layout: RowLayout,
     scope: Scope,
     compile_for: Callable[[list[Variable]], list[Stage] | None],
 ) -> Callable[[Batch], Task[list[bool]]]:
@@ -278,10 +280,10 @@ def _prober(
     return probe
 
 
-def _existence(exists: Existence, layout: Layout, scope: Scope) -> Stage:
+def _existence(exists: Existence, layout: RowLayout, scope: Scope) -> Stage:
     def compile_for(bound: list[Variable]) -> list[Stage]:
         inner = scope._replace(fixed=frozenset(bound), page_size=None)
-        return compile_block(exists.block, Layout(bound), inner)
+        return compile_block(exists.block, RowLayout(bound), inner)
 
     probe = _prober(exists.block.mentioned, layout, scope, compile_for)
     layout.add(exists.variable)
@@ -293,13 +295,13 @@ def _existence(exists: Existence, layout: Layout, scope: Scope) -> Stage:
     return run
 
 
-def _difference(minus: Difference, layout: Layout, scope: Scope) -> Stage:
+def _difference(minus: AntiJoin, layout: RowLayout, scope: Scope) -> Stage:
     block, inner = minus.block, scope._replace(page_size=None)
     shared = {name for name in minus.shared if name not in scope.fixed}
 
     def compile_for(bound: list[Variable]) -> list[Stage] | None:
         common = [name for name in bound if name in shared]
-        own = Layout(bound)
+        own = RowLayout(bound)
         if not common:
             return None
         if not set(common).isdisjoint(block.certain):

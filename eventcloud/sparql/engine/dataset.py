@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, Budget
 from eventcloud.sparql.engine.rows import picker
-from eventcloud.sparql.engine.streams import BATCH, PAUSE, Batch, Request, Stream, Task, ask
+from eventcloud.sparql.engine.streams import BATCH, PAUSE, Batch, StepRequest, Stream, Task, ask
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
-from eventcloud.sparql.schema_org import has_two_way, is_two_way, spelt_out
+from eventcloud.sparql.schema_org import has_either_spelling, is_either_spelling, pattern_spellings
 from eventcloud.sparql.steps import Count, GraphNames, Page, Scan, View
 
 Graphs: TypeAlias = tuple[Term, ...] | None
@@ -19,7 +19,7 @@ Graphs: TypeAlias = tuple[Term, ...] | None
 Range: TypeAlias = tuple[float, float] | None
 
 
-class Source:
+class QuadSource:
     """The driver's quads. Subclasses answer some steps themselves."""
 
     can_count = True
@@ -35,7 +35,7 @@ class Source:
 class Dataset:
     """A pattern's `graph` is a variable, an IRI, or `DEFAULT_GRAPH` for the union of `default`."""
 
-    def __init__(self, source: Source, default: Graphs, named: Graphs) -> None:
+    def __init__(self, source: QuadSource, default: Graphs, named: Graphs) -> None:
         self.source = source
         self.default = default
         self.named = named
@@ -54,27 +54,27 @@ class Dataset:
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
     ) -> Stream:
         """The quads that match. Only where `graph` is a variable may the patterns bind theirs."""
-        read = self._read_spellings if patterns and has_two_way(patterns[0]) else self._read
+        read = self._read_spellings if patterns and has_either_spelling(patterns[0]) else self._read
         return read(graph, patterns, budget, **hints)
 
     def _read_spellings(
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
     ) -> Stream:
         """A triple comes once. The written spelling is read last, so it need not be remembered."""
-        open_ends = [at for at in range(3) if not is_two_way(patterns[0][at])]
+        open_ends = [at for at in range(3) if not is_either_spelling(patterns[0][at])]
         rest_of = picker(open_ends + [3] * is_variable(graph))
-        written, *others = zip(*map(spelt_out, patterns), strict=True)
+        written, *others = zip(*map(pattern_spellings, patterns), strict=True)
         seen: set[int] = set()
         with budget.lease() as hold:
             for asked in (*others, written):
                 for item in self._read(graph, list(asked), budget, **hints):
-                    if not isinstance(item, Request) and (seen or asked is not written):
+                    if not isinstance(item, StepRequest) and (seen or asked is not written):
                         by_digest = {mmh3.hash128(" ".join(rest_of(quad))): quad for quad in item}
                         item = [quad for key, quad in by_digest.items() if key not in seen]
                         if asked is not written:
                             seen.update(by_digest)
                             hold(len(item) * ENTRY_BYTES)
-                    if isinstance(item, Request) or item:
+                    if isinstance(item, StepRequest) or item:
                         yield item
 
     def _read(
@@ -119,7 +119,7 @@ class Dataset:
         while missing:
             asked, enough = list(missing), 16 + 4 * len(missing)
             for item in self.read(graph, asked, budget, limit=enough):
-                if isinstance(item, Request):
+                if isinstance(item, StepRequest):
                     yield item
                     continue
                 for quad in item:
@@ -146,7 +146,9 @@ class Dataset:
         places: list[int] = []
         for place, (graph, (s, p, o, _), _) in enumerate(patterns):
             graphs = self.stored_graphs(graph)
-            asked += spelt_out((s, p, o, graphs[0] if graphs and len(graphs) == 1 else None))
+            asked += pattern_spellings(
+                (s, p, o, graphs[0] if graphs and len(graphs) == 1 else None)
+            )
             places += [place] * (len(asked) - len(places))
         ranges = [patterns[place][2] for place in places]
         counts: list[int] = yield from ask(Count(asked, cap, ranges if any(ranges) else None))
@@ -161,9 +163,9 @@ class Dataset:
         is_union = graph == DEFAULT_GRAPH and (graphs is None or len(graphs) > 1)
         if is_union or not (self.source.can_count and self.source.counts_are_exact):
             return None
-        if has_two_way(pattern):
+        if has_either_spelling(pattern):
             counts: list[int] = []
-            for spelling in spelt_out(pattern):
+            for spelling in pattern_spellings(pattern):
                 counts.append((yield from self.count(graph, spelling)) or 0)
             return sum(counts) if sum(map(bool, counts)) <= 1 else None
         s, p, o, _ = pattern

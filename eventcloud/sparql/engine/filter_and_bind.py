@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from eventcloud.sparql.budget import CHARACTERS_PER_WORK, Budget
-from eventcloud.sparql.engine.rows import Layout, picker, unify
+from eventcloud.sparql.engine.rows import RowLayout, picker, unify
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, Stage, Stream, stage_of
 from eventcloud.sparql.expressions.analysis import SOLUTION, Expression, parts, variables_of
@@ -16,9 +16,9 @@ from eventcloud.sparql.syntax.tree import Bind
 _MAX_BATCH_CHARACTERS = 4_000_000
 
 
-def filter_stages(condition: Expression, layout: Layout, scope: Scope) -> list[Stage]:
+def filter_stages(condition: Expression, layout: RowLayout, scope: Scope) -> list[Stage]:
     stages = _identify_solutions(condition, layout, scope)
-    test = compile_test(condition, layout.slots, scope.environment)
+    test = compile_test(condition, layout.slots, scope.runtime)
     work_for, budget = _work_per_row(condition, layout), scope.budget
 
     def keep_passing(rows: Batch) -> Stream:
@@ -34,9 +34,9 @@ def filter_stages(condition: Expression, layout: Layout, scope: Scope) -> list[S
     return [*stages, keep_passing]
 
 
-def bind_stages(bind: Bind, layout: Layout, scope: Scope) -> list[Stage]:
+def bind_stages(bind: Bind, layout: RowLayout, scope: Scope) -> list[Stage]:
     stages = _identify_solutions(bind.expression, layout, scope)
-    binding = compile_binding(bind.expression, layout.slots, scope.environment)
+    binding = compile_binding(bind.expression, layout.slots, scope.runtime)
     stages.append(_extend(binding, _work_per_row(bind.expression, layout), scope.budget))
     if bind.variable in layout.slots:
         pairs = [(layout.slots[bind.variable], layout.add())]
@@ -70,14 +70,14 @@ def _extend(
     return extend
 
 
-def _identify_solutions(expression: Expression, layout: Layout, scope: Scope) -> list[Stage]:
+def _identify_solutions(expression: Expression, layout: RowLayout, scope: Scope) -> list[Stage]:
     if SOLUTION in layout.slots or SOLUTION not in variables_of(expression):
         return []
     layout.add(SOLUTION)
-    return [_extend(lambda _: scope.context.fresh_blank(), lambda _: 2, scope.budget)]
+    return [_extend(lambda _: scope.inputs.fresh_blank(), lambda _: 2, scope.budget)]
 
 
-def _work_per_row(expression: Expression, layout: Layout) -> Callable[[Batch], int]:
+def _work_per_row(expression: Expression, layout: RowLayout) -> Callable[[Batch], int]:
     """It grows with the expression, and with the longest term that the expression reads."""
     size = 1 + sum(1 for _ in parts(expression)) // 2
     pick = picker([layout.slots[name] for name in variables_of(expression) if name in layout.slots])

@@ -2,13 +2,13 @@
 
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES
-from eventcloud.sparql.engine.rows import Layout, unify
+from eventcloud.sparql.engine.rows import RowLayout, unify
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Stage, Stream, Task, batches
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 
-def in_graph_stage(graph: Term | Variable, layout: Layout, scope: Scope) -> Stage:
+def in_graph_stage(graph: Term | Variable, layout: RowLayout, scope: Scope) -> Stage:
     dataset, budget = scope.dataset, scope.budget
     slot = layout.slots.get(graph)
     added = layout.add(None if slot is not None else graph) if is_variable(graph) else None

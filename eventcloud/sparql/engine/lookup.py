@@ -13,7 +13,7 @@ from eventcloud.sparql.budget import size_of
 from eventcloud.sparql.engine.dataset import Range
 from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Request, Stream, Task, batches
+from eventcloud.sparql.engine.streams import Batch, StepRequest, Stream, Task, batches
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 COUNT_CAP = 2000
@@ -76,7 +76,7 @@ class Lookup:
     def _scan(self, patterns: list[Pattern], limit: int | None) -> Stream:
         hints = {"condition": self.condition, "object_range": self.object_range, "limit": limit}
         for item in self._scope.dataset.read(self.graph, patterns, self._scope.budget, **hints):
-            if not isinstance(item, Request):
+            if not isinstance(item, StepRequest):
                 self.quads_read += len(item)
             yield item
 
@@ -95,7 +95,7 @@ class Lookup:
     def _load_table(self) -> Task[None]:
         table: dict[tuple[Any, ...], Batch] = {}
         for item in self._scan([self.constants], None):
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
                 continue
             self._scope.budget.hold(size_of(item))

@@ -7,8 +7,8 @@ from typing import Any
 
 from eventcloud.sparql.budget import ENTRY_BYTES, Budget, size_of
 from eventcloud.sparql.engine.algebra import Grouping
-from eventcloud.sparql.engine.rows import Layout, group_by, picker
-from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Stream, Task, batches
+from eventcloud.sparql.engine.rows import RowLayout, group_by, picker
+from eventcloud.sparql.engine.streams import PAUSE, Batch, StepRequest, Stream, Task, batches
 from eventcloud.sparql.expressions.aggregates import Accumulator, accumulator
 from eventcloud.sparql.expressions.operators import order_key
 from eventcloud.sparql.syntax.tree import Aggregate
@@ -16,7 +16,7 @@ from eventcloud.sparql.syntax.tree import Aggregate
 _SORTED_RUN = 2000
 
 
-def aggregate(stream: Stream, grouping: Grouping, layout: Layout, budget: Budget) -> Stream:
+def aggregate(stream: Stream, grouping: Grouping, layout: RowLayout, budget: Budget) -> Stream:
     """Rows of each group's keys, and then its aggregates."""
     padding = (None,) * any(key not in layout.slots for key in grouping.keys)
     key_of = picker([layout.slots.get(key, -1) for key in grouping.keys])
@@ -28,7 +28,7 @@ def aggregate(stream: Stream, grouping: Grouping, layout: Layout, budget: Budget
     groups = {} if grouping.keys else {(): start_group()}
     with budget.lease() as hold:
         for item in stream:
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
                 continue
             rows = [row + padding for row in item] if padding else item
@@ -52,7 +52,7 @@ def aggregate(stream: Stream, grouping: Grouping, layout: Layout, budget: Budget
 
 
 def _argument_reader(
-    aggregate: Aggregate, grouping: Grouping, layout: Layout
+    aggregate: Aggregate, grouping: Grouping, layout: RowLayout
 ) -> Callable[[Batch], list[Any]]:
     if aggregate.argument is None and aggregate.distinct:
         visible = layout.projector(grouping.visible)
@@ -71,7 +71,7 @@ def order_by(
     with budget.lease() as hold:
         held_bytes = 0
         for item in stream:
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
                 continue
             size_bytes = size_of(item) + len(item) * ENTRY_BYTES
@@ -98,7 +98,7 @@ def _sort(rows: Batch, keys: Sequence[tuple[int, bool]], budget: Budget) -> Task
         rows = []
         merged = runs[0] if len(runs) == 1 else heapq.merge(*runs, key=by_key, reverse=descending)
         for item in batches(merged, budget):
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
             else:
                 rows += [row for _, row in item]
@@ -110,7 +110,7 @@ def distinct(stream: Stream, budget: Budget) -> Stream:
     seen: set[tuple[Any, ...]] = set()
     with budget.lease() as hold:
         for item in stream:
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
             elif new := [row for row in dict.fromkeys(item) if row not in seen]:
                 hold(size_of(new))
@@ -120,7 +120,7 @@ def distinct(stream: Stream, budget: Budget) -> Stream:
 
 def sliced(stream: Stream, offset: int, limit: int | None) -> Stream:
     for item in stream if limit != 0 else ():
-        if isinstance(item, Request):
+        if isinstance(item, StepRequest):
             yield item
             continue
         rows = item[offset:][:limit]

@@ -7,11 +7,11 @@ from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, size_of
 from eventcloud.sparql.engine.algebra import QuadPattern, can_be_empty
 from eventcloud.sparql.engine.lookup import Lookup
-from eventcloud.sparql.engine.rows import Layout
+from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import PAUSE, Batch, Request, Stream, Task, batches
+from eventcloud.sparql.engine.streams import PAUSE, Batch, StepRequest, Stream, Task, batches
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
-from eventcloud.sparql.schema_org import spellings
+from eventcloud.sparql.schema_org import term_spellings
 from eventcloud.sparql.syntax.tree import Path
 
 _Node: TypeAlias = tuple[Any, ...]
@@ -24,7 +24,7 @@ class PathJoin:
     """Joins rows with a path pattern. The graph must be bound if the path can be empty."""
 
     def __init__(
-        self, pattern: QuadPattern, layout: Layout, scope: Scope, in_graph: set[Variable]
+        self, pattern: QuadPattern, layout: RowLayout, scope: Scope, in_graph: set[Variable]
     ) -> None:
         """`in_graph` are variables whose values are known to be nodes of the graph."""
         s, self._path, o, self._graph = self.pattern = pattern
@@ -39,7 +39,7 @@ class PathJoin:
         constant = [not is_variable(end) or end in scope.fixed for end in (s, o)]
         self._forward = rank(s) >= rank(o)
         (start, *self._other_starts), (end, *self._other_ends) = map(
-            spellings, (s, o) if self._forward else (o, s)
+            term_spellings, (s, o) if self._forward else (o, s)
         )
         self._end = end
         # Between two variables, the empty path matches only nodes that the graph holds.
@@ -79,7 +79,7 @@ class PathJoin:
                 for end in reach.get(node, ())
             )
             for item in batches(joined, self._budget):
-                if isinstance(item, Request):
+                if isinstance(item, StepRequest):
                     yield item
                 elif matching := list(self._extend(item)):
                     self.solutions += len(matching)
@@ -127,7 +127,7 @@ class PathJoin:
         for predicate, at in dict.fromkeys(links):
             asked = [_pattern(key, at, predicate) for key in keys]
             for item in dataset.read(self._graph, asked, self._budget):
-                if isinstance(item, Request):
+                if isinstance(item, StepRequest):
                     yield item
                     continue
                 nodes = {self._node(quad, at): None for quad in item}
@@ -180,7 +180,7 @@ class PathJoin:
             self._lookups[predicate, forward] = lookup
         reach: _Reach = {}
         for item in self._lookups[predicate, forward].read(nodes) if nodes else ():
-            if isinstance(item, Request):
+            if isinstance(item, StepRequest):
                 yield item
                 continue
             hold(size_of(item))
@@ -225,7 +225,7 @@ def _rename_end(reach: _Reach, other: Term, written: Term) -> None:
             reach[node] = [(written, *end[1:]) for end in ends if end[0] == other]
 
 
-def _reader(name: str, layout: Layout) -> Callable[[tuple[Any, ...]], Any]:
+def _reader(name: str, layout: RowLayout) -> Callable[[tuple[Any, ...]], Any]:
     """Gives a constant, a variable's value, or None for a variable that is not bound."""
     slot = layout.slots.get(name)
     constant = None if is_variable(name) else name

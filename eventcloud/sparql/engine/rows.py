@@ -1,4 +1,4 @@
-"""Rows are tuples, and a `Layout` says at compile time which slot holds which variable.
+"""Rows are tuples, and a `RowLayout` says at compile time which slot holds which variable.
 
 A stage may append columns and fill unbound ones. It never moves or changes a bound one.
 """
@@ -13,7 +13,7 @@ from eventcloud.sparql.expressions.analysis import Variable
 Picker: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 
-class Layout:
+class RowLayout:
     __slots__ = ("slots", "width")
 
     def __init__(self, variables: Iterable[Variable] = ()) -> None:
@@ -29,9 +29,9 @@ class Layout:
         self.width += 1
         return self.width - 1
 
-    def narrowed(self, variables: Iterable[Variable]) -> "Layout":
+    def narrowed(self, variables: Iterable[Variable]) -> "RowLayout":
         """A copy for the same rows, which knows only these variables."""
-        copy = Layout()
+        copy = RowLayout()
         copy.slots = {name: self.slots[name] for name in variables if name in self.slots}
         copy.width = self.width
         return copy

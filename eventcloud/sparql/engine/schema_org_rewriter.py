@@ -7,13 +7,13 @@ from typing import Any
 
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.schema_org import both_spellings, two_way
+from eventcloud.sparql.schema_org import both_spellings, either_spelling
 from eventcloud.sparql.syntax.tree import GraphBlock, Group, Path, Triples, Union, Values
 
 _MOST_SPELLINGS = 64
 
 
-class Speller:
+class SchemaOrgRewriter:
     """Rewrites the parts of one query, and notes the IRIs of schema.org that it meets."""
 
     def __init__(self, exact: Collection[Term] | None) -> None:
@@ -28,7 +28,7 @@ class Speller:
     def path(self, path: Path) -> Any:
         """A path, or one term of a pattern."""
         if isinstance(path, str):
-            return two_way(path) if len(self._choices(path)) > 1 else path
+            return either_spelling(path) if len(self._choices(path)) > 1 else path
         if path[0] == "!":
             return ("!", *(each for avoided in path[1:] for each in self._choices(avoided)))
         return (path[0], *map(self.path, path[1:]))

@@ -6,30 +6,30 @@ from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.streams import BATCH
 from eventcloud.sparql.expressions.analysis import Variable
-from eventcloud.sparql.expressions.functions import Environment
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.expressions.functions import Runtime
+from eventcloud.sparql.inputs import QueryInputs
 
 
-class Trace(NamedTuple):
+class PlanTrace(NamedTuple):
     """A tree of the parts of a plan as they are compiled, which `explain` puts into words."""
 
     subject: object
-    children: list["Trace"]
+    children: list["PlanTrace"]
 
 
 class Scope(NamedTuple):
-    context: Context
+    inputs: QueryInputs
     budget: Budget
     dataset: Dataset
-    trace: Trace | None = None
+    trace: PlanTrace | None = None
     fixed: frozenset[Variable] = frozenset()
     """Inside EXISTS: the variables that stand for their values, as constants would."""
     page_size: int | None = None
     """Set where the reader will probably stop early."""
 
     @property
-    def environment(self) -> Environment:
-        return Environment(self.context, self.budget)
+    def runtime(self) -> Runtime:
+        return Runtime(self.inputs, self.budget)
 
     @property
     def gather_size(self) -> int:
@@ -39,5 +39,5 @@ class Scope(NamedTuple):
         """Records a part of the plan, and gives the scope for what is inside it."""
         if self.trace is None:
             return self
-        self.trace.children.append(trace := Trace(subject, []))
+        self.trace.children.append(trace := PlanTrace(subject, []))
         return self._replace(trace=trace)

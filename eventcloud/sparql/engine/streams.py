@@ -16,7 +16,7 @@ from eventcloud.sparql.steps import Evaluation, Fetch, Pause, Step
 BATCH = 1000
 
 
-class Request:
+class StepRequest:
     __slots__ = ("answer", "error", "step")
 
     def __init__(self, step: Step) -> None:
@@ -25,18 +25,18 @@ class Request:
         self.error: QueryError | None = None
 
 
-PAUSE = Request(Pause())
+PAUSE = StepRequest(Pause())
 
 _Result = TypeVar("_Result")
-Task: TypeAlias = Generator[Request, None, _Result]
+Task: TypeAlias = Generator[StepRequest, None, _Result]
 Batch: TypeAlias = list[tuple[Any, ...]]
 """Rows or quads. It is never empty, and nobody changes one that was yielded."""
-Stream: TypeAlias = Iterator[Batch | Request]
+Stream: TypeAlias = Iterator[Batch | StepRequest]
 Stage: TypeAlias = Callable[[Batch], Stream]
 
 
 def ask(step: Step) -> Task[Any]:
-    request = Request(step)
+    request = StepRequest(step)
     yield request
     if request.error:
         raise request.error
@@ -61,7 +61,9 @@ def drive(task: Task[_Result]) -> Evaluation[_Result]:
             task.close()
 
 
-def pipeline(stages: Sequence[Stage], source: Iterable[Batch | Request], budget: Budget) -> Stream:
+def pipeline(
+    stages: Sequence[Stage], source: Iterable[Batch | StepRequest], budget: Budget
+) -> Stream:
     """Sends each batch through all stages, depth first, on a stack of its own of any height."""
     stack = [(iter(source), 0)]
     try:
@@ -69,7 +71,7 @@ def pipeline(stages: Sequence[Stage], source: Iterable[Batch | Request], budget:
             item = next(stack[-1][0], None)
             if item is None:
                 budget.hold(-stack.pop()[1])
-            elif isinstance(item, Request) or len(stack) > len(stages):
+            elif isinstance(item, StepRequest) or len(stack) > len(stages):
                 yield item
             else:
                 cells = len(item) * len(item[0])
@@ -93,7 +95,7 @@ def coalesce(stream: Stream, size: int) -> Stream:
     """Gathers small batches, each of which would cost the next stage a round trip."""
     gathered: Batch = []
     for item in stream:
-        if isinstance(item, Request):
+        if isinstance(item, StepRequest):
             yield item
             continue
         if len(gathered) + len(item) > BATCH and gathered:
@@ -110,7 +112,7 @@ def coalesce(stream: Stream, size: int) -> Stream:
 def collect(stream: Stream, hold: Callable[[int], None]) -> Task[Batch]:
     rows: Batch = []
     for item in stream:
-        if isinstance(item, Request):
+        if isinstance(item, StepRequest):
             yield item
         else:
             hold(size_of(item))
@@ -120,7 +122,7 @@ def collect(stream: Stream, hold: Callable[[int], None]) -> Task[Batch]:
 
 def transform(stream: Stream, change: Callable[[Batch], Batch]) -> Stream:
     for item in stream:
-        if isinstance(item, Request):
+        if isinstance(item, StepRequest):
             yield item
         elif changed := change(item):
             yield changed
@@ -136,7 +138,7 @@ def find_all(
     """Reads only until every wanted key has come up, and gives those that never did."""
     missing = set(wanted)
     for item in stream if missing else ():
-        if isinstance(item, Request):
+        if isinstance(item, StepRequest):
             yield item
             continue
         missing.difference_update(map(key, item))

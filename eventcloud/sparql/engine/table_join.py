@@ -7,13 +7,13 @@ from typing import Any
 from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import ENTRY_BYTES
-from eventcloud.sparql.engine.rows import Layout, group_by, picker, split_by_bound, unify
+from eventcloud.sparql.engine.rows import RowLayout, group_by, picker, split_by_bound, unify
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import (
     BATCH,
     PAUSE,
     Batch,
-    Request,
+    StepRequest,
     Stream,
     Task,
     ask,
@@ -40,7 +40,7 @@ class TableJoin:
         self,
         variables: Sequence[Variable],
         solutions: Callable[[Term | None], Stream],
-        layout: Layout,
+        layout: RowLayout,
         scope: Scope,
         parameter: Variable | None = None,
     ) -> None:
@@ -80,7 +80,7 @@ class TableJoin:
                     joined = (row + other for row in some for other in index.get(key_of(row), ()))
                     unfilled = [p for p, sure in zip(self._pairs, both, strict=True) if not sure]
                     for item in batches(joined, self._scope.budget):
-                        yield item if isinstance(item, Request) else unify(item, unfilled)
+                        yield item if isinstance(item, StepRequest) else unify(item, unfilled)
                     if self._scope.budget.spend(len(some)):
                         yield PAUSE
 
@@ -117,6 +117,6 @@ def call_service(service: Service, endpoint: Term | None, scope: Scope) -> Strea
         if not service.silent:
             raise
         solutions = [{}]
-    own, names = scope.context.relabeller(), [name[1:] for name in service.variables]
+    own, names = scope.inputs.relabeller(), [name[1:] for name in service.variables]
     rows = (tuple(own(row[name]) if name in row else None for name in names) for row in solutions)
     yield from batches(rows, scope.budget)

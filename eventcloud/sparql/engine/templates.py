@@ -19,7 +19,7 @@ def template_stage(template: Sequence[Quad], variables: Sequence[Variable], scop
     constants = tuple(None if is_variable(item) else item for item in others)
     slots = {item: slot for slot, item in enumerate([*variables, *others, *blanks])}
     pickers = [picker([slots[item] for item in quad]) for quad in template]
-    fresh_blank = scope.context.fresh_blank
+    fresh_blank = scope.inputs.fresh_blank
 
     def fill(rows: Batch) -> Iterator[tuple[Any, ...]]:
         for row in rows:

@@ -14,9 +14,9 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Term
 from eventcloud.sparql.engine.algebra import (
     Alternatives,
+    AntiJoin,
     Bgp,
     Block,
-    Difference,
     Element,
     Existence,
     Filter,
@@ -28,7 +28,7 @@ from eventcloud.sparql.engine.algebra import (
     can_be_empty,
 )
 from eventcloud.sparql.engine.blocks import block_of, place_filters
-from eventcloud.sparql.engine.schema_org_rewriter import Speller
+from eventcloud.sparql.engine.schema_org_rewriter import SchemaOrgRewriter
 from eventcloud.sparql.expressions.analysis import Expression, Variable, conjuncts, is_variable
 from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax import tree
@@ -55,16 +55,16 @@ def translate(select: tree.Select, *, exact: bool = False) -> Selection:
 
     An IRI of schema.org matches in both spellings, unless `exact`, or the query names them both.
     """
-    speller, graph = Speller(None if exact else ()), _ActiveGraph(DEFAULT_GRAPH, True)
-    selection = _Translator(speller).select(select, graph)
-    if not exact and (told_apart := speller.met_in_both_spellings):
-        return _Translator(Speller(told_apart)).select(select, graph)
+    rewriter, graph = SchemaOrgRewriter(None if exact else ()), _ActiveGraph(DEFAULT_GRAPH, True)
+    selection = _Translator(rewriter).select(select, graph)
+    if not exact and (told_apart := rewriter.met_in_both_spellings):
+        return _Translator(SchemaOrgRewriter(told_apart)).select(select, graph)
     return selection
 
 
 class _Translator:
-    def __init__(self, speller: Speller) -> None:
-        self._speller = speller
+    def __init__(self, rewriter: SchemaOrgRewriter) -> None:
+        self._rewriter = rewriter
         self._numbers = count(1)
 
     def _fresh(self, purpose: str) -> Variable:
@@ -76,7 +76,7 @@ class _Translator:
         tail: list[Element] = []
         grouping = None
         if select.keys is None and select.values:
-            elements = [self._speller.values(select.values, select.where), where]
+            elements = [self._rewriter.values(select.values, select.where), where]
         elif select.keys is not None:
             for key in select.keys:
                 if key.expression != key.variable:
@@ -111,7 +111,7 @@ class _Translator:
         ordered = (tree.Optional, tree.Minus, Bind, *per_graph)
         elements: list[Element] = []
         written = (
-            self._speller.values(each, group) if isinstance(each, Values) else each
+            self._rewriter.values(each, group) if isinstance(each, Values) else each
             for each in group.elements
         )
         for in_order, run in groupby(written, lambda element: isinstance(element, ordered)):
@@ -142,7 +142,7 @@ class _Translator:
                 elements.append(LeftJoin(self._group(element.group, graph, optional=True)))
             case tree.Minus():
                 elements.append(
-                    Difference(self._group(element.group, graph), element.shared, graph.name)
+                    AntiJoin(self._group(element.group, graph), element.shared, graph.name)
                 )
             case tree.Select():
                 elements.append(self.select(element, graph))
@@ -187,7 +187,7 @@ class _Translator:
             case tree.Triples():
                 patterns: list[QuadPattern] = []
                 for written in element.patterns:
-                    s, path, o = map(self._speller.path, written)
+                    s, path, o = map(self._rewriter.path, written)
                     self._expand_path(s, path, o, graph.name, patterns)
                 return Bgp(tuple(patterns))
             case tree.Group():
@@ -253,4 +253,4 @@ class _Translator:
             raise UnsupportedError(f"the function {operator} is not supported")
         for index, operand in enumerate(operands):
             operands[index] = self._expression(operand, graph, probes)
-        return self._speller.comparison(operator, operands)
+        return self._rewriter.comparison(operator, operands)

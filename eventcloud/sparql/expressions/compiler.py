@@ -11,7 +11,7 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import CHARACTERS_PER_WORK
 from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable
-from eventcloud.sparql.expressions.functions import FUNCTIONS, Environment
+from eventcloud.sparql.expressions.functions import FUNCTIONS, Runtime
 from eventcloud.sparql.expressions.operators import (
     ORDERINGS,
     calculate,
@@ -38,10 +38,10 @@ _BOOLEAN_OPERATORS = {"||", "&&", "!", "=", "!=", "IN", "BOUND", *ORDERINGS}
 
 
 def compile_test(
-    expression: Expression, slots: Mapping[Variable, int], environment: Environment | None = None
+    expression: Expression, slots: Mapping[Variable, int], runtime: Runtime | None = None
 ) -> Test:
     """Whether a row passes a filter. Only cheap expressions can do without an environment."""
-    truth = _Compiler(slots, environment).truth(expression)
+    truth = _Compiler(slots, runtime).truth(expression)
 
     def test(row: Row) -> bool:
         try:
@@ -53,10 +53,10 @@ def compile_test(
 
 
 def compile_binding(
-    expression: Expression, slots: Mapping[Variable, int], environment: Environment | None = None
+    expression: Expression, slots: Mapping[Variable, int], runtime: Runtime | None = None
 ) -> Callable[[Row], Term | None]:
     """The term that BIND gives for a row, or None for an error."""
-    evaluate = _Compiler(slots, environment).item(expression)
+    evaluate = _Compiler(slots, runtime).item(expression)
 
     def binding(row: Row) -> Term | None:
         try:
@@ -72,9 +72,9 @@ def _unbound(row: Row) -> Value:
 
 
 class _Compiler:
-    def __init__(self, slots: Mapping[Variable, int], environment: Environment | None) -> None:
+    def __init__(self, slots: Mapping[Variable, int], runtime: Runtime | None) -> None:
         self._slots = slots
-        self._environment = environment
+        self._runtime = runtime
 
     def item(self, expression: Expression) -> _Closure:
         if isinstance(expression, str):
@@ -215,19 +215,19 @@ class _Compiler:
         return first_without_error
 
     def _call(self, name: str, operands: Sequence[Expression]) -> _Closure:
-        function, environment = FUNCTIONS.get(name), self._environment
-        if function is None or (environment is None and not function.cheap):
+        function, runtime = FUNCTIONS.get(name), self._runtime
+        if function is None or (runtime is None and not function.cheap):
             raise UnsupportedError(f"the function {name} is not supported here")
         apply = function.apply
         arguments = list(map(self._term if function.takes_terms else self._value, operands))
-        if environment is None:
+        if runtime is None:
             if len(arguments) == 1:
                 [only] = arguments
                 return lambda row: apply(only(row))
             return lambda row: apply(*[argument(row) for argument in arguments])
 
-        leading = (environment,) if function.takes_environment else ()
-        budget, max_length = environment.budget, environment.context.limits.term_bytes
+        leading = (runtime,) if function.takes_runtime else ()
+        budget, max_length = runtime.budget, runtime.inputs.limits.term_bytes
 
         def metered_call(row: Row) -> Value:
             values, length = [], 0

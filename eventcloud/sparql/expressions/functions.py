@@ -36,14 +36,14 @@ from eventcloud.sparql.expressions.values import (
     Value,
     plain_digits,
 )
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.syntax.iris import resolve
 
 _NO_FLAGS = Text("")
 
 
-class Environment(NamedTuple):
-    context: Context
+class Runtime(NamedTuple):
+    inputs: QueryInputs
     budget: Budget
 
 
@@ -52,7 +52,7 @@ class Function(NamedTuple):
     arity: range = range(1, 2)
     takes_terms: bool = False
     """Whether it looks at its arguments as they are written, not at their values."""
-    takes_environment: bool = False
+    takes_runtime: bool = False
     cheap: bool = True
     """Whether it needs only its arguments, is quick, and gives nothing much longer than them."""
     volatile: bool = False
@@ -92,44 +92,42 @@ def _tagged_literal(lexical: Value, tag: Value) -> Text:
     return Text(simple(lexical), simple(tag).lower())
 
 
-def _blank_node(environment: Environment, name: Value | None = None, solution: Value = "") -> Term:
+def _blank_node(runtime: Runtime, name: Value | None = None, solution: Value = "") -> Term:
     if name is None:
-        return environment.context.fresh_blank()
+        return runtime.inputs.fresh_blank()
     return blank("b" + strings.digest("sha256", Text(f"{solution} {simple(name)}")).lexical[:32])
 
 
-def _uuid(environment: Environment) -> str:
+def _uuid(runtime: Runtime) -> str:
     from uuid import UUID  # slow to import
 
-    return str(UUID(int=environment.context.random.getrandbits(128), version=4))
+    return str(UUID(int=runtime.inputs.random.getrandbits(128), version=4))
 
 
-def _now(environment: Environment) -> Term:
-    now = environment.context.now.astimezone(UTC)
+def _now(runtime: Runtime) -> Term:
+    now = runtime.inputs.now.astimezone(UTC)
     return literal(now.isoformat().replace("+00:00", "Z"), XSD + "dateTime")
 
 
-def _concat(environment: Environment, *values: Value) -> Text:
+def _concat(runtime: Runtime, *values: Value) -> Text:
     parts = [text(value) for value in values]
     length = sum(len(part.lexical) for part in parts)
-    regexes.check_length(length, environment.context.limits.term_bytes)
+    regexes.check_length(length, runtime.inputs.limits.term_bytes)
     languages = {part.language for part in parts}
     language = languages.pop() if len(languages) == 1 else ""
     return Text("".join(part.lexical for part in parts), language)
 
 
-def _regex(
-    environment: Environment, value: Value, pattern: Value, flags: Value = _NO_FLAGS
-) -> bool:
-    return regexes.matches(environment.budget, text(value).lexical, simple(pattern), simple(flags))
+def _regex(runtime: Runtime, value: Value, pattern: Value, flags: Value = _NO_FLAGS) -> bool:
+    return regexes.matches(runtime.budget, text(value).lexical, simple(pattern), simple(flags))
 
 
 def _replace(
-    environment: Environment, value: Value, pattern: Value, new: Value, flags: Value = _NO_FLAGS
+    runtime: Runtime, value: Value, pattern: Value, new: Value, flags: Value = _NO_FLAGS
 ) -> Text:
     lexical, language = text(value)
-    context, budget = environment
-    arguments = simple(pattern), simple(new), simple(flags), context.limits.term_bytes
+    inputs, budget = runtime
+    arguments = simple(pattern), simple(new), simple(flags), inputs.limits.term_bytes
     return Text(regexes.replace(budget, lexical, *arguments), language)
 
 
@@ -174,8 +172,8 @@ def _timezone(value: Value) -> Duration:
 
 _NONE, _TWO = range(1), range(2, 3)
 _on_terms = partial(Function, takes_terms=True)
-_in_environment = partial(Function, takes_environment=True, cheap=False)
-_volatile = partial(_in_environment, arity=_NONE, volatile=True)
+_with_runtime = partial(Function, takes_runtime=True, cheap=False)
+_volatile = partial(_with_runtime, arity=_NONE, volatile=True)
 
 FUNCTIONS: dict[str, Function] = {
     "STR": _on_terms(string_of),
@@ -192,10 +190,10 @@ FUNCTIONS: dict[str, Function] = {
     "STRDT": Function(_typed_literal, _TWO, cheap=False),
     "STRLANG": Function(_tagged_literal, _TWO, cheap=False),
     "BNODE": _volatile(_blank_node, arity=range(2)),
-    "UUID": _volatile(lambda environment: iri("urn:uuid:" + _uuid(environment))),
-    "STRUUID": _volatile(lambda environment: Text(_uuid(environment))),
-    "RAND": _volatile(lambda environment: environment.context.random.random()),
-    "NOW": _in_environment(_now, _NONE),
+    "UUID": _volatile(lambda runtime: iri("urn:uuid:" + _uuid(runtime))),
+    "STRUUID": _volatile(lambda runtime: Text(_uuid(runtime))),
+    "RAND": _volatile(lambda runtime: runtime.inputs.random.random()),
+    "NOW": _with_runtime(_now, _NONE),
     "STRLEN": Function(lambda value: len(text(value).lexical)),
     "SUBSTR": Function(strings.substring, range(2, 4)),
     "UCASE": Function(strings.upper_case),
@@ -207,9 +205,9 @@ FUNCTIONS: dict[str, Function] = {
     "STRAFTER": Function(strings.after, _TWO),
     "ENCODE_FOR_URI": Function(strings.encode_for_uri, cheap=False),
     "LANGMATCHES": Function(strings.language_matches, _TWO),
-    "CONCAT": _in_environment(_concat, range(2**31)),
-    "REGEX": _in_environment(_regex, range(2, 4)),
-    "REPLACE": _in_environment(_replace, range(3, 5)),
+    "CONCAT": _with_runtime(_concat, range(2**31)),
+    "REGEX": _with_runtime(_regex, range(2, 4)),
+    "REPLACE": _with_runtime(_replace, range(3, 5)),
     "ABS": Function(_absolute),
     "CEIL": Function(partial(_to_whole, math.ceil)),
     "FLOOR": Function(partial(_to_whole, math.floor)),

@@ -12,7 +12,7 @@ from eventcloud.sparql.syntax.tree import (
     Element,
     GraphBlock,
     Group,
-    Load,
+    LoadDocument,
     Modify,
     Operation,
     Query,
@@ -97,7 +97,9 @@ class UpdateParser(PatternParser):
         self.advance()
         silent = self.accept("SILENT")
         if verb == "LOAD":
-            return Load(self.iri(), self._graph() if self.accept("INTO") else DEFAULT_GRAPH, silent)
+            return LoadDocument(
+                self.iri(), self._graph() if self.accept("INTO") else DEFAULT_GRAPH, silent
+            )
         if verb == "CREATE":
             return Create(self._graph(), silent)
         if verb in ("CLEAR", "DROP"):

@@ -134,7 +134,7 @@ class Modify(Struct, frozen=True):
     with_graph: Term | None = None
 
 
-class Load(Struct, frozen=True):
+class LoadDocument(Struct, frozen=True):
     source: Term
     graph: Term
     silent: bool
@@ -160,7 +160,7 @@ class Transfer(Struct, frozen=True):
     silent: bool
 
 
-Operation: TypeAlias = Modify | Load | Clear | Create | Transfer
+Operation: TypeAlias = Modify | LoadDocument | Clear | Create | Transfer
 
 
 class Update(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """How far a timed subscription has come. It is part of its mailbox's state."""
 
-from eventcloud.timing import DAWN_MS, HISTORY_AGE_MS, Timing
+from eventcloud.timing import HISTORY_AGE_MS, MIN_TIME_MS, Timing
 from eventcloud.wire.codec import Message
 
 CLOCK_SLACK_MS = 5000
@@ -47,11 +47,11 @@ class Timeline(Message, frozen=True):
     """Its events are *held* beside the mailbox, and *taken* in order of time, then of arrival."""
 
     arrivals: int = 0
-    watermark_ms: int = DAWN_MS
+    watermark_ms: int = MIN_TIME_MS
     """Events up to this time may be taken, so one from before it is late."""
-    reached_ms: int = DAWN_MS
+    reached_ms: int = MIN_TIME_MS
     """All that was due up to this time has been notified."""
-    cursor: tuple[int, int] = (DAWN_MS, 0)
+    cursor: tuple[int, int] = (MIN_TIME_MS, 0)
     """The time and the arrival of the last event taken."""
     steps: int = 0
     taken: int = 0

@@ -34,7 +34,7 @@ from eventcloud.wire.security.tokens import Grant, Right
 
 _Line = TypeVar("_Line")
 
-_LEDGER, _CERTIFICATES = "tokens.jsonl", "certificates.jsonl"
+_TOKENS, _CERTIFICATES = "tokens.jsonl", "certificates.jsonl"
 _CA_LIFE = timedelta(days=20 * 365)
 _PEER_LIFE = timedelta(days=820)  # Apple's systems refuse more than 825
 _CLOCK_SKEW = timedelta(days=1)
@@ -48,7 +48,7 @@ class IssuedToken(msgspec.Struct, frozen=True):
     revoked: bool = False
 
 
-class Certified(msgspec.Struct, frozen=True):
+class IssuedCertificate(msgspec.Struct, frozen=True):
     """A peer certificate, and the folder that it was made for."""
 
     id: str
@@ -107,7 +107,7 @@ class Authority:
             .sign(self._key, hashes.SHA256())
         )
         made = certificate_id(certificate.serial_number)
-        entry = Certified(made, str(folder), certificate.not_valid_after_utc)
+        entry = IssuedCertificate(made, str(folder), certificate.not_valid_after_utc)
         _append(self.folder / _CERTIFICATES, entry)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / PEER_KEY).unlink(missing_ok=True)
@@ -129,12 +129,12 @@ class Authority:
             secrets.token_hex(8), holder, tuple(rights), tuple(graph_prefixes), expires_ms
         )
         token = tokens.issue(grant, self._key)
-        record(self.folder, IssuedToken(grant))
+        record_token(self.folder, IssuedToken(grant))
         return grant, token
 
 
-def record(folder: Path, entry: IssuedToken) -> None:
-    _append(folder / _LEDGER, entry)
+def record_token(folder: Path, entry: IssuedToken) -> None:
+    _append(folder / _TOKENS, entry)
 
 
 def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
@@ -144,13 +144,13 @@ def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
         (folder / REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
 
 
-def ledger(folder: Path) -> list[IssuedToken]:
+def issued_tokens(folder: Path) -> list[IssuedToken]:
     """The latest entry for each token, in the order of their making."""
-    return list({entry.grant.id: entry for entry in _lines(folder / _LEDGER, IssuedToken)}.values())
+    return list({entry.grant.id: entry for entry in _lines(folder / _TOKENS, IssuedToken)}.values())
 
 
-def certified(folder: Path) -> list[Certified]:
-    return _lines(folder / _CERTIFICATES, Certified)
+def issued_certificates(folder: Path) -> list[IssuedCertificate]:
+    return _lines(folder / _CERTIFICATES, IssuedCertificate)
 
 
 def _append(file: Path, line: object) -> None:

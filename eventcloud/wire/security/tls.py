@@ -86,7 +86,7 @@ class Keys:
     def verify(self, token: str) -> tokens.Grant:
         grant = self.grant_of(token)
         if grant.has_expired(int(time.time() * 1000)):
-            raise AuthenticationError(grant.lapse_text(is_revoked=False))
+            raise AuthenticationError(grant.rejection_text(is_revoked=False))
         return grant
 
     def grant_of(self, token: str) -> tokens.Grant:
@@ -200,7 +200,7 @@ class TlsNetwork(TcpNetwork):
     """Calls with the token; given None, with the peer certificate if there is one."""
 
     def __init__(
-        self, keys: Keys, token: str | None = None, screen: "Screen | None" = None
+        self, keys: Keys, token: str | None = None, revocations: "RevocationFilter | None" = None
     ) -> None:
         shown = keys.certificate if token is None else None
         self._keys = keys
@@ -208,15 +208,15 @@ class TlsNetwork(TcpNetwork):
         self._context = keys.client_context(as_peer=bool(shown), token=self._token)
         self.certificate = id_of_certificate(shown) if shown else ""
         """The id of the one that it calls with."""
-        self.screen = screen or Screen()
-        self.screen.learn(keys.revoked())
+        self.revocations = revocations or RevocationFilter()
+        self.revocations.learn(keys.revoked())
 
     async def dial(self, address: str) -> trio.abc.Stream:
-        stream = TlsStream(await super().dial(address), self._context, self.screen)
+        stream = TlsStream(await super().dial(address), self._context, self.revocations)
         try:
             refusal = await stream.ask_admission(self._token)
             if refusal == revoked_text(self.certificate):
-                self.screen.learn([self.certificate])
+                self.revocations.learn([self.certificate])
                 raise MismatchError(refusal)
             if refusal:
                 raise AuthenticationError(refusal)
@@ -228,10 +228,10 @@ class TlsNetwork(TcpNetwork):
     async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
         context = self._keys.server_context()
         address, listener = await super().listen(address)
-        return address, _TlsListener(listener, context, self._keys, self.screen)
+        return address, _TlsListener(listener, context, self._keys, self.revocations)
 
 
-class Screen(RevokedCertificates):
+class RevocationFilter(RevokedCertificates):
     """The revoked certificates, with the open streams that a further one may end."""
 
     def __init__(self) -> None:
@@ -248,9 +248,9 @@ class Screen(RevokedCertificates):
         return is_news
 
 
-def screen_of(network: Network) -> Screen:
+def revocations_of(network: Network) -> RevocationFilter:
     """Without TLS there are no certificates, and so it has nothing to do."""
-    return network.screen if isinstance(network, TlsNetwork) else Screen()
+    return network.revocations if isinstance(network, TlsNetwork) else RevocationFilter()
 
 
 def certificate_of(network: Network) -> str:
@@ -260,9 +260,11 @@ def certificate_of(network: Network) -> str:
 class TlsStream(trio.abc.Stream):
     """One task may send while another receives. A send that is cancelled ends the stream."""
 
-    def __init__(self, plain: trio.abc.Stream, context: ssl.SSLContext, screen: Screen) -> None:
+    def __init__(
+        self, plain: trio.abc.Stream, context: ssl.SSLContext, revocations: RevocationFilter
+    ) -> None:
         self._plain = cast(trio.SocketStream, plain)
-        self._screen = screen
+        self._revocations = revocations
         self._certificate = self._peer = ""
         """The ids of the other side's certificate, and of the peer that it says it is."""
         self._is_shut_out = False
@@ -287,8 +289,8 @@ class TlsStream(trio.abc.Stream):
     @property
     def refusal(self) -> str:
         """Why the other side is shut out, or nothing."""
-        peer = "" if self._peer in self._screen.evicted else self._peer
-        return self._screen.refusal(self._certificate, peer)
+        peer = "" if self._peer in self._revocations.evicted else self._peer
+        return self._revocations.refusal(self._certificate, peer)
 
     def shut_out(self) -> None:
         """Ends the stream as if the other side had. What it has sent so far is not read."""
@@ -308,18 +310,18 @@ class TlsStream(trio.abc.Stream):
         """Returns the server's refusal, if it has one."""
         with _naming_the_cause():
             await self._tls.do_handshake()
-            self._note_certificate()
+            self._check_certificate()
             if self.refusal:
                 raise MismatchError(f"its {self.refusal}")
             await self._send_text(token)
             return await self._receive_text()
 
-    def _note_certificate(self) -> None:
+    def _check_certificate(self) -> None:
         if shown := self._tls.getpeercert():
             if ssl.cert_time_to_seconds(shown["notAfter"]) < time.time():
                 raise MismatchError("its certificate has expired, or a clock is wrong")
             self._certificate = certificate_id(int(shown["serialNumber"], 16))
-            self._screen.streams.add(self)
+            self._revocations.streams.add(self)
 
     async def _send_text(self, text: str) -> None:
         data = text.encode()
@@ -340,13 +342,17 @@ class TlsStream(trio.abc.Stream):
         return data
 
 
-class Caller(TlsStream):
+class IncomingTlsStream(TlsStream):
     """The server's end of a stream, which is of no use until it is admitted."""
 
     def __init__(
-        self, plain: trio.abc.Stream, context: ssl.SSLContext, keys: Keys, screen: Screen
+        self,
+        plain: trio.abc.Stream,
+        context: ssl.SSLContext,
+        keys: Keys,
+        revocations: RevocationFilter,
     ) -> None:
-        super().__init__(plain, context, screen)
+        super().__init__(plain, context, revocations)
         self._keys = keys
 
     async def admit(self) -> tokens.Grant | None:
@@ -356,7 +362,7 @@ class Caller(TlsStream):
                 await shake_hands(self._plain, Hello("peer", needs_tls=True))
                 raise MismatchError("it does not use TLS")
             token = await self._receive_text()
-            self._note_certificate()
+            self._check_certificate()
             try:
                 if self.refusal:
                     raise AuthenticationError(self.refusal)
@@ -376,15 +382,17 @@ class _TlsListener(trio.abc.Listener[trio.abc.Stream]):
         plain: trio.abc.Listener[trio.abc.Stream],
         context: ssl.SSLContext,
         keys: Keys,
-        screen: Screen,
+        revocations: RevocationFilter,
     ) -> None:
-        self._screen = screen
+        self._revocations = revocations
         self._plain = plain
         self._context = context
         self._keys = keys
 
-    async def accept(self) -> Caller:
-        return Caller(await self._plain.accept(), self._context, self._keys, self._screen)
+    async def accept(self) -> IncomingTlsStream:
+        return IncomingTlsStream(
+            await self._plain.accept(), self._context, self._keys, self._revocations
+        )
 
     async def aclose(self) -> None:
         await self._plain.aclose()

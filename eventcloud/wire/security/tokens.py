@@ -35,7 +35,7 @@ class Grant(Message, frozen=True):
     def has_expired(self, now_ms: int) -> bool:
         return self.expires_ms is not None and now_ms >= self.expires_ms
 
-    def lapse_text(self, is_revoked: bool) -> str:
+    def rejection_text(self, is_revoked: bool) -> str:
         fate = "been revoked" if is_revoked else "expired"
         return f"token {self.id} of {self.holder!r} has {fate}"
 

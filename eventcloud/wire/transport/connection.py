@@ -20,7 +20,7 @@ from eventcloud.limits import MIB
 from eventcloud.waiting import Signal, background_tasks, nap, task_group
 from eventcloud.wire.codec import Message, Reply, Request, decode, encode, from_plain, request_from
 from eventcloud.wire.messages.cloud import News, RedirectError, ZoneId
-from eventcloud.wire.security.tls import Caller, TlsStream
+from eventcloud.wire.security.tls import IncomingTlsStream, TlsStream
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
 from eventcloud.wire.transport.handshake import (
@@ -38,9 +38,9 @@ Target: TypeAlias = tuple[ZoneId, int]
 
 DIAL_TIMEOUT_S = 3.0
 _SILENCE_S = 4
-_WORRYING_SILENCE_S = 2
+_SUSPECT_SILENCE_S = 2
 """By then a ping has gone unanswered for a second."""
-_MAX_STRANGERS = 512
+_MAX_HANDSHAKING = 512
 _MAX_SERVED_CALLS = 10_000
 _MAX_DROPPABLE_BYTES = 32 * MIB
 
@@ -73,7 +73,7 @@ class Handler(Protocol):
         """Takes a one-way message."""
 
 
-class _Deaf:
+class _NoHandler:
     async def answer(self, *_: object) -> NoReturn:
         raise ProtocolError("this side answers no requests")
 
@@ -120,7 +120,7 @@ class Connection:
     @property
     def is_silent(self) -> bool:
         """Whether the other side has owed a sign of life for a while, though not yet too long."""
-        return self._silent_s >= _WORRYING_SILENCE_S
+        return self._silent_s >= _SUSPECT_SILENCE_S
 
     @property
     def is_congested(self) -> bool:
@@ -191,7 +191,7 @@ class Connection:
                 async with task_group() as tasks:
                     tasks.start_soon(self._write)
                     tasks.start_soon(self._watch)
-                    await self._read(handler or _Deaf(), tasks)
+                    await self._read(handler or _NoHandler(), tasks)
                     self.close()
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             pass
@@ -316,7 +316,7 @@ async def greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
 
 async def _greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
     try:
-        grant = await stream.admit() if isinstance(stream, Caller) else None
+        grant = await stream.admit() if isinstance(stream, IncomingTlsStream) else None
         remote, reader = await shake_hands(stream, hello)
         if grant and (remote.peer or remote.role != "client"):
             raise AuthenticationError(f"the holder of token {grant.id} claims to be a peer")
@@ -337,30 +337,30 @@ async def accept_all(
 
     When too many have yet to, the oldest goes, so that silent callers cannot keep others out.
     """
-    strangers: dict[trio.abc.Stream, trio.CancelScope] = {}
+    handshaking: dict[trio.abc.Stream, trio.CancelScope] = {}
 
     async def admit(stream: trio.abc.Stream) -> Connection | None:
-        if len(strangers) >= _MAX_STRANGERS:
-            strangers.pop(next(iter(strangers))).cancel()
+        if len(handshaking) >= _MAX_HANDSHAKING:
+            handshaking.pop(next(iter(handshaking))).cancel()
         try:
-            with trio.move_on_after(2 * DIAL_TIMEOUT_S) as strangers[stream]:
+            with trio.move_on_after(2 * DIAL_TIMEOUT_S) as handshaking[stream]:
                 return await _greet(stream, hello())
         except (ProtocolError, AuthenticationError, MismatchError) as error:
             log.warning("refused a connection: %s", error)
         except ConnectionLostError:
             pass
         finally:
-            strangers.pop(stream, None)
+            handshaking.pop(stream, None)
         return None
 
-    async def welcome(stream: trio.abc.Stream) -> None:
+    async def admit_and_serve(stream: trio.abc.Stream) -> None:
         if connection := await admit(stream):
             await serve(connection)
 
     async with listener, task_group() as tasks:
         while True:
             try:
-                tasks.start_soon(welcome, await listener.accept())
+                tasks.start_soon(admit_and_serve, await listener.accept())
             except OSError as error:
                 if error.errno not in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS):
                     raise

@@ -92,7 +92,7 @@ def derive(tables: Tables, command: Derive) -> Derived:
 def _check_token(tables: Tables, grant: Grant) -> None:
     is_revoked = grant.id in tables.state.settings.revoked.split()
     if is_revoked or grant.has_expired(tables.now_ms):
-        raise AccessError(grant.lapse_text(is_revoked))
+        raise AccessError(grant.rejection_text(is_revoked))
 
 
 def record(tables: Tables, command: RecordDerived) -> None:

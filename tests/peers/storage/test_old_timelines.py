@@ -5,7 +5,7 @@ from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotificatio
 from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.windows.keyed import Episodes
-from eventcloud.sparql.continuous.windows.operators import Timed
+from eventcloud.sparql.continuous.windows.operators import TimedEvent
 from eventcloud.timing import Timing
 from eventcloud.wire.messages.subscribing import FindMailbox, Subscribe
 from tests.peers.storage.zones import Zone
@@ -42,6 +42,6 @@ def test_an_episode_that_the_clock_had_made_held_is_cleared_and_not_held_again()
     episodes, found = Episodes(plan, upgraded_ms=15), []
     readings = [(0, "old", []), (8, "new", []), (20, "old", []), (21, "new", []), (22, "old", [()])]
     for arrival, (ms, key, failed) in enumerate(readings):
-        event = Timed(ms, arrival, "site", arrival, ms, "", [(key, key), *failed], ms, ms)
+        event = TimedEvent(ms, arrival, "site", arrival, ms, "", [(key, key), *failed], ms, ms)
         found += [(each.state, each.rows) for each in episodes.take(event)]
     assert found == [("held", [("new",)]), ("cleared", [("old",)])]

@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.contexts.compiling import lens_between
+from eventcloud.proxies.contexts.compiling import mapping_between
 from eventcloud.proxies.contexts.declaration import declaration_of
 from eventcloud.proxies.contexts.units import Units
 from eventcloud.rdf.terms import XSD, literal, split_literal
@@ -22,8 +22,10 @@ def term(text):
     return parse_term(text, "object")
 
 
-def lens(own, common=None, publishes=False):
-    return lens_between(declaration_of(own), declaration_of(common or {}), publishes=publishes)[0]
+def mapping(own, common=None, publishes=False):
+    return mapping_between(declaration_of(own), declaration_of(common or {}), publishes=publishes)[
+        0
+    ]
 
 
 def seen(through, *pairs):
@@ -67,7 +69,7 @@ def test_every_named_unit_is_known_to_pint():
 
 
 def test_a_stated_unit_is_rewritten_in_its_own_vocabulary_and_others_are_left_alone():
-    fahrenheit = lens("degF")
+    fahrenheit = mapping("degF")
     for predicate, before, after in [
         ("om:hasUnit", "om:degreeCelsius", ["80.6", "om:degreeFahrenheit"]),
         ("qudt:unit", "unit:DEG_C", ["80.6", "unit:DEG_F"]),
@@ -79,7 +81,7 @@ def test_a_stated_unit_is_rewritten_in_its_own_vocabulary_and_others_are_left_al
 
 
 def test_a_publisher_states_the_unit_that_no_common_rule_would_tell():
-    publisher = lens({"values": [{"unit": "degF"}]}, "degC", publishes=True)
+    publisher = mapping({"values": [{"unit": "degF"}]}, "degC", publishes=True)
     assert seen(publisher, (VALUE, "68")) == [term("20"), term("unit:DEG_C")]
 
 
@@ -96,11 +98,11 @@ def test_a_publisher_states_the_unit_that_no_common_rule_would_tell():
 )
 def test_an_impossible_conversion_is_an_error(own, common, pairs, cause):
     with pytest.raises(InputError, match=cause):
-        seen(lens(own, common, publishes=True), *pairs)
+        seen(mapping(own, common, publishes=True), *pairs)
 
 
 def test_a_guard_lets_through_what_passes_in_any_unit():
-    _, low, high = stored_guard(lens("degF"), (VALUE, 68.0, 80.0))
+    _, low, high = stored_guard(mapping("degF"), (VALUE, 68.0, 80.0))
     assert 19.9 < low <= 20
     assert 539.67 <= high < 540  # in degrees Rankine
 
@@ -132,7 +134,7 @@ def test_a_local_time_when_the_clocks_change_is_refused(local, cause):
 )
 def test_a_bad_declaration_names_its_fault(declared, cause):
     with pytest.raises(InputError, match=cause):
-        lens(declared)
+        mapping(declared)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

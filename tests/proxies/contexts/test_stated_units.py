@@ -3,11 +3,11 @@
 import pytest
 
 from eventcloud.errors import InputError
-from tests.proxies.contexts.test_lenses import VALUE, lens, seen, term
+from tests.proxies.contexts.test_mappings import VALUE, mapping, seen, term
 
 
 def stated(context, value, unit, predicate="qudt:hasUnit"):
-    return seen(lens(context), (VALUE, value), (predicate, unit))
+    return seen(mapping(context), (VALUE, value), (predicate, unit))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_a_unit_is_derived_from_its_name(case):
 def test_a_unit_code_is_converted_unless_it_tells_what_a_price_is_for():
     assert stated("degF", "20", '"CEL"', "schema:unitCode") == [term("68"), '"FAH"']
     price = ("schema:price", "4"), ("schema:priceCurrency", '"EUR"'), ("schema:unitCode", '"KGM"')
-    dollars = lens({"units": ["lb"], "currency": "USD", "rates": {"USD": "0.8 EUR"}})
+    dollars = mapping({"units": ["lb"], "currency": "USD", "rates": {"USD": "0.8 EUR"}})
     assert seen(dollars, *price) == [term("5"), '"USD"', '"KGM"']
 
 
@@ -83,8 +83,8 @@ def test_rates_can_define_a_unit_by_its_iri():
 def test_a_rule_holds_for_either_spelling_of_schema_org():
     rule = {"predicate": "schema:weight", "when": {"a": "schema:Product"}, "unit": "kg"}
     pairs = ("rdf:type", "<http://schema.org/Product>"), ("<http://schema.org/weight>", "2")
-    assert seen(lens("g", {"values": [rule]}), *pairs)[1] == term("2000")
-    publisher = lens({"terms": {"schema:weight": "urn:mass"}}, publishes=True)
+    assert seen(mapping("g", {"values": [rule]}), *pairs)[1] == term("2000")
+    publisher = mapping({"terms": {"schema:weight": "urn:mass"}}, publishes=True)
     assert (
         publisher.convert([("<urn:s>", "<http://schema.org/weight>", '"2"')])[0][1] == "<urn:mass>"
     )

@@ -6,7 +6,7 @@ import pytest
 from eventcloud.errors import QueryError, UnsupportedError
 from eventcloud.sparql.continuous.live import EVERYTHING, evaluate_live, plan_live
 from eventcloud.sparql.continuous.live_result import LiveResult
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import evaluate_query
@@ -15,7 +15,7 @@ from tests.sparql.generators import QueryGenerator, random_quads
 
 def refresh(result, source, query, keys):
     for key, seeds in keys.items():
-        result.replace(key, seeds, source.run(evaluate_live(query, Context(), key, seeds))[1])
+        result.replace(key, seeds, source.run(evaluate_live(query, QueryInputs(), key, seeds))[1])
     return result.report()
 
 
@@ -30,7 +30,7 @@ def test_the_differences_of_random_queries_add_up_to_their_results():
             added, removed = refresh(result, source, query, keys)
             seen.update(added)
             seen.subtract(removed)
-            expected = source.run(evaluate_query(query, Context()))[1]
+            expected = source.run(evaluate_query(query, QueryInputs()))[1]
             assert seen == Counter(expected), f"seed {seed}: {text}"
             narrowed += keys != EVERYTHING and bool(added or removed)
             new, gone = random_quads(random, 2), random.sample(list(source.quads), 2)

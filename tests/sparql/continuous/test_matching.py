@@ -6,9 +6,14 @@ from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
 from eventcloud.limits import Limits
-from eventcloud.sparql.continuous.matching import Event, match_event, match_extension, match_run
+from eventcloud.sparql.continuous.matching import (
+    IndexedEvent,
+    match_appends,
+    match_event,
+    match_extension,
+)
 from eventcloud.sparql.continuous.subscription import plan_subscription
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.steps import Count, Pause, Scan
@@ -27,7 +32,7 @@ def in_graph(graph, some):
 
 
 def matches(plan, graph, some, source=None, **context):
-    evaluation = match_event(plan, Event(graph, some), Context(**context))
+    evaluation = match_event(plan, IndexedEvent(graph, some), QueryInputs(**context))
     return (source or MemorySource()).run(evaluation)[0]
 
 
@@ -36,7 +41,7 @@ def extend(plan, graph, before, added, removed=(), background=(), **options):
     after = [triple for triple in before if triple not in removed] + list(added)
     views = {"before": in_graph(graph, before), "after": in_graph(graph, after)}
     source = ZoneLikeSource(background, views=views, **options)
-    found, _ = source.run(match_extension(plan, graph, list(added), list(removed), Context()))
+    found, _ = source.run(match_extension(plan, graph, list(added), list(removed), QueryInputs()))
     assert not source.taken(Count)
     assert all(pattern[3] is not None for scan in source.taken(Scan) for pattern in scan.patterns)
     return found, source
@@ -100,9 +105,9 @@ def test_the_fast_path_agrees_with_the_general_evaluator():
         text = f"{form} {{ {random.choice(['', 'GRAPH ?g', 'GRAPH ?x'])} {{ {where} }} }}"
         plan, graph = plan_subscription(text), random.choice(["", EVENT, EVENT])
         event = random_triples(random, 25)
-        quick = plan.quick and plan.quick.match(graph, Event(graph, event).pairs)
-        if quick and (found := MemorySource().run(quick)[0]) is not None:
-            expected = matches(replace(plan, quick=None), graph, event)
+        fast_path = plan.fast_path and plan.fast_path.match(graph, IndexedEvent(graph, event).pairs)
+        if fast_path and (found := MemorySource().run(fast_path)[0]) is not None:
+            expected = matches(replace(plan, fast_path=None), graph, event)
             assert Counter(found) == Counter(expected), f"seed {seed}: {text}"
             matched += bool(found)
     assert matched > 60
@@ -159,7 +164,9 @@ def test_a_run_of_versions_gives_what_each_gives_by_itself():
             expected.append(Counter(extend(plan, graph, state, added)[0]))
             state = list(dict.fromkeys(state + added))
         views = {"before": in_graph(graph, before), "after": in_graph(graph, state)}
-        found, _ = ZoneLikeSource((), views=views).run(match_run(plan, graph, additions, Context()))
+        found, _ = ZoneLikeSource((), views=views).run(
+            match_appends(plan, graph, additions, QueryInputs())
+        )
         assert list(map(Counter, found)) == expected, f"seed {seed}"
         matched += any(expected)
     assert matched > 60
@@ -214,7 +221,7 @@ def run_of(text, before, additions, background=()):
     views = {"before": in_graph(EVENT, before), "after": in_graph(EVENT, state)}
     source, plan = ZoneLikeSource(background, views=views), plan_subscription(PREFIX + text)
     assert plan.is_plain_join
-    return source.run(match_run(plan, EVENT, additions, Context()))[0], source
+    return source.run(match_appends(plan, EVENT, additions, QueryInputs()))[0], source
 
 
 @pytest.mark.parametrize("size", [3, 200])
@@ -302,7 +309,7 @@ def test_of_several_watched_graphs_only_what_the_event_brings_is_new():
 def test_a_cross_product_in_a_plain_plan_pauses_and_then_runs_out_of_memory():
     plan = plan_subscription(PREFIX + "SELECT * { ?a :p ?b . ?c :p ?d . ?e :p ?f }")
     event, source = triples("".join(f":s :p {n} ." for n in range(200))), ZoneLikeSource([])
-    assert plan.quick
+    assert plan.fast_path
     with pytest.raises(QueryError, match="query_memory_bytes"):
         matches(plan, EVENT, event, source, limits=Limits(query_memory_bytes=20_000_000))
     assert len(source.taken(Pause)) == len(source.steps) > 3

@@ -7,7 +7,7 @@ from eventcloud.errors import InputError, LimitError, ParseError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.options import PLAIN
 from eventcloud.sparql.continuous import plan_cache
-from eventcloud.sparql.continuous.matching import Event
+from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.continuous.plan_cache import columns_by_shape, plan_by_shape
 from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.subscription import plan_subscription
@@ -21,7 +21,7 @@ def is_shared(text):
     shared = plan_by_shape(text, DEFAULT_LIMITS)
     if shared:
         plain = plan_subscription(text)
-        assert replace(shared, quick=None) == replace(plain, quick=None), text
+        assert replace(shared, fast_path=None) == replace(plain, fast_path=None), text
         assert columns_by_shape(text, DEFAULT_LIMITS) == plain.variables
         assert quick_rows(shared) == quick_rows(plain), text
     return bool(shared)
@@ -29,8 +29,8 @@ def is_shared(text):
 
 def quick_rows(plan):
     random = Random(0)
-    event = Event(f"<{EX}event>", [random_triple(random) for _ in range(25)])
-    return plan.quick and [MemorySource().run(plan.quick.match(event.graph, event.pairs))]
+    event = IndexedEvent(f"<{EX}event>", [random_triple(random) for _ in range(25)])
+    return plan.fast_path and [MemorySource().run(plan.fast_path.match(event.graph, event.pairs))]
 
 
 def test_random_queries_get_the_plans_that_they_would_alone():

@@ -7,7 +7,12 @@ from eventcloud.limits import Limits
 from eventcloud.rdf.faults import Fault, excerpt, too_deep, unsupported
 from eventcloud.rdf.iris import resolve
 from eventcloud.rdf.readers.jsonld import syntax
-from eventcloud.rdf.readers.jsonld.definitions import Context, Definer, Scoped, is_node_name
+from eventcloud.rdf.readers.jsonld.definitions import (
+    ActiveContext,
+    ScopedContext,
+    TermDefiner,
+    is_node_name,
+)
 from eventcloud.rdf.readers.jsonld.remote import RemoteContexts
 from eventcloud.rdf.readers.jsonld.syntax import CONTEXT_KEYWORDS, invalid
 
@@ -15,7 +20,7 @@ _REMEMBERED = 256
 
 
 @dataclass(frozen=True)
-class _Setting:
+class _Processing:
     """Where a context stands, and what it may do."""
 
     url: str | None
@@ -24,103 +29,118 @@ class _Setting:
     via: tuple[str, ...] = ()
     """The URLs of the remote contexts that led here."""
     depth: int = 0
-    is_trial: bool = False
+    is_validating: bool = False
     """A scoped context is tried where it is defined, to find its faults even if it is not used."""
 
 
 class ContextProcessor:
     def __init__(self, remote: RemoteContexts, base: str | None, limits: Limits) -> None:
         self._remote, self._base, self._limits = remote, base, limits
-        self._made: dict[tuple[Context, object, bool, bool], tuple[Context, object]] = {}
+        self._made: dict[
+            tuple[ActiveContext, object, bool, bool], tuple[ActiveContext, object]
+        ] = {}
         """Most nodes of a document repeat the contexts of those before them."""
         self._tried: set[str] = set()
 
-    def embedded(self, active: Context, local: Any) -> Context:
-        return self._remembered(active, local, repr(local), _Setting(self._base))
+    def embedded(self, active: ActiveContext, local: Any) -> ActiveContext:
+        return self._remembered(active, local, repr(local), _Processing(self._base))
 
-    def of_property(self, active: Context, scoped: Scoped) -> Context:
-        setting = _Setting(scoped.url, overrides_protected=True)
-        return self._remembered(active, scoped.context, id(scoped), setting, scoped)
+    def of_property(self, active: ActiveContext, scoped: ScopedContext) -> ActiveContext:
+        processing = _Processing(scoped.url, overrides_protected=True)
+        return self._remembered(active, scoped.context, id(scoped), processing, scoped)
 
-    def of_type(self, active: Context, scoped: Scoped, *, propagates: bool = False) -> Context:
-        setting = _Setting(scoped.url, propagates=propagates)
-        return self._remembered(active, scoped.context, id(scoped), setting, scoped)
+    def of_type(
+        self, active: ActiveContext, scoped: ScopedContext, *, propagates: bool = False
+    ) -> ActiveContext:
+        processing = _Processing(scoped.url, propagates=propagates)
+        return self._remembered(active, scoped.context, id(scoped), processing, scoped)
 
     def _remembered(
-        self, active: Context, local: Any, name: object, setting: _Setting, named: object = None
-    ) -> Context:
+        self,
+        active: ActiveContext,
+        local: Any,
+        name: object,
+        processing: _Processing,
+        named: object = None,
+    ) -> ActiveContext:
         """`named` is kept with the result, so that no other object can take its id."""
-        key = active, name, setting.overrides_protected, setting.propagates
+        key = active, name, processing.overrides_protected, processing.propagates
         if key not in self._made:
             if len(self._made) >= _REMEMBERED:
                 del self._made[next(iter(self._made))]
-            self._made[key] = self._applied(active, local, setting), named
+            self._made[key] = self._applied(active, local, processing), named
         return self._made[key][0]
 
-    def _applied(self, active: Context, local: Any, setting: _Setting) -> Context:
-        propagates = setting.propagates
+    def _applied(self, active: ActiveContext, local: Any, processing: _Processing) -> ActiveContext:
+        propagates = processing.propagates
         if isinstance(local, dict) and "@propagate" in local:
             propagates = syntax.flag("@propagate", local["@propagate"])
-        result = self._with_parts(active.extended(), local, setting)
+        result = self._with_parts(active.extended(), local, processing)
         if not propagates:
             result.previous = active.previous or active
         return result
 
-    def _with_parts(self, result: Context, local: Any, setting: _Setting) -> Context:
-        if setting.depth > self._limits.nesting_depth:
+    def _with_parts(
+        self, result: ActiveContext, local: Any, processing: _Processing
+    ) -> ActiveContext:
+        if processing.depth > self._limits.nesting_depth:
             raise too_deep(self._limits)
         for part in syntax.listed(local):
             if isinstance(part, dict):
-                self._add(result, self._with_import(part, setting), setting)
+                self._add(result, self._with_import(part, processing), processing)
             elif isinstance(part, str):
-                result = self._with_remote(result, self._url(part, setting), setting)
+                result = self._with_remote(result, self._url(part, processing), processing)
             elif part is not None:
                 raise invalid("a @context", part, "a URL, an object or null, or an array of those")
-            elif not setting.overrides_protected and result.protects_terms():
+            elif not processing.overrides_protected and result.protects_terms():
                 raise Fault("a null @context cannot remove protected terms")
             else:
-                result = Context(self._base)
+                result = ActiveContext(self._base)
         return result
 
-    def _url(self, reference: str, setting: _Setting) -> str:
-        return resolve(reference, setting.url) or reference
+    def _url(self, reference: str, processing: _Processing) -> str:
+        return resolve(reference, processing.url) or reference
 
-    def _with_remote(self, result: Context, url: str, setting: _Setting) -> Context:
-        if setting.is_trial:
-            if url in setting.via or url in self._tried:
+    def _with_remote(
+        self, result: ActiveContext, url: str, processing: _Processing
+    ) -> ActiveContext:
+        if processing.is_validating:
+            if url in processing.via or url in self._tried:
                 return result
             self._tried.add(url)
-        elif url in setting.via:
+        elif url in processing.via:
             raise unsupported(f"the context {excerpt(url)} includes itself")
-        inner = replace(setting, url=url, via=(*setting.via, url), depth=setting.depth + 1)
+        inner = replace(processing, url=url, via=(*processing.via, url), depth=processing.depth + 1)
         return self._with_parts(result, self._remote.load(url), inner)
 
-    def _with_import(self, part: dict[str, Any], setting: _Setting) -> dict[str, Any]:
+    def _with_import(self, part: dict[str, Any], processing: _Processing) -> dict[str, Any]:
         if "@import" not in part:
             return part
-        url = self._url(syntax.text("@import", part["@import"]), setting)
+        url = self._url(syntax.text("@import", part["@import"]), processing)
         imported = self._remote.load(url)
         if not isinstance(imported, dict) or "@import" in imported:
             raise Fault(f"to be imported, {excerpt(url)} must hold one object, with no @import")
         return imported | part
 
-    def _add(self, result: Context, part: dict[str, Any], setting: _Setting) -> None:
-        _read_defaults(result, part, is_remote=bool(setting.via))
+    def _add(self, result: ActiveContext, part: dict[str, Any], processing: _Processing) -> None:
+        _read_defaults(result, part, is_remote=bool(processing.via))
 
-        def check_scoped(scoped: Scoped) -> None:
-            trial = _Setting(scoped.url, True, True, setting.via, setting.depth + 2, is_trial=True)
-            self._applied(result, scoped.context, trial)
+        def check_scoped(scoped: ScopedContext) -> None:
+            validating = _Processing(
+                scoped.url, True, True, processing.via, processing.depth + 2, is_validating=True
+            )
+            self._applied(result, scoped.context, validating)
 
         most_depth = self._limits.nesting_depth
-        definer = Definer(
-            result, part, setting.url, setting.overrides_protected, most_depth, check_scoped
+        definer = TermDefiner(
+            result, part, processing.url, processing.overrides_protected, most_depth, check_scoped
         )
         for term in part:
             if term not in CONTEXT_KEYWORDS:
                 definer.define(term)
 
 
-def _read_defaults(result: Context, part: dict[str, Any], *, is_remote: bool) -> None:
+def _read_defaults(result: ActiveContext, part: dict[str, Any], *, is_remote: bool) -> None:
     version = part.get("@version", 1.1)
     if isinstance(version, str) or str(version).rstrip("0") != "1.1":
         raise invalid("@version", version, "the number 1.1")

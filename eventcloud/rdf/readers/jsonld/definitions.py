@@ -20,7 +20,7 @@ _CONTAINERS.add(frozenset({"@list"}))
 
 
 @dataclass(frozen=True, slots=True)
-class Scoped:
+class ScopedContext:
     """A context that comes into force with a term, and the URL of the context that holds it."""
 
     context: Any
@@ -40,7 +40,7 @@ class Definition:
     language: str | None = None
     direction: str | None = None
     """For these two, None takes the context's default, and the empty string is none."""
-    scoped: Scoped | None = None
+    scoped: ScopedContext | None = None
     is_protected: bool = field(default=False, compare=False)
     depth: int = field(default=0, compare=False)
     """How many terms of its context it is defined through."""
@@ -50,25 +50,25 @@ UNDEFINED = Definition()
 
 
 @dataclass(eq=False, slots=True)
-class Context:
+class ActiveContext:
     """The standard's active context. It holds only what it changes, so making one is cheap."""
 
     base: str | None
     vocabulary: str | None = None
     language: str = ""
     direction: str = ""
-    previous: "Context | None" = None
+    previous: "ActiveContext | None" = None
     """What holds again inside the next node, if this context does not propagate."""
-    outer: "Context | None" = None
+    outer: "ActiveContext | None" = None
     terms: dict[str, Definition] = field(default_factory=dict)
     keys: dict[str, tuple[str | None, Definition]] = field(default_factory=dict)
     """The meanings of the keys that the data has used lately."""
 
-    def extended(self) -> "Context":
+    def extended(self) -> "ActiveContext":
         return replace(self, outer=self, terms={}, keys={})
 
     def definition(self, term: str) -> Definition:
-        context: Context | None = self
+        context: ActiveContext | None = self
         while context:
             if term in context.terms:
                 return context.terms[term]
@@ -76,7 +76,7 @@ class Context:
         return UNDEFINED
 
     def protects_terms(self) -> bool:
-        context: Context | None = self
+        context: ActiveContext | None = self
         while context:
             if any(self.definition(term).is_protected for term in context.terms):
                 return True
@@ -108,15 +108,15 @@ def is_node_name(name: str | None) -> bool:
 
 
 @dataclass
-class Definer:
+class TermDefiner:
     """Defines the terms of one JSON object in `context`, each after those that it uses."""
 
-    context: Context
+    context: ActiveContext
     source: dict[str, Any]
     url: str | None
     overrides_protected: bool
     most_depth: int
-    check_scoped: Callable[[Scoped], None]
+    check_scoped: Callable[[ScopedContext], None]
     _begun: set[str] = field(default_factory=set)
     _chain: list[str] = field(default_factory=list)
 
@@ -240,7 +240,7 @@ class Definer:
             if "@index" not in new.container or not (new.index == term or SCHEME.match(iri or "")):
                 raise Fault("@index names a property, and goes with the @container @index")
         if "@context" in value:
-            new.scoped = Scoped(value["@context"], self.url)
+            new.scoped = ScopedContext(value["@context"], self.url)
             self.check_scoped(new.scoped)
         if "@language" in value and "@type" not in value:
             new.language = syntax.text_or_null("@language", value["@language"])

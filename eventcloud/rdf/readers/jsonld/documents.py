@@ -15,10 +15,10 @@ from eventcloud.limits import MIB, Limits
 from eventcloud.rdf.faults import Fault, too_deep
 from eventcloud.rdf.readers.json_stream import JsonStream
 from eventcloud.rdf.readers.jsonld.contexts import ContextProcessor
-from eventcloud.rdf.readers.jsonld.definitions import Context
+from eventcloud.rdf.readers.jsonld.definitions import ActiveContext
 from eventcloud.rdf.readers.jsonld.expansion import Expander
 from eventcloud.rdf.readers.jsonld.nodes import QuadWriter
-from eventcloud.rdf.readers.jsonld.remote import Contexts, RemoteContexts
+from eventcloud.rdf.readers.jsonld.remote import JsonLdContexts, RemoteContexts
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad
 
 _Member: TypeAlias = tuple[int, Any]
@@ -26,7 +26,11 @@ _Member: TypeAlias = tuple[int, Any]
 
 
 def read_jsonld(
-    chunks: Iterator[str], contexts: Contexts, base: str | None, limits: Limits, encode_iris: bool
+    chunks: Iterator[str],
+    contexts: JsonLdContexts,
+    base: str | None,
+    limits: Limits,
+    encode_iris: bool,
 ) -> Iterator[Quad]:
     stream = JsonStream(chunks, limits)
     converter = _Converter(RemoteContexts(contexts, limits), base, limits, encode_iris)
@@ -72,7 +76,7 @@ class _Converter:
     def __init__(
         self, remote: RemoteContexts, base: str | None, limits: Limits, encode_iris: bool
     ) -> None:
-        self._initial = Context(base)
+        self._initial = ActiveContext(base)
         self._contexts = ContextProcessor(remote, base, limits)
         self._writer = QuadWriter(encode_iris)
         self._expander = Expander(self._contexts, self._writer.iri, limits)

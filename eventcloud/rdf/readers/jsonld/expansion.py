@@ -9,7 +9,7 @@ from eventcloud.rdf import terms
 from eventcloud.rdf.faults import DIRECTIONS, Fault, excerpt, too_deep, unsupported
 from eventcloud.rdf.readers.jsonld import syntax
 from eventcloud.rdf.readers.jsonld.contexts import ContextProcessor
-from eventcloud.rdf.readers.jsonld.definitions import UNDEFINED, Context, Definition
+from eventcloud.rdf.readers.jsonld.definitions import UNDEFINED, ActiveContext, Definition
 from eventcloud.rdf.readers.jsonld.literals import canonical_json, native_literal
 from eventcloud.rdf.readers.jsonld.nodes import Item, Node
 from eventcloud.rdf.readers.jsonld.syntax import DATA_KEYWORDS, LIKE_A_KEYWORD, invalid, listed
@@ -25,7 +25,7 @@ _KEYS_REMEMBERED = 1024
 class _Object:
     """What the entries of one JSON object have said so far."""
 
-    of_types: Context
+    of_types: ActiveContext
     """The context before its types' own were applied, by which those types are expanded."""
     node: Node
     keywords: dict[str, Any] = field(default_factory=dict)
@@ -38,7 +38,7 @@ class Expander:
     ) -> None:
         self._contexts, self._iri, self._limits = contexts, iri, limits
 
-    def nodes(self, context: Context, value: Any, depth: int) -> list[Node]:
+    def nodes(self, context: ActiveContext, value: Any, depth: int) -> list[Node]:
         """For a value that belongs to no property, and so can hold nothing but nodes."""
         if isinstance(value, list):
             self._check_depth(depth)
@@ -53,7 +53,7 @@ class Expander:
 
     def _items(
         self,
-        context: Context,
+        context: ActiveContext,
         key: str | None,
         value: Any,
         depth: int,
@@ -80,7 +80,7 @@ class Expander:
             return self._object(context, key, value, depth)
         return [self._scalar(context, definition, value)]
 
-    def _scalar(self, context: Context, definition: Definition, value: Any) -> Item:
+    def _scalar(self, context: ActiveContext, definition: Definition, value: Any) -> Item:
         datatype = definition.type
         if datatype in ("@id", "@vocab") and isinstance(value, str):
             return Node(_name(context, value, as_term=datatype == "@vocab"))
@@ -108,7 +108,7 @@ class Expander:
         return self._literal(canonical_json(value), RDF + "JSON")
 
     def _object(
-        self, context: Context, key: str | None, value: dict[str, Any], depth: int
+        self, context: ActiveContext, key: str | None, value: dict[str, Any], depth: int
     ) -> list[Item]:
         self._check_depth(depth)
         if "@context" in value:
@@ -133,7 +133,7 @@ class Expander:
         return [found.node]
 
     def _read_entries(
-        self, context: Context, entries: dict[str, Any], found: _Object, depth: int
+        self, context: ActiveContext, entries: dict[str, Any], found: _Object, depth: int
     ) -> None:
         for key, value in entries.items():
             iri, definition = _meaning(context, key)
@@ -156,7 +156,7 @@ class Expander:
                 )
 
     def _read_keyword(
-        self, context: Context, key: str, keyword: str, value: Any, found: _Object, depth: int
+        self, context: ActiveContext, key: str, keyword: str, value: Any, found: _Object, depth: int
     ) -> None:
         node = found.node
         if keyword == "@nest":
@@ -187,7 +187,7 @@ class Expander:
                 syntax.direction(value)
 
     def _read_nested(
-        self, context: Context, key: str, value: Any, found: _Object, depth: int
+        self, context: ActiveContext, key: str, value: Any, found: _Object, depth: int
     ) -> None:
         self._check_depth(depth)
         if scoped := context.definition(key).scoped:
@@ -198,7 +198,7 @@ class Expander:
             self._read_entries(context, entries, found, depth)
 
     def _read_reversed(
-        self, context: Context, entries: dict[str, Any], node: Node, depth: int
+        self, context: ActiveContext, entries: dict[str, Any], node: Node, depth: int
     ) -> None:
         self._check_depth(depth)
         if "@context" in entries:
@@ -231,7 +231,7 @@ class Expander:
         return [self._literal(value, types[0] if types else "", language, direction)]
 
     def _values(
-        self, context: Context, key: str, definition: Definition, value: Any, depth: int
+        self, context: ActiveContext, key: str, definition: Definition, value: Any, depth: int
     ) -> list[Item]:
         """Those of one property, as its definition says to read them."""
         container, items = definition.container, list[Item]()
@@ -258,7 +258,7 @@ class Expander:
         return items
 
     def _by_language(
-        self, context: Context, definition: Definition, texts: dict[str, Any]
+        self, context: ActiveContext, definition: Definition, texts: dict[str, Any]
     ) -> Iterator[Term]:
         direction = context.direction if definition.direction is None else definition.direction
         for tag, value in texts.items():
@@ -269,7 +269,13 @@ class Expander:
                     yield self._literal(text, "", language, direction)
 
     def _under_index(
-        self, context: Context, key: str, definition: Definition, index: str, value: Any, depth: int
+        self,
+        context: ActiveContext,
+        key: str,
+        definition: Definition,
+        index: str,
+        value: Any,
+        depth: int,
     ) -> list[Item]:
         """One entry of a map whose keys are ids, types, or values of some other property."""
         container, inner = definition.container, context
@@ -310,7 +316,7 @@ class Expander:
                 self._check_nesting(member, depth + 1)
 
 
-def _meaning(context: Context, key: str) -> tuple[str | None, Definition]:
+def _meaning(context: ActiveContext, key: str) -> tuple[str | None, Definition]:
     if (meaning := context.keys.get(key)) is None:
         if len(context.keys) >= _KEYS_REMEMBERED:
             context.keys.clear()
@@ -318,17 +324,17 @@ def _meaning(context: Context, key: str) -> tuple[str | None, Definition]:
     return meaning
 
 
-def _keywords(context: Context, entries: dict[str, Any]) -> list[str]:
+def _keywords(context: ActiveContext, entries: dict[str, Any]) -> list[str]:
     meanings = (_meaning(context, key)[0] for key in entries)
     return [each for each in meanings if each and each in DATA_KEYWORDS]
 
 
-def _is_new_node(context: Context, entries: dict[str, Any]) -> bool:
+def _is_new_node(context: ActiveContext, entries: dict[str, Any]) -> bool:
     keywords = _keywords(context, entries)
     return "@value" not in keywords and not (len(entries) == 1 and keywords == ["@id"])
 
 
-def _name(context: Context, name: str, *, as_term: bool) -> str:
+def _name(context: ActiveContext, name: str, *, as_term: bool) -> str:
     if (iri := context.expand(name, as_term=as_term, as_relative=True)) is None:
         raise Fault(f'the @context maps "{excerpt(name)}" to null, so it is not an IRI')
     return iri

@@ -10,12 +10,12 @@ from eventcloud.rdf.decoding import chunks_of_stream, text_of_bytes, unreadable
 from eventcloud.rdf.faults import Fault, excerpt, unsupported
 from eventcloud.rdf.readers.json_stream import JsonStream
 
-Contexts: TypeAlias = Mapping[str, str | os.PathLike[str] | dict[str, Any]]
+JsonLdContexts: TypeAlias = Mapping[str, str | os.PathLike[str] | dict[str, Any]]
 """For each URL, a local file or a dict: either a whole context document or the context itself."""
 
 
 class RemoteContexts:
-    def __init__(self, contexts: Contexts, limits: Limits) -> None:
+    def __init__(self, contexts: JsonLdContexts, limits: Limits) -> None:
         self._sources = {url.rstrip("/"): source for url, source in contexts.items()}
         self._limits = limits
         self._loaded: dict[str, Any] = {}

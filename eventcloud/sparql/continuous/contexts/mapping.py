@@ -60,10 +60,10 @@ _CURRENCY_CODE = re.compile(r'"([A-Z]{3})"')
 Facts: TypeAlias = dict[Term, list[Term]]
 """One subject's objects, by predicate."""
 
-Function: TypeAlias = Callable[[Fraction], Fraction]
+UnitFunction: TypeAlias = Callable[[Fraction], Fraction]
 
 
-class Rule(Struct, frozen=True, array_like=True, dict=True):
+class UnitRule(Struct, frozen=True, array_like=True, dict=True):
     predicate: Term
     when: list[tuple[Term, list[Term]]]
     """Each predicate must have one of its objects. A * in an IRI stands for any text."""
@@ -95,19 +95,19 @@ def _is_like(term: Term, pattern: Term) -> bool:
     return term.startswith(start) and term.endswith(end, len(start))
 
 
-class Side(Struct, frozen=True, array_like=True):
-    rules: list[Rule]
+class CompiledContext(Struct, frozen=True, array_like=True):
+    rules: list[UnitRule]
     units: dict[str, Unit]
     """By quantity."""
     timezone: str
 
-    def rule_for(self, predicate: Term, facts: Facts) -> Rule | None:
+    def rule_for(self, predicate: Term, facts: Facts) -> UnitRule | None:
         return next((rule for rule in self.rules if rule.fits(predicate, facts)), None)
 
 
-class Lens(Struct, frozen=True, array_like=True, dict=True):
-    source: Side
-    target: Side
+class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
+    source: CompiledContext
+    target: CompiledContext
     known: dict[Term, Unit]
     """The declared units, and the usual ones of the wanted quantities. Guards allow for these."""
     terms: dict[Term, Term]
@@ -130,7 +130,7 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         return VALUE_PREDICATES | dict.fromkeys(p for rule in rules for p in rule.predicates)
 
     @cached_property
-    def telling_predicates(self) -> dict[Term, None]:
+    def relevant_predicates(self) -> dict[Term, None]:
         """Those whose triples decide how a subject's other triples are converted, or are values."""
         rules = *self.source.rules, *self.target.rules
         keys = (key for rule in rules for some, _ in rule.conditions for key in some)
@@ -140,7 +140,7 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
     def convert(
         self,
         triples: Sequence[Triple],
-        functions: Mapping[int, Function] | None = None,
+        functions: Mapping[int, UnitFunction] | None = None,
         faults: dict[Term, str] | None = None,
     ) -> list[Triple]:
         """Each triple's counterpart, in order, and then any unit that a publisher has to state.
@@ -151,9 +151,9 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         if self.publishes:
             triples = renamed(triples, self.terms)
         subjects: dict[Term, Facts] = defaultdict(dict)
-        telling = self.telling_predicates
+        relevant = self.relevant_predicates
         for s, p, o in triples:
-            if p in telling:
+            if p in relevant:
                 subjects[s].setdefault(p, []).append(o)
         changes: dict[Triple, Term] = {}
         stated: list[Triple] = []
@@ -179,7 +179,7 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         self,
         subject: Term,
         facts: Facts,
-        functions: Mapping[int, Function],
+        functions: Mapping[int, UnitFunction],
         changes: dict[Triple, Term],
     ) -> list[Triple]:
         statements = [(p, o) for p in facts if p in UNIT_PREDICATES for o in facts[p]]
@@ -223,7 +223,7 @@ class Lens(Struct, frozen=True, array_like=True, dict=True):
         return list(filter(is_value, objects)) if predicate in self.value_predicates else []
 
     def _stated(
-        self, statements: list[tuple[Term, Term]], wanted: Rule | None, has_numbers: bool
+        self, statements: list[tuple[Term, Term]], wanted: UnitRule | None, has_numbers: bool
     ) -> Unit | None:
         """None if it is a unit of something for which the target has no unit."""
         named = list(dict.fromkeys(filter(None, (self._unit(*each) for each in statements))))

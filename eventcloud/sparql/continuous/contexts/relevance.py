@@ -7,9 +7,9 @@ others, if its query picks those by a pattern.
 from itertools import count
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Term, Triple
-from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES, Lens
+from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES, ContextMapping
 from eventcloud.sparql.continuous.fragments import covering_patterns
-from eventcloud.sparql.continuous.matching import Event, match_event
+from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan
 from eventcloud.sparql.engine.algebra import (
@@ -22,21 +22,23 @@ from eventcloud.sparql.engine.algebra import (
 )
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.expressions.analysis import is_variable, pinned_iris
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Evaluation
 
 
-def subjects_read(lens: Lens, plan: object, seen: list[Triple]) -> Evaluation[set[Term] | None]:
+def subjects_read(
+    mapping: ContextMapping, plan: object, seen: list[Triple]
+) -> Evaluation[set[Term] | None]:
     """The subjects whose values or units may be part of a solution. None if any may be."""
-    plan = plan.sighting if isinstance(plan, KeyedPlan) else plan
+    plan = plan.activity if isinstance(plan, KeyedPlan) else plan
     if not (type(plan) is SubscriptionPlan or type(plan) is JoinPlan):  # not by the vocabulary
         return None
-    converted = {lens.own_terms.get(p, p) for p in (*lens.value_predicates, *UNIT_PREDICATES)}
+    converted = {mapping.own_terms.get(p, p) for p in (*mapping.value_predicates, *UNIT_PREDICATES)}
 
     def is_converted(pattern: QuadPattern) -> bool:
         return any(p is None or p in converted for _, p, _, _ in covering_patterns(pattern))
 
-    event, read, numbers = Event(DEFAULT_GRAPH, seen), set[Term](), count()
+    event, read, numbers = IndexedEvent(DEFAULT_GRAPH, seen), set[Term](), count()
     for bgp in (part for part in descendants(plan.selection) if isinstance(part, Bgp)):
         for graph in dict.fromkeys(each[3] for each in bgp.patterns if is_converted(each)):
             patterns: list[QuadPattern] = []
@@ -52,6 +54,6 @@ def subjects_read(lens: Lens, plan: object, seen: list[Triple]) -> Evaluation[se
             pins = [f for f in bgp.filters if (pin := pinned_iris(f)) and pin[0] in own]
             where = block_of([Bgp(tuple(patterns), tuple(pins))])
             probe = plan_selection(Selection(where, tuple(dict.fromkeys(subjects))), "subscription")
-            for row in (yield from match_event(probe, event, Context())):
+            for row in (yield from match_event(probe, event, QueryInputs())):
                 read.update(filter(None, row))
     return read

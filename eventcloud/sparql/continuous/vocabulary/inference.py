@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.continuous.fast_path import Pairs
-from eventcloud.sparql.continuous.vocabulary.links import Links, read_links
+from eventcloud.sparql.continuous.vocabulary.links import VocabularyLinks, read_links
 from eventcloud.sparql.steps import Evaluation, Page, Pause, Scan
 
 _Result = TypeVar("_Result")
@@ -30,11 +30,11 @@ _MOST_SPELLINGS = 64
 _QUADS_PER_PAUSE = 5000
 
 
-def loose(predicate: Term, marks: str = "") -> Term:
+def inferred_predicate(predicate: Term, marks: str = "") -> Term:
     return f"{predicate[:-1]} {marks}>"
 
 
-def is_loose(predicate: Term | None) -> bool:
+def is_inferred(predicate: Term | None) -> bool:
     return predicate is not None and " " in predicate
 
 
@@ -44,7 +44,7 @@ def _parts(predicate: Term) -> tuple[Term, str]:
     return f"{start}>", marks
 
 
-def _admitted(pattern: Pattern, links: Links) -> tuple[_Terms, Collection[Term], _Terms]:
+def _admitted(pattern: Pattern, links: VocabularyLinks) -> tuple[_Terms, Collection[Term], _Terms]:
     """The subjects, predicates and objects of the data that a loose pattern matches."""
     s, p, o, _ = pattern
     predicate, marks = _parts(p or "")
@@ -59,7 +59,7 @@ def _admitted(pattern: Pattern, links: Links) -> tuple[_Terms, Collection[Term],
     return subjects, links.standing_for("property", predicate), objects
 
 
-def loose_pairs(pairs: Pairs, patterns: Sequence[Pattern], links: Links) -> Pairs:
+def inferred_pairs(pairs: Pairs, patterns: Sequence[Pattern], links: VocabularyLinks) -> Pairs:
     """What an event gives these patterns, in which the loose ends are constants."""
     found: dict[Term, dict[tuple[Term, Term], None]] = {}
     for pattern in patterns:
@@ -72,14 +72,20 @@ def loose_pairs(pairs: Pairs, patterns: Sequence[Pattern], links: Links) -> Pair
     return {name: list(some) for name, some in found.items()}
 
 
-def loose_triples(triples: list[Triple], patterns: Sequence[Pattern], links: Links) -> list[Triple]:
+def inferred_triples(
+    triples: list[Triple], patterns: Sequence[Pattern], links: VocabularyLinks
+) -> list[Triple]:
     pairs: Pairs = {}
     for s, p, o in triples:
         pairs.setdefault(p, []).append((s, o))
-    return [(s, p, o) for p, some in loose_pairs(pairs, patterns, links).items() for s, o in some]
+    return [
+        (s, p, o) for p, some in inferred_pairs(pairs, patterns, links).items() for s, o in some
+    ]
 
 
-def behind_loose(triples: list[Triple], patterns: Sequence[Pattern], links: Links) -> list[Triple]:
+def premises_of(
+    triples: list[Triple], patterns: Sequence[Pattern], links: VocabularyLinks
+) -> list[Triple]:
     """Those that give these patterns their loose triples."""
     return [
         (s, p, o)
@@ -89,7 +95,9 @@ def behind_loose(triples: list[Triple], patterns: Sequence[Pattern], links: Link
     ]
 
 
-def following(evaluation: Evaluation[_Result], links: Links | None = None) -> Evaluation[_Result]:
+def with_inferred_scans(
+    evaluation: Evaluation[_Result], links: VocabularyLinks | None = None
+) -> Evaluation[_Result]:
     """The evaluation, with its scans for loose predicates turned into scans of the data."""
     answer = None
     while True:
@@ -98,14 +106,14 @@ def following(evaluation: Evaluation[_Result], links: Links | None = None) -> Ev
         except StopIteration as stop:
             result: _Result = stop.value
             return result
-        if isinstance(step, Scan) and any(is_loose(pattern[1]) for pattern in step.patterns):
+        if isinstance(step, Scan) and any(is_inferred(pattern[1]) for pattern in step.patterns):
             links = links or (yield from read_links())
             answer = yield from _answer(step, links)
         else:
             answer = yield step
 
 
-def _answer(scan: Scan, links: Links) -> Evaluation[Page]:
+def _answer(scan: Scan, links: VocabularyLinks) -> Evaluation[Page]:
     askers: dict[tuple[bool, ...], dict[Any, list[Pattern]]] = {}
     for pattern in scan.patterns:
         for spelling in _spellings(pattern, links):
@@ -132,9 +140,9 @@ def _answer(scan: Scan, links: Links) -> Evaluation[Page]:
     return Page(list(found))
 
 
-def _spellings(pattern: Pattern, links: Links) -> Iterator[tuple[Term | None, ...]]:
+def _spellings(pattern: Pattern, links: VocabularyLinks) -> Iterator[tuple[Term | None, ...]]:
     """Patterns for the data. With many objects to try, it is quicker to read the subject's."""
-    if not is_loose(pattern[1]):
+    if not is_inferred(pattern[1]):
         return iter([pattern])
     subjects, predicates, objects = _admitted(pattern, links)
     if subjects and objects and len(objects) > 1:
@@ -145,9 +153,9 @@ def _spellings(pattern: Pattern, links: Links) -> Iterator[tuple[Term | None, ..
     return product(*choices, [pattern[3]])
 
 
-def _as_asked(quad: Quad, pattern: Pattern, links: Links) -> Iterator[Quad]:
+def _as_asked(quad: Quad, pattern: Pattern, links: VocabularyLinks) -> Iterator[Quad]:
     """An open end that is loose takes every name of its term, for a join to pick the event's."""
-    if not is_loose(pattern[1]):
+    if not is_inferred(pattern[1]):
         yield quad
         return
     s, p, o, _ = pattern

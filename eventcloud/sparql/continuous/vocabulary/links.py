@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Literal
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.sparql.schema_org import both_spellings, is_two_way, spellings
+from eventcloud.sparql.schema_org import both_spellings, is_either_spelling, term_spellings
 from eventcloud.sparql.steps import Evaluation, Scan
 
 VOCABULARY = "<urn:eventcloud:vocabulary>"
@@ -27,7 +27,7 @@ _ALL_LINKS = Scan(_PATTERNS)
 _MOST_REMEMBERED_TERMS = 500_000
 
 
-class Links:
+class VocabularyLinks:
     def __init__(self, quads: list[Quad]) -> None:
         self.quads = quads
         self._below: dict[tuple[Kind, Term], list[Term]] = {}
@@ -45,7 +45,7 @@ class Links:
 
     def standing_for(self, kind: Kind, term: Term) -> Collection[Term]:
         """The term, and each one from which a chain of links leads to it."""
-        if (kind, term) not in self._below and not is_two_way(term):
+        if (kind, term) not in self._below and not is_either_spelling(term):
             return (term,)
         if (kind, term) not in self._closures:
             if self._remembered > _MOST_REMEMBERED_TERMS:
@@ -55,7 +55,7 @@ class Links:
         return self._closures[kind, term]
 
     def _walk(self, kind: Kind, term: Term) -> dict[Term, None]:
-        pending = spellings(term)
+        pending = term_spellings(term)
         reached = dict.fromkeys(pending)
         while pending:
             for other in self._below.get((kind, pending.pop()), ()):
@@ -65,11 +65,11 @@ class Links:
         return reached
 
 
-_recent: deque[Links] = deque(maxlen=3)
+_recent: deque[VocabularyLinks] = deque(maxlen=3)
 """Only saves indexing the same quads for each event. Whose they are is decided by the scan."""
 
 
-def read_links() -> Evaluation[Links]:
+def read_links() -> Evaluation[VocabularyLinks]:
     page = yield _ALL_LINKS
     quads = page.quads
     while page.cursor is not None:
@@ -78,7 +78,7 @@ def read_links() -> Evaluation[Links]:
     for links in _recent:
         if links.quads is quads:
             return links
-    links = next((each for each in _recent if each.quads == quads), None) or Links(quads)
+    links = next((each for each in _recent if each.quads == quads), None) or VocabularyLinks(quads)
     if links.quads is quads:
         _recent.appendleft(links)
     links.quads = quads

@@ -13,7 +13,7 @@ from msgspec.structs import asdict, replace
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.continuous.fragments import IsEvent, fragments_of
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
-from eventcloud.sparql.continuous.vocabulary.inference import is_loose, loose
+from eventcloud.sparql.continuous.vocabulary.inference import inferred_predicate, is_inferred
 from eventcloud.sparql.engine.algebra import (
     Bgp,
     Block,
@@ -26,51 +26,53 @@ from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.syntax.tree import Path
 
 
-class LoosePlan(SubscriptionPlan, frozen=True, kw_only=True):
+class InferencePlan(SubscriptionPlan, frozen=True, kw_only=True):
     inner: SubscriptionPlan
     """The same query with loose predicates."""
-    loose_patterns: list[Pattern]
+    inferred_patterns: list[Pattern]
     """Those that read the event."""
     anchor_predicates: list[Term | None]
     """Of the inner plan: every solution uses one. None is any."""
 
 
-def loose_plan(plan: SubscriptionPlan) -> LoosePlan:
-    selection, patterns = loosened(plan.selection, plan.watched)
+def inference_plan(plan: SubscriptionPlan) -> InferencePlan:
+    selection, patterns = with_inference(plan.selection, plan.watched)
     inner = plan_selection(selection, "subscription")
-    fragments = fragments_of(selection, plan.watched, event_test(plan.watched), widened)
+    fragments = fragments_of(selection, plan.watched, event_test(plan.watched), fragment_pattern)
     fields: dict[str, Any] = asdict(plan)
-    fields |= {"fragments": fragments, "quick": None, "guard": None}
+    fields |= {"fragments": fragments, "fast_path": None, "guard": None}
     anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
-    fields |= {"inner": inner, "loose_patterns": patterns, "anchor_predicates": anchors}
-    return LoosePlan(**fields)
+    fields |= {"inner": inner, "inferred_patterns": patterns, "anchor_predicates": anchors}
+    return InferencePlan(**fields)
 
 
 def event_test(watched: tuple[Term, ...]) -> IsEvent:
     return lambda graph: bool(watched) or not is_iri(graph)
 
 
-def widened(pattern: Pattern) -> Pattern:
+def fragment_pattern(pattern: Pattern) -> Pattern:
     """What covers a pattern whatever the vocabulary says."""
     s, p, o, graph = pattern
-    if not is_loose(p):
+    if not is_inferred(p):
         return pattern
     marks = (p or "").partition(" ")[2]
     return None if "s" in marks else s, None, None if set("oc") & set(marks) else o, graph
 
 
-def loosened(selection: Selection, watched: tuple[Term, ...]) -> tuple[Selection, list[Pattern]]:
+def with_inference(
+    selection: Selection, watched: tuple[Term, ...]
+) -> tuple[Selection, list[Pattern]]:
     """The selection with loose predicates, and those of its loose patterns that read the event."""
     is_event = event_test(watched)
-    first = _Loosener(is_event, ())
+    first = _InferenceRewriter(is_event, ())
     first.rewrite(selection, ())  # a negated path has to know of them all
     patterns = list(first.of_event)
-    return _Loosener(is_event, [p or "" for _, p, _, _ in patterns]).rewrite(
+    return _InferenceRewriter(is_event, [p or "" for _, p, _, _ in patterns]).rewrite(
         selection, ()
     ), patterns
 
 
-class _Loosener:
+class _InferenceRewriter:
     def __init__(self, is_event: IsEvent, hidden: Iterable[Term]) -> None:
         self.of_event: dict[Pattern, None] = {}
         self._is_event = is_event
@@ -115,16 +117,20 @@ class _Loosener:
         marks = "s" if is_iri(s) or s in joined else ""
         if is_iri(o) or o in joined:
             marks += "c" if path == RDF_TYPE and is_iri(o) else "o"
-        return s, self._note((s, loose(path, marks), o, graph)), o, graph
+        return s, self._record((s, inferred_predicate(path, marks), o, graph)), o, graph
 
     def _path(self, path: Path, graph: str) -> Path:
         if isinstance(path, str):
-            return path if is_variable(path) else self._note(("?s", loose(path), "?o", graph))
+            return (
+                path
+                if is_variable(path)
+                else self._record(("?s", inferred_predicate(path), "?o", graph))
+            )
         if path[0] == "!":
             return (*path, *self._hidden)
         return (path[0], *(self._path(part, graph) for part in path[1:]))
 
-    def _note(self, pattern: tuple[str, Term, str, str]) -> Term:
+    def _record(self, pattern: tuple[str, Term, str, str]) -> Term:
         s, predicate, o, graph = pattern
         if self._is_event(graph):
             self.of_event[

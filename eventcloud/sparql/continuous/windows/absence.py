@@ -105,7 +105,7 @@ def _unmatched(group: Group) -> Iterator[Optional]:
                     yield from (each for each in optionals if variable in each.group.variables)
 
 
-def asks_of_nothing(selection: Selection, has_absent: bool, is_event: IsEvent) -> bool:
+def fires_when_empty(selection: Selection, has_absent: bool, is_event: IsEvent) -> bool:
     """Whether it asks about too few events, and so about an empty window too.
 
     A plain aggregate does not: SPARQL would give a mean of 0 for no readings.
@@ -142,7 +142,7 @@ def _conditions(element: Element) -> tuple[Expression, ...]:
     return (element.expression,) if isinstance(element, Filter) else ()
 
 
-def why_never(selection: Selection) -> str:
+def why_it_cannot_fire(selection: Selection) -> str:
     """Why no event could give it a solution, if its text shows that."""
     if selection.limit == 0:
         return "its LIMIT is 0"

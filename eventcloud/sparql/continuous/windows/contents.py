@@ -10,15 +10,15 @@ from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.continuous.new_solutions import new_solutions, rows_of
 from eventcloud.sparql.continuous.windows.plan import JoinPlan
 from eventcloud.sparql.engine.algebra import Selection
-from eventcloud.sparql.engine.dataset import Dataset, Source
+from eventcloud.sparql.engine.dataset import Dataset, QuadSource
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Task, collect, drive
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Row, Scan, View
 
 
-class Contents:
+class WindowContents:
     """The quads of the events in a window. One stays for as long as any event has it."""
 
     def __init__(self, plan: JoinPlan) -> None:
@@ -41,16 +41,16 @@ class Contents:
                 del self._counts[quad]
                 self.quads.discard(quad)
 
-    def solutions(self, context: Context) -> Evaluation[list[Row]]:
-        scope = self._scope(QuadSet(), [], context, Budget(context.limits))
+    def solutions(self, inputs: QueryInputs) -> Evaluation[list[Row]]:
+        scope = self._scope(QuadSet(), [], inputs, Budget(inputs.limits))
         return drive(rows_of(self._plan.selection, scope))
 
-    def solutions_owed_to(self, new: list[Quad], context: Context) -> Evaluation[list[Row]]:
+    def solutions_owed_to(self, new: list[Quad], inputs: QueryInputs) -> Evaluation[list[Row]]:
         """Those that it did not have before these quads were added."""
-        return self._difference(self._plan.selection, QuadSet(new), [], context)
+        return self._difference(self._plan.selection, QuadSet(new), [], inputs)
 
     def solutions_unless(
-        self, new: list[Quad], later: "Contents", context: Context
+        self, new: list[Quad], later: "WindowContents", inputs: QueryInputs
     ) -> Evaluation[list[Row]]:
         """As `solutions_owed_to`, but what must be absent is looked for among later events."""
         selection = self._plan.selection
@@ -59,24 +59,24 @@ class Contents:
         # An earlier event's solutions have been judged by other events, so they hide none of these.
         bag = replace(selection, distinct=False, limit=None) if is_ask else selection
         bag = bag if bag.is_sliced else replace(bag, distinct=False)
-        rows = yield from self._difference(bag, QuadSet(new), searched, context)
+        rows = yield from self._difference(bag, QuadSet(new), searched, inputs)
         return list(dict.fromkeys(rows)) if is_ask or selection.distinct else rows
 
     def _difference(
-        self, selection: Selection, new: QuadSet, later: list[QuadSet], context: Context
+        self, selection: Selection, new: QuadSet, later: list[QuadSet], inputs: QueryInputs
     ) -> Evaluation[list[Row]]:
-        budget = Budget(context.limits)
-        before, after = (self._scope(each, later, context, budget) for each in (new, QuadSet()))
+        budget = Budget(inputs.limits)
+        before, after = (self._scope(each, later, inputs, budget) for each in (new, QuadSet()))
         return drive(new_solutions(selection, new, QuadSet(), before, after))
 
     def _scope(
-        self, hidden: QuadSet, later: list[QuadSet], context: Context, budget: Budget
+        self, hidden: QuadSet, later: list[QuadSet], inputs: QueryInputs, budget: Budget
     ) -> Scope:
         source = _WindowSource(self.quads, hidden, later)
-        return Scope(context, budget, _WindowDataset(source, self._plan))
+        return Scope(inputs, budget, _WindowDataset(source, self._plan))
 
 
-class _WindowSource(Source):
+class _WindowSource(QuadSource):
     """Its view "before" is of the events so far, and "after" of those that came later."""
 
     can_count = False

@@ -11,45 +11,47 @@ from heapq import heappop, heappush
 from typing import Literal
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.continuous.windows.operators import Finding, Operator, Timed
+from eventcloud.sparql.continuous.windows.operators import Firing, TimedEvent, TimedOperator
 from eventcloud.sparql.continuous.windows.plan import KeyedPlan
-from eventcloud.timing import DAWN_MS, HISTORY_AGE_MS, LIVE_LAG_MS
+from eventcloud.timing import HISTORY_AGE_MS, LIVE_LAG_MS, MIN_TIME_MS
 
 _Key = Term | None
 
 
 @dataclass(slots=True)
-class _Track:
+class _KeyState:
     """What is known of one key."""
 
     key: _Key
-    newest_ms: int = DAWN_MS
-    unsorted: list[tuple[int, int, Timed]] = field(default_factory=list)
+    newest_ms: int = MIN_TIME_MS
+    unsorted: list[tuple[int, int, TimedEvent]] = field(default_factory=list)
     """A heap of the events that an older one may yet come before."""
-    last: Timed | None = None
+    last: TimedEvent | None = None
     """The latest of the others."""
-    first: Timed | None = None
+    first: TimedEvent | None = None
     """The one that began its episode."""
     has_timer: bool = False
 
 
-class _Keyed(Operator):
+class _Keyed(TimedOperator):
     """Puts each key's events in order of their own times, and finds the keys that are quiet."""
 
     def __init__(self, plan: KeyedPlan, quiet_ms: int) -> None:
         super().__init__(plan)
         self._quiet_ms = quiet_ms
-        self._tracks: dict[_Key, _Track] = {}
-        self._sorting: list[tuple[int, int, Timed, _Track]] = []
+        self._keys: dict[_Key, _KeyState] = {}
+        self._sorting: list[tuple[int, int, TimedEvent, _KeyState]] = []
         """A heap of when each unsorted event has waited out the lateness, at the earliest."""
-        self._timers: list[tuple[int, int, _Track]] = []
+        self._timers: list[tuple[int, int, _KeyState]] = []
         """A heap of when each key is quiet, at the earliest."""
 
-    def _follow(self, track: _Track, before: Timed | None, event: Timed) -> Iterator[Finding]:
+    def _follow(
+        self, keyed: _KeyState, before: TimedEvent | None, event: TimedEvent
+    ) -> Iterator[Firing]:
         """Takes a key's next event, and releases those that are no longer needed."""
         raise NotImplementedError
 
-    def _fall_quiet(self, track: _Track) -> Iterator[Finding]:
+    def _fall_quiet(self, keyed: _KeyState) -> Iterator[Firing]:
         raise NotImplementedError
 
     @property
@@ -59,55 +61,55 @@ class _Keyed(Operator):
     def next_stop_ms(self, time_ms: int) -> int:
         return time_ms  # only the whole way shows whether this is still a recording
 
-    def take(self, event: Timed) -> Iterator[Finding]:
+    def take(self, event: TimedEvent) -> Iterator[Firing]:
         key = event.projection[0][-1]
-        track = self._tracks.get(key) or self._tracks.setdefault(key, _Track(key))
-        if track.last and event.own_ms < track.last.own_ms:
+        keyed = self._keys.get(key) or self._keys.setdefault(key, _KeyState(key))
+        if keyed.last and event.own_ms < keyed.last.own_ms:
             self.late.append((event.source, event.sequence))
             self.released.append(event.arrival)
             return
-        heappush(track.unsorted, (event.own_ms, event.arrival, event))
+        heappush(keyed.unsorted, (event.own_ms, event.arrival, event))
         self.waiting += 1
-        track.newest_ms = max(track.newest_ms, event.own_ms)
-        yield from self._sort(track, track.newest_ms - self.timing.lateness_ms)
-        if track.unsorted:
-            heappush(self._sorting, (self._seen_ms(event), event.arrival, event, track))
+        keyed.newest_ms = max(keyed.newest_ms, event.own_ms)
+        yield from self._sort(keyed, keyed.newest_ms - self.timing.lateness_ms)
+        if keyed.unsorted:
+            heappush(self._sorting, (self._seen_ms(event), event.arrival, event, keyed))
 
-    def reach(self, time_ms: int) -> Iterator[Finding]:
+    def reach(self, time_ms: int) -> Iterator[Firing]:
         while self._sorting and self._sorting[0][0] <= time_ms:
-            _, arrival, event, track = heappop(self._sorting)
+            _, arrival, event, keyed = heappop(self._sorting)
             if _is_recorded(event, time_ms) or event.arrived_ms <= time_ms:
-                yield from self._sort(track, event.own_ms)
+                yield from self._sort(keyed, event.own_ms)
             else:
-                heappush(self._sorting, (event.arrived_ms, arrival, event, track))
+                heappush(self._sorting, (event.arrived_ms, arrival, event, keyed))
         # What is restored had not fallen quiet, whatever less of the past may now suggest.
         while self._timers and self._timers[0][0] <= time_ms and not self.is_restoring:
-            earliest_ms, _, track = heappop(self._timers)
-            track.has_timer = False
-            if track.last and not track.unsorted:
-                if (due_ms := self._quiet_at_ms(track.last, time_ms)) <= earliest_ms:
-                    yield from self._fall_quiet(track)
+            earliest_ms, _, keyed = heappop(self._timers)
+            keyed.has_timer = False
+            if keyed.last and not keyed.unsorted:
+                if (due_ms := self._quiet_at_ms(keyed.last, time_ms)) <= earliest_ms:
+                    yield from self._fall_quiet(keyed)
                 else:
-                    self._set_timer(track, track.last, due_ms)
+                    self._set_timer(keyed, keyed.last, due_ms)
 
-    def _sort(self, track: _Track, through_ms: int) -> Iterator[Finding]:
-        while track.unsorted and track.unsorted[0][0] <= through_ms:
-            event = heappop(track.unsorted)[2]
-            before, track.last = track.last, event
+    def _sort(self, keyed: _KeyState, through_ms: int) -> Iterator[Firing]:
+        while keyed.unsorted and keyed.unsorted[0][0] <= through_ms:
+            event = heappop(keyed.unsorted)[2]
+            before, keyed.last = keyed.last, event
             self.waiting -= 1
-            if not track.has_timer:
-                self._set_timer(track, event, self._seen_ms(event) + self._quiet_ms + 1)
-            yield from self._follow(track, before, event)
+            if not keyed.has_timer:
+                self._set_timer(keyed, event, self._seen_ms(event) + self._quiet_ms + 1)
+            yield from self._follow(keyed, before, event)
 
-    def _set_timer(self, track: _Track, event: Timed, due_ms: int) -> None:
-        heappush(self._timers, (due_ms, event.arrival, track))
-        track.has_timer = True
+    def _set_timer(self, keyed: _KeyState, event: TimedEvent, due_ms: int) -> None:
+        heappush(self._timers, (due_ms, event.arrival, keyed))
+        keyed.has_timer = True
 
-    def _seen_ms(self, event: Timed) -> int:
+    def _seen_ms(self, event: TimedEvent) -> int:
         """How far its source had come when it arrived."""
         return event.time_ms + (self.timing.lateness_ms if event.time_ms > event.own_ms else 0)
 
-    def _quiet_at_ms(self, last: Timed, time_ms: int) -> int:
+    def _quiet_at_ms(self, last: TimedEvent, time_ms: int) -> int:
         since_ms = self._seen_ms(last)
         if not _is_recorded(last, time_ms):
             # The next events of a key that lags may be on their way, as with any lagging source.
@@ -115,18 +117,18 @@ class _Keyed(Operator):
             since_ms = max(last.time_ms, last.arrived_ms + (self.timing.idle_ms if lags else 0))
         return since_ms + self._quiet_ms + 1
 
-    def _forget(self, track: _Track) -> None:
-        assert track.last is not None
-        self.released.append(track.last.arrival)
-        del self._tracks[track.key]
-        track.last = None
+    def _forget(self, keyed: _KeyState) -> None:
+        assert keyed.last is not None
+        self.released.append(keyed.last.arrival)
+        del self._keys[keyed.key]
+        keyed.last = None
 
-    def _since(self, event: Timed, state: Literal["silent", "held"]) -> Finding:
+    def _since(self, event: TimedEvent, state: Literal["silent", "held"]) -> Firing:
         end_ms = event.own_ms + self.timing.size
-        return Finding(event, event.own_ms, end_ms, [event.projection[0][:-1]], state)
+        return Firing(event, event.own_ms, end_ms, [event.projection[0][:-1]], state)
 
 
-def _is_recorded(event: Timed, time_ms: int) -> bool:
+def _is_recorded(event: TimedEvent, time_ms: int) -> bool:
     """Whether the subscription's time is that of a recording, rather than the cloud's."""
     return event.arrived_ms - time_ms > HISTORY_AGE_MS
 
@@ -150,32 +152,34 @@ class Silence(_Keyed):
         super().__init__(plan, plan.timing.size)
         self._sources: dict[str, _Progress] = defaultdict(_Progress)
 
-    def _follow(self, track: _Track, before: Timed | None, event: Timed) -> Iterator[Finding]:
+    def _follow(
+        self, keyed: _KeyState, before: TimedEvent | None, event: TimedEvent
+    ) -> Iterator[Firing]:
         size, mark_ms = self.timing.size, 0
         if before:
-            mark_ms, step_ms = self._unmark(track.key, before), event.own_ms - before.own_ms
+            mark_ms, step_ms = self._unmark(keyed.key, before), event.own_ms - before.own_ms
             if step_ms > size:
                 yield self._since(before, "silent")
             mark_ms = mark_ms + step_ms if step_ms <= size and before.source == event.source else 0
             self.released.append(before.arrival)
         progress = self._sources[event.source]
-        progress.marks[track.key] = progress.elapsed_ms = max(progress.elapsed_ms, mark_ms)
+        progress.marks[keyed.key] = progress.elapsed_ms = max(progress.elapsed_ms, mark_ms)
         while not self.is_restoring:
             key, mark_ms = next(iter(progress.marks.items()))
-            other = self._tracks[key]
+            other = self._keys[key]
             assert other.last is not None
             apart_ms = min(event.time_ms - other.last.time_ms, event.own_ms - other.last.own_ms)
             if min(apart_ms, progress.elapsed_ms - mark_ms) <= size or other.unsorted:
                 break
             yield from self._fall_quiet(other)
 
-    def _fall_quiet(self, track: _Track) -> Iterator[Finding]:
-        assert track.last is not None
-        yield self._since(track.last, "silent")
-        self._unmark(track.key, track.last)
-        self._forget(track)
+    def _fall_quiet(self, keyed: _KeyState) -> Iterator[Firing]:
+        assert keyed.last is not None
+        yield self._since(keyed.last, "silent")
+        self._unmark(keyed.key, keyed.last)
+        self._forget(keyed)
 
-    def _unmark(self, key: _Key, last: Timed) -> int:
+    def _unmark(self, key: _Key, last: TimedEvent) -> int:
         marks = self._sources[last.source].marks
         if len(marks) == 1:
             del self._sources[last.source]
@@ -192,26 +196,28 @@ class Episodes(_Keyed):
         super().__init__(plan, max(plan.timing.size, HISTORY_AGE_MS))
         self._upgraded_ms = upgraded_ms
 
-    def _follow(self, track: _Track, before: Timed | None, event: Timed) -> Iterator[Finding]:
-        (row, *failed), first = event.projection, track.first
+    def _follow(
+        self, keyed: _KeyState, before: TimedEvent | None, event: TimedEvent
+    ) -> Iterator[Firing]:
+        (row, *failed), first = event.projection, keyed.first
         was_held = bool(first and before and self._has_held(first, before))
         if before and before is not first:
             self.released.append(before.arrival)
         if first is None:
-            track.first = None if failed else event
+            keyed.first = None if failed else event
         elif failed:
-            track.first = None
+            keyed.first = None
             self.released.append(first.arrival)
             if was_held:
-                yield Finding(event, first.own_ms, event.own_ms, [row[:-1]], "cleared")
+                yield Firing(event, first.own_ms, event.own_ms, [row[:-1]], "cleared")
         elif not was_held and self._has_held(first, event):
             yield self._since(first, "held")
 
-    def _has_held(self, first: Timed, last: Timed) -> bool:
+    def _has_held(self, first: TimedEvent, last: TimedEvent) -> bool:
         was_notified = first.time_ms + self.timing.size <= self._upgraded_ms  # by format 2
         return was_notified or last.own_ms - first.own_ms >= self.timing.size
 
-    def _fall_quiet(self, track: _Track) -> Iterator[Finding]:
-        if not track.first:
-            self._forget(track)
+    def _fall_quiet(self, keyed: _KeyState) -> Iterator[Firing]:
+        if not keyed.first:
+            self._forget(keyed)
         return iter(())

@@ -12,17 +12,17 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.sparql.continuous.windows.contents import Contents
+from eventcloud.sparql.continuous.windows.contents import WindowContents
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, TimedPlan
 from eventcloud.sparql.continuous.windows.projections import UNNAMED_EVENT, Projection
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Evaluation, Row
-from eventcloud.timing import DAWN_MS
+from eventcloud.timing import MIN_TIME_MS
 
 _MOST_EMPTY_WINDOWS = 1000
 
 
-class Timed(Struct, gc=False):
+class TimedEvent(Struct, gc=False):
     """One event, as far as the subscription keeps it."""
 
     time_ms: int
@@ -44,17 +44,17 @@ class Timed(Struct, gc=False):
         return [(str(s), str(p), str(o), graph) for s, p, o in self.projection]
 
 
-class Finding(NamedTuple):
+class Firing(NamedTuple):
     """A notification, if it turns out to have solutions. Use it before asking for the next."""
 
-    last: Timed
+    last: TimedEvent
     start_ms: int
     end_ms: int
-    rows: list[Row] | Callable[[Context], Evaluation[list[Row]]]
+    rows: list[Row] | Callable[[QueryInputs], Evaluation[list[Row]]]
     state: Literal["silent", "held", "cleared"] | None = None
 
 
-class Operator:
+class TimedOperator:
     def __init__(self, plan: TimedPlan) -> None:
         self.timing = plan.timing
         self.released: list[int] = []
@@ -75,11 +75,11 @@ class Operator:
         due_ms = self.due_ms
         return time_ms if due_ms is None else min(due_ms, time_ms)
 
-    def reach(self, time_ms: int) -> Iterator[Finding]:
+    def reach(self, time_ms: int) -> Iterator[Firing]:
         """No event from before this time is left."""
         return iter(())
 
-    def take(self, event: Timed) -> Iterator[Finding]:
+    def take(self, event: TimedEvent) -> Iterator[Firing]:
         """Follows `reach` for the event's time."""
         raise NotImplementedError
 
@@ -88,24 +88,26 @@ class Operator:
         return []
 
 
-def joining_operator(plan: JoinPlan, released: int, created_ms: int, upgraded_ms: int) -> Operator:
+def joining_operator(
+    plan: JoinPlan, released: int, created_ms: int, upgraded_ms: int
+) -> TimedOperator:
     if plan.timing.kind == "count":
         return _CountWindows(plan, released)
     if plan.timing.kind == "window":
         return _TimeWindows(plan, created_ms)
-    return _Unfollowed(plan, upgraded_ms) if plan.absent else _Within(plan)
+    return _WithinUnless(plan, upgraded_ms) if plan.absent else _Within(plan)
 
 
-class _Joining(Operator):
+class _Joining(TimedOperator):
     def __init__(self, plan: JoinPlan) -> None:
         super().__init__(plan)
-        self._events: deque[Timed] = deque()
-        self._contents = Contents(plan)
+        self._events: deque[TimedEvent] = deque()
+        self._contents = WindowContents(plan)
 
     def quads(self) -> list[Quad]:
         return [(*q[:3], "") if q[3] == UNNAMED_EVENT else q for q in self._contents.quads]
 
-    def _add(self, event: Timed) -> list[Quad]:
+    def _add(self, event: TimedEvent) -> list[Quad]:
         self._events.append(event)
         return self._contents.add(event.quads)
 
@@ -122,14 +124,14 @@ class _Joining(Operator):
 class _TimeWindows(_Joining):
     def __init__(self, plan: JoinPlan, created_ms: int) -> None:
         super().__init__(plan)
-        self._reached_ms = DAWN_MS
+        self._reached_ms = MIN_TIME_MS
         self._wants_empty = plan.wants_empty
         self._first_end_ms = self.timing.end_of_window_after(created_ms + self.timing.size - 1)
         """Of the first window that the subscription has watched from its start."""
 
     @property
     def due_ms(self) -> int | None:
-        if self._wants_empty and self._reached_ms == DAWN_MS:
+        if self._wants_empty and self._reached_ms == MIN_TIME_MS:
             return self._first_end_ms
         is_due = self._events or self._wants_empty
         return self.timing.end_of_window_after(self._reached_ms) if is_due else None
@@ -137,13 +139,13 @@ class _TimeWindows(_Joining):
     def next_stop_ms(self, time_ms: int) -> int:
         return time_ms if self._is_long_empty(time_ms) else super().next_stop_ms(time_ms)
 
-    def reach(self, time_ms: int) -> Iterator[Finding]:
+    def reach(self, time_ms: int) -> Iterator[Firing]:
         while (end_ms := self.due_ms) is not None and end_ms <= time_ms:
             start_ms = end_ms - self.timing.size
             if self._is_long_empty(time_ms):
                 end_ms = self.timing.closed_by(time_ms)
             last = self._events[-1] if self._events else _no_event(end_ms)
-            yield Finding(last, start_ms, end_ms, self._contents.solutions)
+            yield Firing(last, start_ms, end_ms, self._contents.solutions)
             self._reached_ms = end_ms
             self._release_before(start_ms + self.timing.step)
         self._reached_ms = time_ms
@@ -153,15 +155,15 @@ class _TimeWindows(_Joining):
         due_ms = None if self._events else self.due_ms
         return due_ms is not None and time_ms - due_ms >= _MOST_EMPTY_WINDOWS * self.timing.step
 
-    def take(self, event: Timed) -> Iterator[Finding]:
+    def take(self, event: TimedEvent) -> Iterator[Firing]:
         self._add(event)
         # With a step longer than the window, it may lie between two.
         self._release_before(self.timing.end_of_window_after(event.time_ms) - self.timing.size)
         return iter(())
 
 
-def _no_event(time_ms: int) -> Timed:
-    return Timed(time_ms, 0, "", 0, time_ms, "", [], time_ms, time_ms)
+def _no_event(time_ms: int) -> TimedEvent:
+    return TimedEvent(time_ms, 0, "", 0, time_ms, "", [], time_ms, time_ms)
 
 
 class _CountWindows(_Joining):
@@ -169,13 +171,13 @@ class _CountWindows(_Joining):
         super().__init__(plan)
         self._count = released_events
 
-    def take(self, event: Timed) -> Iterator[Finding]:
+    def take(self, event: TimedEvent) -> Iterator[Firing]:
         size, step = self.timing.size, self.timing.step
         self._add(event)
         self._count += 1
         if self._count >= size and (self._count - size) % step == 0:
             start_ms = self._events[0].time_ms
-            yield Finding(event, start_ms, event.time_ms + 1, self._contents.solutions)
+            yield Firing(event, start_ms, event.time_ms + 1, self._contents.solutions)
         next_start = max(0, self.timing.end_of_window_after(self._count) - size)
         while self._events and self._count - len(self._events) < next_start:
             self._release_oldest()
@@ -184,44 +186,44 @@ class _CountWindows(_Joining):
 class _Within(_Joining):
     """A solution is found when the last of its events comes, and so just once."""
 
-    def reach(self, time_ms: int) -> Iterator[Finding]:
+    def reach(self, time_ms: int) -> Iterator[Firing]:
         self._release_before(time_ms - self.timing.size)
         return iter(())
 
-    def take(self, event: Timed) -> Iterator[Finding]:
+    def take(self, event: TimedEvent) -> Iterator[Firing]:
         if new := self._add(event):
             solutions = partial(self._contents.solutions_owed_to, new)
-            yield Finding(event, event.time_ms - self.timing.size, event.time_ms + 1, solutions)
+            yield Firing(event, event.time_ms - self.timing.size, event.time_ms + 1, solutions)
 
 
-class _Unfollowed(_Joining):
+class _WithinUnless(_Joining):
     """For "A, and then no B": `within`, with each event judged only once its span has passed."""
 
     def __init__(self, plan: JoinPlan, upgraded_ms: int) -> None:
         super().__init__(plan)
         self._upgraded_ms = upgraded_ms
         self._looks_back = plan.looks_back
-        self._unjudged: deque[Timed] = deque()
-        self._later = Contents(plan)
+        self._undecided: deque[TimedEvent] = deque()
+        self._later = WindowContents(plan)
 
     @property
     def due_ms(self) -> int | None:
-        return self._unjudged[0].time_ms + self.timing.size + 1 if self._unjudged else None
+        return self._undecided[0].time_ms + self.timing.size + 1 if self._undecided else None
 
-    def reach(self, time_ms: int) -> Iterator[Finding]:
+    def reach(self, time_ms: int) -> Iterator[Firing]:
         while (due_ms := self.due_ms) is not None and due_ms <= time_ms:
-            event = self._unjudged.popleft()
+            event = self._undecided.popleft()
             self._later.remove(quads := event.quads)
             self._release_before(event.time_ms - self.timing.size)
             self._add(event)
             if event.time_ms > self._upgraded_ms:  # or format 2 has notified it already
                 solutions = partial(self._contents.solutions_unless, quads, self._later)
-                yield Finding(event, event.time_ms, due_ms - 1, solutions)
+                yield Firing(event, event.time_ms, due_ms - 1, solutions)
             if not self._looks_back:
                 self._release_oldest()
         self._release_before(time_ms - 2 * self.timing.size)
 
-    def take(self, event: Timed) -> Iterator[Finding]:
-        self._unjudged.append(event)
+    def take(self, event: TimedEvent) -> Iterator[Firing]:
+        self._undecided.append(event)
         self._later.add(event.quads)
         return iter(())

@@ -24,7 +24,11 @@ from eventcloud.sparql.continuous.subscription import (
     select_of,
     watched_by,
 )
-from eventcloud.sparql.continuous.windows.absence import Negations, asks_of_nothing, why_never
+from eventcloud.sparql.continuous.windows.absence import (
+    Negations,
+    fires_when_empty,
+    why_it_cannot_fire,
+)
 from eventcloud.sparql.engine.algebra import (
     Bgp,
     InGraph,
@@ -49,7 +53,7 @@ class JoinPlan(Struct, frozen=True):
     patterns: list[Pattern]
     selection: Selection
     watched: tuple[Term, ...]
-    roles: list[SubscriptionPlan]
+    event_plans: list[SubscriptionPlan]
     """What the query requires of each of the events that it joins. With none, any will do."""
     takes_default_graph: bool
     wants_empty: bool = False
@@ -73,14 +77,14 @@ class KeyedPlan(Struct, frozen=True):
 
     timing: Timing
     patterns: list[Pattern]
-    sighting: SubscriptionPlan
+    activity: SubscriptionPlan
     condition: SubscriptionPlan | None
     """For episodes, the whole query. A sighting is then a solution of it without its filters."""
     refusal: str = ""
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return self.sighting.variables[:-1]
+        return self.activity.variables[:-1]
 
 
 TimedPlan = JoinPlan | KeyedPlan
@@ -103,14 +107,16 @@ def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
     is_bound = timing.key in bound or (select.values and timing.key in select.values.variables)
     limit = select.limit if select.variables else None  # an ASK would give only one of the keys
     select = replace(select, variables=(*select.variables, timing.key), limit=limit)
-    whole = sighting = plan_selection(translate(select), name)
+    whole = activity = plan_selection(translate(select), name)
     if timing.kind == "episode":
         unconditional = replace(select, where=_without_filters(select.where), having=())
-        sighting = plan_selection(translate(unconditional), name)
-    patterns = [fragment.pattern for fragment in sighting.fragments]
-    reason = why_never(whole.selection) if is_bound else f"nothing binds its key {timing.key}"
+        activity = plan_selection(translate(unconditional), name)
+    patterns = [fragment.pattern for fragment in activity.fragments]
+    reason = (
+        why_it_cannot_fire(whole.selection) if is_bound else f"nothing binds its key {timing.key}"
+    )
     condition = whole if timing.kind == "episode" else None
-    return KeyedPlan(timing, patterns, sighting, condition, reason and _NEVER + reason)
+    return KeyedPlan(timing, patterns, activity, condition, reason and _NEVER + reason)
 
 
 def _without_filters(group: Group) -> Group:
@@ -136,13 +142,15 @@ def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
 
     patterns = list(dict.fromkeys(coverage(selection, is_event)))
     takes_default_graph = outside == _EVENT and len(written) < 2
-    roles = _roles(selection, is_event)
-    plan = JoinPlan(timing, patterns, selection, watched, roles, takes_default_graph)
+    event_plans = _event_plans(selection, is_event)
+    plan = JoinPlan(timing, patterns, selection, watched, event_plans, takes_default_graph)
     present = list(filter(is_event, negations.present))
     absent = list(filter(is_event, negations.absent))
-    reason = why_never(selection) if patterns else "it has no pattern for an event to match"
+    reason = (
+        why_it_cannot_fire(selection) if patterns else "it has no pattern for an event to match"
+    )
     if timing.kind == "window":
-        plan = replace(plan, wants_empty=asks_of_nothing(selection, bool(absent), is_event))
+        plan = replace(plan, wants_empty=fires_when_empty(selection, bool(absent), is_event))
     elif absent and not present and (timing.kind == "within" or negations.is_all):
         reason = "it only says what must be absent, which takes a window of time, as in `window` 5m"
     elif absent and timing.kind == "within":
@@ -189,19 +197,19 @@ def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
     return moved
 
 
-def _roles(selection: Selection, is_event: Callable[[str], bool]) -> list[SubscriptionPlan]:
+def _event_plans(selection: Selection, is_event: Callable[[str], bool]) -> list[SubscriptionPlan]:
     everywhere = list(descendants(selection))
     required = [part for part in selection.where.elements if isinstance(part, Bgp)]
     certain = set(chain(*map(graphs_read, required)))
     if any(isinstance(part, InGraph) and is_event(part.graph) for part in everywhere):
         return []
-    roles = []
+    event_plans = []
     for bgp in (part for part in everywhere if isinstance(part, Bgp)):
         for graph in dict.fromkeys(filter(is_event, graphs_read(bgp))):
             if bgp in required or graph not in certain:
                 patterns = tuple(pattern for pattern in bgp.patterns if pattern[3] == graph)
                 own = pattern_variables(*patterns)
                 filters = tuple(f for f in bgp.filters if own.keys() >= set(variables_of(f)))
-                role = Selection(block_of([Bgp(patterns, filters)]), tuple(own))
-                roles.append(plan_selection(role, "subscription"))
-    return roles
+                event_plan = Selection(block_of([Bgp(patterns, filters)]), tuple(own))
+                event_plans.append(plan_selection(event_plan, "subscription"))
+    return event_plans

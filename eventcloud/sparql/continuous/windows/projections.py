@@ -13,14 +13,14 @@ from eventcloud.rdf.terms import (
     literal,
     split_literal,
 )
-from eventcloud.sparql.continuous.matching import Event, match_event, match_extension
+from eventcloud.sparql.continuous.matching import IndexedEvent, match_event, match_extension
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.engine.algebra import Bgp, is_path
 from eventcloud.sparql.expressions.values import NUMBER_PARSERS
-from eventcloud.sparql.inputs import Context
+from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.magnitude import magnitude
-from eventcloud.sparql.schema_org import both_spellings, spelt_out
+from eventcloud.sparql.schema_org import both_spellings, pattern_spellings
 from eventcloud.sparql.steps import Evaluation, Row, Scan
 from eventcloud.times import epoch_unit, event_seconds
 
@@ -40,11 +40,11 @@ Projection = list[Row]
 
 
 def projections_of(
-    plan: TimedPlan, change: Change, context: Context
+    plan: TimedPlan, change: Change, inputs: QueryInputs
 ) -> Evaluation[list[Projection]]:
     if isinstance(plan, KeyedPlan):
-        return (yield from _sightings(plan, change, context))
-    triples = yield from _usable_triples(plan, change, context)
+        return (yield from _keyed_projections(plan, change, inputs))
+    triples = yield from _usable_triples(plan, change, inputs)
     return [triples] if triples else []
 
 
@@ -75,12 +75,14 @@ def seconds_of(value: Term) -> float | None:
     return event_seconds(number) if epoch_unit(number) else None
 
 
-def _sightings(plan: KeyedPlan, change: Change, context: Context) -> Evaluation[list[Projection]]:
-    event = Event(change.graph, change.added)
-    seen = _by_key((yield from _solutions(plan.sighting, change, event, context)))
+def _keyed_projections(
+    plan: KeyedPlan, change: Change, inputs: QueryInputs
+) -> Evaluation[list[Projection]]:
+    event = IndexedEvent(change.graph, change.added)
+    seen = _by_key((yield from _solutions(plan.activity, change, event, inputs)))
     if plan.condition is None or not seen:
         return [[row] for row in seen.values()]
-    holding = _by_key((yield from _solutions(plan.condition, change, event, context)))
+    holding = _by_key((yield from _solutions(plan.condition, change, event, inputs)))
     return [[holding[key]] if key in holding else [row, ()] for key, row in seen.items()]
 
 
@@ -89,29 +91,29 @@ def _by_key(rows: list[Row]) -> dict[Term, Row]:
 
 
 def _solutions(
-    plan: SubscriptionPlan, change: Change, event: Event, context: Context
+    plan: SubscriptionPlan, change: Change, event: IndexedEvent, inputs: QueryInputs
 ) -> Evaluation[list[Row]]:
     """Those of the publication alone, since a repeat is a sign of life; else those it completes."""
-    rows = yield from match_event(plan, event, context)
+    rows = yield from match_event(plan, event, inputs)
     if rows or change.number == 1:
         return rows
-    return (yield from match_extension(plan, change.graph, change.added, [], context))
+    return (yield from match_extension(plan, change.graph, change.added, [], inputs))
 
 
-def _usable_triples(plan: JoinPlan, change: Change, context: Context) -> Evaluation[Projection]:
+def _usable_triples(plan: JoinPlan, change: Change, inputs: QueryInputs) -> Evaluation[Projection]:
     if change.graph == DEFAULT_GRAPH and not plan.takes_default_graph:
         return []
-    event = Event(change.graph or UNNAMED_EVENT, change.added)
+    event = IndexedEvent(change.graph or UNNAMED_EVENT, change.added)
     usable: dict[Row, None] = {}
-    has_role = not plan.roles
-    for role in plan.roles:
-        if (yield from match_event(role, event, context)):
-            has_role = True
+    is_used = not plan.event_plans
+    for event_plan in plan.event_plans:
+        if (yield from match_event(event_plan, event, inputs)):
+            is_used = True
         elif change.number > 1 and change.graph:
-            rows = yield from match_extension(role, change.graph, change.added, [], context)
-            usable.update(dict.fromkeys(_triples_behind(role, rows)))
-            has_role |= bool(rows)
-    for s, p, o, graph in plan.patterns if has_role else ():
+            rows = yield from match_extension(event_plan, change.graph, change.added, [], inputs)
+            usable.update(dict.fromkeys(_triples_behind(event_plan, rows)))
+            is_used |= bool(rows)
+    for s, p, o, graph in plan.patterns if is_used else ():
         for predicate in event.pairs if p is None else (p,):
             for subject, value in event.pairs.get(predicate, ()):
                 if s in (None, subject) and o in (None, value) and graph in (None, event.graph):
@@ -119,12 +121,14 @@ def _usable_triples(plan: JoinPlan, change: Change, context: Context) -> Evaluat
     return list(usable)
 
 
-def _triples_behind(role: SubscriptionPlan, rows: list[Row]) -> Iterable[Row]:
+def _triples_behind(event_plan: SubscriptionPlan, rows: list[Row]) -> Iterable[Row]:
     """Some of them came with earlier publications."""
-    (bgp,) = role.selection.where.elements
+    (bgp,) = event_plan.selection.where.elements
     assert isinstance(bgp, Bgp)
     for row in rows:
-        terms: dict[Any, Term | None] = dict(zip(role.selection.variables, row, strict=True))
+        terms: dict[Any, Term | None] = dict(zip(event_plan.selection.variables, row, strict=True))
         for pattern in bgp.patterns:
             if not is_path(pattern):
-                yield tuple(terms.get(each, str(each)) for each in spelt_out(pattern)[0][:3])
+                yield tuple(
+                    terms.get(each, str(each)) for each in pattern_spellings(pattern)[0][:3]
+                )
