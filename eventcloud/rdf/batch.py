@@ -1,4 +1,13 @@
-"""Changes to graphs, packed with one term table: the form in which quads travel and are logged.
+"""A batch: changes to graphs, packed into bytes. This is how quads travel and are logged.
+
+Each term is written once, in a table, and triples are indexes into that table. So a zone can store
+a batch without making a Python object for each triple.
+
+Each change is packed with one number. On its way from a publisher into a stream's history, that is
+the change's `place`. From the stream to the zones that store the quads, it is its `version`.
+
+Functions that return `Slices` are generators that pause now and then, so that a large batch does
+not hold up the event loop (see `rdf.pacing`).
 
 The layout is part of the storage format. All numbers are little-endian.
 
@@ -14,6 +23,7 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, filterfalse, islice
+from operator import attrgetter
 from typing import Self
 
 from msgspec import Struct
@@ -30,10 +40,12 @@ class Change(Struct, gc=False):
     """What one publication does to one graph. No triple is both added and removed."""
 
     graph: Term
-    number: int
-    """In a stream, the publication's place in its batch; in a zone, the graph's version."""
+    version: int
+    """The version of the graph that it makes, from 1. It is 0 until the stream has assigned one."""
     added: list[Triple]
     removed: list[Triple]
+    place: int = 0
+    """Which of its batch's publications it belongs to, from 0."""
 
     @property
     def size(self) -> int:
@@ -87,17 +99,19 @@ def within_length(run: list[Change], most_characters: int) -> Iterator[list[Chan
 
 def _cut_up(change: Change, most: int) -> Iterator[Change]:
     for start in range(0, len(change.added), most):
-        yield Change(change.graph, change.number, change.added[start : start + most], [])
+        yield Change(change.graph, change.version, change.added[start : start + most], [])
     for start in range(0, len(change.removed), most):
-        yield Change(change.graph, change.number, [], change.removed[start : start + most])
+        yield Change(change.graph, change.version, [], change.removed[start : start + most])
 
 
-def pack(changes: Sequence[Change]) -> bytes:
-    return at_once(packing(changes))
+def pack(changes: Sequence[Change], *, by_place: bool = False) -> bytes:
+    """Packs the changes with their versions, or for a stream, with their places."""
+    return at_once(packing(changes, by_place=by_place))
 
 
-def packing(changes: Sequence[Change]) -> Slices[bytes]:
+def packing(changes: Sequence[Change], *, by_place: bool = False) -> Slices[bytes]:
     table: dict[Term, int] = {}
+    number = attrgetter("place" if by_place else "version")
 
     def numbered(terms: list[Term]) -> list[int]:
         fresh = list(filterfalse(table.__contains__, dict.fromkeys(terms)))
@@ -112,7 +126,7 @@ def packing(changes: Sequence[Change]) -> Slices[bytes]:
         yield from pausing(terms)
     for some in runs_of(changes):
         pairs = zip(numbered([change.graph for change in some]), some, strict=True)
-        heads.fromlist([n for g, c in pairs for n in (g, c.number, len(c.added), len(c.removed))])
+        heads.fromlist([n for g, c in pairs for n in (g, number(c), len(c.added), len(c.removed))])
         yield from pausing(some)
     body = [_COUNTS.pack(len(changes), len(triples) // 3)]
     body += _little_endian(heads).tobytes(), _little_endian(triples).tobytes()
@@ -144,7 +158,11 @@ def adds_quads(start: bytes) -> bool:
 
 
 class Batch:
-    """A packed batch, opened just far enough to be stored without a tuple for each triple."""
+    """A packed batch, opened just far enough to be stored without a tuple for each triple.
+
+    `terms` is its table. `graphs`, `numbers`, `additions` and `removals` have an item for each
+    change, and `triples` has three for each triple. Graphs and triples are indexes into `terms`.
+    """
 
     def __init__(self, packed: bytes) -> None:
         at_once(self._open(packed))
@@ -191,10 +209,11 @@ class Batch:
         if len(distinct) < len(self.terms) or any(" " in graph for graph in graphs):
             raise InputError("a batch's terms are malformed")
 
-    def changes(self) -> list[Change]:
-        return at_once(self.unpacking())
+    def changes(self, *, by_place: bool = False) -> list[Change]:
+        """`by_place` must be what it was when the batch was packed."""
+        return at_once(self.unpacking(by_place=by_place))
 
-    def unpacking(self) -> Slices[list[Change]]:
+    def unpacking(self, *, by_place: bool = False) -> Slices[list[Change]]:
         terms, triples = self.terms, list[Triple]()
         for numbers in runs_of(self.triples, 3 * SLICE_ITEMS):
             flat = map(terms.__getitem__, numbers)
@@ -204,7 +223,9 @@ class Batch:
         heads = zip(self.graphs, self.numbers, self.additions, self.removals, strict=True)
         for graph, number, additions, removals in heads:
             start, middle, end = end, end + additions, end + additions + removals
-            changes.append(Change(terms[graph], number, triples[start:middle], triples[middle:end]))
+            version, place = (0, number) if by_place else (number, 0)
+            added, removed = triples[start:middle], triples[middle:end]
+            changes.append(Change(terms[graph], version, added, removed, place))
             if len(changes) % SLICE_ITEMS == 0:
                 yield
         return changes

@@ -71,7 +71,7 @@ class Results:
                 raise LimitError(f"result {offset} is past the publication_bytes limit of {limit}")
             if turn % _TRIPLES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
-        self.changes.append(Change(graph, len(self.changes), list(triples), []))
+        self.changes.append(Change(graph, 0, list(triples), [], len(self.changes)))
         self.lineages.append(continued(note.lineage, mailbox))
         self._size_bytes += size_bytes + sum(len(each + then) for each, then in note.lineage)
 

@@ -138,7 +138,7 @@ class DerivedEventService(LeaderService):
         await results.gather(parcel)
         if not results.changes:
             return results.through
-        source, packed = subscription.options.publish_as, pack(results.changes)
+        source, packed = subscription.options.publish_as, pack(results.changes, by_place=True)
         point, upload = name_point(source), self.leadership.environment.random.randrange(1, 1 << 61)
         *leading, final = (packed[start : start + MIB] for start in range(0, len(packed), MIB))
         for part, data in enumerate(leading):

@@ -67,14 +67,14 @@ def select(
 ) -> Evaluation[Selected | None]:
     plan, change = subscriber.plan, published.change
     assert isinstance(plan, SubscriptionPlan)
-    graph, selected = change.graph, Selected(note, change.number)
+    graph, selected = change.graph, Selected(note, change.version)
     added = [(*triple, graph) for triple in change.added]
     if subscriber.takes_all:
         matched = matches = True
     elif new:
         matched = matches = bool((yield from match_event(plan, new, context)))
     else:
-        matched = subscriber.matching_at.get(graph) == change.number - 1 or (
+        matched = subscriber.matching_at.get(graph) == change.version - 1 or (
             yield from has_match(plan, graph, "before", context)
         )
         matches = (matched and plan.monotonic and not change.removed) or (
@@ -91,7 +91,7 @@ def select(
     if matched and not matches:
         selected.lapsed = yield from _digests(graph)
     elif matches and not subscriber.takes_all:
-        subscriber.note_matching(graph, change.number)
+        subscriber.note_matching(graph, change.version)
         if subscriber.depends_on_more is None:
             subscriber.depends_on_more = depends_on_more(subscriber.query, plan)
         selected.lapsed = [digest_of(graph)] if subscriber.depends_on_more else []
@@ -108,7 +108,7 @@ def _removed(published: Published) -> Evaluation[list[Quad]]:
     if published.origin:
         return named
     present: list[Quad] = []
-    for some in runs_of(named, _QUADS_PER_SCAN) if change.number > 1 else ():
+    for some in runs_of(named, _QUADS_PER_SCAN) if change.version > 1 else ():
         present += (yield Scan(list(some), view="before")).quads
     return present
 

@@ -57,7 +57,7 @@ class Matcher:
                 yield portion
                 portion, reach = [], 0
             portion.append(published)
-            hit = stretch.hits.get((published.change.graph, published.change.number))
+            hit = stretch.hits.get((published.change.graph, published.change.version))
             reach += self._audiences.size(hit) if hit else 0
         if reach:
             yield portion
@@ -69,7 +69,7 @@ class Matcher:
         versions: dict[Term, list[int]] = defaultdict(list)
         for published in portion if extended else ():
             if published.change.graph in extended:
-                versions[published.change.graph].append(published.change.number)
+                versions[published.change.graph].append(published.change.version)
         await self._version_barrier.wait(versions, on_delay)
         await self._audiences.plan_long_queries()
         return await _Round(self._leadership, stretch, portion, on_delay).run(self._audiences)
@@ -99,7 +99,7 @@ class _Round:
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
         self._stretch = stretch
         self._published = portion
-        extends = any(each.change.number > 1 for each in portion)
+        extends = any(each.change.version > 1 for each in portion)
         reading = leadership.environment.new_id(64) if extends else ""
         self._lookups = Lookups(leadership.router, on_delay, memory_bytes, reading)
         self._waiting: list[_Match] = []
@@ -133,7 +133,7 @@ class _Round:
         runs: dict[Term, list[list[int]]] = defaultdict(list)
         for place, published in enumerate(self._published):
             change = published.change
-            if change.number > 1:
+            if change.version > 1:
                 self._add_to_runs(runs[change.graph], place)
                 continue
             hit = self._stretch.hits.get((change.graph, 1))
@@ -148,7 +148,7 @@ class _Round:
             hits: dict[bytes, list[int]] = defaultdict(list)
             for place in run:
                 change = self._published[place].change
-                for audience in self._stretch.hits.get((change.graph, change.number), ()):
+                for audience in self._stretch.hits.get((change.graph, change.version), ()):
                     hits[audience].append(place)
             for subscriber, places in audiences.everyone(hits):
                 if len(run) > 1 and subscriber.takes_runs:
@@ -164,7 +164,7 @@ class _Round:
         """A run is versions of one graph that follow each other and only add."""
         change = self._published[place].change
         last = self._published[runs[-1][-1]].change if runs else None
-        if last and last.number + 1 == change.number and not (last.removed or change.removed):
+        if last and last.version + 1 == change.version and not (last.removed or change.removed):
             runs[-1].append(place)
         else:
             runs.append([place])
@@ -216,7 +216,7 @@ class _Round:
                     await trio.lowlevel.checkpoint()
 
     def _versions(self, places: list[int]) -> range:
-        first = self._published[places[0]].change.number
+        first = self._published[places[0]].change.version
         return range(first, first + len(places))
 
 

@@ -62,7 +62,7 @@ class NoteWriter:
 
     def _in_context(self, subscriber: Subscriber, mapping: ContextMapping, place: int) -> Notes:
         change = yield from seen_change(mapping, self._published[place].change, subscriber.plan)
-        new = IndexedEvent(change.graph, change.added) if change.number == 1 else None
+        new = IndexedEvent(change.graph, change.added) if change.version == 1 else None
         return (yield from seen_through(mapping, self._evaluation(subscriber, place, change, new)))
 
     def _evaluation(
@@ -150,7 +150,7 @@ class NoteWriter:
         note = self.note(place, None if subscriber.mode == "signal" else rows)
         if subscriber.mode == "event":
             quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
-            if change.number > 1:
+            if change.version > 1:
                 quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
             note = replace(note, event=nquads(quads))
         if subscriber.wants_evidence:

@@ -34,14 +34,16 @@ class ProofBuilder:
             for _ in self._growing(subscriber, batch, seal):
                 yield Pause()
         seal, tree, place = self._leaves[sequence, change.graph]
-        return Evidence(seal, leaf_of(sequence, change), place, tree.path(place), change.number > 1)
+        return Evidence(
+            seal, leaf_of(sequence, change), place, tree.path(place), change.version > 1
+        )
 
     def _growing(self, subscriber: Subscriber, batch: LoggedBatch, seal: bytes) -> Slices[None]:
         opened = yield from Batch.opening(batch.packed)
         subscriber.earn(0, len(opened.triples) // 3)  # it pays for the whole batch, not its event
-        changes = yield from opened.unpacking()
+        changes = yield from opened.unpacking(by_place=True)
         tree = yield from Tree.growing(batch.first, changes)
         for place, change in enumerate(changes):
-            self._leaves[batch.first + change.number, change.graph] = seal, tree, place
+            self._leaves[batch.first + change.place, change.graph] = seal, tree, place
             if (place + 1) % SLICE_ITEMS == 0:
                 yield

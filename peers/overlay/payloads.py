@@ -117,11 +117,11 @@ class Quads:
             else:
                 added, added_elsewhere = _sift(change.added, bounds)
                 removed, removed_elsewhere = _sift(change.removed, bounds)
-                graph, number = change.graph, change.number
+                graph, version = change.graph, change.version
                 if added or removed:
-                    inside.append(Change(graph, number, added, removed))
+                    inside.append(Change(graph, version, added, removed))
                 if added_elsewhere or removed_elsewhere:
-                    outside.append(Change(graph, number, added_elsewhere, removed_elsewhere))
+                    outside.append(Change(graph, version, added_elsewhere, removed_elsewhere))
         return type(self)(inside), type(self)(outside)
 
 

@@ -60,15 +60,15 @@ class StreamSlice:
             for batch in self._batches:
                 lineages, origins = lineages_in(batch.bookmark), origins_in(batch.bookmark)
                 opened = yield from Batch.opening(batch.packed)
-                for change in (yield from opened.unpacking()):
-                    if (sequence := batch.first + change.number) > self._after:
-                        lineage = lineages[change.number] if lineages else ()
-                        origin = origins[change.number] if origins else None
+                for change in (yield from opened.unpacking(by_place=True)):
+                    if (sequence := batch.first + change.place) > self._after:
+                        lineage = lineages[change.place] if lineages else ()
+                        origin = origins[change.place] if origins else None
                         published.append(
                             Published(change, sequence, batch.time_ms, lineage, origin)
                         )
             for each, version in zip(published, self._versions, strict=False):
-                each.change.number = version
+                each.change.version = version
             self._published = published
         return self._published
 
@@ -84,14 +84,14 @@ class StreamSlice:
 
         def take(_: ZoneInfo, share: AtPoints[Published], versions: list[int]) -> None:
             for each, version in zip(share.items, versions, strict=True):
-                each.change.number = version
+                each.change.version = version
 
         await paced(self.unpacking())
         # One run after another, so that a graph's versions follow the source's order.
         for start in range(0, len(self.published), _MOST_GRAPHS):
             run = AtPoints.by_name(self.published[start : start + _MOST_GRAPHS], _graph_of)
             await leadership.router.scatter(run, request_for, take, on_delay)
-        self._versions = [each.change.number for each in self.published]
+        self._versions = [each.change.version for each in self.published]
         if max(self._versions, default=1) > 1:
             # A deposed owner can be given a fresh version for a publication that its successor
             # finished and that was since pruned. Indexing under it would undo later deletes.
@@ -102,7 +102,7 @@ class StreamSlice:
             for hit in hits:
                 for place in hit.changes:
                     change = share.changes[place]
-                    self.hits[change.graph, change.number][hit.audience] = None
+                    self.hits[change.graph, change.version][hit.audience] = None
 
         for run in self._runs():
             payload = Quads.of(run)

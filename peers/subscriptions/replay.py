@@ -214,9 +214,9 @@ async def replay_step(leadership: Leadership, matcher: Matcher, step: ReplayStep
     changes = [published.change for published in stretch.published]
     expired = await _expired_versions(leadership.router, changes)
     for change in changes:
-        if change.number > expired.get(change.graph, 0):
+        if change.version > expired.get(change.graph, 0):
             for audience in fragments.hit_by(change):
-                stretch.hits[change.graph, change.number][audience.packed] = None
+                stretch.hits[change.graph, change.version][audience.packed] = None
     letters: list[OutgoingNotification] = []
     for portion in matcher.portions(stretch):
         letters += (await matcher.match(stretch, portion, give_up)).get(step.subscription.id, [])

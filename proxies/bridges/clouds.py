@@ -113,7 +113,7 @@ class CloudOutlet:
             changes = [
                 change for place, (_, parts) in enumerate(left) for change in _joined(parts, place)
             ]
-            uploaded = await upload(session, stream, await paced(packing(changes)))
+            uploaded = await upload(session, stream, await paced(packing(changes, by_place=True)))
             arrivals = [(origin.sequence, list(parts)) for origin, parts in left]
             stamps = [origin.stamp for origin, _ in left]
             request = Forward(stream, cloud, source, arrivals, *uploaded)
@@ -198,7 +198,7 @@ def _by_digest(batch: list[_Numbered]) -> list[tuple[Origin, dict[int, Change]]]
 def _joined(parts: dict[int, Change], place: int) -> list[Change]:
     changes: dict[Term, Change] = {}
     for part in parts.values():
-        change = changes.setdefault(part.graph, Change(part.graph, place, [], []))
+        change = changes.setdefault(part.graph, Change(part.graph, 0, [], [], place))
         change.added += part.added
         change.removed += part.removed
     return list(changes.values())

@@ -207,10 +207,10 @@ class Source:
         changes = []
         for place, publication in enumerate(batch):
             for change in publication.changes:
-                change.number = place
+                change.place = place
                 changes.append(change)
         first, last = self.durable + 1, self.durable + len(batch)
-        leading, part, final = in_parts(await paced(packing(changes)))
+        leading, part, final = in_parts(await paced(packing(changes, by_place=True)))
         for place, data in enumerate(leading):
             await self._session.call(
                 AppendPart(self.name, self._epoch, last, place, data, deflated=True)

@@ -78,7 +78,7 @@ class _Chain:
             raise self.broken(self.last.last + 1, "it is missing")
         seal = self._opened(batch.seal, batch.first)
         try:
-            changes = yield from (yield from Batch.opening(batch.packed)).unpacking()
+            changes = yield from (yield from Batch.opening(batch.packed)).unpacking(by_place=True)
         except (ValueError, IndexError):
             raise self.broken(batch.first, "its batch is damaged") from None
         tree = yield from Tree.growing(batch.first, changes)

@@ -36,7 +36,7 @@ def test_any_changed_byte_is_noticed(some, data):
 def test_slices_are_bounded_and_keep_every_triple_in_order(some, most):
     def flat(each):
         return [
-            (c.graph, c.number, adding, triple)
+            (c.graph, c.version, adding, triple)
             for c in each
             for adding, run in ((True, c.added), (False, c.removed))
             for triple in run

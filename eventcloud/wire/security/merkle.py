@@ -60,7 +60,7 @@ class Tree:
         """The changes are numbered by their places in a batch, which starts at sequence `first`."""
         level, unpaused = list[bytes](), 0
         for change in changes:
-            sequence, triples = first + change.number, change.added + change.removed
+            sequence, triples = first + change.place, change.added + change.removed
             if len(triples) > SLICE_ITEMS:
                 level.append((yield from _hashing_large(sequence, change)))
             else:

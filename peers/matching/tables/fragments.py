@@ -126,7 +126,7 @@ class FragmentIndex:
         # in an earlier version, so there any fragment counts.
         if change.removed and change.graph.startswith(PROBE_TERM):
             return self._hit_by_removals.matching(change.graph, change.removed, named=True)
-        if change.number == 1:
+        if change.version == 1:
             return self._anchors.matching(change.graph, change.added)
         by_additions = self._all.matching(change.graph, change.added)
         return by_additions + self._hit_by_removals.matching(change.graph, change.removed)

@@ -99,7 +99,7 @@ def _above_floors(tables: Tables, batch: Batch) -> Batch:
     floors = dict(select_many(tables.db, sql, 1, [batch.terms[graph] for graph in batch.graphs]))
     if not floors:
         return batch
-    return Batch(pack([c for c in batch.changes() if c.number > floors.get(c.graph, 0)]))
+    return Batch(pack([c for c in batch.changes() if c.version > floors.get(c.graph, 0)]))
 
 
 def compact(tables: Tables, command: Compact) -> None:

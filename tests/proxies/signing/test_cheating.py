@@ -135,9 +135,9 @@ async def test_no_lie_of_a_peer_passes_and_the_truth_between_them_does(world, mo
 
 
 def with_altered_batch(batches):
-    changes = Batch(batches[1].packed).changes()
+    changes = Batch(batches[1].packed).changes(by_place=True)
     changes[0].added.pop()
-    return [batches[0], replace(batches[1], packed=pack(changes)), *batches[2:]]
+    return [batches[0], replace(batches[1], packed=pack(changes, by_place=True)), *batches[2:]]
 
 
 @simulated
@@ -147,9 +147,12 @@ async def test_verify_finds_each_way_to_rewrite_a_history(world, monkeypatch):
         heads = [await publish(session, [n, n + 1]) for n in (1, 3, 5)]
         for head in heads:
             assert (await verify(session, "source", PUBLIC, head))["head"] == heads[-1]
-        signer, rival = Signer(KEY), [Change("<urn:g>", 1, [("<urn:s>",) * 3], [])]
+        signer, rival = Signer(KEY), [Change("<urn:g>", 0, [("<urn:s>",) * 3], [], place=1)]
         signer.resume("source", SourceState("source"))
-        fork = {"packed": pack(rival), "seal": signer.signed(at_once(signer.sealing(3, 4, rival)))}
+        fork = {
+            "packed": pack(rival, by_place=True),
+            "seal": signer.signed(at_once(signer.sealing(3, 4, rival))),
+        }
         rewritings = [
             ("3: it is missing", lambda b: [b[0], b[2]]),
             ("1: it is missing", lambda b: b[1:]),
@@ -274,7 +277,7 @@ def test_signatures_survive_splits_failover_restore_and_replay(tmp_path):
 
 def test_a_path_fits_its_own_leaf_and_place_alone():
     for size in range(1, 12):
-        changes = [Change(f"<urn:{n}>", n, [], [("<urn:s>",) * 3]) for n in range(size)]
+        changes = [Change(f"<urn:{n}>", 0, [], [("<urn:s>",) * 3], n) for n in range(size)]
         tree = at_once(Tree.growing(1, changes))
         for place, change in enumerate(changes):
             leaf, path = leaf_of(1 + place, change), tree.path(place)

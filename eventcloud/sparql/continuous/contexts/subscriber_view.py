@@ -146,7 +146,7 @@ def seen_change(mapping: ContextMapping, change: Change, plan: object = None) ->
     A value of a new event that cannot be converted is an error only if the plan may read it.
     """
     graph, relevant = change.graph, mapping.relevant_predicates
-    if change.number == 1:
+    if change.version == 1:
         faults: dict[Term, str] = {}
         seen = _convert(mapping, change.added, faults)
         if faults:
@@ -163,7 +163,7 @@ def seen_change(mapping: ContextMapping, change: Change, plan: object = None) ->
     removed = _convert(mapping, [each for each in change.removed if each[1] not in relevant])
     added += [each for each in now if each not in was]
     removed += [each for each in was if each not in now]
-    return Change(graph, change.number, list(dict.fromkeys(added)), removed)
+    return Change(graph, change.version, list(dict.fromkeys(added)), removed)
 
 
 def seen_through(mapping: ContextMapping, evaluation: Evaluation[_Any]) -> Evaluation[_Any]:

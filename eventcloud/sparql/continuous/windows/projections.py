@@ -52,7 +52,7 @@ def time_of(change: Change, time_property: Term) -> Evaluation[int | None]:
     """The latest value of the property. An extension that has none takes its graph's."""
     spellings = both_spellings(time_property)
     values = [o for _, p, o in change.added if p in spellings]
-    if not values and change.number > 1:
+    if not values and change.version > 1:
         page = yield Scan([(None, p, None, change.graph) for p in spellings], view="after")
         values = [quad[2] for quad in page.quads]
     times_ms = [1000 * each for each in map(seconds_of, values) if each is not None]
@@ -95,7 +95,7 @@ def _solutions(
 ) -> Evaluation[list[Row]]:
     """Those of the publication alone, since a repeat is a sign of life; else those it completes."""
     rows = yield from match_event(plan, event, inputs)
-    if rows or change.number == 1:
+    if rows or change.version == 1:
         return rows
     return (yield from match_extension(plan, change.graph, change.added, [], inputs))
 
@@ -109,7 +109,7 @@ def _usable_triples(plan: JoinPlan, change: Change, inputs: QueryInputs) -> Eval
     for event_plan in plan.event_plans:
         if (yield from match_event(event_plan, event, inputs)):
             is_used = True
-        elif change.number > 1 and change.graph:
+        elif change.version > 1 and change.graph:
             rows = yield from match_extension(event_plan, change.graph, change.added, [], inputs)
             usable.update(dict.fromkeys(_triples_behind(event_plan, rows)))
             is_used |= bool(rows)
