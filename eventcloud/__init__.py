@@ -36,9 +36,13 @@ if TYPE_CHECKING:
     from eventcloud.proxies.publishing.lifting import lift
     from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
     from eventcloud.proxies.signing.encryption import decrypt, encrypt
-    from eventcloud.proxies.spaces.awaited import AsyncSpace, AsyncTransaction
-    from eventcloud.proxies.spaces.blocking import Space, Transaction
-    from eventcloud.proxies.spaces.handles import Advertisement
+    from eventcloud.proxies.spaces.api import (
+        Advertisement,
+        AsyncSpace,
+        AsyncTransaction,
+        Space,
+        Transaction,
+    )
     from eventcloud.proxies.subscribe import (
         AsyncSubscribeProxy,
         AsyncSubscription,
@@ -104,8 +108,7 @@ _HOMES = (
     "cloud",
     "subscribing.live",
     "publishing.lifting",
-    "spaces.blocking",
-    "spaces.awaited",
+    "spaces.api",
     "offline.mirror",
     "signing.encryption",
 )

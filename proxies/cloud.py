@@ -1,63 +1,69 @@
-"""A connection to a cloud, blocking or asynchronous, and the proxies that it gives."""
+"""A program's connection to a cloud: `connect` for blocking code, `open_cloud` for async code.
+
+The connection gives out the three proxies, triple spaces and mirrors, which all share its session.
+"""
 
 import atexit
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Self
+from functools import cache
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import sniffio
 
 from eventcloud.errors import Error
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.arguments import check_path, check_seconds, check_type
-from eventcloud.proxies.connection.inputs import TermLike, term_of
+from eventcloud.proxies.connection.inputs import RdflibQuad, TermLike, rdflib_quads, term_of
 from eventcloud.proxies.connection.locating import KeysPath, find_addresses, find_credentials
 from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
+from eventcloud.proxies.connection.styles import (
+    ApiObject,
+    Async,
+    BlockingContext,
+    Spawn,
+    operation,
+    spawn_thread,
+)
 from eventcloud.proxies.publish import AsyncPublishProxy, PublishProxy
-from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy, RdflibQuad
-from eventcloud.proxies.spaces import handles
-from eventcloud.proxies.spaces.awaited import AsyncSpace
-from eventcloud.proxies.spaces.blocking import Space
+from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
+from eventcloud.proxies.spaces.api import (
+    Advertisement,
+    AsyncSpace,
+    MirrorT,
+    Space,
+    SpaceT,
+    advertisements,
+)
 from eventcloud.proxies.spaces.core import Spaces
-from eventcloud.proxies.spaces.handles import Advertisement
-from eventcloud.proxies.subscribe import AsyncSubscribeProxy, Spawn, SubscribeProxy
+from eventcloud.proxies.subscribe import AsyncSubscribeProxy, SubscribeProxy
 from eventcloud.rdf.terms import DEFAULT_GRAPH
 from eventcloud.wire.transport.network import Environment
 
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts.declaration import Declared
     from eventcloud.proxies.offline.folder import FolderPath
-    from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
+    from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror  # noqa: F401
     from eventcloud.proxies.signing.keys import Key, Keys
 
+PutGetT = TypeVar("PutGetT")
+PublisherT = TypeVar("PublisherT")
+SubscriberT = TypeVar("SubscriberT")
 
-class Cloud:
-    """A blocking connection. Any thread may use it, and the proxies that it gives."""
 
-    def __init__(
-        self,
-        address: str | None,
-        timeout_s: float,
-        environment: Environment | None = None,
-        offline: bool = False,
-    ) -> None:
-        addresses = find_addresses(address)
-        self.address = ",".join(addresses)
-        self._loop = start_loop_thread()
-        self._session = Session(addresses, timeout_s, self._loop, environment or Environment())
-        self._putget = PutGetProxy(self._session)
-        self._spaces = Spaces(self._session)
+class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, MirrorT]):
+    """The one definition of `Cloud` and `AsyncCloud`."""
+
+    def __init__(self, session: Session, spawn: Spawn) -> None:
+        super().__init__(session)
+        self._spawn = spawn
+        self._putget: PutGetT = self._in_style(PutGetProxy, AsyncPutGetProxy)(session)
+        self._spaces = Spaces(session)
         self._space_subscriber = cache(self.subscriber)
-        try:
-            self._loop.block(partial(self._session.open, offline))
-        except BaseException:
-            self._loop.stop()
-            raise
-        atexit.register(self.close)  # so that what was published is not lost for want of a flush
 
-    def putget(self) -> PutGetProxy:
+    def putget(self) -> PutGetT:
+        """The PutGet proxy, which stores, finds, deletes and queries RDF."""
         return self._putget
 
     def publisher(
@@ -68,58 +74,103 @@ class Cloud:
         spool: "FolderPath | None" = None,
         spool_bytes: int | None = None,
         signing_key: "Key | None" = None,
-    ) -> PublishProxy:
-        """With a `spool` folder, it keeps accepting events while the cloud is unreachable."""
-        return PublishProxy(self._session, source, context, spool, spool_bytes, signing_key)
+    ) -> PublisherT:
+        """A new Publish proxy, which sends the events of one source in order.
+
+        With a `context`, it converts its units and terms to the cloud's common ones. With a `spool`
+        folder, it keeps accepting events while the cloud is unreachable. With a `signing_key`, it
+        signs them.
+        """
+        new = self._in_style(PublishProxy, AsyncPublishProxy)
+        return cast(
+            PublisherT, new(self._session, source, context, spool, spool_bytes, signing_key)
+        )
+
+    def subscriber(self) -> SubscriberT:
+        """A new Subscribe proxy, which holds any number of subscriptions."""
+        new = self._in_style(SubscribeProxy, AsyncSubscribeProxy)
+        return cast(SubscriberT, new(self._session, self._spawn))
+
+    def space(self, iri: TermLike, *, writer: str | None = None) -> SpaceT:
+        """The triple space in the graph `iri`. What it writes has `writer` as source."""
+        new = self._in_style(Space, AsyncSpace)
+        return cast(SpaceT, new(self._spaces.written_by(writer), iri, self._space_subscriber))
 
     def mirror(
         self, folder: "FolderPath", space: TermLike = None, *, sync_every: float | None = 1.0
-    ) -> "Mirror":
+    ) -> MirrorT:
         """A local copy of a space, whose IRI is needed only the first time."""
-        from eventcloud.proxies.offline.mirror import Mirror
+        from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
 
-        return Mirror(self._session, folder, space, sync_every)
+        new = self._in_style(Mirror, AsyncMirror)
+        return cast(MirrorT, new(self._session, folder, space, sync_every))
 
-    def subscriber(self) -> SubscribeProxy:
-        return SubscribeProxy(self._session)
-
-    def space(self, iri: TermLike, *, writer: str | None = None) -> Space:
-        """The triple space in the graph `iri`. What it writes has `writer` as source."""
-        return Space(self._spaces.written_by(writer), iri, self._space_subscriber)
-
-    def spaces(self) -> list[str]:
+    @operation
+    async def spaces(self) -> list[str]:
         """The IRIs of all spaces."""
-        return self._loop.block(partial(handles.names, self._spaces))
+        return [space[1:-1] for space in await self._run(self._spaces.names)]
 
-    def advertisements(self) -> list[Advertisement]:
+    @operation
+    async def advertisements(self) -> list[Advertisement]:
         """Who offers what, in all spaces."""
-        return self._loop.block(partial(handles.advertisements, self._spaces))
+        return await self._run(advertisements, self._spaces)
 
-    def status(self) -> dict[str, Any]:
-        """What `eventcloud status --json` prints."""
-        return self._loop.block(partial(operations.status, self._session))
+    @operation
+    async def status(self) -> dict[str, Any]:
+        """The cloud's peers, zones and health, as `eventcloud status --json` prints them."""
+        return await self._run(operations.status, self._session)
 
-    def subscriptions(self) -> list[dict[str, Any]]:
-        """What `eventcloud subscriptions --json` prints."""
-        return self._loop.block(partial(operations.subscriptions, self._session))
+    @operation
+    async def subscriptions(self) -> list[dict[str, Any]]:
+        """Every subscription, as `eventcloud subscriptions --json` prints them."""
+        return await self._run(operations.subscriptions, self._session)
 
-    def settings(self, **changes: Any) -> dict[str, Any]:
+    @operation
+    async def settings(self, /, **changes: Any) -> dict[str, Any]:
         """Changes the cloud's settings, if any are given, and returns them all."""
-        return self._loop.block(partial(operations.settings, self._session, changes))
+        return await self._run(operations.settings, self._session, changes)
 
-    def context(self, context: "Declared | None" = None) -> dict[str, Any]:
+    @operation
+    async def context(self, context: "Declared | None" = None) -> dict[str, Any]:
         """Sets the cloud's common context, if one is given, and returns it."""
-        return self._loop.block(partial(_common_context, self._session, context))
+        from eventcloud.proxies.contexts import common_context
 
-    def verify(
+        return await self._run(common_context, self._session, context)
+
+    @operation
+    async def verify(
         self, source: str, trust: "Keys | None" = None, *, head: str | None = None, after: int = 0
     ) -> dict[str, Any]:
         """Checks a signed source's history, and gives what `eventcloud verify --json` prints."""
-        return self._loop.block(partial(_verify, self._session, source, trust, head, after))
+        from eventcloud.proxies.signing.history import verify
 
-    def original(self, graph: TermLike) -> list[RdflibQuad]:
+        return await self._run(verify, self._session, source, trust, head, after)
+
+    @operation
+    async def original(self, graph: TermLike) -> list[RdflibQuad]:
         """An event as it was before its publisher's context converted it."""
-        return self._loop.block(partial(_original, self._session, graph))
+        from eventcloud.proxies.contexts import original
+
+        term = term_of(graph, "graph") or DEFAULT_GRAPH
+        return rdflib_quads(await self._run(original, self._session, term))
+
+
+class Cloud(CloudBase[PutGetProxy, PublishProxy, SubscribeProxy, Space, "Mirror"], BlockingContext):
+    """A blocking connection. Any thread may use it, and the proxies that it gives."""
+
+    def __init__(
+        self, address: str | None, timeout_s: float, environment: Environment, offline: bool = False
+    ) -> None:
+        addresses = find_addresses(address)
+        self.address = ",".join(addresses)
+        self._loop = start_loop_thread()
+        super().__init__(Session(addresses, timeout_s, self._loop, environment), spawn_thread)
+        try:
+            self._loop.block(self._session.open, offline)
+        except BaseException:
+            self._loop.stop()
+            raise
+        atexit.register(self.close)  # so that what was published is not lost for want of a flush
 
     def close(self) -> None:
         """Flushes the publishers and closes the subscribers that are still open."""
@@ -131,99 +182,16 @@ class Cloud:
             self._session.closed = True
             self._loop.stop()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    async def _leave(self, error: BaseException | None) -> None:
         with suppress(*([Error] if error else [])):
             self.close()
 
 
-class AsyncCloud:
-    """`Cloud`, to be awaited."""
-
-    def __init__(self, session: Session, spawn: Spawn) -> None:
-        self._session = session
-        self._run = session.loop.run
-        self._spawn = spawn
-        self._putget = AsyncPutGetProxy(session)
-        self._spaces = Spaces(session)
-        self._space_subscriber = cache(self.subscriber)
-
-    def putget(self) -> AsyncPutGetProxy:
-        return self._putget
-
-    def publisher(
-        self,
-        source: str | None = None,
-        *,
-        context: "Declared | None" = None,
-        spool: "FolderPath | None" = None,
-        spool_bytes: int | None = None,
-        signing_key: "Key | None" = None,
-    ) -> AsyncPublishProxy:
-        return AsyncPublishProxy(self._session, source, context, spool, spool_bytes, signing_key)
-
-    def mirror(
-        self, folder: "FolderPath", space: TermLike = None, *, sync_every: float | None = 1.0
-    ) -> "AsyncMirror":
-        from eventcloud.proxies.offline.mirror import AsyncMirror
-
-        return AsyncMirror(self._session, folder, space, sync_every)
-
-    def subscriber(self) -> AsyncSubscribeProxy:
-        return AsyncSubscribeProxy(self._session, self._spawn)
-
-    def space(self, iri: TermLike, *, writer: str | None = None) -> AsyncSpace:
-        return AsyncSpace(self._spaces.written_by(writer), iri, self._space_subscriber)
-
-    async def spaces(self) -> list[str]:
-        return await self._run(partial(handles.names, self._spaces))
-
-    async def advertisements(self) -> list[Advertisement]:
-        return await self._run(partial(handles.advertisements, self._spaces))
-
-    async def status(self) -> dict[str, Any]:
-        return await self._run(partial(operations.status, self._session))
-
-    async def subscriptions(self) -> list[dict[str, Any]]:
-        return await self._run(partial(operations.subscriptions, self._session))
-
-    async def settings(self, **changes: Any) -> dict[str, Any]:
-        return await self._run(partial(operations.settings, self._session, changes))
-
-    async def context(self, context: "Declared | None" = None) -> dict[str, Any]:
-        return await self._run(partial(_common_context, self._session, context))
-
-    async def verify(
-        self, source: str, trust: "Keys | None" = None, *, head: str | None = None, after: int = 0
-    ) -> dict[str, Any]:
-        return await self._run(partial(_verify, self._session, source, trust, head, after))
-
-    async def original(self, graph: TermLike) -> list[RdflibQuad]:
-        return await self._run(partial(_original, self._session, graph))
-
-
-async def _common_context(session: Session, context: "Declared | None") -> dict[str, Any]:
-    from eventcloud.proxies.contexts import common_context
-
-    return await common_context(session, context)
-
-
-async def _verify(
-    session: Session, source: str, trust: "Keys | None", head: str | None, after: int
-) -> dict[str, Any]:
-    from eventcloud.proxies.signing.history import verify
-
-    return await verify(session, source, trust, head, after)
-
-
-async def _original(session: Session, graph: TermLike) -> list[RdflibQuad]:
-    from eventcloud.proxies.contexts import original
-    from eventcloud.rdf.interop import to_rdflib as node
-
-    quads = await original(session, term_of(graph, "graph") or DEFAULT_GRAPH)
-    return [(node(s), node(p), node(o), node(g)) for s, p, o, g in quads]
+class AsyncCloud(
+    CloudBase[AsyncPutGetProxy, AsyncPublishProxy, AsyncSubscribeProxy, AsyncSpace, "AsyncMirror"],
+    Async,
+):
+    """`Cloud`, for trio and asyncio. It is closed when its `open_cloud` block ends."""
 
 
 def _check_connection(address: object, timeout: float, keys: object, token: object) -> None:
@@ -279,7 +247,7 @@ async def open_cloud(
     session = Session(addresses, timeout, loop, environment)
     tasks: list[asyncio.Future[None]] = []
     try:
-        await loop.run(partial(session.open, offline))
+        await loop.run(session.open, offline)
         try:
             yield AsyncCloud(session, lambda work: tasks.append(asyncio.ensure_future(work())))
         except Exception:

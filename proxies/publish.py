@@ -1,11 +1,17 @@
-"""The Publish proxy: one source's events, in order."""
+"""The Publish proxy: sends one source's events to the cloud, in order and exactly once.
+
+`publish` parses its data in the caller's thread, adds the publication to the source's queue, and
+returns a receipt. A task on the connection's loop sends the queue in batches: see `Source` in
+publishing/source.py. With a spool the queue is on disk: see offline/spooled.py.
+"""
 
 import logging
 from contextlib import nullcontext, suppress
 from functools import partial
 from numbers import Real
+from operator import itemgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from uuid import UUID
 
 import trio
@@ -17,7 +23,6 @@ from eventcloud.proxies.connection.arguments import (
     check_timeout,
     check_type,
 )
-from eventcloud.proxies.connection.face import AsyncFace
 from eventcloud.proxies.connection.inputs import (
     Contexts,
     Data,
@@ -26,8 +31,16 @@ from eventcloud.proxies.connection.inputs import (
     reader_of,
     term_of,
 )
-from eventcloud.proxies.connection.loop import Loop
 from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.connection.styles import (
+    ApiObject,
+    Async,
+    AsyncContext,
+    AsyncOpening,
+    Blocking,
+    BlockingContext,
+    operation,
+)
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
@@ -42,41 +55,49 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_EVERY = 64
+"""An async publisher lets other tasks run after this many publications."""
 _LONG_TEXT = 256 * 1024
+"""An async publisher parses a text of more characters than this on a worker thread."""
+_TEXT = str, bytes
+_GRAPH_OF = itemgetter(3)
 
 
-class _Receipt:
-    __slots__ = ("_loop", "_source", "sequence")
+class ReceiptBase(ApiObject):
+    """The one definition of `Receipt` and `AsyncReceipt`."""
 
-    def __init__(self, loop: Loop, source: "Source | SpooledSource", sequence: int) -> None:
-        self._loop = loop
-        self._source = source
+    def __init__(self, publisher: "PublisherBase[Any]", sequence: int) -> None:
+        self._publisher = publisher
         self.sequence = sequence
+        """The publication's number in its source, counted from 1."""
 
     @property
     def durable(self) -> bool:
         """Whether a majority of replicas has the publication on disk."""
-        return self._source.durable >= self.sequence
+        return self._publisher._source.durable >= self.sequence
+
+    @operation
+    async def wait(self, timeout: float | None = None) -> None:
+        """Returns once the publication is durable, or raises `TimeoutError`."""
+        check_timeout(timeout)
+        if not self.durable:
+            await self._publisher._run(self._wait, timeout)
 
     async def _wait(self, timeout: float | None) -> None:
         with trio.move_on_after(float("inf") if timeout is None else max(0, timeout)):
-            await self._source.wait_until_durable(self.sequence)
+            await self._publisher._source.wait_until_durable(self.sequence)
             return
         raise TimeoutError(f"publication {self.sequence} was not acknowledged in time")
 
 
-class Receipt(_Receipt):
-    def wait(self, timeout: float | None = None) -> None:
-        """Returns once the publication is durable."""
-        check_timeout(timeout)
-        if not self.durable:
-            self._loop.block(partial(self._wait, timeout))
+class Receipt(ReceiptBase, Blocking):
+    """What `publish` returns: a publication's number, and a way to wait until it is durable."""
 
 
-class AsyncReceipt(_Receipt):
-    async def wait(self, timeout: float | None = None) -> None:
-        check_timeout(timeout)
-        await self._loop.run(partial(self._wait, timeout))
+class AsyncReceipt(ReceiptBase, Async):
+    """`Receipt`, for trio and asyncio."""
+
+
+ReceiptT = TypeVar("ReceiptT", bound=ReceiptBase)
 
 
 async def converter_for(
@@ -97,7 +118,11 @@ async def finish(source: "Source | SpooledSource") -> None:
         await source.finish()
 
 
-class _Publisher:
+class PublisherBase(ApiObject, Generic[ReceiptT]):
+    """The one definition of `PublishProxy` and `AsyncPublishProxy`."""
+
+    _receipt: type[ReceiptT]
+
     def __init__(
         self,
         session: Session,
@@ -107,12 +132,11 @@ class _Publisher:
         spool_bytes: int | None = None,
         signing_key: "Key | None" = None,
     ) -> None:
+        super().__init__(session)
         check_path("spool", spool)
         check_type("spool_bytes", spool_bytes, Real | None, "a number of bytes")
         self._context = context
         self._convert: Converter | None = None
-        self._session = session
-        self._loop = session.loop
         self._source: Source | SpooledSource
         if spool is not None and signing_key is not None:
             raise InputError("a spool cannot be combined with a signing key")
@@ -125,9 +149,11 @@ class _Publisher:
         else:
             self._source = Source(session, source, signing_key)
         session.closers[self._close] = None
+        self._opened_if_blocking()
 
     @property
     def source(self) -> str:
+        """The source's name: as given, or else made up."""
         return self._source.name
 
     @property
@@ -146,7 +172,53 @@ class _Publisher:
         signer = self._source.signer if isinstance(self._source, Source) else None
         return signer.latest.head if signer and signer.latest else None
 
-    def _publication(
+    @operation
+    async def publish(
+        self,
+        data: Data,
+        format: str | None = None,
+        *,
+        graph: TermLike = None,
+        base: str | None = None,
+        contexts: Contexts | None = None,
+        encode_iris: bool = False,
+    ) -> ReceiptT:
+        """Makes one publication, in which each named graph is an event. Returns its receipt.
+
+        Triples go to `graph`, or else to a new graph. It returns at once, unless 8 MiB are already
+        waiting to be sent; then it waits. With a spool, the publication by then outlives this
+        process.
+        """
+        if self._context is not None and not self._convert:
+            await self._open()
+        if self._blocks or not _is_slow_to_parse(data):
+            publication = self._parse(data, format, graph, base, contexts, encode_iris)
+        else:
+            parse = partial(self._parse, data, format, graph, base, contexts, encode_iris)
+            publication = await self._run(trio.to_thread.run_sync, parse, abandon_on_cancel=True)
+        # Before it is queued, so that a cancelled call has published nothing.
+        if not self._blocks and self._source.sequence % _CHECKPOINT_EVERY == 0:
+            await self._run(trio.lowlevel.checkpoint)
+        while not (sequence := self._source.offer(publication)):
+            await self._run(self._source.wait_for_room)
+        return self._receipt(self, sequence)
+
+    @operation
+    async def sync(self) -> None:
+        """Returns once everything published so far is on a disk: the spool's, or the cloud's."""
+        await self._run(self._sync)
+
+    @operation
+    async def flush(self) -> None:
+        """Returns once everything published so far is stored and matched."""
+        await self._run(self._source.flush)
+
+    @operation
+    async def close(self) -> None:
+        """Flushes, and publishes no more. A spool keeps what an outage holds back."""
+        await self._leave(None)
+
+    def _parse(
         self,
         data: Data,
         format: str | None,
@@ -156,18 +228,21 @@ class _Publisher:
         encode_iris: bool,
     ) -> Publication:
         check_reading(format, base, contexts, encode_iris)
-        limits, target = self._session.limits, term_of(graph, "graph")
-        if isinstance(data, str | bytes) and not contexts and not encode_iris:
+        limits, target = self._session.limits, None if graph is None else term_of(graph, "graph")
+        if isinstance(data, _TEXT) and not contexts and not encode_iris:
             quads = parse_text(data, format, base, limits)
         else:
             quads = list(reader_of(data, format, target, base, contexts, encode_iris, limits)())
         if not quads:
             raise InputError("there is nothing to publish: the event has no quads")
-        if any(quad[3] == DEFAULT_GRAPH for quad in quads):
+        if DEFAULT_GRAPH in map(_GRAPH_OF, quads):
             quads = list(in_graph(quads, self._fresh_graph() if target is None else target))
         return Publication.of(self._convert(quads) if self._convert else quads, [], limits)
 
     async def _open(self) -> None:
+        await self._run(self._take_over)
+
+    async def _take_over(self) -> None:
         try:
             if self._context is not None and not self._convert:  # a bad one takes nothing over
                 self._convert = await converter_for(self._session, self._source, self._context)
@@ -196,116 +271,27 @@ class _Publisher:
 
     async def _leave(self, error: BaseException | None) -> None:
         """What was published before an error is still sent, but that error is the one to raise."""
+        if self._close not in self._session.closers:
+            return
         is_interrupt = not isinstance(error, Exception | SystemExit | GeneratorExit | None)
         if is_interrupt and self.backlog and isinstance(self._source, Source):
             log.warning("interrupted: %r may lack its last %d events", self.source, self.backlog)
         with suppress(Error) if error else nullcontext():
-            await self._close(flush=not is_interrupt)
+            await self._run(self._close, flush=not is_interrupt)
 
 
-class PublishProxy(_Publisher):
+class PublishProxy(PublisherBase[Receipt], BlockingContext):
     """Publishes as one source. Opening it takes the source over from any earlier publisher."""
 
-    def __init__(
-        self,
-        session: Session,
-        source: str | None,
-        context: "Declared | None" = None,
-        spool: "FolderPath | None" = None,
-        spool_bytes: int | None = None,
-        signing_key: "Key | None" = None,
-    ) -> None:
-        super().__init__(session, source, context, spool, spool_bytes, signing_key)
-        self._loop.block(self._open)
-
-    def publish(
-        self,
-        data: Data,
-        format: str | None = None,
-        *,
-        graph: TermLike = None,
-        base: str | None = None,
-        contexts: Contexts | None = None,
-        encode_iris: bool = False,
-    ) -> Receipt:
-        """Makes one publication, in which each named graph is an event.
-
-        Triples go to `graph`, or else to a new graph. It returns at once, unless the cloud is
-        several megabytes behind. With a spool, the publication by then outlives this process.
-        """
-        publication = self._publication(data, format, graph, base, contexts, encode_iris)
-        while not (sequence := self._source.offer(publication)):
-            self._loop.block(self._source.wait_for_room)
-        return Receipt(self._loop, self._source, sequence)
-
-    def sync(self) -> None:
-        """Returns once everything published so far is on a disk: the spool's, or the cloud's."""
-        self._loop.block(self._sync)
-
-    def flush(self) -> None:
-        """Returns once everything published so far is stored and matched."""
-        self._loop.block(self._source.flush)
-
-    def close(self) -> None:
-        """Flushes, and publishes no more. A spool keeps what an outage holds back."""
-        self.__exit__(None, None, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if self._close in self._session.closers:
-            self._loop.block(partial(self._leave, error))
+    _receipt = Receipt
 
 
-class AsyncPublishProxy(_Publisher, AsyncFace):
-    """`PublishProxy`, to be awaited."""
+class AsyncPublishProxy(PublisherBase[AsyncReceipt], AsyncContext, AsyncOpening):
+    """`PublishProxy`, for trio and asyncio. It opens when it is awaited, or first used."""
 
-    async def publish(
-        self,
-        data: Data,
-        format: str | None = None,
-        *,
-        graph: TermLike = None,
-        base: str | None = None,
-        contexts: Contexts | None = None,
-        encode_iris: bool = False,
-    ) -> AsyncReceipt:
-        if self._context is not None and not self._convert:
-            await self._opened()
-        prepare = partial(self._publication, data, format, graph, base, contexts, encode_iris)
-        if _is_long_to_read(data):
-            aside = partial(trio.to_thread.run_sync, prepare, abandon_on_cancel=True)
-            publication = await self._loop.run(aside)
-        else:
-            publication = prepare()
-        # Before it is queued, so that a cancelled call has published nothing.
-        if self.sequence % _CHECKPOINT_EVERY == 0:
-            await self._loop.run(trio.lowlevel.checkpoint)
-        while not (sequence := self._source.offer(publication)):
-            await self._loop.run(self._source.wait_for_room)
-        return AsyncReceipt(self._loop, self._source, sequence)
-
-    async def sync(self) -> None:
-        await self._loop.run(self._sync)
-
-    async def flush(self) -> None:
-        await self._loop.run(self._source.flush)
-
-    async def close(self) -> None:
-        await self._loop.run(self._close)
-
-    async def _opened(self) -> Self:
-        await self._loop.run(self._open)
-        return self
-
-    async def __aenter__(self) -> Self:
-        return await self
-
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        await self._loop.run(partial(self._leave, error))
+    _receipt = AsyncReceipt
 
 
-def _is_long_to_read(data: Data) -> bool:
+def _is_slow_to_parse(data: Data) -> bool:
     """The caller's own objects are not handed to another thread, however large."""
-    return len(data) > _LONG_TEXT if isinstance(data, str | bytes) else isinstance(data, PathLike)
+    return len(data) > _LONG_TEXT if isinstance(data, _TEXT) else isinstance(data, PathLike)

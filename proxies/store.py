@@ -3,8 +3,9 @@
 Every write is a publication from an unnamed source, and is waited for to its end.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from contextlib import aclosing, suppress
+from typing import TypeVar
 
 import trio
 
@@ -38,12 +39,18 @@ WHOLE_WRITE_BYTES = 16 * MIB
 _PART_BYTES = 2 * MIB
 _RUN_QUADS = 2000
 
+Item = TypeVar("Item")
 Progress = Callable[[str, int, int | None], None]
 """Told the phase, how many quads are done, and how many there are, if that is known."""
 
 
 def _no_progress(phase: str, done: int, total: int | None) -> None:
     pass
+
+
+async def concatenate(pages: AsyncIterable[Iterable[Item]]) -> list[Item]:
+    """All the items of all the pages."""
+    return [item async for page in pages for item in page]
 
 
 class Results:
@@ -144,7 +151,7 @@ class Store:
         """Since nothing is given out before the end, this can start again if its entry is lost."""
         results = await self.query(query)
         with suppress(ConnectionLostError, ScanLostError):
-            return results, [row async for page in results.pages() for row in page]
+            return results, await concatenate(results.pages())
         return await self.query_whole(query)
 
     async def explain(self, query: SparqlText) -> list[str]:

@@ -27,7 +27,7 @@ def check_sparql(name: str, text: object, base: object = None) -> None:
 
 
 def check_reading(format: object, base: object, contexts: object, encode_iris: object) -> None:
-    if format is not None:  # this is on the path of every publication
+    if format is not None and type(format) is not str:  # this is on the path of every publication
         check_type("format", format, str, 'a name such as "turtle"')
     if base is not None:
         check_type("base", base, str, "an IRI as a string")
@@ -38,11 +38,12 @@ def check_reading(format: object, base: object, contexts: object, encode_iris: o
 
 
 def check_seconds(name: str, seconds: float) -> None:
-    check_type(name, seconds, Real, "a number of seconds")
+    if type(seconds) is not float:
+        check_type(name, seconds, Real, "a number of seconds")
     if isnan(seconds):
         raise InputError(f"`{name}` must be a number of seconds, not NaN")
 
 
 def check_timeout(timeout: float | None) -> None:
-    if timeout is not None:
+    if timeout is not None and type(timeout) is not int:  # checking for `Real` is slow
         check_seconds("timeout", timeout)

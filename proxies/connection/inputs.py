@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.proxies.connection.arguments import check_reading
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
 from eventcloud.rdf.user_terms import parse_term
+
+if TYPE_CHECKING:
+    from rdflib.term import Node
+
+RdflibTriple: TypeAlias = tuple["Node", "Node", "Node"]
+RdflibQuad: TypeAlias = tuple["Node", "Node", "Node", "Node"]
 
 Data: TypeAlias = str | bytes | PathLike[str] | Iterable[Any]
 """RDF text, a file, an rdflib Graph or Dataset, or rdflib triples or quads."""
@@ -40,6 +46,25 @@ def pattern_of(subject: TermLike, predicate: TermLike, obj: TermLike, graph: Ter
         term_of(obj, "object"),
         term_of(graph, "graph"),
     )
+
+
+def triple_pattern(subject: TermLike, predicate: TermLike, obj: TermLike) -> Pattern:
+    """A pattern for any graph. The three terms may also come as one tuple, in `subject`."""
+    if type(subject) is tuple and len(subject) == 3 and predicate is obj is None:
+        subject, predicate, obj = subject
+    return pattern_of(subject, predicate, obj, None)
+
+
+def rdflib_triple(triple: Triple) -> RdflibTriple:
+    from eventcloud.rdf.interop import to_rdflib as node
+
+    return node(triple[0]), node(triple[1]), node(triple[2])
+
+
+def rdflib_quads(quads: Iterable[Quad]) -> list[RdflibQuad]:
+    from eventcloud.rdf.interop import to_rdflib as node
+
+    return [(node(s), node(p), node(o), node(g)) for s, p, o, g in quads]
 
 
 def in_graph(quads: Iterable[Quad], graph: Term | None) -> Iterable[Quad]:

@@ -1,20 +1,26 @@
-"""Where the one client runs. It is written for trio; other callers give it a thread."""
+"""The trio loop on which a client runs, and how other callers reach it.
+
+All client code is written for trio. A trio program runs it on its own loop. A blocking program or
+an asyncio program gets a loop on a background thread, and hands each piece of work over to it.
+"""
 
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
 
 import trio
 
 from eventcloud.errors import Error
 
+P = ParamSpec("P")
 Result = TypeVar("Result")
 
 
 class Loop:
-    """The trio run that this is made in, for callers in that same run."""
+    """A handle on the trio run in which it was made. Work is started in the nursery `tasks`."""
 
     def __init__(self, tasks: trio.Nursery) -> None:
         self.tasks = tasks
@@ -24,6 +30,7 @@ class Loop:
 
     @property
     def is_here(self) -> bool:
+        """Whether the caller is on the loop's own thread."""
         return threading.current_thread() is self._thread
 
     def soon(self, function: Callable[[], object]) -> None:
@@ -37,23 +44,33 @@ class Loop:
     def stop(self) -> None:
         self.soon(self.tasks.cancel_scope.cancel)
 
-    async def run(self, work: Callable[[], Awaitable[Result]]) -> Result:
+    async def run(
+        self, work: Callable[P, Awaitable[Result]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Result:
         """Awaits `work` on this loop, from trio or from asyncio."""
         if self.is_here:
-            return await work()
+            return await work(*args, **kwargs)
         import asyncio
 
-        future, cancel = self._submit(work)
+        future, cancel = self._submit(partial(work, *args, **kwargs))
         try:
             return await asyncio.wrap_future(future)
         finally:
             cancel()
 
-    def block(self, work: Callable[[], Awaitable[Result]]) -> Result:
+    async def run_blocking(
+        self, work: Callable[P, Awaitable[Result]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Result:
+        """`block`, with the signature of `run`. It never suspends; see styles.py."""
+        return self.block(work, *args, **kwargs)
+
+    def block(
+        self, work: Callable[P, Awaitable[Result]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Result:
         """Waits for `work` from another thread. An interrupt cancels it."""
         if self.is_here:
             raise Error("a blocking call was made from the connection's own thread")
-        future, cancel = self._submit(work)
+        future, cancel = self._submit(partial(work, *args, **kwargs))
         try:
             return future.result()
         finally:
@@ -62,6 +79,7 @@ class Loop:
     def _submit(
         self, work: Callable[[], Awaitable[Result]]
     ) -> tuple[Future[Result], Callable[[], None]]:
+        """Starts `work` on the loop. Returns its future, and a function that cancels it."""
         future: Future[Result] = Future()
         future.set_running_or_notify_cancel()
         scope = trio.CancelScope()

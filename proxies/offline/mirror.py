@@ -4,24 +4,40 @@ from collections.abc import Iterator
 from contextlib import suppress
 from numbers import Real
 from os import PathLike
-from typing import NoReturn, Self
+from typing import NoReturn
 
 import trio
 
 from eventcloud.errors import Error, InputError, UnavailableError, UnsupportedError
 from eventcloud.proxies.connection.arguments import check_type
-from eventcloud.proxies.connection.face import AsyncFace
-from eventcloud.proxies.connection.inputs import Contexts, Data, TermLike, reader_of, term_of
+from eventcloud.proxies.connection.inputs import (
+    Contexts,
+    Data,
+    RdflibTriple,
+    TermLike,
+    rdflib_triple,
+    reader_of,
+    term_of,
+    triple_pattern,
+)
 from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.connection.styles import (
+    ApiObject,
+    AsyncContext,
+    AsyncOpening,
+    BlockingContext,
+    operation,
+)
 from eventcloud.proxies.offline.copy import Copy
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.syncing import Synced, Syncer
-from eventcloud.proxies.spaces.handles import RdflibTriple, as_rdflib, triple_pattern
 
 _PARTING_S = 5.0
 
 
-class _Mirror:
+class MirrorBase(ApiObject):
+    """The one definition of `Mirror` and `AsyncMirror`."""
+
     def __init__(
         self, session: Session, folder: FolderPath, space: TermLike, sync_every: float | None
     ) -> None:
@@ -29,15 +45,15 @@ class _Mirror:
         check_type("sync_every", sync_every, Real | None, "a number of seconds")
         if sync_every is not None and not sync_every > 0:
             raise InputError("sync_every is a number of seconds above zero, or None")
-        self._session = session
-        self._loop = session.loop
+        super().__init__(session)
         self._copy = Copy(folder, term_of(space, "graph"))
         self._syncer = Syncer(session, self._copy)
         self._every_s = sync_every
         self._scope = trio.CancelScope()
         session.closers[self._close] = None
         if sync_every:
-            self._loop.soon(lambda: self._loop.tasks.start_soon(self._keep_syncing, sync_every))
+            session.loop.soon(lambda: session.loop.tasks.start_soon(self._keep_syncing, sync_every))
+        self._opened_if_blocking()
 
     @property
     def version(self) -> int:
@@ -67,22 +83,25 @@ class _Mirror:
     def read(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> RdflibTriple | None:
+        """One triple that matches, or None."""
         triples, _ = self._copy.page(triple_pattern(subject, predicate, object), 0, 1)
-        return as_rdflib(triples[0]) if triples else None
+        return rdflib_triple(triples[0]) if triples else None
 
     def scan(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> Iterator[RdflibTriple]:
+        """All the triples that match."""
         pattern, after = triple_pattern(subject, predicate, object), 0
         while True:
             triples, after = self._copy.page(pattern, after)
-            yield from map(as_rdflib, triples)
+            yield from map(rdflib_triple, triples)
             if not after:
                 return
 
     def count(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> int:
+        """How many triples match."""
         return self._copy.count(triple_pattern(subject, predicate, object))
 
     def remove(
@@ -100,13 +119,32 @@ class _Mirror:
         return self._copy.remove(pattern)
 
     def take(self, *_: TermLike, **__: TermLike) -> NoReturn:
+        """Always raises `UnsupportedError`: an offline copy cannot exclude other takers."""
         raise UnsupportedError(
             "only the cloud can give a triple to exactly one taker: take from the space itself, "
             "or read from the mirror and remove"
         )
 
+    @operation
+    async def sync(self) -> Synced:
+        """Sends the mirror's changes, and fetches the space's."""
+        return await self._run(self._syncer.sync)
+
+    @operation
+    async def close(self) -> None:
+        """Stops syncing. Changes that cannot be sent at once stay in the folder."""
+        await self._leave(None)
+
+    async def _open(self) -> None:
+        await self._run(self._catch_up)
+
+    async def _leave(self, error: BaseException | None) -> None:
+        if self._close in self._session.closers:
+            with suppress(*([Error] if error else [])):
+                await self._run(self._close)
+
     async def _catch_up(self) -> None:
-        """At first, if there is a cloud to catch up with."""
+        """The first sync, if the cloud is in reach."""
         try:
             if self._every_s and self._session.cloud:
                 with suppress(UnavailableError):
@@ -134,48 +172,9 @@ class _Mirror:
             self._copy.folder.close()
 
 
-class Mirror(_Mirror):
+class Mirror(MirrorBase, BlockingContext):
     """A local copy of a space, which works while the cloud is unreachable."""
 
-    def __init__(
-        self, session: Session, folder: FolderPath, space: TermLike, sync_every: float | None
-    ) -> None:
-        super().__init__(session, folder, space, sync_every)
-        self._loop.block(self._catch_up)
 
-    def sync(self) -> Synced:
-        """Sends the mirror's changes, and fetches the space's."""
-        return self._loop.block(self._syncer.sync)
-
-    def close(self) -> None:
-        """Whatever cannot be sent at once stays in the folder."""
-        if self._close in self._session.closers:
-            self._loop.block(self._close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        with suppress(*([Error] if error else [])):
-            self.close()
-
-
-class AsyncMirror(_Mirror, AsyncFace):
-    """`Mirror`, in which what needs the cloud is to be awaited."""
-
-    async def sync(self) -> Synced:
-        return await self._loop.run(self._syncer.sync)
-
-    async def close(self) -> None:
-        await self._loop.run(self._close)
-
-    async def _opened(self) -> Self:
-        await self._loop.run(self._catch_up)
-        return self
-
-    async def __aenter__(self) -> Self:
-        return await self
-
-    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
-        with suppress(*([Error] if error else [])):
-            await self.close()
+class AsyncMirror(MirrorBase, AsyncContext, AsyncOpening):
+    """`Mirror`, for trio and asyncio. Only `sync` and `close` are awaited."""
