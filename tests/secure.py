@@ -6,7 +6,7 @@ import uuid
 from contextlib import contextmanager
 
 import eventcloud
-from eventcloud.cli import admin
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.wire.security.authority import Authority
 from eventcloud.wire.security.tls import Keys
 from eventcloud.wire.security.tokens import RIGHTS

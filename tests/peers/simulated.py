@@ -4,7 +4,7 @@ import inspect
 
 import trio
 
-from eventcloud.cli import admin
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.listener import Listener

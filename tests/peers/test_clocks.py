@@ -3,8 +3,8 @@
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.options import Options
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.simulations.virtual.host import START_OF_TIME_S

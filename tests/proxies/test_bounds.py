@@ -3,10 +3,10 @@
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.errors import InputError, LimitError
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.streams.service import StreamService
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.subscribing.follower import follow
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.wire.messages import listing

@@ -4,10 +4,10 @@ import pytest
 import trio
 from rdflib import BNode, Literal, URIRef
 
-from eventcloud.cli import admin
 from eventcloud.errors import AccessError, InputError, SubscriptionError
 from eventcloud.options import Options
 from eventcloud.peers.derived.tables.lineage import bookmark_of, continued, merged, path_from
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.world import run_simulation

@@ -6,12 +6,12 @@ from contextvars import Context
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.errors import InputError, MissedError, SubscriptionError, TakenOverError
 from eventcloud.geometry.points import name_point
 from eventcloud.options import Options
 from eventcloud.peers.subscriptions import replay
 from eventcloud.proxies.admin import backup
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.connection.session import open_session
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.cloud import Settings

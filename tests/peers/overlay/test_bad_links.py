@@ -5,10 +5,10 @@ from random import Random
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.peers.control.routing import Adaptive
 from eventcloud.peers.overlay.link_quality import LinkQualities, Quality
 from eventcloud.peers.overlay.locator import Hop, Locate
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.overlay.test_routing import random_point, run

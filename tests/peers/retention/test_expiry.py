@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from eventcloud.cli import admin
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.wire.messages.cloud import ExpiryRule, Settings
 from tests.peers.simulated import Client, reading, readings, simulated
 

@@ -2,7 +2,7 @@
 
 import trio
 
-from eventcloud.cli import admin
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.bridges.clouds import stream_of
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import ANY_QUAD

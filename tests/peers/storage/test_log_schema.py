@@ -4,10 +4,10 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from eventcloud.cli import admin
 from eventcloud.errors import UnavailableError
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.storage import log_schema
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.options import Options
 from eventcloud.peers.storage.digests import KEYS
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.virtual.disk import Mount, open_image
 from eventcloud.simulations.world import run_simulation

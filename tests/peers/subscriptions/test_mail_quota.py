@@ -4,11 +4,11 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from eventcloud.cli import admin
 from eventcloud.errors import SubscriptionError
 from eventcloud.options import Options
 from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotification
 from eventcloud.peers.subscriptions.tables import mailboxes
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.records import PinHistory
 from eventcloud.wire.messages.subscribing import FindMailbox, StoredNotification, Subscribe

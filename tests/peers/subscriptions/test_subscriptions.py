@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.errors import MissedError, SubscriptionError, UnavailableError
 from eventcloud.geometry.points import name_point
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import READINGS, Client, reading, simulated

@@ -9,9 +9,9 @@ from random import Random
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.errors import InputError, SubscriptionError
 from eventcloud.options import Options
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import XSD, literal

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.errors import UnavailableError
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.pump import Bridge
 from eventcloud.proxies.publishing.source import Publication, Source

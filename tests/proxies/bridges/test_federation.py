@@ -13,8 +13,8 @@ import trio
 from msgspec.structs import replace
 
 import eventcloud
-from eventcloud.cli import admin
 from eventcloud.errors import InputError, QueryError
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.bridges.adapter import End, Event, Origin
 from eventcloud.proxies.bridges.clouds import CloudOutlet
 from eventcloud.proxies.bridges.pump import Bridge

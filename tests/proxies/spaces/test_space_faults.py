@@ -3,9 +3,9 @@
 import pytest
 import trio
 
-from eventcloud.cli import admin
 from eventcloud.errors import AbortedError
 from eventcloud.peers.query.reader import Reader
+from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
