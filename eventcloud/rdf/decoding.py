@@ -1,19 +1,24 @@
-"""From bytes to text: gzip, byte order marks and encodings.
+"""Turns the bytes of a user's file, pipe or message into text, a chunk at a time.
 
-Every stage passes on what it has before it asks for more, so a live stream is never held up. An
-encoding is taken from evidence (a mark, the zeros of UTF-16, an XML declaration) and is otherwise
-UTF-8. Latin-1 is never guessed, as a wrong guess would store wrong text in silence.
+Gzip is unpacked. The text is UTF-8, unless it opens as UTF-16 or UTF-32 does, or with an XML
+declaration that names its encoding. Latin-1 is never guessed, since a wrong guess would store wrong
+text without a word. Every step passes on what it has before it asks for more input, so that events
+on a pipe are published as they arrive.
 """
 
 import codecs
+import gzip
+import io
+import json
 import os
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import IO, AnyStr
+from typing import IO, AnyStr, cast
 
-from eventcloud.errors import InputError
+from eventcloud.errors import LimitError
+from eventcloud.limits import MIB
 from eventcloud.rdf.faults import Cursor, Fault, unsupported
 
 CHUNK_SIZE = 64 * 1024
@@ -26,19 +31,37 @@ _OTHER_BINARIES = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"%PDF": "a PDF file",
 }
-_WIDE_ENCODINGS = {
-    rb"\xff\xfe\0\0|[^\0]\0\0\0": "UTF-32-LE",
-    rb"\0\0\xfe\xff|\0\0\0[^\0]": "UTF-32-BE",
-    rb"\xff\xfe|[^\0]\0[^\0]\0": "UTF-16-LE",
-    rb"\xfe\xff|\0[^\0]\0[^\0]": "UTF-16-BE",
-}
-_XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
+_XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""")
+
+
+class ChunkReader:
+    """Chunks of bytes as a binary file, for a library that wants one.
+
+    A read returns what is left of the current chunk. It waits for the next chunk only while it has
+    fewer than `least_bytes`.
+    """
+
+    def __init__(self, chunks: Iterator[bytes], least_bytes: int = 1) -> None:
+        self._chunks, self._least_bytes = filter(None, chunks), least_bytes
+        self._current = io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        data = self._current.read(size)
+        while len(data) < min(size, self._least_bytes) and (chunk := next(self._chunks, None)):
+            self._current = io.BytesIO(chunk)
+            data += self._current.read(size - len(data))
+        return data
 
 
 def chunks_of_stream(stream: IO[bytes]) -> Iterator[bytes]:
     read = getattr(stream, "read1", stream.read)  # read1 does not wait for a full chunk
     while chunk := read(CHUNK_SIZE):
         yield chunk
+
+
+def chunks_of_file(path: str | os.PathLike[str]) -> Iterator[bytes]:
+    with open(path, "rb") as file:
+        yield from chunks_of_stream(file)
 
 
 def chunks_of(data: AnyStr) -> Iterator[AnyStr]:
@@ -48,7 +71,7 @@ def chunks_of(data: AnyStr) -> Iterator[AnyStr]:
 def peek(
     chunks: Iterator[AnyStr], head: AnyStr, enough: Callable[[AnyStr], object]
 ) -> tuple[AnyStr, Iterator[AnyStr]]:
-    """Extends `head` until it is enough. Gives it, and all the chunks again."""
+    """Looks ahead: adds chunks to `head` until it is `enough`. Returns it, and all the chunks."""
     for chunk in chunks:
         head += chunk
         if enough(head) or len(head) >= CHUNK_SIZE:
@@ -56,88 +79,81 @@ def peek(
     return head, chain([head], chunks)
 
 
-def text_of_bytes(chunks: Iterator[bytes]) -> Iterator[str]:
-    return decoded(*unpacked(chunks))
-
-
-def unpacked(chunks: Iterator[bytes], kind_read: str = "RDF") -> tuple[Iterator[bytes], str]:
-    """The bytes without their compression, and the encoding that they show."""
+def text_of_bytes(
+    chunks: Iterator[bytes], encoding: str | None = None, kind_read: str = "RDF"
+) -> Iterator[str]:
+    """The text, in chunks. `kind_read` names what was expected, if this is a zip file, say."""
     head, chunks = peek(chunks, b"", _shows_encoding)
     if head.startswith(GZIP):
         head, chunks = peek(_gunzip(chunks), b"", _shows_encoding)
     if kind := _OTHER_BINARIES.get(head[:4]):
         raise unsupported(f"this is {kind}; {kind_read} is read as plain text or gzip")
-    return chunks, _encoding(head)
-
-
-def decoded(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
-    return _without_mark(_decode(chunks, encoding))
-
-
-def head_of_file(path: str | os.PathLike[str], size_bytes: int) -> str:
-    """For a token or a password, which an editor may have saved with a mark, or as UTF-16."""
-    with open(path, "rb") as stream:
-        head = stream.read(size_bytes)
-    return head.decode(_encoding(head), "replace").removeprefix("\ufeff")
+    encoding = encoding or _declared_by_xml(head) or json.detect_encoding(head).upper()
+    return _without_bom(_decode(chunks, encoding.removesuffix("-SIG")))
 
 
 def text_of_string(text: str) -> Iterator[str]:
-    # The round trip finds lone surrogates, and where they are.
+    """The same for text that is a string already. The round trip locates lone surrogates."""
     encoded = (chunk.encode(errors="surrogatepass") for chunk in chunks_of(text))
-    return _without_mark(_decode(encoded, "UTF-8"))
+    return _without_bom(_decode(encoded, "UTF-8"))
+
+
+def whole_text(chunks: Iterable[bytes], most_characters: int, limit_name: str) -> str:
+    """All the text of a small document, such as a query or a template. It stops at the limit."""
+    text = io.StringIO(newline="")
+    for piece in text_of_bytes(iter(chunks)):
+        text.write(piece)
+        if text.tell() > most_characters:
+            raise Fault(f"it is past the {limit_name} limit of {most_characters:,}", LimitError)
+    return text.getvalue()
+
+
+def head_of_file(path: str | os.PathLike[str], size_bytes: int) -> str:
+    """The start of a token or password file, which an editor may have saved as UTF-16."""
+    with open(path, "rb") as stream:
+        head = stream.read(size_bytes)
+    return head.decode(json.detect_encoding(head), "replace")
 
 
 def _shows_encoding(head: bytes) -> bool:
     return len(head) >= 5 and (not head.startswith(b"<?xml") or b">" in head)
 
 
-def _encoding(head: bytes) -> str:
-    for opening, encoding in _WIDE_ENCODINGS.items():
-        if re.match(opening, head):
-            return encoding
-    declaration = _XML_ENCODING.match(head)
-    declared = declaration[1].decode() if declaration else "UTF-8"
-    if declared.upper().startswith("UTF"):  # a wide one would have shown above, whatever it says
-        return "UTF-8"
+def _declared_by_xml(head: bytes) -> str | None:
+    """An encoding other than Unicode's. Those show in the bytes, whatever is declared."""
+    if not (declaration := _XML_ENCODING.match(head)):
+        return None
     try:
-        b"<".decode(declared, "ignore")
+        b"<".decode(declared := declaration[1].decode(), "ignore")
     except (LookupError, UnicodeError):
         raise unsupported(f"the encoding {declared} is unknown; save the file as UTF-8") from None
     return declared
 
 
 def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    member = zlib.decompressobj(wbits=31)
+    file = gzip.GzipFile(fileobj=cast(IO[bytes], ChunkReader(chunks, len(GZIP))), mode="rb")
     try:
-        for chunk in chunks:
-            while chunk := chunk.lstrip(b"\0") if member.eof else chunk:
-                if member.eof:  # `cat a.gz b.gz` is one file
-                    member = zlib.decompressobj(wbits=31)
-                while data := member.decompress(chunk, CHUNK_SIZE):
-                    yield data
-                    if member.eof:
-                        break
-                    chunk = member.unconsumed_tail
-                chunk = member.unused_data
-    except zlib.error as error:
+        # More than one of gzip's own reads can expand to, so that it holds no text back.
+        while data := file.read1(16 * MIB):
+            yield from chunks_of(data)
+    except EOFError:
+        raise Fault("the gzip data ends too early: the file is truncated") from None
+    except (gzip.BadGzipFile, zlib.error) as error:
         raise Fault(f"the gzip data is damaged ({str(error).rpartition(': ')[2]})") from None
-    if not member.eof:
-        raise Fault("the gzip data ends too early: the file is truncated")
 
 
 def _decode(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    cursor = Cursor()
+    """Yields all the text before a bad byte, and then raises a `Fault` with its line and column."""
+    decoder, cursor, chunk = codecs.getincrementaldecoder(encoding)(), Cursor(), b""
     try:
         for chunk in chunks:
             text = decoder.decode(chunk)
             cursor.advance(text)
             yield text
-        decoder.decode(b"", final=True)
+        decoder.decode(chunk := b"", final=True)
     except UnicodeDecodeError as error:
-        sound = error.object[: error.start].decode(encoding, "replace")
-        yield sound
-        raise cursor.place(Fault(_why_undecodable(error, encoding)), after=sound) from None
+        yield (valid := decoder.decode(chunk[: error.start - len(error.object)]))
+        raise cursor.place(Fault(_why_undecodable(error, encoding)), after=valid) from None
 
 
 def _why_undecodable(error: UnicodeDecodeError, encoding: str) -> str:
@@ -154,13 +170,6 @@ def _why_undecodable(error: UnicodeDecodeError, encoding: str) -> str:
     )
 
 
-def _without_mark(chunks: Iterator[str]) -> Iterator[str]:
+def _without_bom(chunks: Iterator[str]) -> Iterator[str]:
     yield next(filter(None, chunks), "").lstrip("\ufeff")
     yield from chunks
-
-
-def unreadable(error: OSError) -> Fault:
-    if isinstance(error, IsADirectoryError):
-        return Fault("this is a folder; name the RDF files in it", InputError)
-    cause = error.strerror or str(error)
-    return Fault(cause[:1].lower() + cause[1:], InputError)

@@ -1,5 +1,7 @@
 """What the format readers raise. They know where a fault is; `Document` adds whose it is."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from eventcloud.errors import InputError, LimitError, ParseError, UnsupportedError
@@ -46,6 +48,20 @@ class Cursor:
     def place(self, fault: Fault, after: str = "") -> Fault:
         self.advance(after)
         return fault.at(self.line, self.column)
+
+
+@contextmanager
+def faults_in(name: str) -> Iterator[None]:
+    """Turns a `Fault`, or a failure to read the file, into an `InputError` that names it."""
+    try:
+        yield
+    except IsADirectoryError:
+        raise InputError(f"{name}: this is a folder; name the RDF files in it") from None
+    except OSError as error:
+        cause = error.strerror or str(error)
+        raise InputError(f"{name}: {cause[:1].lower()}{cause[1:]}") from None
+    except Fault as fault:
+        raise fault.in_document(name) from None
 
 
 def unsupported(cause: str) -> Fault:

@@ -20,7 +20,7 @@ from pyoxigraph import RdfFormat
 from eventcloud.errors import InputError, ParseError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf import decoding, formats
-from eventcloud.rdf.faults import Fault, excerpt, too_long
+from eventcloud.rdf.faults import Fault, excerpt, faults_in, too_long
 from eventcloud.rdf.formats import Format
 from eventcloud.rdf.iris import percent_encoded
 from eventcloud.rdf.readers.blanks import Relabel, relabelled
@@ -83,10 +83,8 @@ class Document:
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], **options: Unpack[ReadingOptions]) -> Self:
         name = os.fspath(path)
-        try:
+        with faults_in(name):
             source = RereadableFile(name)
-        except OSError as error:
-            raise decoding.unreadable(error).in_document(name) from None
         return cls(name, lambda: decoding.text_of_bytes(source.chunks()), **options)
 
     @classmethod
@@ -99,15 +97,14 @@ class Document:
 
     def quads(self, relabel: Relabel = relabelled) -> Iterator[Quad]:
         head = ""
-        try:
-            head, chunks = decoding.peek(self._open_text(), "", _TELLING_LINE.search)
-            if head.strip() or len(head) >= decoding.CHUNK_SIZE:
-                quads = self._parsed(chunks, self._format or formats.format_of_text(head))
-                yield from _within_limit(relabel(quads, self.blank_scope), self.limits)
-        except OSError as error:
-            raise decoding.unreadable(error).in_document(self.name) from None
-        except Fault as fault:
-            raise self._explained(fault, head).in_document(self.name) from None
+        with faults_in(self.name):
+            try:
+                head, chunks = decoding.peek(self._open_text(), "", _TELLING_LINE.search)
+                if head.strip() or len(head) >= decoding.CHUNK_SIZE:
+                    quads = self._parsed(chunks, self._format or formats.format_of_text(head))
+                    yield from _within_limit(relabel(quads, self.blank_scope), self.limits)
+            except Fault as fault:
+                raise self._explained(fault, head) from None
 
     def check(self) -> int:
         """Reads the whole document, raising on any fault, and counts its quads."""
@@ -171,8 +168,7 @@ class RereadableFile:
     def chunks(self) -> Iterator[bytes]:
         if self._is_pipe:
             self._spool()
-        with open(self._path, "rb") as file:
-            yield from decoding.chunks_of_stream(file)
+        yield from decoding.chunks_of_file(self._path)
 
     def _spool(self) -> None:
         descriptor, copy_path = tempfile.mkstemp(prefix="eventcloud-")

@@ -23,7 +23,7 @@ from eventcloud.proxies.bridges.plain_json import Lifter, is_json
 from eventcloud.proxies.bridges.topics import NATS, Spelling
 from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.rdf import decoding
-from eventcloud.rdf.faults import Fault
+from eventcloud.rdf.faults import faults_in
 from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.readers.blanks import Relabel, relabelled, relabelled_by_name
 from eventcloud.rdf.reading import Document
@@ -217,15 +217,9 @@ def _stated_origin(message: Message) -> Origin | None:
 
 
 def _text_of(payload: bytes) -> str:
-    pieces, size = [], 0
-    try:
-        for piece in decoding.text_of_bytes(decoding.chunks_of(payload)):
-            pieces.append(piece)
-            if (size := size + len(piece)) > DEFAULT_LIMITS.publication_bytes:
-                raise _too_large()
-    except Fault as fault:
-        raise fault.in_document("payload") from None
-    return "".join(pieces)
+    with faults_in("payload"):
+        limit = DEFAULT_LIMITS.publication_bytes
+        return decoding.whole_text(decoding.chunks_of(payload), limit, "publication_bytes")
 
 
 def _too_large() -> LimitError:

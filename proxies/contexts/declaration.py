@@ -11,8 +11,8 @@ from msgspec import Struct, ValidationError, convert
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import CONTEXT_BYTES
-from eventcloud.rdf.decoding import chunks_of, text_of_bytes
-from eventcloud.rdf.faults import Fault, excerpt
+from eventcloud.rdf.decoding import chunks_of_file, whole_text
+from eventcloud.rdf.faults import excerpt, faults_in
 
 Declared: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -79,17 +79,8 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    text = ""
-    try:
-        with path.open("rb") as file:
-            data = file.read(4 * CONTEXT_BYTES + 8)  # too much in any encoding
-        for piece in text_of_bytes(chunks_of(data)):
-            if len(text := text + piece) > CONTEXT_BYTES:
-                break
-    except OSError as error:
-        raise InputError(f"cannot read the context {path}: {error.strerror}") from None
-    except Fault as fault:
-        raise fault.in_document(str(path)) from None
+    with faults_in(f"cannot read the context {path}"):
+        text = whole_text(chunks_of_file(path), CONTEXT_BYTES, "size")
     if not text.strip():
         raise InputError(f"{path} is empty; a context that declares nothing is {{}}")
     return parse(text.replace("\r\n", "\n").replace("\r", "\n"), str(path))

@@ -7,7 +7,6 @@ empty cell is left out. The same table and blank scope always give the same even
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
@@ -20,7 +19,7 @@ from urllib.parse import quote
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf import decoding, iris, terms
-from eventcloud.rdf.faults import Fault, excerpt, too_long
+from eventcloud.rdf.faults import Fault, excerpt, faults_in, too_long
 from eventcloud.rdf.reading import RereadableFile
 from eventcloud.rdf.tables.cells import is_value
 from eventcloud.rdf.tables.columns import Columns
@@ -49,22 +48,9 @@ class Lifting:
     """A table: patterns of file names in its first column, and further placeholders beside."""
 
 
-@contextmanager
-def _faults_of(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise decoding.unreadable(error).in_document(name) from None
-    except Fault as fault:
-        raise fault.in_document(name) from None
-
-
 def read_template(path: str, base: str | None, limits: Limits) -> Template:
-    with _faults_of(path):
-        text = ""
-        for chunk in decoding.text_of_bytes(RereadableFile(path).chunks()):
-            if len(text := text + chunk) > limits.query_bytes:
-                raise Fault("the template is past the query_bytes limit", LimitError)
+    with faults_in(path):
+        text = decoding.whole_text(decoding.chunks_of_file(path), limits.query_bytes, "query_bytes")
     return Template(text, path, base, limits)
 
 
@@ -85,7 +71,7 @@ class LiftedTable:
         self._constants = _constants_of(name, lifting.per_file, limits)
         names, options = lifting.template.placeholders, lifting.options
         wanted = [n for n in names if not (_OF_THE_FILE.fullmatch(n) or n in self._constants)]
-        with _faults_of(name):
+        with faults_in(name):
             chunks = chunks or RereadableFile(name).chunks
             table = self._table = Table(chunks, options, limits, wanted, has_paused)
             self._places = {n: self._place(n) for n in names if table.width}
@@ -111,7 +97,7 @@ class LiftedTable:
         graphs = list(dict.fromkeys(quad[3] for quad in template.quads))
         most_bytes = min(self._limits.term_bytes, self._limits.publication_bytes) // 2
         surely_short = most_bytes // (_WIDEST_ESCAPE * 4 * len(getters) * len(self._places))
-        with _faults_of(self.name):
+        with faults_in(self.name):
             for line, cells in self._numbered(self._table.rows(self._table.rest), blank_scope):
                 try:
                     for place, fill in fillers:
@@ -233,7 +219,7 @@ def _constants_of(path: str, per_file: str | None, limits: Limits) -> dict[str, 
     constants = {"file": stem} | {f"file.{n}": part for n, part in enumerate(stem.split("_"), 1)}
     if per_file is None:
         return constants
-    with _faults_of(per_file):
+    with faults_in(per_file):
         options = TableOptions(header=True, unit_rows=0)
         table = Table(RereadableFile(per_file).chunks, options, limits, ["2"])
         for _, (pattern, *cells) in table.rows():

@@ -144,9 +144,8 @@ def _place_in(header: list[str], name: str) -> int | None:
 
 def _text(chunks: Iterator[bytes], encoding: str | None, limits: Limits) -> Iterator[str]:
     """In blocks of whole lines."""
-    chunks, shown = decoding.unpacked(chunks, "a table")
     try:
-        for block in whole_lines(decoding.decoded(chunks, encoding or shown), limits):
+        for block in whole_lines(decoding.text_of_bytes(chunks, encoding, "a table"), limits):
             if "\0" in block:
                 raise Fault("this is binary data, not a table; save it as CSV")
             yield block.replace("\n\ufeff", "\n").lstrip("\ufeff")  # each joined file has a mark

@@ -1,6 +1,8 @@
 """What a request carries. Nothing is guessed or replaced: what cannot be decoded is refused."""
 
 import codecs
+import gzip
+import io
 import zlib
 from email.message import Message
 from typing import Any
@@ -56,14 +58,10 @@ async def body_of(request: Request, limit_bytes: int, limit_name: str = "") -> b
 
 
 def _unzipped(data: bytearray, most_bytes: int) -> bytearray:
-    member = zlib.decompressobj(wbits=31)
     try:
-        body = bytearray(member.decompress(data, most_bytes))
-    except zlib.error as error:
+        return bytearray(gzip.GzipFile(fileobj=io.BytesIO(data)).read(most_bytes))
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"the body is not valid gzip ({error})") from None
-    if len(body) < most_bytes and (member.unused_data or not member.eof):
-        raise InputError("the body is not one whole gzip stream")
-    return body
 
 
 def media_type_of(content_type: str) -> str:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
-from eventcloud.rdf.decoding import chunks_of_stream, text_of_bytes, unreadable
-from eventcloud.rdf.faults import Fault, excerpt, unsupported
+from eventcloud.rdf.decoding import chunks_of_file, text_of_bytes
+from eventcloud.rdf.faults import Fault, excerpt, faults_in, unsupported
 from eventcloud.rdf.readers.json_stream import JsonStream
 
 JsonLdContexts: TypeAlias = Mapping[str, str | os.PathLike[str] | dict[str, Any]]
@@ -35,11 +35,10 @@ class RemoteContexts:
 
     def _read(self, path: str) -> Any:
         try:
-            with open(path, "rb") as file:
-                stream = JsonStream(text_of_bytes(chunks_of_stream(file)), self._limits)
+            with faults_in(path):
+                stream = JsonStream(text_of_bytes(chunks_of_file(path)), self._limits)
                 document = stream.value()
                 stream.expect_end()
                 return document
-        except (OSError, Fault) as error:
-            fault = error if isinstance(error, Fault) else unreadable(error)
-            raise Fault(f"the context file {fault.in_document(path)}", InputError) from None
+        except InputError as error:
+            raise Fault(f"the context file {error}", InputError) from None
