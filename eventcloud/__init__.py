@@ -50,6 +50,7 @@ if TYPE_CHECKING:
         Subscription,
     )
     from eventcloud.proxies.subscribing.difference import Difference
+    from eventcloud.proxies.subscribing.dry_run import DryRun, explain_subscription
     from eventcloud.proxies.subscribing.live import AsyncLiveQuery, LiveQuery
     from eventcloud.proxies.subscribing.notification import Notification
 
@@ -71,6 +72,7 @@ __all__ = [
     "Cloud",
     "Difference",
     "DiskFullError",
+    "DryRun",
     "Error",
     "InputError",
     "IntegrityError",
@@ -96,6 +98,7 @@ __all__ = [
     "connect",
     "decrypt",
     "encrypt",
+    "explain_subscription",
     "lift",
     "local",
     "open_cloud",
@@ -111,6 +114,7 @@ _HOMES = (
     "spaces.api",
     "offline.mirror",
     "signing.encryption",
+    "subscribing.dry_run",
 )
 
 

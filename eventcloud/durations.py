@@ -1,8 +1,13 @@
 """Durations as people write them: 30s, 10m, 7d."""
 
 import re
+from datetime import timedelta
+from typing import TypeAlias
 
 from eventcloud.errors import InputError
+
+Duration: TypeAlias = str | float | timedelta
+"""As in "10m"; a number is seconds."""
 
 QUANTITY = re.compile(r"\s*([0-9]{1,18}(?:\.[0-9]*)?|\.[0-9]+)\s*([A-Za-z]*)\s*")
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1, "ms": 0.001, "": 1}

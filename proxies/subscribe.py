@@ -7,14 +7,17 @@ The cloud keeps each subscription's notifications in a mailbox, and pushes them 
 
 import inspect
 import logging
-from collections.abc import Callable
-from datetime import datetime
-from numbers import Real
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, Unpack
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Generic, TypeAlias, TypeVar, Unpack
 from weakref import WeakSet
 
 from eventcloud.errors import Error, InputError
-from eventcloud.proxies.connection.arguments import check_sparql, check_timeout, check_type
+from eventcloud.proxies.connection.arguments import (
+    check_seconds,
+    check_sparql,
+    check_timeout,
+    check_type,
+)
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.connection.styles import (
     ApiObject,
@@ -25,19 +28,17 @@ from eventcloud.proxies.connection.styles import (
     BlockingReceiver,
     Receiver,
     Spawn,
+    iteration,
     operation,
 )
 from eventcloud.proxies.subscribing.follower import Follower, follow
+from eventcloud.proxies.subscribing.idleness import wait_unless_idle
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.proxies.subscribing.live import AsyncLiveQuery, LiveQuery, LiveQueryBase
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.proxies.subscribing.opener import unsubscribe
-from eventcloud.proxies.subscribing.options import SubscriptionOptions, options_of
-from eventcloud.wire.messages.subscribing import Mode
-
-if TYPE_CHECKING:
-    from eventcloud.proxies.signing.keys import Trust
+from eventcloud.subscription_options import SubscriptionOptions, documents_options
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,19 @@ class SubscriptionBase(Receiver):
         """
         check_timeout(timeout)
         return self._listener.take(self._inbox) or await self._proxy._wait(self._inbox, timeout)
+
+    @iteration
+    async def until_idle(self, seconds: float) -> AsyncGenerator[Notification, None]:
+        """Gives notifications until none has come for so long, and none is on its way.
+
+        Unlike a timeout, it outlasts a slow replay or a failover.
+        """
+        check_seconds("seconds", seconds)
+        listener, inbox, quiet_since = self._listener, self._inbox, self._session.loop.now()
+        while await self._run(wait_unless_idle, listener, inbox, seconds, quiet_since):
+            while notification := listener.take(inbox):
+                yield notification
+                quiet_since = self._session.loop.now()
 
     @operation
     async def ack(self, note: Notification | int, *, wait: bool = True) -> None:
@@ -154,40 +168,28 @@ class SubscriberBase(ApiObject, Generic[SubscriptionT, LiveQueryT]):
         self._is_calling_back = False
 
     @operation
+    @documents_options
     async def subscribe(
         self,
-        query: str,
+        query: str | None = None,
         *,
-        name: str | None = None,
-        mode: Mode = "bindings",
-        since: datetime | str = "now",
-        replace: bool = False,
-        max_rate: float | None = None,
-        speed: float | None = None,
         on_notification: Callback | None = None,
-        trust: "Trust | None" = None,
-        **given: Unpack[SubscriptionOptions],
+        **options: Unpack[SubscriptionOptions],
     ) -> SubscriptionT:
         """Makes a subscription, and returns it once every later publication will be matched.
 
-        A named subscription is durable: it collects while nobody listens. `since` ("start" or a
-        time) replays history first, when the subscription is created; `speed` gives that its
-        original spacing, so many times faster. `on_notification` is called with one notification
-        at a time. The other options are those of `eventcloud subscribe`, such as `window="10m"`;
-        its `--for` is `for_`.
+        A named subscription is durable: it collects while nobody listens, and once it exists its
+        name alone will do. `on_notification` is called with one notification at a time. With
+        `trust`, `IntegrityError` stands in for each notification that cannot be verified.
 
-        `trust` gives sources' public keys by their names, and demands signatures: `IntegrityError`
-        then stands in for each notification that cannot be verified.
+        The options are those of `eventcloud subscribe`, such as `window="10m"`:
         """
-        check_sparql("query", query)
-        check_type("max_rate", max_rate, Real | None, "a number per second")
+        if query is not None:
+            check_sparql("query", query)
         if on_notification is not None and not callable(on_notification):
             kind = type(on_notification).__name__
             raise InputError(f"`on_notification` must be a function, not {kind}")
-        options = {"name": name, "mode": mode, "since": since, "replace": replace, "speed": speed}
-        subscription = await self._run(
-            self._register, query, on_notification, given, max_rate=max_rate, trust=trust, **options
-        )
+        subscription = await self._run(self._register, query, on_notification, options)
         if on_notification is not None and not self._is_calling_back:
             self._is_calling_back = True
             self._spawn(self._call_back)
@@ -217,10 +219,12 @@ class SubscriberBase(ApiObject, Generic[SubscriptionT, LiveQueryT]):
         await self._leave(None)
 
     async def _register(
-        self, query: str, callback: Callback | None, given: SubscriptionOptions, **rest: Any
+        self, query: str | None, callback: Callback | None, options: SubscriptionOptions
     ) -> SubscriptionT:
-        options = await options_of(self._session, given)
-        inbox = await self._listener.subscribe(query, options=options, **rest)
+        if query is None:
+            inbox = await self._listener.resume(**options)
+        else:
+            inbox = await self._listener.subscribe(query, **options)
         subscription = self._subscription(self, inbox, callback)
         self._listener.listen(inbox)
         return subscription

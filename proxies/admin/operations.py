@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.arguments import check_type
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.subscribing.options import described
+from eventcloud.subscription_options import options_json
 from eventcloud.times import show_time, time_at
 from eventcloud.wire.messages.cloud import PeerInfo
 from eventcloud.wire.messages.fields import UNNAMED
@@ -148,7 +148,7 @@ def subscription_json(state: MailboxState) -> dict[str, Any]:
         "acked": state.acked,
         "lag": lag_of(state),
         "bytes": state.size_bytes + state.parked_bytes + timeline.held_bytes,
-        "options": described(state.subscription.options),
+        "options": options_json(state.subscription.options),
         "late": timeline.late,
         "untimed": timeline.untimed,
         "future": timeline.future,

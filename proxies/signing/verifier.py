@@ -14,7 +14,6 @@ from msgspec.structs import astuple, replace
 
 from eventcloud.errors import InputError, IntegrityError, QueryError, UnsupportedError
 from eventcloud.limits import Limits
-from eventcloud.options import Options
 from eventcloud.proxies.signing.keys import Trust, trusted_keys
 from eventcloud.proxies.signing.seals import Seal, opened
 from eventcloud.rdf.batch import Change
@@ -40,12 +39,9 @@ class _Passed(NamedTuple):
 
 
 class Verifier:
-    def __init__(
-        self, trust: Trust, query: str, name: str, mode: Mode, options: Options, limits: Limits
-    ) -> None:
+    def __init__(self, trust: Trust, query: str, name: str, mode: Mode, limits: Limits) -> None:
         if not isinstance(trust, Mapping) or not trust:
             raise InputError("`trust` must give at least one source's name, with its public key")
-        _check_options(options)
         self._keys = {check_name(each, "source"): trusted_keys(trust[each]) for each in trust}
         self._plan = plan_subscription(query, name=name, limits=limits)
         _check_query(self._plan, name)
@@ -121,18 +117,6 @@ def _check_order(before: _Passed, seal: Seal, place: int) -> None:
     overlaps = seal != last and seal.first <= last.last
     if overlaps or (seal.first == last.last + 1 and seal.previous != last.digest):
         raise IntegrityError("its source's history has forked")
-
-
-def _check_options(options: Options) -> None:
-    others = {
-        "a window, `within`, `silent` or `for`": options.timing,
-        "`vocabulary`": options.vocabulary,
-        "`context`": options.context,
-        "`publish-as`": options.publish_as,
-        "`group`": options.group,
-    }
-    for other in filter(others.get, others):
-        raise UnsupportedError(f"`trust` cannot be combined with {other}: that cannot be verified")
 
 
 def _check_query(plan: SubscriptionPlan, name: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
-from eventcloud.durations import parse_duration
+from eventcloud.durations import Duration, parse_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.inputs import (
     Contexts,
@@ -34,7 +34,6 @@ from eventcloud.proxies.spaces.core import Spaces, check_space, inside
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.proxies.store import concatenate
 from eventcloud.proxies.subscribe import AsyncSubscription, Subscription, SubscriptionT
-from eventcloud.proxies.subscribing.options import Duration
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 
 if TYPE_CHECKING:

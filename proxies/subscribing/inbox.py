@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from eventcloud.errors import AccessError, IntegrityError, MissedError, SubscriptionError
 from eventcloud.limits import MIB
 from eventcloud.proxies.subscribing.notification import Notification
-from eventcloud.proxies.subscribing.pace import Pace
+from eventcloud.proxies.subscribing.throttle import Throttle
 from eventcloud.waiting import Signal
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.fields import UNNAMED
@@ -22,6 +22,7 @@ from eventcloud.wire.messages.timeline import Dropped
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.verifier import Verifier
+    from eventcloud.proxies.subscribing.decryption import Decryptor
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def error_json(error: Exception) -> dict[str, Any]:
 
 
 class Inbox:
-    def __init__(self, state: MailboxState, variables: tuple[str, ...], gap_s: float) -> None:
+    def __init__(self, state: MailboxState, variables: tuple[str, ...]) -> None:
         from eventcloud.sparql.continuous.construct import template_of
 
         self.id = state.subscription.id
@@ -66,15 +67,14 @@ class Inbox:
         """The totals of the summaries that were taken."""
         self.warn: Callable[[str], None] | None = log.warning
         """Is given each summary of dropped events. With None, `take` raises a `DroppedError`."""
-        self.pace: Pace | None = None
+        self.throttle = Throttle()
+        self.decryptor: Decryptor | None = None
         self.verifier: Verifier | None = None
         self.ending: str | None = None
         """Why nothing follows what is queued."""
         self.changed = Signal()
         """Wakes those who wait for this inbox alone."""
         self._refusal: AccessError | None = None
-        self._gap_s = gap_s
-        self._next_slot = float("-inf")
         self._queue: deque[tuple[int, bytes | None]] = deque()
         """None stands for all up to that offset, which retention took."""
         self._size_bytes = 0
@@ -89,9 +89,7 @@ class Inbox:
 
     @property
     def not_before(self) -> float:
-        if self.pace and self._queue and (encoded := self._queue[0][1]):
-            return max(self._next_slot, self.pace.due(decode(encoded, StoredNotification).time_ms))
-        return self._next_slot
+        return self.throttle.due(self._queue[0][1] if self._queue else None)
 
     def awaited(self) -> None:
         """Told whenever someone starts to wait for it."""
@@ -162,13 +160,13 @@ class Inbox:
                 raise IntegrityError(
                     f"subscription {self.name!r} refused {where}: {error}"
                 ) from None
-        if self._gap_s:
-            # Keeps to the rate despite late wake-ups, yet never makes up for an idle spell.
-            on_time = now - self._next_slot < self._gap_s
-            self._next_slot = (self._next_slot if on_time else now) + self._gap_s
-        if self.pace:
-            self.pace.taken(note.time_ms, now)
-        return Notification(self.handle, offset, note, self.variables, self.template, self.id)
+        self.throttle.taken(note.time_ms, now)
+        notification = Notification(
+            self.handle, offset, note, self.variables, self.template, self.id
+        )
+        if self.decryptor:
+            self.decryptor.decrypt(notification)
+        return notification
 
     def _take_summary(self, dropped: Dropped) -> None:
         self.dropped = {why: self.dropped[why] + count for why, count in dropped.counts.items()}

@@ -54,23 +54,23 @@ class Listener(Opener):
     def listen(self, inbox: Inbox) -> None:
         if self.closed:
             raise closed_error()
-        if self._reader not in self._session.readers:
-            self._session.readers[self._reader] = self._receive
-            self._session.closers[self.close] = None
-            self._session.loop.tasks.start_soon(self._supplier.run)
+        if self._reader not in self.session.readers:
+            self.session.readers[self._reader] = self._receive
+            self.session.closers[self.close] = None
+            self.session.loop.tasks.start_soon(self._supplier.run)
         if earlier := self._inboxes.get(inbox.key):
             self._drop(earlier, "it was subscribed to again")
         self._inboxes[inbox.key] = inbox
         if isinstance(inbox, Worker):
             self._workers[inbox] = None
-            self._session.loop.tasks.start_soon(inbox.run, partial(self._heard_for, inbox))
+            self.session.loop.tasks.start_soon(inbox.run, partial(self._heard_for, inbox))
         self._supplier.want_mail(inbox)
 
     # Taking notifications
 
     def take(self, inbox: Inbox | None, for_callback: bool = False) -> Notification | None:
         """The next notification of one inbox, or of any, if one is there and due."""
-        now = self._session.loop.now()
+        now = self.session.loop.now()
         with self._lock:
             ready = self._ready[inbox.has_callback if inbox else for_callback]
             waiting = [inbox] if inbox else ready
@@ -88,7 +88,7 @@ class Listener(Opener):
                 raise
             self._requeue(inbox)
         if inbox.wants_mail and not wanted_mail:
-            self._session.loop.soon(lambda: self._supplier.want_mail(inbox))
+            self.session.loop.soon(lambda: self._supplier.want_mail(inbox))
         return notification
 
     async def wait(self, inbox: Inbox | None, deadline: float, for_callback: bool = False) -> None:
@@ -118,7 +118,7 @@ class Listener(Opener):
         return notification
 
     def deadline(self, timeout_s: float | None) -> float:
-        return float("inf") if timeout_s is None else self._session.loop.now() + timeout_s
+        return float("inf") if timeout_s is None else self.session.loop.now() + timeout_s
 
     # Acknowledging and leaving
 
@@ -139,7 +139,7 @@ class Listener(Opener):
         """Stops listening. A durable subscription goes on collecting, unless it is removed."""
         self._drop(inbox, "it was closed")
         if remove or not inbox.is_durable:
-            await self._session.call(Unsubscribe(inbox.name, inbox.id))
+            await self.session.call(Unsubscribe(inbox.name, inbox.id))
         elif isinstance(inbox, Worker):
             await inbox.leave()
         else:
@@ -153,9 +153,9 @@ class Listener(Opener):
         self._supplier.scope.cancel()
         self._news.notify()
         if not was_closed:  # or the id may have a new holder
-            self._session.readers.pop(self._reader, None)
-            self._session.spare_readers.append(self._reader)
-        self._session.closers.pop(self.close, None)
+            self.session.readers.pop(self._reader, None)
+            self.session.spare_readers.append(self._reader)
+        self.session.closers.pop(self.close, None)
         await self._supplier.acknowledge({each: each.to_ack for each in inboxes if each.is_durable})
         for inbox in inboxes:
             if isinstance(inbox, Worker):

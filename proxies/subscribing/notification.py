@@ -58,6 +58,8 @@ class Notification:
         """The solutions as they travel: a term's text for each variable, or None."""
         self.state = note.state
         """It is "silent" for a silence, "held" or "cleared" for an episode; otherwise None."""
+        self.decryption_errors: tuple[str, ...] = ()
+        """With `decrypt`, why some of its literals are still encrypted although they are for us."""
         self._note = note
         self._variables = variables
         self._template = template

@@ -1,29 +1,38 @@
-"""Makes subscriptions in the cloud, and the inboxes that stand for them here."""
+"""Opens subscriptions: creates or finds the mailbox in the cloud, and makes its inbox here.
+
+`Opener` is the half of a `Listener` that comes before any notification is received.
+"""
 
 import threading
-from datetime import datetime
-from typing import TYPE_CHECKING, get_args
+from typing import Any, Unpack, get_args
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.options import PLAIN, Options
+from eventcloud.options import Options
 from eventcloud.proxies.admin.operations import find_mailbox
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
-from eventcloud.proxies.subscribing.pace import Pace
+from eventcloud.proxies.subscribing.throttle import Throttle
 from eventcloud.proxies.subscribing.worker import Worker
-from eventcloud.times import parse_time
+from eventcloud.subscription_options import (
+    OPTIONS,
+    SubscriptionOptions,
+    as_given,
+    parse_options,
+    since_ms,
+    spelling,
+    stored_options,
+)
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.subscribing import MailboxState, Mode, Subscribe, Unsubscribe
 
-if TYPE_CHECKING:
-    from eventcloud.proxies.signing.keys import Trust
-
 
 class Opener:
+    """Makes inboxes. Notifications start to come once an inbox is given to `Listener.listen`."""
+
     def __init__(self, session: Session) -> None:
-        self._session = session
+        self.session = session
         self._lock = threading.Lock()
         """Guards the inboxes' queues."""
 
@@ -31,98 +40,106 @@ class Opener:
         self,
         query: str,
         *,
-        name: str | None = None,
-        mode: Mode = "bindings",
-        since: datetime | str = "now",
-        replace: bool = False,
-        max_rate: float | None = None,
-        speed: float | None = None,
         query_name: str = "subscription",
         attachment: bytes | None = None,
-        options: Options = PLAIN,
-        trust: "Trust | None" = None,
+        options: Options | None = None,
+        **given: Unpack[SubscriptionOptions],
     ) -> Inbox:
-        """Mail starts to come once the inbox is given to `listen`."""
+        """Creates the subscription, or resumes the same one under its name.
+
+        `query_name` is what error messages call the query. A caller that already has the options
+        in their stored form passes them as `options`, and gives only the others.
+        """
         from eventcloud.sparql.continuous.planning import checked_columns
 
-        if mode not in get_args(Mode):
-            raise InputError(f"there is no mode {mode!r}; use {', '.join(get_args(Mode))}")
-        if max_rate is not None and not max_rate > 0:
-            raise InputError("the maximum rate must be above zero")
-        _check_sharing_and_speed(name, options, attachment, since, speed)
-        columns = checked_columns(query, options, query_name, self._session.limits)
-        verifier = None
-        if trust is not None:
+        stored = as_given(replace(options, signed=False)) if options else {}
+        parsed = parse_options({**stored, **given})
+        options = options or await compile_options(self.session, parsed)
+        name, mode = parsed.get("name") or self._new_name(), parsed.get("mode", "bindings")
+        columns = checked_columns(query, options, query_name, self.session.limits)
+        verifier = decryptor = None
+        if "trust" in parsed:
             from eventcloud.proxies.signing.verifier import Verifier
 
-            verifier = Verifier(trust, query, query_name, mode, options, self._session.limits)
-            options = structs.replace(options, signed=True)
-        unnamed = self._new_name()
-        name = unnamed if name is None else check_name(name, "subscription")
-        request = Subscribe(
-            name, query, mode, since_ms(since), replace, attachment, options=options
+            verifier = Verifier(parsed["trust"], query, query_name, mode, self.session.limits)
+            options = replace(options, signed=True)
+        if "decrypt" in parsed:
+            from eventcloud.proxies.subscribing.decryption import Decryptor
+
+            decryptor = Decryptor(parsed["decrypt"])
+        request = Subscribe(name, query, mode, parsed.get("since"), "replace" in parsed, attachment)
+        state = await self.session.call(
+            replace(request, options=options, to_read=attachment is None)
         )
-        state = await self._session.call(structs.replace(request, to_read=attachment is None))
-        gap_s = 1 / max_rate if max_rate else 0
-        if options.group:
-            return Worker(self._session, self._lock, state, columns, gap_s)
-        if verifier:  # a CONSTRUCT is filled in from the query, so that must not be a peer's copy
-            own = structs.replace(state.subscription, query=query)
-            state = structs.replace(state, subscription=own)
-        inbox = Inbox(state, columns, gap_s)
-        inbox.verifier = verifier
-        inbox.pace = Pace(speed, state.created_ms) if speed else None
+        # A CONSTRUCT is filled in from the query, so a verified one must not use a peer's copy.
+        state = replace(state, subscription=replace(state.subscription, query=query))
+        inbox = (
+            Worker(self.session, self._lock, state, columns)
+            if options.group
+            else Inbox(state, columns)
+        )
+        inbox.verifier, inbox.decryptor = verifier, decryptor
+        inbox.throttle = Throttle(parsed.get("max_rate"), parsed.get("speed"), state.created_ms)
         return inbox
+
+    async def resume(self, **given: Unpack[SubscriptionOptions]) -> Inbox:
+        """Opens a subscription by its name alone, with the query and options that it has."""
+        check_resumable(dict(given))
+        held = (await _existing(self.session, given["name"] or "")).subscription
+        if held.options.signed:  # a peer's copy of the query could not be trusted
+            raise InputError(
+                f"subscription {given['name']!r} is verified, so it needs its query and --trust"
+            )
+        if held.mode not in get_args(Mode):
+            raise InputError(f"subscription {given['name']!r} belongs to a bridge")
+        rest: Any = {**given, "mode": held.mode}
+        return await self.subscribe(held.query, options=held.options, **rest)
 
     async def subscribe_to_changes(self, query: str) -> Inbox:
         """Feeds a live query: each notification's `rows` are changed quads that it could use."""
-        state = await self._session.call(Subscribe(self._new_name(), query, "changes"))
-        return Inbox(state, (), 0)
+        return Inbox(await self.session.call(Subscribe(self._new_name(), query, "changes")), ())
 
     async def subscribe_to_forward(self, query: str, name: str, since: str) -> Inbox:
         """Feeds a bridge: each notification's `rows` are the quads of one publication."""
         request = Subscribe(check_name(name, "subscription"), query, "forward", since_ms(since))
-        return Inbox(await self._session.call(request), (), 0)
+        return Inbox(await self.session.call(request), ())
 
     def inbox_of(self, state: MailboxState) -> Inbox:
         """For a mailbox that is known to exist. Unlike subscribing, this leaves it as it is."""
         from eventcloud.sparql.continuous.planning import checked_columns
 
         held = state.subscription
-        columns = checked_columns(held.query, held.options, "subscription", self._session.limits)
-        return Inbox(state, columns, 0)
+        columns = checked_columns(held.query, held.options, "subscription", self.session.limits)
+        return Inbox(state, columns)
 
     def _new_name(self) -> str:
-        return UNNAMED + self._session.environment.new_id(64)
+        return UNNAMED + self.session.environment.new_id(64)
 
 
-def _check_sharing_and_speed(
-    name: str | None,
-    options: Options,
-    attachment: bytes | None,
-    since: datetime | str,
-    speed: float | None,
-) -> None:
-    if options.group and name is None:
-        raise InputError("a group needs a name, by which its workers find it")
-    if options.group and (attachment or options.publish_as or speed is not None):
-        other = "a webhook" if attachment else "`publish-as`" if options.publish_as else "`speed`"
-        raise InputError(f"a group cannot be combined with {other}")
-    if speed is not None and not (isinstance(speed, int | float) and speed > 0):
-        raise InputError("the speed must be a number above zero")
-    if speed is not None and since == "now" and name is None:
-        raise InputError("`speed` is that of a replay, and needs `since`")
+async def compile_options(session: Session, parsed: dict[str, Any]) -> Options:
+    """The options as they are stored. A `context` is compiled against the cloud's common one."""
+    if "context" not in parsed:
+        return stored_options(parsed)
+    from eventcloud.proxies.contexts import compile_for_subscriber
+
+    return stored_options(parsed, await compile_for_subscriber(session, parsed["context"]))
+
+
+def check_resumable(given: dict[str, Any]) -> None:
+    """Without a query, only a name and the reader's own options make sense."""
+    if given.get("name") is None:
+        raise InputError("Give a query, or the --name (name=) of a subscription that exists.")
+    for name, option in OPTIONS.items():
+        if given.get(name) is not None and name != "name" and not option.for_reader:
+            raise InputError(f"--{spelling(name)} needs the query.")
 
 
 async def unsubscribe(session: Session, name: str) -> None:
-    state = await find_mailbox(session, name)
-    if state is None:
-        raise InputError(f"there is no subscription named {name!r}")
-    await session.call(Unsubscribe(name, state.subscription.id))
+    """Removes the subscription of that name, with the notifications that it still holds."""
+    await session.call(Unsubscribe(name, (await _existing(session, name)).subscription.id))
 
 
-def since_ms(since: datetime | str) -> int | None:
-    if since in ("now", "start"):
-        return None if since == "now" else 0
-    moment = parse_time(since, "now, start, or ")
-    return max(0, round(moment.timestamp() * 1000))
+async def _existing(session: Session, name: str) -> MailboxState:
+    if state := await find_mailbox(session, name):
+        return state
+    raise InputError(f"there is no subscription named {name!r}")

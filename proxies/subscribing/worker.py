@@ -46,9 +46,8 @@ class Worker(Inbox):
         lock: threading.Lock,
         state: MailboxState,
         variables: tuple[str, ...],
-        gap_s: float,
     ) -> None:
-        super().__init__(state, variables, gap_s)
+        super().__init__(state, variables)
         self.key = session.environment.new_id(64)
         self._session = session
         self._lock = lock

@@ -21,11 +21,11 @@ from eventcloud.errors import Error, InputError
 from eventcloud.local import LocalCloud, local
 from eventcloud.proxies.subscribe import Subscription
 from eventcloud.proxies.subscribing.notification import Notification
-from eventcloud.proxies.subscribing.options import SubscriptionOptions
 from eventcloud.rdf.terms import split_literal
 from eventcloud.simulations.bench import home_reference as reference
 from eventcloud.simulations.bench.flow import PATIENCE_S, peak_mib
 from eventcloud.simulations.bench.home_reference import Answer, Series
+from eventcloud.subscription_options import SubscriptionOptions
 
 _MODEL_FILE = "00_OpenSmartHomeData.ttl"
 _MODEL = "urn:home:model"

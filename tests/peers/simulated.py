@@ -10,6 +10,7 @@ from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.simulations.world import run_simulation
+from eventcloud.subscription_options import parse_options, stored_options
 
 READINGS = "SELECT ?v { ?s <urn:value> ?v }"
 
@@ -22,6 +23,10 @@ def simulated(test):
 
     run.__signature__ = inspect.Signature(list(inspect.signature(test).parameters.values())[1:])
     return run
+
+
+def timing_of(given):
+    return stored_options(parse_options(given)).timing
 
 
 def reading(number, graph=None):

@@ -6,12 +6,11 @@ import trio
 from eventcloud.options import Options
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.simulations.virtual.host import START_OF_TIME_S
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.cloud import ExpiryRule, Settings
-from tests.peers.simulated import Client, reading, readings, simulated
+from tests.peers.simulated import Client, reading, readings, simulated, timing_of
 
 DAY_S = 24 * 3600
 WEEKLY = Settings(

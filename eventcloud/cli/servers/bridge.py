@@ -21,8 +21,8 @@ from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.pump import Bridge, adapter_for, is_broker
 from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
-from eventcloud.proxies.subscribing.opener import since_ms
 from eventcloud.sparql.continuous.subscription import plan_subscription
+from eventcloud.subscription_options import since_ms
 from eventcloud.wire.messages.fields import check_name
 
 _RETRY_S = 0.5

@@ -1,8 +1,5 @@
 """The match command: a subscription tried on a file, with no cloud."""
 
-import time
-from collections import Counter
-
 import click
 
 from eventcloud.cli.inputs import (
@@ -16,21 +13,8 @@ from eventcloud.cli.inputs import (
 from eventcloud.cli.output import counted, say, write_json
 from eventcloud.cli.progress import progress
 from eventcloud.limits import DEFAULT_LIMITS
-from eventcloud.proxies.subscribing.notification import Notification
-from eventcloud.rdf.events import split_events
-from eventcloud.rdf.terms import Quad, Term, Triple
-from eventcloud.sparql.continuous.construct import template_of
-from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
-from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
-from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
-from eventcloud.sparql.continuous.vocabulary.plan import inference_plan
-from eventcloud.sparql.explain import why_no_match
-from eventcloud.sparql.inputs import QueryInputs
-from eventcloud.sparql.memory import MemorySource
-from eventcloud.wire.messages.subscribing import StoredNotification
-
-_EXPLAINED_EVENTS = 200
-_REASONS_SHOWN = 3
+from eventcloud.proxies.subscribing.dry_run import DryRun
+from eventcloud.rdf.terms import Term
 
 
 @click.command()
@@ -66,38 +50,20 @@ def match(
     if query == file == STDIN:
         raise click.UsageError("The query and the file cannot both come from stdin.")
     text = read_sparql(query, "query")
-    plan = plan_subscription(text.text, name=text.name, limits=DEFAULT_LIMITS)
-    if vocabulary or links:
-        plan = inference_plan(plan)
-    template = template_of(text.text, plan.variables)
-    document = reading.document(file, DEFAULT_LIMITS)
-    events = list(split_events(document, split_on=split_on, graph=graph))
-    quads = [quad for event in events for quad in event]
-    for part in split_events(reading.document(links, DEFAULT_LIMITS)) if links else ():
-        quads += [(s, p, o, VOCABULARY) for s, p, o, _ in part]
-    source, matched = MemorySource(quads), 0
+    run = DryRun(
+        text.text,
+        reading.document(file, DEFAULT_LIMITS),
+        split_on=split_on,
+        graph=graph,
+        vocabulary=vocabulary,
+        links=reading.document(links, DEFAULT_LIMITS) if links else None,
+        query_name=text.name,
+    )
+    matched = 0
     with progress("events") as report:
-        for sequence, event in enumerate(events, 1):
-            name, triples = _parts(event)
-            rows, _ = source.run(match_event(plan, IndexedEvent(name, triples), QueryInputs()))
-            if rows := template.productive(rows) if template else rows:
-                note = StoredNotification(
-                    document.name, sequence, round(time.time() * 1000), name, rows
-                )
-                matched += 1
-                write_json(Notification(None, matched, note, plan.variables, template).to_json())
-            report("matching", sequence, len(events))
-    say(f"{matched:,} of {counted(len(events), 'event')} matched")
-    if not matched:
-        _explain(plan, events[:_EXPLAINED_EVENTS], [q for q in quads if q[3] == VOCABULARY])
-
-
-def _parts(event: list[Quad]) -> tuple[Term, list[Triple]]:
-    return event[0][3], [quad[:3] for quad in event]
-
-
-def _explain(plan: SubscriptionPlan, events: list[list[Quad]], vocabulary: list[Quad]) -> None:
-    reasons = [why_no_match(plan, *_parts(event), vocabulary) for event in events]
-    for reason, times in Counter(reasons).most_common(_REASONS_SHOWN):
-        others = f" and {times - 1:,} more of the first {len(events)}" if times > 1 else ""
-        say(f"{events[reasons.index(reason)][0][3]}{others}: {reason}")
+        for notification in run.notifications(lambda done, total: report("matching", done, total)):
+            write_json(notification.to_json())
+            matched += 1
+    say(f"{matched:,} of {counted(len(run.events), 'event')} matched")
+    for line in () if matched else run.why_no_match():
+        say(line)

@@ -1,108 +1,64 @@
-"""The subscribe command."""
+"""The subscribe command. Most of its flags are made from `eventcloud.subscription_options`."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import islice, repeat
-from typing import Any, get_args
+from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from eventcloud.cli.inputs import read_sparql
 from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.cli.output import say, write_json, write_lines
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
-from eventcloud.cli.subscribing.printer import Printer, revealer
+from eventcloud.cli.subscribing.printer import Printer
 from eventcloud.errors import InputError
-from eventcloud.options import Options
-from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.subscribing import opener
 from eventcloud.proxies.subscribing.follower import follow
 from eventcloud.proxies.subscribing.listener import Listener
-from eventcloud.proxies.subscribing.options import SubscriptionOptions, options_of, timing_of
-from eventcloud.wire.messages.fields import check_name
-from eventcloud.wire.messages.subscribing import FindMailbox, Mode
+from eventcloud.proxies.subscribing.opener import check_resumable
+from eventcloud.subscription_options import (
+    FLAG,
+    KEYS_BY_SOURCE,
+    OPTIONS,
+    from_text,
+    help_of,
+    parse_options,
+    spelling,
+)
 
-_READERS_OPTIONS = "name", "speed", "max_rate", "decrypt"
-"""These are no part of a subscription, and may differ each time that it is read."""
+
+def _subscription_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds a flag for each option. One that is not given is passed on as None."""
+    for name, option in reversed(OPTIONS.items()):
+        settings: dict[str, Any] = {"help": help_of(option), "metavar": option.kind.metavar}
+        if option.kind is FLAG:
+            settings |= {"is_flag": True, "callback": lambda _, __, is_on: is_on or None}
+        elif option.kind is KEYS_BY_SOURCE:
+            settings |= {"type": Parsed(name), "multiple": True, "callback": _files_by_source}
+            settings["help"] += " Repeatable."
+        else:
+            settings["type"] = Parsed(name, partial(from_text, name))
+        command = click.option(f"--{spelling(name)}", name, **settings)(command)
+    return command
 
 
-def _time(text: str) -> str:
-    opener.since_ms(text)
-    return text
-
-
-def _trusted(text: str) -> tuple[str, str]:
-    source, _, file = text.rpartition("=")
-    if not (source and file):
-        raise InputError(
-            "give a source and the file of its public key, as in station-7=station.pub"
-        )
-    return source, file
+def _files_by_source(_: object, __: object, pairs: list[str]) -> dict[str, list[str]] | None:
+    files: dict[str, list[str]] = {}
+    for source, _, file in (pair.rpartition("=") for pair in pairs):
+        if not (source and file):
+            raise click.BadParameter(
+                "give a source and the file of its public key, as in station-7=station.pub"
+            )
+        files.setdefault(source, []).append(file)
+    return files or None
 
 
 @click.command()
 @click.argument("query", required=False)
-@click.option("--name", type=Parsed("name"), help="Make it durable, under this name.")
-@click.option(
-    "--mode",
-    type=click.Choice(get_args(Mode)),
-    default="bindings",
-    help="event adds the whole event as N-Quads; signal has neither that nor the bindings.",
-)
 @click.option("--count", type=click.IntRange(min=0), metavar="N", help="End after N lines.")
 @click.option("--idle", type=SECONDS, help="End after so long without a notification.")
-@click.option(
-    "--since",
-    type=Parsed("now|start|TIME", _time),
-    default="now",
-    help="First replay what was published since then, as in 2026-01-31T08:00:00Z.",
-)
-@click.option(
-    "--speed", type=float, metavar="N", help="Replay with the original spacing, N times as fast."
-)
-@click.option("--max-rate", type=float, metavar="N", help="At most N a second; none is dropped.")
-@click.option(
-    "--window", metavar="SIZE", help="Run the query over each 10m, say, or each 100events."
-)
-@click.option("--step", metavar="SIZE", help="Start a window this often.  [default: its size]")
-@click.option(
-    "--within",
-    metavar="DURATION",
-    help="Join events this close together, or wait this long for an absence.",
-)
-@click.option("--key", metavar="VAR", help="The variable that --silent and --for go by.")
-@click.option("--silent", metavar="DURATION", help="Notify when a key has sent nothing this long.")
-@click.option(
-    "--for",
-    "for_",
-    metavar="DURATION",
-    help="Notify when a key's events have passed the filters this long, and when one fails.",
-)
-@click.option(
-    "--time-property",
-    type=Parsed("iri"),
-    help="Where an event has its time.  [default: when it was published]",
-)
-@click.option(
-    "--lateness", metavar="DURATION", help="How far events may be out of order.  [default: 0]"
-)
-@click.option(
-    "--source-idle",
-    metavar="DURATION",
-    help="How long a quiet source holds event time back.  [default: 30s]",
-)
-@click.option("--vocabulary", is_flag=True, help="Follow the shared vocabulary's links.")
-@click.option("--context", metavar="FILE", help="The units and terms that the query is written in.")
-@click.option("--publish-as", metavar="SOURCE", help="Publish what a CONSTRUCT gives, as events.")
-@click.option("--group", is_flag=True, help="Share a named subscription with other workers.")
-@click.option(
-    "--trust",
-    type=Parsed("source=file", _trusted),
-    multiple=True,
-    help="Demand signatures, and trust this public key for that source. Repeatable.",
-)
-@click.option("--decrypt", metavar="KEYFILE", help="Decrypt the solutions' literals, as a reader.")
-@click.option("--replace", is_flag=True, help="Take the name from a different subscription.")
+@_subscription_options
 @click.option(
     "--live",
     is_flag=True,
@@ -132,62 +88,34 @@ async def subscribe(
       eventcloud subscribe --live 'SELECT ?room { ?room <urn:state> "occupied" }'
     """
     if query is None:
-        if options["name"] is None:
-            raise click.UsageError("Give a query, or the --name of a subscription that exists.")
-        defining = (name for name in options if name not in _READERS_OPTIONS)
-        if flag := _first_given([*defining, "live", "explain"]):
-            raise click.UsageError(f"{flag} needs the query.")
+        check_resumable(options)
+        if live or explain:
+            raise click.UsageError(f"--{'live' if live else 'explain'} needs the query.")
     text = None if query is None else read_sparql(query, "query")
     if text and live:
-        if flag := _first_given([*options, "explain"]):
-            raise InputError(f"--live cannot be combined with {flag}")
+        for name, value in (options | {"explain": explain or None}).items():
+            if value is not None:
+                raise InputError(f"--live cannot be combined with --{spelling(name)}")
         await _print_differences(client, text.text, text.name, count, idle)
         return 0
-    trust: dict[str, list[str]] = {}
-    for source, file in options.pop("trust"):
-        trust.setdefault(source, []).append(file)
-    options["trust"], key_file = trust or None, options.pop("decrypt")
-    reveal = None if key_file is None else revealer(key_file)
-    given: Any = {name: options.pop(name) for name in SubscriptionOptions.__annotations__}
-    timing = timing_of(given)  # refuses bad ones before the cloud is looked for
     if text and explain:
-        _explain(text.text, text.name, Options(timing, bool(given["vocabulary"])))
+        from eventcloud.proxies.subscribing import dry_run  # slow to import
+
+        write_lines(dry_run.explain_subscription(text.text, query_name=text.name, **options))
         return 0
+    parse_options(options)  # refuses bad ones before the cloud is looked for
     printer = None
     async with client.session() as session, until_signalled():
-        if text:
-            made = await options_of(session, given)
-            options |= {"query": text.text, "query_name": text.name, "options": made}
-        else:
-            options |= await _as_it_was_made(session, options["name"])
         listener = Listener(session)
-        inbox = await listener.subscribe(**options)
+        if text:
+            inbox = await listener.subscribe(text.text, query_name=text.name, **options)
+        else:
+            inbox = await listener.resume(**options)
         listener.listen(inbox)
-        printer = Printer(session, listener, inbox, count, reveal)
+        printer = Printer(listener, inbox, count)
         say(f"subscribed as {inbox.name}, from offset {inbox.acked + 1}")
         await printer.run(idle)
-    return 1 if printer and printer.has_missed else 0
-
-
-def _first_given(options: list[str]) -> str | None:
-    """The flag of the first that was on the command line."""
-    context = click.get_current_context()
-    for option in options:
-        if context.get_parameter_source(option) is ParameterSource.COMMANDLINE:
-            return f"--{option.rstrip('_').replace('_', '-')}"
-    return None
-
-
-async def _as_it_was_made(session: Session, name: str) -> dict[str, Any]:
-    state = await session.call(FindMailbox(check_name(name, "subscription")))
-    if state is None:
-        raise InputError(f"there is no subscription named {name!r}; give a query to make it")
-    held = state.subscription
-    if held.options.signed:  # a peer's copy of the query could not be trusted
-        raise InputError(f"subscription {name!r} is verified, so it needs its query and --trust")
-    if held.mode not in get_args(Mode):
-        raise InputError(f"subscription {name!r} belongs to a bridge")
-    return {"query": held.query, "mode": held.mode, "options": held.options}
+    return 1 if printer and printer.has_reported_errors else 0
 
 
 async def _print_differences(
@@ -199,11 +127,3 @@ async def _print_differences(
         with suppress(TimeoutError):
             for _ in islice(repeat(None), count):
                 await in_thread(write_json, (await follower.next(idle_s)).to_json())
-
-
-def _explain(query: str, name: str, options: Options) -> None:
-    from eventcloud.sparql.continuous.planning import check_allowed, plan_standing
-    from eventcloud.sparql.explain import explain_subscription
-
-    check_allowed(plan := plan_standing(query, options, name=name), name)
-    write_lines(explain_subscription(plan))

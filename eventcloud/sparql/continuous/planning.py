@@ -23,8 +23,6 @@ def plan_standing(
             query, options = as_seen(mapping, (query, options))
     if options.publish_as and query.form != "construct":
         raise InputError(f"{name}: `publish-as` needs a CONSTRUCT query")
-    if options.publish_as and options.context:
-        raise InputError("`publish-as` publishes in the common context; leave out `context`")
     plan = plan_timed(query, options.timing, name) if options.timing else plan_query(query, name)
     with stack_guard(name):
         return follow_vocabulary(plan) if options.vocabulary else plan

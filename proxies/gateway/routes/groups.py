@@ -18,7 +18,7 @@ from eventcloud.errors import InputError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.http.bodies import fields_of
 from eventcloud.proxies.gateway.http.responses import Refusal
-from eventcloud.proxies.gateway.routes.subscription_options import parse_options
+from eventcloud.proxies.gateway.routes.subscription_options import read_fields
 from eventcloud.proxies.gateway.routes.subscriptions import existing
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.subscribing.inbox import Inbox
@@ -53,7 +53,7 @@ async def _group(request: Request, session: Session) -> tuple[MailboxState, Pull
 
 async def _pull(request: Request) -> Response:
     async with gateway_of(request).session(request) as session:
-        asking = parse_options(await fields_of(request, session), _Asking)
+        asking, _ = read_fields(await fields_of(request, session), _Asking)
         state, pull = await _group(request, session)
         inbox = shared_listener(session).inbox_of(state)
         deadline = trio.current_time() + asking.wait
@@ -86,7 +86,7 @@ def _described(offset: int, note: StoredNotification, inbox: Inbox) -> dict[str,
 async def _report(request: Request) -> Response:
     verb = str(request.scope["path"]).rpartition("/")[2]
     async with gateway_of(request).session(request) as session:
-        given = parse_options(await fields_of(request, session), _Batch)
+        given, _ = read_fields(await fields_of(request, session), _Batch)
         if not (handle := _HANDLE.fullmatch(given.batch)):
             raise InputError("that is not a batch that a pull has returned")
         if given.offset and verb != "done":

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 import trio
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -28,14 +29,15 @@ from eventcloud.proxies.gateway.http.bodies import parameters_of
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.http.streaming import cancel_on_disconnect
 from eventcloud.proxies.gateway.routes.event_ids import ENDED, EventId, tag_of
-from eventcloud.proxies.gateway.routes.subscription_options import Options, parse_options
-from eventcloud.proxies.gateway.routes.subscriptions import existing, is_the_same, refuse_if_hooked
+from eventcloud.proxies.gateway.routes.subscription_options import HTTP_OPTIONS, read_fields
+from eventcloud.proxies.gateway.routes.subscriptions import existing, refuse_if_hooked
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.subscribing.inbox import Inbox, error_json
 from eventcloud.proxies.subscribing.listener import Listener, shared_listener
+from eventcloud.proxies.subscribing.opener import compile_options
+from eventcloud.subscription_options import OPTIONS, parse_options
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.operating import ChangeSettings
-from eventcloud.wire.messages.subscribing import MailboxState
 
 _HEARTBEAT_EVERY_S = 15.0
 _WRITE_BYTES = 64 * 1024
@@ -49,14 +51,15 @@ _HEADERS = [
 ]
 
 
-class _StreamOptions(Options, frozen=True):
-    max_rate: float | None = None
-    speed: float | None = None
+class _Wanted(Struct, frozen=True):
+    """What a request may hold beside the options."""
+
+    query: str | None = None
 
 
 async def subscribe(request: Request) -> Response:
-    options = parse_options(parameters_of(request).multi_items(), _StreamOptions)
-    if options.query is None and options.name is None:
+    wanted, given = read_fields(parameters_of(request).multi_items(), _Wanted, HTTP_OPTIONS)
+    if wanted.query is None and "name" not in given:
         raise InputError("give a query, or the name of a durable subscription")
     last_id = request.headers.get("last-event-id")
     if last_id == ENDED:
@@ -64,15 +67,19 @@ async def subscribe(request: Request) -> Response:
     after = EventId.parse(last_id, "Last-Event-ID") if last_id else None
     if request.method == "HEAD":  # must not subscribe
         return Response(media_type="text/event-stream")
-    return _EventStream(options, after, "text/event-stream" in request.headers.get("accept", ""))
+    reconnects = "text/event-stream" in request.headers.get("accept", "")
+    return _EventStream(wanted.query, given, after, reconnects)
 
 
 class _EventStream(Response):
     """Answers once the subscription is active, so that any refusal is still a status code."""
 
-    def __init__(self, options: _StreamOptions, after: EventId | None, reconnects: bool) -> None:
+    def __init__(
+        self, query: str | None, given: dict[str, Any], after: EventId | None, reconnects: bool
+    ) -> None:
         super().__init__()
-        self._options = options
+        self._query = query
+        self._given = given
         self._after = after
         self._reconnects = reconnects
         """Whether the client asked as an EventSource does."""
@@ -92,7 +99,7 @@ class _EventStream(Response):
         gateway = gateway_of(request)
         async with gateway.session(request) as session:
             listener = shared_listener(session)
-            inbox = await _open_inbox(session, listener, self._options, self._after)
+            inbox = await _open_inbox(listener, self._query, self._given, self._after)
             window_bytes = _IN_FLIGHT_BYTES
             if inbox.is_durable:
                 async with gateway.own_session() as own:
@@ -124,45 +131,45 @@ class _EventStream(Response):
 
 
 async def _open_inbox(
-    session: Session, listener: Listener, options: _StreamOptions, after: EventId | None
+    listener: Listener, query: str | None, given: dict[str, Any], after: EventId | None
 ) -> Inbox:
-    keywords, state = await options.keywords(session), None
-    if options.name is not None:
-        must_exist = after or "query" not in keywords
-        if state := await (existing if must_exist else find_mailbox)(session, options.name):
-            keywords = _settled(state, keywords, may_replace=not must_exist)
+    """Resuming never makes or replaces a subscription: its offsets would mean something else."""
+    session, parsed, state = listener.session, parse_options(given), None
+    options, is_resuming = await compile_options(session, parsed), after or query is None
+    if "name" in parsed:
+        state = await (existing if is_resuming else find_mailbox)(session, parsed["name"])
     elif after and after.offset:
         raise Refusal(
             409,
             "a subscription without a name ends with its connection and cannot be resumed: "
             "give it a name, or leave out Last-Event-ID to start afresh",
         )
-    if keywords["options"].group:
+    if state:
+        refuse_if_hooked(state)
+    if state and (is_resuming or "replace" not in parsed):
+        held, given = state.subscription, given | {"replace": False}
+        if query is None:
+            kept = {
+                n: v for n, v in given.items() if n in ("name", "mode") or OPTIONS[n].for_reader
+            }
+            query, options, given = held.query, held.options, {"mode": held.mode} | kept
+        if not held.is_of(query, given.get("mode", "bindings"), options):
+            advice = "" if is_resuming else "; replace=true drops it and what it has collected"
+            raise Refusal(
+                409, f"subscription {given['name']!r} has another query or other options{advice}"
+            )
+    if options.group:
         raise Refusal(409, "a group's workers pull: see POST /subscriptions/NAME/pull")
     if after and state:
         after.check(session, state)
-    inbox = await listener.subscribe(**keywords, max_rate=options.max_rate, speed=options.speed)
+    assert query is not None  # without one the subscription had to exist
+    inbox = await listener.subscribe(query, options=options, **given)
     if after and state:
         if inbox.id != state.subscription.id:
             raise Refusal(409, f"subscription {inbox.name!r} has just been replaced")
         inbox.resume_after(after.offset)
         await listener.ack(inbox, after.offset)
     return inbox
-
-
-def _settled(state: MailboxState, keywords: dict[str, Any], may_replace: bool) -> dict[str, Any]:
-    """Resuming never makes or replaces a subscription: its offsets would mean something else."""
-    refuse_if_hooked(state)
-    if keywords.get("replace") and may_replace:
-        return keywords
-    if "query" not in keywords:
-        held = state.subscription
-        keywords = {"mode": held.mode} | keywords | {"query": held.query, "options": held.options}
-    if not is_the_same(state, keywords):
-        name = keywords["name"]
-        advice = "; replace=true drops it and what it has collected" if may_replace else ""
-        raise Refusal(409, f"subscription {name!r} has another query or other options{advice}")
-    return keywords | {"replace": False}
 
 
 class _Writer:

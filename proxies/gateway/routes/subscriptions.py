@@ -3,9 +3,10 @@
 A secret is shown once, to the request for which it was made up, and never again.
 """
 
-from typing import Any, get_args
+from typing import get_args
 from urllib.parse import quote
 
+from msgspec import Struct
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -17,18 +18,23 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.http.bodies import fields_of, parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes.event_ids import EventId
-from eventcloud.proxies.gateway.routes.subscription_options import Options, parse_options
+from eventcloud.proxies.gateway.routes.subscription_options import HTTP_OPTIONS, read_fields
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.gateway.webhooks.hook import checked_destination, checked_secret, new_secret
 from eventcloud.proxies.subscribing.listener import shared_listener
-from eventcloud.wire.messages.fields import check_name
+from eventcloud.proxies.subscribing.opener import compile_options
+from eventcloud.subscription_options import OPTIONS, parse_options
 from eventcloud.wire.messages.subscribing import Acknowledge, MailboxState, Mode, Unsubscribe
 from eventcloud.wire.messages.webhooks import Webhook, refuse_other_readers, webhook_of
 
 _ROOT = "/subscriptions"
+_OPTIONS = [name for name in HTTP_OPTIONS if not OPTIONS[name].for_reader]
 
 
-class _Wanted(Options, frozen=True):
+class _Wanted(Struct, frozen=True):
+    """What a request may hold beside the options."""
+
+    query: str | None = None
     webhook: str | None = None
     secret: str | None = None
 
@@ -46,34 +52,22 @@ def refuse_if_hooked(state: MailboxState) -> None:
         raise Refusal(409, str(error)) from None
 
 
-def is_the_same(state: MailboxState, keywords: dict[str, Any]) -> bool:
-    mode = keywords.get("mode", "bindings")
-    return state.subscription.is_of(keywords["query"], mode, keywords["options"])
-
-
 async def _all(request: Request) -> Response:
     async with gateway_of(request).session(request) as session:
         if request.method == "POST":
-            return await _make(request, session, await _wanted(request, session))
+            return await _make(request, session)
         if request.method == "DELETE":
             if not (name := single(parameters_of(request), "name")):
                 raise InputError(f"say which: {_ROOT}/NAME, or {_ROOT}?name=NAME")
             return await _remove(session, name)
-        states = [each for each in await operations.mailboxes(session) if each.phase != "closing"]
-        return JSONResponse(
-            sorted(map(operations.subscription_json, states), key=lambda each: each["name"])
-        )
+        return JSONResponse(await operations.subscriptions(session))
 
 
 async def _one(request: Request) -> Response:
     name = _name_in(request)
     async with gateway_of(request).session(request) as session:
         if request.method == "PUT":
-            wanted = await _wanted(request, session)
-            if wanted.name not in (None, name):
-                raise InputError("the body gives another name than the URL")
-            wanted = replace(wanted, name=name, replace=wanted.replace is not False)
-            return await _make(request, session, wanted)
+            return await _make(request, session, name)
         if request.method == "DELETE":
             return await _remove(session, name)
         return JSONResponse(operations.subscription_json(await existing(session, name)))
@@ -99,18 +93,19 @@ def _name_in(request: Request) -> str:
     return str(request.scope["path"]).removeprefix(f"{_ROOT}/")
 
 
-async def _wanted(request: Request, session: Session) -> _Wanted:
-    wanted = parse_options(await fields_of(request, session), _Wanted)
+async def _make(request: Request, session: Session, name_in_url: str | None = None) -> Response:
+    """Serves a POST, or with `name_in_url` a PUT, which replaces unless it is told not to."""
+    wanted, given = read_fields(await fields_of(request, session), _Wanted, _OPTIONS)
     if wanted.query is None:
         raise InputError("a subscription needs a query")
     if wanted.secret is not None and wanted.webhook is None:
         raise InputError("a secret needs a webhook")
-    return wanted
-
-
-async def _make(request: Request, session: Session, wanted: _Wanted) -> Response:
-    made_up = f"subscription-{session.environment.new_id(64)}"
-    name = check_name(made_up if wanted.name is None else wanted.name, "subscription")
+    if name_in_url is not None:
+        given = {"name": name_in_url, "replace": True} | given
+        if given["name"] != name_in_url:
+            raise InputError("the body gives another name than the URL")
+    name = given.setdefault("name", f"subscription-{session.environment.new_id(64)}")
+    parsed = parse_options(given)
     before = await operations.find_mailbox(session, name)
     held, webhook, shown = before and webhook_of(before), None, {}
     held = held and replace(held, stopped=False)  # giving it again resumes it
@@ -123,15 +118,15 @@ async def _make(request: Request, session: Session, wanted: _Wanted) -> Response
             secret = shown["secret"] = new_secret()
         webhook = Webhook("webhook", wanted.webhook, secret)
         checked_destination(webhook, gateway_of(request).config.webhook_hosts)
-    keywords = await replace(wanted, name=name).keywords(session)
-    if before and not wanted.replace and not (is_the_same(before, keywords) and held == webhook):
+    options, mode = await compile_options(session, parsed), parsed.get("mode", "bindings")
+    is_same = before and before.subscription.is_of(wanted.query, mode, options) and held == webhook
+    if before and not is_same and "replace" not in parsed:
         raise Refusal(
             409, f"subscription {name!r} has another query or other options; use replace, or PUT"
         )
-    await shared_listener(session).subscribe(
-        **keywords,
-        attachment=webhook.to_attachment() if webhook else b"",
-    )
+    attachment = webhook.to_attachment() if webhook else b""
+    listener = shared_listener(session)
+    await listener.subscribe(wanted.query, options=options, attachment=attachment, **given)
     headers = {"location": f"{_ROOT}/{quote(name, safe='')}", "cache-control": "no-store"}
     made = operations.subscription_json(await existing(session, name)) | shown
     return JSONResponse(made, 200 if before else 201, headers)

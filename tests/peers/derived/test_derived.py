@@ -173,7 +173,7 @@ async def test_what_cannot_be_derived_is_refused(world):
         client, query = Deriving(session), copying("value", "a")
         with pytest.raises(InputError, match="needs a CONSTRUCT"):
             await client.derive("x", "SELECT * { ?s ?p ?o }")
-        with pytest.raises(InputError, match="needs a name"):
+        with pytest.raises(InputError, match="needs `name`"):
             await client.derive(None, query, source="x")
         with pytest.raises(InputError, match="mode 'signal'"):
             await client.derive("x", query, mode="signal")

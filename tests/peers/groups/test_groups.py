@@ -203,7 +203,7 @@ async def test_what_makes_no_sense_is_refused(world):
     await world.start_cloud(1)
     async with world.session() as session:
         for options, cause in [
-            (GROUP | {"name": None}, "needs a name"),
+            (GROUP | {"name": None}, "needs `name`"),
             (GROUP | {"speed": 2}, "cannot be combined"),
             ({"speed": 2}, "needs `since`"),
             ({"speed": float("nan"), "since": "start"}, "above zero"),

@@ -10,10 +10,9 @@ from eventcloud.peers.matching import background
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import RDF_TYPE
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
-from tests.peers.simulated import Client, replicas_of, simulated
+from tests.peers.simulated import Client, replicas_of, simulated, timing_of
 from tests.peers.windows.test_timed import Monitor
 from tests.sparql.continuous.test_vocabulary import SAME, SUBCLASS, SUBPROPERTY
 

@@ -9,10 +9,9 @@ from eventcloud.options import Options
 from eventcloud.proxies.contexts import compile_for_subscriber
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.subscribing.follower import follow
-from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.wire.messages.reading import SparqlText
-from tests.peers.simulated import Client, simulated
+from tests.peers.simulated import Client, simulated, timing_of
 from tests.sparql.sources import EX, PREFIX, trig
 
 PREFIXES = "".join(f"@prefix {name}: <{iri}> . " for name, iri in COMMON_PREFIXES.items())

@@ -6,9 +6,8 @@ import trio
 from eventcloud.options import Options
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Source
-from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import XSD, literal
-from tests.peers.simulated import simulated
+from tests.peers.simulated import simulated, timing_of
 from tests.peers.windows.test_timed import BY_EVENT_TIME, PATTERN, SUM, Monitor, event
 
 SENSORS = f"SELECT ?s {{ {PATTERN} }}"

@@ -9,13 +9,12 @@ from random import Random
 import pytest
 import trio
 
-from eventcloud.errors import InputError, SubscriptionError
+from eventcloud.errors import SubscriptionError
 from eventcloud.options import Options
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.subscribing.options import timing_of
 from eventcloud.rdf.terms import XSD, literal
-from tests.peers.simulated import Client, simulated
+from tests.peers.simulated import Client, simulated, timing_of
 
 PATTERN = "?o <urn:by> ?s ; <urn:value> ?v"
 SUM = f"SELECT (SUM(?v) AS ?sum) {{ {PATTERN} }}"
@@ -254,25 +253,3 @@ async def test_a_window_past_the_quota_ends_its_subscription(world):
         await client.send(random_readings(100))
         with pytest.raises(SubscriptionError, match="mailbox_bytes"):
             await client.heard(inbox)
-
-
-@pytest.mark.parametrize(
-    ("given", "cause"),
-    [
-        ({"window": "10"}, "ambiguous"),
-        ({"window": "0s"}, "from 1ms"),
-        ({"window": "5events", "step": "1s"}, "step of events"),
-        ({"window": "1m", "within": "1m"}, "cannot be combined"),
-        ({"window": "1d", "step": "1ms"}, "times its step"),
-        ({"silent": "1m"}, "needs a key"),
-        ({"key": "s"}, "`silent` or `for`"),
-        ({"step": "1m"}, "needs `window`"),
-        ({"lateness": "1m"}, "needs `window` or"),
-        ({"within": "soon"}, "not a duration"),
-        ({"within": float("nan")}, "must be a duration"),
-        ({"for_": "1m", "key": "a b"}, "must be a variable"),
-    ],
-)
-def test_senseless_options_are_refused(given, cause):
-    with pytest.raises(InputError, match=cause):
-        timing_of(given)

@@ -1,0 +1,443 @@
+"""The options of a subscription: the one place where each is defined.
+
+A field of `SubscriptionOptions` gives an option's name and type, and the `Option` attached to it
+gives its help, its default, how it is parsed, and which other options it needs or excludes.
+Python's keyword arguments, the flags of `eventcloud subscribe` and the parameters of the HTTP
+routes are all made from these fields, and `check_request` holds what a peer is sent to the same
+rules.
+
+Options pass through three forms:
+
+1. *given*, as a person writes them: `{"window": "10m"}`;
+2. *parsed*, by `parse_options`: `{"window": 600_000}`, without those that are switched off;
+3. *stored* with the subscription, by `stored_options`. `as_given` leads back to the first form.
+
+To add an option, add a field here. If peers act on it, also append a field of the same name to
+`eventcloud.options.Options`. An option that only the reader acts on is not stored.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
+from numbers import Real
+from os import PathLike
+from typing import Annotated, Any, NamedTuple, TypedDict, TypeVar, get_args, get_type_hints
+
+import msgspec
+
+from eventcloud.durations import QUANTITY, Duration, parse_duration, show_duration
+from eventcloud.errors import InputError, UnsupportedError
+from eventcloud.options import Options
+from eventcloud.rdf.user_terms import parse_term
+from eventcloud.times import parse_time
+from eventcloud.timing import LONGEST_MS, Timing
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.subscribing import Mode, Subscribe
+
+_Value = TypeVar("_Value")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Kinds of value
+
+
+class Kind(NamedTuple):
+    """A kind of value that options take, such as a duration."""
+
+    metavar: str
+    """What stands for the value in the command's help. A flag has none."""
+    wanted: str
+    """Completes the error message "`option` must be ..."."""
+    types: Any = object
+    """What `isinstance` has to accept."""
+    parse: Callable[[Any], Any] = lambda value: value
+    """Returns None for a value that switches the option off. It refuses one with `ValueError`,
+    or with `InputError` if it has more to say than `wanted`."""
+    from_text: Callable[[str], Any] = str
+    """Turns the text of a command line, a URL or a form into what a program would give."""
+
+
+class _EventCount(int):
+    """The size or step of a window, in events rather than in milliseconds."""
+
+
+def _require(condition: object, value: _Value) -> _Value:
+    if not condition:
+        raise ValueError(value)
+    return value
+
+
+def _milliseconds(value: Duration, least: int = 1) -> int:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    seconds = parse_duration(value) if isinstance(value, str) else value
+    is_valid = not isinstance(value, bool) and least <= seconds * 1000 <= LONGEST_MS
+    return round(_require(is_valid, seconds * 1000))
+
+
+def _step(value: Duration) -> int:
+    match = QUANTITY.fullmatch(value) if isinstance(value, str) else None
+    if not match or match[2] not in ("event", "events"):
+        return _milliseconds(value)
+    if not match[1].isdigit() or not 0 < int(match[1]) <= LONGEST_MS:
+        raise InputError(f"{value!r} is not a whole number of events above zero")
+    return _EventCount(match[1])
+
+
+def _window(value: Duration) -> int:
+    if re.fullmatch("[0-9]+", number := str(value).strip()):
+        raise InputError(f"a window of {number} is ambiguous: write {number}s or {number}events")
+    return _step(value)
+
+
+def _variable(text: str) -> str:
+    _require(re.fullmatch(r"[?$]?\w+", text), text)
+    return "?" + text.lstrip("?$")
+
+
+def _predicate(value: str) -> str:
+    if type(value) is str:
+        return parse_term(value, "predicate")
+    from eventcloud.rdf.interop import from_rdflib  # rdflib's terms are subclasses of str
+
+    return from_rdflib(value)
+
+
+def since_ms(since: datetime | str) -> int | None:
+    """The time from which history is replayed, or None for no replay."""
+    if since in ("now", "start"):
+        return None if since == "now" else 0
+    return max(0, round(parse_time(since, "now, start, or ").timestamp() * 1000))
+
+
+def _name_of(what: str, metavar: str) -> Kind:
+    return Kind(metavar, "text", str, lambda name: check_name(name, what))
+
+
+FLAG = Kind("", "true or false", parse=lambda on: msgspec.convert(on, bool, strict=False) or None)
+KEYS_BY_SOURCE = Kind("SOURCE=FILE", "a dict of public keys by source")
+_RATE = Kind("N", "a number above zero", Real, lambda n: _require(n > 0, n), float)
+_DURATION = Kind("DURATION", "a duration from 1ms to 100 years", Duration | int, _milliseconds)
+_DURATION_OR_0 = _DURATION._replace(
+    wanted="a duration from 0ms to 100 years", parse=lambda value: _milliseconds(value, least=0)
+)
+_MODE = Kind(
+    f"[{'|'.join(get_args(Mode))}]",
+    f"one of {', '.join(get_args(Mode))}",
+    parse=lambda mode: _require(mode in get_args(Mode), mode),
+)
+
+# The options
+
+
+class Option(NamedTuple):
+    """All that is known of an option, beside its name and its type."""
+
+    kind: Kind
+    help: str
+    default: str = ""
+    """What holds without it, in words for the help."""
+    needs: tuple[str, ...] = ()
+    """At least one of these must be given with it."""
+    excludes: tuple[str, ...] = ()
+    for_reader: bool = False
+    """It is no part of the subscription, and may differ each time that this is read."""
+    over_http: bool = True
+    """False if its value may name a file, which a gateway must never open for a client."""
+
+
+_TIMING_KINDS = {"window": "window", "within": "within", "silent": "silence", "for_": "episode"}
+"""The options that make a subscription a timed one, each with its `Timing.kind`."""
+_TIMED = tuple(_TIMING_KINDS)
+
+
+class SubscriptionOptions(TypedDict, total=False):
+    """The keyword arguments of `subscribe`. None is the same as leaving one out."""
+
+    name: Annotated[
+        str | None, Option(_name_of("subscription", "NAME"), "Make it durable, under this name.")
+    ]
+    mode: Annotated[
+        Mode,
+        Option(
+            _MODE,
+            "event adds the whole event as N-Quads; signal has neither that nor the bindings.",
+            default="bindings",
+        ),
+    ]
+    since: Annotated[
+        datetime | str,
+        Option(
+            Kind("NOW|START|TIME", "now, start or a time", datetime | str, since_ms),
+            "First replay what was published since then, as in 2026-01-31T08:00:00Z.",
+            default="now",
+        ),
+    ]
+    speed: Annotated[
+        float | None,
+        Option(
+            _RATE,
+            "Replay with the original spacing, N times as fast.",
+            needs=("since", "name"),
+            for_reader=True,
+        ),
+    ]
+    max_rate: Annotated[
+        float | None, Option(_RATE, "At most N a second; none is dropped.", for_reader=True)
+    ]
+    window: Annotated[
+        Duration | None,
+        Option(
+            _DURATION._replace(metavar="SIZE", parse=_window),
+            "Run the query over each 10m, say, or each 100events.",
+            excludes=("within", "silent", "for_"),
+        ),
+    ]
+    step: Annotated[
+        Duration | None,
+        Option(
+            _DURATION._replace(metavar="SIZE", parse=_step),
+            "Start a window this often.",
+            default="its size",
+            needs=("window",),
+        ),
+    ]
+    within: Annotated[
+        Duration | None,
+        Option(
+            _DURATION,
+            "Join events this close together, or wait this long for an absence.",
+            excludes=("silent", "for_"),
+        ),
+    ]
+    key: Annotated[
+        str | None,
+        Option(
+            Kind("VAR", "a variable, such as ?sensor", str, _variable),
+            "The variable that `silent` and `for` go by.",
+            needs=("silent", "for_"),
+        ),
+    ]
+    silent: Annotated[
+        Duration | None,
+        Option(
+            _DURATION,
+            "Notify when a key has sent nothing this long.",
+            needs=("key",),
+            excludes=("for_",),
+        ),
+    ]
+    for_: Annotated[
+        Duration | None,
+        Option(
+            _DURATION,
+            "Notify when a key's events have passed the filters this long, and when one fails.",
+            needs=("key",),
+        ),
+    ]
+    time_property: Annotated[
+        str | None,
+        Option(
+            Kind("IRI", "an IRI", str, _predicate),
+            "Where an event has its time.",
+            default="when it was published",
+            needs=_TIMED,
+        ),
+    ]
+    lateness: Annotated[
+        Duration | None,
+        Option(_DURATION_OR_0, "How far events may be out of order.", default="0", needs=_TIMED),
+    ]
+    source_idle: Annotated[
+        Duration | None,
+        Option(
+            _DURATION_OR_0,
+            "How long a quiet source holds event time back.",
+            default="30s",
+            needs=_TIMED,
+        ),
+    ]
+    vocabulary: Annotated[bool | None, Option(FLAG, "Follow the shared vocabulary's links.")]
+    context: Annotated[
+        Mapping[str, Any] | str | PathLike[str] | None,
+        Option(Kind("FILE", "a context"), "The units and terms that the query is written in."),
+    ]
+    publish_as: Annotated[
+        str | None,
+        Option(
+            _name_of("source", "SOURCE"),
+            "Publish what a CONSTRUCT gives, as events.",
+            needs=("name",),
+            excludes=("context",),
+        ),
+    ]
+    group: Annotated[
+        bool | None,
+        Option(
+            FLAG,
+            "Share a named subscription with other workers.",
+            needs=("name",),
+            excludes=("publish_as", "speed"),
+        ),
+    ]
+    trust: Annotated[
+        Mapping[str, Any] | None,
+        Option(
+            KEYS_BY_SOURCE,
+            "Demand signatures, and trust these public keys for these sources.",
+            excludes=(*_TIMED, "vocabulary", "context", "publish_as", "group"),
+            over_http=False,
+        ),
+    ]
+    decrypt: Annotated[
+        Any,
+        Option(
+            Kind("KEYFILE", "a reader's private key"),
+            "Decrypt the solutions' literals with a reader's private key.",
+            for_reader=True,
+            over_http=False,
+        ),
+    ]
+    replace: Annotated[bool, Option(FLAG, "Take the name from a different subscription.")]
+
+
+_HINTS = get_type_hints(SubscriptionOptions, include_extras=True)
+OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in _HINTS.items()}
+"""By their names in Python."""
+
+
+def spelling(name: str) -> str:
+    """An option's name as the command line has it, without the leading dashes."""
+    return name.rstrip("_").replace("_", "-")
+
+
+def help_of(option: Option) -> str:
+    return f"{option.help}  [default: {option.default}]" if option.default else option.help
+
+
+def documents_options(function: _Function) -> _Function:
+    """Makes `help()` list each option of a function that takes `**options`."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    options = [
+        inspect.Parameter(name, rest.KEYWORD_ONLY, default=None, annotation=hint.__origin__)
+        for name, hint in _HINTS.items()
+    ]
+    function.__signature__ = signature.replace(parameters=own + options)  # type: ignore[attr-defined]
+    lines = (f"{name}: {help_of(option)}" for name, option in OPTIONS.items())
+    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", *lines])
+    return function
+
+
+# From one form to another
+
+
+def from_text(name: str, text: str) -> Any:
+    """What a program would give for an option that was written as text."""
+    try:
+        return OPTIONS[name].kind.from_text(text)
+    except ValueError:
+        return text  # which `parse_options` refuses, as it would from a program
+
+
+def parse_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks each option, and that they fit together. It needs no cloud."""
+    if unknown := given.keys() - OPTIONS.keys():
+        raise TypeError(f"a subscription has no option {min(unknown)!r}")
+    values = {name: _parse(name, value) for name, value in given.items() if value is not None}
+    parsed = {name: values[name] for name in OPTIONS if values.get(name) is not None}
+    for name in parsed:
+        for other in filter(parsed.__contains__, OPTIONS[name].excludes):
+            conflict = f"`{spelling(name)}` cannot be combined with `{spelling(other)}`"
+            if name == "trust":
+                raise UnsupportedError(f"{conflict}: that cannot be verified")
+            raise InputError(conflict)
+    for name in parsed:
+        if (needs := OPTIONS[name].needs) and parsed.keys().isdisjoint(needs):
+            raise InputError(f"`{spelling(name)}` needs `{'` or `'.join(map(spelling, needs))}`")
+    if "publish_as" in parsed and parsed.get("mode") == "signal":
+        raise InputError("`publish-as` needs the triples, which mode 'signal' leaves out")
+    _timing(parsed)  # which checks a window against its step
+    return parsed
+
+
+def _parse(name: str, value: object) -> Any:
+    kind = OPTIONS[name].kind
+    try:
+        return kind.parse(_require(isinstance(value, kind.types), value))
+    except InputError:
+        raise
+    except (ValueError, msgspec.ValidationError):
+        raise InputError(f"`{name.rstrip('_')}` must be {kind.wanted}") from None
+
+
+def _timing(parsed: Mapping[str, Any]) -> Timing | None:
+    if not (name := next(filter(parsed.__contains__, _TIMED), None)):
+        return None
+    size, step = parsed[name], parsed.get("step", parsed[name])
+    if type(size) is not type(step):
+        raise InputError("a window of events needs a step of events, and one of time a duration")
+    kind: Any = "count" if isinstance(size, _EventCount) else _TIMING_KINDS[name]
+    fields = {field: parsed[name] for name, field in _TIMING_FIELDS.items() if name in parsed}
+    return Timing(kind, int(size), int(step), **fields)
+
+
+_TIMING_FIELDS = {
+    "key": "key",
+    "time_property": "time_property",
+    "lateness": "lateness_ms",
+    "source_idle": "idle_ms",
+}
+"""The other options that are stored in a `Timing`, each with its field there."""
+
+
+def stored_options(parsed: Mapping[str, Any], compiled_context: bytes = b"") -> Options:
+    """What is stored with the subscription. Only a proxy can compile its `context`."""
+    fields = {name: parsed[name] for name in Options.__struct_fields__ if name in parsed}
+    fields["context"] = compiled_context
+    return Options(_timing(parsed), **fields)
+
+
+def as_given(options: Options) -> dict[str, Any]:
+    """The stored options that differ from their defaults, as a person would give them.
+
+    Neither a context's text nor trusted keys are stored, so True stands for them.
+    """
+    given = {name: getattr(options, name, None) for name in OPTIONS}
+    given |= {"context": bool(options.context), "trust": options.signed}
+    if timing := options.timing:
+        is_count = timing.kind == "count"
+        size, step = (f"{n} events" if is_count else _shown(n) for n in (timing.size, timing.step))
+        name = next((name for name in _TIMED if _TIMING_KINDS[name] == timing.kind), "window")
+        given |= {name: size, "step": step != size and step}
+        defaults = Timing("window", 1, 1)
+        for name, field in _TIMING_FIELDS.items():
+            if (value := getattr(timing, field)) != getattr(defaults, field):
+                given[name] = _shown(value) if isinstance(value, int) else value
+    return {name: value for name, value in given.items() if value}
+
+
+def options_json(options: Options) -> dict[str, Any]:
+    """The stored options as listings show them: as they would be given over HTTP."""
+    given = as_given(options)
+    if "time_property" in given:
+        given["time_property"] = given["time_property"][1:-1]
+    return {name.rstrip("_"): value for name, value in given.items() if OPTIONS[name].over_http}
+
+
+def _shown(milliseconds: int) -> str:
+    return show_duration(milliseconds / 1000)
+
+
+def check_request(request: Subscribe) -> None:
+    """A peer's check before it logs a subscription, which every later leader has to serve."""
+    given = as_given(request.options)
+    if not request.name.startswith(UNNAMED):
+        given["name"] = request.name
+    if request.mode in get_args(Mode):
+        given["mode"] = request.mode
+    elif request.options.timing or request.options.publish_as:
+        raise InputError("a live query or a bridge can neither look across events nor publish")
+    if request.options.group and request.attachment:
+        raise InputError("`group` cannot be combined with a webhook")
+    parse_options(given)
