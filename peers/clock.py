@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from eventcloud.durations import show_roughly
 from eventcloud.errors import Error
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
@@ -117,6 +118,7 @@ class CloudClock:
             if abs(offset_s) > FAR_OFF_S
         }
 
+    @serves(ReadClock)
     async def answer(self, _: ReadClock) -> float:
         return self._wall()
 

@@ -13,12 +13,14 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, ProtocolError, UnavailableError
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
-from eventcloud.peers.clock import CloudClock, ReadClock
+from eventcloud.peers.access.rights import ANY_RIGHT
+from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits.auditor import Auditor
 from eventcloud.peers.control.audits.digests import Attestation, DigestService
 from eventcloud.peers.control.audits.eviction import Accuse, EvictionService
 from eventcloud.peers.control.elasticity.policy import Autoscaler
+from eventcloud.peers.control.entry import ControlEntry
 from eventcloud.peers.control.health import AskHealth, own_health
 from eventcloud.peers.control.load.estimates import LoadMonitor
 from eventcloud.peers.control.membership.joining import keep_one_zone
@@ -31,6 +33,7 @@ from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.control.settings_service import SettingsService
 from eventcloud.peers.control.splitting.sampling import SampleZone, sample_zone
 from eventcloud.peers.derived.service import DerivedEventService
+from eventcloud.peers.dispatch import Handlers, handlers_of, serves
 from eventcloud.peers.entry import EntryPoint
 from eventcloud.peers.groups.coordinator import GroupCoordinator
 from eventcloud.peers.identity import establish_identity, open_wal
@@ -39,22 +42,27 @@ from eventcloud.peers.overlay.gossip import Gossip, GossipMessage, SpreadVerdict
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.query.entry import QueryEntry
+from eventcloud.peers.query.transfer import BackupEntry
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.raft.multiraft import MultiRaft, RaftBatch
 from eventcloud.peers.retention.service import RetentionService
 from eventcloud.peers.spaces.claims import ClaimManager
+from eventcloud.peers.spaces.entry import SpaceEntry
 from eventcloud.peers.spaces.leases import LeaseExpirer
 from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.log_schema import schema
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.wal import WAL_FILE, Identity, WriteAheadLog
+from eventcloud.peers.streams.entry import StreamEntry
 from eventcloud.peers.streams.service import StreamService
+from eventcloud.peers.subscriptions.entry import SubscriptionEntry
 from eventcloud.peers.subscriptions.installer import SubscriptionInstaller
 from eventcloud.peers.subscriptions.push import PushService
 from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
 from eventcloud.peers.windows.service import WatermarkService
 from eventcloud.peers.zones.admission import DiskReport
-from eventcloud.peers.zones.leadership import Handlers, Leadership
+from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
@@ -183,24 +191,20 @@ class Peer:
         self.replicas.on_applied = self._auditor.applied
         recovery = Recovery(self.router, self.replicas, environment)
         self._gate = Gate(self.router, environment)
+        self._subscribers = SubscriptionEntry(self.router, self._gate)
         self._entry = EntryPoint(
-            self.cloud, self.router, self._gate, recovery, environment, config.allowed_hosts
+            StreamEntry(self.router),
+            self._subscribers,
+            QueryEntry(self.router, environment, config.allowed_hosts),
+            SpaceEntry(self.router),
+            BackupEntry(self.router),
+            ControlEntry(self.router, self.cloud, recovery),
         )
-        self._handlers: Handlers = {
-            Introduce: self._introduce,
-            Locate: self.router.locator.locate,
-            Ping: self.router.locator.answer_ping,
-            ReadClock: self.clock.answer,
-            AskHealth: partial(
-                own_health, self.router, self.replicas, self._lone, self.loads, self.clock
-            ),
-            BeginLeaving: self._begin_leaving,
-            LearnSettings: self._learn_settings,
-            SampleZone: partial(sample_zone, self.replicas, self.loads),
-            **self._snapshots.handlers(),
-            **self._lone.handlers(),
-            **recovery.handlers(),
-            **self.loads.handlers(),
+        services = self, recovery, self.clock, self._snapshots, self._lone, self.loads
+        locator = self.router.locator
+        self._handlers: Handlers = handlers_of(*services) | {
+            Locate: locator.locate,
+            Ping: locator.answer_ping,
         }
 
     # Its life
@@ -337,7 +341,7 @@ class Peer:
             case DiskReport():
                 self.replicas.room.hear(sender, message)
             case PushNotifications():
-                self._entry.relay(message)
+                self._subscribers.relay(message)
             case Attestation():
                 self._auditor.hear_attestation(sender, message)
             case Accuse(finding):
@@ -345,6 +349,17 @@ class Peer:
             case SpreadVerdicts(verdict):
                 self.evictions.hear_verdict(sender, verdict)
 
+    @serves(AskHealth)
+    async def _health(self, request: AskHealth) -> object:
+        return await own_health(
+            self.router, self.replicas, self._lone, self.loads, self.clock, request
+        )
+
+    @serves(SampleZone)
+    async def _sample(self, request: SampleZone) -> object:
+        return await sample_zone(self.replicas, self.loads, request)
+
+    @serves(Introduce, rights=ANY_RIGHT)
     async def _introduce(self, _: Introduce) -> Introduction:
         directory, revocations = self.directory, revocations_of(self._environment.network)
         peers = [
@@ -359,9 +374,11 @@ class Peer:
             self.cloud, peers[:INTRODUCED_PEERS], limits, revoked=revocations.entries
         )
 
+    @serves(LearnSettings)
     async def _learn_settings(self, request: LearnSettings) -> None:
         self.directory.learn_settings(request.settings)
 
+    @serves(BeginLeaving)
     async def _begin_leaving(self, _: BeginLeaving) -> None:
         if not self.directory.me.leaving:
             self.directory.announce(replace(self.directory.me, leaving=True))

@@ -1,124 +1,36 @@
-"""Which right each request needs. A request that is not listed here needs `admin`.
+"""The rights that a token can give, and which of them each request needs.
+
+A request states its rights beside its handler, in `@command`, `@read` or `@serves`. One that states
+none is refused to every client.
 
 `admin` includes the other rights. What it adds to them spans all graphs, so an admin token that is
 limited to some graphs has the other three rights there, and no more.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from eventcloud.errors import AccessError
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages import spaces
-from eventcloud.wire.messages.cloud import Introduce
-from eventcloud.wire.messages.forwarding import AwaitVersions, Forward, KeepDigests
-from eventcloud.wire.messages.groups import Pull
-from eventcloud.wire.messages.history import ReadHistory
-from eventcloud.wire.messages.operating import (
-    ChangeSettings,
-    CheckToken,
-    Control,
-    GetContext,
-    GetStatus,
-    Leave,
-    Recover,
-    Revoke,
-)
-from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import (
-    Append,
-    AppendPart,
-    AwaitProgress,
-    CloseSource,
-    ListSources,
-    OpenSource,
-    Post,
-    PostPart,
     StreamRequest,
 )
-from eventcloud.wire.messages.reading import (
-    ContinueQuery,
-    CountQuads,
-    Explain,
-    Get,
-    ListGraphs,
-    PlanUpdate,
-    StartQuery,
-    StopQuery,
-)
-from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory
 from eventcloud.wire.messages.subscribing import (
-    Acknowledge,
-    Credit,
-    FindMailbox,
-    ListMailboxes,
     MailboxRequest,
-    Subscribe,
-    Unsubscribe,
 )
 from eventcloud.wire.security.tokens import Grant, Right
 
-_ANY: tuple[Right, ...] = "read", "write", "subscribe"
+ANY_RIGHT: tuple[Right, ...] = "read", "write", "subscribe"
 
-# Each request, with the rights of which any one will do.
-RULES: dict[type[Request[Any]], tuple[Right, ...]] = {
-    Introduce: _ANY,
-    CheckToken: _ANY,
-    GetContext: _ANY,
-    # Publishing
-    OpenSource: ("write",),
-    AppendPart: ("write",),
-    Append: ("write",),
-    PostPart: ("write",),
-    Post: ("write",),
-    Forward: ("write",),
-    KeepDigests: ("write",),
-    CloseSource: ("write",),
-    AwaitProgress: ("write",),
-    PlanUpdate: ("write",),  # and see `updates`
-    ListSources: ("write", "read"),
-    # Subscribing
-    Subscribe: ("subscribe",),
-    Unsubscribe: ("subscribe",),
-    FindMailbox: ("subscribe",),
-    Acknowledge: ("subscribe",),
-    Credit: ("subscribe",),
-    AwaitVersions: ("subscribe",),
-    Pull: ("subscribe",),
-    ListMailboxes: ("subscribe", "read"),
-    # Reading
-    Get: ("read",),
-    CountQuads: ("read",),
-    ListGraphs: ("read",),
-    ListVersions: ("read",),
-    FindVersion: ("read",),
-    ReadHistory: ("read",),
-    StartQuery: ("read",),
-    ContinueQuery: ("read",),
-    StopQuery: ("read",),
-    Explain: ("read",),
-    GetStatus: ("read",),
-    # Spaces; and see `spaces`
-    spaces.Take: ("write",),
-    spaces.KeepTakes: ("write",),
-    spaces.EndTakes: ("write",),
-    spaces.AwaitReturn: ("write",),
-    spaces.Commit: ("write",),
-    spaces.CreateSpace: ("write",),
-    spaces.DeleteSpace: ("write",),
-    spaces.Advertise: ("write",),
-    spaces.FindWriter: ("read",),
-    spaces.ListSpaces: ("read",),
-    # Operating
-    ChangeSettings: ("admin",),
-    Control: ("admin",),
-    Revoke: ("admin",),
-    Leave: ("admin",),
-    Recover: ("admin",),
-    PinHistory: ("admin",),
-    ExportRecords: ("admin",),
-    ImportRecords: ("admin",),
-}
+RULES: dict[type[Request[Any]], Sequence[Right]] = {}
+"""Each request that a client may send, with the rights of which any one will do."""
+
+
+def allow(kind: type[Request[Any]], rights: Sequence[Right]) -> None:
+    """Opens a request to clients that have one of the rights. No rights leave it as it is."""
+    if rights and RULES.setdefault(kind, rights) is not rights:
+        raise TypeError(f"the rights for {kind.__name__} are declared twice")
 
 
 def is_operator(grant: Grant | None) -> bool:

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from eventcloud.geometry.boxes import WHOLE_SPACE
 from eventcloud.peers.control.choosing import chosen_anew, listing
 from eventcloud.peers.control.settings import changed_settings
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.peers.zones.commands import Configure
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.operating import ChangeSettings, Control
 
@@ -49,13 +50,12 @@ class SettingsService(LeaderService):
         super().__init__(leadership)
         self._turn = trio.Lock()
 
-    def handlers(self) -> Handlers:
-        return {ChangeSettings: self._change, Control: self._choose}
-
+    @serves(ChangeSettings)
     async def _change(self, request: ChangeSettings) -> Settings:
         async with self._turn:
             return await self._spread(await latest_settings(self.router), request.changes)
 
+    @serves(Control)
     async def _choose(self, request: Control) -> list[dict[str, Any]]:
         async with self._turn:
             before = await latest_settings(self.router)

@@ -4,7 +4,6 @@ Each has one batch on its way at most. See `storage.derivations` for why repeati
 """
 
 from functools import partial
-from typing import Any
 
 import trio
 
@@ -15,21 +14,20 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.derived.results import Results
 from eventcloud.peers.derived.tables.derivations import Derive, RecordDerived
+from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.plans import plan_ahead, template_for
 from eventcloud.peers.overlay.router import Router, keep_trying
+from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import SourceStates
-from eventcloud.peers.subscriptions.commands import Discard
+from eventcloud.peers.subscriptions.changes import Discarded, MailAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
-from eventcloud.peers.subscriptions.tables.mailing import mailed_by
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
 from eventcloud.sparql.continuous.construct import ConstructTemplate
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.publishing import PostPart
-from eventcloud.wire.messages.records import ImportRecords
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
     NotificationBatch,
@@ -71,18 +69,24 @@ class DerivedEventService(LeaderService):
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._watch(state)
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        if self._templates:
-            self._stir(mailed_by(command, self._templates))
-        match command:
-            case Subscribe():
-                self._watch(result)
-            case Discard(discarded):
-                for mailbox in discarded:
-                    self._templates.pop(mailbox, None)
-            case ImportRecords("mailboxes"):
-                self._needs_scan = True
-                self._stirred.notify()
+    @follows(Subscribed)
+    def _note_subscribed(self, change: Subscribed) -> None:
+        self._watch(change.state)
+
+    @follows(MailAdded)
+    def _note_mail(self, change: MailAdded) -> None:
+        self._stir(change.mailboxes)
+
+    @follows(Discarded)
+    def _forget(self, change: Discarded) -> None:
+        for mailbox in change.mailboxes:
+            self._templates.pop(mailbox, None)
+
+    @follows(Reloaded)
+    def _rescan(self, change: Reloaded) -> None:
+        if change.table == "mailboxes":
+            self._needs_scan = True
+            self._stirred.notify()
 
     async def run(self) -> None:
         async with task_group() as tasks:

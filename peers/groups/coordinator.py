@@ -6,20 +6,20 @@ its time again, so a failover costs no worker its share.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import trio
 from msgspec.structs import replace
 
+from eventcloud.peers.dispatch import follows, serves
+from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.groups.tables import partitions, pulls
-from eventcloud.peers.subscriptions.tables.mailing import mailed_by
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.subscriptions.changes import MailAdded, Unsubscribed
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import Signal, nap
-from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
-from eventcloud.wire.messages.records import ImportRecords
-from eventcloud.wire.messages.subscribing import Unsubscribe
 
 _TICK_S = 1.0
 
@@ -51,9 +51,6 @@ class GroupCoordinator(LeaderService):
         self._ticks = 0
         self._needs_scan = False
 
-    def handlers(self) -> Handlers:
-        return {Pull: self._pull}
-
     async def prepare(self) -> None:
         self._needs_scan = False
         for mailbox, worker in await self.leadership.read_local(partitions.workers):
@@ -61,15 +58,19 @@ class GroupCoordinator(LeaderService):
                 worker, _Member(self._ticks)
             )
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        changed = mailed_by(command, self._crews) if self._crews else []
-        match command:
-            case RemoveWorker(id_) | Pull(_, id_) | Unsubscribe(_, id_):
-                changed.append(id_)
-            case ImportRecords():
-                self._needs_scan = True
-        for mailbox in filter(self._crews.__contains__, changed):
+    @follows(MailAdded)
+    def _note_mail(self, change: MailAdded) -> None:
+        for mailbox in filter(self._crews.__contains__, change.mailboxes):
             self._crews[mailbox].wake()
+
+    @follows(PartitionsChanged)
+    @follows(Unsubscribed)
+    def _wake(self, change: PartitionsChanged | Unsubscribed) -> None:
+        self._note_mail(MailAdded([change.mailbox]))
+
+    @follows(Reloaded)
+    def _rescan(self, _: Reloaded) -> None:
+        self._needs_scan = True
 
     async def run(self) -> NoReturn:
         while True:
@@ -95,6 +96,7 @@ class GroupCoordinator(LeaderService):
             if member.heard < self._ticks - SILENCE_S / _TICK_S:
                 del members[worker]
 
+    @serves(Pull)
     async def _pull(self, pull: Pull) -> Work:
         has_answer = partial(pulls.has_answer, command=pull)
         if pull.grant:  # a stranger must not count as a worker, nor keep one alive

@@ -15,6 +15,7 @@ from eventcloud.errors import LimitError, QueryError, UnavailableError
 from eventcloud.limits import LONG_QUERY, MIB, Limits
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.updates import check_update, would_disclose
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query.fetching import fetch
 from eventcloud.peers.query.reader import Reader
@@ -193,6 +194,7 @@ class Queries:
             self._running -= 1
             self._has_room.notify()
 
+    @serves(StartQuery)
     async def start(self, request: StartQuery) -> ResultPage:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
@@ -203,6 +205,7 @@ class Queries:
             )
             return await self._next_page(request.id, query, run)
 
+    @serves(ContinueQuery)
     async def resume(self, request: ContinueQuery) -> ResultPage:
         if request.id not in self._open:
             raise UnavailableError("the peer that ran the query was lost before its last results")
@@ -215,16 +218,19 @@ class Queries:
             self._open[query_id] = query, run
         return ResultPage(query.form, query.variables, rows, run.has_more)
 
+    @serves(StopQuery)
     async def stop(self, request: StopQuery) -> None:
         self._open.pop(request.id, None)
         self._has_room.notify()
 
+    @serves(Explain)
     async def explain(self, request: Explain) -> list[str]:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
             run = self._run(explain_query(query, self._context(request.query)), request.query)
             return [*await run.to_end(), *run.reader.traffic.lines()]
 
+    @serves(PlanUpdate)
     async def plan_update(self, request: PlanUpdate) -> bytes:
         async with self._turn():
             update = await self._parse(parse_update, request.update)

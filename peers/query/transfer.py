@@ -4,35 +4,71 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, pattern_box
-from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Quads
-from eventcloud.peers.overlay.router import Router, give_up
+from eventcloud.peers.dispatch import serves
+from eventcloud.peers.entry import EntryService
+from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Quads, region
+from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.query.paging import Piece, next_pages
 from eventcloud.peers.storage.commands import Export
-from eventcloud.peers.storage.records import Rows, name_of
+from eventcloud.peers.storage.schema import TABLES, ByGraph, ByQuad, Custom, Rows, WithMailbox
 from eventcloud.peers.storage.sql import dump, load
 from eventcloud.rdf.batch import Batch, pack
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.records import ExportRecords, ImportRecords, RecordPage
-from eventcloud.wire.messages.subscribing import MailboxState
+from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory, RecordPage
+from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
+from eventcloud.wire.transport.connection import Connection
 
 
-async def export_page(router: Router, request: ExportRecords) -> RecordPage:
-    pieces = decode(request.cursor, list[Piece]) if request.cursor else [Piece([WHOLE_SPACE])]
-    replies, pieces = await next_pages(
-        router,
-        pieces,
-        lambda _, p: Export(request.kind, p.key, p.key_origin),
-        give_up,
-        most_zones=1,
-    )
-    pages = []
-    for zone, piece, found in replies:
-        is_mailboxes = request.kind == "mailboxes"
-        pages.append(_durable_mailboxes(found.records) if is_mailboxes else found.records)
-        if found.key:
-            pieces.append(Piece(piece.boxes, 0, found.key, (zone.id, zone.epoch)))
-    return RecordPage(pages, encode(pieces) if pieces else None)
+class BackupEntry(EntryService):
+    """The entry peer's part in a backup or a restore."""
+
+    @serves(PinHistory, rights=["admin"])
+    async def _pin(self, request: PinHistory, _: Connection) -> None:
+        await self.router.scatter(region(), lambda *_: request)
+
+    @serves(ExportRecords, rights=["admin"])
+    async def _export_page(self, request: ExportRecords, _: Connection) -> RecordPage:
+        pieces = decode(request.cursor, list[Piece]) if request.cursor else [Piece([WHOLE_SPACE])]
+        replies, pieces = await next_pages(
+            self.router,
+            pieces,
+            lambda _, p: Export(request.kind, p.key, p.key_origin),
+            give_up,
+            most_zones=1,
+        )
+        pages = []
+        for zone, piece, found in replies:
+            is_mailboxes = request.kind == "mailboxes"
+            pages.append(_durable_mailboxes(found.records) if is_mailboxes else found.records)
+            if found.key:
+                pieces.append(Piece(piece.boxes, 0, found.key, (zone.id, zone.epoch)))
+        return RecordPage(pages, encode(pieces) if pieces else None)
+
+    @serves(ImportRecords, rights=["admin"])
+    async def _import_page(self, request: ImportRecords, _: Connection) -> None:
+        """Sends each record of a backup's page to the zones where it lies."""
+        kind, placement = request.kind, TABLES[request.kind].placement
+        if isinstance(placement, Custom):
+            raise InputError(f"{kind} are made anew by the cloud, not restored")
+        if isinstance(placement, ByQuad):
+            quads = Quads.of(Batch(request.records).changes())
+            await self.router.scatter(
+                quads, lambda _, share: ImportRecords(kind, pack(share.changes))
+            )
+            return
+        rows = decode(request.records, Rows)
+        if isinstance(placement, ByGraph):
+            boxed = InBoxes([(row, [pattern_box((None, None, None, row[0]))]) for row in rows])
+            await self.router.scatter(
+                boxed, lambda _, share: ImportRecords(kind, encode(share.items))
+            )
+        else:
+            name_of = subscription_name if isinstance(placement, WithMailbox) else str
+            named = AtPoints.by_name(rows, lambda row: name_of(row[0]))
+            await self.router.scatter(
+                named, lambda _, share: ImportRecords(kind, encode(share.items))
+            )
 
 
 def _durable_mailboxes(records: bytes) -> bytes:
@@ -48,22 +84,3 @@ def _durable_mailboxes(records: bytes) -> bytes:
             state = replace(state, phase="installing")
         kept.append([name, mailbox, dump(state), marks])
     return encode(kept)
-
-
-async def import_page(router: Router, request: ImportRecords) -> None:
-    kind = request.kind
-    if kind == "fragments":
-        raise InputError("fragments are installed by their mailboxes, not restored")
-    if kind in ("quads", "changes"):
-        quads = Quads.of(Batch(request.records).changes())
-        await router.scatter(quads, lambda _, share: ImportRecords(kind, pack(share.changes)))
-    elif kind == "floors":
-        floors = [(row, [pattern_box((None, None, None, row[0]))]) for row in _rows(request)]
-        await router.scatter(InBoxes(floors), lambda _, s: ImportRecords(kind, encode(s.items)))
-    else:
-        rows = AtPoints.by_name(_rows(request), lambda row: name_of(kind, row))
-        await router.scatter(rows, lambda _, share: ImportRecords(kind, encode(share.items)))
-
-
-def _rows(request: ImportRecords) -> Rows:
-    return decode(request.records, Rows)

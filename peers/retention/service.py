@@ -16,7 +16,7 @@ from eventcloud.peers.quads.tables import headers
 from eventcloud.peers.retention.commands import Sweep
 from eventcloud.peers.retention.expiry import Expiry
 from eventcloud.peers.retention.tables import expiries
-from eventcloud.peers.storage import state_machine
+from eventcloud.peers.retention.tables.sweeping import is_sweepable
 from eventcloud.peers.streams.commands import SourceStates
 from eventcloud.peers.subscriptions.commands import ForgetMarks
 from eventcloud.peers.subscriptions.tables import deliveries
@@ -49,9 +49,7 @@ class RetentionService(LeaderService):
     async def _sweep(self) -> None:
         settings = self.leadership.settings
         now_ms = min(map(self.leadership.clock.surely_ms, (settings.history_s, settings.mailbox_s)))
-        more = await self.leadership.read_local(
-            lambda tables: state_machine.is_sweepable(tables, now_ms)
-        )
+        more = await self.leadership.read_local(lambda tables: is_sweepable(tables, now_ms))
         while more:
             more = await self.leadership.commit(Sweep(), time_ms=now_ms)
 

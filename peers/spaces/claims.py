@@ -13,24 +13,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 from zlib import crc32
 
 import trio
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.points import name_point
+from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.query.paging import Piece
 from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.spaces.changes import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.spaces.tables.spaces import ClaimTriple, Decide, DropClaims, Fates
+from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.streams.commands import AwaitIndexed
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.sparql.steps import Scan
 from eventcloud.waiting import Signal, nap, task_group
-from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.records import ImportRecords
 from eventcloud.wire.messages.spaces import (
     SILENCE_S,
     AwaitReturn,
@@ -71,37 +71,33 @@ class ClaimManager(LeaderService):
         self._has_work = Signal()
         self._needs_scan = False
 
-    def handlers(self) -> Handlers:
-        return {
-            Take: self._take,
-            KeepTakes: self._keep,
-            EndTakes: self._end,
-            AwaitReturn: self._await_return,
-            CreateSpace: self._create,
-            FindWriter: self._find_writer,
-        }
-
     async def prepare(self) -> None:
         """A new owner gives every holder its whole time again."""
         self._needs_scan = False
         for space, transaction, source in await self.leadership.read_local(spaces.holders):
             self._holders[space, transaction] = source, trio.current_time()
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        if isinstance(command, ClaimTriple) and isinstance(result, tuple):
-            self._holders[command.space, command.transaction] = command.source, trio.current_time()
-            self._has_work.notify()
-        elif isinstance(command, DropClaims):
-            for transaction in command.transactions:
-                self._holders.pop((command.space, transaction), None)
-            self._count_drop(command.space)
-            self._dropped.notify()
-        elif isinstance(command, ImportRecords) and command.kind == "spaces":
+    @follows(TripleClaimed)
+    def _note_claim(self, claim: TripleClaimed) -> None:
+        self._holders[claim.space, claim.transaction] = claim.source, trio.current_time()
+        self._has_work.notify()
+
+    @follows(ClaimsDropped)
+    def _note_dropped(self, change: ClaimsDropped) -> None:
+        for transaction in change.transactions:
+            self._holders.pop((change.space, transaction), None)
+        self._count_drop(change.space)
+        self._dropped.notify()
+
+    @follows(Reloaded)
+    def _rescan(self, change: Reloaded) -> None:
+        if change.table == "spaces":
             self._needs_scan = True
             self._has_work.notify()
 
     # Taking
 
+    @serves(Take, rights=["write"])
     async def _take(self, take: Take) -> Taken:
         """Only a take's latest attempt may claim.
 
@@ -212,16 +208,19 @@ class ClaimManager(LeaderService):
             self._count_drop(space)
             await self.leadership.commit(DropClaims(space, list(fates)))
 
+    @serves(KeepTakes, rights=["write"])
     async def _keep(self, request: KeepTakes) -> None:
         key = request.space, request.transaction
         if key in self._holders:
             self._holders[key] = self._holders[key][0], trio.current_time()
 
+    @serves(EndTakes, rights=["write"])
     async def _end(self, request: EndTakes) -> None:
         await self.leadership.read_barrier()
         if holder := self._holders.get((request.space, request.transaction)):
             await self._settle(request.space, Decide(holder[0], [request.transaction]))
 
+    @serves(AwaitReturn, rights=["write"])
     async def _await_return(self, request: AwaitReturn) -> bool:
         with trio.move_on_after(_LONGEST_WAIT_S):
             await self._dropped.until(lambda: self._mark(request.space) != request.mark)
@@ -240,6 +239,7 @@ class ClaimManager(LeaderService):
 
     # The rest
 
+    @serves(CreateSpace)
     async def _create(self, request: CreateSpace) -> None:
         """Every write asks for this, so it is logged only if it is news."""
         if not await self.leadership.read_local(
@@ -247,6 +247,7 @@ class ClaimManager(LeaderService):
         ):
             await self.leadership.commit(request)
 
+    @serves(FindWriter, rights=["read"])
     async def _find_writer(self, request: FindWriter) -> str | None:
         if not (version := await self._version_now(request.space, request.triple)):
             return None

@@ -10,18 +10,20 @@ ever, and a write that the copy caught only part of may get another version when
 
 from functools import partial
 from math import inf
-from typing import Any
 
 import trio
 
 from eventcloud.geometry.points import name_point
+from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.quads.commands import Versions
 from eventcloud.peers.query.reader import Reader
 from eventcloud.peers.query.writing import publish
+from eventcloud.peers.spaces.changes import LeaseAdded
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.spaces.tables.spaces import Leased, UpdateLeases, VersionsGiven
+from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
@@ -29,9 +31,6 @@ from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.steps import Scan
 from eventcloud.waiting import Signal
-from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.records import ImportRecords
-from eventcloud.wire.messages.spaces import Commit
 
 _LONGEST_SLEEP_S = 60.0
 _GATHERING_S = 0.05
@@ -46,11 +45,15 @@ class LeaseExpirer(LeaderService):
         self._news = Signal()
         self._indexed_through: dict[Term, int] = {}
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        is_restore = isinstance(command, ImportRecords) and command.kind == "spaces"
-        if is_restore or (isinstance(command, Commit) and command.leases):
-            self._has_news = True
-            self._news.notify()
+    @follows(LeaseAdded)
+    def _wake(self, _: object) -> None:
+        self._has_news = True
+        self._news.notify()
+
+    @follows(Reloaded)
+    def _rescan(self, change: Reloaded) -> None:
+        if change.table == "spaces":
+            self._wake(change)
 
     async def run(self) -> None:
         while True:

@@ -12,6 +12,8 @@ from msgspec import Meta, Struct
 
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
+from eventcloud.peers.storage.operations import command
+from eventcloud.peers.storage.schema import TABLES
 from eventcloud.peers.storage.sql import column, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import Message, Request, encode
@@ -20,26 +22,6 @@ DIGEST_VERSION = 4
 """Rises whenever one log could leave two releases with different rows, as with a new storage
 format. Replicas are only compared within a version, so an upgrade puts nobody under suspicion."""
 
-KEYS = {
-    "terms": "id",
-    "quads": "s, p, o, g",
-    "changes": "g, s, p, o, version",
-    "floors": "graph",
-    "headers": "graph, version",
-    "sources": "name",
-    "history": "source, last, part",
-    "fragments": "subscription",
-    "mailboxes": "id",
-    "mail": "mailbox, number",
-    "marks": "mailbox, source",
-    "parked": "arrival",
-    "staged": "page",
-    "held": "mailbox, arrival",
-    "fronts": "mailbox, source",
-    "work": "mailbox, number",
-    "lanes": "mailbox, source",
-    "spaces": "kind, home, key",
-}
 _SWEEP_BYTES = 2 * MIB
 _SAMPLE_BYTES = 32 * 1024
 _ROW_BYTES = 100
@@ -69,10 +51,11 @@ class Digest(Struct, frozen=True):
     """What follows the first stretch, or else the very beginning."""
 
 
+@command(Attest)
 def attest(tables: Tables, command: Attest) -> Digest:
     for stretch in command.stretches:
-        columns = KEYS.get(stretch.table)
-        if columns is None or len(stretch.key) not in (0, columns.count(",") + 1):
+        table = TABLES.get(stretch.table)
+        if table is None or len(stretch.key) not in (0, table.key.count(",") + 1):
             raise InputError(f"there is no such stretch of table {stretch.table[:40]!r}")
     hashed, state = Hash(SHA256()), tables.state
     hashed.update(encode((command, state.applied.index, state.quads, state.last_term_id)))
@@ -81,7 +64,8 @@ def attest(tables: Tables, command: Attest) -> Digest:
 
 
 def _walk(tables: Tables, stretch: TableRange, hashed: Hash) -> TableRange:
-    names, room, key = list(KEYS), stretch.size_bytes, stretch.key
+    names = list(dict.fromkeys(["terms", "quads", *sorted(TABLES)]))
+    room, key = stretch.size_bytes, stretch.key
     for table in names[names.index(stretch.table) :]:
         if not scalar(tables.db, f"SELECT 1 FROM {table} LIMIT 1"):
             key = ()
@@ -98,7 +82,7 @@ def _read(tables: Tables, table: str, key: tuple[Any, ...], room: int) -> tuple[
     """Rows as one text, their number, and the key of the first that did not fit."""
     # SQLite's releases print a float differently, and a term's magnitude follows from its text.
     described = "SELECT name FROM pragma_table_info(?) WHERE type != 'REAL' ORDER BY cid"
-    fields, order = column(tables.db, described, table), KEYS[table]
+    fields, order = column(tables.db, described, table), TABLES[table].key
     blanks = ", ".join("?" * (order.count(",") + 1))
     rows = f"FROM {table} WHERE " + (f"({order}) >= ({blanks})" if key else "1")
     size = " + ".join([str(_ROW_BYTES), *(f"ifnull(length({name}), 0)" for name in fields)])
@@ -120,7 +104,7 @@ def samples(tables: Tables, random: Random) -> list[TableRange]:
     for table in "history", "mail":
         if (high := scalar(tables.db, f"SELECT max(rowid) FROM {table}")) is not None:
             row = random.randint(scalar(tables.db, f"SELECT min(rowid) FROM {table}"), high)
-            sql = f"SELECT {KEYS[table]} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
+            sql = f"SELECT {TABLES[table].key} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
             found.append(
                 TableRange(table, tables.db.execute(sql, [row]).fetchall()[0], _SAMPLE_BYTES)
             )

@@ -6,6 +6,7 @@ is given up piece by piece when a write finds the disk full.
 """
 
 from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
 
 from eventcloud.limits import MIB
 from eventcloud.wire.codec import Message
@@ -19,6 +20,44 @@ class Purpose(Enum):
     DELETING = auto()
     FINISHING = auto()
     """Storing and delivering what was acknowledged already."""
+
+
+class IncomingBatch(NamedTuple):
+    """A batch from a source, or one part of it. It needs room for all that it will grow to."""
+
+    source: str
+    part: int
+    data: bytes
+    is_leading: bool = False
+    """Whether more parts follow."""
+    deflated: bool = False
+    last: int = 0
+    """The batch's last sequence, if that is known before it is logged."""
+
+
+class Stored(NamedTuple):
+    """Each source's batches up to this sequence are stored, so no room is set aside for them."""
+
+    sequences: dict[str, int]
+
+
+class Needs(NamedTuple):
+    """Room for so many bytes, or with None for a copy of the whole zone."""
+
+    purpose: Purpose
+    size_bytes: float | None = 0
+
+
+DiskUse: TypeAlias = IncomingBatch | Stored | Needs
+"""What a command means for a disk that is nearly full. `zones.admission` acts on it."""
+
+GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 1.25}
+"""Bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes."""
+
+
+def finishing(_: object) -> Needs:
+    """The disk use of a command that carries on with what was acknowledged already."""
+    return Needs(Purpose.FINISHING)
 
 
 class DiskSpace(Message, frozen=True):

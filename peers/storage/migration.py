@@ -16,7 +16,6 @@ from eventcloud.peers.matching.commands import Fragments
 from eventcloud.peers.quads.tables.terms import add_missing_magnitudes
 from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
 from eventcloud.peers.storage.sql import dump, load, scalar
-from eventcloud.peers.storage.tables import ADDITIONS
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.subscribing import MailboxState
@@ -34,7 +33,7 @@ _PAGE_ROWS = 256
 def migrate(disk: Disk, db: Connection) -> None:
     if scalar(db, "PRAGMA user_version") == FORMAT_VERSION:
         return
-    db.executescript(f"BEGIN; {ADDITIONS}")
+    db.execute("BEGIN")
     for step in _STEPS:
         step(db)
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

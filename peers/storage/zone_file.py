@@ -9,7 +9,7 @@ from contextlib import closing
 from copy import copy
 from functools import partial
 from sqlite3 import Connection, OperationalError
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import trio
 from msgspec import Struct
@@ -27,28 +27,15 @@ from eventcloud.peers.storage.disk import (
 )
 from eventcloud.peers.storage.migration import migrate
 from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
-from eventcloud.peers.storage.state_machine import COMMANDS, PROPORTIONATE
-from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
+from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.peers.zones.commands import ClaimZone, RaiseEpoch, Thaw
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
-from eventcloud.wire.messages.spaces import Commit
 
 _INLINE_BYTES = 16 * 1024
 _SPARE_BYTES = 16 * 1024 * 1024
-_SEALED = {
-    "zone": "state",
-    "sources": "state",
-    "history": "data",
-    "fragments": "record",
-    "mailboxes": "state",
-    "mail": "note",
-    "held": "note",
-    "spaces": "record",
-    "parked": "letters",
-    "staged": "records",
-}
 
 
 class _Encoded(Message, frozen=True):
@@ -70,9 +57,7 @@ class Logged(Struct, frozen=True):
 
     @property
     def is_routine(self) -> bool:
-        # The last part of a batch may be small, and yet it stands for all the others.
-        batch = self.command.post if isinstance(self.command, Commit) else self.command
-        return type(self.command) in PROPORTIONATE and not getattr(batch, "part", 0)
+        return COMMANDS[type(self.command)].is_inline(self.command)
 
     def encode(self) -> bytes:
         tag = self.command.tag
@@ -83,6 +68,15 @@ class Logged(Struct, frozen=True):
         found = decode(data, _Encoded)
         command = request_from(found.tag, found.fields)
         return cls(found.epoch, found.time_ms, command, found.storage_format)
+
+
+class Outcome(NamedTuple):
+    """What applying one log entry gave."""
+
+    result: object
+    """The command's reply, or the `Error` with which it refused."""
+    changes: list[object]
+    """What it reported with `Tables.report`. Nothing, if it refused."""
 
 
 class ZoneFile:
@@ -114,7 +108,7 @@ class ZoneFile:
         def work() -> None:
             disk.remove(name)
             with closing(disk.open(name)) as db:
-                db.executescript(f"{SCHEMA} {ADDITIONS} PRAGMA user_version = {FORMAT_VERSION};")
+                db.executescript(f"BEGIN; {file_schema()} PRAGMA user_version = {FORMAT_VERSION};")
                 db.execute("INSERT INTO zone VALUES (?)", [dump(state)])
                 disk.commit(db)
                 disk.sync(db)
@@ -171,10 +165,10 @@ class ZoneFile:
 
     async def apply(
         self, entries: list[tuple[LogEntry, Logged | None]], *, answering: bool
-    ) -> list[object]:
-        """Applies the next entries together. A command's result is a value, or an `Error`."""
+    ) -> list[Outcome]:
+        """Applies the next entries in one transaction."""
 
-        def work(tables: Tables) -> list[object]:
+        def work(tables: Tables) -> list[Outcome]:
             tables.answering = answering
             try:
                 with transaction(self.disk, tables.db):
@@ -241,8 +235,9 @@ def _verify(db: Connection, name: str) -> None:
 
 def _check_seals(db: Connection, name: str) -> None:
     db.create_function("is_sealed", 1, is_sealed)
-    for table, sealed in _SEALED.items():
-        if scalar(db, f"SELECT 1 FROM {table} WHERE NOT is_sealed({sealed}) LIMIT 1"):
+    columns = {"zone": "state"} | {name: table.checksummed for name, table in TABLES.items()}
+    for table, sealed in columns.items():
+        if sealed and scalar(db, f"SELECT 1 FROM {table} WHERE NOT is_sealed({sealed}) LIMIT 1"):
             raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
 
 
@@ -252,9 +247,10 @@ def _admits(state: ZoneState, logged: Logged) -> bool:
     return logged.epoch == state.epoch and thawed
 
 
-def _apply(tables: Tables, entry: LogEntry, logged: Logged | None) -> object:
+def _apply(tables: Tables, entry: LogEntry, logged: Logged | None) -> Outcome:
     state = tables.state
     result: object = None
+    tables.changes = []
     before = state.preferred_leader, state.membership, state.epoch
     state.applied = Position(entry.term, state.applied.index + 1)
     if entry.membership:
@@ -265,11 +261,11 @@ def _apply(tables: Tables, entry: LogEntry, logged: Logged | None) -> object:
         tables.now_ms = logged.time_ms
         tables.is_format_2_entry = logged.storage_format == 2
         try:
-            result = COMMANDS[type(logged.command)](tables, logged.command)
+            result = COMMANDS[type(logged.command)].run(tables, logged.command)
         except StorageError:
             raise
         except Error as refusal:
             result = refusal
     if (state.preferred_leader, state.membership, state.epoch) != before:
         state.revision = state.applied.index
-    return result
+    return Outcome(result, [] if isinstance(result, Error) else tables.changes)

@@ -5,7 +5,7 @@ A source has a pipeline unless all that it has logged is recorded as done.
 
 from functools import partial
 from itertools import pairwise
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import trio
 from msgspec.structs import replace
@@ -15,7 +15,10 @@ from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.derived.tables.derivations import Derive, Derived
+from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.matcher import Matcher
+from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.streams.changes import BatchLogged, SourceOpened
 from eventcloud.peers.streams.commands import (
     AwaitIndexed,
     GetLowWatermark,
@@ -28,12 +31,10 @@ from eventcloud.peers.streams.tables import posts, streams
 from eventcloud.peers.streams.tables.parts import digesting
 from eventcloud.peers.subscriptions.commands import Replayed, ReplayStep
 from eventcloud.peers.subscriptions.replay import replay_step
-from eventcloud.peers.zones.commands import AdvanceCounters
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Slices
 from eventcloud.waiting import Signal, paced, task_group
-from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.forwarding import Forward, Forwarded
 from eventcloud.wire.messages.parts import check_packed_size
 from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
@@ -42,11 +43,9 @@ from eventcloud.wire.messages.publishing import (
     AwaitProgress,
     CloseSource,
     ListSources,
-    OpenSource,
     Post,
     Posted,
 )
-from eventcloud.wire.messages.records import ImportRecords
 from eventcloud.wire.messages.spaces import Commit
 
 _RECORD_EVERY_S = 0.2
@@ -69,20 +68,6 @@ class StreamService(LeaderService):
         self._has_work = Signal()
         self._moved = Signal()
 
-    def handlers(self) -> Handlers:
-        return {
-            Append: self._append,
-            Post: self._post,
-            Commit: self._commit,
-            Derive: self._derive,
-            Forward: self._forward,
-            AwaitProgress: self._await_progress,
-            AwaitIndexed: self._await_indexed,
-            ReplayStep: self._replay_step,
-            CloseSource: self._close_source,
-            GetLowWatermark: self._settle,
-        }
-
     async def prepare(self) -> None:
         self._needs_scan = False
         for state in await self.leadership.read_local(
@@ -92,31 +77,22 @@ class StreamService(LeaderService):
             if state.sequence > state.progress:
                 self._pipeline(state.name, state.progress).extend(state.sequence, MIB)
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        if isinstance(command, Append) and result:
-            self._extend(command, command.first, command.last)
-        elif isinstance(command, Post) and isinstance(result, Posted) and result.is_new:
-            self._extend(command, result.sequence, result.sequence)
-        elif isinstance(command, Derive) and isinstance(result, Derived) and result.logged:
-            self._extend(command, result.logged.first, result.logged.last)
-        elif isinstance(command, Forward) and isinstance(result, Forwarded) and result.last:
-            self._extend(command, result.last - len(command.arrivals) + 1, result.last)
-        elif isinstance(command, Commit) and isinstance(result, Posted) and result.is_new:
-            self._extend(command.post, result.sequence, result.sequence)
-        elif isinstance(command, OpenSource):
-            self._latest_ms = max(self._latest_ms, result.time_ms)
-            if result.epoch == command.epoch + 1 and result.publisher == command.publisher:
-                self._frontier.opened(result)
-        elif isinstance(command, AdvanceCounters) or (
-            isinstance(command, ImportRecords) and command.kind == "history"
-        ):
+    @follows(BatchLogged)
+    def _extend(self, batch: BatchLogged) -> None:
+        self._pipeline(batch.source, batch.first - 1).extend(batch.last, batch.size_bytes)
+        self._frontier.published(batch.source)
+
+    @follows(SourceOpened)
+    def _note_opened(self, change: SourceOpened) -> None:
+        self._latest_ms = max(self._latest_ms, change.state.time_ms)
+        if change.is_new_epoch:
+            self._frontier.opened(change.state)
+
+    @follows(Reloaded)
+    def _rescan(self, change: Reloaded) -> None:
+        if change.table == "history":
             self._needs_scan = True
             self._has_work.notify()
-
-    def _extend(self, command: Append | Post | Derive | Forward, first: int, last: int) -> None:
-        size_bytes = len(command.data) + command.part * MIB
-        self._pipeline(command.source, first - 1).extend(last, size_bytes)
-        self._frontier.published(command.source)
 
     async def run(self) -> None:
         async with task_group() as tasks:
@@ -155,22 +131,27 @@ class StreamService(LeaderService):
                 pipeline.recorded = max(pipeline.recorded, sequence)
             self._moved.notify()
 
+    @serves(Append)
     async def _append(self, append: Append) -> bool:
         return await self.leadership.commit(replace(append, checked=await self._admit(append)))
 
+    @serves(Post)
     async def _post(self, post: Post) -> Posted:
         checked = await self._admit(posts.as_append(post))
         return await self.leadership.commit(replace(post, checked=checked))
 
+    @serves(Forward)
     async def _forward(self, forward: Forward) -> Forwarded:
         checked = await self._admit(forward.as_append())
         return await self.leadership.commit(replace(forward, checked=checked))
 
+    @serves(Commit)
     async def _commit(self, commit: Commit) -> Posted:
         post = replace(commit.post, source=commit.source, grant=commit.grant)
         post = replace(post, checked=await self._admit(posts.as_append(post)))
         return await self.leadership.commit(replace(commit, post=post))
 
+    @serves(Derive)
     async def _derive(self, derive: Derive) -> Derived:
         await self._admit(derive.as_append())
         return await self.leadership.commit(derive)
@@ -221,6 +202,7 @@ class StreamService(LeaderService):
         if may_intrude and any(batch.terms[g].startswith(PROBE_TERM) for g in batch.graphs):
             raise InputError(f"graph names that start with {PROBE_TERM[1:]} are kept for audits")
 
+    @serves(AwaitProgress, rights=["write"])
     async def _await_progress(self, request: AwaitProgress) -> None:
         if request.grant:
             read = partial(streams.state_of, source=request.source)
@@ -238,6 +220,7 @@ class StreamService(LeaderService):
             # Were it redone after a failover, a subscription made after the flush would hear of it.
             await self._record({pipeline: goal})
 
+    @serves(AwaitIndexed)
     async def _await_indexed(self, request: AwaitIndexed) -> None:
         await self.leadership.read_barrier()
         for source, sequence in request.sequences.items():
@@ -245,6 +228,7 @@ class StreamService(LeaderService):
                 goal = min(sequence, pipeline.logged)
                 await pipeline.until(lambda: pipeline.indexed >= goal)  # noqa: B023
 
+    @serves(CloseSource, rights=["write"])
     async def _close_source(self, request: CloseSource) -> None:
         read = partial(streams.state_of, source=request.source)
         state = await self.leadership.read_local(read, inline=True)
@@ -252,6 +236,7 @@ class StreamService(LeaderService):
         if state and state.epoch == request.epoch:
             self._frontier.closed(request.source)
 
+    @serves(GetLowWatermark)
     async def _settle(self, request: GetLowWatermark) -> LowWatermark:
         # Whatever is stamped from here on is later. What was stamped before has to be applied.
         now_ms, replica = self.leadership.clock.surely_ms(), self.leadership.replica
@@ -265,6 +250,7 @@ class StreamService(LeaderService):
         times_ms = await self.leadership.read_local(read, inline=len(backlog) < 100)
         return LowWatermark(min([now_ms, *times_ms]), closed, opened_ms)
 
+    @serves(ReplayStep)
     async def _replay_step(self, request: ReplayStep) -> Replayed:
         await self._await_indexed(AwaitIndexed({request.source: request.through}))
         return await replay_step(self.leadership, self._matcher, request)

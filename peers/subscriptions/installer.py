@@ -13,24 +13,24 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import pattern_box
+from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.commands import Fragments, Install, Uninstall
 from eventcloud.peers.matching.plans import fragments_of, plan_of
 from eventcloud.peers.matching.tables.fragments import index_of
 from eventcloud.peers.overlay.payloads import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
-from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
+from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.subscriptions.changes import Subscribed, Unsubscribed
+from eventcloud.peers.subscriptions.commands import Activate, Discard
 from eventcloud.peers.subscriptions.replay import hold_history, replay
 from eventcloud.peers.subscriptions.tables import mailboxes
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.sparql.continuous.planning import check_allowed
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.records import ImportRecords
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
     Subscribe,
     Subscription,
-    Unsubscribe,
     subscription_name,
 )
 
@@ -59,20 +59,22 @@ class SubscriptionInstaller(LeaderService):
         self._gathering: _SharedInstall | None = None
         self._last_sent: _SharedInstall | None = None
 
-    def handlers(self) -> Handlers:
-        return {Subscribe: self._subscribe}
-
     async def prepare(self) -> None:
         await self.leadership.read_local(
             index_of
         )  # on a thread now, rather than in the first event's way
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        if isinstance(command, Subscribe | Unsubscribe):
-            self._look_at(command.name)
-        elif isinstance(command, Reinstall) or (
-            isinstance(command, ImportRecords) and command.kind == "mailboxes"
-        ):
+    @follows(Subscribed)
+    def _note_subscribed(self, change: Subscribed) -> None:
+        self._look_at(subscription_name(change.state.subscription.id))
+
+    @follows(Unsubscribed)
+    def _note_unsubscribed(self, change: Unsubscribed) -> None:
+        self._look_at(subscription_name(change.mailbox))
+
+    @follows(Reloaded)
+    def _rescan(self, change: Reloaded) -> None:
+        if change.table == "mailboxes":
             self._changed_names = None
             self._changed.notify()
 
@@ -96,6 +98,7 @@ class SubscriptionInstaller(LeaderService):
         name = subscription_name(state.subscription.id)
         return state.phase == "installing" and name not in self._subscribing
 
+    @serves(Subscribe)
     async def _subscribe(self, command: Subscribe) -> MailboxState:
         self._subscribing[command.name] += 1
         try:

@@ -6,16 +6,15 @@ disk that its mail waits on. Arming also renews the lease of an unnamed subscrip
 
 from collections import defaultdict
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import trio
 
-from eventcloud.peers.subscriptions.commands import Discard
+from eventcloud.peers.dispatch import follows, serves
+from eventcloud.peers.subscriptions.changes import Discarded, MailAdded, Subscribed, Unsubscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
-from eventcloud.peers.subscriptions.tables.mailing import mailed_by
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import Signal, nap, task_group
-from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.probes import PROBE_NAME
@@ -23,7 +22,6 @@ from eventcloud.wire.messages.subscribing import (
     Credit,
     NotificationBatch,
     PushNotifications,
-    Subscribe,
     Unsubscribe,
     subscription_name,
 )
@@ -47,24 +45,27 @@ class PushService(LeaderService):
         self._leases: dict[str, int] = {}
         self._heard: dict[_Reader, int] = {}
 
-    def handlers(self) -> Handlers:
-        return {Credit: self._arm}
-
     async def prepare(self) -> None:
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._grant_lease(state.subscription.id)
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        self._mark_due(mailed_by(command, self._armed))
-        match command:
-            case Unsubscribe(_, mailbox):
-                self._mark_due([mailbox])
-            case Discard(discarded):
-                self._mark_due(discarded)
-                for mailbox in discarded:
-                    self._leases.pop(mailbox, None)
-            case Subscribe():
-                self._grant_lease(result.subscription.id)
+    @follows(Subscribed)
+    def _note_subscribed(self, change: Subscribed) -> None:
+        self._grant_lease(change.state.subscription.id)
+
+    @follows(MailAdded)
+    def _note_mail(self, change: MailAdded) -> None:
+        self._mark_due(change.mailboxes)
+
+    @follows(Unsubscribed)
+    def _note_unsubscribed(self, change: Unsubscribed) -> None:
+        self._mark_due([change.mailbox])
+
+    @follows(Discarded)
+    def _forget(self, change: Discarded) -> None:
+        self._mark_due(change.mailboxes)
+        for mailbox in change.mailboxes:
+            self._leases.pop(mailbox, None)
 
     async def run(self) -> None:
         async with task_group() as tasks:
@@ -80,6 +81,7 @@ class PushService(LeaderService):
                     await self.leadership.retry_forever(partial(self._push, reader, offsets))
                 await trio.lowlevel.checkpoint()
 
+    @serves(Credit)
     async def _arm(self, arm: Credit) -> None:
         reader, newly_armed = (arm.entry, arm.reader, arm.grant), []
         self._heard[reader] = self._ticks

@@ -1,16 +1,16 @@
 """The owner's duty to its timed subscriptions: move their watermarks as events and time go by."""
 
 from functools import partial
-from typing import Any
 
 import trio
 
+from eventcloud.peers.dispatch import follows
 from eventcloud.peers.overlay.router import keep_trying
+from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
-from eventcloud.peers.subscriptions.commands import Discard
+from eventcloud.peers.subscriptions.changes import Discarded, MailAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
-from eventcloud.peers.subscriptions.tables.mailing import mailed_by
 from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.peers.windows.evaluator import Evaluator
 from eventcloud.peers.windows.tables import timelines
@@ -18,9 +18,7 @@ from eventcloud.peers.windows.watermarks import Laggards, Outlook
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.timing import MIN_TIME_MS, Timing
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.records import ImportRecords
-from eventcloud.wire.messages.subscribing import MailboxState, Subscribe
+from eventcloud.wire.messages.subscribing import MailboxState
 from eventcloud.wire.messages.timeline import Front, Timeline
 
 _TICK_S = 0.2
@@ -80,18 +78,24 @@ class WatermarkService(LeaderService):
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._watch(state)
 
-    def applied(self, command: Request[Any], result: Any) -> None:
-        if self._watches:
-            self._stir(mailed_by(command, self._watches))
-        match command:
-            case Subscribe():
-                self._watch(result)
-            case Discard(discarded):
-                for mailbox in discarded:
-                    self._watches.pop(mailbox, None)
-            case ImportRecords("mailboxes" | "held"):
-                self._needs_scan = True
-                self._stirred.notify()
+    @follows(Subscribed)
+    def _note_subscribed(self, change: Subscribed) -> None:
+        self._watch(change.state)
+
+    @follows(MailAdded)
+    def _note_mail(self, change: MailAdded) -> None:
+        self._stir(change.mailboxes)
+
+    @follows(Discarded)
+    def _forget(self, change: Discarded) -> None:
+        for mailbox in change.mailboxes:
+            self._watches.pop(mailbox, None)
+
+    @follows(Reloaded)
+    def _rescan(self, change: Reloaded) -> None:
+        if change.table in ("mailboxes", "held"):
+            self._needs_scan = True
+            self._stirred.notify()
 
     async def run(self) -> None:
         async with task_group() as tasks:

@@ -16,31 +16,27 @@ import trio
 
 from eventcloud.errors import DiskFullError, UnavailableError
 from eventcloud.limits import MIB, Limits
-from eventcloud.peers.derived.tables.derivations import Derive
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.quads.commands import Index
 from eventcloud.peers.storage.disk import Disk, storage_errors
-from eventcloud.peers.storage.disk_space import DiskSpace, Purpose
+from eventcloud.peers.storage.disk_space import (
+    GROWTH,
+    DiskSpace,
+    IncomingBatch,
+    Needs,
+    Purpose,
+    Stored,
+)
+from eventcloud.peers.storage.operations import COMMANDS
 from eventcloud.peers.storage.zone_file import ZoneFile
-from eventcloud.peers.streams.commands import RecordProgress
-from eventcloud.peers.subscriptions.commands import Deliver, DeliverReplayed
-from eventcloud.peers.windows.commands import EmitWindowResults
-from eventcloud.peers.zones.commands import Freeze
 from eventcloud.rdf.batch import adds_quads
 from eventcloud.waiting import nap
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
-from eventcloud.wire.messages.forwarding import Forward
 from eventcloud.wire.messages.parts import PART_BYTES, inflated
-from eventcloud.wire.messages.publishing import Append, AppendPart, OpenSource, Post, PostPart
-from eventcloud.wire.messages.records import ImportRecords
-from eventcloud.wire.messages.spaces import Commit
 
 log = logging.getLogger(__name__)
 
 _PLENTY_BYTES = 1024 * MIB
-_GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 1.25}
-"""Bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes."""
 _MEASURE_EVERY_S = 1 / 8
 _CALM_S = 1.0
 _REPEAT_EVERY_S = 2.0
@@ -50,8 +46,6 @@ _STORED_WITHIN_S = 5.0
 _REPORTED_WITHIN_S = 0.75
 """Followers apply a little later than their leader."""
 _REMEMBERED_UPLOADS = 256
-
-_Upload = Append | AppendPart | Post | PostPart | Forward | Derive
 
 
 class DiskReport(Request[None], frozen=True):
@@ -158,38 +152,33 @@ class Room:
         self._refresh()
         if not self._tight:
             return
-        match command.post if isinstance(command, Commit) else command:
-            case Append() | AppendPart() | Post() | PostPart() | Forward() | Derive() as upload:
+        match COMMANDS[type(command)].disk_use(command):
+            case IncomingBatch() as upload:
                 await self._admit_upload(upload, file.state.settings.limits)
-            case RecordProgress(done):
+            case Stored(done):
                 for each in self._pending:
                     if each.last <= done.get(each.source, -1):
                         each.until = min(each.until, trio.current_time() + _REPORTED_WITHIN_S)
-            case ImportRecords(records=records):
-                self._check(Purpose.ADDING, _GROWTH[Purpose.ADDING] * len(records))
-            case Freeze():
-                self._check(Purpose.ADDING, await file.size_bytes())
-            case OpenSource(epoch=0):
-                self._check(Purpose.DELETING, 0)
-            case Index() | Deliver() | DeliverReplayed() | EmitWindowResults():
+            case Needs(Purpose.FINISHING):
                 if cause := self._shortage(Purpose.FINISHING, 0, [zone]):
                     raise UnavailableError(f"zone {zone.id} is waiting for room: {cause}")
+            case Needs(purpose, size_bytes):
+                self._check(purpose, await file.size_bytes() if size_bytes is None else size_bytes)
 
-    def _purpose_of(self, upload: _Upload, limits: Limits) -> Purpose:
+    def _purpose_of(self, upload: IncomingBatch, limits: Limits) -> Purpose:
         if upload.part == 0:
-            is_deflated = isinstance(upload, AppendPart | PostPart) and upload.deflated
             if upload.source in self._deleting:
                 self._deleting.remove(upload.source)
-            if not adds_quads(inflated(upload.data, 0, limits) if is_deflated else upload.data):
+            data = inflated(upload.data, 0, limits) if upload.deflated else upload.data
+            if not adds_quads(data):
                 self._deleting.append(upload.source)
         return Purpose.DELETING if upload.source in self._deleting else Purpose.ADDING
 
-    async def _admit_upload(self, upload: _Upload, limits: Limits) -> None:
+    async def _admit_upload(self, upload: IncomingBatch, limits: Limits) -> None:
         """Holds a batch back while it may not fit together with those just before it."""
         purpose, logged_bytes = self._purpose_of(upload, limits), upload.part * PART_BYTES
-        is_leading = isinstance(upload, AppendPart | PostPart)
-        size_bytes = logged_bytes + (PART_BYTES if is_leading else len(upload.data))
-        needed_bytes = _GROWTH[purpose] * size_bytes - logged_bytes
+        size_bytes = logged_bytes + (PART_BYTES if upload.is_leading else len(upload.data))
+        needed_bytes = GROWTH[purpose] * size_bytes - logged_bytes
         if self._short_since < inf:  # the other replicas may be about to say the same
             await trio.sleep_until(self._short_since + 2 * _MEASURE_EVERY_S)
         while True:
@@ -199,10 +188,9 @@ class Room:
             if not self._shortage(purpose, needed_bytes + sum(p.size_bytes for p in self._pending)):
                 break
             await trio.sleep(_MEASURE_EVERY_S)
-        if not is_leading:
-            last = upload.last if isinstance(upload, Append) else 0
+        if not upload.is_leading:
             self._pending.append(
-                _Pending(upload.source, last, needed_bytes, now + _STORED_WITHIN_S)
+                _Pending(upload.source, upload.last, needed_bytes, now + _STORED_WITHIN_S)
             )
 
     def _check(self, purpose: Purpose, needed_bytes: float) -> None:

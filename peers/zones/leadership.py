@@ -13,11 +13,12 @@ import trio
 
 from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
 from eventcloud.peers.clock import CloudClock
+from eventcloud.peers.dispatch import handlers_of, listeners_of
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.quads.commands import CountZone, ScanZone
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.log_schema import novelty_in
-from eventcloud.peers.storage.state_machine import COMMANDS, READS, is_inline_read
+from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.peers.zones.failures import Failures
@@ -29,8 +30,6 @@ from eventcloud.wire.transport.network import Environment
 
 _REMEMBERED_READINGS = 64
 
-Handlers = dict[type[Request[Any]], Callable[[Any], Awaitable[Any]]]
-
 
 class LeaderService:
     serves_frozen_zones = False
@@ -39,18 +38,11 @@ class LeaderService:
         self.leadership = leadership
         self.router = leadership.router
 
-    def handlers(self) -> Handlers:
-        """Requests that need more than to be logged or read."""
-        return {}
-
     async def prepare(self) -> None:
         """Runs before the tenure serves anything."""
 
     async def run(self) -> None:
         pass
-
-    def applied(self, command: Request[Any], result: Any) -> None:
-        """Told of each command that took effect, even if its sender is no longer there."""
 
 
 class Leadership:
@@ -73,9 +65,8 @@ class Leadership:
         self._services = [
             each(self) for each in services if each.serves_frozen_zones or not self._frozen
         ]
-        self._handlers = {
-            kind: f for service in self._services for kind, f in service.handlers().items()
-        }
+        self._handlers = handlers_of(*self._services)
+        self._listeners = listeners_of(*self._services)
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
         self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_READINGS)
@@ -105,9 +96,11 @@ class Leadership:
         for scope in self._lifetime, *self._requests:
             scope.cancel()
 
-    def applied(self, logged: Logged, result: object) -> None:
-        for service in self._services:
-            service.applied(logged.command, result)
+    def announce(self, changes: list[object]) -> None:
+        """Tells the services what a command has changed, even if its sender is no longer there."""
+        for change in changes:
+            for listener in self._listeners[type(change)]:
+                listener(change)
 
     async def serve(self, request: Request[Any]) -> object:
         with trio.CancelScope() as scope:
@@ -171,10 +164,11 @@ class Leadership:
             await self.read_barrier()
             if reading:
                 self._confirmed_for.append(reading)
-        operation, inline = READS[type(request)], is_inline_read(request)
-        return cast(
-            Reply, await self.read_local(lambda tables: operation(tables, request), inline=inline)
+        operation = READS[type(request)]
+        reply: Reply = await self.read_local(
+            lambda tables: operation.run(tables, request), inline=operation.is_inline(request)
         )
+        return reply
 
     async def read_local(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
         """Reads the tables as they are here. What they say is true, but there may be more."""

@@ -15,12 +15,12 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.geometry.boxes import box_of
 from eventcloud.geometry.points import Point
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Position
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.tracker import ask_trackers
-from eventcloud.peers.zones.leadership import Handlers
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Message, Request
@@ -70,9 +70,6 @@ class LoneZones:
         """The furthest that each zone with one replica is known to have come."""
         self._problems: dict[ZoneId, str] = {}
 
-    def handlers(self) -> Handlers:
-        return {CompareLoneZones: self._compare}
-
     def problems(self) -> list[str]:
         """For `status`."""
         return [text for zone, text in self._problems.items() if zone in self._replicas.withheld]
@@ -84,6 +81,7 @@ class LoneZones:
 
     # Telling
 
+    @serves(CompareLoneZones)
     async def _compare(self, request: CompareLoneZones) -> Knowledge:
         directory = self._directory
         self._positions = {z: at for z, at in self._positions.items() if z in directory.zones}

@@ -35,7 +35,7 @@ class ZoneLeadership(Protocol):
 
     def end(self) -> None: ...
 
-    def applied(self, logged: Logged, result: object) -> None: ...
+    def announce(self, changes: list[object]) -> None: ...
 
 
 class Family(Protocol):
@@ -196,12 +196,13 @@ class Replica:
             # The child is durable before the parent gives up its records.
             await self._family.split_off(self, claim)
             self._children.append(claim.child)
-        results = await self.file.apply(batch, answering=self.leadership is not None)
-        for index, ((entry, logged), result) in enumerate(zip(batch, results, strict=True), first):
+        outcomes = await self.file.apply(batch, answering=self.leadership is not None)
+        for index, (entry, logged) in enumerate(batch, first):
+            result, changes = outcomes[index - first]
             if logged and not isinstance(result, Error):
                 self._family.on_applied(self, index, logged.command, result)
                 if self.leadership:
-                    self.leadership.applied(logged, result)
+                    self.leadership.announce(changes)
             proposal = self._proposals.pop(index, None)
             if proposal and proposal.term == entry.term:
                 proposal.result = result

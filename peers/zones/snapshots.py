@@ -13,10 +13,10 @@ import trio
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError, UnavailableError
 from eventcloud.limits import MIB
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import FORMAT_VERSION, storage_errors
 from eventcloud.peers.storage.zone_file import ZoneFile, check_room
-from eventcloud.peers.zones.leadership import Handlers
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
 from eventcloud.waiting import nap, task_group
@@ -128,13 +128,6 @@ class SnapshotReceiver:
         self._disk = replicas.disk
         self._transfers: dict[str, _Transfer] = {}
 
-    def handlers(self) -> Handlers:
-        return {
-            OfferSnapshot: self._offer,
-            SnapshotChunk: self._chunk,
-            FinishSnapshot: self._finish,
-        }
-
     async def run(self) -> NoReturn:
         while True:
             await trio.sleep(_ABANDONED_AFTER_S)
@@ -143,6 +136,7 @@ class SnapshotReceiver:
                     self._transfers.pop(name, None)
                     await self._replicas.remove_file(transfer.draft)
 
+    @serves(OfferSnapshot)
     async def _offer(self, offer: OfferSnapshot) -> bool:
         zone = offer.zone
         if offer.storage_format > FORMAT_VERSION:
@@ -158,6 +152,7 @@ class SnapshotReceiver:
         self._transfers[offer.transfer] = _Transfer(zone.id, origin, draft, trio.current_time())
         return True
 
+    @serves(SnapshotChunk)
     async def _chunk(self, chunk: SnapshotChunk) -> None:
         transfer = self._transfers.get(chunk.transfer)
         if transfer is None or transfer.size_bytes != chunk.offset:
@@ -174,6 +169,7 @@ class SnapshotReceiver:
             await self._replicas.remove_file(transfer.draft)
             raise
 
+    @serves(FinishSnapshot)
     async def _finish(self, finish: FinishSnapshot) -> None:
         transfer = self._transfers.pop(finish.transfer, None)
         if transfer is None:

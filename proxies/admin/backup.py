@@ -11,7 +11,7 @@ import zlib
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 import trio
 
@@ -29,21 +29,11 @@ BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"
 _HOLD_S = 60.0
 
-_COPIED: tuple[RecordKind, ...] = (
-    *("sources", "mailboxes", "mail", "held"),
-    *("quads", "changes", "floors", "headers", "history", "spaces"),
-)
+_COPIED = [kind for kind in get_args(RecordKind) if kind not in ("fragments", "fronts")]
+"""Restored mailboxes install their fragments again, and learn the fronts from new events."""
 # Streams go last: they start work at once, and all that they rely on has to be there.
-_RESTORED_FIRST: tuple[RecordKind, ...] = (
-    "quads",
-    "changes",
-    "floors",
-    "headers",
-    "mailboxes",
-    "mail",
-    "held",
-)
-_RESTORED_LAST: tuple[RecordKind, ...] = "sources", "history", "spaces"
+_RESTORED_FIRST = "quads", "changes", "floors", "headers"
+_RESTORED_LAST = "sources", "history", "spaces"
 _OWNERS = "owners"
 """The sources once more: one that was made during the copy has history, and needs its owner."""
 
@@ -138,7 +128,9 @@ async def restore(session: Session, folder: Path, progress: Progress) -> None:
         )  # before there is data to read
         done, pages = 0, "SELECT data FROM pages WHERE kind = ? ORDER BY rowid"
         async with _holding(session):  # retention must not run on half a cloud
-            for kind in *_RESTORED_FIRST, *_RESTORED_LAST:
+            for kind in sorted(
+                _COPIED, key=lambda k: (k in _RESTORED_LAST, k not in _RESTORED_FIRST)
+            ):
                 if kind == _RESTORED_LAST[0]:
                     await _wait_for_fragments(session)
                 for (data,) in db.execute(pages, [kind]):

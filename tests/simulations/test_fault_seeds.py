@@ -62,7 +62,7 @@ def test_a_failure_says_what_broke_and_how_to_replay_it(monkeypatch, capfd):
     assert simulate.main(arguments, standalone_mode=False) == 0
     assert "every promise held for 1 seed" in capfd.readouterr().out
 
-    monkeypatch.setitem(state_machine.COMMANDS, Append, lambda *_: 1 / 0)
+    monkeypatch.setattr(state_machine.COMMANDS[Append], "run", lambda *_: 1 / 0)
     assert simulate.main(arguments, standalone_mode=False) == 1
     output = capfd.readouterr().out
     assert "seed 3 failed: an exception escaped: ZeroDivisionError" in output

@@ -89,7 +89,7 @@ def derive_twice(patch):
         derivations.derive(tables, derivations.replace(command, mailbox="forgotten", after=1 << 60))
         return derivations.derive(tables, command)
 
-    patch.setitem(state_machine.COMMANDS, derivations.Derive, derive)
+    patch.setattr(state_machine.COMMANDS[derivations.Derive], "run", derive)
 
 
 @pytest.mark.parametrize(

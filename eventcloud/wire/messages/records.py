@@ -18,6 +18,10 @@ RecordKind: TypeAlias = Literal[
     "fronts",
     "spaces",
 ]
+"""The tables whose rows are copied out of zones. Merges and backups copy them in this order.
+
+A kind follows those that it depends on. New ones go last, since a merge may outlast an upgrade.
+"""
 
 
 class RecordPage(Message, frozen=True):

@@ -21,9 +21,10 @@ from msgspec import Meta
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.control.audits.policy import Lapse
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, TableRange, samples
-from eventcloud.peers.zones.leadership import Handlers, LeaderService
+from eventcloud.peers.zones.leadership import LeaderService
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
@@ -54,9 +55,7 @@ class Attestation(Request[None], frozen=True):
 class DigestService(LeaderService):
     """The owner's part: it logs the command, and keeps the digest to itself."""
 
-    def handlers(self) -> Handlers:
-        return {Attest: self._attest}
-
+    @serves(Attest)
     async def _attest(self, command: Attest) -> None:
         await self.leadership.commit(command)
         self.leadership.replica.log.broadcast_commit()

@@ -15,8 +15,8 @@ from eventcloud.errors import Error
 from eventcloud.peers.control.components import Component
 from eventcloud.peers.control.load.capacity import CapacityProbe, ProbeLink
 from eventcloud.peers.control.load.meters import Meter, Rate
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.zones.leadership import Handlers
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
@@ -124,9 +124,6 @@ class LoadMonitor:
         """Told of each request that a zone here has served."""
         self._meter(target).note(request, reply)
 
-    def handlers(self) -> Handlers:
-        return {AskLoad: self._ask, SwapLoads: self._swap, ProbeLink: self._be_probed}
-
     async def run(self) -> None:
         async with task_group() as tasks:
             if self._declared is None:
@@ -168,13 +165,16 @@ class LoadMonitor:
         heard.pop(self._directory.me.id, None)
         self._heard = dict(sorted(heard.items(), key=lambda each: -each[1][1])[: MOST_REPORTS - 1])
 
+    @serves(AskLoad)
     async def _ask(self, _: AskLoad) -> LoadReport | None:
         return self.mine()
 
+    @serves(SwapLoads)
     async def _swap(self, request: SwapLoads) -> Aged:
         known = self._aged()
         self._learn(request.reports)
         return known
 
+    @serves(ProbeLink)
     async def _be_probed(self, _: ProbeLink) -> None:
         pass

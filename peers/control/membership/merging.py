@@ -12,15 +12,16 @@ from typing import get_args
 import trio
 
 from eventcloud.geometry.boxes import Box, box_of
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.quads.commands import ScanZone, ZonePage
 from eventcloud.peers.storage import records
 from eventcloud.peers.storage.commands import Export
 from eventcloud.peers.zones.commands import Absorb, Freeze, StageRecords, Survey, Thaw
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import nap
-from eventcloud.wire.messages.cloud import ZoneInfo
+from eventcloud.wire.messages.cloud import RedirectError, ZoneInfo
 from eventcloud.wire.messages.records import RecordKind
 
 log = logging.getLogger(__name__)
@@ -43,10 +44,10 @@ class MergeService(LeaderService):
         """When each key that a scan is yet to go on from was given out."""
         self._postponed_since: float | None = None
 
-    def handlers(self) -> Handlers:
-        return {} if self.leadership.zone.frozen else {ScanZone: self._scan, Freeze: self._freeze}
-
+    @serves(ScanZone)
     async def _scan(self, request: ScanZone) -> ZonePage:
+        if self.leadership.zone.frozen:
+            raise RedirectError
         page = await self.leadership.read(request)
         self._open_scans.pop(tuple(request.key or ()), None)
         if page.key:
@@ -55,8 +56,11 @@ class MergeService(LeaderService):
                 del self._open_scans[next(iter(self._open_scans))]
         return page
 
+    @serves(Freeze)
     async def _freeze(self, freeze: Freeze) -> None:
         """Being absorbed renumbers this zone's terms, so it lets the scans under way finish."""
+        if self.leadership.zone.frozen:
+            raise RedirectError
         now = trio.current_time()
         self._postponed_since = self._postponed_since or now
         scanning = now - max(self._open_scans.values(), default=-inf) < _SCAN_ABANDONED_AFTER_S

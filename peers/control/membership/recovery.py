@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import box_of
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
@@ -18,7 +19,6 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged
 from eventcloud.peers.subscriptions.commands import Reinstall
 from eventcloud.peers.zones.commands import AdvanceCounters, FindTraces, RaiseEpoch, Traces
-from eventcloud.peers.zones.leadership import Handlers
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tables.reshaping import REVIVAL_EPOCHS
 from eventcloud.wire.codec import Request
@@ -47,9 +47,6 @@ class Recovery:
         self._router = router
         self._replicas = replicas
         self._environment = environment
-
-    def handlers(self) -> Handlers:
-        return {InspectReplica: self._inspect, SeizeZone: self._seize}
 
     async def recover(self, request: Recover) -> str:
         found = {each.zone.id: each for each in await survey(self._router)}
@@ -90,12 +87,14 @@ class Recovery:
                     survivors[peer] = last
         return survivors
 
+    @serves(InspectReplica)
     async def _inspect(self, request: InspectReplica) -> Position | None:
         replica = self._replicas.get(request.zone.id)
         state = replica.state if replica else self._replicas.withheld.get(request.zone.id)
         is_whole = state and box_of(state.cuts) == request.zone.box
         return self._replicas.log_end(state)[1] if state and is_whole else None
 
+    @serves(SeizeZone)
     async def _seize(self, request: SeizeZone) -> None:
         await self._replicas.release(request.zone.id)
         replica = self._replicas.get(request.zone.id)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.geometry.points import AXES, SIDE, coordinate
 from eventcloud.peers.control.placement.policy import Placement, Situation, next_membership
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.commands import ClaimZone, Configure, Survey, Vacate
-from eventcloud.peers.zones.leadership import Handlers, LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.operating import ZoneStatus
@@ -32,9 +33,6 @@ class ReplicaReconciler(LeaderService):
         super().__init__(leadership)
         self._loads = Counter[PeerId]()
         self._calm_since = trio.current_time()
-
-    def handlers(self) -> Handlers:
-        return {Survey: self._survey, ClaimZone: self._claim}
 
     async def run(self) -> None:
         while True:
@@ -159,6 +157,7 @@ class ReplicaReconciler(LeaderService):
         away_s = 0 if links.is_up(peer) else links.silence_s(peer)
         return away_s > self.leadership.settings.rebuild_after_s
 
+    @serves(ClaimZone)
     async def _claim(self, claim: ClaimZone) -> bool:
         # Once logged, a split has to be carried out on every replica. A stale claim splits nothing.
         if claim.preferred_leader and claim.epoch == self.leadership.epoch:
@@ -169,6 +168,7 @@ class ReplicaReconciler(LeaderService):
             await check_room(file.disk, _SPLIT_COPIES * await file.size_bytes(), "splitting a zone")
         return await self.leadership.commit(claim)
 
+    @serves(Survey)
     async def _survey(self, _: Survey) -> ZoneStatus:
         await self.leadership.read_barrier()
         zone, now, placement = (

@@ -13,8 +13,11 @@ from eventcloud.errors import AccessError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.derived.tables.lineage import Lineage, bookmark_of
+from eventcloud.peers.storage.disk_space import IncomingBatch
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.changes import MailAdded
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.subscriptions.tables import deliveries, mailboxes
 from eventcloud.wire.codec import Message, Request
@@ -64,6 +67,9 @@ class RecordDerived(Request[None], frozen=True):
     error: str = ""
 
 
+@command(
+    Derive, inline=lambda c: not c.part, disk=lambda c: IncomingBatch(c.source, c.part, c.data)
+)
 def derive(tables: Tables, command: Derive) -> Derived:
     source, grant, waiting = command.source, command.grant, command.as_append()
     state = streams.state_of(tables, source)
@@ -95,7 +101,9 @@ def _check_token(tables: Tables, grant: Grant) -> None:
         raise AccessError(grant.rejection_text(is_revoked))
 
 
+@command(RecordDerived)
 def record(tables: Tables, command: RecordDerived) -> None:
+    tables.report(MailAdded([command.mailbox]))
     for state in mailboxes.states_of(tables, [command.mailbox]).values():
         state = replace(state, published=max(state.published, command.offset))
         room = min(_KEPT_FOR_READERS_BYTES, tables.state.settings.mailbox_bytes // 4)

@@ -11,7 +11,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
+from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.commands import RemoveWorker
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import change_many, column, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode
@@ -107,7 +109,9 @@ def release(tables: Tables, mailbox: str, lanes: Iterable[str]) -> None:
         tables.db.execute(f"UPDATE lanes SET worker = '', given = 0 WHERE {_LANE}", (mailbox, lane))
 
 
+@command(RemoveWorker)
 def dismiss(tables: Tables, command: RemoveWorker) -> None:
+    tables.report(PartitionsChanged(command.subscription))
     sql, mailbox = "SELECT source FROM lanes WHERE mailbox = ? AND worker = ?", command.subscription
     release(tables, mailbox, column(tables.db, sql, mailbox, command.worker))
 

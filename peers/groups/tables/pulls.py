@@ -4,7 +4,9 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.peers.access import ownership
+from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.tables import partitions
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import scalar, unseal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
@@ -13,7 +15,9 @@ from eventcloud.wire.messages.groups import Pull, Work
 from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 
 
+@command(Pull, rights=["subscribe"])
 def pull(tables: Tables, command: Pull) -> Work:
+    tables.report(PartitionsChanged(command.id))
     if not (state := _state_of(tables, command)):
         return Work([], [], ending="it was removed or replaced")
     held = partitions.held_by(tables, command)

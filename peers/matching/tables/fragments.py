@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 from eventcloud.peers.matching.commands import Fragments, Hit, Install, Uninstall, Watcher
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import change_many, column, dump, load, scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
@@ -142,15 +143,16 @@ class FragmentIndex:
 
 def index_of(tables: Tables) -> FragmentIndex:
     """Built on first use, so only an owner ever pays for it."""
-    if tables.fragment_index is None:
-        tables.fragment_index = FragmentIndex(installed(tables))
-    return tables.fragment_index
+    if FragmentIndex not in tables.caches:
+        tables.caches[FragmentIndex] = FragmentIndex(installed(tables))
+    return cast(FragmentIndex, tables.caches[FragmentIndex])
 
 
 def installed(tables: Tables) -> list[Fragments]:
     return [load(each, Fragments) for each in column(tables.db, "SELECT record FROM fragments")]
 
 
+@command(Install, inline=True)
 def install(tables: Tables, command: Install) -> None:
     new = {fragments.subscription.id: fragments for fragments in command.fragments}
     present = "SELECT subscription FROM fragments WHERE subscription IN ({values})"
@@ -158,16 +160,17 @@ def install(tables: Tables, command: Install) -> None:
         del new[subscription]
     rows = [x for subscription, fragments in new.items() for x in (subscription, dump(fragments))]
     change_many(tables.db, "INSERT INTO fragments {values}", 2, rows)
-    if tables.fragment_index is not None:
+    if FragmentIndex in tables.caches:
         for fragments in new.values():
-            tables.fragment_index.add(fragments)
+            index_of(tables).add(fragments)
 
 
+@command(Uninstall)
 def uninstall(tables: Tables, command: Uninstall) -> None:
     for subscription in command.subscriptions:
         record = scalar(
             tables.db, "SELECT record FROM fragments WHERE subscription = ?", subscription
         )
         tables.db.execute("DELETE FROM fragments WHERE subscription = ?", [subscription])
-        if record and tables.fragment_index is not None:
-            tables.fragment_index.remove(load(record, Fragments))
+        if record and FragmentIndex in tables.caches:
+            index_of(tables).remove(load(record, Fragments))

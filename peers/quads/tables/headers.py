@@ -2,6 +2,7 @@
 
 from eventcloud.peers.quads.commands import AssignVersions, Versions, Writers
 from eventcloud.peers.retention.commands import Prune
+from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
@@ -24,6 +25,7 @@ _ALREADY_NUMBERED = f"""
 """
 
 
+@command(AssignVersions, inline=True)
 def number(tables: Tables, command: AssignVersions) -> list[int]:
     """Takes the publications in sequence order, so that a source's delete follows its put."""
     db, source = tables.db, command.source
@@ -47,6 +49,7 @@ def number(tables: Tables, command: AssignVersions) -> list[int]:
     return versions
 
 
+@read(Writers)
 def writers(tables: Tables, request: Writers) -> list[dict[str, int]]:
     sql = """
         SELECT source, max(sequence) FROM headers
@@ -55,6 +58,7 @@ def writers(tables: Tables, request: Writers) -> list[dict[str, int]]:
     return [dict(tables.db.execute(sql, span).fetchall()) for span in request.spans]
 
 
+@read(Versions, inline=lambda request: len(request.graphs) <= 64)
 def versions(tables: Tables, request: Versions) -> list[int]:
     counters = dict(select_many(tables.db, _COUNTERS, 1, list(request.graphs)))
     return [counters.get(graph, 0) for graph in request.graphs]

@@ -12,6 +12,8 @@ from eventcloud.peers.matching.commands import Hit
 from eventcloud.peers.matching.tables import fragments
 from eventcloud.peers.quads.commands import Compact, Index
 from eventcloud.peers.quads.tables import terms
+from eventcloud.peers.storage.disk_space import finishing
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import change_many, scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, pack
@@ -19,6 +21,7 @@ from eventcloud.rdf.batch import Batch, pack
 _SAME_QUAD = "(x.s, x.p, x.o, x.g) = (incoming.s, incoming.p, incoming.o, incoming.g)"
 
 
+@command(Index, inline=True, disk=finishing)
 def index(tables: Tables, command: Index) -> list[Hit]:
     batch = Batch(command.batch)
     store(tables, _above_floors(tables, batch))
@@ -102,8 +105,10 @@ def _above_floors(tables: Tables, batch: Batch) -> Batch:
     return Batch(pack([c for c in batch.changes() if c.version > floors.get(c.graph, 0)]))
 
 
+@command(Compact)
 def compact(tables: Tables, command: Compact) -> None:
     """Keeps, of what happened up to each floor, only what a read above it can still need."""
+    tables.refuse_if_pinned()
     db = tables.db
     graphs = terms.find(tables, list(command.floors))
     for (name, floor), graph in zip(command.floors.items(), graphs, strict=True):

@@ -18,6 +18,7 @@ from eventcloud.limits import MIB
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of, reaches
 from eventcloud.peers.quads.commands import CountZone, ScanZone, Stamps, ZonePage
 from eventcloud.peers.quads.tables import terms
+from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import ANY_QUAD, Pattern, Term
@@ -161,6 +162,12 @@ def _numbered(tables: Tables, request: ScanZone | CountZone) -> list[tuple[int, 
     return [f for f in found if reaches(prefixes, patterns[f[0]][3])] if prefixes else found
 
 
+def _is_short_scan(request: ScanZone) -> bool:
+    patterns = request.patterns
+    return request.condition is None and len(patterns) <= 64 and patterns[0][0] is not None
+
+
+@read(ScanZone, inline=_is_short_scan)
 def scan(tables: Tables, request: ScanZone) -> ZonePage:
     request = _checked_key(tables, request)
     _check_version(tables, request)
@@ -281,6 +288,14 @@ def _as_text(access: _Access, rows: str) -> str:
     return f"SELECT count(*), group_concat({stamped}, char(10)) {rows}"
 
 
+def _is_short_count(request: CountZone) -> bool:
+    is_plain = (
+        not (request.graph_prefixes or any(request.object_ranges)) and request.version is None
+    )
+    return is_plain and request.cap is not None and request.cap * len(request.patterns) <= 50_000
+
+
+@read(CountZone, inline=_is_short_count)
 def count(tables: Tables, request: CountZone) -> list[int]:
     _check_version(tables, request)
     counts, prefixes = [0] * len(request.patterns), request.graph_prefixes
@@ -303,6 +318,7 @@ def _count_under(tables: Tables, prefixes: Prefixes, cap: int) -> int:
     return int(scalar(tables.db, f"SELECT count(*) FROM (SELECT 1 {rows} LIMIT ?)", *values, cap))
 
 
+@read(ListGraphs)
 def graph_names(tables: Tables, request: ListGraphs) -> list[Term]:
     names = scalar(
         tables.db,

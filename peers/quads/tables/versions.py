@@ -5,6 +5,7 @@ versions that can be read are those from the header's first row to its last.
 """
 
 from eventcloud.errors import InputError, QueryError
+from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.faults import excerpt
@@ -12,6 +13,7 @@ from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.past import VERSIONS_PER_PAGE, FindVersion, ListVersions
 
 
+@read(ListVersions)
 def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
     sql = """
         SELECT version, time_ms, source FROM headers WHERE graph = ? AND version > ?
@@ -20,6 +22,7 @@ def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
     return tables.db.execute(sql, (request.graph, request.after, VERSIONS_PER_PAGE)).fetchall()
 
 
+@read(FindVersion)
 def find(tables: Tables, request: FindVersion) -> int:
     db, graph, version = tables.db, request.graph, request.version
     first = scalar(db, "SELECT min(version) FROM headers WHERE graph = ? AND version > 0", graph)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from eventcloud.peers.quads.tables import headers
 from eventcloud.peers.quads.tables.headers import EXPIRED, EXPIRY
 from eventcloud.peers.retention.commands import Prune
+from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
@@ -68,6 +69,7 @@ def last_named(tables: Tables, graph: Term, through: int) -> LastWrite | None:
     return next((write for row in rows if not (write := LastWrite(graph, *row)).is_mark), None)
 
 
+@command(MarkExpired)
 def mark(tables: Tables, command: MarkExpired) -> None:
     db = tables.db
     later = f"SELECT 1 FROM headers WHERE graph = ? AND version > ? AND {_IS_WRITE} LIMIT 1"
@@ -80,6 +82,7 @@ def mark(tables: Tables, command: MarkExpired) -> None:
             )
 
 
+@read(ExpiredVersions)
 def expired_versions(tables: Tables, request: ExpiredVersions) -> dict[Term, int]:
     sql = f"""
         SELECT graph, max(version) FROM ({{values}}) CROSS JOIN headers ON graph = column1
@@ -100,7 +103,9 @@ def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:
     )
 
 
+@command(Prune)
 def prune(tables: Tables, command: Prune) -> None:
+    tables.refuse_if_pinned()
     headers.prune(tables, command)
     for graph, author in command.authors.items():
         tables.db.execute("REPLACE INTO headers VALUES (?, 0, ?, 0, ?)", (graph, *author))

@@ -20,6 +20,9 @@ from eventcloud.errors import InputError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.quads.tables.headers import EXPIRY
+from eventcloud.peers.spaces.changes import ClaimsDropped, LeaseAdded, TripleClaimed
+from eventcloud.peers.storage.disk_space import IncomingBatch
+from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import column, dump, load, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import posts, streams
@@ -133,15 +136,18 @@ def exists(tables: Tables, space: Term) -> bool:
     return _get(tables, space, "space", "") is not None
 
 
+@command(CreateSpace, rights=["write"])
 def create(tables: Tables, command: CreateSpace) -> None:
     _put(tables, command.space, "space", "", Listed(command.space))
 
 
+@command(DeleteSpace, rights=["write"])
 def delete(tables: Tables, command: DeleteSpace) -> None:
     sql = "DELETE FROM spaces WHERE home = ? AND kind IN ('space', 'offer')"
     tables.db.execute(sql, [command.space])
 
 
+@command(Advertise)
 def advertise(tables: Tables, command: Advertise) -> bool:
     """The token's holder is part of the key, so nobody withdraws another holder's offer."""
     space, writer, template = command.space, command.source, command.template
@@ -153,6 +159,7 @@ def advertise(tables: Tables, command: Advertise) -> bool:
     return bool(was_there)
 
 
+@read(ListSpaces)
 def listed(tables: Tables, request: ListSpaces) -> list[Listed]:
     start = max(request.after, (request.prefix[:-1], ""))
     rows = tables.db.execute(
@@ -191,17 +198,21 @@ def holders(tables: Tables) -> list[tuple[Term, str, str]]:
     return [(each.space, each.transaction, each.source) for each in claims]
 
 
+@command(ClaimTriple, inline=True)
 def claim(tables: Tables, command: ClaimTriple) -> Triple | None:
     space, key = command.space, _digest(command.triple)
-    if earlier := held_by(tables, space, command.transaction, command.turn):
-        return earlier
-    if _get(tables, space, "claim", key):
-        return None
-    _put(tables, space, "claim", key, command, f"{command.transaction} {command.turn}")
-    return command.triple
+    earlier = held_by(tables, space, command.transaction, command.turn)
+    if not earlier:
+        if _get(tables, space, "claim", key):
+            return None
+        _put(tables, space, "claim", key, command, f"{command.transaction} {command.turn}")
+    tables.report(TripleClaimed(space, command.transaction, command.source))
+    return earlier or command.triple
 
 
+@command(DropClaims)
 def drop_claims(tables: Tables, command: DropClaims) -> None:
+    tables.report(ClaimsDropped(command.space, command.transactions))
     sql = f"DELETE FROM {_BY_TAG} AND tag BETWEEN ?2 || ' ' AND ?2 || '!' AND home = ?3"
     tables.db.executemany(sql, [("claim", each, command.space) for each in command.transactions])
 
@@ -209,11 +220,13 @@ def drop_claims(tables: Tables, command: DropClaims) -> None:
 # Fates
 
 
+@read(Fates)
 def fates(tables: Tables, request: Fates | Decide) -> dict[str, int]:
     records = {each: _get(tables, request.source, "fate", each) for each in request.transactions}
     return {each: load(record, int) for each, record in records.items() if record}
 
 
+@command(Decide)
 def decide(tables: Tables, command: Decide) -> dict[str, int]:
     known = fates(tables, command)
     for transaction in command.transactions:
@@ -222,6 +235,12 @@ def decide(tables: Tables, command: Decide) -> dict[str, int]:
     return dict.fromkeys(command.transactions, 0) | known
 
 
+@command(
+    Commit,
+    inline=lambda c: not c.post.part,
+    disk=lambda c: IncomingBatch(c.source, c.post.part, c.post.data),
+    rights=["write"],
+)
 def commit(tables: Tables, command: Commit) -> Posted:
     source, transaction, post = command.source, command.transaction, command.post
     if record := _get(tables, source, "fate", transaction):
@@ -234,6 +253,7 @@ def commit(tables: Tables, command: Commit) -> Posted:
     for place, (space, triples, for_ms) in enumerate(leased):
         lease = Leased(source, f"{transaction} {place}", posted.sequence, space, triples)
         _put(tables, source, "lease", lease.key, lease, "new", tables.now_ms + for_ms)
+        tables.report(LeaseAdded())
     return posted
 
 
@@ -277,6 +297,7 @@ def next_due_ms(tables: Tables, kind: str) -> int | None:
     return due_ms
 
 
+@command(UpdateLeases)
 def update_leases(tables: Tables, command: UpdateLeases) -> None:
     execute = tables.db.execute
     # A backup may have begun since this was proposed. The bailiff does it again afterwards.
@@ -291,6 +312,7 @@ def update_leases(tables: Tables, command: UpdateLeases) -> None:
     execute(f"DELETE FROM spaces WHERE rowid IN ({old})", ("fate", tables.now_ms))
 
 
+@read(VersionsGiven)
 def versions_given(tables: Tables, request: VersionsGiven) -> list[int]:
     sql = """
         SELECT version FROM headers WHERE (graph, version, source, sequence) = (?1, 1, ?2, ?3)

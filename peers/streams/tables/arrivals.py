@@ -26,7 +26,7 @@ _BODY_AT = len(_MARK) + 32
 
 _CLOCKS_APART_MS = 2000
 
-# This matches the index in `ADDITIONS`.
+# This matches the index in `schema`.
 _OVERLAPPING = """
     SELECT bookmark, time_ms FROM history INDEXED BY arrivals
     WHERE source = ? AND bookmark GLOB char(30) || 'origins *'

@@ -7,11 +7,13 @@ from a broker also keeps one here, to know later that it has run before.
 """
 
 from eventcloud.peers.access import ownership
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import dump, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.messages.forwarding import KeepDigests
 
 
+@command(KeepDigests, rights=["write"])
 def record(tables: Tables, command: KeepDigests) -> list[int]:
     """The token's holder is part of the key, so nobody can test for another holder's quads."""
     home, holder, empty = command.source, ownership.holder_of(command.grant), dump(0)

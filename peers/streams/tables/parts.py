@@ -9,8 +9,10 @@ from hashlib import sha256
 from typing import Any
 
 from eventcloud.errors import UnavailableError
+from eventcloud.peers.storage.disk_space import IncomingBatch
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.tables import posts, streams
+from eventcloud.peers.streams.tables import arrivals, posts, streams
 from eventcloud.rdf.pacing import Slices, at_once
 from eventcloud.wire.messages.forwarding import Forward
 from eventcloud.wire.messages.publishing import Append, Post
@@ -43,3 +45,20 @@ def _as_append(command: Append | Post | Forward) -> Append:
     if isinstance(command, Post):
         return posts.as_append(command)
     return command.as_append() if isinstance(command, Forward) else command
+
+
+command(
+    Append,
+    inline=lambda c: not c.part,
+    disk=lambda c: IncomingBatch(c.source, c.part, c.data, last=c.last),
+    rights=["write"],
+)(only_as_checked(streams.append))
+command(
+    Post,
+    inline=lambda c: not c.part,
+    disk=lambda c: IncomingBatch(c.source, c.part, c.data),
+    rights=["write"],
+)(only_as_checked(posts.post))
+command(Forward, disk=lambda c: IncomingBatch(c.source, c.part, c.data), rights=["write"])(
+    only_as_checked(arrivals.forward)
+)

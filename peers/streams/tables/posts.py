@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.peers.access import ownership
+from eventcloud.peers.storage.disk_space import IncomingBatch
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import seal
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
@@ -16,12 +18,17 @@ from eventcloud.wire.messages.publishing import Append, OpenSource, Post, Posted
 
 _PUBLISHER = "post"
 
-# These match the indexes in `ADDITIONS`.
+# These match the indexes in `schema`.
 _FIND = "SELECT last, bookmark FROM history WHERE source = ? AND bookmark GLOB 'post *' AND "
 _BY_KEY = _FIND + "substr(bookmark, 6, 32) = ?"
 _BY_EVENT = _FIND + "substr(bookmark, 39, 32) = ?"
 
 
+@command(
+    PostPart,
+    disk=lambda c: IncomingBatch(c.source, c.part, c.data, is_leading=True, deflated=c.deflated),
+    rights=["write"],
+)
 def post_part(tables: Tables, command: PostPart) -> None:
     ownership.check_source(streams.state_of(tables, command.source), command.grant)
     data = streams.plain_data(tables, command)

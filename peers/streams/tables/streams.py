@@ -7,8 +7,11 @@ from eventcloud.errors import AccessError, InputError, TakenOverError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.derived.tables import lineage
+from eventcloud.peers.storage.disk_space import IncomingBatch, Needs, Purpose, Stored
+from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.streams.changes import BatchLogged, SourceOpened
 from eventcloud.peers.streams.commands import RecordProgress, SourceStates
 from eventcloud.peers.streams.tables.seals import seal_in, with_seal, without_seal
 from eventcloud.wire.codec import Request
@@ -58,6 +61,7 @@ def save(tables: Tables, state: SourceState) -> SourceState:
     return state
 
 
+@read(SourceStates)
 def states(tables: Tables, request: SourceStates) -> list[SourceState]:
     return [state for name in request.names if (state := state_of(tables, name))]
 
@@ -65,6 +69,19 @@ def states(tables: Tables, request: SourceStates) -> list[SourceState]:
 def all_states(tables: Tables, request: ListSources) -> list[SourceState]:
     found = (load(each, SourceState) for each in column(tables.db, "SELECT state FROM sources"))
     return [state for state in found if ownership.owns_source(request.grant, state)]
+
+
+@command(
+    OpenSource,
+    inline=True,
+    disk=lambda c: None if c.epoch else Needs(Purpose.DELETING),
+    rights=["write"],
+)
+def open_for_publisher(tables: Tables, command: OpenSource) -> SourceState:
+    state = open_source(tables, command)
+    is_new_epoch = state.epoch == command.epoch + 1 and state.publisher == command.publisher
+    tables.report(SourceOpened(state, is_new_epoch))
+    return state
 
 
 def open_source(tables: Tables, command: OpenSource) -> SourceState:
@@ -84,11 +101,17 @@ def open_source(tables: Tables, command: OpenSource) -> SourceState:
     return state
 
 
+@command(RewindSources)
 def rewind(tables: Tables, _: RewindSources) -> None:
     for record in column(tables.db, "SELECT state FROM sources WHERE time_ms > ?", tables.now_ms):
         save(tables, replace(load(record, SourceState), time_ms=tables.now_ms))
 
 
+@command(
+    AppendPart,
+    disk=lambda c: IncomingBatch(c.source, c.part, c.data, is_leading=True, deflated=c.deflated),
+    rights=["write"],
+)
 def append_part(tables: Tables, command: AppendPart) -> None:
     if command.last > _state_in_epoch(tables, command).sequence:
         _insert(tables, replace(command, data=plain_data(tables, command)), None, tables.now_ms, "")
@@ -125,6 +148,8 @@ def log(tables: Tables, state: SourceState, command: Append, row_bookmark: str) 
     time_ms = max(state.time_ms, tables.now_ms)
     _insert(tables, command, command.first, time_ms, row_bookmark)
     save(tables, replace(state, sequence=command.last, time_ms=time_ms, bookmark=command.bookmark))
+    size_bytes = len(command.data) + command.part * MIB
+    tables.report(BatchLogged(command.source, command.first, command.last, size_bytes))
 
 
 def number_parts(tables: Tables, waiting: Append, last: int) -> None:
@@ -165,6 +190,7 @@ def _insert(
     tables.db.execute("REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
+@command(RecordProgress, inline=True, disk=lambda c: Stored(c.progress))
 def record_progress(tables: Tables, command: RecordProgress) -> None:
     for source, progress in command.progress.items():
         state = state_of(tables, source)
@@ -194,6 +220,7 @@ def batches(
     return found
 
 
+@read(ReadHistory, rights=["read"])
 def history_page(tables: Tables, request: ReadHistory) -> HistoryPage:
     if request.grant and request.grant.graph_prefixes:
         raise AccessError("a history spans all graphs, and this token is limited to some")

@@ -7,6 +7,8 @@ at or below it. Streams deliver in sequence order, so that is all that "exactly 
 from msgspec.structs import replace
 
 from eventcloud.peers.groups.tables import partitions
+from eventcloud.peers.storage.disk_space import finishing
+from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import (
     change_many,
     column,
@@ -17,6 +19,7 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables.streams import is_fleeting
+from eventcloud.peers.subscriptions.changes import MailAdded
 from eventcloud.peers.subscriptions.commands import (
     Deliver,
     ForgetMarks,
@@ -43,7 +46,9 @@ _MARKS = """
 """
 
 
+@command(Deliver, inline=True, disk=finishing)
 def deliver(tables: Tables, command: Deliver) -> list[str]:
+    tables.report(MailAdded(list(command.letters)))
     states, taking = states_of(tables, list(command.letters)), []
     for mailbox, state in states.items():
         letters = command.letters[mailbox]
@@ -71,7 +76,9 @@ def _park(
     return append(tables, source, [(replace(state, parked_bytes=0), [ending])])[0]
 
 
+@command(GoLive)
 def go_live(tables: Tables, command: GoLive) -> None:
+    tables.report(MailAdded([command.subscription]))
     db, mailbox = tables.db, command.subscription
     for state in states_of(tables, [mailbox]).values():
         parked = "SELECT source, letters FROM parked WHERE mailbox = ? ORDER BY arrival"
@@ -144,6 +151,7 @@ def _over_quota(tables: Tables, source: str, sequence: int) -> OutgoingNotificat
     return OutgoingNotification(sequence, note, final=True)
 
 
+@command(AdvanceWatermark, inline=True)
 def advance(tables: Tables, command: AdvanceWatermark) -> Timeline | None:
     for state in states_of(tables, [command.subscription]).values():
         timing, timeline = state.subscription.options.timing, state.timeline
@@ -155,7 +163,9 @@ def advance(tables: Tables, command: AdvanceWatermark) -> Timeline | None:
     return None
 
 
+@command(EmitWindowResults, disk=finishing)
 def conclude(tables: Tables, command: EmitWindowResults) -> bool:
+    tables.report(MailAdded([command.subscription]))
     for state in states_of(tables, [command.subscription]).values():
         if state.timeline and is_live(state) and state.timeline.steps == command.step:
             state = replace(state, timeline=timelines.concluded(tables, state.timeline, command))
@@ -169,5 +179,7 @@ def stale_marks(tables: Tables, before_ms: int) -> list[str]:
     return column(tables.db, f"{sql} LIMIT 1000", before_ms)
 
 
+@command(ForgetMarks)
 def forget_marks(tables: Tables, command: ForgetMarks) -> None:
+    tables.refuse_if_pinned()
     change_many(tables.db, "DELETE FROM marks WHERE source IN ({values})", 1, command.sources)

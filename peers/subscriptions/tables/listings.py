@@ -5,6 +5,7 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from eventcloud.peers.access import ownership
+from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
@@ -15,10 +16,12 @@ from eventcloud.wire.messages.publishing import ListSources, SourceState
 from eventcloud.wire.messages.subscribing import ListMailboxes, MailboxState, subscription_name
 
 
+@read(ListSources)
 def sources(tables: Tables, request: ListSources) -> list[SourceState]:
     return [s for s in streams.all_states(tables, request) if not s.name.startswith(PROBE_NAME)]
 
 
+@read(ListMailboxes)
 def mailbox_page(tables: Tables, request: ListMailboxes) -> list[MailboxState]:
     if request.after is None:
         return list(filter(_is_users, mailboxes.all_states(tables, request)))

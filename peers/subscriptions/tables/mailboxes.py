@@ -10,6 +10,9 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.groups.tables import partitions
+from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.operations import command, read
+from eventcloud.peers.storage.schema import WithMailbox, tables_placed
 from eventcloud.peers.storage.sql import (
     change_many,
     column,
@@ -21,6 +24,7 @@ from eventcloud.peers.storage.sql import (
     unseal,
 )
 from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.changes import Discarded, Subscribed, Unsubscribed
 from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
@@ -57,6 +61,7 @@ def all_states(tables: Tables, request: ListMailboxes | None = None) -> list[Mai
     return [state for state in states if ownership.owns_mailbox(grant, state)]
 
 
+@read(FindMailbox, inline=True, rights=["subscribe"])
 def find(tables: Tables, request: FindMailbox | Subscribe) -> MailboxState | None:
     state = next((each for each in named(tables, [request.name]) if each.phase != "closing"), None)
     ownership.check_mailbox(state, request.grant)
@@ -91,7 +96,14 @@ def save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
 # A mailbox's life
 
 
+@command(Subscribe, inline=True)
 def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
+    state = _create_or_resume(tables, command)
+    tables.report(Subscribed(state))
+    return state
+
+
+def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
     grant = command.grant
     owner, prefixes = ownership.holder_of(grant), prefixes_of(grant)
     if existing := find(tables, command):
@@ -143,28 +155,35 @@ def _resume(tables: Tables, state: MailboxState, command: Subscribe) -> MailboxS
     return state
 
 
+@command(Activate, inline=True)
 def activate(tables: Tables, command: Activate) -> None:
     states = states_of(tables, command.subscriptions).values()
     save_all(tables, [replace(s, phase="active") for s in states if s.phase == "installing"])
 
 
+@command(Reinstall)
 def reinstall(tables: Tables, _: Reinstall) -> None:
+    tables.report(Reloaded("mailboxes"))
     for state in all_states(tables):
         if state.phase == "active":
             save(tables, replace(state, phase="installing"))
 
 
+@command(Unsubscribe, rights=["subscribe"])
 def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
+    tables.report(Unsubscribed(command.id))
     for state in states_of(tables, [command.id]).values():
         ownership.check_mailbox(state, command.grant)
         save(tables, replace(state, phase="closing"))
 
 
+@command(Discard)
 def discard(tables: Tables, command: Discard) -> None:
+    tables.report(Discarded(command.subscriptions))
     for mailbox in command.subscriptions:
         tables.db.execute("DELETE FROM mailboxes WHERE id = ?", [mailbox])
-        for table in "mail", "work", "lanes", "marks", "parked", "held", "fronts":
-            tables.db.execute(f"DELETE FROM {table} WHERE mailbox = ?", [mailbox])
+        for table in tables_placed(WithMailbox):
+            tables.db.execute(f"DELETE FROM {table.name} WHERE mailbox = ?", [mailbox])
 
 
 # Mail going out
@@ -219,6 +238,7 @@ def _measured_parcel(
     return NotificationBatch(mailbox, asked, last - len(notes), notes)
 
 
+@command(Acknowledge)
 def acknowledge(tables: Tables, command: Acknowledge) -> None:
     states = [
         replace(state, acked=max(state.acked, min(state.last, command.offsets[mailbox])))

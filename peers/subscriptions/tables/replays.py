@@ -1,11 +1,14 @@
 """History in the order of publication time, across sources: what a replay reads and writes."""
 
 from eventcloud.limits import MIB
+from eventcloud.peers.storage.disk_space import finishing
+from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import Deliver, DeliverReplayed, ListHistory, Logging
 from eventcloud.peers.subscriptions.tables import deliveries
 
 
+@read(ListHistory)
 def list_history(tables: Tables, request: ListHistory) -> list[Logging]:
     rows = tables.db.execute(
         f"""SELECT time_ms, source, last, part * {MIB} + length(data)
@@ -22,6 +25,7 @@ def marks_of(tables: Tables, mailbox: str) -> dict[str, int]:
     return dict(tables.db.execute(sql, [mailbox]).fetchall())
 
 
+@command(DeliverReplayed, disk=finishing)
 def deliver(tables: Tables, command: DeliverReplayed) -> bool:
     delivered = (Deliver(s, {command.subscription: run}, replayed=True) for s, run in command.runs)
     return not any(deliveries.deliver(tables, each) for each in delivered)

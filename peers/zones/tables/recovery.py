@@ -6,6 +6,8 @@ the recovered zone's counters are moved past every trace.
 
 from msgspec.structs import replace
 
+from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
@@ -26,11 +28,14 @@ _SEQUENCES = """
 """
 
 
+@read(FindTraces)
 def find(tables: Tables, _: FindTraces) -> Traces:
     return Traces(dict(tables.db.execute(_VERSIONS)), dict(tables.db.execute(_SEQUENCES)))
 
 
+@command(AdvanceCounters)
 def outrun(tables: Tables, command: AdvanceCounters) -> None:
+    tables.report(Reloaded("history"))  # its streams may now end at later sequences
     db = tables.db
     for graph, version in command.traces.versions.items():
         if version > (scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):

@@ -8,12 +8,20 @@ one alone decides whether it absorbs them. So a zone holds its low corner for as
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.geometry.boxes import Cut, box_of, pattern_box
+from eventcloud.geometry.boxes import Cut
 from eventcloud.geometry.points import GRAPH, coordinate, name_point
-from eventcloud.peers.matching.commands import Uninstall
-from eventcloud.peers.matching.tables import fragments
 from eventcloud.peers.raft.log import Position
 from eventcloud.peers.storage import records
+from eventcloud.peers.storage.disk_space import Needs, Purpose
+from eventcloud.peers.storage.operations import command
+from eventcloud.peers.storage.schema import (
+    TABLES,
+    ByGraph,
+    ByName,
+    Custom,
+    WithMailbox,
+    tables_placed,
+)
 from eventcloud.peers.storage.sql import scalar, seal, unseal
 from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.peers.zones.commands import (
@@ -31,6 +39,7 @@ from eventcloud.wire.messages.records import ImportRecords, PinHistory
 REVIVAL_EPOCHS = 1000
 
 
+@command(ClaimZone)
 def claim(tables: Tables, command: ClaimZone) -> bool:
     state = tables.state
     if splits(state, command):
@@ -60,46 +69,31 @@ def become_child(tables: Tables, command: ClaimZone) -> None:
 
 
 def keep_side(tables: Tables, cut: Cut) -> None:
-    """Deletes every record that lies on the other side of the cut."""
+    """Deletes every row that lies on the other side of the cut."""
     db, state = tables.db, tables.state
     db.create_function("keeps_term", 1, lambda term: cut.keeps(coordinate(term)))
     db.create_function("keeps_name", 1, lambda name: cut.keeps(name_point(name)[cut.axis]))
-
-    db.execute("INSERT INTO chosen SELECT id FROM terms WHERE NOT keeps_term(text)")
-    position = "spog"[cut.axis]
-    state.quads -= db.execute(f"DELETE FROM quads WHERE +{position} IN chosen").rowcount
-    db.execute(f"DELETE FROM changes WHERE +{position} IN chosen")
-    db.execute("DELETE FROM chosen")
-    for table in "quads", "changes":
-        for position in "spog":
-            db.execute(f"INSERT OR IGNORE INTO chosen SELECT {position} FROM {table}")
-    db.execute("DELETE FROM terms WHERE id NOT IN chosen")
-    db.execute("DELETE FROM chosen")
-    if cut.axis == GRAPH:
-        db.execute("DELETE FROM floors WHERE NOT keeps_term(graph)")
-
-    names = {"headers": "graph", "sources": "name", "history": "source", "mailboxes": "name"}
-    for table, name in (names | {"spaces": "home"}).items():
-        db.execute(f"DELETE FROM {table} WHERE NOT keeps_name({name})")
-    for table in "mail", "work", "lanes", "marks", "parked", "held", "fronts":
-        db.execute(f"DELETE FROM {table} WHERE mailbox NOT IN (SELECT id FROM mailboxes)")
-
+    for name, table in sorted(TABLES.items()):
+        match table.placement:
+            case ByName(column):
+                db.execute(f"DELETE FROM {name} WHERE NOT keeps_name({column})")
+            case ByGraph() if cut.axis == GRAPH:
+                db.execute(f"DELETE FROM {name} WHERE NOT keeps_term(graph)")
+            case Custom(split):  # that of `terms` covers the tables that are placed `ByQuad`
+                split(tables, cut)
+    for table in tables_placed(WithMailbox):
+        db.execute(f"DELETE FROM {table.name} WHERE mailbox NOT IN (SELECT id FROM mailboxes)")
     state.cuts += (cut,)
-    box = box_of(state.cuts)
-    elsewhere = [
-        each.subscription.id
-        for each in fragments.installed(tables)
-        if not any(pattern_box(pattern).overlaps(box) for pattern, _ in each.patterns)
-    ]
-    fragments.uninstall(tables, Uninstall(elsewhere))
     _enter_epoch(tables, state.epoch + 1)
 
 
+@command(Vacate)
 def vacate(tables: Tables, command: Vacate) -> None:
     if tables.state.preferred_leader == command.peer:
         tables.state.preferred_leader = None
 
 
+@command(Freeze, disk=lambda _: Needs(Purpose.ADDING, None))
 def freeze(tables: Tables, command: Freeze) -> None:
     state = tables.state
     if state.epoch == command.epoch and state.cuts and state.cuts[-1].upper:
@@ -110,11 +104,13 @@ def freeze(tables: Tables, command: Freeze) -> None:
         _enter_epoch(tables, state.epoch + 1)
 
 
+@command(Thaw)
 def thaw(tables: Tables, _: Thaw) -> None:
     tables.state.frozen_for_epoch = None
     _enter_epoch(tables, tables.state.epoch + 1)
 
 
+@command(StageRecords)
 def stage(tables: Tables, command: StageRecords) -> bool:
     if tables.state.epoch != command.epoch:
         return False
@@ -123,6 +119,7 @@ def stage(tables: Tables, command: StageRecords) -> bool:
     return True
 
 
+@command(Absorb)
 def absorb(tables: Tables, command: Absorb) -> bool:
     state, sibling = tables.state, command.sibling
     if sibling.id in state.absorbed:
@@ -147,6 +144,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
     return True
 
 
+@command(RaiseEpoch)
 def revive(tables: Tables, _: RaiseEpoch) -> None:
     tables.state.preferred_leader = tables.state.frozen_for_epoch = None
     _enter_epoch(tables, tables.state.epoch + REVIVAL_EPOCHS)
@@ -157,10 +155,12 @@ def _enter_epoch(tables: Tables, epoch: int) -> None:
     tables.db.execute("DELETE FROM staged")
 
 
+@command(Configure)
 def configure(tables: Tables, command: Configure) -> None:
     tables.state.settings = tables.state.settings.merged(command.settings)
 
 
+@command(PinHistory)
 def hold(tables: Tables, command: PinHistory) -> None:
     if not 0 <= command.for_s <= 24 * 3600:
         raise InputError("a hold lasts at most a day")

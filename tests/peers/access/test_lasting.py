@@ -38,7 +38,6 @@ from eventcloud.wire.messages.subscribing import (
     Subscribe,
     Unsubscribe,
 )
-from eventcloud.wire.messages.webhooks import StopWebhook
 from eventcloud.wire.security.tokens import Grant
 from tests.peers.simulated import READINGS, Client, simulated
 
@@ -72,13 +71,10 @@ def holding(monkeypatch):
 
 def test_every_request_of_a_client_has_a_rule():
     kinds = {k for k in _REQUEST_TYPES.values() if k.__module__.startswith("eventcloud.wire.")}
-    kinds -= {
-        PushNotifications,
-        StopWebhook,
-    }  # one is for clients to serve, and the other needs `admin`
-    assert kinds <= RULES.keys()
+    kinds -= {PushNotifications}  # which clients serve
+    assert kinds == RULES.keys()
     for kind in kinds:
-        if issubclass(kind, StreamRequest | MailboxRequest):
+        if issubclass(kind, StreamRequest | MailboxRequest) and RULES[kind] != ["admin"]:
             assert "grant" in [field.name for field in fields(kind)], kind
 
 

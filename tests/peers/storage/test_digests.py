@@ -6,16 +6,18 @@ import pytest
 from eventcloud.errors import InputError
 from eventcloud.peers.quads.tables import quads
 from eventcloud.peers.raft.log import Membership, Position
-from eventcloud.peers.storage.digests import KEYS, Attest, TableRange, attest, samples
+from eventcloud.peers.storage.digests import Attest, TableRange, attest, samples
+from eventcloud.peers.storage.schema import TABLES
 from eventcloud.peers.storage.sql import column
-from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.peers.storage.state_machine import file_schema
+from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.wire.messages.cloud import Settings
 
 
 def filled(count=300):
     db = sqlite3.connect(":memory:", isolation_level=None)
-    db.executescript(f"{SCHEMA} COMMIT; {ADDITIONS} {SCRATCH}")
+    db.executescript(file_schema() + SCRATCH)
     tables = Tables(db, ZoneState("zone", (), 1, "peer", Settings(), Membership(("peer",))))
     changes = [Change(f"<g{n}>", 1, [(f"<s{n}>", "<p>", f'"{n}"')], []) for n in range(count)]
     quads.store(tables, Batch(pack(changes)))
@@ -38,7 +40,7 @@ def sweep(tables, size_bytes):
 
 def test_every_table_of_records_is_covered():
     tables = column(filled(0).db, "SELECT name FROM sqlite_schema WHERE type = 'table'")
-    assert set(tables) == {"zone", *KEYS}
+    assert set(tables) == {"zone", *TABLES}
 
 
 def test_a_digest_depends_on_the_nonce_and_the_log_position():

@@ -12,7 +12,7 @@ import trio
 
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.options import Options
-from eventcloud.peers.storage.digests import KEYS
+from eventcloud.peers.storage.schema import TABLES
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.virtual.disk import Mount, open_image
@@ -73,7 +73,7 @@ async def load_old_cloud(world):
 def rows_of(tables):
     return {
         table: tables.db.execute(f"SELECT * FROM {table} ORDER BY {key}").fetchall()
-        for table, key in KEYS.items()
+        for table, key in ((name, each.key) for name, each in TABLES.items())
     }
 
 

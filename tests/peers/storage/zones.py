@@ -4,8 +4,8 @@ import sqlite3
 
 from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.raft.log import Membership, Position
-from eventcloud.peers.storage.state_machine import COMMANDS, READS
-from eventcloud.peers.storage.tables import ADDITIONS, SCHEMA, SCRATCH, Tables, ZoneState
+from eventcloud.peers.storage.state_machine import COMMANDS, READS, file_schema
+from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.cloud import Settings
@@ -15,14 +15,14 @@ from eventcloud.wire.messages.reading import split_quads
 class Zone:
     def __init__(self, **settings):
         db = sqlite3.connect(":memory:", isolation_level=None)
-        db.executescript(f"{SCHEMA} COMMIT; {ADDITIONS} {SCRATCH}")
+        db.executescript(file_schema() + SCRATCH)
         state = ZoneState("z", (), 1, "home", Settings(**settings), Membership(("home",)))
         self.tables = Tables(db, state)
         self.tables.answering = True
 
     def __call__(self, request):
         self.tables.state.applied = Position(1, self.tables.state.applied.index + 1)
-        return (COMMANDS | READS)[type(request)](self.tables, request)
+        return (COMMANDS | READS)[type(request)].run(self.tables, request)
 
     def index(self, *changes):
         return self(Index(pack(changes)))

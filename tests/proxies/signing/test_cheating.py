@@ -6,10 +6,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from eventcloud.errors import IntegrityError
-from eventcloud.peers.entry import EntryPoint
 from eventcloud.peers.matching import plans
 from eventcloud.peers.storage import state_machine
 from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.subscriptions.entry import SubscriptionEntry
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.signing.history import verify
@@ -105,7 +105,7 @@ LIES = [
 
 @simulated
 async def test_no_lie_of_a_peer_passes_and_the_truth_between_them_does(world, monkeypatch):
-    relay, true_notes = EntryPoint.relay, {}
+    relay, true_notes = SubscriptionEntry.relay, {}
 
     def told(offset, encoded):
         note = true_notes[offset] = decode(encoded, StoredNotification)
@@ -120,7 +120,7 @@ async def test_no_lie_of_a_peer_passes_and_the_truth_between_them_does(world, mo
         ]
         relay(entry, replace(mail, parcels=parcels))
 
-    monkeypatch.setattr(EntryPoint, "relay", lying_relay)
+    monkeypatch.setattr(SubscriptionEntry, "relay", lying_relay)
     await world.start_cloud(1)
     async with world.session() as session:
         client, count = Client(session), 2 * len(LIES) + 2
@@ -171,7 +171,7 @@ async def test_verify_finds_each_way_to_rewrite_a_history(world, monkeypatch):
                     true, state=replace(true.state, **state), batches=rewrite(true.batches)
                 )
 
-            monkeypatch.setitem(state_machine.READS, ReadHistory, page)
+            monkeypatch.setattr(state_machine.READS[ReadHistory], "run", page)
 
         for cause, rewrite in rewritings:
             serve(rewrite)

@@ -1,0 +1,91 @@
+"""What the entry peer does with a client's reads: patterns, counts, past versions and SPARQL."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from eventcloud.geometry.points import name_point
+from eventcloud.peers.access.graphs import prefixes_of, reaches
+from eventcloud.peers.dispatch import handlers_of, serves
+from eventcloud.peers.entry import EntryService
+from eventcloud.peers.matching.version_barrier import VersionBarrier
+from eventcloud.peers.overlay.router import Router, give_up
+from eventcloud.peers.quads.commands import Stamps
+from eventcloud.peers.quads.tables.versions import find_in_unwritten
+from eventcloud.peers.query.coordinator import Queries
+from eventcloud.peers.query.paging import Piece
+from eventcloud.peers.query.reader import Reader
+from eventcloud.rdf.terms import Term
+from eventcloud.sparql.steps import Count, Scan
+from eventcloud.wire.codec import Request, decode, encode
+from eventcloud.wire.messages.past import FindVersion, ListVersions
+from eventcloud.wire.messages.reading import (
+    ContinueQuery,
+    CountQuads,
+    Explain,
+    Get,
+    ListGraphs,
+    PlanUpdate,
+    QuadPage,
+    StartQuery,
+    StopQuery,
+)
+from eventcloud.wire.transport.connection import Connection
+from eventcloud.wire.transport.network import Environment
+
+
+class QueryEntry(EntryService):
+    """Reads from the zones for clients. A graph beyond the client's token looks empty."""
+
+    def __init__(self, router: Router, environment: Environment, hosts: Collection[str]) -> None:
+        super().__init__(router)
+        self._new_queries = partial(Queries, router, environment, hosts)
+        self._queries: dict[Connection, Queries] = {}
+
+    @serves(Get, rights=["read"])
+    async def _get(self, request: Get, connection: Connection) -> QuadPage:
+        reader = Reader(self.router, grant=connection.grant, version=request.version)
+        pieces = decode(request.cursor, list[Piece]) if request.cursor else None
+        stamps = None
+        if request.version is not None and request.since is not None:
+            stamps = Stamps(request.since, of_changes=request.removed)
+        scan = Scan([request.pattern], limit=request.limit, cursor=pieces)
+        text, pieces, _ = await reader.page(scan, stamps)
+        return QuadPage(text, encode(pieces) if pieces else None)
+
+    @serves(CountQuads, rights=["read"])
+    async def _count(self, request: CountQuads, connection: Connection) -> int:
+        reader = Reader(self.router, grant=connection.grant, version=request.version)
+        return (await reader.count(Count([request.pattern], request.cap)))[0]
+
+    @serves(ListGraphs, rights=["read"])
+    async def _list_graphs(self, _: ListGraphs, connection: Connection) -> list[Term]:
+        return await Reader(self.router, grant=connection.grant).graph_names()
+
+    @serves(ListVersions, rights=["read"])
+    async def _list_versions(self, request: ListVersions, connection: Connection) -> object:
+        if not reaches(prefixes_of(connection.grant), request.graph):
+            return []
+        return await self.router.ask(name_point(request.graph), request)
+
+    @serves(FindVersion, rights=["read"])
+    async def _find_version(self, request: FindVersion, connection: Connection) -> int:
+        if not reaches(prefixes_of(connection.grant), request.graph):
+            return find_in_unwritten(request)
+        version = await self.router.ask(name_point(request.graph), request)
+        # A version is assigned before it is indexed, and an earlier one may be the slower.
+        await VersionBarrier(self.router).wait_for_spans([(request.graph, 1, version + 1)], give_up)
+        return version
+
+    @serves(StartQuery, rights=["read"])
+    @serves(ContinueQuery, rights=["read"])
+    @serves(StopQuery, rights=["read"])
+    @serves(Explain, rights=["read"])
+    @serves(PlanUpdate, rights=["write"])  # `access.updates` checks what else it needs
+    async def _sparql(self, request: Request[Any], connection: Connection) -> object:
+        if connection not in self._queries:
+            self._queries[connection] = self._new_queries(connection.grant)
+        return await handlers_of(self._queries[connection])[type(request)](request)
+
+    def forget(self, connection: Connection) -> None:
+        self._queries.pop(connection, None)

@@ -1,0 +1,113 @@
+"""The registry of a zone's tables.
+
+A feature declares each of its tables once, as a `Table` in its own `tables/schema.py`. Everything
+that has to cover all of a zone's data reads `TABLES`, and keeps no list of its own: creating the
+file, splitting, merging, backing up, comparing replicas and verifying checksums. A table that one
+of them missed would lose data in silence.
+
+A row that is copied out of its zone, for a merge or a backup, is called a record.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, TypeAlias, get_args
+
+from eventcloud.geometry.boxes import Cut
+from eventcloud.limits import MIB
+from eventcloud.peers.storage.commands import Export, ZoneRecords
+from eventcloud.peers.storage.sql import change_many
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.wire.messages.records import RecordKind
+
+Rows: TypeAlias = list[list[Any]]
+
+PAGE_ROWS = 5000
+
+
+@dataclass(frozen=True)
+class ByName:
+    """A row lies at the point of the name in this column, which comes first in its record."""
+
+    column: str
+
+
+class WithMailbox:
+    """A row lies with the mailbox whose id is in its `mailbox` column, and is deleted with it."""
+
+
+class ByGraph:
+    """A row lies in every zone that can hold quads of the graph in its `graph` column."""
+
+
+class ByQuad:
+    """A row lies at the quad in its columns s, p, o and g. Its records are packed batches."""
+
+
+@dataclass(frozen=True)
+class Custom:
+    """The rows lie wherever their feature says. A restore cannot place them."""
+
+    split: Callable[[Tables, Cut], object]
+    """Deletes what lies only on the other side of the cut."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """One table of a zone's file, and all that generic code needs to know about it."""
+
+    name: str
+    schema: str
+    """The statements that create the table and its indexes."""
+    key: str
+    """Columns that identify a row. Digests and exports walk the table in this order."""
+    placement: ByName | WithMailbox | ByGraph | ByQuad | Custom
+    """Where a row lies in the space, and so which zone has it after a split or a restore."""
+    checksummed: str = ""
+    """The column, if any, whose values begin with a checksum."""
+    export: Callable[[Tables, Export], ZoneRecords] | None = None
+    """Reads a page of records. By default they are the rows as they are."""
+    load: Callable[[Tables, Any], None] | None = None
+    """Takes in a page of records, and changes nothing if it comes again. By default, inserts it."""
+    not_exported: str = ""
+    """Why a merge loses nothing by leaving the table out. Any other table is a `RecordKind`."""
+
+
+TABLES: dict[str, Table] = {}
+"""By name. It is complete once `state_machine` is imported, and its order means nothing."""
+
+
+def declare(table: Table) -> None:
+    """Adds a table to the registry."""
+    if (table.name in get_args(RecordKind)) == bool(table.not_exported):
+        raise TypeError(f"table {table.name} must either be a RecordKind or say why it is not")
+    if TABLES.setdefault(table.name, table) is not table:
+        raise TypeError(f"two tables are named {table.name}")
+
+
+def tables_placed(placement: type) -> list[Table]:
+    """The tables with that kind of placement, in order of name."""
+    return [table for _, table in sorted(TABLES.items()) if isinstance(table.placement, placement)]
+
+
+def export_rows(tables: Tables, request: Export, order: str) -> tuple[Rows, list[Any] | None]:
+    """A page of a table's rows, and the key that the next page follows if there may be one."""
+    columns = order.split(", ")
+    after = f"WHERE ({order}) > ({', '.join('?' * len(columns))})" if request.key else ""
+    sql = f"SELECT {order}, * FROM {request.kind} {after} ORDER BY {order}"
+    rows: Rows = []
+    room_bytes = MIB
+    with closing(tables.db.execute(sql, request.key or ())) as cursor:
+        for row in cursor:
+            rows.append(list(row[len(columns) :]))
+            room_bytes -= sum(len(value) for value in rows[-1] if isinstance(value, str | bytes))
+            if room_bytes <= 0 or len(rows) == PAGE_ROWS:
+                return rows, list(row[: len(columns)])
+    return rows, None
+
+
+def insert_rows(tables: Tables, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Inserts those of the rows that the table does not have yet."""
+    if rows:
+        flat = [value for row in rows for value in row]
+        change_many(tables.db, f"INSERT OR IGNORE INTO {table} {{values}}", len(rows[0]), flat)

@@ -1,0 +1,21 @@
+"""What the entry peer does with a publisher's requests."""
+
+from typing import Any
+
+from eventcloud.geometry.points import name_point
+from eventcloud.peers.dispatch import serves
+from eventcloud.peers.entry import EntryService
+from eventcloud.wire.messages.publishing import ListSources, SourceState, StreamRequest
+from eventcloud.wire.transport.connection import Connection
+
+
+class StreamEntry(EntryService):
+    """Routes each request to the zone that holds its source's stream."""
+
+    @serves(StreamRequest)
+    async def _to_stream(self, request: StreamRequest[Any], _: Connection) -> object:
+        return await self.router.ask(name_point(request.source), request)
+
+    @serves(ListSources, rights=["write", "read"])
+    async def _list(self, request: ListSources, _: Connection) -> list[SourceState]:
+        return await self.ask_all(request)

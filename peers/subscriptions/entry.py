@@ -1,0 +1,96 @@
+"""What the entry peer does with a subscriber's requests, and with the notifications for it."""
+
+from collections import OrderedDict
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from eventcloud.geometry.points import name_point
+from eventcloud.peers.access.gate import Gate
+from eventcloud.peers.derived.service import subscribe_to_derive
+from eventcloud.peers.dispatch import serves
+from eventcloud.peers.entry import EntryService
+from eventcloud.peers.matching.version_barrier import VersionBarrier
+from eventcloud.peers.overlay.payloads import AtPoints
+from eventcloud.peers.overlay.router import Router
+from eventcloud.wire.messages.forwarding import AwaitVersions
+from eventcloud.wire.messages.listing import first_page
+from eventcloud.wire.messages.subscribing import (
+    Acknowledge,
+    Credit,
+    ListMailboxes,
+    MailboxRequest,
+    MailboxState,
+    PushNotifications,
+    Subscribe,
+    subscription_name,
+)
+from eventcloud.wire.transport.connection import Connection
+
+_READER_KEPT_S = 60.0
+"""A reader that is still there asks again every few seconds."""
+
+
+class SubscriptionEntry(EntryService):
+    """Routes requests to mailboxes, and relays pushed notifications to the reader's connection."""
+
+    def __init__(self, router: Router, gate: Gate) -> None:
+        super().__init__(router)
+        self._gate = gate
+        self._readers: OrderedDict[str, tuple[Connection, float]] = OrderedDict()
+        """By their token's id, a space and their own: nobody can pose as another's reader.
+
+        Each has the time when it last asked for notifications, and the earliest comes first.
+        """
+
+    @serves(MailboxRequest)
+    async def _to_mailbox(self, request: MailboxRequest[Any], _: Connection) -> object:
+        return await self.router.ask(name_point(request.name), request)
+
+    @serves(Subscribe, rights=["subscribe"])
+    async def _subscribe(self, request: Subscribe, connection: Connection) -> object:
+        if request.options.publish_as:
+            return await subscribe_to_derive(self.router, request)
+        return await self._to_mailbox(request, connection)
+
+    @serves(Credit, rights=["subscribe"])
+    async def _credit(self, request: Credit, connection: Connection) -> None:
+        reader = f"{connection.grant.id if connection.grant else ''} {request.reader}"
+        self._note_reader(reader, connection)
+        request = replace(request, reader=reader, entry=self.router.directory.me.id)
+        await self._to_mailboxes(request, connection)
+
+    @serves(Acknowledge, rights=["subscribe"])
+    async def _to_mailboxes(self, request: Credit | Acknowledge, _: Connection) -> None:
+        await self.router.scatter(
+            AtPoints.by_name(request.offsets, subscription_name),
+            lambda _, share: replace(request, offsets={m: request.offsets[m] for m in share.items}),
+        )
+
+    @serves(ListMailboxes, rights=["subscribe", "read"])
+    async def _list(self, request: ListMailboxes, _: Connection) -> list[MailboxState]:
+        states = await self.ask_all(request)
+        if request.after is None:
+            return states
+        return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
+
+    @serves(AwaitVersions, rights=["subscribe"])
+    async def _await_versions(self, request: AwaitVersions, _: Connection) -> None:
+        await VersionBarrier(self.router).wait_for_delivery(request.spans)
+
+    def relay(self, mail: PushNotifications) -> None:
+        connection, _ = self._readers.get(mail.reader, (None, 0))
+        if connection and not self._gate.has_lapsed(connection.grant):
+            connection.tell(PushNotifications(mail.reader.partition(" ")[2], mail.parcels))
+
+    def forget(self, connection: Connection) -> None:
+        for reader in [id_ for id_, (each, _) in self._readers.items() if each is connection]:
+            del self._readers[reader]
+
+    def _note_reader(self, reader: str, connection: Connection) -> None:
+        now = trio.current_time()
+        self._readers[reader] = connection, now
+        self._readers.move_to_end(reader)
+        while now - next(iter(self._readers.values()))[1] > _READER_KEPT_S:
+            self._readers.popitem(last=False)

@@ -1,0 +1,112 @@
+"""The tables that hold mailboxes and their notifications."""
+
+from msgspec.structs import replace
+
+from eventcloud.peers.groups.tables import partitions, pulls
+from eventcloud.peers.storage.commands import Export, ZoneRecords
+from eventcloud.peers.storage.schema import (
+    ByName,
+    Rows,
+    Table,
+    WithMailbox,
+    declare,
+    export_rows,
+    insert_rows,
+)
+from eventcloud.peers.storage.sql import load
+from eventcloud.peers.storage.tables import Tables
+from eventcloud.peers.subscriptions.changes import MailAdded
+from eventcloud.peers.subscriptions.tables import mailboxes
+from eventcloud.wire.codec import encode
+from eventcloud.wire.messages.subscribing import MailboxState
+
+
+def _export_mailboxes(tables: Tables, request: Export) -> ZoneRecords:
+    """A mailbox, its marks and its partitions are one record: they must be of the same moment."""
+    rows, key = export_rows(tables, request, "name, id")
+    for row in rows:
+        marks = tables.db.execute("SELECT * FROM marks WHERE mailbox = ?", [row[1]]).fetchall()
+        row += [marks, *partitions.lent(tables, row[1])]
+    return ZoneRecords(encode(rows), key)
+
+
+def _load_mailboxes(tables: Tables, rows: Rows) -> None:
+    for _, mailbox, record, marks, *lent in rows:
+        if not mailboxes.states_of(tables, [mailbox]):
+            state = replace(load(record, MailboxState), parked_bytes=0)  # its replay starts over
+            if state.subscription.options.group:  # see `groups.load_mail`
+                state = replace(state, size_bytes=0, waiting=0)
+            mailboxes.save(tables, state)
+            insert_rows(tables, "lanes", lent)
+            insert_rows(tables, "marks", marks)
+
+
+def _load_mail(tables: Tables, rows: Rows) -> None:
+    # Mail that came after its mailbox was copied will be delivered again.
+    states = mailboxes.states_of(tables, list(dict.fromkeys(row[0] for row in rows)))
+    rows = [row for row in rows if row[0] in states and row[1] <= states[row[0]].last]
+    for mailbox, state in states.items():
+        if state.subscription.options.group:
+            pulls.load_mail(tables, state, [(row[1], row[3]) for row in rows if row[0] == mailbox])
+    insert_rows(tables, "mail", rows)
+    tables.report(MailAdded(list(states)))
+
+
+declare(
+    Table(
+        "mailboxes",
+        """
+            CREATE TABLE mailboxes (name TEXT, id TEXT UNIQUE, state BLOB);
+            CREATE INDEX mailboxes_by_name ON mailboxes (name);
+        """,
+        key="id",
+        placement=ByName("name"),
+        checksummed="state",
+        export=_export_mailboxes,
+        load=_load_mailboxes,
+    )
+)
+declare(
+    Table(
+        "mail",
+        """
+            CREATE TABLE mail (
+                mailbox TEXT, number INT, time_ms INT, note BLOB, UNIQUE (mailbox, number)
+            );
+        """,
+        key="mailbox, number",
+        placement=WithMailbox(),
+        checksummed="note",
+        load=_load_mail,
+    )
+)
+declare(
+    Table(
+        "marks",
+        """
+            -- The highest sequence that a mailbox has taken from each source.
+            CREATE TABLE marks (
+                mailbox TEXT, source TEXT, sequence INT, time_ms INT, PRIMARY KEY (mailbox, source)
+            ) WITHOUT ROWID;
+        """,
+        key="mailbox, source",
+        placement=WithMailbox(),
+        not_exported="they are part of their mailbox's record",
+    )
+)
+declare(
+    Table(
+        "parked",
+        """
+            -- Live matches that wait for a replay to end, in order of arrival.
+            CREATE TABLE parked (
+                arrival INTEGER PRIMARY KEY, mailbox TEXT, source TEXT, letters BLOB
+            );
+            CREATE INDEX parked_by_mailbox ON parked (mailbox);
+        """,
+        key="arrival",
+        placement=WithMailbox(),
+        checksummed="letters",
+        not_exported="the replay starts over, and finds these in the history",
+    )
+)
