@@ -7,8 +7,6 @@ from eventcloud.errors import InputError
 from eventcloud.peers.quads.tables import quads
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.digests import Attest, TableRange, attest, samples
-from eventcloud.peers.storage.schema import TABLES
-from eventcloud.peers.storage.sql import column
 from eventcloud.peers.storage.state_machine import file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import Batch, Change, pack
@@ -36,11 +34,6 @@ def sweep(tables, size_bytes):
     while (sequel := attest(tables, Attest(b"", stretches[-1:])).sequel) != TableRange():
         stretches.append(TableRange(sequel.table, sequel.key, size_bytes))
     return stretches
-
-
-def test_every_table_of_records_is_covered():
-    tables = column(filled(0).db, "SELECT name FROM sqlite_schema WHERE type = 'table'")
-    assert set(tables) == {"zone", *TABLES}
 
 
 def test_a_digest_depends_on_the_nonce_and_the_log_position():

@@ -1,0 +1,45 @@
+"""That the registry of tables covers a zone's whole file, so that no split or merge loses any."""
+
+from typing import get_args
+
+import pytest
+
+from eventcloud.peers.storage.operations import command, read
+from eventcloud.peers.storage.schema import ByName, Table, WithMailbox, declare
+from eventcloud.peers.storage.sql import column
+from eventcloud.peers.storage.state_machine import COMMANDS, READS, TABLES
+from eventcloud.wire.messages.records import RecordKind
+from tests.peers.storage.zones import Zone
+
+
+def test_the_file_has_exactly_the_declared_tables():
+    names = column(Zone().tables.db, "SELECT name FROM sqlite_schema WHERE type = 'table'")
+    assert set(names) == {"zone", *TABLES}
+
+
+def test_every_table_is_exported_or_says_why_not():
+    exported = {name for name, table in TABLES.items() if not table.not_exported}
+    assert exported == set(get_args(RecordKind))
+    with pytest.raises(TypeError, match="must either be a RecordKind or say why"):
+        declare(Table("forgotten", "", "name", ByName("name")))
+    assert "forgotten" not in TABLES
+
+
+@pytest.mark.parametrize("name", sorted(TABLES))
+def test_a_table_is_declared_with_its_own_columns(name):
+    table, db = TABLES[name], Zone().tables.db
+    columns = column(db, "SELECT name FROM pragma_table_info(?) ORDER BY cid", name)
+    blobs = column(db, "SELECT name FROM pragma_table_info(?) WHERE type = 'BLOB'", name)
+    assert set(table.key.split(", ")) <= set(columns)
+    assert blobs == ([table.checksummed] if table.checksummed else [])
+    if isinstance(table.placement, ByName):
+        assert columns[0] == table.placement.column
+    if isinstance(table.placement, WithMailbox):
+        assert "mailbox" in (columns if table.not_exported else columns[:1])
+
+
+@pytest.mark.parametrize("decorator", [command, read])
+@pytest.mark.parametrize("registry", [COMMANDS, READS], ids=["command", "read"])
+def test_a_request_cannot_be_declared_twice(decorator, registry):
+    with pytest.raises(TypeError, match="is declared twice"):
+        decorator(next(iter(registry)))(print)
