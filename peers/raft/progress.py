@@ -1,6 +1,16 @@
-"""What a leader knows about each member, and how fast it may send to it."""
+"""A leader's view of one follower: how much of the log it has, and how fast to send it more.
+
+         accepts a probe
+PROBE ----------------------> REPLICATE
+ ^  ^                            |
+ |  +----------------------------+  rejects, stalls, or its connection breaks
+ |
+ | has been sent a snapshot
+SNAPSHOT <--- from either, when it reports that it has no state machine
+"""
 
 from collections import deque
+from enum import Enum, auto
 
 from eventcloud.limits import MIB
 
@@ -8,71 +18,91 @@ _WINDOW_BYTES = 4 * MIB
 _RESEND_AFTER_TICKS = 8
 
 
+class ProgressState(Enum):
+    """How the leader sends entries to a follower."""
+
+    PROBE = auto()
+    """`next_index` is a guess, so only one AppendEntries is in flight at a time."""
+    REPLICATE = auto()
+    """The logs are known to match. Entries are pipelined, up to a window of bytes."""
+    SNAPSHOT = auto()
+    """The follower has no state machine to apply entries to, so it is sent none."""
+
+
 class Progress:
+    """The paper's nextIndex and matchIndex for one member, with flow control and liveness."""
+
     def __init__(self, next_index: int) -> None:
-        self.match = 0
-        """Its log is known to be synced, and to equal ours, up to here."""
-        self.next = next_index
-        self.in_time_for = 0
-        """The latest entry that it accepted before that was committed."""
-        self.round = 0
-        """The latest heartbeat that it answered."""
+        self.state = ProgressState.PROBE
+        self.match_index = 0
+        """Its log is known to be synced, and to equal the leader's, up to here.
+
+        Unlike in the paper this can fall, when a member comes back with less than it had.
+        """
+        self.next_index = next_index
+        """The next entry to send. Invariant: match_index < next_index."""
+        self.last_timely_index = 0
+        """The latest entry that it accepted before that was committed. Quick members have the
+        highest."""
+        self.heartbeat_round = 0
+        """The latest that it has answered."""
         self.silent_ticks = 0
-        self.has_state = True
-        self._probing = True
-        """While `next` is a guess, only one message is in flight."""
         self._in_flight: deque[tuple[int, int]] = deque()
+        """The last index and the size of each unanswered AppendEntries, oldest first."""
         self._in_flight_bytes = 0
         self._stalled_ticks = 0
+        """For how long something has been in flight while nothing was accepted."""
         self._recent_commits: deque[int] = deque(maxlen=3)
-
-    @property
-    def flows(self) -> bool:
-        return not self._probing
 
     @property
     def promptness(self) -> tuple[bool, int]:
         """Higher for a member that is likely to accept the next entry sooner."""
-        return self.flows and self.has_state, self.in_time_for
+        return self.state is ProgressState.REPLICATE, self.last_timely_index
 
-    def wants(self, last_index: int) -> bool:
-        if self._probing:
-            return not self._in_flight
-        return self.next <= last_index and self._in_flight_bytes < _WINDOW_BYTES
+    def may_send(self, last_index: int) -> bool:
+        """Whether to send it another AppendEntries now, from a log that ends at `last_index`."""
+        if self.state is ProgressState.REPLICATE:
+            return self.next_index <= last_index and self._in_flight_bytes < _WINDOW_BYTES
+        return self.state is ProgressState.PROBE and not self._in_flight
 
     def sent(self, last_index: int, size_bytes: int) -> None:
+        assert self.state is not ProgressState.SNAPSHOT
+        assert self.match_index < self.next_index
         self._in_flight.append((last_index, size_bytes))
         self._in_flight_bytes += size_bytes
-        if not self._probing:
-            self.next = last_index + 1
+        if self.state is ProgressState.REPLICATE:
+            self.next_index = last_index + 1
 
     def accepted(self, index: int) -> None:
-        self.match = max(self.match, index)
-        self.next = max(self.next, index + 1)
-        self._probing = False
+        self.match_index = max(self.match_index, index)
+        self.next_index = max(self.next_index, index + 1)
+        if self.state is ProgressState.PROBE:
+            self.state = ProgressState.REPLICATE
         self._stalled_ticks = 0
         while self._in_flight and self._in_flight[0][0] <= index:
             self._in_flight_bytes -= self._in_flight.popleft()[1]
 
     def rejected(self, previous_index: int, hint: int) -> None:
         # A pipeline draws many rejections for one gap; while probing, only the probe's counts.
-        if not self._probing or previous_index == self.next - 1:
-            self.probe_from(hint + 1)
+        is_current = self.state is ProgressState.PROBE and previous_index == self.next_index - 1
+        if is_current or self.state is ProgressState.REPLICATE:
+            self.become(ProgressState.PROBE, hint + 1)
 
-    def probe_from(self, index: int) -> None:
-        # `match` falls only for a member that came back with less than it had.
-        self.match = min(self.match, index - 1)
-        self.next = index
-        self._probing = True
+    def become(self, state: ProgressState, next_index: int) -> None:
+        """Gives up what is in flight, and starts again from `next_index`."""
+        assert state is not ProgressState.REPLICATE, "only an accepted probe leads there"
+        self.state, self.next_index = state, next_index
+        self.match_index = min(self.match_index, next_index - 1)
         self._in_flight.clear()
         self._in_flight_bytes = self._stalled_ticks = 0
 
-    def keeps_up(self, commit: int) -> bool:
-        """Under load it always trails a little; having the recent commits is enough."""
-        return self.has_state and self.match >= max(1, min(self._recent_commits, default=commit))
+    def is_caught_up(self, commit_index: int) -> bool:
+        """Whether it has what was committed a few ticks ago. Under load it always trails a bit."""
+        needed = max(1, min(self._recent_commits, default=commit_index))
+        return self.state is not ProgressState.SNAPSHOT and self.match_index >= needed
 
-    def tick(self, commit: int) -> None:
-        self._recent_commits.append(commit)
+    def tick(self, commit_index: int) -> None:
+        self._recent_commits.append(commit_index)
         self.silent_ticks += 1
         self._stalled_ticks = self._stalled_ticks + 1 if self._in_flight else 0
 
@@ -82,4 +112,8 @@ class Progress:
             self.resend()
 
     def resend(self) -> None:
-        self.probe_from(self.next if self._probing else self.match + 1)
+        """Takes everything in flight as lost."""
+        if self.state is ProgressState.REPLICATE:
+            self.become(ProgressState.PROBE, self.match_index + 1)
+        else:
+            self.become(self.state, self.next_index)

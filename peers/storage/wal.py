@@ -8,8 +8,7 @@ import trio
 from msgspec import Struct
 
 from eventcloud.errors import DamageError
-from eventcloud.peers.raft.entries import RaftLog
-from eventcloud.peers.raft.log import LogEntry, Position
+from eventcloud.peers.raft.log import LogEntry, Position, RaftLog
 from eventcloud.peers.raft.node import HardState, Ready
 from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
 from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar

@@ -9,7 +9,8 @@ from eventcloud.errors import Error, StorageError
 from eventcloud.geometry.boxes import box_of
 from eventcloud.limits import MIB
 from eventcloud.peers.overlay.directory import Directory
-from eventcloud.peers.raft.log import LogEntry, ReplicatedLog
+from eventcloud.peers.raft.log import LogEntry
+from eventcloud.peers.raft.replicated_log import ReplicatedLog
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import Logged, ZoneFile
 from eventcloud.peers.zones.admission import Room

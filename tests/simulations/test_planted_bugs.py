@@ -24,7 +24,7 @@ def acknowledge_before_the_sync(patch):
 
         async def write(self, writes):
             for zone, write in writes.items():
-                self._groups.log(zone).raft.written(write)
+                self._groups.log(zone).raft.advance(write)
             self._groups._flush()
             await self._store.write(writes)
 

@@ -12,20 +12,20 @@ from eventcloud.waiting import background_tasks
 from tests.peers.overlay.test_routing import run
 
 
-class Surroundings:
+class DiskAndNetwork:
     def __init__(self):
         self.votes = []
 
     async def write(self, _):
         await trio.sleep(0.001)
 
-    def tell(self, peer, mail, bulk=False):
-        self.votes += [(peer, vote.granted) for _, vote in mail.messages]
+    def tell(self, peer, batch, bulk=False):
+        self.votes += [(peer, vote.granted) for _, vote in batch.messages]
 
 
 def test_an_unused_blank_log_costs_no_ticks_yet_keeps_its_vote_and_can_be_started(monkeypatch):
     async def scenario():
-        around, ticked = Surroundings(), []
+        around, ticked = DiskAndNetwork(), []
         groups = MultiRaft("me", {}, around, around, Random(1), 1024)
         ask = RaftBatch([("voted", RequestVote(1, Position(), pre_vote=False))])
         async with background_tasks() as tasks:

@@ -4,10 +4,11 @@ from random import Random
 
 import pytest
 
-from eventcloud.peers.raft.entries import RaftLog
-from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.raft.log import LogEntry, Membership, Position, RaftLog
 from eventcloud.peers.raft.messages import AppendAccepted, RequestVote, VoteResponse
-from eventcloud.peers.raft.node import HardState, Raft, Role
+from eventcloud.peers.raft.node import Fanout, HardState, Raft, Role
+from eventcloud.peers.raft.progress import ProgressState
+from eventcloud.wire.codec import from_plain, to_plain
 
 START = Position(1, 1)
 
@@ -30,23 +31,23 @@ class Group:
         self[name].restore(START, self.membership)
 
     def sync(self, name):
-        write, (_, _, entries) = self[name].take_write(), self.disks[name]
-        if write.tail:
-            entries = entries[: write.tail[0] - START.index - 1] + write.tail[1]
-        self.disks[name] = write.hard_state, START, entries
-        self[name].written(write)
+        ready, (_, _, entries) = self[name].take_ready(), self.disks[name]
+        if ready.tail:
+            entries = entries[: ready.tail[0] - START.index - 1] + ready.tail[1]
+        self.disks[name] = ready.hard_state, START, entries
+        self[name].advance(ready)
 
     def settle(self):
         busy = True
         while busy:
             busy = False
             for name, member in self.members.items():
-                if member.has_write and name not in self.slow_disks:
+                if member.has_ready and name not in self.slow_disks:
                     self.sync(name)
                     busy = True
                 for recipient, message in member.take_messages():
                     if self.cut_off.isdisjoint([name, recipient]):
-                        self[recipient].receive(name, message)
+                        self[recipient].step(name, message)
                         busy = True
 
     def tick(self, times):
@@ -56,7 +57,7 @@ class Group:
             self.settle()
 
     def elect(self, name):
-        self[name].campaign(invited=True)
+        self[name].campaign(is_transfer=True)
         self.settle()
         assert self[name].role is Role.LEADER
         return self[name]
@@ -65,7 +66,7 @@ class Group:
         return [name for name, member in self.members.items() if member.role is Role.LEADER]
 
     def committed(self, name):
-        entries = self[name].entries.between(START.index, self[name].commit, 1 << 30)
+        entries = self[name].log.between(START.index, self[name].commit_index, 1 << 30)
         return [entry.command for entry in entries if entry.command]
 
 
@@ -88,9 +89,9 @@ def test_a_follower_beyond_the_majority_gets_its_entries_at_the_next_tick():
         leader.propose(command)
         group.settle()
     assert group.committed("a") == [b"x", b"y"]
-    assert group["c"].entries.last_index == leader.entries.last_index - 2
+    assert group["c"].log.last_index == leader.log.last_index - 2
     group.tick(1)
-    assert group["c"].entries.last == leader.entries.last
+    assert group["c"].log.last == leader.log.last
 
 
 def test_a_slow_follower_holds_up_commits_for_one_tick_only():
@@ -115,20 +116,20 @@ def test_a_leader_that_returns_with_an_old_disk_helps_elect_nobody_who_lacks_a_c
     group.restart("a")
     group["c"].campaign()
     group.tick(20)
-    (successor,) = group.leaders()
-    assert group.committed(successor) == [b"x"]
+    (new_leader,) = group.leaders()
+    assert group.committed(new_leader) == [b"x"]
 
 
 def test_votes_and_acknowledgements_wait_for_the_disk():
     group = Group()
-    group["b"].receive("a", RequestVote(2, START, pre_vote=False))
+    group["b"].step("a", RequestVote(2, START, pre_vote=False))
     assert group["b"].take_messages() == []
     group.sync("b")
     assert group["b"].take_messages() == [("a", VoteResponse(2, True, pre_vote=False))]
     group.restart("b")
-    group["b"].receive("c", RequestVote(2, START, pre_vote=False))
+    group["b"].step("c", RequestVote(2, START, pre_vote=False))
     assert group["b"].take_messages() == [
-        ("c", VoteResponse(2, False, pre_vote=False, unsure=True))
+        ("c", VoteResponse(2, False, pre_vote=False, restarted=True))
     ]
 
 
@@ -156,7 +157,7 @@ def test_a_leader_that_is_cut_off_steps_down_and_its_entries_give_way():
     old = group.elect("a")
     group.cut_off = {"a"}
     old.propose(b"lost")
-    heartbeat_round = old.start_round()
+    heartbeat_round = old.request_heartbeat()
     group.settle()
     assert old.confirmed_round() < heartbeat_round
     group.tick(30)
@@ -174,11 +175,11 @@ def test_an_earlier_terms_entry_is_not_committed_by_counting_copies():
     group.cut_off = {"b", "c"}
     old = group["a"].propose(b"old")
     group.tick(15)
-    group["a"].campaign(invited=True)
+    group["a"].campaign(is_transfer=True)
     group.sync("a")
-    group["a"].receive("b", VoteResponse(group["a"].term, True, pre_vote=False))
+    group["a"].step("b", VoteResponse(group["a"].term, True, pre_vote=False))
     group.sync("a")
-    group["a"].receive("b", AppendAccepted(group["a"].term, old.index))
+    group["a"].step("b", AppendAccepted(group["a"].term, old.index))
     assert (group.leaders(), group.committed("a")) == (["a"], [])
 
 
@@ -188,16 +189,66 @@ def test_a_learner_gets_the_log_but_counts_for_nothing():
     group.cut_off = {"b"}
     leader.propose(b"x")
     group.settle()
-    assert (group["c"].entries.last, group.committed("a")) == (leader.entries.last, [])
+    assert (group["c"].log.last, group.committed("a")) == (leader.log.last, [])
 
 
 def test_one_membership_change_at_a_time():
-    group = Group("ab", learners="c")
+    group = Group("ab", learners="cd")
     leader = group.elect("a")
-    leader.propose(membership=Membership(tuple("abc")))
-    assert not leader.may_change_membership()
+    leader.change_membership(Membership(tuple("abc"), ("d",)))
+    leader.change_membership(Membership(tuple("abcd")))
+    assert leader.voters == tuple("abc")
     group.settle()
-    assert leader.may_change_membership()
+    leader.change_membership(Membership(tuple("abcd")))
+    assert leader.voters == tuple("abcd")
+
+
+@pytest.mark.parametrize(
+    ("voters", "learners", "complaint"),
+    [
+        ("abcde", "", "one at a time"),
+        ("abd", "", "one at a time"),
+        ("abc", "c", "named twice"),
+        ("bc", "a", "transfer its leadership"),
+    ],
+)
+def test_an_unsafe_membership_is_never_logged(voters, learners, complaint):
+    leader = Group("abc", learners="de").elect("a")
+    last = leader.log.last
+    with pytest.raises(AssertionError, match=complaint):
+        leader.change_membership(Membership(tuple(voters), tuple(learners)))
+    assert leader.log.last == last
+
+
+def test_a_follower_without_a_state_machine_gets_entries_again_after_a_snapshot():
+    group = Group()
+    leader = group.elect("a")
+    assert leader.progress["c"].state is ProgressState.REPLICATE
+    group["c"].discard()
+    leader.propose(b"x")
+    group.tick(4)
+    assert leader.progress["c"].state is ProgressState.SNAPSHOT
+    assert group["c"].log.last_index == 0
+    group["c"].restore(START, group.membership)
+    group.tick(4)
+    assert leader.progress["c"].state is ProgressState.REPLICATE
+    assert group.committed("c") == [b"x"]
+
+
+def test_a_deposed_leader_defers_no_entries():
+    group = Group()
+    leader = group.elect("a")
+    leader.propose(b"x")
+    group.settle()
+    assert leader.fanout is Fanout.DEFERRING
+    group.elect("b")
+    assert leader.fanout is not Fanout.DEFERRING
+
+
+def test_hard_states_and_entries_are_stored_as_format_2_stored_them():
+    assert to_plain(HardState(7, "a", Position(3, 9))) == [7, "a", [3, 9]]
+    entry = from_plain([7, b"x", [["a"], ["b"], 5]], LogEntry)
+    assert entry == LogEntry(term=7, command=b"x", membership=Membership(("a",), ("b",), 5))
 
 
 def test_leadership_passes_to_a_successor_once_it_has_caught_up():
@@ -215,7 +266,7 @@ def test_a_member_that_lost_its_log_still_refuses_a_candidate_that_lacks_it():
     group.cut_off = {"c"}
     leader.propose(b"only on a and b")
     group.settle()
-    group["b"].forget()
+    group["b"].discard()
     group.cut_off = {"a"}
     group.tick(60)
     assert group.leaders() == []
@@ -239,7 +290,7 @@ def test_committed_entries_survive_loss_reordering_and_crashes(seed):
         elif in_transit:
             sender, recipient, message = in_transit.pop(random.randrange(min(6, len(in_transit))))
             for _ in range(random.choices([0, 1, 2], [2, 17, 1])[0]):
-                group[recipient].receive(sender, message)
+                group[recipient].step(sender, message)
         in_transit += [(name, *each) for each in group[name].take_messages()]
         for leader in group.leaders():
             assert leaders.setdefault(group[leader].term, leader) == leader
