@@ -1,4 +1,8 @@
-"""Boxes in the space. A box is half-open on every axis, never empty, and never wraps around."""
+"""Axis-aligned boxes in the coordinate space, and the cuts that make zones of them.
+
+Zones are the leaves of a k-d tree, so a zone is named by the sequence of cuts that leads to it from
+the whole space. A quad pattern is a box too, which is how the zones that it concerns are found.
+"""
 
 from collections.abc import Iterable, Sequence
 from math import prod
@@ -25,6 +29,7 @@ class Cut(Struct, frozen=True, array_like=True):
     upper: bool
 
     def keeps(self, value: int) -> bool:
+        """Whether a coordinate on the cut's axis lies on the side that is kept."""
         return (value >= self.position) == self.upper
 
     def opposite(self) -> "Cut":
@@ -32,6 +37,8 @@ class Cut(Struct, frozen=True, array_like=True):
 
 
 class Box(Struct, frozen=True, array_like=True):
+    """The points from `low` up to, but not including, `high`. It is never empty and never wraps."""
+
     low: Point
     high: Point
 
@@ -60,6 +67,7 @@ class Box(Struct, frozen=True, array_like=True):
         return True
 
     def side(self, cut: Cut) -> "Box":
+        """The part of this box that the cut keeps."""
         if cut.upper:
             return Box(_moved(self.low, cut.axis, cut.position), self.high)
         return Box(self.low, _moved(self.high, cut.axis, cut.position))
@@ -77,7 +85,10 @@ class Box(Struct, frozen=True, array_like=True):
         return inside, outside
 
     def shell(self) -> list["Box"]:
-        """The slices, one unit thick, that lie against this box's faces on the torus."""
+        """The slices, one unit thick, that touch this box from outside.
+
+        Its neighbours cross them.
+        """
         return [
             Box(_moved(self.low, axis, start), _moved(self.high, axis, start + 1))
             for axis in AXES
@@ -105,6 +116,7 @@ _CUT_ORDER = (GRAPH, SUBJECT, PREDICATE, OBJECT)
 
 
 def box_of(cuts: Iterable[Cut]) -> Box:
+    """The box of the zone that these cuts lead to."""
     box = WHOLE_SPACE
     for cut in cuts:
         box = box.side(cut)
@@ -144,6 +156,7 @@ def divide_all(boxes: Iterable[Box], by: Box) -> tuple[list[Box], list[Box]]:
 
 
 def uncovered(boxes: Iterable[Box], covers: Iterable[Box]) -> list[Box]:
+    """The parts of `boxes` that lie in none of the `covers`."""
     rest = list(boxes)
     for cover in covers:
         _, rest = divide_all(rest, cover)

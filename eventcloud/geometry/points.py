@@ -1,6 +1,7 @@
-"""Where things live. The space is a torus of four 32-bit axes: subject, predicate, object, graph.
+"""Points in the coordinate space, and the hash functions that place records at them.
 
-Stored data is placed by these functions, so they can never change.
+The space is a torus with four 32-bit axes: subject, predicate, object and graph. Stored data is
+placed by these functions, so they can never change.
 """
 
 from typing import TypeAlias
@@ -10,15 +11,17 @@ from mmh3 import mmh3_32_uintdigest
 Point: TypeAlias = tuple[int, int, int, int]
 
 SIDE = 1 << 32
+"""The length of each axis."""
 AXES = SUBJECT, PREDICATE, OBJECT, GRAPH = 0, 1, 2, 3
 
 
 def coordinate(term: str) -> int:
-    """The hash of the whole term, so that shared IRI prefixes cause no skew."""
+    """A term's position on an axis. The whole term is hashed, so shared prefixes cause no skew."""
     return mmh3_32_uintdigest(term.encode())
 
 
 def quad_point(quad: tuple[str, str, str, str]) -> Point:
+    """The point at which a quad is stored."""
     return coordinate(quad[0]), coordinate(quad[1]), coordinate(quad[2]), coordinate(quad[3])
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from eventcloud.peers.control.components import Component
-from eventcloud.peers.overlay.link_quality import Quality
+from eventcloud.peers.overlay.link_quality import LinkQuality
 from eventcloud.peers.overlay.locator import PLAIN_PATIENCE_S, Hop
 
 _Seconds = Annotated[float, Meta(ge=0.001, le=10)]
@@ -24,7 +24,7 @@ class Routing(Component, frozen=True):
         """The hops come nearest first, and are tried in the order returned."""
         return hops
 
-    def patience_s(self, link: Quality) -> float:
+    def patience_s(self, link: LinkQuality) -> float:
         """After this long a hop is pinged, and after as long again the next is tried beside it."""
         return PLAIN_PATIENCE_S
 
@@ -52,12 +52,12 @@ class Adaptive(Routing, frozen=True):
         bearable_s = self.tolerance * min(costs_s.values(), default=0) + self.slack_s
         return sorted(hops, key=lambda hop: max(costs_s[hop.peer], bearable_s))
 
-    def patience_s(self, link: Quality) -> float:
+    def patience_s(self, link: LinkQuality) -> float:
         if link.delay_s is None:
             return PLAIN_PATIENCE_S
         expected_s = min(_ROUND_TRIPS_OF_PATIENCE * link.delay_s, PLAIN_PATIENCE_S)
         return max(self.least_patience_s, expected_s)
 
-    def _cost_s(self, link: Quality, usual_s: float) -> float:
+    def _cost_s(self, link: LinkQuality, usual_s: float) -> float:
         delay_s = usual_s if link.delay_s is None else link.delay_s
         return delay_s + link.loss * self.loss_cost_s + link.overdue_s

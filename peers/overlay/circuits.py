@@ -1,8 +1,11 @@
-"""A circuit: a byte stream between two peers, which other peers relay in chunks.
+"""Circuits: encrypted byte streams between two peers, which other peers relay in chunks.
 
-Its ends agree on keys by X25519, and each signs its half with its Ed25519 key. Chunks are then
-encrypted and numbered, so a relay can end a circuit, but cannot read or alter it, or pose as either
-end. A sender may be one window ahead of its reader, which bounds what a circuit queues at a relay.
+A circuit stands in for a TCP connection when two peers cannot reach each other directly. Its ends
+agree on keys by X25519, and each signs its half with its Ed25519 key. Chunks are then encrypted and
+numbered, so a relay can end a circuit, but cannot read or alter it, or pose as either end.
+
+Flow control is by credit. A sender may be one window ahead of its reader, which bounds what a
+circuit queues at a relay.
 """
 
 from collections import deque
@@ -26,13 +29,15 @@ from eventcloud.wire.messages.cloud import PeerId
 
 WINDOW_BYTES = MIB
 _CHUNK_BYTES = 48 * 1024
-"""Small enough for a connection's quick lane, so that chunks keep their order."""
+"""Small enough that a connection sends it as a small message, and those keep their order."""
 _TAG_BYTES = 16
 _NONCE_BYTES = 12
 _KEY_BYTES = 32
 
 
 class Chunk(Request[None], frozen=True):
+    """A piece of a circuit's data, a grant of credit, or the circuit's end."""
+
     tag = "Chunk"
     leg: int
     """The circuit's number on this connection."""
@@ -54,7 +59,7 @@ class KeyExchange:
 
     def __init__(self, cloud: str, secret: bytes, ends: tuple[PeerId, PeerId], random: Random):
         """The end that opens the circuit comes first."""
-        self._context = "eventcloud circuit", cloud, ends
+        self._domain = "eventcloud circuit", cloud, ends
         self._identity = Ed25519PrivateKey.from_private_bytes(secret)
         self._private = X25519PrivateKey.from_private_bytes(random.randbytes(_KEY_BYTES))
         self._public = self._private.public_key().public_bytes_raw()
@@ -72,21 +77,21 @@ class KeyExchange:
         return self._agree(answer, their_key, [self._public, answer.public_key])
 
     def _signed(self, shares: list[bytes]) -> KeyShare:
-        return KeyShare(self._public, self._identity.sign(encode((self._context, shares))))
+        return KeyShare(self._public, self._identity.sign(encode((self._domain, shares))))
 
     def _agree(self, theirs: KeyShare, key: bytes, shares: list[bytes]) -> tuple[bytes, bytes]:
         try:
             signer = Ed25519PublicKey.from_public_bytes(key)
-            signer.verify(theirs.signature, encode((self._context, shares)))
+            signer.verify(theirs.signature, encode((self._domain, shares)))
             shared = self._private.exchange(X25519PublicKey.from_public_bytes(theirs.public_key))
         except (InvalidSignature, ValueError):
             raise AuthenticationError("a circuit's other end is not who it claims") from None
-        keys = HKDF(SHA256(), 2 * _KEY_BYTES, None, encode(self._context)).derive(shared)
+        keys = HKDF(SHA256(), 2 * _KEY_BYTES, None, encode(self._domain)).derive(shared)
         return keys[:_KEY_BYTES], keys[_KEY_BYTES:]
 
 
 class Circuit(trio.abc.Stream):
-    """One end. It takes chunks from the start, but can be used only after `start`."""
+    """One end of a circuit. It buffers chunks at once, but can be read only after `start`."""
 
     def __init__(self) -> None:
         self._send: Callable[[Chunk], None] = lambda _: None
@@ -98,10 +103,12 @@ class Circuit(trio.abc.Stream):
         self._changed = Signal()
 
     def start(self, keys: tuple[bytes, bytes], send: Callable[[Chunk], None]) -> None:
+        """Gives it the keys to send and to receive with, and the function that sends a chunk."""
         self._send = send
         self._sending, self._receiving = map(ChaCha20Poly1305, keys)
 
     def take(self, chunk: Chunk) -> None:
+        """Accepts a chunk from the other end. One that exceeds the window ends the circuit."""
         self._room = min(self._room + chunk.credit, WINDOW_BYTES)
         self._their_room -= len(chunk.data)
         if self._their_room < 0:
@@ -120,9 +127,9 @@ class Circuit(trio.abc.Stream):
         for start in range(0, len(data), _CHUNK_BYTES):
             await self.wait_send_all_might_not_block()
             nonce = next(self._sent).to_bytes(_NONCE_BYTES)
-            sealed = self._sending.encrypt(nonce, data[start : start + _CHUNK_BYTES], None)
-            self._room -= len(sealed)
-            self._send(Chunk(0, sealed))
+            ciphertext = self._sending.encrypt(nonce, data[start : start + _CHUNK_BYTES], None)
+            self._room -= len(ciphertext)
+            self._send(Chunk(0, ciphertext))
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -138,15 +145,15 @@ class Circuit(trio.abc.Stream):
         await self._changed.until(lambda: self._inbound or self._has_ended)
         if not self._inbound:
             return b""
-        sealed = self._inbound.popleft()
-        self._uncredited += len(sealed)
+        ciphertext = self._inbound.popleft()
+        self._uncredited += len(ciphertext)
         if self._uncredited >= WINDOW_BYTES // 4:
             self._send(Chunk(0, credit=self._uncredited))
             self._their_room += self._uncredited
             self._uncredited = 0
         try:
             nonce = next(self._received).to_bytes(_NONCE_BYTES)
-            return self._receiving.decrypt(nonce, sealed, None)
+            return self._receiving.decrypt(nonce, ciphertext, None)
         except InvalidTag:
             raise trio.BrokenResourceError("a relay altered the circuit") from None
 

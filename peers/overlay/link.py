@@ -1,9 +1,11 @@
-"""The ways to one other peer: a direct connection, and a circuit through relays.
+"""The link to one other peer: a direct connection, or a circuit through relays when that fails.
 
-The direct connection is the fast path. A circuit is sought when a dial fails or lingers, or when
-the connection falls silent or is slow. Only a live peer can answer that search, which is how a
-broken link is told from a dead peer. Traffic then takes the circuit, a *detour*, while both ways
-are pinged, and returns when the direct one does well. Each side decides that for itself.
+The direct connection is the fast path. A search for a circuit begins when a dial fails or takes
+long, or when the connection falls silent or is slow. Only a live peer can answer that search, which
+is how a broken link is told from a dead peer. Searches that fail are repeated with a backoff.
+
+Once there is a circuit, traffic takes it. This is a *detour*. Both paths are pinged meanwhile, and
+traffic returns when the direct one does well. Each side decides that for itself.
 
 With shortcuts off, a peer that is no neighbour is *far*: the circuit comes first, and the direct
 connection is the last resort.
@@ -29,24 +31,26 @@ from eventcloud.wire.transport.network import Network
 log = logging.getLogger(__name__)
 
 _REDIAL_AFTER_S = 0.3
-_SEEK_BESIDE_DIAL_AFTER_S = 0.5
+_SEARCH_AFTER_DIALLING_S = 0.5
 _MAX_WAITING_MESSAGES = 32
 _IN_USE_S = 5.0
 
 _QUICK_SEARCHES, _QUICK_VISITS = 2, 12
 """Most failures are crashes, so the first searches are short."""
-_SHORTEST_REST_S, _USUAL_REST_S = 0.5, 5.0
+_MIN_BACKOFF_S, _USUAL_BACKOFF_S = 0.5, 5.0
 _VISITS_PER_S = 8
-"""What one peer spends, in the long run, on all the peers that it seeks in vain."""
+"""How many relays a second one peer may ask, in the long run, in all its failing searches."""
 
 _SLOW_S = 0.3
 """How much longer than two round trips by relay one round trip must take to be slow."""
-_RETHINK_SLOW_AFTER_S = 30.0
+_RECHECK_SLOW_AFTER_S = 30.0
 _PROBE_S, _PROBE_EVERY_S, _PROBE_WHILE_USED_S = 1.0, 0.5, 60.0
 _PROBES_TO_BREAK, _PROBES_TO_HEAL = 2, 3
 
 
-class Surroundings(Protocol):
+class LinkHost(Protocol):
+    """What a link needs of the `PeerLinks` that it belongs to."""
+
     directory: Directory
     network: Network
     relay: Relay
@@ -56,9 +60,9 @@ class Surroundings(Protocol):
 
     def is_from(self, connection: Connection, peer: PeerId) -> bool: ...
 
-    def unreached(self) -> tuple[PeerId, ...]: ...
+    def unreachable(self) -> tuple[PeerId, ...]: ...
 
-    def note_recovery(self) -> None: ...
+    def on_peer_recovered(self) -> None: ...
 
     async def serve(self, connection: Connection, dialled: bool = False) -> None: ...
 
@@ -66,16 +70,21 @@ class Surroundings(Protocol):
 
 
 class PeerLink:
-    def __init__(self, peer: PeerId, links: Surroundings) -> None:
+    """The connections to one peer, and the choice among them. They are opened on first use."""
+
+    def __init__(self, peer: PeerId, links: LinkHost) -> None:
         self.direct: list[Connection] = []
         """If both sides dialled at once there are two, and both sides prefer the same one."""
         self.relayed: list[Connection] = []
         self.is_broken = False
-        """The direct way has done badly while a circuit worked."""
+        """The direct path has done badly while a circuit worked.
+
+        The cloud's status reports this.
+        """
         self.is_on_detour = False
-        self.is_dialling = self.is_seeking = False
+        self.is_dialling = self.is_searching = False
         self.failed_at: float | None = None
-        """When the direct way was last lost, or a dial failed. None once there is one again."""
+        """When the last connection was lost, or a dial failed. None once a direct one is open."""
         self.used_at = self._heard_at = trio.current_time()
         self._peer = peer
         self._links = links
@@ -84,9 +93,9 @@ class PeerLink:
         self._told_at: dict[Connection, float] = {}
         self._has_failed_dial = False
         self._failed_searches = 0
-        self._next_search_at = self._rethink_slow_at = -inf
+        self._next_search_at = self._recheck_slow_at = -inf
         self._first_relay: PeerId | None = None
-        self._shunned: PeerId | None = None
+        self._avoided: PeerId | None = None
         """The first relay of a circuit that fell silent, which may have been its fault."""
 
     @property
@@ -95,18 +104,22 @@ class PeerLink:
 
     @property
     def silence_s(self) -> float:
+        """How long ago anything was heard from the peer, over any connection."""
         return trio.current_time() - max([self._heard_at, *(c.heard_at for c in self.connections)])
 
     @property
-    def is_unreached(self) -> bool:
-        """Whether it is wanted, and has been sought in vain more than once."""
+    def is_unreachable(self) -> bool:
+        """Whether the peer is in demand, and more than one search for it has failed."""
         is_wanted = trio.current_time() - self.used_at < _IN_USE_S
         return is_wanted and self._failed_searches >= _QUICK_SEARCHES and not self.connections
 
     # Sending
 
     async def connection(self) -> Connection:
-        """Waits for a dial, but for no search that has failed before or follows a failed dial."""
+        """The connection to use now. Raises `ConnectionLostError` if there is none to be had.
+
+        It waits for a dial, and for the first search for a far peer, but for no other search.
+        """
         while not (connection := self._use()):
             if not self._is_pending():
                 await trio.lowlevel.checkpoint()
@@ -115,6 +128,7 @@ class PeerLink:
         return connection
 
     def tell(self, message: Request[None], bulk: bool) -> None:
+        """Sends a one-way message. A few are queued during a dial, and otherwise it is dropped."""
         if connection := self._use():
             self._told_at[connection] = self.used_at
             connection.tell(message, bulk=bulk)
@@ -122,7 +136,10 @@ class PeerLink:
             self._waiting.append((message, bulk))
 
     async def direct_connection(self) -> Connection:
-        """Seeks no circuit, or each search for a dead peer would start more."""
+        """For relaying.
+
+        It searches for no circuit, or each search for a dead peer would start more.
+        """
         if not self.direct:
             self._begin_dial()
             await self._changed.until(lambda: self.direct or not self.is_dialling)
@@ -131,7 +148,10 @@ class PeerLink:
         return self.direct[0]
 
     def _use(self) -> Connection | None:
-        """The way to take now, if any. Sets about finding a better one."""
+        """The connection to use now, if any.
+
+        It starts a dial or a search if a better one is needed.
+        """
         self.used_at = trio.current_time()
         if self._links.directory.is_far(self._peer):
             if not self.relayed:
@@ -142,10 +162,10 @@ class PeerLink:
             pass
         elif not self.direct:
             if self._has_failed_dial:
-                self._go_round()
-            self._begin_dial(seek_beside=True)
+                self._start_detour()
+            self._begin_dial(may_search=True)
         elif self.direct[0].is_silent:
-            self._go_round()
+            self._start_detour()
         return self._chosen()
 
     def _chosen(self) -> Connection | None:
@@ -156,13 +176,13 @@ class PeerLink:
         return self.direct[0] if self.direct and not self._awaits_circuit() else None
 
     def _awaits_circuit(self) -> bool:
-        is_first_search = self.is_seeking and not self._failed_searches
+        is_first_search = self.is_searching and not self._failed_searches
         return is_first_search and self._links.directory.is_far(self._peer)
 
     def _is_pending(self) -> bool:
         return self.is_dialling or self._awaits_circuit()
 
-    def _note_change(self) -> None:
+    def _on_change(self) -> None:
         self._changed.notify()
         if connection := self._chosen():
             for message, bulk in self._waiting:
@@ -175,36 +195,39 @@ class PeerLink:
     def add_direct(self, connection: Connection, is_preferred: bool) -> None:
         self.direct.insert(0 if is_preferred else len(self.direct), connection)
         self.failed_at, self._has_failed_dial = None, False
-        connection.on_silence = self._mind_silence
+        connection.on_silence = self._on_silence
         if not self.relayed:
-            self._note_healed()
+            self._on_healed()
         if not self._links.directory.is_far(self._peer):
-            self._note_reached()
-        self._note_change()
+            self._on_reached()
+        self._on_change()
 
     def add_relayed(self, connection: Connection, is_detour: bool) -> None:
         self.relayed.append(connection)
-        self._note_reached()
+        self._on_reached()
         if is_detour:
-            self._go_round()
-        self._note_change()
+            self._start_detour()
+        self._on_change()
 
-    def _note_reached(self) -> None:
+    def _on_reached(self) -> None:
         if self._failed_searches >= _QUICK_SEARCHES:
-            self._links.note_recovery()
+            self._links.on_peer_recovered()
         self._failed_searches, self._next_search_at = 0, -inf
 
     def remove(self, connection: Connection) -> bool:
-        """Returns whether one-way messages may have been lost with it."""
+        """Forgets a connection that has ended.
+
+        Returns whether messages may have been lost with it.
+        """
         now = trio.current_time()
         self._heard_at = max(self._heard_at, connection.heard_at)
         if connection in self.relayed and connection.is_silent:
-            self._shunned = self._first_relay
+            self._avoided = self._first_relay
         (self.direct if connection in self.direct else self.relayed).remove(connection)
         if not self.connections:
             self.failed_at = now - _REDIAL_AFTER_S
         was_in_use = now - self._told_at.pop(connection, -inf) < _IN_USE_S
-        self._note_change()
+        self._on_change()
         return was_in_use or not self.connections
 
     def close(self) -> None:
@@ -212,33 +235,33 @@ class PeerLink:
             connection.close()
 
     def close_spare_circuits(self) -> None:
+        """Closes the circuits that are idle and not the chosen path."""
         for connection in self.relayed:
             if connection is not self._chosen() and connection.idle_s > _IN_USE_S:
                 connection.close()
 
     # Dialling
 
-    def _begin_dial(self, *, seek_beside: bool = False) -> None:
+    def _begin_dial(self, *, may_search: bool = False) -> None:
         directory = self._links.directory
         rested = self.failed_at is None or trio.current_time() - self.failed_at >= _REDIAL_AFTER_S
         is_allowed = self._peer in directory.peers and self._peer not in directory.barred
         if rested and is_allowed and not self.is_dialling:
             self.is_dialling = True
-            self._links.tasks.start_soon(
-                self._dial, directory.peers[self._peer].address, seek_beside
-            )
+            address = directory.peers[self._peer].address
+            self._links.tasks.start_soon(self._dial, address, may_search)
 
-    async def _dial(self, address: str, seek_beside: bool) -> None:
-        async def seek_if_it_lingers() -> None:
-            await trio.sleep(_SEEK_BESIDE_DIAL_AFTER_S)
+    async def _dial(self, address: str, may_search: bool) -> None:
+        async def search_if_slow() -> None:
+            await trio.sleep(_SEARCH_AFTER_DIALLING_S)
             if not self.direct:
-                self._go_round()
+                self._start_detour()
 
         links, connection = self._links, None
         with suppress(ConnectionLostError):
             async with background_tasks() as tasks:
-                if seek_beside:
-                    tasks.start_soon(seek_if_it_lingers)
+                if may_search:
+                    tasks.start_soon(search_if_slow)
                 connection = await dial(links.network, address, links.hello(self._peer))
         self.is_dialling = False
         if connection and links.is_from(connection, self._peer):
@@ -246,28 +269,29 @@ class PeerLink:
             return
         if not self.direct:
             self.failed_at, self._has_failed_dial = trio.current_time(), True
-            if seek_beside:
-                self._go_round()
-        self._note_change()
+            if may_search:
+                self._start_detour()
+        self._on_change()
         if connection:  # somebody else has that address now
             await connection.aclose()
 
     # Finding a circuit
 
-    def note_delay(self, delay_s: float) -> None:
-        """Told the usual round trip. A long one is now and then held against a circuit's."""
-        if delay_s > _SLOW_S and not self.relayed and trio.current_time() > self._rethink_slow_at:
-            self._rethink_slow_at = trio.current_time() + _RETHINK_SLOW_AFTER_S
+    def report_delay(self, delay_s: float) -> None:
+        """Takes the usual round trip. A long one is now and then compared with a circuit's."""
+        if delay_s > _SLOW_S and not self.relayed and trio.current_time() > self._recheck_slow_at:
+            self._recheck_slow_at = trio.current_time() + _RECHECK_SLOW_AFTER_S
             self._begin_search(is_detour=True, slow_s=delay_s)
 
-    def end_rest(self) -> None:
+    def end_backoff(self) -> None:
         self._next_search_at = -inf
 
-    def _mind_silence(self) -> None:
+    def _on_silence(self) -> None:
         if self.direct and self.direct[0].is_silent:
-            self._go_round()
+            self._start_detour()
 
-    def _go_round(self) -> None:
+    def _start_detour(self) -> None:
+        """Moves the traffic to a circuit, or searches for one first."""
         if not self.relayed:
             self._begin_search(is_detour=True)
         elif not self.is_on_detour:
@@ -280,18 +304,18 @@ class PeerLink:
     def _begin_search(self, *, is_detour: bool, slow_s: float = 0) -> None:
         directory = self._links.directory
         is_allowed = self._peer in directory.keys and self._peer not in directory.barred
-        if is_allowed and not self.is_seeking and trio.current_time() >= self._next_search_at:
-            self.is_seeking = True
-            self._links.tasks.start_soon(self._seek, is_detour, slow_s)
+        if is_allowed and not self.is_searching and trio.current_time() >= self._next_search_at:
+            self.is_searching = True
+            self._links.tasks.start_soon(self._search, is_detour, slow_s)
 
-    async def _seek(self, is_detour: bool, slow_s: float) -> None:
+    async def _search(self, is_detour: bool, slow_s: float) -> None:
         links, began, connection = self._links, trio.current_time(), None
         is_quick = is_detour and self._failed_searches < _QUICK_SEARCHES
         circuit, visited = await links.relay.open(
             self._peer,
             is_detour=is_detour,
-            most_visits=_QUICK_VISITS if is_quick else MAX_VISITS,
-            shunned=self._shunned,
+            max_visits=_QUICK_VISITS if is_quick else MAX_VISITS,
+            avoided=self._avoided,
         )
         is_needless = is_detour and bool(self.direct) and not self.direct[0].is_silent
         if circuit and is_needless and slow_s < 2 * (trio.current_time() - began) + _SLOW_S:
@@ -301,32 +325,37 @@ class PeerLink:
             try:
                 connection = await greet(circuit, links.hello(self._peer))
             except Error:
-                self._shunned = self._first_relay
-        self.is_seeking = False
+                self._avoided = self._first_relay
+        self.is_searching = False
         if connection and links.is_from(connection, self._peer):
             await links.serve_circuit(connection, is_detour)
             return
         if not is_needless and not self.relayed:
-            self._note_failed_search(began, len(visited))
-        self._note_change()
+            self._back_off(began, len(visited))
+        self._on_change()
         if connection:
             await connection.aclose()
 
-    def _note_failed_search(self, began: float, visits: int) -> None:
-        """The more peers it troubled, and the more are being sought, the longer the rest."""
+    def _back_off(self, began: float, visits: int) -> None:
+        """Puts off the next search: longer the more peers this one asked, and the more are
+        sought."""
         self._failed_searches += 1
-        rest_s = _SHORTEST_REST_S
+        backoff_s = _MIN_BACKOFF_S
         if self._failed_searches >= _QUICK_SEARCHES:
             self.is_broken = False
-            visits_in_all = visits * len(self._links.unreached())
-            rest_s = max(min(rest_s * max(1, visits), _USUAL_REST_S), visits_in_all / _VISITS_PER_S)
-        self._next_search_at = began + rest_s
+            visits_in_all = visits * len(self._links.unreachable())
+            backoff_s = max(
+                min(backoff_s * max(1, visits), _USUAL_BACKOFF_S), visits_in_all / _VISITS_PER_S
+            )
+        self._next_search_at = began + backoff_s
         if self._links.directory.is_far(self._peer) and not self.direct:
             self._begin_dial()
 
-    # Comparing the two ways
+    # Comparing the two paths
 
     async def _watch_detour(self) -> None:
+        """Probes the direct path while the detour is in use, and ends the detour when it is
+        good."""
         good = bad = 0
         while self.relayed and good < (_PROBES_TO_HEAL if self.is_broken else 1):
             if good or bad or trio.current_time() - self.used_at > _PROBE_WHILE_USED_S:
@@ -340,10 +369,13 @@ class PeerLink:
                 log.warning("the link to %s is broken or slow; other peers relay it", self._name())
         self.is_on_detour = False
         if self.direct:
-            self._note_healed()
+            self._on_healed()
 
     async def _is_direct_good(self, relayed: Connection) -> bool:
-        """Raises if the circuit is lost. The peer answers on that, so it is not to blame itself."""
+        """Pings over both paths, and compares them. Raises if the circuit is lost.
+
+        The peer answers over the circuit, so a slow peer is not mistaken for a slow link.
+        """
         trips_s: list[float] = []
 
         async def ping(connection: Connection) -> None:
@@ -369,7 +401,7 @@ class PeerLink:
             direct.close()
         return bool(trips_s) and trips_s[0] < 2 * relayed_s + _SLOW_S / 2
 
-    def _note_healed(self) -> None:
+    def _on_healed(self) -> None:
         if self.is_broken:
             self.is_broken = False
             log.info("the link to %s has healed", self._name())

@@ -1,6 +1,10 @@
-"""Calls and messages to other peers, by id, over whichever way works. A peer may also call itself.
+"""Calls and one-way messages to other peers, addressed by id, over whichever path works.
 
-One that is barred has no link: it is down for good, whatever it sends and whoever relays it.
+This is the layer that the rest of a peer sends through. It keeps a `PeerLink` for each peer in use,
+gives incoming connections to the right one, and is the failure detector: see `is_up`. A peer may
+also call itself, which skips the network.
+
+A barred peer has no link: it is down for good, whatever it sends and whoever relays it.
 """
 
 from collections.abc import Awaitable, Callable, Collection
@@ -14,7 +18,7 @@ from eventcloud.errors import Error
 from eventcloud.peers.overlay.circuits import Chunk, Circuit
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.link import PeerLink
-from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opening, Rank, Relay
+from eventcloud.peers.overlay.relay import MAX_VISITS, CircuitSpec, OpenCircuit, Rank, Relay
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo
 from eventcloud.wire.transport.connection import Connection, Handler, Target, dial, greet
@@ -26,12 +30,16 @@ _RELAY_REDIALS_AFTER_S = 5.0
 
 
 class PeerHandler(Handler, Protocol):
+    """Takes what arrives for this peer: over a connection, or from the peer itself."""
+
     async def answer_peer(self, request: Request[Any], target: Target | None) -> object: ...
 
     def hear_peer(self, sender: PeerId, message: Request[Any]) -> None: ...
 
 
 class PeerLinks:
+    """One peer's links to all the others."""
+
     def __init__(
         self,
         cloud: str,
@@ -53,20 +61,29 @@ class PeerLinks:
         self._cloud = cloud
         self._handler = handler
         self._links: dict[PeerId, PeerLink] = {}
-        self._unreached_by: dict[PeerId, tuple[Collection[PeerId], float]] = {}
-        """Whom each peer has sought in vain, and when it said so."""
+        self._unreachable_from: dict[PeerId, tuple[Collection[PeerId], float]] = {}
+        """Whom each peer cannot reach, by its own gossip, and when it said so."""
 
     def hello(self, seeks: PeerId = "") -> Hello:
+        """This peer's half of a handshake.
+
+        `seeks` names the peer that should be at the other end.
+        """
         return Hello("peer", self._cloud, self.directory.me, seeks=seeks)
 
     async def call(
         self, peer: PeerId, request: Request[Reply], target: Target | None = None
     ) -> Reply:
+        """Makes one attempt at a request.
+
+        `target` is the zone and the epoch that it is meant for.
+        """
         if peer == self.directory.me.id:
             return cast(Reply, await self._handler.answer_peer(request, target))
         return await (await self._link(peer).connection()).call(request, target)
 
     def tell(self, peer: PeerId, message: Request[None], *, bulk: bool = False) -> None:
+        """Sends a one-way message, which may be lost. Others may overtake a `bulk` one."""
         if peer == self.directory.me.id:
             self._handler.hear_peer(peer, message)
         else:
@@ -76,7 +93,7 @@ class PeerLinks:
         """A connection of its own, through relays if the link is broken. The caller must run it."""
         if not self._link(peer.id).is_on_detour:
             return await dial(self.network, peer.address, Hello("client"))
-        circuit, _ = await self.relay.open(peer.id, is_detour=False, most_visits=MAX_VISITS)
+        circuit, _ = await self.relay.open(peer.id, is_detour=False, max_visits=MAX_VISITS)
         if circuit is None:
             raise ConnectionLostError(f"peer {peer.id} cannot be reached")
         return await greet(circuit, Hello("client"))
@@ -87,6 +104,7 @@ class PeerLinks:
     # What is known of the other peers
 
     def is_up(self, peer: PeerId) -> bool:
+        """Whether the peer is connected, and has been heard from in the last few seconds."""
         link = self._links.get(peer)
         if link is None:
             return peer == self.directory.me.id
@@ -108,25 +126,29 @@ class PeerLinks:
         links = self._links.items()
         return sorted(p for p, link in links if link.is_broken and link.relayed and self.is_up(p))
 
-    def unreached(self) -> tuple[PeerId, ...]:
-        """The peers that this one seeks in vain. Others need not ask it the way to them."""
-        return tuple(peer for peer, link in self._links.items() if link.is_unreached)
+    def unreachable(self) -> tuple[PeerId, ...]:
+        """The peers for which searches keep failing.
 
-    def note_recovery(self) -> None:
-        """A peer that was out of reach is back, and may be the way to others."""
+        Others need not ask this one to relay there.
+        """
+        return tuple(peer for peer, link in self._links.items() if link.is_unreachable)
+
+    def on_peer_recovered(self) -> None:
+        """Retries failed searches soon: a peer is back, and may be able to relay to others."""
         for link in self._links.values():
-            link.end_rest()
+            link.end_backoff()
 
-    def note_gossip(
-        self, peer: PeerId, delay_s: float | None, unreached: Collection[PeerId]
+    def on_gossip(
+        self, peer: PeerId, delay_s: float | None, unreachable: Collection[PeerId]
     ) -> None:
+        """Takes from a peer's gossip the round trip to it, and whom it cannot reach."""
         if link := self._links.get(peer):
-            self._unreached_by[peer] = unreached, trio.current_time()
-            link.note_delay(delay_s or 0)
+            self._unreachable_from[peer] = unreachable, trio.current_time()
+            link.report_delay(delay_s or 0)
 
     # Connections
 
-    def cut(self, peer: PeerId) -> None:
+    def disconnect(self, peer: PeerId) -> None:
         if link := self._links.get(peer):
             link.close()
 
@@ -134,17 +156,18 @@ class PeerLinks:
         for peer, link in list(self._links.items()):
             link.close_spare_circuits()
             unused = trio.current_time() - link.used_at > idle_s
-            if unused and link.silence_s > idle_s and not (link.is_dialling or link.is_seeking):
+            if unused and link.silence_s > idle_s and not (link.is_dialling or link.is_searching):
                 del self._links[peer]
-                self._unreached_by.pop(peer, None)
+                self._unreachable_from.pop(peer, None)
                 link.close()
 
     def is_from(self, connection: Connection, peer: PeerId) -> bool:
         """Whether the other side is that peer of this cloud, meant to reach this one, and may."""
         remote, me = connection.remote, self.directory.me.id
         is_it = remote.cloud == self._cloud and remote.peer is not None and remote.peer.id == peer
+        is_allowed = peer != me and peer not in self.directory.barred
         return (
-            is_it and peer != me and remote.seeks in ("", me) and peer not in self.directory.barred
+            is_it and is_allowed and remote.seeks in ("", me) and peer not in self.directory.barred
         )
 
     async def serve(self, connection: Connection, dialled: bool = False) -> None:
@@ -161,6 +184,7 @@ class PeerLinks:
             await self._run(peer.id, link, connection, self)
 
     async def serve_circuit(self, connection: Connection, is_detour: bool) -> None:
+        """Runs a connection that goes over a circuit, as part of a link, until it ends."""
         peer = connection.remote.peer
         assert peer
         self.directory.learn_peer(peer)
@@ -200,11 +224,12 @@ class PeerLinks:
         return await self._link(peer).direct_connection()
 
     def rank(self, peer: PeerId, destination: PeerId) -> Rank | None:
+        """How good a next hop `peer` is for a circuit to `destination`. None rules it out."""
         directory, link, now = self.directory, self._links.get(peer), trio.current_time()
         if peer == directory.me.id or peer in directory.barred or peer not in directory.peers:
             return None
-        unreached, said_at = self._unreached_by.get(peer, ((), now))
-        if destination in unreached and now - said_at < _UP_WITHIN_S:
+        unreachable, said_at = self._unreachable_from.get(peer, ((), now))
+        if destination in unreachable and now - said_at < _UP_WITHIN_S:
             return None
         if link and link.is_on_detour:
             return None
@@ -218,17 +243,17 @@ class PeerLinks:
         is_untried_neighbour = directory.is_neighbour(peer) and not (link and link.is_dialling)
         return Rank.LIKELY if is_untried_neighbour else Rank.UNTRIED
 
-    def welcome(self, circuit: Circuit, opening: Opening) -> None:
-        self.tasks.start_soon(self._welcome, circuit, opening)
+    def accept_circuit(self, circuit: Circuit, spec: CircuitSpec) -> None:
+        self.tasks.start_soon(self._serve_inbound, circuit, spec)
 
-    async def _welcome(self, circuit: Circuit, opening: Opening) -> None:
+    async def _serve_inbound(self, circuit: Circuit, spec: CircuitSpec) -> None:
         with suppress(Error):
-            connection = await greet(circuit, self.hello(opening.origin))
+            connection = await greet(circuit, self.hello(spec.origin))
             if connection.remote.peer is None:
                 await self.serve_client(connection)
-            elif self.is_from(connection, opening.origin):
-                if opening.origin_place:
-                    self.directory.places.setdefault(opening.origin, opening.origin_place)
-                await self.serve_circuit(connection, opening.is_detour)
+            elif self.is_from(connection, spec.origin):
+                if spec.origin_location:
+                    self.directory.locations.setdefault(spec.origin, spec.origin_location)
+                await self.serve_circuit(connection, spec.is_detour)
             else:
                 await connection.aclose()

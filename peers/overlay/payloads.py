@@ -1,4 +1,8 @@
-"""Things to be taken to whichever zones they belong in. Each knows how to part itself at a box."""
+"""Payloads: the parts of a request, each of which belongs in some zone.
+
+The router does not know what it carries. It asks a payload for a point, finds the zone there, and
+has the payload `divide` itself into that zone's share and the rest, until nothing is left.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Generic, Protocol, Self, TypeVar
@@ -12,6 +16,8 @@ Item = TypeVar("Item")
 
 
 class Payload(Protocol):
+    """What the router needs of the things that it distributes. An empty one is false."""
+
     def __bool__(self) -> bool: ...
 
     @property
@@ -19,7 +25,7 @@ class Payload(Protocol):
         """A point that some of it belongs at."""
 
     def divide(self, box: Box) -> tuple[Self, Self]:
-        """What belongs in the box, and the rest, each in its first order."""
+        """What belongs in the box, and the rest. Both keep their order."""
 
 
 class AtPoints(Generic[Item]):
@@ -30,6 +36,7 @@ class AtPoints(Generic[Item]):
 
     @classmethod
     def by_name(cls, items: Iterable[Item], name_of: Callable[[Item], str] = str) -> Self:
+        """Places each item at the point of its name."""
         return cls([(name_point(name_of(item)), item) for item in items])
 
     @property
@@ -54,7 +61,7 @@ class AtPoints(Generic[Item]):
 class InBoxes(Generic[Item]):
     """Items that each belong in every zone that their boxes cross.
 
-    What a zone has answered for is cut away, so the cargo is gone only when the answers tile it.
+    What a zone has answered for is cut away, so the payload is empty only when the answers tile it.
     """
 
     def __init__(self, spread: list[tuple[Item, list[Box]]]) -> None:
@@ -83,12 +90,12 @@ class InBoxes(Generic[Item]):
 
 
 def region(*boxes: Box) -> InBoxes[None]:
-    """Every zone that crosses the boxes; with none given, every zone."""
+    """A payload for every zone that crosses the boxes; with none given, for every zone."""
     return InBoxes([(None, list(boxes or [WHOLE_SPACE]))])
 
 
 class Quads:
-    """Changes to graphs. A change whose triples lie in several zones is parted among them."""
+    """Changes to graphs. A change whose triples lie in several zones is split among them."""
 
     def __init__(self, changes: list[Change]) -> None:
         self.changes = changes
@@ -128,6 +135,7 @@ class Quads:
 def _sift(
     triples: list[Triple], bounds: list[tuple[int, int, int]]
 ) -> tuple[list[Triple], list[Triple]]:
+    """The triples whose coordinates lie within the bounds, and the others."""
     inside, outside = [], []
     for triple in triples:
         for axis, low, high in bounds:

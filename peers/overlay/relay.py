@@ -1,9 +1,11 @@
-"""Opens circuits greedily, from neighbour to neighbour, and passes on the chunks of others'.
+"""Builds circuits through other peers, and forwards the chunks of circuits that pass through here.
 
-The request to open one goes to the peer nearest its destination's zone. A dead end hands it back
-with the peers visited, so that the next best way is tried and no peer is asked twice. It uses only
-direct connections, so circuits never nest. Each connection on the way carries one *leg* of the
-circuit, and a relay keeps nothing but which two legs belong together.
+A request to open a circuit is routed greedily: it goes to the peer nearest the destination's zone.
+At a dead end it is handed back with the list of peers visited, so that the next best hop is tried
+and no peer is asked twice. It uses only direct connections, so circuits never nest.
+
+Each connection on the path carries one *leg* of the circuit, and a relay keeps nothing but which
+two legs belong together.
 """
 
 from collections.abc import Callable, Iterator
@@ -35,32 +37,36 @@ _LONGEST_HOP_S = 3.0
 _LONGEST_SEARCH_S = 5.0
 
 
-class Opening(Message, frozen=True):
+class CircuitSpec(Message, frozen=True):
     """The part of a request for a circuit that stays the same along the way."""
 
     origin: PeerId
     origin_key: bytes
     """Counts only if the destination has never seen that peer."""
-    origin_place: Point | None
+    origin_location: Point | None
     destination: PeerId
-    place: Point | None
+    location: Point | None
     """A point in the destination's zone."""
     offer: KeyShare
     is_detour: bool
     """The origin would take the direct link, if that worked well."""
-    most_visits: int
+    max_visits: int
 
 
 class Opened(Message, frozen=True):
+    """The answer to `OpenCircuit`: the destination's half of the key exchange, or a dead end."""
+
     visited: list[PeerId]
     answer: KeyShare | None = None
     """None at a dead end."""
 
 
 class OpenCircuit(Request[Opened], frozen=True):
+    """Asks a peer to extend a circuit towards its destination, or to accept it as that."""
+
     tag = "OpenCircuit"
     leg: int
-    opening: Opening
+    spec: CircuitSpec
     visited: list[PeerId]
 
 
@@ -76,24 +82,30 @@ class Rank(IntEnum):
     """It could not be dialled a while ago."""
 
 
-class Neighbours(Protocol):
+class RelayHost(Protocol):
+    """What a relay needs of the `PeerLinks` that it belongs to."""
+
     async def direct(self, peer: PeerId) -> Connection:
-        """Dials if need be, and raises if that fails."""
+        """A direct connection to the peer. Dials if need be, and raises if that fails."""
 
     def rank(self, peer: PeerId, destination: PeerId) -> Rank | None:
         """None if that peer is not worth asking."""
 
-    def welcome(self, circuit: Circuit, opening: Opening) -> None:
+    def accept_circuit(self, circuit: Circuit, spec: CircuitSpec) -> None:
         """Takes a circuit that another peer has opened to this one."""
 
 
-class Outcome(NamedTuple):
+class CircuitResult(NamedTuple):
+    """The result of a search for a circuit."""
+
     circuit: Circuit | None
     visited: list[PeerId]
     """The circuit's first relay, or else all who were asked in vain."""
 
 
 class _Leg:
+    """This peer's end of one hop of a circuit."""
+
     def __init__(self, connection: Connection, number: int, legs: dict[int, "_Leg"]) -> None:
         self.number = number
         self.onward: Callable[[Chunk], None] = lambda _: None
@@ -131,61 +143,63 @@ class _Leg:
 
 
 class Relay:
+    """One peer's part in circuits: as their origin, their destination, or a hop between."""
+
     def __init__(
-        self,
-        cloud: str,
-        secret: bytes,
-        directory: Directory,
-        neighbours: Neighbours,
-        random: Random,
+        self, cloud: str, secret: bytes, directory: Directory, host: RelayHost, random: Random
     ) -> None:
         self._exchange = partial(KeyExchange, cloud, secret, random=random)
         self._directory = directory
-        self._neighbours = neighbours
+        self._host = host
         self._legs: dict[Connection, dict[int, _Leg]] = {}
         self._numbers = count()
 
     async def open(
-        self, peer: PeerId, *, is_detour: bool, most_visits: int, shunned: PeerId | None = None
-    ) -> Outcome:
-        """Tries the shunned peer last, and the direct link not at all."""
-        me, places = self._directory.me, self._directory.places
+        self, peer: PeerId, *, is_detour: bool, max_visits: int, avoided: PeerId | None = None
+    ) -> CircuitResult:
+        """Searches for a circuit to the peer. The `avoided` relay is tried last."""
+        me, locations = self._directory.me, self._directory.locations
         exchange, key = self._exchange((me.id, peer)), self._directory.keys.get(peer, b"")
-        ends = me.id, me.key, places.get(me.id), peer, places.get(peer)
-        opening = Opening(*ends, exchange.offer(), is_detour, most_visits)
+        ends = me.id, me.key, locations.get(me.id), peer, locations.get(peer)
+        spec = CircuitSpec(*ends, exchange.offer(), is_detour, max_visits)
         visited = [me.id]
         deadline = trio.current_time() + _LONGEST_SEARCH_S
-        for hop in self._next_hops(opening, visited, shunned):
+        for hop in self._next_hops(spec, visited, avoided):
             if trio.current_time() > deadline:
                 break
             circuit = Circuit()
-            if found := await self._ask(hop, opening, visited, circuit.take):
+            if found := await self._ask(hop, spec, visited, circuit.take):
                 leg, answer = found
                 with suppress(AuthenticationError):
                     circuit.start(exchange.finish(answer, key), leg.send)
-                    return Outcome(circuit, [hop])
+                    return CircuitResult(circuit, [hop])
                 leg.abandon()
-        return Outcome(None, visited[1:])
+        return CircuitResult(None, visited[1:])
 
     async def answer(self, connection: Connection, request: OpenCircuit) -> Opened:
-        opening, me = request.opening, self._directory.me.id
-        if not self._directory.barred.keys().isdisjoint([opening.origin, opening.destination]):
+        """Accepts a circuit that ends here, or extends one by a hop."""
+        spec, me = request.spec, self._directory.me.id
+        if not self._directory.barred.keys().isdisjoint([spec.origin, spec.destination]):
             raise UnavailableError("the cloud has barred an end of this circuit")
         legs = self._legs.setdefault(connection, {})
         if me in request.visited or request.leg in legs or len(legs) >= _MAX_LEGS:
             return Opened([*request.visited, me])
         back, visited, answer = _Leg(connection, request.leg, legs), [*request.visited, me], None
         try:
-            if opening.destination == me:
-                answer = self._accept(back, opening)
+            if spec.destination == me:
+                answer = self._accept(back, spec)
             else:
-                answer = await self._pass_on(back, opening, visited)
+                answer = await self._pass_on(back, spec, visited)
         finally:
             if answer is None:
                 back.forget()
         return Opened([] if answer else visited, answer)
 
     def hear(self, connection: Connection, chunk: Chunk) -> None:
+        """Forwards a chunk along its circuit.
+
+        If the leg is unknown, the sender is told to end it.
+        """
         if leg := self._legs.get(connection, {}).get(chunk.leg):
             leg.receive(chunk)
         elif not chunk.is_last:
@@ -198,21 +212,21 @@ class Relay:
             leg = next(iter(legs.values()))
             leg.receive(Chunk(leg.number, is_last=True))
 
-    def _accept(self, back: _Leg, opening: Opening) -> KeyShare:
-        key = self._directory.keys.get(opening.origin, opening.origin_key)
-        exchange = self._exchange((opening.origin, opening.destination))
-        answer, keys = exchange.accept(opening.offer, key)
+    def _accept(self, back: _Leg, spec: CircuitSpec) -> KeyShare:
+        key = self._directory.keys.get(spec.origin, spec.origin_key)
+        exchange = self._exchange((spec.origin, spec.destination))
+        answer, keys = exchange.accept(spec.offer, key)
         circuit = Circuit()
         circuit.start(keys, back.send)
         back.onward = circuit.take
-        self._neighbours.welcome(circuit, opening)
+        self._host.accept_circuit(circuit, spec)
         return answer
 
     async def _pass_on(
-        self, back: _Leg, opening: Opening, visited: list[PeerId]
+        self, back: _Leg, spec: CircuitSpec, visited: list[PeerId]
     ) -> KeyShare | None:
-        for hop in self._next_hops(opening, visited):
-            if found := await self._ask(hop, opening, visited, back.send):
+        for hop in self._next_hops(spec, visited):
+            if found := await self._ask(hop, spec, visited, back.send):
                 leg, answer = found
                 back.onward = leg.send
                 if not back.is_open:
@@ -221,15 +235,18 @@ class Relay:
         return None
 
     async def _ask(
-        self, peer: PeerId, opening: Opening, visited: list[PeerId], take: Callable[[Chunk], None]
+        self, peer: PeerId, spec: CircuitSpec, visited: list[PeerId], take: Callable[[Chunk], None]
     ) -> tuple[_Leg, KeyShare] | None:
-        """Adds to `visited`. The leg is in place first, since chunks can overtake the answer."""
+        """Asks one peer to be the next hop, and adds whoever was asked to `visited`.
+
+        The leg is set up before the call, since chunks can overtake the answer.
+        """
         before, leg = list(visited), None
-        if peer != opening.destination:
+        if peer != spec.destination:
             visited.append(peer)
         try:
             with trio.move_on_after(_PING_AFTER_S + _PING_S) as hop, suppress(Error):
-                connection = await self._neighbours.direct(peer)
+                connection = await self._host.direct(peer)
                 # The two sides of a connection number their legs apart.
                 number = 2 * next(self._numbers) + (self._directory.me.id < peer)
                 leg = _Leg(connection, number, self._legs.setdefault(connection, {}))
@@ -237,13 +254,13 @@ class Relay:
                 leg.onward = lambda chunk: None if chunk.is_last else take(chunk)
                 async with background_tasks() as tasks:
                     tasks.start_soon(_extend_if_it_answers, connection, hop)
-                    opened = await connection.call(OpenCircuit(number, opening, before))
+                    opened = await connection.call(OpenCircuit(number, spec, before))
                 if opened.answer and leg.is_open:
                     leg.onward, found, leg = take, leg, None
                     return found, opened.answer
                 if not opened.answer:
                     leg.forget()
-                known = {*visited, opening.destination}
+                known = {*visited, spec.destination}
                 visited += [each for each in opened.visited[:MAX_VISITS] if each not in known]
         finally:
             if leg:
@@ -251,23 +268,23 @@ class Relay:
         return None
 
     def _next_hops(
-        self, opening: Opening, visited: list[PeerId], shunned: PeerId | None = None
+        self, spec: CircuitSpec, visited: list[PeerId], avoided: PeerId | None = None
     ) -> Iterator[PeerId]:
         """The surest peers first, and among those the nearest to the destination."""
-        directory, destination = self._directory, opening.destination
-        zones = directory.towards(opening.place) if opening.place else directory.nearby()
+        directory, destination = self._directory, spec.destination
+        zones = directory.towards(spec.location) if spec.location else directory.nearby()
         peers = dict.fromkeys([destination, *peers_of(zones), *directory.peers])
-        ranks = {peer: self._neighbours.rank(peer, destination) for peer in peers}
-        is_origin = opening.origin == directory.me.id
+        ranks = {peer: self._host.rank(peer, destination) for peer in peers}
+        is_origin = spec.origin == directory.me.id
         if is_origin:
             ranks[destination] = None
         # If relays dialled strangers too, a search for a dead peer would connect all to all.
         worst = Rank.UNLIKELY if is_origin else Rank.FAR
         usable = {peer: rank for peer, rank in ranks.items() if rank and rank <= worst}
-        for peer in sorted(usable, key=lambda each: (each == shunned, usable[each])):
-            may_visit = len(visited) < min(opening.most_visits, MAX_VISITS)
+        for peer in sorted(usable, key=lambda each: (each == avoided, usable[each])):
+            may_visit = len(visited) < min(spec.max_visits, MAX_VISITS)
             is_open = peer == destination or (may_visit and peer not in visited)
-            if is_open and self._neighbours.rank(peer, destination) is not None:  # by now
+            if is_open and self._host.rank(peer, destination) is not None:  # by now
                 yield peer
 
 

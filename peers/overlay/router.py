@@ -1,8 +1,10 @@
-"""Takes requests to the owners of zones, and keeps trying until each has been answered.
+"""Takes requests to the leaders of zones, and retries until each has been answered.
 
-A known zone is called directly. Only the question "who holds this point?" travels greedily, so a
-payload crosses the network once. When a zone turns out to have split or merged, its share of the
-cargo is parted again.
+A zone that the directory knows is called directly. Only the lookup "which zone holds this point?"
+travels greedily, so a payload crosses the network once. A call names the zone's epoch. When a zone
+turns out to have split or merged, it refuses, and its share of the payload is divided anew.
+
+A request may thus arrive more than once, and must be safe to repeat.
 """
 
 from collections.abc import Callable
@@ -36,21 +38,26 @@ _RELOCATE_AFTER_S = 0.5
 
 
 def give_up(error: UnavailableError) -> None:
+    """The `OnDelay` that fails the request once a zone has been unavailable for `PATIENCE_S`."""
     raise error
 
 
 def keep_trying(_: UnavailableError) -> None:
-    pass
+    """The `OnDelay` that waits for a zone for as long as it takes."""
 
 
 @dataclass
-class _Errand(Generic[C, Reply]):
+class _Scatter(Generic[C, Reply]):
+    """The callbacks of one call of `Router.scatter`."""
+
     request_for: Callable[[ZoneInfo, C], Request[Reply] | None]
     on_reply: Callable[[ZoneInfo, C, Reply], None] | None
     on_delay: OnDelay
 
 
 class Router:
+    """Sends requests to zones: to the one at a point, or to all that a payload concerns."""
+
     def __init__(self, directory: Directory, links: PeerLinks) -> None:
         self.directory = directory
         self.links = links
@@ -63,6 +70,7 @@ class Router:
     async def ask(
         self, point: Point, request: Request[Reply], on_delay: OnDelay = give_up
     ) -> Reply:
+        """Sends a request to the leader of the zone that holds the point, and returns its reply."""
         replies: list[Reply] = []
         await self.scatter(
             AtPoints([(point, None)]),
@@ -79,9 +87,13 @@ class Router:
         on_reply: Callable[[ZoneInfo, C, Reply], None] | None = None,
         on_delay: OnDelay = give_up,
     ) -> None:
-        """Sends each zone a request for its share of the cargo, all at once. None skips a zone."""
+        """Sends each zone a request for its share of the payload, all at once.
+
+        `request_for` makes the request from the share, or returns None to skip the zone. `on_reply`
+        is given each reply as it arrives.
+        """
         if payload:
-            await self._spread(payload, _Errand(request_for, on_reply, on_delay))
+            await self._spread(payload, _Scatter(request_for, on_reply, on_delay))
 
     async def gather(
         self,
@@ -89,7 +101,10 @@ class Router:
         box: Box = WHOLE_SPACE,
         on_delay: OnDelay = give_up,
     ) -> list[Reply]:
-        """One reply from each zone in the box, from zones that tile it: nothing counts twice."""
+        """One reply from each zone in the box. The zones tile it, so nothing counts twice.
+
+        If a merge gets in the way of that, all are asked again.
+        """
         replies: list[Reply] = []
         whole: list[bool] = []
 
@@ -101,7 +116,7 @@ class Router:
         return replies if all(whole) else await self.gather(request_for, box, on_delay)
 
     async def find(self, point: Point, on_delay: OnDelay = give_up) -> ZoneInfo:
-        """The best account to be had of the zone that holds the point."""
+        """The zone that holds the point: from the directory, or else by a lookup."""
         deadline = trio.current_time() + PATIENCE_S
         while not (zone := self.directory.find(point)):
             zone = (await self.locator.locate(Locate(point))).zone
@@ -115,21 +130,23 @@ class Router:
     def _is_outdated(self, zone: ZoneInfo) -> bool:
         return any(other.epoch > zone.epoch for other in self.directory.overlapping(zone.box))
 
-    async def _spread(self, payload: C, errand: _Errand[C, Reply]) -> None:
-        zone = await self.find(payload.point, errand.on_delay)
+    async def _spread(self, payload: C, scatter: _Scatter[C, Reply]) -> None:
+        """Divides a payload among the zones, and sends the shares in parallel."""
+        zone = await self.find(payload.point, scatter.on_delay)
         share, payload = payload.divide(zone.box)
         if not payload:
-            await self._send(zone, share, errand)
+            await self._send(zone, share, scatter)
             return
         async with task_group() as tasks:
-            tasks.start_soon(self._send, zone, share, errand)
+            tasks.start_soon(self._send, zone, share, scatter)
             while payload:
-                zone = await self.find(payload.point, errand.on_delay)
+                zone = await self.find(payload.point, scatter.on_delay)
                 share, payload = payload.divide(zone.box)
-                tasks.start_soon(self._send, zone, share, errand)
+                tasks.start_soon(self._send, zone, share, scatter)
 
-    async def _send(self, zone: ZoneInfo, share: C, errand: _Errand[C, Reply]) -> None:
-        request = errand.request_for(zone, share)
+    async def _send(self, zone: ZoneInfo, share: C, scatter: _Scatter[C, Reply]) -> None:
+        """Retries one share with a backoff, until it is answered or the zone's box changes."""
+        request = scatter.request_for(zone, share)
         if request is None:
             return
         box, pause_s, failing_since = zone.box, _FIRST_PAUSE_S, None
@@ -139,22 +156,22 @@ class Router:
             except RedirectError:
                 failing_since = failing_since or trio.current_time()
             else:
-                if errand.on_reply:
-                    errand.on_reply(zone, share, reply)
+                if scatter.on_reply:
+                    scatter.on_reply(zone, share, reply)
                 return
             if trio.current_time() - failing_since > PATIENCE_S:
-                errand.on_delay(self._unavailable(zone))
+                scatter.on_delay(self._unavailable(zone))
             if self.directory.find(share.point) in (zone, None):
                 with trio.move_on_after(pause_s):
                     await self.directory.changed.wait()
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
                 if pause_s == _LONGEST_PAUSE_S:
                     await self._relocate(zone, share.point)
-            zone = await self.find(share.point, errand.on_delay)
-        await self._spread(share, errand)
+            zone = await self.find(share.point, scatter.on_delay)
+        await self._spread(share, scatter)
 
     async def _try(self, zone: ZoneInfo, request: Request[Reply]) -> Reply:
-        """Asks the owner, then the other replicas, which may know of a new one."""
+        """Asks the leader, then the other replicas, which may know of a new one."""
         candidates = dict.fromkeys([zone.leader, *zone.replicas] if zone.leader else zone.replicas)
         with trio.CancelScope() as attempt:
             self._attempts[attempt] = zone
@@ -173,7 +190,7 @@ class Router:
         raise RedirectError
 
     def _abandon_deposed(self, zone: ZoneInfo) -> None:
-        """A call to an owner that went silent need not wait for its connection to time out."""
+        """Cancels the calls to a zone's former leader, rather than let them time out."""
         for attempt, asked in self._attempts.items():
             if asked.id == zone.id and zone.leader and asked.leader not in (zone.leader, None):
                 attempt.cancel()
@@ -203,6 +220,9 @@ class Router:
 
 
 def is_whole_share(share: list[Box], zone: Box, asked: Box) -> bool:
-    """False if the zone has grown by a merge, and part of it is answered for elsewhere."""
+    """Whether a share is all of the zone that lies in the box that was asked.
+
+    It is not if the zone has grown by a merge, and part of it is answered for elsewhere.
+    """
     whole, _ = asked.divide(zone)
     return whole is not None and sum(box.volume for box in share) == whole.volume

@@ -1,4 +1,8 @@
-"""A look at every zone. Unlike a read, it also reports the zones that do not answer."""
+"""A survey: the status of every zone in the cloud, as its leader reports it.
+
+Unlike a read, a survey does not fail when a zone is unavailable, but lists the zone as the
+directory knows it. The cloud's status and most decisions of the control layer start from one.
+"""
 
 import trio
 
@@ -15,7 +19,7 @@ _WAIT_S = 3.0
 
 
 async def survey(router: Router) -> list[ZoneStatus]:
-    """Zones that tile the space. One whose owner did not answer has no count of quads."""
+    """Zones that tile the space. One whose leader did not answer has no count of quads."""
     directory, answers = router.directory, dict[ZoneId, ZoneStatus]()
 
     def take(_: object, __: object, status: ZoneStatus) -> None:

@@ -1,6 +1,6 @@
-"""Finds zones by place, in time that grows with their depth in the k-d tree, not their number.
+"""A k-d tree of zones, which finds those at a point or in a box without looking at the others.
 
-Zones heard of at different times may disagree on how a box was cut, so a branch can have more than
+Zones heard of at different times may disagree on how a box was cut, so a node can have more than
 two children.
 """
 
@@ -11,25 +11,25 @@ from eventcloud.geometry.points import Point
 from eventcloud.wire.messages.cloud import ZoneInfo
 
 
-class _Branch:
+class _Node:
     __slots__ = "children", "zone"
 
     def __init__(self) -> None:
-        self.children: dict[Cut, _Branch] = {}
+        self.children: dict[Cut, _Node] = {}
         self.zone: ZoneInfo | None = None
 
 
 class ZoneIndex:
-    """Of zones that do not overlap."""
+    """A set of zones that do not overlap, searchable by place."""
 
     def __init__(self) -> None:
-        self._root = _Branch()
+        self._root = _Node()
 
     def add(self, zone: ZoneInfo) -> None:
-        branch = self._root
+        node = self._root
         for cut in zone.cuts:
-            branch = branch.children.get(cut) or branch.children.setdefault(cut, _Branch())
-        branch.zone = zone
+            node = node.children.get(cut) or node.children.setdefault(cut, _Node())
+        node.zone = zone
 
     def remove(self, zone: ZoneInfo) -> None:
         path = [self._root]
@@ -37,26 +37,26 @@ class ZoneIndex:
             path.append(path[-1].children[cut])
         path[-1].zone = None
         for cut in reversed(zone.cuts):
-            branch = path.pop()
-            if branch.zone or branch.children:
+            node = path.pop()
+            if node.zone or node.children:
                 return
             del path[-1].children[cut]
 
     def at(self, point: Point) -> ZoneInfo | None:
-        branches = [self._root]
-        for branch in branches:
-            if branch.zone:
-                return branch.zone
-            for cut, child in branch.children.items():
+        nodes = [self._root]
+        for node in nodes:
+            if node.zone:
+                return node.zone
+            for cut, child in node.children.items():
                 if (point[cut.axis] >= cut.position) == cut.upper:
-                    branches.append(child)
+                    nodes.append(child)
         return None
 
     def overlapping(self, box: Box) -> Iterator[ZoneInfo]:
-        branches, low, high = [self._root], box.low, box.high
-        for branch in branches:
-            if branch.zone and branch.zone.box.overlaps(box):
-                yield branch.zone
-            for cut, child in branch.children.items():
+        nodes, low, high = [self._root], box.low, box.high
+        for node in nodes:
+            if node.zone and node.zone.box.overlaps(box):
+                yield node.zone
+            for cut, child in node.children.items():
                 if high[cut.axis] > cut.position if cut.upper else low[cut.axis] < cut.position:
-                    branches.append(child)
+                    nodes.append(child)

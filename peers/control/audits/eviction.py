@@ -171,7 +171,7 @@ class EvictionService:
     def _bar(self, verdict: Verdict) -> None:
         log.warning("peer %s is barred: %s", verdict.accused, _grounds(verdict))
         self._directory.bar(verdict)
-        self._router.links.cut(verdict.accused)
+        self._router.links.disconnect(verdict.accused)
         self._filed.notify()
 
 

@@ -117,9 +117,9 @@ class Mesh:
         return reply
 
     def tell(self, sender: PeerId, peer: PeerId, message: Request[None]) -> None:
-        async def carry(rumours: GossipMessage) -> None:
+        async def carry(message: GossipMessage) -> None:
             await trio.sleep(self.transit(sender, peer))
-            self._gossips[peer].hear(sender, rumours)
+            self._gossips[peer].hear(sender, message)
 
         if self._tasks and isinstance(message, GossipMessage):
             self._tasks.start_soon(carry, message)
@@ -144,10 +144,10 @@ class _BareLinks:
     def is_suspect(self, _: PeerId) -> bool:
         return False
 
-    def unreached(self) -> tuple[PeerId, ...]:
+    def unreachable(self) -> tuple[PeerId, ...]:
         return ()
 
-    def note_gossip(self, *_: object) -> None:
+    def on_gossip(self, *_: object) -> None:
         pass
 
     def close_idle(self, _: float) -> None:

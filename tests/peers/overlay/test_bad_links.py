@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from eventcloud.peers.control.routing import Adaptive
-from eventcloud.peers.overlay.link_quality import LinkQualities, Quality
+from eventcloud.peers.overlay.link_quality import LinkQualities, LinkQuality
 from eventcloud.peers.overlay.locator import Hop, Locate
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
@@ -38,15 +38,15 @@ def test_stamps_give_the_round_trip_and_the_losses_and_silence_is_noticed():
 @pytest.mark.parametrize(
     ("nearest", "is_kept"),
     [
-        (Quality(0.02), True),
-        (Quality(), True),
-        (Quality(0.3), False),
-        (Quality(0.01, loss=0.3), False),
-        (Quality(0.01, overdue_s=0.5), False),
+        (LinkQuality(0.02), True),
+        (LinkQuality(), True),
+        (LinkQuality(0.3), False),
+        (LinkQuality(0.01, loss=0.3), False),
+        (LinkQuality(0.01, overdue_s=0.5), False),
     ],
 )
 def test_the_nearest_hop_gives_way_only_if_its_link_is_much_worse(nearest, is_kept):
-    hops = [Hop("nearest", nearest), Hop("other", Quality(0.01))]
+    hops = [Hop("nearest", nearest), Hop("other", LinkQuality(0.01))]
     assert Adaptive().order(hops) == (hops if is_kept else hops[::-1])
 
 

@@ -12,7 +12,7 @@ from eventcloud.limits import MIB
 from eventcloud.peers.control.load.capacity import ProbeLink
 from eventcloud.peers.overlay.circuits import WINDOW_BYTES, Chunk, KeyExchange
 from eventcloud.peers.overlay.locator import Ping
-from eventcloud.peers.overlay.relay import MAX_VISITS, OpenCircuit, Opened, Opening, Relay
+from eventcloud.peers.overlay.relay import MAX_VISITS, CircuitSpec, OpenCircuit, Opened, Relay
 from eventcloud.simulations.studies.routing.mesh import Layout
 from eventcloud.simulations.studies.routing.traffic import payload
 from eventcloud.simulations.studies.routing.wired import wire_up
@@ -83,16 +83,16 @@ async def test_a_relay_can_pose_as_neither_end(world):
     )
     exchange = KeyExchange(relay.peer.cloud, secret, ends, Random(1))
     key = relay.peer.directory.me.key
-    opening = Opening(ends[0], key, None, ends[1], None, exchange.offer(), True, 9)
+    spec = CircuitSpec(ends[0], key, None, ends[1], None, exchange.offer(), True, 9)
     with pytest.raises(AuthenticationError):
-        await links.call(id_of(other), OpenCircuit(1_000_000, opening, [ends[0]]))
+        await links.call(id_of(other), OpenCircuit(1_000_000, spec, [ends[0]]))
 
     async def answer_itself(_, request):
-        answer, _ = exchange.accept(request.opening.offer, one.peer.directory.me.key)
+        answer, _ = exchange.accept(request.spec.offer, one.peer.directory.me.key)
         return Opened([], answer)
 
     links.relay.answer = answer_itself
-    circuit, _ = await one.peer.router.links.relay.open(ends[1], is_detour=True, most_visits=9)
+    circuit, _ = await one.peer.router.links.relay.open(ends[1], is_detour=True, max_visits=9)
     assert circuit is None
 
 
@@ -102,8 +102,8 @@ async def test_a_barred_peer_gets_no_way_back_in(world, who_knows):
     one, relay, other = await in_a_row(world)
     judge = relay if who_knows == "the relay" else other
     judge.peer.directory.bar(Verdict(id_of(one), "", "", (0, 0, 0, 0), ()))
-    judge.peer.router.links.cut(id_of(one))
-    circuit, _ = await one.peer.router.links.relay.open(id_of(other), is_detour=True, most_visits=9)
+    judge.peer.router.links.disconnect(id_of(one))
+    circuit, _ = await one.peer.router.links.relay.open(id_of(other), is_detour=True, max_visits=9)
     assert circuit is None
 
 
@@ -139,7 +139,7 @@ def test_a_search_in_vain_makes_no_relay_dial_a_stranger():
                 one.directory.learn_peer(other.directory.me)
             origin, *relays = routers
             relay = routers[origin].links.relay
-            circuit, visited = await relay.open("dead", is_detour=True, most_visits=MAX_VISITS)
+            circuit, visited = await relay.open("dead", is_detour=True, max_visits=MAX_VISITS)
             assert (circuit, set(visited)) == (None, set(relays))
             for name in relays:
                 connected = {each for each in relays if routers[name].links.is_up(each)}
