@@ -30,7 +30,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "mirror": ("data.mirror", "Keep a local copy of a space, to read and write offline."),
     },
     "Publish and subscribe": {
-        "publish": ("publishing.command", "Publish RDF files, or stdin, as events."),
+        "publish": ("publishing.publish", "Publish RDF files, or stdin, as events."),
         "spool": (
             "publishing.spool",
             "Inspect or drain the events that wait for an unreachable cloud.",

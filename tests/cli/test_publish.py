@@ -1,7 +1,7 @@
 import json
 import signal
 
-from eventcloud.cli.publishing.ledger import REMEMBERED_FILES
+from eventcloud.proxies.publishing.files.resume import REMEMBERED_FILES
 from tests.cli.processes import values, wait_until
 
 

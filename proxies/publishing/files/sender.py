@@ -12,15 +12,20 @@ from eventcloud.cli.inputs import (
 from eventcloud.cli.output import counted, write
 from eventcloud.cli.progress import Report
 from eventcloud.cli.publishing import file_events, live_events
-from eventcloud.cli.publishing.file_events import CannotResumeError, Cutting, EventFile, Marked
-from eventcloud.cli.publishing.ledger import Ledger
-from eventcloud.cli.publishing.recordings import Pace, time_s
 from eventcloud.cli.running import in_thread, until_signalled
 from eventcloud.errors import Error, InputError
 from eventcloud.proxies.publish import finish
+from eventcloud.proxies.publishing.files.event_file import (
+    CannotResumeError,
+    Cutting,
+    EventFile,
+    Marked,
+)
+from eventcloud.proxies.publishing.files.playback import Pace, time_s
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
+from eventcloud.simulations.faults.oracle.ledger import Ledger
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.fields import UNNAMED
 

@@ -18,17 +18,17 @@ from eventcloud.cli.inputs import (
 from eventcloud.cli.options import Parsed, term
 from eventcloud.cli.output import say
 from eventcloud.cli.progress import progress
-from eventcloud.cli.publishing.file_events import Cutting
-from eventcloud.cli.publishing.hider import Hider
-from eventcloud.cli.publishing.ledger import REMEMBERED_FILES
-from eventcloud.cli.publishing.lifting import lifting_options
-from eventcloud.cli.publishing.sender import Hide, Sender, print_events
+from eventcloud.cli.publishing.table_options import lifting_options
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.cli.sizes import parse_size
 from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publish import converter_for
+from eventcloud.proxies.publishing.files.encrypting import Hider
+from eventcloud.proxies.publishing.files.event_file import Cutting
+from eventcloud.proxies.publishing.files.resume import REMEMBERED_FILES
+from eventcloud.proxies.publishing.files.sender import Hide, Sender, print_events
 from eventcloud.proxies.publishing.source import Source
 from eventcloud.rdf.tables.lifting import Lifting
 from eventcloud.rdf.terms import Term

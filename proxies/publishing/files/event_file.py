@@ -14,14 +14,15 @@ from msgspec.structs import replace
 
 from eventcloud.cli.inputs import STDIN, Reading
 from eventcloud.cli.output import counted, say
-from eventcloud.cli.publishing.ledger import REMEMBERED_FILES, Ledger, Mark, digest, extended
-from eventcloud.cli.publishing.lifting import lifted_table
-from eventcloud.cli.publishing.recordings import in_time_order, time_s
+from eventcloud.cli.publishing.table_options import lifted_table
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
+from eventcloud.proxies.publishing.files.playback import in_time_order, time_s
+from eventcloud.proxies.publishing.files.resume import REMEMBERED_FILES, Mark, digest, extended
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.tables.lifting import LiftedTable, Lifting
 from eventcloud.rdf.terms import Quad, Term, iri
+from eventcloud.simulations.faults.oracle.ledger import Ledger
 
 Marked = tuple[list[Quad], str, Mark]
 """An event, the key of its input, and how far that has been sent once the event is."""

@@ -7,9 +7,9 @@ from itertools import islice
 from msgspec.structs import replace
 
 from eventcloud.cli.inputs import stdin
-from eventcloud.cli.publishing.file_events import CannotResumeError, Cutting, Marked
-from eventcloud.cli.publishing.ledger import Mark
 from eventcloud.errors import InputError
+from eventcloud.proxies.publishing.files.event_file import CannotResumeError, Cutting, Marked
+from eventcloud.proxies.publishing.files.resume import Mark
 from eventcloud.rdf import decoding
 from eventcloud.rdf.events import EventGrouper
 from eventcloud.rdf.formats import Format, format_named, format_of_text
