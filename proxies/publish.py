@@ -6,6 +6,8 @@ publishing/source.py. With a spool the queue is on disk: see offline/spooled.py.
 """
 
 import logging
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from numbers import Real
@@ -44,13 +46,15 @@ from eventcloud.proxies.connection.styles import (
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
+from eventcloud.wire.messages.fields import UNNAMED
 
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts import Converter
     from eventcloud.proxies.contexts.declaration import Declared
     from eventcloud.proxies.offline.folder import FolderPath
     from eventcloud.proxies.offline.spooled import SpooledSource
-    from eventcloud.proxies.signing.keys import Key
+    from eventcloud.proxies.publishing.files.sender import Published
+    from eventcloud.proxies.signing.keys import Key, Keys
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +107,7 @@ ReceiptT = TypeVar("ReceiptT", bound=ReceiptBase)
 async def converter_for(
     session: Session, source: "Source | SpooledSource", context: "Declared"
 ) -> "Converter":
+    """The function that converts a publisher's events from its `context` to the cloud's."""
     from eventcloud.proxies.contexts import compile_for_publisher
 
     if isinstance(source, Source):
@@ -110,12 +115,23 @@ async def converter_for(
     return await source.converter(context)
 
 
-async def finish(source: "Source | SpooledSource") -> None:
-    if isinstance(source, Source):
-        await source.flush()
-        await source.announce_end()
-    else:
-        await source.finish()
+def new_source(
+    session: Session,
+    name: str | None,
+    spool: "FolderPath | None",
+    spool_bytes: int | None,
+    signing_key: "Key | None",
+) -> "Source | SpooledSource":
+    """A source that is not yet open, whose queue is in memory or else in a spool."""
+    if spool is None:
+        if spool_bytes is not None:
+            raise InputError("spool_bytes needs a spool")
+        return Source(session, name, signing_key)
+    if signing_key is not None:
+        raise InputError("a spool cannot be combined with a signing key")
+    from eventcloud.proxies.offline.spooled import open_spooled
+
+    return open_spooled(session, spool, name, spool_bytes)
 
 
 class PublisherBase(ApiObject, Generic[ReceiptT]):
@@ -137,17 +153,7 @@ class PublisherBase(ApiObject, Generic[ReceiptT]):
         check_type("spool_bytes", spool_bytes, Real | None, "a number of bytes")
         self._context = context
         self._convert: Converter | None = None
-        self._source: Source | SpooledSource
-        if spool is not None and signing_key is not None:
-            raise InputError("a spool cannot be combined with a signing key")
-        if spool is not None:
-            from eventcloud.proxies.offline.spooled import open_spooled
-
-            self._source = open_spooled(session, spool, source, spool_bytes)
-        elif spool_bytes is not None:
-            raise InputError("spool_bytes needs a spool")
-        else:
-            self._source = Source(session, source, signing_key)
+        self._source = new_source(session, source, spool, spool_bytes, signing_key)
         session.closers[self._close] = None
         self._opened_if_blocking()
 
@@ -202,6 +208,69 @@ class PublisherBase(ApiObject, Generic[ReceiptT]):
         while not (sequence := self._source.offer(publication)):
             await self._run(self._source.wait_for_room)
         return self._receipt(self, sequence)
+
+    @operation
+    async def publish_files(
+        self,
+        *files: str | PathLike[str],
+        format: str | None = None,
+        base: str | None = None,
+        contexts: Contexts | None = None,
+        encode_iris: bool = False,
+        split_on: TermLike = None,
+        graph: TermLike = None,
+        resume: bool = False,
+        time_property: TermLike = None,
+        speed: float | None = None,
+        template: str | PathLike[str] | None = None,
+        per_file: str | PathLike[str] | None = None,
+        table: Mapping[str, object] | None = None,
+        encrypt: Sequence[TermLike] = (),
+        readers: "Keys" = (),
+    ) -> "Published":
+        """Publishes the events in files, each as one publication, as `eventcloud publish` does.
+
+        Every file is checked before anything is sent, and "-" is stdin. It returns the numbers of
+        `events`, `quads` and `skipped` events once all are stored and matched, or spooled.
+
+        `split_on` is a class, each of whose instances becomes an event. `resume` skips what this
+        source has sent of the files before. `time_property` sorts and merges the events by its
+        value, and `speed` then keeps their spacing, so many times as fast.
+
+        With a `template`, as text or a `Path`, the files are CSV or TSV, and `table` holds the
+        options that `lift` takes. The literals of the properties in `encrypt` are encrypted for
+        the public keys in `readers`.
+        """
+        from eventcloud.proxies.publishing.files import encrypting, options, reader, sender
+        from eventcloud.proxies.publishing.lifting import lifting_of
+
+        for file in files:
+            check_type("files", file, str | PathLike, "paths")
+        check_reading(format, base, contexts, encode_iris)
+        check_type("speed", speed, Real | None, "a number")
+        check_type("encrypt", encrypt, list | tuple, "a list of properties")
+        if resume and self.source.startswith(UNNAMED):
+            raise InputError("`resume` needs a named source, which remembers what it has sent")
+        if template is None and (per_file or table):
+            raise InputError("the options for reading tables need a `template`")
+        if self._context is not None and not self._convert:
+            await self._open()
+        table = {"encode_iris": encode_iris, **(table or {})}
+        secret = [term_of(each, "predicate") or "" for each in encrypt]
+        chosen = options.FileOptions(
+            reader.Reading(format, base, contexts, encode_iris=encode_iris),
+            term_of(split_on, "subject"),
+            term_of(graph, "graph"),
+            None if template is None else lifting_of(template, base, per_file, table),
+            term_of(time_property, "predicate"),
+            speed,
+            resume,
+            encrypting.Encryptor(secret, readers) if secret or readers else None,
+            self._convert,
+            self._session.limits,
+        )
+        run = sender.FileSender(self._source, chosen, log.warning).run
+        return await self._run(run, [os.fspath(file) for file in files])
 
     @operation
     async def sync(self) -> None:
@@ -264,7 +333,7 @@ class PublisherBase(ApiObject, Generic[ReceiptT]):
     async def _close(self, flush: bool = True) -> None:
         try:
             if flush and self._close in self._session.closers:
-                await finish(self._source)
+                await self._source.finish()
         finally:
             self._session.closers.pop(self._close, None)
             self._source.close()

@@ -44,7 +44,7 @@ Progress = Callable[[str, int, int | None], None]
 """Told the phase, how many quads are done, and how many there are, if that is known."""
 
 
-def _no_progress(phase: str, done: int, total: int | None) -> None:
+def no_progress(phase: str, done: int, total: int | None) -> None:
     pass
 
 
@@ -163,7 +163,7 @@ class Store:
         self,
         read: Callable[[], Iterable[Quad]],
         replacing: list[Term] | None = None,
-        progress: Progress = _no_progress,
+        progress: Progress = no_progress,
     ) -> int:
         """Reads the quads to their end before it sends any. Returns how many there are.
 
@@ -196,7 +196,7 @@ class Store:
         await write.finish()
         return total
 
-    async def delete(self, pattern: Pattern, progress: Progress = _no_progress) -> int:
+    async def delete(self, pattern: Pattern, progress: Progress = no_progress) -> int:
         write, done = _Write(self._writer(), self._session, self._whole_bytes), 0
         async for quads in self.pages(pattern):
             await write.remove(quads)

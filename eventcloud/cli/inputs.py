@@ -1,13 +1,8 @@
 """Reads what commands are given: RDF from files or stdin, and SPARQL as text, @FILE or -."""
 
 import os
-import shutil
-import sys
-import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cache, partial, wraps
-from io import BufferedReader
+from collections.abc import Callable
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -15,60 +10,17 @@ import click
 
 from eventcloud.cli.options import Parsed, term, utf8
 from eventcloud.errors import InputError, LimitError
-from eventcloud.limits import MIB, Limits
+from eventcloud.limits import MIB
+from eventcloud.proxies.publishing.files.reader import STDIN as STDIN
+from eventcloud.proxies.publishing.files.reader import Reading as Reading
+from eventcloud.proxies.publishing.files.reader import stdin
 from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.formats import format_named
-from eventcloud.rdf.reading import Document, ReadingOptions
 from eventcloud.wire.messages.reading import SparqlText
 
-STDIN = "-"
 _LONGEST_SPARQL = 16 * MIB  # no cloud's query_bytes can be set higher
 _SPARQL_SUFFIXES = ".rq", ".ru", ".sparql"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How RDF is to be read."""
-
-    format: str | None
-    base: str | None
-    contexts: dict[str, Path]
-    declared: str | None = None
-    """The publisher's own context: its units, time zone and terms."""
-    encode_iris: bool = False
-
-    def options(self, limits: Limits, blank_scope: str | None = None) -> ReadingOptions:
-        return {
-            "format": self.format,
-            "base": self.base,
-            "contexts": self.contexts,
-            "limits": limits,
-            "blank_scope": blank_scope,
-            "encode_iris": self.encode_iris,
-        }
-
-    def document(self, file: str, limits: Limits, blank_scope: str | None = None) -> Document:
-        """It can be read many times, even if it comes from stdin."""
-        options = self.options(limits, blank_scope)
-        if file != STDIN:
-            return Document.from_path(file, **options)
-        copy = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as the document)
-        shutil.copyfileobj(stdin(), copy)
-
-        def open_text() -> Iterator[str]:
-            copy.seek(0)
-            return decoding.text_of_bytes(decoding.chunks_of_stream(copy))
-
-        return Document("stdin", open_text, **options)
-
-
-@cache
-def stdin() -> BufferedReader:
-    """Not sys.stdin's own buffer: Python aborts if a thread is waiting on that when it exits."""
-    if sys.stdin is None:
-        raise InputError("stdin is closed")
-    return open(sys.stdin.fileno(), "rb", closefd=False)
 
 
 def _format(name: str) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from eventcloud.errors import Error
+from eventcloud.wording import counted as counted
 
 STDOUT, STDERR = 1, 2
 _CHUNK_CHARACTERS = 1 << 16
@@ -64,10 +65,6 @@ def say(message: str) -> None:
 def printable(text: str) -> str:
     """The text with whatever a terminal would act on spelled out as an escape."""
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _write_all(descriptor: int, text: str) -> None:

@@ -48,7 +48,6 @@ class SpooledSource:
     ) -> None:
         """Takes charge of the spool, and closes it in the end."""
         self.name = spool.state.source or name or f"spool-{session.environment.new_id(64)}"
-        self.bookmark = ""
         self.failure: Error | None = None
         """Why no more is taken."""
         self._session = session
@@ -74,6 +73,10 @@ class SpooledSource:
     def durable(self) -> int:
         return self._spool.state.delivered
 
+    @property
+    def bookmark(self) -> str:
+        return self._spool.bookmark()
+
     async def open(self) -> None:
         async with self._opening:
             self._check()
@@ -92,7 +95,7 @@ class SpooledSource:
                         spool.note(delivered=source.sequence, bookmark=latest)
             if not spool.backlog:
                 self._flushed = max(self._flushed, spool.last)
-            self.bookmark, self._synced, self._is_open = spool.bookmark(), spool.last, True
+            self._synced, self._is_open = spool.last, True
             self._session.loop.tasks.start_soon(self._run)
 
     async def converter(self, context: "Declared") -> "Converter":
@@ -155,9 +158,13 @@ class SpooledSource:
         if not await self._deliver(self._session.timeout_s):
             raise UnavailableError(f"cannot reach the cloud; {self._whereabouts()}")
 
+    async def flush_if_reachable(self) -> bool:
+        """As `flush`, but an outage is no error. Returns whether everything was delivered."""
+        return self._is_open and await self._deliver(_GIVE_UP_AFTER_S)
+
     async def finish(self) -> None:
-        """As `flush`, but an outage is no error: the rest waits for the spool's next user."""
-        if self._is_open and await self._deliver(_GIVE_UP_AFTER_S):
+        """Delivers what it can. The rest waits for the spool's next user."""
+        if await self.flush_if_reachable():
             await self._uploader.announce_end()
 
     def close(self) -> None:

@@ -153,6 +153,16 @@ class Source:
             await self._session.call(AwaitProgress(self.name, sequence))
             self._flushed = max(self._flushed, sequence)
 
+    async def wait_for_failure(self) -> None:
+        """Waits until sending has failed for good, and raises why."""
+        await self._moved.until(lambda: self.failure)
+        self._check()
+
+    async def finish(self) -> None:
+        """Flushes, and tells the cloud that no more will come."""
+        await self.flush()
+        await self.announce_end()
+
     async def announce_end(self) -> None:
         """After a flush. Only a hint, so a failure is no matter."""
         with trio.move_on_after(_ANNOUNCING_S), suppress(Error):

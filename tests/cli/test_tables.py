@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from eventcloud.cli.publishing import recordings
+from eventcloud.proxies.publishing.files import playback
 from eventcloud.rdf.terms import XSD, literal
 from tests.cli.processes import wait_until
 
@@ -26,7 +26,7 @@ def test_files_are_sorted_and_merged_by_time(offline):
 
 def test_recordings_are_timed_as_windows_are():
     event = [("<urn:s>", "<urn:at>", literal("1710495000500", XSD + "integer"), "")]
-    assert recordings.time_s(event, "<urn:at>") == 1710495000.5
+    assert playback.time_s(event, "<urn:at>") == 1710495000.5
 
 
 def test_rows_that_give_nothing_are_counted(offline):
@@ -128,8 +128,8 @@ def test_delays_do_not_add_up(monkeypatch):
         def sleep(self, seconds):
             self.now += seconds + 0.25
 
-    monkeypatch.setattr(recordings, "time", clock := LateClock())
-    pace = recordings.Pace(speed=60)
+    monkeypatch.setattr(playback, "time", clock := LateClock())
+    pace = playback.PlaybackClock(speed=60)
     for minute in range(101):
         pace.wait_for(5000 + 60 * minute)
     assert clock.now == 100.25

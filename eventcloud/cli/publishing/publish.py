@@ -1,37 +1,35 @@
 """The publish command."""
 
+import re
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from eventcloud.cli.inputs import (
-    Reading,
     event_graph_option,
     files_argument,
     reading_options,
     split_on_option,
 )
 from eventcloud.cli.options import Parsed, term
-from eventcloud.cli.output import say
+from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.progress import progress
 from eventcloud.cli.publishing.table_options import lifting_options
-from eventcloud.cli.running import Client, client_command, in_thread
+from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
 from eventcloud.cli.sizes import parse_size
 from eventcloud.errors import InputError
-from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.publish import converter_for
-from eventcloud.proxies.publishing.files.encrypting import Hider
-from eventcloud.proxies.publishing.files.event_file import Cutting
-from eventcloud.proxies.publishing.files.resume import REMEMBERED_FILES
-from eventcloud.proxies.publishing.files.sender import Hide, Sender, print_events
+from eventcloud.proxies.publish import converter_for, new_source
+from eventcloud.proxies.publishing.files import sender
+from eventcloud.proxies.publishing.files.encrypting import Encryptor
+from eventcloud.proxies.publishing.files.options import FileOptions
 from eventcloud.proxies.publishing.source import Source
-from eventcloud.rdf.tables.lifting import Lifting
 from eventcloud.rdf.terms import Term
+from eventcloud.rdf.writing import nquads
 
 if TYPE_CHECKING:
     from eventcloud.proxies.offline.spooled import SpooledSource
@@ -91,19 +89,13 @@ async def publish(
     client: Client,
     files: tuple[str, ...],
     source: str | None,
-    split_on: Term | None,
-    graph: Term | None,
-    resume: bool,
-    time_property: Term | None,
-    speed: float | None,
     spool: Path | None,
     spool_size: int | None,
     sign: str | None,
     encrypt: tuple[Term, ...],
     reader: tuple[str, ...],
     dry_run: bool,
-    reading: Reading,
-    lifting: Lifting | None,
+    **given: Any,
 ) -> None:
     """Publish RDF files or tables as events, and return once all are stored and matched.
 
@@ -122,50 +114,49 @@ async def publish(
     """
     if spool_size is not None and not spool:
         raise click.UsageError("--spool-size needs --spool.")
-    if resume and source is None and not spool:
+    if given["resume"] and source is None and not spool:
         raise click.UsageError("--resume needs --source, since the source remembers what it sent.")
-    if speed and not time_property:
-        raise click.UsageError("--speed needs --time-property, which tells the events' times.")
-    if lifting and (split_on or reading.format):
-        raise click.UsageError("--split-on and --format are for RDF; --template reads tables.")
-    if resume and dry_run:
+    if given["resume"] and dry_run:
         raise click.UsageError("--dry-run does not ask the cloud, and so cannot --resume.")
-    if resume and time_property and len(files) > REMEMBERED_FILES:
-        raise click.UsageError(f"--resume can follow a merge of at most {REMEMBERED_FILES} files.")
     if sign is not None and (spool or source is None):
         raise click.UsageError("--sign needs --source, and cannot be combined with --spool.")
     if bool(encrypt) != bool(reader):
         raise click.UsageError("--encrypt and --reader need each other.")
-    if encrypt and reading.declared:
-        raise click.UsageError("--encrypt cannot hide the originals that a declared context keeps.")
-    cutting = Cutting(reading, DEFAULT_LIMITS, split_on, graph, lifting, time_property)
-    hide: Hide = list
-    if hider := Hider(encrypt, reader) if encrypt else None:
-        cutting, hide = replace(cutting, convert=hider.checked, encrypted=encrypt), hider.hidden
+    encryptor = Encryptor(encrypt, reader) if encrypt else None
+    try:
+        options = FileOptions(encryptor=encryptor, **given)
+    except InputError as error:  # it names the options as Python does
+        cause = re.sub(r"`(\w+)`", lambda name: f"--{name[1].replace('_', '-')}", str(error))
+        raise click.UsageError(f"{cause}.") from None
     if dry_run:
-        if reading.declared:  # only the cloud knows the common context
+        if options.reading.declared:  # only the cloud knows the common context
             async with client.session() as session:
-                cutting = await _for_cloud(cutting, session, Source(session, None))
-        await in_thread(print_events, files, cutting, speed, hide)
+                options = await _for_cloud(options, session, Source(session, None))
+        await in_thread(sender.dry_run, files, options, lambda event: write(nquads(event)), say)
+        return
+    async with client.session(offline=bool(spool)) as session:
+        queue = new_source(session, source, spool, spool_size, sign)
+        with closing(queue), progress("events") as report:
+            sending = sender.FileSender(
+                queue, await _for_cloud(options, session, queue), say, report
+            )
+            events, quads, skipped = await sending.run(
+                files, finish=True, interruptible=until_signalled()
+            )
+    done = f"{counted(events, 'event')} ({counted(quads, 'quad')})"
+    if options.resume and (skipped or not sending.is_live):
+        amount = counted(skipped, "quad") if sending.is_live else f"{skipped:,}"
+        done += f"; skipped {amount} already sent"
+    if backlog := queue.sequence - queue.durable:
+        say(f"spooled {done}; the cloud is unreachable, and the spool holds {backlog:,}")
     else:
-        async with client.session(offline=bool(spool)) as session:
-            stream: Source | SpooledSource = Source(session, source, sign)
-            if spool:
-                from eventcloud.proxies.offline.spooled import open_spooled
-
-                stream = open_spooled(session, spool, source, spool_size)
-            with closing(stream), progress("events") as report:
-                cutting = await _for_cloud(cutting, session, stream)
-                sender = Sender(stream, cutting, resume, speed, report, hide)
-                await sender.run(files)
-        say(sender.summary())
-    if hider:
-        hider.warn_of_unmet()
+        say(f"published {done}")
 
 
 async def _for_cloud(
-    cutting: Cutting, session: Session, source: "Source | SpooledSource"
-) -> Cutting:
-    if declared := cutting.reading.declared:
-        cutting = replace(cutting, convert=await converter_for(session, source, declared))
-    return replace(cutting, limits=session.limits)
+    options: FileOptions, session: Session, source: "Source | SpooledSource"
+) -> FileOptions:
+    """The options, with what only the cloud can tell: its limits and its common context."""
+    declared = options.reading.declared
+    convert = await converter_for(session, source, declared) if declared else None
+    return replace(options, convert=convert, limits=session.limits)

@@ -1,21 +1,16 @@
-"""The options of `publish --template`, and the tables that it is given."""
+"""The options of `publish --template`, which say how to read tables."""
 
-import select
-import time
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
 
-from eventcloud.cli.inputs import STDIN, stdin
-from eventcloud.limits import DEFAULT_LIMITS, Limits
-from eventcloud.rdf import decoding
-from eventcloud.rdf.tables.lifting import LiftedTable, Lifting, read_template
+from eventcloud.proxies.publishing.lifting import lifting_of
 from eventcloud.rdf.tables.options import TableOptions, table_options
 
-_FILE = click.Path(exists=True, dir_okay=False)
-_SILENCE_S, _LOOKAHEAD_S = 0.3, 2.0
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OPTIONS = {
     "--template": {
         "type": _FILE,
@@ -50,30 +45,18 @@ def lifting_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds --template and its options, and passes them on as `lifting`. It needs `reading`."""
 
     @wraps(command)
-    def with_lifting(template: str | None, per_file: str | None, **rest: Any) -> Any:
+    def with_lifting(template: Path | None, per_file: Path | None, **rest: Any) -> Any:
         given = {name: rest.pop(name) for name in TableOptions.__struct_fields__ if name in rest}
         if template is None:
             if per_file or table_options(given) != TableOptions():
                 raise click.UsageError("The options for reading tables need --template.")
             return command(lifting=None, **rest)
-        compiled = read_template(template, rest["reading"].base, DEFAULT_LIMITS)
-        options = table_options(given | {"encode_iris": rest["reading"].encode_iris})
-        return command(lifting=Lifting(compiled, options, per_file), **rest)
+        options = given | {"encode_iris": rest["reading"].encode_iris}
+        return command(
+            lifting=lifting_of(template, rest["reading"].base, per_file, options), **rest
+        )
 
     decorated: Callable[..., Any] = with_lifting
     for flag, settings in reversed(list[tuple[str, Any]](_OPTIONS.items())):
         decorated = click.option(flag, **settings)(decorated)
     return decorated
-
-
-def lifted_table(path: str, lifting: Lifting, limits: Limits) -> LiftedTable:
-    if path != STDIN:
-        return LiftedTable(path, lifting, limits)
-    deadline = cache(lambda: time.monotonic() + _LOOKAHEAD_S)  # from the first rows
-
-    def has_paused() -> bool:
-        wait_s = min(_SILENCE_S, max(deadline() - time.monotonic(), 0))
-        return not select.select([stdin()], [], [], wait_s)[0]
-
-    chunks = partial(decoding.chunks_of_stream, stdin())
-    return LiftedTable("stdin", lifting, limits, chunks, has_paused)

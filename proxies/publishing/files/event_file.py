@@ -1,108 +1,102 @@
-"""The events that files give to publish, less those that a resume skips."""
+"""The events of files, less those that an earlier run has sent.
+
+Every file is read once to check it before anything is sent, so a fault sends nothing. On a resume
+the file is read from its start too, and a running digest shows that the part to be skipped is still
+what was sent. So a file may have grown or moved since, but not changed.
+"""
 
 import heapq
 import os
-import secrets
+import select
+import time
 import uuid
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from eventcloud.cli.inputs import STDIN, Reading
-from eventcloud.cli.output import counted, say
-from eventcloud.cli.publishing.table_options import lifted_table
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
+from eventcloud.proxies.publishing.files.options import FileOptions
 from eventcloud.proxies.publishing.files.playback import in_time_order, time_s
-from eventcloud.proxies.publishing.files.resume import REMEMBERED_FILES, Mark, digest, extended
+from eventcloud.proxies.publishing.files.reader import STDIN, stdin
+from eventcloud.proxies.publishing.files.resume import (
+    REMEMBERED_FILES,
+    CannotResumeError,
+    FileEvent,
+    FilePosition,
+    ResumeRecord,
+    digest,
+)
+from eventcloud.rdf import decoding
 from eventcloud.rdf.events import split_events
 from eventcloud.rdf.tables.lifting import LiftedTable, Lifting
 from eventcloud.rdf.terms import Quad, Term, iri
-from eventcloud.simulations.faults.oracle.ledger import Ledger
-
-Marked = tuple[list[Quad], str, Mark]
-"""An event, the key of its input, and how far that has been sent once the event is."""
+from eventcloud.wording import counted
 
 _KEPT_OPEN = 16
 
-
-@dataclass(frozen=True)
-class Cutting:
-    """How input becomes events."""
-
-    reading: Reading
-    limits: Limits
-    split_on: Term | None
-    graph: Term | None
-    lifting: Lifting | None = None
-    time_property: Term | None = None
-    """If there is one, each file is sorted by it, and the files are merged."""
-    convert: Callable[[list[Quad]], list[Quad]] | None = None
-    """From the publisher's context into the cloud's."""
-    encrypted: tuple[Term, ...] = ()
-    """The properties whose literals peers must not learn."""
-
-    def extended(self, earlier: str, quads: list[Quad]) -> str:
-        """A running digest. Peers store it, and could try guesses at any literal that is in it."""
-        if self.encrypted:
-            quads = [(s, p, '""' if p in self.encrypted else o, g) for s, p, o, g in quads]
-        return extended(earlier, quads)
-
-    def converted(self, name: str, event: list[Quad]) -> list[Quad]:
-        try:
-            return self.convert(event) if self.convert else event
-        except InputError as error:
-            raise type(error)(f"{name}: {error}") from None
+"""So many files keep their parsers from the check. The rest are parsed again, to bound memory."""
+_SILENCE_S, _LOOKAHEAD_S = 0.3, 2.0
+"""A table on stdin shows its layout in the rows before its first silence, or within this time."""
 
 
-class CannotResumeError(InputError):
-    def __init__(self, name: str, cause: str) -> None:
-        super().__init__(f"cannot resume {name}: {cause}\nWithout --resume, all of it is sent.")
+def _open_table(path: str, lifting: Lifting, limits: Limits) -> LiftedTable:
+    if path != STDIN:
+        return LiftedTable(path, lifting, limits)
+    deadline = cache(lambda: time.monotonic() + _LOOKAHEAD_S)  # from the first rows
+
+    def has_paused() -> bool:
+        wait_s = min(_SILENCE_S, max(deadline() - time.monotonic(), 0))
+        return not select.select([stdin()], [], [], wait_s)[0]
+
+    chunks = partial(decoding.chunks_of_stream, stdin())
+    return LiftedTable("stdin", lifting, limits, chunks, has_paused)
 
 
-def fresh_mark() -> Mark:
-    return Mark(secrets.token_hex(16))
-
-
-def _loose_graph(mark: Mark, cutting: Cutting) -> Term:
-    return cutting.graph or iri(uuid.UUID(mark.blank_scope, version=4).urn)
+def _triples_graph(position: FilePosition, options: FileOptions) -> Term:
+    """The graph of the triples outside named graphs. A resume gives the same one again."""
+    return options.graph or iri(uuid.UUID(position.blank_scope, version=4).urn)
 
 
 class EventFile:
-    def __init__(self, path: str, cutting: Cutting) -> None:
+    """One file of RDF, or one table, as a sequence of events. Call `check`, and then `events`."""
+
+    def __init__(self, path: str, options: FileOptions) -> None:
         self.key = digest(f"whole {path}" if path == STDIN else os.path.realpath(path))
-        self.size_bytes = 0 if path == STDIN else os.path.getsize(path)
         self.document = (
-            lifted_table(path, cutting.lifting, cutting.limits)
-            if cutting.lifting
-            else cutting.reading.document(path, cutting.limits)
+            _open_table(path, options.lifting, options.limits)
+            if options.lifting
+            else options.reading.document(path, options.limits)
         )
+        self.size_bytes = 0 if path == STDIN else os.path.getsize(path)
         self.is_stream = isinstance(self.document, LiftedTable) and self.document.is_stream
         """It is read once, and so is neither checked beforehand nor sorted."""
-        self.hides_literals = bool(cutting.encrypted)
         self.skipped = 0
-        self._cutting = cutting
-        self._start = fresh_mark()
-        self._checked: Iterator[Marked] | None = None
+        """How many of its events were sent before."""
+        self.options = options
+        self._start = FilePosition()
+        self._checked: Iterator[FileEvent] | None = None
 
     def opening(self) -> str:
+        """A digest of the file's first quad, or of a table's first event."""
         if isinstance(self.document, LiftedTable):
             events = () if self.is_stream else self.document.events("any", None)
-            return self._cutting.extended("", next(iter(events), []))
+            return self.options.running_digest("", next(iter(events), []))
         self.document.blank_scope = "any"
-        return self._cutting.extended("", list(islice(self.document.quads(), 1)))
+        return self.options.running_digest("", list(islice(self.document.quads(), 1)))
 
-    def check(self, start: Mark, *, keep_open: bool) -> None:
-        """Raises any fault of the file, or if it does not begin with what `start` tells of."""
+    def check(self, start: FilePosition, *, keep_open: bool) -> None:
+        """Reads the file, and raises if it has a fault or no longer begins as `start` says."""
         self._start = start
-        is_sorted = self._cutting.time_property is not None
-        is_read_lazily = isinstance(self.document, LiftedTable) or self._cutting.convert
+        is_sorted = self.options.time_property is not None
+        is_read_lazily = (
+            isinstance(self.document, LiftedTable) or self.options.convert or self.options.encryptor
+        )
         if is_read_lazily and not (self.is_stream or is_sorted):
-            for _ in self._all(start.blank_scope, _loose_graph(start, self._cutting)):
+            for _ in self._all(start.blank_scope, _triples_graph(start, self.options)):
                 pass
         events = self._unsent()
         first = list(islice(events, 1))  # the whole file is read before its first event is given
@@ -111,42 +105,45 @@ class EventFile:
         else:
             events.close()
 
-    def events(self) -> Iterator[Marked]:
+    def events(self) -> Iterator[FileEvent]:
+        """The events after the position that `check` was given."""
         return self._checked or self._unsent()
 
-    def _all(self, blank_scope: str, loose: Term) -> Iterator[list[Quad]]:
-        cutting = self._cutting
+    def _all(self, blank_scope: str, triples_graph: Term) -> Iterator[list[Quad]]:
+        options = self.options
         if isinstance(self.document, LiftedTable):
-            events = self.document.events(blank_scope, cutting.graph)
+            events = self.document.events(blank_scope, options.graph)
         else:
             self.document.blank_scope = blank_scope
-            events = split_events(self.document, split_on=cutting.split_on, graph=loose)
-        if cutting.convert:
-            events = map(partial(cutting.converted, self.document.name), events)
-        if cutting.time_property and not self.is_stream:
-            return in_time_order(events, cutting.time_property, self.document.name)
+            events = split_events(self.document, split_on=options.split_on, graph=triples_graph)
+        if options.convert or options.encryptor:
+            events = map(partial(options.prepared, self.document.name), events)
+        if options.time_property and not self.is_stream:
+            return in_time_order(events, options.time_property, self.document.name)
         return events
 
-    def _unsent(self) -> Generator[Marked, None, None]:
-        start, split_on = self._start, self._cutting.split_on
-        mark = replace(start, opening=start.opening or self.opening(), sent=0, digest="")
-        loose = _loose_graph(mark, self._cutting)
+    def _unsent(self) -> Generator[FileEvent, None, None]:
+        start, split_on = self._start, self.options.split_on
+        position = replace(start, opening=start.opening or self.opening(), sent=0, digest="")
+        triples_graph = _triples_graph(position, self.options)
         self.skipped = start.sent
-        for event in self._all(mark.blank_scope, loose):
-            if split_on and event[0][3] == loose and mark.sent >= start.sent:
-                mark = replace(mark, leftovers=self._cutting.extended("", event))
-                is_new = mark.leftovers != start.leftovers
+        for event in self._all(position.blank_scope, triples_graph):
+            if split_on and event[0][3] == triples_graph and position.sent >= start.sent:
+                position = replace(position, leftovers=self.options.running_digest("", event))
+                is_new = position.leftovers != start.leftovers
                 self.skipped += not is_new
             else:
-                mark = replace(
-                    mark, sent=mark.sent + 1, digest=self._cutting.extended(mark.digest, event)
+                position = replace(
+                    position,
+                    sent=position.sent + 1,
+                    digest=self.options.running_digest(position.digest, event),
                 )
-                is_new = mark.sent > start.sent
-            if mark.sent == start.sent and mark.digest != start.digest:
+                is_new = position.sent > start.sent
+            if position.sent == start.sent and position.digest != start.digest:
                 raise self._changed()
             if is_new:
-                yield event, self.key, mark
-        if mark.sent < start.sent:
+                yield event, self.key, position
+        if position.sent < start.sent:
             raise self._changed()
 
     def _changed(self) -> CannotResumeError:
@@ -155,66 +152,70 @@ class EventFile:
         return CannotResumeError(self.document.name, cause)
 
 
-def events_of(files: list[EventFile], time_property: Term | None) -> Iterator[Marked]:
-    each = (file.events() for file in files)
+def events_of(files: list[EventFile], time_property: Term | None) -> Iterator[FileEvent]:
+    """The events of checked files: one file after another, or merged by their times."""
+    streams = (file.events() for file in files)
     if time_property is None:
-        return chain.from_iterable(each)
-    return heapq.merge(*each, key=lambda marked: time_s(marked[0], time_property))
+        return chain.from_iterable(streams)
+    return heapq.merge(*streams, key=lambda each: time_s(each[0], time_property))
 
 
-def warn_of_barren_rows(files: list[EventFile]) -> None:
+def warn_of_empty_rows(files: list[EventFile], warn: Callable[[str], None]) -> None:
     for table in (file.document for file in files):
         if isinstance(table, LiftedTable) and table.rows_without_triples:
             rows = counted(table.rows_without_triples, "row")
-            say(f"{table.name}: {rows} gave no event, since every triple needs an empty cell")
+            warn(f"{table.name}: {rows} gave no event, since every triple needs an empty cell")
 
 
-def command_digest(files: list[EventFile]) -> str:
-    """Past the ledger's memory, files cannot be compared by content, so their sizes must hold."""
+def file_list_digest(files: list[EventFile]) -> str:
+    """Identifies a list of files.
+
+    With more files than are remembered, their contents cannot be compared, so their sizes count.
+    """
     by_size = len(files) > REMEMBERED_FILES
     return digest(" ".join(f"{file.key} {file.size_bytes * by_size}" for file in files))
 
 
-def check_afresh(files: list[EventFile]) -> None:
+def check_from_start(files: list[EventFile]) -> None:
     for place, file in enumerate(files):
-        file.check(fresh_mark(), keep_open=place < _KEPT_OPEN)
+        file.check(FilePosition(), keep_open=place < _KEPT_OPEN)
 
 
-def check_resumed(files: list[EventFile], ledger: Ledger) -> list[EventFile]:
-    """Returns the files that may still have something to send."""
+def check_resumed(files: list[EventFile], record: ResumeRecord) -> list[EventFile]:
+    """Checks each file against its recorded position. Returns those that may have more to send."""
     keys = [file.key for file in files]
     if len(set(keys)) < len(keys):
-        raise InputError("--resume cannot tell apart the two times that one file is named")
-    is_same_command = ledger.command == command_digest(files)
-    if is_same_command and len(files) > REMEMBERED_FILES:
-        files = files[keys.index(next(reversed(ledger.marks))) :]
+        raise InputError("resuming cannot tell apart the two times that one file is named")
+    is_same_list = record.file_list == file_list_digest(files)
+    if is_same_list and len(files) > REMEMBERED_FILES:
+        files = files[keys.index(next(reversed(record.positions))) :]
     for place, file in enumerate(files):
         keep_open = place < _KEPT_OPEN
-        if file.key in ledger.marks:
-            file.check(ledger.marks[file.key], keep_open=keep_open)
-        elif former_key := _check_as_moved(file, ledger, keys, keep_open):
-            if file.hides_literals:
+        if file.key in record.positions:
+            file.check(record.positions[file.key], keep_open=keep_open)
+        elif former_key := _check_as_moved(file, record, keys, keep_open):
+            if file.options.encryptor:
                 cause = "but for its encrypted literals, it begins as a file that was sent before."
                 raise CannotResumeError(file.document.name, cause)
-            ledger.marks[file.key] = ledger.marks.pop(former_key)
-        elif ledger.is_complete or is_same_command:
-            file.check(fresh_mark(), keep_open=keep_open)
+            record.positions[file.key] = record.positions.pop(former_key)
+        elif record.is_complete or is_same_list:
+            file.check(FilePosition(), keep_open=keep_open)
         else:
             cause = "this source has published events of which there is no record by file."
             raise CannotResumeError(file.document.name, cause)
-    for key in filter(ledger.marks.__contains__, keys):
-        ledger.remember(key, ledger.marks[key])
+    for key in filter(record.positions.__contains__, keys):
+        record.remember(key, record.positions[key])
     return files
 
 
 def _check_as_moved(
-    file: EventFile, ledger: Ledger, keys: list[str], keep_open: bool
+    file: EventFile, record: ResumeRecord, keys: list[str], keep_open: bool
 ) -> str | None:
-    """The key under which the file's beginning was sent, if it was."""
+    """Checks the file as one that was sent under another path. Returns that path's key, if any."""
     opening = file.opening()
-    for key, mark in reversed(ledger.marks.items()):
-        if mark.opening == opening and key not in keys:
+    for key, position in reversed(record.positions.items()):
+        if position.opening == opening and key not in keys:
             with suppress(CannotResumeError):
-                file.check(mark, keep_open=keep_open)
+                file.check(position, keep_open=keep_open)
                 return key
     return None

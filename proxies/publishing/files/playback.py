@@ -15,7 +15,10 @@ _LONGEST_SLEEP_S = 3600.0
 
 
 def time_s(event: list[Quad], time_property: Term) -> float:
-    """The latest value of the property, as for windows. Without one, an event comes last."""
+    """An event's time, in seconds since 1970: the latest value of the property, as for windows.
+
+    An event without one gets infinity, and so comes last.
+    """
     from eventcloud.sparql.continuous.windows.projections import (
         seconds_of,  # it loads the query engine
     )
@@ -28,7 +31,7 @@ def time_s(event: list[Quad], time_property: Term) -> float:
 def in_time_order(
     events: Iterable[list[Quad]], time_property: Term, name: str
 ) -> Iterator[list[Quad]]:
-    """Reads them all before it gives the first. Those of one time keep their order."""
+    """Sorts events by their times, in a temporary file. Those of one time keep their order."""
     with closing(scratch_database()) as database:
         try:
             database.executescript(
@@ -48,8 +51,8 @@ def in_time_order(
             raise StorageError(f"{name}: no temporary space to sort it: {error}") from None
 
 
-class Pace:
-    """Every event is due at a time reckoned from the first, so delays do not add up."""
+class PlaybackClock:
+    """Sleeps until each event is due, reckoning from the first so that delays do not add up."""
 
     def __init__(self, speed: float) -> None:
         self._speed = speed

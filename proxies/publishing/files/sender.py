@@ -1,183 +1,204 @@
-"""Takes events to a source or a spool, or to stdout for a dry run."""
+"""Sends the events of files to a source.
 
-import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+Parsing blocks, so it runs on a worker thread, which adds each event to the source's queue while the
+loop sends what is there. Each event carries the resume record as its bookmark.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TYPE_CHECKING, NamedTuple
 
 import trio
 
-from eventcloud.cli.inputs import (
-    STDIN,
-)
-from eventcloud.cli.output import counted, write
-from eventcloud.cli.progress import Report
-from eventcloud.cli.publishing import file_events, live_events
-from eventcloud.cli.running import in_thread, until_signalled
 from eventcloud.errors import Error, InputError
-from eventcloud.proxies.publish import finish
-from eventcloud.proxies.publishing.files.event_file import (
+from eventcloud.proxies.publishing.files import event_file, stdin_events
+from eventcloud.proxies.publishing.files.event_file import EventFile
+from eventcloud.proxies.publishing.files.options import FileOptions
+from eventcloud.proxies.publishing.files.playback import PlaybackClock, time_s
+from eventcloud.proxies.publishing.files.reader import STDIN
+from eventcloud.proxies.publishing.files.resume import (
+    REMEMBERED_FILES,
     CannotResumeError,
-    Cutting,
-    EventFile,
-    Marked,
+    FileEvent,
+    FilePosition,
+    ResumeRecord,
 )
-from eventcloud.proxies.publishing.files.playback import Pace, time_s
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.rdf.terms import Quad, Term
-from eventcloud.rdf.writing import nquads
-from eventcloud.simulations.faults.oracle.ledger import Ledger
+from eventcloud.proxies.store import Progress, no_progress
+from eventcloud.rdf.terms import Quad
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wording import counted
 
 if TYPE_CHECKING:
     from eventcloud.proxies.offline.spooled import SpooledSource
 
-Hide = Callable[[list[Quad]], list[Quad]]
-"""Encrypts what the peers are not to see."""
-
-_PARTING_S = 3.0
+_FLUSH_WHEN_INTERRUPTED_S = 3.0
 
 
-def _paced(
-    send: Callable[[Marked], None], time_property: Term | None, speed: float | None
-) -> Callable[[Marked], None]:
-    if not (speed and time_property):
-        return send
-    pace = Pace(speed)
+class Published(NamedTuple):
+    """What publishing some files did."""
 
-    def send_when_due(marked: Marked) -> None:
-        pace.wait_for(time_s(marked[0], time_property))
-        send(marked)
-
-    return send_when_due
+    events: int
+    quads: int
+    skipped: int
+    """How many events a resume left out. For N-Quads on stdin, how many quads."""
 
 
-def print_events(paths: tuple[str, ...], cutting: Cutting, speed: float | None, hide: Hide) -> None:
-    show = _paced(lambda marked: write(nquads(hide(marked[0]))), cutting.time_property, speed)
-    files = [EventFile(path, cutting) for path in paths]
-    file_events.check_afresh(files)
-    for marked in file_events.events_of(files, cutting.time_property):
-        show(marked)
-    file_events.warn_of_barren_rows(files)
+class FilePlayer:
+    """Gives the events of files to `emit`, encrypted and at their pace. It needs no cloud."""
+
+    def __init__(
+        self, options: FileOptions, emit: Callable[[FileEvent], None], warn: Callable[[str], None]
+    ) -> None:
+        self._options, self._emit, self._warn = options, emit, warn
+        self._clock = PlaybackClock(options.speed) if options.speed else None
+
+    def play(self, file_event: FileEvent) -> None:
+        (event, key, position), options = file_event, self._options
+        if self._clock and options.time_property:
+            self._clock.wait_for(time_s(event, options.time_property))
+        self._emit(
+            (options.encryptor.encrypt(event) if options.encryptor else event, key, position)
+        )
+
+    def play_files(self, files: list[EventFile]) -> None:
+        """Plays files that have been checked."""
+        for each in event_file.events_of(files, self._options.time_property):
+            self.play(each)
+        event_file.warn_of_empty_rows(files, self._warn)
+        self.warn_of_unencrypted()
+
+    def warn_of_unencrypted(self) -> None:
+        for each in self._options.encryptor.unseen if self._options.encryptor else ():
+            self._warn(f"warning: no event has {each}, so nothing of it was encrypted")
 
 
-class Sender:
-    """Reads on a worker thread, while the loop sends what has been read."""
+def dry_run(
+    paths: Sequence[str],
+    options: FileOptions,
+    show: Callable[[list[Quad]], None],
+    warn: Callable[[str], None],
+) -> None:
+    """Passes to `show` each event that would be sent."""
+    files = [EventFile(path, options) for path in paths]
+    event_file.check_from_start(files)
+    FilePlayer(options, lambda each: show(each[0]), warn).play_files(files)
+
+
+class FileSender:
+    """One run of publishing files. It opens the source, unless that is open already."""
 
     def __init__(
         self,
         source: "Source | SpooledSource",
-        cutting: Cutting,
-        resume: bool,
-        speed: float | None,
-        report: Report,
-        hide: Hide,
+        options: FileOptions,
+        warn: Callable[[str], None],
+        progress: Progress = no_progress,
     ) -> None:
-        self._hide = hide
+        self.is_live = False
+        """Whether it sends stdin as that arrives."""
         self._source = source
-        self._cutting = cutting
-        self._resume = resume
-        self._report = report
-        self._send = _paced(self._send_now, cutting.time_property, speed)
-        self._ledger = Ledger(is_complete=False)
-        self._sequence_before = self._quads = 0
-        self._skipped = ""
-        self._is_live = False
+        self._options = options
+        self._progress = progress
+        self._player = FilePlayer(options, self._send, warn)
+        self._record = ResumeRecord(is_complete=False)
+        self._sequence_before = self._events = self._quads = self._skipped = 0
 
-    async def run(self, paths: tuple[str, ...]) -> None:
+    async def run(
+        self,
+        paths: Sequence[str],
+        *,
+        finish: bool = False,
+        interruptible: AbstractAsyncContextManager[None] | None = None,
+    ) -> Published:
+        """Returns once all is stored and matched, or spooled. An error says how much had been.
+
+        With `finish`, the source will publish no more. The work is done inside `interruptible`,
+        which may end it early, as on a signal.
+        """
         try:
-            async with until_signalled():
+            async with interruptible or nullcontext():
                 await self._send_all(paths)
-                return
-            with trio.move_on_after(_PARTING_S):
+                await (self._source.finish() if finish else self._flush())
+                return Published(self._events, self._quads, self._skipped)
+            with trio.move_on_after(_FLUSH_WHEN_INTERRUPTED_S):
                 await self._flush()
             raise Error("interrupted")
         except CannotResumeError:
             raise
         except Error as error:
-            if not self._is_live and self._source.sequence == self._sequence_before:
+            if not (self.is_live or self._events):
                 raise
-            source = self._source
-            last, verb = (
-                (source.durable, "published")
-                if isinstance(source, Source)
-                else (source.sequence, "spooled")
-            )
-            kept = counted(last - self._sequence_before, "event")
-            raise type(error)(f"{error}\n{kept} {verb} before that.") from None
+            kept, verb = self._events, "spooled"
+            if isinstance(self._source, Source):
+                kept, verb = self._source.durable - self._sequence_before, "published"
+            raise type(error)(f"{error}\n{counted(kept, 'event')} {verb} before that.") from None
 
-    async def _send_all(self, paths: tuple[str, ...]) -> None:
+    async def _send_all(self, paths: Sequence[str]) -> None:
         try:
             async with background_tasks() as tasks:
-                tasks.start_soon(self._raise_failure)
-                await in_thread(self._read, paths)
+                tasks.start_soon(self._source.wait_for_failure)  # stdin may be silent meanwhile
+                await trio.to_thread.run_sync(self._read, paths, abandon_on_cancel=True)
         except InputError:
             await self._flush()
             raise
-        await finish(self._source)
-
-    async def _raise_failure(self) -> None:
-        """One that comes while stdin is silent."""
-        if isinstance(self._source, Source):
-            await self._source.wait_until_durable(sys.maxsize)
-        else:
-            await self._source.wait_for_failure()
 
     async def _flush(self) -> None:
-        await (self._source.flush if isinstance(self._source, Source) else self._source.finish)()
+        source = self._source
+        await (source.flush() if isinstance(source, Source) else source.flush_if_reachable())
 
-    def summary(self) -> str:
-        events = counted(self._source.sequence - self._sequence_before, "event")
-        done = f"{events} ({counted(self._quads, 'quad')}){self._skipped}"
-        if backlog := self._source.sequence - self._source.durable:
-            return f"spooled {done}; the cloud is unreachable, and the spool holds {backlog:,}"
-        return f"published {done}"
+    async def _open(self) -> None:
+        source = self._source
+        await source.open()
+        if isinstance(source, Source):  # its bookmark is that of the last durable publication
+            await source.wait_until_durable(source.sequence)
+        self._sequence_before = source.sequence
+        self._record = ResumeRecord.read(source.bookmark, source.sequence)
 
-    def _read(self, paths: tuple[str, ...]) -> None:
-        if paths == (STDIN,) and live_events.can_stream(self._cutting):
+    # On the worker thread
+
+    def _read(self, paths: Sequence[str]) -> None:
+        options = self._options
+        if options.resume and options.time_property and len(paths) > REMEMBERED_FILES:
+            raise InputError(f"resuming can follow a merge of at most {REMEMBERED_FILES} files")
+        if list(paths) == [STDIN] and stdin_events.can_stream(options):
             self._read_live()
         else:
-            self._read_files([EventFile(path, self._cutting) for path in paths])
+            self._read_files([EventFile(path, options) for path in paths])
 
     def _read_files(self, files: list[EventFile]) -> None:
-        command = file_events.command_digest(files)
-        if self._resume:
-            self._open()
-            files = file_events.check_resumed(files, self._ledger)
+        file_list = event_file.file_list_digest(files)
+        if self._options.resume:
+            trio.from_thread.run(self._open)
+            files = event_file.check_resumed(files, self._record)
         else:
-            file_events.check_afresh(files)
-            self._open()  # only now, so that a bad file takes the source from nobody
-        self._ledger.command = command
-        for marked in file_events.events_of(files, self._cutting.time_property):
-            self._send(marked)
-        file_events.warn_of_barren_rows(files)
-        if self._resume:
-            self._skipped = f"; skipped {sum(file.skipped for file in files):,} already sent"
+            event_file.check_from_start(files)
+            trio.from_thread.run(self._open)  # only now, so that a bad file takes over from nobody
+        self._record.file_list = file_list
+        self._player.play_files(files)
+        self._skipped = sum(file.skipped for file in files)
 
     def _read_live(self) -> None:
-        self._open()
-        start = self._ledger.marks.get(live_events.KEY) if self._resume else None
-        if self._resume and self._sequence_before and not start:
-            raise CannotResumeError(
-                "stdin", "what this source sent before did not come from stdin."
-            )
-        if start:
-            self._skipped = f"; skipped {counted(start.sent, 'quad')} already sent"
-        self._is_live, self._ledger.command = True, ""
-        live_events.LiveEvents(self._cutting, start or file_events.fresh_mark(), self._send).run()
+        trio.from_thread.run(self._open)
+        start = FilePosition()
+        if self._options.resume and self._sequence_before:
+            if stdin_events.KEY not in self._record.positions:
+                cause = "what this source sent before did not come from stdin."
+                raise CannotResumeError("stdin", cause)
+            start = self._record.positions[stdin_events.KEY]
+        self.is_live, self._skipped, self._record.file_list = True, start.sent, ""
+        stdin_events.StdinEvents(self._options, start, self._player.play).run()
+        self._player.warn_of_unencrypted()
 
-    def _open(self) -> None:
-        trio.from_thread.run(self._source.open)
-        self._sequence_before = self._source.sequence
-        self._ledger = Ledger.read(self._source.bookmark, self._source.sequence)
-
-    def _send_now(self, marked: Marked) -> None:
-        event, key, mark = marked
-        publication = Publication.of(self._hide(event), [], self._cutting.limits)
+    def _send(self, file_event: FileEvent) -> None:
+        event, key, position = file_event
+        publication = Publication.of(event, [], self._options.limits)
         if not self._source.name.startswith(UNNAMED):
-            self._ledger.remember(key, mark)
-            publication.bookmark = self._ledger.bookmark()
+            self._record.remember(key, position)
+            publication.bookmark = self._record.bookmark()
+        trio.from_thread.check_cancelled()  # a thread that was abandoned must send no more
         while not self._source.offer(publication):
             trio.from_thread.run(self._source.wait_for_room)
-        self._quads += len(event)
-        self._report("publishing", self._source.sequence - self._sequence_before, None)
+        self._events, self._quads = self._events + 1, self._quads + len(event)
+        self._progress("publishing", self._events, None)

@@ -1,4 +1,8 @@
-"""Cuts N-Quads on stdin into events while they arrive."""
+"""Cuts N-Quads on stdin into events while they arrive, as from `tail -f`.
+
+Nothing can be checked beforehand, so the events before a fault are sent. Where events are cut
+depends on timing, so the position for a resume counts quads, not events.
+"""
 
 import select
 from collections.abc import Callable, Iterable, Iterator
@@ -6,10 +10,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from eventcloud.cli.inputs import stdin
 from eventcloud.errors import InputError
-from eventcloud.proxies.publishing.files.event_file import CannotResumeError, Cutting, Marked
-from eventcloud.proxies.publishing.files.resume import Mark
+from eventcloud.proxies.publishing.files.options import FileOptions
+from eventcloud.proxies.publishing.files.reader import stdin
+from eventcloud.proxies.publishing.files.resume import CannotResumeError, FileEvent, FilePosition
 from eventcloud.rdf import decoding
 from eventcloud.rdf.events import EventGrouper
 from eventcloud.rdf.formats import Format, format_named, format_of_text
@@ -21,30 +25,36 @@ _SILENCE_S = 0.1
 _SILENCE_WITHIN_A_LINE_S = 1.0  # a writer that flushes by the block, and not by the event
 
 
-def can_stream(cutting: Cutting) -> bool:
-    """In other formats, and for --split-on, no event is known to be whole before the end."""
-    if cutting.lifting:
+def can_stream(options: FileOptions) -> bool:
+    """Whether stdin can be sent as it arrives.
+
+    Only N-Quads can: in other formats, or with splitting, no event is whole before the end.
+    """
+    if options.lifting:
         return False
-    if cutting.reading.format:
-        format: Format | None = format_named(cutting.reading.format)
+    if options.reading.format:
+        format: Format | None = format_named(options.reading.format)
     else:
         format = format_of_text(stdin().peek().decode("utf-8-sig", errors="replace"))
-    return not cutting.split_on and format in (None, Format.NQUADS, Format.NTRIPLES)
+    return not options.split_on and format in (None, Format.NQUADS, Format.NTRIPLES)
 
 
-class LiveEvents:
-    """An event ends where the graph changes, or where the writer falls silent."""
+class StdinEvents:
+    """Passes each event to `send`. One ends where the graph changes, or the writer pauses."""
 
-    def __init__(self, cutting: Cutting, start: Mark, send: Callable[[Marked], None]) -> None:
-        self._send, self._cutting = send, cutting
-        self._mark = start
-        self._grouper = EventGrouper(graph=cutting.graph, limits=cutting.limits)
+    def __init__(
+        self, options: FileOptions, start: FilePosition, send: Callable[[FileEvent], None]
+    ) -> None:
+        self._send, self._options = send, options
+        self._position = start
+        self._grouper = EventGrouper(graph=options.graph, limits=options.limits)
         self._ungrouped: list[Quad] = []
         """The quads as they were read: a fresh graph's name would differ on a resume."""
-        options = cutting.reading.options(cutting.limits, start.blank_scope)
-        self._document = Document(KEY, lambda: decoding.text_of_bytes(self._chunks()), **options)
+        parsing = options.reading.options(options.limits, start.blank_scope)
+        self._document = Document(KEY, lambda: decoding.text_of_bytes(self._chunks()), **parsing)
 
     def run(self) -> None:
+        """Reads stdin to its end. It blocks, and so is for a worker thread."""
         quads = self._document.quads()
         self._skip_what_was_sent(quads)
         while quad := self._next(quads):
@@ -61,15 +71,15 @@ class LiveEvents:
             raise
 
     def _skip_what_was_sent(self, quads: Iterator[Quad]) -> None:
-        if self._digest("", islice(quads, self._mark.sent)) != self._mark.digest:
+        if self._digest("", islice(quads, self._position.sent)) != self._position.digest:
             raise CannotResumeError(KEY, "it does not begin with what was last sent from stdin.")
 
     def _finish(self, event: list[Quad] | None) -> None:
         if event:
-            sent = self._mark.sent + len(event)
-            digest = self._digest(self._mark.digest, self._ungrouped)
-            self._mark, self._ungrouped = replace(self._mark, sent=sent, digest=digest), []
-            self._send((self._cutting.converted(KEY, event), KEY, self._mark))
+            sent = self._position.sent + len(event)
+            digest = self._digest(self._position.digest, self._ungrouped)
+            self._position, self._ungrouped = replace(self._position, sent=sent, digest=digest), []
+            self._send((self._options.prepared(KEY, event), KEY, self._position))
 
     def _chunks(self) -> Iterator[bytes]:
         silence_s = _SILENCE_S
@@ -84,5 +94,5 @@ class LiveEvents:
     def _digest(self, digest: str, quads: Iterable[Quad]) -> str:
         """Quad by quad, so that it is the same wherever the events were cut."""
         for quad in quads:
-            digest = self._cutting.extended(digest, [quad])
+            digest = self._options.running_digest(digest, [quad])
         return digest
