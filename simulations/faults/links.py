@@ -52,8 +52,15 @@ class LinkCuts:
                 tasks.start_soon(self._work_through, machine)
         async with self._world.session() as session:
             named = [each["peers"] for each in (await operations.status(session))["problems"]]
-        ids = sorted(each.peer.directory.me.id for each in ends if each.peer)
-        require(ids in named, "any path", f"the status does not name the link between {ids}")
+        one, other = (each.peer.directory for each in ends if each.peer)
+        ids = sorted([one.me.id, other.me.id])
+        # With shortcuts off, peers that are not neighbours never use the link between them.
+        is_unused = one.is_far(other.me.id) and other.is_far(one.me.id)
+        require(
+            is_unused or ids in named,
+            "any path",
+            f"the status does not name the link between {ids}",
+        )
 
     async def _work_through(self, entry: Machine) -> None:
         stage, end = self._stage, trio.current_time() + _FRESH_CUT_S
