@@ -18,14 +18,15 @@ class Format(Enum):
 
 
 _ALIASES = {
-    Format.TURTLE: "turtle ttl turtle2 longturtle n3 text/turtle application/x-turtle text/n3",
-    Format.TRIG: "trig application/trig application/x-trig",
-    Format.NTRIPLES: "ntriples n-triples nt nt11 application/n-triples",
-    Format.NQUADS: "nquads n-quads nq application/n-quads text/x-nquads text/nquads",
-    Format.JSONLD: "jsonld json-ld json application/ld+json application/json",
-    Format.RDFXML: "rdfxml rdf/xml rdf-xml xml rdf owl rdfs pretty-xml application/rdf+xml "
+    Format.TURTLE: "text/turtle turtle ttl turtle2 longturtle n3 application/x-turtle text/n3",
+    Format.TRIG: "application/trig trig application/x-trig",
+    Format.NTRIPLES: "application/n-triples ntriples n-triples nt nt11",
+    Format.NQUADS: "application/n-quads nquads n-quads nq text/x-nquads text/nquads",
+    Format.JSONLD: "application/ld+json jsonld json-ld json application/json",
+    Format.RDFXML: "application/rdf+xml rdfxml rdf/xml rdf-xml xml rdf owl rdfs pretty-xml "
     "application/xml text/xml",
 }
+MEDIA_TYPES = {format: aliases.split()[0] for format, aliases in _ALIASES.items()}
 _BY_ALIAS = {alias: format for format, aliases in _ALIASES.items() for alias in aliases.split()}
 _VAGUE_EXTENSIONS = {"rdf", "owl", "rdfs"}  # these hold Turtle about as often as XML
 

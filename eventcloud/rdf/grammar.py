@@ -1,6 +1,7 @@
 """The productions of Turtle and XML that more than one module needs."""
 
 import re
+from math import inf
 
 from eventcloud.errors import InputError
 
@@ -20,8 +21,20 @@ STRING = "|".join(
 LANGUAGE_TAG = re.compile(r"[a-zA-Z]++(?:-[a-zA-Z0-9]++)*+")
 NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
+BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+INTEGER_RANGES = {
+    "integer": (-inf, inf),
+    "nonNegativeInteger": (0, inf),
+    "positiveInteger": (1, inf),
+}
+"""The least and the greatest value of each of XML Schema's integer types."""
+INTEGER_RANGES |= {"nonPositiveInteger": (-inf, 0), "negativeInteger": (-inf, -1)}
+for _name, _bits in ("Byte", 8), ("Short", 16), ("Int", 32), ("Long", 64):
+    INTEGER_RANGES[_name.lower()] = -(2 ** (_bits - 1)), 2 ** (_bits - 1) - 1
+    INTEGER_RANGES[f"unsigned{_name}"] = 0, 2**_bits - 1
+
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|.)", re.DOTALL)
-_ESCAPED = dict(zip("tbnrf\"'\\", "\t\b\n\r\f\"'\\", strict=True))
+ESCAPED = dict(zip("tbnrf\"'\\", "\t\b\n\r\f\"'\\", strict=True))
 
 
 def unquote(string: str) -> str:
@@ -37,8 +50,8 @@ def is_blank_label(label: str) -> bool:
 
 def _unescape(match: re.Match[str]) -> str:
     escape = match[1]
-    if escape in _ESCAPED:
-        return _ESCAPED[escape]
+    if escape in ESCAPED:
+        return ESCAPED[escape]
     if len(escape) > 1:
         code = int(escape[1:], 16)
         if code < 0xD800 or 0xDFFF < code <= 0x10FFFF:

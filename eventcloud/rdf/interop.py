@@ -17,12 +17,11 @@ from rdflib.term import Identifier, _check_well_formed_types, _toPythonMapping
 from eventcloud.errors import InputError
 from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
-from eventcloud.rdf.grammar import is_blank_label
+from eventcloud.rdf.grammar import BOOLEANS, is_blank_label
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import DEFAULT_GRAPH, XSD, XSD_STRING, Quad, Term
 from eventcloud.rdf.validation import checked_iri, checked_literal
 
-_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _XSD_BOOLEAN = XSD + "boolean"
 
 
@@ -109,7 +108,7 @@ def _value(lexical: str, datatype: URIRef) -> tuple[Any, bool | None]:
     if datatype not in _toPythonMapping:
         return None, None
     if str(datatype) == _XSD_BOOLEAN:  # rdflib takes any other word for false
-        return _BOOLEANS.get(lexical), lexical not in _BOOLEANS
+        return BOOLEANS.get(lexical), lexical not in BOOLEANS
     try:
         value = (_toPythonMapping[datatype] or str)(lexical)
     except Exception:  # anyone can register a converter, and each fails in its own way

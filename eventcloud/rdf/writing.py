@@ -1,5 +1,6 @@
 """Writes quads and triples. Every writer streams, and every term is written as it is."""
 
+import html
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -55,8 +56,7 @@ def write_triples(format: str, triples: Iterable[Triple]) -> Iterator[str]:
 
 
 def xml_text(text: str) -> str:
-    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return escaped.replace("\r", "&#13;")
+    return html.escape(text, quote=False).replace("\r", "&#13;")
 
 
 def xml_attribute(text: str) -> str:

@@ -12,19 +12,7 @@ from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
 from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan, inference_plan
 from eventcloud.sparql.continuous.vocabulary.timed import InferenceJoinPlan
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    AntiJoin,
-    Bgp,
-    Block,
-    Element,
-    Existence,
-    Filter,
-    InGraph,
-    LeftJoin,
-    Selection,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.bgp import PatternJoin, Pin
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import SourceCount
@@ -40,12 +28,12 @@ from eventcloud.sparql.syntax.render import render_expression, render_pattern, r
 from eventcloud.sparql.syntax.tree import Bind, Query, Service, Values
 
 _LABELS: dict[type, str] = {
-    Bgp: "join, in this order",
-    Block: "group",
-    Alternatives: "UNION",
-    LeftJoin: "OPTIONAL",
-    AntiJoin: "MINUS",
-    Existence: "EXISTS",
+    algebra.Bgp: "join, in this order",
+    algebra.Block: "group",
+    algebra.Alternatives: "UNION",
+    algebra.LeftJoin: "OPTIONAL",
+    algebra.AntiJoin: "MINUS",
+    algebra.Existence: "EXISTS",
 }
 
 
@@ -92,14 +80,14 @@ def why_no_match(
     """Names the first part that leaves no solution. It takes background graphs to be empty."""
     event, source = IndexedEvent(graph, triples), MemorySource(vocabulary)
 
-    def has_solution(selection: Selection) -> bool:
+    def has_solution(selection: algebra.Selection) -> bool:
         trial = replace(plan, selection=selection, fast_path=None)
         if isinstance(plan, InferencePlan):
             trial = inference_plan(trial)
         return bool(source.run(match_event(trial, event, QueryInputs()))[0])
 
-    def passes(elements: list[Element]) -> bool:
-        return has_solution(Selection(block_of(elements), (), limit=1))
+    def passes(elements: list[algebra.Element]) -> bool:
+        return has_solution(algebra.Selection(block_of(elements), (), limit=1))
 
     if plan.watched and graph not in plan.watched:
         return f"the subscription watches only {_terms(plan.watched)}"
@@ -109,7 +97,7 @@ def why_no_match(
     if passes(parts):
         return "the patterns match, but HAVING, OFFSET or LIMIT leaves no row"
     failing = next(part for at, part in enumerate(parts) if not passes(parts[: at + 1]))
-    if not isinstance(failing, Bgp):
+    if not isinstance(failing, algebra.Bgp):
         return f"no solution gets past {_describe(failing)}"
     [pattern] = failing.patterns
     text = render_pattern(pattern)
@@ -122,19 +110,19 @@ def why_no_match(
     return f"no triple matches {text}"
 
 
-def _parts(block: Block) -> Iterator[Element]:
+def _parts(block: algebra.Block) -> Iterator[algebra.Element]:
     """The block's elements, with each pattern and each filter on its own."""
     for element in block.elements:
-        if isinstance(element, Bgp):
-            waiting, unbound = list(element.filters), pattern_variables(*element.patterns)
+        if isinstance(element, algebra.Bgp):
+            waiting, unbound = list(element.filters), algebra.pattern_variables(*element.patterns)
             for pattern in element.patterns:
-                yield Bgp((pattern,))
-                for variable in pattern_variables(pattern):
+                yield algebra.Bgp((pattern,))
+                for variable in algebra.pattern_variables(pattern):
                     unbound.pop(variable, None)
                 ready = [f for f in waiting if unbound.keys().isdisjoint(variables_of(f))]
                 waiting = [f for f in waiting if f not in ready]
-                yield from map(Filter, ready)
-        elif isinstance(element, Block) and not element.private:
+                yield from map(algebra.Filter, ready)
+        elif isinstance(element, algebra.Block) and not element.private:
             yield from _parts(element)
         else:
             yield element
@@ -156,15 +144,15 @@ def _describe(subject: object) -> str:
             return f"{render_pattern(pattern)}  [counted at the source: {count:,}]"
         case Pin(variable, iris):
             return f"start from {_amount(len(iris), 'IRI')} for {variable}"
-        case Selection():
+        case algebra.Selection():
             return ", ".join(_selection_facts(subject))
-        case Filter(expression):
+        case algebra.Filter(expression):
             return f"FILTER({render_expression(expression)})"
         case Bind(variable, expression):
             return f"BIND({render_expression(expression)} AS {variable})"
         case Values(variables, rows):
             return f"VALUES {_terms(variables)}  [{_amount(len(rows), 'row')}]"
-        case InGraph(graph):
+        case algebra.InGraph(graph):
             return f"GRAPH {render_term(graph)}"
         case Service(endpoint):
             return f"SERVICE {endpoint}"
@@ -190,7 +178,7 @@ def _lookup_facts(join: PatternJoin) -> Iterator[str]:
     yield f"{_amount(lookup.quads_read, 'quad')} read"
 
 
-def _selection_facts(selection: Selection) -> Iterator[str]:
+def _selection_facts(selection: algebra.Selection) -> Iterator[str]:
     yield f"project {_terms(selection.variables) or 'nothing'}"
     if grouping := selection.grouping:
         yield f"group by {_terms(grouping.keys)}" if grouping.keys else "one group"

@@ -23,6 +23,7 @@ from eventcloud.rdf.terms import (
     literal,
     split_literal,
 )
+from eventcloud.rdf.writing import xml_attribute, xml_text
 from eventcloud.sparql.steps import Row
 from eventcloud.sparql.syntax.iris import resolve
 
@@ -34,7 +35,6 @@ MEDIA_TYPES = {
 }
 
 _XML_START = '<?xml version="1.0"?>\n<sparql xmlns="http://www.w3.org/2005/sparql-results#">\n'
-_XML_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;", "\r": "&#13;"})
 _CSV_SPECIAL = re.compile(r'[",\r\n]')
 _CSV_SPECIAL_TO_SPREADSHEETS = re.compile(r'[",\r\n;\t]')  # some also split at the last two
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
@@ -151,10 +151,8 @@ def _term_xml(type: str, value: str, **attributes: str) -> str:
         raise UnsupportedError(
             f"XML cannot hold the character U+{ord(forbidden[0]):04X} in this result; use JSON"
         )
-    extra = "".join(
-        f' {name}="{text.translate(_XML_ESCAPES)}"' for name, text in attributes.items()
-    )
-    return f"<{type}{extra}>{value.translate(_XML_ESCAPES)}</{type}>"
+    extra = "".join(f" {name}={xml_attribute(text)}" for name, text in attributes.items())
+    return f"<{type}{extra}>{xml_text(value)}</{type}>"
 
 
 def _is_formula(text: str) -> bool:

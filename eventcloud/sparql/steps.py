@@ -5,7 +5,7 @@ each one and sends the answer back in. The driver owns the clock: it stops an ev
 run too long by closing the generator.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
@@ -91,3 +91,16 @@ Step: TypeAlias = Scan | Count | GraphNames | Fetch | Emit | Pause
 
 _Result = TypeVar("_Result")
 Evaluation: TypeAlias = Generator[Step, Any, _Result]
+
+
+def intercepting_scans(
+    evaluation: Evaluation[_Result], answer_scan: Callable[[Scan], Evaluation[Page]]
+) -> Evaluation[_Result]:
+    """The evaluation, with `answer_scan` standing between its scans and the driver."""
+    answer = None
+    while True:
+        try:
+            step = evaluation.send(answer)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        answer = (yield from answer_scan(step)) if isinstance(step, Scan) else (yield step)

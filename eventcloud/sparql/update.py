@@ -33,16 +33,7 @@ from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.schema_org import pattern_spellings, spelling_mismatch, with_either_spelling
 from eventcloud.sparql.steps import Evaluation, Fetch, Page, Scan
-from eventcloud.sparql.syntax.tree import (
-    Clear,
-    Create,
-    LoadDocument,
-    Modify,
-    Operation,
-    Select,
-    Transfer,
-    Update,
-)
+from eventcloud.sparql.syntax import tree
 
 _RDF_MEDIA_TYPES = (
     "text/turtle, application/n-triples, application/trig, application/n-quads, "
@@ -52,7 +43,7 @@ _ANY_NAMED_GRAPH = "?g"
 
 
 def evaluate_update(
-    update: Update, inputs: QueryInputs
+    update: tree.Update, inputs: QueryInputs
 ) -> Evaluation[tuple[list[Quad], list[Quad]]]:
     """The quads to add, all absent now, and the quads to remove, all present now."""
     return drive(_Transaction(inputs).run(update))
@@ -92,7 +83,7 @@ class _Transaction:
         self._overlay = _Overlay(self._budget)
         self._store = Dataset(self._overlay, (DEFAULT_GRAPH,), None)
 
-    def run(self, update: Update) -> Task[tuple[list[Quad], list[Quad]]]:
+    def run(self, update: tree.Update) -> Task[tuple[list[Quad], list[Quad]]]:
         for operation in update.operations:
             removed, added = yield from self._changes(operation)
             yield from self._apply(removed, added)
@@ -101,15 +92,15 @@ class _Transaction:
         added = [quad for quad in added_quads if quad not in stored]
         removed = [quad for quad in removed_quads if quad in stored]
         for operation in () if added or removed else update.operations:
-            if isinstance(operation, Modify):
+            if isinstance(operation, tree.Modify):
                 yield from self._check_spelling(operation)
         return added, removed
 
-    def _check_spelling(self, modify: Modify) -> Task[None]:
+    def _check_spelling(self, modify: tree.Modify) -> Task[None]:
         """An update takes terms as written. If only that made it do nothing, it says so."""
         patterns: list[Any] = [] if modify.where else list(map(with_either_spelling, modify.delete))
         if modify.where:
-            selection = translate(Select(modify.where, (), limit=1))
+            selection = translate(tree.Select(modify.where, (), limit=1))
             patterns = [p for e in descendants(selection) if isinstance(e, Bgp) for p in e.patterns]
         scope = self._scope(modify)
         for s, p, o, graph in (pattern for pattern in patterns if not is_path(pattern)):
@@ -147,26 +138,26 @@ class _Transaction:
                 stored.update(page.quads)
         return stored
 
-    def _changes(self, operation: Operation) -> Task[tuple[Batch, Batch]]:
+    def _changes(self, operation: tree.Operation) -> Task[tuple[Batch, Batch]]:
         """The quads that an operation removes, and those that it then adds."""
         match operation:
-            case Modify():
+            case tree.Modify():
                 return (yield from self._modify(operation))
-            case LoadDocument():
+            case tree.LoadDocument():
                 return [], (yield from self._load(operation))
-            case Clear(target="ALL" | "NAMED"):
+            case tree.Clear(target="ALL" | "NAMED"):
                 named = yield from self._content(_ANY_NAMED_GRAPH)
                 is_all = operation.target == "ALL"
                 return named + ((yield from self._content(DEFAULT_GRAPH)) if is_all else []), []
-            case Clear():
+            case tree.Clear():
                 return (yield from self._content(operation.target)), []
-            case Create(graph, silent):
+            case tree.Create(graph, silent):
                 if not silent and (
                     yield from self._store.existing(graph, [ANY_QUAD], self._budget)
                 ):
                     raise QueryError(f"CREATE: the graph {graph} already exists")
                 return [], []
-            case Transfer():
+            case tree.Transfer():
                 return (yield from self._transfer(operation))
 
     def _keep(self, stream: Stream) -> Task[Batch]:
@@ -175,21 +166,21 @@ class _Transaction:
     def _content(self, graph: Term) -> Task[Batch]:
         return self._keep(self._store.read(graph, [ANY_QUAD], self._budget))
 
-    def _scope(self, modify: Modify) -> Scope:
+    def _scope(self, modify: tree.Modify) -> Scope:
         if modify.dataset:
             dataset = Dataset(self._overlay, modify.dataset.default, modify.dataset.named)
         else:
             dataset = Dataset(self._overlay, (modify.with_graph or DEFAULT_GRAPH,), None)
         return Scope(self._inputs, self._budget, dataset)
 
-    def _modify(self, modify: Modify) -> Task[tuple[Batch, Batch]]:
+    def _modify(self, modify: tree.Modify) -> Task[tuple[Batch, Batch]]:
         scope = self._scope(modify)
         items = (item for quad in modify.delete + modify.insert for item in quad)
         variables = tuple(dict.fromkeys(filter(is_variable, items)))
         with self._budget.lease() as hold:
             rows: Batch = [()]
             if modify.where:
-                selection = translate(Select(modify.where, variables), exact=True)
+                selection = translate(tree.Select(modify.where, variables), exact=True)
                 rows = yield from collect(solve(selection, scope), hold)
             results = []
             for template in (modify.delete, modify.insert):
@@ -198,7 +189,7 @@ class _Transaction:
                 results.append((yield from self._keep(pipeline(stages, solutions, self._budget))))
         return results[0], results[1]
 
-    def _transfer(self, transfer: Transfer) -> Task[tuple[Batch, Batch]]:
+    def _transfer(self, transfer: tree.Transfer) -> Task[tuple[Batch, Batch]]:
         if transfer.source == transfer.target:
             return [], []
         content = yield from self._content(transfer.source)
@@ -211,7 +202,7 @@ class _Transaction:
         added = yield from self._keep(batches(copies, self._budget))
         return removed + content if transfer.verb == "MOVE" else removed, added
 
-    def _load(self, load: LoadDocument) -> Task[Batch]:
+    def _load(self, load: tree.LoadDocument) -> Task[Batch]:
         from eventcloud.rdf.reading import Document  # it imports pyoxigraph, which is slow
 
         url = load.source[1:-1]

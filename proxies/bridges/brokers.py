@@ -16,10 +16,11 @@ from urllib.parse import unquote
 from eventcloud.errors import AuthenticationError, Error, InputError, UnavailableError
 from eventcloud.rdf.decoding import head_of_file
 from eventcloud.rdf.faults import excerpt
+from eventcloud.wire.transport.addresses import join_address
 
 PASSWORD_VARIABLE = "EVENTCLOUD_BROKER_PASSWORD"
 
-_SCHEMES = {
+SCHEMES = {
     "mqtt": ("mqtt", 1883),
     "mqtts": ("mqtt", 8883),
     "nats": ("nats", 4222),
@@ -48,7 +49,7 @@ class Broker:
 
     @property
     def address(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return join_address(self.host, self.port)
 
     @property
     def server(self) -> str:
@@ -104,7 +105,7 @@ def check(url: str) -> Broker:
             f"a broker's URL takes no password; use ${PASSWORD_VARIABLE} or --broker-password-file"
         )
     parts = _URL.fullmatch(url)
-    if not parts or parts["scheme"] not in _SCHEMES or not 0 < int(parts["port"] or 1) < 2**16:
+    if not parts or parts["scheme"] not in SCHEMES or not 0 < int(parts["port"] or 1) < 2**16:
         raise InputError(
             "a broker's URL is SCHEME://[USER@]HOST[:PORT]/TOPIC, with mqtt, mqtts, nats or "
             "tls+nats as its scheme"
@@ -113,7 +114,7 @@ def check(url: str) -> Broker:
         raise InputError(
             "a broker's URL ends in a topic, as in 'mqtt://HOST/plant/#' or 'nats://HOST/plant.>'"
         )
-    protocol, port = _SCHEMES[parts["scheme"]]
+    protocol, port = SCHEMES[parts["scheme"]]
     user = unquote(parts["user"]) if parts["user"] else None
     host, has_tls = parts["host"].strip("[]").lower(), parts["scheme"] != protocol
     return Broker(protocol, has_tls, user, host, int(parts["port"] or port), parts["topic"])
@@ -143,7 +144,7 @@ def password_of(options: Mapping[str, Any]) -> str | None:
     if not (file := options.get("broker_password_file")):
         return os.environ.get(PASSWORD_VARIABLE) or None
     try:
-        return head_of_file(file, _LONGEST_PASSWORD).rstrip("\r\n")
+        return re.sub(r"[\r\n]\s*\Z", "", head_of_file(file, _LONGEST_PASSWORD))
     except OSError as error:
         # The name is not repeated: it may be the password itself, given by mistake.
         raise InputError(f"cannot read --broker-password-file: {error.strerror}") from None

@@ -24,7 +24,7 @@ from eventcloud.proxies.bridges.topics import NATS, Spelling
 from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import faults_in
-from eventcloud.rdf.formats import Format, format_named
+from eventcloud.rdf.formats import MEDIA_TYPES, Format, format_named
 from eventcloud.rdf.readers.blanks import Relabel, relabelled, relabelled_by_name
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_iri
@@ -39,14 +39,6 @@ _GRAPH = "Eventcloud-Graph"
 _NOTIFICATION = "Eventcloud-Notification"
 _LONGEST_ORIGIN = 8192
 _LONGEST_GRAPH = 2048
-_MEDIA_TYPES = {
-    Format.TURTLE: "text/turtle",
-    Format.TRIG: "application/trig",
-    Format.NTRIPLES: "application/n-triples",
-    Format.NQUADS: "application/n-quads",
-    Format.JSONLD: "application/ld+json",
-    Format.RDFXML: "application/rdf+xml",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,7 +146,7 @@ class Writer:
         return is_ours and self._spelling.matches(pattern, topic)
 
     def _message(self, event: Event, topic: str) -> Message:
-        headers = {_ORIGIN: _written(event.origin), CONTENT_TYPE: _MEDIA_TYPES[self._format]}
+        headers = {_ORIGIN: _written(event.origin), CONTENT_TYPE: MEDIA_TYPES[self._format]}
         if event.notification is not None:
             headers |= {_NOTIFICATION: event.key, CONTENT_TYPE: "application/json"}
             text = json.dumps(event.notification, ensure_ascii=False)

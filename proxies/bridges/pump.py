@@ -21,7 +21,6 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.origins import Revision
 
-_ADAPTERS = {"mqtt": "mqtt", "mqtts": "mqtt", "nats": "nats", "tls+nats": "nats"}
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
 _REASONS_TOLD = 3
 
@@ -32,11 +31,11 @@ def is_broker(location: str) -> bool:
 
 def adapter_for(url: str) -> ModuleType:
     scheme = url.partition("://")[0].lower()
-    if scheme not in _ADAPTERS:
+    if scheme not in brokers.SCHEMES:
         raise InputError(
             f"cannot bridge {scheme[:20]}://: use a cloud's name or HOST:PORT, mqtt:// or nats://"
         )
-    return import_module(f"eventcloud.proxies.bridges.{_ADAPTERS[scheme]}")
+    return import_module(f"eventcloud.proxies.bridges.{brokers.SCHEMES[scheme][0]}")
 
 
 @dataclass

@@ -8,9 +8,10 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Decimal
-from math import floor, inf
+from math import floor
 
 from eventcloud.errors import InputError
+from eventcloud.rdf.grammar import INTEGER_RANGES
 from eventcloud.times import EPOCH_UNITS, epoch_unit
 
 Interpretations = dict[str, str]
@@ -24,11 +25,6 @@ MISSING |= {"nan", "-nan", "+nan", "-nan(ind)"}
 
 _TRUTH = dict.fromkeys(["true", "1", "yes", "y", "t", "on"], "true")
 _TRUTH |= dict.fromkeys(["false", "0", "no", "n", "f", "off"], "false")
-_WHOLE = {"integer": (-inf, inf), "nonNegativeInteger": (0, inf), "positiveInteger": (1, inf)}
-_WHOLE |= {"nonPositiveInteger": (-inf, 0), "negativeInteger": (-inf, -1)}
-for _name, _bits in ("Byte", 8), ("Short", 16), ("Int", 32), ("Long", 64):
-    _WHOLE[_name.lower()] = -(2 ** (_bits - 1)), 2 ** (_bits - 1) - 1
-    _WHOLE[f"unsigned{_name}"] = 0, 2**_bits - 1
 _MONTH, _DAY, _ZONE = "(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])", r"(Z|[+-]\d\d:\d\d)?"
 _YEARS, _DAYS = r"(\d+Y)?(\d+M)?", r"(\d+D)?(T(?=.)(\d+H)?(\d+M)?(\d+(\.\d+)?S)?)?"
 _AS_WRITTEN = {
@@ -73,7 +69,7 @@ def interpreter_for(
     kind: str, mark: str | None, form: str | None
 ) -> Callable[[str], Interpretations] | None:
     """For the XSD datatype of that name. None if any text will do."""
-    if kind in _WHOLE or kind in ("decimal", "double", "float"):
+    if kind in INTEGER_RANGES or kind in ("decimal", "double", "float"):
         return lambda text: numbers(text, mark)
     if kind == "time":
         return lambda text: _spelt(f"2000-01-01 {text}", None) or times(text, form, mark)
@@ -88,8 +84,8 @@ def interpreter_for(
 
 def lexical_as(kind: str, value: str) -> str | None:
     """Of a chosen reading. The datatype has no say in that choice: 21.125 is not an integer."""
-    if kind in _WHOLE:
-        (least, most), n = _WHOLE[kind], Decimal(value)
+    if kind in INTEGER_RANGES:
+        (least, most), n = INTEGER_RANGES[kind], Decimal(value)
         return str(int(n)) if n.is_finite() and n == int(n) and least <= n <= most else None
     if kind == "decimal" and value.upper() != value.lower():
         return None if "INF" in value else f"{Decimal(value):f}"

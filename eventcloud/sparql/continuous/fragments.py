@@ -10,21 +10,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    AntiJoin,
-    Bgp,
-    Block,
-    Element,
-    Existence,
-    InGraph,
-    LeftJoin,
-    QuadPattern,
-    Selection,
-    can_be_empty,
-    descendants,
-    is_path,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.expressions.analysis import Variable, is_variable, pinned_iris
 from eventcloud.sparql.pushdown import range_for
@@ -48,17 +34,22 @@ class Fragment(Struct, frozen=True):
     anchor: bool
 
 
-def graphs_read(element: Element) -> Iterator[str]:
+def event_test(watched: tuple[Term, ...]) -> IsEvent:
+    """`GRAPH <iri>` is background knowledge, unless the subscription watches such graphs."""
+    return lambda graph: bool(watched) or not is_iri(graph)
+
+
+def graphs_read(element: algebra.Element) -> Iterator[str]:
     """The graph of each pattern."""
-    for part in descendants(element):
-        if isinstance(part, Bgp):
+    for part in algebra.descendants(element):
+        if isinstance(part, algebra.Bgp):
             yield from (pattern[3] for pattern in part.patterns)
-        elif isinstance(part, InGraph):
+        elif isinstance(part, algebra.InGraph):
             yield part.graph
 
 
 def fragments_of(
-    selection: Selection,
+    selection: algebra.Selection,
     watched: tuple[Term, ...],
     is_event: IsEvent,
     widen: Widen = lambda pattern: pattern,
@@ -74,45 +65,47 @@ def fragments_of(
     return tuple(Fragment(pattern, anchor) for pattern, anchor in flags.items())
 
 
-def guard_of(selection: Selection, watched: tuple[Term, ...]) -> Guard | None:
+def guard_of(selection: algebra.Selection, watched: tuple[Term, ...]) -> Guard | None:
     if len(watched) > 1 or (selection.grouping and not selection.grouping.keys):
         return None
-    for bgp in (part for part in selection.where.elements if isinstance(part, Bgp)):
+    is_event = event_test(watched)
+    for bgp in (part for part in selection.where.elements if isinstance(part, algebra.Bgp)):
         for _, predicate, variable, graph in bgp.patterns:
             is_plain = isinstance(predicate, str) and is_iri(predicate) and is_variable(variable)
-            is_event = watched or not is_iri(graph)
-            if is_plain and is_event and (bounds := range_for(variable, bgp.filters)):
+            if is_plain and is_event(graph) and (bounds := range_for(variable, bgp.filters)):
                 return str(predicate), *bounds
     return None
 
 
-def is_monotonic(selection: Selection, is_event: IsEvent) -> bool:
+def is_monotonic(selection: algebra.Selection, is_event: IsEvent) -> bool:
     """Whether removing quads from an event can never create a solution."""
-    for part in descendants(selection):
-        looks_at_all = isinstance(part, Selection) and (part.grouping or part.is_sliced)
-        if isinstance(part, Selection) and not part.grouping and not part.variables:
+    for part in algebra.descendants(selection):
+        looks_at_all = isinstance(part, algebra.Selection) and (part.grouping or part.is_sliced)
+        if isinstance(part, algebra.Selection) and not part.grouping and not part.variables:
             looks_at_all = part.offset > 0  # as in ASK, which row is kept makes no difference
-        sees_absence = looks_at_all or isinstance(part, LeftJoin | AntiJoin | Existence)
+        sees_absence = looks_at_all or isinstance(
+            part, algebra.LeftJoin | algebra.AntiJoin | algebra.Existence
+        )
         if sees_absence and any(map(is_event, graphs_read(part))):
             return False
     return True
 
 
-def coverage(element: Element, is_event: IsEvent) -> Iterator[Pattern]:
-    for part in descendants(element):
-        if isinstance(part, InGraph) and is_event(part.graph):
+def coverage(element: algebra.Element, is_event: IsEvent) -> Iterator[Pattern]:
+    for part in algebra.descendants(element):
+        if isinstance(part, algebra.InGraph) and is_event(part.graph):
             yield None, None, None, _graph_of(part.graph)
-        for pattern in part.patterns if isinstance(part, Bgp) else ():
+        for pattern in part.patterns if isinstance(part, algebra.Bgp) else ():
             if is_event(pattern[3]):
                 yield from covering_patterns(pattern)
 
 
-def covering_patterns(pattern: QuadPattern) -> list[Pattern]:
+def covering_patterns(pattern: algebra.QuadPattern) -> list[Pattern]:
     s, path, o, graph = pattern
-    if not is_path(pattern):
+    if not algebra.is_path(pattern):
         return pattern_spellings((*constants_of(pattern)[:3], _graph_of(graph)))
     # The empty path matches any node between two variables, and tells that a named graph exists.
-    if can_be_empty(path) and (graph or (is_variable(s) and is_variable(o))):
+    if algebra.can_be_empty(path) and (graph or (is_variable(s) and is_variable(o))):
         return [(None, None, None, _graph_of(graph))]
     steps = ((None, predicate, None, _graph_of(graph)) for predicate in _predicates(path))
     return [spelling for step in steps for spelling in pattern_spellings(step)]
@@ -128,23 +121,23 @@ def _predicates(path: Path) -> list[Term | None]:
     return [None] if path[0] == "!" else [found for part in path[1:] for found in _predicates(part)]
 
 
-def _anchors(element: Element, is_event: IsEvent, widen: Widen) -> list[Pattern] | None:
+def _anchors(element: algebra.Element, is_event: IsEvent, widen: Widen) -> list[Pattern] | None:
     """None if the element can have a solution that uses no quad of the event."""
     match element:
-        case Selection():
+        case algebra.Selection():
             has_one_group = element.grouping is not None and not element.grouping.keys
             return None if has_one_group else _anchors(element.where, is_event, widen)
-        case Alternatives():
+        case algebra.Alternatives():
             branches = [_anchors(branch, is_event, widen) for branch in element.branches]
             return None if None in branches else [p for branch in branches for p in branch or ()]
-        case Block():
+        case algebra.Block():
             pins = _pins(element)
             options = [
                 list(map(widen, option))
                 for part in element.elements
                 for option in (
                     _bgp_anchors(part, pins, is_event)
-                    if isinstance(part, Bgp)
+                    if isinstance(part, algebra.Bgp)
                     else [_anchors(part, is_event, widen)]
                 )
                 if option
@@ -154,23 +147,23 @@ def _anchors(element: Element, is_event: IsEvent, widen: Widen) -> list[Pattern]
 
 
 def _bgp_anchors(
-    bgp: Bgp, pins: Mapping[Variable, list[Any]], is_event: IsEvent
+    bgp: algebra.Bgp, pins: Mapping[Variable, list[Any]], is_event: IsEvent
 ) -> Iterator[list[Pattern] | None]:
     for pattern in bgp.patterns:
         s, path, o, graph = pattern
-        if not is_event(graph) or can_be_empty(path):
+        if not is_event(graph) or algebra.can_be_empty(path):
             continue
         yield covering_patterns(pattern)
-        if not is_path(pattern):
+        if not algebra.is_path(pattern):
             yield [c for term in pins.get(s, ()) for c in covering_patterns((term, path, o, graph))]
             yield [c for term in pins.get(o, ()) for c in covering_patterns((s, path, term, graph))]
 
 
-def _pins(block: Block) -> dict[Variable, list[Any]]:
+def _pins(block: algebra.Block) -> dict[Variable, list[Any]]:
     """The variables that VALUES or a filter ties to a few terms in every solution."""
     pins: dict[Variable, list[Any]] = {}
     for element in block.elements:
-        if isinstance(element, Bgp):
+        if isinstance(element, algebra.Bgp):
             pins.update(filter(None, map(pinned_iris, element.filters)))
         elif isinstance(element, Values):
             for column, variable in enumerate(element.variables):

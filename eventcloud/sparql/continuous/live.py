@@ -16,21 +16,7 @@ from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
-from eventcloud.sparql.engine.algebra import (
-    AntiJoin,
-    Bgp,
-    Block,
-    Element,
-    Existence,
-    Filter,
-    InGraph,
-    LeftJoin,
-    Selection,
-    children,
-    descendants,
-    is_path,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.translate import translate
@@ -57,7 +43,7 @@ class _Trigger(NamedTuple):
 class LivePlan(Struct, frozen=True):
     variables: tuple[str, ...]
     distinct: bool
-    selection: Selection
+    selection: algebra.Selection
     """Gives the query's own columns and then those of the keys, with all duplicates."""
     triggers: tuple[_Trigger, ...]
 
@@ -70,10 +56,10 @@ class LivePlan(Struct, frozen=True):
     def reads_the_clock(self) -> bool:
         """Whether it calls NOW(), so that its result can change while the data does not."""
         expressions: list[Expression] = []
-        for element in descendants(self.selection):
-            if isinstance(element, Bgp):
+        for element in algebra.descendants(self.selection):
+            if isinstance(element, algebra.Bgp):
                 expressions += element.filters
-            elif isinstance(element, Filter | Bind):
+            elif isinstance(element, algebra.Filter | Bind):
                 expressions.append(element.expression)
         return any(part == ("NOW",) for each in expressions for part in parts(each))
 
@@ -116,7 +102,9 @@ def _plan(query: Query, name: str) -> LivePlan:
         if selection.grouping:
             usable &= set(selection.grouping.keys)
         triggers = [
-            trigger for part in children(selection) for trigger in _triggers(part, usable, name)
+            trigger
+            for part in algebra.children(selection)
+            for trigger in _triggers(part, usable, name)
         ]
     if selection.is_sliced:
         return LivePlan(query.variables, False, selection, tuple(triggers))
@@ -127,31 +115,33 @@ def _plan(query: Query, name: str) -> LivePlan:
     return LivePlan(query.variables, selection.distinct, bag, tuple(triggers))
 
 
-def _triggers(element: Element, usable: set[Variable], name: str) -> Iterator[_Trigger]:
+def _triggers(element: algebra.Element, usable: set[Variable], name: str) -> Iterator[_Trigger]:
     """On `usable`, a solution of the query agrees with each solution of the element it rests on."""
     match element:
         case Service():
             raise UnsupportedError(f"{name}: SERVICE cannot be followed live")
-        case Bgp():
+        case algebra.Bgp():
             for pattern in element.patterns:
-                names: Any = () if is_path(pattern) else pattern
+                names: Any = () if algebra.is_path(pattern) else pattern
                 key = {each: names.index(each) for each in names if each in usable}
                 yield from (_Trigger(each, key) for each in covering_patterns(pattern))
-        case InGraph(graph):
+        case algebra.InGraph(graph):
             key = {graph: 3} if graph in usable else {}
             yield from (_Trigger(each, key) for each in coverage(element, lambda _: True))
-        case Block():
+        case algebra.Block():
             bound: set[Variable] = set()
             for part in element.elements:
                 # What is absent counts too, and only for the variables that were bound by then.
-                sees_absence = isinstance(part, LeftJoin | AntiJoin | Existence)
+                sees_absence = isinstance(
+                    part, algebra.LeftJoin | algebra.AntiJoin | algebra.Existence
+                )
                 yield from _triggers(part, usable & bound if sees_absence else usable, name)
-                if isinstance(part, Bgp):
-                    bound.update(pattern_variables(*part.patterns))
-                elif isinstance(part, Block):
+                if isinstance(part, algebra.Bgp):
+                    bound.update(algebra.pattern_variables(*part.patterns))
+                elif isinstance(part, algebra.Block):
                     bound.update(part.certain)
         case _:
-            for child in children(element):
+            for child in algebra.children(element):
                 yield from _triggers(
-                    child, set() if isinstance(element, Selection) else usable, name
+                    child, set() if isinstance(element, algebra.Selection) else usable, name
                 )

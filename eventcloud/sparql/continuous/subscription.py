@@ -15,6 +15,7 @@ from eventcloud.sparql.continuous.fast_path import FastPath, fast_path_of
 from eventcloud.sparql.continuous.fragments import (
     Fragment,
     Guard,
+    event_test,
     fragments_of,
     graphs_read,
     guard_of,
@@ -26,8 +27,6 @@ from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import as_ask
 from eventcloud.sparql.syntax.tree import Bind, Query, Select, Service
-
-__all__ = ["Fragment", "Guard", "SubscriptionPlan", "plan_query", "plan_subscription"]
 
 
 class SubscriptionPlan(Struct, frozen=True):
@@ -80,10 +79,7 @@ def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
             "needs --window or --within; otherwise use a single GRAPH variable"
         )
     watched = watched_by(selection)
-
-    def is_event(graph: str) -> bool:
-        return bool(watched) or not is_iri(graph)
-
+    is_event = event_test(watched)
     return SubscriptionPlan(
         columns_of(selection.variables),
         fragments_of(selection, watched, is_event),

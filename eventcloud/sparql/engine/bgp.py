@@ -9,14 +9,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.engine.algebra import (
-    Bgp,
-    Filter,
-    QuadPattern,
-    can_be_empty,
-    is_path,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.dataset import Range
 from eventcloud.sparql.engine.filter_and_bind import filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
@@ -60,7 +53,7 @@ class PatternJoin:
     """Joins rows, which bind all the variables of their layout, with one quad pattern."""
 
     def __init__(
-        self, pattern: QuadPattern, layout: RowLayout, scope: Scope, **lookup_options: Any
+        self, pattern: algebra.QuadPattern, layout: RowLayout, scope: Scope, **lookup_options: Any
     ) -> None:
         self.pattern = pattern
         self._budget = scope.budget
@@ -94,7 +87,7 @@ class PatternJoin:
 
 
 class BgpJoin:
-    def __init__(self, bgp: Bgp, layout: RowLayout, scope: Scope) -> None:
+    def __init__(self, bgp: algebra.Bgp, layout: RowLayout, scope: Scope) -> None:
         self._bgp = bgp
         self._scope = scope
         self._filter_variables = [variables_of(condition) for condition in bgp.filters]
@@ -103,7 +96,7 @@ class BgpJoin:
             if len(names) == 1:
                 self._filters_on.setdefault(names[0], []).append(condition)
         self._ranges = {name: range_for(name, some) for name, some in self._filters_on.items()}
-        own = pattern_variables(*bgp.patterns)
+        own = algebra.pattern_variables(*bgp.patterns)
         self._input = layout.narrowed([*own, *(v for vs in self._filter_variables for v in vs)])
         self._new = [variable for variable in own if variable not in layout.slots]
         for variable in self._new:
@@ -130,7 +123,7 @@ class BgpJoin:
 
         step_of = dict.fromkeys(layout.slots, 0)
         for step, index in enumerate(order):
-            for variable in pattern_variables(patterns[index]):
+            for variable in algebra.pattern_variables(patterns[index]):
                 step_of.setdefault(variable, step)
         filters_at: dict[int, list[Expression]] = {}
         for condition, names in zip(self._bgp.filters, self._filter_variables, strict=True):
@@ -143,8 +136,8 @@ class BgpJoin:
             s, path, o, graph = pattern = patterns[index]
             filters = filters_at.get(step, [])
             join: PathJoin | PatternJoin
-            if is_path(pattern):
-                if is_variable(graph) and graph not in nodes and can_be_empty(path):
+            if algebra.is_path(pattern):
+                if is_variable(graph) and graph not in nodes and algebra.can_be_empty(path):
                     stages.append(in_graph_stage(graph, layout, scope))
                 join = PathJoin(pattern, layout, scope, nodes.setdefault(graph, set()))
             else:
@@ -160,11 +153,13 @@ class BgpJoin:
             scope.under(join)
             stages.append(join)
             for condition in filters:
-                stages += filter_stages(condition, layout, scope.under(Filter(condition)))
+                stages += filter_stages(condition, layout, scope.under(algebra.Filter(condition)))
         return stages + self._restore_layout(layout)
 
     def _pin(self, layout: RowLayout, scope: Scope) -> list[Stage]:
-        usable = pattern_variables(*(p for p in self._bgp.patterns if not is_path(p)))
+        usable = algebra.pattern_variables(
+            *(p for p in self._bgp.patterns if not algebra.is_path(p))
+        )
         pins = [Pin(*pin) for pin in map(pinned_iris, self._bgp.filters) if pin]
         pin = min(
             (p for p in pins if p.variable in usable), key=lambda p: len(p.iris), default=None
@@ -176,7 +171,7 @@ class BgpJoin:
         iris = pin.iris
         return [lambda rows: batches(((*row, i) for row in rows for i in iris), scope.budget)]
 
-    def _range(self, pattern: QuadPattern) -> Range:
+    def _range(self, pattern: algebra.QuadPattern) -> Range:
         return self._ranges.get(pattern[2])
 
     def _choose_order(self, layout: RowLayout) -> Task[tuple[list[int], list[int | None]]]:
@@ -190,7 +185,7 @@ class BgpJoin:
         questions = {
             index: (pattern[3], constants_of(pattern), self._range(pattern))
             for index, pattern in enumerate(patterns)
-            if not is_path(pattern)
+            if not algebra.is_path(pattern)
         }
         if distinct := list(dict.fromkeys(questions.values())):
             numbers = yield from dataset.estimate(distinct, COUNT_CAP)

@@ -7,19 +7,7 @@ and expressions do. Such a variable is private, except where the block has surel
 
 from collections.abc import Iterable, Sequence
 
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    AntiJoin,
-    Bgp,
-    Block,
-    Element,
-    Existence,
-    Filter,
-    InGraph,
-    LeftJoin,
-    Selection,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.expressions.analysis import (
     Expression,
     Variable,
@@ -30,7 +18,7 @@ from eventcloud.sparql.expressions.analysis import (
 from eventcloud.sparql.syntax.tree import Bind, Service, Values
 
 
-def block_of(elements: Sequence[Element], given: Iterable[Variable] = ()) -> Block:
+def block_of(elements: Sequence[algebra.Element], given: Iterable[Variable] = ()) -> algebra.Block:
     """`given` are variables that the block is meant to see from outside."""
     certain = dict.fromkeys(given)
     mentioned = dict(certain)
@@ -38,16 +26,18 @@ def block_of(elements: Sequence[Element], given: Iterable[Variable] = ()) -> Blo
     for element in elements:
         names = _mentioned(element)
         mentioned.update(dict.fromkeys(names))
-        if isinstance(element, LeftJoin | AntiJoin | Existence | Filter | Bind):
+        if isinstance(
+            element, algebra.LeftJoin | algebra.AntiJoin | algebra.Existence | algebra.Filter | Bind
+        ):
             read = variables_of(element.expression) if isinstance(element, Bind) else names
             private.update((name, None) for name in read if name not in certain)
         certain.update(dict.fromkeys(_certain(element, certain)))
-    return Block(tuple(elements), tuple(certain), tuple(mentioned), tuple(private))
+    return algebra.Block(tuple(elements), tuple(certain), tuple(mentioned), tuple(private))
 
 
 def place_filters(
-    elements: Sequence[Element], filters: Sequence[Expression]
-) -> tuple[list[Element], list[Expression]]:
+    elements: Sequence[algebra.Element], filters: Sequence[Expression]
+) -> tuple[list[algebra.Element], list[Expression]]:
     """Puts each filter at the first element that settles its outcome, and gives back the rest."""
     if not filters:
         return list(elements), []
@@ -63,23 +53,23 @@ def place_filters(
             late.append(condition)
         else:
             early.setdefault(index, []).append(condition)
-    placed: list[Element] = []
+    placed: list[algebra.Element] = []
     for index, element in enumerate(elements):
         here = early.get(index, [])
-        if isinstance(element, Bgp):
-            placed.append(Bgp(element.patterns, (*element.filters, *here)))
+        if isinstance(element, algebra.Bgp):
+            placed.append(algebra.Bgp(element.patterns, (*element.filters, *here)))
         else:
-            placed += [element, *map(Filter, here)]
+            placed += [element, *map(algebra.Filter, here)]
     return placed, late
 
 
-def _certain(element: Element, before: Iterable[Variable]) -> Iterable[Variable]:
+def _certain(element: algebra.Element, before: Iterable[Variable]) -> Iterable[Variable]:
     match element:
-        case Bgp() | InGraph():
+        case algebra.Bgp() | algebra.InGraph():
             return _mentioned(element)
-        case Block():
+        case algebra.Block():
             return element.certain
-        case Alternatives(branches=(first, *others)):
+        case algebra.Alternatives(branches=(first, *others)):
             common = set(first.certain).intersection(*(branch.certain for branch in others))
             return [name for name in first.certain if name in common]
         case Values():
@@ -90,7 +80,7 @@ def _certain(element: Element, before: Iterable[Variable]) -> Iterable[Variable]
             ]
         case Bind(expression=str(source)) if not is_variable(source) or source in before:
             return [element.variable]
-        case Selection():
+        case algebra.Selection():
             sure = set(element.where.certain)
             if element.grouping:
                 sure.intersection_update(element.grouping.keys)
@@ -98,23 +88,23 @@ def _certain(element: Element, before: Iterable[Variable]) -> Iterable[Variable]
     return ()
 
 
-def _mentioned(element: Element) -> Iterable[Variable]:
+def _mentioned(element: algebra.Element) -> Iterable[Variable]:
     match element:
-        case Bgp():
-            return pattern_variables(*element.patterns)
-        case Block():
+        case algebra.Bgp():
+            return algebra.pattern_variables(*element.patterns)
+        case algebra.Block():
             return element.mentioned
-        case Alternatives():
+        case algebra.Alternatives():
             return [name for branch in element.branches for name in branch.mentioned]
-        case LeftJoin() | AntiJoin() | Existence():
+        case algebra.LeftJoin() | algebra.AntiJoin() | algebra.Existence():
             return element.block.mentioned
-        case Filter():
+        case algebra.Filter():
             return variables_of(element.expression)
         case Bind():
             return [element.variable, *variables_of(element.expression)]
-        case InGraph():
+        case algebra.InGraph():
             return [element.graph] if is_variable(element.graph) else []
-        case Selection():
+        case algebra.Selection():
             return [*element.variables, *filter(None, [element.graph])]
         case Service():
             return [*element.variables, *filter(is_variable, [element.endpoint])]

@@ -9,23 +9,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.engine import modifiers
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    AntiJoin,
-    Bgp,
-    Block,
-    Element,
-    Existence,
-    Filter,
-    Grouping,
-    InGraph,
-    LeftJoin,
-    QuadPattern,
-    Selection,
-    is_path,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra, modifiers
 from eventcloud.sparql.engine.bgp import BgpJoin
 from eventcloud.sparql.engine.filter_and_bind import bind_stages, filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
@@ -57,12 +41,15 @@ _SMALLEST_JOINED_PAGE = 256  # a join or a filter may need many quads for one so
 class SourceCount(NamedTuple):
     """Notes in a trace that the source did a COUNT."""
 
-    pattern: QuadPattern
+    pattern: algebra.QuadPattern
     quads: int
 
 
 def solve(
-    selection: Selection, scope: Scope, given: Sequence[Variable] = (), seeds: Batch | None = None
+    selection: algebra.Selection,
+    scope: Scope,
+    given: Sequence[Variable] = (),
+    seeds: Batch | None = None,
 ) -> Stream:
     """The selection's rows. Its pattern is joined with `seeds`, rows of the `given` variables."""
     seeds = [()] if seeds is None else seeds
@@ -92,11 +79,11 @@ def solve(
     return stream
 
 
-def _rows_needed(selection: Selection) -> int | None:
+def _rows_needed(selection: algebra.Selection) -> int | None:
     return None if selection.limit is None else selection.offset + selection.limit
 
 
-def _page_size(selection: Selection, scope: Scope) -> int | None:
+def _page_size(selection: algebra.Selection, scope: Scope) -> int | None:
     if selection.grouping or selection.order:
         return None
     needed = _rows_needed(selection)
@@ -106,17 +93,21 @@ def _page_size(selection: Selection, scope: Scope) -> int | None:
     return max(needed, _SMALLEST_PAGE if is_direct else _SMALLEST_JOINED_PAGE)
 
 
-def _only_pattern(block: Block) -> QuadPattern | None:
+def _only_pattern(block: algebra.Block) -> algebra.QuadPattern | None:
     """The block's pattern, if its solutions are just the quads that match that."""
     match block.elements:
-        case (Bgp(patterns=(pattern,), filters=()),) if not is_path(pattern):
-            if len(pattern_variables(pattern)) == sum(map(is_variable, pattern)):
+        case (algebra.Bgp(patterns=(pattern,), filters=()),) if not algebra.is_path(pattern):
+            if len(algebra.pattern_variables(pattern)) == sum(map(is_variable, pattern)):
                 return pattern
     return None
 
 
 def _count_or_aggregate(
-    stream: Stream, selection: Selection, grouping: Grouping, layout: RowLayout, scope: Scope
+    stream: Stream,
+    selection: algebra.Selection,
+    grouping: algebra.Grouping,
+    layout: RowLayout,
+    scope: Scope,
 ) -> Stream:
     pattern = _only_pattern(selection.where)
     only_counts = all(
@@ -132,7 +123,7 @@ def _count_or_aggregate(
     yield from modifiers.aggregate(stream, grouping, layout, scope.budget)
 
 
-def compile_block(block: Block, layout: RowLayout, scope: Scope) -> list[Stage]:
+def compile_block(block: algebra.Block, layout: RowLayout, scope: Scope) -> list[Stage]:
     """Stages that join rows of this layout with the block. The layout gains the block's columns."""
     hidden = {
         name: layout.slots.pop(name)
@@ -141,7 +132,7 @@ def compile_block(block: Block, layout: RowLayout, scope: Scope) -> list[Stage]:
     }
     stages: list[Stage] = []
     for element in block.elements:
-        if not isinstance(element, Bind | Filter):
+        if not isinstance(element, Bind | algebra.Filter):
             layout.slots.pop(SOLUTION, None)  # the element may turn one solution into several
         stages += _compile_element(element, layout, scope)
     pairs = [(slot, layout.slots[name]) for name, slot in hidden.items() if name in layout.slots]
@@ -149,28 +140,28 @@ def compile_block(block: Block, layout: RowLayout, scope: Scope) -> list[Stage]:
     return [*stages, stage_of(lambda rows: unify(rows, pairs))] if pairs else stages
 
 
-def _compile_element(element: Element, layout: RowLayout, scope: Scope) -> list[Stage]:
-    if isinstance(element, Bgp):
+def _compile_element(element: algebra.Element, layout: RowLayout, scope: Scope) -> list[Stage]:
+    if isinstance(element, algebra.Bgp):
         return [BgpJoin(element, layout, scope)]
-    if isinstance(element, Selection):
+    if isinstance(element, algebra.Selection):
         return [_subquery(element, layout, scope)]
     scope = scope.under(element)
     match element:
-        case Block():
+        case algebra.Block():
             return compile_block(element, layout, scope)
-        case Alternatives():
+        case algebra.Alternatives():
             return [_union(element, layout, scope)]
-        case LeftJoin():
+        case algebra.LeftJoin():
             return [_left_join(element, layout, scope)]
-        case AntiJoin():
+        case algebra.AntiJoin():
             return [_difference(element, layout, scope)]
-        case Existence():
+        case algebra.Existence():
             return [_existence(element, layout, scope)]
-        case Filter():
+        case algebra.Filter():
             return filter_stages(element.expression, layout, scope)
         case Bind():
             return bind_stages(element, layout, scope)
-        case InGraph():
+        case algebra.InGraph():
             return [in_graph_stage(element.graph, layout, scope)]
         case Values(variables, rows):
             return [TableJoin(variables, lambda _: batches(rows, scope.budget), layout, scope)]
@@ -183,7 +174,7 @@ def _compile_element(element: Element, layout: RowLayout, scope: Scope) -> list[
             return [TableJoin(service.variables, call, layout, scope, endpoint)]
 
 
-def _subquery(selection: Selection, layout: RowLayout, scope: Scope) -> Stage:
+def _subquery(selection: algebra.Selection, layout: RowLayout, scope: Scope) -> Stage:
     holder = scope.under("subquery")._replace(fixed=frozenset(), page_size=None)
 
     def run(graph: Term | None) -> Stream:
@@ -196,7 +187,7 @@ def _subquery(selection: Selection, layout: RowLayout, scope: Scope) -> Stage:
     return TableJoin(selection.variables, run, layout, scope, selection.graph)
 
 
-def _union(union: Alternatives, layout: RowLayout, scope: Scope) -> Stage:
+def _union(union: algebra.Alternatives, layout: RowLayout, scope: Scope) -> Stage:
     width = layout.width
     branches = []
     for block in union.branches:
@@ -232,7 +223,7 @@ def _union(union: Alternatives, layout: RowLayout, scope: Scope) -> Stage:
     return lambda rows: coalesce(run(rows), scope.gather_size)
 
 
-def _left_join(optional: LeftJoin, layout: RowLayout, scope: Scope) -> Stage:
+def _left_join(optional: algebra.LeftJoin, layout: RowLayout, scope: Scope) -> Stage:
     tag = layout.add()
     stages = compile_block(optional.block, layout, scope)
     padding = (None,) * (layout.width - tag)
@@ -280,7 +271,7 @@ def _prober(
     return probe
 
 
-def _existence(exists: Existence, layout: RowLayout, scope: Scope) -> Stage:
+def _existence(exists: algebra.Existence, layout: RowLayout, scope: Scope) -> Stage:
     def compile_for(bound: list[Variable]) -> list[Stage]:
         inner = scope._replace(fixed=frozenset(bound), page_size=None)
         return compile_block(exists.block, RowLayout(bound), inner)
@@ -295,7 +286,7 @@ def _existence(exists: Existence, layout: RowLayout, scope: Scope) -> Stage:
     return run
 
 
-def _difference(minus: AntiJoin, layout: RowLayout, scope: Scope) -> Stage:
+def _difference(minus: algebra.AntiJoin, layout: RowLayout, scope: Scope) -> Stage:
     block, inner = minus.block, scope._replace(page_size=None)
     shared = {name for name in minus.shared if name not in scope.fixed}
 

@@ -7,19 +7,17 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from eventcloud.rdf.grammar import NAME_PART, NAME_START
+
 _ITEM = re.compile(
     r"\\[pP]\{[\w -]*\}|\\[1-9][0-9]{0,3}|\\.|\{[0-9]+(?:,[0-9]*)?\}|\(\?(?!P?<[^=!])|.", re.DOTALL
 )
 _CLASS_ITEM = re.compile(r"\\[pP]\{[\w -]*\}|\\.|-\[|.", re.DOTALL)
 _MOST_REPEATS = 10**9  # more than any term has characters
 
-_NAME_START = (
-    r":A-Z_a-z\xC0-\xD6\xD8-\xF6\xF8-\u02FF\u0370-\u037D\u037F-\u1FFF\u200C\u200D\u2070-\u218F"
-    r"\u2C00-\u2FEF\u3001-\uD7FF\uF900-\uFDCF\uFDF0-\uFFFD\U00010000-\U000EFFFF"
-)
 _SETS = {
-    "i": _NAME_START,
-    "c": _NAME_START + r"\-.0-9\xB7\u0300-\u036F\u203F\u2040",
+    "i": f":{NAME_START}",
+    "c": f":{NAME_PART}",
     "s": r" \t\r\n",
     "w": r"\p{L}\p{M}\p{N}\p{S}_",  # XPath leaves out the _, which no writer of \w expects
 }

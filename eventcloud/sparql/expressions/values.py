@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+from eventcloud.rdf.grammar import BOOLEANS, INTEGER_RANGES
 from eventcloud.rdf.terms import XSD, XSD_STRING, Term, literal, split_literal
 from eventcloud.sparql.expressions.digits import (
     LongDecimal,
@@ -61,21 +62,6 @@ _STRING_TYPES = "normalizedString", "token", "language", "Name", "NCName", "NMTO
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
 _DOUBLE = re.compile(rf"{_DECIMAL.pattern}(?:[eE][+-]?[0-9]+)?|[+-]?INF|NaN")
-_INTEGER_RANGES: dict[str, tuple[float, float]] = {
-    "integer": (-math.inf, math.inf),
-    "nonPositiveInteger": (-math.inf, 0),
-    "negativeInteger": (-math.inf, -1),
-    "nonNegativeInteger": (0, math.inf),
-    "positiveInteger": (1, math.inf),
-    "long": (-(2**63), 2**63 - 1),
-    "int": (-(2**31), 2**31 - 1),
-    "short": (-(2**15), 2**15 - 1),
-    "byte": (-(2**7), 2**7 - 1),
-    "unsignedLong": (0, 2**64 - 1),
-    "unsignedInt": (0, 2**32 - 1),
-    "unsignedShort": (0, 2**16 - 1),
-    "unsignedByte": (0, 2**8 - 1),
-}
 
 
 def to_double(number: Number) -> float:
@@ -101,14 +87,14 @@ def _parse_integer(lowest: float, highest: float, lexical: str) -> int | LongInt
 
 
 NUMBER_PARSERS: dict[str, Callable[[str], Number | None]] = {
-    **{XSD + name: partial(_parse_integer, *ends) for name, ends in _INTEGER_RANGES.items()},
+    **{XSD + name: partial(_parse_integer, *ends) for name, ends in INTEGER_RANGES.items()},
     XSD + "decimal": lambda text: exact_decimal(text) if _DECIMAL.fullmatch(text) else None,
     XSD + "double": lambda text: float(text) if _DOUBLE.fullmatch(text) else None,
     XSD + "float": lambda text: to_single(float(text)) if _DOUBLE.fullmatch(text) else None,
 }
 _PARSERS: dict[str, Callable[[str], Value | None]] = {
     **NUMBER_PARSERS,
-    XSD + "boolean": {"true": True, "1": True, "false": False, "0": False}.get,
+    XSD + "boolean": BOOLEANS.get,
     **{datatype: partial(parse_as, kind) for datatype, kind in MOMENT_KINDS.items()},
     **{XSD + kind: partial(parse_duration, kind) for kind in DURATIONS},
     **{XSD + name: Text for name in _STRING_TYPES},

@@ -4,23 +4,8 @@ from collections.abc import Iterable
 
 from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable, variables_of
 from eventcloud.sparql.steps import Row
+from eventcloud.sparql.syntax import tree
 from eventcloud.sparql.syntax.expressions import ExpressionParser
-from eventcloud.sparql.syntax.tree import (
-    Aggregate,
-    Bind,
-    DatasetClause,
-    Element,
-    GraphBlock,
-    Group,
-    Minus,
-    Optional,
-    Select,
-    Service,
-    TriplePattern,
-    Triples,
-    Union,
-    Values,
-)
 
 _NOT_TRIPLES = {"{", "OPTIONAL", "MINUS", "GRAPH", "SERVICE", "BIND", "VALUES"}
 _MAX_COUNT_DIGITS = 18
@@ -29,7 +14,7 @@ Projection = list[tuple[Variable, Expression | None, int]]
 """What SELECT lists: each variable, the expression that it names if any, and where it stands."""
 
 
-def visible_variables(patterns: Iterable[TriplePattern]) -> dict[Variable, None]:
+def visible_variables(patterns: Iterable[tree.TriplePattern]) -> dict[Variable, None]:
     return {
         item: None
         for pattern in patterns
@@ -39,22 +24,24 @@ def visible_variables(patterns: Iterable[TriplePattern]) -> dict[Variable, None]
 
 
 class PatternParser(ExpressionParser):
-    def group(self) -> Group:
+    def group(self) -> tree.Group:
         outer = self.aggregates, self.label_scope
         self.aggregates = None
         self.open("{")
         if self.key == "SELECT":
             select, _ = self.select(top_level=False)
-            group = Group([select], [], dict.fromkeys(select.variables))
+            group = tree.Group([select], [], dict.fromkeys(select.variables))
         else:
             group = self._group_content()
         self.close("}")
         self.aggregates, self.label_scope = outer
         return group
 
-    def _group_content(self) -> Group:
-        group = Group([], [], {})
-        triples: list[TriplePattern] = []  # the basic graph pattern being read, which filters span
+    def _group_content(self) -> tree.Group:
+        group = tree.Group([], [], {})
+        triples: list[
+            tree.TriplePattern
+        ] = []  # the basic graph pattern being read, which filters span
         while self.token != "}":
             if self.accept("FILTER"):
                 group.filters.append(self.constraint())
@@ -64,7 +51,7 @@ class PatternParser(ExpressionParser):
             else:
                 if not triples:
                     self.label_scope = self.fresh_number()
-                    group.elements.append(Triples(triples))
+                    group.elements.append(tree.Triples(triples))
                 count = len(triples)
                 self.same_subject(triples)
                 group.variables.update(visible_variables(triples[count:]))
@@ -73,7 +60,7 @@ class PatternParser(ExpressionParser):
             self.accept(".")
         return group
 
-    def _element(self, scope: dict[Variable, None]) -> Element:
+    def _element(self, scope: dict[Variable, None]) -> tree.Element:
         """Reads anything but triples or a filter, and adds its variables to the scope."""
         if self.token == "{":
             branches = [self.group()]
@@ -81,11 +68,11 @@ class PatternParser(ExpressionParser):
                 branches.append(self.group())
             for branch in branches:
                 scope.update(branch.variables)
-            return branches[0] if len(branches) == 1 else Union(branches)
+            return branches[0] if len(branches) == 1 else tree.Union(branches)
         keyword = self.advance().upper()
         if keyword == "MINUS":
             group = self.group()
-            return Minus(group, tuple(name for name in group.variables if name in scope))
+            return tree.Minus(group, tuple(name for name in group.variables if name in scope))
         if keyword == "BIND":
             return self._bind(scope)
         if keyword == "VALUES":
@@ -100,10 +87,10 @@ class PatternParser(ExpressionParser):
             scope[name] = None
         scope.update(group.variables)
         if keyword == "GRAPH":
-            return GraphBlock(name, group, self.last_use.get(name, 0) > start)
+            return tree.GraphBlock(name, group, self.last_use.get(name, 0) > start)
         if keyword == "SERVICE":
-            return Service(name, silent, self._remote_query(start), tuple(group.variables))
-        return Optional(group)
+            return tree.Service(name, silent, self._remote_query(start), tuple(group.variables))
+        return tree.Optional(group)
 
     def _remote_query(self, start: int) -> str:
         pattern = self.text_since(start)
@@ -115,7 +102,7 @@ class PatternParser(ExpressionParser):
         ]
         return "\n".join([*lines, f"SELECT * WHERE {pattern}"])
 
-    def _bind(self, scope: dict[Variable, None]) -> Bind:
+    def _bind(self, scope: dict[Variable, None]) -> tree.Bind:
         self.open("(")
         expression = self.expression()
         self.expect("AS")
@@ -124,9 +111,9 @@ class PatternParser(ExpressionParser):
             self.fail(f"BIND cannot set {variable}, which is already in use", self.at - 1)
         self.close(")")
         scope[variable] = None
-        return Bind(variable, expression)
+        return tree.Bind(variable, expression)
 
-    def _values(self) -> Values:
+    def _values(self) -> tree.Values:
         bracketed = self.accept("(")
         variables = [] if bracketed else [self.variable()]
         while bracketed and not self.accept(")"):
@@ -147,24 +134,24 @@ class PatternParser(ExpressionParser):
                 self.fail(f"this row has {len(row)} value(s) for {len(variables)} variable(s)")
             self.advance()
             rows.append(tuple(row))
-        return Values(tuple(variables), rows)
+        return tree.Values(tuple(variables), rows)
 
     def _value(self) -> str | None:
         return None if self.accept("UNDEF") else self.constant("an IRI, a literal or UNDEF")
 
-    def dataset_clause(self, keyword: str) -> DatasetClause | None:
+    def dataset_clause(self, keyword: str) -> tree.DatasetClause | None:
         default: dict[str, None] = {}
         named: dict[str, None] = {}
         while self.accept(keyword):
             graphs = named if self.accept("NAMED") else default
             graphs[self.iri()] = None
-        return DatasetClause(tuple(default), tuple(named)) if default or named else None
+        return tree.DatasetClause(tuple(default), tuple(named)) if default or named else None
 
-    def where_clause(self) -> Group:
+    def where_clause(self) -> tree.Group:
         self.accept("WHERE")
         return self.group()
 
-    def select(self, top_level: bool) -> tuple[Select, DatasetClause | None]:
+    def select(self, top_level: bool) -> tuple[tree.Select, tree.DatasetClause | None]:
         self.expect("SELECT")
         distinct = self.accept("DISTINCT")
         if not distinct:
@@ -194,8 +181,8 @@ class PatternParser(ExpressionParser):
         return projection
 
     def modifiers(
-        self, where: Group, projection: Projection | None = None, distinct: bool = False
-    ) -> Select:
+        self, where: tree.Group, projection: Projection | None = None, distinct: bool = False
+    ) -> tree.Select:
         """Reads all that follows a WHERE clause. No projection means every variable in scope."""
         aggregates, self.aggregates = self.aggregates or [], None
         keys = self._group_keys(where) if self.accept("GROUP") else None
@@ -218,14 +205,18 @@ class PatternParser(ExpressionParser):
             used = variables_of(("", *having, *(key for key, _ in order)))
             named = {name for name, expression, _ in projection or () if expression}
             loose = [v for v in used if v in where.variables and v not in scope and v not in named]
-            aggregates += [Aggregate(variable, "SAMPLE", variable) for variable in loose]
+            aggregates += [tree.Aggregate(variable, "SAMPLE", variable) for variable in loose]
         scope.update(dict.fromkeys(values.variables if values else ()))
         if projection is not None:
             self._check_projection(projection, scope, grouped=keys is not None)
-        return Select(
+        return tree.Select(
             where,
             tuple(scope if projection is None else {name: None for name, _, _ in projection}),
-            tuple(Bind(name, expression) for name, expression, _ in projection or () if expression),
+            tuple(
+                tree.Bind(name, expression)
+                for name, expression, _ in projection or ()
+                if expression
+            ),
             keys,
             tuple(aggregates),
             tuple(having),
@@ -249,9 +240,9 @@ class PatternParser(ExpressionParser):
             listed.add(variable)
             known.add(variable)
 
-    def _group_keys(self, where: Group) -> tuple[Bind, ...]:
+    def _group_keys(self, where: tree.Group) -> tuple[tree.Bind, ...]:
         self.expect("BY")
-        keys: dict[Variable, Bind] = {}
+        keys: dict[Variable, tree.Bind] = {}
         while not keys or self.at_variable() or self.at_constraint():
             name = None
             if self.token == "(":
@@ -265,7 +256,7 @@ class PatternParser(ExpressionParser):
             else:
                 key = self.variable() if self.at_variable() else self.constraint()
             name = name or (str(key) if is_variable(key) else f"?.key{self.fresh_number()}")
-            keys[name] = Bind(name, key)
+            keys[name] = tree.Bind(name, key)
         return tuple(keys.values())
 
     def _order_keys(self) -> list[tuple[Expression, bool]]:

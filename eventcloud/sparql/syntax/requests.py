@@ -4,36 +4,22 @@ from collections.abc import Iterable
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_blank, is_literal
 from eventcloud.sparql.expressions.analysis import is_variable
+from eventcloud.sparql.syntax import tree
 from eventcloud.sparql.syntax.patterns import PatternParser, Projection, visible_variables
 from eventcloud.sparql.syntax.tokens import END
-from eventcloud.sparql.syntax.tree import (
-    Clear,
-    Create,
-    Element,
-    GraphBlock,
-    Group,
-    LoadDocument,
-    Modify,
-    Operation,
-    Query,
-    Transfer,
-    TriplePattern,
-    Triples,
-    Update,
-)
 
 _MODIFYING = "INSERT", "DELETE", "WITH"
 _MANAGING = "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "COPY", "MOVE"
 
 
 class QueryParser(PatternParser):
-    def query(self) -> Query:
+    def query(self) -> tree.Query:
         self.prologue()
         if self.key == "SELECT":
-            query = Query("select", *self.select(top_level=True))
+            query = tree.Query("select", *self.select(top_level=True))
         elif self.accept("ASK"):
             dataset = self.dataset_clause("FROM")
-            query = Query("ask", self.modifiers(self.where_clause(), []), dataset)
+            query = tree.Query("ask", self.modifiers(self.where_clause(), []), dataset)
         elif self.accept("CONSTRUCT"):
             query = self._construct()
         elif self.accept("DESCRIBE"):
@@ -45,7 +31,7 @@ class QueryParser(PatternParser):
         self.expect_end()
         return query
 
-    def _construct(self) -> Query:
+    def _construct(self) -> tree.Query:
         if self.token == "{":
             template = self._template()
             dataset = self.dataset_clause("FROM")
@@ -55,7 +41,7 @@ class QueryParser(PatternParser):
             self.expect("WHERE")
             template = self._template()
             where = _as_pattern(template)
-        return Query("construct", self.modifiers(where), dataset, template)
+        return tree.Query("construct", self.modifiers(where), dataset, template)
 
     def _template(self) -> tuple[Quad, ...]:
         self.open("{")
@@ -63,21 +49,21 @@ class QueryParser(PatternParser):
         self.close("}")
         return tuple(template)
 
-    def _describe(self) -> Query:
+    def _describe(self) -> tree.Query:
         targets: dict[str, None] = {}
         if not self.accept("*"):
             while not targets or self.at_variable() or self.at_iri():
                 targets[self.variable_or_iri()] = None
         projection: Projection = [(name, None, self.at) for name in targets if is_variable(name)]
         dataset = self.dataset_clause("FROM")
-        where = self.where_clause() if self.key in ("WHERE", "{") else Group([], [], {})
+        where = self.where_clause() if self.key in ("WHERE", "{") else tree.Group([], [], {})
         select = self.modifiers(where, projection if targets else None)
         iris = tuple(target for target in targets if not is_variable(target))
-        return Query("describe", select, dataset, described=iris)
+        return tree.Query("describe", select, dataset, described=iris)
 
 
 class UpdateParser(PatternParser):
-    def update(self) -> Update:
+    def update(self) -> tree.Update:
         operations = []
         self.prologue()
         while self.token != END:
@@ -86,9 +72,9 @@ class UpdateParser(PatternParser):
                 break
             self.prologue()
         self.expect_end()
-        return Update(tuple(operations))
+        return tree.Update(tuple(operations))
 
-    def _operation(self) -> Operation:
+    def _operation(self) -> tree.Operation:
         verb = self.key
         if verb in _MODIFYING:
             return self._modify()
@@ -97,18 +83,18 @@ class UpdateParser(PatternParser):
         self.advance()
         silent = self.accept("SILENT")
         if verb == "LOAD":
-            return LoadDocument(
+            return tree.LoadDocument(
                 self.iri(), self._graph() if self.accept("INTO") else DEFAULT_GRAPH, silent
             )
         if verb == "CREATE":
-            return Create(self._graph(), silent)
+            return tree.Create(self._graph(), silent)
         if verb in ("CLEAR", "DROP"):
             if self.key in ("NAMED", "ALL"):
-                return Clear(self.advance().upper())
-            return Clear(DEFAULT_GRAPH if self.accept("DEFAULT") else self._graph())
+                return tree.Clear(self.advance().upper())
+            return tree.Clear(DEFAULT_GRAPH if self.accept("DEFAULT") else self._graph())
         source = self._graph_or_default()
         self.expect("TO")
-        return Transfer(verb, source, self._graph_or_default(), silent)
+        return tree.Transfer(verb, source, self._graph_or_default(), silent)
 
     def _graph(self) -> Term:
         self.expect("GRAPH")
@@ -120,7 +106,7 @@ class UpdateParser(PatternParser):
         self.accept("GRAPH")
         return self.iri()
 
-    def _modify(self) -> Modify:
+    def _modify(self) -> tree.Modify:
         graph = self.iri() if self.accept("WITH") else None
         if self.key not in ("INSERT", "DELETE"):
             self.unexpected("INSERT or DELETE")
@@ -128,24 +114,24 @@ class UpdateParser(PatternParser):
         insert: tuple[Quad, ...] = ()
         if self.accept("DELETE"):
             if not graph and self.accept("DATA"):
-                return Modify(delete=self._quads("DELETE DATA"))
+                return tree.Modify(delete=self._quads("DELETE DATA"))
             if not graph and self.accept("WHERE"):
                 delete = self._quads("DELETE WHERE")
-                return Modify(delete, where=_as_pattern(delete))
+                return tree.Modify(delete, where=_as_pattern(delete))
             delete = self._quads("DELETE", graph)
             if self.accept("INSERT"):
                 insert = self._quads("INSERT", graph)
         else:
             self.advance()
             if not graph and self.accept("DATA"):
-                return Modify(insert=self._quads("INSERT DATA"))
+                return tree.Modify(insert=self._quads("INSERT DATA"))
             insert = self._quads("INSERT", graph)
         dataset = self.dataset_clause("USING")
         self.expect("WHERE")
         data_labels, self.label_scopes = self.label_scopes, {}  # each WHERE has labels of its own
         where = self.group()
         self.label_scopes = data_labels
-        return Modify(delete, insert, where, dataset, graph)
+        return tree.Modify(delete, insert, where, dataset, graph)
 
     def _quads(self, clause: str, default_graph: Term | None = None) -> tuple[Quad, ...]:
         start = self.at
@@ -170,16 +156,16 @@ class UpdateParser(PatternParser):
         return tuple(quads)
 
 
-def _as_pattern(template: Iterable[Quad]) -> Group:
+def _as_pattern(template: Iterable[Quad]) -> tree.Group:
     """The pattern of the short forms CONSTRUCT WHERE and DELETE WHERE."""
-    by_graph: dict[str, list[TriplePattern]] = {}
+    by_graph: dict[str, list[tree.TriplePattern]] = {}
     for s, p, o, graph in template:
         triple = ("?" * is_blank(s) + s, p, "?" * is_blank(o) + o)
         by_graph.setdefault(graph, []).append(triple)
-    elements: list[Element] = []
+    elements: list[tree.Element] = []
     scope = dict.fromkeys(filter(is_variable, by_graph))
     for graph, triples in by_graph.items():
-        group = Group([Triples(triples)], [], visible_variables(triples))
-        elements.append(GraphBlock(graph, group, graph in group.variables) if graph else group)
+        group = tree.Group([tree.Triples(triples)], [], visible_variables(triples))
+        elements.append(tree.GraphBlock(graph, group, graph in group.variables) if graph else group)
         scope.update(group.variables)
-    return Group(elements, [], scope)
+    return tree.Group(elements, [], scope)

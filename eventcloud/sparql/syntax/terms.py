@@ -5,6 +5,7 @@ from sys import intern
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.limits import Limits
+from eventcloud.rdf.grammar import ESCAPED
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD, Term, literal
 from eventcloud.sparql.expressions.analysis import Variable
@@ -13,7 +14,6 @@ from eventcloud.sparql.syntax.iris import resolve
 from eventcloud.sparql.syntax.tokens import Tokens
 
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
-_ESCAPED = dict(zip("tbnrf\"'\\", "\t\b\n\r\f\"'\\", strict=True))
 _NUMBER = re.compile(r"[+-]?\.?[0-9]")
 
 
@@ -106,9 +106,9 @@ class TermParser(Tokens):
         return content
 
     def _unescape(self, match: re.Match[str]) -> str:
-        if match[1] not in _ESCAPED:
+        if match[1] not in ESCAPED:
             self.fail(f"'\\{match[1]}' is not an escape; a backslash is written '\\\\'")
-        return _ESCAPED[match[1]]
+        return ESCAPED[match[1]]
 
     def _iri_reference(self) -> str:
         if self.token[:1] != "<" or not self.at_iri():

@@ -12,15 +12,16 @@ import os
 import socket
 import ssl
 import time
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, cast
 from weakref import WeakSet
 
 import trio
+from trio.abc import Listener, Stream
 
 from eventcloud.errors import AuthenticationError, InputError, ProtocolError
 from eventcloud.wire.security import tokens
@@ -176,7 +177,7 @@ class _EagerReader(ssl.SSLObject):
 class _WideReceiver(trio.abc.ReceiveStream):
     """Takes as much from the socket at once as a connection without TLS does."""
 
-    def __init__(self, plain: trio.abc.Stream) -> None:
+    def __init__(self, plain: Stream) -> None:
         self._plain = plain
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
@@ -211,7 +212,7 @@ class TlsNetwork(TcpNetwork):
         self.revocations = revocations or RevocationFilter()
         self.revocations.learn(keys.revoked())
 
-    async def dial(self, address: str) -> trio.abc.Stream:
+    async def dial(self, address: str) -> Stream:
         stream = TlsStream(await super().dial(address), self._context, self.revocations)
         try:
             refusal = await stream.ask_admission(self._token)
@@ -225,10 +226,10 @@ class TlsNetwork(TcpNetwork):
             raise
         return stream
 
-    async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
-        context = self._keys.server_context()
+    async def listen(self, address: str) -> tuple[str, Listener[Stream]]:
+        wrap = partial(IncomingTlsStream, self._keys.server_context(), self._keys, self.revocations)
         address, listener = await super().listen(address)
-        return address, _TlsListener(listener, context, self._keys, self.revocations)
+        return address, _TlsListener(listener, wrap)
 
 
 class RevocationFilter(RevokedCertificates):
@@ -257,11 +258,11 @@ def certificate_of(network: Network) -> str:
     return network.certificate if isinstance(network, TlsNetwork) else ""
 
 
-class TlsStream(trio.abc.Stream):
+class TlsStream(Stream):
     """One task may send while another receives. A send that is cancelled ends the stream."""
 
     def __init__(
-        self, plain: trio.abc.Stream, context: ssl.SSLContext, revocations: RevocationFilter
+        self, plain: Stream, context: ssl.SSLContext, revocations: RevocationFilter
     ) -> None:
         self._plain = cast(trio.SocketStream, plain)
         self._revocations = revocations
@@ -346,11 +347,7 @@ class IncomingTlsStream(TlsStream):
     """The server's end of a stream, which is of no use until it is admitted."""
 
     def __init__(
-        self,
-        plain: trio.abc.Stream,
-        context: ssl.SSLContext,
-        keys: Keys,
-        revocations: RevocationFilter,
+        self, context: ssl.SSLContext, keys: Keys, revocations: RevocationFilter, plain: Stream
     ) -> None:
         super().__init__(plain, context, revocations)
         self._keys = keys
@@ -376,23 +373,13 @@ class IncomingTlsStream(TlsStream):
             return grant
 
 
-class _TlsListener(trio.abc.Listener[trio.abc.Stream]):
-    def __init__(
-        self,
-        plain: trio.abc.Listener[trio.abc.Stream],
-        context: ssl.SSLContext,
-        keys: Keys,
-        revocations: RevocationFilter,
-    ) -> None:
-        self._revocations = revocations
-        self._plain = plain
-        self._context = context
-        self._keys = keys
+@dataclass
+class _TlsListener(Listener[Stream]):
+    _plain: Listener[Stream]
+    _wrap: Callable[[Stream], TlsStream]
 
-    async def accept(self) -> IncomingTlsStream:
-        return IncomingTlsStream(
-            await self._plain.accept(), self._context, self._keys, self._revocations
-        )
+    async def accept(self) -> TlsStream:
+        return self._wrap(await self._plain.accept())
 
     async def aclose(self) -> None:
         await self._plain.aclose()

@@ -12,7 +12,7 @@ from eventcloud.limits import MIB, Limits
 from eventcloud.proxies.gateway.http.bodies import media_type_of, rdf_of
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.rdf.faults import excerpt
-from eventcloud.rdf.formats import format_named
+from eventcloud.rdf.formats import MEDIA_TYPES, format_named
 from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.reading import Document, ReadingOptions
 from eventcloud.rdf.terms import Quad
@@ -39,12 +39,8 @@ def format_of(content_type: str) -> str | None:
     try:
         return format_named(media_type).name
     except UnsupportedError:
-        raise Refusal(
-            415,
-            f"'{excerpt(media_type)}' is not an RDF format; use text/turtle, application/trig, "
-            "application/n-triples, application/n-quads, application/ld+json or "
-            "application/rdf+xml",
-        ) from None
+        cause = f"'{excerpt(media_type)}' is not an RDF format"
+        raise Refusal(415, f"{cause}; use {', '.join(MEDIA_TYPES.values())}") from None
 
 
 def quads_in(

@@ -155,3 +155,9 @@ def test_a_missing_library_names_its_extra(monkeypatch, extra, module):
     monkeypatch.delitem(sys.modules, f"eventcloud.proxies.bridges.{extra}_link", raising=False)
     with pytest.raises(Error, match=rf"pip install 'eventcloud\[{extra}\]'"):
         __import__(f"eventcloud.proxies.bridges.{extra}_link")
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n\r\n", "\n   \n"])
+def test_a_password_keeps_its_spaces_but_not_the_blank_lines_after_it(ending, tmp_path):
+    (file := tmp_path / "password").write_bytes(f" sésame {ending}".encode())
+    assert brokers.password_of({"broker_password_file": file}) == " sésame "

@@ -6,7 +6,7 @@ use to choose its events goes the other way: fragments and guards are put in the
 
 from collections import deque
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ from eventcloud.sparql.schema_org import (
     is_either_spelling,
     term_spellings,
 )
-from eventcloud.sparql.steps import Evaluation, Page, Scan, View
+from eventcloud.sparql.steps import Evaluation, Page, Scan, View, intercepting_scans
 
 _Any = TypeVar("_Any")
 _MARGIN = 1e-6  # wider than the rounding of an xsd:float
@@ -167,14 +167,7 @@ def seen_change(mapping: ContextMapping, change: Change, plan: object = None) ->
 
 
 def seen_through(mapping: ContextMapping, evaluation: Evaluation[_Any]) -> Evaluation[_Any]:
-    answer = None
-    while True:
-        try:
-            step = evaluation.send(answer)
-        except StopIteration as stop:
-            result: _Any = stop.value
-            return result
-        answer = (yield from _page(mapping, step)) if isinstance(step, Scan) else (yield step)
+    return intercepting_scans(evaluation, partial(_page, mapping))
 
 
 def _page(mapping: ContextMapping, scan: Scan) -> Evaluation[Page]:

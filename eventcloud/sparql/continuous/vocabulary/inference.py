@@ -20,7 +20,7 @@ from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.continuous.fast_path import Pairs
 from eventcloud.sparql.continuous.vocabulary.links import VocabularyLinks, read_links
-from eventcloud.sparql.steps import Evaluation, Page, Pause, Scan
+from eventcloud.sparql.steps import Evaluation, Page, Pause, Scan, intercepting_scans
 
 _Result = TypeVar("_Result")
 _Terms = Collection[Term] | None
@@ -99,18 +99,15 @@ def with_inferred_scans(
     evaluation: Evaluation[_Result], links: VocabularyLinks | None = None
 ) -> Evaluation[_Result]:
     """The evaluation, with its scans for loose predicates turned into scans of the data."""
-    answer = None
-    while True:
-        try:
-            step = evaluation.send(answer)
-        except StopIteration as stop:
-            result: _Result = stop.value
-            return result
-        if isinstance(step, Scan) and any(is_inferred(pattern[1]) for pattern in step.patterns):
-            links = links or (yield from read_links())
-            answer = yield from _answer(step, links)
-        else:
-            answer = yield step
+
+    def answer(scan: Scan) -> Evaluation[Page]:
+        nonlocal links
+        if not any(is_inferred(pattern[1]) for pattern in scan.patterns):
+            return (yield scan)  # type: ignore[no-any-return]
+        links = links or (yield from read_links())
+        return (yield from _answer(scan, links))
+
+    return intercepting_scans(evaluation, answer)
 
 
 def _answer(scan: Scan, links: VocabularyLinks) -> Evaluation[Page]:

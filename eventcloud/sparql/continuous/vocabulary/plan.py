@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
-from eventcloud.sparql.continuous.fragments import IsEvent, fragments_of
+from eventcloud.sparql.continuous.fragments import IsEvent, event_test, fragments_of
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.vocabulary.inference import inferred_predicate, is_inferred
 from eventcloud.sparql.engine.algebra import (
@@ -44,10 +44,6 @@ def inference_plan(plan: SubscriptionPlan) -> InferencePlan:
     anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
     fields |= {"inner": inner, "inferred_patterns": patterns, "anchor_predicates": anchors}
     return InferencePlan(**fields)
-
-
-def event_test(watched: tuple[Term, ...]) -> IsEvent:
-    return lambda graph: bool(watched) or not is_iri(graph)
 
 
 def fragment_pattern(pattern: Pattern) -> Pattern:

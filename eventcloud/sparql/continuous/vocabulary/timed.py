@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Pattern, Term
-from eventcloud.sparql.continuous.fragments import coverage
+from eventcloud.sparql.continuous.fragments import coverage, event_test
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.vocabulary.inference import (
     inferred_predicate,
@@ -22,7 +22,6 @@ from eventcloud.sparql.continuous.vocabulary.inference import (
 from eventcloud.sparql.continuous.vocabulary.links import read_links
 from eventcloud.sparql.continuous.vocabulary.plan import (
     InferencePlan,
-    event_test,
     fragment_pattern,
     inference_plan,
     with_inference,

@@ -7,27 +7,9 @@ from msgspec import Struct
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, XSD, Term, literal
 from eventcloud.sparql.continuous.fragments import IsEvent
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    Bgp,
-    Block,
-    Element,
-    Filter,
-    Selection,
-    descendants,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.expressions.analysis import Expression, parts, variables_of
-from eventcloud.sparql.syntax.tree import (
-    Bind,
-    Exists,
-    GraphBlock,
-    Group,
-    Minus,
-    Optional,
-    Select,
-    Triples,
-    Values,
-)
+from eventcloud.sparql.syntax import tree
 
 _FALSE = literal("false", f"{XSD}boolean")
 
@@ -35,15 +17,19 @@ _FALSE = literal("false", f"{XSD}boolean")
 class Negations:
     """The parts of a query that test for absence: NOT EXISTS, MINUS, and OPTIONAL with !BOUND."""
 
-    def __init__(self, select: Select) -> None:
-        groups = [node for node, _, _ in _walk(select, set()) if isinstance(node, Group)]
+    def __init__(self, select: tree.Select) -> None:
+        groups = [node for node, _, _ in _walk(select, set()) if isinstance(node, tree.Group)]
         required = {id(each) for group in groups for f in group.filters for each in _required(f)}
         self._ids = {id(each) for group in groups for each in _unmatched(group)}
         for node, _, _ in _walk(select, set()):
-            if isinstance(node, Minus | Exists) and id(node) not in required:
+            if isinstance(node, tree.Minus | tree.Exists) and id(node) not in required:
                 self._ids.add(id(node))
         self._nodes = list(_walk(select, self._ids))
-        uses = [(g, no) for node, g, no in self._nodes if isinstance(node, Triples | GraphBlock)]
+        uses = [
+            (g, no)
+            for node, g, no in self._nodes
+            if isinstance(node, tree.Triples | tree.GraphBlock)
+        ]
         self.present = list(dict.fromkeys(graph for graph, is_negated in uses if not is_negated))
         """The graphs that are read outside every negation."""
         self.absent = list(dict.fromkeys(graph for graph, _ in uses if graph not in self.present))
@@ -55,18 +41,18 @@ class Negations:
     @property
     def is_all(self) -> bool:
         """Whether the query is a single negation, and nothing else."""
-        has_table = any(isinstance(node, Values | Bind) for node, _, _ in self._nodes)
+        has_table = any(isinstance(node, tree.Values | tree.Bind) for node, _, _ in self._nodes)
         return len(self._ids) == 1 and not self.present and not has_table
 
     def compares(self, time_property: Term) -> bool:
         """Whether a filter relates the time of an absent event to something from outside it."""
         times, filters, outer = set[str](), list[Expression](), set[Any]()
         for node, graph, is_negated in self._nodes:
-            if isinstance(node, Triples) and not is_negated:
+            if isinstance(node, tree.Triples) and not is_negated:
                 outer.update(each for pattern in node.patterns for each in pattern)
-            elif isinstance(node, Triples) and graph in self.absent:
+            elif isinstance(node, tree.Triples) and graph in self.absent:
                 times.update(o for _, p, o in node.patterns if p == time_property)
-            elif isinstance(node, Group) and is_negated:
+            elif isinstance(node, tree.Group) and is_negated:
                 filters += node.filters
         return any(times & (used := set(variables_of(f))) and used & outer for f in filters)
 
@@ -76,16 +62,16 @@ def _walk(
 ) -> Iterator[tuple[Struct, str, bool]]:
     """Each node of the syntax tree, with its graph and whether a negation encloses it."""
     if isinstance(node, Struct):
-        graph = node.name if isinstance(node, GraphBlock) else graph
+        graph = node.name if isinstance(node, tree.GraphBlock) else graph
         is_negated |= id(node) in negations
         yield node, graph, is_negated
-        is_leaf = isinstance(node, Triples | Values)
+        is_leaf = isinstance(node, tree.Triples | tree.Values)
         node = [] if is_leaf else [getattr(node, name) for name in node.__struct_fields__]
     for child in node if isinstance(node, list | tuple) else ():
         yield from _walk(child, negations, graph, is_negated)
 
 
-def _required(condition: Any) -> Iterator[Exists]:
+def _required(condition: Any) -> Iterator[tree.Exists]:
     """Each EXISTS that can only help a filter to pass."""
     if isinstance(condition, str):
         return
@@ -96,16 +82,16 @@ def _required(condition: Any) -> Iterator[Exists]:
             yield from _required(operand)
 
 
-def _unmatched(group: Group) -> Iterator[Optional]:
+def _unmatched(group: tree.Group) -> Iterator[tree.Optional]:
     for condition in group.filters:
         for part in parts(condition):
             match part:
                 case ("!", ("BOUND", variable)):
-                    optionals = (each for each in group.elements if isinstance(each, Optional))
+                    optionals = (each for each in group.elements if isinstance(each, tree.Optional))
                     yield from (each for each in optionals if variable in each.group.variables)
 
 
-def fires_when_empty(selection: Selection, has_absent: bool, is_event: IsEvent) -> bool:
+def fires_when_empty(selection: algebra.Selection, has_absent: bool, is_event: IsEvent) -> bool:
     """Whether it asks about too few events, and so about an empty window too.
 
     A plain aggregate does not: SPARQL would give a mean of 0 for no readings.
@@ -113,47 +99,47 @@ def fires_when_empty(selection: Selection, has_absent: bool, is_event: IsEvent) 
     if has_absent and not _needs_event(selection.where, is_event):
         return True
     counts, tested = set[str](), set[str]()
-    for part in descendants(selection):
-        if isinstance(part, Selection) and part.grouping:
+    for part in algebra.descendants(selection):
+        if isinstance(part, algebra.Selection) and part.grouping:
             counts.update(a.variable for a in part.grouping.aggregates if a.function == "COUNT")
-        elif isinstance(part, Bind) and counts.intersection(variables_of(part.expression)):
+        elif isinstance(part, tree.Bind) and counts.intersection(variables_of(part.expression)):
             counts.add(part.variable)
         for condition in _conditions(part):
             tested.update(variables_of(condition))
     return bool(counts & tested) and not _needs_event(selection, is_event)
 
 
-def _needs_event(element: Element, is_event: IsEvent) -> bool:
+def _needs_event(element: algebra.Element, is_event: IsEvent) -> bool:
     match element:
-        case Bgp():
+        case algebra.Bgp():
             return any(is_event(pattern[3]) for pattern in element.patterns)
-        case Block():
+        case algebra.Block():
             return any(_needs_event(each, is_event) for each in element.elements)
-        case Alternatives():
+        case algebra.Alternatives():
             return all(_needs_event(each, is_event) for each in element.branches)
-        case Selection() if not element.grouping or element.grouping.keys:
+        case algebra.Selection() if not element.grouping or element.grouping.keys:
             return _needs_event(element.where, is_event)
     return False
 
 
-def _conditions(element: Element) -> tuple[Expression, ...]:
-    if isinstance(element, Bgp):
+def _conditions(element: algebra.Element) -> tuple[Expression, ...]:
+    if isinstance(element, algebra.Bgp):
         return element.filters
-    return (element.expression,) if isinstance(element, Filter) else ()
+    return (element.expression,) if isinstance(element, algebra.Filter) else ()
 
 
-def why_it_cannot_fire(selection: Selection) -> str:
+def why_it_cannot_fire(selection: algebra.Selection) -> str:
     """Why no event could give it a solution, if its text shows that."""
     if selection.limit == 0:
         return "its LIMIT is 0"
     grouping = selection.grouping
     is_one_group = grouping is not None and not grouping.keys
-    pending: list[Element] = [] if is_one_group else [selection.where]
+    pending: list[algebra.Element] = [] if is_one_group else [selection.where]
     pending += [grouping.then] if grouping else []
     while pending:
-        if isinstance(element := pending.pop(), Block):
+        if isinstance(element := pending.pop(), algebra.Block):
             pending += element.elements
-        elif isinstance(element, Values) and not element.rows:
+        elif isinstance(element, tree.Values) and not element.rows:
             return "its VALUES has no row"
         elif _FALSE in _conditions(element):
             return "a filter is always false"

@@ -4,7 +4,6 @@ Where an event is matched, its *gist* is taken: what of it the query can use. At
 gists are put in order of time and the query is run over them.
 """
 
-from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_iri
 from eventcloud.sparql.budget import stack_guard
-from eventcloud.sparql.continuous.fragments import coverage, graphs_read
+from eventcloud.sparql.continuous.fragments import IsEvent, coverage, event_test, graphs_read
 from eventcloud.sparql.continuous.subscription import (
     SubscriptionPlan,
     columns_of,
@@ -29,13 +28,7 @@ from eventcloud.sparql.continuous.windows.absence import (
     fires_when_empty,
     why_it_cannot_fire,
 )
-from eventcloud.sparql.engine.algebra import (
-    Bgp,
-    InGraph,
-    Selection,
-    descendants,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import is_variable, variables_of
@@ -51,7 +44,7 @@ class JoinPlan(Struct, frozen=True):
 
     timing: Timing
     patterns: list[Pattern]
-    selection: Selection
+    selection: algebra.Selection
     watched: tuple[Term, ...]
     event_plans: list[SubscriptionPlan]
     """What the query requires of each of the events that it joins. With none, any will do."""
@@ -136,10 +129,7 @@ def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
     select, outside = _with_events_named(select, written, timing)
     selection, negations = translate(select), Negations(select)
     watched = watched_by(selection)
-
-    def is_event(graph: str) -> bool:
-        return bool(watched) or not is_iri(graph)
-
+    is_event = event_test(watched)
     patterns = list(dict.fromkeys(coverage(selection, is_event)))
     takes_default_graph = outside == _EVENT and len(written) < 2
     event_plans = _event_plans(selection, is_event)
@@ -183,7 +173,7 @@ def _with_events_named(select: Select, written: list[str], timing: Timing) -> tu
 def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
     """Puts the patterns that are outside GRAPH into `GRAPH ?graph`, so they share one event."""
     if isinstance(node, Triples):
-        variables = pattern_variables(*((*pattern, "") for pattern in node.patterns))
+        variables = algebra.pattern_variables(*((*pattern, "") for pattern in node.patterns))
         return GraphBlock(graph, Group([node], [], variables), False)
     if isinstance(node, list | tuple):
         return type(node)([_within_one_event(each, graph, later) for each in node])
@@ -197,19 +187,21 @@ def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
     return moved
 
 
-def _event_plans(selection: Selection, is_event: Callable[[str], bool]) -> list[SubscriptionPlan]:
-    everywhere = list(descendants(selection))
-    required = [part for part in selection.where.elements if isinstance(part, Bgp)]
+def _event_plans(selection: algebra.Selection, is_event: IsEvent) -> list[SubscriptionPlan]:
+    everywhere = list(algebra.descendants(selection))
+    required = [part for part in selection.where.elements if isinstance(part, algebra.Bgp)]
     certain = set(chain(*map(graphs_read, required)))
-    if any(isinstance(part, InGraph) and is_event(part.graph) for part in everywhere):
+    if any(isinstance(part, algebra.InGraph) and is_event(part.graph) for part in everywhere):
         return []
     event_plans = []
-    for bgp in (part for part in everywhere if isinstance(part, Bgp)):
+    for bgp in (part for part in everywhere if isinstance(part, algebra.Bgp)):
         for graph in dict.fromkeys(filter(is_event, graphs_read(bgp))):
             if bgp in required or graph not in certain:
                 patterns = tuple(pattern for pattern in bgp.patterns if pattern[3] == graph)
-                own = pattern_variables(*patterns)
+                own = algebra.pattern_variables(*patterns)
                 filters = tuple(f for f in bgp.filters if own.keys() >= set(variables_of(f)))
-                event_plan = Selection(block_of([Bgp(patterns, filters)]), tuple(own))
+                event_plan = algebra.Selection(
+                    block_of([algebra.Bgp(patterns, filters)]), tuple(own)
+                )
                 event_plans.append(plan_selection(event_plan, "subscription"))
     return event_plans
