@@ -14,6 +14,7 @@ _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "min": 60, "s": 1, "ms"
 
 
 def parse_duration(text: str) -> float:
+    """The seconds in a duration. A bare number is seconds."""
     match = QUANTITY.fullmatch(text)
     if not match or match[2] not in _SECONDS:  # case matters: 6M could be meant as months
         raise InputError(f"{text!r} is not a duration; write one like 30s, 5m, 12h or 7d")
@@ -21,12 +22,13 @@ def parse_duration(text: str) -> float:
 
 
 def show_roughly(seconds: float) -> str:
-    """In its largest whole unit, to a tenth."""
+    """A duration in its largest whole unit, to a tenth."""
     unit = next((unit for unit in "dhm" if seconds >= 0.999 * _SECONDS[unit]), "s")
     return f"{round(seconds / _SECONDS[unit], 1):g}{unit}"
 
 
 def show_duration(seconds: float) -> str:
+    """A duration exactly, in the largest unit that divides it."""
     for unit in "d", "h", "m":
         if seconds and seconds % _SECONDS[unit] == 0:
             return f"{seconds / _SECONDS[unit]:.0f}{unit}"

@@ -6,6 +6,8 @@ MIB = 1024 * 1024
 
 
 class Limits(Struct, frozen=True):
+    """The largest input and the most work that a cloud accepts. Errors quote these names."""
+
     publication_bytes: int = 64 * MIB
     term_bytes: int = 16 * MIB
     query_bytes: int = 1 * MIB
@@ -23,4 +25,4 @@ LONG_QUERY = 20_000
 """Parsing cannot pause, so a longer text is parsed in a thread, or it would hold up heartbeats."""
 
 CONTEXT_BYTES = 64 * 1024
-"""Of a declared context. Every zone saves the common one with its settings."""
+"""The most for a declared context. Every zone stores the common one with its settings."""

@@ -1,4 +1,4 @@
-"""The oldest SQLite that knows all our statements. Python uses whichever the system has."""
+"""Checks that SQLite is new enough for all our statements. Python uses whichever the system has."""
 
 import sqlite3
 from contextlib import closing

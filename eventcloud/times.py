@@ -1,4 +1,4 @@
-"""Moments as people write them: 2026-01-31T08:00:00Z, or as a count since 1970."""
+"""Parses and prints points in time: as 2026-01-31T08:00:00Z, or as a count since 1970."""
 
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -36,6 +36,7 @@ def event_seconds(number: float) -> float | None:
 
 
 def parse_time(given: datetime | str, other_choices: str = "") -> datetime:
+    """An ISO 8601 time, which must have a zone. `other_choices` goes into the error's advice."""
     try:
         moment = given if isinstance(given, datetime) else datetime.fromisoformat(given.upper())
     except (ValueError, AttributeError):
@@ -48,6 +49,7 @@ def parse_time(given: datetime | str, other_choices: str = "") -> datetime:
 
 
 def time_at(time_ms: int) -> datetime:
+    """The UTC datetime for milliseconds since 1970."""
     return EPOCH + timedelta(milliseconds=time_ms)
 
 

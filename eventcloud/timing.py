@@ -1,4 +1,7 @@
-"""How a subscription looks across events: by windows, by nearness, for silence or for episodes."""
+"""The timing of a subscription that looks across events, which is called a *timed* one.
+
+It is stored with the subscription. `sparql.continuous.windows` has an operator for each kind.
+"""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -23,6 +26,13 @@ _Size: TypeAlias = Annotated[int, Meta(ge=1, le=LONGEST_MS)]
 
 
 class Timing(Struct, frozen=True, array_like=True):
+    """How a timed subscription groups its events, and which time it takes them to have.
+
+    "window" and "count" run the query over windows of time or of events. "within" joins events that
+    are close in time. "silence" reports a key that stops sending, and "episode" one for which the
+    query has held for a while.
+    """
+
     kind: Literal["window", "count", "within", "silence", "episode"]
     size: _Size
     """In events for "count", and otherwise in milliseconds. So is `step`."""
@@ -46,7 +56,7 @@ class Timing(Struct, frozen=True, array_like=True):
         return time_ms > now_ms + _AHEAD_MS + self.lateness_ms
 
     def end_of_window_after(self, time_ms: int) -> int:
-        """Windows start at the multiples of `step`."""
+        """The first end of a window after this time. Windows start at the multiples of `step`."""
         return ((time_ms - self.size) // self.step + 1) * self.step + self.size
 
     def closed_by(self, time_ms: int) -> int:

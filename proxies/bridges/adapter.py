@@ -1,4 +1,4 @@
-"""What a bridge needs of its two ends, be they clouds or brokers.
+"""The interface between a bridge and its ends: the *inlet* that it reads, the *outlet* it feeds.
 
 A bridge receives a batch from an inlet, sends it to an outlet, and only then acknowledges it. It
 keeps nothing. After an `UnavailableError` or an `OSError` it closes both ends and opens them again,
@@ -64,7 +64,7 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """What could not be made an event. It goes to the dead-letter graph."""
+    """A message or event that could not be forwarded, and why. It becomes a dead letter."""
 
     origin: Origin
     reason: str
@@ -73,6 +73,8 @@ class Unreadable:
 
 
 class Inlet(Protocol):
+    """The end that a bridge reads from."""
+
     async def receive(self) -> list[Event | Unreadable]:
         """Waits for one, and gives all that are at hand, in order, up to a bound of its own."""
 
@@ -81,6 +83,8 @@ class Inlet(Protocol):
 
 
 class Outlet(Protocol):
+    """The end that a bridge writes to."""
+
     identity: str
     """What origins call this end. Events that began here are not sent back."""
 

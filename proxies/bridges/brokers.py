@@ -1,4 +1,4 @@
-"""Where a broker is, and how to be let in: `SCHEME://[USER@]HOST[:PORT]/TOPIC`.
+"""A broker's URL, its TLS options and its password. The URL is `SCHEME://[USER@]HOST[:PORT]/TOPIC`.
 
 A URL is shown in logs and stored in origins, so it never holds a password. All that follows the
 first slash is the topic as the broker spells it: `#` and `?` mean nothing else here.
@@ -26,6 +26,7 @@ SCHEMES = {
     "nats": ("nats", 4222),
     "tls+nats": ("nats", 4222),
 }
+"""For each URL scheme, the protocol (which names the adapter's module) and the default port."""
 _URL = re.compile(
     r"(?P<scheme>[a-z+]+)://(?:(?P<user>[^/@]*)@)?(?P<host>\[[0-9A-Fa-f:.]+\]|[\w-]{1,63}"
     r"(?:\.[\w-]{1,63})*\.?)(?::(?P<port>[0-9]{1,5}))?(?:/(?P<topic>.*))?",
@@ -40,6 +41,8 @@ _LONGEST_URL = 700
 
 @dataclass(frozen=True)
 class Broker:
+    """A broker's URL, parsed, and the errors that name that broker."""
+
     protocol: str
     has_tls: bool
     user: str | None
@@ -53,14 +56,16 @@ class Broker:
 
     @property
     def server(self) -> str:
-        """The same whoever connects, with TLS or without."""
+        """Names the broker in messages. It is the same whoever connects, with TLS or without."""
         return f"{self.protocol}://{self.address}"
 
     @property
     def identity(self) -> str:
+        """What the origin of an event from this broker and topic has in place of a cloud's id."""
         return f"{self.server}/{self.topic}"
 
     def tls(self, options: Mapping[str, Any]) -> ssl.SSLContext | None:
+        """The TLS settings for connecting, or None if the URL does not ask for TLS."""
         authority, certificate = options.get("broker_ca"), options.get("broker_cert")
         if not self.has_tls:
             if authority or certificate:
@@ -75,6 +80,10 @@ class Broker:
         return context
 
     def unreachable(self, cause: object) -> Error:
+        """The error for a failed connection.
+
+        It is retried, unless a retry cannot mend the cause.
+        """
         if isinstance(cause, ssl.SSLCertVerificationError):
             return AuthenticationError(
                 f"{self.server} has a certificate that is not trusted ({cause.verify_message}); "
@@ -90,6 +99,7 @@ class Broker:
         )
 
     def refused(self) -> Error:
+        """The error for a login that the broker rejected."""
         return AuthenticationError(
             f"{self.server} refused the login; put the user in the URL, and the password in "
             f"${PASSWORD_VARIABLE} or --broker-password-file"
@@ -97,7 +107,7 @@ class Broker:
 
 
 def check(url: str) -> Broker:
-    """No error repeats the URL, in which there may be a password."""
+    """Parses a broker's URL. No error repeats the URL, in which there may be a password."""
     if len(url) > _LONGEST_URL:
         raise InputError(f"a broker's URL has at most {_LONGEST_URL} characters")
     if _WITH_PASSWORD.match(url):
@@ -141,6 +151,7 @@ def check_options(source: str, target: str, options: Mapping[str, Any]) -> None:
 
 
 def password_of(options: Mapping[str, Any]) -> str | None:
+    """The password from --broker-password-file, or else from the environment."""
     if not (file := options.get("broker_password_file")):
         return os.environ.get(PASSWORD_VARIABLE) or None
     try:
@@ -152,6 +163,7 @@ def password_of(options: Mapping[str, Any]) -> str | None:
 
 @contextmanager
 def needs_extra(extra: str, library: str) -> Iterator[None]:
+    """Wraps the import of an optional library, so that a failure names the extra to install."""
     try:
         yield
     except ImportError:

@@ -1,4 +1,8 @@
-"""A cloud as the end that a bridge reads. The bridge's place is a durable subscription there."""
+"""Reads a cloud for a bridge.
+
+The bridge's position is a durable subscription in that cloud, named after the bridge. Notifications
+are acknowledged only once the other end has them, so a restart loses nothing.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -26,11 +30,11 @@ _REPLAY_POLL_S = 0.2
 
 
 class CloudInlet:
-    """Gives notifications in the order of the mailbox."""
+    """An `Inlet` that gives a subscription's notifications as events, in the mailbox's order."""
 
-    def __init__(self, session: Session, listener: Listener, inbox: Inbox, as_notes: bool) -> None:
+    def __init__(self, session: Session, listener: Listener, inbox: Inbox, as_json: bool) -> None:
         self._session, self._listener, self._inbox = session, listener, inbox
-        self._as_notes = as_notes
+        self._as_json = as_json
         self._held: list[tuple[int, int, Event | Unreadable]] = []
         """Taken and not yet given, each with its offset and the bytes taken up to it."""
         self._given = inbox.taken
@@ -44,18 +48,19 @@ class CloudInlet:
         await self._listener.ack(self._inbox, self._given)
 
     def _give(self, count: int) -> list[Event | Unreadable]:
+        """Hands over the first `count` held events, and records how far to acknowledge."""
         given, self._held = self._held[:count], self._held[count:]
         self._given = self._held[0][0] - 1 if self._held else self._inbox.taken
         return [each for _, _, each in given]
 
     async def _take(self, wait_s: float) -> None:
-        """Waits for one, and takes those that are at hand."""
+        """Waits for one notification, and then holds all that have arrived."""
         inbox = self._inbox
         await self._listener.wait(inbox, self._listener.deadline(wait_s))
         for count in range(_RECEIVED_EVENTS):
             first = inbox.taken + 1
             try:
-                note = self._listener.take(inbox)
+                notification = self._listener.take(inbox)
             except MissedError as error:
                 self._held += [(first, inbox.unacked_bytes, e) for e in await self._missed(error)]
                 return
@@ -63,21 +68,23 @@ class CloudInlet:
                 if count:
                     return  # these go first; the subscription's end is raised again
                 raise
-            if note is None:
+            if notification is None:
                 return
-            self._held.append((first, inbox.unacked_bytes, self._event_of(note)))
+            self._held.append((first, inbox.unacked_bytes, self._event_of(notification)))
 
-    def _event_of(self, note: Notification) -> Event:
+    def _event_of(self, notification: Notification) -> Event:
         cloud = self._session.cloud
-        origin = note.origin or Origin(cloud, note.source, note.sequence)
-        key = f"{self._inbox.id}-{note.offset}"
-        if self._as_notes:
-            return Event(origin, [], key, note.to_json())
-        quads = cast(list[Quad], note.rows)
-        return Event(origin, quads, key, revision=note.revision or ONLY_NEW_GRAPHS, via=cloud)
+        origin = notification.origin or Origin(cloud, notification.source, notification.sequence)
+        key = f"{self._inbox.id}-{notification.offset}"
+        if self._as_json:
+            return Event(origin, [], key, notification.to_json())
+        quads = cast(list[Quad], notification.rows)
+        return Event(
+            origin, quads, key, revision=notification.revision or ONLY_NEW_GRAPHS, via=cloud
+        )
 
     async def _missed(self, error: MissedError) -> list[Unreadable]:
-        """Nothing was lost if another copy of this bridge has dealt with it."""
+        """A dead letter for missed notifications, unless a copy of this bridge sent them."""
         inbox = self._inbox
         state = await self._session.call(FindMailbox(inbox.name))
         if state and state.subscription.id == inbox.id and state.acked >= inbox.taken:
@@ -86,13 +93,13 @@ class CloudInlet:
 
 
 class OrderingInlet(CloudInlet):
-    """For another cloud, which follows removals: see `ordering`.
+    """The inlet of a bridge to another cloud, which must get a graph's versions in order.
 
     Before it gives a later version of a graph, it reads on until it has all earlier ones.
     """
 
     def __init__(self, session: Session, listener: Listener, inbox: Inbox) -> None:
-        super().__init__(session, listener, inbox, as_notes=False)
+        super().__init__(session, listener, inbox, as_json=False)
         self._delivered: dict[Term, int] = {}
         """For some graphs, a version up to which all are in the mailbox."""
         self._through: int | None = 0
@@ -117,6 +124,7 @@ class OrderingInlet(CloudInlet):
         return [each if isinstance(each, Event) else Event(each.origin, []) for each in held]
 
     async def _await_earlier(self, events: list[Event]) -> None:
+        """Waits until all earlier versions of these events' graphs have reached the mailbox."""
         if len(self._delivered) > _REMEMBERED_GRAPHS:
             self._delivered.clear()
         known, spans = self._delivered, dict[Term, tuple[Term, int, int]]()
@@ -130,7 +138,11 @@ class OrderingInlet(CloudInlet):
             self._through = None
 
     async def _read_ahead(self, count: int) -> None:
-        """While a replay runs, the mailbox has yet to get all that it is owed."""
+        """Takes notifications until those earlier versions are among the ones held.
+
+        While a replay is running, the mailbox does not yet have all that it will get, so this
+        polls.
+        """
         inbox, most_bytes = self._inbox, self._held[count - 1][1] + _AHEAD_BYTES
         while inbox.unacked_bytes < most_bytes:
             if self._through is None:
@@ -149,9 +161,10 @@ class OrderingInlet(CloudInlet):
 
 @asynccontextmanager
 async def open_inlet(session: Session, end: End, to_cloud: bool) -> AsyncIterator[CloudInlet]:
-    listener, as_notes = Listener(session), bool(end.options.get("notifications"))
+    """Creates or resumes the bridge's subscription, and yields the inlet that reads it."""
+    listener, as_json = Listener(session), bool(end.options.get("notifications"))
     query, since = end.query or EVERY_EVENT, end.since or "now"
-    if as_notes:
+    if as_json:
         inbox = await listener.subscribe(query, name=end.bridge, since=since)
     else:
         inbox = await listener.subscribe_to_forward(query, end.bridge, since)
@@ -160,6 +173,6 @@ async def open_inlet(session: Session, end: End, to_cloud: bool) -> AsyncIterato
         if to_cloud:
             yield OrderingInlet(session, listener, inbox)
         else:
-            yield CloudInlet(session, listener, inbox, as_notes)
+            yield CloudInlet(session, listener, inbox, as_json)
     finally:
         await listener.close()

@@ -36,14 +36,20 @@ _LONGEST_NAME = 256
 
 
 class CloudOutlet:
+    """An `Outlet` that publishes events to a cloud, in one stream for each source of origin."""
+
     def __init__(self, session: Session, convert: Convert | None = None) -> None:
         self.identity = session.cloud
         self._session, self._convert = session, convert
 
     async def send(self, events: list[Event]) -> list[Unreadable]:
-        """From a cloud, they are stored when it returns, so that no removal overtakes them."""
+        """Forwards the events, and returns those that the cloud can never take.
+
+        Events from a cloud are fully stored when this returns, so that no later removal overtakes
+        them.
+        """
         refused: list[Unreadable] = []
-        for some in ordering.in_rounds(await self._with_lapsed(events)):
+        for some in ordering.in_rounds(await self._resolve_removals(events)):
             streams: dict[tuple[str, str], list[_Numbered]] = defaultdict(list)
             for event in some:
                 if publication := self._publication(event, refused):
@@ -54,7 +60,7 @@ class CloudOutlet:
                 await _for_each(reached, self._session.call)
         return refused
 
-    async def _with_lapsed(self, events: list[Event]) -> list[Event]:
+    async def _resolve_removals(self, events: list[Event]) -> list[Event]:
         """Of the removals that the query did not select, keeps those that this cloud was given."""
         lapsed = [digest for each in events for digest in each.revision.lapsed]
         unselected = [quad for each in events for quad in each.revision.unselected]
@@ -77,6 +83,11 @@ class CloudOutlet:
         return [resolved(each) if each.revision.unselected else each for each in events]
 
     def _publication(self, event: Event, refused: list[Unreadable]) -> Publication | None:
+        """The event in the cloud's common context.
+
+        None if it is empty, or was added to `refused`.
+        """
+
         def refuse(reason: str) -> None:
             refused.append(Unreadable(event.origin, reason, event.payload, event.topic))
 
@@ -103,9 +114,10 @@ class CloudOutlet:
         return AwaitProgress(stream_of(cloud, source), max(reached))
 
     async def _forward(self, cloud: str, source: str, batch: list[_Numbered]) -> int:
-        """Returns a sequence by which the stream has it all.
+        """Sends one batch. Returns a sequence by which the stream has all of it.
 
-        Each refusal names changes that have come before, so what is left soon gets through.
+        The cloud refuses a batch that repeats changes, and names them. They are dropped, and the
+        rest is sent again.
         """
         session, stream = self._session, stream_of(cloud, source)
         left, reached = _by_digest(batch), 0
@@ -151,7 +163,7 @@ def stream_of(cloud: str, source: str) -> str:
 
 
 def _as_before(event: Event) -> list[Quad]:
-    """What it removes, with what it does not replace, which may state a removed value's unit."""
+    """The quads that an event removes, and those that it keeps, which may state their units."""
     removed = event.revision.removed
     replaced, graphs = {(s, p, g) for s, p, _, g in removed}, {quad[3] for quad in removed}
     kept = (q for q in event.quads if q[3] in graphs and (q[0], q[1], q[3]) not in replaced)
@@ -159,6 +171,7 @@ def _as_before(event: Event) -> list[Quad]:
 
 
 async def _for_each(items: list[_Item], work: Callable[[_Item], Awaitable[_Value]]) -> list[_Value]:
+    """Runs `work` on all items, several at a time. It empties the list, and keeps no order."""
     results: list[_Value] = []
 
     async def work_on_some() -> None:

@@ -1,4 +1,7 @@
-"""What a bridge could not forward, as an addition to the dead-letter graph."""
+"""Dead letters: what a bridge could not forward, described in RDF in a graph of its own.
+
+One bad message must neither stop a bridge nor vanish, so the reason and the payload are stored.
+"""
 
 from base64 import b64encode
 from hashlib import sha256
@@ -13,7 +16,10 @@ _TEXT_CHARACTERS = 2000
 
 
 def dead_letter(failed: Unreadable, bridge: str) -> Event:
-    """Its identity follows from the message's, so a repeat adds nothing."""
+    """The event that records a failure.
+
+    Its IRI follows from the origin, so a repeat adds nothing.
+    """
     origin, payload = failed.origin, failed.payload[:_PAYLOAD_BYTES]
     facts = {
         "reason": _text(failed.reason),

@@ -1,7 +1,8 @@
-"""A broker's messages to events, and back.
+"""Converts a broker's messages to events, and events to messages.
 
-A message that a bridge sends names its event's origin in a header, and keeps it when it is taken
-in again. That, and never sending an event to where it was heard, is why nothing echoes.
+A message that a bridge sends names its event's origin in a header, and the event keeps that origin
+when another bridge reads it in again. An event is also never sent to the topic that it came from.
+Together, these two rules keep events from going round in circles.
 """
 
 import json
@@ -19,8 +20,8 @@ from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.bridges.adapter import Event, Origin, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker
-from eventcloud.proxies.bridges.plain_json import Lifter, is_json
-from eventcloud.proxies.bridges.topics import NATS, Spelling
+from eventcloud.proxies.bridges.plain_json import JsonLifter, is_json
+from eventcloud.proxies.bridges.topics import NATS, TopicSyntax
 from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import faults_in
@@ -42,7 +43,9 @@ _LONGEST_GRAPH = 2048
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
+class BrokerMessage:
+    """An MQTT or NATS message. `sequence` and `stamp` identify one that was received."""
+
     topic: str
     payload: bytes
     headers: Mapping[str, str]
@@ -50,26 +53,34 @@ class Message:
     stamp: int = 0
 
 
-class Reader:
-    def __init__(self, broker: Broker, spelling: Spelling, options: Mapping[str, Any]) -> None:
-        spelling.check_filter(broker.topic)
-        self._source_of = spelling.source_namer(options.get("source") or "{topic}")
+class MessageReader:
+    """Parses payloads, as RDF or as plain JSON with a JSON-LD context, into events."""
+
+    def __init__(self, broker: Broker, syntax: TopicSyntax, options: Mapping[str, Any]) -> None:
+        syntax.check_filter(broker.topic)
+        self._source_of = syntax.source_namer(options.get("source") or "{topic}")
         self._format: str | None = options.get("format")
         self._base, self._contexts = options.get("base"), options.get("contexts")
         file = options.get("json_context")
-        self._lifter = Lifter(file, partial(self._parsed, "jsonld", None)) if file else None
+        self._json_lifter = (
+            JsonLifter(file, partial(self._parsed, "jsonld", None)) if file else None
+        )
         self._parsed(self._format, None, "")  # so that a bad option is not every message's fault
 
-    def read(self, messages: list[Message], heard_at: str) -> list[Event | Unreadable]:
-        """`heard_at` is the broker's identity, and for NATS, after a space, the stream's."""
+    def read(self, messages: list[BrokerMessage], received_from: str) -> list[Event | Unreadable]:
+        """An event or an `Unreadable` for each message, except notifications that a bridge sent.
+
+        `received_from` is the broker's identity; for NATS, a space and the stream's identity
+        follow.
+        """
         return [
-            self._read(message, heard_at)
+            self._read(message, received_from)
             for message in messages
             if _NOTIFICATION not in message.headers
         ]
 
-    def _read(self, message: Message, heard_at: str) -> Event | Unreadable:
-        own = Origin(heard_at, self._source_of(message.topic), message.sequence, message.stamp)
+    def _read(self, message: BrokerMessage, received_from: str) -> Event | Unreadable:
+        own = Origin(received_from, self._source_of(message.topic), message.sequence, message.stamp)
         try:
             origin = _stated_origin(message) or own
             quads = self._quads(message, origin)
@@ -77,7 +88,7 @@ class Reader:
         except InputError as error:
             return Unreadable(own, str(error), message.payload, topic=message.topic)
 
-    def _quads(self, message: Message, origin: Origin) -> list[Quad]:
+    def _quads(self, message: BrokerMessage, origin: Origin) -> list[Quad]:
         # The same when a message comes again, so that even then it adds nothing.
         name = _name_for(origin, message.headers.get(_GRAPH, ""))
         format, text = self._format_of(message), _text_of(message.payload)
@@ -85,9 +96,11 @@ class Reader:
             # A bridge writes labels as they are, so its publication's graphs can share a node.
             parsed = self._parsed(format, _name_for(origin, "").hex, text, relabelled_by_name)
         elif (
-            self._lifter and (not format or format_named(format) is Format.JSONLD) and is_json(text)
+            self._json_lifter
+            and (not format or format_named(format) is Format.JSONLD)
+            and is_json(text)
         ):
-            parsed = self._lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
+            parsed = self._json_lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
         else:
             parsed = self._parsed(format, name.hex, text)
         quads, size = [], 0
@@ -99,7 +112,7 @@ class Reader:
             raise InputError("the payload has no triples")
         return quads
 
-    def _format_of(self, message: Message) -> str | None:
+    def _format_of(self, message: BrokerMessage) -> str | None:
         for name, value in message.headers.items():
             if name.lower() == CONTENT_TYPE.lower():
                 with suppress(InputError):  # such as text/plain, which tells nothing
@@ -119,48 +132,53 @@ class Reader:
         ).quads(relabel)
 
 
-class Writer:
-    def __init__(self, broker: Broker, spelling: Spelling, options: Mapping[str, Any]) -> None:
-        self._server, self._spelling = broker.server, spelling
-        self._topic_of = spelling.topic_namer(broker.topic)
+class MessageWriter:
+    """Serialises events as messages: one for each graph, on the topic for the event's source."""
+
+    def __init__(self, broker: Broker, syntax: TopicSyntax, options: Mapping[str, Any]) -> None:
+        self._server, self._syntax = broker.server, syntax
+        self._topic_of = syntax.topic_namer(broker.topic)
         self._format = format_named(options.get("format") or "nquads")
 
-    def write(self, events: list[Event]) -> tuple[list[tuple[Event, Message]], list[Unreadable]]:
-        """What to send, and what cannot be written."""
+    def write(
+        self, events: list[Event]
+    ) -> tuple[list[tuple[Event, BrokerMessage]], list[Unreadable]]:
+        """Returns the messages to send, with their events, and what cannot be written."""
         written, refused = [], []
         for event in (part for each in events for part in _by_graph(each)):
             topic = self._topic_of(event.origin.source)
             try:
-                if event.notification is not None or not self._was_heard_on(topic, event.origin):
+                if event.notification is not None or not self._came_from(topic, event.origin):
                     written.append((event, self._message(event, topic)))
             except InputError as error:
                 payload = nquads(event.quads).encode()
                 refused.append(Unreadable(event.origin, str(error), payload, topic=topic))
         return written, refused
 
-    def _was_heard_on(self, topic: str, origin: Origin) -> bool:
+    def _came_from(self, topic: str, origin: Origin) -> bool:
+        """Whether the event entered from this broker by a filter that matches this topic."""
         pattern = origin.cloud.removeprefix(f"{self._server}/")
-        if self._spelling is NATS:  # the stream's name follows the filter
+        if self._syntax is NATS:  # the stream's name follows the filter
             pattern = pattern.partition(" ")[0]
         is_ours = origin.cloud.startswith(f"{self._server}/")
-        return is_ours and self._spelling.matches(pattern, topic)
+        return is_ours and self._syntax.matches(pattern, topic)
 
-    def _message(self, event: Event, topic: str) -> Message:
+    def _message(self, event: Event, topic: str) -> BrokerMessage:
         headers = {_ORIGIN: _written(event.origin), CONTENT_TYPE: MEDIA_TYPES[self._format]}
         if event.notification is not None:
             headers |= {_NOTIFICATION: event.key, CONTENT_TYPE: "application/json"}
             text = json.dumps(event.notification, ensure_ascii=False)
-            return Message(topic, text.encode(), headers)
+            return BrokerMessage(topic, text.encode(), headers)
         if (graph := event.quads[0][3]) != DEFAULT_GRAPH:
             headers[_GRAPH] = _graph_header(graph, event.origin)
         if self._format is Format.NQUADS:
             text = nquads(event.quads)
         else:
             text = "".join(write_triples(self._format.name, (quad[:3] for quad in event.quads)))
-        return Message(topic, text.encode(), headers)
+        return BrokerMessage(topic, text.encode(), headers)
 
 
-def undeliverable(event: Event, message: Message, reason: str) -> Unreadable:
+def undeliverable(event: Event, message: BrokerMessage, reason: str) -> Unreadable:
     return Unreadable(event.origin, reason, message.payload, topic=message.topic)
 
 
@@ -184,7 +202,10 @@ def _graph_header(graph: Term, origin: Origin) -> str:
 
 
 def _name_for(origin: Origin, graph: str) -> uuid.UUID:
-    """Each graph of a publication is a message, whose blank nodes must not meet the others'."""
+    """A stable UUID for one graph of one event.
+
+    It scopes the blank nodes of that graph's message.
+    """
     return uuid.uuid5(uuid.NAMESPACE_URL, _written(origin) + ascii(graph)[1:-1])
 
 
@@ -193,7 +214,8 @@ def _written(origin: Origin) -> str:
     return json.dumps([*fields, origin.stamp] if origin.stamp else fields)
 
 
-def _stated_origin(message: Message) -> Origin | None:
+def _stated_origin(message: BrokerMessage) -> Origin | None:
+    """The origin in a message that another bridge sent, or None for any other message."""
     if (text := message.headers.get(_ORIGIN)) is None:
         return None
     try:

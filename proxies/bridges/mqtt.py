@@ -1,4 +1,4 @@
-"""MQTT, at least once in both directions.
+"""The MQTT 5 adapter, which delivers at least once in both directions.
 
 The subscription asks for QoS 1, whatever the publishers use. With QoS 2 a client has to answer for
 a message before it may hand it on, so one that is killed in between would lose it.
@@ -15,15 +15,21 @@ from eventcloud.errors import AccessError, InputError, UnavailableError
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
-from eventcloud.proxies.bridges.messages import CONTENT_TYPE, Message, Reader, Writer, undeliverable
+from eventcloud.proxies.bridges.messages import (
+    CONTENT_TYPE,
+    BrokerMessage,
+    MessageReader,
+    MessageWriter,
+    undeliverable,
+)
 from eventcloud.proxies.bridges.mqtt_link import (
     FIRST_FAILURE,
     NEVER_TAKEN,
     NOT_AUTHORIZED,
-    Link,
+    MqttLink,
     properties,
 )
-from eventcloud.proxies.bridges.mqtt_session import Subscription, open_session
+from eventcloud.proxies.bridges.mqtt_session import TopicSubscription, open_session
 from eventcloud.proxies.bridges.topics import MQTT
 
 with needs_extra("mqtt", "paho-mqtt"):
@@ -40,9 +46,9 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
     if end.since not in (None, "now"):
         raise InputError("MQTT keeps no history, so a bridge from it takes no --since")
-    reader = Reader(broker, MQTT, end.options)
+    reader = MessageReader(broker, MQTT, end.options)
     async with open_session(broker, end) as link:
-        subscription = Subscription(link, broker.topic)
+        subscription = TopicSubscription(link, broker.topic)
         await subscription.make()
         yield _Inlet(broker, link, subscription, reader)
 
@@ -58,7 +64,7 @@ async def open_outlet(end: End) -> AsyncIterator[Outlet]:
 
 class _Inlet:
     def __init__(
-        self, broker: Broker, link: Link, subscription: Subscription, reader: Reader
+        self, broker: Broker, link: MqttLink, subscription: TopicSubscription, reader: MessageReader
     ) -> None:
         self._broker, self._link, self._reader = broker, link, reader
         self._subscription = subscription
@@ -81,17 +87,19 @@ class _Inlet:
         for number in given:
             self._link.client.ack(number, qos=1)
 
-    def _message(self, taken: MQTTMessage) -> Message:
+    def _message(self, taken: MQTTMessage) -> BrokerMessage:
         # MQTT gives a message no lasting identity, so the time that it came serves as one.
         self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
         headers = dict(getattr(taken.properties, "UserProperty", ()))
         if content_type := getattr(taken.properties, "ContentType", None):
             headers[CONTENT_TYPE] = content_type
-        return Message(taken.topic, bytes(taken.payload), headers, self._sequence)
+        return BrokerMessage(taken.topic, bytes(taken.payload), headers, self._sequence)
 
 
 class _Outlet:
-    """Some brokers hang up on a message that they refuse, and may not say which one it was.
+    """Publishes with QoS 1, with as many messages in flight as the broker allows.
+
+    Some brokers hang up on a message that they refuse, and may not say which one it was.
 
     Those that had no answer are then sent singly, on a new connection. Answers can be lost in the
     hang-up too, so a message that is larger than any that was taken goes singly from the start.
@@ -100,19 +108,20 @@ class _Outlet:
     def __init__(self, broker: Broker, end: End, stack: AsyncExitStack) -> None:
         self.identity = broker.identity
         self._broker, self._end, self._stack = broker, end, stack
-        self._writer = Writer(broker, MQTT, end.options)
+        self._writer = MessageWriter(broker, MQTT, end.options)
         self._retains = bool(end.options.get("retain"))
-        self._unanswered: deque[tuple[Event, Message]] = deque()
+        self._unanswered: deque[tuple[Event, BrokerMessage]] = deque()
         self._in_flight: deque[int] = deque()
-        """The packet numbers of the first of those."""
-        self._suspects = 0
-        """How many of them go singly."""
+        """The packet ids of those at the front of `_unanswered` that have been sent."""
+        self._to_send_singly = 0
+        """How many at the front are sent one at a time, to find the one that the broker hung up on.
+        """
         self._largest_taken = 0
         self._refused: list[Unreadable] = []
 
     async def connect(self) -> None:
         await self._stack.aclose()
-        self._link = Link(self._broker, self._end, session="")
+        self._link = MqttLink(self._broker, self._end, session="")
         await self._stack.enter_async_context(self._link.opened())
         if self._retains and not getattr(self._link.granted, "RetainAvailable", True):
             raise self._link.refusal(_NO_RETAINING)
@@ -136,14 +145,16 @@ class _Outlet:
                 if code is None or left_at_last_drop == len(self._unanswered):
                     raise
                 left_at_last_drop = len(self._unanswered) if is_alone else None
-                self._suspects = max(self._suspects, len(self._in_flight))
+                self._to_send_singly = max(self._to_send_singly, len(self._in_flight))
                 self._in_flight.clear()
                 await self.connect()
         return self._refused
 
     async def _send_first(self) -> None:
         """Keeps the window full, and waits for the first answer."""
-        window = 1 if self._suspects else min(self._link.window, _WINDOW, len(self._unanswered))
+        window = (
+            1 if self._to_send_singly else min(self._link.window, _WINDOW, len(self._unanswered))
+        )
         while len(self._in_flight) < window:
             message = self._unanswered[len(self._in_flight)][1]
             is_largest = len(message.payload) > self._largest_taken
@@ -160,8 +171,9 @@ class _Outlet:
         self._settle_first(code)
 
     def _settle_first(self, code: int) -> None:
+        """Takes the first message off the queue, as delivered or as refused for good."""
         self._in_flight.popleft()
-        self._suspects = max(0, self._suspects - 1)
+        self._to_send_singly = max(0, self._to_send_singly - 1)
         event, message = self._unanswered.popleft()
         if code in NEVER_TAKEN:
             reason = f"the broker refused it: {NEVER_TAKEN[code]}"
@@ -169,7 +181,7 @@ class _Outlet:
         else:
             self._largest_taken = max(self._largest_taken, len(message.payload))
 
-    def _publish(self, message: Message) -> int:
+    def _publish(self, message: BrokerMessage) -> int:
         headers = dict(message.headers)
         content_type = headers.pop(CONTENT_TYPE)
         stated = properties(
@@ -179,6 +191,6 @@ class _Outlet:
         return client.publish(message.topic, message.payload, 1, self._retains, stated).mid
 
 
-def _size_of(message: Message) -> int:
+def _size_of(message: BrokerMessage) -> int:
     texts = message.topic, *message.headers, *message.headers.values()
     return len(message.payload) + len("".join(texts).encode()) + _FRAMING_BYTES

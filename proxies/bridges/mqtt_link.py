@@ -1,7 +1,8 @@
-"""One MQTT 5 connection, on paho's thread, with a face for trio.
+"""One MQTT 5 connection: paho runs it on a thread, and trio code waits on it.
 
-It is never reconnected: a packet's number means something only on the connection that it came by.
-When messages are not taken, the thread stops reading, and the broker has to keep the rest.
+It is never reconnected, because a packet id means something only on the connection that it came by;
+the bridge opens a new one. When messages are not taken, the thread stops reading, and the broker
+has to keep the rest.
 """
 
 import ssl
@@ -26,7 +27,7 @@ with needs_extra("mqtt", "paho-mqtt"):
     from paho.mqtt.properties import Properties
     from paho.mqtt.reasoncodes import ReasonCode
 
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 _CLOSING_S = 1.0
 _KEEPALIVE_S = 30
 FOR_EVER_S = 2**32 - 1
@@ -54,7 +55,7 @@ _LACKING = {
     0xA1: "has no subscription identifiers",
     0xA2: "allows no wildcards in a filter",
 }
-"""Those that no other try will change."""
+"""Reason codes for a feature that the broker lacks, so that trying again cannot help."""
 
 
 class _Client(Client):
@@ -76,13 +77,16 @@ class _Client(Client):
 
 
 def properties(packet: int, **values: object) -> Properties:
+    """The MQTT 5 properties of a packet of that type."""
     made = Properties(packet)  # type: ignore[no-untyped-call]
     for name, value in values.items():
         setattr(made, name, value)
     return made
 
 
-class Link:
+class MqttLink:
+    """A paho client whose callbacks queue messages and answers, and wake the waiting trio task."""
+
     def __init__(self, broker: Broker, end: End, session: str) -> None:
         """With a `session`, the broker keeps the subscription and its messages under that id."""
         self.largest_packet_bytes = _LARGEST_PACKET_BYTES
@@ -146,14 +150,21 @@ class Link:
             with trio.move_on_after(_CLOSING_S, shield=True):
                 await self._changed.until(lambda: not self._is_open or self._has_ended)
 
-    async def until(self, holds: Callable[[], object], patience_s: float = _PATIENCE_S) -> None:
-        with trio.move_on_after(patience_s):
+    async def until(self, holds: Callable[[], object], timeout_s: float = _TIMEOUT_S) -> None:
+        """Waits until `holds` is true.
+
+        Raises if the connection fails first, or after the timeout.
+        """
+        with trio.move_on_after(timeout_s):
             await self._changed.until(lambda: holds() or self._failure)
         if not holds():
             raise self._failure or self._broker.unreachable("no answer")
 
     async def take(self) -> list[MQTTMessage]:
-        """What came before a failure is still given: the broker may have lost it."""
+        """Waits for a batch of messages.
+
+        Those from before a failure are still given, as the broker may have lost them.
+        """
         await self.until(lambda: self._waiting, float("inf"))
         with self._room:
             count = size = 0
@@ -165,11 +176,16 @@ class Link:
             self._room.notify()
         return taken
 
-    async def answer_to(self, number: int | None, patience_s: float = _PATIENCE_S) -> int:
-        await self.until(lambda: number in self.answers, patience_s)
+    async def answer_to(self, number: int | None, timeout_s: float = _TIMEOUT_S) -> int:
+        """Waits for the broker's reason code for the packet with this id."""
+        await self.until(lambda: number in self.answers, timeout_s)
         return self.answers.pop(number or 0)
 
     def refusal(self, code: int, is_final: bool = False) -> Error:
+        """The error for a reason code.
+
+        With `is_final`, it is one that the bridge does not retry.
+        """
         server = self._broker.server
         if code == _TAKEN_OVER:
             return self.taken_over()

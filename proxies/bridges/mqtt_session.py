@@ -1,4 +1,7 @@
-"""The session that is a bridge's place at an MQTT broker, and its one subscription."""
+"""A bridge's persistent session at an MQTT broker, and the one subscription in it.
+
+The session is the bridge's position: the broker queues messages under it while the bridge is away.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -9,7 +12,7 @@ import trio
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
-from eventcloud.proxies.bridges.mqtt_link import FIRST_FAILURE, FOR_EVER_S, Link, properties
+from eventcloud.proxies.bridges.mqtt_link import FIRST_FAILURE, FOR_EVER_S, MqttLink, properties
 from eventcloud.proxies.bridges.topics import MQTT
 
 with needs_extra("mqtt", "paho-mqtt"):
@@ -17,9 +20,9 @@ with needs_extra("mqtt", "paho-mqtt"):
     from paho.mqtt.packettypes import PacketTypes
     from paho.mqtt.subscribeoptions import SubscribeOptions
 
-_BRIEF_S = 60.0
+_SHORT_LIVED_S = 60.0
 _MOST_DROPS = 3
-_WITNESS_PATIENCE_S = 2.0
+_PROBE_TIMEOUT_S = 2.0
 _LARGEST_IDENTIFIER = 2**28 - 1
 _FILTERS_PER_PACKET = 8
 """Some hosted brokers take no more."""
@@ -27,18 +30,20 @@ _REMEMBERED_FILTERS = 100_000
 
 
 @asynccontextmanager
-async def open_session(broker: Broker, end: End) -> AsyncIterator[Link]:
-    """Two copies of a bridge take the session from each other, and some brokers do not say so.
+async def open_session(broker: Broker, end: End) -> AsyncIterator[MqttLink]:
+    """Connects under the bridge's client id, and notices if another copy of the bridge uses it.
+
+    Two copies of a bridge take the session from each other, and some brokers do not say so.
 
     After a drop, a second connection without a session is therefore held beside the first. If the
     broker drops only the first, again and again, neither it nor the network is at fault.
     """
     name, drops = f"eventcloud-{end.bridge}", end.memory.pop("drops", 0)
-    link, witness = Link(broker, end, name), Link(broker, end, session="") if drops else None
+    link, probe = MqttLink(broker, end, name), MqttLink(broker, end, session="") if drops else None
     async with AsyncExitStack() as stack:
-        if witness:
+        if probe:
             with suppress(Error):  # the broker may allow a user only one
-                await stack.enter_async_context(witness.opened())
+                await stack.enter_async_context(probe.opened())
         await stack.enter_async_context(link.opened())
         _warn_of_losses(broker, end, link, name)
         opened_at = trio.current_time()
@@ -46,15 +51,15 @@ async def open_session(broker: Broker, end: End) -> AsyncIterator[Link]:
             yield link
         except UnavailableError:
             if link.dropped_with == 0:
-                is_brief = trio.current_time() - opened_at < _BRIEF_S
-                is_singled_out = is_brief and witness and await _answers(witness)
+                was_short = trio.current_time() - opened_at < _SHORT_LIVED_S
+                is_singled_out = was_short and probe and await _answers(probe)
                 end.memory["drops"] = drops + 1 if is_singled_out else 1
                 if end.memory["drops"] >= _MOST_DROPS:
                     raise link.taken_over() from None
             raise
 
 
-def _warn_of_losses(broker: Broker, end: End, link: Link, name: str) -> None:
+def _warn_of_losses(broker: Broker, end: End, link: MqttLink, name: str) -> None:
     if end.has_run and not link.had_session:
         end.warn(
             f"{broker.server} has lost the session {name!r}, and with it what was published "
@@ -66,21 +71,24 @@ def _warn_of_losses(broker: Broker, end: End, link: Link, name: str) -> None:
     end.memory["kept_s"] = kept_s
 
 
-async def _answers(link: Link) -> bool:
+async def _answers(link: MqttLink) -> bool:
+    """Whether the connection is alive. Unsubscribing from an unused filter serves as a ping."""
     with suppress(Error):
-        await link.answer_to(link.client.unsubscribe("eventcloud")[1], _WITNESS_PATIENCE_S)
+        await link.answer_to(link.client.unsubscribe("eventcloud")[1], _PROBE_TIMEOUT_S)
         return True
     return False
 
 
-class Subscription:
-    """A session keeps the filters that it had under this name before, and MQTT cannot list them.
+class TopicSubscription:
+    """The bridge's subscription to its topic filter, kept apart from any older ones.
+
+    A session keeps the filters that it had under this name before, and MQTT cannot list them.
 
     They show when a message comes by one. It counts only if it fits this filter, and only once. All
     other filters that it fits are then unsubscribed from, which loses nothing that is waiting.
     """
 
-    def __init__(self, link: Link, topic_filter: str) -> None:
+    def __init__(self, link: MqttLink, topic_filter: str) -> None:
         self._link, self._filter = link, topic_filter
         has_identifiers = getattr(link.granted, "SubscriptionIdentifierAvailable", True)
         number = crc32(topic_filter.encode()) % _LARGEST_IDENTIFIER + 1
@@ -92,6 +100,7 @@ class Subscription:
         """The identifiers with which the last message has come."""
 
     async def make(self) -> None:
+        """Subscribes, and raises if the broker refuses."""
         link = self._link
         options = SubscribeOptions(qos=1, retainHandling=SubscribeOptions.RETAIN_SEND_IF_NEW_SUB)
         named = {"SubscriptionIdentifier": self._identifiers[0]} if self._identifiers else {}
@@ -103,6 +112,10 @@ class Subscription:
             raise link.refusal(code, is_final=True)
 
     async def own(self, messages: list[MQTTMessage]) -> list[MQTTMessage]:
+        """The messages that belong to this filter.
+
+        It unsubscribes from the filters behind the others.
+        """
         link, counted = self._link, list(filter(self._counts, messages))
         while self._unwanted:
             some = [self._unwanted.pop() for _ in self._unwanted[:_FILTERS_PER_PACKET]]
@@ -116,7 +129,7 @@ class Subscription:
         is_own = bool(identifiers) and identifiers == self._identifiers
         fits = is_own or MQTT.matches(self._filter, message.topic)
         if identifiers != self._identifiers or not fits:
-            self._note_other_filters(message.topic)
+            self._find_other_filters(message.topic)
         # A broker may send a copy for each filter, one right after the other. What was waiting
         # when this filter was subscribed to has none.
         content = message.topic, message.payload, message.timestamp < self._link.subscribed_at
@@ -124,7 +137,7 @@ class Subscription:
         self._last, self._copies = content, [*(self._copies if is_copy else ()), identifiers]
         return fits and not is_copy
 
-    def _note_other_filters(self, topic: str) -> None:
+    def _find_other_filters(self, topic: str) -> None:
         if topic in self._unsubscribed:
             return
         if len(self._unsubscribed) > _REMEMBERED_FILTERS:

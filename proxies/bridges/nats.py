@@ -1,4 +1,7 @@
-"""NATS JetStream, exactly once: in by a message's sequence and time, out by `Nats-Msg-Id`.
+"""The NATS JetStream adapter, which delivers exactly once in both directions.
+
+Inbound, the cloud drops repeats by a message's sequence and time. Outbound, the stream drops them
+by `Nats-Msg-Id`.
 
 A consumer gives new messages before those that a dead bridge left unacknowledged. To keep their
 order, the inlet first reads those from the stream itself, and later only acknowledges them.
@@ -17,9 +20,14 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
-from eventcloud.proxies.bridges.messages import Message, Reader, Writer, undeliverable
+from eventcloud.proxies.bridges.messages import (
+    BrokerMessage,
+    MessageReader,
+    MessageWriter,
+    undeliverable,
+)
 from eventcloud.proxies.bridges.nats_consumer import Consumer, not_one_stream
-from eventcloud.proxies.bridges.nats_link import PATIENCE_S, Link
+from eventcloud.proxies.bridges.nats_link import TIMEOUT_S, NatsLink
 from eventcloud.proxies.bridges.topics import NATS
 
 with needs_extra("nats", "nats-py"):
@@ -42,7 +50,7 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
     broker = brokers.check(end.location)
     if end.since not in (None, "start", "now"):
         raise InputError("from NATS, --since is start or now")
-    reader, link = Reader(broker, NATS, end.options), Link(broker, end)
+    reader, link = MessageReader(broker, NATS, end.options), NatsLink(broker, end)
     async with link.opened():
         inlet = _Inlet(link, reader, consumer := Consumer(broker, link, end))
         await link.call(inlet.attach)
@@ -54,7 +62,7 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
 @asynccontextmanager
 async def open_outlet(end: End) -> AsyncIterator[Outlet]:
     broker = brokers.check(end.location)
-    writer, link = Writer(broker, NATS, end.options), Link(broker, end)
+    writer, link = MessageWriter(broker, NATS, end.options), NatsLink(broker, end)
     async with link.opened():
         outlet = _Outlet(broker, link, writer)
         await link.call(outlet.require_stream)
@@ -62,10 +70,10 @@ async def open_outlet(end: End) -> AsyncIterator[Outlet]:
 
 
 class _Inlet:
-    def __init__(self, link: Link, reader: Reader, consumer: Consumer) -> None:
+    def __init__(self, link: NatsLink, reader: MessageReader, consumer: Consumer) -> None:
         self._broker, self._link, self._reader = consumer.broker, link, reader
         self._consumer = consumer
-        self._last_given: Message | None = None
+        self._last_given: BrokerMessage | None = None
         self._through = 0
         """The stream sequence up to which all has been given."""
         self._left_through = 0
@@ -79,8 +87,8 @@ class _Inlet:
             is_behind = self._through < self._left_through
             messages = await self._link.call(self._leftovers if is_behind else self._pull)
             self._last_given = messages[-1] if messages else self._last_given
-            heard_at = self._consumer.heard_at
-            if read := await trio.to_thread.run_sync(self._reader.read, messages, heard_at):
+            received_from = self._consumer.received_from
+            if read := await trio.to_thread.run_sync(self._reader.read, messages, received_from):
                 return read
             if is_settled:
                 await self.acknowledge()
@@ -88,7 +96,7 @@ class _Inlet:
     async def acknowledge(self) -> None:
         given, self._given = self._given, []
         if self._last_given:
-            self._consumer.note_done(self._last_given)
+            self._consumer.mark_done(self._last_given)
         await self._link.call(self._acknowledge, given)
 
     async def attach(self) -> None:
@@ -100,8 +108,9 @@ class _Inlet:
             self._through = max(state["ack_floor"]["stream_seq"], skipped)
         self._inbox = await self._link.client.subscribe(self._link.client.new_inbox())
 
-    async def _leftovers(self) -> list[Message]:
-        messages: list[Message] = []
+    async def _leftovers(self) -> list[BrokerMessage]:
+        """Reads from the stream itself what an earlier bridge was sent and did not acknowledge."""
+        messages: list[BrokerMessage] = []
         room = _BATCH_BYTES
         while self._through < self._left_through and len(messages) < _BATCH_MESSAGES and room > 0:
             message = await self._consumer.stored_from(self._through + 1)
@@ -112,7 +121,7 @@ class _Inlet:
             self._through, room = message.sequence, room - len(message.payload)
         return messages
 
-    async def _pull(self) -> list[Message]:
+    async def _pull(self) -> list[BrokerMessage]:
         """Waits for one, and then takes what more there is. The library's `fetch` has no bound in
         bytes, and holds a first message back while it waits for others."""
         limits = self._consumer.limits
@@ -130,21 +139,27 @@ class _Inlet:
             place = each.metadata.sequence
             self._deliveries += 1
             if place.consumer != self._deliveries:
-                raise self._broker.unreachable("a delivery went astray, or to a twin of the bridge")
+                raise self._broker.unreachable(
+                    "a delivery was lost, or went to a copy of the bridge"
+                )
             self._given.append(each)
             if place.stream > self._through:
                 self._through = place.stream
                 where = place.stream, _stamp_of(each)
-                messages.append(Message(each.subject, each.data, each.headers or {}, *where))
+                messages.append(BrokerMessage(each.subject, each.data, each.headers or {}, *where))
         return messages
 
     async def _ask(self, count: int, terms: str) -> list[Msg]:
+        """Sends one pull request, and collects up to `count` messages.
+
+        `terms` are more JSON members.
+        """
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._consumer.path}"
         request = f'{{"batch":{count},{terms}}}'.encode()
         await self._link.client.publish(subject, request, reply=self._inbox.subject)
         pulled: list[Msg] = []
         while len(pulled) < count:
-            answer = await self._inbox.next_msg(_PULL_S + PATIENCE_S)
+            answer = await self._inbox.next_msg(_PULL_S + TIMEOUT_S)
             if not answer.reply:
                 headers = answer.headers or {}
                 status = f"{headers.get(Header.STATUS)} {headers.get(Header.DESCRIPTION)}"
@@ -160,7 +175,7 @@ class _Inlet:
 
 
 class _Outlet:
-    def __init__(self, broker: Broker, link: Link, writer: Writer) -> None:
+    def __init__(self, broker: Broker, link: NatsLink, writer: MessageWriter) -> None:
         self.identity = broker.identity
         self._broker, self._link, self._writer = broker, link, writer
 
@@ -175,34 +190,34 @@ class _Outlet:
         if not await self._link.streams_of(pattern):
             raise not_one_stream(self._broker, pattern, [])
 
-    async def _send(self, written: list[tuple[Event, Message]]) -> list[Unreadable]:
+    async def _send(self, written: list[tuple[Event, BrokerMessage]]) -> list[Unreadable]:
         """One at a time for each source, or a message could be stored past one that failed."""
         refused: list[Unreadable] = []
-        lanes: dict[object, list[tuple[Event, Message]]] = defaultdict(list)
+        by_source: dict[object, list[tuple[Event, BrokerMessage]]] = defaultdict(list)
         for event, message in written:
-            lanes[event.origin.cloud, event.origin.source].append((event, message))
+            by_source[event.origin.cloud, event.origin.source].append((event, message))
 
-        async def send_in_turn(lane: list[tuple[Event, Message]]) -> None:
-            for event, message in lane:
+        async def send_in_turn(messages: list[tuple[Event, BrokerMessage]]) -> None:
+            for event, message in messages:
                 try:
                     await self._publish(event, message)
                 except Exception as error:
                     reason = await self._reason(message, error)
                     refused.append(undeliverable(event, message, reason))
 
-        sending = map(send_in_turn, lanes.values())
+        sending = map(send_in_turn, by_source.values())
         for failure in filter(None, await asyncio.gather(*sending, return_exceptions=True)):
             raise failure
         return refused
 
-    async def _publish(self, event: Event, message: Message) -> PubAck:
+    async def _publish(self, event: Event, message: BrokerMessage) -> PubAck:
         headers = {**message.headers, Header.MSG_ID.value: event.key}
         size = len(message.payload) + sum(len(name + value) for name, value in headers.items())
         if size + _FRAMING_BYTES > self._link.client.max_payload:  # the server would hang up
             raise MaxPayloadError
         return await self._link.streams.publish(message.topic, message.payload, headers=headers)
 
-    async def _reason(self, message: Message, error: BaseException) -> str:
+    async def _reason(self, message: BrokerMessage, error: BaseException) -> str:
         """Why the broker will never take it. Raises the error if another try might do."""
         if isinstance(error, MaxPayloadError):
             return f"it is past the broker's limit of {self._link.client.max_payload:,} bytes"

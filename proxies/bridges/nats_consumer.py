@@ -1,4 +1,4 @@
-"""The durable JetStream consumer that is a bridge's place in a stream.
+"""The durable JetStream consumer that keeps a bridge's position in a stream.
 
 The server may have lost it, or have restored the stream to before it. It is then made again, far
 enough back, and the cloud drops the messages that it has had.
@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from eventcloud.errors import InputError
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra
-from eventcloud.proxies.bridges.messages import Message
-from eventcloud.proxies.bridges.nats_link import Link
+from eventcloud.proxies.bridges.messages import BrokerMessage
+from eventcloud.proxies.bridges.nats_link import NatsLink
 
 with needs_extra("nats", "nats-py"):
     from nats.js.errors import APIError, NotFoundError
@@ -28,7 +28,7 @@ _TOO_MANY_UNACKNOWLEDGED = 10121
 
 
 class PullLimits(NamedTuple):
-    """As the server has set them for the consumer."""
+    """The limits that the server has set on pulling from the consumer."""
 
     unacknowledged: int = _UNLIMITED
     pull_messages: int = _UNLIMITED
@@ -48,13 +48,18 @@ class _Progress:
 
 
 class Consumer:
-    def __init__(self, broker: Broker, link: Link, end: End) -> None:
+    """Finds, creates and repairs the bridge's consumer.
+
+    Its methods run on the link's asyncio loop.
+    """
+
+    def __init__(self, broker: Broker, link: NatsLink, end: End) -> None:
         self.broker, self._link, self._end = broker, link, end
         plain = re.sub(r"[^\w-]", "_", end.bridge, flags=re.ASCII)[:64]
         digest = blake2b(end.bridge.encode(), digest_size=4).hexdigest()
         self._name, self._stream = f"eventcloud-{plain}-{digest}", ""
         self._progress: _Progress = end.memory.get("progress") or _Progress()
-        self.heard_at = ""
+        self.received_from = ""
         self.limits = PullLimits()
         self.warnings: list[str] = []
 
@@ -87,7 +92,7 @@ class Consumer:
             await request(f"CONSUMER.DELETE.{self.path}", {})
             state = await self._make(config["description"], start)
             config = state["config"]
-        self.heard_at = f"{self.broker.identity} {config['description']}"
+        self.received_from = f"{self.broker.identity} {config['description']}"
         limits = (
             config.get(f"max_{each}", 0) for each in ("ack_pending", "batch", "bytes", "expires")
         )
@@ -97,10 +102,11 @@ class Consumer:
         self._end.memory["progress"] = self._progress
         return state
 
-    def note_done(self, message: Message) -> None:
+    def mark_done(self, message: BrokerMessage) -> None:
+        """Remembers the last message that the cloud has, in case the server loses the consumer."""
         self._progress.sequence, self._progress.stamp = message.sequence, message.stamp
 
-    async def stored_from(self, sequence: int) -> Message | None:
+    async def stored_from(self, sequence: int) -> BrokerMessage | None:
         """The first message of the bridge's subject from that sequence on."""
         wanted = {"seq": sequence, "next_by_subj": self.broker.topic}
         try:
@@ -111,7 +117,7 @@ class Consumer:
         pairs = (line.partition(":") for line in lines)
         headers = {name.strip(): value.strip() for name, _, value in pairs if name}
         payload, stamp = b64decode(found.get("data", "")), _nanoseconds(found["time"])
-        return Message(found["subject"], payload, headers, found["seq"], stamp)
+        return BrokerMessage(found["subject"], payload, headers, found["seq"], stamp)
 
     async def _stream_info(self) -> dict[str, Any]:
         return await self._link.request(f"STREAM.INFO.{self._stream}", {})
@@ -136,7 +142,11 @@ class Consumer:
         return await self._make(f"{self._stream}@{stream['created']}", start)
 
     async def _first_new(self, if_unknown: int) -> int:
-        """By time, which goes on rising when the sequences have gone back."""
+        """The sequence of the first message that the cloud lacks.
+
+        It is found by a binary search on time, which goes on rising when the sequences have gone
+        back.
+        """
         if not (after_ns := self._progress.stamp or self._progress.started_ns):
             return if_unknown
         state = (await self._stream_info())["state"]
@@ -172,6 +182,7 @@ class Consumer:
 
 
 def not_one_stream(broker: Broker, subject: str, names: list[str]) -> InputError:
+    """The error for a subject that no stream takes, or several do."""
     if names:
         return InputError(f"{subject!r} spans the streams {', '.join(names)}; bridge each alone")
     return InputError(
@@ -180,7 +191,7 @@ def not_one_stream(broker: Broker, subject: str, names: list[str]) -> InputError
 
 
 def _nanoseconds(time: str) -> int:
-    """`datetime` would drop the last three digits."""
+    """An RFC 3339 time as nanoseconds since 1970. `datetime` would drop the last three digits."""
     whole = int(datetime.fromisoformat(time).replace(microsecond=0).timestamp())
     fraction = re.search(r"\.([0-9]+)", time)
     return whole * _NS + (int(fraction[1].ljust(9, "0")) if fraction else 0)

@@ -1,4 +1,4 @@
-"""One NATS connection, on an asyncio loop in a thread of its own, with a face for trio.
+"""One NATS connection, run on an asyncio loop in its own thread, and called from trio.
 
 It is never reconnected, since the library would then send what it had buffered behind a gap.
 """
@@ -23,7 +23,7 @@ with needs_extra("nats", "nats-py"):
 
 Result = TypeVar("Result")
 
-PATIENCE_S = 10.0
+TIMEOUT_S = 10.0
 _CLOSING_S = 1.0
 _PING_EVERY_S = 10
 _UNAVAILABLE = 503
@@ -47,7 +47,12 @@ class _Client(Client):
         return super()._process_info(info, initial_connection)
 
 
-class Link:
+class NatsLink:
+    """A nats-py client with its loop.
+
+    Whatever uses `client` or `streams` must go through `call`.
+    """
+
     def __init__(self, broker: Broker, end: End) -> None:
         self._broker, self._end = broker, end
         self._tls, self._password = broker.tls(end.options), password_of(end.options)
@@ -55,7 +60,7 @@ class Link:
         self._failure: asyncio.Future[Error] = self._loop.create_future()
         self._closing = asyncio.Event()
         self.client = _Client()
-        self.streams = self.client.jetstream(timeout=PATIENCE_S)
+        self.streams = self.client.jetstream(timeout=TIMEOUT_S)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
@@ -70,7 +75,7 @@ class Link:
                 await trio.to_thread.run_sync(thread.join, _CLOSING_S)
 
     async def call(self, work: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
-        """Runs it on the connection's loop, until it is done or the connection is lost."""
+        """Runs `work` on the connection's loop, until it is done or the connection is lost."""
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
 
         def wake(_: object) -> None:
@@ -88,10 +93,10 @@ class Link:
             future.cancel()
 
     async def request(self, operation: str, body: dict[str, Any]) -> dict[str, Any]:
-        """For what the library's JetStream calls leave out."""
+        """Calls the JetStream API directly, for what the library's own calls leave out."""
         subject, data = f"$JS.API.{operation}", msgspec.json.encode(body)
         try:
-            reply = await self.client.request(subject, data, PATIENCE_S)
+            reply = await self.client.request(subject, data, TIMEOUT_S)
         except errors.NoRespondersError:
             raise self._broker.unreachable("JetStream does not answer; is it enabled?") from None
         answer: dict[str, Any] = msgspec.json.decode(reply.data)
@@ -100,6 +105,7 @@ class Link:
         return answer
 
     async def streams_of(self, subject: str) -> list[str]:
+        """The names of the streams that take this subject."""
         return (await self.request("STREAM.NAMES", {"subject": subject}))["streams"] or []
 
     def _run(self) -> None:

@@ -30,7 +30,7 @@ def versions_in(event: Event, graphs: set[Term]) -> dict[Term, int]:
 
 
 def closed_length(events: Sequence[Event], length: int) -> int:
-    """How many to take, at least `length`, so that none is left that must come before them."""
+    """How many events to take, at least `length`, so that none stays that must precede them."""
     graphs, highest = shrinking(events), dict[Term, int]()
     passed: list[tuple[Term, int]] = []
     for place, event in enumerate(events if graphs else ()):
@@ -44,10 +44,10 @@ def closed_length(events: Sequence[Event], length: int) -> int:
 
 
 def in_order(events: list[Event]) -> list[Event]:
-    """By version within each graph that loses quads, and otherwise as they are.
+    """Sorts events by version within each graph that loses quads, and keeps the other order.
 
-    Each source's stay in order, unless two sources wrote to two graphs in opposite orders. Then
-    the change to one graph goes ahead of the rest of its source's.
+    Each source's stay in order, unless two sources wrote to two graphs in opposite orders. Then the
+    change to one graph goes ahead of the rest of its source's.
     """
     if not (graphs := shrinking(events)):
         return events
@@ -92,7 +92,11 @@ def _part(event: Event, graph: Term, inside: bool) -> Event:
 
 
 def in_rounds(events: list[Event]) -> list[list[Event]]:
-    """Cut so that in each round, only one source changes any graph that loses quads."""
+    """Splits events into rounds, such that in each only one source changes a graph that loses
+    quads.
+
+    The sources of a round can then be sent in parallel.
+    """
     if not (graphs := shrinking(events)):
         return [events]
     rounds: dict[int, list[Event]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Lifts plain JSON by a JSON-LD context, and keeps its numbers as they were written.
+"""Turns plain JSON into RDF with a JSON-LD context, and keeps its numbers as they were written.
 
 A JSON-LD parser would round and respell them. So it sees an unguessable integer in the place of
 each, which takes whatever datatype the context gives, and is swapped back afterwards.
@@ -29,7 +29,9 @@ def is_json(text: str) -> bool:
     return True
 
 
-class Lifter:
+class JsonLifter:
+    """Adds the context of --json-context to each payload that has none, and reads it as JSON-LD."""
+
     def __init__(self, file: Path, read_jsonld: Callable[[str], Iterable[Quad]]) -> None:
         """The file has a context, or a document with one. It is tried at once."""
         try:
@@ -42,7 +44,7 @@ class Lifter:
             raise InputError(f"cannot use the JSON-LD context {file}: {error}") from None
 
     def quads(self, text: str, read_jsonld: Callable[[str], Iterable[Quad]]) -> Iterator[Quad]:
-        """For a text that `is_json`."""
+        """The quads of a text for which `is_json` holds."""
         first, written = 10**14 + secrets.randbelow(8 * 10**14), dict[int, str]()
 
         def set_aside(token: re.Match[str]) -> str:
@@ -68,6 +70,7 @@ class Lifter:
 
 
 def _restored(term: Term, written: dict[int, str]) -> Term:
+    """The term with its stand-in replaced by the number as it was written."""
     if not terms.is_literal(term) or not term.endswith(">"):
         return term
     lexical, datatype, _ = terms.split_literal(term)

@@ -1,6 +1,7 @@
-"""Moves batches from a bridge's inlet to its outlet, for as long as it is left to.
+"""A bridge's main loop: receive a batch from the inlet, send it to the outlet, acknowledge it.
 
-One batch is under way at a time, so a slow outlet leaves the backlog with the inlet's other side.
+One batch is under way at a time, so behind a slow outlet the backlog stays in the source cloud or
+broker, and not in this process. After a failure both ends are opened again.
 """
 
 from collections.abc import AsyncIterator, Callable
@@ -22,7 +23,7 @@ from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.origins import Revision
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
-_REASONS_TOLD = 3
+_REASONS_LOGGED = 3
 
 
 def is_broker(location: str) -> bool:
@@ -30,6 +31,7 @@ def is_broker(location: str) -> bool:
 
 
 def adapter_for(url: str) -> ModuleType:
+    """The module that speaks to the broker at this URL. Importing it loads the optional library."""
     scheme = url.partition("://")[0].lower()
     if scheme not in brokers.SCHEMES:
         raise InputError(
@@ -40,7 +42,11 @@ def adapter_for(url: str) -> ModuleType:
 
 @dataclass
 class Bridge:
-    """Each end that is a cloud has a session. Without a name, it takes one that a restart will."""
+    """Forwards events from `source` to `target`.
+
+    Each end that is a cloud has a session. A bridge without a name derives one from its ends and
+    its query, so that a restart finds the same position.
+    """
 
     source: End
     target: End
@@ -53,7 +59,10 @@ class Bridge:
     dead_letters: int = 0
 
     async def run(self) -> NoReturn:
-        """It gives up on an end that is away only if that has never been there."""
+        """Forwards until it is cancelled.
+
+        It gives up on an unreachable end only before the first success.
+        """
         cloud = self.target_session or self.source_session
         assert cloud is not None
         if self.source_session and self.source_session.cloud == self._target_cloud:
@@ -109,7 +118,12 @@ class Bridge:
             yield inlet, outlet
 
     async def _has_run(self, from_now: bool) -> bool:
-        """The cloud remembers it, as a broker that has lost a bridge's place cannot say so."""
+        """Whether a bridge of this name has read this broker before.
+
+        `from_now` records that it has.
+
+        The cloud remembers it, since a broker that has lost a bridge's position cannot say so.
+        """
         assert self.target_session is not None
         mark = [digest_of(brokers.check(self.source.location).server, self.source.bridge)]
         request = KeepDigests(f"{BRIDGED}brokers", mark if from_now else [], mark)
@@ -125,7 +139,7 @@ class Bridge:
         ]
         return f"bridge-{sha256(ascii(traits).encode()).hexdigest()[:12]}"
 
-    async def _move(self, inlet: Inlet, outlet: Outlet, letterbox: Outlet) -> None:
+    async def _move(self, inlet: Inlet, outlet: Outlet, cloud: Outlet) -> None:
         received = await inlet.receive()
         failed = [each for each in received if isinstance(each, Unreadable)]
         events = [each for each in received if isinstance(each, Event)]
@@ -135,11 +149,11 @@ class Bridge:
             self.forwarded += passed - len(refused)
             failed += refused
         if failed:
-            await self._bury(failed, letterbox)
+            await self._store_dead_letters(failed, cloud)
         await inlet.acknowledge()
 
     def _wanted(self, events: list[Event], identity: str) -> list[Event]:
-        """None goes back to where it began. A broker is sent no removals."""
+        """Drops events that began at the outlet's end. A broker is also sent no removals."""
         wanted = []
         for event in events:
             is_echo = event.origin.cloud == identity and not event.notification
@@ -149,15 +163,15 @@ class Bridge:
                 wanted.append(replace(event, quads=[], revision=Revision(lapsed=lapsed)))
         return wanted
 
-    async def _bury(self, failed: list[Unreadable], letterbox: Outlet) -> None:
-        for each in failed[:_REASONS_TOLD]:
+    async def _store_dead_letters(self, failed: list[Unreadable], cloud: Outlet) -> None:
+        for each in failed[:_REASONS_LOGGED]:
             where = each.topic or each.origin.source
             self.warn(f"dead letter for {each.origin.sequence} of {where!r}: {each.reason}")
-        if len(failed) > _REASONS_TOLD:
-            self.warn(f"and {len(failed) - _REASONS_TOLD} more dead letters")
+        if len(failed) > _REASONS_LOGGED:
+            self.warn(f"and {len(failed) - _REASONS_LOGGED} more dead letters")
         self.dead_letters += len(failed)
-        # A letter about a letter could be refused in its turn, for ever.
+        # A dead letter about a dead letter could be refused too, for ever.
         originals = [each for each in failed if not each.origin.source.startswith(SOURCE_PREFIX)]
         letters = [dead_letter(each, self.source.bridge) for each in originals]
-        for lost in await letterbox.send(letters) or ():
+        for lost in await cloud.send(letters) or ():
             self.warn(f"a dead letter could not be stored: {lost.reason}")

@@ -1,4 +1,4 @@
-"""Topics to sources, and back. A NATS subject is a topic here, with another spelling.
+"""Maps a broker's topics to source names, and back. A NATS subject counts as a topic here.
 
 A name stays as it is wherever the other side allows it. What that side forbids is percent-encoded.
 """
@@ -19,12 +19,14 @@ _FIELD = re.compile(r"\{([^{}]*)\}")
 
 
 @dataclass(frozen=True)
-class Spelling:
+class TopicSyntax:
+    """A broker's separator and wildcards, and what follows from them. See `MQTT` and `NATS`."""
+
     separator: str
     any_level: str
     any_rest: str
     forbidden: str
-    """Beside the wildcards."""
+    """The characters that a level cannot hold, beside the wildcards."""
     allows_empty_levels: bool
 
     def check_filter(self, pattern: str) -> None:
@@ -49,7 +51,7 @@ class Spelling:
         )
 
     def filters_for(self, topic: str) -> set[str]:
-        """Those that match it, with wildcards in its first few levels only."""
+        """The filters that match a topic, with wildcards in its first few levels only."""
         levels, starts, found = topic.split(self.separator), [list[str]()], set[str]()
         for depth, level in enumerate(levels):
             found |= {self.separator.join([*start, self.any_rest]) for start in starts}
@@ -61,7 +63,7 @@ class Spelling:
         return found | {self.separator.join(start + end) for start in starts for end in ends}
 
     def source_namer(self, template: str) -> Callable[[str], str]:
-        """The template has `{topic}`, or `{1}`, `{2}`… for its levels."""
+        """Makes the function from topic to source. The template has `{topic}`, or `{1}`, `{2}`…"""
         if not template or not all(
             re.fullmatch(r"topic|[1-9][0-9]?", field) for field in _FIELD.findall(template)
         ):
@@ -75,7 +77,7 @@ class Spelling:
         return source_of
 
     def topic_namer(self, template: str) -> Callable[[str], str]:
-        """The template may have `{source}`."""
+        """Makes the function from source to topic. The template may have `{source}`."""
         sample = template.replace("{source}", "s")
         if _FIELD.search(sample) or not all(map(self._is_plain, sample.split(self.separator))):
             raise InputError(
@@ -101,8 +103,8 @@ class Spelling:
         return _escaped(text, self.any_level + self.any_rest + self.forbidden)
 
 
-MQTT = Spelling("/", "+", "#", forbidden="", allows_empty_levels=True)
-NATS = Spelling(".", "*", ">", forbidden=" ", allows_empty_levels=False)
+MQTT = TopicSyntax("/", "+", "#", forbidden="", allows_empty_levels=True)
+NATS = TopicSyntax(".", "*", ">", forbidden=" ", allows_empty_levels=False)
 
 
 def _as_source(text: str) -> str:

@@ -1,4 +1,9 @@
-"""Contexts: the units, time zone, currency and terms of a publisher, a subscriber or the cloud."""
+"""Contexts: the units, time zone, currency and terms of a publisher, a subscriber or the cloud.
+
+The cloud stores everything in one *common* context. A publisher's events are converted to it here,
+before they are sent. For a subscriber, a mapping from it is compiled here and stored with the
+subscription, and the peers apply that: see `sparql.continuous.contexts`.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -35,6 +40,7 @@ async def common_context(session: Session, context: Declared | None = None) -> d
 
 
 async def compile_for_subscriber(session: Session, context: Declared) -> bytes:
+    """The mapping from the common context to this one, as JSON for the subscription's options."""
     mapping, _ = await _mapping(session, context, publishes=False)
     return msgspec.json.encode(mapping, order="deterministic")
 
@@ -42,7 +48,10 @@ async def compile_for_subscriber(session: Session, context: Declared) -> bytes:
 async def compile_for_publisher(
     session: Session, context: Declared, common: Declared | None = None
 ) -> Converter:
-    """What to pass each publication through, on any thread, once its graphs are named."""
+    """A function that converts a publication's quads to the common context.
+
+    Any thread may call it.
+    """
     mapping, functions = await _mapping(session, context, common, publishes=True)
 
     def convert(quads: Sequence[Quad]) -> list[Quad]:
@@ -59,6 +68,7 @@ async def compile_for_publisher(
 
 
 async def original(session: Session, graph: Term) -> list[Quad]:
+    """The quads of an event as they were published, before their conversion."""
     pages = Store(session).pages((None, None, None, graph))
     return restored([quad async for page in pages for quad in page])
 

@@ -1,4 +1,7 @@
-"""Makes the lens between a party's declared context and the cloud's common one."""
+"""Compiles two declared contexts, a party's own and the common one, into a `ContextMapping`.
+
+Names of units and terms are resolved here, and a conversion that is sure to fail is refused now.
+"""
 
 from decimal import Decimal
 from fractions import Fraction
@@ -28,7 +31,7 @@ from eventcloud.sparql.schema_org import both_spellings
 def mapping_between(
     own: Declaration, common: Declaration, *, publishes: bool
 ) -> tuple[ContextMapping, dict[int, UnitFunction]]:
-    """With the functions of its rules, as `Lens.convert` takes them."""
+    """The mapping, and its rules' Python functions, as `ContextMapping.convert` takes them."""
     units = Units(
         (_unit_name(side, name), rate)
         for side in (own, common)
@@ -59,6 +62,8 @@ def mapping_between(
 def _side(
     declared: Declaration, units: Units, terms: dict[Term, Term]
 ) -> tuple[CompiledContext, dict[int, UnitFunction]]:
+    """Compiles one context. Rules with conditions come first, since the first that fits is used."""
+
     def term(text: str, position: Position) -> Term:
         found = _term(declared, text, position)
         return terms.get(found, found)

@@ -18,6 +18,8 @@ Declared: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 
 class ValueRule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """An entry of `values`: the unit of a predicate's values, where the subject fits `when`."""
+
     unit: str
     predicate: str | list[str] = "sosa:hasSimpleResult"
     when: dict[str, str | list[str]] = {}
@@ -25,6 +27,8 @@ class ValueRule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
 
 
 class Declaration(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A context as the user wrote it, checked for its shape only."""
+
     units: str | list[str] = []
     timezone: str = ""
     currency: str = ""
@@ -39,7 +43,10 @@ def listed(some: str | list[str]) -> list[str]:
 
 
 def declaration_of(given: Declared) -> Declaration:
-    """Text that is a file's name, or looks like one, is read as that file."""
+    """Reads and checks a context.
+
+    Text that is a file's name, or looks like one, is read as a file.
+    """
     if isinstance(given, str) and _is_path(given):
         given = Path(given)
     if isinstance(given, os.PathLike):
@@ -54,7 +61,7 @@ def _is_path(text: str) -> bool:
 
 
 def parse(text: str, name: str = "the context") -> dict[str, Any]:
-    """Never reads a file, so it is safe for text from elsewhere."""
+    """Parses JSON, TOML or a list of units. It never reads a file, so the text may be anyone's."""
     if len(text) > CONTEXT_BYTES:
         raise LimitError(f"{name} is past the limit of {CONTEXT_BYTES} bytes")
     if name == "the context" and not {"{", "=", "\n"} & set(text):

@@ -13,6 +13,7 @@ ORIGINAL: Term = "<urn:x-eventcloud:original>"
 
 
 def with_original(graph: Term, original: Sequence[Triple], result: Sequence[Triple]) -> list[Quad]:
+    """The converted triples as quads, with the record that undoes any conversion."""
     before, after = dict.fromkeys(original), dict.fromkeys(result)
     lines = [f"D {' '.join(each)} .\n" for each in after if each not in before]
     lines += [f"A {' '.join(each)} .\n" for each in before if each not in after]

@@ -1,4 +1,8 @@
-"""From the name of a unit to its exact factor and offset, by way of Pint and the rate tables."""
+"""Resolves the name of a unit or a currency to its exact factor and offset.
+
+Physical units come from Pint, computed in fractions. A context's `rates` define currencies and
+units of its own.
+"""
 
 import re
 from collections.abc import Iterable
@@ -56,6 +60,8 @@ _AS_IN_QUDT = {
 
 
 class Units:
+    """Looks units up by name, given the rates of both contexts, and remembers which were used."""
+
     def __init__(self, rates: Iterable[tuple[str, str]]) -> None:
         """Where rates disagree, the earlier wins. One's name may be an IRI, in angle brackets."""
         self._defined: dict[str, Unit] = {}
@@ -66,13 +72,16 @@ class Units:
         self._used.clear()
 
     def named(self, name: str) -> Unit:
+        """The unit with this name, currency code or IRI."""
         name = _plain_name(name.strip())
         unit = self._defined.get(name) or (currency(name) if _is_code(name) else _physical(name))
         self._used[unit] = None
         return unit
 
     def known(self, quantities: set[str]) -> dict[Term, Unit]:
-        """The declared ones, and the usual ones of these quantities, by the terms for them."""
+        """The declared units, and the usual ones of these quantities, by every term that names
+        them.
+        """
         declared = [*self._used]
         usual = map(self.named, [*IRIS, *_USUAL_CURRENCIES]) if quantities else ()
         wanted = [each for each in usual if each.quantity in quantities]

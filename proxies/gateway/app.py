@@ -17,8 +17,8 @@ from starlette.types import ASGIApp
 from eventcloud.proxies.connection.locating import secured
 from eventcloud.proxies.connection.session import follow_revocations
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.gateway.http.exchange import Explained, Logged
-from eventcloud.proxies.gateway.http.guard import Guarded
+from eventcloud.proxies.gateway.http.exchange import AccessLog, ErrorResponses
+from eventcloud.proxies.gateway.http.guard import OriginGuard
 from eventcloud.proxies.gateway.http.responses import refusal
 from eventcloud.proxies.gateway.monitoring import console, metrics
 from eventcloud.proxies.gateway.monitoring.health import Health
@@ -44,7 +44,7 @@ _FEATURES = console, events, graphs, sparql, sepa, metrics, sse, groups, subscri
 async def run_gateway(
     config: GatewayConfig, *, task_status: trio.TaskStatus[str] = trio.TASK_STATUS_IGNORED
 ) -> NoReturn:
-    """Reports its address once it listens, whether or not the cloud is there."""
+    """Runs a gateway. It reports its address once it listens, whether or not the cloud is there."""
     tls = _https_context(config.keys) if config.keys else None
     address, listener = await TcpNetwork().listen(config.listen)
     async with task_group() as tasks:
@@ -69,7 +69,7 @@ def _app_of(gateway: Gateway) -> ASGIApp:
     app = Starlette(
         routes=[health, *(r for each in _FEATURES for r in each.ROUTES)],
         middleware=[
-            Middleware(Guarded, gateway.config),
+            Middleware(OriginGuard, gateway.config),
             Middleware(
                 CORSMiddleware,
                 allow_origins=gateway.config.allowed_origins,
@@ -78,12 +78,12 @@ def _app_of(gateway: Gateway) -> ASGIApp:
                 allow_private_network=True,
                 expose_headers=["Location", "Retry-After"],
             ),
-            Middleware(Explained),
+            Middleware(ErrorResponses),
         ],
         exception_handlers={HTTPException: _no_route},
     )
     app.state.gateway = gateway
-    return Logged(metrics.Measured(app))
+    return AccessLog(metrics.RequestMetrics(app))
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -1,4 +1,4 @@
-"""What an operator tells a gateway."""
+"""A gateway's configuration, as given on the command line."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def checked_origin(text: str) -> str:
-    """As a browser would write it."""
+    """An origin for --allow-origin, written as a browser would write it."""
     origin = text.lower().removesuffix("/")
     if origin != "*" and not re.fullmatch(f"[a-z][a-z0-9+.-]*://{AUTHORITY}", origin):
         raise InputError(f"{text!r} is not an origin: write it as in https://app.example:8443")
@@ -21,6 +21,8 @@ def checked_origin(text: str) -> str:
 
 @dataclass(frozen=True)
 class GatewayConfig:
+    """Where a gateway listens, which cloud it serves, and which origins and hosts it allows."""
+
     listen: str
     cloud: str | None = None
     keys: Path | None = None

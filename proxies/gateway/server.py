@@ -33,13 +33,14 @@ _HEAD_BYTES = 4 * MIB
 """Room for the longest query, percent-encoded in a URL."""
 _IDLE_S = 75
 _LINGER_S = 5.0
-_WINDING_UP_S = 1.0
+_CLOSING_S = 1.0
 _QUEUED_SOCKET_MESSAGES = 2
 
 
 async def serve(
     app: ASGIApp, listener: trio.abc.Listener[trio.abc.Stream], tls: ssl.SSLContext | None
 ) -> NoReturn:
+    """Serves the app on each connection that the listener accepts."""
     config = Config.from_mapping(
         errorlog=log,
         include_server_header=False,
@@ -47,11 +48,11 @@ async def serve(
         keep_alive_timeout=_IDLE_S,
         websocket_max_message_size=_HEAD_BYTES,
     )
-    wrapped, context = ASGIWrapper(cast(Any, partial(_mind_body, app))), WorkerContext(None)
+    wrapped, context = ASGIWrapper(cast(Any, partial(_manage_body, app))), WorkerContext(None)
     if tls:
         tls.set_alpn_protocols(["http/1.1"])
 
-    async def converse(plain: trio.abc.Stream) -> None:
+    async def serve_connection(plain: trio.abc.Stream) -> None:
         stream: Any = plain
         if tls:
             stream = trio.SSLStream(plain, tls, server_side=True, https_compatible=True)
@@ -63,7 +64,7 @@ async def serve(
         except Exception as error:  # one connection's trouble is no other's
             log.warning("a connection failed with %s", type(error).__name__)
 
-    await trio.serve_listeners(converse, [listener])
+    await trio.serve_listeners(serve_connection, [listener])
 
 
 async def _close_at_the_end(stream: trio.abc.Stream) -> None:
@@ -72,6 +73,8 @@ async def _close_at_the_end(stream: trio.abc.Stream) -> None:
 
 
 class _Connection(TCPServer):
+    """Hypercorn's connection, with `_Http11` as its protocol, and no idle wait after a hang-up."""
+
     _has_hung_up = False
 
     async def _read_data(self) -> None:
@@ -91,6 +94,8 @@ class _Connection(TCPServer):
 
 
 class _Http11(H11Protocol):
+    """Hypercorn's HTTP/1.1, with the changes that the module's docstring lists."""
+
     async def invite_body(self) -> None:
         if self.connection.they_are_waiting_for_100_continue:
             await super()._send_h11_event(h11.InformationalResponse(status_code=100, headers=[]))
@@ -124,12 +129,12 @@ class _Http11(H11Protocol):
     async def _close_stream(self) -> None:
         if isinstance(self.stream, WSStream):
             # The news queues behind unread messages, where an app that is writing never finds it.
-            self.connection_state["whole_connection"].relative_deadline = _WINDING_UP_S
+            self.connection_state["whole_connection"].relative_deadline = _CLOSING_S
         await super()._close_stream()
 
 
-async def _mind_body(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    """Invites a body only when the app reads it, and discards for a while one that it leaves.
+async def _manage_body(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """Says "100 Continue" only when the app reads the body, and drains a body that it left unread.
 
     Closing at once would reset the connection, and a client that is still sending would lose the
     answer with it.

@@ -1,7 +1,8 @@
-"""The gateway's sessions with the cloud: one for each token, shared by all who show it.
+"""The gateway's pool of sessions with the cloud, shared by all requests with the same token.
 
-The gateway judges no token. It passes each on, and the peers allow or refuse. A session that has
-lost the cloud, or whose token went bad, is retired: its users keep it, and the next get a new one.
+The gateway checks no token itself. It passes each on, and the peers allow or refuse. A session that
+has lost the cloud, or whose token went bad, is retired: its users keep it, and the next get a new
+one.
 """
 
 import base64
@@ -22,16 +23,18 @@ from eventcloud.wire.messages.cloud import Introduce
 from eventcloud.wire.transport.network import Environment
 
 MAX_SESSIONS = 256
-_LANES = 8
-_LANE_USERS = 48
+_STORE_SESSIONS = 8
+_USERS_PER_SESSION = 48
 """A peer allows a connection 64 unfinished queries, so a busy token gets further sessions."""
 _LIMITS_FRESH_S = 1.0
 
 
 @dataclass(eq=False)
-class _Shared:
+class _PooledSession:
+    """One session of the pool, with the number of requests that are using it."""
+
     token: str | None
-    lane: int
+    slot: int
     users: int = 0
     session: Session | None = None
     failure: Error = field(default_factory=lambda: UnavailableError("the session has ended"))
@@ -42,16 +45,16 @@ class _Shared:
 
 
 class Gateway:
-    """What every route shares."""
+    """What every route shares: the configuration, a nursery, and the pool of sessions."""
 
     def __init__(
         self, config: GatewayConfig, tasks: trio.Nursery, environment: Environment | None = None
     ) -> None:
         self.config = config
         self.tasks = tasks
-        self._open: dict[tuple[str | None, int], _Shared] = {}
-        """By token and lane, the least recently used first. None stands for the gateway itself."""
-        self._retired: set[_Shared] = set()
+        self._open: dict[tuple[str | None, int], _PooledSession] = {}
+        """By token and slot, the least recently used first. The token None is the gateway's own."""
+        self._retired: set[_PooledSession] = set()
         self._environment = environment
         """Every session shares what this knows of revoked certificates."""
 
@@ -65,7 +68,10 @@ class Gateway:
 
     @asynccontextmanager
     async def own_session(self) -> AsyncIterator[Session]:
-        """Unrestricted, so never for what a caller asks."""
+        """A session with the gateway's own unrestricted rights.
+
+        Never use it for what a caller asks.
+        """
         async with self._borrow(None) as (session, _):
             yield session
 
@@ -73,18 +79,23 @@ class Gateway:
     async def store(self, connection: HTTPConnection) -> AsyncIterator[Store]:
         """A store for one request alone, so that a refused write fails nobody else's."""
         token = self._token(connection, None)
-        async with self._borrow(token, self._free_partition(token)) as (session, idle):
+        async with self._borrow(token, self._free_slot(token)) as (session, idle):
             store = idle.pop() if idle else Store(session)
             try:
                 yield store
             finally:
                 idle.append(store)
 
-    def _free_partition(self, token: str) -> int:
-        for lane in range(1, _LANES + 1):  # lane 0 is for all but stores
-            if (token, lane) not in self._open or self._open[token, lane].users < _LANE_USERS:
-                return lane
-        raise Refusal(503, f"{_LANES * _LANE_USERS} queries and writes are under way already")
+    def _free_slot(self, token: str) -> int:
+        """The first of a token's sessions for stores that has room for another request."""
+        for slot in range(1, _STORE_SESSIONS + 1):  # slot 0 is for all but stores
+            if (token, slot) not in self._open or self._open[
+                token, slot
+            ].users < _USERS_PER_SESSION:
+                return slot
+        raise Refusal(
+            503, f"{_STORE_SESSIONS * _USERS_PER_SESSION} queries and writes are under way already"
+        )
 
     def _token(self, connection: HTTPConnection | None, token: str | None) -> str:
         if self.config.keys is None:
@@ -93,50 +104,51 @@ class Gateway:
 
     @asynccontextmanager
     async def _borrow(
-        self, token: str | None, lane: int = 0
+        self, token: str | None, slot: int = 0
     ) -> AsyncIterator[tuple[Session, list[Store]]]:
-        shared = self._open.pop((token, lane), None) or self._start(token, lane)
-        self._open[token, lane] = shared
-        shared.users += 1
+        pooled = self._open.pop((token, slot), None) or self._start(token, slot)
+        self._open[token, slot] = pooled
+        pooled.users += 1
         try:
-            await shared.opened.wait()
-            if (session := shared.session) is None:
-                raise type(shared.failure)(str(shared.failure))
-            if trio.current_time() > shared.limits_read_at + _LIMITS_FRESH_S:
-                shared.limits_read_at = trio.current_time()
+            await pooled.opened.wait()
+            if (session := pooled.session) is None:
+                raise type(pooled.failure)(str(pooled.failure))
+            if trio.current_time() > pooled.limits_read_at + _LIMITS_FRESH_S:
+                pooled.limits_read_at = trio.current_time()
                 session.limits = (await session.call(Introduce())).limits
-            yield session, shared.idle_stores
+            yield session, pooled.idle_stores
         except (UnavailableError, AuthenticationError):
-            self._retire(shared)
+            self._retire(pooled)
             raise
         finally:
-            shared.users -= 1
-            self._close_if_over(shared)
+            pooled.users -= 1
+            self._close_if_over(pooled)
 
-    def _start(self, token: str | None, lane: int) -> _Shared:
+    def _start(self, token: str | None, slot: int) -> _PooledSession:
         if token is not None and len(self._open) + len(self._retired) >= MAX_SESSIONS:
             idle = next((each for each in self._open.values() if not each.users), None)
             if idle is None:
                 raise UnavailableError(f"all {MAX_SESSIONS} sessions of this gateway are in use")
             self._retire(idle)
-        shared = _Shared(token, lane)
-        self.tasks.start_soon(self._hold, shared)
-        return shared
+        pooled = _PooledSession(token, slot)
+        self.tasks.start_soon(self._hold, pooled)
+        return pooled
 
-    async def _hold(self, shared: _Shared) -> None:
+    async def _hold(self, pooled: _PooledSession) -> None:
+        """Opens a pooled session, and keeps it open until it is retired and unused."""
         try:
-            with shared.scope:
-                async with self._connect(shared.token) as shared.session:
-                    shared.opened.set()
+            with pooled.scope:
+                async with self._connect(pooled.token) as pooled.session:
+                    pooled.opened.set()
                     await trio.sleep_forever()
         except Error as error:
-            shared.failure = error
+            pooled.failure = error
         except Exception:  # one session's trouble must not end the gateway
             log.exception("a session failed unexpectedly")
         finally:
-            shared.session = None
-            shared.opened.set()
-            self._retire(shared)
+            pooled.session = None
+            pooled.opened.set()
+            self._retire(pooled)
 
     def _connect(self, token: str | None) -> AbstractAsyncContextManager[Session]:
         config = self.config
@@ -144,15 +156,15 @@ class Gateway:
             config.cloud, config.timeout_s, self._environment, keys=config.keys, token=token
         )
 
-    def _retire(self, shared: _Shared) -> None:
-        if self._open.get((shared.token, shared.lane)) is shared:
-            self._retired.add(self._open.pop((shared.token, shared.lane)))
-            self._close_if_over(shared)
+    def _retire(self, pooled: _PooledSession) -> None:
+        if self._open.get((pooled.token, pooled.slot)) is pooled:
+            self._retired.add(self._open.pop((pooled.token, pooled.slot)))
+            self._close_if_over(pooled)
 
-    def _close_if_over(self, shared: _Shared) -> None:
-        if shared in self._retired and not shared.users:
-            self._retired.remove(shared)
-            shared.scope.cancel()
+    def _close_if_over(self, pooled: _PooledSession) -> None:
+        if pooled in self._retired and not pooled.users:
+            self._retired.remove(pooled)
+            pooled.scope.cancel()
 
 
 def gateway_of(connection: HTTPConnection) -> Gateway:

@@ -78,7 +78,7 @@ def test_what_xml_cannot_hold_is_refused(predicate, object_):
 
 
 @pytest.mark.parametrize(
-    ("modules", "library"), [("writing", "pyoxigraph"), ("events, typed", "rdflib")]
+    ("modules", "library"), [("writing", "pyoxigraph"), ("events, user_terms", "rdflib")]
 )
 def test_slow_imports_are_avoided(modules, library):
     script = (

@@ -22,14 +22,14 @@ from eventcloud.rdf.tables.options import TableOptions
 from eventcloud.rdf.terms import XSD, Term
 
 _NUMERIC = "integer", "decimal", "double"
-_KIN = {kind: {*_NUMERIC} for kind in _NUMERIC} | {"code": {"code", "text"}}
+_COMPATIBLE = {kind: {*_NUMERIC} for kind in _NUMERIC} | {"code": {"code", "text"}}
 """What a stream's column may still become, once a cell of it has been given a type."""
 _WORDS = {word: {"boolean": "", "text": ""} for word in ("true", "false")}
 _WORDS["inf"] = {"text": "", "double": ""}
 _ONLY_LIKE_A_NUMBER = re.compile(r"0\d+([eE]\d+)?|\+\d{7,}|(\d{1,3}\.){3}\d{1,3}")  # 007, phone, IP
 _USUAL_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
 _CODE = re.compile(r"(?=.*\d)\w+([-./:]\w+)*")
-_SURVEYED_ROWS = 128
+_LOOKAHEAD_ROWS = 128
 
 
 @dataclass
@@ -54,8 +54,8 @@ class Columns:
     separator: str
     preview: Callable[[], Iterator[list[str]]]
     """Gives the rows that can be seen ahead."""
-    _unsurveyed_values: list[_Column] = field(default_factory=list)
-    _unsurveyed_types: list[_Column] = field(default_factory=list)
+    _unread_values: list[_Column] = field(default_factory=list)
+    _unread_types: list[_Column] = field(default_factory=list)
 
     def reader(
         self, cell_of: Callable[[list[str]], str], type: str
@@ -66,16 +66,16 @@ class Columns:
             interpret := cells.interpreter_for(kind or "double", mark, self.options.time_format)
         ):
             return partial(terms.literal, datatype=type)
-        self._unsurveyed_values.append(values := _Column(cell_of, interpret))
+        self._unread_values.append(values := _Column(cell_of, interpret))
         if not type:
-            self._unsurveyed_types.append(types := _Column(cell_of, partial(_types, mark)))
+            self._unread_types.append(types := _Column(cell_of, partial(_types, mark)))
             return partial(self._untyped, types, values)
         value = partial(self._value, values, kind)
         return lambda text: None if text.lower() in MISSING else f'"{value(text)}"^^<{type}>'
 
     def _untyped(self, types: _Column, values: _Column, text: str) -> Term | None:
-        if self._unsurveyed_types:
-            self._survey(self._unsurveyed_types)
+        if self._unread_types:
+            self._look_ahead(self._unread_types)
         if "code" not in types.open and (usual := _USUAL_NUMBER.fullmatch(text)):
             kind = "integer" if "integer" in types.open else "decimal"
             rules_out_nothing = not usual[1] or (kind == "decimal" and values.open == {"."})
@@ -89,7 +89,7 @@ class Columns:
             cause = f"'{excerpt(text)}' and '{excerpt(types.deciding_cell)}' are not of one type"
             advice = 'write "{…}" in the template for text, or name a word for no value: --missing'
             raise InputError(f"{cause}; {advice}")
-        types.open &= _KIN.get(kind, {kind})
+        types.open &= _COMPATIBLE.get(kind, {kind})
         if kind in ("code", "text"):
             return terms.literal(text)
         lexical = text.lower() if kind == "boolean" else self._value(values, "double", text)
@@ -108,8 +108,8 @@ class Columns:
             advice = f"--time-format reads other {others}, and " * (kind in cells.TIME_KINDS)
             advice += "--missing names a word for no value"
             raise InputError(f"'{excerpt(text)}' is not an xsd:{kind}; {advice}")
-        if self._unsurveyed_values:
-            self._survey(self._unsurveyed_values)
+        if self._unread_values:
+            self._look_ahead(self._unread_values)
         elif "." in found and "." in text and self.separator != ";":
             column.open, column.deciding_cell = {"."}, text
         elif "dmy" in found and re.match(r"\d+\.\d+\.\d{4}", text):  # no one writes m.d.y
@@ -119,9 +119,9 @@ class Columns:
             raise InputError(f"'{text}' may be {' or '.join(found.values())}; choose {choice}")
         return self._value(column, kind, text)
 
-    def _survey(self, columns: list[_Column]) -> None:
+    def _look_ahead(self, columns: list[_Column]) -> None:
         """One pass for all, which empties the list. A fault is raised when its row is read."""
-        for rows in batched(self.preview(), _SURVEYED_ROWS):
+        for rows in batched(self.preview(), _LOOKAHEAD_ROWS):
             for column in columns:
                 for text in dict.fromkeys(map(column.cell_of, rows)):
                     if text.lower() not in MISSING:

@@ -1,7 +1,8 @@
-"""A cloud's certificate authority: a folder with its key, and ledgers of what it signed.
+"""A cloud's certificate authority: a folder with its key, and lists of what it has issued.
 
-Keys are ECDSA P-256, which browsers accept. A secret is never in a file that others may read, even
-for a moment, and a CA is never overwritten. The ledger holds grants, not tokens.
+It signs the certificates of peers and the tokens of clients. Keys are ECDSA P-256, which browsers
+accept. A secret is never in a file that others may read, even for a moment, and a CA is never
+overwritten. The list of tokens holds only their grants, so it is no secret.
 """
 
 import os
@@ -44,6 +45,8 @@ _PEM = serialization.Encoding.PEM
 
 
 class IssuedToken(msgspec.Struct, frozen=True):
+    """A line in the list of tokens. A later line for the same grant replaces it."""
+
     grant: Grant
     revoked: bool = False
 
@@ -57,6 +60,8 @@ class IssuedCertificate(msgspec.Struct, frozen=True):
 
 
 class Authority:
+    """The CA in a folder that `eventcloud keys init` made."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
@@ -125,6 +130,7 @@ class Authority:
         graph_prefixes: Sequence[str] = (),
         expires_ms: int | None = None,
     ) -> tuple[Grant, str]:
+        """Makes and records a token. Returns its grant and its text."""
         grant = Grant(
             secrets.token_hex(8), holder, tuple(rights), tuple(graph_prefixes), expires_ms
         )
@@ -138,7 +144,7 @@ def record_token(folder: Path, entry: IssuedToken) -> None:
 
 
 def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
-    """Whoever starts with this folder refuses them from the first, without asking the cloud."""
+    """Adds to the folder's revoked certificates, which a process refuses from its very start."""
     listed = Keys.load(folder).revoked()
     if new := [each for each in certificates if each not in listed]:
         (folder / REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
@@ -166,6 +172,7 @@ def _lines(file: Path, kind: type[_Line]) -> list[_Line]:
 
 
 def write_secret(file: Path, text: bytes) -> None:
+    """Creates a file that only its owner may read. It never replaces one."""
     with open(file, "xb", opener=_privately) as secret:
         secret.write(text)
 
@@ -204,6 +211,7 @@ def _draft(
     issuer_key: ec.EllipticCurvePrivateKey,
     life: timedelta,
 ) -> x509.CertificateBuilder:
+    """A certificate that is ready to sign. If the two keys are the same, it is the CA's own."""
     now, is_ca = datetime.now(UTC), key is issuer_key
     usage = x509.KeyUsage(
         digital_signature=True,

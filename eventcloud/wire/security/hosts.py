@@ -7,7 +7,7 @@ from eventcloud.errors import InputError
 
 
 def destination(url: str) -> tuple[str, int]:
-    """The host and the port. Its error does not repeat the URL, which may hold a secret."""
+    """A URL's host and port. The error does not repeat the URL, which may hold a secret."""
     try:
         parts = urlsplit(url)
         port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -19,6 +19,6 @@ def destination(url: str) -> tuple[str, int]:
 
 
 def is_allowed(host: str, port: int, allowed_hosts: Collection[str]) -> bool:
-    """An allowed host is a name, for any port, or NAME:PORT."""
+    """Whether one of the allowed hosts, each NAME for any port or NAME:PORT, covers this one."""
     allowed = {each.lower().replace("[", "").replace("]", "") for each in allowed_hosts}
     return not allowed.isdisjoint([host, f"{host}:{port}"])

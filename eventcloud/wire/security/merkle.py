@@ -24,7 +24,7 @@ def digest(data: bytes) -> bytes:
 
 
 def leaf_of(sequence: int, change: Change) -> str:
-    """No term holds a newline, so no two changes have the same text."""
+    """The text of a change as a leaf. No term holds a newline, so no two changes have the same."""
     return _leaf_start(sequence, change, change.added + change.removed)
 
 
@@ -44,6 +44,7 @@ def _hashing_large(sequence: int, change: Change) -> Slices[bytes]:
 
 
 def read_leaf(leaf: str) -> tuple[int, Change]:
+    """The inverse of `leaf_of`."""
     sequence, graph, additions, *rest = leaf.split("\n")
     terms = iter(rest)
     triples, cut = list(zip(terms, terms, terms, strict=False)), int(additions)
@@ -51,6 +52,8 @@ def read_leaf(leaf: str) -> tuple[int, Change]:
 
 
 class Tree:
+    """A Merkle tree with all its levels, leaves first, from which any leaf's path can be taken."""
+
     def __init__(self, levels: list[list[bytes]]) -> None:
         self._levels = levels
         self.root = b"".join(levels[-1])

@@ -1,4 +1,4 @@
-"""The peer certificates that a process knows to be shut out of its cloud.
+"""The peer certificates that a process knows to be revoked.
 
 They share the cloud's list of revocations with tokens, and that list only grows. An entry is a
 certificate's id, or `CERTIFICATE/PEER`. The second is for a certificate that an evicted peer shared
@@ -15,15 +15,20 @@ _ENTRY = re.compile(rf"{CERTIFICATE_ID.pattern}(/\w{{1,32}})?")
 
 
 def certificate_id(serial_number: int) -> str:
-    """The serial number is signed and random. A digest of the file could be changed by anyone."""
+    """A certificate's id: its serial number, which is random and, unlike the file, cannot be
+    altered.
+    """
     return f"{serial_number:040x}"
 
 
 def keeping_entry(certificate: str, peer: str) -> str:
+    """The entry that lets this peer keep a certificate that it shared with an evicted one."""
     return f"{certificate}/{peer}"
 
 
 class RevokedCertificates:
+    """A set of such entries, which only grows. `changed` is notified when it does."""
+
     def __init__(self, entries: Iterable[str] = ()) -> None:
         self.changed = Signal()
         self._entries: set[str] = set()
@@ -35,7 +40,7 @@ class RevokedCertificates:
         return tuple(sorted(self._entries))
 
     def learn(self, entries: Iterable[str]) -> bool:
-        """Says whether any was new. Tokens' ids are passed over."""
+        """Adds entries, and returns whether any was new. The ids of tokens are ignored."""
         new = set(filter(_ENTRY.fullmatch, entries)) - self._entries
         if new:
             self._entries |= new
@@ -44,7 +49,7 @@ class RevokedCertificates:
         return bool(new)
 
     def refusal(self, certificate: str, peer: str = "") -> str:
-        """Why its holder is shut out, or nothing. `peer` is the holder's id, if it is a peer."""
+        """Why the certificate is refused, or "". `peer` is its holder's id, if that is a peer."""
         if certificate in self._entries:
             return revoked_text(certificate)
         is_kept = keeping_entry(certificate, peer) in self._entries

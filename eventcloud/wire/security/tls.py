@@ -55,7 +55,7 @@ class ForeignTokenError(AuthenticationError):
 
 @dataclass(frozen=True)
 class Keys:
-    """The files that a process has. A client needs only the CA's certificate."""
+    """The paths of the key files that a process has. A client needs only the CA's certificate."""
 
     ca_certificate: Path
     certificate: Path | None = None
@@ -63,7 +63,7 @@ class Keys:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """From a folder of keys, or from the CA's certificate alone."""
+        """Finds the files in a folder of keys, or takes the path as the CA's certificate alone."""
         path = Path(path)
         if not path.is_dir():
             return cls(path)
@@ -72,7 +72,7 @@ class Keys:
         return cls(path / CA_CERTIFICATE, path / PEER_CERTIFICATE, path / PEER_KEY)
 
     def client_context(self, *, as_peer: bool = False, token: str = "") -> ssl.SSLContext:
-        """With a token, it trusts only that token's issuer, whichever other CAs the file holds."""
+        """TLS settings for dialling. With a token, only the CA that issued it is trusted."""
         context = self._context(ssl.PROTOCOL_TLS_CLIENT, as_peer, token)
         context.check_hostname = False
         return context
@@ -85,19 +85,22 @@ class Keys:
         return context
 
     def verify(self, token: str) -> tokens.Grant:
+        """The grant of a token that this cloud's CA issued, and that has not expired."""
         grant = self.grant_of(token)
         if grant.has_expired(int(time.time() * 1000)):
             raise AuthenticationError(grant.rejection_text(is_revoked=False))
         return grant
 
     def grant_of(self, token: str) -> tokens.Grant:
-        """Even if it has expired. A peer judges that by the cloud's time, and not by its own."""
+        """As `verify`, but even if it has expired: a peer checks that by the cloud's time, not its
+        own.
+        """
         if (grant := tokens.signed_grant(token, self._ca_public_key)) is None:
             raise AuthenticationError("the token was not issued by this cloud's CA")
         return grant
 
     def id_of_peer_certificate(self, file: Path) -> str:
-        """Refuses the CA's own certificate, and those of other clouds."""
+        """The id of the certificate in a file. The CA's own, and other clouds', are refused."""
         with _reading(f"the certificate {file}"):
             shown, authority = _certificates(file)[0], _certificates(self.ca_certificate)[0]
         if shown == authority or shown.issuer != authority.subject:
@@ -198,7 +201,7 @@ def _reading(what: str) -> Iterator[None]:
 
 
 class TlsNetwork(TcpNetwork):
-    """Calls with the token; given None, with the peer certificate if there is one."""
+    """A `Network` over TLS. It dials with the token or, given None, with the peer certificate."""
 
     def __init__(
         self, keys: Keys, token: str | None = None, revocations: "RevocationFilter | None" = None
@@ -208,7 +211,7 @@ class TlsNetwork(TcpNetwork):
         self._token = token or ""
         self._context = keys.client_context(as_peer=bool(shown), token=self._token)
         self.certificate = id_of_certificate(shown) if shown else ""
-        """The id of the one that it calls with."""
+        """The id of the certificate that it dials with, if any."""
         self.revocations = revocations or RevocationFilter()
         self.revocations.learn(keys.revoked())
 
@@ -233,7 +236,7 @@ class TlsNetwork(TcpNetwork):
 
 
 class RevocationFilter(RevokedCertificates):
-    """The revoked certificates, with the open streams that a further one may end."""
+    """The revoked certificates, and the open streams, which it ends when theirs is revoked."""
 
     def __init__(self) -> None:
         self.streams: WeakSet[TlsStream] = WeakSet()
@@ -250,16 +253,20 @@ class RevocationFilter(RevokedCertificates):
 
 
 def revocations_of(network: Network) -> RevocationFilter:
-    """Without TLS there are no certificates, and so it has nothing to do."""
+    """The network's filter. Without TLS there are no certificates, so it is an empty one."""
     return network.revocations if isinstance(network, TlsNetwork) else RevocationFilter()
 
 
 def certificate_of(network: Network) -> str:
+    """The id of the certificate that the network dials with, or ""."""
     return network.certificate if isinstance(network, TlsNetwork) else ""
 
 
 class TlsStream(Stream):
-    """One task may send while another receives. A send that is cancelled ends the stream."""
+    """A TLS stream that knows the other side's certificate, and ends if that is revoked.
+
+    One task may send while another receives. A send that is cancelled ends the stream.
+    """
 
     def __init__(
         self, plain: Stream, context: ssl.SSLContext, revocations: RevocationFilter
@@ -300,7 +307,7 @@ class TlsStream(Stream):
             self._plain.socket.shutdown(socket.SHUT_RDWR)
 
     def check_peer(self, peer: str, certificate: str) -> None:
-        """For a side that says which peer it is, and which certificate is that peer's."""
+        """Checks that a peer's hello names the certificate that it showed, and may use it."""
         self._peer = peer
         if certificate != self._certificate:
             raise MismatchError(f"peer {peer} names another certificate than it showed")
@@ -308,7 +315,7 @@ class TlsStream(Stream):
             raise MismatchError(self.refusal)
 
     async def ask_admission(self, token: str) -> str:
-        """Returns the server's refusal, if it has one."""
+        """The caller's half of the handshake. Returns the server's reason to refuse, or ""."""
         with _naming_the_cause():
             await self._tls.do_handshake()
             self._check_certificate()
@@ -353,7 +360,10 @@ class IncomingTlsStream(TlsStream):
         self._keys = keys
 
     async def admit(self) -> tokens.Grant | None:
-        """What the caller may do. None is for the holder of a peer certificate."""
+        """The server's half of the handshake.
+
+        Returns the token's grant, or None for a certificate.
+        """
         with _naming_the_cause():
             if await self._plain.socket.recv(1, socket.MSG_PEEK) not in (_TLS_RECORD, b""):
                 await shake_hands(self._plain, Hello("peer", needs_tls=True))
@@ -387,6 +397,7 @@ class _TlsListener(Listener[Stream]):
 
 @contextmanager
 def _naming_the_cause() -> Iterator[None]:
+    """Raises `MismatchError` for a TLS failure, and `ConnectionLostError` for a lost link."""
     try:
         yield
     except (trio.BrokenResourceError, OSError) as error:

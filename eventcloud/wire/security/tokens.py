@@ -1,4 +1,4 @@
-"""A token is a grant, signed by the cloud's CA. Whoever has the CA's certificate can verify it.
+"""Access tokens: a grant of rights, signed by the cloud's CA and verified by its certificate.
 
 Its text is `ec1.GRANT.SIGNATURE`. The grant is no secret, the signature is. No error quotes either.
 Expiry and revocation are the peers' business.
@@ -24,6 +24,8 @@ _TOKEN = re.compile(r"(ec1\.([\w-]+))\.([\w-]+)", re.ASCII)
 
 
 class Grant(Message, frozen=True):
+    """What a token allows, to whom, and until when."""
+
     id: str
     holder: str
     """The name that owns the sources and subscriptions made with the token."""
@@ -36,11 +38,13 @@ class Grant(Message, frozen=True):
         return self.expires_ms is not None and now_ms >= self.expires_ms
 
     def rejection_text(self, is_revoked: bool) -> str:
+        """The message for a token that has been revoked or has expired."""
         fate = "been revoked" if is_revoked else "expired"
         return f"token {self.id} of {self.holder!r} has {fate}"
 
 
 def issue(grant: Grant, ca_key: "ec.EllipticCurvePrivateKey") -> str:
+    """Signs the grant, and returns the token's text."""
     signed = f"ec1.{_to_text(encode(grant))}"
     token = f"{signed}.{_to_text(ca_key.sign(signed.encode(), _algorithm()))}"
     if len(token) > MAX_TOKEN_BYTES:
@@ -49,6 +53,10 @@ def issue(grant: Grant, ca_key: "ec.EllipticCurvePrivateKey") -> str:
 
 
 def check_form(token: str) -> re.Match[str]:
+    """Raises unless the text looks like a token.
+
+    The groups are the signed part, grant and signature.
+    """
     match = _TOKEN.fullmatch(token) if len(token) <= MAX_TOKEN_BYTES else None
     if not match:
         raise AuthenticationError("the token is malformed; `eventcloud keys token` makes one")

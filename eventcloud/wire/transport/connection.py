@@ -1,8 +1,12 @@
-"""Calls and one-way messages in both directions over one stream.
+"""A connection: requests with replies, and one-way messages, in both directions over one stream.
+
+Each message travels in an envelope, and a call's number pairs it with its reply, so many calls can
+be under way at once. Cancelling a call cancels the task that serves it on the other side.
 
 A call has no timeout of its own, since some rightly wait for long. Instead the connection is
-watched: when the other side owes us a sign of life and gives none, all calls on it fail.
-Whatever the other side sends, the worst that follows is that this connection closes.
+watched: while it expects to hear something it pings each second, and after four silent seconds it
+closes, and all calls on it fail. Whatever the other side sends, the worst that follows is that this
+connection closes.
 """
 
 import errno
@@ -65,12 +69,14 @@ class _Envelope(Message, frozen=True):
 
 
 class Handler(Protocol):
+    """What serves the requests and one-way messages that arrive on a connection."""
+
     async def answer(
         self, connection: "Connection", request: Request[Any], target: Target | None
     ) -> object: ...
 
     def hear(self, connection: "Connection", message: Request[Any]) -> None:
-        """Takes a one-way message."""
+        """Takes a one-way message. It runs in the reading task, so it must not block."""
 
 
 class _NoHandler:
@@ -88,6 +94,8 @@ class _Call:
 
 
 class Connection:
+    """One end of a connection whose handshake is done. Nothing moves until a task calls `run`."""
+
     def __init__(
         self,
         stream: trio.abc.Stream,
@@ -129,12 +137,14 @@ class Connection:
 
     @property
     def idle_s(self) -> float:
+        """For how long nothing has arrived, or 0 while any call is under way."""
         return 0.0 if self._calls or self._served else trio.current_time() - self.heard_at
 
     async def wait_closed(self) -> None:
         await self._closed.wait()
 
     async def call(self, request: Request[Reply], target: Target | None = None) -> Reply:
+        """Sends a request and waits for its reply. An error on the other side is raised here."""
         call = _Envelope(_Kind.CALL, next(self._call_ids), request.tag, request, target)
         answer = await self._ask(call)
         if answer.kind is _Kind.FAILURE:
@@ -165,12 +175,15 @@ class Connection:
         return call.answer
 
     def tell(self, message: Request[None], *, bulk: bool = False) -> None:
-        """Sends without waiting. The message is dropped if the other side is far behind."""
+        """Sends a one-way message without waiting.
+
+        It is dropped if the other side is far behind.
+        """
         if self._writer.queued_bytes < _MAX_DROPPABLE_BYTES:
             self.tell_surely(message, bulk=bulk)
 
     def tell_surely(self, message: Request[None], *, bulk: bool = False) -> None:
-        """Drops nothing, so the caller must mind `is_congested`."""
+        """As `tell`, but it never drops the message, so the caller must watch `is_congested`."""
         self._told_since_heard = True
         self._send(_Envelope(_Kind.TELL, 0, message.tag, message), bulk=bulk)
 
@@ -213,6 +226,7 @@ class Connection:
             await self._stream.send_all(self._writer.take())
 
     async def _watch(self) -> None:
+        """Pings while an answer is expected and none comes, and closes after too long a silence."""
         # Counting naps, not reading the clock, forgives the other side for our own stalls.
         while self._silent_s < _SILENCE_S:
             heard_at = self.heard_at
@@ -301,6 +315,7 @@ async def dial(network: Network, address: str, hello: Hello) -> Connection:
 
 
 async def call_once(network: Network, address: str, request: Request[Reply]) -> Reply:
+    """Dials, makes one call, and hangs up."""
     connection = await dial(network, address, Hello("client"))
     async with background_tasks() as tasks:
         tasks.start_soon(connection.run)

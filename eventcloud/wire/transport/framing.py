@@ -1,8 +1,10 @@
-"""Messages over a byte stream, in bounded frames. No I/O happens here.
+"""Cuts messages into frames of bounded size for a byte stream, and joins them again.
 
-A frame is a flags byte, a 32-bit length and that many bytes. There are two lanes, each in order.
-Quick messages fit one frame and overtake bulk ones, which are cut into frames: a heartbeat never
-waits behind more than one frame of a large publication.
+No I/O happens here.
+
+A frame is a flags byte, a 32-bit length and that many bytes. Messages wait in two queues, each in
+order. Quick messages fit one frame and overtake bulk ones, which are cut into frames: a heartbeat
+never waits behind more than one frame of a large publication.
 """
 
 import struct
@@ -21,12 +23,15 @@ _QUICK, _BULK_PART, _BULK_END = 0xE0, 0xE1, 0xE2
 
 
 class FrameWriter:
+    """Queues outgoing messages, and gives the bytes to send."""
+
     def __init__(self) -> None:
         self._quick: list[bytes] = []
         self._bulk: deque[memoryview] = deque()
         self.queued_bytes = self.quick_bytes = 0
 
     def put(self, message: bytes, *, bulk: bool = False) -> None:
+        """Queues a message. `bulk` keeps even a small one in order with the large ones."""
         if len(message) > MAX_MESSAGE_BYTES:
             raise LimitError(f"a message is past the limit of {MAX_MESSAGE_BYTES // MIB} MiB")
         self.queued_bytes += len(message)
@@ -55,6 +60,8 @@ class FrameWriter:
 
 
 class FrameReader:
+    """Takes the bytes that arrive, and gives the messages in them."""
+
     def __init__(self, max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
         self.max_message_bytes = max_message_bytes
         self._buffer = bytearray()

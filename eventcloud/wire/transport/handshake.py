@@ -24,6 +24,8 @@ class MismatchError(ConnectionLostError):
 
 
 class Hello(Message, frozen=True):
+    """What each side says first: its role, its cloud and the protocol versions that it speaks."""
+
     role: Literal["client", "peer", "tracker"]
     cloud: str = ""
     peer: PeerInfo | None = None
@@ -36,7 +38,7 @@ class Hello(Message, frozen=True):
 
 
 async def shake_hands(stream: trio.abc.Stream, ours: Hello) -> tuple[Hello, FrameReader]:
-    """Returns the other side's hello, and a reader that holds whatever followed it."""
+    """Exchanges hellos. Returns the other side's, and a reader that holds whatever followed it."""
     writer, reader = FrameWriter(), FrameReader(_MAX_HELLO_BYTES)
     writer.put(encode(ours))
     try:

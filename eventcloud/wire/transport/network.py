@@ -27,6 +27,8 @@ _WARN_EVERY_S = 10.0
 
 
 class Network(Protocol):
+    """How a process dials and listens. TCP, TLS and the simulator each provide one."""
+
     async def dial(self, address: str) -> trio.abc.Stream:
         """Raises OSError if nobody answers."""
 
@@ -35,6 +37,8 @@ class Network(Protocol):
 
 
 class TcpNetwork:
+    """A `Network` over plain TCP."""
+
     async def dial(self, address: str) -> trio.abc.Stream:
         try:
             return await trio.open_tcp_stream(*split_address(address))
@@ -92,6 +96,8 @@ def _cause(error: BaseException) -> str:
 
 @dataclass(frozen=True)
 class Environment:
+    """A process's network, clocks and random source. The defaults are the real ones."""
+
     network: Network = field(default_factory=TcpNetwork)
     random: Random = field(default_factory=SystemRandom)
     wall_clock: Callable[[], float] = time.time
@@ -101,4 +107,5 @@ class Environment:
         return int(self.wall_clock() * 1000)
 
     def new_id(self, bits: int = 48) -> str:
+        """A random id, in hexadecimal."""
         return f"{self.random.getrandbits(bits):0{bits // 4}x}"

@@ -1,4 +1,7 @@
-"""What a request carries. Nothing is guessed or replaced: what cannot be decoded is refused."""
+"""Reads a request's body and parameters, within limits.
+
+Nothing is guessed or replaced: what cannot be decoded is refused with its cause.
+"""
 
 import codecs
 import gzip
@@ -69,6 +72,7 @@ def media_type_of(content_type: str) -> str:
 
 
 def header_parameter(content_type: str, name: str) -> str | None:
+    """A parameter of a Content-Type, such as its charset."""
     message = Message()
     message["content-type"] = content_type
     value = message.get_param(name)
@@ -76,6 +80,7 @@ def header_parameter(content_type: str, name: str) -> str | None:
 
 
 def text_of(data: bytes, content_type: str) -> str:
+    """The body as text, in the charset that its Content-Type names, or else in UTF-8."""
     charset = header_parameter(content_type, "charset") or "UTF-8"
     try:
         if codecs.lookup(charset).name in _NOT_CHARSETS:
@@ -88,14 +93,14 @@ def text_of(data: bytes, content_type: str) -> str:
 
 
 def rdf_of(data: bytes, content_type: str) -> bytes | str:
-    """Text if a charset is named. Else bytes, since RDF/XML may name its own."""
+    """The body for an RDF reader: text if a charset is named, else bytes, as XML names its own."""
     if data.startswith(GZIP):  # the readers would unzip it, past the body's limit
         raise Refusal(415, "the body is gzip data; say so with Content-Encoding: gzip")
     return text_of(data, content_type) if header_parameter(content_type, "charset") else data
 
 
 def parameters_of(connection: HTTPConnection, form: bytes = b"") -> Parameters:
-    """Those of the URL, and of a form."""
+    """The parameters of the URL, and those of a form body if one is given."""
     encoded = b"&".join([connection.scope["query_string"], form])
     try:
         return Parameters(
@@ -108,7 +113,7 @@ def parameters_of(connection: HTTPConnection, form: bytes = b"") -> Parameters:
 
 
 async def fields_of(request: Request, session: Session) -> list[tuple[str, Any]]:
-    """Those of the URL, and of a JSON object or a form."""
+    """The URL's parameters, and the fields of a body that is a JSON object or a form."""
     limit_bytes = _WORST_ESCAPING * session.limits.query_bytes + _ROOM_FOR_OPTIONS_BYTES
     body = await body_of(request, limit_bytes)
     media_type = media_type_of(request.headers.get("content-type", ""))
@@ -127,6 +132,7 @@ async def fields_of(request: Request, session: Session) -> list[tuple[str, Any]]
 
 
 def single(parameters: Parameters, name: str) -> str | None:
+    """The value of a parameter that may be given at most once."""
     if len(parameters.getlist(name)) > 1:
         raise InputError(f"the parameter '{name}' is given more than once")
     return parameters.get(name)

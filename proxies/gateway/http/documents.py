@@ -1,4 +1,7 @@
-"""RDF in a request's body. It is read to its end, off the loop, before any of it is stored."""
+"""Parses the RDF in a request's body.
+
+The body is read to its end in a thread before any of it is stored, so a bad one changes nothing.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from email.parser import BytesParser
@@ -25,14 +28,17 @@ _RUN_QUADS = 16
 _large_readers = trio.CapacityLimiter(2)
 
 
-async def off_the_loop(body: bytes, work: Callable[[], Result]) -> Result:
-    """Large bodies take turns, which bounds their memory and lets small ones pass."""
+async def in_thread(body: bytes, work: Callable[[], Result]) -> Result:
+    """Runs `work` in a thread.
+
+    Large bodies take turns, which bounds memory and lets small ones pass.
+    """
     limiter = _large_readers if len(body) > MIB else None
     return await trio.to_thread.run_sync(work, limiter=limiter, abandon_on_cancel=True)
 
 
 def format_of(content_type: str) -> str | None:
-    """None leaves it to the text itself."""
+    """The RDF format that a Content-Type names. None means that the text itself must show it."""
     media_type = media_type_of(content_type)
     if media_type in _VAGUE_TYPES:
         return None
@@ -52,7 +58,7 @@ def quads_in(
 
 
 def quads_in_form(data: bytes, content_type: str, options: ReadingOptions) -> Iterator[Quad]:
-    """Each part of multipart/form-data is a document."""
+    """The quads of a multipart/form-data body, in which each part is a document."""
     head = f"Content-Type: {content_type}\r\n\r\n".encode("latin-1")
     try:
         form = BytesParser().parsebytes(head + data)
@@ -67,13 +73,17 @@ def quads_in_form(data: bytes, content_type: str, options: ReadingOptions) -> It
         yield from quads_in(content, str(part.get("content-type", "")), options, name)
 
 
-class Allowance:
-    """What one request may grow to. Prefixes let a small body stand for a vast amount of RDF."""
+class SizeLimit:
+    """Counts a request's quads against `publication_bytes` while they are parsed.
+
+    The limit on the body is not enough, as prefixes let a small one stand for a vast amount of RDF.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self._limit_bytes = self._left_bytes = limits.publication_bytes
 
     def take(self, quads: Iterable[Quad]) -> list[Quad]:
+        """Collects the quads, and raises `LimitError` as soon as they are too many."""
         taken: list[Quad] = []
         for run in batched(quads, _RUN_QUADS):
             self._left_bytes -= nquads_size(run)

@@ -1,4 +1,4 @@
-"""What holds for every request: it is logged once, and whatever fails gets a plain answer.
+"""Middleware for every request: the access log, and the turning of errors into responses.
 
 The log has the path but not the parameters or the headers, where tokens and users' data travel.
 """
@@ -25,17 +25,20 @@ _IMPLIED_STATUSES = {"websocket.accept": 101, "websocket.close": 403}
 
 
 def status_in(message: Message) -> int | None:
+    """The HTTP status that an ASGI message sets, if it sets one."""
     return message.get("status") or _IMPLIED_STATUSES.get(message["type"])
 
 
-class Logged:
+class AccessLog:
+    """Logs one line for each request when it ends, and marks every response `nosniff`."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started_at, status, size_bytes = trio.current_time(), None, 0
 
-        async def noting(message: Message) -> None:
+        async def observing(message: Message) -> None:
             nonlocal status, size_bytes
             status = status or status_in(message)
             size_bytes += len(message.get("body", b""))
@@ -44,7 +47,7 @@ class Logged:
             await send(message)
 
         try:
-            await self._app(scope, receive, noting)
+            await self._app(scope, receive, observing)
         finally:
             fields = {
                 "method": scope.get("method", "GET"),
@@ -57,8 +60,8 @@ class Logged:
             _access_log.info(_LINE, fields, extra={"fields": fields})
 
 
-class Explained:
-    """Turns an error into a refusal. Once an answer has begun, it is left visibly unfinished."""
+class ErrorResponses:
+    """Turns an exception into an error response. One that has begun is left visibly unfinished."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -66,13 +69,13 @@ class Explained:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         has_begun = False
 
-        async def noting(message: Message) -> None:
+        async def observing(message: Message) -> None:
             nonlocal has_begun
             has_begun = True
             await send(message)
 
         try:
-            await self._app(scope, receive, noting)
+            await self._app(scope, receive, observing)
         except Exception as raised:
             error: Exception = raised
             while isinstance(error, ExceptionGroup):

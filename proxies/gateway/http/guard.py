@@ -1,4 +1,4 @@
-"""Keeps foreign web pages out, WebSockets included.
+"""Protects the gateway from other sites' web pages: cross-site requests and DNS rebinding.
 
 A browser lets any page send requests to loopback. It says whose they are in Origin or, for plain
 GETs, in Sec-Fetch-Site; and a page that rebinds its own name to 127.0.0.1 shows that name in Host.
@@ -15,7 +15,9 @@ from eventcloud.rdf.faults import excerpt
 from eventcloud.wire.transport.addresses import is_loopback, split_address
 
 
-class Guarded:
+class OriginGuard:
+    """Middleware that answers 403 to a request or a WebSocket with a foreign Host or Origin."""
+
     def __init__(self, app: ASGIApp, config: GatewayConfig) -> None:
         self._app = app
         self._origins = config.allowed_origins
@@ -24,10 +26,10 @@ class Guarded:
         self._listen_host = split_address(config.listen)[0].lower()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        cause = self._objection(scope, Headers(scope=scope))
+        cause = self._reason_to_refuse(scope, Headers(scope=scope))
         await (refusal(403, cause) if cause else self._app)(scope, receive, send)
 
-    def _objection(self, scope: Scope, headers: Headers) -> str | None:
+    def _reason_to_refuse(self, scope: Scope, headers: Headers) -> str | None:
         authority = headers.get("host", "localhost").lower()
         if not self._is_ours(_host_in(authority), scope):
             return f"this gateway does not answer to the Host '{excerpt(authority)}'"
@@ -44,7 +46,10 @@ class Guarded:
         return None
 
     def _is_ours(self, host: str, scope: Scope) -> bool:
-        """Over TLS the certificate settles it, and beyond loopback we cannot know our names."""
+        """Whether the Host names this gateway.
+
+        Over TLS the certificate settles it, and beyond loopback we cannot know our names.
+        """
         if not host:
             return False
         if self._is_secure or not is_loopback(scope["server"][0]):

@@ -1,4 +1,4 @@
-"""Refusals: the status that each error stands for, and its cause as plain text."""
+"""Error responses: the HTTP status for each kind of error, with its cause as plain text."""
 
 from collections.abc import Mapping
 
@@ -38,6 +38,7 @@ def status_of(error: BaseException) -> int:
 
 
 def refusal(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
+    """An error response. A 503 invites the client to try again in a second."""
     text = f"{cause}\n".encode(errors="backslashreplace")
     response = PlainTextResponse(text, status, headers)
     if status == 503:

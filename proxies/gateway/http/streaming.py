@@ -1,4 +1,4 @@
-"""Answers of any length, in the format that the client prefers.
+"""Content negotiation, and the streaming of results of any length.
 
 A page is fetched only when the last has been sent, so a stalled reader costs one page. An answer
 that fits in one chunk is sent whole, and so any failure in it still gets its status.
@@ -49,7 +49,10 @@ _writers = trio.CapacityLimiter(inf)  # they wait on queries, which the sessions
 
 
 def negotiate(request: Request, formats: Mapping[str, str]) -> str:
-    """The media type with the highest quality, which the most specific range gives it."""
+    """The media type that the Accept header prefers.
+
+    Its most specific range sets a type's quality.
+    """
     accept = ",".join(request.headers.getlist("accept")).strip().lower() or "*/*"
     qualities: dict[str, float] = {}
     for each in accept.split(",")[:_MAX_RANGES]:
@@ -73,8 +76,8 @@ async def cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> Non
     scope.cancel()
 
 
-class WhileWanted(Response):
-    """Runs work that sends its own answer, and stops it if the client leaves."""
+class CancellableResponse(Response):
+    """A response that runs `work`, which sends the answer, and cancels it if the client leaves."""
 
     def __init__(self, work: Callable[[Send], Awaitable[None]]) -> None:
         super().__init__()
@@ -99,7 +102,10 @@ async def send_pages(
     pages: AsyncIterator[list[Item]],
     write: Callable[[Iterator[Item]], Iterator[str]],
 ) -> None:
-    """Sends all but the answer's end, for `WhileWanted`. Writers pull, so they run in a thread."""
+    """Streams the pages through `write`. `CancellableResponse` sends the end of the response.
+
+    The format writers are plain generators that pull their rows, so they run in a thread.
+    """
 
     def chunks() -> Iterator[tuple[bytes, bool]]:
         held, size = [], 0

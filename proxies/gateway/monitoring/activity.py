@@ -26,7 +26,7 @@ Listed = TypeVar("Listed")
 
 @dataclass(frozen=True)
 class Activity:
-    """What one token may see. In place of a list that it may not see stands the refusal."""
+    """The sources and mailboxes that one token may see. A list that it may not see is an error."""
 
     time_s: float
     sources: list[SourceState] | AccessError
@@ -40,8 +40,8 @@ class Activity:
         return sum(len(each) for each in (self.sources, self.mailboxes) if isinstance(each, list))
 
 
-class Odometer:
-    """Adds up the growth of counts that come and go."""
+class GrowthCounter:
+    """Adds up the growth of named counts, so that the total never falls when a name goes."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -54,37 +54,38 @@ class Odometer:
 
 
 @dataclass
-class _Watch:
-    looking: trio.Lock = field(default_factory=trio.Lock)
-    published: Odometer = field(default_factory=Odometer)
-    notified: Odometer = field(default_factory=Odometer)
+class _CachedActivity:
+    lock: trio.Lock = field(default_factory=trio.Lock)
+    published: GrowthCounter = field(default_factory=GrowthCounter)
+    notified: GrowthCounter = field(default_factory=GrowthCounter)
     latest: Activity | None = None
     kept_until: float = 0.0
 
 
-_watches: WeakKeyDictionary[Session, _Watch] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Session, _CachedActivity] = WeakKeyDictionary()
 
 
 async def activity_of(session: Session) -> Activity:
+    """The activity that this session's token may see, from the cache if that is fresh."""
     await operations.check(session)  # a token that was revoked must not get even a kept listing
-    watch = _watches.setdefault(session, _Watch())
-    async with watch.looking:
-        if watch.latest is None or trio.current_time() >= watch.kept_until:
-            watch.latest = await _look(session, watch)
-            kept_s = min(watch.latest.entries * _KEPT_PER_ENTRY_S, _KEPT_LONGEST_S)
-            watch.kept_until = trio.current_time() + kept_s
-        return watch.latest
+    cached = _cache.setdefault(session, _CachedActivity())
+    async with cached.lock:
+        if cached.latest is None or trio.current_time() >= cached.kept_until:
+            cached.latest = await _refresh(session, cached)
+            kept_s = min(cached.latest.entries * _KEPT_PER_ENTRY_S, _KEPT_LONGEST_S)
+            cached.kept_until = trio.current_time() + kept_s
+        return cached.latest
 
 
-async def _look(session: Session, watch: _Watch) -> Activity:
+async def _refresh(session: Session, cached: _CachedActivity) -> Activity:
     sources = await _or_refusal(session.call(ListSources()))
     mailboxes = await _or_refusal(operations.mailboxes(session, brief=True))
     if isinstance(sources, list):
-        watch.published.advance({each.name: each.sequence for each in sources})
+        cached.published.advance({each.name: each.sequence for each in sources})
     if isinstance(mailboxes, list):
-        watch.notified.advance({each.subscription.id: each.last for each in mailboxes})
+        cached.notified.advance({each.subscription.id: each.last for each in mailboxes})
         mailboxes = [each for each in mailboxes if each.phase != "closing"]
-    totals = watch.published.total, watch.notified.total
+    totals = cached.published.total, cached.notified.total
     return Activity(trio.current_time(), sources, mailboxes, *totals)
 
 
@@ -98,6 +99,7 @@ async def _or_refusal(listing: Awaitable[Listed]) -> Listed | AccessError:
 
 
 def most_lagging(mailboxes: list[MailboxState], count: int) -> list[MailboxState]:
+    """The `count` mailboxes with the most unacknowledged notifications."""
     return heapq.nsmallest(
         count, mailboxes, key=lambda each: (-operations.lag_of(each), name_of(each))
     )

@@ -22,14 +22,15 @@ from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.operating import ProblemKind
 from eventcloud.wire.security.tls import Keys
 
-_PATIENCE_S = 7.0
+_TIMEOUT_S = 7.0
 """More than a status takes when a zone is silent, and less than Prometheus waits by default."""
 _LABELLED_SUBSCRIPTIONS = 50
 
 
 async def cloud_metrics(request: Request) -> list[Metric]:
+    """The Prometheus metrics of the cloud, as far as the request's token may see it."""
     gateway, found = gateway_of(request), list[Metric]()
-    with trio.move_on_after(_PATIENCE_S), suppress(UnavailableError):
+    with trio.move_on_after(_TIMEOUT_S), suppress(UnavailableError):
         async with gateway.session(request) as session:
             status = await operations.status(session)
             found += _status_metrics(status)
@@ -53,7 +54,7 @@ def _status_metrics(status: dict[str, Any]) -> Iterator[Metric]:
     each_peer = {peer["id"]: peer["up"] for peer in peers}
     yield _gauges("peer_up", "Whether the peer answers.", "peer", each_peer)
     for name, meaning, measure in (
-        ("zone_available", "Whether it has an owner.", lambda zone: zone["quads"] is not None),
+        ("zone_available", "Whether it has a leader.", lambda zone: zone["quads"] is not None),
         ("zone_settled", "Whether its replicas are in step.", lambda zone: zone["settled"]),
         ("zone_quads", "Quads in the zone.", lambda zone: zone["quads"]),
         ("zone_replicas", "The zone's replicas.", lambda zone: len(zone["replicas"])),

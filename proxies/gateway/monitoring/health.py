@@ -10,7 +10,7 @@ from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.reading import CountQuads
 
-_PATIENCE_S = 2.0
+_TIMEOUT_S = 2.0
 
 
 class Health:
@@ -25,7 +25,7 @@ class Health:
         if self._checked is None or self._checked.is_set():
             self._checked = trio.Event()
             self._gateway.tasks.start_soon(self._check, self._checked)
-        with trio.move_on_after(_PATIENCE_S):
+        with trio.move_on_after(_TIMEOUT_S):
             await self._checked.wait()
             if self._has_passed:
                 return Response("ok\n", media_type="text/plain")

@@ -1,4 +1,4 @@
-"""/metrics: what this gateway has served, and the cloud as the caller's token may see it.
+"""GET /metrics, for Prometheus: this gateway's requests, and the cloud's metrics.
 
 No label takes its value from a request, so a client cannot make the series multiply.
 """
@@ -49,8 +49,10 @@ _open_streams = Gauge(
 _event_streams, _websockets = _open_streams.labels("sse"), _open_streams.labels("websocket")
 
 
-class Measured:
-    """Counts each request when it ends, but a stream when it opens: it may last for weeks."""
+class RequestMetrics:
+    """Middleware that counts a request when it ends, or a stream, which may last weeks, as it
+    opens.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -65,7 +67,7 @@ class Measured:
             _requests.labels(route, method, status or CLIENT_LEFT).inc()
             _durations.labels(route).observe(trio.current_time() - started_at)
 
-        async def noting(message: Message) -> None:
+        async def observing(message: Message) -> None:
             nonlocal status, is_stream
             if status is None:
                 status = status_in(message)
@@ -77,7 +79,7 @@ class Measured:
 
         with ExitStack() as until_end:
             try:
-                await self._app(scope, receive, noting)
+                await self._app(scope, receive, observing)
             finally:
                 if not is_stream:
                     count()

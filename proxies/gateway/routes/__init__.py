@@ -1,1 +1,1 @@
-"""The HTTP interface, with one module for each group of routes."""
+"""The gateway's HTTP interface, with one module for each protocol or resource."""

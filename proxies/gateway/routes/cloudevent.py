@@ -41,6 +41,7 @@ class _Event(msgspec.Struct):
 
 
 def has_envelope(content_type: str) -> bool:
+    """Whether the body is a CloudEvent in JSON, or a batch of them, rather than bare RDF."""
     return media_type_of(content_type) in (_STRUCTURED, _BATCHED)
 
 
@@ -49,10 +50,12 @@ def is_batch(content_type: str) -> bool:
 
 
 def is_binary(headers: Headers) -> bool:
+    """Whether the headers carry a CloudEvent's attributes, as in the binary mode."""
     return any(f"ce-{name}" in headers for name in ("specversion", "id", "source", "type"))
 
 
 def contents_of(headers: Headers, body: bytes) -> list[Content]:
+    """The documents in a request: one, or one for each CloudEvent of a batch."""
     content_type = headers.get("content-type", "")
     try:
         if is_batch(content_type):

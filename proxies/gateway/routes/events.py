@@ -1,4 +1,4 @@
-"""POST /events: publishing, once however often it is retried.
+"""POST /events: publishes the body, exactly once however often the request is retried.
 
 The gateway remembers nothing. The stream numbers each post and knows those that it has had, by
 their Idempotency-Key and by their CloudEvent's source and id.
@@ -46,7 +46,7 @@ _PARAMETERS = "source", "graph", "base", "context", "access_token", *tables.PARA
 
 
 @dataclass(frozen=True)
-class _Ready:
+class _Prepared:
     """A publication that has passed every check that a gateway can make."""
 
     source: str
@@ -70,13 +70,13 @@ async def _publish(request: Request) -> Response:
         if preparer.context is not None:  # as plain data, so that it is never a file's name
             preparer.convert = await compile_for_publisher(session, parse(preparer.context))
         body = await body_of(request, session.limits.publication_bytes, "publication_bytes")
-        ready = await documents.off_the_loop(body, lambda: preparer.prepare(body, session.limits))
-        answers = await _post_all(session, ready)
+        prepared = await documents.in_thread(body, lambda: preparer.prepare(body, session.limits))
+        answers = await _post_all(session, prepared)
     return JSONResponse(answers if cloudevent.is_batch(content_type) else answers[0])
 
 
 class _Preparer:
-    """Checks the parameters at once, and the body when it has come."""
+    """Turns a request into publications. It checks the parameters at once, and the body later."""
 
     def __init__(self, request: Request) -> None:
         parameters, headers = parameters_of(request), request.headers
@@ -98,13 +98,13 @@ class _Preparer:
         if source is None and not is_cloudevent:
             raise InputError("name the source, as in /events?source=station-7")
 
-    def prepare(self, body: bytes, limits: Limits) -> list[_Ready]:
+    def prepare(self, body: bytes, limits: Limits) -> list[_Prepared]:
         media_type = media_type_of(self._content_type)
         digest = _hash(blake2b(body).hexdigest(), media_type, self._graph, self._base)
         digest = _hash(digest.hex(), self.context) if self.context else digest
         if "template" in self._table:
             digest = _hash(digest.hex(), self._table)
-        allowance, ready = documents.Allowance(limits), []
+        size_limit, prepared = documents.SizeLimit(limits), []
         for place, content in enumerate(cloudevent.contents_of(self._headers, body)):
             source = self._source or check_name((content.identity or [""])[0], "source")
             key = _hash(self._key, place)
@@ -120,15 +120,17 @@ class _Preparer:
             else:
                 options = ReadingOptions(base=base, limits=limits, encode_iris=self._encode_iris)
                 quads = documents.quads_in(data, content.content_type, options, name)
-            taken = allowance.take(in_graph(quads, self._graph or fresh_graph))
+            taken = size_limit.take(in_graph(quads, self._graph or fresh_graph))
             if not taken:
                 raise InputError(f"{name}: there is nothing to publish, as it has no triples")
             changes = Publication.of(self.convert(taken), [], limits).changes
             graphs = [c.graph[1:-1] if is_iri(c.graph) else c.graph for c in changes]
             size = sum(change.size for change in changes)
-            claim = _hash(digest.hex(), content.identity)
-            ready.append(_Ready(source, key, event, claim, pack(changes), graphs, size))
-        return ready
+            request_digest = _hash(digest.hex(), content.identity)
+            prepared.append(
+                _Prepared(source, key, event, request_digest, pack(changes), graphs, size)
+            )
+        return prepared
 
 
 def _refuse_misspellings(names: Iterable[str]) -> None:
@@ -142,9 +144,10 @@ def _hash(*values: object) -> bytes:
     return blake2b(json.dumps(values).encode(), digest_size=16).digest()
 
 
-async def _post_all(session: Session, ready: list[_Ready]) -> list[dict[str, object]]:
+async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[str, object]]:
+    """Appends the publications in order, waits until they are stored, and gives each one's JSON."""
     answers, last = [], dict[str, int]()
-    for each in ready:
+    for each in prepared:
         posted = await _post(session, each)
         if posted.differs:
             raise Refusal(
@@ -167,9 +170,11 @@ async def _post_all(session: Session, ready: list[_Ready]) -> list[dict[str, obj
     return answers
 
 
-async def _post(session: Session, ready: _Ready) -> Posted:
-    uploaded = await upload(session, ready.source, ready.packed)
-    return await session.call(Post(ready.source, ready.key, ready.event, ready.digest, *uploaded))
+async def _post(session: Session, prepared: _Prepared) -> Posted:
+    uploaded = await upload(session, prepared.source, prepared.packed)
+    return await session.call(
+        Post(prepared.source, prepared.key, prepared.event, prepared.digest, *uploaded)
+    )
 
 
 ROUTES: list[BaseRoute] = [Route("/events", _publish, methods=["OPTIONS", "POST"])]

@@ -1,4 +1,4 @@
-"""The SPARQL 1.1 Graph Store Protocol.
+"""/graphs: the SPARQL 1.1 Graph Store Protocol, which reads and writes one graph at a time.
 
 A named graph exists while it has a triple. The default graph always exists, and here it is the
 stored one, not the union that queries see.
@@ -28,7 +28,7 @@ from eventcloud.proxies.gateway.http.bodies import (
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.http.streaming import (
     TRIPLE_FORMATS,
-    WhileWanted,
+    CancellableResponse,
     negotiate,
     send_pages,
 )
@@ -58,7 +58,7 @@ async def _endpoint(request: Request) -> Response:
             if not await store.delete((None, None, None, graph)) and graph != DEFAULT_GRAPH:
                 raise _missing(graph)
         return Response(status_code=204)
-    return WhileWanted(partial(_read, request, graph))
+    return CancellableResponse(partial(_read, request, graph))
 
 
 def _graph_of(request: Request) -> Term | None:
@@ -94,7 +94,10 @@ async def _read(request: Request, graph: Term, send: Send) -> None:
 
 
 async def _write(request: Request, graph: Term, *, is_fresh: bool = False) -> bool:
-    """Returns whether that made the graph."""
+    """Stores the body in the graph: a PUT replaces, a POST adds.
+
+    Returns whether the graph is new.
+    """
     await _check_writable(request, graph)
     quads = await _quads_of(request, graph)
     if is_fresh and not quads:
@@ -106,7 +109,11 @@ async def _write(request: Request, graph: Term, *, is_fresh: bool = False) -> bo
 
 
 async def _check_writable(request: Request, graph: Term) -> None:
-    """Peers see no write that changes nothing, so they are asked to plan one that is never made."""
+    """Raises unless the token may write the graph.
+
+    A write that changes nothing never reaches the peers, so they are asked to plan an update that
+    is never made.
+    """
     gateway, triple = gateway_of(request), "<urn:s> <urn:p> <urn:o>"
     if gateway.config.keys:
         quad = triple if graph == DEFAULT_GRAPH else f"GRAPH {graph} {{ {triple} }}"
@@ -138,14 +145,14 @@ async def _quads_of(request: Request, graph: Term) -> list[Quad]:
     def read() -> list[Quad]:
         reader = documents.quads_in_form if is_form else documents.quads_in
         quads = in_graph(reader(body, content_type, options), graph)
-        taken = documents.Allowance(limits).take(quads)
+        taken = documents.SizeLimit(limits).take(quads)
         if other := next((quad[3] for quad in taken if quad[3] != graph), None):
             raise InputError(
                 f"the body has quads of another graph, {excerpt(other)}; /events takes datasets"
             )
         return taken
 
-    return await documents.off_the_loop(body, read)
+    return await documents.in_thread(body, read)
 
 
 ROUTES: list[BaseRoute] = [

@@ -1,4 +1,7 @@
-"""The SPARQL 1.1 Protocol. Relative IRIs are resolved against the endpoint's own."""
+"""/sparql: queries and updates by the SPARQL 1.1 Protocol.
+
+Relative IRIs are resolved against the endpoint's own. A bare GET gives the service description.
+"""
 
 from collections.abc import Iterator
 from contextlib import aclosing
@@ -17,7 +20,7 @@ from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.http.streaming import (
     SOLUTION_FORMATS,
     TRIPLE_FORMATS,
-    WhileWanted,
+    CancellableResponse,
     negotiate,
     send_pages,
 )
@@ -64,7 +67,7 @@ async def _answer(request: Request, *operations: str) -> Response:
         raise InputError(f"give exactly one {' or '.join(operations)} parameter")
     text = _sparql_text(request, parameters, given[0])
     if given == ["query"]:
-        return WhileWanted(partial(_query, request, text, is_set(parameters, "exact")))
+        return CancellableResponse(partial(_query, request, text, is_set(parameters, "exact")))
     if request.method != "POST":
         raise InputError("an update must be sent by POST")
     async with gateway_of(request).store(request) as store:

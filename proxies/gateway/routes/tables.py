@@ -1,4 +1,4 @@
-"""A table in the body of POST /events, with its template and options as parameters."""
+"""CSV or TSV in the body of POST /events, with its template and options as parameters."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +17,7 @@ PARAMETERS = "template", *TableOptions.__struct_fields__
 
 
 def given_in(parameters: Parameters) -> dict[str, Any]:
-    """Only `missing` may be repeated."""
+    """The template and the table options among the parameters. Only `missing` may be repeated."""
     given = {name: single(parameters, name) for name in PARAMETERS if name != "missing"}
     return {n: v for n, v in (given | {"missing": parameters.getlist("missing")}).items() if v}
 
@@ -30,6 +30,7 @@ def quads_in(
     blank_scope: str,
     limits: Limits,
 ) -> Iterator[Quad]:
+    """The quads that the template makes of the table's rows."""
     template = Template(given["template"], "the template", base, limits)
     options = table_options({name: value for name, value in given.items() if name != "template"})
     table = LiftedTable("body", Lifting(template, options), limits, partial(chunks_of, body))

@@ -7,7 +7,7 @@ import pytest
 from eventcloud.errors import Error, InputError
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import Event, Origin
-from eventcloud.proxies.bridges.messages import Message, Reader, Writer
+from eventcloud.proxies.bridges.messages import BrokerMessage, MessageReader, MessageWriter
 from eventcloud.proxies.bridges.topics import MQTT, NATS
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF, XSD
 from eventcloud.wire.messages.fields import check_name
@@ -25,8 +25,10 @@ CONTEXT = {
 @pytest.fixture
 def read(tmp_path):
     (tmp_path / "context").write_text(json.dumps({"@context": CONTEXT}))
-    reader = Reader(BROKER, MQTT, {"json_context": tmp_path / "context"})
-    return lambda data, **headers: reader.read([Message("plant/a", data, headers)], "mqtt://b")[0]
+    reader = MessageReader(BROKER, MQTT, {"json_context": tmp_path / "context"})
+    return lambda data, **headers: reader.read(
+        [BrokerMessage("plant/a", data, headers)], "mqtt://b"
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_what_cannot_be_read_in_full_is_unreadable(read, payload, reason):
 @pytest.mark.parametrize("format", ["nquads", "turtle", "jsonld", "rdfxml"])
 def test_an_event_keeps_its_origin_and_graph_through_a_broker(read, format):
     event = Event(Origin("cloud", "hall é", 7), [("<urn:s>", "<urn:x/p>", '"1"', "<urn:é%20>")])
-    writer = Writer(brokers.check("mqtt://broker.invalid/out"), MQTT, {"format": format})
+    writer = MessageWriter(brokers.check("mqtt://broker.invalid/out"), MQTT, {"format": format})
     [(_, message)], _ = writer.write([event])
     found = read(message.payload, **message.headers)
     assert (found.origin, found.quads) == (event.origin, event.quads)
@@ -82,7 +84,7 @@ def test_graphs_that_no_header_can_name_stay_apart(read, format):
     graphs = DEFAULT_GRAPH, "_:g", "_:h", f"<urn:{'x' * 3000}>", f"<urn:{'y' * 3000}>"
     quads = [(f"_:s{n}", "<urn:x/p>", '"1"', graph) for n, graph in enumerate(graphs)]
     event = Event(Origin("cloud", "hall", 7), quads)
-    writer = Writer(brokers.check("mqtt://broker.invalid/out"), MQTT, {"format": format})
+    writer = MessageWriter(brokers.check("mqtt://broker.invalid/out"), MQTT, {"format": format})
     messages = [message for _ in range(2) for _, message in writer.write([event])[0]]
     found = [read(message.payload, **message.headers).quads[0] for message in messages]
     assert len({quad[3] for quad in found}) == len({quad[0] for quad in found}) == len(graphs)
@@ -92,7 +94,7 @@ def test_graphs_that_no_header_can_name_stay_apart(read, format):
 def test_a_blank_node_that_two_graphs_share_stays_one(read):
     quads = [("_:s", "<urn:x/p>", '"1"', graph) for graph in ("<urn:g>", "<urn:h>")]
     events = [Event(Origin("cloud", "hall", number), quads) for number in (7, 8)]
-    written, _ = Writer(brokers.check("mqtt://broker.invalid/out"), MQTT, {}).write(events)
+    written, _ = MessageWriter(brokers.check("mqtt://broker.invalid/out"), MQTT, {}).write(events)
     nodes = [read(each.payload, **each.headers).quads[0][0] for _, each in written]
     assert nodes[0] == nodes[1] != nodes[2] == nodes[3]
 

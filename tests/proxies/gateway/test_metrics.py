@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from eventcloud.proxies.gateway.monitoring.activity import Odometer
+from eventcloud.proxies.gateway.monitoring.activity import GrowthCounter
 from eventcloud.proxies.gateway.monitoring.cloud_metrics import _status_metrics
 from tests.barred import with_first_peer_barred, with_problems
 from tests.cli.processes import PATIENCE_S
@@ -101,10 +101,10 @@ def test_many_subscriptions_make_no_longer_answers(gateway, shared_cloud):
 
 
 def test_an_odometer_counts_growth_only():
-    odometer, totals = Odometer(), []
+    counter, totals = GrowthCounter(), []
     for counts in {"a": 90}, {"a": 93, "b": 2}, {"b": 3}, {"b": 1}, {"b": 2}:
-        odometer.advance(counts)
-        totals.append(odometer.total)
+        counter.advance(counts)
+        totals.append(counter.total)
     assert totals == [0, 5, 6, 6, 7]
 
 

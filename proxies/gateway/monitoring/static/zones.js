@@ -74,7 +74,7 @@ function zoneElement(zone, most) {
 function describe(zone) {
   const cut = AXES.filter((axis) => zone.box[axis][1] - zone.box[axis][0] < SIDE);
   const extent = cut.map((axis) => `${axis} ${zone.box[axis].map((at) => brief((100 * at) / SIDE)).join("–")}%`);
-  const held = zone.quads === null ? "" : `, ${counted(zone.quads, "quad")}, owned by ${zone.owner}`;
+  const held = zone.quads === null ? "" : `, ${counted(zone.quads, "quad")}, led by ${zone.owner}`;
   const covers = extent.join(", ") || "the whole space";
   return `Zone ${zone.id}: ${zoneHealth(zone)[1]}${held}. Replicas on ${zone.replicas.join(", ")}. Covers ${covers}.`;
 }
