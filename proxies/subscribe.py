@@ -31,11 +31,11 @@ from eventcloud.proxies.connection.styles import (
     iteration,
     operation,
 )
-from eventcloud.proxies.subscribing.follower import Follower, follow
 from eventcloud.proxies.subscribing.idleness import wait_unless_idle
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.proxies.subscribing.live import AsyncLiveQuery, LiveQuery, LiveQueryBase
+from eventcloud.proxies.subscribing.live_runner import Follower, follow
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.proxies.subscribing.opener import unsubscribe
 from eventcloud.subscription_options import SubscriptionOptions, documents_options

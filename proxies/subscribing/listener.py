@@ -17,10 +17,10 @@ from eventcloud.errors import (
 )
 from eventcloud.proxies.connection.loop import closed_error
 from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.subscribing.flow_control import Supplier
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.proxies.subscribing.opener import Opener
-from eventcloud.proxies.subscribing.supplier import Supplier
 from eventcloud.proxies.subscribing.worker import Worker
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.subscribing import PushNotifications, Unsubscribe

@@ -9,7 +9,7 @@ from eventcloud.proxies.connection.styles import (
     operation,
 )
 from eventcloud.proxies.subscribing.difference import Difference
-from eventcloud.proxies.subscribing.follower import Follower
+from eventcloud.proxies.subscribing.live_runner import Follower
 
 
 class LiveQueryBase(Receiver):

@@ -7,7 +7,7 @@ from eventcloud.errors import InputError, LimitError
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.streams.service import StreamService
 from eventcloud.proxies.admin import operations as admin
-from eventcloud.proxies.subscribing.follower import follow
+from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.wire.messages import listing
 from eventcloud.wire.messages.publishing import Append, AppendPart, OpenSource, Post, PostPart

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 import eventcloud
-from eventcloud.proxies.subscribing.follower import follow
+from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.proxies.subscribing.opener import unsubscribe
 from tests.cli.processes import PATIENCE_S
 from tests.peers.simulated import READINGS, Client, simulated

@@ -14,8 +14,8 @@ from eventcloud.cli.output import say, write_json, write_lines
 from eventcloud.cli.running import Client, client_command, in_thread, until_signalled
 from eventcloud.cli.subscribing.printer import Printer
 from eventcloud.errors import InputError
-from eventcloud.proxies.subscribing.follower import follow
 from eventcloud.proxies.subscribing.listener import Listener
+from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.proxies.subscribing.opener import check_resumable
 from eventcloud.subscription_options import (
     FLAG,

@@ -20,7 +20,7 @@ from eventcloud.proxies.gateway.http.responses import status_of
 from eventcloud.proxies.gateway.routes import sparql
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.subscribing.difference import Difference
-from eventcloud.proxies.subscribing.follower import Follower, follow
+from eventcloud.proxies.subscribing.live_runner import Follower, follow
 from eventcloud.rdf.terms import Term
 from eventcloud.rdf.validation import checked_iri
 from eventcloud.waiting import background_tasks

@@ -20,7 +20,11 @@ from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes.event_ids import EventId
 from eventcloud.proxies.gateway.routes.subscription_options import HTTP_OPTIONS, read_fields
 from eventcloud.proxies.gateway.sessions import gateway_of
-from eventcloud.proxies.gateway.webhooks.hook import checked_destination, checked_secret, new_secret
+from eventcloud.proxies.gateway.webhooks.security import (
+    checked_destination,
+    checked_secret,
+    new_secret,
+)
 from eventcloud.proxies.subscribing.listener import shared_listener
 from eventcloud.proxies.subscribing.opener import compile_options
 from eventcloud.subscription_options import OPTIONS, parse_options

@@ -19,9 +19,9 @@ from eventcloud.errors import Error
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.sessions import Gateway
-from eventcloud.proxies.gateway.webhooks.calls import GoneError, Sender
-from eventcloud.proxies.gateway.webhooks.hook import checked_destination
 from eventcloud.proxies.gateway.webhooks.lease import Lease
+from eventcloud.proxies.gateway.webhooks.security import checked_destination
+from eventcloud.proxies.gateway.webhooks.sender import GoneError, Sender
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.fields import UNNAMED

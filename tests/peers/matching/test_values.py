@@ -8,7 +8,7 @@ from eventcloud.errors import MissedError
 from eventcloud.options import Options
 from eventcloud.proxies.contexts import compile_for_subscriber
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.subscribing.follower import follow
+from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.wire.messages.reading import SparqlText
 from tests.peers.simulated import Client, simulated, timing_of

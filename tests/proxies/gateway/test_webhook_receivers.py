@@ -114,7 +114,7 @@ def test_the_next_call_waits_for_retry_after(gateway, topic, receiver):
     ],
 )
 def test_retry_after_is_seconds_or_a_date(headers, expected_s):
-    from eventcloud.proxies.gateway.webhooks.calls import retry_after_s
+    from eventcloud.proxies.gateway.webhooks.sender import retry_after_s
 
     assert retry_after_s(httpx.Headers(headers), now_s=1000) == expected_s
 

@@ -12,7 +12,7 @@ import trio
 
 from eventcloud.errors import Error, MissedError, SubscriptionError, UnavailableError
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.gateway.webhooks.hook import signed_headers
+from eventcloud.proxies.gateway.webhooks.security import signed_headers
 from eventcloud.proxies.subscribing.inbox import Inbox, error_json
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.wire.messages.subscribing import Acknowledge, FindMailbox
