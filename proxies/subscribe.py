@@ -35,7 +35,7 @@ from eventcloud.proxies.subscribing.idleness import wait_unless_idle
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.proxies.subscribing.live import AsyncLiveQuery, LiveQuery, LiveQueryBase
-from eventcloud.proxies.subscribing.live_runner import Follower, follow
+from eventcloud.proxies.subscribing.live_runner import LiveQueryRunner, follow
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.proxies.subscribing.opener import unsubscribe
 from eventcloud.subscription_options import SubscriptionOptions, documents_options
@@ -164,7 +164,7 @@ class SubscriberBase(ApiObject, Generic[SubscriptionT, LiveQueryT]):
         super().__init__(session)
         self._spawn = spawn
         self._listener = Listener(session)
-        self._followers: WeakSet[Follower] = WeakSet()
+        self._runners: WeakSet[LiveQueryRunner] = WeakSet()
         self._is_calling_back = False
 
     @operation
@@ -229,10 +229,10 @@ class SubscriberBase(ApiObject, Generic[SubscriptionT, LiveQueryT]):
         self._listener.listen(inbox)
         return subscription
 
-    async def _follow(self, query: str) -> Follower:
-        follower = await follow(self._session, query)
-        self._followers.add(follower)
-        return follower
+    async def _follow(self, query: str) -> LiveQueryRunner:
+        runner = await follow(self._session, query)
+        self._runners.add(runner)
+        return runner
 
     async def _wait(
         self, inbox: Inbox | None, timeout: float | None, for_callback: bool = False
@@ -260,8 +260,8 @@ class SubscriberBase(ApiObject, Generic[SubscriptionT, LiveQueryT]):
             await self._run(self._close)
 
     async def _close(self) -> None:
-        for follower in list(self._followers):
-            await follower.close()
+        for runner in list(self._runners):
+            await runner.close()
         await self._listener.close()
 
 

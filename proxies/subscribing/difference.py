@@ -1,4 +1,4 @@
-"""What the reader of a live query is told."""
+"""A change to a live query's result, as a program sees it and as JSON."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Difference:
-    """How a result has changed. Number 0 is from nothing, so it adds the whole result."""
+    """The solutions that a result has gained and lost. Sequence 0 adds the whole first result."""
 
     def __init__(
         self, sequence: int, variables: tuple[str, ...], added: list[Row], removed: list[Row]

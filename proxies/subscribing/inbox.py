@@ -1,4 +1,9 @@
-"""One subscription's notifications between their arrival and their being taken. No I/O."""
+"""The inbox: a client's queue of one subscription's notifications, between arrival and use.
+
+It is the counterpart of a peer's mailbox, and does no I/O. Offsets tell it what it has seen, so a
+batch that is pushed twice, or that overlaps the one before, adds nothing twice. Whatever stands in
+a notification's place (a gap, an error, the end) is raised by `take` at that place in the order.
+"""
 
 import logging
 from collections import deque
@@ -29,8 +34,8 @@ log = logging.getLogger(__name__)
 _WANTS_MORE_BELOW_BYTES = MIB // 4
 
 
-class DroppedError(MissedError):
-    """A summary of dropped events, for a reader that passes it on as it does what it missed."""
+class EventsDroppedError(MissedError):
+    """A timed subscription has dropped events. Only for a reader that sets `warn` to None."""
 
     def __init__(self, text: str, dropped: Dropped) -> None:
         super().__init__(text)
@@ -38,12 +43,18 @@ class DroppedError(MissedError):
 
 
 def error_json(error: Exception) -> dict[str, Any]:
-    """As a notice over HTTP carries it."""
-    counts = {"dropped": error.dropped.counts} if isinstance(error, DroppedError) else {}
+    """An error in a notification's place, as event streams and webhooks report it."""
+    counts = {"dropped": error.dropped.counts} if isinstance(error, EventsDroppedError) else {}
     return {"error": str(error)} | counts
 
 
 class Inbox:
+    """The notifications of one subscription that have arrived and are not yet taken.
+
+    Its offsets count from the mailbox's first notification, and `taken <= received`. Any thread
+    may use it, under its listener's lock.
+    """
+
     def __init__(self, state: MailboxState, variables: tuple[str, ...]) -> None:
         from eventcloud.sparql.continuous.construct import template_of
 
@@ -60,13 +71,16 @@ class Inbox:
         self.has_callback = False
         self.closed = False
         """By its own reader, as opposed to ended by the cloud."""
-        self.received = self.taken = self.acked = self.to_ack = state.acked
+        self.received = self.taken = state.acked
+        """The last offset that has arrived, and the last that was handed out."""
+        self.acked = self.to_ack = state.acked
+        """The last offset whose acknowledgement is logged, and the last that is to be."""
         self.unacked_bytes = 0
         """Of what was taken. For an unnamed subscription, whose listener acknowledges."""
         self.dropped = Dropped().counts
         """The totals of the summaries that were taken."""
         self.warn: Callable[[str], None] | None = log.warning
-        """Is given each summary of dropped events. With None, `take` raises a `DroppedError`."""
+        """Gets each summary of dropped events. With None, `take` raises `EventsDroppedError`."""
         self.throttle = Throttle()
         self.decryptor: Decryptor | None = None
         self.verifier: Verifier | None = None
@@ -80,50 +94,56 @@ class Inbox:
         self._size_bytes = 0
 
     @property
-    def has_news(self) -> bool:
+    def is_ready(self) -> bool:
+        """Whether `take` has something to return or to raise."""
         return bool(self._queue) or self.ending is not None
 
     @property
-    def wants_mail(self) -> bool:
+    def wants_more(self) -> bool:
+        """Whether its mailbox should be given credit for another push."""
         return self._size_bytes < _WANTS_MORE_BELOW_BYTES and self.ending is None
 
     @property
     def not_before(self) -> float:
+        """The time on the loop's clock until which `take` must not be called."""
         return self.throttle.due(self._queue[0][1] if self._queue else None)
 
-    def awaited(self) -> None:
-        """Told whenever someone starts to wait for it."""
+    def on_wait(self) -> None:
+        """Called whenever someone starts to wait for it."""
 
     def resume_after(self, offset: int) -> None:
         """Before it is listened to: starts there, rather than after the last acknowledgement."""
         self.received = self.taken = offset
 
-    def receive(self, parcel: NotificationBatch) -> None:
-        if parcel.gone:
+    def receive(self, batch: NotificationBatch) -> None:
+        """Queues those of the batch's notifications that are new."""
+        if batch.gone:
             self.end("it was removed, replaced, or outlived its lease")
         # One asked for beyond what we have is meant for an earlier inbox of this subscription.
-        if self.ending is not None or parcel.asked > self.received:
+        if self.ending is not None or batch.asked > self.received:
             return
-        if parcel.after > self.received:
-            self._queue.append((parcel.after, None))
-            self.received = parcel.after
-        for note in parcel.notes[self.received - parcel.after :]:
+        if batch.after > self.received:
+            self._queue.append((batch.after, None))
+            self.received = batch.after
+        for encoded in batch.notes[self.received - batch.after :]:
             self.received += 1
-            self._queue.append((self.received, note))
-            self._size_bytes += len(note)
+            self._queue.append((self.received, encoded))
+            self._size_bytes += len(encoded)
 
     def end(self, cause: str, *, at_once: bool = False) -> None:
+        """Ends it after what is queued, or `at_once` in its place."""
         self.ending = self.ending or cause
         if at_once:
             self.ending, self._size_bytes = cause, 0
             self._queue.clear()
 
     def refuse(self, error: AccessError) -> None:
+        """Ends it because the cloud no longer accepts the reader's token for it."""
         self.end(str(error), at_once=True)
         self._refusal = error
 
     def take(self, now: float) -> Notification | None:
-        """Only if it `has_news`. What cannot be given is raised, in its place in the order.
+        """Hands out the next notification, or raises what stands in its place. It must be ready.
 
         None stands for a summary of dropped events, which must not end a reader's loop.
         """
@@ -140,29 +160,30 @@ class Inbox:
             )
         self._size_bytes -= len(encoded)
         self.unacked_bytes += len(encoded)
-        note = decode(encoded, StoredNotification)
-        where = f"publication {note.sequence} of source {note.source!r}"
-        if note.final:
+        stored = decode(encoded, StoredNotification)
+        where = f"publication {stored.sequence} of source {stored.source!r}"
+        if stored.final:
             self.end(
-                f"at {where}, {note.error}" if note.sequence else str(note.error), at_once=True
+                f"at {where}, {stored.error}" if stored.sequence else str(stored.error),
+                at_once=True,
             )
             return self.take(now)
         self.taken = offset
-        if note.dropped:
-            self._take_summary(note.dropped)
+        if stored.dropped:
+            self._take_summary(stored.dropped)
             return None
-        if note.error:
-            raise MissedError(f"subscription {self.name!r} missed {where}: {note.error}")
+        if stored.error:
+            raise MissedError(f"subscription {self.name!r} missed {where}: {stored.error}")
         if self.verifier:
             try:
-                note = self.verifier.verified(note)
+                stored = self.verifier.verified(stored)
             except IntegrityError as error:
                 raise IntegrityError(
                     f"subscription {self.name!r} refused {where}: {error}"
                 ) from None
-        self.throttle.taken(note.time_ms, now)
+        self.throttle.taken(stored.time_ms, now)
         notification = Notification(
-            self.handle, offset, note, self.variables, self.template, self.id
+            self.handle, offset, stored, self.variables, self.template, self.id
         )
         if self.decryptor:
             self.decryptor.decrypt(notification)
@@ -172,11 +193,11 @@ class Inbox:
         self.dropped = {why: self.dropped[why] + count for why, count in dropped.counts.items()}
         text = f"subscription {self.name!r} {dropped}"
         if self.warn is None:
-            raise DroppedError(text, dropped)
+            raise EventsDroppedError(text, dropped)
         self.warn(text)
-        self._pass_over()
+        self._ack_skipped()
 
-    def _pass_over(self) -> None:
-        """Acknowledges what was just taken, if that lets go of nothing else: the reader cannot."""
+    def _ack_skipped(self) -> None:
+        """Acknowledges a summary, which the reader never sees, unless that would cover more."""
         if max(self.acked, self.to_ack) == self.taken - 1:
             self.to_ack = self.taken

@@ -9,22 +9,22 @@ from eventcloud.proxies.connection.styles import (
     operation,
 )
 from eventcloud.proxies.subscribing.difference import Difference
-from eventcloud.proxies.subscribing.live_runner import Follower
+from eventcloud.proxies.subscribing.live_runner import LiveQueryRunner
 
 
 class LiveQueryBase(Receiver):
     """The one definition of `LiveQuery` and `AsyncLiveQuery`."""
 
-    def __init__(self, session: Session, follower: Follower) -> None:
+    def __init__(self, session: Session, runner: LiveQueryRunner) -> None:
         super().__init__(session)
-        self._follower = follower
+        self._runner = runner
 
     @operation
     async def receive(self, timeout: float | None = None) -> Difference:
         """The whole result the first time, and then how it has changed; or `TimeoutError`."""
         check_timeout(timeout)
-        while not (difference := self._follower.take()):
-            await self._run(self._follower.wait, timeout)
+        while not (difference := self._runner.take()):
+            await self._run(self._runner.wait, timeout)
         return difference
 
     @operation
@@ -34,11 +34,11 @@ class LiveQueryBase(Receiver):
 
     @property
     def _closed(self) -> bool:
-        return self._follower.closed
+        return self._runner.closed
 
     async def _leave(self, error: BaseException | None) -> None:
         if not self._closed:
-            await self._run(self._follower.close)
+            await self._run(self._runner.close)
 
 
 class LiveQuery(LiveQueryBase, BlockingReceiver[Difference]):

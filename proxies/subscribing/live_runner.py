@@ -1,8 +1,9 @@
 """Keeps a live query's result up to date, and queues its differences.
 
-A mailbox tells which quads have changed, and only once queries see them. The solutions that those
-could touch are then asked for again. Since every change is followed by such a read, the result
-always catches up with the data. Changes that come faster than that are reported together.
+A subscription in mode "changes" tells which quads have changed, and only once queries see them. The
+solutions that those could touch are then asked for again. Since every change is followed by such a
+read, the result always catches up with the data. Changes that come faster than that are reported
+together.
 """
 
 from collections import deque
@@ -44,7 +45,7 @@ _CLOCK_SHARE = 0.1
 _QUERIES_AT_ONCE = 32
 """A peer allows a connection 64 unfinished queries, and the session may have others."""
 
-_turns: WeakKeyDictionary[Session, trio.Semaphore] = WeakKeyDictionary()
+_slots_by_session: WeakKeyDictionary[Session, trio.Semaphore] = WeakKeyDictionary()
 
 
 async def follow(
@@ -52,14 +53,16 @@ async def follow(
     query: str,
     name: str = "live query",
     dataset: tuple[list[Term], list[Term]] | None = None,
-) -> "Follower":
-    """Returns once the query's present result is there to be taken."""
-    follower = Follower(session, SparqlText(query, name, dataset=dataset))
-    await follower.open()
-    return follower
+) -> "LiveQueryRunner":
+    """Starts a live query, and returns once its present result is there to be taken."""
+    runner = LiveQueryRunner(session, SparqlText(query, name, dataset=dataset))
+    await runner.open()
+    return runner
 
 
-class Follower:
+class LiveQueryRunner:
+    """The task behind one live query, and the queue of differences that it fills."""
+
     def __init__(self, session: Session, query: SparqlText) -> None:
         from eventcloud.sparql.continuous.live import plan_live
         from eventcloud.sparql.continuous.live_result import LiveResult
@@ -72,13 +75,14 @@ class Follower:
         self._plan = plan_live(query.text, name=query.name, limits=session.limits)
         self._result = LiveResult(self._plan, session.limits.query_memory_bytes)
         self._listener = shared_listener(session)
-        self._turn = _turns.setdefault(session, trio.Semaphore(_QUERIES_AT_ONCE))
+        self._query_slots = _slots_by_session.setdefault(session, trio.Semaphore(_QUERIES_AT_ONCE))
         self._inbox: Inbox | None = None
         self._sequence = 0
         self._stale_at = float("inf")
+        """For a query that calls NOW(), when it has to be run again although nothing changed."""
         self._queue: deque[Difference] = deque()
         self._failure: Error | None = None
-        self._moved = Signal()
+        self._changed = Signal()
         self._scope = trio.CancelScope()
 
     async def open(self) -> None:
@@ -95,7 +99,7 @@ class Follower:
         return difference
 
     def take(self) -> Difference | None:
-        """For any thread. Waiting takes nothing, so a cancelled wait loses nothing."""
+        """The next difference, if there is one. For any thread."""
         failure = self._failure
         try:
             difference = self._queue.popleft()
@@ -103,12 +107,13 @@ class Follower:
             if failure:
                 raise type(failure)(str(failure)) from None
             return None
-        self._session.loop.soon(self._moved.notify)
+        self._session.loop.soon(self._changed.notify)
         return difference
 
     async def wait(self, timeout_s: float | None) -> None:
+        """Returns when `take` will succeed. It takes nothing, so cancelling it loses nothing."""
         with trio.move_on_after(float("inf") if timeout_s is None else max(0, timeout_s)):
-            await self._moved.until(lambda: self._queue or self._failure)
+            await self._changed.until(lambda: self._queue or self._failure)
             return
         raise TimeoutError("the result did not change in time")
 
@@ -120,7 +125,7 @@ class Follower:
 
     async def _end(self, cause: Error) -> None:
         self._failure = self._failure or cause
-        self._moved.notify()
+        self._changed.notify()
         inbox, self._inbox = self._inbox, None
         if inbox and not inbox.closed:
             with trio.CancelScope(shield=True, relative_deadline=_LEAVING_S), suppress(Error):
@@ -130,7 +135,7 @@ class Follower:
         with self._scope:
             try:
                 while True:
-                    await self._moved.until(self._has_room)
+                    await self._changed.until(self._has_room)
                     await trio.lowlevel.checkpoint_if_cancelled()  # closing takes the inbox away
                     await self._refresh(await self._next_keys())
             except Error as error:
@@ -147,6 +152,7 @@ class Follower:
         return self._plan.keys_of(None)
 
     async def _next_keys(self) -> "Keys":
+        """Waits for changes. Returns the parts of the result that they may touch, or all of it."""
         inbox, changed = self._inbox, list[Quad]()
         assert inbox is not None
         try:
@@ -167,9 +173,10 @@ class Follower:
         return self._plan.keys_of(changed)
 
     async def _refresh(self, keys: "Keys") -> None:
+        """Queries those parts of the result again, and queues the difference."""
         started = trio.current_time()
         for key, seeds in keys.items():
-            async with self._turn:
+            async with self._query_slots:
                 self._result.replace(key, seeds, await self._ask((key, seeds)))
         if () in keys and self._plan.reads_the_clock:
             took_s = trio.current_time() - started
@@ -180,7 +187,7 @@ class Follower:
         if added or removed or not self._sequence:
             self._queue.append(Difference(self._sequence, self._plan.variables, added, removed))
             self._sequence += 1
-            self._moved.notify()
+            self._changed.notify()
 
     async def _ask(self, seeds: Seeds) -> list[Row]:
         while True:

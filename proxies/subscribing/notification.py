@@ -1,4 +1,4 @@
-"""What a subscriber is told."""
+"""The notification as a program sees it, with rdflib's terms, and as JSON."""
 
 from datetime import datetime
 from functools import cached_property
@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 
 
 class Window(NamedTuple):
-    """It includes its start, and not its end."""
+    """The span of time that a timed notification is about. It includes its start, not its end."""
 
     start: datetime
     end: datetime
 
 
 def solutions_of(variables: tuple[str, ...], rows: list[Row]) -> "list[dict[str, Node]]":
+    """Rows of term strings as dicts of rdflib's terms, without the unbound variables."""
     from eventcloud.rdf.interop import to_rdflib
 
     return [
@@ -38,7 +39,7 @@ class Notification:
         self,
         subscription: Any,
         offset: int,
-        note: StoredNotification,
+        stored: StoredNotification,
         variables: tuple[str, ...],
         template: "ConstructTemplate | None" = None,
         mailbox: str = "",
@@ -46,21 +47,21 @@ class Notification:
         self.subscription = subscription
         """The subscription that it belongs to, as `subscribe` returned it."""
         self.offset = offset
-        self.source = note.source
-        self.sequence = note.sequence
-        self.origin = note.origin
+        self.source = stored.source
+        self.sequence = stored.sequence
+        self.origin = stored.origin
         """If a bridge brought it, its first `cloud`, `source` and `sequence`; otherwise None."""
-        self.revision = note.revision
+        self.revision = stored.revision
         """For bridges only."""
-        self.event = note.event
+        self.event = stored.event
         """The event as N-Quads, in mode "event"; otherwise None."""
-        self.rows = note.rows or []
+        self.rows = stored.rows or []
         """The solutions as they travel: a term's text for each variable, or None."""
-        self.state = note.state
+        self.state = stored.state
         """It is "silent" for a silence, "held" or "cleared" for an episode; otherwise None."""
         self.decryption_errors: tuple[str, ...] = ()
         """With `decrypt`, why some of its literals are still encrypted although they are for us."""
-        self._note = note
+        self._stored = stored
         self._variables = variables
         self._template = template
         self._mailbox = mailbox
@@ -68,18 +69,19 @@ class Notification:
     @property
     def time(self) -> datetime:
         """When the publication was logged."""
-        return time_at(self._note.time_ms)
+        return time_at(self._stored.time_ms)
 
     @property
     def window(self) -> Window | None:
         """For a timed subscription, the time that this is about."""
-        return Window(*map(time_at, self._note.window)) if self._note.window else None
+        return Window(*map(time_at, self._stored.window)) if self._stored.window else None
 
     @property
     def graph(self) -> "Node":
+        """The event's name."""
         from eventcloud.rdf.interop import to_rdflib
 
-        return to_rdflib(self._note.graph)
+        return to_rdflib(self._stored.graph)
 
     @cached_property
     def bindings(self) -> "list[dict[str, Node]]":
@@ -96,7 +98,7 @@ class Notification:
     @property
     def derived_by(self) -> list[str]:
         """If derived events caused it, the subscriptions that they came through."""
-        return [subscription_name(each) for each, _ in self._note.lineage]
+        return [subscription_name(each) for each, _ in self._stored.lineage]
 
     def _constructed(self) -> list[Triple]:
         if self._template is None:
@@ -108,7 +110,7 @@ class Notification:
         from eventcloud.rdf.writing import nquads
         from eventcloud.sparql.results import binding_json
 
-        note, graph = self._note, self._note.graph
+        stored, graph = self._stored, self._stored.graph
         found: dict[str, Any] = {
             "offset": self.offset,
             "graph": None if graph == DEFAULT_GRAPH else graph[1:-1] if is_iri(graph) else graph,
@@ -120,19 +122,20 @@ class Notification:
             found["window"] = {"start": show_time(window.start), "end": show_time(window.end)}
         if self.state:
             found["state"] = self.state
-        if note.origin:
-            found["origin"] = {n: getattr(note.origin, n) for n in ("cloud", "source", "sequence")}
-        if note.lineage:
+        if stored.origin:
+            found["origin"] = {
+                n: getattr(stored.origin, n) for n in ("cloud", "source", "sequence")
+            }
+        if stored.lineage:
             found["derived_by"] = self.derived_by
-        if note.rows is not None and self._template:
+        if stored.rows is not None and self._template:
             found["triples"] = nquads((*triple, DEFAULT_GRAPH) for triple in self._constructed())
-        elif note.rows is not None:
+        elif stored.rows is not None:
             found["bindings"] = [binding_json(self._variables, row) for row in self.rows]
-        if note.event is not None:
-            found["event"] = note.event
+        if stored.event is not None:
+            found["event"] = stored.event
         return found
 
     def __repr__(self) -> str:
-        return (
-            f"<Notification {self.offset} of {self._note.graph} from {self.source}:{self.sequence}>"
-        )
+        graph = self._stored.graph
+        return f"<Notification {self.offset} of {graph} from {self.source}:{self.sequence}>"

@@ -1,8 +1,12 @@
-"""One worker of a consumer group: an inbox that holds its share, and the loop that keeps it.
+"""One worker of a consumer group: an inbox that pulls its share of a mailbox.
+
+A group's notifications are partitioned by source, and each partition is assigned to one worker at
+a time. A worker is pushed nothing. It sends `Pull` requests, each of which acknowledges, says which
+partitions it keeps, asks for more, and serves as its heartbeat.
 
 It asks for work only while someone waits for a notification, and gives back what lies untaken, so
 a worker that is busy or stuck keeps from the others only the sources that it has begun. It hands
-out nothing unless it has lately been told that the share is still its own.
+out nothing unless a recent reply has confirmed that the partitions are still its own.
 """
 
 import threading
@@ -30,7 +34,7 @@ from eventcloud.waiting import Signal, background_tasks
 from eventcloud.wire.messages.groups import MOST_NOTES, SILENCE_S, Pull, Work
 from eventcloud.wire.messages.subscribing import MailboxState
 
-_TRUSTED_FOR_S = SILENCE_S - 2
+_LEASE_S = SILENCE_S - 2
 _HEARTBEAT_S = 1.0
 _UNTAKEN_FOR_S = 1.0
 _ANSWER_WITHIN_S = 5.0
@@ -39,7 +43,9 @@ _LEAVING_S = 3.0
 _FIRST_ROOM = 16
 
 
-class Worker(Inbox):
+class GroupWorker(Inbox):
+    """The inbox of one member of a consumer group. Its `key` is its id as a worker."""
+
     def __init__(
         self,
         session: Session,
@@ -55,67 +61,69 @@ class Worker(Inbox):
         self._turns = count(1)
         self._partition_of: dict[int, str] = {}
         """For each offset that is queued, or taken and not yet acknowledged."""
-        self._begun: dict[str, deque[int]] = {}
-        """Those that were taken, by lane."""
-        self._owed: dict[int, None] = {}
+        self._taken_offsets: dict[str, deque[int]] = {}
+        """Of those, the ones that were taken, by partition."""
+        self._unsent_acks: dict[int, None] = {}
         """Acknowledgements that are still to be logged."""
-        self._fates: dict[int, bool | None] = {}
-        """For those that someone waits on: whether they were accepted."""
+        self._ack_results: dict[int, bool | None] = {}
+        """For those that `ack` waits on: whether they were accepted, once that is known."""
         self._lost: dict[int, None] = {}
-        """The latest that were taken, and then lost with their lanes."""
-        self._missed: dict[int, None] = {}
-        """Those that were errors or summaries, which leaves the caller nothing to acknowledge."""
+        """The latest offsets that were taken, and then lost with their partitions."""
+        self._errors: dict[int, None] = {}
+        """The offsets of errors and summaries, which leave the caller nothing to acknowledge."""
         self._room = _FIRST_ROOM
+        """How many to ask for. It grows while all are taken, and shrinks when they lie untaken."""
         self._is_wanted = False
-        self._filled_at = self._trusted_until = float("-inf")
-        self._stirred = Signal()
+        self._filled_at = self._lease_until = float("-inf")
+        self._pull_wanted = Signal()
         self._scope = trio.CancelScope()
 
     @property
-    def has_news(self) -> bool:
-        is_trusted = self._session.loop.now() < self._trusted_until
-        return (bool(self._queue) and is_trusted) or self.ending is not None
+    def is_ready(self) -> bool:
+        has_lease = self._session.loop.now() < self._lease_until
+        return (bool(self._queue) and has_lease) or self.ending is not None
 
     @property
-    def wants_mail(self) -> bool:
+    def wants_more(self) -> bool:
         return False
 
-    def awaited(self) -> None:
+    def on_wait(self) -> None:
         if not self._is_wanted and not self._queue:
             self._is_wanted = True
-            self._stirred.notify()
+            self._pull_wanted.notify()
 
     def take(self, now: float) -> Notification | None:
         if self._queue:
             offset = self._queue[0][0]
-            self._begun.setdefault(self._partition_of[offset], deque()).append(offset)
+            self._taken_offsets.setdefault(self._partition_of[offset], deque()).append(offset)
             self._lost.pop(offset, None)
         try:
             return super().take(now)
         except MissedError:
-            self._pass_over()
+            self._ack_skipped()
             raise
 
-    def _pass_over(self) -> None:
-        self._missed[self.taken] = None
+    def _ack_skipped(self) -> None:
+        self._errors[self.taken] = None
 
     # Acknowledging
 
     def ack_soon(self, offset: int) -> bool:
-        """For any thread. Returns whether there is anything to log."""
+        """Acknowledges with the next pull, from any thread. Returns whether that is needed."""
         with self._lock:
-            if not self._is_begun(offset):
+            if not self._was_taken(offset):
                 return False
-            was_owing, self._owed[offset] = bool(self._owed), None
+            was_owing, self._unsent_acks[offset] = bool(self._unsent_acks), None
         if not was_owing:
-            self._session.loop.soon(self._stirred.notify)
+            self._session.loop.soon(self._pull_wanted.notify)
         return True
 
     async def ack(self, offset: int) -> None:
+        """Returns once the acknowledgement is logged, or raises if the partition was lost."""
         if self.ending is not None:
             raise SubscriptionError(f"subscription {self.name!r} has ended: {self.ending}")
         if offset not in self._lost:
-            if offset in self._partition_of and not self._is_begun(offset):
+            if offset in self._partition_of and not self._was_taken(offset):
                 raise InputError(f"this worker has not received notification {offset}")
             if not self.ack_soon(offset) or await self._is_accepted(offset):
                 return
@@ -124,96 +132,98 @@ class Worker(Inbox):
             f"for {SILENCE_S:g} s, and its unacknowledged work went back to the group"
         )
 
-    def _is_begun(self, offset: int) -> bool:
-        begun = (
-            self._begun.get(self._partition_of[offset]) if offset in self._partition_of else None
-        )
-        return begun is not None and offset <= begun[-1]
+    def _taken_beside(self, offset: int) -> deque[int] | None:
+        """The offsets that were taken from this one's partition, if there are any."""
+        partition = self._partition_of.get(offset)
+        return None if partition is None else self._taken_offsets.get(partition)
+
+    def _was_taken(self, offset: int) -> bool:
+        taken = self._taken_beside(offset)
+        return taken is not None and offset <= taken[-1]
 
     async def _is_accepted(self, offset: int) -> bool:
-        self._fates[offset] = None
+        self._ack_results[offset] = None
         try:
             with trio.move_on_after(self._session.timeout_s):
                 await self.changed.until(
-                    lambda: self._fates.get(offset, True) is not None or self._refusal
+                    lambda: self._ack_results.get(offset, True) is not None or self._refusal
                 )
         finally:
-            fate = self._fates.pop(offset, True)
-        if fate is None:
+            result = self._ack_results.pop(offset, True)
+        if result is None:
             raise self._refusal or UnavailableError(
                 f"the acknowledgement for {self.name!r} could not be logged in time"
             )
-        return fate
+        return result
 
-    # Keeping its share
+    # Pulling
 
-    async def run(self, on_news: Callable[[], None]) -> None:
+    async def run(self, on_change: Callable[[], None]) -> None:
+        """Pulls until it ends, and at least once in each heartbeat."""
         with self._scope:
             while self.ending is None:
                 asked_at, pull = trio.current_time(), self._next_pull()
                 try:
                     if work := await self._send(pull):
-                        self._take_in(pull, work, asked_at)
+                        self._apply_reply(pull, work, asked_at)
                 except AccessError as error:
                     with self._lock:
                         self.refuse(error)
-                        self._owed.clear()
+                        self._unsent_acks.clear()
                 except Error:
                     await trio.sleep(_RETRY_AFTER_S)
                     continue
-                on_news()
+                on_change()
                 with trio.move_on_at(min(asked_at + _HEARTBEAT_S, self._stale_at())):
-                    await self._stirred.until(lambda: self._owed or self._is_wanted)
+                    await self._pull_wanted.until(lambda: self._unsent_acks or self._is_wanted)
 
     async def leave(self) -> None:
         """Logs what is owed, and gives back the rest."""
         self._scope.cancel()
         pull = replace(self._next_pull(), kept={}, room=0, stays=False)
         if pull.done:
-            self._take_in(pull, await self._session.call(pull), float("-inf"))
+            self._apply_reply(pull, await self._session.call(pull), float("-inf"))
             self.changed.notify()
             return
         with trio.move_on_after(_LEAVING_S), suppress(Error):  # its silence would do as well
             await self._session.call(pull)
 
     def _stale_at(self) -> float:
+        """When what is queued will have lain untaken for too long."""
         stale_at = self._filled_at + _UNTAKEN_FOR_S
         return stale_at if self._queue and stale_at > trio.current_time() else float("inf")
 
     def _next_pull(self) -> Pull:
         with self._lock:
-            self._owe_missed()
-            # A lane that these acknowledgements finish goes back with them.
-            open_partitions = {s for s, begun in self._begun.items() if begun[-1] not in self._owed}
+            self._ack_errors()
+            # A partition that these acknowledgements finish goes back with them.
+            lasts = {partition: taken[-1] for partition, taken in self._taken_offsets.items()}
+            kept = {each: last for each, last in lasts.items() if last not in self._unsent_acks}
             if self._queue and trio.current_time() >= self._filled_at + _UNTAKEN_FOR_S:
                 self._room = max(1, self._room // 4)
-                self._drop_queued(lambda lane: lane not in open_partitions)
-            kept = {
-                lane: begun[-1] for lane, begun in self._begun.items() if lane in open_partitions
-            }
+                self._drop_queued(lambda partition: partition not in kept)
             kept |= {self._partition_of[offset]: offset for offset, _ in self._queue}
-            done = list({self._partition_of[each]: each for each in sorted(self._owed)}.values())
+            done = {self._partition_of[each]: each for each in sorted(self._unsent_acks)}
         room = self._room if self._is_wanted else 0
-        return Pull(self.name, self.id, self.key, next(self._turns), kept, done, room)
+        return Pull(
+            self.name, self.id, self.key, next(self._turns), kept, list(done.values()), room
+        )
 
-    def _owe_missed(self) -> None:
-        for offset in list(self._missed):
-            begun = (
-                self._begun.get(self._partition_of[offset])
-                if offset in self._partition_of
-                else None
-            )
-            if begun and begun[0] == offset:
-                self._owed[offset] = None
-            elif not begun:
-                del self._missed[offset]
+    def _ack_errors(self) -> None:
+        """Acknowledges each error that no unacknowledged notification precedes."""
+        for offset in list(self._errors):
+            taken = self._taken_beside(offset)
+            if taken and taken[0] == offset:
+                self._unsent_acks[offset] = None
+            elif not taken:
+                del self._errors[offset]
 
     async def _send(self, pull: Pull) -> Work | None:
         """A pull that only waits for work makes way for acknowledgements."""
         async with background_tasks() as tasks:
 
             async def make_way() -> None:
-                await self._stirred.until(lambda: self._owed)
+                await self._pull_wanted.until(lambda: self._unsent_acks)
                 tasks.cancel_scope.cancel()
 
             if pull.room and not pull.done:
@@ -222,52 +232,53 @@ class Worker(Inbox):
             return await self._session.call_once(pull)
         return None
 
-    def _take_in(self, pull: Pull, work: Work, asked_at: float) -> None:
+    def _apply_reply(self, pull: Pull, work: Work, asked_at: float) -> None:
         with self._lock:
             lost = set(work.lost)
             for offset in pull.done:
-                lane = self._partition_of.get(offset)
-                if lane is not None and offset in work.refused:
-                    lost.add(lane)
-                elif lane is not None:
-                    self._settle(lane, offset, is_accepted=True)
-            for lane in sorted(lost):
-                self._settle(lane, None, is_accepted=False)
+                partition = self._partition_of.get(offset)
+                if partition is not None and offset in work.refused:
+                    lost.add(partition)
+                elif partition is not None:
+                    self._finish(partition, offset, is_accepted=True)
+            for partition in sorted(lost):
+                self._finish(partition, None, is_accepted=False)
             if lost:
                 self._drop_queued(lost.__contains__)
-            self._trusted_until = asked_at + _TRUSTED_FOR_S
+            self._lease_until = asked_at + _LEASE_S
             if work.notes and not self.closed:
                 self._enqueue(work.notes)
             if work.ending:
                 self.end(work.ending, at_once=True)
 
-    def _settle(self, lane: str, through: int | None, *, is_accepted: bool) -> None:
-        begun = self._begun.get(lane, deque())
-        while begun and (through is None or begun[0] <= through):
-            offset = begun.popleft()
+    def _finish(self, partition: str, through: int | None, *, is_accepted: bool) -> None:
+        """Forgets a partition's taken offsets up to `through`, or all, as acknowledged or lost."""
+        taken = self._taken_offsets.get(partition, deque())
+        while taken and (through is None or taken[0] <= through):
+            offset = taken.popleft()
             del self._partition_of[offset]
-            self._owed.pop(offset, None)
-            if offset in self._fates:
-                self._fates[offset] = is_accepted
+            self._unsent_acks.pop(offset, None)
+            if offset in self._ack_results:
+                self._ack_results[offset] = is_accepted
             if not is_accepted:
                 self._lost[offset] = None
                 if len(self._lost) > 100 * MOST_NOTES:
                     del self._lost[next(iter(self._lost))]
-        if not begun:
-            self._begun.pop(lane, None)
+        if not taken:
+            self._taken_offsets.pop(partition, None)
 
-    def _enqueue(self, notes: list[tuple[int, str, bytes]]) -> None:
-        for offset, lane, note in notes:
-            self._partition_of[offset] = lane
-            self._queue.append((offset, note))
-        if len(notes) == self._room:
+    def _enqueue(self, notifications: list[tuple[int, str, bytes]]) -> None:
+        for offset, partition, encoded in notifications:
+            self._partition_of[offset] = partition
+            self._queue.append((offset, encoded))
+        if len(notifications) == self._room:
             self._room = min(MOST_NOTES, 2 * self._room)
         self._is_wanted, self._filled_at = False, trio.current_time()
 
     def _drop_queued(self, is_dropped: Callable[[str], bool]) -> None:
         queued, self._queue = self._queue, deque()
-        for offset, note in queued:
+        for offset, encoded in queued:
             if is_dropped(self._partition_of[offset]):
                 del self._partition_of[offset]
             else:
-                self._queue.append((offset, note))
+                self._queue.append((offset, encoded))

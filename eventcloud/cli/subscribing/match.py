@@ -1,4 +1,4 @@
-"""The match command: a subscription tried on a file, with no cloud."""
+"""The match command: prints a `DryRun`, which is a subscription tried on a file."""
 
 import click
 

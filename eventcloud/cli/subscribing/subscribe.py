@@ -122,8 +122,8 @@ async def _print_differences(
     client: Client, query: str, name: str, count: int | None, idle_s: float | None
 ) -> None:
     async with client.session() as session, until_signalled():
-        follower = await follow(session, query, name)
+        runner = await follow(session, query, name)
         say("subscribed to a live query")
         with suppress(TimeoutError):
             for _ in islice(repeat(None), count):
-                await in_thread(write_json, (await follower.next(idle_s)).to_json())
+                await in_thread(write_json, (await runner.next(idle_s)).to_json())

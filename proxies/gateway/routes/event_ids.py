@@ -1,7 +1,7 @@
 """The ids of Server-Sent Events: an offset, and a tag that names its subscription.
 
 Offsets start again when a name is replaced or made anew, and are used again in a cloud that was
-restored from a backup. Resuming deletes mail, so an id has to say which offsets it means.
+restored from a backup. Resuming deletes notifications, so an id has to say whose offset it has.
 """
 
 import re
@@ -20,11 +20,14 @@ _ID = re.compile(rf"([0-9]{{1,18}})(?:-([0-9a-f]{{{_TAG_DIGITS}}}))?")
 
 
 def tag_of(session: Session, subscription_id: str, created_ms: int) -> str:
+    """A short digest that differs for each subscription that has ever had the name."""
     identity = f"{session.cloud} {subscription_id} {created_ms}"
     return sha256(identity.encode()).hexdigest()[:_TAG_DIGITS]
 
 
 class EventId(NamedTuple):
+    """A place in one subscription, written as `OFFSET-TAG`."""
+
     offset: int
     tag: str | None
     """None if it was given as a bare offset."""

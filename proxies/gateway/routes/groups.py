@@ -32,17 +32,18 @@ _HANDLE = re.compile(rf"(\w{{1,64}})((?:-[0-9]{{1,18}}){{1,{MOST_NOTES}}})", re.
 """The worker, and the last offset that it was given of each source."""
 
 
-class _Asking(Struct, frozen=True):
+class _PullFields(Struct, frozen=True):
     max: Annotated[int, Meta(ge=1, le=MOST_NOTES)] = 100
     wait: Annotated[float, Meta(ge=0, le=60)] = 0
 
 
-class _Batch(Struct, frozen=True):
+class _BatchFields(Struct, frozen=True):
     batch: str
     offset: Annotated[int, Meta(ge=1, le=2**62)] | None = None
 
 
 async def _group(request: Request, session: Session) -> tuple[MailboxState, Pull]:
+    """The group that the path names, and an empty pull by a new worker of it."""
     name = str(request.scope["path"]).removeprefix("/subscriptions/").rpartition("/")[0]
     state = await existing(session, name)
     if not state.subscription.options.group:
@@ -53,40 +54,45 @@ async def _group(request: Request, session: Session) -> tuple[MailboxState, Pull
 
 async def _pull(request: Request) -> Response:
     async with gateway_of(request).session(request) as session:
-        asking, _ = read_fields(await fields_of(request, session), _Asking)
+        fields, _ = read_fields(await fields_of(request, session), _PullFields)
         state, pull = await _group(request, session)
         inbox = shared_listener(session).inbox_of(state)
-        deadline = trio.current_time() + asking.wait
+        deadline = trio.current_time() + fields.wait
         while True:
             left_s = max(0.0, deadline - trio.current_time())
-            pull = replace(pull, turn=pull.turn + 1, room=asking.max, wait_s=left_s)
+            pull = replace(pull, turn=pull.turn + 1, room=fields.max, wait_s=left_s)
             work = await session.call(pull)
             if work.ending:
                 raise Refusal(410, f"subscription {pull.name!r} has ended: {work.ending}")
             if work.notes or trio.current_time() >= deadline or await request.is_disconnected():
                 break
-    lasts = {lane: offset for offset, lane, _ in work.notes}.values()
+    lasts = {partition: offset for offset, partition, _ in work.notes}.values()
     handle = "-".join([pull.worker, *map(str, lasts)]) if lasts else None
     found = [
-        _described(offset, decode(note, StoredNotification), inbox)
-        for offset, _, note in work.notes
+        _notification_json(offset, decode(stored, StoredNotification), inbox)
+        for offset, _, stored in work.notes
     ]
     return JSONResponse({"batch": handle, "notifications": found})
 
 
-def _described(offset: int, note: StoredNotification, inbox: Inbox) -> dict[str, Any]:
-    if not note.error:
-        return Notification(None, offset, note, inbox.variables, inbox.template, inbox.id).to_json()
-    place = {"offset": offset, "source": note.source, "sequence": note.sequence}
+def _notification_json(offset: int, stored: StoredNotification, inbox: Inbox) -> dict[str, Any]:
+    if not stored.error:
+        return Notification(
+            None, offset, stored, inbox.variables, inbox.template, inbox.id
+        ).to_json()
+    place = {"offset": offset, "source": stored.source, "sequence": stored.sequence}
     return (
-        place | {"error": note.error} | ({"dropped": note.dropped.counts} if note.dropped else {})
+        place
+        | {"error": stored.error}
+        | ({"dropped": stored.dropped.counts} if stored.dropped else {})
     )
 
 
 async def _report(request: Request) -> Response:
+    """Serves /done, /renew and /release, each as one more pull by the batch's worker."""
     verb = str(request.scope["path"]).rpartition("/")[2]
     async with gateway_of(request).session(request) as session:
-        given, _ = read_fields(await fields_of(request, session), _Batch)
+        given, _ = read_fields(await fields_of(request, session), _BatchFields)
         if not (handle := _HANDLE.fullmatch(given.batch)):
             raise InputError("that is not a batch that a pull has returned")
         if given.offset and verb != "done":

@@ -1,5 +1,8 @@
 """Live queries over a WebSocket in SEPA's protocol, and the two routes that its clients expect.
 
+SEPA is the SPARQL Event Processing Architecture: a client sends a query, and is told of the
+solutions that are added to its result and removed from it.
+
 One task writes to the socket, and the others wait for it. So a reader that stalls stops the live
 queries and the reading of its requests too, and what changes meanwhile waits in their mailboxes.
 """
@@ -20,7 +23,7 @@ from eventcloud.proxies.gateway.http.responses import status_of
 from eventcloud.proxies.gateway.routes import sparql
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.subscribing.difference import Difference
-from eventcloud.proxies.subscribing.live_runner import Follower, follow
+from eventcloud.proxies.subscribing.live_runner import LiveQueryRunner, follow
 from eventcloud.rdf.terms import Term
 from eventcloud.rdf.validation import checked_iri
 from eventcloud.waiting import background_tasks
@@ -28,11 +31,11 @@ from eventcloud.waiting import background_tasks
 MAX_SUBSCRIPTIONS = 1000
 _MAX_ALIAS_LENGTH = 1024
 _MAX_REQUESTS_BYTES = 16 * MIB
-_BRIEF_ROWS = 1000
+_INLINE_ROWS = 1000
 _ERROR_CODES = {401: "invalid_token", 403: "insufficient_scope", 503: "temporarily_unavailable"}
 
-_News: TypeAlias = tuple[Difference, dict[str, Any]]
-"""It becomes text only when its turn has come."""
+_Update: TypeAlias = tuple[Difference, dict[str, Any]]
+"""A difference, with the names of its subscription. It becomes text only when it is sent."""
 
 
 class _Subscribe(msgspec.Struct):
@@ -68,16 +71,18 @@ class _Request(msgspec.Struct):
 async def _serve(socket: WebSocket) -> None:
     await socket.accept()
     async with background_tasks() as tasks:
-        await _Conversation(socket, tasks).run()
+        await _Connection(socket, tasks).run()
 
 
-class _Conversation:
+class _Connection:
+    """One WebSocket, with a task for each of its live queries."""
+
     def __init__(self, socket: WebSocket, tasks: trio.Nursery) -> None:
         self._socket = socket
         self._tasks = tasks
-        self._outgoing, self._to_send = trio.open_memory_channel[str | _News | None](0)
+        self._outgoing, self._to_send = trio.open_memory_channel[str | _Update | None](0)
         self._subscriptions: dict[str, trio.CancelScope] = {}
-        self._followers: set[Follower] = set()
+        self._runners: set[LiveQueryRunner] = set()
         self._requests_bytes = 0
 
     async def run(self) -> None:
@@ -97,11 +102,11 @@ class _Conversation:
         data, sent = message.encode() if isinstance(message, str) else message or b"", None
         try:
             sent = _parse(data)
-            return self._obey(sent, len(data))
+            return self._handle(sent, len(data))
         except Error as error:
             return _refusal(error, _alias_in(sent))
 
-    def _obey(self, sent: object, size_bytes: int) -> str | None:
+    def _handle(self, sent: object, size_bytes: int) -> str | None:
         try:
             request = msgspec.convert(sent, _Request)
         except msgspec.ValidationError as error:
@@ -141,19 +146,19 @@ class _Conversation:
 
     async def _notify(self, request: _Subscribe, names: dict[str, Any]) -> None:
         async with gateway_of(self._socket).session(self._socket, token=request.token) as session:
-            follower = await follow(session, request.sparql, "query", request.dataset)
-            self._followers.add(follower)
+            runner = await follow(session, request.sparql, "query", request.dataset)
+            self._runners.add(runner)
             try:
                 while True:
-                    difference = await follower.next()
+                    difference = await runner.next()
                     self._check_results(session.limits.query_memory_bytes)
                     await self._outgoing.send((difference, names))
             finally:
-                self._followers.remove(follower)
-                await follower.close()
+                self._runners.remove(runner)
+                await runner.close()
 
     def _check_results(self, limit_bytes: int) -> None:
-        if sum(each.size_bytes for each in self._followers) > limit_bytes:
+        if sum(each.size_bytes for each in self._runners) > limit_bytes:
             raise LimitError(
                 f"together, this socket's results are past the query_memory_bytes limit of "
                 f"{limit_bytes}"
@@ -181,10 +186,10 @@ def _alias_in(sent: object) -> str | None:
     return alias[:_MAX_ALIAS_LENGTH] if isinstance(alias, str) else None
 
 
-async def _text_of(item: str | _News) -> str:
+async def _text_of(item: str | _Update) -> str:
     if isinstance(item, str):
         return item
-    if item[0].size < _BRIEF_ROWS:
+    if item[0].size < _INLINE_ROWS:
         return _notification(*item)
     return await trio.to_thread.run_sync(_notification, *item)
 

@@ -30,7 +30,7 @@ from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.http.streaming import cancel_on_disconnect
 from eventcloud.proxies.gateway.routes.event_ids import ENDED, EventId, tag_of
 from eventcloud.proxies.gateway.routes.subscription_options import HTTP_OPTIONS, read_fields
-from eventcloud.proxies.gateway.routes.subscriptions import existing, refuse_if_hooked
+from eventcloud.proxies.gateway.routes.subscriptions import existing, refuse_if_webhook
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.subscribing.inbox import Inbox, error_json
 from eventcloud.proxies.subscribing.listener import Listener, shared_listener
@@ -58,6 +58,7 @@ class _Wanted(Struct, frozen=True):
 
 
 async def subscribe(request: Request) -> Response:
+    """Checks what needs no cloud. The response that it returns does the subscribing."""
     wanted, given = read_fields(parameters_of(request).multi_items(), _Wanted, HTTP_OPTIONS)
     if wanted.query is None and "name" not in given:
         raise InputError("give a query, or the name of a durable subscription")
@@ -121,6 +122,7 @@ class _EventStream(Response):
                     await listener.release(inbox)
 
     def _opening(self, session: Session, inbox: Inbox) -> str:
+        """The text with which the stream begins."""
         text = f": subscribed, from offset {inbox.taken + 1}\n"
         if self._reconnects:  # without an id, its return would look like a first visit
             text += f"id: {EventId(inbox.taken, tag_of(session, inbox.id, inbox.created_ms))}\n"
@@ -145,7 +147,7 @@ async def _open_inbox(
             "give it a name, or leave out Last-Event-ID to start afresh",
         )
     if state:
-        refuse_if_hooked(state)
+        refuse_if_webhook(state)
     if state and (is_resuming or "replace" not in parsed):
         held, given = state.subscription, given | {"replace": False}
         if query is None:
@@ -173,6 +175,8 @@ async def _open_inbox(
 
 
 class _Writer:
+    """Writes an inbox to the stream, and acknowledges what lies a whole window behind."""
+
     def __init__(self, session: Session, inbox: Inbox, send: Send, window_bytes: int) -> None:
         self._listener = shared_listener(session)
         self._inbox = inbox
@@ -194,7 +198,7 @@ class _Writer:
                 mark, bytes_since_mark = inbox.taken, 0
 
     async def _next_text(self) -> str:
-        """Waits for news, and takes as much of it as makes one write."""
+        """Waits for notifications, and takes as many as make one write."""
         listener, text = self._listener, ""
         try:
             await listener.wait(self._inbox, listener.deadline(_HEARTBEAT_EVERY_S))

@@ -44,12 +44,14 @@ class _Wanted(Struct, frozen=True):
 
 
 async def existing(session: Session, name: str) -> MailboxState:
+    """The subscription of that name, or else a 404."""
     if state := await operations.find_mailbox(session, name):
         return state
     raise Refusal(404, f"there is no subscription named {name[:256]!r}")
 
 
-def refuse_if_hooked(state: MailboxState) -> None:
+def refuse_if_webhook(state: MailboxState) -> None:
+    """A 409 for a subscription that is delivered to a webhook, which nothing else may read."""
     try:
         refuse_other_readers(state)
     except InputError as error:
@@ -84,7 +86,7 @@ async def _acknowledge(request: Request) -> Response:
             raise InputError("give one offset, up to which the notifications may be deleted")
         last = EventId.parse(str(given[0]), "offset")
         state = await existing(session, _name_in(request).removesuffix("/ack"))
-        refuse_if_hooked(state)
+        refuse_if_webhook(state)
         if state.subscription.mode not in get_args(Mode):
             raise Refusal(409, "that subscription belongs to a bridge or to a live query")
         last.check(session, state, may_be_bare=True)

@@ -1,6 +1,6 @@
-"""Delivers the mail of every subscription that has a webhook: in order, and at least once.
+"""Delivers the notifications of every subscription with a webhook: in order, and at least once.
 
-All that it needs is in the cloud, which it looks at every so often. Each destination has a lease,
+All that it needs is in the cloud, which it scans every so often. Each destination has a lease,
 so of the gateways that may call it, one does. A notification is sent until it gets a 2xx, and is
 acknowledged before the next one is sent: a crash repeats at most one, under the same webhook-id.
 """
@@ -19,9 +19,9 @@ from eventcloud.errors import Error
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.sessions import Gateway
-from eventcloud.proxies.gateway.webhooks.lease import Lease
+from eventcloud.proxies.gateway.webhooks.lease import GatewayLease
 from eventcloud.proxies.gateway.webhooks.security import checked_destination
-from eventcloud.proxies.gateway.webhooks.sender import GoneError, Sender
+from eventcloud.proxies.gateway.webhooks.sender import GoneError, WebhookSender
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.fields import UNNAMED
@@ -33,7 +33,7 @@ log = logging.getLogger(__package__)
 _Key = TypeVar("_Key", bound=Hashable)
 _Destination = tuple[str, int]
 
-_LOOK_EVERY_S = 1.0
+_SCAN_EVERY_S = 1.0
 _MAILBOXES_PER_S = 2000
 _START_OVER_S = 5.0
 _CALLS_PER_DESTINATION = 32
@@ -45,6 +45,7 @@ class _Hook(NamedTuple):
 
 
 async def deliver_all(gateway: Gateway) -> None:
+    """The gateway's background task for webhooks. It runs only if some hosts are allowed."""
     if not gateway.config.webhook_hosts:
         return
     for library in "httpx", "httpcore":  # they log whole URLs, which often hold a secret
@@ -55,10 +56,10 @@ async def deliver_all(gateway: Gateway) -> None:
                 await _Dispatcher(session, gateway.config.webhook_hosts).run()
         except (Error, OSError) as error:
             log.warning("webhooks are waiting: %s", error)
-        await trio.sleep(_LOOK_EVERY_S)
+        await trio.sleep(_SCAN_EVERY_S)
 
 
-class _Crew(Generic[_Key]):
+class _TaskPerKey(Generic[_Key]):
     """Keeps one task for each key that is wanted."""
 
     def __init__(self, tasks: trio.Nursery, work: Callable[[_Key], Awaitable[None]]) -> None:
@@ -80,6 +81,8 @@ class _Crew(Generic[_Key]):
 
 
 class _Dispatcher:
+    """Keeps a task for each destination, and under its lease, a sender for each webhook."""
+
     def __init__(self, session: Session, allowed_hosts: Collection[str]) -> None:
         self._session = session
         self._allowed_hosts = allowed_hosts
@@ -87,22 +90,22 @@ class _Dispatcher:
         self._tls = httpx.create_ssl_context()
         self._hooks: dict[_Destination, set[_Hook]] = {}
         self._refused: set[str] = set()
-        self._looked = Signal()
+        self._scanned = Signal()
 
     async def run(self) -> NoReturn:
         try:
             async with task_group() as tasks:
-                destinations = _Crew(tasks, self._contend)
+                destinations = _TaskPerKey(tasks, self._serve_while_leased)
                 while True:
-                    mailboxes = await self._look()
+                    mailboxes = await self._scan()
                     destinations.keep(self._hooks)
-                    self._looked.notify()
-                    await trio.sleep(_LOOK_EVERY_S + mailboxes / _MAILBOXES_PER_S)
+                    self._scanned.notify()
+                    await trio.sleep(_SCAN_EVERY_S + mailboxes / _MAILBOXES_PER_S)
         finally:
-            with trio.move_on_after(_LOOK_EVERY_S, shield=True), suppress(Error):
+            with trio.move_on_after(_SCAN_EVERY_S, shield=True), suppress(Error):
                 await self._listener.close()
 
-    async def _look(self) -> int:
+    async def _scan(self) -> int:
         """Finds the webhooks that may be served. Returns how many mailboxes it went through."""
         states = await operations.mailboxes(self._session, brief=True)
         revoked = await operations.revoked(self._session)
@@ -130,8 +133,8 @@ class _Dispatcher:
         self._refused = set(refused)
         return len(states)
 
-    async def _contend(self, destination: _Destination) -> None:
-        lease = Lease(self._session, "webhooks to {}:{}".format(*destination))
+    async def _serve_while_leased(self, destination: _Destination) -> None:
+        lease = GatewayLease(self._session, "webhooks to {}:{}".format(*destination))
         await lease.run(partial(self._serve, destination))
 
     async def _serve(self, destination: _Destination) -> None:
@@ -145,10 +148,10 @@ class _Dispatcher:
             headers={"user-agent": "eventcloud", "content-type": "application/json"},
         )
         async with client, task_group() as tasks:
-            couriers = _Crew(tasks, partial(self._deliver, client))
+            senders = _TaskPerKey(tasks, partial(self._deliver, client))
             while True:
-                couriers.keep(self._hooks.get(destination, ()))
-                await self._looked.wait()
+                senders.keep(self._hooks.get(destination, ()))
+                await self._scanned.wait()
 
     async def _deliver(self, client: httpx.AsyncClient, hook: _Hook) -> None:
         name = subscription_name(hook.subscription_id)
@@ -159,11 +162,11 @@ class _Dispatcher:
                 if not state or state.subscription.id != hook.subscription_id:
                     return
                 if webhook_of(state) == hook.webhook:
-                    sender = Sender(self._session, client, hook.webhook)
+                    sender = WebhookSender(self._session, client, hook.webhook)
                     try:
                         await sender.run(self._listener, self._listener.inbox_of(state))
                         return
-                    except GoneError:  # it may be given again before the next look, so stay
+                    except GoneError:  # it may be given again before the next scan, so stay
                         await self._session.call(StopWebhook(name, *hook))
                         log.warning("the webhook of %r answered 410, and is stopped", name)
             except Error as error:

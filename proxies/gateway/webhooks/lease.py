@@ -1,8 +1,9 @@
-"""Lets one gateway at a time do a job, with no state but the cloud's.
+"""A lease that lets one gateway at a time do a job, with no state but the cloud's.
 
-A source's epoch is a counter that only the one who knows its value can raise. The holder raises it
-every second, and works until a little before the others, who watch it on their own clocks, may
-take its standing still for a death. So no two clocks need to agree on the time.
+It borrows the epoch of an unnamed source, which `OpenSource` raises by compare-and-swap. The holder
+raises it every second. The others take over once they have seen it stand still for five seconds,
+each on its own clock, and the holder stops working four seconds after its last renewal. So no two
+clocks need to agree on the time.
 """
 
 from collections.abc import Awaitable, Callable
@@ -24,7 +25,9 @@ _GIVING_UP_S = 1.0
 _NOBODY = ""
 
 
-class Lease:
+class GatewayLease:
+    """One gateway's candidacy for one job."""
+
     def __init__(self, session: Session, job: str) -> None:
         self._session = session
         self._id = session.environment.new_id(64)
@@ -59,7 +62,7 @@ class Lease:
                     await self._open(_NOBODY, self._seen.epoch)
 
     async def _claim(self) -> float | None:
-        """Until when it is ours, if it is."""
+        """Takes or renews the lease. Returns until when it is ours, if it is."""
         asked_at, token = trio.current_time(), f"{self._id} {self._seen.epoch}"
         await self._open(token, self._seen.epoch)
         until = asked_at + _HELD_FOR_S

@@ -1,4 +1,4 @@
-"""A webhook's checks, and its signature in the scheme of Standard Webhooks."""
+"""Checks a webhook's URL and secret, and signs its calls as Standard Webhooks specifies."""
 
 import hmac
 from base64 import b64decode, b64encode
@@ -17,7 +17,7 @@ _LONGEST_SECRET = 256
 
 
 def checked_destination(webhook: Webhook, allowed_hosts: Collection[str]) -> tuple[str, int]:
-    """Its host and port, if it may be used. No error repeats the secret or the path."""
+    """A webhook's host and port, if it may be used. No error repeats its secret or path."""
     _key_of(webhook.secret)
     url = webhook.url
     try:
@@ -50,7 +50,7 @@ def new_secret() -> str:
 
 
 def checked_secret(given: str) -> str:
-    """As it is stored. The receivers' libraries read base64 with the prefix or without it."""
+    """A user's secret as it is stored. Receivers read base64 with the prefix or without it."""
     secret = _PREFIX + given.removeprefix(_PREFIX)
     _key_of(secret)
     return secret

@@ -1,4 +1,4 @@
-"""Sends one subscription's mail to its webhook, and heeds what the receiver answers."""
+"""Sends one subscription's notifications to its webhook, retrying each until it is accepted."""
 
 import hashlib
 import json
@@ -37,13 +37,16 @@ class _Failure(NamedTuple):
     retry_after_s: float = 0.0
 
 
-class Sender:
+class WebhookSender:
+    """Makes the calls to one webhook, one at a time."""
+
     def __init__(self, session: Session, client: httpx.AsyncClient, webhook: Webhook) -> None:
         self._session = session
         self._client = client
         self._webhook = webhook
 
     async def run(self, listener: Listener, inbox: Inbox) -> None:
+        """Returns when the subscription has ended or is gone. Raises `GoneError` on a 410."""
         inbox.warn = None  # a summary of dropped events goes out as `missed`
         listener.listen(inbox)
         try:
@@ -79,7 +82,7 @@ class Sender:
             pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
 
     async def _post(self, message_id: str, body: bytes) -> _Failure | None:
-        """What went wrong, if anything did."""
+        """Makes one attempt. Returns what went wrong, if anything did."""
         time_s = self._session.environment.now_ms() // 1000
         headers = signed_headers(self._webhook.secret, message_id, time_s, body)
         failure: _Failure | None = _Failure(f"did not answer within {_ANSWER_WITHIN_S:g} s")

@@ -12,7 +12,7 @@ import trio
 
 from eventcloud.options import PLAIN, Options
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.subscribing.inbox import DroppedError
+from eventcloud.proxies.subscribing.inbox import EventsDroppedError
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.simulations.faults.oracle.derived import CITATIONS, CITING, DERIVED_SOURCE, Citation
@@ -141,7 +141,7 @@ async def _read(session: Session, name: str) -> tuple[MailboxState, list[Notific
     while inbox.taken < state.last:
         try:
             notes.append(await listener.next(inbox))
-        except DroppedError as summary:
+        except EventsDroppedError as summary:
             told.update(summary.dropped.counts)
     await listener.close()
     timeline = state.timeline or Timeline()
