@@ -14,6 +14,7 @@ from eventcloud.errors import DamageError
 from eventcloud.wire.codec import decode, encode
 
 _Value = TypeVar("_Value")
+CHECKSUM_BYTES = 4
 ROW_COUNTS = (512, 128, 32, 8, 4, 2, 1)
 
 
@@ -63,23 +64,23 @@ def check_integrity(db: Connection, name: str) -> None:
 # SQLite checks its own structure, but not the values in it. Ours carry a checksum.
 
 
-def seal(data: bytes) -> bytes:
+def with_checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(4) + data
 
 
-def is_sealed(sealed: object) -> bool:
+def has_valid_checksum(sealed: object) -> bool:
     return isinstance(sealed, bytes) and sealed[:4] == zlib.crc32(sealed[4:]).to_bytes(4)
 
 
-def unseal(sealed: bytes) -> bytes:
-    if not is_sealed(sealed):
+def without_checksum(sealed: bytes) -> bytes:
+    if not has_valid_checksum(sealed):
         raise DamageError("a stored record is damaged: its checksum does not match")
     return sealed[4:]
 
 
 def dump(value: object) -> bytes:
-    return seal(encode(value))
+    return with_checksum(encode(value))
 
 
 def load(sealed: bytes, kind: type[_Value]) -> _Value:
-    return decode(unseal(sealed), kind)
+    return decode(without_checksum(sealed), kind)

@@ -26,7 +26,7 @@ from eventcloud.peers.storage.disk import (
     with_reserve,
 )
 from eventcloud.peers.storage.migration import migrate
-from eventcloud.peers.storage.sql import check_integrity, dump, is_sealed, load, scalar
+from eventcloud.peers.storage.sql import check_integrity, dump, has_valid_checksum, load, scalar
 from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.peers.zones.commands import ClaimZone, RaiseEpoch, Thaw
@@ -234,10 +234,12 @@ def _verify(db: Connection, name: str) -> None:
 
 
 def _check_seals(db: Connection, name: str) -> None:
-    db.create_function("is_sealed", 1, is_sealed)
+    db.create_function("has_valid_checksum", 1, has_valid_checksum)
     columns = {"zone": "state"} | {name: table.checksummed for name, table in TABLES.items()}
     for table, sealed in columns.items():
-        if sealed and scalar(db, f"SELECT 1 FROM {table} WHERE NOT is_sealed({sealed}) LIMIT 1"):
+        if sealed and scalar(
+            db, f"SELECT 1 FROM {table} WHERE NOT has_valid_checksum({sealed}) LIMIT 1"
+        ):
             raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
 
 

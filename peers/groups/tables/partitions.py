@@ -14,7 +14,14 @@ from eventcloud.limits import MIB
 from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import change_many, column, scalar, seal, unseal
+from eventcloud.peers.storage.sql import (
+    CHECKSUM_BYTES,
+    change_many,
+    column,
+    scalar,
+    with_checksum,
+    without_checksum,
+)
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.groups import Pull
@@ -59,7 +66,7 @@ def following(tables: Tables, mailbox: str, lane: str, after: int, most: int) ->
 
 def note_at(tables: Tables, mailbox: str, number: int) -> bytes:
     sql = "SELECT note FROM mail WHERE mailbox = ? AND number = ?"
-    return unseal(scalar(tables.db, sql, mailbox, number))
+    return without_checksum(scalar(tables.db, sql, mailbox, number))
 
 
 def acknowledge(tables: Tables, state: MailboxState, pull: Pull) -> tuple[MailboxState, list[int]]:
@@ -92,7 +99,7 @@ def _delete(tables: Tables, state: MailboxState, throughs: dict[str, int]) -> Ma
         state,
         acked=first - 1 if first else state.last,
         waiting=state.waiting - len(sizes),
-        size_bytes=state.size_bytes - sum(sizes) + len(sizes) * len(seal(b"")),
+        size_bytes=state.size_bytes - sum(sizes) + len(sizes) * CHECKSUM_BYTES,
     )
 
 
@@ -148,7 +155,7 @@ def expire(tables: Tables, state: MailboxState, through: int) -> MailboxState:
         note = decode(old := note_at(tables, mailbox, number), StoredNotification)
         new = error_note(note.source, note.sequence, note.time_ms, error, final=False)
         sql = "UPDATE mail SET note = ? WHERE mailbox = ? AND number = ?"
-        tables.db.execute(sql, (seal(new), mailbox, number))
+        tables.db.execute(sql, (with_checksum(new), mailbox, number))
         grown_bytes += len(new) - len(old)
     state = _delete(tables, state, {lane: number - 1 for lane, number in lasts.items()})
     return replace(state, trimmed=through, size_bytes=state.size_bytes + grown_bytes)

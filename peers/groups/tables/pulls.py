@@ -7,7 +7,7 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import scalar, unseal
+from eventcloud.peers.storage.sql import scalar, without_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.codec import decode
@@ -73,6 +73,6 @@ def load_mail(tables: Tables, state: MailboxState, sealed: list[tuple[int, bytes
     since some may have been acknowledged after the mailbox was copied.
     """
     mailbox = state.subscription.id
-    mail = [(n, unseal(note)) for n, note in sealed if not _has_mail(tables, mailbox, n)]
+    mail = [(n, without_checksum(note)) for n, note in sealed if not _has_mail(tables, mailbox, n)]
     state = replace(state, size_bytes=state.size_bytes + sum(len(note) for _, note in mail))
     mailboxes.save(tables, partitions.enter(tables, state, mail))

@@ -11,7 +11,7 @@ from eventcloud.errors import InputError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import seal
+from eventcloud.peers.storage.sql import with_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
 from eventcloud.wire.messages.publishing import Append, OpenSource, Post, Posted, PostPart
@@ -33,7 +33,7 @@ def post_part(tables: Tables, command: PostPart) -> None:
     ownership.check_source(streams.state_of(tables, command.source), command.grant)
     data = streams.plain_data(tables, command)
     streams.drop_stale_parts(tables)
-    row = command.source, -command.upload, command.part, tables.now_ms, seal(data)
+    row = command.source, -command.upload, command.part, tables.now_ms, with_checksum(data)
     tables.db.execute("REPLACE INTO history VALUES (?, ?, ?, NULL, ?, '', ?)", row)
 
 

@@ -9,7 +9,7 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.derived.tables import lineage
 from eventcloud.peers.storage.disk_space import IncomingBatch, Needs, Purpose, Stored
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import column, dump, load, scalar, seal, unseal
+from eventcloud.peers.storage.sql import column, dump, load, scalar, with_checksum, without_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.changes import BatchLogged, SourceOpened
 from eventcloud.peers.streams.commands import RecordProgress, SourceStates
@@ -170,7 +170,9 @@ def leading_parts(tables: Tables, command: Append) -> list[bytes]:
     if not command.part:
         return []
     sql = "SELECT data FROM history WHERE source = ? AND last = ? AND part < ? ORDER BY part"
-    return list(map(unseal, column(tables.db, sql, command.source, command.last, command.part)))
+    return list(
+        map(without_checksum, column(tables.db, sql, command.source, command.last, command.part))
+    )
 
 
 def _state_in_epoch(tables: Tables, command: Append | AppendPart) -> SourceState:
@@ -186,7 +188,15 @@ def _state_in_epoch(tables: Tables, command: Append | AppendPart) -> SourceState
 def _insert(
     tables: Tables, command: Append | AppendPart, first: int | None, time_ms: int, bookmark: str
 ) -> None:
-    row = command.source, command.last, command.part, first, time_ms, bookmark, seal(command.data)
+    row = (
+        command.source,
+        command.last,
+        command.part,
+        first,
+        time_ms,
+        bookmark,
+        with_checksum(command.data),
+    )
     tables.db.execute("REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
 
@@ -210,7 +220,7 @@ def batches(
     found: list[LoggedBatch] = []
     parts: dict[int, list[bytes]] = {}
     for first, last, time_ms, bookmark, data in rows:
-        parts = {last: [*parts.get(last, ()), unseal(data)]}
+        parts = {last: [*parts.get(last, ()), without_checksum(data)]}
         if first is not None:
             found.append(LoggedBatch(first, last, time_ms, b"".join(parts[last]), bookmark))
             max_bytes -= len(found[-1].packed)

@@ -14,8 +14,8 @@ from eventcloud.peers.storage.sql import (
     column,
     dump,
     load,
-    seal,
     select_many,
+    with_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables.streams import is_fleeting
@@ -125,7 +125,7 @@ def append(
             if size_bytes + len(letter.note) > most_bytes:
                 letter = _over_quota(tables, source, letter.sequence)
             last, size_bytes = last + 1, size_bytes + len(letter.note)
-            mail += (state.subscription.id, last, tables.now_ms, seal(letter.note))
+            mail += (state.subscription.id, last, tables.now_ms, with_checksum(letter.note))
             notes.append((last, letter.note))
             phase = "ended" if letter.final else phase
         if state.subscription.options.group:

@@ -14,14 +14,14 @@ from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import WithMailbox, tables_placed
 from eventcloud.peers.storage.sql import (
+    CHECKSUM_BYTES,
     change_many,
     column,
     dump,
     load,
     scalar,
-    seal,
     select_many,
-    unseal,
+    without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.changes import Discarded, Subscribed, Unsubscribed
@@ -213,7 +213,7 @@ def collect(
             break
     in_order = f"SELECT mailbox, note {_SPANS} ORDER BY number"
     for mailbox, note in select_many(tables.db, in_order, 3, spans):
-        parcels[mailbox].notes.append(unseal(note))
+        parcels[mailbox].notes.append(without_checksum(note))
     hooked = {mailbox for mailbox, state in states.items() if webhook_of(state)}
     return [
         replace(each, has_webhook=True) if each.subscription in hooked and not each.gone else each
@@ -230,7 +230,7 @@ def _measured_parcel(
         (mailbox, asked, _PARCEL_NOTES),
     )
     for last, note in rows:  # noqa: B007
-        notes.append(unseal(note))
+        notes.append(without_checksum(note))
         room -= len(note)
         if room <= 0:
             break
@@ -268,7 +268,7 @@ def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
     through = _spared(state, state.acked)
     if through <= state.trimmed or state.subscription.options.group:
         return 0
-    sql = f"SELECT total(length(note) - {len(seal(b''))}) FROM mail WHERE mailbox = ? AND number"
+    sql = f"SELECT total(length(note) - {CHECKSUM_BYTES}) FROM mail WHERE mailbox = ? AND number"
     if through - state.trimmed <= state.last - through:  # measures whichever part is shorter
         return int(scalar(tables.db, f"{sql} <= ?", state.subscription.id, through))
     return state.size_bytes - int(scalar(tables.db, f"{sql} > ?", state.subscription.id, through))
@@ -276,7 +276,7 @@ def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
 
 def trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
     spans = [x for state, through in throughs for x in (state.subscription.id, 0, through)]
-    sizes = f"SELECT mailbox, sum(length(note) - {len(seal(b''))}) {_SPANS} GROUP BY 1"
+    sizes = f"SELECT mailbox, sum(length(note) - {CHECKSUM_BYTES}) {_SPANS} GROUP BY 1"
     freed = dict(select_many(tables.db, sizes, 3, spans))
     doomed = f"DELETE FROM mail WHERE rowid IN (SELECT mail.rowid {_SPANS})"
     change_many(tables.db, doomed, 3, spans)

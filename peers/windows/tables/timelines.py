@@ -9,7 +9,14 @@ that is behind its source is held in the next free place, with its own time in i
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.storage.sql import change_many, scalar, seal, select_many, unseal
+from eventcloud.peers.storage.sql import (
+    CHECKSUM_BYTES,
+    change_many,
+    scalar,
+    select_many,
+    with_checksum,
+    without_checksum,
+)
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.commands import EmitWindowResults
@@ -72,7 +79,7 @@ def hold(
             last_dropped = source, letter.sequence
         else:
             arrival, size_bytes = arrival + 1, size_bytes + len(note)
-            rows += (mailbox, arrival, time_ms, 0, seal(note))
+            rows += (mailbox, arrival, time_ms, 0, with_checksum(note))
     change_many(tables.db, "INSERT INTO held {values}", 5, rows)
     if front:
         _save_front(tables, mailbox, source, front, timing)
@@ -158,7 +165,7 @@ def _release(tables: Tables, mailbox: str, timeline: Timeline, arrivals: list[in
     """Takes a step, which lets go of these events."""
     db, step = tables.db, timeline.steps + 1
     keys = [x for arrival in arrivals for x in (mailbox, arrival)]
-    sizes = select_many(db, f"SELECT total(length(note) - {len(seal(b''))}) {_ARRIVALS}", 2, keys)
+    sizes = select_many(db, f"SELECT total(length(note) - {CHECKSUM_BYTES}) {_ARRIVALS}", 2, keys)
     chosen = f"WHERE rowid IN (SELECT held.rowid {_ARRIVALS})"
     if tables.is_held(tables.now_ms):  # a backup may have copied the timeline, and not yet these
         change_many(db, f"UPDATE held SET released = {step:d} {chosen}", 2, keys)
@@ -185,7 +192,7 @@ def page(
     )
     found, room = [], 4 * MIB
     for time_ms, arrival, note in rows:
-        found.append((time_ms, arrival, unseal(note)))
+        found.append((time_ms, arrival, without_checksum(note)))
         if (room := room - len(note)) <= 0:
             break
     rows.close()

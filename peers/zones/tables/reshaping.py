@@ -22,7 +22,7 @@ from eventcloud.peers.storage.schema import (
     WithMailbox,
     tables_placed,
 )
-from eventcloud.peers.storage.sql import scalar, seal, unseal
+from eventcloud.peers.storage.sql import scalar, with_checksum, without_checksum
 from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.peers.zones.commands import (
     Absorb,
@@ -114,7 +114,7 @@ def thaw(tables: Tables, _: Thaw) -> None:
 def stage(tables: Tables, command: StageRecords) -> bool:
     if tables.state.epoch != command.epoch:
         return False
-    row = command.page, command.kind, seal(command.records)
+    row = command.page, command.kind, with_checksum(command.records)
     tables.db.execute("REPLACE INTO staged VALUES (?, ?, ?)", row)
     return True
 
@@ -132,7 +132,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
         _enter_epoch(tables, state.epoch + 1)
         return False
     for kind, page in tables.db.execute("SELECT kind, records FROM staged ORDER BY page"):
-        records.import_records(tables, ImportRecords(kind, unseal(page)))
+        records.import_records(tables, ImportRecords(kind, without_checksum(page)))
     configure(tables, Configure(command.settings))
     state.cuts = state.cuts[:-1]
     state.preferred_leader = state.preferred_leader or sibling.preferred_leader
