@@ -40,7 +40,7 @@ class ZoneState(Struct, array_like=True):
     frozen_for_epoch: int | None = None
     """Set while the zone waits for its sibling, at that epoch, to absorb it."""
     absorbed: tuple[ZoneId, ...] = ()
-    holds: dict[str, int] = {}
+    pins: dict[str, int] = {}
     """Until when each backup or replay needs the past to stay. Replaced, never changed."""
 
 
@@ -67,12 +67,12 @@ class Tables:
 
     def refuse_if_pinned(self) -> None:
         """For a command that deletes part of the past."""
-        if self.is_held(self.now_ms):
+        if self.is_pinned(self.now_ms):
             raise UnavailableError(f"a backup or a replay holds zone {self.state.id}'s past")
 
-    def is_held(self, now_ms: int) -> bool:
-        return any(until_ms > now_ms for until_ms in self.state.holds.values())
+    def is_pinned(self, now_ms: int) -> bool:
+        return any(until_ms > now_ms for until_ms in self.state.pins.values())
 
     def is_being_copied(self, now_ms: int) -> bool:
         """By a backup or a restore. Replays hold the past too, under their mailboxes' ids."""
-        return any(until > now_ms and ":" not in who for who, until in self.state.holds.items())
+        return any(until > now_ms and ":" not in who for who, until in self.state.pins.items())

@@ -81,8 +81,8 @@ class _Merge:
         self._cuts = {each.name: each for each in cuts if each.time_ms >= self._since_ms}
         self._reached = defaultdict(int, marks)
         # "From the start" means what was kept when it was made, and its first hold keeps that.
-        is_held = leadership.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
-        self._owed_since_ms = self._since_ms or (_NEVER_MS if is_held else state.created_ms)
+        is_pinned = leadership.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
+        self._owed_since_ms = self._since_ms or (_NEVER_MS if is_pinned else state.created_ms)
 
     async def run(self) -> None:
         async with aclosing(self._pages()) as pages:

@@ -69,7 +69,7 @@ class Absorb(Request[bool], frozen=True):
     sibling: ZoneInfo
     pages: int
     settings: Settings
-    holds: dict[str, int]
+    pins: dict[str, int]
     absorbed: tuple[ZoneId, ...]
 
 

@@ -102,7 +102,7 @@ class MergeService(LeaderService):
         point, epoch = _sibling_box(zone).low, state.frozen_for_epoch
         assert epoch is not None
         pages = await self._stage(_sibling_box(zone), epoch)
-        absorb = Absorb(epoch, zone, pages, state.settings, state.holds, state.absorbed)
+        absorb = Absorb(epoch, zone, pages, state.settings, state.pins, state.absorbed)
         if await self.router.ask(point, absorb, keep_trying):
             log.info("zone %s was merged into its sibling", zone.id)
             while True:  # until the news of the merged zone has made this replica obsolete

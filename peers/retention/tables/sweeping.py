@@ -9,7 +9,7 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 
 def is_sweepable(tables: Tables, now_ms: int) -> bool:
     """Whether a `Sweep` would delete anything, and so is worth logging."""
-    if tables.is_held(now_ms):
+    if tables.is_pinned(now_ms):
         return False
     return any(streams.sweepable(tables, now_ms)) or bool(mailboxes.sweepable(tables, now_ms))
 

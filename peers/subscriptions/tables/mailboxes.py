@@ -253,7 +253,7 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
         states = [replace(state, unstreamed=False) for state in states]
     if command.by_reader:
         states = [state for state in states if not webhook_of(state)]
-    if not tables.is_held(tables.now_ms):
+    if not tables.is_pinned(tables.now_ms):
         states = trim(tables, [(state, _spared(state, state.acked)) for state in states])
     save_all(tables, states)
 

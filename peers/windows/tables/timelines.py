@@ -167,7 +167,7 @@ def _release(tables: Tables, mailbox: str, timeline: Timeline, arrivals: list[in
     keys = [x for arrival in arrivals for x in (mailbox, arrival)]
     sizes = select_many(db, f"SELECT total(length(note) - {CHECKSUM_BYTES}) {_ARRIVALS}", 2, keys)
     chosen = f"WHERE rowid IN (SELECT held.rowid {_ARRIVALS})"
-    if tables.is_held(tables.now_ms):  # a backup may have copied the timeline, and not yet these
+    if tables.is_pinned(tables.now_ms):  # a backup may have copied the timeline, and not yet these
         change_many(db, f"UPDATE held SET released = {step:d} {chosen}", 2, keys)
     else:
         change_many(db, f"DELETE FROM held {chosen}", 2, keys)

@@ -137,7 +137,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
     state.cuts = state.cuts[:-1]
     state.preferred_leader = state.preferred_leader or sibling.preferred_leader
     state.absorbed += (sibling.id, *command.absorbed)
-    state.holds = command.holds | state.holds
+    state.pins = command.pins | state.pins
     state.kept_numbers_of = state.id, state.epoch
     _enter_epoch(tables, max(state.epoch, sibling.epoch) + 1)
     state.renumbered_epoch = state.epoch
@@ -164,5 +164,5 @@ def configure(tables: Tables, command: Configure) -> None:
 def hold(tables: Tables, command: PinHistory) -> None:
     if not 0 <= command.for_s <= 24 * 3600:
         raise InputError("a hold lasts at most a day")
-    holds = tables.state.holds | {command.holder: tables.now_ms + int(command.for_s * 1000)}
-    tables.state.holds = {who: until for who, until in holds.items() if until > tables.now_ms}
+    holds = tables.state.pins | {command.holder: tables.now_ms + int(command.for_s * 1000)}
+    tables.state.pins = {who: until for who, until in holds.items() if until > tables.now_ms}
