@@ -46,7 +46,7 @@ class _Encoded(Message, frozen=True):
     storage_format: int = 2
 
 
-class Logged(Struct, frozen=True):
+class LoggedCommand(Struct, frozen=True):
     """A command as it is logged: for one epoch of the zone, at a time that all replicas share."""
 
     epoch: int
@@ -56,7 +56,7 @@ class Logged(Struct, frozen=True):
     """Of the release that logged it, whose meaning it keeps."""
 
     @property
-    def is_routine(self) -> bool:
+    def is_inline(self) -> bool:
         return COMMANDS[type(self.command)].is_inline(self.command)
 
     def encode(self) -> bytes:
@@ -70,7 +70,7 @@ class Logged(Struct, frozen=True):
         return cls(found.epoch, found.time_ms, command, found.storage_format)
 
 
-class Outcome(NamedTuple):
+class EntryResult(NamedTuple):
     """What applying one log entry gave."""
 
     result: object
@@ -164,11 +164,11 @@ class ZoneFile:
         await self.read(lambda tables: self.disk.copy(tables.db, name))
 
     async def apply(
-        self, entries: list[tuple[LogEntry, Logged | None]], *, answering: bool
-    ) -> list[Outcome]:
+        self, entries: list[tuple[LogEntry, LoggedCommand | None]], *, answering: bool
+    ) -> list[EntryResult]:
         """Applies the next entries in one transaction."""
 
-        def work(tables: Tables) -> list[Outcome]:
+        def work(tables: Tables) -> list[EntryResult]:
             tables.answering = answering
             try:
                 with transaction(self.disk, tables.db):
@@ -179,13 +179,13 @@ class ZoneFile:
                 raise
             return results
 
-        light = all(not each or each.is_routine for _, each in entries)
+        light = all(not each or each.is_inline for _, each in entries)
         inline = light and sum(entry.size_bytes for entry, _ in entries) < _INLINE_BYTES
         results = await self._write(work, inline=inline)
         self.state = copy(self._tables.state)
         return results
 
-    def would_split(self, logged: Logged | None) -> ClaimZone | None:
+    def would_split(self, logged: LoggedCommand | None) -> ClaimZone | None:
         if logged and isinstance(logged.command, ClaimZone) and _admits(self.state, logged):
             return logged.command if reshaping.splits(self.state, logged.command) else None
         return None
@@ -243,13 +243,13 @@ def _check_seals(db: Connection, name: str) -> None:
             raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
 
 
-def _admits(state: ZoneState, logged: Logged) -> bool:
+def _admits(state: ZoneState, logged: LoggedCommand) -> bool:
     """The zone may have changed since the command was logged, so only now can this be checked."""
     thawed = state.frozen_for_epoch is None or isinstance(logged.command, Thaw | RaiseEpoch)
     return logged.epoch == state.epoch and thawed
 
 
-def _apply(tables: Tables, entry: LogEntry, logged: Logged | None) -> Outcome:
+def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> EntryResult:
     state = tables.state
     result: object = None
     tables.changes = []
@@ -270,4 +270,4 @@ def _apply(tables: Tables, entry: LogEntry, logged: Logged | None) -> Outcome:
             result = refusal
     if (state.preferred_leader, state.membership, state.epoch) != before:
         state.revision = state.applied.index
-    return Outcome(result, [] if isinstance(result, Error) else tables.changes)
+    return EntryResult(result, [] if isinstance(result, Error) else tables.changes)

@@ -20,7 +20,7 @@ from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.log_schema import novelty_in
 from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.peers.zones.failures import Failures
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.waiting import task_group
@@ -134,7 +134,7 @@ class Leadership:
         self.check_term()
         self._check_understood(command)
         time_ms = self.environment.now_ms() if time_ms is None else time_ms
-        proposal = self.replica.propose(Logged(self.epoch, time_ms, command))
+        proposal = self.replica.propose(LoggedCommand(self.epoch, time_ms, command))
         await proposal.applied.wait()
         if isinstance(proposal.result, Error):
             raise proposal.result

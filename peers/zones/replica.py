@@ -12,7 +12,7 @@ from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.raft.log import LogEntry
 from eventcloud.peers.raft.replicated_log import ReplicatedLog
 from eventcloud.peers.storage.tables import ZoneState
-from eventcloud.peers.storage.zone_file import Logged, ZoneFile
+from eventcloud.peers.storage.zone_file import LoggedCommand, ZoneFile
 from eventcloud.peers.zones.admission import Room
 from eventcloud.peers.zones.commands import ClaimZone
 from eventcloud.waiting import Signal, task_group
@@ -58,7 +58,7 @@ Observer: TypeAlias = Callable[["Replica", int, Request[Any], object], None]
 
 
 class Proposal:
-    def __init__(self, term: int, logged: Logged) -> None:
+    def __init__(self, term: int, logged: LoggedCommand) -> None:
         self.term = term
         self.logged = logged
         self.applied = trio.Event()
@@ -109,7 +109,7 @@ class Replica:
             pass
         return 0
 
-    def propose(self, logged: Logged) -> Proposal:
+    def propose(self, logged: LoggedCommand) -> Proposal:
         """The proposal is applied, or else the tenure that made it ends."""
         position = self.log.propose(logged.encode())
         proposal = self._proposals[position.index] = Proposal(position.term, logged)
@@ -210,18 +210,18 @@ class Replica:
                 proposal.applied.set()
         self._unsynced_bytes += sum(entry.size_bytes for entry, _ in batch)
         self._unsynced_commits += 1
-        self._last_was_routine = any(each and each.is_routine for _, each in batch[-1:])
+        self._last_was_routine = any(each and each.is_inline for _, each in batch[-1:])
         if self._unsynced_bytes > _SYNC_AFTER_BYTES or self._unsynced_commits > _SYNC_AFTER_COMMITS:
             await self._sync()
 
-    def _next_batch(self, first: int) -> list[tuple[LogEntry, Logged | None]]:
-        batch: list[tuple[LogEntry, Logged | None]] = []
+    def _next_batch(self, first: int) -> list[tuple[LogEntry, LoggedCommand | None]]:
+        batch: list[tuple[LogEntry, LoggedCommand | None]] = []
         for index, entry in enumerate(self.log.committed_after(first - 1, _APPLY_BYTES), first):
             proposal = self._proposals.get(index)
             if proposal and proposal.term == entry.term:
-                logged: Logged | None = proposal.logged
+                logged: LoggedCommand | None = proposal.logged
             else:
-                logged = Logged.decode(entry.command) if entry.command else None
+                logged = LoggedCommand.decode(entry.command) if entry.command else None
             # A split copies the file as it is just before, so it has to come first in its batch.
             if batch and logged and isinstance(logged.command, ClaimZone):
                 break

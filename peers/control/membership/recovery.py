@@ -16,7 +16,7 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.tables import ZoneState
-from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.peers.subscriptions.commands import Reinstall
 from eventcloud.peers.zones.commands import AdvanceCounters, FindTraces, RaiseEpoch, Traces
 from eventcloud.peers.zones.replicas import Replicas
@@ -103,7 +103,7 @@ class Recovery:
         replica.was_seized = True
         replica.log.force_sole_voter()
         await replica.progressed.until(lambda: replica.leadership)
-        revival = Logged(replica.state.epoch, self._environment.now_ms(), RaiseEpoch())
+        revival = LoggedCommand(replica.state.epoch, self._environment.now_ms(), RaiseEpoch())
         index = replica.log.propose(revival.encode()).index
         await replica.progressed.until(lambda: replica.state.applied.index >= index)
 

@@ -8,7 +8,7 @@ import trio
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.spaces.claims import ClaimManager
 from eventcloud.peers.spaces.tables import spaces as bookkeeping
-from eventcloud.peers.storage.zone_file import Logged
+from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
@@ -177,4 +177,4 @@ async def test_a_take_whose_commit_is_in_doubt_names_its_triple(world):
 @pytest.mark.parametrize("parts", [0, 3])
 def test_a_commit_with_leading_parts_is_not_routine(parts):
     post = Post("writer", *[bytes(16)] * 3, 1, parts, b"")
-    assert Logged(0, 0, Commit("writer", "0" * 32, post, [], None)).is_routine == (not parts)
+    assert LoggedCommand(0, 0, Commit("writer", "0" * 32, post, [], None)).is_inline == (not parts)
