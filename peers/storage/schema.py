@@ -1,6 +1,6 @@
 """The registry of a zone's tables.
 
-A feature declares each of its tables once, as a `Table` in its own `tables/schema.py`. Everything
+A feature declares each of its tables once, as a `TableSpec` in its own `tables/schema.py`. Everything
 that has to cover all of a zone's data reads `TABLES`, and keeps no list of its own: creating the
 file, splitting, merging, backing up, comparing replicas and verifying checksums. A table that one
 of them missed would lose data in silence.
@@ -53,7 +53,7 @@ class Custom:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSpec:
     """One table of a zone's file, and all that generic code needs to know about it."""
 
     name: str
@@ -73,11 +73,11 @@ class Table:
     """Why a merge loses nothing by leaving the table out. Any other table is a `RecordKind`."""
 
 
-TABLES: dict[str, Table] = {}
+TABLES: dict[str, TableSpec] = {}
 """By name. It is complete once `state_machine` is imported, and its order means nothing."""
 
 
-def declare(table: Table) -> None:
+def declare(table: TableSpec) -> None:
     """Adds a table to the registry."""
     if (table.name in get_args(RecordKind)) == bool(table.not_exported):
         raise TypeError(f"table {table.name} must either be a RecordKind or say why it is not")
@@ -85,7 +85,7 @@ def declare(table: Table) -> None:
         raise TypeError(f"two tables are named {table.name}")
 
 
-def tables_placed(placement: type) -> list[Table]:
+def tables_placed(placement: type) -> list[TableSpec]:
     """The tables with that kind of placement, in order of name."""
     return [table for _, table in sorted(TABLES.items()) if isinstance(table.placement, placement)]
 

@@ -1,9 +1,9 @@
 """The tables that share a consumer group's notifications out among its workers."""
 
-from eventcloud.peers.storage.schema import Table, WithMailbox, declare
+from eventcloud.peers.storage.schema import TableSpec, WithMailbox, declare
 
 declare(
-    Table(
+    TableSpec(
         "work",
         """
             -- The partition of each unacknowledged notification.
@@ -18,7 +18,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "lanes",
         """
             -- The partitions. A head is the first unacknowledged offset, if there is one.

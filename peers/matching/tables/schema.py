@@ -3,7 +3,7 @@
 from eventcloud.geometry.boxes import Cut, box_of, pattern_box
 from eventcloud.peers.matching.commands import Fragments, Install, Uninstall
 from eventcloud.peers.matching.tables import fragments
-from eventcloud.peers.storage.schema import Custom, Rows, Table, declare
+from eventcloud.peers.storage.schema import Custom, Rows, TableSpec, declare
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 
@@ -23,7 +23,7 @@ def _split_fragments(tables: Tables, cut: Cut) -> None:
 
 
 declare(
-    Table(
+    TableSpec(
         "fragments",
         """
             CREATE TABLE fragments (subscription TEXT UNIQUE, record BLOB);

@@ -11,7 +11,7 @@ from eventcloud.peers.storage.schema import (
     ByQuad,
     Custom,
     Rows,
-    Table,
+    TableSpec,
     declare,
     tables_placed,
 )
@@ -59,7 +59,7 @@ def _split_quads(tables: Tables, cut: Cut) -> None:
 
 
 declare(
-    Table(
+    TableSpec(
         "terms",
         """
             CREATE TABLE terms (id INTEGER PRIMARY KEY, text TEXT UNIQUE, magnitude REAL);
@@ -71,7 +71,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "quads",
         """
             -- The quads present now, each with the version of its graph that last added it.
@@ -87,7 +87,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "changes",
         """
             -- The whole past, above its graph's floor, of each quad that was not simply added once.
@@ -104,7 +104,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "floors",
         """
             -- A graph's floor is the version up to which its past has been compacted away.
@@ -116,7 +116,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "headers",
         """
             -- A graph's last row is its counter, and stays when pruned, with 0 as its sequence.

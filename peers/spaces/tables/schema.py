@@ -1,9 +1,9 @@
 """The table that holds the bookkeeping of triple spaces. `spaces` describes its rows."""
 
-from eventcloud.peers.storage.schema import ByName, Table, declare
+from eventcloud.peers.storage.schema import ByName, TableSpec, declare
 
 declare(
-    Table(
+    TableSpec(
         "spaces",
         """
             CREATE TABLE spaces (

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from eventcloud.peers.storage.schema import ByName, Rows, Table, declare, insert_rows
+from eventcloud.peers.storage.schema import ByName, Rows, TableSpec, declare, insert_rows
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
@@ -33,7 +33,7 @@ def _load_history(tables: Tables, rows: Rows) -> None:
 
 
 declare(
-    Table(
+    TableSpec(
         "sources",
         """
             CREATE TABLE sources (name TEXT PRIMARY KEY, time_ms INT, state BLOB) WITHOUT ROWID;
@@ -45,7 +45,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "history",
         """
             -- Only the final part of a batch has `first`.

@@ -7,7 +7,7 @@ from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.schema import (
     ByName,
     Rows,
-    Table,
+    TableSpec,
     WithMailbox,
     declare,
     export_rows,
@@ -53,7 +53,7 @@ def _load_mail(tables: Tables, rows: Rows) -> None:
 
 
 declare(
-    Table(
+    TableSpec(
         "mailboxes",
         """
             CREATE TABLE mailboxes (name TEXT, id TEXT UNIQUE, state BLOB);
@@ -67,7 +67,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "mail",
         """
             CREATE TABLE mail (
@@ -81,7 +81,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "marks",
         """
             -- The highest sequence that a mailbox has taken from each source.
@@ -95,7 +95,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "parked",
         """
             -- Live matches that wait for a replay to end, in order of arrival.

@@ -1,6 +1,6 @@
 """The tables that hold the events of open windows, and how far each source has come."""
 
-from eventcloud.peers.storage.schema import Rows, Table, WithMailbox, declare, insert_rows
+from eventcloud.peers.storage.schema import Rows, TableSpec, WithMailbox, declare, insert_rows
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
 
@@ -18,7 +18,7 @@ def _load_held(tables: Tables, rows: Rows) -> None:
 
 
 declare(
-    Table(
+    TableSpec(
         "held",
         """
             -- `released` is the step that let go of the event while a backup ran, or else 0.
@@ -36,7 +36,7 @@ declare(
     )
 )
 declare(
-    Table(
+    TableSpec(
         "fronts",
         """
             CREATE TABLE fronts (

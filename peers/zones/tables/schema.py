@@ -1,9 +1,9 @@
 """The table in which a zone collects its frozen sibling's records, until it absorbs them."""
 
-from eventcloud.peers.storage.schema import Custom, Table, declare
+from eventcloud.peers.storage.schema import Custom, TableSpec, declare
 
 declare(
-    Table(
+    TableSpec(
         "staged",
         """
             CREATE TABLE staged (page INTEGER PRIMARY KEY, kind TEXT, records BLOB);
