@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import eventcloud
-from eventcloud.peers.storage.disk import Folder
+from eventcloud.peers.storage.disk import DataFolder
 
 SINCE_3_32 = re.compile(
     r"\bRETURNING\b|ON CONFLICT\s+DO UPDATE|\bMATERIALIZED\b|\bSTRICT\b|DROP COLUMN|->>"
@@ -31,7 +31,7 @@ def test_no_statement_uses_syntax_that_the_oldest_supported_sqlite_lacks():
 def test_an_older_one_is_refused_before_anything_is_written(monkeypatch, tmp_path, dead_address):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 31, 1))
     refusal = r"needs SQLite 3\.32 or later, and this Python uses 3\.31\.1"
-    with pytest.raises(eventcloud.StorageError, match=refusal), Folder(tmp_path / "peer"):
+    with pytest.raises(eventcloud.StorageError, match=refusal), DataFolder(tmp_path / "peer"):
         pass
     with (
         eventcloud.connect(dead_address, offline=True) as cloud,

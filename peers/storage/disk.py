@@ -143,7 +143,7 @@ def shrink(disk: Disk, db: sqlite3.Connection, name: str) -> int:
     return 0 if can_shrink else int(free_pages * page_bytes)
 
 
-class Folder:
+class DataFolder:
     """A peer's data folder, locked for as long as its `with` block lasts."""
 
     def __init__(self, path: Path) -> None:

@@ -7,13 +7,13 @@ import pytest
 import trio
 
 from eventcloud.errors import DamageError, StorageError
-from eventcloud.peers.storage.disk import Folder, storage_errors
+from eventcloud.peers.storage.disk import DataFolder, storage_errors
 from eventcloud.simulations.virtual.disk import VirtualDisk
 
 
 @pytest.fixture(params=["folder", "virtual"])
 def disk(request, tmp_path):
-    with Folder(tmp_path) as folder:
+    with DataFolder(tmp_path) as folder:
         yield folder if request.param == "folder" else VirtualDisk(Random(1)).mount()
 
 

@@ -34,7 +34,7 @@ from eventcloud.wire.transport.network import Environment
 
 if TYPE_CHECKING:
     from eventcloud.peers.config import PeerConfig
-    from eventcloud.peers.storage.disk import Folder
+    from eventcloud.peers.storage.disk import DataFolder
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +152,7 @@ def _refuse_a_clouds_folder(data: Path) -> None:
 
 async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment) -> None:
     from eventcloud.peers.peer import run_peer
-    from eventcloud.peers.storage.disk import Folder
+    from eventcloud.peers.storage.disk import DataFolder
 
     async def life(task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         nonlocal config
@@ -166,7 +166,7 @@ async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment
             write("left the cloud\n")
 
     _tune_process()
-    with Folder(data) as disk:
+    with DataFolder(data) as disk:
         async with until_signalled():
             while True:
                 try:
@@ -176,7 +176,7 @@ async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment
                 await _wait_for_room(disk)
 
 
-async def _wait_for_room(disk: "Folder") -> None:
+async def _wait_for_room(disk: "DataFolder") -> None:
     while True:
         await trio.sleep(_LOOK_FOR_ROOM_EVERY_S)
         space = await disk.run(disk.space)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from eventcloud.errors import AuthenticationError, Error, InputError
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.peer import run_peer
-from eventcloud.peers.storage.disk import Folder
+from eventcloud.peers.storage.disk import DataFolder
 from eventcloud.peers.tracker import ask_trackers, run_tracker
 from eventcloud.proxies.admin import backup, operations
 from eventcloud.proxies.connection.locating import secured
@@ -53,7 +53,7 @@ class Cloud:
     async def add(self, name, data, create=False):
         async def run(task_status):
             config = PeerConfig(listen="127.0.0.1:0", trackers=[self.tracker], create=create)
-            with trio.CancelScope() as self.scopes[data], Folder(self.folder / data) as disk:
+            with trio.CancelScope() as self.scopes[data], DataFolder(self.folder / data) as disk:
                 try:
                     await run_peer(disk, config, self.environment(name), task_status=task_status)
                 except Error as error:
