@@ -15,7 +15,7 @@ from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.quads.commands import PRESENT, Versions
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.continuous.event_datasets import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
@@ -44,8 +44,8 @@ class Lookups:
         self._router = router
         self._on_delay = on_delay
         self._max_bytes = max_bytes
-        self._reader = Reader(router, on_delay)
-        self._reader_of_versions = Reader(router, on_delay, reading)
+        self._reader = QuadReader(router, on_delay)
+        self._reader_of_versions = QuadReader(router, on_delay, reading)
         self._cache = cache_of(router)
         self._shelves: dict[Term | None, Shelf] = {}
 

@@ -18,7 +18,7 @@ from eventcloud.peers.access.updates import check_update, would_disclose
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query.fetching import fetch
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
@@ -76,7 +76,7 @@ class _Run(Generic[_Result]):
     def __init__(
         self,
         evaluation: Evaluation[_Result],
-        reader: Reader,
+        reader: QuadReader,
         limits: Limits,
         hosts: Collection[str],
         services: Collection[ServiceAnswer] = (),
@@ -265,5 +265,5 @@ class Queries:
         )
 
     def _run(self, evaluation: Evaluation[_Result], source: SparqlText) -> _Run[_Result]:
-        reader = Reader(self._router, reading=self._environment.new_id(64), grant=self._grant)
+        reader = QuadReader(self._router, reading=self._environment.new_id(64), grant=self._grant)
         return _Run(evaluation, reader, self._limits, self._hosts, source.services)

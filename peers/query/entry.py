@@ -13,8 +13,8 @@ from eventcloud.peers.overlay.router import Router, give_up
 from eventcloud.peers.quads.commands import Stamps
 from eventcloud.peers.quads.tables.versions import find_in_unwritten
 from eventcloud.peers.query.coordinator import Queries
-from eventcloud.peers.query.paging import Piece
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.paging import RegionCursor
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire.codec import Request, decode, encode
@@ -44,8 +44,8 @@ class QueryEntry(EntryService):
 
     @serves(Get, rights=["read"])
     async def _get(self, request: Get, connection: Connection) -> QuadPage:
-        reader = Reader(self.router, grant=connection.grant, version=request.version)
-        pieces = decode(request.cursor, list[Piece]) if request.cursor else None
+        reader = QuadReader(self.router, grant=connection.grant, version=request.version)
+        pieces = decode(request.cursor, list[RegionCursor]) if request.cursor else None
         stamps = None
         if request.version is not None and request.since is not None:
             stamps = Stamps(request.since, of_changes=request.removed)
@@ -55,12 +55,12 @@ class QueryEntry(EntryService):
 
     @serves(CountQuads, rights=["read"])
     async def _count(self, request: CountQuads, connection: Connection) -> int:
-        reader = Reader(self.router, grant=connection.grant, version=request.version)
+        reader = QuadReader(self.router, grant=connection.grant, version=request.version)
         return (await reader.count(Count([request.pattern], request.cap)))[0]
 
     @serves(ListGraphs, rights=["read"])
     async def _list_graphs(self, _: ListGraphs, connection: Connection) -> list[Term]:
-        return await Reader(self.router, grant=connection.grant).graph_names()
+        return await QuadReader(self.router, grant=connection.grant).graph_names()
 
     @serves(ListVersions, rights=["read"])
     async def _list_versions(self, request: ListVersions, connection: Connection) -> object:

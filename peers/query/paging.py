@@ -18,7 +18,7 @@ from eventcloud.wire.messages.cloud import ZoneInfo
 from eventcloud.wire.transport.connection import Target
 
 
-class Piece(Message, frozen=True):
+class RegionCursor(Message, frozen=True):
     boxes: list[Box]
     finished: int = 0
     """How many of a scan's patterns are done here."""
@@ -29,13 +29,13 @@ class Piece(Message, frozen=True):
 
 async def next_pages(
     router: Router,
-    pieces: list[Piece],
-    request_for: Callable[[ZoneInfo, Piece], Request[Reply] | None],
+    pieces: list[RegionCursor],
+    request_for: Callable[[ZoneInfo, RegionCursor], Request[Reply] | None],
     on_delay: OnDelay,
     most_zones: int,
-) -> tuple[list[tuple[ZoneInfo, Piece, Reply]], list[Piece]]:
+) -> tuple[list[tuple[ZoneInfo, RegionCursor, Reply]], list[RegionCursor]]:
     """Asks a few zones at once. Returns their replies, and the pieces that were not asked."""
-    now, later = list[Piece](), list(pieces)
+    now, later = list[RegionCursor](), list(pieces)
     while later and len(now) < most_zones:
         piece = later.pop()
         payload = region(*piece.boxes)
@@ -43,9 +43,9 @@ async def next_pages(
         now.append(replace(piece, boxes=share.boxes))
         if rest:
             later.append(replace(piece, boxes=rest.boxes))
-    replies: list[tuple[ZoneInfo, Piece, Reply]] = []
+    replies: list[tuple[ZoneInfo, RegionCursor, Reply]] = []
 
-    async def ask(piece: Piece) -> None:
+    async def ask(piece: RegionCursor) -> None:
         def take(zone: ZoneInfo, share: InBoxes[None], reply: Reply) -> None:
             replies.append((zone, replace(piece, boxes=share.boxes), reply))
 

@@ -10,7 +10,7 @@ from eventcloud.geometry.points import AXES, coordinate, quad_point
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
 from eventcloud.peers.quads.commands import PRESENT, CountZone, ScanZone, Stamps
-from eventcloud.peers.query.paging import Piece, next_pages
+from eventcloud.peers.query.paging import RegionCursor, next_pages
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire.messages.cloud import ZoneId, ZoneInfo
@@ -39,7 +39,7 @@ class Traffic:
         return [total, *(f"  zone {z}: requests {n}, rows {self.quads[z]}" for z, n in zones)]
 
 
-class Reader:
+class QuadReader:
     def __init__(
         self,
         router: Router,
@@ -58,12 +58,12 @@ class Reader:
 
     async def page(
         self, scan: Scan, stamps: Stamps | None = None
-    ) -> tuple[str, list[Piece] | None, bool]:
+    ) -> tuple[str, list[RegionCursor] | None, bool]:
         """Joined quads, the cursor to go on from, and whether a zone said `changed`."""
         box = _box_around(scan.patterns)
         places: dict[tuple[Box, int], list[int]] = {}
 
-        def request_for(zone: ZoneInfo, piece: Piece) -> ScanZone | None:
+        def request_for(zone: ZoneInfo, piece: RegionCursor) -> ScanZone | None:
             wanted = places[zone.box, piece.finished] = _in_box(scan.patterns, zone, piece.finished)
             if not wanted:
                 return None
@@ -80,7 +80,7 @@ class Reader:
                 version=self._version,
             )
 
-        pieces = scan.cursor or [Piece([box])]
+        pieces = scan.cursor or [RegionCursor([box])]
         replies, pieces = await next_pages(
             self._router, pieces, request_for, self._on_delay, _ZONES_AT_ONCE
         )
@@ -91,7 +91,7 @@ class Reader:
             whole = is_whole_share(piece.boxes, zone.box, box)
             texts.append(page.quads if whole else _clipped(page.quads, piece.boxes, stamps))
             for finished in places[zone.box, piece.finished][page.finished :][:1]:
-                pieces.append(Piece(piece.boxes, finished, page.key, (zone.id, zone.epoch)))
+                pieces.append(RegionCursor(piece.boxes, finished, page.key, (zone.id, zone.epoch)))
         changed = any(page.changed for _, _, page in replies)
         return "\n".join(filter(None, texts)), pieces or None, changed
 
@@ -105,7 +105,7 @@ class Reader:
             if cursor is None:
                 return
 
-    async def versions(self, scan: Scan) -> tuple[dict[Triple, int], list[Piece] | None]:
+    async def versions(self, scan: Scan) -> tuple[dict[Triple, int], list[RegionCursor] | None]:
         """A page of one graph's triples with the version that last added each, and the cursor."""
         text, cursor, _ = await self.page(scan, PRESENT)
         return {(s, p, o): int(graph.split(" ")[1]) for s, p, o, graph in split_quads(text)}, cursor

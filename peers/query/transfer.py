@@ -8,7 +8,7 @@ from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Quads, region
 from eventcloud.peers.overlay.router import give_up
-from eventcloud.peers.query.paging import Piece, next_pages
+from eventcloud.peers.query.paging import RegionCursor, next_pages
 from eventcloud.peers.storage.commands import Export
 from eventcloud.peers.storage.schema import TABLES, ByGraph, ByQuad, Custom, Rows, WithMailbox
 from eventcloud.peers.storage.sql import dump, load
@@ -29,7 +29,11 @@ class BackupEntry(EntryService):
 
     @serves(ExportRecords, rights=["admin"])
     async def _export_page(self, request: ExportRecords, _: Connection) -> RecordPage:
-        pieces = decode(request.cursor, list[Piece]) if request.cursor else [Piece([WHOLE_SPACE])]
+        pieces = (
+            decode(request.cursor, list[RegionCursor])
+            if request.cursor
+            else [RegionCursor([WHOLE_SPACE])]
+        )
         replies, pieces = await next_pages(
             self.router,
             pieces,
@@ -42,7 +46,7 @@ class BackupEntry(EntryService):
             is_mailboxes = request.kind == "mailboxes"
             pages.append(_durable_mailboxes(found.records) if is_mailboxes else found.records)
             if found.key:
-                pieces.append(Piece(piece.boxes, 0, found.key, (zone.id, zone.epoch)))
+                pieces.append(RegionCursor(piece.boxes, 0, found.key, (zone.id, zone.epoch)))
         return RecordPage(pages, encode(pieces) if pieces else None)
 
     @serves(ImportRecords, rights=["admin"])

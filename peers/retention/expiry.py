@@ -14,7 +14,7 @@ from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.quads.commands import PRESENT
 from eventcloud.peers.quads.tables.headers import EXPIRY
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.retention.tables import expiries
 from eventcloud.peers.retention.tables.expiries import LastWrite, MarkExpired
@@ -48,7 +48,7 @@ class Expiry:
     async def _expire(self, versions: dict[Term, int]) -> None:
         spans = [(graph, 1, version + 1) for graph, version in versions.items()]
         await VersionBarrier(self._router).wait_for_spans(spans, keep_trying)
-        pages = Reader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
+        pages = QuadReader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
         async for stamped, _ in pages:
             quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in stamped]
             old = [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]

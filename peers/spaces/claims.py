@@ -20,8 +20,8 @@ import trio
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import follows, serves
-from eventcloud.peers.query.paging import Piece
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.paging import RegionCursor
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.spaces.changes import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.spaces.tables.spaces import ClaimTriple, Decide, DropClaims, Fates
@@ -52,14 +52,14 @@ _NAP_S = 0.5
 @dataclass
 class _Shelf:
     triples: deque[Triple] = field(default_factory=deque)
-    cursor: list[Piece] | None = None
+    cursor: list[RegionCursor] | None = None
     filling: trio.Lock = field(default_factory=trio.Lock)
 
 
 class ClaimManager(LeaderService):
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._reader = Reader(self.router)
+        self._reader = QuadReader(self.router)
         self._shelves: dict[Pattern, _Shelf] = {}
         self._holders: dict[tuple[Term, str], tuple[str, float]] = {}
         """By space and transaction: its source, and when it was last heard of."""

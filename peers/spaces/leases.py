@@ -18,7 +18,7 @@ from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.quads.commands import Versions
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.spaces.changes import LeaseAdded
 from eventcloud.peers.spaces.tables import spaces
@@ -106,7 +106,7 @@ class LeaseExpirer(LeaderService):
         scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
         over: dict[Triple, None] = {}
         while True:
-            versions, cursor = await Reader(self.router).versions(scan)
+            versions, cursor = await QuadReader(self.router).versions(scan)
             over.update((each[0], None) for each in versions.items() if each in leased)
             if cursor is None:
                 break

@@ -7,7 +7,7 @@ import trio
 from eventcloud.geometry.points import name_point
 from eventcloud.options import Options
 from eventcloud.peers.matching import background
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.terms import RDF_TYPE
@@ -49,8 +49,8 @@ def reading(sensor):
 
 
 def count_reads(monkeypatch):
-    reads, past = [], Reader.past
-    monkeypatch.setattr(Reader, "past", lambda *given: reads.append(given[1]) or past(*given))
+    reads, past = [], QuadReader.past
+    monkeypatch.setattr(QuadReader, "past", lambda *given: reads.append(given[1]) or past(*given))
     return reads
 
 

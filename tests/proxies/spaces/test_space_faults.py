@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from eventcloud.errors import AbortedError
-from eventcloud.peers.query.reader import Reader
+from eventcloud.peers.query.reader import QuadReader
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
@@ -97,13 +97,13 @@ async def test_tasks_are_committed_once_through_splits_a_crash_and_a_merge(world
 @simulated
 async def test_takes_do_not_read_again_what_others_hold(world, monkeypatch):
     await world.start_cloud(1)
-    rows, versions = [], Reader.versions
+    rows, versions = [], QuadReader.versions
 
     async def counting(*arguments):
         rows.append(len((page := await versions(*arguments))[0]))
         return page
 
-    monkeypatch.setattr(Reader, "versions", counting)
+    monkeypatch.setattr(QuadReader, "versions", counting)
     async with world.session() as session:
         spaces = Spaces(session)
         await spaces.write(TASKS, tasks(*range(2000)))
