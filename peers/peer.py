@@ -223,7 +223,7 @@ class Peer:
         services: list[Callable[[], Awaitable[None]]] = [
             partial(accept_all, listener, self._links.hello, self._serve),
             self.replicas.run,
-            partial(self.replicas.keep_room, self._wal),
+            partial(self.replicas.watch_disk, self._wal),
             self._lone.run,
             self._snapshots.run,
             self._gossip.run,
@@ -339,7 +339,7 @@ class Peer:
             case GossipMessage():
                 self._gossip.hear(sender, message)
             case DiskReport():
-                self.replicas.room.hear(sender, message)
+                self.replicas.admission.hear(sender, message)
             case PushNotifications():
                 self._subscribers.relay(message)
             case Attestation():

@@ -64,7 +64,7 @@ class _Pending:
     until: float
 
 
-class Room:
+class DiskAdmission:
     def __init__(self, disk: Disk, router: Router) -> None:
         self._reusable_bytes = 0
         self._disk = disk

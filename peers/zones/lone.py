@@ -38,12 +38,12 @@ _TELL_EVERY_S = 1.0
 _REPEAT_EVERY_S = 16.0
 
 
-class Knowledge(Message, frozen=True):
+class LoneZoneReport(Message, frozen=True):
     news: News
     positions: dict[ZoneId, Position]
 
 
-class CompareLoneZones(Request[Knowledge], frozen=True):
+class CompareLoneZones(Request[LoneZoneReport], frozen=True):
     """Tells how far the sender's lone replicas have come, and asks after its withheld ones."""
 
     tag = "CompareLoneZones"
@@ -82,12 +82,12 @@ class LoneZones:
     # Telling
 
     @serves(CompareLoneZones)
-    async def _compare(self, request: CompareLoneZones) -> Knowledge:
+    async def _compare(self, request: CompareLoneZones) -> LoneZoneReport:
         directory = self._directory
         self._positions = {z: at for z, at in self._positions.items() if z in directory.zones}
         self._learn(request.positions)
         zones = filter(None, map(directory.find, request.corners))
-        return Knowledge(directory.news(zones), self._positions if request.corners else {})
+        return LoneZoneReport(directory.news(zones), self._positions if request.corners else {})
 
     def _learn(self, positions: dict[ZoneId, Position]) -> None:
         for zone, position in positions.items():
@@ -110,9 +110,9 @@ class LoneZones:
 
         async def call(peer: PeerId) -> None:
             with trio.move_on_after(_ASKING_S), suppress(Error):
-                knowledge = await self._router.links.call(peer, request)
-                self._directory.learn(knowledge.news)
-                self._learn(knowledge.positions)
+                report = await self._router.links.call(peer, request)
+                self._directory.learn(report.news)
+                self._learn(report.positions)
                 answered.add(peer)
 
         async with task_group() as tasks:

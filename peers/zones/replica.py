@@ -13,7 +13,7 @@ from eventcloud.peers.raft.log import LogEntry
 from eventcloud.peers.raft.replicated_log import ReplicatedLog
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import LoggedCommand, ZoneFile
-from eventcloud.peers.zones.admission import Room
+from eventcloud.peers.zones.admission import DiskAdmission
 from eventcloud.peers.zones.commands import ClaimZone
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
@@ -39,15 +39,15 @@ class ZoneLeadership(Protocol):
     def announce(self, changes: list[object]) -> None: ...
 
 
-class Family(Protocol):
+class ReplicaHost(Protocol):
     """What a replica needs of the other replicas on its peer."""
 
     async def split_off(self, parent: "Replica", claim: ClaimZone) -> None: ...
 
-    def is_fledged(self, child: ZoneId) -> bool: ...
+    def has_committed(self, child: ZoneId) -> bool: ...
 
     @property
-    def room(self) -> Room: ...
+    def admission(self) -> DiskAdmission: ...
 
     @property
     def on_applied(self) -> "Observer": ...
@@ -67,7 +67,7 @@ class Proposal:
 
 class Replica:
     def __init__(
-        self, file: ZoneFile, log: ReplicatedLog, directory: Directory, family: Family
+        self, file: ZoneFile, log: ReplicatedLog, directory: Directory, host: ReplicaHost
     ) -> None:
         self.file = file
         self.log = log
@@ -79,7 +79,7 @@ class Replica:
         self.copied_from: PeerId | None = None
         """Who sent it as a snapshot, until an audit has borne it out."""
         self._directory = directory
-        self._family = family
+        self._host = host
         self._proposals: dict[int, Proposal] = {}
         self._children: list[ZoneId] = []
         self._unsynced_bytes = self._unsynced_commits = 0
@@ -95,7 +95,7 @@ class Replica:
 
     async def admit(self, command: Request[Any]) -> None:
         """Refuses a command that the disks have no room for."""
-        await self._family.room.admit(command, self.info, self.file)
+        await self._host.admission.admit(command, self.info, self.file)
 
     async def shrink(self) -> int:
         """Gives back unused space. Returns the bytes that only its own file can use again."""
@@ -195,13 +195,13 @@ class Replica:
         if claim := self.file.would_split(batch[0][1]):
             self.log.broadcast_commit()  # the child's first election needs the others to split too
             # The child is durable before the parent gives up its records.
-            await self._family.split_off(self, claim)
+            await self._host.split_off(self, claim)
             self._children.append(claim.child)
         outcomes = await self.file.apply(batch, answering=self.leadership is not None)
         for index, (entry, logged) in enumerate(batch, first):
             result, changes = outcomes[index - first]
             if logged and not isinstance(result, Error):
-                self._family.on_applied(self, index, logged.command, result)
+                self._host.on_applied(self, index, logged.command, result)
                 if self.leadership:
                     self.leadership.announce(changes)
             proposal = self._proposals.pop(index, None)
@@ -239,6 +239,6 @@ class Replica:
         self._unsynced_bytes = self._unsynced_commits = 0
         await self.file.sync()
         # A lagging replica must get to apply the split itself, until the child can do without it.
-        self._children = [each for each in self._children if not self._family.is_fledged(each)]
+        self._children = [each for each in self._children if not self._host.has_committed(each)]
         if not self._children:
             self.log.compact(durable_index)

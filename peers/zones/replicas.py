@@ -15,7 +15,7 @@ from eventcloud.peers.storage.disk import Disk, storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.wal import WriteAheadLog
 from eventcloud.peers.storage.zone_file import ZoneFile
-from eventcloud.peers.zones.admission import Room
+from eventcloud.peers.zones.admission import DiskAdmission
 from eventcloud.peers.zones.commands import ClaimZone
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Observer, Replica
@@ -51,7 +51,7 @@ class Replicas:
     ) -> None:
         self.disk = disk
         self.on_applied: Observer = lambda *_: None
-        self.room = Room(disk, router)
+        self.admission = DiskAdmission(disk, router)
         self.withheld: dict[ZoneId, ZoneState] = {}
         """Lone replicas that are on disk, and not started."""
         self._groups = groups
@@ -158,7 +158,7 @@ class Replicas:
         if parent.leadership and (child := self.get(claim.child)):
             child.log.campaign()
 
-    def is_fledged(self, child: ZoneId) -> bool:
+    def has_committed(self, child: ZoneId) -> bool:
         """Whether it has committed something, which takes a majority that holds its state."""
         replica = self.get(child)
         return replica is None or replica.state.applied.index > 1
@@ -173,13 +173,13 @@ class Replicas:
                 obsolete = next(filter(self._is_obsolete, self.all()), None)
                 await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
 
-    async def keep_room(self, wal: WriteAheadLog) -> NoReturn:
+    async def watch_disk(self, wal: WriteAheadLog) -> NoReturn:
         async def shrink_files() -> int:
             reusable_bytes = sum([await replica.shrink() for replica in self.all()])
             await wal.shrink()
             return reusable_bytes
 
-        await self.room.run(shrink_files)
+        await self.admission.run(shrink_files)
 
     async def _ask_after_orphans(self) -> NoReturn:
         """A replica that hears no leader may have been replaced while it was away."""
