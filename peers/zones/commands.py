@@ -79,12 +79,12 @@ class RaiseEpoch(Request[None], frozen=True):
     tag = "Revive"
 
 
-class Traces(Message, frozen=True):
+class Counters(Message, frozen=True):
     versions: dict[Term, int]
     sequences: dict[str, int]
 
 
-class FindTraces(Request[Traces], frozen=True):
+class FindHighestCounters(Request[Counters], frozen=True):
     """The highest version of each graph, and sequence of each source, that a zone has seen."""
 
     tag = "FindTraces"
@@ -94,4 +94,4 @@ class AdvanceCounters(Request[None], frozen=True):
     """Moves counters past all their traces, so that no new publication looks like an old one."""
 
     tag = "Outrun"
-    traces: Traces
+    counters: Counters

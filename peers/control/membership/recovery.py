@@ -18,7 +18,12 @@ from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.peers.subscriptions.commands import Reinstall
-from eventcloud.peers.zones.commands import AdvanceCounters, FindTraces, RaiseEpoch, Traces
+from eventcloud.peers.zones.commands import (
+    AdvanceCounters,
+    Counters,
+    FindHighestCounters,
+    RaiseEpoch,
+)
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.peers.zones.tables.reshaping import REVIVAL_EPOCHS
 from eventcloud.wire.codec import Request
@@ -119,8 +124,8 @@ class Recovery:
 
     async def _repair(self) -> None:
         """Mends what the rest of the cloud relied on the lost entries for. It needs every zone."""
-        traces = Traces({}, {})
-        for found in await self._router.gather(lambda _: FindTraces()):
+        traces = Counters({}, {})
+        for found in await self._router.gather(lambda _: FindHighestCounters()):
             for known, seen in zip(astuple(traces), astuple(found), strict=True):
                 known.update({name: max(n, known.get(name, 0)) for name, n in seen.items()})
 
@@ -129,7 +134,7 @@ class Recovery:
                 {name: known[name] for name in share.items if name in known}
                 for known in (traces.versions, traces.sequences)
             )
-            return AdvanceCounters(Traces(versions, sequences))
+            return AdvanceCounters(Counters(versions, sequences))
 
         names = list(traces.versions | traces.sequences)
         for start in range(0, len(names), _NAMES_PER_COMMAND):

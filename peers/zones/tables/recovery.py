@@ -11,7 +11,7 @@ from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.zones.commands import AdvanceCounters, FindTraces, Traces
+from eventcloud.peers.zones.commands import AdvanceCounters, Counters, FindHighestCounters
 from eventcloud.wire.messages.publishing import SourceState
 
 _VERSIONS = """
@@ -28,21 +28,21 @@ _SEQUENCES = """
 """
 
 
-@read(FindTraces)
-def find(tables: Tables, _: FindTraces) -> Traces:
-    return Traces(dict(tables.db.execute(_VERSIONS)), dict(tables.db.execute(_SEQUENCES)))
+@read(FindHighestCounters)
+def find(tables: Tables, _: FindHighestCounters) -> Counters:
+    return Counters(dict(tables.db.execute(_VERSIONS)), dict(tables.db.execute(_SEQUENCES)))
 
 
 @command(AdvanceCounters)
-def outrun(tables: Tables, command: AdvanceCounters) -> None:
+def advance_counters(tables: Tables, command: AdvanceCounters) -> None:
     tables.report(Reloaded("history"))  # its streams may now end at later sequences
     db = tables.db
-    for graph, version in command.traces.versions.items():
+    for graph, version in command.counters.versions.items():
         if version > (scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):
             db.execute(
                 "INSERT INTO headers VALUES (?, ?, '', 0, ?)", (graph, version, tables.now_ms)
             )
-    for source, sequence in command.traces.sequences.items():
+    for source, sequence in command.counters.sequences.items():
         state = streams.state_of(tables, source) or SourceState(source)
         if sequence > state.sequence:
             state = replace(state, sequence=sequence, epoch=state.epoch + 1, publisher="")

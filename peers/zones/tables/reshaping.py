@@ -145,7 +145,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
 
 
 @command(RaiseEpoch)
-def revive(tables: Tables, _: RaiseEpoch) -> None:
+def raise_epoch(tables: Tables, _: RaiseEpoch) -> None:
     tables.state.preferred_leader = tables.state.frozen_for_epoch = None
     _enter_epoch(tables, tables.state.epoch + REVIVAL_EPOCHS)
 
