@@ -56,7 +56,7 @@ class Gate:
             return await answer(request)
         if not self._is_informed:
             await self._catch_up()
-        if not self.has_lapsed(grant):
+        if not self.is_invalid(grant):
             check_rights(grant, request)
             with trio.move_on_after(max(0, self._left_s(grant))) as scope:
                 self._calls[scope] = grant
@@ -66,7 +66,7 @@ class Gate:
                     del self._calls[scope]
         raise AuthenticationError(grant.rejection_text(self._is_revoked(grant)))
 
-    def has_lapsed(self, grant: Grant | None) -> bool:
+    def is_invalid(self, grant: Grant | None) -> bool:
         return grant is not None and (self._is_revoked(grant) or self._left_s(grant) <= 0)
 
     def _left_s(self, grant: Grant) -> float:

@@ -81,7 +81,7 @@ class SubscriptionEntry(EntryService):
 
     def relay(self, mail: PushNotifications) -> None:
         connection, _ = self._readers.get(mail.reader, (None, 0))
-        if connection and not self._gate.has_lapsed(connection.grant):
+        if connection and not self._gate.is_invalid(connection.grant):
             connection.tell(PushNotifications(mail.reader.partition(" ")[2], mail.parcels))
 
     def forget(self, connection: Connection) -> None:
