@@ -42,31 +42,31 @@ class Attest(Request[None], frozen=True):
 
     tag = "Attest"
     nonce: Annotated[bytes, Meta(max_length=32)]
-    stretches: Annotated[list[TableRange], Meta(min_length=1, max_length=8)]
+    ranges: Annotated[list[TableRange], Meta(min_length=1, max_length=8)]
 
 
 class Digest(Struct, frozen=True):
     value: bytes
-    sequel: TableRange
+    next_range: TableRange
     """What follows the first stretch, or else the very beginning."""
 
 
 @command(Attest)
 def attest(tables: Tables, command: Attest) -> Digest:
-    for stretch in command.stretches:
-        table = TABLES.get(stretch.table)
-        if table is None or len(stretch.key) not in (0, table.key.count(",") + 1):
-            raise InputError(f"there is no such stretch of table {stretch.table[:40]!r}")
+    for table_range in command.ranges:
+        table = TABLES.get(table_range.table)
+        if table is None or len(table_range.key) not in (0, table.key.count(",") + 1):
+            raise InputError(f"there is no such stretch of table {table_range.table[:40]!r}")
     hashed, state = Hash(SHA256()), tables.state
     hashed.update(encode((command, state.applied.index, state.quads, state.last_term_id)))
-    sequels = [_walk(tables, stretch, hashed) for stretch in command.stretches]
-    return Digest(hashed.finalize(), sequels[0])
+    next_ranges = [_walk(tables, table_range, hashed) for table_range in command.ranges]
+    return Digest(hashed.finalize(), next_ranges[0])
 
 
-def _walk(tables: Tables, stretch: TableRange, hashed: Hash) -> TableRange:
+def _walk(tables: Tables, table_range: TableRange, hashed: Hash) -> TableRange:
     names = list(dict.fromkeys(["terms", "quads", *sorted(TABLES)]))
-    room, key = stretch.size_bytes, stretch.key
-    for table in names[names.index(stretch.table) :]:
+    room, key = table_range.size_bytes, table_range.key
+    for table in names[names.index(table_range.table) :]:
         if not scalar(tables.db, f"SELECT 1 FROM {table} LIMIT 1"):
             key = ()
             continue

@@ -141,7 +141,7 @@ class Comparisons:
         if leadership == (replica.log.term, replica.log.leader):
             self._note_silence(this)
         if is_onward and (this.is_backed or not replica.copied_from):
-            self._next = this.digest.sequel
+            self._next = this.digest.next_range
             if self.is_at_start:
                 replica.copied_from = None
 
@@ -206,7 +206,7 @@ class Comparisons:
             self._note(voter, None)
         elif this.index > self._struck_until.get(voter, 0):
             self._struck_until[voter] = self._replica.log.last.index
-            self._disputed = this.command.stretches
+            self._disputed = this.command.ranges
             detail = f"it could not prove to hold the zone's data at log position {this.index}"
             self._note(voter, Lapse("data", detail))
 

@@ -25,15 +25,15 @@ def filled(count=300):
     return tables
 
 
-def digest(tables, *stretches, nonce=b"nonce"):
-    return attest(tables, Attest(nonce, list(stretches or [TableRange()]))).value
+def digest(tables, *ranges, nonce=b"nonce"):
+    return attest(tables, Attest(nonce, list(ranges or [TableRange()]))).value
 
 
 def sweep(tables, size_bytes):
-    stretches = [TableRange(size_bytes=size_bytes)]
-    while (sequel := attest(tables, Attest(b"", stretches[-1:])).sequel) != TableRange():
-        stretches.append(TableRange(sequel.table, sequel.key, size_bytes))
-    return stretches
+    ranges = [TableRange(size_bytes=size_bytes)]
+    while (next_range := attest(tables, Attest(b"", ranges[-1:])).next_range) != TableRange():
+        ranges.append(TableRange(next_range.table, next_range.key, size_bytes))
+    return ranges
 
 
 def test_a_digest_depends_on_the_nonce_and_the_log_position():
@@ -58,9 +58,9 @@ def test_a_digest_depends_on_the_nonce_and_the_log_position():
 def test_a_sweep_in_short_stretches_meets_any_change(tampering):
     sound, tampered = filled(), filled()
     tampered.db.execute(tampering)
-    stretches = sweep(sound, 5000)
-    assert len(stretches) > 20
-    assert any(digest(sound, each) != digest(tampered, each) for each in stretches)
+    ranges = sweep(sound, 5000)
+    assert len(ranges) > 20
+    assert any(digest(sound, each) != digest(tampered, each) for each in ranges)
 
 
 def test_a_stretch_takes_at_least_one_row_however_large():
@@ -78,6 +78,6 @@ def test_samples_come_from_all_over():
 @pytest.mark.parametrize(
     "stretch", [TableRange("zone; DROP TABLE quads"), TableRange("quads", (1,))]
 )
-def test_a_malformed_stretch_is_refused(stretch):
+def test_a_malformed_stretch_is_refused(table_range):
     with pytest.raises(InputError, match="no such stretch"):
-        digest(filled(1), stretch)
+        digest(filled(1), table_range)
