@@ -15,7 +15,7 @@ from eventcloud.proxies.signing.keys import Key, signing_key
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.pacing import Slices
 from eventcloud.wire.codec import Message, decode, encode
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.security.merkle import Tree, digest
 
@@ -27,9 +27,9 @@ class Seal(Message, frozen=True):
     """It can gain no field, even with a default: stored seals' digests would change."""
 
     source: str
-    first: Whole
-    last: Whole
-    leaves: Whole
+    first: WholeNumber
+    last: WholeNumber
+    leaves: WholeNumber
     root: bytes
     previous: bytes
     """Empty in a source's first seal."""

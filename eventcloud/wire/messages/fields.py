@@ -11,7 +11,7 @@ UNNAMED = "~"
 
 _MAX_NAME_LENGTH = 256
 
-Whole: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+WholeNumber: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
 """Checked on arrival: a number that SQLite cannot hold must never reach a log."""
 
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.messages.fields import UNNAMED, Whole
+from eventcloud.wire.messages.fields import UNNAMED, WholeNumber
 from eventcloud.wire.messages.publishing import Append, StreamRequest, Upload
 from eventcloud.wire.security.tokens import Grant
 
@@ -18,7 +18,7 @@ BRIDGED = f"{UNNAMED}@"
 LONGEST_ORIGIN_NAME = 1024
 """Of an origin's cloud, and of its source."""
 
-Arrival: TypeAlias = tuple[Whole, list[Whole]]
+Arrival: TypeAlias = tuple[WholeNumber, list[WholeNumber]]
 """A publication's sequence at its origin, and a digest for what it adds to each graph, and another
 for what it removes."""
 
@@ -46,11 +46,11 @@ class Forward(StreamRequest[Forwarded], frozen=True):
     original_source: _Name
     arrivals: Annotated[list[Arrival], Meta(min_length=1)]
     upload: Upload
-    part: Whole
+    part: WholeNumber
     data: bytes
     grant: Grant | None = None
     checked: bytes = b""
-    stamps: list[Whole] = []  # noqa: RUF012
+    stamps: list[WholeNumber] = []  # noqa: RUF012
     """Of the arrivals' origins, if any has one. It is part of their digests."""
 
     def as_append(self) -> Append:
@@ -66,8 +66,8 @@ class KeepDigests(StreamRequest[list[int]], frozen=True):
     """
 
     tag = "KeepDigests"
-    kept: list[Whole]
-    asked: list[Whole]
+    kept: list[WholeNumber]
+    asked: list[WholeNumber]
     grant: Grant | None = None
 
 
@@ -75,5 +75,5 @@ class AwaitVersions(Request[None], frozen=True):
     """Returns once the mailboxes have all that these versions of these graphs will give them."""
 
     tag = "AwaitVersions"
-    spans: list[tuple[Term, Whole, Whole]]
+    spans: list[tuple[Term, WholeNumber, WholeNumber]]
     """A graph, the first version, and the one after the last."""

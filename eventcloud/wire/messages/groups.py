@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from eventcloud.wire.codec import Message
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.subscribing import MailboxRequest
 from eventcloud.wire.security.tokens import Grant
 
@@ -40,10 +40,10 @@ class Pull(MailboxRequest[Work], frozen=True):
     tag = "Pull"
     id: str
     worker: Annotated[str, Meta(min_length=1, max_length=64)]
-    turn: Whole
-    kept: dict[str, Whole] | None
+    turn: WholeNumber
+    kept: dict[str, WholeNumber] | None
     """The last offset that it has of each lane. None keeps those that it has not finished."""
-    done: list[Whole]
+    done: list[WholeNumber]
     """Each acknowledges its lane up to there."""
     room: Annotated[int, Meta(ge=0, le=MOST_NOTES)] = 0
     stays: bool = True

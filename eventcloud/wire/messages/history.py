@@ -1,14 +1,14 @@
 """A stream's history as a client reads it, to check its seals."""
 
 from eventcloud.wire.codec import Message
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.publishing import SourceState, StreamRequest
 from eventcloud.wire.security.tokens import Grant
 
 
 class SealedBatch(Message, frozen=True):
-    first: Whole
-    last: Whole
+    first: WholeNumber
+    last: WholeNumber
     packed: bytes
     seal: bytes
     """Empty if it was not signed."""
@@ -23,5 +23,5 @@ class ReadHistory(StreamRequest[HistoryPage], frozen=True):
     """The next batches that hold a publication after `after`."""
 
     tag = "ReadHistory"
-    after: Whole
+    after: WholeNumber
     grant: Grant | None = None

@@ -2,7 +2,7 @@
 
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 
 VERSIONS_PER_PAGE = 2000
 
@@ -12,7 +12,7 @@ class ListVersions(Request[list[tuple[int, int, str]]], frozen=True):
 
     tag = "ListVersions"
     graph: Term
-    after: Whole = 0
+    after: WholeNumber = 0
 
 
 class FindVersion(Request[int], frozen=True):
@@ -23,5 +23,5 @@ class FindVersion(Request[int], frozen=True):
 
     tag = "FindVersion"
     graph: Term
-    version: Whole | None
-    at_ms: Whole = 0
+    version: WholeNumber | None
+    at_ms: WholeNumber = 0

@@ -5,7 +5,7 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta
 
 from eventcloud.wire.codec import Message, Reply, Request
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.security.tokens import Grant
 
 
@@ -44,7 +44,7 @@ class OpenSource(StreamRequest[SourceState], frozen=True):
     publisher: str
     epoch: int
     grant: Grant | None = None
-    recall: Whole = 0
+    recall: WholeNumber = 0
     """Has the reply carry the bookmark of the batch that ended at this sequence, if one did."""
 
 
@@ -53,8 +53,8 @@ class AppendPart(StreamRequest[None], frozen=True):
 
     tag = "AppendPart"
     epoch: int
-    last: Whole
-    part: Whole
+    last: WholeNumber
+    part: WholeNumber
     data: bytes
     grant: Grant | None = None
     deflated: bool = False
@@ -69,9 +69,9 @@ class Append(StreamRequest[bool], frozen=True):
 
     tag = "Append"
     epoch: int
-    first: Whole
-    last: Whole
-    part: Whole
+    first: WholeNumber
+    last: WholeNumber
+    part: WholeNumber
     data: bytes
     bookmark: str = ""
     grant: Grant | None = None
@@ -91,7 +91,7 @@ class PostPart(StreamRequest[None], frozen=True):
 
     tag = "PostPart"
     upload: Upload
-    part: Whole
+    part: WholeNumber
     data: bytes
     grant: Grant | None = None
     deflated: bool = False
@@ -112,7 +112,7 @@ class Post(StreamRequest[Posted], frozen=True):
     event: Hash
     digest: Hash
     upload: Upload
-    part: Whole
+    part: WholeNumber
     data: bytes
     grant: Grant | None = None
     checked: bytes = b""

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.security.tokens import Grant
 
 
@@ -28,13 +28,13 @@ class Get(Request[QuadPage], frozen=True):
     tag = "Get"
     pattern: Pattern
     cursor: bytes | None = None
-    version: Whole | None = None
+    version: WholeNumber | None = None
     """Of the pattern's graph, as `wire.messages.past.FindVersion` gave it."""
-    since: Whole | None = None
+    since: WholeNumber | None = None
     """With `version`, leaves out the quads that were last added at this one or before."""
     removed: bool = False
     """With `since`, asks instead for those that were removed after it, and stayed so."""
-    limit: Whole | None = None
+    limit: WholeNumber | None = None
     """Of the quads from each zone, if fewer than a page are wanted."""
 
 
@@ -42,7 +42,7 @@ class CountQuads(Request[int], frozen=True):
     tag = "CountQuads"
     pattern: Pattern
     cap: int | None = None
-    version: Whole | None = None
+    version: WholeNumber | None = None
 
 
 class ListGraphs(Request[list[Term]], frozen=True):

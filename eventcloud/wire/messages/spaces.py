@@ -10,7 +10,7 @@ from msgspec import Meta
 
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import Message, Reply, Request
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.publishing import Post, Posted, StreamRequest
 from eventcloud.wire.security.tokens import Grant
 
@@ -45,7 +45,7 @@ class Take(SpaceRequest[Taken], frozen=True):
     template: Template
     source: str
     transaction: TransactionId
-    turn: Whole
+    turn: WholeNumber
     grant: Grant | None = None
 
 
@@ -77,8 +77,8 @@ class Lease(Message, frozen=True):
     """On a run of the triples that a publication adds to a space."""
 
     space: Term
-    start: Whole
-    end: Whole
+    start: WholeNumber
+    end: WholeNumber
     for_ms: Annotated[int, Meta(ge=1, le=LONGEST_LEASE_MS)]
 
 
@@ -89,7 +89,7 @@ class Commit(StreamRequest[Posted], frozen=True):
     transaction: TransactionId
     post: Post
     leases: list[Lease]
-    first_take_ms: Whole | None
+    first_take_ms: WholeNumber | None
     grant: Grant | None = None
 
 

@@ -6,7 +6,7 @@ from eventcloud.options import PLAIN, Options
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Message, Reply, Request, encode, to_plain
 from eventcloud.wire.messages.cloud import PeerId
-from eventcloud.wire.messages.fields import Whole
+from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.origins import Origin, Revision
 from eventcloud.wire.messages.timeline import Dropped, Timeline
 from eventcloud.wire.security.tokens import Grant
@@ -81,7 +81,7 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     tag = "Subscribe"
     query: str
     mode: AnyMode
-    since_ms: Whole | None = None
+    since_ms: WholeNumber | None = None
     replace: bool = False
     attachment: bytes | None = None
     """Replaces the mailbox's attachment; None leaves it."""
@@ -131,7 +131,7 @@ class Credit(Request[None], frozen=True):
 
     tag = "Arm"
     reader: str
-    offsets: dict[str, Whole | None]
+    offsets: dict[str, WholeNumber | None]
     entry: PeerId = ""
     grant: Grant | None = None
 
