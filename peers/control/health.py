@@ -59,7 +59,7 @@ async def own_health(
         one, other = (directory.peers.get(each, each) for each in ends)
         text = f"the link between {one} and {other} is broken; other peers relay for it"
         problems.append(Problem("link", text, tuple(ends)))
-    for trouble in filter(None, [replicas.room.problem(), *lone.problems()]):
+    for trouble in filter(None, [replicas.admission.problem(), *lone.problems()]):
         problems.append(Problem("disk", f"{directory.me}: {trouble}", (directory.me.id,)))
     for leadership in (
         each.leadership for each in replicas.all() if isinstance(each.leadership, Leadership)

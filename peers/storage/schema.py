@@ -1,6 +1,6 @@
 """The registry of a zone's tables.
 
-A feature declares each of its tables once, as a `TableSpec` in its own `tables/schema.py`. Everything
+A feature declares each of its tables once, as a `TableSpec` in its `tables/schema.py`. Everything
 that has to cover all of a zone's data reads `TABLES`, and keeps no list of its own: creating the
 file, splitting, merging, backing up, comparing replicas and verifying checksums. A table that one
 of them missed would lose data in silence.

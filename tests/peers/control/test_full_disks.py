@@ -113,8 +113,8 @@ async def test_one_full_disk_of_three_refuses_nothing_until_its_peer_is_needed(w
         leave_free([full], 0)
         await client.publish(range(100))
         await trio.sleep(1)
-        assert "nearly full" in full.peer.replicas.room.problem()
-        assert other.peer.replicas.room.problem() is None
+        assert "nearly full" in full.peer.replicas.admission.problem()
+        assert other.peer.replicas.admission.problem() is None
         other.crash()
         await trio.sleep(5)
         with pytest.raises(StorageError, match=r"peer \w+ at peer-1"):
