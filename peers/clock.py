@@ -7,7 +7,8 @@ clock, so a step of the wall clock here does not move them.
 Deleting and closing need more care than stamping, and use `surely_ms`. It is the time that a
 majority of the clocks have reached, and stands still until a majority has been heard. A lone peer
 has nobody to outvote its clock. So a step of the time that no majority vouched for is followed, but
-kept in the settings, and does not count towards the age of what was stored before it.
+kept in the settings, and does not count towards the age of what was stored before it. Nor
+does a long stop of a lone peer, which it cannot tell from a clock that is fast at its start.
 """
 
 import logging
@@ -39,6 +40,7 @@ _COMPARE_EVERY_S = 4.0
 _ANSWER_WITHIN_S = 2.0
 _READING_LASTS_S = 60.0
 _REMEMBERED_STEPS = 16
+_LONGEST_BELIEVED_STOP_S = 3600.0
 
 
 class ReadClock(Request[float], frozen=True):
@@ -192,15 +194,17 @@ class CloudClock:
         is_agreed = sum(abs(each - median) <= FAR_OFF_S for each in clocks) >= max(2, majority)
         has_moved = abs(median - self._median) > FAR_OFF_S
         if has_moved and self._reached != -inf:
-            self._note_step(median, is_vouched_for=self._is_agreed and is_agreed)
+            self._note_step(median, self._median, is_vouched_for=self._is_agreed and is_agreed)
+        elif self._reached == -inf and not peers and median - so_far > _LONGEST_BELIEVED_STOP_S:
+            self._note_step(median, so_far, is_vouched_for=False)
         # Where the clocks are split, the time that they last agreed on decides between them.
         holds_over = self._is_agreed and not is_agreed and not has_moved
         self._reached = median if holds_over else clocks[majority - 1]
         self._median, self._is_agreed = median, is_agreed or holds_over
         self._report()
 
-    def _note_step(self, median: float, *, is_vouched_for: bool) -> None:
-        by_s, settings = median - self._median, self._directory.settings
+    def _note_step(self, median: float, before: float, *, is_vouched_for: bool) -> None:
+        by_s, settings = median - before, self._directory.settings
         way = "forward" if by_s > 0 else "back"
         log.warning("the cloud's time has moved %s by %s", way, show_roughly(abs(by_s)))
         last = settings.clock_steps[-1] if settings.clock_steps else ClockStep(0, 0, 0)

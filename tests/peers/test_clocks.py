@@ -98,6 +98,23 @@ async def test_a_lone_peer_remembers_through_a_restart_that_its_clock_was_behind
         assert await Client(session).quads() == readings(range(4))
 
 
+@simulated
+async def test_a_lone_peer_that_starts_with_a_fast_clock_deletes_nothing(world):
+    await world.start_cloud(1, WEEKLY)
+    await subscribe_and_stay_away(world)
+    (machine,) = world.machines
+    async with world.session() as session:
+        await Client(session).publish(range(4))
+        machine.crash()
+        machine.skew_s = 8 * DAY_S
+        await machine.start()
+        await trio.sleep(10)
+        machine.skew_s = 0
+        await trio.sleep(6)
+    async with world.session() as session:
+        await assert_all_is_kept(Client(session), range(4))
+
+
 @pytest.mark.parametrize(("peers", "days"), [(3, 8), (3, -8), (1, 8)])
 @simulated
 async def test_what_is_old_still_goes_on_time(world, peers, days):
