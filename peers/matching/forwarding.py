@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from eventcloud.errors import QueryError
 from eventcloud.peers.matching.plans import Subscriber
 from eventcloud.peers.quads.tables.headers import EXPIRY
 from eventcloud.peers.spaces.tables.spaces import LEASE_END
@@ -27,7 +26,6 @@ from eventcloud.wire.messages.forwarding import digest_of
 from eventcloud.wire.messages.origins import Revision
 from eventcloud.wire.messages.subscribing import StoredNotification
 
-_MOST_LAPSED_QUADS = 100_000
 _QUADS_PER_SCAN = 4000
 _VOLATILE = re.compile(r"\b(NOW|RAND)\s*\(", re.IGNORECASE)
 
@@ -89,12 +87,14 @@ def select(
         selected.added = yield from _whole(graph)
         selected.begins_here = not set(added).issuperset(selected.added)
     if matched and not matches:
-        selected.lapsed = yield from _digests(graph)
+        selected.lapsed = _digests((yield from _whole(graph)))
     elif matches and not subscriber.takes_all:
-        subscriber.note_matching(graph, change.version)
         if subscriber.depends_on_more is None:
             subscriber.depends_on_more = depends_on_more(subscriber.query, plan)
-        selected.lapsed = [digest_of(graph)] if subscriber.depends_on_more else []
+        if subscriber.depends_on_more:  # no change will say when it stops matching
+            selected.lapsed = _digests(selected.added)
+        else:
+            subscriber.note_matching(graph, change.version)
     return selected if selected.added or removed or selected.lapsed else None
 
 
@@ -118,14 +118,8 @@ def _whole(graph: Term) -> Evaluation[list[Quad]]:
     return quads
 
 
-def _digests(graph: Term) -> Evaluation[list[int]]:
-    try:
-        quads = yield from _whole(graph)
-    except QueryError:  # too large to read
-        return [digest_of(graph)]
-    return (
-        [digest_of(*q) for q in quads] if len(quads) <= _MOST_LAPSED_QUADS else [digest_of(graph)]
-    )
+def _digests(quads: list[Quad]) -> list[int]:
+    return [digest_of(*quad) for quad in quads]
 
 
 def notes_of(publication: list[Selected]) -> list[StoredNotification]:

@@ -142,8 +142,10 @@ async def test_a_graph_that_background_knowledge_no_longer_selects_is_still_dele
         await a.put(value(1))
         await b.comes_to_hold(value(1))
         await a.store.delete(label("watched", "known"))
-        await a.store.delete(value(1))
+        await a.put(label("secret"))
+        await a.store.delete((None, None, None, "<urn:g>"))
         await b.comes_to_hold()
+        assert b"secret" not in await b.history()
 
 
 @simulated
