@@ -55,7 +55,7 @@ def test_a_digest_depends_on_the_nonce_and_the_log_position():
         "INSERT INTO spaces VALUES ('home', 'kind', 'key', '', 0, x'00')",
     ],
 )
-def test_a_sweep_in_short_stretches_meets_any_change(tampering):
+def test_a_sweep_in_short_ranges_meets_any_change(tampering):
     sound, tampered = filled(), filled()
     tampered.db.execute(tampering)
     ranges = sweep(sound, 5000)
@@ -63,7 +63,7 @@ def test_a_sweep_in_short_stretches_meets_any_change(tampering):
     assert any(digest(sound, each) != digest(tampered, each) for each in ranges)
 
 
-def test_a_stretch_takes_at_least_one_row_however_large():
+def test_a_range_takes_at_least_one_row_however_large():
     rows, changes_of_table = 61 + 20 + 2 + 2, 3
     assert len(sweep(filled(20), 1)) == rows - changes_of_table
 
@@ -76,8 +76,8 @@ def test_samples_come_from_all_over():
 
 
 @pytest.mark.parametrize(
-    "stretch", [TableRange("zone; DROP TABLE quads"), TableRange("quads", (1,))]
+    "table_range", [TableRange("zone; DROP TABLE quads"), TableRange("quads", (1,))]
 )
-def test_a_malformed_stretch_is_refused(table_range):
+def test_a_malformed_range_is_refused(table_range):
     with pytest.raises(InputError, match="no such stretch"):
         digest(filled(1), table_range)
