@@ -54,7 +54,7 @@ class Custom:
 
 @dataclass(frozen=True)
 class TableSpec:
-    """One table of a zone's file, and all that generic code needs to know about it."""
+    """All that generic code needs to know about one table. Making one adds it to `TABLES`."""
 
     name: str
     schema: str
@@ -72,17 +72,15 @@ class TableSpec:
     not_exported: str = ""
     """Why a merge loses nothing by leaving the table out. Any other table is a `RecordKind`."""
 
+    def __post_init__(self) -> None:
+        if (self.name in get_args(RecordKind)) == bool(self.not_exported):
+            raise TypeError(f"table {self.name} must either be a RecordKind or say why it is not")
+        if TABLES.setdefault(self.name, self) is not self:
+            raise TypeError(f"two tables are named {self.name}")
+
 
 TABLES: dict[str, TableSpec] = {}
 """By name. It is complete once `state_machine` is imported, and its order means nothing."""
-
-
-def declare(table: TableSpec) -> None:
-    """Adds a table to the registry."""
-    if (table.name in get_args(RecordKind)) == bool(table.not_exported):
-        raise TypeError(f"table {table.name} must either be a RecordKind or say why it is not")
-    if TABLES.setdefault(table.name, table) is not table:
-        raise TypeError(f"two tables are named {table.name}")
 
 
 def tables_placed(placement: type) -> list[TableSpec]:

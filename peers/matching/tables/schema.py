@@ -3,7 +3,7 @@
 from eventcloud.geometry.boxes import Cut, box_of, pattern_box
 from eventcloud.peers.matching.commands import Fragments, Install, Uninstall
 from eventcloud.peers.matching.tables import fragments
-from eventcloud.peers.storage.schema import Custom, Rows, TableSpec, declare
+from eventcloud.peers.storage.schema import Custom, Rows, TableSpec
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 
@@ -22,15 +22,13 @@ def _split_fragments(tables: Tables, cut: Cut) -> None:
     fragments.uninstall(tables, Uninstall(elsewhere))
 
 
-declare(
-    TableSpec(
-        "fragments",
-        """
-            CREATE TABLE fragments (subscription TEXT UNIQUE, record BLOB);
-        """,
-        key="subscription",
-        placement=Custom(_split_fragments),
-        checksummed="record",
-        load=_load_fragments,
-    )
+FRAGMENTS = TableSpec(
+    "fragments",
+    """
+        CREATE TABLE fragments (subscription TEXT UNIQUE, record BLOB);
+    """,
+    key="subscription",
+    placement=Custom(_split_fragments),
+    checksummed="record",
+    load=_load_fragments,
 )

@@ -12,7 +12,6 @@ from eventcloud.peers.storage.schema import (
     Custom,
     Rows,
     TableSpec,
-    declare,
     tables_placed,
 )
 from eventcloud.peers.storage.tables import Tables
@@ -58,77 +57,67 @@ def _split_quads(tables: Tables, cut: Cut) -> None:
     db.execute("DELETE FROM chosen")
 
 
-declare(
-    TableSpec(
-        "terms",
-        """
-            CREATE TABLE terms (id INTEGER PRIMARY KEY, text TEXT UNIQUE, magnitude REAL);
-            CREATE INDEX terms_by_magnitude ON terms (magnitude) WHERE magnitude IS NOT NULL;
-        """,
-        key="id",
-        placement=Custom(_split_quads),
-        not_exported="quads are exported with their terms written out",
-    )
+TERMS = TableSpec(
+    "terms",
+    """
+        CREATE TABLE terms (id INTEGER PRIMARY KEY, text TEXT UNIQUE, magnitude REAL);
+        CREATE INDEX terms_by_magnitude ON terms (magnitude) WHERE magnitude IS NOT NULL;
+    """,
+    key="id",
+    placement=Custom(_split_quads),
+    not_exported="quads are exported with their terms written out",
 )
-declare(
-    TableSpec(
-        "quads",
-        """
-            -- The quads present now, each with the version of its graph that last added it.
-            CREATE TABLE quads (s INT, p INT, o INT, g INT, version INT, PRIMARY KEY (s, p, o, g))
-                WITHOUT ROWID;
-            CREATE INDEX quads_pogs ON quads (p, o, g, s);
-            CREATE INDEX quads_gspo ON quads (g, s, p, o);
-        """,
-        key="s, p, o, g",
-        placement=ByQuad(),
-        export=_export_quads,
-        load=_load_quads,
-    )
+QUADS = TableSpec(
+    "quads",
+    """
+        -- The quads present now, each with the version of its graph that last added it.
+        CREATE TABLE quads (s INT, p INT, o INT, g INT, version INT, PRIMARY KEY (s, p, o, g))
+            WITHOUT ROWID;
+        CREATE INDEX quads_pogs ON quads (p, o, g, s);
+        CREATE INDEX quads_gspo ON quads (g, s, p, o);
+    """,
+    key="s, p, o, g",
+    placement=ByQuad(),
+    export=_export_quads,
+    load=_load_quads,
 )
-declare(
-    TableSpec(
-        "changes",
-        """
-            -- The whole past, above its graph's floor, of each quad that was not simply added once.
-            CREATE TABLE changes (
-                g INT, s INT, p INT, o INT, version INT, added INT,
-                PRIMARY KEY (g, s, p, o, version)
-            ) WITHOUT ROWID;
-            CREATE INDEX changes_by_version ON changes (g, version, s, p, o);
-        """,
-        key="g, s, p, o, version",
-        placement=ByQuad(),
-        export=_export_quads,
-        load=_load_quads,
-    )
+CHANGES = TableSpec(
+    "changes",
+    """
+        -- The whole past, above its graph's floor, of each quad that was not simply added once.
+        CREATE TABLE changes (
+            g INT, s INT, p INT, o INT, version INT, added INT,
+            PRIMARY KEY (g, s, p, o, version)
+        ) WITHOUT ROWID;
+        CREATE INDEX changes_by_version ON changes (g, version, s, p, o);
+    """,
+    key="g, s, p, o, version",
+    placement=ByQuad(),
+    export=_export_quads,
+    load=_load_quads,
 )
-declare(
-    TableSpec(
-        "floors",
-        """
-            -- A graph's floor is the version up to which its past has been compacted away.
-            CREATE TABLE floors (graph TEXT PRIMARY KEY, floor INT) WITHOUT ROWID;
-        """,
-        key="graph",
-        placement=ByGraph(),
-        load=_load_floors,
-    )
+FLOORS = TableSpec(
+    "floors",
+    """
+        -- A graph's floor is the version up to which its past has been compacted away.
+        CREATE TABLE floors (graph TEXT PRIMARY KEY, floor INT) WITHOUT ROWID;
+    """,
+    key="graph",
+    placement=ByGraph(),
+    load=_load_floors,
 )
-declare(
-    TableSpec(
-        "headers",
-        """
-            -- A graph's last row is its counter, and stays when pruned, with 0 as its sequence.
-            CREATE TABLE headers (
-                graph TEXT, version INT, source TEXT, sequence INT, time_ms INT,
-                PRIMARY KEY (graph, version)
-            ) WITHOUT ROWID;
-            CREATE INDEX extensions ON headers (graph, source, sequence)
-                WHERE version > 1 AND sequence > 0;
-            CREATE INDEX extensions_by_time ON headers (time_ms) WHERE version > 1 AND sequence > 0;
-        """,
-        key="graph, version",
-        placement=ByName("graph"),
-    )
+HEADERS = TableSpec(
+    "headers",
+    """
+        -- A graph's last row is its counter, and stays when pruned, with 0 as its sequence.
+        CREATE TABLE headers (
+            graph TEXT, version INT, source TEXT, sequence INT, time_ms INT,
+            PRIMARY KEY (graph, version)
+        ) WITHOUT ROWID;
+        CREATE INDEX extensions ON headers (graph, source, sequence)
+            WHERE version > 1 AND sequence > 0;
+        CREATE INDEX extensions_by_time ON headers (time_ms) WHERE version > 1 AND sequence > 0;
+    """,
+    key="graph, version",
+    placement=ByName("graph"),
 )

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from eventcloud.peers.storage.schema import ByName, Rows, TableSpec, declare, insert_rows
+from eventcloud.peers.storage.schema import ByName, Rows, TableSpec, insert_rows
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
@@ -32,40 +32,36 @@ def _load_history(tables: Tables, rows: Rows) -> None:
             streams.save(tables, replace(state, sequence=last, time_ms=time_ms, bookmark=bookmark))
 
 
-declare(
-    TableSpec(
-        "sources",
-        """
-            CREATE TABLE sources (name TEXT PRIMARY KEY, time_ms INT, state BLOB) WITHOUT ROWID;
-        """,
-        key="name",
-        placement=ByName("name"),
-        checksummed="state",
-        load=_load_sources,
-    )
+SOURCES = TableSpec(
+    "sources",
+    """
+        CREATE TABLE sources (name TEXT PRIMARY KEY, time_ms INT, state BLOB) WITHOUT ROWID;
+    """,
+    key="name",
+    placement=ByName("name"),
+    checksummed="state",
+    load=_load_sources,
 )
-declare(
-    TableSpec(
-        "history",
-        """
-            -- Only the final part of a batch has `first`.
-            CREATE TABLE history (
-                source TEXT, last INT, part INT, first INT, time_ms INT, bookmark TEXT, data BLOB,
-                UNIQUE (source, last, part)
-            );
-            CREATE INDEX history_by_time ON history (time_ms);
-            CREATE INDEX arrivals
-                ON history (source, substr(bookmark, 10, 16), substr(bookmark, 26, 16))
-                WHERE bookmark GLOB char(30) || 'origins *';
-            CREATE INDEX posts_by_key ON history (source, substr(bookmark, 6, 32))
-                WHERE bookmark GLOB 'post *';
-            CREATE INDEX posts_by_event ON history (source, substr(bookmark, 39, 32))
-                WHERE bookmark GLOB 'post *';
-            CREATE INDEX waiting_parts ON history (time_ms) WHERE last < 0;
-        """,
-        key="source, last, part",
-        placement=ByName("source"),
-        checksummed="data",
-        load=_load_history,
-    )
+HISTORY = TableSpec(
+    "history",
+    """
+        -- Only the final part of a batch has `first`.
+        CREATE TABLE history (
+            source TEXT, last INT, part INT, first INT, time_ms INT, bookmark TEXT, data BLOB,
+            UNIQUE (source, last, part)
+        );
+        CREATE INDEX history_by_time ON history (time_ms);
+        CREATE INDEX arrivals
+            ON history (source, substr(bookmark, 10, 16), substr(bookmark, 26, 16))
+            WHERE bookmark GLOB char(30) || 'origins *';
+        CREATE INDEX posts_by_key ON history (source, substr(bookmark, 6, 32))
+            WHERE bookmark GLOB 'post *';
+        CREATE INDEX posts_by_event ON history (source, substr(bookmark, 39, 32))
+            WHERE bookmark GLOB 'post *';
+        CREATE INDEX waiting_parts ON history (time_ms) WHERE last < 0;
+    """,
+    key="source, last, part",
+    placement=ByName("source"),
+    checksummed="data",
+    load=_load_history,
 )

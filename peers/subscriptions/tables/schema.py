@@ -9,7 +9,6 @@ from eventcloud.peers.storage.schema import (
     Rows,
     TableSpec,
     WithMailbox,
-    declare,
     export_rows,
     insert_rows,
 )
@@ -52,61 +51,53 @@ def _load_mail(tables: Tables, rows: Rows) -> None:
     tables.report(MailAdded(list(states)))
 
 
-declare(
-    TableSpec(
-        "mailboxes",
-        """
-            CREATE TABLE mailboxes (name TEXT, id TEXT UNIQUE, state BLOB);
-            CREATE INDEX mailboxes_by_name ON mailboxes (name);
-        """,
-        key="id",
-        placement=ByName("name"),
-        checksummed="state",
-        export=_export_mailboxes,
-        load=_load_mailboxes,
-    )
+MAILBOXES = TableSpec(
+    "mailboxes",
+    """
+        CREATE TABLE mailboxes (name TEXT, id TEXT UNIQUE, state BLOB);
+        CREATE INDEX mailboxes_by_name ON mailboxes (name);
+    """,
+    key="id",
+    placement=ByName("name"),
+    checksummed="state",
+    export=_export_mailboxes,
+    load=_load_mailboxes,
 )
-declare(
-    TableSpec(
-        "mail",
-        """
-            CREATE TABLE mail (
-                mailbox TEXT, number INT, time_ms INT, note BLOB, UNIQUE (mailbox, number)
-            );
-        """,
-        key="mailbox, number",
-        placement=WithMailbox(),
-        checksummed="note",
-        load=_load_mail,
-    )
+MAIL = TableSpec(
+    "mail",
+    """
+        CREATE TABLE mail (
+            mailbox TEXT, number INT, time_ms INT, note BLOB, UNIQUE (mailbox, number)
+        );
+    """,
+    key="mailbox, number",
+    placement=WithMailbox(),
+    checksummed="note",
+    load=_load_mail,
 )
-declare(
-    TableSpec(
-        "marks",
-        """
-            -- The highest sequence that a mailbox has taken from each source.
-            CREATE TABLE marks (
-                mailbox TEXT, source TEXT, sequence INT, time_ms INT, PRIMARY KEY (mailbox, source)
-            ) WITHOUT ROWID;
-        """,
-        key="mailbox, source",
-        placement=WithMailbox(),
-        not_exported="they are part of their mailbox's record",
-    )
+MARKS = TableSpec(
+    "marks",
+    """
+        -- The highest sequence that a mailbox has taken from each source.
+        CREATE TABLE marks (
+            mailbox TEXT, source TEXT, sequence INT, time_ms INT, PRIMARY KEY (mailbox, source)
+        ) WITHOUT ROWID;
+    """,
+    key="mailbox, source",
+    placement=WithMailbox(),
+    not_exported="they are part of their mailbox's record",
 )
-declare(
-    TableSpec(
-        "parked",
-        """
-            -- Live matches that wait for a replay to end, in order of arrival.
-            CREATE TABLE parked (
-                arrival INTEGER PRIMARY KEY, mailbox TEXT, source TEXT, letters BLOB
-            );
-            CREATE INDEX parked_by_mailbox ON parked (mailbox);
-        """,
-        key="arrival",
-        placement=WithMailbox(),
-        checksummed="letters",
-        not_exported="the replay starts over, and finds these in the history",
-    )
+PARKED = TableSpec(
+    "parked",
+    """
+        -- Live matches that wait for a replay to end, in order of arrival.
+        CREATE TABLE parked (
+            arrival INTEGER PRIMARY KEY, mailbox TEXT, source TEXT, letters BLOB
+        );
+        CREATE INDEX parked_by_mailbox ON parked (mailbox);
+    """,
+    key="arrival",
+    placement=WithMailbox(),
+    checksummed="letters",
+    not_exported="the replay starts over, and finds these in the history",
 )

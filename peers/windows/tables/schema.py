@@ -1,6 +1,6 @@
 """The tables that hold the events of open windows, and how far each source has come."""
 
-from eventcloud.peers.storage.schema import Rows, TableSpec, WithMailbox, declare, insert_rows
+from eventcloud.peers.storage.schema import Rows, TableSpec, WithMailbox, insert_rows
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
 
@@ -17,35 +17,31 @@ def _load_held(tables: Tables, rows: Rows) -> None:
     insert_rows(tables, "held", kept)
 
 
-declare(
-    TableSpec(
-        "held",
-        """
-            -- `released` is the step that let go of the event while a backup ran, or else 0.
-            CREATE TABLE held (
-                mailbox TEXT, arrival INT, time_ms INT, released INT, note BLOB,
-                UNIQUE (mailbox, arrival)
-            );
-            CREATE INDEX held_by_time ON held (mailbox, time_ms, arrival);
-            CREATE INDEX held_released ON held (released) WHERE released > 0;
-        """,
-        key="mailbox, arrival",
-        placement=WithMailbox(),
-        checksummed="note",
-        load=_load_held,
-    )
+HELD = TableSpec(
+    "held",
+    """
+        -- `released` is the step that let go of the event while a backup ran, or else 0.
+        CREATE TABLE held (
+            mailbox TEXT, arrival INT, time_ms INT, released INT, note BLOB,
+            UNIQUE (mailbox, arrival)
+        );
+        CREATE INDEX held_by_time ON held (mailbox, time_ms, arrival);
+        CREATE INDEX held_released ON held (released) WHERE released > 0;
+    """,
+    key="mailbox, arrival",
+    placement=WithMailbox(),
+    checksummed="note",
+    load=_load_held,
 )
-declare(
-    TableSpec(
-        "fronts",
-        """
-            CREATE TABLE fronts (
-                mailbox TEXT, source TEXT, time_ms INT, published_ms INT,
-                PRIMARY KEY (mailbox, source)
-            ) WITHOUT ROWID;
-            CREATE INDEX fronts_by_age ON fronts (mailbox, published_ms);
-        """,
-        key="mailbox, source",
-        placement=WithMailbox(),
-    )
+FRONTS = TableSpec(
+    "fronts",
+    """
+        CREATE TABLE fronts (
+            mailbox TEXT, source TEXT, time_ms INT, published_ms INT,
+            PRIMARY KEY (mailbox, source)
+        ) WITHOUT ROWID;
+        CREATE INDEX fronts_by_age ON fronts (mailbox, published_ms);
+    """,
+    key="mailbox, source",
+    placement=WithMailbox(),
 )

@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.schema import ByName, TableSpec, WithMailbox, declare
+from eventcloud.peers.storage.schema import ByName, TableSpec, WithMailbox
 from eventcloud.peers.storage.sql import column
 from eventcloud.peers.storage.state_machine import COMMANDS, READS, TABLES
 from eventcloud.wire.messages.records import RecordKind
@@ -21,7 +21,7 @@ def test_every_table_is_exported_or_says_why_not():
     exported = {name for name, table in TABLES.items() if not table.not_exported}
     assert exported == set(get_args(RecordKind))
     with pytest.raises(TypeError, match="must either be a RecordKind or say why"):
-        declare(TableSpec("forgotten", "", "name", ByName("name")))
+        TableSpec("forgotten", "", "name", ByName("name"))
     assert "forgotten" not in TABLES
 
 
