@@ -38,14 +38,14 @@ class Lookups:
     """For one round of matching, or one step of a timed subscription. A scan reads one graph."""
 
     def __init__(
-        self, router: Router, on_delay: OnDelay, max_bytes: int, reading: str = ""
+        self, router: Router, on_delay: OnDelay, max_bytes: int, query_id: str = ""
     ) -> None:
         """With a unique `reading`, every version that it will read must be indexed already."""
         self._router = router
         self._on_delay = on_delay
         self._max_bytes = max_bytes
         self._reader = QuadReader(router, on_delay)
-        self._reader_of_versions = QuadReader(router, on_delay, reading)
+        self._reader_of_versions = QuadReader(router, on_delay, query_id)
         self._cache = cache_of(router)
         self._shelves: dict[Term | None, Shelf] = {}
 

@@ -79,7 +79,7 @@ class ScanZone(Request[ZonePage], frozen=True):
     condition: Any = None
     object_range: tuple[float, float] | None = None
     stamps: Stamps | None = None
-    reading: str = ""
+    query_id: str = ""
     """Names a query. It needs only what was done before it began, so one confirmation serves it."""
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None
@@ -94,6 +94,6 @@ class CountZone(Request[list[int]], frozen=True):
     patterns: list[Pattern]
     cap: int | None
     object_ranges: list[tuple[float, float] | None]
-    reading: str = ""
+    query_id: str = ""
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None

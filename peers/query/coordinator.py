@@ -265,5 +265,5 @@ class Queries:
         )
 
     def _run(self, evaluation: Evaluation[_Result], source: SparqlText) -> _Run[_Result]:
-        reader = QuadReader(self._router, reading=self._environment.new_id(64), grant=self._grant)
+        reader = QuadReader(self._router, query_id=self._environment.new_id(64), grant=self._grant)
         return _Run(evaluation, reader, self._limits, self._hosts, source.services)

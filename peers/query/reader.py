@@ -44,12 +44,12 @@ class QuadReader:
         self,
         router: Router,
         on_delay: OnDelay = give_up,
-        reading: str = "",
+        query_id: str = "",
         grant: Grant | None = None,
         version: int | None = None,
     ) -> None:
         """With a unique `reading`, all its reads need see only what was done before the first."""
-        self._reading = reading
+        self._query_id = query_id
         self._grant = grant
         self._version = version
         self.traffic = Traffic()
@@ -75,7 +75,7 @@ class QuadReader:
                 condition=scan.condition,
                 object_range=scan.object_range,
                 stamps=stamps,
-                reading=self._reading,
+                query_id=self._query_id,
                 graph_prefixes=prefixes_of(self._grant),
                 version=self._version,
             )
@@ -139,7 +139,7 @@ class QuadReader:
                 return None
             self.traffic.requests[zone.id] += 1
             prefixes = prefixes_of(self._grant)
-            return CountZone(patterns, count.cap, ranges, self._reading, prefixes, self._version)
+            return CountZone(patterns, count.cap, ranges, self._query_id, prefixes, self._version)
 
         replies = await self._router.gather(request_for, _box_around(patterns), self._on_delay)
         return [sum(reply[place] for reply in replies) for place in range(len(patterns))]

@@ -28,7 +28,7 @@ from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, Settings, ZoneInfo
 from eventcloud.wire.transport.network import Environment
 
-_REMEMBERED_READINGS = 64
+_REMEMBERED_QUERIES = 64
 
 
 class LeaderService:
@@ -69,7 +69,7 @@ class Leadership:
         self._listeners = listeners_of(*self._services)
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
-        self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_READINGS)
+        self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_QUERIES)
         self._requests: dict[trio.CancelScope, None] = {}
 
     @property
@@ -159,11 +159,11 @@ class Leadership:
         self.check_term()
 
     async def read(self, request: Request[Reply]) -> Reply:
-        reading = request.reading if isinstance(request, ScanZone | CountZone) else ""
-        if reading not in self._confirmed_for:
+        query_id = request.query_id if isinstance(request, ScanZone | CountZone) else ""
+        if query_id not in self._confirmed_for:
             await self.read_barrier()
-            if reading:
-                self._confirmed_for.append(reading)
+            if query_id:
+                self._confirmed_for.append(query_id)
         operation = READS[type(request)]
         reply: Reply = await self.read_local(
             lambda tables: operation.run(tables, request), inline=operation.is_inline(request)

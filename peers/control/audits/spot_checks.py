@@ -38,7 +38,7 @@ async def check_leader(
     question = await replica.file.read(lambda tables: ask_about(tables, shape, random))
     if question is None:
         return None
-    scan = ScanZone([question.pattern], PAGE_QUADS, reading=f"{random.getrandbits(48):012x}")
+    scan = ScanZone([question.pattern], PAGE_QUADS, query_id=f"{random.getrandbits(48):012x}")
     page = await links.call(leader, scan, (zone.id, zone.epoch))
     answer = quads_in(page.quads)
     if answer == question.before or (page.key and len(answer) > _MOST_QUADS):
