@@ -8,9 +8,8 @@ that an operator can hand it over by making such a token.
 from eventcloud.errors import AccessError, InputError
 from eventcloud.peers.access.graphs import check_writable, covers, prefixes_of
 from eventcloud.peers.access.rights import has_right, is_operator
-from eventcloud.peers.quads.tables.headers import EXPIRY
 from eventcloud.rdf.batch import Batch
-from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
 from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
 from eventcloud.wire.security.tokens import Grant

@@ -13,7 +13,6 @@ from functools import partial
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.quads.commands import PRESENT
-from eventcloud.peers.quads.tables.headers import EXPIRY
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.retention.tables import expiries
@@ -23,7 +22,7 @@ from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.cloud import ExpiryRule
-from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
 from eventcloud.wire.messages.probes import PROBE_TERM
 
 _GRAPHS_AT_ONCE = 1000

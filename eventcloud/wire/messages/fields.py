@@ -8,6 +8,8 @@ from eventcloud.errors import InputError
 
 UNNAMED = "~"
 """Starts the names that proxies make up for sources and subscriptions."""
+EXPIRY = f"{UNNAMED}expiry-"
+"""Starts the names of the sources through which expiry deletes."""
 
 _MAX_NAME_LENGTH = 256
 

@@ -6,10 +6,8 @@ from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.fields import EXPIRY
 
-EXPIRY = f"{UNNAMED}expiry-"
-"""Starts the names of the sources through which expiry deletes."""
 EXPIRED = f"{EXPIRY}done-"
 """Starts the source of a version that marks its graph as expired: see `expiries`."""
 

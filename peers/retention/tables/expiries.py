@@ -8,14 +8,14 @@ corrected, so that row is kept as version 0.
 from typing import NamedTuple
 
 from eventcloud.peers.quads.tables import headers
-from eventcloud.peers.quads.tables.headers import EXPIRED, EXPIRY
+from eventcloud.peers.quads.tables.headers import EXPIRED
 from eventcloud.peers.retention.commands import Prune
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.fields import UNNAMED
+from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
 
 _IS_MARK = f"source GLOB '{EXPIRED}*'"
 _IS_WRITE = f"(source NOT GLOB '{EXPIRY}*' OR {_IS_MARK})"

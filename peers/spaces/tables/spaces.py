@@ -19,7 +19,6 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.quads.tables.headers import EXPIRY
 from eventcloud.peers.spaces.changes import ClaimsDropped, LeaseAdded, TripleClaimed
 from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command, read
@@ -30,6 +29,7 @@ from eventcloud.peers.streams.tables.parts import only_as_checked
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import Message, Request, encode
+from eventcloud.wire.messages.fields import EXPIRY
 from eventcloud.wire.messages.publishing import Posted
 from eventcloud.wire.messages.spaces import (
     LISTED_AT_ONCE,
