@@ -1,4 +1,4 @@
-// The peers, each with a mark for every replica that it holds. A filled mark is a zone that it owns.
+// The peers, each with a mark for every replica that it holds. A filled mark is a zone that it leads.
 
 import { isBarred } from "./barred.js";
 import { byId, element, show, span, table } from "./dom.js";
@@ -38,7 +38,7 @@ function row(peer, held, barred, problems) {
 
 function mark(peer, zone) {
   const [tone, state] = peer.up ? zoneHealth(zone) : ["bad", "out of reach"];
-  const owns = zone.owner === peer.id;
-  const title = `${owns ? "Owns" : "Follows"} zone ${zone.id}: ${state}`;
-  return element("span", { class: `replica ${tone}${owns ? " owned" : ""}`, title, role: "img" });
+  const leads = zone.owner === peer.id;
+  const title = `${leads ? "Leads" : "Follows"} zone ${zone.id}: ${state}`;
+  return element("span", { class: `replica ${tone}${leads ? " owned" : ""}`, title, role: "img" });
 }
