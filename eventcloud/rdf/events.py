@@ -1,4 +1,4 @@
-"""Cuts quads into events. An event is a list of quads that all carry its graph.
+"""Cuts a document or a stream of quads into events. An event is a list of quads in one graph.
 
 A graph's quads may lie anywhere in a file, so the whole document is read into a scratch database
 before the first event is given. Hence every error comes first, a stream is read just once, and
@@ -88,7 +88,7 @@ def split_events(
 
 
 class EventGrouper:
-    """Groups a live stream: an event is a run of quads in one graph.
+    """Cuts a live stream into events: each is a series of consecutive quads in one graph.
 
     A run of triples goes to `graph`, or else to a fresh graph.
     """
@@ -100,7 +100,10 @@ class EventGrouper:
         self._run_graph = self._event_graph = DEFAULT_GRAPH
 
     def add(self, quad: Quad) -> list[Quad] | None:
-        """Gives the event that this quad ends, if it ends one. Discards one that is too large."""
+        """Takes a quad, and returns the event that ended before it, if one did.
+
+        If the quad makes its event too large, the event is discarded and `LimitError` is raised.
+        """
         subject, predicate, object_, graph = quad
         continues = bool(self._event) and graph == self._run_graph
         if continues:
@@ -119,11 +122,16 @@ class EventGrouper:
         return finished
 
     def flush(self) -> list[Quad] | None:
+        """Ends the current event, and returns it if it has any quads."""
         event, self._event = self._event, []
         return event or None
 
 
 class _Splitter:
+    """Sorts a document's quads into events in a scratch database: `read`, `split_triples`,
+    `events`.
+    """
+
     def __init__(
         self, database: sqlite3.Connection, document: Document, graph: Term | None
     ) -> None:
@@ -142,6 +150,7 @@ class _Splitter:
                 place += self._store(graph or self._graph_of_triples, place, quads)
 
     def split_triples(self, class_: Term) -> None:
+        """Makes an event of each instance of the class, and one of the triples that are left."""
         execute = self._database.execute
         found = execute(
             "INSERT OR IGNORE INTO instances "
@@ -174,6 +183,7 @@ class _Splitter:
             yield [quad for (run,) in runs for quad in marshal.loads(run)]
 
     def _store(self, graph: Term, place: int, quads: Iterator[Quad]) -> int:
+        """Stores quads under the event's graph, and returns how many there were."""
         count = total_size = 0
         while run := [(s, p, o, graph) for s, p, o, _ in islice(quads, _RUN_QUADS)]:
             size = nquads_size(run)
@@ -185,7 +195,10 @@ class _Splitter:
         return count
 
     def _find_private_nodes(self) -> None:
-        """Each link is followed a fixed number of times, however many instances lead to it."""
+        """Finds the nodes that only one instance leads to, and that so belong in its event.
+
+        Each link is followed a fixed number of times, however many instances lead to it.
+        """
         execute, depth = self._database.execute, 0
         execute(_LINK)
         execute("INSERT INTO reached SELECT subject, subject, 0 FROM instances")

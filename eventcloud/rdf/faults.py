@@ -1,4 +1,8 @@
-"""What the format readers raise. They know where a fault is; `Document` adds whose it is."""
+"""Errors in a user's document, and helpers for their messages.
+
+A parser knows the line and the cause, but not the document's name. So it raises a `Fault`, and
+whoever opened the document turns that into a public `InputError`, with `faults_in`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +19,9 @@ ENCODING_ADVICE = "\n--encode-iris (encode_iris in Python and over HTTP) percent
 
 
 class Fault(Exception):
-    """A cause, the public error that it becomes, and its place (from 1; 0 if it is unknown)."""
+    """An error in a document: its cause, its line and column (0 if unknown), and its
+    public class.
+    """
 
     def __init__(
         self, cause: str, kind: type[InputError] = ParseError, line: int = 0, column: int = 0
@@ -24,16 +30,18 @@ class Fault(Exception):
         self.cause, self.kind, self.line, self.column = cause, kind, line, column
 
     def at(self, line: int, column: int = 0) -> "Fault":
+        """The same fault at this line and column."""
         return Fault(self.cause, self.kind, line, column)
 
     def in_document(self, name: str) -> InputError:
+        """The public error, whose message is "name, line 3, column 7: cause"."""
         line = f", line {self.line}" if self.line else ""
         column = f", column {self.column}" if self.line and self.column else ""
         return self.kind(f"{name}{line}{column}: {self.cause}")
 
 
 class Cursor:
-    """The line and column that follow the text passed so far."""
+    """Counts lines and columns through the text that it is given."""
 
     def __init__(self) -> None:
         self.line = self.column = 1
@@ -46,6 +54,7 @@ class Cursor:
             self.column += len(text)
 
     def place(self, fault: Fault, after: str = "") -> Fault:
+        """The fault at the cursor's position, once the cursor has moved past `after`."""
         self.advance(after)
         return fault.at(self.line, self.column)
 

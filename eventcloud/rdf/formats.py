@@ -9,6 +9,8 @@ from eventcloud.rdf.faults import excerpt
 
 
 class Format(Enum):
+    """An RDF syntax. The value is its name in messages."""
+
     TURTLE = "Turtle"
     TRIG = "TriG"
     NTRIPLES = "N-Triples"
@@ -60,12 +62,16 @@ def format_named(name: str) -> Format:
 
 
 def format_of_file(name: str) -> Format | None:
+    """The format that a file's extension shows, if it shows one."""
     extension = PurePath(name.lower().removesuffix(".gz")).suffix[1:]
     return None if extension in _VAGUE_EXTENSIONS else _BY_ALIAS.get(extension)
 
 
 def format_of_text(head: str) -> Format | None:
-    """None for text that opens with a statement, as N-Quads and Turtle both may."""
+    """The format that a text's start shows.
+
+    None for a bare statement, as N-Quads and Turtle have.
+    """
     return next((format for format, opening in _OPENINGS.items() if re.match(opening, head)), None)
 
 

@@ -1,4 +1,4 @@
-"""The productions of Turtle and XML that more than one module needs."""
+"""The parts of the grammars of Turtle, XML and XML Schema that more than one module needs."""
 
 import re
 from math import inf

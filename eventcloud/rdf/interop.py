@@ -68,6 +68,7 @@ def quads_from(data: Graph | Iterable[Sequence[object]]) -> Iterator[Quad]:
 
 
 def to_result(form: str, variables: Sequence[str], rows: Iterable[Sequence[Term | None]]) -> Result:
+    """A query's rows as the `Result` that rdflib's own `query` would return."""
     result = Result(form.upper())
     if form == "ask":
         result.askAnswer = next(iter(rows), None) is not None

@@ -33,7 +33,7 @@ def resolve(reference: str, base: str | None) -> str | None:
 
 
 def as_base(iri: str) -> str:
-    """Without `.` and `..` in its path, which pyoxigraph would keep in all that it resolves."""
+    """The IRI without `.` and `..` in its path, which pyoxigraph would keep when resolving."""
     scheme, authority, path, query, fragment = _split(iri)
     if scheme or authority:
         return scheme + authority + _remove_dot_segments(path) + query + fragment
@@ -41,7 +41,7 @@ def as_base(iri: str) -> str:
 
 
 def percent_encoded(iri: str) -> str:
-    """With each character encoded that RFC 3987 forbids where it stands. A valid IRI stays."""
+    """The IRI with each character encoded that RFC 3987 forbids there. A valid one is unchanged."""
     scheme, authority, path, query, fragment = _split(iri)
     tail = _encoded(query, _PRIVATE) + fragment[:1] + _encoded(fragment[1:])
     return scheme + _encoded(authority, r"\[\]") + _encoded(path) + tail

@@ -1,8 +1,8 @@
-"""Long work in short slices, for data of any size on an event loop.
+"""Cuts long computations into short slices, so that large data never stalls an event loop.
 
-Work is a generator that yields between its slices, and not at all if there is just one. A loop
-runs it with `waiting.paced`. A thread runs it with `at_once`, and still gains: one long call
-into C would keep the GIL from the loop.
+Such work is a generator, of the type `Slices`, that yields between its slices and returns its
+result. On a loop it is run with `waiting.paced`, which lets other tasks run at each yield. A thread
+runs it with `at_once`, and still gains: one long call into C would keep the GIL from the loop.
 """
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -19,6 +19,7 @@ SLICE_BYTES = 512 * 1024
 
 
 def at_once(work: Slices[_Result]) -> _Result:
+    """Runs the work to its end without pausing, and returns its result."""
     try:
         while True:
             next(work)
@@ -27,6 +28,7 @@ def at_once(work: Slices[_Result]) -> _Result:
 
 
 def runs_of(items: Sequence[_Item], length: int = SLICE_ITEMS) -> Iterator[Sequence[_Item]]:
+    """The items in consecutive slices of at most `length`."""
     return (items[start : start + length] for start in range(0, len(items), length))
 
 
@@ -38,5 +40,5 @@ def batched(items: Iterable[_Item], length: int = SLICE_ITEMS) -> Iterator[list[
 
 
 def pausing(items: Sequence[object]) -> tuple[None, ...]:
-    """To `yield from` after a run: a pause if it was a full one."""
+    """For `yield from` after a slice: one pause if the slice was full, and else none."""
     return (None,) if len(items) >= SLICE_ITEMS else ()

@@ -31,7 +31,10 @@ _HTTP, _HTTPS = "<http://schema.org/", "<https://schema.org/"
 
 
 def other_spelling(term: Term) -> Term | None:
-    """schema.org uses http and https alike, and its own JSON-LD context gives the first."""
+    """A schema.org IRI with http and https swapped. None for any other term.
+
+    schema.org uses the two alike, and its own JSON-LD context gives http.
+    """
     if term.startswith(_HTTP):
         return _HTTPS + term.removeprefix(_HTTP)
     return _HTTP + term.removeprefix(_HTTPS) if term.startswith(_HTTPS) else None

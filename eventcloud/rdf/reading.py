@@ -37,6 +37,8 @@ _TELLING_LINE = re.compile(r"^[ \t]*+[^#\s].{9,}+\n", re.MULTILINE)  # any whole
 
 
 class ReadingOptions(TypedDict, total=False):
+    """The keyword arguments of `Document`, for passing them along."""
+
     format: str | None
     base: str | None
     contexts: JsonLdContexts | None
@@ -46,10 +48,12 @@ class ReadingOptions(TypedDict, total=False):
 
 
 class Document:
-    """RDF in any format. `open_text` gives its text, each time that it is read.
+    """An RDF document in any format, which can be read as quads, as often as its source allows.
 
-    N-Quads are given as soon as their lines arrive, so that text may come from a live stream.
-    `encode_iris` percent-encodes what would make an IRI invalid, instead of refusing it.
+    `open_text` gives the text anew for each reading. N-Quads are parsed as soon as their lines
+    arrive, so the text may come from a live stream. `contexts` are local copies of remote JSON-LD
+    contexts. `blank_scope` starts every blank node's label, and is random by default. `encode_iris`
+    percent-encodes what would make an IRI invalid, instead of refusing it.
     """
 
     def __init__(
@@ -183,6 +187,7 @@ def _fresh_scope() -> str:
 
 
 def _within_limit(quads: Iterator[Quad], limits: Limits) -> Iterator[Quad]:
+    """Passes the quads on, and raises at a term that is past `term_bytes`."""
     surely_short = limits.term_bytes // _WIDEST_CHARACTER
     for quad in quads:
         subject, predicate, object_, graph = quad

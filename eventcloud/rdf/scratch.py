@@ -1,4 +1,4 @@
-"""A place for working data that may outgrow memory."""
+"""A temporary SQLite database, for working data that may not fit in memory."""
 
 import sqlite3
 

@@ -31,6 +31,7 @@ _ESCAPE = re.compile(r"\\(u[0-9A-F]{4}|.)")
 
 
 def iri(text: str) -> Term:
+    """The term for an IRI, which is not checked. For users' input, see `validation`."""
     return f"<{text}>"
 
 
@@ -39,6 +40,7 @@ def blank(label: str) -> Term:
 
 
 def literal(lexical: str, datatype: str = XSD_STRING, language: str = "") -> Term:
+    """The term for a literal, with its text escaped. A language tag overrides the datatype."""
     quoted = f'"{_NEEDS_ESCAPE.sub(_escape, lexical)}"'
     if language:
         return f"{quoted}@{language.lower()}"

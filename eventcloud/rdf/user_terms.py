@@ -1,4 +1,4 @@
-"""Terms as a person types them on a command line.
+"""Parses an RDF term as a person types it, on a command line or in a context file.
 
 Turtle's forms are accepted, with the common prefixes, and so is an absolute IRI without its angle
 brackets. Nothing is guessed: `ex:foo` is a well-formed IRI, but far more likely a prefixed name
@@ -28,6 +28,9 @@ _UNQUOTED = re.compile(
 
 
 def parse_term(text: str, position: Position) -> Term:
+    """The term that the text means at this position of a quad, or an error that says how to write
+    it.
+    """
     term = _any_term(text.strip(), position)
     if terms.is_literal(term) and position != "object":
         raise InputError(f"{excerpt(text)} is a literal, but the {position} must be an IRI")

@@ -1,6 +1,6 @@
-"""Terms made from parts that no parser has checked.
+"""Makes terms from text that no parser has checked, and refuses what is not valid RDF.
 
-pyoxigraph judges IRIs and language tags, so whatever passes here can be written and read back.
+pyoxigraph checks IRIs and language tags, so whatever passes here can be written and read back.
 """
 
 import pyoxigraph
@@ -14,6 +14,7 @@ TAGGED_DATATYPES = (RDF_LANG_STRING, RDF + "dirLangString")
 
 
 def checked_iri(text: str) -> Term:
+    """The term for an absolute IRI. Raises `InputError` if it is not one."""
     try:
         return str(pyoxigraph.NamedNode(text))
     except ValueError as error:
@@ -23,6 +24,7 @@ def checked_iri(text: str) -> Term:
 
 
 def checked_literal(lexical: str, datatype: str = XSD_STRING, language: str = "") -> Term:
+    """The term for a literal. Raises `InputError` for bad text, a bad tag or a bad datatype."""
     require_unicode(lexical)
     if language:
         _require_language(language)
@@ -34,6 +36,7 @@ def checked_literal(lexical: str, datatype: str = XSD_STRING, language: str = ""
 
 
 def require_unicode(text: str) -> None:
+    """Refuses a lone surrogate, which a Python string can hold and UTF-8 cannot."""
     try:
         text.encode()
     except UnicodeEncodeError as error:

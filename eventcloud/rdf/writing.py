@@ -1,4 +1,8 @@
-"""Writes quads and triples. Every writer streams, and every term is written as it is."""
+"""Serialises quads and triples in the RDF formats.
+
+Every writer streams. They are our own because the libraries' writers rewrite literals, and here
+every term must come out exactly as it was stored.
+"""
 
 import html
 import json
@@ -34,7 +38,7 @@ def nquads(quads: Iterable[Quad]) -> str:
 
 
 def nquads_size(quads: Iterable[Quad]) -> int:
-    """The measure that `Limits.publication_bytes` applies to."""
+    """The size of the quads as N-Quads, in bytes, which is what `publication_bytes` limits."""
     remaining, size = iter(quads), 0
     while text := nquads(islice(remaining, SLICE_ITEMS)):
         size += len(text) if text.isascii() else len(text.encode())
@@ -56,10 +60,12 @@ def write_triples(format: str, triples: Iterable[Triple]) -> Iterator[str]:
 
 
 def xml_text(text: str) -> str:
+    """The text, escaped as the content of an XML element."""
     return html.escape(text, quote=False).replace("\r", "&#13;")
 
 
 def xml_attribute(text: str) -> str:
+    """The text as the value of an XML attribute, with its quotes."""
     escaped = xml_text(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;")
     return f'"{escaped}"'
 
@@ -83,6 +89,7 @@ def _turtle(batches: Iterable[list[Triple]]) -> Iterator[str]:
 
 
 def _short(term: Term, used_prefixes: set[str]) -> str:
+    """The term with a common prefix if one fits, which is then added to `used_prefixes`."""
     if terms.is_literal(term) and term.endswith(">"):
         quoted, _, datatype = term.rpartition("^^")
         return f"{quoted}^^{_short(datatype, used_prefixes)}"

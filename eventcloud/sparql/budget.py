@@ -1,4 +1,4 @@
-"""An evaluation's account of its work and its memory.
+"""Counts an evaluation's work, to know when to pause, and its memory, to enforce the limit.
 
 Work is counted, never timed, so an evaluation pauses at the same places on every run. One unit is
 about one row passing one stage: a microsecond or less.
@@ -21,6 +21,8 @@ _CELL_BYTES = 40  # a pointer, and a string's header, which rows often share
 
 
 class Budget:
+    """The work done since the last pause, and the memory left, of one evaluation."""
+
     __slots__ = ("_limit_bytes", "_work", "free_bytes")
 
     def __init__(self, limits: Limits) -> None:

@@ -1,4 +1,4 @@
-"""The engine's own kind of `QueryError`. Clients see it as a plain one."""
+"""`DataError`, the engine's own kind of `QueryError`. Clients see it as a plain one."""
 
 from eventcloud.errors import QueryError
 

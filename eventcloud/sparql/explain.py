@@ -53,6 +53,7 @@ def explain_query(query: Query, inputs: QueryInputs) -> Evaluation[list[str]]:
 
 
 def explain_subscription(plan: SubscriptionPlan | TimedPlan) -> list[str]:
+    """Lines that say what a subscription reads, and which fragments it listens with."""
     if isinstance(plan, KeyedPlan):
         return explain_subscription(plan.activity)
     background = [g for g in dict.fromkeys(graphs_read(plan.selection)) if is_iri(g)]
@@ -77,7 +78,10 @@ def explain_subscription(plan: SubscriptionPlan | TimedPlan) -> list[str]:
 def why_no_match(
     plan: SubscriptionPlan, graph: Term, triples: Iterable[Triple], vocabulary: Iterable[Quad] = ()
 ) -> str:
-    """Names the first part that leaves no solution. It takes background graphs to be empty."""
+    """Names the first part of the query that leaves the event no solution.
+
+    Background graphs count as empty.
+    """
     event, source = IndexedEvent(graph, triples), MemorySource(vocabulary)
 
     def has_solution(selection: algebra.Selection) -> bool:

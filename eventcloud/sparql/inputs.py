@@ -1,4 +1,7 @@
-"""All that an evaluation takes from outside, so that the same context gives the same answer."""
+"""What an evaluation takes from outside, beside the data: limits, the time, and randomness.
+
+They are passed in, so that the same inputs give the same answer, as the simulator needs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,6 +14,8 @@ from eventcloud.rdf.terms import Term, blank, is_blank
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueryInputs:
+    """The limits, the clock, the random source and the default graph of one evaluation."""
+
     limits: Limits = DEFAULT_LIMITS
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
     """What NOW() gives. It must know its time zone."""
@@ -23,7 +28,7 @@ class QueryInputs:
         return blank(f"b{self.random.getrandbits(128):032x}")
 
     def relabeller(self) -> Callable[[Term], Term]:
-        """Gives the blank nodes of one outside document labels of their own; other terms stay."""
+        """A function that gives the blank nodes of one fetched document fresh labels."""
         labels: dict[Term, Term] = {}
 
         def relabel(term: Term) -> Term:

@@ -1,6 +1,7 @@
-"""The order key under which zones index numbers and times.
+"""A term's *magnitude*: the one double under which zones index any number or time.
 
-It goes on disk, so a change in what it gives for a term needs a step in the storage migration.
+It lets a filter such as `?v > 30` become a range scan. It goes on disk, so a change in what it
+gives for a term needs a step in the storage migration.
 """
 
 import math

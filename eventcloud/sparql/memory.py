@@ -53,7 +53,7 @@ class QuadSet:
                     del index[key]
 
     def matching(self, patterns: list[Pattern]) -> list[Quad]:
-        """The patterns must all bind the same positions."""
+        """The quads that match any of the patterns, which must all bind the same positions."""
         if not patterns or not self._quads:
             return []
         shape = _shape_of(patterns[0])
@@ -65,7 +65,10 @@ class QuadSet:
         return [quad for pattern in patterns for quad in index.get(key_of(pattern), ())]
 
     def indexing(self, pattern: Pattern) -> Slices[None]:
-        """Gets ready for patterns of this shape. The set must not change meanwhile."""
+        """Builds the index for patterns like this one, in slices.
+
+        The set must not change meanwhile.
+        """
         shape = _shape_of(pattern)
         if len(shape) < 4 and shape not in self._indexes:
             key_of, index = picker(shape), dict[Any, dict[Quad, None]]()
@@ -81,13 +84,13 @@ def _shape_of(pattern: Pattern) -> tuple[int, ...]:
 
 
 class MemorySource:
-    """Answers every view from the same quads, in one page, and makes no outgoing request."""
+    """A driver that answers every step from quads in memory, and makes no HTTP request."""
 
     def __init__(self, quads: Iterable[Quad] = ()) -> None:
         self.quads = QuadSet(quads)
 
     def run(self, evaluation: Evaluation[_Result]) -> tuple[_Result, list[Row]]:
-        """What the evaluation returned, and the rows that it emitted."""
+        """Runs an evaluation to its end. Returns its result, and the rows that it emitted."""
         rows: list[Row] = []
         try:
             step = next(evaluation)

@@ -1,4 +1,4 @@
-"""What a caller fixes beside the text of a request: its default graph and some variables."""
+"""Applies what a caller sets beside a request's text: a default graph, bindings, or a dataset."""
 
 from typing import TypeVar
 
@@ -12,7 +12,9 @@ _Request = TypeVar("_Request", tree.Query, tree.Update)
 
 
 def with_presets(request: _Request, graph: Term | None, bindings: dict[str, Term]) -> _Request:
-    """A dataset that the text itself names wins over `graph`."""
+    """The request with `graph` as its default graph, unless it names its own, and
+    variables bound.
+    """
     if isinstance(request, tree.Update):
         operations = request.operations
         operations = tuple(_in_graph(each, graph) for each in operations) if graph else operations
@@ -23,7 +25,9 @@ def with_presets(request: _Request, graph: Term | None, bindings: dict[str, Term
 
 
 def with_dataset(request: _Request, default: list[Term], named: list[Term]) -> _Request:
-    """The dataset of the SPARQL Protocol. It overrides a query's own, but not an update's."""
+    """The request with the SPARQL Protocol's dataset, which overrides a query's but not an
+    update's.
+    """
     dataset = tree.DatasetClause(tuple(default), tuple(named))
     if isinstance(request, tree.Query):
         return replace(request, dataset=dataset)

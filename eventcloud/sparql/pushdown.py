@@ -1,7 +1,8 @@
-"""The parts of filters that zones run: `Scan.condition` and `Scan.object_range`.
+"""Filter pushdown: the parts of filters that zones run while they scan.
 
-Both only save work, so each must let through every quad that the filters would. A condition is an
-expression in nested lists, whose variables ?s, ?p, ?o and ?g are the positions of a quad.
+These are `Scan.condition` and `Scan.object_range`. Both only save work, so each must let through
+every quad that the filters would. A condition is an expression in nested lists, whose variables ?s,
+?p, ?o and ?g are the positions of a quad.
 """
 
 import math
@@ -54,7 +55,10 @@ def _rename(expression: Expression, names: Mapping[object, Variable]) -> Any:
 
 
 def range_for(variable: Variable, filters: Sequence[Expression]) -> tuple[float, float] | None:
-    """Magnitudes outside which the variable fails a filter; None if the filters set no bound."""
+    """The range of `magnitude` outside which the variable fails a filter.
+
+    None if none bounds it.
+    """
     low, high, bounded = -math.inf, math.inf, False
     for condition in filters:
         match condition:

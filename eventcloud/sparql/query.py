@@ -1,4 +1,4 @@
-"""Evaluates the four forms of query."""
+"""Evaluates SELECT, ASK, CONSTRUCT and DESCRIBE queries."""
 
 from msgspec.structs import replace
 
@@ -39,6 +39,8 @@ def evaluate_query(query: Query, inputs: QueryInputs) -> Evaluation[None]:
 
 
 def emitting(stream: Stream) -> Evaluation[None]:
+    """An evaluation that hands the stream's rows to its driver, in `Emit` steps."""
+
     def emit_all() -> Task[None]:
         for item in stream:
             if isinstance(item, StepRequest):
@@ -50,6 +52,7 @@ def emitting(stream: Stream) -> Evaluation[None]:
 
 
 def scope_of(query: Query, inputs: QueryInputs, trace: PlanTrace | None = None) -> Scope:
+    """A fresh scope over the dataset that the query names, or else over the whole cloud."""
     if query.dataset:
         dataset = Dataset(QuadSource(), query.dataset.default, query.dataset.named)
     else:
@@ -60,6 +63,7 @@ def scope_of(query: Query, inputs: QueryInputs, trace: PlanTrace | None = None) 
 
 
 def result_stream(query: Query, inputs: QueryInputs, trace: PlanTrace | None = None) -> Stream:
+    """Compiles the query, and returns the stream of its solutions or triples."""
     scope = scope_of(query, inputs, trace)
     select = as_ask(query.select) if query.form == "ask" else query.select
     solutions = solve(translate(select), scope)

@@ -50,6 +50,7 @@ _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encod
 def write_select(
     format: str, variables: Sequence[str], rows: Iterable[Row], *, exact: bool = False
 ) -> Iterator[str]:
+    """A SELECT's result in json, xml, csv or tsv. `exact` turns off the guard against formulas."""
     _check_format(format)
     if format in ("csv", "tsv"):
         return (_write_csv if format == "csv" else _write_tsv)(variables, rows, exact)
@@ -57,7 +58,7 @@ def write_select(
 
 
 def write_ask(format: str, value: bool) -> Iterator[str]:
-    """CSV and TSV define no form for a boolean, so there it is one word on a line."""
+    """An ASK's result. CSV and TSV define no form for it, so there it is one word on a line."""
     _check_format(format)
     word = "true" if value else "false"
     documents = {
@@ -70,6 +71,7 @@ def write_ask(format: str, value: bool) -> Iterator[str]:
 
 
 def binding_json(variables: Sequence[str], row: Row) -> dict[str, dict[str, str]]:
+    """One solution, as the JSON results format has it."""
     return {name: _term_json(term) for name, term in zip(variables, row, strict=True) if term}
 
 

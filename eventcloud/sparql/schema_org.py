@@ -1,9 +1,10 @@
 """Lets a query match schema.org's terms under both of their spellings, http and https.
 
 schema.org uses the two alike, and its own JSON-LD context gives the first. In a planned pattern,
-such an IRI becomes a *two-way term*, as `<https|http://schema.org/name>`, with the scheme that was
-written first. No data has one, since no IRI has a bar. Whatever reads quads for a pattern asks for
-each spelling and takes a triple once, so variables are bound to the terms as they are stored.
+such an IRI becomes an *either-spelling term*, such as `<https|http://schema.org/name>`, with the
+scheme that was written first. No data has one, since no IRI has a bar. Whatever reads quads for a
+pattern asks for each spelling and takes a triple once, so variables are bound to the terms as they
+are stored.
 """
 
 from collections.abc import Sequence
@@ -22,11 +23,12 @@ def both_spellings(term: Term) -> list[Term]:
 
 
 def either_spelling(iri: Term) -> Term:
+    """The either-spelling term for an IRI of schema.org."""
     return _EITHER_SPELLING[iri.startswith("<https")] + iri.partition("schema.org/")[2]
 
 
 def with_either_spelling(pattern: Sequence[Any]) -> tuple[Any, ...]:
-    """A quad pattern with a two-way term for each IRI of schema.org, but for its graph."""
+    """The quad pattern with each IRI of schema.org, except its graph, as such a term."""
     terms = (
         either_spelling(each) if each and other_spelling(each) else each for each in pattern[:3]
     )
@@ -44,7 +46,7 @@ def is_either_spelling(item: object) -> bool:
 
 
 def has_either_spelling(pattern: Sequence[Any]) -> bool:
-    """A pattern with a loose predicate has none: the vocabulary's links spell its terms."""
+    """Whether the pattern has such a term. With an inferred predicate, inference covers both."""
     s, p, o = pattern[:3]
     return (
         is_either_spelling(p) or is_either_spelling(o) or is_either_spelling(s)

@@ -1,4 +1,4 @@
-"""How an evaluation talks to whoever drives it.
+"""The steps by which an evaluation asks its caller, the *driver*, for data.
 
 The engine does no I/O. An evaluation is a generator that yields the steps below; its driver does
 each one and sends the answer back in. The driver owns the clock: it stops an evaluation that has
@@ -39,6 +39,8 @@ class Scan(Struct, frozen=True):
 
 
 class Page(Struct, frozen=True):
+    """The answer to a `Scan`: some of the quads, and where to go on."""
+
     quads: list[Quad]
     cursor: Any = None
     """None on the last page. A page before the last may be empty."""
@@ -73,6 +75,8 @@ class Fetch(Struct, frozen=True):
 
 
 class Fetched(Struct, frozen=True):
+    """The answer to a `Fetch`."""
+
     media_type: str
     body: bytes
 

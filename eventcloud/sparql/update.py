@@ -50,6 +50,8 @@ def evaluate_update(
 
 
 class _Overlay(QuadSource):
+    """The stored quads, with the additions and removals of the operations so far applied."""
+
     counts_are_exact = False
 
     def __init__(self, budget: Budget) -> None:
@@ -77,6 +79,8 @@ class _Overlay(QuadSource):
 
 
 class _Transaction:
+    """Evaluates the operations of one update in turn, each on top of the earlier ones."""
+
     def __init__(self, inputs: QueryInputs) -> None:
         self._inputs = inputs
         self._budget = Budget(inputs.limits)
@@ -128,6 +132,7 @@ class _Transaction:
                 yield PAUSE
 
     def _stored(self, quads: list[Pattern]) -> Task[set[Quad]]:
+        """Those of the quads that are really stored, whatever the overlay says."""
         stored: set[Quad] = set()
         for start in range(0, len(quads), BATCH):
             scan = Scan(quads[start : start + BATCH])

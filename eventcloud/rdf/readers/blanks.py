@@ -17,6 +17,7 @@ Relabel = Callable[[Iterable[Quad], str], Iterator[Quad]]
 
 
 def relabelled(quads: Iterable[Quad], scope: str) -> Iterator[Quad]:
+    """The quads with each blank node labelled by the scope and its order of first appearance."""
     labels = _Labels(scope)
     try:
         for quad in quads:
@@ -40,6 +41,8 @@ def relabelled_by_name(quads: Iterable[Quad], scope: str) -> Iterator[Quad]:
 
 
 class _Labels:
+    """Numbers blank nodes as they appear. Past `LABELS_IN_MEMORY`, it spills them to disk."""
+
     def __init__(self, scope: str) -> None:
         self._prefix = f"_:{scope}n"  # the letter keeps scope "a1", rank 1 from "a", rank 11
         self._count = 0

@@ -47,6 +47,8 @@ _DECODER = json.JSONDecoder(
 
 
 class JsonStream:
+    """A pull parser over chunks of JSON text. Errors are `Fault`s with a line and a column."""
+
     def __init__(self, chunks: Iterator[str], limits: Limits) -> None:
         self._chunks, self._limits = chunks, limits
         self._buffer = ""
@@ -70,6 +72,7 @@ class JsonStream:
         return self._cursor.line
 
     def value(self) -> Any:
+        """Parses the next value whole, reading more chunks as it needs them."""
         self.next_character()
         while True:
             safe_end = len(self._buffer) - _LONGEST_PARTIAL_TOKEN

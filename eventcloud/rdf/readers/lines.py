@@ -50,7 +50,10 @@ def read_lines(
     limits: Limits,
     encode_iris: bool,
 ) -> Iterator[Quad]:
-    """With no format, triples may turn out to be the start of Turtle or TriG, and go on as that."""
+    """The quads of N-Quads or N-Triples.
+
+    With no format, it goes on as TriG if that is what follows.
+    """
     lines_read = 0
     blocks = whole_lines(chunks, limits)
     for block in blocks:
@@ -97,6 +100,7 @@ def _padded(blocks: Iterator[str], lines_read: int) -> Iterator[str]:
 
 
 def whole_lines(chunks: Iterator[str], limits: Limits) -> Iterator[str]:
+    """The same text, in blocks that each end at a line break, except for the last."""
     partial: list[str] = []
     partial_length = lines_given = 0
     for chunk in chunks:

@@ -1,4 +1,4 @@
-"""The one door to pyoxigraph's parsers: text goes in, and term strings or a `Fault` come out.
+"""The only caller of pyoxigraph's parsers: text goes in, and term strings or a `Fault` come out.
 
 The parsers hold at most 16 MiB of text at once, which is less than the longest term may need. So
 the readers set long strings aside, and they are put back here.
@@ -33,6 +33,7 @@ class LongStrings:
         self._strings: dict[str, str] = {}
 
     def set_aside(self, string: str) -> str:
+        """Keeps the string, and returns the key to give the parser instead."""
         key = secrets.token_hex(16)
         self._strings[key] = string
         return key
@@ -52,6 +53,7 @@ class LongStrings:
 
 
 def parse(text: str | Iterator[str], format: RdfFormat, base: str | None = None) -> Iterator[Quad]:
+    """The quads that pyoxigraph finds in the text. RDF 1.2 features are refused by name."""
     source = text if isinstance(text, str) else cast(IO[bytes], ChunkReader(map(str.encode, text)))
     try:
         for quad in pyoxigraph.parse(source, format, base_iri=base and as_base(base)):

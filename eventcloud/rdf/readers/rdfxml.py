@@ -122,6 +122,7 @@ class _PlainXml:
         return self._namespaces[-1]
 
     def _adapt(self, attributes: dict[str, str], namespaces: ChainMap[str, str]) -> None:
+        """Rewrites the attributes that pyoxigraph would misread or refuse."""
         for key, value in list(attributes.items()):
             prefix, _, local = key.rpartition(":")
             is_rdf = namespace_of(key, namespaces) == RDF

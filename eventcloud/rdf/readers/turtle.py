@@ -1,9 +1,9 @@
 """Reads Turtle and TriG, and the lines of N-Quads that have no shortcut.
 
-The text is screened on its way to the parser, for what would harm it: triple terms, which can nest
-until its stack overflows; brackets past the nesting limit; and strings too long for its buffer.
-The screen knows only where strings, IRIs and comments end. Syntax errors are left to the parser,
-which gets all the text before a fault first, so the earliest fault is the one reported.
+The text is scanned on its way to the parser, for what would harm it: triple terms, which can nest
+until its stack overflows; brackets past the nesting limit; and strings too long for its buffer. The
+scan knows only where strings, IRIs and comments end. Syntax errors are left to the parser, which
+gets all the text before a fault first, so the earliest fault is the one reported.
 """
 
 import io
@@ -46,6 +46,8 @@ def read_turtle(
 
 
 class _Prescanner:
+    """Passes the text on in pieces that end between tokens, and stops before anything harmful."""
+
     def __init__(self, strings: LongStrings, limits: Limits) -> None:
         self._strings, self._limits = strings, limits
         self._cursor = Cursor()

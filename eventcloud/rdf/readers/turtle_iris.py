@@ -1,4 +1,4 @@
-"""Looks after the IRIs in Turtle, TriG and N-Quads text, on its way to the parser.
+"""Repairs IRIs in Turtle, TriG and N-Quads text before parsing, and names a bad one afterwards.
 
 The text comes in pieces that never end inside an IRI, a string or a comment.
 """
@@ -26,6 +26,8 @@ _IN_A_NAME = "The prefixed name", "escapes in IRIs"
 
 
 class IriFilter:
+    """Rewrites the IRIs in the text, and keeps the latest pieces in which to find a bad one."""
+
     def __init__(self, encode_iris: bool) -> None:
         self._encode_iris = encode_iris
         self._latest = deque[str](maxlen=2)
@@ -45,7 +47,10 @@ class IriFilter:
         yield held
 
     def explained(self, fault: Fault) -> Fault:
-        """The parser says what is wrong with an IRI, but not which it is."""
+        """The fault with the IRI that caused it.
+
+        The parser says what is wrong, but not with which.
+        """
         advice = "" if self._encode_iris else ENCODING_ADVICE
         if fault.cause.startswith(_IN_A_NAME):
             advice = advice if "%" in fault.cause else ""

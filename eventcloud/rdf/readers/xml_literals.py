@@ -15,11 +15,12 @@ _IN_ATTRIBUTES = str.maketrans(
 
 
 def is_declaration(attribute: str) -> bool:
+    """Whether the attribute declares a namespace."""
     return attribute.partition(":")[0] == "xmlns"
 
 
 def namespace_of(name: str, namespaces: Mapping[str, str]) -> str:
-    """Of an attribute, which has none without a prefix."""
+    """The namespace of an attribute, which has none without a prefix."""
     prefix = name.rpartition(":")[0]
     if prefix in ("", "xml", "xmlns"):
         return _XML if prefix == "xml" else ""
@@ -29,7 +30,7 @@ def namespace_of(name: str, namespaces: Mapping[str, str]) -> str:
 
 
 class XmlLiteral:
-    """Each method gives the next piece of the literal."""
+    """Canonicalises the XML events inside one literal. Each method returns the next piece of it."""
 
     def __init__(self) -> None:
         self._declared: list[dict[str, str]] = [{"": ""}]

@@ -1,7 +1,8 @@
-"""The readings of one cell: every way in which it is a number, a time or a truth value.
+"""The interpretations of one cell: every way in which it is a number, a time or a truth value.
 
-A reading is named by the option's value that selects it. `1,234` is 1234 under "." and 1.234 under
-",". `01/02/2024` is one day under "dmy" and another under "mdy". Digits are never rounded.
+An interpretation is named by the option's value that selects it. `1,234` is 1234 under "." and
+1.234 under ",". `01/02/2024` is one day under "dmy" and another under "mdy". Digits are never
+rounded.
 """
 
 import re
@@ -15,7 +16,7 @@ from eventcloud.rdf.grammar import INTEGER_RANGES
 from eventcloud.times import EPOCH_UNITS, epoch_unit
 
 Interpretations = dict[str, str]
-"""The lexical form that each reading gives."""
+"""The lexical form that each interpretation gives, by its name."""
 
 _COUNTS = *EPOCH_UNITS, "excel"
 TIME_FORMATS = "dmy", "mdy", "ymd", "iso", *_COUNTS
@@ -68,7 +69,10 @@ _EPOCH, _SPREADSHEET_EPOCH = datetime(1970, 1, 1), datetime(1899, 12, 30)
 def interpreter_for(
     kind: str, mark: str | None, form: str | None
 ) -> Callable[[str], Interpretations] | None:
-    """For the XSD datatype of that name. None if any text will do."""
+    """The function that interprets cells as the XSD datatype `kind`. None if any text will do.
+
+    `mark` is the decimal mark and `form` the time format, if the user gave them.
+    """
     if kind in INTEGER_RANGES or kind in ("decimal", "double", "float"):
         return lambda text: numbers(text, mark)
     if kind == "time":
@@ -83,7 +87,10 @@ def interpreter_for(
 
 
 def lexical_as(kind: str, value: str) -> str | None:
-    """Of a chosen reading. The datatype has no say in that choice: 21.125 is not an integer."""
+    """A chosen interpretation as a lexical form of the datatype, or None if it does not fit.
+
+    The datatype has no say in that choice: 21.125 is not an integer.
+    """
     if kind in INTEGER_RANGES:
         (least, most), n = INTEGER_RANGES[kind], Decimal(value)
         return str(int(n)) if n.is_finite() and n == int(n) and least <= n <= most else None
@@ -93,11 +100,12 @@ def lexical_as(kind: str, value: str) -> str | None:
 
 
 def is_value(text: str) -> bool:
+    """Whether the cell could be a number or a time, and so is no heading."""
     return bool(numbers(text) or times(text))
 
 
 def numbers(text: str, mark: str | None = None) -> Interpretations:
-    """By the decimal mark, or only by the given one."""
+    """The cell as a number, under each decimal mark that fits, or only under the given one."""
     if mark != "," and (plain := _PLAIN_NUMBER.fullmatch(text)):
         return {".": text} if plain[1] or mark else {".": text, ",": text}
     marks = "" if len(text) > _LONGEST_VALUE else mark or ".,"
@@ -107,7 +115,7 @@ def numbers(text: str, mark: str | None = None) -> Interpretations:
 
 
 def times(text: str, form: str | None = None, mark: str | None = None) -> Interpretations:
-    """As xsd:dateTime. The time format `form` rules out its rivals."""
+    """The cell as an xsd:dateTime, in each format that fits. `form` rules out those that clash."""
     try:
         if form and "%" in form:
             return {form: datetime.strptime(text, form).isoformat()}
@@ -131,7 +139,7 @@ def times(text: str, form: str | None = None, mark: str | None = None) -> Interp
 
 
 def _counted(count: str, unit: str) -> str:
-    """Empty if there is no such time."""
+    """The time that a count of this unit means, or "" if there is no such time."""
     if unit == "s" and count.isdigit() and len(count) < 12:
         return f"{(_EPOCH + timedelta(0, int(count))).isoformat()}Z"
     number = Decimal(count)
@@ -148,7 +156,9 @@ def _counted(count: str, unit: str) -> str:
 
 
 def _spelt(text: str, form: str | None) -> Interpretations:
-    """By the order of day, month and year. "iso" is four digits of the year, and then the month."""
+    """Interprets a written date, by the order of day, month and year. "iso" starts with
+    the year.
+    """
     text = text.replace("\u202f", " ").replace("\xa0", " ")
     if len(text) > _LONGEST_VALUE or not (parts := _MOMENT.fullmatch(text)):
         return {}

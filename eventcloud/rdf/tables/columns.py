@@ -1,8 +1,8 @@
-"""Gives each column one type and one reading, from its own cells.
+"""Gives each column one type and one interpretation, from its own cells.
 
-Each cell rules out the readings that it does not fit, and has a value once those that remain agree
-on it. Where they disagree the rest of the column is looked at, and if that leaves two, the error
-names the option that decides. What was ruled out never comes back, so a late cell of a stream
+Each cell rules out the interpretations that it does not fit, and has a value once those that remain
+agree on it. Where they disagree the rest of the column is looked at, and if that leaves two, the
+error names the option that decides. What was ruled out never comes back, so a late cell of a stream
 cannot change what an earlier one meant: if it contradicts it, that is an error.
 """
 
@@ -34,13 +34,16 @@ _LOOKAHEAD_ROWS = 128
 
 @dataclass
 class _Column:
+    """What is known of one column: the interpretations, or the types, that it may still have."""
+
     cell_of: Callable[[list[str]], str]
     interpret: Callable[[str], Interpretations]
     open: set[str] = field(default_factory=set)
-    """The readings that fit every cell so far. Empty before the first."""
+    """Those that fit every cell so far. Empty before the first."""
     deciding_cell: str = ""
 
     def narrow(self, text: str) -> Interpretations:
+        """Rules out what the cell does not fit, and returns its interpretations that are left."""
         if (found := self.interpret(text)).keys() != self.open:
             found = {name: v for name, v in found.items() if name in self.open or not self.open}
             if found and found.keys() != self.open:
@@ -50,6 +53,8 @@ class _Column:
 
 @dataclass
 class Columns:
+    """Makes the functions that turn a table's cells into literals, one for each placeholder."""
+
     options: TableOptions
     separator: str
     preview: Callable[[], Iterator[list[str]]]
@@ -60,7 +65,9 @@ class Columns:
     def reader(
         self, cell_of: Callable[[list[str]], str], type: str
     ) -> Callable[[str], Term | None]:
-        """For a datatype, or with "" for the one that the column shows."""
+        """A function from a cell to a literal of this datatype, or with "" of the column's own
+        type.
+        """
         kind, mark = type.removeprefix(XSD), self.options.decimal
         if not (
             interpret := cells.interpreter_for(kind or "double", mark, self.options.time_format)
@@ -120,7 +127,10 @@ class Columns:
         return self._value(column, kind, text)
 
     def _look_ahead(self, columns: list[_Column]) -> None:
-        """One pass for all, which empties the list. A fault is raised when its row is read."""
+        """Narrows the columns by the rows ahead, in one pass, and empties the list.
+
+        A bad cell is passed over here, and reported when its row is read.
+        """
         for rows in batched(self.preview(), _LOOKAHEAD_ROWS):
             for column in columns:
                 for text in dict.fromkeys(map(column.cell_of, rows)):

@@ -42,6 +42,8 @@ _WIDEST_ESCAPE = 12  # a character of four bytes, percent-encoded
 
 @dataclass(frozen=True)
 class Lifting:
+    """How tables are to be lifted: the template, and the options for reading them."""
+
     template: Template
     options: TableOptions
     per_file: str | None = None
@@ -55,7 +57,7 @@ def read_template(path: str, base: str | None, limits: Limits) -> Template:
 
 
 class LiftedTable:
-    """The file at `name`, or else what `chunks` gives. See `Table` for that and `has_paused`."""
+    """A table read as events: the file at `name`, or else what `chunks` gives, as for `Table`."""
 
     def __init__(
         self,
@@ -67,7 +69,7 @@ class LiftedTable:
     ) -> None:
         self.name, self._lifting, self._limits = name, lifting, limits
         self.rows_without_triples = 0
-        """How many gave no triple, for their empty cells, when the table was last read."""
+        """How many rows had too many empty cells to give any, when it was last read."""
         self._constants = _constants_of(name, lifting.per_file, limits)
         names, options = lifting.template.placeholders, lifting.options
         wanted = [n for n in names if not (_OF_THE_FILE.fullmatch(n) or n in self._constants)]
@@ -81,11 +83,15 @@ class LiftedTable:
         self._fillers = {at: self._filler(slot) for at, slot in slots if table.width}
 
     def check(self) -> None:
+        """Reads the whole table, and raises at its first error."""
         for _ in self.events("any", DEFAULT_GRAPH):
             pass
 
     def events(self, blank_scope: str, graph: Term | None) -> Iterator[list[Quad]]:
-        """Triples outside the template's graphs go to `graph`, or else to a fresh one."""
+        """Each row's events.
+
+        Triples outside the template's graphs go to `graph`, or a fresh one.
+        """
         if not self._table.width:
             return
         template, self.rows_without_triples = self._lifting.template, 0
@@ -139,6 +145,7 @@ class LiftedTable:
         return f"{' '.join(f'{{{name}}}' for name in slot.pieces[1::2])}: {error}{advice}"
 
     def _place(self, name: str) -> int:
+        """The index of a placeholder's value in a row that `_numbered` has extended."""
         header, width = self._table.header, self._table.width
         if (place := self._table.need(name)) is not None or name == _ROW:
             return -1 if place is None else place
@@ -165,6 +172,9 @@ class LiftedTable:
         return text
 
     def _filler(self, slot: Slot) -> _Filler:
+        """The function that gives the slot's term for a row, or None if a cell that it needs is
+        empty.
+        """
         if slot.kind == "blank":
             return lambda cells: f"_:{cells[-2]}r{cells[-1]}n{slot.pieces[0]}"
         if slot.kind == "iri":
@@ -201,7 +211,7 @@ def _mended_iri(cell: str) -> Term:
 
 
 def _percent_encoded(cell: str) -> str:
-    """Composed, so that one name is one IRI however its accents were typed."""
+    """A cell as part of an IRI. NFC makes one name one IRI, however its accents were typed."""
     return cell if cell.isalnum() and cell.isascii() else quote(normalize("NFC", cell), "")
 
 
@@ -214,6 +224,9 @@ def _graph_namer(graph: Term | None) -> _Filler:
 
 
 def _constants_of(path: str, per_file: str | None, limits: Limits) -> dict[str, str]:
+    """The placeholders that depend on the file alone: its name, the name's parts, and
+    `per_file`.
+    """
     name = os.fsencode(os.path.basename(path)).decode(errors="replace")
     stem = _EXTENSIONS.sub("", name, count=1)
     constants = {"file": stem} | {f"file.{n}": part for n, part in enumerate(stem.split("_"), 1)}

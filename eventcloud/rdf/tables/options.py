@@ -13,7 +13,7 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 
 
 class TableOptions(Struct, forbid_unknown_fields=True):
-    """What is None is left to the table to show."""
+    """How to read a table. What is None is guessed from the table itself."""
 
     separator: str | None = None
     header: bool | None = None
@@ -41,7 +41,7 @@ class TableOptions(Struct, forbid_unknown_fields=True):
 
 
 def table_options(given: Mapping[str, object]) -> TableOptions:
-    """A number or a truth value may be given as text."""
+    """Checks options that come as a mapping. A number or a truth value may be given as text."""
     try:
         return convert(given, TableOptions, strict=False)
     except ValidationError as error:

@@ -33,7 +33,12 @@ _NOT_HEADINGS = MISSING | {"true", "false", "yes", "no", "on", "off"}
 
 
 class Table:
-    """`chunks` can be read many times, unless it is a stream, which says when it `has_paused`."""
+    """A CSV or TSV table, whose separator, header and title rows are worked out from its start.
+
+    `chunks` is called for each pass over a file. A stream can be read only once: it passes
+    `has_paused`, and only what has come before its first pause is looked at ahead. `wanted` are the
+    columns that the caller needs, by name or number.
+    """
 
     def __init__(
         self,
@@ -46,7 +51,7 @@ class Table:
         csv.field_size_limit(max(csv.field_size_limit(), limits.term_bytes))
         self._ahead: Callable[[], Iterator[str]] = lambda: _text(chunks(), options.encoding, limits)
         self.rest: Iterator[str] | None = None
-        """What cannot be seen ahead, of a stream."""
+        """Of a stream, the text that follows what was looked at ahead."""
         if has_paused:
             beginning, self.rest = _beginning_and_rest(self._ahead(), has_paused)
             self._ahead = lambda: iter([beginning])
@@ -72,14 +77,17 @@ class Table:
             raise Fault(cause, InputError, self._first_line)
 
     def need(self, name: str) -> int | None:
-        """The place of the column, if there is one. Every later header must then have it too."""
+        """The index of a column, if there is one. Every later header must then have it too."""
         is_counted = _is_number(name) and 1 <= int(name) <= self.width
         if (place := int(name) - 1 if is_counted else _place_in(self.header, name)) is not None:
             self._needed.add(place)
         return place
 
     def rows(self, rest: Iterable[str] | None = None) -> Iterator[Row]:
-        """Where files were joined, the cells are put in the order of the first header."""
+        """The data rows.
+
+        Where files were joined, cells are put in the order of the first header.
+        """
         lines = islice(_lines(chain(self._ahead(), rest or ())), self._first_line - 1, None)
         rows = _parsed(lines, self.separator, self._first_line, strict=True)
         headings = set(map(str.lower, self.header)) - _NOT_HEADINGS
@@ -107,7 +115,10 @@ class Table:
             yield from self.rows()
 
     def _is_header(self, cells: list[str]) -> bool:
-        """In a table of nothing but text, one cell that equals a heading may be chance."""
+        """Whether a row is another header.
+
+        In a table of text alone, one equal cell may be chance.
+        """
         shared = set(map(_folded, cells)).intersection(map(_folded, self.header)) - {""}
         is_words = (self._has_values or len(shared) > 1) and not any(map(is_value, cells))
         return is_words or set(cells) == set(self.header)
@@ -143,7 +154,7 @@ def _place_in(header: list[str], name: str) -> int | None:
 
 
 def _text(chunks: Iterator[bytes], encoding: str | None, limits: Limits) -> Iterator[str]:
-    """In blocks of whole lines."""
+    """The table's text, in blocks of whole lines."""
     try:
         for block in whole_lines(decoding.text_of_bytes(chunks, encoding, "a table"), limits):
             if "\0" in block:

@@ -43,6 +43,10 @@ class Slot:
 
 
 class Template:
+    """A parsed template: its `terms`, each fixed or a `Slot`, and its `quads` as indexes into
+    those.
+    """
+
     def __init__(self, text: str, name: str, base: str | None, limits: Limits) -> None:
         self.name = name
         self.placeholders: list[str] = []

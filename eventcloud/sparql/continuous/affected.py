@@ -1,4 +1,4 @@
-"""Narrows a change of an event's graph to the solutions that it can affect.
+"""Finds the solutions that a change to an event's graph can affect, so that only those are redone.
 
 A block's *head* is the plain patterns that it begins by joining. Every solution extends one
 solution of the head, and what it becomes then depends on no other. So it is enough to find the head
@@ -42,6 +42,7 @@ def _everything() -> Keys:
 
 
 def head_of(block: Block) -> Bgp | None:
+    """The plain patterns that every solution of the block starts from, if it has any."""
     for element in block.elements:
         if isinstance(element, LeftJoin | AntiJoin | Existence):
             break
@@ -53,7 +54,7 @@ def head_of(block: Block) -> Bgp | None:
 
 
 def split_leading_union(block: Block) -> list[Block]:
-    """Blocks whose solutions add up to this one's: splitting a leading UNION gives them heads."""
+    """Blocks whose solutions add up to this one's: one for each branch, so that each has a head."""
     first, *rest = block.elements or [None]
     if not isinstance(first, Alternatives) or head_of(block):
         return [block]
@@ -75,7 +76,10 @@ class ChangedQuads:
         self._scope = scope
 
     def affected(self, block: Block) -> Task[Keys]:
-        """Solutions of the block's head, or the one empty solution where it has none."""
+        """The solutions of the block's head that the change can affect.
+
+        For a block without a head, that is the one empty solution, which stands for all.
+        """
         head = head_of(block)
         solutions: Keys = {}
         keys: Keys = {}

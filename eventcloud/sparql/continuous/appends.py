@@ -1,4 +1,6 @@
-"""Matches a plain join against several versions in a row that only add to a graph.
+"""Matches a plain join against several consecutive versions of a graph at once, if they only add.
+
+A source that keeps extending one graph would otherwise cost a round of lookups for each version.
 
 A solution belongs to the version that brought the last of its triples. Solutions are found by
 joining outwards from *keys*: what a new triple binds in a pattern. An addition may repeat a stored
@@ -36,6 +38,8 @@ _Seeds = dict[tuple[Any, ...], Quad]
 
 
 class AppendMatcher:
+    """Finds the new solutions of one plan for one series of add-only versions."""
+
     def __init__(
         self, selection: Selection, graph: Term, stored: ChangedEvent, before: Scope, after: Scope
     ) -> None:
@@ -58,7 +62,7 @@ class AppendMatcher:
         self._is_new: dict[Quad, bool] = {}
 
     def solutions(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
-        """The new ones of each version."""
+        """The new solutions of each version, given the triples that each added."""
         yield from self._gather(additions)
         keys = yield from self._keys()
         found = yield from completed(_towards_filters(self._join), keys, self._after)
@@ -103,7 +107,10 @@ class AppendMatcher:
             self._stored.learn(list(quads))
 
     def _keys(self) -> Task[Keys]:
-        """Every new solution is compatible with one. Those that bind less are taken first."""
+        """Keys such that every new solution is compatible with one.
+
+        Those that bind less come first.
+        """
         keys: Keys = {}
         for _, patterns in groupby(sorted(self._own, key=_width), _width):
             seeded = []
@@ -136,6 +143,7 @@ class AppendMatcher:
         return {key: seeds[key] for key in passing}
 
     def _look_up(self, quads: Iterable[Quad]) -> Task[None]:
+        """Finds out which of these quads are new, and were not stored before the first version."""
         unknown: list[Any] = [quad for quad in dict.fromkeys(quads) if quad not in self._is_new]
         budget = self._before.budget
         present = yield from collect(self._before.dataset.read("", unknown, budget), budget.hold)
@@ -156,7 +164,9 @@ def _uncovered(seeds: _Seeds, variables: tuple[Variable, ...], keys: Keys) -> _S
 
 
 def _towards_filters(join: Bgp) -> Bgp:
-    """Of patterns that look equally cheap, the earlier is joined first: let it lead to a filter."""
+    """The join with patterns near its filters first, as the earlier of equal ones is
+    joined first.
+    """
     near = {variable for condition in join.filters for variable in variables_of(condition)}
     ordered, rest = list[QuadPattern](), list(join.patterns)
     while ring := [pattern for pattern in rest if not near.isdisjoint((pattern[0], pattern[2]))]:

@@ -16,6 +16,8 @@ from eventcloud.sparql.steps import Row
 
 
 class ConstructTemplate:
+    """Turns a subscription's solutions into triples. `columns` name a solution's terms."""
+
     def __init__(self, patterns: list[Triple], columns: Sequence[str]) -> None:
         self._patterns = patterns
         self._columns = [f"?{name}" for name in columns]
@@ -24,11 +26,11 @@ class ConstructTemplate:
         self._constants = {item: item for item in items if not is_variable(item)}
 
     def productive(self, rows: list[Row]) -> list[Row]:
-        """Those that give at least one triple."""
+        """The rows that give at least one valid triple."""
         return [row for row in rows if any(self._fill(row, ""))]
 
     def triples(self, rows: Iterable[Row], mailbox: str, offset: int) -> Iterator[Triple]:
-        """Those of one notification. They may repeat."""
+        """The triples of the notification at this offset. They may repeat."""
         scope = scope_of(mailbox, offset)
         for place, row in enumerate(rows):
             yield from self._fill(row, f"{scope}s{place}")
@@ -44,12 +46,15 @@ class ConstructTemplate:
 
 
 def may_construct(text: str) -> bool:
-    """Spares most other queries a second parsing."""
+    """A quick test that is true for every CONSTRUCT, and spares most others a second parsing."""
     return "construct" in text.lower() or "\\u" in text.lower()
 
 
 def template_of(text: str, columns: tuple[str, ...]) -> ConstructTemplate | None:
-    """For a query that has been planned, and has these columns. None unless it is a CONSTRUCT."""
+    """The template of a query that has been planned with these columns.
+
+    None unless it is a CONSTRUCT.
+    """
     return _template_of(text, columns) if may_construct(text) else None
 
 

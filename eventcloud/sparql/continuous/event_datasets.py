@@ -1,4 +1,4 @@
-"""An event's graph as the evaluator sees it: before or after a publication."""
+"""An event's graph as a dataset for the engine, just before or just after a publication."""
 
 from operator import itemgetter
 from typing import Any, Literal
@@ -22,7 +22,10 @@ def pattern_picker(like: Pattern) -> Picker:
 
 
 class EventDataset(Dataset):
-    """The event is the default graph and the one named graph that a variable can match."""
+    """A dataset in which the event is the default graph, and the one graph that `?g` can match.
+
+    `GRAPH <iri>` reads background knowledge as it is now, unless that graph is the watched event.
+    """
 
     def __init__(
         self, source: QuadSource, graph: Term, is_watched: bool, version: Literal["before", "after"]
@@ -39,7 +42,10 @@ class EventDataset(Dataset):
 
 
 class NewEvent(QuadSource):
-    """A graph that was empty before, and is all at hand."""
+    """The quads of a graph's first version, which are all in memory.
+
+    Before it, the graph was empty.
+    """
 
     can_count = False
 
@@ -73,13 +79,18 @@ class ChangedEvent(QuadSource):
         self.learn(list(new))
 
     def learn(self, present: list[Quad]) -> None:
-        """Quads of the change itself, which take no room from the answers."""
+        """Records quads that are known to be in the later version, so that they are not
+        looked up.
+        """
         known = len(self._known)
         self._known.update({quad: [quad] for quad in present})
         self._most_known += len(self._known) - known
 
     def page(self, scan: Scan) -> Task[Page]:
-        """Its cursor is the driver's scan to go on with."""
+        """Answers from what is known, and scans for the rest.
+
+        Its cursor is the scan to go on with.
+        """
         if scan.view == "now":
             return (yield from super().page(scan))
         quads: list[Quad] = []

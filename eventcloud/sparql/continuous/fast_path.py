@@ -1,8 +1,9 @@
-"""The fast path for the usual subscription: patterns with constant predicates, cheap filters, and
-OPTIONALs of the same. Patterns of background graphs are joined after those of the event.
+"""Matches the usual subscription against an event without the general engine.
 
-A row starts as the event's graph and the plan's constants, so a constant and a bound variable are
-alike: a slot. The fast path never pauses; where the work would be large, it gives up instead.
+It covers patterns with constant predicates, cheap filters, and OPTIONALs of the same. Patterns of
+background graphs are joined after those of the event. A row starts as the event's graph and the
+plan's constants, so a constant and a bound variable are alike: each is a slot. The fast path never
+pauses; where the work would be large it gives up, and the engine takes over.
 """
 
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ class _Unsuitable(Exception):
 
 
 class FastPath:
+    """A selection compiled to a fixed series of nested-loop joins over an event's `Pairs`."""
+
     __slots__ = (
         "_constants",
         "_distinct",
@@ -146,7 +149,9 @@ def _is_plain(pattern: QuadPattern) -> bool:
 
 
 def _key(pattern: QuadPattern) -> Term:
-    """Under which its pairs are found. One with a two-way term is given pairs of its own."""
+    """The key of the pattern's pairs: its predicate, or a key of its own if it has
+    either spelling.
+    """
     return " ".join(map(str, pattern)) if has_either_spelling(pattern) else str(pattern[1])
 
 
@@ -162,6 +167,7 @@ def _pairs_in_any_spelling(pattern: QuadPattern, pairs: Pairs) -> list[tuple[Ter
 
 
 def _compile_steps(bgp: Bgp, event: str, layout: RowLayout) -> _Steps:
+    """Orders the patterns, those of the event first, and gives each the filters it completes."""
     slots = layout.slots
     remaining: list[Any] = list(bgp.patterns)
     waiting = [(condition, variables_of(condition)) for condition in bgp.filters]
@@ -201,6 +207,7 @@ def _compile_filters(filters: Sequence[Expression], layout: RowLayout) -> Test |
 def _look_up(
     rows: Batch, steps: Sequence[tuple[Term, _Step]], max_pairings: int = _MAX_PAIRINGS
 ) -> Evaluation[Batch | None]:
+    """Joins the rows with patterns of background graphs. None if that is too much work."""
     for graph, (predicate, s_slot, o_slot, test) in steps:
         askers: dict[Pattern, Batch] = {}
         for row in rows:
@@ -225,6 +232,7 @@ def _look_up(
 def _join(
     rows: Batch, steps: Sequence[_Step], by_predicate: Pairs, max_pairings: int = _MAX_PAIRINGS
 ) -> Batch | None:
+    """Joins the rows with patterns of the event. None if that is too much work."""
     for predicate, s_slot, o_slot, test in steps:
         pairs = by_predicate.get(predicate)
         if pairs is None:

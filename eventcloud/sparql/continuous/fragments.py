@@ -1,7 +1,9 @@
-"""Which quads a subscription must hear of.
+"""Works out which quads a subscription must hear of, as patterns to install in the zones.
 
-Its fragments cover every quad of an event that could change its result. Its anchors are the most
-selective fragments of which every solution must use one.
+Such a pattern is a *fragment*. Together, a subscription's fragments cover every quad of an event
+that could change its result. Its *anchors* are the most selective fragments of which every solution
+must use one, so a new event that hits no anchor cannot match. Its *guard* is a range that one of
+the event's numbers must lie in, taken from a filter such as `?v > 30`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -30,6 +32,8 @@ Guard: TypeAlias = tuple[Term, float, float]
 
 
 class Fragment(Struct, frozen=True):
+    """A quad pattern that zones report hits on, and whether it is an anchor."""
+
     pattern: Pattern
     anchor: bool
 
@@ -54,6 +58,7 @@ def fragments_of(
     is_event: IsEvent,
     widen: Widen = lambda pattern: pattern,
 ) -> tuple[Fragment, ...]:
+    """The selection's fragments. `watched` are its graphs, if it follows only certain ones."""
     covering = dict.fromkeys(map(widen, coverage(selection, is_event)))
     if len(watched) > 1:
         anchors = list(covering)  # an event in any of the graphs may complete a solution
@@ -66,6 +71,7 @@ def fragments_of(
 
 
 def guard_of(selection: algebra.Selection, watched: tuple[Term, ...]) -> Guard | None:
+    """A guard from the first required pattern whose object a filter bounds, if there is one."""
     if len(watched) > 1 or (selection.grouping and not selection.grouping.keys):
         return None
     is_event = event_test(watched)
@@ -92,6 +98,7 @@ def is_monotonic(selection: algebra.Selection, is_event: IsEvent) -> bool:
 
 
 def coverage(element: algebra.Element, is_event: IsEvent) -> Iterator[Pattern]:
+    """Patterns that together match every quad of the event that the element could read."""
     for part in algebra.descendants(element):
         if isinstance(part, algebra.InGraph) and is_event(part.graph):
             yield None, None, None, _graph_of(part.graph)
@@ -101,6 +108,7 @@ def coverage(element: algebra.Element, is_event: IsEvent) -> Iterator[Pattern]:
 
 
 def covering_patterns(pattern: algebra.QuadPattern) -> list[Pattern]:
+    """Patterns without variables or paths that match every quad that this one could use."""
     s, path, o, graph = pattern
     if not algebra.is_path(pattern):
         return pattern_spellings((*constants_of(pattern)[:3], _graph_of(graph)))
@@ -172,6 +180,7 @@ def _pins(block: algebra.Block) -> dict[Variable, list[Any]]:
 
 
 def _selectivity(pattern: Pattern) -> int:
+    """A rough rank of how few quads match. Higher is fewer."""
     s, p, o, _ = pattern
     if p == RDF_TYPE:
         return 6 if s else 3 if o else 1

@@ -35,12 +35,16 @@ EVERYTHING: Keys = {(): [()]}
 
 
 class _Trigger(NamedTuple):
+    """A pattern, and the variables that a changed quad which matches it fixes."""
+
     pattern: Pattern
     key: dict[Variable, int]
     """Where each variable of its key stands in a quad."""
 
 
 class LivePlan(Struct, frozen=True):
+    """A planned live query: what to evaluate, and which changed quads call for which solutions."""
+
     variables: tuple[str, ...]
     distinct: bool
     selection: algebra.Selection
@@ -116,7 +120,10 @@ def _plan(query: Query, name: str) -> LivePlan:
 
 
 def _triggers(element: algebra.Element, usable: set[Variable], name: str) -> Iterator[_Trigger]:
-    """On `usable`, a solution of the query agrees with each solution of the element it rests on."""
+    """The element's triggers.
+
+    Keys may use only `usable`: variables that it shares with the result.
+    """
     match element:
         case Service():
             raise UnsupportedError(f"{name}: SERVICE cannot be followed live")

@@ -16,6 +16,8 @@ _ROW_BYTES = 200
 
 
 class LiveResult:
+    """The rows of a live query, indexed by key, and the changes that are still to be reported."""
+
     def __init__(self, plan: LivePlan, max_bytes: int) -> None:
         self._plan = plan
         self._max_bytes = max_bytes
@@ -35,7 +37,7 @@ class LiveResult:
     def replace(
         self, key: tuple[Variable, ...], seeds: list[tuple[Term, ...]], rows: Iterable[Row]
     ) -> None:
-        """Takes all the rows that now agree with the seeds."""
+        """Replaces the rows whose `key` variables have one of the `seeds` by these rows."""
         fresh = Counter(rows)
         if key:
             index = self._indexes[key][1]

@@ -1,4 +1,9 @@
-"""Matches subscriptions against a new event, and against a later version of one."""
+"""Matches a subscription's plan against a new event, or against a later version of its graph.
+
+A new event is all in memory, so only background knowledge is scanned for. A later version is called
+an *extension*, even if it removes triples. It is matched by reading the stored graph just before
+and just after it, and gives the solutions that were not there before.
+"""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -38,7 +43,7 @@ from eventcloud.sparql.steps import Evaluation, Row
 
 
 class IndexedEvent:
-    """One graph's triples, indexed once for all the plans that look at them."""
+    """One graph's triples, indexed by predicate once for all the plans that look at them."""
 
     __slots__ = ("_quads", "graph", "has_long_terms", "pairs")
 
@@ -50,7 +55,7 @@ class IndexedEvent:
         self.extend(dict.fromkeys(triples))
 
     def extend(self, triples: Iterable[Triple]) -> None:
-        """With triples that it does not have, before any plan has looked at it."""
+        """Adds triples that it does not have yet. No plan may have looked at it."""
         pairs = self.pairs
         for s, p, o in triples:
             if len(o) > LONG_TERM:
@@ -65,6 +70,7 @@ class IndexedEvent:
         return at_once(self.indexing())
 
     def indexing(self) -> Slices[QuadSet]:
+        """Builds, in slices, the `QuadSet` that the general engine reads."""
         if self._quads is None:
             pairs, graph, quads = self.pairs, self.graph, QuadSet()
             remaining = ((s, p, o, graph) for p in pairs for s, o in pairs[p])
@@ -76,6 +82,7 @@ class IndexedEvent:
         return self._quads
 
     def with_pairs(self, more: Pairs) -> "IndexedEvent":
+        """A copy with further predicates, such as inferred ones."""
         event = IndexedEvent(self.graph, ())
         event.pairs, event.has_long_terms = self.pairs | more, self.has_long_terms
         return event
@@ -149,6 +156,8 @@ class _Stored(QuadSource):
 
 
 class _Matching:
+    """Runs one plan on one graph with the general engine."""
+
     def __init__(self, plan: SubscriptionPlan, graph: Term, inputs: QueryInputs) -> None:
         self._plan = plan
         self._graph = graph
@@ -190,6 +199,7 @@ class _Matching:
         return Scope(self._inputs, self._budget, dataset)
 
     def _relevant(self, triples: list[Triple]) -> Task[dict[Quad, None]]:
+        """The triples that match one of the plan's fragments, as quads."""
         relevant: dict[Quad, None] = {}
         for item in batches(triples, self._budget):
             if isinstance(item, StepRequest):
@@ -203,6 +213,7 @@ class _Matching:
     def _real_change(
         self, added: dict[Quad, None], removed: dict[Quad, None]
     ) -> Task[ChangedEvent]:
+        """What really changed: a publication may add what was there, or remove what was not."""
         was = yield from self._present([*(added | removed)], "before")
         stays = yield from self._present([quad for quad in added if quad in removed], "after")
         present = {quad: None for quad in added if quad not in removed or quad in stays}

@@ -1,4 +1,8 @@
-"""The solutions that a change brought: those after it minus those before it, as bags."""
+"""The solutions that a change to a graph brought: those after it minus those before it, as bags.
+
+Evaluating the query twice would cost as much as the graph is large. So, except under grouping and
+LIMIT, both sides are narrowed to the solutions that `affected` finds.
+"""
 
 from collections import Counter
 from typing import Any
@@ -20,6 +24,7 @@ _PROBE_PAGE = 32
 def new_solutions(
     selection: Selection, new: QuadSet, gone: QuadSet, before: Scope, after: Scope
 ) -> Task[Batch]:
+    """The solutions that `after` has and `before` lacks, given the quads that are new and gone."""
     is_ask = selection.limit == 1 and not selection.offset and not selection.variables
     if selection.grouping or (selection.is_sliced and not is_ask):
         later = yield from rows_of(selection, after)
@@ -48,6 +53,7 @@ def new_solutions(
 
 
 def rows_of(selection: Selection, scope: Scope, *seeding: Any) -> Task[Batch]:
+    """All rows of the selection. `seeding` is passed on to `solve`."""
     return collect(solve(selection, scope, *seeding), scope.budget.hold)
 
 
@@ -83,6 +89,7 @@ def _union(first: Keys, second: Keys, has_head: bool) -> Keys:
 
 
 def subtract(rows: Batch, others: Batch) -> Batch:
+    """The rows without the others, as a difference of bags, in their order."""
     surplus = Counter(others)
     kept = []
     for row in rows:

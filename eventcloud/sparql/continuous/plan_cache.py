@@ -1,8 +1,8 @@
-"""Subscriptions that differ only in their constants are parsed and planned once.
+"""A cache of plans, so that subscriptions that differ only in constants are planned once.
 
 A query's *shape* is its tokens, with a marker in place of each constant that looks like a subject,
-an object or an operand. The shape is planned like any query, and each query's own constants then
-go where the markers went. Which tokens get a marker is only a guess: if one turns up anywhere else,
+an object or an operand. The shape is planned like any query, and each query's own constants then go
+where the markers went. Which tokens get a marker is only a guess: if one turns up anywhere else,
 where its value might have steered the planning, the shape is not used.
 """
 
@@ -44,6 +44,8 @@ _AFTER_AN_OBJECT = {".", ";", ",", "}", ")", "]", "&&", "||", "FILTER", "OPTIONA
 
 
 class _Shape(NamedTuple):
+    """The plan of a shape, with markers where the constants go."""
+
     plan: SubscriptionPlan
     terms: frozenset[str]
     """All that stand where a marker could."""
@@ -66,6 +68,10 @@ def columns_by_shape(text: str, limits: Limits) -> tuple[str, ...] | None:
 
 
 def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term, Term]] | None:
+    """The plan of the text's shape, and the constant for each marker.
+
+    None if it cannot be shared.
+    """
     if len(text) > _LONGEST_QUERY or "\\" in text:  # an escape must not be decoded twice
         return None
     try:
@@ -84,6 +90,8 @@ def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term,
 
 
 class _ShapeParser(TermParser):
+    """Replaces a query's constants by markers, looking only at its tokens."""
+
     def shape_text(self) -> tuple[str, dict[Term, Term]]:
         """The text of the shape, and the constant that each marker stands for."""
         self.prologue()
@@ -140,6 +148,7 @@ def _filled_plan(plan: SubscriptionPlan, constants: Mapping[Any, Term]) -> Subsc
 
 
 def _filled(element: Any, constants: Mapping[Any, Term]) -> Any:
+    """The element with the constants in place of the markers."""
     match element:
         case Bgp():
             patterns = [_ends(pattern, constants) for pattern in element.patterns]

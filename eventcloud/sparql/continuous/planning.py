@@ -1,4 +1,7 @@
-"""From the text and the options of a subscription to its plan. Proxies and peers both come here."""
+"""The entry point for planning a subscription, from its text and its options.
+
+A proxy plans it to refuse a bad one early, and each peer that matches it plans it again.
+"""
 
 from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
@@ -15,6 +18,7 @@ from eventcloud.sparql.parser import parse_query
 def plan_standing(
     text: str, options: Options, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan | TimedPlan:
+    """The plan for a subscription with these options: plain, timed, inferring, or in a context."""
     if _plan_as_written(options) and (shared := plan_by_shape(text, limits)):
         return shared
     query = parse_query(text, name=name, limits=limits)
@@ -29,7 +33,10 @@ def plan_standing(
 
 
 def check_allowed(plan: object, name: str = "subscription") -> None:
-    """For a new subscription. One that is stored is planned whatever this would say."""
+    """Refuses a new subscription that could never fire.
+
+    One that is stored already is not checked.
+    """
     if isinstance(plan, TimedPlan) and plan.refusal:
         raise InputError(f"{name}: {plan.refusal}")
 

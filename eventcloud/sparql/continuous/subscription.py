@@ -30,6 +30,8 @@ from eventcloud.sparql.syntax.tree import Bind, Query, Select, Service
 
 
 class SubscriptionPlan(Struct, frozen=True):
+    """All that is needed to install a subscription in the zones, and to match it."""
+
     variables: tuple[str, ...]
     fragments: tuple[Fragment, ...]
     monotonic: bool
@@ -51,6 +53,7 @@ class SubscriptionPlan(Struct, frozen=True):
 def plan_subscription(
     text: str, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan:
+    """Parses and plans a subscription that has no options."""
     return plan_query(parse_query(text, name=name, limits=limits), name)
 
 
@@ -60,7 +63,7 @@ def plan_query(query: Query, name: str) -> SubscriptionPlan:
 
 
 def select_of(query: Query, name: str) -> Select:
-    """What gives the subscription's solutions."""
+    """The SELECT that gives the solutions of a SELECT, ASK or CONSTRUCT subscription."""
     if query.form == "describe":
         raise UnsupportedError(f"{name}: DESCRIBE is not supported; use SELECT, ASK or CONSTRUCT")
     if query.dataset:
@@ -73,6 +76,7 @@ def select_of(query: Query, name: str) -> Select:
 
 
 def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
+    """Plans a selection over one event. A join across events is refused."""
     if len(variables := graph_variables(selection, name)) > 1:
         raise UnsupportedError(
             f"{name}: GRAPH {variables[0]} with GRAPH {variables[1]} joins across events, which "
@@ -96,12 +100,13 @@ def columns_of(variables: tuple[Variable, ...]) -> tuple[str, ...]:
 
 
 def watched_by(selection: Selection) -> tuple[Term, ...]:
+    """The graphs that it watches: those that it names, if all its patterns are in named graphs."""
     graphs = tuple(dict.fromkeys(graphs_read(selection)))
     return graphs if all(map(is_iri, graphs)) else ()
 
 
 def graph_variables(selection: Selection, name: str) -> list[Variable]:
-    """As the query spells them. A SERVICE, which would be yet another dataset, is refused."""
+    """The GRAPH variables, by the query's own names. A SERVICE is refused."""
     if any(isinstance(element, Service) for element in descendants(selection)):
         raise UnsupportedError(f"{name}: SERVICE is not supported in a subscription")
     aliases = graph_aliases(selection)

@@ -1,4 +1,4 @@
-"""The form in which patterns are evaluated.
+"""The algebra: the form of a query that is planned and evaluated.
 
 A `Block` is a flat list of elements, each of which acts on the solutions of those before it. GRAPH
 is gone: every pattern names its graph. Filters stand where they run, and hold no EXISTS.
@@ -18,13 +18,17 @@ QuadPattern: TypeAlias = tuple[str, Path, str, str]
 
 
 class Bgp(Struct, frozen=True):
-    """Patterns to join in any order, and filters to run as soon as their variables are bound."""
+    """A basic graph pattern: patterns to join in any order, and filters to run as early as
+    possible.
+    """
 
     patterns: tuple[QuadPattern, ...]
     filters: tuple[Expression, ...] = ()
 
 
 class Block(Struct, frozen=True):
+    """A group of elements, evaluated in order, and what is known about its variables."""
+
     elements: tuple["Element", ...]
     certain: tuple[Variable, ...]
     """Bound in every solution."""
@@ -34,14 +38,20 @@ class Block(Struct, frozen=True):
 
 
 class Alternatives(Struct, frozen=True):
+    """UNION: the solutions of all its branches."""
+
     branches: tuple[Block, ...]
 
 
 class LeftJoin(Struct, frozen=True):
+    """OPTIONAL: extends each solution by the block where it can, and keeps it otherwise."""
+
     block: Block
 
 
 class AntiJoin(Struct, frozen=True):
+    """MINUS: drops each solution that agrees with one of the block's on a shared variable."""
+
     block: Block
     shared: tuple[Variable, ...]
     graph: Term | Variable
@@ -55,6 +65,8 @@ class Existence(Struct, frozen=True):
 
 
 class Filter(Struct, frozen=True):
+    """A FILTER that could not be moved into a `Bgp`."""
+
     expression: Expression
 
 
@@ -65,7 +77,7 @@ class InGraph(Struct, frozen=True):
 
 
 class Grouping(Struct, frozen=True):
-    """Its keys and the arguments of its aggregates are plain variables."""
+    """GROUP BY with its aggregates. The keys and the aggregates' arguments are plain variables."""
 
     keys: tuple[Variable, ...]
     aggregates: tuple[Aggregate, ...]
@@ -76,6 +88,8 @@ class Grouping(Struct, frozen=True):
 
 
 class Selection(Struct, frozen=True):
+    """A SELECT or a subquery: a pattern, with its grouping, order, projection and slice."""
+
     where: Block
     variables: tuple[Variable, ...]
     grouping: Grouping | None = None

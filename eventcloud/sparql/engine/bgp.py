@@ -87,6 +87,8 @@ class PatternJoin:
 
 
 class BgpJoin:
+    """The stage that joins rows with a `Bgp`: it orders the patterns, and chains their joins."""
+
     def __init__(self, bgp: algebra.Bgp, layout: RowLayout, scope: Scope) -> None:
         self._bgp = bgp
         self._scope = scope
@@ -195,6 +197,7 @@ class BgpJoin:
         return join_order(patterns, layout.slots, self._filters_on, counts, dataset), counts
 
     def _restore_layout(self, layout: RowLayout) -> list[Stage]:
+        """A stage that puts the columns in the order that every plan of this join must give."""
         sources = [*range(self._input.width), *(layout.slots[name] for name in self._new)]
         for name, slot in self._input.slots.items():
             sources[slot] = layout.slots[name]

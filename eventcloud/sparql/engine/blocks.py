@@ -19,7 +19,7 @@ from eventcloud.sparql.syntax.tree import Bind, Service, Values
 
 
 def block_of(elements: Sequence[algebra.Element], given: Iterable[Variable] = ()) -> algebra.Block:
-    """`given` are variables that the block is meant to see from outside."""
+    """The block of these elements. `given` are variables that it is meant to see from outside."""
     certain = dict.fromkeys(given)
     mentioned = dict(certain)
     private: dict[Variable, None] = {}

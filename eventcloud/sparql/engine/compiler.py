@@ -39,7 +39,7 @@ _SMALLEST_JOINED_PAGE = 256  # a join or a filter may need many quads for one so
 
 
 class SourceCount(NamedTuple):
-    """Notes in a trace that the source did a COUNT."""
+    """Records in a trace that the source answered a COUNT without a scan."""
 
     pattern: algebra.QuadPattern
     quads: int

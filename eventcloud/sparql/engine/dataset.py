@@ -20,7 +20,7 @@ Range: TypeAlias = tuple[float, float] | None
 
 
 class QuadSource:
-    """The driver's quads. Subclasses answer some steps themselves."""
+    """Where quads come from. This one asks the driver; subclasses answer some scans themselves."""
 
     can_count = True
     counts_are_exact = True
@@ -33,7 +33,10 @@ class QuadSource:
 
 
 class Dataset:
-    """A pattern's `graph` is a variable, an IRI, or `DEFAULT_GRAPH` for the union of `default`."""
+    """A query's default and named graphs, and the reading of patterns in them.
+
+    A pattern's `graph` is a variable, an IRI, or `DEFAULT_GRAPH` for the union of `default`.
+    """
 
     def __init__(self, source: QuadSource, default: Graphs, named: Graphs) -> None:
         self.source = source
@@ -41,6 +44,7 @@ class Dataset:
         self.named = named
 
     def stored_graphs(self, graph: Term | Variable) -> Graphs:
+        """The stored graphs that a pattern in this graph reads."""
         if graph == DEFAULT_GRAPH:
             return self.default
         if is_variable(graph):
@@ -48,6 +52,7 @@ class Dataset:
         return (graph,) if self.named is None or graph in self.named else ()
 
     def view(self, graph: Term | Variable) -> View:
+        """Which state of the data a pattern in this graph reads. Subscriptions override it."""
         return "now"
 
     def read(
@@ -60,7 +65,10 @@ class Dataset:
     def _read_spellings(
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
     ) -> Stream:
-        """A triple comes once. The written spelling is read last, so it need not be remembered."""
+        """Reads both spellings of schema.org, and gives each triple once.
+
+        The written spelling is read last, so its triples need not be remembered.
+        """
         open_ends = [at for at in range(3) if not is_either_spelling(patterns[0][at])]
         rest_of = picker(open_ends + [3] * is_variable(graph))
         written, *others = zip(*map(pattern_spellings, patterns), strict=True)

@@ -71,6 +71,7 @@ def _extend(
 
 
 def _identify_solutions(expression: Expression, layout: RowLayout, scope: Scope) -> list[Stage]:
+    """A stage that gives each row a `SOLUTION` id, if the expression needs one."""
     if SOLUTION in layout.slots or SOLUTION not in variables_of(expression):
         return []
     layout.add(SOLUTION)
@@ -78,7 +79,7 @@ def _identify_solutions(expression: Expression, layout: RowLayout, scope: Scope)
 
 
 def _work_per_row(expression: Expression, layout: RowLayout) -> Callable[[Batch], int]:
-    """It grows with the expression, and with the longest term that the expression reads."""
+    """Estimates a row's work, from the expression's size and the longest term that it reads."""
     size = 1 + sum(1 for _ in parts(expression)) // 2
     pick = picker([layout.slots[name] for name in variables_of(expression) if name in layout.slots])
 

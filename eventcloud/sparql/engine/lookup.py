@@ -31,6 +31,8 @@ def constants_of(pattern: Sequence[Any]) -> Pattern:
 
 
 class Lookup:
+    """Finds the quads of one pattern that have given terms, the *keys*, at `key_positions`."""
+
     def __init__(
         self,
         scope: Scope,

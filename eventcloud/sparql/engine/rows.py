@@ -14,6 +14,8 @@ Picker: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
 
 
 class RowLayout:
+    """Which slot of a row holds which variable. It grows as stages are compiled."""
+
     __slots__ = ("slots", "width")
 
     def __init__(self, variables: Iterable[Variable] = ()) -> None:
@@ -37,6 +39,7 @@ class RowLayout:
         return copy
 
     def projector(self, variables: Iterable[Variable]) -> Callable[[Batch], Batch]:
+        """A function that keeps just these variables of each row, with None for unknown ones."""
         slots = [self.slots.get(variable, -1) for variable in variables]
         pick = picker(slots)
         if -1 in slots:

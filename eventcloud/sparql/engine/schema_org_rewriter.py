@@ -14,7 +14,7 @@ _MOST_SPELLINGS = 64
 
 
 class SchemaOrgRewriter:
-    """Rewrites the parts of one query, and notes the IRIs of schema.org that it meets."""
+    """Rewrites the parts of one query, and records the IRIs of schema.org that it meets."""
 
     def __init__(self, exact: Collection[Term] | None) -> None:
         """`exact` are the IRIs to leave as they are. None leaves all."""

@@ -18,6 +18,8 @@ class PlanTrace(NamedTuple):
 
 
 class Scope(NamedTuple):
+    """What the stages of one evaluation share: inputs, budget and dataset."""
+
     inputs: QueryInputs
     budget: Budget
     dataset: Dataset
@@ -33,6 +35,7 @@ class Scope(NamedTuple):
 
     @property
     def gather_size(self) -> int:
+        """How many rows to gather from small batches before passing them on."""
         return min(self.page_size or BATCH, BATCH // 2)
 
     def under(self, subject: object) -> "Scope":

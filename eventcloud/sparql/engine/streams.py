@@ -17,6 +17,8 @@ BATCH = 1000
 
 
 class StepRequest:
+    """A step on its way up through the streams to the driver, with room for its answer."""
+
     __slots__ = ("answer", "error", "step")
 
     def __init__(self, step: Step) -> None:
@@ -36,6 +38,7 @@ Stage: TypeAlias = Callable[[Batch], Stream]
 
 
 def ask(step: Step) -> Task[Any]:
+    """Has the driver do a step, and returns the answer."""
     request = StepRequest(step)
     yield request
     if request.error:
@@ -44,6 +47,7 @@ def ask(step: Step) -> Task[Any]:
 
 
 def drive(task: Task[_Result]) -> Evaluation[_Result]:
+    """Turns a task into an `Evaluation`, which yields bare steps and is sent their answers."""
     with stack_guard("the query"):
         try:
             while True:
@@ -84,6 +88,7 @@ def pipeline(
 
 
 def batches(rows: Iterable[tuple[Any, ...]], budget: Budget, size: int = BATCH) -> Stream:
+    """The rows as a stream of batches, with a pause whenever the budget asks for one."""
     remaining = iter(rows)
     while batch := list(islice(remaining, size)):
         yield batch
@@ -110,6 +115,7 @@ def coalesce(stream: Stream, size: int) -> Stream:
 
 
 def collect(stream: Stream, hold: Callable[[int], None]) -> Task[Batch]:
+    """Reads the whole stream into a list, whose memory is counted with `hold`."""
     rows: Batch = []
     for item in stream:
         if isinstance(item, StepRequest):
@@ -121,6 +127,7 @@ def collect(stream: Stream, hold: Callable[[int], None]) -> Task[Batch]:
 
 
 def transform(stream: Stream, change: Callable[[Batch], Batch]) -> Stream:
+    """The stream with `change` applied to each batch."""
     for item in stream:
         if isinstance(item, StepRequest):
             yield item

@@ -36,6 +36,8 @@ from eventcloud.sparql.syntax.tree import Bind, Path, Service, Values
 
 
 class _ActiveGraph(NamedTuple):
+    """The graph that the patterns being translated are in."""
+
     name: Term | Variable
     matched: bool
     """Whether the solutions so far have already matched the name against a graph."""
@@ -63,6 +65,8 @@ def translate(select: tree.Select, *, exact: bool = False) -> Selection:
 
 
 class _Translator:
+    """Translates one query. It makes up variables, which start with "?.", where it needs them."""
+
     def __init__(self, rewriter: SchemaOrgRewriter) -> None:
         self._rewriter = rewriter
         self._numbers = count(1)

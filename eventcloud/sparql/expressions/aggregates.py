@@ -16,6 +16,8 @@ from eventcloud.sparql.expressions.values import VALUES, ExpressionError, Value,
 
 
 class Accumulator(ABC):
+    """The running state of one aggregate in one group."""
+
     __slots__ = ()
 
     @abstractmethod

@@ -72,11 +72,14 @@ def _unbound(row: Row) -> Value:
 
 
 class _Compiler:
+    """Compiles an expression for rows in which `slots` gives each variable's column."""
+
     def __init__(self, slots: Mapping[Variable, int], runtime: Runtime | None) -> None:
         self._slots = slots
         self._runtime = runtime
 
     def item(self, expression: Expression) -> _Closure:
+        """A closure that gives the expression's result, as a term or as a computed value."""
         if isinstance(expression, str):
             return self._variable(expression) if is_variable(expression) else lambda _: expression
         operator, operands = expression[0], expression[1:]
@@ -108,6 +111,7 @@ class _Compiler:
         return self._call(operator, operands)
 
     def truth(self, expression: Expression) -> Test:
+        """A closure that gives the expression's effective boolean value."""
         evaluate: Callable[[Row], Any] = self.item(expression)
         if not isinstance(expression, str) and expression[0] in _BOOLEAN_OPERATORS:
             return evaluate

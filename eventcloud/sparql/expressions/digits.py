@@ -18,6 +18,8 @@ class LongDecimal(Decimal):
 
 
 class LongInteger(LongDecimal):
+    """An integer with more than `MAX_DIGITS` digits."""
+
     __slots__ = ()
 
 

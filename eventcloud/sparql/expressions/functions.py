@@ -43,11 +43,15 @@ _NO_FLAGS = Text("")
 
 
 class Runtime(NamedTuple):
+    """What a costly function needs beside its arguments: the query's inputs and its budget."""
+
     inputs: QueryInputs
     budget: Budget
 
 
 class Function(NamedTuple):
+    """A built-in function: how to compute it, and what the compiler must know about it."""
+
     apply: Callable[..., Value]
     arity: range = range(1, 2)
     takes_terms: bool = False

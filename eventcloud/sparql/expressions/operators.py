@@ -46,6 +46,7 @@ _DECIMAL_ARITHMETIC = {"+": _EXACT.add, "-": _EXACT.subtract, "*": _EXACT.multip
 
 
 def effective_boolean(item: Value) -> bool:
+    """SPARQL's effective boolean value (17.2.2)."""
     value = as_value(item)
     if isinstance(value, int | Decimal | float):
         return bool(value) and value == value
@@ -87,6 +88,7 @@ def comparable(left: Any, right: Any) -> tuple[Any, Any]:
 
 
 def equal(left: Any, right: Any) -> bool:
+    """SPARQL's `=`. It is an error for two different literals if either one's value is unknown."""
     kind, other_kind = type(left), type(right)
     if kind is str or other_kind is str:
         if left == right:

@@ -26,11 +26,12 @@ _STARTS = [
 
 
 def line_of(moment: Moment) -> str:
-    """Moments on the same line have an order."""
+    """Names the time line that a moment is on. Only moments on the same one have an order."""
     return "" if moment.kind in DATED else moment.kind
 
 
 def instants(left: Moment, right: Moment) -> tuple[Seconds, Seconds]:
+    """The two moments as seconds to compare. It is an error if they have no order."""
     if left.kind != right.kind and line_of(left) != line_of(right):
         raise ExpressionError
     return left.epoch_s, right.epoch_s

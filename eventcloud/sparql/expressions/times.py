@@ -58,6 +58,8 @@ DURATIONS = {
 
 
 class Fields(NamedTuple):
+    """A moment as a calendar and a clock show it."""
+
     year: int
     month: int
     day: int
@@ -98,7 +100,7 @@ class Moment(NamedTuple):
         return moment
 
     def plus(self, duration: "Duration") -> "Moment":
-        """Months go first, and stop at the end of a month that is too short."""
+        """The moment a duration later. Months go first, and stop at the end of a shorter month."""
         shift_s = duration.length_s
         if duration.months:
             year, month, day, *_ = self.fields()
@@ -111,7 +113,7 @@ class Moment(NamedTuple):
 
 
 class Duration(NamedTuple):
-    """Its two parts never differ in sign."""
+    """An xsd:duration, as seconds and months. The two never differ in sign."""
 
     length_s: Seconds
     months: int = 0
@@ -138,6 +140,7 @@ def parse_moment(lexical: str, has_time: bool) -> Moment | None:
 
 
 def parse_as(kind: str, lexical: str) -> Moment | None:
+    """The moment that a lexical form of one of the `LAYOUTS` means, or None if it is ill-formed."""
     match = _MOMENTS[kind].fullmatch(lexical)
     if not match:
         return None

@@ -133,10 +133,12 @@ VALUES = _ValueCache()
 
 
 def as_value(item: Value) -> Value:
+    """The value of a term. What is a value already stays as it is."""
     return VALUES[item] if type(item) is str else item
 
 
 def as_term(item: Value) -> Term:
+    """The term for a computed value, in its canonical form. A term stays as it is."""
     match item:
         case str():
             return item

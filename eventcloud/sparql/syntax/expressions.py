@@ -26,6 +26,8 @@ _BUILT_IN = {"BOUND", "EXISTS", "NOT", *SET_FUNCTIONS, *filter(str.isidentifier,
 
 
 class ExpressionParser(TriplesParser, ABC):
+    """Adds expressions, function calls and aggregates to the parser."""
+
     aggregates: list[Aggregate] | None = None
     """Collects the aggregates that are read; None where they are not allowed."""
 

@@ -15,6 +15,7 @@ Projection = list[tuple[Variable, Expression | None, int]]
 
 
 def visible_variables(patterns: Iterable[tree.TriplePattern]) -> dict[Variable, None]:
+    """The variables of the patterns, without those that stand for blank nodes."""
     return {
         item: None
         for pattern in patterns
@@ -24,6 +25,8 @@ def visible_variables(patterns: Iterable[tree.TriplePattern]) -> dict[Variable, 
 
 
 class PatternParser(ExpressionParser):
+    """Adds group graph patterns, SELECT and the solution modifiers to the parser."""
+
     def group(self) -> tree.Group:
         outer = self.aggregates, self.label_scope
         self.aggregates = None

@@ -13,6 +13,8 @@ _MANAGING = "LOAD", "CLEAR", "DROP", "CREATE", "ADD", "COPY", "MOVE"
 
 
 class QueryParser(PatternParser):
+    """Parses one whole query."""
+
     def query(self) -> tree.Query:
         self.prologue()
         if self.key == "SELECT":
@@ -63,6 +65,8 @@ class QueryParser(PatternParser):
 
 
 class UpdateParser(PatternParser):
+    """Parses one whole update request."""
+
     def update(self) -> tree.Update:
         operations = []
         self.prologue()

@@ -18,7 +18,10 @@ _NUMBER = re.compile(r"[+-]?\.?[0-9]")
 
 
 class TermParser(Tokens):
-    """Terms and variables are interned, so that thousands of similar plans share their strings."""
+    """Parses the prologue, variables, IRIs and literals.
+
+    Terms and variables are interned, so that thousands of similar plans share their strings.
+    """
 
     def __init__(self, text: str, name: str, base: str | None, limits: Limits) -> None:
         super().__init__(text, name, limits)

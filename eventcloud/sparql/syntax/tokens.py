@@ -85,6 +85,7 @@ class Tokens:
         return token
 
     def accept(self, key: str) -> bool:
+        """Moves past the current token if it is `key`, and says whether it did."""
         if self.key != key:
             return False
         self.advance()
@@ -100,6 +101,7 @@ class Tokens:
             self.unexpected("the end")
 
     def open(self, bracket: str) -> None:
+        """Expects an opening bracket, and counts it against the limit on nesting."""
         self._depth += 1
         if self._depth > self._max_depth:
             cause = f"nesting is deeper than the limit of {self._max_depth} (nesting_depth)"

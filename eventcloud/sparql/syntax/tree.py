@@ -1,4 +1,4 @@
-"""Queries and updates as they are written, with prefixes, lists and abbreviations expanded.
+"""The syntax tree: queries and updates as written, with prefixes, lists and abbreviations expanded.
 
 A blank node in a pattern has become a variable, and an aggregate a variable that `Select` defines.
 """
@@ -18,10 +18,14 @@ TriplePattern: TypeAlias = tuple[str, Path, str]
 
 
 class Triples(Struct, frozen=True):
+    """A basic graph pattern."""
+
     patterns: list[TriplePattern]
 
 
 class Group(Struct, frozen=True):
+    """A group graph pattern: what stands between a pair of braces."""
+
     elements: list["Element"]
     filters: list[Expression]
     variables: dict[Variable, None]
@@ -35,26 +39,36 @@ class Exists(Struct, frozen=True):
 
 
 class Optional(Struct, frozen=True):
+    """OPTIONAL { … }."""
+
     group: Group
 
 
 class Minus(Struct, frozen=True):
+    """MINUS { … }."""
+
     group: Group
     shared: tuple[Variable, ...]
     """The variables in scope on both sides."""
 
 
 class Union(Struct, frozen=True):
+    """{ … } UNION { … }, with any number of branches."""
+
     branches: list[Group]
 
 
 class GraphBlock(Struct, frozen=True):
+    """GRAPH name { … }. `name_is_used_inside` is for a variable that the group also mentions."""
+
     name: Term | Variable
     group: Group
     name_is_used_inside: bool
 
 
 class Service(Struct, frozen=True):
+    """SERVICE endpoint { … }, with the group written out as the `query` to send."""
+
     endpoint: Term | Variable
     silent: bool
     query: str
@@ -62,16 +76,22 @@ class Service(Struct, frozen=True):
 
 
 class Bind(Struct, frozen=True):
+    """BIND(expression AS variable), or the same in SELECT or GROUP BY."""
+
     variable: Variable
     expression: Expression
 
 
 class Values(Struct, frozen=True):
+    """VALUES: a table of solutions, in which None is UNDEF."""
+
     variables: tuple[Variable, ...]
     rows: list[Row]
 
 
 class Aggregate(Struct, frozen=True):
+    """A call of a set function such as SUM, and the made-up variable that holds its result."""
+
     variable: Variable
     function: str
     argument: Expression | None
@@ -111,6 +131,8 @@ class DatasetClause(Struct, frozen=True):
 
 
 class Query(Struct, frozen=True):
+    """A parsed query. `template` is that of a CONSTRUCT."""
+
     form: Literal["select", "ask", "construct", "describe"]
     select: Select
     dataset: DatasetClause | None = None
@@ -135,6 +157,8 @@ class Modify(Struct, frozen=True):
 
 
 class LoadDocument(Struct, frozen=True):
+    """LOAD source INTO GRAPH graph."""
+
     source: Term
     graph: Term
     silent: bool
@@ -148,11 +172,15 @@ class Clear(Struct, frozen=True):
 
 
 class Create(Struct, frozen=True):
+    """CREATE GRAPH, which only checks that the graph does not exist."""
+
     graph: Term
     silent: bool
 
 
 class Transfer(Struct, frozen=True):
+    """ADD, COPY or MOVE from one graph to another."""
+
     verb: str
     """ADD, COPY or MOVE."""
     source: Term
@@ -164,4 +192,6 @@ Operation: TypeAlias = Modify | LoadDocument | Clear | Create | Transfer
 
 
 class Update(Struct, frozen=True):
+    """A parsed update request: its operations, in order."""
+
     operations: tuple[Operation, ...]

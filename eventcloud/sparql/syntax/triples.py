@@ -11,6 +11,8 @@ _FIRST, _REST, _NIL = (iri(RDF + name) for name in ("first", "rest", "nil"))
 
 
 class TriplesParser(TermParser):
+    """Adds triples, with their abbreviations, lists and property paths, to the parser."""
+
     def __init__(self, text: str, name: str, base: str | None, limits: Limits) -> None:
         super().__init__(text, name, base, limits)
         self.label_scope = 0
@@ -30,6 +32,7 @@ class TriplesParser(TermParser):
         return [(s, p, o, graph) for s, p, o in triples]
 
     def same_subject(self, triples: list[TriplePattern]) -> None:
+        """Reads a subject with all its predicates and objects, and appends the triples."""
         count = len(triples)
         subject = self._node(triples, "a subject")
         if len(triples) == count or self._at_verb():

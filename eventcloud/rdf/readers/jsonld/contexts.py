@@ -1,4 +1,4 @@
-"""Applies a `@context` to the one in force, as the standard's context processing does."""
+"""JSON-LD's context processing: applies a `@context` to the active context, to give a new one."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +21,7 @@ _REMEMBERED = 256
 
 @dataclass(frozen=True)
 class _Processing:
-    """Where a context stands, and what it may do."""
+    """How a `@context` is being applied: where it stands, and what it may do."""
 
     url: str | None
     overrides_protected: bool = False
@@ -30,10 +30,12 @@ class _Processing:
     """The URLs of the remote contexts that led here."""
     depth: int = 0
     is_validating: bool = False
-    """A scoped context is tried where it is defined, to find its faults even if it is not used."""
+    """A scoped context is also applied where it is defined, to find errors in one never used."""
 
 
 class ContextProcessor:
+    """Applies the `@context`s of one document, and caches the results."""
+
     def __init__(self, remote: RemoteContexts, base: str | None, limits: Limits) -> None:
         self._remote, self._base, self._limits = remote, base, limits
         self._made: dict[
@@ -43,15 +45,18 @@ class ContextProcessor:
         self._tried: set[str] = set()
 
     def embedded(self, active: ActiveContext, local: Any) -> ActiveContext:
+        """The active context under a `@context` that the data holds."""
         return self._remembered(active, local, repr(local), _Processing(self._base))
 
     def of_property(self, active: ActiveContext, scoped: ScopedContext) -> ActiveContext:
+        """The active context for the values of a property that has a scoped context."""
         processing = _Processing(scoped.url, overrides_protected=True)
         return self._remembered(active, scoped.context, id(scoped), processing, scoped)
 
     def of_type(
         self, active: ActiveContext, scoped: ScopedContext, *, propagates: bool = False
     ) -> ActiveContext:
+        """The active context for a node whose type has a scoped context."""
         processing = _Processing(scoped.url, propagates=propagates)
         return self._remembered(active, scoped.context, id(scoped), processing, scoped)
 
@@ -63,7 +68,10 @@ class ContextProcessor:
         processing: _Processing,
         named: object = None,
     ) -> ActiveContext:
-        """`named` is kept with the result, so that no other object can take its id."""
+        """`_applied`, cached under `name`.
+
+        `named` is kept alive, so that no object reuses its id.
+        """
         key = active, name, processing.overrides_protected, processing.propagates
         if key not in self._made:
             if len(self._made) >= _REMEMBERED:

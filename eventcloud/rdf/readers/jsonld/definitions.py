@@ -1,4 +1,8 @@
-"""What names mean at one place in a JSON-LD document, and how a context's terms add to that."""
+"""JSON-LD's active context, and the term definitions that a `@context` adds to it.
+
+This is the standard's "Create Term Definition" and "IRI Expansion". A *term* here is JSON-LD's: a
+short name for an IRI.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -29,8 +33,10 @@ class ScopedContext:
 
 @dataclass(slots=True)
 class Definition:
+    """A term definition: what a key of the data means, and how its values are read."""
+
     iri: str | None = None
-    """Or a keyword. None leaves the term's data out on purpose."""
+    """An IRI or a keyword. None means that the term's data is left out on purpose."""
     is_reverse: bool = False
     is_prefix: bool = False
     type: str = ""
@@ -51,7 +57,7 @@ UNDEFINED = Definition()
 
 @dataclass(eq=False, slots=True)
 class ActiveContext:
-    """The standard's active context. It holds only what it changes, so making one is cheap."""
+    """What names mean at one place in a document. It holds only what differs from `outer`."""
 
     base: str | None
     vocabulary: str | None = None
@@ -84,7 +90,11 @@ class ActiveContext:
         return False
 
     def expand(self, name: str, *, as_term: bool, as_relative: bool = False) -> str | None:
-        """An IRI, a blank node or a keyword; else the name as it is, or None for a null term."""
+        """Expands a name to an IRI, a blank node or a keyword.
+
+        A name that nothing defines is returned as it is, and a term that is mapped to null gives
+        None.
+        """
         if name in KEYWORDS or (name[:1] == "@" and LIKE_A_KEYWORD.fullmatch(name)):
             return name
         definition = self.definition(name)
@@ -104,6 +114,7 @@ class ActiveContext:
 
 
 def is_node_name(name: str | None) -> bool:
+    """Whether it is an absolute IRI or a blank node."""
     return name is not None and (name.startswith("_:") or bool(SCHEME.match(name)))
 
 
@@ -191,6 +202,9 @@ class TermDefiner:
         return self.context.expand(name, as_term=True)
 
     def _use(self, term: str, user: Definition) -> None:
+        """Defines `term` first, if this `@context` has it, since the definition `user` depends on
+        it.
+        """
         if term in self.source and term not in KEYWORDS:
             self.define(term)
             user.depth = max(user.depth, self.context.definition(term).depth + 1)

@@ -32,6 +32,7 @@ def read_jsonld(
     limits: Limits,
     encode_iris: bool,
 ) -> Iterator[Quad]:
+    """The quads of a JSON-LD document. `contexts` are the local copies of remote contexts."""
     stream = JsonStream(chunks, limits)
     converter = _Converter(RemoteContexts(contexts, limits), base, limits, encode_iris)
     try:
@@ -73,6 +74,8 @@ def _read_object(stream: JsonStream, converter: "_Converter") -> Iterator[Quad]:
 
 
 class _Converter:
+    """Expands JSON and turns it into quads: a whole document, or its top-level nodes in turn."""
+
     def __init__(
         self, remote: RemoteContexts, base: str | None, limits: Limits, encode_iris: bool
     ) -> None:
@@ -105,6 +108,7 @@ class _Converter:
 
 @contextmanager
 def _at(line: int) -> Iterator[None]:
+    """Gives this line to the errors raised inside."""
     try:
         yield
     except Fault as fault:

@@ -1,4 +1,7 @@
-"""Expands JSON values by their contexts, as the standard's expansion algorithm does."""
+"""JSON-LD's expansion algorithm: turns JSON values into `Node`s in which every name is an IRI.
+
+Where the standard would drop data in silence, this raises a `Fault` that says so.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -33,13 +36,15 @@ class _Object:
 
 
 class Expander:
+    """Expands the values of one document. `depth` counts nesting, against the limit."""
+
     def __init__(
         self, contexts: ContextProcessor, iri: Callable[[str], Term], limits: Limits
     ) -> None:
         self._contexts, self._iri, self._limits = contexts, iri, limits
 
     def nodes(self, context: ActiveContext, value: Any, depth: int) -> list[Node]:
-        """For a value that belongs to no property, and so can hold nothing but nodes."""
+        """Expands a value that belongs to no property, and so can hold nothing but nodes."""
         if isinstance(value, list):
             self._check_depth(depth)
             return [node for each in value for node in self.nodes(context, each, depth + 1)]
@@ -60,6 +65,7 @@ class Expander:
         in_list: bool = False,
         in_map: bool = False,
     ) -> list[Item]:
+        """Expands the value of `key`, without regard to the key's container."""
         if value is None:
             return []
         if isinstance(value, list):
@@ -233,7 +239,7 @@ class Expander:
     def _values(
         self, context: ActiveContext, key: str, definition: Definition, value: Any, depth: int
     ) -> list[Item]:
-        """Those of one property, as its definition says to read them."""
+        """Expands the value of one property, with the container that its definition gives it."""
         container, items = definition.container, list[Item]()
         if definition.type == "@json":
             items = [self._json(value, depth)]
@@ -317,6 +323,7 @@ class Expander:
 
 
 def _meaning(context: ActiveContext, key: str) -> tuple[str | None, Definition]:
+    """The IRI or keyword that a key expands to, and its definition."""
     if (meaning := context.keys.get(key)) is None:
         if len(context.keys) >= _KEYS_REMEMBERED:
             context.keys.clear()

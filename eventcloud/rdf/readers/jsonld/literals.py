@@ -14,7 +14,9 @@ _LEAST_DOUBLE = 10**21
 
 
 def native_literal(value: bool | int | Decimal, datatype: str) -> tuple[str, str]:
-    """Its lexical form and datatype. `datatype` is empty unless the document gives one.
+    """A JSON number's or boolean's lexical form and datatype.
+
+    `datatype` is empty unless the document gives one.
 
     The standard writes a fraction with an exponent even as an `xsd:decimal`, which allows none.
     That would be no number to any query, so it is written out instead.
@@ -32,7 +34,7 @@ def native_literal(value: bool | int | Decimal, datatype: str) -> tuple[str, str
 
 
 def canonical_json(value: Any) -> str:
-    """As RFC 8785 has it, which is the lexical form of an `rdf:JSON` literal."""
+    """The value in the canonical JSON of RFC 8785, which is the lexical form of `rdf:JSON`."""
     if isinstance(value, dict):
         keys = sorted(value, key=lambda key: key.encode("utf-16-be", "surrogatepass"))
         return "{" + ",".join(f"{canonical_json(k)}:{canonical_json(value[k])}" for k in keys) + "}"

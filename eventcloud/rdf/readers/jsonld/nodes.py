@@ -20,6 +20,8 @@ Item: TypeAlias = "Node | Term | list[Item]"
 
 @dataclass(slots=True)
 class Node:
+    """An expanded node object. Without an `id`, it is a fresh blank node."""
+
     id: str | None = None
     types: list[str] = field(default_factory=list)
     links: list[tuple[str, Item, bool]] = field(default_factory=list)
@@ -33,6 +35,8 @@ class Node:
 
 
 class QuadWriter:
+    """Turns expanded nodes into quads, checking their IRIs and naming their blank nodes."""
+
     def __init__(self, encode_iris: bool) -> None:
         self._encode_iris = encode_iris
         self._blanks = count()
@@ -48,6 +52,7 @@ class QuadWriter:
         return self.iri(id_)
 
     def write(self, nodes: list[Node], graph: Term, quads: list[Quad]) -> None:
+        """Appends the quads of these nodes, and of all that is nested in them, to `quads`."""
         for node in nodes:
             if node.types or node.links or node.graph or node.included:
                 self._describe(self.name(node.id), node, graph, quads)

@@ -15,6 +15,8 @@ JsonLdContexts: TypeAlias = Mapping[str, str | os.PathLike[str] | dict[str, Any]
 
 
 class RemoteContexts:
+    """Loads each context by its URL from the caller's local copies, at most once."""
+
     def __init__(self, contexts: JsonLdContexts, limits: Limits) -> None:
         self._sources = {url.rstrip("/"): source for url, source in contexts.items()}
         self._limits = limits

@@ -23,6 +23,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def shown(value: Any) -> str:
+    """A JSON value, shortened for an error message."""
     return excerpt(json.dumps(value, ensure_ascii=False, default=float))
 
 
@@ -31,6 +32,7 @@ def invalid(what: str, value: Any, wanted: str) -> Fault:
 
 
 def text(what: str, value: Any) -> str:
+    """The value, which must be a string. `what` names it in the error."""
     if not isinstance(value, str):
         raise invalid(what, value, "a string")
     return value

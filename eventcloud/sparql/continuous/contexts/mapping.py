@@ -1,8 +1,9 @@
-"""Rewrites triples from one context into another.
+"""`ContextMapping`, which rewrites triples from one context into another.
 
-A value's unit is what its subject states, else what the first rule that fits says. Rules and
-statements look only at triples of the value's own subject, in its own graph, and in common terms.
-A lens is stored with its subscription, so its fields may only be appended to.
+A value's unit is what its subject states, as with qudt:hasUnit, or else what the first rule that
+fits says. Rules and statements look only at triples of the value's own subject, in its own graph,
+and in common terms. A mapping is stored with its subscription, so fields may only be appended to
+these classes.
 """
 
 import re
@@ -64,6 +65,8 @@ UnitFunction: TypeAlias = Callable[[Fraction], Fraction]
 
 
 class UnitRule(Struct, frozen=True, array_like=True, dict=True):
+    """Says that a predicate's values are in `unit`, where their subject fits `when`."""
+
     predicate: Term
     when: list[tuple[Term, list[Term]]]
     """Each predicate must have one of its objects. A * in an IRI stands for any text."""
@@ -96,9 +99,11 @@ def _is_like(term: Term, pattern: Term) -> bool:
 
 
 class CompiledContext(Struct, frozen=True, array_like=True):
+    """One side of a mapping: a context's rules, units and time zone, with all names resolved."""
+
     rules: list[UnitRule]
     units: dict[str, Unit]
-    """By quantity."""
+    """The context's unit for each quantity."""
     timezone: str
 
     def rule_for(self, predicate: Term, facts: Facts) -> UnitRule | None:
@@ -106,17 +111,22 @@ class CompiledContext(Struct, frozen=True, array_like=True):
 
 
 class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
+    """The conversion from a publisher's context to the common one, or from that to a
+    subscriber's.
+    """
+
     source: CompiledContext
     target: CompiledContext
     known: dict[Term, Unit]
     """The declared units, and the usual ones of the wanted quantities. Guards allow for these."""
     terms: dict[Term, Term]
-    """From the party's own to the common ones."""
+    """The common term for each of the publisher's or subscriber's own."""
     publishes: bool
     """Whether the common context is the target."""
 
     @cached_property
     def own_terms(self) -> dict[Term, Term]:
+        """The inverse of `terms`."""
         exact = {common: own for own, common in reversed(self.terms.items())}
         return {
             each: own for common, own in exact.items() for each in both_spellings(common)
@@ -124,6 +134,7 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
 
     @cached_property
     def value_predicates(self) -> dict[Term, None]:
+        """The predicates whose objects may need converting. Empty if no unit is wanted."""
         rules = [*self.source.rules, *self.target.rules]
         if not (self.publishes or self.target.rules or self.target.units):
             return {}
@@ -131,7 +142,7 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
 
     @cached_property
     def relevant_predicates(self) -> dict[Term, None]:
-        """Those whose triples decide how a subject's other triples are converted, or are values."""
+        """The predicates of values, and of the triples that decide how those are converted."""
         rules = *self.source.rules, *self.target.rules
         keys = (key for rule in rules for some, _ in rule.conditions for key in some)
         values = self.value_predicates
@@ -146,7 +157,7 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
         """Each triple's counterpart, in order, and then any unit that a publisher has to state.
 
         `functions` go before the rules of the source, by the `id` of those. With `faults`, a
-        subject that cannot be converted is noted there, and left as it is.
+        subject that cannot be converted is recorded there, and left as it is.
         """
         if self.publishes:
             triples = renamed(triples, self.terms)
@@ -182,6 +193,7 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
         functions: Mapping[int, UnitFunction],
         changes: dict[Triple, Term],
     ) -> list[Triple]:
+        """Puts one subject's new objects into `changes`. Returns any unit statement to add."""
         statements = [(p, o) for p in facts if p in UNIT_PREDICATES for o in facts[p]]
         if not _OF_PRICES.keys().isdisjoint(facts):  # then a unitCode tells what the price is for
             statements = [(p, o) for p, o in statements if p not in _CODES or self._is_money(p, o)]
@@ -218,14 +230,17 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
         return [(subject, _HAS_UNIT, unstated[0].iris[0])] if is_clear else []
 
     def _values(self, predicate: Term, objects: list[Term]) -> list[Term]:
-        """Text where a number belongs is its publisher's error, and no subscriber's."""
+        """The objects to convert.
+
+        Text where a number belongs is an error only for its publisher.
+        """
         is_value = is_literal if self.publishes else is_number
         return list(filter(is_value, objects)) if predicate in self.value_predicates else []
 
     def _stated(
         self, statements: list[tuple[Term, Term]], wanted: UnitRule | None, has_numbers: bool
     ) -> Unit | None:
-        """None if it is a unit of something for which the target has no unit."""
+        """The unit that the subject states. None if the target has no unit for its quantity."""
         named = list(dict.fromkeys(filter(None, (self._unit(*each) for each in statements))))
         units = [unit for unit in named if unit.quantity in self._wanted]
         if any(quantities.conversion(units[0], other) != IDENTITY for other in units[1:]):
@@ -262,7 +277,10 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
         return any(each != CURRENCY or predicate not in _CODES for each in self.target.units)
 
     def _unit(self, predicate: Term, term: Term) -> Unit | None:
-        """A currency without a rate is still known to be one."""
+        """The unit that a statement names, if it is known.
+
+        A currency without a rate still counts.
+        """
         if predicate in _CURRENCIES and is_literal(term):
             code = match[1] if (match := _CURRENCY_CODE.fullmatch(term)) else None
         elif not (code := currency_code(term)):
@@ -275,7 +293,11 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
         return unit is not None and unit.quantity == CURRENCY
 
     def escapes_guards(self, statements: list[tuple[Term, Term]]) -> bool:
-        """Whether one names a unit that a guard does not allow for, or that has to be reported."""
+        """Whether an event that states these units must be matched whatever its numbers are.
+
+        That is so for a unit that `stored_guard` did not allow for, or that has to be reported as
+        unknown.
+        """
         for predicate, term in statements if self.value_predicates else ():
             if (unit := self._unit(predicate, term)) is None:
                 return True

@@ -39,7 +39,10 @@ _OFFSET = re.compile(rf"0|-?{_FACTOR.pattern}")
 
 
 class Unit(Struct, frozen=True, array_like=True):
-    """So many of it are `factor` times as many, plus `offset`, of its `base`."""
+    """A unit of measure: x of it are x * `factor` + `offset` of its `base`.
+
+    Both are exact fractions.
+    """
 
     name: str
     quantity: str
@@ -60,7 +63,7 @@ def is_number(term: Term) -> bool:
 
 
 def exact_number(term: Term) -> Fraction | None:
-    """None for infinities and NaN, which are the same in any unit."""
+    """A numeric literal's exact value. None for infinities and NaN, which no unit changes."""
     value = VALUES[term]
     if isinstance(value, float):
         return Fraction(shortest_decimal(value)) if math.isfinite(value) else None
@@ -81,7 +84,7 @@ def number_term(number: Fraction | Decimal) -> Term:
 
 @lru_cache(maxsize=1024)
 def conversion(source: Unit, target: Unit) -> tuple[Fraction, Fraction]:
-    """What to multiply by, and what to add then."""
+    """The factor, and then the offset, that turn a number in one unit into the other."""
     if source.base != target.base:
         cause = "they measure different things"
         if source.quantity == target.quantity:
@@ -93,6 +96,7 @@ def conversion(source: Unit, target: Unit) -> tuple[Fraction, Fraction]:
 
 
 def converted(term: Term, source: Unit, target: Unit) -> Term:
+    """The literal in the target unit. It stays as it is written if the units are the same."""
     return (_converted if len(term) > 200 else _cached)(term, source, target)
 
 

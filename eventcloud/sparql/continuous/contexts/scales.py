@@ -11,6 +11,8 @@ _FORCE = {"gram": 1, "meter": 1, "second": -2}
 
 
 class Scale(NamedTuple):
+    """A unit as a factor times base dimensions, the *roots*: km/h is 5/18 meter^1 second^-1."""
+
     factor: Fraction
     roots: dict[str, int]
     """Each with its power. `simple_units` says what those with # and ? are."""
@@ -36,7 +38,11 @@ def multiplied(product: Iterable[tuple[Scale, int]]) -> Scale:
 
 
 def unit_of(name: str, product: Product, zero: Fraction | None, iris: tuple[Term, ...]) -> Unit:
-    """`zero` is where a temperature scale begins, in kelvins. Without it, this is a difference."""
+    """The unit that is this product of simple ones.
+
+    `zero` is where a temperature scale begins, in kelvins. Without it, a temperature is a
+    difference.
+    """
     factor, roots = multiplied(product)
     factors = [scale.roots for scale, power in product if power == 1]
     if len(product) == 2 and _FORCE in factors and {"meter": 1} in factors:

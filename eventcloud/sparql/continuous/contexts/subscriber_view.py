@@ -1,7 +1,9 @@
-"""Lets a subscription run, unchanged, on the cloud as its subscriber sees it.
+"""Runs a subscription, unchanged, on the cloud as it looks in the subscriber's context.
 
-Whatever it reads passes through its lens: the event, and the answers to its scans. Whatever zones
-use to choose its events goes the other way: fragments and guards are put in the common context.
+Whatever the subscription reads is converted by its mapping: the event, and the answers to its
+scans. Whatever zones use to choose its events goes the other way: fragments and guards are put in
+the common context. Names here say which side a thing is on: *seen* is the subscriber's, and
+*stored* the cloud's.
 """
 
 from collections import deque
@@ -47,6 +49,7 @@ _recent: deque[tuple[ContextMapping, list[Pattern], list[Quad], Page]] = deque(m
 
 @lru_cache(maxsize=256)
 def mapping_of(compiled: bytes) -> ContextMapping | None:
+    """Decodes the mapping in a subscription's options. None if it has no context."""
     try:
         return json.decode(compiled, type=ContextMapping) if compiled else None
     except DecodeError as error:
@@ -83,7 +86,7 @@ def _with_local_days(node: Any, zone: str) -> Any:
 
 
 def stored_patterns(mapping: ContextMapping, pattern: Pattern) -> list[Pattern]:
-    """They match every stored quad that may match the pattern once it is converted."""
+    """Patterns that match every stored quad that may match this one once it is converted."""
     s, p, o = (
         both_spellings(mapping.terms[term]) if term in mapping.terms else [term]
         for term in pattern[:3]
@@ -104,7 +107,11 @@ def _with_any_value(mapping: ContextMapping, pattern: Pattern) -> Pattern:
 def stored_fragments(
     mapping: ContextMapping, seen: list[tuple[Pattern, bool]]
 ) -> list[tuple[Pattern, bool]]:
-    """Patterns, and whether each is an anchor. A unit that comes after its value is news too."""
+    """The fragments to install, each with whether it is an anchor.
+
+    They also cover units and the rules' conditions, since one that comes late changes an earlier
+    value.
+    """
     graphs = dict.fromkeys(pattern[3] for pattern, _ in seen)
     hints = [p for p in mapping.relevant_predicates if p not in mapping.value_predicates]
     found: dict[Pattern, bool] = {(None, p, None, graph): False for p in hints for graph in graphs}
@@ -115,7 +122,7 @@ def stored_fragments(
 
 
 def stored_guard(mapping: ContextMapping, guard: Guard | None) -> Guard | None:
-    """It lets through every stored number that may pass the guard, whichever unit that is in."""
+    """A guard that lets through every stored number that may pass this one, in whichever unit."""
     if guard is None:
         return None
     predicate, *ends = guard
@@ -167,6 +174,7 @@ def seen_change(mapping: ContextMapping, change: Change, plan: object = None) ->
 
 
 def seen_through(mapping: ContextMapping, evaluation: Evaluation[_Any]) -> Evaluation[_Any]:
+    """The evaluation, with the answers to its scans converted to the subscriber's context."""
     return intercepting_scans(evaluation, partial(_page, mapping))
 
 
@@ -199,12 +207,13 @@ def _page(mapping: ContextMapping, scan: Scan) -> Evaluation[Page]:
 def _facts(
     mapping: ContextMapping, subjects: list[tuple[Term, Term]], view: View
 ) -> Evaluation[list[Quad]]:
+    """The quads of these subjects that bear on converting their values."""
     page = yield from _read(((s, None, None, graph) for s, graph in subjects), view)
     return [quad for quad in page.quads if quad[1] in mapping.relevant_predicates]
 
 
 def _read(patterns: Iterable[Pattern], view: View) -> Evaluation[Page]:
-    """A subscription's scans are answered whole, in one page."""
+    """Scans for the patterns. A subscription's scans are answered whole, in one page."""
     distinct = list(dict.fromkeys(patterns))
     page: Page = (yield Scan(distinct, view)) if distinct else Page([])
     return page

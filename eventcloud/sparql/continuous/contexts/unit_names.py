@@ -42,13 +42,14 @@ _OM_CURRENCIES: dict[str, str] = dict(map(str.split, simple_units.OM_CURRENCIES.
 
 
 def currency_code(iri: Term) -> str | None:
+    """The ISO 4217 code of the currency that an IRI names, if it names one."""
     if match := _CURRENCY_IRI.fullmatch(iri):
         return match[1]
     return CURRENCY_NAMES.get(iri) or _OM_CURRENCIES.get(iri.removeprefix(f"<{_OM}")[:-1])
 
 
 def currency(code: str) -> Unit:
-    """Without any rate."""
+    """The currency with this code, as a unit that no rate joins to any other."""
     iris = [f"<{_QUDT}CCY_{code}>", f"<http://qudt.org/vocab/currency/{code}>", literal(code)]
     iris += [f"<{_OM}{name}>" for name, its_code in _OM_CURRENCIES.items() if its_code == code]
     iris += [iri for iri, its_code in CURRENCY_NAMES.items() if its_code == code]
@@ -56,7 +57,7 @@ def currency(code: str) -> Unit:
 
 
 def unit_named_by(term: Term) -> Unit | None:
-    """For an IRI, or for a literal with a UN/CEFACT code. None if the unit is not known."""
+    """The unit for an IRI, or for a literal with a UN/CEFACT code. None if it is not known."""
     return _unit_named_by(term) if len(term) < 200 else None
 
 
@@ -98,7 +99,7 @@ def _product(parts: list[_Part], simple: dict[str, Scale]) -> Product:
 
 
 def _qudt_parts(name: str) -> Iterator[_Part]:
-    """All that follows PER divides."""
+    """Splits a QUDT name into simple units with their powers. All that follows PER divides."""
     name = simple_units.IRREGULAR.get(name, name)
     name = _LEVEL.sub(lambda match: "DeciB_M" if match[1] else "DeciB_W", name)
     name = _VOLT_AMPERE.sub(lambda match: f"{match[1]}VA{'R' * bool(match[2])}", name)
@@ -113,7 +114,7 @@ def _qudt_parts(name: str) -> Iterator[_Part]:
 
 
 def _om_parts(name: str) -> Iterator[_Part]:
-    """All that follows Per or reciprocal divides."""
+    """Splits an OM name in the same way. All that follows Per or reciprocal divides."""
     pattern, names = _om_pattern()
     at, sign = 0, 1
     while at < len(name):
@@ -129,7 +130,7 @@ def _om_parts(name: str) -> Iterator[_Part]:
 
 @cache
 def _om_pattern() -> tuple[re.Pattern[str], dict[str, str]]:
-    """With each simple unit's name by its lower case: within a longer name, it has a capital."""
+    """The pattern for one part of an OM name, and the simple units' names by their lower case."""
     names = {name.lower(): name for name in _simple_units()[1]}
     units = "|".join(sorted(names, key=len, reverse=True))
     pattern = (
@@ -140,7 +141,7 @@ def _om_pattern() -> tuple[re.Pattern[str], dict[str, str]]:
 
 @cache
 def _simple_units() -> tuple[dict[str, Scale], dict[str, Scale]]:
-    """QUDT's and OM's."""
+    """The table of simple units, parsed: by QUDT's names, and by OM's."""
     qudt: dict[str, Scale] = {}
     om = {name: money(code) for name, code in _OM_CURRENCIES.items()}
     for line in filter(None, simple_units.SIMPLE_UNITS.splitlines()):

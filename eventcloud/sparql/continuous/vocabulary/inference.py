@@ -1,11 +1,13 @@
-"""Loose predicates, through which an ordinary plan follows the vocabulary.
+"""Inferred predicates, through which an ordinary plan follows the vocabulary.
 
 `?x a ex:Sensor` is planned as `?x <…type c> ex:Sensor`. No data has that predicate, since no IRI
-has a space. It holds wherever the data says the same in terms that stand for these. Its triples are
-a set, so many chains of links give one solution; and variables bind to the data's own terms.
+has a space. It holds wherever the data says the same in terms that stand for these, such as a
+subclass of ex:Sensor. Its triples are a set, so many chains of links give one solution; and
+variables bind to the data's own terms.
 
-The marks after the space say which ends are loose too: `s` and `o` as individuals, `c` the object
-as a class. An event is given its loose triples before it is matched, and scans are translated.
+The marks after the space say which ends are inferred too: `s` and `o` as individuals, `c` the
+object as a class. An event is given its inferred triples before it is matched, and a scan for an
+inferred predicate is turned into scans of the data.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -31,6 +33,7 @@ _QUADS_PER_PAUSE = 5000
 
 
 def inferred_predicate(predicate: Term, marks: str = "") -> Term:
+    """The predicate that holds wherever this one, or one that stands for it, does."""
     return f"{predicate[:-1]} {marks}>"
 
 
@@ -45,7 +48,7 @@ def _parts(predicate: Term) -> tuple[Term, str]:
 
 
 def _admitted(pattern: Pattern, links: VocabularyLinks) -> tuple[_Terms, Collection[Term], _Terms]:
-    """The subjects, predicates and objects of the data that a loose pattern matches."""
+    """The subjects, predicates and objects of the data that an inferred pattern matches."""
     s, p, o, _ = pattern
     predicate, marks = _parts(p or "")
     subjects: _Terms = None
@@ -60,7 +63,7 @@ def _admitted(pattern: Pattern, links: VocabularyLinks) -> tuple[_Terms, Collect
 
 
 def inferred_pairs(pairs: Pairs, patterns: Sequence[Pattern], links: VocabularyLinks) -> Pairs:
-    """What an event gives these patterns, in which the loose ends are constants."""
+    """The inferred triples that an event gives these patterns, as `Pairs`."""
     found: dict[Term, dict[tuple[Term, Term], None]] = {}
     for pattern in patterns:
         subjects, predicates, objects = _admitted(pattern, links)
@@ -86,7 +89,7 @@ def inferred_triples(
 def premises_of(
     triples: list[Triple], patterns: Sequence[Pattern], links: VocabularyLinks
 ) -> list[Triple]:
-    """Those that give these patterns their loose triples."""
+    """Those of the triples from which these patterns' inferred triples follow."""
     return [
         (s, p, o)
         for subjects, predicates, objects in (_admitted(pattern, links) for pattern in patterns)
@@ -98,7 +101,7 @@ def premises_of(
 def with_inferred_scans(
     evaluation: Evaluation[_Result], links: VocabularyLinks | None = None
 ) -> Evaluation[_Result]:
-    """The evaluation, with its scans for loose predicates turned into scans of the data."""
+    """The evaluation, with its scans for inferred predicates turned into scans of the data."""
 
     def answer(scan: Scan) -> Evaluation[Page]:
         nonlocal links
@@ -151,7 +154,11 @@ def _spellings(pattern: Pattern, links: VocabularyLinks) -> Iterator[tuple[Term 
 
 
 def _as_asked(quad: Quad, pattern: Pattern, links: VocabularyLinks) -> Iterator[Quad]:
-    """An open end that is loose takes every name of its term, for a join to pick the event's."""
+    """The inferred quads that a stored quad gives the pattern.
+
+    An unbound end that is inferred takes every name of its term, so that a join can pick the
+    event's.
+    """
     if not is_inferred(pattern[1]):
         yield quad
         return

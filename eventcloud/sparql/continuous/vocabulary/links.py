@@ -28,6 +28,8 @@ _MOST_REMEMBERED_TERMS = 500_000
 
 
 class VocabularyLinks:
+    """The vocabulary's links, indexed, with a cache of their transitive closures."""
+
     def __init__(self, quads: list[Quad]) -> None:
         self.quads = quads
         self._below: dict[tuple[Kind, Term], list[Term]] = {}
@@ -70,6 +72,7 @@ _recent: deque[VocabularyLinks] = deque(maxlen=3)
 
 
 def read_links() -> Evaluation[VocabularyLinks]:
+    """Scans the vocabulary graph. While it is unchanged, the same index is returned."""
     page = yield _ALL_LINKS
     quads = page.quads
     while page.cursor is not None:

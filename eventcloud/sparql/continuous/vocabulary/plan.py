@@ -1,4 +1,4 @@
-"""Makes a plan follow the vocabulary.
+"""Rewrites a subscription's plan to use inferred predicates, so that it follows the vocabulary.
 
 The plan does not depend on what the vocabulary says, so an update needs no planning and cannot race
 with one. In return, no IRI of a pattern can anchor it: its fragments keep only literals and graphs.
@@ -27,10 +27,12 @@ from eventcloud.sparql.syntax.tree import Path
 
 
 class InferencePlan(SubscriptionPlan, frozen=True, kw_only=True):
+    """A plan that follows the vocabulary. Its own fragments are wide, and `inner` is what runs."""
+
     inner: SubscriptionPlan
-    """The same query with loose predicates."""
+    """The same query with inferred predicates."""
     inferred_patterns: list[Pattern]
-    """Those that read the event."""
+    """Its inferred patterns that read the event, rather than background knowledge."""
     anchor_predicates: list[Term | None]
     """Of the inner plan: every solution uses one. None is any."""
 
@@ -47,7 +49,7 @@ def inference_plan(plan: SubscriptionPlan) -> InferencePlan:
 
 
 def fragment_pattern(pattern: Pattern) -> Pattern:
-    """What covers a pattern whatever the vocabulary says."""
+    """A pattern for the zones that covers this one, whatever the vocabulary says."""
     s, p, o, graph = pattern
     if not is_inferred(p):
         return pattern
@@ -58,7 +60,7 @@ def fragment_pattern(pattern: Pattern) -> Pattern:
 def with_inference(
     selection: Selection, watched: tuple[Term, ...]
 ) -> tuple[Selection, list[Pattern]]:
-    """The selection with loose predicates, and those of its loose patterns that read the event."""
+    """The selection with inferred predicates, and its inferred patterns that read the event."""
     is_event = event_test(watched)
     first = _InferenceRewriter(is_event, ())
     first.rewrite(selection, ())  # a negated path has to know of them all
@@ -69,6 +71,8 @@ def with_inference(
 
 
 class _InferenceRewriter:
+    """Replaces each constant predicate by an inferred one. Negated paths skip the `hidden` ones."""
+
     def __init__(self, is_event: IsEvent, hidden: Iterable[Term]) -> None:
         self.of_event: dict[Pattern, None] = {}
         self._is_event = is_event

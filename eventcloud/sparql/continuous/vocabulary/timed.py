@@ -1,6 +1,6 @@
-"""The vocabulary in timed subscriptions.
+"""Inference for timed subscriptions.
 
-An event's gist holds its loose triples beside its own, so it counts in every window as the
+An event's projection holds its inferred triples beside its own, so it counts in every window as the
 vocabulary stood when it was matched.
 """
 
@@ -33,13 +33,14 @@ from eventcloud.sparql.steps import Evaluation
 
 
 class InferenceJoinPlan(JoinPlan, frozen=True, kw_only=True):
-    """Its selection and its roles have loose predicates. Its `patterns` are for the zones."""
+    """A `JoinPlan` with inferred predicates. Its `patterns` are the wide ones for the zones."""
 
     projected_patterns: list[Pattern]
     inferred_patterns: list[Pattern]
 
 
 def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | TimedPlan:
+    """Any kind of plan, rewritten to follow the vocabulary."""
     if isinstance(plan, SubscriptionPlan):
         return inference_plan(plan)
     if isinstance(plan, KeyedPlan):

@@ -1,4 +1,8 @@
-"""What a query says about events that must not be there, and whether it can fire at all."""
+"""Analyses a timed query for negation, and for whether it can fire at all.
+
+A query that asks for an event *not* to be there cannot be answered when an event arrives. It has to
+wait for its window or span to pass, and may have to run on a window that is empty.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -45,7 +49,9 @@ class Negations:
         return len(self._ids) == 1 and not self.present and not has_table
 
     def compares(self, time_property: Term) -> bool:
-        """Whether a filter relates the time of an absent event to something from outside it."""
+        """Whether a filter compares the time of an absent event with something outside the
+        negation.
+        """
         times, filters, outer = set[str](), list[Expression](), set[Any]()
         for node, graph, is_negated in self._nodes:
             if isinstance(node, tree.Triples) and not is_negated:
@@ -83,6 +89,7 @@ def _required(condition: Any) -> Iterator[tree.Exists]:
 
 
 def _unmatched(group: tree.Group) -> Iterator[tree.Optional]:
+    """The OPTIONALs of the group that a filter requires to have no match, with !BOUND."""
     for condition in group.filters:
         for part in parts(condition):
             match part:
@@ -92,7 +99,7 @@ def _unmatched(group: tree.Group) -> Iterator[tree.Optional]:
 
 
 def fires_when_empty(selection: algebra.Selection, has_absent: bool, is_event: IsEvent) -> bool:
-    """Whether it asks about too few events, and so about an empty window too.
+    """Whether the query tests for absence or for a low COUNT, and so must run on empty windows too.
 
     A plain aggregate does not: SPARQL would give a mean of 0 for no readings.
     """
@@ -129,7 +136,7 @@ def _conditions(element: algebra.Element) -> tuple[Expression, ...]:
 
 
 def why_it_cannot_fire(selection: algebra.Selection) -> str:
-    """Why no event could give it a solution, if its text shows that."""
+    """Why no event could give the selection a solution, if its text shows that. Otherwise ""."""
     if selection.limit == 0:
         return "its LIMIT is 0"
     grouping = selection.grouping

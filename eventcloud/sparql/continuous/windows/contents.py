@@ -1,4 +1,4 @@
-"""Runs a query over the events that a window holds."""
+"""The events that a window holds, as a dataset over which its query is run."""
 
 from collections import Counter
 from typing import Any
@@ -19,7 +19,7 @@ from eventcloud.sparql.steps import Evaluation, Page, Row, Scan, View
 
 
 class WindowContents:
-    """The quads of the events in a window. One stays for as long as any event has it."""
+    """The quads of the events in a window. A quad stays for as long as any of them has it."""
 
     def __init__(self, plan: JoinPlan) -> None:
         self.quads = QuadSet()
@@ -27,7 +27,7 @@ class WindowContents:
         self._counts: Counter[Quad] = Counter()
 
     def add(self, quads: list[Quad]) -> list[Quad]:
-        """Returns those that are new."""
+        """Adds an event's quads, and returns those that are new."""
         new = [quad for quad in quads if quad not in self._counts]
         self._counts.update(quads)
         for quad in new:
@@ -46,7 +46,7 @@ class WindowContents:
         return drive(rows_of(self._plan.selection, scope))
 
     def solutions_owed_to(self, new: list[Quad], inputs: QueryInputs) -> Evaluation[list[Row]]:
-        """Those that it did not have before these quads were added."""
+        """The solutions that the window did not have before these quads were added."""
         return self._difference(self._plan.selection, QuadSet(new), [], inputs)
 
     def solutions_unless(
@@ -77,7 +77,9 @@ class WindowContents:
 
 
 class _WindowSource(QuadSource):
-    """Its view "before" is of the events so far, and "after" of those that came later."""
+    """Answers the view "before" from the window, without `hidden`, and "after" from
+    later events.
+    """
 
     can_count = False
 

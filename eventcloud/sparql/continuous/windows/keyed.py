@@ -1,4 +1,7 @@
-"""Silences and episodes, for which each key has its own time.
+"""The operators for silences and episodes, which follow each key, such as a sensor, by itself.
+
+A *silence* is a key that sends nothing for a while. An *episode* is a time for which a key's
+readings all pass the query's filters. Each key has its own time.
 
 An event is late only for its own key, and a difference between two keys' clocks proves no silence.
 The subscription's time serves to wait: in a recording it is the recording's, and else the cloud's.
@@ -52,6 +55,7 @@ class _Keyed(TimedOperator):
         raise NotImplementedError
 
     def _fall_quiet(self, keyed: _KeyState) -> Iterator[Firing]:
+        """Called when a key has sent nothing for `quiet_ms`."""
         raise NotImplementedError
 
     @property
@@ -93,6 +97,7 @@ class _Keyed(TimedOperator):
                     self._set_timer(keyed, keyed.last, due_ms)
 
     def _sort(self, keyed: _KeyState, through_ms: int) -> Iterator[Firing]:
+        """Passes the key's waiting events up to this time to `_follow`, in order."""
         while keyed.unsorted and keyed.unsorted[0][0] <= through_ms:
             event = heappop(keyed.unsorted)[2]
             before, keyed.last = keyed.last, event
@@ -106,10 +111,11 @@ class _Keyed(TimedOperator):
         keyed.has_timer = True
 
     def _seen_ms(self, event: TimedEvent) -> int:
-        """How far its source had come when it arrived."""
+        """How far the event's source had come when the event arrived."""
         return event.time_ms + (self.timing.lateness_ms if event.time_ms > event.own_ms else 0)
 
     def _quiet_at_ms(self, last: TimedEvent, time_ms: int) -> int:
+        """When a key counts as quiet, if this remains its last event."""
         since_ms = self._seen_ms(last)
         if not _is_recorded(last, time_ms):
             # The next events of a key that lags may be on their way, as with any lagging source.
@@ -143,9 +149,10 @@ class _Progress:
 
 
 class Silence(_Keyed):
-    """A key is silent by the subscription's time, by its own next event, or by its source's others.
+    """Fires for each key that sends nothing for the given time.
 
-    The last matters where a backlog comes faster than the clock runs.
+    That can show by the subscription's time, by the key's own next event, or by the other keys of
+    its source. The last matters where a backlog comes faster than the clock runs.
     """
 
     def __init__(self, plan: KeyedPlan) -> None:
@@ -187,7 +194,9 @@ class Silence(_Keyed):
 
 
 class Episodes(_Keyed):
-    """Only a later reading of the key shows that a condition has held, so no clock ends one.
+    """Fires when a key's condition has held for the given time, and again when it clears.
+
+    Only a later reading of the key shows that a condition has held, so no clock ends one.
 
     Between episodes a key's last event is kept for a while, so that a stale one begins none.
     """

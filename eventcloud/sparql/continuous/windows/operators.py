@@ -1,4 +1,7 @@
-"""What a timed subscription makes of its events, which it is given in order of time.
+"""The operators that decide when a timed subscription fires, and over which events.
+
+An operator is given events in order of time, through `take`, and is told through `reach` how far
+time has come. Both yield a `Firing` for each window or span that is complete.
 
 An operator's whole state follows from the events that it has not yet released. So after a failover
 it is rebuilt by being given those again, and what it finds on the way is ignored.
@@ -26,7 +29,7 @@ class TimedEvent(Struct, gc=False):
     """One event, as far as the subscription keeps it."""
 
     time_ms: int
-    """Its place in the order."""
+    """The time by which it is ordered among the subscription's events."""
     arrival: int
     source: str
     sequence: int
@@ -34,7 +37,7 @@ class TimedEvent(Struct, gc=False):
     graph: Term
     projection: Projection
     own_ms: int
-    """Its time. Only with a key can that differ from its place."""
+    """The time that it states. Only with a key can that differ from `time_ms`."""
     arrived_ms: int
     """When it was published, as far as the cloud's clock has since borne that out."""
 
@@ -45,7 +48,11 @@ class TimedEvent(Struct, gc=False):
 
 
 class Firing(NamedTuple):
-    """A notification, if it turns out to have solutions. Use it before asking for the next."""
+    """A window or span that is complete: a notification, if it turns out to have solutions.
+
+    `rows` may be a function that evaluates the operator's current contents, so call it before
+    asking for the next firing.
+    """
 
     last: TimedEvent
     start_ms: int
@@ -55,6 +62,8 @@ class Firing(NamedTuple):
 
 
 class TimedOperator:
+    """The base of the operators: a deterministic state machine over a subscription's events."""
+
     def __init__(self, plan: TimedPlan) -> None:
         self.timing = plan.timing
         self.released: list[int] = []
@@ -67,7 +76,7 @@ class TimedOperator:
 
     @property
     def due_ms(self) -> int | None:
-        """When it will next find something, should no event come."""
+        """When it will next fire, should no event come."""
         return None
 
     def next_stop_ms(self, time_ms: int) -> int:
@@ -76,21 +85,22 @@ class TimedOperator:
         return time_ms if due_ms is None else min(due_ms, time_ms)
 
     def reach(self, time_ms: int) -> Iterator[Firing]:
-        """No event from before this time is left."""
+        """Advances to this time. The caller promises that no earlier event is still to come."""
         return iter(())
 
     def take(self, event: TimedEvent) -> Iterator[Firing]:
-        """Follows `reach` for the event's time."""
+        """Takes the next event. The caller has called `reach` with the event's time."""
         raise NotImplementedError
 
     def quads(self) -> list[Quad]:
-        """Those behind the latest finding."""
+        """The quads behind the latest firing."""
         return []
 
 
 def joining_operator(
     plan: JoinPlan, released: int, created_ms: int, upgraded_ms: int
 ) -> TimedOperator:
+    """The operator for a window or for `within`. `released` counts the events already let go."""
     if plan.timing.kind == "count":
         return _CountWindows(plan, released)
     if plan.timing.kind == "window":
@@ -99,6 +109,8 @@ def joining_operator(
 
 
 class _Joining(TimedOperator):
+    """The base of the operators that hold events and run the query over them together."""
+
     def __init__(self, plan: JoinPlan) -> None:
         super().__init__(plan)
         self._events: deque[TimedEvent] = deque()
@@ -122,6 +134,8 @@ class _Joining(TimedOperator):
 
 
 class _TimeWindows(_Joining):
+    """Fires at the end of each tumbling or sliding window of time."""
+
     def __init__(self, plan: JoinPlan, created_ms: int) -> None:
         super().__init__(plan)
         self._reached_ms = MIN_TIME_MS
@@ -151,7 +165,10 @@ class _TimeWindows(_Joining):
         self._reached_ms = time_ms
 
     def _is_long_empty(self, time_ms: int) -> bool:
-        """Such a run of windows is one finding: a wrong date could make it decades long."""
+        """Whether very many empty windows lie ahead.
+
+        They fire as one: a wrong date could make decades.
+        """
         due_ms = None if self._events else self.due_ms
         return due_ms is not None and time_ms - due_ms >= _MOST_EMPTY_WINDOWS * self.timing.step
 
@@ -167,6 +184,8 @@ def _no_event(time_ms: int) -> TimedEvent:
 
 
 class _CountWindows(_Joining):
+    """Fires for each `size` consecutive events, every `step` events."""
+
     def __init__(self, plan: JoinPlan, released_events: int) -> None:
         super().__init__(plan)
         self._count = released_events
@@ -184,7 +203,7 @@ class _CountWindows(_Joining):
 
 
 class _Within(_Joining):
-    """A solution is found when the last of its events comes, and so just once."""
+    """Joins events that are close in time. A solution is found once, when its last event comes."""
 
     def reach(self, time_ms: int) -> Iterator[Firing]:
         self._release_before(time_ms - self.timing.size)
@@ -197,7 +216,7 @@ class _Within(_Joining):
 
 
 class _WithinUnless(_Joining):
-    """For "A, and then no B": `within`, with each event judged only once its span has passed."""
+    """For "A, and then no B": `within`, with each event decided only once its span has passed."""
 
     def __init__(self, plan: JoinPlan, upgraded_ms: int) -> None:
         super().__init__(plan)

@@ -1,7 +1,7 @@
-"""Plans timed subscriptions, in two halves.
+"""Plans timed subscriptions, which run in two places.
 
-Where an event is matched, its *gist* is taken: what of it the query can use. At the mailbox, the
-gists are put in order of time and the query is run over them.
+Where an event is matched, its *projection* is taken: the part of it that the query can use. At the
+mailbox, the projections are put in order of time and the query is run over them.
 """
 
 from itertools import chain
@@ -40,7 +40,7 @@ _NEVER = "it can never fire: "
 
 
 class JoinPlan(Struct, frozen=True):
-    """For windows and `within`. A gist is some of the event's quads."""
+    """The plan for a window or for `within`. A projection is some of the event's triples."""
 
     timing: Timing
     patterns: list[Pattern]
@@ -66,13 +66,17 @@ class JoinPlan(Struct, frozen=True):
 
 
 class KeyedPlan(Struct, frozen=True):
-    """For silence and episodes. A gist is a solution, with its key as a last column."""
+    """The plan for silences or episodes.
+
+    A projection is a solution, with its key as a last column.
+    """
 
     timing: Timing
     patterns: list[Pattern]
     activity: SubscriptionPlan
+    """Matches each event in which a key is heard from."""
     condition: SubscriptionPlan | None
-    """For episodes, the whole query. A sighting is then a solution of it without its filters."""
+    """For episodes, the whole query. `activity` is then the query without its filters."""
     refusal: str = ""
 
     @property
@@ -113,7 +117,7 @@ def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
 
 
 def _without_filters(group: Group) -> Group:
-    """Those of the event, that is. A filter inside background knowledge only selects."""
+    """The group without its filters on the event. Those in background knowledge only select."""
     elements = list(group.elements)
     is_watching = all(isinstance(e, GraphBlock) and is_iri(e.name) for e in elements)
     for place, element in enumerate(elements):
@@ -149,6 +153,7 @@ def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
 
 
 def _waiting(plan: JoinPlan, negations: Negations, absent: list[str], events: int) -> JoinPlan:
+    """The plan for a `within` that must wait to see that the `absent` graphs have no event."""
     selection, aliases = plan.selection, graph_aliases(plan.selection)
     graphs = tuple(g for g in dict.fromkeys(graphs_read(selection)) if aliases.get(g, g) in absent)
     says_when = negations.compares(plan.timing.time_property)
@@ -161,7 +166,7 @@ def _waiting(plan: JoinPlan, negations: Negations, absent: list[str], events: in
 
 
 def _with_events_named(select: Select, written: list[str], timing: Timing) -> tuple[Select, str]:
-    """Also returns the variable that stands for the event of the patterns outside GRAPH."""
+    """Gives every pattern a GRAPH variable. Also returns the one for patterns that had none."""
     negations = Negations(select)
     is_apart = DEFAULT_GRAPH in negations.present and set(written) <= set(negations.absent)
     outside = written[0] if len(written) == 1 and not is_apart else _EVENT
@@ -188,6 +193,7 @@ def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
 
 
 def _event_plans(selection: algebra.Selection, is_event: IsEvent) -> list[SubscriptionPlan]:
+    """A plan for each event of the join, from the patterns and filters on that event alone."""
     everywhere = list(algebra.descendants(selection))
     required = [part for part in selection.where.elements if isinstance(part, algebra.Bgp)]
     certain = set(chain(*map(graphs_read, required)))

@@ -42,6 +42,7 @@ Projection = list[Row]
 def projections_of(
     plan: TimedPlan, change: Change, inputs: QueryInputs
 ) -> Evaluation[list[Projection]]:
+    """What the mailbox needs of this change: nothing, its usable triples, or a row for each key."""
     if isinstance(plan, KeyedPlan):
         return (yield from _keyed_projections(plan, change, inputs))
     triples = yield from _usable_triples(plan, change, inputs)
@@ -49,7 +50,10 @@ def projections_of(
 
 
 def time_of(change: Change, time_property: Term) -> Evaluation[int | None]:
-    """The latest value of the property. An extension that has none takes its graph's."""
+    """The event's time in ms: the property's latest value.
+
+    An extension without one takes its graph's.
+    """
     spellings = both_spellings(time_property)
     values = [o for _, p, o in change.added if p in spellings]
     if not values and change.version > 1:
@@ -93,7 +97,9 @@ def _by_key(rows: list[Row]) -> dict[Term, Row]:
 def _solutions(
     plan: SubscriptionPlan, change: Change, event: IndexedEvent, inputs: QueryInputs
 ) -> Evaluation[list[Row]]:
-    """Those of the publication alone, since a repeat is a sign of life; else those it completes."""
+    """The solutions of the publication alone, as a repeat is a sign of life; else those it
+    completes.
+    """
     rows = yield from match_event(plan, event, inputs)
     if rows or change.version == 1:
         return rows
@@ -122,7 +128,7 @@ def _usable_triples(plan: JoinPlan, change: Change, inputs: QueryInputs) -> Eval
 
 
 def _triples_behind(event_plan: SubscriptionPlan, rows: list[Row]) -> Iterable[Row]:
-    """Some of them came with earlier publications."""
+    """The triples that these solutions use, some of which came with earlier publications."""
     (bgp,) = event_plan.selection.where.elements
     assert isinstance(bgp, Bgp)
     for row in rows:
