@@ -20,7 +20,8 @@ from eventcloud.subscription_options import (
 )
 from eventcloud.timing import Timing
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.subscribing import Subscribe, Subscription
+from eventcloud.wire.messages.subscribing import ListMailboxes, StoredSubscription, Subscribe
+from tests.peers.simulated import simulated
 from tests.proxies.gateway.running import running_gateway
 
 QUERY = "CONSTRUCT { ?s <urn:options:copy> ?v } { ?s <urn:options:value> ?v }"
@@ -154,6 +155,16 @@ def test_a_peer_holds_a_request_to_the_same_rules(name, options, more, cause):
         check_request(Subscribe(name, QUERY, "bindings", options=options, **more))
 
 
+@simulated
+async def test_a_peer_checks_a_request_before_it_logs_it(world):
+    await world.start_cloud(1)
+    async with world.session() as session:
+        for options in Options(group=True), Options(publish_as="copies"):
+            with pytest.raises(InputError, match="needs `name`"):
+                await session.call(Subscribe("~x", QUERY, "bindings", options=options))
+        assert await session.call(ListMailboxes()) == []
+
+
 def test_a_subscription_that_format_2_stored_still_decodes():
     stored = bytes.fromhex(
         "85637a3a616171656576656e74816475726e3a868767657069736f6465190384190384"
@@ -161,4 +172,6 @@ def test_a_subscription_that_format_2_stored_still_decodes():
     )
     timing = Timing("episode", 900, 900, "?s", "<urn:at>", 5, 7)
     options = Options(timing, True, b"{}", "copies", False, True)
-    assert decode(stored, Subscription) == Subscription("z:a", "q", "event", ("urn:",), options)
+    assert decode(stored, StoredSubscription) == StoredSubscription(
+        "z:a", "q", "event", ("urn:",), options
+    )

@@ -14,7 +14,7 @@ from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.subscribing import (
     NotificationBatch,
     StoredNotification,
-    Subscription,
+    StoredSubscription,
     subscription_name,
 )
 
@@ -28,7 +28,7 @@ class Results:
     """As many as make a batch. They stop short of one that must not be published."""
 
     def __init__(
-        self, subscription: Subscription, template: ConstructTemplate, limits: Limits
+        self, subscription: StoredSubscription, template: ConstructTemplate, limits: Limits
     ) -> None:
         self.changes: list[Change] = []
         self.lineages: list[Lineage] = []
@@ -41,7 +41,7 @@ class Results:
     async def gather(self, parcel: NotificationBatch) -> None:
         """Raises only for the parcel's first note, so that all before a bad one are published."""
         self.through = parcel.after
-        for offset, encoded in enumerate(parcel.notes, parcel.after + 1):
+        for offset, encoded in enumerate(parcel.notifications, parcel.after + 1):
             try:
                 await self._add(offset, decode(encoded, StoredNotification))
             except InputError:

@@ -20,19 +20,18 @@ from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import SourceStates
-from eventcloud.peers.subscriptions.changes import Discarded, MailAdded, Subscribed
+from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
 from eventcloud.sparql.continuous.construct import ConstructTemplate
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.publishing import PostPart
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
     NotificationBatch,
+    StoredSubscription,
     Subscribe,
-    Subscription,
 )
 
 _LOOK_AGAIN_S = 0.3
@@ -40,13 +39,7 @@ _LOOK_AGAIN_S = 0.3
 
 async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxState:
     """At the entry peer. Refuses at once what would otherwise fail with the first result."""
-    source = check_name(request.options.publish_as, "source")
-    if request.name.startswith(UNNAMED):
-        raise InputError("`publish-as` needs a name for the subscription, which outlives its maker")
-    if request.mode not in ("bindings", "event"):
-        raise InputError(f"`publish-as` needs the triples, which mode {request.mode!r} leaves out")
-    if request.options.group:
-        raise InputError("`publish-as` and `group` cannot be combined; let a group read the events")
+    source = request.options.publish_as
     if not has_right(request.grant, "write"):
         raise AccessError("`publish-as` needs the write right too")
     for state in await router.ask(name_point(source), SourceStates([source])):
@@ -73,8 +66,8 @@ class DerivedEventService(LeaderService):
     def _note_subscribed(self, change: Subscribed) -> None:
         self._watch(change.state)
 
-    @follows(MailAdded)
-    def _note_mail(self, change: MailAdded) -> None:
+    @follows(NotificationsAdded)
+    def _note_mail(self, change: NotificationsAdded) -> None:
         self._stir(change.mailboxes)
 
     @follows(Discarded)
@@ -151,7 +144,7 @@ class DerivedEventService(LeaderService):
         command = Derive(source, *span, results.lineages, upload, len(leading), final, grant)
         return (await self.router.ask(point, command, keep_trying)).offset
 
-    async def _template(self, subscription: Subscription) -> ConstructTemplate:
+    async def _template(self, subscription: StoredSubscription) -> ConstructTemplate:
         if not (template := self._templates.get(subscription.id)):
             await plan_ahead(subscription)
             template = template_for(subscription)

@@ -16,7 +16,7 @@ from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.groups.tables import partitions, pulls
 from eventcloud.peers.storage.commands import Reloaded
-from eventcloud.peers.subscriptions.changes import MailAdded, Unsubscribed
+from eventcloud.peers.subscriptions.changes import NotificationsAdded, Unsubscribed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import Signal, nap
 from eventcloud.wire.messages.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
@@ -58,15 +58,15 @@ class GroupCoordinator(LeaderService):
                 worker, _Member(self._ticks)
             )
 
-    @follows(MailAdded)
-    def _note_mail(self, change: MailAdded) -> None:
+    @follows(NotificationsAdded)
+    def _note_mail(self, change: NotificationsAdded) -> None:
         for mailbox in filter(self._crews.__contains__, change.mailboxes):
             self._crews[mailbox].wake()
 
     @follows(PartitionsChanged)
     @follows(Unsubscribed)
     def _wake(self, change: PartitionsChanged | Unsubscribed) -> None:
-        self._note_mail(MailAdded([change.mailbox]))
+        self._note_mail(NotificationsAdded([change.mailbox]))
 
     @follows(Reloaded)
     def _rescan(self, _: Reloaded) -> None:
@@ -126,5 +126,5 @@ class GroupCoordinator(LeaderService):
         workers = max(1, sum(each.is_present for each in crew.members.values()))
         work = await self.leadership.commit(replace(pull, workers=workers))
         if member.turn == pull.turn:
-            member.is_present = pull.stays or bool(work.lanes)
+            member.is_present = pull.stays or bool(work.partitions)
         return work

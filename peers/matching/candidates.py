@@ -13,7 +13,7 @@ from math import inf
 
 from eventcloud.errors import InputError
 from eventcloud.limits import LONG_QUERY
-from eventcloud.peers.matching.commands import Watcher
+from eventcloud.peers.matching.commands import Posting
 from eventcloud.peers.matching.plans import Subscriber, plan_ahead
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES
@@ -21,7 +21,7 @@ from eventcloud.sparql.continuous.contexts.subscriber_view import mapping_of
 from eventcloud.sparql.magnitude import magnitude
 from eventcloud.sparql.schema_org import term_spellings
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.subscribing import StoredSubscription
 
 _CACHED_WATCHERS = 200_000
 _CACHED_PLANS = 20_000
@@ -30,12 +30,12 @@ _CACHED_PLANS = 20_000
 class _Thresholds:
     """Ranges on one predicate, in order of their low ends. Negated, if they have only high ends."""
 
-    def __init__(self, sign: int, ranges: list[tuple[float, float, Subscription]]) -> None:
+    def __init__(self, sign: int, ranges: list[tuple[float, float, StoredSubscription]]) -> None:
         self._sign = sign
         self._ranges = sorted(ranges, key=lambda each: each[0])
         self._lows = [low for low, _, _ in self._ranges]
 
-    def admitting(self, size: float) -> list[Subscription]:
+    def admitting(self, size: float) -> list[StoredSubscription]:
         size *= self._sign
         reached = self._ranges[: bisect_right(self._lows, size)]
         return [subscription for _, high, subscription in reached if size <= high]
@@ -43,11 +43,13 @@ class _Thresholds:
 
 class _Audience:
     def __init__(self, packed: bytes) -> None:
-        watchers = decode(zlib.decompress(packed), list[Watcher])
+        watchers = decode(zlib.decompress(packed), list[Posting])
         self.everyone = [watcher.subscription for watcher in watchers]
         self.unguarded = [watcher.subscription for watcher in watchers if not watcher.guard]
-        ranges: dict[tuple[Term, int], list[tuple[float, float, Subscription]]] = defaultdict(list)
-        self.guarded_by_context: dict[bytes, list[Subscription]] = defaultdict(list)
+        ranges: dict[tuple[Term, int], list[tuple[float, float, StoredSubscription]]] = defaultdict(
+            list
+        )
+        self.guarded_by_context: dict[bytes, list[StoredSubscription]] = defaultdict(list)
         for watcher in watchers:
             if watcher.guard:
                 if context := watcher.subscription.options.context:
@@ -58,7 +60,7 @@ class _Audience:
                     ranges[spelling, sign].append((*ends, watcher.subscription))
         self.guarded = [(p, _Thresholds(sign, some)) for (p, sign), some in ranges.items()]
 
-    def admitting_any_size(self, event: list[Triple]) -> Iterator[Subscription]:
+    def admitting_any_size(self, event: list[Triple]) -> Iterator[StoredSubscription]:
         """Those for whom the event states a unit that their guards do not allow for."""
         statements = list({(p, o): None for _, p, o in event if p in UNIT_PREDICATES})
         for context, subscriptions in self.guarded_by_context.items() if statements else ():
@@ -72,7 +74,7 @@ class CandidateFinder:
     def __init__(self) -> None:
         self._audiences: dict[bytes, _Audience] = {}
         self._watchers = 0
-        self._long: list[Subscription] = []
+        self._long: list[StoredSubscription] = []
         self._subscribers: dict[str, Subscriber] = {}
 
     async def plan_long_queries(self) -> None:
@@ -88,7 +90,7 @@ class CandidateFinder:
 
     def admitting(self, hit: Iterable[bytes], event: list[Triple]) -> list[Subscriber]:
         """Those whose guards a new event passes."""
-        found: list[Subscription] = []
+        found: list[StoredSubscription] = []
         for audience in map(self._audience, hit):
             found += audience.unguarded
             for predicate, thresholds in audience.guarded:
@@ -101,7 +103,7 @@ class CandidateFinder:
 
     def everyone(self, hits: dict[bytes, list[int]]) -> Iterator[tuple[Subscriber, list[int]]]:
         """Given which changes hit each audience, which hit each subscription."""
-        runs: dict[Subscription, list[list[int]]] = defaultdict(list)
+        runs: dict[StoredSubscription, list[list[int]]] = defaultdict(list)
         for packed, places in hits.items():
             for subscription in self._audience(packed).everyone:
                 runs[subscription].append(places)
@@ -119,7 +121,7 @@ class CandidateFinder:
             self._long += [each for each in unplanned if len(each.query) > LONG_QUERY]
         return audience
 
-    def _subscriber(self, subscription: Subscription) -> Subscriber:
+    def _subscriber(self, subscription: StoredSubscription) -> Subscriber:
         subscriber = self._subscribers.get(subscription.id)
         if subscriber is None:
             if len(self._subscribers) >= _CACHED_PLANS:

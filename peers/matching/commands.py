@@ -3,23 +3,23 @@
 from eventcloud.rdf.terms import Pattern
 from eventcloud.sparql.continuous.fragments import Guard
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.subscribing import StoredSubscription
 
 
 class Hit(Message, frozen=True):
-    audience: bytes
-    """The subscriptions that share one fragment: a compressed list of `Watcher`."""
+    posting_list: bytes
+    """The subscriptions that share one fragment: a compressed list of `Posting`."""
     changes: list[int]
     """Which of the batch's changes hit it."""
 
 
-class Watcher(Message, frozen=True):
-    subscription: Subscription
+class Posting(Message, frozen=True):
+    subscription: StoredSubscription
     guard: Guard | None
 
 
 class Fragments(Message, frozen=True):
-    subscription: Subscription
+    subscription: StoredSubscription
     patterns: list[tuple[Pattern, bool]]
     """Each with whether it is an anchor."""
     monotonic: bool

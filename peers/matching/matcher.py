@@ -34,7 +34,7 @@ from eventcloud.sparql.steps import Page, Scan
 
 log = logging.getLogger(__name__)
 
-Letters = dict[str, list[OutgoingNotification]]
+NotificationsByMailbox = dict[str, list[OutgoingNotification]]
 """By subscription id, in sequence order."""
 
 _PORTION_MATCHES = 30_000
@@ -64,7 +64,7 @@ class Matcher:
 
     async def match(
         self, stretch: StreamSlice, portion: list[Published], on_delay: OnDelay
-    ) -> Letters:
+    ) -> NotificationsByMailbox:
         extended = {graph for graph, version in stretch.hits if version > 1}
         versions: dict[Term, list[int]] = defaultdict(list)
         for published in portion if extended else ():
@@ -107,7 +107,7 @@ class _Round:
         limits = replace(limits, query_memory_bytes=memory_bytes)
         self._writer = NoteWriter(stretch, portion, limits, leadership.environment)
 
-    async def run(self, audiences: CandidateFinder) -> Letters:
+    async def run(self, audiences: CandidateFinder) -> NotificationsByMailbox:
         for turn, match in enumerate(self._matches(audiences), 1):
             if match is None:
                 await trio.lowlevel.checkpoint()

@@ -154,7 +154,7 @@ class NoteWriter:
                 quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
             note = replace(note, event=nquads(quads))
         if subscriber.wants_evidence:
-            evidence = yield from self._stretch.witness.evidence(subscriber, note.sequence, change)
+            evidence = yield from self._stretch.proofs.evidence(subscriber, note.sequence, change)
             note = replace(note, evidence=evidence)
         return {place: note}
 
@@ -169,7 +169,7 @@ class NoteWriter:
         for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
             places = list(group)
             sealed = _sealed([found[place] for place in places])
-            if sum(len(letter.note) for letter in sealed) > limit:
+            if sum(len(letter.encoded) for letter in sealed) > limit:
                 error = f"its notifications are past the publication_bytes limit of {limit}"
                 sealed = [
                     OutgoingNotification(
@@ -196,6 +196,6 @@ def _sealed(publication: list[Found]) -> list[OutgoingNotification]:
 
 def _is_overtaken(earlier: OutgoingNotification, later: OutgoingNotification) -> bool:
     """Whether a letter that only tells the time has nothing to add to the next."""
-    if earlier.note or not earlier.stamp or not later.stamp or later.stamp[1] is None:
+    if earlier.encoded or not earlier.stamp or not later.stamp or later.stamp[1] is None:
         return False
     return (earlier.stamp[1] or 0) <= later.stamp[1]

@@ -26,7 +26,7 @@ from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.windows.plan import TimedPlan
 from eventcloud.wire.messages.forwarding import EVERY_EVENT
-from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.subscribing import StoredSubscription
 
 Plan = SubscriptionPlan | TimedPlan | LivePlan
 
@@ -40,7 +40,7 @@ _MOST_FAILURES = 3
 _FORGIVEN_AFTER_EVENTS = 1000
 
 
-def plan_of(subscription: Subscription, limits: Limits = ACCEPTED_BEFORE) -> Plan:
+def plan_of(subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE) -> Plan:
     plan = _long_plan if len(subscription.query) > LONG_QUERY else _plan
     return plan(subscription.query, subscription.mode == "changes", subscription.options, limits)
 
@@ -54,20 +54,22 @@ def _plan(query: str, is_live: bool, options: Options, limits: Limits) -> Plan:
 _long_plan = lru_cache(maxsize=8)(_plan)
 
 
-def template_for(subscription: Subscription) -> ConstructTemplate | None:
+def template_for(subscription: StoredSubscription) -> ConstructTemplate | None:
     plan = plan_of(subscription) if may_construct(subscription.query) else None
     if plan is None or isinstance(plan, LivePlan):
         return None
     return template_of(subscription.query, plan.variables)
 
 
-async def plan_ahead(subscription: Subscription, limits: Limits = ACCEPTED_BEFORE) -> None:
+async def plan_ahead(subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE) -> None:
     if len(subscription.query) > LONG_QUERY:
         await trio.to_thread.run_sync(plan_of, subscription, limits)
         await trio.to_thread.run_sync(template_for, subscription)
 
 
-async def fragments_of(subscription: Subscription, limits: Limits = ACCEPTED_BEFORE) -> Fragments:
+async def fragments_of(
+    subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE
+) -> Fragments:
     await plan_ahead(subscription, limits)
     plan = plan_of(subscription, limits)
     if not isinstance(plan, SubscriptionPlan):
@@ -89,7 +91,7 @@ async def fragments_of(subscription: Subscription, limits: Limits = ACCEPTED_BEF
 
 
 class Subscriber:
-    def __init__(self, subscription: Subscription) -> None:
+    def __init__(self, subscription: StoredSubscription) -> None:
         self.id = subscription.id
         self.mode = subscription.mode
         self.wants_evidence = subscription.options.signed

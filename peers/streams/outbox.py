@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from eventcloud.limits import MIB
 from eventcloud.peers.matching.commands import Uninstall
-from eventcloud.peers.matching.matcher import Letters
+from eventcloud.peers.matching.matcher import NotificationsByMailbox
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import OnDelay, keep_trying
 from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotification
@@ -48,12 +48,12 @@ class Outbox:
     def oldest_sequence(self) -> int | None:
         return min((queue[0].sequence for queue in self._queues.values()), default=None)
 
-    def add(self, letters: Letters) -> None:
+    def add(self, letters: NotificationsByMailbox) -> None:
         for mailbox, some in letters.items():
             if mailbox not in self._queues:
                 self._queues[mailbox], self._ready[mailbox] = deque(), None
             self._queues[mailbox].extend(some)
-            self._size_bytes += sum(len(letter.note) for letter in some)
+            self._size_bytes += sum(len(letter.encoded) for letter in some)
         if letters:
             self._added.notify()
 
@@ -63,8 +63,8 @@ class Outbox:
                 await self._added.until(lambda: self._ready)
                 tasks.start_soon(self._deliver, self._next_delivery())
 
-    def _next_delivery(self) -> Letters:
-        delivery: Letters = {}
+    def _next_delivery(self) -> NotificationsByMailbox:
+        delivery: NotificationsByMailbox = {}
         room = _DELIVERY_BYTES
         for mailbox in list(self._ready):
             if room <= 0:
@@ -75,10 +75,10 @@ class Outbox:
                 if room <= 0 and letter.sequence != taken[-1].sequence:
                     break
                 taken.append(letter)
-                room -= len(letter.note)
+                room -= len(letter.encoded)
         return delivery
 
-    async def _deliver(self, delivery: Letters) -> None:
+    async def _deliver(self, delivery: NotificationsByMailbox) -> None:
         router, closed = self._leadership.router, list[str]()
 
         def request_for(_: ZoneInfo, share: AtPoints[str]) -> Deliver:
@@ -103,7 +103,7 @@ class Outbox:
 
     def _remove(self, mailbox: str, count: int) -> None:
         queue = self._queues[mailbox]
-        self._size_bytes -= sum(len(queue.popleft().note) for _ in range(count))
+        self._size_bytes -= sum(len(queue.popleft().encoded) for _ in range(count))
         if queue:
             self._ready[mailbox] = None
         else:

@@ -44,7 +44,7 @@ class StreamSlice:
         self.last = last
         self.hits: dict[tuple[Term, int], dict[bytes, None]] = defaultdict(dict)
         """By graph and version, the audiences of the fragments that it hit."""
-        self.witness = ProofBuilder(batches)
+        self.proofs = ProofBuilder(batches)
         self._batches = batches
         self._after = after
         self._versions: list[int] = []
@@ -102,7 +102,7 @@ class StreamSlice:
             for hit in hits:
                 for place in hit.changes:
                     change = share.changes[place]
-                    self.hits[change.graph, change.version][hit.audience] = None
+                    self.hits[change.graph, change.version][hit.posting_list] = None
 
         for run in self._runs():
             payload = Quads.of(run)

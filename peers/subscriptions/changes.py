@@ -23,7 +23,7 @@ class Discarded(NamedTuple):
     mailboxes: list[str]
 
 
-class MailAdded(NamedTuple):
+class NotificationsAdded(NamedTuple):
     """These mailboxes may have new notifications, or new events for their windows."""
 
     mailboxes: list[str]

@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.subscribing import StoredSubscription
 
 
 class Activate(Request[None], frozen=True):
@@ -22,7 +22,7 @@ class Discard(Request[None], frozen=True):
 
 class OutgoingNotification(Message, frozen=True):
     sequence: int
-    note: bytes
+    encoded: bytes
     final: bool = False
     stamp: tuple[int, int | None] | None = None
     """For a timed subscription to hold: when it was published, and its time if it has one.
@@ -36,13 +36,13 @@ class Deliver(Request[list[str]], frozen=True):
 
     tag = "Deliver"
     source: str
-    letters: dict[str, list[OutgoingNotification]]
+    notifications: dict[str, list[OutgoingNotification]]
     """By subscription id, in sequence order."""
     replayed: bool = False
 
 
 class Replayed(Message, frozen=True):
-    letters: list[OutgoingNotification]
+    notifications: list[OutgoingNotification]
     through: int
 
 
@@ -51,7 +51,7 @@ class ReplayStep(Request[Replayed], frozen=True):
 
     tag = "ReplayStep"
     source: str
-    subscription: Subscription
+    subscription: StoredSubscription
     after: int
     through: int
     since_ms: int
@@ -59,11 +59,11 @@ class ReplayStep(Request[Replayed], frozen=True):
     """The subscriber is told if history from this time on is gone."""
 
 
-Logging: TypeAlias = tuple[int, str, int, int]
+HistoryEntry: TypeAlias = tuple[int, str, int, int]
 """A batch in the history: when it was logged, its source, its last sequence, and its size."""
 
 
-class ListHistory(Request[list[Logging]], frozen=True):
+class ListHistory(Request[list[HistoryEntry]], frozen=True):
     """A zone's next batches, in the order of time."""
 
     tag = "ListHistory"

@@ -71,8 +71,6 @@ class SubscriptionEntry(EntryService):
     @serves(ListMailboxes, rights=["subscribe", "read"])
     async def _list(self, request: ListMailboxes, _: Connection) -> list[MailboxState]:
         states = await self.ask_all(request)
-        if request.after is None:
-            return states
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
 
     @serves(AwaitVersions, rights=["subscribe"])
@@ -82,7 +80,7 @@ class SubscriptionEntry(EntryService):
     def relay(self, mail: PushNotifications) -> None:
         connection, _ = self._readers.get(mail.reader, (None, 0))
         if connection and not self._gate.is_invalid(connection.grant):
-            connection.tell(PushNotifications(mail.reader.partition(" ")[2], mail.parcels))
+            connection.tell(PushNotifications(mail.reader.partition(" ")[2], mail.batches))
 
     def forget(self, connection: Connection) -> None:
         for reader in [id_ for id_, (each, _) in self._readers.items() if each is connection]:

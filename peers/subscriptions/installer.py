@@ -11,7 +11,6 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import pattern_box
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.commands import Fragments, Install, Uninstall
@@ -26,11 +25,12 @@ from eventcloud.peers.subscriptions.replay import hold_history, replay
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.sparql.continuous.planning import check_allowed
+from eventcloud.subscription_options import check_request
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
+    StoredSubscription,
     Subscribe,
-    Subscription,
     subscription_name,
 )
 
@@ -110,8 +110,8 @@ class SubscriptionInstaller(LeaderService):
             self._look_at(command.name)
 
     async def _log_and_install(self, command: Subscribe) -> MailboxState:
-        _check_options(command)
-        draft = Subscription("", command.query, command.mode, options=command.options)
+        check_request(command)
+        draft = StoredSubscription("", command.query, command.mode, options=command.options)
         fragments = await fragments_of(
             draft, self.leadership.settings.limits
         )  # refuses a bad query
@@ -203,9 +203,3 @@ class SubscriptionInstaller(LeaderService):
 def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:
     spread = [(each, [pattern_box(pattern) for pattern, _ in each.patterns]) for each in fragments]
     return InBoxes([(each, boxes) for each, boxes in spread if boxes])
-
-
-def _check_options(command: Subscribe) -> None:
-    """Once logged, a subscription is every future owner's problem."""
-    if command.mode == "changes" and (command.options.timing or command.options.publish_as):
-        raise InputError("a live query can neither look across events nor publish its results")

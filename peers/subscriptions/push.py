@@ -11,7 +11,12 @@ from typing import NoReturn
 import trio
 
 from eventcloud.peers.dispatch import follows, serves
-from eventcloud.peers.subscriptions.changes import Discarded, MailAdded, Subscribed, Unsubscribed
+from eventcloud.peers.subscriptions.changes import (
+    Discarded,
+    NotificationsAdded,
+    Subscribed,
+    Unsubscribed,
+)
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import Signal, nap, task_group
@@ -53,8 +58,8 @@ class PushService(LeaderService):
     def _note_subscribed(self, change: Subscribed) -> None:
         self._grant_lease(change.state.subscription.id)
 
-    @follows(MailAdded)
-    def _note_mail(self, change: MailAdded) -> None:
+    @follows(NotificationsAdded)
+    def _note_mail(self, change: NotificationsAdded) -> None:
         self._mark_due(change.mailboxes)
 
     @follows(Unsubscribed)
@@ -109,7 +114,7 @@ class PushService(LeaderService):
             await self.leadership.read_barrier()  # a deposed owner would not know of a new mailbox
             parcels = await self._collect(offsets, grant)
         self._mark_due(list(offsets)[len(parcels) :])
-        parcels = [p for p in parcels if p.notes or p.gone or p.after > p.asked]
+        parcels = [p for p in parcels if p.notifications or p.gone or p.after > p.asked]
         for parcel in parcels:
             self._disarm(parcel.subscription, reader, parcel.asked)
         if parcels:

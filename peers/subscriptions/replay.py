@@ -32,8 +32,8 @@ from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.subscriptions.commands import (
     DeliverReplayed,
     GoLive,
+    HistoryEntry,
     ListHistory,
-    Logging,
     OutgoingNotification,
     Replayed,
     ReplayStep,
@@ -91,7 +91,7 @@ class _Merge:
                     if not await self._replay(some):
                         return
 
-    async def _pages(self) -> AsyncGenerator[list[Logging]]:
+    async def _pages(self) -> AsyncGenerator[list[HistoryEntry]]:
         """The batches of all zones, in order. Around them, what finds out history that is gone."""
         cuts = self._cuts.values()
         yield sorted((each.trimmed_time_ms, each.name, each.trimmed, 0) for each in cuts)
@@ -107,11 +107,11 @@ class _Merge:
             request = replace(request, after=end[:3])
         yield sorted((each.time_ms, each.name, each.sequence, 0) for each in cuts)
 
-    def _is_due(self, batch: Logging) -> bool:
+    def _is_due(self, batch: HistoryEntry) -> bool:
         _, source, last, _ = batch
         return source in self._cuts and self._reached[source] < last <= self._cuts[source].sequence
 
-    async def _replay(self, batches: list[Logging]) -> bool:
+    async def _replay(self, batches: list[HistoryEntry]) -> bool:
         """Returns whether the mailbox still takes mail."""
         lasts = {source: last for _, source, last, _ in batches}
         letters: dict[str, deque[OutgoingNotification]] = defaultdict(deque)
@@ -137,10 +137,10 @@ class _Merge:
         step = ReplayStep(source, subscription, after, through, self._since_ms, self._owed_since_ms)
         replayed = await self._leadership.router.ask(name_point(source), step, keep_trying)
         self._reached[source] = replayed.through
-        return replayed.letters
+        return replayed.notifications
 
 
-def _rounds(batches: Iterable[Logging]) -> Iterator[list[Logging]]:
+def _rounds(batches: Iterable[HistoryEntry]) -> Iterator[list[HistoryEntry]]:
     some, size_bytes = [], 0
     for batch in batches:
         some.append(batch)
@@ -152,7 +152,7 @@ def _rounds(batches: Iterable[Logging]) -> Iterator[list[Logging]]:
 
 
 def _in_order(
-    batches: list[Logging], letters: dict[str, deque[OutgoingNotification]]
+    batches: list[HistoryEntry], letters: dict[str, deque[OutgoingNotification]]
 ) -> Iterator[list[tuple[str, list[OutgoingNotification]]]]:
     """Cut for the log, but never within a publication. A source's last batch takes all it has."""
     lasts = {source: last for _, source, last, _ in batches}
@@ -170,7 +170,7 @@ def _in_order(
             if not follows:
                 runs.append((source, []))
             runs[-1][1].append(letter)
-            size_bytes += len(letter.note)
+            size_bytes += len(letter.encoded)
     if runs:
         yield runs
 

@@ -23,7 +23,7 @@ class EmitWindowResults(Request[bool], frozen=True):
     reached_ms: int
     taken: int
     released: list[int]
-    letters: list[OutgoingNotification]
+    notifications: list[OutgoingNotification]
     late: int = 0
     """How many of the events were late for their keys."""
     last_late: tuple[str, int] | None = None

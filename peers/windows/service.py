@@ -9,7 +9,7 @@ from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
-from eventcloud.peers.subscriptions.changes import Discarded, MailAdded, Subscribed
+from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.peers.windows.evaluator import Evaluator
@@ -82,8 +82,8 @@ class WatermarkService(LeaderService):
     def _note_subscribed(self, change: Subscribed) -> None:
         self._watch(change.state)
 
-    @follows(MailAdded)
-    def _note_mail(self, change: MailAdded) -> None:
+    @follows(NotificationsAdded)
+    def _note_mail(self, change: NotificationsAdded) -> None:
         self._stir(change.mailboxes)
 
     @follows(Discarded)

@@ -125,7 +125,7 @@ class Inbox:
         if batch.after > self.received:
             self._queue.append((batch.after, None))
             self.received = batch.after
-        for encoded in batch.notes[self.received - batch.after :]:
+        for encoded in batch.notifications[self.received - batch.after :]:
             self.received += 1
             self._queue.append((self.received, encoded))
             self._size_bytes += len(encoded)

@@ -199,7 +199,7 @@ class Listener(Opener):
     # Receiving
 
     def _receive(self, push: PushNotifications) -> None:
-        for batch in push.parcels:
+        for batch in push.batches:
             if (inbox := self._inboxes.get(batch.subscription)) and inbox.ending is None:
                 with self._lock:
                     if batch.has_webhook and not self._is_for_webhooks:

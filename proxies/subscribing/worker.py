@@ -31,7 +31,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.waiting import Signal, background_tasks
-from eventcloud.wire.messages.groups import MOST_NOTES, SILENCE_S, Pull, Work
+from eventcloud.wire.messages.groups import MAX_PULL_SIZE, SILENCE_S, Pull, Work
 from eventcloud.wire.messages.subscribing import MailboxState
 
 _LEASE_S = SILENCE_S - 2
@@ -246,8 +246,8 @@ class GroupWorker(Inbox):
             if lost:
                 self._drop_queued(lost.__contains__)
             self._lease_until = asked_at + _LEASE_S
-            if work.notes and not self.closed:
-                self._enqueue(work.notes)
+            if work.notifications and not self.closed:
+                self._enqueue(work.notifications)
             if work.ending:
                 self.end(work.ending, at_once=True)
 
@@ -262,7 +262,7 @@ class GroupWorker(Inbox):
                 self._ack_results[offset] = is_accepted
             if not is_accepted:
                 self._lost[offset] = None
-                if len(self._lost) > 100 * MOST_NOTES:
+                if len(self._lost) > 100 * MAX_PULL_SIZE:
                     del self._lost[next(iter(self._lost))]
         if not taken:
             self._taken_offsets.pop(partition, None)
@@ -272,7 +272,7 @@ class GroupWorker(Inbox):
             self._partition_of[offset] = partition
             self._queue.append((offset, encoded))
         if len(notifications) == self._room:
-            self._room = min(MOST_NOTES, 2 * self._room)
+            self._room = min(MAX_PULL_SIZE, 2 * self._room)
         self._is_wanted, self._filled_at = False, trio.current_time()
 
     def _drop_queued(self, is_dropped: Callable[[str], bool]) -> None:

@@ -135,14 +135,14 @@ class Cheat:
 
         def tell(true: Callable[..., None], peer: PeerId, message: Any, **options: Any) -> None:
             if isinstance(message, PushNotifications):
-                message = replace(message, parcels=list(map(self._forged, message.parcels)))
+                message = replace(message, batches=list(map(self._forged, message.batches)))
             true(peer, message, **options)
 
         self._edit_answers(with_another)
         _intercept(self._peer.router.links, "tell", tell)
 
     def _forged(self, parcel: NotificationBatch) -> NotificationBatch:
-        notes = [decode(each, StoredNotification) for each in parcel.notes]
+        notes = [decode(each, StoredNotification) for each in parcel.notifications]
         for place, note in enumerate(notes):
             if note.evidence and note.rows and self._is_tempted():
                 altered = replace(note, rows=[(FORGED_VALUE,)])
@@ -150,7 +150,7 @@ class Cheat:
                 rewritten = replace(altered, evidence=replace(note.evidence, leaf=leaf))
                 notes[place] = self._random.choice([altered, rewritten, *notes[:place]])
                 self.forgeries += 1
-        return replace(parcel, notes=list(map(encode, notes)))
+        return replace(parcel, notifications=list(map(encode, notes)))
 
     async def accuse(self) -> None:
         """Testifies against fellows, and pronounces them barred with a second witness: a forged

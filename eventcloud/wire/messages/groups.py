@@ -14,14 +14,14 @@ from eventcloud.wire.security.tokens import Grant
 
 SILENCE_S = 10.0
 """A worker that says nothing for so long loses its lanes."""
-MOST_NOTES = 1000
+MAX_PULL_SIZE = 1000
 LONGEST_WAIT_S = 1.0
 
 
 class Work(Message, frozen=True):
-    lanes: list[str]
+    partitions: list[str]
     """All that the worker holds now."""
-    notes: list[tuple[int, str, bytes]]
+    notifications: list[tuple[int, str, bytes]]
     """Each with its offset and its lane, by offset."""
     lost: list[str] = []  # noqa: RUF012
     """Lanes that it said it kept, and had lost."""
@@ -45,7 +45,7 @@ class Pull(MailboxRequest[Work], frozen=True):
     """The last offset that it has of each lane. None keeps those that it has not finished."""
     done: list[WholeNumber]
     """Each acknowledges its lane up to there."""
-    room: Annotated[int, Meta(ge=0, le=MOST_NOTES)] = 0
+    room: Annotated[int, Meta(ge=0, le=MAX_PULL_SIZE)] = 0
     stays: bool = True
     """Whether a part of the work is left for it while it holds nothing."""
     wait_s: Annotated[float, Meta(ge=0)] = LONGEST_WAIT_S

@@ -18,7 +18,7 @@ mode "forward", which feeds a bridge, a publication has one note, whose rows are
 """
 
 
-class Subscription(Message, frozen=True):
+class StoredSubscription(Message, frozen=True):
     id: str
     """Where it was logged, a colon, and the name: unique even if the name is used again."""
     query: str
@@ -36,7 +36,7 @@ def subscription_name(subscription_id: str) -> str:
 
 
 class MailboxState(Message, frozen=True):
-    subscription: Subscription
+    subscription: StoredSubscription
     phase: Literal["installing", "active", "ended", "closing"]
     """An ended mailbox can still be read. A closing one waits only for its fragments to go."""
     replay_since_ms: int | None = None
@@ -105,7 +105,7 @@ class FindMailbox(MailboxRequest[MailboxState | None], frozen=True):
 class ListMailboxes(Request[list[MailboxState]], frozen=True):
     tag = "ListMailboxes"
     grant: Grant | None = None
-    after: str | None = None
+    after: str = ""
     """Asks for one page, of those with later ids: see `wire.messages.listing`."""
     brief: bool = False
     """Cuts a page's queries short."""
@@ -171,7 +171,9 @@ class StoredNotification(Message, frozen=True):
     """Makes it a summary of dropped events, which its `error` spells out."""
 
 
-def error_note(source: str, sequence: int, time_ms: int, error: str, *, final: bool) -> bytes:
+def error_notification(
+    source: str, sequence: int, time_ms: int, error: str, *, final: bool
+) -> bytes:
     """For logged commands, whose bytes must not depend on the fields that a note has gained."""
     note = StoredNotification(source, sequence, time_ms, "", error=error, final=final)
     return encode(to_plain(note)[: StoredNotification.__struct_fields__.index("evidence") + 1])
@@ -183,7 +185,7 @@ class NotificationBatch(Message, frozen=True):
     """The offset that it was armed with."""
     after: int
     """The offset before the first note. If that is past `asked`, retention took the rest."""
-    notes: list[bytes]
+    notifications: list[bytes]
     gone: bool = False
     has_webhook: bool = False
 
@@ -191,4 +193,4 @@ class NotificationBatch(Message, frozen=True):
 class PushNotifications(Request[None], frozen=True):
     tag = "Mail"
     reader: str
-    parcels: list[NotificationBatch]
+    batches: list[NotificationBatch]

@@ -115,12 +115,14 @@ class Probe:
         if (now := await read()) and now.last > mailbox.last:
             await visit.call(Credit(self._environment.new_id(), {mailbox_id: mailbox.last}))
             try:
-                parcels = (await unless_dropped(visit.mail, read, self._patience)).parcels
+                parcels = (await unless_dropped(visit.mail, read, self._patience)).batches
             except DroppedError:
                 return Lapse("notifications", "it withheld a probe's notification", is_silence=True)
             with suppress(ProtocolError):
                 notes = [
-                    decode(note, StoredNotification) for parcel in parcels for note in parcel.notes
+                    decode(note, StoredNotification)
+                    for parcel in parcels
+                    for note in parcel.notifications
                 ]
                 if any((note.source, note.sequence) == (source, sequence) for note in notes):
                     return None

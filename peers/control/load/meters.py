@@ -67,7 +67,9 @@ class Meter:
                 self._add("source", source, len(post.data), 0)
             case Deliver(_, letters):
                 for mailbox, mail in letters.items():
-                    self._add("mailbox", mailbox, sum(len(each.note) for each in mail), len(mail))
+                    self._add(
+                        "mailbox", mailbox, sum(len(each.encoded) for each in mail), len(mail)
+                    )
             case ScanZone():
                 self._add("reads", "", len(reply.quads), 0)
 

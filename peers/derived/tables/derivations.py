@@ -17,12 +17,12 @@ from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.subscriptions.changes import MailAdded
+from eventcloud.peers.subscriptions.changes import NotificationsAdded
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.subscriptions.tables import deliveries, mailboxes
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.publishing import Append, OpenSource
-from eventcloud.wire.messages.subscribing import error_note
+from eventcloud.wire.messages.subscribing import error_notification
 from eventcloud.wire.security.tokens import Grant
 
 _PUBLISHER = "derive"
@@ -103,7 +103,7 @@ def _check_token(tables: Tables, grant: Grant) -> None:
 
 @command(RecordDerived)
 def record(tables: Tables, command: RecordDerived) -> None:
-    tables.report(MailAdded([command.mailbox]))
+    tables.report(NotificationsAdded([command.mailbox]))
     for state in mailboxes.states_of(tables, [command.mailbox]).values():
         state = replace(state, published=max(state.published, command.offset))
         room = min(_KEPT_FOR_READERS_BYTES, tables.state.settings.mailbox_bytes // 4)
@@ -111,7 +111,7 @@ def record(tables: Tables, command: RecordDerived) -> None:
             (state,) = mailboxes.trim(tables, [(state, state.published)])
         if command.error and not state.failure:
             source = state.subscription.options.publish_as
-            note = error_note(source, 0, tables.now_ms, command.error, final=True)
+            note = error_notification(source, 0, tables.now_ms, command.error, final=True)
             (state,) = deliveries.append(
                 tables, source, [(state, [OutgoingNotification(0, note, True)])]
             )

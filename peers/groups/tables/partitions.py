@@ -25,7 +25,11 @@ from eventcloud.peers.storage.sql import (
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.groups import Pull
-from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification, error_note
+from eventcloud.wire.messages.subscribing import (
+    MailboxState,
+    StoredNotification,
+    error_notification,
+)
 
 _PARTITIONS_PER_PULL = 64
 _LANE = "mailbox = ? AND source = ?"
@@ -153,7 +157,7 @@ def expire(tables: Tables, state: MailboxState, through: int) -> MailboxState:
     error = "it and the unacknowledged ones before it were past the mailbox's retention"
     for number in lasts.values():
         note = decode(old := note_at(tables, mailbox, number), StoredNotification)
-        new = error_note(note.source, note.sequence, note.time_ms, error, final=False)
+        new = error_notification(note.source, note.sequence, note.time_ms, error, final=False)
         sql = "UPDATE mail SET note = ? WHERE mailbox = ? AND number = ?"
         tables.db.execute(sql, (with_checksum(new), mailbox, number))
         grown_bytes += len(new) - len(old)

@@ -7,7 +7,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any, cast
 
-from eventcloud.peers.matching.commands import Fragments, Hit, Install, Uninstall, Watcher
+from eventcloud.peers.matching.commands import Fragments, Hit, Install, Posting, Uninstall
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import change_many, column, dump, load, scalar, select_many
 from eventcloud.peers.storage.tables import Tables
@@ -23,10 +23,10 @@ class PostingList:
     """The subscriptions that share one fragment."""
 
     def __init__(self) -> None:
-        self.watchers: dict[str, Watcher] = {}
+        self.watchers: dict[str, Posting] = {}
         self._packed = b""
 
-    def changed(self) -> dict[str, Watcher]:
+    def changed(self) -> dict[str, Posting]:
         self._packed = b""
         return self.watchers
 
@@ -53,7 +53,7 @@ class _PatternTable:
     def __bool__(self) -> bool:
         return bool(self._shapes)
 
-    def add(self, pattern: Pattern, watcher: Watcher) -> None:
+    def add(self, pattern: Pattern, watcher: Posting) -> None:
         shape, key_of = _shape_of(pattern)
         if shape not in self._shapes:
             self._shapes[shape] = {}
@@ -107,7 +107,7 @@ class FragmentIndex:
             self.add(fragments)
 
     def add(self, fragments: Fragments) -> None:
-        watcher = Watcher(fragments.subscription, fragments.guard)
+        watcher = Posting(fragments.subscription, fragments.guard)
         for table, pattern in self._places(fragments):
             table.add(pattern, watcher)
 

@@ -19,7 +19,7 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables.streams import is_fleeting
-from eventcloud.peers.subscriptions.changes import MailAdded
+from eventcloud.peers.subscriptions.changes import NotificationsAdded
 from eventcloud.peers.subscriptions.commands import (
     Deliver,
     ForgetMarks,
@@ -36,7 +36,7 @@ from eventcloud.peers.subscriptions.tables.mailboxes import (
 )
 from eventcloud.peers.windows.commands import AdvanceWatermark, EmitWindowResults
 from eventcloud.peers.windows.tables import timelines
-from eventcloud.wire.messages.subscribing import MailboxState, error_note
+from eventcloud.wire.messages.subscribing import MailboxState, error_notification
 from eventcloud.wire.messages.timeline import Timeline
 
 _BARE_LETTER_BYTES = 32
@@ -48,16 +48,18 @@ _MARKS = """
 
 @command(Deliver, inline=True, disk=finishing)
 def deliver(tables: Tables, command: Deliver) -> list[str]:
-    tables.report(MailAdded(list(command.letters)))
-    states, taking = states_of(tables, list(command.letters)), []
+    tables.report(NotificationsAdded(list(command.notifications)))
+    states, taking = states_of(tables, list(command.notifications)), []
     for mailbox, state in states.items():
-        letters = command.letters[mailbox]
+        letters = command.notifications[mailbox]
         if state.replay_since_ms is None or command.replayed:
             taking.append((state, letters))
         elif is_open(state):
             states[mailbox] = _park(tables, command.source, state, letters)
     states |= {state.subscription.id: state for state in _take(tables, command.source, taking)}
-    return [each for each in command.letters if each not in states or not is_open(states[each])]
+    return [
+        each for each in command.notifications if each not in states or not is_open(states[each])
+    ]
 
 
 def _park(
@@ -67,7 +69,7 @@ def _park(
     tables.db.execute("INSERT INTO parked VALUES (NULL, ?, ?, ?)", (mailbox, source, dump(letters)))
     if tables.is_format_2_entry:
         return state
-    size_bytes = sum(len(letter.note) or _BARE_LETTER_BYTES for letter in letters)
+    size_bytes = sum(len(letter.encoded) or _BARE_LETTER_BYTES for letter in letters)
     state = replace(state, parked_bytes=state.parked_bytes + size_bytes)
     if state.parked_bytes <= _room_bytes(tables, state, state.parked_bytes):
         return save(tables, state)
@@ -78,7 +80,7 @@ def _park(
 
 @command(GoLive)
 def go_live(tables: Tables, command: GoLive) -> None:
-    tables.report(MailAdded([command.subscription]))
+    tables.report(NotificationsAdded([command.subscription]))
     db, mailbox = tables.db, command.subscription
     for state in states_of(tables, [mailbox]).values():
         parked = "SELECT source, letters FROM parked WHERE mailbox = ? ORDER BY arrival"
@@ -117,16 +119,16 @@ def append(
     states, mail = [], list[object]()
     for state, letters in deliveries:
         phase, last, size_bytes, notes = state.phase, state.last, state.size_bytes, []
-        added_bytes = sum(len(letter.note) for letter in letters)
+        added_bytes = sum(len(letter.encoded) for letter in letters)
         most_bytes = size_bytes + _room_bytes(tables, state, added_bytes)
         for letter in letters:
             if phase in ("ended", "closing"):
                 break
-            if size_bytes + len(letter.note) > most_bytes:
+            if size_bytes + len(letter.encoded) > most_bytes:
                 letter = _over_quota(tables, source, letter.sequence)
-            last, size_bytes = last + 1, size_bytes + len(letter.note)
-            mail += (state.subscription.id, last, tables.now_ms, with_checksum(letter.note))
-            notes.append((last, letter.note))
+            last, size_bytes = last + 1, size_bytes + len(letter.encoded)
+            mail += (state.subscription.id, last, tables.now_ms, with_checksum(letter.encoded))
+            notes.append((last, letter.encoded))
             phase = "ended" if letter.final else phase
         if state.subscription.options.group:
             state = partitions.enter(tables, state, notes)
@@ -147,7 +149,7 @@ def _room_bytes(tables: Tables, state: MailboxState, wanted_bytes: int) -> int:
 def _over_quota(tables: Tables, source: str, sequence: int) -> OutgoingNotification:
     quota = tables.state.settings.mailbox_bytes
     error = f"its unacknowledged notifications reached the mailbox_bytes limit of {quota}"
-    note = error_note(source, sequence, tables.now_ms, error, final=True)
+    note = error_notification(source, sequence, tables.now_ms, error, final=True)
     return OutgoingNotification(sequence, note, final=True)
 
 
@@ -165,11 +167,11 @@ def advance(tables: Tables, command: AdvanceWatermark) -> Timeline | None:
 
 @command(EmitWindowResults, disk=finishing)
 def conclude(tables: Tables, command: EmitWindowResults) -> bool:
-    tables.report(MailAdded([command.subscription]))
+    tables.report(NotificationsAdded([command.subscription]))
     for state in states_of(tables, [command.subscription]).values():
         if state.timeline and is_live(state) and state.timeline.steps == command.step:
             state = replace(state, timeline=timelines.concluded(tables, state.timeline, command))
-            return is_live(append(tables, "", [(state, command.letters)])[0])
+            return is_live(append(tables, "", [(state, command.notifications)])[0])
     return False
 
 

@@ -9,7 +9,6 @@ from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.messages.listing import BRIEF_QUERY_LENGTH, first_page
 from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import ListSources, SourceState
@@ -23,8 +22,6 @@ def sources(tables: Tables, request: ListSources) -> list[SourceState]:
 
 @read(ListMailboxes)
 def mailbox_page(tables: Tables, request: ListMailboxes) -> list[MailboxState]:
-    if request.after is None:
-        return list(filter(_is_users, mailboxes.all_states(tables, request)))
     sql = "SELECT state FROM mailboxes WHERE id > ? ORDER BY id"
     with closing(tables.db.execute(sql, [request.after])) as rows:
         states = filter(_is_users, (load(record, MailboxState) for (record,) in rows))

@@ -29,11 +29,10 @@ from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     FindMailbox,
-    ListMailboxes,
     MailboxState,
     NotificationBatch,
+    StoredSubscription,
     Subscribe,
-    Subscription,
     Unsubscribe,
     subscription_name,
 )
@@ -41,7 +40,7 @@ from eventcloud.wire.messages.timeline import Timeline
 from eventcloud.wire.messages.webhooks import refuse_other_readers, webhook_of
 from eventcloud.wire.security.tokens import Grant
 
-_PARCEL_NOTES = 1000
+_BATCH_SIZE = 1000
 _SWEEP_NOTES = 20_000
 _SPANS = """
     FROM ({values}) CROSS JOIN mail ON mailbox = column1 AND number > column2 AND number <= column3
@@ -54,11 +53,9 @@ def states_of(tables: Tables, ids: list[str]) -> dict[str, MailboxState]:
     return {each: load(records[each], MailboxState) for each in ids if each in records}
 
 
-def all_states(tables: Tables, request: ListMailboxes | None = None) -> list[MailboxState]:
+def all_states(tables: Tables) -> list[MailboxState]:
     records = column(tables.db, "SELECT state FROM mailboxes ORDER BY id")
-    states = (load(record, MailboxState) for record in records)
-    grant = request.grant if request else None
-    return [state for state in states if ownership.owns_mailbox(grant, state)]
+    return [load(record, MailboxState) for record in records]
 
 
 @read(FindMailbox, inline=True, rights=["subscribe"])
@@ -126,7 +123,9 @@ def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
     # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
     zone = tables.state
     mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
-    subscription = Subscription(mailbox, command.query, command.mode, prefixes, command.options)
+    subscription = StoredSubscription(
+        mailbox, command.query, command.mode, prefixes, command.options
+    )
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
     state = replace(state, unstreamed=True)
     state = replace(state, timeline=Timeline() if command.options.timing else None)
@@ -207,13 +206,13 @@ def collect(
         elif state.size_bytes <= room:  # all that it holds would fit, so it needs no measuring
             after, room = max(asked, state.trimmed), room - state.size_bytes
             parcels[mailbox] = NotificationBatch(mailbox, asked, after, [])
-            spans += (mailbox, after, after + _PARCEL_NOTES)
+            spans += (mailbox, after, after + _BATCH_SIZE)
         else:
             parcels[mailbox] = _measured_parcel(tables, state, asked, room)
             break
     in_order = f"SELECT mailbox, note {_SPANS} ORDER BY number"
     for mailbox, note in select_many(tables.db, in_order, 3, spans):
-        parcels[mailbox].notes.append(without_checksum(note))
+        parcels[mailbox].notifications.append(without_checksum(note))
     hooked = {mailbox for mailbox, state in states.items() if webhook_of(state)}
     return [
         replace(each, has_webhook=True) if each.subscription in hooked and not each.gone else each
@@ -227,7 +226,7 @@ def _measured_parcel(
     mailbox, notes, last = state.subscription.id, [], state.last
     rows = tables.db.execute(
         "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
-        (mailbox, asked, _PARCEL_NOTES),
+        (mailbox, asked, _BATCH_SIZE),
     )
     for last, note in rows:  # noqa: B007
         notes.append(without_checksum(note))

@@ -4,12 +4,17 @@ from eventcloud.limits import MIB
 from eventcloud.peers.storage.disk_space import finishing
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.subscriptions.commands import Deliver, DeliverReplayed, ListHistory, Logging
+from eventcloud.peers.subscriptions.commands import (
+    Deliver,
+    DeliverReplayed,
+    HistoryEntry,
+    ListHistory,
+)
 from eventcloud.peers.subscriptions.tables import deliveries
 
 
 @read(ListHistory)
-def list_history(tables: Tables, request: ListHistory) -> list[Logging]:
+def list_history(tables: Tables, request: ListHistory) -> list[HistoryEntry]:
     rows = tables.db.execute(
         f"""SELECT time_ms, source, last, part * {MIB} + length(data)
         FROM history INDEXED BY history_by_time

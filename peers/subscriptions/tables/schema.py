@@ -14,7 +14,7 @@ from eventcloud.peers.storage.schema import (
 )
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.subscriptions.changes import MailAdded
+from eventcloud.peers.subscriptions.changes import NotificationsAdded
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.subscribing import MailboxState
@@ -48,7 +48,7 @@ def _load_mail(tables: Tables, rows: Rows) -> None:
         if state.subscription.options.group:
             pulls.load_mail(tables, state, [(row[1], row[3]) for row in rows if row[0] == mailbox])
     insert_rows(tables, "mail", rows)
-    tables.report(MailAdded(list(states)))
+    tables.report(NotificationsAdded(list(states)))
 
 
 MAILBOXES = TableSpec(

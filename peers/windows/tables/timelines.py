@@ -49,7 +49,7 @@ def hold(
     is_current = not tables.is_format_2_entry
     for letter in letters:
         assert letter.stamp is not None
-        (published_ms, time_ms), note = letter.stamp, letter.note
+        (published_ms, time_ms), note = letter.stamp, letter.encoded
         if time_ms is None or (is_current and timing.is_future(time_ms, published_ms)):
             if note:
                 dropped["untimed" if time_ms is None else "future"] += 1

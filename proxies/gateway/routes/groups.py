@@ -25,15 +25,15 @@ from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import shared_listener
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.groups import MOST_NOTES, SILENCE_S, Pull, Work
+from eventcloud.wire.messages.groups import MAX_PULL_SIZE, SILENCE_S, Pull, Work
 from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 
-_HANDLE = re.compile(rf"(\w{{1,64}})((?:-[0-9]{{1,18}}){{1,{MOST_NOTES}}})", re.ASCII)
+_HANDLE = re.compile(rf"(\w{{1,64}})((?:-[0-9]{{1,18}}){{1,{MAX_PULL_SIZE}}})", re.ASCII)
 """The worker, and the last offset that it was given of each source."""
 
 
 class _PullFields(Struct, frozen=True):
-    max: Annotated[int, Meta(ge=1, le=MOST_NOTES)] = 100
+    max: Annotated[int, Meta(ge=1, le=MAX_PULL_SIZE)] = 100
     wait: Annotated[float, Meta(ge=0, le=60)] = 0
 
 
@@ -64,13 +64,17 @@ async def _pull(request: Request) -> Response:
             work = await session.call(pull)
             if work.ending:
                 raise Refusal(410, f"subscription {pull.name!r} has ended: {work.ending}")
-            if work.notes or trio.current_time() >= deadline or await request.is_disconnected():
+            if (
+                work.notifications
+                or trio.current_time() >= deadline
+                or await request.is_disconnected()
+            ):
                 break
-    lasts = {partition: offset for offset, partition, _ in work.notes}.values()
+    lasts = {partition: offset for offset, partition, _ in work.notifications}.values()
     handle = "-".join([pull.worker, *map(str, lasts)]) if lasts else None
     found = [
         _notification_json(offset, decode(stored, StoredNotification), inbox)
-        for offset, _, stored in work.notes
+        for offset, _, stored in work.notifications
     ]
     return JSONResponse({"batch": handle, "notifications": found})
 
@@ -108,7 +112,7 @@ async def _report(request: Request) -> Response:
 
 
 def _check(work: Work, *, must_hold: bool) -> None:
-    if work.refused or (must_hold and not work.lanes):
+    if work.refused or (must_hold and not work.partitions):
         raise Refusal(
             409,
             "this batch does not hold that work: it is done, was released, or went back to the "

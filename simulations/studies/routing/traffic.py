@@ -21,7 +21,7 @@ from eventcloud.simulations.studies.routing.mesh import Layout, Mesh, Transit
 from eventcloud.simulations.studies.routing.wired import Wired
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.messages.cloud import PeerId
-from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.subscribing import StoredSubscription
 
 _EVENTS = 100
 _PAYLOAD_EVENTS = 4
@@ -81,7 +81,7 @@ async def subscription_share(cloud: Wired, sender: Router) -> float:
     """The share of the zones that a subscription's fragments are installed in."""
     spread = []
     for query in workload.subscriptions(_SUBSCRIPTIONS):
-        fragments = await fragments_of(Subscription("", query, "bindings"))
+        fragments = await fragments_of(StoredSubscription("", query, "bindings"))
         spread.append((query, [pattern_box(pattern) for pattern, _ in fragments.patterns]))
     holders = Counter[str]()
     await sender.scatter(

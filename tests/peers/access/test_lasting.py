@@ -104,8 +104,8 @@ async def test_no_request_reaches_anothers_names(world, holding):
         await bob.call(Credit("same", {mailbox: 0}, grant=ANN))
         await Client(ann).publish([1], "feed")
         await world.until(lambda: anns and bobs)
-        assert anns[0].parcels[0].notes
-        assert [(p.gone, p.notes) for mail in bobs for p in mail.parcels] == [(True, [])]
+        assert anns[0].batches[0].notifications
+        assert [(p.gone, p.notifications) for mail in bobs for p in mail.batches] == [(True, [])]
         for request in [
             OpenSource("feed", "bob", 1, ANN),
             OpenSource("~webhooks", "bob", 0),

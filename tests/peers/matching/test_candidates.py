@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.peers.matching.candidates import CandidateFinder
-from eventcloud.peers.matching.commands import Fragments, Watcher
+from eventcloud.peers.matching.commands import Fragments, Posting
 from eventcloud.peers.matching.tables.fragments import FragmentIndex, PostingList
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import XSD, literal
-from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.subscribing import StoredSubscription
 
 predicates, numbers = st.sampled_from(["<p>", "<q>"]), st.integers(-3, 3)
 guards = st.none() | st.tuples(predicates, numbers | st.just(-inf), numbers | st.just(inf))
@@ -19,7 +19,7 @@ guards = st.none() | st.tuples(predicates, numbers | st.just(-inf), numbers | st
 def test_the_sorted_guards_admit_what_checking_each_would(some_guards, readings):
     audience = PostingList()
     for n, guard in enumerate(some_guards):
-        audience.changed()[str(n)] = Watcher(Subscription(str(n), "ASK {}", "signal"), guard)
+        audience.changed()[str(n)] = Posting(StoredSubscription(str(n), "ASK {}", "signal"), guard)
     event = [("<s>", p, literal(str(value), XSD + "integer")) for p, value in readings]
     admitted = CandidateFinder().admitting(
         [audience.packed] * 2, [*event, ("<s>", "<p>", '"text"')]
@@ -34,7 +34,9 @@ def test_the_sorted_guards_admit_what_checking_each_would(some_guards, readings)
 
 def test_removed_fragments_leave_nothing_in_the_index():
     watching = [
-        Fragments(Subscription(str(n), "ASK {}", "signal"), [(pattern, True)], monotonic=False)
+        Fragments(
+            StoredSubscription(str(n), "ASK {}", "signal"), [(pattern, True)], monotonic=False
+        )
         for n, pattern in enumerate([(None, "<p>", None, "<g>"), ("<s>", None, None, "<g>")])
     ]
     index = FragmentIndex(watching)

@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.errors import QueryError
-from eventcloud.peers.matching.commands import Fragments, Install, Uninstall, Watcher
+from eventcloud.peers.matching.commands import Fragments, Install, Posting, Uninstall
 from eventcloud.peers.quads.commands import Compact, CountZone, ScanZone, Stamps
 from eventcloud.rdf.batch import Change, changes_of
 from eventcloud.rdf.terms import ANY_QUAD, XSD, literal
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.subscribing import Subscription
+from eventcloud.wire.messages.subscribing import StoredSubscription
 from tests.peers.storage.zones import Zone
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
@@ -115,7 +115,7 @@ def test_long_literals_make_pages_short():
 
 
 def hit_names(hits):
-    audiences = [decode(zlib.decompress(hit.audience), list[Watcher]) for hit in hits]
+    audiences = [decode(zlib.decompress(hit.posting_list), list[Posting]) for hit in hits]
     return sorted({each.subscription.id for each in chain(*audiences)})
 
 
@@ -123,7 +123,7 @@ def test_a_new_event_hits_anchors_and_an_extension_any_fragment():
     zone, kind, value = Zone(), ("<o>", "<type>", "<Reading>"), ("<o>", "<value>", '"1"')
     patterns = [((None, "<type>", "<Reading>", None), False), ((None, "<value>", None, None), True)]
     for name, monotonic in ("plain", True), ("negated", False):
-        zone(Install([Fragments(Subscription(name, "", "signal"), patterns, monotonic)]))
+        zone(Install([Fragments(StoredSubscription(name, "", "signal"), patterns, monotonic)]))
     assert hit_names(zone.index(Change("<1>", 1, [kind], []))) == []
     assert hit_names(zone.index(Change("<1>", 2, [kind], []))) == ["negated", "plain"]
     assert hit_names(zone.index(Change("<1>", 3, [], [kind]))) == ["negated"]

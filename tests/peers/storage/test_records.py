@@ -49,7 +49,7 @@ def deliver(zone, source, *sequences, mailbox=BOX, **options):
 
 def mail(zone, after=0):
     (parcel,) = mailboxes.collect(zone.tables, {BOX: after})
-    return parcel.after, parcel.notes
+    return parcel.after, parcel.notifications
 
 
 def test_a_retry_is_stored_once_and_a_successors_event_is_no_retry():

@@ -69,7 +69,7 @@ def test_live_mail_that_waits_for_a_replay_counts():
     zone, mailbox = replaying_zone()
     assert (park(zone, mailbox, 30).phase, zone.rows("parked")) == ("ended", 0)
     (parcel,) = mailboxes.collect(zone.tables, {mailbox: 0})
-    assert "mailbox_bytes" in decode(parcel.notes[-1], StoredNotification).error
+    assert "mailbox_bytes" in decode(parcel.notifications[-1], StoredNotification).error
 
 
 def test_an_entry_of_format_2_parks_as_it_did_there():

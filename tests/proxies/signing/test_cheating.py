@@ -115,10 +115,12 @@ async def test_no_lie_of_a_peer_passes_and_the_truth_between_them_does(world, mo
 
     def lying_relay(entry, mail):
         parcels = [
-            replace(p, notes=[told(*each) for each in enumerate(p.notes, p.after + 1)])
-            for p in mail.parcels
+            replace(
+                p, notifications=[told(*each) for each in enumerate(p.notifications, p.after + 1)]
+            )
+            for p in mail.batches
         ]
-        relay(entry, replace(mail, parcels=parcels))
+        relay(entry, replace(mail, batches=parcels))
 
     monkeypatch.setattr(SubscriptionEntry, "relay", lying_relay)
     await world.start_cloud(1)

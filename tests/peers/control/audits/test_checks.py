@@ -207,7 +207,7 @@ async def test_burying_a_probes_notification_in_others_does_not_frame_the_owner(
         return await true_post(probe, visit)
 
     monkeypatch.setattr(Probe, "_post", post)
-    monkeypatch.setattr("eventcloud.peers.subscriptions.tables.mailboxes._PARCEL_NOTES", 1)
+    monkeypatch.setattr("eventcloud.peers.subscriptions.tables.mailboxes._BATCH_SIZE", 1)
     await start_audited(world)
     await world.until(lambda: len(buried) > 3)
     await several_rounds()
