@@ -18,13 +18,21 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
-from eventcloud.peers.access.rights import allow
 from eventcloud.wire.codec import Request
 from eventcloud.wire.security.tokens import Right
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 Handlers: TypeAlias = dict[type, Callable[..., Awaitable[Any]]]
+
+RULES: dict[type[Request[Any]], Sequence[Right]] = {}
+"""Each request that a client may send, with the rights of which any one will do."""
+
+
+def allow(kind: type[Request[Any]], rights: Sequence[Right]) -> None:
+    """Opens a request to clients that have one of the rights. No rights leave it as it is."""
+    if rights and RULES.setdefault(kind, rights) is not rights:
+        raise TypeError(f"the rights for {kind.__name__} are declared twice")
 
 
 def serves(

@@ -10,9 +10,8 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from eventcloud.errors import ProtocolError
-from eventcloud.peers.access.rights import RULES
 from eventcloud.peers.access.sizes import check_sizes
-from eventcloud.peers.dispatch import handlers_of
+from eventcloud.peers.dispatch import RULES, handlers_of
 from eventcloud.peers.overlay.router import Router
 from eventcloud.wire.codec import Request
 from eventcloud.wire.transport.connection import Connection

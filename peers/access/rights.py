@@ -7,10 +7,10 @@ none is refused to every client.
 limited to some graphs has the other three rights there, and no more.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 from eventcloud.errors import AccessError
+from eventcloud.peers.dispatch import RULES
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import (
@@ -22,15 +22,6 @@ from eventcloud.wire.messages.subscribing import (
 from eventcloud.wire.security.tokens import Grant, Right
 
 ANY_RIGHT: tuple[Right, ...] = "read", "write", "subscribe"
-
-RULES: dict[type[Request[Any]], Sequence[Right]] = {}
-"""Each request that a client may send, with the rights of which any one will do."""
-
-
-def allow(kind: type[Request[Any]], rights: Sequence[Right]) -> None:
-    """Opens a request to clients that have one of the rights. No rights leave it as it is."""
-    if rights and RULES.setdefault(kind, rights) is not rights:
-        raise TypeError(f"the rights for {kind.__name__} are declared twice")
 
 
 def is_operator(grant: Grant | None) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from eventcloud.peers.access.rights import allow
+from eventcloud.peers.dispatch import allow
 from eventcloud.peers.storage.disk_space import DiskUse
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import Request

@@ -29,8 +29,7 @@ from eventcloud.peers.storage.migration import migrate
 from eventcloud.peers.storage.sql import check_integrity, dump, has_valid_checksum, load, scalar
 from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
-from eventcloud.peers.zones.commands import ClaimZone, RaiseEpoch, Thaw
-from eventcloud.peers.zones.tables import reshaping
+from eventcloud.peers.zones.commands import RaiseEpoch, Thaw
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
 
@@ -58,6 +57,11 @@ class LoggedCommand(Struct, frozen=True):
     @property
     def is_inline(self) -> bool:
         return COMMANDS[type(self.command)].is_inline(self.command)
+
+    def is_valid_in(self, state: ZoneState) -> bool:
+        """Whether the zone is still in that epoch and not frozen. Checked as it is applied."""
+        thawed = state.frozen_for_epoch is None or isinstance(self.command, Thaw | RaiseEpoch)
+        return self.epoch == state.epoch and thawed
 
     def encode(self) -> bytes:
         tag = self.command.tag
@@ -185,21 +189,16 @@ class ZoneFile:
         self.state = copy(self._tables.state)
         return results
 
-    def would_split(self, logged: LoggedCommand | None) -> ClaimZone | None:
-        if logged and isinstance(logged.command, ClaimZone) and _admits(self.state, logged):
-            return logged.command if reshaping.splits(self.state, logged.command) else None
-        return None
+    async def write_changed_copy(self, name: str, change: Callable[[Tables], None]) -> None:
+        """Writes a closed, durable copy of the file, with `change` applied to the copy alone."""
 
-    async def write_child(self, claim: ClaimZone, name: str) -> None:
-        """Writes the zone that `claim` splits off as a closed, durable file."""
-
-        def work(parent: Tables) -> None:
-            self.disk.copy(parent.db, name)
+        def work(original: Tables) -> None:
+            self.disk.copy(original.db, name)
             with closing(self.disk.open(name)) as db:
-                child = _load(self.disk, db, name, verify=False)
+                tables = _load(self.disk, db, name, verify=False)
                 with transaction(self.disk, db):
-                    reshaping.become_child(child, claim)
-                    db.execute("UPDATE zone SET state = ?", [dump(child.state)])
+                    change(tables)
+                    db.execute("UPDATE zone SET state = ?", [dump(tables.state)])
                 self.disk.sync(db)
 
         await self._write(work)
@@ -243,12 +242,6 @@ def _check_seals(db: Connection, name: str) -> None:
             raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
 
 
-def _admits(state: ZoneState, logged: LoggedCommand) -> bool:
-    """The zone may have changed since the command was logged, so only now can this be checked."""
-    thawed = state.frozen_for_epoch is None or isinstance(logged.command, Thaw | RaiseEpoch)
-    return logged.epoch == state.epoch and thawed
-
-
 def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> EntryResult:
     state = tables.state
     result: object = None
@@ -257,7 +250,7 @@ def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> Ent
     state.applied = Position(entry.term, state.applied.index + 1)
     if entry.membership:
         state.membership = entry.membership
-    elif logged and not _admits(state, logged):
+    elif logged and not logged.is_valid_in(state):
         result = RedirectError()
     elif logged:
         tables.now_ms = logged.time_ms

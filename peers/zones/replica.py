@@ -15,6 +15,7 @@ from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import LoggedCommand, ZoneFile
 from eventcloud.peers.zones.admission import DiskAdmission
 from eventcloud.peers.zones.commands import ClaimZone
+from eventcloud.peers.zones.tables import reshaping
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId, ZoneInfo
@@ -192,7 +193,7 @@ class Replica:
     async def _apply_some(self) -> None:
         first = self.state.applied.index + 1
         batch = self._next_batch(first)
-        if claim := self.file.would_split(batch[0][1]):
+        if claim := self._splitting_claim(batch[0][1]):
             self.log.broadcast_commit()  # the child's first election needs the others to split too
             # The child is durable before the parent gives up its records.
             await self._host.split_off(self, claim)
@@ -213,6 +214,12 @@ class Replica:
         self._last_was_routine = any(each and each.is_inline for _, each in batch[-1:])
         if self._unsynced_bytes > _SYNC_AFTER_BYTES or self._unsynced_commits > _SYNC_AFTER_COMMITS:
             await self._sync()
+
+    def _splitting_claim(self, logged: LoggedCommand | None) -> ClaimZone | None:
+        """The command, if applying it next will split the zone."""
+        if logged and isinstance(logged.command, ClaimZone) and logged.is_valid_in(self.state):
+            return logged.command if reshaping.splits(self.state, logged.command) else None
+        return None
 
     def _next_batch(self, first: int) -> list[tuple[LogEntry, LoggedCommand | None]]:
         batch: list[tuple[LogEntry, LoggedCommand | None]] = []

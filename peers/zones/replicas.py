@@ -19,6 +19,7 @@ from eventcloud.peers.zones.admission import DiskAdmission
 from eventcloud.peers.zones.commands import ClaimZone
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Observer, Replica
+from eventcloud.peers.zones.tables import reshaping
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId
@@ -153,7 +154,9 @@ class Replicas:
         if claim.child in self._running:
             return
         draft = DRAFT_FILE + claim.child
-        await parent.file.write_child(claim, draft)
+        await parent.file.write_changed_copy(
+            draft, lambda copy: reshaping.become_child(copy, claim)
+        )
         await self.install(claim.child, draft, 1, parent.copied_from)
         if parent.leadership and (child := self.get(claim.child)):
             child.log.campaign()
