@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from eventcloud.peers.matching.plans import Subscriber
 from eventcloud.peers.spaces.tables.spaces import LEASE_END
-from eventcloud.peers.streams.slices import Published
+from eventcloud.peers.streams.slices import PublishedChange
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, is_iri
 from eventcloud.sparql.continuous.fragments import graphs_read
@@ -58,7 +58,7 @@ def depends_on_more(query: str, plan: SubscriptionPlan) -> bool:
 
 def select(
     subscriber: Subscriber,
-    published: Published,
+    published: PublishedChange,
     note: StoredNotification,
     new: IndexedEvent | None,
     context: QueryInputs,
@@ -98,7 +98,7 @@ def select(
     return selected if selected.added or removed or selected.lapsed else None
 
 
-def _removed(published: Published) -> Evaluation[list[Quad]]:
+def _removed(published: PublishedChange) -> Evaluation[list[Quad]]:
     """Without those that were not there, which the other cloud may have from elsewhere.
 
     An arrival's were there at its origin, even if this cloud has let them expire.

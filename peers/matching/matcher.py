@@ -22,7 +22,7 @@ from eventcloud.peers.matching.notifications import Found, Notes, NoteWriter
 from eventcloud.peers.matching.plans import Subscriber
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import OnDelay
-from eventcloud.peers.streams.slices import Published, StreamSlice
+from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
@@ -48,9 +48,9 @@ class Matcher:
         self._audiences = CandidateFinder()
         self._version_barrier = VersionBarrier(leadership.router)
 
-    def portions(self, stretch: StreamSlice) -> Iterator[list[Published]]:
+    def portions(self, stretch: StreamSlice) -> Iterator[list[PublishedChange]]:
         """The publications that may match, in runs whose notifications are of a bounded number."""
-        portion: list[Published] = []
+        portion: list[PublishedChange] = []
         reach = 0
         for published in stretch.published if stretch.hits else ():
             if reach > _PORTION_MATCHES and published.sequence != portion[-1].sequence:
@@ -63,7 +63,7 @@ class Matcher:
             yield portion
 
     async def match(
-        self, stretch: StreamSlice, portion: list[Published], on_delay: OnDelay
+        self, stretch: StreamSlice, portion: list[PublishedChange], on_delay: OnDelay
     ) -> NotificationsByMailbox:
         extended = {graph for graph, version in stretch.hits if version > 1}
         versions: dict[Term, list[int]] = defaultdict(list)
@@ -92,7 +92,7 @@ class _Round:
         self,
         leadership: Leadership,
         stretch: StreamSlice,
-        portion: list[Published],
+        portion: list[PublishedChange],
         on_delay: OnDelay,
     ) -> None:
         limits = leadership.settings.limits

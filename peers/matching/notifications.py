@@ -9,7 +9,7 @@ from eventcloud.limits import Limits
 from eventcloud.peers.matching import forwarding
 from eventcloud.peers.matching.plans import Subscriber
 from eventcloud.peers.query.coordinator import context_at
-from eventcloud.peers.streams.slices import Published, StreamSlice
+from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
@@ -46,7 +46,7 @@ class NoteWriter:
     def __init__(
         self,
         stretch: StreamSlice,
-        portion: list[Published],
+        portion: list[PublishedChange],
         limits: Limits,
         environment: Environment,
     ) -> None:

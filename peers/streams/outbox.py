@@ -1,8 +1,13 @@
-"""One source's notifications on their way to mailboxes.
+"""The last stage of a `Pipeline`: delivers one source's notifications to their mailboxes.
 
-A mailbox has one delivery in flight at most, so none overtakes another, and a publication's letters
-to it always travel together. Mailboxes do not wait for each other: those that cannot be reached
-just let their letters pile up here.
+A mailbox recognises repeats by the highest sequence that it has had from each source. For that to
+drop nothing new, the outbox keeps two invariants:
+
+- A mailbox has at most one delivery in flight, so none overtakes another.
+- All of one publication's notifications to a mailbox travel in the same delivery.
+
+Mailboxes do not wait for each other. The notifications for one that cannot be reached pile up
+here, until the outbox is full and matching pauses.
 """
 
 from collections import deque
@@ -24,6 +29,8 @@ _DELIVERY_BYTES = MIB
 
 
 class Outbox:
+    """A queue for each mailbox. A notification stays in it until the mailbox has logged it."""
+
     def __init__(
         self,
         leadership: Leadership,
@@ -37,7 +44,7 @@ class Outbox:
         self._on_delivered = on_delivered
         self._queues: dict[str, deque[OutgoingNotification]] = {}
         self._ready: dict[str, None] = {}
-        """Mailboxes with letters queued and none in flight."""
+        """Mailboxes with notifications queued and none in flight."""
         self._size_bytes = 0
         self._added = Signal()
 
@@ -46,15 +53,18 @@ class Outbox:
         return self._size_bytes >= _FULL_BYTES
 
     def oldest_sequence(self) -> int | None:
+        """Of the earliest publication that still has a notification here."""
         return min((queue[0].sequence for queue in self._queues.values()), default=None)
 
-    def add(self, letters: NotificationsByMailbox) -> None:
-        for mailbox, some in letters.items():
+    def add(self, notifications: NotificationsByMailbox) -> None:
+        for mailbox, some in notifications.items():
             if mailbox not in self._queues:
                 self._queues[mailbox], self._ready[mailbox] = deque(), None
-            self._queues[mailbox].extend(some)
-            self._size_bytes += sum(len(letter.encoded) for letter in some)
-        if letters:
+            queue = self._queues[mailbox]
+            assert not queue or queue[-1].sequence < some[0].sequence, "a publication comes whole"
+            queue.extend(some)
+            self._size_bytes += sum(len(notification.encoded) for notification in some)
+        if notifications:
             self._added.notify()
 
     async def run(self) -> None:
@@ -71,11 +81,11 @@ class Outbox:
                 break
             del self._ready[mailbox]
             taken = delivery[mailbox] = []
-            for letter in self._queues[mailbox]:
-                if room <= 0 and letter.sequence != taken[-1].sequence:
+            for notification in self._queues[mailbox]:
+                if room <= 0 and notification.sequence != taken[-1].sequence:
                     break
-                taken.append(letter)
-                room -= len(letter.encoded)
+                taken.append(notification)
+                room -= len(notification.encoded)
         return delivery
 
     async def _deliver(self, delivery: NotificationsByMailbox) -> None:
@@ -84,7 +94,7 @@ class Outbox:
         def request_for(_: ZoneInfo, share: AtPoints[str]) -> Deliver:
             return Deliver(self._source, {mailbox: delivery[mailbox] for mailbox in share.items})
 
-        def settle(_: ZoneInfo, share: AtPoints[str], refused: list[str]) -> None:
+        def on_reply(_: ZoneInfo, share: AtPoints[str], refused: list[str]) -> None:
             closed.extend(refused)
             for mailbox in share.items:
                 self._remove(mailbox, len(delivery.pop(mailbox)))
@@ -93,15 +103,16 @@ class Outbox:
 
         await self._leadership.retry_forever(
             lambda: router.scatter(
-                AtPoints.by_name(delivery, subscription_name), request_for, settle, self._on_delay
+                AtPoints.by_name(delivery, subscription_name), request_for, on_reply, self._on_delay
             )
         )
-        if closed:  # it ended by itself, or a late install outlived it
+        if closed:  # they ended by themselves, or a late `Install` outlived them
             await self._leadership.retry_forever(
                 lambda: router.scatter(region(), lambda *_: Uninstall(closed), None, keep_trying)
             )
 
     def _remove(self, mailbox: str, count: int) -> None:
+        assert mailbox not in self._ready, "one delivery is in flight at most"
         queue = self._queues[mailbox]
         self._size_bytes -= sum(len(queue.popleft().encoded) for _ in range(count))
         if queue:

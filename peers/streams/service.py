@@ -26,7 +26,7 @@ from eventcloud.peers.streams.commands import (
     RecordProgress,
 )
 from eventcloud.peers.streams.pipeline import Pipeline
-from eventcloud.peers.streams.source_activity import Frontier
+from eventcloud.peers.streams.source_activity import SourceActivity
 from eventcloud.peers.streams.tables import posts, streams
 from eventcloud.peers.streams.tables.parts import digesting
 from eventcloud.peers.subscriptions.commands import Replayed, ReplayStep
@@ -61,7 +61,7 @@ class StreamService(LeaderService):
         self._matcher = Matcher(leadership)
         self._pipelines: dict[str, Pipeline] = {}
         self._unstarted: list[Pipeline] = []
-        self._frontier = Frontier()
+        self._activity = SourceActivity()
         self._latest_ms = 0
         """No source here has a later stamp."""
         self._needs_scan = False
@@ -80,13 +80,13 @@ class StreamService(LeaderService):
     @follows(BatchLogged)
     def _extend(self, batch: BatchLogged) -> None:
         self._pipeline(batch.source, batch.first - 1).extend(batch.last, batch.size_bytes)
-        self._frontier.published(batch.source)
+        self._activity.published(batch.source)
 
     @follows(SourceOpened)
     def _note_opened(self, change: SourceOpened) -> None:
         self._latest_ms = max(self._latest_ms, change.state.time_ms)
         if change.is_new_epoch:
-            self._frontier.opened(change.state)
+            self._activity.opened(change.state)
 
     @follows(Reloaded)
     def _rescan(self, change: Reloaded) -> None:
@@ -128,7 +128,7 @@ class StreamService(LeaderService):
         if progress := {each.source: n for each, n in delivered.items() if n > each.recorded}:
             await self.leadership.commit(RecordProgress(progress))
             for pipeline, sequence in delivered.items():
-                pipeline.recorded = max(pipeline.recorded, sequence)
+                pipeline.mark_recorded(sequence)
             self._moved.notify()
 
     @serves(Append)
@@ -167,7 +167,7 @@ class StreamService(LeaderService):
             await paced(self._checking(append, b"".join([*parts, append.data])))
         digest = await paced(digesting(parts)) if append.part else b""
         while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
-            pipeline.check_trouble()
+            pipeline.raise_if_delayed()
             await self._moved.wait()
         await self._rewind_if_ahead()
         return digest
@@ -234,7 +234,7 @@ class StreamService(LeaderService):
         state = await self.leadership.read_local(read, inline=True)
         ownership.check_source(state, request.grant)
         if state and state.epoch == request.epoch:
-            self._frontier.closed(request.source)
+            self._activity.closed(request.source)
 
     @serves(GetLowWatermark)
     async def _settle(self, request: GetLowWatermark) -> LowWatermark:
@@ -244,8 +244,8 @@ class StreamService(LeaderService):
         await self.leadership.read_barrier()
         await replica.progressed.until(lambda: replica.state.applied.index >= proposed)
         backlog = {s: p.delivered for s, p in self._pipelines.items() if p.delivered < p.logged}
-        closed = {s for s in request.sources if self._frontier.is_closed(s) and s not in backlog}
-        opened_ms = self._frontier.opening_times_ms(backlog, now_ms)
+        closed = {s for s in request.sources if self._activity.is_closed(s) and s not in backlog}
+        opened_ms = self._activity.opening_times_ms(backlog, now_ms)
         read = partial(streams.times_after, sequences=backlog)
         times_ms = await self.leadership.read_local(read, inline=len(backlog) < 100)
         return LowWatermark(min([now_ms, *times_ms]), closed, opened_ms)

@@ -1,4 +1,9 @@
-"""A run of one source's publications, and the two steps that store it: numbering and indexing."""
+"""A slice of a stream: consecutive publications that go through the `Pipeline` together.
+
+The two stages that store a slice are here. `assign_versions` asks the zones that hold the graphs'
+headers, and `index` sends the quads to the zones that they lie in. Both are safe to repeat: a
+publication gets the same version again, and a zone reports the same hits for quads that it has.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,9 +34,10 @@ _MOST_TRIPLES_OF_LARGE = 2000
 """A zone does nothing else while it indexes a run, and a large event has hundreds of them."""
 
 
-class Published(Struct, gc=False):
+class PublishedChange(Struct, gc=False):
+    """One change to one graph, with what the stream knows of the publication that made it."""
+
     change: Change
-    """Numbered with its graph's version, once the stretch has been numbered."""
     sequence: int
     time_ms: int
     lineage: Lineage = ()
@@ -39,33 +45,40 @@ class Published(Struct, gc=False):
 
 
 class StreamSlice:
+    """The publications of `source` with sequences in (`after`, `last`].
+
+    `batches` hold them, and the first of those may start with some that are done already.
+    """
+
     def __init__(self, source: str, batches: list[LoggedBatch], after: int, last: int) -> None:
         self.source = source
+        self.after = after
         self.last = last
         self.hits: dict[tuple[Term, int], dict[bytes, None]] = defaultdict(dict)
-        """By graph and version, the audiences of the fragments that it hit."""
+        """By graph and version, the packed posting lists of the fragments that it hit."""
         self.proofs = ProofBuilder(batches)
         self._batches = batches
-        self._after = after
         self._versions: list[int] = []
-        self._published: list[Published] | None = None
+        """One for each change. They outlive `shrink`."""
+        self._published: list[PublishedChange] | None = None
 
     @property
-    def published(self) -> list[Published]:
+    def published(self) -> list[PublishedChange]:
         return at_once(self.unpacking()) if self._published is None else self._published
 
-    def unpacking(self) -> Slices[list[Published]]:
+    def unpacking(self) -> Slices[list[PublishedChange]]:
+        """Gives `published`, with pauses."""
         if self._published is None:
             published = []
             for batch in self._batches:
                 lineages, origins = lineages_in(batch.bookmark), origins_in(batch.bookmark)
                 opened = yield from Batch.opening(batch.packed)
                 for change in (yield from opened.unpacking(by_place=True)):
-                    if (sequence := batch.first + change.place) > self._after:
+                    if (sequence := batch.first + change.place) > self.after:
                         lineage = lineages[change.place] if lineages else ()
                         origin = origins[change.place] if origins else None
                         published.append(
-                            Published(change, sequence, batch.time_ms, lineage, origin)
+                            PublishedChange(change, sequence, batch.time_ms, lineage, origin)
                         )
             for each, version in zip(published, self._versions, strict=False):
                 each.change.version = version
@@ -73,16 +86,18 @@ class StreamSlice:
         return self._published
 
     def shrink(self) -> None:
-        """Lets go of the unpacked quads, for a stretch that has a long wait ahead of it."""
+        """Lets go of the unpacked quads, for a slice that has a long wait ahead of it."""
         self._published = None
 
-    async def number(self, leadership: Leadership, on_delay: OnDelay) -> None:
-        def request_for(_: ZoneInfo, share: AtPoints[Published]) -> AssignVersions:
+    async def assign_versions(self, leadership: Leadership, on_delay: OnDelay) -> None:
+        """Sets the `version` of each change."""
+
+        def request_for(_: ZoneInfo, share: AtPoints[PublishedChange]) -> AssignVersions:
             items = share.items
             graphs, times_ms = [p.change.graph for p in items], [p.time_ms for p in items]
             return AssignVersions(self.source, graphs, [p.sequence for p in items], times_ms)
 
-        def take(_: ZoneInfo, share: AtPoints[Published], versions: list[int]) -> None:
+        def take(_: ZoneInfo, share: AtPoints[PublishedChange], versions: list[int]) -> None:
             for each, version in zip(share.items, versions, strict=True):
                 each.change.version = version
 
@@ -93,11 +108,14 @@ class StreamSlice:
             await leadership.router.scatter(run, request_for, take, on_delay)
         self._versions = [each.change.version for each in self.published]
         if max(self._versions, default=1) > 1:
-            # A deposed owner can be given a fresh version for a publication that its successor
+            # A deposed leader can be given a fresh version for a publication that its successor
             # finished and that was since pruned. Indexing under it would undo later deletes.
             await leadership.read_barrier()
 
     async def index(self, leadership: Leadership, on_delay: OnDelay) -> None:
+        """Stores the quads, and fills in `hits`."""
+        assert len(self._versions) == len(self.published), "versions are assigned first"
+
         def take(_: ZoneInfo, share: Quads, hits: list[Hit]) -> None:
             for hit in hits:
                 for place in hit.changes:
@@ -111,6 +129,7 @@ class StreamSlice:
             )
 
     def _runs(self) -> Iterator[list[Change]]:
+        """The changes, cut into runs that are small enough for one log entry."""
         changes = [each.change for each in self.published]
         size_bytes = sum(len(batch.packed) for batch in self._batches)
         if size_bytes > _LARGE_BYTES:
@@ -120,5 +139,5 @@ class StreamSlice:
         return in_slices(changes, max(1, min(_MOST_TRIPLES, triples_per_mib)))
 
 
-def _graph_of(published: Published) -> Term:
+def _graph_of(published: PublishedChange) -> Term:
     return published.change.graph

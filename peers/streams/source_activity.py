@@ -1,6 +1,8 @@
-"""What a zone's owner knows of its sources' comings and goings, for watermarks to wait by.
+"""Which of a zone's sources have just been opened, and which have been closed.
 
-It is only a hint. A new owner knows none of it, and then sources count until they are idle.
+A window's watermark waits for a source that has been opened but not yet heard from, and need not
+wait for one that has closed. This is only a hint, kept in the leader's memory. A new leader knows
+none of it, and then each source is waited for until it has been idle for long enough.
 """
 
 from eventcloud.wire.messages.fields import UNNAMED
@@ -10,7 +12,9 @@ _REMEMBERED_SOURCES = 10_000
 _FORGOTTEN_AFTER_MS = 3600 * 1000
 
 
-class Frontier:
+class SourceActivity:
+    """Told by `StreamService` of each opening, publication and closing."""
+
     def __init__(self) -> None:
         self._opened: dict[str, SourceState] = {}
         """As they were when opened, until the next publication has been delivered."""
@@ -40,7 +44,11 @@ class Frontier:
         return source in self._closed
 
     def opening_times_ms(self, delivered: dict[str, int], now_ms: int) -> list[int]:
-        """Given how far the sources with a backlog are. An unnamed one may never publish."""
+        """When each source was opened whose first publication since then is not yet delivered.
+
+        `delivered` has the sources with a backlog. An unnamed source may never publish, so it
+        counts only once it has.
+        """
         for source, state in list(self._opened.items()):
             is_heard = delivered.get(source, state.sequence + 1) > state.sequence
             is_stale = now_ms - state.time_ms > _FORGOTTEN_AFTER_MS

@@ -209,7 +209,7 @@ async def replay_step(leadership: Leadership, matcher: Matcher, step: ReplayStep
         note = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
         return Replayed([OutgoingNotification(state.trimmed, encode(note))], state.trimmed)
     stretch = StreamSlice(source, batches, after, batches[-1].last if batches else step.through)
-    await stretch.number(leadership, give_up)
+    await stretch.assign_versions(leadership, give_up)
     fragments = FragmentIndex([await fragments_of(step.subscription)])
     changes = [published.change for published in stretch.published]
     expired = await _expired_versions(leadership.router, changes)
