@@ -30,12 +30,15 @@ from eventcloud.errors import (
 
 if TYPE_CHECKING:
     from eventcloud.local import local
+    from eventcloud.proxies.admin.keys import KeyFolder
     from eventcloud.proxies.cloud import AsyncCloud, Cloud, connect, open_cloud
+    from eventcloud.proxies.offline.maintenance import SpoolFolder
     from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror
     from eventcloud.proxies.publish import AsyncPublishProxy, AsyncReceipt, PublishProxy, Receipt
     from eventcloud.proxies.publishing.lifting import lift
     from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
     from eventcloud.proxies.signing.encryption import decrypt, encrypt
+    from eventcloud.proxies.signing.keys import make_key_pair
     from eventcloud.proxies.spaces.api import (
         Advertisement,
         AsyncSpace,
@@ -76,6 +79,7 @@ __all__ = [
     "Error",
     "InputError",
     "IntegrityError",
+    "KeyFolder",
     "LimitError",
     "LiveQuery",
     "Mirror",
@@ -87,6 +91,7 @@ __all__ = [
     "QueryError",
     "Receipt",
     "Space",
+    "SpoolFolder",
     "StorageError",
     "SubscribeProxy",
     "Subscription",
@@ -101,10 +106,11 @@ __all__ = [
     "explain_subscription",
     "lift",
     "local",
+    "make_key_pair",
     "open_cloud",
 ]
 
-_HOMES = (
+_MODULES = (
     "subscribe",
     "publish",
     "putget",
@@ -113,9 +119,13 @@ _HOMES = (
     "publishing.lifting",
     "spaces.api",
     "offline.mirror",
+    "offline.maintenance",
+    "admin.keys",
+    "signing.keys",
     "signing.encryption",
     "subscribing.dry_run",
 )
+"""The modules of eventcloud.proxies that define the names above. They are searched in order."""
 
 
 class _Package(ModuleType):
@@ -129,8 +139,8 @@ class _Package(ModuleType):
         pass
 
     def __getattr__(self, name: str) -> Any:
-        for home in _HOMES if name in __all__ else ():
-            if found := getattr(import_module(f"eventcloud.proxies.{home}"), name, None):
+        for module in _MODULES if name in __all__ else ():
+            if found := getattr(import_module(f"eventcloud.proxies.{module}"), name, None):
                 return found
         raise AttributeError(f"module 'eventcloud' has no attribute {name!r}")
 

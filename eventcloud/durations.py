@@ -21,6 +21,13 @@ def parse_duration(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def seconds_in(duration: Duration | None) -> float | None:
+    """A duration in any of its forms, as a number of seconds."""
+    if isinstance(duration, timedelta):
+        return duration.total_seconds()
+    return parse_duration(duration) if isinstance(duration, str) else duration
+
+
 def show_roughly(seconds: float) -> str:
     """A duration in its largest whole unit, to a tenth."""
     unit = next((unit for unit in "dhm" if seconds >= 0.999 * _SECONDS[unit]), "s")

@@ -11,11 +11,17 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 import sniffio
 
+from eventcloud.durations import Duration, seconds_in
 from eventcloud.errors import Error
 from eventcloud.proxies.admin import operations
-from eventcloud.proxies.connection.arguments import check_path, check_seconds, check_type
+from eventcloud.proxies.connection.arguments import as_path, check_path, check_seconds, check_type
 from eventcloud.proxies.connection.inputs import RdflibQuad, TermLike, rdflib_quads, term_of
-from eventcloud.proxies.connection.locating import KeysPath, find_addresses, find_credentials
+from eventcloud.proxies.connection.locating import (
+    KeysPath,
+    find_addresses,
+    find_credentials,
+    find_keys,
+)
 from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.proxies.connection.styles import (
@@ -42,6 +48,7 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH
 from eventcloud.wire.transport.network import Environment
 
 if TYPE_CHECKING:
+    from eventcloud.proxies.admin.keys import Revoked
     from eventcloud.proxies.contexts.declaration import Declared
     from eventcloud.proxies.offline.folder import FolderPath
     from eventcloud.proxies.offline.mirror import AsyncMirror, Mirror  # noqa: F401
@@ -55,8 +62,9 @@ SubscriberT = TypeVar("SubscriberT")
 class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, MirrorT]):
     """The one definition of `Cloud` and `AsyncCloud`."""
 
-    def __init__(self, session: Session, spawn: Spawn) -> None:
+    def __init__(self, session: Session, spawn: Spawn, keys: KeysPath | None) -> None:
         super().__init__(session)
+        self._keys = keys
         self._spawn = spawn
         self._putget: PutGetT = self._in_style(PutGetProxy, AsyncPutGetProxy)(session)
         self._spaces = Spaces(session)
@@ -115,6 +123,8 @@ class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, Mir
         """Who offers what, in all spaces."""
         return await self._run(advertisements, self._spaces)
 
+    # Inspecting and operating the cloud
+
     @operation
     async def status(self) -> dict[str, Any]:
         """The cloud's peers, zones and health, as `eventcloud status --json` prints them."""
@@ -126,9 +136,102 @@ class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, Mir
         return await self._run(operations.subscriptions, self._session)
 
     @operation
+    async def sources(self) -> list[dict[str, Any]]:
+        """Every named source, with its `name`, `sequence` and `last_time`."""
+        return await self._run(operations.sources, self._session)
+
+    @operation
     async def settings(self, /, **changes: Any) -> dict[str, Any]:
         """Changes the cloud's settings, if any are given, and returns them all."""
         return await self._run(operations.settings, self._session, changes)
+
+    @operation
+    async def expire(
+        self,
+        after: Duration | None = None,
+        *,
+        source: str | None = None,
+        graph_prefix: str | None = None,
+        remove: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Lists the rules that delete old events, after adding or removing one if asked to.
+
+        `expire("30d", source="a")` deletes that source's events once they have gone unchanged for
+        30 days. `expire(source="a", remove=True)` removes that rule.
+        """
+        check_type("source", source, str | None, "a source's name")
+        check_type("graph_prefix", graph_prefix, str | None, "the start of an IRI")
+        rule = seconds_in(after), source, graph_prefix
+        return await self._run(operations.expire, self._session, *rule, remove)
+
+    @operation
+    async def control(
+        self, /, role: str | None = None, use: str | None = None, **changes: Any
+    ) -> list[dict[str, Any]]:
+        """Lists the components that run the cloud, or the one in a `role`, after any changes.
+
+        `use` is another component for that role, or "on", "off" or "default". The `changes` are
+        the component's settings, in seconds and bytes.
+        """
+        check_type("role", role, str | None, "a role's name")
+        check_type("use", use, str | None, "a component's name")
+        return await self._run(operations.control, self._session, role, use, changes)
+
+    @operation
+    async def leave(self, peer: str) -> str:
+        """Has a peer, named by its id or address, hand everything over and exit. Returns its id.
+
+        This also retires a peer that is down. It returns once no zone needs the peer.
+        """
+        check_type("peer", peer, str, "a peer's id or address")
+        return (await self._run(operations.leave, self._session, peer)).id
+
+    @operation
+    async def recover(self, zone: str, *, empty: bool = False) -> str:
+        """Brings back a zone whose majority of replicas is gone for good, and says what it did.
+
+        Whatever only the lost replicas held is lost, acknowledged or not. With `empty`, a zone
+        with no replica left starts again with nothing. Unlike the command, this does not ask first.
+        """
+        check_type("zone", zone, str, "a zone's id")
+        return await self._run(operations.recover, self._session, zone, empty=empty)
+
+    @operation
+    async def revoke(self, which: str, *, force: bool = False) -> "Revoked":
+        """Has the cloud refuse a token or a peer certificate, for good. Returns their ids.
+
+        `which` is a token's id, or a name, for all the tokens made for it so far. Or it is a
+        certificate: its id, its file or folder, or the id or address of a peer that uses it.
+        `force` revokes a certificate even if a zone then has no majority.
+        """
+        from eventcloud.proxies.admin.keys import revoke_named
+
+        check_type("which", which, str, "an id, a name, a path or an address, as a string")
+        return await self._run(revoke_named, self._session, which, self._keys, force)
+
+    @operation
+    async def backup(self, folder: "FolderPath") -> int:
+        """Copies the running cloud into a folder, and returns the backup's size in bytes."""
+        from eventcloud.proxies.admin.backup import backup
+
+        return await self._run(backup, self._session, as_path("folder", folder))
+
+    @operation
+    async def restore(self, folder: "FolderPath") -> None:
+        """Loads a backup into this cloud, which must be new. Nobody is notified."""
+        from eventcloud.proxies.admin.backup import restore
+
+        await self._run(restore, self._session, as_path("folder", folder))
+
+    @operation
+    async def drain(self, spool: "FolderPath", *, force: bool = False) -> int:
+        """Sends all that waits in a spool that no publisher has open. Returns how many events.
+
+        `force` sends even what was meant for another cloud, or may have arrived already.
+        """
+        from eventcloud.proxies.offline.maintenance import drain
+
+        return await self._run(drain, self._session, as_path("spool", spool), force)
 
     @operation
     async def context(self, context: "Declared | None" = None) -> dict[str, Any]:
@@ -159,12 +262,17 @@ class Cloud(CloudBase[PutGetProxy, PublishProxy, SubscribeProxy, Space, "Mirror"
     """A blocking connection. Any thread may use it, and the proxies that it gives."""
 
     def __init__(
-        self, address: str | None, timeout_s: float, environment: Environment, offline: bool = False
+        self,
+        address: str | None,
+        timeout_s: float,
+        environment: Environment,
+        keys: KeysPath | None,
+        offline: bool = False,
     ) -> None:
         addresses = find_addresses(address)
         self.address = ",".join(addresses)
         self._loop = start_loop_thread()
-        super().__init__(Session(addresses, timeout_s, self._loop, environment), spawn_thread)
+        super().__init__(Session(addresses, timeout_s, self._loop, environment), spawn_thread, keys)
         try:
             self._loop.block(self._session.open, offline)
         except BaseException:
@@ -222,7 +330,8 @@ def connect(
     With `offline`, a cloud that cannot be reached yet is no error: spools and mirrors work at once.
     """
     _check_connection(address, timeout, keys, token)
-    return Cloud(address, timeout, find_credentials(keys, token, address), offline)
+    environment = find_credentials(keys, token, address)
+    return Cloud(address, timeout, environment, find_keys(keys, address), offline)
 
 
 @asynccontextmanager
@@ -236,10 +345,10 @@ async def open_cloud(
 ) -> AsyncIterator[AsyncCloud]:
     """As `connect`, for `async with`, under trio or asyncio."""
     _check_connection(address, timeout, keys, token)
-    environment = find_credentials(keys, token, address)
+    environment, keys = find_credentials(keys, token, address), find_keys(keys, address)
     if sniffio.current_async_library() == "trio":
         async with open_session(address, timeout, environment, offline=offline) as session:
-            yield AsyncCloud(session, session.loop.tasks.start_soon)
+            yield AsyncCloud(session, session.loop.tasks.start_soon, keys)
         return
     import asyncio
 
@@ -249,7 +358,9 @@ async def open_cloud(
     try:
         await loop.run(session.open, offline)
         try:
-            yield AsyncCloud(session, lambda work: tasks.append(asyncio.ensure_future(work())))
+            yield AsyncCloud(
+                session, lambda work: tasks.append(asyncio.ensure_future(work())), keys
+            )
         except Exception:
             with suppress(Error):
                 await loop.run(session.close)

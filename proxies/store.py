@@ -129,6 +129,18 @@ class Store:
     ) -> int:
         return await self._session.call(CountQuads(pattern, cap, version))
 
+    async def why_no_match(self, pattern: Pattern, version: int | None = None) -> str | None:
+        """A hint for a pattern that matched nothing, if it would with schema.org's other scheme.
+
+        A query treats http://schema.org and https://schema.org alike, but a pattern does not.
+        """
+        from eventcloud.sparql import schema_org
+
+        for other in schema_org.pattern_spellings(schema_org.with_either_spelling(pattern))[1:]:
+            if await self.count(other, cap=1, version=version):
+                return schema_org.spelling_mismatch(pattern, other)
+        return None
+
     async def graph_names(self) -> list[Term]:
         return await self._session.call(ListGraphs())
 

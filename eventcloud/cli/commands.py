@@ -14,10 +14,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "tracker": ("servers.tracker", "Run one tracker."),
         "peer": ("servers.peer", "Run one peer."),
         "gateway": ("servers.gateway", "Run one HTTP gateway."),
-        "keys": (
-            "admin.keys",
-            "Make a cloud's certificates and tokens, or a key pair; revoke tokens.",
-        ),
+        "keys": ("admin.keys", "Make and revoke certificates and tokens, or make a key pair."),
     },
     "Store and query": {
         "put": ("data.quads", "Store RDF files."),
@@ -31,10 +28,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Publish and subscribe": {
         "publish": ("publishing.publish", "Publish RDF files, or stdin, as events."),
-        "spool": (
-            "publishing.spool",
-            "Inspect or drain the events that wait for an unreachable cloud.",
-        ),
+        "spool": ("publishing.spool", "Inspect or drain the events kept during an outage."),
         "subscribe": ("subscribing.subscribe", "Print the matches of a query as events arrive."),
         "subscriptions": ("subscribing.subscriptions", "List the subscriptions and their lag."),
         "unsubscribe": ("subscribing.subscriptions", "Remove a subscription."),
@@ -49,6 +43,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Operate": {
         "status": ("admin.status", "Show the peers, the zones and their health."),
+        "sources": ("admin.status", "List the sources and how far each has published."),
         "settings": ("admin.settings", "Show or change the cloud's settings."),
         "control": ("admin.control", "List, tune or swap the components that run the cloud."),
         "expire": ("admin.settings", "List, add or remove rules that delete old events."),
@@ -58,10 +53,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "restore": ("admin.operations", "Load a backup into a new cloud."),
     },
     "Check and measure": {
-        "simulate": (
-            "studies.simulate",
-            "Check the promises under seeded faults, or study the cloud.",
-        ),
+        "simulate": ("studies.simulate", "Check the promises under faults, or study the cloud."),
         "bench": ("studies.bench", "Measure throughput or latency on real processes."),
     },
 }

@@ -85,6 +85,17 @@ def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., 
     return command
 
 
+def session_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., int | None]:
+    """As `client_command`, for a command with nothing to check first: it is given the session."""
+
+    @wraps(work)
+    async def connected(client: Client, **arguments: Any) -> int | None:
+        async with client.session() as session:
+            return await work(session, **arguments)
+
+    return client_command(connected)
+
+
 @asynccontextmanager
 async def until_signalled() -> AsyncIterator[None]:
     """SIGINT and SIGTERM end the block as if it had finished."""

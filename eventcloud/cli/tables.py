@@ -5,12 +5,6 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from rich import box
-from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from eventcloud.cli.output import STDOUT, printable, write
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD, Term, is_literal, split_literal
@@ -50,6 +44,11 @@ def write_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def _for_terminal(headings: Sequence[str], blocks: Iterator[list[list[str]]]) -> Iterator[str]:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     console = Console()
     block: list[list[str]] | None = next(blocks, [])
     while block is not None:
@@ -66,15 +65,16 @@ def _for_terminal(headings: Sequence[str], blocks: Iterator[list[list[str]]]) ->
 
 def _for_programs(headings: Sequence[str], blocks: Iterator[list[list[str]]]) -> Iterator[str]:
     """One line for each row, however long."""
+    from rich.cells import cell_len
+
+    def line(row: list[str]) -> str:
+        cells = (cell + " " * (widths[place] - cell_len(cell)) for place, cell in enumerate(row))
+        return "  ".join(cells).rstrip(" ") + "\n"
+
     widths = [0] * len(headings)
     block = [list(headings), *next(blocks, [])]
     while block:
         for place, column in enumerate(zip(*block, strict=True)):
             widths[place] = min(max(widths[place], *map(cell_len, column)), _WIDEST_PADDING)
-        yield "".join(_line(row, widths) for row in block)
+        yield "".join(map(line, block))
         block = next(blocks, [])
-
-
-def _line(row: list[str], widths: list[int]) -> str:
-    cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-    return "  ".join(cells).rstrip(" ") + "\n"

@@ -29,7 +29,7 @@ class LocalCloud(Cloud):
         try:
             loop.block(partial(loop.tasks.start, launcher.run))
             environment = secured(Environment(), launcher.keys, None)
-            super().__init__(launcher.address, DEFAULT_TIMEOUT_S, environment)
+            super().__init__(launcher.address, DEFAULT_TIMEOUT_S, environment, launcher.keys)
         except BaseException:
             self._running.close()
             raise

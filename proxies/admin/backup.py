@@ -8,7 +8,7 @@ lies between the two, and the restored streams simply do it again.
 import os
 import sqlite3
 import zlib
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn, get_args
@@ -18,6 +18,7 @@ import trio
 from eventcloud.errors import InputError, ProtocolError, StorageError, UnavailableError
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.store import Progress, no_progress
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import decode, encode
@@ -37,11 +38,8 @@ _RESTORED_LAST = "sources", "history", "spaces"
 _OWNERS = "owners"
 """The sources once more: one that was made during the copy has history, and needs its owner."""
 
-Progress = Callable[[int, int | None], None]
-"""Told how many bytes are done, and how many there are, if that is known."""
 
-
-async def backup(session: Session, folder: Path, progress: Progress) -> int:
+async def backup(session: Session, folder: Path, progress: Progress = no_progress) -> int:
     """Returns the backup's size. Until it is complete it has another name."""
     target, draft, done = folder / _FILE, folder / f"{_FILE}.unfinished", 0
     with _file_errors(folder):
@@ -55,7 +53,7 @@ async def backup(session: Session, folder: Path, progress: Progress) -> int:
             async with _holding(session):
                 async for kind, page in _export(session, _COPIED):
                     db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
-                    progress(done := done + len(page), None)
+                    progress("copying", done := done + len(page), None)
             count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
             async for _, page in _export(session, ["sources"]):
                 db.execute("INSERT INTO pages VALUES (?, ?)", (_OWNERS, zlib.compress(page, 1)))
@@ -116,7 +114,7 @@ async def _holding(session: Session) -> AsyncIterator[None]:
             await session.call_once(PinHistory(holder, 0))
 
 
-async def restore(session: Session, folder: Path, progress: Progress) -> None:
+async def restore(session: Session, folder: Path, progress: Progress = no_progress) -> None:
     if not (folder / _FILE).is_file():
         raise InputError(f"{folder} holds no backup: there is no {_FILE} in it")
     uri = f"{(folder / _FILE).absolute().as_uri()}?mode=ro"
@@ -136,7 +134,7 @@ async def restore(session: Session, folder: Path, progress: Progress) -> None:
                 for (data,) in db.execute(pages, [kind]):
                     page = zlib.decompress(data)
                     await session.call(ImportRecords(kind, page))
-                    progress(done := done + len(page), total)
+                    progress("restoring", done := done + len(page), total)
             sources = await session.call(ListSources())
             ownerless = {source.name for source in sources if not source.owner}
             for (data,) in db.execute(pages, [_OWNERS]):

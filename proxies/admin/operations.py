@@ -1,4 +1,8 @@
-"""Looking at a cloud and operating it. Answers are plain data, as the commands print in JSON."""
+"""Inspecting and operating a cloud: its status, sources, subscriptions, settings and peers.
+
+Python, the command line and the gateway all call these functions. Most answers are plain data, in
+the form that the commands print with --json. The peers check the caller's rights.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -25,6 +29,7 @@ from eventcloud.wire.messages.operating import (
     Revoke,
     ZoneStatus,
 )
+from eventcloud.wire.messages.publishing import ListSources
 from eventcloud.wire.messages.subscribing import (
     FindMailbox,
     ListMailboxes,
@@ -41,6 +46,7 @@ _INTERNAL_SETTINGS = "revision", "limits", "control", "revoked", "most_copies", 
 
 
 async def status(session: Session) -> dict[str, Any]:
+    """The cloud's peers, zones and health."""
     found = await session.call(GetStatus())
     counts = [each.quads for each in found.zones if each.quads is not None]
     return {
@@ -114,8 +120,28 @@ def _zone_json(status: ZoneStatus) -> dict[str, Any]:
     }
 
 
+async def sources(session: Session) -> list[dict[str, Any]]:
+    """The named sources that the token may see, in the order of their names.
+
+    `sequence` is the number of a source's last publication, and `last_time` is when it last
+    published or was opened.
+    """
+    return [
+        {
+            "name": each.name,
+            "sequence": each.sequence,
+            "last_time": show_time(time_at(each.time_ms)),
+        }
+        for each in sorted(await session.call(ListSources()), key=lambda each: each.name)
+        if not each.name.startswith(UNNAMED)
+    ]
+
+
 async def mailboxes(session: Session, *, brief: bool = False) -> list[MailboxState]:
-    """All that the token may see, closing ones too. If `brief`, long queries are cut short."""
+    """The state of every subscription that the token may see, even those being removed.
+
+    If `brief`, long queries are cut short.
+    """
     states, is_full = list[MailboxState](), True
     while is_full:
         after = states[-1].subscription.id if states else ""
@@ -125,16 +151,18 @@ async def mailboxes(session: Session, *, brief: bool = False) -> list[MailboxSta
 
 
 async def find_mailbox(session: Session, name: str) -> MailboxState | None:
-    """Takes any text. One that can be no name, and might not even encode, finds nothing."""
+    """The state of the subscription of that name, if any. Any text may be asked for."""
     return await session.call(FindMailbox(name)) if name.isprintable() else None
 
 
 async def subscriptions(session: Session) -> list[dict[str, Any]]:
+    """The subscriptions that the token may see, in the order of their names."""
     states = [each for each in await mailboxes(session) if each.phase != "closing"]
     return sorted(map(subscription_json, states), key=lambda each: each["name"])
 
 
 def subscription_json(state: MailboxState) -> dict[str, Any]:
+    """One entry of `subscriptions`."""
     name = subscription_name(state.subscription.id)
     timeline = state.timeline or Timeline()
     running = "active" if state.replay_since_ms is None else "replaying"
@@ -177,9 +205,38 @@ async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in plain.items() if name not in hidden}
 
 
+async def expire(
+    session: Session,
+    after_s: float | None,
+    source: str | None,
+    graph_prefix: str | None,
+    remove: bool = False,
+) -> list[dict[str, Any]]:
+    """Adds the expiry rule with `after_s`, or removes it, or neither. Returns all the rules.
+
+    A rule is known by its source and its graph prefix, so adding it again changes its age.
+    """
+    chosen = {"source": source or "", "graph_prefix": (graph_prefix or "").strip("<>")}
+    is_change = any(chosen.values())
+    if is_change != (remove or after_s is not None) or (remove and after_s is not None):
+        raise InputError("a rule needs a source or a graph prefix, and either `after` or `remove`")
+    rules: list[dict[str, Any]] = (await settings(session, {}))["expiry"]
+    if is_change:
+        others = [rule for rule in rules if not chosen.items() <= rule.items()]
+        if remove and others == rules:
+            raise InputError("there is no such rule; `eventcloud expire` lists them")
+        added = [] if remove else [chosen | {"age_s": after_s}]
+        rules = (await settings(session, {"expiry": others + added}))["expiry"]
+    return rules
+
+
 async def control(
     session: Session, role: str | None, use: str | None, changes: dict[str, Any]
 ) -> list[dict[str, Any]]:
+    """Lists the roles of the control layer, or only `role`, after making any changes to it.
+
+    `use` is the component to put in the role, and `changes` are that component's settings.
+    """
     return await session.call(Control(role, use, changes))
 
 
@@ -196,19 +253,22 @@ async def check(session: Session) -> Grant | None:
 
 
 async def revoke(session: Session, *ids: str, force: bool = False) -> None:
+    """Has every peer refuse these tokens or certificates, by id. keys.py also takes names."""
     await session.call(Revoke(list(ids), force))
 
 
 async def revoked(session: Session) -> list[str]:
+    """The ids of all revoked tokens and certificates."""
     return await session.call(Revoke([]))
 
 
 def has_lapsed(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -> bool:
+    """Whether a token has been revoked or has expired."""
     return grant is not None and (grant.id in revoked_ids or grant.has_expired(now_ms))
 
 
 async def leave(session: Session, peer: str) -> PeerInfo:
-    """Takes a peer's id or address. Returns once it has handed everything over."""
+    """Has a peer, named by its id or address, hand everything over. Returns once it has."""
     peers = sorted((await session.call(GetStatus())).peers, key=lambda each: not each[1])
     address = peer.replace("localhost:", "127.0.0.1:")
     leaver = next((each for each, _ in peers if each.id == peer or each.address == address), None)
@@ -219,4 +279,5 @@ async def leave(session: Session, peer: str) -> PeerInfo:
 
 
 async def recover(session: Session, zone: str, *, empty: bool = False) -> str:
+    """Restarts a zone that has lost its majority for good. Returns an account of what was done."""
     return await session.call(Recover(zone, empty))

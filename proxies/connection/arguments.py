@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import isnan
 from numbers import Real
 from os import PathLike
+from pathlib import Path
 from types import UnionType
 
 from eventcloud.errors import InputError
@@ -17,6 +18,11 @@ def check_type(name: str, value: object, kind: type | UnionType, wanted: str) ->
 
 def check_path(name: str, path: object) -> None:
     check_type(name, path, str | PathLike | None, "a path")
+
+
+def as_path(name: str, path: str | PathLike[str]) -> Path:
+    check_type(name, path, str | PathLike, "a path")
+    return Path(path)
 
 
 def check_sparql(name: str, text: object, base: object = None) -> None:

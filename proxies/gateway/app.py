@@ -23,6 +23,7 @@ from eventcloud.proxies.gateway.http.responses import refusal
 from eventcloud.proxies.gateway.monitoring import console, metrics
 from eventcloud.proxies.gateway.monitoring.health import Health
 from eventcloud.proxies.gateway.routes import (
+    admin,
     events,
     graphs,
     groups,
@@ -38,7 +39,7 @@ from eventcloud.waiting import task_group
 from eventcloud.wire.security.tls import Keys
 from eventcloud.wire.transport.network import Environment, TcpNetwork
 
-_FEATURES = console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions
+_FEATURES = admin, console, events, graphs, sparql, sepa, metrics, sse, groups, subscriptions
 
 
 async def run_gateway(

@@ -5,7 +5,7 @@ sent. Sealing moves changes into a spool in the same file, so each is sent once.
 waits in `incoming` and is applied whole, so a crash leaves the copy at one version or the next.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
@@ -58,7 +58,27 @@ class Copy:
         self.version: int = row[1]
         """Of the graph, as last fetched."""
 
-    def page(
+    def close(self) -> None:
+        self.folder.close()
+
+    def first(self, pattern: Pattern) -> Triple | None:
+        """One triple that matches, or None."""
+        return next(iter(self._page(pattern, 0, 1)[0]), None)
+
+    def pages(self, pattern: Pattern) -> Iterator[list[Triple]]:
+        """The triples that match. Each page is its own transaction, unless the caller has one."""
+        triples, after = self._page(pattern, 0)
+        yield triples
+        while after:
+            triples, after = self._page(pattern, after)
+            yield triples
+
+    def status(self) -> dict[str, object]:
+        """What `eventcloud mirror status --json` prints."""
+        facts = {"space": self.graph[1:-1], "cloud": self.spool.state.cloud or None}
+        return {**facts, "version": self.version, "unsent": self.unsent()}
+
+    def _page(
         self, pattern: Pattern, after: int, most: int = _PAGE_TRIPLES
     ) -> tuple[list[Triple], int]:
         """Some triples, and where the next page starts; 0 if there is none."""
@@ -144,14 +164,16 @@ class Copy:
         self.version = version
         return changed
 
-    def reset(self) -> None:
-        """Forgets every triple, every unsent change, and the cloud."""
+    def reset(self) -> int:
+        """Forgets every triple and the cloud. Returns how many unsent changes it dropped."""
         with self.spool.transaction(synced=True) as db:
+            unsent = self.unsent()
             for table in "triples", "publications", "state":
                 db.execute(f"DELETE FROM {table}")
             db.execute("UPDATE space SET version = 0")
         self.spool.load()
         self.version = 0
+        return unsent
 
 
 def _matching(pattern: Pattern) -> tuple[str, str, list[Term]]:

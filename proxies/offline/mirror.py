@@ -84,19 +84,15 @@ class MirrorBase(ApiObject):
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> RdflibTriple | None:
         """One triple that matches, or None."""
-        triples, _ = self._copy.page(triple_pattern(subject, predicate, object), 0, 1)
-        return rdflib_triple(triples[0]) if triples else None
+        triple = self._copy.first(triple_pattern(subject, predicate, object))
+        return rdflib_triple(triple) if triple else None
 
     def scan(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> Iterator[RdflibTriple]:
         """All the triples that match."""
-        pattern, after = triple_pattern(subject, predicate, object), 0
-        while True:
-            triples, after = self._copy.page(pattern, after)
-            yield from map(rdflib_triple, triples)
-            if not after:
-                return
+        for page in self._copy.pages(triple_pattern(subject, predicate, object)):
+            yield from map(rdflib_triple, page)
 
     def count(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
@@ -129,6 +125,14 @@ class MirrorBase(ApiObject):
     async def sync(self) -> Synced:
         """Sends the mirror's changes, and fetches the space's."""
         return await self._run(self._syncer.sync)
+
+    @operation
+    async def reset(self) -> int:
+        """Empties the mirror, and leaves the space as it is. Returns how many changes were unsent.
+
+        The next sync fetches the whole space, from whichever cloud it is then connected to.
+        """
+        return await self._run(self._syncer.reset)
 
     @operation
     async def close(self) -> None:
@@ -169,7 +173,7 @@ class MirrorBase(ApiObject):
                     await self._syncer.sync()
         finally:
             self._syncer.close()
-            self._copy.folder.close()
+            self._copy.close()
 
 
 class Mirror(MirrorBase, BlockingContext):
@@ -177,4 +181,4 @@ class Mirror(MirrorBase, BlockingContext):
 
 
 class AsyncMirror(MirrorBase, AsyncContext, AsyncOpening):
-    """`Mirror`, for trio and asyncio. Only `sync` and `close` are awaited."""
+    """`Mirror`, for trio and asyncio. What needs the cloud is awaited."""

@@ -84,6 +84,9 @@ class Spool:
     def backlog(self) -> int:
         return self.last - self.state.delivered
 
+    def close(self) -> None:
+        self.folder.close()
+
     def load(self) -> None:
         with self.folder.transaction() as db:
             row = db.execute("SELECT state FROM state").fetchone()

@@ -55,6 +55,12 @@ class Syncer:
                 trouble = str(error)
             await trio.sleep(every_s)
 
+    async def reset(self) -> int:
+        """Empties the copy between two syncs. Returns how many unsent changes that dropped."""
+        async with self._turn:
+            self._uploader.close()  # the next sync makes up a new source
+            return self._copy.reset()
+
     def close(self) -> None:
         self._uploader.close()
 

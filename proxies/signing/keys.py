@@ -48,6 +48,14 @@ def write_pair(stem: Path, key: _Pair) -> tuple[Path, Path]:
     return private, public
 
 
+def make_key_pair(stem: str | PathLike[str], *, reader: bool = False) -> tuple[Path, Path]:
+    """Makes STEM.key, which is secret, and STEM.pub, and returns their paths.
+
+    The pair is for a source to sign with or, with `reader`, for decrypting literals.
+    """
+    return write_pair(Path(stem), (X25519PrivateKey if reader else Ed25519PrivateKey).generate())
+
+
 def signing_key(key: Key) -> Ed25519PrivateKey:
     return _load(key, Ed25519PrivateKey)  # type: ignore[type-abstract]
 

@@ -6,10 +6,9 @@ terms; core.py and transaction.py do the work.
 """
 
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
-from eventcloud.durations import Duration, parse_duration
+from eventcloud.durations import Duration, seconds_in
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.inputs import (
     Contexts,
@@ -119,7 +118,7 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
         With a `lease`, they are deleted after so long, unless they are written again.
         """
         read = self._reader(data, format, base, contexts, encode_iris)
-        return await self._run(self._spaces.write, self._term, read, _seconds(lease))
+        return await self._run(self._spaces.write, self._term, read, seconds_in(lease))
 
     @operation
     async def read(
@@ -266,7 +265,7 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
         terms: tuple[TermLike, TermLike, TermLike],
         timeout: Duration | None = 0,
     ) -> RdflibTriple | None:
-        triple = await self._run(find, self._pattern(*terms), _seconds(timeout))
+        triple = await self._run(find, self._pattern(*terms), seconds_in(timeout))
         return rdflib_triple(triple) if triple else None
 
     async def _version(self, version: int | None, at: Moment) -> int | None:
@@ -300,7 +299,7 @@ class TransactionBase(ApiObject):
         triples = [quad[:3] for quad in target._reader(data, format, base, contexts, encode_iris)()]
 
         async def write() -> None:
-            self._core.write(target._term, triples, _seconds(lease))
+            self._core.write(target._term, triples, seconds_in(lease))
 
         await self._run(write)
         return len(triples)
@@ -437,9 +436,3 @@ async def advertisements(spaces: Spaces, space: Term | None = None) -> list[Adve
 
     offers = [(each.space[1:-1], each.writer, each.template) for each in await spaces.offers(space)]
     return [Advertisement(iri, who, (node(s), node(p), node(o))) for iri, who, (s, p, o) in offers]
-
-
-def _seconds(duration: Duration | None) -> float | None:
-    if isinstance(duration, timedelta):
-        return duration.total_seconds()
-    return parse_duration(duration) if isinstance(duration, str) else duration

@@ -1,82 +1,28 @@
 """The commands that make a cloud's certificates and tokens. Only `revoke` needs the cloud."""
 
-import os
-import re
-import time
-from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import click
-import trio
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from eventcloud.cli.options import FOLDER, TEXT, Parsed, json_option
 from eventcloud.cli.output import counted, say, write, write_json
 from eventcloud.cli.running import Client, client_command
 from eventcloud.cli.tables import write_table
-from eventcloud.durations import parse_duration
 from eventcloud.errors import InputError
-from eventcloud.proxies.admin import operations
+from eventcloud.proxies.admin.keys import KeyFolder, revoke_named
 from eventcloud.proxies.connection.locating import find_keys
-from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.signing.keys import write_pair
+from eventcloud.proxies.signing.keys import make_key_pair
 from eventcloud.wire.security.authority import (
-    Authority,
-    IssuedCertificate,
-    IssuedToken,
-    issued_certificates,
-    issued_tokens,
-    record_revoked,
-    record_token,
     write_secret,
 )
-from eventcloud.wire.security.revocations import CERTIFICATE_ID
-from eventcloud.wire.security.tls import PEER_CERTIFICATE, Keys, certificate_of, id_of_certificate
-from eventcloud.wire.security.tokens import RIGHTS, Right
-
-_TOKEN_ID = re.compile(r"[0-9a-f]{16}")
-_HOLDER = re.compile(r"\w[\w.@+-]{0,63}")
-_IRI_START = re.compile(r'[A-Za-z][A-Za-z0-9+.-]*:[^\x00-\x20<>"{}|^`\\]*')
-_SIGNING_USES = "publish --sign", "subscribe --trust"
-_TIME = "%Y-%m-%dT%H:%M:%SZ"
-_LONGEST_LIFE_S = 100 * 365 * 86400
-
-
-def _holder(text: str) -> str:
-    if not _HOLDER.fullmatch(text):
-        raise InputError("a name is up to 64 letters, digits and . _ @ + -")
-    return text
-
-
-def _rights(text: str) -> list[Right]:
-    words = [word.strip() for word in text.split(",")]
-    for word in words:
-        if word not in RIGHTS:
-            raise InputError(f"{word!r} is not a right; choose among {', '.join(RIGHTS)}")
-    return [right for right in RIGHTS if right in words]
-
-
-def _graph_prefix(text: str) -> str:
-    if not _IRI_START.fullmatch(prefix := text.strip("<>")):
-        raise InputError(f"{text!r} is not the start of an IRI, such as http://example.org/site/")
-    return prefix
-
-
-def _life_s(text: str) -> float | None:
-    if text == "never":
-        return None
-    if not 0 < (life_s := parse_duration(text)) <= _LONGEST_LIFE_S:
-        raise InputError("give a time above 0 and within 100 years, or never")
-    return life_s
-
+from eventcloud.wire.security.tokens import RIGHTS
 
 _folder_option = click.option(
     "--keys",
     "folder",
     type=FOLDER,
+    callback=lambda _, __, path: KeyFolder(path),
     metavar="DIR",
     envvar="EVENTCLOUD_KEYS",
     required=True,
@@ -112,7 +58,7 @@ def init(folder: Path, hosts: tuple[str, ...]) -> None:
 
     Whoever can read its .key files can do anything to the cloud. Clients need only ca.pem.
     """
-    Authority.create(folder, hosts)
+    KeyFolder.create(folder, hosts)
     say(f"Made a CA and a peer certificate in {folder}. Clients need ca.pem and a token.")
 
 
@@ -121,40 +67,35 @@ def init(folder: Path, hosts: tuple[str, ...]) -> None:
 @_folder_option
 @_host_option
 @click.option("--replace", is_flag=True, help="Replace the peer certificate that DIR has.")
-def peer(target: Path, folder: Path, hosts: tuple[str, ...], replace: bool) -> None:
+def peer(target: Path, folder: KeyFolder, hosts: tuple[str, ...], replace: bool) -> None:
     """Make a folder of keys for a peer, a tracker or a gateway.
 
     It gets a new peer certificate and the CA's certificate, but not the CA's key. Give each server
     a folder of its own, so that one can be revoked without the others.
     """
-    old = ""
-    with suppress(InputError):  # there may be none, or a damaged one
-        old = id_of_certificate(target / PEER_CERTIFICATE)
-    made = Authority(folder).certify_peer(target, hosts, replace)
+    made, old = folder.certify_peer(target, hosts, replace=replace)
     say(f"Made peer certificate {made} in {target}. Give a server that folder as --keys.")
     if old:
         say(f"The old one is good until `eventcloud keys revoke {old}`.")
 
 
 @keys.command()
-@click.argument("name", type=Parsed("name", _holder))
+@click.argument("name", type=Parsed("name"))
 @_folder_option
 @click.option(
     "--rights",
-    type=Parsed("list", _rights),
+    type=Parsed("list", lambda text: [word.strip() for word in text.split(",")]),
     default="read",
     help=f"Any of {', '.join(RIGHTS)}, joined by commas.",
 )
 @click.option(
     "--graph-prefix",
     "prefixes",
-    type=Parsed("iri", _graph_prefix),
+    type=Parsed("iri"),
     multiple=True,
     help="Only graphs whose IRI starts with this. Repeatable.  [default: all graphs]",
 )
-@click.option(
-    "--expires", "life_s", type=Parsed("age", _life_s), default="never", help="Such as 12h or 30d."
-)
+@click.option("--expires", type=Parsed("age"), default="never", help="Such as 12h or 30d.")
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
@@ -162,10 +103,10 @@ def peer(target: Path, folder: Path, hosts: tuple[str, ...], replace: bool) -> N
 )
 def token(
     name: str,
-    folder: Path,
-    rights: list[Right],
+    folder: KeyFolder,
+    rights: list[str],
     prefixes: tuple[str, ...],
-    life_s: float | None,
+    expires: str,
     out: Path | None,
 ) -> None:
     """Make a token. Tokens of one NAME share their sources and subscriptions.
@@ -174,13 +115,13 @@ def token(
     """
     if out and (out.exists() or not out.parent.is_dir()):
         raise InputError(f"--out needs a new file in a folder that exists, which {out} is not")
-    expires_ms = None if life_s is None else int((time.time() + life_s) * 1000)
-    grant, text = Authority(folder).issue(name, rights, prefixes, expires_ms)
+    life = None if expires == "never" else expires
+    made = folder.token(name, rights, graph_prefixes=prefixes, expires=life)
     if out:
-        write_secret(out, f"{text}\n".encode())
+        write_secret(out, f"{made.text}\n".encode())
     else:
-        write(f"{text}\n")
-    say(f"Made token {grant.id} for {name}: {', '.join(rights)}.")
+        write(f"{made.text}\n")
+    say(f"Made token {made.id} for {name}: {', '.join(made.rights)}.")
 
 
 @keys.command()
@@ -191,10 +132,9 @@ def pair(stem: Path, reader: bool) -> None:
 
     It has nothing to do with the cloud's own keys, and no peer needs either half.
     """
-    private, public = write_pair(
-        stem, (X25519PrivateKey if reader else Ed25519PrivateKey).generate()
-    )
-    secret, shared = ("subscribe --decrypt", "publish --reader") if reader else _SIGNING_USES
+    private, public = make_key_pair(stem, reader=reader)
+    secret = "subscribe --decrypt" if reader else "publish --sign"
+    shared = "publish --reader" if reader else "subscribe --trust"
     say(f"Made {private}, for `{secret}`, and {public}, for `{shared}`.")
 
 
@@ -202,15 +142,9 @@ def pair(stem: Path, reader: bool) -> None:
 @_folder_option
 @click.option("--certificates", is_flag=True, help="List the peer certificates instead.")
 @json_option
-def list_tokens(folder: Path, certificates: bool, as_json: bool) -> None:
+def list_tokens(folder: KeyFolder, certificates: bool, as_json: bool) -> None:
     """List the tokens that were made, and revoked, with this folder."""
-    Keys.load(folder).client_context()  # a mistyped folder must not pass for one without tokens
-    found: list[dict[str, Any]]
-    if certificates:
-        revoked = Keys.load(folder).revoked()
-        found = [_certificate_row(each, revoked) for each in issued_certificates(folder)]
-    else:
-        found = [_described(entry) for entry in issued_tokens(folder)]
+    found = folder.certificates() if certificates else folder.tokens()
     if as_json:
         write_json(found, indent=2)
     elif certificates:
@@ -237,76 +171,14 @@ async def revoke(client: Client, which: str, force: bool) -> None:
     """
     if not (keys := find_keys(client.keys, client.address)):
         raise InputError("give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
-    folder = Path(keys)
-    is_folder = await trio.Path(folder).is_dir()
-    entries = issued_tokens(folder) if is_folder else []
-    grants = [each.grant for each in entries if which in (each.grant.id, each.grant.holder)]
-    certificate = _certificate_named(which, Keys.load(folder))
-    if grants and certificate:
-        raise InputError(f"{which} is both a token's name and a certificate; give an id instead")
     async with client.session() as session:
-        if grants or _TOKEN_ID.fullmatch(which):
-            await operations.revoke(session, *([grant.id for grant in grants] or [which]))
-            for grant in grants:
-                record_token(folder, IssuedToken(grant, revoked=True))
-            count = counted(len(grants), "token")
-            say(f"Revoked {count}." if grants else f"Revoked {which}, unlisted here.")
-            return
-        certificate = certificate or await _certificate_of_peer(session, which, folder)
-        if certificate == certificate_of(session.environment.network):
-            raise InputError(
-                f"this command itself connects with certificate {certificate}\n"
-                "Run it with an admin token, or with another folder of keys."
-            )
-        await operations.revoke(session, certificate, force=force)
-    say(f"Revoked certificate {certificate}.")
-    if is_folder and os.access(folder, os.W_OK):
-        record_revoked(folder, [certificate])
-
-
-def _certificate_named(which: str, keys: Keys) -> str:
-    """The id of the certificate, if `which` is one's id, file or folder."""
-    if CERTIFICATE_ID.fullmatch(which.lower()):
-        return which.lower()
-    file = os.path.join(which, PEER_CERTIFICATE) if os.path.isdir(which) else which
-    if file.endswith(".pem") and os.path.isfile(file):
-        return keys.id_of_peer_certificate(Path(file))
-    return ""
-
-
-async def _certificate_of_peer(session: Session, which: str, folder: Path) -> str:
-    for each in (await operations.status(session))["peers"]:
-        if which in (each["id"], each["address"]) and each["certificate"]:
-            return str(each["certificate"])
-    raise InputError(
-        f"that is no token's id, no name listed in {folder}, and no certificate or peer\n"
-        "The CA's folder has the lists; see `eventcloud keys list [--certificates]`."
-    )
-
-
-def _certificate_row(certificate: IssuedCertificate, revoked: list[str]) -> dict[str, str]:
-    state = "expired" if certificate.expires < datetime.now(UTC) else "valid"
-    return {
-        "id": certificate.id,
-        "folder": certificate.folder,
-        "expires": f"{certificate.expires:{_TIME}}",
-        "state": "revoked" if certificate.id in revoked else state,
-    }
-
-
-def _described(entry: IssuedToken) -> dict[str, Any]:
-    grant, expires = entry.grant, None
-    if grant.expires_ms is not None:
-        expires = f"{datetime.fromtimestamp(grant.expires_ms // 1000, UTC):{_TIME}}"
-    state = "expired" if grant.has_expired(int(time.time() * 1000)) else "valid"
-    return {
-        "id": grant.id,
-        "name": grant.holder,
-        "rights": grant.rights,
-        "graph_prefixes": grant.graph_prefixes,
-        "expires": expires,
-        "state": "revoked" if entry.revoked else state,
-    }
+        tokens, certificate, is_listed = await revoke_named(session, which, keys, force)
+    if certificate:
+        say(f"Revoked certificate {certificate}.")
+    elif is_listed:
+        say(f"Revoked {counted(len(tokens), 'token')}.")
+    else:
+        say(f"Revoked {which}, unlisted here.")
 
 
 def _row(token: dict[str, Any]) -> list[str]:

@@ -1,7 +1,6 @@
 """An operator's rarer commands: leave, recover, backup and restore."""
 
 import os
-from functools import partial
 from pathlib import Path
 
 import click
@@ -9,11 +8,12 @@ import click
 from eventcloud.cli.options import FOLDER, TEXT
 from eventcloud.cli.output import say
 from eventcloud.cli.progress import progress
-from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.running import Client, client_command, session_command
 from eventcloud.cli.sizes import show_size
 from eventcloud.errors import Error
 from eventcloud.proxies.admin import backup as backups
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
 
 _RISK = """\
 Zone {zone} will go on from its most complete surviving replica. Whatever only the lost replicas
@@ -24,8 +24,8 @@ _RISK_OF_EMPTY = "If no replica is left, all the zone's quads, history and subsc
 
 @click.command()
 @click.argument("peer", type=TEXT)
-@client_command
-async def leave(client: Client, peer: str) -> None:
+@session_command
+async def leave(session: Session, peer: str) -> None:
     """Have a peer, named by its id or address, hand everything over and exit.
 
     This also retires a peer that is down. It returns once no zone needs the peer.
@@ -34,8 +34,7 @@ async def leave(client: Client, peer: str) -> None:
     Example:
       eventcloud leave 127.0.0.1:7603
     """
-    async with client.session() as session:
-        leaver = await operations.leave(session, peer)
+    leaver = await operations.leave(session, peer)
     say(f"peer {leaver.id} at {leaver.address} has left")
 
 
@@ -66,31 +65,29 @@ async def recover(client: Client, zone: str, empty: bool, yes: bool) -> None:
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=FOLDER)
-@client_command
-async def backup(client: Client, folder: Path) -> None:
+@session_command
+async def backup(session: Session, folder: Path) -> None:
     """Copy a running cloud into DIR: events, sequences, subscriptions and offsets.
 
     \b
     Example:
       eventcloud backup backups/monday
     """
-    async with client.session() as session:
-        with progress("bytes") as report:
-            size_bytes = await backups.backup(session, folder, partial(report, "copying"))
+    with progress("bytes") as report:
+        size_bytes = await backups.backup(session, folder, report)
     say(f"backed up to {folder} ({show_size(size_bytes)})")
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=FOLDER)
-@client_command
-async def restore(client: Client, folder: Path) -> None:
+@session_command
+async def restore(session: Session, folder: Path) -> None:
     """Load the backup in DIR into a new cloud of any size. Nobody is notified.
 
     \b
     Example:
       eventcloud restore backups/monday --cloud 127.0.0.1:7700
     """
-    async with client.session() as session:
-        with progress("bytes") as report:
-            await backups.restore(session, folder, partial(report, "restoring"))
+    with progress("bytes") as report:
+        await backups.restore(session, folder, report)
     say(f"restored {folder}")

@@ -6,12 +6,13 @@ import click
 
 from eventcloud.cli.options import TEXT, Parsed, json_option
 from eventcloud.cli.output import write_json
-from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.running import Client, client_command, session_command
 from eventcloud.cli.sizes import parse_size, show_size
 from eventcloud.cli.tables import write_table
 from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
 
 _MEANINGS = {
     "replicas": "copies of each zone",
@@ -55,8 +56,8 @@ def _shown(name: str, value: Any) -> str:
 @click.command()
 @click.argument("changes", nargs=-1, metavar="[NAME=VALUE]...", type=Parsed("setting", _change))
 @json_option
-@client_command
-async def settings(client: Client, changes: tuple[tuple[str, float], ...], as_json: bool) -> None:
+@session_command
+async def settings(session: Session, changes: tuple[tuple[str, float], ...], as_json: bool) -> None:
     """Show the cloud's settings, after making any changes. They take effect while it runs.
 
     \b
@@ -65,8 +66,7 @@ async def settings(client: Client, changes: tuple[tuple[str, float], ...], as_js
       eventcloud settings replicas=5
       eventcloud settings history_s=30d publication_bytes=8MiB
     """
-    async with client.session() as session:
-        found = await operations.settings(session, dict(changes))
+    found = await operations.settings(session, dict(changes))
     if as_json:
         write_json(found, indent=2)
     else:
@@ -100,21 +100,14 @@ async def expire(
       eventcloud expire remove --source station-7
     """
     action = action or ("list" if after is None else "add")
-    chosen = {"source": source or "", "graph_prefix": (graph_prefix or "").strip("<>")}
     if (action == "add") != (after is not None):
         raise click.UsageError("add needs --after AGE, and nothing else takes it.")
-    if (action == "list") == any(chosen.values()):
+    if (action == "list") == bool(source or graph_prefix):
         raise click.UsageError(
             "add and remove need --source or --graph-prefix; list takes neither."
         )
     async with client.session() as session:
-        rules = (await operations.settings(session, {}))["expiry"]
-        if action != "list":
-            others = [rule for rule in rules if not chosen.items() <= rule.items()]
-            if action == "remove" and others == rules:
-                raise InputError("there is no such rule; `eventcloud expire` lists them")
-            added = [chosen | {"age_s": after}] if action == "add" else []
-            rules = (await operations.settings(session, {"expiry": others + added}))["expiry"]
+        rules = await operations.expire(session, after, source, graph_prefix, action == "remove")
     if as_json:
         write_json(rules, indent=2)
     else:

@@ -1,4 +1,4 @@
-"""The status command."""
+"""The commands that look at a cloud: status and sources."""
 
 from math import prod
 from typing import Any
@@ -7,8 +7,10 @@ import click
 
 from eventcloud.cli.options import json_option
 from eventcloud.cli.output import counted, printable, write, write_json
-from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.running import session_command
+from eventcloud.cli.tables import write_table
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
 
 _HEALTH = {
     "healthy": "healthy",
@@ -20,11 +22,11 @@ _HEALTH = {
 
 @click.command()
 @json_option
-@client_command
-async def status(client: Client, as_json: bool) -> None:
+@session_command
+async def status(session: Session, as_json: bool) -> None:
     """Show the peers, the zones, their health, and any peers barred for cheating.
 
-    A cloud is healthy when every zone has an owner and all its replicas, and nothing is moving.
+    A cloud is healthy when every zone has a leader and all its replicas, and nothing is moving.
     It is degraded while it serves in spite of a problem: too few copies, a broken link between two
     peers, a clock that is far off, a disk that is nearly full, or a task that keeps failing.
     Replicas in brackets are resting: they have no vote for now, and may be away.
@@ -35,17 +37,31 @@ async def status(client: Client, as_json: bool) -> None:
       eventcloud status
       eventcloud status --json | jq .healthy
     """
-    async with client.session() as session:
-        found = await operations.status(session)
+    found = await operations.status(session)
     if as_json:
         write_json(found, indent=2)
     else:
         _write_report(found)
 
 
-def _write_report(found: dict[str, Any]) -> None:
-    from eventcloud.cli.tables import write_table
+@click.command()
+@json_option
+@session_command
+async def sources(session: Session, as_json: bool) -> None:
+    """List the named sources, each with the number of its last publication.
 
+    \b
+    Example:
+      eventcloud sources --json | jq '.[].name'
+    """
+    found = await operations.sources(session)
+    if as_json:
+        write_json(found, indent=2)
+    else:
+        write_table(["name", "sequence", "last time"], (list(each.values()) for each in found))
+
+
+def _write_report(found: dict[str, Any]) -> None:
     peers, zones = found["peers"], found["zones"]
     health = _HEALTH[found["state"]]
     quads = "some quads out of reach" if found["quads"] is None else counted(found["quads"], "quad")

@@ -4,16 +4,17 @@ import click
 
 from eventcloud.cli.options import term
 from eventcloud.cli.output import write, write_json
-from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.running import session_command
 from eventcloud.proxies import contexts
+from eventcloud.proxies.connection.session import Session
 from eventcloud.rdf.terms import Term
 from eventcloud.rdf.writing import nquads
 
 
 @click.command()
 @click.argument("declared", metavar="[FILE]", required=False)
-@client_command
-async def context(client: Client, declared: str | None) -> None:
+@session_command
+async def context(session: Session, declared: str | None) -> None:
     """Show the cloud's common context as JSON, after setting it from a TOML or JSON file.
 
     Publishers that declare a context convert their events into this one. What is already stored
@@ -25,19 +26,17 @@ async def context(client: Client, declared: str | None) -> None:
       eventcloud context degC,km/h
       eventcloud context '{}'
     """
-    async with client.session() as session:
-        write_json(await contexts.common_context(session, declared), indent=2)
+    write_json(await contexts.common_context(session, declared), indent=2)
 
 
 @click.command()
 @click.argument("graph", type=term("graph"))
-@client_command
-async def original(client: Client, graph: Term) -> None:
+@session_command
+async def original(session: Session, graph: Term) -> None:
     """Print an event as N-Quads, as it was before its publisher's context converted it.
 
     \b
     Example:
       eventcloud original http://example.org/event/42
     """
-    async with client.session() as session:
-        write(nquads(await contexts.original(session, graph)))
+    write(nquads(await contexts.original(session, graph)))

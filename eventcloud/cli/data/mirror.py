@@ -47,8 +47,7 @@ def mirror() -> None:
 @client_command
 async def sync(client: Client, folder: Path, space: Term | None) -> None:
     """Send the mirror's changes, and fetch the space's."""
-    copy = _open_or_create(folder, space)
-    with closing(copy.folder):
+    with closing(_open_or_create(folder, space)) as copy:
         async with client.session() as session:
             with closing(Syncer(session, copy)) as syncer:
                 sent, received = await syncer.sync()
@@ -62,10 +61,9 @@ async def sync(client: Client, folder: Path, space: Term | None) -> None:
 @reading_options
 def write_files(folder: Path, files: tuple[str, ...], space: Term | None, reading: Reading) -> None:
     """Add the triples of RDF files, or of stdin as -."""
-    documents = [reading.document(file, DEFAULT_LIMITS) for file in files]
-    copy = _open_or_create(folder, space)
-    with closing(copy.folder):
-        total = copy.write(quad for document in documents for quad in document.quads())
+    quads = reading.quads(files, DEFAULT_LIMITS)
+    with closing(_open_or_create(folder, space)) as copy:
+        total = copy.write(quads())
     say(f"wrote {counted(total, 'triple')}")
 
 
@@ -74,10 +72,8 @@ def write_files(folder: Path, files: tuple[str, ...], space: Term | None, readin
 @pattern_options
 def read(folder: Path, pattern: Pattern) -> int:
     """Print one triple that matches. If there is none, the status is 1."""
-    copy = Copy(folder, None, "inspect")
-    with closing(copy.folder):
-        triples, _ = copy.page(pattern, 0, 1)
-    return write_match(triples[0] if triples else None)
+    with closing(Copy(folder, None, "inspect")) as copy:
+        return write_match(copy.first(pattern))
 
 
 @mirror.command()
@@ -85,13 +81,9 @@ def read(folder: Path, pattern: Pattern) -> int:
 @pattern_options
 def scan(folder: Path, pattern: Pattern) -> None:
     """Print the triples that match, as N-Triples."""
-    copy, after = Copy(folder, None, "inspect"), 0
-    with closing(copy.folder), copy.folder.transaction():
-        while True:
-            triples, after = copy.page(pattern, after)
+    with closing(Copy(folder, None, "inspect")) as copy, copy.folder.transaction():
+        for triples in copy.pages(pattern):
             write_ntriples(triples)
-            if not after:
-                return
 
 
 @mirror.command()
@@ -99,8 +91,7 @@ def scan(folder: Path, pattern: Pattern) -> None:
 @pattern_options
 def count(folder: Path, pattern: Pattern) -> None:
     """Print how many triples match."""
-    copy = Copy(folder, None, "inspect")
-    with closing(copy.folder):
+    with closing(Copy(folder, None, "inspect")) as copy:
         write(f"{copy.count(pattern)}\n")
 
 
@@ -112,8 +103,7 @@ def remove(folder: Path, pattern: Pattern, everything: bool) -> None:
     """Remove the triples that match."""
     if not (any(pattern) or everything):
         raise click.UsageError("Give a pattern with -s, -p or -o, or --all for every triple.")
-    copy = Copy(folder, None)
-    with closing(copy.folder):
+    with closing(Copy(folder, None)) as copy:
         say(f"removed {counted(copy.remove(pattern), 'triple')}")
 
 
@@ -122,18 +112,13 @@ def remove(folder: Path, pattern: Pattern, everything: bool) -> None:
 @json_option
 def mirror_status(folder: Path, as_json: bool) -> None:
     """Show the space, the version last fetched, and how many changes are unsent."""
-    copy = Copy(folder, None, "inspect")
-    with closing(copy.folder):
-        facts = {"space": copy.graph[1:-1], "cloud": copy.spool.state.cloud or None}
-        write_facts({**facts, "version": copy.version, "unsent": copy.unsent()}, as_json)
+    with closing(Copy(folder, None, "inspect")) as copy:
+        write_facts(copy.status(), as_json)
 
 
 @mirror.command()
 @_folder_argument
 def reset(folder: Path) -> None:
     """Empty the mirror, unsent changes included, and leave the space as it is."""
-    copy = Copy(folder, None)
-    with closing(copy.folder):
-        unsent = copy.unsent()
-        copy.reset()
-    say(f"dropped {counted(unsent, 'unsent change')}")
+    with closing(Copy(folder, None)) as copy:
+        say(f"dropped {counted(copy.reset(), 'unsent change')}")

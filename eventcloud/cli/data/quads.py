@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterator
 from datetime import datetime
 
 import click
@@ -12,13 +11,12 @@ from eventcloud.cli.inputs import Reading, files_argument, reading_options
 from eventcloud.cli.options import term
 from eventcloud.cli.output import STDOUT, counted, say, write, write_lines
 from eventcloud.cli.progress import progress
-from eventcloud.cli.running import Client, client_command, in_thread
-from eventcloud.proxies.connection.inputs import in_graph
+from eventcloud.cli.running import Client, client_command, in_thread, session_command
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.querying.past import Version, find_version, version_pages
 from eventcloud.proxies.store import Store
-from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
+from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Term
 from eventcloud.rdf.writing import nquads
-from eventcloud.sparql.schema_org import pattern_spellings, spelling_mismatch, with_either_spelling
 from eventcloud.times import show_time
 
 _TERMS = """\b
@@ -36,9 +34,9 @@ _graph_option = click.option("-g", "--graph", type=term("graph"))
 )
 @click.option("--replace", is_flag=True, help="The graphs that are written to lose all else.")
 @reading_options
-@client_command
+@session_command
 async def put(
-    client: Client, files: tuple[str, ...], graph: Term | None, replace: bool, reading: Reading
+    session: Session, files: tuple[str, ...], graph: Term | None, replace: bool, reading: Reading
 ) -> None:
     """Store RDF files, or stdin as -, and return once they can be queried.
 
@@ -49,20 +47,13 @@ async def put(
       eventcloud put building.ttl sensors.jsonld
       eventcloud put rooms.ttl --graph http://example.org/rooms --replace
     """
-    async with client.session() as session:
-        limits = session.limits
-        documents = await in_thread(lambda: [reading.document(file, limits) for file in files])
-
-        def read() -> Iterator[Quad]:
-            for document in documents:
-                yield from in_graph(document.quads(), graph)
-
-        replacing: list[Term] | None = None
-        if replace:
-            is_implied = graph is None and next(read(), None) is not None
-            replacing = [] if is_implied else [graph or DEFAULT_GRAPH]
-        with progress("quads") as report:
-            total = await Store(session).put(read, replacing, report)
+    read = await in_thread(reading.quads, files, session.limits, graph)
+    replacing: list[Term] | None = None
+    if replace:
+        is_implied = graph is None and next(read(), None) is not None
+        replacing = [] if is_implied else [graph or DEFAULT_GRAPH]
+    with progress("quads") as report:
+        total = await Store(session).put(read, replacing, report)
     say(f"stored {counted(total, 'quad')}")
 
 
@@ -70,8 +61,8 @@ async def put(
 @pattern_options
 @_graph_option
 @past_options("the graph of -g")
-@client_command
-async def get(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
+@session_command
+async def get(session: Session, pattern: Pattern, version: int | None, at: datetime | None) -> None:
     """Print the quads that match a pattern, as N-Quads.
 
     \b
@@ -80,58 +71,54 @@ async def get(client: Client, pattern: Pattern, version: int | None, at: datetim
       eventcloud get > everything.nq
       eventcloud get -g http://example.org/rooms --at 2026-01-31T08:00:00Z
     """
-    async with client.session() as session:
-        version = await find_version(session, pattern[3], version, at)
-        with progress("quads", wanted=not os.isatty(STDOUT)) as report:
-            done = 0
-            async for quads in Store(session).pages(pattern, version):
-                await in_thread(write, nquads(quads))
-                report("reading", done := done + len(quads), None)
-        if not done:
-            await _mention_other_spelling(Store(session), pattern, version)
+    version = await find_version(session, pattern[3], version, at)
+    with progress("quads", wanted=not os.isatty(STDOUT)) as report:
+        done = 0
+        async for quads in Store(session).pages(pattern, version):
+            await in_thread(write, nquads(quads))
+            report("reading", done := done + len(quads), None)
+    if not done:
+        await _mention_other_spelling(Store(session), pattern, version)
 
 
 @click.command(epilog=_TERMS)
 @pattern_options
 @_graph_option
 @past_options("the graph of -g")
-@client_command
-async def count(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
+@session_command
+async def count(
+    session: Session, pattern: Pattern, version: int | None, at: datetime | None
+) -> None:
     """Print how many quads match a pattern.
 
     \b
     Example:
       eventcloud count -p a -o sosa:Observation
     """
-    async with client.session() as session:
-        version = await find_version(session, pattern[3], version, at)
-        total = await Store(session).count(pattern, version=version)
-        write(f"{total}\n")
-        if not total:
-            await _mention_other_spelling(Store(session), pattern, version)
+    version = await find_version(session, pattern[3], version, at)
+    total = await Store(session).count(pattern, version=version)
+    write(f"{total}\n")
+    if not total:
+        await _mention_other_spelling(Store(session), pattern, version)
 
 
 async def _mention_other_spelling(store: Store, pattern: Pattern, version: int | None) -> None:
-    """For a pattern that matched nothing. Unlike a query, it takes its terms as written."""
-    for other in pattern_spellings(with_either_spelling(pattern))[1:]:
-        if await store.count(other, cap=1, version=version):
-            say(f"the pattern matches nothing: {spelling_mismatch(pattern, other)}")
-            return
+    if hint := await store.why_no_match(pattern, version):
+        say(f"the pattern matches nothing: {hint}")
 
 
 @click.command()
 @click.argument("graph", type=term("graph"))
-@client_command
-async def versions(client: Client, graph: Term) -> None:
+@session_command
+async def versions(session: Session, graph: Term) -> None:
     """List the versions of a graph that can still be read, as one JSON line each.
 
     \b
     Example:
       eventcloud versions http://example.org/rooms
     """
-    async with client.session() as session:
-        async for page in version_pages(session, graph):
-            await in_thread(write_lines, map(_line_of, page))
+    async for page in version_pages(session, graph):
+        await in_thread(write_lines, map(_line_of, page))
 
 
 def _line_of(version: Version) -> str:

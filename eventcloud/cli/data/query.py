@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from eventcloud.cli.inputs import base_option, read_sparql
 from eventcloud.cli.output import counted, say, write, write_lines, write_pieces
 from eventcloud.cli.running import Client, client_command, in_thread
+from eventcloud.cli.tables import show_term, write_table
 from eventcloud.errors import InputError
 from eventcloud.proxies.store import Results, Store
 from eventcloud.rdf.terms import Triple
@@ -94,8 +95,6 @@ def _write_rows(
 
 
 def _write_table(form: str, variables: tuple[str, ...], rows: Iterator[Row]) -> None:
-    from eventcloud.cli.tables import show_term, write_table
-
     if form == "ASK":
         write("true\n" if list(rows) else "false\n")
     else:

@@ -2,7 +2,8 @@
 
 import getpass
 import socket
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -13,14 +14,14 @@ from eventcloud.cli.data.patterns import past_options, pattern_options, write_ma
 from eventcloud.cli.inputs import Reading, files_argument, reading_options
 from eventcloud.cli.options import SECONDS, Parsed, json_option
 from eventcloud.cli.output import counted, printable, say, write, write_json, write_lines
-from eventcloud.cli.running import Client, client_command, in_thread
+from eventcloud.cli.running import Client, client_command, in_thread, session_command
 from eventcloud.cli.subscribing.subscribe import subscribe
 from eventcloud.errors import InputError
-from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S
+from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
 from eventcloud.proxies.querying.past import find_version
 from eventcloud.proxies.spaces.core import Spaces, check_space
 from eventcloud.proxies.spaces.waiting import subscription_to
-from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.rdf.user_terms import parse_term
 
 _IRI = Parsed("iri", lambda text: check_space(parse_term(text, "graph")))
@@ -48,39 +49,35 @@ def space() -> None:
 
 @space.command()
 @_space_argument
-@client_command
-async def create(client: Client, iri: Term) -> None:
+@session_command
+async def create(session: Session, iri: Term) -> None:
     """Create a space. IRI/NAME is a sub-space of IRI."""
-    async with client.session() as session:
-        await Spaces(session).create(iri)
+    await Spaces(session).create(iri)
     say(f"created {iri[1:-1]}")
 
 
 @space.command()
 @_space_argument
-@client_command
-async def empty(client: Client, iri: Term) -> None:
+@session_command
+async def empty(session: Session, iri: Term) -> None:
     """Delete a space's triples, but not its sub-spaces'."""
-    async with client.session() as session:
-        say(f"deleted {counted(await Spaces(session).empty(iri), 'triple')}")
+    say(f"deleted {counted(await Spaces(session).empty(iri), 'triple')}")
 
 
 @space.command()
 @_space_argument
-@client_command
-async def delete(client: Client, iri: Term) -> None:
+@session_command
+async def delete(session: Session, iri: Term) -> None:
     """Delete a space, with its sub-spaces and advertisements."""
-    async with client.session() as session:
-        say(f"deleted {iri[1:-1]}, with {counted(await Spaces(session).delete(iri), 'triple')}")
+    say(f"deleted {iri[1:-1]}, with {counted(await Spaces(session).delete(iri), 'triple')}")
 
 
 @space.command("list")
 @_any_space_argument
-@client_command
-async def list_(client: Client, iri: Term | None) -> None:
+@session_command
+async def list_(session: Session, iri: Term | None) -> None:
     """List all spaces, or the sub-spaces of one."""
-    async with client.session() as session:
-        write_lines(printable(each[1:-1]) for each in await Spaces(session).names(iri))
+    write_lines(printable(each[1:-1]) for each in await Spaces(session).names(iri))
 
 
 @space.command("write")
@@ -89,9 +86,9 @@ async def list_(client: Client, iri: Term | None) -> None:
 @click.option("--lease", type=SECONDS, help="Delete the triples after so long, as in 10m.")
 @_writer_option
 @reading_options
-@client_command
+@session_command
 async def write_(
-    client: Client,
+    session: Session,
     iri: Term,
     files: tuple[str, ...],
     lease: float | None,
@@ -99,31 +96,19 @@ async def write_(
     reading: Reading,
 ) -> None:
     """Write RDF files, or stdin as -, to a space."""
-    async with client.session() as session:
-        limits = session.limits
-        documents = await in_thread(lambda: [reading.document(file, limits) for file in files])
-
-        def quads() -> Iterator[Quad]:
-            for document in documents:
-                yield from document.quads()
-
-        total = await Spaces(session, writer).write(iri, quads, lease)
+    quads = await in_thread(reading.quads, files, session.limits)
+    total = await Spaces(session, writer).write(iri, quads, lease)
     say(f"wrote {counted(total, 'triple')}")
 
 
-async def _read(client: Client, pattern: Pattern, wait_s: float | None) -> int:
-    async with client.session() as session:
-        return write_match(await Spaces(session).read(pattern, wait_s))
+def _add_finders(verb: str, does: str) -> None:
+    """Adds the command `verb`, which is read or take, and its waiting form."""
 
+    async def find(client: Client, pattern: Pattern, wait_s: float | None) -> int:
+        async with client.session() as session:
+            finder = Spaces(session).take if verb == "take" else Spaces(session).read
+            return write_match(await finder(pattern, wait_s))
 
-async def _take(client: Client, pattern: Pattern, wait_s: float | None) -> int:
-    async with client.session() as session:
-        return write_match(await Spaces(session).take(pattern, wait_s))
-
-
-def _add_finders(
-    verb: str, find: Callable[[Client, Pattern, float | None], Awaitable[int]], does: str
-) -> None:
     @space.command(verb, help=f"{does}. If there is none, the status is 1.")
     @_pattern_options
     @client_command
@@ -141,42 +126,38 @@ def _add_finders(
         patient = replace(client, timeout_s=max(client.timeout_s, DEFAULT_TIMEOUT_S))
         return await find(patient, pattern, client.timeout_s if is_given else None)
 
-    space.add_command(
-        click.Command(
-            f"wait_to_{verb}",
-            callback=waiting.callback,
-            params=waiting.params,
-            help=waits,
-            hidden=True,
-        )
-    )
+    alias = copy(waiting)
+    alias.hidden = True
+    space.add_command(alias, f"wait_to_{verb}")
 
 
-_add_finders("read", _read, "Print one triple that matches")
-_add_finders("take", _take, "Remove and print one triple that matches")
+_add_finders("read", "Print one triple that matches")
+_add_finders("take", "Remove and print one triple that matches")
 
 
 @space.command()
 @_pattern_options
 @past_options("the space")
-@client_command
-async def scan(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
+@session_command
+async def scan(
+    session: Session, pattern: Pattern, version: int | None, at: datetime | None
+) -> None:
     """Print all the triples that match, as N-Triples."""
-    async with client.session() as session:
-        version = await find_version(session, pattern[3], version, at)
-        async for quads in Spaces(session).store.pages(pattern, version):
-            await in_thread(write_ntriples, quads)
+    version = await find_version(session, pattern[3], version, at)
+    async for quads in Spaces(session).store.pages(pattern, version):
+        await in_thread(write_ntriples, quads)
 
 
 @space.command()
 @_pattern_options
 @past_options("the space")
-@client_command
-async def count(client: Client, pattern: Pattern, version: int | None, at: datetime | None) -> None:
+@session_command
+async def count(
+    session: Session, pattern: Pattern, version: int | None, at: datetime | None
+) -> None:
     """Print how many triples match."""
-    async with client.session() as session:
-        version = await find_version(session, pattern[3], version, at)
-        write(f"{await Spaces(session).store.count(pattern, version=version)}\n")
+    version = await find_version(session, pattern[3], version, at)
+    write(f"{await Spaces(session).store.count(pattern, version=version)}\n")
 
 
 @space.command("subscribe")
@@ -203,35 +184,32 @@ def _advertiser(writer: str | None) -> str:
 @space.command()
 @_pattern_options
 @_writer_option
-@client_command
-async def advertise(client: Client, pattern: Any, writer: str | None) -> None:
+@session_command
+async def advertise(session: Session, pattern: Any, writer: str | None) -> None:
     """List a writer as offering such triples. By default it is USER@HOST."""
-    async with client.session() as session:
-        await Spaces(session, _advertiser(writer)).advertise(pattern[3], pattern[:3])
+    await Spaces(session, _advertiser(writer)).advertise(pattern[3], pattern[:3])
     say(f"advertised as {_advertiser(writer)}")
 
 
 @space.command()
 @_pattern_options
 @_writer_option
-@client_command
-async def unadvertise(client: Client, pattern: Any, writer: str | None) -> None:
+@session_command
+async def unadvertise(session: Session, pattern: Any, writer: str | None) -> None:
     """Withdraw a writer's offer of that pattern."""
-    async with client.session() as session:
-        spaces = Spaces(session, _advertiser(writer))
-        if not await spaces.advertise(pattern[3], pattern[:3], offered=False):
-            raise InputError(f"{spaces.writer} has not advertised that pattern in {pattern[3]}")
+    spaces = Spaces(session, _advertiser(writer))
+    if not await spaces.advertise(pattern[3], pattern[:3], offered=False):
+        raise InputError(f"{spaces.writer} has not advertised that pattern in {pattern[3]}")
     say("withdrawn")
 
 
 @space.command()
 @_any_space_argument
 @json_option
-@client_command
-async def advertisements(client: Client, iri: Term | None, as_json: bool) -> None:
+@session_command
+async def advertisements(session: Session, iri: Term | None, as_json: bool) -> None:
     """List who offers what, in one space or in all."""
-    async with client.session() as session:
-        offers = await Spaces(session).offers(iri)
+    offers = await Spaces(session).offers(iri)
     if as_json:
         write_json(
             [{"space": o.space[1:-1], "writer": o.writer, "pattern": o.template} for o in offers]

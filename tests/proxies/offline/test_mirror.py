@@ -30,7 +30,7 @@ async def in_cloud(store):
 
 
 def in_copy(copy):
-    return sorted(int(triple[2][1:-1]) for triple in copy.page(ALL, 0)[0])
+    return sorted(int(triple[2][1:-1]) for page in copy.pages(ALL) for triple in page)
 
 
 @asynccontextmanager
