@@ -6,6 +6,8 @@ from eventcloud.timing import Timing
 
 
 class Options(Struct, frozen=True, array_like=True):
+    """A subscription's options as peers store them. Fields may only be appended."""
+
     timing: Timing | None = None
     vocabulary: bool = False
     """Whether its patterns follow the links of the cloud's shared vocabulary."""

@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from eventcloud.cli.options import Parsed, term, utf8
-from eventcloud.errors import InputError, LimitError
+from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.publishing.files.reader import STDIN as STDIN
 from eventcloud.proxies.publishing.files.reader import Reading as Reading
 from eventcloud.proxies.publishing.files.reader import stdin
 from eventcloud.rdf import decoding
-from eventcloud.rdf.faults import Fault
+from eventcloud.rdf.faults import faults_in
 from eventcloud.rdf.formats import format_named
 from eventcloud.wire.messages.reading import SparqlText
 
@@ -110,14 +110,7 @@ def read_sparql(argument: str, kind: str) -> SparqlText:
 
 
 def _read_text(file: str) -> str:
-    name, text = "stdin" if file == STDIN else file, ""
-    try:
-        with stdin() if file == STDIN else open(file, "rb") as stream:
-            for chunk in decoding.text_of_bytes(decoding.chunks_of_stream(stream)):
-                if len(text := text + chunk) > _LONGEST_SPARQL:
-                    raise LimitError(f"{name} is past the query_bytes limit")
-    except OSError as error:
-        raise InputError(f"cannot read {name!r}: {error.strerror}") from None
-    except Fault as fault:
-        raise fault.in_document(name) from None
-    return text
+    name = "stdin" if file == STDIN else repr(file)
+    with faults_in(f"cannot read {name}"), stdin() if file == STDIN else open(file, "rb") as stream:
+        chunks = decoding.chunks_of_stream(stream)
+        return decoding.whole_text(chunks, _LONGEST_SPARQL, "query_bytes")

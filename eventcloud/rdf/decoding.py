@@ -104,7 +104,7 @@ def whole_text(chunks: Iterable[bytes], most_characters: int, limit_name: str) -
     for piece in text_of_bytes(iter(chunks)):
         text.write(piece)
         if text.tell() > most_characters:
-            raise Fault(f"it is past the {limit_name} limit of {most_characters:,}", LimitError)
+            raise Fault(f"it is past the {limit_name} limit", LimitError)
     return text.getvalue()
 
 

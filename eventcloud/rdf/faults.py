@@ -65,7 +65,7 @@ def faults_in(name: str) -> Iterator[None]:
     try:
         yield
     except IsADirectoryError:
-        raise InputError(f"{name}: this is a folder; name the RDF files in it") from None
+        raise InputError(f"{name}: this is a folder; name the files in it") from None
     except OSError as error:
         cause = error.strerror or str(error)
         raise InputError(f"{name}: {cause[:1].lower()}{cause[1:]}") from None

@@ -232,8 +232,8 @@ def _stated_origin(message: BrokerMessage) -> Origin | None:
 
 def _text_of(payload: bytes) -> str:
     with faults_in("payload"):
-        limit = DEFAULT_LIMITS.publication_bytes
-        return decoding.whole_text(decoding.chunks_of(payload), limit, "publication_bytes")
+        chunks, limit = decoding.chunks_of(payload), DEFAULT_LIMITS.publication_bytes
+        return decoding.whole_text(chunks, limit, f"{limit:,}-byte publication_bytes")
 
 
 def _too_large() -> LimitError:

@@ -87,7 +87,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _read(path: Path) -> dict[str, Any]:
     with faults_in(f"cannot read the context {path}"):
-        text = whole_text(chunks_of_file(path), CONTEXT_BYTES, "size")
+        text = whole_text(chunks_of_file(path), CONTEXT_BYTES, f"{CONTEXT_BYTES}-byte")
     if not text.strip():
         raise InputError(f"{path} is empty; a context that declares nothing is {{}}")
     return parse(text.replace("\r\n", "\n").replace("\r", "\n"), str(path))

@@ -4,11 +4,13 @@ import io
 import os
 import re
 import tempfile
+import zlib
 
 import pytest
 
 from eventcloud.errors import InputError, LimitError, ParseError, UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.rdf.decoding import text_of_bytes
 from eventcloud.rdf.readers import blanks
 from eventcloud.rdf.reading import Document, parse_text
 from eventcloud.rdf.terms import XSD
@@ -101,6 +103,24 @@ def test_a_wrong_format_is_named():
 @pytest.mark.parametrize("name", ["data", "data.ttl"])
 def test_what_is_not_rdf_text_is_named(data, message, name):
     assert re.match(f"{name}[,:].*{message}", refusal(data, InputError, name=name))
+
+
+def test_gzip_gives_all_of_a_burst_before_it_waits_for_more():
+    burst, packer = SAMPLES["nq"] * 20_000, zlib.compressobj(wbits=31)
+
+    def pipe():
+        yield packer.compress(burst.encode()) + packer.flush(zlib.Z_SYNC_FLUSH)
+        pytest.fail("it waits for more input while it holds text")
+
+    pieces, text = text_of_bytes(pipe()), ""
+    while text != burst:
+        text += next(pieces)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_bad_character_in_utf_16_is_placed_whichever_the_byte_order(encoding):
+    text = "\ufeff" + SAMPLES["nq"] * 5000 + '<urn:x:s> <urn:x:p> "\ud83d" .'
+    assert "line 5001, column 22" in refusal(text.encode(encoding, "surrogatepass"))
 
 
 def test_a_missing_file_and_a_folder_are_named(tmp_path):

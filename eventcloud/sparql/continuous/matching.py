@@ -121,7 +121,7 @@ def match_extension(
         return []
     if isinstance(plan, InferencePlan):
         links = yield from read_links()
-        # A loose triple that lost one reason may have another, so its presence is looked up.
+        # An inferred triple that lost one premise may have another, so it is looked up.
         doubtful = inferred_triples(removed, plan.inferred_patterns, links)
         added = [*added, *inferred_triples(added, plan.inferred_patterns, links), *doubtful]
         inner = match_extension(plan.inner, graph, added, [*removed, *doubtful], inputs)

@@ -207,8 +207,10 @@ class PatternParser(ExpressionParser):
             # HAVING and ORDER BY read an ungrouped variable as a SAMPLE of it.
             used = variables_of(("", *having, *(key for key, _ in order)))
             named = {name for name, expression, _ in projection or () if expression}
-            loose = [v for v in used if v in where.variables and v not in scope and v not in named]
-            aggregates += [tree.Aggregate(variable, "SAMPLE", variable) for variable in loose]
+            ungrouped = [
+                v for v in used if v in where.variables and v not in scope and v not in named
+            ]
+            aggregates += [tree.Aggregate(variable, "SAMPLE", variable) for variable in ungrouped]
         scope.update(dict.fromkeys(values.variables if values else ()))
         if projection is not None:
             self._check_projection(projection, scope, grouped=keys is not None)

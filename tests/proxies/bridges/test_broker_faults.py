@@ -45,11 +45,11 @@ class Intake:
             await ready.wait()
             yield
 
-    async def notes(self, count):
+    async def received(self, count):
         return [await self._listener.next(self._inbox, PATIENCE_S) for _ in range(count)]
 
     async def numbers(self, count):
-        return [int(note.bindings[0]["v"]) for note in await self.notes(count)]
+        return [int(notification.bindings[0]["v"]) for notification in await self.received(count)]
 
 
 @asynccontextmanager
@@ -104,21 +104,27 @@ async def test_a_restored_stream_loses_no_message_and_repeats_none(cli, copied, 
             broker.publish(readings(intake.topic, [4, 5, 6]))
             async with intake.running(url):
                 expected = [1, 2, 3, 4, 5, 6][0 if copied == "before its consumer" else 3 :]
-                notes = await intake.notes(len(expected))
-                assert [int(note.bindings[0]["v"]) for note in notes] == expected
+                received = await intake.received(len(expected))
+                assert [int(notification.bindings[0]["v"]) for notification in received] == expected
                 if is_running:
                     await restore_and_publish(first_new)
-                    notes += await intake.notes(4)
+                    received += await intake.received(4)
             if not is_running:
                 await restore_and_publish(first_new)
             async with intake.running(url):
                 await in_thread(
                     broker.publish, readings(intake.topic, range(first_new[-1] + 1, 12))
                 )
-                notes += await intake.notes(1 if is_running else 5)
-    assert [int(note.bindings[0]["v"]) for note in notes[-5:]] == [7, 8, 9, 10, 11]
-    assert [note.origin.sequence for note in notes[-5:]] == [4, 5, 6, 7, 8]
-    assert len({note.graph for note in notes}) == len(notes)
+                received += await intake.received(1 if is_running else 5)
+    assert [int(notification.bindings[0]["v"]) for notification in received[-5:]] == [
+        7,
+        8,
+        9,
+        10,
+        11,
+    ]
+    assert [notification.origin.sequence for notification in received[-5:]] == [4, 5, 6, 7, 8]
+    assert len({notification.graph for notification in received}) == len(received)
 
 
 async def test_a_bridge_from_now_waits_for_its_stream_and_takes_no_older_message(cli):
@@ -160,10 +166,10 @@ async def test_what_was_logged_without_a_stamp_is_still_known(cli):
         await outlet.send([event(1)])
         await outlet.send([event(1, now_ns), later := event(2, now_ns + 3600 * 10**9)])
         await outlet.send([later, event(3, now_ns + 3601 * 10**9)])
-        notes = await intake.notes(3)
-    assert [int(note.bindings[0]["v"]) for note in notes] == [1, 2, 3]
-    assert notes[1].origin == later.origin
-    assert list(notes[1].to_json()["origin"]) == ["cloud", "source", "sequence"]
+        received = await intake.received(3)
+    assert [int(notification.bindings[0]["v"]) for notification in received] == [1, 2, 3]
+    assert received[1].origin == later.origin
+    assert list(received[1].to_json()["origin"]) == ["cloud", "source", "sequence"]
 
 
 @pytest.mark.parametrize(

@@ -52,24 +52,27 @@ async def bridging(address, name, source, target, query=None, **options):
 @both_kinds
 def test_all_comes_in_through_a_killed_bridge_and_a_restarted_broker(kind, cli, shared_cloud):
     topic = f"t/{cli.name}"
-    with kind(cli.folder) as broker, shared_cloud.subscriber().subscribe(cli.values_query) as notes:
+    with (
+        kind(cli.folder) as broker,
+        shared_cloud.subscriber().subscribe(cli.values_query) as received,
+    ):
         command = "bridge", "--from", broker.url("t/#"), "--to", cli.address
         command += "--json-context", json_context(cli)
         bridge, _ = cli.serve(*command)
         broker.publish(readings(topic, range(300)))
-        numbers = numbers_until(notes, 0)
+        numbers = numbers_until(received, 0)
         bridge.kill()
         broker.publish([(topic, b"{oops"), *readings(topic, range(300, 400))])
         cli.serve(*command)
-        numbers += numbers_until(notes, 399)
+        numbers += numbers_until(received, 399)
         broker.restart()
         broker.publish(readings(topic, range(400, 420)))
-        numbers += numbers_until(notes, 419)
+        numbers += numbers_until(received, 419)
     assert (numbers if kind is Nats else list(dict.fromkeys(numbers))) == list(range(420))
-    letters = f"""SELECT ?reason ?payload {{ GRAPH <urn:eventcloud:dead-letters> {{
+    dead_letters = f"""SELECT ?reason ?payload {{ GRAPH <urn:eventcloud:dead-letters> {{
         ?letter <urn:eventcloud:topic> "{broker.spelled(topic)}" ;
             <urn:eventcloud:reason> ?reason ; <urn:eventcloud:payload> ?payload }} }}"""
-    [(reason, payload)] = set(wait_until(lambda: list(shared_cloud.putget().query(letters))))
+    [(reason, payload)] = set(wait_until(lambda: list(shared_cloud.putget().query(dead_letters))))
     assert str(payload) == "{oops"
     assert str(reason).startswith("payload, line 1")
 
@@ -104,17 +107,17 @@ async def test_nothing_echoes_and_notifications_go_back(kind, cli, shared_cloud)
     here, name, query = cli.address, cli.name, cli.values_query
 
     def use():
-        with shared_cloud.subscriber().subscribe(query) as notes:
+        with shared_cloud.subscriber().subscribe(query) as received:
             with shared_cloud.publisher(broker.spelled(f"t/data/{name}/own")) as own:
                 broker.publish(readings(f"t/data/{name}", [1]))
-                assert numbers_until(notes, 1) == [1]
+                assert numbers_until(received, 1) == [1]
                 own.publish(cli.events([2, 3]))
-            assert numbers_until(notes, 3) == [2, 3]
+            assert numbers_until(received, 3) == [2, 3]
             assert [text for _, text in data(3)] == ['{"n": 1}', cli.events([2]), cli.events([3])]
             sent = [json.loads(text)["bindings"][0]["v"]["value"] for _, text in alerts(3)]
             assert sent == ["1", "2", "3"]
             broker.publish(readings(f"t/data/{name}", [4]))  # behind any echo
-            assert numbers_until(notes, 4) == [4]
+            assert numbers_until(received, 4) == [4]
 
     with (
         kind(cli.folder) as broker,
@@ -265,10 +268,10 @@ def test_rates(kind, topics, tmp_path):
             bridge.terminate()
             bridge.wait()
         broker.publish([(f"t/in/{n % topics}", b'{"n": %d}' % n) for n in range(count)])
-        notes = cloud.subscriber().subscribe(cli.values_query, mode="signal")
+        received = cloud.subscriber().subscribe(cli.values_query, mode="signal")
         cli.serve(*inward)
         started = time.monotonic()
-        assert len({notes.receive(PATIENCE_S).graph for _ in range(count)}) == count
+        assert len({received.receive(PATIENCE_S).graph for _ in range(count)}) == count
         stored = time.monotonic()
         cli.serve(*outward)
         resumed = time.monotonic()

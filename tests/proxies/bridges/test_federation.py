@@ -109,9 +109,9 @@ async def test_a_ring_in_both_directions_with_doubled_bridges_gives_each_event_o
         for cloud in range(3):
             await f.publish(cloud, *([f.quad(f"{cloud}-{n}", n)] for n in numbers))
         for here, take in enumerate(takes):
-            notes = await take(60)
+            received = await take(60)
             for cloud, session in enumerate(f.sessions):
-                own = [n for n in notes if f":{cloud}-" in n.rows[0][3]]
+                own = [n for n in received if f":{cloud}-" in n.rows[0][3]]
                 assert [n.rows for n in own] == [[f.quad(f"{cloud}-{n}", n)] for n in numbers]
                 origins = [
                     None if cloud == here else Origin(session.cloud, f.name, n) for n in numbers
@@ -127,7 +127,7 @@ async def test_a_graph_goes_whole_when_it_first_matches_and_then_only_what_is_ad
     await f.publish(0, [aside[0]], [f.quad("never", 0, "<urn:aside>")])
     await f.bridge(0, 1, f.query, since="start")
     await f.publish(0, [f.quad("g", 1)], [aside[1]], [aside[2], f.quad("h", 2), f.quad("i", 3)])
-    assert [sorted(note.rows) for note in await take(3)] == [
+    assert [sorted(notification.rows) for notification in await take(3)] == [
         sorted([aside[0], f.quad("g", 1)]),
         [aside[1]],
         sorted([aside[2], f.quad("h", 2), f.quad("i", 3)]),
@@ -161,40 +161,40 @@ async def test_paths_that_bring_different_parts_lose_none_and_repeat_none(f):
     await outlet.send([event(9, f.quad("a", 9))])
     await outlet.send([event(5, large), event(9, f.quad("a", 9), f.quad("b", 9))])
     await outlet.send([event(5, large), event(9, f.quad("b", 9)), event(10, f.quad("c", 10))])
-    notes = await take(4)
-    assert [n.rows for n in notes] == [
+    received = await take(4)
+    assert [n.rows for n in received] == [
         [f.quad("a", 9)],
         [large],
         [f.quad("b", 9)],
         [f.quad("c", 10)],
     ]
-    assert notes[1].source == f"{f.name}@far"
-    assert notes[1].origin == Origin("far", f.name, 5)
+    assert received[1].source == f"{f.name}@far"
+    assert received[1].origin == Origin("far", f.name, 5)
 
 
 @scenario
 async def test_what_the_target_cannot_take_is_a_dead_letter_and_the_rest_flow_on(f):
     take, target = await f.arrivals(1), f.sessions[1]
-    letters = await f.arrivals(1, "ASK { GRAPH <urn:eventcloud:dead-letters> { ?s ?p ?o } }")
+    dead_letters = await f.arrivals(1, "ASK { GRAPH <urn:eventcloud:dead-letters> { ?s ?p ?o } }")
     target.limits = replace(target.limits, publication_bytes=5000)
     await f.bridge(0, 1, f.query)
     await f.publish(0, [f.quad("large", "x" * 6000)], [f.quad("small", 1)])
     assert (await take(1))[0].rows == [f.quad("small", 1)]
-    facts = {p: o for _, p, o, _ in (await letters(1))[0].rows}
+    facts = {p: o for _, p, o, _ in (await dead_letters(1))[0].rows}
     assert "publication_bytes" in facts["<urn:eventcloud:reason>"]
     assert "publication_bytes" in f.warnings[0]
 
 
 @scenario
 async def test_a_missed_notification_is_told(f):
-    letters = await f.arrivals(1, "ASK { GRAPH <urn:eventcloud:dead-letters> { ?s ?p ?o } }")
+    dead_letters = await f.arrivals(1, "ASK { GRAPH <urn:eventcloud:dead-letters> { ?s ?p ?o } }")
     await f.bridge(0, 1, f.query)
     await f.publish(0, [f.quad("g", n, "<urn:aside>") for n in range(200)])
     before = (await admin.settings(f.sessions[0], {}))["publication_bytes"]
     await admin.settings(f.sessions[0], {"publication_bytes": 5000})
     try:
         await f.publish(0, [f.quad("g", 1)])
-        facts = {p: o for _, p, o, _ in (await letters(1))[0].rows}
+        facts = {p: o for _, p, o, _ in (await dead_letters(1))[0].rows}
     finally:
         await admin.settings(f.sessions[0], {"publication_bytes": before})
     assert "missed publication 2" in facts["<urn:eventcloud:reason>"]
@@ -281,27 +281,27 @@ def test_a_ring_holds_every_event_once_after_a_bridge_is_killed(clouds, named, t
         doomed, *bridges = start("ab", "bc", "ca")
         began_s = time.monotonic()
         publish(range(each // 2))
-        notes = [[], [heard[1].receive(PATIENCE_S)], []]
-        while not notes[1][-1].origin or notes[1][-1].bindings[0]["v"][0] != "a":
-            notes[1].append(heard[1].receive(PATIENCE_S))
+        received = [[], [heard[1].receive(PATIENCE_S)], []]
+        while not received[1][-1].origin or received[1][-1].bindings[0]["v"][0] != "a":
+            received[1].append(heard[1].receive(PATIENCE_S))
         doomed.kill()
         publish(range(each // 2, each))
         bridges += start("ab")
-        for got, subscription in zip(notes, heard, strict=True):
+        for got, subscription in zip(received, heard, strict=True):
             got += [subscription.receive(PATIENCE_S) for _ in range(3 * each - len(got))]
         print(json.dumps({"events": 3 * each, "seconds": time.monotonic() - began_s}))
         publish([each])  # any repeat would come before these
-        for got, subscription in zip(notes, heard, strict=True):
+        for got, subscription in zip(received, heard, strict=True):
             got += [subscription.receive(PATIENCE_S) for _ in range(3)]
-            values = [str(note.bindings[0]["v"]) for note in got]
+            values = [str(notification.bindings[0]["v"]) for notification in got]
             for name in "abc":
                 assert [v for v in values if v[0] == name] == [
                     f"{name}{n}" for n in range(each + 1)
                 ]
         for cloud in clouds:  # a repeat that notified nobody would still have taken a sequence
             last = {}
-            for note in notes[clouds.index(cloud)]:
-                last[note.source] = note.sequence
+            for notification in received[clouds.index(cloud)]:
+                last[notification.source] = notification.sequence
             assert list(last.values()) == [each + 1] * 3
         for process in bridges:
             process.send_signal(signal.SIGTERM)

@@ -36,14 +36,18 @@ def test_two_copies_forward_once_while_either_cloud_is_killed(tmp_path, monkeypa
         assert "subscribe right" in cli.refusal("bridge", "--from", "b", "--to", "a", status=1)
         copies = [cli.serve("bridge", "--from", "a", "--to", "b")[0] for _ in range(2)]
         heard = b.subscriber().subscribe("SELECT ?v { ?s <urn:v> ?v }", name="heard")
-        notes = []
+        received = []
         with a.publisher("station") as publisher:
             for round_, cloud in enumerate([b, a, b, a]):
                 publish(publisher, range(1000 * round_, 1000 * round_ + 1000))
-                notes += [heard.receive(PATIENCE_S) for _ in range(1000 * round_ + 1 - len(notes))]
+                received += [
+                    heard.receive(PATIENCE_S) for _ in range(1000 * round_ + 1 - len(received))
+                ]
                 os.kill(cloud.launcher.peers[0].pid, signal.SIGKILL)
-        notes += [heard.receive(PATIENCE_S) for _ in range(4000 - len(notes))]
-        assert [(n.sequence, n.origin.sequence) for n in notes] == [(n, n) for n in range(1, 4001)]
+        received += [heard.receive(PATIENCE_S) for _ in range(4000 - len(received))]
+        assert [(n.sequence, n.origin.sequence) for n in received] == [
+            (n, n) for n in range(1, 4001)
+        ]
         far = "SELECT (COUNT(*) AS ?n) { SERVICE <cloud:b> { ?s <urn:v> ?v } }"
         assert cli("query", far, "--format", "csv").stdout.split() == ["n", "4000"]
         for process in copies:

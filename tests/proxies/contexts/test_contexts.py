@@ -62,8 +62,13 @@ def reading(value, kind="temp"):
 
 
 def heard(subscription, count=1):
-    notes = [subscription.receive(PATIENCE_S) for _ in range(count)]
-    return [str(value) for note in notes for row in note.bindings for value in row.values()]
+    received = [subscription.receive(PATIENCE_S) for _ in range(count)]
+    return [
+        str(value)
+        for notification in received
+        for row in notification.bindings
+        for value in row.values()
+    ]
 
 
 def test_filters_and_results_are_in_the_subscribers_units(topic):
@@ -104,11 +109,11 @@ def test_background_knowledge_is_converted_too(cloud, topic):
 def test_a_unit_that_comes_later_converts_the_value_and_the_event(topic):
     hot = topic.subscribe("FILTER(?v > 80)", mode="event")
     topic.publish("sosa:hasSimpleResult 27", "om:hasUnit om:degreeCelsius", graph=topic.tag)
-    note = hot.receive(PATIENCE_S)
-    assert str(note.bindings[0]["v"]) == "80.6"
-    assert '"80.6"' in note.event
-    assert "degreeFahrenheit" in note.event
-    assert "degreeCelsius" not in note.event
+    notification = hot.receive(PATIENCE_S)
+    assert str(notification.bindings[0]["v"]) == "80.6"
+    assert '"80.6"' in notification.event
+    assert "degreeFahrenheit" in notification.event
+    assert "degreeCelsius" not in notification.event
 
 
 def test_each_party_keeps_its_zone_its_currency_and_its_terms(topic):
@@ -144,8 +149,8 @@ def test_the_command_line(cloud, topic, tmp_path):
         mine, event = cli.file("mine.toml", 'units = "degF"'), topic.turtle(reading(80))
         cli("publish", cli.file("e.ttl", event), "--graph", topic.tag, "--context", mine)
         flags = "--context", "degR", "--since", "start", "--count", "1"
-        (note,) = cli.json_lines("subscribe", topic.query("FILTER(?v > 539)"), *flags)
-        assert note["bindings"][0]["v"]["value"] == "539.67"
+        (notification,) = cli.json_lines("subscribe", topic.query("FILTER(?v > 539)"), *flags)
+        assert notification["bindings"][0]["v"]["value"] == "539.67"
         assert '"80"^^' in cli("original", topic.tag).stdout
 
 

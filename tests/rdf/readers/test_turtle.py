@@ -26,7 +26,7 @@ DECEPTIVE_OBJECTS = [
 
 @seeded
 @given(st.lists(st.sampled_from(DECEPTIVE_OBJECTS), min_size=1), st.integers(1, 9))
-def test_the_screen_changes_nothing_wherever_the_text_is_cut(objects, size):
+def test_the_prescan_changes_nothing_wherever_the_text_is_cut(objects, size):
     text = START + ",".join(objects) + "."
     plain = list(oxigraph.parse(text + "\n", RdfFormat.TURTLE))
     assert trickled(text.encode(), size, limits=Limits(nesting_depth=0)) == plain

@@ -23,11 +23,11 @@ def is_shared(text):
         plain = plan_subscription(text)
         assert replace(shared, fast_path=None) == replace(plain, fast_path=None), text
         assert columns_by_shape(text, DEFAULT_LIMITS) == plain.variables
-        assert quick_rows(shared) == quick_rows(plain), text
+        assert fast_path_rows(shared) == fast_path_rows(plain), text
     return bool(shared)
 
 
-def quick_rows(plan):
+def fast_path_rows(plan):
     random = Random(0)
     event = IndexedEvent(f"<{EX}event>", [random_triple(random) for _ in range(25)])
     return plan.fast_path and [MemorySource().run(plan.fast_path.match(event.graph, event.pairs))]

@@ -90,7 +90,7 @@ def test_joins_agree_with_nested_loops(options):
         event, known, links = some(14, NODES), some(14, NODES), random_links(random)
         where, joined = (" . ".join(map(" ".join, each)) for each in (own, other))
         block = f"GRAPH {BACKGROUND} {{ {joined} }}" * bool(other)
-        # A BIND keeps a query off the quick path.
+        # A BIND keeps a query off the fast path.
         text = f"SELECT * {{ {where} {block} {'BIND(1 AS ?one)' * (seed % 2)} }}"
         plan = plan_standing(text, options)
         source = MemorySource(in_graph(BACKGROUND, known) + in_graph(VOCABULARY, links))
@@ -114,10 +114,10 @@ def test_with_no_links_any_query_gives_what_it_gives_without_them():
         text = random_subscription(random, random.choice([["?g"], ["?g", BACKGROUND], [EVENT]]))
         event = random_triples(random, 16)
         source = MemorySource(in_graph(BACKGROUND, random_triples(random, 12)))
-        plain, loose = (
+        plain, inferred = (
             matches(plan_standing(text, o), EVENT, event, source) for o in (PLAIN, FOLLOWING)
         )
-        assert Counter(loose) == Counter(plain), f"seed {seed}: {text}"
+        assert Counter(inferred) == Counter(plain), f"seed {seed}: {text}"
 
 
 def test_an_extension_gives_the_bag_difference():

@@ -17,7 +17,7 @@ sizes = st.integers(1, 100) | st.sampled_from([70_000, MAX_FRAME_BYTES, 2 * MAX_
 
 @seeded
 @given(st.lists(st.tuples(sizes, st.booleans()), max_size=8), st.integers(1000, 300_000))
-def test_messages_arrive_whole_and_each_lane_in_order(messages, read_size):
+def test_messages_arrive_whole_and_each_queue_in_order(messages, read_size):
     writer, reader, arrived = FrameWriter(), FrameReader(), []
     bodies = [bytes([n]) * size for n, (size, _) in enumerate(messages)]
     for body, (_, bulk) in zip(bodies, messages, strict=True):
@@ -53,8 +53,8 @@ def test_a_bad_frame_is_refused_on_its_header(start):
 
 @seeded
 @given(st.builds(StoredNotification, rows=st.none() | st.lists(st.tuples(st.none() | st.text()))))
-def test_a_message_decodes_to_what_was_encoded(note):
-    assert decode(encode(note), StoredNotification) == note
+def test_a_message_decodes_to_what_was_encoded(notification):
+    assert decode(encode(notification), StoredNotification) == notification
 
 
 @settings(derandomize=True, deadline=None, max_examples=500)

@@ -33,12 +33,12 @@ def visit(context):
     page, faults = context.new_page(), []
 
     def visit(url, expected=()):
-        def note(message):
+        def record(message):
             is_expected = any(f"status of {status}" in message.text for status in expected)
             if message.type == "error" and not is_expected:
                 faults.append(message.text)
 
-        page.on("console", note)
+        page.on("console", record)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
         page.on("request", lambda made: made.url.startswith(f"{url}/") or faults.append(made.url))
@@ -101,7 +101,7 @@ def test_queries_of_every_form_and_their_errors(visit, gateway, shared_cloud):
     expect(rows).to_be_empty()
 
 
-def test_a_tail_shows_matches_and_leaves_the_mail(visit, gateway, shared_cloud):
+def test_a_tail_shows_matches_and_leaves_the_notifications(visit, gateway, shared_cloud):
     name, predicate = f"{MARKUP} {uuid.uuid4()}", f"<urn:{uuid.uuid4()}>"
     with shared_cloud.subscriber() as subscriber:
         named = subscriber.subscribe(f"SELECT ?v {{ ?s {predicate} ?v }}", name=name)
@@ -156,7 +156,7 @@ def test_trouble_is_shown_and_passes(visit, gateway, shared_cloud):
 def test_a_barred_peer_is_shown_with_the_evidence(visit, gateway, shared_cloud):
     details, page = [MARKUP, "x" * 300], visit(gateway.url, expected=[403])
     status = with_first_peer_barred(shared_cloud.status(), f"{MARKUP}:1", details)
-    cheat, *witnesses = (peer["id"] for peer in status["peers"])
+    cheat, *accusers = (peer["id"] for peer in status["peers"])
     card, states = page.locator("#barred"), page.locator("#peer-table .state")
 
     def answer(**response):
@@ -174,7 +174,7 @@ def test_a_barred_peer_is_shown_with_the_evidence(visit, gateway, shared_cloud):
     expect(summary.locator(".mono")).to_have_text([cheat, f"{MARKUP}:1", status["zones"][0]["id"]])
     expect(summary.locator("time")).to_have_attribute("datetime", re.compile(BARRED_AT))
     expect(summary.locator("time")).to_contain_text(re.compile("202[56]"))
-    for column, cells in (1, witnesses), (2, ["data"] * 2), (4, details):
+    for column, cells in (1, accusers), (2, ["data"] * 2), (4, details):
         expect(card.locator(f"td:nth-child({column})")).to_have_text(cells)
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 360

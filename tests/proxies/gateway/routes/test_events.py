@@ -51,11 +51,11 @@ def test_an_event_is_stored_and_matched_when_the_answer_comes(gateway, shared_cl
     alerts = shared_cloud.subscriber().subscribe(f"SELECT ?v {{ ?s <urn:{station.name}> ?v }}")
     answer = station.post(gateway, station.turtle("007")).json()
     assert station.stored() == ["007"]
-    note = alerts.receive(timeout=30)
+    notification = alerts.receive(timeout=30)
     assert answer == {
-        "source": note.source,
+        "source": notification.source,
         "sequence": 1,
-        "graphs": [str(note.graph)],
+        "graphs": [str(notification.graph)],
         "quads": 1,
         "duplicate": False,
     }
