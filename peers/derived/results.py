@@ -6,11 +6,12 @@ import trio
 
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB, Limits
-from eventcloud.peers.derived.tables.lineage import Lineage, continued, path_from
+from eventcloud.peers.derived.lineage import continued, path_from
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Term, Triple, iri
 from eventcloud.sparql.continuous.construct import ConstructTemplate, scope_of
 from eventcloud.wire.codec import decode
+from eventcloud.wire.messages.origins import Lineage
 from eventcloud.wire.messages.subscribing import (
     NotificationBatch,
     StoredNotification,

@@ -9,11 +9,10 @@ import trio
 
 from eventcloud.errors import AccessError, InputError
 from eventcloud.geometry.points import name_point
-from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.derived.results import Results
-from eventcloud.peers.derived.tables.derivations import Derive, RecordDerived
+from eventcloud.peers.derived.tables.derivations import RecordDerived
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.plans import plan_ahead, template_for
 from eventcloud.peers.overlay.router import Router, keep_trying
@@ -26,7 +25,11 @@ from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
 from eventcloud.sparql.continuous.construct import ConstructTemplate
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.messages.publishing import PostPart
+from eventcloud.wire.messages.append import (
+    Append,
+    Derived,
+    send_append,
+)
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
     NotificationBatch,
@@ -136,13 +139,10 @@ class DerivedEventService(LeaderService):
         if not results.changes:
             return results.through
         source, packed = subscription.options.publish_as, pack(results.changes, by_place=True)
-        point, upload = name_point(source), self.leadership.environment.random.randrange(1, 1 << 61)
-        *leading, final = (packed[start : start + MIB] for start in range(0, len(packed), MIB))
-        for part, data in enumerate(leading):
-            await self.router.ask(point, PostPart(source, upload, part, data, grant), keep_trying)
-        span = subscription.id, parcel.after, results.through
-        command = Derive(source, *span, results.lineages, upload, len(leading), final, grant)
-        return (await self.router.ask(point, command, keep_trying)).offset
+        kind = Derived(subscription.id, parcel.after, results.through, results.lineages)
+        ask = partial(self.router.ask, name_point(source), on_delay=keep_trying)
+        append = Append(source, kind, packed, grant=grant)
+        return (await send_append(ask, append, self.leadership.environment.random)).offset
 
     async def _template(self, subscription: StoredSubscription) -> ConstructTemplate:
         if not (template := self._templates.get(subscription.id)):

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from eventcloud.peers.matching.plans import Subscriber
-from eventcloud.peers.spaces.tables.spaces import LEASE_END
 from eventcloud.peers.streams.slices import PublishedChange
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, is_iri
@@ -21,7 +20,7 @@ from eventcloud.sparql.continuous.matching import IndexedEvent, has_match, match
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Evaluation, Scan
-from eventcloud.wire.messages.fields import EXPIRY
+from eventcloud.wire.messages.fields import EXPIRY, LEASE_END
 from eventcloud.wire.messages.forwarding import digest_of
 from eventcloud.wire.messages.origins import Revision
 from eventcloud.wire.messages.subscribing import StoredNotification

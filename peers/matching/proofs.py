@@ -7,7 +7,6 @@ they know no keys, and a subscriber would not take their word.
 from bisect import bisect_left
 
 from eventcloud.peers.matching.plans import Subscriber
-from eventcloud.peers.streams.tables.seals import seal_in
 from eventcloud.peers.streams.tables.streams import LoggedBatch
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices
@@ -29,7 +28,7 @@ class ProofBuilder:
         """For a change that is numbered with its graph's version. None if it was not signed."""
         if (sequence, change.graph) not in self._leaves:
             batch = self._batches[bisect_left(self._batches, sequence, key=lambda b: b.last)]
-            if not (seal := seal_in(batch.bookmark)):
+            if not (seal := batch.seal):
                 return None
             for _ in self._growing(subscriber, batch, seal):
                 yield Pause()

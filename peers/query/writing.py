@@ -1,18 +1,21 @@
 """A publication that a peer makes itself, through an unnamed source that serves for it alone."""
 
+from functools import partial
+
 from eventcloud.geometry.points import name_point
-from eventcloud.limits import MIB
 from eventcloud.peers.overlay.router import Router
-from eventcloud.wire.messages.publishing import Append, AppendPart, AwaitProgress, OpenSource
+from eventcloud.wire.messages.append import (
+    Append,
+    Sequenced,
+    send_append,
+)
+from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource
 
 
 async def publish(router: Router, name_prefix: str, unique: str, packed: bytes) -> None:
     """Returns once the batch is stored and matched."""
     source = name_prefix + unique
-    point, parts = name_point(source), (len(packed) - 1) // MIB
-    epoch = (await router.ask(point, OpenSource(source, unique, 0))).epoch
-    for part in range(parts):
-        data = packed[part * MIB : (part + 1) * MIB]
-        await router.ask(point, AppendPart(source, epoch, 1, part, data))
-    await router.ask(point, Append(source, epoch, 1, 1, parts, packed[parts * MIB :]))
-    await router.ask(point, AwaitProgress(source, 1))
+    ask = partial(router.ask, name_point(source))
+    state = await router.ask(name_point(source), OpenSource(source, unique, 0))
+    await send_append(ask, Append(source, Sequenced(state.epoch, 1, 1), packed))
+    await router.ask(name_point(source), AwaitProgress(source, 1))

@@ -23,8 +23,8 @@ from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.query.paging import RegionCursor
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.spaces.changes import ClaimsDropped, TripleClaimed
+from eventcloud.peers.spaces.commands import AbortIfOpen, ClaimTriple, DropClaims, GetOutcomes
 from eventcloud.peers.spaces.tables import spaces
-from eventcloud.peers.spaces.tables.spaces import ClaimTriple, Decide, DropClaims, Fates
 from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
@@ -74,8 +74,8 @@ class ClaimManager(LeaderService):
     async def prepare(self) -> None:
         """A new owner gives every holder its whole time again."""
         self._needs_scan = False
-        for space, transaction, source in await self.leadership.read_local(spaces.holders):
-            self._holders[space, transaction] = source, trio.current_time()
+        for claim in await self.leadership.read_local(spaces.all_claims):
+            self._holders[claim.space, claim.transaction] = claim.source, trio.current_time()
 
     @follows(TripleClaimed)
     def _note_claim(self, claim: TripleClaimed) -> None:
@@ -162,7 +162,7 @@ class ClaimManager(LeaderService):
         # One that was written again since its claim need not wait for that to lapse.
         rewritten = [claim for triple, claim in claims.items() if claim.version != versions[triple]]
         for source, transaction in dict.fromkeys((c.source, c.transaction) for c in rewritten):
-            await self._settle(space, Fates(source, [transaction]))
+            await self._settle(space, GetOutcomes(source, [transaction]))
         if rewritten:
             claims = await self.leadership.read_local(read, inline=True)
         return [triple for triple in versions if triple not in claims]
@@ -182,7 +182,7 @@ class ClaimManager(LeaderService):
 
         async def settle(space: Term, source: str, transactions: list[str]) -> None:
             with suppress(Error):
-                await self._settle(space, Decide(source, transactions))
+                await self._settle(space, AbortIfOpen(source, transactions))
             settling.remove((space, source))
 
         async with task_group() as tasks:
@@ -199,7 +199,7 @@ class ClaimManager(LeaderService):
                     settling.add((space, source))
                     tasks.start_soon(settle, space, source, transactions)
 
-    async def _settle(self, space: Term, question: Fates | Decide) -> None:
+    async def _settle(self, space: Term, question: GetOutcomes | AbortIfOpen) -> None:
         """Drops the claims of those transactions that are over."""
         stream = name_point(question.source)
         if fates := await self.router.ask(stream, question):
@@ -218,7 +218,7 @@ class ClaimManager(LeaderService):
     async def _end(self, request: EndTakes) -> None:
         await self.leadership.read_barrier()
         if holder := self._holders.get((request.space, request.transaction)):
-            await self._settle(request.space, Decide(holder[0], [request.transaction]))
+            await self._settle(request.space, AbortIfOpen(holder[0], [request.transaction]))
 
     @serves(AwaitReturn, rights=["write"])
     async def _await_return(self, request: AwaitReturn) -> bool:

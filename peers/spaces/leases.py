@@ -21,8 +21,8 @@ from eventcloud.peers.quads.commands import Versions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.spaces.changes import LeaseAdded
-from eventcloud.peers.spaces.tables import spaces
-from eventcloud.peers.spaces.tables.spaces import Leased, UpdateLeases, VersionsGiven
+from eventcloud.peers.spaces.commands import FindAssignedVersions, LeasedTriples, UpdateLeases
+from eventcloud.peers.spaces.tables import transactions
 from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import AwaitIndexed
@@ -31,6 +31,7 @@ from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.steps import Scan
 from eventcloud.waiting import Signal
+from eventcloud.wire.messages.fields import LEASE_END
 
 _LONGEST_SLEEP_S = 60.0
 _GATHERING_S = 0.05
@@ -70,31 +71,29 @@ class LeaseExpirer(LeaderService):
             partial(Tables.is_being_copied, now_ms=now_ms()), inline=True
         ):
             return _WHILE_COPIED_S
-        if new := await leadership.read_local(spaces.new_leases):
+        if new := await leadership.read_local(transactions.new_leases):
             versions = [(each.source, each.key, await self._version_of(each)) for each in new]
             await leadership.commit(UpdateLeases(versions))
-        if due := await leadership.read_local(partial(spaces.due_leases, now_ms=now_ms())):
+        if due := await leadership.read_local(partial(transactions.due_leases, now_ms=now_ms())):
             for space in dict.fromkeys(each.space for each in due):
                 await self._expire(space, [each for each in due if each.space == space])
             await leadership.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
-        while await self._due_ms("fate") <= now_ms():
+        while await self._due_ms("outcome") <= now_ms():
             await leadership.commit(UpdateLeases([]), time_ms=now_ms())
         return 0 if new else (await self._due_ms("lease") - now_ms()) / 1000
 
     async def _due_ms(self, kind: str) -> float:
-        return (
-            await self.leadership.read_local(partial(spaces.next_due_ms, kind=kind), inline=True)
-            or inf
-        )
+        read = partial(transactions.next_due_ms, kind=kind)
+        return await self.leadership.read_local(read, inline=True) or inf
 
-    async def _version_of(self, lease: Leased) -> int:
+    async def _version_of(self, lease: LeasedTriples) -> int:
         await self.router.ask(
             name_point(lease.source), AwaitIndexed({lease.source: lease.sequence})
         )
-        asked = VersionsGiven([(lease.space, lease.source, lease.sequence)])
+        asked = FindAssignedVersions([(lease.space, lease.source, lease.sequence)])
         return (await self.router.ask(name_point(lease.space), asked))[0]
 
-    async def _expire(self, space: Term, leases: list[Leased]) -> None:
+    async def _expire(self, space: Term, leases: list[LeasedTriples]) -> None:
         # A renewal that has its version, but is not indexed yet, must be seen.
         (latest,) = await self.router.ask(name_point(space), Versions([space]))
         known = self._indexed_through.get(space, 0)
@@ -113,6 +112,4 @@ class LeaseExpirer(LeaderService):
             scan = Scan(scan.patterns, cursor=cursor)
         if over:
             unique = self.leadership.environment.new_id(64)
-            await publish(
-                self.router, spaces.LEASE_END, unique, pack([Change(space, 0, [], list(over))])
-            )
+            await publish(self.router, LEASE_END, unique, pack([Change(space, 0, [], list(over))]))

@@ -18,7 +18,7 @@ from eventcloud.peers.storage.sql import column, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import Message, Request, encode
 
-DIGEST_VERSION = 4
+DIGEST_VERSION = 5
 """Rises whenever one log could leave two releases with different rows, as with a new storage
 format. Replicas are only compared within a version, so an upgrade puts nobody under suspicion."""
 

@@ -61,6 +61,8 @@ def _paths(kind: inspect.Type, path: str) -> Iterator[str]:
     if isinstance(kind, inspect.LiteralType):
         yield from (f"{path}={value}" for value in kind.values)
     elif isinstance(kind, inspect.StructType):
+        if kind.tag is not None:  # one of a union's alternatives
+            yield (path := f"{path}={kind.tag}")
         for position, each in enumerate(kind.fields):
             yield from _paths(each.type, f"{path}.{position}")
     else:
@@ -74,6 +76,8 @@ def _used(value: object, path: str, name: str) -> Iterator[tuple[str, str]]:
     """A field that holds its default is not used: leaving it out changes nothing."""
     yield path, name
     if isinstance(value, msgspec.Struct):
+        if (tag := value.__struct_config__.tag) is not None:
+            yield (path := f"{path}={tag}"), (name := f"{name}={tag}")
         for position, each in enumerate(msgspec.structs.fields(value)):
             is_made = each.default_factory is not msgspec.NODEFAULT
             default = each.default_factory() if is_made else each.default

@@ -1,25 +1,94 @@
-"""Brings a zone's file from storage format 2 to the current one, when it is first opened.
+"""The migration from storage format 2. Nothing else knows how that format encoded its data.
 
-It is one transaction, which also sets the file's `user_version`, so an interrupted migration
-leaves the file as it was. Each replica migrates by itself, at whatever point of the log it had
-reached, and audits then compare the replicas byte for byte. So for every entry that the old release
-logged, applying it and then migrating must give the same rows as migrating and then applying it.
+Old data reaches this release in three ways, and each has a function here:
 
-The journal and backups need no step: they hold messages, whose new fields have defaults.
+- `migrate` converts a zone's file when it is first opened. That is one transaction, which also
+  sets the file's `user_version`, so an interrupted migration leaves the file as it was.
+- `upgrade_command` translates a log entry as it is read. Logs are not rewritten: an old entry may
+  also arrive from another peer, at any time until every replica has applied it.
+- `upgrade_records` translates a page of records as it is loaded. It may come from an old backup, or
+  from a merge that was under way.
+
+Each replica migrates by itself, at whatever point of the log it had reached, and audits then
+compare the replicas byte for byte. So for every entry that the old release logged:
+
+    applying it in format 2, then migrating == migrating, then applying it in translation
+
+Where a command's meaning has changed in a way that no translation can undo, it keeps its old
+meaning for such entries by asking `Tables.is_format_2_entry`.
+
+Format 2 had five commands where there is now `Append`. Its history had only the columns up to
+`data`, and `bookmark` held one of five things:
+
+    a publisher's bookmark, as it is
+    "\\x1eseal " SEAL " " BOOKMARK          the seal in hexadecimal
+    "post " KEY " " EVENT " " DIGEST       each in hexadecimal
+    "\\x1eorigins " HIGH LOW JSON           16 hexadecimal digits each; [cloud, source, arrivals]
+    "\\x1elineage " JSON                    [[lineage, how many publications have it], ...]
+
+The parts that are now in `uploads` were in the history, with minus the upload's number as `last`.
 """
 
-from collections.abc import Callable
+import json
+import re
 from sqlite3 import Connection
 from typing import Any
 
+from msgspec.structs import replace
+
+from eventcloud.errors import DamageError
 from eventcloud.peers.matching.commands import Fragments
-from eventcloud.peers.quads.tables.terms import add_missing_magnitudes
-from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
-from eventcloud.peers.storage.sql import dump, load, scalar
+from eventcloud.peers.storage.schema import Rows
+from eventcloud.peers.storage.sql import dump, load
+from eventcloud.peers.streams.commands import RecordProgress
+from eventcloud.peers.streams.tables.streams import HistoryRow, origin_columns, pack_lineages
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
+from eventcloud.sparql.magnitude import magnitude
+from eventcloud.wire.codec import Request, request_from, to_plain
+from eventcloud.wire.messages.append import (
+    Append,
+    Derived,
+    Forwarded,
+    Keyed,
+    Sequenced,
+    Transactional,
+)
 from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.subscribing import MailboxState
 
+_SCHEMA_CHANGES = """
+    DROP INDEX arrivals;
+    DROP INDEX posts_by_key;
+    DROP INDEX posts_by_event;
+
+    CREATE TABLE uploads (
+        source TEXT, upload INT, part INT, time_ms INT, data BLOB, UNIQUE (source, upload, part)
+    );
+    INSERT INTO uploads SELECT source, -last, part, time_ms, data FROM history WHERE last < 0;
+    DELETE FROM history WHERE last < 0;
+    DROP INDEX waiting_parts;
+
+    -- Adding columns rewrites no row, so a publisher's unsigned batches are left as they are.
+    ALTER TABLE history ADD seal BLOB DEFAULT x'';
+    ALTER TABLE history ADD key BLOB;
+    ALTER TABLE history ADD event BLOB;
+    ALTER TABLE history ADD digest BLOB;
+    ALTER TABLE history ADD origins BLOB;
+    ALTER TABLE history ADD origin_low INT;
+    ALTER TABLE history ADD origin_high INT;
+    ALTER TABLE history ADD lineages BLOB;
+    CREATE INDEX history_by_key ON history (source, key) WHERE key IS NOT NULL;
+    CREATE INDEX history_by_event ON history (source, event) WHERE event IS NOT NULL;
+    CREATE INDEX history_by_origin ON history (source, origin_high, origin_low)
+        WHERE origin_high IS NOT NULL;
+
+    CREATE TABLE bridge_digests (
+        source TEXT, holder TEXT, digest INT, PRIMARY KEY (source, holder, digest)
+    ) WITHOUT ROWID;
+
+    ALTER TABLE spaces RENAME COLUMN home TO name;
+    UPDATE spaces SET kind = 'outcome' WHERE kind = 'fate';
+"""
 _MESSAGES: dict[tuple[str, str], Any] = {
     ("sources", "state"): SourceState,
     ("mailboxes", "state"): MailboxState,
@@ -28,28 +97,139 @@ _MESSAGES: dict[tuple[str, str], Any] = {
 }
 """The columns that commands encode themselves. The others hold bytes from log entries."""
 _PAGE_ROWS = 256
+_OLD_HISTORY_COLUMNS = 7
+
+_SEAL = re.compile(r"\x1eseal ([0-9a-f]*) (.*)", re.DOTALL)
+_POST = re.compile(r"post ([0-9a-f]{32}) ([0-9a-f]{32}) ([0-9a-f]{32})")
+_ORIGINS = re.compile(r"\x1eorigins [0-9a-f]{32}(.*)")
+_LINEAGE = re.compile(r"\x1elineage (.*)")
 
 
-def migrate(disk: Disk, db: Connection) -> None:
-    if scalar(db, "PRAGMA user_version") == FORMAT_VERSION:
-        return
-    db.execute("BEGIN")
-    for step in _STEPS:
-        step(db)
-    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-    disk.commit(db)
+# Files
+
+
+def migrate(db: Connection) -> None:
+    """Brings a zone's file from format 2 to format 3, within the caller's transaction."""
+    assert db.in_transaction
+    for statement in _SCHEMA_CHANGES.split(";"):  # `executescript` would commit
+        db.execute(statement)
+    _split_bookmarks(db)
+    _encode_again(db)
+    _add_magnitudes(db)
+    db.execute("PRAGMA user_version = 3")
+
+
+def _split_bookmarks(db: Connection) -> None:
+    page = f"SELECT rowid, bookmark FROM history WHERE rowid > ? ORDER BY 1 LIMIT {_PAGE_ROWS}"
+    after = 0
+    while rows := db.execute(page, [after]).fetchall():
+        for after, bookmark in rows:
+            try:
+                columns = _columns_in(bookmark)
+            except (ValueError, TypeError) as error:
+                raise DamageError(f"a bookmark in the history is damaged: {error}") from None
+            if columns:
+                assignments = ", ".join(f"{name} = ?" for name in columns)
+                update = f"UPDATE history SET {assignments} WHERE rowid = ?"
+                db.execute(update, [*columns.values(), after])
+
+
+def _columns_in(bookmark: str) -> dict[str, Any]:
+    """The columns that take the place of an encoded bookmark. None for a publisher's own.
+
+    No released publisher writes a bookmark that looks like one of the encodings.
+    """
+    columns: dict[str, Any]
+    if found := _SEAL.fullmatch(bookmark):
+        return {"seal": bytes.fromhex(found[1]), "bookmark": found[2]}
+    if found := _POST.fullmatch(bookmark):
+        columns = dict(
+            zip(("key", "event", "digest"), map(bytes.fromhex, found.groups()), strict=True)
+        )
+    elif found := _ORIGINS.fullmatch(bookmark):
+        columns = origin_columns(Forwarded(*json.loads(found[1])))
+    elif found := _LINEAGE.fullmatch(bookmark):
+        lineages = [lineage for lineage, count in json.loads(found[1]) for _ in range(count)]
+        columns = {"lineages": pack_lineages(lineages)}
+    else:
+        return {}
+    return columns | {"bookmark": ""}
 
 
 def _encode_again(db: Connection) -> None:
     """Writes out the fields that messages have gained, as a command that saves them now does."""
     for (table, column), kind in _MESSAGES.items():
         key = "name" if table == "sources" else "rowid"
-        page = f"SELECT {key}, {column} FROM {table} WHERE {key} > ? ORDER BY 1 LIMIT {_PAGE_ROWS}"
-        after = "" if table == "sources" else 0
-        while rows := db.execute(page, [after]).fetchall():
-            encoded = [(dump(load(record, kind)), each) for each, record in rows]
+        first_page = f"SELECT {key}, {column} FROM {table}"
+        order = f"ORDER BY 1 LIMIT {_PAGE_ROWS}"
+        rows = db.execute(f"{first_page} {order}").fetchall()
+        while rows:
+            encoded = [(_upgraded(record, kind), each) for each, record in rows]
             db.executemany(f"UPDATE {table} SET {column} = ? WHERE {key} = ?", encoded)
-            after = rows[-1][0]
+            rows = db.execute(f"{first_page} WHERE {key} > ? {order}", rows[-1][:1]).fetchall()
 
 
-_STEPS: tuple[Callable[[Connection], None], ...] = (_encode_again, add_missing_magnitudes)
+def _upgraded(record: bytes, kind: Any) -> bytes:
+    message = load(record, kind)
+    if kind is SourceState and any(e.match(message.bookmark) for e in (_POST, _ORIGINS, _LINEAGE)):
+        message = replace(message, bookmark="")  # it was copied from the last batch's row
+    return dump(message)
+
+
+def _add_magnitudes(db: Connection) -> None:
+    """Format 2 has none for long numbers, and none for times other than dateTimes."""
+    db.create_function("magnitude_of", 1, magnitude)
+    db.execute("""
+        UPDATE terms SET magnitude = magnitude_of(text)
+        WHERE magnitude IS NULL AND text GLOB '"*>' AND magnitude_of(text) IS NOT NULL
+    """)
+
+
+# Log entries
+
+
+def upgrade_command(tag: str, fields: Any) -> Request[Any]:
+    """The command that does what this one did in format 2. Most have only gained defaults."""
+    new: Request[Any]
+    match tag, fields:
+        case "Append", [source, epoch, first, last, parts, data, bookmark, grant, checked, seal]:
+            if bookmark.startswith("\x1e"):  # refused, as it could have passed for an encoding
+                return RecordProgress({})
+            numbers = Sequenced(epoch, first, last)
+            new = Append(source, numbers, data, parts, 0, bookmark, seal, grant, checked)
+        case "Post", [source, key, event, digest, *batch]:
+            new = _unnumbered(source, Keyed(key, event, digest), *batch)
+        case "Forward", [source, cloud, original_source, arrivals, *batch]:
+            new = _unnumbered(source, Forwarded(cloud, original_source, arrivals), *batch)
+        case "Derive", [source, mailbox, after, through, lineages, *batch]:
+            new = _unnumbered(source, Derived(mailbox, after, through, lineages), *batch)
+        case "Commit", [source, transaction, [_, _, _, _, *batch], leases, first_take_ms, _]:
+            # Its post had the same source and grant, and the transaction's id for all its hashes.
+            new = _unnumbered(source, Transactional(transaction, leases, first_take_ms), *batch)
+        case _:
+            return request_from(tag, fields)
+    return request_from(new.tag, to_plain(new))  # which gives the nested fields their types
+
+
+def _unnumbered(
+    source: str, kind: Any, upload: int, parts: int, data: bytes, grant: Any, checked: bytes = b""
+) -> Append:
+    return Append(source, kind, data, parts, upload, grant=grant, checked=checked)
+
+
+# Pages of records
+
+
+def upgrade_records(kind: str, rows: Rows) -> dict[str, Rows]:
+    """The rows that a page of either format stands for, by table."""
+    if kind == "sources":
+        return {kind: [[name, ms, _upgraded(state, SourceState)] for name, ms, state in rows]}
+    if kind == "spaces":
+        return {kind: [[r[0], "outcome", *r[2:]] if r[1] == "fate" else r for r in rows]}
+    if kind != "history" or not rows or len(rows[0]) != _OLD_HISTORY_COLUMNS:
+        return {kind: rows}
+    old = [HistoryRow(*row) for row in rows]
+    return {
+        "history": [list(r._replace(**_columns_in(r.bookmark))) for r in old if r.last >= 0],
+        "uploads": [[r.source, -r.last, r.part, r.time_ms, r.data] for r in old if r.last < 0],
+    }

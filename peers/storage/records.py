@@ -12,6 +12,7 @@ from typing import Any
 from eventcloud.errors import Error, InputError
 from eventcloud.peers.storage.commands import Export, Reloaded, ZoneRecords
 from eventcloud.peers.storage.disk_space import GROWTH, Needs, Purpose
+from eventcloud.peers.storage.migration import upgrade_records
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import TABLES, ByQuad, Rows, export_rows, insert_rows
 from eventcloud.peers.storage.tables import Tables
@@ -31,12 +32,14 @@ def export(tables: Tables, request: Export) -> ZoneRecords:
 
 def import_records(tables: Tables, command: ImportRecords) -> None:
     """Takes in a page of records that is known to be well formed."""
-    table, page = TABLES[command.kind], command.records
-    records: Any = page if isinstance(table.placement, ByQuad) else decode(page, Rows)
-    if table.load:
-        table.load(tables, records)
-    else:
-        insert_rows(tables, table.name, records)
+    kind, page = command.kind, command.records
+    is_packed = isinstance(TABLES[kind].placement, ByQuad)
+    pages: dict[str, Any] = {kind: page} if is_packed else upgrade_records(kind, decode(page, Rows))
+    for name, records in pages.items():
+        if load := TABLES[name].load:
+            load(tables, records)
+        else:
+            insert_rows(tables, name, records)
 
 
 @command(

@@ -25,7 +25,7 @@ from eventcloud.peers.storage.disk import (
     transaction,
     with_reserve,
 )
-from eventcloud.peers.storage.migration import migrate
+from eventcloud.peers.storage.migration import migrate, upgrade_command
 from eventcloud.peers.storage.sql import check_integrity, dump, has_valid_checksum, load, scalar
 from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
@@ -70,7 +70,8 @@ class LoggedCommand(Struct, frozen=True):
     @classmethod
     def decode(cls, data: bytes) -> Self:
         found = decode(data, _Encoded)
-        command = request_from(found.tag, found.fields)
+        read = upgrade_command if found.storage_format == 2 else request_from
+        command = read(found.tag, found.fields)
         return cls(found.epoch, found.time_ms, command, found.storage_format)
 
 
@@ -215,7 +216,9 @@ def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
     try:
         if verify:
             check_integrity(db, name)
-        migrate(disk, db)
+        if scalar(db, "PRAGMA user_version") < FORMAT_VERSION:
+            with transaction(disk, db):
+                migrate(db)
         record = scalar(db, "SELECT state FROM zone")
         if verify:
             _check_seals(db, name)

@@ -5,12 +5,23 @@ from eventcloud.wire.messages.publishing import SourceState
 
 
 class RecordProgress(Request[None], frozen=True):
+    """Each source's publications up to this sequence are stored, matched and delivered."""
+
     tag = "RecordProgress"
     progress: dict[str, int]
 
 
+class RewindSources(Request[None], frozen=True):
+    """Sets back the time of each source that a wrong clock has put ahead of this command's time.
+
+    A source's times never fall otherwise, so they would stay ahead until real time caught up.
+    """
+
+    tag = "RewindSources"
+
+
 class SourceStates(Request[list[SourceState]], frozen=True):
-    """Leaves out sources that are unknown, as finished unnamed ones are."""
+    """The states of these sources. Leaves out unknown ones, as finished unnamed ones are."""
 
     tag = "SourceStates"
     names: list[str]
@@ -24,6 +35,8 @@ class AwaitIndexed(Request[None], frozen=True):
 
 
 class LowWatermark(Message, frozen=True):
+    """How far all the streams of a zone have come, for the watermarks of windows."""
+
     time_ms: int
     """Every publication from before this time has been delivered."""
     closed: set[str]

@@ -2,9 +2,14 @@
 
 from typing import Any
 
+from eventcloud.errors import InputError
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
+from eventcloud.wire.messages.append import (
+    Append,
+    Derived,
+)
 from eventcloud.wire.messages.publishing import ListSources, SourceState, StreamRequest
 from eventcloud.wire.transport.connection import Connection
 
@@ -15,6 +20,12 @@ class StreamEntry(EntryService):
     @serves(StreamRequest)
     async def _to_stream(self, request: StreamRequest[Any], _: Connection) -> object:
         return await self.router.ask(name_point(request.source), request)
+
+    @serves(Append)
+    async def _append(self, append: Append, connection: Connection) -> object:
+        if isinstance(append.kind, Derived):
+            raise InputError("only the cloud itself may give a publication a lineage")
+        return await self._to_stream(append, connection)
 
     @serves(ListSources, rights=["write", "read"])
     async def _list(self, request: ListSources, _: Connection) -> list[SourceState]:

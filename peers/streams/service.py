@@ -1,6 +1,13 @@
-"""The owner's duty to the streams in its zone: take appends, and keep a pipeline on each backlog.
+"""The leader's service for the streams in its zone: takes appends, and runs their pipelines.
 
-A source has a pipeline unless all that it has logged is recorded as done.
+A publication passes through here twice:
+
+1. `_append` checks its batch, holds it back while its source's backlog is too long, and proposes it
+   to the zone's log. Each replica then applies it with `tables.append.append`.
+2. That reports `BatchLogged`, and `_extend` hands the batch to its source's `Pipeline`.
+
+A source has a pipeline exactly while it has publications that are not yet recorded as done. Nothing
+here outlives the leadership: the next leader finds the backlogs in the tables.
 """
 
 from functools import partial
@@ -14,7 +21,6 @@ from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.clock import FAR_OFF_S
-from eventcloud.peers.derived.tables.derivations import Derive, Derived
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.storage.commands import Reloaded
@@ -24,29 +30,21 @@ from eventcloud.peers.streams.commands import (
     GetLowWatermark,
     LowWatermark,
     RecordProgress,
+    RewindSources,
 )
 from eventcloud.peers.streams.pipeline import Pipeline
 from eventcloud.peers.streams.source_activity import SourceActivity
-from eventcloud.peers.streams.tables import posts, streams
-from eventcloud.peers.streams.tables.parts import digesting
+from eventcloud.peers.streams.tables import parts, streams
 from eventcloud.peers.subscriptions.commands import Replayed, ReplayStep
 from eventcloud.peers.subscriptions.replay import replay_step
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Slices
 from eventcloud.waiting import Signal, paced, task_group
-from eventcloud.wire.messages.forwarding import Forward, Forwarded
+from eventcloud.wire.messages.append import Append, Appended
 from eventcloud.wire.messages.parts import check_packed_size
 from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
-from eventcloud.wire.messages.publishing import (
-    Append,
-    AwaitProgress,
-    CloseSource,
-    ListSources,
-    Post,
-    Posted,
-)
-from eventcloud.wire.messages.spaces import Commit
+from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, ListSources, SourceState
 
 _RECORD_EVERY_S = 0.2
 _SOURCE_BACKLOG_BYTES = MIB
@@ -56,6 +54,8 @@ _PROBE_BYTES = PROBE_TERM.encode()
 
 
 class StreamService(LeaderService):
+    """Serves publishers' requests, and keeps a `Pipeline` for each source that has a backlog."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._matcher = Matcher(leadership)
@@ -63,16 +63,68 @@ class StreamService(LeaderService):
         self._unstarted: list[Pipeline] = []
         self._activity = SourceActivity()
         self._latest_ms = 0
-        """No source here has a later stamp."""
+        """No source here has a later time."""
         self._needs_scan = False
         self._has_work = Signal()
-        self._moved = Signal()
+        self._progressed = Signal()
+
+    # Taking appends
+
+    @serves(Append)
+    async def _append(self, append: Append) -> Appended:
+        return await self.leadership.commit(replace(append, checked=await self._admit(append)))
+
+    async def _admit(self, append: Append) -> bytes:
+        """Checks the batch, and waits for room. Returns a digest of the leading parts it saw."""
+        leading, digest = [], b""
+        if append.leading_parts:
+            leading = await self.leadership.read_local(partial(parts.leading, append=append))
+            digest = await paced(parts.digesting(leading))
+        if len(leading) == append.leading_parts:  # else applying it says what is wrong
+            await paced(self._checking(append, b"".join([*leading, append.data])))
+        while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
+            pipeline.raise_if_delayed()
+            await self._progressed.wait()
+        await self._rewind_if_ahead()
+        return digest
+
+    def _checking(self, append: Append, packed: bytes) -> Slices[None]:
+        """Refuses a malformed batch. Once logged, it would stall the stream under every leader."""
+        check_packed_size(len(packed), self.leadership.settings.limits)
+        try:
+            batch = yield from Batch.opening(packed)
+        except ValueError as error:
+            raise InputError(f"a batch is malformed: {error}") from None
+        yield from batch.checking()
+        places = [0, *batch.numbers, append.count - 1]
+        graphs = set(zip(batch.numbers, batch.graphs, strict=True))
+        if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
+            raise InputError("a batch's publications are out of order")
+        may_intrude = not append.source.startswith(PROBE_NAME) and _PROBE_BYTES in packed
+        if may_intrude and any(batch.terms[g].startswith(PROBE_TERM) for g in batch.graphs):
+            raise InputError(f"graph names that start with {PROBE_TERM[1:]} are kept for audits")
+
+    def _is_behind(self, pipeline: Pipeline) -> bool:
+        """Whether the source's next append has to wait. This is all that bounds a backlog."""
+        if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:
+            return True
+        backlog = pipeline.bytes_after(pipeline.matched)
+        return backlog > min(_SOURCE_BACKLOG_BYTES, _ZONE_BACKLOG_BYTES // len(self._pipelines))
+
+    async def _rewind_if_ahead(self) -> None:
+        await self.leadership.clock.follow_step()
+        now_ms = self.leadership.environment.now_ms()
+        if self._latest_ms > now_ms + 1000 * FAR_OFF_S:
+            await self.leadership.commit(RewindSources())
+            self._latest_ms = 0
+        self._latest_ms = max(self._latest_ms, now_ms)
+
+    # Running the pipelines
 
     async def prepare(self) -> None:
         self._needs_scan = False
-        for state in await self.leadership.read_local(
-            lambda t: streams.all_states(t, ListSources())
-        ):
+        read = partial(streams.all_states, request=ListSources())
+        for state in await self.leadership.read_local(read):
             self._latest_ms = max(self._latest_ms, state.time_ms)
             if state.sequence > state.progress:
                 self._pipeline(state.name, state.progress).extend(state.sequence, MIB)
@@ -82,17 +134,21 @@ class StreamService(LeaderService):
         self._pipeline(batch.source, batch.first - 1).extend(batch.last, batch.size_bytes)
         self._activity.published(batch.source)
 
-    @follows(SourceOpened)
-    def _note_opened(self, change: SourceOpened) -> None:
-        self._latest_ms = max(self._latest_ms, change.state.time_ms)
-        if change.is_new_epoch:
-            self._activity.opened(change.state)
-
     @follows(Reloaded)
     def _rescan(self, change: Reloaded) -> None:
         if change.table == "history":
             self._needs_scan = True
             self._has_work.notify()
+
+    def _pipeline(self, source: str, progress: int) -> Pipeline:
+        """The source's pipeline. If it has none, one is started from `progress`."""
+        if source not in self._pipelines:
+            notify = self._progressed.notify
+            pipeline = Pipeline(self.leadership, self._matcher, source, progress, notify)
+            self._pipelines[source] = pipeline
+            self._unstarted.append(pipeline)
+            self._has_work.notify()
+        return self._pipelines[source]
 
     async def run(self) -> None:
         async with task_group() as tasks:
@@ -104,19 +160,10 @@ class StreamService(LeaderService):
                 if self._needs_scan:
                     await self.leadership.retry_forever(self.prepare)
 
-    def _pipeline(self, source: str, progress: int) -> Pipeline:
-        if source not in self._pipelines:
-            pipeline = Pipeline(
-                self.leadership, self._matcher, source, progress, self._moved.notify
-            )
-            self._pipelines[source] = pipeline
-            self._unstarted.append(pipeline)
-            self._has_work.notify()
-        return self._pipelines[source]
-
     async def _record_progress(self) -> NoReturn:
+        """Logs how far the pipelines have come, now and then, and stops those that are done."""
         while True:
-            await self._moved.until(lambda: self._pipelines)
+            await self._progressed.until(lambda: self._pipelines)
             await trio.sleep(_RECORD_EVERY_S)
             for source, pipeline in list(self._pipelines.items()):
                 if pipeline.recorded == pipeline.logged:
@@ -129,91 +176,17 @@ class StreamService(LeaderService):
             await self.leadership.commit(RecordProgress(progress))
             for pipeline, sequence in delivered.items():
                 pipeline.mark_recorded(sequence)
-            self._moved.notify()
+            self._progressed.notify()
 
-    @serves(Append)
-    async def _append(self, append: Append) -> bool:
-        return await self.leadership.commit(replace(append, checked=await self._admit(append)))
-
-    @serves(Post)
-    async def _post(self, post: Post) -> Posted:
-        checked = await self._admit(posts.as_append(post))
-        return await self.leadership.commit(replace(post, checked=checked))
-
-    @serves(Forward)
-    async def _forward(self, forward: Forward) -> Forwarded:
-        checked = await self._admit(forward.as_append())
-        return await self.leadership.commit(replace(forward, checked=checked))
-
-    @serves(Commit)
-    async def _commit(self, commit: Commit) -> Posted:
-        post = replace(commit.post, source=commit.source, grant=commit.grant)
-        post = replace(post, checked=await self._admit(posts.as_append(post)))
-        return await self.leadership.commit(replace(commit, post=post))
-
-    @serves(Derive)
-    async def _derive(self, derive: Derive) -> Derived:
-        await self._admit(derive.as_append())
-        return await self.leadership.commit(derive)
-
-    async def _admit(self, append: Append) -> bytes:
-        """Returns a digest of the leading parts that it saw, if there are to be any."""
-        parts = []
-        if append.part:
-            parts = await self.leadership.read_local(
-                lambda tables: streams.leading_parts(tables, append)
-            )
-        if len(parts) == append.part:  # else the stream itself says what is wrong
-            await paced(self._checking(append, b"".join([*parts, append.data])))
-        digest = await paced(digesting(parts)) if append.part else b""
-        while (pipeline := self._pipelines.get(append.source)) and self._is_behind(pipeline):
-            pipeline.raise_if_delayed()
-            await self._moved.wait()
-        await self._rewind_if_ahead()
-        return digest
-
-    async def _rewind_if_ahead(self) -> None:
-        await self.leadership.clock.follow_step()
-        now_ms = self.leadership.environment.now_ms()
-        if self._latest_ms > now_ms + 1000 * FAR_OFF_S:
-            await self.leadership.commit(streams.RewindSources())
-            self._latest_ms = 0
-        self._latest_ms = max(self._latest_ms, now_ms)
-
-    def _is_behind(self, pipeline: Pipeline) -> bool:
-        if pipeline.bytes_after(pipeline.recorded) > _UNDELIVERED_BYTES:
-            return True
-        backlog = pipeline.bytes_after(pipeline.matched)
-        return backlog > min(_SOURCE_BACKLOG_BYTES, _ZONE_BACKLOG_BYTES // len(self._pipelines))
-
-    def _checking(self, append: Append, packed: bytes) -> Slices[None]:
-        """Once logged, a batch is every future owner's problem, so nothing malformed may pass."""
-        check_packed_size(len(packed), self.leadership.settings.limits)
-        try:
-            batch = yield from Batch.opening(packed)
-        except ValueError as error:
-            raise InputError(f"a batch is malformed: {error}") from None
-        yield from batch.checking()
-        places = [0, *batch.numbers, append.last - append.first]
-        graphs = set(zip(batch.numbers, batch.graphs, strict=True))
-        if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
-            raise InputError("a batch's publications are out of order")
-        may_intrude = not append.source.startswith(PROBE_NAME) and _PROBE_BYTES in packed
-        if may_intrude and any(batch.terms[g].startswith(PROBE_TERM) for g in batch.graphs):
-            raise InputError(f"graph names that start with {PROBE_TERM[1:]} are kept for audits")
+    # Waiting for the pipelines
 
     @serves(AwaitProgress, rights=["write"])
     async def _await_progress(self, request: AwaitProgress) -> None:
         if request.grant:
-            read = partial(streams.state_of, source=request.source)
-            ownership.check_source(
-                await self.leadership.read_local(read, inline=True), request.grant
-            )
+            ownership.check_source(await self._state_of(request.source), request.grant)
         pipeline = self._pipelines.get(request.source)
         if pipeline is None or pipeline.logged < request.sequence:
-            await (
-                self.leadership.read_barrier()
-            )  # a deposed owner would not know of the latest appends
+            await self.leadership.read_barrier()  # a deposed leader may lack the latest appends
         if pipeline := self._pipelines.get(request.source):
             goal = min(request.sequence, pipeline.logged)
             await pipeline.until(lambda: pipeline.matched >= goal and pipeline.delivered >= goal)
@@ -228,17 +201,29 @@ class StreamService(LeaderService):
                 goal = min(sequence, pipeline.logged)
                 await pipeline.until(lambda: pipeline.indexed >= goal)  # noqa: B023
 
+    @serves(ReplayStep)
+    async def _replay_step(self, request: ReplayStep) -> Replayed:
+        await self._await_indexed(AwaitIndexed({request.source: request.through}))
+        return await replay_step(self.leadership, self._matcher, request)
+
+    # What watermarks go by
+
+    @follows(SourceOpened)
+    def _on_opened(self, change: SourceOpened) -> None:
+        self._latest_ms = max(self._latest_ms, change.state.time_ms)
+        if change.is_new_epoch:
+            self._activity.opened(change.state)
+
     @serves(CloseSource, rights=["write"])
     async def _close_source(self, request: CloseSource) -> None:
-        read = partial(streams.state_of, source=request.source)
-        state = await self.leadership.read_local(read, inline=True)
+        state = await self._state_of(request.source)
         ownership.check_source(state, request.grant)
         if state and state.epoch == request.epoch:
             self._activity.closed(request.source)
 
     @serves(GetLowWatermark)
-    async def _settle(self, request: GetLowWatermark) -> LowWatermark:
-        # Whatever is stamped from here on is later. What was stamped before has to be applied.
+    async def _low_watermark(self, request: GetLowWatermark) -> LowWatermark:
+        # Whatever is proposed from here on has a later time. What came before has to be applied.
         now_ms, replica = self.leadership.clock.surely_ms(), self.leadership.replica
         proposed = replica.log.last.index
         await self.leadership.read_barrier()
@@ -250,7 +235,6 @@ class StreamService(LeaderService):
         times_ms = await self.leadership.read_local(read, inline=len(backlog) < 100)
         return LowWatermark(min([now_ms, *times_ms]), closed, opened_ms)
 
-    @serves(ReplayStep)
-    async def _replay_step(self, request: ReplayStep) -> Replayed:
-        await self._await_indexed(AwaitIndexed({request.source: request.through}))
-        return await replay_step(self.leadership, self._matcher, request)
+    async def _state_of(self, source: str) -> SourceState | None:
+        read = partial(streams.state_of, source=source)
+        return await self.leadership.read_local(read, inline=True)

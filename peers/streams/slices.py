@@ -11,13 +11,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from eventcloud.limits import MIB
-from eventcloud.peers.derived.tables.lineage import Lineage, lineages_in
 from eventcloud.peers.matching.commands import Hit
 from eventcloud.peers.matching.proofs import ProofBuilder
 from eventcloud.peers.overlay.payloads import AtPoints, Quads
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.quads.commands import AssignVersions, Index
-from eventcloud.peers.streams.tables.arrivals import origins_in
 from eventcloud.peers.streams.tables.streams import LoggedBatch
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Batch, Change, in_slices, pack, within_length
@@ -25,7 +23,7 @@ from eventcloud.rdf.pacing import Slices, at_once
 from eventcloud.rdf.terms import Term
 from eventcloud.waiting import paced
 from eventcloud.wire.messages.cloud import ZoneInfo
-from eventcloud.wire.messages.origins import Origin
+from eventcloud.wire.messages.origins import Lineage, Origin
 
 _MOST_GRAPHS = 4000
 _MOST_TRIPLES = 16_000
@@ -71,7 +69,7 @@ class StreamSlice:
         if self._published is None:
             published = []
             for batch in self._batches:
-                lineages, origins = lineages_in(batch.bookmark), origins_in(batch.bookmark)
+                lineages, origins = batch.lineages, batch.origins
                 opened = yield from Batch.opening(batch.packed)
                 for change in (yield from opened.unpacking(by_place=True)):
                     if (sequence := batch.first + change.place) > self.after:

@@ -5,7 +5,8 @@ What a window gives descends from every event in it, whether or not a solution u
 
 from collections import Counter
 
-from eventcloud.peers.derived.tables.lineage import Lineage, merged
+from eventcloud.peers.derived.lineage import merged
+from eventcloud.wire.messages.origins import Lineage
 
 
 class Ancestry:

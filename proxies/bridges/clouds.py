@@ -1,4 +1,4 @@
-"""A cloud as the end that a bridge feeds. It drops repeats: see `peers.streams.tables.arrivals`."""
+"""A cloud as the end that a bridge feeds. It drops repeats: see `peers.streams.tables.append`."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -14,14 +14,18 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.bridges import ordering
 from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.publishing.posting import upload
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.waiting import paced, task_group
+from eventcloud.wire.messages.append import (
+    Append,
+    Forwarded,
+    send_append,
+)
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.forwarding import BRIDGED, Forward, KeepDigests, digest_of
+from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.publishing import AwaitProgress
 
 Convert: TypeAlias = Callable[[list[Quad]], list[Quad]]
@@ -125,14 +129,14 @@ class CloudOutlet:
             changes = [
                 change for place, (_, parts) in enumerate(left) for change in _joined(parts, place)
             ]
-            uploaded = await upload(session, stream, await paced(packing(changes, by_place=True)))
             arrivals = [(origin.sequence, list(parts)) for origin, parts in left]
             stamps = [origin.stamp for origin, _ in left]
-            request = Forward(stream, cloud, source, arrivals, *uploaded)
-            answer = await session.call(with_fields(request, stamps=stamps if any(stamps) else []))
-            if not answer.known:
-                return answer.last
-            known, reached = set(answer.known), answer.reached
+            kind = Forwarded(cloud, source, arrivals, stamps if any(stamps) else [])
+            append = Append(stream, kind, await paced(packing(changes, by_place=True)))
+            answer = await send_append(session.call, append, session.environment.random)
+            known, reached = set(answer.known), answer.sequence
+            if not known:
+                break
             for origin, parts in left:
                 for digest in [each for each in parts if (origin.sequence, each) in known]:
                     del parts[digest]

@@ -32,7 +32,7 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, Term, is_iri
 from eventcloud.rdf.validation import checked_iri
 from eventcloud.rdf.writing import nquads, write_triples
 from eventcloud.wire.messages.fields import UNNAMED, check_name
-from eventcloud.wire.messages.forwarding import LONGEST_ORIGIN_NAME
+from eventcloud.wire.messages.origins import LONGEST_ORIGIN_NAME
 
 CONTENT_TYPE = "Content-Type"
 _ORIGIN = "Eventcloud-Origin"

@@ -22,16 +22,13 @@ from eventcloud.rdf.batch import Change, changes_of, packing
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.waiting import Signal, paced
-from eventcloud.wire.messages.fields import UNNAMED, check_name
-from eventcloud.wire.messages.parts import in_parts
-from eventcloud.wire.messages.publishing import (
+from eventcloud.wire.messages.append import (
     Append,
-    AppendPart,
-    AwaitProgress,
-    CloseSource,
-    OpenSource,
-    SourceState,
+    Sequenced,
+    send_append,
 )
+from eventcloud.wire.messages.fields import UNNAMED, check_name
+from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, OpenSource, SourceState
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Key
@@ -220,18 +217,13 @@ class Source:
                 change.place = place
                 changes.append(change)
         first, last = self.durable + 1, self.durable + len(batch)
-        leading, part, final = in_parts(await paced(packing(changes, by_place=True)))
-        for place, data in enumerate(leading):
-            await self._session.call(
-                AppendPart(self.name, self._epoch, last, place, data, deflated=True)
-            )
-        bookmark = batch[-1].bookmark
-        append = Append(self.name, self._epoch, first, last, part, final, bookmark)
+        packed, bookmark = await paced(packing(changes, by_place=True)), batch[-1].bookmark
+        append = Append(self.name, Sequenced(self._epoch, first, last), packed, bookmark=bookmark)
         if self.signer:
             seal = await paced(self.signer.sealing(first, last, changes))
-            await self._session.call(replace(append, seal=self.signer.signed(seal)))
+            append = replace(append, seal=self.signer.signed(seal))
+        await send_append(self._session.call, append)
+        if self.signer:
             self.signer.latest = seal
-        else:
-            await self._session.call(append)
         self.durable, self.bookmark = last, bookmark
         self._moved.notify()

@@ -17,20 +17,23 @@ from msgspec.structs import replace
 
 from eventcloud.errors import AbortedError, Error, InputError, UnavailableError
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.publishing.posting import upload
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.waiting import task_group
-from eventcloud.wire.messages.publishing import AwaitProgress, Post
+from eventcloud.wire.messages.append import (
+    Append,
+    Transactional,
+    send_append,
+)
+from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.reading import Get, split_quads
 from eventcloud.wire.messages.spaces import (
     LONGEST_LEASE_MS,
     SILENCE_S,
     AwaitReturn,
-    Commit,
     CreateSpace,
     EndTakes,
     KeepTakes,
@@ -191,10 +194,9 @@ class Transaction:
         self.state = "committing"
         for space in dict.fromkeys(quad[3] for quad in added):
             await session.call(CreateSpace(space))
-        key = bytes.fromhex(self._id)
-        post = Post(source, key, key, key, *await upload(session, source, packed))
-        commit = Commit(source, self._id, post, self._leases(added), self._first_take_ms)
-        return (await session.call(commit)).sequence
+        commit = Transactional(self._id, self._leases(added), self._first_take_ms)
+        append = Append(source, commit, packed)
+        return (await send_append(session.call, append, session.environment.random)).sequence
 
     def _leases(self, added: list[Quad]) -> list[Lease]:
         leases = []

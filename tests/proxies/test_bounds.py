@@ -10,7 +10,14 @@ from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.wire.messages import listing
-from eventcloud.wire.messages.publishing import Append, AppendPart, OpenSource, Post, PostPart
+from eventcloud.wire.messages.append import (
+    Append,
+    AppendPart,
+    Keyed,
+    Sequenced,
+    UploadPart,
+)
+from eventcloud.wire.messages.publishing import OpenSource
 from eventcloud.wire.messages.subscribing import ListMailboxes, Subscribe
 from tests.peers.simulated import READINGS, Client, reading, simulated
 
@@ -31,7 +38,7 @@ async def test_mailboxes_are_listed_in_pages(world, monkeypatch):
         with pytest.raises(LimitError, match="attachment"):
             await session.call(Subscribe("big", READINGS, "event", attachment=bytes(20_000)))
         with pytest.raises(LimitError, match="bookmark"):
-            await session.call(Append("s", 1, 1, 1, 0, b"", "x" * 20_000))
+            await session.call(Append("s", Sequenced(1, 1, 1), b"", bookmark="x" * 20_000))
 
 
 @simulated
@@ -71,7 +78,7 @@ async def test_a_part_that_comes_after_the_check_is_checked_too(
         await session.call(OpenSource("s", "racer", 0))
 
         def part(data):
-            return PostPart("s", 1, 0, data) if is_post else AppendPart("s", 1, 1, 0, data)
+            return UploadPart("s", 1, 0, data) if is_post else AppendPart("s", 1, 1, 0, data)
 
         async def admit_then_race(desk, append):
             checked = await admit(desk, append)
@@ -80,11 +87,11 @@ async def test_a_part_that_comes_after_the_check_is_checked_too(
 
         if not is_part_late:
             await session.call(part(head))
-        post = Post("s", bytes(16), bytes(16), bytes(16), 1, 1, tail)
+        post = Append("s", Keyed(bytes(16), bytes(16), bytes(16)), tail, 1, 1)
         with monkeypatch.context() as patch:
             patch.setattr(StreamService, "_admit", admit_then_race)
             with pytest.raises(InputError, match="malformed"):
-                await session.call(post if is_post else Append("s", 1, 1, 1, 1, tail))
+                await session.call(post if is_post else Append("s", Sequenced(1, 1, 1), tail, 1))
         assert await Client(session).publish([2], "s") == 1
 
 

@@ -58,7 +58,7 @@ def test_a_lie_is_caught(lie, promise):
 
 
 def keep_no_claims(patch):
-    patch.setattr(spaces, "_get", lambda *_: None)
+    patch.setattr(spaces, "get", lambda *_: None)
 
 
 def never_let_claims_lapse(patch):

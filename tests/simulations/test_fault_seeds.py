@@ -13,7 +13,9 @@ from eventcloud.peers.storage import state_machine
 from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.simulations.faults.scenario import run_seed
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.messages.publishing import Append
+from eventcloud.wire.messages.append import (
+    Append,
+)
 
 
 @pytest.mark.parametrize(

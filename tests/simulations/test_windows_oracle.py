@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from eventcloud.peers.derived.tables import derivations
-from eventcloud.peers.storage import state_machine
+from eventcloud.peers.streams.tables import append, streams
 from eventcloud.simulations.faults.oracle.windows import Report, Told, judge_timed
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
@@ -13,6 +13,9 @@ from eventcloud.simulations.faults.workload.queries import TIME
 from eventcloud.simulations.world import SimulationError
 from eventcloud.sparql.continuous.windows import keyed, operators
 from eventcloud.timing import Timing
+from eventcloud.wire.messages.append import (
+    Derived,
+)
 
 A, B, C, D, LATE = (("a", "g"), ("b", "g"), ("c", "g"), ("d", "h"), ("late", "k"))
 TIMES = {LATE: 1, A: 10, B: 15, C: 26, D: 27}
@@ -85,11 +88,15 @@ def release_events_early(patch):
 
 
 def derive_twice(patch):
-    def derive(tables, command):
-        derivations.derive(tables, derivations.replace(command, mailbox="forgotten", after=1 << 60))
-        return derivations.derive(tables, command)
+    advanced, log = derivations.advanced, append._log
 
-    patch.setattr(state_machine.COMMANDS[derivations.Derive], "run", derive)
+    def log_twice(tables, command, leading, state, **columns):
+        if isinstance(command.kind, Derived):
+            log(tables, command, leading, state, **columns)
+            state = advanced(streams.state_of(tables, command.source), command.kind)
+        return log(tables, command, leading, state, **columns)
+
+    patch.setattr(append, "_log", log_twice)
 
 
 @pytest.mark.parametrize(

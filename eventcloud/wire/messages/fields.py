@@ -10,6 +10,8 @@ UNNAMED = "~"
 """Starts the names that proxies make up for sources and subscriptions."""
 EXPIRY = f"{UNNAMED}expiry-"
 """Starts the names of the sources through which expiry deletes."""
+LEASE_END = f"{EXPIRY}lease-"
+"""Starts the names of those that remove leased triples."""
 
 _MAX_NAME_LENGTH = 256
 

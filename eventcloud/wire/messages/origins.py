@@ -1,15 +1,22 @@
-"""Where an event was first published, and what a bridge is told of it beside its new quads."""
+"""Where an event came from, and what a bridge is told of it beside its new quads."""
 
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 from msgspec import Meta
 
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.wire.codec import Message
 
+LONGEST_ORIGIN_NAME = 1024
+OriginName: TypeAlias = Annotated[str, Meta(max_length=LONGEST_ORIGIN_NAME)]
+"""Of an origin's cloud, or of its source."""
+
+Lineage: TypeAlias = tuple[tuple[str, str], ...]
+"""The subscriptions that a derived event came through: see `peers.derived.lineage`."""
+
 
 class Origin(Message, frozen=True, repr_omit_defaults=True):
-    """An event keeps this identity over any number of bridges."""
+    """Where an event was first published. It keeps this identity over any number of bridges."""
 
     cloud: str
     """A cloud's id, or a broker's URL without credentials."""

@@ -15,18 +15,14 @@ _PACKING_OVERHEAD = 2
 """A batch packs to less than this many times its size as N-Quads, which clients check exactly."""
 
 
-def in_parts(packed: bytes) -> tuple[Iterator[bytes], int, bytes]:
-    """The leading parts, each deflated when it is taken; their number; and the final part.
-
-    That one is plain, so it is the whole of a small batch, and empty for a large one.
-    """
-    if len(packed) <= PART_BYTES:
-        return iter(()), 0, packed
+def deflated_parts(packed: bytes) -> Iterator[bytes]:
+    """The batch in parts. Each is deflated only when it is taken."""
     view, starts = memoryview(packed), range(0, len(packed), PART_BYTES)
-    return (zlib.compress(view[at : at + PART_BYTES], 1) for at in starts), len(starts), b""
+    return (zlib.compress(view[at : at + PART_BYTES], 1) for at in starts)
 
 
 def inflated(data: bytes, part: int, limits: Limits) -> bytes:
+    """Refuses a part that is damaged or too large, or that would make its batch too large."""
     check_packed_size(part * PART_BYTES + 1, limits)
     inflater = zlib.decompressobj()
     try:

@@ -17,6 +17,8 @@ RecordKind: TypeAlias = Literal[
     "held",
     "fronts",
     "spaces",
+    "uploads",
+    "bridge_digests",
 ]
 """The tables whose rows are copied out of zones. Merges and backups copy them in this order.
 

@@ -11,7 +11,6 @@ from msgspec import Meta
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import Message, Reply, Request
 from eventcloud.wire.messages.fields import WholeNumber
-from eventcloud.wire.messages.publishing import Post, Posted, StreamRequest
 from eventcloud.wire.security.tokens import Grant
 
 SILENCE_S = 10.0
@@ -80,17 +79,6 @@ class Lease(Message, frozen=True):
     start: WholeNumber
     end: WholeNumber
     for_ms: Annotated[int, Meta(ge=1, le=LONGEST_LEASE_MS)]
-
-
-class Commit(StreamRequest[Posted], frozen=True):
-    """Logs the post, unless the transaction was aborted: the sequence is then 0."""
-
-    tag = "Commit"
-    transaction: TransactionId
-    post: Post
-    leases: list[Lease]
-    first_take_ms: WholeNumber | None
-    grant: Grant | None = None
 
 
 class FindWriter(SpaceRequest[str | None], frozen=True):

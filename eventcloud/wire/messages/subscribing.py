@@ -161,7 +161,7 @@ class StoredNotification(Message, frozen=True):
     window: tuple[int, int] | None = None
     state: Literal["silent", "held", "cleared"] | None = None
     lineage: tuple[tuple[str, str], ...] = ()
-    """If derived events caused it: see `peers.derived.tables.lineage`."""
+    """If derived events caused it: see `peers.derived.lineage`."""
     origin: Origin | None = None
     """If a bridge brought it."""
     evidence: Evidence | None = None

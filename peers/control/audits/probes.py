@@ -23,9 +23,13 @@ from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Quad
 from eventcloud.wire.codec import Request, decode
+from eventcloud.wire.messages.append import (
+    Append,
+    Keyed,
+)
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
 from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
-from eventcloud.wire.messages.publishing import AwaitProgress, Post
+from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     Credit,
@@ -136,7 +140,7 @@ class Probe:
             pack([Change(graph, 0, [], [(s, p, o)])]),
             self._environment.random.randbytes(16),
         )
-        return (await visit.call(Post(source, key, key, key, 1, 0, data))).sequence
+        return (await visit.call(Append(source, Keyed(key, key, key), data))).sequence
 
     async def _was_left_alone(self, mailbox: MailboxState) -> bool:
         """A cheat could frame the owner by ending the subscription, or acknowledging its mail."""

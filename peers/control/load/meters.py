@@ -12,9 +12,11 @@ import trio
 from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.forwarding import Forward
-from eventcloud.wire.messages.publishing import Append, AppendPart, Post, PostPart
-from eventcloud.wire.messages.spaces import Commit
+from eventcloud.wire.messages.append import (
+    Append,
+    AppendPart,
+    UploadPart,
+)
 
 _MEMORY_S = 8.0
 _SHORTEST_SPAN_S = 1.0
@@ -61,10 +63,8 @@ class Meter:
                 self._add("quads", "", len(batch), sum(len(hit.changes) for hit in reply))
                 if len(batch) <= _REMEMBERED_BYTES:
                     self.batches.append(batch)
-            case Append() | AppendPart() | Post() | PostPart() | Forward():
+            case Append() | AppendPart() | UploadPart():
                 self._add("source", request.source, len(request.data), 0)
-            case Commit(source, _, post):
-                self._add("source", source, len(post.data), 0)
             case Deliver(_, letters):
                 for mailbox, mail in letters.items():
                     self._add(

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from sqlite3 import Connection
 
 from eventcloud.peers.storage.sql import change_many, select_many
 from eventcloud.peers.storage.tables import Tables
@@ -50,15 +49,6 @@ def intern(tables: Tables, terms: Sequence[Term]) -> list[int]:
 
 
 _NO_MAGNITUDE = float("nan")
-
-
-def add_missing_magnitudes(db: Connection) -> None:
-    """For a file of format 2, which has none for long numbers, and none for times but dateTimes."""
-    db.create_function("magnitude_of", 1, magnitude)
-    db.execute("""
-        UPDATE terms SET magnitude = magnitude_of(text)
-        WHERE magnitude IS NULL AND text GLOB '"*>' AND magnitude_of(text) IS NOT NULL
-    """)
 
 
 def drop_chosen_if_unused(tables: Tables) -> None:

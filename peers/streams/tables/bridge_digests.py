@@ -1,25 +1,24 @@
-"""Digests of the quads that a bridge brought from graphs which have since stopped matching.
+"""A set of digests that a bridge keeps in the cloud that it feeds. It is its only lasting memory.
 
-A bridge asks here before it passes on a deletion from a graph that its query does not select. So
-the copy follows, and this cloud is never shown a quad that it was not given. The digests are rows
-of the `spaces` table, and are kept for good, since the deletion may come at any time. A bridge
-from a broker also keeps one here, to know later that it has run before.
+They stand for quads that the bridge brought from graphs which have since stopped matching its
+query. It asks here before it passes on a deletion from such a graph. So the copy follows the
+original, and yet this cloud is never shown a quad that it was not given. The digests are kept for
+good, since the deletion may come at any time. A bridge from a broker also keeps one here, to know
+later that it has run before.
 """
 
 from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import dump, scalar
+from eventcloud.peers.storage.schema import insert_rows
+from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.messages.forwarding import KeepDigests
 
 
 @command(KeepDigests, rights=["write"])
-def record(tables: Tables, command: KeepDigests) -> list[int]:
+def keep_digests(tables: Tables, command: KeepDigests) -> list[int]:
     """The token's holder is part of the key, so nobody can test for another holder's quads."""
-    home, holder, empty = command.source, ownership.holder_of(command.grant), dump(0)
-    tables.db.executemany(
-        "INSERT OR IGNORE INTO spaces VALUES (?, 'lapsed', ?, '', 0, ?)",
-        [(home, f"{digest:x} {holder}", empty) for digest in command.kept],
-    )
-    sql = "SELECT 1 FROM spaces WHERE kind = 'lapsed' AND home = ? AND key = ?"
-    return [each for each in command.asked if scalar(tables.db, sql, home, f"{each:x} {holder}")]
+    key = command.source, ownership.holder_of(command.grant)
+    insert_rows(tables, "bridge_digests", [(*key, digest) for digest in command.kept])
+    sql = "SELECT 1 FROM bridge_digests WHERE (source, holder, digest) = (?, ?, ?)"
+    return [digest for digest in command.asked if scalar(tables.db, sql, *key, digest)]

@@ -1,28 +1,66 @@
-"""Ties a large batch to the leading parts that its zone's owner checked.
+"""The leading parts of a large batch, which wait in the zone's tables for their `Append`.
 
-A client can send or replace a part between that check and the log. The batch is then not taken,
-and the retry checks it afresh.
+A publisher knows its batch's sequence, so its parts go straight into the history. Any other batch
+gets its sequence only when it is logged. Its parts wait in `uploads`, and are moved then.
 """
 
-from collections.abc import Callable
 from hashlib import sha256
-from typing import Any
 
-from eventcloud.errors import UnavailableError
+from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
+from eventcloud.peers.storage.sql import column, with_checksum, without_checksum
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.tables import arrivals, posts, streams
-from eventcloud.rdf.pacing import Slices, at_once
-from eventcloud.wire.messages.forwarding import Forward
-from eventcloud.wire.messages.publishing import Append, Post
+from eventcloud.peers.streams.tables import streams
+from eventcloud.peers.streams.tables.streams import HistoryRow
+from eventcloud.rdf.pacing import Slices
+from eventcloud.wire.messages.append import Append, AppendPart, Sequenced, UploadPart
+from eventcloud.wire.messages.parts import inflated
+
+_UPLOAD = "uploads WHERE source = ? AND upload = ?"
 
 
-def digest_of(parts: list[bytes]) -> bytes:
-    return at_once(digesting(parts))
+def _disk_use(part: AppendPart | UploadPart) -> IncomingBatch:
+    return IncomingBatch(part.source, part.part, part.data, is_leading=True, deflated=part.deflated)
+
+
+@command(AppendPart, disk=_disk_use, rights=["write"])
+def append_part(tables: Tables, part: AppendPart) -> None:
+    """A late copy of a part must not replace one of a batch that has been logged."""
+    if part.last > streams.state_in_epoch(tables, part.source, part.epoch, part.grant).sequence:
+        row = part.source, part.last, part.part, None, tables.now_ms, "", _stored(tables, part)
+        streams.insert(tables, HistoryRow(*row))
+
+
+@command(UploadPart, disk=_disk_use, rights=["write"])
+def upload_part(tables: Tables, part: UploadPart) -> None:
+    ownership.check_source(streams.state_of(tables, part.source), part.grant)
+    row = part.source, part.upload, part.part, tables.now_ms, _stored(tables, part)
+    streams.drop_stale_uploads(tables)
+    tables.db.execute("REPLACE INTO uploads VALUES (?, ?, ?, ?, ?)", row)
+
+
+def _stored(tables: Tables, part: AppendPart | UploadPart) -> bytes:
+    """Parts are stored as they are in the batch, however they travelled."""
+    limits = tables.state.settings.limits
+    return with_checksum(inflated(part.data, part.part, limits) if part.deflated else part.data)
+
+
+def leading(tables: Tables, append: Append) -> list[bytes]:
+    """Those of the batch's leading parts that have arrived, in order."""
+    if not append.leading_parts:
+        return []
+    rows, key = _UPLOAD, append.upload
+    if isinstance(append.kind, Sequenced):
+        rows, key = "history WHERE source = ? AND last = ?", append.kind.last
+    sql = f"SELECT data FROM {rows} AND part < ? ORDER BY part"
+    return list(
+        map(without_checksum, column(tables.db, sql, append.source, key, append.leading_parts))
+    )
 
 
 def digesting(parts: list[bytes]) -> Slices[bytes]:
+    """The digest that ties an `Append` to the leading parts that the leader checked."""
     whole = sha256()
     for part in parts:
         whole.update(sha256(part).digest())
@@ -30,35 +68,17 @@ def digesting(parts: list[bytes]) -> Slices[bytes]:
     return whole.digest()
 
 
-def only_as_checked(log: Callable[[Tables, Any], Any]) -> Callable[[Tables, Any], Any]:
-    def guarded(tables: Tables, command: Append | Post | Forward) -> Any:
-        if command.checked:
-            parts = streams.leading_parts(tables, _as_append(command))
-            if digest_of(parts) != command.checked:
-                raise UnavailableError("the parts of a publication changed while it was checked")
-        return log(tables, command)
-
-    return guarded
-
-
-def _as_append(command: Append | Post | Forward) -> Append:
-    if isinstance(command, Post):
-        return posts.as_append(command)
-    return command.as_append() if isinstance(command, Forward) else command
+def move_upload(tables: Tables, append: Append, last: int) -> None:
+    """Moves the leading parts into the history. One at a time, so that the file does not grow."""
+    source, execute = append.source, tables.db.execute
+    execute("DELETE FROM history WHERE source = ? AND last = ?", (source, last))
+    for part in range(append.leading_parts):
+        row, key = f"FROM {_UPLOAD} AND part = ?", (source, append.upload, part)
+        [(time_ms, data)] = execute(f"SELECT time_ms, data {row}", key)
+        execute(f"DELETE {row}", key)
+        streams.insert(tables, HistoryRow(source, last, part, None, time_ms, "", data))
 
 
-command(
-    Append,
-    inline=lambda c: not c.part,
-    disk=lambda c: IncomingBatch(c.source, c.part, c.data, last=c.last),
-    rights=["write"],
-)(only_as_checked(streams.append))
-command(
-    Post,
-    inline=lambda c: not c.part,
-    disk=lambda c: IncomingBatch(c.source, c.part, c.data),
-    rights=["write"],
-)(only_as_checked(posts.post))
-command(Forward, disk=lambda c: IncomingBatch(c.source, c.part, c.data), rights=["write"])(
-    only_as_checked(arrivals.forward)
-)
+def discard_upload(tables: Tables, append: Append) -> None:
+    """Deletes the leading parts of a batch that turned out to be a repeat."""
+    tables.db.execute(f"DELETE FROM {_UPLOAD}", (append.source, append.upload))

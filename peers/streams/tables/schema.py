@@ -6,7 +6,6 @@ from eventcloud.peers.storage.schema import ByName, Rows, TableSpec, insert_rows
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.streams.tables.seals import seal_in, without_seal
 from eventcloud.wire.messages.publishing import SourceState
 
 
@@ -21,47 +20,57 @@ def _load_sources(tables: Tables, rows: Rows) -> None:
 
 
 def _load_history(tables: Tables, rows: Rows) -> None:
+    """Also brings each source's state up to the last of its batches."""
     insert_rows(tables, "history", rows)
-    ends = {row[0]: row for row in rows if row[3] is not None}
-    for source, last, _, _, time_ms, bookmark, _ in ends.values():
-        state = streams.state_of(tables, source) or SourceState(source)
-        if last > state.sequence:
-            time_ms = max(time_ms, state.time_ms)
-            state = replace(state, seal=seal_in(bookmark) or state.seal)
-            bookmark = without_seal(bookmark)
-            streams.save(tables, replace(state, sequence=last, time_ms=time_ms, bookmark=bookmark))
+    ends = {row.source: row for row in map(streams.HistoryRow._make, rows) if row.first is not None}
+    for end in ends.values():
+        state = streams.state_of(tables, end.source) or SourceState(end.source)
+        if end.last > state.sequence:
+            time_ms, seal = max(end.time_ms, state.time_ms), end.seal or state.seal
+            state = replace(state, sequence=end.last, time_ms=time_ms, seal=seal)
+            streams.save(tables, replace(state, bookmark=end.bookmark))
 
 
 SOURCES = TableSpec(
     "sources",
-    """
-        CREATE TABLE sources (name TEXT PRIMARY KEY, time_ms INT, state BLOB) WITHOUT ROWID;
-    """,
+    "CREATE TABLE sources (name TEXT PRIMARY KEY, time_ms INT, state BLOB) WITHOUT ROWID;",
     key="name",
     placement=ByName("name"),
     checksummed="state",
     load=_load_sources,
 )
 HISTORY = TableSpec(
-    "history",
-    """
-        -- Only the final part of a batch has `first`.
-        CREATE TABLE history (
-            source TEXT, last INT, part INT, first INT, time_ms INT, bookmark TEXT, data BLOB,
-            UNIQUE (source, last, part)
-        );
-        CREATE INDEX history_by_time ON history (time_ms);
-        CREATE INDEX arrivals
-            ON history (source, substr(bookmark, 10, 16), substr(bookmark, 26, 16))
-            WHERE bookmark GLOB char(30) || 'origins *';
-        CREATE INDEX posts_by_key ON history (source, substr(bookmark, 6, 32))
-            WHERE bookmark GLOB 'post *';
-        CREATE INDEX posts_by_event ON history (source, substr(bookmark, 39, 32))
-            WHERE bookmark GLOB 'post *';
-        CREATE INDEX waiting_parts ON history (time_ms) WHERE last < 0;
-    """,
+    "history",  # `HistoryRow` explains the columns
+    """CREATE TABLE history (
+        source TEXT, last INT, part INT, first INT, time_ms INT, bookmark TEXT, data BLOB,
+        seal BLOB DEFAULT x'', key BLOB, event BLOB, digest BLOB,
+        origins BLOB, origin_low INT, origin_high INT, lineages BLOB,
+        UNIQUE (source, last, part)
+    );
+    CREATE INDEX history_by_time ON history (time_ms);
+    CREATE INDEX history_by_key ON history (source, key) WHERE key IS NOT NULL;
+    CREATE INDEX history_by_event ON history (source, event) WHERE event IS NOT NULL;
+    CREATE INDEX history_by_origin ON history (source, origin_high, origin_low)
+        WHERE origin_high IS NOT NULL;""",
     key="source, last, part",
     placement=ByName("source"),
     checksummed="data",
     load=_load_history,
+)
+UPLOADS = TableSpec(
+    "uploads",
+    """CREATE TABLE uploads (
+        source TEXT, upload INT, part INT, time_ms INT, data BLOB, UNIQUE (source, upload, part)
+    );""",
+    key="source, upload, part",
+    placement=ByName("source"),
+    checksummed="data",
+)
+BRIDGE_DIGESTS = TableSpec(
+    "bridge_digests",
+    """CREATE TABLE bridge_digests (
+        source TEXT, holder TEXT, digest INT, PRIMARY KEY (source, holder, digest)
+    ) WITHOUT ROWID;""",
+    key="source, holder, digest",
+    placement=ByName("source"),
 )

@@ -32,14 +32,19 @@ from eventcloud.proxies.gateway.http.bodies import (
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes import cloudevent, tables
 from eventcloud.proxies.gateway.sessions import gateway_of
-from eventcloud.proxies.publishing.posting import upload
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import iri, is_iri
 from eventcloud.rdf.validation import checked_iri
+from eventcloud.wire.messages.append import (
+    Append,
+    Appended,
+    Keyed,
+    send_append,
+)
 from eventcloud.wire.messages.fields import check_name
-from eventcloud.wire.messages.publishing import AwaitProgress, Post, Posted
+from eventcloud.wire.messages.publishing import AwaitProgress
 
 _MAX_KEY_LENGTH = 1024
 _PARAMETERS = "source", "graph", "base", "context", "access_token", *tables.PARAMETERS
@@ -170,11 +175,10 @@ async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[st
     return answers
 
 
-async def _post(session: Session, prepared: _Prepared) -> Posted:
-    uploaded = await upload(session, prepared.source, prepared.packed)
-    return await session.call(
-        Post(prepared.source, prepared.key, prepared.event, prepared.digest, *uploaded)
-    )
+async def _post(session: Session, prepared: _Prepared) -> Appended:
+    kind = Keyed(prepared.key, prepared.event, prepared.digest)
+    append = Append(prepared.source, kind, prepared.packed)
+    return await send_append(session.call, append, session.environment.random)
 
 
 ROUTES: list[BaseRoute] = [Route("/events", _publish, methods=["OPTIONS", "POST"])]

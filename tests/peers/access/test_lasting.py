@@ -12,17 +12,20 @@ from eventcloud.peers.peer import Peer
 from eventcloud.proxies.admin import backup, operations
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.codec import _REQUEST_TYPES
-from eventcloud.wire.messages.forwarding import Forward
+from eventcloud.wire.messages.append import (
+    Append,
+    AppendPart,
+    Forwarded,
+    Keyed,
+    Sequenced,
+    UploadPart,
+)
 from eventcloud.wire.messages.operating import GetStatus
 from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.publishing import (
-    Append,
-    AppendPart,
     AwaitProgress,
     ListSources,
     OpenSource,
-    Post,
-    PostPart,
     StreamRequest,
 )
 from eventcloud.wire.messages.reading import Get
@@ -110,10 +113,10 @@ async def test_no_request_reaches_anothers_names(world, holding):
             OpenSource("feed", "bob", 1, ANN),
             OpenSource("~webhooks", "bob", 0),
             AppendPart("feed", 1, 2, 0, b""),
-            Append("feed", 1, 2, 2, 1, b""),
-            PostPart("feed", 1, 0, b""),
-            Post("feed", bytes(16), bytes(16), bytes(16), 1, 1, b""),
-            Forward("feed", "far", "feed", [(1, [1])], 1, 1, b""),
+            Append("feed", Sequenced(1, 2, 2), b"", 1),
+            UploadPart("feed", 1, 0, b""),
+            Append("feed", Keyed(bytes(16), bytes(16), bytes(16)), b"", 1, 1),
+            Append("feed", Forwarded("far", "feed", [(1, [1])]), b"", 1, 1),
             AwaitProgress("feed", 1),
             Subscribe("box", READINGS, "bindings", attachment=b"mine"),
             FindMailbox("box", ANN),

@@ -6,12 +6,16 @@ from rdflib import BNode, Literal, URIRef
 
 from eventcloud.errors import AccessError, InputError, SubscriptionError
 from eventcloud.options import Options
-from eventcloud.peers.derived.tables.lineage import bookmark_of, continued, merged, path_from
+from eventcloud.peers.derived.lineage import continued, merged, path_from
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.admin.backup import backup, restore
-from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.simulations.world import run_simulation
 from eventcloud.timing import Timing
+from eventcloud.wire.messages.append import (
+    Append,
+    Derived,
+)
 from eventcloud.wire.messages.records import PinHistory
 from eventcloud.wire.security.tokens import Grant
 from tests.peers.access.test_lasting import BOB, USUAL, holding  # noqa: F401
@@ -180,11 +184,9 @@ async def test_what_cannot_be_derived_is_refused(world):
         with pytest.raises(InputError, match="cannot be combined"):
             await client.subscribe(query, name="x", options=Options(publish_as="x", group=True))
         assert await client.offsets() == {}
-        source, forged = Source(session, "x"), Publication.of(reading(1), [], session.limits)
-        forged.bookmark = bookmark_of([continued((), "any")])
-        await source.submit(forged)
+        forged = Derived("any", 0, 1, [continued((), "any")])
         with pytest.raises(InputError, match="lineage"):
-            await source.flush()
+            await session.call(Append("x", forged, pack(changes_of(reading(1)))))
 
 
 @simulated

@@ -6,8 +6,11 @@ from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.bridges.clouds import stream_of
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import ANY_QUAD
+from eventcloud.wire.messages.append import (
+    Append,
+    Forwarded,
+)
 from eventcloud.wire.messages.cloud import Settings
-from eventcloud.wire.messages.forwarding import Forward
 from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.subscribing import Credit, FindMailbox, Subscribe, Unsubscribe
 from tests.peers.simulated import READINGS, Client, reading, readings, simulated, stored_rows
@@ -66,8 +69,10 @@ async def test_a_bridged_unnamed_source_is_heard_again_after_its_history_has_gon
 
         async def forward(number):
             data = pack(changes_of(reading(number)))
-            done = await session.call(Forward(stream, "plant", "~1", [(number, [0])], 1, 0, data))
-            await session.call(AwaitProgress(stream, done.last))
+            done = await session.call(
+                Append(stream, Forwarded("plant", "~1", [(number, [0])]), data)
+            )
+            await session.call(AwaitProgress(stream, done.sequence))
 
         await client.subscribe(name="all")
         await forward(1)

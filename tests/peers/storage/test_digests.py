@@ -9,6 +9,7 @@ from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.digests import Attest, TableRange, attest, samples
 from eventcloud.peers.storage.state_machine import file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
+from eventcloud.peers.streams.tables import streams
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.wire.messages.cloud import Settings
 
@@ -20,7 +21,7 @@ def filled(count=300):
     changes = [Change(f"<g{n}>", 1, [(f"<s{n}>", "<p>", f'"{n}"')], []) for n in range(count)]
     quads.store(tables, Batch(pack(changes)))
     for n in range(count // 10):
-        db.execute("INSERT INTO history VALUES ('source', ?, 0, ?, 0, '', ?)", (n, n, bytes(999)))
+        streams.insert(tables, streams.HistoryRow("source", n, 0, n, 0, "", bytes(999)))
         db.execute("INSERT INTO mail VALUES ('box', ?, 0, ?)", (n, b"note"))
     return tables
 

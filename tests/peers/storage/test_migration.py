@@ -59,25 +59,25 @@ async def write_fixture(world):
                 archive.addfile(entry, io.BytesIO(content))
 
 
-async def load_old_cloud(world):
+async def load_old_cloud(world, fixture=FIXTURE, folder=""):
     await trio.sleep(60)  # until the clocks have passed the fixture's
     world.tracker.boot()
-    with tarfile.open(FIXTURE) as archive:
+    with tarfile.open(fixture) as archive:
         for _ in range(3):
             machine = world.add_machine(trackers=[world.tracker.address])
-            files = [each for each in archive if each.name.startswith(machine.name)]
+            files = [each for each in archive if each.name.startswith(folder + machine.name)]
             image = {Path(each.name).name: archive.extractfile(each).read() for each in files}
             machine.disk.restore(image)
 
 
 def rows_of(tables):
     return {
-        table: tables.db.execute(f"SELECT * FROM {table} ORDER BY {key}").fetchall()
-        for table, key in ((name, each.key) for name, each in TABLES.items())
+        name: tables.db.execute(f"SELECT * FROM {name} ORDER BY {table.key}").fetchall()
+        for name, table in TABLES.items()
     }
 
 
-async def check_upgrade(world):
+async def boot_and_compare(world):
     for machine in world.machines:
         machine.boot()
     await world.until_healthy()
@@ -87,6 +87,10 @@ async def check_upgrade(world):
         rows = await replica.file.read(rows_of, inline=True)
         assert rows == first.setdefault(replica.info.id, rows)
     assert not world.trace.counts["cloud"]["snapshots"]
+
+
+async def check_upgrade(world):
+    await boot_and_compare(world)
     async with world.session() as session:
         client = Client(session)
         assert {*readings(range(1, 80))} == {q for q in await client.quads() if "copy" not in q[1]}

@@ -18,7 +18,12 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.publishing import Append, AppendPart, ListSources, OpenSource
+from eventcloud.wire.messages.append import (
+    Append,
+    AppendPart,
+    Sequenced,
+)
+from eventcloud.wire.messages.publishing import ListSources, OpenSource
 from eventcloud.wire.messages.records import ImportRecords, PinHistory, RecordKind
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
@@ -55,14 +60,17 @@ def mail(zone, after=0):
 def test_a_retry_is_stored_once_and_a_successors_event_is_no_retry():
     zone = Zone()
     first = zone(OpenSource("s", "first", 0))
-    assert [zone(Append("s", first.epoch, 1, 1, 0, b"one")) for _ in range(2)] == [True, False]
+    assert [zone(Append("s", Sequenced(first.epoch, 1, 1), b"one")).is_new for _ in range(2)] == [
+        True,
+        False,
+    ]
     second = zone(OpenSource("s", "second", first.epoch))
     assert zone(OpenSource("s", "first", 0)).publisher == "second"
     with pytest.raises(TakenOverError):
-        zone(Append("s", first.epoch, 2, 2, 0, b"late"))
+        zone(Append("s", Sequenced(first.epoch, 2, 2), b"late"))
     with pytest.raises(InputError, match="does not follow"):
-        zone(Append("s", second.epoch, 3, 3, 0, b"gap"))
-    zone(Append("s", second.epoch, second.sequence + 1, 2, 0, b"two"))
+        zone(Append("s", Sequenced(second.epoch, 3, 3), b"gap"))
+    zone(Append("s", Sequenced(second.epoch, second.sequence + 1, 2), b"two"))
     assert history(zone) == [b"one", b"two"]
 
 
@@ -72,10 +80,10 @@ def test_a_large_publication_is_stored_whole_or_not_at_all():
     zone(AppendPart("s", 1, 1, 0, b"abandoned"))
     zone(OpenSource("s", "second", 1))
     with pytest.raises(InputError, match="missing"):
-        zone(Append("s", 2, 1, 1, 1, b"end"))
+        zone(Append("s", Sequenced(2, 1, 1), b"end", 1))
     zone(AppendPart("s", 2, 1, 0, b"start "))
     assert history(zone) == []
-    zone(Append("s", 2, 1, 1, 1, b"end"))
+    zone(Append("s", Sequenced(2, 1, 1), b"end", 1))
     assert history(zone) == [b"start end"]
 
 
@@ -83,7 +91,7 @@ def test_retention_never_passes_progress_or_a_hold():
     zone = Zone(history_s=1)
     zone(OpenSource("s", "token", 0))
     for n in 1, 2:
-        zone(Append("s", 1, n, n, 0, b"%d" % n))
+        zone(Append("s", Sequenced(1, n, n), b"%d" % n))
     zone(RecordProgress({"s": 1}))
     zone(PinHistory("replay", 10))
     zone.tables.now_ms = 5000
@@ -98,7 +106,7 @@ def test_a_finished_unnamed_source_leaves_nothing_behind():
     zone = Zone(history_s=1)
     for source in "~unnamed", "named":
         zone(OpenSource(source, "token", 0))
-        zone(Append(source, 1, 1, 1, 0, b"x"))
+        zone(Append(source, Sequenced(1, 1, 1), b"x"))
         zone(RecordProgress({source: 1}))
     zone.tables.now_ms = 2 * 3600 * 1000
     while zone(Sweep()):
@@ -171,7 +179,7 @@ def filled():
         zone.index(Change(graph, 1, triples, []), Change(graph, 2, [], triples[:1]))
         zone(AssignVersions(name, [graph], [1], [0]))
         zone(OpenSource(name, "token", 0))
-        zone(Append(name, 1, 1, 1, 0, b"batch"))
+        zone(Append(name, Sequenced(1, 1, 1), b"batch"))
         subscription = zone(Subscribe(name, "query", "signal")).subscription
         zone(Install([Fragments(subscription, [((*triples[1], graph), True)], True)]))
         deliver(zone, "a", 1, mailbox=subscription.id)

@@ -31,6 +31,12 @@ def test_a_table_is_declared_with_its_own_columns(name):
     columns = column(db, "SELECT name FROM pragma_table_info(?) ORDER BY cid", name)
     blobs = column(db, "SELECT name FROM pragma_table_info(?) WHERE type = 'BLOB'", name)
     assert set(table.key.split(", ")) <= set(columns)
+    if name == "history":  # only the batch has a checksum, and not what is noted beside it
+        blobs = [
+            each
+            for each in blobs
+            if each not in ("seal", "key", "event", "digest", "origins", "lineages")
+        ]
     assert blobs == ([table.checksummed] if table.checksummed else [])
     if isinstance(table.placement, ByName):
         assert columns[0] == table.placement.column

@@ -1,4 +1,4 @@
-"""What no proxy would send is refused before it is logged, where it would fell every owner."""
+"""What no proxy would send is refused before it is logged, where it would stop every leader."""
 
 import struct
 import zlib
@@ -8,14 +8,17 @@ import pytest
 from eventcloud.errors import InputError, ProtocolError
 from eventcloud.options import Options
 from eventcloud.timing import Timing
-from eventcloud.wire.messages.publishing import Post
+from eventcloud.wire.messages.append import (
+    Append,
+    Keyed,
+)
 from eventcloud.wire.messages.subscribing import Subscribe
 from tests.peers.simulated import READINGS, Client, simulated
 
 
-def post_of(changes, triples, rest):
+def append_of(changes, triples, rest):
     body, key = struct.pack("<II", changes, triples) + rest, bytes(16)
-    return Post("a", key, key, key, 1, 0, struct.pack("<I", zlib.crc32(body)) + body)
+    return Append("a", Keyed(key, key, key), struct.pack("<I", zlib.crc32(body)) + body)
 
 
 WINDOWS = Options(timing=Timing("window", 1000, 1000))
@@ -24,8 +27,8 @@ WINDOWS = Options(timing=Timing("window", 1000, 1000))
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
-        (post_of(1, 0, bytes(16)), "cut short"),
-        (post_of(0, 2, bytes(12)), "cut short"),
+        (append_of(1, 0, bytes(16)), "cut short"),
+        (append_of(0, 2, bytes(12)), "cut short"),
         (Subscribe("a", READINGS, "changes", options=WINDOWS), "a live query"),
         (Subscribe("a", READINGS, "bindings", since_ms=2**63), "malformed"),
     ],

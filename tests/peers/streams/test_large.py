@@ -9,7 +9,10 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Batch, changes_of, pack, packing, within_length
 from eventcloud.rdf.pacing import SLICE_ITEMS
-from eventcloud.wire.messages.publishing import AppendPart, PostPart
+from eventcloud.wire.messages.append import (
+    AppendPart,
+    UploadPart,
+)
 from tests.peers.simulated import Client, simulated
 
 LONG = [("<urn:s>", "<urn:p>", f'"{str(n) * MIB}é"', "<urn:g>") for n in range(3)]
@@ -78,4 +81,4 @@ async def test_bombs_and_damaged_parts_are_refused(world):
             (0, good[:-4], InputError, "damaged"),
         ]:
             with pytest.raises(error, match=cause):
-                await session.call(PostPart("camera", 1, part, data, deflated=True))
+                await session.call(UploadPart("camera", 1, part, data, deflated=True))

@@ -7,14 +7,17 @@ import trio
 
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.spaces.claims import ClaimManager
-from eventcloud.peers.spaces.tables import spaces as bookkeeping
+from eventcloud.peers.spaces.tables import transactions
 from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.messages.publishing import Post
+from eventcloud.wire.messages.append import (
+    Append,
+    Transactional,
+)
 from eventcloud.wire.messages.records import ExportRecords
-from eventcloud.wire.messages.spaces import SILENCE_S, Commit, Take
+from eventcloud.wire.messages.spaces import SILENCE_S, Take
 from tests.peers.simulated import simulated
 from tests.proxies.spaces.test_space_faults import ANY_TASK, TASKS, tasks, watch
 
@@ -75,13 +78,13 @@ def test_no_lease_or_take_outlasts_a_backup_that_it_overlaps(tmp_path, kind, mea
 async def test_a_lease_ends_while_new_ones_keep_coming(world, monkeypatch):
     await world.start_cloud(1)
     async with world.session() as session:
-        spaces, new_leases, seen = Spaces(session), bookkeeping.new_leases, []
+        spaces, new_leases, seen = Spaces(session), transactions.new_leases, []
 
         def never_none(tables):
             seen.extend(new_leases(tables))
             return seen[-1:]
 
-        monkeypatch.setattr(bookkeeping, "new_leases", never_none)
+        monkeypatch.setattr(transactions, "new_leases", never_none)
         await spaces.write(TASKS, tasks(1), lease_s=0.5)
         await trio.sleep(1.5)
         assert seen
@@ -165,7 +168,7 @@ async def test_a_take_whose_commit_is_in_doubt_names_its_triple(world):
 
         async def answer_lost(request):
             answer = await call(request)
-            if isinstance(request, Commit):
+            if isinstance(request, Append):
                 raise UnavailableError("cut off")
             return answer
 
@@ -176,5 +179,5 @@ async def test_a_take_whose_commit_is_in_doubt_names_its_triple(world):
 
 @pytest.mark.parametrize("parts", [0, 3])
 def test_a_commit_with_leading_parts_is_not_routine(parts):
-    post = Post("writer", *[bytes(16)] * 3, 1, parts, b"")
-    assert LoggedCommand(0, 0, Commit("writer", "0" * 32, post, [], None)).is_inline == (not parts)
+    commit = Append("writer", Transactional("0" * 32, [], None), b"", parts, 1)
+    assert LoggedCommand(0, 0, commit).is_inline == (not parts)

@@ -6,7 +6,10 @@ from hypothesis import strategies as st
 
 from eventcloud.errors import InputError, ProtocolError
 from eventcloud.wire.codec import decode, encode, request_from, to_plain
-from eventcloud.wire.messages.publishing import Append
+from eventcloud.wire.messages.append import (
+    Append,
+    Sequenced,
+)
 from eventcloud.wire.messages.subscribing import StoredNotification
 from eventcloud.wire.transport.addresses import parse_addresses
 from eventcloud.wire.transport.framing import MAX_FRAME_BYTES, FrameReader, FrameWriter
@@ -65,10 +68,10 @@ def test_garbage_is_a_protocol_error(garbage):
 
 
 def test_fields_from_a_newer_release_are_ignored_and_bad_ones_refused():
-    append = Append("source", 1, 1, 1, 0, b"", "bookmark")
-    assert request_from("Append", [*to_plain(append), "new"]) == append
+    append = Append("source", Sequenced(1, 1, 1), b"", bookmark="bookmark")
+    assert request_from(Append.tag, [*to_plain(append), "new"]) == append
     with pytest.raises(ProtocolError, match="malformed"):
-        request_from("Append", ["source", 1, 1, 2**64, 0, b""])
+        request_from(Append.tag, ["source", ["sequenced", 1, 1, 2**64], b""])
 
 
 def test_addresses_are_read_as_people_type_them():

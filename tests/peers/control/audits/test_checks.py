@@ -11,8 +11,12 @@ from eventcloud.peers.storage.sql import scalar
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Change, pack
+from eventcloud.wire.messages.append import (
+    Append,
+    Keyed,
+)
 from eventcloud.wire.messages.probes import PROBE_NAME
-from eventcloud.wire.messages.publishing import ListSources, Post
+from eventcloud.wire.messages.publishing import ListSources
 from eventcloud.wire.messages.subscribing import Acknowledge, Subscribe
 from tests.peers.control.audits.audited import (
     barred,
@@ -203,7 +207,7 @@ async def test_burying_a_probes_notification_in_others_does_not_frame_the_owner(
         *triple, graph = probe._names.quad
         source, key = probe._names.source, world.random.randbytes(16)
         data = pack([Change(graph, 0, [], [tuple(triple)])])
-        buried.append(await visit.call(Post(source, key, key, key, 1, 0, data)))
+        buried.append(await visit.call(Append(source, Keyed(key, key, key), data)))
         return await true_post(probe, visit)
 
     monkeypatch.setattr(Probe, "_post", post)
