@@ -1,4 +1,4 @@
-"""The requests that peers send to a zone, to copy its records out."""
+"""The request that copies records out of a zone, and the change that loading them reports."""
 
 from typing import Any, NamedTuple
 
@@ -8,11 +8,15 @@ from eventcloud.wire.transport.connection import Target
 
 
 class ZoneRecords(Message, frozen=True):
+    """A page of records, with the key to go on from, or None if it is the last."""
+
     records: bytes
     key: list[Any] | None
 
 
 class Export(Request[ZoneRecords], frozen=True):
+    """Reads the page of a table's records after `key`, which the zone `key_origin` gave out."""
+
     tag = "Export"
     kind: RecordKind
     key: list[Any] | None = None

@@ -1,7 +1,9 @@
-"""Digests of a replica's tables, taken by a logged command so that all replicas take them alike.
+"""Hashes of a replica's rows, by which audits find a replica that differs from the others.
 
-A zone does nothing else meanwhile, so one command covers a few bounded stretches. The tables are
-walked in a fixed order, each by its key, and a stretch that outlasts one goes on in the next.
+A digest is taken by a logged command, so every replica takes it at the same point of the log. The
+zone does nothing else meanwhile, so one command covers only a few bounded ranges of rows. The
+tables are walked in a fixed order, each by its key, and a range that reaches the end of one table
+goes on in the next.
 """
 
 from random import Random
@@ -31,6 +33,8 @@ _Value: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | str
 
 
 class TableRange(Message, frozen=True):
+    """So many bytes of rows, starting at a key of a table."""
+
     table: str = "terms"
     key: tuple[_Value, ...] = ()
     """Of the first row. Empty for the table's beginning."""
@@ -38,7 +42,10 @@ class TableRange(Message, frozen=True):
 
 
 class Attest(Request[None], frozen=True):
-    """Changes nothing. The nonce keeps a replica from working out its digest ahead of time."""
+    """Has every replica take a digest of these ranges. It changes nothing.
+
+    The nonce keeps a replica from working out its digest ahead of time.
+    """
 
     tag = "Attest"
     nonce: Annotated[bytes, Meta(max_length=32)]
@@ -46,9 +53,11 @@ class Attest(Request[None], frozen=True):
 
 
 class Digest(Struct, frozen=True):
+    """One replica's answer to `Attest`."""
+
     value: bytes
     next_range: TableRange
-    """What follows the first stretch, or else the very beginning."""
+    """What follows the first range, or else the very beginning."""
 
 
 @command(Attest)
@@ -56,7 +65,7 @@ def attest(tables: Tables, command: Attest) -> Digest:
     for table_range in command.ranges:
         table = TABLES.get(table_range.table)
         if table is None or len(table_range.key) not in (0, table.key.count(",") + 1):
-            raise InputError(f"there is no such stretch of table {table_range.table[:40]!r}")
+            raise InputError(f"there is no such range of table {table_range.table[:40]!r}")
     hashed, state = Hash(SHA256()), tables.state
     hashed.update(encode((command, state.applied.index, state.quads, state.last_term_id)))
     next_ranges = [_walk(tables, table_range, hashed) for table_range in command.ranges]
@@ -64,6 +73,7 @@ def attest(tables: Tables, command: Attest) -> Digest:
 
 
 def _walk(tables: Tables, table_range: TableRange, hashed: Hash) -> TableRange:
+    """Adds the range's rows to the hash. Returns the range that follows it."""
     names = list(dict.fromkeys(["terms", "quads", *sorted(TABLES)]))
     room, key = table_range.size_bytes, table_range.key
     for table in names[names.index(table_range.table) :]:
@@ -98,7 +108,7 @@ def _read(tables: Tables, table: str, key: tuple[Any, ...], room: int) -> tuple[
 
 
 def samples(tables: Tables, random: Random) -> list[TableRange]:
-    """Short stretches at random places in the tables that hold a zone's bulk."""
+    """Short ranges at random places in the tables that hold most of a zone's data."""
     term = random.randint(0, tables.state.last_term_id)
     found = around_quad((term, 0, 0, 0))
     for table in "history", "mail":
@@ -112,6 +122,7 @@ def samples(tables: Tables, random: Random) -> list[TableRange]:
 
 
 def around_quad(numbers: tuple[int, ...]) -> list[TableRange]:
+    """Short ranges that start at a quad, given by its terms' numbers, and at its subject."""
     return [
         TableRange("quads", numbers, _SAMPLE_BYTES),
         TableRange("terms", numbers[:1], _SAMPLE_BYTES),

@@ -1,7 +1,7 @@
-"""The one seam through which a peer reaches its disk: a folder of SQLite files.
+"""A peer's disk: a folder of SQLite files, behind an interface that the simulator can replace.
 
-In production the work runs on a worker thread. The simulator supplies a disk in memory that runs
-it inline, and that forgets what was not synced when its peer crashes.
+`DataFolder` is the real one, and runs its work on a worker thread. The simulator supplies a disk in
+memory that runs the work inline, and that forgets what was not synced when its peer crashes.
 """
 
 import errno
@@ -38,10 +38,14 @@ _FAST_SYNC_S = 0.005
 
 
 class Disk(Protocol):
-    """The methods that are not async block, and are called from within work that is `run`."""
+    """SQLite files by name, without their suffix.
+
+    The methods that are not async block, so they are called from within work that is given to
+    `run`.
+    """
 
     async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:
-        """Does `work` to its end, even if cancelled. Brief work is not worth a hop to a thread."""
+        """Does `work` to its end, even if cancelled. If `inline`, it uses no thread."""
 
     async def run_synced(self, work: Callable[[], None], size_bytes: int) -> None:
         """As `run`, for work that writes so much and then waits for a sync."""
@@ -56,7 +60,7 @@ class Disk(Protocol):
         """Holds so much space against other programs, or as much of it as there is."""
 
     def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
-        """A crash may undo the latest commits, but never part of one."""
+        """Opens or creates a database. A crash may undo unsynced commits, but never part of one."""
 
     def commit(self, connection: sqlite3.Connection) -> None: ...
 
@@ -116,6 +120,7 @@ def with_reserve(disk: Disk, name: str, work: Callable[[], Result]) -> Result:
 
 @contextmanager
 def transaction(disk: Disk, db: sqlite3.Connection) -> Iterator[None]:
+    """Commits when its block ends, and rolls back on an error."""
     db.execute("BEGIN")
     try:
         yield
@@ -144,7 +149,7 @@ def shrink(disk: Disk, db: sqlite3.Connection, name: str) -> int:
 
 
 class DataFolder:
-    """A peer's data folder, locked for as long as its `with` block lasts."""
+    """The real `Disk`: a peer's data folder, locked for as long as its `with` block lasts."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -160,7 +165,7 @@ class DataFolder:
         except OSError as error:
             raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
         try:
-            self._claim()
+            self._lock_and_mark()
         except BaseException:
             os.close(self._descriptor)
             raise
@@ -169,7 +174,7 @@ class DataFolder:
     def __exit__(self, *_: object) -> None:
         os.close(self._descriptor)
 
-    def _claim(self) -> None:
+    def _lock_and_mark(self) -> None:
         marker = self.path / _FORMAT_FILE
         try:
             # The lock is on the folder itself, so that refusing one writes nothing to it.

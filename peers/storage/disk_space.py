@@ -16,6 +16,8 @@ _SMALLEST_RESERVE_BYTES = 8 * MIB
 
 
 class Purpose(Enum):
+    """What a write is for. Each may use more of a nearly full disk than the one before it."""
+
     ADDING = auto()
     DELETING = auto()
     FINISHING = auto()
@@ -61,6 +63,8 @@ def finishing(_: object) -> Needs:
 
 
 class DiskSpace(Message, frozen=True):
+    """A measurement of a peer's disk."""
+
     total_bytes: int
     free_bytes: int
     reserve_bytes: int
@@ -71,15 +75,19 @@ class DiskSpace(Message, frozen=True):
 
     @property
     def margin_bytes(self) -> int:
+        """What additions must leave free, beyond the reserve."""
         return min(self.total_bytes // 4, _LARGEST_MARGIN_BYTES)
 
     @property
     def full_reserve_bytes(self) -> int:
+        """How large the reserve should be."""
         wanted = _SMALLEST_RESERVE_BYTES + self.used_bytes // 16 // MIB * MIB
         return min(wanted, self.total_bytes // 12, _LARGEST_MARGIN_BYTES)
 
     def room_for(self, purpose: Purpose) -> int:
-        """In bytes. What no purpose may use is for acknowledgements, clean-up and restarts."""
+        """The bytes that such writes may use. The rest is for acknowledgements, clean-up and
+        restarts.
+        """
         available, reserve = self.free_bytes + self.reserve_bytes, self.full_reserve_bytes
         if purpose is Purpose.ADDING:
             room = available - reserve - self.margin_bytes

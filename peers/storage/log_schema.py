@@ -1,8 +1,9 @@
-"""Which commands, fields and keywords a release can apply, so that peers can be upgraded in turn.
+"""The log's schema: which commands, fields and keywords a release can apply.
 
-A follower would stop at a command that it does not know, and drop a field that it does not know and
-diverge. So a leader logs nothing that is newer than the protocol's first release until every member
-of its zone runs a release that is as new as its own.
+It lets the peers of a cloud be upgraded one at a time. A follower would stop at a command that it
+does not know, and would drop a field that it does not know and diverge. So a leader logs nothing
+that is newer than the protocol's first release until every member of its zone runs a release that
+is as new as its own.
 
 The schema is read off the commands' types, so nobody has to declare what is new. Within one
 protocol version it only grows, and so its size says which of two releases is the later.
@@ -37,11 +38,13 @@ def schema() -> frozenset[str]:
 
 @cache
 def first_schema() -> frozenset[str]:
+    """The schema of the first release that spoke this protocol version."""
     rows = map(str.split, (files(__package__) / _FIRST_RELEASE).read_text().splitlines())
     return frozenset(tag + rest for tag, *rests in rows for rest in ["", *rests])
 
 
 def lines() -> list[str]:
+    """Today's schema, as log_schema.txt holds one."""
     rests: dict[str, list[str]] = {}
     for path in sorted(schema()):
         tag = path.partition(".")[0]

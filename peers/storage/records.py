@@ -46,7 +46,10 @@ def import_records(tables: Tables, command: ImportRecords) -> None:
     ImportRecords, disk=lambda c: Needs(Purpose.ADDING, GROWTH[Purpose.ADDING] * len(c.records))
 )
 def import_or_refuse(tables: Tables, command: ImportRecords) -> None:
-    """For records from outside, which must not be able to stop every replica that applies them."""
+    """Takes in a page of a backup, or refuses it whole if it is malformed.
+
+    It comes from outside, and must not be able to stop every replica that applies it.
+    """
     tables.report(Reloaded(command.kind))
     before = copy(tables.state)
     tables.db.execute("SAVEPOINT importing")

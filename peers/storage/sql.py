@@ -1,7 +1,8 @@
-"""Statements over many rows at once.
+"""Helpers for SQLite: statements over many rows at once, and values that carry a checksum.
 
-A statement per row costs more in Python than in SQLite, and gives up the GIL for every row. So
-rows are bound in bulk, in a few fixed sizes that keep the prepared statements few.
+A statement per row costs more in Python than in SQLite, and gives up the GIL for every row. So rows
+are bound in bulk, in a few fixed sizes that keep the prepared statements few. They are passed as
+one flat list of values, `width` to a row.
 """
 
 import zlib
@@ -24,6 +25,7 @@ def change_many(db: Connection, sql: str, width: int, flat: Sequence[Any]) -> in
 
 
 def select_many(db: Connection, sql: str, width: int, flat: Sequence[Any]) -> list[Any]:
+    """As `change_many`, for a query. Returns all the rows that it finds."""
     return [row for each in _statements(sql, width, flat) for row in db.execute(*each).fetchall()]
 
 
@@ -34,6 +36,7 @@ def scalar(db: Connection, sql: str, *parameters: object) -> Any:
 
 
 def column(db: Connection, sql: str, *parameters: object) -> list[Any]:
+    """The first column of every row."""
     return [row[0] for row in db.execute(sql, parameters)]
 
 
@@ -64,23 +67,30 @@ def check_integrity(db: Connection, name: str) -> None:
 # SQLite checks its own structure, but not the values in it. Ours carry a checksum.
 
 
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(CHECKSUM_BYTES)
+
+
 def with_checksum(data: bytes) -> bytes:
-    return zlib.crc32(data).to_bytes(4) + data
+    return _checksum(data) + data
 
 
-def has_valid_checksum(sealed: object) -> bool:
-    return isinstance(sealed, bytes) and sealed[:4] == zlib.crc32(sealed[4:]).to_bytes(4)
+def has_valid_checksum(stored: object) -> bool:
+    return isinstance(stored, bytes) and stored.startswith(_checksum(stored[CHECKSUM_BYTES:]))
 
 
-def without_checksum(sealed: bytes) -> bytes:
-    if not has_valid_checksum(sealed):
+def without_checksum(stored: bytes) -> bytes:
+    """The data that was stored. Raises `DamageError` if it has changed since."""
+    if not has_valid_checksum(stored):
         raise DamageError("a stored record is damaged: its checksum does not match")
-    return sealed[4:]
+    return stored[CHECKSUM_BYTES:]
 
 
 def dump(value: object) -> bytes:
+    """Encodes a value for storing, with a checksum."""
     return with_checksum(encode(value))
 
 
-def load(sealed: bytes, kind: type[_Value]) -> _Value:
-    return decode(without_checksum(sealed), kind)
+def load(stored: bytes, kind: type[_Value]) -> _Value:
+    """Checks and decodes what `dump` gave."""
+    return decode(without_checksum(stored), kind)

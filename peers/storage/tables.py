@@ -1,6 +1,7 @@
-"""A zone's replica on disk: one SQLite file that holds every record in the zone's box.
+"""What a command or a read works on: a replica's open file, and the zone's own state.
 
-All replicas apply the same log, so their tables agree, down to the numbers given to terms.
+A replica is one SQLite file that holds every row in the zone's box. All replicas apply the same
+log, so their tables agree, down to the numbers given to terms.
 """
 
 from sqlite3 import Connection
@@ -18,34 +19,56 @@ SCRATCH = """
     CREATE TEMP TABLE incoming (s INT, p INT, o INT, g INT, version INT, added INT);
     CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY);
 """
+"""Temporary tables for use within one command, which leaves them empty."""
 
 
 class ZoneState(Struct, array_like=True):
-    """Everything about a zone that is not a record in it. See `ZoneInfo` for the shared fields."""
+    """All that a zone knows about itself, beside its rows. It is saved with every write.
+
+    `ZoneInfo`, which is what other peers are told, explains the fields that the two share.
+    """
 
     id: ZoneId
     cuts: tuple[Cut, ...]
+    """They change only together with the epoch."""
     epoch: int
+    """Never falls."""
     preferred_leader: PeerId | None
     settings: Settings
     membership: Membership
     applied: Position = Position(1, 1)
+    """The last log entry that the tables hold. Its index rises by one, and its term never falls."""
     revision: int = 1
+    """At most `applied.index`."""
     quads: int = 0
+    """The number of rows in the table of that name."""
     last_term_id: int = 0
+    """Never falls, so no number is given to two terms."""
     renumbered_epoch: int = 0
-    """When terms last came in under new numbers, which voids the keys of scans under way."""
+    """The epoch of the last merge. It renumbered the sibling's terms, which voids scans' keys."""
     kept_numbers_of: tuple[ZoneId, int] | None = None
-    """The zone as it was just before then. Its own terms kept their numbers, and its keys hold."""
+    """This zone and its epoch just before that merge. The keys that it gave out then still hold."""
     frozen_for_epoch: int | None = None
-    """Set while the zone waits for its sibling, at that epoch, to absorb it."""
+    """Set while the zone waits for its sibling, at that epoch, to absorb it. Only an upper half."""
     absorbed: tuple[ZoneId, ...] = ()
+    """The zones that were merged into it, so that a repeated `Absorb` is known for one."""
     pins: dict[str, int] = {}
-    """Until when each backup or replay needs the past to stay. Replaced, never changed."""
+    """Until when each backup or replay needs the past to stay.
+
+    The dict is replaced and never changed, since copies of the state share it.
+    """
+
+    def check_follows(self, before: "ZoneState") -> None:
+        """Asserts the invariants above, given the state before the last log entry."""
+        assert self.applied.index == before.applied.index + 1 >= self.revision
+        assert self.applied.term >= before.applied.term
+        assert self.epoch > before.epoch or (self.epoch, self.cuts) == (before.epoch, before.cuts)
+        assert self.last_term_id >= before.last_term_id
+        assert self.frozen_for_epoch is None or self.cuts[-1].upper
 
 
 class Tables:
-    """What a command or a read works on."""
+    """A replica's database and state, and the circumstances of the command being applied."""
 
     def __init__(self, db: Connection, state: ZoneState) -> None:
         self.db = db
@@ -55,7 +78,7 @@ class Tables:
         self.is_format_2_entry = False
         """Whether format 2 logged that command, which must then write what it wrote there."""
         self.answering = False
-        """Whether anyone waits for that command's result."""
+        """Whether this replica leads. If not, a command may skip working out its result."""
         self.changes: list[object] = []
         """What that command has reported so far."""
         self.caches: dict[type, Any] = {}
@@ -66,13 +89,14 @@ class Tables:
         self.changes.append(change)
 
     def refuse_if_pinned(self) -> None:
-        """For a command that deletes part of the past."""
+        """Refuses a command that would delete part of the past while that is pinned."""
         if self.is_pinned(self.now_ms):
             raise UnavailableError(f"a backup or a replay holds zone {self.state.id}'s past")
 
     def is_pinned(self, now_ms: int) -> bool:
+        """Whether a backup, a restore or a replay needs the zone to delete nothing."""
         return any(until_ms > now_ms for until_ms in self.state.pins.values())
 
     def is_being_copied(self, now_ms: int) -> bool:
-        """By a backup or a restore. Replays hold the past too, under their mailboxes' ids."""
+        """Whether a backup or a restore has a pin. A replay's is named by its mailbox's id."""
         return any(until > now_ms and ":" not in who for who, until in self.state.pins.items())

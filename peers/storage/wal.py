@@ -1,4 +1,9 @@
-"""The one file whose every commit is synced: who this peer is, and the logs of all its zones."""
+"""The write-ahead log: one SQLite file that holds the Raft logs of all of a peer's zones.
+
+It is the only file whose every commit is synced. One commit carries whatever any zone has to save,
+so the zones share each sync. The file also holds the peer's identity, because the votes and entries
+in it are promises that this peer made, and no other.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,6 +31,8 @@ _SCHEMA = """
 
 
 class Identity(Struct, frozen=True, array_like=True):
+    """Who a peer is, and what it knew of its cloud, as saved for its next start."""
+
     cloud: str
     me: PeerInfo
     known: News
@@ -35,19 +42,23 @@ class Identity(Struct, frozen=True, array_like=True):
     secret: bytes = b""
     """The private half of `me.key`."""
     verdicts: tuple[Verdict, ...] = ()
+    """The evictions that it knows of."""
     time_ms: int = 0
     """The cloud's time when this was saved, which decides between clocks that disagree."""
 
 
 class WriteAheadLog:
+    """The open log. It is read whole when it is opened, and after that only written."""
+
     def __init__(self, disk: Disk, db: Connection) -> None:
         self._disk = disk
         self._db = db
         self._lock = trio.Lock()
         self.identity: Identity | None = None
         self.logs: dict[ZoneId, tuple[HardState, RaftLog]] = {}
-        """As they were when the journal was opened."""
+        """As they were when the file was opened."""
         self._heads: dict[ZoneId, tuple[HardState, Position]] = {}
+        """What the table `logs` is known to hold, so that it is written only when that changes."""
 
     @classmethod
     async def open(cls, disk: Disk) -> "WriteAheadLog":
@@ -75,6 +86,8 @@ class WriteAheadLog:
         await self._transact(work, 0)
 
     async def write(self, writes: dict[ZoneId, Ready]) -> None:
+        """Saves what each zone's Raft node has ready, and returns once all of it is durable."""
+
         def work() -> None:
             for zone, write in writes.items():
                 self._write(zone, write)
@@ -97,6 +110,7 @@ class WriteAheadLog:
             await disk.run_synced(partial(with_reserve, disk, WAL_FILE, attempt), size_bytes)
 
     async def shrink(self) -> None:
+        """Gives unused space back to the disk."""
         async with self._lock:
             await self._disk.run(partial(shrink, self._disk, self._db, WAL_FILE))
 

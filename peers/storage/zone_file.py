@@ -1,18 +1,22 @@
-"""One replica's file: applying log entries to it, reading it, and copying it.
+"""One replica's SQLite file: applying log entries to it, reading it, and copying it.
 
 Commits here are not synced, because the log can redo them. The file records the last entry that it
-holds, and the log is compacted only up to what `sync` has made durable.
+holds, in the same transaction as that entry's effects, and the log is compacted only up to what
+`sync` has made durable. So after a crash the file is as it was after some entry, and the log has
+all that follows.
 """
 
 from collections.abc import Callable
 from contextlib import closing
 from copy import copy
 from functools import partial
+from operator import attrgetter
 from sqlite3 import Connection, OperationalError
 from typing import Any, NamedTuple, Self
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError
 from eventcloud.peers.raft.log import LogEntry, Position
@@ -35,9 +39,12 @@ from eventcloud.wire.messages.cloud import RedirectError
 
 _INLINE_BYTES = 16 * 1024
 _SPARE_BYTES = 16 * 1024 * 1024
+_REVISED_BY = attrgetter("preferred_leader", "membership", "epoch")
 
 
 class _Encoded(Message, frozen=True):
+    """A `LoggedCommand` as a log entry holds it."""
+
     epoch: int
     time_ms: int
     tag: str
@@ -56,6 +63,7 @@ class LoggedCommand(Struct, frozen=True):
 
     @property
     def is_inline(self) -> bool:
+        """Whether its work is in proportion to its size."""
         return COMMANDS[type(self.command)].is_inline(self.command)
 
     def is_valid_in(self, state: ZoneState) -> bool:
@@ -85,17 +93,22 @@ class EntryResult(NamedTuple):
 
 
 class ZoneFile:
+    """An open replica file. One piece of work at a time uses it, on a thread or inline."""
+
     def __init__(self, disk: Disk, name: str, tables: Tables) -> None:
         self.name = name
         self.state = copy(tables.state)
-        """As of the last finished write: the tables' own may be changing on another thread."""
+        """A copy, as of the last commit: the tables' own may be changing on another thread."""
         self.disk = disk
         self._tables = tables
         self._lock = trio.Lock()
+        """Held while work runs. Whenever it is free, no transaction is open."""
         self._closed = False
 
     @classmethod
     async def open(cls, disk: Disk, name: str, *, verify: bool = True) -> Self:
+        """Opens and migrates a file. With `verify`, it reads all of it to look for damage."""
+
         def work() -> Tables:
             db = disk.open(name)
             try:
@@ -110,6 +123,8 @@ class ZoneFile:
 
     @staticmethod
     async def create(disk: Disk, name: str, state: ZoneState) -> None:
+        """Writes a closed, durable file for a zone that has no rows yet."""
+
         def work() -> None:
             disk.remove(name)
             with closing(disk.open(name)) as db:
@@ -127,7 +142,10 @@ class ZoneFile:
                 await self.disk.run(self._tables.db.close)
 
     async def read(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
+        """Runs `work` between two writes. Raises `RedirectError` if the file has been closed."""
+
         def guarded() -> Result:
+            assert not self._tables.db.in_transaction
             with storage_errors(self.name):
                 return work(self._tables)
 
@@ -143,14 +161,15 @@ class ZoneFile:
             self._lock.release()
 
     async def sync(self) -> None:
+        """Makes all that was applied durable."""
         await self._write(lambda tables: self.disk.sync(tables.db))
 
     async def shrink(self) -> int:
-        """Returns the bytes of the free pages that it cannot give back."""
+        """Gives free pages back to the disk. Returns the bytes of those that it cannot."""
         return await self.read(lambda tables: shrink(self.disk, tables.db, self.name))
 
     async def _write(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
-        """For work that may be repeated after it has failed."""
+        """Runs `work` as `read` does, and again with more of the reserve if the disk is full."""
         return await self.read(
             lambda _: with_reserve(self.disk, self.name, lambda: work(self._tables)), inline=inline
         )
@@ -163,6 +182,7 @@ class ZoneFile:
         return int(await self.read(lambda tables: scalar(tables.db, sql), inline=True))
 
     async def verify(self) -> None:
+        """Reads the whole file, and raises `DamageError` if any of it is wrong."""
         await self.read(lambda tables: _verify(tables.db, self.name))
 
     async def copy_to(self, name: str) -> None:
@@ -171,9 +191,10 @@ class ZoneFile:
     async def apply(
         self, entries: list[tuple[LogEntry, LoggedCommand | None]], *, answering: bool
     ) -> list[EntryResult]:
-        """Applies the next entries in one transaction."""
+        """Applies the next entries, all or none. `answering` is for `Tables.answering`."""
 
         def work(tables: Tables) -> list[EntryResult]:
+            assert tables.state.applied == self.state.applied, "only one task applies entries"
             tables.answering = answering
             try:
                 with transaction(self.disk, tables.db):
@@ -184,8 +205,8 @@ class ZoneFile:
                 raise
             return results
 
-        light = all(not each or each.is_inline for _, each in entries)
-        inline = light and sum(entry.size_bytes for entry, _ in entries) < _INLINE_BYTES
+        are_inline = all(not each or each.is_inline for _, each in entries)
+        inline = are_inline and sum(entry.size_bytes for entry, _ in entries) < _INLINE_BYTES
         results = await self._write(work, inline=inline)
         self.state = copy(self._tables.state)
         return results
@@ -221,7 +242,7 @@ def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
                 migrate(db)
         record = scalar(db, "SELECT state FROM zone")
         if verify:
-            _check_seals(db, name)
+            _verify_checksums(db, name)
     except OperationalError as error:
         if "no such" not in str(error):
             raise
@@ -232,38 +253,42 @@ def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
 
 def _verify(db: Connection, name: str) -> None:
     check_integrity(db, name)
-    _check_seals(db, name)
+    _verify_checksums(db, name)
 
 
-def _check_seals(db: Connection, name: str) -> None:
+def _verify_checksums(db: Connection, name: str) -> None:
     db.create_function("has_valid_checksum", 1, has_valid_checksum)
     columns = {"zone": "state"} | {name: table.checksummed for name, table in TABLES.items()}
-    for table, sealed in columns.items():
-        if sealed and scalar(
-            db, f"SELECT 1 FROM {table} WHERE NOT has_valid_checksum({sealed}) LIMIT 1"
+    for table, column in columns.items():
+        if column and scalar(
+            db, f"SELECT 1 FROM {table} WHERE NOT has_valid_checksum({column}) LIMIT 1"
         ):
             raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
 
 
 def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> EntryResult:
+    """Applies one entry: a command, a change of membership, or a new leader's empty one."""
+    tables.changes, before = [], copy(tables.state)
+    tables.state.applied = Position(entry.term, before.applied.index + 1)
+    tables.state.membership = entry.membership or before.membership
+    result = _run_command(tables, logged) if logged else None
     state = tables.state
-    result: object = None
-    tables.changes = []
-    before = state.preferred_leader, state.membership, state.epoch
-    state.applied = Position(entry.term, state.applied.index + 1)
-    if entry.membership:
-        state.membership = entry.membership
-    elif logged and not logged.is_valid_in(state):
-        result = RedirectError()
-    elif logged:
-        tables.now_ms = logged.time_ms
-        tables.is_format_2_entry = logged.storage_format == 2
-        try:
-            result = COMMANDS[type(logged.command)].run(tables, logged.command)
-        except StorageError:
-            raise
-        except Error as refusal:
-            result = refusal
-    if (state.preferred_leader, state.membership, state.epoch) != before:
+    if _REVISED_BY(state) != _REVISED_BY(before):
         state.revision = state.applied.index
-    return EntryResult(result, [] if isinstance(result, Error) else tables.changes)
+    state.check_follows(before)
+    if isinstance(result, Error):
+        assert replace(state, applied=before.applied) == before, "a refusal changes nothing"
+        return EntryResult(result, [])
+    return EntryResult(result, tables.changes)
+
+
+def _run_command(tables: Tables, logged: LoggedCommand) -> object:
+    if not logged.is_valid_in(tables.state):
+        return RedirectError()
+    tables.now_ms, tables.is_format_2_entry = logged.time_ms, logged.storage_format == 2
+    try:
+        return COMMANDS[type(logged.command)].run(tables, logged.command)
+    except StorageError:  # this replica's own trouble, which the others do not share
+        raise
+    except Error as refusal:
+        return refusal

@@ -1,8 +1,10 @@
-"""Refuses writes that the cloud's disks have no room for, before they are logged.
+"""Disk admission: refuses writes that the cloud's disks have no room for, before they are logged.
 
 A publication's quads may go to any zone, so it needs room on a majority of the replicas of every
 known zone. A peer whose disk is nearly full therefore tells all the peers that it knows. One full
 disk among three refuses nothing: its peer goes on while it can, and then counts as failed.
+
+Each command declares what room it needs: see `storage.disk_space.DiskUse`.
 """
 
 import logging
@@ -49,6 +51,8 @@ _REMEMBERED_UPLOADS = 256
 
 
 class DiskReport(Request[None], frozen=True):
+    """Tells a peer how much room the sender's disk has."""
+
     tag = "DiskReport"
     space: DiskSpace | None
     """None once there is plenty again."""
@@ -65,6 +69,8 @@ class _Pending:
 
 
 class DiskAdmission:
+    """Knows which disks are nearly full, keeps this one's reserve, and admits commands."""
+
     def __init__(self, disk: Disk, router: Router) -> None:
         self._reusable_bytes = 0
         self._disk = disk
@@ -79,14 +85,17 @@ class DiskAdmission:
         """The sources whose latest batch only deletes. Only its first part shows that."""
 
     def problem(self) -> str | None:
-        """For `status`, about this peer's own disk."""
+        """Says that this peer's own disk is nearly full, if it is, for `status`."""
         space = self._own()
         if space is None or space.room_for(Purpose.ADDING) > space.margin_bytes // 2:
             return None
         return f"its disk {_describe(space)}"
 
     async def run(self, shrink_files: Callable[[], Awaitable[int]]) -> NoReturn:
-        """`shrink_files` gives back unused space, and returns how much the files have to keep."""
+        """Measures the disk now and then, and keeps its reserve.
+
+        `shrink_files` gives back unused space, and returns how much of it the files have to keep.
+        """
         while True:
             space = self._measure()
             freed_bytes = 0
@@ -97,7 +106,7 @@ class DiskAdmission:
             await nap(_MEASURE_EVERY_S if self._own() else _CALM_S)
 
     async def _fill_reserve(self, space: DiskSpace, freed_bytes: int) -> None:
-        """Never with the last free bytes: another peer on this disk may just have given them up."""
+        """Grows the reserve, but not into the last free bytes: another peer may need those."""
         spare_bytes = max(freed_bytes, space.free_bytes - space.margin_bytes // 2, 0)
         size_bytes = min(space.full_reserve_bytes, space.reserve_bytes + spare_bytes)
         if size_bytes != space.reserve_bytes:
@@ -148,7 +157,10 @@ class DiskAdmission:
     # Admission
 
     async def admit(self, command: Request[Any], zone: ZoneInfo, file: ZoneFile) -> None:
-        """For a zone's leader, before it logs the command. No checkpoint while there is plenty."""
+        """Refuses or delays a command that the zone's leader is about to log.
+
+        While all disks have plenty of room, it returns at once, without yielding to other tasks.
+        """
         self._refresh()
         if not self._tight:
             return

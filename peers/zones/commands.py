@@ -9,18 +9,23 @@ from eventcloud.wire.messages.records import RecordKind
 
 
 class Configure(Request[None], frozen=True):
+    """Merges these settings into the zone's copy of the cloud's settings."""
+
     tag = "Configure"
     settings: Settings
 
 
 class Survey(Request[ZoneStatus], frozen=True):
+    """Asks a zone's leader for its status."""
+
     tag = "Survey"
 
 
 class ClaimZone(Request[bool], frozen=True):
-    """Makes a peer the home of a spare zone, or else of a new zone: the upper side of `cut`.
+    """Makes a peer the preferred leader of this zone, or if it has one, of a new zone.
 
-    Refused unless the zone still has the epoch and home that the peer saw.
+    The new zone, `child`, is the upper side of `cut`. Returns False unless the zone still has the
+    epoch and the preferred leader that the peer saw.
     """
 
     tag = "Claim"
@@ -32,7 +37,7 @@ class ClaimZone(Request[bool], frozen=True):
 
 
 class Vacate(Request[None], frozen=True):
-    """Makes the zone spare, if that peer is its home."""
+    """Leaves the zone without a preferred leader, if that was this peer."""
 
     tag = "Vacate"
     peer: PeerId
@@ -48,6 +53,8 @@ class Freeze(Request[None], frozen=True):
 
 
 class Thaw(Request[None], frozen=True):
+    """Has a frozen zone serve again, after its sibling has refused to absorb it."""
+
     tag = "Thaw"
 
 
@@ -74,12 +81,14 @@ class Absorb(Request[bool], frozen=True):
 
 
 class RaiseEpoch(Request[None], frozen=True):
-    """Outranks every other copy of a zone that one replica has seized."""
+    """Raises the epoch after a forced recovery, so that stale replicas are discarded on return."""
 
     tag = "Revive"
 
 
 class Counters(Message, frozen=True):
+    """A version for each of some graphs, and a sequence for each of some sources."""
+
     versions: dict[Term, int]
     sequences: dict[str, int]
 
@@ -91,7 +100,7 @@ class FindHighestCounters(Request[Counters], frozen=True):
 
 
 class AdvanceCounters(Request[None], frozen=True):
-    """Moves counters past all their traces, so that no new publication looks like an old one."""
+    """Raises the zone's counters to these, so that no new publication looks like an old one."""
 
     tag = "Outrun"
     counters: Counters

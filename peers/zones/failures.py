@@ -1,4 +1,4 @@
-"""What a zone leader's tasks keep failing at.
+"""A record of what the tasks on a zone's leader keep failing at.
 
 A task retries until it succeeds, which is right while a zone is out of reach. Any other error may
 never go away by itself, so it is logged, and shown in the status until the task gets past it.
@@ -26,12 +26,14 @@ class _Failure:
 
 
 class Failures:
+    """The current failure of each task of one leadership. A task is known by its function."""
+
     def __init__(self, zone: ZoneId) -> None:
         self._zone = zone
         self._current: dict[Hashable, _Failure] = {}
 
     def note(self, task: Hashable, error: Exception) -> float:
-        """Takes the function that failed. Returns how long to wait before the next try."""
+        """Records that the task has failed. Returns how long to wait before the next try."""
         if isinstance(error, _TRANSIENT):
             log.debug("zone %s will try again: %r", self._zone, error)
             return _FIRST_PAUSE_S
@@ -49,6 +51,7 @@ class Failures:
         self._current.pop(task, None)
 
     def lasting(self) -> list[str]:
+        """Describes the failures that have come more than once."""
         found = (each for each in self._current.values() if each.tries >= _TRIES_BEFORE_REPORT)
         return sorted({each.text for each in found})
 

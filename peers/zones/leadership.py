@@ -1,8 +1,11 @@
-"""A peer's time as the owner of one zone, for one term and one epoch.
+"""A peer's time as the leader of one zone, for one Raft term and one epoch.
 
-Everything that only an owner does is a duty of the tenure. A duty keeps nothing that it cannot
-rebuild from the zone's tables: when the tenure ends, its duties and the requests that it serves
-are simply cancelled, and the next owner starts afresh.
+While it lasts, the leader serves the zone's requests: it logs commands, answers reads, and passes
+the rest to its services. A `LeaderService` is a feature's work that only the leader does, such as
+driving publications or pushing notifications.
+
+A service keeps nothing that it cannot rebuild from the zone's tables. So when the leadership ends,
+its services and the requests under way are simply cancelled, and the next leader starts afresh.
 """
 
 from collections import deque
@@ -32,20 +35,29 @@ _REMEMBERED_QUERIES = 64
 
 
 class LeaderService:
+    """One feature's work on a zone's leader. Each leadership makes its own instance.
+
+    It marks its methods with `serves` and `follows`: see `peers.dispatch`. Changes may reach it
+    before or during `prepare`; requests only after.
+    """
+
     serves_frozen_zones = False
+    """Whether it runs even while the zone waits to be merged."""
 
     def __init__(self, leadership: "Leadership") -> None:
         self.leadership = leadership
         self.router = leadership.router
 
     async def prepare(self) -> None:
-        """Runs before the tenure serves anything."""
+        """Reads what it needs from the tables, before any request is served. It may be repeated."""
 
     async def run(self) -> None:
-        pass
+        """Its background work, which is cancelled when the leadership ends."""
 
 
 class Leadership:
+    """Serves a zone's requests, and gives its services the means to read and change the zone."""
+
     def __init__(
         self,
         replica: Replica,
@@ -54,6 +66,8 @@ class Leadership:
         clock: CloudClock,
         services: Sequence[type[LeaderService]],
     ) -> None:
+        assert replica.log.leader == router.directory.me.id
+        assert replica.state.applied.term == replica.log.term, "it has applied all that is older"
         self.replica = replica
         self.router = router
         self.environment = environment
@@ -61,6 +75,7 @@ class Leadership:
         self.failures = Failures(replica.info.id)
         self.term = replica.log.term
         self.epoch = replica.state.epoch
+        """Neither ever changes: a new term or epoch has a new leadership."""
         self._frozen = replica.info.frozen
         self._services = [
             each(self) for each in services if each.serves_frozen_zones or not self._frozen
@@ -70,7 +85,9 @@ class Leadership:
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
         self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_QUERIES)
+        """The latest queries that have passed a read barrier here. Never the empty id."""
         self._requests: dict[trio.CancelScope, None] = {}
+        """One scope for each request under way. A dict, so that they are cancelled in order."""
 
     @property
     def zone(self) -> ZoneInfo:
@@ -80,9 +97,10 @@ class Leadership:
     def settings(self) -> Settings:
         return self.replica.state.settings
 
-    # Its life, which the replica decides
+    # Called by the replica
 
     async def run(self) -> None:
+        """Prepares the services, and then runs them until `end`."""
         with self._lifetime:
             await self.clock.refresh()
             for service in self._services:
@@ -93,6 +111,7 @@ class Leadership:
                     tasks.start_soon(service.run)
 
     def end(self) -> None:
+        """Cancels the services and the requests under way."""
         for scope in self._lifetime, *self._requests:
             scope.cancel()
 
@@ -103,6 +122,8 @@ class Leadership:
                 listener(change)
 
     async def serve(self, request: Request[Any]) -> object:
+        """Answers a request, or raises `RedirectError` if the leadership ends first."""
+        assert not self._lifetime.cancel_called, "nothing would cancel this request"
         with trio.CancelScope() as scope:
             self._requests[scope] = None
             try:
@@ -125,10 +146,11 @@ class Leadership:
             return self.read
         raise ProtocolError(f"a zone does not serve {kind.__name__}")
 
-    # What duties work with
+    # Called by services
 
     async def commit(self, command: Request[Reply], *, time_ms: int | None = None) -> Reply:
         """Logs a command. Returns its result once a majority has synced it and it is applied."""
+        assert type(command) in COMMANDS, "no replica could apply it"
         await self.replica.admit(command)
         await self.clock.follow_step()
         self.check_term()
@@ -141,6 +163,7 @@ class Leadership:
         return cast(Reply, proposal.result)
 
     def _check_understood(self, command: Request[Any]) -> None:
+        """Refuses a command that a member with an older release could not apply."""
         directory = self.router.directory
         for member in self.replica.log.membership.members:
             peer = directory.peers.get(member)
@@ -152,13 +175,17 @@ class Leadership:
                 )
 
     async def read_barrier(self) -> None:
-        """Returns once the tables hold all that was committed before, and nobody has taken over."""
+        """Raft's read index: returns once the tables hold all that was committed before the call.
+
+        It takes a round of heartbeats, which shows that no other peer has taken over.
+        """
         self.check_term()
         index = await self.replica.log.read_index()
         await self.replica.progressed.until(lambda: self.replica.state.applied.index >= index)
         self.check_term()
 
     async def read(self, request: Request[Reply]) -> Reply:
+        """Answers a read linearizably. The reads of one query share one barrier."""
         query_id = request.query_id if isinstance(request, ScanZone | CountZone) else ""
         if query_id not in self._confirmed_for:
             await self.read_barrier()
@@ -171,7 +198,7 @@ class Leadership:
         return reply
 
     async def read_local(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
-        """Reads the tables as they are here. What they say is true, but there may be more."""
+        """Reads the tables without a barrier. All in them is committed, but there may be more."""
 
         def in_epoch(tables: Tables) -> Result:
             if tables.state.epoch != self.epoch:
@@ -187,7 +214,7 @@ class Leadership:
     async def retry_forever(
         self, work: Callable[[], Awaitable[Result]], on_delay: OnDelay = keep_trying
     ) -> Result:
-        """Repeats work that is safe to repeat until it succeeds, or the tenure ends."""
+        """Repeats work that is safe to repeat until it succeeds, or the leadership ends."""
         try:
             while True:
                 try:
@@ -201,5 +228,6 @@ class Leadership:
             self.failures.clear(work)
 
     def check_term(self) -> None:
+        """Raises `RedirectError` if the term or the epoch has moved on."""
         if self.replica.log.term != self.term or self.replica.state.epoch != self.epoch:
             raise RedirectError

@@ -1,4 +1,4 @@
-"""Keeps a zone's only replica from serving an old copy of its disk as if it were current.
+"""Keeps a zone's only (lone) replica from serving an old copy of its disk as if it were current.
 
 No vote would stop such a replica, so at start-up it is withheld until other peers have said what
 they know of the zone. To give them something to know, a lone replica tells them how far its log has
@@ -39,12 +39,14 @@ _REPEAT_EVERY_S = 16.0
 
 
 class LoneZoneReport(Message, frozen=True):
+    """What a peer knows of the zones that it was asked about, and of lone replicas' logs."""
+
     news: News
     positions: dict[ZoneId, Position]
 
 
 class CompareLoneZones(Request[LoneZoneReport], frozen=True):
-    """Tells how far the sender's lone replicas have come, and asks after its withheld ones."""
+    """Tells how far the sender's lone replicas have come, and asks about the zones at `corners`."""
 
     tag = "CompareLoneZones"
     positions: dict[ZoneId, Position]
@@ -52,6 +54,8 @@ class CompareLoneZones(Request[LoneZoneReport], frozen=True):
 
 
 class LoneZones:
+    """Tells neighbours of this peer's lone replicas, and decides if withheld ones may start."""
+
     def __init__(
         self,
         cloud: str,
@@ -71,7 +75,7 @@ class LoneZones:
         self._problems: dict[ZoneId, str] = {}
 
     def problems(self) -> list[str]:
-        """For `status`."""
+        """Why each withheld replica is not served, for `status`."""
         return [text for zone, text in self._problems.items() if zone in self._replicas.withheld]
 
     async def run(self) -> None:
@@ -167,6 +171,7 @@ class LoneZones:
         return peers is not None and all(peer.id == self._directory.me.id for peer in peers)
 
     def _is_old(self, state: ZoneState) -> bool:
+        """Whether the cloud has seen the zone go further than this disk has."""
         latest = self._directory.find(box_of(state.cuts).low)
         if latest is None or latest.id != state.id:
             return latest is not None and latest.epoch >= state.epoch

@@ -1,4 +1,9 @@
-"""One zone's replica: it applies the log to its file, and holds the tenure while it is leader."""
+"""One zone's replica on this peer: the loop that applies committed log entries to its file.
+
+Raft decides what is committed. This loop applies it in batches, hands each result to whoever
+proposed the command, syncs the file now and then so that the log can be compacted, and begins and
+ends a `Leadership` as this peer wins and loses the lead.
+"""
 
 from collections.abc import Callable
 from typing import Any, NoReturn, Protocol, TypeAlias
@@ -28,7 +33,7 @@ _SYNC_WITHIN_S = 2.0
 
 
 class ZoneLeadership(Protocol):
-    """What a replica needs of its tenure."""
+    """What a replica needs of a `Leadership`, which itself builds on the replica."""
 
     term: int
     epoch: int
@@ -41,7 +46,7 @@ class ZoneLeadership(Protocol):
 
 
 class ReplicaHost(Protocol):
-    """What a replica needs of the other replicas on its peer."""
+    """What a replica needs of `Replicas`, which holds all those on its peer."""
 
     async def split_off(self, parent: "Replica", claim: ClaimZone) -> None: ...
 
@@ -59,6 +64,8 @@ Observer: TypeAlias = Callable[["Replica", int, Request[Any], object], None]
 
 
 class Proposal:
+    """A command that this replica has appended to the log, and its result once it is applied."""
+
     def __init__(self, term: int, logged: LoggedCommand) -> None:
         self.term = term
         self.logged = logged
@@ -67,26 +74,33 @@ class Proposal:
 
 
 class Replica:
+    """A zone's file and its log, and the leadership if this peer has it."""
+
     def __init__(
         self, file: ZoneFile, log: ReplicatedLog, directory: Directory, host: ReplicaHost
     ) -> None:
         self.file = file
         self.log = log
+        """Holds every entry after the last that is durable in the file."""
         self.info: ZoneInfo
         self.progressed = Signal()
+        """Notified after entries are applied, and when the leader changes."""
         self.leadership: ZoneLeadership | None = None
+        """Begins only when this peer leads, and has applied an entry of its own term."""
         self.was_seized = False
-        """By an operator, who knows that it may lack the latest entries."""
+        """Whether an operator made it the only voter, though it may lack the latest entries."""
         self.copied_from: PeerId | None = None
-        """Who sent it as a snapshot, until an audit has borne it out."""
+        """Who sent it as a snapshot, until an audit has found it right."""
         self._directory = directory
         self._host = host
         self._proposals: dict[int, Proposal] = {}
+        """By log index. All are of the current leadership, and none is applied yet."""
         self._children: list[ZoneId] = []
+        """Zones split off here that have committed nothing yet. The log is kept whole for them."""
         self._unsynced_bytes = self._unsynced_commits = 0
         self._failure: StorageError | None = None
         self._described: object = None
-        self._last_was_routine = False
+        self._last_was_inline = False
         log.restore(self.state.applied, self.state.membership)
         self._publish()
 
@@ -111,12 +125,15 @@ class Replica:
         return 0
 
     def propose(self, logged: LoggedCommand) -> Proposal:
-        """The proposal is applied, or else the tenure that made it ends."""
+        """Appends a command. Either it is applied, or the leadership that proposed it ends."""
         position = self.log.propose(logged.encode())
+        assert position.index > self.state.applied.index
+        assert position.index not in self._proposals
         proposal = self._proposals[position.index] = Proposal(position.term, logged)
         return proposal
 
     def fail(self, error: StorageError) -> None:
+        """Stops the replica, because its file cannot be used."""
         self._failure = error
         self.log.changed.notify()
 
@@ -142,15 +159,15 @@ class Replica:
     async def _wait_for_commits(self) -> None:
         """Nobody waits for a follower, so under traffic it lets entries gather into one write."""
         leader = self.log.leader
-        if self._last_was_routine and leader != self._directory.me.id:
-            self._last_was_routine = False
+        if self._last_was_inline and leader != self._directory.me.id:
+            self._last_was_inline = False
             with trio.move_on_after(_FOLLOWER_LAG_S):
                 await self.log.changed.until(lambda: self.log.leader != leader or self._failure)
         else:
             await self.log.changed.wait()
 
     def _review_leadership(self) -> bool:
-        """Ends a tenure that is over. Returns whether one should begin."""
+        """Ends a leadership that is over. Returns whether one should begin."""
         log, state = self.log, self.state
         # Having applied an entry of its own term, a leader has applied all that others committed.
         leading = log.leader == self._directory.me.id and state.applied.term == log.term
@@ -168,6 +185,7 @@ class Replica:
         self._proposals.clear()
 
     def _publish(self) -> None:
+        """Tells the peer's directory what has changed about the zone."""
         self._directory.learn_settings(self.state.settings)
         key = self.state.revision, self.log.term, self.log.leader
         if key != self._described:
@@ -193,6 +211,7 @@ class Replica:
     async def _apply_some(self) -> None:
         first = self.state.applied.index + 1
         batch = self._next_batch(first)
+        assert 0 < len(batch) <= self.log.commit_index - first + 1, "only what is committed"
         if claim := self._splitting_claim(batch[0][1]):
             self.log.broadcast_commit()  # the child's first election needs the others to split too
             # The child is durable before the parent gives up its records.
@@ -211,7 +230,7 @@ class Replica:
                 proposal.applied.set()
         self._unsynced_bytes += sum(entry.size_bytes for entry, _ in batch)
         self._unsynced_commits += 1
-        self._last_was_routine = any(each and each.is_inline for _, each in batch[-1:])
+        self._last_was_inline = any(each and each.is_inline for _, each in batch[-1:])
         if self._unsynced_bytes > _SYNC_AFTER_BYTES or self._unsynced_commits > _SYNC_AFTER_COMMITS:
             await self._sync()
 

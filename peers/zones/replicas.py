@@ -1,8 +1,15 @@
-"""All the replicas on a peer: how they come, how they go, and what happens when one is damaged."""
+"""All the replicas on a peer: how they come, how they go, and what happens when one is damaged.
+
+A replica comes from the disk at start-up, from a split, or as a snapshot from its leader. A new one
+is written as a draft and then renamed, so a zone's file is always whole. A replica goes when the
+directory shows that its zone has dropped this peer, or was merged away. A damaged one is set aside,
+and the zone's leader then sends a fresh copy.
+"""
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
 
 import trio
 
@@ -33,14 +40,15 @@ DAMAGED_FILE = "damaged-"
 _REVIEW_EVERY_S = 1.0
 
 
-class _Running:
-    def __init__(self, replica: Replica) -> None:
-        self.replica = replica
-        self.scope = trio.CancelScope()
-        self.stopped = trio.Event()
+class _Running(NamedTuple):
+    replica: Replica
+    scope: trio.CancelScope
+    stopped: trio.Event
 
 
 class Replicas:
+    """Runs a peer's replicas, and passes each request for a zone to that zone's leadership."""
+
     def __init__(
         self,
         disk: Disk,
@@ -76,17 +84,12 @@ class Replicas:
         return self._running[zone].replica if zone in self._running else None
 
     async def serve(self, request: Request[Any], target: Target) -> object:
+        """Answers a request for a zone that this peer leads at that epoch, or else redirects."""
         zone, epoch = target
-        replica = self.get(zone)
-        try:
-            if (
-                replica
-                and isinstance(replica.leadership, Leadership)
-                and replica.leadership.epoch == epoch
-            ):
-                return await replica.leadership.serve(request)
-        except RedirectError:
-            pass
+        leadership = replica.leadership if (replica := self.get(zone)) else None
+        with suppress(RedirectError):
+            if isinstance(leadership, Leadership) and leadership.epoch == epoch:
+                return await leadership.serve(request)
         await trio.lowlevel.checkpoint()
         raise RedirectError(news=self._directory.news(self._directory.nearby()))
 
@@ -111,6 +114,7 @@ class Replicas:
                 self._groups.log(zone).discard()
 
     def is_lone(self, state: ZoneState) -> bool:
+        """Whether this peer is the zone's only voter."""
         return state.membership.voters == (self._directory.me.id,)
 
     def log_end(self, state: ZoneState) -> tuple[int, Position]:
@@ -131,6 +135,7 @@ class Replicas:
             self.withheld.pop(zone, None)
 
     async def create(self, state: ZoneState) -> None:
+        """Starts the first replica of a new cloud's only zone."""
         draft = DRAFT_FILE + state.id
         await ZoneFile.create(self.disk, draft, state)
         await self.install(state.id, draft, state.applied.index)
@@ -151,6 +156,7 @@ class Replicas:
                 self._start(file).copied_from = copied_from
 
     async def split_off(self, parent: Replica, claim: ClaimZone) -> None:
+        """Starts the replica of the zone that the claim is about to split off."""
         if claim.child in self._running:
             return
         draft = DRAFT_FILE + claim.child
@@ -162,7 +168,7 @@ class Replicas:
             child.log.campaign()
 
     def has_committed(self, child: ZoneId) -> bool:
-        """Whether it has committed something, which takes a majority that holds its state."""
+        """Whether the child has committed anything, which takes a majority that holds its state."""
         replica = self.get(child)
         return replica is None or replica.state.applied.index > 1
 
@@ -170,13 +176,16 @@ class Replicas:
         await self._on_disk(name, lambda: self.disk.remove(name))
 
     async def run(self) -> None:
+        """Drops replicas as they become obsolete."""
         async with task_group() as tasks:
-            tasks.start_soon(self._ask_after_orphans)
+            tasks.start_soon(self._look_up_leaderless)
             while True:
                 obsolete = next(filter(self._is_obsolete, self.all()), None)
                 await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
 
     async def watch_disk(self, wal: WriteAheadLog) -> NoReturn:
+        """Runs disk admission, which has the files shrunk when room is short."""
+
         async def shrink_files() -> int:
             reusable_bytes = sum([await replica.shrink() for replica in self.all()])
             await wal.shrink()
@@ -184,7 +193,7 @@ class Replicas:
 
         await self.admission.run(shrink_files)
 
-    async def _ask_after_orphans(self) -> NoReturn:
+    async def _look_up_leaderless(self) -> NoReturn:
         """A replica that hears no leader may have been replaced while it was away."""
         while True:
             await nap(_REVIEW_EVERY_S)
@@ -193,6 +202,7 @@ class Replicas:
                     await self._router.locator.locate(Locate(replica.info.box.low))
 
     def _is_obsolete(self, replica: Replica) -> bool:
+        """Whether the directory shows that the zone has gone on without this replica."""
         mine, me = replica.info, self._directory.me.id
         latest = self._directory.find(mine.box.low)
         if latest is None or latest.epoch < mine.epoch:
@@ -233,7 +243,7 @@ class Replicas:
 
     def _start(self, file: ZoneFile) -> Replica:
         replica = Replica(file, self._groups.log(file.state.id), self._directory, self)
-        running = self._running[file.state.id] = _Running(replica)
+        running = self._running[file.state.id] = _Running(replica, trio.CancelScope(), trio.Event())
         self.withheld.pop(file.state.id, None)
         self._tasks.start_soon(self._run, running)
         return replica

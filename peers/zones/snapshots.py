@@ -1,6 +1,8 @@
-"""Giving a member that the log cannot help a copy of the zone's file, in checked chunks.
+"""Snapshots: a leader copies the zone's file to a member that is new, or too far behind for the
+log.
 
-The receiver reads the whole copy before it uses it, so damage on the sender's disk stops there.
+The leader offers the copy, sends it in chunks, and finishes with its checksum. The receiver reads
+the whole copy before it uses it, so damage on the sender's disk stops there.
 """
 
 import logging
@@ -32,16 +34,20 @@ _ABANDONED_AFTER_S = 120.0
 
 
 class OfferSnapshot(Request[bool], frozen=True):
+    """Begins a transfer. Returns whether the member wants it."""
+
     tag = "OfferSnapshot"
     zone: ZoneInfo
     transfer: str
     storage_format: int
     size_bytes: int
     copied_from: PeerId | None = None
-    """Where the sender's own replica came from, if audits have yet to bear that out."""
+    """Where the sender's own replica came from, if no audit has found it right yet."""
 
 
 class SnapshotChunk(Request[None], frozen=True):
+    """The next bytes of the file."""
+
     tag = "SnapshotChunk"
     transfer: str
     offset: int
@@ -49,13 +55,18 @@ class SnapshotChunk(Request[None], frozen=True):
 
 
 class FinishSnapshot(Request[None], frozen=True):
+    """Has the member check the copy, and make it its replica."""
+
     tag = "FinishSnapshot"
     transfer: str
     checksum: int
 
 
 class SnapshotSender:
-    """Works for a leader even before its tenure begins: its first commit may need that member."""
+    """Sends one replica's snapshots while it leads.
+
+    It is no `LeaderService`: a leadership begins after a commit, which may need that very member.
+    """
 
     def __init__(self, replica: Replica, router: Router, environment: Environment) -> None:
         self._replica = replica
@@ -123,12 +134,15 @@ class _Transfer:
 
 
 class SnapshotReceiver:
+    """Collects the snapshots that are sent to this peer, and installs them."""
+
     def __init__(self, replicas: Replicas) -> None:
         self._replicas = replicas
         self._disk = replicas.disk
         self._transfers: dict[str, _Transfer] = {}
 
     async def run(self) -> NoReturn:
+        """Deletes the drafts of transfers that were abandoned."""
         while True:
             await trio.sleep(_ABANDONED_AFTER_S)
             for name, transfer in list(self._transfers.items()):

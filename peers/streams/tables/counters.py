@@ -1,7 +1,8 @@
-"""After a zone has lost data, the rest of the cloud still remembers numbers that it gave out.
+"""Repairs the counters of a zone that has lost data in a forced recovery.
 
-Giving one out again would make a new publication look like a repeat, to be dropped in silence. So
-the recovered zone's counters are moved past every trace.
+The rest of the cloud still remembers the versions and sequences that the zone gave out. Giving one
+out again would make a new publication look like a repeat, to be dropped in silence. So every zone
+is asked for the highest that it has seen, and the recovered zone's counters are raised to those.
 """
 
 from msgspec.structs import replace

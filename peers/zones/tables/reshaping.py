@@ -1,8 +1,8 @@
-"""Commands that change the zone itself: its box, its home, its settings.
+"""The commands that change the zone itself: its box, its preferred leader, its settings, its pins.
 
 A split leaves the lower half with the zone and makes the upper half a new one. A merge is the
-reverse: the upper sibling freezes, its records are staged in the lower one's log, and the lower
-one alone decides whether it absorbs them. So a zone holds its low corner for as long as it lives.
+reverse: the upper sibling freezes, its records are staged in the lower one's log, and the lower one
+alone decides whether it absorbs them. So a zone holds its low corner for as long as it lives.
 """
 
 from msgspec.structs import replace
@@ -37,28 +37,27 @@ from eventcloud.peers.zones.commands import (
 from eventcloud.wire.messages.records import ImportRecords, PinHistory
 
 REVIVAL_EPOCHS = 1000
+"""More epochs than the lost replicas can have gone through unseen."""
 
 
 @command(ClaimZone)
 def claim(tables: Tables, command: ClaimZone) -> bool:
-    state = tables.state
-    if splits(state, command):
-        keep_side(tables, command.cut.opposite())
-    elif (state.epoch, state.preferred_leader) == (
-        command.epoch,
-        command.preferred_leader,
-    ) and state.preferred_leader is None:
-        state.preferred_leader = command.peer
-    else:
+    if not _is_as_seen(tables.state, command):
         return False
+    if splits(tables.state, command):
+        keep_side(tables, command.cut.opposite())
+    else:
+        tables.state.preferred_leader = command.peer
     return True
 
 
 def splits(state: ZoneState, command: ClaimZone) -> bool:
-    return (state.epoch, state.preferred_leader) == (
-        command.epoch,
-        command.preferred_leader,
-    ) and state.preferred_leader is not None
+    """Whether applying the command will split the zone."""
+    return _is_as_seen(state, command) and state.preferred_leader is not None
+
+
+def _is_as_seen(state: ZoneState, command: ClaimZone) -> bool:
+    return (state.epoch, state.preferred_leader) == (command.epoch, command.preferred_leader)
 
 
 def become_child(tables: Tables, command: ClaimZone) -> None:
@@ -98,9 +97,8 @@ def freeze(tables: Tables, command: Freeze) -> None:
     state = tables.state
     if state.epoch == command.epoch and state.cuts and state.cuts[-1].upper:
         state.frozen_for_epoch = command.sibling_epoch
-        state.preferred_leader = (
-            None if command.release_preferred_leader else state.preferred_leader
-        )
+        if command.release_preferred_leader:
+            state.preferred_leader = None
         _enter_epoch(tables, state.epoch + 1)
 
 
@@ -151,6 +149,7 @@ def raise_epoch(tables: Tables, _: RaiseEpoch) -> None:
 
 
 def _enter_epoch(tables: Tables, epoch: int) -> None:
+    assert epoch > tables.state.epoch
     tables.state.epoch = epoch
     tables.db.execute("DELETE FROM staged")
 
@@ -161,8 +160,8 @@ def configure(tables: Tables, command: Configure) -> None:
 
 
 @command(PinHistory)
-def hold(tables: Tables, command: PinHistory) -> None:
+def pin(tables: Tables, command: PinHistory) -> None:
     if not 0 <= command.for_s <= 24 * 3600:
-        raise InputError("a hold lasts at most a day")
-    holds = tables.state.pins | {command.holder: tables.now_ms + int(command.for_s * 1000)}
-    tables.state.pins = {who: until for who, until in holds.items() if until > tables.now_ms}
+        raise InputError("a pin lasts at most a day")
+    pins = tables.state.pins | {command.holder: tables.now_ms + int(command.for_s * 1000)}
+    tables.state.pins = {who: until for who, until in pins.items() if until > tables.now_ms}

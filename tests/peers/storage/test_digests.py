@@ -80,5 +80,5 @@ def test_samples_come_from_all_over():
     "table_range", [TableRange("zone; DROP TABLE quads"), TableRange("quads", (1,))]
 )
 def test_a_malformed_range_is_refused(table_range):
-    with pytest.raises(InputError, match="no such stretch"):
+    with pytest.raises(InputError, match="no such range"):
         digest(filled(1), table_range)
