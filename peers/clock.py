@@ -44,7 +44,7 @@ _LONGEST_BELIEVED_STOP_S = 3600.0
 
 
 class ReadClock(Request[float], frozen=True):
-    """The machine's own clock, in seconds since 1970."""
+    """Asks a peer for its machine's own clock, in seconds since 1970."""
 
     tag = "ReadClock"
 
@@ -59,6 +59,8 @@ class _Reading:
 
 
 class CloudClock:
+    """Compares this machine's clock with a few other peers', and gives the cloud's time."""
+
     def __init__(self, router: Router, environment: Environment, last_known_ms: int) -> None:
         self._directory = router.directory
         self._links = router.links
@@ -73,9 +75,11 @@ class CloudClock:
         # Like the readings, these four are offsets from the monotonic clock.
         self._own = self._median = self._wall() - self._monotonic()
         self._reached = -inf
+        """What a majority of the clocks has reached. Minus infinity until one has been heard."""
         self._last_known = last_known_ms / 1000 - self._monotonic() if last_known_ms else self._own
 
     def now_s(self) -> float:
+        """The cloud's time, for stamping: this machine's clock, unless it is off the median."""
         if not self._asked and self._has_stepped():
             self._conclude([])
         own_s, median_s = self._wall(), self._median + self._monotonic()
@@ -102,7 +106,7 @@ class CloudClock:
 
     @property
     def last_known_ms(self) -> int:
-        """To be saved for the next start. It rests on this clock only after a comparison."""
+        """The time to save for the next start. It rests on this clock only after a comparison."""
         known = self._last_known if self._reached == -inf else self._median
         return int(1000 * (known + self._monotonic()))
 
@@ -140,6 +144,7 @@ class CloudClock:
             await self.compare(until_agreed=True)
 
     async def compare(self, *, until_agreed: bool = False) -> None:
+        """Reads the other clocks. `until_agreed` stops once a majority agrees with this one."""
         peers, started, agreeing = self._choose(), self._monotonic(), {self._directory.me.id}
 
         async def read(peer: PeerId) -> None:
@@ -162,19 +167,23 @@ class CloudClock:
         return abs(self._wall() - self._monotonic() - self._own) > _NEAR_S
 
     def _choose(self) -> list[PeerId]:
-        """Where few peers are up, those that are down count too, so that no minority decides."""
+        """The peers to compare with.
+
+        Where few are up, those that are down count too, so that no minority decides.
+        """
         directory = self._directory
         named = {peer for zone in directory.nearby() for peer in zone.peers} or set(directory.peers)
         others = named - {directory.me.id, *directory.barred}
         return sorted(others, key=lambda peer: (not self._links.is_up(peer), peer))[:_OTHER_CLOCKS]
 
     def _clocks(self) -> dict[PeerId, float]:
-        """A reading that may be the same as this machine's clock counts as the same."""
+        """Each clock's offset. A reading that may equal this machine's clock counts as equal."""
         own = self._own
         clocks = {peer: min(max(own, each.low), each.high) for peer, each in self._readings.items()}
         return clocks | {self._directory.me.id: own}
 
     def _conclude(self, peers: list[PeerId]) -> None:
+        """Works out the median, and the time that a majority has reached, from the readings."""
         now = self._monotonic()
         self._own, self._asked = self._wall() - now, peers
         self._readings = {
@@ -204,6 +213,7 @@ class CloudClock:
         self._report()
 
     def _note_step(self, median: float, before: float, *, is_vouched_for: bool) -> None:
+        """Logs a jump of the cloud's time, and records it in the settings unless vouched for."""
         by_s, settings = median - before, self._directory.settings
         way = "forward" if by_s > 0 else "back"
         log.warning("the cloud's time has moved %s by %s", way, show_roughly(abs(by_s)))

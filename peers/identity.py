@@ -27,7 +27,10 @@ _COMPLAIN_AFTER_S = 3.0
 
 
 async def open_wal(disk: Disk) -> tuple[WriteAheadLog, bool]:
-    """Also says whether the peer's past had to be given up."""
+    """Opens the write-ahead log, and says whether the peer had to be reset.
+
+    If the log is damaged or missing, the old files are set aside and the peer starts as a new one.
+    """
     try:
         wal = await WriteAheadLog.open(disk)
         names = await disk.run(disk.names)
@@ -36,7 +39,7 @@ async def open_wal(disk: Disk) -> tuple[WriteAheadLog, bool]:
         wal.close()
         raise DamageError(f"{WAL_FILE}.sqlite is missing or empty")
     except DamageError as error:
-        # It held the promises made to other replicas. Without them, this must be a new peer.
+        # It held this peer's Raft votes and entries. Without them, it must be a new peer.
         log.error("%s. Its files are kept as %s*; it joins as a new peer", error, DAMAGED_FILE)
 
     def set_aside() -> None:
@@ -53,6 +56,7 @@ async def open_wal(disk: Disk) -> tuple[WriteAheadLog, bool]:
 async def establish_identity(
     wal: WriteAheadLog, address: str, config: PeerConfig, environment: Environment, may_found: bool
 ) -> Identity:
+    """Takes the identity from the log, or else joins or founds a cloud. Saves it either way."""
     certificate = certificate_of(environment.network)
     if known := wal.identity:
         revision = known.me.revision + 1
@@ -76,7 +80,10 @@ async def establish_identity(
 async def _find_cloud(
     trackers: list[str], environment: Environment, may_found: bool
 ) -> Introduction | None:
-    """Even a peer that may found a cloud joins the one that its trackers know, if there is one."""
+    """Waits for a tracker to name a cloud. Returns None if this peer is to found one.
+
+    Even a peer that may found a cloud joins the one that its trackers know, if there is one.
+    """
     if not trackers and not may_found:
         raise InputError("this peer is in no cloud yet: give --tracker to join one, or --create")
     started, complained = trio.current_time(), False

@@ -1,4 +1,12 @@
-"""A peer: puts its parts together, and passes each message to the part that it is for."""
+"""A peer: puts its parts together, starts them, and passes each message to the part that it is for.
+
+A message takes one of four ways:
+
+- A client's request passes the `Gate`, which checks its token, and the `EntryPoint` routes it.
+- A peer's request for a zone goes to the `Leadership` of that zone, if this peer has it.
+- A peer's request for this peer itself goes to the method that `serves` it.
+- A peer's message that needs no answer, such as Raft's or gossip, goes to `hear_peer`.
+"""
 
 import dataclasses
 import logging
@@ -105,15 +113,19 @@ async def run_peer(
     *,
     task_status: trio.TaskStatus["Peer"] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """Serves until cancelled, or until it has left. Starts once it owns a zone, or is back."""
+    """Runs a peer until it is cancelled, or until it has left the cloud, which deletes its data.
+
+    It counts as started once a new peer leads a zone of its own, or a returning one has opened its
+    replicas.
+    """
     environment = environment or Environment()
     if not config.advertise and split_address(config.listen)[0] in ("0.0.0.0", "::"):
         raise InputError(f"others cannot dial {config.listen}: say where they can with --advertise")
     address, listener = await environment.network.listen(config.listen)
     async with listener:
-        wal, lost_its_past = await open_wal(disk)
+        wal, was_reset = await open_wal(disk)
         try:
-            may_found = config.create and not lost_its_past
+            may_found = config.create and not was_reset
             address = config.advertise or address
             identity = await establish_identity(wal, address, config, environment, may_found)
             identity = replace(identity, me=replace(identity.me, log_schema=len(schema())))
@@ -130,6 +142,8 @@ async def run_peer(
 
 
 class Peer:
+    """The parts of a running peer. Its connections call `answer` and `hear`."""
+
     def __init__(
         self,
         disk: Disk,
@@ -144,7 +158,7 @@ class Peer:
         self._wal = wal
         self._config = config
         self._tasks = tasks
-        self._was_here = False
+        self._is_returning = False
 
         self.directory = Directory(identity.me, config.max_shortcuts)
         self._links = PeerLinks(
@@ -163,7 +177,7 @@ class Peer:
             environment, wall_clock=self.clock.now_s
         )
         self._gossip = Gossip(self.router, environment.random)
-        self._groups = MultiRaft(
+        self._raft = MultiRaft(
             identity.me.id,
             wal.logs,
             wal,
@@ -181,7 +195,7 @@ class Peer:
             services=_LEADER_SERVICES,
         )
         self.replicas = Replicas(
-            disk, self._groups, self.router, begin_leadership, self._send_snapshots, tasks
+            disk, self._raft, self.router, begin_leadership, self._send_snapshots, tasks
         )
         self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
@@ -210,8 +224,9 @@ class Peer:
     # Its life
 
     async def start(self, listener: trio.abc.Listener[trio.abc.Stream]) -> None:
+        """Opens the replicas on disk, founds the cloud if it is to, and starts every service."""
         directory, tasks = self.directory, self._tasks
-        tasks.start_soon(self._groups.run)
+        tasks.start_soon(self._raft.run)
         directory.learn(self._identity.known)
         for verdict in self._identity.verdicts:
             directory.bar(verdict)
@@ -219,7 +234,7 @@ class Peer:
         await self.replicas.load(withhold_lone=True)
         if self._identity.founding:
             await self._found()
-        self._was_here = self.replicas.has_any and not self._identity.founding
+        self._is_returning = self.replicas.has_any and not self._identity.founding
         services: list[Callable[[], Awaitable[None]]] = [
             partial(accept_all, listener, self._links.hello, self._serve),
             self.replicas.run,
@@ -245,13 +260,14 @@ class Peer:
 
     async def announce_readiness(self, task_status: trio.TaskStatus["Peer"]) -> None:
         me, hosted = self.directory.me.id, self.directory.hosted
-        if not self._was_here:
+        if not self._is_returning:
             await self.directory.changed.until(
                 lambda: any(zone.leader == zone.preferred_leader == me for zone in hosted.values())
             )
         task_status.started(self)
 
     async def wait_until_left(self) -> None:
+        """Returns once the peer has been asked to leave, and no zone names it any more."""
         directory = self.directory
         await directory.changed.until(lambda: directory.me.leaving)
         while True:
@@ -266,6 +282,7 @@ class Peer:
         await SnapshotSender(replica, self.router, self._environment).run()
 
     async def _found(self) -> None:
+        """Creates the first zone of a new cloud, which covers the whole space."""
         me = self.directory.me.id
         if not self.replicas.has_any:
             zone = self._environment.new_id(32)
@@ -291,7 +308,7 @@ class Peer:
     # Its messages
 
     def _lost_contact(self, peer: PeerId) -> None:
-        self._groups.lost_contact(peer)
+        self._raft.lost_contact(peer)
         self._gossip.lost_contact(peer)
 
     async def _serve(self, connection: Connection) -> None:
@@ -303,6 +320,7 @@ class Peer:
     async def answer(
         self, connection: Connection, request: Request[Any], target: Target | None
     ) -> object:
+        """Answers a request from a client or a peer. `target` is the zone it is for, if any."""
         if connection.remote.peer and connection.grant is None:
             if connection.remote.peer.id in self.directory.barred:
                 raise UnavailableError("the cloud has barred this peer")
@@ -316,6 +334,7 @@ class Peer:
         return self._entry.answer(connection, request)
 
     def hear(self, connection: Connection, message: Request[Any]) -> None:
+        """Takes a message that needs no answer. An evicted peer's is only told its verdict."""
         if not connection.remote.peer or connection.grant:
             raise ProtocolError("a client may only make calls")
         if not (verdict := self.directory.barred.get(connection.remote.peer.id)):
@@ -335,7 +354,7 @@ class Peer:
     def hear_peer(self, sender: PeerId, message: Request[Any]) -> None:
         match message:
             case RaftBatch():
-                self._groups.receive(sender, message)
+                self._raft.receive(sender, message)
             case GossipMessage():
                 self._gossip.hear(sender, message)
             case DiskReport():

@@ -1,8 +1,8 @@
-"""A tracker introduces newcomers and clients to some live peers, and does nothing else.
+"""The tracker: a small server that introduces new peers and clients to some live peers.
 
-It stores nothing: it knows just the peers that keep a connection to it, and leaves out
-those that most of them hold barred or revoked. So any number of trackers may run,
-any may be restarted, and a cloud needs none of them to go on.
+It stores nothing. It knows just the peers that keep a connection to it, and leaves out those that
+most of them know to be evicted or revoked. So any number of trackers may run, any may be restarted,
+and a cloud needs none of them to go on.
 
 No one peer's word revokes a certificate here, and none is cut off for it: the thief of a key could
 be the first to reach a tracker that has just started, and would then keep all others from it.
@@ -19,7 +19,7 @@ from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId, PeerInfo
+from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerInfo
 from eventcloud.wire.security.revocations import RevokedCertificates
 from eventcloud.wire.security.tls import revocations_of
 from eventcloud.wire.transport.connection import Connection, Target, accept_all, call_once, dial
@@ -49,17 +49,14 @@ async def run_tracker(
 class _Tracker:
     def __init__(self, environment: Environment) -> None:
         self._random = environment.random
-        self._announced: dict[Connection, PeerInfo] = {}
-        self._barring: dict[Connection, set[PeerId]] = {}
-        self._revoking: dict[Connection, tuple[str, ...]] = {}
+        self._announced: dict[Connection, tuple[PeerInfo, Introduce]] = {}
+        """Each connected peer, with its latest request, which says whom it would keep out."""
 
     async def serve(self, connection: Connection) -> None:
         try:
             await connection.run(self)
         finally:
             self._announced.pop(connection, None)
-            self._barring.pop(connection, None)
-            self._revoking.pop(connection, None)
 
     async def answer(
         self, connection: Connection, request: Request[Any], target: Target | None
@@ -67,28 +64,28 @@ class _Tracker:
         if not isinstance(request, Introduce):
             raise ProtocolError("a tracker only introduces peers")
         cloud = next((each.remote.cloud for each in self._announced), "")
-        if connection.remote.peer:
+        if caller := connection.remote.peer:
             if cloud not in ("", connection.remote.cloud):
                 raise Error(f"it serves cloud {cloud}, not {connection.remote.cloud}")
-            self._announced[connection] = connection.remote.peer
-            self._barring[connection] = set(request.barred)
-            self._revoking[connection] = request.revoked
-        votes = Counter(peer for barred in self._barring.values() for peer in barred)
-        peers = [p for p in self._announced.values() if 2 * votes[p.id] <= len(self._announced)]
+            self._announced[connection] = caller, request
+        announced = self._announced.values()
+        votes = Counter(peer for _, said in announced for peer in set(said.barred))
+        peers = [peer for peer, _ in announced if 2 * votes[peer.id] <= len(announced)]
         revoked = self._revoked()
         peers = [peer for peer in peers if not revoked.refusal(peer.certificate, peer.id)]
-        if (caller := connection.remote.peer) and (
-            refusal := revoked.refusal(caller.certificate, caller.id)
-        ):
+        if caller and (refusal := revoked.refusal(caller.certificate, caller.id)):
             raise Error(refusal)
         peers = self._random.sample(peers, min(len(peers), INTRODUCED_PEERS))
         return Introduction(cloud, peers, revoked=revoked.entries)
 
     def _revoked(self) -> RevokedCertificates:
-        """A certificate has one vote, however many use it, and none on its own revocation."""
+        """The certificates that a majority of the others say are revoked.
+
+        A certificate has one vote, however many peers use it, and none on its own revocation.
+        """
         voters: dict[str, set[str]] = {}
-        for connection, entries in self._revoking.items():
-            voters.setdefault(self._announced[connection].certificate, set()).update(entries)
+        for peer, said in self._announced.values():
+            voters.setdefault(peer.certificate, set()).update(said.revoked)
         votes = Counter(entry for entries in voters.values() for entry in entries)
         return RevokedCertificates(
             entry for entry, count in votes.items() if 2 * count > len(voters) - (entry in voters)

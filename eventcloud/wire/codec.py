@@ -40,6 +40,7 @@ class Request(Message, Generic[Reply], frozen=True):
 
 
 def to_plain(value: object) -> Any:
+    """The value as lists, dicts and scalars, which CBOR can hold."""
     return msgspec.to_builtins(value, builtin_types=_NATIVE, enc_hook=_as_plain_string)
 
 
@@ -50,6 +51,7 @@ def _as_plain_string(value: object) -> str:
 
 
 def from_plain(plain: object, kind: type[_Value]) -> _Value:
+    """The reverse of `to_plain`. Raises `ProtocolError` unless it fits the type."""
     try:
         return msgspec.convert(plain, kind, builtin_types=_NATIVE)
     except msgspec.ValidationError as error:
@@ -69,6 +71,7 @@ def decode(data: bytes, kind: type[_Value]) -> _Value:
 
 
 def request_from(tag: str, fields: object) -> Request[Any]:
+    """The request with that tag, from its fields in plain form."""
     if tag not in _REQUEST_TYPES:
         raise ProtocolError(f"unknown request {tag[:40]!r}; is the other side a newer release?")
     return from_plain(fields, _REQUEST_TYPES[tag])

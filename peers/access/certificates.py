@@ -26,6 +26,7 @@ _RETRY_AFTER_S = 0.5
 
 
 def check_admitted(me: PeerInfo, revoked: RevokedCertificates) -> None:
+    """Raises if this peer's own certificate is revoked."""
     if refusal := revoked.refusal(me.certificate, me.id):
         raise AuthenticationError(
             f"this peer's {refusal}\n"
@@ -34,7 +35,7 @@ def check_admitted(me: PeerInfo, revoked: RevokedCertificates) -> None:
 
 
 async def shut_out_revoked(router: Router, environment: Environment) -> None:
-    """Raises once this very peer is shut out."""
+    """Keeps the TLS layer's list up to date. Raises once this very peer is on it."""
     directory, revocations = router.directory, revocations_of(environment.network)
     if not directory.me.certificate:
         return
@@ -56,7 +57,10 @@ async def _follow_settings(directory: Directory, revoked: RevokedCertificates) -
 
 
 async def _revoke_for_evictions(router: Router, revoked: RevokedCertificates) -> NoReturn:
-    """Each witness does this, so that it is done even if one of them fails."""
+    """Revokes the certificates of evicted peers.
+
+    Each peer that signed the verdict does this, so that it is done even if one of them fails.
+    """
     directory, done = router.directory, set[str]()
 
     def due() -> list[PeerInfo]:
@@ -78,7 +82,10 @@ async def _revoke_for_evictions(router: Router, revoked: RevokedCertificates) ->
 
 
 async def _entries_against(router: Router, evicted: PeerInfo) -> list[str]:
-    """Revoking a shared certificate could end the cloud, so its other peers are left it."""
+    """What to add to the list of revocations, to keep the evicted peer out.
+
+    Revoking a shared certificate could end the cloud, so the other peers that use it may keep it.
+    """
     zones = await survey(router)
     if any(each.quads is None for each in zones):
         raise UnavailableError("not every zone has said which peers it has")

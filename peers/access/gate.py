@@ -1,7 +1,7 @@
-"""Lets a token's calls into the entry peer, and ends them when the token lapses.
+"""The gate: checks the token of each client request, for as long as the request runs.
 
-A connection's token was verified when it was made, but may be revoked or expire at any moment.
-Revocations are part of the settings, which every zone logs and every peer hears.
+A connection's token was verified when the connection was made, but it may be revoked or expire at
+any moment. Revocations are part of the settings, which every zone logs and every peer hears.
 """
 
 from collections.abc import Awaitable, Callable
@@ -25,6 +25,8 @@ _Answer = Callable[[Request[Any]], Awaitable[object]]
 
 
 class Gate:
+    """Admits clients' requests, and cancels those whose token is revoked or expires."""
+
     def __init__(self, router: Router, environment: Environment) -> None:
         self._router = router
         self._environment = environment
@@ -49,7 +51,10 @@ class Gate:
                     scope.cancel()
 
     async def admit(self, grant: Grant | None, request: Request[Any], answer: _Answer) -> object:
-        """Zones trust a request's `grant`, so whatever the client put there is overwritten."""
+        """Checks the request, and runs `answer` on it for as long as the token is valid.
+
+        Zones trust a request's `grant`, so whatever the client put there is overwritten.
+        """
         if getattr(request, "grant", grant) is not grant:
             request = replace(request, grant=grant)
         if grant is None:
@@ -67,6 +72,7 @@ class Gate:
         raise AuthenticationError(grant.rejection_text(self._is_revoked(grant)))
 
     def is_invalid(self, grant: Grant | None) -> bool:
+        """Whether the token has been revoked, or has expired."""
         return grant is not None and (self._is_revoked(grant) or self._left_s(grant) <= 0)
 
     def _left_s(self, grant: Grant) -> float:

@@ -1,6 +1,7 @@
-"""The graphs that exist for a token: those whose IRIs start with one of its prefixes, if any.
+"""Limits a token to some graphs: those whose IRIs start with one of its prefixes, if it has any.
 
-The default graph and graphs with blank names have no IRI, so a limited token never reaches them.
+To such a token the other graphs look empty, and cannot be written. The default graph and graphs
+with blank names have no IRI, so it never reaches them.
 """
 
 from collections.abc import Iterable
@@ -19,11 +20,12 @@ def prefixes_of(grant: Grant | None) -> Prefixes:
 
 
 def reaches(prefixes: Prefixes, graph: Term | None) -> bool:
-    """None stands for a pattern's open graph, which always may match something."""
+    """Whether the graph is within the prefixes. None, a pattern's open graph, always is."""
     return not prefixes or graph is None or (graph[:1] == "<" and graph.startswith(prefixes, 1))
 
 
 def covers(wide: Prefixes, narrow: Prefixes) -> bool:
+    """Whether every graph within `narrow` is also within `wide`."""
     return not wide or (bool(narrow) and all(each.startswith(wide) for each in narrow))
 
 

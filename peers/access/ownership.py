@@ -1,8 +1,8 @@
-"""Whose a source or a subscription is: the holder's whose token made it, and any operator's.
+"""Who owns a source or a subscription: the holder of the token that made it, and any operator.
 
-Zones check this as they apply a command, against the grant that the entry peer stamped on it. A
-name made without a token has no owner on record. It is then for the holder of that same name, so
-that an operator can hand it over by making such a token.
+Zones check this as they apply a command, against the grant that the entry peer wrote into it. A
+name made without a token has no owner on record. It then belongs to the holder of that same name,
+so that an operator can hand it over by making such a token.
 """
 
 from eventcloud.errors import AccessError, InputError
@@ -14,7 +14,7 @@ from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.subscribing import MailboxState, subscription_name
 from eventcloud.wire.security.tokens import Grant
 
-_THE_CLOUDS_OWN = f"{UNNAMED}webhooks", EXPIRY
+_RESERVED_PREFIXES = f"{UNNAMED}webhooks", EXPIRY
 """How the names of the sources start that gateways and peers use for their own work."""
 
 
@@ -25,7 +25,7 @@ def holder_of(grant: Grant | None) -> str:
 def owns_source(grant: Grant | None, state: SourceState) -> bool:
     if is_operator(grant):
         return True
-    is_reserved = state.name.startswith(_THE_CLOUDS_OWN)
+    is_reserved = state.name.startswith(_RESERVED_PREFIXES)
     return holder_of(grant) == (state.owner or state.name) and not is_reserved
 
 
@@ -45,11 +45,15 @@ def check_batch(packed: bytes, grant: Grant) -> None:
 
 
 def is_holders(grant: Grant | None, state: MailboxState) -> bool:
+    """Whether the mailbox belongs to the token's holder, whatever this token's rights."""
     return holder_of(grant) == (state.owner or subscription_name(state.subscription.id))
 
 
 def owns_mailbox(grant: Grant | None, state: MailboxState) -> bool:
-    """A token that is narrower than the one that made the mailbox would read too much in it."""
+    """Whether the token may use the mailbox.
+
+    One that is narrower than the token that made the mailbox may not: it would read too much there.
+    """
     return is_operator(grant) or (
         is_holders(grant, state)
         and has_right(grant, "subscribe")

@@ -1,4 +1,7 @@
-"""Revoking tokens and certificates. The list only grows, and copies are merged, so none is lost."""
+"""Revoking tokens and certificates, by adding their ids to a list in the cloud's settings.
+
+The list only grows, and copies of it are merged, so no revocation is ever lost.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -24,12 +27,14 @@ _TELLING_S = 1.5
 
 
 class LearnSettings(Request[None], frozen=True):
+    """Tells a peer of new settings at once, ahead of gossip."""
+
     tag = "LearnSettings"
     settings: Settings
 
 
 async def revoke(router: Router, request: Revoke) -> list[str]:
-    """Returns once every zone has logged it, and every peer in reach acts on it."""
+    """Returns all revoked ids, once every zone has logged these and every peer in reach knows."""
     for id_ in request.token_ids:
         if not (len(id_) <= _LONGEST_ID and id_.isascii() and id_.isalnum()):
             raise InputError("the id of a token or a certificate is a run of letters and digits")
@@ -45,6 +50,7 @@ async def revoke(router: Router, request: Revoke) -> list[str]:
 
 
 async def add_revocations(router: Router, entries: Collection[str]) -> None:
+    """Tells every known peer of the entries, and then has every zone log them."""
     directory, before = router.directory, router.directory.settings
     settings = before.merged(replace(before, revoked=" ".join(entries)))
     peers = list(directory.peers.values())
@@ -59,13 +65,14 @@ async def add_revocations(router: Router, entries: Collection[str]) -> None:
 
 
 def peers_of(directory: Directory, zones: list[ZoneStatus]) -> dict[PeerId, PeerInfo | None]:
+    """The peers that the zones name, each with what is known of it."""
     return {peer: directory.peers.get(peer) for each in zones for peer in each.zone.peers}
 
 
 def _check_survival(
     directory: Directory, zones: list[ZoneStatus], ids: set[str], force: bool
 ) -> None:
-    """Nothing undoes a revocation, so one that would stop the cloud is refused."""
+    """Refuses a revocation that would stop the cloud, since nothing undoes one."""
     peers = peers_of(directory, zones)
 
     def holders(certificates: set[str]) -> set[PeerId]:
@@ -90,6 +97,6 @@ def _check_survival(
 
 
 async def _tell(router: Router, peer: PeerId, settings: Settings) -> None:
-    """One that is out of reach hears it by gossip as soon as it is back."""
+    """Tells one peer. If it is out of reach, it hears by gossip as soon as it is back."""
     with trio.move_on_after(_TELLING_S), suppress(ConnectionLostError):
         await router.links.call(peer, LearnSettings(settings))

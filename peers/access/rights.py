@@ -25,7 +25,7 @@ ANY_RIGHT: tuple[Right, ...] = "read", "write", "subscribe"
 
 
 def is_operator(grant: Grant | None) -> bool:
-    """Whether nothing is barred to the caller."""
+    """Whether the caller may do anything: it has no token, or an unlimited admin token."""
     return grant is None or ("admin" in grant.rights and not grant.graph_prefixes)
 
 
@@ -36,6 +36,7 @@ def has_right(grant: Grant | None, right: Right) -> bool:
 
 
 def check_rights(grant: Grant, request: Request[Any]) -> None:
+    """Refuses a request that the token has none of the rights for."""
     if isinstance(request, StreamRequest | MailboxRequest):
         name = request.source if isinstance(request, StreamRequest) else request.name
         if name.startswith(PROBE_NAME):

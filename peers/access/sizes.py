@@ -1,4 +1,7 @@
-"""Bounds what a client may keep with a source or a mailbox, since listings carry it to others."""
+"""Limits the names and values that a client may store with a source or a mailbox.
+
+Listings carry them to other clients, so one client must not be able to make them huge.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What an update needs beyond the write right, as far as its text shows.
+"""Checks what a SPARQL update needs beyond the write right, as far as its text shows.
 
 Its reads go through the token's graphs like any query's, and the stream checks its changes.
 """
@@ -23,7 +23,10 @@ from eventcloud.wire.security.tokens import Grant
 
 
 def check_update(update: Update, grant: Grant | None) -> None:
-    """Without this, deleting from a graph beyond the token's would succeed, and do nothing."""
+    """Refuses an update that reads without the read right, or names a graph beyond the token's.
+
+    Without this, deleting from such a graph would succeed, and do nothing.
+    """
     for operation in update.operations if grant else ():
         reads = isinstance(operation, Transfer) or (
             isinstance(operation, Modify) and operation.where is not None

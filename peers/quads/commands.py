@@ -33,6 +33,8 @@ class Versions(Request[list[int]], frozen=True):
 
 
 class Index(Request[list[Hit]], frozen=True):
+    """Stores a batch's changes in the zone. Returns the subscription fragments that they hit."""
+
     tag = "Index"
     batch: bytes
     """Packed changes, numbered with their graphs' versions."""
@@ -62,6 +64,8 @@ PRESENT = Stamps(1 << 62)
 
 
 class ZonePage(Message, frozen=True):
+    """One zone's next page of a scan."""
+
     quads: str
     finished: int
     """How many of the patterns are done."""
@@ -71,6 +75,8 @@ class ZonePage(Message, frozen=True):
 
 
 class ScanZone(Request[ZonePage], frozen=True):
+    """Reads a page of the quads that match the patterns, all of which have the same shape."""
+
     tag = "ScanZone"
     patterns: list[Pattern]
     limit: int
@@ -80,7 +86,7 @@ class ScanZone(Request[ZonePage], frozen=True):
     object_range: tuple[float, float] | None = None
     stamps: Stamps | None = None
     query_id: str = ""
-    """Names a query. It needs only what was done before it began, so one confirmation serves it."""
+    """A query needs only what was done before it began, so its reads share one read barrier."""
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None
     """Reads the patterns' one graph as it was then.
@@ -90,6 +96,8 @@ class ScanZone(Request[ZonePage], frozen=True):
 
 
 class CountZone(Request[list[int]], frozen=True):
+    """Counts each pattern's matches, up to `cap`."""
+
     tag = "CountZone"
     patterns: list[Pattern]
     cap: int | None

@@ -1,4 +1,7 @@
-"""Runs a client's SPARQL at its entry peer, by answering the engine's steps from the zones.
+"""Runs a client's SPARQL at its entry peer.
+
+The engine does no I/O. It is a generator that yields steps, such as "scan these patterns", and this
+module answers them from the zones.
 
 A query runs only while its client waits for a page, and only that time counts towards its limit.
 Stopping it cancels the calls that it has out, so the work stops on every peer.
@@ -66,6 +69,7 @@ _CLIENT_PATIENCE_S = 5.0
 
 
 def context_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> QueryInputs:
+    """What the engine needs to evaluate with NOW() at that time."""
     now = datetime.fromtimestamp(time_ms / 1000, UTC)
     return QueryInputs(
         limits=limits, now=now, random=environment.random, strict_default_graph=strict
@@ -73,6 +77,8 @@ def context_at(time_ms: int, limits: Limits, environment: Environment, strict: b
 
 
 class _Run(Generic[_Result]):
+    """One evaluation under way, with the time that it has left and the rows not yet sent."""
+
     def __init__(
         self,
         evaluation: Evaluation[_Result],
@@ -92,6 +98,7 @@ class _Run(Generic[_Result]):
         self._rows: list[Row] = []
 
     async def next_rows(self) -> list[Row]:
+        """Evaluates until there is a page of rows, or the end."""
         started = trio.current_time()
         with trio.move_on_after(max(0, self._left_s)) as timeout:
             await self._advance()
@@ -152,7 +159,7 @@ class _Run(Generic[_Result]):
 
 
 class Queries:
-    """The SPARQL of one client connection."""
+    """One client connection's queries and updates, of which only so many may be open."""
 
     def __init__(
         self, router: Router, environment: Environment, hosts: Collection[str], grant: Grant | None
@@ -232,6 +239,10 @@ class Queries:
 
     @serves(PlanUpdate)
     async def plan_update(self, request: PlanUpdate) -> bytes:
+        """Evaluates an update into the packed batch that the client is to publish.
+
+        If the batch would show the client quads that it may not read, it is published here instead.
+        """
         async with self._turn():
             update = await self._parse(parse_update, request.update)
             check_update(update, self._grant)

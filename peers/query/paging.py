@@ -1,7 +1,8 @@
 """Paging through a region of the space, with a cursor that belongs to no peer and to no zone.
 
-The cursor lists the boxes that are not finished, each with how far it has got. Whoever holds a box
-when the next page is wanted goes on from there.
+The cursor is a list of the pieces of the region that are not finished, each with how far it has
+got. Whichever zone holds a piece when the next page is wanted goes on from there, so a read
+outlasts splits, merges and the loss of its entry peer.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from eventcloud.wire.transport.connection import Target
 
 
 class RegionCursor(Message, frozen=True):
+    """Some boxes that are still to be read, and where to go on in them."""
+
     boxes: list[Box]
     finished: int = 0
     """How many of a scan's patterns are done here."""
@@ -34,7 +37,7 @@ async def next_pages(
     on_delay: OnDelay,
     most_zones: int,
 ) -> tuple[list[tuple[ZoneInfo, RegionCursor, Reply]], list[RegionCursor]]:
-    """Asks a few zones at once. Returns their replies, and the pieces that were not asked."""
+    """Asks a few zones at once. Returns their replies, and the cursors that were not used."""
     now, later = list[RegionCursor](), list(pieces)
     while later and len(now) < most_zones:
         piece = later.pop()

@@ -1,4 +1,8 @@
-"""Reads quads across zones. Every answer covers the whole of its box, or is an error."""
+"""Reads quads by pattern from all the zones that may hold them.
+
+A pattern's constants fix a box in the space. Every answer covers the whole of that box, or is an
+error: it is never silently partial.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
@@ -40,6 +44,13 @@ class Traffic:
 
 
 class QuadReader:
+    """Scans and counts for one caller, within its token's graphs, and at `version` if that is
+    given.
+
+    With a unique `query_id`, its reads need see only what was done before the first of them, which
+    saves each zone all read barriers but one.
+    """
+
     def __init__(
         self,
         router: Router,
@@ -48,7 +59,6 @@ class QuadReader:
         grant: Grant | None = None,
         version: int | None = None,
     ) -> None:
-        """With a unique `reading`, all its reads need see only what was done before the first."""
         self._query_id = query_id
         self._grant = grant
         self._version = version
@@ -59,7 +69,9 @@ class QuadReader:
     async def page(
         self, scan: Scan, stamps: Stamps | None = None
     ) -> tuple[str, list[RegionCursor] | None, bool]:
-        """Joined quads, the cursor to go on from, and whether a zone said `changed`."""
+        """The next page as joined quads, the cursor to go on from, and whether a zone said
+        `changed`.
+        """
         box = _box_around(scan.patterns)
         places: dict[tuple[Box, int], list[int]] = {}
 
@@ -98,6 +110,7 @@ class QuadReader:
     async def pages(
         self, patterns: list[Pattern], stamps: Stamps | None = None
     ) -> AsyncIterator[tuple[list[Quad], bool]]:
+        """Every page of the patterns' matches, each with whether a zone said `changed`."""
         cursor = None
         while True:
             text, cursor, changed = await self.page(Scan(patterns, cursor=cursor), stamps)
@@ -160,6 +173,7 @@ def _box_around(patterns: list[Pattern]) -> Box:
 
 
 def _in_box(patterns: list[Pattern], zone: ZoneInfo, start: int = 0) -> list[int]:
+    """The indexes, from `start` on, of the patterns that can match in the zone."""
     places = list(range(start, len(patterns)))
     for axis, low, high in narrow_axes(zone.box):
         terms = [patterns[place][axis] for place in places]
@@ -169,6 +183,8 @@ def _in_box(patterns: list[Pattern], zone: ZoneInfo, start: int = 0) -> list[int
 
 
 def _clipped(text: str, boxes: list[Box], stamps: Stamps | None) -> str:
+    """Leaves out the quads beyond the boxes, which another cursor covers."""
+
     def is_inside(quad: Quad) -> bool:
         point = quad_point((*quad[:3], quad[3].partition(" ")[0]) if stamps else quad)
         return any(box.contains(point) for box in boxes)

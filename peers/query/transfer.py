@@ -1,4 +1,7 @@
-"""Moves records between the cloud and a client that backs it up or restores it."""
+"""The entry peer's part in backups and restores: moving records between the zones and a client.
+
+The client decides the order, and keeps the file: see `proxies.admin.backup`.
+"""
 
 from msgspec.structs import replace
 
@@ -21,7 +24,7 @@ from eventcloud.wire.transport.connection import Connection
 
 
 class BackupEntry(EntryService):
-    """The entry peer's part in a backup or a restore."""
+    """Pins every zone's history, reads records from all zones, and sends records to theirs."""
 
     @serves(PinHistory, rights=["admin"])
     async def _pin(self, request: PinHistory, _: Connection) -> None:
@@ -76,7 +79,7 @@ class BackupEntry(EntryService):
 
 
 def _durable_mailboxes(records: bytes) -> bytes:
-    """Those worth restoring, in the phase that has their fragments installed again."""
+    """The mailboxes worth restoring, in the phase that has their fragments installed again."""
     kept: Rows = []
     for name, mailbox, record, marks, *_ in decode(records, Rows):  # a group's workers stay behind
         state = load(record, MailboxState)

@@ -1,1 +1,1 @@
-"""Deletes what is too old to keep: history, mail, and events under an expiry rule."""
+"""Deletes what is too old to keep: history, notifications, and events under an expiry rule."""

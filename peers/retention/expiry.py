@@ -2,7 +2,7 @@
 
 The deletes are ordinary publications, so they are ordered with everyone else's, and they touch
 only what the graph held when it was found too old. The header is then marked as expired; without
-that mark, the next owner does the work again.
+that mark, the next leader does the work again.
 
 An event belongs to the named source that wrote it last. A later `put`, `delete` or update is a
 correction: under a rule for that source it changes neither whose event it is nor its age.
@@ -29,6 +29,8 @@ _GRAPHS_AT_ONCE = 1000
 
 
 class Expiry:
+    """Applies the cloud's expiry rules to the graphs whose headers are in one zone."""
+
     def __init__(self, leadership: Leadership) -> None:
         self._leadership = leadership
         self._router = leadership.router
@@ -45,6 +47,7 @@ class Expiry:
                 await self._expire(due)
 
     async def _expire(self, versions: dict[Term, int]) -> None:
+        """Deletes what each graph held at that version, and marks it as expired."""
         spans = [(graph, 1, version + 1) for graph, version in versions.items()]
         await VersionBarrier(self._router).wait_for_spans(spans, keep_trying)
         pages = QuadReader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)

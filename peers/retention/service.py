@@ -1,7 +1,8 @@
-"""The owner's duty to keep its zone's disk bounded.
+"""Retention: keeps a zone's disk bounded, by deleting what has grown too old. Runs on its leader.
 
-History and mail go when retention says so. A graph's past goes only after the publications that
-made it have left their streams' history, since until then a redo or a replay may read it.
+Streams' history and mailboxes' notifications go when the settings say so. A graph's past goes only
+after the publications that made it have left their streams' history, since until then a redo or a
+replay may read it.
 """
 
 from functools import partial
@@ -30,6 +31,8 @@ _MARKS_LAST_S = 24 * 3600.0
 
 
 class RetentionService(LeaderService):
+    """Does a round of each kind of clean-up, at least once a minute."""
+
     async def run(self) -> None:
         expiry, last_round = Expiry(self.leadership), trio.current_time()
         while True:
@@ -38,15 +41,16 @@ class RetentionService(LeaderService):
             ages_s = [settings.history_s, settings.mailbox_s, *(r.age_s for r in settings.expiry)]
             if trio.current_time() - last_round < min(_LONGEST_PERIOD_S, min(ages_s) / 4):
                 continue
-            for chore in self._sweep, self._prune, self._forget_marks, expiry.run:
+            for job in self._sweep, self._prune, self._forget_marks, expiry.run:
                 try:
-                    await chore()
-                    self.leadership.failures.clear(chore)
+                    await job()
+                    self.leadership.failures.clear(job)
                 except Exception as error:  # it is put off until the next round
-                    self.leadership.failures.note(chore, error)
+                    self.leadership.failures.note(job, error)
             last_round = trio.current_time()
 
     async def _sweep(self) -> None:
+        """Deletes old history and notifications."""
         settings = self.leadership.settings
         now_ms = min(map(self.leadership.clock.surely_ms, (settings.history_s, settings.mailbox_s)))
         more = await self.leadership.read_local(lambda tables: is_sweepable(tables, now_ms))
@@ -54,6 +58,7 @@ class RetentionService(LeaderService):
             more = await self.leadership.commit(Sweep(), time_ms=now_ms)
 
     async def _prune(self) -> None:
+        """Forgets old versions of the graphs whose headers are in this zone."""
         before_ms = self.leadership.clock.cutoff_ms(self.leadership.settings.history_s)
         while floors := await self._floors(before_ms):
             # Quads first: once the header is pruned, nothing would remind us to compact them.
@@ -66,6 +71,7 @@ class RetentionService(LeaderService):
             )
 
     async def _floors(self, before_ms: int) -> dict[str, int]:
+        """For some graphs, the last version up to which all publications have left the history."""
         versions = await self.leadership.read_local(
             lambda tables: headers.prunable(tables, before_ms)
         )
@@ -79,6 +85,7 @@ class RetentionService(LeaderService):
         return {graph: rows[-1][0] for graph, rows in gone.items() if rows}
 
     async def _forget_marks(self) -> None:
+        """Deletes mailboxes' marks for unnamed sources that no longer exist."""
         before_ms = self.leadership.clock.cutoff_ms(_MARKS_LAST_S)
         stale = await self.leadership.read_local(
             lambda tables: deliveries.stale_marks(tables, before_ms)

@@ -52,7 +52,7 @@ class Replicas:
     def __init__(
         self,
         disk: Disk,
-        groups: MultiRaft,
+        raft: MultiRaft,
         router: Router,
         begin_leadership: Callable[[Replica], Leadership],
         send_snapshots: Callable[[Replica], Awaitable[None]],
@@ -63,7 +63,7 @@ class Replicas:
         self.admission = DiskAdmission(disk, router)
         self.withheld: dict[ZoneId, ZoneState] = {}
         """Lone replicas that are on disk, and not started."""
-        self._groups = groups
+        self._raft = raft
         self._router = router
         self._directory = router.directory
         self._begin_leadership = begin_leadership
@@ -109,9 +109,9 @@ class Replicas:
                     await file.close()
                 else:
                     self._start(file)
-        for zone in self._groups.zones():
+        for zone in self._raft.zones():
             if zone not in self._running and zone not in self.withheld:
-                self._groups.log(zone).discard()
+                self._raft.log(zone).discard()
 
     def is_lone(self, state: ZoneState) -> bool:
         """Whether this peer is the zone's only voter."""
@@ -119,7 +119,7 @@ class Replicas:
 
     def log_end(self, state: ZoneState) -> tuple[int, Position]:
         """The term, and the last entry, that this disk knows of."""
-        zone_log = self._groups.log(state.id)
+        zone_log = self._raft.log(state.id)
         return max(zone_log.term, state.applied.term), max(zone_log.last, state.applied)
 
     async def release(self, zone: ZoneId, *, discard: bool = False) -> None:
@@ -234,15 +234,15 @@ class Replicas:
 
     async def _forget_log(self, zone: ZoneId) -> None:
         self._directory.unhost(zone)
-        self._groups.log(zone).discard()
-        await self._groups.sync()
+        self._raft.log(zone).discard()
+        await self._raft.sync()
 
     async def _on_disk(self, name: str, work: Callable[[], None]) -> None:
         with storage_errors(name):
             await self.disk.run(work)
 
     def _start(self, file: ZoneFile) -> Replica:
-        replica = Replica(file, self._groups.log(file.state.id), self._directory, self)
+        replica = Replica(file, self._raft.log(file.state.id), self._directory, self)
         running = self._running[file.state.id] = _Running(replica, trio.CancelScope(), trio.Event())
         self.withheld.pop(file.state.id, None)
         self._tasks.start_soon(self._run, running)

@@ -28,6 +28,8 @@ class Presence(Message, frozen=True):
 
 
 class PeerInfo(Message, frozen=True):
+    """What a peer says about itself. Of two records, the higher revision is the later."""
+
     id: PeerId
     address: str
     revision: int
@@ -35,7 +37,7 @@ class PeerInfo(Message, frozen=True):
     leaving: bool = False
     presence: Presence | None = None
     key: bytes = b""
-    """The Ed25519 public key that its testimony is checked by."""
+    """The Ed25519 public key that checks the findings it signs in audits."""
     certificate: str = ""
     """The id of its TLS certificate, in a cloud with keys."""
     log_schema: int = 0
@@ -50,9 +52,12 @@ class PeerInfo(Message, frozen=True):
 
 
 class ZoneInfo(Message, frozen=True):
+    """Where a zone lies and who holds it, as some replica last saw that."""
+
     id: ZoneId
     box: Box
     cuts: tuple[Cut, ...]
+    """The splits that lead from the whole space to its box."""
     epoch: int
     """Rises with every split and merge: of two zones that overlap, the higher is the later."""
     term: int
@@ -61,24 +66,23 @@ class ZoneInfo(Message, frozen=True):
     leader: PeerId | None
     """The leader in `term`."""
     preferred_leader: PeerId | None
-    """The peer that owns the zone whenever it is able to. A zone without one is spare."""
+    """The peer that leads the zone whenever it is able to. A zone without one is spare."""
     replicas: tuple[PeerId, ...]
+    """The voters of its Raft group."""
     learners: tuple[PeerId, ...] = ()
     frozen: bool = False
     """It serves nothing while its sibling absorbs it."""
 
     @property
     def members(self) -> tuple[PeerId, ...]:
+        """Its voters and its learners."""
         return self.replicas + self.learners
 
     @property
     def peers(self) -> tuple[PeerId, ...]:
-        """Its members, and its home even before that has become one."""
-        return self.members + (
-            (self.preferred_leader,)
-            if self.preferred_leader and self.preferred_leader not in self.members
-            else ()
-        )
+        """Its members, and its preferred leader even before that has become one."""
+        members, preferred = self.members, self.preferred_leader
+        return (*members, preferred) if preferred and preferred not in members else members
 
     def is_newer_than(self, other: "ZoneInfo") -> bool:
         """Compares two accounts of the same zone."""
@@ -96,7 +100,7 @@ class News(Message, frozen=True):
 class RedirectError(Error):
     """The peer that was asked cannot serve that zone at that epoch now. It says what it knows."""
 
-    def __init__(self, message: str = "not the zone's owner", news: News | None = None) -> None:
+    def __init__(self, message: str = "not the zone's leader", news: News | None = None) -> None:
         super().__init__(message)
         self.news = news
 
@@ -140,7 +144,7 @@ class Settings(Message, frozen=True):
     clock_steps: tuple[ClockStep, ...] = ()
 
     def merged(self, other: "Settings") -> "Settings":
-        """The later of the two, with what either has gathered: that changes no revision."""
+        """The later of the two, with the fields that only grow taken from both."""
         if other == self:
             return self
         return replace(
@@ -152,6 +156,8 @@ class Settings(Message, frozen=True):
 
 
 class Introduction(Message, frozen=True):
+    """Some peers to connect to, and what a newcomer must know before it does."""
+
     cloud: str
     """The cloud's id; empty from a tracker that no peer has told yet."""
     peers: list[PeerInfo]
@@ -165,6 +171,6 @@ class Introduce(Request[Introduction], frozen=True):
 
     tag = "Introduce"
     barred: tuple[PeerId, ...] = ()
-    """Whom that peer holds barred."""
+    """The peers that it knows to be evicted."""
     revoked: tuple[str, ...] = ()
-    """Which certificates it holds revoked."""
+    """The certificates that it knows to be revoked."""

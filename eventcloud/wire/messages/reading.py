@@ -1,4 +1,4 @@
-"""Reading quads by pattern, and evaluating SPARQL."""
+"""A client's requests to read quads by pattern, and to evaluate SPARQL."""
 
 from typing import TypeAlias
 
@@ -19,12 +19,16 @@ def split_quads(text: str) -> list[Quad]:
 
 
 class QuadPage(Message, frozen=True):
+    """A page of quads, as `join_quads` gives them."""
+
     quads: str
     cursor: bytes | None
     """Any peer can go on from it. None on the last page."""
 
 
 class Get(Request[QuadPage], frozen=True):
+    """Reads a page of the quads that match a pattern."""
+
     tag = "Get"
     pattern: Pattern
     cursor: bytes | None = None
@@ -39,6 +43,8 @@ class Get(Request[QuadPage], frozen=True):
 
 
 class CountQuads(Request[int], frozen=True):
+    """Counts the quads that match a pattern. With `cap`, each zone stops there."""
+
     tag = "CountQuads"
     pattern: Pattern
     cap: int | None = None
@@ -46,11 +52,15 @@ class CountQuads(Request[int], frozen=True):
 
 
 class ListGraphs(Request[list[Term]], frozen=True):
+    """Lists the named graphs that hold any quad."""
+
     tag = "ListGraphs"
     grant: Grant | None = None
 
 
 class ResultPage(Message, frozen=True):
+    """A page of a query's results. `form` is the kind of query, such as SELECT."""
+
     form: str
     variables: tuple[str, ...]
     rows: list[tuple[Term | None, ...]]
@@ -72,6 +82,8 @@ class ServiceAnswer(Message, frozen=True):
 
 
 class SparqlText(Message, frozen=True):
+    """A query or an update, with all that says how to read it."""
+
     text: str
     name: str = "query"
     """What error messages call it."""
@@ -89,7 +101,7 @@ class SparqlText(Message, frozen=True):
 
 
 class StartQuery(Request[ResultPage], frozen=True):
-    """The query lives on this connection, under `id`, until its last page or `StopQuery`."""
+    """Starts a query, which lives on this connection until its last page or `StopQuery`."""
 
     tag = "StartQuery"
     id: str
@@ -97,16 +109,22 @@ class StartQuery(Request[ResultPage], frozen=True):
 
 
 class ContinueQuery(Request[ResultPage], frozen=True):
+    """Asks for a query's next page."""
+
     tag = "ContinueQuery"
     id: str
 
 
 class StopQuery(Request[None], frozen=True):
+    """Drops a query before its last page."""
+
     tag = "StopQuery"
     id: str
 
 
 class Explain(Request[list[str]], frozen=True):
+    """Runs a query, and describes its plan and what each zone was asked."""
+
     tag = "Explain"
     query: SparqlText
 

@@ -27,12 +27,14 @@ A kind follows those that it depends on. New ones go last, since a merge may out
 
 
 class RecordPage(Message, frozen=True):
+    """Encoded pages of records, and the cursor to go on from if there are more."""
+
     pages: list[bytes]
     cursor: bytes | None
 
 
 class PinHistory(Request[None], frozen=True):
-    """Stops every zone from trimming or compacting anything for a while. Zero ends the hold."""
+    """Stops every zone from deleting any of its past for a while. Zero seconds ends the pin."""
 
     tag = "Hold"
     holder: str
@@ -40,12 +42,16 @@ class PinHistory(Request[None], frozen=True):
 
 
 class ExportRecords(Request[RecordPage], frozen=True):
+    """Reads the next records of one kind, from all zones in turn."""
+
     tag = "ExportRecords"
     kind: RecordKind
     cursor: bytes | None = None
 
 
 class ImportRecords(Request[None], frozen=True):
+    """Loads a page that `ExportRecords` gave. Loading it again changes nothing."""
+
     tag = "ImportRecords"
     kind: RecordKind
     records: bytes

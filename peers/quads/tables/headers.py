@@ -1,4 +1,8 @@
-"""Graph headers, which put all publications to a graph in one order by giving each a version."""
+"""Graph headers: for each graph, a row for each publication that wrote to it.
+
+They put all publications to a graph in one order, by giving each the graph's next version. A header
+lies at the point of its graph's name. Version 1 is a new event, and later ones are extensions.
+"""
 
 from eventcloud.peers.quads.commands import AssignVersions, Versions, Writers
 from eventcloud.peers.retention.commands import Prune
@@ -24,7 +28,7 @@ _ALREADY_NUMBERED = f"""
 
 
 @command(AssignVersions, inline=True)
-def number(tables: Tables, command: AssignVersions) -> list[int]:
+def assign_versions(tables: Tables, command: AssignVersions) -> list[int]:
     """Takes the publications in sequence order, so that a source's delete follows its put."""
     db, source = tables.db, command.source
     counters = dict(select_many(db, _COUNTERS, 1, list(dict.fromkeys(command.graphs))))

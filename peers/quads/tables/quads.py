@@ -25,7 +25,7 @@ _SAME_QUAD = "(x.s, x.p, x.o, x.g) = (incoming.s, incoming.p, incoming.o, incomi
 def index(tables: Tables, command: Index) -> list[Hit]:
     batch = Batch(command.batch)
     store(tables, _above_floors(tables, batch))
-    # Hits are reported for repeats too: a new owner that redoes a stream's tail needs them again.
+    # Hits are reported for repeats too: a new leader that redoes a stream's tail needs them again.
     return fragments.index_of(tables).hits(batch) if tables.answering else []
 
 

@@ -41,6 +41,8 @@ class ExpiredVersions(Request[dict[Term, int]], frozen=True):
 
 
 class LastWrite(NamedTuple):
+    """A row of a graph's header: who wrote that version, and when."""
+
     graph: Term
     version: int
     source: str
