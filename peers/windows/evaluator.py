@@ -18,8 +18,8 @@ from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
-from eventcloud.peers.windows.ancestry import Ancestry
 from eventcloud.peers.windows.commands import EmitWindowResults
+from eventcloud.peers.windows.lineages import Ancestry
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.tables.timelines import Held
 from eventcloud.peers.zones.leadership import Leadership
