@@ -4,7 +4,7 @@ from eventcloud.wire.codec import Request
 
 
 class RemoveWorker(Request[None], frozen=True):
-    """Frees the lanes of a group's worker that has fallen silent."""
+    """Frees the partitions of a group's worker that has fallen silent."""
 
     tag = "Dismiss"
     subscription: str

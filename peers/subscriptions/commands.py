@@ -7,47 +7,53 @@ from eventcloud.wire.messages.subscribing import StoredSubscription
 
 
 class Activate(Request[None], frozen=True):
-    """Their fragments are installed."""
+    """Makes these mailboxes active, now that their fragments are installed."""
 
     tag = "Activate"
     subscriptions: list[str]
 
 
 class Discard(Request[None], frozen=True):
-    """Their fragments are gone, so these closing mailboxes can go too."""
+    """Deletes these closing mailboxes, now that their fragments are gone."""
 
     tag = "Discard"
     subscriptions: list[str]
 
 
 class OutgoingNotification(Message, frozen=True):
+    """A notification on its way to a mailbox, with what that must know without decoding it."""
+
     sequence: int
     encoded: bytes
+    """A `StoredNotification`."""
     final: bool = False
     stamp: tuple[int, int | None] | None = None
     """For a timed subscription to hold: when it was published, and its time if it has one.
 
-    With an empty note, it only tells that its source has come that far.
+    With nothing `encoded`, it only tells that its source has come that far.
     """
 
 
 class Deliver(Request[list[str]], frozen=True):
-    """Returns the mailboxes that take no more mail."""
+    """Appends one source's notifications to mailboxes. Returns those that take no more."""
 
     tag = "Deliver"
     source: str
     notifications: dict[str, list[OutgoingNotification]]
     """By subscription id, in sequence order."""
     replayed: bool = False
+    """They come from history, so a mailbox that is replaying does not park them."""
 
 
 class Replayed(Message, frozen=True):
+    """What a source's history gave, `through` that sequence."""
+
     notifications: list[OutgoingNotification]
     through: int
 
 
 class ReplayStep(Request[Replayed], frozen=True):
-    """Matches the next stretch of a source's history against one subscription."""
+    """Matches the next slice of a source's history against one subscription."""
 
     tag = "ReplayStep"
     source: str
@@ -64,7 +70,7 @@ HistoryEntry: TypeAlias = tuple[int, str, int, int]
 
 
 class ListHistory(Request[list[HistoryEntry]], frozen=True):
-    """A zone's next batches, in the order of time."""
+    """Lists the next batches in a zone's history, in order of time."""
 
     tag = "ListHistory"
     after: tuple[int, str, int]
@@ -73,7 +79,7 @@ class ListHistory(Request[list[HistoryEntry]], frozen=True):
 
 
 class DeliverReplayed(Request[bool], frozen=True):
-    """Runs of letters, each with its source. Returns whether the mailbox still takes mail."""
+    """Appends runs of notifications, each with its source. Returns whether more may follow."""
 
     tag = "DeliverReplayed"
     subscription: str
@@ -81,12 +87,14 @@ class DeliverReplayed(Request[bool], frozen=True):
 
 
 class GoLive(Request[None], frozen=True):
+    """Ends a replay, and appends the live notifications that were parked meanwhile."""
+
     tag = "GoLive"
     subscription: str
 
 
 class ForgetMarks(Request[None], frozen=True):
-    """These unnamed sources have finished and left the cloud."""
+    """Deletes the marks of unnamed sources that have finished and left the cloud."""
 
     tag = "ForgetMarks"
     sources: list[str]

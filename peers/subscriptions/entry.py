@@ -57,7 +57,7 @@ class SubscriptionEntry(EntryService):
     @serves(Credit, rights=["subscribe"])
     async def _credit(self, request: Credit, connection: Connection) -> None:
         reader = f"{connection.grant.id if connection.grant else ''} {request.reader}"
-        self._note_reader(reader, connection)
+        self._remember_reader(reader, connection)
         request = replace(request, reader=reader, entry=self.router.directory.me.id)
         await self._to_mailboxes(request, connection)
 
@@ -77,16 +77,16 @@ class SubscriptionEntry(EntryService):
     async def _await_versions(self, request: AwaitVersions, _: Connection) -> None:
         await VersionBarrier(self.router).wait_for_delivery(request.spans)
 
-    def relay(self, mail: PushNotifications) -> None:
-        connection, _ = self._readers.get(mail.reader, (None, 0))
+    def relay(self, push: PushNotifications) -> None:
+        connection, _ = self._readers.get(push.reader, (None, 0))
         if connection and not self._gate.is_invalid(connection.grant):
-            connection.tell(PushNotifications(mail.reader.partition(" ")[2], mail.batches))
+            connection.tell(PushNotifications(push.reader.partition(" ")[2], push.batches))
 
     def forget(self, connection: Connection) -> None:
         for reader in [id_ for id_, (each, _) in self._readers.items() if each is connection]:
             del self._readers[reader]
 
-    def _note_reader(self, reader: str, connection: Connection) -> None:
+    def _remember_reader(self, reader: str, connection: Connection) -> None:
         now = trio.current_time()
         self._readers[reader] = connection, now
         self._readers.move_to_end(reader)

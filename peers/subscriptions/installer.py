@@ -1,6 +1,13 @@
-"""The owner's duty to the subscriptions in its zone: make the cloud agree with their logged state.
+"""Installs and removes the fragments of a zone's subscriptions. Runs on the zone's leader.
 
-It installs the fragments of new mailboxes, runs their replays, and removes those of closing ones.
+A subscription is matched only where its fragments are installed: in every zone that one of its
+patterns crosses. This service makes the cloud agree with each mailbox's logged phase:
+
+    installing   install its fragments, then log `Activate`
+    active       run its replay, if it has one left to do
+    closing      uninstall its fragments, then log `Discard`
+
+Each step is safe to repeat, so a new leader just looks at all its mailboxes.
 """
 
 from collections import Counter
@@ -21,7 +28,7 @@ from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
 from eventcloud.peers.storage.commands import Reloaded
 from eventcloud.peers.subscriptions.changes import Subscribed, Unsubscribed
 from eventcloud.peers.subscriptions.commands import Activate, Discard
-from eventcloud.peers.subscriptions.replay import hold_history, replay
+from eventcloud.peers.subscriptions.replay import pin_history, replay
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.sparql.continuous.planning import check_allowed
@@ -41,36 +48,41 @@ _PER_COMMAND = 500
 
 @dataclass
 class _SharedInstall:
+    """The fragments of several new subscriptions, which go to the zones together."""
+
     fragments: list[Fragments]
     over: trio.Event = field(default_factory=trio.Event)
     succeeded: bool = False
 
 
 class SubscriptionInstaller(LeaderService):
+    """Serves `Subscribe`, and in the background finishes whatever a mailbox's phase calls for."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._changed_names: dict[str, None] | None = None
-        """The names whose mailboxes need a look; None for all."""
+        """The names whose mailboxes have to be checked; None for all."""
         self._changed = Signal()
         self._installed: set[str] = set()
+        """The mailboxes whose fragments are installed, though `Activate` is not yet logged."""
         self._busy: set[str] = set()
+        """The mailboxes that a task is working on."""
         self._subscribing: Counter[str] = Counter()
         """The names for which a request is being served, which installs the fragments itself."""
         self._gathering: _SharedInstall | None = None
         self._last_sent: _SharedInstall | None = None
 
     async def prepare(self) -> None:
-        await self.leadership.read_local(
-            index_of
-        )  # on a thread now, rather than in the first event's way
+        # Builds the fragment index on a thread now, rather than in the first event's way.
+        await self.leadership.read_local(index_of)
 
     @follows(Subscribed)
-    def _note_subscribed(self, change: Subscribed) -> None:
-        self._look_at(subscription_name(change.state.subscription.id))
+    def _on_subscribed(self, change: Subscribed) -> None:
+        self._recheck(subscription_name(change.state.subscription.id))
 
     @follows(Unsubscribed)
-    def _note_unsubscribed(self, change: Unsubscribed) -> None:
-        self._look_at(subscription_name(change.mailbox))
+    def _on_unsubscribed(self, change: Unsubscribed) -> None:
+        self._recheck(subscription_name(change.mailbox))
 
     @follows(Reloaded)
     def _rescan(self, change: Reloaded) -> None:
@@ -107,20 +119,19 @@ class SubscriptionInstaller(LeaderService):
             self._subscribing[command.name] -= 1
             if not self._subscribing[command.name]:
                 del self._subscribing[command.name]
-            self._look_at(command.name)
+            self._recheck(command.name)
 
     async def _log_and_install(self, command: Subscribe) -> MailboxState:
         check_request(command)
         draft = StoredSubscription("", command.query, command.mode, options=command.options)
-        fragments = await fragments_of(
-            draft, self.leadership.settings.limits
-        )  # refuses a bad query
+        # This refuses a bad query, before anything is logged.
+        fragments = await fragments_of(draft, self.leadership.settings.limits)
         if command.options.timing:
             check_allowed(plan_of(draft))
         state = await self.leadership.commit(command)
         if state.replay_since_ms is not None:
             # What is published from now on has to stay in the history until it is replayed.
-            await hold_history(self.router, state.subscription.id, give_up)
+            await pin_history(self.router, state.subscription.id, give_up)
         if state.phase == "installing":
             fragments = replace(fragments, subscription=state.subscription)
             # The caller need not wait for `Activate`: a successor would just install them again.
@@ -150,7 +161,7 @@ class SubscriptionInstaller(LeaderService):
         finally:
             shared.over.set()
 
-    def _look_at(self, name: str) -> None:
+    def _recheck(self, name: str) -> None:
         if self._changed_names is not None:
             self._changed_names[name] = None
         self._changed.notify()
@@ -162,14 +173,14 @@ class SubscriptionInstaller(LeaderService):
         return await self.leadership.read_local(lambda tables: mailboxes.named(tables, list(names)))
 
     def _start(self, tasks: trio.Nursery, work: Any, states: list[MailboxState]) -> None:
-        """Works on some mailboxes apart from the rest, then looks at them again."""
+        """Works on some mailboxes apart from the rest, then checks them again."""
         ids = [state.subscription.id for state in states]
 
         async def run() -> None:
             await self.leadership.retry_forever(partial(work, states))
             self._busy.difference_update(ids)
             for each in ids:
-                self._look_at(subscription_name(each))
+                self._recheck(subscription_name(each))
 
         self._busy.update(ids)
         tasks.start_soon(run)

@@ -1,7 +1,8 @@
-"""The owner's duty to the readers of its mailboxes: push mail to those who have asked for it.
+"""Pushes notifications from a zone's mailboxes to their readers. Runs on the zone's leader.
 
-A reader gets one parcel for each time that it arms a mailbox, so a slow one costs nothing but the
-disk that its mail waits on. Arming also renews the lease of an unnamed subscription.
+A reader gets one batch for each `Credit` that it sends, so a slow one costs nothing but the disk
+that its notifications wait on. Credit is kept only in memory: after a failover, readers send it
+again. It also renews the lease of an unnamed subscription, which is removed when that runs out.
 """
 
 from collections import defaultdict
@@ -33,37 +34,44 @@ from eventcloud.wire.messages.subscribing import (
 from eventcloud.wire.security.tokens import Grant
 
 _Reader = tuple[PeerId, str, Grant | None]
+"""Its entry peer, its id there, and its token."""
 
 _INLINE_MAILBOXES = 16
 _LEASE_TICK_S = 1.0
-_ARMED_FOR_TICKS = 60
+_CREDIT_LASTS_TICKS = 60
 
 
 class PushService(LeaderService):
+    """Pushes whenever a mailbox has both something new and credit from a reader."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._armed: dict[str, dict[_Reader, int]] = defaultdict(dict)
+        self._credits: dict[str, dict[_Reader, int]] = defaultdict(dict)
+        """By mailbox, the readers that may be pushed to, each with the offset that it has."""
         self._due: dict[str, None] = {}
+        """The mailboxes with credit that may have something to push."""
         self._has_due = Signal()
         # Leases run on ticks rather than the clock, so that our own stalls cost no reader its own.
         self._ticks = 0
         self._leases: dict[str, int] = {}
+        """By unnamed mailbox, the tick at which its lease was last renewed."""
         self._heard: dict[_Reader, int] = {}
+        """By reader, the tick of its last credit."""
 
     async def prepare(self) -> None:
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._grant_lease(state.subscription.id)
 
     @follows(Subscribed)
-    def _note_subscribed(self, change: Subscribed) -> None:
+    def _on_subscribed(self, change: Subscribed) -> None:
         self._grant_lease(change.state.subscription.id)
 
     @follows(NotificationsAdded)
-    def _note_mail(self, change: NotificationsAdded) -> None:
+    def _on_notifications(self, change: NotificationsAdded) -> None:
         self._mark_due(change.mailboxes)
 
     @follows(Unsubscribed)
-    def _note_unsubscribed(self, change: Unsubscribed) -> None:
+    def _on_unsubscribed(self, change: Unsubscribed) -> None:
         self._mark_due([change.mailbox])
 
     @follows(Discarded)
@@ -80,45 +88,46 @@ class PushService(LeaderService):
                 due, self._due = self._due, {}
                 by_reader: dict[_Reader, dict[str, int]] = defaultdict(dict)
                 for mailbox in due:
-                    for reader, offset in self._armed.get(mailbox, {}).items():
+                    for reader, offset in self._credits.get(mailbox, {}).items():
                         by_reader[reader][mailbox] = offset
                 for reader, offsets in by_reader.items():
                     await self.leadership.retry_forever(partial(self._push, reader, offsets))
                 await trio.lowlevel.checkpoint()
 
     @serves(Credit)
-    async def _arm(self, arm: Credit) -> None:
-        reader, newly_armed = (arm.entry, arm.reader, arm.grant), []
+    async def _credit(self, credit: Credit) -> None:
+        reader, granted = (credit.entry, credit.reader, credit.grant), []
         self._heard[reader] = self._ticks
-        for mailbox, offset in arm.offsets.items():
+        for mailbox, offset in credit.offsets.items():
             if mailbox in self._leases:
                 self._leases[mailbox] = self._ticks
-            if offset is not None and self._armed[mailbox].get(reader) != offset:
-                self._armed[mailbox][reader] = offset
-                newly_armed.append(mailbox)
-        if len(newly_armed) == 1 and subscription_name(newly_armed[0]).startswith(PROBE_NAME):
-            # A long wait behind other readers would look to an audit like mail withheld.
-            await self._push(reader, {each: self._armed[each][reader] for each in newly_armed})
+            if offset is not None and self._credits[mailbox].get(reader) != offset:
+                self._credits[mailbox][reader] = offset
+                granted.append(mailbox)
+        if len(granted) == 1 and subscription_name(granted[0]).startswith(PROBE_NAME):
+            # A long wait behind other readers would look to an audit like withholding.
+            await self._push(reader, {each: self._credits[each][reader] for each in granted})
         else:
-            self._mark_due(newly_armed)
+            self._mark_due(granted)
 
     def _mark_due(self, ids: list[str]) -> None:
-        self._due.update(dict.fromkeys(filter(self._armed.__contains__, ids)))
+        self._due.update(dict.fromkeys(filter(self._credits.__contains__, ids)))
         if self._due:
             self._has_due.notify()
 
     async def _push(self, reader: _Reader, offsets: dict[str, int]) -> None:
+        """Sends one message. The mailboxes that did not fit into it become due again."""
         entry, name, grant = reader
-        parcels = await self._collect(offsets, grant)
-        if any(parcel.gone for parcel in parcels):
-            await self.leadership.read_barrier()  # a deposed owner would not know of a new mailbox
-            parcels = await self._collect(offsets, grant)
-        self._mark_due(list(offsets)[len(parcels) :])
-        parcels = [p for p in parcels if p.notifications or p.gone or p.after > p.asked]
-        for parcel in parcels:
-            self._disarm(parcel.subscription, reader, parcel.asked)
-        if parcels:
-            self.router.links.tell(entry, PushNotifications(name, parcels))
+        batches = await self._collect(offsets, grant)
+        if any(batch.gone for batch in batches):
+            await self.leadership.read_barrier()  # a deposed leader would miss a new mailbox
+            batches = await self._collect(offsets, grant)
+        self._mark_due(list(offsets)[len(batches) :])
+        batches = [b for b in batches if b.notifications or b.gone or b.after > b.asked]
+        for batch in batches:
+            self._use_credit(batch.subscription, reader, batch.asked)
+        if batches:
+            self.router.links.tell(entry, PushNotifications(name, batches))
 
     async def _collect(
         self, offsets: dict[str, int], grant: Grant | None
@@ -128,12 +137,13 @@ class PushService(LeaderService):
             lambda t: mailboxes.collect(t, offsets, grant), inline=inline
         )
 
-    def _disarm(self, mailbox: str, reader: _Reader, offset: int) -> None:
-        readers = self._armed.get(mailbox, {})
+    def _use_credit(self, mailbox: str, reader: _Reader, offset: int) -> None:
+        """Removes that credit, unless the reader has meanwhile sent one for another offset."""
+        readers = self._credits.get(mailbox, {})
         if readers.get(reader) == offset:
             del readers[reader]
             if not readers:
-                del self._armed[mailbox]
+                del self._credits[mailbox]
 
     def _grant_lease(self, mailbox: str) -> None:
         if subscription_name(mailbox).startswith(UNNAMED):
@@ -152,9 +162,11 @@ class PushService(LeaderService):
                     await self.leadership.retry_forever(partial(self.leadership.commit, command))
 
     def _forget_silent_readers(self) -> None:
-        silent = [r for r, heard in self._heard.items() if heard < self._ticks - _ARMED_FOR_TICKS]
+        silent = [
+            r for r, heard in self._heard.items() if heard < self._ticks - _CREDIT_LASTS_TICKS
+        ]
         for reader in silent:
             del self._heard[reader]
-            for mailbox, readers in list(self._armed.items()):
+            for mailbox, readers in list(self._credits.items()):
                 if reader in readers:
-                    self._disarm(mailbox, reader, readers[reader])
+                    self._use_credit(mailbox, reader, readers[reader])

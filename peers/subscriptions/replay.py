@@ -1,4 +1,4 @@
-"""Replaying history into a new mailbox, so that it joins the live flow with no gap and no repeat.
+"""Replays history into a new mailbox, so that it joins the live flow with no gap and no repeat.
 
 The fragments are installed first, and live matches are parked. Each source is then replayed up to
 where it stood after that; whatever came later is among the parked matches. When all sources are
@@ -48,7 +48,7 @@ from eventcloud.wire.messages.publishing import ListSources, SourceState
 from eventcloud.wire.messages.records import PinHistory
 from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 
-_HOLD_S = 120.0
+_PIN_S = 120.0
 _NEVER_MS = 1 << 62
 _STEP_BYTES = MIB // 4
 _ROUND_BYTES = MIB
@@ -58,30 +58,32 @@ _RUNS_PER_COMMAND = 500
 
 
 async def replay(leadership: Leadership, state: MailboxState) -> None:
-    """Runs at the mailbox. Starting over is safe: it goes on from the marks."""
+    """A whole replay, on the leader of the mailbox's zone. Begun again, it resumes at the marks."""
     mailbox = state.subscription.id
-    async with _holding(leadership.router, mailbox):
+    async with _pinning(leadership.router, mailbox):
         found = await leadership.router.gather(lambda _: ListSources(), on_delay=keep_trying)
         marks = await leadership.read_local(lambda tables: replays.marks_of(tables, mailbox))
-        await _Merge(leadership, state, list(chain(*found)), marks).run()
+        await _Replay(leadership, state, list(chain(*found)), marks).run()
         await leadership.commit(GoLive(mailbox))
 
 
-class _Merge:
+class _Replay:
+    """Merges the histories of all sources by time, each up to its state in `ends`."""
+
     def __init__(
         self,
         leadership: Leadership,
         state: MailboxState,
-        cuts: list[SourceState],
+        ends: list[SourceState],
         marks: dict[str, int],
     ) -> None:
         self._leadership = leadership
         self._state = state
         self._since_ms = state.replay_since_ms or 0
-        self._cuts = {each.name: each for each in cuts if each.time_ms >= self._since_ms}
+        self._ends = {each.name: each for each in ends if each.time_ms >= self._since_ms}
         self._reached = defaultdict(int, marks)
-        # "From the start" means what was kept when it was made, and its first hold keeps that.
-        is_pinned = leadership.environment.now_ms() - state.created_ms < 1000 * _HOLD_S / 2
+        # "From the start" means what was kept when it was made, and its first pin keeps that.
+        is_pinned = leadership.environment.now_ms() - state.created_ms < 1000 * _PIN_S / 2
         self._owed_since_ms = self._since_ms or (_NEVER_MS if is_pinned else state.created_ms)
 
     async def run(self) -> None:
@@ -92,10 +94,14 @@ class _Merge:
                         return
 
     async def _pages(self) -> AsyncGenerator[list[HistoryEntry]]:
-        """The batches of all zones, in order. Around them, what finds out history that is gone."""
-        cuts = self._cuts.values()
-        yield sorted((each.trimmed_time_ms, each.name, each.trimmed, 0) for each in cuts)
-        through_ms = max((each.time_ms for each in cuts), default=-1)
+        """The batches of all zones, in order of time.
+
+        The first and last pages are made up. They have each source asked for the part of its
+        history that is already trimmed, or was trimmed meanwhile, so that the loss is reported.
+        """
+        ends = self._ends.values()
+        yield sorted((each.trimmed_time_ms, each.name, each.trimmed, 0) for each in ends)
+        through_ms = max((each.time_ms for each in ends), default=-1)
         request = ListHistory((self._since_ms, "", 0), through_ms, _PAGE_BATCHES)
         while True:
             found = await self._leadership.router.gather(lambda _: request, on_delay=keep_trying)  # noqa: B023
@@ -105,30 +111,29 @@ class _Merge:
             if end is None:
                 break
             request = replace(request, after=end[:3])
-        yield sorted((each.time_ms, each.name, each.sequence, 0) for each in cuts)
+        yield sorted((each.time_ms, each.name, each.sequence, 0) for each in ends)
 
     def _is_due(self, batch: HistoryEntry) -> bool:
         _, source, last, _ = batch
-        return source in self._cuts and self._reached[source] < last <= self._cuts[source].sequence
+        return source in self._ends and self._reached[source] < last <= self._ends[source].sequence
 
     async def _replay(self, batches: list[HistoryEntry]) -> bool:
-        """Returns whether the mailbox still takes mail."""
+        """Matches and delivers one round. Returns whether the mailbox takes more."""
         lasts = {source: last for _, source, last, _ in batches}
-        letters: dict[str, deque[OutgoingNotification]] = defaultdict(deque)
+        notifications: dict[str, deque[OutgoingNotification]] = defaultdict(deque)
 
         async def match_some() -> None:
             while lasts:
                 source, last = lasts.popitem()
                 while self._reached[source] < last:
-                    letters[source] += await self._step(source, last)
+                    notifications[source] += await self._step(source, last)
 
         async with task_group() as tasks:
             for _ in range(min(len(lasts), _SOURCES_AT_ONCE)):
                 tasks.start_soon(match_some)
-        for runs in _in_order(batches, letters):
-            if not await self._leadership.commit(
-                DeliverReplayed(self._state.subscription.id, runs)
-            ):
+        for runs in _in_order(batches, notifications):
+            delivery = DeliverReplayed(self._state.subscription.id, runs)
+            if not await self._leadership.commit(delivery):
                 return False
         return True
 
@@ -152,51 +157,55 @@ def _rounds(batches: Iterable[HistoryEntry]) -> Iterator[list[HistoryEntry]]:
 
 
 def _in_order(
-    batches: list[HistoryEntry], letters: dict[str, deque[OutgoingNotification]]
+    batches: list[HistoryEntry], notifications: dict[str, deque[OutgoingNotification]]
 ) -> Iterator[list[tuple[str, list[OutgoingNotification]]]]:
-    """Cut for the log, but never within a publication. A source's last batch takes all it has."""
+    """The notifications in the order of their batches, as the runs of one command after another.
+
+    A command never ends within a publication. A source's last batch takes all that it has left.
+    """
     lasts = {source: last for _, source, last, _ in batches}
     runs: list[tuple[str, list[OutgoingNotification]]] = []
     size_bytes = 0
     for _, source, last, _ in batches:
-        queue = letters[source]
+        queue = notifications[source]
         while queue and (queue[0].sequence <= last or last == lasts[source]):
-            letter = queue.popleft()
+            notification = queue.popleft()
             follows = bool(runs) and runs[-1][0] == source
             is_full = size_bytes >= MIB or len(runs) >= _RUNS_PER_COMMAND
-            if is_full and not (follows and runs[-1][1][-1].sequence == letter.sequence):
+            if is_full and not (follows and runs[-1][1][-1].sequence == notification.sequence):
                 yield runs
                 runs, size_bytes, follows = [], 0, False
             if not follows:
                 runs.append((source, []))
-            runs[-1][1].append(letter)
-            size_bytes += len(letter.encoded)
+            runs[-1][1].append(notification)
+            size_bytes += len(notification.encoded)
     if runs:
         yield runs
 
 
-async def hold_history(
-    router: Router, holder: str, on_delay: OnDelay, for_s: float = _HOLD_S
+async def pin_history(
+    router: Router, holder: str, on_delay: OnDelay, for_s: float = _PIN_S
 ) -> None:
+    """Keeps every zone from deleting history for so long. With 0, lifts the holder's pin."""
     await router.scatter(region(), lambda *_: PinHistory(holder, for_s), on_delay=on_delay)
 
 
 @asynccontextmanager
-async def _holding(router: Router, holder: str) -> AsyncIterator[None]:
+async def _pinning(router: Router, holder: str) -> AsyncIterator[None]:
     async def renew() -> NoReturn:
         while True:
-            await trio.sleep(_HOLD_S / 4)
-            await hold_history(router, holder, keep_trying)
+            await trio.sleep(_PIN_S / 4)
+            await pin_history(router, holder, keep_trying)
 
-    await hold_history(router, holder, keep_trying)
+    await pin_history(router, holder, keep_trying)
     async with background_tasks() as tasks:
         tasks.start_soon(renew)
         yield
-    await hold_history(router, holder, keep_trying, for_s=0)
+    await pin_history(router, holder, keep_trying, for_s=0)
 
 
 async def replay_step(leadership: Leadership, matcher: Matcher, step: ReplayStep) -> Replayed:
-    """Runs at the stream, once it is indexed far enough."""
+    """Serves a `ReplayStep` on the leader of the source's stream, once that is indexed so far."""
     source, after, since_ms = step.source, step.after, step.since_ms
     state, batches = await leadership.read_local(
         lambda tables: (
@@ -206,21 +215,25 @@ async def replay_step(leadership: Leadership, matcher: Matcher, step: ReplayStep
     )
     if state and state.trimmed > after and (after or state.trimmed_time_ms >= step.owed_since_ms):
         error = f"history up to publication {state.trimmed} of this source is no longer kept"
-        note = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
-        return Replayed([OutgoingNotification(state.trimmed, encode(note))], state.trimmed)
-    stretch = StreamSlice(source, batches, after, batches[-1].last if batches else step.through)
-    await stretch.assign_versions(leadership, give_up)
+        gone = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
+        return Replayed([OutgoingNotification(state.trimmed, encode(gone))], state.trimmed)
+    stream_slice = StreamSlice(
+        source, batches, after, batches[-1].last if batches else step.through
+    )
+    await stream_slice.assign_versions(leadership, give_up)
     fragments = FragmentIndex([await fragments_of(step.subscription)])
-    changes = [published.change for published in stretch.published]
+    changes = [published.change for published in stream_slice.published]
     expired = await _expired_versions(leadership.router, changes)
     for change in changes:
         if change.version > expired.get(change.graph, 0):
-            for audience in fragments.hit_by(change):
-                stretch.hits[change.graph, change.version][audience.packed] = None
-    letters: list[OutgoingNotification] = []
-    for portion in matcher.portions(stretch):
-        letters += (await matcher.match(stretch, portion, give_up)).get(step.subscription.id, [])
-    return Replayed(letters, stretch.last)
+            for postings in fragments.hit_by(change):
+                stream_slice.hits[change.graph, change.version][postings.packed] = None
+    notifications: list[OutgoingNotification] = []
+    for portion in matcher.portions(stream_slice):
+        notifications += (await matcher.match(stream_slice, portion, give_up)).get(
+            step.subscription.id, []
+        )
+    return Replayed(notifications, stream_slice.last)
 
 
 async def _expired_versions(router: Router, changes: list[Change]) -> dict[Term, int]:

@@ -1,4 +1,8 @@
-"""Subscriptions, their mailboxes, and the mail that readers get from them."""
+"""Subscriptions, their mailboxes, and the notifications that readers get from them.
+
+A client sends `Subscribe`, then `Credit` whenever it has room. It gets `PushNotifications`, and
+sends `Acknowledge` for what it has dealt with. A mailbox goes by its subscription's id.
+"""
 
 from typing import Literal, TypeAlias
 
@@ -14,11 +18,14 @@ from eventcloud.wire.security.tokens import Grant
 Mode: TypeAlias = Literal["bindings", "event", "signal"]
 AnyMode: TypeAlias = Literal["bindings", "event", "signal", "changes", "forward"]
 """In mode "changes", which feeds a live query, rows are the changed quads that it could use. In
-mode "forward", which feeds a bridge, a publication has one note, whose rows are quads to pass on.
+mode "forward", which feeds a bridge, a publication has one notification, whose rows are quads to
+pass on.
 """
 
 
 class StoredSubscription(Message, frozen=True):
+    """What defines a subscription. Its mailbox and each of its fragments have a copy."""
+
     id: str
     """Where it was logged, a colon, and the name: unique even if the name is used again."""
     query: str
@@ -28,6 +35,7 @@ class StoredSubscription(Message, frozen=True):
     options: Options = PLAIN
 
     def is_of(self, query: str, mode: AnyMode, options: Options) -> bool:
+        """Whether subscribing with these would mean this very subscription."""
         return (self.query.strip(), self.mode, self.options) == (query.strip(), mode, options)
 
 
@@ -36,16 +44,22 @@ def subscription_name(subscription_id: str) -> str:
 
 
 class MailboxState(Message, frozen=True):
+    """All about a mailbox but its notifications. `tables.mailboxes` states its invariants."""
+
     subscription: StoredSubscription
     phase: Literal["installing", "active", "ended", "closing"]
-    """An ended mailbox can still be read. A closing one waits only for its fragments to go."""
+    """It is active once its fragments are installed. An ended mailbox takes nothing more, but can
+    still be read. A closing one waits only for its fragments to go."""
     replay_since_ms: int | None = None
     """Set until history from then on has been replayed."""
     last: int = 0
+    """The offset of the newest notification."""
     acked: int = 0
+    """Notifications up to this offset are acknowledged."""
     trimmed: int = 0
     """Notifications up to this offset have been deleted."""
     size_bytes: int = 0
+    """Of the notifications that it holds."""
     created_ms: int = 0
     attachment: bytes = b""
     """Whatever its maker keeps with it, such as a webhook's address. It may hold secrets."""
@@ -54,20 +68,21 @@ class MailboxState(Message, frozen=True):
     grant: Grant | None = None
     """The token that answers for it: the last to attach something, or its owner's latest."""
     timeline: Timeline | None = None
+    """For a timed subscription, how far it has come."""
     unstreamed: bool = False
     """Nothing reads it. It is still written, since replicas that apply old entries must agree."""
     published: int = 0
     """With `publish_as`, the offset up to which its results are known to be published."""
     failure: str = ""
-    """Why no more will be."""
+    """With `publish_as`, why no more results will be published."""
     waiting: int = 0
     """For a group, how many notifications are unacknowledged."""
     parked_bytes: int = 0
-    """Of the live mail that waits for its replay to end."""
+    """Of the live notifications that wait for its replay to end."""
 
 
 class MailboxRequest(Request[Reply], frozen=True):
-    """Goes to the zone that holds the mailbox of that name."""
+    """A request that goes to the zone that holds the mailbox of that name."""
 
     name: str
 
@@ -88,30 +103,38 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     grant: Grant | None = None
     options: Options = PLAIN
     to_read: bool = False
-    """Its sender will read the mail, so it is refused if the name has a webhook."""
+    """Its sender will read the notifications, so it is refused if the name has a webhook."""
 
 
 class Unsubscribe(MailboxRequest[None], frozen=True):
+    """Removes a subscription. The id keeps a retry from removing a later one of that name."""
+
     tag = "Unsubscribe"
     id: str
     grant: Grant | None = None
 
 
 class FindMailbox(MailboxRequest[MailboxState | None], frozen=True):
+    """Looks a subscription up by its name. One that is closing is not found."""
+
     tag = "FindMailbox"
     grant: Grant | None = None
 
 
 class ListMailboxes(Request[list[MailboxState]], frozen=True):
+    """One page of the mailboxes that the token may see: see `wire.messages.listing`."""
+
     tag = "ListMailboxes"
     grant: Grant | None = None
     after: str = ""
-    """Asks for one page, of those with later ids: see `wire.messages.listing`."""
+    """The page begins after this id."""
     brief: bool = False
     """Cuts a page's queries short."""
 
 
 class Acknowledge(Request[None], frozen=True):
+    """Lets mailboxes delete their notifications up to these offsets."""
+
     tag = "Acknowledge"
     offsets: dict[str, int]
     """By subscription id."""
@@ -123,16 +146,17 @@ class Acknowledge(Request[None], frozen=True):
 
 
 class Credit(Request[None], frozen=True):
-    """Asks for one push from each mailbox, once it holds something after the offset given.
+    """Allows one push from each mailbox, once it holds something after the offset given.
 
-    This is soft state: a reader arms again after each mail, and all it has every so often, which
-    repairs whatever was lost and renews its leases. An offset of None only renews.
+    Credit is not logged. A reader sends more after each push, and all of it again every so often,
+    which repairs whatever was lost and renews its leases. An offset of None only renews.
     """
 
     tag = "Arm"
     reader: str
     offsets: dict[str, WholeNumber | None]
     entry: PeerId = ""
+    """The peer that relays pushes to the reader. It fills this in."""
     grant: Grant | None = None
 
 
@@ -155,9 +179,13 @@ class StoredNotification(Message, frozen=True):
     time_ms: int
     graph: Term
     rows: list[tuple[Term | None, ...]] | None = None
+    """The solutions, with a term or None for each of the query's variables."""
     event: str | None = None
+    """In mode "event", the whole event as N-Quads."""
     error: str | None = None
+    """Why this stands in for a notification that cannot be given."""
     final: bool = False
+    """The error ends the subscription."""
     window: tuple[int, int] | None = None
     state: Literal["silent", "held", "cleared"] | None = None
     lineage: tuple[tuple[str, str], ...] = ()
@@ -174,23 +202,33 @@ class StoredNotification(Message, frozen=True):
 def error_notification(
     source: str, sequence: int, time_ms: int, error: str, *, final: bool
 ) -> bytes:
-    """For logged commands, whose bytes must not depend on the fields that a note has gained."""
-    note = StoredNotification(source, sequence, time_ms, "", error=error, final=final)
-    return encode(to_plain(note)[: StoredNotification.__struct_fields__.index("evidence") + 1])
+    """An encoded error, for a command to put into a mailbox.
+
+    Replicas must store the same bytes whichever release applies the command, so it leaves out the
+    fields that were added after storage format 2.
+    """
+    full = StoredNotification(source, sequence, time_ms, "", error=error, final=final)
+    return encode(to_plain(full)[: StoredNotification.__struct_fields__.index("evidence") + 1])
 
 
 class NotificationBatch(Message, frozen=True):
+    """Consecutive notifications of one mailbox, in answer to one credit."""
+
     subscription: str
     asked: int
-    """The offset that it was armed with."""
+    """The offset that the credit named."""
     after: int
-    """The offset before the first note. If that is past `asked`, retention took the rest."""
+    """The offset before the first notification. If past `asked`, those between are deleted."""
     notifications: list[bytes]
+    """Each is an encoded `StoredNotification`."""
     gone: bool = False
+    """The mailbox does not exist, or is not this reader's."""
     has_webhook: bool = False
 
 
 class PushNotifications(Request[None], frozen=True):
+    """From a zone's leader to a reader, by way of its entry peer. It is not answered."""
+
     tag = "Mail"
     reader: str
     batches: list[NotificationBatch]

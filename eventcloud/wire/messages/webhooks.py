@@ -10,12 +10,14 @@ from eventcloud.wire.messages.subscribing import MailboxRequest, MailboxState, s
 
 
 class Webhook(Message, frozen=True):
+    """Where a gateway sends a subscription's notifications, and the secret that signs them."""
+
     kind: Literal["webhook"]
     """Tells it from whatever else a client may attach to a mailbox."""
     url: str
     secret: str
     stopped: bool = False
-    """Its receiver answered 410. Mail collects until the webhook is given again."""
+    """Its receiver answered 410. Notifications collect until the webhook is given again."""
 
     def to_attachment(self) -> bytes:
         return json.encode(self)
@@ -30,7 +32,7 @@ class StopWebhook(MailboxRequest[None], frozen=True):
 
 
 def webhook_of(state: MailboxState) -> Webhook | None:
-    """Any client can write an attachment, so its URL and secret have yet to be checked."""
+    """The mailbox's webhook, if any. Any client can attach one, so it has yet to be checked."""
     if not state.attachment or state.subscription.mode == "changes":
         return None
     try:
@@ -40,7 +42,7 @@ def webhook_of(state: MailboxState) -> Webhook | None:
 
 
 def refuse_other_readers(state: MailboxState) -> None:
-    """Whatever another reader acknowledged would never reach the webhook."""
+    """Raises if it has a webhook, which would never get what another reader acknowledged."""
     if webhook_of(state):
         name = subscription_name(state.subscription.id)
         raise InputError(
@@ -50,10 +52,12 @@ def refuse_other_readers(state: MailboxState) -> None:
 
 
 def webhook_json(state: MailboxState) -> dict[str, str]:
-    """What listings add for it. They leave out the URL's parameters, which may be a password."""
+    """What listings show of a webhook: not the URL's parameters, which may hold a password."""
     if (webhook := webhook_of(state)) is None:
         return {}
     shown = {"webhook": webhook.url.partition("?")[0]}
     if webhook.stopped:
-        shown["error"] = "its webhook answered 410 Gone; mail collects until it is given again"
+        shown["error"] = (
+            "its webhook answered 410 Gone; notifications collect until it is given again"
+        )
     return shown

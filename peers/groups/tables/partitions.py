@@ -1,8 +1,9 @@
-"""A consumer group's mail, by source: who has been lent each lane, and what is unacknowledged.
+"""A consumer group's partitions: which worker holds each, and what in it is unacknowledged.
 
+A partition is one source's notifications; those of a timed subscription are all in one, named "".
 An acknowledgement deletes its notifications at once, so a group's mailbox holds exactly what is
-still to be done, wherever it is copied to. `work` only indexes that mail. A free lane has "" as
-its worker, and the one that has waited longest is lent first.
+still to be done, wherever it is copied to. The table `work` only indexes that. A free partition has
+"" as its worker, and the one that has waited longest is assigned first.
 """
 
 from collections.abc import Iterable
@@ -32,57 +33,61 @@ from eventcloud.wire.messages.subscribing import (
 )
 
 _PARTITIONS_PER_PULL = 64
-_LANE = "mailbox = ? AND source = ?"
+_PARTITION = "mailbox = ? AND source = ?"
 
 
-def enter(tables: Tables, state: MailboxState, mail: Iterable[tuple[int, bytes]]) -> MailboxState:
-    """Indexes new mail. A final note is in no lane: it is for all, when the rest is done."""
+def add(tables: Tables, state: MailboxState, added: Iterable[tuple[int, bytes]]) -> MailboxState:
+    """Indexes new notifications. A final one is in no partition: it is for all, at the very end."""
     mailbox, rows, heads = state.subscription.id, list[object](), dict[str, int]()
-    for number, encoded in mail:
-        if not (note := decode(encoded, StoredNotification)).final:
-            lane = "" if state.subscription.options.timing else note.source
-            rows += (mailbox, number, lane)
-            heads.setdefault(lane, number)
-    added = change_many(tables.db, "INSERT OR IGNORE INTO work {values}", 3, rows)
+    for number, encoded in added:
+        if not (stored := decode(encoded, StoredNotification)).final:
+            partition = "" if state.subscription.options.timing else stored.source
+            rows += (mailbox, number, partition)
+            heads.setdefault(partition, number)
+    count = change_many(tables.db, "INSERT OR IGNORE INTO work {values}", 3, rows)
     sql = """INSERT INTO lanes {values} ON CONFLICT (mailbox, source)
         DO UPDATE SET head = min(coalesce(head, excluded.head), excluded.head)"""
-    lanes = [x for lane, head in heads.items() for x in (mailbox, lane, head, "", 0, 0)]
-    change_many(tables.db, sql, 6, lanes)
-    return replace(state, waiting=state.waiting + added)
+    free_rows = [
+        x for partition, head in heads.items() for x in (mailbox, partition, head, "", 0, 0)
+    ]
+    change_many(tables.db, sql, 6, free_rows)
+    return replace(state, waiting=state.waiting + count)
 
 
 def held_by(tables: Tables, pull: Pull) -> dict[str, tuple[int | None, int, int]]:
-    """Each lane's first unacknowledged offset, the last one given, and the turn it was lent in."""
+    """The worker's partitions: the first unacknowledged offset, the last given, and its turn."""
     sql = "SELECT source, head, given, turn FROM lanes INDEXED BY lanes_by_worker"
     rows = tables.db.execute(f"{sql} WHERE mailbox = ? AND worker = ?", (pull.id, pull.worker))
-    return {lane: (head, given, turn) for lane, head, given, turn in sorted(rows)}
+    return {partition: (head, given, turn) for partition, head, given, turn in sorted(rows)}
 
 
 def free(tables: Tables, mailbox: str, most: int) -> list[str]:
+    """Partitions that no worker holds, those that have waited longest first."""
     sql = "SELECT source FROM lanes WHERE mailbox = ? AND worker = '' ORDER BY head LIMIT ?"
     return column(tables.db, sql, mailbox, most)
 
 
-def following(tables: Tables, mailbox: str, lane: str, after: int, most: int) -> list[int]:
-    sql = f"SELECT number FROM work INDEXED BY work_by_source WHERE {_LANE} AND number > ?"
-    return column(tables.db, f"{sql} ORDER BY number LIMIT ?", mailbox, lane, after, most)
+def following(tables: Tables, mailbox: str, partition: str, after: int, most: int) -> list[int]:
+    """A partition's next unacknowledged offsets."""
+    sql = f"SELECT number FROM work INDEXED BY work_by_source WHERE {_PARTITION} AND number > ?"
+    return column(tables.db, f"{sql} ORDER BY number LIMIT ?", mailbox, partition, after, most)
 
 
-def note_at(tables: Tables, mailbox: str, number: int) -> bytes:
+def notification_at(tables: Tables, mailbox: str, number: int) -> bytes:
     sql = "SELECT note FROM mail WHERE mailbox = ? AND number = ?"
     return without_checksum(scalar(tables.db, sql, mailbox, number))
 
 
 def acknowledge(tables: Tables, state: MailboxState, pull: Pull) -> tuple[MailboxState, list[int]]:
-    """Also returns the offsets that were not this worker's."""
-    given, refused = {lane: held[1] for lane, held in held_by(tables, pull).items()}, []
+    """Deletes what the worker has done. Also returns the offsets that were not its own."""
+    given, refused = {partition: held[1] for partition, held in held_by(tables, pull).items()}, []
     throughs: dict[str, int] = {}
     for number in pull.done:
         sql = "SELECT source FROM work WHERE mailbox = ? AND number = ?"
-        if (lane := scalar(tables.db, sql, pull.id, number)) is None:
+        if (partition := scalar(tables.db, sql, pull.id, number)) is None:
             continue
-        if number <= given.get(lane, 0):
-            throughs[lane] = max(number, throughs.get(lane, 0))
+        if number <= given.get(partition, 0):
+            throughs[partition] = max(number, throughs.get(partition, 0))
         else:
             refused.append(number)
     return _delete(tables, state, throughs), refused
@@ -90,14 +95,16 @@ def acknowledge(tables: Tables, state: MailboxState, pull: Pull) -> tuple[Mailbo
 
 def _delete(tables: Tables, state: MailboxState, throughs: dict[str, int]) -> MailboxState:
     db, mailbox, sizes = tables.db, state.subscription.id, list[int]()
-    for lane, through in throughs.items():
-        span = f"work INDEXED BY work_by_source WHERE {_LANE} AND number <= ?"
-        mail = f"mail WHERE mailbox = ? AND number IN (SELECT number FROM {span})"
-        sizes += column(db, f"SELECT length(note) FROM {mail}", mailbox, mailbox, lane, through)
-        db.execute(f"DELETE FROM {mail}", (mailbox, mailbox, lane, through))
-        db.execute(f"DELETE FROM {span}", (mailbox, lane, through))
-        head = next(iter(following(tables, mailbox, lane, 0, 1)), None)
-        db.execute(f"UPDATE lanes SET head = ? WHERE {_LANE}", (head, mailbox, lane))
+    for partition, through in throughs.items():
+        span = f"work INDEXED BY work_by_source WHERE {_PARTITION} AND number <= ?"
+        done = f"mail WHERE mailbox = ? AND number IN (SELECT number FROM {span})"
+        sizes += column(
+            db, f"SELECT length(note) FROM {done}", mailbox, mailbox, partition, through
+        )
+        db.execute(f"DELETE FROM {done}", (mailbox, mailbox, partition, through))
+        db.execute(f"DELETE FROM {span}", (mailbox, partition, through))
+        head = next(iter(following(tables, mailbox, partition, 0, 1)), None)
+        db.execute(f"UPDATE lanes SET head = ? WHERE {_PARTITION}", (head, mailbox, partition))
     first = scalar(db, "SELECT min(number) FROM work WHERE mailbox = ?", mailbox)
     return replace(
         state,
@@ -108,69 +115,84 @@ def _delete(tables: Tables, state: MailboxState, throughs: dict[str, int]) -> Ma
 
 
 def given_up(tables: Tables, pull: Pull) -> list[str]:
+    """The worker's partitions that this pull gives back."""
     held = held_by(tables, pull).items()
     if pull.kept is None:
-        return [lane for lane, (head, given, _) in held if head is None or head > given]
-    return [lane for lane, (_, _, turn) in held if lane not in pull.kept and turn < pull.turn]
+        return [partition for partition, (head, given, _) in held if head is None or head > given]
+    return [
+        partition
+        for partition, (_, _, turn) in held
+        if partition not in pull.kept and turn < pull.turn
+    ]
 
 
-def release(tables: Tables, mailbox: str, lanes: Iterable[str]) -> None:
-    for lane in lanes:
-        tables.db.execute(f"DELETE FROM lanes WHERE {_LANE} AND head IS NULL", (mailbox, lane))
-        tables.db.execute(f"UPDATE lanes SET worker = '', given = 0 WHERE {_LANE}", (mailbox, lane))
+def release(tables: Tables, mailbox: str, partitions: Iterable[str]) -> None:
+    """Frees the partitions, and forgets those that are empty."""
+    for partition in partitions:
+        tables.db.execute(
+            f"DELETE FROM lanes WHERE {_PARTITION} AND head IS NULL", (mailbox, partition)
+        )
+        tables.db.execute(
+            f"UPDATE lanes SET worker = '', given = 0 WHERE {_PARTITION}", (mailbox, partition)
+        )
 
 
 @command(RemoveWorker)
-def dismiss(tables: Tables, command: RemoveWorker) -> None:
+def remove_worker(tables: Tables, command: RemoveWorker) -> None:
     tables.report(PartitionsChanged(command.subscription))
     sql, mailbox = "SELECT source FROM lanes WHERE mailbox = ? AND worker = ?", command.subscription
     release(tables, mailbox, column(tables.db, sql, mailbox, command.worker))
 
 
-def lend(tables: Tables, pull: Pull) -> list[tuple[int, str, bytes]]:
-    """More of the worker's own lanes, and its part of the free ones."""
+def assign(tables: Tables, pull: Pull) -> list[tuple[int, str, bytes]]:
+    """Notifications from the worker's own partitions, and from its share of the free ones."""
     kept, held = pull.kept or {}, held_by(tables, pull)
-    afters = {lane: kept.get(lane, 0) for lane in held}
-    afters = {lane: n for lane, n in afters.items() if following(tables, pull.id, lane, n, 1)}
+    afters = {partition: kept.get(partition, 0) for partition in held}
+    afters = {
+        partition: n
+        for partition, n in afters.items()
+        if following(tables, pull.id, partition, n, 1)
+    }
     spare = free(tables, pull.id, _PARTITIONS_PER_PULL * pull.workers)
     afters |= dict.fromkeys(spare[: -(-len(spare) // pull.workers)], 0)
     most = -(-pull.room // max(1, len(afters)))
     due = [(n, s) for s in afters for n in following(tables, pull.id, s, afters[s], most)]
-    notes, room_bytes = [], MIB
-    for number, lane in sorted(due)[: pull.room]:
+    found, room_bytes = [], MIB
+    for number, partition in sorted(due)[: pull.room]:
         if room_bytes > 0:
-            notes.append((number, lane, note_at(tables, pull.id, number)))
-            room_bytes -= len(notes[-1][2])
+            found.append((number, partition, notification_at(tables, pull.id, number)))
+            room_bytes -= len(found[-1][2])
     sql = "UPDATE lanes SET worker = ?, given = max(given, ?), turn = max(?, turn * (worker = ?))"
-    for lane, given in {lane: number for number, lane, _ in notes}.items():
-        row = pull.worker, given, pull.turn, pull.worker, pull.id, lane
-        tables.db.execute(f"{sql} WHERE {_LANE}", row)
-    return notes
+    for partition, given in {partition: number for number, partition, _ in found}.items():
+        row = pull.worker, given, pull.turn, pull.worker, pull.id, partition
+        tables.db.execute(f"{sql} WHERE {_PARTITION}", row)
+    return found
 
 
 def expire(tables: Tables, state: MailboxState, through: int) -> MailboxState:
-    """Of each lane's mail up to there, only the last stays, and says that the rest was missed."""
+    """Applies retention up to an offset. Each partition keeps one error in place of the rest."""
     mailbox, grown_bytes = state.subscription.id, 0
     sql = """SELECT source, max(number) FROM work WHERE mailbox = ? AND number > ? AND number <= ?
         GROUP BY +source"""
     lasts = dict(tables.db.execute(sql, (mailbox, state.trimmed, through)).fetchall())
     error = "it and the unacknowledged ones before it were past the mailbox's retention"
     for number in lasts.values():
-        note = decode(old := note_at(tables, mailbox, number), StoredNotification)
-        new = error_notification(note.source, note.sequence, note.time_ms, error, final=False)
+        last = decode(old := notification_at(tables, mailbox, number), StoredNotification)
+        new = error_notification(last.source, last.sequence, last.time_ms, error, final=False)
         sql = "UPDATE mail SET note = ? WHERE mailbox = ? AND number = ?"
         tables.db.execute(sql, (with_checksum(new), mailbox, number))
         grown_bytes += len(new) - len(old)
-    state = _delete(tables, state, {lane: number - 1 for lane, number in lasts.items()})
+    state = _delete(tables, state, {partition: number - 1 for partition, number in lasts.items()})
     return replace(state, trimmed=through, size_bytes=state.size_bytes + grown_bytes)
 
 
-def lent(tables: Tables, mailbox: str) -> list[Any]:
-    """The rows that a merge carries along. Their heads are found again from the mail."""
+def assigned(tables: Tables, mailbox: str) -> list[Any]:
+    """The rows that a merge carries along. Their heads are found again on loading."""
     sql = "SELECT mailbox, source, NULL, worker, given, turn FROM lanes"
     return tables.db.execute(f"{sql} WHERE mailbox = ? AND worker > ''", [mailbox]).fetchall()
 
 
 def workers(tables: Tables) -> list[tuple[str, str]]:
+    """Each worker that holds a partition, after its mailbox's id."""
     sql = "SELECT DISTINCT mailbox, worker FROM lanes WHERE worker > '' ORDER BY 1, 2"
     return tables.db.execute(sql).fetchall()

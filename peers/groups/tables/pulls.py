@@ -21,19 +21,19 @@ def pull(tables: Tables, command: Pull) -> Work:
     if not (state := _state_of(tables, command)):
         return Work([], [], ending="it was removed or replaced")
     held = partitions.held_by(tables, command)
-    lost = [lane for lane in command.kept or () if lane not in held]
+    lost = [partition for partition in command.kept or () if partition not in held]
     refused: list[int] = []
     if command.done:
         state, refused = partitions.acknowledge(tables, state, command)
         mailboxes.save(tables, state)
     partitions.release(tables, command.id, partitions.given_up(tables, command))
-    # It must hear of a loss before it is lent anything, or a lost answer could hide a gap.
-    notes = partitions.lend(tables, command) if command.room and not (lost or refused) else []
+    # It must hear of a loss before it is given anything, or a lost answer could hide a gap.
+    found = partitions.assign(tables, command) if command.room and not (lost or refused) else []
     ending = None
     if _is_over(tables, state):
-        note = decode(partitions.note_at(tables, command.id, state.last), StoredNotification)
-        ending = f"at publication {note.sequence} of source {note.source!r}, {note.error}"
-    return Work(list(partitions.held_by(tables, command)), notes, lost, refused, ending)
+        end = decode(partitions.notification_at(tables, command.id, state.last), StoredNotification)
+        ending = f"at publication {end.sequence} of source {end.source!r}, {end.error}"
+    return Work(list(partitions.held_by(tables, command)), found, lost, refused, ending)
 
 
 def has_answer(tables: Tables, command: Pull) -> bool:
@@ -45,34 +45,38 @@ def has_answer(tables: Tables, command: Pull) -> bool:
         return True
     return bool(command.room) and bool(
         partitions.free(tables, command.id, 1)
-        or any(partitions.following(tables, command.id, lane, n, 1) for lane, n in kept.items())
+        or any(
+            partitions.following(tables, command.id, partition, n, 1)
+            for partition, n in kept.items()
+        )
     )
 
 
 def _is_over(tables: Tables, state: MailboxState) -> bool:
-    """While it is being restored, its final note may not be there yet."""
+    """Whether only its final notification is left. During a restore that may not be there yet."""
     is_drained = state.phase == "ended" and not state.waiting
-    return is_drained and _has_mail(tables, state.subscription.id, state.last)
+    return is_drained and _has_notification(tables, state.subscription.id, state.last)
 
 
-def _has_mail(tables: Tables, mailbox: str, number: int) -> bool:
+def _has_notification(tables: Tables, mailbox: str, number: int) -> bool:
     sql = "SELECT 1 FROM mail WHERE mailbox = ? AND number = ?"
     return bool(scalar(tables.db, sql, mailbox, number))
 
 
 def _state_of(tables: Tables, command: Pull) -> MailboxState | None:
-    state = mailboxes.states_of(tables, [command.id]).get(command.id)
+    state = mailboxes.state_of(tables, command.id)
     ownership.check_mailbox(state, command.grant)
     if state and not state.subscription.options.group:
         raise InputError(f"subscription {command.name!r} is not a group")
     return state if state and state.phase != "closing" else None
 
 
-def load_mail(tables: Tables, state: MailboxState, sealed: list[tuple[int, bytes]]) -> None:
-    """Before these rows are inserted. A group's totals are counted anew as its mail comes in,
-    since some may have been acknowledged after the mailbox was copied.
+def load_notifications(tables: Tables, state: MailboxState, rows: list[tuple[int, bytes]]) -> None:
+    """Indexes a group's copied notifications, before they are inserted.
+
+    Its totals are counted anew, since some may have been acknowledged after its state was copied.
     """
     mailbox = state.subscription.id
-    mail = [(n, without_checksum(note)) for n, note in sealed if not _has_mail(tables, mailbox, n)]
-    state = replace(state, size_bytes=state.size_bytes + sum(len(note) for _, note in mail))
-    mailboxes.save(tables, partitions.enter(tables, state, mail))
+    new = [(n, without_checksum(v)) for n, v in rows if not _has_notification(tables, mailbox, n)]
+    state = replace(state, size_bytes=state.size_bytes + sum(len(encoded) for _, encoded in new))
+    mailboxes.save(tables, partitions.add(tables, state, new))

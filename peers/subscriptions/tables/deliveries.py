@@ -1,8 +1,15 @@
-"""Mail coming in to mailboxes.
+"""Appends notifications to mailboxes, each exactly once.
 
-A mailbox keeps a mark for each source, the highest sequence that it has taken, and drops letters
-at or below it. Streams deliver in sequence order, so that is all that "exactly once" needs.
+A mailbox keeps a *mark* for each source, the highest sequence that it has accepted, and drops
+notifications at or below it. A stream delivers in sequence order, never splits a publication, and
+after a failover starts again from its recorded progress. So that is all that "exactly once" needs.
+
+While a mailbox replays history, live notifications are *parked*, and are accepted when it is done.
+A timed subscription's events go to its timeline instead, and come back as the results of windows.
+A mailbox that outgrows its quota ends, with an error as its last notification.
 """
+
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
@@ -28,18 +35,18 @@ from eventcloud.peers.subscriptions.commands import (
 )
 from eventcloud.peers.subscriptions.tables.mailboxes import (
     acknowledged_bytes,
-    is_live,
     is_open,
     save,
     save_all,
+    state_of,
     states_of,
 )
-from eventcloud.peers.windows.commands import AdvanceWatermark, EmitWindowResults
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.wire.messages.subscribing import MailboxState, error_notification
-from eventcloud.wire.messages.timeline import Timeline
 
-_BARE_LETTER_BYTES = 32
+_Delivery: TypeAlias = tuple[MailboxState, list[OutgoingNotification]]
+
+_EMPTY_NOTIFICATION_BYTES = 32
 _MARKS = """
     SELECT mailbox, sequence FROM ({values})
     CROSS JOIN marks ON (mailbox, source) = (column1, column2)
@@ -51,30 +58,31 @@ def deliver(tables: Tables, command: Deliver) -> list[str]:
     tables.report(NotificationsAdded(list(command.notifications)))
     states, taking = states_of(tables, list(command.notifications)), []
     for mailbox, state in states.items():
-        letters = command.notifications[mailbox]
+        notifications = command.notifications[mailbox]
         if state.replay_since_ms is None or command.replayed:
-            taking.append((state, letters))
+            taking.append((state, notifications))
         elif is_open(state):
-            states[mailbox] = _park(tables, command.source, state, letters)
-    states |= {state.subscription.id: state for state in _take(tables, command.source, taking)}
-    return [
-        each for each in command.notifications if each not in states or not is_open(states[each])
-    ]
+            states[mailbox] = _park(tables, command.source, state, notifications)
+    states |= {state.subscription.id: state for state in _accept(tables, command.source, taking)}
+    still_open = {mailbox for mailbox, state in states.items() if is_open(state)}
+    return [mailbox for mailbox in command.notifications if mailbox not in still_open]
 
 
 def _park(
-    tables: Tables, source: str, state: MailboxState, letters: list[OutgoingNotification]
+    tables: Tables, source: str, state: MailboxState, notifications: list[OutgoingNotification]
 ) -> MailboxState:
     mailbox = state.subscription.id
-    tables.db.execute("INSERT INTO parked VALUES (NULL, ?, ?, ?)", (mailbox, source, dump(letters)))
+    tables.db.execute(
+        "INSERT INTO parked VALUES (NULL, ?, ?, ?)", (mailbox, source, dump(notifications))
+    )
     if tables.is_format_2_entry:
         return state
-    size_bytes = sum(len(letter.encoded) or _BARE_LETTER_BYTES for letter in letters)
+    size_bytes = sum(len(each.encoded) or _EMPTY_NOTIFICATION_BYTES for each in notifications)
     state = replace(state, parked_bytes=state.parked_bytes + size_bytes)
     if state.parked_bytes <= _room_bytes(tables, state, state.parked_bytes):
         return save(tables, state)
     tables.db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
-    ending = _over_quota(tables, source, letters[-1].sequence)
+    ending = _over_quota(tables, source, notifications[-1].sequence)
     return append(tables, source, [(replace(state, parked_bytes=0), [ending])])[0]
 
 
@@ -82,58 +90,63 @@ def _park(
 def go_live(tables: Tables, command: GoLive) -> None:
     tables.report(NotificationsAdded([command.subscription]))
     db, mailbox = tables.db, command.subscription
-    for state in states_of(tables, [mailbox]).values():
+    if state := state_of(tables, mailbox):
         parked = "SELECT source, letters FROM parked WHERE mailbox = ? ORDER BY arrival"
-        for source, letters in db.execute(parked, [mailbox]):
-            (state,) = _take(tables, source, [(state, load(letters, list[OutgoingNotification]))])
+        for source, notifications in db.execute(parked, [mailbox]):
+            (state,) = _accept(
+                tables, source, [(state, load(notifications, list[OutgoingNotification]))]
+            )
         db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
         save(tables, replace(state, replay_since_ms=None, parked_bytes=0))
 
 
-def _take(
-    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[OutgoingNotification]]]
-) -> list[MailboxState]:
-    """Puts one source's letters into their mailboxes, with a few statements for them all."""
+def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[MailboxState]:
+    """Appends what is above the source's marks, with a few statements for all the mailboxes."""
     keys = [x for state, _ in deliveries for x in (state.subscription.id, source)]
     marks, new_marks = dict(select_many(tables.db, _MARKS, 2, keys)), list[object]()
-    fresh: list[tuple[MailboxState, list[OutgoingNotification]]] = []
-    for state, letters in deliveries:
+    fresh: list[_Delivery] = []
+    for state, notifications in deliveries:
         mailbox, timing = state.subscription.id, state.subscription.options.timing
         mark = marks.get(mailbox, 0)
-        new_marks += (mailbox, source, max(mark, letters[-1].sequence), tables.now_ms)
-        letters = [letter for letter in letters if letter.sequence > mark]
+        new_marks += (mailbox, source, max(mark, notifications[-1].sequence), tables.now_ms)
+        notifications = [each for each in notifications if each.sequence > mark]
         if timing and state.timeline and is_open(state):
-            events = [letter for letter in letters if letter.stamp]
+            events = [each for each in notifications if each.stamp]
             timeline = timelines.hold(tables, mailbox, timing, state.timeline, source, events)
-            state, letters = replace(state, timeline=timeline), [e for e in letters if not e.stamp]
+            state = replace(state, timeline=timeline)
+            notifications = [each for each in notifications if not each.stamp]
             if events and timeline.held_bytes > tables.state.settings.mailbox_bytes:
-                letters.append(_over_quota(tables, source, events[-1].sequence))
-        fresh.append((state, letters))
+                notifications.append(_over_quota(tables, source, events[-1].sequence))
+        fresh.append((state, notifications))
     change_many(tables.db, "REPLACE INTO marks {values}", 4, new_marks)
     return append(tables, source, fresh)
 
 
-def append(
-    tables: Tables, source: str, deliveries: list[tuple[MailboxState, list[OutgoingNotification]]]
-) -> list[MailboxState]:
-    states, mail = [], list[object]()
-    for state, letters in deliveries:
-        phase, last, size_bytes, notes = state.phase, state.last, state.size_bytes, []
-        added_bytes = sum(len(letter.encoded) for letter in letters)
+def append(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[MailboxState]:
+    """Gives notifications their offsets and stores them. Returns the states, which it has saved."""
+    states, rows = [], list[object]()
+    for state, notifications in deliveries:
+        phase, last, size_bytes, added = state.phase, state.last, state.size_bytes, []
+        added_bytes = sum(len(each.encoded) for each in notifications)
         most_bytes = size_bytes + _room_bytes(tables, state, added_bytes)
-        for letter in letters:
+        for notification in notifications:
             if phase in ("ended", "closing"):
                 break
-            if size_bytes + len(letter.encoded) > most_bytes:
-                letter = _over_quota(tables, source, letter.sequence)
-            last, size_bytes = last + 1, size_bytes + len(letter.encoded)
-            mail += (state.subscription.id, last, tables.now_ms, with_checksum(letter.encoded))
-            notes.append((last, letter.encoded))
-            phase = "ended" if letter.final else phase
+            if size_bytes + len(notification.encoded) > most_bytes:
+                notification = _over_quota(tables, source, notification.sequence)
+            last, size_bytes = last + 1, size_bytes + len(notification.encoded)
+            rows += (
+                state.subscription.id,
+                last,
+                tables.now_ms,
+                with_checksum(notification.encoded),
+            )
+            added.append((last, notification.encoded))
+            phase = "ended" if notification.final else phase
         if state.subscription.options.group:
-            state = partitions.enter(tables, state, notes)
+            state = partitions.add(tables, state, added)
         states.append(replace(state, phase=phase, last=last, size_bytes=size_bytes))
-    change_many(tables.db, "INSERT INTO mail {values}", 4, mail)
+    change_many(tables.db, "INSERT INTO mail {values}", 4, rows)
     save_all(tables, states)
     return states
 
@@ -149,30 +162,8 @@ def _room_bytes(tables: Tables, state: MailboxState, wanted_bytes: int) -> int:
 def _over_quota(tables: Tables, source: str, sequence: int) -> OutgoingNotification:
     quota = tables.state.settings.mailbox_bytes
     error = f"its unacknowledged notifications reached the mailbox_bytes limit of {quota}"
-    note = error_notification(source, sequence, tables.now_ms, error, final=True)
-    return OutgoingNotification(sequence, note, final=True)
-
-
-@command(AdvanceWatermark, inline=True)
-def advance(tables: Tables, command: AdvanceWatermark) -> Timeline | None:
-    for state in states_of(tables, [command.subscription]).values():
-        timing, timeline = state.subscription.options.timing, state.timeline
-        if timing and timeline and is_live(state):
-            watermark_ms = max(timeline.watermark_ms, command.watermark_ms)
-            timeline = replace(timeline, watermark_ms=watermark_ms)
-            timeline = timelines.following_clock(tables, command.subscription, timing, timeline)
-            return save(tables, replace(state, timeline=timeline)).timeline
-    return None
-
-
-@command(EmitWindowResults, disk=finishing)
-def conclude(tables: Tables, command: EmitWindowResults) -> bool:
-    tables.report(NotificationsAdded([command.subscription]))
-    for state in states_of(tables, [command.subscription]).values():
-        if state.timeline and is_live(state) and state.timeline.steps == command.step:
-            state = replace(state, timeline=timelines.concluded(tables, state.timeline, command))
-            return is_live(append(tables, "", [(state, command.notifications)])[0])
-    return False
+    encoded = error_notification(source, sequence, tables.now_ms, error, final=True)
+    return OutgoingNotification(sequence, encoded, final=True)
 
 
 def stale_marks(tables: Tables, before_ms: int) -> list[str]:

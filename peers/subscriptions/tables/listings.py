@@ -26,13 +26,13 @@ def mailbox_page(tables: Tables, request: ListMailboxes) -> list[MailboxState]:
     with closing(tables.db.execute(sql, [request.after])) as rows:
         states = filter(_is_users, (load(record, MailboxState) for (record,) in rows))
         owned = (state for state in states if ownership.owns_mailbox(request.grant, state))
-        return first_page(map(_brief, owned) if request.brief else owned)[0]
+        return first_page(map(_shortened, owned) if request.brief else owned)[0]
 
 
 def _is_users(state: MailboxState) -> bool:
     return not subscription_name(state.subscription.id).startswith(PROBE_NAME)
 
 
-def _brief(state: MailboxState) -> MailboxState:
+def _shortened(state: MailboxState) -> MailboxState:
     held = state.subscription
     return replace(state, subscription=replace(held, query=held.query[:BRIEF_QUERY_LENGTH]))

@@ -1,4 +1,22 @@
-"""Mailboxes: each subscription's state, and its notifications at offsets 1, 2, 3…"""
+"""Mailboxes: each subscription's state, and its notifications at offsets 1, 2, 3…
+
+This module creates and removes them, and reads and deletes their notifications. `deliveries`
+appends those.
+
+Invariants:
+
+1. Offsets are given out in order, with no gap, and never twice. `last` is the newest.
+2. `acked <= last`, and `trimmed <= last`. The exception is `publish_as`, which trims up to
+   `published`. That comes from another zone, so after a forced recovery it may be ahead.
+3. A mailbox holds the notifications after `trimmed`, up to `last`, and `size_bytes` is their size.
+   A group's holds only the unacknowledged ones, which `waiting` counts. While a restore runs, the
+   notifications arrive after the state.
+4. `Subscribe` never leaves a name with two mailboxes that are not closing.
+5. A mailbox that has ended never takes another notification, and its last one says why.
+6. It has a timeline exactly if its subscription is timed, and parks only during a replay.
+
+`save_all` asserts those that the state alone can show.
+"""
 
 from collections.abc import Iterable
 
@@ -37,20 +55,25 @@ from eventcloud.wire.messages.subscribing import (
     subscription_name,
 )
 from eventcloud.wire.messages.timeline import Timeline
-from eventcloud.wire.messages.webhooks import refuse_other_readers, webhook_of
+from eventcloud.wire.messages.webhooks import StopWebhook, refuse_other_readers, webhook_of
 from eventcloud.wire.security.tokens import Grant
 
 _BATCH_SIZE = 1000
-_SWEEP_NOTES = 20_000
+_SWEEP_SIZE = 20_000
 _SPANS = """
     FROM ({values}) CROSS JOIN mail ON mailbox = column1 AND number > column2 AND number <= column3
 """
 
 
 def states_of(tables: Tables, ids: list[str]) -> dict[str, MailboxState]:
+    """Those of the mailboxes that exist, in the order given."""
     rows = select_many(tables.db, "SELECT id, state FROM mailboxes WHERE id IN ({values})", 1, ids)
     records = dict(rows)
     return {each: load(records[each], MailboxState) for each in ids if each in records}
+
+
+def state_of(tables: Tables, mailbox: str) -> MailboxState | None:
+    return states_of(tables, [mailbox]).get(mailbox)
 
 
 def all_states(tables: Tables) -> list[MailboxState]:
@@ -66,15 +89,18 @@ def find(tables: Tables, request: FindMailbox | Subscribe) -> MailboxState | Non
 
 
 def named(tables: Tables, names: list[str]) -> list[MailboxState]:
+    """All mailboxes with these names, closing ones too."""
     sql = "SELECT state FROM mailboxes WHERE name IN ({values})"
     return [load(record, MailboxState) for (record,) in select_many(tables.db, sql, 1, names)]
 
 
 def is_open(state: MailboxState) -> bool:
+    """Whether it still takes notifications."""
     return state.phase in ("installing", "active")
 
 
 def is_live(state: MailboxState) -> bool:
+    """Whether it is open, and has no replay left to do."""
     return is_open(state) and state.replay_since_ms is None
 
 
@@ -84,13 +110,20 @@ def save(tables: Tables, state: MailboxState) -> MailboxState:
 
 
 def save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
-    ids = ((state.subscription.id, state) for state in states)
-    rows = [x for mailbox, state in ids for x in (subscription_name(mailbox), mailbox, dump(state))]
+    rows: list[object] = []
+    for state in states:
+        options = state.subscription.options
+        assert state.acked <= state.last
+        assert state.trimmed <= max(state.last, state.published)
+        assert state.waiting == 0 or (state.waiting > 0 and options.group)
+        assert (state.timeline is None) == (options.timing is None)
+        assert not state.parked_bytes or state.replay_since_ms is not None
+        rows += subscription_name(state.subscription.id), state.subscription.id, dump(state)
     sql = "INSERT INTO mailboxes {values} ON CONFLICT (id) DO UPDATE SET state = excluded.state"
     change_many(tables.db, sql, 3, rows)
 
 
-# A mailbox's life
+# Creating and removing
 
 
 @command(Subscribe, inline=True)
@@ -101,7 +134,7 @@ def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
 
 
 def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
-    grant = command.grant
+    grant, attachment = command.grant, command.attachment or b""
     owner, prefixes = ownership.holder_of(grant), prefixes_of(grant)
     if existing := find(tables, command):
         if command.to_read:
@@ -118,7 +151,7 @@ def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
             )
         if not (is_narrower or tables.is_format_2_entry) and _only_retimes(existing, command):
             retimed = replace(existing, subscription=replace(held, options=command.options))
-            return save(tables, replace(retimed, attachment=command.attachment or b"", grant=grant))
+            return save(tables, replace(retimed, attachment=attachment, grant=grant))
         save(tables, replace(existing, phase="closing"))
     # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
     zone = tables.state
@@ -128,10 +161,9 @@ def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
     )
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
     state = replace(state, unstreamed=True)
-    state = replace(state, timeline=Timeline() if command.options.timing else None)
-    return save(
-        tables, replace(state, attachment=command.attachment or b"", owner=owner, grant=grant)
-    )
+    timeline = Timeline() if command.options.timing else None
+    state = replace(state, attachment=attachment, owner=owner, grant=grant, timeline=timeline)
+    return save(tables, state)
 
 
 def _only_retimes(state: MailboxState, command: Subscribe) -> bool:
@@ -163,17 +195,23 @@ def activate(tables: Tables, command: Activate) -> None:
 @command(Reinstall)
 def reinstall(tables: Tables, _: Reinstall) -> None:
     tables.report(Reloaded("mailboxes"))
-    for state in all_states(tables):
-        if state.phase == "active":
-            save(tables, replace(state, phase="installing"))
+    states = all_states(tables)
+    save_all(tables, [replace(s, phase="installing") for s in states if s.phase == "active"])
 
 
 @command(Unsubscribe, rights=["subscribe"])
 def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
     tables.report(Unsubscribed(command.id))
-    for state in states_of(tables, [command.id]).values():
+    if state := state_of(tables, command.id):
         ownership.check_mailbox(state, command.grant)
         save(tables, replace(state, phase="closing"))
+
+
+@command(StopWebhook, rights=["admin"])
+def stop_webhook(tables: Tables, command: StopWebhook) -> None:
+    if (state := state_of(tables, command.id)) and webhook_of(state) == command.webhook:
+        attachment = replace(command.webhook, stopped=True).to_attachment()
+        save(tables, replace(state, attachment=attachment))
 
 
 @command(Discard)
@@ -185,7 +223,7 @@ def discard(tables: Tables, command: Discard) -> None:
             tables.db.execute(f"DELETE FROM {table.name} WHERE mailbox = ?", [mailbox])
 
 
-# Mail going out
+# Reading and acknowledging
 
 
 def collect(
@@ -196,45 +234,48 @@ def collect(
     Ids can be guessed before they exist, so only here can a reader be told from a stranger.
     """
     states, spans, room = states_of(tables, list(offsets)), list[object](), MIB
-    parcels: dict[str, NotificationBatch] = {}
+    batches: dict[str, NotificationBatch] = {}
     for mailbox, asked in offsets.items():
         state = states.get(mailbox)
         if state is None or state.phase == "closing" or not ownership.owns_mailbox(grant, state):
-            parcels[mailbox] = NotificationBatch(mailbox, asked, 0, [], gone=True)
+            batches[mailbox] = NotificationBatch(mailbox, asked, 0, [], gone=True)
         elif asked >= state.last or state.subscription.options.group:  # its workers pull
-            parcels[mailbox] = NotificationBatch(mailbox, asked, min(asked, state.last), [])
+            batches[mailbox] = NotificationBatch(mailbox, asked, min(asked, state.last), [])
         elif state.size_bytes <= room:  # all that it holds would fit, so it needs no measuring
             after, room = max(asked, state.trimmed), room - state.size_bytes
-            parcels[mailbox] = NotificationBatch(mailbox, asked, after, [])
+            batches[mailbox] = NotificationBatch(mailbox, asked, after, [])
             spans += (mailbox, after, after + _BATCH_SIZE)
         else:
-            parcels[mailbox] = _measured_parcel(tables, state, asked, room)
+            batches[mailbox] = _measured_batch(tables, state, asked, room)
             break
     in_order = f"SELECT mailbox, note {_SPANS} ORDER BY number"
-    for mailbox, note in select_many(tables.db, in_order, 3, spans):
-        parcels[mailbox].notifications.append(without_checksum(note))
-    hooked = {mailbox for mailbox, state in states.items() if webhook_of(state)}
+    for mailbox, stored in select_many(tables.db, in_order, 3, spans):
+        batches[mailbox].notifications.append(without_checksum(stored))
+    with_webhook = {mailbox for mailbox, state in states.items() if webhook_of(state)}
     return [
-        replace(each, has_webhook=True) if each.subscription in hooked and not each.gone else each
-        for each in parcels.values()
+        replace(each, has_webhook=True)
+        if each.subscription in with_webhook and not each.gone
+        else each
+        for each in batches.values()
     ]
 
 
-def _measured_parcel(
+def _measured_batch(
     tables: Tables, state: MailboxState, asked: int, room: int
 ) -> NotificationBatch:
-    mailbox, notes, last = state.subscription.id, [], state.last
+    """Reads notifications one by one, until they fill the room that is left in the message."""
+    mailbox, notifications, last = state.subscription.id, [], state.last
     rows = tables.db.execute(
         "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
         (mailbox, asked, _BATCH_SIZE),
     )
-    for last, note in rows:  # noqa: B007
-        notes.append(without_checksum(note))
-        room -= len(note)
+    for last, stored in rows:  # noqa: B007
+        notifications.append(without_checksum(stored))
+        room -= len(stored)
         if room <= 0:
             break
     rows.close()
-    return NotificationBatch(mailbox, asked, last - len(notes), notes)
+    return NotificationBatch(mailbox, asked, last - len(notifications), notifications)
 
 
 @command(Acknowledge)
@@ -253,18 +294,18 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
     if command.by_reader:
         states = [state for state in states if not webhook_of(state)]
     if not tables.is_pinned(tables.now_ms):
-        states = trim(tables, [(state, _spared(state, state.acked)) for state in states])
+        states = trim(tables, [(state, _deletable(state, state.acked)) for state in states])
     save_all(tables, states)
 
 
-def _spared(state: MailboxState, offset: int) -> int:
-    """As far towards the offset as mail may go: results stay until they have been published."""
+def _deletable(state: MailboxState, offset: int) -> int:
+    """How far towards the offset it may delete: `publish_as` results stay until published."""
     return min(offset, state.published) if state.subscription.options.publish_as else offset
 
 
 def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
-    """Of the mail that stays only because a backup or a replay holds the zone's past."""
-    through = _spared(state, state.acked)
+    """The size of what is acknowledged, and stays only because a backup or a replay pins it."""
+    through = _deletable(state, state.acked)
     if through <= state.trimmed or state.subscription.options.group:
         return 0
     sql = f"SELECT total(length(note) - {CHECKSUM_BYTES}) FROM mail WHERE mailbox = ? AND number"
@@ -274,6 +315,7 @@ def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
 
 
 def trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
+    """Deletes each mailbox's notifications up to an offset. The caller saves the new states."""
     spans = [x for state, through in throughs for x in (state.subscription.id, 0, through)]
     sizes = f"SELECT mailbox, sum(length(note) - {CHECKSUM_BYTES}) {_SPANS} GROUP BY 1"
     freed = dict(select_many(tables.db, sizes, 3, spans))
@@ -302,18 +344,20 @@ def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
     found = []
     for state in all_states(tables):
         if state.trimmed < state.last:
-            most = state.trimmed + _SWEEP_NOTES
+            most = state.trimmed + _SWEEP_SIZE
             first_kept = scalar(tables.db, young, state.subscription.id, cutoff_ms, most)
-            through = _spared(state, max(state.acked, first_kept - 1 if first_kept else state.last))
+            through = _deletable(
+                state, max(state.acked, first_kept - 1 if first_kept else state.last)
+            )
             if through > state.trimmed:
                 found.append((state, through))
     return found
 
 
 def sweep(tables: Tables) -> bool:
+    """Deletes some of what is `sweepable`. Returns whether there was any."""
     found = sweepable(tables, tables.now_ms)
+    groups = [each for each in found if each[0].subscription.options.group]
     save_all(tables, trim(tables, [f for f in found if not f[0].subscription.options.group]))
-    save_all(
-        tables, [partitions.expire(tables, *f) for f in found if f[0].subscription.options.group]
-    )
+    save_all(tables, [partitions.expire(tables, *each) for each in groups])
     return bool(found)

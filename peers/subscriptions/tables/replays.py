@@ -1,4 +1,4 @@
-"""History in the order of publication time, across sources: what a replay reads and writes."""
+"""What a replay reads and writes in a zone's tables: history by time, marks, and its results."""
 
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.disk_space import finishing
@@ -26,6 +26,7 @@ def list_history(tables: Tables, request: ListHistory) -> list[HistoryEntry]:
 
 
 def marks_of(tables: Tables, mailbox: str) -> dict[str, int]:
+    """By source, the highest sequence that the mailbox has accepted."""
     sql = "SELECT source, sequence FROM marks WHERE mailbox = ?"
     return dict(tables.db.execute(sql, [mailbox]).fetchall())
 

@@ -25,28 +25,30 @@ def _export_mailboxes(tables: Tables, request: Export) -> ZoneRecords:
     rows, key = export_rows(tables, request, "name, id")
     for row in rows:
         marks = tables.db.execute("SELECT * FROM marks WHERE mailbox = ?", [row[1]]).fetchall()
-        row += [marks, *partitions.lent(tables, row[1])]
+        row += [marks, *partitions.assigned(tables, row[1])]
     return ZoneRecords(encode(rows), key)
 
 
 def _load_mailboxes(tables: Tables, rows: Rows) -> None:
-    for _, mailbox, record, marks, *lent in rows:
-        if not mailboxes.states_of(tables, [mailbox]):
+    for _, mailbox, record, marks, *assigned in rows:
+        if not mailboxes.state_of(tables, mailbox):
             state = replace(load(record, MailboxState), parked_bytes=0)  # its replay starts over
-            if state.subscription.options.group:  # see `groups.load_mail`
+            if state.subscription.options.group:  # see `pulls.load_notifications`
                 state = replace(state, size_bytes=0, waiting=0)
             mailboxes.save(tables, state)
-            insert_rows(tables, "lanes", lent)
+            insert_rows(tables, "lanes", assigned)
             insert_rows(tables, "marks", marks)
 
 
-def _load_mail(tables: Tables, rows: Rows) -> None:
-    # Mail that came after its mailbox was copied will be delivered again.
+def _load_notifications(tables: Tables, rows: Rows) -> None:
+    # Notifications that came after their mailbox was copied will be delivered again.
     states = mailboxes.states_of(tables, list(dict.fromkeys(row[0] for row in rows)))
     rows = [row for row in rows if row[0] in states and row[1] <= states[row[0]].last]
     for mailbox, state in states.items():
         if state.subscription.options.group:
-            pulls.load_mail(tables, state, [(row[1], row[3]) for row in rows if row[0] == mailbox])
+            pulls.load_notifications(
+                tables, state, [(row[1], row[3]) for row in rows if row[0] == mailbox]
+            )
     insert_rows(tables, "mail", rows)
     tables.report(NotificationsAdded(list(states)))
 
@@ -63,9 +65,10 @@ MAILBOXES = TableSpec(
     export=_export_mailboxes,
     load=_load_mailboxes,
 )
-MAIL = TableSpec(
+NOTIFICATIONS = TableSpec(
     "mail",
     """
+        -- The notifications; `number` is the offset. Logs and backups refer to the table's name.
         CREATE TABLE mail (
             mailbox TEXT, number INT, time_ms INT, note BLOB, UNIQUE (mailbox, number)
         );
@@ -73,7 +76,7 @@ MAIL = TableSpec(
     key="mailbox, number",
     placement=WithMailbox(),
     checksummed="note",
-    load=_load_mail,
+    load=_load_notifications,
 )
 MARKS = TableSpec(
     "marks",
