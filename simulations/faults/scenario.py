@@ -17,29 +17,29 @@ import trio
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.simulations.faults.census import Census
-from eventcloud.simulations.faults.links import LinkCuts
+from eventcloud.simulations.faults.link_cuts import LinkCuts
 from eventcloud.simulations.faults.oracle.derived import admit_derived
 from eventcloud.simulations.faults.oracle.disks import audit_replicas
 from eventcloud.simulations.faults.oracle.history import History, reconstruct, require
-from eventcloud.simulations.faults.oracle.ledger import NEVER, Ledger
 from eventcloud.simulations.faults.oracle.notifications import judge_by
+from eventcloud.simulations.faults.oracle.observations import NEVER, Ledger
 from eventcloud.simulations.faults.oracle.spaces import judge_deals, set_spaces_aside
 from eventcloud.simulations.faults.oracle.windows import judge_timed
 from eventcloud.simulations.faults.plan import DAY_S, PERISHING, Plan, plan_for
+from eventcloud.simulations.faults.reactions import Census
 from eventcloud.simulations.faults.storm import Storm
 from eventcloud.simulations.faults.workload.backups import BackupMaker, Backups
 from eventcloud.simulations.faults.workload.clients import Client, Stage, read
 from eventcloud.simulations.faults.workload.events import Author
-from eventcloud.simulations.faults.workload.perishables import (
+from eventcloud.simulations.faults.workload.expiring import (
     PerishablePublisher,
     await_expiry,
     set_perishables_aside,
 )
-from eventcloud.simulations.faults.workload.standing import Standing
+from eventcloud.simulations.faults.workload.groups import hire
+from eventcloud.simulations.faults.workload.spaces import Taker, drain
 from eventcloud.simulations.faults.workload.subscribers import Subscriber, Witness
-from eventcloud.simulations.faults.workload.takers import Taker, drain
-from eventcloud.simulations.faults.workload.workers import hire
+from eventcloud.simulations.faults.workload.unattended import Standing
 from eventcloud.simulations.faults.workload.writers import Editor, Publisher, open_source, publish
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.trace import Trace

@@ -7,11 +7,12 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
 
+from eventcloud.simulations.studies.skewed import Event
+
 from eventcloud.peers.control.balancing.policy import FairShare
 from eventcloud.peers.control.splitting.policy import Even, Midpoint
-from eventcloud.simulations.studies import skewed
+from eventcloud.simulations.studies import skewed_data
 from eventcloud.simulations.studies.balance_model import ModelCloud
-from eventcloud.simulations.studies.skewed import Event
 from eventcloud.simulations.studies.study import Progress, Study
 
 if TYPE_CHECKING:
@@ -37,11 +38,11 @@ class _Run:
 
 def study_balance(peers: int, data: Path | None, seed: int, progress: Progress) -> Study:
     makers: dict[str, Callable[[int, Random], list[Event]]] = {
-        "Zipf terms": skewed.zipf_terms,
-        "one huge graph": skewed.one_huge_graph,
+        "Zipf terms": skewed_data.zipf_terms,
+        "one huge graph": skewed_data.one_huge_graph,
     }
     if data:  # first, so that a wrong folder is refused at once
-        makers = {_HOME: partial(skewed.smart_home, data)} | makers
+        makers = {_HOME: partial(skewed_data.smart_home, data)} | makers
     random, runs = Random(f"{seed} capacities"), list[_Run]()
     capacities = [1, _CAPACITY_RATIO] + [
         _CAPACITY_RATIO ** random.random() for _ in range(2, peers)

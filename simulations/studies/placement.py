@@ -9,7 +9,7 @@ from eventcloud.limits import MIB
 from eventcloud.peers.control.placement.availability import Available, Regularity
 from eventcloud.peers.control.placement.policy import Neighbours
 from eventcloud.simulations.studies import churn
-from eventcloud.simulations.studies.replicated import Cloud, Tally
+from eventcloud.simulations.studies.placement_model import Cloud, Tally
 from eventcloud.simulations.studies.study import Progress, Study
 
 if TYPE_CHECKING:

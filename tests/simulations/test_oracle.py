@@ -4,8 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from eventcloud.simulations.faults.oracle.ledger import Ledger, Notice, Opening, Read, Watch, Write
 from eventcloud.simulations.faults.oracle.notifications import judge
+from eventcloud.simulations.faults.oracle.observations import (
+    Ledger,
+    Notice,
+    Opening,
+    Read,
+    Watch,
+    Write,
+)
 from eventcloud.simulations.faults.workload.queries import MUTED, STAMP, VALUE, WITNESS, Query
 from eventcloud.simulations.world import SimulationError
 

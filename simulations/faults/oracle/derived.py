@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from eventcloud.rdf.terms import Term
 from eventcloud.simulations.faults.oracle.history import History, Place, require
-from eventcloud.simulations.faults.oracle.ledger import Write
+from eventcloud.simulations.faults.oracle.observations import Write
 from eventcloud.simulations.faults.workload.queries import NOTABLE, term
 
 DERIVED_SOURCE = "derived"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.simulations.faults.oracle.ledger import NEVER, Ledger, Notice, Write
+from eventcloud.simulations.faults.oracle.observations import NEVER, Ledger, Notice, Write
 from eventcloud.simulations.faults.workload.queries import STAMP, WITNESS
 from eventcloud.simulations.world import SimulationError
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from eventcloud.rdf.terms import ANY_QUAD, Pattern, Quad, Term
 from eventcloud.simulations.faults.oracle.history import History, Place, reconstruct, require
-from eventcloud.simulations.faults.oracle.ledger import Ledger, Read, Watch, Write
+from eventcloud.simulations.faults.oracle.observations import Ledger, Read, Watch, Write
 from eventcloud.simulations.faults.workload import queries
+from eventcloud.simulations.faults.workload.groups import judge_group
 from eventcloud.simulations.faults.workload.queries import SPACES, Solution
-from eventcloud.simulations.faults.workload.workers import judge_group
 
 
 def judge(ledger: Ledger, final_quads: list[Quad], *, keeps_all_history: bool) -> None:

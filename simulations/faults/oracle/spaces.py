@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.ledger import NEVER, Deal, Ledger
+from eventcloud.simulations.faults.oracle.observations import NEVER, Deal, Ledger
 from eventcloud.simulations.faults.workload.queries import SPACES, TASKS, matches
 
 

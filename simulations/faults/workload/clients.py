@@ -13,7 +13,7 @@ from eventcloud.errors import TakenOverError, UnavailableError
 from eventcloud.proxies.connection.session import Session, open_session
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Pattern, Quad
-from eventcloud.simulations.faults.oracle.ledger import Ledger, Read
+from eventcloud.simulations.faults.oracle.observations import Ledger, Read
 from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.faults.workload.events import Author
 from eventcloud.simulations.world import World

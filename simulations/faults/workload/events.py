@@ -9,7 +9,7 @@ from random import Random
 import trio
 
 from eventcloud.rdf.terms import XSD, Quad, Term, Triple, literal
-from eventcloud.simulations.faults.oracle.ledger import Ledger, Write
+from eventcloud.simulations.faults.oracle.observations import Ledger, Write
 from eventcloud.simulations.faults.plan import Plan
 from eventcloud.simulations.faults.workload.queries import (
     KIND,

@@ -15,7 +15,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import XSD_STRING, Term, iri, literal
-from eventcloud.simulations.faults.oracle.ledger import Notice, Watch
+from eventcloud.simulations.faults.oracle.observations import Notice, Watch
 from eventcloud.simulations.faults.workload.clients import Client, Stage
 from eventcloud.simulations.faults.workload.queries import QUERIES, STAMP, WITNESS, Query
 from eventcloud.simulations.world import SimulationError

@@ -5,7 +5,7 @@ import trio
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
-from eventcloud.simulations.faults.oracle.ledger import Opening, Write
+from eventcloud.simulations.faults.oracle.observations import Opening, Write
 from eventcloud.simulations.faults.workload.clients import Client, Stage
 
 

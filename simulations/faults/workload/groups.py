@@ -16,7 +16,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.ledger import NEVER, Handling, Watch
+from eventcloud.simulations.faults.oracle.observations import NEVER, Handling, Watch
 from eventcloud.simulations.faults.workload.clients import Client, Stage
 from eventcloud.simulations.faults.workload.queries import QUERIES
 from eventcloud.simulations.faults.workload.subscribers import notice_of

@@ -7,11 +7,11 @@ import pytest
 
 from eventcloud.peers.spaces import claims
 from eventcloud.peers.spaces.tables import spaces
-from eventcloud.simulations.faults.oracle.ledger import Deal, Ledger
+from eventcloud.simulations.faults.oracle.observations import Deal, Ledger
 from eventcloud.simulations.faults.oracle.spaces import judge_deals
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
-from eventcloud.simulations.faults.workload import takers
+from eventcloud.simulations.faults.workload import spaces as takers
 from eventcloud.simulations.faults.workload.queries import RECEIPTS, TASKS
 from eventcloud.simulations.world import SimulationError
 

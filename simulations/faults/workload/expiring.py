@@ -11,7 +11,7 @@ from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.ledger import Ledger
+from eventcloud.simulations.faults.oracle.observations import Ledger
 from eventcloud.simulations.faults.plan import PERISHING
 from eventcloud.simulations.faults.workload.clients import Client, Stage
 from eventcloud.simulations.faults.workload.queries import term

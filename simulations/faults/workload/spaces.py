@@ -11,7 +11,7 @@ from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.proxies.spaces.transaction import Transaction
 from eventcloud.rdf.terms import Triple
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.ledger import Deal, Ledger
+from eventcloud.simulations.faults.oracle.observations import Deal, Ledger
 from eventcloud.simulations.faults.workload.clients import Client, Stage
 from eventcloud.simulations.faults.workload.queries import RECEIPTS, SPACES, TASKS, term
 from eventcloud.wire.messages.spaces import SILENCE_S
