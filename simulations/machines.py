@@ -10,7 +10,7 @@ from eventcloud.peers.control.audits.eviction import BarredError
 from eventcloud.peers.peer import Peer, run_peer
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.simulations.virtual.disk import VirtualDisk
-from eventcloud.simulations.virtual.host import Host, Surroundings
+from eventcloud.simulations.virtual.host import Host, Infrastructure
 from eventcloud.wire.transport.addresses import join_address
 from eventcloud.wire.transport.network import Environment
 
@@ -18,6 +18,8 @@ _FIRST_PORT = 7600
 
 
 class TrackerHost(Host):
+    """The host of the simulated cloud's tracker."""
+
     @property
     def address(self) -> str:
         return join_address(self.name, _FIRST_PORT)
@@ -27,10 +29,12 @@ class TrackerHost(Host):
 
 
 class Machine(Host):
-    def __init__(self, name: str, surroundings: Surroundings, config: PeerConfig) -> None:
-        super().__init__(name, surroundings)
+    """A host with a virtual disk, which runs one peer and can crash and restart it."""
+
+    def __init__(self, name: str, infrastructure: Infrastructure, config: PeerConfig) -> None:
+        super().__init__(name, infrastructure)
         self.config = config
-        self.disk = VirtualDisk(surroundings.random_for(f"{name} disk"))
+        self.disk = VirtualDisk(infrastructure.random_for(f"{name} disk"))
         self.peer: Peer | None = None
         """Set while it runs, from the moment it is ready."""
         self.error: Error | None = None
@@ -66,7 +70,7 @@ class Machine(Host):
             except (StorageError, BarredError) as error:
                 if is_current():
                     self.error = error
-                    self.surroundings.trace.note(self.name, f"stopped: {error}")
+                    self.infrastructure.trace.note(self.name, f"stopped: {error}")
             else:
                 self.has_left = is_current()
 
@@ -78,7 +82,10 @@ class Machine(Host):
         await self._ready_or_gone.wait()
 
     def crash(self, *, silently: bool = False) -> None:
-        """Either kind of crash loses what the disk had not synced."""
+        """Kills the peer or, `silently`, cuts the power.
+
+        Either loses what the disk had not synced.
+        """
         if self.is_running:
             self.disk.crash()
         super().crash(silently=silently)

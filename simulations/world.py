@@ -1,7 +1,9 @@
-"""A whole cloud in one process: production peers and clients on a virtual clock, network and disk.
+"""A simulated world: a whole cloud and its clients in one process, running the production code.
 
-One seed gives one run. It fails if an exception escapes any process, if anything logs an error
-that no injected damage explains, or if it does not end.
+The clock, the network and the disks are virtual, and all randomness comes from one seed, so a seed
+always gives the same run. `run_simulation` makes a `World` and passes it to a scenario. The run
+fails if an exception escapes any process, if anything logs an error that no injected damage
+explains, or if it does not end.
 """
 
 import logging
@@ -19,7 +21,7 @@ from eventcloud.peers.control.audits import auditor, eviction
 from eventcloud.peers.zones import snapshots
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.simulations.machines import Machine, TrackerHost
-from eventcloud.simulations.virtual.host import Host, Surroundings
+from eventcloud.simulations.virtual.host import Host, Infrastructure
 from eventcloud.simulations.virtual.network import VirtualNetwork
 from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
 from eventcloud.simulations.virtual.trace import Trace
@@ -30,7 +32,7 @@ from eventcloud.wire.messages.operating import CloudStatus, GetStatus
 Result = TypeVar("Result")
 
 _PATIENCE_S = 120.0
-_LOOK_EVERY_S = 0.01
+_POLL_S = 0.01
 _ASK_EVERY_S = 0.25
 _COUNTED = {
     (snapshots.__name__, logging.INFO): "snapshots",
@@ -40,18 +42,20 @@ _COUNTED = {
 
 
 class SimulationError(AssertionError):
-    """Something that must hold did not."""
+    """A simulated run broke a guarantee, or did not finish."""
 
 
 class World:
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.surroundings = surroundings
-        self.network = surroundings.network
-        self.trace = surroundings.trace
-        self.tasks = surroundings.tasks
+    """What a scenario controls: the tracker, the peers' machines, clients and the network."""
+
+    def __init__(self, infrastructure: Infrastructure) -> None:
+        self.infrastructure = infrastructure
+        self.network = infrastructure.network
+        self.trace = infrastructure.trace
+        self.tasks = infrastructure.tasks
         """Tasks started here are cancelled when the run ends."""
-        self.random = surroundings.random_for("world")
-        self.tracker = TrackerHost("tracker", surroundings)
+        self.random = infrastructure.random_for("world")
+        self.tracker = TrackerHost("tracker", infrastructure)
         self.machines: list[Machine] = []
         self.hosts: list[Host] = [self.tracker]
         self.sync_s = 0.002
@@ -77,29 +81,34 @@ class World:
         if self.capacities:
             peer_config.setdefault("capacity", self.random.choice(self.capacities))
         config = PeerConfig(**self._peer_config | peer_config)
-        machine = Machine(f"peer-{len(self.machines) + 1}", self.surroundings, config)
+        machine = Machine(f"peer-{len(self.machines) + 1}", self.infrastructure, config)
         machine.disk.sync_s = self.sync_s
         self.machines.append(machine)
         self.hosts.append(machine)
         return machine
 
     async def add_peer(self, **peer_config: Any) -> Machine:
-        """Returns once the new peer owns a zone."""
+        """Adds a machine and starts it. Returns once the new peer leads a zone."""
         machine = self.add_machine(**peer_config)
         with within(_PATIENCE_S, f"{machine.name} did not join"):
             await machine.start()
         return machine
 
     def add_client(self, name: str | None = None) -> Host:
-        host = Host(name or f"client-{next(self._client_numbers)}", self.surroundings)
+        """A host for a client to run on."""
+        host = Host(name or f"client-{next(self._client_numbers)}", self.infrastructure)
         self.hosts.append(host)
         return host
 
     @property
+    def members(self) -> list[Machine]:
+        """The machines whose peers have not left the cloud, whether or not they are running."""
+        return [machine for machine in self.machines if not machine.has_left]
+
+    @property
     def addresses(self) -> str:
         """What a client is told: the tracker, and the peers where they are now."""
-        peers = [machine.address for machine in self.machines if not machine.has_left]
-        return ",".join([self.tracker.address, *peers])
+        return ",".join([self.tracker.address, *(machine.address for machine in self.members)])
 
     def session(
         self,
@@ -113,9 +122,10 @@ class World:
         return open_session(address or self.addresses, timeout_s, environment)
 
     async def until(self, condition: Callable[[], object], timeout_s: float = _PATIENCE_S) -> None:
+        """Polls the condition, and fails the run if it does not come to hold in time."""
         with within(timeout_s, "the condition did not come to hold"):
             while not condition():  # noqa: ASYNC110
-                await trio.sleep(_LOOK_EVERY_S)
+                await trio.sleep(_POLL_S)
 
     async def until_healthy(self, timeout_s: float = _PATIENCE_S) -> CloudStatus:
         """Returns once the cloud calls itself settled, and consists of the running peers."""
@@ -155,9 +165,9 @@ def _describe(status: CloudStatus | None) -> str:
         for peer, up in status.peers
     ]
     zones = [
-        f"zone {zone.id}: epoch={zone.epoch} owner={zone.leader} home={zone.preferred_leader} "
-        f"replicas={','.join(zone.replicas)} learners={','.join(zone.learners)} "
-        f"frozen={zone.frozen} settled={each.settled}"
+        f"zone {zone.id}: epoch={zone.epoch} leader={zone.leader} frozen={zone.frozen} "
+        f"preferred_leader={zone.preferred_leader} settled={each.settled} "
+        f"replicas={','.join(zone.replicas)} learners={','.join(zone.learners)}"
         for each in status.zones
         for zone in [each.zone]
     ]
@@ -219,13 +229,13 @@ def run_simulation(
     limit_s: float = 3600.0,
 ) -> Result:
     """Runs `main` in a new world, for at most `limit_s` of virtual time."""
-    story = trace or Trace()
+    trace = trace or Trace()
     scheduler = Scheduler(Random(f"{seed} scheduler"))
-    network = VirtualNetwork(Random(f"{seed} network"), story)
+    network = VirtualNetwork(Random(f"{seed} network"), trace)
 
     async def run() -> Result:
         async with task_group() as tasks:
-            world = World(Surroundings(seed, scheduler, network, story, tasks))
+            world = World(Infrastructure(seed, scheduler, network, trace, tasks))
             watchdog = _Watchdog(world)
             scheduler.on_spin = lambda names: watchdog.fail(f"tasks spin without waiting: {names}")
             with watchdog.listening(), within(limit_s, "the run did not end"):

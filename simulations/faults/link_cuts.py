@@ -1,7 +1,7 @@
-"""Cuts single links between peers for long, and demands that the cloud goes on meanwhile.
+"""Cuts single links between peers for a long time, and checks that the cloud goes on meanwhile.
 
 A lasting cut is made during the storm and kept to the end of the run, so the cloud must settle and
-finish all its work round it. A fresh cut is made in the calm, where nothing excuses a delay.
+finish all its work by relaying. A fresh cut is made in the calm, where nothing excuses a delay.
 """
 
 from typing import NoReturn
@@ -11,7 +11,8 @@ import trio
 
 from eventcloud.proxies.admin import operations
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.workload.clients import Stage, read
+from eventcloud.simulations.faults.oracle.observations import Write
+from eventcloud.simulations.faults.workload.clients import Scenario, read
 from eventcloud.simulations.faults.workload.writers import open_source, publish
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.network import Partition
@@ -21,34 +22,36 @@ from eventcloud.waiting import task_group
 _LONGEST_DELAY_S = 10.0
 _FRESH_CUT_S = 12.0
 _WRITE_GAP_S = 2.0
-_LOOK_EVERY_S = 0.25
+_POLL_S = 0.25
 
 
 class LinkCuts:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._world = stage.world
-        self._random = stage.world.surroundings.random_for("link cuts")
+    """The cut links of one run. Some chain of working links always joins all the peers."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
+        self._world = scenario.world
+        self._random = scenario.world.infrastructure.random_for("link cuts")
         self._cuts: dict[tuple[Machine, Machine], Partition] = {}
 
     async def run(self) -> NoReturn:
-        """Makes the lasting cut, and heals it only if leaves make it part the cloud in two."""
-        await trio.sleep(self._random.uniform(0, self._stage.plan.storm_s))
+        """Makes the lasting cut, and heals it only if peers that leave make it split the cloud."""
+        await trio.sleep(self._random.uniform(0, self._scenario.plan.storm_s))
         self._cut("lasting link cut")
         while True:
-            await trio.sleep(_LOOK_EVERY_S)
+            await trio.sleep(_POLL_S)
             while not networkx.is_connected(self._working_links()):
                 self._world.network.heal(self._cuts.popitem()[1])
 
     async def demand_progress(self) -> None:
-        """For a cloud that has settled. Each peer serves a client throughout."""
+        """Cuts a link in a settled cloud, and checks that every peer goes on serving clients."""
         if not (ends := self._cut("fresh link cut")) and self._cuts:
             self._world.network.heal(self._cuts.popitem()[1])
             ends = self._cut("fresh link cut")
         if not ends:
             return
         async with task_group() as tasks:
-            for machine in self._members():
+            for machine in self._world.members:
                 tasks.start_soon(self._work_through, machine)
         async with self._world.session() as session:
             named = [each["peers"] for each in (await operations.status(session))["problems"]]
@@ -63,48 +66,44 @@ class LinkCuts:
         )
 
     async def _work_through(self, entry: Machine) -> None:
-        stage, end = self._stage, trio.current_time() + _FRESH_CUT_S
+        scenario, end = self._scenario, trio.current_time() + _FRESH_CUT_S
         stalled = f"any path: through {entry.name}, a write was not stored, notified and read"
         async with self._world.session(address=entry.address) as session:
             source = None
             while trio.current_time() < end:
                 with within(_LONGEST_DELAY_S, stalled):
-                    source = source or await open_source(session, stage, f"through-{entry.name}")
-                    write = await publish(session, stage, source)
+                    source = source or await open_source(session, scenario, f"through-{entry.name}")
+                    write = await publish(session, scenario, source)
                     await source.flush()
-                    write.acknowledged = write.finished = stage.ledger.now()
-                    await self._until_witnessed(write.place)
-                    await read(session, stage.ledger, "query", (write.stamp, None, None, None))
+                    write.acknowledged = write.finished = scenario.observed.now()
+                    await self._until_notified(write)
+                    await read(session, scenario.observed, "query", (write.stamp, None, None, None))
                 await trio.sleep(_WRITE_GAP_S)
 
-    async def _until_witnessed(self, place: tuple[str, int] | None) -> None:
-        notices = self._stage.ledger.watches[0].notices
-        await self._world.until(lambda: any((n.source, n.sequence) == place for n in notices))
+    async def _until_notified(self, write: Write) -> None:
+        notifications = self._scenario.observed.subscriptions[0].notifications  # the observer's
+        await self._world.until(lambda: any(each.place == write.place for each in notifications))
 
     def _cut(self, kind: str) -> tuple[Machine, Machine] | None:
-        """Only a link without which a chain of others still joins all the peers."""
+        """Cuts a link without which the peers stay connected, if there is one. Returns its ends."""
         links = self._working_links()
         if not (spare := [ends for ends in links.edges if _is_spare(links, ends)]):
             return None
         one, other = self._random.sample(self._random.choice(spare), 2)
         one_way = self._random.random() < 0.5
-        self._world.trace.count(
-            "faults", kind, f"{one.name} {'>' if one_way else '|'} {other.name}"
-        )
+        sign = ">" if one_way else "|"
+        self._world.trace.count("faults", kind, f"{one.name} {sign} {other.name}")
         cut = self._world.network.partition([one.name], [other.name], one_way=one_way)
         self._cuts[one, other] = cut
         return one, other
 
     def _working_links(self) -> "networkx.Graph[Machine]":
-        links: networkx.Graph[Machine] = networkx.complete_graph(self._members())
+        links: networkx.Graph[Machine] = networkx.complete_graph(self._world.members)
         links.remove_edges_from(self._cuts)
         return links
 
-    def _members(self) -> list[Machine]:
-        return [machine for machine in self._world.machines if not machine.has_left]
-
 
 def _is_spare(links: "networkx.Graph[Machine]", ends: tuple[Machine, Machine]) -> bool:
-    rest = links.copy()
-    rest.remove_edge(*ends)
-    return networkx.is_connected(rest)
+    others = links.copy()
+    others.remove_edge(*ends)
+    return networkx.is_connected(others)

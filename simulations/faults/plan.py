@@ -1,10 +1,9 @@
-"""What a seed picks before its run starts: the cloud, the workload and the faults.
+"""The plan of a run: the cloud, the workload and the faults that a seed picks before it starts.
 
-Each seed leaves some kinds of fault out and has much of others, since a bug often needs many of one
+Each seed leaves some kinds of fault out and has many of others, since a bug often needs many of one
 kind in a row. Limits that production reaches in days are set low enough to be reached in seconds.
 """
 
-import dataclasses
 import json
 from dataclasses import dataclass
 from random import Random
@@ -36,13 +35,26 @@ FAULT_WEIGHTS = {
     "leave": 1.5,
 }
 
+_TIMINGS = [
+    Timing("window", 500, 500),
+    Timing("window", 1000, 250),
+    Timing("window", 700, 300),
+    Timing("count", 2, 2),
+    Timing("count", 3, 1),
+    Timing("within", 400, 400),
+    Timing("silence", 600, 600, "?g"),
+    Timing("episode", 400, 400, "?g"),
+]
+
 DAY_S = 24 * 3600.0
-PERISHING = ExpiryRule(6.0, source="perishable")
+SHORT_EXPIRY = ExpiryRule(6.0, source="perishable")
 _NEVER_DUE = ExpiryRule(2 * DAY_S, graph_prefix="urn:sim:")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
+    """The parameters of one run. A field that ends in `gap_s` is a mean time between actions."""
+
     peers: int
     settings: Settings
     log_tail_bytes: int
@@ -61,12 +73,13 @@ class Plan:
     event_age_s: float = 0
     """How long before its writing an event's time lies, give or take some disorder."""
     derives: bool = False
+    """Whether a subscription publishes its results as derived events."""
     workers: int = 0
-    """Of the one consumer group."""
+    """How many the one consumer group has."""
     capacities: tuple[float, ...] = ()
     """If given, each peer declares one of these."""
     takers: int = 0
-    """Workers of the triple space."""
+    """How many workers take tasks from the triple space."""
     cuts_links: bool = False
     backs_up: bool = False
     wrong_clock_s: float = 0
@@ -78,6 +91,7 @@ class Plan:
 
     @property
     def outvotes_a_clock(self) -> bool:
+        """Whether there are enough right clocks for the cloud to ignore one wrong one."""
         return self.peers >= 3 and self.settings.replicas >= 2
 
     @property
@@ -86,6 +100,7 @@ class Plan:
 
 
 def plan_for(seed: int, peers: int | None = None) -> Plan:
+    """The plan of a seed. `peers` overrides the size that it picks."""
     random, default = Random(f"{seed} plan"), Settings()
     pick = random.choice
     drawn_peers = pick([1, 2, 2, 3, 3, 3, 3, 3, 4, 5])
@@ -117,75 +132,49 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
         takers=Random(f"{seed} takers").choice([0, 0, 0, 0, 2, 3]),
     )
     if random.random() < 0.25:
-        plan = _with_eager_control(plan, random, not peers)
-    return _with_long_faults(plan, Random(f"{seed} long faults"))
+        _make_control_eager(plan, random, may_grow=not peers)
+    _add_long_faults(plan, Random(f"{seed} long faults"))
+    return plan
 
 
-def _with_long_faults(plan: Plan, random: Random) -> Plan:
-    cuts_links, backs_up = plan.peers >= 3 and random.random() < 0.4, random.random() < 0.3
-    plan = dataclasses.replace(plan, cuts_links=cuts_links, backs_up=backs_up)
+def _add_long_faults(plan: Plan, random: Random) -> None:
+    """May add what lasts through a run: cut links, a backup, and a clock that is days wrong."""
+    plan.cuts_links = plan.peers >= 3 and random.random() < 0.4
+    plan.backs_up = random.random() < 0.3
     if random.random() >= 0.35:
-        return plan
+        return
+    plan.wrong_clock_s = random.choice([1, -1]) * random.uniform(3, 30) * DAY_S
     # The wrong clock is the only one, and right ones outnumber it wherever they did at the start.
-    plan = dataclasses.replace(
-        plan,
-        wrong_clock_s=random.choice([1, -1]) * random.uniform(3, 30) * DAY_S,
-        settings=replace(plan.settings, expiry=(PERISHING, _NEVER_DUE)),
-        fault_weights=plan.fault_weights | {"clock skew": 0},
-    )
+    plan.fault_weights["clock skew"] = 0
     if plan.outvotes_a_clock:
-        return plan
-    # Otherwise the cloud's time may follow it, and only this much is promised: nothing is lost.
-    return dataclasses.replace(
-        plan, timings=(), settings=replace(plan.settings, expiry=(_NEVER_DUE,))
-    )
+        plan.settings = replace(plan.settings, expiry=(SHORT_EXPIRY, _NEVER_DUE))
+    else:  # the cloud's time may follow it, and all that is promised is that nothing is lost
+        plan.settings, plan.timings = replace(plan.settings, expiry=(_NEVER_DUE,)), ()
 
 
-def _with_eager_control(plan: Plan, random: Random, may_grow: bool) -> Plan:
-    """The control layer is always on, but at its usual pace does little in so short a run."""
+def _make_control_eager(plan: Plan, random: Random, *, may_grow: bool) -> None:
+    """Speeds the control layer up, since at its usual pace it does little in so short a run."""
+    placements = [
+        {"use": "neighbours", "calm_s": 2},
+        {"use": "available", "day_s": 24, "calm_s": 2},
+        {"use": "regularity", "day_s": 24, "patience_days": 1},
+    ]
+    pace = {"patience_s": 1, "pause_s": 1, "rest_s": 3}
     control = {
         "audit": {"every_s": 2, "patience": 3},
         "load": {"work_s": 6000},
-        "balancing": {
-            "patience_s": 1,
-            "pause_s": 1,
-            "rest_s": 3,
-            "least_quads": 0,
-            "tolerance": 1.1,
-        },
-        "placement": random.choice(
-            [
-                {"use": "neighbours", "calm_s": 2},
-                {"use": "available", "day_s": 24, "calm_s": 2},
-                {"use": "regularity", "day_s": 24, "patience_days": 1},
-            ]
-        ),
+        "balancing": pace | {"least_quads": 0, "tolerance": 1.1},
+        "placement": random.choice(placements),
     }
     replicas = min(plan.settings.replicas, random.choice([2, 3]))
-    settings = replace(plan.settings, replicas=replicas, control=json.dumps(control))
-    return dataclasses.replace(
-        plan,
-        peers=max(plan.peers, replicas + 1) if may_grow else plan.peers,
-        settings=settings,
-        storm_s=3 * plan.storm_s,
-        fault_gap_s=4 * plan.fault_gap_s,
-        capacities=(1, 1, 2, 4),
-    )
+    plan.settings = replace(plan.settings, replicas=replicas, control=json.dumps(control))
+    if may_grow:
+        plan.peers = max(plan.peers, replicas + 1)
+    plan.storm_s *= 3
+    plan.fault_gap_s *= 4
+    plan.capacities = 1, 1, 2, 4
 
 
 def _timing(random: Random) -> Timing:
-    pick = random.choice
-    shape = pick(
-        [
-            Timing("window", 500, 500),
-            Timing("window", 1000, 250),
-            Timing("window", 700, 300),
-            Timing("count", 2, 2),
-            Timing("count", 3, 1),
-            Timing("within", 400, 400),
-            Timing("silence", 600, 600, "?g"),
-            Timing("episode", 400, 400, "?g"),
-        ]
-    )
-    clock = pick([TIME, TIME, ""])
-    return replace(shape, time_property=clock, lateness_ms=pick([0, 0, 700]), idle_ms=1000)
+    shape, clock = random.choice(_TIMINGS), random.choice([TIME, TIME, ""])
+    return replace(shape, time_property=clock, lateness_ms=random.choice([0, 0, 700]), idle_ms=1000)

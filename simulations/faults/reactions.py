@@ -1,6 +1,7 @@
-"""Counts what the cloud did about the faults, to show what a seed exercised. It judges nothing.
+"""Counts the splits, merges and elections of a run, to show what a seed exercised.
 
-It looks at the peers a few times a second, so it can miss a very short-lived leader.
+It checks nothing. It polls the peers a few times a second, so it can miss a very short-lived
+leader.
 """
 
 from typing import NoReturn
@@ -10,23 +11,25 @@ import trio
 from eventcloud.simulations.world import World
 from eventcloud.wire.messages.cloud import ZoneId
 
-_LOOK_EVERY_S = 0.2
+_POLL_S = 0.2
 
 
-class Census:
+class ReactionCounter:
+    """Adds to the trace each split, merge and election that happens after it is made."""
+
     def __init__(self, world: World) -> None:
         self._world = world
         self._zones: set[ZoneId] = set()
         self._absorbed: set[ZoneId] = set()
         self._terms: set[tuple[ZoneId, int]] = set()
-        self._look(counting=False)
+        self._count(counting=False)
 
     async def run(self) -> NoReturn:
         while True:
-            await trio.sleep(_LOOK_EVERY_S)
-            self._look(counting=True)
+            await trio.sleep(_POLL_S)
+            self._count(counting=True)
 
-    def _look(self, *, counting: bool) -> None:
+    def _count(self, *, counting: bool) -> None:
         changes = []
         for machine in self._world.machines:
             for replica in machine.peer.replicas.all() if machine.peer else ():

@@ -1,7 +1,9 @@
-"""Injects the faults. Each is an episode that ends by itself, and any number may overlap.
+"""The storm: the phase of a run in which faults are injected at random.
 
-A disk loses synced data only while every other copy is healthy, and then no other disk does until
-the cloud is healthy again. So no zone loses a majority for good, and every promise stays due.
+Each fault is an episode that ends by itself, and any number may overlap. The exception is the loss
+of synced data. A disk suffers that only while every other copy is healthy, and then no other disk
+does until the cloud is healthy again. So no zone loses a majority for good, and every guarantee
+must still hold.
 """
 
 from collections.abc import Awaitable, Callable
@@ -12,7 +14,7 @@ import trio
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.proxies.admin import operations
-from eventcloud.simulations.faults.workload.clients import Client, Stage
+from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.host import Host
 from eventcloud.waiting import task_group
@@ -23,11 +25,13 @@ _LONGEST_SKEW_S = 20.0
 
 
 class Storm:
-    def __init__(self, stage: Stage, clients: list[Client]) -> None:
-        self._stage = stage
-        self._world = world = stage.world
+    """Injects the faults of one plan into the network, the processes, the disks and the members."""
+
+    def __init__(self, scenario: Scenario, clients: list[WorkloadClient]) -> None:
+        self._scenario = scenario
+        self._world = world = scenario.world
         self._clients = clients
-        self._random = world.surroundings.random_for("storm")
+        self._random = world.infrastructure.random_for("storm")
         self._leavers: list[Machine] = []
         self._old_images = {machine: machine.disk.image() for machine in world.machines}
         self._episodes: dict[str, Callable[[], Awaitable[None]]] = {
@@ -42,8 +46,8 @@ class Storm:
             "crash of all": self._crash_all,
             "tracker loss": self._lose_tracker,
             "client crash": self._crash_client,
-            "full disk": self._fill_disk,
-            "failed sync": self._fail_sync,
+            "full disk": partial(self._fail_disk, "full disk", flag="full"),
+            "failed sync": partial(self._fail_disk, "failed sync", flag="fails_next_sync"),
             "join": self._join,
             "leave": self._leave,
         }
@@ -55,7 +59,7 @@ class Storm:
 
     async def run(self) -> None:
         """Returns when the last episode has ended, and all that crashed has been started again."""
-        plan = self._stage.plan
+        plan = self._scenario.plan
         kinds, weights = zip(*plan.fault_weights.items(), strict=True)
         end = trio.current_time() + plan.storm_s
         while trio.current_time() < end:
@@ -76,13 +80,13 @@ class Storm:
         host, extra_s = self._random.choice(self._hosts()), self._random.uniform(0.02, 0.6)
         self._count("delay", f"{host.name} by {extra_s:.2f} s")
         self._world.network.slow_down(host.name, extra_s)
-        await self._last_a_while()
+        await self._let_it_last()
         self._world.network.slow_down(host.name, 0)
 
     async def _loss(self) -> None:
         self._world.network.loss = loss = self._random.uniform(0.01, 0.3)
         self._count("loss", f"{loss:.0%}")
-        await self._last_a_while()
+        await self._let_it_last()
         self._world.network.loss = 0
 
     async def _break_connections(self) -> None:
@@ -91,7 +95,7 @@ class Storm:
         self._world.network.break_connections(host)
 
     async def _partition(self, kind: str, *, one_way: bool) -> None:
-        random, victim = self._random, self._random.choice(self._members())
+        random, victim = self._random, self._random.choice(self._world.members)
         others = [host.name for host in self._hosts() if host is not victim]
         # A host on neither side bridges the two.
         sides = {name: random.choices(["in", "out", None], [2, 6, 1])[0] for name in others}
@@ -100,7 +104,7 @@ class Storm:
         senders, receivers = random.sample([inside, outside], 2)
         self._count(kind, f"{' '.join(senders)} | {' '.join(receivers)}")
         partition = self._world.network.partition(senders, receivers, one_way=one_way)
-        await self._last_a_while()
+        await self._let_it_last()
         self._world.trace.note("faults", f"heals the {kind} around {victim.name}")
         self._world.network.heal(partition)
 
@@ -109,33 +113,34 @@ class Storm:
     async def _pause(self) -> None:
         host, seconds = self._random.choice(self._hosts()), self._duration_s()
         if self._random.random() < 0.7:
-            host = self._random.choice(self._members())
+            host = self._random.choice(self._world.members)
         self._count("pause", f"{host.name} for {seconds:.2f} s")
         host.pause(seconds)
         await trio.sleep(seconds)
 
     async def _skew(self) -> None:
         """Lasts to the end of the run."""
-        machine = self._random.choice(self._members())
+        machine = self._random.choice(self._world.members)
         machine.skew_s = self._random.uniform(-_LONGEST_SKEW_S, _LONGEST_SKEW_S)
         self._count("clock skew", f"{machine.name} by {machine.skew_s:+.1f} s")
 
     async def _crash(self) -> None:
         await self._await_a_bad_moment()
-        await self._bounce("crash", [self._random.choice(self._members())])
+        await self._crash_and_restart("crash", [self._random.choice(self._world.members)])
 
     async def _crash_all(self) -> None:
         await self._await_a_bad_moment()
-        await self._bounce("crash of all", self._members())
+        await self._crash_and_restart("crash of all", self._world.members)
 
     async def _await_a_bad_moment(self) -> None:
-        """Just after an acknowledgement, the least has been done to make it good."""
+        """Often waits for an acknowledgement, since a crash just then is the likeliest to lose
+        it."""
         if self._random.random() < 0.6:
             with trio.move_on_after(1):
-                await self._stage.acknowledged.wait()
+                await self._scenario.acknowledged.wait()
 
-    async def _bounce(self, kind: str, machines: list[Machine]) -> None:
-        running, silently = [each for each in machines if each.is_running], self._coin()
+    async def _crash_and_restart(self, kind: str, machines: list[Machine]) -> None:
+        running, silently = [each for each in machines if each.is_running], self._coin_flip()
         if running:
             how = "power cut" if silently else "killed"
             self._count(kind, f"{' '.join(each.name for each in running)}, {how}")
@@ -145,7 +150,7 @@ class Storm:
                 restarts.start_soon(self._restart_later, machine)
 
     async def _restart_later(self, machine: Machine) -> None:
-        await self._last_a_while()
+        await self._let_it_last()
         self._restart(machine)
 
     def _restart(self, machine: Machine) -> None:
@@ -155,53 +160,41 @@ class Storm:
             self._count("restart at a new address" if moves else "restart", machine.address)
 
     async def _lose_tracker(self) -> None:
-        tracker = self._world.tracker
-        if tracker.is_running:
-            self._count("tracker loss")
-            tracker.crash(silently=self._coin())
-            await self._last_a_while()
-            tracker.boot()
+        await self._crash_host("tracker loss", self._world.tracker, self._world.tracker.boot)
 
     async def _crash_client(self) -> None:
         client = self._random.choice(self._clients)
-        if client.host.is_running:
-            self._count("client crash", client.host.name)
-            client.host.crash(silently=self._coin())
-            await self._last_a_while()
-            client.boot()
+        await self._crash_host("client crash", client.host, client.boot)
+
+    async def _crash_host(self, kind: str, host: Host, boot: Callable[[], None]) -> None:
+        if host.is_running:
+            self._count(kind, host.name)
+            host.crash(silently=self._coin_flip())
+            await self._let_it_last()
+            boot()
 
     # Disks
 
-    async def _fill_disk(self) -> None:
-        machine = self._random.choice(self._members())
-        self._count("full disk", machine.name)
-        machine.disk.full = True
-        await self._last_a_while()
-        machine.disk.full = False
-        await self._restart_if_stopped(machine)
-
-    async def _fail_sync(self) -> None:
-        machine = self._random.choice(self._members())
-        self._count("failed sync", machine.name)
-        machine.disk.fails_next_sync = True
-        await self._last_a_while()
-        machine.disk.fails_next_sync = False
-        await self._restart_if_stopped(machine)
-
-    async def _restart_if_stopped(self, machine: Machine) -> None:
+    async def _fail_disk(self, kind: str, *, flag: str) -> None:
+        """Sets one of a disk's fault flags for a while, and restarts the peer if that stops it."""
+        machine = self._random.choice(self._world.members)
+        self._count(kind, machine.name)
+        setattr(machine.disk, flag, True)
+        await self._let_it_last()
+        setattr(machine.disk, flag, False)
         await trio.sleep(0.5)  # for a peer that has just met the fault to finish stopping
         if machine.error:
             self._restart(machine)
 
     def _can_lose_a_disk(self) -> bool:
-        copies = min(self._stage.plan.settings.replicas, len(self._stayers()))
+        copies = min(self._scenario.plan.settings.replicas, len(self._staying()))
         return copies >= _FEWEST_COPIES_TO_LOSE_ONE
 
     async def _lose_disk(self, kind: str) -> None:
         await self._world.until_healthy()
-        machine = self._random.choice(self._stayers())
+        machine = self._random.choice(self._staying())
         self._count(kind, machine.name)
-        machine.crash(silently=self._coin())
+        machine.crash(silently=self._coin_flip())
         self._disk_losses[kind](machine)
         await self._restart_later(machine)
         await self._world.until_healthy()
@@ -215,15 +208,14 @@ class Storm:
     # Members
 
     async def _join(self) -> None:
-        if len(self._world.machines) < self._stage.plan.peers + _MOST_PEERS_JOINED:
+        if len(self._world.machines) < self._scenario.plan.peers + _MOST_PEERS_JOINED:
             machine = self._world.add_machine()
             self._count("join", machine.name)
             machine.boot()
 
     async def _leave(self) -> None:
-        stayers = self._stayers()
-        ready = [machine for machine in stayers if machine.peer]
-        plan = self._stage.plan
+        ready = [machine for machine in self._staying() if machine.peer]
+        plan = self._scenario.plan
         if len(ready) > (3 if plan.wrong_clock_s and plan.outvotes_a_clock else 1):
             machine = self._random.choice(ready)
             self._leavers.append(machine)
@@ -234,13 +226,10 @@ class Storm:
                     await operations.leave(session, machine.address)
 
     def _hosts(self) -> list[Host]:
-        return [self._world.tracker, *self._members(), *(each.host for each in self._clients)]
+        return [self._world.tracker, *self._world.members, *(each.host for each in self._clients)]
 
-    def _members(self) -> list[Machine]:
-        return [machine for machine in self._world.machines if not machine.has_left]
-
-    def _stayers(self) -> list[Machine]:
-        return [machine for machine in self._members() if machine not in self._leavers]
+    def _staying(self) -> list[Machine]:
+        return [machine for machine in self._world.members if machine not in self._leavers]
 
     # Chance
 
@@ -248,11 +237,11 @@ class Storm:
         """Some faults end before anyone notices; some outlast elections, and some the rebuild."""
         return self._random.uniform(0.02, self._random.choice([0.3, 2.0, 5.0]))
 
-    async def _last_a_while(self) -> None:
+    async def _let_it_last(self) -> None:
         await trio.sleep(self._duration_s())
 
-    def _coin(self) -> bool:
+    def _coin_flip(self) -> bool:
         return self._random.random() < 0.5
 
-    def _count(self, kind: str, detail: str = "") -> None:
+    def _count(self, kind: str, detail: str) -> None:
         self._world.trace.count("faults", kind, detail)

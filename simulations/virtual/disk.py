@@ -1,8 +1,9 @@
-"""A disk in memory that keeps, through a crash, only what it has promised to keep.
+"""A virtual disk: files in memory, which keep through a crash only what was synced.
 
-A file is the list of what it may hold after a crash: its last synced content, and its content after
-each commit since. A sync counts once its time has passed. Each life of a process works on a `Mount`
-of its own, which a crash cuts loose, so whatever a dying process still does changes nothing.
+A file is a list of what it may hold after a crash: its last synced content, and its content after
+each commit since. A sync takes virtual time, and counts only once that has passed. Each run of a
+process works on a `Mount` of its own, which a crash detaches, so whatever a dying process still
+does changes nothing.
 """
 
 import errno
@@ -26,6 +27,8 @@ _WORK_S = 0.0002
 
 
 class _File:
+    """The contents that a file may have after a crash, from the last synced to the current."""
+
     def __init__(self, content: bytes = b"") -> None:
         self.versions = [content]
         self.synced = 0
@@ -40,6 +43,7 @@ class _File:
         return self.synced + len(self.versions) - 1
 
     def settle(self, version: int) -> None:
+        """Completes a sync: a crash can no longer bring back anything before that version."""
         if version > self.synced:
             del self.versions[: version - self.synced]
             self.synced = version
@@ -51,6 +55,8 @@ class _Connection(sqlite3.Connection):
 
 
 class VirtualDisk:
+    """One machine's disk, and the faults that a scenario can give it."""
+
     def __init__(self, random: Random) -> None:
         if not hasattr(sqlite3.Connection, "serialize"):
             raise StorageError("the simulator needs a Python built with SQLite 3.36 or later")
@@ -73,6 +79,7 @@ class VirtualDisk:
         return Mount(self, self._files)
 
     def is_current(self, files: dict[str, _File]) -> bool:
+        """Whether a mount's files are still this disk's, or else a crash has detached them."""
         return files is self._files
 
     def crash(self) -> None:
@@ -84,6 +91,7 @@ class VirtualDisk:
         })  # fmt: skip
 
     def image(self) -> Image:
+        """A copy of every file as it is now, for `restore`."""
         return {name: file.content for name, file in self._files.items()}
 
     def restore(self, image: Image) -> None:
@@ -103,7 +111,7 @@ class VirtualDisk:
 
 
 class Mount:
-    """The `Disk` of one process."""
+    """The `Disk` that one run of a process sees. Its work runs inline, and then takes time."""
 
     def __init__(self, disk: VirtualDisk, files: dict[str, _File]) -> None:
         self._disk = disk

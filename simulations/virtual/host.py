@@ -1,7 +1,7 @@
-"""A computer that runs one process at a time, with randomness and a wall clock of its own.
+"""A virtual host: a computer that runs one process at a time, with its own clock and randomness.
 
 A crash takes effect at once: the process is cut off from the network first, and only then are its
-tasks cancelled, so it gets no last word out.
+tasks cancelled, so it can send nothing more.
 """
 
 from collections.abc import Awaitable, Callable
@@ -20,8 +20,8 @@ START_OF_TIME_S = 1_800_000_000.0
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """What all hosts share."""
+class Infrastructure:
+    """What all the hosts of one world share."""
 
     seed: int
     scheduler: Scheduler
@@ -30,7 +30,8 @@ class Surroundings:
     tasks: trio.Nursery
 
     def random_for(self, purpose: str) -> Random:
-        """Separate generators keep a change in one part from reshuffling all the others."""
+        """A generator for one purpose, so that a change in one part does not reshuffle the
+        others."""
         return Random(f"{self.seed} {purpose}")
 
 
@@ -42,12 +43,14 @@ class _Process:
 
 
 class Host:
-    def __init__(self, name: str, surroundings: Surroundings) -> None:
+    """A computer whose process can be launched, paused and crashed."""
+
+    def __init__(self, name: str, infrastructure: Infrastructure) -> None:
         self.name = name
         self.skew_s = 0.0
         """How far its wall clock is ahead."""
-        self.surroundings = surroundings
-        self._random = surroundings.random_for(name)
+        self.infrastructure = infrastructure
+        self._random = infrastructure.random_for(name)
         self._lives = count(1)
         self._process: _Process | None = None
         self._paused_until = 0.0
@@ -57,7 +60,8 @@ class Host:
         return self._process is not None
 
     def environment(self, interface: Interface | None = None) -> Environment:
-        network = interface or self.surroundings.network.attach(self.name)
+        """The network, randomness and clocks that production code is given on this host."""
+        network = interface or self.infrastructure.network.attach(self.name)
         return Environment(
             network,
             self._random,
@@ -68,7 +72,7 @@ class Host:
     def launch(self, program: Callable[[Environment], Awaitable[object]]) -> trio.Event:
         """Starts a process. The event is set once the last of its tasks has ended."""
         assert not self._process, f"{self.name} is already running"
-        interface = self.surroundings.network.attach(self.name)
+        interface = self.infrastructure.network.attach(self.name)
         process = self._process = _Process(f"{self.name}#{next(self._lives)}", interface)
         ended = trio.Event()
 
@@ -80,7 +84,7 @@ class Host:
                 self.crash()
             ended.set()
 
-        self.surroundings.tasks.start_soon(live, name=process.name)
+        self.infrastructure.tasks.start_soon(live, name=process.name)
         return ended
 
     def crash(self, *, silently: bool = False) -> None:
@@ -89,12 +93,12 @@ class Host:
         if process:
             process.interface.die(silently=silently)
             process.scope.cancel()
-            self.surroundings.scheduler.thaw(process.name)
+            self.infrastructure.scheduler.thaw(process.name)
             self._paused_until = 0.0
 
     def pause(self, seconds: float) -> None:
         """Stops the process as SIGSTOP does: no task runs, while its timers run out."""
-        process, scheduler = self._process, self.surroundings.scheduler
+        process, scheduler = self._process, self.infrastructure.scheduler
         if process is None:
             return
         until = self._paused_until = max(self._paused_until, trio.current_time() + seconds)
@@ -106,4 +110,4 @@ class Host:
                 scheduler.thaw(process.name)
 
         scheduler.freeze(process.name)
-        self.surroundings.tasks.start_soon(resume)
+        self.infrastructure.tasks.start_soon(resume)

@@ -1,7 +1,7 @@
 """The virtual network: hosts by name, the routes between them, and what can go wrong on those.
 
 As with TCP, a lost packet shows as delay or, lost often enough, as a reset; a partition is silence,
-and no error. Each life of a process has an `Interface` of its own, which dies with it.
+and no error. Each run of a process has an `Interface` of its own, which dies with it.
 """
 
 from collections import deque
@@ -27,6 +27,8 @@ _FIRST_FREE_PORT = 32768
 
 
 class VirtualNetwork:
+    """Connects the hosts of one world. A scenario uses the methods under "Faults"."""
+
     def __init__(self, random: Random, trace: Trace) -> None:
         self.delay_s = 0.001
         """The mean time from one host to another."""
@@ -38,14 +40,15 @@ class VirtualNetwork:
         self._link_delay_s: dict[frozenset[str], float] = {}
         self._partitions: list[Partition] = []
         self._cut: set[tuple[str, ...]] = set()
-        self._dark: set[str] = set()
+        self._powered_off: set[str] = set()
         """Hosts without power: they do not even refuse a connection."""
         self._listeners: dict[str, _Listener] = {}
         self._streams: dict[VirtualStream, Interface] = {}
         self._free_ports = count(_FIRST_FREE_PORT)
 
     def attach(self, host: str) -> "Interface":
-        self._dark.discard(host)
+        """A new interface on the host, which is thereby powered on."""
+        self._powered_off.discard(host)
         return Interface(self, host)
 
     # Faults
@@ -53,6 +56,7 @@ class VirtualNetwork:
     def partition(
         self, senders: Iterable[str], receivers: Iterable[str], *, one_way: bool = False
     ) -> Partition:
+        """Cuts the routes between two groups of hosts, until the result is passed to `heal`."""
         routes = {(one, other) for one, other in product(senders, receivers) if one != other}
         partition = frozenset(routes if one_way else routes | {route[::-1] for route in routes})
         self._partitions.append(partition)
@@ -91,6 +95,7 @@ class VirtualNetwork:
         return (sender, receiver) in self._cut
 
     def transit_s(self, sender: str, receiver: str) -> float:
+        """Draws the time that one message takes, with any retransmissions."""
         extra = self._extra_delay_s
         mean_s = self.delay_s + extra.get(sender, 0) + extra.get(receiver, 0)
         if self._link_delay_s:
@@ -103,9 +108,10 @@ class VirtualNetwork:
         return transit_s
 
     def carry(self, stream: VirtualStream, data: bytes) -> None:
+        """Sends bytes from one end of a connection to the other, or resets it."""
         far = stream.other
         self._trace.absorb(f"{stream.host}>{far.host}", data)
-        if far.host in self._dark:
+        if far.host in self._powered_off:
             far.deliver(data)
         elif far.closed or far.vanished:
             stream.deliver(Ending.RESET)
@@ -137,7 +143,9 @@ class VirtualNetwork:
         return near
 
     def _can_shake_hands(self, here: str, there: str) -> bool:
-        return not (there in self._dark or self.is_cut(here, there) or self.is_cut(there, here))
+        return not (
+            there in self._powered_off or self.is_cut(here, there) or self.is_cut(there, here)
+        )
 
     def bind(self, interface: "Interface", address: str) -> "_Listener":
         host, port = split_address(address)
@@ -157,10 +165,10 @@ class VirtualNetwork:
 
     def detach(self, interface: "Interface", *, silently: bool) -> None:
         if silently:
-            self._dark.add(interface.host)
+            self._powered_off.add(interface.host)
         for listener in [each for each in self._listeners.values() if each.interface is interface]:
             self.unbind(listener)
-        for stream in [each for each, owner in self._streams.items() if owner is interface]:
+        for stream in [each for each, holder in self._streams.items() if holder is interface]:
             stream.vanish(silently=silently)
 
 

@@ -1,8 +1,9 @@
-"""Runs trio so that one seed gives one schedule, and lets the tasks of one process be frozen.
+"""A deterministic scheduler for trio: one seed gives one order of tasks, on a virtual clock.
 
 This is the only module that reaches into trio's private parts. Before each round, trio sorts the
 runnable tasks and has its random generator shuffle them; the scheduler stands in for that
-generator. Time passes only when every task waits, so nothing may use a thread.
+generator. It also holds back the tasks of a paused process there. Time passes only when every task
+waits, so nothing may use a thread.
 """
 
 import gc
@@ -29,6 +30,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 class Scheduler:
+    """Runs one trio loop deterministically, and can freeze and thaw a process's tasks."""
+
     def __init__(self, random: Random) -> None:
         self.on_spin: Callable[[list[str]], None] = lambda _: None
         """Is told the running tasks when they keep time from passing."""
@@ -55,6 +58,7 @@ class Scheduler:
         _run.GLOBAL_RUN_CONTEXT.runner.runq.extend(self._frozen.pop(process, ()))
 
     def shuffle(self, runnable: list[Task]) -> None:
+        """Called by trio, in place of `Random.shuffle`, with the tasks of the next round."""
         if threading.get_ident() != self._thread:  # trio shares this hook among all its runs
             return
         if self._frozen:

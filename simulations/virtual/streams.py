@@ -30,11 +30,15 @@ class Routes(Protocol):
 
 
 class Ending(Enum):
+    """The end of a connection, as it travels down a pipe behind the data."""
+
     CLOSE = auto()
     RESET = auto()
 
 
 class _OneAtATime:
+    """Raises if two tasks use one direction of a stream at once, as trio's streams do."""
+
     _busy = False
 
     def __enter__(self) -> None:
@@ -61,7 +65,7 @@ class VirtualStream(trio.abc.Stream):
         self._unread_bytes = 0
         self._held_until = 0.0
         self._reset_at = math.inf
-        self._nap: trio.CancelScope | None = None
+        self._receive_wait: trio.CancelScope | None = None
         self._may_send = Signal()
         self._sending = _OneAtATime()
         self._receiving = _OneAtATime()
@@ -84,12 +88,12 @@ class VirtualStream(trio.abc.Stream):
             self._unread_bytes += len(item)
         elif item is Ending.RESET:
             self._reset_at = min(self._reset_at, arrival)
-        self._set_alarm()
+        self._reschedule_receiver()
 
     def resume_after(self, delay_s: float) -> None:
         """Its route is whole again, which the sender finds out at its next retransmission."""
         self._held_until = trio.current_time() + delay_s
-        self._set_alarm()
+        self._reschedule_receiver()
 
     def sever(self) -> None:
         """Breaks this end at once. What it has not read is lost."""
@@ -127,7 +131,7 @@ class VirtualStream(trio.abc.Stream):
             raise ValueError("max_bytes must be at least 1")
         with self._receiving:
             while True:
-                with trio.CancelScope(deadline=self._next_arrival()) as self._nap:
+                with trio.CancelScope(deadline=self._next_arrival()) as self._receive_wait:
                     await trio.sleep_forever()
                 self._check_usable()
                 if self._next_arrival() <= trio.current_time():
@@ -167,14 +171,14 @@ class VirtualStream(trio.abc.Stream):
             return math.inf
         return max(self._inbound[0][0], self._held_until)
 
-    def _set_alarm(self) -> None:
-        if self._nap:
-            self._nap.deadline = self._next_arrival()
+    def _reschedule_receiver(self) -> None:
+        if self._receive_wait:
+            self._receive_wait.deadline = self._next_arrival()
 
     def _drop_inbound(self) -> None:
         self._inbound.clear()
         self._unread_bytes = 0
-        self._set_alarm()
+        self._reschedule_receiver()
         self._may_send.notify()
         self.other._may_send.notify()
 

@@ -7,8 +7,8 @@ import pytest
 
 from eventcloud.peers.spaces import claims
 from eventcloud.peers.spaces.tables import spaces
-from eventcloud.simulations.faults.oracle.observations import Deal, Ledger
-from eventcloud.simulations.faults.oracle.spaces import judge_deals
+from eventcloud.simulations.faults.oracle.observations import Observations, TransactionRecord
+from eventcloud.simulations.faults.oracle.spaces import check_transactions
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
 from eventcloud.simulations.faults.workload import spaces as takers
@@ -26,13 +26,13 @@ class Run:
     """A writes two tasks. B takes one and aborts. C takes it, and dies as it commits."""
 
     def __init__(self):
-        self.ledger = Ledger()
-        self.ledger.deals = self.a, self.b, self.c = [
-            Deal("<a>", False, [], [FIRST, SECOND, *receipts("<a>")], 1, "committed"),
-            Deal("<b>", False, [FIRST], [UNBORN, *receipts("<b>")], told="aborted"),
-            Deal("<c>", False, [FIRST], receipts("<c>"), 5),
+        self.observed = Observations()
+        self.observed.transactions = self.a, self.b, self.c = [
+            TransactionRecord("<a>", False, [], [FIRST, SECOND, *receipts("<a>")], 1, "committed"),
+            TransactionRecord("<b>", False, [FIRST], [UNBORN, *receipts("<b>")], outcome="aborted"),
+            TransactionRecord("<c>", False, [FIRST], receipts("<c>"), 5),
         ]
-        self.ledger.sightings = [(FIRST, 2), (FIRST, 4)]
+        self.observed.space_reads = [(FIRST, 2), (FIRST, 4)]
         self.stored = [SECOND, *receipts("<a>"), *receipts("<c>")]
 
 
@@ -45,23 +45,26 @@ class Run:
         (lambda run: run.stored.pop(), "whole commits"),
         (lambda run: run.stored.append(UNBORN), "unseen until commit"),
         (lambda run: run.stored.extend(receipts("<b>")), "unseen until commit"),
-        (lambda run: run.ledger.sightings.append((UNBORN, 9)), "unseen until commit"),
-        (lambda run: run.ledger.sightings.append((receipts("<c>")[0], 4)), "unseen until commit"),
+        (lambda run: run.observed.space_reads.append((UNBORN, 9)), "unseen until commit"),
+        (
+            lambda run: run.observed.space_reads.append((receipts("<c>")[0], 4)),
+            "unseen until commit",
+        ),
     ],
 )
 def test_a_lie_is_caught(lie, promise):
     run = Run()
-    judge_deals(run.ledger, run.stored)
+    check_transactions(run.observed, run.stored)
     lie(run)
     with pytest.raises(SimulationError, match=promise):
-        judge_deals(run.ledger, run.stored)
+        check_transactions(run.observed, run.stored)
 
 
 def keep_no_claims(patch):
     patch.setattr(spaces, "get", lambda *_: None)
 
 
-def never_let_claims_lapse(patch):
+def never_let_claims_expire(patch):
     patch.setattr(claims, "SILENCE_S", inf)
     patch.setattr(takers, "SILENCE_S", 0.5)  # so that the calm gives up soon
     patch.setattr(takers, "_ENDINGS", {"commit": 2, "die": 1})
@@ -69,7 +72,7 @@ def never_let_claims_lapse(patch):
 
 @pytest.mark.parametrize(
     ("plant", "promise"),
-    [(keep_no_claims, "taken once"), (never_let_claims_lapse, "takes come back")],
+    [(keep_no_claims, "taken once"), (never_let_claims_expire, "takes come back")],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, promise):
     plant(monkeypatch)

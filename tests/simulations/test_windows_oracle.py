@@ -6,7 +6,7 @@ import pytest
 
 from eventcloud.peers.derived.tables import derivations
 from eventcloud.peers.streams.tables import append, streams
-from eventcloud.simulations.faults.oracle.windows import Report, Told, judge_timed
+from eventcloud.simulations.faults.oracle.windows import TimedReport, TimedResult, check_timed
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
 from eventcloud.simulations.faults.workload.queries import TIME
@@ -37,13 +37,13 @@ LAWFUL = {
     Timing("silence", 5, 5, "?g"): [(15, 20, [B]), (26, 31, [C]), (27, 32, [D])],
 }
 SPOILERS = {
-    "loses the first": lambda r: replace(r, told=r.told[1:]),
-    "loses the second": lambda r: replace(r, told=[r.told[0], *r.told[2:]]),
-    "loses the last": lambda r: replace(r, told=r.told[:-1]),
-    "repeats one": lambda r: replace(r, told=[r.told[0], *r.told]),
-    "is out of order": lambda r: replace(r, told=r.told[::-1]),
+    "loses the first": lambda r: replace(r, results=r.results[1:]),
+    "loses the second": lambda r: replace(r, results=[r.results[0], *r.results[2:]]),
+    "loses the last": lambda r: replace(r, results=r.results[:-1]),
+    "repeats one": lambda r: replace(r, results=[r.results[0], *r.results]),
+    "is out of order": lambda r: replace(r, results=r.results[::-1]),
     "drops a row": lambda r: replace(
-        r, told=[r.told[0], replace(r.told[1], rows=r.told[1].rows[1:]), *r.told[2:]]
+        r, results=[r.results[0], replace(r.results[1], rows=r.results[1].rows[1:]), *r.results[2:]]
     ),
     "counts too few": lambda r: replace(r, late=0),
     "counts too many": lambda r: replace(r, late=3),
@@ -52,27 +52,27 @@ SPOILERS = {
 
 @pytest.mark.parametrize("timing", LAWFUL, ids=lambda timing: timing.kind)
 def test_every_spoilt_report_is_refused(timing):
-    report = Report(timing, [Told(*each) for each in LAWFUL[timing]], late=1)
-    judge_timed(report, TIMES, may_be_late=True)
+    report = TimedReport(timing, [TimedResult(*each) for each in LAWFUL[timing]], late=1)
+    check_timed(report, TIMES, may_be_late=True)
     with pytest.raises(SimulationError, match="clocks that agree"):
-        judge_timed(report, TIMES, may_be_late=False)
+        check_timed(report, TIMES, may_be_late=False)
     for name, spoil in SPOILERS.items():
         with pytest.raises(SimulationError, match="windows: "):  # noqa: PT012
-            judge_timed(spoil(report), TIMES, may_be_late=True)
+            check_timed(spoil(report), TIMES, may_be_late=True)
             pytest.fail(f"a report that {name} passed")
 
 
 def test_episodes_must_be_those_of_the_events_that_were_not_dropped():
     one, two, fails, four = ((f"<write-{n}>", "g") for n in (1, 2, 3, 4))
     times = {one: 10, two: 16, fails: 20, four: 30}
-    held, cleared = Told(10, 15, [one], "held"), Told(10, 20, [fails], "cleared")
-    report = Report(Timing("episode", 5, 5, "?g"), [held, cleared], late=0)
-    judge_timed(report, times, may_be_late=False)
-    judge_timed(replace(report, told=[], late=1), times, may_be_late=True)
-    by_the_clock = Told(30, 35, [four], "held")
-    for told in [], [held], [cleared], [held, held, cleared], [held, cleared, by_the_clock]:
+    held, cleared = TimedResult(10, 15, [one], "held"), TimedResult(10, 20, [fails], "cleared")
+    report = TimedReport(Timing("episode", 5, 5, "?g"), [held, cleared], late=0)
+    check_timed(report, times, may_be_late=False)
+    check_timed(replace(report, results=[], late=1), times, may_be_late=True)
+    by_the_clock = TimedResult(30, 35, [four], "held")
+    for results in [], [held], [cleared], [held, held, cleared], [held, cleared, by_the_clock]:
         with pytest.raises(SimulationError, match="windows: "):
-            judge_timed(replace(report, told=told), times, may_be_late=True)
+            check_timed(replace(report, results=results), times, may_be_late=True)
 
 
 def test_an_episode_that_is_held_too_soon_is_caught(monkeypatch):
@@ -100,11 +100,11 @@ def derive_twice(patch):
 
 
 @pytest.mark.parametrize(
-    ("plant", "complaint"),
+    ("plant", "message"),
     [(release_events_early, "windows: "), (derive_twice, "derived once: ")],
 )
-def test_a_planted_bug_is_caught(monkeypatch, plant, complaint):
+def test_a_planted_bug_is_caught(monkeypatch, plant, message):
     small = {"storm_s": 2, "write_gap_s": 0.4, "fault_weights": {"delay": 1}, "subscribers": 0}
     plan = replace(plan_for(1, peers=1), timings=(Timing("window", 1000, 250),), derives=True)
     plant(monkeypatch)
-    assert (run_plan(1, replace(plan, **small)).failure or "").startswith(complaint)
+    assert (run_plan(1, replace(plan, **small)).failure or "").startswith(message)

@@ -1,23 +1,24 @@
-"""Judges the derived events: one for each change that was marked for it, in its source's order.
+"""Checks the derived events: exactly one for each marked write, in the order of its source.
 
-They then join the history, so that every other subscription and read must account for them too.
+They are then added to the history, so that every other subscription and read must account for them.
 """
 
 from collections import Counter
 from typing import NamedTuple
 
 from eventcloud.rdf.terms import Term
-from eventcloud.simulations.faults.oracle.history import History, Place, require
-from eventcloud.simulations.faults.oracle.observations import Write
+from eventcloud.simulations.faults.oracle.history import History, require
+from eventcloud.simulations.faults.oracle.observations import Place, Write
 from eventcloud.simulations.faults.workload.queries import NOTABLE, term
 
-DERIVED_SOURCE = "derived"
+SOURCE = "derived"
 _DIGEST, _CITES = term("digest"), term("cites")
-CITING = f"CONSTRUCT {{ {_DIGEST} {_CITES} ?a }} WHERE {{ ?a {NOTABLE} {NOTABLE} }}"
-CITATIONS = f"SELECT ?a ?g {{ GRAPH ?g {{ {_DIGEST} {_CITES} ?a }} }}"
+DERIVING_QUERY = f"CONSTRUCT {{ {_DIGEST} {_CITES} ?a }} WHERE {{ ?a {NOTABLE} {NOTABLE} }}"
+"""Published as `SOURCE`: an event that cites each write which is marked as notable."""
+DERIVED_QUERY = f"SELECT ?a ?g {{ GRAPH ?g {{ {_DIGEST} {_CITES} ?a }} }}"
 
 
-class Citation(NamedTuple):
+class DerivedEvent(NamedTuple):
     """A derived event, as a subscriber saw it."""
 
     place: Place
@@ -25,16 +26,17 @@ class Citation(NamedTuple):
     stamp: Term
 
 
-def admit_derived(history: History, citations: list[Citation], settled: int) -> None:
+def check_derived(history: History, derived_events: list[DerivedEvent], settled: int) -> None:
+    """Checks the derived events, and adds them to the history as writes that ended at `settled`."""
     causes = {write.stamp: (place, write) for place, write in history.writes.items()}
     due = Counter(s for _, write in causes.values() for s, p, _, _ in write.added if p == NOTABLE)
-    got = Counter(each.stamp for each in citations)
+    got = Counter(each.stamp for each in derived_events)
     require(not due - got, "derived once", f"nothing was derived from {list(due - got)}")
     require(not got - due, "derived once", f"too much was derived from {list(got - due)}")
     latest: dict[str, int] = {}
-    for number, (place, graph, stamp) in enumerate(citations, 1):
+    for number, (place, graph, stamp) in enumerate(derived_events, 1):
         (source, sequence), cause = causes[stamp]
-        require(place == (DERIVED_SOURCE, number), "derived once", f"event {number} is {place}")
+        require(place == (SOURCE, number), "derived once", f"event {number} is {place}")
         require(graph not in history.graphs, "derived once", f"{graph} is not a new event")
         require(sequence >= latest.get(source, 0), "ordered", f"{cause} was derived from late")
         latest[source] = sequence

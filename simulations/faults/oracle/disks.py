@@ -1,4 +1,4 @@
-"""Looks at the disks of a cloud at rest.
+"""Checks the disks of a cloud at rest.
 
 Each zone must be on just the peers that it names, with the same records on all of them. The zones
 must tile the space, one to a peer.
@@ -21,11 +21,13 @@ from eventcloud.simulations.world import SimulationError, World
 from eventcloud.wire.messages.cloud import PeerId, ZoneId
 
 _PATIENCE_S = 30.0
-_LOOK_EVERY_S = 0.3
+_POLL_S = 0.3
 
 
 @dataclass(frozen=True)
 class _Copy:
+    """One replica's file."""
+
     state: ZoneState
     content: bytes
 
@@ -38,12 +40,13 @@ class _Copy:
 _Copies = dict[ZoneId, dict[PeerId, _Copy]]
 
 
-async def audit_replicas(world: World) -> None:
+async def check_replicas(world: World) -> None:
+    """Waits until each zone's replicas have applied the same entries, and compares them."""
     deadline = trio.current_time() + _PATIENCE_S
-    while unrest := _unrest(zones := _copies(world)):
+    while reason := _why_incomparable(zones := _copies(world)):
         if trio.current_time() > deadline:
-            raise SimulationError(f"replicas agree: after {_PATIENCE_S:g} s of calm, {unrest}")
-        await trio.sleep(_LOOK_EVERY_S)
+            raise SimulationError(f"replicas agree: after {_PATIENCE_S:g} s of calm, {reason}")
+        await trio.sleep(_POLL_S)
     for zone, copies in zones.items():
         first, *others = (copy.tables() for copy in copies.values())
         differing = [name for name in first if any(first[name] != each[name] for each in others)]
@@ -63,7 +66,7 @@ def _copies(world: World) -> _Copies:
     return zones
 
 
-def _unrest(zones: _Copies) -> str | None:
+def _why_incomparable(zones: _Copies) -> str | None:
     """Says why the copies cannot be compared yet."""
     for zone, copies in zones.items():
         for copy in copies.values():
@@ -80,10 +83,6 @@ def _check_tiling(world: World, zones: list[ZoneState]) -> None:
         require(not boxes[one].overlaps(boxes[other]), "zones tile", f"{one} overlaps {other}")
     covered = sum(box.volume for box in boxes.values())
     require(covered == box_of(()).volume, "zones tile", "part of the space is in no zone")
-    preferred_leaders = sorted(str(zone.preferred_leader) for zone in zones)
+    leaders = sorted(str(zone.preferred_leader) for zone in zones)
     peers = sorted(machine.peer.directory.me.id for machine in world.machines if machine.peer)
-    require(
-        preferred_leaders == peers,
-        "one zone per peer",
-        f"the homes are {preferred_leaders}, the peers {peers}",
-    )
+    require(leaders == peers, "one zone per peer", f"{leaders} have zones, of {peers}")

@@ -1,35 +1,36 @@
-"""Judges every notification and every read in the ledger against the history of the writes.
+"""Checks every notification and every read against the history of the writes.
 
-It demands what is promised and no more. A write that overlaps the making of a subscription may or
+It demands what is guaranteed and no more. A write that overlaps the making of a subscription may or
 may not notify it, and a read that overlaps a write may see any part of it.
 """
 
 from collections import Counter
-from collections.abc import Iterator
 
 from eventcloud.rdf.terms import ANY_QUAD, Pattern, Quad, Term
-from eventcloud.simulations.faults.oracle.history import History, Place, reconstruct, require
-from eventcloud.simulations.faults.oracle.observations import Ledger, Read, Watch, Write
+from eventcloud.simulations.faults.oracle.history import History, require
+from eventcloud.simulations.faults.oracle.observations import (
+    Observations,
+    Place,
+    Read,
+    SubscriptionRecord,
+    Write,
+)
 from eventcloud.simulations.faults.workload import queries
-from eventcloud.simulations.faults.workload.groups import judge_group
-from eventcloud.simulations.faults.workload.queries import SPACES, Solution
+from eventcloud.simulations.faults.workload.groups import check_group
+from eventcloud.simulations.faults.workload.queries import SPACES, ModelQuery, Solution
 
 
-def judge(ledger: Ledger, final_quads: list[Quad], *, keeps_all_history: bool) -> None:
-    """Raises SimulationError at the first broken promise."""
-    judge_by(reconstruct(ledger, final_quads), ledger, keeps_all_history=keeps_all_history)
-
-
-def judge_by(history: History, ledger: Ledger, *, keeps_all_history: bool) -> None:
-    for watch in ledger.watches:
-        if watch.handlings:
-            judge_group(watch)
-        watch.notices = [each for each in watch.notices if each.graph not in SPACES]
-        matches = dict(_matches(watch, history))
-        _check_notices(watch, history, matches)
-        _check_nothing_is_skipped(watch, history, matches, keeps_all_history)
-    visible = _visible_from(ledger, history)
-    for read in ledger.reads:
+def check_history(history: History, observed: Observations, *, keeps_all_history: bool) -> None:
+    """Raises `SimulationError` at the first broken guarantee."""
+    for record in observed.subscriptions:
+        if record.deliveries:
+            check_group(record)
+        record.notifications = [each for each in record.notifications if each.graph not in SPACES]
+        matches = _matches(record.query, history)
+        _check_notifications(record, history, matches)
+        _check_nothing_is_skipped(record, history, matches, keeps_all_history)
+    visible = _visible_from(observed, history)
+    for read in observed.reads:
         _check_read(read, history, visible)
 
 
@@ -38,48 +39,50 @@ def judge_by(history: History, ledger: Ledger, *, keeps_all_history: bool) -> No
 _Matches = dict[tuple[Place, Term], set[Solution]]
 
 
-def _matches(watch: Watch, history: History) -> Iterator[tuple[tuple[Place, Term], set[Solution]]]:
-    places = {write: place for place, write in history.writes.items()}
+def _matches(query: ModelQuery, history: History) -> _Matches:
+    """The solutions that each write added to each graph, found by replaying the history."""
+    places, matches = {write: place for place, write in history.writes.items()}, {}
     for graph, order in history.graphs.items():
         quads: set[Quad] = set()
         old: set[Solution] = set()
         for write in order:
             quads -= _matching(write.removed, ANY_QUAD, graph)
             quads |= _matching(write.added, ANY_QUAD, graph)
-            solutions = watch.query.solutions([quad[:3] for quad in quads])
+            solutions = query.solutions([quad[:3] for quad in quads])
             if new := solutions - old:
-                yield (places[write], graph), new
+                matches[places[write], graph] = new
             old = solutions
+    return matches
 
 
-def _check_notices(watch: Watch, history: History, matches: _Matches) -> None:
+def _check_notifications(record: SubscriptionRecord, history: History, matches: _Matches) -> None:
     seen: set[tuple[Place, Term]] = set()
     latest: dict[str, int] = {}
-    for offset, notice in enumerate(watch.notices, 1):
-        place = notice.source, notice.sequence
-        key, what = (place, notice.graph), f"{watch.name}@{offset}, {place} in {notice.graph},"
+    for offset, received in enumerate(record.notifications, 1):
+        place = source, sequence = received.place
+        key, what = (place, received.graph), f"{record.name}@{offset}, {place} in {received.graph},"
         require(key not in seen, "exactly once", f"{what} is a repeat")
-        require(notice.sequence >= latest.get(notice.source, 0), "ordered", f"{what} comes late")
+        require(sequence >= latest.get(source, 0), "ordered", f"{what} comes late")
         seen.add(key)
-        latest[notice.source] = notice.sequence
-        got, due = sorted(notice.solutions), sorted(matches.get(key, ()))
-        complaint = f"{what} has {got}, but the new solutions of {watch.query.text} are {due}"
-        require(due and got == due, "one meaning", complaint)
-        is_news = watch.replays or history.writes[place].finished > watch.begun
+        latest[source] = sequence
+        got, due = sorted(received.solutions), sorted(matches.get(key, ()))
+        message = f"{what} has {got}, but the new solutions of {record.query.text} are {due}"
+        require(due and got == due, "one meaning", message)
+        is_news = record.replays or history.writes[place].finished > record.begun
         require(is_news, "exactly once", f"{what} was finished before the subscription was made")
 
 
 def _check_nothing_is_skipped(
-    watch: Watch, history: History, matches: _Matches, keeps_all_history: bool
+    record: SubscriptionRecord, history: History, matches: _Matches, keeps_all_history: bool
 ) -> None:
-    seen = {((notice.source, notice.sequence), notice.graph) for notice in watch.notices}
-    latest = {notice.source: notice.sequence for notice in watch.notices}
+    seen = {(each.place, each.graph) for each in record.notifications}
+    latest = dict(each.place for each in record.notifications)
     for (source, sequence), graph in sorted(matches.keys() - seen):
         write = history.writes[source, sequence]
-        is_owed = write.begun > watch.active or (watch.replays and keeps_all_history)
-        is_overdue = write.finished < watch.drained or sequence < latest.get(source, 0)
-        complaint = f"{watch.name} was never told of {write} in {graph}; it is {watch.query.text}"
-        require(not (is_owed and is_overdue), "exactly once", complaint)
+        is_owed = write.begun > record.active or (record.replays and keeps_all_history)
+        is_overdue = write.finished < record.drained or sequence < latest.get(source, 0)
+        message = f"{record.name} was never told of {write} in {graph}; it is {record.query.text}"
+        require(not (is_owed and is_overdue), "exactly once", message)
 
 
 # Reads
@@ -87,17 +90,17 @@ def _check_nothing_is_skipped(
 _Visible = dict[tuple[Write, Term], float]
 
 
-def _visible_from(ledger: Ledger, history: History) -> _Visible:
+def _visible_from(observed: Observations, history: History) -> _Visible:
     """From when every read must see what each write did to each graph."""
     visible = {(w, graph): w.finished for w in history.writes.values() for graph in w.graphs}
-    for watch in ledger.watches:
-        for notice in watch.notices:
-            write = history.writes[notice.source, notice.sequence]
+    for record in observed.subscriptions:
+        for received in record.notifications:
+            write = history.writes[received.place]
             # A solution may use any of the graph's earlier versions too.
-            order = history.graphs[notice.graph]
-            shown = [(earlier, notice.graph) for earlier in order[: order.index(write)]]
+            order = history.graphs[received.graph]
+            shown = [(earlier, received.graph) for earlier in order[: order.index(write)]]
             for key in shown + [(write, graph) for graph in write.graphs]:
-                visible[key] = min(visible[key], notice.arrived)
+                visible[key] = min(visible[key], received.arrived)
     return visible
 
 
@@ -105,8 +108,8 @@ def _check_read(read: Read, history: History, visible: _Visible) -> None:
     certain, possible = _bounds(read, history, visible)
     what = f"a {read.how} of {read.pattern}"
     if isinstance(read.found, int):
-        complaint = f"{what} gave {read.found}, not {len(certain)} to {len(possible)}"
-        require(len(certain) <= read.found <= len(possible), "read your writes", complaint)
+        message = f"{what} gave {read.found}, not {len(certain)} to {len(possible)}"
+        require(len(certain) <= read.found <= len(possible), "read your writes", message)
         return
     found = set(read.found)
     repeats = sorted(quad for quad, times in Counter(read.found).items() if times > 1)

@@ -1,6 +1,7 @@
-"""What the clients did and were told, in the order it happened. It is all that the oracle sees.
+"""The record of what the clients did and were told, which is all that the oracle has to go by.
 
-Moments are numbers from one counter, so that "before" is exact even within one instant.
+A *moment* is a number from one counter, so that "before" is exact even within one instant of
+virtual time. `NEVER` is the moment of whatever has not happened.
 """
 
 import math
@@ -9,18 +10,24 @@ from itertools import count
 from typing import Literal
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.simulations.faults.workload.queries import Query, Solution
+from eventcloud.simulations.faults.workload.queries import ModelQuery, Solution, term
 
 NEVER = math.inf
+
+Place = tuple[str, int]
+"""Identifies a publication: its source, and its sequence there."""
 
 
 @dataclass(eq=False)
 class Write:
+    """One publication or put, with the moments at which it began, was durable and was finished."""
+
     stamp: Term
+    """The term that identifies it, which it adds to each graph that it changes."""
     added: list[Quad]
     removed: list[Quad]
     begun: int
-    place: tuple[str, int] | None = None
+    place: Place | None = None
     """Its source and sequence, where the client chose the source."""
     acknowledged: float = NEVER
     finished: float = NEVER
@@ -35,8 +42,8 @@ class Write:
 
 
 @dataclass(frozen=True)
-class Opening:
-    """A publisher took a source over."""
+class SourceOpening:
+    """A publisher took a source over, and was told its last sequence and bookmark."""
 
     source: str
     begun: int
@@ -45,45 +52,54 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Notice:
+class Received:
+    """A notification, and the moment at which it arrived."""
+
     source: str
     sequence: int
     graph: Term
     solutions: tuple[Solution, ...]
     arrived: int = field(compare=False)
 
+    @property
+    def place(self) -> Place:
+        return self.source, self.sequence
+
 
 @dataclass(eq=False)
-class Handling:
-    """A group's worker was given a notification."""
+class Delivery:
+    """A consumer group's worker was given a notification, and perhaps acknowledged it."""
 
     worker: str
     offset: int
-    notice: Notice
+    received: Received
     ack_begun: float = NEVER
     acked: float = NEVER
 
 
 @dataclass(eq=False)
-class Watch:
-    """A subscription, over all the readers that it has had."""
+class SubscriptionRecord:
+    """A subscription and its notifications, over all the readers that it has had."""
 
     name: str
-    query: Query
+    query: ModelQuery
     replays: bool
+    """Whether it was made with `since="start"`."""
     begun: int
     active: float = NEVER
     """When `subscribe` first returned."""
-    notices: list[Notice] = field(default_factory=list)
+    notifications: list[Received] = field(default_factory=list)
     """By offset."""
     drained: float = 0
-    """The notices hold all that was in its mailbox at this moment."""
-    handlings: list[Handling] = field(default_factory=list)
+    """The notifications include all that was in its mailbox at this moment."""
+    deliveries: list[Delivery] = field(default_factory=list)
     """For a group, in the order in which they began."""
 
 
 @dataclass(frozen=True)
 class Read:
+    """A get, a query or a count, and what it found."""
+
     how: str
     pattern: Pattern
     begun: int
@@ -92,27 +108,40 @@ class Read:
 
 
 @dataclass(eq=False)
-class Deal:
-    """A transaction on the spaces, or a plain take outside one."""
+class TransactionRecord:
+    """A transaction on the triple spaces, or a plain take outside one."""
 
     name: Term
     is_plain: bool = False
     taken: list[Quad] = field(default_factory=list)
     written: list[Quad] = field(default_factory=list)
     commit_begun: float = NEVER
-    told: Literal["committed", "aborted"] | None = None
+    outcome: Literal["committed", "aborted"] | None = None
+    """What its client was told, if it ever heard."""
 
 
-class Ledger:
+class Observations:
+    """Everything that the clients of one run observed."""
+
     def __init__(self) -> None:
         self.writes: list[Write] = []
-        self.openings: list[Opening] = []
-        self.watches: list[Watch] = []
+        self.openings: list[SourceOpening] = []
+        self.subscriptions: list[SubscriptionRecord] = []
         self.reads: list[Read] = []
-        self.deals: list[Deal] = []
-        self.sightings: list[tuple[Quad, int]] = []
+        self.transactions: list[TransactionRecord] = []
+        self.space_reads: list[tuple[Quad, int]] = []
         """What was read in the spaces or taken from them, and when."""
         self._moments = count(1)
 
     def now(self) -> int:
+        """A new moment, later than all before it."""
         return next(self._moments)
+
+    def begin_subscription(self, name: str, query: ModelQuery, replays: bool) -> SubscriptionRecord:
+        self.subscriptions.append(SubscriptionRecord(name, query, replays, self.now()))
+        return self.subscriptions[-1]
+
+    def begin_transaction(self, *, is_plain: bool = False) -> TransactionRecord:
+        name = term(f"deal-{len(self.transactions) + 1}")
+        self.transactions.append(TransactionRecord(name, is_plain))
+        return self.transactions[-1]

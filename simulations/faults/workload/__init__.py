@@ -1,1 +1,1 @@
-"""The clients that work on the cloud during a run, and record what they see."""
+"""The workload: the clients that use the cloud during a run, and record what they observe."""

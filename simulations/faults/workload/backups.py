@@ -1,4 +1,4 @@
-"""Backups made during the storm, each judged by restoring it into a cloud of its own.
+"""Backups made during the storm, and the check that restores one into a cloud of its own.
 
 A backup must hold every write that was acknowledged before it began, each write whole or not at
 all, and each source's writes without a gap.
@@ -12,48 +12,51 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.faults.oracle.history import History, require
-from eventcloud.simulations.faults.workload.clients import Client, Stage
+from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 from eventcloud.simulations.faults.workload.queries import STAMP
 from eventcloud.simulations.world import World
 
 
 @dataclass
 class Backups:
+    """The backups of one run. They outlive its world, to be restored in another."""
+
     folder: Path
     begun: dict[Path, int] = field(default_factory=dict)
     """When each backup that was finished began."""
     history: History | None = None
     """Of the cloud that they were made of, once that is known."""
 
-    async def judge_last(self, world: World) -> None:
+    async def check_last(self, world: World) -> None:
+        """Restores the last backup into an empty world, and checks it against the history."""
         assert self.history is not None
         folder, begun = self.begun.popitem()
         await world.start_cloud(1)
         async with world.session() as session:
-            await restore(session, folder, _quietly)
+            await restore(session, folder, lambda *_: None)
             quads = [quad async for page in Store(session).pages(ANY_QUAD) for quad in page]
-        _judge(self.history, begun, set(quads))
+        _check_backup(self.history, begun, set(quads))
 
 
-class BackupMaker(Client):
+class BackupMaker(WorkloadClient):
     """Makes one backup, beginning again after each failure."""
 
-    def __init__(self, name: str, stage: Stage, backups: Backups) -> None:
-        super().__init__(name, stage)
+    def __init__(self, name: str, scenario: Scenario, backups: Backups) -> None:
+        super().__init__(name, scenario)
         self._backups = backups
 
     async def work(self, session: Session) -> None:
-        await self.rest(self.stage.plan.storm_s / 2)
-        begun = self.ledger.now()
+        await self.idle(self.scenario.plan.storm_s / 2)
+        begun = self.observed.now()
         folder = self._backups.folder / str(begun)
         self.note("begins a backup")
-        await backup(session, folder, _quietly)
+        await backup(session, folder, lambda *_: None)
         self._backups.begun[folder] = begun
-        self.stage.world.trace.count("workload", "backups", f"by {self.host.name}")
+        self.scenario.world.trace.count("workload", "backups", f"by {self.host.name}")
         self.done.set()
 
 
-def _judge(history: History, begun: int, quads: set[Quad]) -> None:
+def _check_backup(history: History, begun: int, quads: set[Quad]) -> None:
     stamped = {(s, graph) for s, p, _, graph in quads if p == STAMP}
     copied = set()
     for place, write in sorted(history.writes.items()):
@@ -68,7 +71,3 @@ def _judge(history: History, begun: int, quads: set[Quad]) -> None:
     removed = {quad for place in copied for quad in history.writes[place].removed}
 
     require(written - removed <= quads, "backup", f"it lacks {written - removed - quads}")
-
-
-def _quietly(*_: object) -> None:
-    pass

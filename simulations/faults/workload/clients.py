@@ -5,20 +5,26 @@ error fails the run.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import trio
 
 from eventcloud.errors import TakenOverError, UnavailableError
+from eventcloud.options import Options
 from eventcloud.proxies.connection.session import Session, open_session
 from eventcloud.proxies.store import Store
+from eventcloud.proxies.subscribing.inbox import Inbox
+from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import Pattern, Quad
-from eventcloud.simulations.faults.oracle.observations import Ledger, Read
+from eventcloud.simulations.faults.oracle.history import require
+from eventcloud.simulations.faults.oracle.observations import Observations, Read, SubscriptionRecord
 from eventcloud.simulations.faults.plan import Plan
-from eventcloud.simulations.faults.workload.events import Author
+from eventcloud.simulations.faults.workload.events import WriteGenerator
 from eventcloud.simulations.world import World
 from eventcloud.waiting import Signal
 from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.wire.messages.subscribing import FindMailbox, MailboxState
 from eventcloud.wire.transport.network import Environment
 
 _RECONNECT_AFTER_S = 0.3
@@ -26,26 +32,29 @@ _POSITIONS = "?s", "?p", "?o", "?g"
 
 
 @dataclass
-class Stage:
-    """What the clients of one run have in common."""
+class Scenario:
+    """What the clients of one run share: the world, the plan, the record and the phases."""
 
     world: World
     plan: Plan
-    ledger: Ledger
-    author: Author
+    observed: Observations
+    generator: WriteGenerator
     storm_over: trio.Event = field(default_factory=trio.Event)
     writes_settled: trio.Event = field(default_factory=trio.Event)
+    """Set in the calm, once no write can be stored or notified any more."""
     acknowledged: Signal = field(default_factory=Signal)
     """Notified when a publisher has been told that its writes are durable."""
 
 
-class Client(ABC):
-    def __init__(self, name: str, stage: Stage) -> None:
-        self.host = stage.world.add_client(name)
+class WorkloadClient(ABC):
+    """A client on a host of its own, which reconnects after each failure or crash."""
+
+    def __init__(self, name: str, scenario: Scenario) -> None:
+        self.host = scenario.world.add_client(name)
         self.done = trio.Event()
-        self.stage = stage
-        self.ledger = stage.ledger
-        self.random = stage.world.surroundings.random_for(f"{name} choices")
+        self.scenario = scenario
+        self.observed = scenario.observed
+        self.random = scenario.world.infrastructure.random_for(f"{name} choices")
 
     @abstractmethod
     async def work(self, session: Session) -> None:
@@ -55,13 +64,15 @@ class Client(ABC):
         self.host.launch(self._live)
 
     def note(self, what: str) -> None:
-        self.stage.world.trace.note(self.host.name, what)
+        """Adds a line to the trace."""
+        self.scenario.world.trace.note(self.host.name, what)
 
-    async def rest(self, mean_s: float) -> None:
+    async def idle(self, mean_s: float) -> None:
+        """Waits for a random time, or until the storm is over."""
         with trio.move_on_after(self.random.expovariate(1 / mean_s)):
-            await self.stage.storm_over.wait()
+            await self.scenario.storm_over.wait()
 
-    async def look(self, session: Session, near: Quad) -> None:
+    async def read_near(self, session: Session, near: Quad) -> None:
         """Reads, in one way or another, a pattern that the quad matches."""
         s, p, o, graph = near
         patterns: list[Pattern] = [
@@ -72,10 +83,19 @@ class Client(ABC):
             (None, p, o, graph),
         ]
         how = self.random.choice(["get", "get", "query", "count"])
-        await read(session, self.ledger, how, self.random.choice(patterns))
+        await read(session, self.observed, how, self.random.choice(patterns))
+
+    async def subscribe(
+        self, listener: Listener, record: SubscriptionRecord, name: str | None, options: Options
+    ) -> Inbox:
+        """Makes or resumes a subscription, and records when that first succeeded."""
+        since = "start" if record.replays else "now"
+        inbox = await listener.subscribe(record.query.text, name=name, since=since, options=options)
+        record.active = min(record.active, self.observed.now())
+        return inbox
 
     async def _live(self, environment: Environment) -> None:
-        world, timeout_s = self.stage.world, self.stage.plan.client_timeout_s
+        world, timeout_s = self.scenario.world, self.scenario.plan.client_timeout_s
         while not self.done.is_set():
             try:
                 async with open_session(world.addresses, timeout_s, environment) as session:
@@ -85,16 +105,16 @@ class Client(ABC):
                 await trio.sleep(_RECONNECT_AFTER_S)
 
 
-async def read(session: Session, ledger: Ledger, how: str, pattern: Pattern) -> list[Quad]:
-    """Reads by get, query or count, and enters the answer in the ledger."""
-    store, begun = Store(session), ledger.now()
+async def read(session: Session, observed: Observations, how: str, pattern: Pattern) -> list[Quad]:
+    """Reads by get, query or count, and records the answer."""
+    store, begun = Store(session), observed.now()
     quads: list[Quad] = []
     if how == "get":
         quads = [quad async for page in store.pages(pattern) for quad in page]
     elif how == "query":
         quads = await _select(store, pattern)
     found = await store.count(pattern) if how == "count" else quads
-    ledger.reads.append(Read(how, pattern, begun, ledger.now(), found))
+    observed.reads.append(Read(how, pattern, begun, observed.now(), found))
     return quads
 
 
@@ -107,3 +127,15 @@ async def _select(store: Store, pattern: Pattern) -> list[Quad]:
         bound = {f"?{name}": term or "" for name, term in zip(results.variables, row, strict=True)}
         quads.append((bound.get(s, s), bound.get(p, p), bound.get(o, o), bound.get(graph, graph)))
     return quads
+
+
+async def poll_mailbox(
+    session: Session, name: str, holds: Callable[[MailboxState], object], every_s: float
+) -> MailboxState:
+    """Asks for a durable subscription's state until the condition holds. It must not go away."""
+    while True:
+        state = await session.call(FindMailbox(name))
+        require(state and state.phase != "ended", "exactly once", f"{name} is gone: {state}")
+        if state and holds(state):
+            return state
+        await trio.sleep(every_s)

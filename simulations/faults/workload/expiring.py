@@ -11,67 +11,68 @@ from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.observations import Ledger
-from eventcloud.simulations.faults.plan import PERISHING
-from eventcloud.simulations.faults.workload.clients import Client, Stage
+from eventcloud.simulations.faults.oracle.observations import Observations
+from eventcloud.simulations.faults.plan import SHORT_EXPIRY
+from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient, poll_mailbox
 from eventcloud.simulations.faults.workload.queries import term
 from eventcloud.simulations.world import within
-from eventcloud.wire.messages.subscribing import FindMailbox
 
-_PERISHABLE = term("perishable")
-_GRAPH_PREFIX = f"{_PERISHABLE[:-1]}-"
+_EXPIRING = term("perishable")
+_GRAPH_PREFIX = f"{_EXPIRING[:-1]}-"
 _CLOCK_ERROR_S = 2.0
 _PATIENCE_S = 90.0
 _POLL_S = 0.5
 
 
-class PerishablePublisher(Client):
-    def __init__(self, name: str, stage: Stage) -> None:
-        super().__init__(name, stage)
+class ExpiringPublisher(WorkloadClient):
+    """Publishes events that expire, and checks that none of them goes early."""
+
+    def __init__(self, name: str, scenario: Scenario) -> None:
+        super().__init__(name, scenario)
         self._count = 0
         self._sent_at: dict[Quad, float] = {}
 
     async def work(self, session: Session) -> None:
-        source, store = Source(session, PERISHING.source), Store(session)
-        while not self.stage.storm_over.is_set():
+        source, store = Source(session, SHORT_EXPIRY.source), Store(session)
+        while not self.scenario.storm_over.is_set():
             self._count += 1
             graph, sent_at = f"{_GRAPH_PREFIX}{self._count}>", trio.current_time()
-            quad = _PERISHABLE, _PERISHABLE, _PERISHABLE, graph
+            quad = _EXPIRING, _EXPIRING, _EXPIRING, graph
             await source.submit(Publication.of([quad], [], session.limits))
             await source.flush()
             self._sent_at[quad] = sent_at
-            self.stage.world.trace.add("workload", "perishable events", 1)
-            await self.rest(self.stage.plan.write_gap_s)
+            self.scenario.world.trace.add("workload", "perishable events", 1)
+            await self.idle(self.scenario.plan.write_gap_s)
             stored = await _stored(store)
-            young_since = trio.current_time() - PERISHING.age_s + _CLOCK_ERROR_S
+            young_since = trio.current_time() - SHORT_EXPIRY.age_s + _CLOCK_ERROR_S
             early = [q for q, at in self._sent_at.items() if at > young_since and q not in stored]
             require(not early, "expiry", f"{early} went before their time")
         self.done.set()
 
 
 async def await_expiry(session: Session) -> None:
-    """For the calm, once no more are written."""
+    """Checks, once no more are written, that all expire and that a replay finds none."""
     with within(_PATIENCE_S, "expiry: the perishable events did not go"):
         while await _stored(Store(session)):  # noqa: ASYNC110
             await trio.sleep(_POLL_S)
     await trio.sleep(2 * _POLL_S)  # their graphs are marked as expired just after
-    query = f"SELECT ?s {{ ?s {_PERISHABLE} ?o }}"
+    query = f"SELECT ?s {{ ?s {_EXPIRING} ?o }}"
     await Listener(session).subscribe(query, name="perished", since="start")
-    while (state := await session.call(FindMailbox("perished"))) and state.replay_since_ms == 0:  # noqa: ASYNC110
-        await trio.sleep(_POLL_S)
-    require(state and not state.last, "expiry", f"a replay brought events back: {state}")
+    state = await poll_mailbox(session, "perished", lambda s: s.replay_since_ms != 0, _POLL_S)
+    require(not state.last, "expiry", f"a replay brought events back: {state}")
 
 
-def set_perishables_aside(ledger: Ledger) -> None:
-    ledger.reads = [read for read in ledger.reads if not _is_theirs(read.pattern[3])]
-    for watch in ledger.watches:
-        watch.notices = [each for each in watch.notices if not _is_theirs(each.graph)]
-        watch.handlings = [each for each in watch.handlings if not _is_theirs(each.notice.graph)]
+def set_aside(observed: Observations) -> None:
+    """Removes the expiring events from what the other clients observed."""
 
+    def is_kept(graph: Term | None) -> bool:
+        return not (graph and graph.startswith(_GRAPH_PREFIX))
 
-def _is_theirs(graph: Term | None) -> bool:
-    return graph is not None and graph.startswith(_GRAPH_PREFIX)
+    observed.reads = [read for read in observed.reads if is_kept(read.pattern[3])]
+    for record in observed.subscriptions:
+        record.notifications = [each for each in record.notifications if is_kept(each.graph)]
+        record.deliveries = [each for each in record.deliveries if is_kept(each.received.graph)]
 
 
 async def _stored(store: Store) -> set[Quad]:
-    return {quad async for page in store.pages((None, _PERISHABLE, None, None)) for quad in page}
+    return {quad async for page in store.pages((None, _EXPIRING, None, None)) for quad in page}

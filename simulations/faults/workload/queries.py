@@ -1,4 +1,4 @@
-"""The workload's vocabulary and subscriptions, and what they mean, in plain sets and loops.
+"""The workload's vocabulary and subscriptions, with a reference evaluator in plain sets and loops.
 
 Nothing here uses the product's SPARQL engine. A query selects all its variables, so its solutions
 are a set.
@@ -6,6 +6,7 @@ are a set.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from random import Random
 
 from eventcloud.rdf.terms import XSD, Pattern, Quad, Term, Triple
 
@@ -13,6 +14,7 @@ Solution = tuple[Term, ...]
 
 
 def term(name: str) -> Term:
+    """An IRI of the workload's vocabulary."""
     return f"<urn:sim:{name}>"
 
 
@@ -34,8 +36,18 @@ VALUES = [
 """Terms that a careless store would merge, reject or mangle."""
 
 
+def random_triple(random: Random) -> Triple:
+    """One of the few dozen triples that the vocabulary allows."""
+    predicate, objects = random.choice(
+        [(VALUE, VALUES), (VALUE, VALUES), (KIND, KINDS), (NEXT, THINGS), (MUTED, KINDS[:1])]
+    )
+    return random.choice(THINGS), predicate, random.choice(objects)
+
+
 @dataclass(frozen=True)
-class Query:
+class ModelQuery:
+    """A basic graph pattern, perhaps with a negated one, that can evaluate itself."""
+
     patterns: tuple[Triple, ...]
     unless: Triple | None = None
 
@@ -45,6 +57,7 @@ class Query:
 
     @property
     def text(self) -> str:
+        """The same query in SPARQL."""
         body = " . ".join(map(" ".join, self.patterns))
         negation = f" FILTER NOT EXISTS {{ {' '.join(self.unless)} }}" if self.unless else ""
         return f"SELECT {' '.join(self.variables)} WHERE {{ {body}{negation} }}"
@@ -66,6 +79,7 @@ def matches(pattern: Pattern, quad: Quad) -> bool:
 def _extensions(
     bound: dict[str, Term], pattern: Triple, triples: Iterable[Triple]
 ) -> Iterator[dict[str, Term]]:
+    """Each way to extend the bindings so that the pattern matches one of the triples."""
     for triple in triples:
         more = dict(bound)
         if all(
@@ -76,15 +90,15 @@ def _extensions(
 
 
 QUERIES = [
-    Query((("?s", VALUE, "?v"),)),
-    Query((("?s", "?p", "?o"),)),
-    Query((("?s", VALUE, VALUES[0]),)),
-    Query(((THINGS[0], "?p", "?o"),)),
-    Query((("?s", KIND, KINDS[0]), ("?s", VALUE, "?v"))),
-    Query((("?s", NEXT, "?t"), ("?t", VALUE, "?v"), ("?s", KIND, "?k"))),
-    Query((("?s", VALUE, "?v"),), unless=("?s", MUTED, "?why")),
+    ModelQuery((("?s", VALUE, "?v"),)),
+    ModelQuery((("?s", "?p", "?o"),)),
+    ModelQuery((("?s", VALUE, VALUES[0]),)),
+    ModelQuery(((THINGS[0], "?p", "?o"),)),
+    ModelQuery((("?s", KIND, KINDS[0]), ("?s", VALUE, "?v"))),
+    ModelQuery((("?s", NEXT, "?t"), ("?t", VALUE, "?v"), ("?s", KIND, "?k"))),
+    ModelQuery((("?s", VALUE, "?v"),), unless=("?s", MUTED, "?why")),
 ]
 
-WITNESS = Query((("?a", STAMP, STAMP), ("?b", STAMP, STAMP)))
+ORDER_QUERY = ModelQuery((("?a", STAMP, STAMP), ("?b", STAMP, STAMP)))
 """Every write leaves a stamp in each graph that it changes, and no stamp is ever removed. So a
 write's new solutions pair its stamp with those of exactly the writes before it in that graph."""

@@ -1,24 +1,29 @@
-"""The clients that subscribe. Each has one subscription at a time, and reads it in several visits.
+"""The clients that subscribe. Each has one subscription at a time, read over several sessions.
 
 What concerns offsets is checked here, as notifications arrive: they have no gaps, an offset always
 holds the same notification, and a new reader resumes after the last acknowledged one.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 import trio
 
 from eventcloud.errors import MissedError, SubscriptionError
+from eventcloud.options import PLAIN
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import XSD_STRING, Term, iri, literal
-from eventcloud.simulations.faults.oracle.observations import Notice, Watch
-from eventcloud.simulations.faults.workload.clients import Client, Stage
-from eventcloud.simulations.faults.workload.queries import QUERIES, STAMP, WITNESS, Query
-from eventcloud.simulations.world import SimulationError
+from eventcloud.simulations.faults.oracle.history import require
+from eventcloud.simulations.faults.oracle.observations import (
+    Observations,
+    Received,
+    SubscriptionRecord,
+)
+from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
+from eventcloud.simulations.faults.workload.queries import ORDER_QUERY, QUERIES, STAMP, ModelQuery
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.subscribing import FindMailbox
 
@@ -27,21 +32,26 @@ _REPLAY_POLL_S = 0.2
 
 @dataclass
 class _Subscription:
-    watch: Watch
+    """A client's current subscription, with bounds on the offset that it has acknowledged."""
+
+    record: SubscriptionRecord
     is_durable: bool
     surely_acked: int = 0
     maybe_acked: int = 0
 
 
-class Subscriber(Client):
-    def __init__(self, name: str, stage: Stage) -> None:
-        super().__init__(name, stage)
+class SubscribingClient(WorkloadClient):
+    """Makes, reads, leaves, resumes and removes subscriptions at random."""
+
+    def __init__(self, name: str, scenario: Scenario) -> None:
+        super().__init__(name, scenario)
         self._current: _Subscription | None = None
 
     def choose(self) -> _Subscription:
-        random, name = self.random, f"watch-{len(self.ledger.watches) + 1}"
-        watch = Watch(name, random.choice(QUERIES), random.random() < 0.35, self.ledger.now())
-        return _Subscription(watch, is_durable=random.random() < 0.65)
+        """Picks the next subscription to make, and records it."""
+        name = f"watch-{len(self.observed.subscriptions) + 1}"
+        record = random_subscription(self.observed, name, self.random)
+        return _Subscription(record, is_durable=self.random.random() < 0.65)
 
     def wants_to_remove(self) -> bool:
         return self.random.random() < 0.4
@@ -49,135 +59,124 @@ class Subscriber(Client):
     async def work(self, session: Session) -> None:
         if not self._current or not self._current.is_durable:
             self._current = self.choose()
-            self.ledger.watches.append(self._current.watch)
         try:
-            await self._visit(session, self._current)
+            await self._read_in_session(session, self._current)
         except SubscriptionError as error:
-            if self._current.is_durable or not self.stage.plan.has_short_leases:
-                raise SimulationError(f"exactly once: {error}") from None
+            may_expire = not self._current.is_durable and self.scenario.plan.has_short_leases
+            require(may_expire, "exactly once", str(error))
             self.note(str(error))
 
-    async def _visit(self, session: Session, current: _Subscription) -> None:
-        listener, watch, stage = Listener(session), current.watch, self.stage
-        inbox = await listener.subscribe(
-            watch.query.text,
-            name=watch.name if current.is_durable else None,
-            since="start" if watch.replays else "now",
-        )
-        watch.active = min(watch.active, self.ledger.now())
-        self.note(f"reads {watch.name} after offset {inbox.acked}: {watch.query.text}")
-        if not current.surely_acked <= inbox.acked <= current.maybe_acked:
-            raise SimulationError(
-                f"exactly once: {watch.name} resumes after offset {inbox.acked}, but its readers "
-                f"acknowledged between {current.surely_acked} and {current.maybe_acked}"
-            )
+    async def _read_in_session(self, session: Session, current: _Subscription) -> None:
+        listener, record, scenario = Listener(session), current.record, self.scenario
+        name = record.name if current.is_durable else None
+        inbox = await self.subscribe(listener, record, name, PLAIN)
+        self.note(f"reads {record.name} after offset {inbox.acked}: {record.query.text}")
+        least, most = current.surely_acked, current.maybe_acked
+        message = f"{record.name} resumes after offset {inbox.acked}, not {least} to {most}"
+        require(least <= inbox.acked <= most, "exactly once", message)
         listener.listen(inbox)
         reader = _Reader(self, session, listener, inbox, current)
 
         async with background_tasks() as tasks:
             tasks.start_soon(reader.follow)
-            await self.rest(stage.plan.storm_s / 2)
-            is_last_visit = stage.storm_over.is_set()
-            removing = not is_last_visit and (not current.is_durable or self.wants_to_remove())
-            if is_last_visit:
-                await stage.writes_settled.wait()
-            if is_last_visit or removing:
+            await self.idle(scenario.plan.storm_s / 2)
+            is_last_session = scenario.storm_over.is_set()
+            removing = not is_last_session and (not current.is_durable or self.wants_to_remove())
+            if is_last_session:
+                await scenario.writes_settled.wait()
+            if is_last_session or removing:
                 await reader.catch_up()
 
-        if is_last_visit:
+        if is_last_session:
             self.done.set()
         elif removing:
-            self.note(f"removes {watch.name}")
+            self.note(f"removes {record.name}")
             self._current = None
             await listener.release(inbox, remove=True)
         else:
             await listener.close()
-            await self.rest(1.0)
+            await self.idle(1.0)
 
 
-class Witness(Subscriber):
-    """Holds, from before the first write to the end, the subscription that shows writes' order."""
+class OrderObserver(SubscribingClient):
+    """Subscribes to `ORDER_QUERY` for the whole run, which shows the oracle the writes' order."""
 
     def choose(self) -> _Subscription:
-        return _Subscription(Watch("witness", WITNESS, False, self.ledger.now()), is_durable=True)
+        record = self.observed.begin_subscription("witness", ORDER_QUERY, replays=False)
+        return _Subscription(record, is_durable=True)
 
     def wants_to_remove(self) -> bool:
         return False
 
 
+@dataclass
 class _Reader:
-    def __init__(
-        self,
-        client: Subscriber,
-        session: Session,
-        listener: Listener,
-        inbox: Inbox,
-        subscription: _Subscription,
-    ) -> None:
-        self._client = client
-        self._session = session
-        self._listener = listener
-        self._inbox = inbox
-        self._subscription = subscription
-        self._watch = subscription.watch
+    """Reads one subscription during one session."""
+
+    client: SubscribingClient
+    session: Session
+    listener: Listener
+    inbox: Inbox
+    subscription: _Subscription
 
     async def follow(self) -> None:
-        random, subscription, inbox = self._client.random, self._subscription, self._inbox
+        """Takes notifications for ever. Now and then it acknowledges, or reads the store."""
+        random, subscription, inbox = self.client.random, self.subscription, self.inbox
         while True:
-            with suppress(_AlreadyReadError):
-                notice = await self._take()
+            if received := await self._take():
                 if random.random() < 0.1:
-                    await self._client.look(self._session, (STAMP, STAMP, STAMP, notice.graph))
+                    await self.client.read_near(self.session, (STAMP, STAMP, STAMP, received.graph))
                 if subscription.is_durable and random.random() < 0.15:
                     subscription.maybe_acked = max(subscription.maybe_acked, inbox.taken)
-                    await self._listener.ack(inbox, inbox.taken)
+                    await self.listener.ack(inbox, inbox.taken)
                     subscription.surely_acked = inbox.acked
 
     async def catch_up(self) -> None:
         """Returns once `follow` has taken all that the mailbox holds now."""
+        record = self.subscription.record
         while True:
-            asked = self._client.ledger.now()
-            state = await self._session.call(FindMailbox(self._inbox.name))
+            asked = self.client.observed.now()
+            state = await self.session.call(FindMailbox(self.inbox.name))
             if state is None:
-                raise SubscriptionError(f"the mailbox of {self._watch.name} is gone")
+                raise SubscriptionError(f"the mailbox of {record.name} is gone")
             if state.replay_since_ms is None:
                 break
             await trio.sleep(_REPLAY_POLL_S)
-        await self._client.stage.world.until(lambda: len(self._watch.notices) >= state.last)
-        self._watch.drained = asked
+        await self.client.scenario.world.until(lambda: len(record.notifications) >= state.last)
+        record.drained = asked
 
-    async def _take(self) -> Notice:
-        watch, expected = self._watch, self._inbox.taken + 1
+    async def _take(self) -> Received | None:
+        """Records the next notification. None if an earlier reader had acknowledged it."""
+        record, expected = self.subscription.record, self.inbox.taken + 1
         try:
-            got = await self._listener.next(self._inbox)
+            got = await self.listener.next(self.inbox)
         except MissedError as error:
             # The last acknowledgement of an earlier reader may land after this one has resumed.
-            if self._inbox.taken <= self._subscription.maybe_acked:
-                raise _AlreadyReadError from None
-            raise SimulationError(f"exactly once: {error}") from None
-        notice = notice_of(got.to_json(), watch.query, self._client.ledger.now())
-        self._client.note(f"{watch.name}@{got.offset}: {got.source} #{got.sequence} {notice.graph}")
-        if got.offset != expected or got.offset > len(watch.notices) + 1:
-            raise SimulationError(f"exactly once: {watch.name} skips to offset {got.offset}")
-        if got.offset > len(watch.notices):
-            watch.notices.append(notice)
-        elif notice != (earlier := watch.notices[got.offset - 1]):
-            raise SimulationError(
-                f"exactly once: offset {got.offset} of {watch.name} held {earlier}, then {notice}"
-            )
-        return notice
+            require(self.inbox.taken <= self.subscription.maybe_acked, "exactly once", str(error))
+            return None
+        received = received_from(got.to_json(), record.query, self.client.observed.now())
+        where, known = f"{record.name}@{got.offset}", record.notifications
+        self.client.note(f"{where}: {got.source} #{got.sequence} {received.graph}")
+        require(got.offset == expected <= len(known) + 1, "exactly once", f"a skip to {where}")
+        if got.offset > len(known):
+            known.append(received)
+        earlier = known[got.offset - 1]
+        require(received == earlier, "exactly once", f"{where} held {earlier}, then {received}")
+        return received
 
 
-class _AlreadyReadError(Exception):
-    pass
+def random_subscription(observed: Observations, name: str, random: Random) -> SubscriptionRecord:
+    """Records a subscription to one of the workload's queries, which may replay the history."""
+    return observed.begin_subscription(name, random.choice(QUERIES), random.random() < 0.35)
 
 
-def notice_of(told: dict[str, Any], query: Query, arrived: int) -> Notice:
+def received_from(plain: dict[str, Any], query: ModelQuery, arrived: int) -> Received:
+    """The record of a notification, from its JSON form."""
     solutions = tuple(
         tuple(_term_of(bindings[variable[1:]]) for variable in query.variables)
-        for bindings in told["bindings"]
+        for bindings in plain["bindings"]
     )
-    return Notice(told["source"], told["sequence"], iri(told["graph"]), solutions, arrived)
+    return Received(plain["source"], plain["sequence"], iri(plain["graph"]), solutions, arrived)
 
 
 def _term_of(binding: dict[str, str]) -> Term:

@@ -1,10 +1,10 @@
-"""The timed and the derived subscriptions. They are made before the storm and read after it.
+"""The timed and the deriving subscriptions, which are made before the storm and read after it.
 
-So all their work is done by the cloud alone, through every fault, with no client to lean on.
+No client attends to them meanwhile, so all their work is done by the cloud alone, through every
+fault.
 """
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -15,27 +15,30 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import EventsDroppedError
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.proxies.subscribing.notification import Notification
-from eventcloud.simulations.faults.oracle.derived import CITATIONS, CITING, DERIVED_SOURCE, Citation
+from eventcloud.simulations.faults.oracle import derived, windows
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.windows import FAILING_DIGITS, Event, Origin, Report, Told
+from eventcloud.simulations.faults.oracle.windows import Event, EventOrigin, TimedReport
 from eventcloud.simulations.faults.plan import Plan
+from eventcloud.simulations.faults.workload.clients import poll_mailbox
 from eventcloud.simulations.faults.workload.queries import STAMP
 from eventcloud.timing import HISTORY_AGE_MS, Timing
 from eventcloud.wire.messages.publishing import AwaitProgress, ListSources
-from eventcloud.wire.messages.subscribing import FindMailbox, MailboxState
+from eventcloud.wire.messages.subscribing import MailboxState
 from eventcloud.wire.messages.timeline import Timeline
 
 _EVENT = f"GRAPH ?g {{ ?a {STAMP} {STAMP} }}"
 _EVENTS = f"SELECT ?a ?g {{ {_EVENT} }}"
 _PAIRS = f"SELECT ?a ?g ?b ?h {{ {_EVENT} GRAPH ?h {{ ?b {STAMP} {STAMP} }} }}"
-_HOLDS = " && ".join(f'!STRENDS(STR(?a), "{digit}")' for digit in FAILING_DIGITS)
+_HOLDS = " && ".join(f'!STRENDS(STR(?a), "{digit}")' for digit in windows.FAILING_DIGITS)
 _QUERIES = {"within": _PAIRS, "episode": f"SELECT ?a ?g {{ {_EVENT} FILTER({_HOLDS}) }}"}
 _POLL_S = 0.1
 _END_OF_INPUT_S = 3.0
 
 
 @dataclass(frozen=True)
-class Standing:
+class UnattendedSubscriptions:
+    """Makes and reads those that a plan asks for."""
+
     plan: Plan
 
     async def subscribe(self, session: Session) -> None:
@@ -44,34 +47,35 @@ class Standing:
             await listener.subscribe(query, name=name, options=options)
 
     async def settle(self, session: Session) -> None:
-        """Once all writes are matched, returns when all derived events are."""
+        """Called once all writes are matched. Returns when all derived events are too."""
         if self.plan.derives:
-            await _until(session, "citing", lambda state: state.published == state.last)
+            await poll_mailbox(session, "citing", lambda s: s.published == s.last, _POLL_S)
             for state in await session.call(ListSources()):
-                if state.name == DERIVED_SOURCE:
+                if state.name == derived.SOURCE:
                     await session.call(AwaitProgress(state.name, state.sequence))
 
-    async def citations(self, session: Session) -> list[Citation]:
-        notes = (await _read(session, "citations"))[1] if self.plan.derives else []
+    async def derived_events(self, session: Session) -> list[derived.DerivedEvent]:
+        notifications = (await _read(session, "citations"))[1] if self.plan.derives else []
         return [
-            Citation((note.source, note.sequence), str(graph), str(stamp))
-            for note in notes
-            for stamp, graph in note.rows
+            derived.DerivedEvent((each.source, each.sequence), str(graph), str(stamp))
+            for each in notifications
+            for stamp, graph in each.rows
         ]
 
     async def published_ms(self, session: Session) -> dict[Event, int]:
+        """The time at which the cloud says that each event was published."""
         return {event: each.published_ms for event, each in (await self._origins(session)).items()}
 
-    async def reports(self, session: Session) -> list[Report]:
+    async def reports(self, session: Session) -> list[TimedReport]:
         origins, timings = await self._origins(session), enumerate(self.plan.timings)
         return [await _report(session, f"timed-{n}", timing, origins) for n, timing in timings]
 
-    async def _origins(self, session: Session) -> dict[Event, Origin]:
-        notes = (await _read(session, "clock"))[1] if self.plan.timings else []
+    async def _origins(self, session: Session) -> dict[Event, EventOrigin]:
+        notifications = (await _read(session, "clock"))[1] if self.plan.timings else []
         return {
-            (str(stamp), str(graph)): Origin(note.source, note.sequence, _ms(note.time))
-            for note in notes
-            for stamp, graph in note.rows
+            (str(stamp), str(graph)): EventOrigin(each.source, each.sequence, _ms(each.time))
+            for each in notifications
+            for stamp, graph in each.rows
         }
 
     def _subscriptions(self) -> dict[str, tuple[str, Options]]:
@@ -82,14 +86,16 @@ class Standing:
         if self.plan.timings:
             found["clock"] = _EVENTS, PLAIN
         if self.plan.derives:
-            found["citations"] = CITATIONS, PLAIN
-            found["citing"] = CITING, Options(publish_as=DERIVED_SOURCE)
+            found["citations"] = derived.DERIVED_QUERY, PLAIN
+            found["citing"] = derived.DERIVING_QUERY, Options(publish_as=derived.SOURCE)
         return found
 
 
 async def _report(
-    session: Session, name: str, timing: Timing, origins: dict[Event, Origin]
-) -> Report:
+    session: Session, name: str, timing: Timing, origins: dict[Event, EventOrigin]
+) -> TimedReport:
+    """Waits until a timed subscription has nothing left to do, and reads all that it notified."""
+
     def is_done(state: MailboxState) -> bool:
         assert state.timeline is not None
         timeline = state.timeline
@@ -97,54 +103,44 @@ async def _report(
         done = timeline.released if runs_out else timeline.taken
         return timeline.arrivals == done and not timeline.untold
 
-    await _until(session, name, is_done)
+    await poll_mailbox(session, name, is_done, _POLL_S)
     if timing.kind == "silence":  # nothing shows when the last silences of a recording are told
         await trio.sleep(_END_OF_INPUT_S)
-    state, notes = await _read(session, name)
+    state, notifications = await _read(session, name)
     timeline, published_ms = state.timeline, [each.published_ms for each in origins.values()]
     assert timeline is not None
     span_ms = max([state.created_ms, *published_ms]) - min([state.created_ms, *published_ms])
     has_jumped = any(timeline.rewound) or span_ms > HISTORY_AGE_MS
-    told, dropped = list(map(_told, notes)), timeline.late + timeline.future
-    return Report(timing, told, dropped, _end_of_history(timeline), origins, has_jumped)
+    told, dropped = list(map(_result_of, notifications)), timeline.late + timeline.future
+    return TimedReport(timing, told, dropped, _end_of_history(timeline), origins, has_jumped)
 
 
 def _end_of_history(timeline: Timeline) -> int | None:
     return timeline.newest.time_ms if timeline.newest and timeline.newest.is_history else None
 
 
-def _told(note: Notification) -> Told:
-    assert note.window is not None
-    rows = [tuple(map(str, row)) for row in note.rows]
-    return Told(_ms(note.window.start), _ms(note.window.end), rows, note.state)
+def _result_of(each: Notification) -> windows.TimedResult:
+    assert each.window is not None
+    rows = [tuple(map(str, row)) for row in each.rows]
+    return windows.TimedResult(_ms(each.window.start), _ms(each.window.end), rows, each.state)
 
 
 def _ms(moment: datetime) -> int:
     return round(moment.timestamp() * 1000)
 
 
-async def _until(
-    session: Session, name: str, holds: Callable[[MailboxState], bool]
-) -> MailboxState:
-    while True:
-        state = await session.call(FindMailbox(name))
-        require(state and state.phase != "ended", "exactly once", f"{name} is gone: {state}")
-        if state and holds(state):
-            return state
-        await trio.sleep(_POLL_S)
-
-
 async def _read(session: Session, name: str) -> tuple[MailboxState, list[Notification]]:
-    state, listener = await _until(session, name, bool), Listener(session)
+    """Reads a whole mailbox, and checks that the reader is told of every dropped event."""
+    state, listener = await poll_mailbox(session, name, bool, _POLL_S), Listener(session)
     listener.listen(inbox := listener.inbox_of(state))
-    inbox.warn, notes, told = None, [], Counter[str]()
+    inbox.warn, notifications, told = None, [], Counter[str]()
     while inbox.taken < state.last:
         try:
-            notes.append(await listener.next(inbox))
+            notifications.append(await listener.next(inbox))
         except EventsDroppedError as summary:
             told.update(summary.dropped.counts)
     await listener.close()
     timeline = state.timeline or Timeline()
     counted = Counter(late=timeline.late, untimed=timeline.untimed, future=timeline.future)
     require(told == counted, "windows", f"{name} dropped {counted}, and its reader heard of {told}")
-    return state, notes
+    return state, notifications

@@ -5,62 +5,64 @@ import trio
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
-from eventcloud.simulations.faults.oracle.observations import Opening, Write
-from eventcloud.simulations.faults.workload.clients import Client, Stage
+from eventcloud.simulations.faults.oracle.observations import SourceOpening, Write
+from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 
 
-class Publisher(Client):
+class PublishingClient(WorkloadClient):
     """Publishes as a named source. Each of its sessions takes that source over anew."""
 
-    def __init__(self, name: str, stage: Stage, source: str, *, is_rival: bool = False) -> None:
+    def __init__(
+        self, name: str, scenario: Scenario, source: str, *, is_rival: bool = False
+    ) -> None:
         """A rival turns up now and then, to take the source from a publisher that is using it."""
-        super().__init__(name, stage)
+        super().__init__(name, scenario)
         self._source = source
         self._is_rival = is_rival
 
     async def work(self, session: Session) -> None:
-        stage = self.stage
+        scenario = self.scenario
         if self._is_rival:
-            await self.rest(stage.plan.storm_s / 2)
-        if not stage.storm_over.is_set():
-            source = await open_source(session, stage, self._source)
+            await self.idle(scenario.plan.storm_s / 2)
+        if not scenario.storm_over.is_set():
+            source = await open_source(session, scenario, self._source)
             self.note(f"opened {source.name} at #{source.sequence}")
             await self._publish_bursts(session, source)
-        if stage.storm_over.is_set():
+        if scenario.storm_over.is_set():
             self.done.set()
 
     async def _publish_bursts(self, session: Session, source: Source) -> None:
         unfinished: list[Write] = []
-        while not self.stage.storm_over.is_set():
+        while not self.scenario.storm_over.is_set():
             for _ in range(self.random.choice([1, 1, 2, 3])):
-                unfinished.append(write := await publish(session, self.stage, source))
+                unfinished.append(write := await publish(session, self.scenario, source))
                 self.note(f"publishes {write} to {' '.join(write.graphs)}")
                 if self.random.random() < 0.3:
-                    await trio.sleep(self.random.uniform(0, 4 * self.stage.plan.delay_s))
+                    await trio.sleep(self.random.uniform(0, 4 * self.scenario.plan.delay_s))
             for write in unfinished:
                 assert write.place
                 await source.wait_until_durable(write.place[1])
-                write.acknowledged = min(write.acknowledged, self.ledger.now())
+                write.acknowledged = min(write.acknowledged, self.observed.now())
             self.note(f"acknowledged up to {write}")
-            self.stage.acknowledged.notify()
+            self.scenario.acknowledged.notify()
             if self.random.random() < 0.4:
                 await source.flush()
                 while unfinished:
-                    unfinished.pop().finished = self.ledger.now()
+                    unfinished.pop().finished = self.observed.now()
                 self.note(f"flushed up to {write}")
-                await self.look(session, self.random.choice(write.added + write.removed))
+                await self.read_near(session, self.random.choice(write.added + write.removed))
             if self._is_rival:
                 return
-            await self.rest(self.stage.plan.write_gap_s)
+            await self.idle(self.scenario.plan.write_gap_s)
 
 
-class Editor(Client):
+class StoreClient(WorkloadClient):
     """Puts and deletes through unnamed sources, and waits for each write to finish."""
 
     async def work(self, session: Session) -> None:
         store, source = Store(session), Source(session, None)
-        while not self.stage.storm_over.is_set():
-            write = self.stage.author.begin_write()
+        while not self.scenario.storm_over.is_set():
+            write = self.scenario.generator.begin_write()
             self.note(f"puts {write} in {' '.join(write.graphs)}")
             if write.removed:
                 # The store's deletes first read what to remove, which the ledger could not know.
@@ -68,22 +70,34 @@ class Editor(Client):
                 await source.flush()
             else:
                 await store.put(write.added.copy)
-            write.acknowledged = write.finished = self.ledger.now()
-            await self.look(session, self.random.choice(write.added + write.removed))
-            await self.rest(2 * self.stage.plan.write_gap_s)
+            write.acknowledged = write.finished = self.observed.now()
+            await self.read_near(session, self.random.choice(write.added + write.removed))
+            await self.idle(2 * self.scenario.plan.write_gap_s)
         self.done.set()
 
 
-async def open_source(session: Session, stage: Stage, name: str) -> Source:
-    source, begun = Source(session, name), stage.ledger.now()
+async def open_source(session: Session, scenario: Scenario, name: str) -> Source:
+    """Takes a source over, and records where it resumed."""
+    source, begun = Source(session, name), scenario.observed.now()
     await source.open()
-    stage.ledger.openings.append(Opening(name, begun, source.sequence, source.bookmark))
+    scenario.observed.openings.append(SourceOpening(name, begun, source.sequence, source.bookmark))
     return source
 
 
-async def publish(session: Session, stage: Stage, source: Source) -> Write:
-    write = stage.author.begin_write()
+async def publish(session: Session, scenario: Scenario, source: Source) -> Write:
+    """Submits a new write, without waiting for it to be durable."""
+    write = scenario.generator.begin_write()
     publication = Publication.of(write.added, write.removed, session.limits)
     publication.bookmark = write.stamp
     write.place = source.name, await source.submit(publication)
     return write
+
+
+def writing_clients(scenario: Scenario) -> list[WorkloadClient]:
+    """A publisher for each named source, a rival for the first of those, and a store client."""
+    sources = range(1, scenario.plan.sources + 1)
+    return [
+        *(PublishingClient(f"publisher-{n}", scenario, f"source-{n}") for n in sources),
+        PublishingClient("rival", scenario, "source-1", is_rival=True),
+        StoreClient("editor", scenario),
+    ]

@@ -69,8 +69,8 @@ async def test_a_cloud_grows_only_while_switched_on_and_shrinks_to_its_replicas(
         assert len(world.machines) == 1
         await operations.control(session, "elasticity", "on", HASTY)
         await client.publish(range(12, 24), pause_s=1)
-        assert len(fleet.machines) == 3
-        await world.until(lambda: len(fleet.machines) == 2)
+        assert len(world.members) == 3
+        await world.until(lambda: len(world.members) == 2)
         await trio.sleep(15)
         assert [each.has_left for each in world.machines] == [False, False, True]
         assert await client.values(inbox, 24) == list(range(24))
