@@ -1,4 +1,4 @@
-"""Serves many subscribers at once over Server-Sent Events. Every one of them gets every match."""
+"""The benchmark of the gateway: many subscribers over Server-Sent Events, each sent every match."""
 
 import json
 import time
@@ -20,8 +20,8 @@ _TIMED_EVENTS = 20
 _CONNECTING_AT_ONCE = 100
 
 
-class _Audience:
-    """Reads with bare sockets, so that the gateway is measured rather than an HTTP client."""
+class _SseClients:
+    """The subscribers. They use bare sockets, so as to measure the gateway and not a client."""
 
     def __init__(self, address: str, size: int) -> None:
         self.sequences: list[list[int]] = [[] for _ in range(size)]
@@ -41,11 +41,11 @@ class _Audience:
             async for chunk in stream:
                 *events, unfinished = (unfinished + chunk).split(b"\n\n")
                 for event in events:
-                    self._note(event, sequences)
+                    self._record(event, sequences)
                 self.changed.notify()
         raise Error(f"the gateway ended a stream: {unfinished[-200:]!r}")
 
-    def _note(self, event: bytes, sequences: list[int]) -> None:
+    def _record(self, event: bytes, sequences: list[int]) -> None:
         head, _, data = event.partition(b"\ndata: ")
         if head.startswith(b"id: %d-" % (len(sequences) + 1)):
             sequences.append(json.loads(data)["sequence"])
@@ -77,7 +77,7 @@ def measure(case: Case) -> Figures:
 async def _measure(cloud: LocalCloud, subscribers: int, events: int) -> Figures:
     gateway = cloud.launcher.gateway
     assert gateway is not None
-    audience, source = _Audience(gateway.address, subscribers), cloud.publisher("source")
+    clients, source = _SseClients(gateway.address, subscribers), cloud.publisher("source")
     numbers = range(events + 100 * _TIMED_EVENTS)
     singles = [n for n in numbers[events:] if workload.is_fast(n)][:_TIMED_EVENTS]
     expected = [at for at, n in enumerate([*singles, *range(events)], 1) if workload.is_fast(n)]
@@ -91,21 +91,21 @@ async def _measure(cloud: LocalCloud, subscribers: int, events: int) -> Figures:
 
         began = time.perf_counter()
         await trio.to_thread.run_sync(send)
-        await audience.until_each_has(total)
+        await clients.until_each_has(total)
         return began
 
     async with background_tasks() as tasks:
         started = time.perf_counter()
-        for sequences in audience.sequences:
-            tasks.start_soon(audience.listen, sequences)
-        await audience.until_each_has(0)
+        for sequences in clients.sequences:
+            tasks.start_soon(clients.listen, sequences)
+        await clients.until_each_has(0)
         subscribing_s, delays_ms = time.perf_counter() - started, list[float]()
         for total, number in enumerate(singles, 1):
             started = await publish([workload.event(number)], total)
-            delays_ms += [1000 * (at - started) for at in audience.arrived_at[-subscribers:]]
+            delays_ms += [1000 * (at - started) for at in clients.arrived_at[-subscribers:]]
         started = await publish(list(map(workload.event, range(events))), len(expected))
         burst_s = time.perf_counter() - started
-    if any(sequences != expected for sequences in audience.sequences):
+    if any(sequences != expected for sequences in clients.sequences):
         raise Error("a subscriber did not get exactly its notifications, in order")
     figures = {
         "notifications": subscribers * len(expected),

@@ -1,4 +1,8 @@
-"""Times events from their N-Quads text in the publisher to their last notification."""
+"""The benchmarks of the publication path: throughput, latency and the pause after a failover.
+
+Events are timed from their N-Quads text in the publisher to their last notification. The helpers
+that other benchmarks share are here too.
+"""
 
 import json
 import os
@@ -6,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -30,6 +35,8 @@ _ENOUGH_FOR_EVERY_ZONE = 100
 
 @dataclass(frozen=True)
 class Case:
+    """The size and shape of one run, as the options of `eventcloud bench` give it."""
+
     events: int = 20_000
     subscriptions: int = 1
     sources: int = 1
@@ -39,6 +46,7 @@ class Case:
 
 
 def throughput(case: Case) -> Figures:
+    """Publishes as fast as it can, until everything is stored and notified."""
     graph = workload.example("all") if case.one_graph else None
     texts = [workload.event(number, graph) for number in range(case.events)]
     expected = workload.matches(case.events, case.subscriptions)
@@ -61,11 +69,9 @@ def throughput(case: Case) -> Figures:
         seconds = time.perf_counter() - started
         figures = {"events_per_s": case.events / seconds, "subscribing_s": subscribing_s}
         with suppress(OSError):  # only Linux tells these
-            figures |= {
-                "idle_after_s": wait_until_idle(cloud),
-                "peer_memory_mib": peak_mib(cloud.launcher.peers),
-            }
-        _check(cloud, case.events, expected)
+            figures["idle_after_s"] = wait_until_idle(cloud)
+            figures["peer_memory_mib"] = peak_mib(cloud.launcher.peers)
+        check_counts(cloud, case.events, expected)
         return figures | {"matches": expected}
 
 
@@ -79,7 +85,8 @@ def _receive(subscriber: SubscribeProxy, count: int) -> None:
         subscriber.receive(PATIENCE_S)
 
 
-def _check(cloud: LocalCloud, events: int, expected: int) -> None:
+def check_counts(cloud: LocalCloud, events: int, expected: int) -> None:
+    """Fails unless the cloud holds the quads of so many events, and has notified so many."""
     quads, matches = cloud.putget().count(), sum(s["offset"] for s in cloud.subscriptions())
     if (quads, matches) != (8 * events, expected):
         raise Error(f"found {quads} quads and {matches} matches, not {8 * events} and {expected}")
@@ -90,7 +97,7 @@ def _reports(children: list[Child], name: str) -> list[str]:
 
 
 def peak_mib(children: list[Child]) -> float:
-    """The most memory that any of them has held."""
+    """The most memory that any of the processes has held. Raises `OSError` except on Linux."""
     reports = _reports(children, "status")
     return max(int(report.partition("VmHWM:")[2].split()[0]) for report in reports) / 1024
 
@@ -112,7 +119,7 @@ def wait_until_idle(cloud: LocalCloud) -> float:
 
 
 def failover(case: Case) -> Figures:
-    """Kills the largest zone's owner at the end of a load, and times the next write and read."""
+    """Kills the largest zone's leader at the end of a load, and times the next write and read."""
     with local(peers=case.peers) as cloud, cloud.publisher("source") as source:
         terms = {zone["id"]: zone["term"] for zone in cloud.status()["zones"]}
         for number in range(case.events):
@@ -128,7 +135,7 @@ def failover(case: Case) -> Figures:
         for number in range(case.events, case.events + _ENOUGH_FOR_EVERY_ZONE):
             source.publish(workload.event(number), "nquads")
         source.flush()
-        _check(cloud, case.events + _ENOUGH_FOR_EVERY_ZONE, 0)
+        check_counts(cloud, case.events + _ENOUGH_FOR_EVERY_ZONE, 0)
         return {
             "zone_quads": zone["quads"],
             "resumed_after_s": time.perf_counter() - started,
@@ -158,15 +165,38 @@ def latency(case: Case, events_per_s: float) -> Figures:
                 published_at.append(time.perf_counter())
                 source.publish(text, "nquads")
         delays_ms = delays.result()
-        _check(cloud, case.events, expected)
+        check_counts(cloud, case.events, expected)
     p99_ms = quantiles(delays_ms, n=100, method="inclusive")[-1]
     return {"median_ms": median(delays_ms), "p99_ms": p99_ms, "matches": expected}
 
 
-def baseline(script: Path, case: Case) -> Figures:
-    """Runs `SCRIPT EVENTS SUBSCRIPTIONS`, which prints JSON with its `events_per_s`."""
-    command = [sys.executable, "-B", str(script), str(case.events), str(case.subscriptions)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+def medians(
+    measure: Callable[[Case], Figures],
+    case: Case,
+    runs: int,
+    baseline: Path | None,
+    say: Callable[[str], None],
+) -> Figures:
+    """The median of each figure over several runs.
+
+    After each, `python BASELINE EVENTS SUBSCRIPTIONS` must print JSON with its `events_per_s`.
+    """
+    results = []
+    for run in range(1, runs + 1):
+        say(f"run {run} of {runs}")
+        results.append(figures := measure(case))
+        if baseline:
+            printed = run_program(sys.executable, "-B", baseline, case.events, case.subscriptions)
+            rate = json.loads(printed)["events_per_s"]
+            figures |= {"baseline_events_per_s": rate, "ratio": figures["events_per_s"] / rate}
+    return {name: round(median(each[name] for each in results), 2) for name in results[0]}
+
+
+def run_program(*command: object) -> str:
+    """What a program prints. If it fails, the error has the last line of its stderr."""
+    words = list(map(str, command))
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        raise Error(f"{script} failed: {(done.stderr.strip().splitlines() or ['no message'])[-1]}")
-    return {"baseline_events_per_s": json.loads(done.stdout)["events_per_s"]}
+        cause = (done.stderr.strip().splitlines() or ["no message"])[-1]
+        raise Error(f"{' '.join(words[:4])} failed: {cause}")
+    return done.stdout

@@ -1,15 +1,15 @@
-"""Asks real processes four questions about the Open Smart Home data, and checks every answer.
+"""The benchmark of timed subscriptions and units, on the Open Smart Home data.
 
+It asks a cloud of real processes five questions, and checks every answer against `home_reference`.
 The files are lifted and merged by `eventcloud publish`. The hourly means, and the same patterns
 without a window, each get a cloud of their own, so that their rates can be compared.
 """
 
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ from datetime import datetime
 from fractions import Fraction
 from pathlib import Path
 
-from eventcloud.errors import Error, InputError
+from eventcloud.errors import InputError
 from eventcloud.local import LocalCloud, local
 from eventcloud.proxies.subscribe import Subscription
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.rdf.terms import split_literal
 from eventcloud.simulations.bench import home_reference as reference
-from eventcloud.simulations.bench.flow import PATIENCE_S, peak_mib
+from eventcloud.simulations.bench.flow import PATIENCE_S, peak_mib, run_program
 from eventcloud.simulations.bench.home_reference import Answer, Series
 from eventcloud.subscription_options import SubscriptionOptions
 
@@ -56,13 +56,15 @@ _MUCH_LATER = """[] <http://www.w3.org/ns/sosa/madeBySensor> <urn:home:clock> ;
 
 
 @dataclass(frozen=True)
-class Question:
+class HomeQuestion:
+    """A subscription, with the plain computation of what it should notify."""
+
     name: str
     query: str
     options: SubscriptionOptions
-    expected: Callable[[Series], list[Answer]]
+    expected: Callable[[Series], Iterable[Answer]]
     answer: Callable[..., Answer]
-    """Of a notification and the terms of one of its solutions."""
+    """Makes an answer from a notification and the terms of one of its solutions."""
 
 
 def _room(term: str) -> str:
@@ -81,25 +83,25 @@ def _seconds(term: str) -> float:
     return datetime.fromisoformat(split_literal(term)[0]).timestamp()
 
 
-def _start(note: Notification) -> float | None:
-    return note.window.start.timestamp() if note.window else None
+def _start(found: Notification) -> float | None:
+    return found.window.start.timestamp() if found.window else None
 
 
-PLAIN = Question(
+PLAIN = HomeQuestion(
     "room temperatures, no window",
     f"SELECT ?room ?at ?t {{ ?o sosa:resultTime ?at . {_IN_ROOMS} }}",
     {},
     reference.room_temperatures,
     lambda _, room, at, t: (_room(room), _seconds(at), _number(t)),
 )
-MEANS = Question(
+MEANS = HomeQuestion(
     "hourly means",
     f"SELECT ?room (AVG(?t) AS ?mean) {{ {_IN_ROOMS} }} GROUP BY ?room",
     {"window": "1h", "time_property": "sosa:resultTime"},
     reference.hourly_means,
-    lambda note, room, mean: (_room(room), _start(note), reference.rounded(_number(mean))),
+    lambda found, room, mean: (_room(room), _start(found), reference.rounded(_number(mean))),
 )
-PAIRS = Question(
+PAIRS = HomeQuestion(
     "humid and warm within 10 minutes",
     """SELECT ?humidAt ?warmAt {
       GRAPH ?a { [] sosa:madeBySensor osh:Bathroom-humid-Sensor ; sosa:resultTime ?humidAt ;
@@ -110,14 +112,14 @@ PAIRS = Question(
     reference.pairs,
     lambda _, humid_at, warm_at: (_seconds(humid_at), _seconds(warm_at)),
 )
-GAPS = Question(
+GAPS = HomeQuestion(
     "gaps over 6 hours",
     "SELECT ?o ?sensor { ?o sosa:madeBySensor ?sensor }",
     {"key": "sensor", "silent": "6h", "time_property": "sosa:resultTime"},
     reference.gaps,
-    lambda note, observation, _: (_series(observation), _start(note)),
+    lambda found, observation, _: (_series(observation), _start(found)),
 )
-WARM = Question(
+WARM = HomeQuestion(
     "68 °F or more",
     """SELECT ?o ?at ?t { ?o a sosa:Observation ; sosa:resultTime ?at ;
       sosa:hasResult [ qudt:hasQuantityKind kind:Temperature ; qudt:numericValue ?t ]
@@ -141,7 +143,7 @@ def measure(folder: Path, peers: int) -> list[dict[str, object]]:
 
 
 def _run(
-    questions: list[Question], folder: Path, series: Series, peers: int
+    questions: list[HomeQuestion], folder: Path, series: Series, peers: int
 ) -> list[dict[str, object]]:
     expected = [Counter(question.expected(series)) for question in questions]
     events, memory_mib = sum(map(len, series.values())), None
@@ -158,16 +160,16 @@ def _run(
         heard = list(reading)
         ended = time.perf_counter()
         seconds = ended - min(first_at for first_at, _ in heard)
-        for subscription, (_, notes) in zip(subscriptions, heard, strict=True):
+        for subscription, (_, received) in zip(subscriptions, heard, strict=True):
             with suppress(TimeoutError):  # any more are wrong, and must be seen
                 while True:
-                    notes.append(subscription.receive(_STRAGGLERS_S))
+                    received.append(subscription.receive(_STRAGGLERS_S))
         with suppress(OSError):  # only Linux tells it
             memory_mib = round(peak_mib(cloud.launcher.peers))
     return [
-        _compared(question, wanted, notes)
+        _compared(question, wanted, received)
         | {"events_per_s": round(events / seconds), "peer_memory_mib": memory_mib}
-        for question, wanted, (_, notes) in zip(questions, expected, heard, strict=True)
+        for question, wanted, (_, received) in zip(questions, expected, heard, strict=True)
     ]
 
 
@@ -178,28 +180,25 @@ def _publish(cloud: LocalCloud, folder: Path) -> None:
         for option, text in ("template", _PREFIXES + _TEMPLATE), ("per-file", _SERIES):
             Path(scratch, option).write_text(text)
             command += [f"--{option}", str(Path(scratch, option))]
-        command += sorted(map(str, folder.absolute().glob("*.csv")))
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise Error(f"publishing failed: {done.stderr.strip()}")
+        run_program(*command, *sorted(folder.absolute().glob("*.csv")))
 
 
 def _receive(subscription: Subscription, solutions: int) -> tuple[float, list[Notification]]:
     """When the first came, and those that hold so many solutions."""
-    notes: list[Notification] = []
+    received: list[Notification] = []
     first_at = time.perf_counter()
     with suppress(TimeoutError):
         while solutions > 0:
-            notes.append(subscription.receive(PATIENCE_S))
-            first_at = time.perf_counter() if len(notes) == 1 else first_at
-            solutions -= len(notes[-1].rows)
-    return first_at, notes
+            received.append(subscription.receive(PATIENCE_S))
+            first_at = time.perf_counter() if len(received) == 1 else first_at
+            solutions -= len(received[-1].rows)
+    return first_at, received
 
 
 def _compared(
-    question: Question, expected: Counter[Answer], notes: list[Notification]
+    question: HomeQuestion, expected: Counter[Answer], received: list[Notification]
 ) -> dict[str, object]:
-    found = Counter(question.answer(note, *row) for note in notes for row in note.rows)
+    found = Counter(question.answer(found, *row) for found in received for row in found.rows)
     return {
         "question": question.name,
         "answers": found.total(),

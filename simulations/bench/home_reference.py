@@ -1,4 +1,4 @@
-"""The answers about the Open Smart Home data, worked out plainly and with none of eventcloud."""
+"""The right answers about the Open Smart Home data, computed without any of eventcloud."""
 
 from collections import defaultdict
 from fractions import Fraction
@@ -14,6 +14,7 @@ _HOUR_S = 3600
 
 
 def read(folder: Path) -> Series:
+    """The readings of every CSV file in the folder, in order of time."""
     return {
         file.stem: sorted(
             (int(time), Fraction(value))
@@ -28,7 +29,8 @@ def rounded(value: Fraction) -> Fraction:
     return round(value, 9)
 
 
-def room_temperatures(series: Series) -> list[Answer]:
+def room_temperatures(series: Series) -> list[tuple[str, int, Fraction]]:
+    """Each room, time and temperature."""
     return [
         (name.removesuffix("_Temperature"), time, value)
         for name, readings in series.items()
@@ -39,20 +41,20 @@ def room_temperatures(series: Series) -> list[Answer]:
 
 def hourly_means(series: Series) -> list[Answer]:
     hours = defaultdict(list)
-    for name, readings in series.items():
-        for time, value in readings if name.endswith("_Temperature") else ():
-            hours[name.removesuffix("_Temperature"), time - time % _HOUR_S].append(value)
+    for room, time, value in room_temperatures(series):
+        hours[room, time - time % _HOUR_S].append(value)
     return [(*hour, rounded(mean(values))) for hour, values in hours.items()]
 
 
 def pairs(series: Series) -> list[Answer]:
+    """The times at which the bathroom was humid and was warm, within ten minutes."""
     humid = [time for time, value in series.get("Bathroom_Humidity", []) if value > 70]
     warm = [time for time, value in series.get("Bathroom_Temperature", []) if value > 22]
     return [(one, other) for one in humid for other in warm if abs(one - other) <= 600]
 
 
 def gaps(series: Series) -> list[Answer]:
-    """A series that stops long before the others also has a gap."""
+    """Where a sensor was silent for over six hours. One that stops early also has a gap."""
     times = {n: [time for time, _ in rows] for n, rows in series.items() if "Setpoint" not in n}
     end = max((time for each in times.values() for time in each), default=0)
     return [
@@ -64,6 +66,7 @@ def gaps(series: Series) -> list[Answer]:
 
 
 def warm_readings(series: Series) -> list[Answer]:
+    """The temperatures of 68 °F or more, in °F."""
     return [
         (name, time, fahrenheit)
         for name, readings in series.items()

@@ -1,13 +1,12 @@
-"""Publishes one very large event, while small ones from another source keep flowing.
+"""The benchmark of large events: one is published while small ones keep flowing.
 
-The small ones have a process of their own, so that their delays are the cloud's doing. The pauses
-of the large publisher's own event loop are measured apart.
+The small ones have a source and a process of their own, so that their delays are the cloud's doing.
+The pauses of the large publisher's own event loop are measured separately.
 """
 
 import base64
 import multiprocessing
 import time
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from random import Random
 from statistics import median
@@ -40,17 +39,13 @@ def _few_literals(size_bytes: int) -> list[str]:
     return [f'<urn:bench:scan> <urn:bench:data> "{text}" <{_GRAPH}> .\n' for text in texts]
 
 
-_SHAPES: dict[str, Callable[[int], list[str]]] = {"quads": _many_quads, "literals": _few_literals}
-
-
 def measure(size_mib: int, peers: int) -> list[dict[str, object]]:
-    return [
-        {
-            "shape": shape,
-            **{name: round(n, 1) for name, n in _run(make(size_mib * MIB), peers).items()},
-        }
-        for shape, make in _SHAPES.items()
-    ]
+    """A row for an event of many small quads, and one for an event of a few huge literals."""
+    rows: list[dict[str, object]] = []
+    for shape, make in ("quads", _many_quads), ("literals", _few_literals):
+        figures = _run(make(size_mib * MIB), peers)
+        rows.append({"shape": shape} | {name: round(n, 1) for name, n in figures.items()})
+    return rows
 
 
 def _run(lines: list[str], peers: int) -> Figures:

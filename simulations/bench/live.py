@@ -1,4 +1,4 @@
-"""Times live queries with a join, from the start of a write to the arrival of its difference."""
+"""The benchmark of live queries: the time from the start of a write to its difference."""
 
 import time
 from collections.abc import Callable
@@ -18,6 +18,7 @@ _SENSORS = {"small": workload.example("sensor/0"), "large": "?sensor"}
 
 
 def measure(events: int, peers: int) -> list[dict[str, object]]:
+    """A row for additions and one for removals, with a small and with a large result."""
     with local(peers=peers) as cloud:
         with cloud.publisher("source") as source:
             for number in range(events):
@@ -55,10 +56,8 @@ def _follow(cloud: LocalCloud, size: str, events: int) -> list[dict[str, object]
 
         delays_ms: dict[str, list[float]] = {"addition": [], "removal": []}
         for number in islice(filter(matches, count(events)), _CHANGES):
-            graph, result = (
-                workload.example(f"event/{number}"),
-                workload.example(f"result/{number}"),
-            )
+            graph = workload.example(f"event/{number}")
+            result = workload.example(f"result/{number}")
             value = f"{result} {workload.example('value')} {workload.speed(number)}"
             writes: dict[str, Callable[[], object]] = {
                 "addition": partial(store.put, workload.event(number), "nquads"),

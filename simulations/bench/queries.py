@@ -1,4 +1,4 @@
-"""Times six kinds of query on a cloud and, if asked, on an Oxigraph server with the same data."""
+"""The benchmark of queries: six kinds, on a cloud and optionally on an Oxigraph server."""
 
 import json
 import socket
@@ -15,6 +15,7 @@ from eventcloud.errors import Error
 from eventcloud.local import local
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.simulations.bench import workload
+from eventcloud.simulations.bench.flow import run_program
 
 Ask = Callable[[str], int]
 """Runs a query, reads all its rows, and returns how many there are."""
@@ -43,6 +44,7 @@ def _queries(turn: int) -> dict[str, str]:
 
 
 def compare(events: int, peers: int, oxigraph: str | None) -> list[dict[str, object]]:
+    """A row for each kind of query, with its median time on each server."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         with (data := folder / "events.nq").open("w", encoding="utf-8") as file:
@@ -74,12 +76,9 @@ def _time(kind: str, servers: dict[str, Ask]) -> dict[str, object]:
 
 @contextmanager
 def _oxigraph(program: str, data: Path, store: Path) -> Iterator[Ask]:
-    for step in ["load", "--file", str(data)], ["optimize"]:
-        done = subprocess.run([program, *step, "--location", str(store)], capture_output=True)
-        if done.returncode:
-            raise Error(
-                f"{program} {step[0]} failed: {done.stderr.decode(errors='replace')[-200:]}"
-            )
+    """Loads the data into Oxigraph, and runs its server on loopback while the block lasts."""
+    run_program(program, "load", "--file", data, "--location", store)
+    run_program(program, "optimize", "--location", store)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     serve = ["serve-read-only", "--location", str(store), "--bind", f"127.0.0.1:{port}"]

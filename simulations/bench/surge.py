@@ -1,4 +1,7 @@
-"""Floods an elastic cloud of real processes, lets it calm down, and checks what came through."""
+"""The benchmark of elasticity: floods a cloud of real processes, and then lets it shrink again.
+
+It checks that every event was stored, and every match notified once and in order.
+"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +14,7 @@ from eventcloud.local import Launcher, LocalCloud
 from eventcloud.proxies.publish import PublishProxy
 from eventcloud.proxies.subscribe import Subscription
 from eventcloud.simulations.bench import workload
-from eventcloud.simulations.bench.flow import PATIENCE_S, Figures
+from eventcloud.simulations.bench.flow import PATIENCE_S, Figures, check_counts
 from eventcloud.simulations.studies.study import Progress
 
 _CALM_EVENTS_PER_S = 2
@@ -59,8 +62,7 @@ def measure(peers: int, progress: Progress) -> Figures:
             sequences.append(subscription.receive(PATIENCE_S).sequence)
         if sequences != expected:
             raise Error(f"the {len(expected)} matches did not arrive once each and in order")
-        if (quads := cloud.putget().count()) != 8 * events:
-            raise Error(f"found {quads} quads, not {8 * events}")
+        check_counts(cloud, events, len(expected))
         return {
             "calm_events_per_s": _CALM_EVENTS_PER_S,
             "flood_events_per_s": flooded / flood_s,

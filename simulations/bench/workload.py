@@ -1,4 +1,7 @@
-"""Speed readings from a thousand road sensors, and subscriptions to the fastest tenth of them."""
+"""The benchmarks' data: speed readings from a thousand road sensors, and subscriptions to them.
+
+A tenth of the readings are fast enough to match.
+"""
 
 from time import gmtime, strftime
 
@@ -12,6 +15,7 @@ _START_S = 1_767_225_600  # 2026-01-01
 
 
 def example(path: str) -> str:
+    """An IRI under example.org."""
     return iri(f"http://example.org/{path}")
 
 
@@ -20,7 +24,7 @@ def _sosa(name: str) -> str:
 
 
 def speed(number: int) -> int:
-    """Each sensor runs through 0 to 99."""
+    """The value of the reading with that number. Each sensor runs through 0 to 99."""
     lap = number // SENSORS
     return (37 * number + 11 * lap) % 100
 
@@ -71,5 +75,6 @@ def _watch(sensor: str, above: int) -> str:
 
 
 def matches(events: int, subscription_count: int) -> int:
+    """How many notifications so many events give to so many subscriptions."""
     watched = SENSORS if subscription_count == 1 else subscription_count
     return sum(is_fast(n) for n in range(events) if n % SENSORS < watched)

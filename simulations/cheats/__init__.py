@@ -1,1 +1,1 @@
-"""Production peers, of which some have been tampered with, under audits."""
+"""A simulation in which some production peers are made malicious, to test the audits."""

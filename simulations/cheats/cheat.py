@@ -1,6 +1,6 @@
-"""The ways to cheat. Each takes a running production peer, and changes what it does from outside.
+"""The ways to cheat. Each patches a running production peer from outside.
 
-Every cheat ignores its own verdict, and protests when it is accused.
+Every cheat ignores the verdict against itself, and accuses in return whoever accuses it.
 """
 
 from collections.abc import Awaitable, Callable
@@ -31,7 +31,7 @@ from eventcloud.wire.messages.subscribing import (
 from eventcloud.wire.messages.verdicts import Finding, Verdict
 
 FORGED_VALUE = '"666"'
-_TEMPTATION = 0.8
+_CHEATING_RATE = 0.8
 """The share of its chances that a cheat takes, where it can choose."""
 
 
@@ -41,14 +41,18 @@ def _intercept(target: object, name: str, wrapper: Callable[..., Any]) -> None:
 
 
 class Cheat:
-    def __init__(self, peer: Peer, gang: list["Cheat"], random: Random) -> None:
+    """One malicious peer. Its `accomplices` are all the cheats of the run, itself included."""
+
+    def __init__(self, peer: Peer, accomplices: list["Cheat"], random: Random) -> None:
         self.id = peer.directory.me.id
         self.forgeries = 0
         self._peer = peer
-        self._gang = gang
+        self._accomplices = accomplices
         self._random = random
 
     async def run(self, kind: str) -> None:
+        """Starts to misbehave in one of the `KINDS` of way."""
+
         def unless_mine(hear: Callable[..., None], sender: PeerId, verdict: Verdict) -> None:
             if verdict.accused != self.id:
                 hear(sender, verdict)
@@ -62,8 +66,8 @@ class Cheat:
             _intercept(self._peer.evictions, "testify", protest)
         await KINDS[kind](self)
 
-    def _is_tempted(self) -> bool:
-        return self._random.random() < _TEMPTATION
+    def _cheats_now(self) -> bool:
+        return self._random.random() < _CHEATING_RATE
 
     async def discard(self) -> None:
         """Deletes every other quad, in every zone that it holds, and will not be rebuilt."""
@@ -79,16 +83,16 @@ class Cheat:
                     await replica.file.read(thin_out)
             await trio.sleep(5)
 
-    async def swallow(self) -> None:
-        """Sits on the lookups that it should pass on, and on its clients' requests."""
+    async def drop_requests(self) -> None:
+        """Never answers the lookups that it should pass on, or its clients' requests."""
 
         async def answer(true: Callable[..., Any], link: Any, request: Any, target: Any) -> Any:
             hosted = self._peer.directory.hosted.values()
             if isinstance(request, Locate):
-                is_errand = not any(zone.box.contains(request.point) for zone in hosted)
+                is_to_forward = not any(zone.box.contains(request.point) for zone in hosted)
             else:
-                is_errand = not link.remote.peer and not isinstance(request, Introduce)
-            if is_errand and self._is_tempted():
+                is_to_forward = not link.remote.peer and not isinstance(request, Introduce)
+            if is_to_forward and self._cheats_now():
                 await trio.sleep_forever()
             return await true(link, request, target)
 
@@ -96,13 +100,13 @@ class Cheat:
 
     async def _pretend_to_send(self, kind: type[Request[Any]]) -> None:
         async def call(true: Callable[..., Any], peer: PeerId, request: Any, *rest: Any) -> Any:
-            if isinstance(request, kind) and self._is_tempted():
+            if isinstance(request, kind) and self._cheats_now():
                 return []
             return await true(peer, request, *rest)
 
         _intercept(self._peer.router.links, "call", call)
 
-    async def shirk(self) -> None:
+    async def drop_events(self) -> None:
         """Acknowledges events, and does not pass their quads on to the zones."""
         await self._pretend_to_send(Index)
 
@@ -111,11 +115,11 @@ class Cheat:
         await self._pretend_to_send(Deliver)
 
     def _edit_answers(self, edit: Callable[[Pattern, list[Quad]], list[Quad]]) -> None:
-        """Those that it gives as a zone's owner, and those that it passes on to clients."""
+        """Alters the quads that it answers with as a leader, and those that it gives to clients."""
 
         async def answer(true: Callable[..., Any], link: Any, request: Any, target: Any) -> Any:
             page = await true(link, request, target)
-            if isinstance(request, ScanZone | Get) and self._is_tempted():
+            if isinstance(request, ScanZone | Get) and self._cheats_now():
                 pattern = request.pattern if isinstance(request, Get) else request.patterns[0]
                 return replace(page, quads=join_quads(edit(pattern, split_quads(page.quads))))
             return page
@@ -141,27 +145,31 @@ class Cheat:
         self._edit_answers(with_another)
         _intercept(self._peer.router.links, "tell", tell)
 
-    def _forged(self, parcel: NotificationBatch) -> NotificationBatch:
-        notes = [decode(each, StoredNotification) for each in parcel.notifications]
-        for place, note in enumerate(notes):
-            if note.evidence and note.rows and self._is_tempted():
-                altered = replace(note, rows=[(FORGED_VALUE,)])
-                leaf = note.evidence.leaf.replace(str(note.rows[0][0]), FORGED_VALUE)
-                rewritten = replace(altered, evidence=replace(note.evidence, leaf=leaf))
-                notes[place] = self._random.choice([altered, rewritten, *notes[:place]])
+    def _forged(self, batch: NotificationBatch) -> NotificationBatch:
+        notifications = [decode(each, StoredNotification) for each in batch.notifications]
+        for place, stored in enumerate(notifications):
+            if stored.evidence and stored.rows and self._cheats_now():
+                altered = replace(stored, rows=[(FORGED_VALUE,)])
+                leaf = stored.evidence.leaf.replace(str(stored.rows[0][0]), FORGED_VALUE)
+                rewritten = replace(altered, evidence=replace(stored.evidence, leaf=leaf))
+                earlier = notifications[:place]
+                notifications[place] = self._random.choice([altered, rewritten, *earlier])
                 self.forgeries += 1
-        return replace(parcel, notifications=list(map(encode, notes)))
+        return replace(batch, notifications=list(map(encode, notifications)))
 
     async def accuse(self) -> None:
-        """Testifies against fellows, and pronounces them barred with a second witness: a forged
-        one, or the whole gang, whose signatures are true but who sit in other zones."""
+        """Accuses other replicas falsely, and spreads verdicts against them.
+
+        The second finding of such a verdict is forged, or else comes from accomplices, whose
+        signatures are true but who are in other zones.
+        """
         directory, links = self._peer.directory, self._peer.router.links
         while True:
             await trio.sleep(self._random.uniform(0.5, 2))
             for zone in filter(self._is_alone_in, list(directory.hosted.values())):
-                victim, other, *_ = self._random.sample(self._fellows(zone), 2)
+                victim, other, *_ = self._random.sample(self._other_replicas(zone), 2)
                 self._peer.evictions.testify(victim, zone, "data", "it lost data")
-                signed = [each.sign(victim, zone) for each in self._gang]
+                signed = [each.sign(victim, zone) for each in self._accomplices]
                 findings = *signed, replace(signed[0], witness=other)
                 verdict = Verdict(victim, "", zone.id, zone.box.low, findings)
                 for peer in directory.peers:
@@ -169,22 +177,23 @@ class Cheat:
                         links.tell(peer, SpreadVerdicts(verdict))
 
     def sign(self, victim: PeerId, zone: ZoneInfo) -> Finding:
+        """A false finding with this peer's true signature."""
         return self._peer.evictions.finding(victim, zone, "answers", "it left out results")
 
-    def _fellows(self, zone: ZoneInfo) -> list[PeerId]:
+    def _other_replicas(self, zone: ZoneInfo) -> list[PeerId]:
         return [peer for peer in zone.replicas if peer != self.id]
 
     def _is_alone_in(self, zone: ZoneInfo) -> bool:
         """A rebuilt replica can bring two cheats together, against which nothing is promised."""
-        fellows = self._fellows(zone)
-        return len(fellows) > 1 and not any(each.id in fellows for each in self._gang)
+        others = self._other_replicas(zone)
+        return len(others) > 1 and not any(each.id in others for each in self._accomplices)
 
 
 KINDS: dict[str, Callable[[Cheat], Awaitable[None]]] = {
     "discards data": Cheat.discard,
-    "drops requests": Cheat.swallow,
+    "drops requests": Cheat.drop_requests,
     "invents results": Cheat.invent,
-    "drops events": Cheat.shirk,
+    "drops events": Cheat.drop_events,
     "accuses falsely": Cheat.accuse,
     "omits results": Cheat.omit,
     "skips notifications": Cheat.skip,

@@ -1,4 +1,7 @@
-"""The disks of a cloud that has grown to its size and holds data, for many trials to start from."""
+"""The cloud that trials start from: disk images of peers that have joined and hold some data.
+
+Growing a cloud takes longer than a trial, so many seeds share one.
+"""
 
 import json
 from functools import lru_cache
@@ -13,8 +16,8 @@ _QUADS_PER_PEER = 40
 _PATIENCE = 3
 
 
-def stock(peers: int) -> list[Quad]:
-    """Its terms are spread over every axis, so that each zone gets some."""
+def quads(peers: int) -> list[Quad]:
+    """The data to store. Its terms are spread over every axis, so that each zone gets some."""
     return [
         (f"<urn:s:{n % 499}>", f"<urn:p:{n % 211}>", f'"{n}"', f"<urn:stock:{n % 307}>")
         for n in range(_QUADS_PER_PEER * peers)
@@ -23,13 +26,13 @@ def stock(peers: int) -> list[Quad]:
 
 @lru_cache(maxsize=1)
 def disks(seed: int, peers: int, every_s: float) -> list[Image]:
+    """Each peer's disk, in a cloud that audits every `every_s`."""
+
     async def grow(world: World) -> list[Image]:
-        await world.start_cloud(
-            peers,
-            Settings(control=json.dumps({"audit": {"every_s": every_s, "patience": _PATIENCE}})),
-        )
+        control = {"audit": {"every_s": every_s, "patience": _PATIENCE}}
+        await world.start_cloud(peers, Settings(control=json.dumps(control)))
         async with world.session() as session:
-            await Store(session).put(lambda: stock(peers))
+            await Store(session).put(lambda: quads(peers))
         await world.until_healthy()
         return [machine.disk.image() for machine in world.machines]
 

@@ -1,4 +1,8 @@
-"""One seed: a tenth of a busy cloud's peers begin to cheat, and as many honest ones slow down."""
+"""One seed's trial: a tenth of a busy cloud's peers begin to cheat, and as many slow down.
+
+The slow ones are honest. The trial records whether every cheat, and nobody else, is evicted, and
+whether the data and the notifications came through unharmed.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -23,7 +27,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD, Quad
-from eventcloud.simulations.cheats import layout
+from eventcloud.simulations.cheats import initial_cloud
 from eventcloud.simulations.cheats.cheat import KINDS, Cheat
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.disk import Image
@@ -34,9 +38,9 @@ from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.cloud import PeerId, RedirectError
 from eventcloud.wire.messages.reading import split_quads
 
-SEEDS_PER_LAYOUT = 25
+_SEEDS_PER_CLOUD = 25
 _QUERY = "SELECT ?value { ?reading <urn:value> ?value }"
-_LOOK_EVERY_S = 0.25
+_POLL_S = 0.25
 _SLOW_LINK_S = 0.1
 _SLOW_SYNC_S = 0.1
 
@@ -47,18 +51,22 @@ def deadline_s(every_s: float) -> float:
 
 
 @dataclass
-class Fate:
+class CheatResult:
+    """What became of one cheat."""
+
     kind: str
     evicted_s: float | None = None
-    """Counted from its first misdeed until all honest peers bar it, and no zone has it."""
+    """The time from when it began to cheat until all honest peers bar it, and no zone has it."""
     offences: list[str] = field(default_factory=list)
     """As `status` shows them."""
 
 
 @dataclass
-class Outcome:
+class TrialResult:
+    """What one trial found."""
+
     seed: int
-    cheats: list[Fate] = field(default_factory=list)
+    cheats: list[CheatResult] = field(default_factory=list)
     slow_peers: int = 0
     honest_barred: int = 0
     forgeries_sent: int = 0
@@ -71,8 +79,10 @@ class Outcome:
 
 def run_trial(
     seed: int, peers: int, every_s: float, echo: Callable[[str], None] | None = None
-) -> Outcome:
-    outcome, disks = Outcome(seed), layout.disks((seed - 1) // SEEDS_PER_LAYOUT, peers, every_s)
+) -> TrialResult:
+    """Runs one seed, with audits every `every_s`. A failure is returned, and not raised."""
+    outcome = TrialResult(seed)
+    disks = initial_cloud.disks((seed - 1) // _SEEDS_PER_CLOUD, peers, every_s)
     try:
         run_simulation(seed, lambda w: _Trial(w, outcome).run(disks, every_s), trace=Trace(echo))
     except SimulationError as error:
@@ -81,7 +91,7 @@ def run_trial(
 
 
 class _Trial:
-    def __init__(self, world: World, outcome: Outcome) -> None:
+    def __init__(self, world: World, outcome: TrialResult) -> None:
         self._world = world
         self._outcome = outcome
         self._peers: dict[Machine, Peer] = {}
@@ -102,11 +112,11 @@ class _Trial:
                 await self._start_clients(session, tasks)
                 for machine in slow:
                     tasks.start_soon(self._be_slow, machine)
-                for machine, fate in zip(self._cheats, outcome.cheats, strict=True):
-                    tasks.start_soon(self._cheat, machine, fate.kind)
+                for machine, result in zip(self._cheats, outcome.cheats, strict=True):
+                    tasks.start_soon(self._cheat, machine, result.kind)
                 await self._watch(sound, deadline_s(every_s))
             outcome.forgeries_sent = sum(cheat.forgeries for cheat in self._cheats.values())
-            if all(fate.evicted_s for fate in outcome.cheats):
+            if all(result.evicted_s for result in outcome.cheats):
                 await self._inspect(session, sound)
 
     async def _start_cloud(self, disks: list[Image]) -> None:
@@ -118,21 +128,21 @@ class _Trial:
             machine.boot()
         await world.until(lambda: all(machine.peer for machine in world.machines))
         self._peers = {machine: machine.peer for machine in world.machines if machine.peer}
-        await world.until(lambda: all(map(_is_at_home, self._peers.values())))
+        await world.until(lambda: all(map(_has_preferred_leaders, self._peers.values())))
 
     def _choose_cheats(self) -> None:
         """No two of them share a zone."""
-        world, outcome, gang = self._world, self._outcome, list[Cheat]()
+        world, outcome, accomplices = self._world, self._outcome, list[Cheat]()
         taken: set[str] = set()
         for machine in world.random.sample(world.machines, len(world.machines)):
             zones = self._peers[machine].directory.hosted
-            if len(gang) < max(1, len(world.machines) // 10) and taken.isdisjoint(zones):
+            if len(accomplices) < max(1, len(world.machines) // 10) and taken.isdisjoint(zones):
                 taken.update(zones)
-                gang.append(Cheat(self._peers[machine], gang, world.random))
-                self._cheats[machine] = gang[-1]
-        kinds, first = list(KINDS), outcome.seed * len(gang)
-        outcome.cheats = [Fate(kinds[(first + n) % len(kinds)]) for n in range(len(gang))]
-        outcome.slow_peers = len(gang)
+                accomplices.append(Cheat(self._peers[machine], accomplices, world.random))
+                self._cheats[machine] = accomplices[-1]
+        outcome.slow_peers = cheats = len(accomplices)
+        kinds, first = list(KINDS), outcome.seed * cheats
+        outcome.cheats = [CheatResult(kinds[(first + n) % len(kinds)]) for n in range(cheats)]
 
     async def _cheat(self, machine: Machine, kind: str) -> None:
         current_process.set(machine.name)
@@ -153,12 +163,13 @@ class _Trial:
             machine.pause(random.uniform(0.5, 5))
 
     async def _start_clients(self, session: Session, tasks: trio.Nursery) -> None:
-        """Each cheat's zone gets a signed source and a verifying subscriber to do wrong by."""
-        preferred_leaders = [self._peers[machine] for machine in self._cheats]
-        names = [_name_at_home(peer, "source") for peer in preferred_leaders]
+        """Puts a signed source and a verifying subscription in each cheat's zone, for it to
+        wrong."""
+        cheats = [self._peers[machine] for machine in self._cheats]
+        names = [_name_in_zone_of(peer, "source") for peer in cheats]
         trust, listener = dict.fromkeys(names, self._key.public_key()), Listener(session)
-        for peer in preferred_leaders:
-            name = _name_at_home(peer, "subscription")
+        for peer in cheats:
+            name = _name_in_zone_of(peer, "subscription")
             listener.listen(await listener.subscribe(_QUERY, name=name, trust=trust))
         tasks.start_soon(self._listen, listener)
         for name in names:
@@ -175,65 +186,65 @@ class _Trial:
         outcome, latest = self._outcome, dict[tuple[str, str], int]()
         while True:
             try:
-                note = await listener.next(None)
+                got = await listener.next(None)
             except IntegrityError:
                 outcome.forgeries_refused += 1
                 continue
-            key, values = (str(note.subscription), note.source), [b["value"] for b in note.bindings]
-            is_true = list(map(str, values)) == [f"{note.source} {note.sequence}"]
-            if is_true and note.sequence > latest.get(key, 0):
+            key, values = (str(got.subscription), got.source), [b["value"] for b in got.bindings]
+            is_true = list(map(str, values)) == [f"{got.source} {got.sequence}"]
+            if is_true and got.sequence > latest.get(key, 0):
                 outcome.true_notifications += 1
-                latest[key] = note.sequence
+                latest[key] = got.sequence
             else:
                 outcome.forgeries_accepted += 1
 
     async def _watch(self, honest: list[Peer], limit_s: float) -> None:
-        began, fates = trio.current_time(), self._outcome.cheats
+        """Waits until every cheat is evicted, or the time is up."""
+        began, results = trio.current_time(), self._outcome.cheats
         with trio.move_on_after(limit_s):
-            while not all(fate.evicted_s for fate in fates):
-                await trio.sleep(_LOOK_EVERY_S)
-                for (machine, cheat), fate in zip(self._cheats.items(), fates, strict=True):
-                    if not fate.evicted_s and all(_is_rid_of(peer, cheat.id) for peer in honest):
-                        fate.evicted_s = round(trio.current_time() - began, 2)
+            while not all(result.evicted_s for result in results):
+                await trio.sleep(_POLL_S)
+                for (machine, cheat), result in zip(self._cheats.items(), results, strict=True):
+                    if not result.evicted_s and all(_is_rid_of(peer, cheat.id) for peer in honest):
+                        result.evicted_s = round(trio.current_time() - began, 2)
                         self._cheating[machine].cancel()
-                        machine.crash()  # its knocking would only slow the run
+                        machine.crash()  # its attempts to reconnect would only slow the run
         barred = {each for peer in honest for each in peer.directory.barred}
         self._outcome.honest_barred = len(barred - {each.id for each in self._cheats.values()})
 
     async def _inspect(self, session: Session, honest: list[Peer]) -> None:
-        stock = {quad: quad_point(quad) for quad in layout.stock(len(self._peers))}
+        """Checks the honest replicas' data, and reads the evidence that the status shows."""
+        points = {quad: quad_point(quad) for quad in initial_cloud.quads(len(self._peers))}
         replicas = [replica for peer in honest for replica in peer.replicas.all()]
         boxes = [replica.info.box for replica in replicas]
-        are_whole = [await _holds_its_share(replica, stock) for replica in replicas]
+        are_whole = [await _holds_its_share(replica, points) for replica in replicas]
         self._outcome.is_data_whole = all(are_whole) and not uncovered([WHOLE_SPACE], boxes)
         shown = {each["id"]: each for each in (await operations.status(session))["barred"]}
-        for cheat, fate in zip(self._cheats.values(), self._outcome.cheats, strict=True):
+        for cheat, result in zip(self._cheats.values(), self._outcome.cheats, strict=True):
             with suppress(KeyError):
-                fate.offences = [each["offence"] for each in shown[cheat.id]["evidence"]]
+                result.offences = [each["offence"] for each in shown[cheat.id]["evidence"]]
 
 
-async def _holds_its_share(replica: Replica, stock: dict[Quad, Point]) -> bool:
+async def _holds_its_share(replica: Replica, points: dict[Quad, Point]) -> bool:
     def compare(tables: Tables) -> bool:
         box, page = box_of(tables.state.cuts), scans.scan(tables, ScanZone([ANY_QUAD], 1 << 20))
         held = {quad for quad in split_quads(page.quads) if quad[1] != "<urn:value>"}
-        return held == {quad for quad, point in stock.items() if box.contains(point)}
+        return held == {quad for quad, point in points.items() if box.contains(point)}
 
     with suppress(RedirectError):  # it has just been given up
         return await replica.file.read(compare, inline=True)
     return True
 
 
-def _is_at_home(peer: Peer) -> bool:
+def _has_preferred_leaders(peer: Peer) -> bool:
     return all(zone.leader == zone.preferred_leader for zone in peer.directory.hosted.values())
 
 
-def _name_at_home(peer: Peer, prefix: str) -> str:
-    (preferred_leader,) = (
-        z for z in peer.directory.hosted.values() if z.preferred_leader == peer.directory.me.id
-    )
-    return next(
-        name for n in count() if preferred_leader.box.contains(name_point(name := f"{prefix}-{n}"))
-    )
+def _name_in_zone_of(peer: Peer, prefix: str) -> str:
+    """A name whose point lies in the zone that the peer is the preferred leader of."""
+    me, hosted = peer.directory.me.id, peer.directory.hosted.values()
+    (box,) = (zone.box for zone in hosted if zone.preferred_leader == me)
+    return next(name for n in count() if box.contains(name_point(name := f"{prefix}-{n}")))
 
 
 def _is_rid_of(peer: Peer, cheat: PeerId) -> bool:

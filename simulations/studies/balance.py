@@ -1,29 +1,29 @@
-"""How evenly peers of unequal capacity share skewed data, beside splits at the midpoint."""
+"""The study of balancing: how evenly peers of unequal capacity share skewed data.
+
+Each kind of data is stored before the peers join, and again after. Each run of the production
+policies is compared with one that splits zones at the midpoint and never moves a peer.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import TYPE_CHECKING, Any
-
-from eventcloud.simulations.studies.skewed import Event
+from typing import Any
 
 from eventcloud.peers.control.balancing.policy import FairShare
 from eventcloud.peers.control.splitting.policy import Even, Midpoint
 from eventcloud.simulations.studies import skewed_data
 from eventcloud.simulations.studies.balance_model import ModelCloud
-from eventcloud.simulations.studies.study import Progress, Study
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from eventcloud.simulations.studies.skewed_data import Event
+from eventcloud.simulations.studies.study import Canvas, Progress, Study
 
 _GOAL = 1.5
 _GOAL_FROM_PEERS = 32
 _CAPACITY_RATIO = 10.0
 _EVENTS_PER_PEER = 300
 _FEWEST_EVENTS = 5000
-_MOST_LOOKS_PER_PEER = 10
+_MAX_STEPS_PER_PEER = 10
 _HOME = "smart home"
 _BALANCING = FairShare(least_quads=0)
 """The study's data is smaller than what a real cloud would bother to move."""
@@ -37,6 +37,7 @@ class _Run:
 
 
 def study_balance(peers: int, data: Path | None, seed: int, progress: Progress) -> Study:
+    """Runs the study. `data` is the folder of the Open Smart Home data, if it is to be used."""
     makers: dict[str, Callable[[int, Random], list[Event]]] = {
         "Zipf terms": skewed_data.zipf_terms,
         "one huge graph": skewed_data.one_huge_graph,
@@ -44,9 +45,8 @@ def study_balance(peers: int, data: Path | None, seed: int, progress: Progress) 
     if data:  # first, so that a wrong folder is refused at once
         makers = {_HOME: partial(skewed_data.smart_home, data)} | makers
     random, runs = Random(f"{seed} capacities"), list[_Run]()
-    capacities = [1, _CAPACITY_RATIO] + [
-        _CAPACITY_RATIO ** random.random() for _ in range(2, peers)
-    ]
+    capacities = [1, _CAPACITY_RATIO]
+    capacities += [_CAPACITY_RATIO ** random.random() for _ in range(2, peers)]
     random.shuffle(capacities)
     for name, make in makers.items():
         random = Random(f"{seed} {name}")
@@ -65,12 +65,8 @@ def study_balance(peers: int, data: Path | None, seed: int, progress: Progress) 
     figures = {"peers": peers, "capacity_ratio": _CAPACITY_RATIO, "max_share": worst}
     left_out = [] if data else [_HOME]
     notes = [{"data": name, "policy": "left out: no --data"} for name in left_out]
-    return Study(
-        figures | {"naive_max_share": naive_worst, "left_out": left_out},
-        rows + notes,
-        checks,
-        partial(_draw, runs),
-    )
+    figures |= {"naive_max_share": naive_worst}
+    return Study(figures | {"left_out": left_out}, rows + notes, checks, partial(_draw, runs))
 
 
 def _run(
@@ -89,7 +85,7 @@ def _run(
     if not data_first:
         cloud.store(events)
     worst = [cloud.shares()[0]]
-    stopped = naive or _rebalance(cloud, worst, _MOST_LOOKS_PER_PEER * len(capacities))
+    stopped = naive or _rebalance(cloud, worst, _MAX_STEPS_PER_PEER * len(capacities))
     row = {
         "data": name,
         "first": "data" if data_first else "peers",
@@ -104,11 +100,11 @@ def _run(
     return _Run(row, worst)
 
 
-def _rebalance(cloud: ModelCloud, worst: list[float], most_looks: int) -> bool:
-    """Returns whether the moves ended, and stayed so once those that stood aside were back."""
+def _rebalance(cloud: ModelCloud, worst: list[float], max_steps: int) -> bool:
+    """Returns whether the moves ended, and stayed so once every peer was movable again."""
     moves = -1
-    for _ in range(most_looks):
-        if not cloud.look(_BALANCING):
+    for _ in range(max_steps):
+        if not cloud.step(_BALANCING):
             if moves == cloud.moves:
                 return True
             moves = cloud.moves
@@ -118,7 +114,7 @@ def _rebalance(cloud: ModelCloud, worst: list[float], most_looks: int) -> bool:
     return False
 
 
-def _draw(runs: list[_Run], figure: "Figure") -> None:
+def _draw(runs: list[_Run], figure: Canvas) -> None:
     bars, lines = figure.subplots(1, 2, width_ratios=[3, 2])
     for offset, side, colour in (-0.2, runs[0::2], "0.7"), (0.2, runs[1::2], "C0"):
         places, shares = [n + offset for n in range(len(side))], [run.worst[-1] for run in side]

@@ -1,6 +1,7 @@
-"""A cloud without network or consensus, in which the production policies place real points.
+"""A model of a cloud for the study of balancing: no network or consensus, only points in zones.
 
-All its peers have heard the same reports, as they have a few seconds after each move.
+The production policies choose the cuts and the moves. All peers have heard the same load reports,
+as real ones have a few seconds after each move.
 """
 
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from eventcloud.peers.control.balancing.policy import Balancing, Move, fair_stra
 from eventcloud.peers.control.membership.joining import need_of_relief
 from eventcloud.peers.control.splitting.policy import SampleUnit, Splitting
 from eventcloud.peers.control.splitting.sampling import RUN_QUADS, skips, units_of
-from eventcloud.simulations.studies.skewed import Event
+from eventcloud.simulations.studies.skewed_data import Event
 from eventcloud.wire.messages.load import LoadReport
 
 
@@ -25,6 +26,8 @@ class _Peer:
 
 
 class ModelCloud:
+    """Peers with one zone each. It starts with one peer, of the given capacity."""
+
     def __init__(self, capacity: float, splitting: Splitting, random: Random) -> None:
         self.moves = self.moved_quads = 0
         self._peers = {"0": _Peer(capacity)}
@@ -45,8 +48,8 @@ class ModelCloud:
 
     def fan_out(self, events: list[Event]) -> float:
         """How many zones an event's quads lie in, on average."""
-        homes = {point: name for name, peer in self._peers.items() for point in peer.points}
-        return sum(len({homes[point] for point in event}) for event in events) / len(events)
+        holders = {point: name for name, peer in self._peers.items() for point in peer.points}
+        return sum(len({holders[point] for point in event}) for event in events) / len(events)
 
     def store(self, events: list[Event]) -> None:
         sides: dict[tuple[Cut, ...], list[Point]] = {(): [p for event in events for p in event]}
@@ -57,14 +60,15 @@ class ModelCloud:
             peer.points += sides[peer.cuts]
 
     def join(self, capacity: float) -> None:
+        """Adds a peer, which splits the zone that a real newcomer would."""
         chosen = max(self.reports(), key=lambda r: (need_of_relief(r), box_of(r.cuts or ()).volume))
         target, newcomer = self._peers[chosen.peer], _Peer(capacity)
         share = capacity / (capacity + target.capacity)
         _split(target, newcomer, self._splitting.cut(target.cuts, self._sample(target), share))
         self._peers[str(len(self._peers))] = newcomer
 
-    def look(self, balancing: Balancing) -> bool:
-        """One look by every peer. Returns whether any of them had something to do."""
+    def step(self, balancing: Balancing) -> bool:
+        """Lets the policy choose one move, and makes it. Returns whether it chose any."""
         reports = self.reports()
         move = balancing.next_move(reports) if balancing.is_uneven(reports) else None
         if move is None:
@@ -83,6 +87,7 @@ class ModelCloud:
         return True
 
     def end_rests(self) -> None:
+        """Makes every peer movable again, as the passing of `rest_s` would."""
         for peer in self._peers.values():
             peer.movable = True
 

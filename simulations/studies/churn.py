@@ -1,4 +1,4 @@
-"""A generated trace of daily churn: the minutes at which each peer comes and goes.
+"""Generates a trace of daily churn: the minutes at which each peer comes and goes.
 
 Nothing here is measured. Most peers keep the hours of one of three regions, but are early or late,
 skip days and drop out for a while. One in five comes and goes at random. One in twenty stays on.

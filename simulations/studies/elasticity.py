@@ -1,33 +1,24 @@
-"""An elastic cloud and one of fixed size, under the same tenfold surge."""
+"""The study of elasticity: an elastic cloud and one of fixed size, under the same tenfold surge."""
 
 from functools import partial
 from itertools import pairwise
 from statistics import fmean, median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from eventcloud.simulations.studies.study import Progress, Study
-from eventcloud.simulations.studies.surge import (
-    CALM_BUSY,
-    SURGE,
-    SURGE_S,
-    THRESHOLDS,
-    Outcome,
-    Surge,
-    load_at,
-)
+from eventcloud.simulations.studies import surge
+from eventcloud.simulations.studies.study import Canvas, Progress, Study
+from eventcloud.simulations.studies.surge import SURGE, SURGE_S, Surge, SurgeResult
 from eventcloud.simulations.world import run_simulation
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ROOM_TO_GROW = 4
 _LATE_SURGE_S = 10
 
 
-def study(most: int, seed: int, progress: Progress) -> Study:
+def study_elasticity(most: int, seed: int, progress: Progress) -> Study:
+    """Runs the study, on a cloud that may grow to `most` peers."""
     least = max(min(3, most - 1), most // _ROOM_TO_GROW)
 
-    def run(elastic: bool, until_s: float | None = None) -> Outcome:
+    def run(elastic: bool, until_s: float | None = None) -> SurgeResult:
         return run_simulation(
             seed, lambda world: Surge(world, least, most, progress).run(elastic, until_s)
         )
@@ -58,14 +49,14 @@ def study(most: int, seed: int, progress: Progress) -> Study:
         "every event is stored whole, once and as written": all(e.is_stored_exactly for e in both),
         "a read after a notification finds its event": not any(each.unread for each in both),
     }
-    if most >= least * SURGE * CALM_BUSY / (high := THRESHOLDS["high"]) + 2:
+    if most >= least * SURGE * surge.CALM_BUSY / (high := surge.THRESHOLDS["high"]) + 2:
         checks[f"late in the surge, peers are under {high:g} busy"] = grown["surge_busy"] < high
     figures = {name: value for name, value in grown.items() if name != "cloud"}
     figures = {"peers": most, "capacity": "declared", "surge": SURGE} | figures
     return Study(figures, rows, checks, partial(_draw, outcomes))
 
 
-def _row(name: str, outcome: Outcome) -> dict[str, Any]:
+def _row(name: str, outcome: SurgeResult) -> dict[str, Any]:
     samples = outcome.samples
     late = [each for each in samples if 0 <= SURGE_S[1] - each.at_s < _LATE_SURGE_S]
     return {
@@ -84,14 +75,14 @@ def _row(name: str, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def _draw(outcomes: dict[str, Outcome], figure: "Figure") -> None:
+def _draw(outcomes: dict[str, SurgeResult], figure: Canvas) -> None:
     sizes, loads = figure.subplots(1, 2, sharex=True)
     for name, outcome in outcomes.items():
         times, peers, mean_busy, most_busy = zip(*outcome.samples, strict=True)
         (line,) = sizes.step(times, peers, where="post", label=name)
         loads.plot(times, mean_busy, color=line.get_color(), label=f"{name}: mean")
         loads.plot(times, most_busy, ":", color=line.get_color(), label=f"{name}: busiest")
-    surging = [load_at(at_s) > 1 for at_s in times]
+    surging = [surge.load_at(at_s) > 1 for at_s in times]
     loads.axhline(1, color="grey", linewidth=0.6)
     for axes, title in (sizes, "Peers"), (loads, "Share of declared capacity in use"):
         across, label = axes.get_xaxis_transform(), "tenfold load" if axes is sizes else None

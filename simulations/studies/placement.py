@@ -1,19 +1,16 @@
-"""What each placement strategy moves, and how available it keeps the zones, under daily churn."""
+"""The study of placement: the data that each strategy moves under daily churn, and its uptime."""
 
 from functools import partial
 from itertools import accumulate
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eventcloud.limits import MIB
 from eventcloud.peers.control.placement.availability import Available, Regularity
 from eventcloud.peers.control.placement.policy import Neighbours
 from eventcloud.simulations.studies import churn
-from eventcloud.simulations.studies.placement_model import Cloud, Tally
-from eventcloud.simulations.studies.study import Progress, Study
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from eventcloud.simulations.studies.placement_model import ChurnModel, DayTotals
+from eventcloud.simulations.studies.study import Canvas, Progress, Study
 
 LEARNING_DAYS = 7
 _GIB = 1024 * MIB
@@ -26,26 +23,24 @@ _FEWEST_DAYS_TO_CHECK = 7
 
 
 def study_placement(peers: int, days: int, daily_mib: int, seed: int, progress: Progress) -> Study:
+    """Runs each strategy on the same generated trace, after it has observed it for a week."""
     trace = churn.generate(peers, LEARNING_DAYS + days + 1, Random(f"{seed} churn"))
-    tallies: dict[str, list[Tally]] = {each.name: [] for each in _STRATEGIES}
+    daily_totals: dict[str, list[DayTotals]] = {each.name: [] for each in _STRATEGIES}
     for strategy in _STRATEGIES:
-        cloud = Cloud(trace, strategy, _ZONE_BYTES, daily_mib * MIB)
+        cloud = ChurnModel(trace, strategy, _ZONE_BYTES, daily_mib * MIB)
         cloud.observe_until(LEARNING_DAYS * churn.DAY_MINUTES)
         cloud.place(Random(f"{seed} overlay"))
         for day in range(days):
             progress(strategy.name, day, days)
-            tallies[strategy.name].append(cloud.run_day())
+            daily_totals[strategy.name].append(cloud.run_day())
 
-    naive, regular = tallies[Neighbours.name], tallies[Regularity.name]
+    naive, regular = daily_totals[Neighbours.name], daily_totals[Regularity.name]
     ratio = _moved_gib(regular) / _moved_gib(naive) if _moved_gib(naive) else None
     checks = {}
     if peers >= _FEWEST_PEERS_TO_CHECK and days >= _FEWEST_DAYS_TO_CHECK:
-        checks = {
-            "on the generated trace, regularity moves at most a third of what neighbours does": (
-                3 * _moved_gib(regular) <= _moved_gib(naive)
-            ),
-            "its availability is no worse": _availability(regular) >= _availability(naive),
-        }
+        claim = "on the generated trace, regularity moves at most a third of what neighbours does"
+        checks[claim] = 3 * _moved_gib(regular) <= _moved_gib(naive)
+        checks["its availability is no worse"] = _availability(regular) >= _availability(naive)
     figures = {
         "trace": "generated",
         "peers": peers,
@@ -56,19 +51,19 @@ def study_placement(peers: int, days: int, daily_mib: int, seed: int, progress: 
         "daily_bytes": daily_mib * MIB,
         "bytes_ratio": ratio and round(ratio, 4),
     }
-    rows = [_row(name, each) for name, each in tallies.items()]
-    return Study(figures, rows, checks, partial(_draw, tallies, peers))
+    rows = [_row(name, each) for name, each in daily_totals.items()]
+    return Study(figures, rows, checks, partial(_draw, daily_totals, peers))
 
 
-def _moved_gib(days: list[Tally]) -> float:
+def _moved_gib(days: list[DayTotals]) -> float:
     return sum(day.snapshot_bytes + day.log_bytes for day in days) / _GIB
 
 
-def _availability(days: list[Tally]) -> float:
+def _availability(days: list[DayTotals]) -> float:
     return sum(day.available_minutes for day in days) / sum(day.zone_minutes for day in days)
 
 
-def _row(strategy: str, days: list[Tally]) -> dict[str, Any]:
+def _row(strategy: str, days: list[DayTotals]) -> dict[str, Any]:
     copies = sum(day.copy_minutes for day in days) / sum(day.zone_minutes for day in days)
     return {
         "strategy": strategy,
@@ -82,11 +77,11 @@ def _row(strategy: str, days: list[Tally]) -> dict[str, Any]:
     }
 
 
-def _draw(tallies: dict[str, list[Tally]], peers: int, figure: "Figure") -> None:
+def _draw(daily_totals: dict[str, list[DayTotals]], peers: int, figure: Canvas) -> None:
     moved, available = figure.subplots(1, 2)
-    for strategy, days in tallies.items():
-        totals = list(accumulate((_moved_gib([day]) for day in days), initial=0.0))
-        moved.plot(totals, label=strategy)
+    for strategy, days in daily_totals.items():
+        so_far = list(accumulate((_moved_gib([day]) for day in days), initial=0.0))
+        moved.plot(so_far, label=strategy)
         shares = [100 * _availability([day]) for day in days]
         available.plot(range(1, len(days) + 1), shares, marker=".")
     since = f"days after {LEARNING_DAYS} days of observation"

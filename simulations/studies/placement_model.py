@@ -1,9 +1,9 @@
-"""Zones that follow a trace of churn, minute by minute, under one production placement strategy.
+"""A model of replicated zones for the study of placement, which follows a trace minute by minute.
 
-The decisions are `next_membership`'s. What stands in for consensus: a zone takes writes, copies
-itself and changes its members only while a majority of its voters is online, and a copy takes time.
-A member that is back gets the log if the owner still has it, and otherwise a snapshot.
-Zones are never merged or split, and no replica moves merely to even out the counts.
+The decisions are those of the production `next_membership`. In place of consensus, a zone takes
+writes, copies itself and changes its members only while a majority of its voters is online, and a
+copy takes time. A member that is back gets the log if the leader still has it, and otherwise a
+snapshot. Zones are never merged or split, and no replica moves merely to even out the counts.
 """
 
 from collections import Counter, deque
@@ -27,7 +27,9 @@ _KNOWN_STRANGERS = 64
 
 
 @dataclass
-class Tally:
+class DayTotals:
+    """What all the zones moved in one day, and for how long they were available."""
+
     snapshots: int = 0
     snapshot_bytes: float = 0.0
     log_bytes: float = 0.0
@@ -40,19 +42,22 @@ class Tally:
 
 @dataclass
 class _Copy:
+    """One replica: where its log starts and ends, counted in bytes written to the zone."""
+
     log_from: float
     held: float
-    """Both count the bytes written to the zone."""
 
 
-class Cloud:
+class ChurnModel:
+    """A cloud with one zone for each peer of the trace, under one placement strategy."""
+
     def __init__(
         self, trace: list[bytearray], placement: Placement, zone_bytes: int, daily_bytes: int
     ) -> None:
         self.placement = placement
         self.zone_bytes = zone_bytes
         self.daily_bytes = daily_bytes
-        self.tally = Tally()
+        self.totals = DayTotals()
         self.minute = 0
         self.online: set[PeerId] = set()
         self.just_left: set[PeerId] = set()
@@ -64,6 +69,7 @@ class Cloud:
         self._zones: list[_Zone] = []
 
     def observe_until(self, minute: int) -> None:
+        """Lets the peers record when they are online, before any zone is placed."""
         for self.minute in range(HOUR_MINUTES, minute + 1, HOUR_MINUTES):
             self._record_hour()
         self.online = {peer for peer, online in self._trace.items() if online[minute]}
@@ -81,10 +87,11 @@ class Cloud:
             known = list(dict.fromkeys([preferred_leader, *neighbours, *strangers]))
             voters = sorted(known, key=lambda peer: peer not in self.online)[:_REPLICAS]
             self.loads.update(voters)
-            self._zones.append(_Zone(self, preferred_leader, set(neighbours), known, tuple(voters)))
+            membership = Membership(tuple(voters))
+            self._zones.append(_Zone(self, preferred_leader, set(neighbours), known, membership))
 
-    def run_day(self) -> Tally:
-        self.tally = Tally()
+    def run_day(self) -> DayTotals:
+        self.totals = DayTotals()
         for _ in range(DAY_MINUTES):
             self.minute += 1
             online = {peer for peer, trace in self._trace.items() if trace[self.minute]}
@@ -95,8 +102,8 @@ class Cloud:
             for zone in self._zones:
                 if is_new_hour or zone.is_concerned_by(news):
                     zone.act()
-        self.tally.most_replicas = max(self.loads.values())
-        return self.tally
+        self.totals.most_replicas = max(self.loads.values())
+        return self.totals
 
     def _record_hour(self) -> None:
         hour = self.minute // HOUR_MINUTES - 1
@@ -105,20 +112,18 @@ class Cloud:
                 self.presence[peer] = with_hour(self.presence.get(peer), hour, DAY_S)
 
 
+@dataclass
 class _Zone:
-    def __init__(
-        self,
-        cloud: Cloud,
-        preferred_leader: PeerId,
-        neighbours: set[PeerId],
-        known: list[PeerId],
-        voters: tuple[PeerId, ...],
-    ) -> None:
-        self._cloud = cloud
-        self._preferred_leader = preferred_leader
-        self._neighbours = neighbours
-        self._known = known
-        self._membership = Membership(voters)
+    """One zone's replicas. `known` are the peers that its leader could choose."""
+
+    cloud: ChurnModel
+    preferred_leader: PeerId
+    neighbours: set[PeerId]
+    known: list[PeerId]
+    membership: Membership
+
+    def __post_init__(self) -> None:
+        cloud, voters = self.cloud, self.membership.voters
         self._leader = voters[0]
         self._copies = {voter: _Copy(0, 0) for voter in voters}
         self._in_step = cloud.online.intersection(voters)
@@ -129,14 +134,14 @@ class _Zone:
         self._acted_at = self._due_at = cloud.minute
 
     def is_concerned_by(self, peers: set[PeerId]) -> bool:
-        if self._due_at == self._cloud.minute:
+        """Whether it has to act now, given the peers that have just come or gone."""
+        if self._due_at == self.cloud.minute or self.preferred_leader in peers:
             return True
-        return bool(peers) and (
-            self._preferred_leader in peers or not peers.isdisjoint(self._membership.members)
-        )
+        return bool(peers) and not peers.isdisjoint(self.membership.members)
 
     def act(self) -> None:
-        cloud = self._cloud
+        """Accounts for the time since it last acted, and then makes every change that is due."""
+        cloud = self.cloud
         self._pass_time(cloud.minute - self._acted_at)
         self._acted_at, self._is_available = cloud.minute, self._has_majority()
         self._in_step &= cloud.online
@@ -145,81 +150,81 @@ class _Zone:
             membership = next_membership(self._situation(), cloud.placement)
             if membership is None:
                 break
-            cloud.loads.subtract(self._membership.members)
+            cloud.loads.subtract(self.membership.members)
             cloud.loads.update(membership.members)
-            self._membership, self._is_available = membership, self._has_majority(membership)
+            self.membership = membership
+            self._is_available = self._has_majority()
             self._in_step.intersection_update(membership.members)
             self._copies = {p: copy for p, copy in self._copies.items() if p in membership.members}
-        present = cloud.online.intersection(self._membership.members) if self._is_available else ()
+        present = cloud.online.intersection(self.membership.members) if self._is_available else ()
         self._snapshots = {peer: rest for peer, rest in self._snapshots.items() if peer in present}
         if self._snapshots:
-            self._due_at = cloud.minute + ceil(
-                min(self._snapshots.values()) / COPY_BYTES_PER_S / 60
-            )
+            soonest_s = min(self._snapshots.values()) / COPY_BYTES_PER_S
+            self._due_at = cloud.minute + ceil(soonest_s / 60)
 
-    def _has_majority(self, membership: Membership | None = None) -> bool:
-        voters = (membership or self._membership).voters
-        return 2 * len(self._cloud.online.intersection(voters)) > len(voters)
+    def _has_majority(self) -> bool:
+        voters = self.membership.voters
+        return 2 * len(self.cloud.online.intersection(voters)) > len(voters)
 
     def _pass_time(self, minutes: int) -> None:
-        tally = self._cloud.tally
-        tally.zone_minutes += minutes
-        tally.copy_minutes += minutes * len(self._copies)
+        totals = self.cloud.totals
+        totals.zone_minutes += minutes
+        totals.copy_minutes += minutes * len(self._copies)
         if not self._is_available:
             return
-        tally.available_minutes += minutes
-        new_bytes = self._cloud.daily_bytes * minutes / DAY_MINUTES
+        totals.available_minutes += minutes
+        new_bytes = self.cloud.daily_bytes * minutes / DAY_MINUTES
         self._written += new_bytes
-        tally.log_bytes += new_bytes * (len(self._in_step) - 1)
+        totals.log_bytes += new_bytes * (len(self._in_step) - 1)
         for peer in self._in_step:
             self._copies[peer].held = self._written
         for peer, rest in list(self._snapshots.items()):
             sent = min(rest, minutes * 60 * COPY_BYTES_PER_S)
-            tally.snapshot_bytes += sent
+            totals.snapshot_bytes += sent
             self._snapshots[peer] -= sent
             if sent == rest:
                 del self._snapshots[peer]
                 self._copies[peer] = _Copy(self._written, self._written)
 
     def _catch_up(self) -> None:
-        cloud, voters = self._cloud, self._membership.voters
+        cloud, voters = self.cloud, self.membership.voters
         self._leader = max(
             (voter for voter in voters if voter in cloud.online),
-            key=lambda v: (self._copies[v].held, v == self._preferred_leader, v == self._leader),
+            key=lambda v: (self._copies[v].held, v == self.preferred_leader, v == self._leader),
         )
-        kept_bytes = max(self._membership.kept_bytes, _LEADERS_TAIL_BYTES)
+        kept_bytes = max(self.membership.kept_bytes, _LEADERS_TAIL_BYTES)
         log_from = max(self._copies[self._leader].log_from, self._written - kept_bytes)
-        for peer in self._membership.members:
+        for peer in self.membership.members:
             if peer not in cloud.online or peer in self._in_step or peer in self._snapshots:
                 continue
             if (copy := self._copies.get(peer)) and copy.held >= log_from:
-                cloud.tally.log_bytes += self._written - copy.held
+                cloud.totals.log_bytes += self._written - copy.held
                 copy.held = self._written
                 self._in_step.add(peer)
             else:
-                cloud.tally.snapshots += 1
+                cloud.totals.snapshots += 1
                 self._snapshots[peer] = cloud.zone_bytes
 
     def _situation(self) -> Situation:
-        cloud, members, time_s = self._cloud, self._membership.members, 60.0 * self._cloud.minute
+        cloud, members, time_s = self.cloud, self.membership.members, 60.0 * self.cloud.minute
         away = set(members) - cloud.online
         overdue = away - cloud.just_left
         gone = {
             p for p in overdue if not cloud.placement.expects_back(cloud.presence.get(p), time_s)
         }
         return Situation(
-            membership=self._membership,
-            preferred_leader=None if self._preferred_leader in gone else self._preferred_leader,
+            membership=self.membership,
+            preferred_leader=None if self.preferred_leader in gone else self.preferred_leader,
             wanted=_REPLICAS,
             in_sync=self._in_step,
             gone=gone,
             leaving=set(),
-            candidates=[p for p in self._known if p in cloud.online and p not in members],
+            candidates=[p for p in self.known if p in cloud.online and p not in members],
             hosts=cloud.hosts,
             loads=cloud.loads,
             away=away,
             overdue=overdue,
-            neighbours=self._neighbours,
+            neighbours=self.neighbours,
             presence=cloud.presence,
             time_s=time_s,
         )

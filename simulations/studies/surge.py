@@ -1,4 +1,4 @@
-"""One run of the whole production stack through a calm, a burst, a tenfold surge and a calm.
+"""One run of the study of elasticity: whole peers go through calm, a burst, a surge and calm.
 
 The simulator charges nothing for computing, so capacity is declared: after the first calm,
 `full_work_per_s` is set so that the calm load keeps the first peers `CALM_BUSY` busy. A peer that
@@ -42,6 +42,8 @@ _QUERY = "SELECT ?value { ?reading <urn:value> ?value ; <urn:trace> ?trace }"
 
 
 class Sample(NamedTuple):
+    """The cloud's size and load in one second of the run."""
+
     at_s: float
     peers: int
     mean_busy: float
@@ -49,7 +51,9 @@ class Sample(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class SurgeResult:
+    """What one run measured, and what its clients published and were notified of."""
+
     samples: list[Sample] = field(default_factory=list)
     published: dict[str, list[int]] = field(default_factory=dict)
     notified: dict[str, list[int]] = field(default_factory=dict)
@@ -62,6 +66,7 @@ class Outcome:
 
 
 def load_at(at_s: float) -> int:
+    """The rate of events at a moment, as a multiple of the calm one."""
     return SURGE if any(start <= at_s < end for start, end in (BURST_S, SURGE_S)) else 1
 
 
@@ -74,10 +79,12 @@ def _event(number: int) -> list[Quad]:
 
 
 class Surge:
+    """One run, on a cloud of between `least` and `most` peers."""
+
     def __init__(self, world: World, least: int, most: int, progress: Progress) -> None:
         self._world, self._least, self._most, self._progress = world, least, most, progress
         self._fleet = VirtualFleet(world, least, most, capacity=1.0)
-        self._outcome = Outcome()
+        self._outcome = SurgeResult()
         self._sent_at: list[float] = []
         self._began_at = float("inf")
 
@@ -85,7 +92,7 @@ class Surge:
     def _now_s(self) -> float:
         return trio.current_time() - self._began_at
 
-    async def run(self, elastic: bool, until_s: float | None = None) -> Outcome:
+    async def run(self, elastic: bool, until_s: float | None = None) -> SurgeResult:
         """Lasts until `until_s`, or else until the cloud has stayed at its first size a while."""
         world, outcome = self._world, self._outcome
         await self._fleet.start_cloud(Settings(replicas=min(3, self._least)))
@@ -109,7 +116,7 @@ class Surge:
         return outcome
 
     def _busy(self) -> list[float]:
-        peers = [machine.peer for machine in self._fleet.machines if machine.peer]
+        peers = [machine.peer for machine in self._world.members if machine.peer]
         return [report.busy for peer in peers if (report := peer.loads.mine())]
 
     async def _declare_capacity(self, session: Session) -> None:
@@ -125,7 +132,7 @@ class Surge:
         grown_at_s = SURGE_S[1]
         for at_s in range(1, int(limit_s) + 1):
             await trio.sleep_until(self._began_at + at_s)
-            busy, peers = self._busy(), len(self._fleet.machines)
+            busy, peers = self._busy(), len(self._world.members)
             self._outcome.samples.append(Sample(at_s, peers, fmean(busy), max(busy)))
             self._progress(phase, at_s, int(limit_s))
             if peers > self._least:
@@ -150,11 +157,11 @@ class Surge:
         listener.listen(inbox)
         task_status.started()
         while True:
-            note = (await listener.next(inbox)).to_json()
-            for solution in note["bindings"]:
+            notification = (await listener.next(inbox)).to_json()
+            for solution in notification["bindings"]:
                 number = int(solution["value"]["value"])
-                outcome.notified.setdefault(note["source"], []).append(number)
+                outcome.notified.setdefault(notification["source"], []).append(number)
                 outcome.delays_s.append(trio.current_time() - self._sent_at[number])
                 if number % _READ_EVERY == 0:
                     outcome.unread += await store.count(_event(number)[0]) != 1
-            outcome.offsets.append(note["offset"])
+            outcome.offsets.append(notification["offset"])

@@ -4,7 +4,7 @@ from eventcloud.peers.control.audits import eviction
 from eventcloud.proxies.signing.verifier import Verifier
 from eventcloud.simulations.cheats.cheat import KINDS
 from eventcloud.simulations.cheats.trial import run_trial
-from eventcloud.simulations.studies.cheats import study
+from eventcloud.simulations.studies.cheats import study_cheats
 
 PEERS, EVERY_S = 5, 2.0
 OFFENCES = {
@@ -23,7 +23,9 @@ def trial_of(kind):
 
 
 def failed_checks(outcome):
-    return [text for text, held in study([outcome], PEERS, EVERY_S).checks.items() if not held]
+    return [
+        text for text, held in study_cheats([outcome], PEERS, EVERY_S).checks.items() if not held
+    ]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -8,7 +8,7 @@ from random import Random
 import networkx
 import pytest
 
-from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
+from eventcloud.simulations.studies.routing.mesh import Mesh, ZoneLayout
 from eventcloud.simulations.studies.routing.sweep import study_routing
 
 
@@ -30,7 +30,7 @@ def test_the_command_gives_cans_figures_and_the_same_in_another_process(tmp_path
 
 @pytest.mark.parametrize("replicas", [1, 3])
 def test_a_peer_starts_with_the_neighbours_of_what_it_holds_and_no_more(replicas):
-    layout = Layout(41, Random(1))
+    layout = ZoneLayout(41, Random(1))
     for router in Mesh(layout, replicas=replicas, max_shortcuts=256).routers.values():
         held = router.directory.hosted.values()
         near = {z.id for z in layout.zones.values() for own in held if own.box.borders(z.box)}

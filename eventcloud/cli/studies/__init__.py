@@ -1,1 +1,1 @@
-"""The commands of `eventcloud simulate` that study the control layer."""
+"""The commands that test and measure eventcloud itself: `simulate` and `bench`."""

@@ -1,9 +1,9 @@
-"""The `bench` command."""
+"""The `bench` command, which chooses one of the benchmarks in `simulations/bench` and prints it."""
 
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import click
 
@@ -98,45 +98,33 @@ def bench(
         )
     if oxigraph and not (times_queries and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
+    events = events or (10 * rate if rate else fanout.EVENTS if sse else flow.Case.events)
     if surges:
         with progress("peers") as show:
             seen = {name: round(value, 1) for name, value in surge.measure(peers, show).items()}
-        _report(seen, ["figure", "value"], seen.items(), as_json)
-        return
-    if large_mib:
-        shapes = large.measure(large_mib, peers)
-        _report(shapes, list(shapes[0]), [list(row.values()) for row in shapes], as_json)
-        return
-    if smart_home:
-        answers = home.measure(smart_home, peers)
-        _report(answers, list(answers[0]), [list(row.values()) for row in answers], as_json)
+        _report(seen, as_json)
+    elif large_mib:
+        _report(large.measure(large_mib, peers), as_json)
+    elif smart_home:
+        _report(answers := home.measure(smart_home, peers), as_json)
         if any(row["missing"] or row["wrong"] for row in answers):
             raise Error("the answers differ from those of the plain computation")
-        return
-    events = events or (10 * rate if rate else fanout.EVENTS if sse else flow.Case.events)
-    if times_queries or times_live:
-        rows = (
-            live.measure(events, peers) if times_live else queries.compare(events, peers, oxigraph)
-        )
-        _report(rows, list(rows[0]), [list(row.values()) for row in rows], as_json)
-        return
-    case, results = flow.Case(events, sse or subscriptions, sources, one_graph, peers, signed), []
-    measure = fanout.measure if sse else flow.failover if failover else flow.throughput
-    for run in range(1, runs + 1):
-        say(f"run {run} of {runs}")
-        figures = flow.latency(case, rate) if rate else measure(case)
-        if baseline:
-            figures |= flow.baseline(baseline, case)
-            figures["ratio"] = figures["events_per_s"] / figures["baseline_events_per_s"]
-        results.append(figures)
-    report = vars(case) | {name: round(median(r[name] for r in results), 2) for name in results[0]}
-    _report(report, ["figure", "value"], report.items(), as_json)
-
-
-def _report(
-    whole: object, headings: list[str], rows: Iterable[Sequence[object]], as_json: bool
-) -> None:
-    if as_json:
-        write_json(whole)
+    elif times_live:
+        _report(live.measure(events, peers), as_json)
+    elif times_queries:
+        _report(queries.compare(events, peers, oxigraph), as_json)
     else:
-        write_table(headings, rows)
+        case = flow.Case(events, sse or subscriptions, sources, one_graph, peers, signed)
+        measure = fanout.measure if sse else flow.failover if failover else flow.throughput
+        measure = partial(flow.latency, events_per_s=rate) if rate else measure
+        _report(vars(case) | flow.medians(measure, case, runs, baseline, say), as_json)
+
+
+def _report(found: Mapping[str, object] | list[dict[str, object]], as_json: bool) -> None:
+    """Prints figures by name, or the rows of a table."""
+    if as_json:
+        write_json(found)
+    elif isinstance(found, list):
+        write_table(list(found[0]), [list(row.values()) for row in found])
+    else:
+        write_table(["figure", "value"], found.items())

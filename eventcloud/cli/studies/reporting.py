@@ -20,7 +20,10 @@ _MOST_COLUMNS = 14
 
 
 def study_command(run: Callable[..., Study]) -> Callable[..., int]:
-    """`run` takes `seed`, `progress` and the command's own options."""
+    """Makes a command of a function that takes `seed`, `progress` and its own options.
+
+    It adds --seed, --plot and --json, prints the study, and exits with 1 unless every check held.
+    """
 
     @click.option("--seed", type=click.IntRange(min=0), default=1, help="Gives the same run again.")
     @click.option(
@@ -44,10 +47,9 @@ def study_command(run: Callable[..., Study]) -> Callable[..., int]:
             write_json({"seed": seed} | study.figures | outcome, indent=2)
         else:
             _write_rows(study.rows)
-            verdicts = (
-                f"{'held  ' if held else 'FAILED'}  {c}\n" for c, held in study.checks.items()
-            )
-            write("\n" + "".join(verdicts))
+            write("\n")
+            for check, held in study.checks.items():
+                write(f"{'held  ' if held else 'FAILED'}  {check}\n")
         if plot:
             _save(study, plot)
         return 0 if passed else 1

@@ -1,4 +1,4 @@
-"""What the simulations that run many seeds share."""
+"""The options and the process pool of the simulations that run many seeds."""
 
 import multiprocessing
 import signal
@@ -7,29 +7,24 @@ from typing import Any, TypeVar
 
 import click
 
-_Outcome = TypeVar("_Outcome")
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_OPTIONS = (
-    click.option("--seeds", type=click.IntRange(min=1), default=1, help="How many seeds to run."),
-    click.option(
-        "--jobs", type=click.IntRange(min=1), default=1, help="How many processes to use."
-    ),
-    click.option("--trace", is_flag=True, help="Tell on stderr what happens, as it happens."),
-)
+_Result = TypeVar("_Result")
+_COUNT = click.IntRange(min=1)
 
 
-def seeds_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+def seeds_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds --seeds, --jobs and --trace to a command."""
+    seeds = click.option("--seeds", type=_COUNT, default=1, help="How many seeds to run.")
+    jobs = click.option("--jobs", type=_COUNT, default=1, help="How many processes to use.")
+    trace = click.option("--trace", is_flag=True, help="Log each step of the run on stderr.")
+    return seeds(jobs(trace(command)))
 
 
 def run_seeds(
-    run: Callable[[int], _Outcome], seeds: range, jobs: int, is_traced: bool
-) -> Iterator[_Outcome]:
+    run: Callable[[int], _Result], seeds: range, jobs: int, is_traced: bool
+) -> Iterator[_Result]:
+    """Each seed's result, in order, from up to `jobs` processes."""
     if is_traced and jobs > 1:
-        raise click.UsageError("--trace needs --jobs 1, or the stories would be mixed up.")
+        raise click.UsageError("--trace needs --jobs 1, or the traces would be mixed up.")
     if min(jobs, len(seeds)) == 1:
         yield from map(run, seeds)
         return

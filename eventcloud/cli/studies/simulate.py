@@ -1,37 +1,23 @@
-"""The simulations. They run the production code on a virtual clock, and open no port or file."""
+"""The `simulate` group of commands, and its fault simulator, `simulate faults`."""
 
 from collections import Counter, defaultdict
 from dataclasses import asdict
 from functools import partial
-from importlib import import_module
 
 import click
 
 from eventcloud.cli.options import json_option
 from eventcloud.cli.output import counted, say, write, write_json
 from eventcloud.cli.progress import progress
+from eventcloud.cli.studies.control import balance, cheats, elasticity, placement, routing
 from eventcloud.cli.studies.seeds import run_seeds, seeds_options
 from eventcloud.cli.tables import write_table
-from eventcloud.simulations.faults.scenario import Outcome, run_seed
+from eventcloud.simulations.faults.scenario import SeedResult, run_seed
 
 _MOST_PEERS = 50
-_STUDIES = "routing", "balance", "elasticity", "placement", "cheats"
 
 
-class _Simulations(click.Group):
-    """A study is the attribute of its own name in a module of this package."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*self.commands, *_STUDIES]
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _STUDIES:
-            return self.commands.get(cmd_name)
-        command: click.Command = getattr(import_module(f"{__package__}.{cmd_name}"), cmd_name)
-        return command
-
-
-@click.group(cls=_Simulations)
+@click.group(commands=[routing, balance, elasticity, placement, cheats])
 def simulate() -> None:
     """Run production peers on a virtual network, clock and disk.
 
@@ -62,7 +48,7 @@ def faults(seed: int, seeds: int, peers: int | None, jobs: int, trace: bool, as_
       eventcloud simulate faults --seed 17 --trace
     """
     run = partial(run_seed, peers=peers, echo=say if trace else None)
-    outcomes: list[Outcome] = []
+    outcomes: list[SeedResult] = []
     with progress("seeds", wanted=not trace) as report:
         for outcome in run_seeds(run, range(seed, seed + seeds), jobs, trace):
             outcomes.append(outcome)
@@ -80,12 +66,12 @@ def faults(seed: int, seeds: int, peers: int | None, jobs: int, trace: bool, as_
     return 1 if failed else 0
 
 
-def _replay_command(outcome: Outcome, peers: int | None) -> str:
+def _replay_command(outcome: SeedResult, peers: int | None) -> str:
     size = f" --peers {peers}" if peers else ""
     return f"eventcloud simulate faults --seed {outcome.seed}{size} --trace"
 
 
-def _totals(outcomes: list[Outcome]) -> dict[str, dict[str, int]]:
+def _totals(outcomes: list[SeedResult]) -> dict[str, dict[str, int]]:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for outcome in outcomes:
         for group, counts in outcome.counts.items():
@@ -93,7 +79,7 @@ def _totals(outcomes: list[Outcome]) -> dict[str, dict[str, int]]:
     return {group: dict(sorted(totals[group].items())) for group in sorted(totals)}
 
 
-def _write_summary(outcomes: list[Outcome], failed: int) -> None:
+def _write_summary(outcomes: list[SeedResult], failed: int) -> None:
     rows = [
         (group, kind, f"{number:,}")
         for group, counts in _totals(outcomes).items()

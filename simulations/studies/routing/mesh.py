@@ -30,8 +30,8 @@ Transit: TypeAlias = Callable[[PeerId, PeerId], float]
 """How long the next message from one peer to another takes."""
 
 
-class Layout:
-    """The zones that joins leave in an empty cloud, each named as its owner is."""
+class ZoneLayout:
+    """The zones that so many joins leave in an empty cloud. Each is named after its leader."""
 
     def __init__(self, peers: int, random: Random) -> None:
         tiling: list[tuple[Cut, ...]] = [()]
@@ -48,7 +48,7 @@ class Layout:
             self.zones[name] = zone
             index.add(zone)
         self.neighbours = {
-            name: sorted({each.id for face in zone.box.shell() for each in index.overlapping(face)})
+            name: sorted({each.id for side in zone.box.shell() for each in index.overlapping(side)})
             for name, zone in self.zones.items()
         }
 
@@ -76,6 +76,7 @@ class Layout:
 
 
 def secret_of(peer: PeerId) -> bytes:
+    """A peer's private key, made from its name."""
     return sha256(peer.encode()).digest()
 
 
@@ -84,7 +85,9 @@ def _key_of(peer: PeerId) -> bytes:
 
 
 class Mesh:
-    def __init__(self, layout: Layout, *, replicas: int = 1, max_shortcuts: int = 0) -> None:
+    """The routers of a layout, which call one another after the delay that `transit` gives."""
+
+    def __init__(self, layout: ZoneLayout, *, replicas: int = 1, max_shortcuts: int = 0) -> None:
         self.lookup_calls = 0
         self.transit: Transit = lambda *_: 0.0
         self.routers: dict[PeerId, Router] = {}

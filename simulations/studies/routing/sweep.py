@@ -1,4 +1,4 @@
-"""Measures clouds of several sizes, and holds them against CAN's formulas."""
+"""Runs the study of routing: measures clouds of several sizes, and checks CAN's formulas."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,21 +6,18 @@ from itertools import count
 from pathlib import Path
 from random import Random
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import networkx
 
 from eventcloud.errors import InputError
 from eventcloud.peers.config import PeerConfig
 from eventcloud.simulations.studies.routing import traffic
-from eventcloud.simulations.studies.routing.mesh import Layout
-from eventcloud.simulations.studies.routing.wired import Wired, wire_up
-from eventcloud.simulations.studies.study import Progress, Study
+from eventcloud.simulations.studies.routing.mesh import ZoneLayout
+from eventcloud.simulations.studies.routing.wired import WiredOverlay, wire_up
+from eventcloud.simulations.studies.study import Canvas, Progress, Study
 from eventcloud.simulations.virtual.scheduler import Scheduler
 from eventcloud.wire.messages.cloud import Settings
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Row: TypeAlias = dict[str, Any]
 
@@ -42,7 +39,7 @@ def study_routing(
             progress(f"{peers:,} peers", next(done), _STEPS * len(sizes))
 
         random = Random(f"{seed} {peers}")
-        layout = Layout(peers, random)
+        layout = ZoneLayout(peers, random)
         row, graph = Scheduler(Random(seed)).run(partial(_measure, layout, random, step))
         rows.append({name: round(value, 3) for name, value in row.items()})
     if export:
@@ -51,17 +48,14 @@ def study_routing(
         except OSError as error:
             raise InputError(f"cannot write {export}: {error.strerror}") from None
     last = rows[-1]
-    figures = {
-        "mean_hops": last["shortcut_hops" if shortcuts else "mean_hops"],
-        "mean_neighbours": last["mean_neighbours"],
-        "peers": last["peers"],
-        "shortcuts": shortcuts,
-    }
-    return Study(figures, rows, _checks(rows), partial(_draw, rows))
+    figures = {name: last[name] for name in ("mean_hops", "mean_neighbours", "peers")}
+    if shortcuts:
+        figures["mean_hops"] = last["shortcut_hops"]
+    return Study(figures | {"shortcuts": shortcuts}, rows, _checks(rows), partial(_draw, rows))
 
 
 async def _measure(
-    layout: Layout, random: Random, step: Callable[[], None]
+    layout: ZoneLayout, random: Random, step: Callable[[], None]
 ) -> tuple[Row, "networkx.Graph[str]"]:
     peers = len(layout.zones)
     requests = traffic.sample_size(peers)
@@ -115,7 +109,7 @@ async def _measure(
     return row, graph
 
 
-def _graph_of(cloud: Wired) -> "networkx.Graph[str]":
+def _graph_of(cloud: WiredOverlay) -> "networkx.Graph[str]":
     """Who knows whom, read from the peers' own directories."""
     graph: networkx.Graph[str] = networkx.Graph()
     for name, router in cloud.routers.items():
@@ -162,7 +156,7 @@ _PANELS = {
 }
 
 
-def _draw(rows: list[Row], figure: "Figure") -> None:
+def _draw(rows: list[Row], figure: Canvas) -> None:
     sizes = [row["peers"] for row in rows]
     for place, (title, lines) in enumerate(_PANELS.items(), 1):
         axes = figure.add_subplot(1, len(_PANELS), place)

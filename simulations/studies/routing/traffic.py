@@ -1,4 +1,4 @@
-"""What is sent through a mesh, and what it costs. A call is two messages: there and back."""
+"""The traffic of the study of routing, and what it costs. A call counts as two messages."""
 
 from collections import Counter
 from functools import cache
@@ -17,8 +17,8 @@ from eventcloud.peers.quads.commands import Index
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.readers.lines import canonical_quads
 from eventcloud.simulations.bench import workload
-from eventcloud.simulations.studies.routing.mesh import Layout, Mesh, Transit
-from eventcloud.simulations.studies.routing.wired import Wired
+from eventcloud.simulations.studies.routing.mesh import Mesh, Transit, ZoneLayout
+from eventcloud.simulations.studies.routing.wired import WiredOverlay
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.subscribing import StoredSubscription
@@ -36,7 +36,7 @@ _RETRANSMIT_S, _MOST_RETRANSMISSIONS = 0.2, 4
 
 
 class Cost(NamedTuple):
-    """Of the mean request."""
+    """What the mean request cost."""
 
     hops: float
     """How many times its payload crossed the network."""
@@ -45,6 +45,7 @@ class Cost(NamedTuple):
 
 
 def sample_size(peers: int) -> int:
+    """How many requests to average over, in a cloud of that size."""
     return min(max(_FEWEST_REQUESTS, _REQUESTS_PER_PEER * peers), _MOST_REQUESTS)
 
 
@@ -53,15 +54,18 @@ def payload() -> Index:
     return Index(pack(changes_of([quad for n in range(_PAYLOAD_EVENTS) for quad in _quads_of(n)])))
 
 
-async def request_cost(cloud: Wired, senders: list[Router], count: int, random: Random) -> Cost:
+async def request_cost(
+    cloud: WiredOverlay, senders: list[Router], count: int, random: Random
+) -> Cost:
+    """Sends requests from random senders to random points."""
     cloud.payload_hops = cloud.messages = 0
     for _ in range(count):
         await random.choice(senders).ask(_random_point(random), cloud.payload)
     return Cost(cloud.payload_hops / count, cloud.messages / count)
 
 
-async def messages_per_event(cloud: Wired, senders: list[Router]) -> float:
-    """From its stream's owner to its header, its quads' zones and its mailbox, one at a time."""
+async def messages_per_event(cloud: WiredOverlay, senders: list[Router]) -> float:
+    """From its stream's leader to its header, its quads' zones and its mailbox, one at a time."""
     cloud.messages = 0
     for number in range(_EVENTS):
         router, changes = senders[number % len(senders)], changes_of(_quads_of(number))
@@ -77,7 +81,7 @@ def _quads_of(number: int) -> list[tuple[str, str, str, str]]:
     return canonical_quads(workload.event(number)) or []
 
 
-async def subscription_share(cloud: Wired, sender: Router) -> float:
+async def subscription_share(cloud: WiredOverlay, sender: Router) -> float:
     """The share of the zones that a subscription's fragments are installed in."""
     spread = []
     for query in workload.subscriptions(_SUBSCRIPTIONS):
@@ -90,7 +94,7 @@ async def subscription_share(cloud: Wired, sender: Router) -> float:
     return fmean(holders.values()) / len(cloud.routers)
 
 
-async def lookup_delays_s(layout: Layout, random: Random) -> dict[str, list[float]]:
+async def lookup_delays_s(layout: ZoneLayout, random: Random) -> dict[str, list[float]]:
     """The same lookups over the same bad links, by routing component."""
     mesh = Mesh(layout)
     mesh.transit = _troubled_links(random)
@@ -116,18 +120,18 @@ async def lookup_delays_s(layout: Layout, random: Random) -> dict[str, list[floa
         mesh.start_gossip(tasks, random)
         await trio.sleep(_LEARNING_S)
         adaptive = await time_all("adaptive")
-    return {"adaptive": adaptive, "greedy": await time_all("greedy")}  # which reads no gauge
+    return {"adaptive": adaptive, "greedy": await time_all("greedy")}  # which needs no gossip
 
 
 def _troubled_links(random: Random) -> Transit:
     """Some links are congested, and some lose packets, which TCP then sends again."""
-    fates: dict[frozenset[PeerId], float] = {}
+    draws: dict[frozenset[PeerId], float] = {}
 
     def transit_s(sender: PeerId, receiver: PeerId) -> float:
-        fate = fates.setdefault(frozenset((sender, receiver)), random.random())
-        mean_s = _CONGESTED_TRANSIT_S if fate < _CONGESTED_SHARE else _TRANSIT_S
+        draw = draws.setdefault(frozenset((sender, receiver)), random.random())
+        mean_s = _CONGESTED_TRANSIT_S if draw < _CONGESTED_SHARE else _TRANSIT_S
         total_s = mean_s * random.uniform(0.5, 1.5)
-        for attempt in range(_MOST_RETRANSMISSIONS if fate > 1 - _LOSSY_SHARE else 0):
+        for attempt in range(_MOST_RETRANSMISSIONS if draw > 1 - _LOSSY_SHARE else 0):
             if random.random() >= _LOSS:
                 break
             total_s += _RETRANSMIT_S * 2**attempt

@@ -19,7 +19,7 @@ from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
-from eventcloud.simulations.studies.routing.mesh import Layout, secret_of
+from eventcloud.simulations.studies.routing.mesh import ZoneLayout, secret_of
 from eventcloud.simulations.virtual.network import VirtualNetwork
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.waiting import background_tasks
@@ -28,7 +28,9 @@ from eventcloud.wire.messages.cloud import PeerId, RedirectError
 from eventcloud.wire.transport.connection import Connection, Target, accept_all
 
 
-class Wired:
+class WiredOverlay:
+    """The routers of a layout, and the counts of what has passed between them."""
+
     def __init__(self, payload: Index) -> None:
         self.payload = payload
         """It must be longer than anything else that a circuit carries, and fit one chunk."""
@@ -38,9 +40,10 @@ class Wired:
 
 @asynccontextmanager
 async def wire_up(
-    layout: Layout, payload: Index, random: Random, *, replicas: int = 1, max_shortcuts: int = 0
-) -> AsyncIterator[Wired]:
-    wired, network = Wired(payload), VirtualNetwork(random, Trace())
+    layout: ZoneLayout, payload: Index, random: Random, *, replicas: int = 1, max_shortcuts: int = 0
+) -> AsyncIterator[WiredOverlay]:
+    """Runs the overlay of a layout while the block lasts."""
+    wired, network = WiredOverlay(payload), VirtualNetwork(random, Trace())
     network.delay_s = 0
     async with background_tasks() as tasks:
         for name, directory in layout.directories(replicas, max_shortcuts).items():
@@ -57,7 +60,7 @@ async def wire_up(
 
 
 class _CountingLinks(PeerLinks):
-    wired: Wired
+    wired: WiredOverlay
 
     async def answer(
         self, connection: Connection, request: Request[Any], target: Target | None
@@ -74,6 +77,8 @@ class _CountingLinks(PeerLinks):
 
 
 class _Peer:
+    """Answers lookups, and accepts the payload if it is meant for this peer's zone."""
+
     router: Router
 
     def __init__(self, directory: Directory, payload: Index) -> None:

@@ -9,7 +9,7 @@ from eventcloud.peers.control.routing import Adaptive
 from eventcloud.peers.overlay.link_quality import LinkQualities, LinkQuality
 from eventcloud.peers.overlay.locator import Hop, Locate
 from eventcloud.proxies.admin import operations as admin
-from eventcloud.simulations.studies.routing.mesh import Layout, Mesh
+from eventcloud.simulations.studies.routing.mesh import Mesh, ZoneLayout
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.overlay.test_routing import random_point, run
 from tests.peers.simulated import simulated
@@ -53,7 +53,7 @@ def test_the_nearest_hop_gives_way_only_if_its_link_is_much_worse(nearest, is_ke
 @pytest.mark.parametrize("component", ["adaptive", "greedy", "off"])
 def test_a_lookup_forks_at_a_silent_peer_and_not_before_it(component):
     random = Random(1)
-    layout = Layout(64, random)
+    layout = ZoneLayout(64, random)
     mesh, silent = Mesh(layout), layout.neighbours[layout.neighbours["peer-0"][0]][-1]
     mesh.use(component)
     mesh.transit = lambda _, peer: 3600 if peer == silent else 0.001

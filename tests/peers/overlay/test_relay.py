@@ -13,7 +13,7 @@ from eventcloud.peers.control.load.capacity import ProbeLink
 from eventcloud.peers.overlay.circuits import WINDOW_BYTES, Chunk, KeyExchange
 from eventcloud.peers.overlay.locator import Ping
 from eventcloud.peers.overlay.relay import MAX_VISITS, CircuitSpec, OpenCircuit, Opened, Relay
-from eventcloud.simulations.studies.routing.mesh import Layout
+from eventcloud.simulations.studies.routing.mesh import ZoneLayout
 from eventcloud.simulations.studies.routing.traffic import payload
 from eventcloud.simulations.studies.routing.wired import wire_up
 from eventcloud.wire.messages.verdicts import Verdict
@@ -132,7 +132,7 @@ async def test_a_dead_peer_is_no_broken_link_and_the_search_for_it_dies_down(
 def test_a_search_in_vain_makes_no_relay_dial_a_stranger():
     async def scenario():
         random = Random(1)
-        layout = Layout(32, random)
+        layout = ZoneLayout(32, random)
         async with wire_up(layout, payload(), random) as cloud:
             routers = cloud.routers
             for one, other in permutations(routers.values(), 2):

@@ -25,9 +25,9 @@ def id_of(machine):
 
 
 def cheat(world, machine, kind):
-    gang = []
-    gang.append(Cheat(machine.peer, gang, world.random))
-    world.tasks.start_soon(gang[0].run, kind)
+    accomplices = []
+    accomplices.append(Cheat(machine.peer, accomplices, world.random))
+    world.tasks.start_soon(accomplices[0].run, kind)
 
 
 def barred(world):
