@@ -1,4 +1,9 @@
-"""Turns a run of one mailbox's notifications into the events that they are published as."""
+"""Turns a subscription's notifications into the events that they are published as.
+
+Each notification becomes one publication: the subscription's CONSTRUCT template, filled in with its
+solutions, in a graph of its own. The result depends on nothing but the notification and its offset,
+so a new leader makes the same events again.
+"""
 
 from urllib.parse import quote
 
@@ -21,12 +26,12 @@ from eventcloud.wire.messages.subscribing import (
 
 _BATCH_BYTES = MIB // 2
 _TRIPLES_PER_TURN = 2000
-_NOTES_PER_TURN = 100
+_NOTIFICATIONS_PER_TURN = 100
 _PUNCTUATION_BYTES = 5
 
 
-class Results:
-    """As many as make a batch. They stop short of one that must not be published."""
+class ResultBatch:
+    """The events for consecutive notifications, as many as fit in one `Append`."""
 
     def __init__(
         self, subscription: StoredSubscription, template: ConstructTemplate, limits: Limits
@@ -34,37 +39,43 @@ class Results:
         self.changes: list[Change] = []
         self.lineages: list[Lineage] = []
         self.through = 0
+        """The offset of the last notification that it covers."""
         self._subscription = subscription
         self._template = template
         self._limits = limits
         self._size_bytes = 0
 
-    async def gather(self, parcel: NotificationBatch) -> None:
-        """Raises only for the parcel's first note, so that all before a bad one are published."""
-        self.through = parcel.after
-        for offset, encoded in enumerate(parcel.notifications, parcel.after + 1):
+    async def gather(self, stored: NotificationBatch) -> None:
+        """Takes notifications until it is full, or until one cannot be published.
+
+        That raises only if it is the first, so that all before it are published.
+        """
+        self.through = stored.after
+        for offset, encoded in enumerate(stored.notifications, stored.after + 1):
             try:
                 await self._add(offset, decode(encoded, StoredNotification))
             except InputError:
-                if self.through == parcel.after:
+                if self.through == stored.after:
                     raise
                 return
             self.through = offset
             if self._size_bytes > _BATCH_BYTES:
                 return
-            if offset % _NOTES_PER_TURN == 0:
+            if offset % _NOTIFICATIONS_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
 
-    async def _add(self, offset: int, note: StoredNotification) -> None:
-        if not note.rows:
+    async def _add(self, offset: int, notification: StoredNotification) -> None:
+        if not notification.rows:
             return
         mailbox, limit = self._subscription.id, self._limits.publication_bytes
-        if ring := path_from(mailbox, note.lineage):
-            names = " -> ".join(repr(subscription_name(each)) for each in (*ring, mailbox))
+        if cycle := path_from(mailbox, notification.lineage):
+            names = " -> ".join(repr(subscription_name(each)) for each in (*cycle, mailbox))
             raise InputError(f"its own results came back to it, in the cycle {names}")
-        graph, size_bytes = self._graph(scope_of(mailbox, offset), note), 0
+        graph, size_bytes = self._graph(scope_of(mailbox, offset), notification), 0
         triples: dict[Triple, None] = {}
-        for turn, triple in enumerate(self._template.triples(note.rows, mailbox, offset), 1):
+        for turn, triple in enumerate(
+            self._template.triples(notification.rows, mailbox, offset), 1
+        ):
             if triple not in triples:
                 triples[triple] = None
                 size_bytes += len("".join((*triple, graph)).encode()) + _PUNCTUATION_BYTES
@@ -73,10 +84,13 @@ class Results:
             if turn % _TRIPLES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
         self.changes.append(Change(graph, 0, list(triples), [], len(self.changes)))
-        self.lineages.append(continued(note.lineage, mailbox))
-        self._size_bytes += size_bytes + sum(len(each + then) for each, then in note.lineage)
+        self.lineages.append(continued(notification.lineage, mailbox))
+        self._size_bytes += size_bytes + sum(
+            len(each + then) for each, then in notification.lineage
+        )
 
     def _graph(self, scope: str, cause: StoredNotification) -> Term:
+        """A name that is unique to the result, within the graphs that the token may write."""
         prefix = next(iter(self._subscription.graph_prefixes), "urn:eventcloud:")
         parts = subscription_name(self._subscription.id), scope, cause.source, str(cause.sequence)
         return iri(f"{prefix}derived/{'/'.join(quote(part, safe='') for part in parts)}")

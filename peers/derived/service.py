@@ -1,6 +1,9 @@
-"""The owner's duty to subscriptions made with `publish_as`: publish their results as events.
+"""Publishes the results of subscriptions made with `publish_as`, as the events of a source.
 
-Each has one batch on its way at most. See `storage.derivations` for why repeating one is safe.
+It runs on the leader of the mailbox's zone, and reads the mailbox as a subscriber would. It turns
+the next notifications into a batch, appends that to the source's stream, which may be in another
+zone, and logs how far it has come. Each subscription has at most one batch on its way.
+`tables.derivations` says why repeating one is safe.
 """
 
 from functools import partial
@@ -11,7 +14,7 @@ from eventcloud.errors import AccessError, InputError
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.rights import has_right
-from eventcloud.peers.derived.results import Results
+from eventcloud.peers.derived.results import ResultBatch
 from eventcloud.peers.derived.tables.derivations import RecordDerived
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.plans import plan_ahead, template_for
@@ -25,11 +28,7 @@ from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
 from eventcloud.sparql.continuous.construct import ConstructTemplate
 from eventcloud.waiting import Signal, task_group
-from eventcloud.wire.messages.append import (
-    Append,
-    Derived,
-    send_append,
-)
+from eventcloud.wire.messages.append import Append, Derived, send_append
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
     NotificationBatch,
@@ -41,7 +40,7 @@ _LOOK_AGAIN_S = 0.3
 
 
 async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxState:
-    """At the entry peer. Refuses at once what would otherwise fail with the first result."""
+    """Subscribes, from the entry peer. Refuses now what would fail with the first result."""
     source = request.options.publish_as
     if not has_right(request.grant, "write"):
         raise AccessError("`publish-as` needs the write right too")
@@ -51,14 +50,16 @@ async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxStat
 
 
 class DerivedEventService(LeaderService):
+    """Runs one task for each `publish_as` mailbox in the zone that has unpublished results."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._templates: dict[str, ConstructTemplate | None] = {}
-        """For each mailbox that derives, once it has been needed."""
+        """Every `publish_as` mailbox, with its template once that has been needed."""
         self._due: dict[str, None] = {}
         self._busy: set[str] = set()
         self._needs_scan = False
-        self._stirred = Signal()
+        self._has_work = Signal()
 
     async def prepare(self) -> None:
         self._needs_scan = False
@@ -66,12 +67,12 @@ class DerivedEventService(LeaderService):
             self._watch(state)
 
     @follows(Subscribed)
-    def _note_subscribed(self, change: Subscribed) -> None:
+    def _on_subscribed(self, change: Subscribed) -> None:
         self._watch(change.state)
 
     @follows(NotificationsAdded)
-    def _note_mail(self, change: NotificationsAdded) -> None:
-        self._stir(change.mailboxes)
+    def _on_notifications(self, change: NotificationsAdded) -> None:
+        self._mark_due(change.mailboxes)
 
     @follows(Discarded)
     def _forget(self, change: Discarded) -> None:
@@ -82,45 +83,47 @@ class DerivedEventService(LeaderService):
     def _rescan(self, change: Reloaded) -> None:
         if change.table == "mailboxes":
             self._needs_scan = True
-            self._stirred.notify()
+            self._has_work.notify()
 
     async def run(self) -> None:
         async with task_group() as tasks:
             while True:
-                await self._stirred.until(lambda: self._needs_scan or self._due.keys() - self._busy)
+                await self._has_work.until(
+                    lambda: self._needs_scan or self._due.keys() - self._busy
+                )
                 if self._needs_scan:
                     await self.leadership.retry_forever(self.prepare)
                 for mailbox in [each for each in self._due if each not in self._busy]:
                     del self._due[mailbox]
                     self._busy.add(mailbox)
-                    tasks.start_soon(self._attend, mailbox)
+                    tasks.start_soon(self._publish_all, mailbox)
 
     def _watch(self, state: MailboxState) -> None:
         if state.subscription.options.publish_as:
             self._templates.setdefault(state.subscription.id, None)
-            self._stir([state.subscription.id])
+            self._mark_due([state.subscription.id])
 
-    def _stir(self, ids: list[str]) -> None:
+    def _mark_due(self, ids: list[str]) -> None:
         for mailbox in filter(self._templates.__contains__, ids):
             self._due[mailbox] = None
-            self._stirred.notify()
+            self._has_work.notify()
 
-    async def _attend(self, mailbox: str) -> None:
-        while await self.leadership.retry_forever(partial(self._step, mailbox)):
+    async def _publish_all(self, mailbox: str) -> None:
+        while await self.leadership.retry_forever(partial(self._publish_some, mailbox)):
             pass
         self._busy.remove(mailbox)
-        self._stirred.notify()
+        self._has_work.notify()
 
-    async def _step(self, mailbox: str) -> bool:
-        """Returns whether there may be more to do."""
+    async def _publish_some(self, mailbox: str) -> bool:
+        """Publishes one batch, and logs that. Returns whether there may be more to do."""
         now_ms = self.leadership.environment.now_ms()
-        state, parcel = await self.leadership.read_local(
+        state, stored = await self.leadership.read_local(
             partial(_unpublished, mailbox, now_ms), inline=True
         )
         if state is None:
             return False
         try:
-            record = RecordDerived(mailbox, await self._publish(state, parcel) if parcel else 0)
+            record = RecordDerived(mailbox, await self._publish(state, stored) if stored else 0)
         except (AccessError, InputError) as refusal:
             source = state.subscription.options.publish_as
             record = RecordDerived(mailbox, 0, f"it stopped publishing as {source!r}: {refusal}")
@@ -130,16 +133,16 @@ class DerivedEventService(LeaderService):
             await trio.sleep(_LOOK_AGAIN_S)
         return True
 
-    async def _publish(self, state: MailboxState, parcel: NotificationBatch) -> int:
+    async def _publish(self, state: MailboxState, stored: NotificationBatch) -> int:
         """Returns the offset up to which the results are now published."""
         subscription, grant = state.subscription, state.grant
         template = await self._template(subscription)
-        results = Results(subscription, template, self.leadership.settings.limits)
-        await results.gather(parcel)
+        results = ResultBatch(subscription, template, self.leadership.settings.limits)
+        await results.gather(stored)
         if not results.changes:
             return results.through
         source, packed = subscription.options.publish_as, pack(results.changes, by_place=True)
-        kind = Derived(subscription.id, parcel.after, results.through, results.lineages)
+        kind = Derived(subscription.id, stored.after, results.through, results.lineages)
         ask = partial(self.router.ask, name_point(source), on_delay=keep_trying)
         append = Append(source, kind, packed, grant=grant)
         return (await send_append(ask, append, self.leadership.environment.random)).offset
@@ -156,10 +159,13 @@ class DerivedEventService(LeaderService):
 def _unpublished(
     mailbox: str, now_ms: int, tables: Tables
 ) -> tuple[MailboxState | None, NotificationBatch | None]:
-    """No state if there is nothing to publish, and no parcel if that has to wait."""
+    """The mailbox's state and its next unpublished notifications.
+
+    There is no state if there is nothing to publish, and no notifications if they have to wait.
+    """
     state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
     if state is None or state.phase == "closing" or state.published >= state.last:
         return None, None
-    if tables.is_being_copied(now_ms):  # a restore brings the mail after the mailbox
+    if tables.is_being_copied(now_ms):  # a restore brings the notifications after the mailbox
         return state, None
     return state, mailboxes.collect(tables, {mailbox: state.published})[0]

@@ -4,11 +4,7 @@ from functools import partial
 
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.overlay.router import Router
-from eventcloud.wire.messages.append import (
-    Append,
-    Sequenced,
-    send_append,
-)
+from eventcloud.wire.messages.append import Append, Sequenced, send_append
 from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource
 
 

@@ -1,11 +1,15 @@
-"""The owner's duty to the spaces whose home is in its zone: give each triple to one taker.
+"""Serves `take` on triple spaces, so that each triple goes to exactly one taker.
 
-A take logs a claim on a triple, and the first claim wins. A claim goes only once its transaction is
-aborted, or its removal is indexed. So a triple that is seen present, and then claimed with no claim
-dropped in between, has been taken by nobody. Every drop is proposed here, so the owner knows.
+It runs on the leader of the zone that holds the space's name. The triples themselves are ordinary
+quads, in any zones, and a take does not remove one: its transaction does that, when it commits.
+Until then the take has only a *claim* on the triple, logged in this zone. The first claim wins.
 
-Candidates come from a shelf, which a scan fills a page at a time, going round and round the space.
-Takers thus get different ones, and none reads what those before it have read.
+A claim is dropped only once its transaction is aborted, or its removal is indexed. So a triple that
+is seen present, and then claimed with no claim dropped in between, has been taken by nobody. Every
+drop is proposed here, so the leader can tell by counting them.
+
+Takers with the same pattern share a queue of candidates, which a scan fills a page at a time, going
+round and round the space. So they get different triples, and none reads what another has read.
 """
 
 from collections import defaultdict, deque
@@ -43,24 +47,32 @@ from eventcloud.wire.messages.spaces import (
 )
 
 _PAGE_TRIPLES = 64
-_SHELVES = 64
+_REMEMBERED_PATTERNS = 64
 _COUNTERS = 256
 _LONGEST_WAIT_S = 60.0
-_NAP_S = 0.5
+_CHECK_EVERY_S = 0.5
 
 
 @dataclass
-class _Shelf:
+class _Candidates:
+    """Triples that matched a pattern and were unclaimed, and where the scan for more goes on."""
+
     triples: deque[Triple] = field(default_factory=deque)
     cursor: list[RegionCursor] | None = None
     filling: trio.Lock = field(default_factory=trio.Lock)
 
 
+def _counter_of(space: Term) -> int:
+    return crc32(space.encode()) % _COUNTERS
+
+
 class ClaimManager(LeaderService):
+    """Claims triples for takes, and drops the claims of transactions that end or fall silent."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._reader = QuadReader(self.router)
-        self._shelves: dict[Pattern, _Shelf] = {}
+        self._candidates: dict[Pattern, _Candidates] = {}
         self._holders: dict[tuple[Term, str], tuple[str, float]] = {}
         """By space and transaction: its source, and when it was last heard of."""
         self._attempts: dict[tuple[Term, str, int], object] = {}
@@ -72,18 +84,18 @@ class ClaimManager(LeaderService):
         self._needs_scan = False
 
     async def prepare(self) -> None:
-        """A new owner gives every holder its whole time again."""
+        """A new leader gives every transaction its whole time to be heard from again."""
         self._needs_scan = False
         for claim in await self.leadership.read_local(spaces.all_claims):
             self._holders[claim.space, claim.transaction] = claim.source, trio.current_time()
 
     @follows(TripleClaimed)
-    def _note_claim(self, claim: TripleClaimed) -> None:
+    def _on_claimed(self, claim: TripleClaimed) -> None:
         self._holders[claim.space, claim.transaction] = claim.source, trio.current_time()
         self._has_work.notify()
 
     @follows(ClaimsDropped)
-    def _note_dropped(self, change: ClaimsDropped) -> None:
+    def _on_dropped(self, change: ClaimsDropped) -> None:
         for transaction in change.transactions:
             self._holders.pop((change.space, transaction), None)
         self._count_drop(change.space)
@@ -112,101 +124,101 @@ class ClaimManager(LeaderService):
                 del self._attempts[key]
 
     async def _attempt(self, take: Take, is_latest: Callable[[], bool]) -> Taken:
-        space, mark = take.space, self._mark(take.space)
-        shelf = self._shelf((*take.template, space))
+        space, drop_count = take.space, self._drop_count(take.space)
+        pattern, turn = (*take.template, space), (take.transaction, take.turn)
+        candidates = self._candidates_for(pattern)
         held = partial(spaces.held_by, space=space, transaction=take.transaction, turn=take.turn)
         triple = await self.leadership.read_local(held, inline=True)
-        while not triple and (candidate := await self._next(shelf, (*take.template, space), space)):
+        while not triple and (candidate := await self._next(candidates, pattern, space)):
             if version := await self._version_now(space, candidate):
                 if not is_latest():
                     raise UnavailableError("this take was sent again meanwhile")
-                holder = take.source, take.transaction, take.turn
-                triple = await self.leadership.commit(
-                    ClaimTriple(space, candidate, version, *holder)
-                )
+                claim = ClaimTriple(space, candidate, version, take.source, *turn)
+                triple = await self.leadership.commit(claim)
             else:
-                shelf.triples.clear()  # its neighbours may be gone as well
+                candidates.triples.clear()  # its neighbours may be gone as well
         if not triple:
-            await (
-                self.leadership.read_barrier()
-            )  # a deposed owner may see claims that have been dropped
-            triple = await self.leadership.read_local(
-                held, inline=True
-            )  # by an earlier attempt, meanwhile
-        return Taken(triple, self.leadership.environment.now_ms(), mark)
+            # A deposed leader may see claims that were dropped. An earlier attempt may have one.
+            await self.leadership.read_barrier()
+            triple = await self.leadership.read_local(held, inline=True)
+        return Taken(triple, self.leadership.environment.now_ms(), drop_count)
 
-    def _shelf(self, pattern: Pattern) -> _Shelf:
-        shelf = self._shelves[pattern] = self._shelves.pop(pattern, _Shelf())
-        if len(self._shelves) > _SHELVES:
-            del self._shelves[next(iter(self._shelves))]
-        return shelf
+    def _candidates_for(self, pattern: Pattern) -> _Candidates:
+        candidates = self._candidates[pattern] = self._candidates.pop(pattern, _Candidates())
+        if len(self._candidates) > _REMEMBERED_PATTERNS:
+            del self._candidates[next(iter(self._candidates))]
+        return candidates
 
-    async def _next(self, shelf: _Shelf, pattern: Pattern, space: Term) -> Triple | None:
-        """None only after a whole scan, begun in this call, has found nothing free."""
-        async with shelf.filling:
+    async def _next(self, candidates: _Candidates, pattern: Pattern, space: Term) -> Triple | None:
+        """The next candidate. None only if a whole scan, begun in this call, has found none."""
+        async with candidates.filling:
             is_whole = False
-            while not shelf.triples:
-                if shelf.cursor is None:
+            while not candidates.triples:
+                if candidates.cursor is None:
                     if is_whole:
                         return None
                     is_whole = True
-                scan = Scan([pattern], limit=_PAGE_TRIPLES, cursor=shelf.cursor)
+                scan = Scan([pattern], limit=_PAGE_TRIPLES, cursor=candidates.cursor)
                 versions, cursor = await self._reader.versions(scan)
-                shelf.triples.extend(await self._free(space, versions))
-                shelf.cursor = cursor
-            return shelf.triples.popleft()
+                candidates.triples.extend(await self._unclaimed(space, versions))
+                candidates.cursor = cursor
+            return candidates.triples.popleft()
 
-    async def _free(self, space: Term, versions: dict[Triple, int]) -> list[Triple]:
+    async def _unclaimed(self, space: Term, versions: dict[Triple, int]) -> list[Triple]:
         read = partial(spaces.claims_on, space=space, triples=list(versions))
         claims = await self.leadership.read_local(read, inline=True)
-        # One that was written again since its claim need not wait for that to lapse.
+        # One that was written again since its claim need not wait for that to time out.
         rewritten = [claim for triple, claim in claims.items() if claim.version != versions[triple]]
         for source, transaction in dict.fromkeys((c.source, c.transaction) for c in rewritten):
-            await self._settle(space, GetOutcomes(source, [transaction]))
+            await self._release(space, GetOutcomes(source, [transaction]))
         if rewritten:
             claims = await self.leadership.read_local(read, inline=True)
         return [triple for triple in versions if triple not in claims]
 
     async def _version_now(self, space: Term, triple: Triple) -> int | None:
-        """No claim has been dropped since it was read, until the caller's next checkpoint."""
+        """The version that last added the triple, or None if it is not there.
+
+        No claim has been dropped since that was read, until the caller's next checkpoint.
+        """
         while True:
-            mark = self._mark(space)
+            drop_count = self._drop_count(space)
             versions, _ = await self._reader.versions(Scan([(*triple, space)]))
-            if mark == self._mark(space):
+            if drop_count == self._drop_count(space):
                 return versions.get(triple)
 
-    # Letting go
+    # Dropping claims
 
     async def run(self) -> None:
-        settling: set[tuple[Term, str]] = set()
+        """Aborts the transactions whose clients have fallen silent."""
+        aborting: set[tuple[Term, str]] = set()
 
-        async def settle(space: Term, source: str, transactions: list[str]) -> None:
+        async def abort(space: Term, source: str, transactions: list[str]) -> None:
             with suppress(Error):
-                await self._settle(space, AbortIfOpen(source, transactions))
-            settling.remove((space, source))
+                await self._release(space, AbortIfOpen(source, transactions))
+            aborting.remove((space, source))
 
         async with task_group() as tasks:
             while True:
                 await self._has_work.until(lambda: self._holders or self._needs_scan)
                 if self._needs_scan:
                     await self.leadership.retry_forever(self.prepare)
-                await nap(_NAP_S)
+                await nap(_CHECK_EVERY_S)
                 silent, now = defaultdict(list), trio.current_time()
                 for (space, transaction), (source, heard_at) in self._holders.items():
-                    if now - heard_at > SILENCE_S and (space, source) not in settling:
+                    if now - heard_at > SILENCE_S and (space, source) not in aborting:
                         silent[space, source].append(transaction)
                 for (space, source), transactions in silent.items():
-                    settling.add((space, source))
-                    tasks.start_soon(settle, space, source, transactions)
+                    aborting.add((space, source))
+                    tasks.start_soon(abort, space, source, transactions)
 
-    async def _settle(self, space: Term, question: GetOutcomes | AbortIfOpen) -> None:
+    async def _release(self, space: Term, question: GetOutcomes | AbortIfOpen) -> None:
         """Drops the claims of those transactions that are over."""
         stream = name_point(question.source)
-        if fates := await self.router.ask(stream, question):
-            if last := max(fates.values()):
+        if outcomes := await self.router.ask(stream, question):
+            if last := max(outcomes.values()):
                 await self.router.ask(stream, AwaitIndexed({question.source: last}))
             self._count_drop(space)
-            await self.leadership.commit(DropClaims(space, list(fates)))
+            await self.leadership.commit(DropClaims(space, list(outcomes)))
 
     @serves(KeepTakes, rights=["write"])
     async def _keep(self, request: KeepTakes) -> None:
@@ -218,33 +230,29 @@ class ClaimManager(LeaderService):
     async def _end(self, request: EndTakes) -> None:
         await self.leadership.read_barrier()
         if holder := self._holders.get((request.space, request.transaction)):
-            await self._settle(request.space, AbortIfOpen(holder[0], [request.transaction]))
+            await self._release(request.space, AbortIfOpen(holder[0], [request.transaction]))
 
     @serves(AwaitReturn, rights=["write"])
     async def _await_return(self, request: AwaitReturn) -> bool:
         with trio.move_on_after(_LONGEST_WAIT_S):
-            await self._dropped.until(lambda: self._mark(request.space) != request.mark)
+            await self._dropped.until(lambda: self._drop_count(request.space) != request.drop_count)
             return True
         return False
 
-    def _mark(self, space: Term) -> tuple[int, int, int]:
-        return (
-            self.leadership.term,
-            self.leadership.epoch,
-            self._drops[crc32(space.encode()) % _COUNTERS],
-        )
+    def _drop_count(self, space: Term) -> tuple[int, int, int]:
+        """A value that changes whenever a claim in the space may have been dropped."""
+        return self.leadership.term, self.leadership.epoch, self._drops[_counter_of(space)]
 
     def _count_drop(self, space: Term) -> None:
-        self._drops[crc32(space.encode()) % _COUNTERS] += 1
+        self._drops[_counter_of(space)] += 1
 
-    # The rest
+    # Other requests to a space
 
     @serves(CreateSpace)
     async def _create(self, request: CreateSpace) -> None:
         """Every write asks for this, so it is logged only if it is news."""
-        if not await self.leadership.read_local(
-            partial(spaces.exists, space=request.space), inline=True
-        ):
+        exists = partial(spaces.exists, space=request.space)
+        if not await self.leadership.read_local(exists, inline=True):
             await self.leadership.commit(request)
 
     @serves(FindWriter, rights=["read"])

@@ -1,8 +1,8 @@
-"""The owner's duty to the leases that its zone's streams have logged: end them when they are due.
+"""Deletes leased triples when their lease runs out. Runs on the leader of the writer's stream.
 
 A lease is on the version that its write gave the space, so a triple that was written again stays.
 That version is looked up at once, while the graph's header is sure to know it. The removal is an
-ordinary publication, and the lease goes only after it, so a new owner finishes the work.
+ordinary publication, and the lease is deleted only after it, so a new leader finishes the work.
 
 Leases stay as they are while a backup runs. One that ended would leave its triples in the copy for
 ever, and a write that the copy caught only part of may get another version when it is restored.
@@ -40,16 +40,19 @@ _REMEMBERED_SPACES = 1000
 
 
 class LeaseExpirer(LeaderService):
+    """Looks up new leases' versions, ends those that are due, and forgets old outcomes."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._has_news = False
-        self._news = Signal()
+        self._has_new_leases = False
+        self._changed = Signal()
         self._indexed_through: dict[Term, int] = {}
+        """By space, a version up to which all are known to be indexed."""
 
     @follows(LeaseAdded)
     def _wake(self, _: object) -> None:
-        self._has_news = True
-        self._news.notify()
+        self._has_new_leases = True
+        self._changed.notify()
 
     @follows(Reloaded)
     def _rescan(self, change: Reloaded) -> None:
@@ -58,18 +61,17 @@ class LeaseExpirer(LeaderService):
 
     async def run(self) -> None:
         while True:
-            self._has_news = False
+            self._has_new_leases = False
             wait_s = await self.leadership.retry_forever(self._round)
             with trio.move_on_after(max(0, min(wait_s, _LONGEST_SLEEP_S))):
-                await self._news.until(lambda: self._has_news)
+                await self._changed.until(lambda: self._has_new_leases)
             await trio.sleep(_GATHERING_S)
 
     async def _round(self) -> float:
         """Does some of each job, so that none starves. Returns how long until there is more."""
         leadership, now_ms = self.leadership, self.leadership.clock.surely_ms
-        if await leadership.read_local(
-            partial(Tables.is_being_copied, now_ms=now_ms()), inline=True
-        ):
+        is_being_copied = partial(Tables.is_being_copied, now_ms=now_ms())
+        if await leadership.read_local(is_being_copied, inline=True):
             return _WHILE_COPIED_S
         if new := await leadership.read_local(transactions.new_leases):
             versions = [(each.source, each.key, await self._version_of(each)) for each in new]
@@ -87,13 +89,13 @@ class LeaseExpirer(LeaderService):
         return await self.leadership.read_local(read, inline=True) or inf
 
     async def _version_of(self, lease: LeasedTriples) -> int:
-        await self.router.ask(
-            name_point(lease.source), AwaitIndexed({lease.source: lease.sequence})
-        )
-        asked = FindAssignedVersions([(lease.space, lease.source, lease.sequence)])
+        source, sequence = lease.source, lease.sequence
+        await self.router.ask(name_point(source), AwaitIndexed({source: sequence}))
+        asked = FindAssignedVersions([(lease.space, source, sequence)])
         return (await self.router.ask(name_point(lease.space), asked))[0]
 
     async def _expire(self, space: Term, leases: list[LeasedTriples]) -> None:
+        """Removes those of the leased triples that have not been written again since."""
         # A renewal that has its version, but is not indexed yet, must be seen.
         (latest,) = await self.router.ask(name_point(space), Versions([space]))
         known = self._indexed_through.get(space, 0)
@@ -103,13 +105,15 @@ class LeaseExpirer(LeaderService):
         self._indexed_through[space] = latest
         leased = {(triple, each.version): None for each in leases for triple in each.triples}
         scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
-        over: dict[Triple, None] = {}
+        expired: dict[Triple, None] = {}
         while True:
             versions, cursor = await QuadReader(self.router).versions(scan)
-            over.update((each[0], None) for each in versions.items() if each in leased)
+            expired.update((each[0], None) for each in versions.items() if each in leased)
             if cursor is None:
                 break
             scan = Scan(scan.patterns, cursor=cursor)
-        if over:
+        if expired:
             unique = self.leadership.environment.new_id(64)
-            await publish(self.router, LEASE_END, unique, pack([Change(space, 0, [], list(over))]))
+            await publish(
+                self.router, LEASE_END, unique, pack([Change(space, 0, [], list(expired))])
+            )

@@ -6,10 +6,7 @@ from eventcloud.errors import InputError
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
-from eventcloud.wire.messages.append import (
-    Append,
-    Derived,
-)
+from eventcloud.wire.messages.append import Append, Derived
 from eventcloud.wire.messages.publishing import ListSources, SourceState, StreamRequest
 from eventcloud.wire.transport.connection import Connection
 

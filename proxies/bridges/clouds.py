@@ -19,11 +19,7 @@ from eventcloud.rdf.batch import Change, packing
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.waiting import paced, task_group
-from eventcloud.wire.messages.append import (
-    Append,
-    Forwarded,
-    send_append,
-)
+from eventcloud.wire.messages.append import Append, Forwarded, send_append
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.publishing import AwaitProgress

@@ -1,8 +1,12 @@
-"""One source's publications on their way into its stream, in order and once each.
+"""A publisher's side of a source: sends its publications to the stream, in order and once each.
 
-One batch is in flight at a time, and is sent again unchanged until it is acknowledged. Whatever is
-published meanwhile forms the next batch, so batches grow with load and an idle source never waits.
-A large batch goes in parts, and only the part in flight is sent again.
+`offer` queues a publication and gives it the next sequence. A background task takes all that is
+queued as one batch, and `_send` sends that as an `Append`. On the peer, it is received by
+`peers.streams.service.StreamService`.
+
+One batch is in flight at a time, and is sent again unchanged until it is acknowledged. The stream
+knows a repeat by its sequences. Whatever is published meanwhile forms the next batch, so batches
+grow with load and an idle source never waits.
 """
 
 import threading
@@ -22,11 +26,7 @@ from eventcloud.rdf.batch import Change, changes_of, packing
 from eventcloud.rdf.terms import Quad
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.waiting import Signal, paced
-from eventcloud.wire.messages.append import (
-    Append,
-    Sequenced,
-    send_append,
-)
+from eventcloud.wire.messages.append import Append, Sequenced, send_append
 from eventcloud.wire.messages.fields import UNNAMED, check_name
 from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, OpenSource, SourceState
 
@@ -42,6 +42,8 @@ _RENEW_EVERY_S = 600.0
 
 
 class Publication(Struct, gc=False):
+    """What one `publish` adds and removes. It gets one sequence."""
+
     changes: list[Change]
     size_bytes: int
     """As N-Quads."""
@@ -50,6 +52,7 @@ class Publication(Struct, gc=False):
 
     @classmethod
     def of(cls, added: list[Quad], removed: list[Quad], limits: Limits) -> "Publication":
+        """Groups the quads by graph. Refuses what is past the cloud's limits."""
         size_bytes = nquads_size(added) + (nquads_size(removed) if removed else 0)
         if size_bytes > limits.publication_bytes:
             raise LimitError(
@@ -73,18 +76,25 @@ def _signer(name: str | None, key: "Key") -> "Signer":
 
 
 class Source:
+    """One publisher's hold on a source, and its queue. Without a name, it makes one up.
+
+    Invariant: `durable <= sequence`. The publications in between are in flight or in the queue.
+    """
+
     def __init__(
         self, session: Session, name: str | None, signing_key: "Key | None" = None
     ) -> None:
         self.signer = None if signing_key is None else _signer(name, signing_key)
         self._session = session
-        self._token = session.environment.new_id(64)
-        self.name = UNNAMED + self._token if name is None else check_name(name, "source")
+        self._publisher_id = session.environment.new_id(64)
+        self.name = UNNAMED + self._publisher_id if name is None else check_name(name, "source")
         self.sequence = 0
         """Of the last publication taken, sent or not."""
         self.durable = 0
+        """Of the last publication that the stream has acknowledged."""
         self.bookmark = ""
         self.failure: Error | None = None
+        """Why sending has stopped for good, if it has."""
         self._epoch = 0
         self._flushed = 0
         self._queue: deque[Publication] = deque()
@@ -93,7 +103,7 @@ class Source:
         """Guards the queue, which other threads fill without a trip to the loop."""
         self._opening = trio.Lock()
         self._queued = Signal()
-        self._moved = Signal()
+        self._progressed = Signal()
         self._scope = trio.CancelScope()
 
     @property
@@ -101,12 +111,15 @@ class Source:
         return self._epoch > 0
 
     async def open(self) -> None:
+        """Takes the source over from any other publisher, and starts sending."""
         async with self._opening:
             if self.is_open:
                 return
             state = SourceState(self.name)
-            while state.publisher != self._token:
-                state = await self._session.call(OpenSource(self.name, self._token, state.epoch))
+            while state.publisher != self._publisher_id:
+                state = await self._session.call(
+                    OpenSource(self.name, self._publisher_id, state.epoch)
+                )
             if self.signer:
                 self.signer.resume(self.name, state)
             self.sequence = self.durable = state.sequence
@@ -116,7 +129,7 @@ class Source:
     def offer(self, publication: Publication) -> int | None:
         """Queues a publication and returns its sequence, unless it has to wait. For any thread."""
         with self._lock:
-            self._check()
+            self._raise_if_failed()
             if self._queued_bytes > _QUEUE_BYTES or not self.is_open:
                 return None
             was_empty = not self._queue
@@ -130,17 +143,18 @@ class Source:
     async def wait_for_room(self) -> None:
         if not self.is_open:
             await self.open()
-        await self._moved.until(lambda: self.failure or self._queued_bytes <= _QUEUE_BYTES)
+        await self._progressed.until(lambda: self.failure or self._queued_bytes <= _QUEUE_BYTES)
 
     async def submit(self, publication: Publication) -> int:
+        """Like `offer`, but opens the source and waits for room if need be."""
         while not (sequence := self.offer(publication)):
             await self.wait_for_room()
         return sequence
 
     async def wait_until_durable(self, sequence: int) -> None:
         while self.durable < sequence:
-            self._check()
-            await self._moved.wait()
+            self._raise_if_failed()
+            await self._progressed.wait()
 
     async def flush(self) -> None:
         """Returns when all taken so far is stored and matched."""
@@ -152,8 +166,8 @@ class Source:
 
     async def wait_for_failure(self) -> None:
         """Waits until sending has failed for good, and raises why."""
-        await self._moved.until(lambda: self.failure)
-        self._check()
+        await self._progressed.until(lambda: self.failure)
+        self._raise_if_failed()
 
     async def finish(self) -> None:
         """Flushes, and tells the cloud that no more will come."""
@@ -161,22 +175,23 @@ class Source:
         await self.announce_end()
 
     async def announce_end(self) -> None:
-        """After a flush. Only a hint, so a failure is no matter."""
+        """Tells windows not to wait for this source. It is only a hint, so it may fail."""
         with trio.move_on_after(_ANNOUNCING_S), suppress(Error):
             if self.is_open and not self.failure:
                 await self._session.call_once(CloseSource(self.name, self._epoch))
 
     def close(self) -> None:
+        """Stops at once. What is still queued is not sent."""
         self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
         self._scope.cancel()
 
-    def _check(self) -> None:
+    def _raise_if_failed(self) -> None:
         if self.failure:
             raise type(self.failure)(str(self.failure))
 
     def _fail(self, error: Error) -> None:
         self.failure = self.failure or error
-        self._moved.notify()
+        self._progressed.notify()
 
     async def _run(self) -> None:
         with self._scope:
@@ -197,7 +212,7 @@ class Source:
                 await self._send(batch)
             elif self.name.startswith(UNNAMED):  # the cloud forgets these once they fall silent
                 with suppress(UnavailableError):
-                    await self._session.call_once(OpenSource(self.name, self._token, -1))
+                    await self._session.call_once(OpenSource(self.name, self._publisher_id, -1))
 
     def _take_batch(self) -> list[Publication]:
         batch: list[Publication] = []
@@ -207,7 +222,7 @@ class Source:
                 batch.append(self._queue.popleft())
                 room -= batch[-1].size_bytes
             self._queued_bytes -= _BATCH_BYTES - room
-        self._moved.notify()
+        self._progressed.notify()
         return batch
 
     async def _send(self, batch: list[Publication]) -> None:
@@ -225,5 +240,6 @@ class Source:
         await send_append(self._session.call, append)
         if self.signer:
             self.signer.latest = seal
+        assert last <= self.sequence
         self.durable, self.bookmark = last, bookmark
-        self._moved.notify()
+        self._progressed.notify()

@@ -56,16 +56,17 @@ def is_encrypted(term: Term) -> bool:
 
 
 def encrypted(term: Term, readers: list[X25519PublicKey]) -> Term:
+    """As `encrypt`, for a term in N-Triples syntax."""
     if not is_literal(term):
         raise InputError(f"only a literal can be encrypted, and {term[:80]} is none")
     if len(readers) > _MOST_READERS:
         raise LimitError(f"a literal can have at most {_MOST_READERS} readers")
-    once, content_key = X25519PrivateKey.generate(), ChaCha20Poly1305.generate_key()
-    sender = once.public_key()
+    ephemeral, content_key = X25519PrivateKey.generate(), ChaCha20Poly1305.generate_key()
+    sender = ephemeral.public_key()
     header = bytes([_VERSION, len(readers)]) + sender.public_bytes_raw()
     for reader in readers:
         try:
-            shared = once.exchange(reader)
+            shared = ephemeral.exchange(reader)
         except ValueError:
             raise InputError("a reader's public key is of low order, and hides nothing") from None
         header += _wrapper(shared, sender, reader).encrypt(_NONCE, content_key, None)
@@ -74,19 +75,20 @@ def encrypted(term: Term, readers: list[X25519PublicKey]) -> Term:
 
 
 def decrypted(term: Term, key: X25519PrivateKey) -> Term:
+    """As `decrypt`, for a term in N-Triples syntax."""
     if not is_encrypted(term):
         raise InputError("that is not an encrypted literal")
     try:
         data = b64decode(split_literal(term)[0], validate=True)
         version, readers = data[:2]
         if version == _VERSION:
-            return _opened(data, _WRAPS_AT + readers * _WRAP_BYTES, key)
+            return _decrypt_body(data, _WRAPS_AT + readers * _WRAP_BYTES, key)
     except (ValueError, KeyError, InvalidTag):
         raise IntegrityError("an encrypted literal is damaged or was altered") from None
     raise InputError(f"the literal is encrypted in format {version}; upgrade eventcloud")
 
 
-def _opened(data: bytes, body_at: int, key: X25519PrivateKey) -> Term:
+def _decrypt_body(data: bytes, body_at: int, key: X25519PrivateKey) -> Term:
     header, body = data[:body_at], data[body_at:]
     if not body:
         raise ValueError("it is cut short")

@@ -1,5 +1,7 @@
-"""Checks a stream's history, as far back as it is kept: every batch is as it was signed, and each
-seal follows the one before it. Memory holds a page at a time.
+"""`eventcloud verify`: checks a signed source's history, as far back as it is kept.
+
+Every batch must be as it was signed, and each seal must follow the one before it. The history is
+read a page at a time, so it may be of any length.
 """
 
 import re
@@ -9,7 +11,7 @@ from typing import Any
 from eventcloud.errors import Error, InputError, IntegrityError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.signing.keys import Keys, trusted_keys
-from eventcloud.proxies.signing.seals import Seal, opened
+from eventcloud.proxies.signing.seals import Seal, verified_seal
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Slices
 from eventcloud.waiting import paced
@@ -27,7 +29,10 @@ async def verify(
     head: str | None = None,
     after: int = 0,
 ) -> dict[str, Any]:
-    """What `eventcloud verify --json` prints."""
+    """Returns what `eventcloud verify --json` prints, or raises `IntegrityError`.
+
+    `head` is from an earlier check, and must lie on the chain. `after` skips older publications.
+    """
     chain = _Chain(check_name(source, "source"), trust, head)
     if not (isinstance(after, Integral) and 0 <= after < 2**62):
         raise InputError("`after` must be a publication's sequence, or 0")
@@ -60,23 +65,26 @@ async def verify(
 
 
 class _Chain:
+    """The seals that have been checked so far, of which it keeps the last."""
+
     def __init__(self, source: str, trust: Keys | None, head: str | None) -> None:
         self.last: Seal | None = None
         self._source = source
         self._keys = None if trust is None else trusted_keys(trust)
-        self._awaited: tuple[int, bytes] | None = None
+        self._expected_head: tuple[int, bytes] | None = None
         if head is not None:
             if not (match := _HEAD.fullmatch(head.strip())):
                 raise InputError(f"{head[:90]!r} is not a head, which is SEQUENCE:DIGEST")
-            self._awaited = int(match[1]), bytes.fromhex(match[2])
+            self._expected_head = int(match[1]), bytes.fromhex(match[2])
 
     def broken(self, sequence: int, cause: object) -> IntegrityError:
         return IntegrityError(f"source {self._source!r} fails at publication {sequence}: {cause}")
 
     def extending(self, batch: SealedBatch) -> Slices[None]:
+        """Checks the next batch against its seal, and that against the last one."""
         if self.last and batch.first > self.last.last + 1:
             raise self.broken(self.last.last + 1, "it is missing")
-        seal = self._opened(batch.seal, batch.first)
+        seal = self._verified(batch.seal, batch.first)
         try:
             changes = yield from (yield from Batch.opening(batch.packed)).unpacking(by_place=True)
         except (ValueError, IndexError):
@@ -88,31 +96,36 @@ class _Chain:
             raise self.broken(seal.first, "the history forks, as it does not follow the one before")
         self._link(seal)
 
-    def end_with(self, sealed: bytes, sequence: int) -> Seal:
+    def end_with(self, signed: bytes, sequence: int) -> Seal:
         """When no batch is left to read, the stream still has its head."""
-        seal = self._opened(sealed, sequence)
+        seal = self._verified(signed, sequence)
         if seal.last != sequence:
             raise self.broken(sequence, "it is not signed")
         self._link(seal)
         return seal
 
     def check_head_was_met(self, last: Seal) -> None:
-        if self._awaited and (sequence := self._awaited[0]) > last.last:
+        if self._expected_head and (sequence := self._expected_head[0]) > last.last:
             raise self.broken(last.last + 1, f"it is missing, yet the head given is at {sequence}")
-        if self._awaited:
-            raise self.broken(self._awaited[0], "the head given is older than the history read")
+        if self._expected_head:
+            raise self.broken(
+                self._expected_head[0], "the head given is older than the history read"
+            )
 
-    def _opened(self, sealed: bytes, sequence: int) -> Seal:
+    def _verified(self, signed: bytes, sequence: int) -> Seal:
         try:
-            seal = opened(sealed, self._source, self._keys)
+            seal = verified_seal(signed, self._source, self._keys)
         except IntegrityError as error:
             raise self.broken(sequence, error) from None
         self._keys = self._keys or {seal.key}  # with none given, it must at least keep to one
         return seal
 
     def _link(self, seal: Seal) -> None:
-        if self._awaited and seal.first - 1 <= self._awaited[0] <= seal.last:
-            if self._awaited not in ((seal.first - 1, seal.previous), (seal.last, seal.digest)):
-                raise self.broken(self._awaited[0], "the history forks from the head given")
-            self._awaited = None
+        if self._expected_head and seal.first - 1 <= self._expected_head[0] <= seal.last:
+            if self._expected_head not in (
+                (seal.first - 1, seal.previous),
+                (seal.last, seal.digest),
+            ):
+                raise self.broken(self._expected_head[0], "the history forks from the head given")
+            self._expected_head = None
         self.last = seal

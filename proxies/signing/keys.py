@@ -57,19 +57,23 @@ def make_key_pair(stem: str | PathLike[str], *, reader: bool = False) -> tuple[P
 
 
 def signing_key(key: Key) -> Ed25519PrivateKey:
+    """Loads a publisher's private key."""
     return _load(key, Ed25519PrivateKey)  # type: ignore[type-abstract]
 
 
 def trusted_keys(keys: Keys) -> set[bytes]:
+    """Loads publishers' public keys, as the raw bytes by which seals name them."""
     found = _load_all(keys, Ed25519PublicKey)  # type: ignore[type-abstract]
     return {each.public_bytes_raw() for each in found}
 
 
 def reading_key(key: Key) -> X25519PrivateKey:
+    """Loads a reader's private key."""
     return _load(key, X25519PrivateKey)  # type: ignore[type-abstract]
 
 
 def reader_keys(keys: Keys) -> list[X25519PublicKey]:
+    """Loads readers' public keys."""
     return _load_all(keys, X25519PublicKey)  # type: ignore[type-abstract]
 
 

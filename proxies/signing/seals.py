@@ -1,5 +1,8 @@
-"""A seal is what a publisher signs for each batch: its source, its sequences, its events' Merkle
-root, and the digest of the seal before it. So the latest seal, the *head*, vouches for them all.
+"""Seals: how a publisher signs its batches, so that nobody has to trust the peers.
+
+A *seal* is the statement that is signed for each batch: its source, its sequences, the Merkle root
+of its events, and the digest of the seal before it. Seals thus form a hash chain, and the latest,
+the *head*, vouches for the whole history.
 
 It is stored as the signature and then the very bytes that were signed. It names no cloud, so that
 it outlives a restore into a new one.
@@ -24,7 +27,7 @@ _SIGNATURE_BYTES = 64
 
 
 class Seal(Message, frozen=True):
-    """It can gain no field, even with a default: stored seals' digests would change."""
+    """What is signed for a batch. It can gain no field: stored seals' digests would change."""
 
     source: str
     first: WholeNumber
@@ -41,15 +44,18 @@ class Seal(Message, frozen=True):
 
     @property
     def head(self) -> str:
-        """As people keep it, to check the history against later."""
+        """The text that people keep, to check the history against later."""
         return f"{self.last}:{self.digest.hex()}"
 
 
-def opened(sealed: bytes, source: str, trusted: Container[bytes] | None) -> Seal:
-    """Raises unless it is that source's, and signed by one of those keys; with None, by any."""
-    if not sealed:
+def verified_seal(signed: bytes, source: str, trusted: Container[bytes] | None) -> Seal:
+    """Reads a stored seal. Raises unless it is that source's, and signed by a trusted key.
+
+    If `trusted` is None, any key will do.
+    """
+    if not signed:
         raise IntegrityError("it is not signed")
-    signature, body = sealed[:_SIGNATURE_BYTES], sealed[_SIGNATURE_BYTES:]
+    signature, body = signed[:_SIGNATURE_BYTES], signed[_SIGNATURE_BYTES:]
     try:
         seal = decode(body, Seal)
         if trusted is not None and seal.key not in trusted:
@@ -63,6 +69,8 @@ def opened(sealed: bytes, source: str, trusted: Container[bytes] | None) -> Seal
 
 
 class Signer:
+    """Makes and signs one source's seals, each chained to `latest`."""
+
     def __init__(self, key: Key) -> None:
         self._key = signing_key(key)
         self._public = self._key.public_key().public_bytes_raw()
@@ -74,17 +82,19 @@ class Signer:
         """Goes on from the stream's head. Another key may have signed that: keys get replaced."""
         self._source = source
         try:
-            self.latest = opened(state.seal, source, None) if state.seal else None
+            self.latest = verified_seal(state.seal, source, None) if state.seal else None
             if self.latest and self.latest.last > state.sequence:
                 raise IntegrityError("it lies past the end of the stream")
         except IntegrityError as error:
             raise IntegrityError(f"cannot go on from the head of {source!r}: {error}") from None
 
     def sealing(self, first: int, last: int, changes: Sequence[Change]) -> Slices[Seal]:
+        """The seal for the next batch."""
         tree = yield from Tree.growing(first, changes)
         previous = self.latest.digest if self.latest else b""
         return Seal(self._source, first, last, len(changes), tree.root, previous, self._public)
 
     def signed(self, seal: Seal) -> bytes:
+        """The seal with its signature, as it is sent and stored."""
         body = encode(seal)
         return self._key.sign(_PURPOSE + body) + body

@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 from eventcloud.errors import InputError, IntegrityError, QueryError, UnsupportedError
 from eventcloud.limits import Limits
 from eventcloud.proxies.signing.keys import Trust, trusted_keys
-from eventcloud.proxies.signing.seals import Seal, opened
+from eventcloud.proxies.signing.seals import Seal, verified_seal
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import is_iri
 from eventcloud.rdf.writing import nquads
@@ -32,13 +32,17 @@ from eventcloud.wire.security.merkle import read_leaf, root_from
 _UNREPEATABLE = "NOW", "RAND", "UUID", "STRUUID", "BNODE"
 
 
-class _Passed(NamedTuple):
-    sealed: bytes
+class _Accepted(NamedTuple):
+    """The last event that passed from a source: its seal, and its place among the leaves."""
+
+    signed: bytes
     seal: Seal
     place: int
 
 
 class Verifier:
+    """Checks notifications in the order they come. Refuses a query that it could not check."""
+
     def __init__(self, trust: Trust, query: str, name: str, mode: Mode, limits: Limits) -> None:
         if not isinstance(trust, Mapping) or not trust:
             raise InputError("`trust` must give at least one source's name, with its public key")
@@ -48,51 +52,56 @@ class Verifier:
         self._template = template_of(query, self._plan.variables)
         self._mode = mode
         self._context = QueryInputs(limits=limits)
-        self._passed: dict[str, _Passed] = {}
+        self._accepted: dict[str, _Accepted] = {}
 
-    def verified(self, note: StoredNotification) -> StoredNotification:
-        """The note with nothing but what was checked, and its time."""
-        if note.source not in self._keys:
+    def verified(self, notification: StoredNotification) -> StoredNotification:
+        """The notification with only its time and what was checked, or else `IntegrityError`."""
+        if notification.source not in self._keys:
             raise IntegrityError("no key is trusted for that source")
-        if not (evidence := note.evidence):
+        if not (evidence := notification.evidence):
             raise IntegrityError("it is not signed")
-        before = self._passed.get(note.source)
-        if before and before.sealed == evidence.seal:
+        before = self._accepted.get(notification.source)
+        if before and before.signed == evidence.seal:
             seal = before.seal
         else:
-            seal = opened(evidence.seal, note.source, self._keys[note.source])
+            seal = verified_seal(
+                evidence.seal, notification.source, self._keys[notification.source]
+            )
         if root_from(evidence.leaf, evidence.place, seal.leaves, evidence.path) != seal.root:
             raise IntegrityError("its event is not the one that was signed")
         sequence, change = read_leaf(evidence.leaf)
-        if (sequence, change.graph) != (note.sequence, note.graph):
+        if (sequence, change.graph) != (notification.sequence, notification.graph):
             raise IntegrityError("it was signed with another sequence or graph")
         if before:
             _check_order(before, seal, evidence.place)
-        rows = self._checked_rows(note, evidence, change)
-        self._passed[note.source] = _Passed(evidence.seal, seal, evidence.place)
-        checked = StoredNotification(note.source, sequence, note.time_ms, change.graph, rows)
+        rows = self._checked_rows(notification, evidence, change)
+        self._accepted[notification.source] = _Accepted(evidence.seal, seal, evidence.place)
+        checked = StoredNotification(
+            notification.source, sequence, notification.time_ms, change.graph, rows
+        )
         if self._mode == "event":
             return replace(checked, event=nquads((*each, change.graph) for each in change.added))
         return checked
 
     def _checked_rows(
-        self, note: StoredNotification, evidence: Evidence, change: Change
+        self, notification: StoredNotification, evidence: Evidence, change: Change
     ) -> list[Row] | None:
-        own, told = self._solutions(change), note.rows or []
+        """The solutions to pass on, if the signed change bears out those that were claimed."""
+        own, claimed = self._solutions(change), notification.rows or []
         if self._mode == "signal":
-            holds = bool(own)
+            is_right = bool(own)
         elif evidence.extends:  # its graph may have had some of them already
-            holds = bool(told) and Counter(told) <= Counter(own)
+            is_right = bool(claimed) and Counter(claimed) <= Counter(own)
         else:
-            holds = bool(told) and (told == own or Counter(told) == Counter(own))
-        if not holds:
+            is_right = bool(claimed) and (claimed == own or Counter(claimed) == Counter(own))
+        if not is_right:
             doubt = "; it is said to extend a graph, whose earlier quads cannot be verified"
             raise IntegrityError(
                 f"the signed event does not give that match{doubt if evidence.extends else ''}"
             )
         if self._mode == "signal":
             return None
-        return told if evidence.extends else own
+        return claimed if evidence.extends else own
 
     def _solutions(self, change: Change) -> list[Row]:
         evaluation = match_event(
@@ -108,7 +117,7 @@ class Verifier:
         return self._template.productive(rows) if self._template else rows
 
 
-def _check_order(before: _Passed, seal: Seal, place: int) -> None:
+def _check_order(before: _Accepted, seal: Seal, place: int) -> None:
     last = before.seal
     if seal == last and place == before.place:
         raise IntegrityError("it is a repeat")

@@ -23,11 +23,7 @@ from eventcloud.proxies.store import Store
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.waiting import task_group
-from eventcloud.wire.messages.append import (
-    Append,
-    Transactional,
-    send_append,
-)
+from eventcloud.wire.messages.append import Append, Transactional, send_append
 from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.reading import Get, split_quads
 from eventcloud.wire.messages.spaces import (
@@ -140,7 +136,7 @@ class Transaction:
         for quad in self._own(pattern):
             del self._written[quad]
             return quad[:3], None
-        return None, AwaitReturn(space, taken.mark)
+        return None, AwaitReturn(space, taken.drop_count)
 
     async def commit(self) -> None:
         """After `UnavailableError` its fate is not known, and calling this again finds it out."""

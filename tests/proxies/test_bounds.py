@@ -10,13 +10,7 @@ from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.wire.messages import listing
-from eventcloud.wire.messages.append import (
-    Append,
-    AppendPart,
-    Keyed,
-    Sequenced,
-    UploadPart,
-)
+from eventcloud.wire.messages.append import Append, AppendPart, Keyed, Sequenced, UploadPart
 from eventcloud.wire.messages.publishing import OpenSource
 from eventcloud.wire.messages.subscribing import ListMailboxes, Subscribe
 from tests.peers.simulated import READINGS, Client, reading, simulated

@@ -13,9 +13,7 @@ from eventcloud.peers.storage import state_machine
 from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.simulations.faults.scenario import run_seed
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.messages.append import (
-    Append,
-)
+from eventcloud.wire.messages.append import Append
 
 
 @pytest.mark.parametrize(

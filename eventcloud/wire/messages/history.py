@@ -7,6 +7,8 @@ from eventcloud.wire.security.tokens import Grant
 
 
 class SealedBatch(Message, frozen=True):
+    """Publications `first` to `last` as they were sent, with their seal."""
+
     first: WholeNumber
     last: WholeNumber
     packed: bytes
@@ -15,6 +17,8 @@ class SealedBatch(Message, frozen=True):
 
 
 class HistoryPage(Message, frozen=True):
+    """Some batches, and the public part of their source's state."""
+
     state: SourceState | None
     batches: list[SealedBatch]
 

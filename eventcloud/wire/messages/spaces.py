@@ -1,7 +1,8 @@
-"""What clients ask of triple spaces.
+"""What clients ask of triple spaces, where writers leave triples and each is taken by one taker.
 
-A space is a graph. Who holds which of its triples is logged at the graph's name, its *home*. What
-became of a transaction is logged at its writer's stream, together with its publication.
+A space is a graph. Which transaction has claimed which of its triples is logged in the zone that
+holds the graph's name. Whether a transaction committed is logged at its writer's stream, together
+with its publication: see `append.Transactional`.
 """
 
 from typing import Annotated, Literal, TypeAlias
@@ -25,20 +26,22 @@ TransactionId: TypeAlias = Annotated[str, Meta(pattern=r"\A[0-9a-f]{32}\Z")]
 
 
 class SpaceRequest(Request[Reply], frozen=True):
-    """Goes to the space's home."""
+    """A request that goes to the zone that holds the space's name."""
 
     space: Annotated[Term, Meta(max_length=LONGEST_IRI + 2, pattern=r"\A<[^\s<>]+>\Z")]
 
 
 class Taken(Message, frozen=True):
+    """The answer to a `Take`: the triple, or None if no match is free."""
+
     triple: Triple | None
     time_ms: int
-    mark: tuple[int, int, int]
+    drop_count: tuple[int, int, int]
     """For `AwaitReturn`."""
 
 
 class Take(SpaceRequest[Taken], frozen=True):
-    """Holds a match for the transaction: the same one, if asked again with that `turn`."""
+    """Claims a match for the transaction: the same one, if asked again with that `turn`."""
 
     tag = "Take"
     template: Template
@@ -57,7 +60,7 @@ class KeepTakes(SpaceRequest[None], frozen=True):
 
 
 class EndTakes(SpaceRequest[None], frozen=True):
-    """Aborts the transaction unless it has committed, and lets go of what it holds here."""
+    """Aborts the transaction unless it has committed, and drops its claims in this space."""
 
     tag = "EndTakes"
     transaction: TransactionId
@@ -65,15 +68,15 @@ class EndTakes(SpaceRequest[None], frozen=True):
 
 
 class AwaitReturn(SpaceRequest[bool], frozen=True):
-    """True once a held triple may have come back since `mark`; False after a long while."""
+    """True once a triple may have been freed since `Taken.drop_count`; False after a long while."""
 
     tag = "AwaitReturn"
-    mark: tuple[int, int, int]
+    drop_count: tuple[int, int, int]
     grant: Grant | None = None
 
 
 class Lease(Message, frozen=True):
-    """On a run of the triples that a publication adds to a space."""
+    """How long the triples stay that a publication adds to a space, from `start` to `end`."""
 
     space: Term
     start: WholeNumber
@@ -82,25 +85,29 @@ class Lease(Message, frozen=True):
 
 
 class FindWriter(SpaceRequest[str | None], frozen=True):
+    """The source that last wrote the triple, if it is there and that is still known."""
+
     tag = "FindWriter"
     triple: Triple
     grant: Grant | None = None
 
 
 class CreateSpace(SpaceRequest[None], frozen=True):
+    """Adds the space to the list of spaces."""
+
     tag = "CreateSpace"
     grant: Grant | None = None
 
 
 class DeleteSpace(SpaceRequest[None], frozen=True):
-    """Strikes it from the list, with its advertisements. Its triples are the client's to delete."""
+    """Removes it from the list, with its offers. Its triples are the client's to delete."""
 
     tag = "DeleteSpace"
     grant: Grant | None = None
 
 
 class Advertise(SpaceRequest[bool], frozen=True):
-    """Makes or withdraws an offer. Returns whether it was there before."""
+    """Makes or withdraws a writer's offer of such triples. Returns whether it was there before."""
 
     tag = "Advertise"
     source: str
@@ -110,6 +117,8 @@ class Advertise(SpaceRequest[bool], frozen=True):
 
 
 class Listed(Message, frozen=True):
+    """A space, or with the other fields, an offer in it."""
+
     space: Term
     key: str = ""
     writer: str = ""

@@ -23,10 +23,7 @@ from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Quad
 from eventcloud.wire.codec import Request, decode
-from eventcloud.wire.messages.append import (
-    Append,
-    Keyed,
-)
+from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
 from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
 from eventcloud.wire.messages.publishing import AwaitProgress

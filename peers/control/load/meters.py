@@ -12,11 +12,7 @@ import trio
 from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.append import (
-    Append,
-    AppendPart,
-    UploadPart,
-)
+from eventcloud.wire.messages.append import Append, AppendPart, UploadPart
 
 _MEMORY_S = 8.0
 _SHORTEST_SPAN_S = 1.0

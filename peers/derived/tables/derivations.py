@@ -1,7 +1,8 @@
-"""How far each subscription's results have been published, as its stream and its mailbox know it.
+"""The two records of how far a subscription's results have been published.
 
-The stream logs the offset that it has reached together with the events, and refuses a batch that
-starts before it. That alone makes it exactly once: the mailbox's own count only lets mail go.
+The source's stream logs the mailbox offset that it has reached together with the events, and
+refuses a batch that starts before it. That alone makes publishing exactly once. The mailbox has its
+own record, `MailboxState.published`, which may lag. It says where to go on and what may go.
 
 Nothing is published during a backup or a restore. A backup copies mailboxes and streams at
 different moments, and a restored mailbox may give its later offsets to other results.
@@ -17,9 +18,7 @@ from eventcloud.peers.subscriptions.changes import NotificationsAdded
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.subscriptions.tables import deliveries, mailboxes
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.append import (
-    Derived,
-)
+from eventcloud.wire.messages.append import Derived
 from eventcloud.wire.messages.publishing import SourceState
 from eventcloud.wire.messages.subscribing import error_notification
 from eventcloud.wire.security.tokens import Grant
@@ -54,6 +53,7 @@ def check_token(tables: Tables, grant: Grant | None) -> None:
 
 @command(RecordDerived)
 def record(tables: Tables, command: RecordDerived) -> None:
+    """Also trims published results from a large mailbox, which may well have no other reader."""
     tables.report(NotificationsAdded([command.mailbox]))
     for state in mailboxes.states_of(tables, [command.mailbox]).values():
         state = replace(state, published=max(state.published, command.offset))
@@ -62,9 +62,8 @@ def record(tables: Tables, command: RecordDerived) -> None:
             (state,) = mailboxes.trim(tables, [(state, state.published)])
         if command.error and not state.failure:
             source = state.subscription.options.publish_as
-            note = error_notification(source, 0, tables.now_ms, command.error, final=True)
-            (state,) = deliveries.append(
-                tables, source, [(state, [OutgoingNotification(0, note, True)])]
-            )
+            error = error_notification(source, 0, tables.now_ms, command.error, final=True)
+            ending = [OutgoingNotification(0, error, True)]
+            (state,) = deliveries.append(tables, source, [(state, ending)])
             state = replace(state, published=state.last, failure=command.error)
         mailboxes.save(tables, state)

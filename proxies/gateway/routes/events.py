@@ -37,12 +37,7 @@ from eventcloud.rdf.batch import pack
 from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import iri, is_iri
 from eventcloud.rdf.validation import checked_iri
-from eventcloud.wire.messages.append import (
-    Append,
-    Appended,
-    Keyed,
-    send_append,
-)
+from eventcloud.wire.messages.append import Append, Appended, Keyed, send_append
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.publishing import AwaitProgress
 

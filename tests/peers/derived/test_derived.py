@@ -12,10 +12,7 @@ from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.simulations.world import run_simulation
 from eventcloud.timing import Timing
-from eventcloud.wire.messages.append import (
-    Append,
-    Derived,
-)
+from eventcloud.wire.messages.append import Append, Derived
 from eventcloud.wire.messages.records import PinHistory
 from eventcloud.wire.security.tokens import Grant
 from tests.peers.access.test_lasting import BOB, USUAL, holding  # noqa: F401

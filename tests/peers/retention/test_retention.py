@@ -6,10 +6,7 @@ from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.bridges.clouds import stream_of
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import ANY_QUAD
-from eventcloud.wire.messages.append import (
-    Append,
-    Forwarded,
-)
+from eventcloud.wire.messages.append import Append, Forwarded
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.subscribing import Credit, FindMailbox, Subscribe, Unsubscribe

@@ -18,11 +18,7 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change
 from eventcloud.wire.codec import decode
-from eventcloud.wire.messages.append import (
-    Append,
-    AppendPart,
-    Sequenced,
-)
+from eventcloud.wire.messages.append import Append, AppendPart, Sequenced
 from eventcloud.wire.messages.publishing import ListSources, OpenSource
 from eventcloud.wire.messages.records import ImportRecords, PinHistory, RecordKind
 from eventcloud.wire.messages.subscribing import (

@@ -8,10 +8,7 @@ import pytest
 from eventcloud.errors import InputError, ProtocolError
 from eventcloud.options import Options
 from eventcloud.timing import Timing
-from eventcloud.wire.messages.append import (
-    Append,
-    Keyed,
-)
+from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.subscribing import Subscribe
 from tests.peers.simulated import READINGS, Client, simulated
 

@@ -9,10 +9,7 @@ from eventcloud.limits import MIB
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Batch, changes_of, pack, packing, within_length
 from eventcloud.rdf.pacing import SLICE_ITEMS
-from eventcloud.wire.messages.append import (
-    AppendPart,
-    UploadPart,
-)
+from eventcloud.wire.messages.append import AppendPart, UploadPart
 from tests.peers.simulated import Client, simulated
 
 LONG = [("<urn:s>", "<urn:p>", f'"{str(n) * MIB}é"', "<urn:g>") for n in range(3)]

@@ -12,10 +12,7 @@ from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
-from eventcloud.wire.messages.append import (
-    Append,
-    Transactional,
-)
+from eventcloud.wire.messages.append import Append, Transactional
 from eventcloud.wire.messages.records import ExportRecords
 from eventcloud.wire.messages.spaces import SILENCE_S, Take
 from tests.peers.simulated import simulated

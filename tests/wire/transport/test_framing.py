@@ -6,10 +6,7 @@ from hypothesis import strategies as st
 
 from eventcloud.errors import InputError, ProtocolError
 from eventcloud.wire.codec import decode, encode, request_from, to_plain
-from eventcloud.wire.messages.append import (
-    Append,
-    Sequenced,
-)
+from eventcloud.wire.messages.append import Append, Sequenced
 from eventcloud.wire.messages.subscribing import StoredNotification
 from eventcloud.wire.transport.addresses import parse_addresses
 from eventcloud.wire.transport.framing import MAX_FRAME_BYTES, FrameReader, FrameWriter

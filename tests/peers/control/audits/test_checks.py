@@ -11,10 +11,7 @@ from eventcloud.peers.storage.sql import scalar
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Change, pack
-from eventcloud.wire.messages.append import (
-    Append,
-    Keyed,
-)
+from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import ListSources
 from eventcloud.wire.messages.subscribing import Acknowledge, Subscribe
