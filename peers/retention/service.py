@@ -46,7 +46,7 @@ class RetentionService(LeaderService):
                     await job()
                     self.leadership.failures.clear(job)
                 except Exception as error:  # it is put off until the next round
-                    self.leadership.failures.note(job, error)
+                    self.leadership.failures.record(job, error)
             last_round = trio.current_time()
 
     async def _sweep(self) -> None:

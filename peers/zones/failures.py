@@ -32,7 +32,7 @@ class Failures:
         self._zone = zone
         self._current: dict[Hashable, _Failure] = {}
 
-    def note(self, task: Hashable, error: Exception) -> float:
+    def record(self, task: Hashable, error: Exception) -> float:
         """Records that the task has failed. Returns how long to wait before the next try."""
         if isinstance(error, _TRANSIENT):
             log.debug("zone %s will try again: %r", self._zone, error)

@@ -220,7 +220,7 @@ class Leadership:
                 try:
                     return await work()
                 except Exception as error:
-                    pause_s = self.failures.note(work, error)
+                    pause_s = self.failures.record(work, error)
                     if isinstance(error, UnavailableError):
                         on_delay(error)
                 await trio.sleep(pause_s)

@@ -56,8 +56,11 @@ class Client:
         return inbox
 
     async def values(self, inbox, count):
-        notes = [await self.listener.next(inbox, 60) for _ in range(count)]
-        return [int(note.to_json()["bindings"][0]["v"]["value"]) for note in notes]
+        notifications = [await self.listener.next(inbox, 60) for _ in range(count)]
+        return [
+            int(notification.to_json()["bindings"][0]["v"]["value"])
+            for notification in notifications
+        ]
 
     async def quads(self):
         return sorted([quad async for page in self.store.pages(ANY_QUAD) for quad in page])

@@ -49,10 +49,13 @@ def cluster(tmp_path):
 
 
 def sequences(subscription, count):
-    notes = [subscription.receive(PATIENCE_S) for _ in range(count)]
-    assert [note.offset for note in notes] == list(range(1, count + 1))
-    assert all(note.graph.endswith(f"/event/{note.sequence - 1}") for note in notes)
-    return [note.sequence for note in notes]
+    notifications = [subscription.receive(PATIENCE_S) for _ in range(count)]
+    assert [notification.offset for notification in notifications] == list(range(1, count + 1))
+    assert all(
+        notification.graph.endswith(f"/event/{notification.sequence - 1}")
+        for notification in notifications
+    )
+    return [notification.sequence for notification in notifications]
 
 
 def test_events_flow_while_peers_are_killed_and_one_joins_and_one_leaves(cluster):

@@ -25,7 +25,7 @@ from eventcloud.peers.zones.commands import (
     RaiseEpoch,
 )
 from eventcloud.peers.zones.replicas import Replicas
-from eventcloud.peers.zones.tables.reshaping import REVIVAL_EPOCHS
+from eventcloud.peers.zones.tables.reshaping import RECOVERY_EPOCHS
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo
 from eventcloud.wire.messages.operating import Recover
@@ -113,7 +113,7 @@ class Recovery:
         await replica.progressed.until(lambda: replica.state.applied.index >= index)
 
     async def _replace(self, zone: ZoneInfo) -> str:
-        directory, epoch = self._router.directory, zone.epoch + REVIVAL_EPOCHS
+        directory, epoch = self._router.directory, zone.epoch + RECOVERY_EPOCHS
         alone = Membership((directory.me.id,))
         state = ZoneState(
             self._environment.new_id(32), zone.cuts, epoch, None, directory.settings, alone

@@ -36,7 +36,7 @@ from eventcloud.peers.zones.commands import (
 )
 from eventcloud.wire.messages.records import ImportRecords, PinHistory
 
-REVIVAL_EPOCHS = 1000
+RECOVERY_EPOCHS = 1000
 """More epochs than the lost replicas can have gone through unseen."""
 
 
@@ -145,7 +145,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
 @command(RaiseEpoch)
 def raise_epoch(tables: Tables, _: RaiseEpoch) -> None:
     tables.state.preferred_leader = tables.state.frozen_for_epoch = None
-    _enter_epoch(tables, tables.state.epoch + REVIVAL_EPOCHS)
+    _enter_epoch(tables, tables.state.epoch + RECOVERY_EPOCHS)
 
 
 def _enter_epoch(tables: Tables, epoch: int) -> None:

@@ -198,8 +198,8 @@ def test_over_http(trial, route):
             {"authorization": f"Bearer {token}"} if token else {}
         )
         with trial.http.stream(*route.split(" ", 1), **options | {"headers": headers}) as answer:
-            is_lapsed = route.endswith("/renew") and answer.status_code == 409  # but it was let in
-            return ALLOWED if answer.is_success or is_lapsed else answer.status_code
+            is_expired = route.endswith("/renew") and answer.status_code == 409  # but it was let in
+            return ALLOWED if answer.is_success or is_expired else answer.status_code
 
     trial.run(*needs, attempt)
 

@@ -115,8 +115,8 @@ def test_long_literals_make_pages_short():
 
 
 def hit_names(hits):
-    audiences = [decode(zlib.decompress(hit.posting_list), list[Posting]) for hit in hits]
-    return sorted({each.subscription.id for each in chain(*audiences)})
+    posting_lists = [decode(zlib.decompress(hit.posting_list), list[Posting]) for hit in hits]
+    return sorted({each.subscription.id for each in chain(*posting_lists)})
 
 
 def test_a_new_event_hits_anchors_and_an_extension_any_fragment():

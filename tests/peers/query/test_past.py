@@ -84,9 +84,9 @@ async def test_writes_between_pages_change_nothing(world, monkeypatch):
 async def test_a_read_waits_for_an_earlier_version_that_is_slow_to_be_indexed(world, monkeypatch):
     index = StreamSlice.index
 
-    async def slowly(stretch, *arguments):
-        await trio.sleep(2 if stretch.source == "slow" else 0)
-        await index(stretch, *arguments)
+    async def slowly(stream_slice, *arguments):
+        await trio.sleep(2 if stream_slice.source == "slow" else 0)
+        await index(stream_slice, *arguments)
 
     monkeypatch.setattr(StreamSlice, "index", slowly)
     await world.start_cloud(1)

@@ -33,7 +33,7 @@ async def test_a_corrected_event_expires_with_the_rest(world, history_s):
 
 
 @simulated
-async def test_so_it_does_under_a_rule_that_is_made_after_its_history_has_gone(world):
+async def test_a_corrected_event_expires_under_a_rule_made_after_its_history_has_gone(world):
     await world.start_cloud(1, Settings(history_s=2))
     async with world.session() as session:
         client = Client(session)

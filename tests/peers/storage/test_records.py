@@ -44,13 +44,13 @@ def with_mailbox(since_ms=None, **settings):
 
 
 def deliver(zone, source, *sequences, mailbox=BOX, **options):
-    letters = [OutgoingNotification(n, f"{source}{n}".encode()) for n in sequences]
-    return zone(Deliver(source, {mailbox: letters}, **options))
+    notifications = [OutgoingNotification(n, f"{source}{n}".encode()) for n in sequences]
+    return zone(Deliver(source, {mailbox: notifications}, **options))
 
 
-def mail(zone, after=0):
-    (parcel,) = mailboxes.collect(zone.tables, {BOX: after})
-    return parcel.after, parcel.notifications
+def collected(zone, after=0):
+    (batch,) = mailboxes.collect(zone.tables, {BOX: after})
+    return batch.after, batch.notifications
 
 
 def test_a_retry_is_stored_once_and_a_successors_event_is_no_retry():
@@ -83,7 +83,7 @@ def test_a_large_publication_is_stored_whole_or_not_at_all():
     assert history(zone) == [b"start end"]
 
 
-def test_retention_never_passes_progress_or_a_hold():
+def test_retention_never_passes_progress_or_a_pin():
     zone = Zone(history_s=1)
     zone(OpenSource("s", "token", 0))
     for n in 1, 2:
@@ -125,13 +125,13 @@ def test_a_mailbox_drops_what_it_has_from_each_source():
     deliver(zone, "a", 1, 3, 3)  # one publication can notify of two graphs
     deliver(zone, "b", 2)
     deliver(zone, "a", 3, 3, 4)
-    assert mail(zone) == (0, [b"a1", b"a3", b"a3", b"b2", b"a4"])
+    assert collected(zone) == (0, [b"a1", b"a3", b"a3", b"b2", b"a4"])
     zone(Acknowledge({BOX: 3}))
-    assert mail(zone) == (3, [b"b2", b"a4"])
+    assert collected(zone) == (3, [b"b2", b"a4"])
     assert zone(FindMailbox("box")).size_bytes == 4
 
 
-def test_a_reused_name_gets_none_of_the_old_plans_mail():
+def test_a_reused_name_gets_none_of_the_old_plans_notifications():
     zone = with_mailbox()
     with pytest.raises(InputError, match="--replace"):
         zone(Subscribe("box", "another query", "signal"))
@@ -143,8 +143,8 @@ def test_a_reused_name_gets_none_of_the_old_plans_mail():
 def test_a_mailbox_at_its_quota_ends_with_an_error():
     zone = with_mailbox(mailbox_bytes=4)
     assert deliver(zone, "a", 1, 2, 3, 4) == [BOX]
-    *notes, last = mail(zone)[1]
-    assert notes == [b"a1", b"a2"]
+    *notifications, last = collected(zone)[1]
+    assert notifications == [b"a1", b"a2"]
     assert decode(last, StoredNotification).final
     assert "mailbox_bytes" in decode(last, StoredNotification).error
 
@@ -155,16 +155,16 @@ def test_live_matches_wait_for_a_replay_and_then_join_it_without_repeats():
     deliver(zone, "a", 1, 2, 3, replayed=True)
     zone(GoLive(BOX))
     deliver(zone, "a", 4, 5)
-    assert mail(zone) == (0, [b"a1", b"a2", b"a3", b"a4", b"a5"])
+    assert collected(zone) == (0, [b"a1", b"a2", b"a3", b"a4", b"a5"])
 
 
-def test_old_mail_goes_and_the_gap_shows():
+def test_old_notifications_go_and_the_gap_shows():
     zone = with_mailbox(mailbox_s=1)
     deliver(zone, "a", 1, 2)
     zone.tables.now_ms = 5000
     deliver(zone, "a", 3)
     zone(Sweep())
-    assert mail(zone) == (2, [b"a3"])
+    assert collected(zone) == (2, [b"a3"])
 
 
 def filled():

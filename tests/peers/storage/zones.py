@@ -16,7 +16,7 @@ class Zone:
     def __init__(self, **settings):
         db = sqlite3.connect(":memory:", isolation_level=None)
         db.executescript(file_schema() + SCRATCH)
-        state = ZoneState("z", (), 1, "home", Settings(**settings), Membership(("home",)))
+        state = ZoneState("z", (), 1, "peer", Settings(**settings), Membership(("peer",)))
         self.tables = Tables(db, state)
         self.tables.answering = True
 
