@@ -41,14 +41,13 @@ from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.control.settings_service import SettingsService
 from eventcloud.peers.control.splitting.sampling import SampleZone, sample_zone
 from eventcloud.peers.derived.service import DerivedEventService
-from eventcloud.peers.dispatch import Handlers, handlers_of, serves
+from eventcloud.peers.dispatch import handlers_of, serves
 from eventcloud.peers.entry import EntryPoint
 from eventcloud.peers.groups.coordinator import GroupCoordinator
 from eventcloud.peers.identity import establish_identity, open_wal
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gossip import Gossip, GossipMessage, SpreadVerdicts
 from eventcloud.peers.overlay.links import PeerLinks
-from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query.entry import QueryEntry
 from eventcloud.peers.query.transfer import BackupEntry
@@ -214,12 +213,8 @@ class Peer:
             BackupEntry(self.router),
             ControlEntry(self.router, self.cloud, recovery),
         )
-        services = self, recovery, self.clock, self._snapshots, self._lone, self.loads
-        locator = self.router.locator
-        self._handlers: Handlers = handlers_of(*services) | {
-            Locate: locator.locate,
-            Ping: locator.answer_ping,
-        }
+        services = self.router.locator, self.clock, self._snapshots, self._lone, self.loads
+        self._handlers = handlers_of(self, recovery, *services)
 
     # Its life
 

@@ -20,6 +20,7 @@ import trio
 from eventcloud.errors import Error
 from eventcloud.geometry.greedy import distance_squared
 from eventcloud.geometry.points import Point
+from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.directory import Directory, peers_of
 from eventcloud.peers.overlay.link_quality import LinkQualities, LinkQuality
 from eventcloud.peers.overlay.links import PeerLinks
@@ -101,9 +102,11 @@ class Locator:
         self._links = links
         self._qualities = qualities
 
+    @serves(Ping)
     async def answer_ping(self, _: Ping) -> None:
         pass
 
+    @serves(Locate)
     async def locate(self, request: Locate) -> Located:
         """Answers for a hosted zone that has a leader, and otherwise passes the lookup on."""
         directory, point = self._directory, request.point
