@@ -17,3 +17,17 @@ class Sweep(Request[bool], frozen=True):
     """Deletes some of what retention no longer keeps. Returns whether there may be more."""
 
     tag = "Sweep"
+
+
+class MarkExpired(Request[None], frozen=True):
+    """Marks each graph as expired, unless it was written after the version given."""
+
+    tag = "MarkExpired"
+    versions: dict[Term, int]
+
+
+class ExpiredVersions(Request[dict[Term, int]], frozen=True):
+    """For those of the graphs that have expired, the version below which they did."""
+
+    tag = "ExpiredVersions"
+    graphs: list[Term]

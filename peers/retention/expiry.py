@@ -15,8 +15,9 @@ from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.quads.commands import PRESENT
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
+from eventcloud.peers.retention.commands import MarkExpired
 from eventcloud.peers.retention.tables import expiries
-from eventcloud.peers.retention.tables.expiries import LastWrite, MarkExpired
+from eventcloud.peers.retention.tables.expiries import LastWrite
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import changes_of, pack

@@ -26,7 +26,7 @@ from eventcloud.peers.matching.plans import fragments_of
 from eventcloud.peers.matching.tables.fragments import FragmentIndex
 from eventcloud.peers.overlay.payloads import AtPoints, region
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
-from eventcloud.peers.retention.tables.expiries import ExpiredVersions
+from eventcloud.peers.retention.commands import ExpiredVersions
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.subscriptions.commands import (

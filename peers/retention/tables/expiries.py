@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from eventcloud.peers.quads.tables import headers
 from eventcloud.peers.quads.tables.headers import EXPIRED
-from eventcloud.peers.retention.commands import Prune
+from eventcloud.peers.retention.commands import ExpiredVersions, MarkExpired, Prune
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
 
 _IS_MARK = f"source GLOB '{EXPIRED}*'"
@@ -24,20 +23,6 @@ _LAST_AUTHOR = f"""
     SELECT version, source, time_ms FROM headers WHERE graph = ? AND version <= ?
     AND (source NOT GLOB '{UNNAMED}*' AND source != '' OR {_IS_MARK}) ORDER BY version DESC LIMIT 1
 """
-
-
-class MarkExpired(Request[None], frozen=True):
-    """Marks each graph as expired, unless it was written after the version given."""
-
-    tag = "MarkExpired"
-    versions: dict[Term, int]
-
-
-class ExpiredVersions(Request[dict[Term, int]], frozen=True):
-    """For those of the graphs that have expired, the version below which they did."""
-
-    tag = "ExpiredVersions"
-    graphs: list[Term]
 
 
 class LastWrite(NamedTuple):

@@ -7,7 +7,7 @@ import trio
 from msgspec.structs import fields, replace
 
 from eventcloud.errors import AccessError, AuthenticationError
-from eventcloud.peers.access.rights import RULES
+from eventcloud.peers.dispatch import RULES
 from eventcloud.peers.peer import Peer
 from eventcloud.proxies.admin import backup, operations
 from eventcloud.simulations.world import run_simulation
