@@ -49,8 +49,8 @@ from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.gossip import Gossip, GossipMessage, SpreadVerdicts
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.router import Router
+from eventcloud.peers.query.backup import BackupEntry
 from eventcloud.peers.query.entry import QueryEntry
-from eventcloud.peers.query.transfer import BackupEntry
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.raft.multiraft import MultiRaft, RaftBatch
 from eventcloud.peers.retention.service import RetentionService
