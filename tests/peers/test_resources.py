@@ -64,7 +64,7 @@ async def test_opening_and_closing_subscribers_on_one_connection_leaves_nothing_
                 await listener.close()
             gc.collect()
             sys._clear_type_cache()  # which keeps up to 4,096 strings
-            parts = [tracemalloc.Filter(True, f"*/{part}.py") for part in ("entry", "courier")]
+            parts = [tracemalloc.Filter(True, f"*/{part}.py") for part in ("entry", "push")]
             return sum(
                 each.size for each in tracemalloc.take_snapshot().filter_traces(parts).traces
             )
