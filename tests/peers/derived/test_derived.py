@@ -15,7 +15,7 @@ from eventcloud.timing import Timing
 from eventcloud.wire.messages.append import Append, Derived
 from eventcloud.wire.messages.records import PinHistory
 from eventcloud.wire.security.tokens import Grant
-from tests.peers.access.test_lasting import BOB, USUAL, holding  # noqa: F401
+from tests.peers.access.test_ownership import BOB, USUAL, holding  # noqa: F401
 from tests.peers.simulated import Client, reading, simulated
 
 SECOND = Timing("window", 1000, 1000)
