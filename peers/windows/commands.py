@@ -14,7 +14,10 @@ class AdvanceWatermark(Request[Timeline | None], frozen=True):
 
 
 class EmitWindowResults(Request[bool], frozen=True):
-    """One step of a timed subscription. Returns whether it was taken, and another may follow."""
+    """One step of a timed subscription's work: its results, and its progress in the `Timeline`.
+
+    Returns whether it was accepted, and another may follow.
+    """
 
     tag = "Conclude"
     subscription: str
@@ -23,10 +26,11 @@ class EmitWindowResults(Request[bool], frozen=True):
     reached_ms: int
     taken: int
     released: list[int]
+    """The arrivals of the held events that are no longer needed."""
     notifications: list[OutgoingNotification]
     late: int = 0
     """How many of the events were late for their keys."""
     last_late: tuple[str, int] | None = None
-    told: tuple[int, int, int] | None = None
+    reported: tuple[int, int, int] | None = None
     upgraded_ms: int | None = None
     """These two are for the `Timeline`."""

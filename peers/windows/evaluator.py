@@ -1,13 +1,14 @@
-"""Takes one timed subscription's held events up to its watermark, and logs what they give.
+"""Evaluates one timed subscription: feeds its held events to its operator, and logs the results.
 
 Each step is logged whole: its notifications, the events that it took and those that it released.
-The mailbox accepts only the step that follows its last, so none counts twice.
+The mailbox accepts only the step that follows its last, so none counts twice. The operator's state
+is not logged. A new leader rebuilds it by feeding it the events that are taken and still held.
 """
 
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
 import trio
 
@@ -19,9 +20,9 @@ from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.commands import EmitWindowResults
-from eventcloud.peers.windows.lineages import Ancestry
+from eventcloud.peers.windows.lineages import LineageTracker
 from eventcloud.peers.windows.tables import timelines
-from eventcloud.peers.windows.tables.timelines import Held
+from eventcloud.peers.windows.tables.timelines import HeldEvent
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.continuous.contexts.subscriber_view import mapping_of, seen_through
@@ -48,11 +49,13 @@ _MEMORY_PER_HELD_BYTE = 8
 _LAST_ARRIVAL = 1 << 62
 
 
-class _Refused(Exception):
+class _StepRefusedError(Exception):
     """The mailbox took no further step: it has ended, or its timeline was rewound."""
 
 
-class Evaluator:
+class WindowEvaluator:
+    """One subscription's operator, and the step that is not yet logged. Made by `restored`."""
+
     def __init__(
         self, leadership: Leadership, state: MailboxState, operator: TimedOperator
     ) -> None:
@@ -61,16 +64,16 @@ class Evaluator:
         self._subscription = state.subscription
         self._operator = operator
         self._template = template_for(state.subscription)
-        self._ancestry = Ancestry()
+        self._lineages = LineageTracker()
         self._steps = state.timeline.steps
         self._cursor = state.timeline.cursor
         self._reached_ms = state.timeline.reached_ms
         self._rewound = state.timeline.rewound
         self._upgraded_ms = _upgraded_ms(state.timeline)
         self._taken = 0
-        """Those not yet logged as taken. One that waits in the operator does not count yet."""
-        self._letters: list[OutgoingNotification] = []
-        self._letter_bytes = 0
+        """How many events this step has taken. One that waits in the operator does not count."""
+        self._notifications: list[OutgoingNotification] = []
+        self._notification_bytes = 0
         self._sizes: dict[int, int] = {}
         """Of the events that the operator keeps, by arrival."""
         self._kept_bytes = 0
@@ -78,13 +81,13 @@ class Evaluator:
 
     @classmethod
     async def restored(cls, leadership: Leadership, state: MailboxState) -> Self:
+        """An evaluator whose operator is as it was after the mailbox's last logged step."""
         await plan_ahead(state.subscription)
         plan, timeline = plan_of(state.subscription), state.timeline
         assert isinstance(plan, JoinPlan | KeyedPlan)
         assert timeline is not None
-        evaluator = cls(
-            leadership, state, operator := _operator_of(plan, timeline, state.created_ms)
-        )
+        operator = _operator_of(plan, timeline, state.created_ms)
+        evaluator = cls(leadership, state, operator)
         operator.is_restoring = True
         after = MIN_TIME_MS, 0
         while page := await evaluator._page(after, timeline.cursor):
@@ -104,39 +107,39 @@ class Evaluator:
 
     @property
     def due_ms(self) -> int | None:
+        """The next time at which the operator fires, even if no event comes."""
         return self._operator.due_ms
 
     async def work(self, timeline: Timeline | None) -> None:
         """Goes as far as the timeline's watermark."""
         if timeline and timeline.steps == self._steps:
             self._rewound = timeline.rewound
-            with suppress(_Refused):
+            with suppress(_StepRefusedError):
                 await self._work(timeline)
 
-    async def tell_dropped(self, timeline: Timeline) -> None:
-        if dropped := timeline.untold:
-            where = dropped.source, dropped.sequence, self._leadership.environment.now_ms(), ""
-            note = StoredNotification(*where, error=str(dropped), dropped=dropped)
-            self._letters.append(OutgoingNotification(dropped.sequence, encode(note)))
-            with suppress(_Refused):
-                await self._conclude(told=(timeline.late, timeline.untimed, timeline.future))
+    async def report_dropped(self, timeline: Timeline) -> None:
+        """Logs a summary of the events that were dropped since the last one."""
+        if dropped := timeline.unreported:
+            self._add_error(str(dropped), dropped.source, dropped.sequence, dropped=dropped)
+            with suppress(_StepRefusedError):
+                await self._commit_step(reported=(timeline.late, timeline.untimed, timeline.future))
 
     async def _work(self, timeline: Timeline) -> None:
         while page := await self._page(self._cursor, (timeline.watermark_ms, _LAST_ARRIVAL)):
             for turn, held in enumerate(page, 1):
                 await self._reach(held[0])
-                for finding in self._take(held):
-                    await self._notify(finding)
+                for firing in self._take(held):
+                    await self._notify(firing)
                 self._cursor, self._taken = held[:2], self._taken + 1
-                if self._letter_bytes > _STEP_BYTES:
-                    await self._conclude()
+                if self._notification_bytes > _STEP_BYTES:
+                    await self._commit_step()
                 if turn % _EVENTS_PER_TURN == 0:
                     await trio.lowlevel.checkpoint()
-            await self._conclude()
+            await self._commit_step()
         await self._reach(timeline.watermark_ms)
-        await self._conclude()
+        await self._commit_step()
 
-    async def _page(self, after: tuple[int, int], through: tuple[int, int]) -> list[Held]:
+    async def _page(self, after: tuple[int, int], through: tuple[int, int]) -> list[HeldEvent]:
         mailbox = self._subscription.id
         page = await self._leadership.read_local(
             lambda t: timelines.page(t, mailbox, after, through)
@@ -148,45 +151,47 @@ class Evaluator:
         max_bytes = self._leadership.settings.limits.query_memory_bytes
         return Lookups(self._leadership.router, keep_trying, max_bytes)
 
-    def _take(self, held: Held) -> Iterator[Firing]:
+    def _take(self, held: HeldEvent) -> Iterator[Firing]:
+        """Gives one event to the operator."""
         time_ms, arrival, encoded = held
-        note = decode(encoded, StoredNotification)
-        where = note.source, note.sequence, note.time_ms, note.graph
-        own_ms = note.window[0] if note.window else time_ms
-        arrived_ms = note.time_ms if self._operator.timing.time_property else time_ms
+        stored = decode(encoded, StoredNotification)
+        where = stored.source, stored.sequence, stored.time_ms, stored.graph
+        own_ms = stored.window[0] if stored.window else time_ms
+        arrived_ms = stored.time_ms if self._operator.timing.time_property else time_ms
         if arrival <= self._rewound[0]:
             arrived_ms = min(arrived_ms, self._rewound[1])
-        event = TimedEvent(time_ms, arrival, *where, note.rows or [], own_ms, arrived_ms)
-        self._ancestry.add(arrival, note.lineage)
+        event = TimedEvent(time_ms, arrival, *where, stored.rows or [], own_ms, arrived_ms)
+        self._lineages.add(arrival, stored.lineage)
         self._sizes[arrival] = len(encoded)
         self._kept_bytes += len(encoded)
         yield from self._operator.reach(time_ms)
         yield from self._operator.take(event)
 
     async def _reach(self, time_ms: int) -> None:
-        """In stages, since a fine step can put any number of windows between two events."""
+        """Moves the operator's time on. In stages, as any number of windows may close meanwhile."""
         while True:
             stop_ms = self._operator.next_stop_ms(time_ms)
-            for finding in self._operator.reach(stop_ms):
-                await self._notify(finding)
+            for firing in self._operator.reach(stop_ms):
+                await self._notify(firing)
             self._reached_ms = stop_ms
             if stop_ms == time_ms:
                 return
-            if self._letter_bytes > _STEP_BYTES:
-                await self._conclude()
+            if self._notification_bytes > _STEP_BYTES:
+                await self._commit_step()
 
-    async def _notify(self, finding: Firing) -> None:
-        last, mode, limits = finding.last, self._subscription.mode, self._leadership.settings.limits
-        rows, event, error = finding.rows, None, None
+    async def _notify(self, firing: Firing) -> None:
+        """Evaluates the query for a firing, and adds a notification if it has solutions."""
+        last, mode, limits = firing.last, self._subscription.mode, self._leadership.settings.limits
+        rows, event, error = firing.rows, None, None
         if not isinstance(rows, list):
-            context = context_at(finding.end_ms, limits, self._leadership.environment, False)
+            context = context_at(firing.end_ms, limits, self._leadership.environment, False)
             try:
                 rows = await self._evaluate(with_inferred_scans(rows(context)))
             except (QueryError, InputError) as failure:
                 rows, error = [], str(failure)
             except Error:
                 raise
-            except Exception as failure:  # which must not stop each owner in turn
+            except Exception as failure:  # which must not stop each leader in turn
                 log.exception("subscription %s failed", self._subscription.id)
                 rows, error = [], f"internal error: {failure!r}"
         if self._template:
@@ -196,22 +201,26 @@ class Evaluator:
         if mode == "event" and not error:
             event = nquads([quad for quad in self._operator.quads() if not is_inferred(quad[1])])
         where = last.source, last.sequence, last.published_ms, last.graph
-        span = finding.start_ms, finding.end_ms
+        span = firing.start_ms, firing.end_ms
         shown = None if mode == "signal" or error else rows
         if self._operator.timing.key:
-            lineage = self._ancestry.of_event(last.arrival)
+            lineage = self._lineages.of_event(last.arrival)
         else:
-            lineage = self._ancestry.of_all_but(self._operator.released)
-        note = encode(
-            StoredNotification(*where, shown, event, error, False, span, finding.state, lineage)
-        )
-        if len(note) > limits.publication_bytes:
+            lineage = self._lineages.of_all_but(self._operator.released)
+        result = StoredNotification(*where, shown, event, error, False, span, firing.state, lineage)
+        if len(encoded := encode(result)) > limits.publication_bytes:
             error = f"its window is past the publication_bytes limit of {limits.publication_bytes}"
-            note = encode(StoredNotification(*where, error=error, window=span))
-        self._letters.append(OutgoingNotification(last.sequence, note))
-        self._letter_bytes += len(note)
+            encoded = encode(StoredNotification(*where, error=error, window=span))
+        self._notifications.append(OutgoingNotification(last.sequence, encoded))
+        self._notification_bytes += len(encoded)
+
+    def _add_error(self, error: str, source: str = "", sequence: int = 0, **more: Any) -> None:
+        now_ms = self._leadership.environment.now_ms()
+        stored = StoredNotification(source, sequence, now_ms, "", error=error, **more)
+        self._notifications.append(OutgoingNotification(sequence, encode(stored), stored.final))
 
     async def _evaluate(self, evaluation: Evaluation[list[Row]]) -> list[Row]:
+        """Runs an evaluation to its end, and answers its scans of background graphs."""
         if mapping := mapping_of(self._subscription.options.context):
             evaluation = seen_through(mapping, evaluation)
         limits, answer = self._leadership.settings.limits, None
@@ -241,27 +250,26 @@ class Evaluator:
             raise answer
         return answer
 
-    async def _conclude(self, told: tuple[int, int, int] | None = None) -> None:
+    async def _commit_step(self, reported: tuple[int, int, int] | None = None) -> None:
+        """Logs what has been done since the last step."""
         released, self._operator.released = self._operator.released, []
-        self._ancestry.conclude(released)
+        self._lineages.end_step(released)
         self._kept_bytes -= sum(map(self._sizes.pop, released))
         limit = self._leadership.settings.limits.query_memory_bytes
         if self._kept_bytes * _MEMORY_PER_HELD_BYTE > limit:
             error = f"the events that it keeps are past the query_memory_bytes limit of {limit}"
-            note = StoredNotification(
-                "", 0, self._leadership.environment.now_ms(), "", error=error, final=True
-            )
-            self._letters.append(OutgoingNotification(0, encode(note), final=True))
+            self._add_error(error, final=True)
         waiting, late = self._operator.waiting, self._operator.late
         progress = self._steps, self._cursor, self._reached_ms, self._taken - waiting
-        drops = len(late), late[-1] if late else None, told
+        drops = len(late), late[-1] if late else None, reported, self._upgraded_ms
         command = EmitWindowResults(
-            self._subscription.id, *progress, released, self._letters, *drops, self._upgraded_ms
+            self._subscription.id, *progress, released, self._notifications, *drops
         )
-        self._taken, self._letters, self._letter_bytes, self._operator.late = waiting, [], 0, []
+        self._notifications, self._notification_bytes = [], 0
+        self._taken, self._operator.late = waiting, []
         if not await self._leadership.commit(command):
             self._steps = -1
-            raise _Refused
+            raise _StepRefusedError
         self._steps += 1
 
 

@@ -1,5 +1,6 @@
-"""The lineages of the derived events that a timed subscription keeps.
+"""Tracks the lineages of the derived events that a timed subscription keeps.
 
+A lineage names the subscriptions that a derived event came through, so that a cycle is noticed.
 What a window gives descends from every event in it, whether or not a solution uses that event.
 """
 
@@ -9,7 +10,9 @@ from eventcloud.peers.derived.lineage import merged
 from eventcloud.wire.messages.origins import Lineage
 
 
-class Ancestry:
+class LineageTracker:
+    """Counts the lineages of the events that the operator has taken and not released."""
+
     def __init__(self) -> None:
         self._by_arrival: dict[int, Lineage] = {}
         self._counts: Counter[Lineage] = Counter()
@@ -25,11 +28,12 @@ class Ancestry:
         return self._by_arrival.get(arrival, ())
 
     def of_all_but(self, released: list[int]) -> Lineage:
+        """The merged lineage of the events that remain, given those released in this step."""
         self._forget(released)
         return merged(self._counts)
 
-    def conclude(self, released: list[int]) -> None:
-        """The operator starts a new list after this."""
+    def end_step(self, released: list[int]) -> None:
+        """Forgets the released events. The operator starts a new list of them after this."""
         self._forget(released)
         self._forgotten = 0
 

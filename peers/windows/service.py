@@ -1,4 +1,10 @@
-"""The owner's duty to its timed subscriptions: move their watermarks as events and time go by."""
+"""Moves the watermarks of a zone's timed subscriptions on. Runs on the zone's leader.
+
+A subscription has work when its watermark can pass its next held event, or the time at which its
+operator next fires. Finding the true watermark takes a round of all zones, so the service first
+checks whether the best possible one would do. If the true one does, it logs it, and has the
+subscription's `WindowEvaluator` work up to there.
+"""
 
 from functools import partial
 
@@ -12,41 +18,42 @@ from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
 from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.commands import AdvanceWatermark
-from eventcloud.peers.windows.evaluator import Evaluator
+from eventcloud.peers.windows.evaluator import WindowEvaluator
 from eventcloud.peers.windows.tables import timelines
-from eventcloud.peers.windows.watermarks import Laggards, Outlook
+from eventcloud.peers.windows.watermarks import SlowClockFilter, WatermarkRule
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.timing import MIN_TIME_MS, Timing
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.subscribing import MailboxState
-from eventcloud.wire.messages.timeline import Front, Timeline
+from eventcloud.wire.messages.timeline import Frontier, Timeline
 
 _TICK_S = 0.2
 _SHORTEST_GAP_S = 0.02
-_INLINE_FRONTS = 100
-_TELL_EVERY_S = 10.0
+_INLINE_FRONTIERS = 100
+_REPORT_EVERY_S = 10.0
 
 
-class _Watch:
-    """What is known of one timed mailbox."""
+class _TimedMailbox:
+    """What the leader remembers of one timed subscription's mailbox."""
 
     def __init__(self) -> None:
         self.is_stale = True
+        """The mailbox has changed since `state` was read."""
         self.is_busy = False
         self.state: MailboxState | None = None
         self.next_event_ms: int | None = None
-        self.fronts: dict[str, Front] = {}
-        self.laggards = Laggards()
-        self.evaluator: Evaluator | None = None
-        self.told_at = float("-inf")
+        self.frontiers: dict[str, Frontier] = {}
+        self.slow_clocks = SlowClockFilter()
+        self.evaluator: WindowEvaluator | None = None
+        self.reported_at = float("-inf")
         self.waiting_since_ms: int | None = None
         """Since when it has waited for sources that had just been opened."""
 
     @property
     def owes_summary(self) -> bool:
-        if not (self.state and self.state.timeline and self.state.timeline.untold):
+        if not (self.state and self.state.timeline and self.state.timeline.unreported):
             return False
-        return trio.current_time() >= self.told_at + _TELL_EVERY_S
+        return trio.current_time() >= self.reported_at + _REPORT_EVERY_S
 
     @property
     def due_ms(self) -> int | None:
@@ -55,7 +62,7 @@ class _Watch:
         return min((each for each in times if each is not None), default=None)
 
 
-def _timed(state: MailboxState) -> tuple[Timing, Timeline]:
+def _timing_and_timeline(state: MailboxState) -> tuple[Timing, Timeline]:
     timing = state.subscription.options.timing
     assert timing is not None
     assert state.timeline is not None
@@ -63,176 +70,174 @@ def _timed(state: MailboxState) -> tuple[Timing, Timeline]:
 
 
 class WatermarkService(LeaderService):
+    """Has one task at a time work on each timed subscription that has something due."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._watches: dict[str, _Watch] = {}
+        self._mailboxes: dict[str, _TimedMailbox] = {}
         self._needs_scan = False
-        self._stirred = Signal()
+        self._changed = Signal()
         self._since_ms = leadership.environment.now_ms()
-        self._settled = LowWatermark(0, set())
-        self._settled_rounds = 0
-        self._settling = trio.Lock()
+        self._low = LowWatermark(0, set())
+        self._rounds = 0
+        self._asking = trio.Lock()
 
     async def prepare(self) -> None:
         self._needs_scan = False
         for state in await self.leadership.read_local(mailboxes.all_states):
-            self._watch(state)
+            self._track(state)
 
     @follows(Subscribed)
-    def _note_subscribed(self, change: Subscribed) -> None:
-        self._watch(change.state)
+    def _on_subscribed(self, change: Subscribed) -> None:
+        self._track(change.state)
 
     @follows(NotificationsAdded)
-    def _note_mail(self, change: NotificationsAdded) -> None:
-        self._stir(change.mailboxes)
+    def _on_notifications(self, change: NotificationsAdded) -> None:
+        self._mark_stale(change.mailboxes)
 
     @follows(Discarded)
     def _forget(self, change: Discarded) -> None:
         for mailbox in change.mailboxes:
-            self._watches.pop(mailbox, None)
+            self._mailboxes.pop(mailbox, None)
 
     @follows(Reloaded)
     def _rescan(self, change: Reloaded) -> None:
         if change.table in ("mailboxes", "held"):
             self._needs_scan = True
-            self._stirred.notify()
+            self._changed.notify()
 
     async def run(self) -> None:
         async with task_group() as tasks:
             while True:
-                await self._stirred.until(lambda: self._watches or self._needs_scan)
+                await self._changed.until(lambda: self._mailboxes or self._needs_scan)
                 if self._needs_scan:
                     await self.leadership.retry_forever(self.prepare)
-                for mailbox, watch in self._watches.items():
-                    if not watch.is_busy and self._has_work(watch):
-                        watch.is_busy = True
-                        tasks.start_soon(self._attend, mailbox, watch)
+                for mailbox, timed in self._mailboxes.items():
+                    if not timed.is_busy and self._has_work(timed):
+                        timed.is_busy = True
+                        tasks.start_soon(self._work_on, mailbox, timed)
                 with trio.move_on_after(_TICK_S):
-                    await self._stirred.wait()
+                    await self._changed.wait()
 
-    def _watch(self, state: MailboxState) -> None:
+    def _track(self, state: MailboxState) -> None:
         if state.timeline:
-            self._watches.setdefault(state.subscription.id, _Watch())
-            self._stir([state.subscription.id])
+            self._mailboxes.setdefault(state.subscription.id, _TimedMailbox())
+            self._mark_stale([state.subscription.id])
 
-    def _stir(self, ids: list[str]) -> None:
-        for watch in filter(None, map(self._watches.get, ids)):
-            watch.is_stale = True
-            self._stirred.notify()
+    def _mark_stale(self, ids: list[str]) -> None:
+        for timed in filter(None, map(self._mailboxes.get, ids)):
+            timed.is_stale = True
+            self._changed.notify()
 
-    def _has_work(self, watch: _Watch) -> bool:
-        is_ahead = watch.state and _timed(watch.state)[1].is_ahead_of(self._now_ms())
-        return bool(watch.is_stale or is_ahead or watch.owes_summary or self._may_be_due(watch))
+    def _has_work(self, timed: _TimedMailbox) -> bool:
+        is_ahead = timed.state and _timing_and_timeline(timed.state)[1].is_ahead_of(self._now_ms())
+        return bool(timed.is_stale or is_ahead or timed.owes_summary or self._may_be_due(timed))
 
     def _now_ms(self) -> int:
         now_ms = self.leadership.environment.now_ms()
         self._since_ms = min(self._since_ms, now_ms)  # the clock may have stepped back
         return now_ms
 
-    def _outlook(self, state: MailboxState, settled: LowWatermark) -> Outlook:
-        return Outlook(_timed(state)[0], settled, self._since_ms, state.created_ms)
+    def _rule(self, state: MailboxState, low: LowWatermark) -> WatermarkRule:
+        return WatermarkRule(_timing_and_timeline(state)[0], low, self._since_ms, state.created_ms)
 
-    def _may_be_due(self, watch: _Watch) -> bool:
-        """Assumes that no source holds it back, and so needs to ask nobody."""
-        if not watch.state or (due_ms := watch.due_ms) is None:
+    def _may_be_due(self, timed: _TimedMailbox) -> bool:
+        """Whether it would have work if no source held it back. This asks no other zone."""
+        if not timed.state or (due_ms := timed.due_ms) is None:
             return False
-        at_best = self._outlook(watch.state, LowWatermark(self._now_ms(), set()))
-        return at_best.watermark_ms(_timed(watch.state)[1], {}) >= due_ms
+        at_best = self._rule(timed.state, LowWatermark(self._now_ms(), set()))
+        return at_best.watermark_ms(_timing_and_timeline(timed.state)[1], {}) >= due_ms
 
-    async def _attend(self, mailbox: str, watch: _Watch) -> None:
+    async def _work_on(self, mailbox: str, timed: _TimedMailbox) -> None:
         async def attempt() -> None:
             try:
-                await self._step(mailbox, watch)
+                await self._step(mailbox, timed)
             except BaseException:
-                watch.evaluator = None  # it may be ahead of what was logged
+                timed.evaluator = None  # it may be ahead of what was logged
                 raise
 
         await self.leadership.retry_forever(attempt)
         await trio.sleep(_SHORTEST_GAP_S)
-        watch.is_busy = False
-        if watch.is_stale:
-            self._stirred.notify()
+        timed.is_busy = False
+        if timed.is_stale:
+            self._changed.notify()
 
-    async def _step(self, mailbox: str, watch: _Watch) -> None:
-        if not (state := await self._refresh(mailbox, watch)):
+    async def _step(self, mailbox: str, timed: _TimedMailbox) -> None:
+        """Does what is due: follows a clock that has stepped back, reports drops, or evaluates."""
+        if not (state := await self._refresh(mailbox, timed)):
             return
-        timing, timeline = _timed(state)
+        timing, timeline = _timing_and_timeline(state)
         if timeline.is_ahead_of(self._now_ms()):
             await self.leadership.commit(AdvanceWatermark(mailbox, MIN_TIME_MS))
-            watch.is_stale = True
+            timed.is_stale = True
             return
-        if not (watch.evaluator and watch.evaluator.is_at(state)):
-            watch.evaluator = await Evaluator.restored(self.leadership, state)
-        if watch.owes_summary:
-            await watch.evaluator.tell_dropped(timeline)
-            watch.told_at = trio.current_time()
-        if not self._may_be_due(watch):
+        if not (timed.evaluator and timed.evaluator.is_at(state)):
+            timed.evaluator = await WindowEvaluator.restored(self.leadership, state)
+        if timed.owes_summary:
+            await timed.evaluator.report_dropped(timeline)
+            timed.reported_at = trio.current_time()
+        if not self._may_be_due(timed):
             return
         # A restore brings the streams last, and they redo what is older than the clock.
-        now_ms = self.leadership.environment.now_ms()
-        if await self.leadership.read_local(
-            partial(Tables.is_being_copied, now_ms=now_ms), inline=True
-        ):
+        is_being_copied = partial(Tables.is_being_copied, now_ms=self._now_ms())
+        if await self.leadership.read_local(is_being_copied, inline=True):
             return
-        settled = await self._settle()
-        outlook = self._outlook(state, settled)
-        # Only now are the fronts sure to cover all that was published before `settled`.
-        state = await self._refresh(mailbox, watch)
-        read = partial(
-            timelines.fronts, mailbox=mailbox, published_since_ms=outlook.active_since_ms
+        low = await self._low_watermark()
+        rule = self._rule(state, low)
+        # Only now are the frontiers sure to cover all that was published before `low`.
+        state = await self._refresh(mailbox, timed)
+        timed.frontiers = await self.leadership.read_local(
+            lambda tables: timelines.frontiers(tables, mailbox, rule.active_since_ms),
+            inline=len(timed.frontiers) < _INLINE_FRONTIERS,
         )
-        watch.fronts = await self.leadership.read_local(
-            read, inline=len(watch.fronts) < _INLINE_FRONTS
-        )
-        if not state or (due_ms := watch.due_ms) is None:
+        if not state or (due_ms := timed.due_ms) is None:
             return
-        timeline = _timed(state)[1]
-        fronts = watch.laggards.without_slow_clocks(watch.fronts, timing, timeline)
-        watermark_ms = outlook.watermark_ms(timeline, fronts)
-        if watermark_ms < due_ms or self._awaits_newcomers(watch, timing, settled):
+        timeline = _timing_and_timeline(state)[1]
+        frontiers = timed.slow_clocks.without_slow_clocks(timed.frontiers, timing, timeline)
+        watermark_ms = rule.watermark_ms(timeline, frontiers)
+        if watermark_ms < due_ms or self._awaits_newcomers(timed, timing, low):
             return
-        await watch.evaluator.work(
-            await self.leadership.commit(AdvanceWatermark(mailbox, watermark_ms))
-        )
-        await self._refresh(mailbox, watch)
-        watch.is_stale = True
+        advanced = await self.leadership.commit(AdvanceWatermark(mailbox, watermark_ms))
+        await timed.evaluator.work(advanced)
+        await self._refresh(mailbox, timed)
+        timed.is_stale = True
 
-    async def _refresh(self, mailbox: str, watch: _Watch) -> MailboxState | None:
-        """None while there is nothing to do for it."""
+    async def _refresh(self, mailbox: str, timed: _TimedMailbox) -> MailboxState | None:
+        """Reads the mailbox again. None while it is replaying, being restored, or over."""
 
         def read(tables: Tables) -> tuple[MailboxState | None, int | None]:
-            state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
+            state = mailboxes.state_of(tables, mailbox)
             if not state or not state.timeline or not mailboxes.is_live(state):
                 return None, None
-            if not watch.evaluator and not timelines.is_whole(tables, mailbox, state.timeline):
+            if not timed.evaluator and not timelines.is_complete(tables, mailbox, state.timeline):
                 return None, None
             return state, timelines.next_time_ms(tables, mailbox, state.timeline.cursor)
 
-        watch.is_stale, is_known = False, watch.evaluator is not None
-        watch.state, watch.next_event_ms = await self.leadership.read_local(read, inline=is_known)
-        return watch.state
+        timed.is_stale, is_known = False, timed.evaluator is not None
+        timed.state, timed.next_event_ms = await self.leadership.read_local(read, inline=is_known)
+        return timed.state
 
-    def _awaits_newcomers(self, watch: _Watch, timing: Timing, settled: LowWatermark) -> bool:
-        """A source that was opened before this wait began may yet send older events."""
+    def _awaits_newcomers(self, timed: _TimedMailbox, timing: Timing, low: LowWatermark) -> bool:
+        """Whether to wait for sources that were only just opened, and may send older events."""
         now_ms = self._now_ms()
-        since_ms = min(watch.waiting_since_ms or now_ms, now_ms)
-        recent = range(settled.time_ms - timing.idle_ms, since_ms + 1)
-        waits = bool(timing.time_property) and any(each in recent for each in settled.opened_ms)
-        watch.waiting_since_ms = since_ms if waits else None
+        since_ms = min(timed.waiting_since_ms or now_ms, now_ms)
+        recent = range(low.time_ms - timing.idle_ms, since_ms + 1)
+        waits = bool(timing.time_property) and any(each in recent for each in low.opened_ms)
+        timed.waiting_since_ms = since_ms if waits else None
         return waits
 
-    async def _settle(self) -> LowWatermark:
-        """Asks every zone. Those who want to know at the same time share one round."""
-        wanted = self._settled_rounds + 1 + self._settling.locked()
-        async with self._settling:
-            if self._settled_rounds < wanted:
-                sources = {s: None for watch in self._watches.values() for s in watch.fronts}
-                request = partial(GetLowWatermark, list(sources))
-                replies = await self.router.gather(lambda _: request(), on_delay=keep_trying)
-                self._settled = LowWatermark(
+    async def _low_watermark(self) -> LowWatermark:
+        """How far all streams have delivered. Those who ask at once share a round of the zones."""
+        wanted = self._rounds + 1 + self._asking.locked()
+        async with self._asking:
+            if self._rounds < wanted:
+                sources = {s: None for timed in self._mailboxes.values() for s in timed.frontiers}
+                request = GetLowWatermark(list(sources))
+                replies = await self.router.gather(lambda _: request, on_delay=keep_trying)
+                self._low = LowWatermark(
                     min(reply.time_ms for reply in replies),
                     set[str]().union(*(reply.closed for reply in replies)),
                     [each for reply in replies for each in reply.opened_ms],
                 )
-                self._settled_rounds = wanted
-        return self._settled
+                self._rounds = wanted
+        return self._low

@@ -44,6 +44,6 @@ async def _is_more_on_its_way(session: Session, inbox: Inbox, quiet_since: float
         return bool(state.waiting) and trio.current_time() - quiet_since < 1.5 * SILENCE_S
     if state.last > inbox.taken:
         return True
-    if timeline and (dropped := timeline.untold) and inbox.warn:  # its summary is not yet due
+    if timeline and (dropped := timeline.unreported) and inbox.warn:  # its summary is not yet due
         inbox.warn(f"subscription {inbox.name!r} {dropped}")
     return False

@@ -9,8 +9,8 @@ def _load_held(tables: Tables, rows: Rows) -> None:
     """Those that the mailbox held at the moment when it was copied."""
     states = mailboxes.states_of(tables, list(dict.fromkeys(row[0] for row in rows)))
     kept = [
-        (mailbox, arrival, time_ms, 0, note)
-        for mailbox, arrival, time_ms, released, note in rows
+        (mailbox, arrival, time_ms, 0, encoded)
+        for mailbox, arrival, time_ms, released, encoded in rows
         if mailbox in states and (timeline := states[mailbox].timeline)
         if arrival <= timeline.arrivals and not 0 < released <= timeline.steps
     ]
@@ -36,6 +36,7 @@ HELD = TableSpec(
 FRONTS = TableSpec(
     "fronts",
     """
+        -- Each source's `Frontier`.
         CREATE TABLE fronts (
             mailbox TEXT, source TEXT, time_ms INT, published_ms INT,
             PRIMARY KEY (mailbox, source)

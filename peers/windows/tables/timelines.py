@@ -1,9 +1,12 @@
-"""The events that timed subscriptions hold, until their windows have closed.
+"""The events that timed subscriptions hold until their windows close, and their sources' frontiers.
 
-Whether an event is late is decided here, as it arrives, by its own source's front and by the logged
-watermark. So it does not depend on how events were batched, or on how far the owner's work had got.
+Whether an event is late is decided here, as it arrives, by its own source's frontier and by the
+logged watermark. So it does not depend on how events were batched, or on how far the leader's work
+had got.
+
 With a key, only the key's own time can make an event late, and the operator knows that. So an event
-that is behind its source is held in the next free place, with its own time in its note's `window`.
+that is behind its source is held at the earliest time that is still open, with its own time in the
+`window` of its stored form.
 """
 
 from msgspec.structs import replace
@@ -23,14 +26,14 @@ from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.timing import Timing
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.subscribing import StoredNotification
-from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Front, Timeline
+from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Frontier, Timeline
 
 _PAGE_EVENTS = 4000
-_FRONTS_OUTLAST_IDLENESS_MS = 24 * 3600 * 1000
+_FRONTIER_KEPT_MS = 24 * 3600 * 1000
 _ARRIVALS = "FROM ({values}) CROSS JOIN held ON (mailbox, arrival) = (column1, column2)"
 
-Held = tuple[int, int, bytes]
-"""An event's time, its arrival, and its gist as a note."""
+HeldEvent = tuple[int, int, bytes]
+"""An event's time, its arrival, and its projection as an encoded `StoredNotification`."""
 
 
 def hold(
@@ -39,21 +42,22 @@ def hold(
     timing: Timing,
     timeline: Timeline,
     source: str,
-    letters: list[OutgoingNotification],
+    events: list[OutgoingNotification],
 ) -> Timeline:
+    """Stores one source's events, or counts them as dropped, and moves its frontier on."""
     timeline = following_clock(tables, mailbox, timing, timeline)
-    front, rows = _front_of(tables, mailbox, source), list[object]()
+    frontier, rows = _frontier_of(tables, mailbox, source), list[object]()
     arrival, size_bytes = timeline.arrivals, timeline.held_bytes
     dropped = {"late": timeline.late, "untimed": timeline.untimed, "future": timeline.future}
     clock_ms, rewound, last_dropped = timeline.clock_ms, timeline.rewound, timeline.last_dropped
     is_current = not tables.is_format_2_entry
-    for letter in letters:
-        assert letter.stamp is not None
-        (published_ms, time_ms), note = letter.stamp, letter.encoded
+    for event in events:
+        assert event.stamp is not None
+        (published_ms, time_ms), encoded = event.stamp, event.encoded
         if time_ms is None or (is_current and timing.is_future(time_ms, published_ms)):
-            if note:
+            if encoded:
                 dropped["untimed" if time_ms is None else "future"] += 1
-                last_dropped = source, letter.sequence
+                last_dropped = source, event.sequence
             continue
         if is_current and published_ms > tables.now_ms + CLOCK_SLACK_MS:
             published_ms, rewound = tables.now_ms, (arrival + 1, tables.now_ms)
@@ -62,28 +66,36 @@ def hold(
         # A fast clock takes its source no further than a right one would.
         shown_ms = min(time_ms, published_ms) if is_current else time_ms
         if timing.time_property:
-            front = Front(max(shown_ms, front.time_ms) if front else shown_ms, published_ms)
-        if not note:
+            frontier = Frontier(
+                max(shown_ms, frontier.time_ms) if frontier else shown_ms, published_ms
+            )
+        if not encoded:
             continue
-        closed_ms = timing.closed_by(front.time_ms - timing.lateness_ms) if front else shown_ms
+        closed_ms = (
+            timing.closed_by(frontier.time_ms - timing.lateness_ms) if frontier else shown_ms
+        )
         place_ms = max(closed_ms, timeline.watermark_ms)
         if is_current and timing.key:
             if (place_ms := max(place_ms, shown_ms)) != time_ms:
-                note = encode(replace(decode(note, StoredNotification), window=(time_ms, time_ms)))
-            if front and place_ms > time_ms:  # so that a recording lasts until it has had its turn
+                encoded = encode(
+                    replace(decode(encoded, StoredNotification), window=(time_ms, time_ms))
+                )
+            if (
+                frontier and place_ms > time_ms
+            ):  # so that a recording lasts until it has had its turn
                 turn_ms = min(place_ms + timing.lateness_ms, published_ms)
-                front = Front(max(front.time_ms, turn_ms), published_ms)
+                frontier = Frontier(max(frontier.time_ms, turn_ms), published_ms)
             time_ms = place_ms
         if time_ms < place_ms:
             dropped["late"] += 1
-            last_dropped = source, letter.sequence
+            last_dropped = source, event.sequence
         else:
-            arrival, size_bytes = arrival + 1, size_bytes + len(note)
-            rows += (mailbox, arrival, time_ms, 0, with_checksum(note))
+            arrival, size_bytes = arrival + 1, size_bytes + len(encoded)
+            rows += (mailbox, arrival, time_ms, 0, with_checksum(encoded))
     change_many(tables.db, "INSERT INTO held {values}", 5, rows)
-    if front:
-        _save_front(tables, mailbox, source, front, timing)
-        timeline = replace(timeline, newest=max(front, timeline.newest or front))
+    if frontier:
+        _save_frontier(tables, mailbox, source, frontier, timing)
+        timeline = replace(timeline, newest=max(frontier, timeline.newest or frontier))
     if is_current:
         timeline = replace(timeline, clock_ms=clock_ms, rewound=rewound, last_dropped=last_dropped)
     return replace(timeline, arrivals=arrival, held_bytes=size_bytes, **dropped)
@@ -122,33 +134,39 @@ def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Time
         cursor=cursor,
         taken=timeline.taken + sum(row > timeline.cursor for row in future),
         future=timeline.future + len(future),
-        newest=newest and Front(min(newest.time_ms, now_ms), min(newest.published_ms, now_ms)),
+        newest=newest and Frontier(min(newest.time_ms, now_ms), min(newest.published_ms, now_ms)),
         clock_ms=now_ms,
         rewound=(timeline.arrivals, now_ms),
         upgraded_ms=timeline.upgraded_ms and min(timeline.upgraded_ms, open_ms - 1),
     )
 
 
-def fronts(tables: Tables, mailbox: str, published_since_ms: int) -> dict[str, Front]:
+def frontiers(tables: Tables, mailbox: str, published_since_ms: int) -> dict[str, Frontier]:
+    """Those of the sources that have published since then."""
     sql = "SELECT source, time_ms, published_ms FROM fronts WHERE mailbox = ? AND published_ms >= ?"
     rows = tables.db.execute(f"{sql} ORDER BY published_ms", (mailbox, published_since_ms))
-    return {source: Front(*front) for source, *front in rows}
+    return {source: Frontier(*frontier) for source, *frontier in rows}
 
 
-def _front_of(tables: Tables, mailbox: str, source: str) -> Front | None:
+def _frontier_of(tables: Tables, mailbox: str, source: str) -> Frontier | None:
     sql = "SELECT time_ms, published_ms FROM fronts WHERE mailbox = ? AND source = ?"
-    return next((Front(*row) for row in tables.db.execute(sql, (mailbox, source)).fetchall()), None)
+    return next(
+        (Frontier(*row) for row in tables.db.execute(sql, (mailbox, source)).fetchall()), None
+    )
 
 
-def _save_front(tables: Tables, mailbox: str, source: str, front: Front, timing: Timing) -> None:
-    row = mailbox, source, front.time_ms, front.published_ms
+def _save_frontier(
+    tables: Tables, mailbox: str, source: str, frontier: Frontier, timing: Timing
+) -> None:
+    row = mailbox, source, frontier.time_ms, frontier.published_ms
     tables.db.execute("REPLACE INTO fronts VALUES (?, ?, ?, ?)", row)
-    oldest_ms = front.published_ms - timing.idle_ms - _FRONTS_OUTLAST_IDLENESS_MS
+    oldest_ms = frontier.published_ms - timing.idle_ms - _FRONTIER_KEPT_MS
     stale = "DELETE FROM fronts WHERE mailbox = ? AND published_ms < ?"
     tables.db.execute(stale, (mailbox, oldest_ms))
 
 
-def concluded(tables: Tables, timeline: Timeline, command: EmitWindowResults) -> Timeline:
+def after_step(tables: Tables, timeline: Timeline, command: EmitWindowResults) -> Timeline:
+    """The timeline after that step. It deletes the events that the step has released."""
     return replace(
         _release(tables, command.subscription, timeline, command.released),
         cursor=command.cursor,
@@ -156,7 +174,7 @@ def concluded(tables: Tables, timeline: Timeline, command: EmitWindowResults) ->
         taken=timeline.taken + command.taken,
         late=timeline.late + command.late,
         last_dropped=command.last_late or timeline.last_dropped,
-        told=command.told or timeline.told,
+        reported=command.reported or timeline.reported,
         upgraded_ms=command.upgraded_ms,
     )
 
@@ -182,7 +200,7 @@ def _release(tables: Tables, mailbox: str, timeline: Timeline, arrivals: list[in
 
 def page(
     tables: Tables, mailbox: str, after: tuple[int, int], through: tuple[int, int]
-) -> list[Held]:
+) -> list[HeldEvent]:
     """The next held events, in the order in which they are taken."""
     rows = tables.db.execute(
         """SELECT time_ms, arrival, note FROM held INDEXED BY held_by_time
@@ -191,23 +209,22 @@ def page(
         (mailbox, *after, *through, _PAGE_EVENTS),
     )
     found, room = [], 4 * MIB
-    for time_ms, arrival, note in rows:
-        found.append((time_ms, arrival, without_checksum(note)))
-        if (room := room - len(note)) <= 0:
+    for time_ms, arrival, encoded in rows:
+        found.append((time_ms, arrival, without_checksum(encoded)))
+        if (room := room - len(encoded)) <= 0:
             break
     rows.close()
     return found
 
 
-def is_whole(tables: Tables, mailbox: str, timeline: Timeline) -> bool:
+def is_complete(tables: Tables, mailbox: str, timeline: Timeline) -> bool:
     """False while a restore has brought the mailbox, and not yet all that it held."""
-    count = scalar(
-        tables.db, "SELECT count(*) FROM held WHERE mailbox = ? AND NOT released", mailbox
-    )
-    return bool(count == timeline.arrivals - timeline.released)
+    sql = "SELECT count(*) FROM held WHERE mailbox = ? AND NOT released"
+    return bool(scalar(tables.db, sql, mailbox) == timeline.arrivals - timeline.released)
 
 
 def next_time_ms(tables: Tables, mailbox: str, after: tuple[int, int]) -> int | None:
+    """The time of the first held event after the cursor, if there is one."""
     sql = """
         SELECT time_ms FROM held INDEXED BY held_by_time
         WHERE mailbox = ? AND (time_ms, arrival) > (?, ?) ORDER BY time_ms, arrival LIMIT 1

@@ -99,9 +99,11 @@ async def _report(
     def is_done(state: MailboxState) -> bool:
         assert state.timeline is not None
         timeline = state.timeline
-        runs_out = timing.kind == "window" or (timing.kind == "silence" and not timeline.is_history)
+        runs_out = timing.kind == "window" or (
+            timing.kind == "silence" and not timeline.is_recording
+        )
         done = timeline.released if runs_out else timeline.taken
-        return timeline.arrivals == done and not timeline.untold
+        return timeline.arrivals == done and not timeline.unreported
 
     await poll_mailbox(session, name, is_done, _POLL_S)
     if timing.kind == "silence":  # nothing shows when the last silences of a recording are told
@@ -116,7 +118,7 @@ async def _report(
 
 
 def _end_of_history(timeline: Timeline) -> int | None:
-    return timeline.newest.time_ms if timeline.newest and timeline.newest.is_history else None
+    return timeline.newest.time_ms if timeline.newest and timeline.newest.is_recording else None
 
 
 def _result_of(each: Notification) -> windows.TimedResult:
