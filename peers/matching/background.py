@@ -1,8 +1,8 @@
-"""What a peer remembers of background graphs.
+"""A peer's cache of background graphs: the stored graphs that subscriptions join events with.
 
-Answers lie on the *shelf* of one version of one graph, and were read after all versions up to that
-one were indexed. A shelf says nothing of whether it is current: its user asks the graph's header.
-So nothing here has to be told of an update, or survive a failover.
+Answers are kept by graph, for one version of it, and were read after all versions up to that one
+were indexed. The cache does not know whether that version is current: its user asks the graph's
+header. So nothing here has to be told of an update, or survive a failover.
 """
 
 from weakref import WeakKeyDictionary
@@ -13,12 +13,14 @@ from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.steps import Page
 
 CACHE_BYTES = 64 * MIB
-_MOST_SHELVES = 1000
+_MOST_GRAPHS = 1000
 _ENTRY_BYTES = 300
 """About what a pattern or a quad takes, beside the text of its terms."""
 
 
-class Shelf:
+class CachedGraph:
+    """The quads that match some patterns in one version of one graph."""
+
     def __init__(self, version: int = 0) -> None:
         self.version = version
         self.answers: dict[Pattern, list[Quad]] = {}
@@ -26,7 +28,7 @@ class Shelf:
         self._last: tuple[list[Pattern], Page] = [], Page([])
 
     def page(self, patterns: list[Pattern]) -> Page | None:
-        """None unless all are known. A repeat gets the same quads, which nobody may change."""
+        """The matches, if all the patterns are cached. They are shared: do not change them."""
         if len(patterns) == 1:
             quads = self.answers.get(patterns[0])
             return None if quads is None else Page(quads)
@@ -41,43 +43,44 @@ class Shelf:
 
 
 class BackgroundCache:
-    """When it is full, it empties the shelves that have gone unused for longest."""
+    """The cached graphs. When it is full, it empties those that have gone unused for longest."""
 
     def __init__(self) -> None:
         self.size_bytes = 0
-        self._shelves: dict[Term, Shelf] = {}
+        self._graphs: dict[Term, CachedGraph] = {}
 
     def indexed_through(self, graph: Term) -> int:
-        return self._shelves[graph].version if graph in self._shelves else 0
+        return self._graphs[graph].version if graph in self._graphs else 0
 
-    def shelf(self, graph: Term, version: int) -> Shelf:
-        """One at least as new as this version, up to which all must be indexed."""
-        shelf = self._shelves.pop(graph, None)
-        if shelf is None or shelf.version < version:
-            self._empty(shelf)
-            shelf = Shelf(version)
-        self._shelves[graph] = shelf
-        if len(self._shelves) > _MOST_SHELVES:
-            self._empty(self._shelves.pop(next(iter(self._shelves))))
-        return shelf
+    def graph(self, graph: Term, version: int) -> CachedGraph:
+        """The graph's entry, at least as new as this version, up to which all must be indexed."""
+        entry = self._graphs.pop(graph, None)
+        if entry is None or entry.version < version:
+            self._empty(entry)
+            entry = CachedGraph(version)
+        self._graphs[graph] = entry
+        if len(self._graphs) > _MOST_GRAPHS:
+            self._empty(self._graphs.pop(next(iter(self._graphs))))
+        return entry
 
-    def keep(self, shelf: Shelf, pattern: Pattern, quads: list[Quad]) -> None:
-        if self._shelves.get(pattern[3] or "") is not shelf or pattern in shelf.answers:
+    def keep(self, entry: CachedGraph, pattern: Pattern, quads: list[Quad]) -> None:
+        """Caches an answer, unless its entry has been replaced or evicted meanwhile."""
+        if self._graphs.get(pattern[3] or "") is not entry or pattern in entry.answers:
             return
         size_bytes = sum(_ENTRY_BYTES + sum(map(len, filter(None, q))) for q in (pattern, *quads))
         if size_bytes > CACHE_BYTES:
             return
-        unused = iter(self._shelves.values())
+        unused = iter(self._graphs.values())
         while self.size_bytes + size_bytes > CACHE_BYTES:
             self._empty(next(unused))
-        shelf.answers[pattern] = quads
-        shelf.size_bytes += size_bytes
+        entry.answers[pattern] = quads
+        entry.size_bytes += size_bytes
         self.size_bytes += size_bytes
 
-    def _empty(self, shelf: Shelf | None) -> None:
-        if shelf:
-            self.size_bytes -= shelf.size_bytes
-            shelf.clear()
+    def _empty(self, entry: CachedGraph | None) -> None:
+        if entry:
+            self.size_bytes -= entry.size_bytes
+            entry.clear()
 
 
 _caches: WeakKeyDictionary[Router, BackgroundCache] = WeakKeyDictionary()

@@ -1,7 +1,8 @@
-"""From the fragments that a change hit to the subscriptions worth evaluating.
+"""Narrows the fragments that a change has hit to the subscriptions worth evaluating.
 
-Thousands of subscriptions may share a fragment and differ only in a threshold. Their guards are
-kept sorted, so an event costs a search, and a subscription is not even planned until it can match.
+Thousands of subscriptions may share a fragment and differ only in a *guard*: a range that some
+number in the event must lie in, as `FILTER(?v > 90)` gives. Guards are kept sorted, so an event
+costs a search, and a subscription is not even planned until it can match.
 """
 
 import zlib
@@ -14,7 +15,7 @@ from math import inf
 from eventcloud.errors import InputError
 from eventcloud.limits import LONG_QUERY
 from eventcloud.peers.matching.commands import Posting
-from eventcloud.peers.matching.plans import Subscriber, plan_ahead
+from eventcloud.peers.matching.plans import PlannedSubscription, plan_ahead
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES
 from eventcloud.sparql.continuous.contexts.subscriber_view import mapping_of
@@ -23,7 +24,7 @@ from eventcloud.sparql.schema_org import term_spellings
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.subscribing import StoredSubscription
 
-_CACHED_WATCHERS = 200_000
+_CACHED_POSTINGS = 200_000
 _CACHED_PLANS = 20_000
 
 
@@ -41,23 +42,25 @@ class _Thresholds:
         return [subscription for _, high, subscription in reached if size <= high]
 
 
-class _Audience:
+class _Postings:
+    """An unpacked posting list, with its subscriptions arranged by their guards."""
+
     def __init__(self, packed: bytes) -> None:
-        watchers = decode(zlib.decompress(packed), list[Posting])
-        self.everyone = [watcher.subscription for watcher in watchers]
-        self.unguarded = [watcher.subscription for watcher in watchers if not watcher.guard]
+        postings = decode(zlib.decompress(packed), list[Posting])
+        self.everyone = [posting.subscription for posting in postings]
+        self.unguarded = [posting.subscription for posting in postings if not posting.guard]
         ranges: dict[tuple[Term, int], list[tuple[float, float, StoredSubscription]]] = defaultdict(
             list
         )
         self.guarded_by_context: dict[bytes, list[StoredSubscription]] = defaultdict(list)
-        for watcher in watchers:
-            if watcher.guard:
-                if context := watcher.subscription.options.context:
-                    self.guarded_by_context[context].append(watcher.subscription)
-                predicate, low, high = watcher.guard
+        for posting in postings:
+            if posting.guard:
+                if context := posting.subscription.options.context:
+                    self.guarded_by_context[context].append(posting.subscription)
+                predicate, low, high = posting.guard
                 sign, ends = (-1, (-high, inf)) if low == -inf else (1, (low, high))
                 for spelling in term_spellings(predicate):
-                    ranges[spelling, sign].append((*ends, watcher.subscription))
+                    ranges[spelling, sign].append((*ends, posting.subscription))
         self.guarded = [(p, _Thresholds(sign, some)) for (p, sign), some in ranges.items()]
 
     def admitting_any_size(self, event: list[Triple]) -> Iterator[StoredSubscription]:
@@ -69,62 +72,66 @@ class _Audience:
 
 
 class CandidateFinder:
-    """Caches what it has unpacked and planned, and starts afresh when that has grown large."""
+    """Goes from packed posting lists to planned subscriptions, with a bounded cache of each."""
 
     def __init__(self) -> None:
-        self._audiences: dict[bytes, _Audience] = {}
-        self._watchers = 0
+        self._unpacked: dict[bytes, _Postings] = {}
+        self._posting_count = 0
         self._long: list[StoredSubscription] = []
-        self._subscribers: dict[str, Subscriber] = {}
+        self._planned: dict[str, PlannedSubscription] = {}
 
     async def plan_long_queries(self) -> None:
+        """Plans the long queries that it has met on a thread, where they cannot stall the peer."""
         while self._long:
             subscription = self._long[-1]
-            with suppress(InputError):  # `Subscriber` reports that
+            with suppress(InputError):  # `PlannedSubscription` reports that
                 await plan_ahead(subscription)
-            self._subscriber(subscription)
+            self._plan(subscription)
             self._long = [each for each in self._long if each is not subscription]
 
     def size(self, hit: Iterable[bytes]) -> int:
-        return sum([len(self._audience(packed).everyone) for packed in hit])
+        """How many subscriptions these posting lists hold together."""
+        return sum([len(self._unpack(packed).everyone) for packed in hit])
 
-    def admitting(self, hit: Iterable[bytes], event: list[Triple]) -> list[Subscriber]:
-        """Those whose guards a new event passes."""
+    def admitting(self, hit: Iterable[bytes], event: list[Triple]) -> list[PlannedSubscription]:
+        """The subscriptions in these posting lists whose guards a new event passes."""
         found: list[StoredSubscription] = []
-        for audience in map(self._audience, hit):
-            found += audience.unguarded
-            for predicate, thresholds in audience.guarded:
+        for postings in map(self._unpack, hit):
+            found += postings.unguarded
+            for predicate, thresholds in postings.guarded:
                 for _, p, o in event:
                     if p == predicate and (size := magnitude(o)) is not None:
                         found += thresholds.admitting(size)
-            if audience.guarded_by_context:
-                found += audience.admitting_any_size(event)
-        return [self._subscriber(each) for each in dict.fromkeys(found)]
+            if postings.guarded_by_context:
+                found += postings.admitting_any_size(event)
+        return [self._plan(each) for each in dict.fromkeys(found)]
 
-    def everyone(self, hits: dict[bytes, list[int]]) -> Iterator[tuple[Subscriber, list[int]]]:
-        """Given which changes hit each audience, which hit each subscription."""
+    def everyone(
+        self, hits: dict[bytes, list[int]]
+    ) -> Iterator[tuple[PlannedSubscription, list[int]]]:
+        """Given which changes hit each posting list, each subscription with those that hit it."""
         runs: dict[StoredSubscription, list[list[int]]] = defaultdict(list)
         for packed, places in hits.items():
-            for subscription in self._audience(packed).everyone:
+            for subscription in self._unpack(packed).everyone:
                 runs[subscription].append(places)
         for subscription, some in runs.items():
-            yield self._subscriber(subscription), sorted(set[int]().union(*some))
+            yield self._plan(subscription), sorted(set[int]().union(*some))
 
-    def _audience(self, packed: bytes) -> _Audience:
-        audience = self._audiences.get(packed)
-        if audience is None:
-            if self._watchers > _CACHED_WATCHERS:
-                self._audiences, self._watchers = {}, 0
-            audience = self._audiences[packed] = _Audience(packed)
-            self._watchers += len(audience.everyone)
-            unplanned = (each for each in audience.everyone if each.id not in self._subscribers)
+    def _unpack(self, packed: bytes) -> _Postings:
+        postings = self._unpacked.get(packed)
+        if postings is None:
+            if self._posting_count > _CACHED_POSTINGS:
+                self._unpacked, self._posting_count = {}, 0
+            postings = self._unpacked[packed] = _Postings(packed)
+            self._posting_count += len(postings.everyone)
+            unplanned = (each for each in postings.everyone if each.id not in self._planned)
             self._long += [each for each in unplanned if len(each.query) > LONG_QUERY]
-        return audience
+        return postings
 
-    def _subscriber(self, subscription: StoredSubscription) -> Subscriber:
-        subscriber = self._subscribers.get(subscription.id)
-        if subscriber is None:
-            if len(self._subscribers) >= _CACHED_PLANS:
-                del self._subscribers[next(iter(self._subscribers))]
-            subscriber = self._subscribers[subscription.id] = Subscriber(subscription)
-        return subscriber
+    def _plan(self, subscription: StoredSubscription) -> PlannedSubscription:
+        planned = self._planned.get(subscription.id)
+        if planned is None:
+            if len(self._planned) >= _CACHED_PLANS:
+                del self._planned[next(iter(self._planned))]
+            planned = self._planned[subscription.id] = PlannedSubscription(subscription)
+        return planned

@@ -7,6 +7,8 @@ from eventcloud.wire.messages.subscribing import StoredSubscription
 
 
 class Hit(Message, frozen=True):
+    """A fragment that some of an indexed batch's changes have matched."""
+
     posting_list: bytes
     """The subscriptions that share one fragment: a compressed list of `Posting`."""
     changes: list[int]
@@ -14,23 +16,32 @@ class Hit(Message, frozen=True):
 
 
 class Posting(Message, frozen=True):
+    """One subscription in a fragment's posting list, with its numeric guard if it has one."""
+
     subscription: StoredSubscription
     guard: Guard | None
 
 
 class Fragments(Message, frozen=True):
+    """A subscription's quad patterns, as the zones that they cross store them."""
+
     subscription: StoredSubscription
     patterns: list[tuple[Pattern, bool]]
     """Each with whether it is an anchor."""
     monotonic: bool
+    """Removing quads never gives it a new solution, so removals need not wake it."""
     guard: Guard | None = None
 
 
 class Install(Request[None], frozen=True):
+    """Adds subscriptions' fragments to a zone."""
+
     tag = "Install"
     fragments: list[Fragments]
 
 
 class Uninstall(Request[None], frozen=True):
+    """Removes the fragments of the subscriptions with these ids."""
+
     tag = "Uninstall"
     subscriptions: list[str]

@@ -1,4 +1,4 @@
-"""What a bridge is told of each change to a graph. No I/O.
+"""Selects what a bridge passes on of each change to a graph, in mode "forward". No I/O.
 
 It gets all of a graph when that comes to match its query, and from then on what is added and
 removed. When the graph stops matching, additions stop. Removals go on, for the quads that were
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from eventcloud.peers.matching.plans import Subscriber
+from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.streams.slices import PublishedChange
 from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, is_iri
@@ -31,9 +31,9 @@ _VOLATILE = re.compile(r"\b(NOW|RAND)\s*\(", re.IGNORECASE)
 
 @dataclass(slots=True)
 class Selected:
-    """Of one change. See `Revision` for the fields that it shares."""
+    """What a bridge is to pass on of one change. See `Revision` for the fields that it shares."""
 
-    note: StoredNotification
+    header: StoredNotification
     """Says which publication and graph this is about, and holds nothing else."""
     version: int
     added: list[Quad] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Selected:
 
 
 def is_local(source: str) -> bool:
-    """How long events are kept is each cloud's own rule: an archive outlives what feeds it."""
+    """Whether the source deletes expired events, which each cloud does by its own rules."""
     return source.startswith(EXPIRY) and not source.startswith(LEASE_END)
 
 
@@ -56,26 +56,27 @@ def depends_on_more(query: str, plan: SubscriptionPlan) -> bool:
 
 
 def select(
-    subscriber: Subscriber,
+    planned: PlannedSubscription,
     published: PublishedChange,
-    note: StoredNotification,
+    header: StoredNotification,
     new: IndexedEvent | None,
-    context: QueryInputs,
+    inputs: QueryInputs,
 ) -> Evaluation[Selected | None]:
-    plan, change = subscriber.plan, published.change
+    """Compares whether the graph matched before the change with whether it matches after it."""
+    plan, change = planned.plan, published.change
     assert isinstance(plan, SubscriptionPlan)
-    graph, selected = change.graph, Selected(note, change.version)
+    graph, selected = change.graph, Selected(header, change.version)
     added = [(*triple, graph) for triple in change.added]
-    if subscriber.takes_all:
+    if planned.takes_all:
         matched = matches = True
     elif new:
-        matched = matches = bool((yield from match_event(plan, new, context)))
+        matched = matches = bool((yield from match_event(plan, new, inputs)))
     else:
-        matched = subscriber.matching_at.get(graph) == change.version - 1 or (
-            yield from has_match(plan, graph, "before", context)
+        matched = planned.matching_at.get(graph) == change.version - 1 or (
+            yield from has_match(plan, graph, "before", inputs)
         )
         matches = (matched and plan.monotonic and not change.removed) or (
-            yield from has_match(plan, graph, "after", context)
+            yield from has_match(plan, graph, "after", inputs)
         )
     removed = yield from _removed(published)
     if matched:
@@ -87,18 +88,18 @@ def select(
         selected.begins_here = not set(added).issuperset(selected.added)
     if matched and not matches:
         selected.lapsed = _digests((yield from _whole(graph)))
-    elif matches and not subscriber.takes_all:
-        if subscriber.depends_on_more is None:
-            subscriber.depends_on_more = depends_on_more(subscriber.query, plan)
-        if subscriber.depends_on_more:  # no change will say when it stops matching
+    elif matches and not planned.takes_all:
+        if planned.depends_on_more is None:
+            planned.depends_on_more = depends_on_more(planned.query, plan)
+        if planned.depends_on_more:  # no change will say when it stops matching
             selected.lapsed = _digests(selected.added)
         else:
-            subscriber.note_matching(graph, change.version)
+            planned.remember_match(graph, change.version)
     return selected if selected.added or removed or selected.lapsed else None
 
 
 def _removed(published: PublishedChange) -> Evaluation[list[Quad]]:
-    """Without those that were not there, which the other cloud may have from elsewhere.
+    """The removed quads, without any that were not there: the other cloud may have its own.
 
     An arrival's were there at its origin, even if this cloud has let them expire.
     """
@@ -121,9 +122,9 @@ def _digests(quads: list[Quad]) -> list[int]:
     return [digest_of(*quad) for quad in quads]
 
 
-def notes_of(publication: list[Selected]) -> list[StoredNotification]:
-    """One for all of a publication's graphs of one origin, so that it is forwarded whole."""
-    first = publication[0].note
+def notifications_of(publication: list[Selected]) -> list[StoredNotification]:
+    """One notification for a publication's graphs of one origin, so that it is forwarded whole."""
+    first = publication[0].header
     own = [each for each in publication if each.begins_here] if first.origin else []
     rows = [q for each in publication if not (own and each.begins_here) for q in each.added]
     revision = Revision(
@@ -132,17 +133,17 @@ def notes_of(publication: list[Selected]) -> list[StoredNotification]:
         [quad for each in publication for quad in each.unselected],
         [digest for each in publication for digest in each.lapsed],
     )
-    notes = []
+    found = []
     if revision.removed or revision.unselected or revision.lapsed or (rows and revision.versions):
-        notes.append(replace(first, rows=list(rows), revision=revision))
+        found.append(replace(first, rows=list(rows), revision=revision))
     elif rows:
-        notes.append(replace(first, rows=list(rows)))
+        found.append(replace(first, rows=list(rows)))
     if own:
         whole = [quad for each in own for quad in each.added]
         revision = Revision(_versions(own))
-        notes.append(replace(own[0].note, rows=list(whole), origin=None, revision=revision))
-    return notes
+        found.append(replace(own[0].header, rows=list(whole), origin=None, revision=revision))
+    return found
 
 
 def _versions(changes: list[Selected]) -> dict[Term, int]:
-    return {each.note.graph: each.version for each in changes if each.version > 1}
+    return {each.header.graph: each.version for each in changes if each.version > 1}

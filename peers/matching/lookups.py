@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import QueryError
 from eventcloud.peers.access.graphs import Prefixes, reaches
-from eventcloud.peers.matching.background import Shelf, cache_of
+from eventcloud.peers.matching.background import CachedGraph, cache_of
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
@@ -28,14 +28,14 @@ _Found = dict[Pattern, list[tuple[Quad, dict[int, bool]]]]
 
 
 def limited_to(prefixes: Prefixes, scan: Scan) -> Scan:
-    """Reads and the cache are shared, so a subscription's limits apply before either."""
+    """The scan without the graphs that a subscription may not see, before it is shared."""
     if not prefixes:
         return scan
     return replace(scan, patterns=[each for each in scan.patterns if reaches(prefixes, each[3])])
 
 
 class Lookups:
-    """For one round of matching, or one step of a timed subscription. A scan reads one graph."""
+    """The reads of one round of matching, or of one timed step. Each scan reads one graph."""
 
     def __init__(
         self, router: Router, on_delay: OnDelay, max_bytes: int, query_id: str = ""
@@ -47,18 +47,18 @@ class Lookups:
         self._reader = QuadReader(router, on_delay)
         self._reader_of_versions = QuadReader(router, on_delay, query_id)
         self._cache = cache_of(router)
-        self._shelves: dict[Term | None, Shelf] = {}
+        self._graphs: dict[Term | None, CachedGraph] = {}
 
     def cached(self, scan: Scan) -> Page | None:
         """The answer, if it takes no waiting."""
         if not scan.patterns:
             return Page([])
-        shelf = self._shelves.get(scan.patterns[0][3]) if scan.view == "now" else None
-        return shelf.page(scan.patterns) if shelf else None
+        entry = self._graphs.get(scan.patterns[0][3]) if scan.view == "now" else None
+        return entry.page(scan.patterns) if entry else None
 
     async def answer(self, scans: list[tuple[Scan, range]]) -> list[Page | QueryError]:
         """Takes each scan with the versions being matched, and gives its whole answer as a page."""
-        await self._open_shelves([scan for scan, _ in scans])
+        await self._check_versions([scan for scan, _ in scans])
         answers: dict[int, Page | QueryError] = {}
         groups: dict[object, dict[int, int]] = defaultdict(dict)
         for place, (scan, versions) in enumerate(scans):
@@ -72,9 +72,10 @@ class Lookups:
             answers.update(zip(group, await self._answer_alike(asked), strict=True))
         return [answers[place] for place in range(len(scans))]
 
-    async def _open_shelves(self, scans: list[Scan]) -> None:
+    async def _check_versions(self, scans: list[Scan]) -> None:
+        """Finds the current version of each background graph that is read for the first time."""
         read = {scan.patterns[0][3]: None for scan in scans if scan.patterns and scan.view == "now"}
-        graphs = [graph for graph in read if graph and graph not in self._shelves]
+        graphs = [graph for graph in read if graph and graph not in self._graphs]
         if not graphs:
             return
         latest: dict[Term, int] = {}
@@ -87,7 +88,7 @@ class Lookups:
         spans = [(g, self._cache.indexed_through(g) + 1, latest[g] + 1) for g in graphs]
         if unsure := [span for span in spans if span[1] < span[2]]:
             await VersionBarrier(self._router).wait_for_spans(unsure, on_delay)
-        self._shelves.update((graph, self._cache.shelf(graph, latest[graph])) for graph in graphs)
+        self._graphs.update((graph, self._cache.graph(graph, latest[graph])) for graph in graphs)
 
     async def _answer_alike(
         self, asked: list[tuple[list[Pattern], int]]
@@ -110,16 +111,16 @@ class Lookups:
             for some, at in asked
         ]
 
-    async def _present(self, patterns: list[Pattern]) -> Shelf:
-        """A shelf of its own for these patterns, since the cache may not have room for them all."""
-        known, shelf = Shelf(), self._shelves.get(patterns[0][3])
-        if shelf:
-            known.answers = {p: shelf.answers[p] for p in patterns if p in shelf.answers}
+    async def _present(self, patterns: list[Pattern]) -> CachedGraph:
+        """The present matches of the patterns, apart from the cache, which may not have room."""
+        known, entry = CachedGraph(), self._graphs.get(patterns[0][3])
+        if entry:
+            known.answers = {p: entry.answers[p] for p in patterns if p in entry.answers}
         missing = [pattern for pattern in patterns if pattern not in known.answers]
         for pattern, matches in (await self._read(missing, None)).items():
             known.answers[pattern] = [quad for quad, _ in matches]
-            if shelf:
-                self._cache.keep(shelf, pattern, known.answers[pattern])
+            if entry:
+                self._cache.keep(entry, pattern, known.answers[pattern])
         return known
 
     async def _read(self, patterns: list[Pattern], since: int | None) -> _Found:
@@ -138,6 +139,7 @@ def _fixed(pattern: Pattern) -> tuple[int, ...]:
 
 
 def _is_present(past: dict[int, bool], version: int) -> bool:
+    """Whether a quad was there at that version, given when it was added (True) and removed."""
     latest = -1
     for each in past:
         if latest < each <= version:

@@ -1,8 +1,8 @@
-"""Runs the evaluations of the subscriptions that a stretch has hit.
+"""Runs the evaluations of the subscriptions that a slice of a stream has hit.
 
-A new event is matched in memory. An extension has to read its graph from the zones, so those
-matches run in lockstep and share their reads. Whatever goes wrong with one subscription becomes an
-error in its own mailbox, and the stream moves on.
+A new event is matched in memory. An *extension*, which is a later version of a graph, has to read
+that graph from the zones, so those matches run in lockstep and share their reads. Whatever goes
+wrong with one subscription becomes an error in its own mailbox, and the stream moves on.
 """
 
 import logging
@@ -18,8 +18,8 @@ from eventcloud.errors import Error, QueryError
 from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.matching.candidates import CandidateFinder
 from eventcloud.peers.matching.lookups import Lookups, limited_to
-from eventcloud.peers.matching.notifications import Found, Notes, NoteWriter
-from eventcloud.peers.matching.plans import Subscriber
+from eventcloud.peers.matching.notifications import Matching, NotificationBuilder, Outcome
+from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
@@ -43,76 +43,83 @@ _MATCHES_PER_TURN = 200
 
 
 class Matcher:
+    """Matches for all streams of one zone, on its leader."""
+
     def __init__(self, leadership: Leadership) -> None:
         self._leadership = leadership
-        self._audiences = CandidateFinder()
+        self._finder = CandidateFinder()
         self._version_barrier = VersionBarrier(leadership.router)
 
-    def portions(self, stretch: StreamSlice) -> Iterator[list[PublishedChange]]:
-        """The publications that may match, in runs whose notifications are of a bounded number."""
+    def portions(self, stream_slice: StreamSlice) -> Iterator[list[PublishedChange]]:
+        """Cuts the slice between publications, so that each portion has boundedly many matches."""
         portion: list[PublishedChange] = []
         reach = 0
-        for published in stretch.published if stretch.hits else ():
+        for published in stream_slice.published if stream_slice.hits else ():
             if reach > _PORTION_MATCHES and published.sequence != portion[-1].sequence:
                 yield portion
                 portion, reach = [], 0
             portion.append(published)
-            hit = stretch.hits.get((published.change.graph, published.change.version))
-            reach += self._audiences.size(hit) if hit else 0
+            hit = stream_slice.hits.get((published.change.graph, published.change.version))
+            reach += self._finder.size(hit) if hit else 0
         if reach:
             yield portion
 
     async def match(
-        self, stretch: StreamSlice, portion: list[PublishedChange], on_delay: OnDelay
+        self, stream_slice: StreamSlice, portion: list[PublishedChange], on_delay: OnDelay
     ) -> NotificationsByMailbox:
-        extended = {graph for graph, version in stretch.hits if version > 1}
+        """The notifications for one portion. Extensions first wait for their earlier versions."""
+        extended = {graph for graph, version in stream_slice.hits if version > 1}
         versions: dict[Term, list[int]] = defaultdict(list)
         for published in portion if extended else ():
             if published.change.graph in extended:
                 versions[published.change.graph].append(published.change.version)
         await self._version_barrier.wait(versions, on_delay)
-        await self._audiences.plan_long_queries()
-        return await _Round(self._leadership, stretch, portion, on_delay).run(self._audiences)
+        await self._finder.plan_long_queries()
+        return await _Round(self._leadership, stream_slice, portion, on_delay).run(self._finder)
 
 
 class _Match:
     """One subscription against some changes to one graph: usually just one."""
 
-    __slots__ = ("evaluation", "places", "scan", "subscriber")
+    __slots__ = ("evaluation", "places", "planned", "scan")
 
-    def __init__(self, subscriber: Subscriber, places: list[int], evaluation: Notes) -> None:
-        self.subscriber = subscriber
+    def __init__(
+        self, planned: PlannedSubscription, places: list[int], evaluation: Matching
+    ) -> None:
+        self.planned = planned
         self.places = places
         self.evaluation = evaluation
         self.scan: Scan
 
 
 class _Round:
+    """The matching of one portion."""
+
     def __init__(
         self,
         leadership: Leadership,
-        stretch: StreamSlice,
+        stream_slice: StreamSlice,
         portion: list[PublishedChange],
         on_delay: OnDelay,
     ) -> None:
         limits = leadership.settings.limits
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
-        self._stretch = stretch
+        self._slice = stream_slice
         self._published = portion
         extends = any(each.change.version > 1 for each in portion)
         reading = leadership.environment.new_id(64) if extends else ""
         self._lookups = Lookups(leadership.router, on_delay, memory_bytes, reading)
         self._waiting: list[_Match] = []
-        self._notes: dict[str, dict[int, Found]] = defaultdict(dict)
+        self._outcomes: dict[str, dict[int, Outcome]] = defaultdict(dict)
         limits = replace(limits, query_memory_bytes=memory_bytes)
-        self._writer = NoteWriter(stretch, portion, limits, leadership.environment)
+        self._builder = NotificationBuilder(stream_slice, portion, limits, leadership.environment)
 
-    async def run(self, audiences: CandidateFinder) -> NotificationsByMailbox:
-        for turn, match in enumerate(self._matches(audiences), 1):
+    async def run(self, finder: CandidateFinder) -> NotificationsByMailbox:
+        for turn, match in enumerate(self._matches(finder), 1):
             if match is None:
                 await trio.lowlevel.checkpoint()
                 continue
-            prefixes = match.subscriber.graph_prefixes
+            prefixes = match.planned.graph_prefixes
             if not prefixes or reaches(prefixes, self._published[match.places[0]].change.graph):
                 await self._advance(match, None)
             if len(self._waiting) >= _IN_LOCKSTEP:
@@ -120,45 +127,45 @@ class _Round:
             if turn % _MATCHES_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
         await self._finish_waiting()
-        letters, unpaused = {}, 0
-        for mailbox, notes in self._notes.items():
-            letters[mailbox] = self._writer.letters(notes)
-            if (unpaused := unpaused + len(notes)) > 10 * _MATCHES_PER_TURN:
+        notifications, unpaused = {}, 0
+        for mailbox, outcomes in self._outcomes.items():
+            notifications[mailbox] = self._builder.outgoing(outcomes)
+            if (unpaused := unpaused + len(outcomes)) > 10 * _MATCHES_PER_TURN:
                 unpaused = 0
                 await trio.lowlevel.checkpoint()
-        return letters
+        return notifications
 
-    def _matches(self, audiences: CandidateFinder) -> Iterator[_Match | None]:
-        """None asks for a pause."""
+    def _matches(self, finder: CandidateFinder) -> Iterator[_Match | None]:
+        """New events with the candidates that they admit, then extensions. None asks to pause."""
         runs: dict[Term, list[list[int]]] = defaultdict(list)
         for place, published in enumerate(self._published):
             change = published.change
             if change.version > 1:
                 self._add_to_runs(runs[change.graph], place)
                 continue
-            hit = self._stretch.hits.get((change.graph, 1))
+            hit = self._slice.hits.get((change.graph, 1))
             if hit and change.size > SLICE_ITEMS:
-                subscribers, event = yield from _meeting_large(audiences, hit, change)
-                yield from (self._single(each, place, event) for each in subscribers)
-            elif hit and (subscribers := audiences.admitting(hit, change.added)):
+                candidates, event = yield from _candidates_for_large(finder, hit, change)
+                yield from (self._single(each, place, event) for each in candidates)
+            elif hit and (candidates := finder.admitting(hit, change.added)):
                 event = IndexedEvent(change.graph, change.added)
-                for subscriber in subscribers:
-                    yield self._single(subscriber, place, event)
+                for planned in candidates:
+                    yield self._single(planned, place, event)
         for run in chain.from_iterable(runs.values()):
             hits: dict[bytes, list[int]] = defaultdict(list)
             for place in run:
                 change = self._published[place].change
-                for audience in self._stretch.hits.get((change.graph, change.version), ()):
-                    hits[audience].append(place)
-            for subscriber, places in audiences.everyone(hits):
-                if len(run) > 1 and subscriber.takes_runs:
-                    yield _Match(subscriber, run, self._writer.of_run(subscriber, run))
+                for postings in self._slice.hits.get((change.graph, change.version), ()):
+                    hits[postings].append(place)
+            for planned, places in finder.everyone(hits):
+                if len(run) > 1 and planned.takes_runs:
+                    yield _Match(planned, run, self._builder.of_run(planned, run))
                 else:
                     for place in places:
-                        yield self._single(subscriber, place, None)
+                        yield self._single(planned, place, None)
 
-    def _single(self, subscriber: Subscriber, place: int, new: IndexedEvent | None) -> _Match:
-        return _Match(subscriber, [place], self._writer.of_change(subscriber, place, new))
+    def _single(self, planned: PlannedSubscription, place: int, new: IndexedEvent | None) -> _Match:
+        return _Match(planned, [place], self._builder.of_change(planned, place, new))
 
     def _add_to_runs(self, runs: list[list[int]], place: int) -> None:
         """A run is versions of one graph that follow each other and only add."""
@@ -171,11 +178,11 @@ class _Round:
 
     async def _advance(self, match: _Match, answer: Page | QueryError | None) -> None:
         """Runs a match until it is done, or needs to read the zones."""
-        subscriber, prefixes = match.subscriber, match.subscriber.graph_prefixes
+        planned, prefixes = match.planned, match.planned.graph_prefixes
         try:
             if isinstance(answer, Page) and prefixes:
                 answer = Page([quad for quad in answer.quads if reaches(prefixes, quad[3])])
-            while subscriber.plan:
+            while planned.plan:
                 started_s = thread_time()
                 if isinstance(answer, QueryError):
                     step = match.evaluation.throw(answer)
@@ -187,25 +194,26 @@ class _Round:
                         continue
                     self._waiting.append(match)
                     return
-                subscriber.spend(thread_time() - started_s)
+                planned.spend(thread_time() - started_s)
                 answer = None
                 await trio.lowlevel.checkpoint()
         except StopIteration as stop:
             if stop.value:
-                self._notes[subscriber.id].update(stop.value)
+                self._outcomes[planned.id].update(stop.value)
             return
         except DataError as error:  # the event's fault, which must not end the subscription
-            subscriber.last_error = str(error)
+            planned.last_error = str(error)
         except Error as error:
-            subscriber.fail(str(error))
+            planned.fail(str(error))
         except Exception as error:
-            log.exception("subscription %s failed", subscriber.id)
-            subscriber.fail(f"internal error: {error!r}")
+            log.exception("subscription %s failed", planned.id)
+            planned.fail(f"internal error: {error!r}")
         for place in match.places:
-            failure = replace(self._writer.note(place), error=subscriber.last_error)
-            self._notes[subscriber.id][place] = replace(failure, final=subscriber.plan is None)
+            failure = replace(self._builder.notification(place), error=planned.last_error)
+            self._outcomes[planned.id][place] = replace(failure, final=planned.plan is None)
 
     async def _finish_waiting(self) -> None:
+        """Answers the scans of all waiting matches together, until none waits."""
         while self._waiting:
             matches, self._waiting = self._waiting, []
             scans = [(match.scan, self._versions(match.places)) for match in matches]
@@ -220,16 +228,16 @@ class _Round:
         return range(first, first + len(places))
 
 
-def _meeting_large(
-    audiences: CandidateFinder, hit: dict[bytes, None], change: Change
-) -> Slices[tuple[list[Subscriber], IndexedEvent]]:
+def _candidates_for_large(
+    finder: CandidateFinder, hit: dict[bytes, None], change: Change
+) -> Slices[tuple[list[PlannedSubscription], IndexedEvent]]:
     """Those whose guards a large new event passes, and the event made ready for them."""
-    subscribers, event = dict[str, Subscriber](), IndexedEvent(change.graph, ())
+    candidates, event = dict[str, PlannedSubscription](), IndexedEvent(change.graph, ())
     seen: set[Triple] = set()
     for run in runs_of(change.added):
         fresh = [triple for triple in dict.fromkeys(run) if triple not in seen]
         seen.update(fresh)
         event.extend(fresh)
-        subscribers |= {each.id: each for each in audiences.admitting(hit, fresh)}
+        candidates |= {each.id: each for each in finder.admitting(hit, fresh)}
         yield
-    return list(subscribers.values()), event
+    return list(candidates.values()), event

@@ -1,4 +1,14 @@
-"""What each kind of subscription makes of a change, and the letters that carry it. No I/O."""
+"""Evaluates one subscription against one change, and builds its notifications. No I/O.
+
+Each kind of subscription makes something else of a change:
+
+    an ordinary query   the solutions that are new
+    a timed one         a projection of the event, which its mailbox holds for its windows
+    a live query        the changed quads that it could use
+    a bridge            the quads to pass on
+
+An evaluation is a generator, which yields a `Scan` when it needs to read. `matcher` drives it.
+"""
 
 from functools import cache
 from itertools import groupby
@@ -7,7 +17,7 @@ from msgspec.structs import replace
 
 from eventcloud.limits import Limits
 from eventcloud.peers.matching import forwarding
-from eventcloud.peers.matching.plans import Subscriber
+from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.query.coordinator import context_at
 from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
@@ -33,169 +43,173 @@ from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.subscribing import StoredNotification
 from eventcloud.wire.transport.network import Environment
 
-Found = StoredNotification | list[OutgoingNotification] | forwarding.Selected
-Notes = Evaluation[dict[int, Found]]
-"""Gives notifications, or letters for a timed mailbox to hold, by their change's place."""
+Outcome = StoredNotification | list[OutgoingNotification] | forwarding.Selected
+"""What a change gives: a notification, the projections for a timed mailbox, or a bridge's quads."""
+Matching = Evaluation[dict[int, Outcome]]
+"""An evaluation that ends with the outcomes, by the place of their changes."""
 
 _MOST_LISTED_CHANGES = 5000
 
 
-class NoteWriter:
-    """For one portion of a stretch. A change goes by its place in the portion."""
+class NotificationBuilder:
+    """Makes the evaluations for one portion of a slice. A change goes by its place in that."""
 
     def __init__(
         self,
-        stretch: StreamSlice,
+        stream_slice: StreamSlice,
         portion: list[PublishedChange],
         limits: Limits,
         environment: Environment,
     ) -> None:
-        self._stretch = stretch
+        self._slice = stream_slice
         self._published = portion
         self._limits = limits
-        self._context_at = cache(lambda ms: context_at(ms, limits, environment, False))
+        self._inputs_at = cache(lambda ms: context_at(ms, limits, environment, False))
 
-    def of_change(self, subscriber: Subscriber, place: int, new: IndexedEvent | None) -> Notes:
-        if subscriber.mapping:
-            return self._in_context(subscriber, subscriber.mapping, place)
-        return self._evaluation(subscriber, place, self._published[place].change, new)
+    def of_change(
+        self, planned: PlannedSubscription, place: int, new: IndexedEvent | None
+    ) -> Matching:
+        """Matches one change. `new` is its event, if that is the first version of its graph."""
+        if planned.mapping:
+            return self._in_context(planned, planned.mapping, place)
+        return self._evaluation(planned, place, self._published[place].change, new)
 
-    def _in_context(self, subscriber: Subscriber, mapping: ContextMapping, place: int) -> Notes:
-        change = yield from seen_change(mapping, self._published[place].change, subscriber.plan)
+    def _in_context(
+        self, planned: PlannedSubscription, mapping: ContextMapping, place: int
+    ) -> Matching:
+        """Matches the change as it looks in the subscriber's own units and terms."""
+        change = yield from seen_change(mapping, self._published[place].change, planned.plan)
         new = IndexedEvent(change.graph, change.added) if change.version == 1 else None
-        return (yield from seen_through(mapping, self._evaluation(subscriber, place, change, new)))
+        return (yield from seen_through(mapping, self._evaluation(planned, place, change, new)))
 
     def _evaluation(
-        self, subscriber: Subscriber, place: int, change: Change, new: IndexedEvent | None
-    ) -> Notes:
-        if isinstance(subscriber.plan, LivePlan):
-            return self._changes(subscriber.plan, place)
-        if isinstance(subscriber.plan, TimedPlan):
-            return self._projections(subscriber, subscriber.plan, place, change)
-        if subscriber.mode == "forward":
-            return self._forwarded(subscriber, place, new)
-        if new:
-            return self._new(subscriber, place, change, new)
-        return self._extension(subscriber, place, change)
+        self, planned: PlannedSubscription, place: int, change: Change, new: IndexedEvent | None
+    ) -> Matching:
+        if isinstance(planned.plan, LivePlan):
+            return self._changes(planned.plan, place)
+        if isinstance(planned.plan, TimedPlan):
+            return self._projections(planned, planned.plan, place, change)
+        if planned.mode == "forward":
+            return self._forwarded(planned, place, new)
+        return self._solutions(planned, place, change, new)
 
     def _begin(
-        self, subscriber: Subscriber, places: list[int]
+        self, planned: PlannedSubscription, places: list[int]
     ) -> tuple[SubscriptionPlan, QueryInputs]:
-        assert isinstance(subscriber.plan, SubscriptionPlan)
-        subscriber.earn(len(places), sum(self._published[place].change.size for place in places))
-        return subscriber.plan, self._context_at(self._published[places[0]].time_ms)
+        assert isinstance(planned.plan, SubscriptionPlan)
+        planned.earn(len(places), sum(self._published[place].change.size for place in places))
+        return planned.plan, self._inputs_at(self._published[places[0]].time_ms)
 
-    def _new(
-        self, subscriber: Subscriber, place: int, change: Change, event: IndexedEvent
-    ) -> Notes:
-        plan, context = self._begin(subscriber, [place])
-        rows = yield from match_event(plan, event, context)
-        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
+    def _solutions(
+        self, planned: PlannedSubscription, place: int, change: Change, new: IndexedEvent | None
+    ) -> Matching:
+        plan, inputs = self._begin(planned, [place])
+        if new:
+            rows = yield from match_event(plan, new, inputs)
+        else:
+            graph, added, removed = change.graph, change.added, change.removed
+            rows = yield from match_extension(plan, graph, added, removed, inputs)
+        return (yield from self._notify(planned, place, change, rows)) if rows else {}
 
-    def _extension(self, subscriber: Subscriber, place: int, change: Change) -> Notes:
-        plan, context = self._begin(subscriber, [place])
-        rows = yield from match_extension(plan, change.graph, change.added, change.removed, context)
-        return (yield from self._notify(subscriber, place, change, rows)) if rows else {}
-
-    def _forwarded(self, subscriber: Subscriber, place: int, new: IndexedEvent | None) -> Notes:
-        if forwarding.is_local(self._stretch.source):
+    def _forwarded(
+        self, planned: PlannedSubscription, place: int, new: IndexedEvent | None
+    ) -> Matching:
+        if forwarding.is_local(self._slice.source):
             return {}
-        _, context = self._begin(subscriber, [place])
-        published, note = self._published[place], self.note(place)
-        selected = yield from forwarding.select(subscriber, published, note, new, context)
+        _, inputs = self._begin(planned, [place])
+        published, header = self._published[place], self.notification(place)
+        selected = yield from forwarding.select(planned, published, header, new, inputs)
         return {place: selected} if selected else {}
 
-    def of_run(self, subscriber: Subscriber, places: list[int]) -> Notes:
-        plan, context = self._begin(subscriber, places)
-        changes, notes = [self._published[place].change for place in places], dict[int, Found]()
-        found = yield from match_appends(
-            plan, changes[0].graph, [c.added for c in changes], context
-        )
+    def of_run(self, planned: PlannedSubscription, places: list[int]) -> Matching:
+        """Matches consecutive additions to one graph in a single evaluation."""
+        plan, inputs = self._begin(planned, places)
+        changes = [self._published[place].change for place in places]
+        found = yield from match_appends(plan, changes[0].graph, [c.added for c in changes], inputs)
+        outcomes: dict[int, Outcome] = {}
         for place, change, rows in zip(places, changes, found, strict=True):
-            notes |= (yield from self._notify(subscriber, place, change, rows)) if rows else {}
-        return notes
+            outcomes |= (yield from self._notify(planned, place, change, rows)) if rows else {}
+        return outcomes
 
     def _projections(
-        self, subscriber: Subscriber, plan: TimedPlan, place: int, change: Change
-    ) -> Notes:
+        self, planned: PlannedSubscription, plan: TimedPlan, place: int, change: Change
+    ) -> Matching:
         published = self._published[place]
         time_ms = published.time_ms
-        subscriber.earn(1, change.size)
-        projections = yield from inferred_projections(plan, change, self._context_at(time_ms))
-        notes = [encode(self.note(place, projection)) for projection in projections]
+        planned.earn(1, change.size)
+        projections = yield from inferred_projections(plan, change, self._inputs_at(time_ms))
+        encoded = [encode(self.notification(place, projection)) for projection in projections]
         stamp: tuple[int, int | None] = time_ms, time_ms
         if plan.timing.time_property:
             stamp = time_ms, (yield from inferred_time_of(plan, change, plan.timing.time_property))
-            if not notes and stamp[1] is not None:
-                notes = [b""]
-        return (
-            {place: [OutgoingNotification(published.sequence, n, stamp=stamp) for n in notes]}
-            if notes
-            else {}
-        )
+            if not encoded and stamp[1] is not None:
+                encoded = [b""]  # of no use to the query, but it moves its source's time on
+        held = [OutgoingNotification(published.sequence, each, stamp=stamp) for each in encoded]
+        return {place: held} if held else {}
 
-    def _changes(self, plan: LivePlan, place: int) -> Notes:
+    def _changes(self, plan: LivePlan, place: int) -> Matching:
         """The changed quads that a live query could use. No rows stand for too many to list."""
         yield from ()
         change = self._published[place].change
         if change.size > _MOST_LISTED_CHANGES:
-            return {place: self.note(place)}
+            return {place: self.notification(place)}
         quads = QuadSet((*triple, change.graph) for triple in (*change.added, *change.removed))
         usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
-        return {place: self.note(place, list(dict.fromkeys(usable)))}
+        return {place: self.notification(place, list(dict.fromkeys(usable)))}
 
-    def _notify(self, subscriber: Subscriber, place: int, change: Change, rows: list[Row]) -> Notes:
-        if subscriber.template and not (rows := subscriber.template.productive(rows)):
+    def _notify(
+        self, planned: PlannedSubscription, place: int, change: Change, rows: list[Row]
+    ) -> Matching:
+        """Makes a notification of the solutions, as the subscription's mode asks."""
+        if planned.template and not (rows := planned.template.productive(rows)):
             return {}
-        note = self.note(place, None if subscriber.mode == "signal" else rows)
-        if subscriber.mode == "event":
+        stored = self.notification(place, None if planned.mode == "signal" else rows)
+        if planned.mode == "event":
             quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
             if change.version > 1:
                 quads = (yield Scan([(None, None, None, change.graph)], view="after")).quads
-            note = replace(note, event=nquads(quads))
-        if subscriber.wants_evidence:
-            evidence = yield from self._stretch.proofs.evidence(subscriber, note.sequence, change)
-            note = replace(note, evidence=evidence)
-        return {place: note}
+            stored = replace(stored, event=nquads(quads))
+        if planned.wants_evidence:
+            evidence = yield from self._slice.proofs.evidence(planned, stored.sequence, change)
+            stored = replace(stored, evidence=evidence)
+        return {place: stored}
 
-    def note(self, place: int, rows: list[Row] | None = None) -> StoredNotification:
-        published, source = self._published[place], self._stretch.source
+    def notification(self, place: int, rows: list[Row] | None = None) -> StoredNotification:
+        """A notification that says which change it is about, and holds at most the rows."""
+        published, source = self._published[place], self._slice.source
         where = source, published.sequence, published.time_ms, published.change.graph
         return StoredNotification(*where, rows, lineage=published.lineage, origin=published.origin)
 
-    def letters(self, found: dict[int, Found]) -> list[OutgoingNotification]:
-        letters: list[OutgoingNotification] = []
+    def outgoing(self, outcomes: dict[int, Outcome]) -> list[OutgoingNotification]:
+        """One subscription's outcomes, encoded and in order. Too much for one becomes an error."""
+        result: list[OutgoingNotification] = []
         limit = self._limits.publication_bytes
-        for sequence, group in groupby(sorted(found), lambda p: self._published[p].sequence):
+        for _, group in groupby(sorted(outcomes), lambda p: self._published[p].sequence):
             places = list(group)
-            sealed = _sealed([found[place] for place in places])
-            if sum(len(letter.encoded) for letter in sealed) > limit:
+            new = _encoded([outcomes[place] for place in places])
+            if sum(len(each.encoded) for each in new) > limit:
                 error = f"its notifications are past the publication_bytes limit of {limit}"
-                sealed = [
-                    OutgoingNotification(
-                        sequence, encode(replace(self.note(places[0]), error=error))
-                    )
-                ]
-            if letters and _is_overtaken(letters[-1], sealed[0]):
-                letters.pop()
-            letters += sealed
-        return letters
+                new = _encoded([replace(self.notification(places[0]), error=error)])
+            if result and _is_overtaken(result[-1], new[0]):
+                result.pop()
+            result += new
+        return result
 
 
-def _sealed(publication: list[Found]) -> list[OutgoingNotification]:
-    letters: list[OutgoingNotification] = []
+def _encoded(publication: list[Outcome]) -> list[OutgoingNotification]:
+    result: list[OutgoingNotification] = []
     if selected := [each for each in publication if isinstance(each, forwarding.Selected)]:
-        publication = [*forwarding.notes_of(selected), *publication]
-    for found in publication:
-        if isinstance(found, StoredNotification):
-            letters.append(OutgoingNotification(found.sequence, encode(found), found.final))
-        elif isinstance(found, list):
-            letters += found
-    return letters
+        publication = [*forwarding.notifications_of(selected), *publication]
+    for outcome in publication:
+        if isinstance(outcome, StoredNotification):
+            result.append(OutgoingNotification(outcome.sequence, encode(outcome), outcome.final))
+        elif isinstance(outcome, list):
+            result += outcome
+    return result
 
 
 def _is_overtaken(earlier: OutgoingNotification, later: OutgoingNotification) -> bool:
-    """Whether a letter that only tells the time has nothing to add to the next."""
+    """Whether `earlier` only tells its source's time, and `later` tells as much."""
     if earlier.encoded or not earlier.stamp or not later.stamp or later.stamp[1] is None:
         return False
     return (earlier.stamp[1] or 0) <= later.stamp[1]

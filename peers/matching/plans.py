@@ -1,7 +1,8 @@
-"""The subscriptions that a stream's owner has met: their plans, and what they may still spend.
+"""A stored subscription made ready for matching: its plan, its fragments and its budget of work.
 
-Work is counted in the engine's pauses, each a few milliseconds of it, and not by the clock: a peer
-that is merely starved of CPU must not blame a subscription.
+The budget keeps one costly subscription from holding up a stream, and with it all the others. Work
+is counted in the engine's pauses, each a few milliseconds of it, and not by the clock: a peer that
+is merely starved of CPU must not blame a subscription.
 """
 
 from functools import lru_cache
@@ -32,15 +33,16 @@ Plan = SubscriptionPlan | TimedPlan | LivePlan
 
 _MOST_FRAGMENTS = 2000
 _MOST_MATCHING = 10_000
-_CREDIT_S = 0.004
+_STEP_S = 0.004
 _LONG_STEP_S = 0.03
-_FULL_CREDIT = 250
-_QUADS_PER_CREDIT = 50
+_FULL_BUDGET = 250
+_QUADS_PER_STEP = 50
 _MOST_FAILURES = 3
 _FORGIVEN_AFTER_EVENTS = 1000
 
 
 def plan_of(subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE) -> Plan:
+    """Plans a subscription, or raises `InputError`. Call `plan_ahead` first, in case it is long."""
     plan = _long_plan if len(subscription.query) > LONG_QUERY else _plan
     return plan(subscription.query, subscription.mode == "changes", subscription.options, limits)
 
@@ -55,6 +57,7 @@ _long_plan = lru_cache(maxsize=8)(_plan)
 
 
 def template_for(subscription: StoredSubscription) -> ConstructTemplate | None:
+    """The template of a CONSTRUCT. None for any other query."""
     plan = plan_of(subscription) if may_construct(subscription.query) else None
     if plan is None or isinstance(plan, LivePlan):
         return None
@@ -62,6 +65,7 @@ def template_for(subscription: StoredSubscription) -> ConstructTemplate | None:
 
 
 async def plan_ahead(subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE) -> None:
+    """Plans a long query on a thread, so that `plan_of` finds it cached."""
     if len(subscription.query) > LONG_QUERY:
         await trio.to_thread.run_sync(plan_of, subscription, limits)
         await trio.to_thread.run_sync(template_for, subscription)
@@ -70,6 +74,7 @@ async def plan_ahead(subscription: StoredSubscription, limits: Limits = ACCEPTED
 async def fragments_of(
     subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE
 ) -> Fragments:
+    """What to install for a subscription. Too many patterns become one that matches all."""
     await plan_ahead(subscription, limits)
     plan = plan_of(subscription, limits)
     if not isinstance(plan, SubscriptionPlan):
@@ -90,19 +95,22 @@ async def fragments_of(
     return replace(fragments, patterns=[(ANY_QUAD, True)]) if is_too_many else fragments
 
 
-class Subscriber:
+class PlannedSubscription:
+    """What a stream's leader keeps of a subscription between events. None of it is logged."""
+
     def __init__(self, subscription: StoredSubscription) -> None:
         self.id = subscription.id
         self.mode = subscription.mode
         self.wants_evidence = subscription.options.signed
         self.query = subscription.query
         self.takes_all = subscription.query == EVERY_EVENT
+        """For a bridge, whether it needs no matching."""
         self.matching_at: dict[Term, int] = {}
         """For a bridge, some graphs and a version at which each is known to match."""
         self.depends_on_more: bool | None = None
         """For a bridge, once it is known: see `forwarding.depends_on_more`."""
         self.graph_prefixes = subscription.graph_prefixes
-        self.credit = _FULL_CREDIT
+        self.budget = _FULL_BUDGET
         self.last_error = ""
         self._failures = 0
         self._events_since_failure = 0
@@ -118,30 +126,32 @@ class Subscriber:
 
     @property
     def takes_runs(self) -> bool:
+        """Whether consecutive additions to one graph can be matched in one evaluation."""
         plan = None if self.mapping else self.plan
         needs_quads = self.mode in ("event", "forward")
         return isinstance(plan, SubscriptionPlan) and plan.is_plain_join and not needs_quads
 
-    def note_matching(self, graph: Term, version: int) -> None:
+    def remember_match(self, graph: Term, version: int) -> None:
         if len(self.matching_at) >= _MOST_MATCHING:
             self.matching_at.clear()
         self.matching_at[graph] = version
 
     def earn(self, events: int, quads: int) -> None:
-        """Each event adds credit, which bounds both its steady cost and its worst burst."""
-        self.credit = min(self.credit, _FULL_CREDIT) + events + quads // _QUADS_PER_CREDIT
+        """Adds to the budget, whose cap bounds the worst burst as this bounds the steady cost."""
+        self.budget = min(self.budget, _FULL_BUDGET) + events + quads // _QUADS_PER_STEP
         self._events_since_failure += events
 
     def spend(self, cpu_s: float) -> None:
-        """For one step. A long one, as a slow regular expression makes, costs what it took."""
-        self.credit -= round(cpu_s / _CREDIT_S) if cpu_s > _LONG_STEP_S else 1
-        if self.credit < 0:
+        """Pays for one step. A long one, as of a slow regular expression, costs what it took."""
+        self.budget -= round(cpu_s / _STEP_S) if cpu_s > _LONG_STEP_S else 1
+        if self.budget < 0:
             raise QueryError("matching ran past its budget of work")
 
     def fail(self, cause: str) -> None:
+        """Records that it failed on an event. A few failures close together end it."""
         if self._events_since_failure > _FORGIVEN_AFTER_EVENTS:
             self._failures = 0
         self._failures += 1
-        self._events_since_failure, self.credit, self.last_error = 0, _FULL_CREDIT, cause
+        self._events_since_failure, self.budget, self.last_error = 0, _FULL_BUDGET, cause
         if self._failures >= _MOST_FAILURES:
             self.plan, self.last_error = None, f"it failed on {_MOST_FAILURES} events: {cause}"

@@ -1,12 +1,12 @@
-"""Draws from signed batches the evidence that goes into a verifying subscriber's notifications.
+"""Builds the Merkle proofs by which a subscriber verifies that an event is from a signed batch.
 
-A batch's tree is grown only once such a subscriber has a match in it. Peers check no signature:
+A batch's tree is built only once such a subscriber has a match in it. Peers check no signature:
 they know no keys, and a subscriber would not take their word.
 """
 
 from bisect import bisect_left
 
-from eventcloud.peers.matching.plans import Subscriber
+from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.streams.tables.streams import LoggedBatch
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.pacing import SLICE_ITEMS, Slices
@@ -17,29 +17,33 @@ from eventcloud.wire.security.merkle import Tree, leaf_of
 
 
 class ProofBuilder:
+    """Makes proofs for the batches of one stream slice."""
+
     def __init__(self, batches: list[LoggedBatch]) -> None:
         self._batches = batches
         self._leaves: dict[tuple[int, Term], tuple[bytes, Tree, int]] = {}
         """By sequence and graph: the batch's seal, its tree, and the place in that."""
 
     def evidence(
-        self, subscriber: Subscriber, sequence: int, change: Change
+        self, planned: PlannedSubscription, sequence: int, change: Change
     ) -> Evaluation[Evidence | None]:
-        """For a change that is numbered with its graph's version. None if it was not signed."""
+        """The proof for one change, or None if its batch was not signed."""
         if (sequence, change.graph) not in self._leaves:
             batch = self._batches[bisect_left(self._batches, sequence, key=lambda b: b.last)]
             if not (seal := batch.seal):
                 return None
-            for _ in self._growing(subscriber, batch, seal):
+            for _ in self._growing(planned, batch, seal):
                 yield Pause()
         seal, tree, place = self._leaves[sequence, change.graph]
         return Evidence(
             seal, leaf_of(sequence, change), place, tree.path(place), change.version > 1
         )
 
-    def _growing(self, subscriber: Subscriber, batch: LoggedBatch, seal: bytes) -> Slices[None]:
+    def _growing(
+        self, planned: PlannedSubscription, batch: LoggedBatch, seal: bytes
+    ) -> Slices[None]:
         opened = yield from Batch.opening(batch.packed)
-        subscriber.earn(0, len(opened.triples) // 3)  # it pays for the whole batch, not its event
+        planned.earn(0, len(opened.triples) // 3)  # it pays for the whole batch, not its event
         changes = yield from opened.unpacking(by_place=True)
         tree = yield from Tree.growing(batch.first, changes)
         for place, change in enumerate(changes):

@@ -15,9 +15,12 @@ from eventcloud.wire.messages.publishing import AwaitProgress, SourceState
 _REMEMBERED_GRAPHS = 10_000
 
 _Span = tuple[Term, int, int]
+"""A graph, and a half-open range of its versions."""
 
 
 class VersionBarrier:
+    """Asks the graphs' headers who wrote those versions, and waits for those sources' streams."""
+
     def __init__(self, router: Router) -> None:
         self._router = router
         self._indexed_through: dict[Term, int] = {}
@@ -36,6 +39,7 @@ class VersionBarrier:
             self._indexed_through[graph] = max(versions[-1], self._indexed_through.get(graph, 0))
 
     async def wait_for_spans(self, spans: list[_Span], on_delay: OnDelay) -> None:
+        """Returns once these versions are indexed."""
         owed = await self._writers(spans, on_delay)
         await self._router.scatter(
             AtPoints.by_name(owed),
@@ -44,7 +48,10 @@ class VersionBarrier:
         )
 
     async def wait_for_delivery(self, spans: list[_Span]) -> None:
-        """Only for clients: streams that waited for each other's deliveries could deadlock."""
+        """Returns once these versions' notifications are in their mailboxes.
+
+        Only for clients: streams that waited for each other's deliveries could deadlock.
+        """
         owed, behind = await self._writers(spans, give_up), list[str]()
 
         def take(_: ZoneInfo, __: AtPoints[str], states: list[SourceState]) -> None:

@@ -1,4 +1,8 @@
-"""The subscription fragments that cross a zone, and which of them a batch of changes hits."""
+"""The subscription fragments that cross a zone, and which of them a batch of changes hits.
+
+They are stored in a table. The leader also keeps an inverted index of them in memory, which leads
+from a quad pattern to its posting list: the subscriptions that have that pattern.
+"""
 
 import zlib
 from collections import defaultdict
@@ -23,19 +27,20 @@ class PostingList:
     """The subscriptions that share one fragment."""
 
     def __init__(self) -> None:
-        self.watchers: dict[str, Posting] = {}
+        self.postings: dict[str, Posting] = {}
         self._packed = b""
 
     def changed(self) -> dict[str, Posting]:
+        """The postings, for a caller that is about to change them."""
         self._packed = b""
-        return self.watchers
+        return self.postings
 
     @property
     def packed(self) -> bytes:
-        """The same bytes each time, so that a stream's owner unpacks them only once."""
+        """The list as it travels. The same bytes each time, so a stream unpacks them only once."""
         if not self._packed:
-            encoded = encode(list(self.watchers.values()))
-            # Most audiences are small, and setting up a full-sized compressor would dwarf them.
+            encoded = encode(list(self.postings.values()))
+            # Most lists are small, and setting up a full-sized compressor would dwarf them.
             window_bits = min(15, max(9, len(encoded).bit_length() - 2))
             level = 1 if len(encoded) > _WORTH_COMPRESSING_BYTES else 0
             packer = zlib.compressobj(level, wbits=window_bits, memLevel=window_bits - 7)
@@ -53,20 +58,20 @@ class _PatternTable:
     def __bool__(self) -> bool:
         return bool(self._shapes)
 
-    def add(self, pattern: Pattern, watcher: Posting) -> None:
+    def add(self, pattern: Pattern, posting: Posting) -> None:
         shape, key_of = _shape_of(pattern)
         if shape not in self._shapes:
             self._shapes[shape] = {}
             self._by_graph.setdefault(pattern[3], []).append((key_of, self._shapes[shape]))
         by_key, key = self._shapes[shape], key_of(pattern)
-        audience = by_key.get(key) or by_key.setdefault(key, PostingList())
-        audience.changed()[watcher.subscription.id] = watcher
+        posting_list = by_key.get(key) or by_key.setdefault(key, PostingList())
+        posting_list.changed()[posting.subscription.id] = posting
 
     def remove(self, pattern: Pattern, subscription: str) -> None:
         shape, key_of = _shape_of(pattern)
         by_key, key = self._shapes[shape], key_of(pattern)
         del by_key[key].changed()[subscription]
-        if not by_key[key].watchers:
+        if not by_key[key].postings:
             del by_key[key]
         if not by_key:
             del self._shapes[shape]
@@ -77,7 +82,7 @@ class _PatternTable:
     def matching(
         self, graph: Term, triples: list[Triple], named: bool = False
     ) -> list[PostingList]:
-        """If `named`, only of the patterns that name the graph."""
+        """The lists of the patterns that the triples match; if `named`, that name the graph."""
         return [
             by_key[key]
             for scope in ((graph,) if named else (None, graph))
@@ -99,6 +104,8 @@ def _positions(*are_fixed: bool) -> tuple[tuple[int, ...], Callable[[Any], Any]]
 
 
 class FragmentIndex:
+    """Finds the fragments that a change hits, at a cost that does not grow with their number."""
+
     def __init__(self, installed: Iterable[Fragments] = ()) -> None:
         self._anchors = _PatternTable()
         self._all = _PatternTable()
@@ -107,20 +114,21 @@ class FragmentIndex:
             self.add(fragments)
 
     def add(self, fragments: Fragments) -> None:
-        watcher = Posting(fragments.subscription, fragments.guard)
+        posting = Posting(fragments.subscription, fragments.guard)
         for table, pattern in self._places(fragments):
-            table.add(pattern, watcher)
+            table.add(pattern, posting)
 
     def remove(self, fragments: Fragments) -> None:
         for table, pattern in self._places(fragments):
             table.remove(pattern, fragments.subscription.id)
 
     def hits(self, batch: Batch) -> list[Hit]:
+        """For each fragment that the batch hits, its posting list and the changes that hit it."""
         places: dict[PostingList, list[int]] = defaultdict(list)
         for place, change in enumerate(batch.changes() if self._all else ()):
-            for audience in self.hit_by(change):
-                places[audience].append(place)
-        return [Hit(audience.packed, changes) for audience, changes in places.items()]
+            for posting_list in self.hit_by(change):
+                places[posting_list].append(place)
+        return [Hit(posting_list.packed, changes) for posting_list, changes in places.items()]
 
     def hit_by(self, change: Change) -> list[PostingList]:
         # Every solution in a new event uses an anchor. One in an extension may have its anchor
@@ -142,7 +150,7 @@ class FragmentIndex:
 
 
 def index_of(tables: Tables) -> FragmentIndex:
-    """Built on first use, so only an owner ever pays for it."""
+    """The zone's index. It is built on first use, so only a leader ever pays for it."""
     if FragmentIndex not in tables.caches:
         tables.caches[FragmentIndex] = FragmentIndex(installed(tables))
     return cast(FragmentIndex, tables.caches[FragmentIndex])
@@ -167,10 +175,9 @@ def install(tables: Tables, command: Install) -> None:
 
 @command(Uninstall)
 def uninstall(tables: Tables, command: Uninstall) -> None:
+    row = "FROM fragments WHERE subscription = ?"
     for subscription in command.subscriptions:
-        record = scalar(
-            tables.db, "SELECT record FROM fragments WHERE subscription = ?", subscription
-        )
-        tables.db.execute("DELETE FROM fragments WHERE subscription = ?", [subscription])
+        record = scalar(tables.db, f"SELECT record {row}", subscription)
+        tables.db.execute(f"DELETE {row}", [subscription])
         if record and FragmentIndex in tables.caches:
             index_of(tables).remove(load(record, Fragments))

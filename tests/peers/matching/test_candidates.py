@@ -17,12 +17,14 @@ guards = st.none() | st.tuples(predicates, numbers | st.just(-inf), numbers | st
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(guards), st.lists(st.tuples(predicates, numbers)))
 def test_the_sorted_guards_admit_what_checking_each_would(some_guards, readings):
-    audience = PostingList()
+    posting_list = PostingList()
     for n, guard in enumerate(some_guards):
-        audience.changed()[str(n)] = Posting(StoredSubscription(str(n), "ASK {}", "signal"), guard)
+        posting_list.changed()[str(n)] = Posting(
+            StoredSubscription(str(n), "ASK {}", "signal"), guard
+        )
     event = [("<s>", p, literal(str(value), XSD + "integer")) for p, value in readings]
     admitted = CandidateFinder().admitting(
-        [audience.packed] * 2, [*event, ("<s>", "<p>", '"text"')]
+        [posting_list.packed] * 2, [*event, ("<s>", "<p>", '"text"')]
     )
     assert sorted(int(each.id) for each in admitted) == [
         n
@@ -41,7 +43,7 @@ def test_removed_fragments_leave_nothing_in_the_index():
     ]
     index = FragmentIndex(watching)
     index.remove(watching[0])
-    (audience,) = index.hit_by(Change("<g>", 1, [("<s>", "<p>", "<o>")], []))
-    assert list(audience.watchers) == ["1"]
+    (posting_list,) = index.hit_by(Change("<g>", 1, [("<s>", "<p>", "<o>")], []))
+    assert list(posting_list.postings) == ["1"]
     index.remove(watching[1])
     assert not any(table._shapes or table._by_graph for table in vars(index).values())

@@ -229,7 +229,7 @@ async def test_an_extension_passes_only_if_its_own_quads_give_the_match(world):
 async def test_hashing_a_wide_publication_is_not_taken_from_a_subscribers_budget(
     world, monkeypatch
 ):
-    monkeypatch.setattr(plans, "_FULL_CREDIT", 3)
+    monkeypatch.setattr(plans, "_FULL_BUDGET", 3)
     monkeypatch.setattr(merkle, "SLICE_ITEMS", 500)
     await world.start_cloud(1)
     async with world.session() as session:
