@@ -16,6 +16,7 @@ Prefixes: TypeAlias = tuple[str, ...]
 
 
 def prefixes_of(grant: Grant | None) -> Prefixes:
+    """The prefixes that the caller is limited to."""
     return tuple(grant.graph_prefixes) if grant else ()
 
 

@@ -19,6 +19,7 @@ _RESERVED_PREFIXES = f"{UNNAMED}webhooks", EXPIRY
 
 
 def holder_of(grant: Grant | None) -> str:
+    """The name of the token's holder, or "" for a caller without a token."""
     return grant.holder if grant else ""
 
 
@@ -30,6 +31,7 @@ def owns_source(grant: Grant | None, state: SourceState) -> bool:
 
 
 def check_source(state: SourceState | None, grant: Grant | None) -> None:
+    """Refuses a caller that does not own the source, if that exists."""
     if state and not owns_source(grant, state):
         raise AccessError(f"source {state.name!r} belongs to someone else")
 
@@ -62,6 +64,7 @@ def owns_mailbox(grant: Grant | None, state: MailboxState) -> bool:
 
 
 def check_mailbox(state: MailboxState | None, grant: Grant | None) -> None:
+    """Refuses a caller that may not use the mailbox, if that exists."""
     if state and not owns_mailbox(grant, state):
         cause = "reads graphs that this token may not" if is_holders(grant, state) else None
         name = subscription_name(state.subscription.id)

@@ -13,12 +13,8 @@ from eventcloud.errors import AccessError
 from eventcloud.peers.dispatch import RULES
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.probes import PROBE_NAME
-from eventcloud.wire.messages.publishing import (
-    StreamRequest,
-)
-from eventcloud.wire.messages.subscribing import (
-    MailboxRequest,
-)
+from eventcloud.wire.messages.publishing import StreamRequest
+from eventcloud.wire.messages.subscribing import MailboxRequest
 from eventcloud.wire.security.tokens import Grant, Right
 
 ANY_RIGHT: tuple[Right, ...] = "read", "write", "subscribe"

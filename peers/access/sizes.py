@@ -13,6 +13,7 @@ _LONGEST |= {"seal": 2048}
 
 
 def check_sizes(request: Request[Any]) -> None:
+    """Refuses a request in which any field of one of these names is too long."""
     for field, longest in _LONGEST.items():
         if len(getattr(request, field, None) or "") > longest:
             raise LimitError(f"the {field} is past its greatest length, {longest}")

@@ -123,7 +123,8 @@ class Leadership:
 
     async def serve(self, request: Request[Any]) -> object:
         """Answers a request, or raises `RedirectError` if the leadership ends first."""
-        assert not self._lifetime.cancel_called, "nothing would cancel this request"
+        if self._lifetime.cancel_called:  # an audit may still hold a leadership that has ended
+            raise RedirectError
         with trio.CancelScope() as scope:
             self._requests[scope] = None
             try:

@@ -52,6 +52,7 @@ _NO_MAGNITUDE = float("nan")
 
 
 def drop_chosen_if_unused(tables: Tables) -> None:
+    """Deletes the terms in the temporary table `chosen` that no quad or change uses."""
     tables.db.execute(f"""
         DELETE FROM terms WHERE id IN (
             SELECT id FROM chosen

@@ -45,6 +45,7 @@ def find(tables: Tables, request: FindVersion) -> int:
 
 
 def find_in_unwritten(request: FindVersion) -> int:
+    """The answer for a graph that was never written, which has only version 0."""
     if request.version:
         name = _name(request.graph)
         raise InputError(f"{name} has no version {request.version}: it was never written")
