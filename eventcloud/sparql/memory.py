@@ -6,18 +6,8 @@ from typing import Any, TypeVar
 from eventcloud.errors import QueryError
 from eventcloud.rdf.pacing import Slices, at_once, pausing, runs_of
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad
+from eventcloud.sparql import steps
 from eventcloud.sparql.engine.rows import Picker, picker
-from eventcloud.sparql.steps import (
-    Count,
-    Emit,
-    Evaluation,
-    Fetch,
-    GraphNames,
-    Page,
-    Row,
-    Scan,
-    Step,
-)
 
 _Result = TypeVar("_Result")
 
@@ -89,13 +79,13 @@ class MemorySource:
     def __init__(self, quads: Iterable[Quad] = ()) -> None:
         self.quads = QuadSet(quads)
 
-    def run(self, evaluation: Evaluation[_Result]) -> tuple[_Result, list[Row]]:
+    def run(self, evaluation: steps.Evaluation[_Result]) -> tuple[_Result, list[steps.Row]]:
         """Runs an evaluation to its end. Returns its result, and the rows that it emitted."""
-        rows: list[Row] = []
+        rows: list[steps.Row] = []
         try:
             step = next(evaluation)
             while True:
-                if isinstance(step, Emit):
+                if isinstance(step, steps.Emit):
                     rows += step.rows
                 try:
                     answer = self.answer(step)
@@ -106,14 +96,14 @@ class MemorySource:
         except StopIteration as finished:
             return finished.value, rows
 
-    def answer(self, step: Step) -> Any:
+    def answer(self, step: steps.Step) -> Any:
         match step:
-            case Scan():
-                return Page(self.quads.matching(step.patterns))
-            case Count():
+            case steps.Scan():
+                return steps.Page(self.quads.matching(step.patterns))
+            case steps.Count():
                 return [len(self.quads.matching([pattern])) for pattern in step.patterns]
-            case GraphNames():
+            case steps.GraphNames():
                 return list({quad[3]: None for quad in self.quads if quad[3] != DEFAULT_GRAPH})
-            case Fetch():
+            case steps.Fetch():
                 raise QueryError(f"outgoing requests are not allowed here, so not to {step.url}")
         return None

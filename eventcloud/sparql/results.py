@@ -11,18 +11,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from eventcloud.errors import UnsupportedError
+from eventcloud.rdf import terms
 from eventcloud.rdf.grammar import LANGUAGE_TAG, NOT_IN_XML
-from eventcloud.rdf.terms import (
-    XSD,
-    XSD_STRING,
-    Term,
-    blank,
-    iri,
-    is_blank,
-    is_iri,
-    literal,
-    split_literal,
-)
 from eventcloud.rdf.writing import xml_attribute, xml_text
 from eventcloud.sparql.steps import Row
 from eventcloud.sparql.syntax.iris import resolve
@@ -40,9 +30,9 @@ _CSV_SPECIAL_TO_SPREADSHEETS = re.compile(r'[",\r\n;\t]')  # some also split at 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 _SIGNED_NUMBER = re.compile(r"[+-](?:(?:[0-9]++\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|INF)")
 _BARE_NUMBER = re.compile(
-    rf'"([+-]?[0-9]+)"\^\^<{re.escape(XSD)}integer>'
-    rf'|"([+-]?[0-9]*\.[0-9]+)"\^\^<{re.escape(XSD)}decimal>'
-    rf'|"([+-]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)[eE][+-]?[0-9]+)"\^\^<{re.escape(XSD)}double>'
+    rf'"([+-]?[0-9]+)"\^\^<{re.escape(terms.XSD)}integer>'
+    rf'|"([+-]?[0-9]*\.[0-9]+)"\^\^<{re.escape(terms.XSD)}decimal>'
+    rf'|"([+-]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)[eE][+-]?[0-9]+)"\^\^<{re.escape(terms.XSD)}double>'
 )
 _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -75,7 +65,7 @@ def binding_json(variables: Sequence[str], row: Row) -> dict[str, dict[str, str]
     return {name: _term_json(term) for name, term in zip(variables, row, strict=True) if term}
 
 
-def read_json(document: bytes | str) -> tuple[list[str], list[dict[str, Term]]]:
+def read_json(document: bytes | str) -> tuple[list[str], list[dict[str, terms.Term]]]:
     """The variables and solutions of a SELECT's result. Raises `ValueError` if it is not one."""
     try:
         result = json.loads(document)
@@ -88,19 +78,19 @@ def read_json(document: bytes | str) -> tuple[list[str], list[dict[str, Term]]]:
         raise ValueError(f"the answer is not in the SPARQL JSON results format ({error})") from None
 
 
-def _read_term(term: dict[str, Any]) -> Term:
+def _read_term(term: dict[str, Any]) -> terms.Term:
     kind, value = term["type"], term["value"]
     if kind not in ("uri", "bnode", "literal", "typed-literal"):
         raise ValueError(f"terms of the type {kind!r} are not supported")
     value.encode()  # refuses what is not a string, and lone surrogates
     if kind == "uri":
-        return iri(_checked_iri(value))
+        return terms.iri(_checked_iri(value))
     if kind == "bnode":
-        return blank(value)
+        return terms.blank(value)
     language = term.get("xml:lang", "")
     if language != "" and not LANGUAGE_TAG.fullmatch(language):
         raise ValueError(f"{language!r} is not a language tag")
-    return literal(value, _checked_iri(term.get("datatype", XSD_STRING)), language)
+    return terms.literal(value, _checked_iri(term.get("datatype", terms.XSD_STRING)), language)
 
 
 def _checked_iri(text: str) -> str:
@@ -114,15 +104,15 @@ def _check_format(format: str) -> None:
         raise UnsupportedError(f"{format!r} is not a result format; use {', '.join(MEDIA_TYPES)}")
 
 
-def _term_json(term: Term) -> dict[str, str]:
-    if is_iri(term):
+def _term_json(term: terms.Term) -> dict[str, str]:
+    if terms.is_iri(term):
         return {"type": "uri", "value": term[1:-1]}
-    if is_blank(term):
+    if terms.is_blank(term):
         return {"type": "bnode", "value": term[2:]}
-    lexical, datatype, language = split_literal(term)
+    lexical, datatype, language = terms.split_literal(term)
     if language:
         return {"type": "literal", "value": lexical, "xml:lang": language}
-    if datatype == XSD_STRING:
+    if datatype == terms.XSD_STRING:
         return {"type": "literal", "value": lexical}
     return {"type": "literal", "value": lexical, "datatype": datatype}
 
@@ -167,10 +157,10 @@ def _write_csv(variables: Sequence[str], rows: Iterable[Row], exact: bool) -> It
         yield ",".join([_term_csv(term, exact) for term in row]) + "\r\n"
 
 
-def _term_csv(term: Term | None, exact: bool) -> str:
-    if term is None or is_blank(term):
+def _term_csv(term: terms.Term | None, exact: bool) -> str:
+    if term is None or terms.is_blank(term):
         return term or ""
-    text = term[1:-1] if is_iri(term) else split_literal(term)[0]
+    text = term[1:-1] if terms.is_iri(term) else terms.split_literal(term)[0]
     if not exact and _is_formula(text):
         text = f"'{text}"
     special = _CSV_SPECIAL if exact else _CSV_SPECIAL_TO_SPREADSHEETS
@@ -183,7 +173,7 @@ def _write_tsv(variables: Sequence[str], rows: Iterable[Row], exact: bool) -> It
         yield "\t".join([_term_tsv(term, exact) for term in row]) + "\n"
 
 
-def _term_tsv(term: Term | None, exact: bool) -> str:
+def _term_tsv(term: terms.Term | None, exact: bool) -> str:
     if term is None or term[0] != '"':
         return term or ""
     if number := _BARE_NUMBER.fullmatch(term):

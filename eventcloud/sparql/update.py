@@ -9,23 +9,12 @@ from typing import Any
 from eventcloud.errors import InputError, QueryError
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.engine.algebra import Bgp, descendants, is_path
+from eventcloud.sparql.engine import streams
+from eventcloud.sparql.engine.algebra import bgps_in, is_path
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.dataset import Dataset, QuadSource
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import (
-    BATCH,
-    PAUSE,
-    Batch,
-    Stream,
-    Task,
-    ask,
-    batches,
-    collect,
-    drive,
-    pipeline,
-)
 from eventcloud.sparql.engine.templates import template_stage
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import is_variable
@@ -46,7 +35,7 @@ def evaluate_update(
     update: tree.Update, inputs: QueryInputs
 ) -> Evaluation[tuple[list[Quad], list[Quad]]]:
     """The quads to add, all absent now, and the quads to remove, all present now."""
-    return drive(_Transaction(inputs).run(update))
+    return streams.drive(_Transaction(inputs).run(update))
 
 
 class _Overlay(QuadSource):
@@ -59,8 +48,8 @@ class _Overlay(QuadSource):
         self.removed: dict[Quad, None] = {}
         self._budget = budget
 
-    def page(self, scan: Scan) -> Task[Page]:
-        page: Page = yield from ask(scan)
+    def page(self, scan: Scan) -> streams.Task[Page]:
+        page: Page = yield from streams.ask(scan)
         if not self.added and not self.removed:
             return page
         quads = [q for q in page.quads if q not in self.removed and q not in self.added]
@@ -68,7 +57,7 @@ class _Overlay(QuadSource):
             quads += self.added.matching(scan.patterns)
         return Page(quads, page.cursor)
 
-    def graph_names(self) -> Task[list[Term]]:
+    def graph_names(self) -> streams.Task[list[Term]]:
         stored = yield from super().graph_names()
         names = dict.fromkeys([*stored, *(quad[3] for quad in self.added if quad[3])])
         doubtful = {quad[3] for quad in self.removed}
@@ -87,7 +76,7 @@ class _Transaction:
         self._overlay = _Overlay(self._budget)
         self._store = Dataset(self._overlay, (DEFAULT_GRAPH,), None)
 
-    def run(self, update: tree.Update) -> Task[tuple[list[Quad], list[Quad]]]:
+    def run(self, update: tree.Update) -> streams.Task[tuple[list[Quad], list[Quad]]]:
         for operation in update.operations:
             removed, added = yield from self._changes(operation)
             yield from self._apply(removed, added)
@@ -100,12 +89,12 @@ class _Transaction:
                 yield from self._check_spelling(operation)
         return added, removed
 
-    def _check_spelling(self, modify: tree.Modify) -> Task[None]:
+    def _check_spelling(self, modify: tree.Modify) -> streams.Task[None]:
         """An update takes terms as written. If only that made it do nothing, it says so."""
         patterns: list[Any] = [] if modify.where else list(map(with_either_spelling, modify.delete))
         if modify.where:
             selection = translate(tree.Select(modify.where, (), limit=1))
-            patterns = [p for e in descendants(selection) if isinstance(e, Bgp) for p in e.patterns]
+            patterns = [pattern for bgp in bgps_in(selection) for pattern in bgp.patterns]
         scope = self._scope(modify)
         for s, p, o, graph in (pattern for pattern in patterns if not is_path(pattern)):
             written, *others = pattern_spellings(constants_of((s, p, o)))
@@ -118,32 +107,34 @@ class _Transaction:
                     "Unlike a query, an update takes each spelling of schema.org as it is written"
                 )
 
-    def _apply(self, removed: Batch, added: Batch) -> Task[None]:
+    def _apply(self, removed: streams.Batch, added: streams.Batch) -> streams.Task[None]:
         overlay = self._overlay
         for quad in removed:
             overlay.added.discard(quad)
             overlay.removed[quad] = None
             if self._budget.spend(1):
-                yield PAUSE
+                yield streams.PAUSE
         for quad in added:
             overlay.removed.pop(quad, None)
             overlay.added.add(quad)
             if self._budget.spend(1):
-                yield PAUSE
+                yield streams.PAUSE
 
-    def _stored(self, quads: list[Pattern]) -> Task[set[Quad]]:
+    def _stored(self, quads: list[Pattern]) -> streams.Task[set[Quad]]:
         """Those of the quads that are really stored, whatever the overlay says."""
         stored: set[Quad] = set()
-        for start in range(0, len(quads), BATCH):
-            scan = Scan(quads[start : start + BATCH])
-            page: Page = yield from ask(scan)
+        for start in range(0, len(quads), streams.BATCH):
+            scan = Scan(quads[start : start + streams.BATCH])
+            page: Page = yield from streams.ask(scan)
             stored.update(page.quads)
             while page.cursor is not None:
-                page = yield from ask(Scan(scan.patterns, cursor=page.cursor))
+                page = yield from streams.ask(Scan(scan.patterns, cursor=page.cursor))
                 stored.update(page.quads)
         return stored
 
-    def _changes(self, operation: tree.Operation) -> Task[tuple[Batch, Batch]]:
+    def _changes(
+        self, operation: tree.Operation
+    ) -> streams.Task[tuple[streams.Batch, streams.Batch]]:
         """The quads that an operation removes, and those that it then adds."""
         match operation:
             case tree.Modify():
@@ -165,10 +156,10 @@ class _Transaction:
             case tree.Transfer():
                 return (yield from self._transfer(operation))
 
-    def _keep(self, stream: Stream) -> Task[Batch]:
-        return collect(stream, self._budget.hold)
+    def _keep(self, stream: streams.Stream) -> streams.Task[streams.Batch]:
+        return streams.collect(stream, self._budget.hold)
 
-    def _content(self, graph: Term) -> Task[Batch]:
+    def _content(self, graph: Term) -> streams.Task[streams.Batch]:
         return self._keep(self._store.read(graph, [ANY_QUAD], self._budget))
 
     def _scope(self, modify: tree.Modify) -> Scope:
@@ -178,23 +169,27 @@ class _Transaction:
             dataset = Dataset(self._overlay, (modify.with_graph or DEFAULT_GRAPH,), None)
         return Scope(self._inputs, self._budget, dataset)
 
-    def _modify(self, modify: tree.Modify) -> Task[tuple[Batch, Batch]]:
+    def _modify(self, modify: tree.Modify) -> streams.Task[tuple[streams.Batch, streams.Batch]]:
         scope = self._scope(modify)
         items = (item for quad in modify.delete + modify.insert for item in quad)
         variables = tuple(dict.fromkeys(filter(is_variable, items)))
         with self._budget.lease() as hold:
-            rows: Batch = [()]
+            rows: streams.Batch = [()]
             if modify.where:
                 selection = translate(tree.Select(modify.where, variables), exact=True)
-                rows = yield from collect(solve(selection, scope), hold)
+                rows = yield from streams.collect(solve(selection, scope), hold)
             results = []
             for template in (modify.delete, modify.insert):
                 stages = [template_stage(template, variables, scope)]
-                solutions = batches(rows if template else [], self._budget)
-                results.append((yield from self._keep(pipeline(stages, solutions, self._budget))))
+                solutions = streams.batches(rows if template else [], self._budget)
+                results.append(
+                    (yield from self._keep(streams.pipeline(stages, solutions, self._budget)))
+                )
         return results[0], results[1]
 
-    def _transfer(self, transfer: tree.Transfer) -> Task[tuple[Batch, Batch]]:
+    def _transfer(
+        self, transfer: tree.Transfer
+    ) -> streams.Task[tuple[streams.Batch, streams.Batch]]:
         if transfer.source == transfer.target:
             return [], []
         content = yield from self._content(transfer.source)
@@ -204,15 +199,15 @@ class _Transaction:
             raise QueryError(f"{transfer.verb}: the graph {transfer.source} does not exist")
         removed = [] if transfer.verb == "ADD" else (yield from self._content(transfer.target))
         copies = ((s, p, o, transfer.target) for s, p, o, _ in content)
-        added = yield from self._keep(batches(copies, self._budget))
+        added = yield from self._keep(streams.batches(copies, self._budget))
         return removed + content if transfer.verb == "MOVE" else removed, added
 
-    def _load(self, load: tree.LoadDocument) -> Task[Batch]:
+    def _load(self, load: tree.LoadDocument) -> streams.Task[streams.Batch]:
         from eventcloud.rdf.reading import Document  # it imports pyoxigraph, which is slow
 
         url = load.source[1:-1]
         try:
-            fetched = yield from ask(Fetch(url, _RDF_MEDIA_TYPES))
+            fetched = yield from streams.ask(Fetch(url, _RDF_MEDIA_TYPES))
         except QueryError:
             if load.silent:
                 return []
@@ -227,7 +222,7 @@ class _Transaction:
             )
             own = self._inputs.relabeller()
             quads = ((own(s), p, own(o), own(g) or load.graph) for s, p, o, g in document.quads())
-            return (yield from self._keep(batches(quads, self._budget)))
+            return (yield from self._keep(streams.batches(quads, self._budget)))
         except InputError:
             if load.silent:
                 return []

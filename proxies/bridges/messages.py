@@ -53,6 +53,10 @@ class BrokerMessage:
     stamp: int = 0
 
 
+Outgoing = tuple[Event, BrokerMessage]
+"""A message to send, with the event that it was made from."""
+
+
 class MessageReader:
     """Parses payloads, as RDF or as plain JSON with a JSON-LD context, into events."""
 
@@ -62,9 +66,7 @@ class MessageReader:
         self._format: str | None = options.get("format")
         self._base, self._contexts = options.get("base"), options.get("contexts")
         file = options.get("json_context")
-        self._json_lifter = (
-            JsonLifter(file, partial(self._parsed, "jsonld", None)) if file else None
-        )
+        self._lifter = JsonLifter(file, partial(self._parsed, "jsonld", None)) if file else None
         self._parsed(self._format, None, "")  # so that a bad option is not every message's fault
 
     def read(self, messages: list[BrokerMessage], received_from: str) -> list[Event | Unreadable]:
@@ -96,11 +98,9 @@ class MessageReader:
             # A bridge writes labels as they are, so its publication's graphs can share a node.
             parsed = self._parsed(format, _name_for(origin, "").hex, text, relabelled_by_name)
         elif (
-            self._json_lifter
-            and (not format or format_named(format) is Format.JSONLD)
-            and is_json(text)
+            self._lifter and (not format or format_named(format) is Format.JSONLD) and is_json(text)
         ):
-            parsed = self._json_lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
+            parsed = self._lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
         else:
             parsed = self._parsed(format, name.hex, text)
         quads, size = [], 0
@@ -140,9 +140,7 @@ class MessageWriter:
         self._topic_of = syntax.topic_namer(broker.topic)
         self._format = format_named(options.get("format") or "nquads")
 
-    def write(
-        self, events: list[Event]
-    ) -> tuple[list[tuple[Event, BrokerMessage]], list[Unreadable]]:
+    def write(self, events: list[Event]) -> tuple[list[Outgoing], list[Unreadable]]:
         """Returns the messages to send, with their events, and what cannot be written."""
         written, refused = [], []
         for event in (part for each in events for part in _by_graph(each)):

@@ -20,6 +20,7 @@ from eventcloud.proxies.bridges.messages import (
     BrokerMessage,
     MessageReader,
     MessageWriter,
+    Outgoing,
     undeliverable,
 )
 from eventcloud.proxies.bridges.mqtt_link import (
@@ -110,10 +111,10 @@ class _Outlet:
         self._broker, self._end, self._stack = broker, end, stack
         self._writer = MessageWriter(broker, MQTT, end.options)
         self._retains = bool(end.options.get("retain"))
-        self._unanswered: deque[tuple[Event, BrokerMessage]] = deque()
+        self._unanswered: deque[Outgoing] = deque()
         self._in_flight: deque[int] = deque()
         """The packet ids of those at the front of `_unanswered` that have been sent."""
-        self._to_send_singly = 0
+        self._singly = 0
         """How many at the front are sent one at a time, to find the one that the broker hung up on.
         """
         self._largest_taken = 0
@@ -145,16 +146,14 @@ class _Outlet:
                 if code is None or left_at_last_drop == len(self._unanswered):
                     raise
                 left_at_last_drop = len(self._unanswered) if is_alone else None
-                self._to_send_singly = max(self._to_send_singly, len(self._in_flight))
+                self._singly = max(self._singly, len(self._in_flight))
                 self._in_flight.clear()
                 await self.connect()
         return self._refused
 
     async def _send_first(self) -> None:
         """Keeps the window full, and waits for the first answer."""
-        window = (
-            1 if self._to_send_singly else min(self._link.window, _WINDOW, len(self._unanswered))
-        )
+        window = 1 if self._singly else min(self._link.window, _WINDOW, len(self._unanswered))
         while len(self._in_flight) < window:
             message = self._unanswered[len(self._in_flight)][1]
             is_largest = len(message.payload) > self._largest_taken
@@ -173,7 +172,7 @@ class _Outlet:
     def _settle_first(self, code: int) -> None:
         """Takes the first message off the queue, as delivered or as refused for good."""
         self._in_flight.popleft()
-        self._to_send_singly = max(0, self._to_send_singly - 1)
+        self._singly = max(0, self._singly - 1)
         event, message = self._unanswered.popleft()
         if code in NEVER_TAKEN:
             reason = f"the broker refused it: {NEVER_TAKEN[code]}"

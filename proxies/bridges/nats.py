@@ -24,6 +24,7 @@ from eventcloud.proxies.bridges.messages import (
     BrokerMessage,
     MessageReader,
     MessageWriter,
+    Outgoing,
     undeliverable,
 )
 from eventcloud.proxies.bridges.nats_consumer import Consumer, not_one_stream
@@ -139,9 +140,7 @@ class _Inlet:
             place = each.metadata.sequence
             self._deliveries += 1
             if place.consumer != self._deliveries:
-                raise self._broker.unreachable(
-                    "a delivery was lost, or went to a copy of the bridge"
-                )
+                raise self._broker.unreachable("a delivery was lost, or went to another bridge")
             self._given.append(each)
             if place.stream > self._through:
                 self._through = place.stream
@@ -190,14 +189,14 @@ class _Outlet:
         if not await self._link.streams_of(pattern):
             raise not_one_stream(self._broker, pattern, [])
 
-    async def _send(self, written: list[tuple[Event, BrokerMessage]]) -> list[Unreadable]:
+    async def _send(self, written: list[Outgoing]) -> list[Unreadable]:
         """One at a time for each source, or a message could be stored past one that failed."""
         refused: list[Unreadable] = []
-        by_source: dict[object, list[tuple[Event, BrokerMessage]]] = defaultdict(list)
+        by_source: dict[object, list[Outgoing]] = defaultdict(list)
         for event, message in written:
             by_source[event.origin.cloud, event.origin.source].append((event, message))
 
-        async def send_in_turn(messages: list[tuple[Event, BrokerMessage]]) -> None:
+        async def send_in_turn(messages: list[Outgoing]) -> None:
             for event, message in messages:
                 try:
                     await self._publish(event, message)

@@ -77,18 +77,12 @@ def _side(
         if any(is_iri(each) and each.count("*") > 1 for _, objects in when for each in objects):
             raise InputError("an IRI in `when` may have only one *")
         for predicate in listed(values.predicate):
-            rules.append(
-                UnitRule(
-                    term(predicate, "predicate"),
-                    when,
-                    units.named(_unit_name(declared, values.unit)),
-                )
-            )
+            unit = units.named(_unit_name(declared, values.unit))
+            rules.append(UnitRule(term(predicate, "predicate"), when, unit))
             if values.function:
                 functions[id(rules[-1])] = partial(_call, values.function)
-    return CompiledContext(
-        rules, _by_quantity(declared, units), _zone(declared.timezone)
-    ), functions
+    compiled = CompiledContext(rules, _by_quantity(declared, units), _zone(declared.timezone))
+    return compiled, functions
 
 
 def _by_quantity(declared: Declaration, units: Units) -> dict[str, Unit]:

@@ -89,13 +89,11 @@ class Gateway:
     def _free_slot(self, token: str) -> int:
         """The first of a token's sessions for stores that has room for another request."""
         for slot in range(1, _STORE_SESSIONS + 1):  # slot 0 is for all but stores
-            if (token, slot) not in self._open or self._open[
-                token, slot
-            ].users < _USERS_PER_SESSION:
+            pooled = self._open.get((token, slot))
+            if pooled is None or pooled.users < _USERS_PER_SESSION:
                 return slot
-        raise Refusal(
-            503, f"{_STORE_SESSIONS * _USERS_PER_SESSION} queries and writes are under way already"
-        )
+        most = _STORE_SESSIONS * _USERS_PER_SESSION
+        raise Refusal(503, f"{most} queries and writes are under way already")
 
     def _token(self, connection: HTTPConnection | None, token: str | None) -> str:
         if self.config.keys is None:

@@ -69,9 +69,8 @@ class Columns:
         type.
         """
         kind, mark = type.removeprefix(XSD), self.options.decimal
-        if not (
-            interpret := cells.interpreter_for(kind or "double", mark, self.options.time_format)
-        ):
+        interpret = cells.interpreter_for(kind or "double", mark, self.options.time_format)
+        if not interpret:
             return partial(terms.literal, datatype=type)
         self._unread_values.append(values := _Column(cell_of, interpret))
         if not type:

@@ -13,19 +13,7 @@ from msgspec.structs import replace
 
 from eventcloud.rdf.terms import Pattern
 from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    AntiJoin,
-    Bgp,
-    Block,
-    Element,
-    Existence,
-    LeftJoin,
-    QuadPattern,
-    children,
-    is_path,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.bgp import BgpJoin
 from eventcloud.sparql.engine.rows import RowLayout, picker
 from eventcloud.sparql.engine.scope import Scope
@@ -41,31 +29,33 @@ def _everything() -> Keys:
     return {(): {(): None}}
 
 
-def head_of(block: Block) -> Bgp | None:
+def head_of(block: algebra.Block) -> algebra.Bgp | None:
     """The plain patterns that every solution of the block starts from, if it has any."""
     for element in block.elements:
-        if isinstance(element, LeftJoin | AntiJoin | Existence):
+        if isinstance(element, algebra.SEES_ABSENCE):
             break
-        if isinstance(element, Block) and (head := head_of(element)):
+        if isinstance(element, algebra.Block) and (head := head_of(element)):
             return head
-        if isinstance(element, Bgp) and (head := _plain_part(element)).patterns:
+        if isinstance(element, algebra.Bgp) and (head := _plain_part(element)).patterns:
             return head
     return None
 
 
-def split_leading_union(block: Block) -> list[Block]:
+def split_leading_union(block: algebra.Block) -> list[algebra.Block]:
     """Blocks whose solutions add up to this one's: one for each branch, so that each has a head."""
     first, *rest = block.elements or [None]
-    if not isinstance(first, Alternatives) or head_of(block):
+    if not isinstance(first, algebra.Alternatives) or head_of(block):
         return [block]
     branches = [part for branch in first.branches for part in split_leading_union(branch)]
     return [replace(block, elements=(branch, *rest)) for branch in branches]
 
 
-def _plain_part(bgp: Bgp) -> Bgp:
-    patterns = tuple(pattern for pattern in bgp.patterns if not is_path(pattern))
-    own = pattern_variables(*patterns)
-    return Bgp(patterns, tuple(f for f in bgp.filters if all(v in own for v in variables_of(f))))
+def _plain_part(bgp: algebra.Bgp) -> algebra.Bgp:
+    patterns = tuple(pattern for pattern in bgp.patterns if not algebra.is_path(pattern))
+    own = algebra.pattern_variables(*patterns)
+    return algebra.Bgp(
+        patterns, tuple(f for f in bgp.filters if all(v in own for v in variables_of(f)))
+    )
 
 
 class ChangedQuads:
@@ -75,7 +65,7 @@ class ChangedQuads:
         self._quads = quads
         self._scope = scope
 
-    def affected(self, block: Block) -> Task[Keys]:
+    def affected(self, block: algebra.Block) -> Task[Keys]:
         """The solutions of the block's head that the change can affect.
 
         For a block without a head, that is the one empty solution, which stands for all.
@@ -89,22 +79,29 @@ class ChangedQuads:
             _merge(solutions, (yield from completed(head, keys, self._scope)))
         if head or not keys:
             return solutions
-        is_only_a_union = len(block.elements) == 1 and isinstance(block.elements[0], Alternatives)
+        is_only_a_union = len(block.elements) == 1 and isinstance(
+            block.elements[0], algebra.Alternatives
+        )
         return keys if is_only_a_union else _everything()
 
-    def _keys(self, element: Element) -> Task[Keys]:
+    def _keys(self, element: algebra.Element) -> Task[Keys]:
         """Partial solutions; each changed solution of the element is compatible with one."""
         keys: Keys = {}
         match element:
-            case Bgp():
+            case algebra.Bgp():
                 for pattern in filter(lambda each: self._is_event(each[3]), element.patterns):
                     _merge(keys, self._seeds(pattern))
                 plain = _plain_part(element)
                 return (yield from completed(plain, keys, self._scope)) if plain.patterns else keys
-            case Block():
+            case algebra.Block():
                 return (yield from self.affected(element))
-            case Alternatives() | LeftJoin() | AntiJoin() | Existence():
-                for child in children(element):
+            case (
+                algebra.Alternatives()
+                | algebra.LeftJoin()
+                | algebra.AntiJoin()
+                | algebra.Existence()
+            ):
+                for child in algebra.children(element):
                     _merge(keys, (yield from self._keys(child)))
                 return keys
         return _everything() if self._touches(list(coverage(element, self._is_event))) else keys
@@ -115,11 +112,11 @@ class ChangedQuads:
     def _touches(self, patterns: list[Pattern]) -> bool:
         return any(self._quads.matching([pattern]) for pattern in patterns)
 
-    def _seeds(self, pattern: QuadPattern) -> Keys:
+    def _seeds(self, pattern: algebra.QuadPattern) -> Keys:
         covering = covering_patterns(pattern)
-        if is_path(pattern):
+        if algebra.is_path(pattern):
             return _everything() if self._touches(covering) else {}
-        variables = tuple(pattern_variables(pattern))
+        variables = tuple(algebra.pattern_variables(pattern))
         row_of = picker([pattern.index(variable) for variable in variables])
         # A variable that stands twice must stand for one term.
         as_bound = picker(
@@ -130,9 +127,9 @@ class ChangedQuads:
         return {variables: rows} if rows else {}
 
 
-def completed(bgp: Bgp, keys: Keys, scope: Scope) -> Task[Keys]:
+def completed(bgp: algebra.Bgp, keys: Keys, scope: Scope) -> Task[Keys]:
     """The solutions of the patterns that are compatible with one of the keys."""
-    own = pattern_variables(*bgp.patterns)
+    own = algebra.pattern_variables(*bgp.patterns)
     variables, budget = tuple(own), scope.budget
     solutions: dict[tuple[Any, ...], None] = {}
     for bound, rows in keys.items():

@@ -17,19 +17,11 @@ from msgspec.structs import replace
 from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.sparql.continuous.affected import Keys, completed
 from eventcloud.sparql.continuous.event_datasets import ChangedEvent
+from eventcloud.sparql.engine import streams
 from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection, pattern_variables
 from eventcloud.sparql.engine.filter_and_bind import filter_stages
 from eventcloud.sparql.engine.rows import RowLayout, picker
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import (
-    PAUSE,
-    Batch,
-    StepRequest,
-    Task,
-    batches,
-    collect,
-    pipeline,
-)
 from eventcloud.sparql.expressions.analysis import Variable, is_variable, variables_of
 from eventcloud.sparql.schema_org import pattern_spellings
 
@@ -48,10 +40,8 @@ class AppendMatcher:
         assert isinstance(join, Bgp)
         self._join = join
         own = [each for each in join.patterns if after.dataset.view(each[3]) != "now"]
-        self._own: list[QuadPattern] = [
-            each for pattern in own for each in pattern_spellings(pattern)
-        ]
         self._spellings = [pattern_spellings(pattern) for pattern in own]
+        self._own: list[QuadPattern] = [each for some in self._spellings for each in some]
         self._columns = selection.variables
         self._graph = graph
         self._stored = stored
@@ -61,7 +51,7 @@ class AppendMatcher:
         """By predicate, each with the place of the first version that has it."""
         self._is_new: dict[Quad, bool] = {}
 
-    def solutions(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
+    def solutions(self, additions: list[list[Triple]]) -> streams.Task[list[streams.Batch]]:
         """The new solutions of each version, given the triples that each added."""
         yield from self._gather(additions)
         keys = yield from self._keys()
@@ -80,9 +70,9 @@ class AppendMatcher:
                         added.append(quads)
                 uses.append((tuple(map(terms.get, self._columns)), added))
                 if self._after.budget.spend(len(self._own)):
-                    yield PAUSE
+                    yield streams.PAUSE
         yield from self._look_up(quad for _, added in uses for quads in added for quad in quads)
-        rows: list[Batch] = [[] for _ in additions]
+        rows: list[streams.Batch] = [[] for _ in additions]
         for row, added in uses:
             if places := [self._arrival(q) for q in added if all(map(self._is_new.get, q))]:
                 rows[max(places)].append(row)
@@ -93,11 +83,11 @@ class AppendMatcher:
         added = self._added
         return min(added[quad[1]][quad] for quad in spellings if quad in added[quad[1]])
 
-    def _gather(self, additions: list[list[Triple]]) -> Task[None]:
+    def _gather(self, additions: list[list[Triple]]) -> streams.Task[None]:
         added, graph, budget = self._added, self._graph, self._after.budget
         for place, triples in enumerate(additions):
-            for item in batches(triples, budget):
-                if isinstance(item, StepRequest):
+            for item in streams.batches(triples, budget):
+                if isinstance(item, streams.StepRequest):
                     yield item
                     continue
                 for s, p, o in item:
@@ -106,7 +96,7 @@ class AppendMatcher:
         for quads in added.values():
             self._stored.learn(list(quads))
 
-    def _keys(self) -> Task[Keys]:
+    def _keys(self) -> streams.Task[Keys]:
         """Keys such that every new solution is compatible with one.
 
         Those that bind less come first.
@@ -133,20 +123,24 @@ class AppendMatcher:
         key_of = picker([pattern.index(variable) for variable in variables])
         return dict(zip(map(key_of, quads), quads, strict=True))
 
-    def _passing(self, seeds: _Seeds, variables: tuple[Variable, ...]) -> Task[_Seeds]:
+    def _passing(self, seeds: _Seeds, variables: tuple[Variable, ...]) -> streams.Task[_Seeds]:
         decided = [f for f in self._join.filters if all(v in variables for v in variables_of(f))]
         if not decided or not seeds:
             return seeds
         layout, budget = RowLayout(variables), self._after.budget
         stages = [stage for each in decided for stage in filter_stages(each, layout, self._after)]
-        passing = yield from collect(pipeline(stages, batches(seeds, budget), budget), budget.hold)
+        passing = yield from streams.collect(
+            streams.pipeline(stages, streams.batches(seeds, budget), budget), budget.hold
+        )
         return {key: seeds[key] for key in passing}
 
-    def _look_up(self, quads: Iterable[Quad]) -> Task[None]:
+    def _look_up(self, quads: Iterable[Quad]) -> streams.Task[None]:
         """Finds out which of these quads are new, and were not stored before the first version."""
         unknown: list[Any] = [quad for quad in dict.fromkeys(quads) if quad not in self._is_new]
         budget = self._before.budget
-        present = yield from collect(self._before.dataset.read("", unknown, budget), budget.hold)
+        present = yield from streams.collect(
+            self._before.dataset.read("", unknown, budget), budget.hold
+        )
         self._is_new |= dict.fromkeys(unknown, True) | dict.fromkeys(present, False)
 
 

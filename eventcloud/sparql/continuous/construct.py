@@ -61,10 +61,8 @@ def template_of(text: str, columns: tuple[str, ...]) -> ConstructTemplate | None
 @lru_cache(maxsize=8)
 def _template_of(text: str, columns: tuple[str, ...]) -> ConstructTemplate | None:
     query = parse_query(text, name="subscription", limits=ACCEPTED_BEFORE)
-    is_construct = query.form == "construct"
-    return (
-        ConstructTemplate([quad[:3] for quad in query.template], columns) if is_construct else None
-    )
+    patterns = [quad[:3] for quad in query.template]
+    return ConstructTemplate(patterns, columns) if query.form == "construct" else None
 
 
 def scope_of(mailbox: str, offset: int) -> str:

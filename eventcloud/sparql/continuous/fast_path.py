@@ -48,18 +48,6 @@ class _Unsuitable(Exception):
 class FastPath:
     """A selection compiled to a fixed series of nested-loop joins over an event's `Pairs`."""
 
-    __slots__ = (
-        "_constants",
-        "_distinct",
-        "_limit",
-        "_needs_name",
-        "_optionals",
-        "_project",
-        "_steps",
-        "_test",
-        "either_spelling",
-    )
-
     def __init__(self, selection: Selection) -> None:
         first, *rest = selection.where.elements or [None]
         blocks = [part.block.elements for part in rest if isinstance(part, LeftJoin)]

@@ -89,9 +89,7 @@ def is_monotonic(selection: algebra.Selection, is_event: IsEvent) -> bool:
         looks_at_all = isinstance(part, algebra.Selection) and (part.grouping or part.is_sliced)
         if isinstance(part, algebra.Selection) and not part.grouping and not part.variables:
             looks_at_all = part.offset > 0  # as in ASK, which row is kept makes no difference
-        sees_absence = looks_at_all or isinstance(
-            part, algebra.LeftJoin | algebra.AntiJoin | algebra.Existence
-        )
+        sees_absence = looks_at_all or isinstance(part, algebra.SEES_ABSENCE)
         if sees_absence and any(map(is_event, graphs_read(part))):
             return False
     return True

@@ -105,16 +105,10 @@ def _plan(query: Query, name: str) -> LivePlan:
         usable = set() if selection.is_sliced else set(selection.where.certain)
         if selection.grouping:
             usable &= set(selection.grouping.keys)
-        triggers = [
-            trigger
-            for part in algebra.children(selection)
-            for trigger in _triggers(part, usable, name)
-        ]
+        triggers = [t for c in algebra.children(selection) for t in _triggers(c, usable, name)]
     if selection.is_sliced:
         return LivePlan(query.variables, False, selection, tuple(triggers))
-    columns = dict.fromkeys(
-        [*selection.variables, *(v for trigger in triggers for v in trigger.key)]
-    )
+    columns = dict.fromkeys([*selection.variables, *(v for each in triggers for v in each.key)])
     bag = replace(selection, variables=tuple(columns), distinct=False)
     return LivePlan(query.variables, selection.distinct, bag, tuple(triggers))
 
@@ -139,16 +133,13 @@ def _triggers(element: algebra.Element, usable: set[Variable], name: str) -> Ite
             bound: set[Variable] = set()
             for part in element.elements:
                 # What is absent counts too, and only for the variables that were bound by then.
-                sees_absence = isinstance(
-                    part, algebra.LeftJoin | algebra.AntiJoin | algebra.Existence
-                )
+                sees_absence = isinstance(part, algebra.SEES_ABSENCE)
                 yield from _triggers(part, usable & bound if sees_absence else usable, name)
                 if isinstance(part, algebra.Bgp):
                     bound.update(algebra.pattern_variables(*part.patterns))
                 elif isinstance(part, algebra.Block):
                     bound.update(part.certain)
         case _:
+            usable = set() if isinstance(element, algebra.Selection) else usable
             for child in algebra.children(element):
-                yield from _triggers(
-                    child, set() if isinstance(element, algebra.Selection) else usable, name
-                )
+                yield from _triggers(child, usable, name)

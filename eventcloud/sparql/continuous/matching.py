@@ -26,17 +26,9 @@ from eventcloud.sparql.continuous.vocabulary.inference import (
 )
 from eventcloud.sparql.continuous.vocabulary.links import read_links
 from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan
+from eventcloud.sparql.engine import streams
 from eventcloud.sparql.engine.dataset import QuadSource
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import (
-    PAUSE,
-    Batch,
-    StepRequest,
-    Task,
-    batches,
-    collect,
-    drive,
-)
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
@@ -103,7 +95,7 @@ def match_event(
     fast_path = None if event.has_long_terms else plan.fast_path
     if fast_path and (rows := (yield from fast_path.match(event.graph, event.pairs))) is not None:
         return rows
-    return (yield from drive(_Matching(plan, event.graph, inputs).new_event(event)))
+    return (yield from streams.drive(_Matching(plan, event.graph, inputs).new_event(event)))
 
 
 def match_extension(
@@ -126,7 +118,7 @@ def match_extension(
         added = [*added, *inferred_triples(added, plan.inferred_patterns, links), *doubtful]
         inner = match_extension(plan.inner, graph, added, [*removed, *doubtful], inputs)
         return (yield from with_inferred_scans(inner, links))
-    return (yield from drive(_Matching(plan, graph, inputs).extension(added, removed)))
+    return (yield from streams.drive(_Matching(plan, graph, inputs).extension(added, removed)))
 
 
 def match_appends(
@@ -139,7 +131,7 @@ def match_appends(
     """
     if plan.watched and graph not in plan.watched:
         return [[] for _ in additions]
-    return (yield from drive(_Matching(plan, graph, inputs).run(additions)))
+    return (yield from streams.drive(_Matching(plan, graph, inputs).run(additions)))
 
 
 def has_match(
@@ -148,7 +140,7 @@ def has_match(
     """Whether a stored graph has any solution, just before or just after a publication."""
     if plan.watched and graph not in plan.watched:
         return False
-    return bool((yield from drive(_Matching(plan, graph, inputs).first(view))))
+    return bool((yield from streams.drive(_Matching(plan, graph, inputs).first(view))))
 
 
 class _Stored(QuadSource):
@@ -164,21 +156,21 @@ class _Matching:
         self._inputs = inputs
         self._budget = Budget(inputs.limits)
 
-    def new_event(self, event: IndexedEvent) -> Task[Batch]:
+    def new_event(self, event: IndexedEvent) -> streams.Task[streams.Batch]:
         for _ in event.indexing():
-            yield PAUSE
+            yield streams.PAUSE
         source, selection = NewEvent(event.quads), self._plan.selection
         rows = yield from rows_of(selection, self._scope(source, "after"))
         if len(self._plan.watched) > 1:  # what the other graphs give alone is no news
             return subtract(rows, (yield from rows_of(selection, self._scope(source, "before"))))
         return rows
 
-    def first(self, view: Literal["before", "after"]) -> Task[Batch]:
+    def first(self, view: Literal["before", "after"]) -> streams.Task[streams.Batch]:
         selection = self._plan.selection
         first = selection if selection.limit == 0 else replace(selection, limit=1)
         return (yield from rows_of(first, self._scope(_Stored(), view)))
 
-    def extension(self, added: list[Triple], removed: list[Triple]) -> Task[Batch]:
+    def extension(self, added: list[Triple], removed: list[Triple]) -> streams.Task[streams.Batch]:
         claimed = (yield from self._relevant(added)), (yield from self._relevant(removed))
         source = yield from self._real_change(*claimed)
         if not source.new and (self._plan.monotonic or not source.gone):
@@ -187,22 +179,21 @@ class _Matching:
         selection = self._plan.selection
         return (yield from new_solutions(selection, source.new, source.gone, before, after))
 
-    def run(self, additions: list[list[Triple]]) -> Task[list[Batch]]:
+    def run(self, additions: list[list[Triple]]) -> streams.Task[list[streams.Batch]]:
         stored = ChangedEvent(QuadSet(), QuadSet(), self._budget)
         before, after = self._scope(QuadSource(), "before"), self._scope(stored, "after")
-        return AppendMatcher(self._plan.selection, self._graph, stored, before, after).solutions(
-            additions
-        )
+        matcher = AppendMatcher(self._plan.selection, self._graph, stored, before, after)
+        return matcher.solutions(additions)
 
     def _scope(self, source: QuadSource, version: Literal["before", "after"]) -> Scope:
         dataset = EventDataset(source, self._graph, bool(self._plan.watched), version)
         return Scope(self._inputs, self._budget, dataset)
 
-    def _relevant(self, triples: list[Triple]) -> Task[dict[Quad, None]]:
+    def _relevant(self, triples: list[Triple]) -> streams.Task[dict[Quad, None]]:
         """The triples that match one of the plan's fragments, as quads."""
         relevant: dict[Quad, None] = {}
-        for item in batches(triples, self._budget):
-            if isinstance(item, StepRequest):
+        for item in streams.batches(triples, self._budget):
+            if isinstance(item, streams.StepRequest):
                 yield item
                 continue
             quads = QuadSet((s, p, o, self._graph) for s, p, o in item)
@@ -212,7 +203,7 @@ class _Matching:
 
     def _real_change(
         self, added: dict[Quad, None], removed: dict[Quad, None]
-    ) -> Task[ChangedEvent]:
+    ) -> streams.Task[ChangedEvent]:
         """What really changed: a publication may add what was there, or remove what was not."""
         was = yield from self._present([*(added | removed)], "before")
         stays = yield from self._present([quad for quad in added if quad in removed], "after")
@@ -223,6 +214,8 @@ class _Matching:
         source.learn(list(present))
         return source
 
-    def _present(self, quads: list[Pattern], version: Literal["before", "after"]) -> Task[set[Any]]:
+    def _present(
+        self, quads: list[Pattern], version: Literal["before", "after"]
+    ) -> streams.Task[set[Any]]:
         stream = self._scope(QuadSource(), version).dataset.read("", quads, self._budget)
-        return set((yield from collect(stream, self._budget.hold)))
+        return set((yield from streams.collect(stream, self._budget.hold)))

@@ -77,9 +77,7 @@ def _never_seen(rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
 
 
 def _project(keys: Keys, variables: tuple[str, ...]) -> Batch:
-    return [
-        row for bound in keys for row in RowLayout(bound).projector(variables)(list(keys[bound]))
-    ]
+    return [row for key in keys for row in RowLayout(key).projector(variables)(list(keys[key]))]
 
 
 def _union(first: Keys, second: Keys, has_head: bool) -> Keys:

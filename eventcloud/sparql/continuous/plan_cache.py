@@ -21,16 +21,7 @@ from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.continuous.fast_path import fast_path_of
 from eventcloud.sparql.continuous.fragments import Fragment, guard_of
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    AntiJoin,
-    Bgp,
-    Block,
-    Existence,
-    Filter,
-    LeftJoin,
-    descendants,
-)
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.expressions.analysis import Expression, is_regex_call, parts, regex_fault
 from eventcloud.sparql.syntax.terms import TermParser
 from eventcloud.sparql.syntax.tree import Bind
@@ -120,16 +111,16 @@ def _shape_of(shape_text: str, limits: Limits) -> _Shape | None:
     except InputError:
         return None
     grouping = plan.selection.grouping
-    if grouping and any(isinstance(each, Bgp) for each in descendants(grouping.then)):
+    if grouping and any(algebra.bgps_in(grouping.then)):
         return None  # a constant could make one fragment of a pattern there and one in WHERE
     terms: list[Expression] = []
-    for element in descendants(plan.selection.where):
-        if isinstance(element, Bgp):
+    for element in algebra.descendants(plan.selection.where):
+        if isinstance(element, algebra.Bgp):
             terms += [end for s, _, o, _ in element.patterns for end in (s, o)]
             terms += [part for condition in element.filters for part in parts(condition)]
-        elif isinstance(element, Filter | Bind):
+        elif isinstance(element, algebra.Filter | Bind):
             terms += parts(element.expression)
-        elif not isinstance(element, Block | Alternatives | LeftJoin | AntiJoin | Existence):
+        elif not isinstance(element, (algebra.Block, algebra.Alternatives, *algebra.SEES_ABSENCE)):
             return None
     calls = list(filter(is_regex_call, terms))
     return _Shape(plan, frozenset(term for term in terms if isinstance(term, str)), calls)
@@ -150,16 +141,18 @@ def _filled_plan(plan: SubscriptionPlan, constants: Mapping[Any, Term]) -> Subsc
 def _filled(element: Any, constants: Mapping[Any, Term]) -> Any:
     """The element with the constants in place of the markers."""
     match element:
-        case Bgp():
+        case algebra.Bgp():
             patterns = [_ends(pattern, constants) for pattern in element.patterns]
             filters = [_expression(condition, constants) for condition in element.filters]
-            return Bgp(tuple(patterns), tuple(filters))
-        case Block():
+            return algebra.Bgp(tuple(patterns), tuple(filters))
+        case algebra.Block():
             elements = [_filled(each, constants) for each in element.elements]
             return replace(element, elements=tuple(elements))
-        case Alternatives():
-            return Alternatives(tuple([_filled(each, constants) for each in element.branches]))
-        case Filter() | Bind():
+        case algebra.Alternatives():
+            return algebra.Alternatives(
+                tuple([_filled(each, constants) for each in element.branches])
+            )
+        case algebra.Filter() | Bind():
             return replace(element, expression=_expression(element.expression, constants))
     return replace(element, block=_filled(element.block, constants))
 

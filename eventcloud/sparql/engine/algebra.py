@@ -121,6 +121,10 @@ Element: TypeAlias = (
 )
 
 
+SEES_ABSENCE = LeftJoin, AntiJoin, Existence
+"""The elements whose outcome can depend on a quad not being there."""
+
+
 def pattern_variables(*patterns: QuadPattern) -> dict[Variable, None]:
     return {
         item: None
@@ -152,6 +156,11 @@ def children(element: Element) -> tuple[Element, ...]:
         case Selection():
             return (element.where, element.grouping.then) if element.grouping else (element.where,)
     return ()
+
+
+def bgps_in(element: Element) -> Iterator[Bgp]:
+    """All the basic graph patterns in the element, at any depth."""
+    return (part for part in descendants(element) if isinstance(part, Bgp))
 
 
 def descendants(element: Element) -> Iterator[Element]:

@@ -9,7 +9,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.engine import algebra
+from eventcloud.sparql.engine import algebra, streams
 from eventcloud.sparql.engine.dataset import Range
 from eventcloud.sparql.engine.filter_and_bind import filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
@@ -18,18 +18,6 @@ from eventcloud.sparql.engine.lookup import COUNT_CAP, Lookup, constants_of
 from eventcloud.sparql.engine.paths import PathJoin
 from eventcloud.sparql.engine.rows import RowLayout, group_by, picker, split_by_bound
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import (
-    BATCH,
-    Batch,
-    Stage,
-    StepRequest,
-    Stream,
-    Task,
-    batches,
-    coalesce,
-    pipeline,
-    stage_of,
-)
 from eventcloud.sparql.expressions.analysis import (
     Expression,
     Variable,
@@ -67,13 +55,13 @@ class PatternJoin:
         self._new_terms = picker(new)
         for at in new:
             layout.add(names[at])
-        self._batch_size = min(BATCH, 1 + _MAX_BATCH_CELLS // (1 + layout.width))
+        self._batch_size = min(streams.BATCH, 1 + _MAX_BATCH_CELLS // (1 + layout.width))
 
-    def __call__(self, rows: Batch) -> Stream:
+    def __call__(self, rows: streams.Batch) -> streams.Stream:
         by_key = group_by(rows, self._key_of_row)
         key_of, new_terms = self.lookup.key_of, self._new_terms
         for quads in self.lookup.read(list(by_key)):
-            if isinstance(quads, StepRequest):
+            if isinstance(quads, streams.StepRequest):
                 yield quads
                 continue
             for first, again in self._repeats:
@@ -83,7 +71,7 @@ class PatternJoin:
                 continue
             pairs = zip(map(key_of, quads), map(new_terms, quads), strict=True)
             joined = (row + terms for key, terms in pairs for row in by_key[key])
-            yield from batches(joined, self._budget, self._batch_size)
+            yield from streams.batches(joined, self._budget, self._batch_size)
 
 
 class BgpJoin:
@@ -103,21 +91,21 @@ class BgpJoin:
         self._new = [variable for variable in own if variable not in layout.slots]
         for variable in self._new:
             layout.add(variable)
-        self._plans: dict[tuple[bool, ...], list[Stage]] = {}
+        self._plans: dict[tuple[bool, ...], list[streams.Stage]] = {}
 
-    def __call__(self, rows: Batch) -> Stream:
+    def __call__(self, rows: streams.Batch) -> streams.Stream:
         groups = split_by_bound(rows, list(self._input.slots.values()))
         stream = self._join(groups)
-        return stream if len(groups) == 1 else coalesce(stream, self._scope.gather_size)
+        return stream if len(groups) == 1 else streams.coalesce(stream, self._scope.gather_size)
 
-    def _join(self, groups: dict[tuple[bool, ...], Batch]) -> Stream:
+    def _join(self, groups: dict[tuple[bool, ...], streams.Batch]) -> streams.Stream:
         for mask, rows in groups.items():
             if mask not in self._plans:
                 bound = self._input.narrowed(compress(self._input.slots, mask))
                 self._plans[mask] = yield from self._plan(bound)
-            yield from pipeline(self._plans[mask], [rows], self._scope.budget)
+            yield from streams.pipeline(self._plans[mask], [rows], self._scope.budget)
 
-    def _plan(self, layout: RowLayout) -> Task[list[Stage]]:
+    def _plan(self, layout: RowLayout) -> streams.Task[list[streams.Stage]]:
         patterns = self._bgp.patterns
         scope = self._scope.under(self._bgp) if len(patterns) > 1 else self._scope
         stages = [] if layout.slots else self._pin(layout, scope)
@@ -158,7 +146,7 @@ class BgpJoin:
                 stages += filter_stages(condition, layout, scope.under(algebra.Filter(condition)))
         return stages + self._restore_layout(layout)
 
-    def _pin(self, layout: RowLayout, scope: Scope) -> list[Stage]:
+    def _pin(self, layout: RowLayout, scope: Scope) -> list[streams.Stage]:
         usable = algebra.pattern_variables(
             *(p for p in self._bgp.patterns if not algebra.is_path(p))
         )
@@ -171,12 +159,14 @@ class BgpJoin:
         scope.under(pin)
         layout.add(pin.variable)
         iris = pin.iris
-        return [lambda rows: batches(((*row, i) for row in rows for i in iris), scope.budget)]
+        return [
+            lambda rows: streams.batches(((*row, i) for row in rows for i in iris), scope.budget)
+        ]
 
     def _range(self, pattern: algebra.QuadPattern) -> Range:
         return self._ranges.get(pattern[2])
 
-    def _choose_order(self, layout: RowLayout) -> Task[tuple[list[int], list[int | None]]]:
+    def _choose_order(self, layout: RowLayout) -> streams.Task[tuple[list[int], list[int | None]]]:
         patterns, dataset = self._bgp.patterns, self._scope.dataset
         counts: list[int | None] = [None] * len(patterns)
         if len(patterns) == 1:
@@ -196,7 +186,7 @@ class BgpJoin:
                 counts[index] = answers[question]
         return join_order(patterns, layout.slots, self._filters_on, counts, dataset), counts
 
-    def _restore_layout(self, layout: RowLayout) -> list[Stage]:
+    def _restore_layout(self, layout: RowLayout) -> list[streams.Stage]:
         """A stage that puts the columns in the order that every plan of this join must give."""
         sources = [*range(self._input.width), *(layout.slots[name] for name in self._new)]
         for name, slot in self._input.slots.items():
@@ -204,4 +194,4 @@ class BgpJoin:
         if sources == list(range(layout.width)):
             return []
         pick = picker(sources)
-        return [stage_of(lambda rows: list(map(pick, rows)))]
+        return [streams.stage_of(lambda rows: list(map(pick, rows)))]

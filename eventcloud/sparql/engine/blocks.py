@@ -26,9 +26,7 @@ def block_of(elements: Sequence[algebra.Element], given: Iterable[Variable] = ()
     for element in elements:
         names = _mentioned(element)
         mentioned.update(dict.fromkeys(names))
-        if isinstance(
-            element, algebra.LeftJoin | algebra.AntiJoin | algebra.Existence | algebra.Filter | Bind
-        ):
+        if isinstance(element, (*algebra.SEES_ABSENCE, algebra.Filter, Bind)):
             read = variables_of(element.expression) if isinstance(element, Bind) else names
             private.update((name, None) for name in read if name not in certain)
         certain.update(dict.fromkeys(_certain(element, certain)))

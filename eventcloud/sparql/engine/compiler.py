@@ -9,26 +9,13 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.engine import algebra, modifiers
+from eventcloud.sparql.engine import algebra, modifiers, streams
 from eventcloud.sparql.engine.bgp import BgpJoin
 from eventcloud.sparql.engine.filter_and_bind import bind_stages, filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.engine.rows import RowLayout, picker, split_by_bound, unify
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import (
-    Batch,
-    Stage,
-    StepRequest,
-    Stream,
-    Task,
-    batches,
-    coalesce,
-    find_all,
-    pipeline,
-    stage_of,
-    transform,
-)
 from eventcloud.sparql.engine.table_join import TableJoin, call_service
 from eventcloud.sparql.expressions.analysis import SOLUTION, Variable, is_variable
 from eventcloud.sparql.expressions.values import FALSE, TRUE, as_term
@@ -49,29 +36,31 @@ def solve(
     selection: algebra.Selection,
     scope: Scope,
     given: Sequence[Variable] = (),
-    seeds: Batch | None = None,
-) -> Stream:
+    seeds: streams.Batch | None = None,
+) -> streams.Stream:
     """The selection's rows. Its pattern is joined with `seeds`, rows of the `given` variables."""
     seeds = [()] if seeds is None else seeds
     scope = scope.under(selection)._replace(page_size=_page_size(selection, scope))
     layout, budget, grouping = RowLayout(given), scope.budget, selection.grouping
-    stream = pipeline(compile_block(selection.where, layout, scope), batches(seeds, budget), budget)
+    stream = streams.pipeline(
+        compile_block(selection.where, layout, scope), streams.batches(seeds, budget), budget
+    )
     if grouping:
         stream = _count_or_aggregate(stream, selection, grouping, layout, scope)
         if given:  # the active graph, which an EXISTS in HAVING needs
-            stream = transform(stream, lambda rows: [seeds[0] + row for row in rows])
+            stream = streams.transform(stream, lambda rows: [seeds[0] + row for row in rows])
         layout = RowLayout(
             [*given, *grouping.keys, *(each.variable for each in grouping.aggregates)]
         )
-        stream = pipeline(compile_block(grouping.then, layout, scope), stream, budget)
+        stream = streams.pipeline(compile_block(grouping.then, layout, scope), stream, budget)
     if selection.order:
         columns = dict.fromkeys([*selection.variables, *(key for key, _ in selection.order)])
-        stream = transform(stream, layout.projector(columns))
+        stream = streams.transform(stream, layout.projector(columns))
         layout = RowLayout(columns)
         keys = [(layout.slots[key], descending) for key, descending in selection.order]
         keep = None if selection.distinct else _rows_needed(selection)
         stream = modifiers.order_by(stream, keys, keep, budget)
-    stream = transform(stream, layout.projector(selection.variables))
+    stream = streams.transform(stream, layout.projector(selection.variables))
     if selection.distinct:
         stream = modifiers.distinct(stream, budget)
     if selection.is_sliced:
@@ -103,12 +92,12 @@ def _only_pattern(block: algebra.Block) -> algebra.QuadPattern | None:
 
 
 def _count_or_aggregate(
-    stream: Stream,
+    stream: streams.Stream,
     selection: algebra.Selection,
     grouping: algebra.Grouping,
     layout: RowLayout,
     scope: Scope,
-) -> Stream:
+) -> streams.Stream:
     pattern = _only_pattern(selection.where)
     only_counts = all(
         each.function == "COUNT" and not each.distinct and each.argument in (None, *layout.slots)
@@ -123,24 +112,26 @@ def _count_or_aggregate(
     yield from modifiers.aggregate(stream, grouping, layout, scope.budget)
 
 
-def compile_block(block: algebra.Block, layout: RowLayout, scope: Scope) -> list[Stage]:
+def compile_block(block: algebra.Block, layout: RowLayout, scope: Scope) -> list[streams.Stage]:
     """Stages that join rows of this layout with the block. The layout gains the block's columns."""
     hidden = {
         name: layout.slots.pop(name)
         for name in block.private
         if name in layout.slots and name not in scope.fixed
     }
-    stages: list[Stage] = []
+    stages: list[streams.Stage] = []
     for element in block.elements:
         if not isinstance(element, Bind | algebra.Filter):
             layout.slots.pop(SOLUTION, None)  # the element may turn one solution into several
         stages += _compile_element(element, layout, scope)
     pairs = [(slot, layout.slots[name]) for name, slot in hidden.items() if name in layout.slots]
     layout.slots.update(hidden)
-    return [*stages, stage_of(lambda rows: unify(rows, pairs))] if pairs else stages
+    return [*stages, streams.stage_of(lambda rows: unify(rows, pairs))] if pairs else stages
 
 
-def _compile_element(element: algebra.Element, layout: RowLayout, scope: Scope) -> list[Stage]:
+def _compile_element(
+    element: algebra.Element, layout: RowLayout, scope: Scope
+) -> list[streams.Stage]:
     if isinstance(element, algebra.Bgp):
         return [BgpJoin(element, layout, scope)]
     if isinstance(element, algebra.Selection):
@@ -164,20 +155,22 @@ def _compile_element(element: algebra.Element, layout: RowLayout, scope: Scope) 
         case algebra.InGraph():
             return [in_graph_stage(element.graph, layout, scope)]
         case Values(variables, rows):
-            return [TableJoin(variables, lambda _: batches(rows, scope.budget), layout, scope)]
+            return [
+                TableJoin(variables, lambda _: streams.batches(rows, scope.budget), layout, scope)
+            ]
         case Service(endpoint=endpoint):
             service, constant = element, None if is_variable(endpoint) else endpoint
 
-            def call(value: Term | None) -> Stream:
+            def call(value: Term | None) -> streams.Stream:
                 return call_service(service, value or constant, scope)
 
             return [TableJoin(service.variables, call, layout, scope, endpoint)]
 
 
-def _subquery(selection: algebra.Selection, layout: RowLayout, scope: Scope) -> Stage:
+def _subquery(selection: algebra.Selection, layout: RowLayout, scope: Scope) -> streams.Stage:
     holder = scope.under("subquery")._replace(fixed=frozenset(), page_size=None)
 
-    def run(graph: Term | None) -> Stream:
+    def run(graph: Term | None) -> streams.Stream:
         if holder.trace:
             holder.trace.children.clear()  # its plan is the same in every graph
         if selection.graph:
@@ -187,7 +180,7 @@ def _subquery(selection: algebra.Selection, layout: RowLayout, scope: Scope) -> 
     return TableJoin(selection.variables, run, layout, scope, selection.graph)
 
 
-def _union(union: algebra.Alternatives, layout: RowLayout, scope: Scope) -> Stage:
+def _union(union: algebra.Alternatives, layout: RowLayout, scope: Scope) -> streams.Stage:
     width = layout.width
     branches = []
     for block in union.branches:
@@ -207,10 +200,10 @@ def _union(union: algebra.Alternatives, layout: RowLayout, scope: Scope) -> Stag
         for _, own in branches
     ]
 
-    def run(rows: Batch) -> Stream:
+    def run(rows: streams.Batch) -> streams.Stream:
         for (stages, _), pairs in zip(branches, moves, strict=True):
-            for item in pipeline(stages, [rows], scope.budget):
-                if isinstance(item, StepRequest):
+            for item in streams.pipeline(stages, [rows], scope.budget):
+                if isinstance(item, streams.StepRequest):
                     yield item
                     continue
                 sources = [*range(width), *[-1] * new_width]
@@ -220,42 +213,42 @@ def _union(union: algebra.Alternatives, layout: RowLayout, scope: Scope) -> Stag
                 scope.budget.charge(len(item) * (1 + len(sources) // 32))
                 yield [pick((*row, None)) for row in item]
 
-    return lambda rows: coalesce(run(rows), scope.gather_size)
+    return lambda rows: streams.coalesce(run(rows), scope.gather_size)
 
 
-def _left_join(optional: algebra.LeftJoin, layout: RowLayout, scope: Scope) -> Stage:
+def _left_join(optional: algebra.LeftJoin, layout: RowLayout, scope: Scope) -> streams.Stage:
     tag = layout.add()
     stages = compile_block(optional.block, layout, scope)
     padding = (None,) * (layout.width - tag)
 
-    def run(rows: Batch) -> Stream:
+    def run(rows: streams.Batch) -> streams.Stream:
         matched: set[int] = set()
         tagged = [(*row, index) for index, row in enumerate(rows)]
-        for item in pipeline(stages, [tagged], scope.budget):
-            if not isinstance(item, StepRequest):
+        for item in streams.pipeline(stages, [tagged], scope.budget):
+            if not isinstance(item, streams.StepRequest):
                 matched.update([row[tag] for row in item])
             yield item
         if len(matched) < len(rows):
             yield [row + padding for index, row in enumerate(rows) if index not in matched]
 
-    return lambda rows: coalesce(run(rows), scope.gather_size)
+    return lambda rows: streams.coalesce(run(rows), scope.gather_size)
 
 
 def _prober(
     variables: Sequence[Variable],
     layout: RowLayout,
     scope: Scope,
-    compile_for: Callable[[list[Variable]], list[Stage] | None],
-) -> Callable[[Batch], Task[list[bool]]]:
+    compile_for: Callable[[list[Variable]], list[streams.Stage] | None],
+) -> Callable[[streams.Batch], streams.Task[list[bool]]]:
     """Tells for each row whether a block has a solution, given those of `variables` that it binds.
 
     `compile_for` gives the stages for rows of just the bound ones, or None if there is no solution.
     """
     names = [name for name in dict.fromkeys(variables) if name in layout.slots]
     key_of = picker([layout.slots[name] for name in names])
-    plans: dict[tuple[bool, ...], list[Stage] | None] = {}
+    plans: dict[tuple[bool, ...], list[streams.Stage] | None] = {}
 
-    def probe(rows: Batch) -> Task[list[bool]]:
+    def probe(rows: streams.Batch) -> streams.Task[list[bool]]:
         keys = list(map(key_of, rows))
         found: set[tuple[Any, ...]] = set()
         for mask, some in split_by_bound(list(dict.fromkeys(keys)), range(len(names))).items():
@@ -263,34 +256,34 @@ def _prober(
                 plans[mask] = compile_for(list(compress(names, mask)))
             if (stages := plans[mask]) is not None:
                 seeds = {tuple(compress(key, mask)): key for key in some}
-                stream = pipeline(stages, [list(seeds)], scope.budget)
-                missing = yield from find_all(stream, seeds, picker(range(sum(mask))))
+                stream = streams.pipeline(stages, [list(seeds)], scope.budget)
+                missing = yield from streams.find_all(stream, seeds, picker(range(sum(mask))))
                 found.update(key for seed, key in seeds.items() if seed not in missing)
         return [key in found for key in keys]
 
     return probe
 
 
-def _existence(exists: algebra.Existence, layout: RowLayout, scope: Scope) -> Stage:
-    def compile_for(bound: list[Variable]) -> list[Stage]:
+def _existence(exists: algebra.Existence, layout: RowLayout, scope: Scope) -> streams.Stage:
+    def compile_for(bound: list[Variable]) -> list[streams.Stage]:
         inner = scope._replace(fixed=frozenset(bound), page_size=None)
         return compile_block(exists.block, RowLayout(bound), inner)
 
     probe = _prober(exists.block.mentioned, layout, scope, compile_for)
     layout.add(exists.variable)
 
-    def run(rows: Batch) -> Stream:
+    def run(rows: streams.Batch) -> streams.Stream:
         outcomes = yield from probe(rows)
         yield [(*row, TRUE if found else FALSE) for row, found in zip(rows, outcomes, strict=True)]
 
     return run
 
 
-def _difference(minus: algebra.AntiJoin, layout: RowLayout, scope: Scope) -> Stage:
+def _difference(minus: algebra.AntiJoin, layout: RowLayout, scope: Scope) -> streams.Stage:
     block, inner = minus.block, scope._replace(page_size=None)
     shared = {name for name in minus.shared if name not in scope.fixed}
 
-    def compile_for(bound: list[Variable]) -> list[Stage] | None:
+    def compile_for(bound: list[Variable]) -> list[streams.Stage] | None:
         common = [name for name in bound if name in shared]
         own = RowLayout(bound)
         if not common:
@@ -302,15 +295,15 @@ def _difference(minus: algebra.AntiJoin, layout: RowLayout, scope: Scope) -> Sta
         stages = compile_block(block, own, inner)
         pairs = [(slot, own.slots[name]) for name, slot in outer.items() if name in own.slots]
 
-        def overlapping(rows: Batch) -> Batch:
+        def overlapping(rows: streams.Batch) -> streams.Batch:
             return [row for row in unify(rows, pairs) if any(row[slot] for _, slot in pairs)]
 
-        return [*stages, stage_of(overlapping)]
+        return [*stages, streams.stage_of(overlapping)]
 
     fixed = [name for name in block.mentioned if name in scope.fixed]
     probe = _prober([*minus.shared, minus.graph, *fixed], layout, scope, compile_for)
 
-    def run(rows: Batch) -> Stream:
+    def run(rows: streams.Batch) -> streams.Stream:
         outcomes = yield from probe(rows)
         if kept := [row for row, found in zip(rows, outcomes, strict=True) if not found]:
             yield kept

@@ -7,27 +7,15 @@ from typing import Any
 from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import ENTRY_BYTES
+from eventcloud.sparql.engine import streams
 from eventcloud.sparql.engine.rows import RowLayout, group_by, picker, split_by_bound, unify
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import (
-    BATCH,
-    PAUSE,
-    Batch,
-    StepRequest,
-    Stream,
-    Task,
-    ask,
-    batches,
-    coalesce,
-    collect,
-    transform,
-)
 from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.results import MEDIA_TYPES, read_json
 from eventcloud.sparql.steps import Fetch
 from eventcloud.sparql.syntax.tree import Service
 
-_Index = dict[tuple[Any, ...], Batch]
+_Index = dict[tuple[Any, ...], streams.Batch]
 
 
 class TableJoin:
@@ -39,7 +27,7 @@ class TableJoin:
     def __init__(
         self,
         variables: Sequence[Variable],
-        solutions: Callable[[Term | None], Stream],
+        solutions: Callable[[Term | None], streams.Stream],
         layout: RowLayout,
         scope: Scope,
         parameter: Variable | None = None,
@@ -55,19 +43,19 @@ class TableJoin:
         ]
         for name in variables:
             layout.add(None if name in layout.slots else name)
-        self._tables: dict[Term | None, dict[tuple[bool, ...], Batch]] = {}
+        self._tables: dict[Term | None, dict[tuple[bool, ...], streams.Batch]] = {}
         self._indexes: dict[tuple[Any, ...], _Index] = {}
         self._was_streamed = False
 
-    def __call__(self, rows: Batch) -> Stream:
+    def __call__(self, rows: streams.Batch) -> streams.Stream:
         if len(rows) == 1 and not self._slots and not self._was_streamed:
             self._was_streamed = True  # a lone row most often comes once, and then needs no table
             [row] = rows
             stream = self._solutions(next(iter(self._parameter(row)), None))
-            return transform(stream, lambda found: [row + solution for solution in found])
-        return coalesce(self._join(rows), self._scope.gather_size)
+            return streams.transform(stream, lambda found: [row + solution for solution in found])
+        return streams.coalesce(self._join(rows), self._scope.gather_size)
 
-    def _join(self, all_rows: Batch) -> Stream:
+    def _join(self, all_rows: streams.Batch) -> streams.Stream:
         for key, rows in group_by(all_rows, self._parameter).items():
             value = key[0] if key else None
             if value not in self._tables:
@@ -79,36 +67,38 @@ class TableJoin:
                     key_of = picker(list(compress(self._slots, both)))
                     joined = (row + other for row in some for other in index.get(key_of(row), ()))
                     unfilled = [p for p, sure in zip(self._pairs, both, strict=True) if not sure]
-                    for item in batches(joined, self._scope.budget):
-                        yield item if isinstance(item, StepRequest) else unify(item, unfilled)
+                    for item in streams.batches(joined, self._scope.budget):
+                        yield (
+                            item if isinstance(item, streams.StepRequest) else unify(item, unfilled)
+                        )
                     if self._scope.budget.spend(len(some)):
-                        yield PAUSE
+                        yield streams.PAUSE
 
-    def _load(self, value: Term | None) -> Task[dict[tuple[bool, ...], Batch]]:
-        rows = yield from collect(self._solutions(value), self._scope.budget.hold)
+    def _load(self, value: Term | None) -> streams.Task[dict[tuple[bool, ...], streams.Batch]]:
+        rows = yield from streams.collect(self._solutions(value), self._scope.budget.hold)
         return split_by_bound(rows, self._columns)
 
     def _index(
         self, value: Term | None, mask: tuple[bool, ...], keyed: tuple[bool, ...]
-    ) -> Task[_Index]:
+    ) -> streams.Task[_Index]:
         if (value, mask, keyed) not in self._indexes:
             index = self._indexes[value, mask, keyed] = {}
             key_of = picker(list(compress(self._columns, keyed)))
             rows = self._tables[value][mask]
             self._scope.budget.hold(len(rows) * ENTRY_BYTES)
-            for start in range(0, len(rows), BATCH):
-                for row in rows[start : start + BATCH]:
+            for start in range(0, len(rows), streams.BATCH):
+                for row in rows[start : start + streams.BATCH]:
                     index.setdefault(key_of(row), []).append(row)
-                if self._scope.budget.spend(min(BATCH, len(rows))):
-                    yield PAUSE
+                if self._scope.budget.spend(min(streams.BATCH, len(rows))):
+                    yield streams.PAUSE
         return self._indexes[value, mask, keyed]
 
 
-def call_service(service: Service, endpoint: Term | None, scope: Scope) -> Stream:
+def call_service(service: Service, endpoint: Term | None, scope: Scope) -> streams.Stream:
     try:
         if endpoint is None or not is_iri(endpoint):
             raise QueryError(f"SERVICE {service.endpoint} is not bound to an IRI before its use")
-        fetched = yield from ask(Fetch(endpoint[1:-1], MEDIA_TYPES["json"], service.query))
+        fetched = yield from streams.ask(Fetch(endpoint[1:-1], MEDIA_TYPES["json"], service.query))
         try:
             _, solutions = read_json(fetched.body)
         except ValueError as error:
@@ -119,4 +109,4 @@ def call_service(service: Service, endpoint: Term | None, scope: Scope) -> Strea
         solutions = [{}]
     own, names = scope.inputs.relabeller(), [name[1:] for name in service.variables]
     rows = (tuple(own(row[name]) if name in row else None for name in names) for row in solutions)
-    yield from batches(rows, scope.budget)
+    yield from streams.batches(rows, scope.budget)

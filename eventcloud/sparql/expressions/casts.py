@@ -5,69 +5,58 @@ from decimal import ROUND_DOWN, Decimal
 from functools import partial
 
 from eventcloud.rdf.terms import XSD, Term, iri, is_iri, literal, split_literal
+from eventcloud.sparql.expressions import values
 from eventcloud.sparql.expressions.digits import LongDecimal, LongInteger
 from eventcloud.sparql.expressions.operators import effective_boolean, exact
 from eventcloud.sparql.expressions.times import DURATIONS, Duration, Moment
-from eventcloud.sparql.expressions.values import (
-    MOMENT_KINDS,
-    NUMBER_PARSERS,
-    ExpressionError,
-    Text,
-    Value,
-    as_term,
-    parse_lexical,
-    plain_digits,
-    scientific,
-    shortest_decimal,
-    to_double,
-    to_single,
-)
 
 
-def _to_string(value: Value) -> Text:
+def _to_string(value: values.Value) -> values.Text:
     match value:
         case str():
             if value[0] == "_":
-                raise ExpressionError
-            return Text(value[1:-1] if is_iri(value) else split_literal(value)[0])
-        case Text():
-            return Text(value.lexical)
+                raise values.ExpressionError
+            return values.Text(value[1:-1] if is_iri(value) else split_literal(value)[0])
+        case values.Text():
+            return values.Text(value.lexical)
         case Decimal():
-            return Text(plain_digits(value))
+            return values.Text(values.plain_digits(value))
         case float():
             if value == 0 or 1e-6 <= abs(value) < 1e6:
-                return Text(plain_digits(shortest_decimal(value)))
-            return Text(scientific(value))
-    return Text(split_literal(as_term(value))[0])
+                return values.Text(values.plain_digits(values.shortest_decimal(value)))
+            return values.Text(values.scientific(value))
+    return values.Text(split_literal(values.as_term(value))[0])
 
 
-def _cast(name: str, value: Value) -> Value:
+def _cast(name: str, value: values.Value) -> values.Value:
     match value:
-        case Text(lexical, ""):
+        case values.Text(lexical, ""):
             parsed = _parse(lexical.strip(" \t\r\n"), name)
             return _cast(name, parsed) if isinstance(parsed, Moment | Duration) else parsed
-        case int() | Decimal() | float() if XSD + name in NUMBER_PARSERS or name == "boolean":
+        case int() | Decimal() | float() if (
+            XSD + name in values.NUMBER_PARSERS or name == "boolean"
+        ):
             return _cast_number(name, value)
-        case Moment() if XSD + name in MOMENT_KINDS:
+        case Moment() if XSD + name in values.MOMENT_KINDS:
             return _cast_moment(name, value)
         case Duration() if name in DURATIONS:
             return _cast_duration(name, value)
-    raise ExpressionError
+    raise values.ExpressionError
 
 
-def _cast_moment(name: str, moment: Moment) -> Value:
-    kind = MOMENT_KINDS[XSD + name]
+def _cast_moment(name: str, moment: Moment) -> values.Value:
+    kind = values.MOMENT_KINDS[XSD + name]
     if moment.kind not in (kind, "dateTime") and (moment.kind != "date" or kind == "time"):
-        raise ExpressionError
+        raise values.ExpressionError
     moment = moment if kind == moment.kind else moment.as_kind(kind)
     if name == kind:
         return moment
     if not moment.zone:  # which is all that sets an xsd:dateTimeStamp apart
-        raise ExpressionError
+        raise values.ExpressionError
     return literal(moment.lexical(), XSD + name)
 
 
-def _cast_duration(name: str, duration: Duration) -> Value:
+def _cast_duration(name: str, duration: Duration) -> values.Value:
     if name == "dayTimeDuration":
         return Duration(duration.length_s)
     if name == "yearMonthDuration":
@@ -75,32 +64,32 @@ def _cast_duration(name: str, duration: Duration) -> Value:
     return literal(duration.lexical(), XSD + name)
 
 
-def _cast_number(name: str, number: int | Decimal | float) -> Value:
+def _cast_number(name: str, number: int | Decimal | float) -> values.Value:
     if name == "boolean":
         return effective_boolean(number)
     if name == "double":
-        return to_double(number)
+        return values.to_double(number)
     if name == "float":
-        return to_single(number)
+        return values.to_single(number)
     decimal = Decimal(exact(number))
     if name == "decimal":
         return LongDecimal(decimal) if isinstance(number, LongDecimal) else decimal
-    return _parse(plain_digits(decimal.to_integral_value(ROUND_DOWN)), name)
+    return _parse(values.plain_digits(decimal.to_integral_value(ROUND_DOWN)), name)
 
 
-def _parse(lexical: str, name: str) -> Value:
-    value = parse_lexical(lexical, XSD + name)
+def _parse(lexical: str, name: str) -> values.Value:
+    value = values.parse_lexical(lexical, XSD + name)
     if value is None:
-        raise ExpressionError
+        raise values.ExpressionError
     if isinstance(value, int | LongInteger) and name not in ("integer", "boolean"):
         return literal(str(value), XSD + name)  # a value would forget the derived datatype
     return value
 
 
-_TARGETS = [name.removeprefix(XSD) for name in (*NUMBER_PARSERS, *MOMENT_KINDS)]
+_TARGETS = [name.removeprefix(XSD) for name in (*values.NUMBER_PARSERS, *values.MOMENT_KINDS)]
 _TARGETS += ["boolean", *DURATIONS]
 
-CASTS: dict[Term, Callable[[Value], Value]] = {
+CASTS: dict[Term, Callable[[values.Value], values.Value]] = {
     iri(XSD + "string"): _to_string,
     **{iri(XSD + name): partial(_cast, name) for name in _TARGETS},
 }

@@ -14,19 +14,12 @@ from typing import NamedTuple, TypeAlias
 
 from eventcloud.rdf.grammar import BOOLEANS, INTEGER_RANGES
 from eventcloud.rdf.terms import XSD, XSD_STRING, Term, literal, split_literal
+from eventcloud.sparql.expressions import times
 from eventcloud.sparql.expressions.digits import (
     LongDecimal,
     LongInteger,
     exact_decimal,
     exact_integer,
-)
-from eventcloud.sparql.expressions.times import (
-    DURATIONS,
-    LAYOUTS,
-    Duration,
-    Moment,
-    parse_as,
-    parse_duration,
 )
 
 TRUE: Term = literal("true", XSD + "boolean")
@@ -51,11 +44,11 @@ class Text(NamedTuple):
 
 
 Number: TypeAlias = int | Decimal | float
-Value: TypeAlias = Term | bool | Number | Text | Moment | Duration
+Value: TypeAlias = Term | bool | Number | Text | times.Moment | times.Duration
 
 NUMBER_TYPES = frozenset({int, Decimal, Single, float, LongInteger, LongDecimal})
 
-MOMENT_KINDS = {XSD + kind: kind for kind in LAYOUTS} | {XSD + "dateTimeStamp": "dateTime"}
+MOMENT_KINDS = {XSD + kind: kind for kind in times.LAYOUTS} | {XSD + "dateTimeStamp": "dateTime"}
 """By datatype."""
 _STRING_TYPES = "normalizedString", "token", "language", "Name", "NCName", "NMTOKEN"
 
@@ -95,8 +88,8 @@ NUMBER_PARSERS: dict[str, Callable[[str], Number | None]] = {
 _PARSERS: dict[str, Callable[[str], Value | None]] = {
     **NUMBER_PARSERS,
     XSD + "boolean": BOOLEANS.get,
-    **{datatype: partial(parse_as, kind) for datatype, kind in MOMENT_KINDS.items()},
-    **{XSD + kind: partial(parse_duration, kind) for kind in DURATIONS},
+    **{datatype: partial(times.parse_as, kind) for datatype, kind in MOMENT_KINDS.items()},
+    **{XSD + kind: partial(times.parse_duration, kind) for kind in times.DURATIONS},
     **{XSD + name: Text for name in _STRING_TYPES},
 }
 
@@ -153,7 +146,7 @@ def as_term(item: Value) -> Term:
             return f'"{digits}{"" if "." in digits else ".0"}"^^<{XSD}decimal>'
         case float():
             return f'"{scientific(item)}"^^<{XSD}{"float" if type(item) is Single else "double"}>'
-        case Moment() | Duration():
+        case times.Moment() | times.Duration():
             return literal(item.lexical(), XSD + item.kind)
 
 

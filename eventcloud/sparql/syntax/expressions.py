@@ -4,14 +4,8 @@ from abc import ABC, abstractmethod
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import iri
+from eventcloud.sparql.expressions import analysis
 from eventcloud.sparql.expressions.aggregates import SET_FUNCTIONS
-from eventcloud.sparql.expressions.analysis import (
-    SOLUTION,
-    Expression,
-    is_regex_call,
-    parts,
-    regex_fault,
-)
 from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.syntax.tree import Aggregate, Exists, Group
 from eventcloud.sparql.syntax.triples import TriplesParser
@@ -37,18 +31,20 @@ class ExpressionParser(TriplesParser, ABC):
     def at_constraint(self) -> bool:
         return self.token == "(" or self.key in _BUILT_IN or self.at_iri()
 
-    def constraint(self) -> Expression:
+    def constraint(self) -> analysis.Expression:
         """An expression in brackets, or a call."""
         if not self.at_constraint():
             self.unexpected("'(' or a function call")
         start = self.at
         condition = self._call(self.iri()) if self.at_iri() else self._primary()
-        calls = () if self.was_accepted else filter(is_regex_call, parts(condition))
-        for fault in filter(None, map(regex_fault, calls)):
+        calls = (
+            () if self.was_accepted else filter(analysis.is_regex_call, analysis.parts(condition))
+        )
+        for fault in filter(None, map(analysis.regex_fault, calls)):
             self.fail(fault, start)  # or the filter would be false for every row, in silence
         return condition
 
-    def expression(self) -> Expression:
+    def expression(self) -> analysis.Expression:
         alternatives = []
         while True:
             conditions = [self._comparison()]
@@ -58,7 +54,7 @@ class ExpressionParser(TriplesParser, ABC):
             if not self.accept("||"):
                 return alternatives[0] if len(alternatives) == 1 else ("||", *alternatives)
 
-    def _comparison(self) -> Expression:
+    def _comparison(self) -> analysis.Expression:
         left = self._arithmetic()
         if self.token in _COMPARISONS:
             return (self.advance(), left, self._arithmetic())
@@ -69,8 +65,8 @@ class ExpressionParser(TriplesParser, ABC):
             return ("!", ("IN", left, *self._arguments()))
         return left
 
-    def _arithmetic(self) -> Expression:
-        terms: list[Expression] = []
+    def _arithmetic(self) -> analysis.Expression:
+        terms: list[analysis.Expression] = []
         while True:
             factors = [self._primary()]
             while self.token in ("*", "/"):
@@ -83,10 +79,10 @@ class ExpressionParser(TriplesParser, ABC):
             else:
                 return terms[0] if len(terms) == 1 else ("arithmetic", *terms)
 
-    def _primary(self) -> Expression:
+    def _primary(self) -> analysis.Expression:
         """An operand, with its unary operator if it has one."""
         sign = self.advance() if self.token in ("!", "+", "-") else None
-        operand: Expression
+        operand: analysis.Expression
         if self.at_variable():
             operand = self.variable()
         elif self.token == "(":
@@ -102,7 +98,7 @@ class ExpressionParser(TriplesParser, ABC):
             operand = self.constant("an expression")
         return operand if sign is None else (sign if sign == "!" else f"unary {sign}", operand)
 
-    def _built_in(self, name: str) -> Expression:
+    def _built_in(self, name: str) -> analysis.Expression:
         if name in SET_FUNCTIONS:
             return self._aggregate(name)
         if name == "NOT":
@@ -117,7 +113,7 @@ class ExpressionParser(TriplesParser, ABC):
             return ("BOUND", variable)
         return self._call(name)
 
-    def _call(self, name: str) -> Expression:
+    def _call(self, name: str) -> analysis.Expression:
         start = self.at - 1
         arguments = self._arguments(name)
         if name in _ARITIES and len(arguments) not in _ARITIES[name]:
@@ -126,10 +122,10 @@ class ExpressionParser(TriplesParser, ABC):
         if name in ("IRI", "URI") and self.base:
             arguments.append(iri(self.base))
         elif name == "BNODE" and arguments:
-            arguments.append(SOLUTION)
+            arguments.append(analysis.SOLUTION)
         return (name, *arguments)
 
-    def _arguments(self, name: str = "IN") -> list[Expression]:
+    def _arguments(self, name: str = "IN") -> list[analysis.Expression]:
         self.open("(")
         if name[0] == "<" and self.key == "DISTINCT":
             self.fail(f"the custom aggregate {name} is not supported", error=UnsupportedError)
@@ -139,7 +135,7 @@ class ExpressionParser(TriplesParser, ABC):
         self.close(")")
         return arguments
 
-    def _aggregate(self, function: str) -> Expression:
+    def _aggregate(self, function: str) -> analysis.Expression:
         aggregates, self.aggregates = self.aggregates, None
         if aggregates is None:
             cause = f"{function} belongs in SELECT, HAVING or ORDER BY, outside other aggregates"

@@ -42,9 +42,7 @@ class PatternParser(ExpressionParser):
 
     def _group_content(self) -> tree.Group:
         group = tree.Group([], [], {})
-        triples: list[
-            tree.TriplePattern
-        ] = []  # the basic graph pattern being read, which filters span
+        triples: list[tree.TriplePattern] = []  # the pattern being read, which filters span
         while self.token != "}":
             if self.accept("FILTER"):
                 group.filters.append(self.constraint())
@@ -207,9 +205,7 @@ class PatternParser(ExpressionParser):
             # HAVING and ORDER BY read an ungrouped variable as a SAMPLE of it.
             used = variables_of(("", *having, *(key for key, _ in order)))
             named = {name for name, expression, _ in projection or () if expression}
-            ungrouped = [
-                v for v in used if v in where.variables and v not in scope and v not in named
-            ]
+            ungrouped = [v for v in used if v in where.variables and not (v in scope or v in named)]
             aggregates += [tree.Aggregate(variable, "SAMPLE", variable) for variable in ungrouped]
         scope.update(dict.fromkeys(values.variables if values else ()))
         if projection is not None:
@@ -217,11 +213,7 @@ class PatternParser(ExpressionParser):
         return tree.Select(
             where,
             tuple(scope if projection is None else {name: None for name, _, _ in projection}),
-            tuple(
-                tree.Bind(name, expression)
-                for name, expression, _ in projection or ()
-                if expression
-            ),
+            tuple(tree.Bind(name, value) for name, value, _ in projection or () if value),
             keys,
             tuple(aggregates),
             tuple(having),

@@ -87,9 +87,8 @@ class UpdateParser(PatternParser):
         self.advance()
         silent = self.accept("SILENT")
         if verb == "LOAD":
-            return tree.LoadDocument(
-                self.iri(), self._graph() if self.accept("INTO") else DEFAULT_GRAPH, silent
-            )
+            source, graph = self.iri(), self._graph() if self.accept("INTO") else DEFAULT_GRAPH
+            return tree.LoadDocument(source, graph, silent)
         if verb == "CREATE":
             return tree.Create(self._graph(), silent)
         if verb in ("CLEAR", "DROP"):

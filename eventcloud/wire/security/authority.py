@@ -21,16 +21,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from eventcloud.errors import InputError
-from eventcloud.wire.security import tokens
+from eventcloud.wire.security import tls, tokens
 from eventcloud.wire.security.revocations import certificate_id
-from eventcloud.wire.security.tls import (
-    CA_CERTIFICATE,
-    CA_KEY,
-    PEER_CERTIFICATE,
-    PEER_KEY,
-    REVOKED,
-    Keys,
-)
 from eventcloud.wire.security.tokens import Grant, Right
 
 _Line = TypeVar("_Line")
@@ -65,9 +57,9 @@ class Authority:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         try:
-            key = serialization.load_pem_private_key((folder / CA_KEY).read_bytes(), None)
+            key = serialization.load_pem_private_key((folder / tls.CA_KEY).read_bytes(), None)
             self._certificate = x509.load_pem_x509_certificate(
-                (folder / CA_CERTIFICATE).read_bytes()
+                (folder / tls.CA_CERTIFICATE).read_bytes()
             )
         except OSError as error:
             raise InputError(
@@ -79,30 +71,32 @@ class Authority:
         if not isinstance(key, ec.EllipticCurvePrivateKey) or (
             key.public_key() != self._certificate.public_key()
         ):
-            raise InputError(f"in {folder}, {CA_KEY} is not the key of {CA_CERTIFICATE}")
+            raise InputError(f"in {folder}, {tls.CA_KEY} is not the key of {tls.CA_CERTIFICATE}")
         self._key = key
 
     @classmethod
     def create(cls, folder: Path, hosts: Sequence[str] = ()) -> Self:
         """A new CA, with a peer certificate beside it."""
         _alternative_names(hosts)
-        _refuse_to_replace(folder, CA_KEY, CA_CERTIFICATE, PEER_KEY, PEER_CERTIFICATE)
+        _refuse_to_replace(
+            folder, tls.CA_KEY, tls.CA_CERTIFICATE, tls.PEER_KEY, tls.PEER_CERTIFICATE
+        )
         key, name = ec.generate_private_key(ec.SECP256R1()), _new_name("CA")
         certificate = _draft(name, key, name, key, _CA_LIFE).sign(key, hashes.SHA256())
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_secret(folder / CA_KEY, _key_text(key))
-        (folder / CA_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
+        write_secret(folder / tls.CA_KEY, _key_text(key))
+        (folder / tls.CA_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
         authority = cls(folder)
         authority.certify_peer(folder, hosts)
         return authority
 
     def certify_peer(self, folder: Path, hosts: Sequence[str] = (), replace: bool = False) -> str:
         """Fills a folder with all that a server needs. Returns the new certificate's id."""
-        ours, theirs = self._certificate.public_bytes(_PEM), folder / CA_CERTIFICATE
+        ours, theirs = self._certificate.public_bytes(_PEM), folder / tls.CA_CERTIFICATE
         if theirs.exists() and theirs.read_bytes() != ours:
             raise InputError(f"{folder} holds the keys of another cloud")
         if not replace:
-            _refuse_to_replace(folder, PEER_KEY, PEER_CERTIFICATE)
+            _refuse_to_replace(folder, tls.PEER_KEY, tls.PEER_CERTIFICATE)
         key = ec.generate_private_key(ec.SECP256R1())
         purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         certificate = (
@@ -115,12 +109,12 @@ class Authority:
         entry = IssuedCertificate(made, str(folder), certificate.not_valid_after_utc)
         _append(self.folder / _CERTIFICATES, entry)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (folder / PEER_KEY).unlink(missing_ok=True)
-        write_secret(folder / PEER_KEY, _key_text(key))
-        (folder / PEER_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
+        (folder / tls.PEER_KEY).unlink(missing_ok=True)
+        write_secret(folder / tls.PEER_KEY, _key_text(key))
+        (folder / tls.PEER_CERTIFICATE).write_bytes(certificate.public_bytes(_PEM))
         if not theirs.exists():
             theirs.write_bytes(ours)
-        record_revoked(folder, Keys.load(self.folder).revoked())
+        record_revoked(folder, tls.Keys.load(self.folder).revoked())
         return made
 
     def issue(
@@ -145,9 +139,9 @@ def record_token(folder: Path, entry: IssuedToken) -> None:
 
 def record_revoked(folder: Path, certificates: Sequence[str]) -> None:
     """Adds to the folder's revoked certificates, which a process refuses from its very start."""
-    listed = Keys.load(folder).revoked()
+    listed = tls.Keys.load(folder).revoked()
     if new := [each for each in certificates if each not in listed]:
-        (folder / REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
+        (folder / tls.REVOKED).write_text("".join(f"{each}\n" for each in listed + new))
 
 
 def issued_tokens(folder: Path) -> list[IssuedToken]:

@@ -26,12 +26,7 @@ from trio.abc import Listener, Stream
 from eventcloud.errors import AuthenticationError, InputError, ProtocolError
 from eventcloud.wire.security import tokens
 from eventcloud.wire.security.revocations import RevokedCertificates, certificate_id, revoked_text
-from eventcloud.wire.transport.handshake import (
-    ConnectionLostError,
-    Hello,
-    MismatchError,
-    shake_hands,
-)
+from eventcloud.wire.transport import handshake
 from eventcloud.wire.transport.network import RECEIVE_BYTES, Network, TcpNetwork
 
 if TYPE_CHECKING:
@@ -221,7 +216,7 @@ class TlsNetwork(TcpNetwork):
             refusal = await stream.ask_admission(self._token)
             if refusal == revoked_text(self.certificate):
                 self.revocations.learn([self.certificate])
-                raise MismatchError(refusal)
+                raise handshake.MismatchError(refusal)
             if refusal:
                 raise AuthenticationError(refusal)
         except BaseException:
@@ -310,9 +305,9 @@ class TlsStream(Stream):
         """Checks that a peer's hello names the certificate that it showed, and may use it."""
         self._peer = peer
         if certificate != self._certificate:
-            raise MismatchError(f"peer {peer} names another certificate than it showed")
+            raise handshake.MismatchError(f"peer {peer} names another certificate than it showed")
         if self.refusal:
-            raise MismatchError(self.refusal)
+            raise handshake.MismatchError(self.refusal)
 
     async def ask_admission(self, token: str) -> str:
         """The caller's half of the handshake. Returns the server's reason to refuse, or ""."""
@@ -320,14 +315,14 @@ class TlsStream(Stream):
             await self._tls.do_handshake()
             self._check_certificate()
             if self.refusal:
-                raise MismatchError(f"its {self.refusal}")
+                raise handshake.MismatchError(f"its {self.refusal}")
             await self._send_text(token)
             return await self._receive_text()
 
     def _check_certificate(self) -> None:
         if shown := self._tls.getpeercert():
             if ssl.cert_time_to_seconds(shown["notAfter"]) < time.time():
-                raise MismatchError("its certificate has expired, or a clock is wrong")
+                raise handshake.MismatchError("its certificate has expired, or a clock is wrong")
             self._certificate = certificate_id(int(shown["serialNumber"], 16))
             self._revocations.streams.add(self)
 
@@ -345,7 +340,7 @@ class TlsStream(Stream):
         data = bytearray()
         while len(data) < length:
             if not (more := await self.receive_some(length - len(data))):
-                raise ConnectionLostError("the connection was closed")
+                raise handshake.ConnectionLostError("the connection was closed")
             data += more
         return data
 
@@ -366,8 +361,8 @@ class IncomingTlsStream(TlsStream):
         """
         with _naming_the_cause():
             if await self._plain.socket.recv(1, socket.MSG_PEEK) not in (_TLS_RECORD, b""):
-                await shake_hands(self._plain, Hello("peer", needs_tls=True))
-                raise MismatchError("it does not use TLS")
+                await handshake.shake_hands(self._plain, handshake.Hello("peer", needs_tls=True))
+                raise handshake.MismatchError("it does not use TLS")
             token = await self._receive_text()
             self._check_certificate()
             try:
@@ -405,11 +400,11 @@ def _naming_the_cause() -> Iterator[None]:
             case ssl.SSLCertVerificationError():
                 cause = "its certificate is not from the CA in these keys"
             case ssl.SSLEOFError() | ssl.SSLSyscallError() | ssl.SSLZeroReturnError():
-                raise ConnectionLostError("the connection was closed") from None
+                raise handshake.ConnectionLostError("the connection was closed") from None
             case ssl.SSLError(reason=reason) if reason in _NOT_TLS:
                 cause = "it does not use TLS, yet keys were given"
             case ssl.SSLError(reason=reason):
                 cause = f"TLS failed: {str(reason).lower().replace('_', ' ')}"
             case _:
-                raise ConnectionLostError("the connection was reset") from None
-        raise MismatchError(cause) from None
+                raise handshake.ConnectionLostError("the connection was reset") from None
+        raise handshake.MismatchError(cause) from None

@@ -26,13 +26,8 @@ from eventcloud.wire.codec import Message, Reply, Request, decode, encode, from_
 from eventcloud.wire.messages.cloud import News, RedirectError, ZoneId
 from eventcloud.wire.security.tls import IncomingTlsStream, TlsStream
 from eventcloud.wire.security.tokens import Grant
+from eventcloud.wire.transport import handshake
 from eventcloud.wire.transport.framing import MAX_MESSAGE_BYTES, FrameReader, FrameWriter
-from eventcloud.wire.transport.handshake import (
-    ConnectionLostError,
-    Hello,
-    MismatchError,
-    shake_hands,
-)
 from eventcloud.wire.transport.network import RECEIVE_BYTES, Network
 
 log = logging.getLogger(__name__)
@@ -99,7 +94,7 @@ class Connection:
     def __init__(
         self,
         stream: trio.abc.Stream,
-        remote: Hello,
+        remote: handshake.Hello,
         reader: FrameReader,
         grant: Grant | None = None,
     ) -> None:
@@ -160,7 +155,7 @@ class Connection:
     async def _ask(self, question: _Envelope) -> _Envelope:
         if self.closed:
             await trio.lowlevel.checkpoint()
-            raise ConnectionLostError("the connection was lost")
+            raise handshake.ConnectionLostError("the connection was lost")
         call_id, call = question.call, _Call()
         self._send(question)
         self._calls[call_id] = call
@@ -171,7 +166,7 @@ class Connection:
             if call.answer is None:
                 self._send(_Envelope(_Kind.CANCEL, call_id))
         if call.answer is None:
-            raise ConnectionLostError("the connection was lost")
+            raise handshake.ConnectionLostError("the connection was lost")
         return call.answer
 
     def tell(self, message: Request[None], *, bulk: bool = False) -> None:
@@ -302,37 +297,37 @@ def _error_from(failure: _Envelope) -> Error:
     return RedirectError(message, news) if kind is RedirectError else kind(message)
 
 
-async def dial(network: Network, address: str, hello: Hello) -> Connection:
+async def dial(network: Network, address: str, hello: handshake.Hello) -> Connection:
     """Connects and shakes hands. The caller must then `run` the connection."""
     try:
         with trio.move_on_after(DIAL_TIMEOUT_S):
             return await _greet(await network.dial(address), hello)
-    except MismatchError as error:
-        raise MismatchError(f"{address}: {error}") from None
-    except (OSError, ConnectionLostError, ProtocolError) as error:
-        raise ConnectionLostError(f"{address}: {error}") from None
-    raise ConnectionLostError(f"{address}: no answer within {DIAL_TIMEOUT_S:g} s")
+    except handshake.MismatchError as error:
+        raise handshake.MismatchError(f"{address}: {error}") from None
+    except (OSError, handshake.ConnectionLostError, ProtocolError) as error:
+        raise handshake.ConnectionLostError(f"{address}: {error}") from None
+    raise handshake.ConnectionLostError(f"{address}: no answer within {DIAL_TIMEOUT_S:g} s")
 
 
 async def call_once(network: Network, address: str, request: Request[Reply]) -> Reply:
     """Dials, makes one call, and hangs up."""
-    connection = await dial(network, address, Hello("client"))
+    connection = await dial(network, address, handshake.Hello("client"))
     async with background_tasks() as tasks:
         tasks.start_soon(connection.run)
         return await connection.call(request)
 
 
-async def greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
+async def greet(stream: trio.abc.Stream, hello: handshake.Hello) -> Connection:
     """Shakes hands over a stream that is already open. The caller must `run` the connection."""
     with trio.move_on_after(DIAL_TIMEOUT_S):
         return await _greet(stream, hello)
-    raise ConnectionLostError(f"no answer within {DIAL_TIMEOUT_S:g} s")
+    raise handshake.ConnectionLostError(f"no answer within {DIAL_TIMEOUT_S:g} s")
 
 
-async def _greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
+async def _greet(stream: trio.abc.Stream, hello: handshake.Hello) -> Connection:
     try:
         grant = await stream.admit() if isinstance(stream, IncomingTlsStream) else None
-        remote, reader = await shake_hands(stream, hello)
+        remote, reader = await handshake.shake_hands(stream, hello)
         if grant and (remote.peer or remote.role != "client"):
             raise AuthenticationError(f"the holder of token {grant.id} claims to be a peer")
         if remote.peer and isinstance(stream, TlsStream):
@@ -345,7 +340,7 @@ async def _greet(stream: trio.abc.Stream, hello: Hello) -> Connection:
 
 async def accept_all(
     listener: trio.abc.Listener[trio.abc.Stream],
-    hello: Callable[[], Hello],
+    hello: Callable[[], handshake.Hello],
     serve: Callable[[Connection], Awaitable[None]],
 ) -> None:
     """Gives `serve` each connection whose other side shakes hands properly and in time.
@@ -360,9 +355,9 @@ async def accept_all(
         try:
             with trio.move_on_after(2 * DIAL_TIMEOUT_S) as handshaking[stream]:
                 return await _greet(stream, hello())
-        except (ProtocolError, AuthenticationError, MismatchError) as error:
+        except (ProtocolError, AuthenticationError, handshake.MismatchError) as error:
             log.warning("refused a connection: %s", error)
-        except ConnectionLostError:
+        except handshake.ConnectionLostError:
             pass
         finally:
             handshaking.pop(stream, None)

@@ -16,22 +16,8 @@ from starlette.types import Send
 
 from eventcloud.errors import AccessError, InputError
 from eventcloud.proxies.connection.inputs import in_graph
-from eventcloud.proxies.gateway.http import documents
-from eventcloud.proxies.gateway.http.bodies import (
-    body_of,
-    is_set,
-    media_type_of,
-    own_iri,
-    parameters_of,
-    single,
-)
+from eventcloud.proxies.gateway.http import bodies, documents, streaming
 from eventcloud.proxies.gateway.http.responses import Refusal
-from eventcloud.proxies.gateway.http.streaming import (
-    TRIPLE_FORMATS,
-    CancellableResponse,
-    negotiate,
-    send_pages,
-)
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.faults import excerpt
@@ -47,7 +33,7 @@ async def _endpoint(request: Request) -> Response:
     if graph is None:
         if request.method != "POST":
             raise InputError("name a graph with ?graph=IRI, or the default graph with ?default")
-        location = f"{own_iri(request).removesuffix('/')}/{uuid.uuid4()}"
+        location = f"{bodies.own_iri(request).removesuffix('/')}/{uuid.uuid4()}"
         await _write(request, iri(location), is_fresh=True)
         return Response(status_code=201, headers={"location": location})
     if request.method in ("PUT", "POST"):
@@ -58,16 +44,16 @@ async def _endpoint(request: Request) -> Response:
             if not await store.delete((None, None, None, graph)) and graph != DEFAULT_GRAPH:
                 raise _missing(graph)
         return Response(status_code=204)
-    return CancellableResponse(partial(_read, request, graph))
+    return streaming.CancellableResponse(partial(_read, request, graph))
 
 
 def _graph_of(request: Request) -> Term | None:
-    parameters = parameters_of(request)
+    parameters = bodies.parameters_of(request)
     graphs = [DEFAULT_GRAPH] if "default" in parameters else []
-    if (name := single(parameters, "graph")) is not None:
+    if (name := bodies.single(parameters, "graph")) is not None:
         graphs.append(checked_iri(name))
     if request.path_params.get("name"):
-        graphs.append(iri(own_iri(request)))
+        graphs.append(iri(bodies.own_iri(request)))
     if len(graphs) > 1:
         raise InputError("name one graph only: by ?graph=IRI, by ?default, or by the path")
     return graphs[0] if graphs else None
@@ -78,10 +64,10 @@ def _missing(graph: Term) -> Refusal:
 
 
 async def _read(request: Request, graph: Term, send: Send) -> None:
-    media_type = negotiate(request, TRIPLE_FORMATS)
+    media_type = streaming.negotiate(request, streaming.TRIPLE_FORMATS)
 
     def write(quads: Iterator[Quad]) -> Iterator[str]:
-        return write_triples(TRIPLE_FORMATS[media_type], (quad[:3] for quad in quads))
+        return write_triples(streaming.TRIPLE_FORMATS[media_type], (quad[:3] for quad in quads))
 
     async with (
         gateway_of(request).store(request) as store,
@@ -89,7 +75,7 @@ async def _read(request: Request, graph: Term, send: Send) -> None:
     ):
         async for page in pages:
             if page or graph == DEFAULT_GRAPH:
-                return await send_pages(request, send, media_type, page, pages, write)
+                return await streaming.send_pages(request, send, media_type, page, pages, write)
     raise _missing(graph)
 
 
@@ -130,16 +116,16 @@ async def _is_empty(store: Store, graph: Term) -> bool:
 
 async def _quads_of(request: Request, graph: Term) -> list[Quad]:
     content_type = request.headers.get("content-type", "")
-    is_form = media_type_of(content_type) == "multipart/form-data"
+    is_form = bodies.media_type_of(content_type) == "multipart/form-data"
     if not is_form:
         documents.format_of(content_type)
     async with gateway_of(request).session(request) as session:
         limits = session.limits
-    body = await body_of(request, limits.publication_bytes, "publication_bytes")
+    body = await bodies.body_of(request, limits.publication_bytes, "publication_bytes")
     options = ReadingOptions(
-        base=graph[1:-1] or own_iri(request),
+        base=graph[1:-1] or bodies.own_iri(request),
         limits=limits,
-        encode_iris=is_set(parameters_of(request), "encode_iris"),
+        encode_iris=bodies.is_set(bodies.parameters_of(request), "encode_iris"),
     )
 
     def read() -> list[Quad]:

@@ -38,9 +38,7 @@ class ContextProcessor:
 
     def __init__(self, remote: RemoteContexts, base: str | None, limits: Limits) -> None:
         self._remote, self._base, self._limits = remote, base, limits
-        self._made: dict[
-            tuple[ActiveContext, object, bool, bool], tuple[ActiveContext, object]
-        ] = {}
+        self._made: dict[object, tuple[ActiveContext, object]] = {}
         """Most nodes of a document repeat the contexts of those before them."""
         self._tried: set[str] = set()
 
@@ -50,98 +48,92 @@ class ContextProcessor:
 
     def of_property(self, active: ActiveContext, scoped: ScopedContext) -> ActiveContext:
         """The active context for the values of a property that has a scoped context."""
-        processing = _Processing(scoped.url, overrides_protected=True)
-        return self._remembered(active, scoped.context, id(scoped), processing, scoped)
+        how = _Processing(scoped.url, overrides_protected=True)
+        return self._remembered(active, scoped.context, id(scoped), how, scoped)
 
     def of_type(
         self, active: ActiveContext, scoped: ScopedContext, *, propagates: bool = False
     ) -> ActiveContext:
         """The active context for a node whose type has a scoped context."""
-        processing = _Processing(scoped.url, propagates=propagates)
-        return self._remembered(active, scoped.context, id(scoped), processing, scoped)
+        how = _Processing(scoped.url, propagates=propagates)
+        return self._remembered(active, scoped.context, id(scoped), how, scoped)
 
     def _remembered(
         self,
         active: ActiveContext,
         local: Any,
         name: object,
-        processing: _Processing,
+        how: _Processing,
         named: object = None,
     ) -> ActiveContext:
         """`_applied`, cached under `name`.
 
         `named` is kept alive, so that no object reuses its id.
         """
-        key = active, name, processing.overrides_protected, processing.propagates
+        key = active, name, how.overrides_protected, how.propagates
         if key not in self._made:
             if len(self._made) >= _REMEMBERED:
                 del self._made[next(iter(self._made))]
-            self._made[key] = self._applied(active, local, processing), named
+            self._made[key] = self._applied(active, local, how), named
         return self._made[key][0]
 
-    def _applied(self, active: ActiveContext, local: Any, processing: _Processing) -> ActiveContext:
-        propagates = processing.propagates
+    def _applied(self, active: ActiveContext, local: Any, how: _Processing) -> ActiveContext:
+        propagates = how.propagates
         if isinstance(local, dict) and "@propagate" in local:
             propagates = syntax.flag("@propagate", local["@propagate"])
-        result = self._with_parts(active.extended(), local, processing)
+        result = self._with_parts(active.extended(), local, how)
         if not propagates:
             result.previous = active.previous or active
         return result
 
-    def _with_parts(
-        self, result: ActiveContext, local: Any, processing: _Processing
-    ) -> ActiveContext:
-        if processing.depth > self._limits.nesting_depth:
+    def _with_parts(self, result: ActiveContext, local: Any, how: _Processing) -> ActiveContext:
+        if how.depth > self._limits.nesting_depth:
             raise too_deep(self._limits)
         for part in syntax.listed(local):
             if isinstance(part, dict):
-                self._add(result, self._with_import(part, processing), processing)
+                self._add(result, self._with_import(part, how), how)
             elif isinstance(part, str):
-                result = self._with_remote(result, self._url(part, processing), processing)
+                result = self._with_remote(result, self._url(part, how), how)
             elif part is not None:
                 raise invalid("a @context", part, "a URL, an object or null, or an array of those")
-            elif not processing.overrides_protected and result.protects_terms():
+            elif not how.overrides_protected and result.protects_terms():
                 raise Fault("a null @context cannot remove protected terms")
             else:
                 result = ActiveContext(self._base)
         return result
 
-    def _url(self, reference: str, processing: _Processing) -> str:
-        return resolve(reference, processing.url) or reference
+    def _url(self, reference: str, how: _Processing) -> str:
+        return resolve(reference, how.url) or reference
 
-    def _with_remote(
-        self, result: ActiveContext, url: str, processing: _Processing
-    ) -> ActiveContext:
-        if processing.is_validating:
-            if url in processing.via or url in self._tried:
+    def _with_remote(self, result: ActiveContext, url: str, how: _Processing) -> ActiveContext:
+        if how.is_validating:
+            if url in how.via or url in self._tried:
                 return result
             self._tried.add(url)
-        elif url in processing.via:
+        elif url in how.via:
             raise unsupported(f"the context {excerpt(url)} includes itself")
-        inner = replace(processing, url=url, via=(*processing.via, url), depth=processing.depth + 1)
+        inner = replace(how, url=url, via=(*how.via, url), depth=how.depth + 1)
         return self._with_parts(result, self._remote.load(url), inner)
 
-    def _with_import(self, part: dict[str, Any], processing: _Processing) -> dict[str, Any]:
+    def _with_import(self, part: dict[str, Any], how: _Processing) -> dict[str, Any]:
         if "@import" not in part:
             return part
-        url = self._url(syntax.text("@import", part["@import"]), processing)
+        url = self._url(syntax.text("@import", part["@import"]), how)
         imported = self._remote.load(url)
         if not isinstance(imported, dict) or "@import" in imported:
             raise Fault(f"to be imported, {excerpt(url)} must hold one object, with no @import")
         return imported | part
 
-    def _add(self, result: ActiveContext, part: dict[str, Any], processing: _Processing) -> None:
-        _read_defaults(result, part, is_remote=bool(processing.via))
+    def _add(self, result: ActiveContext, part: dict[str, Any], how: _Processing) -> None:
+        _read_defaults(result, part, is_remote=bool(how.via))
 
         def check_scoped(scoped: ScopedContext) -> None:
-            validating = _Processing(
-                scoped.url, True, True, processing.via, processing.depth + 2, is_validating=True
-            )
-            self._applied(result, scoped.context, validating)
+            check = _Processing(scoped.url, True, True, how.via, how.depth + 2, is_validating=True)
+            self._applied(result, scoped.context, check)
 
         most_depth = self._limits.nesting_depth
         definer = TermDefiner(
-            result, part, processing.url, processing.overrides_protected, most_depth, check_scoped
+            result, part, how.url, how.overrides_protected, most_depth, check_scoped
         )
         for term in part:
             if term not in CONTEXT_KEYWORDS:

@@ -17,15 +17,9 @@ from msgspec import Struct
 from eventcloud.errors import InputError
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import XSD, Term, literal, split_literal
+from eventcloud.sparql.expressions import values
 from eventcloud.sparql.expressions.digits import MAX_DIGITS, LongDecimal
 from eventcloud.sparql.expressions.times import Moment, parse_moment
-from eventcloud.sparql.expressions.values import (
-    NUMBER_TYPES,
-    VALUES,
-    as_term,
-    plain_digits,
-    shortest_decimal,
-)
 from eventcloud.times import EPOCH
 
 CURRENCY = "currency"
@@ -59,14 +53,14 @@ class Unit(Struct, frozen=True, array_like=True):
 
 
 def is_number(term: Term) -> bool:
-    return type(VALUES[term]) in NUMBER_TYPES
+    return type(values.VALUES[term]) in values.NUMBER_TYPES
 
 
 def exact_number(term: Term) -> Fraction | None:
     """A numeric literal's exact value. None for infinities and NaN, which no unit changes."""
-    value = VALUES[term]
+    value = values.VALUES[term]
     if isinstance(value, float):
-        return Fraction(shortest_decimal(value)) if math.isfinite(value) else None
+        return Fraction(values.shortest_decimal(value)) if math.isfinite(value) else None
     if isinstance(value, LongDecimal):
         raise InputError(f"{excerpt(term)} has more than {MAX_DIGITS} digits")
     if type(value) is not int and type(value) is not Decimal:
@@ -77,7 +71,7 @@ def exact_number(term: Term) -> Fraction | None:
 def number_term(number: Fraction | Decimal) -> Term:
     if isinstance(number, Fraction):
         number = _ROUNDED.divide(number.numerator, number.denominator)
-    if len(digits := plain_digits(number)) > MAX_DIGITS:
+    if len(digits := values.plain_digits(number)) > MAX_DIGITS:
         raise InputError(f"the result has more than {MAX_DIGITS} digits")
     return literal(digits, XSD + ("decimal" if "." in digits else "integer"))
 
@@ -104,7 +98,7 @@ def _converted(term: Term, source: Unit, target: Unit) -> Term:
     (factor, offset), number = conversion(source, target), exact_number(term)
     if number is None or (factor, offset) == IDENTITY:
         return term
-    result, written = number * factor + offset, VALUES[term]
+    result, written = number * factor + offset, values.VALUES[term]
     if isinstance(written, Decimal) and len(written.as_tuple().digits) > _DIGITS - 10:
         # Its last digit may be a rounded one, so a shorter result that it allows is the true one.
         doubt = factor * Fraction(10) ** (written.adjusted() + 1 - _DIGITS)
@@ -143,7 +137,7 @@ def midnight_in_zone(date: Term, zone: str) -> Term | None:
     if day is None or day.zone or not 1 < day.fields().year < 9999:
         return None
     offset_s = _offset_s(_datetime_of(day).replace(tzinfo=ZoneInfo(zone)))
-    return as_term(_written_at(day._replace(epoch_s=day.epoch_s - offset_s), offset_s))
+    return values.as_term(_written_at(day._replace(epoch_s=day.epoch_s - offset_s), offset_s))
 
 
 def _local_offset_s(moment: Moment, zone: str) -> int:

@@ -18,24 +18,13 @@ from eventcloud.errors import InputError
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.terms import XSD, Pattern, Quad, Term, Triple, is_literal
+from eventcloud.sparql import schema_org
+from eventcloud.sparql.continuous.contexts import quantities
 from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES, ContextMapping
-from eventcloud.sparql.continuous.contexts.quantities import (
-    CURRENCY,
-    DATE_TIMES,
-    conversion,
-    in_zone,
-    midnight_in_zone,
-)
 from eventcloud.sparql.continuous.contexts.relevance import subjects_read
 from eventcloud.sparql.continuous.fragments import Guard
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.memory import QuadSet
-from eventcloud.sparql.schema_org import (
-    both_spellings,
-    either_spelling,
-    is_either_spelling,
-    term_spellings,
-)
 from eventcloud.sparql.steps import Evaluation, Page, Scan, View, intercepting_scans
 
 _Any = TypeVar("_Any")
@@ -60,8 +49,8 @@ def as_seen(mapping: ContextMapping, node: _Any) -> _Any:
     """A parsed query in the subscriber's terms alone, and with its zone on times that have none."""
     item: Any = node
     if isinstance(item, str):
-        if mapping.target.timezone and item.endswith(DATE_TIMES):
-            item = in_zone(item, mapping.target.timezone, "")
+        if mapping.target.timezone and item.endswith(quantities.DATE_TIMES):
+            item = quantities.in_zone(item, mapping.target.timezone, "")
         item = mapping.own_terms.get(mapping.terms.get(item, item), item)
     elif isinstance(item, list | tuple):
         item = type(item)([as_seen(mapping, each) for each in item])
@@ -79,7 +68,7 @@ def _with_local_days(node: Any, zone: str) -> Any:
         return node
     for at in (1, 2):
         is_date = isinstance(node[at], str) and node[at].endswith(_DATE)
-        if is_date and (local := midnight_in_zone(node[at], zone)):
+        if is_date and (local := quantities.midnight_in_zone(node[at], zone)):
             has_no_zone = "=", ("TZ", node[3 - at]), '""'
             return "IF", has_no_zone, node, (*node[:at], local, *node[at + 1 :])
     return node
@@ -88,7 +77,7 @@ def _with_local_days(node: Any, zone: str) -> Any:
 def stored_patterns(mapping: ContextMapping, pattern: Pattern) -> list[Pattern]:
     """Patterns that match every stored quad that may match this one once it is converted."""
     s, p, o = (
-        both_spellings(mapping.terms[term]) if term in mapping.terms else [term]
+        schema_org.both_spellings(mapping.terms[term]) if term in mapping.terms else [term]
         for term in pattern[:3]
     )
     return [_with_any_value(mapping, each) for each in product(s, p, o, [pattern[3]])]
@@ -99,7 +88,7 @@ def _with_any_value(mapping: ContextMapping, pattern: Pattern) -> Pattern:
     if o and mapping.value_predicates:
         is_value = is_literal(o) and (p is None or p in mapping.value_predicates)
         o = None if is_value or p in UNIT_PREDICATES or o in mapping.known else o
-    if o and mapping.target.timezone and o.endswith(DATE_TIMES):
+    if o and mapping.target.timezone and o.endswith(quantities.DATE_TIMES):
         o = None
     return s, p, o, graph
 
@@ -126,21 +115,21 @@ def stored_guard(mapping: ContextMapping, guard: Guard | None) -> Guard | None:
     if guard is None:
         return None
     predicate, *ends = guard
-    if is_either_spelling(predicate) and not mapping.terms.keys().isdisjoint(
-        term_spellings(predicate)
+    if schema_org.is_either_spelling(predicate) and not mapping.terms.keys().isdisjoint(
+        schema_org.term_spellings(predicate)
     ):
         return None
     if common := mapping.terms.get(predicate):
-        predicate = either_spelling(common) if other_spelling(common) else common
+        predicate = schema_org.either_spelling(common) if other_spelling(common) else common
     low, high = ends
-    if not mapping.value_predicates.keys().isdisjoint(term_spellings(predicate)):
+    if not mapping.value_predicates.keys().isdisjoint(schema_org.term_spellings(predicate)):
         sources = {*mapping.known.values(), *(rule.unit for rule in mapping.source.rules)}
         targets = {*mapping.target.units.values(), *(rule.unit for rule in mapping.target.rules)}
-        if mapping.target.rules or CURRENCY in mapping.target.units:
+        if mapping.target.rules or quantities.CURRENCY in mapping.target.units:
             return None  # a value that cannot be converted must be reported, whatever its size
         for source, target in product(sources, targets):
             if source.base == target.base:
-                factor, offset = map(float, conversion(target, source))
+                factor, offset = map(float, quantities.conversion(target, source))
                 least, most = (end * factor + offset for end in ends)
                 low = min(low, least - (abs(least) + abs(offset)) * _MARGIN)
                 high = max(high, most + (abs(most) + abs(offset)) * _MARGIN)

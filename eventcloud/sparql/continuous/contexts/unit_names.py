@@ -11,16 +11,8 @@ from functools import cache, lru_cache
 from eventcloud.errors import InputError
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import Term, literal
-from eventcloud.sparql.continuous.contexts import simple_units
+from eventcloud.sparql.continuous.contexts import scales, simple_units
 from eventcloud.sparql.continuous.contexts.quantities import CURRENCY, Unit
-from eventcloud.sparql.continuous.contexts.scales import (
-    ONE,
-    Product,
-    Scale,
-    money,
-    multiplied,
-    unit_of,
-)
 from eventcloud.sparql.continuous.contexts.usual_units import CURRENCY_NAMES, QUDT_NAMES
 
 _QUDT, _OM = COMMON_PREFIXES["unit"], COMMON_PREFIXES["om"]
@@ -76,25 +68,25 @@ def _unit_named_by(term: Term) -> Unit | None:
         zero = None
         if len(parts) == 1 and parts[0][2] == 1:
             zero = Fraction(simple_units.ZERO_IN_KELVIN.get(parts[0][1], 0))
-        return unit_of(f"{'om' if is_om else 'unit'}:{name}", product, zero, (term,))
+        return scales.unit_of(f"{'om' if is_om else 'unit'}:{name}", product, zero, (term,))
     except (KeyError, InputError):  # a part is unknown, or the factor is absurdly long
         return None
 
 
-def qudt_scale(name: str) -> Scale:
-    return multiplied(_product(list(_qudt_parts(name)), _simple_units()[0]))
+def qudt_scale(name: str) -> scales.Scale:
+    return scales.multiplied(_product(list(_qudt_parts(name)), _simple_units()[0]))
 
 
 _Part = tuple[str | None, str, int]
 """A prefix, a simple unit and a power."""
 
 
-def _product(parts: list[_Part], simple: dict[str, Scale]) -> Product:
+def _product(parts: list[_Part], simple: dict[str, scales.Scale]) -> scales.Product:
     product = []
     for prefix, name, power in parts:
-        scale = money(name[4:]) if name.startswith("CCY_") else simple[name]
+        scale = scales.money(name[4:]) if name.startswith("CCY_") else simple[name]
         factor = _PREFIXES[prefix.capitalize()] if prefix else 1
-        product.append((Scale(factor * scale.factor, scale.roots), power))
+        product.append((scales.Scale(factor * scale.factor, scale.roots), power))
     return product
 
 
@@ -140,20 +132,20 @@ def _om_pattern() -> tuple[re.Pattern[str], dict[str, str]]:
 
 
 @cache
-def _simple_units() -> tuple[dict[str, Scale], dict[str, Scale]]:
+def _simple_units() -> tuple[dict[str, scales.Scale], dict[str, scales.Scale]]:
     """The table of simple units, parsed: by QUDT's names, and by OM's."""
-    qudt: dict[str, Scale] = {}
-    om = {name: money(code) for name, code in _OM_CURRENCIES.items()}
+    qudt: dict[str, scales.Scale] = {}
+    om = {name: scales.money(code) for name, code in _OM_CURRENCIES.items()}
     for line in filter(None, simple_units.SIMPLE_UNITS.splitlines()):
         qudt_names, om_names, definition = map(str.split, line.split(";"))
-        scale = ONE
+        scale = scales.ONE
         for word in definition:
             if word[0].isdigit() or word == "pi":
-                scale = scale.times(Scale(_PI if word == "pi" else Fraction(word), {}))
+                scale = scale.times(scales.Scale(_PI if word == "pi" else Fraction(word), {}))
             elif word.islower():
-                scale = scale.times(Scale(Fraction(1), {word: 1}))
+                scale = scale.times(scales.Scale(Fraction(1), {word: 1}))
             else:
-                scale = scale.times(multiplied(_product(list(_qudt_parts(word)), qudt)))
+                scale = scale.times(scales.multiplied(_product(list(_qudt_parts(word)), qudt)))
         qudt |= dict.fromkeys(qudt_names, scale)
         om |= dict.fromkeys(om_names, scale)
     return qudt, om

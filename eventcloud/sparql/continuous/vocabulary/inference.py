@@ -81,9 +81,8 @@ def inferred_triples(
     pairs: Pairs = {}
     for s, p, o in triples:
         pairs.setdefault(p, []).append((s, o))
-    return [
-        (s, p, o) for p, some in inferred_pairs(pairs, patterns, links).items() for s, o in some
-    ]
+    inferred = inferred_pairs(pairs, patterns, links)
+    return [(s, p, o) for p, some in inferred.items() for s, o in some]
 
 
 def premises_of(

@@ -22,6 +22,7 @@ from eventcloud.sparql.engine.algebra import (
     Selection,
     pattern_variables,
 )
+from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.syntax.tree import Path
 
@@ -41,11 +42,11 @@ def inference_plan(plan: SubscriptionPlan) -> InferencePlan:
     selection, patterns = with_inference(plan.selection, plan.watched)
     inner = plan_selection(selection, "subscription")
     fragments = fragments_of(selection, plan.watched, event_test(plan.watched), fragment_pattern)
-    fields: dict[str, Any] = asdict(plan)
-    fields |= {"fragments": fragments, "fast_path": None, "guard": None}
+    fields = asdict(replace(plan, fragments=fragments, fast_path=None, guard=None))
     anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
-    fields |= {"inner": inner, "inferred_patterns": patterns, "anchor_predicates": anchors}
-    return InferencePlan(**fields)
+    return InferencePlan(
+        **fields, inner=inner, inferred_patterns=patterns, anchor_predicates=anchors
+    )
 
 
 def fragment_pattern(pattern: Pattern) -> Pattern:
@@ -65,9 +66,8 @@ def with_inference(
     first = _InferenceRewriter(is_event, ())
     first.rewrite(selection, ())  # a negated path has to know of them all
     patterns = list(first.of_event)
-    return _InferenceRewriter(is_event, [p or "" for _, p, _, _ in patterns]).rewrite(
-        selection, ()
-    ), patterns
+    second = _InferenceRewriter(is_event, [p or "" for _, p, _, _ in patterns])
+    return second.rewrite(selection, ()), patterns
 
 
 class _InferenceRewriter:
@@ -120,12 +120,10 @@ class _InferenceRewriter:
         return s, self._record((s, inferred_predicate(path, marks), o, graph)), o, graph
 
     def _path(self, path: Path, graph: str) -> Path:
+        if is_variable(path):
+            return path
         if isinstance(path, str):
-            return (
-                path
-                if is_variable(path)
-                else self._record(("?s", inferred_predicate(path), "?o", graph))
-            )
+            return self._record(("?s", inferred_predicate(path), "?o", graph))
         if path[0] == "!":
             return (*path, *self._hidden)
         return (path[0], *(self._path(part, graph) for part in path[1:]))
@@ -133,7 +131,5 @@ class _InferenceRewriter:
     def _record(self, pattern: tuple[str, Term, str, str]) -> Term:
         s, predicate, o, graph = pattern
         if self._is_event(graph):
-            self.of_event[
-                None if is_variable(s) else s, predicate, None if is_variable(o) else o, None
-            ] = None
+            self.of_event[constants_of((s, predicate, o))] = None
         return predicate

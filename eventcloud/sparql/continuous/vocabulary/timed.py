@@ -4,8 +4,6 @@ An event's projection holds its inferred triples beside its own, so it counts in
 vocabulary stood when it was matched.
 """
 
-from typing import Any
-
 from msgspec.structs import asdict, replace
 
 from eventcloud.rdf.batch import Change
@@ -44,27 +42,17 @@ def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | 
     if isinstance(plan, SubscriptionPlan):
         return inference_plan(plan)
     if isinstance(plan, KeyedPlan):
-        activity, condition = (
-            inference_plan(plan.activity),
-            plan.condition and inference_plan(plan.condition),
-        )
+        activity = inference_plan(plan.activity)
+        condition = plan.condition and inference_plan(plan.condition)
         patterns = [fragment.pattern for fragment in activity.fragments]
         return replace(plan, patterns=patterns, activity=activity, condition=condition)
-    selection, inferred_patterns = with_inference(plan.selection, plan.watched)
+    selection, inferred = with_inference(plan.selection, plan.watched)
     covering = list(coverage(selection, event_test(plan.watched)))
-    event_plans = [
-        with_inference(event_plan.selection, event_plan.watched)[0]
-        for event_plan in plan.event_plans
-    ]
-    fields: dict[str, Any] = asdict(plan)
-    fields |= {
-        "patterns": list(dict.fromkeys(map(fragment_pattern, covering))),
-        "selection": selection,
-        "event_plans": [plan_selection(event_plan, "subscription") for event_plan in event_plans],
-    }
-    return InferenceJoinPlan(
-        **fields, projected_patterns=covering, inferred_patterns=inferred_patterns
-    )
+    patterns = list(dict.fromkeys(map(fragment_pattern, covering)))
+    of_events = [with_inference(each.selection, each.watched)[0] for each in plan.event_plans]
+    plans = [plan_selection(each, "subscription") for each in of_events]
+    fields = asdict(replace(plan, patterns=patterns, selection=selection, event_plans=plans))
+    return InferenceJoinPlan(**fields, projected_patterns=covering, inferred_patterns=inferred)
 
 
 def inferred_projections(

@@ -30,9 +30,7 @@ class Negations:
                 self._ids.add(id(node))
         self._nodes = list(_walk(select, self._ids))
         uses = [
-            (g, no)
-            for node, g, no in self._nodes
-            if isinstance(node, tree.Triples | tree.GraphBlock)
+            (g, no) for n, g, no in self._nodes if isinstance(n, tree.Triples | tree.GraphBlock)
         ]
         self.present = list(dict.fromkeys(graph for graph, is_negated in uses if not is_negated))
         """The graphs that are read outside every negation."""
@@ -135,7 +133,7 @@ def _conditions(element: algebra.Element) -> tuple[Expression, ...]:
     return (element.expression,) if isinstance(element, algebra.Filter) else ()
 
 
-def why_it_cannot_fire(selection: algebra.Selection) -> str:
+def why_never_fires(selection: algebra.Selection) -> str:
     """Why no event could give the selection a solution, if its text shows that. Otherwise ""."""
     if selection.limit == 0:
         return "its LIMIT is 0"

@@ -48,13 +48,13 @@ class _Keyed(TimedOperator):
         self._timers: list[tuple[int, int, _KeyState]] = []
         """A heap of when each key is quiet, at the earliest."""
 
-    def _follow(
-        self, keyed: _KeyState, before: TimedEvent | None, event: TimedEvent
+    def _next(
+        self, state: _KeyState, before: TimedEvent | None, event: TimedEvent
     ) -> Iterator[Firing]:
         """Takes a key's next event, and releases those that are no longer needed."""
         raise NotImplementedError
 
-    def _fall_quiet(self, keyed: _KeyState) -> Iterator[Firing]:
+    def _fall_quiet(self, state: _KeyState) -> Iterator[Firing]:
         """Called when a key has sent nothing for `quiet_ms`."""
         raise NotImplementedError
 
@@ -67,48 +67,48 @@ class _Keyed(TimedOperator):
 
     def take(self, event: TimedEvent) -> Iterator[Firing]:
         key = event.projection[0][-1]
-        keyed = self._keys.get(key) or self._keys.setdefault(key, _KeyState(key))
-        if keyed.last and event.own_ms < keyed.last.own_ms:
+        state = self._keys.get(key) or self._keys.setdefault(key, _KeyState(key))
+        if state.last and event.own_ms < state.last.own_ms:
             self.late.append((event.source, event.sequence))
             self.released.append(event.arrival)
             return
-        heappush(keyed.unsorted, (event.own_ms, event.arrival, event))
+        heappush(state.unsorted, (event.own_ms, event.arrival, event))
         self.waiting += 1
-        keyed.newest_ms = max(keyed.newest_ms, event.own_ms)
-        yield from self._sort(keyed, keyed.newest_ms - self.timing.lateness_ms)
-        if keyed.unsorted:
-            heappush(self._sorting, (self._seen_ms(event), event.arrival, event, keyed))
+        state.newest_ms = max(state.newest_ms, event.own_ms)
+        yield from self._sort(state, state.newest_ms - self.timing.lateness_ms)
+        if state.unsorted:
+            heappush(self._sorting, (self._seen_ms(event), event.arrival, event, state))
 
     def reach(self, time_ms: int) -> Iterator[Firing]:
         while self._sorting and self._sorting[0][0] <= time_ms:
-            _, arrival, event, keyed = heappop(self._sorting)
+            _, arrival, event, state = heappop(self._sorting)
             if _is_recorded(event, time_ms) or event.arrived_ms <= time_ms:
-                yield from self._sort(keyed, event.own_ms)
+                yield from self._sort(state, event.own_ms)
             else:
-                heappush(self._sorting, (event.arrived_ms, arrival, event, keyed))
+                heappush(self._sorting, (event.arrived_ms, arrival, event, state))
         # What is restored had not fallen quiet, whatever less of the past may now suggest.
         while self._timers and self._timers[0][0] <= time_ms and not self.is_restoring:
-            earliest_ms, _, keyed = heappop(self._timers)
-            keyed.has_timer = False
-            if keyed.last and not keyed.unsorted:
-                if (due_ms := self._quiet_at_ms(keyed.last, time_ms)) <= earliest_ms:
-                    yield from self._fall_quiet(keyed)
+            earliest_ms, _, state = heappop(self._timers)
+            state.has_timer = False
+            if state.last and not state.unsorted:
+                if (due_ms := self._quiet_at_ms(state.last, time_ms)) <= earliest_ms:
+                    yield from self._fall_quiet(state)
                 else:
-                    self._set_timer(keyed, keyed.last, due_ms)
+                    self._set_timer(state, state.last, due_ms)
 
-    def _sort(self, keyed: _KeyState, through_ms: int) -> Iterator[Firing]:
-        """Passes the key's waiting events up to this time to `_follow`, in order."""
-        while keyed.unsorted and keyed.unsorted[0][0] <= through_ms:
-            event = heappop(keyed.unsorted)[2]
-            before, keyed.last = keyed.last, event
+    def _sort(self, state: _KeyState, through_ms: int) -> Iterator[Firing]:
+        """Passes the key's waiting events up to this time to `_next`, in order."""
+        while state.unsorted and state.unsorted[0][0] <= through_ms:
+            event = heappop(state.unsorted)[2]
+            before, state.last = state.last, event
             self.waiting -= 1
-            if not keyed.has_timer:
-                self._set_timer(keyed, event, self._seen_ms(event) + self._quiet_ms + 1)
-            yield from self._follow(keyed, before, event)
+            if not state.has_timer:
+                self._set_timer(state, event, self._seen_ms(event) + self._quiet_ms + 1)
+            yield from self._next(state, before, event)
 
-    def _set_timer(self, keyed: _KeyState, event: TimedEvent, due_ms: int) -> None:
-        heappush(self._timers, (due_ms, event.arrival, keyed))
-        keyed.has_timer = True
+    def _set_timer(self, state: _KeyState, event: TimedEvent, due_ms: int) -> None:
+        heappush(self._timers, (due_ms, event.arrival, state))
+        state.has_timer = True
 
     def _seen_ms(self, event: TimedEvent) -> int:
         """How far the event's source had come when the event arrived."""
@@ -123,11 +123,11 @@ class _Keyed(TimedOperator):
             since_ms = max(last.time_ms, last.arrived_ms + (self.timing.idle_ms if lags else 0))
         return since_ms + self._quiet_ms + 1
 
-    def _forget(self, keyed: _KeyState) -> None:
-        assert keyed.last is not None
-        self.released.append(keyed.last.arrival)
-        del self._keys[keyed.key]
-        keyed.last = None
+    def _forget(self, state: _KeyState) -> None:
+        assert state.last is not None
+        self.released.append(state.last.arrival)
+        del self._keys[state.key]
+        state.last = None
 
     def _since(self, event: TimedEvent, state: Literal["silent", "held"]) -> Firing:
         end_ms = event.own_ms + self.timing.size
@@ -159,18 +159,18 @@ class Silence(_Keyed):
         super().__init__(plan, plan.timing.size)
         self._sources: dict[str, _Progress] = defaultdict(_Progress)
 
-    def _follow(
-        self, keyed: _KeyState, before: TimedEvent | None, event: TimedEvent
+    def _next(
+        self, state: _KeyState, before: TimedEvent | None, event: TimedEvent
     ) -> Iterator[Firing]:
         size, mark_ms = self.timing.size, 0
         if before:
-            mark_ms, step_ms = self._unmark(keyed.key, before), event.own_ms - before.own_ms
+            mark_ms, step_ms = self._unmark(state.key, before), event.own_ms - before.own_ms
             if step_ms > size:
                 yield self._since(before, "silent")
             mark_ms = mark_ms + step_ms if step_ms <= size and before.source == event.source else 0
             self.released.append(before.arrival)
         progress = self._sources[event.source]
-        progress.marks[keyed.key] = progress.elapsed_ms = max(progress.elapsed_ms, mark_ms)
+        progress.marks[state.key] = progress.elapsed_ms = max(progress.elapsed_ms, mark_ms)
         while not self.is_restoring:
             key, mark_ms = next(iter(progress.marks.items()))
             other = self._keys[key]
@@ -180,11 +180,11 @@ class Silence(_Keyed):
                 break
             yield from self._fall_quiet(other)
 
-    def _fall_quiet(self, keyed: _KeyState) -> Iterator[Firing]:
-        assert keyed.last is not None
-        yield self._since(keyed.last, "silent")
-        self._unmark(keyed.key, keyed.last)
-        self._forget(keyed)
+    def _fall_quiet(self, state: _KeyState) -> Iterator[Firing]:
+        assert state.last is not None
+        yield self._since(state.last, "silent")
+        self._unmark(state.key, state.last)
+        self._forget(state)
 
     def _unmark(self, key: _Key, last: TimedEvent) -> int:
         marks = self._sources[last.source].marks
@@ -205,17 +205,17 @@ class Episodes(_Keyed):
         super().__init__(plan, max(plan.timing.size, HISTORY_AGE_MS))
         self._upgraded_ms = upgraded_ms
 
-    def _follow(
-        self, keyed: _KeyState, before: TimedEvent | None, event: TimedEvent
+    def _next(
+        self, state: _KeyState, before: TimedEvent | None, event: TimedEvent
     ) -> Iterator[Firing]:
-        (row, *failed), first = event.projection, keyed.first
+        (row, *failed), first = event.projection, state.first
         was_held = bool(first and before and self._has_held(first, before))
         if before and before is not first:
             self.released.append(before.arrival)
         if first is None:
-            keyed.first = None if failed else event
+            state.first = None if failed else event
         elif failed:
-            keyed.first = None
+            state.first = None
             self.released.append(first.arrival)
             if was_held:
                 yield Firing(event, first.own_ms, event.own_ms, [row[:-1]], "cleared")
@@ -226,7 +226,7 @@ class Episodes(_Keyed):
         was_notified = first.time_ms + self.timing.size <= self._upgraded_ms  # by format 2
         return was_notified or last.own_ms - first.own_ms >= self.timing.size
 
-    def _fall_quiet(self, keyed: _KeyState) -> Iterator[Firing]:
-        if not keyed.first:
-            self._forget(keyed)
+    def _fall_quiet(self, state: _KeyState) -> Iterator[Firing]:
+        if not state.first:
+            self._forget(state)
         return iter(())

@@ -26,7 +26,7 @@ from eventcloud.sparql.continuous.subscription import (
 from eventcloud.sparql.continuous.windows.absence import (
     Negations,
     fires_when_empty,
-    why_it_cannot_fire,
+    why_never_fires,
 )
 from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.blocks import block_of
@@ -109,9 +109,7 @@ def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
         unconditional = replace(select, where=_without_filters(select.where), having=())
         activity = plan_selection(translate(unconditional), name)
     patterns = [fragment.pattern for fragment in activity.fragments]
-    reason = (
-        why_it_cannot_fire(whole.selection) if is_bound else f"nothing binds its key {timing.key}"
-    )
+    reason = why_never_fires(whole.selection) if is_bound else f"nothing binds its key {timing.key}"
     condition = whole if timing.kind == "episode" else None
     return KeyedPlan(timing, patterns, activity, condition, reason and _NEVER + reason)
 
@@ -140,9 +138,7 @@ def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
     plan = JoinPlan(timing, patterns, selection, watched, event_plans, takes_default_graph)
     present = list(filter(is_event, negations.present))
     absent = list(filter(is_event, negations.absent))
-    reason = (
-        why_it_cannot_fire(selection) if patterns else "it has no pattern for an event to match"
-    )
+    reason = why_never_fires(selection) if patterns else "it has no pattern for an event to match"
     if timing.kind == "window":
         plan = replace(plan, wants_empty=fires_when_empty(selection, bool(absent), is_event))
     elif absent and not present and (timing.kind == "within" or negations.is_all):
@@ -194,20 +190,18 @@ def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
 
 def _event_plans(selection: algebra.Selection, is_event: IsEvent) -> list[SubscriptionPlan]:
     """A plan for each event of the join, from the patterns and filters on that event alone."""
-    everywhere = list(algebra.descendants(selection))
+    everywhere = algebra.descendants(selection)
     required = [part for part in selection.where.elements if isinstance(part, algebra.Bgp)]
     certain = set(chain(*map(graphs_read, required)))
     if any(isinstance(part, algebra.InGraph) and is_event(part.graph) for part in everywhere):
         return []
     event_plans = []
-    for bgp in (part for part in everywhere if isinstance(part, algebra.Bgp)):
+    for bgp in algebra.bgps_in(selection):
         for graph in dict.fromkeys(filter(is_event, graphs_read(bgp))):
             if bgp in required or graph not in certain:
                 patterns = tuple(pattern for pattern in bgp.patterns if pattern[3] == graph)
                 own = algebra.pattern_variables(*patterns)
                 filters = tuple(f for f in bgp.filters if own.keys() >= set(variables_of(f)))
-                event_plan = algebra.Selection(
-                    block_of([algebra.Bgp(patterns, filters)]), tuple(own)
-                )
-                event_plans.append(plan_selection(event_plan, "subscription"))
+                alone = algebra.Selection(block_of([algebra.Bgp(patterns, filters)]), tuple(own))
+                event_plans.append(plan_selection(alone, "subscription"))
     return event_plans
