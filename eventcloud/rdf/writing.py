@@ -1,7 +1,6 @@
 """Serialises quads and triples in the RDF formats.
 
-Every writer streams. They are our own because the libraries' writers rewrite literals, and here
-every term must come out exactly as it was stored.
+Every writer streams, and every term comes out exactly as it is stored.
 """
 
 import html

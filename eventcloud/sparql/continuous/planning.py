@@ -33,10 +33,7 @@ def plan_standing(
 
 
 def check_allowed(plan: object, name: str = "subscription") -> None:
-    """Refuses a new subscription that could never fire.
-
-    One that is stored already is not checked.
-    """
+    """Refuses a new subscription whose plan has a `refusal`. A stored one is not checked."""
     if isinstance(plan, TimedPlan) and plan.refusal:
         raise InputError(f"{name}: {plan.refusal}")
 
