@@ -5,7 +5,7 @@ from eventcloud.peers.control.audits.policy import Audit
 from eventcloud.peers.control.balancing.policy import Balancing, Move
 from eventcloud.peers.control.elasticity.policy import Elasticity
 from eventcloud.peers.control.elasticity.provisioner import Provisioner
-from eventcloud.peers.control.load.estimates import Load
+from eventcloud.peers.control.load.monitor import Load
 from eventcloud.peers.control.placement.policy import Placement
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.control.splitting.policy import Splitting

@@ -30,7 +30,7 @@ from eventcloud.peers.control.audits.eviction import Accuse, EvictionService
 from eventcloud.peers.control.elasticity.policy import Autoscaler
 from eventcloud.peers.control.entry import ControlEntry
 from eventcloud.peers.control.health import AskHealth, own_health
-from eventcloud.peers.control.load.estimates import LoadMonitor
+from eventcloud.peers.control.load.monitor import LoadMonitor
 from eventcloud.peers.control.membership.joining import keep_one_zone
 from eventcloud.peers.control.membership.leaving import LOOK_EVERY_S, BeginLeaving, is_named
 from eventcloud.peers.control.membership.merging import MergeService

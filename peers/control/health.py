@@ -15,7 +15,7 @@ from eventcloud.geometry.boxes import Box
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.clock import CloudClock
-from eventcloud.peers.control.load.estimates import LoadMonitor
+from eventcloud.peers.control.load.monitor import LoadMonitor
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey

@@ -10,7 +10,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import WHOLE_SPACE
-from eventcloud.peers.control.choosing import chosen_anew, listing
+from eventcloud.peers.control.choices import chosen_anew, listing
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.payloads import region

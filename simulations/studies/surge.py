@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 import trio
 
 from eventcloud.peers.control.components import OFF
-from eventcloud.peers.control.load.estimates import Weighted
+from eventcloud.peers.control.load.monitor import Weighted
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source

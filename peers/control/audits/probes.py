@@ -14,7 +14,12 @@ from eventcloud.geometry.boxes import Box
 from eventcloud.geometry.points import coordinate, name_point
 from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import Lapse
-from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
+from eventcloud.peers.control.audits.probe_client import (
+    DroppedError,
+    Visit,
+    unless_dropped,
+    visiting,
+)
 from eventcloud.peers.matching.commands import Uninstall
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.storage.digests import TableRange

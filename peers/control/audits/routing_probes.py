@@ -9,7 +9,12 @@ from functools import partial
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.control.audits import spot_checks
 from eventcloud.peers.control.audits.policy import Lapse
-from eventcloud.peers.control.audits.visits import DroppedError, Visit, unless_dropped, visiting
+from eventcloud.peers.control.audits.probe_client import (
+    DroppedError,
+    Visit,
+    unless_dropped,
+    visiting,
+)
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.quads.commands import CountZone
 from eventcloud.peers.zones.leadership import Leadership

@@ -20,7 +20,7 @@ from eventcloud.errors import Error
 from eventcloud.peers.control.components import Component
 from eventcloud.peers.control.elasticity.provisioner import Fleet
 from eventcloud.peers.control.health import status
-from eventcloud.peers.control.load.estimates import LoadMonitor
+from eventcloud.peers.control.load.monitor import LoadMonitor
 from eventcloud.peers.overlay.router import Router
 from eventcloud.waiting import nap
 

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.boxes import default_cut
-from eventcloud.peers.control.balancing.moving import Mover, fetch_sample
-from eventcloud.peers.control.load.estimates import LoadMonitor
+from eventcloud.peers.control.balancing.balancer import Mover, fetch_sample
+from eventcloud.peers.control.load.monitor import LoadMonitor
 from eventcloud.peers.control.splitting.policy import NEGLIGIBLE_QUADS, Splitting
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey

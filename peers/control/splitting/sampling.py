@@ -10,8 +10,8 @@ from itertools import groupby
 from random import Random
 
 from eventcloud.geometry.points import GRAPH, Point, name_point, quad_point
-from eventcloud.peers.control.load.estimates import Load, LoadMonitor, Weighted
 from eventcloud.peers.control.load.meters import Meter
+from eventcloud.peers.control.load.monitor import Load, LoadMonitor, Weighted
 from eventcloud.peers.control.splitting.policy import SampleUnit
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables

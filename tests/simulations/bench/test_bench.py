@@ -7,7 +7,7 @@ import pytest
 
 from eventcloud.simulations.bench import workload
 
-REFERENCE = Path(__file__).parents[3] / "shared/bench/workload.py"
+REFERENCE = Path(__file__).parents[4] / "shared/bench/workload.py"
 
 
 @pytest.mark.skipif(not REFERENCE.exists(), reason=f"no reference workload at {REFERENCE}")

@@ -3,7 +3,7 @@ import pytest
 from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import default_cut
 from eventcloud.peers.control import components
-from eventcloud.peers.control.choosing import chosen_anew, listing
+from eventcloud.peers.control.choices import chosen_anew, listing
 from eventcloud.peers.control.components import components_for
 from eventcloud.peers.control.splitting.policy import Splitting
 

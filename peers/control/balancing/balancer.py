@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from eventcloud.errors import Error
 from eventcloud.geometry.boxes import Cut, default_cut
 from eventcloud.peers.control.balancing.policy import Balancing, Move
-from eventcloud.peers.control.load.estimates import AskLoad, LoadMonitor
+from eventcloud.peers.control.load.monitor import AskLoad, LoadMonitor
 from eventcloud.peers.control.splitting.policy import Midpoint, SampleUnit, Splitting
 from eventcloud.peers.control.splitting.sampling import SampleZone
 from eventcloud.peers.overlay.router import Router

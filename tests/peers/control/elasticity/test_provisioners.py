@@ -5,7 +5,7 @@ from eventcloud.errors import InputError, UnavailableError
 from eventcloud.peers.control.elasticity import kubernetes
 from eventcloud.peers.control.elasticity.provisioner import provisioner_named
 from eventcloud.waiting import background_tasks
-from tests.peers.control.kubernetes import mock_api
+from tests.peers.control.elasticity.kubernetes import mock_api
 
 
 @pytest.fixture
