@@ -19,7 +19,6 @@ from eventcloud.peers.storage.sql import with_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.changes import BatchLogged
 from eventcloud.peers.streams.tables import parts, streams
-from eventcloud.peers.streams.tables.streams import HistoryRow
 from eventcloud.rdf.pacing import at_once
 from eventcloud.wire.codec import decode
 from eventcloud.wire.messages.append import (
@@ -142,7 +141,7 @@ def _log(
         parts.move_upload(tables, command, last)
     time_ms, bookmark, seal = max(state.time_ms, tables.now_ms), command.bookmark, command.seal
     row = state.name, last, len(leading), first, time_ms, bookmark, with_checksum(command.data)
-    streams.insert(tables, HistoryRow(*row, seal, **columns))
+    streams.insert(tables, (*row, seal), **columns)
     state = replace(state, sequence=last, time_ms=time_ms, bookmark=bookmark)
     streams.save(tables, replace(state, seal=seal) if seal else state)
     size_bytes = len(leading) * PART_BYTES + len(command.data)

@@ -12,7 +12,6 @@ from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import column, with_checksum, without_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.streams.tables.streams import HistoryRow
 from eventcloud.rdf.pacing import Slices
 from eventcloud.wire.messages.append import Append, AppendPart, Sequenced, UploadPart
 from eventcloud.wire.messages.parts import inflated
@@ -29,7 +28,7 @@ def append_part(tables: Tables, part: AppendPart) -> None:
     """A late copy of a part must not replace one of a batch that has been logged."""
     if part.last > streams.state_in_epoch(tables, part.source, part.epoch, part.grant).sequence:
         row = part.source, part.last, part.part, None, tables.now_ms, "", _stored(tables, part)
-        streams.insert(tables, HistoryRow(*row))
+        streams.insert(tables, row)
 
 
 @command(UploadPart, disk=_disk_use, rights=["write"])
@@ -76,7 +75,7 @@ def move_upload(tables: Tables, append: Append, last: int) -> None:
         row, key = f"FROM {_UPLOAD} AND part = ?", (source, append.upload, part)
         [(time_ms, data)] = execute(f"SELECT time_ms, data {row}", key)
         execute(f"DELETE {row}", key)
-        streams.insert(tables, HistoryRow(source, last, part, None, time_ms, "", data))
+        streams.insert(tables, (source, last, part, None, time_ms, "", data))
 
 
 def discard_upload(tables: Tables, append: Append) -> None:

@@ -7,6 +7,7 @@ For each source, `trimmed <= progress <= sequence`: nothing is trimmed before it
 """
 
 from contextlib import closing
+from functools import cache
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
 
@@ -153,11 +154,15 @@ class HistoryRow(NamedTuple):
     """From `pack_lineages`."""
 
 
-_INSERT = f"REPLACE INTO history {values_clause(len(HistoryRow._fields), 1)}"
+def insert(tables: Tables, row: tuple[Any, ...], **columns: Any) -> None:
+    """Writes the columns up to `data`, and any others by name. Binding them all would be slower."""
+    tables.db.execute(_insert_sql(len(row), *columns), (*row, *columns.values()))
 
 
-def insert(tables: Tables, row: HistoryRow) -> None:
-    tables.db.execute(_INSERT, row)
+@cache
+def _insert_sql(width: int, *others: str) -> str:
+    names = *HistoryRow._fields[:width], *others
+    return f"REPLACE INTO history ({', '.join(names)}) {values_clause(len(names), 1)}"
 
 
 def origin_columns(batch: Forwarded) -> dict[str, Any]:

@@ -21,7 +21,7 @@ def filled(count=300):
     changes = [Change(f"<g{n}>", 1, [(f"<s{n}>", "<p>", f'"{n}"')], []) for n in range(count)]
     quads.store(tables, Batch(pack(changes)))
     for n in range(count // 10):
-        streams.insert(tables, streams.HistoryRow("source", n, 0, n, 0, "", bytes(999)))
+        streams.insert(tables, ("source", n, 0, n, 0, "", bytes(999)))
         db.execute("INSERT INTO mail VALUES ('box', ?, 0, ?)", (n, b"note"))
     return tables
 
