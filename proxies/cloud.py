@@ -302,11 +302,15 @@ class AsyncCloud(
     """`Cloud`, for trio and asyncio. It is closed when its `open_cloud` block ends."""
 
 
-def _check_connection(address: object, timeout: float, keys: object, token: object) -> None:
+def _credentials(
+    address: str | None, timeout: float, keys: KeysPath | None, token: str | None
+) -> tuple[Environment, KeysPath | None]:
+    """Checks the arguments of connecting. Returns the environment to use, and the keys' path."""
     check_type("address", address, str | None, 'a string such as "127.0.0.1:7600"')
     check_seconds("timeout", timeout)
     check_path("keys", keys)
     check_type("token", token, str | None, "a string")
+    return find_credentials(keys, token, address), find_keys(keys, address)
 
 
 def connect(
@@ -329,9 +333,7 @@ def connect(
 
     With `offline`, a cloud that cannot be reached yet is no error: spools and mirrors work at once.
     """
-    _check_connection(address, timeout, keys, token)
-    environment = find_credentials(keys, token, address)
-    return Cloud(address, timeout, environment, find_keys(keys, address), offline)
+    return Cloud(address, timeout, *_credentials(address, timeout, keys, token), offline)
 
 
 @asynccontextmanager
@@ -344,8 +346,7 @@ async def open_cloud(
     offline: bool = False,
 ) -> AsyncIterator[AsyncCloud]:
     """As `connect`, for `async with`, under trio or asyncio."""
-    _check_connection(address, timeout, keys, token)
-    environment, keys = find_credentials(keys, token, address), find_keys(keys, address)
+    environment, keys = _credentials(address, timeout, keys, token)
     if sniffio.current_async_library() == "trio":
         async with open_session(address, timeout, environment, offline=offline) as session:
             yield AsyncCloud(session, session.loop.tasks.start_soon, keys)
@@ -356,18 +357,11 @@ async def open_cloud(
     session = Session(addresses, timeout, loop, environment)
     tasks: list[asyncio.Future[None]] = []
     try:
-        await loop.run(session.open, offline)
-        try:
+        async with session.opened(offline):
             yield AsyncCloud(
                 session, lambda work: tasks.append(asyncio.ensure_future(work())), keys
             )
-        except Exception:
-            with suppress(Error):
-                await loop.run(session.close)
-            raise
-        await loop.run(session.close)
     finally:
-        session.closed = True
         for task in tasks:
             task.cancel()
         loop.stop()

@@ -258,7 +258,7 @@ class PublisherBase(ApiObject, Generic[ReceiptT]):
         table = {"encode_iris": encode_iris, **(table or {})}
         secret = [term_of(each, "predicate") or "" for each in encrypt]
         chosen = options.FileOptions(
-            reader.Reading(format, base, contexts, encode_iris=encode_iris),
+            reader.FileReader(format, base, contexts, encode_iris=encode_iris),
             term_of(split_on, "subject"),
             term_of(graph, "graph"),
             None if template is None else lifting_of(template, base, per_file, table),

@@ -32,7 +32,9 @@ _UNION = "__UNION__"
 _DISTINCT_TRIPLES = "SELECT (COUNT(*) AS ?n) { ?s ?p ?o }"
 
 
-class _Link:
+class _Connection:
+    """An open cloud, with the source through which additions are sent."""
+
     def __init__(self, cloud: Cloud) -> None:
         self.cloud = cloud
         self.session = cloud._session
@@ -45,10 +47,12 @@ class _Link:
         while not self.source.offer(publication):
             self.session.loop.block(self.source.wait_for_room)
 
-    def after_additions(self, work: Callable[[], Awaitable[Result]]) -> Result:
+    def after_additions(self, work: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
+        """Runs `work` on the loop, once all that was added has been stored."""
+
         async def both() -> Result:
             await self._flush()
-            return await work()
+            return await work(*arguments)
 
         return self.session.loop.block(both)
 
@@ -61,7 +65,7 @@ class _Link:
 
 
 class EventCloudStore(RdflibStore):
-    """Opened with the cloud's address. It finds whatever it is not given as `connect` does."""
+    """An rdflib `Store` on a cloud. Unless opened with an address, it does as `connect` does."""
 
     context_aware = True
     graph_aware = True
@@ -74,10 +78,8 @@ class EventCloudStore(RdflibStore):
         keys: KeysPath | None = None,
         token: str | None = None,
     ) -> None:
-        self._connect: Callable[[str | None], Cloud] = lambda address: connect(
-            address, keys=keys, token=token
-        )
-        self._open_link: _Link | None = None
+        self._connect = partial(connect, keys=keys, token=token)
+        self._connected: _Connection | None = None
         self._prefixes = SimpleMemory()
         self._empty_graphs: dict[Term, None] = {}
         """The cloud has no empty graphs, so those that this program makes are remembered here."""
@@ -85,22 +87,22 @@ class EventCloudStore(RdflibStore):
 
     def open(self, configuration: Any, create: bool = False) -> int:
         self.close()
-        self._open_link = _Link(self._connect(configuration))
+        self._connected = _Connection(self._connect(configuration))
         return VALID_STORE
 
     def close(self, commit_pending_transaction: bool = False) -> None:
-        link, self._open_link = self._open_link, None
-        if link:
-            link.cloud.close()
+        connection, self._connected = self._connected, None
+        if connection:
+            connection.cloud.close()
 
     def commit(self) -> None:
-        if self._open_link:
-            self._open_link.after_additions(self._open_link.source.flush)
+        if self._connected:
+            self._connected.after_additions(self._connected.source.flush)
 
     @property
-    def _link(self) -> _Link:
-        self._open_link = self._open_link or _Link(self._connect(None))
-        return self._open_link
+    def _connection(self) -> _Connection:
+        self._connected = self._connected or _Connection(self._connect(None))
+        return self._connected
 
     def add(self, triple: Any, context: Graph, quoted: bool = False) -> None:
         self.addN([(*triple, context)])
@@ -108,10 +110,10 @@ class EventCloudStore(RdflibStore):
     def addN(self, quads: Iterable[Any]) -> None:
         ours = quads_from((s, p, o, _name_of(graph)) for s, p, o, graph in quads)
         for some in batched(ours, _QUADS_PER_PUBLICATION):
-            self._link.add(some)
+            self._connection.add(some)
 
     def remove(self, triple: Any, context: Graph | None = None) -> None:
-        self._link.after_additions(partial(self._link.store.delete, _pattern(triple, context)))
+        self._connection.after_additions(self._connection.store.delete, _pattern(triple, context))
 
     def triples(self, triple_pattern: Any, context: Graph | None = None) -> Iterator[Any]:
         quads = self._quads(_pattern(triple_pattern, context))
@@ -126,19 +128,17 @@ class EventCloudStore(RdflibStore):
             yield tuple(map(to_rdflib, triple)), map(self._graph, names)
 
     def __len__(self, context: Graph | None = None) -> int:
-        store = self._link.store
+        store = self._connection.store
         if context is not None:
-            return self._link.after_additions(partial(store.count, _pattern([None] * 3, context)))
-        _, rows = self._link.after_additions(
-            partial(store.query_whole, SparqlText(_DISTINCT_TRIPLES))
-        )
+            return self._connection.after_additions(store.count, _pattern([None] * 3, context))
+        _, rows = self._connection.after_additions(store.query_whole, SparqlText(_DISTINCT_TRIPLES))
         return int(to_rdflib(rows[0][0] or ""))
 
     def contexts(self, triple: Any = None) -> Generator[Graph, None, None]:
         if triple and any(term is not None for term in triple):
             names = [quad[3] for quad in self._quads(_pattern(triple, None))]
         else:
-            stored = self._link.after_additions(self._link.store.graph_names)
+            stored = self._connection.after_additions(self._connection.store.graph_names)
             names = [DEFAULT_GRAPH, *stored, *self._empty_graphs]
         yield from map(self._graph, dict.fromkeys(names))
 
@@ -153,14 +153,14 @@ class EventCloudStore(RdflibStore):
         self, query: Any, initNs: Any, initBindings: Any, queryGraph: Any, **options: Any
     ) -> QueryResult:
         text = _sparql(query, "query", initNs, initBindings, queryGraph, options.get("base"))
-        results, rows = self._link.after_additions(partial(self._link.store.query_whole, text))
+        results, rows = self._connection.after_additions(self._connection.store.query_whole, text)
         return to_result(results.form, results.variables, rows)
 
     def update(
         self, update: Any, initNs: Any, initBindings: Any, queryGraph: Any, **options: Any
     ) -> None:
         text = _sparql(update, "update", initNs, initBindings, queryGraph, options.get("base"))
-        self._link.after_additions(partial(self._link.store.update, text))
+        self._connection.after_additions(self._connection.store.update, text)
 
     def bind(self, prefix: str, namespace: URIRef, override: bool = True) -> None:
         self._prefixes.bind(prefix, namespace, override)
@@ -175,9 +175,9 @@ class EventCloudStore(RdflibStore):
         return self._prefixes.namespaces()
 
     def _quads(self, pattern: Pattern) -> Iterator[Quad]:
-        link, cursor = self._link, None
+        connection, cursor = self._connection, None
         while True:
-            quads, cursor = link.after_additions(partial(link.store.page, pattern, cursor))
+            quads, cursor = connection.after_additions(connection.store.page, pattern, cursor)
             yield from quads
             if cursor is None:
                 return

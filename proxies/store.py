@@ -1,6 +1,8 @@
-"""Storing, finding and querying quads, as term strings. Proxies and commands share it.
+"""Storing, finding and querying quads, with terms as N-Triples strings.
 
-Every write is a publication from an unnamed source, and is waited for to its end.
+This is what the PutGet proxy, the commands and the gateway all use. Reads are paged requests to the
+entry peer. Every write is a publication from an unnamed source, so it takes the same path as an
+event, and it returns only once it is stored and matched.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
@@ -53,7 +55,7 @@ async def concatenate(pages: AsyncIterable[Iterable[Item]]) -> list[Item]:
     return [item async for page in pages for item in page]
 
 
-class Results:
+class QueryResults:
     """A query's result, a page at a time."""
 
     def __init__(
@@ -85,6 +87,7 @@ class Results:
 async def _select(
     session: Session, query: SparqlText, most_bytes: int
 ) -> tuple[tuple[str, ...], list[Row]]:
+    """Runs a SELECT in another cloud for `with_services`, within a limit of size."""
     from eventcloud.proxies.querying.services import too_large
 
     results = await Store(session, federates=True).query(query)
@@ -100,8 +103,13 @@ async def _select(
 
 
 class Store:
+    """Reads and writes a cloud's quads through a session."""
+
     def __init__(self, session: Session, *, federates: bool = False) -> None:
-        """Only for the user's own queries may it federate: that uses the user's named clouds."""
+        """With `federates`, queries may use `SERVICE <cloud:NAME>`.
+
+        That uses the named clouds of this process's user, so is only for their own queries.
+        """
         self._federates = federates
         self._session = session
         self._source = Source(session, None)
@@ -111,13 +119,14 @@ class Store:
     async def page(
         self, pattern: Pattern, cursor: bytes | None, version: int | None = None
     ) -> tuple[list[Quad], bytes | None]:
+        """One page of the quads that match, and the cursor of the next, if there is one."""
         page = await self._session.call(Get(pattern, cursor, version))
         return split_quads(page.quads), page.cursor
 
     async def pages(
         self, pattern: Pattern, version: int | None = None
     ) -> AsyncGenerator[list[Quad], None]:
-        """A `version` of the pattern's graph has to come from `past.find_version`."""
+        """All the pages. A `version` of the pattern's graph must come from `find_version`."""
         quads, cursor = await self.page(pattern, None, version)
         yield quads
         while cursor:
@@ -127,6 +136,7 @@ class Store:
     async def count(
         self, pattern: Pattern, cap: int | None = None, version: int | None = None
     ) -> int:
+        """How many quads match. With `cap`, counting may stop at that many."""
         return await self._session.call(CountQuads(pattern, cap, version))
 
     async def why_no_match(self, pattern: Pattern, version: int | None = None) -> str | None:
@@ -144,7 +154,8 @@ class Store:
     async def graph_names(self) -> list[Term]:
         return await self._session.call(ListGraphs())
 
-    async def query(self, query: SparqlText) -> Results:
+    async def query(self, query: SparqlText) -> QueryResults:
+        """Starts a query. Its further pages are held by the entry peer, and are lost with it."""
         query_id = self._session.environment.new_id()
         start = StartQuery(query_id, await self._prepared(query))
         try:
@@ -153,20 +164,21 @@ class Store:
             if not self._session.closed:  # its first page may be on the way, with the rest waiting
                 self._session.loop.tasks.start_soon(self._stop, query_id)
             raise
-        return Results(self._session, entry, query_id, page)
+        return QueryResults(self._session, entry, query_id, page)
 
     async def _stop(self, query_id: str) -> None:
         with suppress(Error):
             await self._session.call_once(StopQuery(query_id))
 
-    async def query_whole(self, query: SparqlText) -> tuple[Results, list[Row]]:
-        """Since nothing is given out before the end, this can start again if its entry is lost."""
+    async def query_whole(self, query: SparqlText) -> tuple[QueryResults, list[Row]]:
+        """Runs a query to its end, starting again if its entry peer is lost meanwhile."""
         results = await self.query(query)
         with suppress(ConnectionLostError, ScanLostError):
             return results, await concatenate(results.pages())
         return await self.query_whole(query)
 
     async def explain(self, query: SparqlText) -> list[str]:
+        """The lines of the query's plan, with the zones asked and the rows moved."""
         return await self._session.call(Explain(await self._prepared(query)))
 
     # Writing
@@ -177,7 +189,7 @@ class Store:
         replacing: list[Term] | None = None,
         progress: Progress = no_progress,
     ) -> int:
-        """Reads the quads to their end before it sends any. Returns how many there are.
+        """Stores quads, and returns how many. It reads them all once before it sends any.
 
         With `replacing`, those graphs and the ones that the quads are in lose all else.
         """
@@ -209,6 +221,7 @@ class Store:
         return total
 
     async def delete(self, pattern: Pattern, progress: Progress = no_progress) -> int:
+        """Deletes the quads that match, and returns how many."""
         write, done = _Write(self._writer(), self._session, self._whole_bytes), 0
         async for quads in self.pages(pattern):
             await write.remove(quads)
@@ -217,7 +230,7 @@ class Store:
         return done
 
     async def update(self, update: SparqlText) -> tuple[int, int]:
-        """Returns how many quads it added, and how many it removed."""
+        """Runs a SPARQL Update. Returns how many quads it added, and how many it removed."""
         packed = await self._session.call(PlanUpdate(await self._prepared(update, is_update=True)))
         batch = Batch(packed)
         if changes := batch.changes():
@@ -236,6 +249,7 @@ class Store:
         return self._source
 
     async def _prepared(self, source: SparqlText, *, is_update: bool = False) -> SparqlText:
+        """The text, checked for size, with the answers of any other clouds that it asks."""
         source = self._checked(source)
         if not self._federates or "<cloud:" not in source.text:
             return source

@@ -38,9 +38,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "original": ("data.contexts", "Print an event as it was before its conversion."),
         "match": ("subscribing.match", "Try a subscription on a file, with no cloud."),
     },
-    "Coordinate": {
-        "space": ("data.spaces", "Write, read and take triples in a shared space."),
-    },
+    "Coordinate": {"space": ("data.spaces", "Write, read and take triples in a shared space.")},
     "Operate": {
         "status": ("admin.status", "Show the peers, the zones and their health."),
         "sources": ("admin.status", "List the sources and how far each has published."),

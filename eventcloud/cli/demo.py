@@ -1,26 +1,17 @@
-"""The demo: a temporary cloud, a subscription, some events and a query."""
+"""The demo: a temporary cloud, a subscription, some events and a query, through the public API."""
 
 import os
 import time
 from textwrap import indent
+from typing import Any
 
 import click
-import trio
 from rich.console import Console
 
-from eventcloud.cli.data.query import write_results
+import eventcloud
 from eventcloud.cli.output import STDOUT, write
-from eventcloud.cli.tables import write_table
-from eventcloud.local import Launcher
-from eventcloud.proxies.admin import operations
-from eventcloud.proxies.connection.session import Session, open_session
-from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.store import Store
-from eventcloud.proxies.subscribing.listener import Listener
-from eventcloud.rdf.reading import parse_text
-from eventcloud.rdf.terms import Quad
-from eventcloud.waiting import background_tasks
-from eventcloud.wire.messages.reading import SparqlText
+from eventcloud.cli.tables import show_term, write_table
+from eventcloud.rdf.interop import from_rdflib
 
 _HOURS = 9, 11, 13, 15
 _CELSIUS = {
@@ -57,69 +48,57 @@ def demo() -> None:
 
     It uses free ports and a temporary folder, and leaves nothing behind.
     """
-    trio.run(_show)
-
-
-async def _show() -> None:
-    launcher = Launcher()
-    async with background_tasks() as tasks:
-        await _step("1. Start a cloud: a tracker and three peers, each a process")
-        await tasks.start(launcher.run)
-        _print(f"   ready at {launcher.address}")
-        async with open_session(launcher.address) as session:
-            await _show_matching(session)
-            await _step("4. Query all that was published", _SUMMARY)
-            await write_results(await Store(session).query(SparqlText(_SUMMARY)), "table")
-            await _step("5. See where it lies: each peer owns a zone, and the others keep copies")
-            await _show_zones(session)
+    _step("1. Start a cloud: a tracker and three peers, each a process")
+    with eventcloud.local() as cloud:
+        _print(f"   ready at {cloud.address}")
+        _show_matching(cloud)
+        _step("4. Query all that was published", _SUMMARY)
+        result: Any = cloud.putget().query(_SUMMARY)
+        rows = ([show_term(from_rdflib(term)) for term in row] for row in result)
+        write_table(list(map(str, result.vars)), rows)
+        _step("5. See where it lies: each peer leads a zone, and the others keep copies")
+        _show_zones(cloud.status())
     _print("\nThe cloud has been stopped. `eventcloud up` runs one of your own.", "bold")
 
 
-async def _show_matching(session: Session) -> None:
-    await _step(f"2. Subscribe to rooms above {_TOO_HOT} °C", _ALERT)
-    listener, source = Listener(session), Source(session, "building")
-    inbox = await listener.subscribe(_ALERT)
-    listener.listen(inbox)
-    await _step("3. Publish readings, each an event; the cloud notifies of those that match")
-    for place, hour in enumerate(_HOURS):
-        for room, series in _CELSIUS.items():
-            event = _reading(room, hour, series[place])
-            _print(f"   {hour:02}:00  {room:8}{series[place]} °C", "dim")
-            started = time.monotonic()
-            await source.submit(Publication.of(event, [], session.limits))
-            if series[place] > _TOO_HOT:
-                found = (await listener.next(inbox, session.timeout_s)).to_json()["bindings"][0]
-                delay_ms = (time.monotonic() - started) * 1000
-                alert = f"{found['room']['value']} is at {found['celsius']['value']} °C"
-                _print(f"          match: {alert}, notified in {delay_ms:.0f} ms", "bold red")
-            await _pause(1)
-    await source.flush()
+def _show_matching(cloud: eventcloud.Cloud) -> None:
+    _step(f"2. Subscribe to rooms above {_TOO_HOT} °C", _ALERT)
+    with cloud.subscriber().subscribe(_ALERT) as alerts, cloud.publisher("building") as publisher:
+        _step("3. Publish readings, each an event; the cloud notifies of those that match")
+        for place, hour in enumerate(_HOURS):
+            for room, series in _CELSIUS.items():
+                _print(f"   {hour:02}:00  {room:8}{series[place]} °C", "dim")
+                started = time.monotonic()
+                publisher.publish(
+                    _READING.format(room=room, hour=hour, celsius=series[place]), "trig"
+                )
+                if series[place] > _TOO_HOT:
+                    (found,) = alerts.receive(timeout=30).bindings
+                    delay_ms = (time.monotonic() - started) * 1000
+                    alert = f"{found['room']} is at {found['celsius']} °C"
+                    _print(f"          match: {alert}, notified in {delay_ms:.0f} ms", "bold red")
+                _pause(1)
 
 
-def _reading(room: str, hour: int, celsius: float) -> list[Quad]:
-    return parse_text(_READING.format(room=room, hour=hour, celsius=celsius), "trig")
-
-
-async def _show_zones(session: Session) -> None:
-    status = await operations.status(session)
+def _show_zones(status: dict[str, Any]) -> None:
     addresses = {peer["id"]: peer["address"] for peer in status["peers"]}
     rows = (
         [zone["id"], addresses.get(zone["owner"]), zone["quads"], len(zone["replicas"])]
         for zone in status["zones"]
     )
-    write_table(["zone", "owner", "quads", "copies"], rows)
+    write_table(["zone", "leader", "quads", "copies"], rows)
 
 
-async def _step(title: str, query: str = "") -> None:
+def _step(title: str, query: str = "") -> None:
     _print(f"\n{title}", "bold")
     if query:
         _print(indent(query, "   "), "cyan")
-    await _pause(5 if query else 2)
+    _pause(5 if query else 2)
 
 
-async def _pause(beats: int) -> None:
+def _pause(beats: int) -> None:
     """Only for someone who is watching."""
-    await trio.sleep(beats * _BEAT_S if os.isatty(STDOUT) else 0)
+    time.sleep(beats * _BEAT_S if os.isatty(STDOUT) else 0)
 
 
 def _print(text: str, style: str = "") -> None:

@@ -11,9 +11,7 @@ import click
 from eventcloud.cli.options import Parsed, term, utf8
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
-from eventcloud.proxies.publishing.files.reader import STDIN as STDIN
-from eventcloud.proxies.publishing.files.reader import Reading as Reading
-from eventcloud.proxies.publishing.files.reader import stdin
+from eventcloud.proxies.publishing.files.reader import STDIN, FileReader, stdin
 from eventcloud.rdf import decoding
 from eventcloud.rdf.faults import faults_in
 from eventcloud.rdf.formats import format_named
@@ -58,7 +56,7 @@ files_argument = click.argument(
 
 
 def reading_options(command: Callable[..., Any], may_declare: bool = False) -> Callable[..., Any]:
-    """Adds --format, --base, --context and --encode-iris, and passes them on as `reading`."""
+    """Adds --format, --base, --context and --encode-iris, and passes them on as `file_reader`."""
     declaring = "The units, time zone and terms of these events, as a file. Or URL=FILE: a"
 
     @click.option(
@@ -90,14 +88,14 @@ def reading_options(command: Callable[..., Any], may_declare: bool = False) -> C
         if len(declared) > 1:
             raise click.UsageError("A publisher declares only one --context.")
         copies = dict(each for each in context if not isinstance(each, str))
-        reading = Reading(format, base, copies, next(iter(declared), None), encode_iris)
-        return command(reading=reading, **arguments)
+        file_reader = FileReader(format, base, copies, next(iter(declared), None), encode_iris)
+        return command(file_reader=file_reader, **arguments)
 
     return with_reading
 
 
 def read_sparql(argument: str, kind: str) -> SparqlText:
-    """`kind` is what error messages call text that was given as it is."""
+    """Reads SPARQL given as text, as @FILE or as -. Errors call plain text by its `kind`."""
     if argument == STDIN or argument.startswith("@"):
         name = argument.removeprefix("@")
         return SparqlText(_read_text(name), "stdin" if name == STDIN else name)

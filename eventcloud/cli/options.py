@@ -26,7 +26,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 
 
 def utf8(argument: str) -> str:
-    """Under a locale that is not UTF-8, Python leaves the bytes of an argument undecoded."""
+    """The argument as text. Under a locale that is not UTF-8, Python leaves its bytes undecoded."""
     try:
         return argument.encode(errors="surrogateescape").decode()
     except UnicodeError:
@@ -34,6 +34,7 @@ def utf8(argument: str) -> str:
 
 
 def term(position: Position, name: str = "term") -> Parsed:
+    """The type of an option whose value is an RDF term, in that position of a quad."""
     return Parsed(name, lambda text: parse_term(text, position))
 
 

@@ -19,6 +19,7 @@ _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def write(text: str) -> None:
+    """Writes to stdout."""
     try:
         _write_all(STDOUT, text)
     except BrokenPipeError:
@@ -32,6 +33,7 @@ def write_lines(lines: Iterable[str]) -> None:
 
 
 def write_pieces(pieces: Iterable[str]) -> None:
+    """Writes many small texts to stdout, in chunks."""
     chunk, size = [], 0
     for piece in pieces:
         chunk.append(piece)
@@ -50,6 +52,7 @@ def write_json(value: object, *, indent: int | None = None) -> None:
 
 
 def write_facts(facts: dict[str, object], as_json: bool) -> None:
+    """Prints names and their values, as JSON or as one line each."""
     if as_json:
         write_json(facts)
         return
@@ -58,6 +61,7 @@ def write_facts(facts: dict[str, object], as_json: bool) -> None:
 
 
 def say(message: str) -> None:
+    """Writes a message to stderr. A failure to do so is ignored."""
     with suppress(OSError):
         _write_all(STDERR, "".join(f"{printable(line)}\n" for line in message.split("\n")))
 

@@ -21,6 +21,7 @@ _UPDATE_EVERY_S = 0.1
 
 @contextmanager
 def progress(unit: str, *, wanted: bool = True) -> Iterator[Report]:
+    """Gives a function to report progress to, counted in `unit`. The bar ends with the block."""
     bars: Progress | None = None
     due = time.monotonic() + _SHOW_AFTER_S if wanted and os.isatty(STDERR) else float("inf")
     shown_phase = ""

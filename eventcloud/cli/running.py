@@ -1,4 +1,4 @@
-"""Runs a command's work on trio."""
+"""What every command that talks to a cloud shares: its connection options, and running on trio."""
 
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,12 +12,10 @@ import click
 import trio
 
 from eventcloud.cli.options import SECONDS, Parsed
-from eventcloud.errors import InputError
 from eventcloud.proxies.connection.locating import find_credentials
+from eventcloud.proxies.connection.named import read_token
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
-from eventcloud.rdf.decoding import head_of_file
 from eventcloud.waiting import background_tasks
-from eventcloud.wire.security.tokens import MAX_TOKEN_BYTES
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 
 Result = TypeVar("Result")
@@ -25,7 +23,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Client:
-    """Where the cloud is. A command connects once it has checked what it can by itself."""
+    """Where the cloud is, and how to prove oneself to it, as the command line said."""
 
     address: str | None
     timeout_s: float
@@ -34,23 +32,19 @@ class Client:
 
     @asynccontextmanager
     async def session(self, *, offline: bool = False) -> AsyncIterator[Session]:
-        token = _read_token(self.token_file) if self.token_file else None
+        token = read_token(file, "the file of --token-file") if (file := self.token_file) else None
         environment = find_credentials(self.keys, token, self.address)
         opening = open_session(self.address, self.timeout_s, environment, offline=offline)
         async with opening as session:
             yield session
 
 
-def _read_token(file: Path) -> str:
-    try:
-        return head_of_file(file, 4 * MAX_TOKEN_BYTES)
-    except OSError as error:
-        # The name is not repeated: it may be the token itself, given by mistake.
-        raise InputError(f"cannot read the file of --token-file: {error.strerror}") from None
-
-
 def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., int | None]:
-    """Adds the options that make a `Client`, and passes that on. The result is the status."""
+    """Makes a command of an async function, which is given a `Client` and returns the status.
+
+    It adds the options --cloud, --timeout, --keys and --token-file. The command connects only once
+    it has checked what it can by itself.
+    """
 
     @click.option(
         "--cloud",
@@ -98,7 +92,7 @@ def session_command(work: Callable[..., Awaitable[int | None]]) -> Callable[...,
 
 @asynccontextmanager
 async def until_signalled() -> AsyncIterator[None]:
-    """SIGINT and SIGTERM end the block as if it had finished."""
+    """Runs a block that SIGINT and SIGTERM end, as if it had finished."""
 
     async def watch() -> None:
         await anext(signals)
@@ -111,5 +105,5 @@ async def until_signalled() -> AsyncIterator[None]:
 
 
 async def in_thread(work: Callable[..., Result], *arguments: object) -> Result:
-    """For what may block on a pipe: the session stays alive, and an interrupt need not wait."""
+    """Runs work that may block on a pipe, so the session stays alive and interrupts get through."""
     return await trio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)

@@ -1,11 +1,11 @@
-"""Tables. A cell is always plain text, and is never cut short."""
+"""Prints tables: wrapped on a terminal, else a line for each row. No cell is cut short."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from eventcloud.cli.output import STDOUT, printable, write
+from eventcloud.cli.output import STDOUT, printable, write, write_json
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD, Term, is_literal, split_literal
 
@@ -21,7 +21,7 @@ _BARE = {
 
 
 def show_term(term: Term | None) -> str:
-    """As short as it can be typed back in."""
+    """A term in the shortest form that can be typed back in, with the common prefixes."""
     if term is None:
         return ""
     if is_literal(term) and term.endswith(">"):
@@ -36,11 +36,21 @@ def _prefixed(iri: re.Match[str]) -> str:
 
 
 def write_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Streams: rows are laid out a thousand at a time."""
+    """Prints rows as they come, laying them out a thousand at a time."""
     remaining = ([printable(str(cell)) for cell in row] for row in rows)
     layout = _for_terminal if os.isatty(STDOUT) else _for_programs
     for text in layout(headings, iter(lambda: list(islice(remaining, _MEASURED_ROWS)), [])):
         write(text)
+
+
+def write_listing(
+    found: object, as_json: bool, headings: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    """Prints `found` as JSON, or else `rows` as a table."""
+    if as_json:
+        write_json(found, indent=2)
+    else:
+        write_table(headings, rows)
 
 
 def _for_terminal(headings: Sequence[str], blocks: Iterator[list[list[str]]]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""One process of a local cloud: starting it, hearing what it says, and ending it."""
+"""One server process of a local cloud: starting it, reading its output, and ending it."""
 
 import json
 import logging
@@ -23,6 +23,8 @@ _STOP_S = 5.0
 
 @dataclass
 class Child:
+    """What the launcher knows of one server: a tracker, a peer or a gateway."""
+
     name: str
     folder: Path | None
     port: int
@@ -38,7 +40,7 @@ class Child:
 
 
 async def run_once(child: Child, arguments: list[str], on_ready: Callable[[], None]) -> str:
-    """Returns why the process ended."""
+    """Runs the server's process to its end, and returns why it ended."""
     process, cause = await _spawn(arguments), ""
     child.pid = process.pid
     assert process.stdio is not None
@@ -65,7 +67,7 @@ async def run_once(child: Child, arguments: list[str], on_ready: Callable[[], No
 
 
 def _relay(child: Child, line: str) -> None:
-    """Children log in JSON, so that no text of a user's can pass for their `ready` or `left`."""
+    """Logs a child's record. Children log in JSON, so no user's text can pass for `ready`."""
     try:
         fields = json.loads(line)
         level = logging.getLevelNamesMapping()[fields["level"].upper()]
@@ -76,18 +78,19 @@ def _relay(child: Child, line: str) -> None:
 
 
 def if_free(port: int) -> int:
+    """The port if nothing listens on it, and else 0, which stands for any."""
     with suppress(OSError, OverflowError), socket.create_server((HOST, port)):
         return port
     return 0
 
 
 async def _spawn(arguments: list[str]) -> trio.Process:
-    """The child exits when its stdin closes, which happens however this process ends."""
-    environment, home = dict(os.environ), Path(__file__).parents[2]
+    """Starts `eventcloud`. It exits when its stdin closes, and so never outlives this process."""
+    environment, root = dict(os.environ), Path(__file__).parents[2]
     for name in "EVENTCLOUD_KEYS", "EVENTCLOUD_TOKEN":
         environment.pop(name, None)
-    if not home.name.endswith("-packages"):  # a checkout, which the child may not find by itself
-        paths = [str(home), environment.get("PYTHONPATH")]
+    if not root.name.endswith("-packages"):  # a checkout, which the child may not find by itself
+        paths = [str(root), environment.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     return await trio.lowlevel.open_process(
         # -P keeps the modules of the working folder from shadowing ours.

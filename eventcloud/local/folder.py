@@ -21,8 +21,22 @@ class FolderInUseError(StorageError):
     """Another cloud is running in the folder."""
 
 
+def default_folder() -> Path:
+    """Where `eventcloud up` keeps its cloud, by the XDG Base Directory Specification."""
+    base = os.environ.get("XDG_DATA_HOME", "")
+    base = base if os.path.isabs(base) else os.path.expanduser("~/.local/share")
+    try:
+        Path(base, "eventcloud").mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(
+            f"cannot keep data in {base}: {error.strerror}; use --data DIR or --temporary"
+        ) from None
+    return Path(base, "eventcloud", "cloud")
+
+
 @contextmanager
 def locked_folder(data: str | os.PathLike[str] | None) -> Iterator[Path]:
+    """Makes and locks the cloud's folder for a block. With None it is a temporary one."""
     with ExitStack() as stack:
         try:
             if data is None:
@@ -39,6 +53,7 @@ def locked_folder(data: str | os.PathLike[str] | None) -> Iterator[Path]:
 
 
 def saved_ports(data: Path) -> dict[str, int]:
+    """The port that each server last had, so that it can come back at the same address."""
     with suppress(OSError, ValueError, TypeError, AttributeError):  # the file is only a hint
         saved = json.loads((data / _PORTS_FILE).read_bytes())
         return {name: int(port) for name, port in saved.items()}
@@ -51,6 +66,7 @@ def save_ports(data: Path, ports: dict[str, int]) -> None:
 
 
 def provide_keys(folder: Path) -> None:
+    """Makes new keys if the folder is missing or empty, and checks that a server can use them."""
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         from eventcloud.wire.security.authority import Authority
 

@@ -1,4 +1,8 @@
-"""Keeps a tracker, peers and a gateway running, as processes on loopback."""
+"""Supervises a local cloud: a tracker, peers and a gateway, as processes on loopback.
+
+The launcher starts the tracker, then the peers, then the gateway, and reports ready once every zone
+is served. It restarts a process that dies, after a pause that grows, unless it has left the cloud.
+"""
 
 import logging
 import os
@@ -81,7 +85,7 @@ class Launcher:
         return f"{scheme}://{self.gateway.address}" if self.gateway else None
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Starts once the cloud serves. When it ends, so have all the processes."""
+        """Runs the cloud. It reports started once that serves, and ends with the last process."""
         try:
             with self._scope, locked_folder(self._given_data) as self.data:
                 if (self.data / f"{WAL_FILE}.sqlite").exists() and not peers_in(self.data):
@@ -111,8 +115,11 @@ class Launcher:
         await self._stopped.wait()
 
     async def _start_peers(self, tasks: trio.Nursery, is_new: bool) -> None:
-        """Newcomers wait until every zone is served. Were one lost, they would move sound data into
-        folders that the operator, setting out to recover it, takes for empty."""
+        """Starts the peers that have data, and new ones only once every zone is served.
+
+        If a zone were lost, new peers would move sound data into folders that the operator, setting
+        out to recover it, takes for empty.
+        """
         had = [] if is_new else [p for p in self.peers if any(self.data.glob(f"{p.name}/*.sqlite"))]
         for peer in had:
             tasks.start_soon(self._keep_running, peer, False)
@@ -133,6 +140,7 @@ class Launcher:
             raise Error(f"the gateway did not start: {gateway.failure}")
 
     def _recall_children(self) -> None:
+        """Lists the servers that the folder had, with their ports, and adds peers if too few."""
         ports = saved_ports(self.data)
         self.tracker.port = self.tracker.port or if_free(ports.get("tracker", 0))
         if self.gateway:
@@ -147,7 +155,7 @@ class Launcher:
             self.peers.append(Child(name, self.data / name, ports.get(name, 0)))
 
     async def _start_added_peers(self, tasks: trio.Nursery) -> NoReturn:
-        """The peers ask for another by making its folder."""
+        """Starts each peer that an elastic cloud asks for, which it does by making its folder."""
         while True:
             await nap(_ADD_EVERY_S)
             running, numbers = {peer.name for peer in self.peers}, list[int]()
@@ -203,7 +211,7 @@ class Launcher:
         ]
 
     async def _wait_until_serving(self, started: list[Child], is_new: bool) -> None:
-        """Once all peers are started, it also waits a while for health."""
+        """Waits until every zone is served and, once all peers are started, a while for health."""
         status, all_heard_at = None, trio.current_time()
         deadline = all_heard_at + _PATIENCE_S + len(self.peers)
         while trio.current_time() < deadline:

@@ -1,1 +1,1 @@
-"""What an operator does to a cloud: status, settings, membership, backup and restore."""
+"""What an operator does to a cloud: status, settings, membership, keys, backup and restore."""

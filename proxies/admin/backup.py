@@ -1,8 +1,9 @@
 """Backs up a running cloud into a folder, and restores that folder into an empty cloud.
 
-Nothing is stopped, so the records are of different moments. The order makes them whole: the
-sources' progress is copied first and their history last. Whatever the copy caught only part of
-lies between the two, and the restored streams simply do it again.
+A backup is one SQLite file of compressed pages of records. Nothing is stopped while it is made, so
+its records are of different moments. The order of copying makes them consistent: the sources'
+progress is copied first and their history last. A publication that the copy caught only part of
+lies between the two, so the restored stream finds it unfinished in its log, and does it again.
 """
 
 import os
@@ -28,7 +29,7 @@ from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHi
 
 BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"
-_HOLD_S = 60.0
+_PIN_S = 60.0
 
 _COPIED = [kind for kind in get_args(RecordKind) if kind not in ("fragments", "fronts")]
 """Restored mailboxes install their fragments again, and learn the fronts from new events."""
@@ -40,7 +41,7 @@ _OWNERS = "owners"
 
 
 async def backup(session: Session, folder: Path, progress: Progress = no_progress) -> int:
-    """Returns the backup's size. Until it is complete it has another name."""
+    """Makes a backup, and returns its size. Until it is complete, its file has another name."""
     target, draft, done = folder / _FILE, folder / f"{_FILE}.unfinished", 0
     with _file_errors(folder):
         if target.exists():
@@ -50,7 +51,7 @@ async def backup(session: Session, folder: Path, progress: Progress = no_progres
         draft.touch(0o600)  # it will hold the webhooks' secrets
         with closing(sqlite3.connect(draft)) as db:
             db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
-            async with _holding(session):
+            async with _history_pinned(session):
                 async for kind, page in _export(session, _COPIED):
                     db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
                     progress("copying", done := done + len(page), None)
@@ -82,50 +83,50 @@ async def _export(
 
 
 @asynccontextmanager
-async def _holding(session: Session) -> AsyncIterator[None]:
-    """Keeps the past from going while the block runs, and fails if that may have lapsed.
+async def _history_pinned(session: Session) -> AsyncIterator[None]:
+    """Keeps retention from deleting history during a block, and fails if the pin may have ended.
 
-    A hold also stops windows and expiry, so it is short, in case this process dies.
+    A pin also stops windows and expiry. So it is short and is renewed, in case this process dies.
     """
-    holder, clock = session.environment.new_id(), session.environment.wall_clock
-    held_at = clock()
+    pin, clock = session.environment.new_id(), session.environment.wall_clock
+    pinned_at = clock()
 
     def check() -> None:
-        if clock() - held_at > 0.8 * _HOLD_S:
+        if clock() - pinned_at > 0.8 * _PIN_S:
             raise UnavailableError("the copy stalled for so long that it may have gaps")
 
     async def renew() -> NoReturn:
-        nonlocal held_at
+        nonlocal pinned_at
         while True:
-            await trio.sleep(_HOLD_S / 6)
+            await trio.sleep(_PIN_S / 6)
             asked_at = clock()
-            await session.call(PinHistory(holder, _HOLD_S))
+            await session.call(PinHistory(pin, _PIN_S))
             check()
-            held_at = asked_at
+            pinned_at = asked_at
 
     try:
-        await session.call(PinHistory(holder, _HOLD_S))
+        await session.call(PinHistory(pin, _PIN_S))
         async with background_tasks() as tasks:
             tasks.start_soon(renew)
             yield
         check()
     finally:
         with trio.CancelScope(shield=True, relative_deadline=2), suppress(UnavailableError):
-            await session.call_once(PinHistory(holder, 0))
+            await session.call_once(PinHistory(pin, 0))
 
 
 async def restore(session: Session, folder: Path, progress: Progress = no_progress) -> None:
+    """Checks the whole backup, and then loads it into the cloud, which must be new."""
     if not (folder / _FILE).is_file():
         raise InputError(f"{folder} holds no backup: there is no {_FILE} in it")
     uri = f"{(folder / _FILE).absolute().as_uri()}?mode=ro"
     with _file_errors(folder), closing(sqlite3.connect(uri, uri=True)) as db:
         settings, total = _check(db, folder)
         await _check_empty(session)
-        await operations.revoke(
-            session, *settings.pop("revoked", ())
-        )  # before there is data to read
+        # Before there is data that a revoked token could read.
+        await operations.revoke(session, *settings.pop("revoked", ()))
         done, pages = 0, "SELECT data FROM pages WHERE kind = ? ORDER BY rowid"
-        async with _holding(session):  # retention must not run on half a cloud
+        async with _history_pinned(session):  # retention must not run on half a cloud
             for kind in sorted(
                 _COPIED, key=lambda k: (k in _RESTORED_LAST, k not in _RESTORED_FIRST)
             ):
@@ -182,6 +183,7 @@ async def _check_empty(session: Session) -> None:
 
 
 async def _wait_for_fragments(session: Session) -> None:
+    """Waits until the restored subscriptions are installed, and so will match what is redone."""
     while any(s.phase == "installing" for s in await operations.mailboxes(session, brief=True)):  # noqa: ASYNC110
         await trio.sleep(0.1)
 

@@ -262,7 +262,7 @@ async def revoked(session: Session) -> list[str]:
     return await session.call(Revoke([]))
 
 
-def has_lapsed(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -> bool:
+def is_invalid(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -> bool:
     """Whether a token has been revoked or has expired."""
     return grant is not None and (grant.id in revoked_ids or grant.has_expired(now_ms))
 

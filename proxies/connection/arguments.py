@@ -11,7 +11,7 @@ from eventcloud.errors import InputError
 
 
 def check_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
-    """The error gives the value's type alone, as the value may be a secret."""
+    """Raises unless the value is of that kind. The error omits the value, which may be a secret."""
     if not isinstance(value, kind):
         raise InputError(f"`{name}` must be {wanted}, not {type(value).__name__}")
 
@@ -33,6 +33,7 @@ def check_sparql(name: str, text: object, base: object = None) -> None:
 
 
 def check_reading(format: object, base: object, contexts: object, encode_iris: object) -> None:
+    """Checks the arguments that say how to parse RDF."""
     if format is not None and type(format) is not str:  # this is on the path of every publication
         check_type("format", format, str, 'a name such as "turtle"')
     if base is not None:

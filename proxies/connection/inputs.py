@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from eventcloud.errors import InputError
 from eventcloud.limits import Limits
 from eventcloud.proxies.connection.arguments import check_reading
-from eventcloud.rdf.reading import Document
+from eventcloud.rdf.reading import Document, ReadingOptions
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, Triple
-from eventcloud.rdf.user_terms import parse_term
+from eventcloud.rdf.user_terms import Position, parse_term
 
 if TYPE_CHECKING:
     from rdflib.term import Node
@@ -26,10 +26,9 @@ TermLike: TypeAlias = Any
 Contexts: TypeAlias = Mapping[str, Any]
 """Local files or dicts that stand for remote JSON-LD contexts, by URL."""
 
-_Position = Literal["subject", "predicate", "object", "graph"]
 
-
-def term_of(value: TermLike, position: _Position) -> Term | None:
+def term_of(value: TermLike, position: Position) -> Term | None:
+    """A term in N-Triples syntax, as the rest of the client handles it. None stays None."""
     if value is None:
         return None
     if type(value) is str:
@@ -83,15 +82,14 @@ def reader_of(
     encode_iris: bool,
     limits: Limits,
 ) -> Callable[[], Iterable[Quad]]:
-    """A function that gives the same quads each time that it is called."""
+    """Turns `Data` into a function that gives its quads, the same each time it is called.
+
+    Call this in the caller's thread, not on the loop: iterating the data may itself use the cloud.
+    """
     check_reading(format, base, contexts, encode_iris)
-    options: dict[str, Any] = {
-        "format": format,
-        "base": base,
-        "contexts": contexts,
-        "encode_iris": encode_iris,
-        "limits": limits,
-    }
+    options = ReadingOptions(
+        format=format, base=base, contexts=contexts, encode_iris=encode_iris, limits=limits
+    )
     if isinstance(data, str | bytes):
         document = Document.from_bytes(data, **options)
     elif isinstance(data, PathLike):

@@ -1,12 +1,10 @@
-"""A cloud's addresses, keys and token: as given, by name, or from the environment."""
+"""Finds a cloud's addresses, keys and token: as given, by its name, or from the environment."""
 
 import os
 from dataclasses import replace
 from typing import TypeAlias
 
-from eventcloud.errors import (
-    InputError,
-)
+from eventcloud.errors import InputError
 from eventcloud.proxies.connection.named import NamedCloud, is_name, named_cloud
 from eventcloud.wire.security.tls import ForeignTokenError, Keys, TlsNetwork, revocations_of
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS, parse_addresses
@@ -17,6 +15,7 @@ KeysPath: TypeAlias = str | os.PathLike[str]
 
 
 def find_addresses(address: str | None) -> list[str]:
+    """The addresses that an `address` argument stands for."""
     named = _named(address)
     return parse_addresses(named.address if named else _or_default(address))
 
@@ -31,6 +30,7 @@ def _named(address: str | None) -> NamedCloud | None:
 
 
 def find_keys(keys: KeysPath | None, address: str | None) -> KeysPath | None:
+    """The path of the cloud's keys, if it has any."""
     named = _named(address)
     return keys or (named.keys if named else os.environ.get("EVENTCLOUD_KEYS"))
 
@@ -38,9 +38,10 @@ def find_keys(keys: KeysPath | None, address: str | None) -> KeysPath | None:
 def find_credentials(
     keys: KeysPath | None, token: str | None, address: str | None = None
 ) -> Environment:
-    """What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN.
+    """The environment to connect in, which uses TLS and a token if the cloud has keys.
 
-    A named cloud has its own instead.
+    What is not given is taken from $EVENTCLOUD_KEYS and $EVENTCLOUD_TOKEN. A named cloud has its
+    own instead.
     """
     keys = find_keys(keys, address)
     if token is None and (named := _named(address)):
@@ -60,9 +61,10 @@ def find_credentials(
 
 
 def secured(environment: Environment, keys: KeysPath | None, token: str | None) -> Environment:
-    """Without keys the token is left out, as it would travel in the clear.
+    """The same environment, but using TLS with these keys, and showing this token.
 
-    What the environment knows of revoked certificates, now or later, holds for the new one too.
+    Without keys the token is left out, as it would travel in the clear. What the environment knows
+    of revoked certificates, now or later, holds for the new one too.
     """
     if not keys:
         return environment

@@ -22,34 +22,41 @@ _NAMES_LISTED = 10
 
 @dataclass(frozen=True)
 class NamedCloud:
+    """One `[clouds.NAME]` table of the config file."""
+
     name: str
     address: str
     keys: Path | None
     token_file: Path | None
 
     def read_token(self) -> str:
-        if self.token_file is None:
-            return ""
-        try:
-            return head_of_file(self.token_file, 4 * MAX_TOKEN_BYTES)
-        except OSError as error:
-            # The file's name is not repeated: it may be the token itself, given by mistake.
-            cause = f"cannot read the token_file of cloud {self.name!r}: {error.strerror}"
-            raise InputError(cause) from None
+        """Its token, or an empty one if it has no token file."""
+        whose = f"the token_file of cloud {self.name!r}"
+        return read_token(self.token_file, whose) if self.token_file else ""
+
+
+def read_token(file: Path, description: str) -> str:
+    """Reads a token. An error has the `description`, as the file's name may be the token itself."""
+    try:
+        return head_of_file(file, 4 * MAX_TOKEN_BYTES)
+    except OSError as error:
+        raise InputError(f"cannot read {description}: {error.strerror}") from None
 
 
 def is_name(text: str) -> bool:
+    """Whether the text is a cloud's name, as opposed to an address."""
     return NAME.fullmatch(text) is not None
 
 
 def config_path() -> Path:
     if given := os.environ.get("EVENTCLOUD_CONFIG"):
         return Path(os.path.expanduser(given))
-    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-    return Path(home, "eventcloud", "config.toml")
+    base = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return Path(base, "eventcloud", "config.toml")
 
 
 def named_cloud(name: str) -> NamedCloud:
+    """Looks a name up in the config file."""
     path = config_path()
     try:
         clouds = _read(path)
@@ -87,8 +94,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     clouds = config.pop("clouds", {})
     if config or not isinstance(clouds, dict):
-        stray = next(iter(config), "clouds")
-        raise InputError(f"{path}: unexpected {stray!r}; write each cloud as a table [clouds.NAME]")
+        unexpected = next(iter(config), "clouds")
+        raise InputError(
+            f"{path}: unexpected {unexpected!r}; write each cloud as a table [clouds.NAME]"
+        )
     if odd := [name for name in clouds if not is_name(name)]:
         raise InputError(f"{path}: {odd[0]!r} cannot name a cloud: use letters, digits, . _ and -")
     return clouds

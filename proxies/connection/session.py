@@ -1,4 +1,10 @@
-"""A client's way into the cloud: one entry peer at a time, and another when that one fails."""
+"""A client's session: its connection to a cloud, which outlives any one peer.
+
+A client talks to one *entry peer* at a time, which routes its requests. The session starts from the
+addresses that it was given, of trackers or peers, and learns more from each that answers. When the
+entry peer fails, or reports a zone as unavailable, the session picks another and sends the request
+again, until its timeout has passed. So every request sent with `call` must be safe to repeat.
+"""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -6,12 +12,7 @@ from typing import Any, NoReturn
 
 import trio
 
-from eventcloud.errors import (
-    AuthenticationError,
-    Error,
-    ProtocolError,
-    UnavailableError,
-)
+from eventcloud.errors import AuthenticationError, Error, ProtocolError, UnavailableError
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.connection.locating import KeysPath, find_addresses, secured
 from eventcloud.proxies.connection.loop import Loop, closed_error
@@ -29,10 +30,12 @@ _FIRST_CONTACT_S = 1.5
 _NEXT_ADDRESS_AFTER_S = 0.25
 _RETRY_AFTER_S = 0.1
 _REMEMBERED_ADDRESSES = 64
-_ASK_AROUND_EVERY_S = 1.0
+_POLL_EVERY_S = 1.0
 
 
 class Session:
+    """Sends requests to a cloud. All the proxies of one connection share one session."""
+
     def __init__(
         self, addresses: list[str], timeout_s: float, loop: Loop, environment: Environment
     ) -> None:
@@ -41,6 +44,7 @@ class Session:
         self.timeout_s = timeout_s
         self.limits = DEFAULT_LIMITS
         self.readers: dict[str, Callable[[PushNotifications], None]] = {}
+        """Who is given the notifications that are pushed, by reader id."""
         self.spare_readers: list[str] = []
         """The ids of closed readers. They are used again, as peers remember each for a while."""
         self.closers: dict[Callable[[], Awaitable[None]], None] = {}
@@ -54,8 +58,8 @@ class Session:
         self._revocations = revocations_of(environment.network)
         self._connections: dict[str, Connection] = {}
         self._entry: Connection | None = None
-        self._shunned: list[str] = []
-        """Entries that failed us, the latest last. They are tried after all others."""
+        self._used: list[str] = []
+        """The addresses of past entry peers, the latest last. They are tried after all others."""
         self._choosing = trio.Lock()
 
     @property
@@ -64,12 +68,27 @@ class Session:
         return self._cloud
 
     async def open(self, offline: bool = False) -> None:
-        """With `offline` it tries once, briefly, and leaves the rest to the first call."""
+        """Finds an entry peer. With `offline` it tries only briefly, and failing is no error."""
         if not offline:
             await self._retry(self.entry, min(self.timeout_s, _FIRST_CONTACT_S))
             return
         with trio.move_on_after(_FIRST_CONTACT_S), suppress(UnavailableError):
             await self.entry()
+
+    @asynccontextmanager
+    async def opened(self, offline: bool) -> AsyncIterator[None]:
+        """Opens the session for a block, from trio or asyncio. An error of the block wins."""
+        try:
+            await self.loop.run(self.open, offline)
+            try:
+                yield
+            except Exception:
+                with suppress(Error):
+                    await self.loop.run(self.close)
+                raise
+            await self.loop.run(self.close)
+        finally:
+            self.closed = True
 
     async def close(self) -> None:
         """Runs every closer, and raises the first error among them."""
@@ -86,14 +105,15 @@ class Session:
             raise errors[0]
 
     async def call(self, request: Request[Reply]) -> Reply:
-        """Tries again, through other peers too, until the timeout has passed without success."""
+        """Sends a request, and again through other peers, until it succeeds or time runs out."""
         return (await self.call_and_stay(request))[1]
 
     async def call_once(self, request: Request[Reply]) -> Reply:
+        """Sends a request without trying again."""
         return (await self._call_entry(request))[1]
 
     async def call_and_stay(self, request: Request[Reply]) -> tuple[Connection, Reply]:
-        """For a request whose sequel has to go to the same peer."""
+        """As `call`, but also returns the connection, for a sequel that needs the same peer."""
         return await self._retry(lambda: self._call_entry(request), self.timeout_s)
 
     async def _call_entry(self, request: Request[Reply]) -> tuple[Connection, Reply]:
@@ -119,6 +139,7 @@ class Session:
             await trio.sleep(_RETRY_AFTER_S)
 
     async def entry(self) -> Connection:
+        """The connection to the entry peer, which is chosen now if there is none."""
         if self.closed:
             raise closed_error()
         if self._entry and not self._entry.closed:
@@ -129,8 +150,8 @@ class Session:
             return self._entry
 
     async def _choose_entry(self) -> Connection:
-        """Tries each address without waiting long for the last: most may be out of reach."""
-        rank = {address: place for place, address in enumerate(self._shunned, 1)}
+        """Connects to the first peer that answers. Attempts overlap, as most may fail."""
+        rank = {address: place for place, address in enumerate(self._used, 1)}
         tried: set[str] = set()
         failures: dict[str, Error] = {}
         found: list[tuple[str, Connection]] = []
@@ -159,18 +180,17 @@ class Session:
                 raise AuthenticationError(f"cannot connect to {causes}")
             raise ConnectionLostError(f"cannot reach the cloud ({causes})")
         address, connection = found[0]
-        self._shunned = [*(a for a in self._shunned if a != address), address][
-            -_REMEMBERED_ADDRESSES:
-        ]
+        others = [each for each in self._used if each != address]
+        self._used = [*others, address][-_REMEMBERED_ADDRESSES:]
         return connection
 
-    async def ask_around(self) -> NoReturn:
+    async def poll_revocations(self) -> NoReturn:
         """Keeps asking peers at random for an introduction, and so for their revocations."""
         while True:
             with suppress(Error):
                 await self._reach(self.environment.random.choice(self._untried(set())))
             self._check_own_certificate()
-            await trio.sleep(_ASK_AROUND_EVERY_S)
+            await trio.sleep(_POLL_EVERY_S)
 
     def _check_own_certificate(self) -> None:
         if refusal := self._revocations.refusal(certificate_of(self.environment.network)):
@@ -180,6 +200,7 @@ class Session:
         return [address for address in (*self._seeds, *self._learned) if address not in tried]
 
     async def _reach(self, address: str) -> Connection:
+        """Connects to one address, and learns what it knows. Raises if it cannot be the entry."""
         connection = self._connections.get(address)
         if connection is None or connection.closed:
             connection = await dial(self.environment.network, address, Hello("client"))
@@ -229,17 +250,8 @@ async def open_session(
     environment = secured(environment or Environment(), keys, token)
     async with background_tasks() as tasks:
         session = Session(addresses, timeout_s, Loop(tasks), environment)
-        try:
-            await session.open(offline)
-            try:
-                yield session
-            except Exception:
-                with suppress(Error):
-                    await session.close()
-                raise
-            await session.close()
-        finally:
-            session.closed = True
+        async with session.opened(offline):
+            yield session
 
 
 async def follow_revocations(address: str | None, environment: Environment) -> None:
@@ -249,4 +261,4 @@ async def follow_revocations(address: str | None, environment: Environment) -> N
     the environment's own certificate is revoked.
     """
     async with background_tasks() as tasks:
-        await Session(find_addresses(address), 0, Loop(tasks), environment).ask_around()
+        await Session(find_addresses(address), 0, Loop(tasks), environment).poll_revocations()

@@ -1,8 +1,9 @@
-"""A mirror's triples on the local disk. No network.
+"""A mirror's triples on the local disk. Nothing here uses the network.
 
-A row says whether the cloud is `known` to hold the triple, and what `change` to it has yet to be
-sent. Sealing moves changes into a spool in the same file, so each is sent once. What a sync fetches
-waits in `incoming` and is applied whole, so a crash leaves the copy at one version or the next.
+Each row says whether the cloud is `known` to hold the triple, and what `change` to it has yet to be
+sent: 1 to add it, -1 to remove it. To be sent, changes are moved into a spool in the same file, so
+each is sent once. What a sync fetches waits in `incoming` and is applied in one transaction, so a
+crash leaves the copy at one version of the space or the next.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.proxies.offline import spool
-from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
+from eventcloud.proxies.offline.folder import Access, FolderPath, LocalDatabase
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.proxies.spaces.core import check_space
 from eventcloud.rdf.batch import changes_of
@@ -31,17 +32,19 @@ _SCHEMA = f"""
 """
 _CHANGED = "triples INDEXED BY changed WHERE change != 0"
 _PAGE_TRIPLES = 1000
-_SEALED_BYTES = MIB // 2
+_PUBLICATION_BYTES = MIB // 2
 
 
-class Copy:
+class LocalCopy:
+    """The triples of one space as last fetched, with the local changes on top."""
+
     def __init__(self, path: FolderPath, graph: Term | None, access: Access = "create") -> None:
         """Without a `graph`, the folder must hold a mirror already."""
         if graph is not None:
             check_space(graph)
         elif access == "create":
             access = "change"
-        self.folder = Folder(path, "mirror", _SCHEMA, access)
+        self.folder = LocalDatabase(path, "mirror", _SCHEMA, access)
         self.spool = spool.Spool(self.folder)
         try:
             with self.folder.transaction() as db:
@@ -96,13 +99,14 @@ class Copy:
             )
 
     def unsent(self) -> int:
+        """How many added or removed triples the cloud has yet to acknowledge."""
         with self.folder.transaction() as db:
-            (unsealed,) = db.execute(f"SELECT count(*) FROM {_CHANGED}").fetchone()
-            sealed = sum(change.size for each in self.spool.waiting() for change in each.changes)
-            return int(unsealed) + sealed
+            (unspooled,) = db.execute(f"SELECT count(*) FROM {_CHANGED}").fetchone()
+            spooled = sum(change.size for each in self.spool.waiting() for change in each.changes)
+            return int(unspooled) + spooled
 
     def write(self, quads: Iterable[Quad]) -> int:
-        """All or nothing."""
+        """Adds the triples, all or none, and returns how many."""
         sql = """INSERT INTO triples VALUES (?, ?, ?, 0, 1)
             ON CONFLICT (s, p, o) DO UPDATE SET change = 1"""
         total = 0
@@ -113,17 +117,17 @@ class Copy:
         return total
 
     def remove(self, pattern: Pattern) -> int:
-        """A triple that was never sent is simply forgotten."""
+        """Removes the triples that match, and returns how many. Unsent ones are forgotten."""
         table, test, values = _matching(pattern)
         with self.folder.transaction(synced=True) as db:
             forgotten = db.execute(f"DELETE FROM {table} WHERE {test} AND NOT known", values)
             marked = db.execute(f"UPDATE {table} SET change = -1 WHERE {test}", values)
             return forgotten.rowcount + marked.rowcount
 
-    def seal(self, publication_bytes: int) -> bool:
-        """Makes one publication of some changes, if there are any."""
+    def spool_changes(self, publication_bytes: int) -> bool:
+        """Moves some changes into the spool, as one publication. Returns whether there were any."""
         added, removed, size_bytes = dict[int, Quad](), dict[int, Quad](), 0
-        enough_bytes = min(_SEALED_BYTES, publication_bytes // 2)
+        enough_bytes = min(_PUBLICATION_BYTES, publication_bytes // 2)
         with self.spool.transaction() as db:
             rows = db.execute(f"SELECT rowid, change, s, p, o FROM {_CHANGED}")
             for row, change, s, p, o in rows:
@@ -144,12 +148,16 @@ class Copy:
             db.execute("DELETE FROM incoming")
 
     def stage(self, quads: list[Quad], *, held: bool) -> None:
+        """Keeps fetched triples for `apply`, as ones that the space now holds, or has lost."""
         with self.folder.transaction() as db:
             rows = [(*quad[:3], held) for quad in quads]
             db.executemany("REPLACE INTO incoming VALUES (?, ?, ?, ?)", rows)
 
     def apply(self, version: int, *, is_whole: bool) -> int:
-        """Returns how many triples came or went. Changes that are yet to be sent stay on top."""
+        """Applies what was staged, and returns how many triples came or went.
+
+        If `is_whole`, all the space's triples were staged. Unsent changes stay on top.
+        """
         staged = "(s, p, o) IN (SELECT s, p, o FROM incoming WHERE held = {})"
         gone = f"NOT {staged.format(1)}" if is_whole else staged.format(0)
         with self.folder.transaction(synced=True) as db:

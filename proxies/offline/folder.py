@@ -25,7 +25,9 @@ _DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB
 _LOG_BYTES = 8 * 1024 * 1024
 
 
-class Folder:
+class LocalDatabase:
+    """The SQLite file of a spool or a mirror, in a folder that it locks."""
+
     def __init__(self, path: FolderPath, kind: str, schema: str, access: Access) -> None:
         check_sqlite()
         self.name = f"the {kind} in {os.fspath(path)}"
@@ -63,7 +65,7 @@ class Folder:
 
     @contextmanager
     def transaction(self, *, synced: bool = False) -> Iterator[sqlite3.Connection]:
-        """One that is begun inside another is part of that."""
+        """Gives the database within a transaction. One begun inside another is part of that one."""
         with self.lock, self._explaining():
             if self.closed:
                 raise Error(f"{self.name} has been closed")
@@ -81,6 +83,7 @@ class Folder:
                     self._db.execute("PRAGMA synchronous = NORMAL")
 
     def sync(self) -> None:
+        """Returns once every earlier commit is on the disk."""
         with self.transaction(synced=True) as db:
             db.execute(f"PRAGMA user_version = {FORMAT}")  # an empty commit would sync nothing
 
@@ -91,6 +94,7 @@ class Folder:
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
+        """Raises errors of the file system and of SQLite as our own, with the folder's name."""
         try:
             yield
         except BlockingIOError:

@@ -28,11 +28,11 @@ from eventcloud.proxies.connection.styles import (
     BlockingContext,
     operation,
 )
-from eventcloud.proxies.offline.copy import Copy
+from eventcloud.proxies.offline.copy import LocalCopy
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.syncing import Synced, Syncer
 
-_PARTING_S = 5.0
+_LAST_SYNC_S = 5.0
 
 
 class MirrorBase(ApiObject):
@@ -46,7 +46,7 @@ class MirrorBase(ApiObject):
         if sync_every is not None and not sync_every > 0:
             raise InputError("sync_every is a number of seconds above zero, or None")
         super().__init__(session)
-        self._copy = Copy(folder, term_of(space, "graph"))
+        self._copy = LocalCopy(folder, term_of(space, "graph"))
         self._syncer = Syncer(session, self._copy)
         self._every_s = sync_every
         self._scope = trio.CancelScope()
@@ -169,7 +169,7 @@ class MirrorBase(ApiObject):
         self._scope.cancel()
         try:
             if self._every_s and self.unsent:
-                with trio.move_on_after(_PARTING_S), suppress(UnavailableError):
+                with trio.move_on_after(_LAST_SYNC_S), suppress(UnavailableError):
                     await self._syncer.sync()
         finally:
             self._syncer.close()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import DamageError, InputError
 from eventcloud.limits import MIB
-from eventcloud.proxies.offline.folder import Access, Folder, FolderPath
+from eventcloud.proxies.offline.folder import Access, FolderPath, LocalDatabase
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import Batch, pack
 from eventcloud.rdf.terms import Quad
@@ -26,8 +26,8 @@ SCHEMA = """
 """
 
 
-class Flight(Struct, frozen=True):
-    """A batch that may have been sent. It is on the disk before any of it leaves."""
+class InFlight(Struct, frozen=True):
+    """A batch that may have been sent. It is recorded on the disk before any of it leaves."""
 
     bookmark: str
     """Random, and logged by the cloud with the batch."""
@@ -37,14 +37,16 @@ class Flight(Struct, frozen=True):
     """The number of that in the source's stream, if it arrived."""
 
 
-class State(Struct, frozen=True):
+class SpoolState(Struct, frozen=True):
+    """All that a spool keeps beside its publications. It is stored as JSON."""
+
     source: str = ""
     cloud: str = ""
     delivered: int = 0
     """Publications up to this number have left the spool."""
     bookmark: str = ""
     """The publisher's own, of the last of those."""
-    flight: Flight | None = None
+    flight: InFlight | None = None
     trouble: str = ""
     """Why delivery stands still, other than for an unreachable cloud."""
     context: str | None = None
@@ -52,9 +54,11 @@ class State(Struct, frozen=True):
 
 
 class Spool:
-    def __init__(self, folder: Folder) -> None:
+    """The publications that wait, numbered up to `last`. It closes its folder if it cannot load."""
+
+    def __init__(self, folder: LocalDatabase) -> None:
         self.folder = folder
-        self.state = State()
+        self.state = SpoolState()
         self.last = 0
         self.size_bytes = 0
         """Of what is waiting, as N-Quads."""
@@ -66,10 +70,11 @@ class Spool:
 
     @classmethod
     def open(cls, path: FolderPath, access: Access = "create") -> "Spool":
-        return cls(Folder(path, "spool", SCHEMA, access))
+        return cls(LocalDatabase(path, "spool", SCHEMA, access))
 
     @classmethod
     def of_source(cls, path: FolderPath, source: str | None) -> "Spool":
+        """Opens or makes a spool, and refuses one that belongs to another source."""
         source = source if source is None else check_name(source, "source")
         spool = cls.open(path)
         if source and spool.state.source not in ("", source):
@@ -82,6 +87,7 @@ class Spool:
 
     @property
     def backlog(self) -> int:
+        """How many publications are waiting."""
         return self.last - self.state.delivered
 
     def close(self) -> None:
@@ -93,7 +99,7 @@ class Spool:
             totals = "SELECT max(number), total(size_bytes) FROM publications"
             last, size_bytes = db.execute(totals).fetchone()
         try:
-            self.state = json.decode(row[0], type=State) if row else State()
+            self.state = json.decode(row[0], type=SpoolState) if row else SpoolState()
         except DecodeError as error:
             raise DamageError(f"{self.folder.name} is damaged: {error}") from None
         self.last, self.size_bytes = last or self.state.delivered, int(size_bytes)
@@ -111,13 +117,14 @@ class Spool:
                 raise
 
     def bookmark(self) -> str:
+        """The publisher's bookmark of its last publication, whether that still waits or not."""
         with self.folder.transaction() as db:
             sql = "SELECT bookmark FROM publications WHERE number = ?"
             row = db.execute(sql, [self.last]).fetchone()
             return str(row[0]) if row else self.state.bookmark
 
-    def note(self, **changes: Any) -> None:
-        """Changes the state, and syncs unless it is part of a larger transaction."""
+    def update(self, **changes: Any) -> None:
+        """Changes fields of the state, and syncs unless it is part of a larger transaction."""
         with self.folder.lock:
             state = replace(self.state, **changes)
             with self.folder.transaction(synced=True) as db:
@@ -125,6 +132,7 @@ class Spool:
             self.state, self.last = state, max(self.last, state.delivered)
 
     def add(self, publication: Publication) -> int:
+        """Appends a publication, without a sync, and returns its number."""
         row = publication.size_bytes, publication.bookmark, pack(publication.changes)
         with self.folder.lock:
             with self.folder.transaction() as db:
@@ -134,7 +142,7 @@ class Spool:
             return self.last
 
     def read(self, after: int, most_bytes: int) -> list[Publication]:
-        """The next ones that fit; at least one, if there is any."""
+        """The publications after that number that fit; at least one, if there is any."""
         found: list[Publication] = []
         with self.folder.transaction() as db:
             sql = "SELECT number, size_bytes, packed FROM publications WHERE number > ? ORDER BY 1"
@@ -152,7 +160,7 @@ class Spool:
         return found
 
     def waiting(self) -> Generator[Publication, None, None]:
-        """One snapshot of the backlog."""
+        """All the waiting publications, as of one moment."""
         with self.folder.transaction() as db:
             (first,) = db.execute("SELECT min(number) FROM publications").fetchone()
             after = (first or 1) - 1
@@ -161,14 +169,16 @@ class Spool:
                 yield from batch
 
     def drop(self, through: int) -> None:
+        """Deletes the publications up to that number, which count as delivered from then on."""
         where = "FROM publications WHERE number <= ?"
         with self.transaction() as db:
             sql = f"SELECT max(number), bookmark, sum(size_bytes) {where}"
             _, bookmark, size_bytes = db.execute(sql, [through]).fetchone()
             db.execute(f"DELETE {where}", [through])
-            self.note(delivered=through, bookmark=bookmark, flight=None, trouble="")
+            self.update(delivered=through, bookmark=bookmark, flight=None, trouble="")
             self.size_bytes -= size_bytes
 
 
 def quads_of(publication: Publication) -> list[Quad]:
+    """The quads that a publication adds."""
     return [(*triple, each.graph) for each in publication.changes for triple in each.added]

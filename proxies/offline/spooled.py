@@ -1,8 +1,9 @@
-"""A source whose publications pass through a spool. It is used as a `Source` is.
+"""A publisher's source whose queue is a spool on the local disk. It is used as a `Source` is.
 
-Taking a publication commits it, and needs no cloud. Commits are synced in groups. Whatever stops
-delivery, the publications stay in the spool and are tried again: an unreachable cloud quietly,
-anything else with a warning in the log and an error from whoever waits for them.
+Accepting a publication commits it to the spool, and needs no cloud. One background task syncs those
+commits in groups, and another delivers them. Whatever stops delivery, the publications stay in the
+spool and are tried again: quietly if the cloud is unreachable, and otherwise with a warning in the
+log and an error for whoever waits for them.
 """
 
 import json
@@ -18,7 +19,7 @@ from eventcloud.errors import Error, InputError, StorageError, TakenOverError, U
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.spool import DEFAULT_SPOOL_BYTES, Spool
-from eventcloud.proxies.offline.uploader import FLIGHT, Uploader
+from eventcloud.proxies.offline.uploader import BATCH_BOOKMARK, Uploader
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.waiting import Signal, task_group
 
@@ -38,6 +39,8 @@ _LOOK_EVERY_S = 0.1
 
 
 class SpooledSource:
+    """Accepts publications into a spool, and delivers them whenever the cloud is in reach."""
+
     def __init__(
         self,
         session: Session,
@@ -58,7 +61,7 @@ class SpooledSource:
         self._wanted_bytes = 0
         self._synced = spool.last
         self._flushed = spool.state.delivered
-        self._trouble: Error | None = None
+        self._refusal: Error | None = None
         self._reached_at = -math.inf
         self._opening = trio.Lock()
         self._added = Signal()
@@ -78,34 +81,37 @@ class SpooledSource:
         return self._spool.bookmark()
 
     async def open(self) -> None:
+        """Starts delivering. If the cloud is in reach, it first takes the source over."""
         async with self._opening:
             self._check()
             if self._is_open:
                 return
             spool = self._spool
-            spool.note(source=self.name)
+            spool.update(source=self.name)
             if self._session.cloud:
                 with trio.move_on_after(_OPENING_S), suppress(UnavailableError):
                     source = await self._uploader.take_over()
                     self._reached_at = trio.current_time()
                     if not spool.backlog and source.sequence > spool.last:
                         # Another publisher has been here, and its bookmark may be the later one.
-                        theirs = "" if source.bookmark.startswith(FLIGHT) else source.bookmark
+                        theirs = (
+                            "" if source.bookmark.startswith(BATCH_BOOKMARK) else source.bookmark
+                        )
                         latest = theirs or spool.state.bookmark or source.bookmark
-                        spool.note(delivered=source.sequence, bookmark=latest)
+                        spool.update(delivered=source.sequence, bookmark=latest)
             if not spool.backlog:
                 self._flushed = max(self._flushed, spool.last)
             self._synced, self._is_open = spool.last, True
             self._session.loop.tasks.start_soon(self._run)
 
     async def converter(self, context: "Declared") -> "Converter":
-        """Offline, the common context is the one that was last seen."""
+        """As `converter_for`. Offline, the common context is the one that was last seen."""
         from eventcloud.proxies.contexts import common_context, compile_for_publisher
 
         with suppress(UnavailableError):
             await self._session.open()
             self._uploader.check_cloud()
-            self._spool.note(context=json.dumps(await common_context(self._session)))
+            self._spool.update(context=json.dumps(await common_context(self._session)))
         if (common := self._spool.state.context) is None:
             raise UnavailableError(
                 "a publisher with a context must reach the cloud once, to learn the common context"
@@ -129,7 +135,7 @@ class SpooledSource:
         return number
 
     async def wait_for_room(self) -> None:
-        """A full spool holds its publisher back while it drains, and refuses it otherwise."""
+        """Waits while a full spool drains, and raises if it does not."""
         await self.open()
         spool, room_bytes = self._spool, self._most_bytes - self._wanted_bytes
         if room_bytes < 0 or not await self._wait(lambda: spool.size_bytes <= room_bytes):
@@ -156,7 +162,7 @@ class SpooledSource:
     async def flush(self) -> None:
         """Returns when all taken so far is stored and matched."""
         if not await self._deliver(self._session.timeout_s):
-            raise UnavailableError(f"cannot reach the cloud; {self._whereabouts()}")
+            raise UnavailableError(f"cannot reach the cloud; {self._backlog_text()}")
 
     async def flush_if_reachable(self) -> bool:
         """As `flush`, but an outage is no error. Returns whether everything was delivered."""
@@ -176,6 +182,7 @@ class SpooledSource:
         self._spool.folder.close()
 
     async def _deliver(self, patience_s: float) -> bool:
+        """Waits until all is stored and matched. Returns False if an outage lasts too long."""
         await self.open()
         self.sync()
         sequence = self.sequence
@@ -196,19 +203,19 @@ class SpooledSource:
         return is_matched
 
     async def _wait(self, holds: Callable[[], bool], patience_s: float = _GIVE_UP_AFTER_S) -> bool:
-        """Gives up at a failure to reach the cloud that comes so long after the last progress."""
+        """Waits for a condition. Returns False once an outage has lasted that long."""
         began_at = trio.current_time()
         while not holds():
             self._check()
-            if self._trouble:
-                raise type(self._trouble)(f"{self._trouble}\n{self._whereabouts()}")
+            if self._refusal:
+                raise type(self._refusal)(f"{self._refusal}\n{self._backlog_text()}")
             if self._session.failed_at >= max(began_at, self._reached_at) + patience_s:
                 return False
             with trio.move_on_after(_LOOK_EVERY_S):
                 await self._moved.wait()
         return True
 
-    def _whereabouts(self) -> str:
+    def _backlog_text(self) -> str:
         return f"{self._spool.backlog} undelivered, kept in {self._spool.folder.name}"
 
     def _check(self) -> None:
@@ -226,7 +233,7 @@ class SpooledSource:
                     tasks.start_soon(self._keep_syncing)
                     await self._keep_delivering()
             except Error as error:
-                self._fail(type(error)(f"{error}\n{self._whereabouts()}"))
+                self._fail(type(error)(f"{error}\n{self._backlog_text()}"))
 
     async def _keep_syncing(self) -> NoReturn:
         while True:
@@ -240,7 +247,7 @@ class SpooledSource:
             await trio.lowlevel.checkpoint()
             try:
                 await self._uploader.deliver_batch()
-                self._reached_at, self._trouble = trio.current_time(), None
+                self._reached_at, self._refusal = trio.current_time(), None
                 self._moved.notify()
             except UnavailableError:
                 await trio.sleep(_RETRY_AFTER_S)
@@ -249,20 +256,21 @@ class SpooledSource:
                     raise  # only a source that was used during an outage is taken back
                 self._reached_at = trio.current_time()
             except Error as error:
-                self._complain(error)
+                self._report_refusal(error)
                 await trio.sleep(_RETRY_REFUSED_AFTER_S)
 
-    def _complain(self, error: Error) -> None:
-        if str(error) != str(self._trouble):
+    def _report_refusal(self, error: Error) -> None:
+        if str(error) != str(self._refusal):
             log.warning("%s stands still: %s", self._spool.folder.name, error)
-            self._spool.note(trouble=str(error))
-        self._trouble = error
+            self._spool.update(trouble=str(error))
+        self._refusal = error
         self._moved.notify()
 
 
 def open_spooled(
     session: Session, folder: FolderPath, name: str | None, most_bytes: int | None = None
 ) -> SpooledSource:
+    """Opens or makes the spool in that folder, as the queue of the source `name`."""
     if most_bytes is not None and not (isinstance(most_bytes, int) and most_bytes > 0):
         raise InputError(f"a spool's size limit is a number of bytes above 0, not {most_bytes!r}")
     return SpooledSource(session, Spool.of_source(folder, name), name, most_bytes)

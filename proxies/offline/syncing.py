@@ -12,7 +12,7 @@ import trio
 
 from eventcloud.errors import Error, InputError, QueryError, UnavailableError
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.offline.copy import Copy
+from eventcloud.proxies.offline.copy import LocalCopy
 from eventcloud.proxies.offline.uploader import Uploader
 from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.reading import Get, split_quads
@@ -31,15 +31,17 @@ class Synced(NamedTuple):
 
 
 class Syncer:
-    def __init__(self, session: Session, copy: Copy) -> None:
+    """Keeps one local copy in step with its space. One sync runs at a time."""
+
+    def __init__(self, session: Session, copy: LocalCopy) -> None:
         self._session = session
         self._copy = copy
         self._uploader = Uploader(session, copy.spool)
-        self._turn = trio.Lock()
+        self._syncing = trio.Lock()
 
     async def sync(self) -> Synced:
-        async with self._turn:
-            await self._meet_cloud()
+        async with self._syncing:
+            await self._check_cloud()
             return Synced(await self._send(), await self._fetch())
 
     async def keep_syncing(self, every_s: float) -> None:
@@ -57,18 +59,19 @@ class Syncer:
 
     async def reset(self) -> int:
         """Empties the copy between two syncs. Returns how many unsent changes that dropped."""
-        async with self._turn:
+        async with self._syncing:
             self._uploader.close()  # the next sync makes up a new source
             return self._copy.reset()
 
     def close(self) -> None:
         self._uploader.close()
 
-    async def _meet_cloud(self) -> None:
+    async def _check_cloud(self) -> None:
+        """Ties a new mirror to this cloud, and refuses one that belongs to another."""
         await self._session.open()
         spool, cloud = self._copy.spool, self._session.cloud
         if not spool.state.cloud:
-            spool.note(cloud=cloud, source=f"mirror-{self._session.environment.new_id(64)}")
+            spool.update(cloud=cloud, source=f"mirror-{self._session.environment.new_id(64)}")
         elif spool.state.cloud != cloud:
             raise InputError(
                 f"{spool.folder.name} is of cloud {spool.state.cloud}, and this is cloud {cloud}; "
@@ -77,13 +80,12 @@ class Syncer:
 
     async def _send(self) -> int:
         if unsent := self._copy.unsent():
-            await (
-                self._uploader.take_over()
-            )  # until the cloud answers, changes can still cancel out
+            # First, because changes can still cancel out for as long as they are not spooled.
+            await self._uploader.take_over()
             await self._session.call(CreateSpace(self._copy.graph))
             limit = self._session.limits.publication_bytes
             for _ in range(unsent):  # a busy writer must not keep the fetch from its turn
-                if not (self._copy.spool.backlog or self._copy.seal(limit)):
+                if not (self._copy.spool.backlog or self._copy.spool_changes(limit)):
                     break
                 await self._uploader.deliver_batch()
             await self._uploader.await_matching()

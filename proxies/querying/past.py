@@ -27,6 +27,7 @@ class Version(NamedTuple):
 
 
 async def version_pages(session: Session, graph: Term | None) -> AsyncIterator[list[Version]]:
+    """The versions of a graph that can still be read, oldest first, a page at a time."""
     if graph is None:
         raise InputError("name the graph whose versions are wanted")
     after = 0
@@ -44,7 +45,7 @@ async def version_pages(session: Session, graph: Term | None) -> AsyncIterator[l
 async def find_version(
     session: Session, graph: Term | None, version: int | None, at: Moment
 ) -> int | None:
-    """The version for `Store` to read at, once it is whole. None if the present is wanted."""
+    """The version to read for a `version` or a time, once it is whole. None means the present."""
     if version is None and at is None:
         return None
     if version is not None and at is not None:

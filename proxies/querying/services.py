@@ -37,6 +37,7 @@ _AT_ONCE = 8
 async def with_services(
     session: Session, source: SparqlText, select: Select, *, is_update: bool
 ) -> SparqlText:
+    """The query or update, with the results of each `SERVICE <cloud:NAME>` in it attached."""
     limits, slots = session.limits, trio.CapacityLimiter(_AT_ONCE)
     answers: list[ServiceAnswer] = []
 
@@ -66,7 +67,7 @@ def too_large(most_bytes: int) -> LimitError:
 
 
 def _wanted(source: SparqlText, limits: Limits, is_update: bool) -> Iterator[tuple[str, str]]:
-    """A variable endpoint may be any cloud that the text mentions."""
+    """Each (endpoint, query) to ask. A variable endpoint may be any cloud that the text names."""
     parse = parse_update if is_update else parse_query
     unvisited: list[object] = [
         parse(source.text, name=source.name, base=source.base, limits=limits)

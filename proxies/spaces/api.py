@@ -434,5 +434,8 @@ async def advertisements(spaces: Spaces, space: Term | None = None) -> list[Adve
     def node(term: Term | None) -> "Node | None":
         return None if term is None else to_rdflib(term)
 
-    offers = [(each.space[1:-1], each.writer, each.template) for each in await spaces.offers(space)]
+    offers = [
+        (each.space[1:-1], each.writer, each.template)
+        for each in await spaces.advertisements(space)
+    ]
     return [Advertisement(iri, who, (node(s), node(p), node(o))) for iri, who, (s, p, o) in offers]

@@ -39,6 +39,7 @@ _UNNAMED_LASTS_S = 600.0
 
 
 def check_space(space: Term | None) -> Term:
+    """Returns the term, if it can name a space."""
     if space is None or not is_iri(space) or len(space.split()) > 1:
         raise InputError(f"a space is named by an IRI, not by {space or 'the default graph'}")
     if len(space) > LONGEST_IRI + 2:
@@ -47,12 +48,12 @@ def check_space(space: Term | None) -> Term:
 
 
 def inside(space: Term) -> str:
-    """How the terms of its sub-spaces start."""
+    """The text with which the terms of a space's sub-spaces start."""
     return space[:-1].removesuffix("/") + "/"
 
 
 async def _commit_take(transaction: Transaction, triple: Triple | None) -> None:
-    """If its fate is unknown, the error may be the only record of the triple."""
+    """Commits a take. If its fate is unknown, the error names the triple, as nothing else may."""
     try:
         await transaction.commit()
     except UnavailableError as error:
@@ -60,6 +61,8 @@ async def _commit_take(transaction: Transaction, triple: Triple | None) -> None:
 
 
 class Spaces:
+    """The operations on all triple spaces, as done by one writer."""
+
     def __init__(self, session: Session, writer: str | None = None) -> None:
         self.session = session
         self.store = Store(session)
@@ -68,6 +71,7 @@ class Spaces:
         self._source_since = session.loop.now()
 
     def written_by(self, writer: str | None) -> "Spaces":
+        """The same for another writer, or this one for None."""
         if writer is None:
             return self
         other = Spaces(self.session, writer)
@@ -75,6 +79,7 @@ class Spaces:
         return other
 
     def begin(self) -> Transaction:
+        """Begins a transaction."""
         now = self.session.loop.now()
         # The cloud forgets an unnamed source that falls silent, and must not meet it again.
         if self._source.startswith(UNNAMED) and now - self._source_since > _UNNAMED_LASTS_S:
@@ -87,12 +92,9 @@ class Spaces:
     # Triples
 
     async def write(
-        self,
-        space: Term,
-        read: Callable[[], Iterable[Triple | Quad]],
-        lease_s: float | None = None,
+        self, space: Term, read: Callable[[], Iterable[Triple | Quad]], lease_s: float | None = None
     ) -> int:
-        """As `Store.put`: all is read before any is sent, and a large write goes in parts."""
+        """Writes triples, and returns how many. All are read first; a large write goes in parts."""
 
         def quads() -> Iterator[Quad]:
             return ((each[0], each[1], each[2], space) for each in read())
@@ -153,7 +155,10 @@ class Spaces:
         return await self.store.delete((None, None, None, space))
 
     async def delete(self, space: Term) -> int:
-        """The innermost first, and each listed until it is empty: running it again finishes it."""
+        """Deletes a space and its sub-spaces, and returns how many triples they had.
+
+        The innermost go first, and each stays listed until it is empty, so a retry finishes it.
+        """
         total = 0
         for each in *reversed(await self.names(space)), space:
             total += await self.empty(each)
@@ -161,16 +166,17 @@ class Spaces:
         return total
 
     async def names(self, parent: Term | None = None) -> list[Term]:
+        """All spaces, or the sub-spaces of `parent`, in order."""
         found = await self._list("space", inside(parent) if parent else "<")
         return sorted((each.space for each in found if each.space != parent), key=lambda t: t[:-1])
 
-    # Offers
+    # Advertisements
 
     async def advertise(self, space: Term, template: Template, *, offered: bool = True) -> bool:
-        """Returns whether this writer had that offer before."""
+        """Adds or withdraws an advertisement. Returns whether this writer had it before."""
         return await self.session.call(Advertise(space, self.writer, template, offered))
 
-    async def offers(self, space: Term | None = None) -> list[Listed]:
+    async def advertisements(self, space: Term | None = None) -> list[Listed]:
         return await self._list("offer", space or "<")
 
     async def _list(self, kind: Literal["space", "offer"], prefix: str) -> list[Listed]:

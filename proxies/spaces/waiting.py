@@ -1,8 +1,8 @@
-"""Waiting for a match without polling.
+"""Waits, without polling, until a triple in a space matches a pattern.
 
-A subscription tells of every new match. A triple that comes back from an aborted transaction was
-never removed, so no subscription hears of it: its space's home answers a parked request instead.
-Both are in place before the attempt that they follow, so nothing slips between.
+A subscription tells of every new match. A triple that an aborted transaction gives back was never
+removed, so no subscription hears of it: the zone that keeps the space's claims answers a waiting
+request instead. Both are in place before each attempt, so no wake-up is lost.
 """
 
 from collections.abc import Awaitable, Callable
@@ -36,7 +36,7 @@ def subscription_to(pattern: Pattern) -> str:
 
 
 def _widened(pattern: Pattern) -> Pattern:
-    """Without what a query could not name."""
+    """The pattern without the terms that a query could not name."""
     s, p, o = (
         t if t and not is_blank(t) and len(t) < _LONGEST_NAMED else None for t in pattern[:3]
     )
@@ -46,7 +46,10 @@ def _widened(pattern: Pattern) -> Pattern:
 async def wait_for(
     session: Session, pattern: Pattern, attempt: Attempt, timeout_s: float | None
 ) -> Triple | None:
-    """The timeout never cuts an attempt short, which could lose what it had taken."""
+    """Repeats `attempt` whenever the space may have changed, until it gives a triple.
+
+    The timeout never cuts an attempt short, which could lose what it had taken.
+    """
     if timeout_s is not None and not (
         isinstance(timeout_s, int | float) and timeout_s == timeout_s
     ):
@@ -63,18 +66,18 @@ async def wait_for(
                 if triple:
                     break
                 with trio.move_on_at(deadline) as waiting:
-                    await _news(session, listener, inbox, returns)
+                    await _await_change(session, listener, inbox, returns)
                 if waiting.cancelled_caught:
                     break
         except SubscriptionError:
-            pass  # it lapsed while we were cut off, so make another
+            pass  # its lease ran out while we were cut off, so make another
         finally:
             if not session.closed:
                 session.loop.tasks.start_soon(_release, listener, inbox)
     return triple
 
 
-async def _news(
+async def _await_change(
     session: Session, listener: Listener, inbox: Inbox, returns: AwaitReturn | None
 ) -> None:
     async def await_return(request: AwaitReturn) -> None:

@@ -40,8 +40,10 @@ def take(subscription, count):
     return [subscription.receive(PATIENCE_S) for _ in range(count)]
 
 
-def numbers(notes):
-    return [int(binding["v"]) for note in notes for binding in note.bindings]
+def numbers(notifications):
+    return [
+        int(binding["v"]) for notification in notifications for binding in notification.bindings
+    ]
 
 
 def test_terms_come_back_as_they_went_in(cloud, ex):
@@ -97,7 +99,11 @@ def test_replace_and_update_are_one_publication_each(cloud, ex):
     store.put(f"{event(ex, 2)} {event(ex, 3)}", "turtle", graph=ex.g, replace=True)
     change = "DELETE { ?s ?p ?v } INSERT { ?s ?p ?w } WHERE { ?s ?p ?v BIND(?v * 10 AS ?w) }"
     assert store.update(f"WITH <{ex.g}> {change}") == (2, 2)
-    assert [sorted(numbers([note])) for note in take(watching, 3)] == [[1, 2], [3], [20, 30]]
+    assert [sorted(numbers([notification])) for notification in take(watching, 3)] == [
+        [1, 2],
+        [3],
+        [20, 30],
+    ]
     assert [int(row.v) for row in store.query(f"{values(ex)} ORDER BY ?v")] == [20, 30]
 
 
@@ -130,8 +136,8 @@ def test_a_durable_subscription_collects_and_resumes_after_its_last_ack(cloud, e
     assert [each["lag"] for each in cloud.subscriptions() if each["name"] == str(ex.name)] == [3]
     third = cloud.subscriber()
     alerts = third.subscribe(values(ex), name=ex.name)
-    notes = take(third, 3)
-    assert (numbers(notes), notes[0].subscription) == ([2, 3, 4], alerts)
+    notifications = take(third, 3)
+    assert (numbers(notifications), notifications[0].subscription) == ([2, 3, 4], alerts)
     with pytest.raises(TimeoutError):
         alerts.receive(timeout=0)
     cloud.subscriber().unsubscribe(ex.name)
@@ -154,8 +160,8 @@ def test_a_second_publisher_takes_over_where_the_source_stands(cloud, ex):
 def test_threads_share_a_publisher_and_a_callback_may_call_the_cloud(cloud, ex):
     store, heard = cloud.putget(), queue.SimpleQueue()
 
-    def check(note):
-        heard.put((note.sequence, store.contains(graph=note.graph)))
+    def check(notification):
+        heard.put((notification.sequence, store.contains(graph=notification.graph)))
 
     cloud.subscriber().subscribe(values(ex), on_notification=check)
     with cloud.publisher() as publisher, ThreadPoolExecutor(4) as threads:
@@ -174,10 +180,10 @@ def test_a_large_event_is_one_notification_and_one_past_the_limit_is_refused(clo
         )
         with pytest.raises(eventcloud.LimitError, match="term_bytes"):
             publisher.publish([(ex.s, ex.value, Literal("x" * 17 * 2**20))])
-    (note,) = take(counting, 1)
-    assert numbers([note]) == [30_000]
+    (notification,) = take(counting, 1)
+    assert numbers([notification]) == [30_000]
     assert cloud.putget().get(ex.s0)[0][2] == long_text
-    assert cloud.putget().delete(graph=note.graph) == 30_000
+    assert cloud.putget().delete(graph=notification.graph) == 30_000
 
 
 @pytest.mark.parametrize(
@@ -188,8 +194,8 @@ def test_the_same_api_can_be_awaited(shared_cloud, ex, run):
         async with eventcloud.open_cloud(shared_cloud.address) as cloud:
             store, subscriber, called = cloud.putget(), cloud.subscriber(), []
 
-            async def answer(note):
-                called.append(note.offset)
+            async def answer(notification):
+                called.append(notification.offset)
                 await store.put(event(ex, 99), "turtle", graph=ex.answer)
 
             alerts = await subscriber.subscribe(values(ex), name=ex.name)
@@ -198,9 +204,9 @@ def test_the_same_api_can_be_awaited(shared_cloud, ex, run):
                 for number in range(3):
                     receipt = await publisher.publish(event(ex, number), "turtle")
                 await receipt.wait()
-            notes = [await anext(alerts) for _ in range(4)]
-            await alerts.ack(notes[-1])
-            assert (numbers(notes), called) == ([0, 1, 2, 99], [1])
+            notifications = [await anext(alerts) for _ in range(4)]
+            await alerts.ack(notifications[-1])
+            assert (numbers(notifications), called) == ([0, 1, 2, 99], [1])
             assert len(await store.get(ex.s)) == len(await store.query(values(ex))) == 4
             with pytest.raises(TimeoutError):
                 await alerts.receive(timeout=0.01)
@@ -271,11 +277,11 @@ def test_an_ack_past_the_last_offset_does_not_disable_later_ones(cloud, ex, wait
         assert numbers(take(subscriber.subscribe(values(ex), name=str(ex)), 1)) == [2]
 
 
-def test_a_replaced_subscriptions_note_acknowledges_nothing_of_its_successor(cloud, ex):
+def test_a_replaced_subscriptions_notification_acknowledges_nothing_of_its_successor(cloud, ex):
     with cloud.subscriber() as subscriber, cloud.publisher() as publisher:
         earlier = subscriber.subscribe(values(ex), name=str(ex))
         publisher.publish(event(ex, 1), "turtle")
-        (note,) = take(earlier, 1)
+        (notification,) = take(earlier, 1)
         later = subscriber.subscribe(values(ex), name=str(ex), mode="signal", replace=True)
         with pytest.raises(eventcloud.InputError, match="an earlier subscription"):
-            later.ack(note)
+            later.ack(notification)

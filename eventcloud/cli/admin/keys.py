@@ -6,16 +6,14 @@ from typing import Any
 import click
 
 from eventcloud.cli.options import FOLDER, TEXT, Parsed, json_option
-from eventcloud.cli.output import counted, say, write, write_json
+from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.running import Client, client_command
-from eventcloud.cli.tables import write_table
+from eventcloud.cli.tables import write_listing
 from eventcloud.errors import InputError
 from eventcloud.proxies.admin.keys import KeyFolder, revoke_named
 from eventcloud.proxies.connection.locating import find_keys
 from eventcloud.proxies.signing.keys import make_key_pair
-from eventcloud.wire.security.authority import (
-    write_secret,
-)
+from eventcloud.wire.security.authority import write_secret
 from eventcloud.wire.security.tokens import RIGHTS
 
 _folder_option = click.option(
@@ -99,7 +97,7 @@ def peer(target: Path, folder: KeyFolder, hosts: tuple[str, ...], replace: bool)
 @click.option(
     "--out",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A new file, for its owner's eyes only.  [default: stdout]",
+    help="A new file, which only you can read.  [default: stdout]",
 )
 def token(
     name: str,
@@ -144,13 +142,12 @@ def pair(stem: Path, reader: bool) -> None:
 @json_option
 def list_tokens(folder: KeyFolder, certificates: bool, as_json: bool) -> None:
     """List the tokens that were made, and revoked, with this folder."""
-    found = folder.certificates() if certificates else folder.tokens()
-    if as_json:
-        write_json(found, indent=2)
-    elif certificates:
-        write_table(["id", "folder", "expires", "state"], (list(each.values()) for each in found))
+    if certificates:
+        found, headings = folder.certificates(), ["id", "folder", "expires", "state"]
+        write_listing(found, as_json, headings, (list(each.values()) for each in found))
     else:
-        write_table(["id", "name", "rights", "graphs", "expires", "state"], map(_row, found))
+        found, headings = folder.tokens(), ["id", "name", "rights", "graphs", "expires", "state"]
+        write_listing(found, as_json, headings, map(_row, found))
 
 
 @keys.command()

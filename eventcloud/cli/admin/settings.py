@@ -5,10 +5,9 @@ from typing import Any
 import click
 
 from eventcloud.cli.options import TEXT, Parsed, json_option
-from eventcloud.cli.output import write_json
 from eventcloud.cli.running import Client, client_command, session_command
 from eventcloud.cli.sizes import parse_size, show_size
-from eventcloud.cli.tables import write_table
+from eventcloud.cli.tables import write_listing
 from eventcloud.durations import parse_duration, show_duration
 from eventcloud.errors import InputError
 from eventcloud.proxies.admin import operations
@@ -67,11 +66,8 @@ async def settings(session: Session, changes: tuple[tuple[str, float], ...], as_
       eventcloud settings history_s=30d publication_bytes=8MiB
     """
     found = await operations.settings(session, dict(changes))
-    if as_json:
-        write_json(found, indent=2)
-    else:
-        rows = ([name, _shown(name, found[name]), meaning] for name, meaning in _MEANINGS.items())
-        write_table(["setting", "value", "meaning"], rows)
+    rows = ([name, _shown(name, found[name]), meaning] for name, meaning in _MEANINGS.items())
+    write_listing(found, as_json, ["setting", "value", "meaning"], rows)
 
 
 @click.command()
@@ -108,10 +104,7 @@ async def expire(
         )
     async with client.session() as session:
         rules = await operations.expire(session, after, source, graph_prefix, action == "remove")
-    if as_json:
-        write_json(rules, indent=2)
-    else:
-        write_table(["after", "source", "graph prefix"], map(_rule_row, rules))
+    write_listing(rules, as_json, ["after", "source", "graph prefix"], map(_rule_row, rules))
 
 
 def _rule_row(rule: dict[str, Any]) -> list[str]:

@@ -8,7 +8,7 @@ import click
 from eventcloud.cli.options import json_option
 from eventcloud.cli.output import counted, printable, write, write_json
 from eventcloud.cli.running import session_command
-from eventcloud.cli.tables import write_table
+from eventcloud.cli.tables import write_listing, write_table
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
 
@@ -55,10 +55,8 @@ async def sources(session: Session, as_json: bool) -> None:
       eventcloud sources --json | jq '.[].name'
     """
     found = await operations.sources(session)
-    if as_json:
-        write_json(found, indent=2)
-    else:
-        write_table(["name", "sequence", "last time"], (list(each.values()) for each in found))
+    rows = (list(each.values()) for each in found)
+    write_listing(found, as_json, ["name", "sequence", "last time"], rows)
 
 
 def _write_report(found: dict[str, Any]) -> None:
@@ -71,12 +69,12 @@ def _write_report(found: dict[str, Any]) -> None:
     barred = {each["id"] for each in found["barred"]}
     write_table(["peer", "address", "state"], (_peer_row(peer, barred) for peer in peers))
     write("\n")
-    space = sum(map(_volume, zones))
-    rows = (_zone_row(zone, _volume(zone) / space) for zone in zones)
-    write_table(["zone", "space", "quads", "state", "owner", "replicas"], rows)
+    volume = sum(map(_volume, zones))
+    rows = (_zone_row(zone, _volume(zone) / volume) for zone in zones)
+    write_table(["zone", "share", "quads", "state", "leader", "replicas"], rows)
     if found["barred"]:
         write("\n")
-        write_table(["barred", "address", "witness", "time", "evidence"], _evidence_rows(found))
+        write_table(["barred", "address", "accuser", "time", "evidence"], _evidence_rows(found))
 
 
 def _evidence_rows(found: dict[str, Any]) -> list[list[str]]:

@@ -6,14 +6,15 @@ from pathlib import Path
 import click
 
 from eventcloud.cli.data.patterns import pattern_options, write_match, write_ntriples
-from eventcloud.cli.inputs import Reading, files_argument, reading_options
+from eventcloud.cli.inputs import files_argument, reading_options
 from eventcloud.cli.options import json_option, term
 from eventcloud.cli.output import counted, say, write, write_facts
 from eventcloud.cli.running import Client, client_command
 from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS
-from eventcloud.proxies.offline.copy import Copy
+from eventcloud.proxies.offline.copy import LocalCopy
 from eventcloud.proxies.offline.syncing import Syncer
+from eventcloud.proxies.publishing.files.reader import FileReader
 from eventcloud.rdf.terms import Pattern, Term
 
 _folder_argument = click.argument("folder", type=click.Path(path_type=Path))
@@ -22,10 +23,10 @@ _space_option = click.option(
 )
 
 
-def _open_or_create(folder: Path, space: Term | None) -> Copy:
+def _open_or_create(folder: Path, space: Term | None) -> LocalCopy:
     if space is None and not folder.exists():
         raise InputError(f"there is no mirror in {folder}; --space IRI makes one")
-    return Copy(folder, space)
+    return LocalCopy(folder, space)
 
 
 @click.group()
@@ -59,9 +60,11 @@ async def sync(client: Client, folder: Path, space: Term | None) -> None:
 @files_argument
 @_space_option
 @reading_options
-def write_files(folder: Path, files: tuple[str, ...], space: Term | None, reading: Reading) -> None:
+def write_files(
+    folder: Path, files: tuple[str, ...], space: Term | None, file_reader: FileReader
+) -> None:
     """Add the triples of RDF files, or of stdin as -."""
-    quads = reading.quads(files, DEFAULT_LIMITS)
+    quads = file_reader.quads(files, DEFAULT_LIMITS)
     with closing(_open_or_create(folder, space)) as copy:
         total = copy.write(quads())
     say(f"wrote {counted(total, 'triple')}")
@@ -72,7 +75,7 @@ def write_files(folder: Path, files: tuple[str, ...], space: Term | None, readin
 @pattern_options
 def read(folder: Path, pattern: Pattern) -> int:
     """Print one triple that matches. If there is none, the status is 1."""
-    with closing(Copy(folder, None, "inspect")) as copy:
+    with closing(LocalCopy(folder, None, "inspect")) as copy:
         return write_match(copy.first(pattern))
 
 
@@ -81,7 +84,7 @@ def read(folder: Path, pattern: Pattern) -> int:
 @pattern_options
 def scan(folder: Path, pattern: Pattern) -> None:
     """Print the triples that match, as N-Triples."""
-    with closing(Copy(folder, None, "inspect")) as copy, copy.folder.transaction():
+    with closing(LocalCopy(folder, None, "inspect")) as copy, copy.folder.transaction():
         for triples in copy.pages(pattern):
             write_ntriples(triples)
 
@@ -91,7 +94,7 @@ def scan(folder: Path, pattern: Pattern) -> None:
 @pattern_options
 def count(folder: Path, pattern: Pattern) -> None:
     """Print how many triples match."""
-    with closing(Copy(folder, None, "inspect")) as copy:
+    with closing(LocalCopy(folder, None, "inspect")) as copy:
         write(f"{copy.count(pattern)}\n")
 
 
@@ -103,7 +106,7 @@ def remove(folder: Path, pattern: Pattern, everything: bool) -> None:
     """Remove the triples that match."""
     if not (any(pattern) or everything):
         raise click.UsageError("Give a pattern with -s, -p or -o, or --all for every triple.")
-    with closing(Copy(folder, None)) as copy:
+    with closing(LocalCopy(folder, None)) as copy:
         say(f"removed {counted(copy.remove(pattern), 'triple')}")
 
 
@@ -112,7 +115,7 @@ def remove(folder: Path, pattern: Pattern, everything: bool) -> None:
 @json_option
 def mirror_status(folder: Path, as_json: bool) -> None:
     """Show the space, the version last fetched, and how many changes are unsent."""
-    with closing(Copy(folder, None, "inspect")) as copy:
+    with closing(LocalCopy(folder, None, "inspect")) as copy:
         write_facts(copy.status(), as_json)
 
 
@@ -120,5 +123,5 @@ def mirror_status(folder: Path, as_json: bool) -> None:
 @_folder_argument
 def reset(folder: Path) -> None:
     """Empty the mirror, unsent changes included, and leave the space as it is."""
-    with closing(Copy(folder, None)) as copy:
+    with closing(LocalCopy(folder, None)) as copy:
         say(f"dropped {counted(copy.reset(), 'unsent change')}")

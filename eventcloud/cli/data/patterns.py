@@ -44,7 +44,7 @@ def write_ntriples(triples: Iterable[Triple | Quad]) -> None:
 
 
 def write_match(triple: Triple | None) -> int:
-    """Returns the exit status."""
+    """Prints a triple, or says that there is none. Returns the exit status."""
     if triple is None:
         say("no triple matches")
         return 1

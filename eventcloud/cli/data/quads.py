@@ -7,12 +7,13 @@ from datetime import datetime
 import click
 
 from eventcloud.cli.data.patterns import past_options, pattern_options
-from eventcloud.cli.inputs import Reading, files_argument, reading_options
+from eventcloud.cli.inputs import files_argument, reading_options
 from eventcloud.cli.options import term
 from eventcloud.cli.output import STDOUT, counted, say, write, write_lines
 from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command, in_thread, session_command
 from eventcloud.proxies.connection.session import Session
+from eventcloud.proxies.publishing.files.reader import FileReader
 from eventcloud.proxies.querying.past import Version, find_version, version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Term
@@ -36,7 +37,11 @@ _graph_option = click.option("-g", "--graph", type=term("graph"))
 @reading_options
 @session_command
 async def put(
-    session: Session, files: tuple[str, ...], graph: Term | None, replace: bool, reading: Reading
+    session: Session,
+    files: tuple[str, ...],
+    graph: Term | None,
+    replace: bool,
+    file_reader: FileReader,
 ) -> None:
     """Store RDF files, or stdin as -, and return once they can be queried.
 
@@ -47,7 +52,7 @@ async def put(
       eventcloud put building.ttl sensors.jsonld
       eventcloud put rooms.ttl --graph http://example.org/rooms --replace
     """
-    read = await in_thread(reading.quads, files, session.limits, graph)
+    read = await in_thread(file_reader.quads, files, session.limits, graph)
     replacing: list[Term] | None = None
     if replace:
         is_implied = graph is None and next(read(), None) is not None

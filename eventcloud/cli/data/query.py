@@ -11,7 +11,7 @@ from eventcloud.cli.output import counted, say, write, write_lines, write_pieces
 from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.cli.tables import show_term, write_table
 from eventcloud.errors import InputError
-from eventcloud.proxies.store import Results, Store
+from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import Triple
 from eventcloud.rdf.writing import write_triples
 from eventcloud.sparql.steps import Row
@@ -66,12 +66,9 @@ async def query(
         if explain:
             write_lines(await store.explain(text))
         else:
-            await write_results(await store.query(text), format, exact)
-
-
-async def write_results(results: Results, format: str | None, exact: bool = False) -> None:
-    rows = pulled(results.pages())
-    await in_thread(_write_rows, results.form.upper(), results.variables, rows, format, exact)
+            results = await store.query(text)
+            form, rows = results.form.upper(), pulled(results.pages())
+            await in_thread(_write_rows, form, results.variables, rows, format, exact)
 
 
 def _write_rows(

@@ -11,13 +11,14 @@ from typing import Any
 import click
 
 from eventcloud.cli.data.patterns import past_options, pattern_options, write_match, write_ntriples
-from eventcloud.cli.inputs import Reading, files_argument, reading_options
+from eventcloud.cli.inputs import files_argument, reading_options
 from eventcloud.cli.options import SECONDS, Parsed, json_option
 from eventcloud.cli.output import counted, printable, say, write, write_json, write_lines
 from eventcloud.cli.running import Client, client_command, in_thread, session_command
 from eventcloud.cli.subscribing.subscribe import subscribe
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
+from eventcloud.proxies.publishing.files.reader import FileReader
 from eventcloud.proxies.querying.past import find_version
 from eventcloud.proxies.spaces.core import Spaces, check_space
 from eventcloud.proxies.spaces.waiting import subscription_to
@@ -93,10 +94,10 @@ async def write_(
     files: tuple[str, ...],
     lease: float | None,
     writer: str | None,
-    reading: Reading,
+    file_reader: FileReader,
 ) -> None:
     """Write RDF files, or stdin as -, to a space."""
-    quads = await in_thread(reading.quads, files, session.limits)
+    quads = await in_thread(file_reader.quads, files, session.limits)
     total = await Spaces(session, writer).write(iri, quads, lease)
     say(f"wrote {counted(total, 'triple')}")
 
@@ -209,7 +210,7 @@ async def unadvertise(session: Session, pattern: Any, writer: str | None) -> Non
 @session_command
 async def advertisements(session: Session, iri: Term | None, as_json: bool) -> None:
     """List who offers what, in one space or in all."""
-    offers = await Spaces(session).offers(iri)
+    offers = await Spaces(session).advertisements(iri)
     if as_json:
         write_json(
             [{"space": o.space[1:-1], "writer": o.writer, "pattern": o.template} for o in offers]

@@ -129,7 +129,7 @@ async def publish(
         cause = re.sub(r"`(\w+)`", lambda name: f"--{name[1].replace('_', '-')}", str(error))
         raise click.UsageError(f"{cause}.") from None
     if dry_run:
-        if options.reading.declared:  # only the cloud knows the common context
+        if options.file_reader.declared:  # only the cloud knows the common context
             async with client.session() as session:
                 options = await _for_cloud(options, session, Source(session, None))
         await in_thread(sender.dry_run, files, options, lambda event: write(nquads(event)), say)
@@ -157,6 +157,6 @@ async def _for_cloud(
     options: FileOptions, session: Session, source: "Source | SpooledSource"
 ) -> FileOptions:
     """The options, with what only the cloud can tell: its limits and its common context."""
-    declared = options.reading.declared
+    declared = options.file_reader.declared
     convert = await converter_for(session, source, declared) if declared else None
     return replace(options, convert=convert, limits=session.limits)

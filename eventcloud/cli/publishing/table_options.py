@@ -42,7 +42,7 @@ _OPTIONS = {
 
 
 def lifting_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds --template and its options, and passes them on as `lifting`. It needs `reading`."""
+    """Adds --template and its options, and passes them on as `lifting`. It needs `file_reader`."""
 
     @wraps(command)
     def with_lifting(template: Path | None, per_file: Path | None, **rest: Any) -> Any:
@@ -51,9 +51,9 @@ def lifting_options(command: Callable[..., Any]) -> Callable[..., Any]:
             if per_file or table_options(given) != TableOptions():
                 raise click.UsageError("The options for reading tables need --template.")
             return command(lifting=None, **rest)
-        options = given | {"encode_iris": rest["reading"].encode_iris}
+        options = given | {"encode_iris": rest["file_reader"].encode_iris}
         return command(
-            lifting=lifting_of(template, rest["reading"].base, per_file, options), **rest
+            lifting=lifting_of(template, rest["file_reader"].base, per_file, options), **rest
         )
 
     decorated: Callable[..., Any] = with_lifting

@@ -131,7 +131,7 @@ async def _run(source: End, target: End, clients: dict[str, Client]) -> None:
 
 
 async def _connect(stack: AsyncExitStack, side: str, client: Client) -> Session | None:
-    """Waits for a cloud that is itself starting."""
+    """A session with one end of the bridge, or None for a broker. It waits for a cloud to start."""
     if is_broker(client.address or ""):
         return None
     deadline, has_warned = trio.current_time() + client.timeout_s, False

@@ -7,13 +7,16 @@ from typing import Any
 
 import click
 
-from eventcloud.cli.inputs import Reading, reading_options
+from eventcloud.cli.inputs import reading_options
 from eventcloud.cli.options import TEXT
+from eventcloud.proxies.publishing.files.reader import FileReader
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def broker_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options of `bridge` that are for MQTT and NATS."""
+
     @click.option(
         "--json-context",
         type=_FILE,
@@ -41,12 +44,12 @@ def broker_options(command: Callable[..., Any]) -> Callable[..., Any]:
         help="A file that holds the password.  [default: the one in $EVENTCLOUD_BROKER_PASSWORD]",
     )
     @wraps(command)
-    def with_options(reading: Reading, **rest: Any) -> Any:
+    def with_options(file_reader: FileReader, **rest: Any) -> Any:
         return command(
-            format=reading.format,
-            base=reading.base,
-            contexts=reading.contexts,
-            context=reading.declared,
+            format=file_reader.format,
+            base=file_reader.base,
+            contexts=file_reader.contexts,
+            context=file_reader.declared,
             **rest,
         )
 

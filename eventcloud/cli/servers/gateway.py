@@ -1,7 +1,7 @@
 """The command that runs the HTTP gateway."""
 
 import sys
-from pathlib import Path
+from typing import Any
 
 import click
 import trio
@@ -13,10 +13,8 @@ from eventcloud.cli.servers.options import (
     ADDRESS,
     allow_origin_option,
     allow_webhook_option,
-    refuse_exposure,
     server_options,
 )
-from eventcloud.cli.servers.process import become_server
 from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.waiting import task_group
@@ -40,17 +38,7 @@ from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
     help="How long a request waits while a zone is unavailable.",
 )
 @server_options
-def gateway(
-    listen: str,
-    cloud: str | None,
-    allowed_origins: tuple[str, ...],
-    webhook_hosts: tuple[str, ...],
-    timeout: float,
-    keys: Path | None,
-    insecure: bool,
-    log_format: str,
-    supervised: bool,
-) -> None:
+def gateway(cloud: str | None, timeout: float, **given: Any) -> None:
     """Run an HTTP gateway: SPARQL, publishing, subscribing and the console.
 
     It stores nothing, so any number may run. It answers 503 while the cloud is away.
@@ -60,13 +48,9 @@ def gateway(
       eventcloud gateway --listen 127.0.0.1:7680
       eventcloud gateway --listen 0.0.0.0:7680 --keys keys --allow-origin https://app.example
     """
-    refuse_exposure(listen, keys, insecure)
-    addresses = ",".join(find_addresses(cloud))
-    become_server(supervised, log_format)
+    config = GatewayConfig(cloud=",".join(find_addresses(cloud)), timeout_s=timeout, **given)
     sys.setswitchinterval(0.001)  # a thread that parses a large body hands the GIL back sooner
-    trio.run(
-        _serve, GatewayConfig(listen, addresses, keys, allowed_origins, webhook_hosts, timeout)
-    )
+    trio.run(_serve, config)
 
 
 async def _serve(config: GatewayConfig) -> None:

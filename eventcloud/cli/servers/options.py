@@ -1,18 +1,17 @@
 """The options that several servers take, and their checks."""
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any
 
 import click
 
 from eventcloud.cli.options import FOLDER, Parsed
+from eventcloud.cli.servers.process import become_server
 from eventcloud.errors import InputError
 from eventcloud.proxies.gateway.config import checked_origin
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.transport.addresses import is_loopback, join_address, split_address
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 ADDRESS = Parsed("host:port", lambda text: join_address(*split_address(text)))
 _MOST_ELASTIC_PEERS = 256  # as many as a peer keeps load reports of
@@ -31,10 +30,6 @@ log_format_option = click.option(
     default="text",
     help="Either way, a record is one line on stderr.",
 )
-_insecure_option = click.option(
-    "--insecure", is_flag=True, help="Allow serving beyond loopback without --keys."
-)
-_supervised_option = click.option("--supervised", is_flag=True, hidden=True)
 
 replicas_option = click.option(
     "--replicas",
@@ -80,20 +75,31 @@ allow_webhook_option = click.option(
 )
 
 
-def server_options(command: _Command) -> _Command:
-    """Adds the parameters keys, insecure, log_format and supervised."""
-    return keys_option(_insecure_option(log_format_option(_supervised_option(command))))
+def server_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options of every server, and prepares the process. Only `keys` is passed on."""
 
+    @keys_option
+    @click.option("--insecure", is_flag=True, help="Allow serving beyond loopback without --keys.")
+    @log_format_option
+    @click.option("--supervised", is_flag=True, hidden=True)
+    @wraps(command)
+    def as_server(insecure: bool, log_format: str, supervised: bool, **given: Any) -> None:
+        for address in given["listen"], given.get("advertise"):
+            if address and not (
+                given["keys"] or insecure or is_loopback(split_address(address)[0])
+            ):
+                raise InputError(
+                    f"{address} is beyond loopback, and without keys anyone could read and change "
+                    "the cloud.\nGive --keys DIR (see `eventcloud keys --help`), or --insecure."
+                )
+        become_server(supervised, log_format)
+        command(**given)
 
-def refuse_exposure(address: str | None, keys: Path | None, insecure: bool) -> None:
-    if address and not (keys or insecure or is_loopback(split_address(address)[0])):
-        raise InputError(
-            f"{address} is beyond loopback, and without keys anyone could read and change the "
-            "cloud.\nGive --keys DIR (see `eventcloud keys --help`), or --insecure."
-        )
+    return as_server
 
 
 def checked_range(least: int | None, most: int | None, usual: int = 3) -> tuple[int, int] | None:
+    """The fewest and the most peers of an elastic cloud, or None for one of a fixed size."""
     if most is None:
         if least is not None:
             raise InputError("--min-peers needs --max-peers")

@@ -1,12 +1,8 @@
 """The command that runs a peer."""
 
-import gc
-import logging
-import sys
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 import trio
@@ -20,25 +16,17 @@ from eventcloud.cli.servers.options import (
     checked_range,
     max_peers_option,
     min_peers_option,
-    refuse_exposure,
     replicas_option,
     server_options,
 )
-from eventcloud.cli.servers.process import become_server
-from eventcloud.errors import DiskFullError, InputError
+from eventcloud.errors import InputError
 from eventcloud.proxies.connection.locating import secured
-from eventcloud.waiting import task_group
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.transport.addresses import parse_addresses
 from eventcloud.wire.transport.network import Environment
 
 if TYPE_CHECKING:
     from eventcloud.peers.config import PeerConfig
-    from eventcloud.peers.storage.disk import DataFolder
-
-log = logging.getLogger(__name__)
-
-_LOOK_FOR_ROOM_EVERY_S = 2.0
 
 
 def _capacity(text: str) -> float:
@@ -91,23 +79,16 @@ def _named_value(text: str) -> tuple[str, str]:
 @server_options
 def peer(
     trackers: tuple[list[str], ...],
-    listen: str,
-    advertise: str | None,
     data: Path,
-    create: bool,
-    capacity: float | None,
     provisioner: str | None,
     provisioner_options: tuple[tuple[str, str], ...],
     min_peers: int | None,
     max_peers: int | None,
     replicas: int,
-    allowed_hosts: tuple[str, ...],
     keys: Path | None,
-    insecure: bool,
-    log_format: str,
-    supervised: bool,
+    **given: Any,
 ) -> None:
-    """Run a peer. Prints `ready …` once it owns a zone, or is back.
+    """Run a peer. Prints `ready …` once it leads a zone, or is back.
 
     SIGTERM or Ctrl-C stops it and keeps its place in the cloud. `eventcloud leave` retires it.
 
@@ -116,76 +97,26 @@ def peer(
       eventcloud peer --tracker 127.0.0.1:7600 --data first --create
       eventcloud peer --tracker 127.0.0.1:7600 --data second
     """
-    for address in listen, advertise:
-        refuse_exposure(address, keys, insecure)
     peer_range = checked_range(min_peers, max_peers)
     if bool(provisioner) != bool(peer_range) or (provisioner_options and not provisioner):
         raise InputError("an elastic peer needs both --provisioner and --max-peers")
-    _refuse_a_clouds_folder(data)
-    become_server(supervised, log_format)
     from eventcloud.peers.config import PeerConfig
     from eventcloud.peers.control.elasticity.provisioner import Fleet, provisioner_named
+    from eventcloud.peers.process import check_peer_folder
 
+    check_peer_folder(data)
     fleet = None
     if provisioner and peer_range:
         fleet = Fleet(provisioner_named(provisioner, data, dict(provisioner_options)), *peer_range)
+    addresses = [address for each in trackers for address in each]
     config = PeerConfig(
-        listen=listen,
-        advertise=advertise,
-        trackers=[address for addresses in trackers for address in addresses],
-        create=create,
-        settings=Settings(replicas=replicas),
-        allowed_hosts=allowed_hosts,
-        capacity=capacity,
-        fleet=fleet,
+        trackers=addresses, settings=Settings(replicas=replicas), fleet=fleet, **given
     )
-    trio.run(_serve_peer, data, config, secured(Environment(), keys, None))
+    trio.run(_serve, data, config, secured(Environment(), keys, None))
 
 
-def _refuse_a_clouds_folder(data: Path) -> None:
-    from eventcloud.peers.control.elasticity.folders import peers_in
-    from eventcloud.peers.storage.wal import WAL_FILE
+async def _serve(data: Path, config: "PeerConfig", environment: Environment) -> None:
+    from eventcloud.peers.process import keep_peer_running
 
-    if data.is_dir() and peers_in(data) and not (data / f"{WAL_FILE}.sqlite").exists():
-        raise InputError(f"{data} holds a whole cloud; give a peer-N in it, or use `up`")
-
-
-async def _serve_peer(data: Path, config: "PeerConfig", environment: Environment) -> None:
-    from eventcloud.peers.peer import run_peer
-    from eventcloud.peers.storage.disk import DataFolder
-
-    async def life(task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        nonlocal config
-        async with task_group() as tasks:
-            me = (await tasks.start(run_peer, disk, config, environment)).directory.me
-            config = replace(config, create=False)  # should it join again, it founds nothing
-            task_status.started()
-            write(f"ready peer {me.id} at {me.address}\n")
-        disk.resize_reserve(0)
-        with suppress(BrokenPipeError):  # whoever waited for `ready` need not have stayed
-            write("left the cloud\n")
-
-    _tune_process()
-    with DataFolder(data) as disk:
-        async with until_signalled():
-            while True:
-                try:
-                    return await (config.fleet.provisioner.host(life) if config.fleet else life())
-                except DiskFullError as error:
-                    log.error("%s. This peer has stopped, and waits for room", error)
-                await _wait_for_room(disk)
-
-
-async def _wait_for_room(disk: "DataFolder") -> None:
-    while True:
-        await trio.sleep(_LOOK_FOR_ROOM_EVERY_S)
-        space = await disk.run(disk.space)
-        if space.free_bytes >= space.full_reserve_bytes:
-            return
-
-
-def _tune_process() -> None:
-    """Collections are rare and skip the modules; the disk thread hands the GIL back sooner."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-    sys.setswitchinterval(0.001)
+    async with until_signalled():
+        await keep_peer_running(data, config, environment, lambda line: write(f"{line}\n"))

@@ -16,6 +16,7 @@ from eventcloud.times import show_time
 
 
 def become_server(supervised: bool, log_format: str) -> None:
+    """Starts logging and raises the limit of open files. If supervised, it ends with its parent."""
     start_logging(log_format, brief=supervised)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
@@ -25,7 +26,7 @@ def become_server(supervised: bool, log_format: str) -> None:
 
 
 def start_logging(log_format: str, *, brief: bool) -> None:
-    """A brief log has only warnings and errors, and as text only their messages."""
+    """Logs to stderr. A brief log has only warnings and errors, and as text only the messages."""
     handler = logging.StreamHandler()
     layout = "%(message)s" if brief else "%(asctime)s %(levelname)s %(message)s"
     handler.setFormatter(_JsonLine() if log_format == "json" else _TextLine(layout))
@@ -60,7 +61,7 @@ class _JsonLine(logging.Formatter):
 
 
 def _exit_with_launcher() -> None:
-    """Abrupt, so that the folder is free for the next launcher. Storage is made to survive it."""
+    """Exits once stdin closes. It is abrupt, to free the folder; storage survives that."""
     while os.read(0, 1):
         pass
     os._exit(1)

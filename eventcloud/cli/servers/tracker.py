@@ -7,8 +7,7 @@ import trio
 
 from eventcloud.cli.output import write
 from eventcloud.cli.running import until_signalled
-from eventcloud.cli.servers.options import ADDRESS, refuse_exposure, server_options
-from eventcloud.cli.servers.process import become_server
+from eventcloud.cli.servers.options import ADDRESS, server_options
 from eventcloud.proxies.connection.locating import secured
 from eventcloud.waiting import task_group
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
@@ -18,9 +17,7 @@ from eventcloud.wire.transport.network import Environment
 @click.command()
 @click.option("--listen", type=ADDRESS, default=DEFAULT_ADDRESS, help="Port 0 takes any.")
 @server_options
-def tracker(
-    listen: str, keys: Path | None, insecure: bool, log_format: str, supervised: bool
-) -> None:
+def tracker(listen: str, keys: Path | None) -> None:
     """Run a tracker, which introduces peers and clients to the cloud.
 
     It stores nothing. Any number may run, and a running cloud survives the loss of them all.
@@ -29,8 +26,6 @@ def tracker(
     Example:
       eventcloud tracker --listen 127.0.0.1:7600
     """
-    refuse_exposure(listen, keys, insecure)
-    become_server(supervised, log_format)
     trio.run(_serve_tracker, listen, secured(Environment(), keys, None))
 
 

@@ -1,7 +1,6 @@
 """The command that runs a whole cloud on this machine."""
 
 import logging
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -102,7 +101,7 @@ def up(
       eventcloud up --keys keys
     """
     from eventcloud.local import Launcher
-    from eventcloud.local.folder import FolderInUseError
+    from eventcloud.local.folder import FolderInUseError, default_folder
 
     if temporary and data:
         raise InputError("--temporary keeps no data, so it cannot be combined with --data")
@@ -117,7 +116,7 @@ def up(
     takes_default = http_port is None and not no_http
     options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
     launcher = Launcher(
-        None if temporary else data or _default_folder(),
+        None if temporary else data or default_folder(),
         peers,
         port=port,
         peer_options=options,
@@ -134,19 +133,6 @@ def up(
         trio.run(_serve_cloud, launcher, takes_default)
     except FolderInUseError as error:
         raise StorageError(f"{error}; a second one needs its own --data, or --temporary") from None
-
-
-def _default_folder() -> Path:
-    """As the XDG Base Directory Specification has it, which ignores a relative path."""
-    home = os.environ.get("XDG_DATA_HOME", "")
-    home = home if os.path.isabs(home) else os.path.expanduser("~/.local/share")
-    try:
-        Path(home, "eventcloud").mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise StorageError(
-            f"cannot keep data in {home}: {error.strerror}; use --data DIR or --temporary"
-        ) from None
-    return Path(home, "eventcloud", "cloud")
 
 
 async def _serve_cloud(launcher: "Launcher", takes_default: bool) -> None:

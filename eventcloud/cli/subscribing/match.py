@@ -2,17 +2,11 @@
 
 import click
 
-from eventcloud.cli.inputs import (
-    STDIN,
-    Reading,
-    event_graph_option,
-    read_sparql,
-    reading_options,
-    split_on_option,
-)
+from eventcloud.cli.inputs import event_graph_option, read_sparql, reading_options, split_on_option
 from eventcloud.cli.output import counted, say, write_json
 from eventcloud.cli.progress import progress
 from eventcloud.limits import DEFAULT_LIMITS
+from eventcloud.proxies.publishing.files.reader import STDIN, FileReader
 from eventcloud.proxies.subscribing.dry_run import DryRun
 from eventcloud.rdf.terms import Term
 
@@ -36,7 +30,7 @@ def match(
     links: str | None,
     split_on: Term | None,
     graph: Term | None,
-    reading: Reading,
+    file_reader: FileReader,
 ) -> None:
     """Try a subscription on the events of a file, with no cloud.
 
@@ -52,11 +46,11 @@ def match(
     text = read_sparql(query, "query")
     run = DryRun(
         text.text,
-        reading.document(file, DEFAULT_LIMITS),
+        file_reader.document(file, DEFAULT_LIMITS),
         split_on=split_on,
         graph=graph,
         vocabulary=vocabulary,
-        links=reading.document(links, DEFAULT_LIMITS) if links else None,
+        links=file_reader.document(links, DEFAULT_LIMITS) if links else None,
         query_name=text.name,
     )
     matched = 0

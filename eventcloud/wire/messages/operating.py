@@ -1,4 +1,4 @@
-"""Watching and commanding a cloud: its status, settings, tokens and peers."""
+"""The requests that inspect and operate a cloud: status, settings, tokens, peers."""
 
 from typing import Any, Literal, TypeAlias
 
@@ -10,9 +10,11 @@ from eventcloud.wire.security.tokens import Grant
 
 
 class ZoneStatus(Message, frozen=True):
+    """One zone, as its leader reports it."""
+
     zone: ZoneInfo
     quads: int | None
-    """None if no owner answered."""
+    """None if no leader answered."""
     settled: bool
     """All its replicas are in step, and nothing is being moved."""
     peers: list[PeerInfo]
@@ -34,9 +36,11 @@ class Problem(Message, frozen=True):
 
 
 class CloudStatus(Message, frozen=True):
+    """All the zones and peers of a cloud, as an entry peer has gathered them."""
+
     cloud: str
     settled: bool
-    """Every zone has an owner and the replicas that the peers allow, and nothing is moving."""
+    """Every zone has a leader and the replicas that the peers allow, and nothing is moving."""
     zones: list[ZoneStatus]
     peers: list[tuple[PeerInfo, bool]]
     """Each with whether it is up."""
@@ -52,10 +56,14 @@ class CloudStatus(Message, frozen=True):
 
 
 class GetStatus(Request[CloudStatus], frozen=True):
+    """Asks for the state of every zone and peer."""
+
     tag = "GetStatus"
 
 
 class ChangeSettings(Request[Settings], frozen=True):
+    """Changes the cloud's settings, and returns them all."""
+
     tag = "ChangeSettings"
     changes: dict[str, Any]
     """New values by field, of `Settings` or of its limits. With none, this only reads."""
@@ -74,7 +82,7 @@ class CheckToken(Request[Grant | None], frozen=True):
 
 
 class Revoke(Request[list[str]], frozen=True):
-    """Returns the ids of all revoked tokens and certificates. With no ids, this only reads."""
+    """Revokes tokens or certificates, and returns all revoked ids. With none it only reads."""
 
     tag = "Revoke"
     token_ids: list[str]
@@ -92,7 +100,7 @@ class Control(Request[list[dict[str, Any]]], frozen=True):
 
 
 class Leave(Request[None], frozen=True):
-    """Returns when the peer has handed everything over."""
+    """Retires a peer. It is answered once the peer has handed everything over."""
 
     tag = "Leave"
     peer: PeerId

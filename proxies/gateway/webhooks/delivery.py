@@ -113,7 +113,7 @@ class _Dispatcher:
         refused: dict[str, Error] = {}
         for state in states:
             webhook, subscription_id = webhook_of(state), state.subscription.id
-            is_over = state.phase == "closing" or operations.has_lapsed(
+            is_over = state.phase == "closing" or operations.is_invalid(
                 state.grant, revoked, now_ms
             )
             if (

@@ -69,7 +69,7 @@ class EventFile:
         self.document = (
             _open_table(path, options.lifting, options.limits)
             if options.lifting
-            else options.reading.document(path, options.limits)
+            else options.file_reader.document(path, options.limits)
         )
         self.size_bytes = 0 if path == STDIN else os.path.getsize(path)
         self.is_stream = isinstance(self.document, LiftedTable) and self.document.is_stream

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.proxies.publishing.files.encrypting import Encryptor
-from eventcloud.proxies.publishing.files.reader import Reading
+from eventcloud.proxies.publishing.files.reader import FileReader
 from eventcloud.proxies.publishing.files.resume import digest
 from eventcloud.rdf.tables.lifting import Lifting
 from eventcloud.rdf.terms import Quad, Term
@@ -17,7 +17,7 @@ from eventcloud.rdf.writing import nquads
 class FileOptions:
     """How files become events, and how those are sent."""
 
-    reading: Reading
+    file_reader: FileReader
     split_on: Term | None = None
     """A class. Each of its instances is an event, with the nodes that belong to it."""
     graph: Term | None = None
@@ -39,9 +39,9 @@ class FileOptions:
             raise InputError("`speed` must be a number above zero")
         if self.speed and not self.time_property:
             raise InputError("`speed` needs `time_property`, which tells the events' times")
-        if self.lifting and (self.split_on or self.reading.format):
+        if self.lifting and (self.split_on or self.file_reader.format):
             raise InputError("`split_on` and `format` are for RDF; `template` reads tables")
-        if self.encryptor and (self.convert or self.reading.declared):
+        if self.encryptor and (self.convert or self.file_reader.declared):
             raise InputError("`encrypt` cannot hide the originals that a declared context keeps")
 
     def running_digest(self, earlier: str, quads: list[Quad]) -> str:

@@ -20,7 +20,7 @@ STDIN = "-"
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileReader:
     """Opens RDF files with one set of parser options."""
 
     format: str | None = None

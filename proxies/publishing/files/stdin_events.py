@@ -32,8 +32,8 @@ def can_stream(options: FileOptions) -> bool:
     """
     if options.lifting:
         return False
-    if options.reading.format:
-        format: Format | None = format_named(options.reading.format)
+    if options.file_reader.format:
+        format: Format | None = format_named(options.file_reader.format)
     else:
         format = format_of_text(stdin().peek().decode("utf-8-sig", errors="replace"))
     return not options.split_on and format in (None, Format.NQUADS, Format.NTRIPLES)
@@ -50,7 +50,7 @@ class StdinEvents:
         self._grouper = EventGrouper(graph=options.graph, limits=options.limits)
         self._ungrouped: list[Quad] = []
         """The quads as they were read: a fresh graph's name would differ on a resume."""
-        parsing = options.reading.options(options.limits, start.blank_scope)
+        parsing = options.file_reader.options(options.limits, start.blank_scope)
         self._document = Document(KEY, lambda: decoding.text_of_bytes(self._chunks()), **parsing)
 
     def run(self) -> None:

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 import eventcloud
-from eventcloud.proxies.offline.copy import Copy
+from eventcloud.proxies.offline.copy import LocalCopy
 from eventcloud.proxies.offline.syncing import Syncer
 from eventcloud.proxies.querying.past import version_pages
 from eventcloud.proxies.store import Store
@@ -35,7 +35,7 @@ def in_copy(copy):
 
 @asynccontextmanager
 async def mirrored(world, folder):
-    copy = Copy(folder, SPACE)
+    copy = LocalCopy(folder, SPACE)
     with closing(copy.folder):
         async with world.session() as session:
             with closing(Syncer(session, copy)) as syncer:

@@ -210,6 +210,8 @@ def test_a_killed_offline_publisher_loses_nothing(cli, shared_cloud, dead_addres
         process.kill()
         process.wait()
         assert "delivered 50 events" in cli("spool", "drain", "outbox").stderr
-        notes = [subscription.receive(timeout=30) for _ in range(50)]
-    assert [int(note.to_json()["bindings"][0]["v"]["value"]) for note in notes] == list(range(50))
+        notifications = [subscription.receive(timeout=30) for _ in range(50)]
+    assert [
+        int(notification.to_json()["bindings"][0]["v"]["value"]) for notification in notifications
+    ] == list(range(50))
     assert backlog() == 0

@@ -26,8 +26,11 @@ def test_triples_are_ordinary_quads_with_their_writer(shared_cloud, space):
     store = shared_cloud.putget()
     with space.subscribe(predicate=TODO) as news:
         assert space.write("<urn:task:1> <urn:todo> 1 .", "turtle") == 1
-        note = news.receive(10)
-    assert (note.source, *(note.bindings[0][name] for name in "spo")) == (space.writer, *task(1))
+        notification = news.receive(10)
+    assert (notification.source, *(notification.bindings[0][name] for name in "spo")) == (
+        space.writer,
+        *task(1),
+    )
     assert store.get(graph=space.iri) == [(*task(1), URIRef(space.iri))]
     assert space.writer_of(task(1)) == space.writer
     store.put([task(2)], graph=space.iri)
