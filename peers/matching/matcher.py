@@ -8,6 +8,7 @@ wrong with one subscription becomes an error in its own mailbox, and the stream 
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import chain
 from time import thread_time
 
@@ -78,18 +79,15 @@ class Matcher:
         return await _Round(self._leadership, stream_slice, portion, on_delay).run(self._finder)
 
 
+@dataclass(slots=True)
 class _Match:
     """One subscription against some changes to one graph: usually just one."""
 
-    __slots__ = ("evaluation", "places", "planned", "scan")
-
-    def __init__(
-        self, planned: PlannedSubscription, places: list[int], evaluation: Matching
-    ) -> None:
-        self.planned = planned
-        self.places = places
-        self.evaluation = evaluation
-        self.scan: Scan
+    planned: PlannedSubscription
+    places: list[int]
+    evaluation: Matching
+    scan: Scan = field(init=False)
+    """The read that it waits for."""
 
 
 class _Round:

@@ -88,12 +88,19 @@ _SCHEMA_CHANGES = """
 
     ALTER TABLE spaces RENAME COLUMN home TO name;
     UPDATE spaces SET kind = 'outcome' WHERE kind = 'fate';
+
+    ALTER TABLE mail RENAME COLUMN note TO encoded;
+    ALTER TABLE held RENAME COLUMN note TO encoded;
+    ALTER TABLE parked RENAME COLUMN letters TO notifications;
+    ALTER TABLE lanes RENAME TO partitions;
+    DROP INDEX lanes_by_worker;
+    CREATE INDEX partitions_by_worker ON partitions (mailbox, worker, head);
 """
 _MESSAGES: dict[tuple[str, str], Any] = {
     ("sources", "state"): SourceState,
     ("mailboxes", "state"): MailboxState,
     ("fragments", "record"): Fragments,
-    ("parked", "letters"): list[OutgoingNotification],
+    ("parked", "notifications"): list[OutgoingNotification],
 }
 """The columns that commands encode themselves. The others hold bytes from log entries."""
 _PAGE_ROWS = 256
@@ -173,6 +180,8 @@ def _upgraded(record: bytes, kind: Any) -> bytes:
     message = load(record, kind)
     if kind is SourceState and any(e.match(message.bookmark) for e in (_POST, _ORIGINS, _LINEAGE)):
         message = replace(message, bookmark="")  # it was copied from the last batch's row
+    if kind is MailboxState:
+        message = replace(message, unused=False)
     return dump(message)
 
 
@@ -224,6 +233,8 @@ def upgrade_records(kind: str, rows: Rows) -> dict[str, Rows]:
     """The rows that a page of either format stands for, by table."""
     if kind == "sources":
         return {kind: [[name, ms, _upgraded(state, SourceState)] for name, ms, state in rows]}
+    if kind == "mailboxes":
+        return {kind: [[*row[:2], _upgraded(row[2], MailboxState), *row[3:]] for row in rows]}
     if kind == "spaces":
         return {kind: [[r[0], "outcome", *r[2:]] if r[1] == "fate" else r for r in rows]}
     if kind != "history" or not rows or len(rows[0]) != _OLD_HISTORY_COLUMNS:

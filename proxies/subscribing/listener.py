@@ -20,7 +20,7 @@ from eventcloud.proxies.subscribing.flow_control import FlowControl
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.notification import Notification
 from eventcloud.proxies.subscribing.opener import Opener
-from eventcloud.proxies.subscribing.worker import GroupWorker
+from eventcloud.proxies.subscribing.worker import WorkerInbox
 from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.subscribing import PushNotifications, Unsubscribe
 
@@ -39,7 +39,7 @@ class Listener(Opener):
         except IndexError:
             self._reader = session.environment.new_id(64)
         self._inboxes: dict[str, Inbox] = {}
-        self._workers: dict[GroupWorker, None] = {}
+        self._workers: dict[WorkerInbox, None] = {}
         self._ready: tuple[dict[Inbox, None], ...] = ({}, {})
         """The ready inboxes in round-robin order, indexed by `has_callback`. Under the lock."""
         self._any_changed = Signal()
@@ -63,7 +63,7 @@ class Listener(Opener):
         if earlier := self._inboxes.get(inbox.key):
             self._drop(earlier, "it was subscribed to again")
         self._inboxes[inbox.key] = inbox
-        if isinstance(inbox, GroupWorker):
+        if isinstance(inbox, WorkerInbox):
             self._workers[inbox] = None
             self.session.loop.tasks.start_soon(inbox.run, partial(self._worker_changed, inbox))
         self._flow_control.grant_credit(inbox)
@@ -127,14 +127,14 @@ class Listener(Opener):
 
     async def ack(self, inbox: Inbox, offset: int) -> None:
         """Returns once the acknowledgement is logged."""
-        if isinstance(inbox, GroupWorker):
+        if isinstance(inbox, WorkerInbox):
             await inbox.ack(offset)
         else:
             await self._flow_control.acknowledge({inbox: offset})
 
     def ack_soon(self, inbox: Inbox, offset: int) -> None:
         """Acknowledges from any thread. It is logged within moments, and before `close` returns."""
-        if isinstance(inbox, GroupWorker):
+        if isinstance(inbox, WorkerInbox):
             inbox.ack_soon(offset)
         else:
             self._flow_control.ack_soon(inbox, offset)
@@ -144,7 +144,7 @@ class Listener(Opener):
         self._drop(inbox, "it was closed")
         if remove or not inbox.is_durable:
             await self.session.call(Unsubscribe(inbox.name, inbox.id))
-        elif isinstance(inbox, GroupWorker):
+        elif isinstance(inbox, WorkerInbox):
             await inbox.leave()
         else:
             await self._flow_control.acknowledge({inbox: inbox.to_ack})
@@ -165,7 +165,7 @@ class Listener(Opener):
             {each: each.to_ack for each in inboxes if each.is_durable}
         )
         for inbox in inboxes:
-            if isinstance(inbox, GroupWorker):
+            if isinstance(inbox, WorkerInbox):
                 await inbox.leave()
         unnamed = [each for each in inboxes if not each.is_durable]
 
@@ -186,7 +186,7 @@ class Listener(Opener):
             self._ready[inbox.has_callback].pop(inbox, None)
         if self._inboxes.get(inbox.key) is inbox:
             del self._inboxes[inbox.key]
-        if isinstance(inbox, GroupWorker):
+        if isinstance(inbox, WorkerInbox):
             self._workers.pop(inbox, None)
         self._flow_control.forget(inbox)
         self._wake([inbox])
@@ -210,7 +210,7 @@ class Listener(Opener):
                 inbox.changed.notify()
         self._any_changed.notify()
 
-    def _worker_changed(self, worker: GroupWorker) -> None:
+    def _worker_changed(self, worker: WorkerInbox) -> None:
         with self._lock:
             if not worker.closed:
                 self._requeue(worker)

@@ -14,7 +14,7 @@ from eventcloud.proxies.admin.operations import find_mailbox
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.throttle import Throttle
-from eventcloud.proxies.subscribing.worker import GroupWorker
+from eventcloud.proxies.subscribing.worker import WorkerInbox
 from eventcloud.subscription_options import (
     OPTIONS,
     SubscriptionOptions,
@@ -74,7 +74,7 @@ class Opener:
         # A CONSTRUCT is filled in from the query, so a verified one must not use a peer's copy.
         state = replace(state, subscription=replace(state.subscription, query=query))
         inbox = (
-            GroupWorker(self.session, self._lock, state, columns)
+            WorkerInbox(self.session, self._lock, state, columns)
             if options.group
             else Inbox(state, columns)
         )

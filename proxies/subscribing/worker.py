@@ -43,7 +43,7 @@ _LEAVING_S = 3.0
 _FIRST_ROOM = 16
 
 
-class GroupWorker(Inbox):
+class WorkerInbox(Inbox):
     """The inbox of one member of a consumer group. Its `key` is its id as a worker."""
 
     def __init__(

@@ -28,8 +28,8 @@ def test_a_name_alone_resumes_a_subscription_with_its_mode_and_options(cli):
     assert "there is no subscription" in cli.refusal(*named)
     cli(*named, cli.values_query, "--mode", "event", "--group", "--count", "0")
     cli("publish", "-", stdin=cli.events([7]))
-    (note,) = cli.json_lines(*named, "--count", "1")
-    assert (values([note]), note["event"]) == ([7], cli.events([7]))
+    (notification,) = cli.json_lines(*named, "--count", "1")
+    assert (values([notification]), notification["event"]) == ([7], cli.events([7]))
 
 
 @pytest.mark.parametrize("way_out", [signal.SIGINT, signal.SIGTERM, "closed pipe"])

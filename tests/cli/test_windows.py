@@ -63,5 +63,5 @@ def test_an_open_window_is_restored_and_goes_on(tmp_path):
         command_line("backup", "backup")
     with eventcloud.local(peers=2) as cloud, CommandLine(cloud.address, tmp_path) as command_line:
         command_line("restore", "backup")
-        note = publish(cloud, 32).receive(PATIENCE_S)
-        assert (note.offset, int(note.bindings[0]["sum"])) == (2, 56)
+        notification = publish(cloud, 32).receive(PATIENCE_S)
+        assert (notification.offset, int(notification.bindings[0]["sum"])) == (2, 56)

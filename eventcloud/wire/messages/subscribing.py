@@ -69,8 +69,8 @@ class MailboxState(Message, frozen=True):
     """The token that answers for it: the last to attach something, or its owner's latest."""
     timeline: Timeline | None = None
     """For a timed subscription, how far it has come."""
-    unstreamed: bool = False
-    """Nothing reads it. It is still written, since replicas that apply old entries must agree."""
+    unused: bool = False
+    """It keeps the place of a field that storage format 2 had."""
     published: int = 0
     """With `publish_as`, the offset up to which its results are known to be published."""
     failure: str = ""
@@ -139,8 +139,8 @@ class Acknowledge(Request[None], frozen=True):
     offsets: dict[str, int]
     """By subscription id."""
     grant: Grant | None = None
-    streamed: bool = False
-    """Only in entries of format 2. It ends their being `unstreamed`."""
+    unused: bool = False
+    """It keeps the place of a field that storage format 2 had."""
     by_reader: bool = False
     """Skips mailboxes that have a webhook, which may have come after their reader did."""
 

@@ -7,7 +7,7 @@ still to be done, wherever it is copied to. The table `work` only indexes that. 
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -45,25 +45,33 @@ def add(tables: Tables, state: MailboxState, added: Iterable[tuple[int, bytes]])
             rows += (mailbox, number, partition)
             heads.setdefault(partition, number)
     count = change_many(tables.db, "INSERT OR IGNORE INTO work {values}", 3, rows)
-    sql = """INSERT INTO lanes {values} ON CONFLICT (mailbox, source)
+    sql = """INSERT INTO partitions {values} ON CONFLICT (mailbox, source)
         DO UPDATE SET head = min(coalesce(head, excluded.head), excluded.head)"""
-    free_rows = [
-        x for partition, head in heads.items() for x in (mailbox, partition, head, "", 0, 0)
-    ]
+    free_rows = [x for name, head in heads.items() for x in (mailbox, name, head, "", 0, 0)]
     change_many(tables.db, sql, 6, free_rows)
     return replace(state, waiting=state.waiting + count)
 
 
-def held_by(tables: Tables, pull: Pull) -> dict[str, tuple[int | None, int, int]]:
-    """The worker's partitions: the first unacknowledged offset, the last given, and its turn."""
-    sql = "SELECT source, head, given, turn FROM lanes INDEXED BY lanes_by_worker"
+class _Assignment(NamedTuple):
+    """A partition that a worker holds."""
+
+    head: int | None
+    """Its first unacknowledged offset, if it has one."""
+    given: int
+    """The last offset that the worker was given."""
+    turn: int
+    """That of the pull which gave it."""
+
+
+def held_by(tables: Tables, pull: Pull) -> dict[str, _Assignment]:
+    sql = "SELECT source, head, given, turn FROM partitions INDEXED BY partitions_by_worker"
     rows = tables.db.execute(f"{sql} WHERE mailbox = ? AND worker = ?", (pull.id, pull.worker))
-    return {partition: (head, given, turn) for partition, head, given, turn in sorted(rows)}
+    return {name: _Assignment(*rest) for name, *rest in sorted(rows)}
 
 
 def free(tables: Tables, mailbox: str, most: int) -> list[str]:
     """Partitions that no worker holds, those that have waited longest first."""
-    sql = "SELECT source FROM lanes WHERE mailbox = ? AND worker = '' ORDER BY head LIMIT ?"
+    sql = "SELECT source FROM partitions WHERE mailbox = ? AND worker = '' ORDER BY head LIMIT ?"
     return column(tables.db, sql, mailbox, most)
 
 
@@ -74,19 +82,19 @@ def following(tables: Tables, mailbox: str, partition: str, after: int, most: in
 
 
 def notification_at(tables: Tables, mailbox: str, number: int) -> bytes:
-    sql = "SELECT note FROM mail WHERE mailbox = ? AND number = ?"
+    sql = "SELECT encoded FROM mail WHERE mailbox = ? AND number = ?"
     return without_checksum(scalar(tables.db, sql, mailbox, number))
 
 
 def acknowledge(tables: Tables, state: MailboxState, pull: Pull) -> tuple[MailboxState, list[int]]:
     """Deletes what the worker has done. Also returns the offsets that were not its own."""
-    given, refused = {partition: held[1] for partition, held in held_by(tables, pull).items()}, []
+    held, refused = held_by(tables, pull), []
     throughs: dict[str, int] = {}
     for number in pull.done:
         sql = "SELECT source FROM work WHERE mailbox = ? AND number = ?"
         if (partition := scalar(tables.db, sql, pull.id, number)) is None:
             continue
-        if number <= given.get(partition, 0):
+        if partition in held and number <= held[partition].given:
             throughs[partition] = max(number, throughs.get(partition, 0))
         else:
             refused.append(number)
@@ -98,13 +106,12 @@ def _delete(tables: Tables, state: MailboxState, throughs: dict[str, int]) -> Ma
     for partition, through in throughs.items():
         span = f"work INDEXED BY work_by_source WHERE {_PARTITION} AND number <= ?"
         done = f"mail WHERE mailbox = ? AND number IN (SELECT number FROM {span})"
-        sizes += column(
-            db, f"SELECT length(note) FROM {done}", mailbox, mailbox, partition, through
-        )
-        db.execute(f"DELETE FROM {done}", (mailbox, mailbox, partition, through))
-        db.execute(f"DELETE FROM {span}", (mailbox, partition, through))
+        keys = mailbox, mailbox, partition, through
+        sizes += column(db, f"SELECT length(encoded) FROM {done}", *keys)
+        db.execute(f"DELETE FROM {done}", keys)
+        db.execute(f"DELETE FROM {span}", keys[1:])
         head = next(iter(following(tables, mailbox, partition, 0, 1)), None)
-        db.execute(f"UPDATE lanes SET head = ? WHERE {_PARTITION}", (head, mailbox, partition))
+        db.execute(f"UPDATE partitions SET head = ? WHERE {_PARTITION}", (head, mailbox, partition))
     first = scalar(db, "SELECT min(number) FROM work WHERE mailbox = ?", mailbox)
     return replace(
         state,
@@ -118,41 +125,28 @@ def given_up(tables: Tables, pull: Pull) -> list[str]:
     """The worker's partitions that this pull gives back."""
     held = held_by(tables, pull).items()
     if pull.kept is None:
-        return [partition for partition, (head, given, _) in held if head is None or head > given]
-    return [
-        partition
-        for partition, (_, _, turn) in held
-        if partition not in pull.kept and turn < pull.turn
-    ]
+        return [name for name, each in held if each.head is None or each.head > each.given]
+    return [name for name, each in held if name not in pull.kept and each.turn < pull.turn]
 
 
 def release(tables: Tables, mailbox: str, partitions: Iterable[str]) -> None:
     """Frees the partitions, and forgets those that are empty."""
-    for partition in partitions:
-        tables.db.execute(
-            f"DELETE FROM lanes WHERE {_PARTITION} AND head IS NULL", (mailbox, partition)
-        )
-        tables.db.execute(
-            f"UPDATE lanes SET worker = '', given = 0 WHERE {_PARTITION}", (mailbox, partition)
-        )
+    keys = [(mailbox, partition) for partition in partitions]
+    tables.db.executemany(f"DELETE FROM partitions WHERE {_PARTITION} AND head IS NULL", keys)
+    tables.db.executemany(f"UPDATE partitions SET worker = '', given = 0 WHERE {_PARTITION}", keys)
 
 
 @command(RemoveWorker)
 def remove_worker(tables: Tables, command: RemoveWorker) -> None:
-    tables.report(PartitionsChanged(command.subscription))
-    sql, mailbox = "SELECT source FROM lanes WHERE mailbox = ? AND worker = ?", command.subscription
+    tables.report(PartitionsChanged(mailbox := command.subscription))
+    sql = "SELECT source FROM partitions WHERE mailbox = ? AND worker = ?"
     release(tables, mailbox, column(tables.db, sql, mailbox, command.worker))
 
 
 def assign(tables: Tables, pull: Pull) -> list[tuple[int, str, bytes]]:
     """Notifications from the worker's own partitions, and from its share of the free ones."""
-    kept, held = pull.kept or {}, held_by(tables, pull)
-    afters = {partition: kept.get(partition, 0) for partition in held}
-    afters = {
-        partition: n
-        for partition, n in afters.items()
-        if following(tables, pull.id, partition, n, 1)
-    }
+    afters = {name: (pull.kept or {}).get(name, 0) for name in held_by(tables, pull)}
+    afters = {name: n for name, n in afters.items() if following(tables, pull.id, name, n, 1)}
     spare = free(tables, pull.id, _PARTITIONS_PER_PULL * pull.workers)
     afters |= dict.fromkeys(spare[: -(-len(spare) // pull.workers)], 0)
     most = -(-pull.room // max(1, len(afters)))
@@ -162,10 +156,10 @@ def assign(tables: Tables, pull: Pull) -> list[tuple[int, str, bytes]]:
         if room_bytes > 0:
             found.append((number, partition, notification_at(tables, pull.id, number)))
             room_bytes -= len(found[-1][2])
-    sql = "UPDATE lanes SET worker = ?, given = max(given, ?), turn = max(?, turn * (worker = ?))"
+    assignment = "worker = ?, given = max(given, ?), turn = max(?, turn * (worker = ?))"
     for partition, given in {partition: number for number, partition, _ in found}.items():
         row = pull.worker, given, pull.turn, pull.worker, pull.id, partition
-        tables.db.execute(f"{sql} WHERE {_PARTITION}", row)
+        tables.db.execute(f"UPDATE partitions SET {assignment} WHERE {_PARTITION}", row)
     return found
 
 
@@ -179,7 +173,7 @@ def expire(tables: Tables, state: MailboxState, through: int) -> MailboxState:
     for number in lasts.values():
         last = decode(old := notification_at(tables, mailbox, number), StoredNotification)
         new = error_notification(last.source, last.sequence, last.time_ms, error, final=False)
-        sql = "UPDATE mail SET note = ? WHERE mailbox = ? AND number = ?"
+        sql = "UPDATE mail SET encoded = ? WHERE mailbox = ? AND number = ?"
         tables.db.execute(sql, (with_checksum(new), mailbox, number))
         grown_bytes += len(new) - len(old)
     state = _delete(tables, state, {partition: number - 1 for partition, number in lasts.items()})
@@ -188,11 +182,11 @@ def expire(tables: Tables, state: MailboxState, through: int) -> MailboxState:
 
 def assigned(tables: Tables, mailbox: str) -> list[Any]:
     """The rows that a merge carries along. Their heads are found again on loading."""
-    sql = "SELECT mailbox, source, NULL, worker, given, turn FROM lanes"
+    sql = "SELECT mailbox, source, NULL, worker, given, turn FROM partitions"
     return tables.db.execute(f"{sql} WHERE mailbox = ? AND worker > ''", [mailbox]).fetchall()
 
 
 def workers(tables: Tables) -> list[tuple[str, str]]:
     """Each worker that holds a partition, after its mailbox's id."""
-    sql = "SELECT DISTINCT mailbox, worker FROM lanes WHERE worker > '' ORDER BY 1, 2"
+    sql = "SELECT DISTINCT mailbox, worker FROM partitions WHERE worker > '' ORDER BY 1, 2"
     return tables.db.execute(sql).fetchall()

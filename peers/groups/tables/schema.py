@@ -15,15 +15,15 @@ WORK = TableSpec(
     placement=WithMailbox(),
     not_exported="it is rebuilt as the notifications are loaded",
 )
-LANES = TableSpec(
-    "lanes",
+PARTITIONS = TableSpec(
+    "partitions",
     """
         -- The partitions. A head is the first unacknowledged offset, if there is one.
-        CREATE TABLE lanes (
+        CREATE TABLE partitions (
             mailbox TEXT, source TEXT, head INT, worker TEXT, given INT, turn INT,
             PRIMARY KEY (mailbox, source)
         ) WITHOUT ROWID;
-        CREATE INDEX lanes_by_worker ON lanes (mailbox, worker, head);
+        CREATE INDEX partitions_by_worker ON partitions (mailbox, worker, head);
     """,
     key="mailbox, source",
     placement=WithMailbox(),

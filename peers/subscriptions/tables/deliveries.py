@@ -33,14 +33,7 @@ from eventcloud.peers.subscriptions.commands import (
     GoLive,
     OutgoingNotification,
 )
-from eventcloud.peers.subscriptions.tables.mailboxes import (
-    acknowledged_bytes,
-    is_open,
-    save,
-    save_all,
-    state_of,
-    states_of,
-)
+from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.wire.messages.subscribing import MailboxState, error_notification
 
@@ -56,31 +49,30 @@ _MARKS = """
 @command(Deliver, inline=True, disk=finishing)
 def deliver(tables: Tables, command: Deliver) -> list[str]:
     tables.report(NotificationsAdded(list(command.notifications)))
-    states, taking = states_of(tables, list(command.notifications)), []
+    states, taking = mailboxes.states_of(tables, list(command.notifications)), []
     for mailbox, state in states.items():
         notifications = command.notifications[mailbox]
         if state.replay_since_ms is None or command.replayed:
             taking.append((state, notifications))
-        elif is_open(state):
+        elif mailboxes.is_open(state):
             states[mailbox] = _park(tables, command.source, state, notifications)
     states |= {state.subscription.id: state for state in _accept(tables, command.source, taking)}
-    still_open = {mailbox for mailbox, state in states.items() if is_open(state)}
+    still_open = {mailbox for mailbox, state in states.items() if mailboxes.is_open(state)}
     return [mailbox for mailbox in command.notifications if mailbox not in still_open]
 
 
 def _park(
     tables: Tables, source: str, state: MailboxState, notifications: list[OutgoingNotification]
 ) -> MailboxState:
-    mailbox = state.subscription.id
-    tables.db.execute(
-        "INSERT INTO parked VALUES (NULL, ?, ?, ?)", (mailbox, source, dump(notifications))
-    )
+    """Sets live notifications aside until the replay is over. They count against the quota."""
+    mailbox, record = state.subscription.id, dump(notifications)
+    tables.db.execute("INSERT INTO parked VALUES (NULL, ?, ?, ?)", (mailbox, source, record))
     if tables.is_format_2_entry:
         return state
     size_bytes = sum(len(each.encoded) or _EMPTY_NOTIFICATION_BYTES for each in notifications)
     state = replace(state, parked_bytes=state.parked_bytes + size_bytes)
     if state.parked_bytes <= _room_bytes(tables, state, state.parked_bytes):
-        return save(tables, state)
+        return mailboxes.save(tables, state)
     tables.db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
     ending = _over_quota(tables, source, notifications[-1].sequence)
     return append(tables, source, [(replace(state, parked_bytes=0), [ending])])[0]
@@ -90,14 +82,12 @@ def _park(
 def go_live(tables: Tables, command: GoLive) -> None:
     tables.report(NotificationsAdded([command.subscription]))
     db, mailbox = tables.db, command.subscription
-    if state := state_of(tables, mailbox):
-        parked = "SELECT source, letters FROM parked WHERE mailbox = ? ORDER BY arrival"
-        for source, notifications in db.execute(parked, [mailbox]):
-            (state,) = _accept(
-                tables, source, [(state, load(notifications, list[OutgoingNotification]))]
-            )
+    if state := mailboxes.state_of(tables, mailbox):
+        parked = "SELECT source, notifications FROM parked WHERE mailbox = ? ORDER BY arrival"
+        for source, record in db.execute(parked, [mailbox]):
+            (state,) = _accept(tables, source, [(state, load(record, list[OutgoingNotification]))])
         db.execute("DELETE FROM parked WHERE mailbox = ?", [mailbox])
-        save(tables, replace(state, replay_since_ms=None, parked_bytes=0))
+        mailboxes.save(tables, replace(state, replay_since_ms=None, parked_bytes=0))
 
 
 def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[MailboxState]:
@@ -110,7 +100,7 @@ def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[Ma
         mark = marks.get(mailbox, 0)
         new_marks += (mailbox, source, max(mark, notifications[-1].sequence), tables.now_ms)
         notifications = [each for each in notifications if each.sequence > mark]
-        if timing and state.timeline and is_open(state):
+        if timing and state.timeline and mailboxes.is_open(state):
             events = [each for each in notifications if each.stamp]
             timeline = timelines.hold(tables, mailbox, timing, state.timeline, source, events)
             state = replace(state, timeline=timeline)
@@ -129,25 +119,20 @@ def append(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[Mai
         phase, last, size_bytes, added = state.phase, state.last, state.size_bytes, []
         added_bytes = sum(len(each.encoded) for each in notifications)
         most_bytes = size_bytes + _room_bytes(tables, state, added_bytes)
-        for notification in notifications:
+        for each in notifications:
             if phase in ("ended", "closing"):
                 break
-            if size_bytes + len(notification.encoded) > most_bytes:
-                notification = _over_quota(tables, source, notification.sequence)
-            last, size_bytes = last + 1, size_bytes + len(notification.encoded)
-            rows += (
-                state.subscription.id,
-                last,
-                tables.now_ms,
-                with_checksum(notification.encoded),
-            )
-            added.append((last, notification.encoded))
-            phase = "ended" if notification.final else phase
+            if size_bytes + len(each.encoded) > most_bytes:
+                each = _over_quota(tables, source, each.sequence)
+            last, size_bytes = last + 1, size_bytes + len(each.encoded)
+            rows += (state.subscription.id, last, tables.now_ms, with_checksum(each.encoded))
+            added.append((last, each.encoded))
+            phase = "ended" if each.final else phase
         if state.subscription.options.group:
             state = partitions.add(tables, state, added)
         states.append(replace(state, phase=phase, last=last, size_bytes=size_bytes))
     change_many(tables.db, "INSERT INTO mail {values}", 4, rows)
-    save_all(tables, states)
+    mailboxes.save_all(tables, states)
     return states
 
 
@@ -156,7 +141,7 @@ def _room_bytes(tables: Tables, state: MailboxState, wanted_bytes: int) -> int:
     room_bytes = tables.state.settings.mailbox_bytes - state.size_bytes
     if room_bytes >= wanted_bytes or tables.is_format_2_entry:
         return room_bytes
-    return room_bytes + acknowledged_bytes(tables, state)
+    return room_bytes + mailboxes.acknowledged_bytes(tables, state)
 
 
 def _over_quota(tables: Tables, source: str, sequence: int) -> OutgoingNotification:

@@ -1,4 +1,4 @@
-"""A zone's share of a listing. It leaves out the audits' probes, and stops where its page does."""
+"""Lists a zone's sources and mailboxes for a client, without those that audits use as probes."""
 
 from contextlib import closing
 

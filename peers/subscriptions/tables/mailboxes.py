@@ -160,7 +160,6 @@ def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
         mailbox, command.query, command.mode, prefixes, command.options
     )
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
-    state = replace(state, unstreamed=True)
     timeline = Timeline() if command.options.timing else None
     state = replace(state, attachment=attachment, owner=owner, grant=grant, timeline=timeline)
     return save(tables, state)
@@ -248,7 +247,7 @@ def collect(
         else:
             batches[mailbox] = _measured_batch(tables, state, asked, room)
             break
-    in_order = f"SELECT mailbox, note {_SPANS} ORDER BY number"
+    in_order = f"SELECT mailbox, encoded {_SPANS} ORDER BY number"
     for mailbox, stored in select_many(tables.db, in_order, 3, spans):
         batches[mailbox].notifications.append(without_checksum(stored))
     with_webhook = {mailbox for mailbox, state in states.items() if webhook_of(state)}
@@ -266,7 +265,7 @@ def _measured_batch(
     """Reads notifications one by one, until they fill the room that is left in the message."""
     mailbox, notifications, last = state.subscription.id, [], state.last
     rows = tables.db.execute(
-        "SELECT number, note FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
+        "SELECT number, encoded FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
         (mailbox, asked, _BATCH_SIZE),
     )
     for last, stored in rows:  # noqa: B007
@@ -289,8 +288,6 @@ def acknowledge(tables: Tables, command: Acknowledge) -> None:
         if state.subscription.options.group:
             name = subscription_name(state.subscription.id)
             raise InputError(f"{name!r} is a group: only its workers acknowledge, by batch")
-    if command.streamed:
-        states = [replace(state, unstreamed=False) for state in states]
     if command.by_reader:
         states = [state for state in states if not webhook_of(state)]
     if not tables.is_pinned(tables.now_ms):
@@ -308,7 +305,7 @@ def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
     through = _deletable(state, state.acked)
     if through <= state.trimmed or state.subscription.options.group:
         return 0
-    sql = f"SELECT total(length(note) - {CHECKSUM_BYTES}) FROM mail WHERE mailbox = ? AND number"
+    sql = f"SELECT total(length(encoded) - {CHECKSUM_BYTES}) FROM mail WHERE mailbox = ? AND number"
     if through - state.trimmed <= state.last - through:  # measures whichever part is shorter
         return int(scalar(tables.db, f"{sql} <= ?", state.subscription.id, through))
     return state.size_bytes - int(scalar(tables.db, f"{sql} > ?", state.subscription.id, through))
@@ -317,7 +314,7 @@ def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
 def trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
     """Deletes each mailbox's notifications up to an offset. The caller saves the new states."""
     spans = [x for state, through in throughs for x in (state.subscription.id, 0, through)]
-    sizes = f"SELECT mailbox, sum(length(note) - {CHECKSUM_BYTES}) {_SPANS} GROUP BY 1"
+    sizes = f"SELECT mailbox, sum(length(encoded) - {CHECKSUM_BYTES}) {_SPANS} GROUP BY 1"
     freed = dict(select_many(tables.db, sizes, 3, spans))
     doomed = f"DELETE FROM mail WHERE rowid IN (SELECT mail.rowid {_SPANS})"
     change_many(tables.db, doomed, 3, spans)

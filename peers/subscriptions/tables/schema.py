@@ -36,7 +36,7 @@ def _load_mailboxes(tables: Tables, rows: Rows) -> None:
             if state.subscription.options.group:  # see `pulls.load_notifications`
                 state = replace(state, size_bytes=0, waiting=0)
             mailboxes.save(tables, state)
-            insert_rows(tables, "lanes", assigned)
+            insert_rows(tables, "partitions", assigned)
             insert_rows(tables, "marks", marks)
 
 
@@ -70,12 +70,12 @@ NOTIFICATIONS = TableSpec(
     """
         -- The notifications; `number` is the offset. Logs and backups refer to the table's name.
         CREATE TABLE mail (
-            mailbox TEXT, number INT, time_ms INT, note BLOB, UNIQUE (mailbox, number)
+            mailbox TEXT, number INT, time_ms INT, encoded BLOB, UNIQUE (mailbox, number)
         );
     """,
     key="mailbox, number",
     placement=WithMailbox(),
-    checksummed="note",
+    checksummed="encoded",
     load=_load_notifications,
 )
 MARKS = TableSpec(
@@ -95,12 +95,12 @@ PARKED = TableSpec(
     """
         -- Live matches that wait for a replay to end, in order of arrival.
         CREATE TABLE parked (
-            arrival INTEGER PRIMARY KEY, mailbox TEXT, source TEXT, letters BLOB
+            arrival INTEGER PRIMARY KEY, mailbox TEXT, source TEXT, notifications BLOB
         );
         CREATE INDEX parked_by_mailbox ON parked (mailbox);
     """,
     key="arrival",
     placement=WithMailbox(),
-    checksummed="letters",
+    checksummed="notifications",
     not_exported="the replay starts over, and finds these in the history",
 )

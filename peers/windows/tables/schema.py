@@ -22,7 +22,7 @@ HELD = TableSpec(
     """
         -- `released` is the step that let go of the event while a backup ran, or else 0.
         CREATE TABLE held (
-            mailbox TEXT, arrival INT, time_ms INT, released INT, note BLOB,
+            mailbox TEXT, arrival INT, time_ms INT, released INT, encoded BLOB,
             UNIQUE (mailbox, arrival)
         );
         CREATE INDEX held_by_time ON held (mailbox, time_ms, arrival);
@@ -30,10 +30,10 @@ HELD = TableSpec(
     """,
     key="mailbox, arrival",
     placement=WithMailbox(),
-    checksummed="note",
+    checksummed="encoded",
     load=_load_held,
 )
-FRONTS = TableSpec(
+FRONTIERS = TableSpec(
     "fronts",
     """
         -- Each source's `Frontier`.

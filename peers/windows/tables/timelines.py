@@ -183,7 +183,9 @@ def _release(tables: Tables, mailbox: str, timeline: Timeline, arrivals: list[in
     """Takes a step, which lets go of these events."""
     db, step = tables.db, timeline.steps + 1
     keys = [x for arrival in arrivals for x in (mailbox, arrival)]
-    sizes = select_many(db, f"SELECT total(length(note) - {CHECKSUM_BYTES}) {_ARRIVALS}", 2, keys)
+    sizes = select_many(
+        db, f"SELECT total(length(encoded) - {CHECKSUM_BYTES}) {_ARRIVALS}", 2, keys
+    )
     chosen = f"WHERE rowid IN (SELECT held.rowid {_ARRIVALS})"
     if tables.is_pinned(tables.now_ms):  # a backup may have copied the timeline, and not yet these
         change_many(db, f"UPDATE held SET released = {step:d} {chosen}", 2, keys)
@@ -203,7 +205,7 @@ def page(
 ) -> list[HeldEvent]:
     """The next held events, in the order in which they are taken."""
     rows = tables.db.execute(
-        """SELECT time_ms, arrival, note FROM held INDEXED BY held_by_time
+        """SELECT time_ms, arrival, encoded FROM held INDEXED BY held_by_time
         WHERE mailbox = ? AND (time_ms, arrival) > (?, ?) AND (time_ms, arrival) <= (?, ?)
         AND NOT released ORDER BY time_ms, arrival LIMIT ?""",
         (mailbox, *after, *through, _PAGE_EVENTS),

@@ -144,7 +144,7 @@ class _Dispatcher:
             follow_redirects=False,
             timeout=None,  # each call has a deadline for the whole of it
             limits=httpx.Limits(max_connections=_CALLS_PER_DESTINATION),
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # owners share the client
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # webhooks share the client
             headers={"user-agent": "eventcloud", "content-type": "application/json"},
         )
         async with client, task_group() as tasks:

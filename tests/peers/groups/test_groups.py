@@ -20,25 +20,25 @@ from tests.peers.simulated import READINGS, Client, replicas_of, simulated, stor
 GROUP = {"name": "crew", "options": Options(group=True)}
 
 
-def value(note):
-    return int(note.rows[0][0].strip('"'))
+def value(notification):
+    return int(notification.rows[0][0].strip('"'))
 
 
 async def work(client, inbox, done, pause_s=0):
     while True:
-        note = await client.listener.next(inbox)
+        notification = await client.listener.next(inbox)
         await trio.sleep(pause_s)
-        done.append((inbox.key, note.source, value(note)))
-        await client.listener.ack(inbox, note.offset)
+        done.append((inbox.key, notification.source, value(notification)))
+        await client.listener.ack(inbox, notification.offset)
 
 
 async def finish(client, inbox, count):
-    notes = [await client.listener.next(inbox, 60) for _ in range(count)]
-    for note in notes:
-        await client.listener.ack(inbox, note.offset)
+    notifications = [await client.listener.next(inbox, 60) for _ in range(count)]
+    for notification in notifications:
+        await client.listener.ack(inbox, notification.offset)
     with pytest.raises(TimeoutError):
         await client.listener.next(inbox, 2)
-    return sorted(map(value, notes))
+    return sorted(map(value, notifications))
 
 
 async def backlog(session):
@@ -111,13 +111,13 @@ async def test_a_silent_worker_loses_its_share_and_can_neither_acknowledge_nor_r
             client = Client(session)
             inbox = await client.subscribe(**GROUP)
             await client.publish(range(3))
-            note = await client.listener.next(inbox)
+            notification = await client.listener.next(inbox)
             outcome.append(trio.current_time())
             Context().run(host.pause, 14)
             await trio.lowlevel.checkpoint()
             assert client.listener.take(inbox) is None
             with pytest.raises(TakenOverError):
-                await client.listener.ack(inbox, note.offset)
+                await client.listener.ack(inbox, notification.offset)
             outcome.append("refused")
 
     host.launch(freeze)
@@ -237,8 +237,8 @@ async def test_a_paced_replay_keeps_the_spacing_without_drift_and_then_is_live(w
         await client.publish(range(10), pause_s=1)
         inbox = await client.subscribe(since="start", speed=4)
         for _ in range(10):
-            note = await client.listener.next(inbox)
-            offsets_s.append(trio.current_time() - note.time.timestamp() / 4)
+            notification = await client.listener.next(inbox)
+            offsets_s.append(trio.current_time() - notification.time.timestamp() / 4)
             await trio.sleep(0.1)
         assert max(offsets_s) - min(offsets_s) < 0.002
         slow = await client.subscribe(since="start", speed=0.001)

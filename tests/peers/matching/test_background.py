@@ -87,9 +87,9 @@ async def test_what_is_read_while_an_update_is_being_indexed_is_not_kept(world, 
     await world.start_cloud(2)
     index = StreamSlice.index
 
-    async def slow_index(stretch, *given):
-        await trio.sleep(0 if stretch.source == "station" else 2)
-        await index(stretch, *given)
+    async def slow_index(stream_slice, *given):
+        await trio.sleep(0 if stream_slice.source == "station" else 2)
+        await index(stream_slice, *given)
 
     monkeypatch.setattr(StreamSlice, "index", slow_index)
     async with world.session() as session:

@@ -1,4 +1,4 @@
-"""What counts against `mailbox_bytes`, and that a reader hears of all mail, whatever adds it."""
+"""What counts against `mailbox_bytes`, and that a reader hears of whatever is appended."""
 
 import pytest
 import trio
@@ -18,7 +18,7 @@ from tests.peers.storage.zones import Zone
 
 @pytest.mark.parametrize("holder", ["backup", "zone:replay"])
 @simulated
-async def test_acknowledged_mail_does_not_count_while_the_past_is_held(world, holder):
+async def test_acknowledged_notifications_do_not_count_while_history_is_pinned(world, holder):
     await world.start_cloud(1)
     async with world.session() as session:
         client = Client(session)
@@ -65,11 +65,11 @@ def park(zone, mailbox, count):
     return zone(FindMailbox("replay"))
 
 
-def test_live_mail_that_waits_for_a_replay_counts():
+def test_live_notifications_that_wait_for_a_replay_count():
     zone, mailbox = replaying_zone()
     assert (park(zone, mailbox, 30).phase, zone.rows("parked")) == ("ended", 0)
-    (parcel,) = mailboxes.collect(zone.tables, {mailbox: 0})
-    assert "mailbox_bytes" in decode(parcel.notifications[-1], StoredNotification).error
+    (batch,) = mailboxes.collect(zone.tables, {mailbox: 0})
+    assert "mailbox_bytes" in decode(batch.notifications[-1], StoredNotification).error
 
 
 def test_an_entry_of_format_2_parks_as_it_did_there():

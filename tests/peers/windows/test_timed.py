@@ -56,13 +56,15 @@ class Monitor(Client):
         found = []
         while True:
             try:
-                note = await self.listener.next(inbox, quiet_s)
+                notification = await self.listener.next(inbox, quiet_s)
             except TimeoutError:
                 return found
-            span = [round(moment.timestamp()) for moment in note.window]
-            for row in note.bindings:
+            span = [round(moment.timestamp()) for moment in notification.window]
+            for row in notification.bindings:
                 values = [value.toPython() for value in row.values()]
-                found.append((*([note.state] if note.state else []), *span, *values))
+                found.append(
+                    (*([notification.state] if notification.state else []), *span, *values)
+                )
 
     async def counts(self):
         (described,) = await admin.subscriptions(self.session)

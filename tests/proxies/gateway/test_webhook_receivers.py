@@ -1,4 +1,4 @@
-"""What receivers of webhooks can rely on: their libraries, 410, Retry-After, and all the mail."""
+"""What receivers of webhooks can rely on: their libraries, 410, Retry-After, and no losses."""
 
 import base64
 import json
@@ -74,7 +74,7 @@ def test_a_secret_that_was_stored_as_text_signs_as_it_did(gateway, shared_cloud,
     assert standardwebhooks.Webhook(b"password").verify(body, dict(headers))["offset"] == 1
 
 
-def test_410_stops_the_calls_and_keeps_the_mail(gateway, topic, receiver):
+def test_410_stops_the_calls_and_keeps_the_notifications(gateway, topic, receiver):
     give_webhook(gateway, topic, receiver)
     receiver.statuses = [410]
     topic.publish("ab")
@@ -119,7 +119,9 @@ def test_retry_after_is_seconds_or_a_date(headers, expected_s):
     assert retry_after_s(httpx.Headers(headers), now_s=1000) == expected_s
 
 
-def test_nothing_else_reads_a_webhooks_mail(gateway, shared_cloud, topic, cli, dead_address):
+def test_nothing_else_reads_a_webhooks_notifications(
+    gateway, shared_cloud, topic, cli, dead_address
+):
     attach(shared_cloud, topic, f"http://{dead_address}/")  # which no gateway may call
     topic.publish("ab")
     before, name = topic.subscriptions(), topic.name
@@ -143,9 +145,9 @@ def test_a_reader_that_came_before_the_webhook_gives_way(shared_cloud, topic, de
     with shared_cloud.subscriber() as subscriber:
         reader = subscriber.subscribe(topic.query, name=topic.name)
         topic.publish("a")
-        note = reader.receive(PATIENCE_S)
+        notification = reader.receive(PATIENCE_S)
         attach(shared_cloud, topic, f"http://{dead_address}/")
-        reader.ack(note)
+        reader.ack(notification)
         assert topic.subscriptions()[0]["acked"] == 0
         topic.publish("b")
         with pytest.raises(SubscriptionError, match="webhook"):
