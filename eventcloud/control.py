@@ -1,4 +1,7 @@
-"""What a package needs to add components to the control layer. See docs/operating/control.md."""
+"""The public interface for extending the control layer: the roles that a plugin can subclass.
+
+See docs/control.md.
+"""
 
 from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.control.audits.policy import Audit

@@ -1,4 +1,7 @@
-"""Lists the control layer's components for an operator, and changes the choice of them."""
+"""The logic of `eventcloud control`: lists the roles and components, and edits the choice.
+
+Both work on the JSON text of the `control` setting, and do no I/O.
+"""
 
 import inspect
 import json
@@ -22,10 +25,11 @@ _BEFORE = "before"
 """Where a role that is switched off keeps the choice that it had."""
 
 
-def chosen_anew(text: str, role: str, use: str | None, changes: dict[str, Any]) -> str:
-    """Settings stay until another component takes the role, and so through `off` and `on`.
+def changed_choices(text: str, role: str, use: str | None, changes: dict[str, Any]) -> str:
+    """The choices after one role is given the component `use`, or changed settings, or both.
 
-    If the role never had a component, `on` is the default one, or else the first.
+    A component's settings stay until another takes the role, and so through `off` and `on`. If the
+    role never had a component, `on` is the default one, or else the first.
     """
     known, choices, default = components_for(role), choices_in(text), roles()[role].default
     choice = choices.pop(role, {})
@@ -49,6 +53,7 @@ def chosen_anew(text: str, role: str, use: str | None, changes: dict[str, Any]) 
 
 
 def listing(text: str) -> list[dict[str, Any]]:
+    """For each role: what it is for, its component and settings, and the other components."""
     choices, listed = choices_in(text), []
     for role, interface in roles().items():
         choice = dict(choices.get(role, {}))
@@ -63,4 +68,5 @@ def listing(text: str) -> list[dict[str, Any]]:
 
 
 def _about(kind: type[Component]) -> str:
+    """The first paragraph of a class's docstring, which is what an operator is shown."""
     return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())

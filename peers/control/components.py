@@ -1,8 +1,9 @@
-"""The control layer's parts, and which of them a cloud has chosen.
+"""The plugin system of the control layer: roles, the components that fill them, and the choice.
 
-A *role* is a small interface, and a *component* one way to fill it. A component's fields are its
-settings, and it keeps no state, so it can be tuned or swapped between any two decisions. The choice
-is part of the cloud's settings, and each peer follows it as soon as it hears of it.
+A *role* is a small interface, such as `Placement`, and a *component* is one implementation of it.
+Defining a subclass registers it. A component's fields are its settings, and it keeps no state, so
+it can be tuned or swapped between any two decisions. The choice is JSON in the cloud's settings,
+and each peer follows it as soon as it hears of it.
 """
 
 import json
@@ -31,7 +32,10 @@ _COMPONENTS: dict[str, dict[str, type["Component"]]] = {}
 
 
 class Component(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A subclass that sets `role` and `default` is a role. One that sets `name` fills its role."""
+    """The base of every role and component.
+
+    A subclass that sets `role` and `default` is a role. One that sets `name` fills its role.
+    """
 
     role: ClassVar[str]
     default: ClassVar[str]
@@ -58,7 +62,11 @@ class Component(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Every peer follows the same choice, so a plugin that raises could stop them all for good."""
+    """Wraps a plugin's method so that, if it raises, the default component decides instead.
+
+    Every peer follows the same choice, so a plugin that raises could otherwise stop them all for
+    good.
+    """
     has_failed = False
 
     @wraps(method)
@@ -76,22 +84,29 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def roles() -> dict[str, type[Component]]:
+    """Every role, by name."""
     _load_plugins()
     return dict(sorted(_ROLES.items()))
 
 
 def components_for(role: str) -> dict[str, type[Component]]:
+    """The components that can fill a role, plugins included, by name."""
     if role not in roles():
         raise InputError(f"there is no role {role[:40]!r}; there are {', '.join(roles())}")
     return _COMPONENTS[role]
 
 
 def choices_in(text: str) -> Choices:
+    """Parses the `control` setting."""
     choices: Choices = json.loads(text or "{}")
     return choices
 
 
 def build(role: str, choice: dict[str, Any]) -> Component | None:
+    """The component that one role's choice describes, or None if that is off.
+
+    Raises `InputError` for an unknown component or setting, or a value out of range.
+    """
     settings = dict(choice)
     name = str(settings.pop("use", None) or _ROLES[role].default)
     if name == OFF:

@@ -1,9 +1,10 @@
-"""The cloud's status: its zones and peers, and whatever is wrong with them.
+"""The cloud's status, as `eventcloud status` shows it: zones, peers, and what is wrong with them.
 
-Each peer knows its own troubles and is asked for them. Nothing is stored, so a problem is gone from
-the status as soon as it is mended.
+Each peer knows its own problems, and is asked for them. Nothing is stored, so a problem is gone
+from the status as soon as it is fixed.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -26,7 +27,7 @@ from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.messages.cloud import PeerId, Settings
+from eventcloud.wire.messages.cloud import PeerId, PeerInfo, Settings
 from eventcloud.wire.messages.load import LoadReport
 from eventcloud.wire.messages.operating import CloudStatus, Problem, ZoneStatus
 from eventcloud.wire.security.tokens import Grant
@@ -35,12 +36,16 @@ _PROBE_S = 1.5
 
 
 class PeerHealth(Message, frozen=True):
+    """One peer's report on itself."""
+
     load: LoadReport | None
     clock_offset_s: float
     problems: list[Problem]
 
 
 class AskHealth(Request[PeerHealth], frozen=True):
+    """Asks a peer for its `PeerHealth`. To answer at all shows that it is up."""
+
     tag = "AskHealth"
 
 
@@ -52,6 +57,7 @@ async def own_health(
     clock: CloudClock,
     _: AskHealth,
 ) -> PeerHealth:
+    """Answers `AskHealth`: the problems with this peer's clocks, links, disk and services."""
     directory = router.directory
     problems = [Problem("clock", text, (peer,)) for peer, text in clock.complaints().items()]
     for peer in router.links.broken():
@@ -61,9 +67,8 @@ async def own_health(
         problems.append(Problem("link", text, tuple(ends)))
     for trouble in filter(None, [replicas.admission.problem(), *lone.problems()]):
         problems.append(Problem("disk", f"{directory.me}: {trouble}", (directory.me.id,)))
-    for leadership in (
-        each.leadership for each in replicas.all() if isinstance(each.leadership, Leadership)
-    ):
+    leaderships = (replica.leadership for replica in replicas.all())
+    for leadership in (each for each in leaderships if isinstance(each, Leadership)):
         for failure in leadership.failures.lasting():
             text = f"on {directory.me}, zone {leadership.zone.id} keeps failing in {failure}"
             problems.append(Problem("task", text, (directory.me.id,), leadership.zone.id))
@@ -71,6 +76,11 @@ async def own_health(
 
 
 async def status(router: Router, cloud: str, grant: Grant | None = None) -> CloudStatus:
+    """Surveys every zone and asks every peer. What the `grant` may not see is left out.
+
+    The cloud is *settled* when every zone is, and every peer is the preferred leader of exactly
+    one.
+    """
     zones = await survey(router)
     known = dict(router.directory.peers)
     up = await _probe(router, list(known))
@@ -78,18 +88,8 @@ async def status(router: Router, cloud: str, grant: Grant | None = None) -> Clou
     peers = [(known[peer], peer in up) for peer in known if peer in named or peer in up]
     peers.sort(key=lambda each: each[0].address)
 
-    preferred_leaders, settings = (
-        [each.zone.preferred_leader for each in zones],
-        router.directory.settings,
-    )
-    enough = min(settings.replicas, len(peers))
-    needed = {peer for each in zones for peer in each.zone.members if peer not in each.resting}
-    settled = all(each.settled and len(each.zone.replicas) == enough for each in zones) and all(
-        (is_up or peer.id not in needed)
-        and not peer.leaving
-        and preferred_leaders.count(peer.id) == 1
-        for peer, is_up in peers
-    )
+    settings = router.directory.settings
+    settled = _is_settled(zones, peers, min(settings.replicas, len(peers)))
     problems = [*_missing_copies(zones, up, settings), *_peers_problems(up)]
     loads = tuple(health.load for health in up.values() if health.load)
 
@@ -101,6 +101,15 @@ async def status(router: Router, cloud: str, grant: Grant | None = None) -> Clou
     barred = tuple(router.directory.barred.values())
     offsets_s = {peer: health.clock_offset_s for peer, health in up.items()}
     return CloudStatus(cloud, settled, zones, peers, loads, barred, tuple(problems), offsets_s)
+
+
+def _is_settled(zones: list[ZoneStatus], peers: list[tuple[PeerInfo, bool]], copies: int) -> bool:
+    zones_of = Counter(each.zone.preferred_leader for each in zones)
+    needed = {peer for each in zones for peer in each.zone.members if peer not in each.resting}
+    if any(peer.leaving or (peer.id in needed and not is_up) for peer, is_up in peers):
+        return False
+    has_one_each = all(zones_of[peer.id] == 1 for peer, _ in peers)
+    return has_one_each and all(z.settled and len(z.zone.replicas) == copies for z in zones)
 
 
 def _missing_copies(
@@ -117,7 +126,7 @@ def _missing_copies(
 
 
 def _peers_problems(up: dict[PeerId, PeerHealth]) -> Iterator[Problem]:
-    """A link has two ends and a clock has several witnesses, and each is told once."""
+    """Each problem once, though both ends report a link, and several peers a clock."""
     told: set[object] = set()
     for problem in (problem for peer in sorted(up) for problem in up[peer].problems):
         key = (problem.kind, problem.peers) if problem.kind == "clock" else problem
@@ -135,6 +144,7 @@ def _without_cause(problem: Problem) -> Problem:
 async def _counted_under(
     router: Router, zones: list[ZoneStatus], prefixes: Prefixes
 ) -> list[ZoneStatus]:
+    """The zones, with only the quads of the graphs under those prefixes counted."""
     counts: dict[Box, int] = {}
     with suppress(UnavailableError):
         await router.scatter(
@@ -146,7 +156,7 @@ async def _counted_under(
 
 
 async def _probe(router: Router, peers: list[PeerId]) -> dict[PeerId, PeerHealth]:
-    """Those that are up."""
+    """The health of those peers that answer in time."""
     up: dict[PeerId, PeerHealth] = {}
 
     async def probe(peer: PeerId) -> None:

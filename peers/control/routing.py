@@ -1,4 +1,4 @@
-"""Which of the greedy ways a lookup takes, and how long it waits for one that has gone quiet."""
+"""The role `routing`: which neighbour a lookup goes to, and how long it waits for a quiet one."""
 
 from statistics import median_low
 from typing import Annotated, ClassVar
@@ -59,5 +59,6 @@ class Adaptive(Routing, frozen=True):
         return max(self.least_patience_s, expected_s)
 
     def _cost_s(self, link: LinkQuality, usual_s: float) -> float:
+        """The time that a hop over this link is expected to take, losses included."""
         delay_s = usual_s if link.delay_s is None else link.delay_s
         return delay_s + link.loss * self.loss_cost_s + link.overdue_s

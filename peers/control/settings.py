@@ -1,4 +1,4 @@
-"""Checks an operator's changes to the cloud's settings."""
+"""Validates an operator's changes to the cloud's settings, and applies them to a copy."""
 
 from typing import Any
 
@@ -29,19 +29,11 @@ _RANGES: dict[str, tuple[float, float]] = {
 
 
 def changed_settings(settings: Settings, changes: dict[str, Any]) -> Settings:
-    for name, value in changes.items():
-        if name == "expiry":
-            settings = replace(settings, expiry=_rules(value))
-        elif name == "context":
-            settings = replace(settings, context=_context(value))
-        elif name == "control":
-            settings = replace(settings, control=_choices(value))
-        elif name in Limits.__struct_fields__:
-            limits = replace(settings.limits, **{name: _number(name, value)})
-            settings = replace(settings, limits=limits)
-        else:
-            settings = replace(settings, **{name: _number(name, value)})
-    return settings
+    """The settings with those changes. Raises `InputError` for a bad name or value."""
+    parsers = {"expiry": _rules, "context": _context, "control": _choices}
+    values = {n: parsers[n](v) if n in parsers else _number(n, v) for n, v in changes.items()}
+    limits = {name: values.pop(name) for name in Limits.__struct_fields__ if name in values}
+    return replace(settings, limits=replace(settings.limits, **limits), **values)
 
 
 def _number(name: str, value: object) -> float:

@@ -1,7 +1,8 @@
-"""Changes to the cloud's settings, made one at a time by the owner of the space's origin.
+"""Changes the cloud's settings, one change at a time.
 
-Zones keep whichever settings have the later revision, whole. So of two changes that began from the
-same revision, one would be lost.
+Every zone logs a copy of the settings, and keeps whichever has the later revision, whole. So of two
+changes that began from the same revision, one would be lost. They are therefore all sent to one
+place, the leader of the zone at the origin of the space, which makes them in turn.
 """
 
 from typing import Any
@@ -10,7 +11,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import WHOLE_SPACE
-from eventcloud.peers.control.choices import chosen_anew, listing
+from eventcloud.peers.control.choices import changed_choices, listing
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.payloads import region
@@ -23,11 +24,13 @@ from eventcloud.wire.messages.operating import ChangeSettings, Control
 
 
 async def latest_settings(router: Router) -> Settings:
+    """The newest settings that any zone in reach has."""
     await survey(router)
     return router.directory.settings
 
 
 async def change_settings(router: Router, request: ChangeSettings) -> Settings:
+    """On the entry peer: has the changes made, if there are any, and returns the settings."""
     settings = await latest_settings(router)
     if request.changes:
         changed_settings(settings, request.changes)  # a bad one is refused even in an outage
@@ -36,9 +39,10 @@ async def change_settings(router: Router, request: ChangeSettings) -> Settings:
 
 
 async def control(router: Router, request: Control) -> list[dict[str, Any]]:
+    """On the entry peer: has a role's choice changed, if asked to, and lists the roles."""
     chosen = (await latest_settings(router)).control
     if request.role is not None:
-        chosen_anew(chosen, request.role, request.use, request.changes)  # likewise
+        changed_choices(chosen, request.role, request.use, request.changes)  # likewise
         if request.use or request.changes:
             await router.ask(WHOLE_SPACE.low, request)
             chosen = (await latest_settings(router)).control
@@ -46,6 +50,8 @@ async def control(router: Router, request: Control) -> list[dict[str, Any]]:
 
 
 class SettingsService(LeaderService):
+    """Makes changes to the settings, and has every zone log them. Runs on a zone's leader."""
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._turn = trio.Lock()
@@ -59,8 +65,8 @@ class SettingsService(LeaderService):
     async def _choose(self, request: Control) -> list[dict[str, Any]]:
         async with self._turn:
             before = await latest_settings(self.router)
-            anew = chosen_anew(before.control, request.role or "", request.use, request.changes)
-            return listing((await self._spread(before, {"control": anew})).control)
+            text = changed_choices(before.control, request.role or "", request.use, request.changes)
+            return listing((await self._spread(before, {"control": text})).control)
 
     async def _spread(self, before: Settings, changes: dict[str, Any]) -> Settings:
         revision = before.revision[0] + 1, self.router.directory.me.id

@@ -157,12 +157,10 @@ class Directory:
         if known and not zone.is_newer_than(known):
             return
         if not known or known.epoch != zone.epoch:
-            overlapping = [
-                other for other in self._index.overlapping(zone.box) if other is not known
-            ]
-            if any(other.epoch >= zone.epoch for other in overlapping):
+            others = [other for other in self._index.overlapping(zone.box) if other is not known]
+            if any(other.epoch >= zone.epoch for other in others):
                 return
-            for other in overlapping:
+            for other in others:
                 self._drop(other)
         if known:
             self._index.remove(known)

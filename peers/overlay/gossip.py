@@ -119,9 +119,8 @@ class Gossip:
         stamp = self._router.qualities.stamp_for(peer, wants_answer=wants_answer)
         settings, barred = self._directory.settings, tuple(self._directory.barred)
         news = self._news_for(peer)
-        self._links.tell(
-            peer, GossipMessage(news, settings, wants_answer, stamp, barred, self._unreachable)
-        )
+        message = GossipMessage(news, settings, wants_answer, stamp, barred, self._unreachable)
+        self._links.tell(peer, message)
 
     def _news_for(self, peer: PeerId) -> News:
         """Mostly just what has changed. Repeating it all would be most of an idle peer's work."""

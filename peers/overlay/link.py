@@ -311,11 +311,9 @@ class PeerLink:
     async def _search(self, is_detour: bool, slow_s: float) -> None:
         links, began, connection = self._links, trio.current_time(), None
         is_quick = is_detour and self._failed_searches < _QUICK_SEARCHES
+        max_visits = _QUICK_VISITS if is_quick else MAX_VISITS
         circuit, visited = await links.relay.open(
-            self._peer,
-            is_detour=is_detour,
-            max_visits=_QUICK_VISITS if is_quick else MAX_VISITS,
-            avoided=self._avoided,
+            self._peer, is_detour=is_detour, max_visits=max_visits, avoided=self._avoided
         )
         is_needless = is_detour and bool(self.direct) and not self.direct[0].is_silent
         if circuit and is_needless and slow_s < 2 * (trio.current_time() - began) + _SLOW_S:
@@ -343,10 +341,8 @@ class PeerLink:
         backoff_s = _MIN_BACKOFF_S
         if self._failed_searches >= _QUICK_SEARCHES:
             self.is_broken = False
-            visits_in_all = visits * len(self._links.unreachable())
-            backoff_s = max(
-                min(backoff_s * max(1, visits), _USUAL_BACKOFF_S), visits_in_all / _VISITS_PER_S
-            )
+            budget_s = visits * len(self._links.unreachable()) / _VISITS_PER_S
+            backoff_s = max(min(backoff_s * max(1, visits), _USUAL_BACKOFF_S), budget_s)
         self._next_search_at = began + backoff_s
         if self._links.directory.is_far(self._peer) and not self.direct:
             self._begin_dial()

@@ -166,9 +166,7 @@ class PeerLinks:
         remote, me = connection.remote, self.directory.me.id
         is_it = remote.cloud == self._cloud and remote.peer is not None and remote.peer.id == peer
         is_allowed = peer != me and peer not in self.directory.barred
-        return (
-            is_it and is_allowed and remote.seeks in ("", me) and peer not in self.directory.barred
-        )
+        return is_it and is_allowed and remote.seeks in ("", me)
 
     async def serve(self, connection: Connection, dialled: bool = False) -> None:
         """Runs a connection until it ends. One to a peer of this cloud becomes a link."""

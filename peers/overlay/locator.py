@@ -62,6 +62,8 @@ class Ping(Request[None], frozen=True):
     """Asks whether a peer is there. It is answered at once."""
 
     tag = "Ping"
+    padding: bytes = b""
+    """Ignored. It lets a peer measure the speed of a link."""
 
 
 class Hop(NamedTuple):

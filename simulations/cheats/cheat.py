@@ -57,13 +57,13 @@ class Cheat:
             if verdict.accused != self.id:
                 hear(sender, verdict)
 
-        def protest(testify: Callable[..., None], *finding: Any) -> None:
+        def protest(accuse: Callable[..., None], *finding: Any) -> None:
             if "slander" in finding:
-                testify(*finding)
+                accuse(*finding)
 
         _intercept(self._peer.evictions, "hear_verdict", unless_mine)
         if KINDS[kind] is not Cheat.accuse:  # or its own lies would have it blame others
-            _intercept(self._peer.evictions, "testify", protest)
+            _intercept(self._peer.evictions, "accuse", protest)
         await KINDS[kind](self)
 
     def _cheats_now(self) -> bool:
@@ -168,7 +168,7 @@ class Cheat:
             await trio.sleep(self._random.uniform(0.5, 2))
             for zone in filter(self._is_alone_in, list(directory.hosted.values())):
                 victim, other, *_ = self._random.sample(self._other_replicas(zone), 2)
-                self._peer.evictions.testify(victim, zone, "data", "it lost data")
+                self._peer.evictions.accuse(victim, zone, "data", "it lost data")
                 signed = [each.sign(victim, zone) for each in self._accomplices]
                 findings = *signed, replace(signed[0], witness=other)
                 verdict = Verdict(victim, "", zone.id, zone.box.low, findings)

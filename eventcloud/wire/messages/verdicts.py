@@ -1,4 +1,7 @@
-"""The evidence on which a peer is barred. It names no user's data, as any reader may see it."""
+"""The evidence on which a peer is barred from the cloud for cheating.
+
+It names no user's data, because any reader of the cloud's status may see it.
+"""
 
 from typing import Annotated, Literal, TypeAlias
 
@@ -15,7 +18,7 @@ _Line: TypeAlias = Annotated[str, Meta(max_length=300)]
 
 
 class Finding(Message, frozen=True):
-    """What one of a zone's replicas saw for itself of another."""
+    """One replica's signed statement that another replica of the same zone failed its audits."""
 
     accused: _Id
     witness: _Id
@@ -27,11 +30,13 @@ class Finding(Message, frozen=True):
 
 
 class Verdict(Message, frozen=True):
+    """Enough findings against one peer, from one zone's voters, for every peer to bar it."""
+
     accused: _Id
     address: _Line
     zone: _Id
     corner: tuple[_Coordinate, _Coordinate, _Coordinate, _Coordinate]
-    """Where to find that zone."""
+    """A point in that zone, so that a peer can look it up and check who its voters are."""
     findings: Annotated[tuple[Finding, ...], Meta(min_length=2, max_length=32)]
 
     @property

@@ -1,8 +1,9 @@
-"""Decides when a peer makes which check of which fellow, and keeps count of the lapses.
+"""Schedules this peer's checks of the other replicas of its zones, and counts their failures.
 
-A check that fails is made again at once, and so is one that another witness has testified to.
-It then comes more often. A check that is disturbed, by an error, a timeout or a change of owner,
-counts for nothing.
+Each kind of check of each replica comes at random times, about once a period. One that fails is
+made again at once, and then more often. All checks of a peer that somebody else has accused are
+made at once too. A check that is disturbed, by an error, a timeout or a change of leader, counts
+for nothing.
 """
 
 import logging
@@ -17,7 +18,7 @@ from eventcloud.errors import Error
 from eventcloud.peers.control.audits import routing_probes, spot_checks
 from eventcloud.peers.control.audits.digests import Attestation, Comparisons
 from eventcloud.peers.control.audits.eviction import EvictionService
-from eventcloud.peers.control.audits.policy import Audit, Lapse
+from eventcloud.peers.control.audits.policy import Audit, FailedCheck
 from eventcloud.peers.control.audits.probes import Probe, names_within
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import Index
@@ -36,94 +37,92 @@ from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 1.0
+_POLL_S = 1.0
 _LONGEST_STEP_S = 6.0
-_SMALLEST_JURY = 3
-_UNDER_SUSPICION = 0.2
-_HASTY_SWEEPS = 3
+_MIN_VOTERS = 3
+_SUSPECT_PERIOD_SHARE = 0.2
+_EARLY_SWEEPS = 3
 _SWEEP = "digests", ""
 
-_Check = Callable[[], Awaitable[Lapse | None]]
+_Check = Callable[[], Awaitable[FailedCheck | None]]
 
 
 @dataclass
-class _Case:
-    """One kind of check, of one fellow."""
+class _CheckState:
+    """When one kind of check of one peer is next due, and its recent failures."""
 
-    share: float
+    wait_share: float
     """How much of the period it waits. It is random, so that nobody can prepare for a check."""
     checked_at: float = field(default_factory=trio.current_time)
-    is_open: bool = False
-    lapses: list[tuple[float, Lapse]] = field(default_factory=list)
+    is_running: bool = False
+    failures: list[tuple[float, FailedCheck]] = field(default_factory=list)
 
 
+@dataclass
 class Auditor:
-    def __init__(
-        self,
-        router: Router,
-        replicas: Replicas,
-        evictions: EvictionService,
-        environment: Environment,
-    ) -> None:
-        self.router = router
-        self.replicas = replicas
-        self.evictions = evictions
-        self.environment = environment
-        self._examiners: dict[Replica, _Examiner] = {}
+    """Runs the audits of all the zones that have a replica on this peer."""
+
+    router: Router
+    replicas: Replicas
+    evictions: EvictionService
+    environment: Environment
+    _auditors: dict[Replica, "_ReplicaAuditor"] = field(default_factory=dict, init=False)
 
     def applied(self, replica: Replica, index: int, command: Request[Any], result: object) -> None:
-        self._examiner(replica).applied(index, command, result)
+        """Told of each command that a replica here has applied, and of its result."""
+        self._auditor_of(replica).applied(index, command, result)
 
     def hear_attestation(self, sender: PeerId, attestation: Attestation) -> None:
         if replica := self.replicas.get(attestation.zone):
-            self._examiner(replica).comparisons.hear(sender, attestation)
+            self._auditor_of(replica).comparisons.hear(sender, attestation)
 
     def hear_finding(self, finding: Finding) -> None:
+        """Passes an accusation on to the eviction service, and checks the accused itself soon."""
         self.evictions.hear_finding(finding)
         if replica := self.replicas.get(finding.zone):
-            self._examiner(replica).look_into(finding.accused)
+            self._auditor_of(replica).check_soon(finding.accused)
 
     async def run(self) -> None:
         async with task_group() as tasks:
             tasks.start_soon(self._watch_for_copies, tasks)
             while True:
-                await nap(_LOOK_EVERY_S)
+                await nap(_POLL_S)
                 self._begin_what_is_due(tasks)
 
     async def _watch_for_copies(self, tasks: trio.Nursery) -> NoReturn:
-        """A new cloud's are best borne out before its zones fill up."""
+        """Starts checks as soon as a replica arrives, while a new cloud's zones are still small."""
         while True:
             await self.router.directory.changed.wait()
             if any(replica.copied_from for replica in self.replicas.all()):
                 self._begin_what_is_due(tasks)
 
     def _begin_what_is_due(self, tasks: trio.Nursery) -> None:
-        self._examiners = {each: self._examiner(each) for each in self.replicas.all()}
+        self._auditors = {each: self._auditor_of(each) for each in self.replicas.all()}
         if audit := Audit.current(self.router.directory):
-            for examiner in self._examiners.values():
-                examiner.begin_what_is_due(audit, tasks)
+            for auditor in self._auditors.values():
+                auditor.begin_what_is_due(audit, tasks)
 
-    def _examiner(self, replica: Replica) -> "_Examiner":
-        if replica not in self._examiners:
-            self._examiners[replica] = _Examiner(self, replica)
-        return self._examiners[replica]
+    def _auditor_of(self, replica: Replica) -> "_ReplicaAuditor":
+        if replica not in self._auditors:
+            self._auditors[replica] = _ReplicaAuditor(self, replica)
+        return self._auditors[replica]
 
 
-class _Examiner:
-    """For one replica."""
+class _ReplicaAuditor:
+    """Runs the audits of one zone, against the replica of it that is here."""
 
     def __init__(self, auditor: Auditor, replica: Replica) -> None:
-        self.comparisons = Comparisons(replica, auditor.router, auditor.environment, self._compared)
+        self._random = auditor.environment.random
+        self.comparisons = Comparisons(replica, auditor.router, self._random, self._compared)
         self._auditor = auditor
         self._replica = replica
         self._directory = auditor.router.directory
-        self._random = auditor.environment.random
-        self._cases: dict[tuple[str, PeerId], _Case] = {}
+        self._states: dict[tuple[str, PeerId], _CheckState] = {}
         self._probe: Probe | None = None
         self._has_traffic = False
-        """Since the last probe. An idle zone is spared them, as each stays in its history."""
-        self._looked_into: dict[PeerId, float] = {}
-        self._hasty_sweeps = _HASTY_SWEEPS
+        """Since the last probe event. An idle zone is sent none, as each stays in its history."""
+        self._next_extra_check_at: dict[PeerId, float] = {}
+        self._early_sweeps = _EARLY_SWEEPS
 
     def applied(self, index: int, command: Request[Any], result: object) -> None:
         if isinstance(command, Attest) and isinstance(result, Digest):
@@ -132,85 +131,87 @@ class _Examiner:
         if self._probe:
             self._probe.applied(command)
 
-    def look_into(self, fellow: PeerId) -> None:
-        """At most once a period, since anyone may accuse."""
+    def check_soon(self, other: PeerId) -> None:
+        """Makes every check of that peer due now.
+
+        At most once a period, since anyone may accuse.
+        """
         audit, now = Audit.current(self._directory), trio.current_time()
-        is_due = audit and now >= self._looked_into.get(fellow, now)
-        if audit and is_due and fellow in self._replica.info.replicas:
-            self._looked_into[fellow], self._has_traffic = now + audit.every_s, True
-            for (_, suspect), case in self._cases.items():
-                if suspect == fellow:
-                    case.share = 0
+        is_due = audit and now >= self._next_extra_check_at.get(other, now)
+        if audit and is_due and other in self._replica.info.replicas:
+            self._next_extra_check_at[other], self._has_traffic = now + audit.every_s, True
+            for (_, suspect), state in self._states.items():
+                if suspect == other:
+                    state.wait_share = 0
 
     def begin_what_is_due(self, audit: Audit, tasks: trio.Nursery) -> None:
         zone = self._replica.info
-        self._cases = {key: c for key, c in self._cases.items() if key[1] in ("", *zone.replicas)}
-        is_juror = self._directory.me.id in zone.replicas and len(zone.replicas) >= _SMALLEST_JURY
-        if is_juror and zone.leader and not zone.frozen:
-            self._hasten_if_a_copy()
+        self._states = {key: c for key, c in self._states.items() if key[1] in ("", *zone.replicas)}
+        can_audit = self._directory.me.id in zone.replicas and len(zone.replicas) >= _MIN_VOTERS
+        if can_audit and zone.leader and not zone.frozen:
+            self._sweep_early_if_copied()
             for key, check in self._checks(audit).items():
-                case = self._case(key)
-                waited_s = trio.current_time() - case.checked_at
-                if not case.is_open and waited_s >= case.share * audit.every_s:
-                    case.is_open = True
-                    tasks.start_soon(self._make, key, case, check, audit)
+                state = self._state(key)
+                waited_s = trio.current_time() - state.checked_at
+                if not state.is_running and waited_s >= state.wait_share * audit.every_s:
+                    state.is_running = True
+                    tasks.start_soon(self._run_check, key, state, check, audit)
 
-    def _hasten_if_a_copy(self) -> None:
-        """So that it is borne out while all are still there. A large one has to take its time."""
+    def _sweep_early_if_copied(self) -> None:
+        """Has a replica that came as a snapshot compared while the others are all still there."""
         is_unbegun = self._replica.copied_from and self.comparisons.is_at_start
-        if is_unbegun and self._hasty_sweeps and not self._case(_SWEEP).is_open:
-            self._hasty_sweeps -= 1
-            self._case(_SWEEP).share = 0
+        if is_unbegun and self._early_sweeps and not self._state(_SWEEP).is_running:
+            self._early_sweeps -= 1
+            self._state(_SWEEP).wait_share = 0
 
     def _checks(self, audit: Audit) -> dict[tuple[str, PeerId], _Check]:
+        """The checks that can be made now, by their kind and the peer that they concern."""
         zone, links = self._replica.info, self._auditor.router.links
         checks: dict[tuple[str, PeerId], _Check] = {_SWEEP: self.comparisons.sweep}
-        for fellow in filter(None, map(self._directory.peers.get, zone.replicas)):
-            if fellow.id == self._directory.me.id or not links.is_up(fellow.id):
+        for other in filter(None, map(self._directory.peers.get, zone.replicas)):
+            if other.id == self._directory.me.id or not links.is_up(other.id):
                 continue
-            checks["errands", fellow.id] = partial(self._send_on_errands, fellow, audit)
-            if fellow.id == zone.leader:
-                checks["answers", fellow.id] = partial(self._spot_check, fellow)
-                probing = self._cases.get(("probe", fellow.id))
-                if self._has_traffic or (probing and probing.lapses):
-                    checks["probe", fellow.id] = partial(self._send_probe, fellow, audit)
+            checks["routing", other.id] = partial(self._probe_routing, other, audit)
+            if other.id == zone.leader:
+                checks["answers", other.id] = partial(self._spot_check, other)
+                probing = self._states.get(("probe", other.id))
+                if self._has_traffic or (probing and probing.failures):
+                    checks["probe", other.id] = partial(self._send_probe, other, audit)
         return checks
 
-    async def _make(
-        self, key: tuple[str, PeerId], case: _Case, check: _Check, audit: Audit
+    async def _run_check(
+        self, key: tuple[str, PeerId], state: _CheckState, check: _Check, audit: Audit
     ) -> None:
-        before = self._standing()
-        case.share = self._random.uniform(0.5, 1.5) * (_UNDER_SUSPICION if case.lapses else 1)
+        before = self._leadership_state()
+        pace = _SUSPECT_PERIOD_SHARE if state.failures else 1
+        state.wait_share = pace * self._random.uniform(0.5, 1.5)
         try:
             with trio.move_on_after(_LONGEST_STEP_S * audit.patience):
-                lapse = await check()
-                if self._standing() == before:
-                    self._note(key, lapse)
+                failure = await check()
+                if self._leadership_state() == before:
+                    self._record(key, failure)
         except Error as error:
             log.debug("an audit of zone %s came to nothing: %r", self._replica.info.id, error)
         except Exception:  # it reads copies and answers that may be bad in any way at all
             log.exception("an audit of zone %s failed", self._replica.info.id)
-        case.is_open, case.checked_at = False, trio.current_time()
+        state.is_running, state.checked_at = False, trio.current_time()
 
-    def _standing(self) -> object:
+    def _leadership_state(self) -> object:
+        """What must stay the same throughout a check, for its result to count."""
         replica = self._auditor.replicas.get(self._replica.state.id)
         return replica and (replica, replica.log.term, replica.log.leader, replica.state.epoch)
 
-    async def _send_on_errands(self, fellow: PeerInfo, audit: Audit) -> Lapse | None:
+    async def _probe_routing(self, other: PeerInfo, audit: Audit) -> FailedCheck | None:
         for replica in self._auditor.replicas.all():
-            if isinstance(replica.leadership, Leadership) and not replica.info.frozen:
-                return await routing_probes.check_forwarding(
-                    replica.leadership, fellow, audit.patience
-                )
+            if isinstance(leadership := replica.leadership, Leadership) and not replica.info.frozen:
+                return await routing_probes.check_forwarding(leadership, other, audit.patience)
         raise RedirectError
 
-    async def _spot_check(self, leader: PeerInfo) -> Lapse | None:
-        links, replica = self._auditor.router.links, self._replica
-        return await spot_checks.check_leader(
-            replica, leader.id, links, self.comparisons, self._random
-        )
+    async def _spot_check(self, leader: PeerInfo) -> FailedCheck | None:
+        links, replica, random = self._auditor.router.links, self._replica, self._random
+        return await spot_checks.check_leader(replica, leader.id, links, self.comparisons, random)
 
-    async def _send_probe(self, leader: PeerInfo, audit: Audit) -> Lapse | None:
+    async def _send_probe(self, leader: PeerInfo, audit: Audit) -> FailedCheck | None:
         self._has_traffic = False
         names = names_within(self._replica.info.box, self._directory.me.id)
         if names is None or self._probe:
@@ -221,33 +222,37 @@ class _Examiner:
         finally:
             self._probe = None
 
-    def _compared(self, fellow: PeerId, lapse: Lapse | None) -> None:
-        self._note(("digests", fellow), lapse)
-        if lapse:
-            self._case(_SWEEP).share = 0
+    def _compared(self, other: PeerId, failure: FailedCheck | None) -> None:
+        self._record(("digests", other), failure)
+        if failure:
+            self._state(_SWEEP).wait_share = 0
 
-    def _note(self, key: tuple[str, PeerId], lapse: Lapse | None) -> None:
-        audit, case, now = Audit.current(self._directory), self._case(key), trio.current_time()
+    def _record(self, key: tuple[str, PeerId], failure: FailedCheck | None) -> None:
+        """Records a check's result, and accuses the peer if it has now failed enough of them."""
+        audit, state, now = Audit.current(self._directory), self._state(key), trio.current_time()
         if audit is None:
             return
-        recent = [(at, each) for at, each in case.lapses if now - at < audit.memory_s]
-        if lapse is None:
+        recent = [(at, each) for at, each in state.failures if now - at < audit.memory_s]
+        if failure is None:
             forgiven = next((each for each in recent if each[1].is_silence), None)
-            case.lapses = [each for each in recent if each is not forgiven]
+            state.failures = [each for each in recent if each is not forgiven]
             return
-        zone, case.lapses = self._replica.info, [*recent, (now, lapse)]
-        log.info("peer %s failed a check in zone %s: %s", key[1], zone.id, lapse.detail)
-        if audit.is_enough([each for _, each in case.lapses]):
-            detail = f"{lapse.detail}; it failed {len(case.lapses)} such checks"
-            self._auditor.evictions.testify(key[1], zone, lapse.offence, detail)
+        zone, state.failures = self._replica.info, [*recent, (now, failure)]
+        log.info("peer %s failed a check in zone %s: %s", key[1], zone.id, failure.detail)
+        if audit.is_enough([each for _, each in state.failures]):
+            detail = f"{failure.detail}; it failed {len(state.failures)} such checks"
+            self._auditor.evictions.accuse(key[1], zone, failure.offence, detail)
         else:
-            case.share = 0
+            state.wait_share = 0
 
-    def _case(self, key: tuple[str, PeerId]) -> _Case:
-        return self._cases.get(key) or self._cases.setdefault(key, _Case(self._random.random()))
+    def _state(self, key: tuple[str, PeerId]) -> _CheckState:
+        if key not in self._states:
+            self._states[key] = _CheckState(self._random.random())
+        return self._states[key]
 
 
 def _is_traffic(command: Request[Any]) -> bool:
+    """Whether a command is a client's doing, rather than a probe's or housekeeping."""
     if isinstance(command, StreamRequest | Deliver):
         return not command.source.startswith(PROBE_NAME)
     return isinstance(command, Index) and PROBE_TERM.encode() not in command.batch

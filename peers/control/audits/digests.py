@@ -1,11 +1,13 @@
-"""Has a zone's replicas compare digests of their state at one log position.
+"""The check that a zone's replicas hold the same data: they compare digests at one log position.
 
-Each voter tells the others two hashes of its digest. One is the same for all who agree, and shows
-an honest peer with a damaged copy that it is the odd one out, so that it has itself rebuilt. The
-other is bound to the sender's id, so it cannot be passed on by a peer that lacks the data.
+A replica has an `Attest` command logged, which names some ranges of the tables. Each voter that
+applies it computes a digest of those ranges, and tells the others two hashes of that. One is the
+same for all who agree, and shows an honest peer with a damaged copy that it is the odd one out, so
+that it has itself rebuilt. The other is bound to the sender's id, so it cannot be repeated by a
+peer that lacks the data.
 
 A replica that came as a snapshot only repeats its sender, who may have lied. Until others have
-borne out the whole of it, the two count as one, unless there is no other origin to go by.
+confirmed the whole of it, the two count as one, unless there is no other origin to go by.
 """
 
 import logging
@@ -13,14 +15,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from hashlib import sha256
+from random import Random
 from typing import Annotated, Any, TypeAlias
 
 import trio
-from cryptography.hazmat.primitives.hashes import SHA256, Hash
 from msgspec import Meta
 
 from eventcloud.errors import DamageError
-from eventcloud.peers.control.audits.policy import Lapse
+from eventcloud.peers.control.audits.policy import FailedCheck, silence
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, TableRange, samples
@@ -29,7 +32,6 @@ from eventcloud.peers.zones.replica import Replica
 from eventcloud.waiting import Signal
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, ZoneId
-from eventcloud.wire.transport.network import Environment
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +40,12 @@ _GRACE_S = 4.0
 _MISSES_WORTH_A_WARNING = 3
 
 _Short: TypeAlias = Annotated[bytes, Meta(max_length=32)]
+_OnResult: TypeAlias = Callable[[PeerId, FailedCheck | None], None]
 
 
 class Attestation(Request[None], frozen=True):
+    """One voter's two hashes of its digest, for one logged `Attest`."""
+
     tag = "Attestation"
     zone: ZoneId
     index: int
@@ -48,12 +53,14 @@ class Attestation(Request[None], frozen=True):
     nonce: _Short
     digest_version: int
     common: _Short
+    """The hash that is the same for all who agree."""
     proof: _Short
+    """The hash that is bound to the sender's id."""
     copied_from: PeerId | None
 
 
 class DigestService(LeaderService):
-    """The owner's part: it logs the command, and keeps the digest to itself."""
+    """The leader's part: it logs an `Attest` for any replica, and does not reveal the digest."""
 
     @serves(Attest)
     async def _attest(self, command: Attest) -> None:
@@ -63,7 +70,7 @@ class DigestService(LeaderService):
 
 @dataclass
 class _Round:
-    """A logged `Attest`, as this replica applied it."""
+    """A logged `Attest`, with this replica's digest and the attestations heard so far."""
 
     index: int
     command: Attest
@@ -78,48 +85,47 @@ class _Round:
 
     @property
     def is_backed(self) -> bool:
+        """Whether a majority has proved to have this replica's digest."""
         return self._is_majority(self.agreeing)
 
     @property
     def is_outvoted(self) -> bool:
-        camps: dict[bytes, list[PeerId]] = defaultdict(list)
+        """Whether a majority agrees on another digest."""
+        groups: dict[bytes, list[PeerId]] = defaultdict(list)
         for peer, each in self.heard.items():
-            camps[each.common].append(peer)
-        camps.pop(_hash(self.digest, ""), None)
-        return any(map(self._is_majority, camps.values()))
+            groups[each.common].append(peer)
+        groups.pop(_hash(self.digest, ""), None)
+        return any(map(self._is_majority, groups.values()))
 
-    def _is_majority(self, camp: list[PeerId]) -> bool:
+    def _is_majority(self, group: list[PeerId]) -> bool:
+        """Whether these voters are a majority, if a copy and its origin count as one."""
         origins = {peer: each.copied_from or peer for peer, each in self.heard.items()}
         are_alike = len(origins) == len(self.voters) and len(set(origins.values())) == 1
-        if are_alike or len(camp) == len(self.voters):
-            return 2 * len(camp) > len(self.voters)
-        independent = {origins[peer] for peer in camp if self.heard[peer].copied_from not in camp}
+        if are_alike or len(group) == len(self.voters):
+            return 2 * len(group) > len(self.voters)
+        independent = {origins[peer] for peer in group if self.heard[peer].copied_from not in group}
         return 2 * len(independent) > len(self.voters)
 
 
 class Comparisons:
-    """One replica's."""
+    """One replica's part in comparing digests. It reports each other voter's result."""
 
     def __init__(
-        self,
-        replica: Replica,
-        router: Router,
-        environment: Environment,
-        note: Callable[[PeerId, Lapse | None], None],
+        self, replica: Replica, router: Router, random: Random, on_result: _OnResult
     ) -> None:
         self._replica = replica
         self._router = router
-        self._random = environment.random
-        self._note = note
+        self._random = random
+        self._on_result = on_result
         self._me = router.directory.me.id
         self._rounds: dict[tuple[int, bytes], _Round] = {}
         self._early: dict[PeerId, dict[tuple[int, bytes], Attestation]] = {}
         """From those that applied a round before this replica did."""
-        self._judged = Signal()
+        self._round_changed = Signal()
         self._next = TableRange()
         self._disputed: list[TableRange] = []
         self._missed = Counter[PeerId]()
-        self._struck_until: dict[PeerId, int] = {}
+        self._excused_through: dict[PeerId, int] = {}
         """An honest peer needs one lost round to find out, so those logged by then do not count."""
 
     @property
@@ -127,30 +133,30 @@ class Comparisons:
         return self._next == TableRange()
 
     async def sweep(self) -> None:
-        """Compares the next stretch and some random ones, or again those that were disputed."""
-        replica, stretches, self._disputed = self._replica, self._disputed, []
-        is_onward, leadership = not stretches, (replica.log.term, replica.log.leader)
+        """Compares the next range of the tables and some random ones, or else the disputed
+        again."""
+        replica, ranges, self._disputed = self._replica, self._disputed, []
+        is_onward, leadership = not ranges, (replica.log.term, replica.log.leader)
         if is_onward:
-            stretches = [
-                self._next,
-                *await replica.file.read(partial(samples, random=self._random)),
-            ]
-        this = await self._log(stretches)
+            ranges = [self._next]
+            ranges += await replica.file.read(partial(samples, random=self._random))
+        this = await self._log(ranges)
         with trio.move_on_after(_GRACE_S):
-            await self._judged.until(lambda: len(this.heard) == len(this.voters))
+            await self._round_changed.until(lambda: len(this.heard) == len(this.voters))
         if leadership == (replica.log.term, replica.log.leader):
-            self._note_silence(this)
+            self._report_silence(this)
         if is_onward and (this.is_backed or not replica.copied_from):
             self._next = this.digest.next_range
             if self.is_at_start:
                 replica.copied_from = None
 
-    async def compare(self, stretches: list[TableRange]) -> None:
-        """Returns if and when most replicas bear this one out. It has then caught up, too."""
-        this = await self._log(stretches)
-        await self._judged.until(lambda: this.is_backed)
+    async def compare(self, ranges: list[TableRange]) -> None:
+        """Returns if and when a majority agrees with this replica, which has then caught up too."""
+        this = await self._log(ranges)
+        await self._round_changed.until(lambda: this.is_backed)
 
     def applied(self, index: int, command: Attest, digest: Digest) -> None:
+        """Starts a round, once this replica has applied its command, and tells the other voters."""
         state, key, me = self._replica.state, (index, command.nonce), self._me
         if me not in state.membership.voters:
             return
@@ -164,9 +170,10 @@ class Comparisons:
         for voter in () if this.is_outvoted else this.voters:
             if voter != me:
                 self._router.links.tell(voter, mine)
-        self._judged.notify()
+        self._round_changed.notify()
 
     def hear(self, sender: PeerId, attestation: Attestation) -> None:
+        """Takes another voter's attestation, which may arrive before its round has started here."""
         key = attestation.index, attestation.nonce
         this = self._rounds.get(key)
         if this is None:
@@ -178,13 +185,14 @@ class Comparisons:
         elif sender in this.voters and sender not in this.heard:
             this.heard[sender] = attestation
             self._act_on(this)
-            self._judged.notify()
+            self._round_changed.notify()
 
-    async def _log(self, stretches: list[TableRange]) -> _Round:
+    async def _log(self, ranges: list[TableRange]) -> _Round:
+        """Has an `Attest` logged, and returns its round once this replica has applied it."""
         nonce = self._random.randbytes(16)
-        await self._router.ask(self._replica.info.box.low, Attest(nonce, stretches))
+        await self._router.ask(self._replica.info.box.low, Attest(nonce, ranges))
         while not (logged := [r for r in self._rounds.values() if r.command.nonce == nonce]):
-            await self._judged.wait()
+            await self._round_changed.wait()
         return logged[-1]
 
     def _act_on(self, this: _Round) -> None:
@@ -203,30 +211,27 @@ class Comparisons:
     def _report(self, voter: PeerId, this: _Round) -> None:
         del self._missed[voter]
         if voter in this.agreeing:
-            self._note(voter, None)
-        elif this.index > self._struck_until.get(voter, 0):
-            self._struck_until[voter] = self._replica.log.last.index
+            self._on_result(voter, None)
+        elif this.index > self._excused_through.get(voter, 0):
+            self._excused_through[voter] = self._replica.log.last.index
             self._disputed = this.command.ranges
             detail = f"it could not prove to hold the zone's data at log position {this.index}"
-            self._note(voter, Lapse("data", detail))
+            self._on_result(voter, FailedCheck("data", detail))
 
-    def _note_silence(self, this: _Round) -> None:
-        """The owner attests before it replies. A follower may just be slow, so it is only named."""
+    def _report_silence(self, this: _Round) -> None:
+        """A silent leader fails, as it attests before it replies. A follower may just be slow."""
         silent = (v for v in this.voters if v not in this.heard and v not in this.reported)
         for voter in filter(self._router.links.is_up, silent):
             self._missed[voter] += 1
             if voter == self._replica.log.leader:
-                self._note(voter, Lapse("data", "it gave no proof of its data", is_silence=True))
+                self._on_result(voter, silence("data", "it gave no proof of its data"))
             elif self._missed[voter] == _MISSES_WORTH_A_WARNING:
-                log.warning(
-                    "peer %s takes no part in audits of zone %s", voter, self._replica.info.id
-                )
+                zone = self._replica.info.id
+                log.warning("peer %s takes no part in audits of zone %s", voter, zone)
 
 
 def _hash(digest: Digest, peer: PeerId) -> bytes:
-    hashed = Hash(SHA256())
-    hashed.update(digest.value + peer.encode())
-    return hashed.finalize()
+    return sha256(digest.value + peer.encode()).digest()
 
 
 def _remember(recent: dict[Any, Any], key: object, value: object) -> None:

@@ -1,4 +1,4 @@
-"""Signing a finding, and judging whether some findings make a verdict. It does no I/O."""
+"""Signs and verifies findings, and says how many accusers make a verdict. It does no I/O."""
 
 from collections.abc import Collection, Iterable
 
@@ -12,23 +12,27 @@ from eventcloud.wire.messages.verdicts import Finding
 
 
 def signed(finding: Finding, cloud: str, secret: bytes) -> Finding:
+    """The finding with its accuser's signature, which is valid only in this cloud."""
     key = Ed25519PrivateKey.from_private_bytes(secret)
     return replace(finding, signature=key.sign(_statement(finding, cloud)))
 
 
 def is_genuine(finding: Finding, cloud: str, key: bytes) -> bool:
+    """Whether the finding was signed by the holder of that public key."""
     try:
-        witness = Ed25519PublicKey.from_public_bytes(key)
-        witness.verify(finding.signature, _statement(finding, cloud))
+        accuser = Ed25519PublicKey.from_public_bytes(key)
+        accuser.verify(finding.signature, _statement(finding, cloud))
     except (InvalidSignature, ValueError):
         return False
     return True
 
 
-def convicts(accused: PeerId, witnesses: Iterable[PeerId], voters: Collection[PeerId]) -> bool:
-    """It takes most of the zone's other voters, and never fewer than two."""
-    jury = set(voters) - {accused}
-    return len(jury.intersection(witnesses)) > max(1, len(jury) // 2)
+def are_enough_accusers(
+    accused: PeerId, accusers: Iterable[PeerId], voters: Collection[PeerId]
+) -> bool:
+    """Whether they are most of the zone's other voters, and at least two."""
+    other_voters = set(voters) - {accused}
+    return len(other_voters.intersection(accusers)) > max(1, len(other_voters) // 2)
 
 
 def _statement(finding: Finding, cloud: str) -> bytes:

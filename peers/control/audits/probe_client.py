@@ -1,8 +1,8 @@
-"""Calling on a peer as a client would, and telling a dropped request from a slow one.
+"""The client with which an auditor calls another peer, and the test for a dropped request.
 
-No clock decides that. A request counts as dropped once the peer has answered several later ones,
-each made after the last was answered and needing as much of it. Whatever slows the peer, or the
-way to it, slows those too.
+No timeout decides that a request was dropped. It counts as dropped once the peer has answered
+several later ones, each made after the last was answered and needing as much of it. Whatever slows
+the peer, or the way to it, slows those too.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -25,42 +25,48 @@ _PAUSE_S = 1.0
 
 
 class DroppedError(Exception):
-    pass
+    """A peer has answered several later requests, and not this one."""
 
 
-class Visit:
+class ProbeClient:
+    """A client's connection to the peer that is being audited."""
+
     def __init__(self, connection: Connection) -> None:
         self.call = connection.call
-        self._mail: PushNotifications | None = None
+        self._pushed: PushNotifications | None = None
         self._arrived = Signal()
 
-    async def mail(self) -> PushNotifications:
-        while self._mail is None:
+    async def pushed(self) -> PushNotifications:
+        """Waits until the peer has pushed notifications, and returns the latest message of them."""
+        while self._pushed is None:
             await self._arrived.wait()
-        return self._mail
+        return self._pushed
 
     async def answer(self, *_: object) -> NoReturn:
         raise ProtocolError("a client answers no requests")
 
     def hear(self, _: Connection, message: Request[Any]) -> None:
         if isinstance(message, PushNotifications):
-            self._mail = message
+            self._pushed = message
             self._arrived.notify()
 
 
 @asynccontextmanager
-async def visiting(links: PeerLinks, peer: PeerInfo) -> AsyncIterator[Visit]:
+async def open_client(links: PeerLinks, peer: PeerInfo) -> AsyncIterator[ProbeClient]:
+    """Connects to the peer as a client, for as long as the block lasts."""
     connection = await links.connect_as_client(peer)
     async with background_tasks() as tasks:
-        tasks.start_soon(connection.run, visit := Visit(connection))
+        tasks.start_soon(connection.run, client := ProbeClient(connection))
         if not connection.remote.peer or connection.remote.peer.id != peer.id:
             raise UnavailableError(f"peer {peer.id} is no longer at {peer.address}")
-        yield visit
+        yield client
 
 
 async def unless_dropped(
     wait: Callable[[], Awaitable[_Result]], later: Callable[[], Awaitable[object]], patience: int
 ) -> _Result:
+    """The result of `wait`. Raises `DroppedError` if `patience` calls of `later` finish first."""
+
     async def overtake() -> NoReturn:
         for _ in range(patience):
             await trio.sleep(_PAUSE_S)

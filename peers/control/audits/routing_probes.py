@@ -1,91 +1,90 @@
-"""Sends a fellow on errands that lead back here, to see whether it forwards them truly.
+"""The check that a peer passes on lookups and clients' requests, and does not alter the answers.
 
-They concern a zone that this peer owns, so nobody else is on the way who could be to blame.
+The peer is sent requests that concern a zone which the auditor leads. So they must come straight
+back here, and nobody else is on the way who could be to blame.
 """
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from eventcloud.errors import UnavailableError
-from eventcloud.peers.control.audits import spot_checks
-from eventcloud.peers.control.audits.policy import Lapse
+from eventcloud.peers.control.audits.policy import FailedCheck, silence
 from eventcloud.peers.control.audits.probe_client import (
     DroppedError,
-    Visit,
+    ProbeClient,
+    open_client,
     unless_dropped,
-    visiting,
 )
+from eventcloud.peers.control.audits.spot_checks import check_answer, choose_check, quads_in
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.quads.commands import CountZone
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import task_group
-from eventcloud.wire.messages.cloud import Introduce, PeerInfo
+from eventcloud.wire.messages.cloud import Introduce, PeerId, PeerInfo
 from eventcloud.wire.messages.reading import Get
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
 _OF_EACH_KIND = 2
 
 
-async def check_forwarding(leadership: Leadership, fellow: PeerInfo, patience: int) -> Lapse | None:
-    async with visiting(leadership.router.links, fellow) as visit:
-        errands = _Errands(leadership, fellow, visit, patience)
-        lapses: list[Lapse] = []
+async def check_forwarding(
+    leadership: Leadership, other: PeerInfo, patience: int
+) -> FailedCheck | None:
+    """Sends the peer a few requests of each kind at once, and returns the worst failure."""
+    async with open_client(leadership.router.links, other) as client:
+        probes, failures = _Probes(leadership, other.id, client, patience), list[FailedCheck]()
 
-        async def send_on(errand: Callable[[], Awaitable[Lapse | None]]) -> None:
-            lapses.extend(filter(None, [await errand()]))
+        async def run(probe: Callable[[], Awaitable[FailedCheck | None]]) -> None:
+            failures.extend(filter(None, [await probe()]))
 
         async with task_group() as tasks:
-            for errand in (errands.look_up, errands.fetch) * _OF_EACH_KIND:
-                tasks.start_soon(send_on, errand)
-        if lapses:
-            await errands.show_the_way_is_open()
-        return min(lapses, key=lambda each: each.is_silence, default=None)
+            for probe in (probes.look_up, probes.fetch) * _OF_EACH_KIND:
+                tasks.start_soon(run, probe)
+        if failures:
+            await probes.test_path()
+        return min(failures, key=lambda each: each.is_silence, default=None)
 
 
-class _Errands:
-    def __init__(
-        self, leadership: Leadership, fellow: PeerInfo, visit: Visit, patience: int
-    ) -> None:
-        self._leadership = leadership
-        self._fellow = fellow.id
-        self._visit = visit
-        self._patience = patience
+@dataclass
+class _Probes:
+    leadership: Leadership
+    other: PeerId
+    client: ProbeClient
+    patience: int
 
-    async def look_up(self) -> Lapse | None:
-        zone, links = self._leadership.zone, self._leadership.router.links
+    async def look_up(self) -> FailedCheck | None:
+        """Asks the peer, as a peer, to locate the zone. Only its leader is left to be asked."""
+        zone, links = self.leadership.zone, self.leadership.router.links
         lookup = Locate(zone.box.low, [peer for peer in zone.members if peer != zone.leader])
-        ask = partial(links.call, self._fellow, lookup)
-        try:
-            if (await unless_dropped(ask, self.show_the_way_is_open, self._patience)).confirmed:
+        ask = partial(links.call, self.other, lookup)
+        with suppress(DroppedError):
+            if (await unless_dropped(ask, self.test_path, self.patience)).confirmed:
                 return None
-        except DroppedError:
-            pass
-        return Lapse("forwarding", "it did not pass on a lookup", is_silence=True)
+        return silence("forwarding", "it did not pass on a lookup")
 
-    async def fetch(self) -> Lapse | None:
-        leadership, random = self._leadership, self._leadership.environment.random
-        question = await leadership.read_local(
-            lambda tables: spot_checks.ask_about(tables, "spog", random)
-        )
-        if question is None:
+    async def fetch(self) -> FailedCheck | None:
+        """Asks the peer, as a client, for one of the zone's quads."""
+        read, random = self.leadership.read_local, self.leadership.environment.random
+        check = await read(lambda tables: choose_check(tables, "spog", random))
+        if check is None:
             return None
-        ask = partial(self._visit.call, Get(question.pattern))
+        ask = partial(self.client.call, Get(check.pattern))
         try:
-            page = await unless_dropped(ask, self.show_the_way_is_open, self._patience)
+            page = await unless_dropped(ask, self.test_path, self.patience)
         except ConnectionLostError:
             raise
         except (DroppedError, UnavailableError):
-            return Lapse("forwarding", "it did not pass on a client's request", is_silence=True)
-        if (answer := spot_checks.quads_in(page.quads)) == question.before:
+            return silence("forwarding", "it did not pass on a client's request")
+        if (answer := quads_in(page.quads)) == check.before:
             return None
-        return await leadership.read_local(
-            lambda t: spot_checks.judge(t, question, answer, "as an entry")
-        )
+        return await read(lambda tables: check_answer(tables, check, answer, "as an entry"))
 
-    async def show_the_way_is_open(self) -> None:
-        """Goes over every leg of an errand, and raises unless the zone is still served here."""
-        await self._visit.call(Introduce())
-        await self._leadership.router.links.call(self._fellow, Ping())
-        await self._leadership.serve(CountZone([ANY_QUAD], 1, [None]))
-        self._leadership.check_term()
+    async def test_path(self) -> None:
+        """Uses every hop that a probe does, and raises unless the zone is still served here."""
+        await self.client.call(Introduce())
+        await self.leadership.router.links.call(self.other, Ping())
+        await self.leadership.serve(CountZone([ANY_QUAD], 1, [None]))
+        self.leadership.check_term()

@@ -1,4 +1,4 @@
-"""Asks a peer what an ordinary query would, and holds the answer against the replica here.
+"""The check that a peer answers queries truly: its answer is compared with the replica here.
 
 Writes go on meanwhile, so the replica is read before and after. A true answer has all that was
 there both times, and nothing that was there neither time, apart from quads that came and went.
@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple, cast
 
 from eventcloud.peers.control.audits.digests import Comparisons
-from eventcloud.peers.control.audits.policy import Lapse
+from eventcloud.peers.control.audits.policy import FailedCheck
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.peers.quads.tables import scans, terms
@@ -23,35 +23,38 @@ from eventcloud.wire.messages.reading import split_quads
 
 _SHAPES = "s", "sp", "po", "o", "g", "gp"
 _MOST_QUADS = 200
-_MOST_DOUBTS = 50
+_MAX_QUADS_EXAMINED = 50
 
 
-class Question(NamedTuple):
+class SpotCheck(NamedTuple):
+    """A pattern to ask a peer for, and what the replica here matched before it asked."""
+
     pattern: Pattern
     before: set[Quad]
 
 
 async def check_leader(
     replica: Replica, leader: PeerId, links: PeerLinks, comparisons: Comparisons, random: Random
-) -> Lapse | None:
+) -> FailedCheck | None:
+    """Asks the zone's leader for a random pattern, as a query would, and checks its answer."""
     zone, shape = replica.info, random.choice(_SHAPES)
-    question = await replica.file.read(lambda tables: ask_about(tables, shape, random))
-    if question is None:
+    check = await replica.file.read(lambda tables: choose_check(tables, shape, random))
+    if check is None:
         return None
-    scan = ScanZone([question.pattern], PAGE_QUADS, query_id=f"{random.getrandbits(48):012x}")
+    scan = ScanZone([check.pattern], PAGE_QUADS, query_id=f"{random.getrandbits(48):012x}")
     page = await links.call(leader, scan, (zone.id, zone.epoch))
     answer = quads_in(page.quads)
-    if answer == question.before or (page.key and len(answer) > _MOST_QUADS):
+    if answer == check.before or (page.key and len(answer) > _MOST_QUADS):
         return None
     # Either copy may merely be damaged there. It is then rebuilt, and the check is void.
-    doubted = min(answer ^ question.before)
+    doubted = min(answer ^ check.before)
     numbers = await replica.file.read(lambda tables: terms.find(tables, doubted))
     await comparisons.compare(around_quad(tuple(numbers)))
-    return await replica.file.read(lambda tables: judge(tables, question, answer, "as an owner"))
+    return await replica.file.read(lambda t: check_answer(t, check, answer, "as a leader"))
 
 
-def ask_about(tables: Tables, shape: str, random: Random) -> Question | None:
-    """Keeps those positions of a random quad, or all of them if that would match too much."""
+def choose_check(tables: Tables, shape: str, random: Random) -> SpotCheck | None:
+    """A pattern of those positions of a random quad, or of all if that would match too much."""
     texts = ", ".join(f"(SELECT text FROM terms WHERE id = {name})" for name in "spog")
     if (last := scalar(tables.db, "SELECT max(s) FROM quads")) is None:
         return None
@@ -61,31 +64,36 @@ def ask_about(tables: Tables, shape: str, random: Random) -> Question | None:
     for pattern in cast(Pattern, tuple(kept)), quad:
         page = scans.scan(tables, ScanZone([pattern], _MOST_QUADS))
         if page.finished:
-            return Question(pattern, quads_in(page.quads))
+            return SpotCheck(pattern, quads_in(page.quads))
     return None
 
 
-def judge(tables: Tables, question: Question, answer: set[Quad], role: str) -> Lapse | None:
-    """The tables must be at least as recent as the answer."""
-    page = scans.scan(tables, ScanZone([question.pattern], PAGE_QUADS))
+def check_answer(
+    tables: Tables, check: SpotCheck, answer: set[Quad], role: str
+) -> FailedCheck | None:
+    """Says how an answer is wrong, if it is. The tables must be at least as recent as it."""
+    page = scans.scan(tables, ScanZone([check.pattern], PAGE_QUADS))
     if not page.finished:
         raise RedirectError
     after = quads_in(page.quads)
-    doubts = {"left out": (question.before & after) - answer}
-    doubts["made up"] = answer - question.before - after
-    for deed, quads in doubts.items():
-        if not all(_has_past(tables, quad) for quad in sorted(quads)[:_MOST_DOUBTS]):
-            return Lapse("answers", f"{role}, it {deed} results of a pattern with {len(after)}")
+    differences = {"left out": (check.before & after) - answer}
+    differences["made up"] = answer - check.before - after
+    for fault, quads in differences.items():
+        if not all(_has_changed(tables, quad) for quad in sorted(quads)[:_MAX_QUADS_EXAMINED]):
+            detail = f"{role}, it {fault} results of a pattern with {len(after)}"
+            return FailedCheck("answers", detail)
     return None
 
 
 def quads_in(text: str) -> set[Quad]:
+    """The quads of a page. One that is malformed counts as a made-up quad."""
     try:
         return set(split_quads(text))
     except ValueError:
         return {(text, "", "", "")}  # which no zone holds
 
 
-def _has_past(tables: Tables, quad: Quad) -> bool:
+def _has_changed(tables: Tables, quad: Quad) -> bool:
+    """Whether the quad was added or removed lately, so that either answer may be true."""
     sql = "SELECT 1 FROM changes WHERE (s, p, o, g) = (?, ?, ?, ?) LIMIT 1"
     return bool(scalar(tables.db, sql, *terms.find(tables, quad)))

@@ -1,12 +1,14 @@
-"""Carries out the balancing move that falls to this peer, with the commands that joining uses.
+"""Carries out the balancing moves in which this peer is the mover.
 
-Reports may be old, so a move is first checked against the zones themselves, and made only while no
-other is under way. If it breaks off at any step, some peer has no zone or two, or some zone has no
-home, and joining and merging put each of those right.
+A move uses the commands that joining does: vacate one zone, and claim part of another. Load reports
+may be old, so it is first checked against the zones themselves, and made only while no other is
+under way. If it breaks off at any step, some peer has no zone or two, or some zone has no preferred
+leader. Joining and merging put each of those right.
 """
 
 import logging
 from contextlib import suppress
+from functools import partial
 
 import trio
 from msgspec.structs import replace
@@ -27,26 +29,37 @@ from eventcloud.wire.transport.network import Environment
 log = logging.getLogger(__name__)
 
 _SAMPLING_S = 20.0
-_LOOK_EVERY_S = 0.5
+_POLL_S = 0.5
 _MERGING_S = 600.0
 
 
-async def fetch_sample(router: Router, zone: ZoneInfo) -> list[SampleUnit] | None:
+async def fetch_sample(router: Router, zone: ZoneInfo) -> list[SampleUnit]:
+    """A sample of a zone's load from its leader, or an empty one if that fails."""
     with trio.move_on_after(_SAMPLING_S), suppress(Error):
         if zone.leader:
             return await router.links.call(zone.leader, SampleZone(zone.id, zone.epoch))
-    return None
+    return []
 
 
-class Mover:
+async def claim_zone(
+    router: Router, environment: Environment, peer: PeerId, zone: ZoneInfo, cut: Cut
+) -> bool:
+    """Claims for the peer the cut's side of a zone, or all of one that has no preferred leader."""
+    claim = ClaimZone(peer, zone.epoch, zone.preferred_leader, cut, environment.new_id(32))
+    return await router.ask(zone.box.low, claim)
+
+
+class Balancer:
+    """Asks the balancing policy for moves, and makes those that fall to this peer."""
+
     def __init__(self, router: Router, loads: LoadMonitor, environment: Environment) -> None:
         self._router = router
         self._loads = loads
-        self._environment = environment
-        self._looked_at = self._even_at = self._rests_until = trio.current_time()
+        self._claim = partial(claim_zone, router, environment)
+        self._considered_at = self._even_at = self._rests_until = trio.current_time()
 
     async def consider(self) -> None:
-        """Called again and again, while this peer is the home of one zone."""
+        """Makes a move if one is due. Called again and again while this peer has just one zone."""
         now, directory = trio.current_time(), self._router.directory
         balancing, reports = Balancing.current(self._router.directory), self._loads.reports()
         self._loads.movable = now >= self._rests_until
@@ -55,31 +68,26 @@ class Mover:
         if not balancing or is_small or not balancing.is_uneven(reports):
             self._even_at = now
             return
-        if now < max(self._even_at + balancing.patience_s, self._looked_at + balancing.pause_s):
+        if now < max(self._even_at + balancing.patience_s, self._considered_at + balancing.pause_s):
             return
-        self._looked_at = now
+        self._considered_at = now
         move = balancing.next_move(reports)
         if not move or move.mover.peer != directory.me.id:
             return
         if zones := await self._zones_of(move):
-            await self._make(await self._afresh(move), zones[0], zones[1], balancing, reports)
-            self._looked_at = trio.current_time()
+            await self._make(await self._with_latest_loads(move), zones, balancing, reports)
+            self._considered_at = trio.current_time()
 
     async def _zones_of(self, move: Move) -> list[ZoneInfo]:
-        """The mover's and the target's, if the cloud is at rest and still as the reports said."""
+        """The mover's and the target's zones, if the cloud is settled and still as reported."""
         found = await survey(self._router)
-        preferred_leaders = {each.zone.preferred_leader: each.zone for each in found}
-        if len(preferred_leaders) < len(found) or not all(each.settled for each in found):
-            return []
+        zones = {each.zone.preferred_leader: each.zone for each in found}
+        is_settled = len(zones) == len(found) and all(each.settled for each in found)
         peers = [each for each in (move.mover, move.target, move.heir) if each]
-        if all(
-            each.peer in preferred_leaders and preferred_leaders[each.peer].cuts == each.cuts
-            for each in peers
-        ):
-            return [preferred_leaders[each.peer] for each in peers]
-        return []
+        is_current = all(p.peer in zones and zones[p.peer].cuts == p.cuts for p in peers)
+        return [zones[each.peer] for each in peers] if is_settled and is_current else []
 
-    async def _afresh(self, move: Move) -> Move:
+    async def _with_latest_loads(self, move: Move) -> Move:
         async def latest(report: LoadReport) -> LoadReport:
             answer = await self._router.links.call(report.peer, AskLoad()) or report
             return replace(answer, cuts=report.cuts)
@@ -88,13 +96,10 @@ class Mover:
         return Move(move.kind, await latest(move.mover), await latest(move.target), heir)
 
     async def _make(
-        self,
-        move: Move,
-        mine: ZoneInfo,
-        theirs: ZoneInfo,
-        balancing: Balancing,
-        reports: list[LoadReport],
+        self, move: Move, zones: list[ZoneInfo], balancing: Balancing, reports: list[LoadReport]
     ) -> None:
+        """Makes the move, unless the latest loads and a sample show that it is not worthwhile."""
+        mine, theirs, *_ = zones
         if move.kind == "swap":
             if balancing.is_worthwhile(move, move.target.weight, reports):
                 log.info("swaps zone %s for zone %s, to even the load", mine.id, theirs.id)
@@ -102,7 +107,7 @@ class Mover:
             return
         sample: list[SampleUnit] = []
         for zone in (mine, theirs) if move.kind == "recut" else (theirs,):
-            sample += await fetch_sample(self._router, zone) or []
+            sample += await fetch_sample(self._router, zone)
         cut, taken = move.cut(Splitting.current(self._router.directory) or Midpoint(), sample)
         if not sample or not balancing.is_worthwhile(move, taken, reports):
             self._rests_until = trio.current_time() + balancing.rest_s
@@ -127,23 +132,13 @@ class Mover:
         """The zone that it and its sibling become, unless something else becomes of it."""
         with trio.move_on_after(_MERGING_S):
             while True:
-                await trio.sleep(_LOOK_EVERY_S)
+                await trio.sleep(_POLL_S)
                 found = await survey(self._router)
                 status = next(each for each in found if each.zone.box.contains(vacated.box.low))
-                zone = status.zone
+                zone, is_leaving = status.zone, self._router.directory.me.leaving
                 if zone.cuts == vacated.cuts[:-1] and zone.preferred_leader:
                     if status.settled:
                         return zone
-                elif (
-                    zone.cuts != vacated.cuts
-                    or zone.preferred_leader
-                    or self._router.directory.me.leaving
-                ):
+                elif zone.cuts != vacated.cuts or zone.preferred_leader or is_leaving:
                     break
         return None
-
-    async def _claim(self, peer: PeerId, zone: ZoneInfo, cut: Cut) -> bool:
-        claim = ClaimZone(
-            peer, zone.epoch, zone.preferred_leader, cut, self._environment.new_id(32)
-        )
-        return await self._router.ask(zone.box.low, claim)

@@ -1,8 +1,9 @@
-"""Decides which one peer should move next, from the gossiped reports. It does no I/O.
+"""The balancing policy: decides from the load reports which one peer should move next.
 
 The sum over all peers of weight² / capacity is least when each has its fair share. Every move has
 to lower that sum by a margin, so under a steady load none is ever undone, and moves come to an end.
-Peers that have heard the same reports choose the same move, and only its mover acts.
+Peers that have heard the same reports choose the same move, and only its mover acts. It does no
+I/O: `balancer` carries the move out.
 """
 
 from collections.abc import Iterator
@@ -23,20 +24,28 @@ _Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=1e7)]
 
 @dataclass(frozen=True)
 class Move:
+    """One peer, the mover, giving up its zone in order to take load from the target."""
+
     kind: Literal["rejoin", "recut", "swap"]
-    """To rejoin is to leave one's zone to its sibling, and take part of the target's. To recut is
-    the same when the target is that sibling. In a swap, the two exchange their zones."""
+    """How it does so.
+
+    - rejoin: it leaves its zone to be merged with the sibling, and takes part of the target's.
+    - recut: the same when the target has that sibling, so that the cut between the two moves.
+    - swap: the two exchange their zones.
+    """
     mover: LoadReport
     target: LoadReport
     heir: LoadReport | None = None
-    """The sibling's home, in a rejoin."""
+    """In a rejoin, the peer of the sibling zone, which takes over the mover's load."""
 
     @property
     def share(self) -> float:
+        """The fraction of `shared_weight` that the mover's capacity entitles it to."""
         return self.mover.capacity / (self.mover.capacity + self.target.capacity)
 
     @property
     def shared_weight(self) -> float:
+        """The weight that the mover and the target will divide between them."""
         return self.target.weight + (self.mover.weight if self.kind == "recut" else 0)
 
     def outcome(self, taken: float) -> list[tuple[LoadReport, float]]:
@@ -63,14 +72,16 @@ class Balancing(Component, frozen=True):
     patience_s: _Seconds = 120.0
     """How long the cloud must have been uneven before anything moves."""
     pause_s: _Seconds = 16.0
-    """Between a peer's looks, which lets the news of one move spread before the next."""
+    """Between a peer's decisions, which lets the news of one move spread before the next."""
     rest_s: _Seconds = 600.0
-    """How long a peer stands aside after a move that its sample did not bear out."""
+    """How long a peer stays put after a sample showed that its move was not worthwhile."""
 
     def is_uneven(self, reports: list[LoadReport]) -> bool:
+        """Whether the load is uneven enough to consider a move."""
         raise NotImplementedError
 
     def next_move(self, reports: list[LoadReport]) -> Move | None:
+        """The one move to make now, if any. Every peer must get the same from the same reports."""
         raise NotImplementedError
 
     def is_worthwhile(self, move: Move, taken: float, reports: list[LoadReport]) -> bool:
@@ -119,15 +130,15 @@ def fair_strain(reports: list[LoadReport]) -> float:
 
 
 def _possible_moves(reports: list[LoadReport]) -> Iterator[tuple[Move, float]]:
-    """Each with the weight that the mover can expect to take."""
-    preferred_leaders = {each.cuts: each for each in reports if each.cuts}
-    movable = [each for each in preferred_leaders.values() if each.movable]
-    hot = sorted(preferred_leaders.values(), key=lambda each: -each.strain)[:_HOT_SPOTS]
+    """The candidate moves, each with the weight that its mover can expect to take."""
+    by_cuts = {each.cuts: each for each in reports if each.cuts}
+    movable = [each for each in by_cuts.values() if each.movable]
+    hot = sorted(by_cuts.values(), key=lambda each: -each.strain)[:_HOT_SPOTS]
     for mover, target in permutations(movable, 2):
         if mover.capacity > target.capacity and mover.weight < target.weight:
             yield Move("swap", mover, target), target.weight
-    for cuts, mover in preferred_leaders.items():
-        heir = preferred_leaders.get((*cuts[:-1], cuts[-1].opposite()))
+    for cuts, mover in by_cuts.items():
+        heir = by_cuts.get((*cuts[:-1], cuts[-1].opposite()))
         if heir and mover.movable:
             moves = [Move("rejoin", mover, each, heir) for each in hot if each not in (mover, heir)]
             for move in *moves, Move("recut", mover, heir):
@@ -135,9 +146,9 @@ def _possible_moves(reports: list[LoadReport]) -> Iterator[tuple[Move, float]]:
 
 
 def _expected(move: Move) -> float:
-    """Its share, as far as the busiest source or mailbox can stay whole on one side."""
-    whole, lump = move.shared_weight, move.target.indivisible
+    """The mover's share, as far as the busiest source or mailbox can stay whole on one side."""
+    whole, indivisible = move.shared_weight, move.target.indivisible
     if move.kind == "recut":
-        lump = max(lump, move.mover.indivisible)
+        indivisible = max(indivisible, move.mover.indivisible)
     due = move.share * whole
-    return max(due, lump) if move.share > 1 / 2 else min(due, whole - lump)
+    return max(due, indivisible) if move.share > 1 / 2 else min(due, whole - indivisible)

@@ -19,10 +19,12 @@ def peer_name(number: int) -> str:
 
 
 def peer_numbers(names: Iterable[str]) -> list[int]:
+    """The numbers N of the names that have the form `peer-N`, in order."""
     return sorted({int(match[1]) for name in names if (match := _PEER_NAME.fullmatch(name))})
 
 
 def peers_in(cloud_folder: Path) -> list[int]:
+    """The numbers of the peers that have a folder in a local cloud's folder."""
     try:
         return peer_numbers(each.name for each in cloud_folder.iterdir() if each.is_dir())
     except OSError as error:
@@ -30,6 +32,8 @@ def peers_in(cloud_folder: Path) -> list[int]:
 
 
 class Folders(Provisioner):
+    """Adds a peer by making its folder. The peer with the highest number is the one to go."""
+
     def __init__(self, data: Path) -> None:
         if not _PEER_NAME.fullmatch(data.name):
             raise InputError("the local provisioner is for the peers that `eventcloud up` starts")

@@ -5,7 +5,7 @@ A set shrinks by deleting its highest pod, so only that pod shrinks it, and only
 
 Kubernetes restarts a container that exits, so a pod that has left stays, without joining, until it
 is deleted. It knows itself after a restart: its folder names the pod that last joined from it, and
-a peer removes its journal only by leaving. A later pod on the same volume has another uid.
+a peer removes its write-ahead log only by leaving. A later pod on that volume has another uid.
 """
 
 import logging
@@ -29,10 +29,12 @@ log = logging.getLogger(__name__)
 _JOINED_FILE = "POD"
 _NAME = r"[a-z0-9][a-z0-9.-]*"
 _TIMEOUT_S = 10.0
-_LOOK_EVERY_S = 2.0
+_POLL_S = 2.0
 
 
 class StatefulSet(Provisioner):
+    """The provisioner of a peer that is a pod of a StatefulSet."""
+
     def __init__(
         self,
         data: Path,
@@ -71,10 +73,10 @@ class StatefulSet(Provisioner):
     async def host(self, life: Life) -> None:
         while True:
             if self._has_left():
-                await self._stand_aside()
+                await self._await_deletion()
             async with task_group() as tasks:
                 await tasks.start(life)
-                self._note_joined(self._uid)
+                self._record_joined(self._uid)
 
     def _has_left(self) -> bool:
         with suppress(OSError):
@@ -82,16 +84,16 @@ class StatefulSet(Provisioner):
             return joined and not (self._data / f"{WAL_FILE}.sqlite").exists()
         return False
 
-    def _note_joined(self, uid: str) -> None:
+    def _record_joined(self, uid: str) -> None:
         try:
             (self._data / _JOINED_FILE).write_text(uid)
         except OSError as error:
             raise StorageError(f"cannot write to {self._data}: {error.strerror}") from None
 
-    async def _stand_aside(self) -> None:
+    async def _await_deletion(self) -> None:
         """Shrinks the set once this pod is its last. Returns only if the set has grown since."""
         log.info("this pod has left the cloud, and waits to be deleted")
-        has_shrunk, complaint = False, ""
+        has_shrunk, last_error = False, ""
         while True:
             try:
                 size = await self.size()
@@ -101,12 +103,12 @@ class StatefulSet(Provisioner):
                 if size == self._ordinal + 1:
                     has_shrunk = await self._resize(size, self._ordinal)
             except Error as error:
-                if complaint != (complaint := str(error)):
+                if last_error != (last_error := str(error)):
                     log.warning("cannot shrink the set yet: %s", error)
-            await trio.sleep(_LOOK_EVERY_S)
+            await trio.sleep(_POLL_S)
         log.info("the set has grown meanwhile, so this pod joins as a new peer")
         self._was_last = False
-        self._note_joined("")
+        self._record_joined("")
 
     async def _resize(self, seen: int, size: int) -> bool:
         scale = await self._call("GET")
@@ -115,7 +117,7 @@ class StatefulSet(Provisioner):
         return await self._call("PUT", scale | {"spec": {"replicas": size}}) is not None
 
     async def _call(self, method: str, body: object = None) -> Any:
-        """None if another's write came first."""
+        """Calls the `scale` subresource. Returns None if another's write came first."""
         headers = {"Authorization": f"Bearer {self._token()}"}
         try:
             async with httpx.AsyncClient(

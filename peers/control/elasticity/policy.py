@@ -1,8 +1,9 @@
-"""Adds peers under sustained load, and releases them afterwards.
+"""The role `elasticity`, and the autoscaler that adds peers under load and releases them later.
 
-Every peer that has a provisioner decides for itself, from the gossiped reports. Only one that wants
-a change looks further: it holds off while any peer is down, joining or leaving. Two that decide at
-once do no harm, since a provisioner changes only the size that a decision was made for.
+Every peer that has a provisioner decides for itself, from the gossiped load reports. Only one that
+wants a change asks for the cloud's status, and it holds off while any peer is down, joining or
+leaving. Two that decide at once do no harm, since a provisioner changes only the size that a
+decision was made for.
 """
 
 import logging
@@ -26,17 +27,21 @@ from eventcloud.waiting import nap
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 2.0
+_POLL_S = 2.0
 _MEMORY_S = 3600.0
 _FADED = 0.6
-_AFTERMATH_S = 600.0
+"""A demand under this share of its recent peak is a burst that has ended."""
+_RELEASE_EFFECT_S = 600.0
 _RISEN = 2
+"""By what factor clients' traffic must rise for the load to count as new."""
 
 _Share = Annotated[float, Meta(gt=0, le=1)]
 _Seconds = Annotated[float, Meta(ge=0, le=_MEMORY_S)]
 
 
-class Reading(NamedTuple):
+class LoadSample(NamedTuple):
+    """The whole cloud's load at one moment, as one peer has heard of it."""
+
     at_s: float
     demand: float
     """How busy the peers are, added up: the peers that the load would keep fully busy."""
@@ -51,10 +56,11 @@ class Elasticity(Component, frozen=True):
     role: ClassVar[str] = "elasticity"
     default: ClassVar[str] = "thresholds"
 
-    def wanted(self, readings: Sequence[Reading], peers: int, steady_s: float) -> int:
-        """The readings are oldest first, and the cloud has had `peers` for `steady_s`.
+    def wanted(self, samples: Sequence[LoadSample], peers: int, steady_s: float) -> int:
+        """How many peers the cloud should have. It has had `peers` for `steady_s`.
 
-        The caller keeps to the bounds, and releases one peer at a time.
+        The samples are oldest first. The caller keeps to the bounds, and releases one peer at a
+        time.
         """
         raise NotImplementedError
 
@@ -74,73 +80,72 @@ class Thresholds(Elasticity, frozen=True):
         if self.low >= self.high:
             raise ValueError(f"low ({self.low:g}) must be under high ({self.high:g})")
 
-    def wanted(self, readings: Sequence[Reading], peers: int, steady_s: float) -> int:
+    def wanted(self, samples: Sequence[LoadSample], peers: int, steady_s: float) -> int:
         if steady_s < self.settle_s:
             return peers
-        lately = _demands(readings, self.grow_after_s)
+        lately = _demands(samples, self.grow_after_s)
         # Reports are averages, in which a burst lingers as it fades.
         is_busy = lately and min(lately) > self.high * peers and lately[-1] > _FADED * max(lately)
-        if is_busy and not self._is_aftermath(readings, peers):
+        if is_busy and not self._is_caused_by_release(samples, peers):
             return min(2 * peers, ceil(lately[-1] / fmean([self.low, self.high])))
-        lately = _demands(readings, self.shrink_after_s)
+        lately = _demands(samples, self.shrink_after_s)
         return peers - 1 if lately and max(lately) < self.low * (peers - 1) else peers
 
-    def _is_aftermath(self, readings: Sequence[Reading], peers: int) -> bool:
-        """Merging a released peer's zone is hard work, which must not call that peer back."""
-        now = readings[-1]
-        larger = [r for r in readings if r.peers > peers and now.at_s - r.at_s < _AFTERMATH_S]
+    def _is_caused_by_release(self, samples: Sequence[LoadSample], peers: int) -> bool:
+        """Whether the load is only the merging of a released peer's zone, and no reason to grow."""
+        now = samples[-1]
+        larger = [r for r in samples if r.peers > peers and now.at_s - r.at_s < _RELEASE_EFFECT_S]
         if not larger or larger[-1].demand > self.high * peers:
             return False
         calm = (r for r in larger if larger[-1].at_s - r.at_s <= self.shrink_after_s)
         return now.bytes_per_s <= _RISEN * max(each.bytes_per_s for each in calm)
 
 
-def _demands(readings: Sequence[Reading], span_s: float) -> list[float]:
-    """Those of the last `span_s`, or none if the readings do not go back that far."""
+def _demands(samples: Sequence[LoadSample], span_s: float) -> list[float]:
+    """The demands of the last `span_s`, or none if the samples do not go back that far."""
     demands = []
-    for reading in reversed(readings):
-        demands.append(reading.demand)
-        if readings[-1].at_s - reading.at_s >= span_s:
+    for sample in reversed(samples):
+        demands.append(sample.demand)
+        if samples[-1].at_s - sample.at_s >= span_s:
             return demands[::-1]
     return []
 
 
 class Autoscaler:
+    """Follows the policy: asks the provisioner for more peers, or has this peer leave."""
+
     def __init__(self, cloud: str, router: Router, loads: LoadMonitor, fleet: Fleet) -> None:
         self._cloud = cloud
         self._router = router
         self._directory = router.directory
         self._loads = loads
         self._fleet = fleet
-        self._readings = deque[Reading](maxlen=int(_MEMORY_S / _LOOK_EVERY_S) + 2)
+        self._samples = deque[LoadSample](maxlen=int(_MEMORY_S / _POLL_S) + 2)
         self._peers, self._changed_at = 0, trio.current_time()
 
     async def run(self) -> None:
-        complaint = ""
+        last_error = ""
         while not self._directory.me.leaving:
             try:
                 await self._step()
-                complaint = ""
+                last_error = ""
             except Error as error:
-                if complaint != (complaint := str(error)):
+                if last_error != (last_error := str(error)):
                     log.warning("cannot resize the cloud: %s", error)
             except Exception:  # a policy or a provisioner from outside must not stop the peer
                 log.exception("cannot resize the cloud")
-                await trio.sleep(30 * _LOOK_EVERY_S)
-            await nap(_LOOK_EVERY_S)
+                await trio.sleep(30 * _POLL_S)
+            await nap(_POLL_S)
 
     async def _step(self) -> None:
-        policy, known = Elasticity.current(self._directory), self._directory.peers
-        reports = [
-            report
-            for report in self._loads.reports()
-            if not (report.peer in known and known[report.peer].leaving)
-        ]
+        policy = Elasticity.current(self._directory)
+        leaving = {peer.id for peer in self._directory.peers.values() if peer.leaving}
+        reports = [report for report in self._loads.reports() if report.peer not in leaving]
         if not policy or not reports:
-            self._readings.clear()
+            self._samples.clear()
             return
         demand, bytes_per_s = sum(r.busy for r in reports), sum(r.bytes_per_s for r in reports)
-        self._readings.append(Reading(trio.current_time(), demand, len(reports), bytes_per_s))
+        self._samples.append(LoadSample(trio.current_time(), demand, len(reports), bytes_per_s))
         if len(reports) != self._peers:
             self._peers, self._changed_at = len(reports), trio.current_time()
         wanted = self._wanted(policy, self._peers)
@@ -150,7 +155,7 @@ class Autoscaler:
             await self._leave(policy)
 
     def _wanted(self, policy: Elasticity, peers: int) -> int:
-        wanted = policy.wanted(self._readings, peers, trio.current_time() - self._changed_at)
+        wanted = policy.wanted(self._samples, peers, trio.current_time() - self._changed_at)
         wanted = min(max(wanted, self._fleet.min_peers), self._fleet.max_peers)
         return max(wanted, min(peers, self._directory.settings.replicas))
 
@@ -175,6 +180,6 @@ class Autoscaler:
         found = await status(self._router, self._cloud)
         peers = len(found.peers)
         is_spare = found.settled and peers >= size and self._wanted(policy, peers) < peers
-        if is_spare and await provisioner.may_release(size):  # again, as the look took a while
+        if is_spare and await provisioner.may_release(size):  # again, as the status took a while
             log.info("leaving, since the cloud can do with fewer than %d peers", peers)
             self._directory.announce(replace(self._directory.me, leaving=True))

@@ -1,8 +1,8 @@
-"""What the elasticity policy needs of whatever runs the peers, and how one is found by name.
+"""Provisioners: the interface through which the autoscaler starts peers and gives them up.
 
 Each peer has a provisioner of its own, and several may act at once. So a change names the size that
-it was decided for and does nothing at any other, and at one size only one peer may be released.
-A provisioner never stops a peer: the peer leaves first, and only then is its place given up.
+it was decided for and does nothing at any other, and at one size only one peer may be released. A
+provisioner never stops a peer: the peer leaves first, and only then is its place given up.
 """
 
 import inspect
@@ -26,7 +26,10 @@ Life = Callable[..., Awaitable[None]]
 
 
 class Provisioner(ABC):
-    """Made as `Kind(data_folder, **options)`. A call that cannot be done raises an `Error`."""
+    """Whatever runs the peers, such as a launcher or Kubernetes.
+
+    It is made as `Kind(data_folder, **options)`. A call that cannot be done raises an `Error`.
+    """
 
     @abstractmethod
     async def size(self) -> int:
@@ -55,6 +58,7 @@ class Fleet:
 
 
 def provisioner_named(name: str, data: Path, options: dict[str, str]) -> Provisioner:
+    """Makes a built-in provisioner, or one that a package has registered as an entry point."""
     known = {each.name: each for each in entry_points(group=ENTRY_POINTS)}
     known |= {name: EntryPoint(name, path, ENTRY_POINTS) for name, path in _BUILT_IN.items()}
     if name not in known:

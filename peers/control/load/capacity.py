@@ -1,4 +1,4 @@
-"""Measures what a peer can carry, if no operator has declared it.
+"""Measures a peer's capacity, if no operator has declared it.
 
 An ordinary peer counts as 1, and one whose disk or link falls short counts as less. The figure is a
 power of two, from the best of several tries, so that noise in it never moves data.
@@ -14,9 +14,9 @@ import trio
 
 from eventcloud.errors import Error
 from eventcloud.limits import MIB
+from eventcloud.peers.overlay.locator import Ping
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.zones.replicas import Replicas
-from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId
 
 _AMPLE_DISK_BYTES = 16 * 1024 * MIB
@@ -28,17 +28,15 @@ _PROBE_S = 10.0
 _TRIES = 3
 
 
-class ProbeLink(Request[None], frozen=True):
-    tag = "ProbeLink"
-    padding: bytes
-
-
 def capacity_of(disk_bytes: float, bytes_per_s: float) -> float:
+    """The capacity of a peer with that much disk and that speed of link."""
     share = min(1, disk_bytes / _AMPLE_DISK_BYTES, bytes_per_s / _AMPLE_BYTES_PER_S)
     return 2.0 ** ceil(log2(max(share, _LEAST)))
 
 
 class CapacityProbe:
+    """Measures this peer's disk and links every minute, and keeps `capacity` up to date."""
+
     def __init__(self, router: Router, replicas: Replicas, random: Random) -> None:
         self.capacity = 1.0
         self._router = router
@@ -59,10 +57,13 @@ class CapacityProbe:
                     await self._probe(self._random.choice(others))
 
     async def _probe(self, peer: PeerId) -> None:
-        """What a full message takes longer than an empty one is the link's speed, not its delay."""
+        """Times an empty ping and a large one.
+
+        The difference gives the speed, without the delay.
+        """
         started = trio.current_time()
-        await self._router.links.call(peer, ProbeLink(b""))
+        await self._router.links.call(peer, Ping())
         halfway = trio.current_time()
-        await self._router.links.call(peer, ProbeLink(bytes(_PROBE_BYTES)))
+        await self._router.links.call(peer, Ping(bytes(_PROBE_BYTES)))
         extra_s = trio.current_time() - halfway - (halfway - started)
         self._speeds.append(_PROBE_BYTES / max(extra_s, 1e-6))

@@ -1,6 +1,7 @@
-"""Counts the work that a zone's owner does, and remembers where in the zone the latest of it lay.
+"""Meters for the work that a zone's leader does: how much, and where in the zone it lies.
 
-It is on the path of every request, so it only adds up sizes: nothing is unpacked until it is asked.
+They are on the path of every request, so they only add up sizes. Nothing is unpacked until a sample
+is asked for.
 """
 
 from collections import Counter, deque
@@ -22,7 +23,7 @@ _BYTES_PER_QUAD = 64
 
 
 class Rate:
-    """An amount per second, in which the last few seconds count the most."""
+    """An amount per second, as an exponentially weighted moving average."""
 
     def __init__(self) -> None:
         self._began_at = self._at = trio.current_time()
@@ -40,7 +41,7 @@ class Rate:
 
 
 class Meter:
-    """One zone's, for one epoch. Work is counted in quads: a match is one, and so are 64 bytes."""
+    """The work of one zone in one epoch, counted in quads: a match is one, and so are 64 bytes."""
 
     def __init__(self) -> None:
         self.matches = Rate()
@@ -53,7 +54,8 @@ class Meter:
     def work_per_s(self) -> float:
         return self.matches.per_s + self.bytes.per_s / _BYTES_PER_QUAD
 
-    def note(self, request: Request[Any], reply: Any) -> None:
+    def record(self, request: Request[Any], reply: Any) -> None:
+        """Counts a request that the zone has served."""
         match request:
             case Index(batch):
                 self._add("quads", "", len(batch), sum(len(hit.changes) for hit in reply))
@@ -61,11 +63,9 @@ class Meter:
                     self.batches.append(batch)
             case Append() | AppendPart() | UploadPart():
                 self._add("source", request.source, len(request.data), 0)
-            case Deliver(_, letters):
-                for mailbox, mail in letters.items():
-                    self._add(
-                        "mailbox", mailbox, sum(len(each.encoded) for each in mail), len(mail)
-                    )
+            case Deliver(_, deliveries):
+                for mailbox, sent in deliveries.items():
+                    self._add("mailbox", mailbox, sum(len(n.encoded) for n in sent), len(sent))
             case ScanZone():
                 self._add("reads", "", len(reply.quads), 0)
 

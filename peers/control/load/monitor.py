@@ -1,8 +1,8 @@
-"""Each peer's estimate of its own load, and what it has heard of the others'.
+"""The role `load`, and the monitor that measures this peer's load and gossips everyone's.
 
-Every two seconds a peer swaps all the reports that it has with one other, so news reaches n peers
-in about log n rounds. A report travels with its age, and is dropped once it is old: that is how a
-peer that has gone stops counting.
+Every two seconds a peer exchanges all the reports that it has with one other, so news reaches n
+peers in about log n rounds. A report travels with its age, and is dropped once it is old: that is
+how a peer that has gone stops counting.
 """
 
 from contextlib import suppress
@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from eventcloud.errors import Error
 from eventcloud.peers.control.components import Component
-from eventcloud.peers.control.load.capacity import CapacityProbe, ProbeLink
+from eventcloud.peers.control.load.capacity import CapacityProbe
 from eventcloud.peers.control.load.meters import Meter, Rate
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
@@ -26,10 +26,11 @@ from eventcloud.wire.transport.connection import Target
 from eventcloud.wire.transport.network import Environment
 
 MOST_REPORTS = 256
-_SWAP_EVERY_S = 2.0
+_EXCHANGE_EVERY_S = 2.0
 _STALE_AFTER_S = 30.0
 
-Aged: TypeAlias = list[tuple[LoadReport, float]]
+AgedReports: TypeAlias = list[tuple[LoadReport, float]]
+"""Each report with its age in seconds, which needs no common clock."""
 
 
 class Load(Component, frozen=True):
@@ -39,10 +40,11 @@ class Load(Component, frozen=True):
     default: ClassVar[str] = "weighted"
 
     def weight(self, quads: float, work_per_s: float) -> float:
-        """In quads. It has to be a sum, so that the weights of a zone's parts add up."""
+        """The load as one figure, in quads. It must be a sum, so that a zone's parts add up."""
         raise NotImplementedError
 
     def busy(self, work_per_s: float, capacity: float, cpu_share: float) -> float:
+        """The share of its capacity that a peer uses, which elasticity goes by. 1 is all of it."""
         raise NotImplementedError
 
 
@@ -62,15 +64,21 @@ class Weighted(Load, frozen=True):
 
 
 class AskLoad(Request[LoadReport | None], frozen=True):
+    """Asks a peer for its own report as of now."""
+
     tag = "AskLoad"
 
 
-class SwapLoads(Request[Aged], frozen=True):
+class ExchangeLoads(Request[AgedReports], frozen=True):
+    """Gives a peer all the reports that the sender has, and asks for those that it has."""
+
     tag = "SwapLoads"
-    reports: Aged
+    reports: AgedReports
 
 
 class LoadMonitor:
+    """This peer's load, and the latest that it has heard of every other peer's."""
+
     def __init__(
         self, router: Router, replicas: Replicas, environment: Environment, capacity: float | None
     ) -> None:
@@ -84,24 +92,25 @@ class LoadMonitor:
         self._cpu = Rate()
         self._meters: dict[Target, Meter] = {}
         self._heard: dict[PeerId, tuple[LoadReport, float]] = {}
-        """Each with when it was made, by the clock here."""
+        """Each other peer's latest report, with when it was made by the clock here."""
 
     @property
     def capacity(self) -> float:
         return self._declared or self._capacity_probe.capacity
 
     def reports(self) -> list[LoadReport]:
-        """This peer's, and the fresh ones of others, by id. None while the role is switched off."""
+        """This peer's and the others' fresh reports, by id. Empty while the role is off."""
         return sorted((report for report, _ in self._aged()), key=lambda each: each.peer)
 
     def mine(self) -> LoadReport | None:
+        """This peer's report as of now, or None while the role is off."""
         if not (load := Load.current(self._directory)):
             return None
         me, led = self._directory.me, [each for each in self._replicas.all() if each.leadership]
         meters = [self.meter(each.info) for each in led]
         quads, work = sum(each.state.quads for each in led), sum(m.work_per_s for m in meters)
-        lumps = [m.work_per_s * share for m in meters for (_, n), share in m.shares().items() if n]
-        at_home = len(led) == 1 and led[0].info.preferred_leader == me.id and not me.leaving
+        named = [m.work_per_s * share for m in meters for (_, n), share in m.shares().items() if n]
+        has_one_zone = len(led) == 1 and led[0].info.preferred_leader == me.id and not me.leaving
         return LoadReport(
             peer=me.id,
             capacity=self.capacity,
@@ -110,19 +119,20 @@ class LoadMonitor:
             quads=quads,
             matches_per_s=sum(meter.matches.per_s for meter in meters),
             bytes_per_s=sum(meter.bytes.per_s for meter in meters),
-            indivisible=load.weight(0, max(lumps, default=0)),
-            cuts=led[0].info.cuts if at_home else None,
+            indivisible=load.weight(0, max(named, default=0)),
+            cuts=led[0].info.cuts if has_one_zone else None,
             movable=self.movable,
             declared=self._declared is not None,
             made_ms=self._environment.now_ms(),
         )
 
     def meter(self, zone: ZoneInfo) -> Meter:
+        """The meter of a zone that this peer leads."""
         return self._meter((zone.id, zone.epoch))
 
     def note(self, target: Target, request: Request[Any], reply: object) -> None:
-        """Told of each request that a zone here has served."""
-        self._meter(target).note(request, reply)
+        """Counts a request that a zone here has served."""
+        self._meter(target).record(request, reply)
 
     async def run(self) -> None:
         async with task_group() as tasks:
@@ -130,7 +140,7 @@ class LoadMonitor:
                 tasks.start_soon(self._capacity_probe.run)
             while True:
                 cpu_s = self._environment.cpu_clock()
-                await nap(_SWAP_EVERY_S)
+                await nap(_EXCHANGE_EVERY_S)
                 self._cpu.add(self._environment.cpu_clock() - cpu_s)
                 current = {(zone.id, zone.epoch) for zone in self._directory.hosted.values()}
                 self._meters = {key: m for key, m in self._meters.items() if key in current}
@@ -140,22 +150,22 @@ class LoadMonitor:
         return self._meters.get(target) or self._meters.setdefault(target, Meter())
 
     async def gossip(self) -> None:
-        """Swaps reports with one other peer."""
+        """Exchanges reports with one other peer, chosen at random."""
         links, me = self._router.links, self._directory.me.id
         others = [peer for peer in self._directory.peers if peer != me and links.is_up(peer)]
         if others and (known := self._aged()):
-            with trio.move_on_after(_SWAP_EVERY_S), suppress(Error):
+            with trio.move_on_after(_EXCHANGE_EVERY_S), suppress(Error):
                 partner = self._environment.random.choice(others)
-                self._learn(await links.call(partner, SwapLoads(known)))
+                self._learn(await links.call(partner, ExchangeLoads(known)))
 
-    def _aged(self) -> Aged:
+    def _aged(self) -> AgedReports:
         if not (mine := self.mine()):
             return []
         now = trio.current_time()
         heard = [(report, now - at) for report, at in self._heard.values()]
         return [(mine, 0.0), *(each for each in heard if each[1] < _STALE_AFTER_S)]
 
-    def _learn(self, reports: Aged) -> None:
+    def _learn(self, reports: AgedReports) -> None:
         now = trio.current_time()
         heard = {peer: each for peer, each in self._heard.items() if now - each[1] < _STALE_AFTER_S}
         for report, age_s in reports:
@@ -169,12 +179,8 @@ class LoadMonitor:
     async def _ask(self, _: AskLoad) -> LoadReport | None:
         return self.mine()
 
-    @serves(SwapLoads)
-    async def _swap(self, request: SwapLoads) -> Aged:
+    @serves(ExchangeLoads)
+    async def _exchange(self, request: ExchangeLoads) -> AgedReports:
         known = self._aged()
         self._learn(request.reports)
         return known
-
-    @serves(ProbeLink)
-    async def _be_probed(self, _: ProbeLink) -> None:
-        pass

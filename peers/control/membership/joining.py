@@ -1,8 +1,9 @@
-"""Sees to it that a peer is the home of exactly one zone.
+"""Joining: the task that keeps this peer the preferred leader of exactly one zone.
 
-A peer with none, whether it is new or was away too long, takes a spare zone whole or else part of
-the most loaded one. That is all there is to joining: the zone's steward moves the data. Balancing
-runs in the same task, so a peer that gives up its zone on purpose does not claim it back.
+A peer with none, whether it is new or was away too long, claims a zone that has no preferred
+leader, or else part of the most loaded one. That is all there is to joining: the zone's
+`ReplicaReconciler` then moves the data. Balancing runs in the same task, so a peer that gives up
+its zone on purpose does not claim it back.
 """
 
 import logging
@@ -13,12 +14,12 @@ from msgspec.structs import replace
 
 from eventcloud.errors import Error, UnavailableError
 from eventcloud.geometry.boxes import default_cut
-from eventcloud.peers.control.balancing.balancer import Mover, fetch_sample
+from eventcloud.peers.control.balancing.balancer import Balancer, claim_zone, fetch_sample
 from eventcloud.peers.control.load.monitor import LoadMonitor
 from eventcloud.peers.control.splitting.policy import NEGLIGIBLE_QUADS, Splitting
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.peers.zones.commands import ClaimZone, Vacate
+from eventcloud.peers.zones.commands import Vacate
 from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.load import LoadReport
@@ -33,22 +34,19 @@ _WAITS_FOR_A_ZONE_TO_SETTLE = 30
 
 
 async def keep_one_zone(router: Router, loads: LoadMonitor, environment: Environment) -> NoReturn:
-    directory, mover, waits = router.directory, Mover(router, loads, environment), 0
+    """Claims a zone if this peer has none, vacates any extra, and otherwise lets it balance."""
+    directory, balancer, waits = router.directory, Balancer(router, loads, environment), 0
     while True:
-        preferred_leaders = sorted(
-            zone.id
-            for zone in directory.hosted.values()
-            if zone.preferred_leader == directory.me.id
-        )
-        zoneless = not preferred_leaders and not directory.me.leaving
+        zones = sum(zone.preferred_leader == directory.me.id for zone in directory.hosted.values())
+        zoneless = not zones and not directory.me.leaving
         try:
             if zoneless:
                 impatient = waits >= _WAITS_FOR_A_ZONE_TO_SETTLE
                 waits = 0 if await _claim(router, loads, environment, impatient) else waits + 1
-            elif len(preferred_leaders) > 1:
+            elif zones > 1:
                 await _vacate_all_but_one(router)
             elif not directory.me.leaving:
-                await mover.consider()
+                await balancer.consider()
         except UnavailableError:
             pass
         except Error as error:
@@ -58,35 +56,42 @@ async def keep_one_zone(router: Router, loads: LoadMonitor, environment: Environ
 
 
 def need_of_relief(report: LoadReport) -> float:
-    """A newcomer goes where this is highest. Among equals, it takes the largest zone."""
+    """How loaded a peer is, leaving out what no cut can divide. A newcomer goes to the highest."""
     return (report.weight - report.indivisible) // NEGLIGIBLE_QUADS / report.capacity
 
 
 async def _claim(
     router: Router, loads: LoadMonitor, environment: Environment, impatient: bool
 ) -> bool:
+    """Tries to claim a zone, and says whether it did.
+
+    Unless impatient, it splits only a settled one.
+    """
     me, found = router.directory.me.id, await survey(router)
     usable = [each for each in found if each.quads is not None and not each.zone.frozen]
     if not usable or any(each.zone.preferred_leader == me for each in found):
         return False
     await loads.gossip()
     heard = {report.peer: report for report in loads.reports()}
-    chosen = max(usable, key=lambda each: _appeal(each, _load_of(each, heard)))
+
+    def priority(status: ZoneStatus) -> tuple[bool, float, int, bool]:
+        is_spare, need = not status.zone.preferred_leader, need_of_relief(_load_of(status, heard))
+        return is_spare, need, status.zone.box.volume, status.settled
+
+    chosen = max(usable, key=priority)
     zone, load, cut = chosen.zone, _load_of(chosen, heard), default_cut(chosen.zone.cuts)
     if zone.preferred_leader and not chosen.settled and not impatient:
         return False
     splitting = Splitting.current(router.directory)
     if zone.preferred_leader and splitting and load.weight >= NEGLIGIBLE_QUADS:
         share = loads.capacity / (loads.capacity + load.capacity)
-        cut = splitting.cut(zone.cuts, await fetch_sample(router, zone) or [], share)
-    await router.ask(
-        zone.box.low, ClaimZone(me, zone.epoch, zone.preferred_leader, cut, environment.new_id(32))
-    )
+        cut = splitting.cut(zone.cuts, await fetch_sample(router, zone), share)
+    await claim_zone(router, environment, me, zone, cut)
     return True
 
 
 def _load_of(status: ZoneStatus, heard: dict[PeerId, LoadReport]) -> LoadReport:
-    """The survey's count of quads is the latest. Work is known only by report."""
+    """A zone's load: the quads that the survey counted, and the work that was last reported."""
     preferred_leader, quads = status.zone.preferred_leader or "", status.quads or 0
     report = heard.get(preferred_leader, LoadReport(preferred_leader))
     if report.cuts != status.zone.cuts:
@@ -94,17 +99,8 @@ def _load_of(status: ZoneStatus, heard: dict[PeerId, LoadReport]) -> LoadReport:
     return replace(report, weight=report.weight - report.quads + quads)
 
 
-def _appeal(status: ZoneStatus, load: LoadReport) -> tuple[bool, float, int, bool]:
-    return (
-        status.zone.preferred_leader is None,
-        need_of_relief(load),
-        status.zone.box.volume,
-        status.settled,
-    )
-
-
 async def _vacate_all_but_one(router: Router) -> None:
-    """A claim whose answer was lost can leave a peer with two zones."""
+    """Gives up the extra zones that a claim can leave a peer with, if its answer was lost."""
     me = router.directory.me.id
     mine = [each.zone for each in await survey(router) if each.zone.preferred_leader == me]
     for zone in sorted(mine, key=lambda zone: (zone.frozen, zone.id))[1:]:

@@ -1,4 +1,8 @@
-"""A peer's leave, as an operator asks for it."""
+"""Leaving: takes a peer out of the cloud, when an operator asks for that.
+
+The peer is only marked as leaving. Gossip spreads the mark, and each zone's `ReplicaReconciler`
+then moves that peer's replica elsewhere.
+"""
 
 import trio
 from msgspec.structs import replace
@@ -16,6 +20,8 @@ LOOK_EVERY_S = 0.2
 
 
 class BeginLeaving(Request[None], frozen=True):
+    """Tells a peer to mark itself as leaving."""
+
     tag = "BeginLeaving"
 
 
@@ -44,7 +50,7 @@ async def _mark_leaving(router: Router, peer: PeerInfo) -> None:
 
 
 async def is_named(router: Router, peer: PeerId) -> bool:
-    """Whether some zone still has the peer as a member, or as its home."""
+    """Whether some zone still has the peer as a member, or as its preferred leader."""
     naming = [each for each in await survey(router) if peer in each.zone.peers]
     for each in naming:
         if each.quads is None:

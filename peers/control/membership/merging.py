@@ -1,7 +1,12 @@
-"""Brings the cloud back to one zone per peer, by merging away zones that have no home.
+"""Merging: brings the cloud back to one zone for each peer, after a peer has left or moved.
 
-A spare zone whose sibling is a leaf merges with it. Otherwise two leaves inside the sibling merge,
-which frees a peer; having no zone, that peer then claims the spare one like any newcomer.
+A zone without a preferred leader is *spare*. If its sibling in the k-d tree is a leaf, the two
+merge. Otherwise two leaves inside the sibling merge, which frees a peer; having no zone, that peer
+then claims the spare one like any newcomer.
+
+In a merge the upper zone freezes, and sends its records through the lower zone's log, so the two
+need no replica in common. The lower one then absorbs them in one command, or refuses if it has
+changed meanwhile, and the upper one thaws.
 """
 
 import logging
@@ -26,7 +31,7 @@ from eventcloud.wire.messages.records import RecordKind
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 0.5
+_POLL_S = 0.5
 _GRACE_S = 1.5
 """How long a spare zone waits for a peer without one to claim it."""
 _RETRY_AFTER_S = 4.0
@@ -36,16 +41,19 @@ _REMEMBERED_SCANS = 100
 
 
 class MergeService(LeaderService):
+    """Starts a merge when its zone is spare, and sends the records of one that is frozen."""
+
     serves_frozen_zones = True
 
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._open_scans: dict[tuple[int, ...], float] = {}
-        """When each key that a scan is yet to go on from was given out."""
+        """When each unfinished scan was last given a page, by the key that it goes on from."""
         self._postponed_since: float | None = None
 
     @serves(ScanZone)
     async def _scan(self, request: ScanZone) -> ZonePage:
+        """Serves a page of a scan, and remembers that the scan is under way."""
         if self.leadership.zone.frozen:
             raise RedirectError
         page = await self.leadership.read(request)
@@ -58,7 +66,7 @@ class MergeService(LeaderService):
 
     @serves(Freeze)
     async def _freeze(self, freeze: Freeze) -> None:
-        """Being absorbed renumbers this zone's terms, so it lets the scans under way finish."""
+        """Freezes the zone, but lets scans finish first: being absorbed renumbers its terms."""
         if self.leadership.zone.frozen:
             raise RedirectError
         now = trio.current_time()
@@ -72,13 +80,17 @@ class MergeService(LeaderService):
             await self.leadership.retry_forever(self._be_absorbed)
             return
         while self.leadership.zone.cuts:
-            await nap(_LOOK_EVERY_S)
+            await nap(_POLL_S)
             if self.leadership.zone.preferred_leader is None:
                 await trio.sleep(_GRACE_S)
                 if await self.leadership.retry_forever(self._start_merge):
                     await trio.sleep(_RETRY_AFTER_S)
 
     async def _start_merge(self) -> bool:
+        """Asks the upper zone of a suitable pair to freeze.
+
+        Returns whether there was such a pair.
+        """
         found = await self.router.gather(lambda _: Survey(), _sibling_box(self.leadership.zone))
         mine, others = self.leadership.zone, [status.zone for status in found]
         if mine.preferred_leader or any(zone.frozen for zone in others):
@@ -107,11 +119,14 @@ class MergeService(LeaderService):
             log.info("zone %s was merged into its sibling", zone.id)
             while True:  # until the news of the merged zone has made this replica obsolete
                 await self.router.locator.locate(Locate(point))
-                await trio.sleep(_LOOK_EVERY_S)
+                await trio.sleep(_POLL_S)
         await self.leadership.commit(Thaw())
 
     async def _stage(self, sibling: Box, epoch: int) -> int:
-        """Every replica cuts the same pages, so it does not matter who staged which."""
+        """Sends all the records to the sibling, and returns how many pages it took.
+
+        Every replica cuts the same pages, so after a failover it does not matter who sent which.
+        """
         page = 0
         for kind in get_args(RecordKind):
             export: Export | None = Export(kind)

@@ -1,7 +1,8 @@
-"""Brings back a zone whose majority is gone for good. Only an operator ever starts this.
+"""Forced recovery of a zone whose majority is gone for good. Only an operator ever starts it.
 
-The surviving replica with the longest log becomes the zone's only member, or an empty zone is made.
-Either way the zone takes an epoch far ahead, so that a lost replica which does come back gives way.
+The surviving replica with the latest log becomes the zone's only member, or an empty zone is made.
+Either way the zone takes an epoch far ahead, so that a lost replica which does come back is
+discarded. Committed entries may be lost, so the counters that other zones rely on are repaired.
 """
 
 from contextlib import suppress
@@ -36,24 +37,29 @@ _NAMES_PER_COMMAND = 10_000
 
 
 class InspectReplica(Request[Position | None], frozen=True):
-    """Where the peer's log of the zone ends, if it has a replica with that very box."""
+    """Asks where a peer's log of the zone ends, if it has a replica with that very box."""
 
     tag = "InspectReplica"
     zone: ZoneInfo
 
 
 class SeizeZone(Request[None], frozen=True):
+    """Tells a peer to make its replica the zone's only member."""
+
     tag = "SeizeZone"
     zone: ZoneInfo
 
 
 class Recovery:
+    """Both sides of a recovery: the entry peer that runs it, and the replicas that it asks."""
+
     def __init__(self, router: Router, replicas: Replicas, environment: Environment) -> None:
         self._router = router
         self._replicas = replicas
         self._environment = environment
 
     async def recover(self, request: Recover) -> str:
+        """Recovers one zone, and returns what to tell the operator."""
         found = {each.zone.id: each for each in await survey(self._router)}
         if request.zone not in found:
             raise InputError(f"there is no zone {request.zone!r}; `eventcloud status` lists them")
@@ -62,9 +68,9 @@ class Recovery:
         if status.quads is not None:
             outcome = f"zone {zone.id} has a majority, and was left as it is"
         elif survivors := await self._survivors(zone):
-            heir = max(survivors, key=survivors.__getitem__)
-            await self._router.links.call(heir, SeizeZone(zone))
-            outcome = f"zone {zone.id} was recovered from its replica on peer {heir}"
+            survivor = max(survivors, key=survivors.__getitem__)
+            await self._router.links.call(survivor, SeizeZone(zone))
+            outcome = f"zone {zone.id} was recovered from its replica on peer {survivor}"
         elif request.empty:
             outcome = f"zone {zone.id} was replaced by the empty zone {await self._replace(zone)}"
         else:
@@ -78,13 +84,14 @@ class Recovery:
         return outcome
 
     async def _is_lost(self, silent: ZoneId) -> bool:
-        """One that is electing or merging is silent too, and the repair can wait for it."""
+        """Whether a zone that did not answer lacks a majority, or is just electing or merging."""
         if (zone := self._router.directory.zones.get(silent)) is None:
             return False
         holders = (await self._survivors(zone)).keys() & zone.replicas
         return 2 * len(holders) <= len(zone.replicas)
 
     async def _survivors(self, zone: ZoneInfo) -> dict[PeerId, Position]:
+        """The zone's members that can be reached, each with the end of its log."""
         survivors = {}
         for peer in zone.members:
             with suppress(ConnectionLostError):
@@ -113,30 +120,30 @@ class Recovery:
         await replica.progressed.until(lambda: replica.state.applied.index >= index)
 
     async def _replace(self, zone: ZoneInfo) -> str:
+        """Makes an empty zone here with the same box, and returns its id."""
         directory, epoch = self._router.directory, zone.epoch + RECOVERY_EPOCHS
         alone = Membership((directory.me.id,))
-        state = ZoneState(
-            self._environment.new_id(32), zone.cuts, epoch, None, directory.settings, alone
-        )
+        zone_id = self._environment.new_id(32)
+        state = ZoneState(zone_id, zone.cuts, epoch, None, directory.settings, alone)
         state.renumbered_epoch = epoch
         await self._replicas.create(state)
         return state.id
 
     async def _repair(self) -> None:
-        """Mends what the rest of the cloud relied on the lost entries for. It needs every zone."""
-        traces = Counters({}, {})
+        """Raises graphs' versions and sources' sequences above any that some zone has seen.
+
+        It also has the subscriptions installed again. It needs every zone to answer.
+        """
+        highest = Counters({}, {})
         for found in await self._router.gather(lambda _: FindHighestCounters()):
-            for known, seen in zip(astuple(traces), astuple(found), strict=True):
+            for known, seen in zip(astuple(highest), astuple(found), strict=True):
                 known.update({name: max(n, known.get(name, 0)) for name, n in seen.items()})
 
         def request_for(_: ZoneInfo, share: AtPoints[str]) -> AdvanceCounters:
-            versions, sequences = (
-                {name: known[name] for name in share.items if name in known}
-                for known in (traces.versions, traces.sequences)
-            )
-            return AdvanceCounters(Counters(versions, sequences))
+            own = ({n: known[n] for n in share.items if n in known} for known in astuple(highest))
+            return AdvanceCounters(Counters(*own))
 
-        names = list(traces.versions | traces.sequences)
+        names = list(highest.versions | highest.sequences)
         for start in range(0, len(names), _NAMES_PER_COMMAND):
             payload = AtPoints[str].by_name(names[start : start + _NAMES_PER_COMMAND])
             await self._router.scatter(payload, request_for)

@@ -1,4 +1,4 @@
-"""The placement strategies that learn from when peers are online, and each peer's own logbook."""
+"""The placement strategies that go by when peers are online, and the task that records that."""
 
 from typing import Annotated, ClassVar, NoReturn
 
@@ -20,19 +20,24 @@ from eventcloud.waiting import nap
 from eventcloud.wire.messages.cloud import PeerId, Presence
 from eventcloud.wire.transport.network import Environment
 
-_LOOK_EVERY_S = 1.0
-_BLINK_OF_HOUR = 1 / 60
-"""The longest gap that still leaves an hour whole, beyond the time between two looks."""
+_POLL_S = 1.0
+_TOLERATED_GAP = 1 / 60
+"""The longest gap that still leaves an hour whole, as a share of that hour."""
 _COST_OF_REPLICA = 0.02
 
 
 class _Learning(Placement, frozen=True):
+    """A strategy that uses presence records. Tests and simulations shorten its `day_s`."""
+
     day_s: Annotated[float, Meta(ge=HOURS, le=31 * DAY_S)] = DAY_S
 
 
 class Available(_Learning, frozen=True):
-    """Keeps a zone on its home and on the peers that are online most. Whenever nothing has moved
-    for `calm_s`, a replica may go to a peer whose share of time online is higher by `margin`."""
+    """Keeps a zone on its preferred leader and on the peers that are online most.
+
+    Whenever nothing has moved for `calm_s`, a replica may go to a peer whose share of time online
+    is higher by `margin`.
+    """
 
     name: ClassVar[str] = "available"
     margin: Annotated[float, Meta(ge=0.01, le=1)] = 0.1
@@ -68,20 +73,21 @@ class Regularity(_Learning, frozen=True):
 
 
 async def record_presence(router: Router, environment: Environment) -> NoReturn:
-    """Runs under every strategy, so that one which is chosen later has a record to go by.
+    """Adds each whole hour that this peer is online to its presence record.
 
-    Time in which the peer is suspended, or reaches none of the peers that it knows, is absence.
+    It runs under every strategy, so that one which is chosen later has a record to go by. Time in
+    which the peer is suspended, or reaches none of the peers that it knows, counts as absence.
     """
     directory = router.directory
     since_s = seen_s = environment.wall_clock()
     while True:
-        await nap(_LOOK_EVERY_S)
+        await nap(_POLL_S)
         others = [peer for peer in directory.peers if peer != directory.me.id]
         if others and not any(map(router.links.is_up, others)):
             continue
         placement, now_s = Placement.current(directory), environment.wall_clock()
         day_s = placement.day_s if isinstance(placement, _Learning) else DAY_S
-        if not 0 <= now_s - seen_s <= 2 * _LOOK_EVERY_S + _BLINK_OF_HOUR * day_s / HOURS:
+        if not 0 <= now_s - seen_s <= 2 * _POLL_S + _TOLERATED_GAP * day_s / HOURS:
             since_s = now_s
         seen_s, ended = now_s, hour_at(now_s, day_s) - 1
         if hour_at(since_s, day_s) < ended:

@@ -1,7 +1,8 @@
-"""The record of when a peer was online, and what it says about the hours to come.
+"""Presence records: in which hours a peer was online, and what that predicts.
 
-Each peer keeps its own record, as part of its `PeerInfo`, so it is saved and gossiped with that.
-An hour counts only if the peer was there for all of it. Hours since the last one count as absence.
+Each peer keeps its own record, a bit for each hour of the last two weeks. It is part of its
+`PeerInfo`, so it is saved and gossiped with that. An hour counts only if the peer was there for all
+of it. Hours since the last one recorded count as absence.
 """
 
 from functools import lru_cache
@@ -16,6 +17,7 @@ _UNREPORTED_HOURS = 2
 
 
 def hour_at(time_s: float, day_s: float) -> int:
+    """The number of the hour that a time falls in, counted from 1970."""
     return int(time_s * HOURS // day_s)
 
 
@@ -30,7 +32,7 @@ def with_hour(known: Presence | None, hour: int, day_s: float) -> Presence:
 
 
 def availability(presence: Presence | None, time_s: float) -> float:
-    """The share of its time online. A short record says little, so it is drawn towards a half."""
+    """The share of time that a peer is online. A short record is drawn towards a half."""
     if presence is None:
         return 0.5
     bits, hours = _as_of(presence, hour_at(time_s, presence.day_s) - _UNREPORTED_HOURS)

@@ -1,4 +1,9 @@
-"""The owner's duty to keep its zone on the right peers, and in the hands of its home."""
+"""Keeps a zone's replicas on the right peers, and its leadership with its preferred leader.
+
+It runs on the zone's leader. Like a Kubernetes controller it keeps no plan: again and again it
+looks at how things are, and takes one step towards how they should be. So a new leader simply
+carries on. Which peers are right is decided by `policy`.
+"""
 
 import logging
 from collections import Counter
@@ -10,7 +15,6 @@ from eventcloud.errors import InputError
 from eventcloud.geometry.points import AXES, SIDE, coordinate
 from eventcloud.peers.control.placement.policy import Placement, Situation, next_membership
 from eventcloud.peers.dispatch import serves
-from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.commands import ClaimZone, Configure, Survey, Vacate
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
@@ -23,10 +27,12 @@ log = logging.getLogger(__name__)
 _CALM_S = 0.5
 _BUSY_S = 1 / 32
 _SPLIT_COPIES = 3
-_LEARNER_PATIENCE_S = 10.0
+_LEARNER_TIMEOUT_S = 10.0
 
 
 class ReplicaReconciler(LeaderService):
+    """Changes the zone's Raft membership and leader. It also answers surveys and claims."""
+
     serves_frozen_zones = True
 
     def __init__(self, leadership: Leadership) -> None:
@@ -45,32 +51,23 @@ class ReplicaReconciler(LeaderService):
         zone, zone_log, me = leadership.zone, leadership.replica.log, directory.me.id
         if len(zone.replicas) > directory.settings.most_copies:
             directory.learn_settings(replace(directory.settings, most_copies=len(zone.replicas)))
-        if (
-            not zone.frozen
-            and leadership.settings.merged(directory.settings) != leadership.settings
-        ):
-            await leadership.commit(Configure(directory.settings))
-        if (
-            not zone.frozen
-            and zone.preferred_leader
-            and (self._is_gone(zone.preferred_leader) or self._is_leaving(zone.preferred_leader))
-        ):
-            await leadership.commit(Vacate(zone.preferred_leader))
-            return True
-        now, placement = self._situation(), Placement.current(self.router.directory)
-        membership, schedule = (
-            next_membership(now, placement),
-            placement.schedule(now) if placement else None,
-        )
+        preferred, settings = zone.preferred_leader, leadership.settings
+        if not zone.frozen:
+            if settings.merged(directory.settings) != settings:
+                await leadership.commit(Configure(directory.settings))
+            if preferred and (self._is_gone(preferred) or self._is_leaving(preferred)):
+                await leadership.commit(Vacate(preferred))
+                return True
+        now, placement = self._situation(), Placement.current(directory)
+        membership = next_membership(now, placement)
+        schedule = placement.schedule(now) if placement else None
         ready = now.in_sync.intersection(now.membership.voters)
-        is_handover_due = zone.preferred_leader in ready and (
-            not schedule or zone.preferred_leader in schedule.voters
-        )
-        if zone.preferred_leader and zone.preferred_leader != me and is_handover_due:
-            zone_log.transfer_leadership(zone.preferred_leader)
+        may_lead = preferred in ready and (not schedule or preferred in schedule.voters)
+        if preferred and preferred != me and may_lead:
+            zone_log.transfer_leadership(preferred)
         elif membership and me not in membership.voters:  # only a follower can be removed
-            heirs = ready.intersection(membership.voters)
-            zone_log.transfer_leadership(min(heirs, key=lambda peer: (peer in now.leaving, peer)))
+            successors = ready.intersection(membership.voters)
+            zone_log.transfer_leadership(min(successors, key=lambda p: (p in now.leaving, p)))
         elif membership:
             zone_log.change_membership(membership)
         else:
@@ -78,25 +75,21 @@ class ReplicaReconciler(LeaderService):
         return True
 
     def _situation(self) -> Situation:
-        directory, links, zone_log = (
-            self.router.directory,
-            self.router.links,
-            self.leadership.replica.log,
-        )
-        membership: Membership = zone_log.membership
-        members = membership.members
+        directory, links, zone = self.router.directory, self.router.links, self.leadership.zone
+        zone_log = self.leadership.replica.log
+        membership, members = zone_log.membership, zone_log.membership.members
         stalled = {
             peer
             for peer in membership.learners
-            if links.silence_s(peer) > _LEARNER_PATIENCE_S and not self._is_expected_back(peer)
+            if links.silence_s(peer) > _LEARNER_TIMEOUT_S and not self._is_expected_back(peer)
         }
-        box = self.leadership.zone.box
-        loads = Counter(peer for zone in directory.zones.values() for peer in zone.members)
+        neighbours = (each for each in directory.nearby() if each.box.borders(zone.box))
+        loads = Counter(peer for each in directory.zones.values() for peer in each.members)
         # What all members understand may have been logged, so a new one must understand it too.
         logged_schema = min(directory.peers[p].log_schema for p in members if p in directory.peers)
         return Situation(
             membership=membership,
-            preferred_leader=self.leadership.zone.preferred_leader,
+            preferred_leader=zone.preferred_leader,
             wanted=self.leadership.settings.replicas,
             in_sync=zone_log.in_sync(),
             gone=set(filter(self._is_gone, members)) | stalled,
@@ -111,26 +104,26 @@ class ReplicaReconciler(LeaderService):
             loads=loads,
             away={peer for peer in members if not links.is_up(peer)},
             overdue=set(filter(self._is_overdue, members)),
-            neighbours={
-                z.preferred_leader
-                for z in directory.nearby()
-                if z.preferred_leader and z.box.borders(box)
-            },
+            neighbours={each.preferred_leader for each in neighbours if each.preferred_leader},
             presence={peer.id: peer.presence for peer in directory.peers.values()},
             time_s=self.leadership.environment.wall_clock(),
             calm_s=self._calm_s(loads),
         )
 
     def _calm_s(self, loads: Counter[PeerId]) -> float:
-        """Its pace differs by zone and by calm. Owners that pick the same peer at once both think
-        better of it, and at equal paces they would do so for ever."""
+        """For how long no replica has moved, slowed by a factor that differs by zone and by time.
+
+        Leaders that pick the same peer at once would both undo it, and at equal paces they would do
+        so for ever.
+        """
         if loads != self._loads:
             self._loads, self._calm_since = loads, trio.current_time()
         slowness = 1 + coordinate(f"{self.leadership.zone.id} {self._calm_since}") / SIDE
         return (trio.current_time() - self._calm_since) / slowness
 
     def _is_leaving(self, peer: PeerId) -> bool:
-        """One that lost its disk comes back under a new id, so its old self is as good as left."""
+        """Whether a peer is leaving or barred, or has come back under a new id with an empty
+        disk."""
         links, peers = self.router.links, self.router.directory.peers
         known = peers.get(peer)
         if peer in self.router.directory.barred:
@@ -141,14 +134,13 @@ class ReplicaReconciler(LeaderService):
         return known.leaving or any(links.is_up(each.id) for each in successors)
 
     def _is_gone(self, peer: PeerId) -> bool:
+        """Whether a peer has been away for so long that its replica is to be rebuilt elsewhere."""
         is_on = Placement.current(self.router.directory) is not None
         return is_on and self._is_overdue(peer) and not self._is_expected_back(peer)
 
     def _is_expected_back(self, peer: PeerId) -> bool:
-        placement, known = (
-            Placement.current(self.router.directory),
-            self.router.directory.peers.get(peer),
-        )
+        directory = self.router.directory
+        placement, known = Placement.current(directory), directory.peers.get(peer)
         time_s = self.leadership.environment.wall_clock()
         return bool(placement and known and placement.expects_back(known.presence, time_s))
 
@@ -159,23 +151,22 @@ class ReplicaReconciler(LeaderService):
 
     @serves(ClaimZone)
     async def _claim(self, claim: ClaimZone) -> bool:
+        """Logs a peer's claim to this zone, or to part of it, if that can be carried out."""
         # Once logged, a split has to be carried out on every replica. A stale claim splits nothing.
         if claim.preferred_leader and claim.epoch == self.leadership.epoch:
             box, cut = self.leadership.zone.box, claim.cut
             if cut.axis not in AXES or not box.low[cut.axis] < cut.position < box.high[cut.axis]:
-                raise InputError(f"{cut} does not part zone {self.leadership.zone.id}")
+                raise InputError(f"{cut} does not divide zone {self.leadership.zone.id}")
             file = self.leadership.replica.file
             await check_room(file.disk, _SPLIT_COPIES * await file.size_bytes(), "splitting a zone")
         return await self.leadership.commit(claim)
 
     @serves(Survey)
     async def _survey(self, _: Survey) -> ZoneStatus:
+        """The zone's status. It is settled when the reconciler has nothing left to do."""
         await self.leadership.read_barrier()
-        zone, now, placement = (
-            self.leadership.zone,
-            self._situation(),
-            Placement.current(self.router.directory),
-        )
+        zone, now = self.leadership.zone, self._situation()
+        placement = Placement.current(self.router.directory)
         resting = zone.learners if placement and placement.schedule(now) else ()
         settled = (
             (zone.leader == zone.preferred_leader or zone.preferred_leader in resting)

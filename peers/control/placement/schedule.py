@@ -1,8 +1,9 @@
-"""Chooses the peers whose daily patterns together cover a zone's day, and who votes this hour.
+"""The planner of the `regularity` strategy: chooses a zone's members, and who votes this hour.
 
-A set's *shortfall* is the number of replica-hours a day by which it is expected to miss the wanted
-number online. A peer counts with the square of its chance, so one that keeps regular hours is worth
-more than two that come at random. It takes much more to join the set than to stay in it.
+It looks for peers whose daily patterns together cover the day. A set's *shortfall* is the number of
+replica-hours a day by which it is expected to miss the wanted number online. A peer counts with the
+square of its chance, so one that keeps regular hours is worth more than two that come at random. It
+takes much more to join the set than to stay in it, so that the set is stable.
 """
 
 from collections import Counter
@@ -19,7 +20,7 @@ _PREFERRED_LEADER_BONUS = 0.25
 
 
 class Planner:
-    """Makes one decision."""
+    """Makes one decision for one zone, which may keep up to `copies` replicas."""
 
     def __init__(self, now: Situation, day_s: float, copies: int) -> None:
         self._now = now
@@ -28,16 +29,13 @@ class Planner:
         self._hour = hour_at(now.time_s, day_s)
 
     def members(self) -> list[PeerId]:
-        """The present ones that are staying, with at most one more or one fewer."""
+        """The current members that are staying, with at most one more or one fewer."""
         now = self._now
         kept = [p for p in now.membership.members if p not in now.gone and p not in now.leaving]
         if now.preferred_leader and now.preferred_leader in now.candidates:
             return [*kept, now.preferred_leader]
-        at_hand = [
-            peer
-            for peer in kept
-            if peer not in (now.overdue if peer in now.membership.voters else now.away)
-        ]
+        voters = now.membership.voters
+        at_hand = [p for p in kept if p not in (now.overdue if p in voters else now.away)]
         if len(at_hand) < now.wanted:
             return kept + self._by_merit(kept, now.candidates)[:1]
         if not now.in_sync.issuperset(at_hand):
@@ -48,43 +46,39 @@ class Planner:
         return [peer for peer in kept if peer != spare]
 
     def voters(self, members: list[PeerId]) -> list[PeerId]:
-        """Those that are ready, on different hosts, and likeliest to see the next hour out."""
+        """The members that are ready, on different hosts, and likeliest to stay for the next
+        hour."""
         now, chosen = self._now, list[PeerId]()
         outlooks = {peer: self._outlook(peer) for peer in members}
         ready = now.in_sync.union(v for v in now.membership.voters if v not in now.away)
+
+        def rank(peer: PeerId) -> tuple[bool, bool, bool, float]:
+            is_new_host = now.hosts.get(peer) not in map(now.hosts.get, chosen)
+            return peer in ready, peer not in now.away, is_new_host, outlooks[peer]
+
         while outlooks and len(chosen) < now.wanted:
-            hosts = set(map(now.hosts.get, chosen))
-            best = max(
-                outlooks,
-                key=lambda p: (
-                    p in ready,
-                    p not in now.away,
-                    now.hosts.get(p) not in hosts,
-                    outlooks[p],
-                ),
-            )
-            chosen.append(best)
-            del outlooks[best]
+            chosen.append(max(outlooks, key=rank))
+            del outlooks[chosen[-1]]
         return chosen
 
     def _outlook(self, peer: PeerId) -> float:
+        """A peer's chance of being online this hour and the next, with a bonus for staying put."""
         by_hour = chances(self._record(peer), self._hour)
         chance = (by_hour[self._hour % HOURS] + by_hour[(self._hour + 1) % HOURS]) / 2
-        is_voter, is_preferred_leader = (
-            peer in self._now.membership.voters,
-            peer == self._now.preferred_leader,
-        )
-        return chance + _VOTER_BONUS * is_voter + _PREFERRED_LEADER_BONUS * is_preferred_leader
+        chance += _VOTER_BONUS * (peer in self._now.membership.voters)
+        return chance + _PREFERRED_LEADER_BONUS * (peer == self._now.preferred_leader)
 
     def _recruit(self, kept: list[PeerId]) -> PeerId | None:
-        """One that adds a host to too few, or else enough hours. A full set swaps a member."""
+        """A peer to add: for its host, or for the hours that it covers.
+
+        A full set swaps a member.
+        """
         now, hosts = self._now, set(map(self._now.hosts.get, kept))
         if len(kept) > self._copies:
             return None
-        if len(hosts) < now.wanted and (
-            new := [p for p in now.candidates if now.hosts[p] not in hosts]
-        ):
-            return self._by_merit(kept, new)[0]
+        on_new_hosts = [peer for peer in now.candidates if now.hosts[peer] not in hosts]
+        if len(hosts) < now.wanted and on_new_hosts:
+            return self._by_merit(kept, on_new_hosts)[0]
         shortfall = self._shortfall(kept)
         if shortfall < _WORTH_A_COPY_HOURS:
             return None
@@ -98,6 +92,7 @@ class Planner:
         return None
 
     def _spare(self, kept: list[PeerId]) -> PeerId | None:
+        """A member to drop, if there are too many or it covers hardly any hours."""
         spare = self._least_missed(kept)
         others = [peer for peer in kept if peer != spare]
         if len(self._now.in_sync.intersection(others)) < self._now.wanted:
@@ -120,7 +115,8 @@ class Planner:
         return min((peer for peer in peers if peer != now.preferred_leader), key=loss)
 
     def _by_merit(self, kept: list[PeerId], peers: list[PeerId]) -> list[PeerId]:
-        """Hours gained count for less on a peer that holds many replicas already."""
+        """The peers by the hours that they would add, discounted for the replicas that they
+        hold."""
         now, lacking = self._now, [max(0.0, each) for each in self._lacking(kept)]
 
         def merit(peer: PeerId) -> tuple[float, PeerId]:

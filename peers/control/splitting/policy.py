@@ -1,4 +1,4 @@
-"""Where to cut a zone, judged from a sample of it. It does no I/O."""
+"""The splitting policy: chooses where to cut a zone, from a sample of its load. It does no I/O."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -12,6 +12,7 @@ from eventcloud.peers.control.components import Component
 from eventcloud.wire.codec import Message
 
 NEGLIGIBLE_QUADS = 1000
+"""A load below this is not worth sampling, so its zone is cut at the midpoint."""
 
 
 class SampleUnit(Message, frozen=True):
@@ -19,7 +20,7 @@ class SampleUnit(Message, frozen=True):
 
     points: list[Point]
     weight: float
-    """Of each point."""
+    """The load that each of its points stands for."""
 
 
 class Splitting(Component, frozen=True):
@@ -43,8 +44,8 @@ class Midpoint(Splitting, frozen=True):
 
 
 class Even(Splitting, frozen=True):
-    """Shares the load in proportion to the two peers' capacities, on the axis that parts the fewest
-    events. Parting them all counts as much as overloading one side by `fan_out_cost`."""
+    """Shares the load in proportion to the two peers' capacities, on the axis that divides the
+    fewest events. Dividing them all counts as much as overloading one side by `fan_out_cost`."""
 
     name: ClassVar[str] = "even"
     fan_out_cost: Annotated[float, Meta(ge=0, le=100)] = 0.25
@@ -62,11 +63,12 @@ class Even(Splitting, frozen=True):
             if options:
                 overload, position = min(options)
                 cut = Cut(axis, position, upper=True)
-                costs[cut] = overload + self.fan_out_cost * _parted(sample, cut)
+                costs[cut] = overload + self.fan_out_cost * _share_divided(sample, cut)
         return min(costs, key=costs.__getitem__, default=default_cut(cuts))
 
 
 def weight_of(sample: list[SampleUnit], side: Cut | None = None) -> float:
+    """The load that a sample stands for: all of it, or what lies on one side of a cut."""
     return sum(
         unit.weight
         for unit in sample
@@ -85,7 +87,7 @@ def _gaps(sample: list[SampleUnit], axis: int) -> Iterator[tuple[int, float]]:
             yield (low + high + 1) // 2, above
 
 
-def _parted(sample: list[SampleUnit], cut: Cut) -> float:
+def _share_divided(sample: list[SampleUnit], cut: Cut) -> float:
     """The share of the sample's events that would lie on both sides."""
     events = [unit.points for unit in sample if len(unit.points) > 1]
     parted = sum(len({cut.keeps(point[cut.axis]) for point in event}) > 1 for event in events)

@@ -1,4 +1,4 @@
-"""A sample of a zone's load: of its stored quads, and of the work that it did last.
+"""Takes a sample of a zone's load, for the splitting policy: its quads, and its latest work.
 
 Quads are read in short runs at even steps through the index by graph, so that a run shows which of
 them belong to one event. SQLite skips the rest without decoding it, a slice at a time.
@@ -35,8 +35,8 @@ _RUN = f"""
 """
 
 
-class SampleZone(Request[list[SampleUnit] | None], frozen=True):
-    """Sent to a peer, which answers None unless it owns the zone at that epoch."""
+class SampleZone(Request[list[SampleUnit]], frozen=True):
+    """Asks a peer for a sample of a zone. It is empty unless the peer leads it at that epoch."""
 
     tag = "SampleZone"
     zone: ZoneId
@@ -44,7 +44,7 @@ class SampleZone(Request[list[SampleUnit] | None], frozen=True):
 
 
 def skips(quads: int, random: Random) -> list[int]:
-    """How many quads to pass over before each run. They vary, lest they keep step with events."""
+    """How many quads to skip before each run. They vary, so as not to keep step with events."""
     step = max(RUN_QUADS, quads / _RUNS)
     starts = [int(n * step + random.random() * (step - RUN_QUADS)) for n in range(_RUNS)]
     ends = [0, *(start + RUN_QUADS for start in starts)]
@@ -52,7 +52,7 @@ def skips(quads: int, random: Random) -> list[int]:
 
 
 def units_of(runs: Iterable[Sequence[Point]], weight: float) -> list[SampleUnit]:
-    """The runs, parted by graph, and weighing so much in all."""
+    """The runs, divided by graph, with `weight` shared evenly among all their points."""
     events = [list(event) for run in runs for _, event in groupby(run, lambda point: point[GRAPH])]
     points = sum(map(len, events))
     return [SampleUnit(event, weight / points) for event in events]
@@ -60,11 +60,12 @@ def units_of(runs: Iterable[Sequence[Point]], weight: float) -> list[SampleUnit]
 
 async def sample_zone(
     replicas: Replicas, loads: LoadMonitor, request: SampleZone
-) -> list[SampleUnit] | None:
+) -> list[SampleUnit]:
+    """Answers `SampleZone`. The sample's weights add up to the zone's load."""
     replica = replicas.get(request.zone)
     leadership = replica.leadership if replica else None
     if not isinstance(leadership, Leadership) or leadership.epoch != request.epoch:
-        return None
+        return []
     load = Load.current(leadership.router.directory) or Weighted(work_s=0)
     quads, meter = leadership.replica.state.quads, loads.meter(leadership.zone)
     stored = units_of(await _stored_runs(leadership, quads), load.weight(quads, 0))

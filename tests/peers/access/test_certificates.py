@@ -79,7 +79,7 @@ class Cloud:
         zone = next(iter(self.peers[data].directory.hosted.values()))
         for peer in self.peers.values():
             if peer is not self.peers[data]:
-                peer.evictions.testify(accused, zone, "forwarding", "it dropped requests")
+                peer.evictions.accuse(accused, zone, "forwarding", "it dropped requests")
         async with self.session(address=self.address("data0")) as session:
 
             async def is_gone():

@@ -3,7 +3,7 @@ import pytest
 from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import default_cut
 from eventcloud.peers.control import components
-from eventcloud.peers.control.choices import chosen_anew, listing
+from eventcloud.peers.control.choices import changed_choices, listing
 from eventcloud.peers.control.components import components_for
 from eventcloud.peers.control.splitting.policy import Splitting
 
@@ -11,7 +11,7 @@ from eventcloud.peers.control.splitting.policy import Splitting
 def elasticity_after(*steps):
     text = ""
     for use, changes in steps:
-        text = chosen_anew(text, "elasticity", use, changes)
+        text = changed_choices(text, "elasticity", use, changes)
     (found,) = [each for each in listing(text) if each["role"] == "elasticity"]
     return found["use"], found["settings"].get("settle_s")
 
@@ -35,8 +35,8 @@ def test_settings_stay_through_off_and_on(back):
 def test_on_brings_back_the_component_that_each_role_had():
     for role in components.roles():
         for name in components_for(role):
-            before = chosen_anew("", role, name, {})
-            after = chosen_anew(chosen_anew(before, role, "off", {}), role, "on", {})
+            before = changed_choices("", role, name, {})
+            after = changed_choices(changed_choices(before, role, "off", {}), role, "on", {})
             assert listing(after) == listing(before)
 
 
@@ -52,7 +52,7 @@ def test_on_brings_back_the_component_that_each_role_had():
 )
 def test_a_senseless_choice_is_refused(role, use, changes, cause):
     with pytest.raises(InputError, match=cause):
-        chosen_anew("", role, use, changes)
+        changed_choices("", role, use, changes)
 
 
 def test_the_default_decides_where_a_plugin_raises(caplog, monkeypatch):

@@ -163,15 +163,15 @@ async def test_a_slow_link_is_gone_round_but_a_slow_peer_is_not(world):
 @simulated
 async def test_a_cheat_behind_a_broken_link_is_still_caught_and_nobody_else_is(world):
     await start_audited(world)
-    witness, _, suspect = world.machines
-    cut(world, [(witness, suspect)])
+    observer, _, suspect = world.machines
+    cut(world, [(observer, suspect)])
     await world.until(lambda: broken_links(world), MOST_DELAY_S)
     await several_rounds()
     assert not world.trace.counts["cloud"]["accusations"]
 
     cheat(world, suspect, "drops requests")
     suspect_id = id_of(suspect)
-    await world.until(lambda: suspect_id in witness.peer.directory.barred)
+    await world.until(lambda: suspect_id in observer.peer.directory.barred)
     assert barred(world) == {suspect_id}
     await trio.sleep(3)
-    assert not witness.peer.router.links.is_up(suspect_id)
+    assert not observer.peer.router.links.is_up(suspect_id)

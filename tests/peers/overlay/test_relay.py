@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from eventcloud.errors import AuthenticationError
 from eventcloud.limits import MIB
-from eventcloud.peers.control.load.capacity import ProbeLink
 from eventcloud.peers.overlay.circuits import WINDOW_BYTES, Chunk, KeyExchange
 from eventcloud.peers.overlay.locator import Ping
 from eventcloud.peers.overlay.relay import MAX_VISITS, CircuitSpec, OpenCircuit, Opened, Relay
@@ -52,7 +51,7 @@ async def test_a_relay_sees_no_payload_and_holds_one_window_of_it(world, monkeyp
     monkeypatch.setattr(Connection, "tell_surely", measuring)
     on_chunks(relay, lambda chunk: seen.append(chunk.data) or chunk)
     world.network.slow_link(relay.name, other.name, 0.05)
-    await one.peer.router.links.call(id_of(other), ProbeLink(b"a secret" * MIB))
+    await one.peer.router.links.call(id_of(other), Ping(b"a secret" * MIB))
     assert sum(map(len, seen)) > 8 * MIB
     assert not any(b"a secret" in each for each in seen)
     assert max(queued) < 1.1 * WINDOW_BYTES
@@ -70,7 +69,7 @@ async def test_what_a_relay_alters_is_not_taken(world):
 
     on_chunks(relay, altered)
     with pytest.raises(ConnectionLostError):
-        await one.peer.router.links.call(id_of(other), ProbeLink(b"x" * 10_000))
+        await one.peer.router.links.call(id_of(other), Ping(b"x" * 10_000))
 
 
 @simulated

@@ -36,8 +36,10 @@ def test_each_kind_of_cheat_is_evicted_for_what_it_did(kind):
     assert bool(outcome.forgeries_refused) == (kind == "invents results")
 
 
-def test_the_study_notices_a_court_that_takes_one_witness(monkeypatch):
-    monkeypatch.setattr(eviction, "convicts", lambda accused, witnesses, voters: bool(witnesses))
+def test_the_study_notices_an_eviction_on_one_accusers_word(monkeypatch):
+    monkeypatch.setattr(
+        eviction, "are_enough_accusers", lambda accused, accusers, voters: bool(accusers)
+    )
     monkeypatch.setattr("eventcloud.simulations.cheats.trial.deadline_s", lambda _: 6)
     assert any("no honest peer" in text for text in failed_checks(trial_of("accuses falsely")))
 

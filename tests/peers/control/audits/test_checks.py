@@ -41,7 +41,7 @@ def edit_messages(machine, edit):
     links.tell = lambda peer, message, **more: (m := edit(message)) and tell(peer, m, **more)
 
 
-@pytest.mark.parametrize("is_owner", [True, False])
+@pytest.mark.parametrize("is_leader", [True, False])
 @simulated
 async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is_leader):
     await start_audited(world)
@@ -95,7 +95,7 @@ async def test_a_command_logged_twice_is_two_rounds_even_to_one_that_restarted_b
 
 
 @simulated
-async def test_repeating_a_fellows_digest_proves_nothing(world):
+async def test_repeating_another_replicas_digest_proves_nothing(world):
     await start_audited(world)
     liar, heard = world.machines[2], {}
     hear, links = liar.peer.hear_peer, liar.peer.router.links
@@ -116,7 +116,7 @@ async def test_repeating_a_fellows_digest_proves_nothing(world):
 
 
 @simulated
-async def test_an_owner_that_gives_no_proof_is_barred(world):
+async def test_a_leader_that_gives_no_proof_is_barred(world):
     await start_audited(world)
     mute = id_of(world.machines[1])
     edit_messages(world.machines[1], lambda each: not isinstance(each, Attestation) and each)
@@ -170,7 +170,7 @@ async def test_an_idle_cloud_is_sent_no_probes(world):
 
 
 @simulated
-async def test_acknowledging_a_probes_mail_does_not_frame_the_owner(world):
+async def test_acknowledging_a_probes_notification_does_not_frame_the_leader(world):
     await start_audited(world)
     meddler, probes = world.machines[0].peer, []
     applied = meddler.replicas.on_applied
@@ -197,15 +197,17 @@ async def test_acknowledging_a_probes_mail_does_not_frame_the_owner(world):
 
 
 @simulated
-async def test_burying_a_probes_notification_in_others_does_not_frame_the_owner(world, monkeypatch):
+async def test_burying_a_probes_notification_in_others_does_not_frame_the_leader(
+    world, monkeypatch
+):
     true_post, buried = Probe._post, []
 
-    async def post(probe, visit):
+    async def post(probe, client):
         *triple, graph = probe._names.quad
         source, key = probe._names.source, world.random.randbytes(16)
         data = pack([Change(graph, 0, [], [tuple(triple)])])
-        buried.append(await visit.call(Append(source, Keyed(key, key, key), data)))
-        return await true_post(probe, visit)
+        buried.append(await client.call(Append(source, Keyed(key, key, key), data)))
+        return await true_post(probe, client)
 
     monkeypatch.setattr(Probe, "_post", post)
     monkeypatch.setattr("eventcloud.peers.subscriptions.tables.mailboxes._BATCH_SIZE", 1)

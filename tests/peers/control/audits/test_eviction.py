@@ -5,7 +5,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.peers.control.audits.eviction import Accuse
-from eventcloud.peers.control.audits.findings import convicts, signed
+from eventcloud.peers.control.audits.findings import are_enough_accusers, signed
 from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.proxies.admin import operations
@@ -15,20 +15,20 @@ from tests.peers.control.audits.audited import barred, cheat, id_of, several_rou
 from tests.peers.simulated import Client, readings, simulated
 
 
-def home_of(machine):
+def zone_of(machine):
     return next(
         z for z in machine.peer.directory.hosted.values() if z.preferred_leader == id_of(machine)
     )
 
 
-def seated(world, zone):
+def voters_and_others(world, zone):
     """The zone's voters, and everybody else."""
     voters = [each for each in world.machines if id_of(each) in zone.replicas]
     return voters, [each for each in world.machines if each not in voters]
 
 
-def finding(witness, accused, zone):
-    return witness.peer.evictions.finding(id_of(accused), zone, "data", "it lost data")
+def finding(observer, accused, zone):
+    return observer.peer.evictions.finding(id_of(accused), zone, "data", "it lost data")
 
 
 def pronounce(world, sender, zone, *findings):
@@ -39,7 +39,7 @@ def pronounce(world, sender, zone, *findings):
 
 
 @pytest.mark.parametrize(
-    ("witnesses", "voters", "holds"),
+    ("accusers", "voters", "holds"),
     [
         ("ab", "abx", True),
         ("a", "ax", False),
@@ -50,21 +50,21 @@ def pronounce(world, sender, zone, *findings):
         ("abc", "abcdx", True),
     ],
 )
-def test_a_verdict_takes_most_of_the_other_voters_and_at_least_two(witnesses, voters, holds):
-    assert convicts("x", witnesses, voters) == holds
+def test_a_verdict_takes_most_of_the_other_voters_and_at_least_two(accusers, voters, holds):
+    assert are_enough_accusers("x", accusers, voters) == holds
 
 
 @simulated
-async def test_one_accuser_evicts_nobody_whatever_second_witness_it_brings(world):
+async def test_one_accuser_evicts_nobody_whatever_second_finding_it_brings(world):
     await start_audited(world, peers=6)
-    zone = home_of(world.machines[0])
-    (accuser, victim, other), (outsider, *_) = seated(world, zone)
+    zone = zone_of(world.machines[0])
+    (accuser, victim, other), (outsider, *_) = voters_and_others(world, zone)
     own, true = finding(accuser, victim, zone), finding(other, victim, zone)
     posing = replace(other.peer.directory.me, key=accuser.peer.directory.me.key, revision=99)
     for machine in world.machines:
         machine.peer.directory.learn(News([], [posing]))
     earlier = replace(true, time_ms=true.time_ms - 7_200_000)
-    stale = signed(earlier, other.peer.cloud, other.peer.court._secret)
+    stale = signed(earlier, other.peer.cloud, other.peer.evictions._secret)
     seconds = [
         own,
         replace(own, witness=id_of(other)),
@@ -79,7 +79,7 @@ async def test_one_accuser_evicts_nobody_whatever_second_witness_it_brings(world
     for second in seconds:
         for sender in accuser, outsider:
             pronounce(world, sender, zone, own, second)
-    accuser.peer.evictions.testify(id_of(victim), zone, "data", "it lost data")
+    accuser.peer.evictions.accuse(id_of(victim), zone, "data", "it lost data")
     await several_rounds()
     assert not barred(world)
 
@@ -89,10 +89,10 @@ async def test_one_accuser_evicts_nobody_whatever_second_witness_it_brings(world
 
 
 @simulated
-async def test_accusing_fellows_behind_their_backs_gets_the_accuser_barred(world):
+async def test_accusing_other_replicas_behind_their_backs_gets_the_accuser_barred(world):
     await start_audited(world)
     accuser, one, other = world.machines
-    zone, accused = home_of(accuser), id_of(accuser)
+    zone, accused = zone_of(accuser), id_of(accuser)
     for victim, listener in (one, other), (other, one):
         accuser.peer.router.links.tell(id_of(listener), Accuse(finding(accuser, victim, zone)))
     await world.until(lambda: barred(world))
@@ -135,12 +135,12 @@ async def test_a_barred_peer_loses_its_zones_and_stays_out(world):
 @simulated
 async def test_a_peer_that_was_away_learns_the_verdict(world):
     await start_audited(world, peers=6)
-    zone = home_of(world.machines[0])
-    (culprit, *witnesses), (absent, *_) = seated(world, zone)
+    zone = zone_of(world.machines[0])
+    (culprit, *accusers), (absent, *_) = voters_and_others(world, zone)
     accused = id_of(culprit)
     absent.crash()
-    for witness in witnesses:
-        witness.peer.evictions.testify(accused, zone, "data", "it lost data")
+    for observer in accusers:
+        observer.peer.evictions.accuse(accused, zone, "data", "it lost data")
     await world.until(lambda: culprit.error)
     await trio.sleep(3)
     await absent.start()
@@ -148,10 +148,10 @@ async def test_a_peer_that_was_away_learns_the_verdict(world):
 
 
 @simulated
-async def test_a_peer_whose_own_links_lose_requests_is_not_barred_for_blaming_its_fellows(world):
+async def test_a_peer_whose_own_links_lose_requests_is_not_barred_for_blaming_the_others(world):
     await start_audited(world)
-    witness, *fellows = world.machines
-    for fellow in fellows:
-        witness.peer.evictions.testify(id_of(fellow), home_of(witness), "forwarding", "no answer")
+    observer, *others = world.machines
+    for other in others:
+        observer.peer.evictions.accuse(id_of(other), zone_of(observer), "forwarding", "no answer")
     await several_rounds()
     assert not barred(world)

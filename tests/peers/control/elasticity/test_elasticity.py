@@ -5,18 +5,18 @@ import trio
 
 from eventcloud.errors import InputError
 from eventcloud.peers.control.components import build
-from eventcloud.peers.control.elasticity.policy import Reading, Thresholds
+from eventcloud.peers.control.elasticity.policy import LoadSample, Thresholds
 from eventcloud.proxies.admin import operations
 from eventcloud.simulations.provisioner import VirtualFleet
 from eventcloud.wire.messages.cloud import Settings
 from tests.cli.processes import CommandLine, wait_until
-from tests.peers.simulated import Client, readings, simulated
+from tests.peers.simulated import Client, samples, simulated
 
 HASTY = {"high": 0.02, "low": 0.01, "grow_after_s": 2, "shrink_after_s": 2, "settle_s": 2}
 
 
 def wanted(demands, peers, steady_s=60):
-    history = [Reading(2.0 * n, demand) for n, demand in enumerate(demands)]
+    history = [LoadSample(2.0 * n, demand) for n, demand in enumerate(demands)]
     return Thresholds().wanted(history, peers, steady_s)
 
 
@@ -39,8 +39,8 @@ def test_no_steady_load_makes_it_undo_its_own_step():
 
 def test_the_work_of_a_release_calls_no_peer_back_but_more_traffic_does():
     def after(demand_before, bytes_per_s, seconds=40):
-        before = [Reading(2.0 * n, demand_before, 5, 1000) for n in range(20)]
-        since = [Reading(40.0 + n, 1.6, 4, bytes_per_s) for n in range(0, seconds, 2)]
+        before = [LoadSample(2.0 * n, demand_before, 5, 1000) for n in range(20)]
+        since = [LoadSample(40.0 + n, 1.6, 4, bytes_per_s) for n in range(0, seconds, 2)]
         return Thresholds().wanted(before + since, 4, seconds)
 
     assert after(0.3, 1100) == 4
@@ -74,7 +74,7 @@ async def test_a_cloud_grows_only_while_switched_on_and_shrinks_to_its_replicas(
         await trio.sleep(15)
         assert [each.has_left for each in world.machines] == [False, False, True]
         assert await client.values(inbox, 24) == list(range(24))
-        assert await client.quads() == readings(range(24))
+        assert await client.quads() == samples(range(24))
 
 
 def test_up_adds_a_process_brings_it_back_and_releases_it(tmp_path):

@@ -10,13 +10,13 @@ from tests.peers.control.elasticity.kubernetes import mock_api
 
 @pytest.fixture
 def api(tmp_path, monkeypatch):
-    monkeypatch.setattr(kubernetes, "_LOOK_EVERY_S", 0.01)
+    monkeypatch.setattr(kubernetes, "_POLL_S", 0.01)
     with mock_api(tmp_path, 4) as api:
         yield api
 
 
 class Pod:
-    """Stands in for a peer: it has a journal from when it joins until it has left."""
+    """Stands in for a peer: it has a write-ahead log from when it joins until it has left."""
 
     def __init__(self, api, folder, ordinal, uid="first"):
         self.provisioner = provisioner_named("kubernetes", folder, api.options(ordinal, uid))
