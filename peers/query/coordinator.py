@@ -270,10 +270,8 @@ class Queries:
         return await trio.to_thread.run_sync(work) if len(source.text) > LONG_QUERY else work()
 
     def _context(self, source: SparqlText) -> QueryInputs:
-        environment = self._environment
-        return context_at(
-            environment.now_ms(), self._limits, environment, source.strict_default_graph
-        )
+        now_ms = self._environment.now_ms()
+        return context_at(now_ms, self._limits, self._environment, source.strict_default_graph)
 
     def _run(self, evaluation: Evaluation[_Result], source: SparqlText) -> _Run[_Result]:
         reader = QuadReader(self._router, query_id=self._environment.new_id(64), grant=self._grant)

@@ -77,13 +77,9 @@ class WriteAheadLog:
         self._db.close()
 
     async def save_identity(self, identity: Identity) -> None:
-        def work() -> None:
-            self._db.execute(
-                "REPLACE INTO identity (rowid, record) VALUES (1, ?)", [dump(identity)]
-            )
-
         self.identity = identity
-        await self._transact(work, 0)
+        sql = "REPLACE INTO identity (rowid, record) VALUES (1, ?)"
+        await self._transact(lambda: self._db.execute(sql, [dump(identity)]), 0)
 
     async def write(self, writes: dict[ZoneId, Ready]) -> None:
         """Saves what each zone's Raft node has ready, and returns once all of it is durable."""
@@ -95,7 +91,7 @@ class WriteAheadLog:
         tails = [write.tail[1] for write in writes.values() if write.tail]
         await self._transact(work, sum(entry.size_bytes for tail in tails for entry in tail))
 
-    async def _transact(self, work: Callable[[], None], size_bytes: int) -> None:
+    async def _transact(self, work: Callable[[], object], size_bytes: int) -> None:
         disk = self._disk
 
         def attempt() -> None:

@@ -19,6 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError
+from eventcloud.limits import MIB
 from eventcloud.peers.raft.log import LogEntry, Position
 from eventcloud.peers.storage.disk import (
     FORMAT_VERSION,
@@ -38,7 +39,7 @@ from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
 
 _INLINE_BYTES = 16 * 1024
-_SPARE_BYTES = 16 * 1024 * 1024
+_SPARE_BYTES = 16 * MIB
 _REVISED_BY = attrgetter("preferred_leader", "membership", "epoch")
 
 

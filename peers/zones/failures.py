@@ -6,7 +6,6 @@ never go away by itself, so it is logged, and shown in the status until the task
 
 import logging
 from collections.abc import Hashable
-from dataclasses import dataclass
 
 from eventcloud.errors import Error, ScanLostError, UnavailableError
 from eventcloud.wire.messages.cloud import RedirectError, ZoneId
@@ -19,18 +18,13 @@ _FIRST_PAUSE_S = 0.2
 _LONGEST_PAUSE_S = 5.0
 
 
-@dataclass
-class _Failure:
-    text: str
-    tries: int = 0
-
-
 class Failures:
     """The current failure of each task of one leadership. A task is known by its function."""
 
     def __init__(self, zone: ZoneId) -> None:
         self._zone = zone
-        self._current: dict[Hashable, _Failure] = {}
+        self._current: dict[Hashable, tuple[str, int]] = {}
+        """Each failing task's latest error, and how often it has failed in a row."""
 
     def record(self, task: Hashable, error: Exception) -> float:
         """Records that the task has failed. Returns how long to wait before the next try."""
@@ -39,21 +33,20 @@ class Failures:
             return _FIRST_PAUSE_S
         is_bug = not isinstance(error, Error)
         text = f"{_name_of(task)}: {repr(error) if is_bug else error}"
-        failure = self._current.setdefault(task, _Failure(text))
-        failure.text, failure.tries = text, failure.tries + 1
-        if is_bug and failure.tries == 1:
+        tries = self._current.get(task, ("", 0))[1] + 1
+        self._current[task] = text, tries
+        if is_bug and tries == 1:
             log.error("zone %s failed in %s", self._zone, text, exc_info=error)
-        elif not is_bug and failure.tries == _TRIES_BEFORE_REPORT:
+        elif not is_bug and tries == _TRIES_BEFORE_REPORT:
             log.warning("zone %s keeps failing in %s", self._zone, text)
-        return min(_FIRST_PAUSE_S * failure.tries**2, _LONGEST_PAUSE_S)
+        return min(_FIRST_PAUSE_S * tries**2, _LONGEST_PAUSE_S)
 
     def clear(self, task: Hashable) -> None:
         self._current.pop(task, None)
 
     def lasting(self) -> list[str]:
         """Describes the failures that have come more than once."""
-        found = (each for each in self._current.values() if each.tries >= _TRIES_BEFORE_REPORT)
-        return sorted({each.text for each in found})
+        return sorted({text for text, n in self._current.values() if n >= _TRIES_BEFORE_REPORT})
 
 
 def _name_of(task: object) -> str:

@@ -48,15 +48,12 @@ class ZoneLeadership(Protocol):
 class ReplicaHost(Protocol):
     """What a replica needs of `Replicas`, which holds all those on its peer."""
 
+    admission: DiskAdmission
+    on_applied: "Observer"
+
     async def split_off(self, parent: "Replica", claim: ClaimZone) -> None: ...
 
     def has_committed(self, child: ZoneId) -> bool: ...
-
-    @property
-    def admission(self) -> DiskAdmission: ...
-
-    @property
-    def on_applied(self) -> "Observer": ...
 
 
 Observer: TypeAlias = Callable[["Replica", int, Request[Any], object], None]
@@ -171,10 +168,8 @@ class Replica:
         log, state = self.log, self.state
         # Having applied an entry of its own term, a leader has applied all that others committed.
         leading = log.leader == self._directory.me.id and state.applied.term == log.term
-        leadership = self.leadership
-        if leadership and not (
-            leading and (leadership.term, leadership.epoch) == (log.term, state.epoch)
-        ):
+        held = self.leadership
+        if held and not (leading and (held.term, held.epoch) == (log.term, state.epoch)):
             self._end_leadership()
         return leading and not self.leadership
 
