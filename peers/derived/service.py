@@ -19,7 +19,7 @@ from eventcloud.peers.derived.tables.derivations import RecordDerived
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.plans import plan_ahead, template_for
 from eventcloud.peers.overlay.router import Router, keep_trying
-from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import SourceStates
 from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed

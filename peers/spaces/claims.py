@@ -29,7 +29,7 @@ from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.spaces.changes import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.commands import AbortIfOpen, ClaimTriple, DropClaims, GetOutcomes
 from eventcloud.peers.spaces.tables import spaces
-from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.terms import Pattern, Term, Triple

@@ -23,7 +23,7 @@ from eventcloud.peers.query.writing import publish
 from eventcloud.peers.spaces.changes import LeaseAdded
 from eventcloud.peers.spaces.commands import FindAssignedVersions, LeasedTriples, UpdateLeases
 from eventcloud.peers.spaces.tables import transactions
-from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership

@@ -1,6 +1,6 @@
-"""The request that copies records out of a zone, and the change that loading them reports."""
+"""The request that copies records out of a zone."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.records import RecordKind
@@ -21,9 +21,3 @@ class Export(Request[ZoneRecords], frozen=True):
     kind: RecordKind
     key: list[Any] | None = None
     key_origin: Target | None = None
-
-
-class Reloaded(NamedTuple):
-    """A change: a table's rows came or changed in bulk, so what depends on it must read it anew."""
-
-    table: RecordKind

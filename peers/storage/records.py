@@ -10,7 +10,8 @@ from copy import copy
 from typing import Any
 
 from eventcloud.errors import Error, InputError
-from eventcloud.peers.storage.commands import Export, Reloaded, ZoneRecords
+from eventcloud.peers.storage.changes import Reloaded
+from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.disk_space import GROWTH, Needs, Purpose
 from eventcloud.peers.storage.migration import upgrade_records
 from eventcloud.peers.storage.operations import command, read

@@ -23,7 +23,7 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.matcher import Matcher
-from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.streams.changes import BatchLogged, SourceOpened
 from eventcloud.peers.streams.commands import (
     AwaitIndexed,

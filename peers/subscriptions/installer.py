@@ -25,7 +25,7 @@ from eventcloud.peers.matching.plans import fragments_of, plan_of
 from eventcloud.peers.matching.tables.fragments import index_of
 from eventcloud.peers.overlay.payloads import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
-from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.subscriptions.changes import Subscribed, Unsubscribed
 from eventcloud.peers.subscriptions.commands import Activate, Discard
 from eventcloud.peers.subscriptions.replay import pin_history, replay

@@ -12,7 +12,7 @@ import trio
 
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.overlay.router import keep_trying
-from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
 from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed

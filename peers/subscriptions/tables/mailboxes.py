@@ -28,7 +28,7 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.groups.tables import partitions
-from eventcloud.peers.storage.commands import Reloaded
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import WithMailbox, tables_placed
 from eventcloud.peers.storage.sql import (
