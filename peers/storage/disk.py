@@ -25,6 +25,7 @@ from eventcloud.sqlite import check_sqlite
 Result = TypeVar("Result")
 
 FORMAT_VERSION = 3
+_FIRST_RELEASED_FORMAT = 2
 SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 """Counts only for a file that is still empty, and for copies."""
 _FORMAT_FILE = "FORMAT"
@@ -205,6 +206,8 @@ class DataFolder:
                 f"{self.path} is in storage format {version}, newer than this release's "
                 f"{FORMAT_VERSION}; it was left untouched, so upgrade eventcloud"
             )
+        if int(version) < _FIRST_RELEASED_FORMAT:
+            raise StorageError(f"{self.path} is in storage format {version}, which no release used")
         return int(version)
 
     async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:

@@ -27,6 +27,7 @@ Format 2 had five commands where there is now `Append`. Its history had only the
     "\\x1elineage " JSON                    [[lineage, how many publications have it], ...]
 
 The parts that are now in `uploads` were in the history, with minus the upload's number as `last`.
+A replay's pin differed from a backup's only by a colon in its holder's name.
 """
 
 import json
@@ -39,7 +40,7 @@ from msgspec.structs import replace
 from eventcloud.errors import DamageError
 from eventcloud.peers.matching.commands import Fragments
 from eventcloud.peers.storage.schema import Rows
-from eventcloud.peers.storage.sql import dump, load
+from eventcloud.peers.storage.sql import dump, load, scalar
 from eventcloud.peers.streams.commands import RecordProgress
 from eventcloud.peers.streams.tables.streams import HistoryRow, origin_columns, pack_lineages
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
@@ -105,6 +106,8 @@ _MESSAGES: dict[tuple[str, str], Any] = {
 """The columns that commands encode themselves. The others hold bytes from log entries."""
 _PAGE_ROWS = 256
 _OLD_HISTORY_COLUMNS = 7
+_PINS_FIELD = 14
+"""Of `ZoneState`."""
 
 _SEAL = re.compile(r"\x1eseal ([0-9a-f]*) (.*)", re.DOTALL)
 _POST = re.compile(r"post ([0-9a-f]{32}) ([0-9a-f]{32}) ([0-9a-f]{32})")
@@ -123,6 +126,7 @@ def migrate(db: Connection) -> None:
     _split_bookmarks(db)
     _encode_again(db)
     _add_magnitudes(db)
+    _upgrade_zone_state(db)
     db.execute("PRAGMA user_version = 3")
 
 
@@ -194,6 +198,16 @@ def _add_magnitudes(db: Connection) -> None:
     """)
 
 
+def _upgrade_zone_state(db: Connection) -> None:
+    fields = load(scalar(db, "SELECT state FROM zone"), list[Any])
+    fields[_PINS_FIELD] = _upgraded_pins(fields[_PINS_FIELD])
+    db.execute("UPDATE zone SET state = ?", [dump(fields)])
+
+
+def _upgraded_pins(pins: dict[str, int]) -> dict[str, list[Any]]:
+    return {holder: [until_ms, ":" in holder] for holder, until_ms in pins.items()}
+
+
 # Log entries
 
 
@@ -215,6 +229,10 @@ def upgrade_command(tag: str, fields: Any) -> Request[Any]:
         case "Commit", [source, transaction, [_, _, _, _, *batch], leases, first_take_ms, _]:
             # Its post had the same source and grant, and the transaction's id for all its hashes.
             new = _unnumbered(source, Transactional(transaction, leases, first_take_ms), *batch)
+        case "Hold", [holder, for_s]:
+            return request_from(tag, [holder, for_s, ":" in holder])
+        case "Absorb", [*others, pins, absorbed]:
+            return request_from(tag, [*others, _upgraded_pins(pins), absorbed])
         case _:
             return request_from(tag, fields)
     return request_from(new.tag, to_plain(new))  # which gives the nested fields their types

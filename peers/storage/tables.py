@@ -5,7 +5,7 @@ log, so their tables agree, down to the numbers given to terms.
 """
 
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -20,6 +20,13 @@ SCRATCH = """
     CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY);
 """
 """Temporary tables for use within one command, which leaves them empty."""
+
+
+class Pin(NamedTuple):
+    """What `PinHistory` leaves in a zone."""
+
+    until_ms: int
+    is_replay: bool
 
 
 class ZoneState(Struct, array_like=True):
@@ -52,7 +59,7 @@ class ZoneState(Struct, array_like=True):
     """Set while the zone waits for its sibling, at that epoch, to absorb it. Only an upper half."""
     absorbed: tuple[ZoneId, ...] = ()
     """The zones that were merged into it, so that a repeated `Absorb` is known for one."""
-    pins: dict[str, int] = {}
+    pins: dict[str, Pin] = {}
     """Until when each backup or replay needs the past to stay.
 
     The dict is replaced and never changed, since copies of the state share it.
@@ -95,8 +102,8 @@ class Tables:
 
     def is_pinned(self, now_ms: int) -> bool:
         """Whether a backup, a restore or a replay needs the zone to delete nothing."""
-        return any(until_ms > now_ms for until_ms in self.state.pins.values())
+        return any(pin.until_ms > now_ms for pin in self.state.pins.values())
 
     def is_being_copied(self, now_ms: int) -> bool:
-        """Whether a backup or a restore has a pin. A replay's is named by its mailbox's id."""
-        return any(until > now_ms and ":" not in who for who, until in self.state.pins.items())
+        """Whether a backup or a restore has a pin."""
+        return any(pin.until_ms > now_ms and not pin.is_replay for pin in self.state.pins.values())

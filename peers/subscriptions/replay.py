@@ -187,7 +187,8 @@ async def pin_history(
     router: Router, holder: str, on_delay: OnDelay, for_s: float = _PIN_S
 ) -> None:
     """Keeps every zone from deleting history for so long. With 0, lifts the holder's pin."""
-    await router.scatter(region(), lambda *_: PinHistory(holder, for_s), on_delay=on_delay)
+    pin = PinHistory(holder, for_s, is_replay=True)
+    await router.scatter(region(), lambda *_: pin, on_delay=on_delay)
 
 
 @asynccontextmanager

@@ -39,6 +39,8 @@ class PinHistory(Request[None], frozen=True):
     tag = "Hold"
     holder: str
     for_s: float
+    is_replay: bool = False
+    """Otherwise it is for a backup or a restore, and also stops work that would spoil the copy."""
 
 
 class ExportRecords(Request[RecordPage], frozen=True):

@@ -11,11 +11,12 @@ def test_a_folder_is_locked_against_a_second_peer(tmp_path):
         assert again.names() == []
 
 
-def test_a_folder_of_a_newer_format_is_refused_untouched(tmp_path):
-    files = {"FORMAT": "eventcloud storage format 99\n", "journal.sqlite": "from the future"}
+@pytest.mark.parametrize(("version", "cause"), [(99, "newer"), (1, "which no release used")])
+def test_a_folder_of_an_unknown_format_is_refused_untouched(tmp_path, version, cause):
+    files = {"FORMAT": f"eventcloud storage format {version}\n", "journal.sqlite": "unknown"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    with pytest.raises(StorageError, match="format 99, newer"), DataFolder(tmp_path):
+    with pytest.raises(StorageError, match=f"format {version}, {cause}"), DataFolder(tmp_path):
         pass
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == files
 

@@ -16,15 +16,15 @@ from tests.peers.simulated import Client, simulated
 from tests.peers.storage.zones import Zone
 
 
-@pytest.mark.parametrize("holder", ["backup", "zone:replay"])
+@pytest.mark.parametrize("is_replay", [False, True])
 @simulated
-async def test_acknowledged_notifications_do_not_count_while_history_is_pinned(world, holder):
+async def test_acknowledged_notifications_do_not_count_while_history_is_pinned(world, is_replay):
     await world.start_cloud(1)
     async with world.session() as session:
         client = Client(session)
         await admin.settings(session, {"mailbox_bytes": 1024})
         inbox = await client.subscribe(name="reader")
-        await session.call(PinHistory(holder, 600))
+        await session.call(PinHistory("holder", 600, is_replay))
         for number in range(40):
             await client.publish([number])
             assert await client.values(inbox, 1) == [number]
