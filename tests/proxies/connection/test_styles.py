@@ -95,7 +95,7 @@ def test_a_type_checker_sees_each_styles_own_types(tmp_path):
     program = tmp_path / "program.py"
     program.write_text(TYPED_PROGRAM)
     command = [sys.executable, "-m", "mypy", "--strict", program]
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     checked = subprocess.run(command, cwd=root, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
 
