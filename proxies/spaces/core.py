@@ -13,7 +13,7 @@ import trio
 
 from eventcloud.errors import AbortedError, InputError, LimitError, UnavailableError
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.spaces.transaction import Transaction, lease_ms
+from eventcloud.proxies.spaces.transaction import SpaceTransaction, lease_ms
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import WHOLE_WRITE_BYTES, Store
 from eventcloud.rdf.pacing import batched
@@ -52,7 +52,7 @@ def inside(space: Term) -> str:
     return space[:-1].removesuffix("/") + "/"
 
 
-async def _commit_take(transaction: Transaction, triple: Triple | None) -> None:
+async def _commit_take(transaction: SpaceTransaction, triple: Triple | None) -> None:
     """Commits a take. If its fate is unknown, the error names the triple, as nothing else may."""
     try:
         await transaction.commit()
@@ -78,13 +78,13 @@ class Spaces:
         other.store = self.store
         return other
 
-    def begin(self) -> Transaction:
+    def begin(self) -> SpaceTransaction:
         """Begins a transaction."""
         now = self.session.loop.now()
         # The cloud forgets an unnamed source that falls silent, and must not meet it again.
         if self._source.startswith(UNNAMED) and now - self._source_since > _UNNAMED_LASTS_S:
             self._source, self._source_since = self._new_name(), now
-        return Transaction(self.session, self.store, self._source)
+        return SpaceTransaction(self.session, self.store, self._source)
 
     def _new_name(self) -> str:
         return UNNAMED + self.session.environment.new_id(64)

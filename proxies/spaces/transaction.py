@@ -1,8 +1,10 @@
-"""A transaction over any number of spaces.
+"""The client's side of a transaction over any number of triple spaces.
 
-Its writes wait here. Its takes are claims at their spaces' homes, which it keeps alive. Committing
-is one command to its writer's stream, which logs the removals and the writes as one publication,
-unless a home that found the client silent has logged an abort there first.
+Writes wait here until the commit. A take *claims* its triple in the zone that holds the space's
+name, so that nobody else can take it, and the client renews its claims while the transaction lasts.
+Committing is one command to the writer's stream, which logs the removals and the writes as one
+publication. If a zone has found the client silent, it has logged an abort in that same stream
+first, and the commit fails. So the stream alone decides, and the two cannot both happen.
 """
 
 from collections import defaultdict
@@ -37,12 +39,12 @@ from eventcloud.wire.messages.spaces import (
     Take,
 )
 
-_KEEP_EVERY_S = SILENCE_S / 5
+_RENEW_EVERY_S = SILENCE_S / 5
 _ABORTING_S = 3.0
 
 
 def lease_ms(lease_s: float | None) -> int:
-    """0 stands for none."""
+    """Checks a lease, and gives it in milliseconds. 0 stands for none."""
     if lease_s is None:
         return 0
     if not isinstance(lease_s, int | float) or not 1 <= lease_s * 1000 <= LONGEST_LEASE_MS:
@@ -54,7 +56,9 @@ def _matches(pattern: Pattern, quad: Quad) -> bool:
     return all(wanted in (None, term) for wanted, term in zip(pattern, quad, strict=True))
 
 
-class Transaction:
+class SpaceTransaction:
+    """One transaction, with terms as strings. `Transaction` in api.py is its public form."""
+
     def __init__(self, session: Session, store: Store, source: str) -> None:
         self.state: Literal["open", "committing", "committed", "aborted"] = "open"
         self.session = session
@@ -62,15 +66,16 @@ class Transaction:
         self._source = source
         self._id = session.environment.new_id(128)
         self._written: dict[Quad, int] = {}
-        """Each with its lease."""
+        """Each with its lease in milliseconds, or 0 for none."""
         self._taken: dict[Quad, None] = {}
-        self._homes: dict[Term, None] = {}
-        """The spaces in which it may hold something."""
+        self._spaces: dict[Term, None] = {}
+        """The spaces in which it may have claims."""
         self._turn = 0
+        """Numbers the takes, so that a zone can tell a retry from a new one."""
         self._unanswered: dict[Pattern, list[int]] = defaultdict(list)
         """The turns that gave no triple. Using one again finds what a late attempt has claimed."""
-        self._has_strays = False
-        """Whether a take was cut short or sent again, and may hold what nobody was given."""
+        self._has_unknown_claims = False
+        """Whether a take was cut short or sent again, and may have claimed a triple unseen."""
         self._first_take_ms: int | None = None
         self._over = trio.Event()
 
@@ -88,12 +93,14 @@ class Transaction:
     async def scan(self, pattern: Pattern) -> list[Triple]:
         self._check_open()
         stored = [quad async for page in self._store.pages(pattern) for quad in page]
-        seen = [quad for quad in stored if quad not in self._taken] + self._own(pattern)
+        seen = [quad for quad in stored if quad not in self._taken] + self._written_matching(
+            pattern
+        )
         return [quad[:3] for quad in dict.fromkeys(seen)]
 
     async def _read(self, pattern: Pattern) -> tuple[Triple | None, None]:
         self._check_open()
-        for quad in self._own(pattern):
+        for quad in self._written_matching(pattern):
             return quad[:3], None
         request: Get | None = Get(pattern, limit=len(self._taken) + 1)
         while request:
@@ -105,15 +112,15 @@ class Transaction:
         return None, None
 
     async def try_take(self, pattern: Pattern) -> tuple[Triple | None, AwaitReturn | None]:
-        """A triple, or else the request that waits for one to come back."""
+        """Claims a triple. If there is none, gives the request that waits for one to come back."""
         self._check_open()
         subject, predicate, object, space = pattern
         assert space is not None
-        if not self._homes:
+        if not self._spaces:
             self.session.closers[self.abort] = None
-        if space not in self._homes:
-            self._homes[space] = None
-            self.session.loop.tasks.start_soon(self._keep, space)
+        if space not in self._spaces:
+            self._spaces[space] = None
+            self.session.loop.tasks.start_soon(self._renew_claims, space)
         self._turn += 1
         turn = self._unanswered[pattern].pop() if self._unanswered.get(pattern) else self._turn
         take = Take(space, (subject, predicate, object), self._source, self._id, turn)
@@ -121,11 +128,11 @@ class Transaction:
         try:
             taken = await self.session.call(take)
         except BaseException:
-            self._has_strays = True
+            self._has_unknown_claims = True
             self._unanswered[pattern].append(turn)
             raise
         if not taken.triple:
-            self._has_strays |= self.session.failed_at != failed_at
+            self._has_unknown_claims |= self.session.failed_at != failed_at
             self._unanswered[pattern].append(turn)
         self._check_open()
         if taken.triple:
@@ -133,13 +140,13 @@ class Transaction:
             self._taken[*taken.triple, space] = None
             self._written.pop((*taken.triple, space), None)
             return taken.triple, None
-        for quad in self._own(pattern):
+        for quad in self._written_matching(pattern):
             del self._written[quad]
             return quad[:3], None
         return None, AwaitReturn(space, taken.drop_count)
 
     async def commit(self) -> None:
-        """After `UnavailableError` its fate is not known, and calling this again finds it out."""
+        """Commits. After `UnavailableError` its fate is unknown, and calling again finds it out."""
         if self.state == "committed":
             return
         is_retry = self.state == "committing"
@@ -148,14 +155,14 @@ class Transaction:
         try:
             sequence = await self._log() if self._written or self._taken else None
         except UnavailableError as error:
-            self._let_lapse()
+            self._stop_renewing()
             raise UnavailableError(f"{error}; the commit may or may not have happened") from None
         except Error:
             self.state = "committing" if is_retry else "open"
             await self.abort()
             raise
         except BaseException:
-            self._let_lapse()
+            self._stop_renewing()
             raise
         if sequence == 0:
             self.state = "open"
@@ -165,24 +172,25 @@ class Transaction:
                 "had lasted a day: its takes have come back, and nothing was written"
             )
         self.state = "committed"
-        self._let_lapse()
+        self._stop_renewing()
         if sequence:
             # It has happened, so an error here would only make a taker drop what it took.
             with suppress(*([UnavailableError] if self._taken else [])):
                 await self.session.call(AwaitProgress(self._source, sequence))
-        if self._has_strays or not self._taken.keys().isdisjoint(self._written):
-            await self._end_takes()  # no subscription will say that these are free
+        if self._has_unknown_claims or not self._taken.keys().isdisjoint(self._written):
+            await self._release_claims()  # no subscription will say that these are free
 
     async def abort(self) -> None:
         """Gives its takes back. If the cloud is out of reach, they come back by themselves."""
         if self.state in ("open", "committing"):
             if self.state == "open":  # else its commit may still have come first
                 self.state = "aborted"
-            self._let_lapse()
-            if self._taken or self._has_strays:
-                await self._end_takes()
+            self._stop_renewing()
+            if self._taken or self._has_unknown_claims:
+                await self._release_claims()
 
     async def _log(self) -> int:
+        """Sends the commit. Returns its publication's number, or 0 if an abort came first."""
         session, source = self.session, self._source
         added = sorted(self._written, key=lambda quad: (quad[3], self._written[quad]))
         removed = [quad for quad in self._taken if quad not in self._written]
@@ -204,7 +212,7 @@ class Transaction:
                     leases.append(Lease(space, start, end, for_ms))
         return leases
 
-    def _own(self, pattern: Pattern) -> list[Quad]:
+    def _written_matching(self, pattern: Pattern) -> list[Quad]:
         return [quad for quad in self._written if _matches(pattern, quad)]
 
     def _check_open(self) -> None:
@@ -213,25 +221,25 @@ class Transaction:
         if self.state != "open":
             raise InputError(f"the transaction is over: it is {self.state}")
 
-    async def _keep(self, space: Term) -> None:
-        """Each space has its own task, so that a home that is down costs the others nothing."""
+    async def _renew_claims(self, space: Term) -> None:
+        """Each space has its own such task, so that a zone that is down delays no other."""
         while True:
-            with trio.move_on_after(_KEEP_EVERY_S):
+            with trio.move_on_after(_RENEW_EVERY_S):
                 await self._over.wait()
                 return
             with trio.move_on_after(SILENCE_S), suppress(Error):
                 await self.session.call(KeepTakes(space, self._id))
 
-    def _let_lapse(self) -> None:
+    def _stop_renewing(self) -> None:
         self._over.set()
         self.session.closers.pop(self.abort, None)
 
-    async def _end_takes(self) -> None:
+    async def _release_claims(self) -> None:
         async def end(space: Term) -> None:
             with suppress(Error):
                 await self.session.call(EndTakes(space, self._id))
 
         with trio.CancelScope(shield=True, relative_deadline=_ABORTING_S):
             async with task_group() as tasks:
-                for space in self._homes:
+                for space in self._spaces:
                     tasks.start_soon(end, space)

@@ -8,7 +8,7 @@ import trio
 from eventcloud.errors import AbortedError, UnavailableError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.spaces.core import Spaces
-from eventcloud.proxies.spaces.transaction import Transaction
+from eventcloud.proxies.spaces.transaction import SpaceTransaction
 from eventcloud.rdf.terms import Triple
 from eventcloud.simulations.faults.oracle.history import require
 from eventcloud.simulations.faults.oracle.observations import Observations, TransactionRecord
@@ -58,7 +58,9 @@ class SpaceWorker(WorkloadClient):
         self.note(f"{record.name} took {[task[::2] for task in record.taken]}, and will {ending}")
         await self._end(record, transaction, ending)
 
-    async def _end(self, record: TransactionRecord, transaction: Transaction, ending: str) -> None:
+    async def _end(
+        self, record: TransactionRecord, transaction: SpaceTransaction, ending: str
+    ) -> None:
         """Commits, aborts, dies or freezes, and records what the client was told."""
         world = self.scenario.world
         world.trace.add("workload", f"transactions that {ending}", 1)

@@ -23,6 +23,8 @@ def blocking() -> None:
     with ec.connect() as cloud:
         assert_type(cloud.status(), dict[str, Any])
         assert_type(cloud.putget(), ec.PutGetProxy)
+        assert_type(cloud.backup("b"), int)
+        assert_type(cloud.publisher().publish_files("a.ttl", resume=True).events, int)
         assert_type(cloud.putget().put("", graph="urn:g", replace=True), int)
         assert isinstance(next(cloud.putget().scan())[0].n3(), str)
         with cloud.publisher("a") as publisher:
