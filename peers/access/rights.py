@@ -10,9 +10,9 @@ limited to some graphs has the other three rights there, and no more.
 from typing import Any
 
 from eventcloud.errors import AccessError
+from eventcloud.peers.access.internal import refuse_internal_name
 from eventcloud.peers.dispatch import RULES
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import StreamRequest
 from eventcloud.wire.messages.subscribing import MailboxRequest
 from eventcloud.wire.security.tokens import Grant, Right
@@ -34,9 +34,7 @@ def has_right(grant: Grant | None, right: Right) -> bool:
 def check_rights(grant: Grant, request: Request[Any]) -> None:
     """Refuses a request that the token has none of the rights for."""
     if isinstance(request, StreamRequest | MailboxRequest):
-        name = request.source if isinstance(request, StreamRequest) else request.name
-        if name.startswith(PROBE_NAME):
-            raise AccessError(f"names that start with {PROBE_NAME!r} are kept for audits")
+        refuse_internal_name(request.source if isinstance(request, StreamRequest) else request.name)
     enough = RULES.get(type(request), ("admin",))
     if not any(has_right(grant, right) for right in enough):
         if "admin" in grant.rights:

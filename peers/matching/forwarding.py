@@ -41,7 +41,7 @@ class Selected:
     """`added` holds more than an arrival brought, so the arrival's origin lacks the rest."""
     removed: list[Quad] = field(default_factory=list)
     unselected: list[Quad] = field(default_factory=list)
-    lapsed: list[int] = field(default_factory=list)
+    to_keep: list[int] = field(default_factory=list)
 
 
 def is_local(source: str) -> bool:
@@ -87,15 +87,15 @@ def select(
         selected.added = yield from _whole(graph)
         selected.begins_here = not set(added).issuperset(selected.added)
     if matched and not matches:
-        selected.lapsed = _digests((yield from _whole(graph)))
+        selected.to_keep = _digests((yield from _whole(graph)))
     elif matches and not planned.takes_all:
         if planned.depends_on_more is None:
             planned.depends_on_more = depends_on_more(planned.query, plan)
         if planned.depends_on_more:  # no change will say when it stops matching
-            selected.lapsed = _digests(selected.added)
+            selected.to_keep = _digests(selected.added)
         else:
             planned.remember_match(graph, change.version)
-    return selected if selected.added or removed or selected.lapsed else None
+    return selected if selected.added or removed or selected.to_keep else None
 
 
 def _removed(published: PublishedChange) -> Evaluation[list[Quad]]:
@@ -131,10 +131,10 @@ def notifications_of(publication: list[Selected]) -> list[StoredNotification]:
         _versions(publication),
         [quad for each in publication for quad in each.removed],
         [quad for each in publication for quad in each.unselected],
-        [digest for each in publication for digest in each.lapsed],
+        [digest for each in publication for digest in each.to_keep],
     )
     found = []
-    if revision.removed or revision.unselected or revision.lapsed or (rows and revision.versions):
+    if revision.removed or revision.unselected or revision.to_keep or (rows and revision.versions):
         found.append(replace(first, rows=list(rows), revision=revision))
     elif rows:
         found.append(replace(first, rows=list(rows)))

@@ -10,6 +10,7 @@ correction: under a rule for that source it changes neither whose event it is no
 
 from functools import partial
 
+from eventcloud.peers.access.internal import is_internal_graph
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.quads.commands import PRESENT
@@ -24,7 +25,6 @@ from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.cloud import ExpiryRule
 from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
-from eventcloud.wire.messages.probes import PROBE_TERM
 
 _GRAPHS_AT_ONCE = 1000
 
@@ -68,7 +68,7 @@ def _next_due(
     writes, due = expiries.last_writes(tables, after, _GRAPHS_AT_ONCE), {}
     by_source = any(rule.source for rule in cutoffs_ms)
     for last in writes:
-        if last.is_mark or last.graph.startswith(PROBE_TERM):
+        if last.is_mark or is_internal_graph(last.graph):
             continue
         authored = last
         if by_source and last.source.startswith(UNNAMED):

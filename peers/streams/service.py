@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
+from eventcloud.peers.access.internal import is_internal, may_be_internal, refuse_internal_graphs
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.matcher import Matcher
@@ -43,14 +44,12 @@ from eventcloud.rdf.pacing import Slices
 from eventcloud.waiting import Signal, paced, task_group
 from eventcloud.wire.messages.append import Append, Appended
 from eventcloud.wire.messages.parts import check_packed_size
-from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
 from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, ListSources, SourceState
 
 _RECORD_EVERY_S = 0.2
 _SOURCE_BACKLOG_BYTES = MIB
 _ZONE_BACKLOG_BYTES = 4 * MIB
 _UNDELIVERED_BYTES = 64 * MIB
-_PROBE_BYTES = PROBE_TERM.encode()
 
 
 class StreamService(LeaderService):
@@ -100,9 +99,8 @@ class StreamService(LeaderService):
         graphs = set(zip(batch.numbers, batch.graphs, strict=True))
         if any(a > b for a, b in pairwise(places)) or len(graphs) < len(batch.graphs):
             raise InputError("a batch's publications are out of order")
-        may_intrude = not append.source.startswith(PROBE_NAME) and _PROBE_BYTES in packed
-        if may_intrude and any(batch.terms[g].startswith(PROBE_TERM) for g in batch.graphs):
-            raise InputError(f"graph names that start with {PROBE_TERM[1:]} are kept for audits")
+        if may_be_internal(packed) and not is_internal(append.source):
+            refuse_internal_graphs(batch)
 
     def _is_behind(self, pipeline: Pipeline) -> bool:
         """Whether the source's next append has to wait. This is all that bounds a backlog."""

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import trio
 
+from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.subscriptions.changes import (
     Discarded,
@@ -23,7 +24,6 @@ from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import Signal, nap, task_group
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.subscribing import (
     Credit,
     NotificationBatch,
@@ -104,7 +104,7 @@ class PushService(LeaderService):
             if offset is not None and self._credits[mailbox].get(reader) != offset:
                 self._credits[mailbox][reader] = offset
                 granted.append(mailbox)
-        if len(granted) == 1 and subscription_name(granted[0]).startswith(PROBE_NAME):
+        if len(granted) == 1 and is_internal(subscription_name(granted[0])):
             # A long wait behind other readers would look to an audit like withholding.
             await self._push(reader, {each: self._credits[each][reader] for each in granted})
         else:

@@ -62,12 +62,12 @@ class CloudOutlet:
 
     async def _resolve_removals(self, events: list[Event]) -> list[Event]:
         """Of the removals that the query did not select, keeps those that this cloud was given."""
-        lapsed = [digest for each in events for digest in each.revision.lapsed]
+        to_keep = [digest for each in events for digest in each.revision.to_keep]
         unselected = [quad for each in events for quad in each.revision.unselected]
-        if not (lapsed or unselected):
+        if not (to_keep or unselected):
             return events
         name, call = BRIDGED + events[0].via, self._session.call
-        for some in runs_of(lapsed, _DIGESTS_PER_REQUEST):
+        for some in runs_of(to_keep, _DIGESTS_PER_REQUEST):
             await call(KeepDigests(name, list(some), []))
         keys = {quad: (digest_of(*quad), digest_of(quad[3])) for quad in unselected}
         given: set[int] = set()

@@ -159,8 +159,8 @@ class Bridge:
             is_echo = event.origin.cloud == identity and not event.notification
             if not is_echo and (self.target_session or event.quads or event.notification):
                 wanted.append(event)
-            elif self.target_session and (lapsed := event.revision.lapsed):
-                wanted.append(replace(event, quads=[], revision=Revision(lapsed=lapsed)))
+            elif self.target_session and (to_keep := event.revision.to_keep):
+                wanted.append(replace(event, quads=[], revision=Revision(to_keep=to_keep)))
         return wanted
 
     async def _store_dead_letters(self, failed: list[Unreadable], cloud: Outlet) -> None:

@@ -34,7 +34,7 @@ class Revision(Message, frozen=True):
     removed: list[Quad] = []  # noqa: RUF012
     """From graphs that matched the bridge's query until then."""
     unselected: list[Quad] = []  # noqa: RUF012
-    """Removed from other graphs. Only those that had `lapsed` may be passed on."""
-    lapsed: list[int] = []  # noqa: RUF012
+    """Removed from other graphs. Only those whose digests were kept may be passed on."""
+    to_keep: list[int] = []  # noqa: RUF012
     """Digests of quads that were passed on, and whose graph has stopped matching. A graph's own
     digest stands for all its quads."""

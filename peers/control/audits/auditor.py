@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import trio
 
 from eventcloud.errors import Error
+from eventcloud.peers.access.internal import is_internal, may_be_internal
 from eventcloud.peers.control.audits import routing_probes, spot_checks
 from eventcloud.peers.control.audits.digests import Attestation, Comparisons
 from eventcloud.peers.control.audits.eviction import EvictionService
@@ -30,7 +31,6 @@ from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
-from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
 from eventcloud.wire.messages.publishing import StreamRequest
 from eventcloud.wire.messages.verdicts import Finding
 from eventcloud.wire.transport.network import Environment
@@ -254,5 +254,5 @@ class _ReplicaAuditor:
 def _is_traffic(command: Request[Any]) -> bool:
     """Whether a command is a client's doing, rather than a probe's or housekeeping."""
     if isinstance(command, StreamRequest | Deliver):
-        return not command.source.startswith(PROBE_NAME)
-    return isinstance(command, Index) and PROBE_TERM.encode() not in command.batch
+        return not is_internal(command.source)
+    return isinstance(command, Index) and not may_be_internal(command.batch)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from eventcloud.errors import ProtocolError
 from eventcloud.geometry.boxes import Box
 from eventcloud.geometry.points import coordinate, name_point
+from eventcloud.peers.access.internal import GRAPH_PREFIX, NAME_PREFIX
 from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import FailedCheck, silence
 from eventcloud.peers.control.audits.probe_client import (
@@ -31,7 +32,6 @@ from eventcloud.rdf.terms import Quad
 from eventcloud.wire.codec import Request, decode
 from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
-from eventcloud.wire.messages.probes import PROBE_NAME, PROBE_TERM
 from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
@@ -70,13 +70,13 @@ def names_within(box: Box, auditor: PeerId) -> ProbeNames | None:
         return box.contains(name_point(name))
 
     def term_on(axis: int) -> str:
-        return first(PROBE_TERM, ">", lambda t: box.low[axis] <= coordinate(t) < box.high[axis])
+        return first(GRAPH_PREFIX, ">", lambda t: box.low[axis] <= coordinate(t) < box.high[axis])
 
     with suppress(StopIteration):
-        source = first(PROBE_NAME, "", is_inside)
+        source = first(NAME_PREFIX, "", is_inside)
         # A graph has one source only, or its matching could wait for another zone's stream.
-        graph = first(f"{PROBE_TERM}{source.removeprefix(PROBE_NAME)}:", ">", is_inside)
-        mailbox = first(f"{PROBE_NAME}{auditor} ", "", is_inside)
+        graph = first(f"{GRAPH_PREFIX}{source.removeprefix(NAME_PREFIX)}:", ">", is_inside)
+        mailbox = first(f"{NAME_PREFIX}{auditor} ", "", is_inside)
         return ProbeNames(source, mailbox, (term_on(0), term_on(1), term_on(2), graph))
     return None
 

@@ -11,6 +11,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any, cast
 
+from eventcloud.peers.access.internal import is_internal_graph
 from eventcloud.peers.matching.commands import Fragments, Hit, Install, Posting, Uninstall
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import change_many, column, dump, load, scalar, select_many
@@ -18,7 +19,6 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.wire.codec import encode
-from eventcloud.wire.messages.probes import PROBE_TERM
 
 _WORTH_COMPRESSING_BYTES = 600
 
@@ -133,7 +133,7 @@ class FragmentIndex:
     def hit_by(self, change: Change) -> list[PostingList]:
         # Every solution in a new event uses an anchor. One in an extension may have its anchor
         # in an earlier version, so there any fragment counts.
-        if change.removed and change.graph.startswith(PROBE_TERM):
+        if change.removed and is_internal_graph(change.graph):
             return self._hit_by_removals.matching(change.graph, change.removed, named=True)
         if change.version == 1:
             return self._anchors.matching(change.graph, change.added)

@@ -5,19 +5,19 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from eventcloud.peers.access import ownership
+from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
 from eventcloud.wire.messages.listing import BRIEF_QUERY_LENGTH, first_page
-from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import ListSources, SourceState
 from eventcloud.wire.messages.subscribing import ListMailboxes, MailboxState, subscription_name
 
 
 @read(ListSources)
 def sources(tables: Tables, request: ListSources) -> list[SourceState]:
-    return [s for s in streams.all_states(tables, request) if not s.name.startswith(PROBE_NAME)]
+    return [s for s in streams.all_states(tables, request) if not is_internal(s.name)]
 
 
 @read(ListMailboxes)
@@ -30,7 +30,7 @@ def mailbox_page(tables: Tables, request: ListMailboxes) -> list[MailboxState]:
 
 
 def _is_users(state: MailboxState) -> bool:
-    return not subscription_name(state.subscription.id).startswith(PROBE_NAME)
+    return not is_internal(subscription_name(state.subscription.id))
 
 
 def _shortened(state: MailboxState) -> MailboxState:

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from eventcloud.errors import AccessError, AuthenticationError
+from eventcloud.peers.access.internal import NAME_PREFIX
 from eventcloud.proxies.store import Store
-from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import OpenSource
 from eventcloud.wire.messages.reading import SparqlText
 from eventcloud.wire.messages.subscribing import Subscribe
@@ -185,7 +185,7 @@ def test_a_history_is_not_for_a_token_of_some_graphs(tenant):
 
 def test_no_token_may_use_the_names_of_the_audits_probes(guarded):
     with guarded.connect(guarded.token()) as cloud:
-        session, name = cloud._session, f"{PROBE_NAME}0"
+        session, name = cloud._session, f"{NAME_PREFIX}0"
         for request in OpenSource(name, "me", 0), Subscribe(name, VALUES, "bindings"):
             with pytest.raises(AccessError, match="kept for audits"):
                 session.loop.block(partial(session.call, request))

@@ -8,6 +8,7 @@ from eventcloud.errors import UnavailableError
 from eventcloud.geometry.points import name_point
 from eventcloud.peers.storage import log_schema
 from eventcloud.proxies.admin import operations as admin
+from eventcloud.wire.messages.append import Append, Keyed, Sequenced
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import Client, readings, simulated
 
@@ -15,6 +16,14 @@ from tests.peers.simulated import Client, readings, simulated
 def test_nothing_of_the_first_release_has_been_removed():
     """That needs a new protocol version, and log_schema.txt written anew from `lines`."""
     assert log_schema.first_schema() - log_schema.schema() == set()
+
+
+def test_a_new_kind_of_append_is_new_though_its_fields_are_in_old_places(monkeypatch):
+    older = {path for path in log_schema.schema() if "=keyed" not in path}
+    monkeypatch.setattr(log_schema, "first_schema", lambda: older)
+    assert log_schema.novelty_in(Append("s", Sequenced(1, 1, 1), b"")) is None
+    keyed = Append("s", Keyed(bytes(16), bytes(16), bytes(16)), b"")
+    assert log_schema.novelty_in(keyed) == "Append.kind=keyed"
 
 
 def announce_schema(machine, size):

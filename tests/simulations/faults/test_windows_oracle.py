@@ -13,9 +13,7 @@ from eventcloud.simulations.faults.workload.queries import TIME
 from eventcloud.simulations.world import SimulationError
 from eventcloud.sparql.continuous.windows import keyed, operators
 from eventcloud.timing import Timing
-from eventcloud.wire.messages.append import (
-    Derived,
-)
+from eventcloud.wire.messages.append import Derived
 
 A, B, C, D, LATE = (("a", "g"), ("b", "g"), ("c", "g"), ("d", "h"), ("late", "k"))
 TIMES = {LATE: 1, A: 10, B: 15, C: 26, D: 27}

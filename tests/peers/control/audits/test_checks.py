@@ -4,6 +4,7 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError
+from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.control.audits.digests import Attestation
 from eventcloud.peers.control.audits.probes import Probe
 from eventcloud.peers.storage.digests import Attest, TableRange
@@ -12,7 +13,6 @@ from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.wire.messages.append import Append, Keyed
-from eventcloud.wire.messages.probes import PROBE_NAME
 from eventcloud.wire.messages.publishing import ListSources
 from eventcloud.wire.messages.subscribing import Acknowledge, Subscribe
 from tests.peers.control.audits.audited import (
@@ -176,7 +176,7 @@ async def test_acknowledging_a_probes_notification_does_not_frame_the_leader(wor
     applied = meddler.replicas.on_applied
 
     def watch(replica, index, command, result):
-        if isinstance(command, Subscribe) and command.name.startswith(PROBE_NAME):
+        if isinstance(command, Subscribe) and is_internal(command.name):
             probes.append(result.subscription.id)
         applied(replica, index, command, result)
 
