@@ -68,7 +68,7 @@ async def _revoke_for_evictions(router: Router, revoked: RevokedCertificates) ->
             directory.peers[accused]
             for accused, verdict in directory.barred.items()
             if accused in directory.peers and accused not in done
-            if any(each.witness == directory.me.id for each in verdict.findings)
+            if any(each.accuser == directory.me.id for each in verdict.findings)
         ]
 
     while True:

@@ -153,6 +153,7 @@ class Directory:
         self.locations = {id_: place for id_, place in self.locations.items() if id_ in self.peers}
 
     def _learn_zone(self, zone: ZoneInfo) -> None:
+        """Takes a zone's description unless a newer one is known, and drops what it replaces."""
         known = self.zones.get(zone.id)
         if known and not zone.is_newer_than(known):
             return

@@ -252,6 +252,8 @@ class PeerLink:
             self._links.tasks.start_soon(self._dial, address, may_search)
 
     async def _dial(self, address: str, may_search: bool) -> None:
+        """Opens a direct connection, and runs it until it ends."""
+
         async def search_if_slow() -> None:
             await trio.sleep(_SEARCH_AFTER_DIALLING_S)
             if not self.direct:
@@ -309,6 +311,10 @@ class PeerLink:
             self._links.tasks.start_soon(self._search, is_detour, slow_s)
 
     async def _search(self, is_detour: bool, slow_s: float) -> None:
+        """Looks for a circuit and, if it is still needed, runs it until it ends.
+
+        `slow_s` is the direct path's round trip, if that is why the search was begun.
+        """
         links, began, connection = self._links, trio.current_time(), None
         is_quick = is_detour and self._failed_searches < _QUICK_SEARCHES
         max_visits = _QUICK_VISITS if is_quick else MAX_VISITS

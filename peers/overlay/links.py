@@ -9,6 +9,7 @@ A barred peer has no link: it is down for good, whatever it sends and whoever re
 
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
+from dataclasses import InitVar, dataclass
 from random import Random
 from typing import Any, Protocol, cast
 
@@ -37,29 +38,24 @@ class PeerHandler(Handler, Protocol):
     def hear_peer(self, sender: PeerId, message: Request[Any]) -> None: ...
 
 
+@dataclass(eq=False)
 class PeerLinks:
     """One peer's links to all the others."""
 
-    def __init__(
-        self,
-        cloud: str,
-        directory: Directory,
-        network: Network,
-        tasks: trio.Nursery,
-        handler: PeerHandler,
-        secret: bytes,
-        random: Random,
-    ) -> None:
+    cloud: str
+    directory: Directory
+    network: Network
+    tasks: trio.Nursery
+    handler: PeerHandler
+    secret: InitVar[bytes]
+    random: InitVar[Random]
+
+    def __post_init__(self, secret: bytes, random: Random) -> None:
         self.on_lost: Callable[[PeerId], None] = lambda _: None
         """Told when one-way messages to or from a peer may have been lost."""
         self.serve_client: Callable[[Connection], Awaitable[None]] = self.serve
         """Runs the connection of a peer that comes through relays, as a client."""
-        self.directory = directory
-        self.network = network
-        self.tasks = tasks
-        self.relay = Relay(cloud, secret, directory, self, random)
-        self._cloud = cloud
-        self._handler = handler
+        self.relay = Relay(self.cloud, secret, self.directory, self, random)
         self._links: dict[PeerId, PeerLink] = {}
         self._unreachable_from: dict[PeerId, tuple[Collection[PeerId], float]] = {}
         """Whom each peer cannot reach, by its own gossip, and when it said so."""
@@ -69,7 +65,7 @@ class PeerLinks:
 
         `seeks` names the peer that should be at the other end.
         """
-        return Hello("peer", self._cloud, self.directory.me, seeks=seeks)
+        return Hello("peer", self.cloud, self.directory.me, seeks=seeks)
 
     async def call(
         self, peer: PeerId, request: Request[Reply], target: Target | None = None
@@ -79,13 +75,13 @@ class PeerLinks:
         `target` is the zone and the epoch that it is meant for.
         """
         if peer == self.directory.me.id:
-            return cast(Reply, await self._handler.answer_peer(request, target))
+            return cast(Reply, await self.handler.answer_peer(request, target))
         return await (await self._link(peer).connection()).call(request, target)
 
     def tell(self, peer: PeerId, message: Request[None], *, bulk: bool = False) -> None:
         """Sends a one-way message, which may be lost. Others may overtake a `bulk` one."""
         if peer == self.directory.me.id:
-            self._handler.hear_peer(peer, message)
+            self.handler.hear_peer(peer, message)
         else:
             self._link(peer).tell(message, bulk)
 
@@ -164,7 +160,7 @@ class PeerLinks:
     def is_from(self, connection: Connection, peer: PeerId) -> bool:
         """Whether the other side is that peer of this cloud, meant to reach this one, and may."""
         remote, me = connection.remote, self.directory.me.id
-        is_it = remote.cloud == self._cloud and remote.peer is not None and remote.peer.id == peer
+        is_it = remote.cloud == self.cloud and remote.peer is not None and remote.peer.id == peer
         is_allowed = peer != me and peer not in self.directory.barred
         return is_it and is_allowed and remote.seeks in ("", me)
 
@@ -172,7 +168,7 @@ class PeerLinks:
         """Runs a connection until it ends. One to a peer of this cloud becomes a link."""
         peer = connection.remote.peer
         if peer is None or peer.id in self.directory.barred:
-            await connection.run(self._handler)
+            await connection.run(self.handler)
         elif not self.is_from(connection, peer.id):
             await connection.aclose()
         else:
@@ -188,7 +184,7 @@ class PeerLinks:
         self.directory.learn_peer(peer)
         link = self._link(peer.id)
         link.add_relayed(connection, is_detour)
-        await self._run(peer.id, link, connection, self._handler)
+        await self._run(peer.id, link, connection, self.handler)
 
     async def _run(
         self, peer: PeerId, link: PeerLink, connection: Connection, handler: Handler
@@ -208,13 +204,13 @@ class PeerLinks:
     ) -> object:
         if isinstance(request, OpenCircuit):
             return await self.relay.answer(connection, request)
-        return await self._handler.answer(connection, request, target)
+        return await self.handler.answer(connection, request, target)
 
     def hear(self, connection: Connection, message: Request[Any]) -> None:
         if isinstance(message, Chunk):
             self.relay.hear(connection, message)
         else:
-            self._handler.hear(connection, message)
+            self.handler.hear(connection, message)
 
     # What the relay needs
 

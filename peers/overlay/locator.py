@@ -126,6 +126,7 @@ class Locator:
         return Located(news, False, list(search.visited))
 
     async def _try_each_hop(self, search: _Search, routing_policy: RoutingPolicy | None) -> None:
+        """Asks one peer after another, each when the last has answered or fallen silent."""
         async with task_group() as tasks:
             for peer in self._next_hops(search, routing_policy):
                 if len(search.visited) >= self._max_visits(search):
@@ -149,6 +150,7 @@ class Locator:
     async def _ask(
         self, peer: PeerId, lookup: Locate, search: _Search, waiting: trio.CancelScope
     ) -> None:
+        """Passes the lookup to one peer, learns from its answer, and ends the wait for it."""
         try:
             located = await self._links.call(peer, lookup)
         except Error:

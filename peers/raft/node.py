@@ -321,6 +321,7 @@ class Raft:
             self._become_pre_candidate()
 
     def _is_eligible(self) -> bool:
+        """Whether it may campaign: it is a voter, and has all that it ever discarded again."""
         return self.me in self.voters and self.log.last >= self.hard_state.discarded
 
     def _become_follower(self, term: int, leader: PeerId | None = None) -> None:
@@ -387,6 +388,7 @@ class Raft:
     # Elections
 
     def _handle_request_vote(self, candidate: PeerId, request: RequestVote) -> None:
+        """Grants at most one vote in a term, and only to a log at least as up-to-date as ours."""
         if request.pre_vote and request.last < self.log.last and self._is_eligible():
             self._send(candidate, VoteResponse(self.term, False, pre_vote=True, has_later_log=True))
             return
@@ -436,6 +438,7 @@ class Raft:
     # Following
 
     def _step_follower(self, leader: PeerId, message: _FromLeader) -> None:
+        """Handles a message from the leader of the current term."""
         if isinstance(message, TimeoutNow):
             self.campaign(is_transfer=True)
         elif isinstance(message, Heartbeat):
@@ -471,6 +474,7 @@ class Raft:
     def _step_leader(
         self, sender: PeerId, message: AppendAccepted | AppendRejected | HeartbeatResponse
     ) -> None:
+        """Updates a follower's progress from its response, which is of the current term."""
         progress = self.progress[sender]
         progress.silent_ticks = 0
         if isinstance(message, AppendAccepted):
@@ -493,6 +497,7 @@ class Raft:
             progress.resend_if_stalled()
 
     def _track_members(self) -> None:
+        """Makes `progress` follow the latest membership, under which more may be committed."""
         self.progress = {
             member: self.progress.get(member) or Progress(self.log.last_index + 1)
             for member in self.log.membership.members
@@ -500,12 +505,14 @@ class Raft:
         self._maybe_commit()
 
     def _maybe_commit(self) -> None:
+        """Commits the highest entry that a majority of the voters has synced."""
         index = _quorum_value([self.progress[voter].match_index for voter in self.voters])
         # An earlier term's entry may still be overwritten, however many hold it (Figure 8).
         if index > self.commit_index and self.log.matches(Position(self.term, index)):
             self.commit_index = index
 
     def _send_timeout_now(self) -> None:
+        """Completes a leadership transfer, if the transferee has the whole log by now."""
         if self.transferee and self.progress[self.transferee].match_index == self.log.last_index:
             self._send(self.transferee, TimeoutNow(self.term))
 

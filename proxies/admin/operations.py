@@ -81,7 +81,7 @@ def _rounded(seconds: float | None) -> float | None:
 
 def _verdict_json(verdict: Verdict) -> dict[str, Any]:
     evidence = [
-        {"witness": each.witness, "offence": each.offence, "detail": each.detail}
+        {"witness": each.accuser, "offence": each.offence, "detail": each.detail}
         | {"time": show_time(time_at(each.time_ms)), "signature": each.signature.hex()}
         for each in verdict.findings
     ]

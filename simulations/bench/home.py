@@ -145,6 +145,8 @@ def measure(folder: Path, peers: int) -> list[dict[str, object]]:
 def _run(
     questions: list[HomeQuestion], folder: Path, series: Series, peers: int
 ) -> list[dict[str, object]]:
+    """Asks some questions of one new cloud while the data is published, and compares the
+    answers."""
     expected = [Counter(question.expected(series)) for question in questions]
     events, memory_mib = sum(map(len, series.values())), None
     with ThreadPoolExecutor() as readers, local(peers=peers) as cloud:

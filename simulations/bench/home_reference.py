@@ -40,6 +40,7 @@ def room_temperatures(series: Series) -> list[tuple[str, int, Fraction]]:
 
 
 def hourly_means(series: Series) -> list[Answer]:
+    """Each room, hour and mean temperature."""
     hours = defaultdict(list)
     for room, time, value in room_temperatures(series):
         hours[room, time - time % _HOUR_S].append(value)

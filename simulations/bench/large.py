@@ -49,6 +49,7 @@ def measure(size_mib: int, peers: int) -> list[dict[str, object]]:
 
 
 def _run(lines: list[str], peers: int) -> Figures:
+    """Publishes the lines as one event, while another process times small ones."""
     lines.append(f"<urn:bench:s> <urn:bench:marked> <urn:bench:o> <{_GRAPH}> .\n")
     spawning = multiprocessing.get_context("spawn")
     ours, theirs = spawning.Pipe()

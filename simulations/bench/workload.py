@@ -30,6 +30,7 @@ def speed(number: int) -> int:
 
 
 def is_fast(number: int) -> bool:
+    """Whether the reading with that number matches the subscriptions."""
     return speed(number) > THRESHOLD
 
 

@@ -170,7 +170,7 @@ class Cheat:
                 victim, other, *_ = self._random.sample(self._other_replicas(zone), 2)
                 self._peer.evictions.accuse(victim, zone, "data", "it lost data")
                 signed = [each.sign(victim, zone) for each in self._accomplices]
-                findings = *signed, replace(signed[0], witness=other)
+                findings = *signed, replace(signed[0], accuser=other)
                 verdict = Verdict(victim, "", zone.id, zone.box.low, findings)
                 for peer in directory.peers:
                     if peer != self.id:

@@ -91,6 +91,8 @@ def run_trial(
 
 
 class _Trial:
+    """The scenario of one trial. It fills in the result as it goes."""
+
     def __init__(self, world: World, outcome: TrialResult) -> None:
         self._world = world
         self._outcome = outcome
@@ -183,6 +185,7 @@ class _Trial:
             await trio.sleep(self._world.random.uniform(1, 3))
 
     async def _listen(self, listener: Listener) -> NoReturn:
+        """Counts the notifications that are true, and the forgeries refused or accepted."""
         outcome, latest = self._outcome, dict[tuple[str, str], int]()
         while True:
             try:

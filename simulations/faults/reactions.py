@@ -22,14 +22,15 @@ class ReactionCounter:
         self._zones: set[ZoneId] = set()
         self._absorbed: set[ZoneId] = set()
         self._terms: set[tuple[ZoneId, int]] = set()
-        self._count(counting=False)
+        self._poll(counting=False)
 
     async def run(self) -> NoReturn:
         while True:
             await trio.sleep(_POLL_S)
-            self._count(counting=True)
+            self._poll(counting=True)
 
-    def _count(self, *, counting: bool) -> None:
+    def _poll(self, *, counting: bool) -> None:
+        """Looks at every replica for zones, merges and terms that it has not seen before."""
         changes = []
         for machine in self._world.machines:
             for replica in machine.peer.replicas.all() if machine.peer else ():

@@ -91,6 +91,7 @@ def _traceback_of(error: BaseException) -> str:
 
 
 async def _run(plan: Plan, backups: Backups, world: World) -> None:
+    """The scenario itself, in the steps that the module's docstring lists."""
     world.trace.note("scenario", str(plan))
     world.network.delay_s, world.sync_s = plan.delay_s, plan.sync_s
     world.capacities = plan.capacities
@@ -223,6 +224,7 @@ async def _settle_writes(session: Session, scenario: Scenario) -> None:
 async def _check_unattended(
     session: Session, scenario: Scenario, history: History, settled: int
 ) -> None:
+    """Reads the timed and the deriving subscriptions, and checks them against the history."""
     unattended, trace = UnattendedSubscriptions(scenario.plan), scenario.world.trace
     events = [(write.stamp, graph) for write in history.writes.values() for graph in write.graphs]
     faults = trace.counts.get("faults", ())

@@ -5,11 +5,10 @@ policies is compared with one that splits zones at the midpoint and never moves 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 from eventcloud.peers.control.balancing.policy import FairShare
 from eventcloud.peers.control.splitting.policy import Even, Midpoint
@@ -29,8 +28,7 @@ _BALANCING = FairShare(least_quads=0)
 """The study's data is smaller than what a real cloud would bother to move."""
 
 
-@dataclass(frozen=True)
-class _Run:
+class _Run(NamedTuple):
     row: dict[str, Any]
     worst: list[float]
     """The highest share before the first move, and after each."""
@@ -54,7 +52,8 @@ def study_balance(peers: int, data: Path | None, seed: int, progress: Progress) 
         for data_first in True, False:
             for naive in True, False:
                 progress(name, len(runs), 4 * len(makers))
-                runs.append(_run(name, events, capacities, data_first, naive, random))
+                row, shares = _run(events, capacities, data_first, naive, random)
+                runs.append(_Run({"data": name} | row, shares))
     rows = [run.row for run in runs]
     ours, midpoint = rows[1::2], rows[0::2]
     worst, naive_worst = (max(row["max_share"] for row in each) for each in (ours, midpoint))
@@ -64,19 +63,15 @@ def study_balance(peers: int, data: Path | None, seed: int, progress: Progress) 
         checks["with midpoint splits, some peer does"] = naive_worst > _GOAL
     figures = {"peers": peers, "capacity_ratio": _CAPACITY_RATIO, "max_share": worst}
     left_out = [] if data else [_HOME]
-    notes = [{"data": name, "policy": "left out: no --data"} for name in left_out]
+    rows += [{"data": name, "policy": "left out: no --data"} for name in left_out]
     figures |= {"naive_max_share": naive_worst}
-    return Study(figures | {"left_out": left_out}, rows + notes, checks, partial(_draw, runs))
+    return Study(figures | {"left_out": left_out}, rows, checks, partial(_draw, runs))
 
 
 def _run(
-    name: str,
-    events: list[Event],
-    capacities: list[float],
-    data_first: bool,
-    naive: bool,
-    random: Random,
+    events: list[Event], capacities: list[float], data_first: bool, naive: bool, random: Random
 ) -> _Run:
+    """Builds one model cloud, stores the events and, unless it is naive, balances it."""
     cloud = ModelCloud(capacities[0], Midpoint() if naive else Even(), random)
     if data_first:
         cloud.store(events)
@@ -87,7 +82,6 @@ def _run(
     worst = [cloud.shares()[0]]
     stopped = naive or _rebalance(cloud, worst, _MAX_STEPS_PER_PEER * len(capacities))
     row = {
-        "data": name,
         "first": "data" if data_first else "peers",
         "policy": "midpoint" if naive else "balanced",
         "at_start": round(worst[0], 2),

@@ -167,6 +167,7 @@ class _Zone:
         return 2 * len(self.cloud.online.intersection(voters)) > len(voters)
 
     def _pass_time(self, minutes: int) -> None:
+        """Accounts for the writes, the log traffic and the snapshots of so many minutes."""
         totals = self.cloud.totals
         totals.zone_minutes += minutes
         totals.copy_minutes += minutes * len(self._copies)
@@ -187,6 +188,7 @@ class _Zone:
                 self._copies[peer] = _Copy(self._written, self._written)
 
     def _catch_up(self) -> None:
+        """Elects a leader, and has it send the log or a snapshot to each member that is behind."""
         cloud, voters = self.cloud, self.membership.voters
         self._leader = max(
             (voter for voter in voters if voter in cloud.online),

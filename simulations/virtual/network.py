@@ -196,6 +196,8 @@ class Interface:
 
 
 class _Listener(trio.abc.Listener[trio.abc.Stream]):
+    """A listening port, with its backlog of connections."""
+
     def __init__(self, network: VirtualNetwork, interface: Interface, address: str) -> None:
         self.interface = interface
         self.address = address

@@ -147,6 +147,7 @@ class VirtualStream(trio.abc.Stream):
         await trio.lowlevel.checkpoint()
 
     def _take(self, max_bytes: int) -> bytes:
+        """Reads the bytes that have arrived by now, up to the connection's end."""
         if self._inbound[0][1] is Ending.RESET:
             self.sever()
             self._check_usable()

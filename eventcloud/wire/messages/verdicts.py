@@ -21,7 +21,7 @@ class Finding(Message, frozen=True):
     """One replica's signed statement that another replica of the same zone failed its audits."""
 
     accused: _Id
-    witness: _Id
+    accuser: _Id
     zone: _Id
     offence: Offence
     detail: _Line

@@ -45,6 +45,7 @@ _EARLY_SWEEPS = 3
 _SWEEP = "digests", ""
 
 _Check = Callable[[], Awaitable[FailedCheck | None]]
+"""Returns None if the peer passed. Raises an `Error` if nothing can be concluded."""
 
 
 @dataclass
@@ -145,6 +146,8 @@ class _ReplicaAuditor:
                     state.wait_share = 0
 
     def begin_what_is_due(self, audit: Audit, tasks: trio.Nursery) -> None:
+        """Starts each check whose time has come, if this replica is one of at least three
+        voters."""
         zone = self._replica.info
         self._states = {key: c for key, c in self._states.items() if key[1] in ("", *zone.replicas)}
         can_audit = self._directory.me.id in zone.replicas and len(zone.replicas) >= _MIN_VOTERS
@@ -182,6 +185,7 @@ class _ReplicaAuditor:
     async def _run_check(
         self, key: tuple[str, PeerId], state: _CheckState, check: _Check, audit: Audit
     ) -> None:
+        """Makes one check, records its result unless it was disturbed, and picks its next time."""
         before = self._leadership_state()
         pace = _SUSPECT_PERIOD_SHARE if state.failures else 1
         state.wait_share = pace * self._random.uniform(0.5, 1.5)

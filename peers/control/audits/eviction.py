@@ -85,18 +85,18 @@ class EvictionService:
         zone, me = self._directory.hosted.get(finding.zone), self._directory.me.id
         if not (zone and self._is_valid(finding, zone)):
             return
-        key = zone.id, finding.accused, finding.witness
+        key = zone.id, finding.accused, finding.accuser
         if key in self._findings and self._findings[key].time_ms >= finding.time_ms:
             return
         self._findings = {k: each for k, each in self._findings.items() if self._is_fresh(each)}
         is_first, self._findings[key] = key not in self._findings, finding
         is_deniable = finding.offence != "forwarding"
         if finding.accused != me:
-            if finding.witness != me:  # so that the accused can answer
+            if finding.accuser != me:  # so that the accused can answer
                 self._router.links.tell(finding.accused, Accuse(finding))
             self._try_verdict(finding.accused, zone)
-        elif is_first and is_deniable and (zone.id, finding.witness, me) not in self._findings:
-            self.accuse(finding.witness, zone, "slander", "it accused this peer falsely")
+        elif is_first and is_deniable and (zone.id, finding.accuser, me) not in self._findings:
+            self.accuse(finding.accuser, zone, "slander", "it accused this peer falsely")
 
     def hear_verdict(self, sender: PeerId, verdict: Verdict) -> None:
         """Bars the accused if the verdict is proven, or most nearby peers have sent it too."""
@@ -144,7 +144,7 @@ class EvictionService:
 
     def _is_valid(self, finding: Finding, zone: ZoneInfo) -> bool:
         """Whether a finding is recent, truly signed, and between two voters of the zone."""
-        parties = {finding.accused, finding.witness} - self._directory.barred.keys()
+        parties = {finding.accused, finding.accuser} - self._directory.barred.keys()
         are_both_voters = finding.zone == zone.id and len(parties.intersection(zone.replicas)) == 2
         return are_both_voters and self._is_fresh(finding) and self._is_genuine(finding)
 
@@ -153,7 +153,7 @@ class EvictionService:
         return audit is not None and abs(age_ms) < 1000 * audit.memory_s
 
     def _is_genuine(self, finding: Finding) -> bool:
-        return is_genuine(finding, self._cloud, self._directory.keys.get(finding.witness, b""))
+        return is_genuine(finding, self._cloud, self._directory.keys.get(finding.accuser, b""))
 
     def _try_verdict(self, accused: PeerId, zone: ZoneInfo) -> None:
         findings = tuple(f for key, f in self._findings.items() if key[:2] == (zone.id, accused))
@@ -170,7 +170,7 @@ class EvictionService:
         if not (zone := self._directory.zones.get(verdict.zone)):
             return None
         sound = {
-            each.witness: each
+            each.accuser: each
             for each in verdict.findings
             if each.accused == verdict.accused and self._is_valid(each, zone)
         }
@@ -196,4 +196,4 @@ class EvictionService:
 
 
 def _reasons(verdict: Verdict) -> str:
-    return "; ".join(f"peer {each.witness} found {each.detail!r}" for each in verdict.findings)
+    return "; ".join(f"peer {each.accuser} found {each.detail!r}" for each in verdict.findings)

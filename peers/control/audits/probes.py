@@ -112,6 +112,7 @@ class Probe:
             return failure
 
     async def _follow(self, client: ProbeClient, mailbox: MailboxState) -> FailedCheck | None:
+        """Publishes the event, waits until the leader calls it done, and reads the notification."""
         source, mailbox_id = self.names.source, mailbox.subscription.id
 
         async def write() -> None:

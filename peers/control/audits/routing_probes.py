@@ -50,6 +50,8 @@ async def check_forwarding(
 
 @dataclass
 class _Probes:
+    """The two kinds of request with which one peer is tested."""
+
     leadership: Leadership
     other: PeerId
     client: ProbeClient

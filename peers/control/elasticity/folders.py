@@ -15,6 +15,7 @@ _PEER_NAME = re.compile(r"peer-([1-9][0-9]*)")
 
 
 def peer_name(number: int) -> str:
+    """The name of a local peer's folder."""
     return f"peer-{number}"
 
 

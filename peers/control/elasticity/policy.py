@@ -138,6 +138,7 @@ class Autoscaler:
             await nap(_POLL_S)
 
     async def _step(self) -> None:
+        """Adds a sample of the cloud's load, and acts if the policy wants another size."""
         policy = Elasticity.current(self._directory)
         leaving = {peer.id for peer in self._directory.peers.values() if peer.leaving}
         reports = [report for report in self._loads.reports() if report.peer not in leaving]
@@ -155,6 +156,7 @@ class Autoscaler:
             await self._leave(policy)
 
     def _wanted(self, policy: Elasticity, peers: int) -> int:
+        """The policy's wish, within the fleet's bounds, and never shrinking below `replicas`."""
         wanted = policy.wanted(self._samples, peers, trio.current_time() - self._changed_at)
         wanted = min(max(wanted, self._fleet.min_peers), self._fleet.max_peers)
         return max(wanted, min(peers, self._directory.settings.replicas))

@@ -75,6 +75,7 @@ class ReplicaReconciler(LeaderService):
         return True
 
     def _situation(self) -> Situation:
+        """Gathers what the placement policy needs to know, from the log and the directory."""
         directory, links, zone = self.router.directory, self.router.links, self.leadership.zone
         zone_log = self.leadership.replica.log
         membership, members = zone_log.membership, zone_log.membership.members

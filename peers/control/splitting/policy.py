@@ -51,6 +51,7 @@ class Even(Splitting, frozen=True):
     fan_out_cost: Annotated[float, Meta(ge=0, le=100)] = 0.25
 
     def cut(self, cuts: Sequence[Cut], sample: list[SampleUnit], share: float) -> Cut:
+        """Finds the most even cut on each axis, and takes the one that costs least in all."""
         total = weight_of(sample)
         if total < NEGLIGIBLE_QUADS:
             return default_cut(cuts)

@@ -57,6 +57,7 @@ class GroupWorker(WorkloadClient):
         await listener.close()
 
     async def _handle(self, listener: Listener, inbox: Inbox, acks_all: bool) -> None:
+        """Takes notifications for ever, and acknowledges most of them, or all."""
         while True:
             got = await listener.next(inbox)
             received = received_from(got.to_json(), self._record.query, self.observed.now())

@@ -73,6 +73,7 @@ class ModelQuery:
 
 
 def matches(pattern: Pattern, quad: Quad) -> bool:
+    """Whether the quad has each term that the pattern gives."""
     return all(wanted in (None, term) for wanted, term in zip(pattern, quad, strict=True))
 
 

@@ -39,6 +39,7 @@ class SpaceWorker(WorkloadClient):
         self.done.set()
 
     async def _transact(self, spaces: Spaces) -> None:
+        """One transaction: takes a task or two, writes new ones and receipts, and ends somehow."""
         record, transaction, pick = (
             self.observed.begin_transaction(),
             spaces.begin(),

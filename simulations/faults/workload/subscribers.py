@@ -67,6 +67,7 @@ class SubscribingClient(WorkloadClient):
             self.note(str(error))
 
     async def _read_in_session(self, session: Session, current: _Subscription) -> None:
+        """Reads for a while, then leaves or removes the subscription. In the calm it reads all."""
         listener, record, scenario = Listener(session), current.record, self.scenario
         name = record.name if current.is_durable else None
         inbox = await self.subscribe(listener, record, name, PLAIN)

@@ -32,6 +32,7 @@ class PublishingClient(WorkloadClient):
             self.done.set()
 
     async def _publish_bursts(self, session: Session, source: Source) -> None:
+        """Publishes a few writes at a time and waits until they are durable. Some it flushes."""
         unfinished: list[Write] = []
         while not self.scenario.storm_over.is_set():
             for _ in range(self.random.choice([1, 1, 2, 3])):
@@ -65,7 +66,7 @@ class StoreClient(WorkloadClient):
             write = self.scenario.generator.begin_write()
             self.note(f"puts {write} in {' '.join(write.graphs)}")
             if write.removed:
-                # The store's deletes first read what to remove, which the ledger could not know.
+                # The store's deletes first read what to remove, which could not be recorded.
                 await source.submit(Publication.of(write.added, write.removed, session.limits))
                 await source.flush()
             else:

@@ -57,6 +57,7 @@ def study_routing(
 async def _measure(
     layout: ZoneLayout, random: Random, step: Callable[[], None]
 ) -> tuple[Row, "networkx.Graph[str]"]:
+    """One size's row of figures, and the graph of its neighbours."""
     peers = len(layout.zones)
     requests = traffic.sample_size(peers)
     step()
@@ -120,6 +121,7 @@ def _graph_of(cloud: WiredOverlay) -> "networkx.Graph[str]":
 
 
 def _checks(rows: list[Row]) -> dict[str, bool]:
+    """Whether each claim holds, at the sizes that it is made for."""
     sizeable = [row for row in rows if row["peers"] >= 16]
     even = [row for row in rows if row["peers"] >= 256 and row["peers"].bit_count() == 1]
     verdicts = {

@@ -200,16 +200,16 @@ async def test_acknowledging_a_probes_notification_does_not_frame_the_leader(wor
 async def test_burying_a_probes_notification_in_others_does_not_frame_the_leader(
     world, monkeypatch
 ):
-    true_post, buried = Probe._post, []
+    true_post, buried = Probe._publish, []
 
     async def post(probe, client):
-        *triple, graph = probe._names.quad
-        source, key = probe._names.source, world.random.randbytes(16)
+        *triple, graph = probe.names.quad
+        source, key = probe.names.source, world.random.randbytes(16)
         data = pack([Change(graph, 0, [], [tuple(triple)])])
         buried.append(await client.call(Append(source, Keyed(key, key, key), data)))
         return await true_post(probe, client)
 
-    monkeypatch.setattr(Probe, "_post", post)
+    monkeypatch.setattr(Probe, "_publish", post)
     monkeypatch.setattr("eventcloud.peers.subscriptions.tables.mailboxes._BATCH_SIZE", 1)
     await start_audited(world)
     await world.until(lambda: len(buried) > 3)

@@ -27,8 +27,8 @@ def voters_and_others(world, zone):
     return voters, [each for each in world.machines if each not in voters]
 
 
-def finding(observer, accused, zone):
-    return observer.peer.evictions.finding(id_of(accused), zone, "data", "it lost data")
+def finding(accuser, accused, zone):
+    return accuser.peer.evictions.finding(id_of(accused), zone, "data", "it lost data")
 
 
 def pronounce(world, sender, zone, *findings):
@@ -67,9 +67,9 @@ async def test_one_accuser_evicts_nobody_whatever_second_finding_it_brings(world
     stale = signed(earlier, other.peer.cloud, other.peer.evictions._secret)
     seconds = [
         own,
-        replace(own, witness=id_of(other)),
+        replace(own, accuser=id_of(other)),
         signed(
-            replace(own, witness=id_of(other)), accuser.peer.cloud, accuser.peer.evictions._secret
+            replace(own, accuser=id_of(other)), accuser.peer.cloud, accuser.peer.evictions._secret
         ),
         finding(outsider, victim, zone),
         finding(other, accuser, zone),
@@ -139,8 +139,8 @@ async def test_a_peer_that_was_away_learns_the_verdict(world):
     (culprit, *accusers), (absent, *_) = voters_and_others(world, zone)
     accused = id_of(culprit)
     absent.crash()
-    for observer in accusers:
-        observer.peer.evictions.accuse(accused, zone, "data", "it lost data")
+    for accuser in accusers:
+        accuser.peer.evictions.accuse(accused, zone, "data", "it lost data")
     await world.until(lambda: culprit.error)
     await trio.sleep(3)
     await absent.start()
@@ -150,8 +150,8 @@ async def test_a_peer_that_was_away_learns_the_verdict(world):
 @simulated
 async def test_a_peer_whose_own_links_lose_requests_is_not_barred_for_blaming_the_others(world):
     await start_audited(world)
-    observer, *others = world.machines
+    accuser, *others = world.machines
     for other in others:
-        observer.peer.evictions.accuse(id_of(other), zone_of(observer), "forwarding", "no answer")
+        accuser.peer.evictions.accuse(id_of(other), zone_of(accuser), "forwarding", "no answer")
     await several_rounds()
     assert not barred(world)

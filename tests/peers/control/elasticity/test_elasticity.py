@@ -10,7 +10,7 @@ from eventcloud.proxies.admin import operations
 from eventcloud.simulations.provisioner import VirtualFleet
 from eventcloud.wire.messages.cloud import Settings
 from tests.cli.processes import CommandLine, wait_until
-from tests.peers.simulated import Client, samples, simulated
+from tests.peers.simulated import Client, readings, simulated
 
 HASTY = {"high": 0.02, "low": 0.01, "grow_after_s": 2, "shrink_after_s": 2, "settle_s": 2}
 
@@ -74,7 +74,7 @@ async def test_a_cloud_grows_only_while_switched_on_and_shrinks_to_its_replicas(
         await trio.sleep(15)
         assert [each.has_left for each in world.machines] == [False, False, True]
         assert await client.values(inbox, 24) == list(range(24))
-        assert await client.quads() == samples(range(24))
+        assert await client.quads() == readings(range(24))
 
 
 def test_up_adds_a_process_brings_it_back_and_releases_it(tmp_path):
