@@ -76,8 +76,10 @@ class Listener(Opener):
         with self._lock:
             ready = self._ready[inbox.has_callback if inbox else for_callback]
             waiting = [inbox] if inbox else ready
-            inbox = next((i for i in waiting if i.is_ready and i.not_before <= now), None)
-            if inbox is None:
+            for inbox in waiting:  # a generator would add a tenth to the cost of receiving
+                if inbox.is_ready and inbox.not_before <= now:
+                    break
+            else:
                 return None
             ready.pop(inbox, None)
             wanted_more = inbox.wants_more
