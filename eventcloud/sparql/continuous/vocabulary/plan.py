@@ -44,9 +44,9 @@ def inference_plan(plan: SubscriptionPlan) -> InferencePlan:
     fragments = fragments_of(selection, plan.watched, event_test(plan.watched), fragment_pattern)
     fields = asdict(replace(plan, fragments=fragments, fast_path=None, guard=None))
     anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
-    return InferencePlan(
-        **fields, inner=inner, inferred_patterns=patterns, anchor_predicates=anchors
-    )
+    # The plan may be an `InferencePlan` already, whose own fields are then replaced.
+    fields |= {"inner": inner, "inferred_patterns": patterns, "anchor_predicates": anchors}
+    return InferencePlan(**fields)
 
 
 def fragment_pattern(pattern: Pattern) -> Pattern:
