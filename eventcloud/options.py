@@ -1,4 +1,7 @@
-"""What a subscription is made with, beside its query and its mode. It is stored with it."""
+"""What a subscription is made with, beside its query and its mode. It is stored with it.
+
+`eventcloud.subscription_options` defines the options that people give, and makes these from them.
+"""
 
 from msgspec import Struct
 
