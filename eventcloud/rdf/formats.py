@@ -2,6 +2,7 @@
 
 import re
 from enum import Enum
+from functools import lru_cache
 from pathlib import PurePath
 
 from eventcloud.errors import UnsupportedError
@@ -50,6 +51,7 @@ _ADVICE = {
 }
 
 
+@lru_cache(maxsize=32)  # it is on the path of every publication
 def format_named(name: str) -> Format:
     """The format for a usual name, an extension, or a media type with any parameters."""
     alias = name.partition(";")[0].strip().lower().removeprefix(".").removesuffix(".gz")
