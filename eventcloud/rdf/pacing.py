@@ -18,7 +18,7 @@ SLICE_ITEMS = 8192
 SLICE_BYTES = 512 * 1024
 
 
-def at_once(work: Slices[_Result]) -> _Result:
+def at_once(work: Generator[object, None, _Result]) -> _Result:
     """Runs the work to its end without pausing, and returns its result."""
     try:
         while True:

@@ -19,7 +19,6 @@ from eventcloud.peers.derived.tables.derivations import RecordDerived
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.plans import plan_ahead, template_for
 from eventcloud.peers.overlay.router import Router, keep_trying
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import SourceStates
 from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed
@@ -52,17 +51,17 @@ async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxStat
 class DerivedEventService(LeaderService):
     """Runs one task for each `publish_as` mailbox in the zone that has unpublished results."""
 
+    prepared_from = ("mailboxes",)
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._templates: dict[str, ConstructTemplate | None] = {}
         """Every `publish_as` mailbox, with its template once that has been needed."""
         self._due: dict[str, None] = {}
         self._busy: set[str] = set()
-        self._needs_scan = False
         self._has_work = Signal()
 
     async def prepare(self) -> None:
-        self._needs_scan = False
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._watch(state)
 
@@ -79,20 +78,10 @@ class DerivedEventService(LeaderService):
         for mailbox in change.mailboxes:
             self._templates.pop(mailbox, None)
 
-    @follows(Reloaded)
-    def _rescan(self, change: Reloaded) -> None:
-        if change.table == "mailboxes":
-            self._needs_scan = True
-            self._has_work.notify()
-
     async def run(self) -> None:
         async with task_group() as tasks:
             while True:
-                await self._has_work.until(
-                    lambda: self._needs_scan or self._due.keys() - self._busy
-                )
-                if self._needs_scan:
-                    await self.leadership.retry_forever(self.prepare)
+                await self._has_work.until(lambda: self._due.keys() - self._busy)
                 for mailbox in [each for each in self._due if each not in self._busy]:
                     del self._due[mailbox]
                     self._busy.add(mailbox)

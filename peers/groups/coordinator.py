@@ -18,7 +18,6 @@ from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.groups.tables import partitions, pulls
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.subscriptions.changes import NotificationsAdded, Unsubscribed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import Signal, nap
@@ -55,14 +54,14 @@ class _Group:
 class GroupCoordinator(LeaderService):
     """Serves `Pull`, and logs `RemoveWorker` for the silent."""
 
+    prepared_from = "mailboxes", "mail"
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._groups: dict[str, _Group] = {}
         self._ticks = 0
-        self._needs_scan = False
 
     async def prepare(self) -> None:
-        self._needs_scan = False
         for mailbox, worker in await self.leadership.read_local(partitions.workers):
             group = self._groups.setdefault(mailbox, _Group())
             group.members.setdefault(worker, _Member(self._ticks))
@@ -77,16 +76,10 @@ class GroupCoordinator(LeaderService):
     def _wake(self, change: PartitionsChanged | Unsubscribed) -> None:
         self._on_notifications(NotificationsAdded([change.mailbox]))
 
-    @follows(Reloaded)
-    def _rescan(self, _: Reloaded) -> None:
-        self._needs_scan = True
-
     async def run(self) -> NoReturn:
         while True:
             await nap(_TICK_S)
             self._ticks += 1
-            if self._needs_scan:
-                await self.leadership.retry_forever(self.prepare)
             for mailbox, group in list(self._groups.items()):
                 for worker in list(group.members):
                     check = partial(self._remove_if_silent, mailbox, worker)

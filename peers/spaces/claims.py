@@ -29,7 +29,6 @@ from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.spaces.changes import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.commands import AbortIfOpen, ClaimTriple, DropClaims, GetOutcomes
 from eventcloud.peers.spaces.tables import spaces
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.terms import Pattern, Term, Triple
@@ -69,6 +68,8 @@ def _counter_of(space: Term) -> int:
 class ClaimManager(LeaderService):
     """Claims triples for takes, and drops the claims of transactions that end or fall silent."""
 
+    prepared_from = ("spaces",)
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._reader = QuadReader(self.router)
@@ -81,16 +82,14 @@ class ClaimManager(LeaderService):
         """Rises before and after each drop of claims. Spaces share counters, to bound them."""
         self._dropped = Signal()
         self._has_work = Signal()
-        self._needs_scan = False
 
     async def prepare(self) -> None:
         """A new leader gives every transaction its whole time to be heard from again."""
-        self._needs_scan = False
         for claim in await self.leadership.read_local(spaces.all_claims):
-            self._holders[claim.space, claim.transaction] = claim.source, trio.current_time()
+            self._on_claimed(claim)
 
     @follows(TripleClaimed)
-    def _on_claimed(self, claim: TripleClaimed) -> None:
+    def _on_claimed(self, claim: TripleClaimed | ClaimTriple) -> None:
         self._holders[claim.space, claim.transaction] = claim.source, trio.current_time()
         self._has_work.notify()
 
@@ -100,12 +99,6 @@ class ClaimManager(LeaderService):
             self._holders.pop((change.space, transaction), None)
         self._count_drop(change.space)
         self._dropped.notify()
-
-    @follows(Reloaded)
-    def _rescan(self, change: Reloaded) -> None:
-        if change.table == "spaces":
-            self._needs_scan = True
-            self._has_work.notify()
 
     # Taking
 
@@ -199,9 +192,7 @@ class ClaimManager(LeaderService):
 
         async with task_group() as tasks:
             while True:
-                await self._has_work.until(lambda: self._holders or self._needs_scan)
-                if self._needs_scan:
-                    await self.leadership.retry_forever(self.prepare)
+                await self._has_work.until(lambda: self._holders)
                 await nap(_CHECK_EVERY_S)
                 silent, now = defaultdict(list), trio.current_time()
                 for (space, transaction), (source, heard_at) in self._holders.items():

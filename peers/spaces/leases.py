@@ -23,7 +23,6 @@ from eventcloud.peers.query.writing import publish
 from eventcloud.peers.spaces.changes import LeaseAdded
 from eventcloud.peers.spaces.commands import FindAssignedVersions, LeasedTriples, UpdateLeases
 from eventcloud.peers.spaces.tables import transactions
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
@@ -42,6 +41,8 @@ _REMEMBERED_SPACES = 1000
 class LeaseExpirer(LeaderService):
     """Looks up new leases' versions, ends those that are due, and forgets old outcomes."""
 
+    prepared_from = ("spaces",)
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._has_new_leases = False
@@ -49,15 +50,13 @@ class LeaseExpirer(LeaderService):
         self._indexed_through: dict[Term, int] = {}
         """By space, a version up to which all are known to be indexed."""
 
+    async def prepare(self) -> None:
+        self._wake(None)
+
     @follows(LeaseAdded)
     def _wake(self, _: object) -> None:
         self._has_new_leases = True
         self._changed.notify()
-
-    @follows(Reloaded)
-    def _rescan(self, change: Reloaded) -> None:
-        if change.table == "spaces":
-            self._wake(change)
 
     async def run(self) -> None:
         while True:

@@ -24,7 +24,6 @@ from eventcloud.peers.access.internal import is_internal, may_be_internal, refus
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.matcher import Matcher
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.streams.changes import BatchLogged, SourceOpened
 from eventcloud.peers.streams.commands import (
     AwaitIndexed,
@@ -55,6 +54,8 @@ _UNDELIVERED_BYTES = 64 * MIB
 class StreamService(LeaderService):
     """Serves publishers' requests, and keeps a `Pipeline` for each source that has a backlog."""
 
+    prepared_from = ("history",)
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._matcher = Matcher(leadership)
@@ -63,7 +64,6 @@ class StreamService(LeaderService):
         self._activity = SourceActivity()
         self._latest_ms = 0
         """No source here has a later time."""
-        self._needs_scan = False
         self._has_work = Signal()
         self._progressed = Signal()
 
@@ -120,7 +120,6 @@ class StreamService(LeaderService):
     # Running the pipelines
 
     async def prepare(self) -> None:
-        self._needs_scan = False
         read = partial(streams.all_states, request=ListSources())
         for state in await self.leadership.read_local(read):
             self._latest_ms = max(self._latest_ms, state.time_ms)
@@ -131,12 +130,6 @@ class StreamService(LeaderService):
     def _extend(self, batch: BatchLogged) -> None:
         self._pipeline(batch.source, batch.first - 1).extend(batch.last, batch.size_bytes)
         self._activity.published(batch.source)
-
-    @follows(Reloaded)
-    def _rescan(self, change: Reloaded) -> None:
-        if change.table == "history":
-            self._needs_scan = True
-            self._has_work.notify()
 
     def _pipeline(self, source: str, progress: int) -> Pipeline:
         """The source's pipeline. If it has none, one is started from `progress`."""
@@ -152,11 +145,9 @@ class StreamService(LeaderService):
         async with task_group() as tasks:
             tasks.start_soon(self._record_progress)
             while True:
-                await self._has_work.until(lambda: self._unstarted or self._needs_scan)
+                await self._has_work.until(lambda: self._unstarted)
                 while self._unstarted:
                     tasks.start_soon(self._unstarted.pop().run)
-                if self._needs_scan:
-                    await self.leadership.retry_forever(self.prepare)
 
     async def _record_progress(self) -> NoReturn:
         """Logs how far the pipelines have come, now and then, and stops those that are done."""

@@ -12,7 +12,6 @@ import trio
 
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.overlay.router import keep_trying
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
 from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed
@@ -72,10 +71,11 @@ def _timing_and_timeline(state: MailboxState) -> tuple[Timing, Timeline]:
 class WatermarkService(LeaderService):
     """Has one task at a time work on each timed subscription that has something due."""
 
+    prepared_from = "mailboxes", "held"
+
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
         self._mailboxes: dict[str, _TimedMailbox] = {}
-        self._needs_scan = False
         self._changed = Signal()
         self._since_ms = leadership.environment.now_ms()
         self._low = LowWatermark(0, set())
@@ -83,7 +83,6 @@ class WatermarkService(LeaderService):
         self._asking = trio.Lock()
 
     async def prepare(self) -> None:
-        self._needs_scan = False
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._track(state)
 
@@ -100,18 +99,10 @@ class WatermarkService(LeaderService):
         for mailbox in change.mailboxes:
             self._mailboxes.pop(mailbox, None)
 
-    @follows(Reloaded)
-    def _rescan(self, change: Reloaded) -> None:
-        if change.table in ("mailboxes", "held"):
-            self._needs_scan = True
-            self._changed.notify()
-
     async def run(self) -> None:
         async with task_group() as tasks:
             while True:
-                await self._changed.until(lambda: self._mailboxes or self._needs_scan)
-                if self._needs_scan:
-                    await self.leadership.retry_forever(self.prepare)
+                await self._changed.until(lambda: self._mailboxes)
                 for mailbox, timed in self._mailboxes.items():
                     if not timed.is_busy and self._has_work(timed):
                         timed.is_busy = True

@@ -16,9 +16,10 @@ import trio
 
 from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
 from eventcloud.peers.clock import CloudClock
-from eventcloud.peers.dispatch import handlers_of, listeners_of
+from eventcloud.peers.dispatch import follows, handlers_of, listeners_of
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.quads.commands import CountZone, ScanZone
+from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.disk import Result
 from eventcloud.peers.storage.log_schema import novelty_in
 from eventcloud.peers.storage.state_machine import COMMANDS, READS
@@ -26,7 +27,7 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.peers.zones.failures import Failures
 from eventcloud.peers.zones.replica import Replica
-from eventcloud.waiting import task_group
+from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, Settings, ZoneInfo
 from eventcloud.wire.transport.network import Environment
@@ -43,6 +44,8 @@ class LeaderService:
 
     serves_frozen_zones = False
     """Whether it runs even while the zone waits to be merged."""
+    prepared_from: tuple[str, ...] = ()
+    """Tables that `prepare` reads. If one is `Reloaded`, as by a restore, it is called again."""
 
     def __init__(self, leadership: "Leadership") -> None:
         self.leadership = leadership
@@ -81,7 +84,9 @@ class Leadership:
             each(self) for each in services if each.serves_frozen_zones or not self._frozen
         ]
         self._handlers = handlers_of(*self._services)
-        self._listeners = listeners_of(*self._services)
+        self._listeners = listeners_of(self, *self._services)
+        self._to_prepare: dict[LeaderService, None] = {}
+        self._reloaded = Signal()
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
         self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_QUERIES)
@@ -109,6 +114,14 @@ class Leadership:
             async with task_group() as tasks:
                 for service in self._services:
                     tasks.start_soon(service.run)
+                while True:
+                    await self._reloaded.until(lambda: self._to_prepare)
+                    await self.retry_forever(self._to_prepare.popitem()[0].prepare)
+
+    @follows(Reloaded)
+    def _on_reloaded(self, change: Reloaded) -> None:
+        self._to_prepare |= {s: None for s in self._services if change.table in s.prepared_from}
+        self._reloaded.notify()
 
     def end(self) -> None:
         """Cancels the services and the requests under way."""

@@ -17,6 +17,7 @@ from eventcloud.limits import Limits
 from eventcloud.proxies.signing.keys import Trust, trusted_keys
 from eventcloud.proxies.signing.seals import Seal, verified_seal
 from eventcloud.rdf.batch import Change
+from eventcloud.rdf.pacing import at_once
 from eventcloud.rdf.terms import is_iri
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.continuous.construct import template_of
@@ -108,10 +109,7 @@ class Verifier:
             self._plan, IndexedEvent(change.graph, change.added), self._context
         )
         try:
-            while True:
-                next(evaluation)  # only pauses, as queries that read the store are refused
-        except StopIteration as end:
-            rows: list[Row] = end.value
+            rows: list[Row] = at_once(evaluation)  # it only pauses, as it may not read the store
         except (QueryError, InputError) as error:
             raise IntegrityError(f"its match could not be checked: {error}") from None
         return self._template.productive(rows) if self._template else rows

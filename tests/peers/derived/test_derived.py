@@ -60,7 +60,9 @@ async def test_blank_nodes_are_fresh_for_each_solution_and_the_same_when_read_ag
                 await client.store.put(lambda: reading(1, "<urn:g>") + reading(2, "<urn:g>"))
                 await client.publish([3])
             seen.append([await client.listener.next(inbox, 9) for _ in range(2)])
-    assert [note.to_json() for note in seen[0]] == [note.to_json() for note in seen[1]]
+    assert [notification.to_json() for notification in seen[0]] == [
+        notification.to_json() for notification in seen[1]
+    ]
     both, last = seen[0]
     assert (len(both.triples), len({s for s, _, _ in both.triples + last.triples})) == (4, 3)
     node = last.triples[0][0]
@@ -81,8 +83,11 @@ async def test_no_triples_give_no_notification(world, timing):
         client = Client(session)
         inbox = await client.subscribe(query, options=Options(timing))
         await client.publish([1, 2])
-        note = await client.listener.next(inbox, 9)
-        assert (note.offset, note.to_json()["triples"]) == (1, '<urn:reading:2> <urn:p> "2" .\n')
+        notification = await client.listener.next(inbox, 9)
+        assert (notification.offset, notification.to_json()["triples"]) == (
+            1,
+            '<urn:reading:2> <urn:p> "2" .\n',
+        )
 
 
 @simulated

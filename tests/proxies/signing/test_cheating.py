@@ -54,31 +54,31 @@ async def outcomes(client, inbox, count):
     return found
 
 
-def forged(note, key, first=None):
+def forged(notification, key, first=None):
     """An event of value 666, under a true signature of that key."""
-    signer, change = Signer(key), Change(note.graph, 0, [q[:3] for q in reading(666)], [])
-    signer.resume(note.source, SourceState(note.source))
-    sequence = first or note.sequence
+    signer, change = Signer(key), Change(notification.graph, 0, [q[:3] for q in reading(666)], [])
+    signer.resume(notification.source, SourceState(notification.source))
+    sequence = first or notification.sequence
     seal = signer.signed(at_once(signer.sealing(sequence, sequence, [change])))
     evidence = Evidence(seal, leaf_of(sequence, change), 0, b"", False)
-    return replace(note, sequence=sequence, rows=[('"666"',)], evidence=evidence)
+    return replace(notification, sequence=sequence, rows=[('"666"',)], evidence=evidence)
 
 
-def with_evidence(note, **changes):
-    return replace(note, evidence=replace(note.evidence, **changes))
+def with_evidence(notification, **changes):
+    return replace(notification, evidence=replace(notification.evidence, **changes))
 
 
-def with_other_value(note):
-    leaf = note.evidence.leaf.replace(note.rows[0][0], '"666"')
-    return replace(with_evidence(note, leaf=leaf), rows=[('"666"',)])
+def with_other_value(notification):
+    leaf = notification.evidence.leaf.replace(notification.rows[0][0], '"666"')
+    return replace(with_evidence(notification, leaf=leaf), rows=[('"666"',)])
 
 
-def with_flipped_signature(note):
-    seal = note.evidence.seal
-    return with_evidence(note, seal=bytes([seal[0] ^ 1]) + seal[1:])
+def with_flipped_signature(notification):
+    seal = notification.evidence.seal
+    return with_evidence(notification, seal=bytes([seal[0] ^ 1]) + seal[1:])
 
 
-# What is sent in the place of a note, given it and all the true ones before it.
+# What is sent in the place of a notification, given it and all the true ones before it.
 LIES = [
     ("does not give that match", lambda n, _: replace(n, rows=[('"666"',)])),
     ("does not give that match", lambda n, _: replace(n, rows=n.rows * 2)),
@@ -105,22 +105,24 @@ LIES = [
 
 @simulated
 async def test_no_lie_of_a_peer_passes_and_the_truth_between_them_does(world, monkeypatch):
-    relay, true_notes = SubscriptionEntry.relay, {}
+    relay, true_notifications = SubscriptionEntry.relay, {}
 
     def told(offset, encoded):
-        note = true_notes[offset] = decode(encoded, StoredNotification)
+        notification = true_notifications[offset] = decode(encoded, StoredNotification)
         if offset % 2 or not 0 <= (turn := offset // 2 - 2) < len(LIES):
             return encoded
-        return encode(LIES[turn][1](note, [true_notes[n] for n in range(1, offset)]))
+        return encode(
+            LIES[turn][1](notification, [true_notifications[n] for n in range(1, offset)])
+        )
 
-    def lying_relay(entry, mail):
-        parcels = [
+    def lying_relay(entry, pushed):
+        batches = [
             replace(
                 p, notifications=[told(*each) for each in enumerate(p.notifications, p.after + 1)]
             )
-            for p in mail.batches
+            for p in pushed.batches
         ]
-        relay(entry, replace(mail, batches=parcels))
+        relay(entry, replace(pushed, batches=batches))
 
     monkeypatch.setattr(SubscriptionEntry, "relay", lying_relay)
     await world.start_cloud(1)
