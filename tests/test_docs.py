@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and the files that it names exist."""
+"""The manual's examples run, its links lead somewhere, and the code that it names exists."""
 
 import re
 from pathlib import Path
@@ -46,6 +46,16 @@ def test_links_lead_to_pages_and_headings(page):
 def test_source_paths_exist(page):
     paths = {path.rstrip(".") for path in SOURCE_PATH.findall(page.read_text())} - USERS_OWN
     assert {path for path in paths if not (ROOT / path).exists()} == set()
+
+
+def test_names_are_defined_in_the_files_that_the_manual_gives():
+    text = " ".join(page.read_text() for page in MANUAL)
+    places = re.findall(r"`([\w.]+)`\s+in\s+`(\w+/[\w/]+\.py)`", text)
+    assert places
+    for name, path in places:
+        source = (ROOT / path).read_text()
+        for part in name.split("."):
+            assert re.search(rf"(def|class) {part}\b|^{part}\b", source, re.MULTILINE), (name, path)
 
 
 def test_the_index_lists_every_page():
