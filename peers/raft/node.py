@@ -44,7 +44,7 @@ from eventcloud.peers.raft.messages import (
     TimeoutNow,
     VoteResponse,
 )
-from eventcloud.peers.raft.progress import Progress, ProgressState
+from eventcloud.peers.raft.progress import PROBE, REPLICATE, SNAPSHOT, Progress
 from eventcloud.wire.messages.cloud import PeerId
 
 HEARTBEAT_TICKS = 2
@@ -481,7 +481,7 @@ class Raft:
             progress.accepted(message.index)
             if message.index > self.commit_index:
                 progress.last_timely_index = message.index
-            self._maybe_commit()
+                self._maybe_commit()
             if sender == self.transferee:
                 self._send_timeout_now()
         elif isinstance(message, AppendRejected):
@@ -491,9 +491,9 @@ class Raft:
             next_index = min(message.last_index, self.log.last_index) + 1
             has_lost_entries = message.last_index < progress.match_index
             if not message.has_state_machine:
-                progress.become(ProgressState.SNAPSHOT, next_index)
-            elif progress.state is ProgressState.SNAPSHOT or has_lost_entries:
-                progress.become(ProgressState.PROBE, next_index)
+                progress.become(SNAPSHOT, next_index)
+            elif progress.state is SNAPSHOT or has_lost_entries:
+                progress.become(PROBE, next_index)
             progress.resend_if_stalled()
 
     def _track_members(self) -> None:
@@ -556,10 +556,11 @@ class Raft:
         """The voters beyond the quickest majority, whose entries can wait. See `Fanout`."""
         if self.transferee or self.fanout is Fanout.ALL:
             return []
-        others = [voter for voter in self.voters if voter != self.me]
+        voters = self.voters
+        others = [voter for voter in voters if voter != self.me]
         others.sort(key=lambda voter: self.progress[voter].promptness, reverse=True)
-        slower = others[len(self.voters) // 2 :]
-        return [voter for voter in slower if self.progress[voter].state is ProgressState.REPLICATE]
+        slower = others[len(voters) // 2 :]
+        return [voter for voter in slower if self.progress[voter].state is REPLICATE]
 
 
 def _quorum_value(values: list[int] | list[bool]) -> int:

@@ -29,11 +29,15 @@ class ProgressState(Enum):
     """The follower has no state machine to apply entries to, so it is sent none."""
 
 
+# Looking a member up on its enum is slow, and these are compared for every entry sent.
+PROBE, REPLICATE, SNAPSHOT = ProgressState
+
+
 class Progress:
     """The paper's nextIndex and matchIndex for one member, with flow control and liveness."""
 
     def __init__(self, next_index: int) -> None:
-        self.state = ProgressState.PROBE
+        self.state = PROBE
         self.match_index = 0
         """Its log is known to be synced, and to equal the leader's, up to here.
 
@@ -57,40 +61,40 @@ class Progress:
     @property
     def promptness(self) -> tuple[bool, int]:
         """Higher for a member that is likely to accept the next entry sooner."""
-        return self.state is ProgressState.REPLICATE, self.last_timely_index
+        return self.state is REPLICATE, self.last_timely_index
 
     def may_send(self, last_index: int) -> bool:
         """Whether to send it another AppendEntries now, from a log that ends at `last_index`."""
-        if self.state is ProgressState.REPLICATE:
+        if self.state is REPLICATE:
             return self.next_index <= last_index and self._in_flight_bytes < _WINDOW_BYTES
-        return self.state is ProgressState.PROBE and not self._in_flight
+        return self.state is PROBE and not self._in_flight
 
     def sent(self, last_index: int, size_bytes: int) -> None:
-        assert self.state is not ProgressState.SNAPSHOT
+        assert self.state is not SNAPSHOT
         assert self.match_index < self.next_index
         self._in_flight.append((last_index, size_bytes))
         self._in_flight_bytes += size_bytes
-        if self.state is ProgressState.REPLICATE:
+        if self.state is REPLICATE:
             self.next_index = last_index + 1
 
     def accepted(self, index: int) -> None:
         self.match_index = max(self.match_index, index)
         self.next_index = max(self.next_index, index + 1)
-        if self.state is ProgressState.PROBE:
-            self.state = ProgressState.REPLICATE
+        if self.state is PROBE:
+            self.state = REPLICATE
         self._stalled_ticks = 0
         while self._in_flight and self._in_flight[0][0] <= index:
             self._in_flight_bytes -= self._in_flight.popleft()[1]
 
     def rejected(self, previous_index: int, hint: int) -> None:
         # A pipeline draws many rejections for one gap; while probing, only the probe's counts.
-        is_current = self.state is ProgressState.PROBE and previous_index == self.next_index - 1
-        if is_current or self.state is ProgressState.REPLICATE:
-            self.become(ProgressState.PROBE, hint + 1)
+        is_current = self.state is PROBE and previous_index == self.next_index - 1
+        if is_current or self.state is REPLICATE:
+            self.become(PROBE, hint + 1)
 
     def become(self, state: ProgressState, next_index: int) -> None:
         """Gives up what is in flight, and starts again from `next_index`."""
-        assert state is not ProgressState.REPLICATE, "only an accepted probe leads there"
+        assert state is not REPLICATE, "only an accepted probe leads there"
         self.state, self.next_index = state, next_index
         self.match_index = min(self.match_index, next_index - 1)
         self._in_flight.clear()
@@ -99,7 +103,7 @@ class Progress:
     def is_caught_up(self, commit_index: int) -> bool:
         """Whether it has what was committed a few ticks ago. Under load it always trails a bit."""
         needed = max(1, min(self._recent_commits, default=commit_index))
-        return self.state is not ProgressState.SNAPSHOT and self.match_index >= needed
+        return self.state is not SNAPSHOT and self.match_index >= needed
 
     def tick(self, commit_index: int) -> None:
         self._recent_commits.append(commit_index)
@@ -113,7 +117,7 @@ class Progress:
 
     def resend(self) -> None:
         """Takes everything in flight as lost."""
-        if self.state is ProgressState.REPLICATE:
-            self.become(ProgressState.PROBE, self.match_index + 1)
+        if self.state is REPLICATE:
+            self.become(PROBE, self.match_index + 1)
         else:
             self.become(self.state, self.next_index)

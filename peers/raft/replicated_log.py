@@ -12,7 +12,7 @@ from collections.abc import Callable
 from eventcloud.limits import MIB
 from eventcloud.peers.raft.log import LogEntry, Membership, Position
 from eventcloud.peers.raft.node import ELECTION_TICKS, Fanout, Raft, Role
-from eventcloud.peers.raft.progress import ProgressState
+from eventcloud.peers.raft.progress import PROBE, SNAPSHOT
 from eventcloud.waiting import Signal
 from eventcloud.wire.messages.cloud import PeerId, RedirectError
 
@@ -142,13 +142,13 @@ class ReplicatedLog:
             member
             for member, progress in self.raft.progress.items()
             if member != self.raft.me and progress.silent_ticks < ELECTION_TICKS
-            if progress.state is ProgressState.SNAPSHOT or progress.next_index <= compacted
+            if progress.state is SNAPSHOT or progress.next_index <= compacted
         ]
 
     def snapshot_sent(self, member: PeerId) -> None:
         """Has the leader send entries to a member again."""
         if progress := self.raft.progress.get(member):
-            progress.become(ProgressState.PROBE, self.last.index + 1)
+            progress.become(PROBE, self.last.index + 1)
             self._wake()
 
     def restore(self, applied: Position, membership: Membership) -> None:
