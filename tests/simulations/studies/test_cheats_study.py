@@ -2,7 +2,7 @@ import pytest
 
 from eventcloud.peers.control.audits import eviction
 from eventcloud.proxies.signing.verifier import Verifier
-from eventcloud.simulations.cheats.cheat import KINDS
+from eventcloud.simulations.cheats.cheat import KINDS, Cheat
 from eventcloud.simulations.cheats.trial import run_trial
 from eventcloud.simulations.studies.cheats import study_cheats
 
@@ -37,9 +37,16 @@ def test_each_kind_of_cheat_is_evicted_for_what_it_did(kind):
 
 
 def test_the_study_notices_an_eviction_on_one_accusers_word(monkeypatch):
-    monkeypatch.setattr(
-        eviction, "are_enough_accusers", lambda accused, accusers, voters: bool(accusers)
-    )
+    accuse = Cheat.accuse
+
+    async def accuse_and_bar_nobody(cheat):
+        # With the bug, the cheat would cut itself off from its victims before they heard it.
+        cheat._peer.evictions.hear_finding = lambda _: None
+        await accuse(cheat)
+
+    monkeypatch.setattr(Cheat, "accuse", accuse_and_bar_nobody)
+    monkeypatch.setitem(KINDS, "accuses falsely", accuse_and_bar_nobody)
+    monkeypatch.setattr(eviction, "are_enough_accusers", lambda _, accusers, __: bool(accusers))
     monkeypatch.setattr("eventcloud.simulations.cheats.trial.deadline_s", lambda _: 6)
     assert any("no honest peer" in text for text in failed_checks(trial_of("accuses falsely")))
 
