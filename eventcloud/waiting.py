@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import trio
 
-from eventcloud.rdf.pacing import Slices
+from eventcloud.rdf.pacing import Pausable
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -136,7 +136,7 @@ def pulled(pages: AsyncIterator[list[_Item]]) -> Iterator[_Item]:
         yield from page
 
 
-async def paced(work: Slices[_Result]) -> _Result:
+async def paced(work: Pausable[_Result]) -> _Result:
     """Runs a long computation on the loop, and lets other tasks run wherever it yields.
 
     Those tasks may change whatever the computation reads, and a cancellation leaves it half done.

@@ -6,7 +6,7 @@ a batch without making a Python object for each triple.
 Each change is packed with one number. On its way from a publisher into a stream's history, that is
 the change's `place`. From the stream to the zones that store the quads, it is its `version`.
 
-Functions that return `Slices` are generators that pause now and then, so that a large batch does
+Functions that return `Pausable` are generators that pause now and then, so that a large batch does
 not hold up the event loop (see `rdf.pacing`).
 
 The layout is part of the storage format. All numbers are little-endian.
@@ -29,7 +29,7 @@ from typing import Self
 from msgspec import Struct
 
 from eventcloud.errors import InputError
-from eventcloud.rdf.pacing import SLICE_BYTES, SLICE_ITEMS, Slices, at_once, pausing, runs_of
+from eventcloud.rdf.pacing import TURN_BYTES, TURN_ITEMS, Pausable, at_once, pausing, runs_of
 from eventcloud.rdf.terms import Quad, Term, Triple
 
 _CHECKSUM = struct.Struct("<I")
@@ -66,13 +66,13 @@ def changes_of(added: Iterable[Quad], removed: Iterable[Quad] = ()) -> list[Chan
 
 def _distinct(quads: Iterable[Quad]) -> dict[Quad, None]:
     remaining = iter(quads)
-    distinct = dict.fromkeys(islice(remaining, SLICE_ITEMS))
-    while more := dict.fromkeys(islice(remaining, SLICE_ITEMS)):
+    distinct = dict.fromkeys(islice(remaining, TURN_ITEMS))
+    while more := dict.fromkeys(islice(remaining, TURN_ITEMS)):
         distinct |= more
     return distinct
 
 
-def in_slices(changes: Iterable[Change], most_triples: int) -> Iterator[list[Change]]:
+def in_runs(changes: Iterable[Change], most_triples: int) -> Iterator[list[Change]]:
     """The same changes in runs of bounded size; a change too big for one run is cut up."""
     run: list[Change] = []
     size = 0
@@ -93,7 +93,7 @@ def within_length(run: list[Change], most_characters: int) -> Iterator[list[Chan
     if len(triples) <= 1 or sum(map(len, chain.from_iterable(triples))) <= most_characters:
         yield run
     else:
-        for half in in_slices(run, (len(triples) + 1) // 2):
+        for half in in_runs(run, (len(triples) + 1) // 2):
             yield from within_length(half, most_characters)
 
 
@@ -109,7 +109,7 @@ def pack(changes: Sequence[Change], *, by_place: bool = False) -> bytes:
     return at_once(packing(changes, by_place=by_place))
 
 
-def packing(changes: Sequence[Change], *, by_place: bool = False) -> Slices[bytes]:
+def packing(changes: Sequence[Change], *, by_place: bool = False) -> Pausable[bytes]:
     table: dict[Term, int] = {}
     number = attrgetter("place" if by_place else "version")
 
@@ -121,7 +121,7 @@ def packing(changes: Sequence[Change], *, by_place: bool = False) -> Slices[byte
     runs = (run for change in changes for run in (change.added, change.removed))
     flat = chain.from_iterable(chain.from_iterable(runs))
     triples, heads = array("I"), array("Q")
-    while terms := list(islice(flat, SLICE_ITEMS)):
+    while terms := list(islice(flat, TURN_ITEMS)):
         triples.fromlist(numbered(terms))
         yield from pausing(terms)
     for some in runs_of(changes):
@@ -141,7 +141,7 @@ def packing(changes: Sequence[Change], *, by_place: bool = False) -> Slices[byte
 
 
 def _joined(terms: Sequence[Term]) -> Iterator[str]:
-    if len(terms) == 1 or sum(map(len, terms)) <= SLICE_BYTES:
+    if len(terms) == 1 or sum(map(len, terms)) <= TURN_BYTES:
         yield "\n".join(terms)
     else:
         yield from _joined(terms[: len(terms) // 2])
@@ -168,12 +168,12 @@ class Batch:
         at_once(self._open(packed))
 
     @classmethod
-    def opening(cls, packed: bytes) -> Slices[Self]:
+    def opening(cls, packed: bytes) -> Pausable[Self]:
         batch = cls.__new__(cls)
         yield from batch._open(packed)
         return batch
 
-    def _open(self, packed: bytes) -> Slices[None]:
+    def _open(self, packed: bytes) -> Pausable[None]:
         start = _CHECKSUM.size + _COUNTS.size
         if len(packed) < start or not (yield from _is_intact(packed)):
             raise InputError("a batch of quads is damaged")
@@ -187,17 +187,17 @@ class Batch:
         self.graphs, self.numbers, self.additions, self.removals = (heads[n::4] for n in range(4))
         self.terms: list[Term] = []
         view = memoryview(packed)
-        while (cut := packed.find(b"\n", end + SLICE_BYTES)) >= 0:
+        while (cut := packed.find(b"\n", end + TURN_BYTES)) >= 0:
             self.terms += str(view[end:cut], "utf-8").split("\n")
             end = cut + 1
             yield
         self.terms += str(view[end:], "utf-8").split("\n")
 
-    def checking(self) -> Slices[None]:
+    def checking(self) -> Pausable[None]:
         """Refuses a batch that could not be unpacked, before it is logged and stalls a stream."""
         if 3 * (sum(self.additions) + sum(self.removals)) != len(self.triples):
             raise InputError("a batch's changes do not add up to its triples")
-        for numbers in chain(runs_of(self.triples, 8 * SLICE_ITEMS), runs_of(self.graphs)):
+        for numbers in chain(runs_of(self.triples, 8 * TURN_ITEMS), runs_of(self.graphs)):
             if max(numbers) >= len(self.terms):
                 raise InputError("a batch refers to a term that it does not hold")
             yield from pausing(numbers)
@@ -213,9 +213,9 @@ class Batch:
         """`by_place` must be what it was when the batch was packed."""
         return at_once(self.unpacking(by_place=by_place))
 
-    def unpacking(self, *, by_place: bool = False) -> Slices[list[Change]]:
+    def unpacking(self, *, by_place: bool = False) -> Pausable[list[Change]]:
         terms, triples = self.terms, list[Triple]()
-        for numbers in runs_of(self.triples, 3 * SLICE_ITEMS):
+        for numbers in runs_of(self.triples, 3 * TURN_ITEMS):
             flat = map(terms.__getitem__, numbers)
             triples += zip(flat, flat, flat, strict=True)
             yield from pausing(numbers)
@@ -226,13 +226,13 @@ class Batch:
             version, place = (0, number) if by_place else (number, 0)
             added, removed = triples[start:middle], triples[middle:end]
             changes.append(Change(terms[graph], version, added, removed, place))
-            if len(changes) % SLICE_ITEMS == 0:
+            if len(changes) % TURN_ITEMS == 0:
                 yield
         return changes
 
 
-def _is_intact(packed: bytes) -> Slices[bool]:
-    view, checksum, step = memoryview(packed), 0, 8 * SLICE_BYTES
+def _is_intact(packed: bytes) -> Pausable[bool]:
+    view, checksum, step = memoryview(packed), 0, 8 * TURN_BYTES
     for start in range(_CHECKSUM.size, len(packed), step):
         if start > step:
             yield

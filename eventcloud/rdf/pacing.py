@@ -1,6 +1,6 @@
-"""Cuts long computations into short slices, so that large data never stalls an event loop.
+"""Cuts long computations into short steps, so that large data never stalls an event loop.
 
-Such work is a generator, of the type `Slices`, that yields between its slices and returns its
+Such work is a generator, of the type `Pausable`, that yields between its steps and returns its
 result. On a loop it is run with `waiting.paced`, which lets other tasks run at each yield. A thread
 runs it with `at_once`, and still gains: one long call into C would keep the GIL from the loop.
 """
@@ -12,10 +12,11 @@ from typing import TypeAlias, TypeVar
 _Result = TypeVar("_Result")
 _Item = TypeVar("_Item")
 
-Slices: TypeAlias = Generator[None, None, _Result]
+Pausable: TypeAlias = Generator[None, None, _Result]
 
-SLICE_ITEMS = 8192
-SLICE_BYTES = 512 * 1024
+# How much one turn on the event loop takes on, between two pauses.
+TURN_ITEMS = 8192
+TURN_BYTES = 512 * 1024
 
 
 def at_once(work: Generator[object, None, _Result]) -> _Result:
@@ -27,12 +28,12 @@ def at_once(work: Generator[object, None, _Result]) -> _Result:
         return end.value  # type: ignore[no-any-return]
 
 
-def runs_of(items: Sequence[_Item], length: int = SLICE_ITEMS) -> Iterator[Sequence[_Item]]:
-    """The items in consecutive slices of at most `length`."""
+def runs_of(items: Sequence[_Item], length: int = TURN_ITEMS) -> Iterator[Sequence[_Item]]:
+    """The items in consecutive runs of at most `length`."""
     return (items[start : start + length] for start in range(0, len(items), length))
 
 
-def batched(items: Iterable[_Item], length: int = SLICE_ITEMS) -> Iterator[list[_Item]]:
+def batched(items: Iterable[_Item], length: int = TURN_ITEMS) -> Iterator[list[_Item]]:
     """As `runs_of`, for items that may be read only once."""
     remaining = iter(items)
     while run := list(islice(remaining, length)):
@@ -40,5 +41,5 @@ def batched(items: Iterable[_Item], length: int = SLICE_ITEMS) -> Iterator[list[
 
 
 def pausing(items: Sequence[object]) -> tuple[None, ...]:
-    """For `yield from` after a slice: one pause if the slice was full, and else none."""
-    return (None,) if len(items) >= SLICE_ITEMS else ()
+    """For `yield from` after a run: one pause if the run was full, and else none."""
+    return (None,) if len(items) >= TURN_ITEMS else ()

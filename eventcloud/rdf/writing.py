@@ -16,7 +16,7 @@ from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.formats import Format, format_named
 from eventcloud.rdf.grammar import NAME_PART, NAME_START, NOT_IN_XML
-from eventcloud.rdf.pacing import SLICE_ITEMS, batched
+from eventcloud.rdf.pacing import TURN_ITEMS, batched
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import RDF, RDF_TYPE, XSD_STRING, Quad, Term, Triple
 
@@ -39,7 +39,7 @@ def nquads(quads: Iterable[Quad]) -> str:
 def nquads_size(quads: Iterable[Quad]) -> int:
     """The size of the quads as N-Quads, in bytes, which is what `publication_bytes` limits."""
     remaining, size = iter(quads), 0
-    while text := nquads(islice(remaining, SLICE_ITEMS)):
+    while text := nquads(islice(remaining, TURN_ITEMS)):
         size += len(text) if text.isascii() else len(text.encode())
     return size
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from eventcloud.errors import QueryError
-from eventcloud.rdf.pacing import Slices, at_once, pausing, runs_of
+from eventcloud.rdf.pacing import Pausable, at_once, pausing, runs_of
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad
 from eventcloud.sparql import steps
 from eventcloud.sparql.engine.rows import Picker, picker
@@ -54,8 +54,8 @@ class QuadSet:
         key_of, index = self._indexes[shape]
         return [quad for pattern in patterns for quad in index.get(key_of(pattern), ())]
 
-    def indexing(self, pattern: Pattern) -> Slices[None]:
-        """Builds the index for patterns like this one, in slices.
+    def indexing(self, pattern: Pattern) -> Pausable[None]:
+        """Builds the index for patterns like this one, with pauses.
 
         The set must not change meanwhile.
         """

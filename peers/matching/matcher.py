@@ -27,7 +27,7 @@ from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, runs_of
+from eventcloud.rdf.pacing import TURN_ITEMS, Pausable, runs_of
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.errors import DataError
@@ -142,7 +142,7 @@ class _Round:
                 self._add_to_runs(runs[change.graph], place)
                 continue
             hit = self._slice.hits.get((change.graph, 1))
-            if hit and change.size > SLICE_ITEMS:
+            if hit and change.size > TURN_ITEMS:
                 candidates, event = yield from _candidates_for_large(finder, hit, change)
                 yield from (self._single(each, place, event) for each in candidates)
             elif hit and (candidates := finder.admitting(hit, change.added)):
@@ -228,7 +228,7 @@ class _Round:
 
 def _candidates_for_large(
     finder: CandidateFinder, hit: dict[bytes, None], change: Change
-) -> Slices[tuple[list[PlannedSubscription], IndexedEvent]]:
+) -> Pausable[tuple[list[PlannedSubscription], IndexedEvent]]:
     """Those whose guards a large new event passes, and the event made ready for them."""
     candidates, event = dict[str, PlannedSubscription](), IndexedEvent(change.graph, ())
     seen: set[Triple] = set()

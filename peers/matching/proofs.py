@@ -9,7 +9,7 @@ from bisect import bisect_left
 from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.streams.tables.streams import LoggedBatch
 from eventcloud.rdf.batch import Batch, Change
-from eventcloud.rdf.pacing import SLICE_ITEMS, Slices
+from eventcloud.rdf.pacing import TURN_ITEMS, Pausable
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Evaluation, Pause
 from eventcloud.wire.messages.subscribing import Evidence
@@ -41,12 +41,12 @@ class ProofBuilder:
 
     def _growing(
         self, planned: PlannedSubscription, batch: LoggedBatch, seal: bytes
-    ) -> Slices[None]:
+    ) -> Pausable[None]:
         opened = yield from Batch.opening(batch.packed)
         planned.earn(0, len(opened.triples) // 3)  # it pays for the whole batch, not its event
         changes = yield from opened.unpacking(by_place=True)
         tree = yield from Tree.growing(batch.first, changes)
         for place, change in enumerate(changes):
             self._leaves[batch.first + change.place, change.graph] = seal, tree, place
-            if (place + 1) % SLICE_ITEMS == 0:
+            if (place + 1) % TURN_ITEMS == 0:
                 yield

@@ -39,7 +39,7 @@ from eventcloud.peers.subscriptions.commands import Replayed, ReplayStep
 from eventcloud.peers.subscriptions.replay import replay_step
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
-from eventcloud.rdf.pacing import Slices
+from eventcloud.rdf.pacing import Pausable
 from eventcloud.waiting import Signal, paced, task_group
 from eventcloud.wire.messages.append import Append, Appended
 from eventcloud.wire.messages.parts import check_packed_size
@@ -87,7 +87,7 @@ class StreamService(LeaderService):
         await self._rewind_if_ahead()
         return digest
 
-    def _checking(self, append: Append, packed: bytes) -> Slices[None]:
+    def _checking(self, append: Append, packed: bytes) -> Pausable[None]:
         """Refuses a malformed batch. Once logged, it would stall the stream under every leader."""
         check_packed_size(len(packed), self.leadership.settings.limits)
         try:

@@ -18,8 +18,8 @@ from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.quads.commands import AssignVersions, Index
 from eventcloud.peers.streams.tables.streams import LoggedBatch
 from eventcloud.peers.zones.leadership import Leadership
-from eventcloud.rdf.batch import Batch, Change, in_slices, pack, within_length
-from eventcloud.rdf.pacing import Slices, at_once
+from eventcloud.rdf.batch import Batch, Change, in_runs, pack, within_length
+from eventcloud.rdf.pacing import Pausable, at_once
 from eventcloud.rdf.terms import Term
 from eventcloud.waiting import paced
 from eventcloud.wire.messages.cloud import ZoneInfo
@@ -64,7 +64,7 @@ class StreamSlice:
     def published(self) -> list[PublishedChange]:
         return at_once(self.unpacking()) if self._published is None else self._published
 
-    def unpacking(self) -> Slices[list[PublishedChange]]:
+    def unpacking(self) -> Pausable[list[PublishedChange]]:
         """Gives `published`, with pauses."""
         if self._published is None:
             published = []
@@ -131,10 +131,10 @@ class StreamSlice:
         changes = [each.change for each in self.published]
         size_bytes = sum(len(batch.packed) for batch in self._batches)
         if size_bytes > _LARGE_BYTES:
-            runs = in_slices(changes, _MOST_TRIPLES_OF_LARGE)
+            runs = in_runs(changes, _MOST_TRIPLES_OF_LARGE)
             return (part for run in runs for part in within_length(run, MIB))
         triples_per_mib = sum(change.size for change in changes) * MIB // max(1, size_bytes)
-        return in_slices(changes, max(1, min(_MOST_TRIPLES, triples_per_mib)))
+        return in_runs(changes, max(1, min(_MOST_TRIPLES, triples_per_mib)))
 
 
 def _graph_of(published: PublishedChange) -> Term:

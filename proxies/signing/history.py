@@ -13,7 +13,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.signing.keys import Keys, trusted_keys
 from eventcloud.proxies.signing.seals import Seal, verified_seal
 from eventcloud.rdf.batch import Batch
-from eventcloud.rdf.pacing import Slices
+from eventcloud.rdf.pacing import Pausable
 from eventcloud.waiting import paced
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.history import ReadHistory, SealedBatch
@@ -80,7 +80,7 @@ class _Chain:
     def broken(self, sequence: int, cause: object) -> IntegrityError:
         return IntegrityError(f"source {self._source!r} fails at publication {sequence}: {cause}")
 
-    def extending(self, batch: SealedBatch) -> Slices[None]:
+    def extending(self, batch: SealedBatch) -> Pausable[None]:
         """Checks the next batch against its seal, and that against the last one."""
         if self.last and batch.first > self.last.last + 1:
             raise self.broken(self.last.last + 1, "it is missing")

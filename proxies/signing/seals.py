@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from eventcloud.errors import IntegrityError, ProtocolError
 from eventcloud.proxies.signing.keys import Key, signing_key
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.pacing import Slices
+from eventcloud.rdf.pacing import Pausable
 from eventcloud.wire.codec import Message, decode, encode
 from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.messages.publishing import SourceState
@@ -88,7 +88,7 @@ class Signer:
         except IntegrityError as error:
             raise IntegrityError(f"cannot go on from the head of {source!r}: {error}") from None
 
-    def sealing(self, first: int, last: int, changes: Sequence[Change]) -> Slices[Seal]:
+    def sealing(self, first: int, last: int, changes: Sequence[Change]) -> Pausable[Seal]:
         """The seal for the next batch."""
         tree = yield from Tree.growing(first, changes)
         previous = self.latest.digest if self.latest else b""

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.errors import InputError
-from eventcloud.rdf.batch import Batch, Change, changes_of, in_slices, pack
+from eventcloud.rdf.batch import Batch, Change, changes_of, in_runs, pack
 from eventcloud.rdf.pacing import at_once
 from eventcloud.rdf.terms import literal
 
@@ -33,7 +33,7 @@ def test_any_changed_byte_is_noticed(some, data):
 
 @seeded
 @given(changes, st.integers(1, 8))
-def test_slices_are_bounded_and_keep_every_triple_in_order(some, most):
+def test_runs_are_bounded_and_keep_every_triple_in_order(some, most):
     def flat(each):
         return [
             (c.graph, c.version, adding, triple)
@@ -42,9 +42,9 @@ def test_slices_are_bounded_and_keep_every_triple_in_order(some, most):
             for triple in run
         ]
 
-    slices = list(in_slices(some, most))
-    assert all(sum(change.size for change in run) <= most for run in slices)
-    assert flat(change for run in slices for change in run) == flat(some)
+    runs = list(in_runs(some, most))
+    assert all(sum(change.size for change in run) <= most for run in runs)
+    assert flat(change for run in runs for change in run) == flat(some)
 
 
 def test_quads_are_grouped_by_graph_without_repeats():

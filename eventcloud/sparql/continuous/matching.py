@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, at_once, pausing
+from eventcloud.rdf.pacing import TURN_ITEMS, Pausable, at_once, pausing
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.continuous.appends import AppendMatcher
@@ -61,12 +61,12 @@ class IndexedEvent:
     def quads(self) -> QuadSet:
         return at_once(self.indexing())
 
-    def indexing(self) -> Slices[QuadSet]:
-        """Builds, in slices, the `QuadSet` that the general engine reads."""
+    def indexing(self) -> Pausable[QuadSet]:
+        """Builds, with pauses, the `QuadSet` that the general engine reads."""
         if self._quads is None:
             pairs, graph, quads = self.pairs, self.graph, QuadSet()
             remaining = ((s, p, o, graph) for p in pairs for s, o in pairs[p])
-            while run := list(islice(remaining, SLICE_ITEMS)):
+            while run := list(islice(remaining, TURN_ITEMS)):
                 for quad in run:
                     quads.add(quad)
                 yield from pausing(run)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from cryptography.hazmat.primitives.hashes import SHA256, Hash
 
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.pacing import SLICE_ITEMS, Slices, pausing, runs_of
+from eventcloud.rdf.pacing import TURN_ITEMS, Pausable, pausing, runs_of
 from eventcloud.rdf.terms import Triple
 
 _LEAF, _NODE = b"\0", b"\1"
@@ -33,7 +33,7 @@ def _leaf_start(sequence: int, change: Change, triples: Sequence[Triple]) -> str
     return f"{sequence}\n{change.graph}\n{len(change.added)}\n{terms}"
 
 
-def _hashing_large(sequence: int, change: Change) -> Slices[bytes]:
+def _hashing_large(sequence: int, change: Change) -> Pausable[bytes]:
     """The hash of its leaf, without ever holding the whole text."""
     hashing, runs = _FRESH.copy(), runs_of(change.added + change.removed)
     hashing.update(_LEAF + _leaf_start(sequence, change, next(runs)).encode())
@@ -59,16 +59,16 @@ class Tree:
         self.root = b"".join(levels[-1])
 
     @classmethod
-    def growing(cls, first: int, changes: Sequence[Change]) -> Slices["Tree"]:
+    def growing(cls, first: int, changes: Sequence[Change]) -> Pausable["Tree"]:
         """The changes are numbered by their places in a batch, which starts at sequence `first`."""
         level, unpaused = list[bytes](), 0
         for change in changes:
             sequence, triples = first + change.place, change.added + change.removed
-            if len(triples) > SLICE_ITEMS:
+            if len(triples) > TURN_ITEMS:
                 level.append((yield from _hashing_large(sequence, change)))
             else:
                 level.append(digest(_LEAF + _leaf_start(sequence, change, triples).encode()))
-            if (unpaused := unpaused + len(triples)) > SLICE_ITEMS:
+            if (unpaused := unpaused + len(triples)) > TURN_ITEMS:
                 unpaused = 0
                 yield
         levels = [level]

@@ -12,7 +12,7 @@ from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import column, with_checksum, without_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
-from eventcloud.rdf.pacing import Slices
+from eventcloud.rdf.pacing import Pausable
 from eventcloud.wire.messages.append import Append, AppendPart, Sequenced, UploadPart
 from eventcloud.wire.messages.parts import inflated
 
@@ -58,7 +58,7 @@ def leading(tables: Tables, append: Append) -> list[bytes]:
     )
 
 
-def digesting(parts: list[bytes]) -> Slices[bytes]:
+def digesting(parts: list[bytes]) -> Pausable[bytes]:
     """The digest that ties an `Append` to the leading parts that the leader checked."""
     whole = sha256()
     for part in parts:

@@ -8,15 +8,15 @@ from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import MIB
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Batch, changes_of, pack, packing, within_length
-from eventcloud.rdf.pacing import SLICE_ITEMS
+from eventcloud.rdf.pacing import TURN_ITEMS
 from eventcloud.wire.messages.append import AppendPart, UploadPart
 from tests.peers.simulated import Client, simulated
 
 LONG = [("<urn:s>", "<urn:p>", f'"{str(n) * MIB}é"', "<urn:g>") for n in range(3)]
-MANY = [(f"<urn:s{n}>", "<urn:value>", f'"{n}"', "<urn:g>") for n in range(SLICE_ITEMS + 9)]
+MANY = [(f"<urn:s{n}>", "<urn:value>", f'"{n}"', "<urn:g>") for n in range(TURN_ITEMS + 9)]
 
 
-def test_a_large_batch_is_packed_in_slices_and_comes_back_the_same():
+def test_a_large_batch_is_packed_with_pauses_and_comes_back_the_same():
     changes = changes_of(MANY + LONG + MANY)
     assert len(list(packing(changes))) > 5
     assert not list(packing(changes_of(MANY[:100])))

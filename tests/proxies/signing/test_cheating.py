@@ -15,7 +15,7 @@ from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.signing.history import verify
 from eventcloud.proxies.signing.seals import Signer
 from eventcloud.rdf.batch import Batch, Change, pack
-from eventcloud.rdf.pacing import SLICE_ITEMS, at_once
+from eventcloud.rdf.pacing import TURN_ITEMS, at_once
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.cloud import Settings
@@ -289,12 +289,12 @@ def test_a_path_fits_its_own_leaf_and_place_alone():
             assert fitting == [place]
 
 
-def test_a_tree_grown_in_slices_fits_its_leaves():
-    triples = [("<urn:s>", "<urn:p>", f'"{n}"') for n in range(2 * SLICE_ITEMS + 1)]
+def test_a_tree_grown_with_pauses_fits_its_leaves():
+    triples = [("<urn:s>", "<urn:p>", f'"{n}"') for n in range(2 * TURN_ITEMS + 1)]
     changes = [Change("<urn:large>", 0, triples[5:], triples[:5])]
-    changes += [Change(f"<urn:{n}>", 0, triples[:1], []) for n in range(SLICE_ITEMS + 2)]
+    changes += [Change(f"<urn:{n}>", 0, triples[:1], []) for n in range(TURN_ITEMS + 2)]
     assert list(Tree.growing(1, changes[:1])), "one large event must not hold the loop"
     tree = at_once(Tree.growing(1, changes))
-    for place in 0, SLICE_ITEMS - 1, SLICE_ITEMS, len(changes) - 1:
+    for place in 0, TURN_ITEMS - 1, TURN_ITEMS, len(changes) - 1:
         leaf = leaf_of(1, changes[place])
         assert root_from(leaf, place, len(changes), tree.path(place)) == tree.root
