@@ -232,7 +232,7 @@ async def test_hashing_a_wide_publication_is_not_taken_from_a_subscribers_budget
     world, monkeypatch
 ):
     monkeypatch.setattr(plans, "_FULL_BUDGET", 3)
-    monkeypatch.setattr(merkle, "SLICE_ITEMS", 500)
+    monkeypatch.setattr(merkle, "TURN_ITEMS", 500)
     await world.start_cloud(1)
     async with world.session() as session:
         client, source = Client(session), Source(session, "source", KEY)
