@@ -85,9 +85,11 @@ class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, Mir
     ) -> PublisherT:
         """A new Publish proxy, which sends the events of one source in order.
 
-        With a `context`, it converts its units and terms to the cloud's common ones. With a `spool`
-        folder, it keeps accepting events while the cloud is unreachable. With a `signing_key`, it
-        signs them.
+        With a `context`, it converts its units and terms to the cloud's common ones. That has
+        nothing to do with JSON-LD, whose contexts are given to `publish` as `contexts`.
+
+        With a `spool` folder, it keeps accepting events while the cloud is unreachable. With a
+        `signing_key`, it signs them.
         """
         new = self._in_style(PublishProxy, AsyncPublishProxy)
         return cast(
@@ -235,7 +237,7 @@ class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, Mir
 
     @operation
     async def context(self, context: "Declared | None" = None) -> dict[str, Any]:
-        """Sets the cloud's common context, if one is given, and returns it."""
+        """Sets the cloud's common context (its units and time zone), if given, and returns it."""
         from eventcloud.proxies.contexts import common_context
 
         return await self._run(common_context, self._session, context)

@@ -194,6 +194,9 @@ class PublisherBase(ApiObject, Generic[ReceiptT]):
         Triples go to `graph`, or else to a new graph. It returns at once, unless 8 MiB are already
         waiting to be sent; then it waits. With a spool, the publication by then outlives this
         process.
+
+        `contexts` has local copies of remote JSON-LD contexts, by URL, and is only for parsing. The
+        units and terms of the events are the `context` that the publisher was made with.
         """
         if self._context is not None and not self._convert:
             await self._open()

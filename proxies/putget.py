@@ -65,7 +65,8 @@ class PutGetBase(ApiObject):
 
         It returns once they can be queried. Triples go to `graph`, or else to the default graph.
         With `replace`, the graphs written to lose whatever else they held. `encode_iris`
-        percent-encodes invalid IRIs in text or a file, instead of refusing them.
+        percent-encodes invalid IRIs in text or a file, instead of refusing them. `contexts` has
+        local copies of remote JSON-LD contexts, by URL; units are not converted here.
         """
         target = term_of(graph, "graph")
         read = reader_of(data, format, target, base, contexts, encode_iris, self._session.limits)

@@ -159,7 +159,7 @@ class Store:
         query_id = self._session.environment.new_id()
         start = StartQuery(query_id, await self._prepared(query))
         try:
-            entry, page = await self._session.call_and_stay(start)
+            entry, page = await self._session.call_with_connection(start)
         except trio.Cancelled:
             if not self._session.closed:  # its first page may be on the way, with the rest waiting
                 self._session.loop.tasks.start_soon(self._stop, query_id)

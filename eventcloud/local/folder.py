@@ -21,8 +21,11 @@ class FolderInUseError(StorageError):
     """Another cloud is running in the folder."""
 
 
-def default_folder() -> Path:
-    """Where `eventcloud up` keeps its cloud, by the XDG Base Directory Specification."""
+def prepare_default_folder() -> Path:
+    """Where `eventcloud up` keeps its cloud, by the XDG Base Directory Specification.
+
+    This makes the folder above it, for the user alone. `locked_folder` makes the folder itself.
+    """
     base = os.environ.get("XDG_DATA_HOME", "")
     base = base if os.path.isabs(base) else os.path.expanduser("~/.local/share")
     try:

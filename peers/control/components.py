@@ -18,6 +18,7 @@ from msgspec import Struct, ValidationError, convert
 
 from eventcloud.errors import InputError
 from eventcloud.peers.overlay.directory import Directory
+from eventcloud.wording import field_and_cause
 
 log = logging.getLogger(__name__)
 
@@ -120,8 +121,8 @@ def build(role: str, choice: dict[str, Any]) -> Component | None:
     try:
         return convert(settings, kind, strict=False)
     except ValidationError as error:
-        cause, _, field = str(error).partition(" - at `$.")
-        raise InputError(f"cannot set {field.rstrip('`') or name} of {role}: {cause}") from None
+        field, cause = field_and_cause(error)
+        raise InputError(f"cannot set {field or name} of {role}: {cause}") from None
 
 
 @cache

@@ -24,7 +24,10 @@ TermLike: TypeAlias = Any
 """An rdflib term, or a plain string written as on the command line."""
 
 Contexts: TypeAlias = Mapping[str, Any]
-"""Local files or dicts that stand for remote JSON-LD contexts, by URL."""
+"""The argument `contexts`: local files or dicts that stand for remote JSON-LD contexts, by URL.
+
+The argument `context` is another thing, a party's units and terms: see `contexts.declaration`.
+"""
 
 
 def term_of(value: TermLike, position: Position) -> Term | None:

@@ -106,13 +106,13 @@ class Session:
 
     async def call(self, request: Request[Reply]) -> Reply:
         """Sends a request, and again through other peers, until it succeeds or time runs out."""
-        return (await self.call_and_stay(request))[1]
+        return (await self.call_with_connection(request))[1]
 
     async def call_once(self, request: Request[Reply]) -> Reply:
         """Sends a request without trying again."""
         return (await self._call_entry(request))[1]
 
-    async def call_and_stay(self, request: Request[Reply]) -> tuple[Connection, Reply]:
+    async def call_with_connection(self, request: Request[Reply]) -> tuple[Connection, Reply]:
         """As `call`, but also returns the connection, for a sequel that needs the same peer."""
         return await self._retry(lambda: self._call_entry(request), self.timeout_s)
 

@@ -15,6 +15,7 @@ from eventcloud.rdf.decoding import chunks_of_file, whole_text
 from eventcloud.rdf.faults import excerpt, faults_in
 
 Declared: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+"""The argument `context`: a party's units, time zone and terms. `contexts` is for JSON-LD."""
 
 
 class ValueRule(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -19,7 +19,7 @@ from eventcloud.proxies.connection.session import follow_revocations
 from eventcloud.proxies.gateway.config import GatewayConfig
 from eventcloud.proxies.gateway.http.exchange import AccessLog, ErrorResponses
 from eventcloud.proxies.gateway.http.guard import OriginGuard
-from eventcloud.proxies.gateway.http.responses import refusal
+from eventcloud.proxies.gateway.http.responses import error_response
 from eventcloud.proxies.gateway.monitoring import console, metrics
 from eventcloud.proxies.gateway.monitoring.health import Health
 from eventcloud.proxies.gateway.routes import (
@@ -89,4 +89,4 @@ def _app_of(gateway: Gateway) -> ASGIApp:
 
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    return refusal(error.status_code, error.detail, error.headers)
+    return error_response(error.status_code, error.detail, error.headers)

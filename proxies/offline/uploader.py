@@ -17,6 +17,7 @@ from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource
 
 BATCH_BOOKMARK = "spool "
 """How the bookmark of a spool's batch starts."""
+_FORCING = "`eventcloud spool drain --force` (`cloud.drain(spool, force=True)`)"
 _BATCH_BYTES = MIB // 2
 """Small enough for a `Source` to send as one."""
 
@@ -41,7 +42,7 @@ class Uploader:
             if spool.state.cloud and spool.backlog and not self._force:
                 raise InputError(
                     f"{spool.folder.name} is for cloud {spool.state.cloud}, and this is cloud "
-                    f"{cloud}; `eventcloud spool drain --force` sends it here all the same"
+                    f"{cloud}; {_FORCING} sends it here all the same"
                 )
             spool.update(cloud=cloud)
 
@@ -126,6 +127,6 @@ class Uploader:
         if state.trimmed >= flight.sequence and not self._force:
             raise Error(
                 f"publications up to {flight.through} may have arrived, and the source's history "
-                "no longer tells; `eventcloud spool drain --force` sends them again"
+                f"no longer tells; {_FORCING} sends them again"
             )
         return state.bookmark == flight.bookmark

@@ -101,7 +101,7 @@ def up(
       eventcloud up --keys keys
     """
     from eventcloud.local import Launcher
-    from eventcloud.local.folder import FolderInUseError, default_folder
+    from eventcloud.local.folder import FolderInUseError, prepare_default_folder
 
     if temporary and data:
         raise InputError("--temporary keeps no data, so it cannot be combined with --data")
@@ -116,7 +116,7 @@ def up(
     takes_default = http_port is None and not no_http
     options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
     launcher = Launcher(
-        None if temporary else data or default_folder(),
+        None if temporary else data or prepare_default_folder(),
         peers,
         port=port,
         peer_options=options,

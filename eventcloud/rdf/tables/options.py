@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, ValidationError, convert
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.tables.cells import TIME_FORMATS
+from eventcloud.wording import field_and_cause
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -45,4 +46,5 @@ def table_options(given: Mapping[str, object]) -> TableOptions:
     try:
         return convert(given, TableOptions, strict=False)
     except ValidationError as error:
-        raise InputError(str(error).replace(" - at `$.", " for the option `")) from None
+        option, cause = field_and_cause(error)
+        raise InputError(f"{cause} for the option `{option}`" if option else cause) from None

@@ -13,7 +13,7 @@ from starlette.websockets import WebSocketDisconnect
 
 from eventcloud.errors import Error
 from eventcloud.proxies.gateway.http.challenges import challenges_for
-from eventcloud.proxies.gateway.http.responses import refusal, status_of
+from eventcloud.proxies.gateway.http.responses import error_response, status_of
 
 log = logging.getLogger("eventcloud.gateway")
 _access_log = logging.getLogger("eventcloud.gateway.access")
@@ -89,7 +89,7 @@ class ErrorResponses:
             if has_begun:
                 log.warning("an answer was broken off: %r", cause)
                 return
-            response = refusal(status_of(error), cause)
+            response = error_response(status_of(error), cause)
             if response.status_code == 401:
                 for challenge in challenges_for(Headers(scope=scope)):
                     response.headers.append("www-authenticate", challenge)

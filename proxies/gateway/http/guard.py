@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from eventcloud.proxies.gateway.config import AUTHORITY, DNS_NAME, GatewayConfig
-from eventcloud.proxies.gateway.http.responses import refusal
+from eventcloud.proxies.gateway.http.responses import error_response
 from eventcloud.rdf.faults import excerpt
 from eventcloud.wire.transport.addresses import is_loopback, split_address
 
@@ -27,7 +27,7 @@ class OriginGuard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         cause = self._reason_to_refuse(scope, Headers(scope=scope))
-        await (refusal(403, cause) if cause else self._app)(scope, receive, send)
+        await (error_response(403, cause) if cause else self._app)(scope, receive, send)
 
     def _reason_to_refuse(self, scope: Scope, headers: Headers) -> str | None:
         authority = headers.get("host", "localhost").lower()

@@ -32,12 +32,13 @@ _STATUSES: dict[type[errors.Error], int] = {
 
 
 def status_of(error: BaseException) -> int:
+    """The status of the error's own class, or else that of its nearest base class."""
     if isinstance(error, Refusal):
         return error.status
-    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
 
 
-def refusal(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
+def error_response(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
     """An error response. A 503 invites the client to try again in a second."""
     text = f"{cause}\n".encode(errors="backslashreplace")
     response = PlainTextResponse(text, status, headers)

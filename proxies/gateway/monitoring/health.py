@@ -5,7 +5,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from eventcloud.errors import Error
-from eventcloud.proxies.gateway.http.responses import refusal
+from eventcloud.proxies.gateway.http.responses import error_response
 from eventcloud.proxies.gateway.sessions import Gateway
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.reading import CountQuads
@@ -29,7 +29,7 @@ class Health:
             await self._checked.wait()
             if self._has_passed:
                 return Response("ok\n", media_type="text/plain")
-        return refusal(503, "cannot reach the cloud, or a majority of one of its zones")
+        return error_response(503, "cannot reach the cloud, or a majority of one of its zones")
 
     async def _check(self, checked: trio.Event) -> None:
         """Every zone answers this count, and only once a majority has confirmed its leader.

@@ -12,6 +12,7 @@ from msgspec import Struct, ValidationError, convert
 from eventcloud.errors import InputError
 from eventcloud.proxies.contexts.declaration import parse
 from eventcloud.subscription_options import OPTIONS, from_text
+from eventcloud.wording import field_and_cause
 
 _Fields = TypeVar("_Fields", bound=Struct)
 
@@ -38,8 +39,8 @@ def read_fields(
     try:
         return convert(fields, kind, strict=False), given
     except ValidationError as error:
-        cause, _, name = str(error).partition(" - at `$.")
-        raise InputError(f"cannot use that {name.rstrip('`')}: {cause[:200]}") from None
+        name, cause = field_and_cause(error)
+        raise InputError(f"cannot use that {name}: {cause[:200]}") from None
 
 
 def _value(option: str, value: object) -> object:
