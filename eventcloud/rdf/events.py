@@ -1,4 +1,4 @@
-"""Cuts a document or a stream of quads into events. An event is a list of quads in one graph.
+"""Cuts a document into events. An event is a list of quads in one graph.
 
 A graph's quads may lie anywhere in a file, so the whole document is read into a scratch database
 before the first event is given. Hence every error comes first, a stream is read just once, and
@@ -15,13 +15,13 @@ from itertools import groupby, islice
 from operator import itemgetter
 
 from eventcloud.errors import InputError, LimitError, StorageError
-from eventcloud.limits import DEFAULT_LIMITS, Limits
+from eventcloud.limits import Limits
 from eventcloud.rdf import terms
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.prefixes import other_spelling
 from eventcloud.rdf.reading import Document
 from eventcloud.rdf.scratch import scratch_database
-from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Quad, Term
+from eventcloud.rdf.terms import RDF_TYPE, Quad, Term
 from eventcloud.rdf.writing import nquads_size
 
 _RUN_QUADS = 256
@@ -85,46 +85,6 @@ def split_events(
             yield from splitter.events()
         except sqlite3.OperationalError as error:
             raise StorageError(f"{document.name}: no temporary space to sort it: {error}") from None
-
-
-class EventGrouper:
-    """Cuts a live stream into events: each is a series of consecutive quads in one graph.
-
-    A run of triples goes to `graph`, or else to a fresh graph.
-    """
-
-    def __init__(self, *, graph: Term | None = None, limits: Limits = DEFAULT_LIMITS) -> None:
-        self._graph_of_triples, self._limits = graph, limits
-        self._event: list[Quad] = []
-        self._size = 0
-        self._run_graph = self._event_graph = DEFAULT_GRAPH
-
-    def add(self, quad: Quad) -> list[Quad] | None:
-        """Takes a quad, and returns the event that ended before it, if one did.
-
-        If the quad makes its event too large, the event is discarded and `LimitError` is raised.
-        """
-        subject, predicate, object_, graph = quad
-        continues = bool(self._event) and graph == self._run_graph
-        if continues:
-            event_graph = self._event_graph
-        else:
-            event_graph = graph or self._graph_of_triples or terms.iri(uuid.uuid4().urn)
-        quad = subject, predicate, object_, event_graph
-        size = nquads_size([quad]) + (self._size if continues else 0)
-        if size > self._limits.publication_bytes:
-            if continues:
-                self.flush()
-            raise LimitError(_too_large(f"the event {excerpt(event_graph)}", self._limits))
-        finished = None if continues else self.flush()
-        self._event.append(quad)
-        self._size, self._run_graph, self._event_graph = size, graph, event_graph
-        return finished
-
-    def flush(self) -> list[Quad] | None:
-        """Ends the current event, and returns it if it has any quads."""
-        event, self._event = self._event, []
-        return event or None
 
 
 class _Splitter:
@@ -237,9 +197,9 @@ class _Splitter:
     def _oversized(self, graph: Term) -> LimitError:
         name, limits = self._document.name, self._document.limits
         if graph == self._graph_of_triples:
-            cause = _too_large("the event of its triples", limits)
+            cause = too_large("the event of its triples", limits)
             return LimitError(f"{name}: {cause}; --split-on CLASS makes smaller events")
-        return LimitError(f"{name}: {_too_large(f'the event {excerpt(graph)}', limits)}")
+        return LimitError(f"{name}: {too_large(f'the event {excerpt(graph)}', limits)}")
 
     def _no_instance(self, class_: Term) -> str:
         classes = self._database.execute(
@@ -256,7 +216,7 @@ class _Splitter:
         return f"{self._document.name}: no instance of {excerpt(class_)} to split on.\n{advice}"
 
 
-def _too_large(event: str, limits: Limits) -> str:
+def too_large(event: str, limits: Limits) -> str:
     return (
         f"{event} is past the limit of {limits.publication_bytes:,} bytes for one publication "
         "(publication_bytes)"

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from eventcloud.errors import InputError, LimitError, ParseError
 from eventcloud.limits import Limits
-from eventcloud.rdf.events import EventGrouper, split_events
+from eventcloud.rdf.events import split_events
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.writing import nquads, nquads_size
+from eventcloud.rdf.writing import nquads
 from tests.rdf.rdf_examples import seeded, streamed
 
 CLASS, GRAPH = "<urn:C>", "<urn:g>"
@@ -109,30 +109,6 @@ def test_real_observations_become_one_event_each(smart_home):
     events = list(split_events(source, split_on=observation))
     assert [len(event) for event in events] == [10] * 3710
     assert [q[:3] for event in events for q in event] == [q[:3] for q in source.quads()]
-
-
-def test_a_live_event_ends_when_the_graph_changes():
-    grouper = EventGrouper()
-    a, b = quad("<urn:a>"), quad("<urn:b>")
-    assert [grouper.add(q) for q in (a, a, b, a)] == [None, None, [a, a], [b]]
-    assert (grouper.flush(), grouper.flush()) == ([a], None)
-
-
-@pytest.mark.parametrize(("graph", "graphs"), [(None, 2), (GRAPH, 1)])
-def test_live_triples_get_a_graph(graph, graphs):
-    grouper, names = EventGrouper(graph=graph), set()
-    for _ in range(2):
-        assert grouper.add(quad("")) is grouper.add(quad("")) is None
-        names |= {q[3] for q in grouper.flush()}
-    assert len(names - {""}) == graphs
-
-
-def test_a_live_event_past_the_limit_is_discarded_whole():
-    grouper = EventGrouper(limits=Limits(publication_bytes=nquads_size([quad(GRAPH)])))
-    grouper.add(quad(GRAPH))
-    with pytest.raises(LimitError):
-        grouper.add(quad(GRAPH))
-    assert grouper.flush() is None
 
 
 @pytest.mark.parametrize(

@@ -7,18 +7,21 @@ depends on timing, so the position for a resume counts quads, not events.
 import select
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from uuid import uuid4
 
 from msgspec.structs import replace
 
-from eventcloud.errors import InputError
+from eventcloud.errors import InputError, LimitError
 from eventcloud.proxies.publishing.files.options import FileOptions
 from eventcloud.proxies.publishing.files.reader import stdin
 from eventcloud.proxies.publishing.files.resume import CannotResumeError, FileEvent, FilePosition
 from eventcloud.rdf import decoding
-from eventcloud.rdf.events import EventGrouper
+from eventcloud.rdf.events import too_large
+from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.formats import Format, format_named, format_of_text
 from eventcloud.rdf.reading import Document
-from eventcloud.rdf.terms import Quad
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad, iri
+from eventcloud.rdf.writing import nquads_size
 
 KEY = "stdin"
 _SILENCE_S = 0.1
@@ -47,45 +50,51 @@ class StdinEvents:
     ) -> None:
         self._send, self._options = send, options
         self._position = start
-        self._grouper = EventGrouper(graph=options.graph, limits=options.limits)
-        self._ungrouped: list[Quad] = []
-        """The quads as they were read: a fresh graph's name would differ on a resume."""
+        self._quads: list[Quad] = []
+        """Of the event so far, as they were read: a fresh graph's name would differ on a resume."""
+        self._graph, self._size_bytes = DEFAULT_GRAPH, 0
         parsing = options.file_reader.options(options.limits, start.blank_scope)
         self._document = Document(KEY, lambda: decoding.text_of_bytes(self._chunks()), **parsing)
 
     def run(self) -> None:
         """Reads stdin to its end. It blocks, and so is for a worker thread."""
         quads = self._document.quads()
-        self._skip_what_was_sent(quads)
-        while quad := self._next(quads):
-            self._finish(self._grouper.add(quad))
-            self._ungrouped.append(quad)
-        self._finish(self._grouper.flush())
-
-    def _next(self, quads: Iterator[Quad]) -> Quad | None:
-        try:
-            return next(quads, None)
-        except InputError:
-            # A silence would have sent these, and what stays must not depend on timing.
-            self._finish(self._grouper.flush())
-            raise
-
-    def _skip_what_was_sent(self, quads: Iterator[Quad]) -> None:
         if self._digest("", islice(quads, self._position.sent)) != self._position.digest:
             raise CannotResumeError(KEY, "it does not begin with what was last sent from stdin.")
+        try:
+            for quad in quads:
+                self._add(quad)
+        except InputError:
+            self._finish()  # a silence would have sent it, and what stays must not depend on timing
+            raise
+        self._finish()
 
-    def _finish(self, event: list[Quad] | None) -> None:
-        if event:
-            sent = self._position.sent + len(event)
-            digest = self._digest(self._position.digest, self._ungrouped)
-            self._position, self._ungrouped = replace(self._position, sent=sent, digest=digest), []
+    def _add(self, quad: Quad) -> None:
+        """Triples go to the option `graph`, or else to a fresh graph for each event."""
+        if not self._quads or quad[3] != self._quads[0][3]:
+            self._finish()
+            self._graph, self._size_bytes = quad[3] or self._options.graph or iri(uuid4().urn), 0
+        self._quads.append(quad)
+        self._size_bytes += nquads_size([(*quad[:3], self._graph)])
+        if self._size_bytes > self._options.limits.publication_bytes:
+            self._quads = []  # no part of it is sent
+            raise LimitError(too_large(f"the event {excerpt(self._graph)}", self._options.limits))
+
+    def _finish(self) -> None:
+        """Sends the event so far, if there is one."""
+        quads, self._quads = self._quads, []
+        if quads:
+            digest = self._digest(self._position.digest, quads)
+            sent = self._position.sent + len(quads)
+            self._position = replace(self._position, sent=sent, digest=digest)
+            event = [(s, p, o, self._graph) for s, p, o, _ in quads]
             self._send((self._options.prepared(KEY, event), KEY, self._position))
 
     def _chunks(self) -> Iterator[bytes]:
         silence_s = _SILENCE_S
         while True:
             if not select.select([stdin()], [], [], silence_s)[0]:
-                self._finish(self._grouper.flush())
+                self._finish()
             if not (chunk := stdin().read1(decoding.CHUNK_SIZE)):
                 return
             silence_s = _SILENCE_S if chunk.endswith(b"\n") else _SILENCE_WITHIN_A_LINE_S
