@@ -8,7 +8,7 @@ from msgspec import Struct
 from eventcloud.timing import Timing
 
 
-class Options(Struct, frozen=True, array_like=True):
+class StoredOptions(Struct, frozen=True, array_like=True):
     """A subscription's options as peers store them. Fields may only be appended."""
 
     timing: Timing | None = None
@@ -20,8 +20,11 @@ class Options(Struct, frozen=True, array_like=True):
     """The source under which the results of a CONSTRUCT are published."""
     group: bool = False
     """Whether its readers share the work, rather than each reading all."""
-    signed: bool = False
-    """Whether its notifications carry the evidence by which a subscriber verifies them."""
+    wants_evidence: bool = False
+    """Whether its notifications carry the evidence by which a subscriber verifies them.
+
+    It is all that peers learn of the option `trust`, whose keys stay with the subscriber.
+    """
 
 
-PLAIN = Options()
+PLAIN = StoredOptions()

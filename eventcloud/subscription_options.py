@@ -1,6 +1,6 @@
 """The options of a subscription: the one place where each is defined.
 
-A field of `SubscriptionOptions` gives an option's name and type, and the `Option` attached to it
+A field of `SubscriptionOptions` gives an option's name and type, and its `OptionSpec`
 gives its help, its default, how it is parsed, and which other options it needs or excludes.
 Python's keyword arguments, the flags of `eventcloud subscribe` and the parameters of the HTTP
 routes are all made from these fields, and `check_request` holds what a peer is sent to the same
@@ -13,7 +13,7 @@ Options pass through three forms:
 3. *stored* with the subscription, by `stored_options`. `as_given` leads back to the first form.
 
 To add an option, add a field here. If peers act on it, also append a field of the same name to
-`eventcloud.options.Options`. An option that only the reader acts on is not stored.
+`eventcloud.options.StoredOptions`. An option that only the reader acts on is not stored.
 """
 
 import inspect
@@ -28,7 +28,7 @@ import msgspec
 
 from eventcloud.durations import QUANTITY, Duration, parse_duration, show_duration
 from eventcloud.errors import InputError, UnsupportedError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.rdf.user_terms import parse_term
 from eventcloud.times import parse_time
 from eventcloud.timing import LONGEST_MS, Timing
@@ -130,7 +130,7 @@ _MODE = Kind(
 # The options
 
 
-class Option(NamedTuple):
+class OptionSpec(NamedTuple):
     """All that is known of an option, beside its name and its type."""
 
     kind: Kind
@@ -155,11 +155,12 @@ class SubscriptionOptions(TypedDict, total=False):
     """The keyword arguments of `subscribe`. None is the same as leaving one out."""
 
     name: Annotated[
-        str | None, Option(_name_of("subscription", "NAME"), "Make it durable, under this name.")
+        str | None,
+        OptionSpec(_name_of("subscription", "NAME"), "Make it durable, under this name."),
     ]
     mode: Annotated[
         Mode,
-        Option(
+        OptionSpec(
             _MODE,
             "event adds the whole event as N-Quads; signal has neither that nor the bindings.",
             default="bindings",
@@ -167,7 +168,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     since: Annotated[
         datetime | str,
-        Option(
+        OptionSpec(
             Kind("NOW|START|TIME", "now, start or a time", datetime | str, since_ms),
             "First replay what was published since then, as in 2026-01-31T08:00:00Z.",
             default="now",
@@ -175,7 +176,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     speed: Annotated[
         float | None,
-        Option(
+        OptionSpec(
             _RATE,
             "Replay with the original spacing, N times as fast.",
             needs=("since", "name"),
@@ -183,11 +184,11 @@ class SubscriptionOptions(TypedDict, total=False):
         ),
     ]
     max_rate: Annotated[
-        float | None, Option(_RATE, "At most N a second; none is dropped.", for_reader=True)
+        float | None, OptionSpec(_RATE, "At most N a second; none is dropped.", for_reader=True)
     ]
     window: Annotated[
         Duration | None,
-        Option(
+        OptionSpec(
             _DURATION._replace(metavar="SIZE", parse=_window),
             "Run the query over each 10m, say, or each 100events.",
             excludes=("within", "silent", "for_"),
@@ -195,7 +196,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     step: Annotated[
         Duration | None,
-        Option(
+        OptionSpec(
             _DURATION._replace(metavar="SIZE", parse=_step),
             "Start a window this often.",
             default="its size",
@@ -204,7 +205,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     within: Annotated[
         Duration | None,
-        Option(
+        OptionSpec(
             _DURATION,
             "Join events this close together, or wait this long for an absence.",
             excludes=("silent", "for_"),
@@ -212,7 +213,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     key: Annotated[
         str | None,
-        Option(
+        OptionSpec(
             Kind("VAR", "a variable, such as ?sensor", str, _variable),
             "The variable that `silent` and `for` go by.",
             needs=("silent", "for_"),
@@ -220,7 +221,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     silent: Annotated[
         Duration | None,
-        Option(
+        OptionSpec(
             _DURATION,
             "Notify when a key has sent nothing this long.",
             needs=("key",),
@@ -229,7 +230,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     for_: Annotated[
         Duration | None,
-        Option(
+        OptionSpec(
             _DURATION,
             "Notify when a key's events have passed the filters this long, and when one fails.",
             needs=("key",),
@@ -237,7 +238,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     time_property: Annotated[
         str | None,
-        Option(
+        OptionSpec(
             Kind("IRI", "an IRI", str, _predicate),
             "Where an event has its time.",
             default="when it was published",
@@ -246,25 +247,27 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     lateness: Annotated[
         Duration | None,
-        Option(_DURATION_OR_0, "How far events may be out of order.", default="0", needs=_TIMED),
+        OptionSpec(
+            _DURATION_OR_0, "How far events may be out of order.", default="0", needs=_TIMED
+        ),
     ]
     source_idle: Annotated[
         Duration | None,
-        Option(
+        OptionSpec(
             _DURATION_OR_0,
             "How long a quiet source holds event time back.",
             default="30s",
             needs=_TIMED,
         ),
     ]
-    vocabulary: Annotated[bool | None, Option(FLAG, "Follow the shared vocabulary's links.")]
+    vocabulary: Annotated[bool | None, OptionSpec(FLAG, "Follow the shared vocabulary's links.")]
     context: Annotated[
         Mapping[str, Any] | str | PathLike[str] | None,
-        Option(Kind("FILE", "a context"), "The units and terms that the query is written in."),
+        OptionSpec(Kind("FILE", "a context"), "The units and terms that the query is written in."),
     ]
     publish_as: Annotated[
         str | None,
-        Option(
+        OptionSpec(
             _name_of("source", "SOURCE"),
             "Publish what a CONSTRUCT gives, as events.",
             needs=("name",),
@@ -273,7 +276,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     group: Annotated[
         bool | None,
-        Option(
+        OptionSpec(
             FLAG,
             "Share a named subscription with other workers.",
             needs=("name",),
@@ -282,7 +285,7 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     trust: Annotated[
         Mapping[str, Any] | None,
-        Option(
+        OptionSpec(
             KEYS_BY_SOURCE,
             "Demand signatures, and trust these public keys for these sources.",
             excludes=(*_TIMED, "vocabulary", "context", "publish_as", "group"),
@@ -291,18 +294,18 @@ class SubscriptionOptions(TypedDict, total=False):
     ]
     decrypt: Annotated[
         Any,
-        Option(
+        OptionSpec(
             Kind("KEYFILE", "a reader's private key"),
             "Decrypt the solutions' literals with a reader's private key.",
             for_reader=True,
             over_http=False,
         ),
     ]
-    replace: Annotated[bool, Option(FLAG, "Take the name from a different subscription.")]
+    replace: Annotated[bool, OptionSpec(FLAG, "Take the name from a different subscription.")]
 
 
 _HINTS = get_type_hints(SubscriptionOptions, include_extras=True)
-OPTIONS: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in _HINTS.items()}
+OPTIONS: dict[str, OptionSpec] = {name: hint.__metadata__[0] for name, hint in _HINTS.items()}
 """By their names in Python."""
 
 
@@ -311,7 +314,7 @@ def spelling(name: str) -> str:
     return name.rstrip("_").replace("_", "-")
 
 
-def help_of(option: Option) -> str:
+def help_of(option: OptionSpec) -> str:
     return f"{option.help}  [default: {option.default}]" if option.default else option.help
 
 
@@ -391,20 +394,20 @@ _TIMING_FIELDS = {
 """The other options that are stored in a `Timing`, each with its field there."""
 
 
-def stored_options(parsed: Mapping[str, Any], compiled_context: bytes = b"") -> Options:
+def stored_options(parsed: Mapping[str, Any], compiled_context: bytes = b"") -> StoredOptions:
     """What is stored with the subscription. Only a proxy can compile its `context`."""
-    fields = {name: parsed[name] for name in Options.__struct_fields__ if name in parsed}
+    fields = {name: parsed[name] for name in StoredOptions.__struct_fields__ if name in parsed}
     fields["context"] = compiled_context
-    return Options(_timing(parsed), **fields)
+    return StoredOptions(_timing(parsed), **fields)
 
 
-def as_given(options: Options) -> dict[str, Any]:
+def as_given(options: StoredOptions) -> dict[str, Any]:
     """The stored options that differ from their defaults, as a person would give them.
 
     Neither a context's text nor trusted keys are stored, so True stands for them.
     """
     given = {name: getattr(options, name, None) for name in OPTIONS}
-    given |= {"context": bool(options.context), "trust": options.signed}
+    given |= {"context": bool(options.context), "trust": options.wants_evidence}
     if timing := options.timing:
         is_count = timing.kind == "count"
         size, step = (f"{n} events" if is_count else _shown(n) for n in (timing.size, timing.step))
@@ -417,7 +420,7 @@ def as_given(options: Options) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value}
 
 
-def options_json(options: Options) -> dict[str, Any]:
+def options_json(options: StoredOptions) -> dict[str, Any]:
     """The stored options as listings show them: as they would be given over HTTP."""
     given = as_given(options)
     if "time_property" in given:

@@ -9,6 +9,6 @@ Start at `peer`, which puts the parts together. From the bottom up, they are:
 
 The folders of features are laid out alike. `commands` has the requests that peers send for the
 feature. `tables` has its replicated state, and the functions that change it, which report what they
-did in the types of `changes`. `entry` routes its clients' requests, and the rest is the work of a
+did in the types of `effects`. `entry` routes its clients' requests, and the rest is the work of a
 zone's leader.
 """

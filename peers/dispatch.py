@@ -1,4 +1,4 @@
-"""How a service declares the requests that it serves, and the changes that it follows.
+"""How a service declares the requests that it serves, and the effects that it follows.
 
 A service is an object that lives at the entry peer, on a zone's leader or in the peer itself. It
 marks its methods, and whoever holds it collects them with `handlers_of` and `listeners_of`:
@@ -44,7 +44,7 @@ def serves(
 
 
 def follows(kind: type) -> Callable[[_Method], _Method]:
-    """Marks a method that is told of each such change that a command reports. It may not block."""
+    """Marks a method that is told of each such effect that a command reports. It may not block."""
     return partial(_mark, "followed", kind)
 
 
@@ -56,7 +56,7 @@ def handlers_of(*services: object) -> Handlers:
 
 
 def listeners_of(*services: object) -> dict[type, list[Callable[[Any], None]]]:
-    """The methods that are marked with `follows`, by the type of their change."""
+    """The methods that are marked with `follows`, by the type of their effect."""
     listeners = defaultdict(list)
     for kind, method in _marked("followed", services):
         listeners[kind].append(method)

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from eventcloud import AsyncSubscribeProxy, InputError, LimitError, SubscribeProxy
 from eventcloud.cli.subscribing.subscribe import subscribe
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.subscription_options import (
     OPTIONS,
     as_given,
@@ -142,12 +142,12 @@ def test_stored_options_lead_back_to_themselves(given):
 @pytest.mark.parametrize(
     ("name", "options", "more", "cause"),
     [
-        ("~x", Options(group=True), {}, "`group` needs `name`"),
-        ("x", Options(group=True), {"attachment": b"hook"}, "with a webhook"),
-        ("x", Options(group=True, signed=True), {}, "cannot be verified"),
-        ("x", Options(Timing("within", 5, 7)), {}, "`step` needs `window`"),
-        ("x", Options(Timing("silence", 5, 5, "a b")), {}, "must be a variable"),
-        ("x\n", Options(), {}, "cannot name"),
+        ("~x", StoredOptions(group=True), {}, "`group` needs `name`"),
+        ("x", StoredOptions(group=True), {"attachment": b"hook"}, "with a webhook"),
+        ("x", StoredOptions(group=True, wants_evidence=True), {}, "cannot be verified"),
+        ("x", StoredOptions(Timing("within", 5, 7)), {}, "`step` needs `window`"),
+        ("x", StoredOptions(Timing("silence", 5, 5, "a b")), {}, "must be a variable"),
+        ("x\n", StoredOptions(), {}, "cannot name"),
     ],
 )
 def test_a_peer_holds_a_request_to_the_same_rules(name, options, more, cause):
@@ -159,7 +159,7 @@ def test_a_peer_holds_a_request_to_the_same_rules(name, options, more, cause):
 async def test_a_peer_checks_a_request_before_it_logs_it(world):
     await world.start_cloud(1)
     async with world.session() as session:
-        for options in Options(group=True), Options(publish_as="copies"):
+        for options in StoredOptions(group=True), StoredOptions(publish_as="copies"):
             with pytest.raises(InputError, match="needs `name`"):
                 await session.call(Subscribe("~x", QUERY, "bindings", options=options))
         assert await session.call(ListMailboxes()) == []
@@ -171,7 +171,7 @@ def test_a_subscription_that_format_2_stored_still_decodes():
         "623f73683c75726e3a61743e0507f5427b7d66636f70696573f4f5"
     )
     timing = Timing("episode", 900, 900, "?s", "<urn:at>", 5, 7)
-    options = Options(timing, True, b"{}", "copies", False, True)
+    options = StoredOptions(timing, True, b"{}", "copies", False, True)
     assert decode(stored, StoredSubscription) == StoredSubscription(
         "z:a", "q", "event", ("urn:",), options
     )

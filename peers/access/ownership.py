@@ -46,7 +46,7 @@ def check_batch(packed: bytes, grant: Grant) -> None:
     check_writable(prefixes_of(grant), graphs)
 
 
-def is_holders(grant: Grant | None, state: MailboxState) -> bool:
+def belongs_to_holder(grant: Grant | None, state: MailboxState) -> bool:
     """Whether the mailbox belongs to the token's holder, whatever this token's rights."""
     return holder_of(grant) == (state.owner or subscription_name(state.subscription.id))
 
@@ -57,7 +57,7 @@ def owns_mailbox(grant: Grant | None, state: MailboxState) -> bool:
     One that is narrower than the token that made the mailbox may not: it would read too much there.
     """
     return is_operator(grant) or (
-        is_holders(grant, state)
+        belongs_to_holder(grant, state)
         and has_right(grant, "subscribe")
         and covers(prefixes_of(grant), state.subscription.graph_prefixes)
     )
@@ -66,6 +66,6 @@ def owns_mailbox(grant: Grant | None, state: MailboxState) -> bool:
 def check_mailbox(state: MailboxState | None, grant: Grant | None) -> None:
     """Refuses a caller that may not use the mailbox, if that exists."""
     if state and not owns_mailbox(grant, state):
-        cause = "reads graphs that this token may not" if is_holders(grant, state) else None
+        cause = "reads graphs that this token may not" if belongs_to_holder(grant, state) else None
         name = subscription_name(state.subscription.id)
         raise AccessError(f"subscription {name!r} {cause or 'belongs to someone else'}")

@@ -21,7 +21,7 @@ from eventcloud.peers.matching.plans import plan_ahead, template_for
 from eventcloud.peers.overlay.router import Router, keep_trying
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import SourceStates
-from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed
+from eventcloud.peers.subscriptions.effects import Discarded, NotificationsAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
@@ -66,16 +66,16 @@ class DerivedEventService(LeaderService):
             self._watch(state)
 
     @follows(Subscribed)
-    def _on_subscribed(self, change: Subscribed) -> None:
-        self._watch(change.state)
+    def _on_subscribed(self, effect: Subscribed) -> None:
+        self._watch(effect.state)
 
     @follows(NotificationsAdded)
-    def _on_notifications(self, change: NotificationsAdded) -> None:
-        self._mark_due(change.mailboxes)
+    def _on_notifications(self, effect: NotificationsAdded) -> None:
+        self._mark_due(effect.mailboxes)
 
     @follows(Discarded)
-    def _forget(self, change: Discarded) -> None:
-        for mailbox in change.mailboxes:
+    def _forget(self, effect: Discarded) -> None:
+        for mailbox in effect.mailboxes:
             self._templates.pop(mailbox, None)
 
     async def run(self) -> None:

@@ -15,10 +15,10 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.peers.dispatch import follows, serves
-from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.commands import RemoveWorker
+from eventcloud.peers.groups.effects import PartitionsChanged
 from eventcloud.peers.groups.tables import partitions, pulls
-from eventcloud.peers.subscriptions.changes import NotificationsAdded, Unsubscribed
+from eventcloud.peers.subscriptions.effects import NotificationsAdded, Unsubscribed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.waiting import Signal, nap
 from eventcloud.wire.messages.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
@@ -67,14 +67,14 @@ class GroupCoordinator(LeaderService):
             group.members.setdefault(worker, _Member(self._ticks))
 
     @follows(NotificationsAdded)
-    def _on_notifications(self, change: NotificationsAdded) -> None:
-        for mailbox in filter(self._groups.__contains__, change.mailboxes):
+    def _on_notifications(self, effect: NotificationsAdded) -> None:
+        for mailbox in filter(self._groups.__contains__, effect.mailboxes):
             self._groups[mailbox].wake()
 
     @follows(PartitionsChanged)
     @follows(Unsubscribed)
-    def _wake(self, change: PartitionsChanged | Unsubscribed) -> None:
-        self._on_notifications(NotificationsAdded([change.mailbox]))
+    def _wake(self, effect: PartitionsChanged | Unsubscribed) -> None:
+        self._on_notifications(NotificationsAdded([effect.mailbox]))
 
     async def run(self) -> NoReturn:
         while True:

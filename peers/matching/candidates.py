@@ -111,9 +111,9 @@ class CandidateFinder:
     ) -> Iterator[tuple[PlannedSubscription, list[int]]]:
         """Given which changes hit each posting list, each subscription with those that hit it."""
         runs: dict[StoredSubscription, list[list[int]]] = defaultdict(list)
-        for packed, places in hits.items():
+        for packed, indexes in hits.items():
             for subscription in self._unpack(packed).everyone:
-                runs[subscription].append(places)
+                runs[subscription].append(indexes)
         for subscription, some in runs.items():
             yield self._plan(subscription), sorted(set[int]().union(*some))
 

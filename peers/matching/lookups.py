@@ -61,16 +61,16 @@ class Lookups:
         await self._check_versions([scan for scan, _ in scans])
         answers: dict[int, Page | QueryError] = {}
         groups: dict[object, dict[int, int]] = defaultdict(dict)
-        for place, (scan, versions) in enumerate(scans):
+        for index, (scan, versions) in enumerate(scans):
             if page := self.cached(scan):
-                answers[place] = page
+                answers[index] = page
                 continue
             at = {"now": _NOW, "before": versions[0] - 1, "after": versions[-1]}[scan.view]
-            groups[_fixed(scan.patterns[0]), scan.patterns[0][3], at == _NOW][place] = at
+            groups[_fixed(scan.patterns[0]), scan.patterns[0][3], at == _NOW][index] = at
         for group in groups.values():
-            asked = [(scans[place][0].patterns, at) for place, at in group.items()]
+            asked = [(scans[index][0].patterns, at) for index, at in group.items()]
             answers.update(zip(group, await self._answer_alike(asked), strict=True))
-        return [answers[place] for place in range(len(scans))]
+        return [answers[index] for index in range(len(scans))]
 
     async def _check_versions(self, scans: list[Scan]) -> None:
         """Finds the current version of each background graph that is read for the first time."""

@@ -84,7 +84,7 @@ class _Match:
     """One subscription against some changes to one graph: usually just one."""
 
     planned: PlannedSubscription
-    places: list[int]
+    indexes: list[int]
     evaluation: Matching
     scan: Scan = field(init=False)
     """The read that it waits for."""
@@ -118,7 +118,7 @@ class _Round:
                 await trio.lowlevel.checkpoint()
                 continue
             prefixes = match.planned.graph_prefixes
-            if not prefixes or reaches(prefixes, self._published[match.places[0]].change.graph):
+            if not prefixes or reaches(prefixes, self._published[match.indexes[0]].change.graph):
                 await self._advance(match, None)
             if len(self._waiting) >= _IN_LOCKSTEP:
                 await self._finish_waiting()
@@ -136,43 +136,43 @@ class _Round:
     def _matches(self, finder: CandidateFinder) -> Iterator[_Match | None]:
         """New events with the candidates that they admit, then extensions. None asks to pause."""
         runs: dict[Term, list[list[int]]] = defaultdict(list)
-        for place, published in enumerate(self._published):
+        for index, published in enumerate(self._published):
             change = published.change
             if change.version > 1:
-                self._add_to_runs(runs[change.graph], place)
+                self._add_to_runs(runs[change.graph], index)
                 continue
             hit = self._slice.hits.get((change.graph, 1))
             if hit and change.size > TURN_ITEMS:
                 candidates, event = yield from _candidates_for_large(finder, hit, change)
-                yield from (self._single(each, place, event) for each in candidates)
+                yield from (self._single(each, index, event) for each in candidates)
             elif hit and (candidates := finder.admitting(hit, change.added)):
                 event = IndexedEvent(change.graph, change.added)
                 for planned in candidates:
-                    yield self._single(planned, place, event)
+                    yield self._single(planned, index, event)
         for run in chain.from_iterable(runs.values()):
             hits: dict[bytes, list[int]] = defaultdict(list)
-            for place in run:
-                change = self._published[place].change
+            for index in run:
+                change = self._published[index].change
                 for postings in self._slice.hits.get((change.graph, change.version), ()):
-                    hits[postings].append(place)
-            for planned, places in finder.everyone(hits):
+                    hits[postings].append(index)
+            for planned, indexes in finder.everyone(hits):
                 if len(run) > 1 and planned.takes_runs:
                     yield _Match(planned, run, self._builder.of_run(planned, run))
                 else:
-                    for place in places:
-                        yield self._single(planned, place, None)
+                    for index in indexes:
+                        yield self._single(planned, index, None)
 
-    def _single(self, planned: PlannedSubscription, place: int, new: IndexedEvent | None) -> _Match:
-        return _Match(planned, [place], self._builder.of_change(planned, place, new))
+    def _single(self, planned: PlannedSubscription, index: int, new: IndexedEvent | None) -> _Match:
+        return _Match(planned, [index], self._builder.of_change(planned, index, new))
 
-    def _add_to_runs(self, runs: list[list[int]], place: int) -> None:
+    def _add_to_runs(self, runs: list[list[int]], index: int) -> None:
         """A run is versions of one graph that follow each other and only add."""
-        change = self._published[place].change
+        change = self._published[index].change
         last = self._published[runs[-1][-1]].change if runs else None
         if last and last.version + 1 == change.version and not (last.removed or change.removed):
-            runs[-1].append(place)
+            runs[-1].append(index)
         else:
-            runs.append([place])
+            runs.append([index])
 
     async def _advance(self, match: _Match, answer: Page | QueryError | None) -> None:
         """Runs a match until it is done, or needs to read the zones."""
@@ -206,24 +206,24 @@ class _Round:
         except Exception as error:
             log.exception("subscription %s failed", planned.id)
             planned.fail(f"internal error: {error!r}")
-        for place in match.places:
-            failure = replace(self._builder.notification(place), error=planned.last_error)
-            self._outcomes[planned.id][place] = replace(failure, final=planned.plan is None)
+        for index in match.indexes:
+            failure = replace(self._builder.notification(index), error=planned.last_error)
+            self._outcomes[planned.id][index] = replace(failure, final=planned.plan is None)
 
     async def _finish_waiting(self) -> None:
         """Answers the scans of all waiting matches together, until none waits."""
         while self._waiting:
             matches, self._waiting = self._waiting, []
-            scans = [(match.scan, self._versions(match.places)) for match in matches]
+            scans = [(match.scan, self._versions(match.indexes)) for match in matches]
             answers = await self._lookups.answer(scans)
             for turn, (match, answer) in enumerate(zip(matches, answers, strict=True), 1):
                 await self._advance(match, answer)
                 if turn % _MATCHES_PER_TURN == 0:
                     await trio.lowlevel.checkpoint()
 
-    def _versions(self, places: list[int]) -> range:
-        first = self._published[places[0]].change.version
-        return range(first, first + len(places))
+    def _versions(self, indexes: list[int]) -> range:
+        first = self._published[indexes[0]].change.version
+        return range(first, first + len(indexes))
 
 
 def _candidates_for_large(

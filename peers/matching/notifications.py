@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from eventcloud.limits import Limits
 from eventcloud.peers.matching import forwarding
 from eventcloud.peers.matching.plans import PlannedSubscription
-from eventcloud.peers.query.coordinator import context_at
+from eventcloud.peers.query.coordinator import inputs_at
 from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.rdf.batch import Change
@@ -46,13 +46,13 @@ from eventcloud.wire.transport.network import Environment
 Outcome = StoredNotification | list[OutgoingNotification] | forwarding.Selected
 """What a change gives: a notification, the projections for a timed mailbox, or a bridge's quads."""
 Matching = Evaluation[dict[int, Outcome]]
-"""An evaluation that ends with the outcomes, by the place of their changes."""
+"""An evaluation that ends with the outcomes, by the index of their changes."""
 
 _MOST_LISTED_CHANGES = 5000
 
 
 class NotificationBuilder:
-    """Makes the evaluations for one portion of a slice. A change goes by its place in that."""
+    """Makes the evaluations for one portion of a slice. A change goes by its index in that."""
 
     def __init__(
         self,
@@ -64,106 +64,111 @@ class NotificationBuilder:
         self._slice = stream_slice
         self._published = portion
         self._limits = limits
-        self._inputs_at = cache(lambda ms: context_at(ms, limits, environment, False))
+        self._inputs_at = cache(lambda ms: inputs_at(ms, limits, environment, False))
 
     def of_change(
-        self, planned: PlannedSubscription, place: int, new: IndexedEvent | None
+        self, planned: PlannedSubscription, index: int, new: IndexedEvent | None
     ) -> Matching:
         """Matches one change. `new` is its event, if that is the first version of its graph."""
         if planned.mapping:
-            return self._in_context(planned, planned.mapping, place)
-        return self._evaluation(planned, place, self._published[place].change, new)
+            return self._in_context(planned, planned.mapping, index)
+        return self._evaluation(planned, index, self._published[index].change, new)
 
     def _in_context(
-        self, planned: PlannedSubscription, mapping: ContextMapping, place: int
+        self, planned: PlannedSubscription, mapping: ContextMapping, index: int
     ) -> Matching:
         """Matches the change as it looks in the subscriber's own units and terms."""
-        change = yield from seen_change(mapping, self._published[place].change, planned.plan)
+        change = yield from seen_change(mapping, self._published[index].change, planned.plan)
         new = IndexedEvent(change.graph, change.added) if change.version == 1 else None
-        return (yield from seen_through(mapping, self._evaluation(planned, place, change, new)))
+        return (yield from seen_through(mapping, self._evaluation(planned, index, change, new)))
 
     def _evaluation(
-        self, planned: PlannedSubscription, place: int, change: Change, new: IndexedEvent | None
+        self, planned: PlannedSubscription, index: int, change: Change, new: IndexedEvent | None
     ) -> Matching:
         if isinstance(planned.plan, LivePlan):
-            return self._changes(planned.plan, place)
+            return self._changes(planned.plan, index)
         if isinstance(planned.plan, TimedPlan):
-            return self._projections(planned, planned.plan, place, change)
+            return self._projections(planned, planned.plan, index, change)
         if planned.mode == "forward":
-            return self._forwarded(planned, place, new)
-        return self._solutions(planned, place, change, new)
+            return self._forwarded(planned, index, new)
+        return self._solutions(planned, index, change, new)
 
     def _begin(
-        self, planned: PlannedSubscription, places: list[int]
+        self, planned: PlannedSubscription, indexes: list[int]
     ) -> tuple[SubscriptionPlan, QueryInputs]:
         assert isinstance(planned.plan, SubscriptionPlan)
-        planned.earn(len(places), sum(self._published[place].change.size for place in places))
-        return planned.plan, self._inputs_at(self._published[places[0]].time_ms)
+        planned.earn(len(indexes), sum(self._published[index].change.size for index in indexes))
+        return planned.plan, self._inputs_at(self._published[indexes[0]].time_ms)
 
     def _solutions(
-        self, planned: PlannedSubscription, place: int, change: Change, new: IndexedEvent | None
+        self, planned: PlannedSubscription, index: int, change: Change, new: IndexedEvent | None
     ) -> Matching:
-        plan, inputs = self._begin(planned, [place])
+        plan, inputs = self._begin(planned, [index])
         if new:
             rows = yield from match_event(plan, new, inputs)
         else:
             graph, added, removed = change.graph, change.added, change.removed
             rows = yield from match_extension(plan, graph, added, removed, inputs)
-        return (yield from self._notify(planned, place, change, rows)) if rows else {}
+        return (yield from self._notify(planned, index, change, rows)) if rows else {}
 
     def _forwarded(
-        self, planned: PlannedSubscription, place: int, new: IndexedEvent | None
+        self, planned: PlannedSubscription, index: int, new: IndexedEvent | None
     ) -> Matching:
         if forwarding.is_local(self._slice.source):
             return {}
-        _, inputs = self._begin(planned, [place])
-        published, header = self._published[place], self.notification(place)
+        _, inputs = self._begin(planned, [index])
+        published, header = self._published[index], self.notification(index)
         selected = yield from forwarding.select(planned, published, header, new, inputs)
-        return {place: selected} if selected else {}
+        return {index: selected} if selected else {}
 
-    def of_run(self, planned: PlannedSubscription, places: list[int]) -> Matching:
+    def of_run(self, planned: PlannedSubscription, indexes: list[int]) -> Matching:
         """Matches consecutive additions to one graph in a single evaluation."""
-        plan, inputs = self._begin(planned, places)
-        changes = [self._published[place].change for place in places]
+        plan, inputs = self._begin(planned, indexes)
+        changes = [self._published[index].change for index in indexes]
         found = yield from match_appends(plan, changes[0].graph, [c.added for c in changes], inputs)
         outcomes: dict[int, Outcome] = {}
-        for place, change, rows in zip(places, changes, found, strict=True):
-            outcomes |= (yield from self._notify(planned, place, change, rows)) if rows else {}
+        for index, change, rows in zip(indexes, changes, found, strict=True):
+            outcomes |= (yield from self._notify(planned, index, change, rows)) if rows else {}
         return outcomes
 
     def _projections(
-        self, planned: PlannedSubscription, plan: TimedPlan, place: int, change: Change
+        self, planned: PlannedSubscription, plan: TimedPlan, index: int, change: Change
     ) -> Matching:
-        published = self._published[place]
+        published = self._published[index]
         time_ms = published.time_ms
         planned.earn(1, change.size)
         projections = yield from inferred_projections(plan, change, self._inputs_at(time_ms))
-        encoded = [encode(self.notification(place, projection)) for projection in projections]
-        stamp: tuple[int, int | None] = time_ms, time_ms
+        encoded = [encode(self.notification(index, projection)) for projection in projections]
+        times_ms: tuple[int, int | None] = time_ms, time_ms
         if plan.timing.time_property:
-            stamp = time_ms, (yield from inferred_time_of(plan, change, plan.timing.time_property))
-            if not encoded and stamp[1] is not None:
+            times_ms = (
+                time_ms,
+                (yield from inferred_time_of(plan, change, plan.timing.time_property)),
+            )
+            if not encoded and times_ms[1] is not None:
                 encoded = [b""]  # of no use to the query, but it moves its source's time on
-        held = [OutgoingNotification(published.sequence, each, stamp=stamp) for each in encoded]
-        return {place: held} if held else {}
+        held = [
+            OutgoingNotification(published.sequence, each, times_ms=times_ms) for each in encoded
+        ]
+        return {index: held} if held else {}
 
-    def _changes(self, plan: LivePlan, place: int) -> Matching:
+    def _changes(self, plan: LivePlan, index: int) -> Matching:
         """The changed quads that a live query could use. No rows stand for too many to list."""
         yield from ()
-        change = self._published[place].change
+        change = self._published[index].change
         if change.size > _MOST_LISTED_CHANGES:
-            return {place: self.notification(place)}
+            return {index: self.notification(index)}
         quads = QuadSet((*triple, change.graph) for triple in (*change.added, *change.removed))
         usable: list[Row] = [quad for each in plan.patterns for quad in quads.matching([each])]
-        return {place: self.notification(place, list(dict.fromkeys(usable)))}
+        return {index: self.notification(index, list(dict.fromkeys(usable)))}
 
     def _notify(
-        self, planned: PlannedSubscription, place: int, change: Change, rows: list[Row]
+        self, planned: PlannedSubscription, index: int, change: Change, rows: list[Row]
     ) -> Matching:
         """Makes a notification of the solutions, as the subscription's mode asks."""
         if planned.template and not (rows := planned.template.productive(rows)):
             return {}
-        stored = self.notification(place, None if planned.mode == "signal" else rows)
+        stored = self.notification(index, None if planned.mode == "signal" else rows)
         if planned.mode == "event":
             quads: list[Quad] = [(*triple, change.graph) for triple in change.added]
             if change.version > 1:
@@ -172,11 +177,11 @@ class NotificationBuilder:
         if planned.wants_evidence:
             evidence = yield from self._slice.proofs.evidence(planned, stored.sequence, change)
             stored = replace(stored, evidence=evidence)
-        return {place: stored}
+        return {index: stored}
 
-    def notification(self, place: int, rows: list[Row] | None = None) -> StoredNotification:
+    def notification(self, index: int, rows: list[Row] | None = None) -> StoredNotification:
         """A notification that says which change it is about, and holds at most the rows."""
-        published, source = self._published[place], self._slice.source
+        published, source = self._published[index], self._slice.source
         where = source, published.sequence, published.time_ms, published.change.graph
         return StoredNotification(*where, rows, lineage=published.lineage, origin=published.origin)
 
@@ -185,11 +190,11 @@ class NotificationBuilder:
         result: list[OutgoingNotification] = []
         limit = self._limits.publication_bytes
         for _, group in groupby(sorted(outcomes), lambda p: self._published[p].sequence):
-            places = list(group)
-            new = _encoded([outcomes[place] for place in places])
+            indexes = list(group)
+            new = _encoded([outcomes[index] for index in indexes])
             if sum(len(each.encoded) for each in new) > limit:
                 error = f"its notifications are past the publication_bytes limit of {limit}"
-                new = _encoded([replace(self.notification(places[0]), error=error)])
+                new = _encoded([replace(self.notification(indexes[0]), error=error)])
             if result and _is_overtaken(result[-1], new[0]):
                 result.pop()
             result += new
@@ -210,6 +215,6 @@ def _encoded(publication: list[Outcome]) -> list[OutgoingNotification]:
 
 def _is_overtaken(earlier: OutgoingNotification, later: OutgoingNotification) -> bool:
     """Whether `earlier` only tells its source's time, and `later` tells as much."""
-    if earlier.encoded or not earlier.stamp or not later.stamp or later.stamp[1] is None:
+    if earlier.encoded or not earlier.times_ms or not later.times_ms or later.times_ms[1] is None:
         return False
-    return (earlier.stamp[1] or 0) <= later.stamp[1]
+    return (earlier.times_ms[1] or 0) <= later.times_ms[1]

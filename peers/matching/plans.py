@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.limits import ACCEPTED_BEFORE, LONG_QUERY, Limits
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.peers.matching.commands import Fragments
 from eventcloud.rdf.terms import ANY_QUAD, Term
 from eventcloud.sparql.continuous.construct import ConstructTemplate, may_construct, template_of
@@ -47,7 +47,7 @@ def plan_of(subscription: StoredSubscription, limits: Limits = ACCEPTED_BEFORE) 
     return plan(subscription.query, subscription.mode == "changes", subscription.options, limits)
 
 
-def _plan(query: str, is_live: bool, options: Options, limits: Limits) -> Plan:
+def _plan(query: str, is_live: bool, options: StoredOptions, limits: Limits) -> Plan:
     if is_live:
         return plan_live(query, limits=limits)
     return plan_standing(query, options, limits=limits)
@@ -101,7 +101,7 @@ class PlannedSubscription:
     def __init__(self, subscription: StoredSubscription) -> None:
         self.id = subscription.id
         self.mode = subscription.mode
-        self.wants_evidence = subscription.options.signed
+        self.wants_evidence = subscription.options.wants_evidence
         self.query = subscription.query
         self.takes_all = subscription.query == EVERY_EVENT
         """For a bridge, whether it needs no matching."""

@@ -22,7 +22,7 @@ class ProofBuilder:
     def __init__(self, batches: list[LoggedBatch]) -> None:
         self._batches = batches
         self._leaves: dict[tuple[int, Term], tuple[bytes, Tree, int]] = {}
-        """By sequence and graph: the batch's seal, its tree, and the place in that."""
+        """By sequence and graph: the batch's seal, its tree, and the index in that."""
 
     def evidence(
         self, planned: PlannedSubscription, sequence: int, change: Change
@@ -34,9 +34,9 @@ class ProofBuilder:
                 return None
             for _ in self._growing(planned, batch, seal):
                 yield Pause()
-        seal, tree, place = self._leaves[sequence, change.graph]
+        seal, tree, index = self._leaves[sequence, change.graph]
         return Evidence(
-            seal, leaf_of(sequence, change), place, tree.path(place), change.version > 1
+            seal, leaf_of(sequence, change), index, tree.path(index), change.version > 1
         )
 
     def _growing(
@@ -46,7 +46,7 @@ class ProofBuilder:
         planned.earn(0, len(opened.triples) // 3)  # it pays for the whole batch, not its event
         changes = yield from opened.unpacking(by_place=True)
         tree = yield from Tree.growing(batch.first, changes)
-        for place, change in enumerate(changes):
-            self._leaves[batch.first + change.place, change.graph] = seal, tree, place
-            if (place + 1) % TURN_ITEMS == 0:
+        for index, change in enumerate(changes):
+            self._leaves[batch.first + change.place, change.graph] = seal, tree, index
+            if (index + 1) % TURN_ITEMS == 0:
                 yield

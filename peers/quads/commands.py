@@ -47,10 +47,10 @@ class Compact(Request[None], frozen=True):
     floors: dict[Term, int]
 
 
-class Stamps(Message, frozen=True):
+class WithVersions(Message, frozen=True):
     """Turns a scan into a read of the past: each quad's graph is followed by ` +3` or ` -5`.
 
-    A stamp says that the quad was added or removed at that version. To learn the state at every
+    That suffix says that the quad was added or removed at that version. To learn the state at every
     version from `since` on, scan the present quads first and then, if a page said `changed`, the
     changes; a quad that moves in between is then seen at least once.
     """
@@ -59,8 +59,8 @@ class Stamps(Message, frozen=True):
     of_changes: bool = False
 
 
-PRESENT = Stamps(1 << 62)
-"""Only the quads that are there now, each stamped with the version that last added it."""
+PRESENT = WithVersions(1 << 62)
+"""Only the quads that are there now, each with the version that last added it."""
 
 
 class ZonePage(Message, frozen=True):
@@ -84,14 +84,15 @@ class ScanZone(Request[ZonePage], frozen=True):
     key_origin: Target | None = None
     condition: Any = None
     object_range: tuple[float, float] | None = None
-    stamps: Stamps | None = None
+    with_versions: WithVersions | None = None
     query_id: str = ""
     """A query needs only what was done before it began, so its reads share one read barrier."""
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None
     """Reads the patterns' one graph as it was then.
 
-    With `stamps` it gives, unstamped, only what was added since, or if `of_changes`, removed.
+    With `with_versions` it gives only what was added since, or if `of_changes`, removed, and adds
+    no suffixes.
     """
 
 

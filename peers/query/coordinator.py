@@ -68,7 +68,7 @@ _MAX_OPEN_QUERIES = 64
 _CLIENT_PATIENCE_S = 5.0
 
 
-def context_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> QueryInputs:
+def inputs_at(time_ms: int, limits: Limits, environment: Environment, strict: bool) -> QueryInputs:
     """What the engine needs to evaluate with NOW() at that time."""
     now = datetime.fromtimestamp(time_ms / 1000, UTC)
     return QueryInputs(
@@ -205,9 +205,9 @@ class Queries:
     async def start(self, request: StartQuery) -> ResultPage:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
-            context, seeds = self._context(request.query), request.query.seeds
+            inputs, seeds = self._inputs(request.query), request.query.seeds
             run = self._run(
-                evaluate_live(query, context, *seeds) if seeds else evaluate_query(query, context),
+                evaluate_live(query, inputs, *seeds) if seeds else evaluate_query(query, inputs),
                 request.query,
             )
             return await self._next_page(request.id, query, run)
@@ -234,7 +234,7 @@ class Queries:
     async def explain(self, request: Explain) -> list[str]:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
-            run = self._run(explain_query(query, self._context(request.query)), request.query)
+            run = self._run(explain_query(query, self._inputs(request.query)), request.query)
             return [*await run.to_end(), *run.reader.traffic.lines()]
 
     @serves(PlanUpdate)
@@ -246,7 +246,7 @@ class Queries:
         async with self._turn():
             update = await self._parse(parse_update, request.update)
             check_update(update, self._grant)
-            run = self._run(evaluate_update(update, self._context(request.update)), request.update)
+            run = self._run(evaluate_update(update, self._inputs(request.update)), request.update)
             added, removed = await run.to_end()
         limit = self._limits.publication_bytes
         if nquads_size(added) + nquads_size(removed) > limit:
@@ -269,9 +269,9 @@ class Queries:
 
         return await trio.to_thread.run_sync(work) if len(source.text) > LONG_QUERY else work()
 
-    def _context(self, source: SparqlText) -> QueryInputs:
+    def _inputs(self, source: SparqlText) -> QueryInputs:
         now_ms = self._environment.now_ms()
-        return context_at(now_ms, self._limits, self._environment, source.strict_default_graph)
+        return inputs_at(now_ms, self._limits, self._environment, source.strict_default_graph)
 
     def _run(self, evaluation: Evaluation[_Result], source: SparqlText) -> _Run[_Result]:
         reader = QuadReader(self._router, query_id=self._environment.new_id(64), grant=self._grant)

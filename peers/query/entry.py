@@ -10,7 +10,7 @@ from eventcloud.peers.dispatch import handlers_of, serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import Router, give_up
-from eventcloud.peers.quads.commands import Stamps
+from eventcloud.peers.quads.commands import WithVersions
 from eventcloud.peers.quads.tables.versions import find_in_unwritten
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.query.paging import RegionCursor
@@ -18,13 +18,14 @@ from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire.codec import Request, decode, encode
-from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.reading import (
     ContinueQuery,
     CountQuads,
     Explain,
+    FindVersion,
     Get,
     ListGraphs,
+    ListVersions,
     PlanUpdate,
     QuadPage,
     StartQuery,
@@ -46,11 +47,11 @@ class QueryEntry(EntryService):
     async def _get(self, request: Get, connection: Connection) -> QuadPage:
         reader = QuadReader(self.router, grant=connection.grant, version=request.version)
         pieces = decode(request.cursor, list[RegionCursor]) if request.cursor else None
-        stamps = None
+        with_versions = None
         if request.version is not None and request.since is not None:
-            stamps = Stamps(request.since, of_changes=request.removed)
+            with_versions = WithVersions(request.since, of_changes=request.removed)
         scan = Scan([request.pattern], limit=request.limit, cursor=pieces)
-        text, pieces, _ = await reader.page(scan, stamps)
+        text, pieces, _ = await reader.page(scan, with_versions)
         return QuadPage(text, encode(pieces) if pieces else None)
 
     @serves(CountQuads, rights=["read"])

@@ -13,7 +13,7 @@ from eventcloud.geometry.boxes import Box, narrow_axes, pattern_box
 from eventcloud.geometry.points import AXES, coordinate, quad_point
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, is_whole_share
-from eventcloud.peers.quads.commands import PRESENT, CountZone, ScanZone, Stamps
+from eventcloud.peers.quads.commands import PRESENT, CountZone, ScanZone, WithVersions
 from eventcloud.peers.query.paging import RegionCursor, next_pages
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.steps import Count, Scan
@@ -67,26 +67,28 @@ class QuadReader:
         self._on_delay = on_delay
 
     async def page(
-        self, scan: Scan, stamps: Stamps | None = None
+        self, scan: Scan, with_versions: WithVersions | None = None
     ) -> tuple[str, list[RegionCursor] | None, bool]:
         """The next page as joined quads, the cursor to go on from, and whether a zone said
         `changed`.
         """
         box = _box_around(scan.patterns)
-        places: dict[tuple[Box, int], list[int]] = {}
+        indexes: dict[tuple[Box, int], list[int]] = {}
 
         def request_for(zone: ZoneInfo, piece: RegionCursor) -> ScanZone | None:
-            wanted = places[zone.box, piece.finished] = _in_box(scan.patterns, zone, piece.finished)
+            wanted = indexes[zone.box, piece.finished] = _in_box(
+                scan.patterns, zone, piece.finished
+            )
             if not wanted:
                 return None
             return ScanZone(
-                patterns=[scan.patterns[place] for place in wanted],
+                patterns=[scan.patterns[index] for index in wanted],
                 limit=min(scan.limit or PAGE_QUADS, PAGE_QUADS),
                 key=piece.key if wanted[0] == piece.finished else None,
                 key_origin=piece.key_origin,
                 condition=scan.condition,
                 object_range=scan.object_range,
-                stamps=stamps,
+                with_versions=with_versions,
                 query_id=self._query_id,
                 graph_prefixes=prefixes_of(self._grant),
                 version=self._version,
@@ -101,19 +103,19 @@ class QuadReader:
             self.traffic.requests[zone.id] += 1
             self.traffic.quads[zone.id] += (page.quads.count("\n") + 1) // 4
             whole = is_whole_share(piece.boxes, zone.box, box)
-            texts.append(page.quads if whole else _clipped(page.quads, piece.boxes, stamps))
-            for finished in places[zone.box, piece.finished][page.finished :][:1]:
+            texts.append(page.quads if whole else _clipped(page.quads, piece.boxes, with_versions))
+            for finished in indexes[zone.box, piece.finished][page.finished :][:1]:
                 pieces.append(RegionCursor(piece.boxes, finished, page.key, (zone.id, zone.epoch)))
         changed = any(page.changed for _, _, page in replies)
         return "\n".join(filter(None, texts)), pieces or None, changed
 
     async def pages(
-        self, patterns: list[Pattern], stamps: Stamps | None = None
+        self, patterns: list[Pattern], with_versions: WithVersions | None = None
     ) -> AsyncIterator[tuple[list[Quad], bool]]:
         """Every page of the patterns' matches, each with whether a zone said `changed`."""
         cursor = None
         while True:
-            text, cursor, changed = await self.page(Scan(patterns, cursor=cursor), stamps)
+            text, cursor, changed = await self.page(Scan(patterns, cursor=cursor), with_versions)
             yield split_quads(text), changed
             if cursor is None:
                 return
@@ -129,16 +131,16 @@ class QuadReader:
         With None, the matches now, in any graphs, as though all were added at version 0.
         """
         past: Past = defaultdict(dict)
-        rounds = [None if since is None else Stamps(since)]
-        for stamps in rounds:
-            async for quads, changed in self.pages(patterns, stamps):
-                for s, p, o, stamped in quads:
-                    graph, *marks = stamped.split(" ")
+        rounds = [None if since is None else WithVersions(since)]
+        for with_versions in rounds:
+            async for quads, changed in self.pages(patterns, with_versions):
+                for s, p, o, versioned in quads:
+                    graph, *marks = versioned.split(" ")
                     changes = past[s, p, o, graph]
                     for mark in marks or ["+0"]:
                         changes[int(mark[1:])] = mark[0] == "+"
                 if changed and since is not None and len(rounds) == 1:
-                    rounds.append(Stamps(since, of_changes=True))
+                    rounds.append(WithVersions(since, of_changes=True))
                 if len(past) * _QUAD_BYTES > max_bytes:
                     raise QueryError(f"it reads more than its memory limit of {max_bytes} bytes")
         return past
@@ -155,7 +157,7 @@ class QuadReader:
             return CountZone(patterns, count.cap, ranges, self._query_id, prefixes, self._version)
 
         replies = await self._router.gather(request_for, _box_around(patterns), self._on_delay)
-        return [sum(reply[place] for reply in replies) for place in range(len(patterns))]
+        return [sum(reply[index] for reply in replies) for index in range(len(patterns))]
 
     async def graph_names(self) -> list[Term]:
         replies = await self._router.gather(
@@ -174,19 +176,19 @@ def _box_around(patterns: list[Pattern]) -> Box:
 
 def _in_box(patterns: list[Pattern], zone: ZoneInfo, start: int = 0) -> list[int]:
     """The indexes, from `start` on, of the patterns that can match in the zone."""
-    places = list(range(start, len(patterns)))
+    indexes = list(range(start, len(patterns)))
     for axis, low, high in narrow_axes(zone.box):
-        terms = [patterns[place][axis] for place in places]
-        pairs = zip(places, terms, strict=True)
-        places = [place for place, t in pairs if t is None or low <= coordinate(t) < high]
-    return places
+        terms = [patterns[index][axis] for index in indexes]
+        pairs = zip(indexes, terms, strict=True)
+        indexes = [index for index, t in pairs if t is None or low <= coordinate(t) < high]
+    return indexes
 
 
-def _clipped(text: str, boxes: list[Box], stamps: Stamps | None) -> str:
+def _clipped(text: str, boxes: list[Box], with_versions: WithVersions | None) -> str:
     """Leaves out the quads beyond the boxes, which another cursor covers."""
 
     def is_inside(quad: Quad) -> bool:
-        point = quad_point((*quad[:3], quad[3].partition(" ")[0]) if stamps else quad)
+        point = quad_point((*quad[:3], quad[3].partition(" ")[0]) if with_versions else quad)
         return any(box.contains(point) for box in boxes)
 
     return join_quads(list(filter(is_inside, split_quads(text))))

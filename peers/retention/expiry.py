@@ -52,8 +52,8 @@ class Expiry:
         spans = [(graph, 1, version + 1) for graph, version in versions.items()]
         await VersionBarrier(self._router).wait_for_spans(spans, keep_trying)
         pages = QuadReader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
-        async for stamped, _ in pages:
-            quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in stamped]
+        async for versioned, _ in pages:
+            quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in versioned]
             old = [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]
             if old:
                 unique = self._leadership.environment.new_id(64)

@@ -26,8 +26,8 @@ from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.query.paging import RegionCursor
 from eventcloud.peers.query.reader import QuadReader
-from eventcloud.peers.spaces.changes import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.commands import AbortIfOpen, ClaimTriple, DropClaims, GetOutcomes
+from eventcloud.peers.spaces.effects import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.tables import spaces
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
@@ -94,10 +94,10 @@ class ClaimManager(LeaderService):
         self._has_work.notify()
 
     @follows(ClaimsDropped)
-    def _on_dropped(self, change: ClaimsDropped) -> None:
-        for transaction in change.transactions:
-            self._holders.pop((change.space, transaction), None)
-        self._count_drop(change.space)
+    def _on_dropped(self, effect: ClaimsDropped) -> None:
+        for transaction in effect.transactions:
+            self._holders.pop((effect.space, transaction), None)
+        self._count_drop(effect.space)
         self._dropped.notify()
 
     # Taking

@@ -20,8 +20,8 @@ from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.quads.commands import Versions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
-from eventcloud.peers.spaces.changes import LeaseAdded
 from eventcloud.peers.spaces.commands import FindAssignedVersions, LeasedTriples, UpdateLeases
+from eventcloud.peers.spaces.effects import LeaseAdded
 from eventcloud.peers.spaces.tables import transactions
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import AwaitIndexed

@@ -215,11 +215,22 @@ def upgrade_command(tag: str, fields: Any) -> Request[Any]:
     """The command that does what this one did in format 2. Most have only gained defaults."""
     new: Request[Any]
     match tag, fields:
-        case "Append", [source, epoch, first, last, parts, data, bookmark, grant, checked, seal]:
+        case "Append", [
+            source,
+            epoch,
+            first,
+            last,
+            parts,
+            data,
+            bookmark,
+            grant,
+            parts_digest,
+            seal,
+        ]:
             if bookmark.startswith("\x1e"):  # refused, as it could have passed for an encoding
                 return RecordProgress({})
             numbers = Sequenced(epoch, first, last)
-            new = Append(source, numbers, data, parts, 0, bookmark, seal, grant, checked)
+            new = Append(source, numbers, data, parts, 0, bookmark, seal, grant, parts_digest)
         case "Post", [source, key, event, digest, *batch]:
             new = _unnumbered(source, Keyed(key, event, digest), *batch)
         case "Forward", [source, cloud, original_source, arrivals, *batch]:
@@ -239,9 +250,15 @@ def upgrade_command(tag: str, fields: Any) -> Request[Any]:
 
 
 def _unnumbered(
-    source: str, kind: Any, upload: int, parts: int, data: bytes, grant: Any, checked: bytes = b""
+    source: str,
+    kind: Any,
+    upload: int,
+    parts: int,
+    data: bytes,
+    grant: Any,
+    parts_digest: bytes = b"",
 ) -> Append:
-    return Append(source, kind, data, parts, upload, grant=grant, checked=checked)
+    return Append(source, kind, data, parts, upload, grant=grant, parts_digest=parts_digest)
 
 
 # Pages of records

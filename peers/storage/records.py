@@ -10,9 +10,9 @@ from copy import copy
 from typing import Any
 
 from eventcloud.errors import Error, InputError
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.disk_space import GROWTH, Needs, Purpose
+from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.migration import upgrade_records
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import TABLES, ByQuad, Rows, export_rows, insert_rows

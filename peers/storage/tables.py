@@ -22,7 +22,7 @@ SCRATCH = """
 """Temporary tables for use within one command, which leaves them empty."""
 
 
-class Pin(NamedTuple):
+class HistoryPin(NamedTuple):
     """What `PinHistory` leaves in a zone."""
 
     until_ms: int
@@ -59,7 +59,7 @@ class ZoneState(Struct, array_like=True):
     """Set while the zone waits for its sibling, at that epoch, to absorb it. Only an upper half."""
     absorbed: tuple[ZoneId, ...] = ()
     """The zones that were merged into it, so that a repeated `Absorb` is known for one."""
-    pins: dict[str, Pin] = {}
+    pins: dict[str, HistoryPin] = {}
     """Until when each backup or replay needs the past to stay.
 
     The dict is replaced and never changed, since copies of the state share it.
@@ -84,16 +84,16 @@ class Tables:
         """The leader's clock when it logged the command being applied."""
         self.is_format_2_entry = False
         """Whether format 2 logged that command, which must then write what it wrote there."""
-        self.answering = False
+        self.is_leader = False
         """Whether this replica leads. If not, a command may skip working out its result."""
-        self.changes: list[object] = []
+        self.effects: list[object] = []
         """What that command has reported so far."""
         self.caches: dict[type, Any] = {}
         """What features derive from the tables and keep in memory, by its type."""
 
-    def report(self, change: object) -> None:
-        """Notes something that the command has changed, for the leader's services to follow."""
-        self.changes.append(change)
+    def report(self, effect: object) -> None:
+        """Notes an effect of the command, for the leader's services to follow."""
+        self.effects.append(effect)
 
     def refuse_if_pinned(self) -> None:
         """Refuses a command that would delete part of the past while that is pinned."""

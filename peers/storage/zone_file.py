@@ -89,7 +89,7 @@ class EntryResult(NamedTuple):
 
     result: object
     """The command's reply, or the `Error` with which it refused."""
-    changes: list[object]
+    effects: list[object]
     """What it reported with `Tables.report`. Nothing, if it refused."""
 
 
@@ -190,13 +190,13 @@ class ZoneFile:
         await self.read(lambda tables: self.disk.copy(tables.db, name))
 
     async def apply(
-        self, entries: list[tuple[LogEntry, LoggedCommand | None]], *, answering: bool
+        self, entries: list[tuple[LogEntry, LoggedCommand | None]], *, is_leader: bool
     ) -> list[EntryResult]:
-        """Applies the next entries, all or none. `answering` is for `Tables.answering`."""
+        """Applies the next entries, all or none. `is_leader` is for `Tables.answering`."""
 
         def work(tables: Tables) -> list[EntryResult]:
             assert tables.state.applied == self.state.applied, "only one task applies entries"
-            tables.answering = answering
+            tables.is_leader = is_leader
             try:
                 with transaction(self.disk, tables.db):
                     results = [_apply(tables, entry, logged) for entry, logged in entries]
@@ -269,7 +269,7 @@ def _verify_checksums(db: Connection, name: str) -> None:
 
 def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> EntryResult:
     """Applies one entry: a command, a change of membership, or a new leader's empty one."""
-    tables.changes, before = [], copy(tables.state)
+    tables.effects, before = [], copy(tables.state)
     tables.state.applied = Position(entry.term, before.applied.index + 1)
     tables.state.membership = entry.membership or before.membership
     result = _run_command(tables, logged) if logged else None
@@ -280,7 +280,7 @@ def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> Ent
     if isinstance(result, Error):
         assert replace(state, applied=before.applied) == before, "a refusal changes nothing"
         return EntryResult(result, [])
-    return EntryResult(result, tables.changes)
+    return EntryResult(result, tables.effects)
 
 
 def _run_command(tables: Tables, logged: LoggedCommand) -> object:

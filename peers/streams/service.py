@@ -24,7 +24,6 @@ from eventcloud.peers.access.internal import is_internal, may_be_internal, refus
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.matcher import Matcher
-from eventcloud.peers.streams.changes import BatchLogged, SourceOpened
 from eventcloud.peers.streams.commands import (
     AwaitIndexed,
     GetLowWatermark,
@@ -32,6 +31,7 @@ from eventcloud.peers.streams.commands import (
     RecordProgress,
     RewindSources,
 )
+from eventcloud.peers.streams.effects import BatchLogged, SourceOpened
 from eventcloud.peers.streams.pipeline import Pipeline
 from eventcloud.peers.streams.source_activity import SourceActivity
 from eventcloud.peers.streams.tables import parts, streams
@@ -71,7 +71,7 @@ class StreamService(LeaderService):
 
     @serves(Append)
     async def _append(self, append: Append) -> Appended:
-        return await self.leadership.commit(replace(append, checked=await self._admit(append)))
+        return await self.leadership.commit(replace(append, parts_digest=await self._admit(append)))
 
     async def _admit(self, append: Append) -> bytes:
         """Checks the batch, and waits for room. Returns a digest of the leading parts it saw."""
@@ -198,10 +198,10 @@ class StreamService(LeaderService):
     # What watermarks go by
 
     @follows(SourceOpened)
-    def _on_opened(self, change: SourceOpened) -> None:
-        self._latest_ms = max(self._latest_ms, change.state.time_ms)
-        if change.is_new_epoch:
-            self._activity.opened(change.state)
+    def _on_opened(self, effect: SourceOpened) -> None:
+        self._latest_ms = max(self._latest_ms, effect.state.time_ms)
+        if effect.is_new_epoch:
+            self._activity.opened(effect.state)
 
     @serves(CloseSource, rights=["write"])
     async def _close_source(self, request: CloseSource) -> None:

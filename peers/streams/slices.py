@@ -116,8 +116,8 @@ class StreamSlice:
 
         def take(_: ZoneInfo, share: Quads, hits: list[Hit]) -> None:
             for hit in hits:
-                for place in hit.changes:
-                    change = share.changes[place]
+                for index in hit.changes:
+                    change = share.changes[index]
                     self.hits[change.graph, change.version][hit.posting_list] = None
 
         for run in self._runs():

@@ -27,7 +27,7 @@ class OutgoingNotification(Message, frozen=True):
     encoded: bytes
     """A `StoredNotification`."""
     final: bool = False
-    stamp: tuple[int, int | None] | None = None
+    times_ms: tuple[int, int | None] | None = None
     """For a timed subscription to hold: when it was published, and its time if it has one.
 
     With nothing `encoded`, it only tells that its source has come that far.

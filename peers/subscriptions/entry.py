@@ -15,7 +15,6 @@ from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import Router
 from eventcloud.wire.messages.forwarding import AwaitVersions
-from eventcloud.wire.messages.listing import first_page
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     Credit,
@@ -24,6 +23,7 @@ from eventcloud.wire.messages.subscribing import (
     MailboxState,
     PushNotifications,
     Subscribe,
+    first_page,
     subscription_name,
 )
 from eventcloud.wire.transport.connection import Connection

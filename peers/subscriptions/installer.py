@@ -25,9 +25,9 @@ from eventcloud.peers.matching.plans import fragments_of, plan_of
 from eventcloud.peers.matching.tables.fragments import index_of
 from eventcloud.peers.overlay.payloads import InBoxes
 from eventcloud.peers.overlay.router import OnDelay, give_up, keep_trying
-from eventcloud.peers.storage.changes import Reloaded
-from eventcloud.peers.subscriptions.changes import Subscribed, Unsubscribed
+from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.subscriptions.commands import Activate, Discard
+from eventcloud.peers.subscriptions.effects import Subscribed, Unsubscribed
 from eventcloud.peers.subscriptions.replay import pin_history, replay
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
@@ -77,16 +77,16 @@ class SubscriptionInstaller(LeaderService):
         await self.leadership.read_local(index_of)
 
     @follows(Subscribed)
-    def _on_subscribed(self, change: Subscribed) -> None:
-        self._recheck(subscription_name(change.state.subscription.id))
+    def _on_subscribed(self, effect: Subscribed) -> None:
+        self._recheck(subscription_name(effect.state.subscription.id))
 
     @follows(Unsubscribed)
-    def _on_unsubscribed(self, change: Unsubscribed) -> None:
-        self._recheck(subscription_name(change.mailbox))
+    def _on_unsubscribed(self, effect: Unsubscribed) -> None:
+        self._recheck(subscription_name(effect.mailbox))
 
     @follows(Reloaded)
-    def _rescan(self, change: Reloaded) -> None:
-        if change.table == "mailboxes":
+    def _rescan(self, effect: Reloaded) -> None:
+        if effect.table == "mailboxes":
             self._changed_names = None
             self._changed.notify()
 

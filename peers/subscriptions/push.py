@@ -13,7 +13,7 @@ import trio
 
 from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.dispatch import follows, serves
-from eventcloud.peers.subscriptions.changes import (
+from eventcloud.peers.subscriptions.effects import (
     Discarded,
     NotificationsAdded,
     Subscribed,
@@ -63,21 +63,21 @@ class PushService(LeaderService):
             self._grant_lease(state.subscription.id)
 
     @follows(Subscribed)
-    def _on_subscribed(self, change: Subscribed) -> None:
-        self._grant_lease(change.state.subscription.id)
+    def _on_subscribed(self, effect: Subscribed) -> None:
+        self._grant_lease(effect.state.subscription.id)
 
     @follows(NotificationsAdded)
-    def _on_notifications(self, change: NotificationsAdded) -> None:
-        self._mark_due(change.mailboxes)
+    def _on_notifications(self, effect: NotificationsAdded) -> None:
+        self._mark_due(effect.mailboxes)
 
     @follows(Unsubscribed)
-    def _on_unsubscribed(self, change: Unsubscribed) -> None:
-        self._mark_due([change.mailbox])
+    def _on_unsubscribed(self, effect: Unsubscribed) -> None:
+        self._mark_due([effect.mailbox])
 
     @follows(Discarded)
-    def _forget(self, change: Discarded) -> None:
-        self._mark_due(change.mailboxes)
-        for mailbox in change.mailboxes:
+    def _forget(self, effect: Discarded) -> None:
+        self._mark_due(effect.mailboxes)
+        for mailbox in effect.mailboxes:
             self._leases.pop(mailbox, None)
 
     async def run(self) -> None:

@@ -17,7 +17,7 @@ from eventcloud.limits import MIB
 from eventcloud.peers.matching.lookups import Lookups, limited_to
 from eventcloud.peers.matching.plans import plan_ahead, plan_of, template_for
 from eventcloud.peers.overlay.router import keep_trying
-from eventcloud.peers.query.coordinator import context_at
+from eventcloud.peers.query.coordinator import inputs_at
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.peers.windows.lineages import LineageTracker
@@ -184,9 +184,9 @@ class WindowEvaluator:
         last, mode, limits = firing.last, self._subscription.mode, self._leadership.settings.limits
         rows, event, error = firing.rows, None, None
         if not isinstance(rows, list):
-            context = context_at(firing.end_ms, limits, self._leadership.environment, False)
+            inputs = inputs_at(firing.end_ms, limits, self._leadership.environment, False)
             try:
-                rows = await self._evaluate(with_inferred_scans(rows(context)))
+                rows = await self._evaluate(with_inferred_scans(rows(inputs)))
             except (QueryError, InputError) as failure:
                 rows, error = [], str(failure)
             except Error:

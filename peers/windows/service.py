@@ -14,7 +14,7 @@ from eventcloud.peers.dispatch import follows
 from eventcloud.peers.overlay.router import keep_trying
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import GetLowWatermark, LowWatermark
-from eventcloud.peers.subscriptions.changes import Discarded, NotificationsAdded, Subscribed
+from eventcloud.peers.subscriptions.effects import Discarded, NotificationsAdded, Subscribed
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.peers.windows.evaluator import WindowEvaluator
@@ -87,16 +87,16 @@ class WatermarkService(LeaderService):
             self._track(state)
 
     @follows(Subscribed)
-    def _on_subscribed(self, change: Subscribed) -> None:
-        self._track(change.state)
+    def _on_subscribed(self, effect: Subscribed) -> None:
+        self._track(effect.state)
 
     @follows(NotificationsAdded)
-    def _on_notifications(self, change: NotificationsAdded) -> None:
-        self._mark_stale(change.mailboxes)
+    def _on_notifications(self, effect: NotificationsAdded) -> None:
+        self._mark_stale(effect.mailboxes)
 
     @follows(Discarded)
-    def _forget(self, change: Discarded) -> None:
-        for mailbox in change.mailboxes:
+    def _forget(self, effect: Discarded) -> None:
+        for mailbox in effect.mailboxes:
             self._mailboxes.pop(mailbox, None)
 
     async def run(self) -> None:

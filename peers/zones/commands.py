@@ -1,7 +1,7 @@
 """The requests that peers send to a zone, to configure, split, merge or recover it."""
 
 from eventcloud.geometry.boxes import Cut
-from eventcloud.peers.storage.tables import Pin
+from eventcloud.peers.storage.tables import HistoryPin
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId, ZoneInfo
@@ -77,7 +77,7 @@ class Absorb(Request[bool], frozen=True):
     sibling: ZoneInfo
     pages: int
     settings: Settings
-    pins: dict[str, Pin]
+    pins: dict[str, HistoryPin]
     absorbed: tuple[ZoneId, ...]
 
 

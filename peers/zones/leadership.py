@@ -19,8 +19,8 @@ from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.dispatch import follows, handlers_of, listeners_of
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.quads.commands import CountZone, ScanZone
-from eventcloud.peers.storage.changes import Reloaded
 from eventcloud.peers.storage.disk import Result
+from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.log_schema import novelty_in
 from eventcloud.peers.storage.state_machine import COMMANDS, READS
 from eventcloud.peers.storage.tables import Tables
@@ -38,7 +38,7 @@ _REMEMBERED_QUERIES = 64
 class LeaderService:
     """One feature's work on a zone's leader. Each leadership makes its own instance.
 
-    It marks its methods with `serves` and `follows`: see `peers.dispatch`. Changes may reach it
+    It marks its methods with `serves` and `follows`: see `peers.dispatch`. Effects may reach it
     before or during `prepare`; requests only after.
     """
 
@@ -119,8 +119,8 @@ class Leadership:
                     await self.retry_forever(self._to_prepare.popitem()[0].prepare)
 
     @follows(Reloaded)
-    def _on_reloaded(self, change: Reloaded) -> None:
-        self._to_prepare |= {s: None for s in self._services if change.table in s.prepared_from}
+    def _on_reloaded(self, effect: Reloaded) -> None:
+        self._to_prepare |= {s: None for s in self._services if effect.table in s.prepared_from}
         self._reloaded.notify()
 
     def end(self) -> None:
@@ -128,11 +128,11 @@ class Leadership:
         for scope in self._lifetime, *self._requests:
             scope.cancel()
 
-    def announce(self, changes: list[object]) -> None:
+    def announce(self, effects: list[object]) -> None:
         """Tells the services what a command has changed, even if its sender is no longer there."""
-        for change in changes:
-            for listener in self._listeners[type(change)]:
-                listener(change)
+        for effect in effects:
+            for listener in self._listeners[type(effect)]:
+                listener(effect)
 
     async def serve(self, request: Request[Any]) -> object:
         """Answers a request, or raises `RedirectError` if the leadership ends first."""

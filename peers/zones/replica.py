@@ -42,7 +42,7 @@ class ZoneLeadership(Protocol):
 
     def end(self) -> None: ...
 
-    def announce(self, changes: list[object]) -> None: ...
+    def announce(self, effects: list[object]) -> None: ...
 
 
 class ReplicaHost(Protocol):
@@ -99,7 +99,7 @@ class Replica:
         self._described: object = None
         self._last_was_inline = False
         log.restore(self.state.applied, self.state.membership)
-        self._publish()
+        self._update_directory()
 
     @property
     def state(self) -> ZoneState:
@@ -140,7 +140,7 @@ class Replica:
             tasks.start_soon(self._sync_now_and_then)
             try:
                 while not self._failure:
-                    self._publish()
+                    self._update_directory()
                     if self._review_leadership():
                         self.leadership = begin_leadership(self)
                         tasks.start_soon(self.leadership.run)
@@ -179,7 +179,7 @@ class Replica:
         self.leadership = None
         self._proposals.clear()
 
-    def _publish(self) -> None:
+    def _update_directory(self) -> None:
         """Tells the peer's directory what has changed about the zone."""
         self._directory.learn_settings(self.state.settings)
         key = self.state.revision, self.log.term, self.log.leader
@@ -212,13 +212,13 @@ class Replica:
             # The child is durable before the parent gives up its records.
             await self._host.split_off(self, claim)
             self._children.append(claim.child)
-        outcomes = await self.file.apply(batch, answering=self.leadership is not None)
+        outcomes = await self.file.apply(batch, is_leader=self.leadership is not None)
         for index, (entry, logged) in enumerate(batch, first):
-            result, changes = outcomes[index - first]
+            result, effects = outcomes[index - first]
             if logged and not isinstance(result, Error):
                 self._host.on_applied(self, index, logged.command, result)
                 if self.leadership:
-                    self.leadership.announce(changes)
+                    self.leadership.announce(effects)
             proposal = self._proposals.pop(index, None)
             if proposal and proposal.term == entry.term:
                 proposal.result = result

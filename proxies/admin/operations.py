@@ -16,7 +16,6 @@ from eventcloud.subscription_options import options_json
 from eventcloud.times import show_time, time_at
 from eventcloud.wire.messages.cloud import PeerInfo
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.listing import first_page
 from eventcloud.wire.messages.load import LoadReport
 from eventcloud.wire.messages.operating import (
     ChangeSettings,
@@ -34,6 +33,7 @@ from eventcloud.wire.messages.subscribing import (
     FindMailbox,
     ListMailboxes,
     MailboxState,
+    first_page,
     subscription_name,
 )
 from eventcloud.wire.messages.timeline import Timeline

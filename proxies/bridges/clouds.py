@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from itertools import chain
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace as with_fields
@@ -69,14 +68,14 @@ class CloudOutlet:
         name, call = BRIDGED + events[0].via, self._session.call
         for some in runs_of(to_keep, _DIGESTS_PER_REQUEST):
             await call(KeepDigests(name, list(some), []))
-        keys = {quad: (digest_of(*quad), digest_of(quad[3])) for quad in unselected}
+        keys = {quad: digest_of(*quad) for quad in unselected}
         given: set[int] = set()
-        for some in runs_of(list(dict.fromkeys(chain(*keys.values()))), _DIGESTS_PER_REQUEST):
+        for some in runs_of(list(dict.fromkeys(keys.values())), _DIGESTS_PER_REQUEST):
             given.update(await call(KeepDigests(name, [], list(some))))
 
         def resolved(event: Event) -> Event:
             revision = event.revision
-            also = [quad for quad in revision.unselected if not given.isdisjoint(keys[quad])]
+            also = [quad for quad in revision.unselected if keys[quad] in given]
             revision = with_fields(revision, removed=revision.removed + also, unselected=[])
             return replace(event, revision=revision)
 

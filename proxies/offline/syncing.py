@@ -14,8 +14,7 @@ from eventcloud.errors import Error, InputError, QueryError, UnavailableError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.copy import LocalCopy
 from eventcloud.proxies.offline.uploader import Uploader
-from eventcloud.wire.messages.past import FindVersion, ListVersions
-from eventcloud.wire.messages.reading import Get, split_quads
+from eventcloud.wire.messages.reading import FindVersion, Get, ListVersions, split_quads
 from eventcloud.wire.messages.spaces import CreateSpace
 
 log = logging.getLogger("eventcloud.mirror")

@@ -9,7 +9,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.rdf.terms import Term
 from eventcloud.times import EPOCH, parse_time, time_at
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.past import VERSIONS_PER_PAGE, FindVersion, ListVersions
+from eventcloud.wire.messages.reading import VERSIONS_PER_PAGE, FindVersion, ListVersions
 
 Moment: TypeAlias = datetime | str | None
 

@@ -16,7 +16,7 @@ from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Pausable
 from eventcloud.waiting import paced
 from eventcloud.wire.messages.fields import check_name
-from eventcloud.wire.messages.history import ReadHistory, SealedBatch
+from eventcloud.wire.messages.publishing import ReadHistory, SealedBatch
 from eventcloud.wire.security.merkle import Tree
 
 _HEAD = re.compile(r"([0-9]{1,18}):([0-9a-f]{64})")

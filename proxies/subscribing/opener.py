@@ -9,7 +9,7 @@ from typing import Any, Unpack, get_args
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.admin.operations import find_mailbox
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
@@ -42,7 +42,7 @@ class Opener:
         *,
         query_name: str = "subscription",
         attachment: bytes | None = None,
-        options: Options | None = None,
+        options: StoredOptions | None = None,
         **given: Unpack[SubscriptionOptions],
     ) -> Inbox:
         """Creates the subscription, or resumes the same one under its name.
@@ -52,7 +52,7 @@ class Opener:
         """
         from eventcloud.sparql.continuous.planning import checked_columns
 
-        stored = as_given(replace(options, signed=False)) if options else {}
+        stored = as_given(replace(options, wants_evidence=False)) if options else {}
         parsed = parse_options({**stored, **given})
         options = options or await compile_options(self.session, parsed)
         name, mode = parsed.get("name") or self._new_name(), parsed.get("mode", "bindings")
@@ -62,7 +62,7 @@ class Opener:
             from eventcloud.proxies.signing.verifier import Verifier
 
             verifier = Verifier(parsed["trust"], query, query_name, mode, self.session.limits)
-            options = replace(options, signed=True)
+            options = replace(options, wants_evidence=True)
         if "decrypt" in parsed:
             from eventcloud.proxies.subscribing.decryption import Decryptor
 
@@ -86,7 +86,7 @@ class Opener:
         """Opens a subscription by its name alone, with the query and options that it has."""
         check_resumable(dict(given))
         held = (await _existing(self.session, given["name"] or "")).subscription
-        if held.options.signed:  # a peer's copy of the query could not be trusted
+        if held.options.wants_evidence:  # a peer's copy of the query could not be trusted
             raise InputError(
                 f"subscription {given['name']!r} is verified, so it needs its query and --trust"
             )
@@ -116,7 +116,7 @@ class Opener:
         return UNNAMED + self.session.environment.new_id(64)
 
 
-async def compile_options(session: Session, parsed: dict[str, Any]) -> Options:
+async def compile_options(session: Session, parsed: dict[str, Any]) -> StoredOptions:
     """The options as they are stored. A `context` is compiled against the cloud's common one."""
     if "context" not in parsed:
         return stored_options(parsed)

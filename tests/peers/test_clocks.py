@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.simulations.virtual.host import START_OF_TIME_S
@@ -17,7 +17,7 @@ WEEKLY = Settings(
     expiry=(ExpiryRule(7 * DAY_S, graph_prefix="urn:event:"), ExpiryRule(8, "nobody"))
 )
 """The second rule only has clean-up run every 2 s."""
-BY_2_S = Options(timing_of({"window": "2s"}))
+BY_2_S = StoredOptions(timing_of({"window": "2s"}))
 COUNT = "SELECT (COUNT(*) AS ?v) { ?s <urn:value> ?n }"
 
 

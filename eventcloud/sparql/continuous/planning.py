@@ -5,7 +5,7 @@ A proxy plans it to refuse a bad one early, and each peer that matches it plans 
 
 from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.continuous.contexts.subscriber_view import as_seen, mapping_of
 from eventcloud.sparql.continuous.plan_cache import columns_by_shape, plan_by_shape
@@ -16,7 +16,11 @@ from eventcloud.sparql.parser import parse_query
 
 
 def plan_standing(
-    text: str, options: Options, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
+    text: str,
+    options: StoredOptions,
+    *,
+    name: str = "subscription",
+    limits: Limits = DEFAULT_LIMITS,
 ) -> SubscriptionPlan | TimedPlan:
     """The plan for a subscription with these options: plain, timed, inferring, or in a context."""
     if _plan_as_written(options) and (shared := plan_by_shape(text, limits)):
@@ -38,7 +42,9 @@ def check_allowed(plan: object, name: str = "subscription") -> None:
         raise InputError(f"{name}: {plan.refusal}")
 
 
-def checked_columns(text: str, options: Options, name: str, limits: Limits) -> tuple[str, ...]:
+def checked_columns(
+    text: str, options: StoredOptions, name: str, limits: Limits
+) -> tuple[str, ...]:
     """For a proxy, which needs no more of the plan, but must refuse what cannot be planned."""
     shared = columns_by_shape(text, limits) if _plan_as_written(options) else None
     if shared is None:
@@ -46,5 +52,5 @@ def checked_columns(text: str, options: Options, name: str, limits: Limits) -> t
     return shared
 
 
-def _plan_as_written(options: Options) -> bool:
+def _plan_as_written(options: StoredOptions) -> bool:
     return not (options.timing or options.vocabulary or options.context or options.publish_as)

@@ -112,7 +112,7 @@ class Append(StreamRequest[Appended], frozen=True):
     seal: bytes = b""
     """If the batch is signed: see `proxies.signing.seals`. To a peer it is opaque."""
     grant: Grant | None = None
-    checked: bytes = b""
+    parts_digest: bytes = b""
     """A digest of the leading parts, which the zone's leader sets once it has checked them."""
 
     @property

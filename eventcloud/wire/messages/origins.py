@@ -36,5 +36,4 @@ class Revision(Message, frozen=True):
     unselected: list[Quad] = []  # noqa: RUF012
     """Removed from other graphs. Only those whose digests were kept may be passed on."""
     to_keep: list[int] = []  # noqa: RUF012
-    """Digests of quads that were passed on, and whose graph has stopped matching. A graph's own
-    digest stands for all its quads."""
+    """Digests of quads that were passed on, and whose graph has stopped matching."""

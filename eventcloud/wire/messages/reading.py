@@ -1,4 +1,4 @@
-"""A client's requests to read quads by pattern, and to evaluate SPARQL."""
+"""A client's requests to read quads by pattern, now or in the past, and to evaluate SPARQL."""
 
 from typing import TypeAlias
 
@@ -33,7 +33,7 @@ class Get(Request[QuadPage], frozen=True):
     pattern: Pattern
     cursor: bytes | None = None
     version: WholeNumber | None = None
-    """Of the pattern's graph, as `wire.messages.past.FindVersion` gave it."""
+    """Of the pattern's graph, as `FindVersion` gave it."""
     since: WholeNumber | None = None
     """With `version`, leaves out the quads that were last added at this one or before."""
     removed: bool = False
@@ -134,3 +134,29 @@ class PlanUpdate(Request[bytes], frozen=True):
 
     tag = "PlanUpdate"
     update: SparqlText
+
+
+# A graph's past. These requests go to the zone that holds the graph's header.
+
+
+VERSIONS_PER_PAGE = 2000
+
+
+class ListVersions(Request[list[tuple[int, int, str]]], frozen=True):
+    """A page of the versions that can still be read: number, time in ms, and source."""
+
+    tag = "ListVersions"
+    graph: Term
+    after: WholeNumber = 0
+
+
+class FindVersion(Request[int], frozen=True):
+    """The version to read at: `version` if it is kept, or else the one current at `at_ms`.
+
+    An entry peer answers once all up to that version is indexed. 0 is before the first write.
+    """
+
+    tag = "FindVersion"
+    graph: Term
+    version: WholeNumber | None
+    at_ms: WholeNumber = 0

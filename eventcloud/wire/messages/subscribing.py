@@ -4,9 +4,11 @@ A client sends `Subscribe`, then `Credit` whenever it has room. It gets `PushNot
 sends `Acknowledge` for what it has dealt with. A mailbox goes by its subscription's id.
 """
 
+from collections.abc import Iterable
 from typing import Literal, TypeAlias
 
-from eventcloud.options import PLAIN, Options
+from eventcloud.limits import MIB
+from eventcloud.options import PLAIN, StoredOptions
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.codec import Message, Reply, Request, encode, to_plain
 from eventcloud.wire.messages.cloud import PeerId
@@ -32,9 +34,9 @@ class StoredSubscription(Message, frozen=True):
     mode: AnyMode
     graph_prefixes: tuple[str, ...] = ()
     """Those of the token that made it. No other graph exists for it."""
-    options: Options = PLAIN
+    options: StoredOptions = PLAIN
 
-    def is_of(self, query: str, mode: AnyMode, options: Options) -> bool:
+    def is_of(self, query: str, mode: AnyMode, options: StoredOptions) -> bool:
         """Whether subscribing with these would mean this very subscription."""
         return (self.query.strip(), self.mode, self.options) == (query.strip(), mode, options)
 
@@ -101,7 +103,7 @@ class Subscribe(MailboxRequest[MailboxState], frozen=True):
     attachment: bytes | None = None
     """Replaces the mailbox's attachment; None leaves it."""
     grant: Grant | None = None
-    options: Options = PLAIN
+    options: StoredOptions = PLAIN
     to_read: bool = False
     """Its sender will read the notifications, so it is refused if the name has a webhook."""
 
@@ -122,7 +124,7 @@ class FindMailbox(MailboxRequest[MailboxState | None], frozen=True):
 
 
 class ListMailboxes(Request[list[MailboxState]], frozen=True):
-    """One page of the mailboxes that the token may see: see `wire.messages.listing`."""
+    """One page of the mailboxes that the token may see: see `first_page`."""
 
     tag = "ListMailboxes"
     grant: Grant | None = None
@@ -232,3 +234,24 @@ class PushNotifications(Request[None], frozen=True):
     tag = "Mail"
     reader: str
     batches: list[NotificationBatch]
+
+
+# Listing mailboxes
+
+
+BRIEF_QUERY_LENGTH = 4096
+_PAGE_BYTES = 8 * MIB
+
+
+def first_page(states: Iterable[MailboxState]) -> tuple[list[MailboxState], bool]:
+    """The first page of mailboxes, which go in the order of their ids, and whether it is full.
+
+    Zones, the entry peer and the client all cut pages by this rule. So the first page of the zones'
+    first pages is the first page of all, and a page that is not full is the last.
+    """
+    page, size_bytes = [], 0
+    for state in states:
+        page.append(state)
+        if (size_bytes := size_bytes + len(encode(state))) >= _PAGE_BYTES:
+            return page, True
+    return page, False

@@ -81,7 +81,7 @@ class Timeline(Message, frozen=True):
     clock_ms: int = 0
     """The latest reading of the cloud's clock that it rests on."""
     rewound: tuple[int, int] = (0, 0)
-    """An arrival and a time: what came up to then was published by then, whatever its stamp."""
+    """An arrival and a time: what came up to then was published by then, whatever it says."""
     upgraded_ms: int | None = None
     """How far it had come in format 2, which notified sooner. None until its next step."""
 

@@ -14,8 +14,8 @@ from eventcloud.errors import AccessError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.subscriptions.changes import NotificationsAdded
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
+from eventcloud.peers.subscriptions.effects import NotificationsAdded
 from eventcloud.peers.subscriptions.tables import deliveries, mailboxes
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.append import Derived

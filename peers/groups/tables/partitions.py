@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from eventcloud.limits import MIB
-from eventcloud.peers.groups.changes import PartitionsChanged
 from eventcloud.peers.groups.commands import RemoveWorker
+from eventcloud.peers.groups.effects import PartitionsChanged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import (
     CHECKSUM_BYTES,

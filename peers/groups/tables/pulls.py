@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.peers.access import ownership
-from eventcloud.peers.groups.changes import PartitionsChanged
+from eventcloud.peers.groups.effects import PartitionsChanged
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import scalar, without_checksum

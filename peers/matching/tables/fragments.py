@@ -124,11 +124,11 @@ class FragmentIndex:
 
     def hits(self, batch: Batch) -> list[Hit]:
         """For each fragment that the batch hits, its posting list and the changes that hit it."""
-        places: dict[PostingList, list[int]] = defaultdict(list)
-        for place, change in enumerate(batch.changes() if self._all else ()):
+        indexes: dict[PostingList, list[int]] = defaultdict(list)
+        for index, change in enumerate(batch.changes() if self._all else ()):
             for posting_list in self.hit_by(change):
-                places[posting_list].append(place)
-        return [Hit(posting_list.packed, changes) for posting_list, changes in places.items()]
+                indexes[posting_list].append(index)
+        return [Hit(posting_list.packed, changes) for posting_list, changes in indexes.items()]
 
     def hit_by(self, change: Change) -> list[PostingList]:
         # Every solution in a new event uses an anchor. One in an extension may have its anchor

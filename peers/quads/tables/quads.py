@@ -1,6 +1,6 @@
 """Writing a zone's quads.
 
-Every addition and removal is stamped with its graph's version, and the highest version decides
+Every addition and removal carries its graph's version, and the highest version decides
 whether a quad is present. So changes may arrive twice, or in any order. Nearly every quad is added
 once and left alone; only the others get rows in `changes`.
 """
@@ -26,7 +26,7 @@ def index(tables: Tables, command: Index) -> list[Hit]:
     batch = Batch(command.batch)
     store(tables, _above_floors(tables, batch))
     # Hits are reported for repeats too: a new leader that redoes a stream's tail needs them again.
-    return fragments.index_of(tables).hits(batch) if tables.answering else []
+    return fragments.index_of(tables).hits(batch) if tables.is_leader else []
 
 
 def store(tables: Tables, batch: Batch) -> None:

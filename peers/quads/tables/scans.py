@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, QueryError, ScanLostError
 from eventcloud.limits import MIB
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of, reaches
-from eventcloud.peers.quads.commands import CountZone, ScanZone, Stamps, ZonePage
+from eventcloud.peers.quads.commands import CountZone, ScanZone, WithVersions, ZonePage
 from eventcloud.peers.quads.tables import terms
 from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
@@ -28,8 +28,8 @@ from eventcloud.wire.messages.reading import ListGraphs, join_quads, split_quads
 _PAGE_BYTES = 4 * MIB
 _FEW_TERMS = 5000
 
-_STAMP = "' +' || q.version"
-_STAMP_OF_CHANGE = """
+_SUFFIX = "' +' || q.version"
+_SUFFIX_OF_CHANGE = """
     iif(q.added, ' +', ' -') || q.version || ifnull((
         SELECT iif(x.added, ' +', ' -') || x.version FROM changes x
         WHERE (x.g, x.s, x.p, x.o) = (q.g, q.s, q.p, q.o) AND x.version <= {since}
@@ -69,7 +69,7 @@ class _Access:
     """The columns of the index that follow the fixed ones."""
     conditions: tuple[str, ...]
     values: tuple[object, ...] = ()
-    stamp: str = ""
+    suffix: str = ""
 
     def rows(self, patterns: int) -> str:
         """A FROM and WHERE clause. It takes the patterns' term numbers, then `values`."""
@@ -88,24 +88,24 @@ def _access(
     pattern: Pattern,
     object_range: tuple[float, float] | None,
     prefixes: Prefixes,
-    stamps: Stamps | None = None,
+    with_versions: WithVersions | None = None,
     version: int | None = None,
 ) -> _Access:
     bound = "".join(name for name, term in zip("spog", pattern, strict=True) if term is not None)
     if version is not None:
-        rows = _REMOVED_AT_VERSION if stamps and stamps.of_changes else _AT_VERSION
-        table = rows.format(version=version, since=stamps.since if stamps else -1)
+        rows = _REMOVED_AT_VERSION if with_versions and with_versions.of_changes else _AT_VERSION
+        table = rows.format(version=version, since=with_versions.since if with_versions else -1)
         order = tuple("gspo")
-        conditions, stamp = list[str](), ""
-    elif stamps and stamps.of_changes:
+        conditions, suffix = list[str](), ""
+    elif with_versions and with_versions.of_changes:
         table, order = _order_of_changes(bound)
-        conditions = [f"q.version > {stamps.since:d}"]
-        stamp = _STAMP_OF_CHANGE.format(since=stamps.since)
+        conditions = [f"q.version > {with_versions.since:d}"]
+        suffix = _SUFFIX_OF_CHANGE.format(since=with_versions.since)
     else:
         table, order = _order_of_quads(bound)
         by_object = order[0] == "p" and "p" not in bound
         conditions = [f"q.p IN ({terms.PREDICATES})"] if by_object else []
-        stamp = _STAMP if stamps else ""
+        suffix = _SUFFIX if with_versions else ""
     while order and order[0] in bound:
         order = order[1:]
     key = tuple(f"q.{name}" for name in order)
@@ -117,13 +117,13 @@ def _access(
         else:
             conditions.append(f"(SELECT {named} FROM terms WHERE id = q.g)")
     if not object_range:
-        return _Access(table, bound, key, tuple(conditions), values, stamp)
+        return _Access(table, bound, key, tuple(conditions), values, suffix)
     in_range = "FROM terms WHERE magnitude BETWEEN ? AND ?"
     if key[:1] == ("q.o",) and _are_few(tables, in_range, object_range):
         conditions.append(f"q.o IN (SELECT id {in_range})")
     else:
         conditions.append("(SELECT magnitude FROM terms WHERE id = q.o) BETWEEN ? AND ?")
-    return _Access(table, bound, key, tuple(conditions), (*values, *object_range), stamp)
+    return _Access(table, bound, key, tuple(conditions), (*values, *object_range), suffix)
 
 
 def _are_few(tables: Tables, rows: str, values: tuple[object, ...]) -> bool:
@@ -153,12 +153,12 @@ def _order_of_changes(bound: str) -> tuple[str, tuple[str, ...]]:
 
 
 def _numbered(tables: Tables, request: ScanZone | CountZone) -> list[tuple[int, list[int]]]:
-    """The place and term numbers of each pattern whose terms the zone has, for this reader."""
+    """The index and term numbers of each pattern whose terms the zone has, for this reader."""
     patterns, prefixes = request.patterns, request.graph_prefixes
     known = list({term for pattern in patterns for term in pattern if term is not None})
     ids = dict(zip(known, terms.find(tables, known), strict=True))
     numbered = ([ids[term] for term in pattern if term is not None] for pattern in patterns)
-    found = [(place, numbers) for place, numbers in enumerate(numbered) if all(numbers)]
+    found = [(index, numbers) for index, numbers in enumerate(numbered) if all(numbers)]
     return [f for f in found if reaches(prefixes, patterns[f[0]][3])] if prefixes else found
 
 
@@ -193,7 +193,7 @@ def _checked_key(tables: Tables, request: ScanZone) -> ScanZone:
         return request
     if origin[1] >= state.renumbered_epoch or origin == state.kept_numbers_of:
         return request
-    if request.stamps:  # stamped quads may be read twice, so it can simply start again
+    if request.with_versions:  # such quads may be read twice, so it can simply start again
         return replace(request, key=None)
     raise ScanLostError(f"zone {origin[0]} was merged while this scan stood still; run it again")
 
@@ -216,9 +216,9 @@ def _check_kept(tables: Tables, graph: Term, version: int) -> None:
 def _check_past(tables: Tables, request: ScanZone) -> bool:
     """Whether the graph being read has changes after the version that it is read from."""
     graph = request.patterns[0][3]
-    if request.stamps is None or graph is None:
+    if request.with_versions is None or graph is None:
         return False
-    since = request.stamps.since
+    since = request.with_versions.since
     _check_kept(tables, graph, since)
     later = "SELECT 1 FROM changes WHERE g = (SELECT id FROM terms WHERE text = ?) AND version > ?"
     return bool(scalar(tables.db, f"{later} LIMIT 1", graph, since))
@@ -235,7 +235,9 @@ def _length_limit(db: sqlite3.Connection, limit_bytes: int) -> Iterator[None]:
 
 def _page(tables: Tables, request: ScanZone, room: int) -> tuple[str, int, list[int] | None]:
     db, first, prefixes = tables.db, request.patterns[0], request.graph_prefixes
-    access = _access(tables, first, request.object_range, prefixes, request.stamps, request.version)
+    access = _access(
+        tables, first, request.object_range, prefixes, request.with_versions, request.version
+    )
     pending = _numbered(tables, request)
     key = request.key if pending and pending[0][0] == 0 else None
     texts: list[str] = []
@@ -284,8 +286,8 @@ def _up_to_a_page(
 
 def _as_text(access: _Access, rows: str) -> str:
     quad = " || char(10) || ".join(f"(SELECT text FROM terms WHERE id = q.{n})" for n in "spog")
-    stamped = f"{quad} || {access.stamp}" if access.stamp else quad
-    return f"SELECT count(*), group_concat({stamped}, char(10)) {rows}"
+    versioned = f"{quad} || {access.suffix}" if access.suffix else quad
+    return f"SELECT count(*), group_concat({versioned}, char(10)) {rows}"
 
 
 def _is_short_count(request: CountZone) -> bool:
@@ -300,14 +302,14 @@ def count(tables: Tables, request: CountZone) -> list[int]:
     _check_version(tables, request)
     counts, prefixes = [0] * len(request.patterns), request.graph_prefixes
     cap = -1 if request.cap is None else request.cap
-    for place, numbers in _numbered(tables, request):
-        pattern, object_range = request.patterns[place], request.object_ranges[place]
+    for index, numbers in _numbered(tables, request):
+        pattern, object_range = request.patterns[index], request.object_ranges[index]
         if pattern == ANY_QUAD and not object_range:
-            counts[place] = _count_under(tables, prefixes, cap) if prefixes else tables.state.quads
+            counts[index] = _count_under(tables, prefixes, cap) if prefixes else tables.state.quads
             continue
         access = _access(tables, pattern, object_range, prefixes, version=request.version)
         sql = f"SELECT count(*) FROM (SELECT 1 {access.rows(1)} LIMIT ?)"
-        counts[place] = scalar(tables.db, sql, *numbers, *access.values, cap)
+        counts[index] = scalar(tables.db, sql, *numbers, *access.values, cap)
     return counts
 
 

@@ -1,7 +1,7 @@
 """The tables that hold a zone's quads, their past, and the headers of graphs."""
 
 from eventcloud.geometry.boxes import Cut
-from eventcloud.peers.quads.commands import ScanZone, Stamps
+from eventcloud.peers.quads.commands import ScanZone, WithVersions
 from eventcloud.peers.quads.tables import quads, scans
 from eventcloud.peers.storage.commands import Export, ZoneRecords
 from eventcloud.peers.storage.schema import (
@@ -21,15 +21,17 @@ from eventcloud.wire.messages.reading import split_quads
 
 
 def _export_quads(tables: Tables, request: Export) -> ZoneRecords:
-    stamps = Stamps(0, of_changes=request.kind == "changes")
-    scan = ScanZone([ANY_QUAD], PAGE_ROWS, request.key, request.key_origin, stamps=stamps)
+    with_versions = WithVersions(0, of_changes=request.kind == "changes")
+    scan = ScanZone(
+        [ANY_QUAD], PAGE_ROWS, request.key, request.key_origin, with_versions=with_versions
+    )
     page = scans.scan(tables, scan)
     changes: dict[tuple[Term, int], Change] = {}
-    for s, p, o, stamped in split_quads(page.quads):
-        graph, stamp = stamped.split(" ")
-        version = abs(int(stamp))
+    for s, p, o, versioned in split_quads(page.quads):
+        graph, suffix = versioned.split(" ")
+        version = abs(int(suffix))
         change = changes.setdefault((graph, version), Change(graph, version, [], []))
-        (change.added if stamp[0] == "+" else change.removed).append((s, p, o))
+        (change.added if suffix[0] == "+" else change.removed).append((s, p, o))
     return ZoneRecords(pack(list(changes.values())), page.key)
 
 

@@ -28,8 +28,8 @@ def find(tables: Tables, terms: Sequence[Term]) -> list[int]:
     numbered[0::2], numbered[1::2] = range(len(terms)), terms
     ids = [0] * len(terms)
     for (found,) in select_many(tables.db, _FIND, 2, numbered):
-        for place, term_id in json.loads(found):
-            ids[place] = term_id
+        for index, term_id in json.loads(found):
+            ids[index] = term_id
     return ids
 
 
@@ -37,9 +37,9 @@ def intern(tables: Tables, terms: Sequence[Term]) -> list[int]:
     """Each term's number, new if need be. The terms are distinct."""
     ids, last_id = find(tables, terms), tables.state.last_term_id
     rows: list[object] = []
-    for place, term in enumerate(terms):
-        if not ids[place]:
-            ids[place] = last_id = last_id + 1
+    for index, term in enumerate(terms):
+        if not ids[index]:
+            ids[index] = last_id = last_id + 1
             # SQLite stores a NaN as NULL, and Python binds one several times faster than None.
             value = magnitude(term) if term[:1] == '"' else None
             rows += (last_id, term, _NO_MAGNITUDE if value is None else value)

@@ -10,7 +10,7 @@ from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term
-from eventcloud.wire.messages.past import VERSIONS_PER_PAGE, FindVersion, ListVersions
+from eventcloud.wire.messages.reading import VERSIONS_PER_PAGE, FindVersion, ListVersions
 
 
 @read(ListVersions)

@@ -10,8 +10,8 @@ from itertools import islice
 
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.spaces.changes import ClaimsDropped, TripleClaimed
 from eventcloud.peers.spaces.commands import ClaimTriple, DropClaims, FindAssignedVersions
+from eventcloud.peers.spaces.effects import ClaimsDropped, TripleClaimed
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import column, dump, load, scalar
 from eventcloud.peers.storage.tables import Tables

@@ -8,8 +8,8 @@ An outcome is the sequence of the transaction's publication, or 0 for an abort.
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.peers.spaces.changes import LeaseAdded
 from eventcloud.peers.spaces.commands import AbortIfOpen, GetOutcomes, LeasedTriples, UpdateLeases
+from eventcloud.peers.spaces.effects import LeaseAdded
 from eventcloud.peers.spaces.tables.spaces import ONE_ROW, TAGGED_ROWS, get, put
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import column, dump, load, scalar
@@ -75,8 +75,8 @@ def record_commit(
 ) -> None:
     """For a transaction whose publication has just been logged at `sequence`."""
     _record_outcome(tables, source, transaction, sequence)
-    for place, (lease, triples) in enumerate(leased):
-        record = LeasedTriples(source, f"{transaction} {place}", sequence, lease.space, triples)
+    for index, (lease, triples) in enumerate(leased):
+        record = LeasedTriples(source, f"{transaction} {index}", sequence, lease.space, triples)
         put(tables, source, "lease", record.key, record, "new", tables.now_ms + lease.for_ms)
         tables.report(LeaseAdded())
 

@@ -17,7 +17,7 @@ from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import with_checksum
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.changes import BatchLogged
+from eventcloud.peers.streams.effects import BatchLogged
 from eventcloud.peers.streams.tables import parts, streams
 from eventcloud.rdf.pacing import at_once
 from eventcloud.wire.codec import decode
@@ -52,7 +52,7 @@ def _disk_use(command: Append) -> IncomingBatch:
 def append(tables: Tables, command: Append) -> Appended:
     """Logs the batch if it is new. The leader has checked that it is well formed."""
     leading = parts.leading(tables, command)
-    if command.checked and at_once(parts.digesting(leading)) != command.checked:
+    if command.parts_digest and at_once(parts.digesting(leading)) != command.parts_digest:
         # A client can replace a part between the leader's check and now. The retry checks afresh.
         raise UnavailableError("the parts of a publication changed while it was checked")
     match kind := command.kind:

@@ -7,7 +7,7 @@ is asked for the highest that it has seen, and the recovered zone's counters are
 
 from msgspec.structs import replace
 
-from eventcloud.peers.storage.changes import Reloaded
+from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables

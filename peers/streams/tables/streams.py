@@ -21,15 +21,21 @@ from eventcloud.peers.storage.disk_space import Needs, Purpose, Stored
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import column, dump, load, scalar, values_clause, without_checksum
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.streams.changes import SourceOpened
 from eventcloud.peers.streams.commands import RecordProgress, RewindSources, SourceStates
+from eventcloud.peers.streams.effects import SourceOpened
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.append import Forwarded
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.forwarding import BRIDGED
-from eventcloud.wire.messages.history import HistoryPage, ReadHistory, SealedBatch
 from eventcloud.wire.messages.origins import Lineage, Origin
-from eventcloud.wire.messages.publishing import ListSources, OpenSource, SourceState
+from eventcloud.wire.messages.publishing import (
+    HistoryPage,
+    ListSources,
+    OpenSource,
+    ReadHistory,
+    SealedBatch,
+    SourceState,
+)
 from eventcloud.wire.security.tokens import Grant
 
 _SWEEP_BATCHES = 500

@@ -26,13 +26,13 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables.streams import is_fleeting
-from eventcloud.peers.subscriptions.changes import NotificationsAdded
 from eventcloud.peers.subscriptions.commands import (
     Deliver,
     ForgetMarks,
     GoLive,
     OutgoingNotification,
 )
+from eventcloud.peers.subscriptions.effects import NotificationsAdded
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.tables import timelines
 from eventcloud.wire.messages.subscribing import MailboxState, error_notification
@@ -101,10 +101,10 @@ def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[Ma
         new_marks += (mailbox, source, max(mark, notifications[-1].sequence), tables.now_ms)
         notifications = [each for each in notifications if each.sequence > mark]
         if timing and state.timeline and mailboxes.is_open(state):
-            events = [each for each in notifications if each.stamp]
+            events = [each for each in notifications if each.times_ms]
             timeline = timelines.hold(tables, mailbox, timing, state.timeline, source, events)
             state = replace(state, timeline=timeline)
-            notifications = [each for each in notifications if not each.stamp]
+            notifications = [each for each in notifications if not each.times_ms]
             if events and timeline.held_bytes > tables.state.settings.mailbox_bytes:
                 notifications.append(_over_quota(tables, source, events[-1].sequence))
         fresh.append((state, notifications))

@@ -10,9 +10,14 @@ from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
-from eventcloud.wire.messages.listing import BRIEF_QUERY_LENGTH, first_page
 from eventcloud.wire.messages.publishing import ListSources, SourceState
-from eventcloud.wire.messages.subscribing import ListMailboxes, MailboxState, subscription_name
+from eventcloud.wire.messages.subscribing import (
+    BRIEF_QUERY_LENGTH,
+    ListMailboxes,
+    MailboxState,
+    first_page,
+    subscription_name,
+)
 
 
 @read(ListSources)

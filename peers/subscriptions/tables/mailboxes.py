@@ -28,7 +28,7 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import is_operator
 from eventcloud.peers.groups.tables import partitions
-from eventcloud.peers.storage.changes import Reloaded
+from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import WithMailbox, tables_placed
 from eventcloud.peers.storage.sql import (
@@ -42,8 +42,8 @@ from eventcloud.peers.storage.sql import (
     without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.subscriptions.changes import Discarded, Subscribed, Unsubscribed
 from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
+from eventcloud.peers.subscriptions.effects import Discarded, Subscribed, Unsubscribed
 from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     FindMailbox,
@@ -180,7 +180,7 @@ def _resume(tables: Tables, state: MailboxState, command: Subscribe) -> MailboxS
     if command.attachment is not None:
         return save(tables, replace(state, attachment=command.attachment, grant=command.grant))
     # An operator who only looks in must not revive the webhook of a revoked token.
-    if command.grant != state.grant and ownership.is_holders(command.grant, state):
+    if command.grant != state.grant and ownership.belongs_to_holder(command.grant, state):
         return save(tables, replace(state, grant=command.grant))
     return state
 

@@ -14,7 +14,7 @@ from eventcloud.peers.storage.schema import (
 )
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.subscriptions.changes import NotificationsAdded
+from eventcloud.peers.subscriptions.effects import NotificationsAdded
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.subscribing import MailboxState

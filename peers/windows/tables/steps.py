@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from eventcloud.peers.storage.disk_space import finishing
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.peers.subscriptions.changes import NotificationsAdded
+from eventcloud.peers.subscriptions.effects import NotificationsAdded
 from eventcloud.peers.subscriptions.tables import deliveries, mailboxes
 from eventcloud.peers.windows.commands import AdvanceWatermark, EmitWindowResults
 from eventcloud.peers.windows.tables import timelines

@@ -52,8 +52,8 @@ def hold(
     clock_ms, rewound, last_dropped = timeline.clock_ms, timeline.rewound, timeline.last_dropped
     is_current = not tables.is_format_2_entry
     for event in events:
-        assert event.stamp is not None
-        (published_ms, time_ms), encoded = event.stamp, event.encoded
+        assert event.times_ms is not None
+        (published_ms, time_ms), encoded = event.times_ms, event.encoded
         if time_ms is None or (is_current and timing.is_future(time_ms, published_ms)):
             if encoded:
                 dropped["untimed" if time_ms is None else "future"] += 1

@@ -23,7 +23,7 @@ from eventcloud.peers.storage.schema import (
     tables_placed,
 )
 from eventcloud.peers.storage.sql import scalar, with_checksum, without_checksum
-from eventcloud.peers.storage.tables import Pin, Tables, ZoneState
+from eventcloud.peers.storage.tables import HistoryPin, Tables, ZoneState
 from eventcloud.peers.zones.commands import (
     Absorb,
     ClaimZone,
@@ -164,5 +164,5 @@ def pin(tables: Tables, command: PinHistory) -> None:
     if not 0 <= command.for_s <= 24 * 3600:
         raise InputError("a pin lasts at most a day")
     until_ms = tables.now_ms + int(command.for_s * 1000)
-    pins = tables.state.pins | {command.holder: Pin(until_ms, command.is_replay)}
+    pins = tables.state.pins | {command.holder: HistoryPin(until_ms, command.is_replay)}
     tables.state.pins = {who: each for who, each in pins.items() if each.until_ms > tables.now_ms}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import trio
 
 from eventcloud.errors import TakenOverError, UnavailableError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.connection.session import Session, open_session
 from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.inbox import Inbox
@@ -86,7 +86,11 @@ class WorkloadClient(ABC):
         await read(session, self.observed, how, self.random.choice(patterns))
 
     async def subscribe(
-        self, listener: Listener, record: SubscriptionRecord, name: str | None, options: Options
+        self,
+        listener: Listener,
+        record: SubscriptionRecord,
+        name: str | None,
+        options: StoredOptions,
     ) -> Inbox:
         """Makes or resumes a subscription, and records when that first succeeded."""
         since = "start" if record.replays else "now"

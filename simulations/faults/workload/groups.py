@@ -10,7 +10,7 @@ from contextvars import Context
 import trio
 
 from eventcloud.errors import TakenOverError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
@@ -43,7 +43,7 @@ class GroupWorker(WorkloadClient):
 
     async def work(self, session: Session) -> None:
         listener, record, scenario = Listener(session), self._record, self.scenario
-        inbox = await self.subscribe(listener, record, record.name, Options(group=True))
+        inbox = await self.subscribe(listener, record, record.name, StoredOptions(group=True))
         listener.listen(inbox)
         is_last_session = scenario.storm_over.is_set()
         async with background_tasks() as tasks:

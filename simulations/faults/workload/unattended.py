@@ -10,7 +10,7 @@ from datetime import datetime
 
 import trio
 
-from eventcloud.options import PLAIN, Options
+from eventcloud.options import PLAIN, StoredOptions
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import EventsDroppedError
 from eventcloud.proxies.subscribing.listener import Listener
@@ -78,16 +78,16 @@ class UnattendedSubscriptions:
             for stamp, graph in each.rows
         }
 
-    def _subscriptions(self) -> dict[str, tuple[str, Options]]:
+    def _subscriptions(self) -> dict[str, tuple[str, StoredOptions]]:
         found = {
-            f"timed-{n}": (_QUERIES.get(timing.kind, _EVENTS), Options(timing))
+            f"timed-{n}": (_QUERIES.get(timing.kind, _EVENTS), StoredOptions(timing))
             for n, timing in enumerate(self.plan.timings)
         }
         if self.plan.timings:
             found["clock"] = _EVENTS, PLAIN
         if self.plan.derives:
             found["citations"] = derived.DERIVED_QUERY, PLAIN
-            found["citing"] = derived.DERIVING_QUERY, Options(publish_as=derived.SOURCE)
+            found["citing"] = derived.DERIVING_QUERY, StoredOptions(publish_as=derived.SOURCE)
         return found
 
 

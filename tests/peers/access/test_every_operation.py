@@ -20,8 +20,8 @@ from eventcloud.errors import AccessError, AuthenticationError, InputError
 from eventcloud.proxies.admin import backup, operations
 from eventcloud.proxies.gateway.app import _FEATURES
 from eventcloud.proxies.store import Store
-from eventcloud.wire.messages.history import ReadHistory
 from eventcloud.wire.messages.operating import Leave
+from eventcloud.wire.messages.publishing import ReadHistory
 from eventcloud.wire.messages.reading import SparqlText
 from eventcloud.wire.messages.records import ImportRecords
 from tests.cli.processes import CommandLine

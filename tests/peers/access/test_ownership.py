@@ -21,14 +21,13 @@ from eventcloud.wire.messages.append import (
     UploadPart,
 )
 from eventcloud.wire.messages.operating import GetStatus
-from eventcloud.wire.messages.past import FindVersion, ListVersions
 from eventcloud.wire.messages.publishing import (
     AwaitProgress,
     ListSources,
     OpenSource,
     StreamRequest,
 )
-from eventcloud.wire.messages.reading import Get
+from eventcloud.wire.messages.reading import FindVersion, Get, ListVersions
 from eventcloud.wire.messages.records import ExportRecords
 from eventcloud.wire.messages.spaces import Advertise, ListSpaces
 from eventcloud.wire.messages.subscribing import (

@@ -5,7 +5,7 @@ import trio
 from rdflib import BNode, Literal, URIRef
 
 from eventcloud.errors import AccessError, InputError, SubscriptionError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.peers.derived.lineage import continued, merged, path_from
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.admin.backup import backup, restore
@@ -27,7 +27,7 @@ def copying(old, new):
 
 class Deriving(Client):
     async def derive(self, name, query, timing=None, source=None, **more):
-        options = Options(timing, publish_as=source or name)
+        options = StoredOptions(timing, publish_as=source or name)
         return await self.listener.subscribe(query, name=name, options=options, **more)
 
     async def follow(self, predicate, **more):
@@ -81,7 +81,7 @@ async def test_no_triples_give_no_notification(world, timing):
     await world.start_cloud(1)
     async with world.session() as session:
         client = Client(session)
-        inbox = await client.subscribe(query, options=Options(timing))
+        inbox = await client.subscribe(query, options=StoredOptions(timing))
         await client.publish([1, 2])
         notification = await client.listener.next(inbox, 9)
         assert (notification.offset, notification.to_json()["triples"]) == (
@@ -184,7 +184,9 @@ async def test_what_cannot_be_derived_is_refused(world):
         with pytest.raises(InputError, match="mode 'signal'"):
             await client.derive("x", query, mode="signal")
         with pytest.raises(InputError, match="cannot be combined"):
-            await client.subscribe(query, name="x", options=Options(publish_as="x", group=True))
+            await client.subscribe(
+                query, name="x", options=StoredOptions(publish_as="x", group=True)
+            )
         assert await client.offsets() == {}
         forged = Derived("any", 0, 1, [continued((), "any")])
         with pytest.raises(InputError, match="lineage"):

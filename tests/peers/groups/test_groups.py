@@ -8,7 +8,7 @@ import trio
 
 from eventcloud.errors import InputError, MissedError, SubscriptionError, TakenOverError
 from eventcloud.geometry.points import name_point
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.peers.subscriptions import replay
 from eventcloud.proxies.admin import backup
 from eventcloud.proxies.admin import operations as admin
@@ -17,7 +17,7 @@ from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import READINGS, Client, replicas_of, simulated, stored_rows
 
-GROUP = {"name": "crew", "options": Options(group=True)}
+GROUP = {"name": "crew", "options": StoredOptions(group=True)}
 
 
 def value(notification):

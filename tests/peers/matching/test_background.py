@@ -5,7 +5,7 @@ from random import Random
 import trio
 
 from eventcloud.geometry.points import name_point
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.peers.matching import background
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.streams.slices import StreamSlice
@@ -62,7 +62,7 @@ async def test_every_event_sees_the_last_update_through_crashes_and_a_join(world
         site = Site(session)
         plain = await site.subscribe(ROOMS, name="plain")
         counted = await site.subscribe(
-            ROOMS, name="counted", options=Options(timing_of({"window": "1 events"}))
+            ROOMS, name="counted", options=StoredOptions(timing_of({"window": "1 events"}))
         )
         for turn in range(9):
             rooms = {sensor: random.randrange(1000) for sensor in random.sample(range(6), 4)}
@@ -110,7 +110,7 @@ async def test_events_and_windows_read_each_pattern_once(world, monkeypatch):
     async with world.session() as session:
         site, reads = Site(session), count_reads(monkeypatch)
         await site.place({0: 10, 1: 11})
-        by_count = Options(timing_of({"window": "1 events"}))
+        by_count = StoredOptions(timing_of({"window": "1 events"}))
         inboxes = [await site.subscribe(ROOMS), await site.subscribe(ROOMS, options=by_count)]
         for _ in range(5):
             await site.report([0, 1, 2] * 4)
@@ -137,7 +137,7 @@ async def test_later_events_see_the_vocabulary_change_through_a_failover(world):
     await world.start_cloud(3)
     async with world.session() as session:
         site, query = Site(session), f"SELECT ?v {{ ?o a <urn:Reading> . {WHERE} }}"
-        following = await site.subscribe(query, name="on", options=Options(vocabulary=True))
+        following = await site.subscribe(query, name="on", options=StoredOptions(vocabulary=True))
         await site.subscribe(query, name="off")
         await site.place({1: 1, 2: 2, 3: 3})
 
@@ -174,7 +174,7 @@ async def test_timed_subscriptions_follow_the_vocabulary(world):
         async def watch(columns, mode="bindings", **given):
             timing = timing_of({"time_property": "<urn:when>"} | given)
             query = f"SELECT {columns} {{ {where} }}"
-            return await monitor.subscribe(query, mode=mode, options=Options(timing, True))
+            return await monitor.subscribe(query, mode=mode, options=StoredOptions(timing, True))
 
         sums, gaps = (
             await watch("(SUM(?v) AS ?n)", window="10s"),

@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 from eventcloud.errors import MissedError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.contexts import compile_for_subscriber
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.subscribing.live_runner import follow
@@ -33,7 +33,7 @@ class Station(Client):
     async def listen(self, where, context=None, **options):
         compiled = await compile_for_subscriber(self.session, context) if context else b""
         query = f"{PREFIX} SELECT ?v {{ {where} }}"
-        return await self.subscribe(query, options=Options(context=compiled, **options))
+        return await self.subscribe(query, options=StoredOptions(context=compiled, **options))
 
     async def ask(self, where):
         _, rows = await self.store.query_whole(SparqlText(f"{PREFIX} SELECT ?v {{ {where} }}"))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from eventcloud.errors import QueryError
 from eventcloud.peers.matching.commands import Fragments, Install, Posting, Uninstall
-from eventcloud.peers.quads.commands import Compact, CountZone, ScanZone, Stamps
+from eventcloud.peers.quads.commands import Compact, CountZone, ScanZone, WithVersions
 from eventcloud.rdf.batch import Change, changes_of
 from eventcloud.rdf.terms import ANY_QUAD, XSD, literal
 from eventcloud.wire.codec import decode
@@ -41,11 +41,18 @@ def state_at(changes, version):
 def read_at(zone, since, version, pattern=(None, None, None, G)):
     past = {}
     for of_changes in False, True:
-        for *triple, stamped in zone.scan([pattern], 3, stamps=Stamps(since, of_changes)):
-            for stamp in stamped.split(" ")[1:]:
-                past.setdefault(tuple(triple), []).append((int(stamp[1:]), stamp[0] == "+"))
-    known = {t: [each for each in stamps if each[0] <= version] for t, stamps in past.items()}
-    return {triple for triple, stamps in known.items() if stamps and max(stamps)[1]}
+        for *triple, versioned in zone.scan(
+            [pattern], 3, with_versions=WithVersions(since, of_changes)
+        ):
+            for suffix in versioned.split(" ")[1:]:
+                past.setdefault(tuple(triple), []).append((int(suffix[1:]), suffix[0] == "+"))
+    known = {
+        t: [each for each in with_versions if each[0] <= version]
+        for t, with_versions in past.items()
+    }
+    return {
+        triple for triple, with_versions in known.items() if with_versions and max(with_versions)[1]
+    }
 
 
 @seeded

@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from eventcloud.limits import DEFAULT_LIMITS
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.peers.storage.schema import TABLES
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
@@ -35,10 +35,10 @@ async def write_fixture(world):
         subscribe = client.listener.subscribe
         alerts = await subscribe(READINGS, name="alerts")
         await subscribe(READINGS, name="overflowing")
-        await subscribe(READINGS, name="workers", options=Options(group=True))
-        await subscribe(COUNT, name="counts", options=Options(Timing("count", 4, 4)))
-        await subscribe(COUNT, name="seconds", options=Options(Timing("window", 1000, 1000)))
-        await subscribe(COPY, name="copies", options=Options(publish_as="copier"))
+        await subscribe(READINGS, name="workers", options=StoredOptions(group=True))
+        await subscribe(COUNT, name="counts", options=StoredOptions(Timing("count", 4, 4)))
+        await subscribe(COUNT, name="seconds", options=StoredOptions(Timing("window", 1000, 1000)))
+        await subscribe(COPY, name="copies", options=StoredOptions(publish_as="copier"))
         for first in range(0, 80, 10):
             last = await client.publish(range(first, first + 10), pause_s=0.05)
             await session.call(Acknowledge({alerts.id: last - 5}))

@@ -1,6 +1,6 @@
 """Timed subscriptions that format 2 stored go on, with nothing notified twice."""
 
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotification
 from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.sparql.continuous.planning import plan_standing
@@ -14,7 +14,7 @@ NOW_MS, FAR_MS = 1_800_000_000_000, 4_070_908_800_000
 
 
 def test_a_timeline_that_an_event_from_the_future_stopped_goes_on():
-    zone, options = Zone(), Options(Timing("window", 1000, 1000, time_property="<urn:at>"))
+    zone, options = Zone(), StoredOptions(Timing("window", 1000, 1000, time_property="<urn:at>"))
     zone.tables.now_ms, zone.tables.is_format_2_entry = NOW_MS, True
     mailbox = zone(Subscribe("sums", "query", "signal", options=options)).subscription.id
 
@@ -38,7 +38,7 @@ def test_a_timeline_that_an_event_from_the_future_stopped_goes_on():
 
 def test_an_episode_that_the_clock_had_made_held_is_cleared_and_not_held_again():
     query = "SELECT ?s { ?s <urn:value> ?v FILTER(?v > 30) }"
-    plan = plan_standing(query, Options(Timing("episode", 10, 10, "?s")))
+    plan = plan_standing(query, StoredOptions(Timing("episode", 10, 10, "?s")))
     episodes, found = Episodes(plan, upgraded_ms=15), []
     readings = [(0, "old", []), (8, "new", []), (20, "old", []), (21, "new", []), (22, "old", [()])]
     for arrival, (ms, key, failed) in enumerate(readings):

@@ -8,7 +8,7 @@ from eventcloud.peers.storage.disk import DataFolder
 from eventcloud.peers.storage.state_machine import COMMANDS
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import LoggedCommand, ZoneFile
-from eventcloud.peers.subscriptions.changes import Subscribed, Unsubscribed
+from eventcloud.peers.subscriptions.effects import Subscribed, Unsubscribed
 from eventcloud.peers.zones.commands import Vacate
 from eventcloud.wire.messages.cloud import RedirectError, Settings
 from eventcloud.wire.messages.records import ImportRecords
@@ -29,7 +29,7 @@ async def file(tmp_path):
 
 async def apply(file, *commands, epoch=5):
     logged = [LoggedCommand(epoch, 0, command) for command in commands]
-    return await file.apply([(LogEntry(1, each.encode()), each) for each in logged], answering=True)
+    return await file.apply([(LogEntry(1, each.encode()), each) for each in logged], is_leader=True)
 
 
 async def test_each_entry_reports_its_own_changes_and_a_refused_one_none(file):

@@ -18,7 +18,7 @@ class Zone:
         db.executescript(file_schema() + SCRATCH)
         state = ZoneState("z", (), 1, "peer", Settings(**settings), Membership(("peer",)))
         self.tables = Tables(db, state)
-        self.tables.answering = True
+        self.tables.is_leader = True
 
     def __call__(self, request):
         self.tables.state.applied = Position(1, self.tables.state.applied.index + 1)

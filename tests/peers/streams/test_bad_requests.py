@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from eventcloud.errors import InputError, ProtocolError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.timing import Timing
 from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.subscribing import Subscribe
@@ -18,7 +18,7 @@ def append_of(changes, triples, rest):
     return Append("a", Keyed(key, key, key), struct.pack("<I", zlib.crc32(body)) + body)
 
 
-WINDOWS = Options(timing=Timing("window", 1000, 1000))
+WINDOWS = StoredOptions(timing=Timing("window", 1000, 1000))
 
 
 @pytest.mark.parametrize(

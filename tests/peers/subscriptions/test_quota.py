@@ -5,7 +5,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import SubscriptionError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.peers.subscriptions.commands import Deliver, OutgoingNotification
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.proxies.admin import operations as admin
@@ -43,7 +43,9 @@ async def test_a_listener_hears_that_a_result_held_up_by_a_backup_was_too_large(
     async with world.session() as session:
         client = Client(session)
         await admin.settings(session, {"publication_bytes": 65536})
-        inbox = await client.subscribe(query, name="copy", options=Options(publish_as="copies"))
+        inbox = await client.subscribe(
+            query, name="copy", options=StoredOptions(publish_as="copies")
+        )
         await session.call(PinHistory("backup", 600))
         await client.publish([1])
         await client.listener.next(inbox, 10)

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Source
 from eventcloud.rdf.terms import XSD, literal
@@ -190,7 +190,7 @@ async def test_a_worker_is_told_of_drops_and_goes_on(world):
     await world.start_cloud(1)
     async with world.session() as session:
         site = Site(session)
-        options = Options(timing_of({"window": "10s", **BY_EVENT_TIME}), group=True)
+        options = StoredOptions(timing_of({"window": "10s", **BY_EVENT_TIME}), group=True)
         worker = await site.subscribe(SUM, name="sums", options=options)
         await site.send([(100, "a", 1), (5, "a", 1)])
         await site.listener.ack(worker, (await site.listener.next(worker, 60)).offset)
@@ -228,7 +228,7 @@ async def test_a_longer_silence_keeps_the_keys_that_it_has_seen(world):
         site = Site(session)
         await site.watch(SENSORS, "dead", key="s", silent="40s")
         await site.run(1, {"a": 0})
-        options = Options(timing_of({"key": "s", "silent": "45s"}))
+        options = StoredOptions(timing_of({"key": "s", "silent": "45s"}))
         inbox = await site.subscribe(SENSORS, name="dead", replace=True, options=options)
         assert await site.heard(inbox, 42) == []
         ((state, start, end, sensor),) = await site.heard(inbox, 5)

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from eventcloud.errors import SubscriptionError
-from eventcloud.options import Options
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.terms import XSD, literal
@@ -38,7 +38,7 @@ def event(name, seconds, sensor, value):
 class Monitor(Client):
     async def watch(self, query, name=None, since="now", **given):
         return await self.subscribe(
-            query, name=name, since=since, options=Options(timing_of(given))
+            query, name=name, since=since, options=StoredOptions(timing_of(given))
         )
 
     async def send(self, readings, source="station", pause_s=0, close=True, burst=1):

@@ -14,8 +14,7 @@ from eventcloud.proxies.spaces.core import Spaces
 from eventcloud.simulations.world import run_simulation
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.messages.cloud import Settings
-from eventcloud.wire.messages.history import ReadHistory
-from eventcloud.wire.messages.publishing import ListSources
+from eventcloud.wire.messages.publishing import ListSources, ReadHistory
 from eventcloud.wire.messages.reading import SparqlText
 from tests.peers.simulated import Client, simulated
 

@@ -19,8 +19,7 @@ from eventcloud.rdf.pacing import TURN_ITEMS, at_once
 from eventcloud.simulations.world import run_simulation
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.cloud import Settings
-from eventcloud.wire.messages.history import ReadHistory
-from eventcloud.wire.messages.publishing import SourceState
+from eventcloud.wire.messages.publishing import ReadHistory, SourceState
 from eventcloud.wire.messages.subscribing import Evidence, StoredNotification
 from eventcloud.wire.security import merkle
 from eventcloud.wire.security.merkle import Tree, leaf_of, root_from

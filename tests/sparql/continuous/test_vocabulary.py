@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from eventcloud.options import PLAIN, Options
+from eventcloud.options import PLAIN, StoredOptions
 from eventcloud.rdf.terms import RDF_TYPE
 from eventcloud.sparql.continuous.planning import plan_standing
 from eventcloud.sparql.continuous.vocabulary.links import VOCABULARY
@@ -22,7 +22,7 @@ from tests.sparql.continuous.test_matching import (
 )
 from tests.sparql.generators import LITERALS, NODES, PREDICATES
 
-FOLLOWING = Options(vocabulary=True)
+FOLLOWING = StoredOptions(vocabulary=True)
 RDFS, OWL = "<http://www.w3.org/2000/01/rdf-schema#", "<http://www.w3.org/2002/07/owl#"
 SUBCLASS, SUBPROPERTY = f"{RDFS}subClassOf>", f"{RDFS}subPropertyOf>"
 SAME_CLASS, SAME_PROPERTY, SAME = (
