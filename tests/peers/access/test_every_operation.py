@@ -126,6 +126,9 @@ ROUTES = {
     f"POST {OWN}-group/renew": ("subscribe", False, {"json": {"batch": "old-1"}}),
     f"DELETE {OWN}": ("subscribe", False, {}),
     "GET /status": ("read", False, {}),
+    "GET /sources": ("read|write", False, {}),
+    "GET /settings": ("admin", False, {}),
+    "GET /control": ("admin", False, {}),
     "GET /metrics": ("read", False, {}),
     "GET /console/activity": ("subscribe|read|write", False, {}),
 }

@@ -25,7 +25,7 @@ def test_every_promise_holds(seed):
 
 
 def test_a_seed_gives_one_trace_in_any_process_and_under_any_hash_seed():
-    program = "from eventcloud.cli.simulate import simulate; simulate()"
+    program = "from eventcloud.cli.studies.simulate import simulate; simulate()"
     seeds = "--seed", "2", "--seeds", "2"
 
     def digests(hash_seed, *options):

@@ -13,13 +13,13 @@ import random, sys, trio
 from pathlib import Path
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.peer import run_peer
-from eventcloud.peers.storage.disk import Folder
+from eventcloud.peers.storage.disk import DataFolder
 from eventcloud.proxies.connection.locating import secured
 from eventcloud.simulations.cheats.cheat import Cheat
 from eventcloud.wire.transport.network import Environment
 
 async def main():
-    with Folder(Path("peer-2")) as disk:
+    with DataFolder(Path("peer-2")) as disk:
         async with trio.open_nursery() as tasks:
             config = PeerConfig(trackers=sys.argv[1:])
             environment = secured(Environment(), "keys", None)
