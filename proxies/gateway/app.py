@@ -17,9 +17,8 @@ from starlette.types import ASGIApp
 from eventcloud.proxies.connection.locating import secured
 from eventcloud.proxies.connection.session import follow_revocations
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.gateway.http.exchange import AccessLog, ErrorResponses
 from eventcloud.proxies.gateway.http.guard import OriginGuard
-from eventcloud.proxies.gateway.http.responses import error_response
+from eventcloud.proxies.gateway.http.responses import ErrorResponses, error_response
 from eventcloud.proxies.gateway.monitoring import console, metrics
 from eventcloud.proxies.gateway.monitoring.health import Health
 from eventcloud.proxies.gateway.routes import (
@@ -84,7 +83,7 @@ def _app_of(gateway: Gateway) -> ASGIApp:
         exception_handlers={HTTPException: _no_route},
     )
     app.state.gateway = gateway
-    return AccessLog(metrics.RequestMetrics(app))
+    return metrics.RequestRecorder(app)
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -26,7 +26,7 @@ from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from eventcloud.limits import MIB
-from eventcloud.proxies.gateway.http.exchange import log
+from eventcloud.proxies.gateway.http.responses import log
 from eventcloud.waiting import background_tasks
 
 _HEAD_BYTES = 4 * MIB

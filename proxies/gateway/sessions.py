@@ -6,18 +6,18 @@ one.
 """
 
 import base64
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
 
 import trio
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import Response
 
 from eventcloud.errors import AuthenticationError, Error, UnavailableError
 from eventcloud.proxies.connection.session import Session, open_session
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.proxies.gateway.http.exchange import log
-from eventcloud.proxies.gateway.http.responses import Refusal
+from eventcloud.proxies.gateway.http.responses import Refusal, log
 from eventcloud.proxies.store import Store
 from eventcloud.wire.messages.cloud import Introduce
 from eventcloud.wire.transport.network import Environment
@@ -58,33 +58,30 @@ class Gateway:
         self._environment = environment
         """Every session shares what this knows of revoked certificates."""
 
-    @asynccontextmanager
-    async def session(
-        self, connection: HTTPConnection | None, *, token: str | None = None
-    ) -> AsyncIterator[Session]:
+    def session(
+        self, connection: HTTPConnection, *, token: str | None = None
+    ) -> AbstractAsyncContextManager[Session]:
         """A session with the rights of the caller's token, or of `token`."""
-        async with self._borrow(self._token(connection, token)) as (session, _):
-            yield session
+        return self._borrow(self._pooled(self._token(connection, token)))
 
-    @asynccontextmanager
-    async def own_session(self) -> AsyncIterator[Session]:
+    def own_session(self) -> AbstractAsyncContextManager[Session]:
         """A session with the gateway's own unrestricted rights.
 
         Never use it for what a caller asks.
         """
-        async with self._borrow(None) as (session, _):
-            yield session
+        return self._borrow(self._pooled(None))
 
     @asynccontextmanager
     async def store(self, connection: HTTPConnection) -> AsyncIterator[Store]:
         """A store for one request alone, so that a refused write fails nobody else's."""
         token = self._token(connection, None)
-        async with self._borrow(token, self._free_slot(token)) as (session, idle):
-            store = idle.pop() if idle else Store(session)
+        pooled = self._pooled(token, self._free_slot(token))
+        async with self._borrow(pooled) as session:
+            store = pooled.idle_stores.pop() if pooled.idle_stores else Store(session)
             try:
                 yield store
             finally:
-                idle.append(store)
+                pooled.idle_stores.append(store)
 
     def _free_slot(self, token: str) -> int:
         """The first of a token's sessions for stores that has room for another request."""
@@ -95,17 +92,19 @@ class Gateway:
         most = _STORE_SESSIONS * _USERS_PER_SESSION
         raise Refusal(503, f"{most} queries and writes are under way already")
 
-    def _token(self, connection: HTTPConnection | None, token: str | None) -> str:
+    def _token(self, connection: HTTPConnection, token: str | None) -> str:
         if self.config.keys is None:
             return ""
-        return token if token is not None else token_of(connection) if connection else ""
+        return token_of(connection) if token is None else token
 
-    @asynccontextmanager
-    async def _borrow(
-        self, token: str | None, slot: int = 0
-    ) -> AsyncIterator[tuple[Session, list[Store]]]:
+    def _pooled(self, token: str | None, slot: int = 0) -> _PooledSession:
+        """Finds or starts a session, and marks it as the most recently used."""
         pooled = self._open.pop((token, slot), None) or self._start(token, slot)
         self._open[token, slot] = pooled
+        return pooled
+
+    @asynccontextmanager
+    async def _borrow(self, pooled: _PooledSession) -> AsyncIterator[Session]:
         pooled.users += 1
         try:
             await pooled.opened.wait()
@@ -114,7 +113,7 @@ class Gateway:
             if trio.current_time() > pooled.limits_read_at + _LIMITS_FRESH_S:
                 pooled.limits_read_at = trio.current_time()
                 session.limits = (await session.call(Introduce())).limits
-            yield session, pooled.idle_stores
+            yield session
         except (UnavailableError, AuthenticationError):
             self._retire(pooled)
             raise
@@ -134,9 +133,12 @@ class Gateway:
 
     async def _hold(self, pooled: _PooledSession) -> None:
         """Opens a pooled session, and keeps it open until it is retired and unused."""
+        config, token = self.config, pooled.token
         try:
             with pooled.scope:
-                async with self._connect(pooled.token) as pooled.session:
+                async with open_session(
+                    config.cloud, config.timeout_s, self._environment, keys=config.keys, token=token
+                ) as pooled.session:
                     pooled.opened.set()
                     await trio.sleep_forever()
         except Error as error:
@@ -147,12 +149,6 @@ class Gateway:
             pooled.session = None
             pooled.opened.set()
             self._retire(pooled)
-
-    def _connect(self, token: str | None) -> AbstractAsyncContextManager[Session]:
-        config = self.config
-        return open_session(
-            config.cloud, config.timeout_s, self._environment, keys=config.keys, token=token
-        )
 
     def _retire(self, pooled: _PooledSession) -> None:
         if self._open.get((pooled.token, pooled.slot)) is pooled:
@@ -168,6 +164,18 @@ class Gateway:
 def gateway_of(connection: HTTPConnection) -> Gateway:
     gateway: Gateway = connection.app.state.gateway
     return gateway
+
+
+def with_session(
+    answer: Callable[[Request, Session], Awaitable[Response]],
+) -> Callable[[Request], Awaitable[Response]]:
+    """Makes an endpoint of a function that needs a session with the caller's rights."""
+
+    async def endpoint(request: Request) -> Response:
+        async with gateway_of(request).session(request) as session:
+            return await answer(request, session)
+
+    return endpoint
 
 
 def token_of(connection: HTTPConnection) -> str:

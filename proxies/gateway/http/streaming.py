@@ -6,6 +6,7 @@ that fits in one chunk is sent whole, and so any failure in it still gets its st
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain
 from math import inf
 from typing import TypeVar
@@ -76,19 +77,18 @@ async def cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> Non
     scope.cancel()
 
 
-class CancellableResponse(Response):
+@dataclass
+class CancellableResponse:
     """A response that runs `work`, which sends the answer, and cancels it if the client leaves."""
 
-    def __init__(self, work: Callable[[Send], Awaitable[None]]) -> None:
-        super().__init__()
-        self._work = work
+    work: Callable[[Send], Awaitable[None]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         working, is_finished = trio.CancelScope(), False
         async with background_tasks() as tasks:
             tasks.start_soon(cancel_on_disconnect, receive, working)
             with working:
-                await self._work(send)
+                await self.work(send)
                 is_finished = True
         if is_finished:
             await send({"type": "http.response.body"})

@@ -14,6 +14,7 @@ from starlette.routing import BaseRoute, Route
 
 from eventcloud.errors import AccessError
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.monitoring.activity import (
     Activity,
@@ -21,7 +22,7 @@ from eventcloud.proxies.gateway.monitoring.activity import (
     most_lagging,
     name_of,
 )
-from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.gateway.sessions import with_session
 from eventcloud.wire.messages.subscribing import MailboxState
 
 _LISTED_SUBSCRIPTIONS = 50
@@ -43,7 +44,6 @@ _FILE_HEADERS = {
     "referrer-policy": "no-referrer",
     "cache-control": "no-cache",
 }
-_NOT_CACHED = {"cache-control": "no-store"}
 
 
 @cache
@@ -64,20 +64,15 @@ async def _file(request: Request) -> Response:
     return Response(found[0], headers=_FILE_HEADERS, media_type=found[1])
 
 
-async def _status(request: Request) -> Response:
-    async with gateway_of(request).session(request) as session:
-        return JSONResponse(await operations.status(session), headers=_NOT_CACHED)
-
-
-async def _activity(request: Request) -> Response:
-    async with gateway_of(request).session(request) as session:
-        activity = await activity_of(session)
+@with_session
+async def _activity(request: Request, session: Session) -> Response:
+    activity = await activity_of(session)
     found = {
         "time_s": activity.time_s,
         "sources": _sources_json(activity),
         "subscriptions": _subscriptions_json(activity, request.query_params.get("name", "")),
     }
-    return JSONResponse(found, headers=_NOT_CACHED)
+    return JSONResponse(found, headers={"cache-control": "no-store"})
 
 
 def _sources_json(activity: Activity) -> dict[str, Any]:
@@ -107,7 +102,6 @@ def _listed_json(mailbox: MailboxState) -> dict[str, Any]:
 
 ROUTES: list[BaseRoute] = [
     Route("/", _file),
-    Route("/status", _status),
     Route("/console/activity", _activity),
     Route("/console/{file}", _file),
 ]

@@ -1,10 +1,12 @@
-"""GET /metrics, for Prometheus: this gateway's requests, and the cloud's metrics.
+"""Records this gateway's requests, in the access log and in metrics, and serves GET /metrics.
 
-No label takes its value from a request, so a client cannot make the series multiply.
+The log has the path but not the parameters or the headers, where tokens and users' data travel. No
+metric's label takes its value from a request, so a client cannot make the series multiply.
 """
 
+import logging
 from collections.abc import Iterable
-from contextlib import ExitStack
+from dataclasses import dataclass
 
 import trio
 from prometheus_client import (
@@ -17,15 +19,19 @@ from prometheus_client import (
 )
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from eventcloud.proxies.gateway.http.exchange import CLIENT_LEFT, status_in
 from eventcloud.proxies.gateway.monitoring.cloud_metrics import cloud_metrics
 
+_access_log = logging.getLogger("eventcloud.gateway.access")
+_LINE = "%(client)s %(method)s %(path)s %(status)d %(size_bytes)d bytes %(duration_ms)g ms"
+_LOGGED_PATH_BYTES = 200
+_CLIENT_LEFT = 499
+_IMPLIED_STATUSES = {"websocket.accept": 101, "websocket.close": 403}
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"})
 
 _registry = CollectorRegistry()
@@ -49,40 +55,53 @@ _open_streams = Gauge(
 _event_streams, _websockets = _open_streams.labels("sse"), _open_streams.labels("websocket")
 
 
-class RequestMetrics:
-    """Middleware that counts a request when it ends, or a stream, which may last weeks, as it
-    opens.
+@dataclass
+class RequestRecorder:
+    """Middleware that logs and counts each request as it ends, and marks its response `nosniff`.
+
+    A stream may last for weeks, so it is counted as it opens.
     """
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started_at, status, is_stream = trio.current_time(), None, False
+        started_at, method = trio.current_time(), scope.get("method", "GET")
+        status, size_bytes, streams = None, 0, None
 
         def count() -> None:
             route = getattr(scope.get("route"), "path", "other")
-            method = scope.get("method", "GET")
-            method = method if method in _METHODS else "other"
-            _requests.labels(route, method, status or CLIENT_LEFT).inc()
+            label = method if method in _METHODS else "other"
+            _requests.labels(route, label, status or _CLIENT_LEFT).inc()
             _durations.labels(route).observe(trio.current_time() - started_at)
 
         async def observing(message: Message) -> None:
-            nonlocal status, is_stream
+            nonlocal status, size_bytes, streams
+            size_bytes += len(message.get("body", b""))
             if status is None:
-                status = status_in(message)
+                status = message.get("status") or _IMPLIED_STATUSES.get(message["type"])
+                if "status" in message:
+                    MutableHeaders(scope=message).setdefault("x-content-type-options", "nosniff")
                 if streams := _streams_joined_by(message):
-                    is_stream = True
-                    until_end.enter_context(streams.track_inprogress())
+                    streams.inc()
                     count()
             await send(message)
 
-        with ExitStack() as until_end:
-            try:
-                await self._app(scope, receive, observing)
-            finally:
-                if not is_stream:
-                    count()
+        try:
+            await self.app(scope, receive, observing)
+        finally:
+            if streams:
+                streams.dec()
+            else:
+                count()
+            fields = {
+                "method": method,
+                "path": scope["raw_path"][:_LOGGED_PATH_BYTES].decode(),  # still percent-encoded
+                "status": status or _CLIENT_LEFT,
+                "size_bytes": size_bytes,
+                "duration_ms": round((trio.current_time() - started_at) * 1000, 1),
+                "client": scope["client"][0],
+            }
+            _access_log.info(_LINE, fields, extra={"fields": fields})
 
 
 def _streams_joined_by(message: Message) -> Gauge | None:
@@ -92,12 +111,12 @@ def _streams_joined_by(message: Message) -> Gauge | None:
     return _event_streams if media_type.startswith("text/event-stream") else None
 
 
+@dataclass
 class _Scrape(Collector):
-    def __init__(self, cloud: list[Metric]) -> None:
-        self._cloud = cloud
+    cloud: list[Metric]
 
     def collect(self) -> Iterable[Metric]:
-        return [*self._cloud, *_registry.collect()]
+        return [*self.cloud, *_registry.collect()]
 
 
 async def _metrics(request: Request) -> Response:

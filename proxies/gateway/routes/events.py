@@ -7,9 +7,9 @@ their Idempotency-Key and by their CloudEvent's source and id.
 import json
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass
 from difflib import get_close_matches
 from hashlib import blake2b
+from typing import NamedTuple
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -21,14 +21,8 @@ from eventcloud.proxies.connection.inputs import in_graph
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.contexts import Converter, compile_for_publisher
 from eventcloud.proxies.contexts.declaration import parse
-from eventcloud.proxies.gateway.http import documents
-from eventcloud.proxies.gateway.http.bodies import (
-    body_of,
-    is_set,
-    media_type_of,
-    parameters_of,
-    single,
-)
+from eventcloud.proxies.gateway.http import bodies, documents
+from eventcloud.proxies.gateway.http.bodies import parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes import cloudevent, tables
 from eventcloud.proxies.gateway.sessions import gateway_of
@@ -37,7 +31,7 @@ from eventcloud.rdf.batch import pack
 from eventcloud.rdf.reading import ReadingOptions
 from eventcloud.rdf.terms import iri, is_iri
 from eventcloud.rdf.validation import checked_iri
-from eventcloud.wire.messages.append import Append, Appended, Keyed, send_append
+from eventcloud.wire.messages.append import Append, Keyed, send_append
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.publishing import AwaitProgress
 
@@ -45,15 +39,10 @@ _MAX_KEY_LENGTH = 1024
 _PARAMETERS = "source", "graph", "base", "context", "access_token", *tables.PARAMETERS
 
 
-@dataclass(frozen=True)
-class _Prepared:
+class _Prepared(NamedTuple):
     """A publication that has passed every check that a gateway can make."""
 
-    source: str
-    key: bytes
-    event: bytes
-    digest: bytes
-    packed: bytes
+    append: Append
     graphs: list[str]
     quads: int
 
@@ -69,7 +58,7 @@ async def _publish(request: Request) -> Response:
     async with gateway_of(request).session(request, token=token) as session:
         if preparer.context is not None:  # as plain data, so that it is never a file's name
             preparer.convert = await compile_for_publisher(session, parse(preparer.context))
-        body = await body_of(request, session.limits.publication_bytes, "publication_bytes")
+        body = await bodies.body_of(request, session.limits.publication_bytes, "publication_bytes")
         prepared = await documents.in_thread(body, lambda: preparer.prepare(body, session.limits))
         answers = await _post_all(session, prepared)
     return JSONResponse(answers if cloudevent.is_batch(content_type) else answers[0])
@@ -89,7 +78,7 @@ class _Preparer:
         self._source = None if source is None else check_name(source, "source")
         self._graph = None if graph is None else checked_iri(graph)
         self._base = single(parameters, "base") or graph
-        self._encode_iris = is_set(parameters, "encode_iris")
+        self._encode_iris = bodies.is_set(parameters, "encode_iris")
         self._table = tables.given_in(parameters)
         self._key = headers.get("idempotency-key", uuid.uuid4().hex).strip('"')
         if not 0 < len(self._key) <= _MAX_KEY_LENGTH:
@@ -99,7 +88,7 @@ class _Preparer:
             raise InputError("name the source, as in /events?source=station-7")
 
     def prepare(self, body: bytes, limits: Limits) -> list[_Prepared]:
-        media_type = media_type_of(self._content_type)
+        media_type = bodies.media_type_of(self._content_type)
         digest = _hash(blake2b(body).hexdigest(), media_type, self._graph, self._base)
         digest = _hash(digest.hex(), self.context) if self.context else digest
         if "template" in self._table:
@@ -125,11 +114,9 @@ class _Preparer:
                 raise InputError(f"{name}: there is nothing to publish, as it has no triples")
             changes = Publication.of(self.convert(taken), [], limits).changes
             graphs = [c.graph[1:-1] if is_iri(c.graph) else c.graph for c in changes]
-            size = sum(change.size for change in changes)
-            request_digest = _hash(digest.hex(), content.identity)
-            prepared.append(
-                _Prepared(source, key, event, request_digest, pack(changes), graphs, size)
-            )
+            kind = Keyed(key, event, _hash(digest.hex(), content.identity))
+            append = Append(source, kind, pack(changes))
+            prepared.append(_Prepared(append, graphs, sum(change.size for change in changes)))
         return prepared
 
 
@@ -147,33 +134,27 @@ def _hash(*values: object) -> bytes:
 async def _post_all(session: Session, prepared: list[_Prepared]) -> list[dict[str, object]]:
     """Appends the publications in order, waits until they are stored, and gives each one's JSON."""
     answers, last = [], dict[str, int]()
-    for each in prepared:
-        posted = await _post(session, each)
+    for append, graphs, quads in prepared:
+        posted = await send_append(session.call, append, session.environment.random)
         if posted.differs:
             raise Refusal(
                 422,
                 f"this Idempotency-Key was used for another request, which became publication "
-                f"{posted.sequence} of source {each.source!r}",
+                f"{posted.sequence} of source {append.source!r}",
             )
-        last[each.source] = max(posted.sequence, last.get(each.source, 0))
+        last[append.source] = max(posted.sequence, last.get(append.source, 0))
         answers.append(
             {
-                "source": each.source,
+                "source": append.source,
                 "sequence": posted.sequence,
-                "graphs": each.graphs,
-                "quads": each.quads,
+                "graphs": graphs,
+                "quads": quads,
                 "duplicate": not posted.is_new,
             }
         )
     for source, sequence in last.items():
         await session.call(AwaitProgress(source, sequence))
     return answers
-
-
-async def _post(session: Session, prepared: _Prepared) -> Appended:
-    kind = Keyed(prepared.key, prepared.event, prepared.digest)
-    append = Append(prepared.source, kind, prepared.packed)
-    return await send_append(session.call, append, session.environment.random)
 
 
 ROUTES: list[BaseRoute] = [Route("/events", _publish, methods=["OPTIONS", "POST"])]

@@ -12,7 +12,7 @@ from functools import partial
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
-from starlette.types import Send
+from starlette.types import ASGIApp, Send
 
 from eventcloud.errors import AccessError, InputError
 from eventcloud.proxies.connection.inputs import in_graph
@@ -28,7 +28,7 @@ from eventcloud.rdf.writing import write_triples
 from eventcloud.wire.messages.reading import PlanUpdate, SparqlText
 
 
-async def _endpoint(request: Request) -> Response:
+async def _endpoint(request: Request) -> ASGIApp:
     graph = _graph_of(request)
     if graph is None:
         if request.method != "POST":

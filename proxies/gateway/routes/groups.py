@@ -20,7 +20,7 @@ from eventcloud.proxies.gateway.http.bodies import fields_of
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes.subscription_options import read_fields
 from eventcloud.proxies.gateway.routes.subscriptions import existing
-from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.gateway.sessions import with_session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import shared_listener
 from eventcloud.proxies.subscribing.notification import Notification
@@ -52,24 +52,20 @@ async def _group(request: Request, session: Session) -> tuple[MailboxState, Pull
     return state, Pull(name, state.subscription.id, worker, 0, {}, [], stays=False)
 
 
-async def _pull(request: Request) -> Response:
-    async with gateway_of(request).session(request) as session:
-        fields, _ = read_fields(await fields_of(request, session), _PullFields)
-        state, pull = await _group(request, session)
-        inbox = shared_listener(session).inbox_of(state)
-        deadline = trio.current_time() + fields.wait
-        while True:
-            left_s = max(0.0, deadline - trio.current_time())
-            pull = replace(pull, turn=pull.turn + 1, room=fields.max, wait_s=left_s)
-            work = await session.call(pull)
-            if work.ending:
-                raise Refusal(410, f"subscription {pull.name!r} has ended: {work.ending}")
-            if (
-                work.notifications
-                or trio.current_time() >= deadline
-                or await request.is_disconnected()
-            ):
-                break
+@with_session
+async def _pull(request: Request, session: Session) -> Response:
+    fields, _ = read_fields(await fields_of(request, session), _PullFields)
+    state, pull = await _group(request, session)
+    inbox = shared_listener(session).inbox_of(state)
+    deadline = trio.current_time() + fields.wait
+    while True:
+        left_s = max(0.0, deadline - trio.current_time())
+        pull = replace(pull, turn=pull.turn + 1, room=fields.max, wait_s=left_s)
+        work = await session.call(pull)
+        if work.ending:
+            raise Refusal(410, f"subscription {pull.name!r} has ended: {work.ending}")
+        if work.notifications or trio.current_time() >= deadline or await request.is_disconnected():
+            break
     lasts = {partition: offset for offset, partition, _ in work.notifications}.values()
     handle = "-".join([pull.worker, *map(str, lasts)]) if lasts else None
     found = [
@@ -92,22 +88,22 @@ def _notification_json(offset: int, stored: StoredNotification, inbox: Inbox) ->
     )
 
 
-async def _report(request: Request) -> Response:
+@with_session
+async def _report(request: Request, session: Session) -> Response:
     """Serves /done, /renew and /release, each as one more pull by the batch's worker."""
     verb = str(request.scope["path"]).rpartition("/")[2]
-    async with gateway_of(request).session(request) as session:
-        given, _ = read_fields(await fields_of(request, session), _BatchFields)
-        if not (handle := _HANDLE.fullmatch(given.batch)):
-            raise InputError("that is not a batch that a pull has returned")
-        if given.offset and verb != "done":
-            raise InputError("only /done takes an offset")
-        _, pull = await _group(request, session)
-        pull = replace(pull, worker=handle[1], turn=2**62)
-        if verb == "renew" or given.offset:
-            pull = replace(pull, kept=None, done=[given.offset] if given.offset else [])
-        elif verb == "done":
-            pull = replace(pull, done=list(map(int, handle[2].split("-")[1:])))
-        _check(await session.call(pull), must_hold=verb == "renew")
+    given, _ = read_fields(await fields_of(request, session), _BatchFields)
+    if not (handle := _HANDLE.fullmatch(given.batch)):
+        raise InputError("that is not a batch that a pull has returned")
+    if given.offset and verb != "done":
+        raise InputError("only /done takes an offset")
+    _, pull = await _group(request, session)
+    pull = replace(pull, worker=handle[1], turn=2**62)
+    if verb == "renew" or given.offset:
+        pull = replace(pull, kept=None, done=[given.offset] if given.offset else [])
+    elif verb == "done":
+        pull = replace(pull, done=list(map(int, handle[2].split("-")[1:])))
+    _check(await session.call(pull), must_hold=verb == "renew")
     return Response(status_code=204)
 
 

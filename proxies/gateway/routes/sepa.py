@@ -1,4 +1,4 @@
-"""Live queries over a WebSocket in SEPA's protocol, and the two routes that its clients expect.
+"""Live queries over a WebSocket in SEPA's protocol. Its HTTP routes are in sparql.py.
 
 SEPA is the SPARQL Event Processing Architecture: a client sends a query, and is told of the
 solutions that are added to its result and removed from it.
@@ -14,13 +14,12 @@ from uuid import uuid4
 
 import msgspec
 import trio
-from starlette.routing import BaseRoute, Route, WebSocketRoute
+from starlette.routing import BaseRoute, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from eventcloud.errors import Error, InputError, LimitError
 from eventcloud.limits import MIB
 from eventcloud.proxies.gateway.http.responses import status_of
-from eventcloud.proxies.gateway.routes import sparql
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.proxies.subscribing.difference import Difference
 from eventcloud.proxies.subscribing.live_runner import LiveQueryRunner, follow
@@ -204,8 +203,4 @@ def _notification(difference: Difference, names: dict[str, Any]) -> str:
     return msgspec.json.encode({"notification": notification}).decode()
 
 
-ROUTES: list[BaseRoute] = [
-    WebSocketRoute("/subscribe", _serve),
-    Route("/query", sparql.query_endpoint, methods=["GET", "POST"]),
-    Route("/update", sparql.update_endpoint, methods=["POST"]),
-]
+ROUTES: list[BaseRoute] = [WebSocketRoute("/subscribe", _serve)]

@@ -11,19 +11,12 @@ from typing import cast
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Route
-from starlette.types import Send
+from starlette.types import ASGIApp, Send
 
 from eventcloud.errors import InputError
-from eventcloud.proxies.gateway.http import bodies
+from eventcloud.proxies.gateway.http import bodies, streaming
 from eventcloud.proxies.gateway.http.bodies import FORM, Parameters, is_set, parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
-from eventcloud.proxies.gateway.http.streaming import (
-    SOLUTION_FORMATS,
-    TRIPLE_FORMATS,
-    CancellableResponse,
-    negotiate,
-    send_pages,
-)
 from eventcloud.proxies.gateway.sessions import gateway_of
 from eventcloud.rdf.terms import RDF_TYPE, Triple, iri
 from eventcloud.rdf.validation import checked_iri
@@ -46,19 +39,7 @@ _RESULT_FORMATS = (
 )
 
 
-async def query_endpoint(request: Request) -> Response:
-    return await _answer(request, "query")
-
-
-async def update_endpoint(request: Request) -> Response:
-    return await _answer(request, "update")
-
-
-async def _endpoint(request: Request) -> Response:
-    return await _answer(request, "query", "update")
-
-
-async def _answer(request: Request, *operations: str) -> Response:
+async def _answer(request: Request, operations: tuple[str, ...]) -> ASGIApp:
     parameters = await _parameters(request, operations)
     if request.method != "POST" and not parameters:
         return _service_description(request, operations)
@@ -67,7 +48,9 @@ async def _answer(request: Request, *operations: str) -> Response:
         raise InputError(f"give exactly one {' or '.join(operations)} parameter")
     text = _sparql_text(request, parameters, given[0])
     if given == ["query"]:
-        return CancellableResponse(partial(_query, request, text, is_set(parameters, "exact")))
+        return streaming.CancellableResponse(
+            partial(_query, request, text, is_set(parameters, "exact"))
+        )
     if request.method != "POST":
         raise InputError("an update must be sent by POST")
     async with gateway_of(request).store(request) as store:
@@ -117,7 +100,9 @@ async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -
     async with gateway_of(request).store(request) as store:
         results = await store.query(query)
         form = results.form.upper()
-        formats = SOLUTION_FORMATS if form in ("SELECT", "ASK") else TRIPLE_FORMATS
+        formats = (
+            streaming.SOLUTION_FORMATS if form in ("SELECT", "ASK") else streaming.TRIPLE_FORMATS
+        )
 
         def write(rows: Iterator[Row]) -> Iterator[str]:
             if form == "SELECT":
@@ -128,8 +113,8 @@ async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -
 
         async with aclosing(results.pages()) as pages:
             first_page = await anext(pages)  # from here on, leaving the block stops the query
-            media_type = negotiate(request, formats)
-            await send_pages(request, send, media_type, first_page, pages, write)
+            media_type = streaming.negotiate(request, formats)
+            await streaming.send_pages(request, send, media_type, first_page, pages, write)
 
 
 def _service_description(request: Request, operations: tuple[str, ...]) -> Response:
@@ -143,11 +128,15 @@ def _service_description(request: Request, operations: tuple[str, ...]) -> Respo
         ("_:service", RDF_TYPE, iri(f"{_DESCRIPTION}Service")),
         *(("_:service", iri(_DESCRIPTION + name), iri(value)) for name, value in facts),
     ]
-    media_type = negotiate(request, TRIPLE_FORMATS)
-    document = "".join(write_triples(TRIPLE_FORMATS[media_type], triples))
+    media_type = streaming.negotiate(request, streaming.TRIPLE_FORMATS)
+    document = "".join(write_triples(streaming.TRIPLE_FORMATS[media_type], triples))
     return Response(document, headers={"vary": "Accept"}, media_type=media_type)
 
 
 ROUTES: list[BaseRoute] = [
-    Route(path, _endpoint, methods=["GET", "POST"]) for path in ("/sparql", "/sparql/")
+    Route("/sparql", partial(_answer, operations=("query", "update")), methods=["GET", "POST"]),
+    Route("/sparql/", partial(_answer, operations=("query", "update")), methods=["GET", "POST"]),
+    # SEPA's clients expect these two.
+    Route("/query", partial(_answer, operations=("query",)), methods=["GET", "POST"]),
+    Route("/update", partial(_answer, operations=("update",)), methods=["POST"]),
 ]

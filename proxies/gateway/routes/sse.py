@@ -12,6 +12,7 @@ told of an outage in a stream, and `end` leaves it an id to which the answer is 
 
 import json
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import trio
@@ -19,12 +20,11 @@ from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from eventcloud.errors import Error, InputError, MissedError, SubscriptionError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.proxies.admin.operations import find_mailbox
-from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.gateway.http.bodies import parameters_of
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.http.streaming import cancel_on_disconnect
@@ -44,6 +44,7 @@ _WRITE_BYTES = 64 * 1024
 _IN_FLIGHT_BYTES = 64 * MIB
 _RELEASING_S = 3.0
 _RECONNECT_MS = 1000
+_BODY_PART = {"type": "http.response.body", "more_body": True}
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -57,7 +58,7 @@ class _Wanted(Struct, frozen=True):
     query: str | None = None
 
 
-async def subscribe(request: Request) -> Response:
+async def subscribe(request: Request) -> ASGIApp:
     """Checks what needs no cloud. The response that it returns does the subscribing."""
     wanted, given = read_fields(parameters_of(request).multi_items(), _Wanted, HTTP_OPTIONS)
     if wanted.query is None and "name" not in given:
@@ -72,27 +73,25 @@ async def subscribe(request: Request) -> Response:
     return _EventStream(wanted.query, given, after, reconnects)
 
 
-class _EventStream(Response):
+@dataclass
+class _EventStream:
     """Answers once the subscription is active, so that any refusal is still a status code."""
 
-    def __init__(
-        self, query: str | None, given: dict[str, Any], after: EventId | None, reconnects: bool
-    ) -> None:
-        super().__init__()
-        self._query = query
-        self._given = given
-        self._after = after
-        self._reconnects = reconnects
-        """Whether the client asked as an EventSource does."""
-        self._has_begun = False
+    query: str | None
+    given: dict[str, Any]
+    after: EventId | None
+    reconnects: bool
+    """Whether the client asked as an EventSource does."""
+    has_begun: bool = False
+    is_over: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await self._stream(Request(scope), receive, send)
         except UnavailableError as error:
-            if self._has_begun or not self._reconnects:
+            if self.has_begun or not self.reconnects:
                 raise
-            text = f"retry: {_RECONNECT_MS}\n{_notice('error', error, self._after)}"
+            text = f"retry: {_RECONNECT_MS}\n{_notice('error', error, self.after)}"
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
             await send({"type": "http.response.body", "body": text.encode()})
 
@@ -100,7 +99,7 @@ class _EventStream(Response):
         gateway = gateway_of(request)
         async with gateway.session(request) as session:
             listener = shared_listener(session)
-            inbox = await _open_inbox(listener, self._query, self._given, self._after)
+            inbox = await _open_inbox(listener, self.query, self.given, self.after)
             window_bytes = _IN_FLIGHT_BYTES
             if inbox.is_durable:
                 async with gateway.own_session() as own:
@@ -108,25 +107,57 @@ class _EventStream(Response):
                 window_bytes = min(window_bytes, quota_bytes // 4)
             inbox.warn = None  # a summary of dropped events goes out as `missed`
             listener.listen(inbox)
-            self._has_begun = True
+            self.has_begun = True
             try:
                 async with background_tasks() as tasks:
                     tasks.start_soon(cancel_on_disconnect, receive, tasks.cancel_scope)
                     await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
-                    await _Writer(session, inbox, send, window_bytes).run(
-                        self._opening(session, inbox)
-                    )
+                    await self._write(listener, inbox, send, window_bytes)
                     await send({"type": "http.response.body"})
             finally:
                 with trio.move_on_after(_RELEASING_S, shield=True), suppress(Error):
                     await listener.release(inbox)
 
-    def _opening(self, session: Session, inbox: Inbox) -> str:
+    async def _write(self, listener: Listener, inbox: Inbox, send: Send, window_bytes: int) -> None:
+        """Writes the inbox to the stream, and acknowledges what lies a whole window behind."""
+        tag = tag_of(listener.session, inbox.id, inbox.created_ms)
+        await send(_BODY_PART | {"body": self._opening(inbox, tag).encode()})
+        mark, bytes_since_mark = inbox.taken, 0
+        while not self.is_over:
+            text = await self._next_text(listener, inbox, tag)
+            await send(_BODY_PART | {"body": text.encode()})
+            bytes_since_mark += len(text)
+            if bytes_since_mark >= window_bytes:
+                listener.ack_soon(inbox, mark)
+                mark, bytes_since_mark = inbox.taken, 0
+
+    async def _next_text(self, listener: Listener, inbox: Inbox, tag: str) -> str:
+        """Waits for notifications, and takes as many as make one write."""
+        text = ""
+        try:
+            await listener.wait(inbox, listener.deadline(_HEARTBEAT_EVERY_S))
+            while len(text) < _WRITE_BYTES and (notification := listener.take(inbox)):
+                event_id = EventId(notification.offset, tag)
+                text += f"id: {event_id}\ndata: {json.dumps(notification.to_json())}\n\n"
+        except TimeoutError:
+            return ": heartbeat\n\n"
+        except MissedError as error:
+            return text + _notice("missed", error)
+        except UnavailableError as error:
+            return text + _notice("error", error)
+        except Error as error:
+            self.is_over = True
+            if isinstance(error, SubscriptionError) and not listener.closed:
+                return text + _notice("end", error, ENDED)
+            return text + _notice("error", error)
+        return text
+
+    def _opening(self, inbox: Inbox, tag: str) -> str:
         """The text with which the stream begins."""
         text = f": subscribed, from offset {inbox.taken + 1}\n"
-        if self._reconnects:  # without an id, its return would look like a first visit
-            text += f"id: {EventId(inbox.taken, tag_of(session, inbox.id, inbox.created_ms))}\n"
-        if self._after and not inbox.is_durable:
+        if self.reconnects:  # without an id, its return would look like a first visit
+            text += f"id: {EventId(inbox.taken, tag)}\n"
+        if self.after and not inbox.is_durable:
             cause = "a subscription without a name collects nothing while its client is away"
             return f"{text}\n{_notice('missed', MissedError(cause))}"
         return f"{text}\n"
@@ -172,54 +203,6 @@ async def _open_inbox(
         inbox.resume_after(after.offset)
         await listener.ack(inbox, after.offset)
     return inbox
-
-
-class _Writer:
-    """Writes an inbox to the stream, and acknowledges what lies a whole window behind."""
-
-    def __init__(self, session: Session, inbox: Inbox, send: Send, window_bytes: int) -> None:
-        self._listener = shared_listener(session)
-        self._inbox = inbox
-        self._send = send
-        self._window_bytes = window_bytes
-        self._is_over = False
-        self._tag = tag_of(session, inbox.id, inbox.created_ms)
-
-    async def run(self, opening: str) -> None:
-        inbox = self._inbox
-        await self._write(opening)
-        mark, bytes_since_mark = inbox.taken, 0
-        while not self._is_over:
-            text = await self._next_text()
-            await self._write(text)
-            bytes_since_mark += len(text)
-            if bytes_since_mark >= self._window_bytes:
-                self._listener.ack_soon(inbox, mark)
-                mark, bytes_since_mark = inbox.taken, 0
-
-    async def _next_text(self) -> str:
-        """Waits for notifications, and takes as many as make one write."""
-        listener, text = self._listener, ""
-        try:
-            await listener.wait(self._inbox, listener.deadline(_HEARTBEAT_EVERY_S))
-            while len(text) < _WRITE_BYTES and (notification := listener.take(self._inbox)):
-                event_id = EventId(notification.offset, self._tag)
-                text += f"id: {event_id}\ndata: {json.dumps(notification.to_json())}\n\n"
-        except TimeoutError:
-            return ": heartbeat\n\n"
-        except MissedError as error:
-            return text + _notice("missed", error)
-        except UnavailableError as error:
-            return text + _notice("error", error)
-        except Error as error:
-            self._is_over = True
-            if isinstance(error, SubscriptionError) and not listener.closed:
-                return text + _notice("end", error, ENDED)
-            return text + _notice("error", error)
-        return text
-
-    async def _write(self, text: str) -> None:
-        await self._send({"type": "http.response.body", "body": text.encode(), "more_body": True})
 
 
 def _notice(event: str, error: Error, event_id: EventId | str | None = None) -> str:

@@ -19,7 +19,7 @@ from eventcloud.proxies.gateway.http.bodies import fields_of, parameters_of, sin
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.routes.event_ids import EventId
 from eventcloud.proxies.gateway.routes.subscription_options import HTTP_OPTIONS, read_fields
-from eventcloud.proxies.gateway.sessions import gateway_of
+from eventcloud.proxies.gateway.sessions import gateway_of, with_session
 from eventcloud.proxies.gateway.webhooks.security import (
     checked_destination,
     checked_secret,
@@ -58,39 +58,39 @@ def refuse_if_webhook(state: MailboxState) -> None:
         raise Refusal(409, str(error)) from None
 
 
-async def _all(request: Request) -> Response:
-    async with gateway_of(request).session(request) as session:
-        if request.method == "POST":
-            return await _make(request, session)
-        if request.method == "DELETE":
-            if not (name := single(parameters_of(request), "name")):
-                raise InputError(f"say which: {_ROOT}/NAME, or {_ROOT}?name=NAME")
-            return await _remove(session, name)
-        return JSONResponse(await operations.subscriptions(session))
+@with_session
+async def _all(request: Request, session: Session) -> Response:
+    if request.method == "POST":
+        return await _make(request, session)
+    if request.method == "DELETE":
+        if not (name := single(parameters_of(request), "name")):
+            raise InputError(f"say which: {_ROOT}/NAME, or {_ROOT}?name=NAME")
+        return await _remove(session, name)
+    return JSONResponse(await operations.subscriptions(session))
 
 
-async def _one(request: Request) -> Response:
+@with_session
+async def _one(request: Request, session: Session) -> Response:
     name = _name_in(request)
-    async with gateway_of(request).session(request) as session:
-        if request.method == "PUT":
-            return await _make(request, session, name)
-        if request.method == "DELETE":
-            return await _remove(session, name)
-        return JSONResponse(operations.subscription_json(await existing(session, name)))
+    if request.method == "PUT":
+        return await _make(request, session, name)
+    if request.method == "DELETE":
+        return await _remove(session, name)
+    return JSONResponse(operations.subscription_json(await existing(session, name)))
 
 
-async def _acknowledge(request: Request) -> Response:
-    async with gateway_of(request).session(request) as session:
-        given = [value for name, value in await fields_of(request, session) if name == "offset"]
-        if len(given) != 1:
-            raise InputError("give one offset, up to which the notifications may be deleted")
-        last = EventId.parse(str(given[0]), "offset")
-        state = await existing(session, _name_in(request).removesuffix("/ack"))
-        refuse_if_webhook(state)
-        if state.subscription.mode not in get_args(Mode):
-            raise Refusal(409, "that subscription belongs to a bridge or to a live query")
-        last.check(session, state, may_be_bare=True)
-        await session.call(Acknowledge({state.subscription.id: last.offset}, by_reader=True))
+@with_session
+async def _acknowledge(request: Request, session: Session) -> Response:
+    given = [value for name, value in await fields_of(request, session) if name == "offset"]
+    if len(given) != 1:
+        raise InputError("give one offset, up to which the notifications may be deleted")
+    last = EventId.parse(str(given[0]), "offset")
+    state = await existing(session, _name_in(request).removesuffix("/ack"))
+    refuse_if_webhook(state)
+    if state.subscription.mode not in get_args(Mode):
+        raise Refusal(409, "that subscription belongs to a bridge or to a live query")
+    last.check(session, state, may_be_bare=True)
+    await session.call(Acknowledge({state.subscription.id: last.offset}, by_reader=True))
     return Response(status_code=204)
 
 

@@ -113,15 +113,10 @@ class _Dispatcher:
         refused: dict[str, Error] = {}
         for state in states:
             webhook, subscription_id = webhook_of(state), state.subscription.id
-            is_over = state.phase == "closing" or operations.is_invalid(
-                state.grant, revoked, now_ms
-            )
-            if (
-                webhook
-                and not webhook.stopped
-                and not is_over
-                and not subscription_name(subscription_id).startswith(UNNAMED)
-            ):
+            if not webhook or webhook.stopped or state.phase == "closing":
+                continue
+            is_unnamed = subscription_name(subscription_id).startswith(UNNAMED)
+            if not is_unnamed and not operations.is_invalid(state.grant, revoked, now_ms):
                 try:
                     destination = checked_destination(webhook, self._allowed_hosts)
                     self._hooks.setdefault(destination, set()).add(_Hook(subscription_id, webhook))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
@@ -37,13 +38,13 @@ class _Failure(NamedTuple):
     retry_after_s: float = 0.0
 
 
+@dataclass
 class WebhookSender:
     """Makes the calls to one webhook, one at a time."""
 
-    def __init__(self, session: Session, client: httpx.AsyncClient, webhook: Webhook) -> None:
-        self._session = session
-        self._client = client
-        self._webhook = webhook
+    session: Session
+    client: httpx.AsyncClient
+    webhook: Webhook
 
     async def run(self, listener: Listener, inbox: Inbox) -> None:
         """Returns when the subscription has ended or is gone. Raises `GoneError` on a 410."""
@@ -59,12 +60,12 @@ class WebhookSender:
                     continue
                 except SubscriptionError as error:
                     # Whoever removed or replaced it needs no telling.
-                    state = await self._session.call(FindMailbox(inbox.name))
+                    state = await self.session.call(FindMailbox(inbox.name))
                     if state and state.subscription.id == inbox.id and state.phase == "ended":
                         await self._send(inbox, {"type": "end", "error": str(error)})
                     return
                 await self._send(inbox, content)
-                await self._session.call(Acknowledge({inbox.id: inbox.taken}))
+                await self.session.call(Acknowledge({inbox.id: inbox.taken}))
         finally:
             with trio.move_on_after(_RELEASING_S, shield=True), suppress(Error):
                 await listener.release(inbox)
@@ -83,10 +84,10 @@ class WebhookSender:
 
     async def _post(self, message_id: str, body: bytes) -> _Failure | None:
         """Makes one attempt. Returns what went wrong, if anything did."""
-        time_s = self._session.environment.now_ms() // 1000
-        headers = signed_headers(self._webhook.secret, message_id, time_s, body)
+        time_s = self.session.environment.now_ms() // 1000
+        headers = signed_headers(self.webhook.secret, message_id, time_s, body)
         failure: _Failure | None = _Failure(f"did not answer within {_ANSWER_WITHIN_S:g} s")
-        call = self._client.stream("POST", self._webhook.url, content=body, headers=headers)
+        call = self.client.stream("POST", self.webhook.url, content=body, headers=headers)
         with trio.move_on_after(_ANSWER_WITHIN_S):
             try:
                 async with call as answer:
@@ -101,7 +102,7 @@ class WebhookSender:
             raise GoneError
         if answer.is_success:
             return None
-        now_s = self._session.environment.now_ms() / 1000
+        now_s = self.session.environment.now_ms() / 1000
         return _Failure(f"answered {answer.status_code}", retry_after_s(answer.headers, now_s))
 
 
