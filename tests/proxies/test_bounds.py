@@ -9,7 +9,7 @@ from eventcloud.peers.streams.service import StreamService
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.subscribing.live_runner import follow
 from eventcloud.rdf.batch import changes_of, pack
-from eventcloud.wire.messages import listing
+from eventcloud.wire.messages import subscribing
 from eventcloud.wire.messages.append import Append, AppendPart, Keyed, Sequenced, UploadPart
 from eventcloud.wire.messages.publishing import OpenSource
 from eventcloud.wire.messages.subscribing import ListMailboxes, Subscribe
@@ -18,7 +18,7 @@ from tests.peers.simulated import READINGS, Client, reading, simulated
 
 @simulated
 async def test_mailboxes_are_listed_in_pages(world, monkeypatch):
-    monkeypatch.setattr(listing, "_PAGE_BYTES", 12_000)
+    monkeypatch.setattr(subscribing, "_PAGE_BYTES", 12_000)
     await world.start_cloud(3)
     async with world.session() as session:
         query, names = f"{READINGS} #{'x' * 5000}", [f"box-{n:02}" for n in range(12)]

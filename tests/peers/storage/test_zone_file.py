@@ -32,17 +32,17 @@ async def apply(file, *commands, epoch=5):
     return await file.apply([(LogEntry(1, each.encode()), each) for each in logged], is_leader=True)
 
 
-async def test_each_entry_reports_its_own_changes_and_a_refused_one_none(file):
+async def test_each_entry_reports_its_own_effects_and_a_refused_one_none(file):
     subscribed, refused, unsubscribed = await apply(
         file,
         Subscribe("alerts", "ASK {}", "changes"),
         ImportRecords("sources", b"malformed"),
         Unsubscribe("other", "id:other"),
     )
-    assert subscribed.changes == [Subscribed(subscribed.result)]
+    assert subscribed.effects == [Subscribed(subscribed.result)]
     assert isinstance(refused.result, InputError)
-    assert refused.changes == []
-    assert [(type(each), *each) for each in unsubscribed.changes] == [(Unsubscribed, "id:other")]
+    assert refused.effects == []
+    assert [(type(each), *each) for each in unsubscribed.effects] == [(Unsubscribed, "id:other")]
 
 
 async def test_a_command_of_an_earlier_epoch_is_skipped(file):
