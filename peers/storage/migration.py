@@ -118,16 +118,25 @@ _LINEAGE = re.compile(r"\x1elineage (.*)")
 # Files
 
 
-def migrate(db: Connection) -> None:
-    """Brings a zone's file from format 2 to format 3, within the caller's transaction."""
+def migrate(db: Connection, wanted: int) -> None:
+    """Brings a zone's file to a later format, one at a time, within the caller's transaction."""
     assert db.in_transaction
+    for version in range(scalar(db, "PRAGMA user_version") or 2, wanted):  # 2 did not set it
+        MIGRATIONS[version](db)
+    db.execute(f"PRAGMA user_version = {wanted:d}")
+
+
+def _from_format_2(db: Connection) -> None:
     for statement in _SCHEMA_CHANGES.split(";"):  # `executescript` would commit
         db.execute(statement)
     _split_bookmarks(db)
     _encode_again(db)
     _add_magnitudes(db)
     _upgrade_zone_state(db)
-    db.execute("PRAGMA user_version = 3")
+
+
+MIGRATIONS = {2: _from_format_2}
+"""By format, the function that brings a file to the next. A released one never changes."""
 
 
 def _split_bookmarks(db: Connection) -> None:

@@ -16,9 +16,12 @@ from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.migration import upgrade_records
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import TABLES, ByQuad, Rows, export_rows, insert_rows
+from eventcloud.peers.storage.sql import has_valid_checksum, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.records import ImportRecords
+
+_COLUMN_INDEX = "SELECT cid FROM pragma_table_info(?) WHERE name = ?"
 
 
 @read(Export)
@@ -31,12 +34,16 @@ def export(tables: Tables, request: Export) -> ZoneRecords:
     return ZoneRecords(encode(rows), key)
 
 
-def import_records(tables: Tables, command: ImportRecords) -> None:
-    """Takes in a page of records that is known to be well formed."""
+def import_records(tables: Tables, command: ImportRecords, *, verify: bool = False) -> None:
+    """Takes in a page of records. With `verify`, it first checks the checksums of their values."""
     kind, page = command.kind, command.records
     is_packed = isinstance(TABLES[kind].placement, ByQuad)
     pages: dict[str, Any] = {kind: page} if is_packed else upgrade_records(kind, decode(page, Rows))
     for name, records in pages.items():
+        if verify and (column := TABLES[name].checksummed):
+            at = scalar(tables.db, _COLUMN_INDEX, name, column)
+            if not all(has_valid_checksum(row[at]) for row in records):
+                raise ValueError("a checksum does not match")
         if load := TABLES[name].load:
             load(tables, records)
         else:
@@ -55,7 +62,7 @@ def import_or_refuse(tables: Tables, command: ImportRecords) -> None:
     before = copy(tables.state)
     tables.db.execute("SAVEPOINT importing")
     try:
-        import_records(tables, command)
+        import_records(tables, command, verify=True)
     except (Error, ValueError, TypeError, LookupError, OverflowError, sqlite3.Error) as error:
         if getattr(error, "sqlite_errorname", "SQLITE_ERROR") != "SQLITE_ERROR":
             raise

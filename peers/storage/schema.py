@@ -2,8 +2,9 @@
 
 A feature declares each of its tables once, as a `TableSpec` in its `tables/schema.py`. Everything
 that has to cover all of a zone's data reads `TABLES`, and keeps no list of its own: creating the
-file, splitting, merging, backing up, comparing replicas and verifying checksums. A table that one
-of them missed would lose data in silence.
+file, splitting, merging, comparing replicas and verifying checksums. A table that one of them
+missed would lose data in silence. A backup is made by a client, which cannot see `TABLES`. It goes
+by `RecordKind`, and making a `TableSpec` checks that the two agree.
 
 A row that is copied out of its zone, for a merge or a backup, is called a record.
 """

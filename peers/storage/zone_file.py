@@ -240,7 +240,7 @@ def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
             check_integrity(db, name)
         if scalar(db, "PRAGMA user_version") < FORMAT_VERSION:
             with transaction(disk, db):
-                migrate(db)
+                migrate(db, FORMAT_VERSION)
         record = scalar(db, "SELECT state FROM zone")
         if verify:
             _verify_checksums(db, name)

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
 import trio
 
@@ -23,6 +23,7 @@ from eventcloud.proxies.store import Progress, no_progress
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.messages import records
 from eventcloud.wire.messages.publishing import AwaitProgress, ListSources
 from eventcloud.wire.messages.reading import CountQuads
 from eventcloud.wire.messages.records import ExportRecords, ImportRecords, PinHistory, RecordKind
@@ -31,11 +32,6 @@ BACKUP_FORMAT = 3
 _FILE = "backup.sqlite"
 _PIN_S = 60.0
 
-_COPIED = [kind for kind in get_args(RecordKind) if kind not in ("fragments", "fronts")]
-"""Restored mailboxes install their fragments again, and learn the fronts from new events."""
-# Streams go last: they start work at once, and all that they rely on has to be there.
-_RESTORED_FIRST = "quads", "changes", "floors", "headers"
-_RESTORED_LAST = "sources", "history", "spaces"
 _OWNERS = "owners"
 """The sources once more: one that was made during the copy has history, and needs its owner."""
 
@@ -52,7 +48,7 @@ async def backup(session: Session, folder: Path, progress: Progress = no_progres
         with closing(sqlite3.connect(draft)) as db:
             db.execute("CREATE TABLE pages (kind TEXT, data BLOB)")
             async with _history_pinned(session):
-                async for kind, page in _export(session, _COPIED):
+                async for kind, page in _export(session, records.BACKED_UP):
                     db.execute("INSERT INTO pages VALUES (?, ?)", (kind, zlib.compress(page, 1)))
                     progress("copying", done := done + len(page), None)
             count = db.execute("SELECT count(*) FROM pages").fetchone()[0]
@@ -127,10 +123,8 @@ async def restore(session: Session, folder: Path, progress: Progress = no_progre
         await operations.revoke(session, *settings.pop("revoked", ()))
         done, pages = 0, "SELECT data FROM pages WHERE kind = ? ORDER BY rowid"
         async with _history_pinned(session):  # retention must not run on half a cloud
-            for kind in sorted(
-                _COPIED, key=lambda k: (k in _RESTORED_LAST, k not in _RESTORED_FIRST)
-            ):
-                if kind == _RESTORED_LAST[0]:
+            for kind in records.RESTORED_FIRST + records.RESTORED_LAST:
+                if kind == records.RESTORED_LAST[0]:
                     await _wait_for_fragments(session)
                 for (data,) in db.execute(pages, [kind]):
                     page = zlib.decompress(data)
@@ -159,7 +153,7 @@ def _check(db: sqlite3.Connection, folder: Path) -> tuple[dict[str, Any], int]:
         for kind, data in db.execute("SELECT kind, data FROM pages"):
             if kind == "summary":
                 summary = zlib.decompress(data)
-            elif kind in _COPIED:
+            elif kind in records.BACKED_UP:
                 sizes.append(len(zlib.decompress(data)))
             elif kind == _OWNERS:
                 zlib.decompress(data)

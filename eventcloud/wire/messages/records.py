@@ -1,6 +1,6 @@
 """Copying a cloud's records out for a backup, and back in."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from eventcloud.wire.codec import Message, Request
 
@@ -24,6 +24,15 @@ RecordKind: TypeAlias = Literal[
 
 A kind follows those that it depends on. New ones go last, since a merge may outlast an upgrade.
 """
+
+BACKED_UP = [kind for kind in get_args(RecordKind) if kind not in ("fragments", "fronts")]
+"""Restored mailboxes install their fragments again, and learn the fronts from new events."""
+
+_GRAPH_KINDS: list[RecordKind] = ["quads", "changes", "floors", "headers"]
+RESTORED_LAST: list[RecordKind] = ["sources", "history", "spaces"]
+"""Streams start work at once, so all that they rely on has to be there."""
+RESTORED_FIRST = _GRAPH_KINDS + [k for k in BACKED_UP if k not in _GRAPH_KINDS + RESTORED_LAST]
+"""The graphs, and then every other kind. So a new kind is backed up and restored by default."""
 
 
 class RecordPage(Message, frozen=True):

@@ -15,7 +15,7 @@ Invariants:
 5. A mailbox that has ended never takes another notification, and its last one says why.
 6. It has a timeline exactly if its subscription is timed, and parks only during a replay.
 
-`save_all` asserts those that the state alone can show.
+`save_all` asserts those that the state alone can show, and a record that breaks one is refused.
 """
 
 from collections.abc import Iterable
@@ -104,6 +104,18 @@ def is_live(state: MailboxState) -> bool:
     return is_open(state) and state.replay_since_ms is None
 
 
+def is_possible(state: MailboxState) -> bool:
+    """Whether it keeps those of the invariants that the state alone can show."""
+    options = state.subscription.options
+    return (
+        state.acked <= state.last
+        and state.trimmed <= max(state.last, state.published)
+        and (state.waiting == 0 or (state.waiting > 0 and options.group))
+        and (state.timeline is None) == (options.timing is None)
+        and (not state.parked_bytes or state.replay_since_ms is not None)
+    )
+
+
 def save(tables: Tables, state: MailboxState) -> MailboxState:
     save_all(tables, [state])
     return state
@@ -112,12 +124,7 @@ def save(tables: Tables, state: MailboxState) -> MailboxState:
 def save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
     rows: list[object] = []
     for state in states:
-        options = state.subscription.options
-        assert state.acked <= state.last
-        assert state.trimmed <= max(state.last, state.published)
-        assert state.waiting == 0 or (state.waiting > 0 and options.group)
-        assert (state.timeline is None) == (options.timing is None)
-        assert not state.parked_bytes or state.replay_since_ms is not None
+        assert is_possible(state)
         rows += subscription_name(state.subscription.id), state.subscription.id, dump(state)
     sql = "INSERT INTO mailboxes {values} ON CONFLICT (id) DO UPDATE SET state = excluded.state"
     change_many(tables.db, sql, 3, rows)

@@ -35,6 +35,8 @@ def _load_mailboxes(tables: Tables, rows: Rows) -> None:
             state = replace(load(record, MailboxState), parked_bytes=0)  # its replay starts over
             if state.subscription.options.group:  # see `pulls.load_notifications`
                 state = replace(state, size_bytes=0, waiting=0)
+            if not mailboxes.is_possible(state):
+                raise ValueError(f"the state of mailbox {mailbox!r} contradicts itself")
             mailboxes.save(tables, state)
             insert_rows(tables, "partitions", assigned)
             insert_rows(tables, "marks", marks)

@@ -3,6 +3,7 @@
 from typing import get_args
 
 import pytest
+from msgspec.structs import replace
 
 from eventcloud.errors import InputError, TakenOverError, UnavailableError
 from eventcloud.geometry.boxes import Cut, box_of
@@ -11,13 +12,15 @@ from eventcloud.peers.matching.commands import Fragments, Install
 from eventcloud.peers.quads.commands import AssignVersions
 from eventcloud.peers.retention.commands import Prune, Sweep
 from eventcloud.peers.storage.commands import Export
+from eventcloud.peers.storage.schema import Rows
+from eventcloud.peers.storage.sql import dump, load
 from eventcloud.peers.streams.commands import RecordProgress
 from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.subscriptions.commands import Deliver, GoLive, OutgoingNotification
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change
-from eventcloud.wire.codec import decode
+from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.append import Append, AppendPart, Sequenced
 from eventcloud.wire.messages.publishing import ListSources, OpenSource
 from eventcloud.wire.messages.records import ImportRecords, PinHistory, RecordKind
@@ -25,6 +28,7 @@ from eventcloud.wire.messages.subscribing import (
     Acknowledge,
     FindMailbox,
     ListMailboxes,
+    MailboxState,
     StoredNotification,
     Subscribe,
 )
@@ -219,3 +223,24 @@ def test_malformed_records_are_refused_and_change_nothing():
     with pytest.raises(InputError, match="malformed"):
         zone(ImportRecords("sources", good[:-20] + bytes(20)))
     assert zone.rows("sources") == 0
+
+
+def test_an_impossible_mailbox_is_refused_with_the_rest_of_its_page():
+    zone, source = Zone(), with_mailbox()
+    source(Subscribe("other", "query", "signal"))
+    rows = decode(source(Export("mailboxes")).records, Rows)
+    rows[1][2] = dump(replace(load(rows[1][2], MailboxState), acked=5))
+    with pytest.raises(InputError, match="contradicts itself"):
+        zone(ImportRecords("mailboxes", encode(rows)))
+    assert zone.rows("mailboxes") == 0
+
+
+@pytest.mark.parametrize(("kind", "column"), [("mail", 3), ("history", 6)])
+def test_a_record_with_a_damaged_value_is_refused(kind, column):
+    zone, source = Zone(), filled()
+    zone(ImportRecords("mailboxes", source(Export("mailboxes")).records))
+    rows = decode(source(Export(kind)).records, Rows)
+    rows[-1][column] += b"!"
+    with pytest.raises(InputError, match="checksum"):
+        zone(ImportRecords(kind, encode(rows)))
+    assert zone.rows(kind) == 0

@@ -4,7 +4,8 @@ import pytest
 
 from eventcloud.errors import InputError
 from eventcloud.peers.raft.log import LogEntry, Membership
-from eventcloud.peers.storage.disk import DataFolder
+from eventcloud.peers.storage import migration, zone_file
+from eventcloud.peers.storage.disk import FORMAT_VERSION, DataFolder
 from eventcloud.peers.storage.state_machine import COMMANDS
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.zone_file import LoggedCommand, ZoneFile
@@ -67,3 +68,14 @@ async def test_a_command_that_breaks_an_invariant_is_not_committed(file, monkeyp
         await apply(file, Vacate("peer"))
     state = await file.read(lambda tables: tables.state)
     assert (state.epoch, state.quads, state.applied.index) == (5, 0, 1)
+
+
+async def test_a_later_release_runs_only_the_migrations_that_a_file_lacks(file, monkeypatch):
+    await file.close()
+    ran = []
+    for version in FORMAT_VERSION, FORMAT_VERSION + 1:
+        monkeypatch.setitem(migration.MIGRATIONS, version, lambda _, n=version: ran.append(n))
+    monkeypatch.setattr(zone_file, "FORMAT_VERSION", FORMAT_VERSION + 2)
+    for _ in range(2):
+        await (await ZoneFile.open(file.disk, file.name)).close()
+    assert ran == [FORMAT_VERSION, FORMAT_VERSION + 1]

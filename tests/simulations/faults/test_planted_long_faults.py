@@ -6,9 +6,9 @@ import pytest
 
 from eventcloud.peers.clock import CloudClock
 from eventcloud.peers.overlay.link import PeerLink
-from eventcloud.proxies.admin import backup
 from eventcloud.simulations.faults.plan import plan_for
 from eventcloud.simulations.faults.scenario import run_plan
+from eventcloud.wire.messages import records
 
 QUIET = {"takers": 0, "workers": 0, "timings": (), "derives": False, "fault_weights": {"delay": 1}}
 
@@ -23,7 +23,7 @@ def trust_its_own_clock(patch):
 
 
 def back_up_no_quads(patch):
-    patch.setattr(backup, "_COPIED", tuple(kind for kind in backup._COPIED if kind != "quads"))
+    patch.setattr(records, "BACKED_UP", [kind for kind in records.BACKED_UP if kind != "quads"])
 
 
 @pytest.mark.parametrize(
