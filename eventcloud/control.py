@@ -1,6 +1,11 @@
-"""The public interface for extending the control layer: the roles that a plugin can subclass.
+"""The public interface for extending the control layer: what a plugin imports.
 
-See docs/control.md.
+- The roles, which a component subclasses: `Audit`, `Balancing`, `Elasticity`, `Load`, `Placement`,
+  `Routing` and `Splitting`.
+- `Cut` and `Move`, which are what a splitting and a balancing component return.
+- `Provisioner`, the base of whatever starts and stops peers for `Elasticity`.
+
+See docs/operating/control.md, and docs/operating/elasticity.md for provisioners.
 """
 
 from eventcloud.geometry.boxes import Cut

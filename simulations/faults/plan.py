@@ -138,7 +138,11 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
 
 
 def _add_long_faults(plan: Plan, random: Random) -> None:
-    """May add what lasts through a run: cut links, a backup, and a clock that is days wrong."""
+    """May add what lasts through a run: cut links, a backup, and a clock that is days wrong.
+
+    With under three peers, or one replica, nothing outvotes that clock. Such a seed has no timed
+    subscriptions and no short expiry rule, so it checks no windows.
+    """
     plan.cuts_links = plan.peers >= 3 and random.random() < 0.4
     plan.backs_up = random.random() < 0.3
     if random.random() >= 0.35:

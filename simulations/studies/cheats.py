@@ -1,5 +1,4 @@
-"""The study_cheats of audits: how soon each kind of cheat is evicted, and whether anyone else
-is."""
+"""The study of audits: how soon each kind of cheat is evicted, and whether anyone else is."""
 
 from collections.abc import Callable
 from functools import partial

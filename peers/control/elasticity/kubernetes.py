@@ -6,6 +6,15 @@ A set shrinks by deleting its highest pod, so only that pod shrinks it, and only
 Kubernetes restarts a container that exits, so a pod that has left stays, without joining, until it
 is deleted. It knows itself after a restart: its folder names the pod that last joined from it, and
 a peer removes its write-ahead log only by leaving. A later pod on that volume has another uid.
+
+That settles these races:
+
+- The container restarts after the peer has left, and before the set has shrunk. The pod does not
+  join, and goes on trying to lower `replicas` whenever it is the highest.
+- The set grows while the highest pod is being released, or after it has shrunk and before the pod
+  is deleted. Kubernetes then keeps that pod, so it joins again, as a new peer.
+- An operator has a pod leave that is not the highest. It waits, and the cloud is not resized, until
+  the operator deletes the pod. Its successor joins as a new peer.
 """
 
 import logging
