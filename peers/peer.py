@@ -38,7 +38,7 @@ from eventcloud.peers.control.membership.recovery import Recovery
 from eventcloud.peers.control.placement.availability import record_presence
 from eventcloud.peers.control.placement.reconciler import ReplicaReconciler
 from eventcloud.peers.control.routing import Routing
-from eventcloud.peers.control.settings_service import SettingsService
+from eventcloud.peers.control.settings_service import SettingsEntry, SettingsService
 from eventcloud.peers.control.splitting.sampling import SampleZone, sample_zone
 from eventcloud.peers.derived.service import DerivedEventService
 from eventcloud.peers.dispatch import handlers_of, serves
@@ -199,7 +199,7 @@ class Peer:
         self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
         self.loads = LoadMonitor(self.router, self.replicas, environment, config.capacity)
-        self.evictions = EvictionService(self.cloud, identity.secret, self.router, environment)
+        self.evictions = EvictionService(identity.secret, self.router, environment)
         self._auditor = Auditor(self.router, self.replicas, self.evictions, environment)
         self.replicas.on_applied = self._auditor.applied
         recovery = Recovery(self.router, self.replicas, environment)
@@ -211,7 +211,8 @@ class Peer:
             QueryEntry(self.router, environment, config.allowed_hosts),
             SpaceEntry(self.router),
             BackupEntry(self.router),
-            ControlEntry(self.router, self.cloud, recovery),
+            SettingsEntry(self.router),
+            ControlEntry(self.router, recovery),
         )
         services = self.router.locator, self.clock, self._snapshots, self._lone, self.loads
         self._handlers = handlers_of(self, recovery, *services)
@@ -247,7 +248,7 @@ class Peer:
             partial(keep_one_zone, self.router, self.loads, self._environment),
         ]
         if fleet := self._config.fleet:
-            services.append(Autoscaler(self.cloud, self.router, self.loads, fleet).run)
+            services.append(Autoscaler(self.router, self.loads, fleet).run)
         for service in services:
             tasks.start_soon(service)
         for tracker in self._config.trackers:
@@ -340,7 +341,7 @@ class Peer:
     async def answer_peer(self, request: Request[Any], target: Target | None) -> object:
         if target:
             reply = await self.replicas.serve(request, target)
-            self.loads.note(target, request, reply)
+            self.loads.meters[target].record(request, reply)
             return reply
         if type(request) not in self._handlers:
             raise ProtocolError(f"{type(request).__name__} must be sent to a zone")

@@ -9,16 +9,7 @@ from math import prod
 
 from msgspec import Struct
 
-from eventcloud.geometry.points import (
-    AXES,
-    GRAPH,
-    OBJECT,
-    PREDICATE,
-    SIDE,
-    SUBJECT,
-    Point,
-    coordinate,
-)
+from eventcloud.geometry.points import AXES, CUT_ORDER, SIDE, Point, coordinate
 
 
 class Cut(Struct, frozen=True, array_like=True):
@@ -111,9 +102,6 @@ class Box(Struct, frozen=True, array_like=True):
 
 WHOLE_SPACE = Box((0, 0, 0, 0), (SIDE, SIDE, SIDE, SIDE))
 
-# With the graph first, most events of a small cloud stay in one zone.
-_CUT_ORDER = (GRAPH, SUBJECT, PREDICATE, OBJECT)
-
 
 def box_of(cuts: Iterable[Cut]) -> Box:
     """The box of the zone that these cuts lead to."""
@@ -125,7 +113,7 @@ def box_of(cuts: Iterable[Cut]) -> Box:
 
 def default_cut(cuts: Sequence[Cut]) -> Cut:
     """The upper half of the zone that `cuts` lead to, along the next axis in turn."""
-    box, axis = box_of(cuts), _CUT_ORDER[len(cuts) % len(_CUT_ORDER)]
+    box, axis = box_of(cuts), CUT_ORDER[len(cuts) % len(CUT_ORDER)]
     return Cut(axis, (box.low[axis] + box.high[axis]) // 2, upper=True)
 
 

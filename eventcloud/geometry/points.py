@@ -13,6 +13,8 @@ Point: TypeAlias = tuple[int, int, int, int]
 SIDE = 1 << 32
 """The length of each axis."""
 AXES = SUBJECT, PREDICATE, OBJECT, GRAPH = 0, 1, 2, 3
+CUT_ORDER = GRAPH, SUBJECT, PREDICATE, OBJECT
+"""Zones are cut along these in turn. So most events of a small cloud stay in one zone."""
 
 
 def coordinate(term: str) -> int:

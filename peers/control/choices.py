@@ -10,14 +10,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from eventcloud.errors import InputError
-from eventcloud.peers.control.components import (
-    OFF,
-    Component,
-    build,
-    choices_in,
-    components_for,
-    roles,
-)
+from eventcloud.peers.control.components import OFF, build, choices_in, components_for, roles
 
 _DEFAULT = "default"
 _ON = "on"
@@ -67,6 +60,6 @@ def listing(text: str) -> list[dict[str, Any]]:
     return listed
 
 
-def _about(kind: type[Component]) -> str:
+def _about(kind: type) -> str:
     """The first paragraph of a class's docstring, which is what an operator is shown."""
     return " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())

@@ -75,7 +75,7 @@ async def own_health(
     return PeerHealth(loads.mine(), clock.offset_s, problems)
 
 
-async def status(router: Router, cloud: str, grant: Grant | None = None) -> CloudStatus:
+async def status(router: Router, grant: Grant | None = None) -> CloudStatus:
     """Surveys every zone and asks every peer. What the `grant` may not see is left out.
 
     The cloud is *settled* when every zone is, and every peer is the preferred leader of exactly
@@ -90,17 +90,17 @@ async def status(router: Router, cloud: str, grant: Grant | None = None) -> Clou
 
     settings = router.directory.settings
     settled = _is_settled(zones, peers, min(settings.replicas, len(peers)))
-    problems = [*_missing_copies(zones, up, settings), *_peers_problems(up)]
+    problems = *_missing_copies(zones, up, settings), *_peers_problems(up)
     loads = tuple(health.load for health in up.values() if health.load)
 
     if not is_operator(grant):  # expiry rules and errors name graphs and sources
         zones = [replace(z, settings=replace(z.settings, expiry=(), revoked="")) for z in zones]
-        problems = list(map(_without_cause, problems))
+        problems = tuple(map(_without_cause, problems))
     if prefixes := prefixes_of(grant):  # loads count every graph's quads
         zones, loads = await _counted_under(router, zones, prefixes), ()
-    barred = tuple(router.directory.barred.values())
+    cloud, barred = router.links.cloud, tuple(router.directory.barred.values())
     offsets_s = {peer: health.clock_offset_s for peer, health in up.items()}
-    return CloudStatus(cloud, settled, zones, peers, loads, barred, tuple(problems), offsets_s)
+    return CloudStatus(cloud, settled, zones, peers, loads, barred, problems, offsets_s)
 
 
 def _is_settled(zones: list[ZoneStatus], peers: list[tuple[PeerInfo, bool]], copies: int) -> bool:
@@ -127,12 +127,10 @@ def _missing_copies(
 
 def _peers_problems(up: dict[PeerId, PeerHealth]) -> Iterator[Problem]:
     """Each problem once, though both ends report a link, and several peers a clock."""
-    told: set[object] = set()
+    told: dict[object, Problem] = {}
     for problem in (problem for peer in sorted(up) for problem in up[peer].problems):
-        key = (problem.kind, problem.peers) if problem.kind == "clock" else problem
-        if key not in told:
-            told.add(key)
-            yield problem
+        told.setdefault(problem.peers if problem.kind == "clock" else problem, problem)
+    return iter(told.values())
 
 
 def _without_cause(problem: Problem) -> Problem:

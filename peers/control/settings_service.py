@@ -11,16 +11,18 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import WHOLE_SPACE
+from eventcloud.peers.access.rights import ANY_RIGHT
 from eventcloud.peers.control.choices import changed_choices, listing
 from eventcloud.peers.control.settings import changed_settings
 from eventcloud.peers.dispatch import serves
+from eventcloud.peers.entry import EntryService
 from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
 from eventcloud.peers.zones.commands import Configure
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.wire.messages.cloud import Settings
-from eventcloud.wire.messages.operating import ChangeSettings, Control
+from eventcloud.wire.messages.operating import ChangeSettings, Control, GetContext
 
 
 async def latest_settings(router: Router) -> Settings:
@@ -29,24 +31,33 @@ async def latest_settings(router: Router) -> Settings:
     return router.directory.settings
 
 
-async def change_settings(router: Router, request: ChangeSettings) -> Settings:
-    """On the entry peer: has the changes made, if there are any, and returns the settings."""
-    settings = await latest_settings(router)
-    if request.changes:
-        changed_settings(settings, request.changes)  # a bad one is refused even in an outage
-        router.directory.learn_settings(settings := await router.ask(WHOLE_SPACE.low, request))
-    return settings
+class SettingsEntry(EntryService):
+    """Reads the settings, and sends changes to them on to `SettingsService`."""
 
+    @serves(GetContext, rights=ANY_RIGHT)
+    async def _context(self, *_: object) -> str:
+        return (await latest_settings(self.router)).context
 
-async def control(router: Router, request: Control) -> list[dict[str, Any]]:
-    """On the entry peer: has a role's choice changed, if asked to, and lists the roles."""
-    chosen = (await latest_settings(router)).control
-    if request.role is not None:
-        changed_choices(chosen, request.role, request.use, request.changes)  # likewise
-        if request.use or request.changes:
-            await router.ask(WHOLE_SPACE.low, request)
-            chosen = (await latest_settings(router)).control
-    return [each for each in listing(chosen) if request.role in (None, each["role"])]
+    @serves(ChangeSettings, rights=["admin"])
+    async def _change(self, request: ChangeSettings, _: object) -> Settings:
+        """Has the changes made, if there are any, and returns the settings."""
+        settings = await latest_settings(self.router)
+        if request.changes:
+            changed_settings(settings, request.changes)  # a bad one is refused even in an outage
+            settings = await self.router.ask(WHOLE_SPACE.low, request)
+            self.router.directory.learn_settings(settings)
+        return settings
+
+    @serves(Control, rights=["admin"])
+    async def _choose(self, request: Control, _: object) -> list[dict[str, Any]]:
+        """Has a role's choice changed, if asked to, and lists the roles."""
+        chosen = (await latest_settings(self.router)).control
+        if request.role is not None:
+            changed_choices(chosen, request.role, request.use, request.changes)  # likewise
+            if request.use or request.changes:
+                await self.router.ask(WHOLE_SPACE.low, request)
+                chosen = (await latest_settings(self.router)).control
+        return [each for each in listing(chosen) if request.role in (None, each["role"])]
 
 
 class SettingsService(LeaderService):

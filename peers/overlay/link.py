@@ -409,5 +409,4 @@ class PeerLink:
             log.info("the link to %s has healed", self._name())
 
     def _name(self) -> str:
-        known = self._links.directory.peers.get(self._peer)
-        return f"peer {self._peer} at {known.address}" if known else f"peer {self._peer}"
+        return str(self._links.directory.peers.get(self._peer, f"peer {self._peer}"))

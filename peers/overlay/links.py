@@ -106,6 +106,10 @@ class PeerLinks:
             return peer == self.directory.me.id
         return bool(link.direct or link.relayed) and link.silence_s < _UP_WITHIN_S
 
+    def others_up(self) -> list[PeerId]:
+        """The known peers that are up, apart from this one."""
+        return [p for p in self.directory.peers if p != self.directory.me.id and self.is_up(p)]
+
     def is_suspect(self, peer: PeerId) -> bool:
         """Whether the last try to reach it failed."""
         link = self._links.get(peer)

@@ -14,7 +14,7 @@ from enum import IntEnum, auto
 from functools import partial
 from itertools import count
 from random import Random
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import trio
 from msgspec.structs import replace
@@ -95,14 +95,6 @@ class RelayHost(Protocol):
         """Takes a circuit that another peer has opened to this one."""
 
 
-class CircuitResult(NamedTuple):
-    """The result of a search for a circuit."""
-
-    circuit: Circuit | None
-    visited: list[PeerId]
-    """The circuit's first relay, or else all who were asked in vain."""
-
-
 class _Leg:
     """This peer's end of one hop of a circuit."""
 
@@ -156,8 +148,11 @@ class Relay:
 
     async def open(
         self, peer: PeerId, *, is_detour: bool, max_visits: int, avoided: PeerId | None = None
-    ) -> CircuitResult:
-        """Searches for a circuit to the peer. The `avoided` relay is tried last."""
+    ) -> tuple[Circuit | None, list[PeerId]]:
+        """Searches for a circuit to the peer. The `avoided` relay is tried last.
+
+        Returns the circuit with its first relay, or else None with all who were asked in vain.
+        """
         me, locations = self._directory.me, self._directory.locations
         exchange, key = self._exchange((me.id, peer)), self._directory.keys.get(peer, b"")
         ends = me.id, me.key, locations.get(me.id), peer, locations.get(peer)
@@ -172,9 +167,9 @@ class Relay:
                 leg, answer = found
                 with suppress(AuthenticationError):
                     circuit.start(exchange.finish(answer, key), leg.send)
-                    return CircuitResult(circuit, [hop])
+                    return circuit, [hop]
                 leg.abandon()
-        return CircuitResult(None, visited[1:])
+        return None, visited[1:]
 
     async def answer(self, connection: Connection, request: OpenCircuit) -> Opened:
         """Accepts a circuit that ends here, or extends one by a hop."""

@@ -5,18 +5,17 @@ two children.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from eventcloud.geometry.boxes import Box, Cut
 from eventcloud.geometry.points import Point
 from eventcloud.wire.messages.cloud import ZoneInfo
 
 
+@dataclass(slots=True)
 class _Node:
-    __slots__ = "children", "zone"
-
-    def __init__(self) -> None:
-        self.children: dict[Cut, _Node] = {}
-        self.zone: ZoneInfo | None = None
+    children: dict[Cut, "_Node"] = field(default_factory=dict)
+    zone: ZoneInfo | None = None
 
 
 class ZoneIndex:

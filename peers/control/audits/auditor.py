@@ -7,6 +7,7 @@ for nothing.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -44,6 +45,8 @@ _SUSPECT_PERIOD_SHARE = 0.2
 _EARLY_SWEEPS = 3
 _SWEEP = "digests", ""
 
+_Key = tuple[str, PeerId]
+"""A kind of check, and the peer that it concerns."""
 _Check = Callable[[], Awaitable[FailedCheck | None]]
 """Returns None if the peer passed. Raises an `Error` if nothing can be concluded."""
 
@@ -118,7 +121,8 @@ class _ReplicaAuditor:
         self._auditor = auditor
         self._replica = replica
         self._directory = auditor.router.directory
-        self._states: dict[tuple[str, PeerId], _CheckState] = {}
+        self._links = auditor.router.links
+        self._states = defaultdict[_Key, _CheckState](lambda: _CheckState(self._random.random()))
         self._probe: Probe | None = None
         self._has_traffic = False
         """Since the last probe event. An idle zone is sent none, as each stays in its history."""
@@ -149,12 +153,13 @@ class _ReplicaAuditor:
         """Starts each check whose time has come, if this replica is one of at least three
         voters."""
         zone = self._replica.info
-        self._states = {key: c for key, c in self._states.items() if key[1] in ("", *zone.replicas)}
+        for key in [key for key in self._states if key[1] not in ("", *zone.replicas)]:
+            del self._states[key]
         can_audit = self._directory.me.id in zone.replicas and len(zone.replicas) >= _MIN_VOTERS
         if can_audit and zone.leader and not zone.frozen:
             self._sweep_early_if_copied()
             for key, check in self._checks(audit).items():
-                state = self._state(key)
+                state = self._states[key]
                 waited_s = trio.current_time() - state.checked_at
                 if not state.is_running and waited_s >= state.wait_share * audit.every_s:
                     state.is_running = True
@@ -163,28 +168,27 @@ class _ReplicaAuditor:
     def _sweep_early_if_copied(self) -> None:
         """Has a replica that came as a snapshot compared while the others are all still there."""
         is_unbegun = self._replica.copied_from and self.comparisons.is_at_start
-        if is_unbegun and self._early_sweeps and not self._state(_SWEEP).is_running:
+        if is_unbegun and self._early_sweeps and not self._states[_SWEEP].is_running:
             self._early_sweeps -= 1
-            self._state(_SWEEP).wait_share = 0
+            self._states[_SWEEP].wait_share = 0
 
-    def _checks(self, audit: Audit) -> dict[tuple[str, PeerId], _Check]:
-        """The checks that can be made now, by their kind and the peer that they concern."""
-        zone, links = self._replica.info, self._auditor.router.links
-        checks: dict[tuple[str, PeerId], _Check] = {_SWEEP: self.comparisons.sweep}
+    def _checks(self, audit: Audit) -> dict[_Key, _Check]:
+        """The checks that can be made now."""
+        zone, links = self._replica.info, self._links
+        checks: dict[_Key, _Check] = {_SWEEP: self.comparisons.sweep}
         for other in filter(None, map(self._directory.peers.get, zone.replicas)):
             if other.id == self._directory.me.id or not links.is_up(other.id):
                 continue
             checks["routing", other.id] = partial(self._probe_routing, other, audit)
             if other.id == zone.leader:
-                checks["answers", other.id] = partial(self._spot_check, other)
+                asked = self._replica, other.id, links, self.comparisons, self._random
+                checks["answers", other.id] = partial(spot_checks.check_leader, *asked)
                 probing = self._states.get(("probe", other.id))
                 if self._has_traffic or (probing and probing.failures):
                     checks["probe", other.id] = partial(self._send_probe, other, audit)
         return checks
 
-    async def _run_check(
-        self, key: tuple[str, PeerId], state: _CheckState, check: _Check, audit: Audit
-    ) -> None:
+    async def _run_check(self, key: _Key, state: _CheckState, check: _Check, audit: Audit) -> None:
         """Makes one check, records its result unless it was disturbed, and picks its next time."""
         before = self._leadership_state()
         pace = _SUSPECT_PERIOD_SHARE if state.failures else 1
@@ -211,29 +215,25 @@ class _ReplicaAuditor:
                 return await routing_probes.check_forwarding(leadership, other, audit.patience)
         raise RedirectError
 
-    async def _spot_check(self, leader: PeerInfo) -> FailedCheck | None:
-        links, replica, random = self._auditor.router.links, self._replica, self._random
-        return await spot_checks.check_leader(replica, leader.id, links, self.comparisons, random)
-
     async def _send_probe(self, leader: PeerInfo, audit: Audit) -> FailedCheck | None:
         self._has_traffic = False
         names = names_within(self._replica.info.box, self._directory.me.id)
         if names is None or self._probe:
             raise RedirectError
-        self._probe = Probe(names, self._replica, self._auditor.environment, audit.patience)
+        self._probe = Probe(names, self._replica, self._auditor.environment)
         try:
-            return await self._probe.send(leader, self._auditor.router.links, self.comparisons)
+            return await self._probe.send(leader, self._links, self.comparisons, audit.patience)
         finally:
             self._probe = None
 
     def _compared(self, other: PeerId, failure: FailedCheck | None) -> None:
         self._record(("digests", other), failure)
         if failure:
-            self._state(_SWEEP).wait_share = 0
+            self._states[_SWEEP].wait_share = 0
 
-    def _record(self, key: tuple[str, PeerId], failure: FailedCheck | None) -> None:
+    def _record(self, key: _Key, failure: FailedCheck | None) -> None:
         """Records a check's result, and accuses the peer if it has now failed enough of them."""
-        audit, state, now = Audit.current(self._directory), self._state(key), trio.current_time()
+        audit, state, now = Audit.current(self._directory), self._states[key], trio.current_time()
         if audit is None:
             return
         recent = [(at, each) for at, each in state.failures if now - at < audit.memory_s]
@@ -248,11 +248,6 @@ class _ReplicaAuditor:
             self._auditor.evictions.accuse(key[1], zone, failure.offence, detail)
         else:
             state.wait_share = 0
-
-    def _state(self, key: tuple[str, PeerId]) -> _CheckState:
-        if key not in self._states:
-            self._states[key] = _CheckState(self._random.random())
-        return self._states[key]
 
 
 def _is_traffic(command: Request[Any]) -> bool:

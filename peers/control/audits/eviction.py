@@ -49,8 +49,7 @@ class Accuse(Request[None], frozen=True):
 class EvictionService:
     """Collects findings and verdicts, and bars the peers that they prove to have cheated."""
 
-    def __init__(self, cloud: str, secret: bytes, router: Router, environment: Environment) -> None:
-        self._cloud = cloud
+    def __init__(self, secret: bytes, router: Router, environment: Environment) -> None:
         self._secret = secret
         self._router = router
         self._directory = router.directory
@@ -67,7 +66,7 @@ class EvictionService:
         """A finding against a peer, signed by this one."""
         me, now_ms = self._directory.me.id, self._environment.now_ms()
         finding = Finding(accused, me, zone.id, offence, detail, now_ms)
-        return signed(finding, self._cloud, self._secret)
+        return signed(finding, self._router.links.cloud, self._secret)
 
     def accuse(self, accused: PeerId, zone: ZoneInfo, offence: Offence, detail: str) -> None:
         """Sends a finding against a peer to all the zone's voters, this one included."""
@@ -146,14 +145,12 @@ class EvictionService:
         """Whether a finding is recent, truly signed, and between two voters of the zone."""
         parties = {finding.accused, finding.accuser} - self._directory.barred.keys()
         are_both_voters = finding.zone == zone.id and len(parties.intersection(zone.replicas)) == 2
-        return are_both_voters and self._is_fresh(finding) and self._is_genuine(finding)
+        cloud, key = self._router.links.cloud, self._directory.keys.get(finding.accuser, b"")
+        return are_both_voters and self._is_fresh(finding) and is_genuine(finding, cloud, key)
 
     def _is_fresh(self, finding: Finding) -> bool:
         audit, age_ms = Audit.current(self._directory), self._environment.now_ms() - finding.time_ms
         return audit is not None and abs(age_ms) < 1000 * audit.memory_s
-
-    def _is_genuine(self, finding: Finding) -> bool:
-        return is_genuine(finding, self._cloud, self._directory.keys.get(finding.accuser, b""))
 
     def _try_verdict(self, accused: PeerId, zone: ZoneInfo) -> None:
         findings = tuple(f for key, f in self._findings.items() if key[:2] == (zone.id, accused))

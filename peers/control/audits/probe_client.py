@@ -31,8 +31,9 @@ class DroppedError(Exception):
 class ProbeClient:
     """A client's connection to the peer that is being audited."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, patience: int) -> None:
         self.call = connection.call
+        self._patience = patience
         self._pushed: PushNotifications | None = None
         self._arrived = Signal()
 
@@ -41,6 +42,21 @@ class ProbeClient:
         while self._pushed is None:
             await self._arrived.wait()
         return self._pushed
+
+    async def unless_dropped(
+        self, wait: Callable[[], Awaitable[_Result]], later: Callable[[], Awaitable[object]]
+    ) -> _Result:
+        """What `wait` gives. Raises `DroppedError` if `patience` calls of `later` finish first."""
+
+        async def overtake() -> NoReturn:
+            for _ in range(self._patience):
+                await trio.sleep(_PAUSE_S)
+                await later()
+            raise DroppedError
+
+        async with background_tasks() as tasks:
+            tasks.start_soon(overtake)
+            return await wait()
 
     async def answer(self, *_: object) -> NoReturn:
         raise ProtocolError("a client answers no requests")
@@ -52,27 +68,13 @@ class ProbeClient:
 
 
 @asynccontextmanager
-async def open_client(links: PeerLinks, peer: PeerInfo) -> AsyncIterator[ProbeClient]:
+async def open_client(
+    links: PeerLinks, peer: PeerInfo, patience: int
+) -> AsyncIterator[ProbeClient]:
     """Connects to the peer as a client, for as long as the block lasts."""
     connection = await links.connect_as_client(peer)
     async with background_tasks() as tasks:
-        tasks.start_soon(connection.run, client := ProbeClient(connection))
+        tasks.start_soon(connection.run, client := ProbeClient(connection, patience))
         if not connection.remote.peer or connection.remote.peer.id != peer.id:
             raise UnavailableError(f"peer {peer.id} is no longer at {peer.address}")
         yield client
-
-
-async def unless_dropped(
-    wait: Callable[[], Awaitable[_Result]], later: Callable[[], Awaitable[object]], patience: int
-) -> _Result:
-    """The result of `wait`. Raises `DroppedError` if `patience` calls of `later` finish first."""
-
-    async def overtake() -> NoReturn:
-        for _ in range(patience):
-            await trio.sleep(_PAUSE_S)
-            await later()
-        raise DroppedError
-
-    async with background_tasks() as tasks:
-        tasks.start_soon(overtake)
-        return await wait()

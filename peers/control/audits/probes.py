@@ -16,12 +16,7 @@ from eventcloud.geometry.points import coordinate, name_point
 from eventcloud.peers.access.internal import GRAPH_PREFIX, NAME_PREFIX
 from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import FailedCheck, silence
-from eventcloud.peers.control.audits.probe_client import (
-    DroppedError,
-    ProbeClient,
-    open_client,
-    unless_dropped,
-)
+from eventcloud.peers.control.audits.probe_client import DroppedError, ProbeClient, open_client
 from eventcloud.peers.matching.commands import Uninstall
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.storage.digests import TableRange
@@ -30,18 +25,11 @@ from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Quad
 from eventcloud.wire.codec import Request, decode
+from eventcloud.wire.messages import subscribing
 from eventcloud.wire.messages.append import Append, Keyed
 from eventcloud.wire.messages.cloud import PeerId, PeerInfo, RedirectError
 from eventcloud.wire.messages.publishing import AwaitProgress
-from eventcloud.wire.messages.subscribing import (
-    Acknowledge,
-    Credit,
-    FindMailbox,
-    MailboxState,
-    StoredNotification,
-    Subscribe,
-    Unsubscribe,
-)
+from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 from eventcloud.wire.transport.network import Environment
 
 _MOST_TRIES = 10_000
@@ -88,7 +76,6 @@ class Probe:
     names: ProbeNames
     replica: Replica
     environment: Environment
-    patience: int
     _uninstalled: set[str] = field(default_factory=set, init=False)
 
     def applied(self, command: Request[Any]) -> None:
@@ -97,18 +84,18 @@ class Probe:
             self._uninstalled.update(command.subscriptions)
 
     async def send(
-        self, leader: PeerInfo, links: PeerLinks, comparisons: Comparisons
+        self, leader: PeerInfo, links: PeerLinks, comparisons: Comparisons, patience: int
     ) -> FailedCheck | None:
         """Runs the probe through the leader, and returns how it failed, if it did."""
         name, (s, p, o, graph) = self.names.mailbox, self.names.quad
-        async with open_client(links, leader) as client:
+        async with open_client(links, leader, patience) as client:
             query = f"SELECT * {{ GRAPH {graph} {{ {s} {p} {o} }} }}"
-            mailbox = await client.call(Subscribe(name, query, "changes", replace=True))
+            mailbox = await client.call(subscribing.Subscribe(name, query, "changes", replace=True))
             if failure := await self._follow(client, mailbox):
                 await comparisons.compare([TableRange("mailboxes", (mailbox.subscription.id,), 1)])
                 if not await self._was_left_alone(mailbox):
                     raise RedirectError
-            await client.call(Unsubscribe(name, mailbox.subscription.id))
+            await client.call(subscribing.Unsubscribe(name, mailbox.subscription.id))
             return failure
 
     async def _follow(self, client: ProbeClient, mailbox: MailboxState) -> FailedCheck | None:
@@ -117,19 +104,20 @@ class Probe:
 
         async def write() -> None:
             for _ in range(_COMMITS_OF_AN_EVENT):
-                await client.call(Acknowledge({mailbox_id: 0}))
+                await client.call(subscribing.Acknowledge({mailbox_id: 0}))
 
         sequence = await self._publish(client)
         try:
             done = partial(client.call, AwaitProgress(source, sequence))
-            await unless_dropped(done, write, self.patience)
+            await client.unless_dropped(done, write)
         except DroppedError:
             return silence("forwarding", "it did not pass on a probe event")
-        read = partial(client.call, FindMailbox(self.names.mailbox))
+        read = partial(client.call, subscribing.FindMailbox(self.names.mailbox))
         if (now := await read()) and now.last > mailbox.last:
-            await client.call(Credit(self.environment.new_id(), {mailbox_id: mailbox.last}))
+            credit = subscribing.Credit(self.environment.new_id(), {mailbox_id: mailbox.last})
+            await client.call(credit)
             try:
-                batches = (await unless_dropped(client.pushed, read, self.patience)).batches
+                batches = (await client.unless_dropped(client.pushed, read)).batches
             except DroppedError:
                 return silence("notifications", "it withheld a probe's notification")
             with suppress(ProtocolError):

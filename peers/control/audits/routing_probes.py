@@ -11,12 +11,7 @@ from functools import partial
 
 from eventcloud.errors import UnavailableError
 from eventcloud.peers.control.audits.policy import FailedCheck, silence
-from eventcloud.peers.control.audits.probe_client import (
-    DroppedError,
-    ProbeClient,
-    open_client,
-    unless_dropped,
-)
+from eventcloud.peers.control.audits.probe_client import DroppedError, ProbeClient, open_client
 from eventcloud.peers.control.audits.spot_checks import check_answer, choose_check, quads_in
 from eventcloud.peers.overlay.locator import Locate, Ping
 from eventcloud.peers.quads.commands import CountZone
@@ -34,8 +29,8 @@ async def check_forwarding(
     leadership: Leadership, other: PeerInfo, patience: int
 ) -> FailedCheck | None:
     """Sends the peer a few requests of each kind at once, and returns the worst failure."""
-    async with open_client(leadership.router.links, other) as client:
-        probes, failures = _Probes(leadership, other.id, client, patience), list[FailedCheck]()
+    async with open_client(leadership.router.links, other, patience) as client:
+        probes, failures = _Probes(leadership, other.id, client), list[FailedCheck]()
 
         async def run(probe: Callable[[], Awaitable[FailedCheck | None]]) -> None:
             failures.extend(filter(None, [await probe()]))
@@ -55,7 +50,6 @@ class _Probes:
     leadership: Leadership
     other: PeerId
     client: ProbeClient
-    patience: int
 
     async def look_up(self) -> FailedCheck | None:
         """Asks the peer, as a peer, to locate the zone. Only its leader is left to be asked."""
@@ -63,7 +57,7 @@ class _Probes:
         lookup = Locate(zone.box.low, [peer for peer in zone.members if peer != zone.leader])
         ask = partial(links.call, self.other, lookup)
         with suppress(DroppedError):
-            if (await unless_dropped(ask, self.test_path, self.patience)).confirmed:
+            if (await self.client.unless_dropped(ask, self.test_path)).confirmed:
                 return None
         return silence("forwarding", "it did not pass on a lookup")
 
@@ -75,7 +69,7 @@ class _Probes:
             return None
         ask = partial(self.client.call, Get(check.pattern))
         try:
-            page = await unless_dropped(ask, self.test_path, self.patience)
+            page = await self.client.unless_dropped(ask, self.test_path)
         except ConnectionLostError:
             raise
         except (DroppedError, UnavailableError):

@@ -114,8 +114,7 @@ def _demands(samples: Sequence[LoadSample], span_s: float) -> list[float]:
 class Autoscaler:
     """Follows the policy: asks the provisioner for more peers, or has this peer leave."""
 
-    def __init__(self, cloud: str, router: Router, loads: LoadMonitor, fleet: Fleet) -> None:
-        self._cloud = cloud
+    def __init__(self, router: Router, loads: LoadMonitor, fleet: Fleet) -> None:
         self._router = router
         self._directory = router.directory
         self._loads = loads
@@ -165,7 +164,7 @@ class Autoscaler:
         size = await self._fleet.provisioner.size()
         if size > self._peers:  # some are on their way already
             return
-        found = await status(self._router, self._cloud)
+        found = await status(self._router)
         # Not `settled`: under the load that calls for more peers, followers may well lag.
         members = {peer for each in found.zones for peer in each.zone.replicas}
         if all(up and peer.id in members and not peer.leaving for peer, up in found.peers):
@@ -179,7 +178,7 @@ class Autoscaler:
         size = await provisioner.size()
         if size <= self._fleet.min_peers or not await provisioner.may_release(size):
             return
-        found = await status(self._router, self._cloud)
+        found = await status(self._router)
         peers = len(found.peers)
         is_spare = found.settled and peers >= size and self._wanted(policy, peers) < peers
         if is_spare and await provisioner.may_release(size):  # again, as the status took a while

@@ -5,22 +5,24 @@ peers in about log n rounds. A report travels with its age, and is dropped once 
 how a peer that has gone stops counting.
 """
 
+from collections import defaultdict, deque
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, TypeAlias
+from math import inf
+from typing import Annotated, ClassVar, NoReturn, TypeAlias
 
 import trio
 from msgspec import Meta
 
 from eventcloud.errors import Error
 from eventcloud.peers.control.components import Component
-from eventcloud.peers.control.load.capacity import CapacityProbe
+from eventcloud.peers.control.load.capacity import capacity_of, disk_size, link_speed
 from eventcloud.peers.control.load.meters import Meter, Rate
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
-from eventcloud.wire.messages.cloud import PeerId, ZoneInfo
+from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.load import LoadReport
 from eventcloud.wire.transport.connection import Target
 from eventcloud.wire.transport.network import Environment
@@ -28,6 +30,9 @@ from eventcloud.wire.transport.network import Environment
 MOST_REPORTS = 256
 _EXCHANGE_EVERY_S = 2.0
 _STALE_AFTER_S = 30.0
+_MEASURE_EVERY_S = 60.0
+_SPEED_TEST_S = 10.0
+_SPEED_TESTS = 3
 
 AgedReports: TypeAlias = list[tuple[LoadReport, float]]
 """Each report with its age in seconds, which needs no common clock."""
@@ -83,20 +88,17 @@ class LoadMonitor:
         self, router: Router, replicas: Replicas, environment: Environment, capacity: float | None
     ) -> None:
         self.movable = True
-        self._router = router
+        self.capacity = capacity or 1.0
+        self.meters = defaultdict[Target, Meter](Meter)
+        """For each zone that this peer leads, by its id and epoch."""
+        self._links = router.links
         self._directory = router.directory
         self._replicas = replicas
         self._environment = environment
         self._declared = capacity
-        self._capacity_probe = CapacityProbe(router, replicas, environment.random)
         self._cpu = Rate()
-        self._meters: dict[Target, Meter] = {}
         self._heard: dict[PeerId, tuple[LoadReport, float]] = {}
         """Each other peer's latest report, with when it was made by the clock here."""
-
-    @property
-    def capacity(self) -> float:
-        return self._declared or self._capacity_probe.capacity
 
     def reports(self) -> list[LoadReport]:
         """This peer's and the others' fresh reports, by id. Empty while the role is off."""
@@ -107,7 +109,7 @@ class LoadMonitor:
         if not (load := Load.current(self._directory)):
             return None
         me, led = self._directory.me, [each for each in self._replicas.all() if each.leadership]
-        meters = [self.meter(each.info) for each in led]
+        meters = [self.meters[each.info.id, each.info.epoch] for each in led]
         quads, work = sum(each.state.quads for each in led), sum(m.work_per_s for m in meters)
         named = [m.work_per_s * share for m in meters for (_, n), share in m.shares().items() if n]
         has_one_zone = len(led) == 1 and led[0].info.preferred_leader == me.id and not me.leaving
@@ -126,37 +128,37 @@ class LoadMonitor:
             made_ms=self._environment.now_ms(),
         )
 
-    def meter(self, zone: ZoneInfo) -> Meter:
-        """The meter of a zone that this peer leads."""
-        return self._meter((zone.id, zone.epoch))
-
-    def note(self, target: Target, request: Request[Any], reply: object) -> None:
-        """Counts a request that a zone here has served."""
-        self._meter(target).record(request, reply)
-
     async def run(self) -> None:
         async with task_group() as tasks:
             if self._declared is None:
-                tasks.start_soon(self._capacity_probe.run)
+                tasks.start_soon(self._measure_capacity)
             while True:
                 cpu_s = self._environment.cpu_clock()
                 await nap(_EXCHANGE_EVERY_S)
                 self._cpu.add(self._environment.cpu_clock() - cpu_s)
                 current = {(zone.id, zone.epoch) for zone in self._directory.hosted.values()}
-                self._meters = {key: m for key, m in self._meters.items() if key in current}
+                for stale in self.meters.keys() - current:
+                    del self.meters[stale]
                 tasks.start_soon(self.gossip)
 
-    def _meter(self, target: Target) -> Meter:
-        return self._meters.get(target) or self._meters.setdefault(target, Meter())
+    async def _measure_capacity(self) -> NoReturn:
+        """A link counts as fast until several tests in a row have shown otherwise."""
+        speeds = deque([inf], maxlen=_SPEED_TESTS)
+        while True:
+            with suppress(Error, OSError):
+                self.capacity = capacity_of(await disk_size(self._replicas), max(speeds))
+            await trio.sleep(_MEASURE_EVERY_S)
+            if others := self._links.others_up():
+                with trio.move_on_after(_SPEED_TEST_S), suppress(Error):
+                    peer = self._environment.random.choice(others)
+                    speeds.append(await link_speed(self._links, peer))
 
     async def gossip(self) -> None:
         """Exchanges reports with one other peer, chosen at random."""
-        links, me = self._router.links, self._directory.me.id
-        others = [peer for peer in self._directory.peers if peer != me and links.is_up(peer)]
-        if others and (known := self._aged()):
+        if (others := self._links.others_up()) and (known := self._aged()):
             with trio.move_on_after(_EXCHANGE_EVERY_S), suppress(Error):
                 partner = self._environment.random.choice(others)
-                self._learn(await links.call(partner, ExchangeLoads(known)))
+                self._learn(await self._links.call(partner, ExchangeLoads(known)))
 
     def _aged(self) -> AgedReports:
         if not (mine := self.mine()):

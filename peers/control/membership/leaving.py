@@ -25,9 +25,9 @@ class BeginLeaving(Request[None], frozen=True):
     tag = "BeginLeaving"
 
 
-async def leave(router: Router, cloud: str, request: Leave) -> None:
+async def leave(router: Router, request: Leave) -> None:
     """Marks the peer as leaving, even if it is down, and waits until no zone names it."""
-    peers = (await status(router, cloud)).peers
+    peers = (await status(router)).peers
     leaver = next((peer for peer, _ in peers if peer.id == request.peer), None)
     if leaver is None:
         return

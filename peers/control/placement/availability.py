@@ -82,8 +82,7 @@ async def record_presence(router: Router, environment: Environment) -> NoReturn:
     since_s = seen_s = environment.wall_clock()
     while True:
         await nap(_POLL_S)
-        others = [peer for peer in directory.peers if peer != directory.me.id]
-        if others and not any(map(router.links.is_up, others)):
+        if len(directory.peers) > 1 and not router.links.others_up():
             continue
         placement, now_s = Placement.current(directory), environment.wall_clock()
         day_s = placement.day_s if isinstance(placement, _Learning) else DAY_S

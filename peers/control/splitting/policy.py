@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from eventcloud.geometry.boxes import Cut, default_cut
-from eventcloud.geometry.points import GRAPH, OBJECT, PREDICATE, SUBJECT, Point
+from eventcloud.geometry.points import CUT_ORDER, Point
 from eventcloud.peers.control.components import Component
 from eventcloud.wire.codec import Message
 
@@ -56,7 +56,7 @@ class Even(Splitting, frozen=True):
         if total < NEGLIGIBLE_QUADS:
             return default_cut(cuts)
         costs: dict[Cut, float] = {}
-        for axis in GRAPH, SUBJECT, PREDICATE, OBJECT:
+        for axis in CUT_ORDER:
             options = [
                 (max(upper / share, (total - upper) / (1 - share)) / total, position)
                 for position, upper in _gaps(sample, axis)

@@ -67,7 +67,7 @@ async def sample_zone(
     if not isinstance(leadership, Leadership) or leadership.epoch != request.epoch:
         return []
     load = Load.current(leadership.router.directory) or Weighted(work_s=0)
-    quads, meter = leadership.replica.state.quads, loads.meter(leadership.zone)
+    quads, meter = leadership.replica.state.quads, loads.meters[request.zone, request.epoch]
     stored = units_of(await _stored_runs(leadership, quads), load.weight(quads, 0))
     sample, work = list(stored), load.weight(0, meter.work_per_s)
     for (kind, name), share in meter.shares().items():
