@@ -11,18 +11,11 @@ from eventcloud.peers.peer import Peer, run_peer
 from eventcloud.peers.tracker import run_tracker
 from eventcloud.simulations.virtual.disk import VirtualDisk
 from eventcloud.simulations.virtual.host import Host, Infrastructure
-from eventcloud.wire.transport.addresses import join_address
 from eventcloud.wire.transport.network import Environment
-
-_FIRST_PORT = 7600
 
 
 class TrackerHost(Host):
     """The host of the simulated cloud's tracker."""
-
-    @property
-    def address(self) -> str:
-        return join_address(self.name, _FIRST_PORT)
 
     def boot(self) -> None:
         self.launch(lambda environment: run_tracker(self.address, environment))
@@ -40,16 +33,11 @@ class Machine(Host):
         self.error: Error | None = None
         """What stopped it, if it stopped by itself."""
         self.has_left = False
-        self._port = _FIRST_PORT
         self._ready_or_gone = trio.Event()
-
-    @property
-    def address(self) -> str:
-        return join_address(self.name, self._port)
 
     def boot(self, *, new_address: bool = False) -> None:
         """Starts the peer without waiting for it."""
-        self._port += new_address
+        self.port += new_address
         self.error, self.has_left = None, False
         life = self._ready_or_gone = trio.Event()
         disk, config = self.disk.mount(), replace(self.config, listen=self.address)

@@ -23,7 +23,7 @@ from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, op
 from eventcloud.simulations.machines import Machine, TrackerHost
 from eventcloud.simulations.virtual.host import Host, Infrastructure
 from eventcloud.simulations.virtual.network import VirtualNetwork
-from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
+from eventcloud.simulations.virtual.scheduler import Scheduler, current_host
 from eventcloud.simulations.virtual.trace import Trace
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.cloud import Settings
@@ -72,7 +72,7 @@ class World:
         self._peer_config = {"trackers": [self.tracker.address], **peer_config}
         self.tracker.boot()
         await self.add_peer(create=True, settings=settings or Settings())
-        for _ in range(peers - 1):
+        while len(self.members) < peers:  # an elastic cloud adds some by itself
             await self.add_peer()
         await self.until_healthy()
 
@@ -194,7 +194,7 @@ class _Watchdog(logging.Handler):
         self._world.tasks.cancel_scope.cancel()
 
     def emit(self, record: logging.LogRecord) -> None:
-        host = current_process.get().partition("#")[0] or "client"
+        host = current_host() or "client"
         self._world.trace.note(host, record.getMessage())
         if counted := _COUNTED.get((record.name, record.levelno)):
             self._world.trace.add("cloud", counted, 1)

@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from eventcloud.errors import Error
 from eventcloud.local import Child, LocalCloud, local
+from eventcloud.proxies.publish import PublishProxy
 from eventcloud.proxies.signing.keys import Trust
 from eventcloud.proxies.subscribe import SubscribeProxy
 from eventcloud.simulations.bench import workload
@@ -92,6 +93,13 @@ def check_counts(cloud: LocalCloud, events: int, expected: int) -> None:
         raise Error(f"found {quads} quads and {matches} matches, not {8 * events} and {expected}")
 
 
+def publish_events(source: PublishProxy, numbers: range) -> None:
+    """Publishes those events of the workload, and waits until they are stored."""
+    for number in numbers:
+        source.publish(workload.event(number), "nquads")
+    source.flush()
+
+
 def _reports(children: list[Child], name: str) -> list[str]:
     return [Path(f"/proc/{child.pid}/{name}").read_text() for child in children]
 
@@ -122,9 +130,7 @@ def failover(case: Case) -> Figures:
     """Kills the largest zone's leader at the end of a load, and times the next write and read."""
     with local(peers=case.peers) as cloud, cloud.publisher("source") as source:
         terms = {zone["id"]: zone["term"] for zone in cloud.status()["zones"]}
-        for number in range(case.events):
-            source.publish(workload.event(number), "nquads")
-        source.flush()
+        publish_events(source, range(case.events))
         status = cloud.status()
         zone = max(status["zones"], key=lambda each: each["quads"])
         (address,) = [peer["address"] for peer in status["peers"] if peer["id"] == zone["owner"]]
@@ -132,9 +138,7 @@ def failover(case: Case) -> Figures:
         assert victim.pid is not None
         started = time.perf_counter()
         os.kill(victim.pid, signal.SIGKILL)
-        for number in range(case.events, case.events + _ENOUGH_FOR_EVERY_ZONE):
-            source.publish(workload.event(number), "nquads")
-        source.flush()
+        publish_events(source, range(case.events, case.events + _ENOUGH_FOR_EVERY_ZONE))
         check_counts(cloud, case.events + _ENOUGH_FOR_EVERY_ZONE, 0)
         return {
             "zone_quads": zone["quads"],

@@ -132,13 +132,9 @@ WARM = HomeQuestion(
 
 def measure(folder: Path, peers: int) -> list[dict[str, object]]:
     """A row for each question. Its rate is that of its run, from the first answer to the end."""
-    try:
-        series = reference.read(folder / "Measurements")
-    except (OSError, ValueError) as error:
-        raise InputError(f"{folder} does not hold the Open Smart Home data: {error}") from None
-    if not series or not (folder / _MODEL_FILE).is_file():
+    if not (folder / _MODEL_FILE).is_file():
         raise InputError(f"{folder} must hold {_MODEL_FILE} and Measurements/*.csv")
-    runs = [PLAIN], [MEANS], [PAIRS, GAPS, WARM]
+    series, runs = reference.read(folder), ([PLAIN], [MEANS], [PAIRS, GAPS, WARM])
     return [row for questions in runs for row in _run(questions, folder, series, peers)]
 
 

@@ -1,10 +1,12 @@
-"""The right answers about the Open Smart Home data, computed without any of eventcloud."""
+"""The right answers about the Open Smart Home data, computed without eventcloud's engine."""
 
 from collections import defaultdict
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean
+
+from eventcloud.errors import InputError
 
 Series = dict[str, list[tuple[int, Fraction]]]
 """By the name of the file: seconds since 1970, and the value."""
@@ -14,14 +16,20 @@ _HOUR_S = 3600
 
 
 def read(folder: Path) -> Series:
-    """The readings of every CSV file in the folder, in order of time."""
-    return {
-        file.stem: sorted(
-            (int(time), Fraction(value))
-            for time, value in map(str.split, file.read_text().splitlines())
-        )
-        for file in sorted(folder.glob("*.csv"))
-    }
+    """The readings of every CSV file in the data's folder `Measurements`, in order of time."""
+    try:
+        series = {
+            file.stem: sorted(
+                (int(time), Fraction(value))
+                for time, value in map(str.split, file.read_text().splitlines())
+            )
+            for file in sorted(folder.glob("Measurements/*.csv"))
+        }
+    except (OSError, ValueError, ZeroDivisionError) as error:
+        raise InputError(f"{folder} does not hold the Open Smart Home data: {error}") from None
+    if not any(series.values()):
+        raise InputError(f"{folder} holds no readings in Measurements/*.csv")
+    return series
 
 
 def rounded(value: Fraction) -> Fraction:

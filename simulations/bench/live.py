@@ -11,7 +11,7 @@ from statistics import median
 from eventcloud.errors import Error
 from eventcloud.local import LocalCloud, local
 from eventcloud.simulations.bench import workload
-from eventcloud.simulations.bench.flow import PATIENCE_S, wait_until_idle
+from eventcloud.simulations.bench.flow import PATIENCE_S, publish_events, wait_until_idle
 
 _CHANGES = 20
 _SENSORS = {"small": workload.example("sensor/0"), "large": "?sensor"}
@@ -21,8 +21,7 @@ def measure(events: int, peers: int) -> list[dict[str, object]]:
     """A row for additions and one for removals, with a small and with a large result."""
     with local(peers=peers) as cloud:
         with cloud.publisher("source") as source:
-            for number in range(events):
-                source.publish(workload.event(number), "nquads")
+            publish_events(source, range(events))
         with suppress(OSError):  # only Linux tells
             wait_until_idle(cloud)
         return [row for size in _SENSORS for row in _follow(cloud, size, events)]

@@ -59,11 +59,8 @@ class LinkCuts:
         ids = sorted([one.me.id, other.me.id])
         # With shortcuts off, peers that are not neighbours never use the link between them.
         is_unused = one.is_far(other.me.id) and other.is_far(one.me.id)
-        require(
-            is_unused or ids in named,
-            "any path",
-            f"the status does not name the link between {ids}",
-        )
+        message = f"the status does not name the link between {ids}"
+        require(is_unused or ids in named, "any path", message)
 
     async def _work_through(self, entry: Machine) -> None:
         scenario, end = self._scenario, trio.current_time() + _FRESH_CUT_S
@@ -104,6 +101,4 @@ class LinkCuts:
 
 
 def _is_spare(links: "networkx.Graph[Machine]", ends: tuple[Machine, Machine]) -> bool:
-    others = links.copy()
-    others.remove_edge(*ends)
-    return networkx.is_connected(others)
+    return networkx.is_connected(networkx.restricted_view(links, [], [ends]))

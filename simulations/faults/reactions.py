@@ -4,45 +4,34 @@ It checks nothing. It polls the peers a few times a second, so it can miss a ver
 leader.
 """
 
+from collections.abc import Iterator
 from typing import NoReturn
 
 import trio
 
 from eventcloud.simulations.world import World
-from eventcloud.wire.messages.cloud import ZoneId
 
 _POLL_S = 0.2
 
 
-class ReactionCounter:
-    """Adds to the trace each split, merge and election that happens after it is made."""
+async def count_reactions(world: World) -> NoReturn:
+    """Adds to the trace each split, merge and election that happens from now on."""
+    seen = {key for key, _, _ in _sightings(world)}
+    while True:
+        await trio.sleep(_POLL_S)
+        for key, kind, detail in _sightings(world):
+            if key not in seen:
+                seen.add(key)
+                world.trace.count("cloud", kind, detail)
 
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._zones: set[ZoneId] = set()
-        self._absorbed: set[ZoneId] = set()
-        self._terms: set[tuple[ZoneId, int]] = set()
-        self._poll(counting=False)
 
-    async def run(self) -> NoReturn:
-        while True:
-            await trio.sleep(_POLL_S)
-            self._poll(counting=True)
-
-    def _poll(self, *, counting: bool) -> None:
-        """Looks at every replica for zones, merges and terms that it has not seen before."""
-        changes = []
-        for machine in self._world.machines:
-            for replica in machine.peer.replicas.all() if machine.peer else ():
-                zone = replica.info
-                if zone.id not in self._zones:
-                    changes.append(("splits", f"zone {zone.id}, for peer {zone.preferred_leader}"))
-                    self._zones.add(zone.id)
-                for gone in sorted(set(replica.state.absorbed) - self._absorbed):
-                    changes.append(("merges", f"zone {gone} into {zone.id}"))
-                    self._absorbed.add(gone)
-                if replica.leadership and (zone.id, zone.term) not in self._terms:
-                    changes.append(("elections", f"{machine.name} leads zone {zone.id}"))
-                    self._terms.add((zone.id, zone.term))
-        for kind, detail in changes if counting else ():
-            self._world.trace.count("cloud", kind, detail)
+def _sightings(world: World) -> Iterator[tuple[object, str, str]]:
+    """The zones, merges and terms that the replicas show: a key for each, its kind and a detail."""
+    for machine in world.machines:
+        for replica in machine.peer.replicas.all() if machine.peer else ():
+            zone = replica.info
+            yield zone.id, "splits", f"zone {zone.id}, for peer {zone.preferred_leader}"
+            for gone in sorted(replica.state.absorbed):
+                yield (gone, "absorbed"), "merges", f"zone {gone} into {zone.id}"
+            if replica.leadership:
+                yield (zone.id, zone.term), "elections", f"{machine.name} leads zone {zone.id}"

@@ -29,16 +29,15 @@ from eventcloud.simulations.faults.oracle.observations import NEVER, Observation
 from eventcloud.simulations.faults.oracle.spaces import check_transactions, set_spaces_aside
 from eventcloud.simulations.faults.oracle.windows import check_timed
 from eventcloud.simulations.faults.plan import DAY_S, SHORT_EXPIRY, Plan, plan_for
-from eventcloud.simulations.faults.reactions import ReactionCounter
+from eventcloud.simulations.faults.reactions import count_reactions
 from eventcloud.simulations.faults.storm import Storm
-from eventcloud.simulations.faults.workload import expiring
+from eventcloud.simulations.faults.workload import expiring, unattended
 from eventcloud.simulations.faults.workload.backups import BackupMaker, Backups
 from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient, read
 from eventcloud.simulations.faults.workload.events import WriteGenerator
 from eventcloud.simulations.faults.workload.groups import group_workers
 from eventcloud.simulations.faults.workload.spaces import SpaceWorker, drain
 from eventcloud.simulations.faults.workload.subscribers import OrderObserver, SubscribingClient
-from eventcloud.simulations.faults.workload.unattended import UnattendedSubscriptions
 from eventcloud.simulations.faults.workload.writers import open_source, publish, writing_clients
 from eventcloud.simulations.machines import Machine
 from eventcloud.simulations.virtual.trace import Trace
@@ -101,11 +100,11 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
         log_tail_bytes=plan.log_tail_bytes,
         max_shortcuts=plan.max_shortcuts,
     )
-    world.tasks.start_soon(ReactionCounter(world).run)
+    world.tasks.start_soon(count_reactions, world)
     observed = Observations()
     scenario = Scenario(world, plan, observed, WriteGenerator(world.random, observed, plan))
     async with world.session() as session:
-        await UnattendedSubscriptions(plan).subscribe(session)
+        await unattended.subscribe(session, plan)
     writers, subscribers = await _start_clients(scenario, backups)
 
     cuts, wrong = LinkCuts(scenario), world.random.choice(world.machines)
@@ -133,7 +132,7 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
         await drain(session, scenario)
         with within(_PATIENCE_S, "the logged publications were not all carried out"):
             await _settle_writes(session, scenario)
-            await UnattendedSubscriptions(plan).settle(session)
+            await unattended.settle(session, plan)
         if SHORT_EXPIRY in plan.settings.expiry:
             await expiring.await_expiry(session)
         settled = observed.now()
@@ -225,18 +224,19 @@ async def _check_unattended(
     session: Session, scenario: Scenario, history: History, settled: int
 ) -> None:
     """Reads the timed and the deriving subscriptions, and checks them against the history."""
-    unattended, trace = UnattendedSubscriptions(scenario.plan), scenario.world.trace
+    plan, trace = scenario.plan, scenario.world.trace
     events = [(write.stamp, graph) for write in history.writes.values() for graph in write.graphs]
     faults = trace.counts.get("faults", ())
-    published_ms = await unattended.published_ms(session)
-    for report in await unattended.reports(session):
+    for report in await unattended.reports(session, plan):
+        published_ms = {event: each.published_ms for event, each in report.origins.items()}
         by_event_time = bool(report.timing.time_property)
         times_ms = scenario.generator.times_ms if by_event_time else published_ms
         may_be_late = by_event_time or "clock skew" in faults or "wrong clock" in faults
         check_timed(report, {event: times_ms[event] for event in events}, may_be_late=may_be_late)
         trace.add("workload", f"{report.timing.kind} notifications", len(report.results))
         trace.add("workload", "late events", report.late)
-    check_derived(history, derived_events := await unattended.derived_events(session), settled)
+    derived_events = await unattended.derived_events(session) if plan.derives else []
+    check_derived(history, derived_events, settled)
     trace.add("workload", "derived events", len(derived_events))
 
 

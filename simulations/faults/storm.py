@@ -44,17 +44,14 @@ class Storm:
             "clock skew": self._skew,
             "crash": self._crash,
             "crash of all": self._crash_all,
-            "tracker loss": self._lose_tracker,
+            "tracker loss": lambda: self._crash_host(
+                "tracker loss", world.tracker, world.tracker.boot
+            ),
             "client crash": self._crash_client,
             "full disk": partial(self._fail_disk, "full disk", flag="full"),
             "failed sync": partial(self._fail_disk, "failed sync", flag="fails_next_sync"),
             "join": self._join,
             "leave": self._leave,
-        }
-        self._disk_losses: dict[str, Callable[[Machine], None]] = {
-            "wiped disk": lambda machine: machine.disk.wipe(),
-            "damaged disk": self._damage,
-            "old disk": self._roll_back,
         }
 
     async def run(self) -> None:
@@ -71,7 +68,7 @@ class Storm:
                         episodes.start_soon(self._episodes[kind])
                     elif self._can_lose_a_disk():
                         break
-            if kind in self._disk_losses and self._can_lose_a_disk():
+            if kind not in self._episodes and self._can_lose_a_disk():
                 await self._lose_disk(kind)
 
     # The network
@@ -159,9 +156,6 @@ class Storm:
             machine.boot(new_address=moves)
             self._count("restart at a new address" if moves else "restart", machine.address)
 
-    async def _lose_tracker(self) -> None:
-        await self._crash_host("tracker loss", self._world.tracker, self._world.tracker.boot)
-
     async def _crash_client(self) -> None:
         client = self._random.choice(self._clients)
         await self._crash_host("client crash", client.host, client.boot)
@@ -195,15 +189,14 @@ class Storm:
         machine = self._random.choice(self._staying())
         self._count(kind, machine.name)
         machine.crash(silently=self._coin_flip())
-        self._disk_losses[kind](machine)
+        if kind == "damaged disk":
+            machine.disk.damage(self._random.choice(sorted(machine.disk.image())))
+        elif kind == "old disk":
+            machine.disk.restore(self._old_images.get(machine, {}))
+        else:
+            machine.disk.wipe()
         await self._restart_later(machine)
         await self._world.until_healthy()
-
-    def _damage(self, machine: Machine) -> None:
-        machine.disk.damage(self._random.choice(sorted(machine.disk.image())))
-
-    def _roll_back(self, machine: Machine) -> None:
-        machine.disk.restore(self._old_images.get(machine, {}))
 
     # Members
 

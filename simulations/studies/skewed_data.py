@@ -6,7 +6,6 @@ from pathlib import Path
 from random import Random
 from typing import TypeAlias
 
-from eventcloud.errors import InputError
 from eventcloud.geometry.points import Point, quad_point
 from eventcloud.rdf.terms import Quad
 from eventcloud.simulations.bench import home_reference
@@ -42,13 +41,8 @@ def one_huge_graph(events: int, random: Random) -> list[Event]:
 
 def smart_home(folder: Path, events: int, random: Random) -> list[Event]:
     """Readings drawn from the Open Smart Home data, with a graph for each sensor's."""
-    try:
-        series = home_reference.read(folder / "Measurements")
-    except (OSError, ValueError, ZeroDivisionError) as error:
-        raise InputError(f"{folder} does not hold the Open Smart Home data: {error}") from None
+    series = home_reference.read(folder)
     readings = [(name, *reading) for name, each in series.items() for reading in each]
-    if not readings:
-        raise InputError(f"{folder} holds no readings in Measurements/*.csv")
     chosen = random.sample(readings, min(events, len(readings)))
     return _placed(_observation(name, time_s, float(value)) for name, time_s, value in chosen)
 

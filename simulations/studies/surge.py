@@ -13,6 +13,7 @@ from typing import NamedTuple, NoReturn
 import trio
 
 from eventcloud.peers.control.components import OFF
+from eventcloud.peers.control.elasticity.provisioner import Fleet
 from eventcloud.peers.control.load.monitor import Weighted
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
@@ -20,7 +21,7 @@ from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD, XSD, Quad, literal
-from eventcloud.simulations.provisioner import VirtualFleet
+from eventcloud.simulations.provisioner import VirtualProvisioner
 from eventcloud.simulations.studies.study import Progress
 from eventcloud.simulations.world import World
 from eventcloud.waiting import background_tasks
@@ -83,7 +84,6 @@ class Surge:
 
     def __init__(self, world: World, least: int, most: int, progress: Progress) -> None:
         self._world, self._least, self._most, self._progress = world, least, most, progress
-        self._fleet = VirtualFleet(world, least, most, capacity=1.0)
         self._outcome = SurgeResult()
         self._sent_at: list[float] = []
         self._began_at = float("inf")
@@ -95,7 +95,8 @@ class Surge:
     async def run(self, elastic: bool, until_s: float | None = None) -> SurgeResult:
         """Lasts until `until_s`, or else until the cloud has stayed at its first size a while."""
         world, outcome = self._world, self._outcome
-        await self._fleet.start_cloud(Settings(replicas=min(3, self._least)))
+        least, fleet = self._least, Fleet(VirtualProvisioner(world), self._least, self._most)
+        await world.start_cloud(least, Settings(replicas=min(3, least)), fleet=fleet, capacity=1.0)
         async with world.session() as session, background_tasks() as listening:
             await listening.start(self._listen, session)
             sources = [Source(session, f"source-{number}") for number in range(_SOURCES)]

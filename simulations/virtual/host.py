@@ -14,6 +14,7 @@ import trio
 from eventcloud.simulations.virtual.network import Interface, VirtualNetwork
 from eventcloud.simulations.virtual.scheduler import Scheduler, current_process
 from eventcloud.simulations.virtual.trace import Trace
+from eventcloud.wire.transport.addresses import join_address
 from eventcloud.wire.transport.network import Environment
 
 START_OF_TIME_S = 1_800_000_000.0
@@ -47,6 +48,7 @@ class Host:
 
     def __init__(self, name: str, infrastructure: Infrastructure) -> None:
         self.name = name
+        self.port = 7600
         self.skew_s = 0.0
         """How far its wall clock is ahead."""
         self.infrastructure = infrastructure
@@ -59,6 +61,11 @@ class Host:
     def is_running(self) -> bool:
         return self._process is not None
 
+    @property
+    def address(self) -> str:
+        """Where its process listens, if that is a server."""
+        return join_address(self.name, self.port)
+
     def environment(self, interface: Interface | None = None) -> Environment:
         """The network, randomness and clocks that production code is given on this host."""
         network = interface or self.infrastructure.network.attach(self.name)
@@ -69,12 +76,11 @@ class Host:
             cpu_clock=lambda: 0.0,
         )
 
-    def launch(self, program: Callable[[Environment], Awaitable[object]]) -> trio.Event:
-        """Starts a process. The event is set once the last of its tasks has ended."""
+    def launch(self, program: Callable[[Environment], Awaitable[object]]) -> None:
+        """Starts a process."""
         assert not self._process, f"{self.name} is already running"
         interface = self.infrastructure.network.attach(self.name)
         process = self._process = _Process(f"{self.name}#{next(self._lives)}", interface)
-        ended = trio.Event()
 
         async def live() -> None:
             current_process.set(process.name)
@@ -82,10 +88,8 @@ class Host:
                 await program(self.environment(interface))
             if self._process is process:
                 self.crash()
-            ended.set()
 
         self.infrastructure.tasks.start_soon(live, name=process.name)
-        return ended
 
     def crash(self, *, silently: bool = False) -> None:
         """Kills the process or, `silently`, cuts the power."""

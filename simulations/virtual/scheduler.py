@@ -29,6 +29,11 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 """At the usual pace, collecting among all the peers' objects takes a third of a large run."""
 
 
+def current_host() -> str:
+    """The name of the host whose process is running this task, if any is."""
+    return current_process.get().partition("#")[0]
+
+
 class Scheduler:
     """Runs one trio loop deterministically, and can freeze and thaw a process's tasks."""
 

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -26,20 +27,19 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--signed", is_flag=True, help="Sources sign, and the subscriber verifies.")
 @click.option("--rate", type=_POSITIVE, help="Measure latency, at so many events a second.")
 @click.option("--failover", is_flag=True, help="Measure the pause after a peer is killed.")
-@click.option("--queries", "times_queries", is_flag=True, help="Measure queries on the events.")
+@click.option("--queries", is_flag=True, help="Measure queries on the events.")
 @click.option("--oxigraph", metavar="PROGRAM", help="With --queries, compare with its server.")
 @click.option("--sse", type=_POSITIVE, metavar="N", help="Measure N subscribers of one gateway.")
-@click.option("--live", "times_live", is_flag=True, help="Measure live queries on the events.")
+@click.option("--live", is_flag=True, help="Measure live queries on the events.")
 @click.option(
     "--smart-home",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="DIR",
     help="Check and measure windows, silence and units on the Open Smart Home data.",
 )
-@click.option("--surge", "surges", is_flag=True, help="Flood an elastic cloud, and let it shrink.")
+@click.option("--surge", is_flag=True, help="Flood an elastic cloud, and let it shrink.")
 @click.option(
     "--large",
-    "large_mib",
     type=click.IntRange(1, 63),
     is_flag=False,
     flag_value=50,
@@ -62,19 +62,12 @@ def bench(
     sources: int,
     one_graph: bool,
     signed: bool,
-    rate: int | None,
-    failover: bool,
-    times_queries: bool,
     oxigraph: str | None,
-    sse: int | None,
-    times_live: bool,
-    smart_home: Path | None,
-    surges: bool,
-    large_mib: int | None,
     peers: int,
     runs: int,
     baseline: Path | None,
     as_json: bool,
+    **kinds: Any,
 ) -> None:
     """Measure a temporary cloud of real processes, with default settings.
 
@@ -89,33 +82,33 @@ def bench(
       eventcloud bench --sse 500
       eventcloud bench --live --events 125000
     """
-    throughput = sources > 1 or one_graph or signed or baseline
-    kinds = rate, failover, times_queries, sse, times_live, throughput
-    if sum(map(bool, (*kinds, smart_home, large_mib, surges))) > 1:
+    is_throughput = sources > 1 or one_graph or signed or baseline
+    if sum(map(bool, (*kinds.values(), is_throughput))) > 1:
         raise click.UsageError(
             "--rate, --failover, --queries, --sse, --live, --smart-home, --surge, --large "
             "and throughput are measured apart."
         )
-    if oxigraph and not (times_queries and shutil.which(oxigraph)):
+    if oxigraph and not (kinds["queries"] and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
+    rate, sse = kinds["rate"], kinds["sse"]
     events = events or (10 * rate if rate else fanout.EVENTS if sse else flow.Case.events)
-    if surges:
+    if kinds["surge"]:
         with progress("peers") as show:
             seen = {name: round(value, 1) for name, value in surge.measure(peers, show).items()}
         _report(seen, as_json)
-    elif large_mib:
-        _report(large.measure(large_mib, peers), as_json)
-    elif smart_home:
-        _report(answers := home.measure(smart_home, peers), as_json)
+    elif size_mib := kinds["large"]:
+        _report(large.measure(size_mib, peers), as_json)
+    elif folder := kinds["smart_home"]:
+        _report(answers := home.measure(folder, peers), as_json)
         if any(row["missing"] or row["wrong"] for row in answers):
             raise Error("the answers differ from those of the plain computation")
-    elif times_live:
+    elif kinds["live"]:
         _report(live.measure(events, peers), as_json)
-    elif times_queries:
+    elif kinds["queries"]:
         _report(queries.compare(events, peers, oxigraph), as_json)
     else:
         case = flow.Case(events, sse or subscriptions, sources, one_graph, peers, signed)
-        measure = fanout.measure if sse else flow.failover if failover else flow.throughput
+        measure = fanout.measure if sse else flow.failover if kinds["failover"] else flow.throughput
         measure = partial(flow.latency, events_per_s=rate) if rate else measure
         _report(vars(case) | flow.medians(measure, case, runs, baseline, say), as_json)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import trio
 
-from eventcloud.errors import TakenOverError, UnavailableError
+from eventcloud.errors import SubscriptionError, TakenOverError, UnavailableError
 from eventcloud.options import StoredOptions
 from eventcloud.proxies.connection.session import Session, open_session
 from eventcloud.proxies.store import Store
@@ -97,6 +97,18 @@ class WorkloadClient(ABC):
         inbox = await listener.subscribe(record.query.text, name=name, since=since, options=options)
         record.active = min(record.active, self.observed.now())
         return inbox
+
+    async def await_replay(
+        self, session: Session, name: str, every_s: float, *, all_acked: bool = False
+    ) -> tuple[int, MailboxState]:
+        """Polls a mailbox until its replay has ended. Returns when it last asked, and the state."""
+        while True:
+            asked, state = self.observed.now(), await session.call(FindMailbox(name))
+            if state is None:
+                raise SubscriptionError(f"the mailbox {name} is gone")
+            if state.replay_since_ms is None and not (all_acked and state.waiting):
+                return asked, state
+            await trio.sleep(every_s)
 
     async def _live(self, environment: Environment) -> None:
         world, timeout_s = self.scenario.world, self.scenario.plan.client_timeout_s

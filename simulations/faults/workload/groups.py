@@ -20,7 +20,6 @@ from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadCli
 from eventcloud.simulations.faults.workload.subscribers import random_subscription, received_from
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.messages.groups import SILENCE_S
-from eventcloud.wire.messages.subscribing import FindMailbox
 
 _POLL_S = 0.5
 
@@ -30,7 +29,7 @@ def group_workers(scenario: Scenario) -> list[WorkloadClient]:
     if not (count := scenario.plan.workers):
         return []
     random = scenario.world.infrastructure.random_for("group")
-    record = random_subscription(scenario.observed, "group", random)
+    record = random_subscription(scenario, "group", random)
     return [GroupWorker(f"worker-{n}", scenario, record) for n in range(1, count + 1)]
 
 
@@ -74,13 +73,7 @@ class GroupWorker(WorkloadClient):
                     delivery.acked = self.observed.now()
 
     async def _wait_until_all_is_done(self, session: Session) -> None:
-        while True:
-            asked = self.observed.now()
-            state = await session.call(FindMailbox(self._record.name))
-            assert state is not None
-            if state.replay_since_ms is None and not state.waiting:
-                break
-            await trio.sleep(_POLL_S)
+        asked, state = await self.await_replay(session, self._record.name, _POLL_S, all_acked=True)
         offsets = len({each.offset for each in self._record.deliveries})
         require(offsets == state.last, "groups", f"{offsets} of {state.last} offsets were given")
         require(not state.size_bytes, "groups", f"{state.size_bytes} bytes are left")

@@ -40,11 +40,8 @@ class SpaceWorker(WorkloadClient):
 
     async def _transact(self, spaces: Spaces) -> None:
         """One transaction: takes a task or two, writes new ones and receipts, and ends somehow."""
-        record, transaction, pick = (
-            self.observed.begin_transaction(),
-            spaces.begin(),
-            self.random.choice,
-        )
+        record, transaction = self.observed.begin_transaction(), spaces.begin()
+        pick = self.random.choice
         for _ in range(pick([1, 1, 2])):
             if triple := await transaction.take(_ANY_TASK, pick([0, 0, 0, 0.5])):
                 _record_take(self.observed, record, triple)

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-import trio
-
 from eventcloud.errors import MissedError, SubscriptionError
 from eventcloud.options import PLAIN
 from eventcloud.proxies.connection.session import Session
@@ -17,15 +15,10 @@ from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import XSD_STRING, Term, iri, literal
 from eventcloud.simulations.faults.oracle.history import require
-from eventcloud.simulations.faults.oracle.observations import (
-    Observations,
-    Received,
-    SubscriptionRecord,
-)
+from eventcloud.simulations.faults.oracle.observations import Received, SubscriptionRecord
 from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 from eventcloud.simulations.faults.workload.queries import ORDER_QUERY, QUERIES, STAMP, ModelQuery
 from eventcloud.waiting import background_tasks
-from eventcloud.wire.messages.subscribing import FindMailbox
 
 _REPLAY_POLL_S = 0.2
 
@@ -43,14 +36,12 @@ class _Subscription:
 class SubscribingClient(WorkloadClient):
     """Makes, reads, leaves, resumes and removes subscriptions at random."""
 
-    def __init__(self, name: str, scenario: Scenario) -> None:
-        super().__init__(name, scenario)
-        self._current: _Subscription | None = None
+    _current: _Subscription | None = None
 
     def choose(self) -> _Subscription:
         """Picks the next subscription to make, and records it."""
         name = f"watch-{len(self.observed.subscriptions) + 1}"
-        record = random_subscription(self.observed, name, self.random)
+        record = random_subscription(self.scenario, name, self.random)
         return _Subscription(record, is_durable=self.random.random() < 0.65)
 
     def wants_to_remove(self) -> bool:
@@ -76,17 +67,18 @@ class SubscribingClient(WorkloadClient):
         message = f"{record.name} resumes after offset {inbox.acked}, not {least} to {most}"
         require(least <= inbox.acked <= most, "exactly once", message)
         listener.listen(inbox)
-        reader = _Reader(self, session, listener, inbox, current)
 
         async with background_tasks() as tasks:
-            tasks.start_soon(reader.follow)
+            tasks.start_soon(self._follow, session, listener, inbox, current)
             await self.idle(scenario.plan.storm_s / 2)
             is_last_session = scenario.storm_over.is_set()
             removing = not is_last_session and (not current.is_durable or self.wants_to_remove())
             if is_last_session:
                 await scenario.writes_settled.wait()
             if is_last_session or removing:
-                await reader.catch_up()
+                asked, state = await self.await_replay(session, inbox.name, _REPLAY_POLL_S)
+                await scenario.world.until(lambda: len(record.notifications) >= state.last)
+                record.drained = asked
 
         if is_last_session:
             self.done.set()
@@ -97,6 +89,40 @@ class SubscribingClient(WorkloadClient):
         else:
             await listener.close()
             await self.idle(1.0)
+
+    async def _follow(
+        self, session: Session, listener: Listener, inbox: Inbox, current: _Subscription
+    ) -> None:
+        """Takes notifications for ever. Now and then it acknowledges, or reads the store."""
+        while True:
+            if received := await self._take(listener, inbox, current):
+                if self.random.random() < 0.1:
+                    await self.read_near(session, (STAMP, STAMP, STAMP, received.graph))
+                if current.is_durable and self.random.random() < 0.15:
+                    current.maybe_acked = max(current.maybe_acked, inbox.taken)
+                    await listener.ack(inbox, inbox.taken)
+                    current.surely_acked = inbox.acked
+
+    async def _take(
+        self, listener: Listener, inbox: Inbox, current: _Subscription
+    ) -> Received | None:
+        """Records the next notification. None if an earlier reader had acknowledged it."""
+        record, expected = current.record, inbox.taken + 1
+        try:
+            got = await listener.next(inbox)
+        except MissedError as error:
+            # The last acknowledgement of an earlier reader may land after this one has resumed.
+            require(inbox.taken <= current.maybe_acked, "exactly once", str(error))
+            return None
+        received = received_from(got.to_json(), record.query, self.observed.now())
+        where, known = f"{record.name}@{got.offset}", record.notifications
+        self.note(f"{where}: {got.source} #{got.sequence} {received.graph}")
+        require(got.offset == expected <= len(known) + 1, "exactly once", f"a skip to {where}")
+        if got.offset > len(known):
+            known.append(received)
+        earlier = known[got.offset - 1]
+        require(received == earlier, "exactly once", f"{where} held {earlier}, then {received}")
+        return received
 
 
 class OrderObserver(SubscribingClient):
@@ -110,65 +136,10 @@ class OrderObserver(SubscribingClient):
         return False
 
 
-@dataclass
-class _Reader:
-    """Reads one subscription during one session."""
-
-    client: SubscribingClient
-    session: Session
-    listener: Listener
-    inbox: Inbox
-    subscription: _Subscription
-
-    async def follow(self) -> None:
-        """Takes notifications for ever. Now and then it acknowledges, or reads the store."""
-        random, subscription, inbox = self.client.random, self.subscription, self.inbox
-        while True:
-            if received := await self._take():
-                if random.random() < 0.1:
-                    await self.client.read_near(self.session, (STAMP, STAMP, STAMP, received.graph))
-                if subscription.is_durable and random.random() < 0.15:
-                    subscription.maybe_acked = max(subscription.maybe_acked, inbox.taken)
-                    await self.listener.ack(inbox, inbox.taken)
-                    subscription.surely_acked = inbox.acked
-
-    async def catch_up(self) -> None:
-        """Returns once `follow` has taken all that the mailbox holds now."""
-        record = self.subscription.record
-        while True:
-            asked = self.client.observed.now()
-            state = await self.session.call(FindMailbox(self.inbox.name))
-            if state is None:
-                raise SubscriptionError(f"the mailbox of {record.name} is gone")
-            if state.replay_since_ms is None:
-                break
-            await trio.sleep(_REPLAY_POLL_S)
-        await self.client.scenario.world.until(lambda: len(record.notifications) >= state.last)
-        record.drained = asked
-
-    async def _take(self) -> Received | None:
-        """Records the next notification. None if an earlier reader had acknowledged it."""
-        record, expected = self.subscription.record, self.inbox.taken + 1
-        try:
-            got = await self.listener.next(self.inbox)
-        except MissedError as error:
-            # The last acknowledgement of an earlier reader may land after this one has resumed.
-            require(self.inbox.taken <= self.subscription.maybe_acked, "exactly once", str(error))
-            return None
-        received = received_from(got.to_json(), record.query, self.client.observed.now())
-        where, known = f"{record.name}@{got.offset}", record.notifications
-        self.client.note(f"{where}: {got.source} #{got.sequence} {received.graph}")
-        require(got.offset == expected <= len(known) + 1, "exactly once", f"a skip to {where}")
-        if got.offset > len(known):
-            known.append(received)
-        earlier = known[got.offset - 1]
-        require(received == earlier, "exactly once", f"{where} held {earlier}, then {received}")
-        return received
-
-
-def random_subscription(observed: Observations, name: str, random: Random) -> SubscriptionRecord:
+def random_subscription(scenario: Scenario, name: str, random: Random) -> SubscriptionRecord:
     """Records a subscription to one of the workload's queries, which may replay the history."""
-    return observed.begin_subscription(name, random.choice(QUERIES), random.random() < 0.35)
+    query, replays = random.choice(QUERIES), random.random() < 0.35
+    return scenario.observed.begin_subscription(name, query, replays)
 
 
 def received_from(plain: dict[str, Any], query: ModelQuery, arrived: int) -> Received:

@@ -5,12 +5,11 @@ fault.
 """
 
 from collections import Counter
-from dataclasses import dataclass
 from datetime import datetime
 
 import trio
 
-from eventcloud.options import PLAIN, StoredOptions
+from eventcloud.options import StoredOptions
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import EventsDroppedError
 from eventcloud.proxies.subscribing.listener import Listener
@@ -31,64 +30,51 @@ _EVENTS = f"SELECT ?a ?g {{ {_EVENT} }}"
 _PAIRS = f"SELECT ?a ?g ?b ?h {{ {_EVENT} GRAPH ?h {{ ?b {STAMP} {STAMP} }} }}"
 _HOLDS = " && ".join(f'!STRENDS(STR(?a), "{digit}")' for digit in windows.FAILING_DIGITS)
 _QUERIES = {"within": _PAIRS, "episode": f"SELECT ?a ?g {{ {_EVENT} FILTER({_HOLDS}) }}"}
+_DERIVING = StoredOptions(publish_as=derived.SOURCE)
 _POLL_S = 0.1
 _END_OF_INPUT_S = 3.0
 
 
-@dataclass(frozen=True)
-class UnattendedSubscriptions:
-    """Makes and reads those that a plan asks for."""
+async def subscribe(session: Session, plan: Plan) -> None:
+    """Makes those that the plan asks for."""
+    make = Listener(session).subscribe
+    for n, timing in enumerate(plan.timings):
+        query = _QUERIES.get(timing.kind, _EVENTS)
+        await make(query, name=f"timed-{n}", options=StoredOptions(timing))
+    if plan.timings:
+        await make(_EVENTS, name="clock")
+    if plan.derives:
+        await make(derived.DERIVED_QUERY, name="citations")
+        await make(derived.DERIVING_QUERY, name="citing", options=_DERIVING)
 
-    plan: Plan
 
-    async def subscribe(self, session: Session) -> None:
-        listener = Listener(session)
-        for name, (query, options) in self._subscriptions().items():
-            await listener.subscribe(query, name=name, options=options)
+async def settle(session: Session, plan: Plan) -> None:
+    """Called once all writes are matched. Returns when all derived events are too."""
+    if plan.derives:
+        await poll_mailbox(session, "citing", lambda s: s.published == s.last, _POLL_S)
+        for state in await session.call(ListSources()):
+            if state.name == derived.SOURCE:
+                await session.call(AwaitProgress(state.name, state.sequence))
 
-    async def settle(self, session: Session) -> None:
-        """Called once all writes are matched. Returns when all derived events are too."""
-        if self.plan.derives:
-            await poll_mailbox(session, "citing", lambda s: s.published == s.last, _POLL_S)
-            for state in await session.call(ListSources()):
-                if state.name == derived.SOURCE:
-                    await session.call(AwaitProgress(state.name, state.sequence))
 
-    async def derived_events(self, session: Session) -> list[derived.DerivedEvent]:
-        notifications = (await _read(session, "citations"))[1] if self.plan.derives else []
-        return [
-            derived.DerivedEvent((each.source, each.sequence), str(graph), str(stamp))
-            for each in notifications
-            for stamp, graph in each.rows
-        ]
+async def derived_events(session: Session) -> list[derived.DerivedEvent]:
+    """All that the deriving subscription has published."""
+    return [
+        derived.DerivedEvent((each.source, each.sequence), str(graph), str(stamp))
+        for each in (await _read(session, "citations"))[1]
+        for stamp, graph in each.rows
+    ]
 
-    async def published_ms(self, session: Session) -> dict[Event, int]:
-        """The time at which the cloud says that each event was published."""
-        return {event: each.published_ms for event, each in (await self._origins(session)).items()}
 
-    async def reports(self, session: Session) -> list[TimedReport]:
-        origins, timings = await self._origins(session), enumerate(self.plan.timings)
-        return [await _report(session, f"timed-{n}", timing, origins) for n, timing in timings]
-
-    async def _origins(self, session: Session) -> dict[Event, EventOrigin]:
-        notifications = (await _read(session, "clock"))[1] if self.plan.timings else []
-        return {
-            (str(stamp), str(graph)): EventOrigin(each.source, each.sequence, _ms(each.time))
-            for each in notifications
-            for stamp, graph in each.rows
-        }
-
-    def _subscriptions(self) -> dict[str, tuple[str, StoredOptions]]:
-        found = {
-            f"timed-{n}": (_QUERIES.get(timing.kind, _EVENTS), StoredOptions(timing))
-            for n, timing in enumerate(self.plan.timings)
-        }
-        if self.plan.timings:
-            found["clock"] = _EVENTS, PLAIN
-        if self.plan.derives:
-            found["citations"] = derived.DERIVED_QUERY, PLAIN
-            found["citing"] = derived.DERIVING_QUERY, StoredOptions(publish_as=derived.SOURCE)
-        return found
+async def reports(session: Session, plan: Plan) -> list[TimedReport]:
+    """One for each timed subscription, with where and when the cloud says each event came from."""
+    notifications = (await _read(session, "clock"))[1] if plan.timings else []
+    origins = {
+        (str(stamp), str(graph)): EventOrigin(each.source, each.sequence, _ms(each.time))
+        for each in notifications
+        for stamp, graph in each.rows
+    }
+    return [await _report(session, f"timed-{n}", t, origins) for n, t in enumerate(plan.timings)]
 
 
 async def _report(

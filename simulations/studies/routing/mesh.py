@@ -6,6 +6,7 @@ The links take as long as they are told to, and never break, so this serves to t
 import json
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
 from random import Random
@@ -91,8 +92,8 @@ class Mesh:
         self.lookup_calls = 0
         self.transit: Transit = lambda *_: 0.0
         self.routers: dict[PeerId, Router] = {}
-        self._gossips: dict[PeerId, Gossip] = {}
-        self._tasks: trio.Nursery | None = None
+        self.gossips: dict[PeerId, Gossip] = {}
+        self.tasks: trio.Nursery | None = None
         for name, directory in layout.directories(replicas, max_shortcuts).items():
             router = self.routers[name] = Router(directory, cast(PeerLinks, _BareLinks(self, name)))
             router.locator.routing_policy = partial(Routing.current, directory)
@@ -104,42 +105,36 @@ class Mesh:
             router.directory.settings = Settings(control=control)
 
     def start_gossip(self, tasks: trio.Nursery, random: Random) -> None:
-        self._tasks = tasks
-        self._gossips = {name: Gossip(router, random) for name, router in self.routers.items()}
-        for gossip in self._gossips.values():
+        self.tasks = tasks
+        self.gossips = {name: Gossip(router, random) for name, router in self.routers.items()}
+        for gossip in self.gossips.values():
             tasks.start_soon(gossip.run)
 
-    async def call(self, caller: PeerId, peer: PeerId, request: Request[Any]) -> object:
-        if caller == peer:
-            return None
-        self.lookup_calls += isinstance(request, Locate)
-        await trio.sleep(self.transit(caller, peer))
-        locator = self.routers[peer].locator
-        reply = await locator.locate(request) if isinstance(request, Locate) else None
-        await trio.sleep(self.transit(peer, caller))
-        return reply
 
-    def tell(self, sender: PeerId, peer: PeerId, message: Request[None]) -> None:
-        async def carry(message: GossipMessage) -> None:
-            await trio.sleep(self.transit(sender, peer))
-            self._gossips[peer].hear(sender, message)
-
-        if self._tasks and isinstance(message, GossipMessage):
-            self._tasks.start_soon(carry, message)
-
-
+@dataclass
 class _BareLinks:
     """Stands in for `PeerLinks` where connections never break."""
 
-    def __init__(self, mesh: Mesh, me: PeerId) -> None:
-        self._mesh = mesh
-        self._me = me
+    mesh: Mesh
+    me: PeerId
 
     async def call(self, peer: PeerId, request: Request[Any]) -> object:
-        return await self._mesh.call(self._me, peer, request)
+        if peer == self.me:
+            return None
+        self.mesh.lookup_calls += isinstance(request, Locate)
+        await trio.sleep(self.mesh.transit(self.me, peer))
+        locator = self.mesh.routers[peer].locator
+        reply = await locator.locate(request) if isinstance(request, Locate) else None
+        await trio.sleep(self.mesh.transit(peer, self.me))
+        return reply
 
     def tell(self, peer: PeerId, message: Request[None]) -> None:
-        self._mesh.tell(self._me, peer, message)
+        async def carry(message: GossipMessage) -> None:
+            await trio.sleep(self.mesh.transit(self.me, peer))
+            self.mesh.gossips[peer].hear(self.me, message)
+
+        if self.mesh.tasks and isinstance(message, GossipMessage):
+            self.mesh.tasks.start_soon(carry, message)
 
     def is_up(self, _: PeerId) -> bool:
         return True

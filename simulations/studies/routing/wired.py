@@ -6,6 +6,7 @@ bytes crossed the network. A zone checks that it is the one meant, and does noth
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from typing import Any
@@ -14,7 +15,6 @@ import trio
 
 from eventcloud.peers.control.routing import Routing
 from eventcloud.peers.overlay.circuits import Chunk
-from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
@@ -28,14 +28,15 @@ from eventcloud.wire.messages.cloud import PeerId, RedirectError
 from eventcloud.wire.transport.connection import Connection, Target, accept_all
 
 
+@dataclass
 class WiredOverlay:
     """The routers of a layout, and the counts of what has passed between them."""
 
-    def __init__(self, payload: Index) -> None:
-        self.payload = payload
-        """It must be longer than anything else that a circuit carries, and fit one chunk."""
-        self.routers: dict[PeerId, Router] = {}
-        self.payload_hops = self.messages = 0
+    payload: Index
+    """It must be longer than anything else that a circuit carries, and fit one chunk."""
+    routers: dict[PeerId, Router] = field(default_factory=dict)
+    payload_hops: int = 0
+    messages: int = 0
 
 
 @asynccontextmanager
@@ -47,12 +48,12 @@ async def wire_up(
     network.delay_s = 0
     async with background_tasks() as tasks:
         for name, directory in layout.directories(replicas, max_shortcuts).items():
-            interface, peer = network.attach(name), _Peer(directory, payload)
+            interface, peer = network.attach(name), _Peer(wired, name)
             links = _CountingLinks(
                 "study", directory, interface, tasks, peer, secret_of(name), random
             )
             links.wired = wired
-            router = peer.router = wired.routers[name] = Router(directory, links)
+            router = wired.routers[name] = Router(directory, links)
             router.locator.routing_policy = partial(Routing.current, directory)
             _, listener = await interface.listen(directory.me.address)
             tasks.start_soon(accept_all, listener, links.hello, links.serve)
@@ -76,14 +77,12 @@ class _CountingLinks(PeerLinks):
         super().hear(connection, message)
 
 
+@dataclass
 class _Peer:
     """Answers lookups, and accepts the payload if it is meant for this peer's zone."""
 
-    router: Router
-
-    def __init__(self, directory: Directory, payload: Index) -> None:
-        self._directory = directory
-        self._payload = payload
+    wired: WiredOverlay
+    name: PeerId
 
     async def answer(self, _: Connection, request: Request[Any], target: Target | None) -> object:
         return await self.answer_peer(request, target)
@@ -91,8 +90,8 @@ class _Peer:
     async def answer_peer(self, request: Request[Any], target: Target | None) -> object:
         await trio.lowlevel.checkpoint()
         if isinstance(request, Locate):
-            return await self.router.locator.locate(request)
-        if request != self._payload or not target or target[0] != self._directory.me.id:
+            return await self.wired.routers[self.name].locator.locate(request)
+        if request != self.wired.payload or not target or target[0] != self.name:
             raise RedirectError
         return []
 

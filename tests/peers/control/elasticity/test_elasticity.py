@@ -6,8 +6,9 @@ import trio
 from eventcloud.errors import InputError
 from eventcloud.peers.control.components import build
 from eventcloud.peers.control.elasticity.policy import LoadSample, Thresholds
+from eventcloud.peers.control.elasticity.provisioner import Fleet
 from eventcloud.proxies.admin import operations
-from eventcloud.simulations.provisioner import VirtualFleet
+from eventcloud.simulations.provisioner import VirtualProvisioner
 from eventcloud.wire.messages.cloud import Settings
 from tests.cli.processes import CommandLine, wait_until
 from tests.peers.simulated import Client, readings, simulated
@@ -59,8 +60,8 @@ def test_thresholds_that_leave_no_gap_are_refused():
 
 @simulated
 async def test_a_cloud_grows_only_while_switched_on_and_shrinks_to_its_replicas(world):
-    fleet = VirtualFleet(world, 1, 3, capacity=0.001)
-    await fleet.start_cloud(Settings(replicas=2))
+    fleet = Fleet(VirtualProvisioner(world), 1, 3)
+    await world.start_cloud(1, Settings(replicas=2), fleet=fleet, capacity=0.001)
     async with world.session() as session:
         client = Client(session)
         inbox = await client.subscribe()
