@@ -9,6 +9,7 @@ explains, or if it does not end.
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from random import Random
 from typing import Any, TypeVar
@@ -45,17 +46,13 @@ class SimulationError(AssertionError):
     """A simulated run broke a guarantee, or did not finish."""
 
 
-class World:
+@dataclass
+class World(Infrastructure):
     """What a scenario controls: the tracker, the peers' machines, clients and the network."""
 
-    def __init__(self, infrastructure: Infrastructure) -> None:
-        self.infrastructure = infrastructure
-        self.network = infrastructure.network
-        self.trace = infrastructure.trace
-        self.tasks = infrastructure.tasks
-        """Tasks started here are cancelled when the run ends."""
-        self.random = infrastructure.random_for("world")
-        self.tracker = TrackerHost("tracker", infrastructure)
+    def __post_init__(self) -> None:
+        self.random = self.random_for("world")
+        self.tracker = TrackerHost("tracker", self)
         self.machines: list[Machine] = []
         self.hosts: list[Host] = [self.tracker]
         self.sync_s = 0.002
@@ -81,7 +78,7 @@ class World:
         if self.capacities:
             peer_config.setdefault("capacity", self.random.choice(self.capacities))
         config = PeerConfig(**self._peer_config | peer_config)
-        machine = Machine(f"peer-{len(self.machines) + 1}", self.infrastructure, config)
+        machine = Machine(f"peer-{len(self.machines) + 1}", self, config)
         machine.disk.sync_s = self.sync_s
         self.machines.append(machine)
         self.hosts.append(machine)
@@ -96,7 +93,7 @@ class World:
 
     def add_client(self, name: str | None = None) -> Host:
         """A host for a client to run on."""
-        host = Host(name or f"client-{next(self._client_numbers)}", self.infrastructure)
+        host = Host(name or f"client-{next(self._client_numbers)}", self)
         self.hosts.append(host)
         return host
 
@@ -235,7 +232,7 @@ def run_simulation(
 
     async def run() -> Result:
         async with task_group() as tasks:
-            world = World(Infrastructure(seed, scheduler, network, trace, tasks))
+            world = World(seed, scheduler, network, trace, tasks)
             watchdog = _Watchdog(world)
             scheduler.on_spin = lambda names: watchdog.fail(f"tasks spin without waiting: {names}")
             with watchdog.listening(), within(limit_s, "the run did not end"):

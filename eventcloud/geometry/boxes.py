@@ -57,6 +57,20 @@ class Box(Struct, frozen=True, array_like=True):
                 return False
         return True
 
+    def distance_squared(self, point: Point) -> int:
+        """From the box to the point, the shorter way round the torus. It is 0 for a point inside.
+
+        Greedy routing minimises this. It is measured from the box's nearest point, not from its
+        centre. One unit's step from that point towards the target lands in a neighbour, which is
+        therefore strictly nearer: a route cannot dead-end.
+        """
+        total = 0
+        for axis in AXES:
+            low, high, value = self.low[axis], self.high[axis], point[axis]
+            if not low <= value < high:
+                total += min((low - value) % SIDE, (value - high + 1) % SIDE) ** 2
+        return total
+
     def side(self, cut: Cut) -> "Box":
         """The part of this box that the cut keeps."""
         if cut.upper:

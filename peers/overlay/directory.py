@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import Box, uncovered
-from eventcloud.geometry.greedy import distance_squared
 from eventcloud.geometry.points import Point
 from eventcloud.peers.overlay.zone_index import ZoneIndex
 from eventcloud.waiting import Signal
@@ -68,7 +67,7 @@ class Directory:
 
     def towards(self, point: Point) -> list[ZoneInfo]:
         """All the known zones, the nearest to the point first."""
-        return sorted(self.zones.values(), key=lambda zone: distance_squared(zone.box, point))
+        return sorted(self.zones.values(), key=lambda zone: zone.box.distance_squared(point))
 
     def is_neighbour(self, peer: PeerId) -> bool:
         """Whether a hosted zone, or one beside it, names the peer."""

@@ -18,7 +18,6 @@ from typing import NamedTuple, Protocol
 import trio
 
 from eventcloud.errors import Error
-from eventcloud.geometry.greedy import distance_squared
 from eventcloud.geometry.points import Point
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.directory import Directory, peers_of
@@ -186,7 +185,7 @@ class Locator:
         """The peers to ask, the best first. May name a peer more than once."""
 
         def distance(zone: ZoneInfo) -> int:
-            return distance_squared(zone.box, search.point)
+            return zone.box.distance_squared(search.point)
 
         zones = self._directory.towards(search.point)
         if routing_policy:

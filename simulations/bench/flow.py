@@ -59,9 +59,7 @@ def throughput(case: Case) -> Figures:
         _subscribe(subscriber, case.subscriptions, trust)
         subscribing_s = time.perf_counter() - started
         with ExitStack() as flushing:
-            sources = [cloud.publisher(name, signing_key=key) for name in names]
-            for source in sources:
-                flushing.enter_context(source)
+            sources = [flushing.enter_context(cloud.publisher(n, signing_key=key)) for n in names]
             received = reader.submit(_receive, subscriber, expected)
             started = time.perf_counter()
             for number, text in enumerate(texts):

@@ -98,21 +98,15 @@ class Cheat:
 
         _intercept(self._peer, "answer", answer)
 
-    async def _pretend_to_send(self, kind: type[Request[Any]]) -> None:
+    async def pretend_to_send(self, kind: type[Request[Any]]) -> None:
+        """Drops its own requests of one kind, and goes on as if they had been answered."""
+
         async def call(true: Callable[..., Any], peer: PeerId, request: Any, *rest: Any) -> Any:
             if isinstance(request, kind) and self._cheats_now():
                 return []
             return await true(peer, request, *rest)
 
         _intercept(self._peer.router.links, "call", call)
-
-    async def drop_events(self) -> None:
-        """Acknowledges events, and does not pass their quads on to the zones."""
-        await self._pretend_to_send(Index)
-
-    async def skip(self) -> None:
-        """Matches events, and delivers no notification."""
-        await self._pretend_to_send(Deliver)
 
     def _edit_answers(self, edit: Callable[[Pattern, list[Quad]], list[Quad]]) -> None:
         """Alters the quads that it answers with as a leader, and those that it gives to clients."""
@@ -193,8 +187,8 @@ KINDS: dict[str, Callable[[Cheat], Awaitable[None]]] = {
     "discards data": Cheat.discard,
     "drops requests": Cheat.drop_requests,
     "invents results": Cheat.invent,
-    "drops events": Cheat.drop_events,
+    "drops events": partial(Cheat.pretend_to_send, kind=Index),
     "accuses falsely": Cheat.accuse,
     "omits results": Cheat.omit,
-    "skips notifications": Cheat.skip,
+    "skips notifications": partial(Cheat.pretend_to_send, kind=Deliver),
 }

@@ -31,7 +31,7 @@ class LinkCuts:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._world = scenario.world
-        self._random = scenario.world.infrastructure.random_for("link cuts")
+        self._random = scenario.world.random_for("link cuts")
         self._cuts: dict[tuple[Machine, Machine], Partition] = {}
 
     async def run(self) -> NoReturn:

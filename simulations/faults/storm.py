@@ -31,9 +31,10 @@ class Storm:
         self._scenario = scenario
         self._world = world = scenario.world
         self._clients = clients
-        self._random = world.infrastructure.random_for("storm")
+        self._random = world.random_for("storm")
         self._leavers: list[Machine] = []
         self._old_images = {machine: machine.disk.image() for machine in world.machines}
+        tracker = world.tracker
         self._episodes: dict[str, Callable[[], Awaitable[None]]] = {
             "delay": self._delay,
             "loss": self._loss,
@@ -44,9 +45,7 @@ class Storm:
             "clock skew": self._skew,
             "crash": self._crash,
             "crash of all": self._crash_all,
-            "tracker loss": lambda: self._crash_host(
-                "tracker loss", world.tracker, world.tracker.boot
-            ),
+            "tracker loss": partial(self._crash_host, "tracker loss", tracker, tracker.boot),
             "client crash": self._crash_client,
             "full disk": partial(self._fail_disk, "full disk", flag="full"),
             "failed sync": partial(self._fail_disk, "failed sync", flag="fails_next_sync"),

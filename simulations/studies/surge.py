@@ -88,10 +88,6 @@ class Surge:
         self._sent_at: list[float] = []
         self._began_at = float("inf")
 
-    @property
-    def _now_s(self) -> float:
-        return trio.current_time() - self._began_at
-
     async def run(self, elastic: bool, until_s: float | None = None) -> SurgeResult:
         """Lasts until `until_s`, or else until the cloud has stayed at its first size a while."""
         world, outcome = self._world, self._outcome
@@ -146,7 +142,7 @@ class Surge:
         for source in cycle(sources):
             published = self._outcome.published.setdefault(source.name or "", [])
             with trio.CancelScope(shield=True):  # so that the record and the source agree
-                for _ in range(_CALM_EVENTS_PER_S * load_at(self._now_s)):
+                for _ in range(_CALM_EVENTS_PER_S * load_at(trio.current_time() - self._began_at)):
                     published.append(len(self._sent_at))
                     self._sent_at.append(trio.current_time())
                     await source.submit(Publication.of(_event(published[-1]), [], session.limits))

@@ -20,7 +20,7 @@ from eventcloud.wire.transport.network import Environment
 START_OF_TIME_S = 1_800_000_000.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Infrastructure:
     """What all the hosts of one world share."""
 
@@ -29,6 +29,7 @@ class Infrastructure:
     network: VirtualNetwork
     trace: Trace
     tasks: trio.Nursery
+    """Tasks started here are cancelled when the run ends."""
 
     def random_for(self, purpose: str) -> Random:
         """A generator for one purpose, so that a change in one part does not reshuffle the

@@ -5,7 +5,7 @@ and no error. Each run of a process has an `Interface` of its own, which dies wi
 """
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count, product
 from random import Random
 
@@ -40,15 +40,15 @@ class VirtualNetwork:
         self._link_delay_s: dict[frozenset[str], float] = {}
         self._partitions: list[Partition] = []
         self._cut: set[tuple[str, ...]] = set()
-        self._powered_off: set[str] = set()
+        self.powered_off: set[str] = set()
         """Hosts without power: they do not even refuse a connection."""
-        self._listeners: dict[str, _Listener] = {}
-        self._streams: dict[VirtualStream, Interface] = {}
-        self._free_ports = count(_FIRST_FREE_PORT)
+        self.listeners: dict[str, _Listener] = {}
+        self.streams: dict[VirtualStream, Interface] = {}
+        self.free_ports = count(_FIRST_FREE_PORT)
 
     def attach(self, host: str) -> "Interface":
         """A new interface on the host, which is thereby powered on."""
-        self._powered_off.discard(host)
+        self.powered_off.discard(host)
         return Interface(self, host)
 
     # Faults
@@ -71,13 +71,13 @@ class VirtualNetwork:
             self._partitions.remove(partition)
         was_cut, self._cut = self._cut, set().union(*self._partitions)
         healed = was_cut - self._cut
-        for stream in self._streams:
+        for stream in self.streams:
             if (stream.other.host, stream.host) in healed:
                 stream.resume_after(self._random.uniform(0, _RETRANSMIT_S))
 
     def break_connections(self, host: str | None = None) -> None:
         """Resets the connections of one host, or of all."""
-        for stream in self._streams:
+        for stream in self.streams:
             if host in (None, stream.host):
                 self._reset(stream)
 
@@ -93,6 +93,10 @@ class VirtualNetwork:
 
     def is_cut(self, sender: str, receiver: str) -> bool:
         return (sender, receiver) in self._cut
+
+    def can_shake_hands(self, here: str, there: str) -> bool:
+        is_cut = self.is_cut(here, there) or self.is_cut(there, here)
+        return not is_cut and there not in self.powered_off
 
     def transit_s(self, sender: str, receiver: str) -> float:
         """Draws the time that one message takes, with any retransmissions."""
@@ -111,7 +115,7 @@ class VirtualNetwork:
         """Sends bytes from one end of a connection to the other, or resets it."""
         far = stream.other
         self._trace.absorb(f"{stream.host}>{far.host}", data)
-        if far.host in self._powered_off:
+        if far.host in self.powered_off:
             far.deliver(data)
         elif far.closed or far.vanished:
             stream.deliver(Ending.RESET)
@@ -121,55 +125,15 @@ class VirtualNetwork:
             far.deliver(data)
 
     def forget(self, stream: VirtualStream) -> None:
-        self._streams.pop(stream, None)
+        self.streams.pop(stream, None)
+
+    def unbind(self, should: Callable[["_Listener"], bool]) -> None:
+        """Frees the ports of some listeners."""
+        self.listeners = {at: each for at, each in self.listeners.items() if not should(each)}
 
     def _reset(self, stream: VirtualStream) -> None:
         stream.sever()
         stream.other.deliver(Ending.RESET)
-
-    # What interfaces ask of it
-
-    async def connect(self, caller: "Interface", address: str) -> VirtualStream:
-        here, there = caller.host, split_address(address)[0]
-        await trio.sleep(self.transit_s(here, there) + self.transit_s(there, here))
-        while not self._can_shake_hands(here, there):  # noqa: ASYNC110 (TCP polls too)
-            await trio.sleep(_REDIAL_S)
-        listener = self._listeners.get(address)
-        if listener is None or not caller.alive:
-            raise OSError("connection refused")
-        near, far = VirtualStream.pair(self, here, there)
-        self._streams |= {near: caller, far: listener.interface}
-        listener.offer(far)
-        return near
-
-    def _can_shake_hands(self, here: str, there: str) -> bool:
-        return not (
-            there in self._powered_off or self.is_cut(here, there) or self.is_cut(there, here)
-        )
-
-    def bind(self, interface: "Interface", address: str) -> "_Listener":
-        host, port = split_address(address)
-        address = join_address(host, port or next(self._free_ports))
-        if host != interface.host:
-            raise Error(f"cannot listen on {address}: cannot assign requested address")
-        if address in self._listeners:
-            raise Error(f"cannot listen on {address}: address already in use")
-        listener = _Listener(self, interface, address)
-        if interface.alive:
-            self._listeners[address] = listener
-        return listener
-
-    def unbind(self, listener: "_Listener") -> None:
-        if self._listeners.get(listener.address) is listener:
-            del self._listeners[listener.address]
-
-    def detach(self, interface: "Interface", *, silently: bool) -> None:
-        if silently:
-            self._powered_off.add(interface.host)
-        for listener in [each for each in self._listeners.values() if each.interface is interface]:
-            self.unbind(listener)
-        for stream in [each for each, holder in self._streams.items() if holder is interface]:
-            stream.vanish(silently=silently)
 
 
 class Interface:
@@ -181,26 +145,49 @@ class Interface:
         self._network = network
 
     async def dial(self, address: str) -> trio.abc.Stream:
-        return await self._network.connect(self, address)
+        network, here, there = self._network, self.host, split_address(address)[0]
+        await trio.sleep(network.transit_s(here, there) + network.transit_s(there, here))
+        while not network.can_shake_hands(here, there):  # noqa: ASYNC110 (TCP polls too)
+            await trio.sleep(_REDIAL_S)
+        listener = network.listeners.get(address)
+        if listener is None or not self.alive:
+            raise OSError("connection refused")
+        near, far = VirtualStream(network, here), VirtualStream(network, there)
+        near.other, far.other = far, near
+        network.streams |= {near: self, far: listener.interface}
+        listener.offer(far)
+        return near
 
     async def listen(self, address: str) -> tuple[str, trio.abc.Listener[trio.abc.Stream]]:
         await trio.lowlevel.checkpoint()
-        listener = self._network.bind(self, address)
-        return listener.address, listener
+        network, (host, port) = self._network, split_address(address)
+        address = join_address(host, port or next(network.free_ports))
+        if host != self.host:
+            raise Error(f"cannot listen on {address}: cannot assign requested address")
+        if address in network.listeners:
+            raise Error(f"cannot listen on {address}: address already in use")
+        listener = _Listener(network, self)
+        if self.alive:
+            network.listeners[address] = listener
+        return address, listener
 
     def die(self, *, silently: bool) -> None:
         """A killed process has its connections reset for it. After a power cut, nobody is told."""
-        if self.alive:
-            self.alive = False
-            self._network.detach(self, silently=silently)
+        if not self.alive:
+            return
+        network, self.alive = self._network, False
+        if silently:
+            network.powered_off.add(self.host)
+        network.unbind(lambda listener: listener.interface is self)
+        for stream in [each for each, holder in network.streams.items() if holder is self]:
+            stream.vanish(silently=silently)
 
 
 class _Listener(trio.abc.Listener[trio.abc.Stream]):
     """A listening port, with its backlog of connections."""
 
-    def __init__(self, network: VirtualNetwork, interface: Interface, address: str) -> None:
+    def __init__(self, network: VirtualNetwork, interface: Interface) -> None:
         self.interface = interface
-        self.address = address
         self._network = network
         self._backlog: deque[VirtualStream] = deque()
         self._changed = Signal()
@@ -219,7 +206,7 @@ class _Listener(trio.abc.Listener[trio.abc.Stream]):
 
     async def aclose(self) -> None:
         self._closed = True
-        self._network.unbind(self)
+        self._network.unbind(lambda listener: listener is self)
         self._changed.notify()
         while self._backlog:
             stream = self._backlog.popleft()

@@ -70,12 +70,6 @@ class VirtualStream(trio.abc.Stream):
         self._sending = _OneAtATime()
         self._receiving = _OneAtATime()
 
-    @classmethod
-    def pair(cls, routes: Routes, one: str, other: str) -> tuple["VirtualStream", "VirtualStream"]:
-        near, far = cls(routes, one), cls(routes, other)
-        near.other, far.other = far, near
-        return near, far
-
     # What the network does to it
 
     def deliver(self, item: bytes | Ending) -> None:

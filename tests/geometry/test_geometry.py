@@ -5,7 +5,6 @@ import networkx as nx
 from hypothesis import given, settings
 
 from eventcloud.geometry.boxes import WHOLE_SPACE, box_of, pattern_box, uncovered
-from eventcloud.geometry.greedy import distance_squared
 from eventcloud.geometry.points import GRAPH, SIDE, coordinate, name_point, quad_point
 from tests.geometry.tilings import boxes, even_tiling, points, share_a_face, tilings
 
@@ -64,10 +63,10 @@ def test_greedy_routing_arrives_from_every_zone(tiling, point):
     graph = neighbour_graph(list(map(box_of, tiling)))
     for zone in graph:
         if not zone.contains(point):
-            nearest = min(distance_squared(neighbour, point) for neighbour in graph[zone])
-            assert nearest < distance_squared(zone, point)
+            nearest = min(neighbour.distance_squared(point) for neighbour in graph[zone])
+            assert nearest < zone.distance_squared(point)
         else:
-            assert distance_squared(zone, point) == 0
+            assert zone.distance_squared(point) == 0
 
 
 def test_a_coordinate_is_the_mmh3_of_the_whole_term():

@@ -7,13 +7,7 @@ from msgspec.structs import replace
 
 from eventcloud.limits import MIB
 from eventcloud.peers.control.placement.policy import AvailabilitySchedule, Placement, Situation
-from eventcloud.peers.control.placement.presence import (
-    DAY_S,
-    HOURS,
-    availability,
-    hour_at,
-    with_hour,
-)
+from eventcloud.peers.control.placement.presence import DAY_S, HOURS, hour_at, uptime, with_hour
 from eventcloud.peers.control.placement.schedule import Planner
 from eventcloud.peers.overlay.router import Router
 from eventcloud.waiting import nap
@@ -44,7 +38,7 @@ class Available(_Learning, frozen=True):
     calm_s: Annotated[float, Meta(ge=1, le=1e9)] = 120.0
 
     def cost(self, now: Situation, peer: PeerId) -> float:
-        absence = 1 - availability(now.presence.get(peer), now.time_s)
+        absence = 1 - uptime(now.presence.get(peer), now.time_s)
         return absence / self.margin + _COST_OF_REPLICA * now.other_replicas(peer)
 
     def may_improve(self, now: Situation) -> bool:

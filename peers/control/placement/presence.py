@@ -31,7 +31,7 @@ def with_hour(known: Presence | None, hour: int, day_s: float) -> Presence:
     return Presence(day_s, hour, hours, (bits | 1).to_bytes(-(-hours // 8), "little"))
 
 
-def availability(presence: Presence | None, time_s: float) -> float:
+def uptime(presence: Presence | None, time_s: float) -> float:
     """The share of time that a peer is online. A short record is drawn towards a half."""
     if presence is None:
         return 0.5

@@ -12,7 +12,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.faults.oracle.history import History, require
-from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
+from eventcloud.simulations.faults.workload.clients import WorkloadClient
 from eventcloud.simulations.faults.workload.queries import STAMP
 from eventcloud.simulations.world import World
 
@@ -38,20 +38,19 @@ class Backups:
         _check_backup(self.history, begun, set(quads))
 
 
+@dataclass
 class BackupMaker(WorkloadClient):
     """Makes one backup, beginning again after each failure."""
 
-    def __init__(self, name: str, scenario: Scenario, backups: Backups) -> None:
-        super().__init__(name, scenario)
-        self._backups = backups
+    backups: Backups
 
     async def work(self, session: Session) -> None:
         await self.idle(self.scenario.plan.storm_s / 2)
         begun = self.observed.now()
-        folder = self._backups.folder / str(begun)
+        folder = self.backups.folder / str(begun)
         self.note("begins a backup")
         await backup(session, folder, lambda *_: None)
-        self._backups.begun[folder] = begun
+        self.backups.begun[folder] = begun
         self.scenario.world.trace.count("workload", "backups", f"by {self.host.name}")
         self.done.set()
 

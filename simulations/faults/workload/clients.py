@@ -46,15 +46,18 @@ class Scenario:
     """Notified when a publisher has been told that its writes are durable."""
 
 
+@dataclass
 class WorkloadClient(ABC):
     """A client on a host of its own, which reconnects after each failure or crash."""
 
-    def __init__(self, name: str, scenario: Scenario) -> None:
-        self.host = scenario.world.add_client(name)
+    name: str
+    scenario: Scenario
+
+    def __post_init__(self) -> None:
+        self.host = self.scenario.world.add_client(self.name)
         self.done = trio.Event()
-        self.scenario = scenario
-        self.observed = scenario.observed
-        self.random = scenario.world.infrastructure.random_for(f"{name} choices")
+        self.observed = self.scenario.observed
+        self.random = self.scenario.world.random_for(f"{self.name} choices")
 
     @abstractmethod
     async def work(self, session: Session) -> None:

@@ -3,6 +3,8 @@
 They lie in graphs of their own, which the rest of the oracle leaves aside.
 """
 
+from dataclasses import dataclass, field
+
 import trio
 
 from eventcloud.proxies.connection.session import Session
@@ -13,7 +15,7 @@ from eventcloud.rdf.terms import Quad, Term
 from eventcloud.simulations.faults.oracle.history import require
 from eventcloud.simulations.faults.oracle.observations import Observations
 from eventcloud.simulations.faults.plan import SHORT_EXPIRY
-from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient, poll_mailbox
+from eventcloud.simulations.faults.workload.clients import WorkloadClient, poll_mailbox
 from eventcloud.simulations.faults.workload.queries import term
 from eventcloud.simulations.world import within
 
@@ -24,13 +26,12 @@ _PATIENCE_S = 90.0
 _POLL_S = 0.5
 
 
+@dataclass
 class ExpiringPublisher(WorkloadClient):
     """Publishes events that expire, and checks that none of them goes early."""
 
-    def __init__(self, name: str, scenario: Scenario) -> None:
-        super().__init__(name, scenario)
-        self._count = 0
-        self._sent_at: dict[Quad, float] = {}
+    _count: int = 0
+    _sent_at: dict[Quad, float] = field(default_factory=dict)
 
     async def work(self, session: Session) -> None:
         source, store = Source(session, SHORT_EXPIRY.source), Store(session)

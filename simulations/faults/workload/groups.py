@@ -6,6 +6,7 @@ All that the group was given, taken together, is also checked like any other sub
 from collections import defaultdict
 from contextlib import suppress
 from contextvars import Context
+from dataclasses import dataclass
 
 import trio
 
@@ -28,20 +29,19 @@ def group_workers(scenario: Scenario) -> list[WorkloadClient]:
     """The workers that the plan asks for. They share one subscription."""
     if not (count := scenario.plan.workers):
         return []
-    random = scenario.world.infrastructure.random_for("group")
+    random = scenario.world.random_for("group")
     record = random_subscription(scenario, "group", random)
     return [GroupWorker(f"worker-{n}", scenario, record) for n in range(1, count + 1)]
 
 
+@dataclass
 class GroupWorker(WorkloadClient):
     """Comes and goes, works slowly, leaves work unacknowledged, and now and then freezes."""
 
-    def __init__(self, name: str, scenario: Scenario, record: SubscriptionRecord) -> None:
-        super().__init__(name, scenario)
-        self._record = record
+    record: SubscriptionRecord
 
     async def work(self, session: Session) -> None:
-        listener, record, scenario = Listener(session), self._record, self.scenario
+        listener, record, scenario = Listener(session), self.record, self.scenario
         inbox = await self.subscribe(listener, record, record.name, StoredOptions(group=True))
         listener.listen(inbox)
         is_last_session = scenario.storm_over.is_set()
@@ -59,8 +59,8 @@ class GroupWorker(WorkloadClient):
         """Takes notifications for ever, and acknowledges most of them, or all."""
         while True:
             got = await listener.next(inbox)
-            received = received_from(got.to_json(), self._record.query, self.observed.now())
-            self._record.deliveries.append(delivery := Delivery(inbox.key, got.offset, received))
+            received = received_from(got.to_json(), self.record.query, self.observed.now())
+            self.record.deliveries.append(delivery := Delivery(inbox.key, got.offset, received))
             self.note(f"works on offset {got.offset}: {got.source} #{got.sequence}")
             if not acks_all and self.random.random() < 0.04:
                 self.scenario.world.trace.add("workload", "frozen workers", 1)
@@ -73,11 +73,11 @@ class GroupWorker(WorkloadClient):
                     delivery.acked = self.observed.now()
 
     async def _wait_until_all_is_done(self, session: Session) -> None:
-        asked, state = await self.await_replay(session, self._record.name, _POLL_S, all_acked=True)
-        offsets = len({each.offset for each in self._record.deliveries})
+        asked, state = await self.await_replay(session, self.record.name, _POLL_S, all_acked=True)
+        offsets = len({each.offset for each in self.record.deliveries})
         require(offsets == state.last, "groups", f"{offsets} of {state.last} offsets were given")
         require(not state.size_bytes, "groups", f"{state.size_bytes} bytes are left")
-        self._record.drained = asked
+        self.record.drained = asked
 
 
 def check_group(record: SubscriptionRecord) -> None:

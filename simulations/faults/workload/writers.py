@@ -1,5 +1,7 @@
 """The clients that write, until the storm is over, and now and then read their own writes."""
 
+from dataclasses import dataclass
+
 import trio
 
 from eventcloud.proxies.connection.session import Session
@@ -9,23 +11,20 @@ from eventcloud.simulations.faults.oracle.observations import SourceOpening, Wri
 from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 
 
+@dataclass
 class PublishingClient(WorkloadClient):
     """Publishes as a named source. Each of its sessions takes that source over anew."""
 
-    def __init__(
-        self, name: str, scenario: Scenario, source: str, *, is_rival: bool = False
-    ) -> None:
-        """A rival turns up now and then, to take the source from a publisher that is using it."""
-        super().__init__(name, scenario)
-        self._source = source
-        self._is_rival = is_rival
+    source: str
+    is_rival: bool = False
+    """A rival turns up now and then, to take the source from a publisher that is using it."""
 
     async def work(self, session: Session) -> None:
         scenario = self.scenario
-        if self._is_rival:
+        if self.is_rival:
             await self.idle(scenario.plan.storm_s / 2)
         if not scenario.storm_over.is_set():
-            source = await open_source(session, scenario, self._source)
+            source = await open_source(session, scenario, self.source)
             self.note(f"opened {source.name} at #{source.sequence}")
             await self._publish_bursts(session, source)
         if scenario.storm_over.is_set():
@@ -52,7 +51,7 @@ class PublishingClient(WorkloadClient):
                     unfinished.pop().finished = self.observed.now()
                 self.note(f"flushed up to {write}")
                 await self.read_near(session, self.random.choice(write.added + write.removed))
-            if self._is_rival:
+            if self.is_rival:
                 return
             await self.idle(self.scenario.plan.write_gap_s)
 
