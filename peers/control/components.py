@@ -71,15 +71,15 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     has_failed = False
 
     @wraps(method)
-    def guarded(self: Component, *arguments: Any) -> Any:
+    def guarded(self: Component, *arguments: Any, **keywords: Any) -> Any:
         nonlocal has_failed
         try:
-            return method(self, *arguments)
+            return method(self, *arguments, **keywords)
         except Exception:
             if not has_failed:
                 log.exception("%s %s failed; the default decides instead", self.role, self.name)
             has_failed = True
-            return getattr(build(self.role, {}), method.__name__)(*arguments)
+            return getattr(build(self.role, {}), method.__name__)(*arguments, **keywords)
 
     return guarded
 

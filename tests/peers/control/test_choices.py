@@ -1,11 +1,11 @@
 import pytest
 
+from eventcloud.control import Cut, Splitting
 from eventcloud.errors import InputError
 from eventcloud.geometry.boxes import default_cut
 from eventcloud.peers.control import components
 from eventcloud.peers.control.choices import changed_choices, listing
 from eventcloud.peers.control.components import components_for
-from eventcloud.peers.control.splitting.policy import Splitting
 
 
 def elasticity_after(*steps):
@@ -65,4 +65,18 @@ def test_the_default_decides_where_a_plugin_raises(caplog, monkeypatch):
             raise KeyError("mistake")
 
     assert Faulty().cut((), [], 0.5) == default_cut(())
+    assert Faulty().cut((), sample=[], share=0.5) == default_cut(())
     assert "splitting faulty failed" in caplog.text
+
+
+def test_a_plugin_can_call_its_own_method_with_keywords(caplog, monkeypatch):
+    monkeypatch.setitem(components._COMPONENTS, "splitting", dict(components_for("splitting")))
+
+    class Insistent(Splitting, frozen=True):
+        name = "insistent"
+
+        def cut(self, cuts, sample, share, *, axis=None):
+            return self.cut(cuts, sample, share, axis=2) if axis is None else Cut(axis, 7, True)
+
+    assert Insistent().cut((), [], 0.5) == Cut(2, 7, True)
+    assert not caplog.text
