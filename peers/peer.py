@@ -365,10 +365,8 @@ class Peer:
                 self.evictions.hear_verdict(sender, verdict)
 
     @serves(AskHealth)
-    async def _health(self, request: AskHealth) -> object:
-        return await own_health(
-            self.router, self.replicas, self._lone, self.loads, self.clock, request
-        )
+    async def _health(self, _: AskHealth) -> object:
+        return own_health(self.router, self.replicas, self._lone, self.loads, self.clock)
 
     @serves(SampleZone)
     async def _sample(self, request: SampleZone) -> object:

@@ -49,13 +49,8 @@ class AskHealth(Request[PeerHealth], frozen=True):
     tag = "AskHealth"
 
 
-async def own_health(
-    router: Router,
-    replicas: Replicas,
-    lone: LoneZones,
-    loads: LoadMonitor,
-    clock: CloudClock,
-    _: AskHealth,
+def own_health(
+    router: Router, replicas: Replicas, lone: LoneZones, loads: LoadMonitor, clock: CloudClock
 ) -> PeerHealth:
     """Answers `AskHealth`: the problems with this peer's clocks, links, disk and services."""
     directory = router.directory

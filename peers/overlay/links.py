@@ -177,22 +177,20 @@ class PeerLinks:
             await connection.aclose()
         else:
             self.directory.learn_peer(peer)
-            link = self._link(peer.id)
-            link.add_direct(connection, is_preferred=dialled == (self.directory.me.id < peer.id))
-            await self._run(peer.id, link, connection, self)
+            is_preferred = dialled == (self.directory.me.id < peer.id)
+            self._link(peer.id).add_direct(connection, is_preferred)
+            await self._run(peer.id, connection, self)
 
     async def serve_circuit(self, connection: Connection, is_detour: bool) -> None:
         """Runs a connection that goes over a circuit, as part of a link, until it ends."""
         peer = connection.remote.peer
         assert peer
         self.directory.learn_peer(peer)
-        link = self._link(peer.id)
-        link.add_relayed(connection, is_detour)
-        await self._run(peer.id, link, connection, self.handler)
+        self._link(peer.id).add_relayed(connection, is_detour)
+        await self._run(peer.id, connection, self.handler)
 
-    async def _run(
-        self, peer: PeerId, link: PeerLink, connection: Connection, handler: Handler
-    ) -> None:
+    async def _run(self, peer: PeerId, connection: Connection, handler: Handler) -> None:
+        link = self._link(peer)
         try:
             await connection.run(handler)
         finally:

@@ -43,8 +43,8 @@ class Storm:
             "one-way partition": partial(self._partition, "one-way partition", one_way=True),
             "pause": self._pause,
             "clock skew": self._skew,
-            "crash": self._crash,
-            "crash of all": self._crash_all,
+            "crash": partial(self._crash, "crash", everyone=False),
+            "crash of all": partial(self._crash, "crash of all", everyone=True),
             "tracker loss": partial(self._crash_host, "tracker loss", tracker, tracker.boot),
             "client crash": self._crash_client,
             "full disk": partial(self._fail_disk, "full disk", flag="full"),
@@ -120,22 +120,11 @@ class Storm:
         machine.skew_s = self._random.uniform(-_LONGEST_SKEW_S, _LONGEST_SKEW_S)
         self._count("clock skew", f"{machine.name} by {machine.skew_s:+.1f} s")
 
-    async def _crash(self) -> None:
-        await self._await_a_bad_moment()
-        await self._crash_and_restart("crash", [self._random.choice(self._world.members)])
-
-    async def _crash_all(self) -> None:
-        await self._await_a_bad_moment()
-        await self._crash_and_restart("crash of all", self._world.members)
-
-    async def _await_a_bad_moment(self) -> None:
-        """Often waits for an acknowledgement, since a crash just then is the likeliest to lose
-        it."""
+    async def _crash(self, kind: str, *, everyone: bool) -> None:
         if self._random.random() < 0.6:
-            with trio.move_on_after(1):
+            with trio.move_on_after(1):  # a crash just after an acknowledgement may well lose it
                 await self._scenario.acknowledged.wait()
-
-    async def _crash_and_restart(self, kind: str, machines: list[Machine]) -> None:
+        machines = self._world.members if everyone else [self._random.choice(self._world.members)]
         running, silently = [each for each in machines if each.is_running], self._coin_flip()
         if running:
             how = "power cut" if silently else "killed"

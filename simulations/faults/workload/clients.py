@@ -89,14 +89,10 @@ class WorkloadClient(ABC):
         await read(session, self.observed, how, self.random.choice(patterns))
 
     async def subscribe(
-        self,
-        listener: Listener,
-        record: SubscriptionRecord,
-        name: str | None,
-        options: StoredOptions,
+        self, listener: Listener, record: SubscriptionRecord, name: str | None, group: bool = False
     ) -> Inbox:
         """Makes or resumes a subscription, and records when that first succeeded."""
-        since = "start" if record.replays else "now"
+        since, options = "start" if record.replays else "now", StoredOptions(group=group)
         inbox = await listener.subscribe(record.query.text, name=name, since=since, options=options)
         record.active = min(record.active, self.observed.now())
         return inbox

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import trio
 
 from eventcloud.errors import TakenOverError
-from eventcloud.options import StoredOptions
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
@@ -42,7 +41,7 @@ class GroupWorker(WorkloadClient):
 
     async def work(self, session: Session) -> None:
         listener, record, scenario = Listener(session), self.record, self.scenario
-        inbox = await self.subscribe(listener, record, record.name, StoredOptions(group=True))
+        inbox = await self.subscribe(listener, record, record.name, group=True)
         listener.listen(inbox)
         is_last_session = scenario.storm_over.is_set()
         async with background_tasks() as tasks:

@@ -9,7 +9,6 @@ from random import Random
 from typing import Any
 
 from eventcloud.errors import MissedError, SubscriptionError
-from eventcloud.options import PLAIN
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
@@ -61,7 +60,7 @@ class SubscribingClient(WorkloadClient):
         """Reads for a while, then leaves or removes the subscription. In the calm it reads all."""
         listener, record, scenario = Listener(session), current.record, self.scenario
         name = record.name if current.is_durable else None
-        inbox = await self.subscribe(listener, record, name, PLAIN)
+        inbox = await self.subscribe(listener, record, name)
         self.note(f"reads {record.name} after offset {inbox.acked}: {record.query.text}")
         least, most = current.surely_acked, current.maybe_acked
         message = f"{record.name} resumes after offset {inbox.acked}, not {least} to {most}"
