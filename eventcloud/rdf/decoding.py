@@ -7,7 +7,6 @@ on a pipe are published as they arrive.
 """
 
 import codecs
-import gzip
 import io
 import json
 import os
@@ -15,10 +14,9 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import IO, AnyStr, cast
+from typing import IO, AnyStr
 
 from eventcloud.errors import LimitError
-from eventcloud.limits import MIB
 from eventcloud.rdf.faults import Cursor, Fault, unsupported
 
 CHUNK_SIZE = 64 * 1024
@@ -32,25 +30,6 @@ _OTHER_BINARIES = {
     b"%PDF": "a PDF file",
 }
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["'](?!(?i:utf))([\w.-]+)""")
-
-
-class ChunkReader:
-    """Chunks of bytes as a binary file, for a library that wants one.
-
-    A read returns what is left of the current chunk. It waits for the next chunk only while it has
-    fewer than `least_bytes`.
-    """
-
-    def __init__(self, chunks: Iterator[bytes], least_bytes: int = 1) -> None:
-        self._chunks, self._least_bytes = filter(None, chunks), least_bytes
-        self._current = io.BytesIO()
-
-    def read(self, size: int) -> bytes:
-        data = self._current.read(size)
-        while len(data) < min(size, self._least_bytes) and (chunk := next(self._chunks, None)):
-            self._current = io.BytesIO(chunk)
-            data += self._current.read(size - len(data))
-        return data
 
 
 def chunks_of_stream(stream: IO[bytes]) -> Iterator[bytes]:
@@ -131,15 +110,21 @@ def _declared_by_xml(head: bytes) -> str | None:
 
 
 def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    file = gzip.GzipFile(fileobj=cast(IO[bytes], ChunkReader(chunks, len(GZIP))), mode="rb")
+    """Unpacks each chunk as it comes. `gzip.GzipFile` would wait for more between two members."""
+    member = zlib.decompressobj(wbits=31)
     try:
-        # More than one of gzip's own reads can expand to, so that it holds no text back.
-        while data := file.read1(16 * MIB):
-            yield from chunks_of(data)
-    except EOFError:
-        raise Fault("the gzip data ends too early: the file is truncated") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
+        for chunk in chunks:
+            while chunk := chunk.lstrip(b"\0") if member.eof else chunk:
+                if member.eof:  # `cat a.gz b.gz` is one file
+                    member = zlib.decompressobj(wbits=31)
+                while not member.eof and (data := member.decompress(chunk, CHUNK_SIZE)):
+                    yield data
+                    chunk = member.unconsumed_tail
+                chunk = member.unused_data
+    except zlib.error as error:
         raise Fault(f"the gzip data is damaged ({str(error).rpartition(': ')[2]})") from None
+    if not member.eof:
+        raise Fault("the gzip data ends too early: the file is truncated")
 
 
 def _decode(chunks: Iterator[bytes], encoding: str) -> Iterator[str]:

@@ -105,11 +105,19 @@ def test_what_is_not_rdf_text_is_named(data, message, name):
     assert re.match(f"{name}[,:].*{message}", refusal(data, InputError, name=name))
 
 
-def test_gzip_gives_all_of_a_burst_before_it_waits_for_more():
-    burst, packer = SAMPLES["nq"] * 20_000, zlib.compressobj(wbits=31)
+def unfinished_gzip(data):
+    packer = zlib.compressobj(wbits=31)
+    return packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH)
+
+
+@pytest.mark.parametrize("pack", [unfinished_gzip, gzip.compress])
+@pytest.mark.parametrize(("members_before", "lines"), [(0, 20_000), (1, 1), (3, 20_000)])
+def test_gzip_gives_all_of_a_burst_before_it_waits_for_more(pack, members_before, lines):
+    member = SAMPLES["nq"] * lines
+    burst = member * (members_before + 1)
 
     def pipe():
-        yield packer.compress(burst.encode()) + packer.flush(zlib.Z_SYNC_FLUSH)
+        yield gzip.compress(member.encode()) * members_before + pack(member.encode())
         pytest.fail("it waits for more input while it holds text")
 
     pieces, text = text_of_bytes(pipe()), ""

@@ -4,6 +4,7 @@ The parsers hold at most 16 MiB of text at once, which is less than the longest 
 the readers set long strings aside, and they are put back here.
 """
 
+import io
 import re
 import secrets
 from collections.abc import Iterator
@@ -15,7 +16,6 @@ from pyoxigraph import RdfFormat
 from eventcloud.errors import LimitError
 from eventcloud.limits import MIB
 from eventcloud.rdf import terms
-from eventcloud.rdf.decoding import ChunkReader
 from eventcloud.rdf.faults import DIRECTIONS, TRIPLE_TERMS, Fault, excerpt, unsupported
 from eventcloud.rdf.iris import as_base
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad
@@ -52,9 +52,22 @@ class LongStrings:
         return quad
 
 
+class _TextFile:
+    """Chunks of text as a binary file. A read gives no more than the rest of one chunk."""
+
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self._chunks, self._current = filter(None, chunks), io.BytesIO()
+
+    def read(self, size: int) -> bytes:
+        if data := self._current.read(size):
+            return data
+        self._current = io.BytesIO(next(self._chunks, "").encode())
+        return self._current.read(size)
+
+
 def parse(text: str | Iterator[str], format: RdfFormat, base: str | None = None) -> Iterator[Quad]:
     """The quads that pyoxigraph finds in the text. RDF 1.2 features are refused by name."""
-    source = text if isinstance(text, str) else cast(IO[bytes], ChunkReader(map(str.encode, text)))
+    source = text if isinstance(text, str) else cast(IO[bytes], _TextFile(text))
     try:
         for quad in pyoxigraph.parse(source, format, base_iri=base and as_base(base)):
             node, graph = quad.object, str(quad.graph_name)
