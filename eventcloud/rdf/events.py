@@ -198,7 +198,7 @@ class _Splitter:
         name, limits = self._document.name, self._document.limits
         if graph == self._graph_of_triples:
             cause = too_large("the event of its triples", limits)
-            return LimitError(f"{name}: {cause}; --split-on CLASS makes smaller events")
+            return LimitError(f"{name}: {cause}; --split-on CLASS (split_on=) makes smaller events")
         return LimitError(f"{name}: {too_large(f'the event {excerpt(graph)}', limits)}")
 
     def _no_instance(self, class_: Term) -> str:

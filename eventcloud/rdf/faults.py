@@ -2,6 +2,9 @@
 
 A parser knows the line and the cause, but not the document's name. So it raises a `Fault`, and
 whoever opened the document turns that into a public `InputError`, with `faults_in`.
+
+A reader does not know who calls it. So its advice names an option twice: as the command line's
+flag, and then as Python's keyword argument, which is also the parameter in a URL.
 """
 
 from collections.abc import Iterator
@@ -15,7 +18,8 @@ if TYPE_CHECKING:  # it loads msgspec, which would double the time to import `ty
 
 TRIPLE_TERMS = "RDF 1.2 triple terms (RDF-star) are not supported"
 DIRECTIONS = "RDF 1.2 directional language tags are not supported"
-ENCODING_ADVICE = "\n--encode-iris (encode_iris in Python and over HTTP) percent-encodes such IRIs"
+ENCODING_ADVICE = "\n--encode-iris (encode_iris=) percent-encodes such IRIs"
+BASE_OPTION = "--base (base=)"
 
 
 class Fault(Exception):

@@ -47,7 +47,7 @@ _NOT_RDF = {
 }
 _ADVICE = {
     "a file's name": "; in Python, give a file as a Path",
-    "a CSV or TSV table": "; `publish --template` reads those",
+    "a CSV or TSV table": "; `publish --template` (template=) reads those",
 }
 
 

@@ -137,6 +137,7 @@ class Document:
             seen = Format.TURTLE
         if fault.kind is ParseError and seen and self._format not in (None, seen):
             advice = f"It looks like {seen.value}; if it is, use --format {seen.name.lower()}"
+            advice += " (format= in Python, Content-Type over HTTP)"
             return Fault(f"{fault.cause}\n{advice}").at(fault.line, fault.column)
         return fault
 

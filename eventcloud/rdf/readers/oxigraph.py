@@ -16,7 +16,7 @@ from pyoxigraph import RdfFormat
 from eventcloud.errors import LimitError
 from eventcloud.limits import MIB
 from eventcloud.rdf import terms
-from eventcloud.rdf.faults import DIRECTIONS, TRIPLE_TERMS, Fault, excerpt, unsupported
+from eventcloud.rdf.faults import BASE_OPTION, DIRECTIONS, TRIPLE_TERMS, Fault, excerpt, unsupported
 from eventcloud.rdf.iris import as_base
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Quad
 
@@ -80,13 +80,10 @@ def parse(text: str | Iterator[str], format: RdfFormat, base: str | None = None)
     except SyntaxError as error:
         cause = excerpt(_PLACE.sub("", error.msg), width=200)
         if "No scheme found" in cause:
-            cause = _advice_on_relative_iri(format)
+            cause = "a relative IRI needs a base to resolve against; give one"
+            if format in (RdfFormat.N_QUADS, RdfFormat.N_TRIPLES):
+                cause = f"{format.name} allows no relative IRI; triples can be read as Turtle"
+            cause += f" with {BASE_OPTION}"
         raise Fault(cause).at(error.lineno or 0, error.offset or 0) from None
     except MemoryError:
         raise Fault(_TOO_LONG, LimitError) from None
-
-
-def _advice_on_relative_iri(format: RdfFormat) -> str:
-    if format in (RdfFormat.N_QUADS, RdfFormat.N_TRIPLES):
-        return f"{format.name} allows no relative IRI; triples can be read as Turtle with --base"
-    return "a relative IRI needs a base to resolve against; give one with --base"

@@ -30,6 +30,8 @@ _ONLY_LIKE_A_NUMBER = re.compile(r"0\d+([eE]\d+)?|\+\d{7,}|(\d{1,3}\.){3}\d{1,3}
 _USUAL_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?")
 _CODE = re.compile(r"(?=.*\d)\w+([-./:]\w+)*")
 _LOOKAHEAD_ROWS = 128
+_OTHER_COUNTS = "numbers (s, ms, us, ns, or excel for a spreadsheet's days)"
+_NO_VALUE = "name a word for no value with --missing (missing=)"
 
 
 @dataclass
@@ -93,8 +95,7 @@ class Columns:
             return None
         if not (kind := next(iter(types.narrow(text)), "")):
             cause = f"'{excerpt(text)}' and '{excerpt(types.deciding_cell)}' are not of one type"
-            advice = 'write "{…}" in the template for text, or name a word for no value: --missing'
-            raise InputError(f"{cause}; {advice}")
+            raise InputError(f'{cause}; write "{{…}}" in the template for text, or {_NO_VALUE}')
         types.open &= _COMPATIBLE.get(kind, {kind})
         if kind in ("code", "text"):
             return terms.literal(text)
@@ -108,12 +109,10 @@ class Columns:
         if not found and column.interpret(text):
             raise InputError(f"'{text}' is not written as '{column.deciding_cell}' in its column")
         if len(values) < 2:
-            others = "spellings"
-            if cells.numbers(text):
-                others = "numbers (s, ms, us, ns, or excel for a spreadsheet's days)"
-            advice = f"--time-format reads other {others}, and " * (kind in cells.TIME_KINDS)
-            advice += "--missing names a word for no value"
-            raise InputError(f"'{excerpt(text)}' is not an xsd:{kind}; {advice}")
+            others = _OTHER_COUNTS if cells.numbers(text) else "spellings"
+            advice = f"--time-format (time_format=) reads other {others}; or "
+            advice = advice if kind in cells.TIME_KINDS else ""
+            raise InputError(f"'{excerpt(text)}' is not an xsd:{kind}; {advice}{_NO_VALUE}")
         if self._unread_values:
             self._look_ahead(self._unread_values)
         elif "." in found and "." in text and self.separator != ";":
@@ -121,7 +120,10 @@ class Columns:
         elif "dmy" in found and re.match(r"\d+\.\d+\.\d{4}", text):  # no one writes m.d.y
             column.open, column.deciding_cell = {"dmy"}, text
         else:
-            choice = f"{'--decimal' if '.' in found else '--time-format'} {' or '.join(found)}"
+            choice = (
+                "--decimal {} (decimal=)" if "." in found else "--time-format {} (time_format=)"
+            )
+            choice = choice.format(" or ".join(found))
             raise InputError(f"'{text}' may be {' or '.join(found.values())}; choose {choice}")
         return self._value(column, kind, text)
 

@@ -19,7 +19,7 @@ from urllib.parse import quote
 from eventcloud.errors import InputError, LimitError
 from eventcloud.limits import Limits
 from eventcloud.rdf import decoding, iris, terms
-from eventcloud.rdf.faults import Fault, excerpt, faults_in, too_long
+from eventcloud.rdf.faults import ENCODING_ADVICE, Fault, excerpt, faults_in, too_long
 from eventcloud.rdf.reading import RereadableFile
 from eventcloud.rdf.tables.cells import is_value
 from eventcloud.rdf.tables.columns import Columns
@@ -140,8 +140,8 @@ class LiftedTable:
         slot = self._lifting.template.terms[place]
         assert isinstance(slot, Slot)
         may_be_units = cells[-1] == "1" and not any(map(is_value, cells[: self._table.width]))
-        advice = "; --unit-rows skips rows of units" * may_be_units
-        advice = "; --encode-iris percent-encodes it" if slot.kind == "whole iri" else advice
+        advice = "; --unit-rows (unit_rows=) skips rows of units" * may_be_units
+        advice = ENCODING_ADVICE if slot.kind == "whole iri" else advice
         return f"{' '.join(f'{{{name}}}' for name in slot.pieces[1::2])}: {error}{advice}"
 
     def _place(self, name: str) -> int:

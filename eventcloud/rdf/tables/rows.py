@@ -73,7 +73,7 @@ class Table:
         self._has_values, self._needed = any(map(is_value, chain(*body))), set[int]()
         is_unclear = len(separators) > 1 and least_width == 1 and rows and not self.header
         if is_unclear and all(re.fullmatch(r"\s*(-?\d{1,3},\d+\s*)?", line) for line in sample):
-            cause = "this may be one column or two; choose with --separator tab or --separator ,"
+            cause = "this may be one column or two; choose --separator tab or , (separator=)"
             raise Fault(cause, InputError, self._first_line)
 
     def need(self, name: str) -> int | None:
@@ -161,7 +161,8 @@ def _text(chunks: Iterator[bytes], encoding: str | None, limits: Limits) -> Iter
                 raise Fault("this is binary data, not a table; save it as CSV")
             yield block.replace("\n\ufeff", "\n").lstrip("\ufeff")  # each joined file has a mark
     except Fault as fault:
-        fault.cause += ", or name its encoding: --encoding windows-1252" * ("1252," in fault.cause)
+        if "1252," in fault.cause:
+            fault.cause += ", or give windows-1252 as its --encoding (encoding=)"
         raise
 
 

@@ -80,7 +80,7 @@ def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
     if len(variables := graph_variables(selection, name)) > 1:
         raise UnsupportedError(
             f"{name}: GRAPH {variables[0]} with GRAPH {variables[1]} joins across events, which "
-            "needs --window or --within; otherwise use a single GRAPH variable"
+            "needs --window or --within (window= or within=); otherwise use a single GRAPH variable"
         )
     watched = watched_by(selection)
     is_event = event_test(watched)

@@ -52,7 +52,9 @@ async def shake_hands(stream: trio.abc.Stream, ours: Hello) -> tuple[Hello, Fram
         raise ConnectionLostError("the connection was reset") from None
     theirs = decode(greeting, Hello)
     if theirs.needs_tls:
-        raise MismatchError("it uses TLS; give the cloud's keys with --keys or $EVENTCLOUD_KEYS")
+        raise MismatchError(
+            "it uses TLS; give the cloud's keys: --keys (keys=) or $EVENTCLOUD_KEYS"
+        )
     if max(ours.oldest_version, theirs.oldest_version) > min(ours.version, theirs.version):
         raise ProtocolError(
             f"the other side speaks protocol versions {theirs.oldest_version} to {theirs.version}, "

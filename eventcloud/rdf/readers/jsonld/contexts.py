@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from eventcloud.limits import Limits
-from eventcloud.rdf.faults import Fault, excerpt, too_deep, unsupported
+from eventcloud.rdf.faults import BASE_OPTION, Fault, excerpt, too_deep, unsupported
 from eventcloud.rdf.iris import resolve
 from eventcloud.rdf.readers.jsonld import syntax
 from eventcloud.rdf.readers.jsonld.definitions import (
@@ -150,14 +150,16 @@ def _read_defaults(result: ActiveContext, part: dict[str, Any], *, is_remote: bo
         if (base := part["@base"]) is not None:
             base = resolve(syntax.text("@base", base), result.base)
             if base is None:
-                raise Fault("a relative @base needs another to resolve against; give --base")
+                raise Fault(
+                    f"a relative @base needs another to resolve against; give {BASE_OPTION}"
+                )
         result.base = base
     if "@vocab" in part:
         if (vocabulary := part["@vocab"]) is not None:
             name = syntax.text("@vocab", vocabulary)
             vocabulary = result.expand(name, as_term=True, as_relative=True)
             if not is_node_name(vocabulary):
-                raise invalid("@vocab", name, "an absolute IRI, unless a base is given with --base")
+                raise invalid("@vocab", name, f"an absolute IRI, unless {BASE_OPTION} is given")
         result.vocabulary = vocabulary
     if "@language" in part:
         result.language = syntax.text_or_null("@language", part["@language"])

@@ -6,7 +6,7 @@ from itertools import count
 from typing import TypeAlias
 
 from eventcloud.errors import InputError
-from eventcloud.rdf.faults import ENCODING_ADVICE, Fault, excerpt
+from eventcloud.rdf.faults import BASE_OPTION, ENCODING_ADVICE, Fault, excerpt
 from eventcloud.rdf.iris import SCHEME, percent_encoded
 from eventcloud.rdf.readers.jsonld.syntax import LIKE_A_KEYWORD
 from eventcloud.rdf.terms import RDF, RDF_TYPE, Quad, Term
@@ -99,7 +99,7 @@ class QuadWriter:
         if not SCHEME.match(text):
             raise Fault(
                 f"<{excerpt(text)}> is a relative IRI, so its data would be dropped; "
-                "give a base with --base, or define it in the @context"
+                f"give a base with {BASE_OPTION}, or define it in the @context"
             )
         try:
             return checked_iri(percent_encoded(text) if self._encode_iris else text)

@@ -29,7 +29,7 @@ class RemoteContexts:
             if source is None:
                 raise unsupported(
                     f"the remote context {excerpt(url, 200)} is not fetched; "
-                    "save it to a file, and give that with --context URL=FILE"
+                    "save it to a file, and give that with --context URL=FILE (contexts= in Python)"
                 )
             found = source if isinstance(source, dict) else self._read(os.fspath(source))
             self._loaded[url] = found.get("@context", found) if isinstance(found, dict) else found
