@@ -28,7 +28,7 @@ from eventcloud.proxies.connection.styles import (
 )
 from eventcloud.proxies.querying.past import Moment, Version, find_version, version_pages
 from eventcloud.proxies.store import Store, concatenate
-from eventcloud.rdf.terms import ANY_QUAD, Pattern
+from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.reading import SparqlText
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class PutGetBase(ApiObject):
         With `version`, or a time as `at`, it reads `graph` as it was then.
         """
         pattern = pattern_of(subject, predicate, object, graph)
-        pages = self._store.pages(pattern, await self._version(pattern, version, at))
+        pages = self._store.pages(pattern, version, at)
         return rdflib_quads(await self._run(concatenate, pages))
 
     @iteration
@@ -105,7 +105,8 @@ class PutGetBase(ApiObject):
     ) -> AsyncGenerator[RdflibQuad, None]:
         """As `get`, but an iterator that fetches a page at a time, for results of any size."""
         pattern, cursor = pattern_of(subject, predicate, object, graph), None
-        version = await self._version(pattern, version, at)
+        if version is not None or at is not None:
+            version = await self._run(find_version, self._session, pattern[3], version, at)
         while True:
             quads, cursor = await self._run(self._store.page, pattern, cursor, version)
             for quad in rdflib_quads(quads):
@@ -126,8 +127,7 @@ class PutGetBase(ApiObject):
     ) -> int:
         """How many quads `get` would return."""
         pattern = pattern_of(subject, predicate, object, graph)
-        version = await self._version(pattern, version, at)
-        return await self._run(self._store.count, pattern, version=version)
+        return await self._run(self._store.count, pattern, version, at)
 
     @operation
     async def contains(
@@ -182,11 +182,6 @@ class PutGetBase(ApiObject):
         """Evaluates a SPARQL Update once, and stores its changes as one publication."""
         check_sparql("update", update, base)
         return Updated(*await self._run(self._store.update, SparqlText(update, "update", base)))
-
-    async def _version(self, pattern: Pattern, version: int | None, at: Moment) -> int | None:
-        if version is None and at is None:
-            return None
-        return await self._run(find_version, self._session, pattern[3], version, at)
 
 
 class PutGetProxy(PutGetBase, Blocking):

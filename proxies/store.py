@@ -5,7 +5,7 @@ entry peer. Every write is a publication from an unnamed source, so it takes the
 event, and it returns only once it is stored and matched.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
 from contextlib import aclosing, suppress
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from eventcloud.errors import Error, InputError, LimitError, ScanLostError
 from eventcloud.limits import MIB
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
+from eventcloud.proxies.querying.past import Moment, find_version
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term
@@ -76,29 +77,30 @@ class QueryResults:
                 page = await self._entry.call(ContinueQuery(self._id))
                 yield page.rows
         finally:
-            if page.more and not self._session.closed:
-                self._session.loop.tasks.start_soon(self._stop)
+            if page.more:
+                _stop_soon(self._session, self._entry.call, self._id)
 
-    async def _stop(self) -> None:
+
+def _stop_soon(
+    session: Session, call: Callable[[StopQuery], Awaitable[object]], query_id: str
+) -> None:
+    """Tells the entry peer, in the background, that the rest of a result is not wanted."""
+
+    async def stop() -> None:
         with suppress(Error):
-            await self._entry.call(StopQuery(self._id))
+            await call(StopQuery(query_id))
+
+    if not session.closed:
+        session.loop.tasks.start_soon(stop)
 
 
 async def _select(
-    session: Session, query: SparqlText, most_bytes: int
+    session: Session, query: SparqlText, check_size: Callable[[int], None]
 ) -> tuple[tuple[str, ...], list[Row]]:
-    """Runs a SELECT in another cloud for `with_services`, within a limit of size."""
-    from eventcloud.proxies.querying.services import too_large
-
-    results = await Store(session, federates=True).query(query)
-    rows: list[Row] = []
-    size_bytes = 0
-    async with aclosing(results.pages()) as pages:
-        async for page in pages:
-            rows += page
-            size_bytes += sum(len(term or "") + 1 for row in page for term in row)
-            if size_bytes > most_bytes:
-                raise too_large(most_bytes)
+    """Runs a SELECT in another cloud, for `with_services`."""
+    results, rows = await Store(session, federates=True).query_whole(
+        query, lambda row: sum(len(term or "") + 1 for term in row), check_size
+    )
     return results.variables, rows
 
 
@@ -119,14 +121,18 @@ class Store:
     async def page(
         self, pattern: Pattern, cursor: bytes | None, version: int | None = None
     ) -> tuple[list[Quad], bytes | None]:
-        """One page of the quads that match, and the cursor of the next, if there is one."""
+        """One page of the quads that match, and the cursor of the next, if there is one.
+
+        A `version` of the pattern's graph must come from `find_version`.
+        """
         page = await self._session.call(Get(pattern, cursor, version))
         return split_quads(page.quads), page.cursor
 
     async def pages(
-        self, pattern: Pattern, version: int | None = None
+        self, pattern: Pattern, version: int | None = None, at: Moment = None
     ) -> AsyncGenerator[list[Quad], None]:
-        """All the pages. A `version` of the pattern's graph must come from `find_version`."""
+        """All the pages: of now, or of the pattern's graph at a `version` or a time."""
+        version = await find_version(self._session, pattern[3], version, at)
         quads, cursor = await self.page(pattern, None, version)
         yield quads
         while cursor:
@@ -134,20 +140,28 @@ class Store:
             yield quads
 
     async def count(
-        self, pattern: Pattern, cap: int | None = None, version: int | None = None
+        self,
+        pattern: Pattern,
+        version: int | None = None,
+        at: Moment = None,
+        cap: int | None = None,
     ) -> int:
-        """How many quads match. With `cap`, counting may stop at that many."""
+        """How many quads `pages` would give. With `cap`, counting may stop at that many."""
+        version = await find_version(self._session, pattern[3], version, at)
         return await self._session.call(CountQuads(pattern, cap, version))
 
-    async def why_no_match(self, pattern: Pattern, version: int | None = None) -> str | None:
+    async def why_no_match(
+        self, pattern: Pattern, version: int | None = None, at: Moment = None
+    ) -> str | None:
         """A hint for a pattern that matched nothing, if it would with schema.org's other scheme.
 
         A query treats http://schema.org and https://schema.org alike, but a pattern does not.
         """
         from eventcloud.sparql import schema_org
 
+        version = await find_version(self._session, pattern[3], version, at)
         for other in schema_org.pattern_spellings(schema_org.with_either_spelling(pattern))[1:]:
-            if await self.count(other, cap=1, version=version):
+            if await self._session.call(CountQuads(other, 1, version)):
                 return schema_org.spelling_mismatch(pattern, other)
         return None
 
@@ -160,22 +174,30 @@ class Store:
         start = StartQuery(query_id, await self._prepared(query))
         try:
             entry, page = await self._session.call_with_connection(start)
-        except trio.Cancelled:
-            if not self._session.closed:  # its first page may be on the way, with the rest waiting
-                self._session.loop.tasks.start_soon(self._stop, query_id)
+        except trio.Cancelled:  # its first page may be on the way, with the rest waiting
+            _stop_soon(self._session, self._session.call_once, query_id)
             raise
         return QueryResults(self._session, entry, query_id, page)
 
-    async def _stop(self, query_id: str) -> None:
-        with suppress(Error):
-            await self._session.call_once(StopQuery(query_id))
+    async def query_whole(
+        self,
+        query: SparqlText,
+        size_of: Callable[[Row], int] | None = None,
+        check_size: Callable[[int], None] | None = None,
+    ) -> tuple[QueryResults, list[Row]]:
+        """Runs a query to its end, starting again if its entry peer is lost meanwhile.
 
-    async def query_whole(self, query: SparqlText) -> tuple[QueryResults, list[Row]]:
-        """Runs a query to its end, starting again if its entry peer is lost meanwhile."""
-        results = await self.query(query)
-        with suppress(ConnectionLostError, ScanLostError):
-            return results, await concatenate(results.pages())
-        return await self.query_whole(query)
+        After each page, `check_size` is told the sum of `size_of` the rows so far, and may raise.
+        """
+        while True:
+            results, rows, size_bytes = await self.query(query), list[Row](), 0
+            with suppress(ConnectionLostError, ScanLostError):
+                async with aclosing(results.pages()) as pages:
+                    async for page in pages:
+                        rows += page
+                        if size_of and check_size:
+                            check_size(size_bytes := size_bytes + sum(map(size_of, page)))
+                return results, rows
 
     async def explain(self, query: SparqlText) -> list[str]:
         """The lines of the query's plan, with the zones asked and the rows moved."""
@@ -210,12 +232,12 @@ class Store:
         staying = set(held or ()) if graphs else set()
         for graph in graphs:
             async for quads in self.pages((None, None, None, graph)):
-                await write.remove([quad for quad in quads if quad not in staying])
+                await write.gather([quad for quad in quads if quad not in staying], adding=False)
         if held is None:
             await write.send(in_parts=True)  # no quad may be removed and added together
         done = 0
         for run in [held] if held is not None else batched(read(), _RUN_QUADS):
-            await write.add(run)
+            await write.gather(run, adding=True)
             progress("storing", done := done + len(run), total)
         await write.finish()
         return total
@@ -224,7 +246,7 @@ class Store:
         """Deletes the quads that match, and returns how many."""
         write, done = _Write(self._writer(), self._session, self._whole_bytes), 0
         async for quads in self.pages(pattern):
-            await write.remove(quads)
+            await write.gather(quads, adding=False)
             progress("deleting", done := done + len(quads), None)
         await write.finish()
         return done
@@ -250,21 +272,17 @@ class Store:
 
     async def _prepared(self, source: SparqlText, *, is_update: bool = False) -> SparqlText:
         """The text, checked for size, with the answers of any other clouds that it asks."""
-        source = self._checked(source)
-        if not self._federates or "<cloud:" not in source.text:
-            return source
-        from eventcloud.proxies.querying.services import with_services
-
-        return await with_services(self._session, source, _select, is_update=is_update)
-
-    def _checked(self, source: SparqlText) -> SparqlText:
         limit = self._session.limits.query_bytes
         try:
             if len(source.text.encode()) > limit:
                 raise LimitError(f"{source.name} is past the query_bytes limit of {limit}")
         except UnicodeEncodeError:
             raise InputError(f"{source.name} is not valid UTF-8 text") from None
-        return source
+        if not self._federates or "<cloud:" not in source.text:
+            return source
+        from eventcloud.proxies.querying.services import with_services
+
+        return await with_services(self._session, source, _select, is_update=is_update)
 
 
 class _Write:
@@ -278,12 +296,6 @@ class _Write:
         self._removed: list[Quad] = []
         self._size_bytes = 0
 
-    async def add(self, quads: list[Quad]) -> None:
-        await self._gather(quads, adding=True)
-
-    async def remove(self, quads: list[Quad]) -> None:
-        await self._gather(quads, adding=False)
-
     async def send(self, *, in_parts: bool = False) -> None:
         if self._added or self._removed:
             await self._source.submit(Publication.of(self._added, self._removed, self._limits))
@@ -296,13 +308,13 @@ class _Write:
         await self.send()
         await self._source.flush()
 
-    async def _gather(self, quads: list[Quad], *, adding: bool) -> None:
+    async def gather(self, quads: list[Quad], *, adding: bool) -> None:
         size_bytes = nquads_size(quads)
         if self._size_bytes + size_bytes > self._most_bytes:
             await self.send(in_parts=True)
         if size_bytes > self._most_bytes and len(quads) > 1:
             for half in quads[: len(quads) // 2], quads[len(quads) // 2 :]:
-                await self._gather(half, adding=adding)
+                await self.gather(half, adding=adding)
         else:
             (self._added if adding else self._removed).extend(quads)
             self._size_bytes += size_bytes

@@ -2,7 +2,7 @@
 
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial, wraps
 from pathlib import Path
@@ -30,13 +30,10 @@ class Client:
     keys: Path | None = None
     token_file: Path | None = None
 
-    @asynccontextmanager
-    async def session(self, *, offline: bool = False) -> AsyncIterator[Session]:
+    def session(self, *, offline: bool = False) -> AbstractAsyncContextManager[Session]:
         token = read_token(file, "the file of --token-file") if (file := self.token_file) else None
         environment = find_credentials(self.keys, token, self.address)
-        opening = open_session(self.address, self.timeout_s, environment, offline=offline)
-        async with opening as session:
-            yield session
+        return open_session(self.address, self.timeout_s, environment, offline=offline)
 
 
 def client_command(work: Callable[..., Awaitable[int | None]]) -> Callable[..., int | None]:

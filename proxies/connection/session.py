@@ -49,23 +49,19 @@ class Session:
         """The ids of closed readers. They are used again, as peers remember each for a while."""
         self.closers: dict[Callable[[], Awaitable[None]], None] = {}
         """What the proxies still have to do, such as flushing, before the session may end."""
+        self.cloud = ""
+        """The cloud's id; empty until it has been reached."""
         self.closed = False
         self.failed_at = float("-inf")
         """When an attempt last found the cloud, or a zone, unavailable."""
         self._seeds = addresses
         self._learned: list[str] = []
-        self._cloud = ""
         self._revocations = revocations_of(environment.network)
         self._connections: dict[str, Connection] = {}
         self._entry: Connection | None = None
         self._used: list[str] = []
         """The addresses of past entry peers, the latest last. They are tried after all others."""
         self._choosing = trio.Lock()
-
-    @property
-    def cloud(self) -> str:
-        """The cloud's id; empty until it has been reached."""
-        return self._cloud
 
     async def open(self, offline: bool = False) -> None:
         """Finds an entry peer. With `offline` it tries only briefly, and failing is no error."""
@@ -176,7 +172,7 @@ class Session:
         if not found:
             self._check_own_certificate()
             causes = "; ".join(map(str, list(failures.values())[:3]))
-            if not self._cloud and all(isinstance(e, MismatchError) for e in failures.values()):
+            if not self.cloud and all(isinstance(e, MismatchError) for e in failures.values()):
                 raise AuthenticationError(f"cannot connect to {causes}")
             raise ConnectionLostError(f"cannot reach the cloud ({causes})")
         address, connection = found[0]
@@ -209,12 +205,12 @@ class Session:
             self.loop.tasks.start_soon(connection.run, self)
         introduction = await connection.call(Introduce())
         # An address that we only heard of may have passed to a peer of some other cloud.
-        is_ours = self._cloud in ("", introduction.cloud)
+        is_ours = self.cloud in ("", introduction.cloud)
         if is_ours:
             known = [*(peer.address for peer in introduction.peers), *self._learned]
             self._learned = list(dict.fromkeys(known))[:_REMEMBERED_ADDRESSES]
         if is_ours and connection.remote.role == "peer":
-            self._cloud, self.limits = introduction.cloud, introduction.limits
+            self.cloud, self.limits = introduction.cloud, introduction.limits
             self._revocations.learn(introduction.revoked)
             return connection
         connection.close()

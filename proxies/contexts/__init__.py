@@ -18,7 +18,7 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.contexts.compiling import mapping_between
 from eventcloud.proxies.contexts.declaration import Declared, declaration_of
 from eventcloud.proxies.contexts.originals import restored, with_original
-from eventcloud.proxies.store import Store
+from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.sparql.continuous.contexts.mapping import ContextMapping, UnitFunction
 from eventcloud.wire.messages.operating import ChangeSettings, GetContext
@@ -69,8 +69,7 @@ async def compile_for_publisher(
 
 async def original(session: Session, graph: Term) -> list[Quad]:
     """The quads of an event as they were published, before their conversion."""
-    pages = Store(session).pages((None, None, None, graph))
-    return restored([quad async for page in pages for quad in page])
+    return restored(await concatenate(Store(session).pages((None, None, None, graph))))
 
 
 async def _mapping(

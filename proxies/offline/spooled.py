@@ -20,8 +20,8 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.spool import DEFAULT_SPOOL_BYTES, Spool
 from eventcloud.proxies.offline.uploader import BATCH_BOOKMARK, Uploader
-from eventcloud.proxies.publishing.source import Publication
-from eventcloud.waiting import Signal, task_group
+from eventcloud.proxies.publishing.source import Publication, SourceBase
+from eventcloud.waiting import task_group
 
 if TYPE_CHECKING:
     from eventcloud.proxies.contexts import Converter
@@ -38,7 +38,7 @@ _RETRY_REFUSED_AFTER_S = 30.0
 _LOOK_EVERY_S = 0.1
 
 
-class SpooledSource:
+class SpooledSource(SourceBase):
     """Accepts publications into a spool, and delivers them whenever the cloud is in reach."""
 
     def __init__(
@@ -50,23 +50,16 @@ class SpooledSource:
         force: bool = False,
     ) -> None:
         """Takes charge of the spool, and closes it in the end."""
-        self.name = spool.state.source or name or f"spool-{session.environment.new_id(64)}"
-        self.failure: Error | None = None
-        """Why no more is taken."""
-        self._session = session
+        name = spool.state.source or name or f"spool-{session.environment.new_id(64)}"
+        super().__init__(session, name)
         self._spool = spool
         self._most_bytes = DEFAULT_SPOOL_BYTES if most_bytes is None else most_bytes
         self._uploader = Uploader(session, spool, force)
-        self._is_open = False
         self._wanted_bytes = 0
         self._synced = spool.last
         self._flushed = spool.state.delivered
         self._refusal: Error | None = None
         self._reached_at = -math.inf
-        self._opening = trio.Lock()
-        self._added = Signal()
-        self._moved = Signal()
-        self._scope = trio.CancelScope()
 
     @property
     def sequence(self) -> int:
@@ -83,8 +76,8 @@ class SpooledSource:
     async def open(self) -> None:
         """Starts delivering. If the cloud is in reach, it first takes the source over."""
         async with self._opening:
-            self._check()
-            if self._is_open:
+            self._raise_if_failed()
+            if self.is_open:
                 return
             spool = self._spool
             spool.update(source=self.name)
@@ -101,7 +94,7 @@ class SpooledSource:
                         spool.update(delivered=source.sequence, bookmark=latest)
             if not spool.backlog:
                 self._flushed = max(self._flushed, spool.last)
-            self._synced, self._is_open = spool.last, True
+            self._synced, self.is_open = spool.last, True
             self._session.loop.tasks.start_soon(self._run)
 
     async def converter(self, context: "Declared") -> "Converter":
@@ -122,8 +115,8 @@ class SpooledSource:
         """Commits a publication and returns its number, unless it has to wait. For any thread."""
         spool = self._spool
         with spool.folder.lock:
-            self._check()
-            if not self._is_open:
+            self._raise_if_failed()
+            if not self.is_open:
                 return None
             if spool.size_bytes + publication.size_bytes > self._most_bytes:
                 self._wanted_bytes = publication.size_bytes
@@ -131,7 +124,7 @@ class SpooledSource:
             was_idle = not spool.backlog or self._synced == spool.last
             number = spool.add(publication)
         if was_idle:
-            self._session.loop.soon(self._added.notify)
+            self._session.loop.soon(self._queued.notify)
         return number
 
     async def wait_for_room(self) -> None:
@@ -148,10 +141,6 @@ class SpooledSource:
     async def wait_until_durable(self, sequence: int) -> None:
         await self._wait(lambda: self.durable >= sequence, math.inf)
 
-    async def wait_for_failure(self) -> None:
-        await self._moved.until(lambda: self.failure)
-        self._check()
-
     def sync(self) -> None:
         """Returns once all taken so far is on the local disk. For any thread."""
         with self._spool.folder.lock:
@@ -166,7 +155,7 @@ class SpooledSource:
 
     async def flush_if_reachable(self) -> bool:
         """As `flush`, but an outage is no error. Returns whether everything was delivered."""
-        return self._is_open and await self._deliver(_GIVE_UP_AFTER_S)
+        return self.is_open and await self._deliver(_GIVE_UP_AFTER_S)
 
     async def finish(self) -> None:
         """Delivers what it can. The rest waits for the spool's next user."""
@@ -174,8 +163,7 @@ class SpooledSource:
             await self._uploader.announce_end()
 
     def close(self) -> None:
-        self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
-        self._scope.cancel()
+        super().close()
         self._uploader.close()
         with suppress(Error):
             self.sync()
@@ -194,7 +182,7 @@ class SpooledSource:
                 with suppress(UnavailableError):
                     await self._uploader.await_matching()
                     self._flushed = max(self._flushed, sequence)
-            self._moved.notify()
+            self._progressed.notify()
 
         async with task_group() as tasks:
             tasks.start_soon(match)
@@ -206,25 +194,17 @@ class SpooledSource:
         """Waits for a condition. Returns False once an outage has lasted that long."""
         began_at = trio.current_time()
         while not holds():
-            self._check()
+            self._raise_if_failed()
             if self._refusal:
                 raise type(self._refusal)(f"{self._refusal}\n{self._backlog_text()}")
             if self._session.failed_at >= max(began_at, self._reached_at) + patience_s:
                 return False
             with trio.move_on_after(_LOOK_EVERY_S):
-                await self._moved.wait()
+                await self._progressed.wait()
         return True
 
     def _backlog_text(self) -> str:
         return f"{self._spool.backlog} undelivered, kept in {self._spool.folder.name}"
-
-    def _check(self) -> None:
-        if self.failure:
-            raise type(self.failure)(str(self.failure))
-
-    def _fail(self, error: Error) -> None:
-        self.failure = self.failure or error
-        self._moved.notify()
 
     async def _run(self) -> None:
         with self._scope:
@@ -237,18 +217,18 @@ class SpooledSource:
 
     async def _keep_syncing(self) -> NoReturn:
         while True:
-            await self._added.until(lambda: self._synced < self._spool.last)
+            await self._queued.until(lambda: self._synced < self._spool.last)
             await trio.sleep(_SYNC_AFTER_S)
             self.sync()
 
     async def _keep_delivering(self) -> NoReturn:
         while True:
-            await self._added.until(lambda: self._spool.backlog)
+            await self._queued.until(lambda: self._spool.backlog)
             await trio.lowlevel.checkpoint()
             try:
                 await self._uploader.deliver_batch()
                 self._reached_at, self._refusal = trio.current_time(), None
-                self._moved.notify()
+                self._progressed.notify()
             except UnavailableError:
                 await trio.sleep(_RETRY_AFTER_S)
             except TakenOverError:
@@ -264,7 +244,7 @@ class SpooledSource:
             log.warning("%s stands still: %s", self._spool.folder.name, error)
             self._spool.update(trouble=str(error))
         self._refusal = error
-        self._moved.notify()
+        self._progressed.notify()
 
 
 def open_spooled(

@@ -75,7 +75,40 @@ def _signer(name: str | None, key: "Key") -> "Signer":
     return Signer(key)
 
 
-class Source:
+class SourceBase:
+    """What `Source` and `SpooledSource` share: a background task that sends, until it fails."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self.name = name
+        self.is_open = False
+        self.failure: Error | None = None
+        """Why sending has stopped for good, if it has."""
+        self._session = session
+        self._opening = trio.Lock()
+        self._queued = Signal()
+        self._progressed = Signal()
+        self._scope = trio.CancelScope()
+
+    async def wait_for_failure(self) -> None:
+        """Waits until sending has failed for good, and raises why."""
+        await self._progressed.until(lambda: self.failure)
+        self._raise_if_failed()
+
+    def close(self) -> None:
+        """Stops at once. What is still queued is not sent."""
+        self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
+        self._scope.cancel()
+
+    def _raise_if_failed(self) -> None:
+        if self.failure:
+            raise type(self.failure)(str(self.failure))
+
+    def _fail(self, error: Error) -> None:
+        self.failure = self.failure or error
+        self._progressed.notify()
+
+
+class Source(SourceBase):
     """One publisher's hold on a source, and its queue. Without a name, it makes one up.
 
     Invariant: `durable <= sequence`. The publications in between are in flight or in the queue.
@@ -85,30 +118,20 @@ class Source:
         self, session: Session, name: str | None, signing_key: "Key | None" = None
     ) -> None:
         self.signer = None if signing_key is None else _signer(name, signing_key)
-        self._session = session
         self._publisher_id = session.environment.new_id(64)
-        self.name = UNNAMED + self._publisher_id if name is None else check_name(name, "source")
+        name = UNNAMED + self._publisher_id if name is None else check_name(name, "source")
+        super().__init__(session, name)
         self.sequence = 0
         """Of the last publication taken, sent or not."""
         self.durable = 0
         """Of the last publication that the stream has acknowledged."""
         self.bookmark = ""
-        self.failure: Error | None = None
-        """Why sending has stopped for good, if it has."""
         self._epoch = 0
         self._flushed = 0
         self._queue: deque[Publication] = deque()
         self._queued_bytes = 0
         self._lock = threading.Lock()
         """Guards the queue, which other threads fill without a trip to the loop."""
-        self._opening = trio.Lock()
-        self._queued = Signal()
-        self._progressed = Signal()
-        self._scope = trio.CancelScope()
-
-    @property
-    def is_open(self) -> bool:
-        return self._epoch > 0
 
     async def open(self) -> None:
         """Takes the source over from any other publisher, and starts sending."""
@@ -123,7 +146,7 @@ class Source:
             if self.signer:
                 self.signer.resume(self.name, state)
             self.sequence = self.durable = state.sequence
-            self._epoch, self.bookmark = state.epoch, state.bookmark
+            self._epoch, self.bookmark, self.is_open = state.epoch, state.bookmark, True
             self._session.loop.tasks.start_soon(self._run)
 
     def offer(self, publication: Publication) -> int | None:
@@ -164,11 +187,6 @@ class Source:
             await self._session.call(AwaitProgress(self.name, sequence))
             self._flushed = max(self._flushed, sequence)
 
-    async def wait_for_failure(self) -> None:
-        """Waits until sending has failed for good, and raises why."""
-        await self._progressed.until(lambda: self.failure)
-        self._raise_if_failed()
-
     async def finish(self) -> None:
         """Flushes, and tells the cloud that no more will come."""
         await self.flush()
@@ -179,19 +197,6 @@ class Source:
         with trio.move_on_after(_ANNOUNCING_S), suppress(Error):
             if self.is_open and not self.failure:
                 await self._session.call_once(CloseSource(self.name, self._epoch))
-
-    def close(self) -> None:
-        """Stops at once. What is still queued is not sent."""
-        self._fail(Error(f"the publisher of source {self.name!r} has been closed"))
-        self._scope.cancel()
-
-    def _raise_if_failed(self) -> None:
-        if self.failure:
-            raise type(self.failure)(str(self.failure))
-
-    def _fail(self, error: Error) -> None:
-        self.failure = self.failure or error
-        self._progressed.notify()
 
     async def _run(self) -> None:
         with self._scope:

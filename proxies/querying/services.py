@@ -25,9 +25,9 @@ from eventcloud.waiting import task_group
 from eventcloud.wire.messages.reading import ServiceAnswer, SparqlText
 
 Select: TypeAlias = Callable[
-    [Session, SparqlText, int], Awaitable[tuple[tuple[str, ...], list[Row]]]
+    [Session, SparqlText, Callable[[int], None]], Awaitable[tuple[tuple[str, ...], list[Row]]]
 ]
-"""Gives a query's variables and rows, or a `LimitError` past so many bytes."""
+"""Gives a query's variables and rows. The function is told their size so far, in bytes."""
 
 _SCHEME = "cloud:"
 _MENTIONED = re.compile(f"<({_SCHEME}{NAME.pattern})>")
@@ -41,17 +41,20 @@ async def with_services(
     limits, slots = session.limits, trio.CapacityLimiter(_AT_ONCE)
     answers: list[ServiceAnswer] = []
 
+    def check_size(size_bytes: int) -> None:
+        if size_bytes > (most_bytes := limits.publication_bytes):
+            raise LimitError(f"the results are past the publication_bytes limit of {most_bytes}")
+
     async def ask(url: str, query: str) -> None:
-        name, most_bytes = url.removeprefix(_SCHEME), limits.publication_bytes
+        name = url.removeprefix(_SCHEME)
         try:
             if not is_name(name):
                 raise InputError(f"{name!r} is not a cloud's name")
             environment = find_credentials(None, None, name)
             async with slots, open_session(name, session.timeout_s, environment) as other:
-                variables, rows = await select(other, SparqlText(query, "its query"), most_bytes)
+                variables, rows = await select(other, SparqlText(query, "its query"), check_size)
             results = "".join(write_select("json", variables, rows)).encode()
-            if len(results) + sum(len(each.results) for each in answers) > most_bytes:
-                raise too_large(most_bytes)
+            check_size(len(results) + sum(len(each.results) for each in answers))
             answers.append(ServiceAnswer(url, query, results))
         except Error as error:
             answers.append(ServiceAnswer(url, query, b"", str(error)))
@@ -60,10 +63,6 @@ async def with_services(
         for url, query in dict.fromkeys(_wanted(source, limits, is_update)):
             tasks.start_soon(ask, url, query)
     return replace(source, services=tuple(answers))
-
-
-def too_large(most_bytes: int) -> LimitError:
-    return LimitError(f"the results are past the publication_bytes limit of {most_bytes}")
 
 
 def _wanted(source: SparqlText, limits: Limits, is_update: bool) -> Iterator[tuple[str, str]]:

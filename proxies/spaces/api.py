@@ -28,7 +28,7 @@ from eventcloud.proxies.connection.styles import (
     BlockingContext,
     operation,
 )
-from eventcloud.proxies.querying.past import Moment, find_version
+from eventcloud.proxies.querying.past import Moment
 from eventcloud.proxies.spaces.core import Spaces, check_space, inside
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.proxies.store import concatenate
@@ -170,7 +170,7 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
     ) -> list[RdflibTriple]:
         """All the triples that match: now, or as the space was at a version or a time."""
         pattern = self._pattern(subject, predicate, object)
-        pages = self._spaces.store.pages(pattern, await self._version(version, at))
+        pages = self._spaces.store.pages(pattern, version, at)
         return [rdflib_triple(quad[:3]) for quad in await self._run(concatenate, pages)]
 
     @operation
@@ -185,9 +185,7 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
     ) -> int:
         """How many triples `scan` would return."""
         pattern = self._pattern(subject, predicate, object)
-        return await self._run(
-            self._spaces.store.count, pattern, version=await self._version(version, at)
-        )
+        return await self._run(self._spaces.store.count, pattern, version, at)
 
     @operation
     async def writer_of(self, triple: RdflibTriple) -> str | None:
@@ -267,11 +265,6 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
     ) -> RdflibTriple | None:
         triple = await self._run(find, self._pattern(*terms), seconds_in(timeout))
         return rdflib_triple(triple) if triple else None
-
-    async def _version(self, version: int | None, at: Moment) -> int | None:
-        if version is None and at is None:
-            return None
-        return await self._run(find_version, self._session, self._term, version, at)
 
 
 class TransactionBase(ApiObject):

@@ -21,7 +21,7 @@ from eventcloud.errors import AbortedError, Error, InputError, UnavailableError
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.proxies.spaces.waiting import wait_for
-from eventcloud.proxies.store import Store
+from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.waiting import task_group
@@ -92,11 +92,9 @@ class SpaceTransaction:
 
     async def scan(self, pattern: Pattern) -> list[Triple]:
         self._check_open()
-        stored = [quad async for page in self._store.pages(pattern) for quad in page]
-        seen = [quad for quad in stored if quad not in self._taken] + self._written_matching(
-            pattern
-        )
-        return [quad[:3] for quad in dict.fromkeys(seen)]
+        stored = await concatenate(self._store.pages(pattern))
+        left = [quad for quad in stored if quad not in self._taken]
+        return [quad[:3] for quad in dict.fromkeys(left + self._written_matching(pattern))]
 
     async def _read(self, pattern: Pattern) -> tuple[Triple | None, None]:
         self._check_open()

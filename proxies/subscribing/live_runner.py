@@ -7,7 +7,7 @@ together.
 """
 
 from collections import deque
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 from weakref import WeakKeyDictionary
 
@@ -17,7 +17,6 @@ from msgspec.structs import replace
 from eventcloud.errors import (
     Error,
     MissedError,
-    ScanLostError,
     SubscriptionError,
     UnavailableError,
 )
@@ -27,10 +26,8 @@ from eventcloud.proxies.subscribing.difference import Difference
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import shared_listener
 from eventcloud.rdf.terms import Quad, Term
-from eventcloud.sparql.steps import Row
 from eventcloud.waiting import Signal
-from eventcloud.wire.messages.reading import Seeds, SparqlText
-from eventcloud.wire.transport.handshake import ConnectionLostError
+from eventcloud.wire.messages.reading import SparqlText
 
 if TYPE_CHECKING:
     from eventcloud.sparql.continuous.live import Keys
@@ -174,29 +171,18 @@ class LiveQueryRunner:
 
     async def _refresh(self, keys: "Keys") -> None:
         """Queries those parts of the result again, and queues the difference."""
-        started = trio.current_time()
+        started, store, result = trio.current_time(), Store(self._session), self._result
         for key, seeds in keys.items():
             async with self._query_slots:
-                self._result.replace(key, seeds, await self._ask((key, seeds)))
+                query = replace(self._query, seeds=(key, seeds))
+                _, rows = await store.query_whole(query, result.size_of, result.check_size)
+                result.replace(key, seeds, rows)
         if () in keys and self._plan.reads_the_clock:
             took_s = trio.current_time() - started
             self._stale_at = started + max(_CLOCK_EVERY_S, took_s / _CLOCK_SHARE)
-        added, removed = self._result.report()
-        size_of = self._result.size_of
-        self.size_bytes += sum(map(size_of, added)) - sum(map(size_of, removed))
+        added, removed = result.report()
+        self.size_bytes += sum(map(result.size_of, added)) - sum(map(result.size_of, removed))
         if added or removed or not self._sequence:
             self._queue.append(Difference(self._sequence, self._plan.variables, added, removed))
             self._sequence += 1
             self._changed.notify()
-
-    async def _ask(self, seeds: Seeds) -> list[Row]:
-        while True:
-            rows, size_bytes = list[Row](), 0
-            results = await Store(self._session).query(replace(self._query, seeds=seeds))
-            with suppress(ConnectionLostError, ScanLostError):
-                async with aclosing(results.pages()) as pages:
-                    async for page in pages:
-                        rows += page
-                        size_bytes += sum(map(self._result.size_of, page))
-                        self._result.check_size(size_bytes)
-                return rows

@@ -14,7 +14,7 @@ from eventcloud.cli.progress import progress
 from eventcloud.cli.running import Client, client_command, in_thread, session_command
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.files.reader import FileReader
-from eventcloud.proxies.querying.past import Version, find_version, version_pages
+from eventcloud.proxies.querying.past import Version, version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Term
 from eventcloud.rdf.writing import nquads
@@ -76,14 +76,13 @@ async def get(session: Session, pattern: Pattern, version: int | None, at: datet
       eventcloud get > everything.nq
       eventcloud get -g http://example.org/rooms --at 2026-01-31T08:00:00Z
     """
-    version = await find_version(session, pattern[3], version, at)
     with progress("quads", wanted=not os.isatty(STDOUT)) as report:
         done = 0
-        async for quads in Store(session).pages(pattern, version):
+        async for quads in Store(session).pages(pattern, version, at):
             await in_thread(write, nquads(quads))
             report("reading", done := done + len(quads), None)
     if not done:
-        await _mention_other_spelling(Store(session), pattern, version)
+        await _mention_other_spelling(session, pattern, version, at)
 
 
 @click.command(epilog=_TERMS)
@@ -100,15 +99,16 @@ async def count(
     Example:
       eventcloud count -p a -o sosa:Observation
     """
-    version = await find_version(session, pattern[3], version, at)
-    total = await Store(session).count(pattern, version=version)
+    total = await Store(session).count(pattern, version, at)
     write(f"{total}\n")
     if not total:
-        await _mention_other_spelling(Store(session), pattern, version)
+        await _mention_other_spelling(session, pattern, version, at)
 
 
-async def _mention_other_spelling(store: Store, pattern: Pattern, version: int | None) -> None:
-    if hint := await store.why_no_match(pattern, version):
+async def _mention_other_spelling(
+    session: Session, pattern: Pattern, version: int | None = None, at: datetime | None = None
+) -> None:
+    if hint := await Store(session).why_no_match(pattern, version, at):
         say(f"the pattern matches nothing: {hint}")
 
 
@@ -150,5 +150,5 @@ async def delete(client: Client, pattern: Pattern, everything: bool) -> None:
         with progress("quads") as report:
             total = await Store(session).delete(pattern, report)
         if not total:
-            await _mention_other_spelling(Store(session), pattern, None)
+            await _mention_other_spelling(session, pattern)
     say(f"deleted {counted(total, 'quad')}")

@@ -19,7 +19,6 @@ from eventcloud.cli.subscribing.subscribe import subscribe
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
 from eventcloud.proxies.publishing.files.reader import FileReader
-from eventcloud.proxies.querying.past import find_version
 from eventcloud.proxies.spaces.core import Spaces, check_space
 from eventcloud.proxies.spaces.waiting import subscription_to
 from eventcloud.rdf.terms import Pattern, Term
@@ -144,8 +143,7 @@ async def scan(
     session: Session, pattern: Pattern, version: int | None, at: datetime | None
 ) -> None:
     """Print all the triples that match, as N-Triples."""
-    version = await find_version(session, pattern[3], version, at)
-    async for quads in Spaces(session).store.pages(pattern, version):
+    async for quads in Spaces(session).store.pages(pattern, version, at):
         await in_thread(write_ntriples, quads)
 
 
@@ -157,8 +155,7 @@ async def count(
     session: Session, pattern: Pattern, version: int | None, at: datetime | None
 ) -> None:
     """Print how many triples match."""
-    version = await find_version(session, pattern[3], version, at)
-    write(f"{await Spaces(session).store.count(pattern, version=version)}\n")
+    write(f"{await Spaces(session).store.count(pattern, version, at)}\n")
 
 
 @space.command("subscribe")

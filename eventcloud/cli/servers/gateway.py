@@ -7,17 +7,15 @@ import click
 import trio
 
 from eventcloud.cli.options import SECONDS, Parsed
-from eventcloud.cli.output import write
-from eventcloud.cli.running import until_signalled
 from eventcloud.cli.servers.options import (
     ADDRESS,
     allow_origin_option,
     allow_webhook_option,
     server_options,
 )
+from eventcloud.cli.servers.process import serve
 from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.gateway.config import GatewayConfig
-from eventcloud.waiting import task_group
 from eventcloud.wire.transport.addresses import DEFAULT_ADDRESS
 
 
@@ -48,13 +46,8 @@ def gateway(cloud: str | None, timeout: float, **given: Any) -> None:
       eventcloud gateway --listen 127.0.0.1:7680
       eventcloud gateway --listen 0.0.0.0:7680 --keys keys --allow-origin https://app.example
     """
-    config = GatewayConfig(cloud=",".join(find_addresses(cloud)), timeout_s=timeout, **given)
-    sys.setswitchinterval(0.001)  # a thread that parses a large body hands the GIL back sooner
-    trio.run(_serve, config)
-
-
-async def _serve(config: GatewayConfig) -> None:
     from eventcloud.proxies.gateway.app import run_gateway
 
-    async with until_signalled(), task_group() as tasks:
-        write(f"ready gateway at {await tasks.start(run_gateway, config)}\n")
+    config = GatewayConfig(cloud=",".join(find_addresses(cloud)), timeout_s=timeout, **given)
+    sys.setswitchinterval(0.001)  # a thread that parses a large body hands the GIL back sooner
+    trio.run(serve, "gateway", run_gateway, config)

@@ -8,11 +8,14 @@ import logging
 import os
 import resource
 import threading
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from eventcloud.cli.output import printable
+from eventcloud.cli.output import printable, write
+from eventcloud.cli.running import until_signalled
 from eventcloud.times import show_time
+from eventcloud.waiting import task_group
 
 
 def become_server(supervised: bool, log_format: str) -> None:
@@ -23,6 +26,12 @@ def become_server(supervised: bool, log_format: str) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     if supervised:
         threading.Thread(target=_exit_with_launcher, daemon=True).start()
+
+
+async def serve(kind: str, run: Callable[..., Awaitable[object]], *arguments: object) -> None:
+    """Runs a server until a signal ends it, and says `ready` once it has reported its address."""
+    async with until_signalled(), task_group() as tasks:
+        write(f"ready {kind} at {await tasks.start(run, *arguments)}\n")
 
 
 def start_logging(log_format: str, *, brief: bool) -> None:

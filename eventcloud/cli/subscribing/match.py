@@ -1,5 +1,7 @@
 """The match command: prints a `DryRun`, which is a subscription tried on a file."""
 
+from typing import Any
+
 import click
 
 from eventcloud.cli.inputs import event_graph_option, read_sparql, reading_options, split_on_option
@@ -8,7 +10,6 @@ from eventcloud.cli.progress import progress
 from eventcloud.limits import DEFAULT_LIMITS
 from eventcloud.proxies.publishing.files.reader import STDIN, FileReader
 from eventcloud.proxies.subscribing.dry_run import DryRun
-from eventcloud.rdf.terms import Term
 
 
 @click.command()
@@ -24,13 +25,7 @@ from eventcloud.rdf.terms import Term
 @event_graph_option
 @reading_options
 def match(
-    query: str,
-    file: str,
-    vocabulary: bool,
-    links: str | None,
-    split_on: Term | None,
-    graph: Term | None,
-    file_reader: FileReader,
+    query: str, file: str, links: str | None, file_reader: FileReader, **options: Any
 ) -> None:
     """Try a subscription on the events of a file, with no cloud.
 
@@ -47,11 +42,9 @@ def match(
     run = DryRun(
         text.text,
         file_reader.document(file, DEFAULT_LIMITS),
-        split_on=split_on,
-        graph=graph,
-        vocabulary=vocabulary,
         links=file_reader.document(links, DEFAULT_LIMITS) if links else None,
         query_name=text.name,
+        **options,
     )
     matched = 0
     with progress("events") as report:

@@ -4,24 +4,24 @@ import click
 
 from eventcloud.cli.options import TEXT, json_option
 from eventcloud.cli.output import say, write_json
-from eventcloud.cli.running import Client, client_command
+from eventcloud.cli.running import session_command
 from eventcloud.cli.tables import write_table
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.subscribing import opener
 
 
 @click.command()
 @json_option
-@client_command
-async def subscriptions(client: Client, as_json: bool) -> None:
+@session_command
+async def subscriptions(session: Session, as_json: bool) -> None:
     """List the subscriptions. The lag is how many notifications are not yet acknowledged.
 
     \b
     Example:
       eventcloud subscriptions --json | jq '.[] | select(.lag > 1000) | .name'
     """
-    async with client.session() as session:
-        found = await operations.subscriptions(session)
+    found = await operations.subscriptions(session)
     if as_json:
         write_json(found, indent=2)
         return
@@ -35,14 +35,13 @@ async def subscriptions(client: Client, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name", type=TEXT)
-@client_command
-async def unsubscribe(client: Client, name: str) -> None:
+@session_command
+async def unsubscribe(session: Session, name: str) -> None:
     """Remove a subscription, with the notifications that it still holds.
 
     \b
     Example:
       eventcloud unsubscribe alerts
     """
-    async with client.session() as session:
-        await opener.unsubscribe(session, name)
+    await opener.unsubscribe(session, name)
     say(f"unsubscribed {name}")
