@@ -14,6 +14,7 @@ import sniffio
 from eventcloud.durations import Duration, seconds_in
 from eventcloud.errors import Error
 from eventcloud.proxies.admin import operations
+from eventcloud.proxies.connection import styles
 from eventcloud.proxies.connection.arguments import as_path, check_path, check_seconds, check_type
 from eventcloud.proxies.connection.inputs import RdflibQuad, TermLike, rdflib_quads, term_of
 from eventcloud.proxies.connection.locating import (
@@ -24,14 +25,7 @@ from eventcloud.proxies.connection.locating import (
 )
 from eventcloud.proxies.connection.loop import start_loop_thread
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
-from eventcloud.proxies.connection.styles import (
-    ApiObject,
-    Async,
-    BlockingContext,
-    Spawn,
-    operation,
-    spawn_thread,
-)
+from eventcloud.proxies.connection.styles import Spawn, operation
 from eventcloud.proxies.publish import AsyncPublishProxy, PublishProxy
 from eventcloud.proxies.putget import AsyncPutGetProxy, PutGetProxy
 from eventcloud.proxies.spaces.api import (
@@ -59,7 +53,7 @@ PublisherT = TypeVar("PublisherT")
 SubscriberT = TypeVar("SubscriberT")
 
 
-class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, MirrorT]):
+class CloudBase(styles.ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, MirrorT]):
     """The one definition of `Cloud` and `AsyncCloud`."""
 
     def __init__(self, session: Session, spawn: Spawn, keys: KeysPath | None) -> None:
@@ -260,7 +254,9 @@ class CloudBase(ApiObject, Generic[PutGetT, PublisherT, SubscriberT, SpaceT, Mir
         return rdflib_quads(await self._run(original, self._session, term))
 
 
-class Cloud(CloudBase[PutGetProxy, PublishProxy, SubscribeProxy, Space, "Mirror"], BlockingContext):
+class Cloud(
+    CloudBase[PutGetProxy, PublishProxy, SubscribeProxy, Space, "Mirror"], styles.BlockingContext
+):
     """A blocking connection. Any thread may use it, and the proxies that it gives."""
 
     def __init__(
@@ -274,7 +270,9 @@ class Cloud(CloudBase[PutGetProxy, PublishProxy, SubscribeProxy, Space, "Mirror"
         addresses = find_addresses(address)
         self.address = ",".join(addresses)
         self._loop = start_loop_thread()
-        super().__init__(Session(addresses, timeout_s, self._loop, environment), spawn_thread, keys)
+        super().__init__(
+            Session(addresses, timeout_s, self._loop, environment), styles.spawn_thread, keys
+        )
         try:
             self._loop.block(self._session.open, offline)
         except BaseException:
@@ -299,7 +297,7 @@ class Cloud(CloudBase[PutGetProxy, PublishProxy, SubscribeProxy, Space, "Mirror"
 
 class AsyncCloud(
     CloudBase[AsyncPutGetProxy, AsyncPublishProxy, AsyncSubscribeProxy, AsyncSpace, "AsyncMirror"],
-    Async,
+    styles.Async,
 ):
     """`Cloud`, for trio and asyncio. It is closed when its `open_cloud` block ends."""
 

@@ -19,6 +19,7 @@ from uuid import UUID
 import trio
 
 from eventcloud.errors import Error, InputError
+from eventcloud.proxies.connection import styles
 from eventcloud.proxies.connection.arguments import (
     check_path,
     check_reading,
@@ -34,15 +35,7 @@ from eventcloud.proxies.connection.inputs import (
     term_of,
 )
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.connection.styles import (
-    ApiObject,
-    Async,
-    AsyncContext,
-    AsyncOpening,
-    Blocking,
-    BlockingContext,
-    operation,
-)
+from eventcloud.proxies.connection.styles import operation
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import DEFAULT_GRAPH, iri
@@ -66,7 +59,7 @@ _TEXT = str, bytes
 _GRAPH_OF = itemgetter(3)
 
 
-class ReceiptBase(ApiObject):
+class ReceiptBase(styles.ApiObject):
     """The one definition of `Receipt` and `AsyncReceipt`."""
 
     def __init__(self, publisher: "PublisherBase[Any]", sequence: int) -> None:
@@ -93,11 +86,11 @@ class ReceiptBase(ApiObject):
         raise TimeoutError(f"publication {self.sequence} was not acknowledged in time")
 
 
-class Receipt(ReceiptBase, Blocking):
+class Receipt(ReceiptBase, styles.Blocking):
     """What `publish` returns: a publication's number, and a way to wait until it is durable."""
 
 
-class AsyncReceipt(ReceiptBase, Async):
+class AsyncReceipt(ReceiptBase, styles.Async):
     """`Receipt`, for trio and asyncio."""
 
 
@@ -134,7 +127,7 @@ def new_source(
     return open_spooled(session, spool, name, spool_bytes)
 
 
-class PublisherBase(ApiObject, Generic[ReceiptT]):
+class PublisherBase(styles.ApiObject, Generic[ReceiptT]):
     """The one definition of `PublishProxy` and `AsyncPublishProxy`."""
 
     _receipt: type[ReceiptT]
@@ -352,13 +345,13 @@ class PublisherBase(ApiObject, Generic[ReceiptT]):
             await self._run(self._close, flush=not is_interrupt)
 
 
-class PublishProxy(PublisherBase[Receipt], BlockingContext):
+class PublishProxy(PublisherBase[Receipt], styles.BlockingContext):
     """Publishes as one source. Opening it takes the source over from any earlier publisher."""
 
     _receipt = Receipt
 
 
-class AsyncPublishProxy(PublisherBase[AsyncReceipt], AsyncContext, AsyncOpening):
+class AsyncPublishProxy(PublisherBase[AsyncReceipt], styles.AsyncContext, styles.AsyncOpening):
     """`PublishProxy`, for trio and asyncio. It opens when it is awaited, or first used."""
 
     _receipt = AsyncReceipt

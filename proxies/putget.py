@@ -7,25 +7,11 @@ from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, NamedTuple
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.connection import inputs, styles
 from eventcloud.proxies.connection.arguments import check_sparql
-from eventcloud.proxies.connection.inputs import (
-    Contexts,
-    Data,
-    RdflibQuad,
-    TermLike,
-    pattern_of,
-    rdflib_quads,
-    reader_of,
-    term_of,
-)
+from eventcloud.proxies.connection.inputs import Contexts, Data, RdflibQuad, TermLike
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.connection.styles import (
-    ApiObject,
-    AsyncOpening,
-    Blocking,
-    iteration,
-    operation,
-)
+from eventcloud.proxies.connection.styles import iteration, operation
 from eventcloud.proxies.querying.past import Moment, Version, find_version, version_pages
 from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.terms import ANY_QUAD
@@ -42,7 +28,7 @@ class Updated(NamedTuple):
     removed: int
 
 
-class PutGetBase(ApiObject):
+class PutGetBase(styles.ApiObject):
     """The one definition of `PutGetProxy` and `AsyncPutGetProxy`."""
 
     def __init__(self, session: Session) -> None:
@@ -68,8 +54,10 @@ class PutGetBase(ApiObject):
         percent-encodes invalid IRIs in text or a file, instead of refusing them. `contexts` has
         local copies of remote JSON-LD contexts, by URL; units are not converted here.
         """
-        target = term_of(graph, "graph")
-        read = reader_of(data, format, target, base, contexts, encode_iris, self._session.limits)
+        target = inputs.term_of(graph, "graph")
+        read = inputs.reader_of(
+            data, format, target, base, contexts, encode_iris, self._session.limits
+        )
         replacing = ([] if target is None else [target]) if replace else None
         return await self._run(self._store.put, read, replacing)
 
@@ -88,9 +76,9 @@ class PutGetBase(ApiObject):
 
         With `version`, or a time as `at`, it reads `graph` as it was then.
         """
-        pattern = pattern_of(subject, predicate, object, graph)
+        pattern = inputs.pattern_of(subject, predicate, object, graph)
         pages = self._store.pages(pattern, version, at)
-        return rdflib_quads(await self._run(concatenate, pages))
+        return inputs.rdflib_quads(await self._run(concatenate, pages))
 
     @iteration
     async def scan(
@@ -104,12 +92,12 @@ class PutGetBase(ApiObject):
         at: Moment = None,
     ) -> AsyncGenerator[RdflibQuad, None]:
         """As `get`, but an iterator that fetches a page at a time, for results of any size."""
-        pattern, cursor = pattern_of(subject, predicate, object, graph), None
+        pattern, cursor = inputs.pattern_of(subject, predicate, object, graph), None
         if version is not None or at is not None:
             version = await self._run(find_version, self._session, pattern[3], version, at)
         while True:
             quads, cursor = await self._run(self._store.page, pattern, cursor, version)
-            for quad in rdflib_quads(quads):
+            for quad in inputs.rdflib_quads(quads):
                 yield quad
             if cursor is None:
                 return
@@ -126,7 +114,7 @@ class PutGetBase(ApiObject):
         at: Moment = None,
     ) -> int:
         """How many quads `get` would return."""
-        pattern = pattern_of(subject, predicate, object, graph)
+        pattern = inputs.pattern_of(subject, predicate, object, graph)
         return await self._run(self._store.count, pattern, version, at)
 
     @operation
@@ -138,13 +126,15 @@ class PutGetBase(ApiObject):
         graph: TermLike = None,
     ) -> bool:
         """Whether any quad matches the pattern."""
-        pattern = pattern_of(subject, predicate, object, graph)
+        pattern = inputs.pattern_of(subject, predicate, object, graph)
         return await self._run(self._store.count, pattern, cap=1) > 0
 
     @operation
     async def versions(self, graph: TermLike) -> list[Version]:
         """The versions of a graph that can still be read, oldest first."""
-        return await self._run(concatenate, version_pages(self._session, term_of(graph, "graph")))
+        return await self._run(
+            concatenate, version_pages(self._session, inputs.term_of(graph, "graph"))
+        )
 
     @operation
     async def delete(
@@ -157,7 +147,7 @@ class PutGetBase(ApiObject):
         all: bool = False,
     ) -> int:
         """Deletes the quads that match, and returns how many. With no pattern it needs `all`."""
-        pattern = pattern_of(subject, predicate, object, graph)
+        pattern = inputs.pattern_of(subject, predicate, object, graph)
         if pattern == ANY_QUAD and not all:
             raise InputError("deleting with no pattern would delete everything; pass all=True")
         return await self._run(self._store.delete, pattern)
@@ -184,9 +174,9 @@ class PutGetBase(ApiObject):
         return Updated(*await self._run(self._store.update, SparqlText(update, "update", base)))
 
 
-class PutGetProxy(PutGetBase, Blocking):
+class PutGetProxy(PutGetBase, styles.Blocking):
     """Stores and finds RDF. A term is rdflib's, or a string as typed on the command line."""
 
 
-class AsyncPutGetProxy(PutGetBase, AsyncOpening):
+class AsyncPutGetProxy(PutGetBase, styles.AsyncOpening):
     """`PutGetProxy`, for trio and asyncio."""

@@ -21,19 +21,8 @@ from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql.steps import Row
-from eventcloud.wire.messages.reading import (
-    ContinueQuery,
-    CountQuads,
-    Explain,
-    Get,
-    ListGraphs,
-    PlanUpdate,
-    ResultPage,
-    SparqlText,
-    StartQuery,
-    StopQuery,
-    split_quads,
-)
+from eventcloud.wire.messages import reading
+from eventcloud.wire.messages.reading import SparqlText
 from eventcloud.wire.transport.connection import Connection
 from eventcloud.wire.transport.handshake import ConnectionLostError
 
@@ -60,7 +49,7 @@ class QueryResults:
     """A query's result, a page at a time."""
 
     def __init__(
-        self, session: Session, entry: Connection, query_id: str, page: ResultPage
+        self, session: Session, entry: Connection, query_id: str, page: reading.ResultPage
     ) -> None:
         self.form = page.form
         self.variables = page.variables
@@ -74,7 +63,7 @@ class QueryResults:
         try:
             yield page.rows
             while page.more:
-                page = await self._entry.call(ContinueQuery(self._id))
+                page = await self._entry.call(reading.ContinueQuery(self._id))
                 yield page.rows
         finally:
             if page.more:
@@ -82,13 +71,13 @@ class QueryResults:
 
 
 def _stop_soon(
-    session: Session, call: Callable[[StopQuery], Awaitable[object]], query_id: str
+    session: Session, call: Callable[[reading.StopQuery], Awaitable[object]], query_id: str
 ) -> None:
     """Tells the entry peer, in the background, that the rest of a result is not wanted."""
 
     async def stop() -> None:
         with suppress(Error):
-            await call(StopQuery(query_id))
+            await call(reading.StopQuery(query_id))
 
     if not session.closed:
         session.loop.tasks.start_soon(stop)
@@ -125,8 +114,8 @@ class Store:
 
         A `version` of the pattern's graph must come from `find_version`.
         """
-        page = await self._session.call(Get(pattern, cursor, version))
-        return split_quads(page.quads), page.cursor
+        page = await self._session.call(reading.Get(pattern, cursor, version))
+        return reading.split_quads(page.quads), page.cursor
 
     async def pages(
         self, pattern: Pattern, version: int | None = None, at: Moment = None
@@ -148,7 +137,7 @@ class Store:
     ) -> int:
         """How many quads `pages` would give. With `cap`, counting may stop at that many."""
         version = await find_version(self._session, pattern[3], version, at)
-        return await self._session.call(CountQuads(pattern, cap, version))
+        return await self._session.call(reading.CountQuads(pattern, cap, version))
 
     async def why_no_match(
         self, pattern: Pattern, version: int | None = None, at: Moment = None
@@ -161,17 +150,17 @@ class Store:
 
         version = await find_version(self._session, pattern[3], version, at)
         for other in schema_org.pattern_spellings(schema_org.with_either_spelling(pattern))[1:]:
-            if await self._session.call(CountQuads(other, 1, version)):
+            if await self._session.call(reading.CountQuads(other, 1, version)):
                 return schema_org.spelling_mismatch(pattern, other)
         return None
 
     async def graph_names(self) -> list[Term]:
-        return await self._session.call(ListGraphs())
+        return await self._session.call(reading.ListGraphs())
 
     async def query(self, query: SparqlText) -> QueryResults:
         """Starts a query. Its further pages are held by the entry peer, and are lost with it."""
         query_id = self._session.environment.new_id()
-        start = StartQuery(query_id, await self._prepared(query))
+        start = reading.StartQuery(query_id, await self._prepared(query))
         try:
             entry, page = await self._session.call_with_connection(start)
         except trio.Cancelled:  # its first page may be on the way, with the rest waiting
@@ -201,7 +190,7 @@ class Store:
 
     async def explain(self, query: SparqlText) -> list[str]:
         """The lines of the query's plan, with the zones asked and the rows moved."""
-        return await self._session.call(Explain(await self._prepared(query)))
+        return await self._session.call(reading.Explain(await self._prepared(query)))
 
     # Writing
 
@@ -253,7 +242,9 @@ class Store:
 
     async def update(self, update: SparqlText) -> tuple[int, int]:
         """Runs a SPARQL Update. Returns how many quads it added, and how many it removed."""
-        packed = await self._session.call(PlanUpdate(await self._prepared(update, is_update=True)))
+        packed = await self._session.call(
+            reading.PlanUpdate(await self._prepared(update, is_update=True))
+        )
         batch = Batch(packed)
         if changes := batch.changes():
             source = self._writer()

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, Unpack
 from weakref import WeakSet
 
 from eventcloud.errors import Error, InputError
+from eventcloud.proxies.connection import styles
 from eventcloud.proxies.connection.arguments import (
     check_seconds,
     check_sparql,
@@ -19,18 +20,7 @@ from eventcloud.proxies.connection.arguments import (
     check_type,
 )
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.connection.styles import (
-    ApiObject,
-    AsyncContext,
-    AsyncOpening,
-    AsyncReceiver,
-    BlockingContext,
-    BlockingReceiver,
-    Receiver,
-    Spawn,
-    iteration,
-    operation,
-)
+from eventcloud.proxies.connection.styles import Spawn, iteration, operation
 from eventcloud.proxies.subscribing.idleness import wait_unless_idle
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
@@ -45,7 +35,7 @@ log = logging.getLogger(__name__)
 Callback: TypeAlias = Callable[[Notification], Any]
 
 
-class SubscriptionBase(Receiver):
+class SubscriptionBase(styles.Receiver):
     """The one definition of `Subscription` and `AsyncSubscription`."""
 
     def __init__(
@@ -142,11 +132,11 @@ class SubscriptionBase(Receiver):
             await self._run(self._listener.release, self._inbox)
 
 
-class Subscription(SubscriptionBase, BlockingReceiver[Notification]):
+class Subscription(SubscriptionBase, styles.BlockingReceiver[Notification]):
     """A standing query. Iterating gives its notifications until it is closed."""
 
 
-class AsyncSubscription(SubscriptionBase, AsyncReceiver[Notification]):
+class AsyncSubscription(SubscriptionBase, styles.AsyncReceiver[Notification]):
     """`Subscription`, for trio and asyncio."""
 
 
@@ -154,7 +144,7 @@ SubscriptionT = TypeVar("SubscriptionT", bound=SubscriptionBase)
 LiveQueryT = TypeVar("LiveQueryT", bound=LiveQueryBase)
 
 
-class SubscriberBase(ApiObject, Generic[SubscriptionT, LiveQueryT]):
+class SubscriberBase(styles.ApiObject, Generic[SubscriptionT, LiveQueryT]):
     """The one definition of `SubscribeProxy` and `AsyncSubscribeProxy`."""
 
     _subscription: type[SubscriptionT]
@@ -265,14 +255,14 @@ class SubscriberBase(ApiObject, Generic[SubscriptionT, LiveQueryT]):
         await self._listener.close()
 
 
-class SubscribeProxy(SubscriberBase[Subscription, LiveQuery], BlockingContext):
+class SubscribeProxy(SubscriberBase[Subscription, LiveQuery], styles.BlockingContext):
     """Holds any number of subscriptions. Callbacks run on one thread of this proxy's."""
 
     _subscription, _live_query = Subscription, LiveQuery
 
 
 class AsyncSubscribeProxy(
-    SubscriberBase[AsyncSubscription, AsyncLiveQuery], AsyncContext, AsyncOpening
+    SubscriberBase[AsyncSubscription, AsyncLiveQuery], styles.AsyncContext, styles.AsyncOpening
 ):
     """`SubscribeProxy`, for trio and asyncio. Callbacks may be async; they run in the same loop."""
 

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from eventcloud.errors import Error
+from eventcloud.rdf.pacing import batched_by_size
 from eventcloud.wording import counted as counted
 
 STDOUT, STDERR = 1, 2
@@ -34,13 +35,8 @@ def write_lines(lines: Iterable[str]) -> None:
 
 def write_pieces(pieces: Iterable[str]) -> None:
     """Writes many small texts to stdout, in chunks."""
-    chunk, size = [], 0
-    for piece in pieces:
-        chunk.append(piece)
-        if (size := size + len(piece)) >= _CHUNK_CHARACTERS:
-            write("".join(chunk))
-            chunk, size = [], 0
-    write("".join(chunk))
+    for chunk in batched_by_size(pieces, len, _CHUNK_CHARACTERS):
+        write("".join(chunk))
 
 
 def write_json(value: object, *, indent: int | None = None) -> None:

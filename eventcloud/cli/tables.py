@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain
 
 from eventcloud.cli.output import STDOUT, printable, write, write_json
+from eventcloud.rdf.pacing import batched
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import XSD, Term, is_literal, split_literal
 
@@ -37,9 +38,9 @@ def _prefixed(iri: re.Match[str]) -> str:
 
 def write_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints rows as they come, laying them out a thousand at a time."""
-    remaining = ([printable(str(cell)) for cell in row] for row in rows)
+    blocks = batched(([printable(str(cell)) for cell in row] for row in rows), _MEASURED_ROWS)
     layout = _for_terminal if os.isatty(STDOUT) else _for_programs
-    for text in layout(headings, iter(lambda: list(islice(remaining, _MEASURED_ROWS)), [])):
+    for text in layout(headings, blocks):
         write(text)
 
 
@@ -60,8 +61,7 @@ def _for_terminal(headings: Sequence[str], blocks: Iterator[list[list[str]]]) ->
     from rich.text import Text
 
     console = Console()
-    block: list[list[str]] | None = next(blocks, [])
-    while block is not None:
+    for block in chain([next(blocks, [])], blocks):  # with no rows, the headings are still shown
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for heading in headings:
             table.add_column(Text(heading), overflow="fold")
@@ -70,7 +70,6 @@ def _for_terminal(headings: Sequence[str], blocks: Iterator[list[list[str]]]) ->
         with console.capture() as captured:
             console.print(table)
         yield captured.get()
-        block = next(blocks, None)
 
 
 def _for_programs(headings: Sequence[str], blocks: Iterator[list[list[str]]]) -> Iterator[str]:
@@ -82,9 +81,7 @@ def _for_programs(headings: Sequence[str], blocks: Iterator[list[list[str]]]) ->
         return "  ".join(cells).rstrip(" ") + "\n"
 
     widths = [0] * len(headings)
-    block = [list(headings), *next(blocks, [])]
-    while block:
+    for block in chain([[list(headings), *next(blocks, [])]], blocks):
         for place, column in enumerate(zip(*block, strict=True)):
             widths[place] = min(max(widths[place], *map(cell_len, column)), _WIDEST_PADDING)
         yield "".join(map(line, block))
-        block = next(blocks, [])

@@ -5,7 +5,7 @@ result. On a loop it is run with `waiting.paced`, which lets other tasks run at 
 runs it with `at_once`, and still gains: one long call into C would keep the GIL from the loop.
 """
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias, TypeVar
 
@@ -38,6 +38,22 @@ def batched(items: Iterable[_Item], length: int = TURN_ITEMS) -> Iterator[list[_
     remaining = iter(items)
     while run := list(islice(remaining, length)):
         yield run
+
+
+def batched_by_size(
+    items: Iterable[_Item], size_of: Callable[[_Item], int], most: int
+) -> Iterator[list[_Item]]:
+    """The items in lists whose sizes add up to at most `most`. A larger item has its own."""
+    batch, size = list[_Item](), 0
+    for item in items:
+        item_size = size_of(item)
+        if batch and size + item_size > most:
+            yield batch
+            batch, size = [], 0
+        batch.append(item)
+        size += item_size
+    if batch:
+        yield batch
 
 
 def pausing(items: Sequence[object]) -> tuple[None, ...]:

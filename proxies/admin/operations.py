@@ -14,20 +14,10 @@ from eventcloud.proxies.connection.arguments import check_type
 from eventcloud.proxies.connection.session import Session
 from eventcloud.subscription_options import options_json
 from eventcloud.times import show_time, time_at
+from eventcloud.wire.messages import operating
 from eventcloud.wire.messages.cloud import PeerInfo
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.load import LoadReport
-from eventcloud.wire.messages.operating import (
-    ChangeSettings,
-    CheckToken,
-    CloudStatus,
-    Control,
-    GetStatus,
-    Leave,
-    Recover,
-    Revoke,
-    ZoneStatus,
-)
 from eventcloud.wire.messages.publishing import ListSources
 from eventcloud.wire.messages.subscribing import (
     FindMailbox,
@@ -47,7 +37,7 @@ _INTERNAL_SETTINGS = "revision", "limits", "control", "revoked", "most_copies", 
 
 async def status(session: Session) -> dict[str, Any]:
     """The cloud's peers, zones and health."""
-    found = await session.call(GetStatus())
+    found = await session.call(operating.GetStatus())
     counts = [each.quads for each in found.zones if each.quads is not None]
     return {
         "cloud": found.cloud,
@@ -69,7 +59,7 @@ async def status(session: Session) -> dict[str, Any]:
     }
 
 
-def _state_of(found: CloudStatus) -> str:
+def _state_of(found: operating.CloudStatus) -> str:
     if any(each.quads is None for each in found.zones):
         return "unavailable"
     return "degraded" if found.problems else "healthy" if found.settled else "settling"
@@ -105,7 +95,7 @@ def _load_json(peer: str, reports: tuple[LoadReport, ...]) -> dict[str, Any]:
     return {"capacity": report.capacity, "load": load}
 
 
-def _zone_json(status: ZoneStatus) -> dict[str, Any]:
+def _zone_json(status: operating.ZoneStatus) -> dict[str, Any]:
     zone, box = status.zone, status.zone.box
     return {
         "id": zone.id,
@@ -198,7 +188,7 @@ async def settings(session: Session, changes: dict[str, Any]) -> dict[str, Any]:
     if "expiry" in changes:
         check_type("expiry", changes["expiry"], Iterable, "a list of rules")
         changes = changes | {"expiry": list(map(_rule_fields, changes["expiry"]))}
-    found = await session.call(ChangeSettings(changes))
+    found = await session.call(operating.ChangeSettings(changes))
     session.limits = found.limits
     plain = asdict(found) | asdict(found.limits) | {"expiry": list(map(asdict, found.expiry))}
     hidden = *_INTERNAL_SETTINGS, "" if found.context else "context"
@@ -237,7 +227,7 @@ async def control(
 
     `use` is the component to put in the role, and `changes` are that component's settings.
     """
-    return await session.call(Control(role, use, changes))
+    return await session.call(operating.Control(role, use, changes))
 
 
 def _rule_fields(rule: dict[str, Any]) -> list[Any]:
@@ -249,17 +239,17 @@ def _rule_fields(rule: dict[str, Any]) -> list[Any]:
 
 async def check(session: Session) -> Grant | None:
     """What the session's token allows; None for everything. Raises if it is no longer good."""
-    return await session.call(CheckToken())
+    return await session.call(operating.CheckToken())
 
 
 async def revoke(session: Session, *ids: str, force: bool = False) -> None:
     """Has every peer refuse these tokens or certificates, by id. keys.py also takes names."""
-    await session.call(Revoke(list(ids), force))
+    await session.call(operating.Revoke(list(ids), force))
 
 
 async def revoked(session: Session) -> list[str]:
     """The ids of all revoked tokens and certificates."""
-    return await session.call(Revoke([]))
+    return await session.call(operating.Revoke([]))
 
 
 def is_invalid(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -> bool:
@@ -269,15 +259,15 @@ def is_invalid(grant: Grant | None, revoked_ids: Collection[str], now_ms: int) -
 
 async def leave(session: Session, peer: str) -> PeerInfo:
     """Has a peer, named by its id or address, hand everything over. Returns once it has."""
-    peers = sorted((await session.call(GetStatus())).peers, key=lambda each: not each[1])
+    peers = sorted((await session.call(operating.GetStatus())).peers, key=lambda each: not each[1])
     address = peer.replace("localhost:", "127.0.0.1:")
     leaver = next((each for each, _ in peers if each.id == peer or each.address == address), None)
     if leaver is None:
         raise InputError(f"there is no peer {peer!r}; `eventcloud status` lists them")
-    await session.call(Leave(leaver.id))
+    await session.call(operating.Leave(leaver.id))
     return leaver
 
 
 async def recover(session: Session, zone: str, *, empty: bool = False) -> str:
     """Restarts a zone that has lost its majority for good. Returns an account of what was done."""
-    return await session.call(Recover(zone, empty))
+    return await session.call(operating.Recover(zone, empty))

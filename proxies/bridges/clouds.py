@@ -1,7 +1,7 @@
 """A cloud as the end that a bridge feeds. It drops repeats: see `peers.streams.tables.append`."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
@@ -15,7 +15,7 @@ from eventcloud.proxies.bridges.adapter import End, Event, Origin, Unreadable
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication
 from eventcloud.rdf.batch import Change, packing
-from eventcloud.rdf.pacing import runs_of
+from eventcloud.rdf.pacing import batched_by_size, runs_of
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.waiting import paced, task_group
 from eventcloud.wire.messages.append import Append, Forwarded, send_append
@@ -109,7 +109,8 @@ class CloudOutlet:
 
     async def _send_stream(self, stream: tuple[tuple[str, str], list[_Numbered]]) -> AwaitProgress:
         (cloud, source), publications = stream
-        reached = [await self._forward(cloud, source, batch) for batch in _batches(publications)]
+        batches = batched_by_size(publications, lambda each: each[1].size_bytes, _BATCH_BYTES)
+        reached = [await self._forward(cloud, source, batch) for batch in batches]
         return AwaitProgress(stream_of(cloud, source), max(reached))
 
     async def _forward(self, cloud: str, source: str, batch: list[_Numbered]) -> int:
@@ -214,15 +215,3 @@ def _joined(parts: dict[int, Change], place: int) -> list[Change]:
         change.added += part.added
         change.removed += part.removed
     return list(changes.values())
-
-
-def _batches(publications: list[_Numbered]) -> Iterator[list[_Numbered]]:
-    batch: list[_Numbered] = []
-    room = _BATCH_BYTES
-    for origin, publication in publications:
-        if batch and publication.size_bytes > room:
-            yield batch
-            batch, room = [], _BATCH_BYTES
-        batch.append((origin, publication))
-        room -= publication.size_bytes
-    yield batch

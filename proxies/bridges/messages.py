@@ -103,11 +103,11 @@ class MessageReader:
             parsed = self._lifter.quads(text, partial(self._parsed, "jsonld", name.hex))
         else:
             parsed = self._parsed(format, name.hex, text)
-        quads, size = [], 0
+        quads, size, limit = [], 0, DEFAULT_LIMITS.publication_bytes
         for quad in in_graph(parsed, checked_iri(unquote(message.headers.get(_GRAPH, name.urn)))):
             quads.append(quad)
-            if (size := size + sum(map(len, quad))) > DEFAULT_LIMITS.publication_bytes:
-                raise _too_large()
+            if (size := size + sum(map(len, quad))) > limit:
+                raise LimitError(f"the payload is past the publication_bytes limit of {limit:,}")
         if not quads:
             raise InputError("the payload has no triples")
         return quads
@@ -232,8 +232,3 @@ def _text_of(payload: bytes) -> str:
     with faults_in("payload"):
         chunks, limit = decoding.chunks_of(payload), DEFAULT_LIMITS.publication_bytes
         return decoding.whole_text(chunks, limit, f"{limit:,}-byte publication_bytes")
-
-
-def _too_large() -> LimitError:
-    limit = DEFAULT_LIMITS.publication_bytes
-    return LimitError(f"the payload is past the publication_bytes limit of {limit:,}")

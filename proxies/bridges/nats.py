@@ -53,10 +53,8 @@ async def open_inlet(end: End) -> AsyncIterator[Inlet]:
         raise InputError("from NATS, --since is start or now")
     reader, link = MessageReader(broker, NATS, end.options), NatsLink(broker, end)
     async with link.opened():
-        inlet = _Inlet(link, reader, consumer := Consumer(broker, link, end))
+        inlet = _Inlet(link, reader, Consumer(broker, link, end))
         await link.call(inlet.attach)
-        for warning in consumer.warnings:
-            end.warn(warning)
         yield inlet
 
 

@@ -61,7 +61,6 @@ class Consumer:
         self._progress: _Progress = end.memory.get("progress") or _Progress()
         self.received_from = ""
         self.limits = PullLimits()
-        self.warnings: list[str] = []
 
     @property
     def path(self) -> str:
@@ -87,7 +86,7 @@ class Consumer:
                 "give this one another --name"
             )
         if await self._is_ahead(state["delivered"]["stream_seq"]):
-            self.warnings.append(f"the stream {self._stream} has gone back, as after a restore")
+            self._end.warn(f"the stream {self._stream} has gone back, as after a restore")
             start = await self._first_new(1)
             await request(f"CONSUMER.DELETE.{self.path}", {})
             state = await self._make(config["description"], start)
@@ -134,7 +133,7 @@ class Consumer:
         stream, skips = await self._stream_info(), self._end.since == "now"
         start = await self._first_new(stream["state"]["last_seq"] + 1 if skips else 1)
         if self._end.has_run:
-            self.warnings.append(
+            self._end.warn(
                 f"{self.broker.server} has lost the consumer {self._name}; a new one starts at "
                 f"message {start} of the stream"
             )

@@ -5,7 +5,7 @@ broker, and not in this process. After a failure both ends are opened again.
 """
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from importlib import import_module
@@ -14,7 +14,13 @@ from typing import NoReturn
 
 import trio
 
-from eventcloud.errors import DiskFullError, InputError, SubscriptionError, UnavailableError
+from eventcloud.errors import (
+    AccessError,
+    DiskFullError,
+    InputError,
+    SubscriptionError,
+    UnavailableError,
+)
 from eventcloud.proxies.bridges import brokers, cloud_inlet, clouds
 from eventcloud.proxies.bridges.adapter import End, Event, Inlet, Outlet, Unreadable
 from eventcloud.proxies.bridges.dead_letters import SOURCE_PREFIX, dead_letter
@@ -23,6 +29,7 @@ from eventcloud.wire.messages.forwarding import BRIDGED, KeepDigests, digest_of
 from eventcloud.wire.messages.origins import Revision
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 2.0
+_CONNECT_EVERY_S = 0.5
 _REASONS_LOGGED = 3
 
 
@@ -31,13 +38,30 @@ def is_broker(location: str) -> bool:
 
 
 def adapter_for(url: str) -> ModuleType:
-    """The module that speaks to the broker at this URL. Importing it loads the optional library."""
-    scheme = url.partition("://")[0].lower()
-    if scheme not in brokers.SCHEMES:
-        raise InputError(
-            f"cannot bridge {scheme[:20]}://: use a cloud's name or HOST:PORT, mqtt:// or nats://"
-        )
-    return import_module(f"eventcloud.proxies.bridges.{brokers.SCHEMES[scheme][0]}")
+    """The module that speaks to the broker at a checked URL. Importing it loads its library."""
+    protocol, _ = brokers.SCHEMES[url.partition("://")[0]]
+    return import_module(f"eventcloud.proxies.bridges.{protocol}")
+
+
+async def wait_for_cloud(
+    stack: AsyncExitStack,
+    open_session: Callable[[], AbstractAsyncContextManager[Session]],
+    timeout_s: float,
+    name: str,
+    warn: Callable[[str], None],
+) -> Session:
+    """Opens a session on the stack, with a cloud that may yet have to start. Errors `name` it."""
+    deadline, has_warned = trio.current_time() + timeout_s, False
+    while True:
+        try:
+            return await stack.enter_async_context(open_session())
+        except (UnavailableError, AccessError, InputError) as error:
+            if not isinstance(error, UnavailableError) or trio.current_time() >= deadline:
+                raise type(error)(f"{name}: {error}") from None
+            if not has_warned:
+                warn(f"waiting for {name}: {error}")
+            has_warned = True
+        await trio.sleep(_CONNECT_EVERY_S)
 
 
 @dataclass

@@ -9,25 +9,11 @@ from typing import NoReturn
 import trio
 
 from eventcloud.errors import Error, InputError, UnavailableError, UnsupportedError
+from eventcloud.proxies.connection import inputs, styles
 from eventcloud.proxies.connection.arguments import check_type
-from eventcloud.proxies.connection.inputs import (
-    Contexts,
-    Data,
-    RdflibTriple,
-    TermLike,
-    rdflib_triple,
-    reader_of,
-    term_of,
-    triple_pattern,
-)
+from eventcloud.proxies.connection.inputs import Contexts, Data, RdflibTriple, TermLike
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.connection.styles import (
-    ApiObject,
-    AsyncContext,
-    AsyncOpening,
-    BlockingContext,
-    operation,
-)
+from eventcloud.proxies.connection.styles import operation
 from eventcloud.proxies.offline.copy import LocalCopy
 from eventcloud.proxies.offline.folder import FolderPath
 from eventcloud.proxies.offline.syncing import Synced, Syncer
@@ -35,7 +21,7 @@ from eventcloud.proxies.offline.syncing import Synced, Syncer
 _LAST_SYNC_S = 5.0
 
 
-class MirrorBase(ApiObject):
+class MirrorBase(styles.ApiObject):
     """The one definition of `Mirror` and `AsyncMirror`."""
 
     def __init__(
@@ -46,7 +32,7 @@ class MirrorBase(ApiObject):
         if sync_every is not None and not sync_every > 0:
             raise InputError("sync_every is a number of seconds above zero, or None")
         super().__init__(session)
-        self._copy = LocalCopy(folder, term_of(space, "graph"))
+        self._copy = LocalCopy(folder, inputs.term_of(space, "graph"))
         self._syncer = Syncer(session, self._copy)
         self._every_s = sync_every
         self._scope = trio.CancelScope()
@@ -75,7 +61,7 @@ class MirrorBase(ApiObject):
         encode_iris: bool = False,
     ) -> int:
         """Takes what `put` does, and returns how many triples, once they are on the local disk."""
-        read = reader_of(
+        read = inputs.reader_of(
             data, format, self._copy.graph, base, contexts, encode_iris, self._session.limits
         )
         return self._copy.write(read())
@@ -84,21 +70,21 @@ class MirrorBase(ApiObject):
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> RdflibTriple | None:
         """One triple that matches, or None."""
-        triple = self._copy.first(triple_pattern(subject, predicate, object))
-        return rdflib_triple(triple) if triple else None
+        triple = self._copy.first(inputs.triple_pattern(subject, predicate, object))
+        return inputs.rdflib_triple(triple) if triple else None
 
     def scan(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> Iterator[RdflibTriple]:
         """All the triples that match."""
-        for page in self._copy.pages(triple_pattern(subject, predicate, object)):
-            yield from map(rdflib_triple, page)
+        for page in self._copy.pages(inputs.triple_pattern(subject, predicate, object)):
+            yield from map(inputs.rdflib_triple, page)
 
     def count(
         self, subject: TermLike = None, predicate: TermLike = None, object: TermLike = None
     ) -> int:
         """How many triples match."""
-        return self._copy.count(triple_pattern(subject, predicate, object))
+        return self._copy.count(inputs.triple_pattern(subject, predicate, object))
 
     def remove(
         self,
@@ -109,7 +95,7 @@ class MirrorBase(ApiObject):
         all: bool = False,
     ) -> int:
         """Removes those that match in the mirror now, and returns how many."""
-        pattern = triple_pattern(subject, predicate, object)
+        pattern = inputs.triple_pattern(subject, predicate, object)
         if not (any(pattern) or all):
             raise InputError("removing with no pattern would remove everything; pass all=True")
         return self._copy.remove(pattern)
@@ -176,9 +162,9 @@ class MirrorBase(ApiObject):
             self._copy.close()
 
 
-class Mirror(MirrorBase, BlockingContext):
+class Mirror(MirrorBase, styles.BlockingContext):
     """A local copy of a space, which works while the cloud is unreachable."""
 
 
-class AsyncMirror(MirrorBase, AsyncContext, AsyncOpening):
+class AsyncMirror(MirrorBase, styles.AsyncContext, styles.AsyncOpening):
     """`Mirror`, for trio and asyncio. What needs the cloud is awaited."""

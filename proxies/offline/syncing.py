@@ -74,7 +74,7 @@ class Syncer:
         elif spool.state.cloud != cloud:
             raise InputError(
                 f"{spool.folder.name} is of cloud {spool.state.cloud}, and this is cloud {cloud}; "
-                "`eventcloud mirror reset` starts it afresh"
+                "`eventcloud mirror reset` (`mirror.reset()`) starts it afresh"
             )
 
     async def _send(self) -> int:

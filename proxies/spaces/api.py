@@ -10,24 +10,9 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, cast
 
 from eventcloud.durations import Duration, seconds_in
 from eventcloud.errors import InputError
-from eventcloud.proxies.connection.inputs import (
-    Contexts,
-    Data,
-    RdflibTriple,
-    TermLike,
-    rdflib_triple,
-    reader_of,
-    term_of,
-    triple_pattern,
-)
-from eventcloud.proxies.connection.styles import (
-    ApiObject,
-    AsyncContext,
-    AsyncOpening,
-    Blocking,
-    BlockingContext,
-    operation,
-)
+from eventcloud.proxies.connection import inputs, styles
+from eventcloud.proxies.connection.inputs import Contexts, Data, RdflibTriple, TermLike
+from eventcloud.proxies.connection.styles import operation
 from eventcloud.proxies.querying.past import Moment
 from eventcloud.proxies.spaces.core import Spaces, check_space, inside
 from eventcloud.proxies.spaces.waiting import subscription_to
@@ -54,12 +39,12 @@ class Advertisement(NamedTuple):
     pattern: tuple["Node | None", "Node | None", "Node | None"]
 
 
-class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]):
+class SpaceBase(styles.ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]):
     """The one definition of `Space` and `AsyncSpace`."""
 
     def __init__(self, spaces: Spaces, iri: TermLike, subscriber: Callable[[], Any]) -> None:
         super().__init__(spaces.session)
-        self._term = check_space(term_of(iri, "graph"))
+        self._term = check_space(inputs.term_of(iri, "graph"))
         self._spaces = spaces
         self._subscriber = subscriber
 
@@ -171,7 +156,7 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
         """All the triples that match: now, or as the space was at a version or a time."""
         pattern = self._pattern(subject, predicate, object)
         pages = self._spaces.store.pages(pattern, version, at)
-        return [rdflib_triple(quad[:3]) for quad in await self._run(concatenate, pages)]
+        return [inputs.rdflib_triple(quad[:3]) for quad in await self._run(concatenate, pages)]
 
     @operation
     async def count(
@@ -245,7 +230,7 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
         return f"<Space {self.iri}>"
 
     def _pattern(self, subject: TermLike, predicate: TermLike, object: TermLike) -> Pattern:
-        return *triple_pattern(subject, predicate, object)[:3], self._term
+        return *inputs.triple_pattern(subject, predicate, object)[:3], self._term
 
     def _reader(
         self, data: Data, format: str | None, *options: Any
@@ -253,7 +238,7 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
         if isinstance(data, tuple) and data and isinstance(data[0], str):
             data = [data]  # one triple, as `take` gives it
         base, contexts, encode_iris = options
-        return reader_of(
+        return inputs.reader_of(
             data, format, self._term, base, contexts, encode_iris, self._session.limits
         )
 
@@ -264,10 +249,10 @@ class SpaceBase(ApiObject, Generic[SpaceT, TransactionT, SubscriptionT, MirrorT]
         timeout: Duration | None = 0,
     ) -> RdflibTriple | None:
         triple = await self._run(find, self._pattern(*terms), seconds_in(timeout))
-        return rdflib_triple(triple) if triple else None
+        return inputs.rdflib_triple(triple) if triple else None
 
 
-class TransactionBase(ApiObject):
+class TransactionBase(styles.ApiObject):
     """The one definition of `Transaction` and `AsyncTransaction`."""
 
     def __init__(self, space: SpaceBase[Any, Any, Any, Any]) -> None:
@@ -358,7 +343,7 @@ class TransactionBase(ApiObject):
     ) -> list[RdflibTriple]:
         """All the triples that match, as this transaction sees them."""
         pattern = self._in(space)._pattern(subject, predicate, object)
-        return list(map(rdflib_triple, await self._run(self._core.scan, pattern)))
+        return list(map(inputs.rdflib_triple, await self._run(self._core.scan, pattern)))
 
     @operation
     async def count(
@@ -402,21 +387,22 @@ class TransactionBase(ApiObject):
             await self._run(self._core.commit)
 
 
-class Space(SpaceBase["Space", "Transaction", Subscription, "Mirror"], Blocking):
+class Space(SpaceBase["Space", "Transaction", Subscription, "Mirror"], styles.Blocking):
     """A triple space. A pattern is as `get` takes it, without the graph."""
 
 
 class AsyncSpace(
-    SpaceBase["AsyncSpace", "AsyncTransaction", AsyncSubscription, "AsyncMirror"], AsyncOpening
+    SpaceBase["AsyncSpace", "AsyncTransaction", AsyncSubscription, "AsyncMirror"],
+    styles.AsyncOpening,
 ):
     """`Space`, for trio and asyncio."""
 
 
-class Transaction(TransactionBase, BlockingContext):
+class Transaction(TransactionBase, styles.BlockingContext):
     """Commits when its block ends, and aborts on an error. `space=` reaches another space."""
 
 
-class AsyncTransaction(TransactionBase, AsyncContext):
+class AsyncTransaction(TransactionBase, styles.AsyncContext):
     """`Transaction`, for trio and asyncio."""
 
 

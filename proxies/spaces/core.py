@@ -16,22 +16,11 @@ from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.spaces.transaction import SpaceTransaction, lease_ms
 from eventcloud.proxies.spaces.waiting import wait_for
 from eventcloud.proxies.store import WHOLE_WRITE_BYTES, Store
-from eventcloud.rdf.pacing import batched
+from eventcloud.rdf.pacing import batched, batched_by_size
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple, is_iri
 from eventcloud.rdf.writing import nquads_size
+from eventcloud.wire.messages import spaces as messages
 from eventcloud.wire.messages.fields import UNNAMED, check_name
-from eventcloud.wire.messages.spaces import (
-    LISTED_AT_ONCE,
-    LONGEST_IRI,
-    Advertise,
-    AwaitReturn,
-    CreateSpace,
-    DeleteSpace,
-    FindWriter,
-    Listed,
-    ListSpaces,
-    Template,
-)
 
 _RUN_TRIPLES = 2000
 _PART_BYTES = WHOLE_WRITE_BYTES // 8
@@ -42,8 +31,8 @@ def check_space(space: Term | None) -> Term:
     """Returns the term, if it can name a space."""
     if space is None or not is_iri(space) or len(space.split()) > 1:
         raise InputError(f"a space is named by an IRI, not by {space or 'the default graph'}")
-    if len(space) > LONGEST_IRI + 2:
-        raise LimitError(f"a space's IRI is past its greatest length, {LONGEST_IRI}")
+    if len(space) > messages.LONGEST_IRI + 2:
+        raise LimitError(f"a space's IRI is past its greatest length, {messages.LONGEST_IRI}")
     return space
 
 
@@ -107,22 +96,18 @@ class Spaces:
             total, size_bytes = total + len(run), size_bytes + nquads_size(run)
             held += run if size_bytes <= whole_bytes else ()
             await trio.lowlevel.checkpoint()
+        if not total:
+            await self.create(space)
+            return 0
+        parts: Iterable[list[Quad]] = [held]
         if size_bytes > whole_bytes:
-            held, size_bytes = [], 0
-            for quad in quads():
-                quad_bytes = nquads_size([quad])
-                if held and size_bytes + quad_bytes > min(whole_bytes, _PART_BYTES):
-                    await self._write_whole(space, held, lease_s)
-                    held, size_bytes = [], 0
-                held.append(quad)
-                size_bytes += quad_bytes
-        await (self._write_whole(space, held, lease_s) if held else self.create(space))
+            part_bytes = min(whole_bytes, _PART_BYTES)
+            parts = batched_by_size(quads(), lambda quad: nquads_size([quad]), part_bytes)
+        for part in parts:
+            transaction = self.begin()
+            transaction.write(space, (quad[:3] for quad in part), lease_s)
+            await transaction.commit()
         return total
-
-    async def _write_whole(self, space: Term, quads: list[Quad], lease_s: float | None) -> None:
-        transaction = self.begin()
-        transaction.write(space, (quad[:3] for quad in quads), lease_s)
-        await transaction.commit()
 
     async def read(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
         return await self.begin().read(pattern, timeout_s)
@@ -130,7 +115,7 @@ class Spaces:
     async def take(self, pattern: Pattern, timeout_s: float | None = 0) -> Triple | None:
         return await wait_for(self.session, pattern, partial(self._take, pattern), timeout_s)
 
-    async def _take(self, pattern: Pattern) -> tuple[Triple | None, AwaitReturn | None]:
+    async def _take(self, pattern: Pattern) -> tuple[Triple | None, messages.AwaitReturn | None]:
         while True:
             transaction = self.begin()
             try:
@@ -143,13 +128,13 @@ class Spaces:
                 await transaction.abort()
 
     async def writer_of(self, space: Term, triple: Triple) -> str | None:
-        source = await self.session.call(FindWriter(space, triple))
+        source = await self.session.call(messages.FindWriter(space, triple))
         return None if source is None or source.startswith(UNNAMED) else source
 
     # Spaces
 
     async def create(self, space: Term) -> None:
-        await self.session.call(CreateSpace(space))
+        await self.session.call(messages.CreateSpace(space))
 
     async def empty(self, space: Term) -> int:
         return await self.store.delete((None, None, None, space))
@@ -162,7 +147,7 @@ class Spaces:
         total = 0
         for each in *reversed(await self.names(space)), space:
             total += await self.empty(each)
-            await self.session.call(DeleteSpace(each))
+            await self.session.call(messages.DeleteSpace(each))
         return total
 
     async def names(self, parent: Term | None = None) -> list[Term]:
@@ -172,18 +157,20 @@ class Spaces:
 
     # Advertisements
 
-    async def advertise(self, space: Term, template: Template, *, offered: bool = True) -> bool:
+    async def advertise(
+        self, space: Term, template: messages.Template, *, offered: bool = True
+    ) -> bool:
         """Adds or withdraws an advertisement. Returns whether this writer had it before."""
-        return await self.session.call(Advertise(space, self.writer, template, offered))
+        return await self.session.call(messages.Advertise(space, self.writer, template, offered))
 
-    async def advertisements(self, space: Term | None = None) -> list[Listed]:
+    async def advertisements(self, space: Term | None = None) -> list[messages.Listed]:
         return await self._list("offer", space or "<")
 
-    async def _list(self, kind: Literal["space", "offer"], prefix: str) -> list[Listed]:
-        found: list[Listed] = []
+    async def _list(self, kind: Literal["space", "offer"], prefix: str) -> list[messages.Listed]:
+        found: list[messages.Listed] = []
         while True:
             after = (found[-1].space, found[-1].key) if found else ("", "")
-            page = await self.session.call(ListSpaces(kind, prefix, after))
+            page = await self.session.call(messages.ListSpaces(kind, prefix, after))
             found += page
-            if len(page) < LISTED_AT_ONCE:
+            if len(page) < messages.LISTED_AT_ONCE:
                 return found

@@ -25,21 +25,12 @@ from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.waiting import task_group
+from eventcloud.wire.messages import spaces as messages
 from eventcloud.wire.messages.append import Append, Transactional, send_append
 from eventcloud.wire.messages.publishing import AwaitProgress
 from eventcloud.wire.messages.reading import Get, split_quads
-from eventcloud.wire.messages.spaces import (
-    LONGEST_LEASE_MS,
-    SILENCE_S,
-    AwaitReturn,
-    CreateSpace,
-    EndTakes,
-    KeepTakes,
-    Lease,
-    Take,
-)
 
-_RENEW_EVERY_S = SILENCE_S / 5
+_RENEW_EVERY_S = messages.SILENCE_S / 5
 _ABORTING_S = 3.0
 
 
@@ -47,7 +38,7 @@ def lease_ms(lease_s: float | None) -> int:
     """Checks a lease, and gives it in milliseconds. 0 stands for none."""
     if lease_s is None:
         return 0
-    if not isinstance(lease_s, int | float) or not 1 <= lease_s * 1000 <= LONGEST_LEASE_MS:
+    if not isinstance(lease_s, int | float) or not 1 <= lease_s * 1000 <= messages.LONGEST_LEASE_MS:
         raise InputError("a lease must be a duration from 1ms to 100 years")
     return round(lease_s * 1000)
 
@@ -109,7 +100,7 @@ class SpaceTransaction:
             request = replace(request, cursor=page.cursor) if page.cursor else None
         return None, None
 
-    async def try_take(self, pattern: Pattern) -> tuple[Triple | None, AwaitReturn | None]:
+    async def try_take(self, pattern: Pattern) -> tuple[Triple | None, messages.AwaitReturn | None]:
         """Claims a triple. If there is none, gives the request that waits for one to come back."""
         self._check_open()
         subject, predicate, object, space = pattern
@@ -121,7 +112,7 @@ class SpaceTransaction:
             self.session.loop.tasks.start_soon(self._renew_claims, space)
         self._turn += 1
         turn = self._unanswered[pattern].pop() if self._unanswered.get(pattern) else self._turn
-        take = Take(space, (subject, predicate, object), self._source, self._id, turn)
+        take = messages.Take(space, (subject, predicate, object), self._source, self._id, turn)
         failed_at = self.session.failed_at
         try:
             taken = await self.session.call(take)
@@ -141,7 +132,7 @@ class SpaceTransaction:
         for quad in self._written_matching(pattern):
             del self._written[quad]
             return quad[:3], None
-        return None, AwaitReturn(space, taken.drop_count)
+        return None, messages.AwaitReturn(space, taken.drop_count)
 
     async def commit(self) -> None:
         """Commits. After `UnavailableError` its fate is unknown, and calling again finds it out."""
@@ -166,8 +157,8 @@ class SpaceTransaction:
             self.state = "open"
             await self.abort()
             raise AbortedError(
-                f"the transaction was aborted, as its client was silent for {SILENCE_S:g} s or it "
-                "had lasted a day: its takes have come back, and nothing was written"
+                f"the transaction was aborted, as its client was silent for {messages.SILENCE_S:g} "
+                "s or it had lasted a day: its takes have come back, and nothing was written"
             )
         self.state = "committed"
         self._stop_renewing()
@@ -195,19 +186,19 @@ class SpaceTransaction:
         packed = pack(Publication.of(added, removed, session.limits).changes)
         self.state = "committing"
         for space in dict.fromkeys(quad[3] for quad in added):
-            await session.call(CreateSpace(space))
+            await session.call(messages.CreateSpace(space))
         commit = Transactional(self._id, self._leases(added), self._first_take_ms)
         append = Append(source, commit, packed)
         return (await send_append(session.call, append, session.environment.random)).sequence
 
-    def _leases(self, added: list[Quad]) -> list[Lease]:
+    def _leases(self, added: list[Quad]) -> list[messages.Lease]:
         leases = []
         for space, quads in groupby(added, lambda quad: quad[3]):
             end = 0
             for for_ms, run in groupby(quads, self._written.__getitem__):
                 start, end = end, end + len(list(run))
                 if for_ms:
-                    leases.append(Lease(space, start, end, for_ms))
+                    leases.append(messages.Lease(space, start, end, for_ms))
         return leases
 
     def _written_matching(self, pattern: Pattern) -> list[Quad]:
@@ -225,8 +216,8 @@ class SpaceTransaction:
             with trio.move_on_after(_RENEW_EVERY_S):
                 await self._over.wait()
                 return
-            with trio.move_on_after(SILENCE_S), suppress(Error):
-                await self.session.call(KeepTakes(space, self._id))
+            with trio.move_on_after(messages.SILENCE_S), suppress(Error):
+                await self.session.call(messages.KeepTakes(space, self._id))
 
     def _stop_renewing(self) -> None:
         self._over.set()
@@ -235,7 +226,7 @@ class SpaceTransaction:
     async def _release_claims(self) -> None:
         async def end(space: Term) -> None:
             with suppress(Error):
-                await self.session.call(EndTakes(space, self._id))
+                await self.session.call(messages.EndTakes(space, self._id))
 
         with trio.CancelScope(shield=True, relative_deadline=_ABORTING_S):
             async with task_group() as tasks:

@@ -1,18 +1,14 @@
 """A live query as a program sees it: a query's result, and then each change to that result."""
 
+from eventcloud.proxies.connection import styles
 from eventcloud.proxies.connection.arguments import check_timeout
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.connection.styles import (
-    AsyncReceiver,
-    BlockingReceiver,
-    Receiver,
-    operation,
-)
+from eventcloud.proxies.connection.styles import operation
 from eventcloud.proxies.subscribing.difference import Difference
 from eventcloud.proxies.subscribing.live_runner import LiveQueryRunner
 
 
-class LiveQueryBase(Receiver):
+class LiveQueryBase(styles.Receiver):
     """The one definition of `LiveQuery` and `AsyncLiveQuery`."""
 
     def __init__(self, session: Session, runner: LiveQueryRunner) -> None:
@@ -41,9 +37,9 @@ class LiveQueryBase(Receiver):
             await self._run(self._runner.close)
 
 
-class LiveQuery(LiveQueryBase, BlockingReceiver[Difference]):
+class LiveQuery(LiveQueryBase, styles.BlockingReceiver[Difference]):
     """A query that is kept up to date. Iterating gives its differences until it is closed."""
 
 
-class AsyncLiveQuery(LiveQueryBase, AsyncReceiver[Difference]):
+class AsyncLiveQuery(LiveQueryBase, styles.AsyncReceiver[Difference]):
     """`LiveQuery`, for trio and asyncio."""

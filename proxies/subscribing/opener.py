@@ -88,7 +88,8 @@ class Opener:
         held = (await _existing(self.session, given["name"] or "")).subscription
         if held.options.wants_evidence:  # a peer's copy of the query could not be trusted
             raise InputError(
-                f"subscription {given['name']!r} is verified, so it needs its query and --trust"
+                f"subscription {given['name']!r} is verified, so it needs its query and "
+                "--trust (trust=)"
             )
         if held.mode not in get_args(Mode):
             raise InputError(f"subscription {given['name']!r} belongs to a bridge")
@@ -131,7 +132,7 @@ def check_resumable(given: dict[str, Any]) -> None:
         raise InputError("Give a query, or the --name (name=) of a subscription that exists.")
     for name, option in OPTIONS.items():
         if given.get(name) is not None and name != "name" and not option.for_reader:
-            raise InputError(f"--{spelling(name)} needs the query.")
+            raise InputError(f"--{spelling(name)} ({name}=) needs the query.")
 
 
 async def unsubscribe(session: Session, name: str) -> None:

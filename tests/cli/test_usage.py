@@ -49,7 +49,7 @@ def test_version(offline):
         (["delete"], "--all"),
         (["--cloud", "127.0.0.1:1", "count"], "after the command's name"),
         (["subscribe"], "Give a query, or the --name"),
-        (["subscribe", "--name", "a", "--window", "1h"], "--window needs the query"),
+        (["subscribe", "--name", "a", "--window", "1h"], "--window (window=) needs the query"),
         (["mirror", "sync", "notes"], "--space IRI makes one"),
         (["count", "-s", "ex:room"], "the prefix ex: is unknown"),
         (["count", "--cloud", "nowhere"], "write HOST:PORT"),

@@ -15,17 +15,16 @@ from eventcloud.cli.options import SECONDS, Parsed
 from eventcloud.cli.output import counted, say, write
 from eventcloud.cli.running import Client, until_signalled
 from eventcloud.cli.servers.broker_options import broker_options
-from eventcloud.errors import AccessError, InputError, UnavailableError
+from eventcloud.errors import InputError
 from eventcloud.proxies.bridges import brokers
 from eventcloud.proxies.bridges.adapter import End
-from eventcloud.proxies.bridges.pump import Bridge, adapter_for, is_broker
+from eventcloud.proxies.bridges.pump import Bridge, adapter_for, is_broker, wait_for_cloud
 from eventcloud.proxies.connection.locating import find_addresses
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session
 from eventcloud.sparql.continuous.subscription import plan_subscription
 from eventcloud.subscription_options import since_ms
 from eventcloud.wire.messages.fields import check_name
 
-_RETRY_S = 0.5
 _MQTT_SPELLING = re.compile(r"/\{source\}|(^|[./])[#+]($|[./])")
 
 
@@ -120,28 +119,17 @@ async def _run(source: End, target: End, clients: dict[str, Client]) -> None:
     def announce(name: str) -> None:
         write(f"ready {name} from {source.location} to {target.location}\n")
 
+    async def connect(side: str, client: Client) -> Session | None:
+        if is_broker(client.address or ""):
+            return None
+        name = f"--{side} {client.address}"
+        return await wait_for_cloud(stack, client.session, client.timeout_s, name, say)
+
     running = None
     async with until_signalled(), AsyncExitStack() as stack:
-        reading, writing = [await _connect(stack, *each) for each in clients.items()]
+        reading, writing = [await connect(*each) for each in clients.items()]
         running = Bridge(source, target, reading, writing, announce, say)
         await running.run()
     if running:
         passed = counted(running.forwarded, "event")
         say(f"passed on {passed}; dead letters: {running.dead_letters:,}")
-
-
-async def _connect(stack: AsyncExitStack, side: str, client: Client) -> Session | None:
-    """A session with one end of the bridge, or None for a broker. It waits for a cloud to start."""
-    if is_broker(client.address or ""):
-        return None
-    deadline, has_warned = trio.current_time() + client.timeout_s, False
-    while True:
-        try:
-            return await stack.enter_async_context(client.session())
-        except (UnavailableError, AccessError, InputError) as error:
-            if not isinstance(error, UnavailableError) or trio.current_time() >= deadline:
-                raise type(error)(f"--{side} {client.address}: {error}") from None
-            if not has_warned:
-                say(f"waiting for --{side} {client.address}: {error}")
-            has_warned = True
-        await trio.sleep(_RETRY_S)

@@ -10,15 +10,7 @@ import trio
 from eventcloud.cli.options import FOLDER, Parsed
 from eventcloud.cli.output import write
 from eventcloud.cli.running import until_signalled
-from eventcloud.cli.servers.options import (
-    ADDRESS,
-    allow_host_option,
-    checked_range,
-    max_peers_option,
-    min_peers_option,
-    replicas_option,
-    server_options,
-)
+from eventcloud.cli.servers import options
 from eventcloud.errors import InputError
 from eventcloud.proxies.connection.locating import secured
 from eventcloud.wire.messages.cloud import Settings
@@ -51,8 +43,10 @@ def _named_value(text: str) -> tuple[str, str]:
     multiple=True,
     help="A tracker of the cloud. Repeat it, or join several with commas.",
 )
-@click.option("--listen", type=ADDRESS, default="127.0.0.1:0", help="Port 0 takes any.")
-@click.option("--advertise", type=ADDRESS, help="Where others reach it, if not at --listen.")
+@click.option("--listen", type=options.ADDRESS, default="127.0.0.1:0", help="Port 0 takes any.")
+@click.option(
+    "--advertise", type=options.ADDRESS, help="Where others reach it, if not at --listen."
+)
 @click.option("--data", type=FOLDER, metavar="DIR", required=True, help="This peer's own folder.")
 @click.option("--create", is_flag=True, help="Found the cloud. Ignored once DIR holds one.")
 @click.option(
@@ -72,11 +66,11 @@ def _named_value(text: str) -> tuple[str, str]:
     multiple=True,
     help="An option of the provisioner. Repeatable.",
 )
-@min_peers_option
-@max_peers_option
-@replicas_option
-@allow_host_option
-@server_options
+@options.min_peers_option
+@options.max_peers_option
+@options.replicas_option
+@options.allow_host_option
+@options.server_options
 def peer(
     trackers: tuple[list[str], ...],
     data: Path,
@@ -97,7 +91,7 @@ def peer(
       eventcloud peer --tracker 127.0.0.1:7600 --data first --create
       eventcloud peer --tracker 127.0.0.1:7600 --data second
     """
-    peer_range = checked_range(min_peers, max_peers)
+    peer_range = options.checked_range(min_peers, max_peers)
     if bool(provisioner) != bool(peer_range) or (provisioner_options and not provisioner):
         raise InputError("an elastic peer needs both --provisioner and --max-peers")
     from eventcloud.peers.config import PeerConfig

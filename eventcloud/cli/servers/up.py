@@ -10,17 +10,7 @@ import trio
 from eventcloud.cli.options import FOLDER
 from eventcloud.cli.output import counted, write
 from eventcloud.cli.running import until_signalled
-from eventcloud.cli.servers.options import (
-    allow_host_option,
-    allow_origin_option,
-    allow_webhook_option,
-    checked_range,
-    keys_option,
-    log_format_option,
-    max_peers_option,
-    min_peers_option,
-    replicas_option,
-)
+from eventcloud.cli.servers import options
 from eventcloud.cli.servers.process import start_logging
 from eventcloud.errors import InputError, StorageError
 from eventcloud.waiting import task_group
@@ -41,8 +31,8 @@ _HTTP_PORT = 7680
     metavar="N",
     help="Run at least this many peers.  [default: 3, or those that the folder had]",
 )
-@min_peers_option
-@max_peers_option
+@options.min_peers_option
+@options.max_peers_option
 @click.option(
     "--data",
     type=FOLDER,
@@ -64,12 +54,12 @@ _HTTP_PORT = 7680
     help=f"The gateway's port; 0 takes any.  [default: {_HTTP_PORT}, or any if that is taken]",
 )
 @click.option("--no-http", is_flag=True, help="Run no gateway.")
-@replicas_option
-@allow_host_option
-@allow_origin_option
-@allow_webhook_option
-@keys_option
-@log_format_option
+@options.replicas_option
+@options.allow_host_option
+@options.allow_origin_option
+@options.allow_webhook_option
+@options.keys_option
+@options.log_format_option
 def up(
     peers: int | None,
     min_peers: int | None,
@@ -107,19 +97,19 @@ def up(
         raise InputError("--temporary keeps no data, so it cannot be combined with --data")
     if no_http and (http_port is not None or allowed_origins or webhook_hosts):
         raise InputError("--no-http leaves no gateway for the other HTTP options")
-    peer_range = checked_range(min_peers, max_peers, peers or 3)
+    peer_range = options.checked_range(min_peers, max_peers, peers or 3)
     if peers and max_peers and peers > max_peers:
         raise InputError(f"--peers {peers} is more than --max-peers {max_peers}")
     start_logging(log_format, brief=True)
     if peer_range and peer_range[0] < min(replicas, peer_range[1]):
         log.warning("Once grown, the cloud keeps a peer for each of its %d --replicas.", replicas)
     takes_default = http_port is None and not no_http
-    options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
+    peer_options = [f"--replicas={replicas}", *(f"--allow-host={host}" for host in allowed_hosts)]
     launcher = Launcher(
         None if temporary else data or prepare_default_folder(),
         peers,
         port=port,
-        peer_options=options,
+        peer_options=peer_options,
         peer_range=peer_range,
         keys=keys,
         http_port=_HTTP_PORT if takes_default else http_port,

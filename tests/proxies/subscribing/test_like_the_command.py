@@ -37,7 +37,7 @@ def test_a_name_alone_resumes_and_a_slow_rate_is_not_idleness(shared_cloud, cli)
         subscriber.subscribe(cli.values_query, name=cli.name, mode="event").close()
         for number in range(3):
             publisher.publish(cli.events([number]), "nquads").wait()
-        with pytest.raises(eventcloud.InputError, match="window needs the query"):
+        with pytest.raises(eventcloud.InputError, match=r"\(window=\) needs the query"):
             subscriber.subscribe(name=cli.name, window="1m")
         subscription = subscriber.subscribe(name=cli.name, max_rate=5)
         events = [each.event for each in subscription.until_idle(0.01)]
