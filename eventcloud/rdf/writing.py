@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby, islice
+from itertools import groupby
 from operator import itemgetter
 
 from eventcloud.errors import UnsupportedError
@@ -38,10 +38,10 @@ def nquads(quads: Iterable[Quad]) -> str:
 
 def nquads_size(quads: Iterable[Quad]) -> int:
     """The size of the quads as N-Quads, in bytes, which is what `publication_bytes` limits."""
-    remaining, size = iter(quads), 0
-    while text := nquads(islice(remaining, TURN_ITEMS)):
-        size += len(text) if text.isascii() else len(text.encode())
-    return size
+    if not isinstance(quads, list) or len(quads) > TURN_ITEMS:
+        return sum(map(nquads_size, batched(quads, TURN_ITEMS)))
+    text = nquads(quads)
+    return len(text) if text.isascii() else len(text.encode())
 
 
 def write_triples(format: str, triples: Iterable[Triple]) -> Iterator[str]:
