@@ -8,12 +8,12 @@ character is escaped, which leaves it the same term to a program that reads the 
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf import terms
 from eventcloud.rdf.grammar import LANGUAGE_TAG, NOT_IN_XML
-from eventcloud.rdf.writing import xml_attribute, xml_text
+from eventcloud.rdf.writing import write_triples, xml_attribute, xml_text
 from eventcloud.sparql.steps import Row
 from eventcloud.sparql.syntax.iris import resolve
 
@@ -35,6 +35,17 @@ _BARE_NUMBER = re.compile(
     rf'|"([+-]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)[eE][+-]?[0-9]+)"\^\^<{re.escape(terms.XSD)}double>'
 )
 _encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def write_results(
+    form: str, format: str, variables: Sequence[str], rows: Iterable[Row], exact: bool
+) -> Iterator[str]:
+    """The result of a SELECT, an ASK or, in a format of RDF, a CONSTRUCT or a DESCRIBE."""
+    if form == "SELECT":
+        return write_select(format, variables, rows, exact=exact)
+    if form == "ASK":
+        return write_ask(format, bool(list(rows)))
+    return write_triples(format, cast(Iterable[terms.Triple], rows))
 
 
 def write_select(

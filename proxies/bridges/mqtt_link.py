@@ -18,6 +18,7 @@ from eventcloud.errors import AccessError, Error, InputError, TakenOverError, Un
 from eventcloud.limits import MIB
 from eventcloud.proxies.bridges.adapter import End
 from eventcloud.proxies.bridges.brokers import Broker, needs_extra, password_of
+from eventcloud.rdf.pacing import batched_by_size
 from eventcloud.waiting import Signal
 
 with needs_extra("mqtt", "paho-mqtt"):
@@ -167,12 +168,9 @@ class MqttLink:
         """
         await self.until(lambda: self._waiting, float("inf"))
         with self._room:
-            count = size = 0
-            while count < len(self._waiting) and size < _BATCH_BYTES:
-                size += _size_of(self._waiting[count])
-                count += 1
-            taken, self._waiting = self._waiting[:count], self._waiting[count:]
-            self._waiting_bytes -= size
+            taken = next(batched_by_size(self._waiting, _size_of, _BATCH_BYTES))
+            del self._waiting[: len(taken)]
+            self._waiting_bytes -= sum(map(_size_of, taken))
             self._room.notify()
         return taken
 

@@ -9,8 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeAlias
 
 import trio
-from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from eventcloud.errors import Error, InputError, LimitError
 from eventcloud.limits import Limits
@@ -20,7 +19,7 @@ from eventcloud.proxies.connection.session import Session, open_session
 from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.results import write_select
 from eventcloud.sparql.steps import Row
-from eventcloud.sparql.syntax.tree import Service
+from eventcloud.sparql.syntax.tree import Service, walk
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.reading import ServiceAnswer, SparqlText
 
@@ -68,17 +67,9 @@ async def with_services(
 def _wanted(source: SparqlText, limits: Limits, is_update: bool) -> Iterator[tuple[str, str]]:
     """Each (endpoint, query) to ask. A variable endpoint may be any cloud that the text names."""
     parse = parse_update if is_update else parse_query
-    unvisited: list[object] = [
-        parse(source.text, name=source.name, base=source.base, limits=limits)
-    ]
-    while unvisited:
-        node = unvisited.pop()
+    for node in walk(parse(source.text, name=source.name, base=source.base, limits=limits)):
         if isinstance(node, Service):
             if node.endpoint.startswith(f"<{_SCHEME}"):
                 yield node.endpoint[1:-1], node.query
             elif node.endpoint.startswith("?"):
                 yield from ((url, node.query) for url in _MENTIONED.findall(source.text))
-        elif isinstance(node, Struct):
-            unvisited += astuple(node)
-        elif isinstance(node, list | tuple):
-            unvisited += node

@@ -6,11 +6,10 @@ changes nothing, so a forgery cannot make the true event look like a repeat.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from eventcloud.errors import InputError, IntegrityError, QueryError, UnsupportedError
 from eventcloud.limits import Limits
@@ -26,6 +25,7 @@ from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Row
+from eventcloud.sparql.syntax.tree import walk
 from eventcloud.wire.messages.fields import check_name
 from eventcloud.wire.messages.subscribing import Evidence, Mode, StoredNotification
 from eventcloud.wire.security.merkle import read_leaf, root_from
@@ -131,19 +131,6 @@ def _check_query(plan: SubscriptionPlan, name: str) -> None:
         not plan.watched and any(map(is_iri, graphs_read(plan.selection)))
     ):
         raise UnsupportedError(f"{name}: a join with a stored graph cannot be verified")
-    for function in _unrepeatable_calls(plan.selection):
-        raise UnsupportedError(f"{name}: {function}() differs each time, and cannot be verified")
-
-
-def _unrepeatable_calls(whole: object) -> Iterator[str]:
-    unvisited = [whole]
-    while unvisited:
-        part = unvisited.pop()
-        if isinstance(part, Struct):
-            unvisited += astuple(part)
-        elif isinstance(part, Mapping):
-            unvisited += part.items()
-        elif isinstance(part, tuple | list):
-            if part and part[0] in _UNREPEATABLE:
-                yield part[0]
-            unvisited += part
+    for part in walk(plan.selection):
+        if isinstance(part, tuple | list) and part and part[0] in _UNREPEATABLE:
+            raise UnsupportedError(f"{name}: {part[0]}() differs each time, and cannot be verified")

@@ -1,7 +1,6 @@
 """The query and update commands."""
 
 from collections.abc import Iterator
-from typing import cast
 
 import click
 from msgspec.structs import replace
@@ -12,8 +11,6 @@ from eventcloud.cli.running import Client, client_command, in_thread
 from eventcloud.cli.tables import show_term, write_table
 from eventcloud.errors import InputError
 from eventcloud.proxies.store import Store
-from eventcloud.rdf.terms import Triple
-from eventcloud.rdf.writing import write_triples
 from eventcloud.sparql.steps import Row
 from eventcloud.waiting import pulled
 
@@ -74,25 +71,17 @@ async def query(
 def _write_rows(
     form: str, variables: tuple[str, ...], rows: Iterator[Row], format: str | None, exact: bool
 ) -> None:
-    from eventcloud.sparql.results import write_ask, write_select
+    from eventcloud.sparql.results import write_results
 
-    if form in ("CONSTRUCT", "DESCRIBE"):
-        if format not in ("table", "csv", "tsv"):
-            write_pieces(write_triples(format or "turtle", cast(Iterator[Triple], rows)))
-            return
-        variables = "subject", "predicate", "object"
-    if format in _TRIPLE_FORMATS:
+    gives_triples = form in ("CONSTRUCT", "DESCRIBE")
+    format = format or ("turtle" if gives_triples else "table")
+    if gives_triples and format in ("table", "csv", "tsv"):
+        form, variables = "SELECT", ("subject", "predicate", "object")
+    elif not gives_triples and format in _TRIPLE_FORMATS:
         raise InputError(f"{form} gives no triples; use --format {', '.join(_SOLUTION_FORMATS)}")
-    if format in (None, "table"):
-        _write_table(form, variables, rows)
+    if format != "table":
+        write_pieces(write_results(form, format, variables, rows, exact))
     elif form == "ASK":
-        write_pieces(write_ask(format, bool(list(rows))))
-    else:
-        write_pieces(write_select(format, variables, rows, exact=exact))
-
-
-def _write_table(form: str, variables: tuple[str, ...], rows: Iterator[Row]) -> None:
-    if form == "ASK":
         write("true\n" if list(rows) else "false\n")
     else:
         write_table(variables, ([show_term(term) for term in row] for row in rows))

@@ -3,9 +3,11 @@
 A blank node in a pattern has become a variable, and an aggregate a variable that `Select` defines.
 """
 
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.sparql.expressions.analysis import Expression, Variable
@@ -195,3 +197,16 @@ class Update(Struct, frozen=True):
     """A parsed update request: its operations, in order."""
 
     operations: tuple[Operation, ...]
+
+
+def walk(whole: object) -> Iterator[object]:
+    """Every part of a parsed query, or of a plan made from one, in no set order."""
+    unvisited = [whole]
+    while unvisited:
+        yield (part := unvisited.pop())
+        if isinstance(part, Struct):
+            unvisited += astuple(part)
+        elif isinstance(part, Mapping):
+            unvisited += part.items()
+        elif isinstance(part, tuple | list):
+            unvisited += part

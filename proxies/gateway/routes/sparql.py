@@ -3,10 +3,8 @@
 Relative IRIs are resolved against the endpoint's own. A bare GET gives the service description.
 """
 
-from collections.abc import Iterator
 from contextlib import aclosing
 from functools import partial
-from typing import cast
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -18,11 +16,10 @@ from eventcloud.proxies.gateway.http import bodies, streaming
 from eventcloud.proxies.gateway.http.bodies import FORM, Parameters, is_set, parameters_of, single
 from eventcloud.proxies.gateway.http.responses import Refusal
 from eventcloud.proxies.gateway.sessions import gateway_of
-from eventcloud.rdf.terms import RDF_TYPE, Triple, iri
+from eventcloud.rdf.terms import RDF_TYPE, iri
 from eventcloud.rdf.validation import checked_iri
 from eventcloud.rdf.writing import write_triples
-from eventcloud.sparql.results import write_ask, write_select
-from eventcloud.sparql.steps import Row
+from eventcloud.sparql.results import write_results
 from eventcloud.wire.messages.reading import SparqlText
 
 _FORM_GROWTH = 4
@@ -103,17 +100,12 @@ async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -
         formats = (
             streaming.SOLUTION_FORMATS if form in ("SELECT", "ASK") else streaming.TRIPLE_FORMATS
         )
-
-        def write(rows: Iterator[Row]) -> Iterator[str]:
-            if form == "SELECT":
-                return write_select(formats[media_type], results.variables, rows, exact=exact)
-            if form == "ASK":
-                return write_ask(formats[media_type], bool(list(rows)))
-            return write_triples(formats[media_type], cast(Iterator[Triple], rows))
-
         async with aclosing(results.pages()) as pages:
             first_page = await anext(pages)  # from here on, leaving the block stops the query
             media_type = streaming.negotiate(request, formats)
+            write = partial(
+                write_results, form, formats[media_type], results.variables, exact=exact
+            )
             await streaming.send_pages(request, send, media_type, first_page, pages, write)
 
 

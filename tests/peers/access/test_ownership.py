@@ -27,7 +27,7 @@ from eventcloud.wire.messages.publishing import (
     OpenSource,
     StreamRequest,
 )
-from eventcloud.wire.messages.reading import FindVersion, Get, ListVersions
+from eventcloud.wire.messages.reading import CountQuads, FindVersion, Get, ListVersions
 from eventcloud.wire.messages.records import ExportRecords
 from eventcloud.wire.messages.spaces import Advertise, ListSpaces
 from eventcloud.wire.messages.subscribing import (
@@ -244,7 +244,5 @@ async def test_a_graph_beyond_the_token_has_no_past(world, holding):
         for graph, versions in ("<urn:ours:g>", 1), ("<urn:theirs:g>", 0):
             assert len(await cy.call(ListVersions(graph))) == versions
             assert await cy.call(FindVersion(graph, None, 2**60)) == versions
-            assert (
-                await Client(cy).store.count((None, None, None, graph), version=1) == 2 * versions
-            )
+            assert await cy.call(CountQuads((None, None, None, graph), None, 1)) == 2 * versions
             assert bool((await cy.call(Get((None, None, None, graph), None, 1))).quads) == versions

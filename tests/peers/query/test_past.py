@@ -10,7 +10,7 @@ from eventcloud.errors import InputError, QueryError
 from eventcloud.peers.query import reader
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.querying.past import find_version, version_pages
+from eventcloud.proxies.querying.past import version_pages
 from eventcloud.proxies.store import Store
 from eventcloud.wire.messages.cloud import Settings
 from tests.peers.simulated import simulated
@@ -26,9 +26,9 @@ async def write(source, session, added, removed=()):
 
 
 async def read(session, pattern=WHOLE, version=None, at=None):
-    store, version = Store(session), await find_version(session, GRAPH, version, at)
-    quads = [quad async for page in store.pages(pattern, version) for quad in page]
-    assert await store.count(pattern, version=version) == len(quads)
+    store = Store(session)
+    quads = [quad async for page in store.pages(pattern, version, at) for quad in page]
+    assert await store.count(pattern, version, at) == len(quads)
     return sorted(quads)
 
 
