@@ -1,6 +1,11 @@
-"""The limits that a cloud enforces, with their defaults."""
+"""The limits that a cloud enforces, with their defaults, and how pages are cut to a size."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from msgspec import Struct
+
+_Item = TypeVar("_Item")
 
 MIB = 1024 * 1024
 
@@ -26,3 +31,15 @@ LONG_QUERY = 20_000
 
 CONTEXT_BYTES = 64 * 1024
 """The most for a declared context. Every zone stores the common one with its settings."""
+
+
+def take_bytes(
+    items: Iterable[_Item], room_bytes: int, size_of: Callable[[_Item], int]
+) -> list[_Item]:
+    """The next items, up to and including the one that fills the room. So at least one, if any."""
+    taken = []
+    for item in items:
+        taken.append(item)
+        if (room_bytes := room_bytes - size_of(item)) <= 0:
+            break
+    return taken

@@ -7,7 +7,7 @@ marks its methods, and whoever holds it collects them with `handlers_of` and `li
     async def _await_progress(self, request: AwaitProgress) -> None: ...
 
     @follows(BatchLogged)
-    def _extend(self, batch: BatchLogged) -> None: ...
+    def _extend(self, source: str, first: int, last: int, size_bytes: int) -> None: ...
 
 A request can pass through three handlers: at the entry peer, in a leader's service, and in the
 zone's tables (see `storage.operations`). Exactly one of them states the rights that it needs.
@@ -24,6 +24,9 @@ from eventcloud.wire.security.tokens import Right
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 Handlers: TypeAlias = dict[type, Callable[..., Awaitable[Any]]]
+
+Effect: TypeAlias = tuple[object, ...]
+"""What a command reports that it has done: a named tuple from a feature's `effects.py`."""
 
 RULES: dict[type[Request[Any]], Sequence[Right]] = {}
 """Each request that a client may send, with the rights of which any one will do."""
@@ -44,7 +47,7 @@ def serves(
 
 
 def follows(kind: type) -> Callable[[_Method], _Method]:
-    """Marks a method that is told of each such effect that a command reports. It may not block."""
+    """Marks a method that is called with the fields of each such effect. It may not block."""
     return partial(_mark, "followed", kind)
 
 
@@ -55,7 +58,7 @@ def handlers_of(*services: object) -> Handlers:
     return dict(marked)
 
 
-def listeners_of(*services: object) -> dict[type, list[Callable[[Any], None]]]:
+def listeners_of(*services: object) -> dict[type, list[Callable[..., None]]]:
     """The methods that are marked with `follows`, by the type of their effect."""
     listeners = defaultdict(list)
     for kind, method in _marked("followed", services):

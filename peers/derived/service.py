@@ -26,7 +26,6 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import pack
 from eventcloud.sparql.continuous.construct import ConstructTemplate
-from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.messages.append import Append, Derived, send_append
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
@@ -57,58 +56,42 @@ class DerivedEventService(LeaderService):
         super().__init__(leadership)
         self._templates: dict[str, ConstructTemplate | None] = {}
         """Every `publish_as` mailbox, with its template once that has been needed."""
-        self._due: dict[str, None] = {}
-        self._busy: set[str] = set()
-        self._has_work = Signal()
+        self._due: dict[str, bool] = {}
+        """The mailboxes that have a task, each with whether that has to look again."""
 
     async def prepare(self) -> None:
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._watch(state)
 
-    @follows(Subscribed)
-    def _on_subscribed(self, effect: Subscribed) -> None:
-        self._watch(effect.state)
-
-    @follows(NotificationsAdded)
-    def _on_notifications(self, effect: NotificationsAdded) -> None:
-        self._mark_due(effect.mailboxes)
-
     @follows(Discarded)
-    def _forget(self, effect: Discarded) -> None:
-        for mailbox in effect.mailboxes:
+    def _forget(self, ids: list[str]) -> None:
+        for mailbox in ids:
             self._templates.pop(mailbox, None)
 
-    async def run(self) -> None:
-        async with task_group() as tasks:
-            while True:
-                await self._has_work.until(lambda: self._due.keys() - self._busy)
-                for mailbox in [each for each in self._due if each not in self._busy]:
-                    del self._due[mailbox]
-                    self._busy.add(mailbox)
-                    tasks.start_soon(self._publish_all, mailbox)
-
+    @follows(Subscribed)
     def _watch(self, state: MailboxState) -> None:
         if state.subscription.options.publish_as:
             self._templates.setdefault(state.subscription.id, None)
             self._mark_due([state.subscription.id])
 
+    @follows(NotificationsAdded)
     def _mark_due(self, ids: list[str]) -> None:
         for mailbox in filter(self._templates.__contains__, ids):
-            self._due[mailbox] = None
-            self._has_work.notify()
+            if mailbox not in self._due:
+                self.leadership.start_soon(self._publish_all, mailbox)
+            self._due[mailbox] = True
 
     async def _publish_all(self, mailbox: str) -> None:
-        while await self.leadership.retry_forever(partial(self._publish_some, mailbox)):
-            pass
-        self._busy.remove(mailbox)
-        self._has_work.notify()
+        while self._due[mailbox]:
+            self._due[mailbox] = False
+            if await self.leadership.retry_forever(self._publish_some, mailbox):
+                self._due[mailbox] = True
+        del self._due[mailbox]
 
     async def _publish_some(self, mailbox: str) -> bool:
         """Publishes one batch, and logs that. Returns whether there may be more to do."""
         now_ms = self.leadership.environment.now_ms()
-        state, stored = await self.leadership.read_local(
-            partial(_unpublished, mailbox, now_ms), inline=True
-        )
+        state, stored = await self.leadership.read_local(_unpublished, mailbox, now_ms, inline=True)
         if state is None:
             return False
         try:
@@ -146,13 +129,13 @@ class DerivedEventService(LeaderService):
 
 
 def _unpublished(
-    mailbox: str, now_ms: int, tables: Tables
+    tables: Tables, mailbox: str, now_ms: int
 ) -> tuple[MailboxState | None, NotificationBatch | None]:
     """The mailbox's state and its next unpublished notifications.
 
     There is no state if there is nothing to publish, and no notifications if they have to wait.
     """
-    state = mailboxes.states_of(tables, [mailbox]).get(mailbox)
+    state = mailboxes.state_of(tables, mailbox)
     if state is None or state.phase == "closing" or state.published >= state.last:
         return None, None
     if tables.is_being_copied(now_ms):  # a restore brings the notifications after the mailbox

@@ -7,8 +7,7 @@ Who holds which partition is logged. Who is alive is not: a new leader gives eve
 of its time again, so a failover costs no worker its share.
 """
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import trio
@@ -20,7 +19,7 @@ from eventcloud.peers.groups.effects import PartitionsChanged
 from eventcloud.peers.groups.tables import partitions, pulls
 from eventcloud.peers.subscriptions.effects import NotificationsAdded, Unsubscribed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.waiting import Signal, nap
+from eventcloud.waiting import nap
 from eventcloud.wire.messages.groups import LONGEST_WAIT_S, SILENCE_S, Pull, Work
 
 _TICK_S = 1.0
@@ -38,17 +37,13 @@ class _Member:
     """False once it has left, holding nothing."""
 
 
+@dataclass
 class _Group:
     """A group's members, and what wakes their waiting pulls."""
 
-    def __init__(self) -> None:
-        self.members: dict[str, _Member] = {}
-        self.changes = 0
-        self.changed = Signal()
-
-    def wake(self) -> None:
-        self.changes += 1
-        self.changed.notify()
+    members: dict[str, _Member] = field(default_factory=dict)
+    changed: trio.Event = field(default_factory=trio.Event)
+    """Set, and replaced by a new one, whenever there may be work."""
 
 
 class GroupCoordinator(LeaderService):
@@ -67,14 +62,12 @@ class GroupCoordinator(LeaderService):
             group.members.setdefault(worker, _Member(self._ticks))
 
     @follows(NotificationsAdded)
-    def _on_notifications(self, effect: NotificationsAdded) -> None:
-        for mailbox in filter(self._groups.__contains__, effect.mailboxes):
-            self._groups[mailbox].wake()
-
     @follows(PartitionsChanged)
     @follows(Unsubscribed)
-    def _wake(self, effect: PartitionsChanged | Unsubscribed) -> None:
-        self._on_notifications(NotificationsAdded([effect.mailbox]))
+    def _wake(self, ids: list[str]) -> None:
+        for group in filter(None, map(self._groups.get, ids)):
+            group.changed.set()
+            group.changed = trio.Event()
 
     async def run(self) -> NoReturn:
         while True:
@@ -82,8 +75,7 @@ class GroupCoordinator(LeaderService):
             self._ticks += 1
             for mailbox, group in list(self._groups.items()):
                 for worker in list(group.members):
-                    check = partial(self._remove_if_silent, mailbox, worker)
-                    await self.leadership.retry_forever(check)
+                    await self.leadership.retry_forever(self._remove_if_silent, mailbox, worker)
                 if not group.members:
                     del self._groups[mailbox]
 
@@ -99,9 +91,8 @@ class GroupCoordinator(LeaderService):
 
     @serves(Pull)
     async def _pull(self, pull: Pull) -> Work:
-        has_answer = partial(pulls.has_answer, command=pull)
         if pull.grant:  # a stranger must not count as a worker, nor keep one alive
-            await self.leadership.read_local(has_answer, inline=True)
+            await self.leadership.read_local(pulls.has_answer, pull, inline=True)
         group = self._groups.setdefault(pull.id, _Group())
         member = group.members.setdefault(pull.worker, _Member(self._ticks))
         member.heard, member.turn = self._ticks, max(member.turn, pull.turn)
@@ -109,12 +100,12 @@ class GroupCoordinator(LeaderService):
         if not pull.done and pull.room and pull.wait_s:
             deadline, is_due = trio.current_time() + min(pull.wait_s, LONGEST_WAIT_S), False
             while member.turn == pull.turn:
-                seen = group.changes
-                is_due = await self.leadership.read_local(has_answer, inline=True)
+                changed = group.changed
+                is_due = await self.leadership.read_local(pulls.has_answer, pull, inline=True)
                 if is_due or trio.current_time() >= deadline:
                     break
                 with trio.move_on_at(deadline):
-                    await group.changed.until(lambda: group.changes != seen)  # noqa: B023
+                    await changed.wait()
             if not is_due and not pull.kept:
                 member.is_present = pull.stays and member.is_present
                 return Work([], [])

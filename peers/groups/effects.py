@@ -4,6 +4,6 @@ from typing import NamedTuple
 
 
 class PartitionsChanged(NamedTuple):
-    """Partitions of this group's mailbox may have been assigned, acknowledged or released."""
+    """Partitions of these groups' mailboxes may have been assigned, acknowledged or released."""
 
-    mailbox: str
+    mailboxes: list[str]

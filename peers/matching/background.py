@@ -88,6 +88,4 @@ _caches: WeakKeyDictionary[Router, BackgroundCache] = WeakKeyDictionary()
 
 def cache_of(router: Router) -> BackgroundCache:
     """A peer has one router, and so one cache for all its zones."""
-    if router not in _caches:
-        _caches[router] = BackgroundCache()
-    return _caches[router]
+    return _caches.setdefault(router, BackgroundCache())

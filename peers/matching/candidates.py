@@ -27,11 +27,13 @@ from eventcloud.wire.messages.subscribing import StoredSubscription
 _CACHED_POSTINGS = 200_000
 _CACHED_PLANS = 20_000
 
+_Range = tuple[float, float, StoredSubscription]
+
 
 class _Thresholds:
     """Ranges on one predicate, in order of their low ends. Negated, if they have only high ends."""
 
-    def __init__(self, sign: int, ranges: list[tuple[float, float, StoredSubscription]]) -> None:
+    def __init__(self, sign: int, ranges: list[_Range]) -> None:
         self._sign = sign
         self._ranges = sorted(ranges, key=lambda each: each[0])
         self._lows = [low for low, _, _ in self._ranges]
@@ -49,9 +51,7 @@ class _Postings:
         postings = decode(zlib.decompress(packed), list[Posting])
         self.everyone = [posting.subscription for posting in postings]
         self.unguarded = [posting.subscription for posting in postings if not posting.guard]
-        ranges: dict[tuple[Term, int], list[tuple[float, float, StoredSubscription]]] = defaultdict(
-            list
-        )
+        ranges: dict[tuple[Term, int], list[_Range]] = defaultdict(list)
         self.guarded_by_context: dict[bytes, list[StoredSubscription]] = defaultdict(list)
         for posting in postings:
             if posting.guard:

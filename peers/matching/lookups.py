@@ -12,14 +12,12 @@ from eventcloud.errors import QueryError
 from eventcloud.peers.access.graphs import Prefixes, reaches
 from eventcloud.peers.matching.background import CachedGraph, cache_of
 from eventcloud.peers.matching.version_barrier import VersionBarrier
-from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.quads.commands import PRESENT, Versions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.sparql.continuous.event_datasets import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
-from eventcloud.wire.messages.cloud import ZoneInfo
 
 _NOW = PRESENT.since
 _PATTERNS_PER_READ = 4000
@@ -40,7 +38,7 @@ class Lookups:
     def __init__(
         self, router: Router, on_delay: OnDelay, max_bytes: int, query_id: str = ""
     ) -> None:
-        """With a unique `reading`, every version that it will read must be indexed already."""
+        """With a unique `query_id`, every version that it will read must be indexed already."""
         self._router = router
         self._on_delay = on_delay
         self._max_bytes = max_bytes
@@ -78,16 +76,11 @@ class Lookups:
         graphs = [graph for graph in read if graph and graph not in self._graphs]
         if not graphs:
             return
-        latest: dict[Term, int] = {}
-
-        def take(_: ZoneInfo, share: AtPoints[Term], versions: list[int]) -> None:
-            latest.update(zip(share.items, versions, strict=True))
-
-        headers, on_delay = AtPoints.by_name(graphs), self._on_delay
-        await self._router.scatter(headers, lambda _, share: Versions(share.items), take, on_delay)
+        replies = await self._router.ask_by_name(graphs, Versions, self._on_delay)
+        latest = {g: version for reply in replies for g, version in zip(*reply, strict=True)}
         spans = [(g, self._cache.indexed_through(g) + 1, latest[g] + 1) for g in graphs]
         if unsure := [span for span in spans if span[1] < span[2]]:
-            await VersionBarrier(self._router).wait_for_spans(unsure, on_delay)
+            await VersionBarrier(self._router).wait_for_spans(unsure, self._on_delay)
         self._graphs.update((graph, self._cache.graph(graph, latest[graph])) for graph in graphs)
 
     async def _answer_alike(

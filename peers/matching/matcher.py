@@ -23,7 +23,7 @@ from eventcloud.peers.matching.notifications import Matching, NotificationBuilde
 from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import OnDelay
-from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
+from eventcloud.peers.streams.slices import Portion, PublishedChange, StreamSlice
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.batch import Change
@@ -51,32 +51,32 @@ class Matcher:
         self._finder = CandidateFinder()
         self._version_barrier = VersionBarrier(leadership.router)
 
-    def portions(self, stream_slice: StreamSlice) -> Iterator[list[PublishedChange]]:
+    def portions(self, stream_slice: StreamSlice) -> Iterator[Portion]:
         """Cuts the slice between publications, so that each portion has boundedly many matches."""
         portion: list[PublishedChange] = []
         reach = 0
         for published in stream_slice.published if stream_slice.hits else ():
             if reach > _PORTION_MATCHES and published.sequence != portion[-1].sequence:
-                yield portion
+                yield Portion(stream_slice, portion)
                 portion, reach = [], 0
             portion.append(published)
             hit = stream_slice.hits.get((published.change.graph, published.change.version))
             reach += self._finder.size(hit) if hit else 0
         if reach:
-            yield portion
+            yield Portion(stream_slice, portion)
 
-    async def match(
-        self, stream_slice: StreamSlice, portion: list[PublishedChange], on_delay: OnDelay
-    ) -> NotificationsByMailbox:
+    async def match(self, portion: Portion, on_delay: OnDelay) -> NotificationsByMailbox:
         """The notifications for one portion. Extensions first wait for their earlier versions."""
-        extended = {graph for graph, version in stream_slice.hits if version > 1}
+        extended = {graph for graph, version in portion.slice.hits if version > 1}
         versions: dict[Term, list[int]] = defaultdict(list)
-        for published in portion if extended else ():
+        for published in portion.published if extended else ():
             if published.change.graph in extended:
                 versions[published.change.graph].append(published.change.version)
-        await self._version_barrier.wait(versions, on_delay)
+        await self._version_barrier.wait(
+            {g: own[-1] for g, own in versions.items()}, on_delay, versions
+        )
         await self._finder.plan_long_queries()
-        return await _Round(self._leadership, stream_slice, portion, on_delay).run(self._finder)
+        return await _Round(self._leadership, portion, on_delay).run(self._finder)
 
 
 @dataclass(slots=True)
@@ -93,24 +93,17 @@ class _Match:
 class _Round:
     """The matching of one portion."""
 
-    def __init__(
-        self,
-        leadership: Leadership,
-        stream_slice: StreamSlice,
-        portion: list[PublishedChange],
-        on_delay: OnDelay,
-    ) -> None:
+    def __init__(self, leadership: Leadership, portion: Portion, on_delay: OnDelay) -> None:
         limits = leadership.settings.limits
         memory_bytes = min(limits.query_memory_bytes, 2 * limits.publication_bytes)
-        self._slice = stream_slice
-        self._published = portion
-        extends = any(each.change.version > 1 for each in portion)
-        reading = leadership.environment.new_id(64) if extends else ""
-        self._lookups = Lookups(leadership.router, on_delay, memory_bytes, reading)
+        self._slice, self._published = portion
+        extends = any(each.change.version > 1 for each in portion.published)
+        query_id = leadership.environment.new_id(64) if extends else ""
+        self._lookups = Lookups(leadership.router, on_delay, memory_bytes, query_id)
         self._waiting: list[_Match] = []
         self._outcomes: dict[str, dict[int, Outcome]] = defaultdict(dict)
         limits = replace(limits, query_memory_bytes=memory_bytes)
-        self._builder = NotificationBuilder(stream_slice, portion, limits, leadership.environment)
+        self._builder = NotificationBuilder(portion, limits, leadership.environment)
 
     async def run(self, finder: CandidateFinder) -> NotificationsByMailbox:
         for turn, match in enumerate(self._matches(finder), 1):

@@ -19,7 +19,7 @@ from eventcloud.limits import Limits
 from eventcloud.peers.matching import forwarding
 from eventcloud.peers.matching.plans import PlannedSubscription
 from eventcloud.peers.query.coordinator import inputs_at
-from eventcloud.peers.streams.slices import PublishedChange, StreamSlice
+from eventcloud.peers.streams.slices import Portion
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.rdf.batch import Change
 from eventcloud.rdf.terms import Quad
@@ -54,15 +54,8 @@ _MOST_LISTED_CHANGES = 5000
 class NotificationBuilder:
     """Makes the evaluations for one portion of a slice. A change goes by its index in that."""
 
-    def __init__(
-        self,
-        stream_slice: StreamSlice,
-        portion: list[PublishedChange],
-        limits: Limits,
-        environment: Environment,
-    ) -> None:
-        self._slice = stream_slice
-        self._published = portion
+    def __init__(self, portion: Portion, limits: Limits, environment: Environment) -> None:
+        self._slice, self._published = portion
         self._limits = limits
         self._inputs_at = cache(lambda ms: inputs_at(ms, limits, environment, False))
 

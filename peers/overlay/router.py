@@ -7,7 +7,7 @@ turns out to have split or merged, it refuses, and its share of the payload is d
 A request may thus arrive more than once, and must be safe to repeat.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
 
@@ -20,7 +20,7 @@ from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.link_quality import LinkQualities
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.locator import Locate, Locator
-from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Payload, region
+from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Item, Payload, region
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, ZoneId, ZoneInfo
@@ -94,6 +94,23 @@ class Router:
         """
         if payload:
             await self._spread(payload, _Scatter(request_for, on_reply, on_delay))
+
+    async def ask_by_name(
+        self,
+        items: Iterable[Item],
+        request_for: Callable[[list[Item]], Request[Reply]],
+        on_delay: OnDelay = give_up,
+        name_of: Callable[[Item], str] = str,
+    ) -> list[tuple[list[Item], Reply]]:
+        """Asks each zone about the items whose names it holds. Returns those, with its reply."""
+        replies: list[tuple[list[Item], Reply]] = []
+        await self.scatter(
+            AtPoints.by_name(items, name_of),
+            lambda _, share: request_for(share.items),
+            lambda _, share, reply: replies.append((share.items, reply)),
+            on_delay,
+        )
+        return replies
 
     async def gather(
         self,

@@ -9,7 +9,7 @@ from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, pattern_box
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
-from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Quads, region
+from eventcloud.peers.overlay.payloads import InBoxes, Quads, region
 from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.query.paging import RegionCursor, next_pages
 from eventcloud.peers.storage.commands import Export
@@ -32,11 +32,8 @@ class BackupEntry(EntryService):
 
     @serves(ExportRecords, rights=["admin"])
     async def _export_page(self, request: ExportRecords, _: Connection) -> RecordPage:
-        pieces = (
-            decode(request.cursor, list[RegionCursor])
-            if request.cursor
-            else [RegionCursor([WHOLE_SPACE])]
-        )
+        start = [RegionCursor([WHOLE_SPACE])]
+        pieces = decode(request.cursor, list[RegionCursor]) if request.cursor else start
         replies, pieces = await next_pages(
             self.router,
             pieces,
@@ -72,9 +69,10 @@ class BackupEntry(EntryService):
             )
         else:
             name_of = subscription_name if isinstance(placement, WithMailbox) else str
-            named = AtPoints.by_name(rows, lambda row: name_of(row[0]))
-            await self.router.scatter(
-                named, lambda _, share: ImportRecords(kind, encode(share.items))
+            await self.router.ask_by_name(
+                rows,
+                lambda some: ImportRecords(kind, encode(some)),
+                name_of=lambda r: name_of(r[0]),
             )
 
 

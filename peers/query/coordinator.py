@@ -7,15 +7,17 @@ A query runs only while its client waits for a page, and only that time counts t
 Stopping it cancels the calls that it has out, so the work stops on every peer.
 """
 
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import trio
 
 from eventcloud.errors import LimitError, QueryError, UnavailableError
-from eventcloud.limits import LONG_QUERY, MIB, Limits
+from eventcloud.limits import LONG_QUERY, MIB, Limits, take_bytes
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.updates import check_update, would_disclose
 from eventcloud.peers.dispatch import serves
@@ -25,38 +27,20 @@ from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
+from eventcloud.sparql import steps
 from eventcloud.sparql.continuous.live import evaluate_live
 from eventcloud.sparql.explain import explain_query
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.parser import parse_query, parse_update
 from eventcloud.sparql.presets import with_dataset, with_presets
 from eventcloud.sparql.query import evaluate_query
-from eventcloud.sparql.steps import (
-    Count,
-    Emit,
-    Evaluation,
-    Fetch,
-    GraphNames,
-    Page,
-    Row,
-    Scan,
-    Step,
-)
+from eventcloud.sparql.steps import Evaluation, Row
 from eventcloud.sparql.syntax.tree import Query
 from eventcloud.sparql.update import evaluate_update
 from eventcloud.waiting import Signal
+from eventcloud.wire.messages import reading
 from eventcloud.wire.messages.fields import UNNAMED
-from eventcloud.wire.messages.reading import (
-    ContinueQuery,
-    Explain,
-    PlanUpdate,
-    ResultPage,
-    ServiceAnswer,
-    SparqlText,
-    StartQuery,
-    StopQuery,
-    split_quads,
-)
+from eventcloud.wire.messages.reading import ResultPage, SparqlText, split_quads
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.network import Environment
 
@@ -76,43 +60,30 @@ def inputs_at(time_ms: int, limits: Limits, environment: Environment, strict: bo
     )
 
 
+@dataclass
 class _Run(Generic[_Result]):
     """One evaluation under way, with the time that it has left and the rows not yet sent."""
 
-    def __init__(
-        self,
-        evaluation: Evaluation[_Result],
-        reader: QuadReader,
-        limits: Limits,
-        hosts: Collection[str],
-        services: Collection[ServiceAnswer] = (),
-    ) -> None:
-        self.result: _Result
-        self.finished = False
-        self._evaluation = evaluation
-        self.reader = reader
-        self._limits = limits
-        self._hosts = hosts
-        self._services = services
-        self._left_s = limits.query_time_s
-        self._rows: list[Row] = []
+    _evaluation: Evaluation[_Result]
+    reader: QuadReader
+    _fetch: Callable[[steps.Fetch], Awaitable[steps.Fetched]]
+    _limit_s: float
+    _spent_s: float = 0.0
+    _rows: list[Row] = field(default_factory=list)
+    finished: bool = False
+    result: _Result = field(init=False)
 
     async def next_rows(self) -> list[Row]:
         """Evaluates until there is a page of rows, or the end."""
         started = trio.current_time()
-        with trio.move_on_after(max(0, self._left_s)) as timeout:
+        with trio.move_on_after(max(0, self._limit_s - self._spent_s)) as timeout:
             await self._advance()
-        self._left_s -= trio.current_time() - started
+        self._spent_s += trio.current_time() - started
         if timeout.cancelled_caught:
             self._evaluation.close()
-            raise QueryError(
-                f"stopped at the query_time_s limit of {self._limits.query_time_s:g} s"
-            )
-        size = taken = 0
-        while taken < len(self._rows) and size < _PAGE_BYTES:
-            size += sum(map(len, filter(None, self._rows[taken])))
-            taken += 1
-        rows, self._rows = self._rows[:taken], self._rows[taken:]
+            raise QueryError(f"stopped at the query_time_s limit of {self._limit_s:g} s")
+        rows = take_bytes(self._rows, _PAGE_BYTES, lambda row: sum(map(len, filter(None, row))))
+        del self._rows[: len(rows)]
         return rows
 
     @property
@@ -136,42 +107,40 @@ class _Run(Generic[_Result]):
             else:
                 answer = await self._answer(step)
 
-    async def _answer(self, step: Step) -> object:
+    async def _answer(self, step: steps.Step) -> object:
         match step:
-            case Scan(patterns=[]):
-                return Page([])
-            case Scan():
+            case steps.Scan(patterns=[]):
+                return steps.Page([])
+            case steps.Scan():
                 text, cursor, _ = await self.reader.page(step)
-                return Page(split_quads(text), cursor)
-            case Count():
+                return steps.Page(split_quads(text), cursor)
+            case steps.Count():
                 return await self.reader.count(step) if step.patterns else []
-            case GraphNames():
+            case steps.GraphNames():
                 return await self.reader.graph_names()
-            case Fetch():
+            case steps.Fetch():
                 try:
-                    return await fetch(step, self._hosts, self._limits, self._services)
+                    return await self._fetch(step)
                 except QueryError as error:
                     return error  # the engine decides: SILENT goes on
-            case Emit(rows):
+            case steps.Emit(rows):
                 self._rows += rows
         await trio.lowlevel.checkpoint()
         return None
 
 
+@dataclass
 class Queries:
     """One client connection's queries and updates, of which only so many may be open."""
 
-    def __init__(
-        self, router: Router, environment: Environment, hosts: Collection[str], grant: Grant | None
-    ) -> None:
-        self._router = router
-        self._grant = grant
-        self._environment = environment
-        self._hosts = hosts
-        self._open: dict[str, tuple[Query, _Run[None]]] = {}
-        """The queries that wait for their client to ask for the next page."""
-        self._running = 0
-        self._has_room = Signal()
+    _router: Router
+    _environment: Environment
+    _hosts: Collection[str]
+    _grant: Grant | None
+    _open: dict[str, tuple[Query, _Run[None]]] = field(default_factory=dict)
+    """The queries that wait for their client to ask for the next page."""
+    _running: int = 0
+    _has_room: Signal = field(default_factory=Signal)
 
     @property
     def _limits(self) -> Limits:
@@ -201,8 +170,8 @@ class Queries:
             self._running -= 1
             self._has_room.notify()
 
-    @serves(StartQuery)
-    async def start(self, request: StartQuery) -> ResultPage:
+    @serves(reading.StartQuery, rights=["read"])
+    async def start(self, request: reading.StartQuery) -> ResultPage:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
             inputs, seeds = self._inputs(request.query), request.query.seeds
@@ -212,8 +181,8 @@ class Queries:
             )
             return await self._next_page(request.id, query, run)
 
-    @serves(ContinueQuery)
-    async def resume(self, request: ContinueQuery) -> ResultPage:
+    @serves(reading.ContinueQuery, rights=["read"])
+    async def resume(self, request: reading.ContinueQuery) -> ResultPage:
         if request.id not in self._open:
             raise UnavailableError("the peer that ran the query was lost before its last results")
         with self._counted():
@@ -225,20 +194,20 @@ class Queries:
             self._open[query_id] = query, run
         return ResultPage(query.form, query.variables, rows, run.has_more)
 
-    @serves(StopQuery)
-    async def stop(self, request: StopQuery) -> None:
+    @serves(reading.StopQuery, rights=["read"])
+    async def stop(self, request: reading.StopQuery) -> None:
         self._open.pop(request.id, None)
         self._has_room.notify()
 
-    @serves(Explain)
-    async def explain(self, request: Explain) -> list[str]:
+    @serves(reading.Explain, rights=["read"])
+    async def explain(self, request: reading.Explain) -> list[str]:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
             run = self._run(explain_query(query, self._inputs(request.query)), request.query)
             return [*await run.to_end(), *run.reader.traffic.lines()]
 
-    @serves(PlanUpdate)
-    async def plan_update(self, request: PlanUpdate) -> bytes:
+    @serves(reading.PlanUpdate, rights=["write"])  # `check_update` checks what else it needs
+    async def plan_update(self, request: reading.PlanUpdate) -> bytes:
         """Evaluates an update into the packed batch that the client is to publish.
 
         If the batch would show the client quads that it may not read, it is published here instead.
@@ -257,7 +226,7 @@ class Queries:
         changes = changes_of(added, removed)
         check_writable(prefixes_of(self._grant), (change.graph for change in changes))
         if changes and would_disclose(update, self._grant):
-            await publish(self._router, UNNAMED, self._environment.new_id(64), pack(changes))
+            await publish(self._router, self._environment, UNNAMED, pack(changes))
             return pack([])
         return pack(changes)
 
@@ -275,4 +244,6 @@ class Queries:
 
     def _run(self, evaluation: Evaluation[_Result], source: SparqlText) -> _Run[_Result]:
         reader = QuadReader(self._router, query_id=self._environment.new_id(64), grant=self._grant)
-        return _Run(evaluation, reader, self._limits, self._hosts, source.services)
+        limits, answers = self._limits, source.services
+        fetching = partial(fetch, allowed_hosts=self._hosts, limits=limits, answers=answers)
+        return _Run(evaluation, reader, fetching, limits.query_time_s)

@@ -17,20 +17,8 @@ from eventcloud.peers.query.paging import RegionCursor
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Count, Scan
-from eventcloud.wire.codec import Request, decode, encode
-from eventcloud.wire.messages.reading import (
-    ContinueQuery,
-    CountQuads,
-    Explain,
-    FindVersion,
-    Get,
-    ListGraphs,
-    ListVersions,
-    PlanUpdate,
-    QuadPage,
-    StartQuery,
-    StopQuery,
-)
+from eventcloud.wire.codec import decode, encode
+from eventcloud.wire.messages import reading
 from eventcloud.wire.transport.connection import Connection
 from eventcloud.wire.transport.network import Environment
 
@@ -43,8 +31,8 @@ class QueryEntry(EntryService):
         self._new_queries = partial(Queries, router, environment, hosts)
         self._queries: dict[Connection, Queries] = {}
 
-    @serves(Get, rights=["read"])
-    async def _get(self, request: Get, connection: Connection) -> QuadPage:
+    @serves(reading.Get, rights=["read"])
+    async def _get(self, request: reading.Get, connection: Connection) -> reading.QuadPage:
         reader = QuadReader(self.router, grant=connection.grant, version=request.version)
         pieces = decode(request.cursor, list[RegionCursor]) if request.cursor else None
         with_versions = None
@@ -52,38 +40,34 @@ class QueryEntry(EntryService):
             with_versions = WithVersions(request.since, of_changes=request.removed)
         scan = Scan([request.pattern], limit=request.limit, cursor=pieces)
         text, pieces, _ = await reader.page(scan, with_versions)
-        return QuadPage(text, encode(pieces) if pieces else None)
+        return reading.QuadPage(text, encode(pieces) if pieces else None)
 
-    @serves(CountQuads, rights=["read"])
-    async def _count(self, request: CountQuads, connection: Connection) -> int:
+    @serves(reading.CountQuads, rights=["read"])
+    async def _count(self, request: reading.CountQuads, connection: Connection) -> int:
         reader = QuadReader(self.router, grant=connection.grant, version=request.version)
         return (await reader.count(Count([request.pattern], request.cap)))[0]
 
-    @serves(ListGraphs, rights=["read"])
-    async def _list_graphs(self, _: ListGraphs, connection: Connection) -> list[Term]:
+    @serves(reading.ListGraphs, rights=["read"])
+    async def _list_graphs(self, _: reading.ListGraphs, connection: Connection) -> list[Term]:
         return await QuadReader(self.router, grant=connection.grant).graph_names()
 
-    @serves(ListVersions, rights=["read"])
-    async def _list_versions(self, request: ListVersions, connection: Connection) -> object:
+    @serves(reading.ListVersions, rights=["read"])
+    async def _list_versions(self, request: reading.ListVersions, connection: Connection) -> object:
         if not reaches(prefixes_of(connection.grant), request.graph):
             return []
         return await self.router.ask(name_point(request.graph), request)
 
-    @serves(FindVersion, rights=["read"])
-    async def _find_version(self, request: FindVersion, connection: Connection) -> int:
+    @serves(reading.FindVersion, rights=["read"])
+    async def _find_version(self, request: reading.FindVersion, connection: Connection) -> int:
         if not reaches(prefixes_of(connection.grant), request.graph):
             return find_in_unwritten(request)
         version = await self.router.ask(name_point(request.graph), request)
         # A version is assigned before it is indexed, and an earlier one may be the slower.
-        await VersionBarrier(self.router).wait_for_spans([(request.graph, 1, version + 1)], give_up)
+        await VersionBarrier(self.router).wait({request.graph: version}, give_up)
         return version
 
-    @serves(StartQuery, rights=["read"])
-    @serves(ContinueQuery, rights=["read"])
-    @serves(StopQuery, rights=["read"])
-    @serves(Explain, rights=["read"])
-    @serves(PlanUpdate, rights=["write"])  # `access.updates` checks what else it needs
-    async def _sparql(self, request: Request[Any], connection: Connection) -> object:
+    @serves(reading.SparqlRequest)
+    async def _sparql(self, request: reading.SparqlRequest[Any], connection: Connection) -> object:
         if connection not in self._queries:
             self._queries[connection] = self._new_queries(connection.grant)
         return await handlers_of(self._queries[connection])[type(request)](request)

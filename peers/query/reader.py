@@ -6,6 +6,7 @@ error: it is never silently partial.
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from itertools import chain
 
 from eventcloud.errors import QueryError
@@ -43,28 +44,20 @@ class Traffic:
         return [total, *(f"  zone {z}: requests {n}, rows {self.quads[z]}" for z, n in zones)]
 
 
+@dataclass
 class QuadReader:
-    """Scans and counts for one caller, within its token's graphs, and at `version` if that is
-    given.
+    """Scans and counts for one caller, within its token's graphs, and at `version` if given.
 
     With a unique `query_id`, its reads need see only what was done before the first of them, which
     saves each zone all read barriers but one.
     """
 
-    def __init__(
-        self,
-        router: Router,
-        on_delay: OnDelay = give_up,
-        query_id: str = "",
-        grant: Grant | None = None,
-        version: int | None = None,
-    ) -> None:
-        self._query_id = query_id
-        self._grant = grant
-        self._version = version
-        self.traffic = Traffic()
-        self._router = router
-        self._on_delay = on_delay
+    router: Router
+    on_delay: OnDelay = give_up
+    query_id: str = ""
+    grant: Grant | None = None
+    version: int | None = None
+    traffic: Traffic = field(default_factory=Traffic)
 
     async def page(
         self, scan: Scan, with_versions: WithVersions | None = None
@@ -89,14 +82,14 @@ class QuadReader:
                 condition=scan.condition,
                 object_range=scan.object_range,
                 with_versions=with_versions,
-                query_id=self._query_id,
-                graph_prefixes=prefixes_of(self._grant),
-                version=self._version,
+                query_id=self.query_id,
+                graph_prefixes=prefixes_of(self.grant),
+                version=self.version,
             )
 
         pieces = scan.cursor or [RegionCursor([box])]
         replies, pieces = await next_pages(
-            self._router, pieces, request_for, self._on_delay, _ZONES_AT_ONCE
+            self.router, pieces, request_for, self.on_delay, _ZONES_AT_ONCE
         )
         texts = []
         for zone, piece, page in replies:
@@ -153,16 +146,14 @@ class QuadReader:
             if not _in_box(patterns, zone):
                 return None
             self.traffic.requests[zone.id] += 1
-            prefixes = prefixes_of(self._grant)
-            return CountZone(patterns, count.cap, ranges, self._query_id, prefixes, self._version)
+            prefixes = prefixes_of(self.grant)
+            return CountZone(patterns, count.cap, ranges, self.query_id, prefixes, self.version)
 
-        replies = await self._router.gather(request_for, _box_around(patterns), self._on_delay)
+        replies = await self.router.gather(request_for, _box_around(patterns), self.on_delay)
         return [sum(reply[index] for reply in replies) for index in range(len(patterns))]
 
     async def graph_names(self) -> list[Term]:
-        replies = await self._router.gather(
-            lambda _: ListGraphs(self._grant), on_delay=self._on_delay
-        )
+        replies = await self.router.gather(lambda _: ListGraphs(self.grant), on_delay=self.on_delay)
         return list(dict.fromkeys(chain.from_iterable(replies)))
 
 

@@ -8,8 +8,6 @@ An event belongs to the named source that wrote it last. A later `put`, `delete`
 correction: under a rule for that source it changes neither whose event it is nor its age.
 """
 
-from functools import partial
-
 from eventcloud.peers.access.internal import is_internal_graph
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import keep_trying
@@ -29,40 +27,30 @@ from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
 _GRAPHS_AT_ONCE = 1000
 
 
-class Expiry:
-    """Applies the cloud's expiry rules to the graphs whose headers are in one zone."""
+async def apply_expiry_rules(leadership: Leadership) -> None:
+    """Goes once through the graphs whose headers are in the zone."""
+    rules = leadership.settings.expiry
+    cutoffs_ms = {rule: leadership.clock.cutoff_ms(rule.age_s) for rule in rules}
+    after: Term | None = "" if rules else None
+    while after is not None:
+        due, after = await leadership.read_local(_next_due, cutoffs_ms, after)
+        if due:
+            await _expire(leadership, due)
 
-    def __init__(self, leadership: Leadership) -> None:
-        self._leadership = leadership
-        self._router = leadership.router
 
-    async def run(self) -> None:
-        leadership = self._leadership
-        cutoffs_ms = {
-            rule: leadership.clock.cutoff_ms(rule.age_s) for rule in leadership.settings.expiry
-        }
-        after: Term | None = "" if cutoffs_ms else None
-        while after is not None:
-            due, after = await leadership.read_local(partial(_next_due, cutoffs_ms, after))
-            if due:
-                await self._expire(due)
-
-    async def _expire(self, versions: dict[Term, int]) -> None:
-        """Deletes what each graph held at that version, and marks it as expired."""
-        spans = [(graph, 1, version + 1) for graph, version in versions.items()]
-        await VersionBarrier(self._router).wait_for_spans(spans, keep_trying)
-        pages = QuadReader(self._router).pages([(None, None, None, g) for g in versions], PRESENT)
-        async for versioned, _ in pages:
-            quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in versioned]
-            old = [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]
-            if old:
-                unique = self._leadership.environment.new_id(64)
-                await publish(self._router, EXPIRY, unique, pack(changes_of([], old)))
-        await self._leadership.commit(MarkExpired(versions))
+async def _expire(leadership: Leadership, versions: dict[Term, int]) -> None:
+    """Deletes what each graph held at that version, and marks it as expired."""
+    router, graphs = leadership.router, [(None, None, None, graph) for graph in versions]
+    await VersionBarrier(router).wait(versions, keep_trying)
+    async for versioned, _ in QuadReader(router).pages([*graphs], PRESENT):
+        quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in versioned]
+        if old := [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]:
+            await publish(router, leadership.environment, EXPIRY, pack(changes_of([], old)))
+    await leadership.commit(MarkExpired(versions))
 
 
 def _next_due(
-    cutoffs_ms: dict[ExpiryRule, int], after: Term, tables: Tables
+    tables: Tables, cutoffs_ms: dict[ExpiryRule, int], after: Term
 ) -> tuple[dict[Term, int], Term | None]:
     """The last version of those of the next graphs that are due, and where to go on."""
     writes, due = expiries.last_writes(tables, after, _GRAPHS_AT_ONCE), {}

@@ -11,11 +11,11 @@ from itertools import chain, takewhile
 import trio
 
 from eventcloud.geometry.boxes import pattern_box
-from eventcloud.peers.overlay.payloads import AtPoints, InBoxes
+from eventcloud.peers.overlay.payloads import InBoxes
 from eventcloud.peers.quads.commands import Compact
 from eventcloud.peers.quads.tables import headers
 from eventcloud.peers.retention.commands import Sweep
-from eventcloud.peers.retention.expiry import Expiry
+from eventcloud.peers.retention.expiry import apply_expiry_rules
 from eventcloud.peers.retention.tables import expiries
 from eventcloud.peers.retention.tables.sweeping import is_sweepable
 from eventcloud.peers.streams.commands import SourceStates
@@ -34,14 +34,14 @@ class RetentionService(LeaderService):
     """Does a round of each kind of clean-up, at least once a minute."""
 
     async def run(self) -> None:
-        expiry, last_round = Expiry(self.leadership), trio.current_time()
+        expire, last_round = partial(apply_expiry_rules, self.leadership), trio.current_time()
         while True:
             await nap(_NAP_S)
             settings = self.leadership.settings
             ages_s = [settings.history_s, settings.mailbox_s, *(r.age_s for r in settings.expiry)]
             if trio.current_time() - last_round < min(_LONGEST_PERIOD_S, min(ages_s) / 4):
                 continue
-            for job in self._sweep, self._prune, self._forget_marks, expiry.run:
+            for job in self._sweep, self._prune, self._forget_marks, expire:
                 try:
                     await job()
                     self.leadership.failures.clear(job)
@@ -53,7 +53,7 @@ class RetentionService(LeaderService):
         """Deletes old history and notifications."""
         settings = self.leadership.settings
         now_ms = min(map(self.leadership.clock.surely_ms, (settings.history_s, settings.mailbox_s)))
-        more = await self.leadership.read_local(lambda tables: is_sweepable(tables, now_ms))
+        more = await self.leadership.read_local(is_sweepable, now_ms)
         while more:
             more = await self.leadership.commit(Sweep(), time_ms=now_ms)
 
@@ -66,15 +66,11 @@ class RetentionService(LeaderService):
                 InBoxes([(graph, [pattern_box((None, None, None, graph))]) for graph in floors]),
                 lambda _, share: Compact({graph: floors[graph] for graph in share.items}),
             )
-            await self.leadership.commit(
-                await self.leadership.read_local(partial(expiries.pruning, floors=floors))
-            )
+            await self.leadership.commit(await self.leadership.read_local(expiries.pruning, floors))
 
     async def _floors(self, before_ms: int) -> dict[str, int]:
         """For some graphs, the last version up to which all publications have left the history."""
-        versions = await self.leadership.read_local(
-            lambda tables: headers.prunable(tables, before_ms)
-        )
+        versions = await self.leadership.read_local(headers.prunable, before_ms)
         states = await self._sources([source for _, source, _ in chain(*versions.values())])
 
         def has_left_history(row: tuple[int, str, int]) -> bool:
@@ -87,18 +83,11 @@ class RetentionService(LeaderService):
     async def _forget_marks(self) -> None:
         """Deletes mailboxes' marks for unnamed sources that no longer exist."""
         before_ms = self.leadership.clock.cutoff_ms(_MARKS_LAST_S)
-        stale = await self.leadership.read_local(
-            lambda tables: deliveries.stale_marks(tables, before_ms)
-        )
+        stale = await self.leadership.read_local(deliveries.stale_marks, before_ms)
         states = await self._sources(stale)
         if finished := [source for source in stale if source not in states]:
             await self.leadership.commit(ForgetMarks(finished))
 
     async def _sources(self, names: list[str]) -> dict[str, SourceState]:
-        states: dict[str, SourceState] = {}
-        await self.router.scatter(
-            AtPoints[str].by_name(dict.fromkeys(names)),
-            lambda _, share: SourceStates(share.items),
-            lambda _, __, found: states.update((state.name, state) for state in found),
-        )
-        return states
+        replies = await self.router.ask_by_name(dict.fromkeys(names), SourceStates)
+        return {state.name: state for _, states in replies for state in states}

@@ -16,7 +16,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from zlib import crc32
 
 import trio
@@ -33,7 +32,7 @@ from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.sparql.steps import Scan
-from eventcloud.waiting import Signal, nap, task_group
+from eventcloud.waiting import Signal, nap
 from eventcloud.wire.messages.spaces import (
     SILENCE_S,
     AwaitReturn,
@@ -86,18 +85,18 @@ class ClaimManager(LeaderService):
     async def prepare(self) -> None:
         """A new leader gives every transaction its whole time to be heard from again."""
         for claim in await self.leadership.read_local(spaces.all_claims):
-            self._on_claimed(claim)
+            self._on_claimed(claim.space, claim.transaction, claim.source)
 
     @follows(TripleClaimed)
-    def _on_claimed(self, claim: TripleClaimed | ClaimTriple) -> None:
-        self._holders[claim.space, claim.transaction] = claim.source, trio.current_time()
+    def _on_claimed(self, space: Term, transaction: str, source: str) -> None:
+        self._holders[space, transaction] = source, trio.current_time()
         self._has_work.notify()
 
     @follows(ClaimsDropped)
-    def _on_dropped(self, effect: ClaimsDropped) -> None:
-        for transaction in effect.transactions:
-            self._holders.pop((effect.space, transaction), None)
-        self._count_drop(effect.space)
+    def _on_dropped(self, space: Term, transactions: list[str]) -> None:
+        for transaction in transactions:
+            self._holders.pop((space, transaction), None)
+        self._count_drop(space)
         self._dropped.notify()
 
     # Taking
@@ -120,8 +119,7 @@ class ClaimManager(LeaderService):
         space, drop_count = take.space, self._drop_count(take.space)
         pattern, turn = (*take.template, space), (take.transaction, take.turn)
         candidates = self._candidates_for(pattern)
-        held = partial(spaces.held_by, space=space, transaction=take.transaction, turn=take.turn)
-        triple = await self.leadership.read_local(held, inline=True)
+        triple = await self.leadership.read_local(spaces.held_by, space, *turn, inline=True)
         while not triple and (candidate := await self._next(candidates, pattern, space)):
             if version := await self._version_now(space, candidate):
                 if not is_latest():
@@ -133,7 +131,7 @@ class ClaimManager(LeaderService):
         if not triple:
             # A deposed leader may see claims that were dropped. An earlier attempt may have one.
             await self.leadership.read_barrier()
-            triple = await self.leadership.read_local(held, inline=True)
+            triple = await self.leadership.read_local(spaces.held_by, space, *turn, inline=True)
         return Taken(triple, self.leadership.environment.now_ms(), drop_count)
 
     def _candidates_for(self, pattern: Pattern) -> _Candidates:
@@ -158,14 +156,15 @@ class ClaimManager(LeaderService):
             return candidates.triples.popleft()
 
     async def _unclaimed(self, space: Term, versions: dict[Triple, int]) -> list[Triple]:
-        read = partial(spaces.claims_on, space=space, triples=list(versions))
-        claims = await self.leadership.read_local(read, inline=True)
+        claims = await self.leadership.read_local(spaces.claims_on, space, [*versions], inline=True)
         # One that was written again since its claim need not wait for that to time out.
         rewritten = [claim for triple, claim in claims.items() if claim.version != versions[triple]]
         for source, transaction in dict.fromkeys((c.source, c.transaction) for c in rewritten):
             await self._release(space, GetOutcomes(source, [transaction]))
         if rewritten:
-            claims = await self.leadership.read_local(read, inline=True)
+            claims = await self.leadership.read_local(
+                spaces.claims_on, space, [*versions], inline=True
+            )
         return [triple for triple in versions if triple not in claims]
 
     async def _version_now(self, space: Term, triple: Triple) -> int | None:
@@ -190,17 +189,16 @@ class ClaimManager(LeaderService):
                 await self._release(space, AbortIfOpen(source, transactions))
             aborting.remove((space, source))
 
-        async with task_group() as tasks:
-            while True:
-                await self._has_work.until(lambda: self._holders)
-                await nap(_CHECK_EVERY_S)
-                silent, now = defaultdict(list), trio.current_time()
-                for (space, transaction), (source, heard_at) in self._holders.items():
-                    if now - heard_at > SILENCE_S and (space, source) not in aborting:
-                        silent[space, source].append(transaction)
-                for (space, source), transactions in silent.items():
-                    aborting.add((space, source))
-                    tasks.start_soon(abort, space, source, transactions)
+        while True:
+            await self._has_work.until(lambda: self._holders)
+            await nap(_CHECK_EVERY_S)
+            silent, now = defaultdict(list), trio.current_time()
+            for (space, transaction), (source, heard_at) in self._holders.items():
+                if now - heard_at > SILENCE_S and (space, source) not in aborting:
+                    silent[space, source].append(transaction)
+            for (space, source), transactions in silent.items():
+                aborting.add((space, source))
+                self.leadership.start_soon(abort, space, source, transactions)
 
     async def _release(self, space: Term, question: GetOutcomes | AbortIfOpen) -> None:
         """Drops the claims of those transactions that are over."""
@@ -242,8 +240,7 @@ class ClaimManager(LeaderService):
     @serves(CreateSpace)
     async def _create(self, request: CreateSpace) -> None:
         """Every write asks for this, so it is logged only if it is news."""
-        exists = partial(spaces.exists, space=request.space)
-        if not await self.leadership.read_local(exists, inline=True):
+        if not await self.leadership.read_local(spaces.exists, request.space, inline=True):
             await self.leadership.commit(request)
 
     @serves(FindWriter, rights=["read"])
@@ -251,5 +248,6 @@ class ClaimManager(LeaderService):
         if not (version := await self._version_now(request.space, request.triple)):
             return None
         await self.leadership.read_barrier()
-        read = partial(spaces.writer_of, space=request.space, version=version)
-        return await self.leadership.read_local(read, inline=True)
+        return await self.leadership.read_local(
+            spaces.writer_of, request.space, version, inline=True
+        )

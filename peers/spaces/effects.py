@@ -20,5 +20,5 @@ class ClaimsDropped(NamedTuple):
     transactions: list[str]
 
 
-class LeaseAdded:
+class LeaseAdded(NamedTuple):
     """A transaction has written triples that must be removed when their lease runs out."""

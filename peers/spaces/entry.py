@@ -10,17 +10,8 @@ from eventcloud.peers.access.rights import has_right, is_operator
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.streams.commands import SourceStates
+from eventcloud.wire.messages import spaces
 from eventcloud.wire.messages.publishing import SourceState
-from eventcloud.wire.messages.spaces import (
-    LISTED_AT_ONCE,
-    LONGEST_OFFER,
-    Advertise,
-    FindWriter,
-    Listed,
-    ListSpaces,
-    SpaceRequest,
-    Take,
-)
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.connection import Connection
 
@@ -28,32 +19,34 @@ from eventcloud.wire.transport.connection import Connection
 class SpaceEntry(EntryService):
     """Checks that the token reaches the space, and routes the request to the space's zone."""
 
-    @serves(SpaceRequest)
-    async def _to_space(self, request: SpaceRequest[Any], connection: Connection) -> object:
+    @serves(spaces.SpaceRequest)
+    async def _to_space(self, request: spaces.SpaceRequest[Any], connection: Connection) -> object:
         _check_access(request, connection.grant)
         return await self.router.ask(name_point(request.space), request)
 
-    @serves(Advertise, rights=["write"])
-    async def _advertise(self, offer: Advertise, _: Connection) -> bool:
+    @serves(spaces.Advertise, rights=["write"])
+    async def _advertise(self, offer: spaces.Advertise, _: Connection) -> bool:
         """Only the writer's stream knows who owns the name. Anyone may withdraw their own."""
         name, grant = offer.source, offer.grant
         _check_access(offer, grant)
-        if sum(len(term or "") for term in offer.template) > LONGEST_OFFER:
-            raise LimitError(f"an advertised pattern is past its greatest length, {LONGEST_OFFER}")
+        if sum(len(term or "") for term in offer.template) > spaces.LONGEST_OFFER:
+            raise LimitError(
+                f"an advertised pattern is past its greatest length, {spaces.LONGEST_OFFER}"
+            )
         if offer.offered and not is_operator(grant):
             states = await self.router.ask(name_point(name), SourceStates([name]))
             check_source(states[0] if states else SourceState(name, owner=holder_of(grant)), grant)
         return await self.router.ask(name_point(offer.space), offer)
 
-    @serves(ListSpaces, rights=["read"])
-    async def _list(self, request: ListSpaces, _: Connection) -> list[Listed]:
+    @serves(spaces.ListSpaces, rights=["read"])
+    async def _list(self, request: spaces.ListSpaces, _: Connection) -> list[spaces.Listed]:
         found = await self.ask_all(request)
-        return sorted(found, key=lambda each: (each.space, each.key))[:LISTED_AT_ONCE]
+        return sorted(found, key=lambda each: (each.space, each.key))[: spaces.LISTED_AT_ONCE]
 
 
-def _check_access(request: SpaceRequest[Any], grant: Grant | None) -> None:
-    if isinstance(request, FindWriter) and not reaches(prefixes_of(grant), request.space):
+def _check_access(request: spaces.SpaceRequest[Any], grant: Grant | None) -> None:
+    if isinstance(request, spaces.FindWriter) and not reaches(prefixes_of(grant), request.space):
         raise AccessError(f"the token may not read {request.space}")
     check_writable(prefixes_of(grant), [request.space])
-    if isinstance(request, Take) and not has_right(grant, "read"):
+    if isinstance(request, spaces.Take) and not has_right(grant, "read"):
         raise AccessError("taking needs the read right as well as the write right")

@@ -8,7 +8,6 @@ Leases stay as they are while a backup runs. One that ended would leave its trip
 ever, and a write that the copy caught only part of may get another version when it is restored.
 """
 
-from functools import partial
 from math import inf
 
 import trio
@@ -29,13 +28,11 @@ from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Change, pack
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.steps import Scan
-from eventcloud.waiting import Signal
 from eventcloud.wire.messages.fields import LEASE_END
 
 _LONGEST_SLEEP_S = 60.0
 _GATHERING_S = 0.05
 _WHILE_COPIED_S = 0.5
-_REMEMBERED_SPACES = 1000
 
 
 class LeaseExpirer(LeaderService):
@@ -45,37 +42,33 @@ class LeaseExpirer(LeaderService):
 
     def __init__(self, leadership: Leadership) -> None:
         super().__init__(leadership)
-        self._has_new_leases = False
-        self._changed = Signal()
-        self._indexed_through: dict[Term, int] = {}
-        """By space, a version up to which all are known to be indexed."""
+        self._leases_added = trio.Event()
+        self._barrier = VersionBarrier(self.router)
 
     async def prepare(self) -> None:
-        self._wake(None)
+        self._wake()
 
     @follows(LeaseAdded)
-    def _wake(self, _: object) -> None:
-        self._has_new_leases = True
-        self._changed.notify()
+    def _wake(self) -> None:
+        self._leases_added.set()
 
     async def run(self) -> None:
         while True:
-            self._has_new_leases = False
+            self._leases_added = trio.Event()
             wait_s = await self.leadership.retry_forever(self._round)
             with trio.move_on_after(max(0, min(wait_s, _LONGEST_SLEEP_S))):
-                await self._changed.until(lambda: self._has_new_leases)
+                await self._leases_added.wait()
             await trio.sleep(_GATHERING_S)
 
     async def _round(self) -> float:
         """Does some of each job, so that none starves. Returns how long until there is more."""
         leadership, now_ms = self.leadership, self.leadership.clock.surely_ms
-        is_being_copied = partial(Tables.is_being_copied, now_ms=now_ms())
-        if await leadership.read_local(is_being_copied, inline=True):
+        if await leadership.read_local(Tables.is_being_copied, now_ms(), inline=True):
             return _WHILE_COPIED_S
         if new := await leadership.read_local(transactions.new_leases):
             versions = [(each.source, each.key, await self._version_of(each)) for each in new]
             await leadership.commit(UpdateLeases(versions))
-        if due := await leadership.read_local(partial(transactions.due_leases, now_ms=now_ms())):
+        if due := await leadership.read_local(transactions.due_leases, now_ms()):
             for space in dict.fromkeys(each.space for each in due):
                 await self._expire(space, [each for each in due if each.space == space])
             await leadership.commit(UpdateLeases([(each.source, each.key, 0) for each in due]))
@@ -84,8 +77,7 @@ class LeaseExpirer(LeaderService):
         return 0 if new else (await self._due_ms("lease") - now_ms()) / 1000
 
     async def _due_ms(self, kind: str) -> float:
-        read = partial(transactions.next_due_ms, kind=kind)
-        return await self.leadership.read_local(read, inline=True) or inf
+        return await self.leadership.read_local(transactions.next_due_ms, kind, inline=True) or inf
 
     async def _version_of(self, lease: LeasedTriples) -> int:
         source, sequence = lease.source, lease.sequence
@@ -97,11 +89,7 @@ class LeaseExpirer(LeaderService):
         """Removes those of the leased triples that have not been written again since."""
         # A renewal that has its version, but is not indexed yet, must be seen.
         (latest,) = await self.router.ask(name_point(space), Versions([space]))
-        known = self._indexed_through.get(space, 0)
-        await VersionBarrier(self.router).wait_for_spans([(space, known + 1, latest + 1)], give_up)
-        if len(self._indexed_through) > _REMEMBERED_SPACES:
-            self._indexed_through.clear()
-        self._indexed_through[space] = latest
+        await self._barrier.wait({space: latest}, give_up)
         leased = {(triple, each.version): None for each in leases for triple in each.triples}
         scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
         expired: dict[Triple, None] = {}
@@ -112,7 +100,5 @@ class LeaseExpirer(LeaderService):
                 break
             scan = Scan(scan.patterns, cursor=cursor)
         if expired:
-            unique = self.leadership.environment.new_id(64)
-            await publish(
-                self.router, LEASE_END, unique, pack([Change(space, 0, [], list(expired))])
-            )
+            removal = pack([Change(space, 0, [], list(expired))])
+            await publish(self.router, self.leadership.environment, LEASE_END, removal)

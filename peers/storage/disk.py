@@ -11,7 +11,7 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
@@ -160,39 +160,34 @@ class DataFolder:
 
     def __enter__(self) -> Self:
         check_sqlite()
-        try:
-            self.path.mkdir(0o700, parents=True, exist_ok=True)  # it will hold a private key
-            self._descriptor = os.open(self.path, os.O_RDONLY)
-        except OSError as error:
-            raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
-        try:
-            self._lock_and_mark()
-        except BaseException:
-            os.close(self._descriptor)
-            raise
+        with ExitStack() as undo:
+            try:
+                self.path.mkdir(0o700, parents=True, exist_ok=True)  # it will hold a private key
+                self._descriptor = os.open(self.path, os.O_RDONLY)
+                undo.push(self)
+                # The lock is on the folder itself, so that refusing one writes nothing to it.
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._mark_format()
+            except BlockingIOError:
+                raise StorageError(f"{self.path} is in use by another peer") from None
+            except OSError as error:
+                raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
+            undo.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         os.close(self._descriptor)
 
-    def _lock_and_mark(self) -> None:
-        marker = self.path / _FORMAT_FILE
-        try:
-            # The lock is on the folder itself, so that refusing one writes nothing to it.
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            version = 0
-            if marker.exists():
-                version = self._checked_format(marker.read_text(errors="replace").strip())
-            elif self.names():
-                raise StorageError(f"{self.path} holds SQLite files but no {_FORMAT_FILE} file")
-            if version < FORMAT_VERSION:  # before any file is, so that older releases keep off
-                draft = marker.with_suffix(".new")
-                draft.write_text(f"{_FORMAT_PREFIX}{FORMAT_VERSION}\n")
-                self._replace(draft, marker)
-        except BlockingIOError:
-            raise StorageError(f"{self.path} is in use by another peer") from None
-        except OSError as error:
-            raise StorageError(f"cannot use {self.path} for data: {error.strerror}") from None
+    def _mark_format(self) -> None:
+        marker, version = self.path / _FORMAT_FILE, 0
+        if marker.exists():
+            version = self._checked_format(marker.read_text(errors="replace").strip())
+        elif self.names():
+            raise StorageError(f"{self.path} holds SQLite files but no {_FORMAT_FILE} file")
+        if version < FORMAT_VERSION:  # before any file is, so that older releases keep off
+            draft = marker.with_suffix(".new")
+            draft.write_text(f"{_FORMAT_PREFIX}{FORMAT_VERSION}\n")
+            self._replace(draft, marker)
 
     def _checked_format(self, line: str) -> int:
         version = line.removeprefix(_FORMAT_PREFIX)

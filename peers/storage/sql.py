@@ -94,3 +94,8 @@ def dump(value: object) -> bytes:
 def load(stored: bytes, kind: type[_Value]) -> _Value:
     """Checks and decodes what `dump` gave."""
     return decode(without_checksum(stored), kind)
+
+
+def load_all(db: Connection, kind: type[_Value], sql: str, *parameters: object) -> list[_Value]:
+    """Loads the first column of every row."""
+    return [load(stored, kind) for stored in column(db, sql, *parameters)]

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import Cut
+from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId
 
@@ -86,12 +87,12 @@ class Tables:
         """Whether format 2 logged that command, which must then write what it wrote there."""
         self.is_leader = False
         """Whether this replica leads. If not, a command may skip working out its result."""
-        self.effects: list[object] = []
+        self.effects: list[Effect] = []
         """What that command has reported so far."""
         self.caches: dict[type, Any] = {}
         """What features derive from the tables and keep in memory, by its type."""
 
-    def report(self, effect: object) -> None:
+    def report(self, effect: Effect) -> None:
         """Notes an effect of the command, for the leader's services to follow."""
         self.effects.append(effect)
 

@@ -16,7 +16,14 @@ from eventcloud.errors import DamageError
 from eventcloud.peers.raft.log import LogEntry, Position, RaftLog
 from eventcloud.peers.raft.node import HardState, Ready
 from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
-from eventcloud.peers.storage.sql import change_many, check_integrity, column, dump, load, scalar
+from eventcloud.peers.storage.sql import (
+    change_many,
+    check_integrity,
+    dump,
+    load,
+    load_all,
+    scalar,
+)
 from eventcloud.wire.messages.cloud import News, PeerInfo, ZoneId
 from eventcloud.wire.messages.verdicts import Verdict
 
@@ -132,8 +139,8 @@ class WriteAheadLog:
             self.identity = None if record is None else load(record, Identity)
             for zone, head in db.execute("SELECT zone, record FROM logs").fetchall():
                 hard_state, base = self._heads[zone] = load(head, tuple[HardState, Position])
-                held = column(db, "SELECT record FROM entries WHERE zone = ? ORDER BY number", zone)
-                self.logs[zone] = hard_state, RaftLog(base, [load(each, LogEntry) for each in held])
+                held = "SELECT record FROM entries WHERE zone = ? ORDER BY number"
+                self.logs[zone] = hard_state, RaftLog(base, load_all(db, LogEntry, held, zone))
         except (DamageError, OperationalError) as error:
             if isinstance(error, OperationalError) and "no such" not in str(error):
                 raise

@@ -20,6 +20,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import DamageError, Error, LimitError, StorageError
 from eventcloud.limits import MIB
+from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import LogEntry, Position
 from eventcloud.peers.storage.disk import (
     FORMAT_VERSION,
@@ -89,7 +90,7 @@ class EntryResult(NamedTuple):
 
     result: object
     """The command's reply, or the `Error` with which it refused."""
-    effects: list[object]
+    effects: list[Effect]
     """What it reported with `Tables.report`. Nothing, if it refused."""
 
 
@@ -184,7 +185,8 @@ class ZoneFile:
 
     async def verify(self) -> None:
         """Reads the whole file, and raises `DamageError` if any of it is wrong."""
-        await self.read(lambda tables: _verify(tables.db, self.name))
+        await self.read(lambda tables: check_integrity(tables.db, self.name))
+        await self.read(lambda tables: _verify_checksums(tables.db, self.name))
 
     async def copy_to(self, name: str) -> None:
         await self.read(lambda tables: self.disk.copy(tables.db, name))
@@ -250,11 +252,6 @@ def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
         raise DamageError(f"{name}.sqlite is damaged: {error}") from None
     db.executescript(SCRATCH)
     return Tables(db, load(record, ZoneState))
-
-
-def _verify(db: Connection, name: str) -> None:
-    check_integrity(db, name)
-    _verify_checksums(db, name)
 
 
 def _verify_checksums(db: Connection, name: str) -> None:

@@ -12,6 +12,7 @@ here, until the outbox is full and matching pauses.
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from eventcloud.limits import MIB
 from eventcloud.peers.matching.commands import Uninstall
@@ -28,25 +29,19 @@ _FULL_BYTES = 16 * MIB
 _DELIVERY_BYTES = MIB
 
 
+@dataclass
 class Outbox:
     """A queue for each mailbox. A notification stays in it until the mailbox has logged it."""
 
-    def __init__(
-        self,
-        leadership: Leadership,
-        source: str,
-        on_delay: OnDelay,
-        on_delivered: Callable[[], None],
-    ) -> None:
-        self._leadership = leadership
-        self._source = source
-        self._on_delay = on_delay
-        self._on_delivered = on_delivered
-        self._queues: dict[str, deque[OutgoingNotification]] = {}
-        self._ready: dict[str, None] = {}
-        """Mailboxes with notifications queued and none in flight."""
-        self._size_bytes = 0
-        self._added = Signal()
+    _leadership: Leadership
+    _source: str
+    _on_delay: OnDelay
+    _on_delivered: Callable[[], None]
+    _queues: dict[str, deque[OutgoingNotification]] = field(default_factory=dict)
+    _ready: dict[str, None] = field(default_factory=dict)
+    """Mailboxes with notifications queued and none in flight."""
+    _size_bytes: int = 0
+    _added: Signal = field(default_factory=Signal)
 
     @property
     def is_full(self) -> bool:

@@ -128,10 +128,10 @@ class Pipeline:
         leadership, done = self._leadership, self.recorded
         while True:
             await self._changed.until(lambda: self.logged > done and not self._to_index)  # noqa: B023
-            slice_ = await leadership.retry_forever(partial(self._read_after, done))
+            slice_ = await leadership.retry_forever(self._read_after, done)
             assert done < slice_.last <= self.logged
             assign = partial(slice_.assign_versions, leadership, self._on_delay)
-            await leadership.retry_forever(assign, self._on_delay)
+            await leadership.retry_forever(assign, on_delay=self._on_delay)
             done = slice_.last
             self._to_index.append(slice_)
             self._changed.notify()
@@ -142,7 +142,7 @@ class Pipeline:
             lambda tables: streams.batches(tables, self.source, after, through, _SLICE_BYTES),
             inline=0 < self.bytes_after(after) < _INLINE_BYTES,
         )
-        return StreamSlice(self.source, batches, after, batches[-1].last if batches else through)
+        return StreamSlice(self.source, batches, after, through)
 
     async def _index(self) -> NoReturn:
         while True:
@@ -151,7 +151,7 @@ class Pipeline:
             assert slice_.after == self.indexed, "slices are indexed in order, without gaps"
             self._changed.notify()
             index = partial(slice_.index, self._leadership, self._on_delay)
-            await self._leadership.retry_forever(index, self._on_delay)
+            await self._leadership.retry_forever(index, on_delay=self._on_delay)
             if len(self._to_match) >= _MOST_UNPACKED_SLICES:
                 slice_.shrink()
             self._to_match.append(slice_)
@@ -167,8 +167,10 @@ class Pipeline:
                 await paced(slice_.unpacking())
             for portion in self._matcher.portions(slice_):
                 await self._changed.until(lambda: not self._outbox.is_full)
-                match = partial(self._matcher.match, slice_, portion, self._on_delay)
-                self._outbox.add(await self._leadership.retry_forever(match, self._on_delay))
+                match = partial(self._matcher.match, portion, self._on_delay)
+                self._outbox.add(
+                    await self._leadership.retry_forever(match, on_delay=self._on_delay)
+                )
                 await trio.lowlevel.checkpoint()
             self.matched = slice_.last
             self._announce_progress()

@@ -10,7 +10,6 @@ A source has a pipeline exactly while it has publications that are not yet recor
 here outlives the leadership: the next leader finds the backlogs in the tables.
 """
 
-from functools import partial
 from itertools import pairwise
 from typing import NoReturn
 
@@ -24,13 +23,7 @@ from eventcloud.peers.access.internal import is_internal, may_be_internal, refus
 from eventcloud.peers.clock import FAR_OFF_S
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.matching.matcher import Matcher
-from eventcloud.peers.streams.commands import (
-    AwaitIndexed,
-    GetLowWatermark,
-    LowWatermark,
-    RecordProgress,
-    RewindSources,
-)
+from eventcloud.peers.streams import commands
 from eventcloud.peers.streams.effects import BatchLogged, SourceOpened
 from eventcloud.peers.streams.pipeline import Pipeline
 from eventcloud.peers.streams.source_activity import SourceActivity
@@ -40,10 +33,10 @@ from eventcloud.peers.subscriptions.replay import replay_step
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.pacing import Pausable
-from eventcloud.waiting import Signal, paced, task_group
+from eventcloud.waiting import Signal, paced
 from eventcloud.wire.messages.append import Append, Appended
 from eventcloud.wire.messages.parts import check_packed_size
-from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, ListSources, SourceState
+from eventcloud.wire.messages.publishing import AwaitProgress, CloseSource, SourceState
 
 _RECORD_EVERY_S = 0.2
 _SOURCE_BACKLOG_BYTES = MIB
@@ -60,11 +53,9 @@ class StreamService(LeaderService):
         super().__init__(leadership)
         self._matcher = Matcher(leadership)
         self._pipelines: dict[str, Pipeline] = {}
-        self._unstarted: list[Pipeline] = []
         self._activity = SourceActivity()
         self._latest_ms = 0
         """No source here has a later time."""
-        self._has_work = Signal()
         self._progressed = Signal()
 
     # Taking appends
@@ -77,7 +68,7 @@ class StreamService(LeaderService):
         """Checks the batch, and waits for room. Returns a digest of the leading parts it saw."""
         leading, digest = [], b""
         if append.leading_parts:
-            leading = await self.leadership.read_local(partial(parts.leading, append=append))
+            leading = await self.leadership.read_local(parts.leading, append)
             digest = await paced(parts.digesting(leading))
         if len(leading) == append.leading_parts:  # else applying it says what is wrong
             await paced(self._checking(append, b"".join([*leading, append.data])))
@@ -113,23 +104,22 @@ class StreamService(LeaderService):
         await self.leadership.clock.follow_step()
         now_ms = self.leadership.environment.now_ms()
         if self._latest_ms > now_ms + 1000 * FAR_OFF_S:
-            await self.leadership.commit(RewindSources())
+            await self.leadership.commit(commands.RewindSources())
             self._latest_ms = 0
         self._latest_ms = max(self._latest_ms, now_ms)
 
     # Running the pipelines
 
     async def prepare(self) -> None:
-        read = partial(streams.all_states, request=ListSources())
-        for state in await self.leadership.read_local(read):
+        for state in await self.leadership.read_local(streams.all_states):
             self._latest_ms = max(self._latest_ms, state.time_ms)
             if state.sequence > state.progress:
                 self._pipeline(state.name, state.progress).extend(state.sequence, MIB)
 
     @follows(BatchLogged)
-    def _extend(self, batch: BatchLogged) -> None:
-        self._pipeline(batch.source, batch.first - 1).extend(batch.last, batch.size_bytes)
-        self._activity.published(batch.source)
+    def _extend(self, source: str, first: int, last: int, size_bytes: int) -> None:
+        self._pipeline(source, first - 1).extend(last, size_bytes)
+        self._activity.published(source)
 
     def _pipeline(self, source: str, progress: int) -> Pipeline:
         """The source's pipeline. If it has none, one is started from `progress`."""
@@ -137,19 +127,10 @@ class StreamService(LeaderService):
             notify = self._progressed.notify
             pipeline = Pipeline(self.leadership, self._matcher, source, progress, notify)
             self._pipelines[source] = pipeline
-            self._unstarted.append(pipeline)
-            self._has_work.notify()
+            self.leadership.start_soon(pipeline.run)
         return self._pipelines[source]
 
-    async def run(self) -> None:
-        async with task_group() as tasks:
-            tasks.start_soon(self._record_progress)
-            while True:
-                await self._has_work.until(lambda: self._unstarted)
-                while self._unstarted:
-                    tasks.start_soon(self._unstarted.pop().run)
-
-    async def _record_progress(self) -> NoReturn:
+    async def run(self) -> NoReturn:
         """Logs how far the pipelines have come, now and then, and stops those that are done."""
         while True:
             await self._progressed.until(lambda: self._pipelines)
@@ -158,11 +139,11 @@ class StreamService(LeaderService):
                 if pipeline.recorded == pipeline.logged:
                     self._pipelines.pop(source).scope.cancel()
             delivered = {pipeline: pipeline.delivered for pipeline in self._pipelines.values()}
-            await self.leadership.retry_forever(partial(self._record, delivered))
+            await self.leadership.retry_forever(self._record, delivered)
 
     async def _record(self, delivered: dict[Pipeline, int]) -> None:
         if progress := {each.source: n for each, n in delivered.items() if n > each.recorded}:
-            await self.leadership.commit(RecordProgress(progress))
+            await self.leadership.commit(commands.RecordProgress(progress))
             for pipeline, sequence in delivered.items():
                 pipeline.mark_recorded(sequence)
             self._progressed.notify()
@@ -172,7 +153,7 @@ class StreamService(LeaderService):
     @serves(AwaitProgress, rights=["write"])
     async def _await_progress(self, request: AwaitProgress) -> None:
         if request.grant:
-            ownership.check_source(await self._state_of(request.source), request.grant)
+            await self._owned_state(request)
         pipeline = self._pipelines.get(request.source)
         if pipeline is None or pipeline.logged < request.sequence:
             await self.leadership.read_barrier()  # a deposed leader may lack the latest appends
@@ -182,8 +163,8 @@ class StreamService(LeaderService):
             # Were it redone after a failover, a subscription made after the flush would hear of it.
             await self._record({pipeline: goal})
 
-    @serves(AwaitIndexed)
-    async def _await_indexed(self, request: AwaitIndexed) -> None:
+    @serves(commands.AwaitIndexed)
+    async def _await_indexed(self, request: commands.AwaitIndexed) -> None:
         await self.leadership.read_barrier()
         for source, sequence in request.sequences.items():
             if pipeline := self._pipelines.get(source):
@@ -192,26 +173,24 @@ class StreamService(LeaderService):
 
     @serves(ReplayStep)
     async def _replay_step(self, request: ReplayStep) -> Replayed:
-        await self._await_indexed(AwaitIndexed({request.source: request.through}))
+        await self._await_indexed(commands.AwaitIndexed({request.source: request.through}))
         return await replay_step(self.leadership, self._matcher, request)
 
     # What watermarks go by
 
     @follows(SourceOpened)
-    def _on_opened(self, effect: SourceOpened) -> None:
-        self._latest_ms = max(self._latest_ms, effect.state.time_ms)
-        if effect.is_new_epoch:
-            self._activity.opened(effect.state)
+    def _on_opened(self, state: SourceState, is_new_epoch: bool) -> None:
+        self._latest_ms = max(self._latest_ms, state.time_ms)
+        if is_new_epoch:
+            self._activity.opened(state)
 
     @serves(CloseSource, rights=["write"])
     async def _close_source(self, request: CloseSource) -> None:
-        state = await self._state_of(request.source)
-        ownership.check_source(state, request.grant)
-        if state and state.epoch == request.epoch:
+        if (state := await self._owned_state(request)) and state.epoch == request.epoch:
             self._activity.closed(request.source)
 
-    @serves(GetLowWatermark)
-    async def _low_watermark(self, request: GetLowWatermark) -> LowWatermark:
+    @serves(commands.GetLowWatermark)
+    async def _low_watermark(self, request: commands.GetLowWatermark) -> commands.LowWatermark:
         # Whatever is proposed from here on has a later time. What came before has to be applied.
         now_ms, replica = self.leadership.clock.surely_ms(), self.leadership.replica
         proposed = replica.log.last.index
@@ -220,10 +199,12 @@ class StreamService(LeaderService):
         backlog = {s: p.delivered for s, p in self._pipelines.items() if p.delivered < p.logged}
         closed = {s for s in request.sources if self._activity.is_closed(s) and s not in backlog}
         opened_ms = self._activity.opening_times_ms(backlog, now_ms)
-        read = partial(streams.times_after, sequences=backlog)
-        times_ms = await self.leadership.read_local(read, inline=len(backlog) < 100)
-        return LowWatermark(min([now_ms, *times_ms]), closed, opened_ms)
+        times_ms = await self.leadership.read_local(
+            streams.times_after, backlog, inline=len(backlog) < 100
+        )
+        return commands.LowWatermark(min([now_ms, *times_ms]), closed, opened_ms)
 
-    async def _state_of(self, source: str) -> SourceState | None:
-        read = partial(streams.state_of, source=source)
-        return await self.leadership.read_local(read, inline=True)
+    async def _owned_state(self, request: AwaitProgress | CloseSource) -> SourceState | None:
+        state = await self.leadership.read_local(streams.state_of, request.source, inline=True)
+        ownership.check_source(state, request.grant)
+        return state

@@ -7,13 +7,14 @@ publication gets the same version again, and a zone reports the same hits for qu
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from eventcloud.limits import MIB
 from eventcloud.peers.matching.commands import Hit
 from eventcloud.peers.matching.proofs import ProofBuilder
-from eventcloud.peers.overlay.payloads import AtPoints, Quads
+from eventcloud.peers.overlay.payloads import Quads
 from eventcloud.peers.overlay.router import OnDelay
 from eventcloud.peers.quads.commands import AssignVersions, Index
 from eventcloud.peers.streams.tables.streams import LoggedBatch
@@ -42,16 +43,24 @@ class PublishedChange(Struct, gc=False):
     origin: Origin | None = None
 
 
+class Portion(NamedTuple):
+    """The part of a slice that is matched at once. A change goes by its index in `published`."""
+
+    slice: "StreamSlice"
+    published: list[PublishedChange]
+
+
 class StreamSlice:
     """The publications of `source` with sequences in (`after`, `last`].
 
-    `batches` hold them, and the first of those may start with some that are done already.
+    `batches` hold them, and the first of those may start with some that are done already. With
+    no batches, there was nothing to read up to `through`, and the slice ends there.
     """
 
-    def __init__(self, source: str, batches: list[LoggedBatch], after: int, last: int) -> None:
+    def __init__(self, source: str, batches: list[LoggedBatch], after: int, through: int) -> None:
         self.source = source
         self.after = after
-        self.last = last
+        self.last = batches[-1].last if batches else through
         self.hits: dict[tuple[Term, int], dict[bytes, None]] = defaultdict(dict)
         """By graph and version, the packed posting lists of the fragments that it hit."""
         self.proofs = ProofBuilder(batches)
@@ -90,20 +99,17 @@ class StreamSlice:
     async def assign_versions(self, leadership: Leadership, on_delay: OnDelay) -> None:
         """Sets the `version` of each change."""
 
-        def request_for(_: ZoneInfo, share: AtPoints[PublishedChange]) -> AssignVersions:
-            items = share.items
+        def request_for(items: list[PublishedChange]) -> AssignVersions:
             graphs, times_ms = [p.change.graph for p in items], [p.time_ms for p in items]
             return AssignVersions(self.source, graphs, [p.sequence for p in items], times_ms)
-
-        def take(_: ZoneInfo, share: AtPoints[PublishedChange], versions: list[int]) -> None:
-            for each, version in zip(share.items, versions, strict=True):
-                each.change.version = version
 
         await paced(self.unpacking())
         # One run after another, so that a graph's versions follow the source's order.
         for start in range(0, len(self.published), _MOST_GRAPHS):
-            run = AtPoints.by_name(self.published[start : start + _MOST_GRAPHS], _graph_of)
-            await leadership.router.scatter(run, request_for, take, on_delay)
+            run = self.published[start : start + _MOST_GRAPHS]
+            for reply in await leadership.router.ask_by_name(run, request_for, on_delay, _graph_of):
+                for each, version in zip(*reply, strict=True):
+                    each.change.version = version
         self._versions = [each.change.version for each in self.published]
         if max(self._versions, default=1) > 1:
             # A deposed leader can be given a fresh version for a publication that its successor
@@ -121,9 +127,8 @@ class StreamSlice:
                     self.hits[change.graph, change.version][hit.posting_list] = None
 
         for run in self._runs():
-            payload = Quads.of(run)
             await leadership.router.scatter(
-                payload, lambda _, s: Index(pack(s.changes)), take, on_delay
+                Quads.of(run), lambda _, s: Index(pack(s.changes)), take, on_delay
             )
 
     def _runs(self) -> Iterator[list[Change]]:

@@ -12,9 +12,9 @@ class Subscribed(NamedTuple):
 
 
 class Unsubscribed(NamedTuple):
-    """The mailbox with this id is closing, or is gone."""
+    """These mailboxes are closing, or are gone."""
 
-    mailbox: str
+    mailboxes: list[str]
 
 
 class Discarded(NamedTuple):

@@ -12,20 +12,10 @@ from eventcloud.peers.derived.service import subscribe_to_derive
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.matching.version_barrier import VersionBarrier
-from eventcloud.peers.overlay.payloads import AtPoints
 from eventcloud.peers.overlay.router import Router
+from eventcloud.wire.messages import subscribing
 from eventcloud.wire.messages.forwarding import AwaitVersions
-from eventcloud.wire.messages.subscribing import (
-    Acknowledge,
-    Credit,
-    ListMailboxes,
-    MailboxRequest,
-    MailboxState,
-    PushNotifications,
-    Subscribe,
-    first_page,
-    subscription_name,
-)
+from eventcloud.wire.messages.subscribing import MailboxState, first_page, subscription_name
 from eventcloud.wire.transport.connection import Connection
 
 _READER_KEPT_S = 60.0
@@ -44,32 +34,35 @@ class SubscriptionEntry(EntryService):
         Each has the time when it last asked for notifications, and the earliest comes first.
         """
 
-    @serves(MailboxRequest)
-    async def _to_mailbox(self, request: MailboxRequest[Any], _: Connection) -> object:
+    @serves(subscribing.MailboxRequest)
+    async def _to_mailbox(self, request: subscribing.MailboxRequest[Any], _: Connection) -> object:
         return await self.router.ask(name_point(request.name), request)
 
-    @serves(Subscribe, rights=["subscribe"])
-    async def _subscribe(self, request: Subscribe, connection: Connection) -> object:
+    @serves(subscribing.Subscribe, rights=["subscribe"])
+    async def _subscribe(self, request: subscribing.Subscribe, connection: Connection) -> object:
         if request.options.publish_as:
             return await subscribe_to_derive(self.router, request)
         return await self._to_mailbox(request, connection)
 
-    @serves(Credit, rights=["subscribe"])
-    async def _credit(self, request: Credit, connection: Connection) -> None:
+    @serves(subscribing.Credit, rights=["subscribe"])
+    async def _credit(self, request: subscribing.Credit, connection: Connection) -> None:
         reader = f"{connection.grant.id if connection.grant else ''} {request.reader}"
         self._remember_reader(reader, connection)
         request = replace(request, reader=reader, entry=self.router.directory.me.id)
         await self._to_mailboxes(request, connection)
 
-    @serves(Acknowledge, rights=["subscribe"])
-    async def _to_mailboxes(self, request: Credit | Acknowledge, _: Connection) -> None:
-        await self.router.scatter(
-            AtPoints.by_name(request.offsets, subscription_name),
-            lambda _, share: replace(request, offsets={m: request.offsets[m] for m in share.items}),
+    @serves(subscribing.Acknowledge, rights=["subscribe"])
+    async def _to_mailboxes(
+        self, request: subscribing.Credit | subscribing.Acknowledge, _: Connection
+    ) -> None:
+        await self.router.ask_by_name(
+            request.offsets,
+            lambda ids: replace(request, offsets={each: request.offsets[each] for each in ids}),
+            name_of=subscription_name,
         )
 
-    @serves(ListMailboxes, rights=["subscribe", "read"])
-    async def _list(self, request: ListMailboxes, _: Connection) -> list[MailboxState]:
+    @serves(subscribing.ListMailboxes, rights=["subscribe", "read"])
+    async def _list(self, request: subscribing.ListMailboxes, _: Connection) -> list[MailboxState]:
         states = await self.ask_all(request)
         return first_page(sorted(states, key=lambda each: each.subscription.id))[0]
 
@@ -77,10 +70,12 @@ class SubscriptionEntry(EntryService):
     async def _await_versions(self, request: AwaitVersions, _: Connection) -> None:
         await VersionBarrier(self.router).wait_for_delivery(request.spans)
 
-    def relay(self, push: PushNotifications) -> None:
+    def relay(self, push: subscribing.PushNotifications) -> None:
         connection, _ = self._readers.get(push.reader, (None, 0))
         if connection and not self._gate.is_invalid(connection.grant):
-            connection.tell(PushNotifications(push.reader.partition(" ")[2], push.batches))
+            connection.tell(
+                subscribing.PushNotifications(push.reader.partition(" ")[2], push.batches)
+            )
 
     def forget(self, connection: Connection) -> None:
         for reader in [id_ for id_, (each, _) in self._readers.items() if each is connection]:

@@ -12,7 +12,6 @@ Each step is safe to repeat, so a new leader just looks at all its mailboxes.
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import trio
@@ -33,7 +32,7 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.sparql.continuous.planning import check_allowed
 from eventcloud.subscription_options import check_request
-from eventcloud.waiting import Signal, task_group
+from eventcloud.waiting import Signal
 from eventcloud.wire.messages.subscribing import (
     MailboxState,
     StoredSubscription,
@@ -77,34 +76,34 @@ class SubscriptionInstaller(LeaderService):
         await self.leadership.read_local(index_of)
 
     @follows(Subscribed)
-    def _on_subscribed(self, effect: Subscribed) -> None:
-        self._recheck(subscription_name(effect.state.subscription.id))
+    def _on_subscribed(self, state: MailboxState) -> None:
+        self._recheck_ids([state.subscription.id])
 
     @follows(Unsubscribed)
-    def _on_unsubscribed(self, effect: Unsubscribed) -> None:
-        self._recheck(subscription_name(effect.mailbox))
+    def _recheck_ids(self, ids: list[str]) -> None:
+        for each in ids:
+            self._recheck(subscription_name(each))
 
     @follows(Reloaded)
-    def _rescan(self, effect: Reloaded) -> None:
-        if effect.table == "mailboxes":
+    def _rescan(self, table: str) -> None:
+        if table == "mailboxes":
             self._changed_names = None
             self._changed.notify()
 
     async def run(self) -> None:
-        async with task_group() as tasks:
-            while True:
-                await self._changed.until(lambda: self._changed_names != {})
-                await trio.sleep(_GATHER_FOR_S)
-                states = await self.leadership.retry_forever(self._changed_states)
-                states = [each for each in states if each.subscription.id not in self._busy]
-                installing = [each for each in states if self._is_left_installing(each)]
-                closing = [each for each in states if each.phase == "closing"]
-                for work, some in (self._activate, installing), (self._discard, closing):
-                    for start in range(0, len(some), _PER_COMMAND):
-                        self._start(tasks, work, some[start : start + _PER_COMMAND])
-                for state in states:
-                    if state.phase == "active" and state.replay_since_ms is not None:
-                        self._start(tasks, self._replay, [state])
+        while True:
+            await self._changed.until(lambda: self._changed_names != {})
+            await trio.sleep(_GATHER_FOR_S)
+            states = await self.leadership.retry_forever(self._changed_states)
+            states = [each for each in states if each.subscription.id not in self._busy]
+            installing = [each for each in states if self._is_left_installing(each)]
+            closing = [each for each in states if each.phase == "closing"]
+            for work, some in (self._activate, installing), (self._discard, closing):
+                for start in range(0, len(some), _PER_COMMAND):
+                    self._start(work, some[start : start + _PER_COMMAND])
+            for state in states:
+                if state.phase == "active" and state.replay_since_ms is not None:
+                    self._start(self._replay, [state])
 
     def _is_left_installing(self, state: MailboxState) -> bool:
         name = subscription_name(state.subscription.id)
@@ -170,20 +169,19 @@ class SubscriptionInstaller(LeaderService):
         names, self._changed_names = self._changed_names, {}
         if names is None:
             return await self.leadership.read_local(mailboxes.all_states)
-        return await self.leadership.read_local(lambda tables: mailboxes.named(tables, list(names)))
+        return await self.leadership.read_local(mailboxes.named, list(names))
 
-    def _start(self, tasks: trio.Nursery, work: Any, states: list[MailboxState]) -> None:
+    def _start(self, work: Any, states: list[MailboxState]) -> None:
         """Works on some mailboxes apart from the rest, then checks them again."""
         ids = [state.subscription.id for state in states]
 
         async def run() -> None:
-            await self.leadership.retry_forever(partial(work, states))
+            await self.leadership.retry_forever(work, states)
             self._busy.difference_update(ids)
-            for each in ids:
-                self._recheck(subscription_name(each))
+            self._recheck_ids(ids)
 
         self._busy.update(ids)
-        tasks.start_soon(run)
+        self.leadership.start_soon(run)
 
     async def _activate(self, states: list[MailboxState]) -> None:
         ids = [state.subscription.id for state in states]

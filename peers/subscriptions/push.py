@@ -6,7 +6,6 @@ again. It also renews the lease of an unnamed subscription, which is removed whe
 """
 
 from collections import defaultdict
-from functools import partial
 from typing import NoReturn
 
 import trio
@@ -21,12 +20,12 @@ from eventcloud.peers.subscriptions.effects import (
 )
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
-from eventcloud.waiting import Signal, nap, task_group
+from eventcloud.waiting import Signal, nap
 from eventcloud.wire.messages.cloud import PeerId
 from eventcloud.wire.messages.fields import UNNAMED
 from eventcloud.wire.messages.subscribing import (
     Credit,
-    NotificationBatch,
+    MailboxState,
     PushNotifications,
     Unsubscribe,
     subscription_name,
@@ -60,39 +59,31 @@ class PushService(LeaderService):
 
     async def prepare(self) -> None:
         for state in await self.leadership.read_local(mailboxes.all_states):
-            self._grant_lease(state.subscription.id)
+            self._grant_lease(state)
 
     @follows(Subscribed)
-    def _on_subscribed(self, effect: Subscribed) -> None:
-        self._grant_lease(effect.state.subscription.id)
-
-    @follows(NotificationsAdded)
-    def _on_notifications(self, effect: NotificationsAdded) -> None:
-        self._mark_due(effect.mailboxes)
-
-    @follows(Unsubscribed)
-    def _on_unsubscribed(self, effect: Unsubscribed) -> None:
-        self._mark_due([effect.mailbox])
+    def _grant_lease(self, state: MailboxState) -> None:
+        if subscription_name(state.subscription.id).startswith(UNNAMED):
+            self._leases[state.subscription.id] = self._ticks
 
     @follows(Discarded)
-    def _forget(self, effect: Discarded) -> None:
-        self._mark_due(effect.mailboxes)
-        for mailbox in effect.mailboxes:
+    def _forget(self, ids: list[str]) -> None:
+        self._mark_due(ids)
+        for mailbox in ids:
             self._leases.pop(mailbox, None)
 
     async def run(self) -> None:
-        async with task_group() as tasks:
-            tasks.start_soon(self._end_leases)
-            while True:
-                await self._has_due.until(lambda: self._due)
-                due, self._due = self._due, {}
-                by_reader: dict[_Reader, dict[str, int]] = defaultdict(dict)
-                for mailbox in due:
-                    for reader, offset in self._credits.get(mailbox, {}).items():
-                        by_reader[reader][mailbox] = offset
-                for reader, offsets in by_reader.items():
-                    await self.leadership.retry_forever(partial(self._push, reader, offsets))
-                await trio.lowlevel.checkpoint()
+        self.leadership.start_soon(self._end_leases)
+        while True:
+            await self._has_due.until(lambda: self._due)
+            due, self._due = self._due, {}
+            by_reader: dict[_Reader, dict[str, int]] = defaultdict(dict)
+            for mailbox in due:
+                for reader, offset in self._credits.get(mailbox, {}).items():
+                    by_reader[reader][mailbox] = offset
+            for reader, offsets in by_reader.items():
+                await self.leadership.retry_forever(self._push, reader, offsets)
+            await trio.lowlevel.checkpoint()
 
     @serves(Credit)
     async def _credit(self, credit: Credit) -> None:
@@ -110,6 +101,8 @@ class PushService(LeaderService):
         else:
             self._mark_due(granted)
 
+    @follows(NotificationsAdded)
+    @follows(Unsubscribed)
     def _mark_due(self, ids: list[str]) -> None:
         self._due.update(dict.fromkeys(filter(self._credits.__contains__, ids)))
         if self._due:
@@ -118,24 +111,17 @@ class PushService(LeaderService):
     async def _push(self, reader: _Reader, offsets: dict[str, int]) -> None:
         """Sends one message. The mailboxes that did not fit into it become due again."""
         entry, name, grant = reader
-        batches = await self._collect(offsets, grant)
+        read, inline = self.leadership.read_local, len(offsets) <= _INLINE_MAILBOXES
+        batches = await read(mailboxes.collect, offsets, grant, inline=inline)
         if any(batch.gone for batch in batches):
             await self.leadership.read_barrier()  # a deposed leader would miss a new mailbox
-            batches = await self._collect(offsets, grant)
+            batches = await read(mailboxes.collect, offsets, grant, inline=inline)
         self._mark_due(list(offsets)[len(batches) :])
         batches = [b for b in batches if b.notifications or b.gone or b.after > b.asked]
         for batch in batches:
             self._use_credit(batch.subscription, reader, batch.asked)
         if batches:
             self.router.links.tell(entry, PushNotifications(name, batches))
-
-    async def _collect(
-        self, offsets: dict[str, int], grant: Grant | None
-    ) -> list[NotificationBatch]:
-        inline = len(offsets) <= _INLINE_MAILBOXES
-        return await self.leadership.read_local(
-            lambda t: mailboxes.collect(t, offsets, grant), inline=inline
-        )
 
     def _use_credit(self, mailbox: str, reader: _Reader, offset: int) -> None:
         """Removes that credit, unless the reader has meanwhile sent one for another offset."""
@@ -144,10 +130,6 @@ class PushService(LeaderService):
             del readers[reader]
             if not readers:
                 del self._credits[mailbox]
-
-    def _grant_lease(self, mailbox: str) -> None:
-        if subscription_name(mailbox).startswith(UNNAMED):
-            self._leases[mailbox] = self._ticks
 
     async def _end_leases(self) -> NoReturn:
         while True:
@@ -159,13 +141,11 @@ class PushService(LeaderService):
                 if self._leases.get(mailbox, oldest) < oldest:  # or it was renewed or ended since
                     del self._leases[mailbox]
                     command = Unsubscribe(subscription_name(mailbox), mailbox)
-                    await self.leadership.retry_forever(partial(self.leadership.commit, command))
+                    await self.leadership.retry_forever(self.leadership.commit, command)
 
     def _forget_silent_readers(self) -> None:
-        silent = [
-            r for r, heard in self._heard.items() if heard < self._ticks - _CREDIT_LASTS_TICKS
-        ]
-        for reader in silent:
+        oldest = self._ticks - _CREDIT_LASTS_TICKS
+        for reader in [each for each, heard in self._heard.items() if heard < oldest]:
             del self._heard[reader]
             for mailbox, readers in list(self._credits.items()):
                 if reader in readers:

@@ -11,7 +11,7 @@ that have expired are left out.
 
 import heapq
 from collections import defaultdict, deque
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager
 from itertools import chain
 from typing import NoReturn
@@ -20,28 +20,19 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.geometry.points import name_point
-from eventcloud.limits import MIB
+from eventcloud.limits import MIB, take_bytes
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.matching.plans import fragments_of
 from eventcloud.peers.matching.tables.fragments import FragmentIndex
-from eventcloud.peers.overlay.payloads import AtPoints, region
+from eventcloud.peers.overlay.payloads import region
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up, keep_trying
 from eventcloud.peers.retention.commands import ExpiredVersions
 from eventcloud.peers.streams.slices import StreamSlice
 from eventcloud.peers.streams.tables import streams
-from eventcloud.peers.subscriptions.commands import (
-    DeliverReplayed,
-    GoLive,
-    HistoryEntry,
-    ListHistory,
-    OutgoingNotification,
-    Replayed,
-    ReplayStep,
-)
+from eventcloud.peers.subscriptions import commands
+from eventcloud.peers.subscriptions.commands import HistoryEntry, OutgoingNotification
 from eventcloud.peers.subscriptions.tables import replays
 from eventcloud.peers.zones.leadership import Leadership
-from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import Term
 from eventcloud.waiting import background_tasks, task_group
 from eventcloud.wire.codec import encode
 from eventcloud.wire.messages.publishing import ListSources, SourceState
@@ -62,9 +53,9 @@ async def replay(leadership: Leadership, state: MailboxState) -> None:
     mailbox = state.subscription.id
     async with _pinning(leadership.router, mailbox):
         found = await leadership.router.gather(lambda _: ListSources(), on_delay=keep_trying)
-        marks = await leadership.read_local(lambda tables: replays.marks_of(tables, mailbox))
+        marks = await leadership.read_local(replays.marks_of, mailbox)
         await _Replay(leadership, state, list(chain(*found)), marks).run()
-        await leadership.commit(GoLive(mailbox))
+        await leadership.commit(commands.GoLive(mailbox))
 
 
 class _Replay:
@@ -89,7 +80,8 @@ class _Replay:
     async def run(self) -> None:
         async with aclosing(self._pages()) as pages:
             async for page in pages:
-                for some in _rounds(each for each in page if self._is_due(each)):
+                due = filter(self._is_due, page)
+                while some := take_bytes(due, _ROUND_BYTES, lambda batch: batch[3]):
                     if not await self._replay(some):
                         return
 
@@ -102,7 +94,7 @@ class _Replay:
         ends = self._ends.values()
         yield sorted((each.trimmed_time_ms, each.name, each.trimmed, 0) for each in ends)
         through_ms = max((each.time_ms for each in ends), default=-1)
-        request = ListHistory((self._since_ms, "", 0), through_ms, _PAGE_BATCHES)
+        request = commands.ListHistory((self._since_ms, "", 0), through_ms, _PAGE_BATCHES)
         while True:
             found = await self._leadership.router.gather(lambda _: request, on_delay=keep_trying)  # noqa: B023
             # A zone whose page is full may hold more, that comes before the others' last ones.
@@ -132,28 +124,19 @@ class _Replay:
             for _ in range(min(len(lasts), _SOURCES_AT_ONCE)):
                 tasks.start_soon(match_some)
         for runs in _in_order(batches, notifications):
-            delivery = DeliverReplayed(self._state.subscription.id, runs)
+            delivery = commands.DeliverReplayed(self._state.subscription.id, runs)
             if not await self._leadership.commit(delivery):
                 return False
         return True
 
     async def _step(self, source: str, through: int) -> list[OutgoingNotification]:
         subscription, after = self._state.subscription, self._reached[source]
-        step = ReplayStep(source, subscription, after, through, self._since_ms, self._owed_since_ms)
+        step = commands.ReplayStep(
+            source, subscription, after, through, self._since_ms, self._owed_since_ms
+        )
         replayed = await self._leadership.router.ask(name_point(source), step, keep_trying)
         self._reached[source] = replayed.through
         return replayed.notifications
-
-
-def _rounds(batches: Iterable[HistoryEntry]) -> Iterator[list[HistoryEntry]]:
-    some, size_bytes = [], 0
-    for batch in batches:
-        some.append(batch)
-        if (size_bytes := size_bytes + batch[3]) >= _ROUND_BYTES:
-            yield some
-            some, size_bytes = [], 0
-    if some:
-        yield some
 
 
 def _in_order(
@@ -205,7 +188,9 @@ async def _pinning(router: Router, holder: str) -> AsyncIterator[None]:
     await pin_history(router, holder, keep_trying, for_s=0)
 
 
-async def replay_step(leadership: Leadership, matcher: Matcher, step: ReplayStep) -> Replayed:
+async def replay_step(
+    leadership: Leadership, matcher: Matcher, step: commands.ReplayStep
+) -> commands.Replayed:
     """Serves a `ReplayStep` on the leader of the source's stream, once that is indexed so far."""
     source, after, since_ms = step.source, step.after, step.since_ms
     state, batches = await leadership.read_local(
@@ -217,31 +202,20 @@ async def replay_step(leadership: Leadership, matcher: Matcher, step: ReplayStep
     if state and state.trimmed > after and (after or state.trimmed_time_ms >= step.owed_since_ms):
         error = f"history up to publication {state.trimmed} of this source is no longer kept"
         gone = StoredNotification(source, state.trimmed, state.trimmed_time_ms, "", error=error)
-        return Replayed([OutgoingNotification(state.trimmed, encode(gone))], state.trimmed)
-    stream_slice = StreamSlice(
-        source, batches, after, batches[-1].last if batches else step.through
-    )
+        return commands.Replayed([OutgoingNotification(state.trimmed, encode(gone))], state.trimmed)
+    stream_slice = StreamSlice(source, batches, after, step.through)
     await stream_slice.assign_versions(leadership, give_up)
     fragments = FragmentIndex([await fragments_of(step.subscription)])
     changes = [published.change for published in stream_slice.published]
-    expired = await _expired_versions(leadership.router, changes)
+    graphs = dict.fromkeys(change.graph for change in changes)
+    replies = await leadership.router.ask_by_name(graphs, ExpiredVersions)
+    expired = {graph: version for _, found in replies for graph, version in found.items()}
     for change in changes:
         if change.version > expired.get(change.graph, 0):
             for postings in fragments.hit_by(change):
                 stream_slice.hits[change.graph, change.version][postings.packed] = None
     notifications: list[OutgoingNotification] = []
     for portion in matcher.portions(stream_slice):
-        notifications += (await matcher.match(stream_slice, portion, give_up)).get(
-            step.subscription.id, []
-        )
-    return Replayed(notifications, stream_slice.last)
-
-
-async def _expired_versions(router: Router, changes: list[Change]) -> dict[Term, int]:
-    found: dict[Term, int] = {}
-    await router.scatter(
-        AtPoints[Term].by_name({change.graph: None for change in changes}),
-        lambda _, share: ExpiredVersions(share.items),
-        lambda _, __, versions: found.update(versions),
-    )
-    return found
+        matched = await matcher.match(portion, give_up)
+        notifications += matched.get(step.subscription.id, [])
+    return commands.Replayed(notifications, stream_slice.last)

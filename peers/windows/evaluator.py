@@ -141,9 +141,7 @@ class WindowEvaluator:
 
     async def _page(self, after: tuple[int, int], through: tuple[int, int]) -> list[HeldEvent]:
         mailbox = self._subscription.id
-        page = await self._leadership.read_local(
-            lambda t: timelines.page(t, mailbox, after, through)
-        )
+        page = await self._leadership.read_local(timelines.page, mailbox, after, through)
         self._lookups = self._fresh_lookups()  # background knowledge is no older than these events
         return page
 

@@ -6,8 +6,6 @@ checks whether the best possible one would do. If the true one does, it logs it,
 subscription's `WindowEvaluator` work up to there.
 """
 
-from functools import partial
-
 import trio
 
 from eventcloud.peers.dispatch import follows
@@ -22,7 +20,7 @@ from eventcloud.peers.windows.tables import timelines
 from eventcloud.peers.windows.watermarks import SlowClockFilter, WatermarkRule
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.timing import MIN_TIME_MS, Timing
-from eventcloud.waiting import Signal, task_group
+from eventcloud.waiting import Signal
 from eventcloud.wire.messages.subscribing import MailboxState
 from eventcloud.wire.messages.timeline import Frontier, Timeline
 
@@ -86,35 +84,28 @@ class WatermarkService(LeaderService):
         for state in await self.leadership.read_local(mailboxes.all_states):
             self._track(state)
 
-    @follows(Subscribed)
-    def _on_subscribed(self, effect: Subscribed) -> None:
-        self._track(effect.state)
-
-    @follows(NotificationsAdded)
-    def _on_notifications(self, effect: NotificationsAdded) -> None:
-        self._mark_stale(effect.mailboxes)
-
     @follows(Discarded)
-    def _forget(self, effect: Discarded) -> None:
-        for mailbox in effect.mailboxes:
+    def _forget(self, ids: list[str]) -> None:
+        for mailbox in ids:
             self._mailboxes.pop(mailbox, None)
 
     async def run(self) -> None:
-        async with task_group() as tasks:
-            while True:
-                await self._changed.until(lambda: self._mailboxes)
-                for mailbox, timed in self._mailboxes.items():
-                    if not timed.is_busy and self._has_work(timed):
-                        timed.is_busy = True
-                        tasks.start_soon(self._work_on, mailbox, timed)
-                with trio.move_on_after(_TICK_S):
-                    await self._changed.wait()
+        while True:
+            await self._changed.until(lambda: self._mailboxes)
+            for mailbox, timed in self._mailboxes.items():
+                if not timed.is_busy and self._has_work(timed):
+                    timed.is_busy = True
+                    self.leadership.start_soon(self._work_on, mailbox, timed)
+            with trio.move_on_after(_TICK_S):
+                await self._changed.wait()
 
+    @follows(Subscribed)
     def _track(self, state: MailboxState) -> None:
         if state.timeline:
             self._mailboxes.setdefault(state.subscription.id, _TimedMailbox())
             self._mark_stale([state.subscription.id])
 
+    @follows(NotificationsAdded)
     def _mark_stale(self, ids: list[str]) -> None:
         for timed in filter(None, map(self._mailboxes.get, ids)):
             timed.is_stale = True
@@ -170,16 +161,15 @@ class WatermarkService(LeaderService):
         if not self._may_be_due(timed):
             return
         # A restore brings the streams last, and they redo what is older than the clock.
-        is_being_copied = partial(Tables.is_being_copied, now_ms=self._now_ms())
-        if await self.leadership.read_local(is_being_copied, inline=True):
+        if await self.leadership.read_local(Tables.is_being_copied, self._now_ms(), inline=True):
             return
         low = await self._low_watermark()
         rule = self._rule(state, low)
         # Only now are the frontiers sure to cover all that was published before `low`.
         state = await self._refresh(mailbox, timed)
+        inline = len(timed.frontiers) < _INLINE_FRONTIERS
         timed.frontiers = await self.leadership.read_local(
-            lambda tables: timelines.frontiers(tables, mailbox, rule.active_since_ms),
-            inline=len(timed.frontiers) < _INLINE_FRONTIERS,
+            timelines.frontiers, mailbox, rule.active_since_ms, inline=inline
         )
         if not state or (due_ms := timed.due_ms) is None:
             return

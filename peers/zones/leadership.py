@@ -10,13 +10,14 @@ its services and the requests under way are simply cancelled, and the next leade
 
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, cast
+from functools import partial
+from typing import Any, TypeVarTuple, cast
 
 import trio
 
 from eventcloud.errors import Error, ProtocolError, StorageError, UnavailableError
 from eventcloud.peers.clock import CloudClock
-from eventcloud.peers.dispatch import follows, handlers_of, listeners_of
+from eventcloud.peers.dispatch import Effect, follows, handlers_of, listeners_of
 from eventcloud.peers.overlay.router import OnDelay, Router, keep_trying
 from eventcloud.peers.quads.commands import CountZone, ScanZone
 from eventcloud.peers.storage.disk import Result
@@ -31,6 +32,8 @@ from eventcloud.waiting import Signal, task_group
 from eventcloud.wire.codec import Reply, Request
 from eventcloud.wire.messages.cloud import RedirectError, Settings, ZoneInfo
 from eventcloud.wire.transport.network import Environment
+
+_Arguments = TypeVarTuple("_Arguments")
 
 _REMEMBERED_QUERIES = 64
 
@@ -85,8 +88,8 @@ class Leadership:
         ]
         self._handlers = handlers_of(*self._services)
         self._listeners = listeners_of(self, *self._services)
-        self._to_prepare: dict[LeaderService, None] = {}
-        self._reloaded = Signal()
+        self._unstarted: deque[Callable[..., Awaitable[object]]] = deque()
+        self._has_unstarted = Signal()
         self._prepared = trio.Event()
         self._lifetime = trio.CancelScope()
         self._confirmed_for: deque[str] = deque(maxlen=_REMEMBERED_QUERIES)
@@ -115,24 +118,25 @@ class Leadership:
                 for service in self._services:
                     tasks.start_soon(service.run)
                 while True:
-                    await self._reloaded.until(lambda: self._to_prepare)
-                    await self.retry_forever(self._to_prepare.popitem()[0].prepare)
+                    await self._has_unstarted.until(lambda: self._unstarted)
+                    tasks.start_soon(self._unstarted.popleft())
 
     @follows(Reloaded)
-    def _on_reloaded(self, effect: Reloaded) -> None:
-        self._to_prepare |= {s: None for s in self._services if effect.table in s.prepared_from}
-        self._reloaded.notify()
+    def _on_reloaded(self, table: str) -> None:
+        for service in self._services:
+            if table in service.prepared_from:
+                self.start_soon(self.retry_forever, service.prepare)
 
     def end(self) -> None:
         """Cancels the services and the requests under way."""
         for scope in self._lifetime, *self._requests:
             scope.cancel()
 
-    def announce(self, effects: list[object]) -> None:
+    def announce(self, effects: list[Effect]) -> None:
         """Tells the services what a command has changed, even if its sender is no longer there."""
         for effect in effects:
             for listener in self._listeners[type(effect)]:
-                listener(effect)
+                listener(*effect)
 
     async def serve(self, request: Request[Any]) -> object:
         """Answers a request, or raises `RedirectError` if the leadership ends first."""
@@ -161,6 +165,13 @@ class Leadership:
         raise ProtocolError(f"a zone does not serve {kind.__name__}")
 
     # Called by services
+
+    def start_soon(
+        self, work: Callable[[*_Arguments], Awaitable[object]], *arguments: *_Arguments
+    ) -> None:
+        """Runs a task until the leadership ends. It begins only once all services are prepared."""
+        self._unstarted.append(partial(work, *arguments))
+        self._has_unstarted.notify()
 
     async def commit(self, command: Request[Reply], *, time_ms: int | None = None) -> Reply:
         """Logs a command. Returns its result once a majority has synced it and it is applied."""
@@ -206,18 +217,24 @@ class Leadership:
             if query_id:
                 self._confirmed_for.append(query_id)
         operation = READS[type(request)]
-        reply: Reply = await self.read_local(
-            lambda tables: operation.run(tables, request), inline=operation.is_inline(request)
-        )
-        return reply
+        inline = operation.is_inline(request)
+        return cast(Reply, await self.read_local(operation.run, request, inline=inline))
 
-    async def read_local(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
-        """Reads the tables without a barrier. All in them is committed, but there may be more."""
+    async def read_local(
+        self,
+        work: Callable[[Tables, *_Arguments], Result],
+        *arguments: *_Arguments,
+        inline: bool = False,
+    ) -> Result:
+        """Calls `work(tables, *arguments)` without a read barrier.
+
+        All in the tables is committed, but there may be more.
+        """
 
         def in_epoch(tables: Tables) -> Result:
             if tables.state.epoch != self.epoch:
                 raise RedirectError
-            return work(tables)
+            return work(tables, *arguments)
 
         try:
             return await self.replica.file.read(in_epoch, inline=inline)
@@ -226,20 +243,24 @@ class Leadership:
             raise RedirectError from None
 
     async def retry_forever(
-        self, work: Callable[[], Awaitable[Result]], on_delay: OnDelay = keep_trying
+        self,
+        work: Callable[[*_Arguments], Awaitable[Result]],
+        *arguments: *_Arguments,
+        on_delay: OnDelay = keep_trying,
     ) -> Result:
         """Repeats work that is safe to repeat until it succeeds, or the leadership ends."""
+        task: Callable[..., Awaitable[Result]] = partial(work, *arguments)
         try:
             while True:
                 try:
-                    return await work()
+                    return await task()
                 except Exception as error:
-                    pause_s = self.failures.record(work, error)
+                    pause_s = self.failures.record(task, error)
                     if isinstance(error, UnavailableError):
                         on_delay(error)
                 await trio.sleep(pause_s)
         finally:
-            self.failures.clear(work)
+            self.failures.clear(task)
 
     def check_term(self) -> None:
         """Raises `RedirectError` if the term or the epoch has moved on."""

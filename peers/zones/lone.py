@@ -7,6 +7,7 @@ come. A disk from before the cloud had a second peer knows nobody to ask, so it 
 
 import logging
 from contextlib import suppress
+from dataclasses import dataclass, field
 from math import inf
 from typing import NoReturn
 
@@ -53,26 +54,18 @@ class CompareLoneZones(Request[LoneZoneReport], frozen=True):
     corners: list[Point] = []  # noqa: RUF012
 
 
+@dataclass
 class LoneZones:
     """Tells neighbours of this peer's lone replicas, and decides if withheld ones may start."""
 
-    def __init__(
-        self,
-        cloud: str,
-        router: Router,
-        replicas: Replicas,
-        trackers: list[str],
-        environment: Environment,
-    ) -> None:
-        self._cloud = cloud
-        self._router = router
-        self._directory = router.directory
-        self._replicas = replicas
-        self._trackers = trackers
-        self._environment = environment
-        self._positions: dict[ZoneId, Position] = {}
-        """The furthest that each zone with one replica is known to have come."""
-        self._problems: dict[ZoneId, str] = {}
+    _cloud: str
+    _router: Router
+    _replicas: Replicas
+    _trackers: list[str]
+    _environment: Environment
+    _positions: dict[ZoneId, Position] = field(default_factory=dict)
+    """The furthest that each zone with one replica is known to have come."""
+    _problems: dict[ZoneId, str] = field(default_factory=dict)
 
     def problems(self) -> list[str]:
         """Why each withheld replica is not served, for `status`."""
@@ -87,7 +80,7 @@ class LoneZones:
 
     @serves(CompareLoneZones)
     async def _compare(self, request: CompareLoneZones) -> LoneZoneReport:
-        directory = self._directory
+        directory = self._router.directory
         self._positions = {z: at for z, at in self._positions.items() if z in directory.zones}
         self._learn(request.positions)
         zones = filter(None, map(directory.find, request.corners))
@@ -98,7 +91,7 @@ class LoneZones:
             self._positions[zone] = max(position, self._positions.get(zone, position))
 
     async def _tell_positions(self) -> NoReturn:
-        directory, told, told_at = self._directory, dict[ZoneId, Position](), -inf
+        directory, told, told_at = self._router.directory, dict[ZoneId, Position](), -inf
         while True:
             await nap(_TELL_EVERY_S)
             lone = [r.state for r in self._replicas.all() if self._replicas.is_lone(r.state)]
@@ -115,13 +108,13 @@ class LoneZones:
         async def call(peer: PeerId) -> None:
             with trio.move_on_after(_ASKING_S), suppress(Error):
                 report = await self._router.links.call(peer, request)
-                self._directory.learn(report.news)
+                self._router.directory.learn(report.news)
                 self._learn(report.positions)
                 answered.add(peer)
 
         async with task_group() as tasks:
             for peer in peers:
-                if peer != self._directory.me.id:
+                if peer != self._router.directory.me.id:
                     tasks.start_soon(call, peer)
         return answered
 
@@ -150,7 +143,7 @@ class LoneZones:
 
     async def _ask(self) -> tuple[bool, bool]:
         """Returns whether anybody answered who would know, and whether everybody did."""
-        directory = self._directory
+        directory = self._router.directory
         corners = [box_of(state.cuts).low for state in self._replicas.withheld.values()]
         is_told_alone = not self._trackers or await self._ask_trackers()
         others = [peer for peer in directory.peers if peer != directory.me.id]
@@ -167,22 +160,22 @@ class LoneZones:
         with suppress(Error):
             introduction = await ask_trackers(self._trackers, self._environment)
             peers = introduction.peers if introduction.cloud == self._cloud else []
-            self._directory.learn(News([], peers))
-        return peers is not None and all(peer.id == self._directory.me.id for peer in peers)
+            self._router.directory.learn(News([], peers))
+        return peers is not None and all(peer.id == self._router.directory.me.id for peer in peers)
 
     def _is_old(self, state: ZoneState) -> bool:
         """Whether the cloud has seen the zone go further than this disk has."""
-        latest = self._directory.find(box_of(state.cuts).low)
+        latest = self._router.directory.find(box_of(state.cuts).low)
         if latest is None or latest.id != state.id:
             return latest is not None and latest.epoch >= state.epoch
         term, last = self._replicas.log_end(state)
-        has_led_since = latest.leader == self._directory.me.id and latest.term > term
+        has_led_since = latest.leader == self._router.directory.me.id and latest.term > term
         is_behind = self._positions.get(state.id, last) > last or latest.revision > last.index
         return has_led_since or is_behind
 
     async def _deal_with_old(self, state: ZoneState) -> None:
-        latest = self._directory.find(box_of(state.cuts).low)
-        if latest and latest.id == state.id and latest.replicas == (self._directory.me.id,):
+        latest = self._router.directory.find(box_of(state.cuts).low)
+        if latest and latest.id == state.id and latest.replicas == (self._router.directory.me.id,):
             self._complain(
                 state.id,
                 f"the only replica of zone {state.id} is an old copy, and is not served; bring "

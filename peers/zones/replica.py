@@ -6,6 +6,7 @@ ends a `Leadership` as this peer wins and loses the lead.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol, TypeAlias
 
 import trio
@@ -13,6 +14,7 @@ import trio
 from eventcloud.errors import Error, StorageError
 from eventcloud.geometry.boxes import box_of
 from eventcloud.limits import MIB
+from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.raft.log import LogEntry
 from eventcloud.peers.raft.replicated_log import ReplicatedLog
@@ -42,7 +44,7 @@ class ZoneLeadership(Protocol):
 
     def end(self) -> None: ...
 
-    def announce(self, effects: list[object]) -> None: ...
+    def announce(self, effects: list[Effect]) -> None: ...
 
 
 class ReplicaHost(Protocol):
@@ -60,14 +62,14 @@ Observer: TypeAlias = Callable[["Replica", int, Request[Any], object], None]
 """Told of each command that took effect on a replica, with its log index and its result."""
 
 
+@dataclass
 class Proposal:
     """A command that this replica has appended to the log, and its result once it is applied."""
 
-    def __init__(self, term: int, logged: LoggedCommand) -> None:
-        self.term = term
-        self.logged = logged
-        self.applied = trio.Event()
-        self.result: Any = None
+    term: int
+    logged: LoggedCommand
+    applied: trio.Event = field(default_factory=trio.Event)
+    result: Any = None
 
 
 class Replica:

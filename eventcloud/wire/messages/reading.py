@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.wire.codec import Message, Request
+from eventcloud.wire.codec import Message, Reply, Request
 from eventcloud.wire.messages.fields import WholeNumber
 from eventcloud.wire.security.tokens import Grant
 
@@ -100,7 +100,11 @@ class SparqlText(Message, frozen=True):
     services: tuple[ServiceAnswer, ...] = ()
 
 
-class StartQuery(Request[ResultPage], frozen=True):
+class SparqlRequest(Request[Reply], frozen=True):
+    """A request that the entry peer serves itself, among the queries of its connection."""
+
+
+class StartQuery(SparqlRequest[ResultPage], frozen=True):
     """Starts a query, which lives on this connection until its last page or `StopQuery`."""
 
     tag = "StartQuery"
@@ -108,28 +112,28 @@ class StartQuery(Request[ResultPage], frozen=True):
     query: SparqlText
 
 
-class ContinueQuery(Request[ResultPage], frozen=True):
+class ContinueQuery(SparqlRequest[ResultPage], frozen=True):
     """Asks for a query's next page."""
 
     tag = "ContinueQuery"
     id: str
 
 
-class StopQuery(Request[None], frozen=True):
+class StopQuery(SparqlRequest[None], frozen=True):
     """Drops a query before its last page."""
 
     tag = "StopQuery"
     id: str
 
 
-class Explain(Request[list[str]], frozen=True):
+class Explain(SparqlRequest[list[str]], frozen=True):
     """Runs a query, and describes its plan and what each zone was asked."""
 
     tag = "Explain"
     query: SparqlText
 
 
-class PlanUpdate(Request[bytes], frozen=True):
+class PlanUpdate(SparqlRequest[bytes], frozen=True):
     """Evaluates an update into a packed batch, which the client then publishes."""
 
     tag = "PlanUpdate"

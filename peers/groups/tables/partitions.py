@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from eventcloud.limits import MIB
+from eventcloud.limits import MIB, take_bytes
 from eventcloud.peers.groups.commands import RemoveWorker
 from eventcloud.peers.groups.effects import PartitionsChanged
 from eventcloud.peers.storage.operations import command
@@ -138,7 +138,7 @@ def release(tables: Tables, mailbox: str, partitions: Iterable[str]) -> None:
 
 @command(RemoveWorker)
 def remove_worker(tables: Tables, command: RemoveWorker) -> None:
-    tables.report(PartitionsChanged(mailbox := command.subscription))
+    tables.report(PartitionsChanged([mailbox := command.subscription]))
     sql = "SELECT source FROM partitions WHERE mailbox = ? AND worker = ?"
     release(tables, mailbox, column(tables.db, sql, mailbox, command.worker))
 
@@ -151,11 +151,8 @@ def assign(tables: Tables, pull: Pull) -> list[tuple[int, str, bytes]]:
     afters |= dict.fromkeys(spare[: -(-len(spare) // pull.workers)], 0)
     most = -(-pull.room // max(1, len(afters)))
     due = [(n, s) for s in afters for n in following(tables, pull.id, s, afters[s], most)]
-    found, room_bytes = [], MIB
-    for number, partition in sorted(due)[: pull.room]:
-        if room_bytes > 0:
-            found.append((number, partition, notification_at(tables, pull.id, number)))
-            room_bytes -= len(found[-1][2])
+    read = ((n, s, notification_at(tables, pull.id, n)) for n, s in sorted(due)[: pull.room])
+    found = take_bytes(read, MIB, lambda each: len(each[2]))
     assignment = "worker = ?, given = max(given, ?), turn = max(?, turn * (worker = ?))"
     for partition, given in {partition: number for number, partition, _ in found}.items():
         row = pull.worker, given, pull.turn, pull.worker, pull.id, partition

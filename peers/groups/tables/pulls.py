@@ -17,7 +17,7 @@ from eventcloud.wire.messages.subscribing import MailboxState, StoredNotificatio
 
 @command(Pull, rights=["subscribe"])
 def pull(tables: Tables, command: Pull) -> Work:
-    tables.report(PartitionsChanged(command.id))
+    tables.report(PartitionsChanged([command.id]))
     if not (state := _state_of(tables, command)):
         return Work([], [], ending="it was removed or replaced")
     held = partitions.held_by(tables, command)

@@ -14,13 +14,16 @@ from typing import Any, cast
 from eventcloud.peers.access.internal import is_internal_graph
 from eventcloud.peers.matching.commands import Fragments, Hit, Install, Posting, Uninstall
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import change_many, column, dump, load, scalar, select_many
+from eventcloud.peers.storage.sql import change_many, dump, load, load_all, scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.terms import Pattern, Term, Triple
 from eventcloud.wire.codec import encode
 
 _WORTH_COMPRESSING_BYTES = 600
+
+_Shape = Callable[[Any], Any]
+"""Picks out of a triple the terms that a pattern fixes. There is one for each set of positions."""
 
 
 class PostingList:
@@ -52,32 +55,30 @@ class _PatternTable:
     """Patterns by their shape, then by their constants: a lookup costs the same however many."""
 
     def __init__(self) -> None:
-        self._shapes: dict[tuple[Term | None, tuple[int, ...]], dict[Any, PostingList]] = {}
-        self._by_graph: dict[Term | None, list[tuple[Callable[[Triple], Any], dict[Any, Any]]]] = {}
+        self._by_graph: dict[Term | None, dict[_Shape, dict[Any, PostingList]]] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._shapes)
+        return bool(self._by_graph)
 
     def add(self, pattern: Pattern, posting: Posting) -> None:
-        shape, key_of = _shape_of(pattern)
-        if shape not in self._shapes:
-            self._shapes[shape] = {}
-            self._by_graph.setdefault(pattern[3], []).append((key_of, self._shapes[shape]))
-        by_key, key = self._shapes[shape], key_of(pattern)
+        shape = _shape_of(pattern)
+        by_key, key = (
+            self._by_graph.setdefault(pattern[3], {}).setdefault(shape, {}),
+            shape(pattern),
+        )
         posting_list = by_key.get(key) or by_key.setdefault(key, PostingList())
         posting_list.changed()[posting.subscription.id] = posting
 
     def remove(self, pattern: Pattern, subscription: str) -> None:
-        shape, key_of = _shape_of(pattern)
-        by_key, key = self._shapes[shape], key_of(pattern)
+        shapes, shape = self._by_graph[pattern[3]], _shape_of(pattern)
+        by_key, key = shapes[shape], shape(pattern)
         del by_key[key].changed()[subscription]
         if not by_key[key].postings:
             del by_key[key]
         if not by_key:
-            del self._shapes[shape]
-            self._by_graph[pattern[3]].remove((key_of, by_key))
-            if not self._by_graph[pattern[3]]:
-                del self._by_graph[pattern[3]]
+            del shapes[shape]
+        if not shapes:
+            del self._by_graph[pattern[3]]
 
     def matching(
         self, graph: Term, triples: list[Triple], named: bool = False
@@ -86,21 +87,19 @@ class _PatternTable:
         return [
             by_key[key]
             for scope in ((graph,) if named else (None, graph))
-            for key_of, by_key in self._by_graph.get(scope, ())
-            for key in sorted(by_key.keys() & map(key_of, triples))
+            if scope in self._by_graph
+            for shape, by_key in self._by_graph[scope].items()
+            for key in sorted(by_key.keys() & map(shape, triples))
         ]
 
 
-def _shape_of(pattern: Pattern) -> tuple[tuple[Term | None, tuple[int, ...]], Callable[[Any], Any]]:
-    s, p, o, graph = pattern
-    fixed, key_of = _positions(s is not None, p is not None, o is not None)
-    return (graph, fixed), key_of
+def _shape_of(pattern: Pattern) -> _Shape:
+    return _shape(*(position for position in range(3) if pattern[position] is not None))
 
 
 @cache
-def _positions(*are_fixed: bool) -> tuple[tuple[int, ...], Callable[[Any], Any]]:
-    fixed = tuple(position for position, is_fixed in enumerate(are_fixed) if is_fixed)
-    return fixed, itemgetter(*fixed) if fixed else itemgetter(slice(0))
+def _shape(*fixed: int) -> _Shape:
+    return itemgetter(*fixed) if fixed else itemgetter(slice(0))
 
 
 class FragmentIndex:
@@ -157,7 +156,7 @@ def index_of(tables: Tables) -> FragmentIndex:
 
 
 def installed(tables: Tables) -> list[Fragments]:
-    return [load(each, Fragments) for each in column(tables.db, "SELECT record FROM fragments")]
+    return load_all(tables.db, Fragments, "SELECT record FROM fragments")
 
 
 @command(Install, inline=True)

@@ -5,7 +5,6 @@ lies at the point of its graph's name. Version 1 is a new event, and later ones 
 """
 
 from eventcloud.peers.quads.commands import AssignVersions, Versions, Writers
-from eventcloud.peers.retention.commands import Prune
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
@@ -78,9 +77,3 @@ def prunable(tables: Tables, before_ms: int) -> dict[Term, list[tuple[int, str, 
     """
     graphs = dict.fromkeys(column(tables.db, old, before_ms))
     return {graph: tables.db.execute(first, [graph]).fetchall() for graph in graphs}
-
-
-def prune(tables: Tables, command: Prune) -> None:
-    for span in command.floors.items():
-        tables.db.execute("DELETE FROM headers WHERE graph = ? AND version < ?", span)
-        tables.db.execute("UPDATE headers SET sequence = 0 WHERE graph = ? AND version = ?", span)

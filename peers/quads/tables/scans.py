@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, QueryError, ScanLostError
 from eventcloud.limits import MIB
 from eventcloud.peers.access.graphs import Prefixes, prefixes_of, reaches
-from eventcloud.peers.quads.commands import CountZone, ScanZone, WithVersions, ZonePage
+from eventcloud.peers.quads.commands import CountZone, ScanZone, ZonePage
 from eventcloud.peers.quads.tables import terms
 from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
@@ -85,12 +85,12 @@ class _Access:
 
 def _access(
     tables: Tables,
+    request: ScanZone | CountZone,
     pattern: Pattern,
     object_range: tuple[float, float] | None,
-    prefixes: Prefixes,
-    with_versions: WithVersions | None = None,
-    version: int | None = None,
 ) -> _Access:
+    prefixes, version = request.graph_prefixes, request.version
+    with_versions = request.with_versions if isinstance(request, ScanZone) else None
     bound = "".join(name for name, term in zip("spog", pattern, strict=True) if term is not None)
     if version is not None:
         rows = _REMOVED_AT_VERSION if with_versions and with_versions.of_changes else _AT_VERSION
@@ -234,10 +234,7 @@ def _length_limit(db: sqlite3.Connection, limit_bytes: int) -> Iterator[None]:
 
 
 def _page(tables: Tables, request: ScanZone, room: int) -> tuple[str, int, list[int] | None]:
-    db, first, prefixes = tables.db, request.patterns[0], request.graph_prefixes
-    access = _access(
-        tables, first, request.object_range, prefixes, request.with_versions, request.version
-    )
+    db, access = tables.db, _access(tables, request, request.patterns[0], request.object_range)
     pending = _numbered(tables, request)
     key = request.key if pending and pending[0][0] == 0 else None
     texts: list[str] = []
@@ -307,7 +304,7 @@ def count(tables: Tables, request: CountZone) -> list[int]:
         if pattern == ANY_QUAD and not object_range:
             counts[index] = _count_under(tables, prefixes, cap) if prefixes else tables.state.quads
             continue
-        access = _access(tables, pattern, object_range, prefixes, version=request.version)
+        access = _access(tables, request, pattern, object_range)
         sql = f"SELECT count(*) FROM (SELECT 1 {access.rows(1)} LIMIT ?)"
         counts[index] = scalar(tables.db, sql, *numbers, *access.values, cap)
     return counts

@@ -3,17 +3,9 @@
 from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.quads.commands import ScanZone, WithVersions
 from eventcloud.peers.quads.tables import quads, scans
+from eventcloud.peers.storage import schema
 from eventcloud.peers.storage.commands import Export, ZoneRecords
-from eventcloud.peers.storage.schema import (
-    PAGE_ROWS,
-    ByGraph,
-    ByName,
-    ByQuad,
-    Custom,
-    Rows,
-    TableSpec,
-    tables_placed,
-)
+from eventcloud.peers.storage.schema import PAGE_ROWS, Rows, TableSpec
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change, pack
 from eventcloud.rdf.terms import ANY_QUAD, Term
@@ -46,7 +38,7 @@ def _load_floors(tables: Tables, rows: Rows) -> None:
 
 def _split_quads(tables: Tables, cut: Cut) -> None:
     """Deletes the quads on the other side, and then the terms that nothing uses any more."""
-    db, names = tables.db, [table.name for table in tables_placed(ByQuad)]
+    db, names = tables.db, [table.name for table in schema.tables_placed(schema.ByQuad)]
     db.execute("INSERT INTO chosen SELECT id FROM terms WHERE NOT keeps_term(text)")
     for table in names:
         deleted = db.execute(f"DELETE FROM {table} WHERE +{'spog'[cut.axis]} IN chosen").rowcount
@@ -66,7 +58,7 @@ TERMS = TableSpec(
         CREATE INDEX terms_by_magnitude ON terms (magnitude) WHERE magnitude IS NOT NULL;
     """,
     key="id",
-    placement=Custom(_split_quads),
+    placement=schema.Custom(_split_quads),
     not_exported="quads are exported with their terms written out",
 )
 QUADS = TableSpec(
@@ -79,7 +71,7 @@ QUADS = TableSpec(
         CREATE INDEX quads_gspo ON quads (g, s, p, o);
     """,
     key="s, p, o, g",
-    placement=ByQuad(),
+    placement=schema.ByQuad(),
     export=_export_quads,
     load=_load_quads,
 )
@@ -94,7 +86,7 @@ CHANGES = TableSpec(
         CREATE INDEX changes_by_version ON changes (g, version, s, p, o);
     """,
     key="g, s, p, o, version",
-    placement=ByQuad(),
+    placement=schema.ByQuad(),
     export=_export_quads,
     load=_load_quads,
 )
@@ -105,7 +97,7 @@ FLOORS = TableSpec(
         CREATE TABLE floors (graph TEXT PRIMARY KEY, floor INT) WITHOUT ROWID;
     """,
     key="graph",
-    placement=ByGraph(),
+    placement=schema.ByGraph(),
     load=_load_floors,
 )
 HEADERS = TableSpec(
@@ -121,5 +113,5 @@ HEADERS = TableSpec(
         CREATE INDEX extensions_by_time ON headers (time_ms) WHERE version > 1 AND sequence > 0;
     """,
     key="graph, version",
-    placement=ByName("graph"),
+    placement=schema.ByName("graph"),
 )

@@ -7,7 +7,6 @@ corrected, so that row is kept as version 0.
 
 from typing import NamedTuple
 
-from eventcloud.peers.quads.tables import headers
 from eventcloud.peers.quads.tables.headers import EXPIRED
 from eventcloud.peers.retention.commands import ExpiredVersions, MarkExpired, Prune
 from eventcloud.peers.storage.operations import command, read
@@ -93,6 +92,8 @@ def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:
 @command(Prune)
 def prune(tables: Tables, command: Prune) -> None:
     tables.refuse_if_pinned()
-    headers.prune(tables, command)
+    for span in command.floors.items():
+        tables.db.execute("DELETE FROM headers WHERE graph = ? AND version < ?", span)
+        tables.db.execute("UPDATE headers SET sequence = 0 WHERE graph = ? AND version = ?", span)
     for graph, author in command.authors.items():
         tables.db.execute("REPLACE INTO headers VALUES (?, 0, ?, 0, ?)", (graph, *author))

@@ -13,7 +13,7 @@ from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.spaces.commands import ClaimTriple, DropClaims, FindAssignedVersions
 from eventcloud.peers.spaces.effects import ClaimsDropped, TripleClaimed
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import column, dump, load, scalar
+from eventcloud.peers.storage.sql import dump, load, load_all, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import encode
@@ -105,8 +105,7 @@ def claims_on(tables: Tables, space: Term, triples: Sequence[Triple]) -> dict[Tr
 
 
 def all_claims(tables: Tables) -> list[ClaimTriple]:
-    records = column(tables.db, f"SELECT record FROM {TAGGED_ROWS}", "claim")
-    return [load(record, ClaimTriple) for record in records]
+    return load_all(tables.db, ClaimTriple, f"SELECT record FROM {TAGGED_ROWS}", "claim")
 
 
 @command(ClaimTriple, inline=True)

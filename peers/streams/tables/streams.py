@@ -19,7 +19,15 @@ from eventcloud.limits import MIB
 from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.disk_space import Needs, Purpose, Stored
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import column, dump, load, scalar, values_clause, without_checksum
+from eventcloud.peers.storage.sql import (
+    column,
+    dump,
+    load,
+    load_all,
+    scalar,
+    values_clause,
+    without_checksum,
+)
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import RecordProgress, RewindSources, SourceStates
 from eventcloud.peers.streams.effects import SourceOpened
@@ -30,7 +38,6 @@ from eventcloud.wire.messages.forwarding import BRIDGED
 from eventcloud.wire.messages.origins import Lineage, Origin
 from eventcloud.wire.messages.publishing import (
     HistoryPage,
-    ListSources,
     OpenSource,
     ReadHistory,
     SealedBatch,
@@ -62,10 +69,8 @@ def states(tables: Tables, request: SourceStates) -> list[SourceState]:
     return [state for name in request.names if (state := state_of(tables, name))]
 
 
-def all_states(tables: Tables, request: ListSources) -> list[SourceState]:
-    """Those that the request's token owns, including internal ones."""
-    found = (load(each, SourceState) for each in column(tables.db, "SELECT state FROM sources"))
-    return [state for state in found if ownership.owns_source(request.grant, state)]
+def all_states(tables: Tables) -> list[SourceState]:
+    return load_all(tables.db, SourceState, "SELECT state FROM sources")
 
 
 def owned_state(tables: Tables, source: str, grant: Grant | None) -> SourceState:
@@ -120,8 +125,9 @@ def open_source(tables: Tables, command: OpenSource) -> SourceState:
 
 @command(RewindSources)
 def rewind(tables: Tables, _: RewindSources) -> None:
-    for record in column(tables.db, "SELECT state FROM sources WHERE time_ms > ?", tables.now_ms):
-        save(tables, replace(load(record, SourceState), time_ms=tables.now_ms))
+    ahead = "SELECT state FROM sources WHERE time_ms > ?"
+    for state in load_all(tables.db, SourceState, ahead, tables.now_ms):
+        save(tables, replace(state, time_ms=tables.now_ms))
 
 
 @command(RecordProgress, inline=True, disk=lambda c: Stored(c.progress))

@@ -22,7 +22,8 @@ from eventcloud.wire.messages.subscribing import (
 
 @read(ListSources)
 def sources(tables: Tables, request: ListSources) -> list[SourceState]:
-    return [s for s in streams.all_states(tables, request) if not is_internal(s.name)]
+    owned = (s for s in streams.all_states(tables) if ownership.owns_source(request.grant, s))
+    return [s for s in owned if not is_internal(s.name)]
 
 
 @read(ListMailboxes)

@@ -19,11 +19,12 @@ Invariants:
 """
 
 from collections.abc import Iterable
+from contextlib import closing
 
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError
-from eventcloud.limits import MIB
+from eventcloud.limits import MIB, take_bytes
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of
 from eventcloud.peers.access.rights import is_operator
@@ -34,9 +35,9 @@ from eventcloud.peers.storage.schema import WithMailbox, tables_placed
 from eventcloud.peers.storage.sql import (
     CHECKSUM_BYTES,
     change_many,
-    column,
     dump,
     load,
+    load_all,
     scalar,
     select_many,
     without_checksum,
@@ -77,8 +78,7 @@ def state_of(tables: Tables, mailbox: str) -> MailboxState | None:
 
 
 def all_states(tables: Tables) -> list[MailboxState]:
-    records = column(tables.db, "SELECT state FROM mailboxes ORDER BY id")
-    return [load(record, MailboxState) for record in records]
+    return load_all(tables.db, MailboxState, "SELECT state FROM mailboxes ORDER BY id")
 
 
 @read(FindMailbox, inline=True, rights=["subscribe"])
@@ -207,7 +207,7 @@ def reinstall(tables: Tables, _: Reinstall) -> None:
 
 @command(Unsubscribe, rights=["subscribe"])
 def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
-    tables.report(Unsubscribed(command.id))
+    tables.report(Unsubscribed([command.id]))
     if state := state_of(tables, command.id):
         ownership.check_mailbox(state, command.grant)
         save(tables, replace(state, phase="closing"))
@@ -257,31 +257,22 @@ def collect(
     in_order = f"SELECT mailbox, encoded {_SPANS} ORDER BY number"
     for mailbox, stored in select_many(tables.db, in_order, 3, spans):
         batches[mailbox].notifications.append(without_checksum(stored))
-    with_webhook = {mailbox for mailbox, state in states.items() if webhook_of(state)}
-    return [
-        replace(each, has_webhook=True)
-        if each.subscription in with_webhook and not each.gone
-        else each
-        for each in batches.values()
-    ]
+    for mailbox, batch in batches.items():
+        if not batch.gone and webhook_of(states[mailbox]):
+            batches[mailbox] = replace(batch, has_webhook=True)
+    return list(batches.values())
 
 
 def _measured_batch(
     tables: Tables, state: MailboxState, asked: int, room: int
 ) -> NotificationBatch:
     """Reads notifications one by one, until they fill the room that is left in the message."""
-    mailbox, notifications, last = state.subscription.id, [], state.last
-    rows = tables.db.execute(
-        "SELECT number, encoded FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?",
-        (mailbox, asked, _BATCH_SIZE),
-    )
-    for last, stored in rows:  # noqa: B007
-        notifications.append(without_checksum(stored))
-        room -= len(stored)
-        if room <= 0:
-            break
-    rows.close()
-    return NotificationBatch(mailbox, asked, last - len(notifications), notifications)
+    mailbox = state.subscription.id
+    sql = "SELECT number, encoded FROM mail WHERE mailbox = ? AND number > ? ORDER BY 1 LIMIT ?"
+    with closing(tables.db.execute(sql, (mailbox, asked, _BATCH_SIZE))) as cursor:
+        rows = take_bytes(cursor, room, lambda row: len(row[1]))
+    after = rows[-1][0] - len(rows) if rows else state.last
+    return NotificationBatch(mailbox, asked, after, [without_checksum(each) for _, each in rows])
 
 
 @command(Acknowledge)
@@ -350,10 +341,8 @@ def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
         if state.trimmed < state.last:
             most = state.trimmed + _SWEEP_SIZE
             first_kept = scalar(tables.db, young, state.subscription.id, cutoff_ms, most)
-            through = _deletable(
-                state, max(state.acked, first_kept - 1 if first_kept else state.last)
-            )
-            if through > state.trimmed:
+            last_old = first_kept - 1 if first_kept else state.last
+            if (through := _deletable(state, max(state.acked, last_old))) > state.trimmed:
                 found.append((state, through))
     return found
 

@@ -9,9 +9,11 @@ that is behind its source is held at the earliest time that is still open, with 
 `window` of its stored form.
 """
 
+from contextlib import closing
+
 from msgspec.structs import replace
 
-from eventcloud.limits import MIB
+from eventcloud.limits import MIB, take_bytes
 from eventcloud.peers.storage.sql import (
     CHECKSUM_BYTES,
     change_many,
@@ -80,9 +82,7 @@ def hold(
                 encoded = encode(
                     replace(decode(encoded, StoredNotification), window=(time_ms, time_ms))
                 )
-            if (
-                frontier and place_ms > time_ms
-            ):  # so that a recording lasts until it has had its turn
+            if frontier and place_ms > time_ms:  # a recording must last until it has had its turn
                 turn_ms = min(place_ms + timing.lateness_ms, published_ms)
                 frontier = Frontier(max(frontier.time_ms, turn_ms), published_ms)
             time_ms = place_ms
@@ -150,9 +150,8 @@ def frontiers(tables: Tables, mailbox: str, published_since_ms: int) -> dict[str
 
 def _frontier_of(tables: Tables, mailbox: str, source: str) -> Frontier | None:
     sql = "SELECT time_ms, published_ms FROM fronts WHERE mailbox = ? AND source = ?"
-    return next(
-        (Frontier(*row) for row in tables.db.execute(sql, (mailbox, source)).fetchall()), None
-    )
+    row = tables.db.execute(sql, (mailbox, source)).fetchone()
+    return Frontier(*row) if row else None
 
 
 def _save_frontier(
@@ -204,19 +203,12 @@ def page(
     tables: Tables, mailbox: str, after: tuple[int, int], through: tuple[int, int]
 ) -> list[HeldEvent]:
     """The next held events, in the order in which they are taken."""
-    rows = tables.db.execute(
-        """SELECT time_ms, arrival, encoded FROM held INDEXED BY held_by_time
+    sql = """SELECT time_ms, arrival, encoded FROM held INDEXED BY held_by_time
         WHERE mailbox = ? AND (time_ms, arrival) > (?, ?) AND (time_ms, arrival) <= (?, ?)
-        AND NOT released ORDER BY time_ms, arrival LIMIT ?""",
-        (mailbox, *after, *through, _PAGE_EVENTS),
-    )
-    found, room = [], 4 * MIB
-    for time_ms, arrival, encoded in rows:
-        found.append((time_ms, arrival, without_checksum(encoded)))
-        if (room := room - len(encoded)) <= 0:
-            break
-    rows.close()
-    return found
+        AND NOT released ORDER BY time_ms, arrival LIMIT ?"""
+    with closing(tables.db.execute(sql, (mailbox, *after, *through, _PAGE_EVENTS))) as cursor:
+        rows = take_bytes(cursor, 4 * MIB, lambda row: len(row[2]))
+    return [(time_ms, arrival, without_checksum(encoded)) for time_ms, arrival, encoded in rows]
 
 
 def is_complete(tables: Tables, mailbox: str, timeline: Timeline) -> bool:

@@ -24,24 +24,15 @@ from eventcloud.peers.storage.schema import (
 )
 from eventcloud.peers.storage.sql import scalar, with_checksum, without_checksum
 from eventcloud.peers.storage.tables import HistoryPin, Tables, ZoneState
-from eventcloud.peers.zones.commands import (
-    Absorb,
-    ClaimZone,
-    Configure,
-    Freeze,
-    RaiseEpoch,
-    StageRecords,
-    Thaw,
-    Vacate,
-)
+from eventcloud.peers.zones import commands
 from eventcloud.wire.messages.records import ImportRecords, PinHistory
 
 RECOVERY_EPOCHS = 1000
 """More epochs than the lost replicas can have gone through unseen."""
 
 
-@command(ClaimZone)
-def claim(tables: Tables, command: ClaimZone) -> bool:
+@command(commands.ClaimZone)
+def claim(tables: Tables, command: commands.ClaimZone) -> bool:
     if not _is_as_seen(tables.state, command):
         return False
     if splits(tables.state, command):
@@ -51,16 +42,16 @@ def claim(tables: Tables, command: ClaimZone) -> bool:
     return True
 
 
-def splits(state: ZoneState, command: ClaimZone) -> bool:
+def splits(state: ZoneState, command: commands.ClaimZone) -> bool:
     """Whether applying the command will split the zone."""
     return _is_as_seen(state, command) and state.preferred_leader is not None
 
 
-def _is_as_seen(state: ZoneState, command: ClaimZone) -> bool:
+def _is_as_seen(state: ZoneState, command: commands.ClaimZone) -> bool:
     return (state.epoch, state.preferred_leader) == (command.epoch, command.preferred_leader)
 
 
-def become_child(tables: Tables, command: ClaimZone) -> None:
+def become_child(tables: Tables, command: commands.ClaimZone) -> None:
     """Turns a copy of the zone that is about to split into the new zone."""
     keep_side(tables, command.cut)
     fresh = {"applied": Position(1, 1), "revision": 1, "absorbed": ()}
@@ -86,14 +77,14 @@ def keep_side(tables: Tables, cut: Cut) -> None:
     _enter_epoch(tables, state.epoch + 1)
 
 
-@command(Vacate)
-def vacate(tables: Tables, command: Vacate) -> None:
+@command(commands.Vacate)
+def vacate(tables: Tables, command: commands.Vacate) -> None:
     if tables.state.preferred_leader == command.peer:
         tables.state.preferred_leader = None
 
 
-@command(Freeze, disk=lambda _: Needs(Purpose.ADDING, None))
-def freeze(tables: Tables, command: Freeze) -> None:
+@command(commands.Freeze, disk=lambda _: Needs(Purpose.ADDING, None))
+def freeze(tables: Tables, command: commands.Freeze) -> None:
     state = tables.state
     if state.epoch == command.epoch and state.cuts and state.cuts[-1].upper:
         state.frozen_for_epoch = command.sibling_epoch
@@ -102,14 +93,14 @@ def freeze(tables: Tables, command: Freeze) -> None:
         _enter_epoch(tables, state.epoch + 1)
 
 
-@command(Thaw)
-def thaw(tables: Tables, _: Thaw) -> None:
+@command(commands.Thaw)
+def thaw(tables: Tables, _: commands.Thaw) -> None:
     tables.state.frozen_for_epoch = None
     _enter_epoch(tables, tables.state.epoch + 1)
 
 
-@command(StageRecords)
-def stage(tables: Tables, command: StageRecords) -> bool:
+@command(commands.StageRecords)
+def stage(tables: Tables, command: commands.StageRecords) -> bool:
     if tables.state.epoch != command.epoch:
         return False
     row = command.page, command.kind, with_checksum(command.records)
@@ -117,8 +108,8 @@ def stage(tables: Tables, command: StageRecords) -> bool:
     return True
 
 
-@command(Absorb)
-def absorb(tables: Tables, command: Absorb) -> bool:
+@command(commands.Absorb)
+def absorb(tables: Tables, command: commands.Absorb) -> bool:
     state, sibling = tables.state, command.sibling
     if sibling.id in state.absorbed:
         return True
@@ -131,7 +122,7 @@ def absorb(tables: Tables, command: Absorb) -> bool:
         return False
     for kind, page in tables.db.execute("SELECT kind, records FROM staged ORDER BY page"):
         records.import_records(tables, ImportRecords(kind, without_checksum(page)))
-    configure(tables, Configure(command.settings))
+    configure(tables, commands.Configure(command.settings))
     state.cuts = state.cuts[:-1]
     state.preferred_leader = state.preferred_leader or sibling.preferred_leader
     state.absorbed += (sibling.id, *command.absorbed)
@@ -142,8 +133,8 @@ def absorb(tables: Tables, command: Absorb) -> bool:
     return True
 
 
-@command(RaiseEpoch)
-def raise_epoch(tables: Tables, _: RaiseEpoch) -> None:
+@command(commands.RaiseEpoch)
+def raise_epoch(tables: Tables, _: commands.RaiseEpoch) -> None:
     tables.state.preferred_leader = tables.state.frozen_for_epoch = None
     _enter_epoch(tables, tables.state.epoch + RECOVERY_EPOCHS)
 
@@ -154,8 +145,8 @@ def _enter_epoch(tables: Tables, epoch: int) -> None:
     tables.db.execute("DELETE FROM staged")
 
 
-@command(Configure)
-def configure(tables: Tables, command: Configure) -> None:
+@command(commands.Configure)
+def configure(tables: Tables, command: commands.Configure) -> None:
     tables.state.settings = tables.state.settings.merged(command.settings)
 
 

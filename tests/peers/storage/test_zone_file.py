@@ -43,7 +43,7 @@ async def test_each_entry_reports_its_own_effects_and_a_refused_one_none(file):
     assert subscribed.effects == [Subscribed(subscribed.result)]
     assert isinstance(refused.result, InputError)
     assert refused.effects == []
-    assert [(type(each), *each) for each in unsubscribed.effects] == [(Unsubscribed, "id:other")]
+    assert [(type(each), *each) for each in unsubscribed.effects] == [(Unsubscribed, ["id:other"])]
 
 
 async def test_a_command_of_an_earlier_epoch_is_skipped(file):
