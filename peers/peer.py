@@ -19,6 +19,7 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, ProtocolError, UnavailableError
+from eventcloud.peers.access.certificates import shut_out_revoked
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.access.revocation import LearnSettings
 from eventcloud.peers.access.rights import ANY_RIGHT
@@ -71,9 +72,8 @@ from eventcloud.peers.windows.service import WatermarkService
 from eventcloud.peers.zones.admission import DiskReport
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.lone import LoneZones
-from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
-from eventcloud.peers.zones.snapshots import SnapshotReceiver, SnapshotSender
+from eventcloud.peers.zones.snapshots import SnapshotReceiver, send_snapshots
 from eventcloud.waiting import background_tasks
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import Introduce, Introduction, News, PeerId
@@ -193,9 +193,8 @@ class Peer:
             clock=self.clock,
             services=_LEADER_SERVICES,
         )
-        self.replicas = Replicas(
-            disk, self._raft, self.router, begin_leadership, self._send_snapshots, tasks
-        )
+        sending = partial(send_snapshots, self.router, environment)
+        self.replicas = Replicas(disk, self._raft, self.router, begin_leadership, sending, tasks)
         self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
         self.loads = LoadMonitor(self.router, self.replicas, environment, config.capacity)
@@ -227,7 +226,7 @@ class Peer:
         for verdict in self._identity.verdicts:
             directory.bar(verdict)
         self.evictions.raise_if_barred()
-        await self.replicas.load(withhold_lone=True)
+        await self.replicas.load()
         if self._identity.founding:
             await self._found()
         self._is_returning = self.replicas.has_any and not self._identity.founding
@@ -240,6 +239,7 @@ class Peer:
             self._gossip.run,
             self.clock.run,
             self._gate.run,
+            partial(shut_out_revoked, self.router, self._environment),
             self.loads.run,
             self.evictions.run,
             self._auditor.run,
@@ -274,9 +274,6 @@ class Peer:
         log.info("left the cloud")
         await trio.sleep(_FAREWELL_S)  # for the answer to whoever asked for it
 
-    async def _send_snapshots(self, replica: Replica) -> None:
-        await SnapshotSender(replica, self.router, self._environment).run()
-
     async def _found(self) -> None:
         """Creates the first zone of a new cloud, which covers the whole space."""
         me = self.directory.me.id
@@ -289,9 +286,9 @@ class Peer:
     async def _save(self) -> None:
         directory = self.directory
         known = News(list(directory.zones.values()), list(directory.peers.values()))
-        secret, verdicts = self._identity.secret, tuple(directory.barred.values())
-        identity = Identity(self.cloud, directory.me, known, secret=secret, verdicts=verdicts)
-        await self._wal.save_identity(replace(identity, time_ms=self.clock.last_known_ms))
+        verdicts, time_ms = tuple(directory.barred.values()), self.clock.last_known_ms
+        identity = replace(self._identity, me=directory.me, known=known, founding=False)
+        await self._wal.save_identity(replace(identity, verdicts=verdicts, time_ms=time_ms))
 
     async def _save_what_it_knows(self) -> NoReturn:
         while True:

@@ -5,6 +5,7 @@ any moment. Revocations are part of the settings, which every zone logs and ever
 """
 
 from collections.abc import Awaitable, Callable
+from functools import lru_cache
 from math import inf
 from typing import Any, NoReturn
 
@@ -12,11 +13,9 @@ import trio
 from msgspec.structs import replace
 
 from eventcloud.errors import AuthenticationError
-from eventcloud.peers.access.certificates import shut_out_revoked
 from eventcloud.peers.access.rights import check_rights
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.overlay.survey import survey
-from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.security.tokens import Grant
 from eventcloud.wire.transport.network import Environment
@@ -31,17 +30,11 @@ class Gate:
         self._router = router
         self._environment = environment
         self._calls: dict[trio.CancelScope, Grant] = {}
-        self._listed = ""
-        self._revoked: frozenset[str] = frozenset()
         self._is_informed = False
         self._informing = trio.Lock()
 
-    async def run(self) -> None:
-        async with task_group() as tasks:
-            tasks.start_soon(shut_out_revoked, self._router, self._environment)
-            await self._end_revoked_calls()
-
-    async def _end_revoked_calls(self) -> NoReturn:
+    async def run(self) -> NoReturn:
+        """Cancels the calls under way whose token is revoked."""
         directory = self._router.directory
         while True:
             listed = directory.settings.revoked
@@ -80,10 +73,7 @@ class Gate:
         return (end_ms - self._environment.now_ms()) / 1000
 
     def _is_revoked(self, grant: Grant) -> bool:
-        listed = self._router.directory.settings.revoked
-        if listed is not self._listed:
-            self._listed, self._revoked = listed, frozenset(listed.split())
-        return grant.id in self._revoked
+        return grant.id in _ids_in(self._router.directory.settings.revoked)
 
     async def _catch_up(self) -> None:
         """A peer that has just started may have missed a revocation, so it asks the zones first."""
@@ -91,3 +81,8 @@ class Gate:
             if not self._is_informed:
                 zones = await survey(self._router)
                 self._is_informed = any(each.quads is not None for each in zones)
+
+
+@lru_cache(maxsize=4)
+def _ids_in(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())

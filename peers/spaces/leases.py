@@ -16,7 +16,7 @@ from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import give_up
-from eventcloud.peers.quads.commands import Versions
+from eventcloud.peers.quads.commands import PRESENT, Versions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
 from eventcloud.peers.spaces.commands import FindAssignedVersions, LeasedTriples, UpdateLeases
@@ -26,8 +26,7 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import AwaitIndexed
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.rdf.batch import Change, pack
-from eventcloud.rdf.terms import Term, Triple
-from eventcloud.sparql.steps import Scan
+from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.wire.messages.fields import LEASE_END
 
 _LONGEST_SLEEP_S = 60.0
@@ -91,14 +90,13 @@ class LeaseExpirer(LeaderService):
         (latest,) = await self.router.ask(name_point(space), Versions([space]))
         await self._barrier.wait({space: latest}, give_up)
         leased = {(triple, each.version): None for each in leases for triple in each.triples}
-        scan = Scan([(*triple, space) for triple in dict.fromkeys(t for t, _ in leased)])
-        expired: dict[Triple, None] = {}
-        while True:
-            versions, cursor = await QuadReader(self.router).versions(scan)
-            expired.update((each[0], None) for each in versions.items() if each in leased)
-            if cursor is None:
-                break
-            scan = Scan(scan.patterns, cursor=cursor)
+        patterns: list[Pattern] = [(*t, space) for t in dict.fromkeys(t for t, _ in leased)]
+        expired = {
+            (s, p, o): None
+            async for page, _ in QuadReader(self.router).pages(patterns, PRESENT)
+            for s, p, o, graph in page
+            if ((s, p, o), int(graph.split(" ")[1])) in leased
+        }
         if expired:
             removal = pack([Change(space, 0, [], list(expired))])
             await publish(self.router, self.leadership.environment, LEASE_END, removal)

@@ -4,6 +4,7 @@ A replica is one SQLite file that holds every row in the zone's box. All replica
 log, so their tables agree, down to the numbers given to terms.
 """
 
+from dataclasses import dataclass, field
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
@@ -75,22 +76,22 @@ class ZoneState(Struct, array_like=True):
         assert self.frozen_for_epoch is None or self.cuts[-1].upper
 
 
+@dataclass
 class Tables:
     """A replica's database and state, and the circumstances of the command being applied."""
 
-    def __init__(self, db: Connection, state: ZoneState) -> None:
-        self.db = db
-        self.state = state
-        self.now_ms = 0
-        """The leader's clock when it logged the command being applied."""
-        self.is_format_2_entry = False
-        """Whether format 2 logged that command, which must then write what it wrote there."""
-        self.is_leader = False
-        """Whether this replica leads. If not, a command may skip working out its result."""
-        self.effects: list[Effect] = []
-        """What that command has reported so far."""
-        self.caches: dict[type, Any] = {}
-        """What features derive from the tables and keep in memory, by its type."""
+    db: Connection
+    state: ZoneState
+    now_ms: int = 0
+    """The leader's clock when it logged the command being applied."""
+    is_format_2_entry: bool = False
+    """Whether format 2 logged that command, which must then write what it wrote there."""
+    is_leader: bool = False
+    """Whether this replica leads. If not, a command may skip working out its result."""
+    effects: list[Effect] = field(default_factory=list)
+    """What that command has reported so far."""
+    caches: dict[type, Any] = field(default_factory=dict)
+    """What features derive from the tables and keep in memory, by its type."""
 
     def report(self, effect: Effect) -> None:
         """Notes an effect of the command, for the leader's services to follow."""

@@ -205,8 +205,7 @@ class SubscriptionInstaller(LeaderService):
         self._installed.difference_update(ids)
 
     async def _replay(self, states: list[MailboxState]) -> None:
-        (state,) = states
-        await replay(self.leadership, state)
+        await replay(self.leadership, *states)
 
 
 def _where_they_cross(fragments: list[Fragments]) -> InBoxes[Fragments]:

@@ -6,6 +6,8 @@ checks whether the best possible one would do. If the true one does, it logs it,
 subscription's `WindowEvaluator` work up to there.
 """
 
+from dataclasses import dataclass, field
+
 import trio
 
 from eventcloud.peers.dispatch import follows
@@ -30,21 +32,21 @@ _INLINE_FRONTIERS = 100
 _REPORT_EVERY_S = 10.0
 
 
+@dataclass
 class _TimedMailbox:
     """What the leader remembers of one timed subscription's mailbox."""
 
-    def __init__(self) -> None:
-        self.is_stale = True
-        """The mailbox has changed since `state` was read."""
-        self.is_busy = False
-        self.state: MailboxState | None = None
-        self.next_event_ms: int | None = None
-        self.frontiers: dict[str, Frontier] = {}
-        self.slow_clocks = SlowClockFilter()
-        self.evaluator: WindowEvaluator | None = None
-        self.reported_at = float("-inf")
-        self.waiting_since_ms: int | None = None
-        """Since when it has waited for sources that had just been opened."""
+    is_stale: bool = True
+    """The mailbox has changed since `state` was read."""
+    is_busy: bool = False
+    state: MailboxState | None = None
+    next_event_ms: int | None = None
+    frontiers: dict[str, Frontier] = field(default_factory=dict)
+    slow_clocks: SlowClockFilter = field(default_factory=SlowClockFilter)
+    evaluator: WindowEvaluator | None = None
+    reported_at: float = float("-inf")
+    waiting_since_ms: int | None = None
+    """Since when it has waited for sources that had just been opened."""
 
     @property
     def owes_summary(self) -> bool:

@@ -93,7 +93,7 @@ class Replicas:
         await trio.lowlevel.checkpoint()
         raise RedirectError(news=self._directory.news(self._directory.nearby()))
 
-    async def load(self, *, withhold_lone: bool = False) -> None:
+    async def load(self) -> None:
         """Starts the replicas that are on disk. See `lone` for those that have to wait."""
         for name in await self.disk.run(self.disk.names):
             if name.startswith(DRAFT_FILE):
@@ -104,7 +104,7 @@ class Replicas:
                 except DamageError as error:
                     await self._set_aside(name.removeprefix(ZONE_FILE), error)
                     continue
-                if withhold_lone and self.is_lone(file.state):
+                if self.is_lone(file.state):
                     self.withheld[file.state.id] = file.state
                     await file.close()
                 else:

@@ -1,5 +1,4 @@
-"""Snapshots: a leader copies the zone's file to a member that is new, or too far behind for the
-log.
+"""Snapshots: a leader copies the zone's file to a member that is new, or too far behind.
 
 The leader offers the copy, sends it in chunks, and finishes with its checksum. The receiver reads
 the whole copy before it uses it, so damage on the sender's disk stops there.
@@ -16,8 +15,9 @@ import trio
 from eventcloud.errors import DamageError, Error, LimitError, StorageError, UnavailableError
 from eventcloud.limits import MIB
 from eventcloud.peers.dispatch import serves
+from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.disk import FORMAT_VERSION, storage_errors
+from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk, storage_errors
 from eventcloud.peers.storage.zone_file import ZoneFile, check_room
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
@@ -62,65 +62,62 @@ class FinishSnapshot(Request[None], frozen=True):
     checksum: int
 
 
-class SnapshotSender:
+async def send_snapshots(router: Router, environment: Environment, replica: Replica) -> None:
     """Sends one replica's snapshots while it leads.
 
     It is no `LeaderService`: a leadership begins after a commit, which may need that very member.
     """
+    links, me = router.links, router.directory.me.id
+    sending: set[PeerId] = set()
+    async with task_group() as tasks:
+        while True:
+            await replica.progressed.until(lambda: replica.log.leader == me)
+            for member in replica.log.needing_snapshot():
+                # The copy must already name the member, or the member would throw it away.
+                if member not in sending and member in replica.state.membership.members:
+                    sending.add(member)
+                    tasks.start_soon(
+                        _offer_to, member, links, replica, environment.new_id(), sending
+                    )
+            behind = set(replica.info.members) - replica.log.in_sync()
+            await nap(_LOOK_EVERY_S / 8 if any(map(links.is_up, behind)) else _LOOK_EVERY_S)
 
-    def __init__(self, replica: Replica, router: Router, environment: Environment) -> None:
-        self._replica = replica
-        self._router = router
-        self._environment = environment
 
-    async def run(self) -> None:
-        replica, links, me = self._replica, self._router.links, self._router.directory.me.id
-        sending: set[PeerId] = set()
-        async with task_group() as tasks:
-            while True:
-                await replica.progressed.until(lambda: replica.log.leader == me)
-                for member in replica.log.needing_snapshot():
-                    # The copy must already name the member, or the member would throw it away.
-                    if member not in sending and member in replica.state.membership.members:
-                        sending.add(member)
-                        tasks.start_soon(self._serve, member, sending)
-                behind = set(replica.info.members) - replica.log.in_sync()
-                await nap(_LOOK_EVERY_S / 8 if any(map(links.is_up, behind)) else _LOOK_EVERY_S)
+async def _offer_to(
+    member: PeerId, links: PeerLinks, replica: Replica, transfer: str, sending: set[PeerId]
+) -> None:
+    draft, disk = f"{DRAFT_FILE}out-{transfer}", replica.file.disk
+    try:
+        size_bytes = await replica.file.size_bytes()
+        await check_room(disk, size_bytes, "sending it")
+        offer = OfferSnapshot(
+            replica.info, transfer, FORMAT_VERSION, size_bytes, replica.copied_from
+        )
+        if await links.call(member, offer):
+            await replica.file.copy_to(draft)
+            await _send(member, links, disk, transfer, draft)
+        replica.log.snapshot_sent(member)
+        await trio.sleep(_LOOK_EVERY_S)
+    except (StorageError, LimitError) as error:
+        log.warning("cannot copy zone %s to peer %s: %s", replica.info.id, member, error)
+        if isinstance(error, DamageError):  # the copy is; if our own file is too, this stops us
+            await replica.file.verify()
+        await trio.sleep(20 * _LOOK_EVERY_S)
+    except Error:
+        await trio.sleep(2 * _LOOK_EVERY_S)
+    finally:
+        sending.discard(member)
+        with trio.CancelScope(shield=True):
+            await disk.run(partial(disk.remove, draft))
 
-    async def _serve(self, member: PeerId, sending: set[PeerId]) -> None:
-        replica, transfer = self._replica, self._environment.new_id()
-        draft, disk = f"{DRAFT_FILE}out-{transfer}", replica.file.disk
-        try:
-            size_bytes = await replica.file.size_bytes()
-            await check_room(disk, size_bytes, "sending it")
-            offer = OfferSnapshot(
-                replica.info, transfer, FORMAT_VERSION, size_bytes, replica.copied_from
-            )
-            if await self._router.links.call(member, offer):
-                await replica.file.copy_to(draft)
-                await self._send(member, transfer, draft)
-            replica.log.snapshot_sent(member)
-            await trio.sleep(_LOOK_EVERY_S)
-        except (StorageError, LimitError) as error:
-            log.warning("cannot copy zone %s to peer %s: %s", replica.info.id, member, error)
-            if isinstance(error, DamageError):  # the copy is; if our own file is too, this stops us
-                await replica.file.verify()
-            await trio.sleep(20 * _LOOK_EVERY_S)
-        except Error:
-            await trio.sleep(2 * _LOOK_EVERY_S)
-        finally:
-            sending.discard(member)
-            with trio.CancelScope(shield=True):
-                await disk.run(partial(disk.remove, draft))
 
-    async def _send(self, member: PeerId, transfer: str, draft: str) -> None:
-        disk, links = self._replica.file.disk, self._router.links
-        offset = checksum = 0
-        with storage_errors(draft):
-            while data := await disk.run(partial(disk.read, draft, offset, _CHUNK_BYTES)):
-                await links.call(member, SnapshotChunk(transfer, offset, data))
-                offset, checksum = offset + len(data), zlib.crc32(data, checksum)
-        await links.call(member, FinishSnapshot(transfer, checksum))
+async def _send(member: PeerId, links: PeerLinks, disk: Disk, transfer: str, draft: str) -> None:
+    offset = checksum = 0
+    with storage_errors(draft):
+        while data := await disk.run(partial(disk.read, draft, offset, _CHUNK_BYTES)):
+            await links.call(member, SnapshotChunk(transfer, offset, data))
+            offset, checksum = offset + len(data), zlib.crc32(data, checksum)
+    await links.call(member, FinishSnapshot(transfer, checksum))
 
 
 @dataclass

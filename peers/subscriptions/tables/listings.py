@@ -30,13 +30,10 @@ def sources(tables: Tables, request: ListSources) -> list[SourceState]:
 def mailbox_page(tables: Tables, request: ListMailboxes) -> list[MailboxState]:
     sql = "SELECT state FROM mailboxes WHERE id > ? ORDER BY id"
     with closing(tables.db.execute(sql, [request.after])) as rows:
-        states = filter(_is_users, (load(record, MailboxState) for (record,) in rows))
-        owned = (state for state in states if ownership.owns_mailbox(request.grant, state))
+        states = (load(record, MailboxState) for (record,) in rows)
+        users = (s for s in states if not is_internal(subscription_name(s.subscription.id)))
+        owned = (state for state in users if ownership.owns_mailbox(request.grant, state))
         return first_page(map(_shortened, owned) if request.brief else owned)[0]
-
-
-def _is_users(state: MailboxState) -> bool:
-    return not is_internal(subscription_name(state.subscription.id))
 
 
 def _shortened(state: MailboxState) -> MailboxState:
