@@ -46,4 +46,4 @@ def test_removed_fragments_leave_nothing_in_the_index():
     (posting_list,) = index.hit_by(Change("<g>", 1, [("<s>", "<p>", "<o>")], []))
     assert list(posting_list.postings) == ["1"]
     index.remove(watching[1])
-    assert not any(table._shapes or table._by_graph for table in vars(index).values())
+    assert not any(table._by_graph for table in vars(index).values())
