@@ -118,9 +118,10 @@ class EvictionService:
 
         Raises `BarredError` if this peer is barred.
         """
+        me, barred = self._directory.me.id, self._directory.barred
         while True:
             self.raise_if_barred()
-            await self._changed.until(lambda: self._unverified or self._is_barred)
+            await self._changed.until(lambda: self._unverified or me in barred)
             if self._unverified:
                 verdict = self._unverified.pop(next(iter(self._unverified)))
                 with trio.move_on_after(PATIENCE_S), suppress(UnavailableError):
@@ -129,17 +130,12 @@ class EvictionService:
                     self._bar(proven)
 
     def raise_if_barred(self) -> None:
-        if self._is_barred:
-            verdict = self._directory.barred[self._directory.me.id]
+        if verdict := self._directory.barred.get(self._directory.me.id):
             raise BarredError(
                 f"the cloud has barred this peer ({_reasons(verdict)}); "
                 "to join as a new peer, start it with an empty data folder"
                 + (" and a new certificate" if self._directory.me.certificate else "")
             )
-
-    @property
-    def _is_barred(self) -> bool:
-        return self._directory.me.id in self._directory.barred
 
     def _is_valid(self, finding: Finding, zone: ZoneInfo) -> bool:
         """Whether a finding is recent, truly signed, and between two voters of the zone."""
