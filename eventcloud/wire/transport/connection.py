@@ -153,12 +153,11 @@ class Connection:
         return trio.current_time() - asked_at
 
     async def _ask(self, question: _Envelope) -> _Envelope:
-        if self.closed:
-            await trio.lowlevel.checkpoint()
-            raise handshake.ConnectionLostError("the connection was lost")
         call_id, call = question.call, _Call()
         self._send(question)
         self._calls[call_id] = call
+        if self.closed:  # perhaps by that very send
+            call.settled.set()
         try:
             await call.settled.wait()
         finally:

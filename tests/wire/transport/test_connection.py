@@ -98,3 +98,12 @@ async def test_a_call_fails_when_the_other_side_falls_silent(autojump_clock, nur
     nursery.start_soon(connection.run)
     with trio.fail_after(10), pytest.raises(ConnectionLostError):
         await connection.call(Echo(b"anyone?"))
+
+
+async def test_the_call_that_overflows_the_queue_fails_like_the_others(autojump_clock, monkeypatch):
+    monkeypatch.setattr("eventcloud.wire.transport.connection.MAX_MESSAGE_BYTES", 10)
+    connection = Connection(trio.testing.memory_stream_pair()[0], Hello("peer"), FrameReader())
+    connection.tell(Echo(bytes(100)))
+    for _ in "overflowing", "closed already":
+        with trio.fail_after(10), pytest.raises(ConnectionLostError):
+            await connection.call(Echo(b"one more"))
