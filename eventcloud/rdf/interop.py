@@ -23,6 +23,7 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, XSD, XSD_STRING, Quad, Term
 from eventcloud.rdf.validation import checked_iri, checked_literal
 
 _XSD_BOOLEAN = XSD + "boolean"
+_datatype = lru_cache(maxsize=256)(URIRef)
 
 
 def to_rdflib(term: Term) -> Identifier:
@@ -97,11 +98,6 @@ def _literal(lexical: str, datatype: str, language: str) -> Literal:
         node._datatype = _datatype(datatype)
         node._value, node._ill_typed = _value(lexical, node._datatype)
     return node
-
-
-@lru_cache(maxsize=256)
-def _datatype(iri: str) -> URIRef:
-    return URIRef(iri)
 
 
 def _value(lexical: str, datatype: URIRef) -> tuple[Any, bool | None]:

@@ -23,6 +23,7 @@ from eventcloud.rdf import decoding, formats
 from eventcloud.rdf.faults import Fault, excerpt, faults_in, too_long
 from eventcloud.rdf.formats import Format
 from eventcloud.rdf.iris import percent_encoded
+from eventcloud.rdf.readers import ReaderOptions
 from eventcloud.rdf.readers.blanks import Relabel, relabelled
 from eventcloud.rdf.readers.jsonld.documents import read_jsonld
 from eventcloud.rdf.readers.jsonld.remote import JsonLdContexts
@@ -73,7 +74,7 @@ class Document:
         if encode_iris and base is not None:
             base = percent_encoded(str(base))
         try:
-            self._base = None if base is None else checked_iri(str(base))[1:-1]
+            base = None if base is None else checked_iri(str(base))[1:-1]
         except InputError as error:
             raise InputError(f"the base {error}") from None
         self.name = name
@@ -82,7 +83,7 @@ class Document:
         self._open_text = open_text
         self._format = formats.format_named(format) if format else formats.format_of_file(name)
         self._contexts = contexts or {}
-        self._encode_iris = encode_iris
+        self._options = ReaderOptions(base, limits, encode_iris)
 
     @classmethod
     def from_path(cls, path: str | os.PathLike[str], **options: Unpack[ReadingOptions]) -> Self:
@@ -115,18 +116,17 @@ class Document:
         return sum(1 for _ in self.quads())
 
     def _parsed(self, chunks: Iterator[str], format: Format | None) -> Iterator[Quad]:
-        options = self._base, self.limits, self._encode_iris
         match format:
             case Format.JSONLD:
-                return read_jsonld(chunks, self._contexts, *options)
+                return read_jsonld(chunks, self._contexts, self._options)
             case Format.RDFXML:
-                return read_rdfxml(chunks, *options)
+                return read_rdfxml(chunks, self._options)
             case Format.TURTLE:
-                return read_turtle(chunks, RdfFormat.TURTLE, *options)
+                return read_turtle(chunks, RdfFormat.TURTLE, self._options)
             case Format.TRIG:
-                return read_turtle(chunks, RdfFormat.TRIG, *options)
+                return read_turtle(chunks, RdfFormat.TRIG, self._options)
             case _:
-                return read_lines(chunks, format, *options)
+                return read_lines(chunks, format, self._options)
 
     def _explained(self, fault: Fault, head: str) -> Fault:
         """The fault, or the likelier cause if the document is not what it was taken for."""

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf import terms
@@ -19,6 +20,8 @@ from eventcloud.rdf.grammar import NAME_PART, NAME_START, NOT_IN_XML
 from eventcloud.rdf.pacing import TURN_ITEMS, batched
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import RDF, RDF_TYPE, XSD_STRING, Quad, Term, Triple
+
+_BySubject = Iterable[tuple[Term, Iterable[Triple]]]
 
 _BATCH_TRIPLES = 1000
 _PREFIX_OF = {namespace: prefix for prefix, namespace in COMMON_PREFIXES.items()}
@@ -47,15 +50,16 @@ def nquads_size(quads: Iterable[Quad]) -> int:
 def write_triples(format: str, triples: Iterable[Triple]) -> Iterator[str]:
     """The pieces of a document, in a format named as for reading."""
     batches = batched(triples, _BATCH_TRIPLES)
+    subjects = (group for batch in batches for group in groupby(batch, itemgetter(0)))
     match format_named(format):
         case Format.TURTLE | Format.TRIG:
             return _turtle(batches)
         case Format.NTRIPLES | Format.NQUADS:
             return (nquads([(*triple, "") for triple in batch]) for batch in batches)
         case Format.JSONLD:
-            return _jsonld(batches)
+            return _jsonld(subjects)
         case Format.RDFXML:
-            return _rdfxml(batches)
+            return _rdfxml(subjects)
 
 
 def xml_text(text: str) -> str:
@@ -99,18 +103,13 @@ def _short(term: Term, used_prefixes: set[str]) -> str:
     return term
 
 
-def _jsonld(batches: Iterable[list[Triple]]) -> Iterator[str]:
+def _jsonld(subjects: _BySubject) -> Iterator[str]:
     yield "["
-    separator = "\n"
-    for batch in batches:
-        for subject, about in groupby(batch, itemgetter(0)):
-            properties: dict[str, list[dict[str, str]]] = {}
-            for _, predicate, object_ in about:
-                properties.setdefault(predicate[1:-1], []).append(_jsonld_value(object_))
-            yield separator + json.dumps(
-                {**_jsonld_value(subject), **properties}, ensure_ascii=False
-            )
-            separator = ",\n"
+    for place, (subject, about) in enumerate(subjects):
+        node: dict[str, Any] = _jsonld_value(subject)
+        for _, predicate, object_ in about:
+            node.setdefault(predicate[1:-1], []).append(_jsonld_value(object_))
+        yield (",\n" if place else "\n") + json.dumps(node, ensure_ascii=False)
     yield "\n]\n"
 
 
@@ -123,13 +122,12 @@ def _jsonld_value(term: Term) -> dict[str, str]:
     return {"@value": lexical} if datatype == XSD_STRING else {"@value": lexical, "@type": datatype}
 
 
-def _rdfxml(batches: Iterable[list[Triple]]) -> Iterator[str]:
+def _rdfxml(subjects: _BySubject) -> Iterator[str]:
     yield f'<?xml version="1.0" encoding="UTF-8"?>\n<rdf:RDF xmlns:rdf="{RDF}">\n'
-    for batch in batches:
-        for subject, about in groupby(batch, itemgetter(0)):
-            properties = "".join(_xml_property(p, o) for _, p, o in about)
-            node = _xml_node(subject, "about")
-            yield f"  <rdf:Description {node}>\n{properties}  </rdf:Description>\n"
+    for subject, about in subjects:
+        properties = "".join(_xml_property(p, o) for _, p, o in about)
+        node = _xml_node(subject, "about")
+        yield f"  <rdf:Description {node}>\n{properties}  </rdf:Description>\n"
     yield "</rdf:RDF>\n"
 
 

@@ -6,7 +6,9 @@ parser's own label, which for `[]` is random, so every pass over a document give
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from hashlib import blake2b
+from itertools import count
 
 from eventcloud.rdf.scratch import scratch_database
 from eventcloud.rdf.terms import Quad, Term
@@ -18,15 +20,12 @@ Relabel = Callable[[Iterable[Quad], str], Iterator[Quad]]
 
 def relabelled(quads: Iterable[Quad], scope: str) -> Iterator[Quad]:
     """The quads with each blank node labelled by the scope and its order of first appearance."""
-    labels = _Labels(scope)
-    try:
+    with closing(_Labels(scope)) as labels:
         for quad in quads:
             subject, predicate, object_, graph = quad
             if subject[0] == "_" or object_[0] == "_" or graph[:1] == "_":
                 quad = labels.of(subject), predicate, labels.of(object_), labels.of(graph)
             yield quad
-    finally:
-        labels.close()
 
 
 def relabelled_by_name(quads: Iterable[Quad], scope: str) -> Iterator[Quad]:
@@ -45,7 +44,7 @@ class _Labels:
 
     def __init__(self, scope: str) -> None:
         self._prefix = f"_:{scope}n"  # the letter keeps scope "a1", rank 1 from "a", rank 11
-        self._count = 0
+        self._ranks = count(1)
         self._recent: dict[Term, int] = {}
         self._older: sqlite3.Connection | None = None
 
@@ -56,21 +55,16 @@ class _Labels:
         if rank is None:
             if len(self._recent) >= LABELS_IN_MEMORY:
                 self._spill()
-            rank = self._recent[term] = self._older_rank(term) or self._next_rank()
+            rank = self._recent[term] = self._older_rank(term) or next(self._ranks)
         return f"{self._prefix}{rank}"
 
     def close(self) -> None:
         if self._older:
             self._older.close()
 
-    def _next_rank(self) -> int:
-        self._count += 1
-        return self._count
-
     def _older_rank(self, term: Term) -> int | None:
-        if self._older is None:
-            return None
-        row = self._older.execute("SELECT rank FROM ranks WHERE term = ?", (term,)).fetchone()
+        query = "SELECT rank FROM ranks WHERE term = ?"
+        row = self._older and self._older.execute(query, (term,)).fetchone()
         return row[0] if row else None
 
     def _spill(self) -> None:

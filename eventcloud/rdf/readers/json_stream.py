@@ -123,9 +123,8 @@ class JsonStream:
 
     def _expect(self, character: str) -> None:
         if self.next_character() != character:
-            raise self._malformed(
-                f"expecting {'' if character == ':' else 'a comma or '}{character}"
-            )
+            wanted = character if character == ":" else f"a comma or {character}"
+            raise self._malformed(f"expecting {wanted}")
         self._at += 1
 
     def _malformed(self, reason: str) -> Fault:

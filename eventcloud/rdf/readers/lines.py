@@ -6,6 +6,7 @@ A block with any other line goes to the parser.
 """
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
@@ -16,7 +17,7 @@ from eventcloud.limits import MIB, Limits
 from eventcloud.rdf.decoding import chunks_of
 from eventcloud.rdf.faults import Fault, too_long
 from eventcloud.rdf.formats import Format
-from eventcloud.rdf.readers import oxigraph
+from eventcloud.rdf.readers import ReaderOptions, oxigraph
 from eventcloud.rdf.readers.turtle import read_turtle
 from eventcloud.rdf.terms import XSD_STRING, Quad
 from eventcloud.rdf.validation import TAGGED_DATATYPES
@@ -44,45 +45,33 @@ def canonical_quads(text: str) -> list[Quad] | None:
 
 
 def read_lines(
-    chunks: Iterator[str],
-    format: Format | None,
-    base: str | None,
-    limits: Limits,
-    encode_iris: bool,
+    chunks: Iterator[str], format: Format | None, options: ReaderOptions
 ) -> Iterator[Quad]:
     """The quads of N-Quads or N-Triples.
 
     With no format, it goes on as TriG if that is what follows.
     """
-    lines_read = 0
-    blocks = whole_lines(chunks, limits)
-    for block in blocks:
+    blocks, lines_read = whole_lines(chunks, options.limits), 0
+    retried = deque[str]()  # the lines of a faulty block, since those before the fault still count
+    while text := retried.popleft() if retried else next(blocks, ""):
         try:
-            quads = _parse(block, format, limits, encode_iris)
-        except Fault:
-            lines = iter(_LINE.findall(block))  # the lines before the faulty one still count
-        else:
-            if format is None and any(quad[3] for quad in quads):
-                format = Format.NQUADS
-            yield from quads
-            lines_read += block.count("\n") or block.count("\r")
-            continue
-        for line in lines:
-            try:
-                quads = _parse(line, format, limits, encode_iris)
-            except Fault as fault:
-                if format is not None:
-                    raise fault.at(lines_read + 1, fault.column if fault.line == 1 else 0) from None
-                rest = _padded(chain([line], lines, blocks), lines_read)
-                yield from read_turtle(rest, RdfFormat.TRIG, base, limits, encode_iris)
-                return
-            if quads and quads[0][3]:
-                format = Format.NQUADS
-            yield from quads
-            lines_read += 1
+            quads = _parse(text, format, options)
+        except Fault as fault:
+            if len(lines := _LINE.findall(text)) > 1:
+                retried += lines
+                continue
+            if format is not None:
+                raise fault.at(lines_read + 1, fault.column if fault.line == 1 else 0) from None
+            rest = _padded(chain(lines, retried, blocks), lines_read)
+            yield from read_turtle(rest, RdfFormat.TRIG, options)
+            return
+        if format is None and any(quad[3] for quad in quads):
+            format = Format.NQUADS
+        yield from quads
+        lines_read += text.count("\n") or text.count("\r")
 
 
-def _parse(text: str, format: Format | None, limits: Limits, encode_iris: bool) -> list[Quad]:
+def _parse(text: str, format: Format | None, options: ReaderOptions) -> list[Quad]:
     syntax = RdfFormat.N_TRIPLES if format is Format.NTRIPLES else RdfFormat.N_QUADS
     quads = canonical_quads(text)
     if quads and (format is not Format.NTRIPLES or not any(quad[3] for quad in quads)):
@@ -90,7 +79,7 @@ def _parse(text: str, format: Format | None, limits: Limits, encode_iris: bool) 
     if "<<" not in text and len(text) <= oxigraph.LONG_STRING:
         with suppress(Fault):  # the slower way mends it, or says more about it
             return list(oxigraph.parse(text, syntax))
-    return list(read_turtle(chunks_of(text), syntax, None, limits, encode_iris))
+    return list(read_turtle(chunks_of(text), syntax, options._replace(base=None)))
 
 
 def _padded(blocks: Iterator[str], lines_read: int) -> Iterator[str]:

@@ -39,17 +39,15 @@ class LongStrings:
         return key
 
     def restored(self, quads: Iterator[Quad]) -> Iterator[Quad]:
+        """The quads, with each key replaced by its string."""
         for quad in quads:
-            yield self._restore(quad) if self._strings else quad
-
-    def _restore(self, quad: Quad) -> Quad:
-        subject, predicate, object_, graph = quad
-        key = object_[1:33]
-        if key in self._strings and object_[0] == object_[33] == '"':
-            return subject, predicate, terms.literal(self._strings.pop(key)) + object_[34:], graph
-        if any(key in term for key in self._strings for term in quad):
-            raise Fault(_TOO_LONG, LimitError)
-        return quad
+            if self._strings:
+                key, object_ = quad[2][1:33], quad[2]
+                if key in self._strings and object_[0] == object_[33] == '"':
+                    quad = *quad[:2], terms.literal(self._strings.pop(key)) + object_[34:], quad[3]
+                elif any(key in term for key in self._strings for term in quad):
+                    raise Fault(_TOO_LONG, LimitError)
+            yield quad
 
 
 class _TextFile:

@@ -14,18 +14,10 @@ from pyoxigraph import RdfFormat
 
 from eventcloud.errors import LimitError
 from eventcloud.limits import Limits
-from eventcloud.rdf.faults import (
-    DIRECTIONS,
-    ENCODING_ADVICE,
-    TRIPLE_TERMS,
-    Fault,
-    excerpt,
-    too_deep,
-    too_long,
-    unsupported,
-)
+from eventcloud.rdf import faults
+from eventcloud.rdf.faults import Fault, excerpt, unsupported
 from eventcloud.rdf.iris import as_base, percent_encoded
-from eventcloud.rdf.readers import oxigraph
+from eventcloud.rdf.readers import ReaderOptions, oxigraph
 from eventcloud.rdf.readers.xml_literals import XmlLiteral, is_declaration, namespace_of
 from eventcloud.rdf.terms import RDF, Quad
 from eventcloud.rdf.writing import xml_attribute, xml_text
@@ -38,21 +30,18 @@ _ENCODABLE = "Invalid IRI code point", "Invalid IRI percent encoding"
 _ENDS_EARLY = {"no element found", "unclosed token", "unclosed CDATA section"}
 
 
-def read_rdfxml(
-    chunks: Iterator[str], base: str | None, limits: Limits, encode_iris: bool
-) -> Iterator[Quad]:
-    xml = _PlainXml(limits, encode_iris)
+def read_rdfxml(chunks: Iterator[str], options: ReaderOptions) -> Iterator[Quad]:
+    xml = _PlainXml(options.limits, options.encode_iris)
+    quads = oxigraph.parse(xml.tags(chunks), RdfFormat.RDF_XML, options.base)
     try:
-        for subject, predicate, object_, graph in oxigraph.parse(
-            xml.tags(chunks), RdfFormat.RDF_XML, base
-        ):
+        for subject, predicate, object_, graph in quads:
             if object_.endswith(f'"@{_NO_LANGUAGE}'):
                 object_ = object_.removesuffix(f"@{_NO_LANGUAGE}")
             yield subject, predicate, object_, graph
     except Fault as fault:
         place = (fault.line, fault.column) if fault.line else xml.place
-        can_be_encoded = not encode_iris and any(each in fault.cause for each in _ENCODABLE)
-        advice = ENCODING_ADVICE if can_be_encoded else ""
+        can_be_encoded = any(each in fault.cause for each in _ENCODABLE)
+        advice = faults.ENCODING_ADVICE if can_be_encoded and not options.encode_iris else ""
         raise Fault(fault.cause + advice, fault.kind, *place) from None
 
 
@@ -66,7 +55,6 @@ class _PlainXml:
         self._text: list[str] = []
         self._text_length = 0
         self._entities = 0
-        self._depth = 0
         self._namespaces = [ChainMap[str, str]()]  # by prefix, at each open element
         self._literal: XmlLiteral | None = None
         self._expat = expat.ParserCreate()
@@ -100,10 +88,10 @@ class _PlainXml:
         return self._expat.CurrentLineNumber, self._expat.CurrentColumnNumber + 1
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
-        self._depth += 1
-        if self._depth > self._limits.nesting_depth:
-            raise too_deep(self._limits).at(*self._here())
-        if self._depth == 1 and name in _OTHER_XML and not any(":about" in a for a in attributes):
+        depth = len(self._namespaces)
+        if depth > self._limits.nesting_depth:
+            raise faults.too_deep(self._limits).at(*self._here())
+        if depth == 1 and name in _OTHER_XML and not any(":about" in a for a in attributes):
             raise unsupported(f"this is {_OTHER_XML[name]}, not RDF/XML").at(*self._here())
         namespaces = self._enter(attributes)
         if self._literal:
@@ -132,7 +120,7 @@ class _PlainXml:
             elif key == "xml:lang" and not value:
                 attributes[key] = _NO_LANGUAGE
             elif key == "its:dir":
-                raise unsupported(DIRECTIONS).at(*self._here())
+                raise unsupported(faults.DIRECTIONS).at(*self._here())
             elif is_rdf and local == "parseType" and value not in ("Resource", "Collection"):
                 self._begin_literal(attributes, key, prefix, namespaces)
 
@@ -140,7 +128,7 @@ class _PlainXml:
         self, attributes: dict[str, str], key: str, prefix: str, namespaces: ChainMap[str, str]
     ) -> None:
         if attributes.pop(key) == "Triple":
-            raise unsupported(TRIPLE_TERMS).at(*self._here())
+            raise unsupported(faults.TRIPLE_TERMS).at(*self._here())
         for other in attributes:
             is_id = other.endswith(":ID") and namespace_of(other, namespaces) == RDF
             if not (is_id or other.startswith("xml")):
@@ -149,7 +137,6 @@ class _PlainXml:
         self._literal = XmlLiteral()
 
     def _end(self, name: str) -> None:
-        self._depth -= 1
         self._namespaces.pop()
         if self._literal and self._literal.is_inside_element:
             self._add_text(self._literal.end(name))
@@ -172,7 +159,7 @@ class _PlainXml:
         self._text.append(text)
         self._text_length += len(text)
         if self._text_length > self._limits.term_bytes:
-            raise too_long("this text", self._limits).at(*self._here())
+            raise faults.too_long("this text", self._limits).at(*self._here())
 
     def _emit(self, tag: str) -> None:
         self._tags.append((xml_text("".join(self._text)) + tag, self._here()))

@@ -16,7 +16,7 @@ from eventcloud.errors import InputError
 from eventcloud.limits import MIB, Limits
 from eventcloud.rdf.faults import TRIPLE_TERMS, Cursor, Fault, too_deep, too_long, unsupported
 from eventcloud.rdf.grammar import STRING, unquote
-from eventcloud.rdf.readers import oxigraph
+from eventcloud.rdf.readers import ReaderOptions, oxigraph
 from eventcloud.rdf.readers.oxigraph import LONG_STRING, LongStrings
 from eventcloud.rdf.readers.turtle_iris import IriFilter
 from eventcloud.rdf.terms import Quad
@@ -30,17 +30,11 @@ _UNCLOSED_STRING = re.compile(r"""(["'])(?!\1\1)[^\r\n]*+[\r\n]""")
 _NESTING = {"[": 1, "(": 1, "]": -1, ")": -1}
 
 
-def read_turtle(
-    chunks: Iterator[str],
-    format: RdfFormat,
-    base: str | None,
-    limits: Limits,
-    encode_iris: bool = False,
-) -> Iterator[Quad]:
-    strings, iris = LongStrings(), IriFilter(encode_iris)
-    text = iris.run(_Prescanner(strings, limits).run(chunks))
+def read_turtle(chunks: Iterator[str], format: RdfFormat, options: ReaderOptions) -> Iterator[Quad]:
+    strings, iris = LongStrings(), IriFilter(options.encode_iris)
+    text = iris.run(_Prescanner(strings, options.limits).run(chunks))
     try:
-        yield from strings.restored(oxigraph.parse(text, format, base))
+        yield from strings.restored(oxigraph.parse(text, format, options.base))
     except Fault as fault:
         raise iris.explained(fault) from None
 

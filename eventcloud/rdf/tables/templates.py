@@ -7,6 +7,7 @@ the terms that came of that, and never into the text, so no cell can be taken fo
 import re
 import secrets
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from pyoxigraph import RdfFormat
@@ -17,6 +18,7 @@ from eventcloud.rdf import terms
 from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.grammar import STRING
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
+from eventcloud.rdf.readers import ReaderOptions
 from eventcloud.rdf.readers.turtle import read_turtle
 from eventcloud.rdf.terms import Term
 
@@ -53,10 +55,9 @@ class Template:
         self._marker = f"m{secrets.token_hex(8)}"
         try:
             marked = _PREFIXES + "\n" + _TOKEN.sub(self._marked, text)
-            quads = list(dict.fromkeys(read_turtle(iter([marked]), RdfFormat.TRIG, base, limits)))
-            places = {
-                term: at for at, term in enumerate(dict.fromkeys(t for q in quads for t in q))
-            }
+            parsed = read_turtle(iter([marked]), RdfFormat.TRIG, ReaderOptions(base, limits))
+            quads = list(dict.fromkeys(parsed))
+            places = {term: at for at, term in enumerate(dict.fromkeys(chain(*quads)))}
             self.terms = [self._term(term, place) for term, place in places.items()]
         except Fault as fault:
             cause = "".join(

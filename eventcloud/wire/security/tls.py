@@ -172,11 +172,11 @@ class _EagerReader(ssl.SSLObject):
         return data
 
 
+@dataclass
 class _WideReceiver(trio.abc.ReceiveStream):
     """Takes as much from the socket at once as a connection without TLS does."""
 
-    def __init__(self, plain: Stream) -> None:
-        self._plain = plain
+    _plain: Stream
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         return await self._plain.receive_some(max_bytes or RECEIVE_BYTES)

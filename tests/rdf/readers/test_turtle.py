@@ -5,7 +5,7 @@ from pyoxigraph import RdfFormat
 
 from eventcloud.errors import LimitError, UnsupportedError
 from eventcloud.limits import Limits
-from eventcloud.rdf.readers import oxigraph, turtle
+from eventcloud.rdf.readers import ReaderOptions, oxigraph, turtle
 from tests.rdf.rdf_examples import read, refusal, seeded, trickled
 
 START = "@prefix : <urn:x:> .\n:s :p "
@@ -38,7 +38,7 @@ def test_a_string_that_is_set_aside_comes_back_the_same(object_):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(turtle, "LONG_STRING", 3)
         chunks = iter([START, text.removeprefix(START)])
-        quads = list(turtle.read_turtle(chunks, RdfFormat.TURTLE, None, Limits()))
+        quads = list(turtle.read_turtle(chunks, RdfFormat.TURTLE, ReaderOptions(None, Limits())))
     assert quads == read(text)
 
 

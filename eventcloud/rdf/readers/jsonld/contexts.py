@@ -49,32 +49,24 @@ class ContextProcessor:
     def of_property(self, active: ActiveContext, scoped: ScopedContext) -> ActiveContext:
         """The active context for the values of a property that has a scoped context."""
         how = _Processing(scoped.url, overrides_protected=True)
-        return self._remembered(active, scoped.context, id(scoped), how, scoped)
+        return self._remembered(active, scoped.context, id(scoped.context), how)
 
     def of_type(
         self, active: ActiveContext, scoped: ScopedContext, *, propagates: bool = False
     ) -> ActiveContext:
         """The active context for a node whose type has a scoped context."""
         how = _Processing(scoped.url, propagates=propagates)
-        return self._remembered(active, scoped.context, id(scoped), how, scoped)
+        return self._remembered(active, scoped.context, id(scoped.context), how)
 
     def _remembered(
-        self,
-        active: ActiveContext,
-        local: Any,
-        name: object,
-        how: _Processing,
-        named: object = None,
+        self, active: ActiveContext, local: Any, name: object, how: _Processing
     ) -> ActiveContext:
-        """`_applied`, cached under `name`.
-
-        `named` is kept alive, so that no object reuses its id.
-        """
-        key = active, name, how.overrides_protected, how.propagates
+        """`_applied`, cached under `name`. `local` is kept, so that no object reuses its id."""
+        key = active, name, how.url, how.overrides_protected, how.propagates
         if key not in self._made:
             if len(self._made) >= _REMEMBERED:
                 del self._made[next(iter(self._made))]
-            self._made[key] = self._applied(active, local, how), named
+            self._made[key] = self._applied(active, local, how), local
         return self._made[key][0]
 
     def _applied(self, active: ActiveContext, local: Any, how: _Processing) -> ActiveContext:

@@ -4,6 +4,7 @@ This is the standard's "Create Term Definition" and "IRI Expansion". A *term* he
 short name for an IRI.
 """
 
+from collections import ChainMap
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -57,7 +58,7 @@ UNDEFINED = Definition()
 
 @dataclass(eq=False, slots=True)
 class ActiveContext:
-    """What names mean at one place in a document. It holds only what differs from `outer`."""
+    """What names mean at one place in a document."""
 
     base: str | None
     vocabulary: str | None = None
@@ -65,29 +66,22 @@ class ActiveContext:
     direction: str = ""
     previous: "ActiveContext | None" = None
     """What holds again inside the next node, if this context does not propagate."""
-    outer: "ActiveContext | None" = None
-    terms: dict[str, Definition] = field(default_factory=dict)
+    terms: ChainMap[str, Definition] = field(default_factory=ChainMap)
+    """Its own definitions, and then those of the contexts that it extends."""
     keys: dict[str, tuple[str | None, Definition]] = field(default_factory=dict)
     """The meanings of the keys that the data has used lately."""
 
     def extended(self) -> "ActiveContext":
-        return replace(self, outer=self, terms={}, keys={})
+        return replace(self, terms=self.terms.new_child(), keys={})
 
     def definition(self, term: str) -> Definition:
-        context: ActiveContext | None = self
-        while context:
-            if term in context.terms:
-                return context.terms[term]
-            context = context.outer
+        for terms in self.terms.maps:  # several times faster than `ChainMap.get`
+            if term in terms:
+                return terms[term]
         return UNDEFINED
 
     def protects_terms(self) -> bool:
-        context: ActiveContext | None = self
-        while context:
-            if any(self.definition(term).is_protected for term in context.terms):
-                return True
-            context = context.outer
-        return False
+        return any(definition.is_protected for definition in self.terms.values())
 
     def expand(self, name: str, *, as_term: bool, as_relative: bool = False) -> str | None:
         """Expands a name to an IRI, a blank node or a keyword.

@@ -11,8 +11,9 @@ from tempfile import SpooledTemporaryFile
 from typing import Any, TypeAlias
 
 from eventcloud.errors import InputError, ParseError
-from eventcloud.limits import MIB, Limits
+from eventcloud.limits import MIB
 from eventcloud.rdf.faults import Fault, too_deep
+from eventcloud.rdf.readers import ReaderOptions
 from eventcloud.rdf.readers.json_stream import JsonStream
 from eventcloud.rdf.readers.jsonld.contexts import ContextProcessor
 from eventcloud.rdf.readers.jsonld.definitions import ActiveContext
@@ -26,15 +27,10 @@ _Member: TypeAlias = tuple[int, Any]
 
 
 def read_jsonld(
-    chunks: Iterator[str],
-    contexts: JsonLdContexts,
-    base: str | None,
-    limits: Limits,
-    encode_iris: bool,
+    chunks: Iterator[str], contexts: JsonLdContexts, options: ReaderOptions
 ) -> Iterator[Quad]:
     """The quads of a JSON-LD document. `contexts` are the local copies of remote contexts."""
-    stream = JsonStream(chunks, limits)
-    converter = _Converter(RemoteContexts(contexts, limits), base, limits, encode_iris)
+    stream, converter = JsonStream(chunks, options.limits), _Converter(contexts, options)
     try:
         if stream.next_character() == "[":
             yield from converter.one_by_one({}, _members(stream))
@@ -44,7 +40,7 @@ def read_jsonld(
         else:
             raise Fault("JSON-LD starts with { or [").at(stream.line())
     except RecursionError:  # deep contexts within deep data
-        raise too_deep(limits) from None
+        raise too_deep(options.limits) from None
 
 
 def _members(stream: JsonStream) -> Iterator[_Member]:
@@ -76,11 +72,10 @@ def _read_object(stream: JsonStream, converter: "_Converter") -> Iterator[Quad]:
 class _Converter:
     """Expands JSON and turns it into quads: a whole document, or its top-level nodes in turn."""
 
-    def __init__(
-        self, remote: RemoteContexts, base: str | None, limits: Limits, encode_iris: bool
-    ) -> None:
+    def __init__(self, contexts: JsonLdContexts, options: ReaderOptions) -> None:
+        base, limits, encode_iris = options
         self._initial = ActiveContext(base)
-        self._contexts = ContextProcessor(remote, base, limits)
+        self._contexts = ContextProcessor(RemoteContexts(contexts, limits), base, limits)
         self._writer = QuadWriter(encode_iris)
         self._expander = Expander(self._contexts, self._writer.iri, limits)
 

@@ -175,10 +175,8 @@ class Expander:
             case "@id":
                 node.id = _name(context, syntax.text(keyword, value), as_term=False)
             case "@type":
-                for name in listed(value):
-                    node.types.append(
-                        _name(found.of_types, syntax.text(keyword, name), as_term=True)
-                    )
+                names = (syntax.text(keyword, name) for name in listed(value))
+                node.types += [_name(found.of_types, name, as_term=True) for name in names]
             case "@graph":
                 node.graph = self.nodes(context, value, depth)
             case "@included":
@@ -250,7 +248,7 @@ class Expander:
         elif isinstance(value, dict) and container & _MAPS:
             self._check_depth(depth)
             for index, member in value.items():
-                items += self._under_index(context, key, definition, index, member, depth + 1)
+                items += self._under_index(context, key, index, member, depth + 1)
             return items
         else:
             items = self._items(context, key, value, depth, in_list="@list" in container)
@@ -275,18 +273,12 @@ class Expander:
                     yield self._literal(text, "", language, direction)
 
     def _under_index(
-        self,
-        context: ActiveContext,
-        key: str,
-        definition: Definition,
-        index: str,
-        value: Any,
-        depth: int,
+        self, context: ActiveContext, key: str, index: str, value: Any, depth: int
     ) -> list[Item]:
         """One entry of a map whose keys are ids, types, or values of some other property."""
-        container, inner = definition.container, context
-        if "@index" not in container:
-            inner = context.previous or context
+        definition = _meaning(context, key)[1]
+        container = definition.container
+        inner = context if "@index" in container else context.previous or context
         if "@type" in container and (scoped := inner.definition(index).scoped):
             inner = self._contexts.of_type(inner, scoped, propagates=True)
         items = self._items(inner, key, value, depth, in_map=True)

@@ -62,10 +62,8 @@ class QuadWriter:
             quads.append((subject, RDF_TYPE, self.name(type_), graph))
         for property_, item, is_reverse in node.links:
             predicate, object_ = self.iri(property_), self._term(item)
-            if is_reverse:
-                quads.append((object_, predicate, subject, graph))
-            else:
-                quads.append((subject, predicate, object_, graph))
+            start, end = (object_, subject) if is_reverse else (subject, object_)
+            quads.append((start, predicate, end, graph))
             if not isinstance(item, str):
                 self._follow(object_, item, graph, quads)
         if node.graph:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, TypeAlias
 
 from eventcloud.errors import InputError
@@ -20,20 +21,17 @@ class RemoteContexts:
     def __init__(self, contexts: JsonLdContexts, limits: Limits) -> None:
         self._sources = {url.rstrip("/"): source for url, source in contexts.items()}
         self._limits = limits
-        self._loaded: dict[str, Any] = {}
+        self.load = cache(self._load)
 
-    def load(self, url: str) -> Any:
+    def _load(self, url: str) -> Any:
         """The value of that document's `@context`."""
-        if url not in self._loaded:
-            source = self._sources.get(url.rstrip("/"))
-            if source is None:
-                raise unsupported(
-                    f"the remote context {excerpt(url, 200)} is not fetched; "
-                    "save it to a file, and give that with --context URL=FILE (contexts= in Python)"
-                )
-            found = source if isinstance(source, dict) else self._read(os.fspath(source))
-            self._loaded[url] = found.get("@context", found) if isinstance(found, dict) else found
-        return self._loaded[url]
+        if (source := self._sources.get(url.rstrip("/"))) is None:
+            raise unsupported(
+                f"the remote context {excerpt(url, 200)} is not fetched; "
+                "save it to a file, and give that with --context URL=FILE (contexts= in Python)"
+            )
+        found = source if isinstance(source, dict) else self._read(os.fspath(source))
+        return found.get("@context", found) if isinstance(found, dict) else found
 
     def _read(self, path: str) -> Any:
         try:
