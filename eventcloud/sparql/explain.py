@@ -26,6 +26,7 @@ from eventcloud.sparql.query import result_stream
 from eventcloud.sparql.steps import Evaluation
 from eventcloud.sparql.syntax.render import render_expression, render_pattern, render_term
 from eventcloud.sparql.syntax.tree import Bind, Query, Service, Values
+from eventcloud.wording import counted
 
 _LABELS: dict[type, str] = {
     algebra.Bgp: "join, in this order",
@@ -47,7 +48,7 @@ def explain_query(query: Query, inputs: QueryInputs) -> Evaluation[list[str]]:
                 yield item
             else:
                 rows += len(item)
-        return [f"{query.form.upper()}: {_amount(rows, 'row')}", *_lines(trace.children, "  ")]
+        return [f"{query.form.upper()}: {counted(rows, 'row')}", *_lines(trace.children, "  ")]
 
     return drive(run())
 
@@ -143,11 +144,11 @@ def _describe(subject: object) -> str:
         case PatternJoin():
             return f"{render_pattern(subject.pattern)}  [{'; '.join(_lookup_facts(subject))}]"
         case PathJoin():
-            return f"{render_pattern(subject.pattern)}  [path; {_amount(subject.solutions, 'row')}]"
+            return f"{render_pattern(subject.pattern)}  [path; {counted(subject.solutions, 'row')}]"
         case SourceCount(pattern, count):
             return f"{render_pattern(pattern)}  [counted at the source: {count:,}]"
         case Pin(variable, iris):
-            return f"start from {_amount(len(iris), 'IRI')} for {variable}"
+            return f"start from {counted(len(iris), 'IRI')} for {variable}"
         case algebra.Selection():
             return ", ".join(_selection_facts(subject))
         case algebra.Filter(expression):
@@ -155,7 +156,7 @@ def _describe(subject: object) -> str:
         case Bind(variable, expression):
             return f"BIND({render_expression(expression)} AS {variable})"
         case Values(variables, rows):
-            return f"VALUES {_terms(variables)}  [{_amount(len(rows), 'row')}]"
+            return f"VALUES {_terms(variables)}  [{counted(len(rows), 'row')}]"
         case algebra.InGraph(graph):
             return f"GRAPH {render_term(graph)}"
         case Service(endpoint):
@@ -168,7 +169,7 @@ def _lookup_facts(join: PatternJoin) -> Iterator[str]:
     if lookup.count is not None:
         yield f"count {'at least ' * (lookup.count >= lookup.cap)}{lookup.count:,}"
     if lookup.keys_sent and lookup.key_positions:
-        yield f"{_amount(lookup.keys_sent, 'binding')} sent"
+        yield f"{counted(lookup.keys_sent, 'binding')} sent"
     if lookup.table is not None:
         yield "scan and hash join"
     elif not lookup.key_positions:
@@ -179,7 +180,7 @@ def _lookup_facts(join: PatternJoin) -> Iterator[str]:
         yield "range {:.6g} to {:.6g} pushed down".format(*lookup.object_range)
     if lookup.page_size:
         yield f"limit {lookup.page_size:,} pushed down"
-    yield f"{_amount(lookup.quads_read, 'quad')} read"
+    yield f"{counted(lookup.quads_read, 'quad')} read"
 
 
 def _selection_facts(selection: algebra.Selection) -> Iterator[str]:
@@ -201,7 +202,3 @@ def _selection_facts(selection: algebra.Selection) -> Iterator[str]:
 
 def _terms(terms: Iterable[str]) -> str:
     return " ".join(map(render_term, terms))
-
-
-def _amount(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

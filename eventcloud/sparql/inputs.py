@@ -7,9 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from random import Random
+from typing import NamedTuple
 
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.terms import Term, blank, is_blank
+from eventcloud.sparql.budget import Budget
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,3 +39,10 @@ class QueryInputs:
             return labels.get(term) or labels.setdefault(term, self.fresh_blank())
 
         return relabel
+
+
+class Runtime(NamedTuple):
+    """What a costly function needs beside its arguments: the query's inputs and its budget."""
+
+    inputs: QueryInputs
+    budget: Budget

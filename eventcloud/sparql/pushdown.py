@@ -1,17 +1,18 @@
 """Filter pushdown: the parts of filters that zones run while they scan.
 
 These are `Scan.condition` and `Scan.object_range`. Both only save work, so each must let through
-every quad that the filters would. A condition is an expression in nested lists, whose variables ?s,
-?p, ?o and ?g are the positions of a quad.
+every quad that the filters would. A condition is an expression in nested sequences, whose variables
+?s, ?p, ?o and ?g are the positions of a quad.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from eventcloud.rdf.terms import Quad, split_literal
 from eventcloud.sparql.errors import DataError
-from eventcloud.sparql.expressions.analysis import Expression, Variable, is_cheap, variables_of
+from eventcloud.sparql.expressions import analysis
+from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable
 from eventcloud.sparql.expressions.compiler import compile_test
 from eventcloud.sparql.expressions.values import MOMENT_KINDS
 from eventcloud.sparql.magnitude import magnitude
@@ -39,19 +40,14 @@ def compile_condition(condition: Any) -> Callable[[Quad], bool]:
 
 def condition_for(pattern: Sequence[object], filters: Sequence[Expression]) -> Any:
     """The cheap filters that one pattern's quads decide, as a condition; None if there are none."""
-    names = dict(zip(pattern, _POSITIONS, strict=True))
+    names = {v: at for v, at in zip(pattern, _POSITIONS, strict=True) if is_variable(v)}
     pushed = [
-        _rename(condition, names)
+        analysis.substituted(condition, names)
         for condition in filters
-        if is_cheap(condition) and all(variable in names for variable in variables_of(condition))
+        if analysis.is_cheap(condition)
+        and all(variable in names for variable in analysis.variables_of(condition))
     ]
     return ["&&", *pushed[:_MAX_FILTERS]] if pushed else None
-
-
-def _rename(expression: Expression, names: Mapping[object, Variable]) -> Any:
-    if isinstance(expression, str):
-        return names[expression] if expression[0] == "?" else expression
-    return [_rename(part, names) for part in expression]
 
 
 def range_for(variable: Variable, filters: Sequence[Expression]) -> tuple[float, float] | None:

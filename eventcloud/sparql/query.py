@@ -43,12 +43,8 @@ def emitting(stream: streams.Stream) -> Evaluation[None]:
 
 def scope_of(query: Query, inputs: QueryInputs, trace: PlanTrace | None = None) -> Scope:
     """A fresh scope over the dataset that the query names, or else over the whole cloud."""
-    if query.dataset:
-        dataset = Dataset(QuadSource(), query.dataset.default, query.dataset.named)
-    else:
-        dataset = Dataset(
-            QuadSource(), (DEFAULT_GRAPH,) if inputs.strict_default_graph else None, None
-        )
+    default = (DEFAULT_GRAPH,) if inputs.strict_default_graph else None
+    dataset = Dataset.of_clause(QuadSource(), query.dataset, default)
     return Scope(inputs, Budget(inputs.limits), dataset, trace)
 
 

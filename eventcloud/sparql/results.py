@@ -8,6 +8,7 @@ character is escaped, which leaves it the same term to a program that reads the 
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, cast
 
 from eventcloud.errors import UnsupportedError
@@ -53,8 +54,12 @@ def write_select(
 ) -> Iterator[str]:
     """A SELECT's result in json, xml, csv or tsv. `exact` turns off the guard against formulas."""
     _check_format(format)
-    if format in ("csv", "tsv"):
-        return (_write_csv if format == "csv" else _write_tsv)(variables, rows, exact)
+    if format == "csv":
+        cells = ([_term_csv(term, exact) for term in row] for row in rows)
+        return (",".join(line) + "\r\n" for line in chain([variables], cells))
+    if format == "tsv":
+        cells = ([_term_tsv(term, exact) for term in row] for row in rows)
+        return ("\t".join(line) + "\n" for line in chain([[f"?{v}" for v in variables]], cells))
     return (_write_json if format == "json" else _write_xml)(variables, rows)
 
 
@@ -130,10 +135,8 @@ def _term_json(term: terms.Term) -> dict[str, str]:
 
 def _write_json(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
     yield f'{{"head":{{"vars":{_encode_json(list(variables))}}},"results":{{"bindings":['
-    separator = "\n"
-    for row in rows:
-        yield separator + _encode_json(binding_json(variables, row))
-        separator = ",\n"
+    for place, row in enumerate(rows):
+        yield (",\n" if place else "\n") + _encode_json(binding_json(variables, row))
     yield "\n]}}\n"
 
 
@@ -162,12 +165,6 @@ def _is_formula(text: str) -> bool:
     return bool(_FORMULA.match(text)) and not _SIGNED_NUMBER.fullmatch(text)
 
 
-def _write_csv(variables: Sequence[str], rows: Iterable[Row], exact: bool) -> Iterator[str]:
-    yield ",".join(variables) + "\r\n"
-    for row in rows:
-        yield ",".join([_term_csv(term, exact) for term in row]) + "\r\n"
-
-
 def _term_csv(term: terms.Term | None, exact: bool) -> str:
     if term is None or terms.is_blank(term):
         return term or ""
@@ -176,12 +173,6 @@ def _term_csv(term: terms.Term | None, exact: bool) -> str:
         text = f"'{text}"
     special = _CSV_SPECIAL if exact else _CSV_SPECIAL_TO_SPREADSHEETS
     return '"' + text.replace('"', '""') + '"' if special.search(text) else text
-
-
-def _write_tsv(variables: Sequence[str], rows: Iterable[Row], exact: bool) -> Iterator[str]:
-    yield "\t".join(f"?{name}" for name in variables) + "\n"
-    for row in rows:
-        yield "\t".join([_term_tsv(term, exact) for term in row]) + "\n"
 
 
 def _term_tsv(term: terms.Term | None, exact: bool) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
 
@@ -36,6 +37,10 @@ class Scan(Struct, frozen=True):
     """About how many quads are wanted in this page."""
     cursor: Any = None
     """The previous page's cursor, with the rest of the scan unchanged."""
+
+    def after(self, page: "Page") -> "Scan | None":
+        """The scan for the next page, or None if this was the last."""
+        return None if page.cursor is None else replace(self, cursor=page.cursor)
 
 
 class Page(Struct, frozen=True):

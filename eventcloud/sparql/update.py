@@ -30,6 +30,9 @@ _RDF_MEDIA_TYPES = (
 )
 _ANY_NAMED_GRAPH = "?g"
 
+_Effect = tuple[streams.Batch, streams.Batch]
+"""The quads that an operation removes, and those that it then adds."""
+
 
 def evaluate_update(
     update: tree.Update, inputs: QueryInputs
@@ -124,18 +127,14 @@ class _Transaction:
         """Those of the quads that are really stored, whatever the overlay says."""
         stored: set[Quad] = set()
         for start in range(0, len(quads), streams.BATCH):
-            scan = Scan(quads[start : start + streams.BATCH])
-            page: Page = yield from streams.ask(scan)
-            stored.update(page.quads)
-            while page.cursor is not None:
-                page = yield from streams.ask(Scan(scan.patterns, cursor=page.cursor))
+            scan: Scan | None = Scan(quads[start : start + streams.BATCH])
+            while scan:
+                page: Page = yield from streams.ask(scan)
                 stored.update(page.quads)
+                scan = scan.after(page)
         return stored
 
-    def _changes(
-        self, operation: tree.Operation
-    ) -> streams.Task[tuple[streams.Batch, streams.Batch]]:
-        """The quads that an operation removes, and those that it then adds."""
+    def _changes(self, operation: tree.Operation) -> streams.Task[_Effect]:
         match operation:
             case tree.Modify():
                 return (yield from self._modify(operation))
@@ -163,33 +162,28 @@ class _Transaction:
         return self._keep(self._store.read(graph, [ANY_QUAD], self._budget))
 
     def _scope(self, modify: tree.Modify) -> Scope:
-        if modify.dataset:
-            dataset = Dataset(self._overlay, modify.dataset.default, modify.dataset.named)
-        else:
-            dataset = Dataset(self._overlay, (modify.with_graph or DEFAULT_GRAPH,), None)
+        default = (modify.with_graph or DEFAULT_GRAPH,)
+        dataset = Dataset.of_clause(self._overlay, modify.dataset, default)
         return Scope(self._inputs, self._budget, dataset)
 
-    def _modify(self, modify: tree.Modify) -> streams.Task[tuple[streams.Batch, streams.Batch]]:
+    def _modify(self, modify: tree.Modify) -> streams.Task[_Effect]:
         scope = self._scope(modify)
         items = (item for quad in modify.delete + modify.insert for item in quad)
         variables = tuple(dict.fromkeys(filter(is_variable, items)))
+
+        def filled(template: tuple[Quad, ...]) -> streams.Task[streams.Batch]:
+            solutions = streams.batches(rows if template else [], self._budget)
+            stage = template_stage(template, variables, scope)
+            return self._keep(streams.pipeline([stage], solutions, self._budget))
+
         with self._budget.lease() as hold:
             rows: streams.Batch = [()]
             if modify.where:
                 selection = translate(tree.Select(modify.where, variables), exact=True)
                 rows = yield from streams.collect(solve(selection, scope), hold)
-            results = []
-            for template in (modify.delete, modify.insert):
-                stages = [template_stage(template, variables, scope)]
-                solutions = streams.batches(rows if template else [], self._budget)
-                results.append(
-                    (yield from self._keep(streams.pipeline(stages, solutions, self._budget)))
-                )
-        return results[0], results[1]
+            return (yield from filled(modify.delete)), (yield from filled(modify.insert))
 
-    def _transfer(
-        self, transfer: tree.Transfer
-    ) -> streams.Task[tuple[streams.Batch, streams.Batch]]:
+    def _transfer(self, transfer: tree.Transfer) -> streams.Task[_Effect]:
         if transfer.source == transfer.target:
             return [], []
         content = yield from self._content(transfer.source)

@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eventcloud.rdf.terms import XSD, literal
-from eventcloud.sparql.expressions.times import parse_moment
+from eventcloud.sparql.expressions.times import parse_as
 from eventcloud.sparql.magnitude import magnitude
 
 fields = st.tuples(*(st.integers(0, most) for most in (9999, 13, 32, 25, 60, 60)))
@@ -13,5 +13,5 @@ zones = st.sampled_from(["Z", "+01:00", "-13:59", "+14:00", "+14:01", ""])
 @given(fields, zones)
 def test_the_fast_path_for_times_agrees_with_the_exact_one(numbers, zone):
     lexical = "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*numbers) + zone
-    moment = parse_moment(lexical, has_time=True)
+    moment = parse_as("dateTime", lexical)
     assert magnitude(literal(lexical, XSD + "dateTime")) == (moment and float(moment.epoch_s))

@@ -7,6 +7,7 @@ element, and to evaluate the block from those alone. Each is found by joining ou
 changed quads, so the cost follows the size of the change, not of the graph.
 """
 
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -18,15 +19,14 @@ from eventcloud.sparql.engine.bgp import BgpJoin
 from eventcloud.sparql.engine.rows import RowLayout, picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import Batch, Task, batches, collect, pipeline, transform
-from eventcloud.sparql.expressions.analysis import Variable, variables_of
+from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.memory import QuadSet
 
 Keys: TypeAlias = dict[tuple[Variable, ...], dict[tuple[Any, ...], None]]
 """Partial solutions, by the variables that they bind."""
 
-
-def _everything() -> Keys:
-    return {(): {(): None}}
+EVERYTHING: Keys = {(): {(): None}}
+"""The one empty solution, with which all are compatible."""
 
 
 def head_of(block: algebra.Block) -> algebra.Bgp | None:
@@ -51,19 +51,15 @@ def split_leading_union(block: algebra.Block) -> list[algebra.Block]:
 
 
 def _plain_part(bgp: algebra.Bgp) -> algebra.Bgp:
-    patterns = tuple(pattern for pattern in bgp.patterns if not algebra.is_path(pattern))
-    own = algebra.pattern_variables(*patterns)
-    return algebra.Bgp(
-        patterns, tuple(f for f in bgp.filters if all(v in own for v in variables_of(f)))
-    )
+    return bgp.narrowed_to(tuple(each for each in bgp.patterns if not algebra.is_path(each)))
 
 
+@dataclass
 class ChangedQuads:
     """Quads that one version of the graph has and the other lacks; the scope reads the first."""
 
-    def __init__(self, quads: QuadSet, scope: Scope) -> None:
-        self._quads = quads
-        self._scope = scope
+    _quads: QuadSet
+    _scope: Scope
 
     def affected(self, block: algebra.Block) -> Task[Keys]:
         """The solutions of the block's head that the change can affect.
@@ -79,10 +75,8 @@ class ChangedQuads:
             _merge(solutions, (yield from completed(head, keys, self._scope)))
         if head or not keys:
             return solutions
-        is_only_a_union = len(block.elements) == 1 and isinstance(
-            block.elements[0], algebra.Alternatives
-        )
-        return keys if is_only_a_union else _everything()
+        is_only_a_union = list(map(type, block.elements)) == [algebra.Alternatives]
+        return keys if is_only_a_union else EVERYTHING
 
     def _keys(self, element: algebra.Element) -> Task[Keys]:
         """Partial solutions; each changed solution of the element is compatible with one."""
@@ -95,16 +89,11 @@ class ChangedQuads:
                 return (yield from completed(plain, keys, self._scope)) if plain.patterns else keys
             case algebra.Block():
                 return (yield from self.affected(element))
-            case (
-                algebra.Alternatives()
-                | algebra.LeftJoin()
-                | algebra.AntiJoin()
-                | algebra.Existence()
-            ):
+            case _ if isinstance(element, (algebra.Alternatives, *algebra.SEES_ABSENCE)):
                 for child in algebra.children(element):
                     _merge(keys, (yield from self._keys(child)))
                 return keys
-        return _everything() if self._touches(list(coverage(element, self._is_event))) else keys
+        return EVERYTHING if self._touches(list(coverage(element, self._is_event))) else keys
 
     def _is_event(self, graph: str) -> bool:
         return self._scope.dataset.view(graph) != "now"
@@ -115,7 +104,7 @@ class ChangedQuads:
     def _seeds(self, pattern: algebra.QuadPattern) -> Keys:
         covering = covering_patterns(pattern)
         if algebra.is_path(pattern):
-            return _everything() if self._touches(covering) else {}
+            return EVERYTHING if self._touches(covering) else {}
         variables = tuple(algebra.pattern_variables(pattern))
         row_of = picker([pattern.index(variable) for variable in variables])
         # A variable that stands twice must stand for one term.

@@ -14,6 +14,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.sparql.continuous.affected import Keys, completed
 from eventcloud.sparql.continuous.event_datasets import ChangedEvent
@@ -86,13 +87,12 @@ class AppendMatcher:
     def _gather(self, additions: list[list[Triple]]) -> streams.Task[None]:
         added, graph, budget = self._added, self._graph, self._after.budget
         for place, triples in enumerate(additions):
-            for item in streams.batches(triples, budget):
-                if isinstance(item, streams.StepRequest):
-                    yield item
-                    continue
-                for s, p, o in item:
+            for run in runs_of(triples, streams.BATCH):
+                for s, p, o in run:
                     if p in added:
                         added[p].setdefault((s, p, o, graph), place)
+                if budget.spend(len(run)):
+                    yield streams.PAUSE
         for quads in added.values():
             self._stored.learn(list(quads))
 

@@ -1,9 +1,8 @@
 """An event's graph as a dataset for the engine, just before or just after a publication."""
 
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Literal
-
-from msgspec.structs import replace
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, is_iri
 from eventcloud.sparql.budget import Budget, size_of
@@ -41,6 +40,7 @@ class EventDataset(Dataset):
         return "now" if is_iri(graph) and graph != self._watched else self._version
 
 
+@dataclass
 class NewEvent(QuadSource):
     """The quads of a graph's first version, which are all in memory.
 
@@ -49,8 +49,7 @@ class NewEvent(QuadSource):
 
     can_count = False
 
-    def __init__(self, quads: QuadSet) -> None:
-        self._quads = quads
+    _quads: QuadSet
 
     def page(self, scan: Scan) -> Task[Page]:
         if scan.view == "now":
@@ -104,7 +103,7 @@ class ChangedEvent(QuadSource):
             quads += page.quads
             if page.cursor is rest.cursor is None:
                 self._remember(rest.patterns, page.quads)
-            rest = None if page.cursor is None else replace(rest, cursor=page.cursor)
+            rest = rest.after(page)
         if scan.view == "before":
             quads = [quad for quad in quads if quad not in self.new]
             quads += self.gone.matching(scan.patterns) if scan.cursor is None else []

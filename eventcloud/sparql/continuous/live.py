@@ -20,13 +20,13 @@ from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.expressions.analysis import Expression, Variable, parts
+from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.parser import parse_query
 from eventcloud.sparql.query import as_ask, emitting, scope_of
 from eventcloud.sparql.steps import Evaluation
-from eventcloud.sparql.syntax.tree import Bind, Query, Service, Values
+from eventcloud.sparql.syntax.tree import Query, Service, Values, walk
 
 Keys: TypeAlias = dict[tuple[Variable, ...], list[tuple[Term, ...]]]
 """The values that variables take together, by those variables."""
@@ -59,13 +59,7 @@ class LivePlan(Struct, frozen=True):
     @property
     def reads_the_clock(self) -> bool:
         """Whether it calls NOW(), so that its result can change while the data does not."""
-        expressions: list[Expression] = []
-        for element in algebra.descendants(self.selection):
-            if isinstance(element, algebra.Bgp):
-                expressions += element.filters
-            elif isinstance(element, algebra.Filter | Bind):
-                expressions.append(element.expression)
-        return any(part == ("NOW",) for each in expressions for part in parts(each))
+        return ("NOW",) in walk(self.selection)
 
     def keys_of(self, changed: Iterable[Quad] | None) -> Keys:
         """Which solutions these quads may have changed. None stands for any quads at all."""

@@ -6,12 +6,11 @@ and just after it, and gives the solutions that were not there before.
 """
 
 from collections.abc import Iterable
-from itertools import islice
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from eventcloud.rdf.pacing import TURN_ITEMS, Pausable, at_once, pausing
+from eventcloud.rdf.pacing import Pausable, at_once, batched, pausing, runs_of
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.continuous.appends import AppendMatcher
@@ -65,8 +64,7 @@ class IndexedEvent:
         """Builds, with pauses, the `QuadSet` that the general engine reads."""
         if self._quads is None:
             pairs, graph, quads = self.pairs, self.graph, QuadSet()
-            remaining = ((s, p, o, graph) for p in pairs for s, o in pairs[p])
-            while run := list(islice(remaining, TURN_ITEMS)):
+            for run in batched((s, p, o, graph) for p in pairs for s, o in pairs[p]):
                 for quad in run:
                     quads.add(quad)
                 yield from pausing(run)
@@ -115,7 +113,11 @@ def match_extension(
         links = yield from read_links()
         # An inferred triple that lost one premise may have another, so it is looked up.
         doubtful = inferred_triples(removed, plan.inferred_patterns, links)
-        added = [*added, *inferred_triples(added, plan.inferred_patterns, links), *doubtful]
+        added = [
+            *added,
+            *inferred_triples(added, plan.inferred_patterns, links),
+            *doubtful,
+        ]
         inner = match_extension(plan.inner, graph, added, [*removed, *doubtful], inputs)
         return (yield from with_inferred_scans(inner, links))
     return (yield from streams.drive(_Matching(plan, graph, inputs).extension(added, removed)))
@@ -192,13 +194,12 @@ class _Matching:
     def _relevant(self, triples: list[Triple]) -> streams.Task[dict[Quad, None]]:
         """The triples that match one of the plan's fragments, as quads."""
         relevant: dict[Quad, None] = {}
-        for item in streams.batches(triples, self._budget):
-            if isinstance(item, streams.StepRequest):
-                yield item
-                continue
-            quads = QuadSet((s, p, o, self._graph) for s, p, o in item)
+        for run in runs_of(triples, streams.BATCH):
+            quads = QuadSet((s, p, o, self._graph) for s, p, o in run)
             for fragment in self._plan.fragments:
                 relevant.update(dict.fromkeys(quads.matching([fragment.pattern])))
+            if self._budget.spend(len(run)):
+                yield streams.PAUSE
         return relevant
 
     def _real_change(

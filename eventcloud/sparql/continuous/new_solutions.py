@@ -9,7 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from eventcloud.sparql.continuous.affected import ChangedQuads, Keys, head_of, split_leading_union
+from eventcloud.sparql.continuous import affected
+from eventcloud.sparql.continuous.affected import EVERYTHING, ChangedQuads, Keys, head_of
 from eventcloud.sparql.engine.algebra import Selection
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.rows import RowLayout
@@ -32,7 +33,7 @@ def new_solutions(
 
     bag = replace(selection, distinct=False, limit=None)
     later, earlier = [], []
-    for block in split_leading_union(selection.where):
+    for block in affected.split_leading_union(selection.where):
         keys = yield from ChangedQuads(new, after).affected(block)
         lost = yield from ChangedQuads(gone, before).affected(block)
         head = head_of(block)
@@ -82,7 +83,7 @@ def _project(keys: Keys, variables: tuple[str, ...]) -> Batch:
 
 def _union(first: Keys, second: Keys, has_head: bool) -> Keys:
     if not has_head:
-        return {(): {(): None}} if first or second else {}
+        return EVERYTHING if first or second else {}
     return {name: first.get(name, {}) | second.get(name, {}) for name in first | second}
 
 

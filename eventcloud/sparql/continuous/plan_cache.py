@@ -22,7 +22,8 @@ from eventcloud.sparql.continuous.fast_path import fast_path_of
 from eventcloud.sparql.continuous.fragments import Fragment, guard_of
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_subscription
 from eventcloud.sparql.engine import algebra
-from eventcloud.sparql.expressions.analysis import Expression, is_regex_call, parts, regex_fault
+from eventcloud.sparql.expressions import analysis
+from eventcloud.sparql.expressions.analysis import Expression, parts, substituted
 from eventcloud.sparql.syntax.terms import TermParser
 from eventcloud.sparql.syntax.tree import Bind
 
@@ -72,7 +73,9 @@ def _recognised(text: str, limits: Limits) -> tuple[SubscriptionPlan, dict[Term,
     if any(map(other_spelling, constants.values())):  # such a constant steers the planning
         return None
     shape, distinct = _shape_of(shape_text, limits), set(constants.values())
-    if shape and any(regex_fault(_expression(each, constants)) for each in shape.regex_calls):
+    if shape and any(
+        analysis.regex_fault(substituted(each, constants)) for each in shape.regex_calls
+    ):
         return None
     # Terms that are equal can make two patterns one.
     if shape and len(distinct) == len(constants) and distinct.isdisjoint(shape.terms):
@@ -122,7 +125,7 @@ def _shape_of(shape_text: str, limits: Limits) -> _Shape | None:
             terms += parts(element.expression)
         elif not isinstance(element, (algebra.Block, algebra.Alternatives, *algebra.SEES_ABSENCE)):
             return None
-    calls = list(filter(is_regex_call, terms))
+    calls = list(filter(analysis.is_regex_call, terms))
     return _Shape(plan, frozenset(term for term in terms if isinstance(term, str)), calls)
 
 
@@ -143,7 +146,7 @@ def _filled(element: Any, constants: Mapping[Any, Term]) -> Any:
     match element:
         case algebra.Bgp():
             patterns = [_ends(pattern, constants) for pattern in element.patterns]
-            filters = [_expression(condition, constants) for condition in element.filters]
+            filters = [substituted(condition, constants) for condition in element.filters]
             return algebra.Bgp(tuple(patterns), tuple(filters))
         case algebra.Block():
             elements = [_filled(each, constants) for each in element.elements]
@@ -153,16 +156,10 @@ def _filled(element: Any, constants: Mapping[Any, Term]) -> Any:
                 tuple([_filled(each, constants) for each in element.branches])
             )
         case algebra.Filter() | Bind():
-            return replace(element, expression=_expression(element.expression, constants))
+            return replace(element, expression=substituted(element.expression, constants))
     return replace(element, block=_filled(element.block, constants))
 
 
 def _ends(pattern: tuple[Any, Any, Any, Any], constants: Mapping[Any, Term]) -> Any:
     s, p, o, graph = pattern
     return constants.get(s, s), p, constants.get(o, o), graph
-
-
-def _expression(expression: Expression, constants: Mapping[Any, Term]) -> Expression:
-    if isinstance(expression, str):
-        return constants.get(expression, expression)
-    return tuple([_expression(part, constants) for part in expression])

@@ -26,13 +26,13 @@ def plan_standing(
     if _plan_as_written(options) and (shared := plan_by_shape(text, limits)):
         return shared
     query = parse_query(text, name=name, limits=limits)
-    if mapping := mapping_of(options.context):
-        with stack_guard(name):
-            query, options = as_seen(mapping, (query, options))
     if options.publish_as and query.form != "construct":
         raise InputError(f"{name}: `publish-as` needs a CONSTRUCT query")
-    plan = plan_timed(query, options.timing, name) if options.timing else plan_query(query, name)
     with stack_guard(name):
+        if mapping := mapping_of(options.context):
+            query, options = as_seen(mapping, (query, options))
+        timing = options.timing
+        plan = plan_timed(query, timing, name) if timing else plan_query(query, name)
         return follow_vocabulary(plan) if options.vocabulary else plan
 
 

@@ -11,16 +11,9 @@ from eventcloud.errors import UnsupportedError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.continuous import fragments
 from eventcloud.sparql.continuous.fast_path import FastPath, fast_path_of
-from eventcloud.sparql.continuous.fragments import (
-    Fragment,
-    Guard,
-    event_test,
-    fragments_of,
-    graphs_read,
-    guard_of,
-    is_monotonic,
-)
+from eventcloud.sparql.continuous.fragments import Fragment, Guard, graphs_read
 from eventcloud.sparql.engine.algebra import Selection, descendants
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
@@ -54,12 +47,12 @@ def plan_subscription(
     text: str, *, name: str = "subscription", limits: Limits = DEFAULT_LIMITS
 ) -> SubscriptionPlan:
     """Parses and plans a subscription that has no options."""
-    return plan_query(parse_query(text, name=name, limits=limits), name)
+    with stack_guard(name):
+        return plan_query(parse_query(text, name=name, limits=limits), name)
 
 
 def plan_query(query: Query, name: str) -> SubscriptionPlan:
-    with stack_guard(name):
-        return plan_selection(translate(select_of(query, name)), name)
+    return plan_selection(translate(select_of(query, name)), name)
 
 
 def select_of(query: Query, name: str) -> Select:
@@ -75,7 +68,7 @@ def select_of(query: Query, name: str) -> Select:
     return as_ask(query.select) if query.form == "ask" else query.select
 
 
-def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
+def plan_selection(selection: Selection, name: str = "subscription") -> SubscriptionPlan:
     """Plans a selection over one event. A join across events is refused."""
     if len(variables := graph_variables(selection, name)) > 1:
         raise UnsupportedError(
@@ -83,15 +76,15 @@ def plan_selection(selection: Selection, name: str) -> SubscriptionPlan:
             "needs --window or --within (window= or within=); otherwise use a single GRAPH variable"
         )
     watched = watched_by(selection)
-    is_event = event_test(watched)
+    is_event = fragments.event_test(watched)
     return SubscriptionPlan(
         columns_of(selection.variables),
-        fragments_of(selection, watched, is_event),
-        is_monotonic(selection, is_event),
+        fragments.fragments_of(selection, watched, is_event),
+        fragments.is_monotonic(selection, is_event),
         watched,
         selection,
         fast_path_of(selection),
-        guard_of(selection, watched),
+        fragments.guard_of(selection, watched),
     )
 
 

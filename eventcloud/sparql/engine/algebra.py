@@ -10,7 +10,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.expressions.analysis import Expression, Variable
+from eventcloud.sparql.expressions.analysis import Expression, Variable, variables_of
 from eventcloud.sparql.syntax.tree import Aggregate, Bind, Path, Service, Values
 
 QuadPattern: TypeAlias = tuple[str, Path, str, str]
@@ -24,6 +24,11 @@ class Bgp(Struct, frozen=True):
 
     patterns: tuple[QuadPattern, ...]
     filters: tuple[Expression, ...] = ()
+
+    def narrowed_to(self, patterns: tuple[QuadPattern, ...]) -> "Bgp":
+        """Some of its patterns, with the filters that those alone decide."""
+        own = pattern_variables(*patterns).keys()
+        return Bgp(patterns, tuple(f for f in self.filters if own >= set(variables_of(f))))
 
 
 class Block(Struct, frozen=True):
@@ -156,6 +161,13 @@ def children(element: Element) -> tuple[Element, ...]:
         case Selection():
             return (element.where, element.grouping.then) if element.grouping else (element.where,)
     return ()
+
+
+def conditions_of(element: Element) -> tuple[Expression, ...]:
+    """The filters that the element itself applies."""
+    if isinstance(element, Bgp):
+        return element.filters
+    return (element.expression,) if isinstance(element, Filter) else ()
 
 
 def bgps_in(element: Element) -> Iterator[Bgp]:

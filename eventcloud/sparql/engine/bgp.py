@@ -5,12 +5,11 @@ bind different ones get a plan each. Every plan gives rows of the same layout.
 """
 
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, filterfalse
 from typing import Any, NamedTuple
 
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.engine import algebra, streams
-from eventcloud.sparql.engine.dataset import Range
 from eventcloud.sparql.engine.filter_and_bind import filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
 from eventcloud.sparql.engine.join_order import is_obvious, join_order
@@ -117,9 +116,8 @@ class BgpJoin:
                 step_of.setdefault(variable, step)
         filters_at: dict[int, list[Expression]] = {}
         for condition, names in zip(self._bgp.filters, self._filter_variables, strict=True):
-            filters_at.setdefault(max(map(step_of.__getitem__, names), default=0), []).append(
-                condition
-            )
+            step = max((step_of[name] for name in names), default=0)
+            filters_at.setdefault(step, []).append(condition)
 
         nodes: dict[str, set[Variable]] = {}
         for step, index in enumerate(order):
@@ -136,7 +134,7 @@ class BgpJoin:
                     layout,
                     scope,
                     condition=condition_for(pattern, filters),
-                    object_range=None if o in layout.slots else self._range(pattern),
+                    object_range=None if o in layout.slots else self._ranges.get(o),
                     count=counts[index],
                 )
                 nodes.setdefault(graph, set()).update((s, o))
@@ -147,24 +145,16 @@ class BgpJoin:
         return stages + self._restore_layout(layout)
 
     def _pin(self, layout: RowLayout, scope: Scope) -> list[streams.Stage]:
-        usable = algebra.pattern_variables(
-            *(p for p in self._bgp.patterns if not algebra.is_path(p))
-        )
-        pins = [Pin(*pin) for pin in map(pinned_iris, self._bgp.filters) if pin]
-        pin = min(
-            (p for p in pins if p.variable in usable), key=lambda p: len(p.iris), default=None
-        )
-        if pin is None:
+        usable = algebra.pattern_variables(*filterfalse(algebra.is_path, self._bgp.patterns))
+        pins = [Pin(*p) for p in map(pinned_iris, self._bgp.filters) if p and p[0] in usable]
+        if not pins:
             return []
+        variable, iris = pin = min(pins, key=lambda each: len(each.iris))
         scope.under(pin)
-        layout.add(pin.variable)
-        iris = pin.iris
+        layout.add(variable)
         return [
             lambda rows: streams.batches(((*row, i) for row in rows for i in iris), scope.budget)
         ]
-
-    def _range(self, pattern: algebra.QuadPattern) -> Range:
-        return self._ranges.get(pattern[2])
 
     def _choose_order(self, layout: RowLayout) -> streams.Task[tuple[list[int], list[int | None]]]:
         patterns, dataset = self._bgp.patterns, self._scope.dataset
@@ -175,7 +165,7 @@ class BgpJoin:
         if not dataset.source.can_count or is_obvious([patterns[i] for i in order], layout.slots):
             return order, counts
         questions = {
-            index: (pattern[3], constants_of(pattern), self._range(pattern))
+            index: (pattern[3], constants_of(pattern), self._ranges.get(pattern[2]))
             for index, pattern in enumerate(patterns)
             if not algebra.is_path(pattern)
         }

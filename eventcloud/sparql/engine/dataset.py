@@ -1,10 +1,10 @@
 """The RDF dataset that a query sees, laid over the quads that a source holds."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
 
 import mmh3
-from msgspec.structs import replace
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, Budget
@@ -13,6 +13,7 @@ from eventcloud.sparql.engine.streams import BATCH, PAUSE, Batch, StepRequest, S
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.schema_org import has_either_spelling, is_either_spelling, pattern_spellings
 from eventcloud.sparql.steps import Count, GraphNames, Page, Scan, View
+from eventcloud.sparql.syntax.tree import DatasetClause
 
 Graphs: TypeAlias = tuple[Term, ...] | None
 """Some stored graphs, or None for all of them."""
@@ -32,16 +33,21 @@ class QuadSource:
         return ask(GraphNames())
 
 
+@dataclass
 class Dataset:
     """A query's default and named graphs, and the reading of patterns in them.
 
     A pattern's `graph` is a variable, an IRI, or `DEFAULT_GRAPH` for the union of `default`.
     """
 
-    def __init__(self, source: QuadSource, default: Graphs, named: Graphs) -> None:
-        self.source = source
-        self.default = default
-        self.named = named
+    source: QuadSource
+    default: Graphs
+    named: Graphs
+
+    @classmethod
+    def of_clause(cls, source: QuadSource, clause: DatasetClause | None, default: Graphs) -> Self:
+        """The dataset that FROM or USING names, or else `default` with all named graphs."""
+        return cls(source, clause.default, clause.named) if clause else cls(source, default, None)
 
     def stored_graphs(self, graph: Term | Variable) -> Graphs:
         """The stored graphs that a pattern in this graph reads."""
@@ -98,8 +104,8 @@ class Dataset:
         seen: set[int] = set()
         with budget.lease() as hold:
             for start in range(0, len(patterns), BATCH):
-                scan = Scan(patterns[start : start + BATCH], self.view(graph), **hints)
-                while True:
+                scan: Scan | None = Scan(patterns[start : start + BATCH], self.view(graph), **hints)
+                while scan:
                     page = yield from self.source.page(scan)
                     is_all = page.cursor is scan.cursor is None and len(patterns) <= BATCH
                     for at in range(0, len(page.quads), BATCH):
@@ -115,9 +121,7 @@ class Dataset:
                             quads = [quad for quad in quads if quad[3]]
                         if quads:
                             yield quads
-                    if page.cursor is None:
-                        break
-                    scan = replace(scan, cursor=page.cursor)
+                    scan = scan.after(page)
 
     def existing(
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget
@@ -154,9 +158,8 @@ class Dataset:
         places: list[int] = []
         for place, (graph, (s, p, o, _), _) in enumerate(patterns):
             graphs = self.stored_graphs(graph)
-            asked += pattern_spellings(
-                (s, p, o, graphs[0] if graphs and len(graphs) == 1 else None)
-            )
+            only_graph = graphs[0] if graphs and len(graphs) == 1 else None
+            asked += pattern_spellings((s, p, o, only_graph))
             places += [place] * (len(asked) - len(places))
         ranges = [patterns[place][2] for place in places]
         counts: list[int] = yield from ask(Count(asked, cap, ranges if any(ranges) else None))

@@ -47,7 +47,7 @@ def is_obvious(ordered: Sequence[QuadPattern], bound: Collection[Variable]) -> b
     known = set(bound)
     for pattern in ordered:
         if is_variable(pattern[0]) and pattern[0] not in known:
-            return len(ordered) == 1
+            return False
         known.update(pattern_variables(pattern))
     return True
 

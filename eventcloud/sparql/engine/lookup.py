@@ -5,6 +5,7 @@ than that has. From then on it answers from a hash table, so it never pays much 
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -30,37 +31,27 @@ def constants_of(pattern: Sequence[Any]) -> Pattern:
     return s, p, o, None
 
 
+@dataclass(eq=False)
 class Lookup:
     """Finds the quads of one pattern that have given terms, the *keys*, at `key_positions`."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        constants: Pattern,
-        graph: Term | Variable,
-        key_positions: Sequence[int],
-        *,
-        condition: Any = None,
-        object_range: Range = None,
-        count: int | None = None,
-    ) -> None:
-        self.constants = constants
-        self.graph = graph
-        self.key_positions = key_positions
-        self.key_of = picker(key_positions)
-        self.condition = condition
-        self.object_range = object_range
-        self.count = count
-        """Exact below `cap`, else a lower bound; None if it was not asked for."""
-        self.cap = COUNT_CAP
-        self.page_size = scope.page_size
-        self.keys_sent = self.quads_read = 0
-        self.table: dict[tuple[Any, ...], Batch] | None = None
-        self._scope = scope
-        self._spent = 0
-        self._fill = picker(
-            [4 + key_positions.index(at) if at in key_positions else at for at in range(4)]
-        )
+    _scope: Scope
+    constants: Pattern
+    graph: Term | Variable
+    key_positions: Sequence[int]
+    condition: Any = None
+    object_range: Range = None
+    count: int | None = None
+    """Exact below `cap`, else a lower bound; None if it was not asked for."""
+    cap: int = COUNT_CAP
+    table: dict[tuple[Any, ...], Batch] | None = None
+
+    def __post_init__(self) -> None:
+        keyed = self.key_positions
+        self.key_of = picker(keyed)
+        self._fill = picker([4 + keyed.index(at) if at in keyed else at for at in range(4)])
+        self.page_size = self._scope.page_size
+        self.keys_sent = self.quads_read = self._spent = 0
 
     def read(self, keys: Sequence[tuple[Any, ...]]) -> Stream:
         """The quads that have one of these distinct keys."""

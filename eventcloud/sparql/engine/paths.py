@@ -1,15 +1,16 @@
 """Property paths (SPARQL 1.1, 18.4), walked from many nodes at once: a round trip for each hop."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, size_of
+from eventcloud.sparql.engine import streams
 from eventcloud.sparql.engine.algebra import QuadPattern, can_be_empty
 from eventcloud.sparql.engine.lookup import Lookup
 from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import PAUSE, Batch, StepRequest, Stream, Task, batches
+from eventcloud.sparql.engine.streams import PAUSE, Batch, StepRequest, Stream, Task
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.schema_org import term_spellings
 from eventcloud.sparql.syntax.tree import Path
@@ -78,12 +79,7 @@ class PathJoin:
                 for row in by_key[key]
                 for end in reach.get(node, ())
             )
-            for item in batches(joined, self._budget):
-                if isinstance(item, StepRequest):
-                    yield item
-                elif matching := list(self._extend(item)):
-                    self.solutions += len(matching)
-                    yield matching
+            yield from streams.transform(streams.batches(joined, self._budget), self._extend)
 
     def _start_also_from(
         self,
@@ -102,12 +98,15 @@ class PathJoin:
             known = {*reach.setdefault(own, []), *[node] * can_be_empty(self._path)}
             reach[own] = reach[own] + [end for end in further.get(node, ()) if end not in known]
 
-    def _extend(self, candidates: Batch) -> Iterator[tuple[Any, ...]]:
+    def _extend(self, candidates: Batch) -> Batch:
         self._budget.charge(2 * len(candidates))
+        matching = []
         for row, found in candidates:
             extended = (*row, *[found[position] for position in self._new])
             if tuple([read(extended) for read in self._expected]) == found:
-                yield extended
+                matching.append(extended)
+        self.solutions += len(matching)
+        return matching
 
     def _origins(self, keys: list[_Node], hold: _Hold) -> Task[dict[_Node, _Node]]:
         """The nodes to walk from, each with the key of its rows. None in a key is not known."""

@@ -6,8 +6,7 @@ from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.streams import BATCH
 from eventcloud.sparql.expressions.analysis import Variable
-from eventcloud.sparql.expressions.functions import Runtime
-from eventcloud.sparql.inputs import QueryInputs
+from eventcloud.sparql.inputs import QueryInputs, Runtime
 
 
 class PlanTrace(NamedTuple):

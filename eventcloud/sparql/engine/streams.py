@@ -9,6 +9,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
+from msgspec import Struct
+
 from eventcloud.errors import QueryError
 from eventcloud.sparql.budget import Budget, size_of, stack_guard
 from eventcloud.sparql.steps import Evaluation, Fetch, Pause, Step
@@ -16,15 +18,12 @@ from eventcloud.sparql.steps import Evaluation, Fetch, Pause, Step
 BATCH = 1000
 
 
-class StepRequest:
+class StepRequest(Struct, eq=False):
     """A step on its way up through the streams to the driver, with room for its answer."""
 
-    __slots__ = ("answer", "error", "step")
-
-    def __init__(self, step: Step) -> None:
-        self.step = step
-        self.answer: Any = None
-        self.error: QueryError | None = None
+    step: Step
+    answer: Any = None
+    error: QueryError | None = None
 
 
 PAUSE = StepRequest(Pause())

@@ -1,6 +1,7 @@
 """Joins rows with solutions that do not depend on them: VALUES, a subquery, or a SERVICE."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -59,7 +60,8 @@ class TableJoin:
         for key, rows in group_by(all_rows, self._parameter).items():
             value = key[0] if key else None
             if value not in self._tables:
-                self._tables[value] = yield from self._load(value)
+                table = yield from streams.collect(self._solutions(value), self._scope.budget.hold)
+                self._tables[value] = split_by_bound(table, self._columns)
             for row_mask, some in split_by_bound(rows, self._slots).items():
                 for table_mask in self._tables[value]:
                     both = tuple(map(min, row_mask, table_mask))
@@ -67,16 +69,10 @@ class TableJoin:
                     key_of = picker(list(compress(self._slots, both)))
                     joined = (row + other for row in some for other in index.get(key_of(row), ()))
                     unfilled = [p for p, sure in zip(self._pairs, both, strict=True) if not sure]
-                    for item in streams.batches(joined, self._scope.budget):
-                        yield (
-                            item if isinstance(item, streams.StepRequest) else unify(item, unfilled)
-                        )
+                    stream = streams.batches(joined, self._scope.budget)
+                    yield from streams.transform(stream, partial(unify, pairs=unfilled))
                     if self._scope.budget.spend(len(some)):
                         yield streams.PAUSE
-
-    def _load(self, value: Term | None) -> streams.Task[dict[tuple[bool, ...], streams.Batch]]:
-        rows = yield from streams.collect(self._solutions(value), self._scope.budget.hold)
-        return split_by_bound(rows, self._columns)
 
     def _index(
         self, value: Term | None, mask: tuple[bool, ...], keyed: tuple[bool, ...]

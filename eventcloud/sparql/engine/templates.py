@@ -6,7 +6,7 @@ from typing import Any
 from eventcloud.rdf.terms import Quad, is_blank
 from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Stage, Stream, batches
+from eventcloud.sparql.engine.streams import Batch, Stage, batches, transform
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 
@@ -27,14 +27,11 @@ def template_stage(template: Sequence[Quad], variables: Sequence[Variable], scop
             for pick in pickers:
                 yield pick(terms)
 
-    def instantiate(rows: Batch) -> Stream:
-        for item in batches(fill(rows), scope.budget):
-            if not isinstance(item, list):
-                yield item
-            elif quads := list(filter(_is_valid, item)):
-                yield quads
+    return lambda rows: transform(batches(fill(rows), scope.budget), _valid_quads)
 
-    return instantiate
+
+def _valid_quads(quads: Batch) -> Batch:
+    return list(filter(_is_valid, quads))
 
 
 def _is_valid(quad: tuple[Any, ...]) -> bool:

@@ -12,21 +12,8 @@ from msgspec.structs import replace
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Term
-from eventcloud.sparql.engine.algebra import (
-    Alternatives,
-    AntiJoin,
-    Bgp,
-    Block,
-    Element,
-    Existence,
-    Filter,
-    Grouping,
-    InGraph,
-    LeftJoin,
-    QuadPattern,
-    Selection,
-    can_be_empty,
-)
+from eventcloud.sparql.engine import algebra
+from eventcloud.sparql.engine.algebra import Bgp, Block, Element, Selection
 from eventcloud.sparql.engine.blocks import block_of, place_filters
 from eventcloud.sparql.engine.schema_org_rewriter import SchemaOrgRewriter
 from eventcloud.sparql.expressions.analysis import Expression, Variable, conjuncts, is_variable
@@ -48,7 +35,7 @@ class _ActiveGraph(NamedTuple):
 
     def match(self, elements: list[Element]) -> "_ActiveGraph":
         if not self.matched:
-            elements.append(InGraph(self.name))
+            elements.append(algebra.InGraph(self.name))
         return _ActiveGraph(self.name, True)
 
 
@@ -101,7 +88,7 @@ class _Translator:
             keys = tuple(key.variable for key in select.keys)
             # The groups are the tail's own solutions, so nothing in it is hidden from them.
             then = replace(block_of(tail), private=())
-            grouping = Grouping(keys, aggregates, tuple(select.where.variables), then)
+            grouping = algebra.Grouping(keys, aggregates, tuple(select.where.variables), then)
         else:
             elements += tail
         if len(elements) != len(where.elements) or select.values:
@@ -130,7 +117,7 @@ class _Translator:
         probes: list[Element] = []
         filters = [self._expression(f, graph, probes) for f in group.filters]
         elements, late = place_filters(elements, [part for f in filters for part in conjuncts(f)])
-        closing = [*probes, *map(Filter, late)]
+        closing = [*probes, *map(algebra.Filter, late)]
         if optional and closing:
             # The filters of an OPTIONAL see the solution that it extends.
             inner = block_of(elements, given)
@@ -143,10 +130,10 @@ class _Translator:
     ) -> None:
         match element:
             case tree.Optional():
-                elements.append(LeftJoin(self._group(element.group, graph, optional=True)))
+                elements.append(algebra.LeftJoin(self._group(element.group, graph, optional=True)))
             case tree.Minus():
                 elements.append(
-                    AntiJoin(self._group(element.group, graph), element.shared, graph.name)
+                    algebra.AntiJoin(self._group(element.group, graph), element.shared, graph.name)
                 )
             case tree.Select():
                 elements.append(self.select(element, graph))
@@ -164,7 +151,7 @@ class _Translator:
         for written in run:
             element = self._join(written, graph)
             if isinstance(written, tree.Triples) and isinstance(element, Bgp):
-                matched |= not all(can_be_empty(pattern[1]) for pattern in element.patterns)
+                matched |= not all(algebra.can_be_empty(pattern[1]) for pattern in element.patterns)
             matched |= isinstance(written, tree.Group | tree.Union)
             if isinstance(element, Block) and len(element.elements) == 1:
                 [only] = element.elements
@@ -189,7 +176,7 @@ class _Translator:
     def _join(self, element: tree.Element, graph: _ActiveGraph) -> Element:
         match element:
             case tree.Triples():
-                patterns: list[QuadPattern] = []
+                patterns: list[algebra.QuadPattern] = []
                 for written in element.patterns:
                     s, path, o = map(self._rewriter.path, written)
                     self._expand_path(s, path, o, graph.name, patterns)
@@ -197,7 +184,7 @@ class _Translator:
             case tree.Group():
                 return self._group(element, graph)
             case tree.Union():
-                return Alternatives(tuple(self._group(each, graph) for each in element.branches))
+                return algebra.Alternatives(tuple(self._group(b, graph) for b in element.branches))
             case tree.GraphBlock():
                 return self._graph_block(element)
             case tree.Select():
@@ -216,7 +203,7 @@ class _Translator:
         return block_of([*inner.elements, Bind(name, alias)])
 
     def _expand_path(
-        self, s: str, path: Path, o: str, graph: str, patterns: list[QuadPattern]
+        self, s: str, path: Path, o: str, graph: str, patterns: list[algebra.QuadPattern]
     ) -> None:
         if isinstance(path, str) or path[0] not in "^/":
             patterns.append((s, path, o, graph))
@@ -230,7 +217,7 @@ class _Translator:
     def _filters(self, filters: Sequence[Expression], graph: _ActiveGraph) -> list[Element]:
         elements: list[Element] = []
         for condition in filters:
-            elements.append(Filter(self._expression(condition, graph, elements)))
+            elements.append(algebra.Filter(self._expression(condition, graph, elements)))
         return elements
 
     def _bind(self, bind: Bind, graph: _ActiveGraph, elements: list[Element]) -> None:
@@ -251,7 +238,7 @@ class _Translator:
         operator, *operands = expression
         if operator == "EXISTS":
             variable = self._fresh("exists")
-            probes.append(Existence(variable, self._group(operands[0].group, graph)))
+            probes.append(algebra.Existence(variable, self._group(operands[0].group, graph)))
             return variable
         if operator[-1] == ">" and len(operator) > 1 and operator not in FUNCTIONS:
             raise UnsupportedError(f"the function {operator} is not supported")

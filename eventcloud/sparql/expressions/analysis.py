@@ -5,7 +5,7 @@ however long they are: `a || b || c` is `("||", a, b, c)`, and `a - b + c` is
 `("arithmetic", a, "-", b, "+", c)`. A function's operator is its name in upper case, or its IRI.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from eventcloud.rdf.terms import Term, is_iri, is_literal, split_literal
@@ -37,6 +37,13 @@ def parts(expression: Expression) -> Iterator[Expression]:
 
 def variables_of(expression: Expression) -> list[Variable]:
     return list({part: None for part in parts(expression) if type(part) is str and part[0] == "?"})
+
+
+def substituted(expression: Expression, new: Mapping[Any, str]) -> Expression:
+    """The expression with some of its terms or variables replaced."""
+    if isinstance(expression, str):
+        return new.get(expression, expression)
+    return tuple([substituted(part, new) for part in expression])
 
 
 def is_cheap(expression: Expression) -> bool:

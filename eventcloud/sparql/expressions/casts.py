@@ -4,28 +4,25 @@ from collections.abc import Callable
 from decimal import ROUND_DOWN, Decimal
 from functools import partial
 
-from eventcloud.rdf.terms import XSD, Term, iri, is_iri, literal, split_literal
+from eventcloud.rdf.terms import XSD, Term, iri, literal
 from eventcloud.sparql.expressions import values
 from eventcloud.sparql.expressions.digits import LongDecimal, LongInteger
 from eventcloud.sparql.expressions.operators import effective_boolean, exact
+from eventcloud.sparql.expressions.strings import string_of
 from eventcloud.sparql.expressions.times import DURATIONS, Duration, Moment
 
 
 def _to_string(value: values.Value) -> values.Text:
     match value:
         case str():
-            if value[0] == "_":
-                raise values.ExpressionError
-            return values.Text(value[1:-1] if is_iri(value) else split_literal(value)[0])
+            return string_of(value)
         case values.Text():
             return values.Text(value.lexical)
         case Decimal():
             return values.Text(values.plain_digits(value))
-        case float():
-            if value == 0 or 1e-6 <= abs(value) < 1e6:
-                return values.Text(values.plain_digits(values.shortest_decimal(value)))
-            return values.Text(values.scientific(value))
-    return values.Text(split_literal(values.as_term(value))[0])
+        case float() if value == 0 or 1e-6 <= abs(value) < 1e6:
+            return values.Text(values.plain_digits(values.shortest_decimal(value)))
+    return string_of(values.as_term(value))
 
 
 def _cast(name: str, value: values.Value) -> values.Value:

@@ -5,36 +5,24 @@ that only pass through, as in IF and COALESCE, are never rewritten.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from eventcloud.errors import UnsupportedError
 from eventcloud.rdf.terms import Term, is_iri
 from eventcloud.sparql.budget import CHARACTERS_PER_WORK
+from eventcloud.sparql.expressions import operators, values
 from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable
-from eventcloud.sparql.expressions.functions import FUNCTIONS, Runtime
-from eventcloud.sparql.expressions.operators import (
-    ORDERINGS,
-    calculate,
-    comparable,
-    effective_boolean,
-    equal,
-)
+from eventcloud.sparql.expressions.functions import FUNCTIONS
 from eventcloud.sparql.expressions.regexes import check_length
-from eventcloud.sparql.expressions.values import (
-    NUMBER_TYPES,
-    VALUES,
-    ExpressionError,
-    Text,
-    Value,
-    as_term,
-    as_value,
-)
+from eventcloud.sparql.expressions.values import VALUES, ExpressionError, Value
+from eventcloud.sparql.inputs import Runtime
 from eventcloud.sparql.steps import Row
 
 _Closure: TypeAlias = Callable[[Row], Value]
 Test: TypeAlias = Callable[[Row], bool]
 
-_BOOLEAN_OPERATORS = {"||", "&&", "!", "=", "!=", "IN", "BOUND", *ORDERINGS}
+_BOOLEAN_OPERATORS = {"||", "&&", "!", "=", "!=", "IN", "BOUND", *operators.ORDERINGS}
 
 
 def compile_test(
@@ -60,7 +48,7 @@ def compile_binding(
 
     def binding(row: Row) -> Term | None:
         try:
-            return as_term(evaluate(row))
+            return values.as_term(evaluate(row))
         except ExpressionError:
             return None
 
@@ -71,12 +59,12 @@ def _unbound(row: Row) -> Value:
     raise ExpressionError
 
 
+@dataclass
 class _Compiler:
     """Compiles an expression for rows in which `slots` gives each variable's column."""
 
-    def __init__(self, slots: Mapping[Variable, int], runtime: Runtime | None) -> None:
-        self._slots = slots
-        self._runtime = runtime
+    _slots: Mapping[Variable, int]
+    _runtime: Runtime | None
 
     def item(self, expression: Expression) -> _Closure:
         """A closure that gives the expression's result, as a term or as a computed value."""
@@ -92,9 +80,9 @@ class _Compiler:
             case "=" | "!=":
                 left, right = map(self._value, operands)
                 wanted = operator == "="
-                return lambda row: equal(left(row), right(row)) is wanted
+                return lambda row: operators.equal(left(row), right(row)) is wanted
             case "<" | "<=" | ">" | ">=":
-                return self._ordering(ORDERINGS[operator], *operands)
+                return self._ordering(operators.ORDERINGS[operator], *operands)
             case "IN":
                 return self._membership(operands[0], operands[1:])
             case "arithmetic":
@@ -115,12 +103,12 @@ class _Compiler:
         evaluate: Callable[[Row], Any] = self.item(expression)
         if not isinstance(expression, str) and expression[0] in _BOOLEAN_OPERATORS:
             return evaluate
-        return lambda row: effective_boolean(evaluate(row))
+        return lambda row: operators.effective_boolean(evaluate(row))
 
     def _value(self, expression: Expression) -> _Closure:
         if not isinstance(expression, str):
             evaluate = self.item(expression)
-            return lambda row: as_value(evaluate(row))
+            return lambda row: values.as_value(evaluate(row))
         if not is_variable(expression):
             constant = VALUES[expression]
             return lambda _: constant
@@ -129,7 +117,9 @@ class _Compiler:
 
     def _term(self, expression: Expression) -> _Closure:
         evaluate = self.item(expression)
-        return evaluate if isinstance(expression, str) else lambda row: as_term(evaluate(row))
+        return (
+            evaluate if isinstance(expression, str) else lambda row: values.as_term(evaluate(row))
+        )
 
     def _variable(self, variable: Variable) -> _Closure:
         slot = self._slots.get(variable)
@@ -159,17 +149,17 @@ class _Compiler:
         slot = self._slots.get(first) if isinstance(first, str) else None
         if slot is not None and isinstance(second, str) and not is_variable(second):
             threshold = VALUES[second]
-            if (kind := type(threshold)) in NUMBER_TYPES:
+            if (kind := type(threshold)) in values.NUMBER_TYPES:
 
                 def against_threshold(row: Row) -> bool:
                     value = VALUES[row[slot]]
                     if type(value) is kind:
                         return holds(value, threshold)
-                    return holds(*comparable(value, threshold))
+                    return holds(*operators.comparable(value, threshold))
 
                 return against_threshold
         left, right = self._value(first), self._value(second)
-        return lambda row: holds(*comparable(left(row), right(row)))
+        return lambda row: holds(*operators.comparable(left(row), right(row)))
 
     def _membership(self, needle: Expression, options: Sequence[Expression]) -> Test:
         if options and all(isinstance(option, str) and is_iri(option) for option in options):
@@ -183,7 +173,7 @@ class _Compiler:
             value, failed = left(row), False
             for right in rights:
                 try:
-                    if equal(value, right(row)):
+                    if operators.equal(value, right(row)):
                         return True
                 except ExpressionError:
                     failed = True
@@ -200,7 +190,7 @@ class _Compiler:
         def fold(row: Row) -> Value:
             result = first(row)
             for symbol, operand in rest:
-                result = calculate(symbol, result, operand(row))
+                result = operators.calculate(symbol, result, operand(row))
             return result
 
         return fold
@@ -234,12 +224,12 @@ class _Compiler:
         budget, max_length = runtime.budget, runtime.inputs.limits.term_bytes
 
         def metered_call(row: Row) -> Value:
-            values, length = [], 0
+            given, length = [], 0
             for argument in arguments:
-                values.append(value := argument(row))
+                given.append(value := argument(row))
                 length += _length(value)
                 check_length(length // 4, max_length)  # before very many long arguments pile up
-            result = apply(*leading, *values)
+            result = apply(*leading, *given)
             check_length(_length(result), max_length)
             budget.charge(length // CHARACTERS_PER_WORK)
             return result
@@ -248,4 +238,10 @@ class _Compiler:
 
 
 def _length(value: Value) -> int:
-    return len(value.lexical) if type(value) is Text else len(value) if type(value) is str else 0
+    return (
+        len(value.lexical)
+        if type(value) is values.Text
+        else len(value)
+        if type(value) is str
+        else 0
+    )

@@ -9,44 +9,20 @@ from fractions import Fraction
 from functools import partial
 from typing import NamedTuple
 
+from eventcloud.rdf import terms
 from eventcloud.rdf.grammar import LANGUAGE_TAG
-from eventcloud.rdf.terms import (
-    RDF_LANG_STRING,
-    XSD,
-    Term,
-    blank,
-    iri,
-    is_blank,
-    is_iri,
-    is_literal,
-    literal,
-    split_literal,
-)
-from eventcloud.sparql.budget import Budget
-from eventcloud.sparql.expressions import regexes, strings
+from eventcloud.rdf.terms import XSD, Term
+from eventcloud.sparql.expressions import regexes, strings, values
 from eventcloud.sparql.expressions.casts import CASTS
-from eventcloud.sparql.expressions.digits import LongInteger
-from eventcloud.sparql.expressions.operators import computable, negate, number
+from eventcloud.sparql.expressions.digits import LongDecimal, LongInteger, too_long
+from eventcloud.sparql.expressions.operators import negate, number
 from eventcloud.sparql.expressions.strings import compatible, simple, text
 from eventcloud.sparql.expressions.times import LAYOUTS, Duration, Moment, zone_offset_s
-from eventcloud.sparql.expressions.values import (
-    NUMBER_TYPES,
-    ExpressionError,
-    Text,
-    Value,
-    plain_digits,
-)
-from eventcloud.sparql.inputs import QueryInputs
+from eventcloud.sparql.expressions.values import ExpressionError, Text, Value
+from eventcloud.sparql.inputs import Runtime
 from eventcloud.sparql.syntax.iris import resolve
 
-_NO_FLAGS = Text("")
-
-
-class Runtime(NamedTuple):
-    """What a costly function needs beside its arguments: the query's inputs and its budget."""
-
-    inputs: QueryInputs
-    budget: Budget
+_LANG_STRING = terms.iri(terms.RDF_LANG_STRING)
 
 
 class Function(NamedTuple):
@@ -63,31 +39,25 @@ class Function(NamedTuple):
     """Whether each call gives a new result."""
 
 
-def string_of(term: Term) -> Text:
-    if is_blank(term):
-        raise ExpressionError
-    return Text(term[1:-1] if is_iri(term) else split_literal(term)[0])
-
-
 def _literal_parts(term: Term) -> tuple[str, str, str]:
-    if not is_literal(term):
+    if not terms.is_literal(term):
         raise ExpressionError
-    return split_literal(term)
+    return terms.split_literal(term)
 
 
 def _iri(value: Value, base: Value = "") -> Term:
-    if isinstance(value, str) and is_iri(value):
+    if isinstance(value, str) and terms.is_iri(value):
         return value
     resolved = resolve(simple(value), str(base)[1:-1])
     if resolved is None:
         raise ExpressionError
-    return iri(resolved)
+    return terms.iri(resolved)
 
 
 def _typed_literal(lexical: Value, datatype: Value) -> Term:
-    if not isinstance(datatype, str) or not is_iri(datatype) or datatype == iri(RDF_LANG_STRING):
+    if not isinstance(datatype, str) or not terms.is_iri(datatype) or datatype == _LANG_STRING:
         raise ExpressionError
-    return literal(simple(lexical), datatype[1:-1])
+    return terms.literal(simple(lexical), datatype[1:-1])
 
 
 def _tagged_literal(lexical: Value, tag: Value) -> Text:
@@ -99,7 +69,8 @@ def _tagged_literal(lexical: Value, tag: Value) -> Text:
 def _blank_node(runtime: Runtime, name: Value | None = None, solution: Value = "") -> Term:
     if name is None:
         return runtime.inputs.fresh_blank()
-    return blank("b" + strings.digest("sha256", Text(f"{solution} {simple(name)}")).lexical[:32])
+    digest = strings.digest("sha256", Text(f"{solution} {simple(name)}"))
+    return terms.blank(f"b{digest.lexical[:32]}")
 
 
 def _uuid(runtime: Runtime) -> str:
@@ -110,29 +81,16 @@ def _uuid(runtime: Runtime) -> str:
 
 def _now(runtime: Runtime) -> Term:
     now = runtime.inputs.now.astimezone(UTC)
-    return literal(now.isoformat().replace("+00:00", "Z"), XSD + "dateTime")
+    return terms.literal(now.isoformat().replace("+00:00", "Z"), XSD + "dateTime")
 
 
-def _concat(runtime: Runtime, *values: Value) -> Text:
-    parts = [text(value) for value in values]
+def _concat(runtime: Runtime, *operands: Value) -> Text:
+    parts = [text(value) for value in operands]
     length = sum(len(part.lexical) for part in parts)
     regexes.check_length(length, runtime.inputs.limits.term_bytes)
     languages = {part.language for part in parts}
     language = languages.pop() if len(languages) == 1 else ""
     return Text("".join(part.lexical for part in parts), language)
-
-
-def _regex(runtime: Runtime, value: Value, pattern: Value, flags: Value = _NO_FLAGS) -> bool:
-    return regexes.matches(runtime.budget, text(value).lexical, simple(pattern), simple(flags))
-
-
-def _replace(
-    runtime: Runtime, value: Value, pattern: Value, new: Value, flags: Value = _NO_FLAGS
-) -> Text:
-    lexical, language = text(value)
-    inputs, budget = runtime
-    arguments = simple(pattern), simple(new), simple(flags), inputs.limits.term_bytes
-    return Text(regexes.replace(budget, lexical, *arguments), language)
 
 
 def _absolute(value: Value) -> Value:
@@ -145,9 +103,11 @@ def _absolute(value: Value) -> Value:
 def _to_whole(rounding: Callable[[Fraction], int], value: Value) -> Value:
     if isinstance(value, LongInteger):
         return value
-    operand = computable(value)
+    if isinstance(value, LongDecimal):
+        raise too_long()
+    operand = number(value)
     if isinstance(operand, Decimal):
-        return literal(str(rounding(Fraction(operand))), XSD + "decimal")
+        return terms.literal(str(rounding(Fraction(operand))), XSD + "decimal")
     if isinstance(operand, float) and math.isfinite(operand):
         return type(operand)(math.copysign(rounding(Fraction(operand)), operand))
     return operand
@@ -165,7 +125,8 @@ def _moment(value: Value, field: str = "") -> Moment:
 
 
 def _seconds(value: Value) -> Term:
-    return literal(plain_digits(Decimal(_moment(value, "time").fields().seconds)), XSD + "decimal")
+    seconds = Decimal(_moment(value, "time").fields().seconds)
+    return terms.literal(values.plain_digits(seconds), XSD + "decimal")
 
 
 def _timezone(value: Value) -> Duration:
@@ -180,38 +141,38 @@ _with_runtime = partial(Function, takes_runtime=True, cheap=False)
 _volatile = partial(_with_runtime, arity=_NONE, volatile=True)
 
 FUNCTIONS: dict[str, Function] = {
-    "STR": _on_terms(string_of),
+    "STR": _on_terms(strings.string_of),
     "LANG": _on_terms(lambda term: Text(_literal_parts(term)[2])),
-    "DATATYPE": _on_terms(lambda term: iri(_literal_parts(term)[1])),
+    "DATATYPE": _on_terms(lambda term: terms.iri(_literal_parts(term)[1])),
     "SAMETERM": _on_terms(operator.eq, _TWO),
-    "ISIRI": _on_terms(is_iri),
-    "ISURI": _on_terms(is_iri),
-    "ISBLANK": _on_terms(is_blank),
-    "ISLITERAL": _on_terms(is_literal),
-    "ISNUMERIC": Function(lambda value: type(value) in NUMBER_TYPES),
+    "ISIRI": _on_terms(terms.is_iri),
+    "ISURI": _on_terms(terms.is_iri),
+    "ISBLANK": _on_terms(terms.is_blank),
+    "ISLITERAL": _on_terms(terms.is_literal),
+    "ISNUMERIC": Function(lambda value: type(value) in values.NUMBER_TYPES),
     "IRI": Function(_iri, cheap=False),
     "URI": Function(_iri, cheap=False),
     "STRDT": Function(_typed_literal, _TWO, cheap=False),
     "STRLANG": Function(_tagged_literal, _TWO, cheap=False),
     "BNODE": _volatile(_blank_node, arity=range(2)),
-    "UUID": _volatile(lambda runtime: iri("urn:uuid:" + _uuid(runtime))),
+    "UUID": _volatile(lambda runtime: terms.iri("urn:uuid:" + _uuid(runtime))),
     "STRUUID": _volatile(lambda runtime: Text(_uuid(runtime))),
     "RAND": _volatile(lambda runtime: runtime.inputs.random.random()),
     "NOW": _with_runtime(_now, _NONE),
     "STRLEN": Function(lambda value: len(text(value).lexical)),
     "SUBSTR": Function(strings.substring, range(2, 4)),
-    "UCASE": Function(strings.upper_case),
-    "LCASE": Function(strings.lower_case),
+    "UCASE": Function(partial(strings.recased, str.upper)),
+    "LCASE": Function(partial(strings.recased, str.lower)),
     "STRSTARTS": Function(lambda a, b: str.startswith(*compatible(a, b)), _TWO),
     "STRENDS": Function(lambda a, b: str.endswith(*compatible(a, b)), _TWO),
     "CONTAINS": Function(lambda a, b: operator.contains(*compatible(a, b)), _TWO),
-    "STRBEFORE": Function(strings.before, _TWO),
-    "STRAFTER": Function(strings.after, _TWO),
+    "STRBEFORE": Function(partial(strings.beside, "before"), _TWO),
+    "STRAFTER": Function(partial(strings.beside, "after"), _TWO),
     "ENCODE_FOR_URI": Function(strings.encode_for_uri, cheap=False),
     "LANGMATCHES": Function(strings.language_matches, _TWO),
     "CONCAT": _with_runtime(_concat, range(2**31)),
-    "REGEX": _with_runtime(_regex, range(2, 4)),
-    "REPLACE": _with_runtime(_replace, range(3, 5)),
+    "REGEX": _with_runtime(regexes.matches, range(2, 4)),
+    "REPLACE": _with_runtime(regexes.replace, range(3, 5)),
     "ABS": Function(_absolute),
     "CEIL": Function(partial(_to_whole, math.ceil)),
     "FLOOR": Function(partial(_to_whole, math.floor)),

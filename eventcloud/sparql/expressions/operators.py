@@ -11,24 +11,11 @@ from decimal import Context, Decimal, DecimalException, Inexact, Overflow, Under
 from typing import Any
 
 from eventcloud.rdf.terms import XSD, Term, split_literal
-from eventcloud.sparql.expressions import time_operators
+from eventcloud.sparql.expressions import time_operators, values
 from eventcloud.sparql.expressions.digits import MAX_DIGITS, LongDecimal, too_long
 from eventcloud.sparql.expressions.time_operators import line_of
 from eventcloud.sparql.expressions.times import Duration, Moment
-from eventcloud.sparql.expressions.values import (
-    NUMBER_PARSERS,
-    NUMBER_TYPES,
-    VALUES,
-    ExpressionError,
-    Number,
-    Single,
-    Text,
-    Value,
-    as_value,
-    shortest_decimal,
-    to_double,
-    to_single,
-)
+from eventcloud.sparql.expressions.values import ExpressionError, Number, Single, Text, Value
 
 _OVERFLOW = 10**MAX_DIGITS
 _TRAPS = [Overflow, Underflow]
@@ -47,35 +34,28 @@ _DECIMAL_ARITHMETIC = {"+": _EXACT.add, "-": _EXACT.subtract, "*": _EXACT.multip
 
 def effective_boolean(item: Value) -> bool:
     """SPARQL's effective boolean value (17.2.2)."""
-    value = as_value(item)
+    value = values.as_value(item)
     if isinstance(value, int | Decimal | float):
         return bool(value) and value == value
     if isinstance(value, Text):
         return bool(value.lexical)
     if isinstance(value, str) and value[0] == '"':
         _, datatype, _ = split_literal(value)
-        if datatype in NUMBER_PARSERS or datatype == XSD + "boolean":
+        if datatype in values.NUMBER_PARSERS or datatype == XSD + "boolean":
             return False  # ill-formed
     raise ExpressionError
 
 
 def number(value: Value) -> Number:
-    if type(value) not in NUMBER_TYPES:
+    if type(value) not in values.NUMBER_TYPES:
         raise ExpressionError
     return value  # type: ignore[return-value]
-
-
-def computable(value: Value) -> Number:
-    """A number that is not too long to compute with."""
-    if isinstance(value, LongDecimal):
-        raise too_long()
-    return number(value)
 
 
 def comparable(left: Any, right: Any) -> tuple[Any, Any]:
     """Two values as Python objects that compare as SPARQL says they do."""
     kind = type(left)
-    if kind in NUMBER_TYPES and type(right) in NUMBER_TYPES:
+    if kind in values.NUMBER_TYPES and type(right) in values.NUMBER_TYPES:
         return _promote(left, right)
     if kind is type(right):
         if kind is bool or (kind is Text and left.language == right.language):
@@ -100,7 +80,7 @@ def equal(left: Any, right: Any) -> bool:
         return bool(left.epoch_s == right.epoch_s) and line_of(left) == line_of(right)
     if kind is other_kind:
         return bool(left == right)
-    both_numbers = kind in NUMBER_TYPES and other_kind in NUMBER_TYPES
+    both_numbers = kind in values.NUMBER_TYPES and other_kind in values.NUMBER_TYPES
     return both_numbers and bool(operator.eq(*_promote(left, right)))
 
 
@@ -112,20 +92,20 @@ def _may_equal_another_literal(value: Value) -> bool:
 
 def _promote(left: Any, right: Any) -> tuple[Any, Any]:
     if type(left) is float or type(right) is float:
-        return to_double(left), to_double(right)
+        return values.to_double(left), values.to_double(right)
     if type(left) is Single or type(right) is Single:
-        return to_single(left), to_single(right)
+        return values.to_single(left), values.to_single(right)
     return left, right
 
 
 def calculate(symbol: str, left: Value, right: Value) -> Value:
     """Applies +, -, * or /."""
-    if type(left) not in NUMBER_TYPES or type(right) not in NUMBER_TYPES:
+    if type(left) not in values.NUMBER_TYPES or type(right) not in values.NUMBER_TYPES:
         return _calculate_time(symbol, left, right)
     a, b = _promote(left, right)
     if isinstance(a, float):
         result: float = _divide_floats(a, b) if symbol == "/" else _PLAIN_ARITHMETIC[symbol](a, b)
-        return to_single(result) if type(a) is Single else result
+        return values.to_single(result) if type(a) is Single else result
     if type(a) is type(b) is int and symbol != "/":
         integer: int = _PLAIN_ARITHMETIC[symbol](a, b)
         if abs(integer) >= _OVERFLOW:
@@ -184,7 +164,7 @@ def exact(operand: Number) -> int | Decimal:
         return operand
     if not math.isfinite(operand):
         raise ExpressionError
-    return shortest_decimal(operand)
+    return values.shortest_decimal(operand)
 
 
 def negate(value: Value) -> Number | Duration:
@@ -200,9 +180,9 @@ def order_key(term: Term | None) -> tuple[int, Any]:
     """Sorts as ORDER BY does: unbound, blank nodes, IRIs, and then literals kind by kind."""
     if term is None:
         return 0, 0
-    value: Any = VALUES[term]
+    value: Any = values.VALUES[term]
     kind = type(value)
-    if kind in NUMBER_TYPES:
+    if kind in values.NUMBER_TYPES:
         return (3, value) if value == value else (4, 0)
     if kind is Moment:
         return 5, (line_of(value), value.epoch_s)

@@ -9,30 +9,38 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from eventcloud.errors import QueryError
-from eventcloud.sparql.budget import WORK_PER_PAUSE, Budget
+from eventcloud.sparql.budget import WORK_PER_PAUSE
 from eventcloud.sparql.expressions.regex_syntax import translate
-from eventcloud.sparql.expressions.values import ExpressionError
+from eventcloud.sparql.expressions.strings import simple, text
+from eventcloud.sparql.expressions.values import ExpressionError, Text, Value
+from eventcloud.sparql.inputs import Runtime
 
 TIMEOUT_S = 0.1
 _QUICK_S = 0.001
 _MAX_SIZE = 5000  # compiling takes time and memory for each item, with counted repeats written out
 
+_NO_FLAGS = Text("")
 _COUNT = re.compile(r"\{([0-9]+)(?:,[0-9]*)?\}")
 _REPLACEMENT_ITEM = re.compile(r"\\([\\$])|\$([0-9]{1,9})|([^\\$]+)|.", re.DOTALL)
 
 _Result = TypeVar("_Result")
 
 
-def matches(budget: Budget, text: str, pattern: str, flags: str) -> bool:
-    compiled = _compiled(pattern, flags)
-    return _timed(budget, pattern, lambda limit: compiled.search(text, timeout=limit)) is not None
+def matches(runtime: Runtime, value: Value, regex: Value, options: Value = _NO_FLAGS) -> bool:
+    """REGEX."""
+    lexical, pattern = text(value).lexical, simple(regex)
+    compiled = _compiled(pattern, simple(options))
+    return bool(_timed(runtime, pattern, lambda limit: compiled.search(lexical, timeout=limit)))
 
 
 def replace(
-    budget: Budget, text: str, pattern: str, replacement: str, flags: str, max_length: int
-) -> str:
+    runtime: Runtime, value: Value, regex: Value, new: Value, options: Value = _NO_FLAGS
+) -> Text:
+    """REPLACE."""
+    (lexical, language), max_length = text(value), runtime.inputs.limits.term_bytes
+    pattern, replacement, flags = map(simple, (regex, new, options))
     compiled = _compiled(pattern, flags)
-    if _timed(budget, pattern, lambda limit: compiled.search("", timeout=limit)):
+    if _timed(runtime, pattern, lambda limit: compiled.search("", timeout=limit)):
         raise ExpressionError
     parts = [replacement] if "q" in flags else _parse_replacement(replacement, compiled.groups)
 
@@ -48,9 +56,9 @@ def replace(
                 check_length(length, max_length)
             return "".join(pieces)
 
-        return str(compiled.sub(expand, text, timeout=timeout_s))
+        return str(compiled.sub(expand, lexical, timeout=timeout_s))
 
-    return _timed(budget, pattern, attempt)
+    return Text(_timed(runtime, pattern, attempt), language)
 
 
 def check_length(length: int, max_length: int) -> None:
@@ -60,14 +68,14 @@ def check_length(length: int, max_length: int) -> None:
         )
 
 
-def _timed(budget: Budget, pattern: str, attempt: Callable[[float], _Result]) -> _Result:
+def _timed(runtime: Runtime, pattern: str, attempt: Callable[[float], _Result]) -> _Result:
     """A match that is slow but ends is run twice: that is how it gets counted as much work."""
-    budget.charge(20 + len(pattern))
+    runtime.budget.charge(20 + len(pattern))
     for timeout_s in (_QUICK_S, TIMEOUT_S):
         try:
             return attempt(timeout_s)
         except (TimeoutError, MemoryError):
-            budget.charge(WORK_PER_PAUSE)
+            runtime.budget.charge(WORK_PER_PAUSE)
     raise QueryError(
         f"the regular expression {pattern[:60]!r} ran past the limit of {TIMEOUT_S} s for one match"
     )
@@ -131,14 +139,14 @@ def _check_size(size: int, pattern: str) -> None:
 def _parse_replacement(replacement: str, groups: int) -> list[str | int]:
     """Text, and the numbers of the groups to put in between."""
     parts: list[str | int] = []
-    for escaped, digits, text in _REPLACEMENT_ITEM.findall(replacement):
+    for escaped, digits, plain in _REPLACEMENT_ITEM.findall(replacement):
         if digits:
             cut = len(digits)
             while cut > 1 and int(digits[:cut]) > groups:
                 cut -= 1
             parts += [group if (group := int(digits[:cut])) <= groups else "", digits[cut:]]
-        elif escaped or text:
-            parts.append(escaped or text)
+        elif escaped or plain:
+            parts.append(escaped or plain)
         else:
             raise ExpressionError
     return parts

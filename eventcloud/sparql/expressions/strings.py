@@ -2,8 +2,11 @@
 
 import hashlib
 import math
+from collections.abc import Callable
+from typing import Literal
 from urllib.parse import quote
 
+from eventcloud.rdf.terms import Term, is_blank, is_iri, split_literal
 from eventcloud.sparql.expressions.operators import number
 from eventcloud.sparql.expressions.values import ExpressionError, Text, Value, to_double
 
@@ -29,14 +32,16 @@ def compatible(haystack: Value, needle: Value) -> tuple[str, str]:
     return first.lexical, second.lexical
 
 
-def upper_case(value: Value) -> Text:
-    lexical, language = text(value)
-    return Text(lexical.upper(), language)
+def string_of(term: Term) -> Text:
+    """STR: an IRI's text, or a literal's lexical form."""
+    if is_blank(term):
+        raise ExpressionError
+    return Text(term[1:-1] if is_iri(term) else split_literal(term)[0])
 
 
-def lower_case(value: Value) -> Text:
+def recased(change_case: Callable[[str], str], value: Value) -> Text:
     lexical, language = text(value)
-    return Text(lexical.lower(), language)
+    return Text(change_case(lexical), language)
 
 
 def substring(source: Value, start: Value, length: Value = math.inf) -> Text:
@@ -54,16 +59,13 @@ def _round_position(value: Value) -> float:
     return float(math.floor(position + 0.5)) if math.isfinite(position) else position
 
 
-def before(haystack: Value, needle: Value) -> Text:
+def beside(side: Literal["before", "after"], haystack: Value, needle: Value) -> Text:
+    """STRBEFORE and STRAFTER: what stands on one side of the needle's first occurrence."""
     lexical, part = compatible(haystack, needle)
-    at = lexical.find(part)
-    return Text("") if at < 0 else Text(lexical[:at], text(haystack).language)
-
-
-def after(haystack: Value, needle: Value) -> Text:
-    lexical, part = compatible(haystack, needle)
-    at = lexical.find(part)
-    return Text("") if at < 0 else Text(lexical[at + len(part) :], text(haystack).language)
+    if (at := lexical.find(part)) < 0:
+        return Text("")
+    found = lexical[:at] if side == "before" else lexical[at + len(part) :]
+    return Text(found, text(haystack).language)
 
 
 def encode_for_uri(value: Value) -> Text:

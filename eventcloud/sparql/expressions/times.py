@@ -135,10 +135,6 @@ class Duration(NamedTuple):
         return f"{'-' * (self.length_s < 0 or self.months < 0)}P{body or 'T0S'}"
 
 
-def parse_moment(lexical: str, has_time: bool) -> Moment | None:
-    return parse_as("dateTime" if has_time else "date", lexical)
-
-
 def parse_as(kind: str, lexical: str) -> Moment | None:
     """The moment that a lexical form of one of the `LAYOUTS` means, or None if it is ill-formed."""
     match = _MOMENTS[kind].fullmatch(lexical)

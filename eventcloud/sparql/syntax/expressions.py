@@ -149,7 +149,7 @@ class ExpressionParser(TriplesParser, ABC):
             self.expect("=")
             separator = self.string("a string")
         self.close(")")
-        variable = f"?.{function}{self.fresh_number()}"
+        variable = f"?.{function}{next(self.fresh_numbers)}"
         aggregates.append(Aggregate(variable, function, argument, distinct, separator))
         self.aggregates = aggregates
         return variable

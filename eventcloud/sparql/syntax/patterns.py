@@ -51,7 +51,7 @@ class PatternParser(ExpressionParser):
                 group.elements.append(self._element(group.variables))
             else:
                 if not triples:
-                    self.label_scope = self.fresh_number()
+                    self.label_scope = next(self.fresh_numbers)
                     group.elements.append(tree.Triples(triples))
                 count = len(triples)
                 self.same_subject(triples)
@@ -252,7 +252,7 @@ class PatternParser(ExpressionParser):
                 self.close(")")
             else:
                 key = self.variable() if self.at_variable() else self.constraint()
-            name = name or (str(key) if is_variable(key) else f"?.key{self.fresh_number()}")
+            name = name or (str(key) if is_variable(key) else f"?.key{next(self.fresh_numbers)}")
             keys[name] = tree.Bind(name, key)
         return tuple(keys.values())
 

@@ -113,22 +113,15 @@ class UpdateParser(PatternParser):
         graph = self.iri() if self.accept("WITH") else None
         if self.key not in ("INSERT", "DELETE"):
             self.unexpected("INSERT or DELETE")
-        delete: tuple[Quad, ...] = ()
-        insert: tuple[Quad, ...] = ()
-        if self.accept("DELETE"):
-            if not graph and self.accept("DATA"):
-                return tree.Modify(delete=self._quads("DELETE DATA"))
-            if not graph and self.accept("WHERE"):
-                delete = self._quads("DELETE WHERE")
-                return tree.Modify(delete, where=_as_pattern(delete))
-            delete = self._quads("DELETE", graph)
-            if self.accept("INSERT"):
-                insert = self._quads("INSERT", graph)
-        else:
-            self.advance()
-            if not graph and self.accept("DATA"):
-                return tree.Modify(insert=self._quads("INSERT DATA"))
-            insert = self._quads("INSERT", graph)
+        verb = self.advance().upper()
+        if not graph and self.accept("DATA"):
+            quads = self._quads(f"{verb} DATA")
+            return tree.Modify(insert=quads) if verb == "INSERT" else tree.Modify(delete=quads)
+        if not graph and verb == "DELETE" and self.accept("WHERE"):
+            quads = self._quads("DELETE WHERE")
+            return tree.Modify(quads, where=_as_pattern(quads))
+        delete = self._quads("DELETE", graph) if verb == "DELETE" else ()
+        insert = self._quads("INSERT", graph) if verb == "INSERT" or self.accept("INSERT") else ()
         dataset = self.dataset_clause("USING")
         self.expect("WHERE")
         data_labels, self.label_scopes = self.label_scopes, {}  # each WHERE has labels of its own
@@ -138,7 +131,7 @@ class UpdateParser(PatternParser):
 
     def _quads(self, clause: str, default_graph: Term | None = None) -> tuple[Quad, ...]:
         start = self.at
-        self.label_scope = self.fresh_number() if clause == "INSERT DATA" else 0
+        self.label_scope = next(self.fresh_numbers) if clause == "INSERT DATA" else 0
         self.open("{")
         quads = self.template_triples(default_graph or DEFAULT_GRAPH)
         while self.accept("GRAPH"):

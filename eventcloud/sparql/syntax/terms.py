@@ -1,6 +1,7 @@
 """The grammar of the prologue, of variables and of RDF terms. Literals keep their written form."""
 
 import re
+from itertools import count
 from sys import intern
 
 from eventcloud.errors import UnsupportedError
@@ -29,24 +30,18 @@ class TermParser(Tokens):
         self.prefixes: dict[str, str] = {}
         """Those declared, and the common ones that were used."""
         self.last_use: dict[Variable, int] = {}
-        self._fresh_count = 0
+        self.fresh_numbers = count(1)
 
     def prologue(self) -> None:
-        while True:
-            if self.accept("BASE"):
+        while self.key in ("BASE", "PREFIX"):
+            if self.advance().upper() == "BASE":
                 self.base = self._iri_reference()
-            elif self.accept("PREFIX"):
+            else:
                 prefix, colon, local = self.token.partition(":")
                 if not colon or local or not self.at_iri():
                     self.unexpected("a prefix such as 'ex:'")
                 self.advance()
                 self.prefixes[prefix] = self._iri_reference()
-            else:
-                return
-
-    def fresh_number(self) -> int:
-        self._fresh_count += 1
-        return self._fresh_count
 
     def at_variable(self) -> bool:
         return len(self.token) > 1 and self.token[0] in "?$"
@@ -80,14 +75,11 @@ class TermParser(Tokens):
     def variable_or_iri(self) -> Variable | Term:
         return self.variable() if self.at_variable() else self.iri()
 
-    def at_number(self) -> bool:
-        return _NUMBER.match(self.token) is not None
-
     def constant(self, wanted: str) -> Term:
         """An IRI or a literal."""
         if self.at_iri():
             return self.iri()
-        if self.at_number():
+        if _NUMBER.match(self.token):
             kind = "double" if "E" in self.key else "decimal" if "." in self.key else "integer"
             return f'"{self.advance()}"^^<{XSD}{kind}>'
         if self.key in ("TRUE", "FALSE"):

@@ -3,7 +3,7 @@
 A blank node in a pattern has become a variable, and an aggregate a variable that `Select` defines.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -210,3 +210,13 @@ def walk(whole: object) -> Iterator[object]:
             unvisited += part.items()
         elif isinstance(part, tuple | list):
             unvisited += part
+
+
+def with_parts_changed(node: Any, change: Callable[[Any], Any]) -> Any:
+    """A copy of a struct, list or tuple, with each of its parts changed. Anything else stays.
+
+    A function that passes itself as `change` rewrites a whole syntax tree, or the algebra of one.
+    """
+    if isinstance(node, list | tuple):
+        return type(node)(map(change, node))
+    return type(node)(*map(change, astuple(node))) if isinstance(node, Struct) else node

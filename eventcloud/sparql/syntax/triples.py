@@ -83,7 +83,7 @@ class TriplesParser(TermParser):
         return head
 
     def _anonymous(self) -> str:
-        return self._blank(f"-{self.fresh_number()}")  # no written label starts with a dash
+        return self._blank(f"-{next(self.fresh_numbers)}")  # no written label starts with a dash
 
     def _blank(self, label: str) -> str:
         return blank(label) if self._in_template else "?" + blank(label)
@@ -130,11 +130,10 @@ class TriplesParser(TermParser):
         forward: list[Term] = []
         backward: list[Term] = []
         bracketed = self.accept("(")
-        if not (bracketed and self.token == ")"):
-            while True:
-                (backward if self.accept("^") else forward).append(self._predicate())
-                if not (bracketed and self.accept("|")):
-                    break
+        has_more = not (bracketed and self.token == ")")
+        while has_more:
+            (backward if self.accept("^") else forward).append(self._predicate())
+            has_more = bracketed and self.accept("|")
         if bracketed:
             self.expect(")")
         if not backward:

@@ -20,13 +20,7 @@ from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.prefixes import COMMON_PREFIXES
 from eventcloud.rdf.terms import Term, Triple, is_literal, literal
 from eventcloud.sparql.continuous.contexts import quantities
-from eventcloud.sparql.continuous.contexts.quantities import (
-    CURRENCY,
-    DATE_TIMES,
-    IDENTITY,
-    Unit,
-    is_number,
-)
+from eventcloud.sparql.continuous.contexts.quantities import CURRENCY, IDENTITY, Unit, is_number
 from eventcloud.sparql.continuous.contexts.scales import dimension
 from eventcloud.sparql.continuous.contexts.unit_names import currency, currency_code, unit_named_by
 from eventcloud.sparql.schema_org import both_spellings
@@ -182,7 +176,7 @@ class ContextMapping(Struct, frozen=True, array_like=True, dict=True):
         local = self.source.timezone if self.publishes else ""
         if local or self.target.timezone:
             for place, (s, p, o) in enumerate(result):
-                if o.endswith(DATE_TIMES):
+                if o.endswith(quantities.DATE_TIMES):
                     result[place] = s, p, quantities.in_zone(o, local, self.target.timezone)
         return result + stated if self.publishes else renamed(result, self.own_terms)
 

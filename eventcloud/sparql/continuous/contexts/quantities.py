@@ -19,7 +19,7 @@ from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import XSD, Term, literal, split_literal
 from eventcloud.sparql.expressions import values
 from eventcloud.sparql.expressions.digits import MAX_DIGITS, LongDecimal
-from eventcloud.sparql.expressions.times import Moment, parse_moment
+from eventcloud.sparql.expressions.times import Moment, parse_as
 from eventcloud.times import EPOCH
 
 CURRENCY = "currency"
@@ -114,7 +114,7 @@ _cached = lru_cache(maxsize=8192)(_converted)
 def in_zone(term: Term, local_zone: str, target_zone: str) -> Term:
     """A dateTime, read in `local_zone` if it names no zone, and written in `target_zone`."""
     lexical, datatype, _ = split_literal(term)
-    moment = parse_moment(lexical, has_time=True) if len(lexical) <= MAX_DIGITS else None
+    moment = parse_as("dateTime", lexical) if len(lexical) <= MAX_DIGITS else None
     if moment is None:
         return term
     try:
@@ -133,7 +133,7 @@ def in_zone(term: Term, local_zone: str, target_zone: str) -> Term:
 
 def midnight_in_zone(date: Term, zone: str) -> Term | None:
     """A date that names no zone, with the offset at which it begins in this one."""
-    day = parse_moment(split_literal(date)[0], has_time=False) if len(date) < 100 else None
+    day = parse_as("date", split_literal(date)[0]) if len(date) < 100 else None
     if day is None or day.zone or not 1 < day.fields().year < 9999:
         return None
     offset_s = _offset_s(_datetime_of(day).replace(tzinfo=ZoneInfo(zone)))

@@ -46,9 +46,7 @@ def subjects_read(
             own = algebra.pattern_variables(*patterns)
             pins = [f for f in bgp.filters if (pin := pinned_iris(f)) and pin[0] in own]
             where = block_of([algebra.Bgp(tuple(patterns), tuple(pins))])
-            probe = plan_selection(
-                algebra.Selection(where, tuple(dict.fromkeys(subjects))), "subscription"
-            )
+            probe = plan_selection(algebra.Selection(where, tuple(dict.fromkeys(subjects))))
             for row in (yield from match_event(probe, event, QueryInputs())):
                 read.update(filter(None, row))
     return read

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import reduce
 from typing import NamedTuple
 
 from eventcloud.rdf.terms import Term
@@ -31,10 +32,7 @@ Product = list[tuple[Scale, int]]
 
 
 def multiplied(product: Iterable[tuple[Scale, int]]) -> Scale:
-    result = ONE
-    for scale, power in product:
-        result = result.times(scale, power)
-    return result
+    return reduce(lambda total, factor: total.times(*factor), product, ONE)
 
 
 def unit_of(name: str, product: Product, zero: Fraction | None, iris: tuple[Term, ...]) -> Unit:

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from itertools import product
 from typing import Any, TypeVar
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, json
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.batch import Change
@@ -26,6 +26,7 @@ from eventcloud.sparql.continuous.fragments import Guard
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Scan, View, intercepting_scans
+from eventcloud.sparql.syntax.tree import with_parts_changed
 
 _Any = TypeVar("_Any")
 _MARGIN = 1e-6  # wider than the rounding of an xsd:float
@@ -45,21 +46,15 @@ def mapping_of(compiled: bytes) -> ContextMapping | None:
         raise InputError(f"the subscription's context is malformed: {error}") from None
 
 
-def as_seen(mapping: ContextMapping, node: _Any) -> _Any:
+def as_seen(mapping: ContextMapping, node: Any) -> Any:
     """A parsed query in the subscriber's terms alone, and with its zone on times that have none."""
-    item: Any = node
-    if isinstance(item, str):
-        if mapping.target.timezone and item.endswith(quantities.DATE_TIMES):
-            item = quantities.in_zone(item, mapping.target.timezone, "")
-        item = mapping.own_terms.get(mapping.terms.get(item, item), item)
-    elif isinstance(item, list | tuple):
-        item = type(item)([as_seen(mapping, each) for each in item])
-        if mapping.target.timezone:
-            item = _with_local_days(item, mapping.target.timezone)
-    elif isinstance(item, Struct):
-        item = type(item)(*(as_seen(mapping, getattr(item, f)) for f in item.__struct_fields__))
-    seen: _Any = item
-    return seen
+    zone = mapping.target.timezone
+    if isinstance(node, str):
+        if zone and node.endswith(quantities.DATE_TIMES):
+            node = quantities.in_zone(node, zone, "")
+        return mapping.own_terms.get(mapping.terms.get(node, node), node)
+    seen = with_parts_changed(node, partial(as_seen, mapping))
+    return _with_local_days(seen, zone) if zone and isinstance(seen, list | tuple) else seen
 
 
 def _with_local_days(node: Any, zone: str) -> Any:

@@ -16,10 +16,9 @@ from itertools import product
 from math import prod
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
-
 from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
+from eventcloud.sparql.continuous.event_datasets import pattern_picker
 from eventcloud.sparql.continuous.fast_path import Pairs
 from eventcloud.sparql.continuous.vocabulary.links import VocabularyLinks, read_links
 from eventcloud.sparql.steps import Evaluation, Page, Pause, Scan, intercepting_scans
@@ -119,23 +118,21 @@ def _answer(scan: Scan, links: VocabularyLinks) -> Evaluation[Page]:
             shape = tuple([term is not None for term in spelling])
             askers.setdefault(shape, {}).setdefault(spelling, []).append(pattern)
     found: dict[Quad, None] = {}
-    for shape, by_spelling in askers.items():
+    for by_spelling in askers.values():
+        spelling_of = pattern_picker(next(iter(by_spelling)))
         rest: Scan | None = Scan(list(by_spelling), scan.view)
         while rest:
             page: Page = yield rest
             work = 0
             for quad in page.quads:
-                spelling = tuple(
-                    [t if fixed else None for t, fixed in zip(quad, shape, strict=True)]
-                )
-                for pattern in by_spelling[spelling]:
+                for pattern in by_spelling[spelling_of((*quad, None))]:
                     for each in _as_asked(quad, pattern, links):
                         found[each] = None
                         work += 1
                 if (work := work + 1) > _QUADS_PER_PAUSE:
                     work = 0
                     yield Pause()
-            rest = None if page.cursor is None else replace(rest, cursor=page.cursor)
+            rest = rest.after(page)
     return Page(list(found))
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Collection
 from typing import Literal
 
-from eventcloud.rdf.terms import Pattern, Quad, Term
+from eventcloud.rdf.terms import Quad, Term
 from eventcloud.sparql.schema_org import both_spellings, is_either_spelling, term_spellings
 from eventcloud.sparql.steps import Evaluation, Scan
 
@@ -22,8 +22,7 @@ _MEANINGS: dict[Term, tuple[tuple[Kind, ...], bool]] = {
 }
 """For each link, the kinds of term that it relates, and whether it goes both ways."""
 
-_PATTERNS: list[Pattern] = [(None, link, None, VOCABULARY) for link in _MEANINGS]
-_ALL_LINKS = Scan(_PATTERNS)
+_ALL_LINKS = Scan([(None, link, None, VOCABULARY) for link in _MEANINGS])
 _MOST_REMEMBERED_TERMS = 500_000
 
 
@@ -38,12 +37,8 @@ class VocabularyLinks:
         for s, link, o, _ in quads:
             kinds, is_mutual = _MEANINGS[link]
             for kind in kinds if o[0] != '"' else ():
-                self._link(kind, s, o)
-                if is_mutual:
-                    self._link(kind, o, s)
-
-    def _link(self, kind: Kind, lower: Term, upper: Term) -> None:
-        self._below.setdefault((kind, upper), []).extend(both_spellings(lower))
+                for lower, upper in [(s, o), (o, s)] if is_mutual else [(s, o)]:
+                    self._below.setdefault((kind, upper), []).extend(both_spellings(lower))
 
     def standing_for(self, kind: Kind, term: Term) -> Collection[Term]:
         """The term, and each one from which a chain of links leads to it."""
@@ -75,8 +70,8 @@ def read_links() -> Evaluation[VocabularyLinks]:
     """Scans the vocabulary graph. While it is unchanged, the same index is returned."""
     page = yield _ALL_LINKS
     quads = page.quads
-    while page.cursor is not None:
-        page = yield Scan(_PATTERNS, cursor=page.cursor)
+    while rest := _ALL_LINKS.after(page):
+        page = yield rest
         quads = quads + page.quads
     for links in _recent:
         if links.quads is quads:

@@ -5,26 +5,20 @@ with one. In return, no IRI of a pattern can anchor it: its fragments keep only 
 """
 
 from collections.abc import Collection, Iterable
+from functools import partial
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.continuous.fragments import IsEvent, event_test, fragments_of
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.vocabulary.inference import inferred_predicate, is_inferred
-from eventcloud.sparql.engine.algebra import (
-    Bgp,
-    Block,
-    Element,
-    QuadPattern,
-    Selection,
-    pattern_variables,
-)
+from eventcloud.sparql.engine import algebra
+from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection
 from eventcloud.sparql.engine.lookup import constants_of
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
-from eventcloud.sparql.syntax.tree import Path
+from eventcloud.sparql.syntax.tree import Path, Values, with_parts_changed
 
 
 class InferencePlan(SubscriptionPlan, frozen=True, kw_only=True):
@@ -40,7 +34,7 @@ class InferencePlan(SubscriptionPlan, frozen=True, kw_only=True):
 
 def inference_plan(plan: SubscriptionPlan) -> InferencePlan:
     selection, patterns = with_inference(plan.selection, plan.watched)
-    inner = plan_selection(selection, "subscription")
+    inner = plan_selection(selection)
     fragments = fragments_of(selection, plan.watched, event_test(plan.watched), fragment_pattern)
     fields = asdict(replace(plan, fragments=fragments, fast_path=None, guard=None))
     anchors = [fragment.pattern[1] for fragment in inner.fragments if fragment.anchor]
@@ -84,21 +78,16 @@ class _InferenceRewriter:
             return self._bgp(node, from_event)
         if isinstance(node, Selection):
             from_event = self._bound_by_event(node.where.elements)
-        if isinstance(node, tuple):
-            return tuple(self.rewrite(each, from_event) for each in node)
-        if not isinstance(node, Struct):
-            return node
-        fields = {name: self.rewrite(value, from_event) for name, value in asdict(node).items()}
-        return replace(node, **fields)
+        rewrite = partial(self.rewrite, from_event=from_event)
+        return node if isinstance(node, Values) else with_parts_changed(node, rewrite)
 
-    def _bound_by_event(self, elements: Iterable[Element]) -> set[Variable]:
+    def _bound_by_event(self, elements: Iterable[algebra.Element]) -> set[Variable]:
         bound: set[Variable] = set()
         for element in elements:
             if isinstance(element, Bgp):
-                bound.update(
-                    pattern_variables(*(p for p in element.patterns if self._is_event(p[3])))
-                )
-            elif isinstance(element, Block):
+                own = (pattern for pattern in element.patterns if self._is_event(pattern[3]))
+                bound.update(algebra.pattern_variables(*own))
+            elif isinstance(element, algebra.Block):
                 bound |= self._bound_by_event(element.elements)
         return bound
 

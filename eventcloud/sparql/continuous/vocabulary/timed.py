@@ -50,7 +50,7 @@ def follow_vocabulary(plan: SubscriptionPlan | TimedPlan) -> SubscriptionPlan | 
     covering = list(coverage(selection, event_test(plan.watched)))
     patterns = list(dict.fromkeys(map(fragment_pattern, covering)))
     of_events = [with_inference(each.selection, each.watched)[0] for each in plan.event_plans]
-    plans = [plan_selection(each, "subscription") for each in of_events]
+    plans = [plan_selection(each) for each in of_events]
     fields = asdict(replace(plan, patterns=patterns, selection=selection, event_plans=plans))
     return InferenceJoinPlan(**fields, projected_patterns=covering, inferred_patterns=inferred)
 

@@ -9,25 +9,23 @@ from typing import Any
 
 from msgspec import Struct
 
-from eventcloud.rdf.terms import DEFAULT_GRAPH, XSD, Term, literal
+from eventcloud.rdf.terms import DEFAULT_GRAPH, Term
 from eventcloud.sparql.continuous.fragments import IsEvent
 from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.expressions.analysis import Expression, parts, variables_of
+from eventcloud.sparql.expressions.values import FALSE
 from eventcloud.sparql.syntax import tree
-
-_FALSE = literal("false", f"{XSD}boolean")
 
 
 class Negations:
     """The parts of a query that test for absence: NOT EXISTS, MINUS, and OPTIONAL with !BOUND."""
 
     def __init__(self, select: tree.Select) -> None:
-        groups = [node for node, _, _ in _walk(select, set()) if isinstance(node, tree.Group)]
+        nodes = [node for node, _, _ in _walk(select, set())]
+        groups = [node for node in nodes if isinstance(node, tree.Group)]
         required = {id(each) for group in groups for f in group.filters for each in _required(f)}
         self._ids = {id(each) for group in groups for each in _unmatched(group)}
-        for node, _, _ in _walk(select, set()):
-            if isinstance(node, tree.Minus | tree.Exists) and id(node) not in required:
-                self._ids.add(id(node))
+        self._ids |= {id(n) for n in nodes if isinstance(n, tree.Minus | tree.Exists)} - required
         self._nodes = list(_walk(select, self._ids))
         uses = [
             (g, no) for n, g, no in self._nodes if isinstance(n, tree.Triples | tree.GraphBlock)
@@ -109,7 +107,7 @@ def fires_when_empty(selection: algebra.Selection, has_absent: bool, is_event: I
             counts.update(a.variable for a in part.grouping.aggregates if a.function == "COUNT")
         elif isinstance(part, tree.Bind) and counts.intersection(variables_of(part.expression)):
             counts.add(part.variable)
-        for condition in _conditions(part):
+        for condition in algebra.conditions_of(part):
             tested.update(variables_of(condition))
     return bool(counts & tested) and not _needs_event(selection, is_event)
 
@@ -127,12 +125,6 @@ def _needs_event(element: algebra.Element, is_event: IsEvent) -> bool:
     return False
 
 
-def _conditions(element: algebra.Element) -> tuple[Expression, ...]:
-    if isinstance(element, algebra.Bgp):
-        return element.filters
-    return (element.expression,) if isinstance(element, algebra.Filter) else ()
-
-
 def why_never_fires(selection: algebra.Selection) -> str:
     """Why no event could give the selection a solution, if its text shows that. Otherwise ""."""
     if selection.limit == 0:
@@ -146,6 +138,6 @@ def why_never_fires(selection: algebra.Selection) -> str:
             pending += element.elements
         elif isinstance(element, tree.Values) and not element.rows:
             return "its VALUES has no row"
-        elif _FALSE in _conditions(element):
+        elif FALSE in algebra.conditions_of(element):
             return "a filter is always false"
     return ""

@@ -1,6 +1,7 @@
 """The events that a window holds, as a dataset over which its query is run."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
@@ -76,6 +77,7 @@ class WindowContents:
         return Scope(inputs, budget, _WindowDataset(source, self._plan))
 
 
+@dataclass
 class _WindowSource(QuadSource):
     """Answers the view "before" from the window, without `hidden`, and "after" from
     later events.
@@ -83,10 +85,9 @@ class _WindowSource(QuadSource):
 
     can_count = False
 
-    def __init__(self, quads: QuadSet, hidden: QuadSet, later: list[QuadSet]) -> None:
-        self._quads = quads
-        self._hidden = hidden
-        self._later = later
+    _quads: QuadSet
+    _hidden: QuadSet
+    _later: list[QuadSet]
 
     def page(self, scan: Scan) -> Task[Page]:
         if scan.view == "now":

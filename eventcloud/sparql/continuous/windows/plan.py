@@ -12,17 +12,9 @@ from msgspec.structs import replace
 
 from eventcloud.errors import InputError
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_iri
-from eventcloud.sparql.budget import stack_guard
+from eventcloud.sparql.continuous import subscription
 from eventcloud.sparql.continuous.fragments import IsEvent, coverage, event_test, graphs_read
-from eventcloud.sparql.continuous.subscription import (
-    SubscriptionPlan,
-    columns_of,
-    graph_aliases,
-    graph_variables,
-    plan_selection,
-    select_of,
-    watched_by,
-)
+from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.windows.absence import (
     Negations,
     fires_when_empty,
@@ -31,8 +23,9 @@ from eventcloud.sparql.continuous.windows.absence import (
 from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.translate import translate
-from eventcloud.sparql.expressions.analysis import is_variable, variables_of
-from eventcloud.sparql.syntax.tree import GraphBlock, Group, Minus, Query, Select, Triples
+from eventcloud.sparql.expressions.analysis import is_variable
+from eventcloud.sparql.syntax import tree
+from eventcloud.sparql.syntax.tree import GraphBlock, Group, Query, Select
 from eventcloud.timing import Timing
 
 _EVENT, _LATER = "?.event", "?.later"
@@ -62,7 +55,7 @@ class JoinPlan(Struct, frozen=True):
 
     @property
     def variables(self) -> tuple[str, ...]:
-        return columns_of(self.selection.variables)
+        return subscription.columns_of(self.selection.variables)
 
 
 class KeyedPlan(Struct, frozen=True):
@@ -87,10 +80,9 @@ class KeyedPlan(Struct, frozen=True):
 TimedPlan = JoinPlan | KeyedPlan
 
 
-def plan_timed(query: Query, timing: Timing, name: str = "subscription") -> TimedPlan:
-    with stack_guard(name):
-        select = select_of(query, name)
-        return _keyed(select, timing, name) if timing.key else _joining(select, timing, name)
+def plan_timed(query: Query, timing: Timing, name: str) -> TimedPlan:
+    select = subscription.select_of(query, name)
+    return _keyed(select, timing, name) if timing.key else _joining(select, timing, name)
 
 
 def _keyed(select: Select, timing: Timing, name: str) -> KeyedPlan:
@@ -127,10 +119,10 @@ def _without_filters(group: Group) -> Group:
 
 
 def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
-    written = graph_variables(translate(select), name)
+    written = subscription.graph_variables(translate(select), name)
     select, outside = _with_events_named(select, written, timing)
     selection, negations = translate(select), Negations(select)
-    watched = watched_by(selection)
+    watched = subscription.watched_by(selection)
     is_event = event_test(watched)
     patterns = list(dict.fromkeys(coverage(selection, is_event)))
     takes_default_graph = outside == _EVENT and len(written) < 2
@@ -150,7 +142,7 @@ def _joining(select: Select, timing: Timing, name: str) -> JoinPlan:
 
 def _waiting(plan: JoinPlan, negations: Negations, absent: list[str], events: int) -> JoinPlan:
     """The plan for a `within` that must wait to see that the `absent` graphs have no event."""
-    selection, aliases = plan.selection, graph_aliases(plan.selection)
+    selection, aliases = plan.selection, subscription.graph_aliases(plan.selection)
     graphs = tuple(g for g in dict.fromkeys(graphs_read(selection)) if aliases.get(g, g) in absent)
     says_when = negations.compares(plan.timing.time_property)
     plan = replace(plan, absent=graphs, absent_before=says_when or _LATER in absent)
@@ -173,17 +165,14 @@ def _with_events_named(select: Select, written: list[str], timing: Timing) -> tu
 
 def _within_one_event(node: Any, graph: str, later: Negations | None) -> Any:
     """Puts the patterns that are outside GRAPH into `GRAPH ?graph`, so they share one event."""
-    if isinstance(node, Triples):
+    if isinstance(node, tree.Triples):
         variables = algebra.pattern_variables(*((*pattern, "") for pattern in node.patterns))
         return GraphBlock(graph, Group([node], [], variables), False)
-    if isinstance(node, list | tuple):
-        return type(node)([_within_one_event(each, graph, later) for each in node])
-    if not isinstance(node, Struct) or isinstance(node, GraphBlock):
+    if isinstance(node, GraphBlock):
         return node
     graph = _LATER if later and node in later else graph
-    fields = (getattr(node, name) for name in node.__struct_fields__)
-    moved = type(node)(*(_within_one_event(field, graph, later) for field in fields))
-    if isinstance(moved, Minus) and moved.shared and graph != _LATER:
+    moved = tree.with_parts_changed(node, lambda part: _within_one_event(part, graph, later))
+    if isinstance(moved, tree.Minus) and moved.shared and graph != _LATER:
         return replace(moved, shared=(*moved.shared, graph))
     return moved
 
@@ -200,8 +189,6 @@ def _event_plans(selection: algebra.Selection, is_event: IsEvent) -> list[Subscr
         for graph in dict.fromkeys(filter(is_event, graphs_read(bgp))):
             if bgp in required or graph not in certain:
                 patterns = tuple(pattern for pattern in bgp.patterns if pattern[3] == graph)
-                own = algebra.pattern_variables(*patterns)
-                filters = tuple(f for f in bgp.filters if own.keys() >= set(variables_of(f)))
-                alone = algebra.Selection(block_of([algebra.Bgp(patterns, filters)]), tuple(own))
-                event_plans.append(plan_selection(alone, "subscription"))
+                alone = block_of([bgp.narrowed_to(patterns)])
+                event_plans.append(plan_selection(algebra.Selection(alone, alone.certain)))
     return event_plans

@@ -3,16 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from eventcloud.rdf import terms
 from eventcloud.rdf.batch import Change
-from eventcloud.rdf.terms import (
-    DEFAULT_GRAPH,
-    XSD,
-    XSD_STRING,
-    Term,
-    is_literal,
-    literal,
-    split_literal,
-)
+from eventcloud.rdf.terms import DEFAULT_GRAPH, XSD, Term
 from eventcloud.sparql.continuous.matching import IndexedEvent, match_event, match_extension
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
@@ -28,7 +21,7 @@ UNNAMED_EVENT = "<urn:x-eventcloud:default-graph>"
 """Stands for the default graph, which no GRAPH variable would match."""
 
 _TEXTUAL_TIMES = (
-    XSD_STRING,
+    terms.XSD_STRING,
     "https://uri.etsi.org/ngsi-ld/DateTime",
     "http://uri.etsi.org/ngsi-ld/DateTime",
 )
@@ -68,14 +61,14 @@ def time_of(change: Change, time_property: Term) -> Evaluation[int | None]:
 
 def seconds_of(value: Term) -> float | None:
     """The seconds since 1970 that a term means as an event's time, if it means any."""
-    if not is_literal(value):
+    if not terms.is_literal(value):
         return None
-    lexical, datatype, _ = split_literal(value)
+    lexical, datatype, _ = terms.split_literal(value)
     if datatype not in _TEXTUAL_TIMES:
         found = magnitude(value)
         return event_seconds(found) if found and datatype in NUMBER_PARSERS else found
-    if (number := magnitude(literal(lexical, f"{XSD}decimal"))) is None:
-        return magnitude(literal(lexical, f"{XSD}dateTime"))
+    if (number := magnitude(terms.literal(lexical, f"{XSD}decimal"))) is None:
+        return magnitude(terms.literal(lexical, f"{XSD}dateTime"))
     return event_seconds(number) if epoch_unit(number) else None
 
 
@@ -132,9 +125,8 @@ def _triples_behind(event_plan: SubscriptionPlan, rows: list[Row]) -> Iterable[R
     (bgp,) = event_plan.selection.where.elements
     assert isinstance(bgp, Bgp)
     for row in rows:
-        terms: dict[Any, Term | None] = dict(zip(event_plan.selection.variables, row, strict=True))
+        bound: dict[Any, Term | None] = dict(zip(event_plan.selection.variables, row, strict=True))
         for pattern in bgp.patterns:
             if not is_path(pattern):
-                yield tuple(
-                    terms.get(each, str(each)) for each in pattern_spellings(pattern)[0][:3]
-                )
+                written = pattern_spellings(pattern)[0]
+                yield tuple(bound.get(each, each) for each in written[:3])
