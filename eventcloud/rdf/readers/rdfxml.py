@@ -8,6 +8,7 @@ It would garble XML literals too, so it gets those as text.
 
 from collections import ChainMap
 from collections.abc import Iterator
+from itertools import chain
 from xml.parsers import expat
 
 from pyoxigraph import RdfFormat
@@ -69,20 +70,16 @@ class _PlainXml:
         self._expat.NotStandaloneHandler = self._external_declarations
 
     def tags(self, chunks: Iterator[str]) -> Iterator[str]:
-        for chunk in chunks:
-            yield from self._feed(chunk, final=False)
-        yield from self._feed("", final=True)
-
-    def _feed(self, chunk: str, *, final: bool) -> Iterator[str]:
-        try:
-            self._expat.Parse(chunk, final)
-        except expat.ExpatError as error:
-            raise _malformed(expat.errors.messages[error.code]).at(*self._here()) from None
-        except Fault as fault:
-            raise (fault if fault.line else fault.at(*self._here())) from None
-        tags, self._tags = self._tags, []
-        for tag, self.place in tags:
-            yield tag
+        for chunk in chain(filter(None, chunks), [""]):
+            try:
+                self._expat.Parse(chunk, not chunk)  # the empty chunk is the final one
+            except expat.ExpatError as error:
+                raise _malformed(expat.errors.messages[error.code]).at(*self._here()) from None
+            except Fault as fault:
+                raise (fault if fault.line else fault.at(*self._here())) from None
+            tags, self._tags = self._tags, []
+            for tag, self.place in tags:
+                yield tag
 
     def _here(self) -> tuple[int, int]:
         return self._expat.CurrentLineNumber, self._expat.CurrentColumnNumber + 1

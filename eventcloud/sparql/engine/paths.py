@@ -8,7 +8,7 @@ from eventcloud.sparql.budget import ENTRY_BYTES, size_of
 from eventcloud.sparql.engine import streams
 from eventcloud.sparql.engine.algebra import QuadPattern, can_be_empty
 from eventcloud.sparql.engine.lookup import Lookup
-from eventcloud.sparql.engine.rows import RowLayout
+from eventcloud.sparql.engine.rows import RowLayout, group_by
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.engine.streams import PAUSE, Batch, StepRequest, Stream, Task
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
@@ -64,9 +64,7 @@ class PathJoin:
 
     def __call__(self, rows: Batch) -> Stream:
         with self._budget.lease() as hold:
-            by_key: dict[_Node, Batch] = {}
-            for row in rows:
-                by_key.setdefault(tuple(read(row) for read in self._known), []).append(row)
+            by_key = group_by(rows, lambda row: tuple(read(row) for read in self._known))
             origins = yield from self._origins(list(by_key), hold)
             reach = yield from self._follow(self._path, list(origins), self._forward, hold)
             for other in self._other_starts:
@@ -224,7 +222,7 @@ def _rename_end(reach: _Reach, other: Term, written: Term) -> None:
             reach[node] = [(written, *end[1:]) for end in ends if end[0] == other]
 
 
-def _reader(name: str, layout: RowLayout) -> Callable[[tuple[Any, ...]], Any]:
+def _reader(name: str, layout: RowLayout) -> Callable[[Sequence[Any]], Any]:
     """Gives a constant, a variable's value, or None for a variable that is not bound."""
     slot = layout.slots.get(name)
     constant = None if is_variable(name) else name

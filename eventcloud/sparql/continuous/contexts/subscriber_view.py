@@ -23,6 +23,7 @@ from eventcloud.sparql.continuous.contexts import quantities
 from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES, ContextMapping
 from eventcloud.sparql.continuous.contexts.relevance import subjects_read
 from eventcloud.sparql.continuous.fragments import Guard
+from eventcloud.sparql.engine.rows import group_by, picker
 from eventcloud.sparql.errors import DataError
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Page, Scan, View, intercepting_scans
@@ -174,13 +175,11 @@ def _page(mapping: ContextMapping, scan: Scan) -> Evaluation[Page]:
     for other, asked, answer, converted in _recent:
         if answer is stored and other is mapping and asked == scan.patterns:
             return converted
-    graphs: dict[Term, list[Triple]] = {}
-    for s, p, o, graph in dict.fromkeys(
-        [*stored, *(yield from _facts(mapping, subjects, scan.view))]
-    ):
-        graphs.setdefault(graph, []).append((s, p, o))
+    facts = yield from _facts(mapping, subjects, scan.view)
     seen = QuadSet(
-        (*each, g) for g, triples in graphs.items() for each in _convert(mapping, triples)
+        (*triple, graph)
+        for (graph,), quads in group_by(dict.fromkeys([*stored, *facts]), picker([3])).items()
+        for triple in _convert(mapping, [quad[:3] for quad in quads])
     )
     page = Page(list(seen.matching(scan.patterns)) if scan.patterns else [])
     if scan.view == "now" and not subjects:
