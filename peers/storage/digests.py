@@ -16,7 +16,6 @@ from eventcloud.errors import InputError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.schema import TABLES
-from eventcloud.peers.storage.sql import column, scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import Message, Request, encode
 
@@ -77,7 +76,7 @@ def _walk(tables: Tables, table_range: TableRange, hashed: Hash) -> TableRange:
     names = list(dict.fromkeys(["terms", "quads", *sorted(TABLES)]))
     room, key = table_range.size_bytes, table_range.key
     for table in names[names.index(table_range.table) :]:
-        if not scalar(tables.db, f"SELECT 1 FROM {table} LIMIT 1"):
+        if not tables.db.scalar(f"SELECT 1 FROM {table} LIMIT 1"):
             key = ()
             continue
         text, rows, end = _read(tables, table, key, room)
@@ -92,7 +91,7 @@ def _read(tables: Tables, table: str, key: tuple[Any, ...], room: int) -> tuple[
     """Rows as one text, their number, and the key of the first that did not fit."""
     # SQLite's releases print a float differently, and a term's magnitude follows from its text.
     described = "SELECT name FROM pragma_table_info(?) WHERE type != 'REAL' ORDER BY cid"
-    fields, order = column(tables.db, described, table), TABLES[table].key
+    fields, order = tables.db.column(described, table), TABLES[table].key
     blanks = ", ".join("?" * (order.count(",") + 1))
     rows = f"FROM {table} WHERE " + (f"({order}) >= ({blanks})" if key else "1")
     size = " + ".join([str(_ROW_BYTES), *(f"ifnull(length({name}), 0)" for name in fields)])
@@ -112,8 +111,8 @@ def samples(tables: Tables, random: Random) -> list[TableRange]:
     term = random.randint(0, tables.state.last_term_id)
     found = around_quad((term, 0, 0, 0))
     for table in "history", "mail":
-        if (high := scalar(tables.db, f"SELECT max(rowid) FROM {table}")) is not None:
-            row = random.randint(scalar(tables.db, f"SELECT min(rowid) FROM {table}"), high)
+        if (high := tables.db.scalar(f"SELECT max(rowid) FROM {table}")) is not None:
+            row = random.randint(tables.db.scalar(f"SELECT min(rowid) FROM {table}"), high)
             sql = f"SELECT {TABLES[table].key} FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
             found.append(
                 TableRange(table, tables.db.execute(sql, [row]).fetchall()[0], _SAMPLE_BYTES)

@@ -20,6 +20,7 @@ import trio
 from eventcloud.errors import DamageError, DiskFullError, StorageError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.disk_space import DiskSpace
+from eventcloud.peers.storage.sql import Database
 from eventcloud.sqlite import check_sqlite
 
 Result = TypeVar("Result")
@@ -60,7 +61,7 @@ class Disk(Protocol):
     def resize_reserve(self, size_bytes: int) -> None:
         """Holds so much space against other programs, or as much of it as there is."""
 
-    def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
+    def open(self, name: str, *, sync_commits: bool = False) -> Database:
         """Opens or creates a database. A crash may undo unsynced commits, but never part of one."""
 
     def commit(self, connection: sqlite3.Connection) -> None: ...
@@ -243,12 +244,16 @@ class DataFolder:
             with suppress(OSError), reserve.open("ab") as file:
                 os.posix_fallocate(file.fileno(), 0, size_bytes)
 
-    def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
+    def open(self, name: str, *, sync_commits: bool = False) -> Database:
         self._opened.add(name)
         if is_new := not _size_of(self._file(name)):
             self._file(name).touch(0o600)
         connection = sqlite3.connect(
-            self._file(name), isolation_level=None, check_same_thread=False, cached_statements=512
+            self._file(name),
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+            factory=Database,
         )
         # Without automatic checkpoints, an unsynced commit never waits for the disk.
         durability = "FULL" if sync_commits else "NORMAL; PRAGMA wal_autocheckpoint = 0"

@@ -32,7 +32,6 @@ A replay's pin differed from a backup's only by a colon in its holder's name.
 
 import json
 import re
-from sqlite3 import Connection
 from typing import Any
 
 from msgspec.structs import replace
@@ -40,7 +39,7 @@ from msgspec.structs import replace
 from eventcloud.errors import DamageError
 from eventcloud.peers.matching.commands import Fragments
 from eventcloud.peers.storage.schema import Rows
-from eventcloud.peers.storage.sql import dump, load, scalar
+from eventcloud.peers.storage.sql import Database, dump, load
 from eventcloud.peers.streams.commands import RecordProgress
 from eventcloud.peers.streams.tables.streams import HistoryRow, origin_columns, pack_lineages
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
@@ -118,15 +117,15 @@ _LINEAGE = re.compile(r"\x1elineage (.*)")
 # Files
 
 
-def migrate(db: Connection, wanted: int) -> None:
+def migrate(db: Database, wanted: int) -> None:
     """Brings a zone's file to a later format, one at a time, within the caller's transaction."""
     assert db.in_transaction
-    for version in range(scalar(db, "PRAGMA user_version") or 2, wanted):  # 2 did not set it
+    for version in range(db.scalar("PRAGMA user_version") or 2, wanted):  # 2 did not set it
         MIGRATIONS[version](db)
     db.execute(f"PRAGMA user_version = {wanted:d}")
 
 
-def _from_format_2(db: Connection) -> None:
+def _from_format_2(db: Database) -> None:
     for statement in _SCHEMA_CHANGES.split(";"):  # `executescript` would commit
         db.execute(statement)
     _split_bookmarks(db)
@@ -139,7 +138,7 @@ MIGRATIONS = {2: _from_format_2}
 """By format, the function that brings a file to the next. A released one never changes."""
 
 
-def _split_bookmarks(db: Connection) -> None:
+def _split_bookmarks(db: Database) -> None:
     page = f"SELECT rowid, bookmark FROM history WHERE rowid > ? ORDER BY 1 LIMIT {_PAGE_ROWS}"
     after = 0
     while rows := db.execute(page, [after]).fetchall():
@@ -176,7 +175,7 @@ def _columns_in(bookmark: str) -> dict[str, Any]:
     return columns | {"bookmark": ""}
 
 
-def _encode_again(db: Connection) -> None:
+def _encode_again(db: Database) -> None:
     """Writes out the fields that messages have gained, as a command that saves them now does."""
     for (table, column), kind in _MESSAGES.items():
         key = "name" if table == "sources" else "rowid"
@@ -198,7 +197,7 @@ def _upgraded(record: bytes, kind: Any) -> bytes:
     return dump(message)
 
 
-def _add_magnitudes(db: Connection) -> None:
+def _add_magnitudes(db: Database) -> None:
     """Format 2 has none for long numbers, and none for times other than dateTimes."""
     db.create_function("magnitude_of", 1, magnitude)
     db.execute("""
@@ -207,8 +206,8 @@ def _add_magnitudes(db: Connection) -> None:
     """)
 
 
-def _upgrade_zone_state(db: Connection) -> None:
-    fields = load(scalar(db, "SELECT state FROM zone"), list[Any])
+def _upgrade_zone_state(db: Database) -> None:
+    fields = load(db.scalar("SELECT state FROM zone"), list[Any])
     fields[_PINS_FIELD] = _upgraded_pins(fields[_PINS_FIELD])
     db.execute("UPDATE zone SET state = ?", [dump(fields)])
 

@@ -16,7 +16,7 @@ from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.migration import upgrade_records
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import TABLES, ByQuad, Rows, export_rows, insert_rows
-from eventcloud.peers.storage.sql import has_valid_checksum, scalar
+from eventcloud.peers.storage.sql import has_valid_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.records import ImportRecords
@@ -41,7 +41,7 @@ def import_records(tables: Tables, command: ImportRecords, *, verify: bool = Fal
     pages: dict[str, Any] = {kind: page} if is_packed else upgrade_records(kind, decode(page, Rows))
     for name, records in pages.items():
         if verify and (column := TABLES[name].checksummed):
-            at = scalar(tables.db, _COLUMN_INDEX, name, column)
+            at = tables.db.scalar(_COLUMN_INDEX, name, column)
             if not all(has_valid_checksum(row[at]) for row in records):
                 raise ValueError("a checksum does not match")
         if load := TABLES[name].load:

@@ -17,7 +17,6 @@ from typing import Any, TypeAlias, get_args
 from eventcloud.geometry.boxes import Cut
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.commands import Export, ZoneRecords
-from eventcloud.peers.storage.sql import change_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.messages.records import RecordKind
 
@@ -109,4 +108,4 @@ def insert_rows(tables: Tables, table: str, rows: Sequence[Sequence[Any]]) -> No
     """Inserts those of the rows that the table does not have yet."""
     if rows:
         flat = [value for row in rows for value in row]
-        change_many(tables.db, f"INSERT OR IGNORE INTO {table} {{values}}", len(rows[0]), flat)
+        tables.db.change_many(f"INSERT OR IGNORE INTO {table} {{values}}", len(rows[0]), flat)

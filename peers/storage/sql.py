@@ -19,25 +19,31 @@ CHECKSUM_BYTES = 4
 ROW_COUNTS = (512, 128, 32, 8, 4, 2, 1)
 
 
-def change_many(db: Connection, sql: str, width: int, flat: Sequence[Any]) -> int:
-    """Runs `sql` with `{values}` standing for rows of `width`. Returns the rows changed."""
-    return sum(db.execute(*statement).rowcount for statement in _statements(sql, width, flat))
+class Database(Connection):
+    """A connection to one of a peer's files, with shorthands for the usual kinds of statement."""
 
+    def change_many(self, sql: str, width: int, flat: Sequence[Any]) -> int:
+        """Runs `sql` with `{values}` standing for rows of `width`. Returns the rows changed."""
+        return sum(self.execute(*statement).rowcount for statement in _statements(sql, width, flat))
 
-def select_many(db: Connection, sql: str, width: int, flat: Sequence[Any]) -> list[Any]:
-    """As `change_many`, for a query. Returns all the rows that it finds."""
-    return [row for each in _statements(sql, width, flat) for row in db.execute(*each).fetchall()]
+    def select_many(self, sql: str, width: int, flat: Sequence[Any]) -> list[Any]:
+        """As `change_many`, for a query. Returns all the rows that it finds."""
+        return [
+            row for each in _statements(sql, width, flat) for row in self.execute(*each).fetchall()
+        ]
 
+    def scalar(self, sql: str, *parameters: object) -> Any:
+        """The first column of the first row, or None."""
+        rows = self.execute(sql, parameters).fetchall()
+        return rows[0][0] if rows else None
 
-def scalar(db: Connection, sql: str, *parameters: object) -> Any:
-    """The first column of the first row, or None."""
-    rows = db.execute(sql, parameters).fetchall()
-    return rows[0][0] if rows else None
+    def column(self, sql: str, *parameters: object) -> list[Any]:
+        """The first column of every row."""
+        return [row[0] for row in self.execute(sql, parameters)]
 
-
-def column(db: Connection, sql: str, *parameters: object) -> list[Any]:
-    """The first column of every row."""
-    return [row[0] for row in db.execute(sql, parameters)]
+    def load_all(self, kind: type[_Value], sql: str, *parameters: object) -> list[_Value]:
+        """Loads the first column of every row."""
+        return [load(stored, kind) for stored in self.column(sql, *parameters)]
 
 
 def values_clause(width: int, rows: int) -> str:
@@ -57,9 +63,9 @@ def _expanded(sql: str, width: int, rows: int) -> str:
     return sql.format(values=values_clause(width, rows))
 
 
-def check_integrity(db: Connection, name: str) -> None:
+def check_integrity(db: Database, name: str) -> None:
     """Reads the whole file, and compares every index with its table."""
-    finding = scalar(db, "PRAGMA integrity_check(1)")
+    finding = db.scalar("PRAGMA integrity_check(1)")
     if finding != "ok":
         raise DamageError(f"{name}.sqlite is damaged: {finding.splitlines()[-1]}")
 
@@ -94,8 +100,3 @@ def dump(value: object) -> bytes:
 def load(stored: bytes, kind: type[_Value]) -> _Value:
     """Checks and decodes what `dump` gave."""
     return decode(without_checksum(stored), kind)
-
-
-def load_all(db: Connection, kind: type[_Value], sql: str, *parameters: object) -> list[_Value]:
-    """Loads the first column of every row."""
-    return [load(stored, kind) for stored in column(db, sql, *parameters)]

@@ -5,7 +5,6 @@ log, so their tables agree, down to the numbers given to terms.
 """
 
 from dataclasses import dataclass, field
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -14,6 +13,7 @@ from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.storage.sql import Database
 from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId
 
 SCRATCH = """
@@ -80,7 +80,7 @@ class ZoneState(Struct, array_like=True):
 class Tables:
     """A replica's database and state, and the circumstances of the command being applied."""
 
-    db: Connection
+    db: Database
     state: ZoneState
     now_ms: int = 0
     """The leader's clock when it logged the command being applied."""

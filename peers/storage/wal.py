@@ -7,7 +7,7 @@ in it are promises that this peer made, and no other.
 
 from collections.abc import Callable
 from functools import partial
-from sqlite3 import Connection, OperationalError
+from sqlite3 import OperationalError
 
 import trio
 from msgspec import Struct
@@ -17,12 +17,10 @@ from eventcloud.peers.raft.log import LogEntry, Position, RaftLog
 from eventcloud.peers.raft.node import HardState, Ready
 from eventcloud.peers.storage.disk import Disk, shrink, transaction, with_reserve
 from eventcloud.peers.storage.sql import (
-    change_many,
+    Database,
     check_integrity,
     dump,
     load,
-    load_all,
-    scalar,
 )
 from eventcloud.wire.messages.cloud import News, PeerInfo, ZoneId
 from eventcloud.wire.messages.verdicts import Verdict
@@ -57,7 +55,7 @@ class Identity(Struct, frozen=True, array_like=True):
 class WriteAheadLog:
     """The open log. It is read whole when it is opened, and after that only written."""
 
-    def __init__(self, disk: Disk, db: Connection) -> None:
+    def __init__(self, disk: Disk, db: Database) -> None:
         self._disk = disk
         self._db = db
         self._lock = trio.Lock()
@@ -127,7 +125,7 @@ class WriteAheadLog:
             first, entries = write.tail
             db.execute("DELETE FROM entries WHERE zone = ? AND number >= ?", (zone, first))
             rows = [x for n, entry in enumerate(entries, first) for x in (zone, n, dump(entry))]
-            change_many(db, "INSERT INTO entries {values}", 3, rows)
+            db.change_many("INSERT INTO entries {values}", 3, rows)
 
     def _load(self) -> None:
         db = self._db
@@ -135,12 +133,12 @@ class WriteAheadLog:
         db.executescript(_SCHEMA)
         self._disk.commit(db)
         try:
-            record = scalar(db, "SELECT record FROM identity")
+            record = db.scalar("SELECT record FROM identity")
             self.identity = None if record is None else load(record, Identity)
             for zone, head in db.execute("SELECT zone, record FROM logs").fetchall():
                 hard_state, base = self._heads[zone] = load(head, tuple[HardState, Position])
                 held = "SELECT record FROM entries WHERE zone = ? ORDER BY number"
-                self.logs[zone] = hard_state, RaftLog(base, load_all(db, LogEntry, held, zone))
+                self.logs[zone] = hard_state, RaftLog(base, db.load_all(LogEntry, held, zone))
         except (DamageError, OperationalError) as error:
             if isinstance(error, OperationalError) and "no such" not in str(error):
                 raise

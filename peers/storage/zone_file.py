@@ -11,7 +11,7 @@ from contextlib import closing
 from copy import copy
 from functools import partial
 from operator import attrgetter
-from sqlite3 import Connection, OperationalError
+from sqlite3 import OperationalError
 from typing import Any, NamedTuple, Self
 
 import trio
@@ -32,7 +32,13 @@ from eventcloud.peers.storage.disk import (
     with_reserve,
 )
 from eventcloud.peers.storage.migration import migrate, upgrade_command
-from eventcloud.peers.storage.sql import check_integrity, dump, has_valid_checksum, load, scalar
+from eventcloud.peers.storage.sql import (
+    Database,
+    check_integrity,
+    dump,
+    has_valid_checksum,
+    load,
+)
 from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.peers.zones.commands import RaiseEpoch, Thaw
@@ -181,7 +187,7 @@ class ZoneFile:
             SELECT (page_count - freelist_count) * page_size
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size
         """
-        return int(await self.read(lambda tables: scalar(tables.db, sql), inline=True))
+        return int(await self.read(lambda tables: tables.db.scalar(sql), inline=True))
 
     async def verify(self) -> None:
         """Reads the whole file, and raises `DamageError` if any of it is wrong."""
@@ -236,14 +242,14 @@ async def check_room(disk: Disk, needed_bytes: int, purpose: str) -> None:
         raise LimitError(f"{purpose} needs {needed_bytes} bytes, and a disk has {free_bytes} free")
 
 
-def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
+def _load(disk: Disk, db: Database, name: str, verify: bool) -> Tables:
     try:
         if verify:
             check_integrity(db, name)
-        if scalar(db, "PRAGMA user_version") < FORMAT_VERSION:
+        if db.scalar("PRAGMA user_version") < FORMAT_VERSION:
             with transaction(disk, db):
                 migrate(db, FORMAT_VERSION)
-        record = scalar(db, "SELECT state FROM zone")
+        record = db.scalar("SELECT state FROM zone")
         if verify:
             _verify_checksums(db, name)
     except OperationalError as error:
@@ -254,12 +260,12 @@ def _load(disk: Disk, db: Connection, name: str, verify: bool) -> Tables:
     return Tables(db, load(record, ZoneState))
 
 
-def _verify_checksums(db: Connection, name: str) -> None:
+def _verify_checksums(db: Database, name: str) -> None:
     db.create_function("has_valid_checksum", 1, has_valid_checksum)
     columns = {"zone": "state"} | {name: table.checksummed for name, table in TABLES.items()}
     for table, column in columns.items():
-        if column and scalar(
-            db, f"SELECT 1 FROM {table} WHERE NOT has_valid_checksum({column}) LIMIT 1"
+        if column and db.scalar(
+            f"SELECT 1 FROM {table} WHERE NOT has_valid_checksum({column}) LIMIT 1"
         ):
             raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
 

@@ -18,6 +18,7 @@ import trio
 from eventcloud.errors import StorageError
 from eventcloud.peers.storage.disk import SHRINKABLE, Result
 from eventcloud.peers.storage.disk_space import DiskSpace
+from eventcloud.peers.storage.sql import Database
 
 Image: TypeAlias = dict[str, bytes]
 """The content of every file, by name."""
@@ -49,7 +50,7 @@ class _File:
             self.synced = version
 
 
-class _Connection(sqlite3.Connection):
+class _Connection(Database):
     file: _File
     sync_commits: bool
 
@@ -164,7 +165,7 @@ class Mount:
         taken_bytes = disk.others_bytes + disk.reserve_bytes + self._used_bytes()
         return max(0, disk.total_bytes - taken_bytes)
 
-    def open(self, name: str, *, sync_commits: bool = False) -> sqlite3.Connection:
+    def open(self, name: str, *, sync_commits: bool = False) -> Database:
         file = self._files.setdefault(name, _File())
         connection = open_image(file.content)
         connection.file, connection.sync_commits = file, sync_commits

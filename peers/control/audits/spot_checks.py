@@ -14,7 +14,6 @@ from eventcloud.peers.quads.commands import ScanZone
 from eventcloud.peers.quads.tables import scans, terms
 from eventcloud.peers.query.reader import PAGE_QUADS
 from eventcloud.peers.storage.digests import around_quad
-from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.terms import Pattern, Quad
@@ -56,7 +55,7 @@ async def check_leader(
 def choose_check(tables: Tables, shape: str, random: Random) -> SpotCheck | None:
     """A pattern of those positions of a random quad, or of all if that would match too much."""
     texts = ", ".join(f"(SELECT text FROM terms WHERE id = {name})" for name in "spog")
-    if (last := scalar(tables.db, "SELECT max(s) FROM quads")) is None:
+    if (last := tables.db.scalar("SELECT max(s) FROM quads")) is None:
         return None
     sql = f"SELECT {texts} FROM quads WHERE s >= ? ORDER BY s, p, o, g LIMIT 16"
     quad = random.choice(tables.db.execute(sql, [random.randint(1, last)]).fetchall())
@@ -96,4 +95,4 @@ def quads_in(text: str) -> set[Quad]:
 def _has_changed(tables: Tables, quad: Quad) -> bool:
     """Whether the quad was added or removed lately, so that either answer may be true."""
     sql = "SELECT 1 FROM changes WHERE (s, p, o, g) = (?, ?, ?, ?) LIMIT 1"
-    return bool(scalar(tables.db, sql, *terms.find(tables, quad)))
+    return bool(tables.db.scalar(sql, *terms.find(tables, quad)))

@@ -13,7 +13,6 @@ from eventcloud.geometry.points import GRAPH, Point, name_point, quad_point
 from eventcloud.peers.control.load.meters import Meter
 from eventcloud.peers.control.load.monitor import Load, LoadMonitor, Weighted
 from eventcloud.peers.control.splitting.policy import SampleUnit
-from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replicas import Replicas
@@ -109,4 +108,4 @@ def _recent_runs(meter: Meter) -> list[list[Point]]:
 
 
 def _mailbox_name(tables: Tables, mailbox: str) -> str:
-    return str(scalar(tables.db, "SELECT name FROM mailboxes WHERE id = ?", mailbox) or "")
+    return str(tables.db.scalar("SELECT name FROM mailboxes WHERE id = ?", mailbox) or "")

@@ -17,9 +17,6 @@ from eventcloud.peers.groups.effects import PartitionsChanged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import (
     CHECKSUM_BYTES,
-    change_many,
-    column,
-    scalar,
     with_checksum,
     without_checksum,
 )
@@ -44,11 +41,11 @@ def add(tables: Tables, state: MailboxState, added: Iterable[tuple[int, bytes]])
             partition = "" if state.subscription.options.timing else stored.source
             rows += (mailbox, number, partition)
             heads.setdefault(partition, number)
-    count = change_many(tables.db, "INSERT OR IGNORE INTO work {values}", 3, rows)
+    count = tables.db.change_many("INSERT OR IGNORE INTO work {values}", 3, rows)
     sql = """INSERT INTO partitions {values} ON CONFLICT (mailbox, source)
         DO UPDATE SET head = min(coalesce(head, excluded.head), excluded.head)"""
     free_rows = [x for name, head in heads.items() for x in (mailbox, name, head, "", 0, 0)]
-    change_many(tables.db, sql, 6, free_rows)
+    tables.db.change_many(sql, 6, free_rows)
     return replace(state, waiting=state.waiting + count)
 
 
@@ -72,18 +69,18 @@ def held_by(tables: Tables, pull: Pull) -> dict[str, _Assignment]:
 def free(tables: Tables, mailbox: str, most: int) -> list[str]:
     """Partitions that no worker holds, those that have waited longest first."""
     sql = "SELECT source FROM partitions WHERE mailbox = ? AND worker = '' ORDER BY head LIMIT ?"
-    return column(tables.db, sql, mailbox, most)
+    return tables.db.column(sql, mailbox, most)
 
 
 def following(tables: Tables, mailbox: str, partition: str, after: int, most: int) -> list[int]:
     """A partition's next unacknowledged offsets."""
     sql = f"SELECT number FROM work INDEXED BY work_by_source WHERE {_PARTITION} AND number > ?"
-    return column(tables.db, f"{sql} ORDER BY number LIMIT ?", mailbox, partition, after, most)
+    return tables.db.column(f"{sql} ORDER BY number LIMIT ?", mailbox, partition, after, most)
 
 
 def notification_at(tables: Tables, mailbox: str, number: int) -> bytes:
     sql = "SELECT encoded FROM mail WHERE mailbox = ? AND number = ?"
-    return without_checksum(scalar(tables.db, sql, mailbox, number))
+    return without_checksum(tables.db.scalar(sql, mailbox, number))
 
 
 def acknowledge(tables: Tables, state: MailboxState, pull: Pull) -> tuple[MailboxState, list[int]]:
@@ -92,7 +89,7 @@ def acknowledge(tables: Tables, state: MailboxState, pull: Pull) -> tuple[Mailbo
     throughs: dict[str, int] = {}
     for number in pull.done:
         sql = "SELECT source FROM work WHERE mailbox = ? AND number = ?"
-        if (partition := scalar(tables.db, sql, pull.id, number)) is None:
+        if (partition := tables.db.scalar(sql, pull.id, number)) is None:
             continue
         if partition in held and number <= held[partition].given:
             throughs[partition] = max(number, throughs.get(partition, 0))
@@ -107,12 +104,12 @@ def _delete(tables: Tables, state: MailboxState, throughs: dict[str, int]) -> Ma
         span = f"work INDEXED BY work_by_source WHERE {_PARTITION} AND number <= ?"
         done = f"mail WHERE mailbox = ? AND number IN (SELECT number FROM {span})"
         keys = mailbox, mailbox, partition, through
-        sizes += column(db, f"SELECT length(encoded) FROM {done}", *keys)
+        sizes += db.column(f"SELECT length(encoded) FROM {done}", *keys)
         db.execute(f"DELETE FROM {done}", keys)
         db.execute(f"DELETE FROM {span}", keys[1:])
         head = next(iter(following(tables, mailbox, partition, 0, 1)), None)
         db.execute(f"UPDATE partitions SET head = ? WHERE {_PARTITION}", (head, mailbox, partition))
-    first = scalar(db, "SELECT min(number) FROM work WHERE mailbox = ?", mailbox)
+    first = db.scalar("SELECT min(number) FROM work WHERE mailbox = ?", mailbox)
     return replace(
         state,
         acked=first - 1 if first else state.last,
@@ -140,7 +137,7 @@ def release(tables: Tables, mailbox: str, partitions: Iterable[str]) -> None:
 def remove_worker(tables: Tables, command: RemoveWorker) -> None:
     tables.report(PartitionsChanged([mailbox := command.subscription]))
     sql = "SELECT source FROM partitions WHERE mailbox = ? AND worker = ?"
-    release(tables, mailbox, column(tables.db, sql, mailbox, command.worker))
+    release(tables, mailbox, tables.db.column(sql, mailbox, command.worker))
 
 
 def assign(tables: Tables, pull: Pull) -> list[tuple[int, str, bytes]]:

@@ -7,7 +7,7 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.groups.effects import PartitionsChanged
 from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import scalar, without_checksum
+from eventcloud.peers.storage.sql import without_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.wire.codec import decode
@@ -60,7 +60,7 @@ def _is_over(tables: Tables, state: MailboxState) -> bool:
 
 def _has_notification(tables: Tables, mailbox: str, number: int) -> bool:
     sql = "SELECT 1 FROM mail WHERE mailbox = ? AND number = ?"
-    return bool(scalar(tables.db, sql, mailbox, number))
+    return bool(tables.db.scalar(sql, mailbox, number))
 
 
 def _state_of(tables: Tables, command: Pull) -> MailboxState | None:

@@ -14,7 +14,7 @@ from typing import Any, cast
 from eventcloud.peers.access.internal import is_internal_graph
 from eventcloud.peers.matching.commands import Fragments, Hit, Install, Posting, Uninstall
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import change_many, dump, load, load_all, scalar, select_many
+from eventcloud.peers.storage.sql import dump, load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change
 from eventcloud.rdf.terms import Pattern, Term, Triple
@@ -156,17 +156,17 @@ def index_of(tables: Tables) -> FragmentIndex:
 
 
 def installed(tables: Tables) -> list[Fragments]:
-    return load_all(tables.db, Fragments, "SELECT record FROM fragments")
+    return tables.db.load_all(Fragments, "SELECT record FROM fragments")
 
 
 @command(Install, inline=True)
 def install(tables: Tables, command: Install) -> None:
     new = {fragments.subscription.id: fragments for fragments in command.fragments}
     present = "SELECT subscription FROM fragments WHERE subscription IN ({values})"
-    for (subscription,) in select_many(tables.db, present, 1, list(new)):
+    for (subscription,) in tables.db.select_many(present, 1, list(new)):
         del new[subscription]
     rows = [x for subscription, fragments in new.items() for x in (subscription, dump(fragments))]
-    change_many(tables.db, "INSERT INTO fragments {values}", 2, rows)
+    tables.db.change_many("INSERT INTO fragments {values}", 2, rows)
     if FragmentIndex in tables.caches:
         for fragments in new.values():
             index_of(tables).add(fragments)
@@ -176,7 +176,7 @@ def install(tables: Tables, command: Install) -> None:
 def uninstall(tables: Tables, command: Uninstall) -> None:
     row = "FROM fragments WHERE subscription = ?"
     for subscription in command.subscriptions:
-        record = scalar(tables.db, f"SELECT record {row}", subscription)
+        record = tables.db.scalar(f"SELECT record {row}", subscription)
         tables.db.execute(f"DELETE {row}", [subscription])
         if record and FragmentIndex in tables.caches:
             index_of(tables).remove(load(record, Fragments))

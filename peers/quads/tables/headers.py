@@ -6,7 +6,6 @@ lies at the point of its graph's name. Version 1 is a new event, and later ones 
 
 from eventcloud.peers.quads.commands import AssignVersions, Versions, Writers
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import change_many, column, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.fields import EXPIRY
@@ -30,7 +29,7 @@ _ALREADY_NUMBERED = f"""
 def assign_versions(tables: Tables, command: AssignVersions) -> list[int]:
     """Takes the publications in sequence order, so that a source's delete follows its put."""
     db, source = tables.db, command.source
-    counters = dict(select_many(db, _COUNTERS, 1, list(dict.fromkeys(command.graphs))))
+    counters = dict(db.select_many(_COUNTERS, 1, list(dict.fromkeys(command.graphs))))
     span = command.sequences[0], command.sequences[-1]
     known = {
         (graph, sequence): version
@@ -46,7 +45,7 @@ def assign_versions(tables: Tables, command: AssignVersions) -> list[int]:
             version = counters[graph] = counters.get(graph, 0) + 1
             rows += (graph, version, source, sequence, time_ms)
         versions.append(version)
-    change_many(db, "INSERT INTO headers {values}", 5, rows)
+    db.change_many("INSERT INTO headers {values}", 5, rows)
     return versions
 
 
@@ -61,7 +60,7 @@ def writers(tables: Tables, request: Writers) -> list[dict[str, int]]:
 
 @read(Versions, inline=lambda request: len(request.graphs) <= 64)
 def versions(tables: Tables, request: Versions) -> list[int]:
-    counters = dict(select_many(tables.db, _COUNTERS, 1, list(request.graphs)))
+    counters = dict(tables.db.select_many(_COUNTERS, 1, list(request.graphs)))
     return [counters.get(graph, 0) for graph in request.graphs]
 
 
@@ -75,5 +74,5 @@ def prunable(tables: Tables, before_ms: int) -> dict[Term, list[tuple[int, str, 
         SELECT version, source, sequence FROM headers
         WHERE graph = ? AND sequence > 0 ORDER BY version LIMIT 1000
     """
-    graphs = dict.fromkeys(column(tables.db, old, before_ms))
+    graphs = dict.fromkeys(tables.db.column(old, before_ms))
     return {graph: tables.db.execute(first, [graph]).fetchall() for graph in graphs}

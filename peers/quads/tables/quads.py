@@ -14,7 +14,6 @@ from eventcloud.peers.quads.commands import Compact, Index
 from eventcloud.peers.quads.tables import terms
 from eventcloud.peers.storage.disk_space import finishing
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import change_many, scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, pack
 
@@ -57,22 +56,22 @@ def _rows(columns: list[list[int]]) -> list[int]:
 
 
 def _insert(tables: Tables, columns: list[list[int]]) -> int:
-    inserted = change_many(tables.db, "INSERT OR IGNORE INTO quads {values}", 5, _rows(columns))
+    inserted = tables.db.change_many("INSERT OR IGNORE INTO quads {values}", 5, _rows(columns))
     tables.state.quads += inserted
     return inserted
 
 
 def _has_past(tables: Tables, graphs: list[int]) -> bool:
-    if not scalar(tables.db, "SELECT 1 FROM changes LIMIT 1"):
+    if not tables.db.scalar("SELECT 1 FROM changes LIMIT 1"):
         return False
     sql = "SELECT 1 FROM changes WHERE g IN ({values}) LIMIT 1"
-    return bool(select_many(tables.db, sql, 1, graphs))
+    return bool(tables.db.select_many(sql, 1, graphs))
 
 
 def _reconcile(tables: Tables, columns: list[list[int]]) -> None:
     """Records the past of each incoming quad that has one, and lets its latest change decide."""
     db = tables.db
-    change_many(db, "INSERT INTO incoming {values}", 6, _rows(columns))
+    db.change_many("INSERT INTO incoming {values}", 6, _rows(columns))
     db.execute(f"""
         DELETE FROM incoming WHERE added
         AND EXISTS (SELECT 1 FROM quads x WHERE {_SAME_QUAD} AND x.version = incoming.version)
@@ -96,10 +95,10 @@ def _reconcile(tables: Tables, columns: list[list[int]]) -> None:
 
 def _above_floors(tables: Tables, batch: Batch) -> Batch:
     """Leaves out late repeats of what was compacted, which could bring deleted quads back."""
-    if not scalar(tables.db, "SELECT 1 FROM floors LIMIT 1"):
+    if not tables.db.scalar("SELECT 1 FROM floors LIMIT 1"):
         return batch
     sql = "SELECT graph, floor FROM floors WHERE graph IN ({values})"
-    floors = dict(select_many(tables.db, sql, 1, [batch.terms[graph] for graph in batch.graphs]))
+    floors = dict(tables.db.select_many(sql, 1, [batch.terms[graph] for graph in batch.graphs]))
     if not floors:
         return batch
     return Batch(pack([c for c in batch.changes() if c.version > floors.get(c.graph, 0)]))

@@ -19,7 +19,7 @@ from eventcloud.peers.access.graphs import Prefixes, prefixes_of, reaches
 from eventcloud.peers.quads.commands import CountZone, ScanZone, ZonePage
 from eventcloud.peers.quads.tables import terms
 from eventcloud.peers.storage.operations import read
-from eventcloud.peers.storage.sql import ROW_COUNTS, scalar, values_clause
+from eventcloud.peers.storage.sql import ROW_COUNTS, values_clause
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import ANY_QUAD, Pattern, Term
 from eventcloud.sparql.pushdown import compile_condition
@@ -128,7 +128,7 @@ def _access(
 
 def _are_few(tables: Tables, rows: str, values: tuple[object, ...]) -> bool:
     probe = f"SELECT count(*) FROM (SELECT 1 {rows} LIMIT {_FEW_TERMS})"
-    return bool(scalar(tables.db, probe, *values) < _FEW_TERMS)
+    return bool(tables.db.scalar(probe, *values) < _FEW_TERMS)
 
 
 def _named_with(prefixes: Prefixes) -> tuple[str, tuple[str, ...]]:
@@ -209,7 +209,7 @@ def _check_version(tables: Tables, request: ScanZone | CountZone) -> None:
 
 
 def _check_kept(tables: Tables, graph: Term, version: int) -> None:
-    if scalar(tables.db, "SELECT 1 FROM floors WHERE graph = ? AND floor > ?", graph, version):
+    if tables.db.scalar("SELECT 1 FROM floors WHERE graph = ? AND floor > ?", graph, version):
         raise QueryError(f"version {version} of {graph or 'the default graph'} is no longer kept")
 
 
@@ -221,7 +221,7 @@ def _check_past(tables: Tables, request: ScanZone) -> bool:
     since = request.with_versions.since
     _check_kept(tables, graph, since)
     later = "SELECT 1 FROM changes WHERE g = (SELECT id FROM terms WHERE text = ?) AND version > ?"
-    return bool(scalar(tables.db, f"{later} LIMIT 1", graph, since))
+    return bool(tables.db.scalar(f"{later} LIMIT 1", graph, since))
 
 
 @contextmanager
@@ -246,7 +246,7 @@ def _page(tables: Tables, request: ScanZone, room: int) -> tuple[str, int, list[
         parameters = [*values, *access.values]
         if size == 1:
             rows, key = _up_to_a_page(db, access, rows, parameters, key, room)
-        elif scalar(db, f"SELECT 1 {rows} LIMIT 1 OFFSET ?", *parameters, room):
+        elif db.scalar(f"SELECT 1 {rows} LIMIT 1 OFFSET ?", *parameters, room):
             most = size - 1
             continue
         found, text = db.execute(_as_text(access, rows), parameters).fetchall()[0]
@@ -306,7 +306,7 @@ def count(tables: Tables, request: CountZone) -> list[int]:
             continue
         access = _access(tables, request, pattern, object_range)
         sql = f"SELECT count(*) FROM (SELECT 1 {access.rows(1)} LIMIT ?)"
-        counts[index] = scalar(tables.db, sql, *numbers, *access.values, cap)
+        counts[index] = tables.db.scalar(sql, *numbers, *access.values, cap)
     return counts
 
 
@@ -314,13 +314,12 @@ def _count_under(tables: Tables, prefixes: Prefixes, cap: int) -> int:
     """Goes from the names to their quads, so that other graphs cost nothing."""
     named, values = _named_with(prefixes)
     rows = f"FROM terms CROSS JOIN quads INDEXED BY quads_gspo ON g = id WHERE {named}"
-    return int(scalar(tables.db, f"SELECT count(*) FROM (SELECT 1 {rows} LIMIT ?)", *values, cap))
+    return int(tables.db.scalar(f"SELECT count(*) FROM (SELECT 1 {rows} LIMIT ?)", *values, cap))
 
 
 @read(ListGraphs)
 def graph_names(tables: Tables, request: ListGraphs) -> list[Term]:
-    names = scalar(
-        tables.db,
+    names = tables.db.scalar(
         """SELECT group_concat(text, char(10)) FROM terms
         WHERE id IN (SELECT DISTINCT g FROM quads) AND text != ''""",
     )

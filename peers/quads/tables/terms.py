@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from eventcloud.peers.storage.sql import change_many, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.magnitude import magnitude
@@ -27,7 +26,7 @@ def find(tables: Tables, terms: Sequence[Term]) -> list[int]:
     numbered: list[object] = [None] * (2 * len(terms))
     numbered[0::2], numbered[1::2] = range(len(terms)), terms
     ids = [0] * len(terms)
-    for (found,) in select_many(tables.db, _FIND, 2, numbered):
+    for (found,) in tables.db.select_many(_FIND, 2, numbered):
         for index, term_id in json.loads(found):
             ids[index] = term_id
     return ids
@@ -44,7 +43,7 @@ def intern(tables: Tables, terms: Sequence[Term]) -> list[int]:
             value = magnitude(term) if term[:1] == '"' else None
             rows += (last_id, term, _NO_MAGNITUDE if value is None else value)
     tables.state.last_term_id = last_id
-    change_many(tables.db, "INSERT INTO terms {values}", 3, rows)
+    tables.db.change_many("INSERT INTO terms {values}", 3, rows)
     return ids
 
 

@@ -6,7 +6,6 @@ versions that can be read are those from the header's first row to its last.
 
 from eventcloud.errors import InputError, QueryError
 from eventcloud.peers.storage.operations import read
-from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Term
@@ -25,14 +24,14 @@ def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
 @read(FindVersion)
 def find(tables: Tables, request: FindVersion) -> int:
     db, graph, version = tables.db, request.graph, request.version
-    first = scalar(db, "SELECT min(version) FROM headers WHERE graph = ? AND version > 0", graph)
+    first = db.scalar("SELECT min(version) FROM headers WHERE graph = ? AND version > 0", graph)
     if first is None:
         return find_in_unwritten(request)
-    last: int = scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph)
+    last: int = db.scalar("SELECT max(version) FROM headers WHERE graph = ?", graph)
     if version is None:
         # Sources' clocks may disagree with the versions' order. Nothing later may be included.
         later = "SELECT min(version) FROM headers WHERE graph = ? AND version > 0 AND time_ms > ?"
-        version = (scalar(db, later, graph, request.at_ms) or last + 1) - 1
+        version = (db.scalar(later, graph, request.at_ms) or last + 1) - 1
     if version > last:
         raise InputError(f"{_name(graph)} has no version {version}: its last is {last}")
     if first > max(version, 1):

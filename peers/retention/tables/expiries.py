@@ -10,7 +10,6 @@ from typing import NamedTuple
 from eventcloud.peers.quads.tables.headers import EXPIRED
 from eventcloud.peers.retention.commands import ExpiredVersions, MarkExpired, Prune
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import scalar, select_many
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term
 from eventcloud.wire.messages.fields import EXPIRY, UNNAMED
@@ -60,7 +59,7 @@ def mark(tables: Tables, command: MarkExpired) -> None:
     db = tables.db
     later = f"SELECT 1 FROM headers WHERE graph = ? AND version > ? AND {_IS_WRITE} LIMIT 1"
     for graph, version in command.versions.items():
-        if not scalar(db, later, graph, version):
+        if not db.scalar(later, graph, version):
             db.execute(
                 "INSERT INTO headers SELECT ?1, max(version) + 1, ?2, 0, ?3 FROM headers "
                 "WHERE graph = ?1",
@@ -74,7 +73,7 @@ def expired_versions(tables: Tables, request: ExpiredVersions) -> dict[Term, int
         SELECT graph, max(version) FROM ({{values}}) CROSS JOIN headers ON graph = column1
         WHERE {_IS_MARK} GROUP BY graph
     """
-    return dict(select_many(tables.db, sql, 1, list(request.graphs)))
+    return dict(tables.db.select_many(sql, 1, list(request.graphs)))
 
 
 def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:
@@ -82,7 +81,7 @@ def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:
     marked = (
         f"SELECT 1 FROM headers WHERE graph = ? AND version = ? AND {_IS_MARK} AND NOT sequence"
     )
-    floors = {g: n + bool(scalar(tables.db, marked, g, n + 1)) for g, n in floors.items()}
+    floors = {g: n + bool(tables.db.scalar(marked, g, n + 1)) for g, n in floors.items()}
     named = filter(None, (last_named(tables, *each) for each in floors.items()))
     return Prune(
         floors, {w.graph: (w.source, w.time_ms) for w in named if w.version < floors[w.graph]}

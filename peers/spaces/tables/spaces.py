@@ -13,7 +13,7 @@ from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.spaces.commands import ClaimTriple, DropClaims, FindAssignedVersions
 from eventcloud.peers.spaces.effects import ClaimsDropped, TripleClaimed
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import dump, load, load_all, scalar
+from eventcloud.peers.storage.sql import dump, load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.wire.codec import encode
@@ -40,7 +40,7 @@ def put(
 
 def get(tables: Tables, name: str, kind: str, key: str) -> bytes | None:
     """The record in a row of any kind, still encoded."""
-    record: bytes | None = scalar(tables.db, f"SELECT record FROM {ONE_ROW}", name, kind, key)
+    record: bytes | None = tables.db.scalar(f"SELECT record FROM {ONE_ROW}", name, kind, key)
     return record
 
 
@@ -95,7 +95,7 @@ def listed(tables: Tables, request: ListSpaces) -> list[Listed]:
 def held_by(tables: Tables, space: Term, transaction: str, turn: int) -> Triple | None:
     """The triple that one take of a transaction has claimed, if any."""
     sql = f"SELECT record FROM {TAGGED_ROWS} AND tag = ? AND name = ?"
-    record = scalar(tables.db, sql, "claim", f"{transaction} {turn}", space)
+    record = tables.db.scalar(sql, "claim", f"{transaction} {turn}", space)
     return load(record, ClaimTriple).triple if record else None
 
 
@@ -105,7 +105,7 @@ def claims_on(tables: Tables, space: Term, triples: Sequence[Triple]) -> dict[Tr
 
 
 def all_claims(tables: Tables) -> list[ClaimTriple]:
-    return load_all(tables.db, ClaimTriple, f"SELECT record FROM {TAGGED_ROWS}", "claim")
+    return tables.db.load_all(ClaimTriple, f"SELECT record FROM {TAGGED_ROWS}", "claim")
 
 
 @command(ClaimTriple, inline=True)
@@ -137,10 +137,10 @@ def assigned_versions(tables: Tables, request: FindAssignedVersions) -> list[int
         UNION ALL SELECT version FROM headers INDEXED BY extensions
         WHERE graph = ?1 AND source = ?2 AND sequence = ?3 AND version > 1 AND sequence > 0
     """
-    return [scalar(tables.db, sql, *each) or 0 for each in request.publications]
+    return [tables.db.scalar(sql, *each) or 0 for each in request.publications]
 
 
 def writer_of(tables: Tables, space: Term, version: int) -> str | None:
     """The source that made that version of the space, unless that has been forgotten."""
     sql = "SELECT source FROM headers WHERE graph = ? AND version = ?"
-    return scalar(tables.db, sql, space, version) or None
+    return tables.db.scalar(sql, space, version) or None

@@ -12,7 +12,7 @@ from eventcloud.peers.spaces.commands import AbortIfOpen, GetOutcomes, LeasedTri
 from eventcloud.peers.spaces.effects import LeaseAdded
 from eventcloud.peers.spaces.tables.spaces import ONE_ROW, TAGGED_ROWS, get, put
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import dump, load, load_all, scalar
+from eventcloud.peers.storage.sql import dump, load
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch
 from eventcloud.rdf.terms import Triple
@@ -88,18 +88,18 @@ def _record_outcome(tables: Tables, source: str, transaction: str, sequence: int
 def new_leases(tables: Tables) -> list[LeasedTriples]:
     """Some of those that have no version yet."""
     sql = f"SELECT record FROM {TAGGED_ROWS} LIMIT {_AT_ONCE}"
-    return load_all(tables.db, LeasedTriples, sql, "lease")
+    return tables.db.load_all(LeasedTriples, sql, "lease")
 
 
 def due_leases(tables: Tables, now_ms: int) -> list[LeasedTriples]:
     """Some of those that have a version, and have run out."""
     sql = f"SELECT record FROM {_DUE_ROWS} AND due_ms <= ? AND tag = '' LIMIT {_AT_ONCE}"
-    return load_all(tables.db, LeasedTriples, sql, "lease", now_ms)
+    return tables.db.load_all(LeasedTriples, sql, "lease", now_ms)
 
 
 def next_due_ms(tables: Tables, kind: str) -> int | None:
     """When the first lease runs out, or the first outcome may be forgotten."""
-    due_ms: int | None = scalar(tables.db, f"SELECT min(due_ms) FROM {_DUE_ROWS}", kind)
+    due_ms: int | None = tables.db.scalar(f"SELECT min(due_ms) FROM {_DUE_ROWS}", kind)
     return due_ms
 
 

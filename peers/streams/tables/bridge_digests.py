@@ -10,7 +10,6 @@ later that it has run before.
 from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.schema import insert_rows
-from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.messages.forwarding import KeepDigests
 
@@ -21,4 +20,4 @@ def keep_digests(tables: Tables, command: KeepDigests) -> list[int]:
     key = command.source, ownership.holder_of(command.grant)
     insert_rows(tables, "bridge_digests", [(*key, digest) for digest in command.kept])
     sql = "SELECT 1 FROM bridge_digests WHERE (source, holder, digest) = (?, ?, ?)"
-    return [digest for digest in command.asked if scalar(tables.db, sql, *key, digest)]
+    return [digest for digest in command.asked if tables.db.scalar(sql, *key, digest)]

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.sql import scalar
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.zones.commands import AdvanceCounters, Counters, FindHighestCounters
@@ -39,7 +38,7 @@ def advance_counters(tables: Tables, command: AdvanceCounters) -> None:
     tables.report(Reloaded("history"))  # its streams may now end at later sequences
     db = tables.db
     for graph, version in command.counters.versions.items():
-        if version > (scalar(db, "SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):
+        if version > (db.scalar("SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):
             db.execute(
                 "INSERT INTO headers VALUES (?, ?, '', 0, ?)", (graph, version, tables.now_ms)
             )

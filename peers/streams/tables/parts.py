@@ -9,7 +9,7 @@ from hashlib import sha256
 from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import column, with_checksum, without_checksum
+from eventcloud.peers.storage.sql import with_checksum, without_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
 from eventcloud.rdf.pacing import Pausable
@@ -54,7 +54,7 @@ def leading(tables: Tables, append: Append) -> list[bytes]:
         rows, key = "history WHERE source = ? AND last = ?", append.kind.last
     sql = f"SELECT data FROM {rows} AND part < ? ORDER BY part"
     return list(
-        map(without_checksum, column(tables.db, sql, append.source, key, append.leading_parts))
+        map(without_checksum, tables.db.column(sql, append.source, key, append.leading_parts))
     )
 
 

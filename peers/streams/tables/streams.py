@@ -20,11 +20,8 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.disk_space import Needs, Purpose, Stored
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import (
-    column,
     dump,
     load,
-    load_all,
-    scalar,
     values_clause,
     without_checksum,
 )
@@ -54,7 +51,7 @@ _UNNAMED_KEPT_MS = 3600 * 1000
 
 
 def state_of(tables: Tables, source: str) -> SourceState | None:
-    record = scalar(tables.db, "SELECT state FROM sources WHERE name = ?", source)
+    record = tables.db.scalar("SELECT state FROM sources WHERE name = ?", source)
     return None if record is None else load(record, SourceState)
 
 
@@ -70,7 +67,7 @@ def states(tables: Tables, request: SourceStates) -> list[SourceState]:
 
 
 def all_states(tables: Tables) -> list[SourceState]:
-    return load_all(tables.db, SourceState, "SELECT state FROM sources")
+    return tables.db.load_all(SourceState, "SELECT state FROM sources")
 
 
 def owned_state(tables: Tables, source: str, grant: Grant | None) -> SourceState:
@@ -119,14 +116,14 @@ def open_source(tables: Tables, command: OpenSource) -> SourceState:
     tables.report(SourceOpened(state, is_new_epoch))
     if command.recall:
         sql = "SELECT bookmark FROM history WHERE source = ? AND last = ? AND first IS NOT NULL"
-        return replace(state, bookmark=scalar(tables.db, sql, state.name, command.recall) or "")
+        return replace(state, bookmark=tables.db.scalar(sql, state.name, command.recall) or "")
     return state
 
 
 @command(RewindSources)
 def rewind(tables: Tables, _: RewindSources) -> None:
     ahead = "SELECT state FROM sources WHERE time_ms > ?"
-    for state in load_all(tables.db, SourceState, ahead, tables.now_ms):
+    for state in tables.db.load_all(SourceState, ahead, tables.now_ms):
         save(tables, replace(state, time_ms=tables.now_ms))
 
 
@@ -254,7 +251,7 @@ def times_after(tables: Tables, sequences: dict[str, int]) -> list[int]:
         SELECT min(time_ms) FROM history WHERE source = ? AND last > ? AND first IS NOT NULL
         GROUP BY source
     """
-    return [time_ms for each in sequences.items() for time_ms in column(tables.db, sql, *each)]
+    return [time_ms for each in sequences.items() for time_ms in tables.db.column(sql, *each)]
 
 
 # Retention
@@ -278,8 +275,7 @@ def sweepable(tables: Tables, now_ms: int) -> tuple[list[tuple[str, int, int]], 
         (cutoff_ms, _SWEEP_BATCHES),
     ).fetchall()
     progress = {s.name: s.progress for s in states(tables, SourceStates(list({r[0] for r in old})))}
-    finished = column(
-        tables.db,
+    finished = tables.db.column(
         f"""SELECT name FROM sources WHERE {is_fleeting("name")} AND time_ms < ? AND NOT EXISTS
         (SELECT 1 FROM history WHERE source = name AND first IS NOT NULL) ORDER BY name LIMIT ?""",
         min(cutoff_ms, now_ms - _UNNAMED_KEPT_MS),

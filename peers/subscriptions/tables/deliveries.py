@@ -17,11 +17,8 @@ from eventcloud.peers.groups.tables import partitions
 from eventcloud.peers.storage.disk_space import finishing
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import (
-    change_many,
-    column,
     dump,
     load,
-    select_many,
     with_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
@@ -93,7 +90,7 @@ def go_live(tables: Tables, command: GoLive) -> None:
 def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[MailboxState]:
     """Appends what is above the source's marks, with a few statements for all the mailboxes."""
     keys = [x for state, _ in deliveries for x in (state.subscription.id, source)]
-    marks, new_marks = dict(select_many(tables.db, _MARKS, 2, keys)), list[object]()
+    marks, new_marks = dict(tables.db.select_many(_MARKS, 2, keys)), list[object]()
     fresh: list[_Delivery] = []
     for state, notifications in deliveries:
         mailbox, timing = state.subscription.id, state.subscription.options.timing
@@ -108,7 +105,7 @@ def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[Ma
             if events and timeline.held_bytes > tables.state.settings.mailbox_bytes:
                 notifications.append(_over_quota(tables, source, events[-1].sequence))
         fresh.append((state, notifications))
-    change_many(tables.db, "REPLACE INTO marks {values}", 4, new_marks)
+    tables.db.change_many("REPLACE INTO marks {values}", 4, new_marks)
     return append(tables, source, fresh)
 
 
@@ -131,7 +128,7 @@ def append(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[Mai
         if state.subscription.options.group:
             state = partitions.add(tables, state, added)
         states.append(replace(state, phase=phase, last=last, size_bytes=size_bytes))
-    change_many(tables.db, "INSERT INTO mail {values}", 4, rows)
+    tables.db.change_many("INSERT INTO mail {values}", 4, rows)
     mailboxes.save_all(tables, states)
     return states
 
@@ -154,10 +151,10 @@ def _over_quota(tables: Tables, source: str, sequence: int) -> OutgoingNotificat
 def stale_marks(tables: Tables, before_ms: int) -> list[str]:
     """Unnamed sources that some mailbox has not heard from for long."""
     sql = f"SELECT DISTINCT source FROM marks WHERE {is_fleeting('source')} AND time_ms < ?"
-    return column(tables.db, f"{sql} LIMIT 1000", before_ms)
+    return tables.db.column(f"{sql} LIMIT 1000", before_ms)
 
 
 @command(ForgetMarks)
 def forget_marks(tables: Tables, command: ForgetMarks) -> None:
     tables.refuse_if_pinned()
-    change_many(tables.db, "DELETE FROM marks WHERE source IN ({values})", 1, command.sources)
+    tables.db.change_many("DELETE FROM marks WHERE source IN ({values})", 1, command.sources)

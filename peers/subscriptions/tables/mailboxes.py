@@ -34,27 +34,15 @@ from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import WithMailbox, tables_placed
 from eventcloud.peers.storage.sql import (
     CHECKSUM_BYTES,
-    change_many,
     dump,
     load,
-    load_all,
-    scalar,
-    select_many,
     without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import Activate, Discard, Reinstall
 from eventcloud.peers.subscriptions.effects import Discarded, Subscribed, Unsubscribed
-from eventcloud.wire.messages.subscribing import (
-    Acknowledge,
-    FindMailbox,
-    MailboxState,
-    NotificationBatch,
-    StoredSubscription,
-    Subscribe,
-    Unsubscribe,
-    subscription_name,
-)
+from eventcloud.wire.messages import subscribing
+from eventcloud.wire.messages.subscribing import MailboxState, NotificationBatch, subscription_name
 from eventcloud.wire.messages.timeline import Timeline
 from eventcloud.wire.messages.webhooks import StopWebhook, refuse_other_readers, webhook_of
 from eventcloud.wire.security.tokens import Grant
@@ -68,7 +56,7 @@ _SPANS = """
 
 def states_of(tables: Tables, ids: list[str]) -> dict[str, MailboxState]:
     """Those of the mailboxes that exist, in the order given."""
-    rows = select_many(tables.db, "SELECT id, state FROM mailboxes WHERE id IN ({values})", 1, ids)
+    rows = tables.db.select_many("SELECT id, state FROM mailboxes WHERE id IN ({values})", 1, ids)
     records = dict(rows)
     return {each: load(records[each], MailboxState) for each in ids if each in records}
 
@@ -78,11 +66,13 @@ def state_of(tables: Tables, mailbox: str) -> MailboxState | None:
 
 
 def all_states(tables: Tables) -> list[MailboxState]:
-    return load_all(tables.db, MailboxState, "SELECT state FROM mailboxes ORDER BY id")
+    return tables.db.load_all(MailboxState, "SELECT state FROM mailboxes ORDER BY id")
 
 
-@read(FindMailbox, inline=True, rights=["subscribe"])
-def find(tables: Tables, request: FindMailbox | Subscribe) -> MailboxState | None:
+@read(subscribing.FindMailbox, inline=True, rights=["subscribe"])
+def find(
+    tables: Tables, request: subscribing.FindMailbox | subscribing.Subscribe
+) -> MailboxState | None:
     state = next((each for each in named(tables, [request.name]) if each.phase != "closing"), None)
     ownership.check_mailbox(state, request.grant)
     return state
@@ -91,7 +81,7 @@ def find(tables: Tables, request: FindMailbox | Subscribe) -> MailboxState | Non
 def named(tables: Tables, names: list[str]) -> list[MailboxState]:
     """All mailboxes with these names, closing ones too."""
     sql = "SELECT state FROM mailboxes WHERE name IN ({values})"
-    return [load(record, MailboxState) for (record,) in select_many(tables.db, sql, 1, names)]
+    return [load(record, MailboxState) for (record,) in tables.db.select_many(sql, 1, names)]
 
 
 def is_open(state: MailboxState) -> bool:
@@ -127,20 +117,20 @@ def save_all(tables: Tables, states: Iterable[MailboxState]) -> None:
         assert is_possible(state)
         rows += subscription_name(state.subscription.id), state.subscription.id, dump(state)
     sql = "INSERT INTO mailboxes {values} ON CONFLICT (id) DO UPDATE SET state = excluded.state"
-    change_many(tables.db, sql, 3, rows)
+    tables.db.change_many(sql, 3, rows)
 
 
 # Creating and removing
 
 
-@command(Subscribe, inline=True)
-def subscribe(tables: Tables, command: Subscribe) -> MailboxState:
+@command(subscribing.Subscribe, inline=True)
+def subscribe(tables: Tables, command: subscribing.Subscribe) -> MailboxState:
     state = _create_or_resume(tables, command)
     tables.report(Subscribed(state))
     return state
 
 
-def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
+def _create_or_resume(tables: Tables, command: subscribing.Subscribe) -> MailboxState:
     grant, attachment = command.grant, command.attachment or b""
     owner, prefixes = ownership.holder_of(grant), prefixes_of(grant)
     if existing := find(tables, command):
@@ -163,7 +153,7 @@ def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
     # Even a retry gets a new id if its first mailbox is gone, whose fragments may yet be removed.
     zone = tables.state
     mailbox = f"{zone.id}.{zone.epoch}.{zone.applied.index}:{command.name}"
-    subscription = StoredSubscription(
+    subscription = subscribing.StoredSubscription(
         mailbox, command.query, command.mode, prefixes, command.options
     )
     state = MailboxState(subscription, "installing", command.since_ms, created_ms=tables.now_ms)
@@ -172,7 +162,7 @@ def _create_or_resume(tables: Tables, command: Subscribe) -> MailboxState:
     return save(tables, state)
 
 
-def _only_retimes(state: MailboxState, command: Subscribe) -> bool:
+def _only_retimes(state: MailboxState, command: subscribing.Subscribe) -> bool:
     """Whether it changes only the durations of a silence, whose keys must not be forgotten."""
     held, wanted = state.subscription, command.options.timing
     timing = held.options.timing
@@ -183,7 +173,7 @@ def _only_retimes(state: MailboxState, command: Subscribe) -> bool:
     return timing.kind == "silence" and held.is_of(command.query, command.mode, as_before)
 
 
-def _resume(tables: Tables, state: MailboxState, command: Subscribe) -> MailboxState:
+def _resume(tables: Tables, state: MailboxState, command: subscribing.Subscribe) -> MailboxState:
     if command.attachment is not None:
         return save(tables, replace(state, attachment=command.attachment, grant=command.grant))
     # An operator who only looks in must not revive the webhook of a revoked token.
@@ -205,8 +195,8 @@ def reinstall(tables: Tables, _: Reinstall) -> None:
     save_all(tables, [replace(s, phase="installing") for s in states if s.phase == "active"])
 
 
-@command(Unsubscribe, rights=["subscribe"])
-def unsubscribe(tables: Tables, command: Unsubscribe) -> None:
+@command(subscribing.Unsubscribe, rights=["subscribe"])
+def unsubscribe(tables: Tables, command: subscribing.Unsubscribe) -> None:
     tables.report(Unsubscribed([command.id]))
     if state := state_of(tables, command.id):
         ownership.check_mailbox(state, command.grant)
@@ -255,7 +245,7 @@ def collect(
             batches[mailbox] = _measured_batch(tables, state, asked, room)
             break
     in_order = f"SELECT mailbox, encoded {_SPANS} ORDER BY number"
-    for mailbox, stored in select_many(tables.db, in_order, 3, spans):
+    for mailbox, stored in tables.db.select_many(in_order, 3, spans):
         batches[mailbox].notifications.append(without_checksum(stored))
     for mailbox, batch in batches.items():
         if not batch.gone and webhook_of(states[mailbox]):
@@ -275,8 +265,8 @@ def _measured_batch(
     return NotificationBatch(mailbox, asked, after, [without_checksum(each) for _, each in rows])
 
 
-@command(Acknowledge)
-def acknowledge(tables: Tables, command: Acknowledge) -> None:
+@command(subscribing.Acknowledge)
+def acknowledge(tables: Tables, command: subscribing.Acknowledge) -> None:
     states = [
         replace(state, acked=max(state.acked, min(state.last, command.offsets[mailbox])))
         for mailbox, state in states_of(tables, list(command.offsets)).items()
@@ -305,17 +295,17 @@ def acknowledged_bytes(tables: Tables, state: MailboxState) -> int:
         return 0
     sql = f"SELECT total(length(encoded) - {CHECKSUM_BYTES}) FROM mail WHERE mailbox = ? AND number"
     if through - state.trimmed <= state.last - through:  # measures whichever part is shorter
-        return int(scalar(tables.db, f"{sql} <= ?", state.subscription.id, through))
-    return state.size_bytes - int(scalar(tables.db, f"{sql} > ?", state.subscription.id, through))
+        return int(tables.db.scalar(f"{sql} <= ?", state.subscription.id, through))
+    return state.size_bytes - int(tables.db.scalar(f"{sql} > ?", state.subscription.id, through))
 
 
 def trim(tables: Tables, throughs: list[tuple[MailboxState, int]]) -> list[MailboxState]:
     """Deletes each mailbox's notifications up to an offset. The caller saves the new states."""
     spans = [x for state, through in throughs for x in (state.subscription.id, 0, through)]
     sizes = f"SELECT mailbox, sum(length(encoded) - {CHECKSUM_BYTES}) {_SPANS} GROUP BY 1"
-    freed = dict(select_many(tables.db, sizes, 3, spans))
+    freed = dict(tables.db.select_many(sizes, 3, spans))
     doomed = f"DELETE FROM mail WHERE rowid IN (SELECT mail.rowid {_SPANS})"
-    change_many(tables.db, doomed, 3, spans)
+    tables.db.change_many(doomed, 3, spans)
     return [
         replace(
             state,
@@ -340,7 +330,7 @@ def sweepable(tables: Tables, now_ms: int) -> list[tuple[MailboxState, int]]:
     for state in all_states(tables):
         if state.trimmed < state.last:
             most = state.trimmed + _SWEEP_SIZE
-            first_kept = scalar(tables.db, young, state.subscription.id, cutoff_ms, most)
+            first_kept = tables.db.scalar(young, state.subscription.id, cutoff_ms, most)
             last_old = first_kept - 1 if first_kept else state.last
             if (through := _deletable(state, max(state.acked, last_old))) > state.trimmed:
                 found.append((state, through))

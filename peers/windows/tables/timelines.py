@@ -16,9 +16,6 @@ from msgspec.structs import replace
 from eventcloud.limits import MIB, take_bytes
 from eventcloud.peers.storage.sql import (
     CHECKSUM_BYTES,
-    change_many,
-    scalar,
-    select_many,
     with_checksum,
     without_checksum,
 )
@@ -92,7 +89,7 @@ def hold(
         else:
             arrival, size_bytes = arrival + 1, size_bytes + len(encoded)
             rows += (mailbox, arrival, time_ms, 0, with_checksum(encoded))
-    change_many(tables.db, "INSERT INTO held {values}", 5, rows)
+    tables.db.change_many("INSERT INTO held {values}", 5, rows)
     if frontier:
         _save_frontier(tables, mailbox, source, frontier, timing)
         timeline = replace(timeline, newest=max(frontier, timeline.newest or frontier))
@@ -117,7 +114,7 @@ def following_clock(tables: Tables, mailbox: str, timing: Timing, timeline: Time
     cursor, recent_ms = timeline.cursor, now_ms - timing.lateness_ms - CLOCK_SLACK_MS
     if cursor[0] > now_ms:
         sql = "SELECT max(time_ms) FROM held WHERE mailbox = ? AND time_ms <= ? AND NOT released"
-        cursor = max(recent_ms, scalar(db, sql, mailbox, now_ms) or recent_ms), timeline.arrivals
+        cursor = max(recent_ms, db.scalar(sql, mailbox, now_ms) or recent_ms), timeline.arrivals
     moved = f"UPDATE held SET time_ms = iif((time_ms, arrival) > (?, ?), ?, ?) WHERE {later}"
     db.execute(moved, (*timeline.cursor, now_ms + 1, cursor[0], mailbox, now_ms))
     db.execute(
@@ -182,14 +179,12 @@ def _release(tables: Tables, mailbox: str, timeline: Timeline, arrivals: list[in
     """Takes a step, which lets go of these events."""
     db, step = tables.db, timeline.steps + 1
     keys = [x for arrival in arrivals for x in (mailbox, arrival)]
-    sizes = select_many(
-        db, f"SELECT total(length(encoded) - {CHECKSUM_BYTES}) {_ARRIVALS}", 2, keys
-    )
+    sizes = db.select_many(f"SELECT total(length(encoded) - {CHECKSUM_BYTES}) {_ARRIVALS}", 2, keys)
     chosen = f"WHERE rowid IN (SELECT held.rowid {_ARRIVALS})"
     if tables.is_pinned(tables.now_ms):  # a backup may have copied the timeline, and not yet these
-        change_many(db, f"UPDATE held SET released = {step:d} {chosen}", 2, keys)
+        db.change_many(f"UPDATE held SET released = {step:d} {chosen}", 2, keys)
     else:
-        change_many(db, f"DELETE FROM held {chosen}", 2, keys)
+        db.change_many(f"DELETE FROM held {chosen}", 2, keys)
         db.execute("DELETE FROM held INDEXED BY held_released WHERE released > 0")
     return replace(
         timeline,
@@ -214,7 +209,7 @@ def page(
 def is_complete(tables: Tables, mailbox: str, timeline: Timeline) -> bool:
     """False while a restore has brought the mailbox, and not yet all that it held."""
     sql = "SELECT count(*) FROM held WHERE mailbox = ? AND NOT released"
-    return bool(scalar(tables.db, sql, mailbox) == timeline.arrivals - timeline.released)
+    return bool(tables.db.scalar(sql, mailbox) == timeline.arrivals - timeline.released)
 
 
 def next_time_ms(tables: Tables, mailbox: str, after: tuple[int, int]) -> int | None:

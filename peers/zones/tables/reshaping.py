@@ -22,7 +22,7 @@ from eventcloud.peers.storage.schema import (
     WithMailbox,
     tables_placed,
 )
-from eventcloud.peers.storage.sql import scalar, with_checksum, without_checksum
+from eventcloud.peers.storage.sql import with_checksum, without_checksum
 from eventcloud.peers.storage.tables import HistoryPin, Tables, ZoneState
 from eventcloud.peers.zones import commands
 from eventcloud.wire.messages.records import ImportRecords, PinHistory
@@ -116,7 +116,7 @@ def absorb(tables: Tables, command: commands.Absorb) -> bool:
     if state.epoch != command.epoch:
         return False
     is_sibling = state.cuts == (*sibling.cuts[:-1], sibling.cuts[-1].opposite())
-    if not is_sibling or scalar(tables.db, "SELECT count(*) FROM staged") != command.pages:
+    if not is_sibling or tables.db.scalar("SELECT count(*) FROM staged") != command.pages:
         # A refusal must be final, and a new epoch makes it so.
         _enter_epoch(tables, state.epoch + 1)
         return False

@@ -12,7 +12,7 @@ from itertools import combinations
 import trio
 
 from eventcloud.geometry.boxes import box_of
-from eventcloud.peers.storage.sql import column, load, scalar
+from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.zones.replicas import ZONE_FILE
 from eventcloud.simulations.faults.oracle.history import require
@@ -33,7 +33,7 @@ class _Copy:
 
     def tables(self) -> dict[str, set[object]]:
         with closing(open_image(self.content)) as db:
-            names = column(db, "SELECT name FROM sqlite_schema WHERE type = 'table'")
+            names = db.column("SELECT name FROM sqlite_schema WHERE type = 'table'")
             return {name: set(db.execute(f"SELECT * FROM {name}")) for name in names}
 
 
@@ -61,7 +61,7 @@ def _copies(world: World) -> _Copies:
         for name, content in machine.disk.image().items():
             if machine.peer and name.startswith(ZONE_FILE):
                 with closing(open_image(content)) as db:
-                    state = load(scalar(db, "SELECT state FROM zone"), ZoneState)
+                    state = load(db.scalar("SELECT state FROM zone"), ZoneState)
                 zones[state.id][machine.peer.directory.me.id] = _Copy(state, content)
     return zones
 

@@ -7,6 +7,7 @@ from eventcloud.errors import InputError
 from eventcloud.peers.quads.tables import quads
 from eventcloud.peers.raft.log import Membership, Position
 from eventcloud.peers.storage.digests import Attest, TableRange, attest, samples
+from eventcloud.peers.storage.sql import Database
 from eventcloud.peers.storage.state_machine import file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.peers.streams.tables import streams
@@ -15,7 +16,7 @@ from eventcloud.wire.messages.cloud import Settings
 
 
 def filled(count=300):
-    db = sqlite3.connect(":memory:", isolation_level=None)
+    db = sqlite3.connect(":memory:", isolation_level=None, factory=Database)
     db.executescript(file_schema() + SCRATCH)
     tables = Tables(db, ZoneState("zone", (), 1, "peer", Settings(), Membership(("peer",))))
     changes = [Change(f"<g{n}>", 1, [(f"<s{n}>", "<p>", f'"{n}"')], []) for n in range(count)]

@@ -19,7 +19,7 @@ from eventcloud.errors import DamageError
 from eventcloud.peers.raft.log import LogEntry
 from eventcloud.peers.storage import zone_file
 from eventcloud.peers.storage.disk import DataFolder
-from eventcloud.peers.storage.sql import column
+from eventcloud.peers.storage.sql import Database
 from eventcloud.peers.storage.zone_file import LoggedCommand
 from eventcloud.peers.streams.tables import streams
 from eventcloud.proxies.admin.backup import restore
@@ -50,7 +50,7 @@ def old_log():
 
 def old_file(applied):
     """The zone's file as the old release left it after so many entries."""
-    db = sqlite3.connect(":memory:", isolation_level=None)
+    db = sqlite3.connect(":memory:", isolation_level=None, factory=Database)
     db.deserialize(members()[f"zone/{applied:03}"])
     return db
 
@@ -79,7 +79,7 @@ def test_a_migrated_file_has_the_schema_of_a_new_one():
         indexes = dict(db.execute("SELECT name, sql FROM sqlite_schema WHERE type = 'index'"))
         columns = "SELECT * FROM pragma_table_info(?)"
         return (
-            {name: db.execute(columns, [name]).fetchall() for name in column(db, listed, "table")},
+            {name: db.execute(columns, [name]).fetchall() for name in db.column(listed, "table")},
             {name: sql and sql.split() for name, sql in indexes.items()},
         )
 
@@ -102,8 +102,8 @@ def test_each_encoding_is_read_back(prefix):
         (b"unsigned", b""),
     ]
     bookmarks = "SELECT bookmark FROM history WHERE source = ? AND first ORDER BY last"
-    assert column(tables.db, bookmarks, prefix + "s") == ["mark 2", "mark 3", ""]
-    assert column(tables.db, bookmarks, prefix + "signed") == ["a b c", "", ""]
+    assert tables.db.column(bookmarks, prefix + "s") == ["mark 2", "mark 3", ""]
+    assert tables.db.column(bookmarks, prefix + "signed") == ["a b c", "", ""]
     for source in "s", "posts", "far", "copy", "writer":
         assert streams.state_of(tables, prefix + source).bookmark == ""
     keys = "SELECT key, event, digest FROM history WHERE source = ? AND last = 1"

@@ -6,14 +6,13 @@ import pytest
 
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.schema import ByName, TableSpec, WithMailbox
-from eventcloud.peers.storage.sql import column
 from eventcloud.peers.storage.state_machine import COMMANDS, READS, TABLES
 from eventcloud.wire.messages.records import RecordKind
 from tests.peers.storage.zones import Zone
 
 
 def test_the_file_has_exactly_the_declared_tables():
-    names = column(Zone().tables.db, "SELECT name FROM sqlite_schema WHERE type = 'table'")
+    names = Zone().tables.db.column("SELECT name FROM sqlite_schema WHERE type = 'table'")
     assert set(names) == {"zone", *TABLES}
 
 
@@ -28,8 +27,8 @@ def test_every_table_is_exported_or_says_why_not():
 @pytest.mark.parametrize("name", sorted(TABLES))
 def test_a_table_is_declared_with_its_own_columns(name):
     table, db = TABLES[name], Zone().tables.db
-    columns = column(db, "SELECT name FROM pragma_table_info(?) ORDER BY cid", name)
-    blobs = column(db, "SELECT name FROM pragma_table_info(?) WHERE type = 'BLOB'", name)
+    columns = db.column("SELECT name FROM pragma_table_info(?) ORDER BY cid", name)
+    blobs = db.column("SELECT name FROM pragma_table_info(?) WHERE type = 'BLOB'", name)
     assert set(table.key.split(", ")) <= set(columns)
     if name == "history":  # only the batch has a checksum, and not what is noted beside it
         blobs = [

@@ -4,6 +4,7 @@ import sqlite3
 
 from eventcloud.peers.quads.commands import Index, ScanZone
 from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.storage.sql import Database
 from eventcloud.peers.storage.state_machine import COMMANDS, READS, file_schema
 from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
 from eventcloud.rdf.batch import pack
@@ -14,7 +15,7 @@ from eventcloud.wire.messages.reading import split_quads
 
 class Zone:
     def __init__(self, **settings):
-        db = sqlite3.connect(":memory:", isolation_level=None)
+        db = sqlite3.connect(":memory:", isolation_level=None, factory=Database)
         db.executescript(file_schema() + SCRATCH)
         state = ZoneState("z", (), 1, "peer", Settings(**settings), Membership(("peer",)))
         self.tables = Tables(db, state)

@@ -8,7 +8,6 @@ from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.control.audits.digests import Attestation
 from eventcloud.peers.control.audits.probes import Probe
 from eventcloud.peers.storage.digests import Attest, TableRange
-from eventcloud.peers.storage.sql import scalar
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.rdf.batch import Change, pack
@@ -27,7 +26,7 @@ from tests.peers.simulated import Client, reading, readings, replicas_of, simula
 
 
 async def rows_in(replica):
-    return await replica.file.read(lambda tables: scalar(tables.db, "SELECT count(*) FROM quads"))
+    return await replica.file.read(lambda tables: tables.db.scalar("SELECT count(*) FROM quads"))
 
 
 async def lose_a_quad(machine, replica):
