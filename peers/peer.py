@@ -232,9 +232,11 @@ class Peer:
         self._is_returning = self.replicas.has_any and not self._identity.founding
         services: list[Callable[[], Awaitable[None]]] = [
             partial(accept_all, listener, self._links.hello, self._serve),
-            self.replicas.run,
+            self.replicas.drop_obsolete,
+            self.replicas.look_up_leaderless,
             partial(self.replicas.watch_disk, self._wal),
-            self._lone.run,
+            self._lone.tell_positions,
+            self._lone.review_withheld,
             self._snapshots.run,
             self._gossip.run,
             self.clock.run,

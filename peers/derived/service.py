@@ -11,7 +11,6 @@ from functools import partial
 import trio
 
 from eventcloud.errors import AccessError, InputError
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.rights import has_right
 from eventcloud.peers.derived.results import ResultBatch
@@ -42,9 +41,9 @@ async def subscribe_to_derive(router: Router, request: Subscribe) -> MailboxStat
     source = request.options.publish_as
     if not has_right(request.grant, "write"):
         raise AccessError("`publish-as` needs the write right too")
-    for state in await router.ask(name_point(source), SourceStates([source])):
+    for state in await router.ask_at(source, SourceStates([source])):
         ownership.check_source(state, request.grant)
-    return await router.ask(name_point(request.name), request)
+    return await router.ask_at(request.name, request)
 
 
 class DerivedEventService(LeaderService):
@@ -115,7 +114,7 @@ class DerivedEventService(LeaderService):
             return results.through
         source, packed = subscription.options.publish_as, pack(results.changes, by_place=True)
         kind = Derived(subscription.id, stored.after, results.through, results.lineages)
-        ask = partial(self.router.ask, name_point(source), on_delay=keep_trying)
+        ask = partial(self.router.ask_at, source, on_delay=keep_trying)
         append = Append(source, kind, packed, grant=grant)
         return (await send_append(ask, append, self.leadership.environment.random)).offset
 

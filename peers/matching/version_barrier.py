@@ -3,7 +3,6 @@
 Indexing never waits for matching, so streams that wait here for each other cannot deadlock.
 """
 
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.overlay.router import OnDelay, Router, give_up
 from eventcloud.peers.quads.commands import Writers
 from eventcloud.peers.streams.commands import AwaitIndexed, SourceStates
@@ -53,7 +52,7 @@ class VersionBarrier:
         owed = await self._writers(spans, give_up)
         for _, states in await self._router.ask_by_name(owed, SourceStates):
             for source in (each.name for each in states if each.progress < owed[each.name]):
-                await self._router.ask(name_point(source), AwaitProgress(source, owed[source]))
+                await self._router.ask_at(source, AwaitProgress(source, owed[source]))
 
     async def _writers(self, spans: list[_Span], on_delay: OnDelay) -> dict[str, int]:
         """The last sequence of each source that gave one of these versions."""

@@ -7,7 +7,7 @@ turns out to have split or merged, it refuses, and its share of the payload is d
 A request may thus arrive more than once, and must be safe to repeat.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
 
@@ -15,7 +15,7 @@ import trio
 
 from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, Box
-from eventcloud.geometry.points import Point
+from eventcloud.geometry.points import Point, name_point
 from eventcloud.peers.overlay.directory import Directory
 from eventcloud.peers.overlay.link_quality import LinkQualities
 from eventcloud.peers.overlay.links import PeerLinks
@@ -79,6 +79,12 @@ class Router:
             on_delay,
         )
         return replies[0]
+
+    def ask_at(
+        self, name: str, request: Request[Reply], on_delay: OnDelay = give_up
+    ) -> Awaitable[Reply]:
+        """As `ask`, for the zone that holds a name."""
+        return self.ask(name_point(name), request, on_delay)
 
     async def scatter(
         self,

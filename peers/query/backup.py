@@ -3,13 +3,15 @@
 The client decides the order, and keeps the file: see `proxies.admin.backup`.
 """
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from eventcloud.errors import InputError, UnavailableError
 from eventcloud.geometry.boxes import WHOLE_SPACE, pattern_box
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
-from eventcloud.peers.overlay.payloads import InBoxes, Quads, region
+from eventcloud.peers.overlay.payloads import AtPoints, InBoxes, Quads, region
 from eventcloud.peers.overlay.router import give_up
 from eventcloud.peers.query.paging import RegionCursor, next_pages
 from eventcloud.peers.storage.commands import Export
@@ -57,23 +59,16 @@ class BackupEntry(EntryService):
             raise InputError(f"{kind} are made anew by the cloud, not restored")
         if isinstance(placement, ByQuad):
             quads = Quads.of(Batch(request.records).changes())
-            await self.router.scatter(
-                quads, lambda _, share: ImportRecords(kind, pack(share.changes))
-            )
+            await self.router.scatter(quads, lambda _, s: ImportRecords(kind, pack(s.changes)))
             return
         rows = decode(request.records, Rows)
+        payload: InBoxes[list[Any]] | AtPoints[list[Any]]
         if isinstance(placement, ByGraph):
-            boxed = InBoxes([(row, [pattern_box((None, None, None, row[0]))]) for row in rows])
-            await self.router.scatter(
-                boxed, lambda _, share: ImportRecords(kind, encode(share.items))
-            )
+            payload = InBoxes([(row, [pattern_box((None, None, None, row[0]))]) for row in rows])
         else:
             name_of = subscription_name if isinstance(placement, WithMailbox) else str
-            await self.router.ask_by_name(
-                rows,
-                lambda some: ImportRecords(kind, encode(some)),
-                name_of=lambda r: name_of(r[0]),
-            )
+            payload = AtPoints.by_name(rows, lambda row: name_of(row[0]))
+        await self.router.scatter(payload, lambda _, s: ImportRecords(kind, encode(s.items)))
 
 
 def _durable_mailboxes(records: bytes) -> bytes:

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import prefixes_of, reaches
 from eventcloud.peers.dispatch import handlers_of, serves
 from eventcloud.peers.entry import EntryService
@@ -55,13 +54,13 @@ class QueryEntry(EntryService):
     async def _list_versions(self, request: reading.ListVersions, connection: Connection) -> object:
         if not reaches(prefixes_of(connection.grant), request.graph):
             return []
-        return await self.router.ask(name_point(request.graph), request)
+        return await self.router.ask_at(request.graph, request)
 
     @serves(reading.FindVersion, rights=["read"])
     async def _find_version(self, request: reading.FindVersion, connection: Connection) -> int:
         if not reaches(prefixes_of(connection.grant), request.graph):
             return find_in_unwritten(request)
-        version = await self.router.ask(name_point(request.graph), request)
+        version = await self.router.ask_at(request.graph, request)
         # A version is assigned before it is indexed, and an earlier one may be the slower.
         await VersionBarrier(self.router).wait({request.graph: version}, give_up)
         return version

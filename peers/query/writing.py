@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.overlay.router import Router
 from eventcloud.wire.messages.append import Append, Sequenced, send_append
 from eventcloud.wire.messages.publishing import AwaitProgress, OpenSource
@@ -16,7 +15,7 @@ async def publish(
 ) -> None:
     """Returns once the batch is stored and matched."""
     source = name_prefix + (unique := environment.new_id(64))
-    ask: Callable[[Any], Awaitable[Any]] = partial(router.ask, name_point(source))
+    ask: Callable[[Any], Awaitable[Any]] = partial(router.ask_at, source)
     state = await ask(OpenSource(source, unique, 0))
     await send_append(ask, Append(source, Sequenced(state.epoch, 1, 1), packed))
     await ask(AwaitProgress(source, 1))

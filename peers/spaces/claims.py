@@ -21,7 +21,6 @@ from zlib import crc32
 import trio
 
 from eventcloud.errors import Error, UnavailableError
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import follows, serves
 from eventcloud.peers.query.paging import RegionCursor
 from eventcloud.peers.query.reader import QuadReader
@@ -202,10 +201,10 @@ class ClaimManager(LeaderService):
 
     async def _release(self, space: Term, question: GetOutcomes | AbortIfOpen) -> None:
         """Drops the claims of those transactions that are over."""
-        stream = name_point(question.source)
-        if outcomes := await self.router.ask(stream, question):
+        source = question.source
+        if outcomes := await self.router.ask_at(source, question):
             if last := max(outcomes.values()):
-                await self.router.ask(stream, AwaitIndexed({question.source: last}))
+                await self.router.ask_at(source, AwaitIndexed({source: last}))
             self._count_drop(space)
             await self.leadership.commit(DropClaims(space, list(outcomes)))
 

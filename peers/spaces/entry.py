@@ -3,7 +3,6 @@
 from typing import Any
 
 from eventcloud.errors import AccessError, LimitError
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.graphs import check_writable, prefixes_of, reaches
 from eventcloud.peers.access.ownership import check_source, holder_of
 from eventcloud.peers.access.rights import has_right, is_operator
@@ -22,7 +21,7 @@ class SpaceEntry(EntryService):
     @serves(spaces.SpaceRequest)
     async def _to_space(self, request: spaces.SpaceRequest[Any], connection: Connection) -> object:
         _check_access(request, connection.grant)
-        return await self.router.ask(name_point(request.space), request)
+        return await self.router.ask_at(request.space, request)
 
     @serves(spaces.Advertise, rights=["write"])
     async def _advertise(self, offer: spaces.Advertise, _: Connection) -> bool:
@@ -34,9 +33,9 @@ class SpaceEntry(EntryService):
                 f"an advertised pattern is past its greatest length, {spaces.LONGEST_OFFER}"
             )
         if offer.offered and not is_operator(grant):
-            states = await self.router.ask(name_point(name), SourceStates([name]))
+            states = await self.router.ask_at(name, SourceStates([name]))
             check_source(states[0] if states else SourceState(name, owner=holder_of(grant)), grant)
-        return await self.router.ask(name_point(offer.space), offer)
+        return await self.router.ask_at(offer.space, offer)
 
     @serves(spaces.ListSpaces, rights=["read"])
     async def _list(self, request: spaces.ListSpaces, _: Connection) -> list[spaces.Listed]:

@@ -12,7 +12,6 @@ from math import inf
 
 import trio
 
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import follows
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import give_up
@@ -80,14 +79,14 @@ class LeaseExpirer(LeaderService):
 
     async def _version_of(self, lease: LeasedTriples) -> int:
         source, sequence = lease.source, lease.sequence
-        await self.router.ask(name_point(source), AwaitIndexed({source: sequence}))
+        await self.router.ask_at(source, AwaitIndexed({source: sequence}))
         asked = FindAssignedVersions([(lease.space, source, sequence)])
-        return (await self.router.ask(name_point(lease.space), asked))[0]
+        return (await self.router.ask_at(lease.space, asked))[0]
 
     async def _expire(self, space: Term, leases: list[LeasedTriples]) -> None:
         """Removes those of the leased triples that have not been written again since."""
         # A renewal that has its version, but is not indexed yet, must be seen.
-        (latest,) = await self.router.ask(name_point(space), Versions([space]))
+        (latest,) = await self.router.ask_at(space, Versions([space]))
         await self._barrier.wait({space: latest}, give_up)
         leased = {(triple, each.version): None for each in leases for triple in each.triples}
         patterns: list[Pattern] = [(*t, space) for t in dict.fromkeys(t for t, _ in leased)]

@@ -3,7 +3,6 @@
 from typing import Any
 
 from eventcloud.errors import InputError
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.wire.messages.append import Append, Derived
@@ -16,7 +15,7 @@ class StreamEntry(EntryService):
 
     @serves(StreamRequest)
     async def _to_stream(self, request: StreamRequest[Any], _: Connection) -> object:
-        return await self.router.ask(name_point(request.source), request)
+        return await self.router.ask_at(request.source, request)
 
     @serves(Append)
     async def _append(self, append: Append, connection: Connection) -> object:

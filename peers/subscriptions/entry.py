@@ -6,7 +6,6 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from eventcloud.geometry.points import name_point
 from eventcloud.peers.access.gate import Gate
 from eventcloud.peers.derived.service import subscribe_to_derive
 from eventcloud.peers.dispatch import serves
@@ -36,7 +35,7 @@ class SubscriptionEntry(EntryService):
 
     @serves(subscribing.MailboxRequest)
     async def _to_mailbox(self, request: subscribing.MailboxRequest[Any], _: Connection) -> object:
-        return await self.router.ask(name_point(request.name), request)
+        return await self.router.ask_at(request.name, request)
 
     @serves(subscribing.Subscribe, rights=["subscribe"])
     async def _subscribe(self, request: subscribing.Subscribe, connection: Connection) -> object:

@@ -19,7 +19,6 @@ from typing import NoReturn
 import trio
 from msgspec.structs import replace
 
-from eventcloud.geometry.points import name_point
 from eventcloud.limits import MIB, take_bytes
 from eventcloud.peers.matching.matcher import Matcher
 from eventcloud.peers.matching.plans import fragments_of
@@ -134,7 +133,7 @@ class _Replay:
         step = commands.ReplayStep(
             source, subscription, after, through, self._since_ms, self._owed_since_ms
         )
-        replayed = await self._leadership.router.ask(name_point(source), step, keep_trying)
+        replayed = await self._leadership.router.ask_at(source, step, keep_trying)
         self._reached[source] = replayed.through
         return replayed.notifications
 

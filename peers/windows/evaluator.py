@@ -22,7 +22,7 @@ from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.peers.windows.lineages import LineageTracker
 from eventcloud.peers.windows.tables import timelines
-from eventcloud.peers.windows.tables.timelines import HeldEvent
+from eventcloud.peers.windows.tables.timelines import HeldEvent, timing_and_timeline
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.rdf.writing import nquads
 from eventcloud.sparql.continuous.contexts.subscriber_view import mapping_of, seen_through
@@ -56,20 +56,19 @@ class _StepRefusedError(Exception):
 class WindowEvaluator:
     """One subscription's operator, and the step that is not yet logged. Made by `restored`."""
 
-    def __init__(
-        self, leadership: Leadership, state: MailboxState, operator: TimedOperator
-    ) -> None:
-        assert state.timeline is not None
+    def __init__(self, leadership: Leadership, state: MailboxState) -> None:
+        plan, timeline = plan_of(state.subscription), timing_and_timeline(state)[1]
+        assert isinstance(plan, JoinPlan | KeyedPlan)
         self._leadership = leadership
         self._subscription = state.subscription
-        self._operator = operator
+        self._operator = _operator_of(plan, timeline, state.created_ms)
         self._template = template_for(state.subscription)
         self._lineages = LineageTracker()
-        self._steps = state.timeline.steps
-        self._cursor = state.timeline.cursor
-        self._reached_ms = state.timeline.reached_ms
-        self._rewound = state.timeline.rewound
-        self._upgraded_ms = _upgraded_ms(state.timeline)
+        self._steps = timeline.steps
+        self._cursor = timeline.cursor
+        self._reached_ms = timeline.reached_ms
+        self._rewound = timeline.rewound
+        self._upgraded_ms = _upgraded_ms(timeline)
         self._taken = 0
         """How many events this step has taken. One that waits in the operator does not count."""
         self._notifications: list[OutgoingNotification] = []
@@ -83,20 +82,17 @@ class WindowEvaluator:
     async def restored(cls, leadership: Leadership, state: MailboxState) -> Self:
         """An evaluator whose operator is as it was after the mailbox's last logged step."""
         await plan_ahead(state.subscription)
-        plan, timeline = plan_of(state.subscription), state.timeline
-        assert isinstance(plan, JoinPlan | KeyedPlan)
-        assert timeline is not None
-        operator = _operator_of(plan, timeline, state.created_ms)
-        evaluator = cls(leadership, state, operator)
+        evaluator = cls(leadership, state)
+        operator = evaluator._operator
         operator.is_restoring = True
         after = MIN_TIME_MS, 0
-        while page := await evaluator._page(after, timeline.cursor):
+        while page := await evaluator._page(after, evaluator._cursor):
             for turn, held in enumerate(page, 1):
                 list(evaluator._take(held))
                 if turn % _EVENTS_PER_TURN == 0:
                     await trio.lowlevel.checkpoint()
             after = page[-1][:2]
-        list(operator.reach(timeline.reached_ms))
+        list(operator.reach(evaluator._reached_ms))
         operator.is_restoring, evaluator._taken = False, operator.waiting
         return evaluator
 

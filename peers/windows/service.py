@@ -19,12 +19,13 @@ from eventcloud.peers.subscriptions.tables import mailboxes
 from eventcloud.peers.windows.commands import AdvanceWatermark
 from eventcloud.peers.windows.evaluator import WindowEvaluator
 from eventcloud.peers.windows.tables import timelines
+from eventcloud.peers.windows.tables.timelines import timing_and_timeline
 from eventcloud.peers.windows.watermarks import SlowClockFilter, WatermarkRule
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
 from eventcloud.timing import MIN_TIME_MS, Timing
 from eventcloud.waiting import Signal
 from eventcloud.wire.messages.subscribing import MailboxState
-from eventcloud.wire.messages.timeline import Frontier, Timeline
+from eventcloud.wire.messages.timeline import Frontier
 
 _TICK_S = 0.2
 _SHORTEST_GAP_S = 0.02
@@ -59,13 +60,6 @@ class _TimedMailbox:
         """The least watermark that would give it work."""
         times = self.next_event_ms, self.evaluator.due_ms if self.evaluator else None
         return min((each for each in times if each is not None), default=None)
-
-
-def _timing_and_timeline(state: MailboxState) -> tuple[Timing, Timeline]:
-    timing = state.subscription.options.timing
-    assert timing is not None
-    assert state.timeline is not None
-    return timing, state.timeline
 
 
 class WatermarkService(LeaderService):
@@ -114,7 +108,7 @@ class WatermarkService(LeaderService):
             self._changed.notify()
 
     def _has_work(self, timed: _TimedMailbox) -> bool:
-        is_ahead = timed.state and _timing_and_timeline(timed.state)[1].is_ahead_of(self._now_ms())
+        is_ahead = timed.state and timing_and_timeline(timed.state)[1].is_ahead_of(self._now_ms())
         return bool(timed.is_stale or is_ahead or timed.owes_summary or self._may_be_due(timed))
 
     def _now_ms(self) -> int:
@@ -123,14 +117,14 @@ class WatermarkService(LeaderService):
         return now_ms
 
     def _rule(self, state: MailboxState, low: LowWatermark) -> WatermarkRule:
-        return WatermarkRule(_timing_and_timeline(state)[0], low, self._since_ms, state.created_ms)
+        return WatermarkRule(timing_and_timeline(state)[0], low, self._since_ms, state.created_ms)
 
     def _may_be_due(self, timed: _TimedMailbox) -> bool:
         """Whether it would have work if no source held it back. This asks no other zone."""
         if not timed.state or (due_ms := timed.due_ms) is None:
             return False
         at_best = self._rule(timed.state, LowWatermark(self._now_ms(), set()))
-        return at_best.watermark_ms(_timing_and_timeline(timed.state)[1], {}) >= due_ms
+        return at_best.watermark_ms(timing_and_timeline(timed.state)[1], {}) >= due_ms
 
     async def _work_on(self, mailbox: str, timed: _TimedMailbox) -> None:
         async def attempt() -> None:
@@ -150,7 +144,7 @@ class WatermarkService(LeaderService):
         """Does what is due: follows a clock that has stepped back, reports drops, or evaluates."""
         if not (state := await self._refresh(mailbox, timed)):
             return
-        timing, timeline = _timing_and_timeline(state)
+        timing, timeline = timing_and_timeline(state)
         if timeline.is_ahead_of(self._now_ms()):
             await self.leadership.commit(AdvanceWatermark(mailbox, MIN_TIME_MS))
             timed.is_stale = True
@@ -175,7 +169,7 @@ class WatermarkService(LeaderService):
         )
         if not state or (due_ms := timed.due_ms) is None:
             return
-        timeline = _timing_and_timeline(state)[1]
+        timeline = timing_and_timeline(state)[1]
         frontiers = timed.slow_clocks.without_slow_clocks(timed.frontiers, timing, timeline)
         watermark_ms = rule.watermark_ms(timeline, frontiers)
         if watermark_ms < due_ms or self._awaits_newcomers(timed, timing, low):

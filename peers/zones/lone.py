@@ -71,11 +71,6 @@ class LoneZones:
         """Why each withheld replica is not served, for `status`."""
         return [text for zone, text in self._problems.items() if zone in self._replicas.withheld]
 
-    async def run(self) -> None:
-        async with task_group() as tasks:
-            tasks.start_soon(self._tell_positions)
-            await self._review_withheld()
-
     # Telling
 
     @serves(CompareLoneZones)
@@ -90,7 +85,7 @@ class LoneZones:
         for zone, position in positions.items():
             self._positions[zone] = max(position, self._positions.get(zone, position))
 
-    async def _tell_positions(self) -> NoReturn:
+    async def tell_positions(self) -> NoReturn:
         directory, told, told_at = self._router.directory, dict[ZoneId, Position](), -inf
         while True:
             await nap(_TELL_EVERY_S)
@@ -120,7 +115,7 @@ class LoneZones:
 
     # Asking
 
-    async def _review_withheld(self) -> None:
+    async def review_withheld(self) -> None:
         withheld, started, informed_at = self._replicas.withheld, trio.current_time(), inf
         while withheld:
             asked_at = trio.current_time()

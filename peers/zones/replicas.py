@@ -175,13 +175,11 @@ class Replicas:
     async def remove_file(self, name: str) -> None:
         await self._on_disk(name, lambda: self.disk.remove(name))
 
-    async def run(self) -> None:
+    async def drop_obsolete(self) -> NoReturn:
         """Drops replicas as they become obsolete."""
-        async with task_group() as tasks:
-            tasks.start_soon(self._look_up_leaderless)
-            while True:
-                obsolete = next(filter(self._is_obsolete, self.all()), None)
-                await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
+        while True:
+            obsolete = next(filter(self._is_obsolete, self.all()), None)
+            await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
 
     async def watch_disk(self, wal: WriteAheadLog) -> NoReturn:
         """Runs disk admission, which has the files shrunk when room is short."""
@@ -193,7 +191,7 @@ class Replicas:
 
         await self.admission.run(shrink_files)
 
-    async def _look_up_leaderless(self) -> NoReturn:
+    async def look_up_leaderless(self) -> NoReturn:
         """A replica that hears no leader may have been replaced while it was away."""
         while True:
             await nap(_REVIEW_EVERY_S)

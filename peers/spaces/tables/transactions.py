@@ -25,6 +25,8 @@ _TRIPLES_PER_LEASE = 500
 _AT_ONCE = 50
 _DUE_ROWS = "spaces INDEXED BY spaces_by_due WHERE due_ms > 0 AND kind = ?"
 
+_Leased = list[tuple[Lease, list[Triple]]]
+
 
 @read(GetOutcomes)
 def outcomes(tables: Tables, request: GetOutcomes | AbortIfOpen) -> dict[str, int]:
@@ -49,7 +51,7 @@ def outcome_of(tables: Tables, source: str, commit: Transactional) -> int | None
     return 0 if age_ms > _LONGEST_TRANSACTION_MS else None  # its abort may have been forgotten
 
 
-def leased_triples(commit: Transactional, parts: list[bytes]) -> list[tuple[Lease, list[Triple]]]:
+def leased_triples(commit: Transactional, parts: list[bytes]) -> _Leased:
     """The triples that the leases cover in the batch with these parts, in runs of bounded size."""
     try:
         changes = Batch(b"".join(parts)).changes(by_place=True) if commit.leases else []
@@ -67,11 +69,7 @@ def leased_triples(commit: Transactional, parts: list[bytes]) -> list[tuple[Leas
 
 
 def record_commit(
-    tables: Tables,
-    source: str,
-    transaction: str,
-    sequence: int,
-    leased: list[tuple[Lease, list[Triple]]],
+    tables: Tables, source: str, transaction: str, sequence: int, leased: _Leased
 ) -> None:
     """For a transaction whose publication has just been logged at `sequence`."""
     _record_outcome(tables, source, transaction, sequence)

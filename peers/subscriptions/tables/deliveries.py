@@ -93,13 +93,12 @@ def _accept(tables: Tables, source: str, deliveries: list[_Delivery]) -> list[Ma
     marks, new_marks = dict(tables.db.select_many(_MARKS, 2, keys)), list[object]()
     fresh: list[_Delivery] = []
     for state, notifications in deliveries:
-        mailbox, timing = state.subscription.id, state.subscription.options.timing
-        mark = marks.get(mailbox, 0)
+        mark = marks.get(mailbox := state.subscription.id, 0)
         new_marks += (mailbox, source, max(mark, notifications[-1].sequence), tables.now_ms)
         notifications = [each for each in notifications if each.sequence > mark]
-        if timing and state.timeline and mailboxes.is_open(state):
+        if state.timeline and mailboxes.is_open(state):
             events = [each for each in notifications if each.times_ms]
-            timeline = timelines.hold(tables, mailbox, timing, state.timeline, source, events)
+            timeline = timelines.hold(tables, state, source, events)
             state = replace(state, timeline=timeline)
             notifications = [each for each in notifications if not each.times_ms]
             if events and timeline.held_bytes > tables.state.settings.mailbox_bytes:

@@ -17,8 +17,7 @@ def advance(tables: Tables, command: AdvanceWatermark) -> Timeline | None:
     state = mailboxes.state_of(tables, command.subscription)
     if not (state and state.timeline and mailboxes.is_live(state)):
         return None
-    timing, timeline = state.subscription.options.timing, state.timeline
-    assert timing is not None
+    timing, timeline = timelines.timing_and_timeline(state)
     timeline = replace(timeline, watermark_ms=max(timeline.watermark_ms, command.watermark_ms))
     timeline = timelines.following_clock(tables, command.subscription, timing, timeline)
     return mailboxes.save(tables, replace(state, timeline=timeline)).timeline

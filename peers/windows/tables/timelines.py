@@ -24,7 +24,7 @@ from eventcloud.peers.subscriptions.commands import OutgoingNotification
 from eventcloud.peers.windows.commands import EmitWindowResults
 from eventcloud.timing import Timing
 from eventcloud.wire.codec import decode, encode
-from eventcloud.wire.messages.subscribing import StoredNotification
+from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
 from eventcloud.wire.messages.timeline import CLOCK_SLACK_MS, Frontier, Timeline
 
 _PAGE_EVENTS = 4000
@@ -35,15 +35,19 @@ HeldEvent = tuple[int, int, bytes]
 """An event's time, its arrival, and its projection as an encoded `StoredNotification`."""
 
 
+def timing_and_timeline(state: MailboxState) -> tuple[Timing, Timeline]:
+    """Those of a mailbox that is known to be timed."""
+    timing = state.subscription.options.timing
+    assert timing is not None
+    assert state.timeline is not None
+    return timing, state.timeline
+
+
 def hold(
-    tables: Tables,
-    mailbox: str,
-    timing: Timing,
-    timeline: Timeline,
-    source: str,
-    events: list[OutgoingNotification],
+    tables: Tables, state: MailboxState, source: str, events: list[OutgoingNotification]
 ) -> Timeline:
     """Stores one source's events, or counts them as dropped, and moves its frontier on."""
+    mailbox, (timing, timeline) = state.subscription.id, timing_and_timeline(state)
     timeline = following_clock(tables, mailbox, timing, timeline)
     frontier, rows = _frontier_of(tables, mailbox, source), list[object]()
     arrival, size_bytes = timeline.arrivals, timeline.held_bytes
