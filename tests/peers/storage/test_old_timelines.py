@@ -22,7 +22,7 @@ def test_a_timeline_that_an_event_from_the_future_stopped_goes_on():
         zone(
             Deliver(
                 "site",
-                {mailbox: [OutgoingNotification(sequence, b"note", stamp=(NOW_MS, time_ms))]},
+                {mailbox: [OutgoingNotification(sequence, b"note", times_ms=(NOW_MS, time_ms))]},
             )
         )
         timeline = zone(FindMailbox("sums")).timeline
