@@ -97,7 +97,7 @@ def whole_lines(chunks: Iterator[str], limits: Limits) -> Iterator[str]:
         if end := chunk.rfind("\n") + 1 or chunk.rfind("\r", 0, -1) + 1:
             yield "".join([*partial, chunk[:end]])
             partial, partial_length = [], 0
-            lines_given += chunk.count("\n")
+            lines_given += chunk.count("\n") or chunk.count("\r", 0, end)
         partial.append(chunk[end:])
         partial_length += len(chunk) - end
         if partial_length > max(4 * limits.term_bytes, 16 * MIB):

@@ -1,4 +1,5 @@
 import io
+from itertools import chain, repeat
 
 import pytest
 from hypothesis import given, settings
@@ -6,8 +7,10 @@ from hypothesis import strategies as st
 from pyoxigraph import RdfFormat
 
 from eventcloud.errors import ParseError
+from eventcloud.limits import Limits
+from eventcloud.rdf.faults import Fault
 from eventcloud.rdf.readers import oxigraph
-from eventcloud.rdf.readers.lines import canonical_quads
+from eventcloud.rdf.readers.lines import canonical_quads, whole_lines
 from eventcloud.rdf.reading import parse_text
 from eventcloud.rdf.terms import RDF, XSD
 from tests.rdf.rdf_examples import read, refusal, seeded, streamed
@@ -68,3 +71,11 @@ def test_triples_may_go_on_as_quads_or_as_trig():
     quads = read(start + "<urn:x:g> { _:a <urn:x:p> 1, 2 }")
     assert (len(quads), {quad[0] for quad in quads}) == (3002, {"_:bn1"})
     assert "line 2" in refusal(QUAD + "<urn:x:s> <urn:x:p> 1 .")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_line_that_never_ends_is_named_whatever_ended_the_others(ending):
+    chunks = chain([f"a{ending}b{ending}c"], repeat("c" * 2**20))
+    with pytest.raises(Fault) as raised:
+        list(whole_lines(chunks, Limits(term_bytes=256)))
+    assert raised.value.line == 3
