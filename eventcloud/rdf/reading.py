@@ -172,10 +172,10 @@ class RereadableFile:
 
     def chunks(self) -> Iterator[bytes]:
         if self._is_pipe:
-            self._spool()
+            self._copy_pipe()
         yield from decoding.chunks_of_file(self._path)
 
-    def _spool(self) -> None:
+    def _copy_pipe(self) -> None:
         descriptor, copy_path = tempfile.mkstemp(prefix="eventcloud-")
         weakref.finalize(self, os.unlink, copy_path)
         with open(descriptor, "wb") as copy, open(self._path, "rb") as pipe:

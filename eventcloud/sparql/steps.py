@@ -30,7 +30,7 @@ class Scan(Struct, frozen=True):
     patterns: list[Pattern]
     view: View = "now"
     condition: Any = None
-    """Plain CBOR data for `conditions.compile_condition`; quads that fail it are not needed."""
+    """Plain CBOR data for `pushdown.compile_condition`; quads that fail it are not needed."""
     object_range: tuple[float, float] | None = None
     """Only objects whose `magnitude` lies in this closed range are needed."""
     limit: int | None = None

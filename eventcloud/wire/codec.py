@@ -25,7 +25,10 @@ _REQUEST_TYPES: dict[str, type["Request[Any]"]] = {}
 
 
 class Request(Message, Generic[Reply], frozen=True):
-    """A message that is answered with a `Reply`. It may be sent twice, and must be safe to."""
+    """A message that is answered with a `Reply`, unless it is sent one way, with `tell`.
+
+    It may be sent twice, and must be safe to.
+    """
 
     tag: ClassVar[str]
     """Names the request on the wire and in logs. A class without its own is only a base."""

@@ -35,17 +35,17 @@ class LearnSettings(Request[None], frozen=True):
 
 async def revoke(router: Router, request: Revoke) -> list[str]:
     """Returns all revoked ids, once every zone has logged these and every peer in reach knows."""
-    for id_ in request.token_ids:
+    for id_ in request.ids:
         if not (len(id_) <= _LONGEST_ID and id_.isascii() and id_.isalnum()):
             raise InputError("the id of a token or a certificate is a run of letters and digits")
     directory = router.directory
     zones = await survey(router)  # learns the latest settings, and where the peers are
-    if ids := set(request.token_ids):
+    if ids := set(request.ids):
         if len(ids.union(directory.settings.revoked.split())) > _MOST_REVOKED:
             raise LimitError(f"at most {_MOST_REVOKED} ids can be revoked; make new keys")
         _check_survival(directory, zones, ids, request.force)
         await add_revocations(router, ids)
-    # Entries that name peers mean nothing to the cloud that a backup is restored to.
+    # Leaves out `CERTIFICATE/PEER` entries, which mean nothing where a backup is restored.
     return [entry for entry in directory.settings.revoked.split() if entry.isalnum()]
 
 

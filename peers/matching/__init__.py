@@ -1,8 +1,8 @@
 """Finds the subscriptions that a publication may match, and evaluates them.
 
 A subscription is cut into *fragments*, one for each quad pattern, which are installed in the zones
-that they cross. One of them is its *anchor*, which every solution in a new event has to use. From
-an indexed batch to its notifications:
+that they cross. Some are its *anchors*: every solution in a new event has to use one of them.
+From an indexed batch to its notifications:
 
     tables/fragments.py   a zone that indexes quads returns the posting lists of the fragments hit
     candidates.py         the stream's leader narrows those to the subscriptions worth evaluating

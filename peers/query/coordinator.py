@@ -4,7 +4,8 @@ The engine does no I/O. It is a generator that yields steps, such as "scan these
 module answers them from the zones.
 
 A query runs only while its client waits for a page, and only that time counts towards its limit.
-Stopping it cancels the calls that it has out, so the work stops on every peer.
+Cancelling the client's call cancels the query's reads, so the work stops on every peer.
+`StopQuery` forgets a query that is waiting between two pages.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator

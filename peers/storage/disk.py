@@ -34,7 +34,7 @@ _FORMAT_PREFIX = "eventcloud storage format "
 _RESERVE_FILE = "reserve"
 _SUFFIX = ".sqlite"
 _FIRST_PIECE_BYTES = 64 * 1024
-_KEPT_WAL_BYTES = MIB // 2
+_KEPT_SQLITE_WAL_BYTES = MIB // 2
 _SMALL_WRITE_BYTES = 32 * 1024
 _FAST_SYNC_S = 0.005
 
@@ -141,7 +141,7 @@ def shrink(disk: Disk, db: sqlite3.Connection, name: str) -> int:
     with suppress(DiskFullError), storage_errors(name):  # it is tried again soon
         disk.trim(db, name)
         if free_pages and can_shrink:
-            # Pages are moved first, through the write-ahead log, which has to fit too.
+            # Pages are moved first, through SQLite's own `-wal` file, which has to fit too.
             pages = min(max(disk.free_bytes() // 8 // page_bytes, 32), 4096)
             with transaction(disk, db):
                 for _ in range(min(pages, free_pages)):  # Python runs one step of each pragma
@@ -280,7 +280,7 @@ class DataFolder:
         connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
     def trim(self, connection: sqlite3.Connection, name: str) -> None:
-        is_large = _size_of(self.path / f"{name}{_SUFFIX}-wal") > _KEPT_WAL_BYTES
+        is_large = _size_of(self.path / f"{name}{_SUFFIX}-wal") > _KEPT_SQLITE_WAL_BYTES
         mode = "TRUNCATE" if is_large else "RESTART"
         connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 

@@ -57,7 +57,7 @@ GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 1.25}
 """Bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes."""
 
 
-def finishing(_: object) -> Needs:
+def already_acknowledged(_: object) -> Needs:
     """The disk use of a command that carries on with what was acknowledged already."""
     return Needs(Purpose.FINISHING)
 

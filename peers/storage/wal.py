@@ -1,4 +1,4 @@
-"""The write-ahead log: one SQLite file that holds the Raft logs of all of a peer's zones.
+"""The write-ahead log: the SQLite file `journal`, which holds the Raft logs of a peer's zones.
 
 It is the only file whose every commit is synced. One commit carries whatever any zone has to save,
 so the zones share each sync. The file also holds the peer's identity, because the votes and entries

@@ -200,7 +200,7 @@ class ZoneFile:
     async def apply(
         self, entries: list[tuple[LogEntry, LoggedCommand | None]], *, is_leader: bool
     ) -> list[EntryResult]:
-        """Applies the next entries, all or none. `is_leader` is for `Tables.answering`."""
+        """Applies the next entries, all or none. `is_leader` is for `Tables.is_leader`."""
 
         def work(tables: Tables) -> list[EntryResult]:
             assert tables.state.applied == self.state.applied, "only one task applies entries"

@@ -120,7 +120,7 @@ class FlowControl:
         That only frees disk, and costs a write for each mailbox. So if they are many, most wait.
         """
         inboxes = (each for each in self._inboxes.values() if each.taken > each.to_ack)
-        behind = [each for each in inboxes if not each.is_durable and each.ending is None]
+        behind = [each for each in inboxes if not each.is_named and each.ending is None]
         are_few = len(behind) <= _FEW_MAILBOXES
         for inbox in behind:
             if all_of_them or are_few or inbox.unacked_bytes >= _WORTH_FREEING_BYTES:

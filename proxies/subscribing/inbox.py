@@ -62,7 +62,7 @@ class Inbox:
         self.key = self.id
         """A listener has one inbox for each key."""
         self.name = subscription_name(self.id)
-        self.is_durable = not self.name.startswith(UNNAMED)
+        self.is_named = not self.name.startswith(UNNAMED)
         self.created_ms = state.created_ms
         self.variables = variables
         self.template = template_of(state.subscription.query, variables)

@@ -144,7 +144,7 @@ class Listener(Opener):
     async def release(self, inbox: Inbox, *, remove: bool = False) -> None:
         """Stops listening. A durable subscription goes on collecting, unless it is removed."""
         self._drop(inbox, "it was closed")
-        if remove or not inbox.is_durable:
+        if remove or not inbox.is_named:
             await self.session.call(Unsubscribe(inbox.name, inbox.id))
         elif isinstance(inbox, WorkerInbox):
             await inbox.leave()
@@ -164,12 +164,12 @@ class Listener(Opener):
             self.session.spare_readers.append(self._reader)
         self.session.closers.pop(self.close, None)
         await self._flow_control.acknowledge(
-            {each: each.to_ack for each in inboxes if each.is_durable}
+            {each: each.to_ack for each in inboxes if each.is_named}
         )
         for inbox in inboxes:
             if isinstance(inbox, WorkerInbox):
                 await inbox.leave()
-        unnamed = [each for each in inboxes if not each.is_durable]
+        unnamed = [each for each in inboxes if not each.is_named]
 
         async def remove_some() -> None:
             with suppress(Error):

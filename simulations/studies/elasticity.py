@@ -7,7 +7,7 @@ from typing import Any
 
 from eventcloud.simulations.studies import surge
 from eventcloud.simulations.studies.study import Canvas, Progress, Study
-from eventcloud.simulations.studies.surge import SURGE, SURGE_S, Surge, SurgeResult
+from eventcloud.simulations.studies.surge import SURGE_FACTOR, SURGE_SPAN_S, Surge, SurgeResult
 from eventcloud.simulations.world import run_simulation
 
 _ROOM_TO_GROW = 4
@@ -31,7 +31,7 @@ def study_elasticity(most: int, seed: int, progress: Progress) -> Study:
     peak = sizes.index(max(sizes))
     both = outcomes.values()
     checks = {
-        "a passing burst adds no peer": max(sizes[: int(SURGE_S[0])]) == least,
+        "a passing burst adds no peer": max(sizes[: int(SURGE_SPAN_S[0])]) == least,
         "the surge adds peers, within the maximum": least < grown["most_peers"] <= most,
         "afterwards they are released, down to the minimum": sizes[-1] == min(sizes) == least,
         "the size rises and then falls, without oscillating": (
@@ -47,18 +47,18 @@ def study_elasticity(most: int, seed: int, progress: Progress) -> Study:
             for each in both
         ),
         "every event is stored whole, once and as written": all(e.is_stored_exactly for e in both),
-        "a read after a notification finds its event": not any(each.unread for each in both),
+        "a read after a notification finds its event": not any(each.stale_reads for each in both),
     }
-    if most >= least * SURGE * surge.CALM_BUSY / (high := surge.THRESHOLDS["high"]) + 2:
+    if most >= least * SURGE_FACTOR * surge.CALM_BUSY / (high := surge.THRESHOLDS["high"]) + 2:
         checks[f"late in the surge, peers are under {high:g} busy"] = grown["surge_busy"] < high
     figures = {name: value for name, value in grown.items() if name != "cloud"}
-    figures = {"peers": most, "capacity": "declared", "surge": SURGE} | figures
+    figures = {"peers": most, "capacity": "declared", "surge": SURGE_FACTOR} | figures
     return Study(figures, rows, checks, partial(_draw, outcomes))
 
 
 def _row(name: str, outcome: SurgeResult) -> dict[str, Any]:
     samples = outcome.samples
-    late = [each for each in samples if 0 <= SURGE_S[1] - each.at_s < _LATE_SURGE_S]
+    late = [each for each in samples if 0 <= SURGE_SPAN_S[1] - each.at_s < _LATE_SURGE_S]
     return {
         "cloud": name,
         "first_peers": samples[0].peers,

@@ -1,5 +1,7 @@
 """One run of the study of elasticity: whole peers go through calm, a burst, a surge and calm.
 
+Both have ten times the load. The burst is too short to add peers for, and the surge is not.
+
 The simulator charges nothing for computing, so capacity is declared: after the first calm,
 `full_work_per_s` is set so that the calm load keeps the first peers `CALM_BUSY` busy. A peer that
 is busier than 1 is overloaded by that model, but runs no slower.
@@ -30,8 +32,8 @@ from eventcloud.wire.messages.cloud import Settings
 CALM_BUSY = 0.15
 THRESHOLDS = {"high": 0.7, "low": 0.4}
 """Above the defaults, which allow for peers that share their cores with others."""
-SURGE = 10
-BURST_S, SURGE_S = (2.0, 8.0), (30.0, 100.0)
+SURGE_FACTOR = 10
+BURST_SPAN_S, SURGE_SPAN_S = (2.0, 8.0), (30.0, 100.0)
 
 _SOURCES = 6
 _CALM_EVENTS_PER_S = 2
@@ -61,14 +63,18 @@ class SurgeResult:
     """Like `published`: the values, by source and in order."""
     offsets: list[int] = field(default_factory=list)
     delays_s: list[float] = field(default_factory=list)
-    unread: int = 0
+    stale_reads: int = 0
     """How many events a read missed, though their notification had come."""
     is_stored_exactly: bool = False
 
 
 def load_at(at_s: float) -> int:
     """The rate of events at a moment, as a multiple of the calm one."""
-    return SURGE if any(start <= at_s < end for start, end in (BURST_S, SURGE_S)) else 1
+    return (
+        SURGE_FACTOR
+        if any(start <= at_s < end for start, end in (BURST_SPAN_S, SURGE_SPAN_S))
+        else 1
+    )
 
 
 def _event(number: int) -> list[Quad]:
@@ -125,8 +131,10 @@ class Surge:
         await operations.control(session, "load", None, {"full_work_per_s": full})
 
     async def _watch(self, phase: str, until_s: float | None) -> None:
-        limit_s = until_s or SURGE_S[1] + 2 * _RELEASE_S + _RELEASE_S * (self._most - self._least)
-        grown_at_s = SURGE_S[1]
+        limit_s = until_s or SURGE_SPAN_S[1] + 2 * _RELEASE_S + _RELEASE_S * (
+            self._most - self._least
+        )
+        grown_at_s = SURGE_SPAN_S[1]
         for at_s in range(1, int(limit_s) + 1):
             await trio.sleep_until(self._began_at + at_s)
             busy, peers = self._busy(), len(self._world.members)
@@ -160,5 +168,5 @@ class Surge:
                 outcome.notified.setdefault(notification["source"], []).append(number)
                 outcome.delays_s.append(trio.current_time() - self._sent_at[number])
                 if number % _READ_EVERY == 0:
-                    outcome.unread += await store.count(_event(number)[0]) != 1
+                    outcome.stale_reads += await store.count(_event(number)[0]) != 1
             outcome.offsets.append(notification["offset"])

@@ -85,7 +85,7 @@ class Revoke(Request[list[str]], frozen=True):
     """Revokes tokens or certificates, and returns all revoked ids. With none it only reads."""
 
     tag = "Revoke"
-    token_ids: list[str]
+    ids: list[str]
     force: bool = False
     """Even if a zone then has no majority."""
 

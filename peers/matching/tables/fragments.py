@@ -22,7 +22,7 @@ from eventcloud.wire.codec import encode
 
 _WORTH_COMPRESSING_BYTES = 600
 
-_Shape = Callable[[Any], Any]
+_KeyPicker = Callable[[Any], Any]
 """Picks out of a triple the terms that a pattern fixes. There is one for each set of positions."""
 
 
@@ -55,7 +55,7 @@ class _PatternTable:
     """Patterns by their shape, then by their constants: a lookup costs the same however many."""
 
     def __init__(self) -> None:
-        self._by_graph: dict[Term | None, dict[_Shape, dict[Any, PostingList]]] = {}
+        self._by_graph: dict[Term | None, dict[_KeyPicker, dict[Any, PostingList]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_graph)
@@ -93,12 +93,12 @@ class _PatternTable:
         ]
 
 
-def _shape_of(pattern: Pattern) -> _Shape:
+def _shape_of(pattern: Pattern) -> _KeyPicker:
     return _shape(*(position for position in range(3) if pattern[position] is not None))
 
 
 @cache
-def _shape(*fixed: int) -> _Shape:
+def _shape(*fixed: int) -> _KeyPicker:
     return itemgetter(*fixed) if fixed else itemgetter(slice(0))
 
 

@@ -12,7 +12,7 @@ from eventcloud.peers.matching.commands import Hit
 from eventcloud.peers.matching.tables import fragments
 from eventcloud.peers.quads.commands import Compact, Index
 from eventcloud.peers.quads.tables import terms
-from eventcloud.peers.storage.disk_space import finishing
+from eventcloud.peers.storage.disk_space import already_acknowledged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, pack
@@ -20,7 +20,7 @@ from eventcloud.rdf.batch import Batch, pack
 _SAME_QUAD = "(x.s, x.p, x.o, x.g) = (incoming.s, incoming.p, incoming.o, incoming.g)"
 
 
-@command(Index, inline=True, disk=finishing)
+@command(Index, inline=True, disk=already_acknowledged)
 def index(tables: Tables, command: Index) -> list[Hit]:
     batch = Batch(command.batch)
     store(tables, _above_floors(tables, batch))

@@ -1,8 +1,9 @@
 """Applies `Append`: decides whether a batch is new, numbers it, and adds it to the history.
 
 Each kind of append has its own way to recognise a repeat (see `wire.messages.append`), and a
-function here. They all end in `_log`, the only place where a stream grows. What a repeat is known
-by is kept in the batch's own row of the history, so it moves, is backed up and expires with it.
+function here. They all end in `_add_to_stream`, the only place where a stream grows. What a repeat
+is known by is kept in the batch's own row of the history, so it moves, is backed up and expires
+with it.
 """
 
 from typing import Any
@@ -74,7 +75,7 @@ def _sequenced(tables: Tables, command: Append, leading: list[bytes], kind: Sequ
         return Appended(kind.last)
     if kind.first != state.sequence + 1:
         raise InputError(f"publication {kind.first} does not follow {state.sequence}")
-    return _log(tables, command, leading, state)
+    return _add_to_stream(tables, command, leading, state)
 
 
 def _keyed(tables: Tables, command: Append, leading: list[bytes], kind: Keyed) -> Appended:
@@ -85,7 +86,7 @@ def _keyed(tables: Tables, command: Append, leading: list[bytes], kind: Keyed) -
     elif row := execute(f"{find} event = ?", (state.name, kind.event)).fetchone():
         repeat = Appended(row[0])
     else:
-        return _log(tables, command, leading, state, **asdict(kind))
+        return _add_to_stream(tables, command, leading, state, **asdict(kind))
     parts.discard_upload(tables, command)
     return repeat
 
@@ -98,7 +99,7 @@ def _forwarded(tables: Tables, command: Append, leading: list[bytes], kind: Forw
     if known := _known_pieces(tables, command.source, kind):
         parts.discard_upload(tables, command)
         return Appended(state.sequence, known=known)
-    return _log(tables, command, leading, state, **streams.origin_columns(kind))
+    return _add_to_stream(tables, command, leading, state, **streams.origin_columns(kind))
 
 
 def _derived(tables: Tables, command: Append, leading: list[bytes], kind: Derived) -> Appended:
@@ -110,7 +111,9 @@ def _derived(tables: Tables, command: Append, leading: list[bytes], kind: Derive
         return Appended(offset=max(reached, kind.after))
     derivations.check_token(tables, command.grant)
     state = derivations.advanced(streams.owned_state(tables, command.source, command.grant), kind)
-    appended = _log(tables, command, leading, state, lineages=streams.pack_lineages(kind.lineages))
+    appended = _add_to_stream(
+        tables, command, leading, state, lineages=streams.pack_lineages(kind.lineages)
+    )
     return replace(appended, offset=kind.through)
 
 
@@ -126,7 +129,7 @@ def _transactional(
     return appended
 
 
-def _log(
+def _add_to_stream(
     tables: Tables, command: Append, leading: list[bytes], state: SourceState, **columns: Any
 ) -> Appended:
     """Makes the last checks, which must come before any change, and adds the batch."""

@@ -14,7 +14,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from eventcloud.peers.groups.tables import partitions
-from eventcloud.peers.storage.disk_space import finishing
+from eventcloud.peers.storage.disk_space import already_acknowledged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.sql import (
     dump,
@@ -43,7 +43,7 @@ _MARKS = """
 """
 
 
-@command(Deliver, inline=True, disk=finishing)
+@command(Deliver, inline=True, disk=already_acknowledged)
 def deliver(tables: Tables, command: Deliver) -> list[str]:
     tables.report(NotificationsAdded(list(command.notifications)))
     states, taking = mailboxes.states_of(tables, list(command.notifications)), []

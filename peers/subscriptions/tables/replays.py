@@ -1,7 +1,7 @@
 """What a replay reads and writes in a zone's tables: history by time, marks, and its results."""
 
 from eventcloud.limits import MIB
-from eventcloud.peers.storage.disk_space import finishing
+from eventcloud.peers.storage.disk_space import already_acknowledged
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import (
@@ -31,7 +31,7 @@ def marks_of(tables: Tables, mailbox: str) -> dict[str, int]:
     return dict(tables.db.execute(sql, [mailbox]).fetchall())
 
 
-@command(DeliverReplayed, disk=finishing)
+@command(DeliverReplayed, disk=already_acknowledged)
 def deliver(tables: Tables, command: DeliverReplayed) -> bool:
     delivered = (Deliver(s, {command.subscription: run}, replayed=True) for s, run in command.runs)
     return not any(deliveries.deliver(tables, each) for each in delivered)

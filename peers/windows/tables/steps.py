@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from eventcloud.peers.storage.disk_space import finishing
+from eventcloud.peers.storage.disk_space import already_acknowledged
 from eventcloud.peers.storage.operations import command
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.effects import NotificationsAdded
@@ -23,7 +23,7 @@ def advance(tables: Tables, command: AdvanceWatermark) -> Timeline | None:
     return mailboxes.save(tables, replace(state, timeline=timeline)).timeline
 
 
-@command(EmitWindowResults, disk=finishing)
+@command(EmitWindowResults, disk=already_acknowledged)
 def emit(tables: Tables, command: EmitWindowResults) -> bool:
     tables.report(NotificationsAdded([command.subscription]))
     state = mailboxes.state_of(tables, command.subscription)

@@ -101,7 +101,7 @@ class _EventStream:
             listener = shared_listener(session)
             inbox = await _open_inbox(listener, self.query, self.given, self.after)
             window_bytes = _IN_FLIGHT_BYTES
-            if inbox.is_durable:
+            if inbox.is_named:
                 async with gateway.own_session() as own:
                     quota_bytes = (await own.call(ChangeSettings({}))).mailbox_bytes
                 window_bytes = min(window_bytes, quota_bytes // 4)
@@ -157,7 +157,7 @@ class _EventStream:
         text = f": subscribed, from offset {inbox.taken + 1}\n"
         if self.reconnects:  # without an id, its return would look like a first visit
             text += f"id: {EventId(inbox.taken, tag)}\n"
-        if self.after and not inbox.is_durable:
+        if self.after and not inbox.is_named:
             cause = "a subscription without a name collects nothing while its client is away"
             return f"{text}\n{_notice('missed', MissedError(cause))}"
         return f"{text}\n"

@@ -1,4 +1,4 @@
-"""The record of what the clients did and were told, which is all that the oracle has to go by.
+"""The record of what the clients did and were told, for the oracle to judge.
 
 A *moment* is a number from one counter, so that "before" is exact even within one instant of
 virtual time. `NEVER` is the moment of whatever has not happened.

@@ -27,7 +27,7 @@ class _Subscription:
     """A client's current subscription, with bounds on the offset that it has acknowledged."""
 
     record: SubscriptionRecord
-    is_durable: bool
+    is_named: bool
     surely_acked: int = 0
     maybe_acked: int = 0
 
@@ -41,25 +41,25 @@ class SubscribingClient(WorkloadClient):
         """Picks the next subscription to make, and records it."""
         name = f"watch-{len(self.observed.subscriptions) + 1}"
         record = random_subscription(self.scenario, name, self.random)
-        return _Subscription(record, is_durable=self.random.random() < 0.65)
+        return _Subscription(record, is_named=self.random.random() < 0.65)
 
     def wants_to_remove(self) -> bool:
         return self.random.random() < 0.4
 
     async def work(self, session: Session) -> None:
-        if not self._current or not self._current.is_durable:
+        if not self._current or not self._current.is_named:
             self._current = self.choose()
         try:
             await self._read_in_session(session, self._current)
         except SubscriptionError as error:
-            may_expire = not self._current.is_durable and self.scenario.plan.has_short_leases
+            may_expire = not self._current.is_named and self.scenario.plan.has_short_leases
             require(may_expire, "exactly once", str(error))
             self.note(str(error))
 
     async def _read_in_session(self, session: Session, current: _Subscription) -> None:
         """Reads for a while, then leaves or removes the subscription. In the calm it reads all."""
         listener, record, scenario = Listener(session), current.record, self.scenario
-        name = record.name if current.is_durable else None
+        name = record.name if current.is_named else None
         inbox = await self.subscribe(listener, record, name)
         self.note(f"reads {record.name} after offset {inbox.acked}: {record.query.text}")
         least, most = current.surely_acked, current.maybe_acked
@@ -71,7 +71,7 @@ class SubscribingClient(WorkloadClient):
             tasks.start_soon(self._follow, session, listener, inbox, current)
             await self.idle(scenario.plan.storm_s / 2)
             is_last_session = scenario.storm_over.is_set()
-            removing = not is_last_session and (not current.is_durable or self.wants_to_remove())
+            removing = not is_last_session and (not current.is_named or self.wants_to_remove())
             if is_last_session:
                 await scenario.writes_settled.wait()
             if is_last_session or removing:
@@ -97,7 +97,7 @@ class SubscribingClient(WorkloadClient):
             if received := await self._take(listener, inbox, current):
                 if self.random.random() < 0.1:
                     await self.read_near(session, (STAMP, STAMP, STAMP, received.graph))
-                if current.is_durable and self.random.random() < 0.15:
+                if current.is_named and self.random.random() < 0.15:
                     current.maybe_acked = max(current.maybe_acked, inbox.taken)
                     await listener.ack(inbox, inbox.taken)
                     current.surely_acked = inbox.acked
@@ -129,7 +129,7 @@ class OrderObserver(SubscribingClient):
 
     def choose(self) -> _Subscription:
         record = self.observed.begin_subscription("witness", ORDER_QUERY, replays=False)
-        return _Subscription(record, is_durable=True)
+        return _Subscription(record, is_named=True)
 
     def wants_to_remove(self) -> bool:
         return False
