@@ -12,7 +12,7 @@ from eventcloud.simulations.world import World
 _BOOT_S = 2.0
 
 
-@dataclass
+@dataclass(eq=False)
 class VirtualProvisioner(Provisioner):
     """Adds machines to a world, and releases the newest. One serves all the world's peers."""
 

@@ -46,7 +46,7 @@ class SimulationError(AssertionError):
     """A simulated run broke a guarantee, or did not finish."""
 
 
-@dataclass
+@dataclass(eq=False)
 class World(Infrastructure):
     """What a scenario controls: the tracker, the peers' machines, clients and the network."""
 

@@ -37,7 +37,7 @@ class _Member:
     """False once it has left, holding nothing."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Group:
     """A group's members, and what wakes their waiting pulls."""
 

@@ -12,7 +12,7 @@ from eventcloud.geometry.points import Point
 from eventcloud.wire.messages.cloud import ZoneInfo
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _Node:
     children: dict[Cut, "_Node"] = field(default_factory=dict)
     zone: ZoneInfo | None = None

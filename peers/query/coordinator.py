@@ -61,7 +61,7 @@ def inputs_at(time_ms: int, limits: Limits, environment: Environment, strict: bo
     )
 
 
-@dataclass
+@dataclass(eq=False)
 class _Run(Generic[_Result]):
     """One evaluation under way, with the time that it has left and the rows not yet sent."""
 
@@ -130,7 +130,7 @@ class _Run(Generic[_Result]):
         return None
 
 
-@dataclass
+@dataclass(eq=False)
 class Queries:
     """One client connection's queries and updates, of which only so many may be open."""
 

@@ -44,7 +44,7 @@ class Traffic:
         return [total, *(f"  zone {z}: requests {n}, rows {self.quads[z]}" for z, n in zones)]
 
 
-@dataclass
+@dataclass(eq=False)
 class QuadReader:
     """Scans and counts for one caller, within its token's graphs, and at `version` if given.
 

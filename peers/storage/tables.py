@@ -76,7 +76,7 @@ class ZoneState(Struct, array_like=True):
         assert self.frozen_for_epoch is None or self.cuts[-1].upper
 
 
-@dataclass
+@dataclass(eq=False)
 class Tables:
     """A replica's database and state, and the circumstances of the command being applied."""
 

@@ -29,7 +29,7 @@ _FULL_BYTES = 16 * MIB
 _DELIVERY_BYTES = MIB
 
 
-@dataclass
+@dataclass(eq=False)
 class Outbox:
     """A queue for each mailbox. A notification stays in it until the mailbox has logged it."""
 

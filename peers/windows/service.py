@@ -33,7 +33,7 @@ _INLINE_FRONTIERS = 100
 _REPORT_EVERY_S = 10.0
 
 
-@dataclass
+@dataclass(eq=False)
 class _TimedMailbox:
     """What the leader remembers of one timed subscription's mailbox."""
 

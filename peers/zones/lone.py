@@ -54,7 +54,7 @@ class CompareLoneZones(Request[LoneZoneReport], frozen=True):
     corners: list[Point] = []  # noqa: RUF012
 
 
-@dataclass
+@dataclass(eq=False)
 class LoneZones:
     """Tells neighbours of this peer's lone replicas, and decides if withheld ones may start."""
 

@@ -62,7 +62,7 @@ Observer: TypeAlias = Callable[["Replica", int, Request[Any], object], None]
 """Told of each command that took effect on a replica, with its log index and its result."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Proposal:
     """A command that this replica has appended to the log, and its result once it is applied."""
 

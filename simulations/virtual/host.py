@@ -20,7 +20,7 @@ from eventcloud.wire.transport.network import Environment
 START_OF_TIME_S = 1_800_000_000.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Infrastructure:
     """What all the hosts of one world share."""
 

@@ -54,7 +54,7 @@ def _plain_part(bgp: algebra.Bgp) -> algebra.Bgp:
     return bgp.narrowed_to(tuple(each for each in bgp.patterns if not algebra.is_path(each)))
 
 
-@dataclass
+@dataclass(eq=False)
 class ChangedQuads:
     """Quads that one version of the graph has and the other lacks; the scope reads the first."""
 

@@ -40,7 +40,7 @@ class EventDataset(Dataset):
         return "now" if is_iri(graph) and graph != self._watched else self._version
 
 
-@dataclass
+@dataclass(eq=False)
 class NewEvent(QuadSource):
     """The quads of a graph's first version, which are all in memory.
 

@@ -33,7 +33,7 @@ class QuadSource:
         return ask(GraphNames())
 
 
-@dataclass
+@dataclass(eq=False)
 class Dataset:
     """A query's default and named graphs, and the reading of patterns in them.
 

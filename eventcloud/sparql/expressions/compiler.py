@@ -59,7 +59,7 @@ def _unbound(row: Row) -> Value:
     raise ExpressionError
 
 
-@dataclass
+@dataclass(eq=False)
 class _Compiler:
     """Compiles an expression for rows in which `slots` gives each variable's column."""
 

@@ -172,7 +172,7 @@ class _EagerReader(ssl.SSLObject):
         return data
 
 
-@dataclass
+@dataclass(eq=False)
 class _WideReceiver(trio.abc.ReceiveStream):
     """Takes as much from the socket at once as a connection without TLS does."""
 

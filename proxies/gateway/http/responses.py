@@ -56,7 +56,7 @@ def error_response(status: int, cause: str, headers: Mapping[str, str] | None = 
     return response
 
 
-@dataclass
+@dataclass(eq=False)
 class ErrorResponses:
     """Turns an exception into an error response. One that has begun is left visibly unfinished."""
 

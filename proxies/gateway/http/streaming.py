@@ -77,7 +77,7 @@ async def cancel_on_disconnect(receive: Receive, scope: trio.CancelScope) -> Non
     scope.cancel()
 
 
-@dataclass
+@dataclass(eq=False)
 class CancellableResponse:
     """A response that runs `work`, which sends the answer, and cancels it if the client leaves."""
 

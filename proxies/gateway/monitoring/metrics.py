@@ -55,7 +55,7 @@ _open_streams = Gauge(
 _event_streams, _websockets = _open_streams.labels("sse"), _open_streams.labels("websocket")
 
 
-@dataclass
+@dataclass(eq=False)
 class RequestRecorder:
     """Middleware that logs and counts each request as it ends, and marks its response `nosniff`.
 
@@ -111,7 +111,7 @@ def _streams_joined_by(message: Message) -> Gauge | None:
     return _event_streams if media_type.startswith("text/event-stream") else None
 
 
-@dataclass
+@dataclass(eq=False)
 class _Scrape(Collector):
     cloud: list[Metric]
 

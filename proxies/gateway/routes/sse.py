@@ -73,7 +73,7 @@ async def subscribe(request: Request) -> ASGIApp:
     return _EventStream(wanted.query, given, after, reconnects)
 
 
-@dataclass
+@dataclass(eq=False)
 class _EventStream:
     """Answers once the subscription is active, so that any refusal is still a status code."""
 

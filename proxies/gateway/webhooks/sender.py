@@ -38,7 +38,7 @@ class _Failure(NamedTuple):
     retry_after_s: float = 0.0
 
 
-@dataclass
+@dataclass(eq=False)
 class WebhookSender:
     """Makes the calls to one webhook, one at a time."""
 

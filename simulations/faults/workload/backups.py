@@ -38,7 +38,7 @@ class Backups:
         _check_backup(self.history, begun, set(quads))
 
 
-@dataclass
+@dataclass(eq=False)
 class BackupMaker(WorkloadClient):
     """Makes one backup, beginning again after each failure."""
 

@@ -46,7 +46,7 @@ class Scenario:
     """Notified when a publisher has been told that its writes are durable."""
 
 
-@dataclass
+@dataclass(eq=False)
 class WorkloadClient(ABC):
     """A client on a host of its own, which reconnects after each failure or crash."""
 

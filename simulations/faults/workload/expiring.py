@@ -26,7 +26,7 @@ _PATIENCE_S = 90.0
 _POLL_S = 0.5
 
 
-@dataclass
+@dataclass(eq=False)
 class ExpiringPublisher(WorkloadClient):
     """Publishes events that expire, and checks that none of them goes early."""
 

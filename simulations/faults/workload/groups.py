@@ -33,7 +33,7 @@ def group_workers(scenario: Scenario) -> list[WorkloadClient]:
     return [GroupWorker(f"worker-{n}", scenario, record) for n in range(1, count + 1)]
 
 
-@dataclass
+@dataclass(eq=False)
 class GroupWorker(WorkloadClient):
     """Comes and goes, works slowly, leaves work unacknowledged, and now and then freezes."""
 

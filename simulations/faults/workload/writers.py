@@ -11,7 +11,7 @@ from eventcloud.simulations.faults.oracle.observations import SourceOpening, Wri
 from eventcloud.simulations.faults.workload.clients import Scenario, WorkloadClient
 
 
-@dataclass
+@dataclass(eq=False)
 class PublishingClient(WorkloadClient):
     """Publishes as a named source. Each of its sessions takes that source over anew."""
 

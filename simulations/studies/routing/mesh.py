@@ -111,7 +111,7 @@ class Mesh:
             tasks.start_soon(gossip.run)
 
 
-@dataclass
+@dataclass(eq=False)
 class _BareLinks:
     """Stands in for `PeerLinks` where connections never break."""
 

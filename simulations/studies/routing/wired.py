@@ -28,7 +28,7 @@ from eventcloud.wire.messages.cloud import PeerId, RedirectError
 from eventcloud.wire.transport.connection import Connection, Target, accept_all
 
 
-@dataclass
+@dataclass(eq=False)
 class WiredOverlay:
     """The routers of a layout, and the counts of what has passed between them."""
 
@@ -77,7 +77,7 @@ class _CountingLinks(PeerLinks):
         super().hear(connection, message)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Peer:
     """Answers lookups, and accepts the payload if it is meant for this peer's zone."""
 

@@ -77,7 +77,7 @@ class WindowContents:
         return Scope(inputs, budget, _WindowDataset(source, self._plan))
 
 
-@dataclass
+@dataclass(eq=False)
 class _WindowSource(QuadSource):
     """Answers the view "before" from the window, without `hidden`, and "after" from
     later events.
