@@ -127,11 +127,13 @@ class WindowEvaluator:
                 for firing in self._take(held):
                     await self._notify(firing)
                 self._cursor, self._taken = held[:2], self._taken + 1
-                if self._notification_bytes > _STEP_BYTES:
+                if turn == len(page) or self._notification_bytes > _STEP_BYTES:
+                    # A restored operator is moved to the logged time, and notifies nothing on the
+                    # way. So what this event has made due by then belongs to this step.
+                    await self._reach(held[0])
                     await self._commit_step()
                 if turn % _EVENTS_PER_TURN == 0:
                     await trio.lowlevel.checkpoint()
-            await self._commit_step()
         await self._reach(timeline.watermark_ms)
         await self._commit_step()
 

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from eventcloud.errors import InputError
+from eventcloud.peers.windows.evaluator import WindowEvaluator
 from tests.peers.simulated import simulated
 from tests.peers.windows.test_event_clocks import HOT, KEYED, Site
 from tests.peers.windows.test_timed import BY_EVENT_TIME, PATTERN, random_readings
@@ -111,6 +112,30 @@ async def test_an_episode_needs_a_reading_that_shows_that_it_held(world):
         assert await site.heard(inbox, 60) == []
         await site.send([(site.now(), "recovers", 0), (site.now(), "stays", 40)])
         assert await site.states(inbox, 60) == [("held", "stays")]
+
+
+@simulated
+async def test_a_crash_between_two_steps_loses_no_episode(world, monkeypatch):
+    await world.start_cloud(1)
+    commit_step, logged = WindowEvaluator._commit_step, trio.Event()
+
+    async def hang_after_the_step(evaluator):
+        await commit_step(evaluator)
+        logged.set()
+        await trio.sleep_forever()
+
+    async with world.session() as session:
+        site = Site(session)
+        inbox = await site.watch(HOT, for_="15s", key="s", lateness="1s")
+        await site.send([(site.now(), "boiler", 40)])
+        assert await site.heard(inbox, 20) == []
+        monkeypatch.setattr(WindowEvaluator, "_commit_step", hang_after_the_step)
+        await site.send([(site.now(), "boiler", 40)])
+        await logged.wait()
+        monkeypatch.undo()
+        world.machines[0].crash()
+        await world.machines[0].start()
+        assert await site.states(inbox, 60) == [("held", "boiler")]
 
 
 @pytest.mark.parametrize(
