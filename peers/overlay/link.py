@@ -13,6 +13,7 @@ connection is the last resort.
 
 import logging
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Protocol
 
@@ -204,6 +205,7 @@ class PeerLink:
 
     def add_relayed(self, connection: Connection, is_detour: bool) -> None:
         self.relayed.append(connection)
+        connection.on_silence = partial(self._on_silent_circuit, connection)
         self._on_reached()
         if is_detour:
             self._start_detour()
@@ -221,9 +223,14 @@ class PeerLink:
         """
         now = trio.current_time()
         self._heard_at = max(self._heard_at, connection.heard_at)
-        if connection in self.relayed and connection.is_silent:
-            self._avoided = self._first_relay
-        (self.direct if connection in self.direct else self.relayed).remove(connection)
+        alike = self.direct if connection in self.direct else self.relayed
+        alike.remove(connection)
+        if connection.is_silent:
+            if alike is self.relayed:
+                self._avoided = self._first_relay
+            for spare in alike:  # each would take as long again to be found silent
+                if now - spare.heard_at > _PROBE_S:
+                    spare.close()
         if not self.connections:
             self.failed_at = now - _REDIAL_AFTER_S
         was_in_use = now - self._told_at.pop(connection, -inf) < _IN_USE_S
@@ -291,6 +298,11 @@ class PeerLink:
     def _on_silence(self) -> None:
         if self.direct and self.direct[0].is_silent:
             self._start_detour()
+
+    def _on_silent_circuit(self, circuit: Connection) -> None:
+        """Gives the circuit up if the direct path has been heard from since."""
+        if any(each.heard_at > circuit.heard_at and not each.is_silent for each in self.direct):
+            circuit.close()
 
     def _start_detour(self) -> None:
         """Moves the traffic to a circuit, or searches for one first."""

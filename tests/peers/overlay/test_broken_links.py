@@ -1,5 +1,6 @@
 """With links cut between live peers, everything goes on through the others."""
 
+from contextlib import suppress
 from itertools import combinations, pairwise
 
 import pytest
@@ -9,6 +10,8 @@ from eventcloud.peers.overlay.locator import Ping
 from eventcloud.waiting import task_group
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.operating import GetStatus
+from eventcloud.wire.transport.connection import dial
+from eventcloud.wire.transport.handshake import ConnectionLostError
 from tests.peers.control.audits.audited import barred, cheat, id_of, several_rounds, start_audited
 from tests.peers.simulated import Client, readings, simulated
 
@@ -138,6 +141,42 @@ async def test_another_peer_relays_when_the_relay_dies(world):
     assert one.peer.router.links.broken() == sorted([id_of(other), id_of(third)])
     with trio.fail_after(0.1):
         await one.peer.router.links.call(id_of(other), Ping())
+
+
+async def seconds_to_reach(one, other):
+    began = trio.current_time()
+    while True:
+        with suppress(ConnectionLostError):
+            await one.peer.router.links.call(id_of(other), Ping())
+            return trio.current_time() - began
+        await trio.sleep(0.05)
+
+
+@simulated
+async def test_a_circuit_that_falls_silent_gives_way_to_a_link_that_has_just_healed(world):
+    await world.start_cloud(3)
+    one, other, relay = world.machines
+    cut(world, [(one, other)])
+    await world.until(lambda: broken_links(world), MOST_DELAY_S)
+    world.network.heal()
+    cut(world, [(one, relay)])
+    assert await seconds_to_reach(one, other) < 3.5
+
+
+@simulated
+async def test_two_connections_over_one_cut_link_are_given_up_together(world):
+    await world.start_cloud(3)
+    other, one, relay = sorted(world.machines, key=id_of)  # what the later id dials is the spare
+    links = one.peer.router.links
+    await trio.sleep(2)
+    spare = await dial(links.network, other.address, links.hello(id_of(other)))
+    links.tasks.start_soon(links.serve, spare, True)
+    await trio.sleep(1)
+    cut(world, [(one, other), (relay, other)])
+    with pytest.raises(ConnectionLostError):
+        await links.call(id_of(other), Ping())
+    await trio.sleep(0.1)
+    assert spare.closed
 
 
 @simulated
