@@ -86,7 +86,7 @@ def release_events_early(patch):
 
 
 def derive_twice(patch):
-    advanced, log = derivations.advanced, append._log
+    advanced, log = derivations.advanced, append._add_to_stream
 
     def log_twice(tables, command, leading, state, **columns):
         if isinstance(command.kind, Derived):
@@ -94,7 +94,7 @@ def derive_twice(patch):
             state = advanced(streams.state_of(tables, command.source), command.kind)
         return log(tables, command, leading, state, **columns)
 
-    patch.setattr(append, "_log", log_twice)
+    patch.setattr(append, "_add_to_stream", log_twice)
 
 
 @pytest.mark.parametrize(
