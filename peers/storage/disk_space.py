@@ -53,8 +53,11 @@ class Needs(NamedTuple):
 DiskUse: TypeAlias = IncomingBatch | Stored | Needs
 """What a command means for a disk that is nearly full. `zones.admission` acts on it."""
 
-GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 1.25}
-"""Bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes."""
+GROWTH = {Purpose.ADDING: 5, Purpose.DELETING: 4}
+"""The most bytes on disk for each byte of a batch: in logs, the history, the terms and the indexes.
+
+A deletion is written to the log and to the history, and to each first in SQLite's own WAL file.
+"""
 
 
 def already_acknowledged(_: object) -> Needs:

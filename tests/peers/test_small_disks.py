@@ -14,6 +14,7 @@ from tests.cli.processes import PATIENCE_S, CommandLine, wait_until
 from tests.peers.test_processes import Cluster
 
 TEXTS = "SELECT ?s { ?s <urn:text> ?text }"
+TEXT_BYTES = 60_000
 
 
 @contextmanager
@@ -35,12 +36,23 @@ def take_the_rest(folder):
 
 
 def event(number):
-    return f'<urn:s:{number}> <urn:text> "{random.Random(number).randbytes(30_000).hex()}" .'
+    return (
+        f'<urn:s:{number}> <urn:text> "{random.Random(number).randbytes(TEXT_BYTES // 2).hex()}" .'
+    )
 
 
 def publish(publisher, count):
     for number in range(count):
         publisher.publish(event(number), "turtle", graph=f"urn:event:{number}")
+
+
+def put(store, numbers):
+    for number in numbers:
+        store.put(event(number), "turtle", graph=f"urn:event:{number}")
+
+
+def zone_bytes(disk):
+    return sum(each.stat().st_size for each in disk.rglob("zone-*.sqlite"))
 
 
 def can_write(cloud):
@@ -60,9 +72,17 @@ def test_a_peer_that_fills_its_disk_refuses_additions_until_data_is_deleted(tmp_
             store, acknowledged = cloud.putget(), cloud.publisher("station").sequence
             assert acknowledged > 20
             wait_until(lambda: store.count() == acknowledged)
-            assert store.delete(predicate="urn:text") == acknowledged
-            assert not can_write(cloud)
+            # The batch that was refused may have been large, and left room for single events.
+            with pytest.raises(eventcloud.StorageError, match="no room for this write"):
+                put(store, range(acknowledged, 1000))
+            stored = store.count()
+            with pytest.raises(eventcloud.StorageError, match="delete less at a time"):
+                store.delete(predicate="urn:text")
+            assert store.count() == stored
+            assert all(store.delete(graph=f"urn:event:{number}") for number in range(10))
+            assert zone_bytes(disk) > stored * TEXT_BYTES  # the history keeps what was deleted
             cloud.settings(history_s=1)
+            assert all(store.delete(graph=f"urn:event:{number}") for number in range(10, stored))
             wait_until(lambda: can_write(cloud))
             assert store.count() == 1
 
@@ -71,8 +91,7 @@ def test_when_something_else_fills_the_disk_all_but_additions_go_on(tmp_path):
     with small_disk(tmp_path / "disk", "64m") as disk:
         with eventcloud.local(disk / "cloud", peers=1) as cloud:
             cloud.subscriber().subscribe(TEXTS, name="alerts")
-            for number in range(3):
-                cloud.putget().put(event(number), "turtle", graph=f"urn:event:{number}")
+            put(cloud.putget(), range(3))
         take_the_rest(disk)
         with (
             eventcloud.local(disk / "cloud", peers=1, http_port=0) as cloud,
