@@ -69,7 +69,7 @@ def test_the_tutorial_runs(days, tmp_path):
     def numbers(name, variable):
         return sorted(float(row[variable]["value"]) for row in solutions(name))
 
-    series = reference.read(days / "Measurements")
+    series = reference.read(days)
     means = sorted(float(mean) for *_, mean in reference.hourly_means(series))
     assert numbers("means", "mean") == pytest.approx(means)
     assert len(solutions("pairs")) == len(reference.pairs(series))
