@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from eventcloud.peers.access.graphs import prefixes_of, reaches
-from eventcloud.peers.dispatch import handlers_of, serves
+from eventcloud.peers.dispatch import Handlers, handlers_of, serves
 from eventcloud.peers.entry import EntryService
 from eventcloud.peers.matching.version_barrier import VersionBarrier
 from eventcloud.peers.overlay.router import Router, give_up
@@ -28,7 +28,8 @@ class QueryEntry(EntryService):
     def __init__(self, router: Router, environment: Environment, hosts: Collection[str]) -> None:
         super().__init__(router)
         self._new_queries = partial(Queries, router, environment, hosts)
-        self._queries: dict[Connection, Queries] = {}
+        self._queries: dict[Connection, Handlers] = {}
+        """The handlers of each connection's own `Queries`."""
 
     @serves(reading.Get, rights=["read"])
     async def _get(self, request: reading.Get, connection: Connection) -> reading.QuadPage:
@@ -68,8 +69,8 @@ class QueryEntry(EntryService):
     @serves(reading.SparqlRequest)
     async def _sparql(self, request: reading.SparqlRequest[Any], connection: Connection) -> object:
         if connection not in self._queries:
-            self._queries[connection] = self._new_queries(connection.grant)
-        return await handlers_of(self._queries[connection])[type(request)](request)
+            self._queries[connection] = handlers_of(self._new_queries(connection.grant))
+        return await self._queries[connection][type(request)](request)
 
     def forget(self, connection: Connection) -> None:
         self._queries.pop(connection, None)
