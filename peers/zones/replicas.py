@@ -83,12 +83,16 @@ class Replicas:
     def get(self, zone: ZoneId) -> Replica | None:
         return self._running[zone].replica if zone in self._running else None
 
+    def leadership_of(self, target: Target) -> Leadership | None:
+        """This peer's leadership of the zone, if it leads it at that epoch."""
+        zone, epoch = target
+        found = replica.leadership if (replica := self.get(zone)) else None
+        return found if isinstance(found, Leadership) and found.epoch == epoch else None
+
     async def serve(self, request: Request[Any], target: Target) -> object:
         """Answers a request for a zone that this peer leads at that epoch, or else redirects."""
-        zone, epoch = target
-        leadership = replica.leadership if (replica := self.get(zone)) else None
         with suppress(RedirectError):
-            if isinstance(leadership, Leadership) and leadership.epoch == epoch:
+            if leadership := self.leadership_of(target):
                 return await leadership.serve(request)
         await trio.lowlevel.checkpoint()
         raise RedirectError(news=self._directory.news(self._directory.nearby()))

@@ -61,12 +61,11 @@ async def sample_zone(
     replicas: Replicas, loads: LoadMonitor, request: SampleZone
 ) -> list[SampleUnit]:
     """Answers `SampleZone`. The sample's weights add up to the zone's load."""
-    replica = replicas.get(request.zone)
-    leadership = replica.leadership if replica else None
-    if not isinstance(leadership, Leadership) or leadership.epoch != request.epoch:
+    target = request.zone, request.epoch
+    if not (leadership := replicas.leadership_of(target)):
         return []
     load = Load.current(leadership.router.directory) or Weighted(work_s=0)
-    quads, meter = leadership.replica.state.quads, loads.meters[request.zone, request.epoch]
+    quads, meter = leadership.replica.state.quads, loads.meters[target]
     stored = units_of(await _stored_runs(leadership, quads), load.weight(quads, 0))
     sample, work = list(stored), load.weight(0, meter.work_per_s)
     for (kind, name), share in meter.shares().items():
