@@ -20,7 +20,7 @@ from eventcloud.peers.control.load.monitor import Weighted
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
-from eventcloud.proxies.store import Store
+from eventcloud.proxies.store import Store, concatenate
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD, XSD, Quad, literal
 from eventcloud.simulations.provisioner import VirtualProvisioner
@@ -113,7 +113,7 @@ class Surge:
                 await source.flush()
             await world.until_healthy()
             await trio.sleep(2)  # for the last notifications, and for any that come twice
-            stored = [quad async for page in Store(session).pages(ANY_QUAD) for quad in page]
+            stored = await concatenate(Store(session).pages(ANY_QUAD))
             sent = [quad for number in range(len(self._sent_at)) for quad in _event(number)]
             outcome.is_stored_exactly = sorted(stored) == sorted(sent)
         return outcome

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eventcloud.proxies.admin.backup import backup, restore
 from eventcloud.proxies.connection.session import Session
-from eventcloud.proxies.store import Store
+from eventcloud.proxies.store import Store, concatenate
 from eventcloud.rdf.terms import ANY_QUAD, Quad
 from eventcloud.simulations.faults.oracle.history import History, require
 from eventcloud.simulations.faults.workload.clients import WorkloadClient
@@ -33,8 +33,8 @@ class Backups:
         folder, begun = self.begun.popitem()
         await world.start_cloud(1)
         async with world.session() as session:
-            await restore(session, folder, lambda *_: None)
-            quads = [quad async for page in Store(session).pages(ANY_QUAD) for quad in page]
+            await restore(session, folder)
+            quads = await concatenate(Store(session).pages(ANY_QUAD))
         _check_backup(self.history, begun, set(quads))
 
 
@@ -49,7 +49,7 @@ class BackupMaker(WorkloadClient):
         begun = self.observed.now()
         folder = self.backups.folder / str(begun)
         self.note("begins a backup")
-        await backup(session, folder, lambda *_: None)
+        await backup(session, folder)
         self.backups.begun[folder] = begun
         self.scenario.world.trace.count("workload", "backups", f"by {self.host.name}")
         self.done.set()

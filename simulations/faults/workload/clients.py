@@ -13,7 +13,7 @@ import trio
 from eventcloud.errors import SubscriptionError, TakenOverError, UnavailableError
 from eventcloud.options import StoredOptions
 from eventcloud.proxies.connection.session import Session, open_session
-from eventcloud.proxies.store import Store
+from eventcloud.proxies.store import Store, concatenate
 from eventcloud.proxies.subscribing.inbox import Inbox
 from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import Pattern, Quad
@@ -125,7 +125,7 @@ async def read(session: Session, observed: Observations, how: str, pattern: Patt
     store, begun = Store(session), observed.now()
     quads: list[Quad] = []
     if how == "get":
-        quads = [quad async for page in store.pages(pattern) for quad in page]
+        quads = await concatenate(store.pages(pattern))
     elif how == "query":
         quads = await _select(store, pattern)
     found = await store.count(pattern) if how == "count" else quads
