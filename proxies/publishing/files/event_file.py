@@ -37,7 +37,6 @@ from eventcloud.rdf.terms import Quad, Term, iri
 from eventcloud.wording import counted
 
 _KEPT_OPEN = 16
-
 """So many files keep their parsers from the check. The rest are parsed again, to bound memory."""
 _SILENCE_S, _LOOKAHEAD_S = 0.3, 2.0
 """A table on stdin shows its layout in the rows before its first silence, or within this time."""
