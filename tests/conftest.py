@@ -12,6 +12,14 @@ def pytest_runtest_setup(item):
         pytest.skip("a long run; set EVENTCLOUD_LONG_TESTS=1")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _state_folder(tmp_path_factory):
+    """Keeps the key that encrypting publishers make out of the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def dead_address():
     """A port that is ours, and on which nothing listens."""

@@ -1,15 +1,40 @@
 """Encrypts the literals of chosen properties in events, so that peers cannot read them."""
 
+import os
+import secrets
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eventcloud.errors import InputError
+from eventcloud.proxies.publishing.files.resume import digest
 from eventcloud.rdf.faults import excerpt
 from eventcloud.rdf.terms import Quad, Term, is_literal
 
 if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Keys
+
+_KEY_BYTES = 32
+
+
+def _resume_key() -> bytes:
+    """This account's key for digests of encrypted literals. It is made on first use.
+
+    Where it cannot be kept, it is good for this run alone, and a later resume is refused.
+    """
+    from eventcloud.wire.security.authority import write_secret
+
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    file, fresh = Path(base, "eventcloud", "resume.key"), secrets.token_bytes(_KEY_BYTES)
+    with suppress(OSError):
+        file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        write_secret(file, fresh)
+    with suppress(OSError):
+        if len(kept := file.read_bytes()) == _KEY_BYTES:
+            return kept
+    return fresh
 
 
 class Encryptor:
@@ -25,6 +50,18 @@ class Encryptor:
         self.unseen = dict.fromkeys(properties)
         """The properties that no event has had so far, and so may be misspelt."""
         self._encrypted = partial(encrypted, readers=reader_keys(readers))
+        self._digest_key = _resume_key()
+
+    def running_digest(self, salt: str, earlier: str, quads: list[Quad]) -> str:
+        """The digest of the literals to be encrypted, and of all before them.
+
+        Peers store it. The key keeps them from testing guesses, and the salt from seeing that two
+        files have the same literals.
+        """
+        for _, p, o, _ in quads:
+            if p in self.properties:
+                earlier = digest(f"{salt} {earlier} {o}", self._digest_key)
+        return earlier
 
     def check(self, event: list[Quad]) -> None:
         """Raises if a value that is to be encrypted is not a literal."""

@@ -23,6 +23,7 @@ from eventcloud.proxies.publishing.files.options import FileOptions
 from eventcloud.proxies.publishing.files.playback import in_time_order, time_s
 from eventcloud.proxies.publishing.files.reader import STDIN, stdin
 from eventcloud.proxies.publishing.files.resume import (
+    ENCRYPTED_CHANGED,
     REMEMBERED_FILES,
     CannotResumeError,
     FileEvent,
@@ -123,23 +124,28 @@ class EventFile:
 
     def _unsent(self) -> Generator[FileEvent, None, None]:
         start, split_on = self._start, self.options.split_on
-        position = replace(start, opening=start.opening or self.opening(), sent=0, digest="")
+        position = origin = FilePosition(
+            start.blank_scope, start.opening or self.opening(), leftovers=start.leftovers
+        )
         triples_graph = _triples_graph(position, self.options)
         self.skipped = start.sent
         for event in self._all(position.blank_scope, triples_graph):
             if split_on and event[0][3] == triples_graph and position.sent >= start.sent:
-                position = replace(position, leftovers=self.options.running_digest("", event))
+                literals = self.options.keyed_digest(origin, event)
+                position = replace(position, leftovers=self.options.running_digest(literals, event))
                 is_new = position.leftovers != start.leftovers
                 self.skipped += not is_new
             else:
                 position = replace(
                     position,
                     sent=position.sent + 1,
-                    digest=self.options.running_digest(position.digest, event),
+                    digest=self.options.digest_after(position, event),
                 )
                 is_new = position.sent > start.sent
-            if position.sent == start.sent and position.digest != start.digest:
+            if position.sent == start.sent and position.plain_digest != start.plain_digest:
                 raise self._changed()
+            if position.sent == start.sent and position.has_other_literals(start):
+                raise CannotResumeError(self.document.name, ENCRYPTED_CHANGED)
             if is_new:
                 yield event, self.key, position
         if position.sent < start.sent:
@@ -210,11 +216,14 @@ def check_resumed(files: list[EventFile], record: ResumeRecord) -> list[EventFil
 def _check_as_moved(
     file: EventFile, record: ResumeRecord, keys: list[str], keep_open: bool
 ) -> str | None:
-    """Checks the file as one that was sent under another path. Returns that path's key, if any."""
+    """Checks the file as one that was sent under another path. Returns that path's key, if any.
+
+    Encrypted literals are not compared: under another resume key, it would pass for a new file.
+    """
     opening = file.opening()
     for key, position in reversed(record.positions.items()):
         if position.opening == opening and key not in keys:
             with suppress(CannotResumeError):
-                file.check(position, keep_open=keep_open)
+                file.check(replace(position, digest=position.plain_digest), keep_open=keep_open)
                 return key
     return None

@@ -7,7 +7,7 @@ from eventcloud.errors import InputError
 from eventcloud.limits import DEFAULT_LIMITS, Limits
 from eventcloud.proxies.publishing.files.encrypting import Encryptor
 from eventcloud.proxies.publishing.files.reader import FileReader
-from eventcloud.proxies.publishing.files.resume import digest
+from eventcloud.proxies.publishing.files.resume import FilePosition, digest
 from eventcloud.rdf.tables.lifting import Lifting
 from eventcloud.rdf.terms import Quad, Term
 from eventcloud.rdf.writing import nquads
@@ -48,12 +48,23 @@ class FileOptions:
         """The digest of some quads and of all before them.
 
         Literals that will be encrypted are left out: peers store the digest, and could test
-        guesses against it.
+        guesses against it. `keyed_digest` covers them.
         """
         if self.encryptor:
             secret = self.encryptor.properties
             quads = [(s, p, '""' if p in secret else o, g) for s, p, o, g in quads]
         return digest(earlier + nquads(quads))
+
+    def keyed_digest(self, position: FilePosition, quads: list[Quad]) -> str:
+        """The position's `keyed_digest` once these quads have been sent too."""
+        if not self.encryptor:
+            return ""
+        return self.encryptor.running_digest(position.blank_scope, position.keyed_digest, quads)
+
+    def digest_after(self, position: FilePosition, quads: list[Quad]) -> str:
+        """The position's whole `digest` once these quads have been sent too."""
+        plain = self.running_digest(position.plain_digest, quads)
+        return plain + self.keyed_digest(position, quads)
 
     def prepared(self, file_name: str, event: list[Quad]) -> list[Quad]:
         """The event converted, or checked to be fit for encrypting. An error names the file."""

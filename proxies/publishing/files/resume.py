@@ -16,10 +16,16 @@ from eventcloud.errors import InputError
 from eventcloud.rdf.terms import Quad
 
 REMEMBERED_FILES = 64
+ENCRYPTED_CHANGED = (
+    "its encrypted literals have changed, or it was sent with another resume.key, "
+    "as from another account or machine."
+)
+_DIGEST_BYTES = 8
 
 
-def digest(text: str) -> str:
-    return blake2b(text.encode(errors="surrogateescape"), digest_size=8).hexdigest()
+def digest(text: str, key: bytes = b"") -> str:
+    data = text.encode(errors="surrogateescape")
+    return blake2b(data, digest_size=_DIGEST_BYTES, key=key).hexdigest()
 
 
 class CannotResumeError(InputError):
@@ -39,9 +45,23 @@ class FilePosition(Struct, array_like=True):
     sent: int = 0
     """Events of a file. Quads of stdin, whose events depend on when the lines arrived."""
     digest: str = ""
-    """A running digest of what was sent, which shows whether that part has changed since."""
+    """`plain_digest`, then `keyed_digest`. They show whether what was sent has changed since."""
     leftovers: str = ""
     """A digest of the triples that splitting left over, which stay last as a file grows."""
+
+    @property
+    def plain_digest(self) -> str:
+        """A running digest of what was sent, but for its encrypted literals."""
+        return self.digest[: 2 * _DIGEST_BYTES]
+
+    @property
+    def keyed_digest(self) -> str:
+        """A running digest of the encrypted literals. Empty if there were none."""
+        return self.digest[2 * _DIGEST_BYTES :]
+
+    def has_other_literals(self, sent: "FilePosition") -> bool:
+        """Whether its encrypted literals differ from those recorded for the same position."""
+        return sent.keyed_digest not in ("", self.keyed_digest)
 
 
 FileEvent: TypeAlias = tuple[list[Quad], str, FilePosition]

@@ -14,7 +14,12 @@ from msgspec.structs import replace
 from eventcloud.errors import InputError, LimitError
 from eventcloud.proxies.publishing.files.options import FileOptions
 from eventcloud.proxies.publishing.files.reader import stdin
-from eventcloud.proxies.publishing.files.resume import CannotResumeError, FileEvent, FilePosition
+from eventcloud.proxies.publishing.files.resume import (
+    ENCRYPTED_CHANGED,
+    CannotResumeError,
+    FileEvent,
+    FilePosition,
+)
 from eventcloud.rdf import decoding
 from eventcloud.rdf.events import too_large
 from eventcloud.rdf.faults import excerpt
@@ -59,8 +64,13 @@ class StdinEvents:
     def run(self) -> None:
         """Reads stdin to its end. It blocks, and so is for a worker thread."""
         quads = self._document.quads()
-        if self._digest("", islice(quads, self._position.sent)) != self._position.digest:
+        start = self._position
+        self._position = FilePosition(start.blank_scope)
+        self._advance(islice(quads, start.sent))
+        if self._position.plain_digest != start.plain_digest:
             raise CannotResumeError(KEY, "it does not begin with what was last sent from stdin.")
+        if self._position.has_other_literals(start):
+            raise CannotResumeError(KEY, ENCRYPTED_CHANGED)
         try:
             for quad in quads:
                 self._add(quad)
@@ -84,9 +94,7 @@ class StdinEvents:
         """Sends the event so far, if there is one."""
         quads, self._quads = self._quads, []
         if quads:
-            digest = self._digest(self._position.digest, quads)
-            sent = self._position.sent + len(quads)
-            self._position = replace(self._position, sent=sent, digest=digest)
+            self._advance(quads)
             event = [(s, p, o, self._graph) for s, p, o, _ in quads]
             self._send((self._options.prepared(KEY, event), KEY, self._position))
 
@@ -100,8 +108,10 @@ class StdinEvents:
             silence_s = _SILENCE_S if chunk.endswith(b"\n") else _SILENCE_WITHIN_A_LINE_S
             yield chunk
 
-    def _digest(self, digest: str, quads: Iterable[Quad]) -> str:
-        """Quad by quad, so that it is the same wherever the events were cut."""
+    def _advance(self, quads: Iterable[Quad]) -> None:
+        """Moves the position past these quads, one by one, so that no cut changes its digests."""
+        options, position = self._options, replace(self._position)
         for quad in quads:
-            digest = self._options.running_digest(digest, [quad])
-        return digest
+            position.sent += 1
+            position.digest = options.digest_after(position, [quad])
+        self._position = position

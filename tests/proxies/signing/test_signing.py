@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from rdflib import Literal, URIRef
+from rdflib import RDF, Literal, URIRef
 
 import eventcloud
 from eventcloud.proxies.signing.encryption import decrypted, encrypted
@@ -57,13 +57,52 @@ def test_encrypt_checks_a_file_before_sending_and_warns_of_a_property_that_it_la
     assert "no event has <urn:typo>" in warning
 
 
-@pytest.mark.parametrize("path", ["events.nq", "-"])
-def test_what_peers_keep_for_a_resume_does_not_depend_on_an_encrypted_literal(cli, path):
+def resumer(cli, path, *more):
+    """Resumes an encrypted import of some text, and gives its stderr."""
     write_pair(cli.folder / "nurse", X25519PrivateKey.generate())
     options = "--source", cli.name, "--resume", "--reader=nurse.pub", "--encrypt", cli.value
-    for text in cli.events([1]), cli.events([1, 2]).replace('"1"', '"another"'):
+
+    def resume(text, **expected):
         cli.file("events.nq", text)
-        assert "published 1 event" in cli("publish", path, *options, stdin=text).stderr
+        return cli("publish", path, *options, *more, stdin=text, **expected).stderr
+
+    return resume
+
+
+@pytest.mark.parametrize("path", ["events.nq", "-"])
+def test_a_resume_notices_a_change_in_an_encrypted_literal(cli, path):
+    resume = resumer(cli, path)
+    assert "published 1 event" in resume(cli.events([1]))
+    changed = cli.events([1, 2]).replace('"1"', '"another"')
+    assert "encrypted literals have changed" in resume(changed, status=2)
+    assert "published 1 event" in resume(cli.events([1, 2]))
+    assert cli.count("-p", cli.value) == 2
+
+
+def test_a_resume_sends_left_over_triples_again_only_if_an_encrypted_literal_changed(cli):
+    resume = resumer(cli, "events.nq", "--split-on", "urn:Reading")
+    text = f'<urn:r> a <urn:Reading> .\n<urn:s> {cli.value} "1" .\n'
+    text = text.replace(" a ", f" <{RDF.type}> ")
+    assert "published 2 events" in resume(text)
+    assert "published 0 events" in resume(text)
+    assert "published 1 event" in resume(text.replace('"1"', '"2"'))
+
+
+@pytest.mark.parametrize("path", ["events.nq", "-"])
+def test_what_peers_keep_for_a_resume_tests_no_guess_of_an_encrypted_literal(cli, path):
+    resume, right = resumer(cli, path), cli.events([1])
+    assert "published 1 event" in resume(right)
+    stranger = {"status": 2, "env": {"XDG_STATE_HOME": str(cli.folder / "stranger")}}
+    refusal = resume(right, **stranger)
+    assert "resume.key" in refusal
+    assert resume(right.replace('"1"', '"another"'), **stranger) == refusal
+    assert (cli.folder / "stranger/eventcloud/resume.key").stat().st_mode & 0o777 == 0o600
+
+
+def test_encrypting_needs_no_folder_that_can_be_written_to(cli):
+    resume, env = resumer(cli, "events.nq"), {"XDG_STATE_HOME": "/dev/null/state"}
+    assert "published 1 event" in resume(cli.events([1]), env=env)
+    assert "resume.key" in resume(cli.events([1, 2]), env=env, status=2)
 
 
 def test_a_new_file_is_not_taken_for_a_moved_one_by_what_encryption_leaves(cli):
