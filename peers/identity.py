@@ -64,7 +64,7 @@ async def establish_identity(
         identity = replace(known, me=me)
     else:
         me = PeerInfo(environment.new_id(), address, revision=1, certificate=certificate)
-        if found := await _find_cloud(config.trackers, environment, may_found):
+        if found := await _find_cloud(config, environment, may_found):
             check_admitted(me, RevokedCertificates(found.revoked))
             identity = Identity(found.cloud, me, News([], found.peers))
         else:
@@ -78,12 +78,13 @@ async def establish_identity(
 
 
 async def _find_cloud(
-    trackers: list[str], environment: Environment, may_found: bool
+    config: PeerConfig, environment: Environment, may_found: bool
 ) -> Introduction | None:
     """Waits for a tracker to name a cloud. Returns None if this peer is to found one.
 
     Even a peer that may found a cloud joins the one that its trackers know, if there is one.
     """
+    trackers, fleet = config.trackers, config.fleet
     if not trackers and not may_found:
         raise InputError("this peer is in no cloud yet: give --tracker to join one, or --create")
     started, complained = trio.current_time(), False
@@ -100,7 +101,9 @@ async def _find_cloud(
                 return introduction
             cause, give_up = "the tracker knows no peer; --create founds a cloud", True
         if may_found and give_up:
-            break
+            if not fleet or await fleet.provisioner.may_found():
+                break
+            cause = "its provisioner runs other peers, so there is a cloud already"
         if waited_s > _COMPLAIN_AFTER_S and not complained:
             log.warning("waiting for a cloud to join: %s", cause)
             complained = True

@@ -79,6 +79,10 @@ class StatefulSet(Provisioner):
         self._was_last = self._ordinal == seen - 1 and await self.size() == seen
         return self._was_last
 
+    async def may_found(self) -> bool:
+        """Only a founded cloud grows the set, so other pods mean that this one lost its volume."""
+        return await self.size() <= 1
+
     async def host(self, life: Life) -> None:
         while True:
             if self._has_left():

@@ -43,6 +43,10 @@ class Provisioner(ABC):
     async def may_release(self, seen: int) -> bool:
         """Whether there still are `seen`, and this peer is the one to go."""
 
+    async def may_found(self) -> bool:
+        """Whether a peer with `--create` that finds no cloud may found one."""
+        return True
+
     async def host(self, life: Life) -> None:
         """Runs the peer, and gives up its place once it has left. The process then exits."""
         await life()

@@ -1,3 +1,5 @@
+from subprocess import STDOUT
+
 import pytest
 import trio
 
@@ -77,6 +79,18 @@ async def test_a_set_that_grew_during_a_leave_is_not_cut_back(api, tmp_path):
     pod.leave.set()
     await pod.run_until(lambda: pod.joins == 2)
     assert api.sizes == [4, 6]
+
+
+def test_a_pod_that_lost_its_volume_founds_no_second_cloud(api, offline):
+    tracker = offline.serve("tracker", "--listen=127.0.0.1:0")[1][-1]
+    options = [f"--provisioner-option={name}={value}" for name, value in api.options(0).items()]
+    elastic = "--provisioner=kubernetes", "--min-peers=1", "--max-peers=4", *options
+    arguments = "peer", f"--tracker={tracker}", "--data=peer", "--create", *elastic
+    pod = offline.start(*arguments, stderr=STDOUT)
+    line = next(each for each in pod.stdout if "waiting for a cloud" in each or "ready" in each)
+    assert "runs other peers" in line
+    api.sizes.append(1)
+    assert any(each.startswith("ready peer") for each in pod.stdout)
 
 
 async def test_a_refusal_is_named_and_a_renewed_token_is_used(api, tmp_path):
