@@ -25,10 +25,6 @@ class QueryError(Error):
     """A query or an update was stopped while it ran."""
 
 
-class ScanLostError(QueryError):
-    """A scan stood still while its zone was merged, and has lost its place."""
-
-
 class UnavailableError(Error):
     """The cloud, or a zone that the call needs, could not be reached in time."""
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from eventcloud.errors import DamageError, InputError
 from eventcloud.peers.access.certificates import check_admitted
 from eventcloud.peers.config import PeerConfig
-from eventcloud.peers.storage.disk import Disk, storage_errors
+from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.wal import WAL_FILE, Identity, WriteAheadLog
 from eventcloud.peers.tracker import ask_trackers
 from eventcloud.peers.zones.replicas import DAMAGED_FILE, ZONE_FILE

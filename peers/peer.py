@@ -71,6 +71,7 @@ from eventcloud.peers.tracker import INTRODUCED_PEERS, stay_announced
 from eventcloud.peers.windows.service import WatermarkService
 from eventcloud.peers.zones.admission import DiskReport
 from eventcloud.peers.zones.leadership import Leadership
+from eventcloud.peers.zones.local_reads import LocalReads, ReadIndexService
 from eventcloud.peers.zones.lone import LoneZones
 from eventcloud.peers.zones.replicas import ZONE_FILE, Replicas
 from eventcloud.peers.zones.snapshots import SnapshotReceiver, send_snapshots
@@ -99,6 +100,7 @@ _LEADER_SERVICES = (
     MergeService,
     SettingsService,
     DigestService,
+    ReadIndexService,
 )
 _SAVE_AFTER_S = 0.5
 _SAVE_EVERY_S = 600.0
@@ -204,17 +206,18 @@ class Peer:
         recovery = Recovery(self.router, self.replicas, environment)
         self._gate = Gate(self.router, environment)
         self._subscribers = SubscriptionEntry(self.router, self._gate)
+        local_reads = LocalReads(self.router, self.replicas)
         self._entry = EntryPoint(
             StreamEntry(self.router),
             self._subscribers,
-            QueryEntry(self.router, environment, config.allowed_hosts),
+            QueryEntry(self.router, local_reads, environment, config.allowed_hosts),
             SpaceEntry(self.router),
             BackupEntry(self.router),
             SettingsEntry(self.router),
             ControlEntry(self.router, recovery),
         )
         services = self.router.locator, self.clock, self._snapshots, self._lone, self.loads
-        self._handlers = handlers_of(self, recovery, *services)
+        self._handlers = handlers_of(self, recovery, local_reads, *services)
 
     # Its life
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import trio
 
-from eventcloud.errors import Error, InputError, LimitError, ScanLostError
+from eventcloud.errors import Error, InputError, LimitError
 from eventcloud.limits import MIB
 from eventcloud.proxies.connection.session import Session
 from eventcloud.proxies.publishing.source import Publication, Source
@@ -180,7 +180,7 @@ class Store:
         """
         while True:
             results, rows, size_bytes = await self.query(query), list[Row](), 0
-            with suppress(ConnectionLostError, ScanLostError):
+            with suppress(ConnectionLostError):
                 async with aclosing(results.pages()) as pages:
                     async for page in pages:
                         rows += page

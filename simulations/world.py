@@ -19,6 +19,7 @@ import trio
 from eventcloud.errors import DamageError, UnavailableError
 from eventcloud.peers.config import PeerConfig
 from eventcloud.peers.control.audits import auditor, eviction
+from eventcloud.peers.storage.sharing import SEGMENT_ROWS
 from eventcloud.peers.zones import snapshots
 from eventcloud.proxies.connection.session import DEFAULT_TIMEOUT_S, Session, open_session
 from eventcloud.simulations.machines import Machine, TrackerHost
@@ -57,6 +58,7 @@ class World(Infrastructure):
         self.hosts: list[Host] = [self.tracker]
         self.sync_s = 0.002
         """The mean time that a sync takes on the machines added from now on."""
+        self.segment_rows = SEGMENT_ROWS
         self.capacities: Sequence[float] = ()
         """If given, each new machine declares one of these."""
         self._peer_config: dict[str, Any] = {}
@@ -79,7 +81,7 @@ class World(Infrastructure):
             peer_config.setdefault("capacity", self.random.choice(self.capacities))
         config = PeerConfig(**self._peer_config | peer_config)
         machine = Machine(f"peer-{len(self.machines) + 1}", self, config)
-        machine.disk.sync_s = self.sync_s
+        machine.disk.sync_s, machine.disk.segment_rows = self.sync_s, self.segment_rows
         self.machines.append(machine)
         self.hosts.append(machine)
         return machine

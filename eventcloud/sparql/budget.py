@@ -1,7 +1,7 @@
 """Counts an evaluation's work, to know when to pause, and its memory, to enforce the limit.
 
 Work is counted, never timed, so an evaluation pauses at the same places on every run. One unit is
-about one row passing one stage: a microsecond or less.
+about one row handled in Python, or many cells in NumPy: a microsecond or less.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -18,16 +18,34 @@ CHARACTERS_PER_WORK = 100
 ENTRY_BYTES = 100
 """A small tuple or number with its place in a list, set or dict."""
 _CELL_BYTES = 40  # a pointer, and a string's header, which rows often share
+_MOST_ROWS = 1 << 17
+_SPILL_FACTOR = 8
 
 
 class Budget:
     """The work done since the last pause, and the memory left, of one evaluation."""
 
-    __slots__ = ("_limit_bytes", "_work", "free_bytes")
+    __slots__ = ("_limit_bytes", "_spilled_bytes", "_work", "free_bytes", "spill_bytes")
 
     def __init__(self, limits: Limits) -> None:
         self._limit_bytes = self.free_bytes = limits.query_memory_bytes
-        self._work = 0
+        self.spill_bytes = limits.query_memory_bytes // 8
+        """What one sort, grouping or DISTINCT holds before it puts the rest on disk."""
+        self._work = self._spilled_bytes = 0
+
+    def batch_rows(self, width: int) -> int:
+        """The most rows for a batch. Wide ones come from many stages, each of which holds one."""
+        rows = min(_MOST_ROWS, max(1000, self._limit_bytes // 4096))
+        return rows if width <= 8 else max(20, rows * 64 // width**2)
+
+    def spill(self, size_bytes: int) -> None:
+        """Accounts for what is put on disk; a negative size gives some back."""
+        self._spilled_bytes += size_bytes
+        if self._spilled_bytes > _SPILL_FACTOR * self._limit_bytes and size_bytes > 0:
+            raise QueryError(
+                f"the query needs more temporary disk space than {_SPILL_FACTOR} times the limit "
+                f"of {self._limit_bytes:,} bytes (query_memory_bytes)"
+            )
 
     def charge(self, work: int) -> None:
         """Counts work done where no pause is possible."""

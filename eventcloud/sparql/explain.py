@@ -13,11 +13,13 @@ from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan, inferenc
 from eventcloud.sparql.continuous.vocabulary.timed import InferenceJoinPlan
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan, TimedPlan
 from eventcloud.sparql.engine import algebra
-from eventcloud.sparql.engine.bgp import PatternJoin, Pin
+from eventcloud.sparql.engine.bgp import Pin
 from eventcloud.sparql.engine.blocks import block_of
 from eventcloud.sparql.engine.compiler import SourceCount
 from eventcloud.sparql.engine.paths import PathJoin
+from eventcloud.sparql.engine.pattern_join import PatternJoin
 from eventcloud.sparql.engine.scope import PlanTrace
+from eventcloud.sparql.engine.source import QuadSource
 from eventcloud.sparql.engine.streams import StepRequest, Task, drive
 from eventcloud.sparql.expressions.analysis import variables_of
 from eventcloud.sparql.inputs import QueryInputs
@@ -38,12 +40,14 @@ _LABELS: dict[type, str] = {
 }
 
 
-def explain_query(query: Query, inputs: QueryInputs) -> Evaluation[list[str]]:
+def explain_query(
+    query: Query, inputs: QueryInputs, source: QuadSource | None = None
+) -> Evaluation[list[str]]:
     """Runs the query, discards its rows, and gives the plan that it followed as indented lines."""
 
     def run() -> Task[list[str]]:
         trace, rows = PlanTrace(None, []), 0
-        for item in result_stream(query, inputs, trace):
+        for item in result_stream(query, inputs, source, trace):
             if isinstance(item, StepRequest):
                 yield item
             else:
@@ -166,6 +170,13 @@ def _describe(subject: object) -> str:
 
 def _lookup_facts(join: PatternJoin) -> Iterator[str]:
     lookup = join.lookup
+    if join.scan:
+        yield from [] if lookup.count is None else [f"about {lookup.count:,}"]
+        yield "joined on columns" if lookup.key_positions else "scan of columns"
+        if join.scan.object_range:
+            yield "range {:.6g} to {:.6g} pushed down".format(*join.scan.object_range)
+        yield f"{counted(lookup.quads_read, 'quad')} read"
+        return
     if lookup.count is not None:
         yield f"count {'at least ' * (lookup.count >= lookup.cap)}{lookup.count:,}"
     if lookup.keys_sent and lookup.key_positions:

@@ -104,6 +104,8 @@ class MemorySource:
                 return [len(self.quads.matching([pattern])) for pattern in step.patterns]
             case steps.GraphNames():
                 return list({quad[3]: None for quad in self.quads if quad[3] != DEFAULT_GRAPH})
+            case steps.Blocking():
+                return step.work()
             case steps.Fetch():
                 raise QueryError(f"outgoing requests are not allowed here, so not to {step.url}")
         return None

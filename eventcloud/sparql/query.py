@@ -1,34 +1,39 @@
 """Evaluates SELECT, ASK, CONSTRUCT and DESCRIBE queries."""
 
-from msgspec.structs import replace
-
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term, is_blank, is_literal
 from eventcloud.sparql.budget import Budget, size_of
-from eventcloud.sparql.engine import modifiers, streams
+from eventcloud.sparql.engine import streams
+from eventcloud.sparql.engine.columns.batches import to_batches, to_rows
 from eventcloud.sparql.engine.compiler import solve
-from eventcloud.sparql.engine.dataset import Dataset, QuadSource
+from eventcloud.sparql.engine.dataset import Dataset
+from eventcloud.sparql.engine.modifiers.distinct import distinct
 from eventcloud.sparql.engine.scope import PlanTrace, Scope
-from eventcloud.sparql.engine.templates import template_stage
-from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.engine.source import QuadSource
+from eventcloud.sparql.engine.templates import fill_template
+from eventcloud.sparql.engine.translate import as_ask, translate
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.steps import Emit, Evaluation
-from eventcloud.sparql.syntax.tree import Query, Select
+from eventcloud.sparql.syntax.tree import Query
 
 
-def evaluate_query(query: Query, inputs: QueryInputs) -> Evaluation[None]:
+def evaluate_query(
+    query: Query, inputs: QueryInputs, source: QuadSource | None = None
+) -> Evaluation[None]:
     """Streams the result through `Emit` steps.
 
     SELECT gives rows of `query.variables`; ASK one empty row if true and none if false; CONSTRUCT
     and DESCRIBE distinct triples.
     """
 
-    def stream() -> streams.Stream:  # so that compiling, and its errors, are part of the evaluation
-        yield from result_stream(query, inputs)
+    def stream() -> (
+        streams.RowStream
+    ):  # so that compiling, and its errors, are part of the evaluation
+        yield from result_stream(query, inputs, source)
 
     return emitting(stream())
 
 
-def emitting(stream: streams.Stream) -> Evaluation[None]:
+def emitting(stream: streams.RowStream) -> Evaluation[None]:
     """An evaluation that hands the stream's rows to its driver, in `Emit` steps."""
 
     def emit_all() -> streams.Task[None]:
@@ -41,43 +46,42 @@ def emitting(stream: streams.Stream) -> Evaluation[None]:
     return streams.drive(emit_all())
 
 
-def scope_of(query: Query, inputs: QueryInputs, trace: PlanTrace | None = None) -> Scope:
+def scope_of(
+    query: Query, inputs: QueryInputs, source: QuadSource | None, trace: PlanTrace | None = None
+) -> Scope:
     """A fresh scope over the dataset that the query names, or else over the whole cloud."""
     default = (DEFAULT_GRAPH,) if inputs.strict_default_graph else None
-    dataset = Dataset.of_clause(QuadSource(), query.dataset, default)
+    dataset = Dataset.of_clause(source or QuadSource(), query.dataset, default)
     return Scope(inputs, Budget(inputs.limits), dataset, trace)
 
 
 def result_stream(
-    query: Query, inputs: QueryInputs, trace: PlanTrace | None = None
-) -> streams.Stream:
+    query: Query, inputs: QueryInputs, source: QuadSource | None, trace: PlanTrace | None = None
+) -> streams.RowStream:
     """Compiles the query, and returns the stream of its solutions or triples."""
-    scope = scope_of(query, inputs, trace)
+    scope = scope_of(query, inputs, source, trace)
     select = as_ask(query.select) if query.form == "ask" else query.select
     solutions = solve(translate(select), scope)
     if query.form == "describe":
         return _describe(query.described, solutions, scope)
     if query.form == "construct":
-        stage = template_stage(query.template, select.variables, scope)
-        quads = streams.pipeline([stage], solutions, scope.budget)
-        return modifiers.distinct(streams.transform(quads, _triples), scope.budget)
+        quads = fill_template(query.template, select.variables, solutions, scope)
+        triples = distinct(to_batches(streams.transform(quads, _triples)), scope.budget)
+        return to_rows(triples, scope.budget)
     return solutions
 
 
-def as_ask(select: Select) -> Select:
-    """A selection with one empty row if this one has any."""
-    return replace(select, order=(), limit=0 if select.limit == 0 else 1)
-
-
-def _triples(quads: streams.Batch) -> streams.Batch:
+def _triples(quads: streams.Rows) -> streams.Rows:
     return [quad[:3] for quad in quads]
 
 
-def _describe(iris: tuple[Term, ...], solutions: streams.Stream, scope: Scope) -> streams.Stream:
+def _describe(
+    iris: tuple[Term, ...], solutions: streams.RowStream, scope: Scope
+) -> streams.RowStream:
     """The triples about each resource, and about the blank nodes that those lead to."""
     described: set[Term] = set()
 
-    def describe(rows: streams.Batch) -> streams.Stream:
+    def describe(rows: streams.Rows) -> streams.RowStream:
         resources = [term for row in rows for term in row if term and not is_literal(term)]
         while new := [term for term in dict.fromkeys(resources) if term not in described]:
             described.update(new)
@@ -91,4 +95,5 @@ def _describe(iris: tuple[Term, ...], solutions: streams.Stream, scope: Scope) -
                 yield item
 
     yield from describe([iris])
-    yield from streams.pipeline([describe], solutions, scope.budget)
+    for item in solutions:
+        yield from [item] if isinstance(item, streams.StepRequest) else describe(item)

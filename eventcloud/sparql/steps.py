@@ -86,6 +86,12 @@ class Fetched(Struct, frozen=True):
     body: bytes
 
 
+class Blocking(Struct, frozen=True):
+    """Asks for a function to be run where it holds up nobody; answered with its result."""
+
+    work: Callable[[], Any]
+
+
 class Emit(Struct, frozen=True):
     """Hands some of a query's result to the driver; answered with None."""
 
@@ -96,7 +102,7 @@ class Pause(Struct, frozen=True):
     """Yielded every few milliseconds of work, so that others may run; answered with None."""
 
 
-Step: TypeAlias = Scan | Count | GraphNames | Fetch | Emit | Pause
+Step: TypeAlias = Scan | Count | GraphNames | Fetch | Blocking | Emit | Pause
 
 _Result = TypeVar("_Result")
 Evaluation: TypeAlias = Generator[Step, Any, _Result]

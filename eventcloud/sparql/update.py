@@ -10,18 +10,18 @@ from eventcloud.errors import InputError, QueryError
 from eventcloud.rdf.terms import ANY_QUAD, DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.engine import streams
-from eventcloud.sparql.engine.algebra import bgps_in, is_path
+from eventcloud.sparql.engine.algebra import bgps_in, constants_of, is_path
 from eventcloud.sparql.engine.compiler import solve
-from eventcloud.sparql.engine.dataset import Dataset, QuadSource
-from eventcloud.sparql.engine.lookup import constants_of
+from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.templates import template_stage
+from eventcloud.sparql.engine.source import ColumnSource, QuadSource
+from eventcloud.sparql.engine.templates import fill_template
 from eventcloud.sparql.engine.translate import translate
 from eventcloud.sparql.expressions.analysis import is_variable
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.schema_org import pattern_spellings, spelling_mismatch, with_either_spelling
-from eventcloud.sparql.steps import Evaluation, Fetch, Page, Scan
+from eventcloud.sparql.steps import Count, Evaluation, Fetch, Page, Scan
 from eventcloud.sparql.syntax import tree
 
 _RDF_MEDIA_TYPES = (
@@ -30,15 +30,15 @@ _RDF_MEDIA_TYPES = (
 )
 _ANY_NAMED_GRAPH = "?g"
 
-_Effect = tuple[streams.Batch, streams.Batch]
+_Effect = tuple[streams.Rows, streams.Rows]
 """The quads that an operation removes, and those that it then adds."""
 
 
 def evaluate_update(
-    update: tree.Update, inputs: QueryInputs
+    update: tree.Update, inputs: QueryInputs, source: QuadSource | None = None
 ) -> Evaluation[tuple[list[Quad], list[Quad]]]:
     """The quads to add, all absent now, and the quads to remove, all present now."""
-    return streams.drive(_Transaction(inputs).run(update))
+    return streams.drive(_Transaction(inputs, source or QuadSource()).run(update))
 
 
 class _Overlay(QuadSource):
@@ -46,13 +46,21 @@ class _Overlay(QuadSource):
 
     counts_are_exact = False
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, stored: QuadSource, budget: Budget) -> None:
+        self.stored = stored
         self.added = QuadSet()
         self.removed: dict[Quad, None] = {}
         self._budget = budget
 
+    @property
+    def columns(self) -> ColumnSource | None:
+        return None if self.added or self.removed else self.stored.columns
+
+    def counts(self, count: Count) -> streams.Task[list[int]]:
+        return self.stored.counts(count)
+
     def page(self, scan: Scan) -> streams.Task[Page]:
-        page: Page = yield from streams.ask(scan)
+        page = yield from self.stored.page(scan)
         if not self.added and not self.removed:
             return page
         quads = [q for q in page.quads if q not in self.removed and q not in self.added]
@@ -61,7 +69,7 @@ class _Overlay(QuadSource):
         return Page(quads, page.cursor)
 
     def graph_names(self) -> streams.Task[list[Term]]:
-        stored = yield from super().graph_names()
+        stored = yield from self.stored.graph_names()
         names = dict.fromkeys([*stored, *(quad[3] for quad in self.added if quad[3])])
         doubtful = {quad[3] for quad in self.removed}
         asked: list[Pattern] = [(None, None, None, name) for name in names if name in doubtful]
@@ -73,10 +81,10 @@ class _Overlay(QuadSource):
 class _Transaction:
     """Evaluates the operations of one update in turn, each on top of the earlier ones."""
 
-    def __init__(self, inputs: QueryInputs) -> None:
+    def __init__(self, inputs: QueryInputs, stored: QuadSource) -> None:
         self._inputs = inputs
         self._budget = Budget(inputs.limits)
-        self._overlay = _Overlay(self._budget)
+        self._overlay = _Overlay(stored, self._budget)
         self._store = Dataset(self._overlay, (DEFAULT_GRAPH,), None)
 
     def run(self, update: tree.Update) -> streams.Task[tuple[list[Quad], list[Quad]]]:
@@ -110,7 +118,7 @@ class _Transaction:
                     "Unlike a query, an update takes each spelling of schema.org as it is written"
                 )
 
-    def _apply(self, removed: streams.Batch, added: streams.Batch) -> streams.Task[None]:
+    def _apply(self, removed: streams.Rows, added: streams.Rows) -> streams.Task[None]:
         overlay = self._overlay
         for quad in removed:
             overlay.added.discard(quad)
@@ -129,7 +137,7 @@ class _Transaction:
         for start in range(0, len(quads), streams.BATCH):
             scan: Scan | None = Scan(quads[start : start + streams.BATCH])
             while scan:
-                page: Page = yield from streams.ask(scan)
+                page = yield from self._overlay.stored.page(scan)
                 stored.update(page.quads)
                 scan = scan.after(page)
         return stored
@@ -155,10 +163,10 @@ class _Transaction:
             case tree.Transfer():
                 return (yield from self._transfer(operation))
 
-    def _keep(self, stream: streams.Stream) -> streams.Task[streams.Batch]:
+    def _keep(self, stream: streams.RowStream) -> streams.Task[streams.Rows]:
         return streams.collect(stream, self._budget.hold)
 
-    def _content(self, graph: Term) -> streams.Task[streams.Batch]:
+    def _content(self, graph: Term) -> streams.Task[streams.Rows]:
         return self._keep(self._store.read(graph, [ANY_QUAD], self._budget))
 
     def _scope(self, modify: tree.Modify) -> Scope:
@@ -171,13 +179,12 @@ class _Transaction:
         items = (item for quad in modify.delete + modify.insert for item in quad)
         variables = tuple(dict.fromkeys(filter(is_variable, items)))
 
-        def filled(template: tuple[Quad, ...]) -> streams.Task[streams.Batch]:
+        def filled(template: tuple[Quad, ...]) -> streams.Task[streams.Rows]:
             solutions = streams.batches(rows if template else [], self._budget)
-            stage = template_stage(template, variables, scope)
-            return self._keep(streams.pipeline([stage], solutions, self._budget))
+            return self._keep(fill_template(template, variables, solutions, scope))
 
         with self._budget.lease() as hold:
-            rows: streams.Batch = [()]
+            rows: streams.Rows = [()]
             if modify.where:
                 selection = translate(tree.Select(modify.where, variables), exact=True)
                 rows = yield from streams.collect(solve(selection, scope), hold)
@@ -196,7 +203,7 @@ class _Transaction:
         added = yield from self._keep(streams.batches(copies, self._budget))
         return removed + content if transfer.verb == "MOVE" else removed, added
 
-    def _load(self, load: tree.LoadDocument) -> streams.Task[streams.Batch]:
+    def _load(self, load: tree.LoadDocument) -> streams.Task[streams.Rows]:
         from eventcloud.rdf.reading import Document  # it imports pyoxigraph, which is slow
 
         url = load.source[1:-1]

@@ -31,7 +31,7 @@ from eventcloud.rdf.pacing import TURN_ITEMS, Pausable, runs_of
 from eventcloud.rdf.terms import Term, Triple
 from eventcloud.sparql.continuous.matching import IndexedEvent
 from eventcloud.sparql.errors import DataError
-from eventcloud.sparql.steps import Page, Scan
+from eventcloud.sparql.steps import Blocking, Page, Scan
 
 log = logging.getLogger(__name__)
 
@@ -185,8 +185,8 @@ class _Round:
                         continue
                     self._waiting.append(match)
                     return
+                answer = step.work() if isinstance(step, Blocking) else None
                 planned.spend(thread_time() - started_s)
-                answer = None
                 await trio.lowlevel.checkpoint()
         except StopIteration as stop:
             if stop.value:

@@ -5,7 +5,6 @@ from typing import Any
 from eventcloud.peers.matching.commands import Hit
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.wire.codec import Message, Request
-from eventcloud.wire.transport.connection import Target
 
 
 class AssignVersions(Request[list[int]], frozen=True):
@@ -48,15 +47,15 @@ class Compact(Request[None], frozen=True):
 
 
 class WithVersions(Message, frozen=True):
-    """Turns a scan into a read of the past: each quad's graph is followed by ` +3` or ` -5`.
+    """Turns a scan into a read of the past: a quad's graph is followed by marks such as ` +3 -5`.
 
-    That suffix says that the quad was added or removed at that version. To learn the state at every
-    version from `since` on, scan the present quads first and then, if a page said `changed`, the
-    changes; a quad that moves in between is then seen at least once.
+    They say at which versions the quad was added and removed, as far as that is needed to know its
+    state at every version from `since` on.
     """
 
     since: int
-    of_changes: bool = False
+    removed: bool = False
+    """See `ScanZone.version`."""
 
 
 PRESENT = WithVersions(1 << 62)
@@ -67,11 +66,8 @@ class ZonePage(Message, frozen=True):
     """One zone's next page of a scan."""
 
     quads: str
-    finished: int
-    """How many of the patterns are done."""
-    key: list[int] | None
-    """Where to go on within the next one."""
-    changed: bool = False
+    key: list[Term] | None
+    """Where to go on, or None if that was all."""
 
 
 class ScanZone(Request[ZonePage], frozen=True):
@@ -80,8 +76,7 @@ class ScanZone(Request[ZonePage], frozen=True):
     tag = "ScanZone"
     patterns: list[Pattern]
     limit: int
-    key: list[int] | None = None
-    key_origin: Target | None = None
+    key: list[Term] | None = None
     condition: Any = None
     object_range: tuple[float, float] | None = None
     with_versions: WithVersions | None = None
@@ -91,13 +86,13 @@ class ScanZone(Request[ZonePage], frozen=True):
     version: int | None = None
     """Reads the patterns' one graph as it was then.
 
-    With `with_versions` it gives only what was added since, or if `of_changes`, removed, and adds
-    no suffixes.
+    With `with_versions` it gives only what was added since, or if that says so, removed, and adds
+    no marks.
     """
 
 
 class CountZone(Request[list[int]], frozen=True):
-    """Counts each pattern's matches, up to `cap`."""
+    """Counts each pattern's matches. It may stop early, once it has reached `cap`."""
 
     tag = "CountZone"
     patterns: list[Pattern]

@@ -39,16 +39,16 @@ class BackupEntry(EntryService):
         replies, pieces = await next_pages(
             self.router,
             pieces,
-            lambda _, p: Export(request.kind, p.key, p.key_origin),
+            lambda _, p: Export(request.kind, p.key),
             give_up,
             most_zones=1,
         )
         pages = []
-        for zone, piece, found in replies:
+        for _zone, piece, found in replies:
             is_mailboxes = request.kind == "mailboxes"
             pages.append(_durable_mailboxes(found.records) if is_mailboxes else found.records)
             if found.key:
-                pieces.append(RegionCursor(piece.boxes, 0, found.key, (zone.id, zone.epoch)))
+                pieces.append(RegionCursor(piece.boxes, found.key))
         return RecordPage(pages, encode(pieces) if pieces else None)
 
     @serves(ImportRecords, rights=["admin"])

@@ -1,7 +1,8 @@
 """Runs a client's SPARQL at its entry peer.
 
 The engine does no I/O. It is a generator that yields steps, such as "scan these patterns", and this
-module answers them from the zones.
+module answers them from the zones. Where this peer holds every zone, the engine reads the replicas
+here instead: see `local`.
 
 A query runs only while its client waits for a page, and only that time counts towards its limit.
 Cancelling the client's call cancels the query's reads, so the work stops on every peer.
@@ -17,19 +18,23 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from eventcloud.errors import LimitError, QueryError, UnavailableError
+from eventcloud.errors import LimitError, QueryError, StorageError, UnavailableError
 from eventcloud.limits import LONG_QUERY, MIB, Limits, take_bytes
 from eventcloud.peers.access.graphs import check_writable, prefixes_of
 from eventcloud.peers.access.updates import check_update, would_disclose
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query.fetching import fetch
+from eventcloud.peers.query.local import LocalQuads
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.peers.query.writing import publish
+from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.zones.local_reads import LocalReads
 from eventcloud.rdf.batch import changes_of, pack
 from eventcloud.rdf.writing import nquads_size
 from eventcloud.sparql import steps
-from eventcloud.sparql.continuous.live import evaluate_live
+from eventcloud.sparql.continuous.live_evaluation import evaluate_live
+from eventcloud.sparql.engine.source import QuadSource
 from eventcloud.sparql.explain import explain_query
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.parser import parse_query, parse_update
@@ -65,8 +70,10 @@ def inputs_at(time_ms: int, limits: Limits, environment: Environment, strict: bo
 class _Run(Generic[_Result]):
     """One evaluation under way, with the time that it has left and the rows not yet sent."""
 
-    _evaluation: Evaluation[_Result]
-    reader: QuadReader
+    _evaluate: Callable[[QuadSource | None], Evaluation[_Result]]
+    _local: LocalQuads | None
+    _reader: QuadReader
+    _disk: Disk
     _fetch: Callable[[steps.Fetch], Awaitable[steps.Fetched]]
     _limit_s: float
     _spent_s: float = 0.0
@@ -74,11 +81,27 @@ class _Run(Generic[_Result]):
     finished: bool = False
     result: _Result = field(init=False)
 
+    def __post_init__(self) -> None:
+        self._evaluation = self._evaluate(self._local)
+        self._has_emitted = False
+
+    def traffic(self) -> list[str]:
+        return self._local.lines() if self._local else self._reader.traffic.lines()
+
     async def next_rows(self) -> list[Row]:
         """Evaluates until there is a page of rows, or the end."""
         started = trio.current_time()
         with trio.move_on_after(max(0, self._limit_s - self._spent_s)) as timeout:
-            await self._advance()
+            try:
+                await self._advance()
+            except StorageError as error:
+                if self._local is None:
+                    raise
+                failure = self._local.blame(error)
+                if self._has_emitted:
+                    raise failure from None
+                self._local, self._evaluation = None, self._evaluate(None)
+                await self._advance()
         self._spent_s += trio.current_time() - started
         if timeout.cancelled_caught:
             self._evaluation.close()
@@ -113,19 +136,23 @@ class _Run(Generic[_Result]):
             case steps.Scan(patterns=[]):
                 return steps.Page([])
             case steps.Scan():
-                text, cursor, _ = await self.reader.page(step)
+                text, cursor = await self._reader.page(step)
                 return steps.Page(split_quads(text), cursor)
             case steps.Count():
-                return await self.reader.count(step) if step.patterns else []
+                return await self._reader.count(step) if step.patterns else []
             case steps.GraphNames():
-                return await self.reader.graph_names()
+                return await self._reader.graph_names()
             case steps.Fetch():
                 try:
                     return await self._fetch(step)
                 except QueryError as error:
                     return error  # the engine decides: SILENT goes on
+            case steps.Blocking():
+                return await self._disk.run(step.work)
             case steps.Emit(rows):
                 self._rows += rows
+                self._has_emitted = True
+                return None
         await trio.lowlevel.checkpoint()
         return None
 
@@ -135,6 +162,7 @@ class Queries:
     """One client connection's queries and updates, of which only so many may be open."""
 
     _router: Router
+    _local_reads: LocalReads
     _environment: Environment
     _hosts: Collection[str]
     _grant: Grant | None
@@ -176,10 +204,12 @@ class Queries:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
             inputs, seeds = self._inputs(request.query), request.query.seeds
-            run = self._run(
-                evaluate_live(query, inputs, *seeds) if seeds else evaluate_query(query, inputs),
-                request.query,
+            evaluate = (
+                partial(evaluate_live, query, inputs, *seeds)
+                if seeds
+                else partial(evaluate_query, query, inputs)
             )
+            run = await self._run(evaluate, request.query)
             return await self._next_page(request.id, query, run)
 
     @serves(reading.ContinueQuery, rights=["read"])
@@ -204,8 +234,9 @@ class Queries:
     async def explain(self, request: reading.Explain) -> list[str]:
         async with self._turn():
             query = await self._parse(parse_query, request.query)
-            run = self._run(explain_query(query, self._inputs(request.query)), request.query)
-            return [*await run.to_end(), *run.reader.traffic.lines()]
+            explain = partial(explain_query, query, self._inputs(request.query))
+            run = await self._run(explain, request.query)
+            return [*await run.to_end(), *run.traffic()]
 
     @serves(reading.PlanUpdate, rights=["write"])  # `check_update` checks what else it needs
     async def plan_update(self, request: reading.PlanUpdate) -> bytes:
@@ -216,7 +247,8 @@ class Queries:
         async with self._turn():
             update = await self._parse(parse_update, request.update)
             check_update(update, self._grant)
-            run = self._run(evaluate_update(update, self._inputs(request.update)), request.update)
+            evaluate = partial(evaluate_update, update, self._inputs(request.update))
+            run = await self._run(evaluate, request.update)
             added, removed = await run.to_end()
         limit = self._limits.publication_bytes
         if nquads_size(added) + nquads_size(removed) > limit:
@@ -243,8 +275,11 @@ class Queries:
         now_ms = self._environment.now_ms()
         return inputs_at(now_ms, self._limits, self._environment, source.strict_default_graph)
 
-    def _run(self, evaluation: Evaluation[_Result], source: SparqlText) -> _Run[_Result]:
+    async def _run(
+        self, evaluate: Callable[[QuadSource | None], Evaluation[_Result]], source: SparqlText
+    ) -> _Run[_Result]:
+        local = await LocalQuads.open(self._local_reads, prefixes_of(self._grant))
         reader = QuadReader(self._router, query_id=self._environment.new_id(64), grant=self._grant)
         limits, answers = self._limits, source.services
         fetching = partial(fetch, allowed_hosts=self._hosts, limits=limits, answers=answers)
-        return _Run(evaluation, reader, fetching, limits.query_time_s)
+        return _Run(evaluate, local, reader, self._local_reads.disk, fetching, limits.query_time_s)

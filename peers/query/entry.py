@@ -14,6 +14,7 @@ from eventcloud.peers.quads.tables.versions import find_in_unwritten
 from eventcloud.peers.query.coordinator import Queries
 from eventcloud.peers.query.paging import RegionCursor
 from eventcloud.peers.query.reader import QuadReader
+from eventcloud.peers.zones.local_reads import LocalReads
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire.codec import decode, encode
@@ -25,9 +26,15 @@ from eventcloud.wire.transport.network import Environment
 class QueryEntry(EntryService):
     """Reads from the zones for clients. A graph beyond the client's token looks empty."""
 
-    def __init__(self, router: Router, environment: Environment, hosts: Collection[str]) -> None:
+    def __init__(
+        self,
+        router: Router,
+        local_reads: LocalReads,
+        environment: Environment,
+        hosts: Collection[str],
+    ) -> None:
         super().__init__(router)
-        self._new_queries = partial(Queries, router, environment, hosts)
+        self._new_queries = partial(Queries, router, local_reads, environment, hosts)
         self._queries: dict[Connection, Handlers] = {}
         """The handlers of each connection's own `Queries`."""
 
@@ -37,9 +44,9 @@ class QueryEntry(EntryService):
         pieces = decode(request.cursor, list[RegionCursor]) if request.cursor else None
         with_versions = None
         if request.version is not None and request.since is not None:
-            with_versions = WithVersions(request.since, of_changes=request.removed)
+            with_versions = WithVersions(request.since, request.removed)
         scan = Scan([request.pattern], limit=request.limit, cursor=pieces)
-        text, pieces, _ = await reader.page(scan, with_versions)
+        text, pieces = await reader.page(scan, with_versions)
         return reading.QuadPage(text, encode(pieces) if pieces else None)
 
     @serves(reading.CountQuads, rights=["read"])

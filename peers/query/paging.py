@@ -16,18 +16,13 @@ from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.waiting import task_group
 from eventcloud.wire.codec import Message, Reply, Request
 from eventcloud.wire.messages.cloud import ZoneInfo
-from eventcloud.wire.transport.connection import Target
 
 
 class RegionCursor(Message, frozen=True):
     """Some boxes that are still to be read, and where to go on in them."""
 
     boxes: list[Box]
-    finished: int = 0
-    """How many of a scan's patterns are done here."""
     key: list[Any] | None = None
-    key_origin: Target | None = None
-    """The zone that gave the key, and its epoch then."""
 
 
 async def next_pages(

@@ -4,7 +4,7 @@ A pattern's constants fix a box in the space. Every answer covers the whole of t
 error: it is never silently partial.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -61,24 +61,17 @@ class QuadReader:
 
     async def page(
         self, scan: Scan, with_versions: WithVersions | None = None
-    ) -> tuple[str, list[RegionCursor] | None, bool]:
-        """The next page as joined quads, the cursor to go on from, and whether a zone said
-        `changed`.
-        """
+    ) -> tuple[str, list[RegionCursor] | None]:
+        """The next page as joined quads, and the cursor to go on from."""
         box = _box_around(scan.patterns)
-        indexes: dict[tuple[Box, int], list[int]] = {}
 
         def request_for(zone: ZoneInfo, piece: RegionCursor) -> ScanZone | None:
-            wanted = indexes[zone.box, piece.finished] = _in_box(
-                scan.patterns, zone, piece.finished
-            )
-            if not wanted:
+            if not (patterns := _in_box(scan.patterns, zone)):
                 return None
             return ScanZone(
-                patterns=[scan.patterns[index] for index in wanted],
+                patterns=patterns,
                 limit=min(scan.limit or PAGE_QUADS, PAGE_QUADS),
-                key=piece.key if wanted[0] == piece.finished else None,
-                key_origin=piece.key_origin,
+                key=piece.key,
                 condition=scan.condition,
                 object_range=scan.object_range,
                 with_versions=with_versions,
@@ -97,25 +90,24 @@ class QuadReader:
             self.traffic.quads[zone.id] += (page.quads.count("\n") + 1) // 4
             whole = is_whole_share(piece.boxes, zone.box, box)
             texts.append(page.quads if whole else _clipped(page.quads, piece.boxes, with_versions))
-            for finished in indexes[zone.box, piece.finished][page.finished :][:1]:
-                pieces.append(RegionCursor(piece.boxes, finished, page.key, (zone.id, zone.epoch)))
-        changed = any(page.changed for _, _, page in replies)
-        return "\n".join(filter(None, texts)), pieces or None, changed
+            if page.key:
+                pieces.append(RegionCursor(piece.boxes, page.key))
+        return "\n".join(filter(None, texts)), pieces or None
 
     async def pages(
         self, patterns: list[Pattern], with_versions: WithVersions | None = None
-    ) -> AsyncIterator[tuple[list[Quad], bool]]:
-        """Every page of the patterns' matches, each with whether a zone said `changed`."""
+    ) -> AsyncIterator[list[Quad]]:
+        """Every page of the patterns' matches."""
         cursor = None
         while True:
-            text, cursor, changed = await self.page(Scan(patterns, cursor=cursor), with_versions)
-            yield split_quads(text), changed
+            text, cursor = await self.page(Scan(patterns, cursor=cursor), with_versions)
+            yield split_quads(text)
             if cursor is None:
                 return
 
     async def versions(self, scan: Scan) -> tuple[dict[Triple, int], list[RegionCursor] | None]:
         """A page of one graph's triples with the version that last added each, and the cursor."""
-        text, cursor, _ = await self.page(scan, PRESENT)
+        text, cursor = await self.page(scan, PRESENT)
         return {(s, p, o): int(graph.split(" ")[1]) for s, p, o, graph in split_quads(text)}, cursor
 
     async def past(self, patterns: list[Pattern], since: int | None, max_bytes: int) -> Past:
@@ -123,19 +115,13 @@ class QuadReader:
 
         With None, the matches now, in any graphs, as though all were added at version 0.
         """
-        past: Past = defaultdict(dict)
-        rounds = [None if since is None else WithVersions(since)]
-        for with_versions in rounds:
-            async for quads, changed in self.pages(patterns, with_versions):
-                for s, p, o, versioned in quads:
-                    graph, *marks = versioned.split(" ")
-                    changes = past[s, p, o, graph]
-                    for mark in marks or ["+0"]:
-                        changes[int(mark[1:])] = mark[0] == "+"
-                if changed and since is not None and len(rounds) == 1:
-                    rounds.append(WithVersions(since, of_changes=True))
-                if len(past) * _QUAD_BYTES > max_bytes:
-                    raise QueryError(f"it reads more than its memory limit of {max_bytes} bytes")
+        past: Past = {}
+        async for quads in self.pages(patterns, None if since is None else WithVersions(since)):
+            for s, p, o, versioned in quads:
+                graph, *marks = versioned.split(" ")
+                past[s, p, o, graph] = {int(mark[1:]): mark[0] == "+" for mark in marks or ["+0"]}
+            if len(past) * _QUAD_BYTES > max_bytes:
+                raise QueryError(f"it reads more than its memory limit of {max_bytes} bytes")
         return past
 
     async def count(self, count: Count) -> list[int]:
@@ -165,14 +151,11 @@ def _box_around(patterns: list[Pattern]) -> Box:
     )
 
 
-def _in_box(patterns: list[Pattern], zone: ZoneInfo, start: int = 0) -> list[int]:
-    """The indexes, from `start` on, of the patterns that can match in the zone."""
-    indexes = list(range(start, len(patterns)))
+def _in_box(patterns: list[Pattern], zone: ZoneInfo) -> list[Pattern]:
+    """The patterns that can match in the zone."""
     for axis, low, high in narrow_axes(zone.box):
-        terms = [patterns[index][axis] for index in indexes]
-        pairs = zip(indexes, terms, strict=True)
-        indexes = [index for index, t in pairs if t is None or low <= coordinate(t) < high]
-    return indexes
+        patterns = [p for p in patterns if (t := p[axis]) is None or low <= coordinate(t) < high]
+    return patterns
 
 
 def _clipped(text: str, boxes: list[Box], with_versions: WithVersions | None) -> str:

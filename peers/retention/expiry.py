@@ -42,7 +42,7 @@ async def _expire(leadership: Leadership, versions: dict[Term, int]) -> None:
     """Deletes what each graph held at that version, and marks it as expired."""
     router, graphs = leadership.router, [(None, None, None, graph) for graph in versions]
     await VersionBarrier(router).wait(versions, keep_trying)
-    async for versioned, _ in QuadReader(router).pages([*graphs], PRESENT):
+    async for versioned in QuadReader(router).pages([*graphs], PRESENT):
         quads = [(s, p, o, *graph.split(" ")) for s, p, o, graph in versioned]
         if old := [(s, p, o, g) for s, p, o, g, added in quads if int(added) <= versions[g]]:
             await publish(router, leadership.environment, EXPIRY, pack(changes_of([], old)))

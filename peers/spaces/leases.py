@@ -92,7 +92,7 @@ class LeaseExpirer(LeaderService):
         patterns: list[Pattern] = [(*t, space) for t in dict.fromkeys(t for t, _ in leased)]
         expired = {
             (s, p, o): None
-            async for page, _ in QuadReader(self.router).pages(patterns, PRESENT)
+            async for page in QuadReader(self.router).pages(patterns, PRESENT)
             for s, p, o, graph in page
             if ((s, p, o), int(graph.split(" ")[1])) in leased
         }

@@ -4,7 +4,6 @@ from typing import Any
 
 from eventcloud.wire.codec import Message, Request
 from eventcloud.wire.messages.records import RecordKind
-from eventcloud.wire.transport.connection import Target
 
 
 class ZoneRecords(Message, frozen=True):
@@ -15,9 +14,8 @@ class ZoneRecords(Message, frozen=True):
 
 
 class Export(Request[ZoneRecords], frozen=True):
-    """Reads the page of a table's records after `key`, which the zone `key_origin` gave out."""
+    """Reads the page of a table's records after `key`."""
 
     tag = "Export"
     kind: RecordKind
     key: list[Any] | None = None
-    key_origin: Target | None = None

@@ -4,7 +4,6 @@
 memory that runs the work inline, and that forgets what was not synced when its peer crashes.
 """
 
-import errno
 import fcntl
 import os
 import shutil
@@ -17,10 +16,11 @@ from typing import Protocol, Self, TypeVar
 
 import trio
 
-from eventcloud.errors import DamageError, DiskFullError, StorageError
+from eventcloud.errors import DiskFullError, StorageError
 from eventcloud.limits import MIB
 from eventcloud.peers.storage.disk_space import DiskSpace
-from eventcloud.peers.storage.sql import Database
+from eventcloud.peers.storage.sharing import SEGMENT_ROWS
+from eventcloud.peers.storage.sql import SUFFIX, Database, storage_errors
 from eventcloud.sqlite import check_sqlite
 
 Result = TypeVar("Result")
@@ -32,7 +32,6 @@ SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 _FORMAT_FILE = "FORMAT"
 _FORMAT_PREFIX = "eventcloud storage format "
 _RESERVE_FILE = "reserve"
-_SUFFIX = ".sqlite"
 _FIRST_PIECE_BYTES = 64 * 1024
 _KEPT_SQLITE_WAL_BYTES = MIB // 2
 _SMALL_WRITE_BYTES = 32 * 1024
@@ -46,6 +45,9 @@ class Disk(Protocol):
     `run`.
     """
 
+    segment_rows: int
+    """The most rows in a segment of quads."""
+
     async def run(self, work: Callable[[], Result], *, inline: bool = False) -> Result:
         """Does `work` to its end, even if cancelled. If `inline`, it uses no thread."""
 
@@ -55,6 +57,9 @@ class Disk(Protocol):
     def names(self) -> list[str]: ...
 
     def free_bytes(self) -> int: ...
+
+    def journal_bytes(self, name: str) -> int:
+        """The space that a database's unsynced commits have used, which `trim` gives back."""
 
     def space(self, reusable_bytes: int = 0) -> DiskSpace: ...
 
@@ -81,25 +86,6 @@ class Disk(Protocol):
         """Durably puts a closed file, all of it, in the place of another."""
 
     def remove(self, name: str) -> None: ...
-
-
-@contextmanager
-def storage_errors(name: str) -> Iterator[None]:
-    """Tells a damaged file, which can be replaced, from a failing disk, which cannot."""
-    try:
-        yield
-    except sqlite3.Error as error:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "UTF-8" in str(error):
-            raise DamageError(f"{name}{_SUFFIX} is damaged: {str(error)[:80]}") from None
-        if code == sqlite3.SQLITE_FULL:
-            raise DiskFullError(f"cannot use {name}{_SUFFIX}: {error}") from None
-        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
-            raise StorageError(f"cannot use {name}{_SUFFIX}: {error}") from None
-        raise
-    except OSError as error:
-        kind = DiskFullError if error.errno == errno.ENOSPC else StorageError
-        raise kind(f"cannot use {name}{_SUFFIX}: {error.strerror}") from None
 
 
 def with_reserve(disk: Disk, name: str, work: Callable[[], Result]) -> Result:
@@ -152,6 +138,8 @@ def shrink(disk: Disk, db: sqlite3.Connection, name: str) -> int:
 
 class DataFolder:
     """The real `Disk`: a peer's data folder, locked for as long as its `with` block lasts."""
+
+    segment_rows = SEGMENT_ROWS
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -222,14 +210,17 @@ class DataFolder:
         )
 
     def names(self) -> list[str]:
-        return sorted(file.stem for file in self.path.glob(f"*{_SUFFIX}"))
+        return sorted(file.stem for file in self.path.glob(f"*{SUFFIX}"))
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self.path).free
 
+    def journal_bytes(self, name: str) -> int:
+        return _size_of(self.path / f"{name}{SUFFIX}-wal")
+
     def space(self, reusable_bytes: int = 0) -> DiskSpace:
         total_bytes, _, free_bytes = shutil.disk_usage(self.path)
-        files = (f"{name}{_SUFFIX}{ending}" for name in [*self._opened] for ending in ("", "-wal"))
+        files = (f"{name}{SUFFIX}{ending}" for name in [*self._opened] for ending in ("", "-wal"))
         used_bytes = sum(_size_of(self.path / file) for file in files)
         reserve_bytes = _size_of(self.path / _RESERVE_FILE)
         return DiskSpace(total_bytes, free_bytes, reserve_bytes, used_bytes, reusable_bytes)
@@ -266,7 +257,7 @@ class DataFolder:
                 PRAGMA fullfsync = ON;
                 PRAGMA secure_delete = OFF;
                 PRAGMA journal_size_limit = 33554432;
-                PRAGMA cache_size = -{2 if sync_commits else 24}000;
+                PRAGMA cache_size = -{2 if sync_commits else 8}000;
             """)
         except sqlite3.Error:
             connection.close()
@@ -280,7 +271,7 @@ class DataFolder:
         connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
 
     def trim(self, connection: sqlite3.Connection, name: str) -> None:
-        is_large = _size_of(self.path / f"{name}{_SUFFIX}-wal") > _KEPT_SQLITE_WAL_BYTES
+        is_large = self.journal_bytes(name) > _KEPT_SQLITE_WAL_BYTES
         mode = "TRUNCATE" if is_large else "RESTART"
         connection.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
 
@@ -310,11 +301,11 @@ class DataFolder:
         self._remove_side_files(name)
 
     def _file(self, name: str) -> Path:
-        return self.path / f"{name}{_SUFFIX}"
+        return self.path / f"{name}{SUFFIX}"
 
     def _remove_side_files(self, name: str) -> None:
         for ending in "-wal", "-shm", "-journal":
-            (self.path / f"{name}{_SUFFIX}{ending}").unlink(missing_ok=True)
+            (self.path / f"{name}{SUFFIX}{ending}").unlink(missing_ok=True)
 
     def _replace(self, source: Path, target: Path) -> None:
         with source.open("rb") as file:

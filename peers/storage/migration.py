@@ -32,18 +32,24 @@ A replay's pin differed from a backup's only by a colon in its holder's name.
 
 import json
 import re
-from typing import Any
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.matching.commands import Fragments
+from eventcloud.peers.quads.segments.content import Content, build
+from eventcloud.peers.quads.tables.store import Sealed, insert_segment
+from eventcloud.peers.quads.tables.upkeep import SEGMENT_TEXT_BYTES
 from eventcloud.peers.storage.schema import Rows
-from eventcloud.peers.storage.sql import Database, dump, load
+from eventcloud.peers.storage.sql import Database, compressed, dump, load, without_checksum
 from eventcloud.peers.streams.commands import RecordProgress
 from eventcloud.peers.streams.tables.streams import HistoryRow, origin_columns, pack_lineages
 from eventcloud.peers.subscriptions.commands import OutgoingNotification
-from eventcloud.sparql.magnitude import magnitude
+from eventcloud.rdf.batch import Batch, Change, pack
+from eventcloud.rdf.pacing import batched_by_size
 from eventcloud.wire.codec import Request, request_from, to_plain
 from eventcloud.wire.messages.append import (
     Append,
@@ -68,7 +74,6 @@ _SCHEMA_CHANGES = """
     DELETE FROM history WHERE last < 0;
     DROP INDEX waiting_parts;
 
-    -- Adding columns rewrites no row, so a publisher's unsigned batches are left as they are.
     ALTER TABLE history ADD seal BLOB DEFAULT x'';
     ALTER TABLE history ADD key BLOB;
     ALTER TABLE history ADD event BLOB;
@@ -85,6 +90,14 @@ _SCHEMA_CHANGES = """
     CREATE TABLE bridge_digests (
         source TEXT, holder TEXT, digest INT, PRIMARY KEY (source, holder, digest)
     ) WITHOUT ROWID;
+
+    CREATE TABLE recent (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, additions INT, removals INT, size INT, batch BLOB
+    );
+    CREATE TABLE segments (id INTEGER PRIMARY KEY AUTOINCREMENT, summary BLOB);
+    CREATE TABLE segment_parts (segment INT, name TEXT, data BLOB, UNIQUE (segment, name));
+    CREATE TABLE packed_floors (first TEXT UNIQUE, data BLOB);
+    CREATE TABLE packed_headers (first TEXT UNIQUE, data BLOB);
 
     ALTER TABLE spaces RENAME COLUMN home TO name;
     UPDATE spaces SET kind = 'outcome' WHERE kind = 'fate';
@@ -105,8 +118,11 @@ _MESSAGES: dict[tuple[str, str], Any] = {
 """The columns that commands encode themselves. The others hold bytes from log entries."""
 _PAGE_ROWS = 256
 _OLD_HISTORY_COLUMNS = 7
-_PINS_FIELD = 14
+_PINS_FIELD, _TERM_NUMBERING_FIELDS = 14, slice(9, 12)
 """Of `ZoneState`."""
+
+Progress: TypeAlias = Callable[[int, int], None]
+"""Told how many quads are done, and of how many."""
 
 _SEAL = re.compile(r"\x1eseal ([0-9a-f]*) (.*)", re.DOTALL)
 _POST = re.compile(r"post ([0-9a-f]{32}) ([0-9a-f]{32}) ([0-9a-f]{32})")
@@ -117,20 +133,21 @@ _LINEAGE = re.compile(r"\x1elineage (.*)")
 # Files
 
 
-def migrate(db: Database, wanted: int) -> None:
+def migrate(db: Database, wanted: int, progress: Progress = lambda *_: None) -> None:
     """Brings a zone's file to a later format, one at a time, within the caller's transaction."""
     assert db.in_transaction
     for version in range(db.scalar("PRAGMA user_version") or 2, wanted):  # 2 did not set it
-        MIGRATIONS[version](db)
+        MIGRATIONS[version](db, progress)
     db.execute(f"PRAGMA user_version = {wanted:d}")
 
 
-def _from_format_2(db: Database) -> None:
+def _from_format_2(db: Database, progress: Progress) -> None:
     for statement in _SCHEMA_CHANGES.split(";"):  # `executescript` would commit
         db.execute(statement)
     _split_bookmarks(db)
     _encode_again(db)
-    _add_magnitudes(db)
+    _compress_history(db)
+    _seal_quads(db, progress)
     _upgrade_zone_state(db)
 
 
@@ -197,18 +214,43 @@ def _upgraded(record: bytes, kind: Any) -> bytes:
     return dump(message)
 
 
-def _add_magnitudes(db: Database) -> None:
-    """Format 2 has none for long numbers, and none for times other than dateTimes."""
-    db.create_function("magnitude_of", 1, magnitude)
-    db.execute("""
-        UPDATE terms SET magnitude = magnitude_of(text)
-        WHERE magnitude IS NULL AND text GLOB '"*>' AND magnitude_of(text) IS NOT NULL
-    """)
+def _compress_history(db: Database) -> None:
+    for table in "history", "uploads":
+        for row in db.column(f"SELECT rowid FROM {table}"):
+            data = without_checksum(db.scalar(f"SELECT data FROM {table} WHERE rowid = ?", row))
+            db.execute(f"UPDATE {table} SET data = ? WHERE rowid = ?", (compressed(data), row))
+
+
+def _seal_quads(db: Database, progress: Progress) -> None:
+    """Moves the quads, and their past, from tables of term numbers into segments."""
+    texts = ", ".join(f"(SELECT text FROM terms WHERE id = {position})" for position in "gspo")
+    total = db.scalar("SELECT (SELECT count(*) FROM quads) + (SELECT count(*) FROM changes)")
+    cursors = (  # by graph, so that an event's quads stay together
+        db.execute(f"SELECT {texts}, version, 1 FROM quads ORDER BY g"),
+        db.execute(f"SELECT {texts}, version, added FROM changes"),
+    )
+    done = 0
+    for rows in batched_by_size(chain(*cursors), _weight_of, SEGMENT_TEXT_BYTES):
+        changes: dict[tuple[str, int], Change] = {}
+        for graph, s, p, o, version, added in rows:
+            change = changes.setdefault((graph, version), Change(graph, version, [], []))
+            (change.added if added else change.removed).append((s, p, o))
+        insert_segment(db, Sealed(build([Content.of(Batch(pack(list(changes.values()))))])))
+        progress(done := done + len(rows), total)
+    for table in "quads", "changes", "terms":
+        db.execute(f"DROP TABLE {table}")
+
+
+def _weight_of(row: tuple[Any, ...]) -> int:
+    if None in row:
+        raise DamageError("a quad refers to a term that is missing")
+    return sum(map(len, row[:4]))
 
 
 def _upgrade_zone_state(db: Database) -> None:
     fields = load(db.scalar("SELECT state FROM zone"), list[Any])
     fields[_PINS_FIELD] = _upgraded_pins(fields[_PINS_FIELD])
+    del fields[_TERM_NUMBERING_FIELDS]
     db.execute("UPDATE zone SET state = ?", [dump(fields)])
 
 
@@ -248,6 +290,8 @@ def upgrade_command(tag: str, fields: Any) -> Request[Any]:
         case "Commit", [source, transaction, [_, _, _, _, *batch], leases, first_take_ms, _]:
             # Its post had the same source and grant, and the transaction's id for all its hashes.
             new = _unnumbered(source, Transactional(transaction, leases, first_take_ms), *batch)
+        case "Attest", _:  # its ranges were of tables that are gone
+            return RecordProgress({})
         case "Hold", [holder, for_s]:
             return request_from(tag, [holder, for_s, ":" in holder])
         case "Absorb", [*others, pins, absorbed]:

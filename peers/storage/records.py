@@ -15,7 +15,7 @@ from eventcloud.peers.storage.disk_space import GROWTH, Needs, Purpose
 from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.migration import upgrade_records
 from eventcloud.peers.storage.operations import command, read
-from eventcloud.peers.storage.schema import TABLES, ByQuad, Rows, export_rows, insert_rows
+from eventcloud.peers.storage.schema import TABLES, ByQuad, Rows, insert_rows, page_of, records_of
 from eventcloud.peers.storage.sql import has_valid_checksum
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.codec import decode, encode
@@ -30,7 +30,7 @@ def export(tables: Tables, request: Export) -> ZoneRecords:
     table = TABLES[request.kind]
     if table.export:
         return table.export(tables, request)
-    rows, key = export_rows(tables, request, table.key)
+    rows, key = page_of(records_of(tables, table, request.key or ()))
     return ZoneRecords(encode(rows), key)
 
 

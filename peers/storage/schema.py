@@ -9,7 +9,7 @@ by `RecordKind`, and making a `TableSpec` checks that the two agree.
 A row that is copied out of its zone, for a merge or a backup, is called a record.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeAlias, get_args
@@ -21,6 +21,13 @@ from eventcloud.peers.storage.tables import Tables
 from eventcloud.wire.messages.records import RecordKind
 
 Rows: TypeAlias = list[list[Any]]
+
+Outcome: TypeAlias = Callable[[Tables], None]
+"""Puts a job's result into the tables, in a turn and a transaction of its own."""
+Job: TypeAlias = Callable[[], Outcome | None]
+"""Work on how a table is stored, which changes none of its records. It runs outside any turn."""
+Records: TypeAlias = Generator[tuple[Sequence[Any], Any], None, None]
+"""A table's content in a fixed order: each record after the key with which to go on behind it."""
 
 PAGE_ROWS = 5000
 
@@ -40,8 +47,12 @@ class ByGraph:
     """A row lies in every zone that can hold quads of the graph in its `graph` column."""
 
 
+@dataclass(frozen=True)
 class ByQuad:
-    """A row lies at the quad in its columns s, p, o and g. Its records are packed batches."""
+    """A record lies at its quad. A page of records is a packed batch."""
+
+    split: Callable[[Tables, Cut], object] = lambda *_: None
+    """Deletes what lies on the other side of the cut."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +77,15 @@ class TableSpec:
     checksummed: str = ""
     """The column, if any, whose values begin with a checksum."""
     export: Callable[[Tables, Export], ZoneRecords] | None = None
-    """Reads a page of records. By default they are the rows as they are."""
+    """Reads a page of records. By default it is a list of them."""
     load: Callable[[Tables, Any], None] | None = None
     """Takes in a page of records, and changes nothing if it comes again. By default, inserts it."""
+    records: Callable[[Tables, Sequence[Any]], Records] | None = None
+    """For a table whose rows are packed: its records after a key. By default, they are its rows."""
+    compared: bool = True
+    """Whether digests cover it."""
+    upkeep: Callable[[Tables, bool], Job | None] | None = None
+    """Gives the next job, if there is one. It is told whether the replica has been idle."""
     not_exported: str = ""
     """Why a merge loses nothing by leaving the table out. Any other table is a `RecordKind`."""
 
@@ -88,19 +105,35 @@ def tables_placed(placement: type) -> list[TableSpec]:
     return [table for _, table in sorted(TABLES.items()) if isinstance(table.placement, placement)]
 
 
-def export_rows(tables: Tables, request: Export, order: str) -> tuple[Rows, list[Any] | None]:
-    """A page of a table's rows, and the key that the next page follows if there may be one."""
-    columns = order.split(", ")
-    after = f"WHERE ({order}) > ({', '.join('?' * len(columns))})" if request.key else ""
-    sql = f"SELECT {order}, * FROM {request.kind} {after} ORDER BY {order}"
+def records_of(tables: Tables, table: TableSpec, after: Sequence[Any]) -> Records:
+    """The table's records after that key, or all after an empty one. The caller closes it."""
+    return (
+        table.records(tables, after)
+        if table.records
+        else rows_of(tables, table.name, table.key, after)
+    )
+
+
+def rows_of(tables: Tables, table: str, order: str, after: Sequence[Any]) -> Records:
+    """The rows of an SQL table, as records."""
+    width = order.count(",") + 1
+    where = f"WHERE ({order}) > ({', '.join('?' * width)})" if after else ""
+    sql = f"SELECT {order}, * FROM {table} {where} ORDER BY {order}"
+    with closing(tables.db.execute(sql, after)) as cursor:
+        for row in cursor:
+            yield row[:width], row[width:]
+
+
+def page_of(records: Records) -> tuple[Rows, list[Any] | None]:
+    """A page of records that are rows, and the key for the next page if there may be one."""
     rows: Rows = []
     room_bytes = MIB
-    with closing(tables.db.execute(sql, request.key or ())) as cursor:
-        for row in cursor:
-            rows.append(list(row[len(columns) :]))
-            room_bytes -= sum(len(value) for value in rows[-1] if isinstance(value, str | bytes))
+    with closing(records):
+        for key, row in records:
+            rows.append(list(row))
+            room_bytes -= sum(len(value) for value in row if isinstance(value, str | bytes))
             if room_bytes <= 0 or len(rows) == PAGE_ROWS:
-                return rows, list(row[: len(columns)])
+                return rows, list(key)
     return rows, None
 
 

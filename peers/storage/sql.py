@@ -5,21 +5,24 @@ are bound in bulk, in a few fixed sizes that keep the prepared statements few. T
 one flat list of values, `width` to a row.
 """
 
+import errno
+import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
-from sqlite3 import Connection
 from typing import Any, TypeVar
 
-from eventcloud.errors import DamageError
+from eventcloud.errors import DamageError, DiskFullError, StorageError
 from eventcloud.wire.codec import decode, encode
 
 _Value = TypeVar("_Value")
-CHECKSUM_BYTES = 4
+SUFFIX = ".sqlite"
+CHECKSUM_BYTES = SIZE_BYTES = 4
 ROW_COUNTS = (512, 128, 32, 8, 4, 2, 1)
 
 
-class Database(Connection):
+class Database(sqlite3.Connection):
     """A connection to one of a peer's files, with shorthands for the usual kinds of statement."""
 
     def change_many(self, sql: str, width: int, flat: Sequence[Any]) -> int:
@@ -63,11 +66,30 @@ def _expanded(sql: str, width: int, rows: int) -> str:
     return sql.format(values=values_clause(width, rows))
 
 
+@contextmanager
+def storage_errors(name: str) -> Iterator[None]:
+    """Tells a damaged file, which can be replaced, from a failing disk, which cannot."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or "UTF-8" in str(error):
+            raise DamageError(f"{name}{SUFFIX} is damaged: {str(error)[:80]}") from None
+        if code == sqlite3.SQLITE_FULL:
+            raise DiskFullError(f"cannot use {name}{SUFFIX}: {error}") from None
+        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise StorageError(f"cannot use {name}{SUFFIX}: {error}") from None
+        raise
+    except OSError as error:
+        kind = DiskFullError if error.errno == errno.ENOSPC else StorageError
+        raise kind(f"cannot use {name}{SUFFIX}: {error.strerror}") from None
+
+
 def check_integrity(db: Database, name: str) -> None:
     """Reads the whole file, and compares every index with its table."""
     finding = db.scalar("PRAGMA integrity_check(1)")
     if finding != "ok":
-        raise DamageError(f"{name}.sqlite is damaged: {finding.splitlines()[-1]}")
+        raise DamageError(f"{name}{SUFFIX} is damaged: {finding.splitlines()[-1]}")
 
 
 # SQLite checks its own structure, but not the values in it. Ours carry a checksum.
@@ -90,6 +112,18 @@ def without_checksum(stored: bytes) -> bytes:
     if not has_valid_checksum(stored):
         raise DamageError("a stored record is damaged: its checksum does not match")
     return stored[CHECKSUM_BYTES:]
+
+
+def compressed(data: bytes) -> bytes:
+    """A checksum, the data's size in `SIZE_BYTES`, and the data deflated.
+
+    The last differs between releases of zlib, so replicas compare and export the data itself.
+    """
+    return with_checksum(len(data).to_bytes(SIZE_BYTES) + zlib.compress(data, 1))
+
+
+def decompressed(stored: bytes) -> bytes:
+    return zlib.decompress(without_checksum(stored)[SIZE_BYTES:])
 
 
 def dump(value: object) -> bytes:

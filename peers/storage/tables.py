@@ -1,7 +1,7 @@
 """What a command or a read works on: a replica's open file, and the zone's own state.
 
 A replica is one SQLite file that holds every row in the zone's box. All replicas apply the same
-log, so their tables agree, down to the numbers given to terms.
+log, so their tables hold the same records, though each packs them in its own time.
 """
 
 from dataclasses import dataclass, field
@@ -13,15 +13,9 @@ from eventcloud.errors import UnavailableError
 from eventcloud.geometry.boxes import Cut
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import Database
 from eventcloud.wire.messages.cloud import PeerId, Settings, ZoneId
-
-SCRATCH = """
-    PRAGMA temp_store = MEMORY;
-    CREATE TEMP TABLE incoming (s INT, p INT, o INT, g INT, version INT, added INT);
-    CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY);
-"""
-"""Temporary tables for use within one command, which leaves them empty."""
 
 
 class HistoryPin(NamedTuple):
@@ -50,13 +44,7 @@ class ZoneState(Struct, array_like=True):
     revision: int = 1
     """At most `applied.index`."""
     quads: int = 0
-    """The number of rows in the table of that name."""
-    last_term_id: int = 0
-    """Never falls, so no number is given to two terms."""
-    renumbered_epoch: int = 0
-    """The epoch of the last merge. It renumbered the sibling's terms, which voids scans' keys."""
-    kept_numbers_of: tuple[ZoneId, int] | None = None
-    """This zone and its epoch just before that merge. The keys that it gave out then still hold."""
+    """About how many it holds. This alone may differ between replicas."""
     frozen_for_epoch: int | None = None
     """Set while the zone waits for its sibling, at that epoch, to absorb it. Only an upper half."""
     absorbed: tuple[ZoneId, ...] = ()
@@ -72,7 +60,6 @@ class ZoneState(Struct, array_like=True):
         assert self.applied.index == before.applied.index + 1 >= self.revision
         assert self.applied.term >= before.applied.term
         assert self.epoch > before.epoch or (self.epoch, self.cuts) == (before.epoch, before.cuts)
-        assert self.last_term_id >= before.last_term_id
         assert self.frozen_for_epoch is None or self.cuts[-1].upper
 
 
@@ -82,6 +69,7 @@ class Tables:
 
     db: Database
     state: ZoneState
+    file: SharedFile
     now_ms: int = 0
     """The leader's clock when it logged the command being applied."""
     is_format_2_entry: bool = False

@@ -6,8 +6,8 @@ holds, in the same transaction as that entry's effects, and the log is compacted
 all that follows.
 """
 
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing, contextmanager
 from copy import copy
 from functools import partial
 from operator import attrgetter
@@ -27,26 +27,31 @@ from eventcloud.peers.storage.disk import (
     Disk,
     Result,
     shrink,
-    storage_errors,
     transaction,
     with_reserve,
 )
 from eventcloud.peers.storage.migration import migrate, upgrade_command
+from eventcloud.peers.storage.schema import Job, Outcome
+from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import (
     Database,
     check_integrity,
     dump,
     has_valid_checksum,
     load,
+    storage_errors,
 )
 from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
-from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
+from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.peers.zones.commands import RaiseEpoch, Thaw
 from eventcloud.wire.codec import Message, Request, decode, encode, request_from
 from eventcloud.wire.messages.cloud import RedirectError
 
 _INLINE_BYTES = 16 * 1024
 _SPARE_BYTES = 16 * MIB
+_VERIFIED_AT_START_BYTES = 16 * MIB
+_WORTH_SHRINKING_BYTES = MIB
+_SCRUBBED_ROWS = 64
 _REVISED_BY = attrgetter("preferred_leader", "membership", "epoch")
 
 
@@ -107,6 +112,8 @@ class ZoneFile:
         self.name = name
         self.state = copy(tables.state)
         """A copy, as of the last commit: the tables' own may be changing on another thread."""
+        self.was_verified = False
+        """Whether all of it was read for damage as it was opened."""
         self.disk = disk
         self._tables = tables
         self._lock = trio.Lock()
@@ -114,20 +121,30 @@ class ZoneFile:
         self._closed = False
 
     @classmethod
-    async def open(cls, disk: Disk, name: str, *, verify: bool = True) -> Self:
-        """Opens and migrates a file. With `verify`, it reads all of it to look for damage."""
+    async def open(cls, disk: Disk, name: str, *, verify: bool | None = True) -> "ZoneFile":
+        """Opens and migrates a file. With `verify`, it reads all of it to look for damage; with
+        None, only if that is quick.
+        """
 
-        def work() -> Tables:
+        def work() -> ZoneFile:
             db = disk.open(name)
             try:
-                tables = _load(disk, db, name, verify)
+                is_small = _size_bytes(db) <= _VERIFIED_AT_START_BYTES
+                verified = is_small if verify is None else verify
+                file = cls(disk, name, _load(disk, db, name, verified))
+                file.was_verified = verified
                 disk.sync(db)
             except BaseException:
                 db.close()
                 raise
-            return tables
+            return file
 
-        return cls(disk, name, await disk.run(partial(with_reserve, disk, name, work)))
+        return await disk.run(partial(with_reserve, disk, name, work))
+
+    @property
+    def failure(self) -> StorageError | None:
+        """What a reader on another thread has met."""
+        return self._tables.file.failure
 
     @staticmethod
     async def create(disk: Disk, name: str, state: ZoneState) -> None:
@@ -147,14 +164,14 @@ class ZoneFile:
         with trio.CancelScope(shield=True):
             async with self._lock:
                 self._closed = True
-                await self.disk.run(self._tables.db.close)
+                await self.disk.run(self._tables.file.close)
 
     async def read(self, work: Callable[[Tables], Result], *, inline: bool = False) -> Result:
         """Runs `work` between two writes. Raises `RedirectError` if the file has been closed."""
 
         def guarded() -> Result:
             assert not self._tables.db.in_transaction
-            with storage_errors(self.name):
+            with self._tables.file.lock, storage_errors(self.name):
                 return work(self._tables)
 
         try:
@@ -183,11 +200,58 @@ class ZoneFile:
         )
 
     async def size_bytes(self) -> int:
-        sql = """
-            SELECT (page_count - freelist_count) * page_size
-            FROM pragma_page_count, pragma_freelist_count, pragma_page_size
-        """
-        return int(await self.read(lambda tables: tables.db.scalar(sql), inline=True))
+        return await self.read(lambda tables: _size_bytes(tables.db), inline=True)
+
+    async def has_much_free_space(self) -> bool:
+        """Whether `shrink` would give back enough to be worth it."""
+
+        def work(tables: Tables) -> bool:
+            sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+            free_bytes = tables.db.scalar(sql) + self.disk.journal_bytes(self.name)
+            return bool(free_bytes > _WORTH_SHRINKING_BYTES)
+
+        return await self.read(work, inline=True)
+
+    async def run_job(self, *, is_idle: bool) -> bool:
+        """Does one of the tables' jobs: see `TableSpec.upkeep`. Returns whether there was any."""
+
+        def next_job(tables: Tables) -> Job | None:
+            upkeeps = (table.upkeep for _, table in sorted(TABLES.items()) if table.upkeep)
+            return next(filter(None, (upkeep(tables, is_idle) for upkeep in upkeeps)), None)
+
+        def finish(outcome: Outcome, tables: Tables) -> None:
+            with self._transaction(tables):
+                outcome(tables)
+
+        if not (job := await self.read(next_job, inline=True)):
+            return False
+        if outcome := await self.disk.run(job):
+            await self._write(partial(finish, outcome))
+            self.state = copy(self._tables.state)
+        return True
+
+    async def checked_pages(self) -> AsyncIterator[int]:
+        """Verifies every checksum, in a turn for each few rows. Yields the bytes of each turn."""
+
+        def check(table: str, column: str, after: Any, tables: Tables) -> tuple[Any, int]:
+            key = "name" if table == "sources" else "rowid"
+            rows = f"FROM {table} WHERE {key} > ? ORDER BY {key} LIMIT {_SCRUBBED_ROWS}"
+            last, size_bytes = None, 0
+            with closing(tables.db.execute(f"SELECT {key}, {column} {rows}", [after])) as cursor:
+                for last, stored in cursor:  # noqa: B007
+                    if not has_valid_checksum(stored):
+                        raise _bad_checksum(self.name, table)
+                    if (size_bytes := size_bytes + len(stored)) > MIB:
+                        break
+            return last, size_bytes
+
+        for table in (each for each in TABLES.values() if each.checksummed):
+            after: Any = -1
+            while after is not None:
+                after, size_bytes = await self.read(
+                    partial(check, table.name, table.checksummed, after)
+                )
+                yield size_bytes
 
     async def verify(self) -> None:
         """Reads the whole file, and raises `DamageError` if any of it is wrong."""
@@ -205,20 +269,24 @@ class ZoneFile:
         def work(tables: Tables) -> list[EntryResult]:
             assert tables.state.applied == self.state.applied, "only one task applies entries"
             tables.is_leader = is_leader
-            try:
-                with transaction(self.disk, tables.db):
-                    results = [_apply(tables, entry, logged) for entry, logged in entries]
-                    tables.db.execute("UPDATE zone SET state = ?", [dump(tables.state)])
-            except BaseException:
-                self._tables = Tables(tables.db, copy(self.state))  # undoes what is in memory
-                raise
-            return results
+            with self._transaction(tables):
+                return [_apply(tables, entry, logged) for entry, logged in entries]
 
         are_inline = all(not each or each.is_inline for _, each in entries)
         inline = are_inline and sum(entry.size_bytes for entry, _ in entries) < _INLINE_BYTES
         results = await self._write(work, inline=inline)
         self.state = copy(self._tables.state)
         return results
+
+    @contextmanager
+    def _transaction(self, tables: Tables) -> Iterator[None]:
+        try:
+            with transaction(self.disk, tables.db):
+                yield
+                tables.db.execute("UPDATE zone SET state = ?", [dump(tables.state)])
+        except BaseException:
+            self._tables = Tables(tables.db, copy(self.state), tables.file)  # undoes all in memory
+            raise
 
     async def write_changed_copy(self, name: str, change: Callable[[Tables], None]) -> None:
         """Writes a closed, durable copy of the file, with `change` applied to the copy alone."""
@@ -256,8 +324,17 @@ def _load(disk: Disk, db: Database, name: str, verify: bool) -> Tables:
         if "no such" not in str(error):
             raise
         raise DamageError(f"{name}.sqlite is damaged: {error}") from None
-    db.executescript(SCRATCH)
-    return Tables(db, load(record, ZoneState))
+    db.execute("PRAGMA temp_store = MEMORY")
+    return Tables(db, load(record, ZoneState), SharedFile(db, name, disk.segment_rows))
+
+
+def _size_bytes(db: Database) -> int:
+    pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
+    return int(db.scalar(f"SELECT (page_count - freelist_count) * page_size FROM {pragmas}"))
+
+
+def _bad_checksum(name: str, table: str) -> DamageError:
+    return DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
 
 
 def _verify_checksums(db: Database, name: str) -> None:
@@ -267,7 +344,7 @@ def _verify_checksums(db: Database, name: str) -> None:
         if column and db.scalar(
             f"SELECT 1 FROM {table} WHERE NOT has_valid_checksum({column}) LIMIT 1"
         ):
-            raise DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
+            raise _bad_checksum(name, table)
 
 
 def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> EntryResult:

@@ -35,7 +35,7 @@ from eventcloud.sparql.continuous.windows.operators import (
     joining_operator,
 )
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan
-from eventcloud.sparql.steps import Evaluation, Page, Row, Scan
+from eventcloud.sparql.steps import Blocking, Evaluation, Page, Row, Scan
 from eventcloud.timing import MIN_TIME_MS
 from eventcloud.wire.codec import decode, encode
 from eventcloud.wire.messages.subscribing import MailboxState, StoredNotification
@@ -233,7 +233,7 @@ class WindowEvaluator:
             if isinstance(step, Scan):
                 answer = await self._look_up(step)
             else:
-                answer = None
+                answer = step.work() if isinstance(step, Blocking) else None
                 await trio.lowlevel.checkpoint()
         raise QueryError(f"stopped at the query_time_s limit of {limits.query_time_s:g} s")
 

@@ -19,7 +19,7 @@ import trio
 from eventcloud.errors import DiskFullError, UnavailableError
 from eventcloud.limits import MIB, Limits
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.disk import Disk, storage_errors
+from eventcloud.peers.storage.disk import Disk
 from eventcloud.peers.storage.disk_space import (
     GROWTH,
     DiskSpace,
@@ -29,6 +29,7 @@ from eventcloud.peers.storage.disk_space import (
     Stored,
 )
 from eventcloud.peers.storage.operations import COMMANDS
+from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.zone_file import ZoneFile
 from eventcloud.rdf.batch import adds_quads
 from eventcloud.waiting import nap

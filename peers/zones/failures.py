@@ -7,12 +7,12 @@ never go away by itself, so it is logged, and shown in the status until the task
 import logging
 from collections.abc import Hashable
 
-from eventcloud.errors import Error, ScanLostError, UnavailableError
+from eventcloud.errors import Error, UnavailableError
 from eventcloud.wire.messages.cloud import RedirectError, ZoneId
 
 log = logging.getLogger(__name__)
 
-_TRANSIENT = UnavailableError, RedirectError, ScanLostError
+_TRANSIENT = UnavailableError, RedirectError
 _TRIES_BEFORE_REPORT = 2
 _FIRST_PAUSE_S = 0.2
 _LONGEST_PAUSE_S = 5.0

@@ -100,6 +100,8 @@ class Replica:
         self._failure: StorageError | None = None
         self._described: object = None
         self._last_was_inline = False
+        self._wanted_index = 0
+        """A read here waits for this entry."""
         log.restore(self.state.applied, self.state.membership)
         self._update_directory()
 
@@ -122,6 +124,17 @@ class Replica:
         except RedirectError:  # it has been closed
             pass
         return 0
+
+    def note_unsynced(self) -> None:
+        """Has the file synced soon, after a commit that applied no entry."""
+        self._unsynced_commits += 1
+        self.progressed.notify()
+
+    async def catch_up(self, index: int) -> None:
+        """Returns once the log is applied that far, which a follower then does without delay."""
+        self._wanted_index = max(self._wanted_index, index)
+        self.log.changed.notify()
+        await self.progressed.until(lambda: self.state.applied.index >= index)
 
     def propose(self, logged: LoggedCommand) -> Proposal:
         """Appends a command. Either it is applied, or the leadership that proposed it ends."""
@@ -156,14 +169,20 @@ class Replica:
                 self._end_leadership()
 
     async def _wait_for_commits(self) -> None:
-        """Nobody waits for a follower, so under traffic it lets entries gather into one write."""
+        """Seldom does anyone wait for a follower, so it lets entries gather into one write."""
         leader = self.log.leader
         if self._last_was_inline and leader != self._directory.me.id:
             self._last_was_inline = False
             with trio.move_on_after(_FOLLOWER_LAG_S):
-                await self.log.changed.until(lambda: self.log.leader != leader or self._failure)
+                await self.log.changed.until(
+                    lambda: self.log.leader != leader or self._failure or self._is_waited_for
+                )
         else:
             await self.log.changed.wait()
+
+    @property
+    def _is_waited_for(self) -> bool:
+        return self._wanted_index > self.state.applied.index
 
     def _review_leadership(self) -> bool:
         """Ends a leadership that is over. Returns whether one should begin."""

@@ -18,7 +18,8 @@ from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Position
 from eventcloud.peers.raft.multiraft import MultiRaft
-from eventcloud.peers.storage.disk import Disk, storage_errors
+from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.wal import WriteAheadLog
 from eventcloud.peers.storage.zone_file import ZoneFile
@@ -27,6 +28,7 @@ from eventcloud.peers.zones.commands import ClaimZone
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replica import Observer, Replica
 from eventcloud.peers.zones.tables import reshaping
+from eventcloud.peers.zones.upkeep import keep_up, scrub
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, RedirectError, ZoneId
@@ -104,7 +106,7 @@ class Replicas:
                 await self.remove_file(name)
             elif name.startswith(ZONE_FILE):
                 try:
-                    file = await ZoneFile.open(self.disk, name)
+                    file = await ZoneFile.open(self.disk, name, verify=None)
                 except DamageError as error:
                     await self._set_aside(name.removeprefix(ZONE_FILE), error)
                     continue
@@ -157,6 +159,7 @@ class Replicas:
                 await self._stop(zone)
                 await self._on_disk(draft, lambda: self.disk.rename(draft, ZONE_FILE + zone))
                 file = await ZoneFile.open(self.disk, ZONE_FILE + zone, verify=False)
+                file.was_verified = True  # as it was written or received
                 self._start(file).copied_from = copied_from
 
     async def split_off(self, parent: Replica, claim: ClaimZone) -> None:
@@ -256,6 +259,8 @@ class Replicas:
             with running.scope:
                 async with task_group() as tasks:
                     tasks.start_soon(self._send_snapshots, replica)
+                    tasks.start_soon(keep_up, replica)
+                    tasks.start_soon(scrub, replica)
                     await replica.run(self._begin_leadership)
         except DamageError as error:
             damage = error

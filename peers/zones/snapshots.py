@@ -17,7 +17,8 @@ from eventcloud.limits import MIB
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk, storage_errors
+from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
+from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.zone_file import ZoneFile, check_room
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas

@@ -9,6 +9,7 @@ from functools import partial
 from random import Random
 from typing import Any
 
+import numpy as np
 import trio
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from eventcloud.peers.overlay.gossip import SpreadVerdicts
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.peer import Peer
 from eventcloud.peers.quads.commands import Index, ScanZone
+from eventcloud.peers.quads.tables.upkeep import keep_records
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.subscriptions.commands import Deliver
 from eventcloud.rdf.terms import Pattern, Quad
@@ -73,8 +75,9 @@ class Cheat:
         """Deletes every other quad, in every zone that it holds, and will not be rebuilt."""
 
         def thin_out(tables: Tables) -> None:
-            quads = tables.db.execute("SELECT s, p, o, g FROM quads ORDER BY s, p, o, g").fetchall()
-            tables.db.executemany("DELETE FROM quads WHERE (s, p, o, g) = (?, ?, ?, ?)", quads[::2])
+            tables.db.execute("SAVEPOINT thinning")
+            keep_records(tables, lambda content: np.arange(content.rows) % 2 == 1)
+            tables.db.execute("RELEASE thinning")
 
         while True:
             for replica in self._peer.replicas.all():

@@ -58,6 +58,7 @@ class Plan:
     peers: int
     settings: Settings
     log_tail_bytes: int
+    segment_rows: int
     max_shortcuts: int
     delay_s: float
     sync_s: float
@@ -114,6 +115,7 @@ def plan_for(seed: int, peers: int | None = None) -> Plan:
             lease_s=pick([600.0, 600.0, 3.0]),
         ),
         log_tail_bytes=pick([64, 512, 4096, 1 << 20]),
+        segment_rows=Random(f"{seed} segments").choice([16, 64, 256]),
         max_shortcuts=pick([0, 2, 256]),
         delay_s=pick([0.0002, 0.001, 0.005, 0.02]),
         sync_s=pick([0.0005, 0.005, 0.03]),

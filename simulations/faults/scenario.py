@@ -93,7 +93,7 @@ async def _run(plan: Plan, backups: Backups, world: World) -> None:
     """The scenario itself, in the steps that the module's docstring lists."""
     world.trace.note("scenario", str(plan))
     world.network.delay_s, world.sync_s = plan.delay_s, plan.sync_s
-    world.capacities = plan.capacities
+    world.capacities, world.segment_rows = plan.capacities, plan.segment_rows
     await world.start_cloud(
         plan.peers,
         plan.settings,

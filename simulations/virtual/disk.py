@@ -18,6 +18,7 @@ import trio
 from eventcloud.errors import StorageError
 from eventcloud.peers.storage.disk import SHRINKABLE, Result
 from eventcloud.peers.storage.disk_space import DiskSpace
+from eventcloud.peers.storage.sharing import SEGMENT_ROWS
 from eventcloud.peers.storage.sql import Database
 
 Image: TypeAlias = dict[str, bytes]
@@ -73,6 +74,8 @@ class VirtualDisk:
         self.reserve_bytes = 0
         self.fails_next_sync = False
         self.was_damaged = False
+        self.segment_rows = SEGMENT_ROWS
+        """It counts from the next mount on."""
         self.random = random
         self._files: dict[str, _File] = {}
 
@@ -117,6 +120,7 @@ class Mount:
     def __init__(self, disk: VirtualDisk, files: dict[str, _File]) -> None:
         self._disk = disk
         self._files = files
+        self.segment_rows = disk.segment_rows
         self._syncs: list[tuple[_File, int]] = []
         """Those that the work in hand has asked for."""
 
@@ -146,6 +150,9 @@ class Mount:
 
     def free_bytes(self) -> int:
         return min(self._disk.free_bytes, self._unused_bytes())
+
+    def journal_bytes(self, name: str) -> int:
+        return 0
 
     def space(self, reusable_bytes: int = 0) -> DiskSpace:
         disk, used_bytes = self._disk, self._used_bytes()

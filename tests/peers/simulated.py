@@ -4,6 +4,7 @@ import inspect
 
 import trio
 
+from eventcloud.peers.quads.tables.scans import count_all
 from eventcloud.proxies.admin import operations as admin
 from eventcloud.proxies.publishing.source import Publication, Source
 from eventcloud.proxies.store import Store
@@ -11,6 +12,7 @@ from eventcloud.proxies.subscribing.listener import Listener
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.simulations.world import run_simulation
 from eventcloud.subscription_options import parse_options, stored_options
+from tests.peers.storage.zones import records_in
 
 READINGS = "SELECT ?v { ?s <urn:value> ?v }"
 
@@ -76,7 +78,15 @@ def replicas_of(world):
 
 
 async def stored_rows(world, table):
-    """Over all replicas."""
-    sql = f"SELECT count(*) FROM {table}"
-    counts = [await r.file.read(lambda t: t.db.execute(sql).fetchone()) for r in replicas_of(world)]
-    return sum(count for (count,) in counts)
+    """Over all replicas. For "quads", those present; for "past", those not just added once."""
+
+    def count(tables):
+        if table == "quads":
+            return count_all(tables)
+        if " WHERE " in table:
+            return tables.db.scalar(f"SELECT count(*) FROM {table}")
+        if table != "past":
+            return len(records_in(tables, table))
+        return sum(len(stamps) > 1 or stamps[0] % 2 for _, stamps in records_in(tables, "quads"))
+
+    return sum([await replica.file.read(count) for replica in replicas_of(world)])

@@ -1,6 +1,8 @@
 """Peers as real processes, killed for real."""
 
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -121,14 +123,10 @@ def test_damage_to_one_peers_files_is_named_and_mended_from_the_others(cluster):
         wait_until(lambda: cluster.until_healthy()["quads"] == len(before))
         cluster.peers[2].terminate()
         assert cluster.peers[2].wait(PATIENCE_S) == 0
-        files = {
-            file: file.read_bytes() for file in cluster.run.folder.glob("peer-2/zone-*.sqlite")
-        }
-        # One letter of some terms, wherever it stands: a single copy may be in a page's dead space.
-        term, rotten = b"<http://example.org/obs/1", b"<xttp://example.org/obs/1"
-        assert any(term in content for content in files.values())
-        for file, content in files.items():
-            file.write_bytes(content.replace(term, rotten))
+        for file in cluster.run.folder.glob("peer-2/zone-*.sqlite"):
+            with closing(sqlite3.connect(file)) as db, db:
+                for table, column in ("recent", "batch"), ("segment_parts", "data"):
+                    db.execute(f"UPDATE {table} SET {column} = CAST({column} || 'x' AS BLOB)")
         cluster.start(2)
         assert "is damaged" in cluster.peers[2].stderr.readline()
         cluster.until_healthy()

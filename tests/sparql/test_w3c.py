@@ -1,6 +1,10 @@
 import pytest
 
 from eventcloud.errors import QueryError
+from eventcloud.peers.quads.segments.content import Content, build
+from eventcloud.peers.quads.segments.segment import Segment
+from eventcloud.peers.quads.segments.snapshot import Snapshot
+from eventcloud.rdf.batch import Batch, changes_of, pack
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query, parse_update
@@ -9,6 +13,7 @@ from eventcloud.sparql.results import MEDIA_TYPES, write_select
 from eventcloud.sparql.steps import Fetch, Fetched
 from eventcloud.sparql.update import evaluate_update
 from tests.sparql import w3c
+from tests.sparql.columns import set_few_rows
 
 
 class MemoryBackend(MemorySource):
@@ -30,13 +35,17 @@ class MemoryBackend(MemorySource):
     def reset(self, quads):
         super().__init__(quads)
 
+    def source(self):
+        return None
+
     def query(self, text):
-        return self.run(evaluate_query(parse_query(text), QueryInputs(strict_default_graph=True)))[
-            1
-        ]
+        inputs = QueryInputs(strict_default_graph=True)
+        return self.run(evaluate_query(parse_query(text), inputs, self.source()))[1]
 
     def update(self, text):
-        (added, removed), _ = self.run(evaluate_update(parse_update(text), QueryInputs()))
+        (added, removed), _ = self.run(
+            evaluate_update(parse_update(text), QueryInputs(), self.source())
+        )
         assert set(removed) <= set(self.quads)
         assert set(added).isdisjoint(self.quads)
         self.reset(set(self.quads).difference(removed).union(added))
@@ -45,13 +54,24 @@ class MemoryBackend(MemorySource):
         return list(self.quads)
 
 
+class SegmentBackend(MemoryBackend):
+    """The engine reads its quads from two segments."""
+
+    def source(self):
+        halves = (list(self.quads)[start::2] for start in (0, 1))
+        contents = [build([Content.of(Batch(pack(changes_of(each))))]) for each in halves if each]
+        return Snapshot(list(map(Segment.in_memory, contents)))
+
+
 CASES = [pytest.param(case, id=case.name) for case in w3c.all_cases()]
 ABSENT = pytest.mark.skip(reason=f"no W3C suite at {w3c.SUITE}; set EVENTCLOUD_W3C")
 
 
 @pytest.mark.parametrize("case", CASES or [pytest.param(None, marks=ABSENT)])
-def test_w3c_case(case):
+def test_w3c_case(case, monkeypatch):
     case.run(MemoryBackend(case.services))
+    set_few_rows(monkeypatch, 0)
+    case.run(SegmentBackend(case.services))
 
 
 def test_the_comparison_tells_blank_nodes_apart():

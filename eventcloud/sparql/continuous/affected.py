@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from eventcloud.rdf.terms import Pattern
 from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
 from eventcloud.sparql.engine import algebra
-from eventcloud.sparql.engine.bgp import BgpJoin
+from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.rows import RowLayout, picker
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Task, batches, collect, pipeline, transform
+from eventcloud.sparql.engine.streams import Rows, Task, collect
 from eventcloud.sparql.expressions.analysis import Variable
 from eventcloud.sparql.memory import QuadSet
 
@@ -119,14 +119,13 @@ class ChangedQuads:
 def completed(bgp: algebra.Bgp, keys: Keys, scope: Scope) -> Task[Keys]:
     """The solutions of the patterns that are compatible with one of the keys."""
     own = algebra.pattern_variables(*bgp.patterns)
-    variables, budget = tuple(own), scope.budget
+    variables = tuple(own)
     solutions: dict[tuple[Any, ...], None] = {}
     for bound, rows in keys.items():
         shared = [variable for variable in bound if variable in own]
-        seeds: Batch = list(dict.fromkeys(RowLayout(bound).projector(shared)(list(rows))))
-        layout = RowLayout(shared)
-        stream = pipeline([BgpJoin(bgp, layout, scope)], batches(seeds, budget), budget)
-        found = yield from collect(transform(stream, layout.projector(variables)), budget.hold)
+        seeds: Rows = list(dict.fromkeys(RowLayout(bound).projector(shared)(list(rows))))
+        selection = algebra.Selection(algebra.Block((bgp,), (), (), ()), variables)
+        found = yield from collect(solve(selection, scope, shared, seeds), scope.budget.hold)
         solutions.update(dict.fromkeys(found))
     return {variables: solutions} if solutions else {}
 

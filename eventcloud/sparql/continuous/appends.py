@@ -18,10 +18,17 @@ from eventcloud.rdf.pacing import runs_of
 from eventcloud.rdf.terms import Quad, Term, Triple
 from eventcloud.sparql.continuous.affected import Keys, completed
 from eventcloud.sparql.continuous.event_datasets import ChangedEvent
+from eventcloud.sparql.continuous.new_solutions import rows_of
 from eventcloud.sparql.engine import streams
-from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection, pattern_variables
-from eventcloud.sparql.engine.filter_and_bind import filter_stages
-from eventcloud.sparql.engine.rows import RowLayout, picker
+from eventcloud.sparql.engine.algebra import (
+    Bgp,
+    Block,
+    Filter,
+    QuadPattern,
+    Selection,
+    pattern_variables,
+)
+from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.scope import Scope
 from eventcloud.sparql.expressions.analysis import Variable, is_variable, variables_of
 from eventcloud.sparql.schema_org import pattern_spellings
@@ -52,7 +59,7 @@ class AppendMatcher:
         """By predicate, each with the place of the first version that has it."""
         self._is_new: dict[Quad, bool] = {}
 
-    def solutions(self, additions: list[list[Triple]]) -> streams.Task[list[streams.Batch]]:
+    def solutions(self, additions: list[list[Triple]]) -> streams.Task[list[streams.Rows]]:
         """The new solutions of each version, given the triples that each added."""
         yield from self._gather(additions)
         keys = yield from self._keys()
@@ -73,7 +80,7 @@ class AppendMatcher:
                 if self._after.budget.spend(len(self._own)):
                     yield streams.PAUSE
         yield from self._look_up(quad for _, added in uses for quads in added for quad in quads)
-        rows: list[streams.Batch] = [[] for _ in additions]
+        rows: list[streams.Rows] = [[] for _ in additions]
         for row, added in uses:
             if places := [self._arrival(q) for q in added if all(map(self._is_new.get, q))]:
                 rows[max(places)].append(row)
@@ -127,11 +134,8 @@ class AppendMatcher:
         decided = [f for f in self._join.filters if all(v in variables for v in variables_of(f))]
         if not decided or not seeds:
             return seeds
-        layout, budget = RowLayout(variables), self._after.budget
-        stages = [stage for each in decided for stage in filter_stages(each, layout, self._after)]
-        passing = yield from streams.collect(
-            streams.pipeline(stages, streams.batches(seeds, budget), budget), budget.hold
-        )
+        filters = Selection(Block(tuple(map(Filter, decided)), (), (), ()), variables)
+        passing = yield from rows_of(filters, self._after, variables, list(seeds))
         return {key: seeds[key] for key in passing}
 
     def _look_up(self, quads: Iterable[Quad]) -> streams.Task[None]:

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, is_iri
 from eventcloud.sparql.budget import Budget, size_of
-from eventcloud.sparql.engine.dataset import Dataset, Graphs, QuadSource
+from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.rows import Picker
+from eventcloud.sparql.engine.source import Graphs, QuadSource
 from eventcloud.sparql.engine.streams import PAUSE, Task, ask
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Page, Scan, View

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from eventcloud.rdf.terms import DEFAULT_GRAPH, RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.engine.algebra import Bgp, Filter, LeftJoin, QuadPattern, Selection
 from eventcloud.sparql.engine.rows import RowLayout, picker
-from eventcloud.sparql.engine.streams import Batch
+from eventcloud.sparql.engine.streams import Rows
 from eventcloud.sparql.expressions.analysis import Expression, is_cheap, is_variable, variables_of
 from eventcloud.sparql.expressions.compiler import Test, compile_test
 from eventcloud.sparql.schema_org import has_either_spelling, pattern_spellings
@@ -92,7 +92,7 @@ class FastPath:
         self._distinct = selection.distinct
         self._limit = selection.limit
 
-    def match(self, graph: Term, pairs: Pairs) -> Evaluation[Batch | None]:
+    def match(self, graph: Term, pairs: Pairs) -> Evaluation[Rows | None]:
         """The solutions; None if finding them is too much work to do without a pause."""
         if self._needs_name and not graph:
             return []
@@ -106,7 +106,7 @@ class FastPath:
         if not rows:
             return rows
         for steps, padding in self._optionals:
-            extended: Batch = []
+            extended: Rows = []
             for row in rows:
                 share = _MAX_PAIRINGS // len(rows)
                 found = _join([row], steps.in_event, pairs, share)
@@ -193,11 +193,11 @@ def _compile_filters(filters: Sequence[Expression], layout: RowLayout) -> Test |
 
 
 def _look_up(
-    rows: Batch, steps: Sequence[tuple[Term, _Step]], max_pairings: int = _MAX_PAIRINGS
-) -> Evaluation[Batch | None]:
+    rows: Rows, steps: Sequence[tuple[Term, _Step]], max_pairings: int = _MAX_PAIRINGS
+) -> Evaluation[Rows | None]:
     """Joins the rows with patterns of background graphs. None if that is too much work."""
     for graph, (predicate, s_slot, o_slot, test) in steps:
-        askers: dict[Pattern, Batch] = {}
+        askers: dict[Pattern, Rows] = {}
         for row in rows:
             s, o = None if s_slot is None else row[s_slot], None if o_slot is None else row[o_slot]
             askers.setdefault((s, predicate, o, graph), []).append(row)
@@ -218,8 +218,8 @@ def _look_up(
 
 
 def _join(
-    rows: Batch, steps: Sequence[_Step], by_predicate: Pairs, max_pairings: int = _MAX_PAIRINGS
-) -> Batch | None:
+    rows: Rows, steps: Sequence[_Step], by_predicate: Pairs, max_pairings: int = _MAX_PAIRINGS
+) -> Rows | None:
     """Joins the rows with patterns of the event. None if that is too much work."""
     for predicate, s_slot, o_slot, test in steps:
         pairs = by_predicate.get(predicate)

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from eventcloud.rdf.terms import RDF_TYPE, Pattern, Term, is_iri
 from eventcloud.sparql.engine import algebra
-from eventcloud.sparql.engine.lookup import constants_of
+from eventcloud.sparql.engine.algebra import constants_of
 from eventcloud.sparql.expressions.analysis import Variable, is_variable, pinned_iris
 from eventcloud.sparql.pushdown import range_for
 from eventcloud.sparql.schema_org import pattern_spellings

@@ -17,16 +17,11 @@ from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term
 from eventcloud.sparql.budget import stack_guard
 from eventcloud.sparql.continuous.fragments import coverage, covering_patterns
 from eventcloud.sparql.engine import algebra
-from eventcloud.sparql.engine.blocks import block_of
-from eventcloud.sparql.engine.compiler import solve
-from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.engine.translate import as_ask, translate
 from eventcloud.sparql.expressions.analysis import Variable
-from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.parser import parse_query
-from eventcloud.sparql.query import as_ask, emitting, scope_of
-from eventcloud.sparql.steps import Evaluation
-from eventcloud.sparql.syntax.tree import Query, Service, Values, walk
+from eventcloud.sparql.syntax.tree import Query, Service, walk
 
 Keys: TypeAlias = dict[tuple[Variable, ...], list[tuple[Term, ...]]]
 """The values that variables take together, by those variables."""
@@ -75,23 +70,10 @@ class LivePlan(Struct, frozen=True):
 
 
 def plan_live(text: str, *, name: str = "live query", limits: Limits = DEFAULT_LIMITS) -> LivePlan:
-    return _plan(parse_query(text, name=name, limits=limits), name)
+    return plan_of(parse_query(text, name=name, limits=limits), name)
 
 
-def evaluate_live(
-    query: Query, inputs: QueryInputs, variables: tuple[Variable, ...], seeds: list[Any]
-) -> Evaluation[None]:
-    """Emits the rows of the plan's selection that agree with one of the seeds."""
-    selection, scope = _plan(query, "live query").selection, scope_of(query, inputs)
-    is_key = set(variables) <= set(selection.where.certain)
-    if not is_key or any(len(seed) != len(variables) for seed in seeds):
-        raise UnsupportedError("live query: the seeds do not fit its plan")
-    if variables:
-        selection = replace(selection, where=block_of([Values(variables, seeds), selection.where]))
-    return emitting(solve(selection, scope))
-
-
-def _plan(query: Query, name: str) -> LivePlan:
+def plan_of(query: Query, name: str) -> LivePlan:
     if query.form not in ("select", "ask"):
         raise UnsupportedError(f"{name}: {query.form.upper()} is not supported; use SELECT or ASK")
     with stack_guard(name):

@@ -26,8 +26,8 @@ from eventcloud.sparql.continuous.vocabulary.inference import (
 from eventcloud.sparql.continuous.vocabulary.links import read_links
 from eventcloud.sparql.continuous.vocabulary.plan import InferencePlan
 from eventcloud.sparql.engine import streams
-from eventcloud.sparql.engine.dataset import QuadSource
 from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.source import QuadSource
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Evaluation, Row
@@ -158,7 +158,7 @@ class _Matching:
         self._inputs = inputs
         self._budget = Budget(inputs.limits)
 
-    def new_event(self, event: IndexedEvent) -> streams.Task[streams.Batch]:
+    def new_event(self, event: IndexedEvent) -> streams.Task[streams.Rows]:
         for _ in event.indexing():
             yield streams.PAUSE
         source, selection = NewEvent(event.quads), self._plan.selection
@@ -167,12 +167,12 @@ class _Matching:
             return subtract(rows, (yield from rows_of(selection, self._scope(source, "before"))))
         return rows
 
-    def first(self, view: Literal["before", "after"]) -> streams.Task[streams.Batch]:
+    def first(self, view: Literal["before", "after"]) -> streams.Task[streams.Rows]:
         selection = self._plan.selection
         first = selection if selection.limit == 0 else replace(selection, limit=1)
         return (yield from rows_of(first, self._scope(_Stored(), view)))
 
-    def extension(self, added: list[Triple], removed: list[Triple]) -> streams.Task[streams.Batch]:
+    def extension(self, added: list[Triple], removed: list[Triple]) -> streams.Task[streams.Rows]:
         claimed = (yield from self._relevant(added)), (yield from self._relevant(removed))
         source = yield from self._real_change(*claimed)
         if not source.new and (self._plan.monotonic or not source.gone):
@@ -181,7 +181,7 @@ class _Matching:
         selection = self._plan.selection
         return (yield from new_solutions(selection, source.new, source.gone, before, after))
 
-    def run(self, additions: list[list[Triple]]) -> streams.Task[list[streams.Batch]]:
+    def run(self, additions: list[list[Triple]]) -> streams.Task[list[streams.Rows]]:
         stored = ChangedEvent(QuadSet(), QuadSet(), self._budget)
         before, after = self._scope(QuadSource(), "before"), self._scope(stored, "after")
         matcher = AppendMatcher(self._plan.selection, self._graph, stored, before, after)

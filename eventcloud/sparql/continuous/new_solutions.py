@@ -15,7 +15,7 @@ from eventcloud.sparql.engine.algebra import Selection
 from eventcloud.sparql.engine.compiler import solve
 from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, StepRequest, Task, collect
+from eventcloud.sparql.engine.streams import Rows, StepRequest, Task, collect
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.schema_org import has_either_spelling
 
@@ -24,7 +24,7 @@ _PROBE_PAGE = 32
 
 def new_solutions(
     selection: Selection, new: QuadSet, gone: QuadSet, before: Scope, after: Scope
-) -> Task[Batch]:
+) -> Task[Rows]:
     """The solutions that `after` has and `before` lacks, given the quads that are new and gone."""
     is_ask = selection.limit == 1 and not selection.offset and not selection.variables
     if selection.grouping or (selection.is_sliced and not is_ask):
@@ -53,12 +53,12 @@ def new_solutions(
     return rows
 
 
-def rows_of(selection: Selection, scope: Scope, *seeding: Any) -> Task[Batch]:
+def rows_of(selection: Selection, scope: Scope, *seeding: Any) -> Task[Rows]:
     """All rows of the selection. `seeding` is passed on to `solve`."""
     return collect(solve(selection, scope, *seeding), scope.budget.hold)
 
 
-def _never_seen(rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
+def _never_seen(rows: Rows, bag: Selection, before: Scope) -> Task[Rows]:
     """For DISTINCT: drops the rows that the earlier version gave in some other way."""
     certain = [variable for variable in bag.variables if variable in bag.where.certain]
     seeds_of, unordered = RowLayout(bag.variables).projector(certain), replace(bag, order=())
@@ -77,7 +77,7 @@ def _never_seen(rows: Batch, bag: Selection, before: Scope) -> Task[Batch]:
     return list(unseen)
 
 
-def _project(keys: Keys, variables: tuple[str, ...]) -> Batch:
+def _project(keys: Keys, variables: tuple[str, ...]) -> Rows:
     return [row for key in keys for row in RowLayout(key).projector(variables)(list(keys[key]))]
 
 
@@ -87,7 +87,7 @@ def _union(first: Keys, second: Keys, has_head: bool) -> Keys:
     return {name: first.get(name, {}) | second.get(name, {}) for name in first | second}
 
 
-def subtract(rows: Batch, others: Batch) -> Batch:
+def subtract(rows: Rows, others: Rows) -> Rows:
     """The rows without the others, as a difference of bags, in their order."""
     surplus = Counter(others)
     kept = []

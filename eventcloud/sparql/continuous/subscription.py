@@ -15,10 +15,9 @@ from eventcloud.sparql.continuous import fragments
 from eventcloud.sparql.continuous.fast_path import FastPath, fast_path_of
 from eventcloud.sparql.continuous.fragments import Fragment, Guard, graphs_read
 from eventcloud.sparql.engine.algebra import Selection, descendants
-from eventcloud.sparql.engine.translate import translate
+from eventcloud.sparql.engine.translate import as_ask, translate
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.parser import parse_query
-from eventcloud.sparql.query import as_ask
 from eventcloud.sparql.syntax.tree import Bind, Query, Select, Service
 
 

@@ -4,13 +4,13 @@ A `Block` is a flat list of elements, each of which acts on the solutions of tho
 is gone: every pattern names its graph. Filters stand where they run, and hold no EXISTS.
 """
 
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 
-from eventcloud.rdf.terms import Term
-from eventcloud.sparql.expressions.analysis import Expression, Variable, variables_of
+from eventcloud.rdf.terms import Pattern, Term
+from eventcloud.sparql.expressions.analysis import Expression, Variable, is_variable, variables_of
 from eventcloud.sparql.syntax.tree import Aggregate, Bind, Path, Service, Values
 
 QuadPattern: TypeAlias = tuple[str, Path, str, str]
@@ -137,6 +137,12 @@ def pattern_variables(*patterns: QuadPattern) -> dict[Variable, None]:
         for item in pattern
         if isinstance(item, str) and item[:1] == "?"
     }
+
+
+def constants_of(pattern: Sequence[Any]) -> Pattern:
+    """The pattern with None for its variables, and for its graph, which the dataset fills in."""
+    s, p, o = (None if item is None or is_variable(item) else item for item in pattern[:3])
+    return s, p, o, None
 
 
 def is_path(pattern: QuadPattern) -> bool:

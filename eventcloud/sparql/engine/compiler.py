@@ -4,23 +4,45 @@ A block's stages are one flat pipeline, so only nesting deepens the stack. OPTIO
 EXISTS run their blocks on a whole batch of rows at once, never row by row.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from eventcloud.rdf.terms import Term
-from eventcloud.sparql.engine import algebra, modifiers, streams
+from eventcloud.sparql.engine import algebra
 from eventcloud.sparql.engine.bgp import BgpJoin
+from eventcloud.sparql.engine.columns.arrays import Mask
+from eventcloud.sparql.engine.columns.batches import (
+    Batch,
+    Column,
+    Stage,
+    Stream,
+    coalesce,
+    pipeline,
+    split_by_bound,
+    to_batches,
+    to_rows,
+    unify,
+    unify_stage,
+)
 from eventcloud.sparql.engine.filter_and_bind import bind_stages, filter_stages
 from eventcloud.sparql.engine.graphs import in_graph_stage
-from eventcloud.sparql.engine.lookup import constants_of
-from eventcloud.sparql.engine.rows import RowLayout, picker, split_by_bound, unify
+from eventcloud.sparql.engine.modifiers.distinct import distinct, sliced
+from eventcloud.sparql.engine.modifiers.grouping import aggregate
+from eventcloud.sparql.engine.modifiers.sorting import order_by
+from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.streams import Rows, RowStream, StepRequest, Task, batches, transform
 from eventcloud.sparql.engine.table_join import TableJoin, call_service
+from eventcloud.sparql.engine.union import union_stage
 from eventcloud.sparql.expressions.analysis import SOLUTION, Variable, is_variable
 from eventcloud.sparql.expressions.values import FALSE, TRUE, as_term
 from eventcloud.sparql.syntax.tree import Bind, Service, Values
 
+_NOTHING_BOUND = Batch([], 1)
+_TRUTH_VALUES = Column.of([FALSE, TRUE])
 _SMALLEST_PAGE = 32
 _SMALLEST_JOINED_PAGE = 256  # a join or a filter may need many quads for one solution
 
@@ -36,36 +58,60 @@ def solve(
     selection: algebra.Selection,
     scope: Scope,
     given: Sequence[Variable] = (),
-    seeds: streams.Batch | None = None,
-) -> streams.Stream:
+    seeds: Rows | None = None,
+) -> RowStream:
     """The selection's rows. Its pattern is joined with `seeds`, rows of the `given` variables."""
-    seeds = [()] if seeds is None else seeds
+    return to_rows(_solve(selection, scope, given, seeds), scope.budget)
+
+
+def _solve(
+    selection: algebra.Selection,
+    scope: Scope,
+    given: Sequence[Variable] = (),
+    seeds: Rows | None = None,
+) -> Stream:
     scope = scope.under(selection)._replace(page_size=_page_size(selection, scope))
     layout, budget, grouping = RowLayout(given), scope.budget, selection.grouping
-    stream = streams.pipeline(
-        compile_block(selection.where, layout, scope), streams.batches(seeds, budget), budget
-    )
+    start = [_NOTHING_BOUND] if seeds is None else to_batches(batches(seeds, budget))
+    stream = pipeline(compile_block(selection.where, layout, scope), start, budget)
     if grouping:
         stream = _count_or_aggregate(stream, selection, grouping, layout, scope)
-        if given:  # the active graph, which an EXISTS in HAVING needs
-            stream = streams.transform(stream, lambda rows: [seeds[0] + row for row in rows])
+        if given and seeds:  # the active graph, which an EXISTS in HAVING needs
+            graph = seeds[0]
+            stream = transform(stream, lambda b: Batch.of([graph] * b.size).extended(b.columns))
         layout = RowLayout(
             [*given, *grouping.keys, *(each.variable for each in grouping.aggregates)]
         )
-        stream = streams.pipeline(compile_block(grouping.then, layout, scope), stream, budget)
-    if selection.order:
-        columns = dict.fromkeys([*selection.variables, *(key for key, _ in selection.order)])
-        stream = streams.transform(stream, layout.projector(columns))
-        layout = RowLayout(columns)
-        keys = [(layout.slots[key], descending) for key, descending in selection.order]
-        keep = None if selection.distinct else _rows_needed(selection)
-        stream = modifiers.order_by(stream, keys, keep, budget)
-    stream = streams.transform(stream, layout.projector(selection.variables))
-    if selection.distinct:
-        stream = modifiers.distinct(stream, budget)
+        stream = pipeline(compile_block(grouping.then, layout, scope), stream, budget)
+    stream = _ordered(stream, selection, layout, scope)
     if selection.is_sliced:
-        stream = modifiers.sliced(stream, selection.offset, selection.limit)
+        stream = sliced(stream, selection.offset, selection.limit)
     return stream
+
+
+def _ordered(
+    stream: Stream, selection: algebra.Selection, layout: RowLayout, scope: Scope
+) -> Stream:
+    """Applies ORDER BY, the projection and DISTINCT."""
+    names, budget = selection.variables, scope.budget
+    kept = RowLayout(dict.fromkeys([*names, *(key for key, _ in selection.order)]))
+    sorts_by_more = kept.width > len(set(names))
+    stream = _projected(stream, layout, kept.slots)
+    if selection.distinct:
+        stream = distinct(stream, budget)
+    if selection.order:
+        keys = [(kept.slots[key], descending) for key, descending in selection.order]
+        keep = None if selection.distinct and sorts_by_more else _rows_needed(selection)
+        stream = order_by(stream, keys, keep, budget)
+    stream = _projected(stream, kept, names)
+    if selection.distinct and sorts_by_more:
+        stream = distinct(stream, budget, in_order=True)
+    return stream
+
+
+def _projected(stream: Stream, layout: RowLayout, variables: Iterable[Variable]) -> Stream:
+    slots = [layout.slots.get(variable) for variable in variables]
+    return stream if slots == [*range(layout.width)] else transform(stream, lambda b: b.pick(slots))
 
 
 def _rows_needed(selection: algebra.Selection) -> int | None:
@@ -92,46 +138,46 @@ def _only_pattern(block: algebra.Block) -> algebra.QuadPattern | None:
 
 
 def _count_or_aggregate(
-    stream: streams.Stream,
+    stream: Stream,
     selection: algebra.Selection,
     grouping: algebra.Grouping,
     layout: RowLayout,
     scope: Scope,
-) -> streams.Stream:
+) -> Stream:
     pattern = _only_pattern(selection.where)
     only_counts = all(
         each.function == "COUNT" and not each.distinct and each.argument in (None, *layout.slots)
         for each in grouping.aggregates
     )
     if pattern and only_counts and not grouping.keys and not selection.graph:
-        count = yield from scope.dataset.count(pattern[3], constants_of(pattern))
+        count = yield from scope.dataset.count(
+            pattern[3], algebra.constants_of(pattern), scope.budget
+        )
         if count is not None:
             scope.under(SourceCount(pattern, count))
-            yield [(as_term(count),) * len(grouping.aggregates)]
+            yield Batch.of([(as_term(count),) * len(grouping.aggregates)])
             return
-    yield from modifiers.aggregate(stream, grouping, layout, scope.budget)
+    yield from aggregate(stream, grouping, layout, scope.budget)
 
 
-def compile_block(block: algebra.Block, layout: RowLayout, scope: Scope) -> list[streams.Stage]:
+def compile_block(block: algebra.Block, layout: RowLayout, scope: Scope) -> list[Stage]:
     """Stages that join rows of this layout with the block. The layout gains the block's columns."""
     hidden = {
         name: layout.slots.pop(name)
         for name in block.private
         if name in layout.slots and name not in scope.fixed
     }
-    stages: list[streams.Stage] = []
+    stages: list[Stage] = []
     for element in block.elements:
         if not isinstance(element, Bind | algebra.Filter):
             layout.slots.pop(SOLUTION, None)  # the element may turn one solution into several
         stages += _compile_element(element, layout, scope)
     pairs = [(slot, layout.slots[name]) for name, slot in hidden.items() if name in layout.slots]
     layout.slots.update(hidden)
-    return [*stages, streams.stage_of(lambda rows: unify(rows, pairs))] if pairs else stages
+    return [*stages, unify_stage(pairs)] if pairs else stages
 
 
-def _compile_element(
-    element: algebra.Element, layout: RowLayout, scope: Scope
-) -> list[streams.Stage]:
+def _compile_element(element: algebra.Element, layout: RowLayout, scope: Scope) -> list[Stage]:
     if isinstance(element, algebra.Bgp):
         return [BgpJoin(element, layout, scope)]
     if isinstance(element, algebra.Selection):
@@ -155,137 +201,119 @@ def _compile_element(
         case algebra.InGraph():
             return [in_graph_stage(element.graph, layout, scope)]
         case Values(variables, rows):
-            return [
-                TableJoin(variables, lambda _: streams.batches(rows, scope.budget), layout, scope)
-            ]
+
+            def table(_: object) -> Stream:
+                return to_batches(batches(rows, scope.budget))
+
+            return [TableJoin(variables, table, layout, scope)]
         case Service(endpoint=endpoint):
             service, constant = element, None if is_variable(endpoint) else endpoint
 
-            def call(value: Term | None) -> streams.Stream:
+            def call(value: Term | None) -> Stream:
                 return call_service(service, value or constant, scope)
 
             return [TableJoin(service.variables, call, layout, scope, endpoint)]
 
 
-def _subquery(selection: algebra.Selection, layout: RowLayout, scope: Scope) -> streams.Stage:
+def _subquery(selection: algebra.Selection, layout: RowLayout, scope: Scope) -> Stage:
     holder = scope.under("subquery")._replace(fixed=frozenset(), page_size=None)
 
-    def run(graph: Term | None) -> streams.Stream:
+    def run(graph: Term | None) -> Stream:
         if holder.trace:
             holder.trace.children.clear()  # its plan is the same in every graph
         if selection.graph:
-            return solve(selection, holder, [selection.graph], [(graph,)])
-        return solve(selection, holder)
+            return _solve(selection, holder, [selection.graph], [(graph,)])
+        return _solve(selection, holder)
 
     return TableJoin(selection.variables, run, layout, scope, selection.graph)
 
 
-def _union(union: algebra.Alternatives, layout: RowLayout, scope: Scope) -> streams.Stage:
-    width = layout.width
+def _union(union: algebra.Alternatives, layout: RowLayout, scope: Scope) -> Stage:
     branches = []
     for block in union.branches:
         own = layout.narrowed(block.mentioned)
         branches.append((compile_block(block, own, scope.under(block)), own))
-    for _, own in branches:
-        for name in own.slots:
-            if name not in layout.slots and name != SOLUTION:
-                layout.add(name)
-    new_width = layout.width - width
-    moves = [
-        [
-            (layout.slots[v], slot)
-            for v, slot in own.slots.items()
-            if slot >= width and v != SOLUTION
-        ]
-        for _, own in branches
-    ]
-
-    def run(rows: streams.Batch) -> streams.Stream:
-        for (stages, _), pairs in zip(branches, moves, strict=True):
-            for item in streams.pipeline(stages, [rows], scope.budget):
-                if isinstance(item, streams.StepRequest):
-                    yield item
-                    continue
-                sources = [*range(width), *[-1] * new_width]
-                for target, source in pairs:
-                    sources[target] = source
-                pick = picker(sources)
-                scope.budget.charge(len(item) * (1 + len(sources) // 32))
-                yield [pick((*row, None)) for row in item]
-
-    return lambda rows: streams.coalesce(run(rows), scope.gather_size)
+    return union_stage(branches, layout, scope)
 
 
-def _left_join(optional: algebra.LeftJoin, layout: RowLayout, scope: Scope) -> streams.Stage:
+def _left_join(optional: algebra.LeftJoin, layout: RowLayout, scope: Scope) -> Stage:
     tag = layout.add()
     stages = compile_block(optional.block, layout, scope)
-    padding = (None,) * (layout.width - tag)
+    padding = layout.width - tag
 
-    def run(rows: streams.Batch) -> streams.Stream:
-        matched: set[int] = set()
-        tagged = [(*row, index) for index, row in enumerate(rows)]
-        for item in streams.pipeline(stages, [tagged], scope.budget):
-            if not isinstance(item, streams.StepRequest):
-                matched.update([row[tag] for row in item])
+    def run(batch: Batch) -> Stream:
+        unmatched = np.ones(batch.size, np.bool_)
+        for item in pipeline(
+            stages, [batch.extended([Column.row_numbers(batch.size)])], scope.budget
+        ):
+            if not isinstance(item, StepRequest):
+                unmatched[item.columns[tag].codes] = False
             yield item
-        if len(matched) < len(rows):
-            yield [row + padding for index, row in enumerate(rows) if index not in matched]
+        if rest := batch.where(unmatched):
+            yield rest.extended([Column.unbound(rest.size)] * padding)
 
-    return lambda rows: streams.coalesce(run(rows), scope.gather_size)
+    return lambda batch: coalesce(run(batch), scope.gather_size, scope.budget)
 
 
 def _prober(
     variables: Sequence[Variable],
     layout: RowLayout,
     scope: Scope,
-    compile_for: Callable[[list[Variable]], list[streams.Stage] | None],
-) -> Callable[[streams.Batch], streams.Task[list[bool]]]:
+    compile_for: Callable[[RowLayout], list[Stage] | None],
+) -> Callable[[Batch], Task[Mask]]:
     """Tells for each row whether a block has a solution, given those of `variables` that it binds.
 
-    `compile_for` gives the stages for rows of just the bound ones, or None if there is no solution.
+    `compile_for` gives the stages for a layout of just the bound ones, or None if there is no
+    solution. A last column numbers the rows.
     """
     names = [name for name in dict.fromkeys(variables) if name in layout.slots]
-    key_of = picker([layout.slots[name] for name in names])
-    plans: dict[tuple[bool, ...], list[streams.Stage] | None] = {}
+    slots = [layout.slots[name] for name in names]
+    plans: dict[tuple[bool, ...], list[Stage] | None] = {}
 
-    def probe(rows: streams.Batch) -> streams.Task[list[bool]]:
-        keys = list(map(key_of, rows))
-        found: set[tuple[Any, ...]] = set()
-        for mask, some in split_by_bound(list(dict.fromkeys(keys)), range(len(names))).items():
+    def probe(batch: Batch) -> Task[Mask]:
+        of_row, first_rows = batch.pick(slots).groups()
+        keys = batch.pick(slots).take(first_rows).extended([Column.row_numbers(len(first_rows))])
+        found = np.zeros(keys.size, np.bool_)
+        for mask, some in split_by_bound(keys, range(len(names))).items():
             if mask not in plans:
-                plans[mask] = compile_for(list(compress(names, mask)))
-            if (stages := plans[mask]) is not None:
-                seeds = {tuple(compress(key, mask)): key for key in some}
-                stream = streams.pipeline(stages, [list(seeds)], scope.budget)
-                missing = yield from streams.find_all(stream, seeds, picker(range(sum(mask))))
-                found.update(key for seed, key in seeds.items() if seed not in missing)
-        return [key in found for key in keys]
+                own = RowLayout(compress(names, mask))
+                own.add()
+                plans[mask] = compile_for(own)
+            if (stages := plans[mask]) is None:
+                continue
+            seeds = some.pick([*compress(range(len(names)), mask), len(names)])
+            for item in pipeline(stages, [seeds], scope.budget):
+                if isinstance(item, StepRequest):
+                    yield item
+                    continue
+                found[item.columns[sum(mask)].codes] = True
+                if found[seeds.columns[-1].codes].all():
+                    break
+        return found[of_row]
 
     return probe
 
 
-def _existence(exists: algebra.Existence, layout: RowLayout, scope: Scope) -> streams.Stage:
-    def compile_for(bound: list[Variable]) -> list[streams.Stage]:
-        inner = scope._replace(fixed=frozenset(bound), page_size=None)
-        return compile_block(exists.block, RowLayout(bound), inner)
+def _existence(exists: algebra.Existence, layout: RowLayout, scope: Scope) -> Stage:
+    def compile_for(own: RowLayout) -> list[Stage]:
+        inner = scope._replace(fixed=frozenset(own.slots), page_size=None)
+        return compile_block(exists.block, own, inner)
 
     probe = _prober(exists.block.mentioned, layout, scope, compile_for)
     layout.add(exists.variable)
 
-    def run(rows: streams.Batch) -> streams.Stream:
-        outcomes = yield from probe(rows)
-        yield [(*row, TRUE if found else FALSE) for row, found in zip(rows, outcomes, strict=True)]
+    def run(batch: Batch) -> Stream:
+        yield batch.extended([_TRUTH_VALUES.take((yield from probe(batch)).view(np.uint8))])
 
     return run
 
 
-def _difference(minus: algebra.AntiJoin, layout: RowLayout, scope: Scope) -> streams.Stage:
+def _difference(minus: algebra.AntiJoin, layout: RowLayout, scope: Scope) -> Stage:
     block, inner = minus.block, scope._replace(page_size=None)
     shared = {name for name in minus.shared if name not in scope.fixed}
 
-    def compile_for(bound: list[Variable]) -> list[streams.Stage] | None:
-        common = [name for name in bound if name in shared]
-        own = RowLayout(bound)
+    def compile_for(own: RowLayout) -> list[Stage] | None:
+        common = [name for name in own.slots if name in shared]
         if not common:
             return None
         if not set(common).isdisjoint(block.certain):
@@ -295,17 +323,19 @@ def _difference(minus: algebra.AntiJoin, layout: RowLayout, scope: Scope) -> str
         stages = compile_block(block, own, inner)
         pairs = [(slot, own.slots[name]) for name, slot in outer.items() if name in own.slots]
 
-        def overlapping(rows: streams.Batch) -> streams.Batch:
-            return [row for row in unify(rows, pairs) if any(row[slot] for _, slot in pairs)]
+        def overlapping(batch: Batch) -> Stream:
+            batch = yield from unify(batch, pairs)
+            bound = [batch.columns[slot].codes != 0 for _, slot in pairs]
+            if bound and (batch := batch.where(np.logical_or.reduce(bound))):
+                yield batch
 
-        return [*stages, streams.stage_of(overlapping)]
+        return [*stages, overlapping]
 
     fixed = [name for name in block.mentioned if name in scope.fixed]
     probe = _prober([*minus.shared, minus.graph, *fixed], layout, scope, compile_for)
 
-    def run(rows: streams.Batch) -> streams.Stream:
-        outcomes = yield from probe(rows)
-        if kept := [row for row, found in zip(rows, outcomes, strict=True) if not found]:
+    def run(batch: Batch) -> Stream:
+        if kept := batch.where(~(yield from probe(batch))):
             yield kept
 
     return run

@@ -2,35 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import mmh3
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, Budget
 from eventcloud.sparql.engine.rows import picker
-from eventcloud.sparql.engine.streams import BATCH, PAUSE, Batch, StepRequest, Stream, Task, ask
+from eventcloud.sparql.engine.source import ColumnScan, Graphs, QuadSource, Range
+from eventcloud.sparql.engine.streams import BATCH, PAUSE, Rows, RowStream, StepRequest, Task
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.schema_org import has_either_spelling, is_either_spelling, pattern_spellings
-from eventcloud.sparql.steps import Count, GraphNames, Page, Scan, View
+from eventcloud.sparql.steps import Count, Scan, View
 from eventcloud.sparql.syntax.tree import DatasetClause
-
-Graphs: TypeAlias = tuple[Term, ...] | None
-"""Some stored graphs, or None for all of them."""
-Range: TypeAlias = tuple[float, float] | None
-
-
-class QuadSource:
-    """Where quads come from. This one asks the driver; subclasses answer some scans themselves."""
-
-    can_count = True
-    counts_are_exact = True
-
-    def page(self, scan: Scan) -> Task[Page]:
-        return ask(scan)
-
-    def graph_names(self) -> Task[list[Term]]:
-        return ask(GraphNames())
 
 
 @dataclass(eq=False)
@@ -61,16 +45,34 @@ class Dataset:
         """Which state of the data a pattern in this graph reads. Subscriptions override it."""
         return "now"
 
+    def column_scan(
+        self, graph: Term | Variable, constants: Pattern, object_range: Range = None
+    ) -> Task[ColumnScan | None]:
+        """How to read a pattern from the source's columns; None if it has to be read as text."""
+        if (columns := self.source.columns) is None:
+            return None
+        graphs = self.stored_graphs(graph)
+        scan = ColumnScan(
+            constants, graphs, is_variable(graph), _is_union(graph, graphs), object_range
+        )
+        if not has_either_spelling(constants):
+            return scan
+        stored = []
+        for spelling in pattern_spellings(constants):
+            if (yield from columns.statistics(ColumnScan(spelling))).quads:
+                stored.append(spelling)
+        return None if stored[1:] else scan._replace(constants=stored[0] if stored else spelling)
+
     def read(
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
-    ) -> Stream:
+    ) -> RowStream:
         """The quads that match. Only where `graph` is a variable may the patterns bind theirs."""
         read = self._read_spellings if patterns and has_either_spelling(patterns[0]) else self._read
         return read(graph, patterns, budget, **hints)
 
     def _read_spellings(
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
-    ) -> Stream:
+    ) -> RowStream:
         """Reads both spellings of schema.org, and gives each triple once.
 
         The written spelling is read last, so its triples need not be remembered.
@@ -93,13 +95,13 @@ class Dataset:
 
     def _read(
         self, graph: Term | Variable, patterns: list[Pattern], budget: Budget, **hints: Any
-    ) -> Stream:
+    ) -> RowStream:
         graphs = self.stored_graphs(graph)
         if graphs is not None and patterns and patterns[0][3] is not None:
             patterns = [pattern for pattern in patterns if pattern[3] in graphs]
         elif graphs is not None:
             patterns = [(s, p, o, name) for s, p, o, _ in patterns for name in graphs]
-        is_union = graph == DEFAULT_GRAPH and (graphs is None or len(graphs) > 1)
+        is_union = _is_union(graph, graphs)
         named_only = graphs is None and is_variable(graph)
         seen: set[int] = set()
         with budget.lease() as hold:
@@ -109,7 +111,7 @@ class Dataset:
                     page = yield from self.source.page(scan)
                     is_all = page.cursor is scan.cursor is None and len(patterns) <= BATCH
                     for at in range(0, len(page.quads), BATCH):
-                        quads: Batch = page.quads[at : at + BATCH]
+                        quads: Rows = page.quads[at : at + BATCH]
                         if budget.spend(len(quads)):
                             yield PAUSE
                         if is_union and is_all and len(page.quads) <= BATCH:
@@ -162,30 +164,37 @@ class Dataset:
             asked += pattern_spellings((s, p, o, only_graph))
             places += [place] * (len(asked) - len(places))
         ranges = [patterns[place][2] for place in places]
-        counts: list[int] = yield from ask(Count(asked, cap, ranges if any(ranges) else None))
+        counts = yield from self.source.counts(Count(asked, cap, ranges if any(ranges) else None))
         totals = [0] * len(patterns)
         for place, count in zip(places, counts, strict=True):
             totals[place] += count
         return totals
 
-    def count(self, graph: Term | Variable, pattern: Pattern) -> Task[int | None]:
+    def count(self, graph: Term | Variable, pattern: Pattern, budget: Budget) -> Task[int | None]:
         """The exact number of solutions; None if only a scan can tell, as in a union of graphs."""
+        if self.source.columns and (scan := (yield from self.column_scan(graph, pattern))):
+            return (yield from self.source.columns.count(scan, budget))
         graphs = self.stored_graphs(graph)
-        is_union = graph == DEFAULT_GRAPH and (graphs is None or len(graphs) > 1)
-        if is_union or not (self.source.can_count and self.source.counts_are_exact):
+        if _is_union(graph, graphs) or not (self.source.can_count and self.source.counts_are_exact):
             return None
         if has_either_spelling(pattern):
             counts: list[int] = []
             for spelling in pattern_spellings(pattern):
-                counts.append((yield from self.count(graph, spelling)) or 0)
+                counts.append((yield from self.count(graph, spelling, budget)) or 0)
             return sum(counts) if sum(map(bool, counts)) <= 1 else None
         s, p, o, _ = pattern
         names = (None, DEFAULT_GRAPH) if graphs is None else graphs
-        counts = (yield from ask(Count([(s, p, o, g) for g in names]))) if names else []
+        counts = (
+            (yield from self.source.counts(Count([(s, p, o, g) for g in names]))) if names else []
+        )
         return max(0, counts[0] - counts[1]) if graphs is None else sum(counts)
 
 
-def _unseen_triples(quads: Batch, seen: set[int]) -> Batch:
+def _is_union(graph: Term | Variable, graphs: Graphs) -> bool:
+    return graph == DEFAULT_GRAPH and (graphs is None or len(graphs) > 1)
+
+
+def _unseen_triples(quads: Rows, seen: set[int]) -> Rows:
     """A long scan remembers a 128-bit digest of each triple, a quarter of the triple's size."""
     digest = mmh3.hash128
     by_digest = {digest(f"{quad[0]} {quad[1]} {quad[2]}"): quad for quad in quads}

@@ -2,36 +2,52 @@
 
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES
-from eventcloud.sparql.engine.rows import RowLayout, unify
+from eventcloud.sparql.engine.columns import arrays
+from eventcloud.sparql.engine.columns.batches import Batch, Column, Stage, Stream, split_by_bound
+from eventcloud.sparql.engine.columns.keys import Keys
+from eventcloud.sparql.engine.rows import RowLayout
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Stage, Stream, Task, batches
+from eventcloud.sparql.engine.streams import Rows, Task
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 
 def in_graph_stage(graph: Term | Variable, layout: RowLayout, scope: Scope) -> Stage:
     dataset, budget = scope.dataset, scope.budget
-    slot = layout.slots.get(graph)
-    added = layout.add(None if slot is not None else graph) if is_variable(graph) else None
-    all_names: list[Term] | None = None
+    if is_variable(graph) and graph not in layout.slots:
+        slot, is_new = layout.add(graph), True
+    else:
+        slot, is_new = layout.slots.get(graph, -1), False
+    all_names: Column | None = None
 
-    def existing(names: list[Term]) -> Task[set[Term | None]]:
-        patterns: list[Pattern] = [(None, None, None, name) for name in dict.fromkeys(names)]
-        return {pattern[3] for pattern in (yield from dataset.existing(graph, patterns, budget))}
+    def existing(names: Rows) -> Task[Rows]:
+        patterns: list[Pattern] = [(None, None, None, name) for (name,) in names]
+        return [pattern[3:] for pattern in (yield from dataset.existing(graph, patterns, budget))]
 
-    def match(rows: Batch) -> Stream:
+    def check(batch: Batch) -> Stream:
+        keys = Keys(batch, [slot])
+        for start in keys.starts():
+            if found := (yield from existing((yield from keys.read(start)))):
+                yield from keys.joined(found, [], budget)
+
+    def bind(batch: Batch) -> Stream:
         nonlocal all_names
-        if added is None:
-            if (yield from existing([graph])):
-                yield rows
-            return
-        if slot is not None:
-            found = yield from existing([row[slot] for row in rows if row[slot]])
-            yield from batches(((*row, None) for row in rows if row[slot] in found), budget)
-            rows = [row for row in rows if not row[slot]]
-        if rows and all_names is None:
-            all_names = yield from dataset.graph_names(budget)
-            budget.hold(sum(map(len, all_names)) + len(all_names) * ENTRY_BYTES)
-        for item in batches(((*row, name) for row in rows for name in all_names or ()), budget):
-            yield unify(item, [(slot, added)]) if slot is not None and type(item) is list else item
+        if all_names is None:
+            names = yield from dataset.graph_names(budget)
+            budget.hold(sum(map(len, names)) + len(names) * ENTRY_BYTES)
+            all_names = Column.of(names)
+        most = budget.batch_rows(slot + 1)
+        for rows, places in arrays.product(batch.size, len(all_names.codes), most):
+            columns = list(batch.take(rows).columns)
+            columns[slot : slot + 1] = [all_names.take(places)]
+            yield Batch(columns, len(rows))
+
+    def match(batch: Batch) -> Stream:
+        if is_new:
+            yield from bind(batch)
+        elif is_variable(graph):
+            for (is_bound,), some in split_by_bound(batch, [slot]).items():
+                yield from check(some) if is_bound else bind(some)
+        elif (yield from existing([(graph,)])):
+            yield batch
 
     return match

@@ -1,4 +1,8 @@
-"""Orders a join: next comes the pattern that should give the fewest rows for each row so far."""
+"""Orders a join: next comes the pattern that should give the fewest rows for each row so far.
+
+Columns come with statistics, from which `cheapest_order` works that out. Other sources can at best
+count, and `join_order` fills the gaps with what is usual for events.
+"""
 
 import heapq
 from collections.abc import Collection, Sequence
@@ -7,7 +11,56 @@ from eventcloud.rdf.terms import RDF_TYPE
 from eventcloud.sparql.engine.algebra import QuadPattern, is_path, pattern_variables
 from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.lookup import COUNT_CAP
+from eventcloud.sparql.engine.source import Statistics
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
+
+_MOST_WEIGHED = 16
+_PASSES_FILTER = 0.3
+_PATH_ENDS = 1e12, 10.0, 0.5
+"""The rows that a path gives for each row, by how many of its ends are known."""
+
+
+def cheapest_order(
+    patterns: Sequence[QuadPattern],
+    bound: Collection[Variable],
+    filtered: Collection[Variable],
+    statistics: Sequence[Statistics | None],
+) -> list[int] | None:
+    """Goes on greedily from each possible start, and takes the order with the fewest rows in all.
+
+    None if there are too many patterns for that.
+    """
+    if len(patterns) > _MOST_WEIGHED:
+        return None
+    variables = [set(pattern_variables(pattern)) for pattern in patterns]
+
+    def fan_out(index: int, known: set[Variable]) -> float:
+        pattern, found = patterns[index], statistics[index]
+        if found is None:
+            return _PATH_ENDS[sum(not is_variable(e) or e in known for e in pattern[0:3:2])]
+        rows = float(found.quads)
+        for item, distinct in zip(pattern, found.distinct, strict=True):
+            if item in known:
+                rows /= max(1, distinct)
+            elif item in filtered:
+                rows *= _PASSES_FILTER
+        return rows
+
+    def from_start(start: int) -> tuple[float, list[int]]:
+        known, order, rows, cost = set(bound), list[int](), 1.0, 0.0
+        choices = [start]
+        while choices:
+            factor, best = min((fan_out(index, known), index) for index in choices)
+            rows *= factor
+            cost += rows
+            order.append(best)
+            known |= variables[best]
+            rest = [index for index in range(len(patterns)) if index not in order]
+            choices = [index for index in rest if variables[index] & known] or rest
+        return cost, order
+
+    starts = [index for index, names in enumerate(variables) if not names.isdisjoint(bound)]
+    return min(map(from_start, starts or range(len(patterns))))[1]
 
 
 def join_order(

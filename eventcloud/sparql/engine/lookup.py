@@ -1,4 +1,4 @@
-"""Reads one pattern's quads for batch after batch of keys.
+"""Reads one pattern's quads as text, for batch after batch of keys.
 
 It sends the keys to the source until a count shows that reading the whole pattern once costs less
 than that has. From then on it answers from a hash table, so it never pays much over the better way.
@@ -11,11 +11,11 @@ from typing import Any
 
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import size_of
-from eventcloud.sparql.engine.dataset import Range
 from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, StepRequest, Stream, Task, batches
-from eventcloud.sparql.expressions.analysis import Variable, is_variable
+from eventcloud.sparql.engine.source import Range
+from eventcloud.sparql.engine.streams import Rows, RowStream, StepRequest, Task, batches
+from eventcloud.sparql.expressions.analysis import Variable
 
 COUNT_CAP = 2000
 
@@ -23,12 +23,6 @@ COUNT_CAP = 2000
 _KEY_COST = 3
 _STEP_COST = 500
 _TABLE_BYTES_PER_QUAD = 2000  # several times its size, so that a table leaves room for the rest
-
-
-def constants_of(pattern: Sequence[Any]) -> Pattern:
-    """The pattern with None for its variables, and for its graph, which the dataset fills in."""
-    s, p, o = (None if item is None or is_variable(item) else item for item in pattern[:3])
-    return s, p, o, None
 
 
 @dataclass(eq=False)
@@ -44,7 +38,7 @@ class Lookup:
     count: int | None = None
     """Exact below `cap`, else a lower bound; None if it was not asked for."""
     cap: int = COUNT_CAP
-    table: dict[tuple[Any, ...], Batch] | None = None
+    table: dict[tuple[Any, ...], Rows] | None = None
 
     def __post_init__(self) -> None:
         keyed = self.key_positions
@@ -53,7 +47,7 @@ class Lookup:
         self.page_size = self._scope.page_size
         self.keys_sent = self.quads_read = self._spent = 0
 
-    def read(self, keys: Sequence[tuple[Any, ...]]) -> Stream:
+    def read(self, keys: Sequence[tuple[Any, ...]]) -> RowStream:
         """The quads that have one of these distinct keys."""
         if self.table is None and (yield from self._table_is_cheaper(len(keys))):
             yield from self._load_table()
@@ -66,7 +60,7 @@ class Lookup:
         patterns: list[Any] = [self._fill(self.constants + key) for key in keys]
         yield from self._scan(patterns, self.page_size and max(self.page_size, 2 * len(keys)))
 
-    def _scan(self, patterns: list[Pattern], limit: int | None) -> Stream:
+    def _scan(self, patterns: list[Pattern], limit: int | None) -> RowStream:
         hints = {"condition": self.condition, "object_range": self.object_range, "limit": limit}
         for item in self._scope.dataset.read(self.graph, patterns, self._scope.budget, **hints):
             if not isinstance(item, StepRequest):
@@ -86,7 +80,7 @@ class Lookup:
         return self.count is not None and self.count <= min(cost, self.cap - 1, affordable)
 
     def _load_table(self) -> Task[None]:
-        table: dict[tuple[Any, ...], Batch] = {}
+        table: dict[tuple[Any, ...], Rows] = {}
         for item in self._scan([self.constants], None):
             if isinstance(item, StepRequest):
                 yield item

@@ -1,16 +1,20 @@
-"""Property paths (SPARQL 1.1, 18.4), walked from many nodes at once: a round trip for each hop."""
+"""Property paths (SPARQL 1.1, 18.4), walked from many nodes at once: a round trip for each hop.
+
+A path is walked once from each distinct start in a batch, and its ends are joined back to the rows.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.sparql.budget import ENTRY_BYTES, size_of
-from eventcloud.sparql.engine import streams
 from eventcloud.sparql.engine.algebra import QuadPattern, can_be_empty
+from eventcloud.sparql.engine.columns.batches import Batch, Stream
+from eventcloud.sparql.engine.columns.keys import Keys
 from eventcloud.sparql.engine.lookup import Lookup
 from eventcloud.sparql.engine.rows import RowLayout, group_by
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import PAUSE, Batch, StepRequest, Stream, Task
+from eventcloud.sparql.engine.streams import PAUSE, Rows, StepRequest, Task, batches
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.schema_org import term_spellings
 from eventcloud.sparql.syntax.tree import Path
@@ -51,8 +55,10 @@ class PathJoin:
         self._start_is_known = rank(start) > 0
         graph = [self._graph] * self._has_graph
         self._graph_is_known = all(name in layout.slots for name in graph)
-        self._known = [_reader(name, layout) for name in (start, *graph)]
         found = [start, end, *graph]
+        given = RowLayout(name for name in dict.fromkeys(found) if name in layout.slots)
+        self._slots = [layout.slots[name] for name in given.slots]
+        self._known = [_reader(name, given) for name in (start, *graph)]
         self._new = [
             found.index(name)
             for name in dict.fromkeys(filter(is_variable, found))
@@ -60,24 +66,36 @@ class PathJoin:
         ]
         for position in self._new:
             layout.add(found[position])
-        self._expected = [_reader(name, layout) for name in found]
+            given.add(found[position])
+        self._expected = [_reader(name, given) for name in found]
 
-    def __call__(self, rows: Batch) -> Stream:
-        with self._budget.lease() as hold:
-            by_key = group_by(rows, lambda row: tuple(read(row) for read in self._known))
-            origins = yield from self._origins(list(by_key), hold)
-            reach = yield from self._follow(self._path, list(origins), self._forward, hold)
-            for other in self._other_starts:
-                yield from self._start_also_from(other, list(by_key), origins, reach, hold)
-            for other in self._other_ends:
-                _rename_end(reach, other, self._end)
-            joined = (
-                (row, (node[0], *end))
-                for node, key in origins.items()
-                for row in by_key[key]
-                for end in reach.get(node, ())
-            )
-            yield from streams.transform(streams.batches(joined, self._budget), self._extend)
+    def __call__(self, batch: Batch) -> Stream:
+        keys, width = Keys(batch, self._slots), len(self._slots)
+        for start in keys.starts():
+            with self._budget.lease() as hold:
+                candidates = yield from self._walk((yield from keys.read(start)), hold)
+                for item in batches(candidates, self._budget):
+                    if isinstance(item, StepRequest):
+                        yield item
+                    elif rows := self._extend(item):
+                        new = list(zip(*rows, strict=True))[width:]
+                        yield from keys.joined([row[:width] for row in rows], new, self._budget)
+
+    def _walk(self, rows: Rows, hold: _Hold) -> Task[Iterable[tuple[Any, ...]]]:
+        """Pairs each row with the start, the end and the graph of each way from its start."""
+        by_key = group_by(rows, lambda row: tuple(read(row) for read in self._known))
+        origins = yield from self._origins(list(by_key), hold)
+        reach = yield from self._follow(self._path, list(origins), self._forward, hold)
+        for other in self._other_starts:
+            yield from self._start_also_from(other, list(by_key), origins, reach, hold)
+        for other in self._other_ends:
+            _rename_end(reach, other, self._end)
+        return (
+            (row, (node[0], *end))
+            for node, key in origins.items()
+            for row in by_key[key]
+            for end in reach.get(node, ())
+        )
 
     def _start_also_from(
         self,
@@ -96,7 +114,7 @@ class PathJoin:
             known = {*reach.setdefault(own, []), *[node] * can_be_empty(self._path)}
             reach[own] = reach[own] + [end for end in further.get(node, ()) if end not in known]
 
-    def _extend(self, candidates: Batch) -> Batch:
+    def _extend(self, candidates: Rows) -> Rows:
         self._budget.charge(2 * len(candidates))
         matching = []
         for row, found in candidates:

@@ -1,13 +1,12 @@
-"""Rows are tuples, and a `RowLayout` says at compile time which slot holds which variable.
-
-A stage may append columns and fill unbound ones. It never moves or changes a bound one.
+"""A `RowLayout` says at compile time which column of a batch, or slot of a tuple, holds which
+variable.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from eventcloud.sparql.engine.streams import Batch
+from eventcloud.sparql.engine.streams import Rows
 from eventcloud.sparql.expressions.analysis import Variable
 
 Picker: TypeAlias = Callable[[Sequence[Any]], tuple[Any, ...]]
@@ -38,7 +37,7 @@ class RowLayout:
         copy.width = self.width
         return copy
 
-    def projector(self, variables: Iterable[Variable]) -> Callable[[Batch], Batch]:
+    def projector(self, variables: Iterable[Variable]) -> Callable[[Rows], Rows]:
         """A function that keeps just these variables of each row, with None for unknown ones."""
         slots = [self.slots.get(variable, -1) for variable in variables]
         pick = picker(slots)
@@ -57,27 +56,8 @@ def picker(slots: Sequence[int]) -> Picker:
     return itemgetter(one_or_none)
 
 
-def group_by(rows: Iterable[tuple[Any, ...]], key: Picker) -> dict[tuple[Any, ...], Batch]:
-    groups: dict[tuple[Any, ...], Batch] = {}
+def group_by(rows: Iterable[tuple[Any, ...]], key: Picker) -> dict[tuple[Any, ...], Rows]:
+    groups: dict[tuple[Any, ...], Rows] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)
     return groups
-
-
-def split_by_bound(rows: Batch, slots: Sequence[int]) -> dict[tuple[bool, ...], Batch]:
-    """Sorts rows by which of these slots they bind. Most often, all rows bind all."""
-    pick = picker(slots)
-    if not slots or all(map(all, map(pick, rows))):
-        return {(True,) * len(slots): rows}
-    return group_by(rows, lambda row: tuple(map(bool, pick(row))))
-
-
-def unify(rows: Batch, pairs: Sequence[tuple[int, int]]) -> Batch:
-    """Keeps the rows in which each pair of slots is compatible, and fills in each pair's first."""
-    for kept, other in pairs:
-        rows = [
-            row if row[kept] or not row[other] else (*row[:kept], row[other], *row[kept + 1 :])
-            for row in rows
-            if row[kept] == row[other] or not row[kept] or not row[other]
-        ]
-    return rows

@@ -1,21 +1,24 @@
-"""How rows and steps travel inside an evaluation.
+"""How data and steps travel inside an evaluation.
 
-A stream yields batches of rows, and between them the requests that it needs answered. Whoever reads
+A stream yields batches of data, and between them the requests that it needs answered. Whoever reads
 a stream passes its requests on untouched; `drive`, at the top, writes each answer into its request.
 So streams are read with a plain `for`, and stop as soon as nobody reads on.
 """
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
 from eventcloud.errors import QueryError
+from eventcloud.sparql.blocking import WouldBlock, without_blocking
 from eventcloud.sparql.budget import Budget, size_of, stack_guard
-from eventcloud.sparql.steps import Evaluation, Fetch, Pause, Step
+from eventcloud.sparql.steps import Blocking, Evaluation, Fetch, Pause, Step
 
 BATCH = 1000
+"""How many rows are handled at a time where they are text."""
 
 
 class StepRequest(Struct, eq=False):
@@ -29,11 +32,11 @@ class StepRequest(Struct, eq=False):
 PAUSE = StepRequest(Pause())
 
 _Result = TypeVar("_Result")
+_Item = TypeVar("_Item")
 Task: TypeAlias = Generator[StepRequest, None, _Result]
-Batch: TypeAlias = list[tuple[Any, ...]]
-"""Rows or quads. It is never empty, and nobody changes one that was yielded."""
-Stream: TypeAlias = Iterator[Batch | StepRequest]
-Stage: TypeAlias = Callable[[Batch], Stream]
+Rows: TypeAlias = list[tuple[Any, ...]]
+"""Solutions or quads as tuples of terms. It is never empty, and nobody changes one once yielded."""
+RowStream: TypeAlias = Iterator[Rows | StepRequest]
 
 
 def ask(step: Step) -> Task[Any]:
@@ -43,6 +46,28 @@ def ask(step: Step) -> Task[Any]:
     if request.error:
         raise request.error
     return request.answer
+
+
+def call(work: Callable[..., _Result], *arguments: Any) -> Task[_Result]:
+    """Calls a function here and now, or on the driver's thread if it would block."""
+    try:
+        return without_blocking(work, *arguments)
+    except WouldBlock:
+        pass
+    return (yield from ask(Blocking(partial(work, *arguments))))  # type: ignore[no-any-return]
+
+
+def run_here(task: Task[_Result]) -> _Result:
+    """Runs a task that needs no data from a driver, for a caller that may block."""
+    try:
+        while True:
+            request = next(task)
+            if isinstance(request.step, Blocking):
+                request.answer = request.step.work()
+            else:
+                assert request is PAUSE
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
 
 
 def drive(task: Task[_Result]) -> Evaluation[_Result]:
@@ -64,29 +89,7 @@ def drive(task: Task[_Result]) -> Evaluation[_Result]:
             task.close()
 
 
-def pipeline(
-    stages: Sequence[Stage], source: Iterable[Batch | StepRequest], budget: Budget
-) -> Stream:
-    """Sends each batch through all stages, depth first, on a stack of its own of any height."""
-    stack = [(iter(source), 0)]
-    try:
-        while stack:
-            item = next(stack[-1][0], None)
-            if item is None:
-                budget.hold(-stack.pop()[1])
-            elif isinstance(item, StepRequest) or len(stack) > len(stages):
-                yield item
-            else:
-                cells = len(item) * len(item[0])
-                stack.append((stages[len(stack) - 1](item), 8 * cells))
-                budget.hold(8 * cells)
-                if budget.spend(10 + len(item) + cells // 32):
-                    yield PAUSE
-    finally:
-        budget.hold(-sum(held_bytes for _, held_bytes in stack))
-
-
-def batches(rows: Iterable[tuple[Any, ...]], budget: Budget, size: int = BATCH) -> Stream:
+def batches(rows: Iterable[tuple[Any, ...]], budget: Budget, size: int = BATCH) -> RowStream:
     """The rows as a stream of batches, with a pause whenever the budget asks for one."""
     remaining = iter(rows)
     while batch := list(islice(remaining, size)):
@@ -95,27 +98,9 @@ def batches(rows: Iterable[tuple[Any, ...]], budget: Budget, size: int = BATCH) 
             yield PAUSE
 
 
-def coalesce(stream: Stream, size: int) -> Stream:
-    """Gathers small batches, each of which would cost the next stage a round trip."""
-    gathered: Batch = []
-    for item in stream:
-        if isinstance(item, StepRequest):
-            yield item
-            continue
-        if len(gathered) + len(item) > BATCH and gathered:
-            yield gathered
-            gathered = []
-        gathered += item
-        if len(gathered) >= size:
-            yield gathered
-            gathered = []
-    if gathered:
-        yield gathered
-
-
-def collect(stream: Stream, hold: Callable[[int], None]) -> Task[Batch]:
+def collect(stream: RowStream, hold: Callable[[int], None]) -> Task[Rows]:
     """Reads the whole stream into a list, whose memory is counted with `hold`."""
-    rows: Batch = []
+    rows: Rows = []
     for item in stream:
         if isinstance(item, StepRequest):
             yield item
@@ -125,29 +110,12 @@ def collect(stream: Stream, hold: Callable[[int], None]) -> Task[Batch]:
     return rows
 
 
-def transform(stream: Stream, change: Callable[[Batch], Batch]) -> Stream:
-    """The stream with `change` applied to each batch."""
+def transform(
+    stream: Iterable[_Item | StepRequest], change: Callable[[_Item], _Result]
+) -> Iterator[_Result | StepRequest]:
+    """The stream with `change` applied to each batch, without those that it leaves empty."""
     for item in stream:
         if isinstance(item, StepRequest):
             yield item
         elif changed := change(item):
             yield changed
-
-
-def stage_of(change: Callable[[Batch], Batch]) -> Stage:
-    return lambda rows: filter(None, [change(rows)])
-
-
-def find_all(
-    stream: Stream, wanted: Iterable[Any], key: Callable[[tuple[Any, ...]], Any]
-) -> Task[set[Any]]:
-    """Reads only until every wanted key has come up, and gives those that never did."""
-    missing = set(wanted)
-    for item in stream if missing else ():
-        if isinstance(item, StepRequest):
-            yield item
-            continue
-        missing.difference_update(map(key, item))
-        if not missing:
-            break
-    return missing

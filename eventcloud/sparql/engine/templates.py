@@ -6,11 +6,13 @@ from typing import Any
 from eventcloud.rdf.terms import Quad, is_blank
 from eventcloud.sparql.engine.rows import picker
 from eventcloud.sparql.engine.scope import Scope
-from eventcloud.sparql.engine.streams import Batch, Stage, batches, transform
+from eventcloud.sparql.engine.streams import Rows, RowStream, StepRequest, batches, transform
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 
 
-def template_stage(template: Sequence[Quad], variables: Sequence[Variable], scope: Scope) -> Stage:
+def fill_template(
+    template: Sequence[Quad], variables: Sequence[Variable], solutions: RowStream, scope: Scope
+) -> RowStream:
     """From rows of these variables to quads. What would not be valid RDF is left out."""
     items = dict.fromkeys(item for quad in template for item in quad)
     blanks = list(filter(is_blank, items))
@@ -21,16 +23,20 @@ def template_stage(template: Sequence[Quad], variables: Sequence[Variable], scop
     pickers = [picker([slots[item] for item in quad]) for quad in template]
     fresh_blank = scope.inputs.fresh_blank
 
-    def fill(rows: Batch) -> Iterator[tuple[Any, ...]]:
+    def fill(rows: Rows) -> Iterator[tuple[Any, ...]]:
         for row in rows:
             terms = (*row, *constants, *[fresh_blank() for _ in blanks])
             for pick in pickers:
                 yield pick(terms)
 
-    return lambda rows: transform(batches(fill(rows), scope.budget), _valid_quads)
+    for item in solutions:
+        if isinstance(item, StepRequest):
+            yield item
+        else:
+            yield from transform(batches(fill(item), scope.budget), _valid_quads)
 
 
-def _valid_quads(quads: Batch) -> Batch:
+def _valid_quads(quads: Rows) -> Rows:
     return list(filter(_is_valid, quads))
 
 

@@ -51,6 +51,11 @@ def translate(select: tree.Select, *, exact: bool = False) -> Selection:
     return selection
 
 
+def as_ask(select: tree.Select) -> tree.Select:
+    """A selection with one empty row if this one has any."""
+    return replace(select, order=(), limit=0 if select.limit == 0 else 1)
+
+
 class _Translator:
     """Translates one query. It makes up variables, which start with "?.", where it needs them."""
 

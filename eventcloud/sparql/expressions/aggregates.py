@@ -13,7 +13,7 @@ from eventcloud.sparql.budget import ENTRY_BYTES
 from eventcloud.sparql.expressions.operators import calculate, number, order_key
 from eventcloud.sparql.expressions.strings import string_of
 from eventcloud.sparql.expressions.times import Duration
-from eventcloud.sparql.expressions.values import VALUES, ExpressionError, Value, as_term
+from eventcloud.sparql.expressions.values import VALUES, ExpressionError, Number, Value, as_term
 
 
 class Accumulator(Struct):
@@ -21,6 +21,10 @@ class Accumulator(Struct):
 
     def add(self, terms: list[Term | None]) -> int:
         """Takes in some terms, and gives the bytes by which it grew."""
+        raise NotImplementedError
+
+    def add_total(self, count: int, total: Number) -> None:
+        """For COUNT, SUM and AVG: takes in so many numbers at once."""
         raise NotImplementedError
 
     def result(self) -> Term | None:
@@ -33,6 +37,9 @@ class _Count(Accumulator):
     def add(self, terms: list[Term | None]) -> int:
         self.count += len(terms) - terms.count(None)
         return 0
+
+    def add_total(self, count: int, total: Number) -> None:
+        self.count += count
 
     def result(self) -> Term:
         return as_term(self.count)
@@ -59,6 +66,13 @@ class _Sum(Accumulator):
         except ExpressionError:
             self.total = None
         return 0
+
+    def add_total(self, count: int, total: Number) -> None:
+        self.count += count
+        try:
+            self.total = None if self.total is None else calculate("+", self.total, total)
+        except ExpressionError:
+            self.total = None
 
     def result(self) -> Term | None:
         if self.total is None:

@@ -4,11 +4,13 @@ A timeout stops the query. Taking it for "no match" would be a wrong answer.
 """
 
 import re
+import time
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from eventcloud.errors import QueryError
+from eventcloud.rdf.pacing import runs_of
 from eventcloud.sparql.budget import WORK_PER_PAUSE
 from eventcloud.sparql.expressions.regex_syntax import translate
 from eventcloud.sparql.expressions.strings import simple, text
@@ -31,6 +33,17 @@ def matches(runtime: Runtime, value: Value, regex: Value, options: Value = _NO_F
     lexical, pattern = text(value).lexical, simple(regex)
     compiled = _compiled(pattern, simple(options))
     return bool(_timed(runtime, pattern, lambda limit: compiled.search(lexical, timeout=limit)))
+
+
+def quick_matches(texts: list[str], pattern: str, flags: str = "") -> list[bool]:
+    """REGEX on many texts. Raises `TimeoutError` unless that is quickly done."""
+    search, deadline = _compiled(pattern, flags).search, time.process_time() + 20 * _QUICK_S
+    found: list[bool] = []
+    for run in runs_of(texts, 16):
+        found += [search(each, timeout=_QUICK_S) is not None for each in run]
+        if time.process_time() > deadline:
+            raise TimeoutError
+    return found
 
 
 def replace(

@@ -24,9 +24,10 @@ from msgspec import Meta
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.control.audits.policy import FailedCheck, silence
+from eventcloud.peers.control.audits.ranges import samples
 from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.router import Router
-from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, TableRange, samples
+from eventcloud.peers.storage.digests import DIGEST_VERSION, Attest, Digest, TableRange
 from eventcloud.peers.zones.leadership import LeaderService
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.waiting import Signal

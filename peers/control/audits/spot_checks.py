@@ -9,11 +9,12 @@ from typing import NamedTuple, cast
 
 from eventcloud.peers.control.audits.digests import Comparisons
 from eventcloud.peers.control.audits.policy import FailedCheck
+from eventcloud.peers.control.audits.ranges import around_quad
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.quads.commands import ScanZone
-from eventcloud.peers.quads.tables import scans, terms
+from eventcloud.peers.quads.tables import scans
+from eventcloud.peers.quads.tables.samples import quad_at
 from eventcloud.peers.query.reader import PAGE_QUADS
-from eventcloud.peers.storage.digests import around_quad
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.replica import Replica
 from eventcloud.rdf.terms import Pattern, Quad
@@ -46,23 +47,18 @@ async def check_leader(
     if answer == check.before or (page.key and len(answer) > _MOST_QUADS):
         return None
     # Either copy may merely be damaged there. It is then rebuilt, and the check is void.
-    doubted = min(answer ^ check.before)
-    numbers = await replica.file.read(lambda tables: terms.find(tables, doubted))
-    await comparisons.compare(around_quad(tuple(numbers)))
+    await comparisons.compare([around_quad(min(answer ^ check.before))])
     return await replica.file.read(lambda t: check_answer(t, check, answer, "as a leader"))
 
 
 def choose_check(tables: Tables, shape: str, random: Random) -> SpotCheck | None:
     """A pattern of those positions of a random quad, or of all if that would match too much."""
-    texts = ", ".join(f"(SELECT text FROM terms WHERE id = {name})" for name in "spog")
-    if (last := tables.db.scalar("SELECT max(s) FROM quads")) is None:
+    if (quad := quad_at(tables, random.random())) is None:
         return None
-    sql = f"SELECT {texts} FROM quads WHERE s >= ? ORDER BY s, p, o, g LIMIT 16"
-    quad = random.choice(tables.db.execute(sql, [random.randint(1, last)]).fetchall())
     kept = (term if name in shape else None for name, term in zip("spog", quad, strict=True))
     for pattern in cast(Pattern, tuple(kept)), quad:
         page = scans.scan(tables, ScanZone([pattern], _MOST_QUADS))
-        if page.finished:
+        if not page.key:
             return SpotCheck(pattern, quads_in(page.quads))
     return None
 
@@ -72,7 +68,7 @@ def check_answer(
 ) -> FailedCheck | None:
     """Says how an answer is wrong, if it is. The tables must be at least as recent as it."""
     page = scans.scan(tables, ScanZone([check.pattern], PAGE_QUADS))
-    if not page.finished:
+    if page.key:
         raise RedirectError
     after = quads_in(page.quads)
     differences = {"left out": (check.before & after) - answer}
@@ -94,5 +90,6 @@ def quads_in(text: str) -> set[Quad]:
 
 def _has_changed(tables: Tables, quad: Quad) -> bool:
     """Whether the quad was added or removed lately, so that either answer may be true."""
-    sql = "SELECT 1 FROM changes WHERE (s, p, o, g) = (?, ?, ?, ?) LIMIT 1"
-    return bool(tables.db.scalar(sql, *terms.find(tables, quad)))
+    return any(
+        stamps[1:] or stamps[0] & 1 for _, stamps in scans.histories_in(tables, [quad]) if stamps
+    )

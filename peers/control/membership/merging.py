@@ -11,22 +11,19 @@ changed meanwhile, and the upper one thaws.
 
 import logging
 from functools import partial
-from math import inf
 from typing import get_args
 
 import trio
 
 from eventcloud.geometry.boxes import Box, box_of
-from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.locator import Locate
 from eventcloud.peers.overlay.router import keep_trying
-from eventcloud.peers.quads.commands import ScanZone, ZonePage
 from eventcloud.peers.storage import records
 from eventcloud.peers.storage.commands import Export
 from eventcloud.peers.zones.commands import Absorb, Freeze, StageRecords, Survey, Thaw
-from eventcloud.peers.zones.leadership import LeaderService, Leadership
+from eventcloud.peers.zones.leadership import LeaderService
 from eventcloud.waiting import nap
-from eventcloud.wire.messages.cloud import RedirectError, ZoneInfo
+from eventcloud.wire.messages.cloud import ZoneInfo
 from eventcloud.wire.messages.records import RecordKind
 
 log = logging.getLogger(__name__)
@@ -35,45 +32,12 @@ _POLL_S = 0.5
 _GRACE_S = 1.5
 """How long a spare zone waits for a peer without one to claim it."""
 _RETRY_AFTER_S = 4.0
-_SCAN_ABANDONED_AFTER_S = 20.0
-_LONGEST_POSTPONEMENT_S = 600.0
-_REMEMBERED_SCANS = 100
 
 
 class MergeService(LeaderService):
     """Starts a merge when its zone is spare, and sends the records of one that is frozen."""
 
     serves_frozen_zones = True
-
-    def __init__(self, leadership: Leadership) -> None:
-        super().__init__(leadership)
-        self._open_scans: dict[tuple[int, ...], float] = {}
-        """When each unfinished scan was last given a page, by the key that it goes on from."""
-        self._postponed_since: float | None = None
-
-    @serves(ScanZone)
-    async def _scan(self, request: ScanZone) -> ZonePage:
-        """Serves a page of a scan, and remembers that the scan is under way."""
-        if self.leadership.zone.frozen:
-            raise RedirectError
-        page = await self.leadership.read(request)
-        self._open_scans.pop(tuple(request.key or ()), None)
-        if page.key:
-            self._open_scans[tuple(page.key)] = trio.current_time()
-            if len(self._open_scans) > _REMEMBERED_SCANS:
-                del self._open_scans[next(iter(self._open_scans))]
-        return page
-
-    @serves(Freeze)
-    async def _freeze(self, freeze: Freeze) -> None:
-        """Freezes the zone, but lets scans finish first: being absorbed renumbers its terms."""
-        if self.leadership.zone.frozen:
-            raise RedirectError
-        now = trio.current_time()
-        self._postponed_since = self._postponed_since or now
-        scanning = now - max(self._open_scans.values(), default=-inf) < _SCAN_ABANDONED_AFTER_S
-        if not scanning or now - self._postponed_since > _LONGEST_POSTPONEMENT_S:
-            await self.leadership.commit(freeze)
 
     async def run(self) -> None:
         if self.leadership.zone.frozen:

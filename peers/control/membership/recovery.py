@@ -125,7 +125,6 @@ class Recovery:
         alone = Membership((directory.me.id,))
         zone_id = self._environment.new_id(32)
         state = ZoneState(zone_id, zone.cuts, epoch, None, directory.settings, alone)
-        state.renumbered_epoch = epoch
         await self._replicas.create(state)
         return state.id
 

@@ -15,6 +15,7 @@ from eventcloud.errors import InputError
 from eventcloud.geometry.points import AXES, SIDE, coordinate
 from eventcloud.peers.control.placement.policy import Placement, Situation, next_membership
 from eventcloud.peers.dispatch import serves
+from eventcloud.peers.quads.tables.scans import count_all
 from eventcloud.peers.storage.zone_file import check_room
 from eventcloud.peers.zones.commands import ClaimZone, Configure, Survey, Vacate
 from eventcloud.peers.zones.leadership import LeaderService, Leadership
@@ -178,5 +179,5 @@ class ReplicaReconciler(LeaderService):
             and next_membership(now, placement) is None
         )
         peers = self.router.directory.news([zone]).peers
-        quads = self.leadership.replica.state.quads
+        quads = await self.leadership.read_local(count_all)
         return ZoneStatus(zone, quads, settled, peers, self.leadership.settings, resting=resting)

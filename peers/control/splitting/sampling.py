@@ -1,18 +1,22 @@
 """Takes a sample of a zone's load, for the splitting policy: its quads, and its latest work.
 
-Quads are read in short runs at even steps through the index by graph, so that a run shows which of
-them belong to one event. SQLite skips the rest without decoding it, a slice at a time.
+Quads are read in short runs at even steps through each segment, in the order of their graphs, so
+that a run shows which of them belong to one event.
 """
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import accumulate, groupby
 from random import Random
+
+import numpy as np
 
 from eventcloud.geometry.points import GRAPH, Point, name_point, quad_point
 from eventcloud.peers.control.load.meters import Meter
 from eventcloud.peers.control.load.monitor import Load, LoadMonitor, Weighted
 from eventcloud.peers.control.splitting.policy import SampleUnit
+from eventcloud.peers.quads.tables.samples import additions_by_graph, quads_at
+from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.zones.leadership import Leadership
 from eventcloud.peers.zones.replicas import Replicas
@@ -22,16 +26,8 @@ from eventcloud.wire.messages.cloud import ZoneId
 
 RUN_QUADS = 4
 _RUNS = 1024
-_RUNS_AT_ONCE = 64
 _RECENT_EVENTS = 256
 _RECENT_EVENT_QUADS = 8
-_RUN = f"""
-    SELECT g, s, p, o, {", ".join(f"(SELECT text FROM terms WHERE id = {t})" for t in "spog")}
-    FROM (
-        SELECT g, s, p, o FROM quads INDEXED BY quads_gspo WHERE (g, s, p, o) > (?, ?, ?, ?)
-        ORDER BY g, s, p, o LIMIT {RUN_QUADS} OFFSET ?
-    )
-"""
 
 
 class SampleZone(Request[list[SampleUnit]], frozen=True):
@@ -66,7 +62,7 @@ async def sample_zone(
         return []
     load = Load.current(leadership.router.directory) or Weighted(work_s=0)
     quads, meter = leadership.replica.state.quads, loads.meters[target]
-    stored = units_of(await _stored_runs(leadership, quads), load.weight(quads, 0))
+    stored = units_of(await _stored_runs(leadership), load.weight(quads, 0))
     sample, work = list(stored), load.weight(0, meter.work_per_s)
     for (kind, name), share in meter.shares().items():
         if kind == "mailbox":
@@ -80,21 +76,23 @@ async def sample_zone(
     return [each for each in sample if each.weight and all(map(box.contains, each.points))]
 
 
-async def _stored_runs(leadership: Leadership, quads: int) -> list[list[Point]]:
-    runs: list[list[Point]] = []
-    key = (0, 0, 0, 0)
+async def _stored_runs(leadership: Leadership) -> list[list[Point]]:
+    reading = await leadership.read_local(lambda tables: store_of(tables).reading())
+    added = [each.rows - each.summary.removals for each in reading.segments]
+    gaps = skips(sum(added), leadership.environment.random)
+    starts = np.cumsum(gaps, dtype=np.int64) + RUN_QUADS * np.arange(len(gaps))
 
-    def read(tables: Tables, gaps: list[int]) -> None:
-        nonlocal key
-        for gap in gaps:
-            if rows := tables.db.execute(_RUN, (*key, gap)).fetchall():
-                key = rows[-1][:4]
-                runs.append([quad_point(row[4:]) for row in rows])
+    def read() -> list[list[Point]]:
+        runs = []
+        for segment, end, size in zip(reading.segments, accumulate(added), added, strict=True):
+            rows = additions_by_graph(segment)
+            for start in starts[(starts >= end - size) & (starts < end)] - (end - size):
+                runs.append(
+                    list(map(quad_point, quads_at(segment, rows[start : start + RUN_QUADS])))
+                )
+        return runs
 
-    gaps = skips(quads, leadership.environment.random)
-    for start in range(0, len(gaps), _RUNS_AT_ONCE):
-        await leadership.read_local(partial(read, gaps=gaps[start : start + _RUNS_AT_ONCE]))
-    return runs
+    return await leadership.replica.file.disk.run(read)
 
 
 def _recent_runs(meter: Meter) -> list[list[Point]]:

@@ -1,94 +1,138 @@
 """The tables that hold a zone's quads, their past, and the headers of graphs."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
 from eventcloud.geometry.boxes import Cut
-from eventcloud.peers.quads.commands import ScanZone, WithVersions
-from eventcloud.peers.quads.tables import quads, scans
+from eventcloud.geometry.points import GRAPH, coordinate, name_point
+from eventcloud.limits import MIB
+from eventcloud.peers.quads.segments.content import HIGHEST_VERSION, Content
+from eventcloud.peers.quads.segments.histories import key_of
+from eventcloud.peers.quads.tables import floors, headers, quads, scans, upkeep
 from eventcloud.peers.storage import schema
 from eventcloud.peers.storage.commands import Export, ZoneRecords
-from eventcloud.peers.storage.schema import PAGE_ROWS, Rows, TableSpec
+from eventcloud.peers.storage.packing import Packing
+from eventcloud.peers.storage.schema import PAGE_ROWS, Records, Rows, TableSpec, insert_rows
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, Change, pack
+from eventcloud.rdf.pacing import at_once
 from eventcloud.rdf.terms import ANY_QUAD, Term
-from eventcloud.wire.messages.reading import split_quads
+from eventcloud.sparql.engine.columns.arrays import Mask
+
+_PAGE_BYTES = 4 * MIB
+_BY_LAYOUT = "it is exported and compared as quads, whatever their layout"
+
+
+def _quad_records(tables: Tables, after: Sequence[Any]) -> Records:
+    found = scans.histories_in(tables, [ANY_QUAD], after=list(map(str, after)), about=1000)
+    return ((key_of(quad), (quad, stamps)) for quad, stamps in found if stamps)
 
 
 def _export_quads(tables: Tables, request: Export) -> ZoneRecords:
-    with_versions = WithVersions(0, of_changes=request.kind == "changes")
-    scan = ScanZone(
-        [ANY_QUAD], PAGE_ROWS, request.key, request.key_origin, with_versions=with_versions
-    )
-    page = scans.scan(tables, scan)
+    """Every replica cuts the same pages, as a merge needs."""
     changes: dict[tuple[Term, int], Change] = {}
-    for s, p, o, versioned in split_quads(page.quads):
-        graph, suffix = versioned.split(" ")
-        version = abs(int(suffix))
-        change = changes.setdefault((graph, version), Change(graph, version, [], []))
-        (change.added if suffix[0] == "+" else change.removed).append((s, p, o))
-    return ZoneRecords(pack(list(changes.values())), page.key)
+    rows, room_bytes = 0, _PAGE_BYTES
+    for key, ((s, p, o, graph), stamps) in _quad_records(tables, request.key or ()):
+        for stamp in stamps:
+            change = changes.setdefault((graph, stamp >> 1), Change(graph, stamp >> 1, [], []))
+            (change.removed if stamp & 1 else change.added).append((s, p, o))
+        rows, room_bytes = rows + len(stamps), room_bytes - sum(map(len, key))
+        if rows >= PAGE_ROWS or room_bytes <= 0:
+            return ZoneRecords(pack(list(changes.values())), list(key))
+    return ZoneRecords(pack(list(changes.values())), None)
 
 
 def _load_quads(tables: Tables, packed: bytes) -> None:
-    quads.store(tables, Batch(packed))
+    batch = Batch(packed)
+    at_once(batch.checking())
+    if max(batch.numbers, default=0) > HIGHEST_VERSION:
+        raise ValueError("a version is too high")
+    quads.store(tables, packed, batch)
 
 
 def _load_floors(tables: Tables, rows: Rows) -> None:
-    for graph, floor in rows:
-        quads.raise_floor(tables, graph, floor)
+    quads.raise_floors(tables, {str(graph): int(floor) for graph, floor in rows})
+
+
+def _load_headers(tables: Tables, rows: Rows) -> None:
+    headers.PACKING.loosen(tables, list({str(row[0]): None for row in rows}))
+    insert_rows(tables, "headers", rows)
+
+
+def _blocks_of(packing: Packing, keeps: Callable[[Cut, Term], bool]) -> TableSpec:
+    return TableSpec(
+        packing.blocks,
+        packing.schema,
+        key="first",
+        placement=schema.Custom(lambda tables, cut: packing.keep(tables, partial(keeps, cut))),
+        checksummed="data",
+        compared=False,
+        not_exported=f"it is exported and compared as {packing.table}",
+    )
 
 
 def _split_quads(tables: Tables, cut: Cut) -> None:
-    """Deletes the quads on the other side, and then the terms that nothing uses any more."""
-    db, names = tables.db, [table.name for table in schema.tables_placed(schema.ByQuad)]
-    db.execute("INSERT INTO chosen SELECT id FROM terms WHERE NOT keeps_term(text)")
-    for table in names:
-        deleted = db.execute(f"DELETE FROM {table} WHERE +{'spog'[cut.axis]} IN chosen").rowcount
-        tables.state.quads -= deleted if table == "quads" else 0
-    db.execute("DELETE FROM chosen")
-    for table in names:
-        for position in "spog":
-            db.execute(f"INSERT OR IGNORE INTO chosen SELECT {position} FROM {table}")
-    db.execute("DELETE FROM terms WHERE id NOT IN chosen")
-    db.execute("DELETE FROM chosen")
+    def kept_in(content: Content) -> Mask:
+        by_row = content.subjects, content.predicates, content.objects
+        codes = content.graphs[content.changes] if cut.axis == GRAPH else by_row[cut.axis]
+        used = np.flatnonzero(np.bincount(codes))
+        is_kept = np.zeros(len(content.terms) + 1, np.bool_)
+        is_kept[used] = [cut.keeps(coordinate(content.terms[code - 1])) for code in used.tolist()]
+        return is_kept[codes]
+
+    upkeep.keep_records(tables, kept_in)
 
 
-TERMS = TableSpec(
-    "terms",
-    """
-        CREATE TABLE terms (id INTEGER PRIMARY KEY, text TEXT UNIQUE, magnitude REAL);
-        CREATE INDEX terms_by_magnitude ON terms (magnitude) WHERE magnitude IS NOT NULL;
-    """,
-    key="id",
-    placement=schema.Custom(_split_quads),
-    not_exported="quads are exported with their terms written out",
-)
 QUADS = TableSpec(
     "quads",
-    """
-        -- The quads present now, each with the version of its graph that last added it.
-        CREATE TABLE quads (s INT, p INT, o INT, g INT, version INT, PRIMARY KEY (s, p, o, g))
-            WITHOUT ROWID;
-        CREATE INDEX quads_pogs ON quads (p, o, g, s);
-        CREATE INDEX quads_gspo ON quads (g, s, p, o);
-    """,
-    key="s, p, o, g",
-    placement=schema.ByQuad(),
+    "",  # its records lie in the three tables that follow
+    key="p, s, o, g",
+    placement=schema.ByQuad(_split_quads),
     export=_export_quads,
     load=_load_quads,
+    records=_quad_records,
+    upkeep=upkeep.next_job,
 )
 CHANGES = TableSpec(
-    "changes",
-    """
-        -- The whole past, above its graph's floor, of each quad that was not simply added once.
-        CREATE TABLE changes (
-            g INT, s INT, p INT, o INT, version INT, added INT,
-            PRIMARY KEY (g, s, p, o, version)
-        ) WITHOUT ROWID;
-        CREATE INDEX changes_by_version ON changes (g, version, s, p, o);
-    """,
-    key="g, s, p, o, version",
+    "changes",  # only backups of format 2 have any: see the migration
+    "",
+    key="p, s, o, g",
     placement=schema.ByQuad(),
-    export=_export_quads,
+    export=lambda *_: ZoneRecords(pack([]), None),
     load=_load_quads,
+    compared=False,
+)
+RECENT = TableSpec(
+    "recent",
+    """CREATE TABLE recent (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, additions INT, removals INT, size INT, batch BLOB
+    );""",
+    key="id",
+    placement=schema.ByQuad(),
+    checksummed="batch",
+    compared=False,
+    not_exported=_BY_LAYOUT,
+)
+SEGMENTS = TableSpec(
+    "segments",
+    "CREATE TABLE segments (id INTEGER PRIMARY KEY AUTOINCREMENT, summary BLOB);",
+    key="id",
+    placement=schema.ByQuad(),
+    checksummed="summary",
+    compared=False,
+    not_exported=_BY_LAYOUT,
+)
+SEGMENT_PARTS = TableSpec(
+    "segment_parts",
+    "CREATE TABLE segment_parts (segment INT, name TEXT, data BLOB, UNIQUE (segment, name));",
+    key="segment, name",
+    placement=schema.ByQuad(),
+    checksummed="data",
+    compared=False,
+    not_exported=_BY_LAYOUT,
 )
 FLOORS = TableSpec(
     "floors",
@@ -98,7 +142,10 @@ FLOORS = TableSpec(
     """,
     key="graph",
     placement=schema.ByGraph(),
+    records=floors.PACKING.records,
     load=_load_floors,
+    upkeep=floors.PACKING.upkeep,
+    compared=False,  # format 2 raised fewer of them, and what they hide is compared
 )
 HEADERS = TableSpec(
     "headers",
@@ -114,4 +161,11 @@ HEADERS = TableSpec(
     """,
     key="graph, version",
     placement=schema.ByName("graph"),
+    records=headers.PACKING.records,
+    load=_load_headers,
+    upkeep=headers.PACKING.upkeep,
 )
+PACKED_FLOORS = _blocks_of(
+    floors.PACKING, lambda cut, g: cut.axis != GRAPH or cut.keeps(coordinate(g))
+)
+PACKED_HEADERS = _blocks_of(headers.PACKING, lambda cut, g: cut.keeps(name_point(g)[cut.axis]))

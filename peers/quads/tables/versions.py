@@ -5,6 +5,7 @@ versions that can be read are those from the header's first row to its last.
 """
 
 from eventcloud.errors import InputError, QueryError
+from eventcloud.peers.quads.tables.headers import table_of
 from eventcloud.peers.storage.operations import read
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.faults import excerpt
@@ -14,9 +15,9 @@ from eventcloud.wire.messages.reading import VERSIONS_PER_PAGE, FindVersion, Lis
 
 @read(ListVersions)
 def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
-    sql = """
-        SELECT version, time_ms, source FROM headers WHERE graph = ? AND version > ?
-        ORDER BY version LIMIT ?
+    sql = f"""
+        SELECT version, time_ms, source FROM {table_of(tables, request.graph)}
+        WHERE graph = ? AND version > ? ORDER BY version LIMIT ?
     """
     return tables.db.execute(sql, (request.graph, request.after, VERSIONS_PER_PAGE)).fetchall()
 
@@ -24,13 +25,14 @@ def page(tables: Tables, request: ListVersions) -> list[tuple[int, int, str]]:
 @read(FindVersion)
 def find(tables: Tables, request: FindVersion) -> int:
     db, graph, version = tables.db, request.graph, request.version
-    first = db.scalar("SELECT min(version) FROM headers WHERE graph = ? AND version > 0", graph)
+    rows = f"FROM {table_of(tables, graph)} WHERE graph = ?"
+    first = db.scalar(f"SELECT min(version) {rows} AND version > 0", graph)
     if first is None:
         return find_in_unwritten(request)
-    last: int = db.scalar("SELECT max(version) FROM headers WHERE graph = ?", graph)
+    last: int = db.scalar(f"SELECT max(version) {rows}", graph)
     if version is None:
         # Sources' clocks may disagree with the versions' order. Nothing later may be included.
-        later = "SELECT min(version) FROM headers WHERE graph = ? AND version > 0 AND time_ms > ?"
+        later = f"SELECT min(version) {rows} AND version > 0 AND time_ms > ?"
         version = (db.scalar(later, graph, request.at_ms) or last + 1) - 1
     if version > last:
         raise InputError(f"{_name(graph)} has no version {version}: its last is {last}")

@@ -5,9 +5,11 @@ deleted. Pruning would forget which named source wrote a graph that an unnamed o
 corrected, so that row is kept as version 0.
 """
 
+import heapq
+from itertools import chain, islice
 from typing import NamedTuple
 
-from eventcloud.peers.quads.tables.headers import EXPIRED
+from eventcloud.peers.quads.tables.headers import EXPIRED, PACKING, table_of
 from eventcloud.peers.retention.commands import ExpiredVersions, MarkExpired, Prune
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.tables import Tables
@@ -18,7 +20,7 @@ _IS_MARK = f"source GLOB '{EXPIRED}*'"
 _IS_WRITE = f"(source NOT GLOB '{EXPIRY}*' OR {_IS_MARK})"
 """Anything but the deletes that expiry and leases make."""
 _LAST_AUTHOR = f"""
-    SELECT version, source, time_ms FROM headers WHERE graph = ? AND version <= ?
+    SELECT version, source, time_ms FROM {{}} WHERE graph = ? AND version <= ?
     AND (source NOT GLOB '{UNNAMED}*' AND source != '' OR {_IS_MARK}) ORDER BY version DESC LIMIT 1
 """
 
@@ -45,12 +47,24 @@ def last_writes(tables: Tables, after: Term, limit: int) -> list[LastWrite]:
             GROUP BY graph ORDER BY graph LIMIT ?
         ) AS last ORDER BY graph
     """
-    return list(map(LastWrite._make, tables.db.execute(sql, (after, limit))))
+    found = list(map(LastWrite._make, tables.db.execute(sql, (after, limit))))
+    packed = (
+        LastWrite(graph, rows[-1][1], writes[-1][2], writes[-1][4])
+        for graph, rows in PACKING.packed_from(tables, after)
+        if graph > after and (writes := [row for row in rows if _is_write(row[2])])
+    )
+    return list(islice(heapq.merge(found, packed), limit))
+
+
+def _is_write(source: str) -> bool:
+    return not source.startswith(EXPIRY) or source.startswith(EXPIRED)
 
 
 def last_named(tables: Tables, graph: Term, through: int) -> LastWrite | None:
     """The last write by a named source up to that version, if the graph has not expired since."""
-    rows = tables.db.execute(_LAST_AUTHOR, (graph, through)).fetchall()
+    rows = tables.db.execute(
+        _LAST_AUTHOR.format(table_of(tables, graph)), (graph, through)
+    ).fetchall()
     return next((write for row in rows if not (write := LastWrite(graph, *row)).is_mark), None)
 
 
@@ -58,6 +72,7 @@ def last_named(tables: Tables, graph: Term, through: int) -> LastWrite | None:
 def mark(tables: Tables, command: MarkExpired) -> None:
     db = tables.db
     later = f"SELECT 1 FROM headers WHERE graph = ? AND version > ? AND {_IS_WRITE} LIMIT 1"
+    PACKING.loosen(tables, list(command.versions))
     for graph, version in command.versions.items():
         if not db.scalar(later, graph, version):
             db.execute(
@@ -73,7 +88,9 @@ def expired_versions(tables: Tables, request: ExpiredVersions) -> dict[Term, int
         SELECT graph, max(version) FROM ({{values}}) CROSS JOIN headers ON graph = column1
         WHERE {_IS_MARK} GROUP BY graph
     """
-    return dict(tables.db.select_many(sql, 1, list(request.graphs)))
+    packed = chain.from_iterable(PACKING.packed(tables, request.graphs).values())
+    marks = {graph: version for graph, version, source, *_ in packed if source.startswith(EXPIRED)}
+    return marks | dict(tables.db.select_many(sql, 1, list(request.graphs)))
 
 
 def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:
@@ -91,6 +108,7 @@ def pruning(tables: Tables, floors: dict[Term, int]) -> Prune:
 @command(Prune)
 def prune(tables: Tables, command: Prune) -> None:
     tables.refuse_if_pinned()
+    PACKING.loosen(tables, [*command.floors, *command.authors])
     for span in command.floors.items():
         tables.db.execute("DELETE FROM headers WHERE graph = ? AND version < ?", span)
         tables.db.execute("UPDATE headers SET sequence = 0 WHERE graph = ? AND version = ?", span)

@@ -10,6 +10,7 @@ from itertools import islice
 
 from eventcloud.peers.access import ownership
 from eventcloud.peers.access.graphs import prefixes_of, reaches
+from eventcloud.peers.quads.tables import headers
 from eventcloud.peers.spaces.commands import ClaimTriple, DropClaims, FindAssignedVersions
 from eventcloud.peers.spaces.effects import ClaimsDropped, TripleClaimed
 from eventcloud.peers.storage.operations import command, read
@@ -132,15 +133,13 @@ def drop_claims(tables: Tables, command: DropClaims) -> None:
 
 @read(FindAssignedVersions)
 def assigned_versions(tables: Tables, request: FindAssignedVersions) -> list[int]:
-    sql = """
-        SELECT version FROM headers WHERE (graph, version, source, sequence) = (?1, 1, ?2, ?3)
-        UNION ALL SELECT version FROM headers INDEXED BY extensions
-        WHERE graph = ?1 AND source = ?2 AND sequence = ?3 AND version > 1 AND sequence > 0
-    """
-    return [tables.db.scalar(sql, *each) or 0 for each in request.publications]
+    return [
+        headers.versions_by(tables, space, source, sequence, sequence).get(sequence, 0)
+        for space, source, sequence in request.publications
+    ]
 
 
 def writer_of(tables: Tables, space: Term, version: int) -> str | None:
     """The source that made that version of the space, unless that has been forgotten."""
-    sql = "SELECT source FROM headers WHERE graph = ? AND version = ?"
+    sql = f"SELECT source FROM {headers.table_of(tables, space)} WHERE graph = ? AND version = ?"
     return tables.db.scalar(sql, space, version) or None

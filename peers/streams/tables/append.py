@@ -16,7 +16,7 @@ from eventcloud.peers.derived.tables import derivations
 from eventcloud.peers.spaces.tables import transactions
 from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import with_checksum
+from eventcloud.peers.storage.sql import compressed
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.effects import BatchLogged
 from eventcloud.peers.streams.tables import parts, streams
@@ -143,7 +143,7 @@ def _add_to_stream(
         state = streams.take_over(tables, state, publisher)
         parts.move_upload(tables, command, last)
     time_ms, bookmark, seal = max(state.time_ms, tables.now_ms), command.bookmark, command.seal
-    row = state.name, last, len(leading), first, time_ms, bookmark, with_checksum(command.data)
+    row = state.name, last, len(leading), first, time_ms, bookmark, compressed(command.data)
     streams.insert(tables, (*row, seal), **columns)
     state = replace(state, sequence=last, time_ms=time_ms, bookmark=bookmark)
     streams.save(tables, replace(state, seal=seal) if seal else state)

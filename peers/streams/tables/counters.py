@@ -5,8 +5,12 @@ out again would make a new publication look like a repeat, to be dropped in sile
 is asked for the highest that it has seen, and the recovered zone's counters are raised to those.
 """
 
+from itertools import chain
+
 from msgspec.structs import replace
 
+from eventcloud.peers.quads.tables.headers import PACKING
+from eventcloud.peers.quads.tables.quads import highest_versions
 from eventcloud.peers.storage.effects import Reloaded
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.tables import Tables
@@ -14,29 +18,22 @@ from eventcloud.peers.streams.tables import streams
 from eventcloud.peers.zones.commands import AdvanceCounters, Counters, FindHighestCounters
 from eventcloud.wire.messages.publishing import SourceState
 
-_VERSIONS = """
-    SELECT graph, max(version) FROM (
-        SELECT text AS graph, version FROM quads JOIN terms ON id = g
-        UNION ALL SELECT text, version FROM changes JOIN terms ON id = g
-        UNION ALL SELECT graph, floor FROM floors
-    ) GROUP BY graph
-"""
-_SEQUENCES = """
-    SELECT source, max(sequence) FROM (
-        SELECT source, sequence FROM headers UNION ALL SELECT source, sequence FROM marks
-    ) WHERE sequence > 0 GROUP BY source
-"""
-
 
 @read(FindHighestCounters)
 def find(tables: Tables, _: FindHighestCounters) -> Counters:
-    return Counters(dict(tables.db.execute(_VERSIONS)), dict(tables.db.execute(_SEQUENCES)))
+    sequences: dict[str, int] = {}
+    marks = tables.db.execute("SELECT source, sequence FROM marks").fetchall()
+    for source, sequence in chain(marks, (row[2:4] for _, row in PACKING.records(tables, ()))):
+        if sequence > sequences.get(source, 0):
+            sequences[source] = sequence
+    return Counters(highest_versions(tables), sequences)
 
 
 @command(AdvanceCounters)
 def advance_counters(tables: Tables, command: AdvanceCounters) -> None:
     tables.report(Reloaded("history"))  # its streams may now end at later sequences
     db = tables.db
+    PACKING.loosen(tables, list(command.counters.versions))
     for graph, version in command.counters.versions.items():
         if version > (db.scalar("SELECT max(version) FROM headers WHERE graph = ?", graph) or 0):
             db.execute(

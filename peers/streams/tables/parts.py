@@ -9,7 +9,7 @@ from hashlib import sha256
 from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.disk_space import IncomingBatch
 from eventcloud.peers.storage.operations import command
-from eventcloud.peers.storage.sql import with_checksum, without_checksum
+from eventcloud.peers.storage.sql import compressed, decompressed
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
 from eventcloud.rdf.pacing import Pausable
@@ -27,22 +27,22 @@ def _disk_use(part: AppendPart | UploadPart) -> IncomingBatch:
 def append_part(tables: Tables, part: AppendPart) -> None:
     """A late copy of a part must not replace one of a batch that has been logged."""
     if part.last > streams.state_in_epoch(tables, part.source, part.epoch, part.grant).sequence:
-        row = part.source, part.last, part.part, None, tables.now_ms, "", _stored(tables, part)
-        streams.insert(tables, row)
+        data = compressed(_data_of(tables, part))
+        streams.insert(tables, (part.source, part.last, part.part, None, tables.now_ms, "", data))
 
 
 @command(UploadPart, disk=_disk_use, rights=["write"])
 def upload_part(tables: Tables, part: UploadPart) -> None:
     ownership.check_source(streams.state_of(tables, part.source), part.grant)
-    row = part.source, part.upload, part.part, tables.now_ms, _stored(tables, part)
+    row = part.source, part.upload, part.part, tables.now_ms, compressed(_data_of(tables, part))
     streams.drop_stale_uploads(tables)
     tables.db.execute("REPLACE INTO uploads VALUES (?, ?, ?, ?, ?)", row)
 
 
-def _stored(tables: Tables, part: AppendPart | UploadPart) -> bytes:
-    """Parts are stored as they are in the batch, however they travelled."""
+def _data_of(tables: Tables, part: AppendPart | UploadPart) -> bytes:
+    """The part as it is in the batch, however it travelled."""
     limits = tables.state.settings.limits
-    return with_checksum(inflated(part.data, part.part, limits) if part.deflated else part.data)
+    return inflated(part.data, part.part, limits) if part.deflated else part.data
 
 
 def leading(tables: Tables, append: Append) -> list[bytes]:
@@ -53,9 +53,7 @@ def leading(tables: Tables, append: Append) -> list[bytes]:
     if isinstance(append.kind, Sequenced):
         rows, key = "history WHERE source = ? AND last = ?", append.kind.last
     sql = f"SELECT data FROM {rows} AND part < ? ORDER BY part"
-    return list(
-        map(without_checksum, tables.db.column(sql, append.source, key, append.leading_parts))
-    )
+    return list(map(decompressed, tables.db.column(sql, append.source, key, append.leading_parts)))
 
 
 def digesting(parts: list[bytes]) -> Pausable[bytes]:

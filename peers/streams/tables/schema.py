@@ -1,12 +1,25 @@
 """The tables that hold streams: each source's state, and the batches that it has published."""
 
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any
+
 from msgspec.structs import replace
 
-from eventcloud.peers.storage.schema import ByName, Rows, TableSpec, insert_rows
-from eventcloud.peers.storage.sql import load
+from eventcloud.peers.storage.schema import ByName, Records, Rows, TableSpec, insert_rows, rows_of
+from eventcloud.peers.storage.sql import (
+    compressed,
+    decompressed,
+    load,
+    with_checksum,
+    without_checksum,
+)
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.tables import streams
 from eventcloud.wire.messages.publishing import SourceState
+
+_HISTORY_DATA, _UPLOAD_DATA = streams.HistoryRow._fields.index("data"), 4
 
 
 def _load_sources(tables: Tables, rows: Rows) -> None:
@@ -19,9 +32,25 @@ def _load_sources(tables: Tables, rows: Rows) -> None:
             streams.save(tables, replace(held, owner=state.owner))
 
 
+def _decompressed(table: str, key: str, at: int) -> Callable[[Tables, Sequence[Any]], Records]:
+    """The records of a table that has compressed data in that column."""
+
+    def records(tables: Tables, after: Sequence[Any]) -> Records:
+        with closing(rows_of(tables, table, key, after)) as rows:
+            for own_key, row in rows:
+                yield own_key, (*row[:at], with_checksum(decompressed(row[at])), *row[at + 1 :])
+
+    return records
+
+
+def _insert_compressed(table: str, at: int, tables: Tables, rows: Rows) -> None:
+    changed = [(*row[:at], compressed(without_checksum(row[at])), *row[at + 1 :]) for row in rows]
+    insert_rows(tables, table, changed)
+
+
 def _load_history(tables: Tables, rows: Rows) -> None:
     """Also brings each source's state up to the last of its batches."""
-    insert_rows(tables, "history", rows)
+    _insert_compressed("history", _HISTORY_DATA, tables, rows)
     ends = {row.source: row for row in map(streams.HistoryRow._make, rows) if row.first is not None}
     for end in ends.values():
         state = streams.state_of(tables, end.source) or SourceState(end.source)
@@ -55,6 +84,7 @@ HISTORY = TableSpec(
     key="source, last, part",
     placement=ByName("source"),
     checksummed="data",
+    records=_decompressed("history", "source, last, part", _HISTORY_DATA),
     load=_load_history,
 )
 UPLOADS = TableSpec(
@@ -65,6 +95,8 @@ UPLOADS = TableSpec(
     key="source, upload, part",
     placement=ByName("source"),
     checksummed="data",
+    records=_decompressed("uploads", "source, upload, part", _UPLOAD_DATA),
+    load=partial(_insert_compressed, "uploads", _UPLOAD_DATA),
 )
 BRIDGE_DIGESTS = TableSpec(
     "bridge_digests",

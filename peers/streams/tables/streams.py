@@ -1,6 +1,6 @@
 """A zone's streams: each source's state, and its history of publications.
 
-The history keeps publications in the batches that they came in, as they were packed. The pipeline
+The history keeps publications in the batches that they came in, compressed. The pipeline
 reads them from here, and so do replays, until retention trims them. `append` adds to it.
 
 For each source, `trimmed <= progress <= sequence`: nothing is trimmed before it is delivered.
@@ -20,10 +20,10 @@ from eventcloud.peers.access import ownership
 from eventcloud.peers.storage.disk_space import Needs, Purpose, Stored
 from eventcloud.peers.storage.operations import command, read
 from eventcloud.peers.storage.sql import (
+    decompressed,
     dump,
     load,
     values_clause,
-    without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.peers.streams.commands import RecordProgress, RewindSources, SourceStates
@@ -149,7 +149,7 @@ class HistoryRow(NamedTuple):
     time_ms: int
     bookmark: str
     data: bytes
-    """With its checksum."""
+    """As `compressed` gives it. In a record, it is not compressed, and has a checksum."""
     seal: bytes = b""
     key: bytes | None = None
     event: bytes | None = None
@@ -209,7 +209,7 @@ def batches(
     parts: dict[int, list[bytes]] = {}
     with closing(tables.db.execute(sql, (source, after, through, since_ms))) as rows:
         for row in map(HistoryRow._make, rows):
-            parts = {row.last: [*parts.get(row.last, ()), without_checksum(row.data)]}
+            parts = {row.last: [*parts.get(row.last, ()), decompressed(row.data)]}
             if row.first is not None:
                 packed = b"".join(parts[row.last])
                 extras = row.seal, _origins_in(row), _lineages_in(row)

@@ -9,8 +9,9 @@ from eventcloud.peers.storage.schema import (
     Rows,
     TableSpec,
     WithMailbox,
-    export_rows,
     insert_rows,
+    page_of,
+    rows_of,
 )
 from eventcloud.peers.storage.sql import load
 from eventcloud.peers.storage.tables import Tables
@@ -22,7 +23,7 @@ from eventcloud.wire.messages.subscribing import MailboxState
 
 def _export_mailboxes(tables: Tables, request: Export) -> ZoneRecords:
     """A mailbox, its marks and its partitions are one record: they must be of the same moment."""
-    rows, key = export_rows(tables, request, "name, id")
+    rows, key = page_of(rows_of(tables, "mailboxes", "name, id", request.key or ()))
     for row in rows:
         marks = tables.db.execute("SELECT * FROM marks WHERE mailbox = ?", [row[1]]).fetchall()
         row += [marks, *partitions.assigned(tables, row[1])]

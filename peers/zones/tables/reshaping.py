@@ -18,6 +18,7 @@ from eventcloud.peers.storage.schema import (
     TABLES,
     ByGraph,
     ByName,
+    ByQuad,
     Custom,
     WithMailbox,
     tables_placed,
@@ -69,7 +70,7 @@ def keep_side(tables: Tables, cut: Cut) -> None:
                 db.execute(f"DELETE FROM {name} WHERE NOT keeps_name({column})")
             case ByGraph() if cut.axis == GRAPH:
                 db.execute(f"DELETE FROM {name} WHERE NOT keeps_term(graph)")
-            case Custom(split):  # that of `terms` covers the tables that are placed `ByQuad`
+            case Custom(split) | ByQuad(split):
                 split(tables, cut)
     for table in tables_placed(WithMailbox):
         db.execute(f"DELETE FROM {table.name} WHERE mailbox NOT IN (SELECT id FROM mailboxes)")
@@ -127,9 +128,7 @@ def absorb(tables: Tables, command: commands.Absorb) -> bool:
     state.preferred_leader = state.preferred_leader or sibling.preferred_leader
     state.absorbed += (sibling.id, *command.absorbed)
     state.pins = command.pins | state.pins
-    state.kept_numbers_of = state.id, state.epoch
     _enter_epoch(tables, max(state.epoch, sibling.epoch) + 1)
-    state.renumbered_epoch = state.epoch
     return True
 
 

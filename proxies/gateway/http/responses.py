@@ -33,7 +33,6 @@ _STATUSES: dict[type[errors.Error], int] = {
     errors.SubscriptionError: 410,
     errors.MissedError: 410,
     errors.UnavailableError: 503,
-    errors.ScanLostError: 503,
     errors.QueryError: 422,
     errors.StorageError: 507,
     errors.ProtocolError: 502,

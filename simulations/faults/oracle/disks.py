@@ -8,12 +8,17 @@ from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import combinations
+from typing import cast
 
 import trio
+from msgspec.structs import replace
 
 from eventcloud.geometry.boxes import box_of
+from eventcloud.peers.storage.schema import records_of
+from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import load
-from eventcloud.peers.storage.tables import ZoneState
+from eventcloud.peers.storage.state_machine import TABLES
+from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.peers.zones.replicas import ZONE_FILE
 from eventcloud.simulations.faults.oracle.history import require
 from eventcloud.simulations.virtual.disk import open_image
@@ -31,10 +36,22 @@ class _Copy:
     state: ZoneState
     content: bytes
 
-    def tables(self) -> dict[str, set[object]]:
+    @property
+    def segments(self) -> int:
+        """How many it has ever stored."""
         with closing(open_image(self.content)) as db:
-            names = db.column("SELECT name FROM sqlite_schema WHERE type = 'table'")
-            return {name: set(db.execute(f"SELECT * FROM {name}")) for name in names}
+            return int(db.scalar("SELECT seq FROM sqlite_sequence WHERE name = 'segments'") or 0)
+
+    def tables(self) -> dict[str, object]:
+        """Its state and its records, without what depends on when it sealed, merged or packed."""
+        with closing(open_image(self.content)) as db:
+            tables = Tables(db, self.state, SharedFile(db))
+            found = {
+                name: [record for _, record in records_of(tables, table, ())]
+                for name, table in TABLES.items()
+                if table.compared or table.records
+            }
+        return {"zone": replace(self.state, quads=0), **found}
 
 
 _Copies = dict[ZoneId, dict[PeerId, _Copy]]
@@ -51,7 +68,10 @@ async def check_replicas(world: World) -> None:
         first, *others = (copy.tables() for copy in copies.values())
         differing = [name for name in first if any(first[name] != each[name] for each in others)]
         require(not differing, "replicas agree", f"those of zone {zone} differ in {differing}")
-        world.trace.add("cloud", "graph floors raised", len(first["floors"]))
+        world.trace.add("cloud", "graph floors raised", len(cast(list[object], first["floors"])))
+        world.trace.add(
+            "cloud", "segments sealed or merged", sum(c.segments for c in copies.values())
+        )
     _check_tiling(world, [next(iter(copies.values())).state for copies in zones.values()])
 
 

@@ -1,5 +1,8 @@
 """Disks that fill up, on the simulator. `tests/peers/test_small_disks.py` has real ones."""
 
+from base64 import b64encode
+from random import Random
+
 import pytest
 import trio
 
@@ -16,7 +19,8 @@ NO_ROOM = r"no room for this write: the disk of peer \w+ at peer-\d"
 
 def bulky(number):
     graph = f"<urn:bulk:{number}>"
-    return [("<urn:s>", "<urn:text>", f'"{number} {n} {"x" * 4000}"', graph) for n in range(25)]
+    noise = (b64encode(Random(f"{number} {n}").randbytes(3000)).decode() for n in range(25))
+    return [("<urn:s>", "<urn:text>", f'"{text}"', graph) for text in noise]
 
 
 async def fill(client, first=0):
@@ -66,7 +70,9 @@ async def test_a_cloud_that_fills_its_disks_refuses_additions_until_data_is_dele
             await client.store.put(lambda: bulky(-1))
         for number in range(taken - 1):
             assert await client.store.delete((None, None, None, f"<urn:bulk:{number}>")) == 25
-        await operations.settings(session, {"history_s": 1})
+            if number == 1:  # a deletion takes as much room as the addition did, until it is old
+                await operations.settings(session, {"history_s": 1})
+            await trio.sleep(5 * (number % 2))
         await trio.sleep(10)
         assert await fill(client) >= 3
     assert not any(machine.error for machine in world.machines)

@@ -40,12 +40,8 @@ def state_at(changes, version):
 
 def read_at(zone, since, version, pattern=(None, None, None, G)):
     past = {}
-    for of_changes in False, True:
-        for *triple, versioned in zone.scan(
-            [pattern], 3, with_versions=WithVersions(since, of_changes)
-        ):
-            for suffix in versioned.split(" ")[1:]:
-                past.setdefault(tuple(triple), []).append((int(suffix[1:]), suffix[0] == "+"))
+    for *triple, versioned in zone.scan([pattern], 3, with_versions=WithVersions(since)):
+        past[tuple(triple)] = [(int(mark[1:]), mark[0] == "+") for mark in versioned.split(" ")[1:]]
     known = {
         t: [each for each in with_versions if each[0] <= version]
         for t, with_versions in past.items()
@@ -59,12 +55,15 @@ def read_at(zone, since, version, pattern=(None, None, None, G)):
 @given(histories(), st.integers(1, 4), st.data())
 def test_changes_in_any_order_give_the_same_present_and_past(history, together, data):
     changes, arrivals = history
-    zone = Zone()
+    zone = Zone(data.draw(st.sampled_from([4, 16, 1000])))
     for start in range(0, len(arrivals), together):
         zone.index(*arrivals[start : start + together])
+        zone.keep_up(is_idle=False)
     floor = data.draw(st.integers(0, len(changes)))
     zone(Compact({G: floor}))
     zone.index(*arrivals)  # late retries, from above and below the floor
+    if data.draw(st.booleans()):
+        zone.keep_up()
     present = state_at(changes, len(changes))
     assert sorted(zone.scan()) == sorted((*triple, G) for triple in present)
     assert zone(CountZone([ANY_QUAD], None, [None])) == [len(present)]
@@ -81,7 +80,8 @@ def test_compaction_frees_everything_but_the_floor():
     zone.index(Change(G, 1, [T], []), Change(G, 2, [], [T]))
     zone(Compact({G: 2}))
     zone.index(Change(G, 1, [T], []))
-    assert [zone.rows(table) for table in ("quads", "changes", "terms", "floors")] == [0, 0, 0, 1]
+    zone.keep_up()
+    assert [zone.rows(table) for table in ("recent", "segment_parts", "floors")] == [0, 0, 1]
     with pytest.raises(QueryError, match="no longer kept"):
         read_at(zone, 1, 1)
 

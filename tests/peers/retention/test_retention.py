@@ -24,9 +24,9 @@ async def test_what_was_deleted_leaves_only_its_graphs_counter_and_author(world)
         await client.subscribe(name="never acknowledged")
         await client.publish(range(30), graph="<urn:extended>")
         await client.store.delete(ANY_QUAD)
-        assert await stored_rows(world, "changes") > 0
+        assert await stored_rows(world, "past") > 0
         await trio.sleep(30)
-        for table in "quads", "changes", "terms", "history", "mail":
+        for table in "quads", "recent", "segments", "segment_parts", "history", "mail":
             assert await stored_rows(world, table) == 0, table
         assert await stored_rows(world, "headers") == 3 * 2
         await client.publish([1], graph="<urn:extended>")

@@ -1,30 +1,31 @@
-import sqlite3
 from random import Random
 
 import pytest
 
 from eventcloud.errors import InputError
-from eventcloud.peers.quads.tables import quads
-from eventcloud.peers.raft.log import Membership, Position
-from eventcloud.peers.storage.digests import Attest, TableRange, attest, samples
-from eventcloud.peers.storage.sql import Database
-from eventcloud.peers.storage.state_machine import file_schema
-from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
+from eventcloud.peers.control.audits.ranges import samples
+from eventcloud.peers.quads.commands import AssignVersions
+from eventcloud.peers.raft.log import Position
+from eventcloud.peers.storage.digests import Attest, TableRange, attest
+from eventcloud.peers.storage.sql import compressed
 from eventcloud.peers.streams.tables import streams
-from eventcloud.rdf.batch import Batch, Change, pack
-from eventcloud.wire.messages.cloud import Settings
+from eventcloud.rdf.batch import Change
+from tests.peers.storage.zones import Zone
 
 
-def filled(count=300):
-    db = sqlite3.connect(":memory:", isolation_level=None, factory=Database)
-    db.executescript(file_schema() + SCRATCH)
-    tables = Tables(db, ZoneState("zone", (), 1, "peer", Settings(), Membership(("peer",))))
-    changes = [Change(f"<g{n}>", 1, [(f"<s{n}>", "<p>", f'"{n}"')], []) for n in range(count)]
-    quads.store(tables, Batch(pack(changes)))
-    for n in range(count // 10):
-        streams.insert(tables, ("source", n, 0, n, 0, "", bytes(999)))
-        db.execute("INSERT INTO mail VALUES ('box', ?, 0, ?)", (n, b"note"))
-    return tables
+def change(n, version=1, value=None):
+    return Change(f"<g{n}>", version, [(f"<s{n}>", "<p>", f'"{value or n}"')], [])
+
+
+def filled(count=300, change=change, zone=None):
+    zone = zone or Zone()
+    for n in range(0, count, 10):
+        zone.index(*filter(None, map(change, range(n, min(n + 10, count)))))
+        zone(AssignVersions("source", [f"<g{n}>"], [n + 1], [0]))
+        streams.insert(zone.tables, ("source", n // 10, 0, n, 0, "", compressed(bytes(999))))
+        zone.tables.db.execute("INSERT INTO mail VALUES ('box', ?, 0, ?)", (n // 10, b"note"))
+        zone.keep_up(is_idle=False)
+    return zone.tables
 
 
 def digest(tables, *ranges, nonce=b"nonce"):
@@ -42,37 +43,48 @@ def test_a_digest_depends_on_the_nonce_and_the_log_position():
     tables = filled()
     first = digest(tables)
     assert digest(filled()) == first != digest(tables, nonce=b"other")
-    tables.state.applied = Position(1, 2)
+    tables.state.applied = Position(1, 1000)
     assert digest(tables) != first
+
+
+def test_a_digest_does_not_depend_on_how_the_records_are_packed():
+    zone = Zone(segment_rows=32)
+    loose, packed = filled(), filled(zone=zone)
+    zone.keep_up()
+    assert min(zone.rows("segments"), zone.rows("packed_headers")) > 1
+    assert (ranges := sweep(loose, 1000)) == sweep(packed, 1000)
+    assert all(digest(loose, each) == digest(packed, each) for each in ranges)
 
 
 @pytest.mark.parametrize(
     "tampering",
     [
-        "DELETE FROM quads WHERE g = (SELECT max(g) FROM quads)",
-        "UPDATE quads SET version = 2 WHERE s = (SELECT min(s) FROM quads)",
-        """UPDATE terms SET text = '"-1"' WHERE text = '"150"'""",
-        "UPDATE history SET data = data || x'00' WHERE last = 17",
+        lambda n: n < 299 and change(n),
+        lambda n: change(n, version=2 if n == 0 else 1),
+        lambda n: change(n, value=-1 if n == 150 else n),
+        f"UPDATE history SET data = x'{compressed(bytes(1000)).hex()}' WHERE last = 17",
         "DELETE FROM mail WHERE number = 29",
         "INSERT INTO spaces VALUES ('home', 'kind', 'key', '', 0, x'00')",
     ],
+    ids=["quad", "version", "term", "history", "mail", "spaces"],
 )
 def test_a_sweep_in_short_ranges_meets_any_change(tampering):
-    sound, tampered = filled(), filled()
-    tampered.db.execute(tampering)
-    ranges = sweep(sound, 5000)
+    sound, tampered = filled(), filled(change=tampering if callable(tampering) else change)
+    if not callable(tampering):
+        tampered.db.execute(tampering)
+    ranges = sweep(sound, 2500)
     assert len(ranges) > 20
     assert any(digest(sound, each) != digest(tampered, each) for each in ranges)
 
 
 def test_a_range_takes_at_least_one_row_however_large():
-    rows, changes_of_table = 61 + 20 + 2 + 2, 3
-    assert len(sweep(filled(20), 1)) == rows - changes_of_table
+    rows = 20 + 2 + 2 + 2
+    assert len(sweep(filled(20), 1)) == rows + 1  # the last finds that no more follow
 
 
 def test_samples_come_from_all_over():
-    sound, tampered, random = filled(3000), filled(3000), Random(1)
-    tampered.db.execute("DELETE FROM quads WHERE s > (SELECT max(s) * 0.9 FROM quads)")
+    sound, random = filled(3000), Random(1)
+    tampered = filled(3000, lambda n: not 2700 <= n < 3000 and change(n))
     draws = [samples(sound, random) for _ in range(60)]
     assert 0 < sum(digest(sound, *d) != digest(tampered, *d) for d in draws) < len(draws)
 

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from msgspec.structs import replace
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.raft.log import LogEntry
@@ -33,7 +34,7 @@ from tests.peers.storage.test_migration import boot_and_compare, load_old_cloud,
 from tests.peers.storage.zones import Zone
 
 FIXTURE = Path(__file__).parent / "formats/2-appends.tar.xz"
-IN_MEMORY = SimpleNamespace(commit=lambda db: db.execute("COMMIT"))
+IN_MEMORY = SimpleNamespace(commit=lambda db: db.execute("COMMIT"), segment_rows=1000)
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32))).public_key()
 
 
@@ -60,7 +61,7 @@ def migrated(applied):
 
 
 def contents(tables):
-    return rows_of(tables) | {"zone": tables.state}
+    return rows_of(tables) | {"zone": replace(tables.state, quads=0)}
 
 
 def test_each_old_entry_does_in_translation_what_it_did_then():

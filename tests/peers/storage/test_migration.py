@@ -21,6 +21,7 @@ from eventcloud.timing import Timing
 from eventcloud.wire.messages.cloud import Settings
 from eventcloud.wire.messages.subscribing import Acknowledge
 from tests.peers.simulated import READINGS, Client, readings, replicas_of, simulated
+from tests.peers.storage.zones import records_in
 
 FIXTURE = Path(__file__).parent / "formats/2-lagging.tar.xz"
 COUNT = "SELECT (COUNT(*) AS ?n) { ?s <urn:value> ?v }"
@@ -71,10 +72,7 @@ async def load_old_cloud(world, fixture=FIXTURE, folder=""):
 
 
 def rows_of(tables):
-    return {
-        name: tables.db.execute(f"SELECT * FROM {name} ORDER BY {table.key}").fetchall()
-        for name, table in TABLES.items()
-    }
+    return {name: records_in(tables, name) for name, table in TABLES.items() if table.compared}
 
 
 async def boot_and_compare(world):

@@ -32,7 +32,7 @@ from eventcloud.wire.messages.subscribing import (
     StoredNotification,
     Subscribe,
 )
-from tests.peers.storage.zones import Zone
+from tests.peers.storage.zones import Zone, records_in
 
 BOX = "z.1.2:box"
 
@@ -188,7 +188,6 @@ def filled():
 
 TABLES = (
     "quads",
-    "changes",
     "headers",
     "sources",
     "history",
@@ -212,7 +211,7 @@ def test_a_split_parts_every_kind_of_record_and_a_merge_joins_them_again(axis):
         lower(ImportRecords(kind, upper(Export(kind)).records))
     assert [lower.rows(table) for table in TABLES] == [whole.rows(table) for table in TABLES]
     assert sorted(lower.scan()) == sorted(whole.scan())
-    assert lower.tables.state.quads == whole.tables.state.quads
+    assert records_in(lower.tables, "quads") == records_in(whole.tables, "quads")
     for listing in ListSources(), ListMailboxes():
         assert lower(listing) == whole(listing)
 

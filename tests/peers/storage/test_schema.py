@@ -13,7 +13,11 @@ from tests.peers.storage.zones import Zone
 
 def test_the_file_has_exactly_the_declared_tables():
     names = Zone().tables.db.column("SELECT name FROM sqlite_schema WHERE type = 'table'")
-    assert set(names) == {"zone", *TABLES}
+    assert set(names) == {
+        "zone",
+        "sqlite_sequence",
+        *(n for n, table in TABLES.items() if table.schema),
+    }
 
 
 def test_every_table_is_exported_or_says_why_not():
@@ -24,7 +28,7 @@ def test_every_table_is_exported_or_says_why_not():
     assert "forgotten" not in TABLES
 
 
-@pytest.mark.parametrize("name", sorted(TABLES))
+@pytest.mark.parametrize("name", sorted(name for name, table in TABLES.items() if table.schema))
 def test_a_table_is_declared_with_its_own_columns(name):
     table, db = TABLES[name], Zone().tables.db
     columns = db.column("SELECT name FROM pragma_table_info(?) ORDER BY cid", name)

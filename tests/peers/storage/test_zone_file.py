@@ -74,7 +74,7 @@ async def test_a_later_release_runs_only_the_migrations_that_a_file_lacks(file, 
     await file.close()
     ran = []
     for version in FORMAT_VERSION, FORMAT_VERSION + 1:
-        monkeypatch.setitem(migration.MIGRATIONS, version, lambda _, n=version: ran.append(n))
+        monkeypatch.setitem(migration.MIGRATIONS, version, lambda *_, n=version: ran.append(n))
     monkeypatch.setattr(zone_file, "FORMAT_VERSION", FORMAT_VERSION + 2)
     for _ in range(2):
         await (await ZoneFile.open(file.disk, file.name)).close()

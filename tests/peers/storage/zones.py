@@ -3,10 +3,13 @@
 import sqlite3
 
 from eventcloud.peers.quads.commands import Index, ScanZone
+from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.raft.log import Membership, Position
+from eventcloud.peers.storage.schema import records_of
+from eventcloud.peers.storage.sharing import SEGMENT_ROWS, SharedFile
 from eventcloud.peers.storage.sql import Database
-from eventcloud.peers.storage.state_machine import COMMANDS, READS, file_schema
-from eventcloud.peers.storage.tables import SCRATCH, Tables, ZoneState
+from eventcloud.peers.storage.state_machine import COMMANDS, READS, TABLES, file_schema
+from eventcloud.peers.storage.tables import Tables, ZoneState
 from eventcloud.rdf.batch import pack
 from eventcloud.rdf.terms import ANY_QUAD
 from eventcloud.wire.messages.cloud import Settings
@@ -14,11 +17,11 @@ from eventcloud.wire.messages.reading import split_quads
 
 
 class Zone:
-    def __init__(self, **settings):
+    def __init__(self, segment_rows=SEGMENT_ROWS, **settings):
         db = sqlite3.connect(":memory:", isolation_level=None, factory=Database)
-        db.executescript(file_schema() + SCRATCH)
+        db.executescript(file_schema())
         state = ZoneState("z", (), 1, "peer", Settings(**settings), Membership(("peer",)))
-        self.tables = Tables(db, state)
+        self.tables = Tables(db, state, SharedFile(db, segment_rows=segment_rows))
         self.tables.is_leader = True
 
     def __call__(self, request):
@@ -29,13 +32,29 @@ class Zone:
         return self(Index(pack(changes)))
 
     def scan(self, patterns=(ANY_QUAD,), limit=1000, **options):
-        found, patterns, key = [], list(patterns), None
-        while patterns:
-            page = self(ScanZone(patterns, limit, key, **options))
+        found, key = [], None
+        while True:
+            page = self(ScanZone(list(patterns), limit, key, **options))
             assert len(split_quads(page.quads)) <= limit
             found += split_quads(page.quads)
-            patterns, key = patterns[page.finished :], page.key
-        return found
+            if not (key := page.key):
+                return found
 
     def rows(self, table):
-        return self.tables.db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+        return len(records_in(self.tables, table))
+
+    def next_job(self, is_idle):
+        jobs = (table.upkeep(self.tables, is_idle) for table in TABLES.values() if table.upkeep)
+        return next(filter(None, jobs), None)
+
+    def keep_up(self, is_idle=True):
+        while job := self.next_job(is_idle):
+            if outcome := job():
+                outcome(self.tables)
+
+    def segments(self):
+        return store_of(self.tables).segments()
+
+
+def records_in(tables, table):
+    return [record for _, record in records_of(tables, TABLES[table], ())]

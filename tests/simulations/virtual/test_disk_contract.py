@@ -7,7 +7,8 @@ import pytest
 import trio
 
 from eventcloud.errors import DamageError, StorageError
-from eventcloud.peers.storage.disk import DataFolder, storage_errors
+from eventcloud.peers.storage.disk import DataFolder
+from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.simulations.virtual.disk import VirtualDisk
 
 

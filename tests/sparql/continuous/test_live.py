@@ -4,7 +4,8 @@ from random import Random
 import pytest
 
 from eventcloud.errors import QueryError, UnsupportedError
-from eventcloud.sparql.continuous.live import EVERYTHING, evaluate_live, plan_live
+from eventcloud.sparql.continuous.live import EVERYTHING, plan_live
+from eventcloud.sparql.continuous.live_evaluation import evaluate_live
 from eventcloud.sparql.continuous.live_result import LiveResult
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource

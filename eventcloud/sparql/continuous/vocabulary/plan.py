@@ -15,8 +15,7 @@ from eventcloud.sparql.continuous.fragments import IsEvent, event_test, fragment
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.vocabulary.inference import inferred_predicate, is_inferred
 from eventcloud.sparql.engine import algebra
-from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection
-from eventcloud.sparql.engine.lookup import constants_of
+from eventcloud.sparql.engine.algebra import Bgp, QuadPattern, Selection, constants_of
 from eventcloud.sparql.expressions.analysis import Variable, is_variable
 from eventcloud.sparql.syntax.tree import Path, Values, with_parts_changed
 

@@ -11,8 +11,9 @@ from eventcloud.sparql.budget import Budget
 from eventcloud.sparql.continuous.new_solutions import new_solutions, rows_of
 from eventcloud.sparql.continuous.windows.plan import JoinPlan
 from eventcloud.sparql.engine.algebra import Selection
-from eventcloud.sparql.engine.dataset import Dataset, QuadSource
+from eventcloud.sparql.engine.dataset import Dataset
 from eventcloud.sparql.engine.scope import Scope
+from eventcloud.sparql.engine.source import QuadSource
 from eventcloud.sparql.engine.streams import Task, collect, drive
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet

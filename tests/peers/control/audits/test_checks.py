@@ -1,5 +1,6 @@
 """What the audits find, and what they must not."""
 
+import numpy as np
 import pytest
 import trio
 
@@ -7,6 +8,8 @@ from eventcloud.errors import InputError
 from eventcloud.peers.access.internal import is_internal
 from eventcloud.peers.control.audits.digests import Attestation
 from eventcloud.peers.control.audits.probes import Probe
+from eventcloud.peers.quads.tables.scans import count_all
+from eventcloud.peers.quads.tables.upkeep import keep_records
 from eventcloud.peers.storage.digests import Attest, TableRange
 from eventcloud.proxies.admin import operations
 from eventcloud.proxies.publishing.source import Publication, Source
@@ -26,13 +29,21 @@ from tests.peers.simulated import Client, reading, readings, replicas_of, simula
 
 
 async def rows_in(replica):
-    return await replica.file.read(lambda tables: tables.db.scalar("SELECT count(*) FROM quads"))
+    return await replica.file.read(count_all)
 
 
 async def lose_a_quad(machine, replica):
     machine.disk.was_damaged = True
-    sql = "DELETE FROM quads WHERE (s, p, o, g) = (SELECT s, p, o, g FROM quads LIMIT 1)"
-    await replica.file.read(lambda tables: tables.db.execute(sql))
+    lost = []
+
+    def all_but_one(content):
+        kept = content.stamps[content.changes] % 2 == 1
+        if kept.all() or lost:
+            return kept | True
+        lost.append(kept.argmin())
+        return np.arange(content.rows) != lost[0]
+
+    await replica.file.read(lambda tables: keep_records(tables, all_but_one))
 
 
 def edit_messages(machine, edit):
@@ -46,10 +57,11 @@ async def test_a_damaged_replica_is_rebuilt_and_its_peer_is_not_barred(world, is
     await start_audited(world)
     machine = world.machines[0 if is_leader else 1]
     damaged = (await first_zone(world))[machine]
+    quads = await rows_in(damaged)
     await lose_a_quad(machine, damaged)
     await world.until(lambda: machine.peer.replicas.get(damaged.info.id) not in (damaged, None))
     await world.until_healthy()
-    assert await rows_in(machine.peer.replicas.get(damaged.info.id)) == damaged.state.quads
+    assert await rows_in(machine.peer.replicas.get(damaged.info.id)) == quads
     assert f"damaged-{damaged.info.id}" in machine.disk.image()
     await several_rounds()
     assert not world.trace.counts["cloud"]["accusations"]
@@ -65,7 +77,7 @@ async def test_a_snapshot_and_its_sender_cannot_outvote_the_only_sound_copy(worl
     rebuilt.disk.restore({"journal": rebuilt.disk.image()["journal"]})
     await rebuilt.start()
     await world.until(lambda: rebuilt.peer.replicas.get(kept.info.id))
-    assert await rows_in(rebuilt.peer.replicas.get(kept.info.id)) == kept.state.quads - 1
+    assert await rows_in(rebuilt.peer.replicas.get(kept.info.id)) == await rows_in(kept) - 1
     await several_rounds()
     assert sound.peer.replicas.get(kept.info.id) is kept
     assert not world.trace.counts["cloud"]["accusations"]
@@ -134,7 +146,7 @@ async def test_probes_are_out_of_users_sight(world):
         for number in range(20, 30):
             await client.publish([number], pause_s=0.5)
             assert len(await client.offsets()) == 2
-        assert await stored_rows(world, "changes") > 0  # which only probes have made
+        assert await stored_rows(world, "past") > 0  # which only probes have made
         assert list((await client.offsets()).values()) == [10, 10]
         assert await client.quads() == readings(range(30))
         assert len(await client.store.graph_names()) == 30
@@ -148,9 +160,9 @@ async def test_retention_leaves_of_probes_only_their_graphs_counters(world):
     await start_audited(world, history_s=2)
     async with world.session() as session:
         await Client(session).publish(range(20, 26), pause_s=1)
-    assert await stored_rows(world, "changes") > 0
+    assert await stored_rows(world, "past") > 0
     await several_rounds()
-    for table in "changes", "history", "mail", "mailboxes", "fragments":
+    for table in "past", "history", "mail", "mailboxes", "fragments":
         assert await stored_rows(world, table) == 0, table
     assert await stored_rows(world, "headers") == 3 * (26 + 3)
 

@@ -1,0 +1,1 @@
+"""Solutions as columns of codes: the form in which they pass from stage to stage."""

@@ -1,0 +1,103 @@
+"""A segment's content in memory, and how it is built from batches and from other segments.
+
+Terms are sorted by their text, so codes are in the same order in every segment. Rows are sorted by
+predicate, subject, object and change. A *change* is what one version did to one graph: it has the
+graph and a *stamp*, which is twice the version, plus one for a removal. Changes are sorted too, so
+a quad's records lie side by side, from the earliest to the latest.
+"""
+
+from collections.abc import Sequence
+from itertools import chain, compress, count
+from typing import NamedTuple
+
+import numpy as np
+
+from eventcloud.rdf.batch import Batch
+from eventcloud.rdf.terms import Term
+from eventcloud.sparql.engine.columns.arrays import Ints, Mask, starts_of_runs
+from eventcloud.sparql.engine.columns.dictionary import Facts
+
+HIGHEST_VERSION = 2**62 - 1
+
+
+class Content(NamedTuple):
+    """Records as columns. Only what `build` returns is sorted, and free of repeats."""
+
+    terms: Sequence[Term]
+    """From code 1 on."""
+    facts: Facts | None
+    """By code, if they have been worked out."""
+    graphs: Ints
+    stamps: Ints
+    """These two are by change."""
+    predicates: Ints
+    subjects: Ints
+    objects: Ints
+    changes: Ints
+    """These four are by row."""
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Content":
+        s, p, o = (np.frombuffer(batch.triples, np.uint32).astype(np.int32) + 1).reshape(-1, 3).T
+        heads = np.array([batch.graphs, batch.numbers, batch.additions, batch.removals], np.int64)
+        graphs, stamps = (heads[0] + 1).repeat(2), (2 * heads[1]).repeat(2)
+        stamps[1::2] += 1
+        changes = np.arange(len(graphs), dtype=np.int32).repeat(heads[2:].T.ravel())
+        return cls(batch.terms, None, graphs, stamps, p, s, o, changes)
+
+    @property
+    def rows(self) -> int:
+        return len(self.changes)
+
+    def where(self, kept: Mask) -> "Content":
+        return Content(*self[:4], *(column[kept] for column in self[4:]))
+
+
+def build(pieces: Sequence[Content]) -> Content:
+    """The records of all the pieces, with just the terms and the changes that they use."""
+    bases = np.cumsum([0, *(len(piece.terms) + 1 for piece in pieces)]).tolist()
+    firsts = np.cumsum([0, *(len(piece.graphs) for piece in pieces)]).tolist()
+
+    def joined(field: str, offsets: Sequence[int]) -> Ints:
+        parts = zip(pieces, offsets, strict=False)
+        return np.concatenate([getattr(piece, field) + offset for piece, offset in parts])
+
+    p, s, o, graphs = (joined(f, bases) for f in ("predicates", "subjects", "objects", "graphs"))
+    changes, stamps = joined("changes", firsts), joined("stamps", [0] * len(pieces))
+    used_changes = np.bincount(changes, minlength=len(graphs)).nonzero()[0]
+    graphs, stamps = graphs[used_changes], stamps[used_changes]
+
+    is_used = np.zeros(bases[-1], np.bool_)
+    for column in p, s, o, graphs:
+        is_used[column] = True
+    every_term = chain.from_iterable(chain([""], piece.terms) for piece in pieces)
+    used = list(compress(every_term, is_used.tolist()))
+    terms = sorted(dict.fromkeys(used))
+    codes = np.zeros(bases[-1], np.int32)
+    codes[is_used] = np.fromiter(map(dict(zip(terms, count(1))).__getitem__, used), np.int32)
+    p, s, o, graphs = codes[p], codes[s], codes[o], codes[graphs]
+
+    order = np.lexsort((stamps, graphs))
+    is_first = starts_of_runs([graphs[order], stamps[order]])
+    renumbered = np.zeros(firsts[-1], np.int32)
+    renumbered[used_changes[order]] = is_first.cumsum() - 1
+    graphs, stamps, changes = graphs[order[is_first]], stamps[order[is_first]], renumbered[changes]
+
+    keys = o.astype(np.int64) << 32 | changes, p.astype(np.int64) << 32 | s
+    order = np.lexsort(keys)
+    rows = order[starts_of_runs([key[order] for key in keys])]
+    facts = _facts(terms, pieces, np.split(codes, bases[1:-1]))
+    return Content(terms, facts, graphs, stamps, p[rows], s[rows], o[rows], changes[rows])
+
+
+def _facts(terms: list[Term], pieces: Sequence[Content], codes: list[Ints]) -> Facts | None:
+    """Carries over those of the pieces if all have them, since parsing literals is slow."""
+    if not all(piece.facts for piece in pieces):
+        return None
+    found = Facts.of([None]).take(np.zeros(len(terms) + 1, np.intp))
+    for piece, new_codes in zip(pieces, codes, strict=True):
+        assert piece.facts is not None
+        kept = new_codes.nonzero()[0]
+        for column, values in zip(found, piece.facts.take(kept), strict=True):
+            column[new_codes[kept]] = values
+    return found

@@ -1,0 +1,174 @@
+"""A segment's dictionary of terms, read part by part as it is needed.
+
+A term is found by its hash, and then compared by its text. If that differs, two terms share the
+hash, and a binary search through the text decides.
+"""
+
+from bisect import bisect_left
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from eventcloud.peers.quads.segments.cache import Cache
+from eventcloud.peers.quads.segments.parts import BLOCK_TERMS, Loader, Summary
+from eventcloud.rdf.terms import Term
+from eventcloud.sparql.blocking import before_blocking
+from eventcloud.sparql.engine.columns.arrays import NO_INTS, Ints, Mask
+from eventcloud.sparql.engine.columns.dictionary import Dictionary, Facts, TermList
+from eventcloud.sparql.typed import Kind
+
+QUICK_ITEMS = 20_000
+"""Deriving something from more rows or terms than this is left to a thread."""
+_QUICK_BLOCKS = 8
+_STRING_BYTES = 60
+_ages = count()
+
+
+class _Texts(NamedTuple):
+    by_code: NDArray[Any]
+    is_loaded: Mask
+    """By block."""
+
+
+class SegmentTerms(Dictionary):
+    def __init__(self, summary: Summary, load: Loader, cache: Cache) -> None:
+        self.size = summary.terms + 1
+        self.age = next(_ages)
+        """Lower for a segment that was opened earlier. It breaks ties between equal records."""
+        self._summary = summary
+        self._load = load
+        self._cache = cache
+
+    def texts(self, codes: Ints) -> list[Term | None]:
+        return self.text_array(codes).tolist()  # type: ignore[no-any-return]
+
+    def text_array(self, codes: Ints) -> NDArray[Any]:
+        texts = self._cache.get("texts", self._no_texts)
+        blocks = (codes - 1) // BLOCK_TERMS  # code 0 is in the last, which holds no term
+        is_loaded = texts.is_loaded.take(blocks)
+        if not is_loaded.all():
+            missing = set(blocks[~is_loaded].tolist())
+            if len(missing) > _QUICK_BLOCKS:
+                before_blocking()
+            for block in missing:
+                self._load_block(texts, block)
+        return texts.by_code.take(codes)
+
+    def text(self, code: int) -> Term:
+        texts = self._cache.get("texts", self._no_texts)
+        if texts.by_code[code] is None:
+            self._load_block(texts, (code - 1) // BLOCK_TERMS)
+        return texts.by_code[code]  # type: ignore[no-any-return]
+
+    def _no_texts(self) -> _Texts:
+        is_loaded = np.zeros(self.size // BLOCK_TERMS + 2, np.bool_)
+        is_loaded[-1] = True
+        return _Texts(np.empty(self.size, object), is_loaded)
+
+    def _load_block(self, texts: _Texts, block: int) -> None:
+        terms, start = self._load(f"text-{block}")["text"], 1 + block * BLOCK_TERMS
+        texts.by_code[start : start + len(terms)] = terms
+        texts.is_loaded[block] = True
+        self._cache.grow("texts", len(terms) * _STRING_BYTES + sum(map(len, terms)))
+
+    def facts(self) -> Facts:
+        return self._cache.get("facts", self._read_facts)
+
+    def _read_facts(self) -> Facts:
+        stored, summary = Facts(**self._load("facts")), self._summary
+        kinds = np.full(self.size, Kind.IRI, np.uint8)
+        kinds[: summary.first_iri] = stored.kinds[: summary.first_iri]
+        kinds[summary.first_blank :] = Kind.BLANK
+        return stored._replace(kinds=kinds)
+
+    def rank(self, term: Term) -> int:
+        """The code of the first term that is not before this one."""
+        return bisect_left(range(self.size), term, 1, key=self.text)
+
+    def code_of(self, term: Term, hashed: int) -> int:
+        """As `find`, for one term with its hash."""
+        hashes, codes = self._hashes()
+        place = hashes.searchsorted(hashed)
+        if place == len(hashes) or hashes[place] != hashed:
+            return 0
+        code = int(codes[place])
+        return code if self.text(code) == term else self._search(term)
+
+    def find(self, terms: TermList) -> Ints:
+        found = np.zeros(terms.size, np.int32)
+        places, codes = self._candidates(terms.hashes)
+        if len(places):
+            found[places + 1] = self._confirmed(codes, terms.texts(places + 1))
+        return found
+
+    def translate(self, codes: Ints, target: Dictionary) -> Ints:
+        if target is self or not isinstance(target, SegmentTerms):
+            return super().translate(codes, target)
+        translated = self.translate_between(codes, int(codes.min()), int(codes.max()), target)
+        return np.zeros(len(codes), np.int32) if translated is None else translated
+
+    def translate_between(
+        self, codes: Ints, lowest: int, highest: int, target: "SegmentTerms"
+    ) -> Ints | None:
+        """As `translate`, for codes within these bounds. None where the target has none of them.
+
+        Events mostly have subjects of their own, so that is the usual case, and it takes no pass.
+        """
+        table, first_iri = None, self._summary.first_iri
+        for literals in [True] * (lowest < first_iri) + [False] * (highest >= first_iri):
+            own, theirs = self._shared(target, literals)
+            if len(own) and own.searchsorted(lowest) < own.searchsorted(highest, "right"):
+                table = np.zeros(self.size, np.int32) if table is None else table
+                table[own] = theirs
+        return None if table is None else table.take(codes)
+
+    def _shared(self, other: "SegmentTerms", literals: bool) -> tuple[Ints, Ints]:
+        """The codes here and there of the literals, or of the other terms, that both have."""
+        if self.age < other.age:
+            return other._shared(self, literals)[::-1]
+        key = "shared", other.age, literals
+        return self._cache.get(key, self._find_shared, other, literals)
+
+    def _find_shared(self, other: "SegmentTerms", literals: bool) -> tuple[Ints, Ints]:
+        if self.size > other.size:
+            return other._find_shared(self, literals)[::-1]
+        if self.size > QUICK_ITEMS:
+            before_blocking()
+        hashes, codes = self._hashes()
+        places, theirs = other._candidates(hashes)
+        own = codes[places]
+        wanted = (own < self._summary.first_iri) == literals
+        own, theirs = own[wanted], theirs[wanted]
+        if not len(own):
+            return NO_INTS, NO_INTS
+        theirs = other._confirmed(theirs, self.texts(own))
+        order = own.argsort()  # which sorts theirs too
+        order = order[theirs[order] != 0]
+        return own[order].astype(np.int64), theirs[order].astype(np.int64)
+
+    def _hashes(self) -> tuple[Ints, Ints]:
+        return self._cache.get("hashes", self._read_hashes)
+
+    def _read_hashes(self) -> tuple[Ints, Ints]:
+        part = self._load("hashes")
+        return part["hash"], part["code"]
+
+    def _candidates(self, wanted: Ints) -> tuple[Ints, Ints]:
+        """The places of those hashes that occur here, and for each a code that has it."""
+        hashes, codes = self._hashes()
+        places = hashes.searchsorted(wanted)
+        found = (hashes.take(places, mode="clip") == wanted).nonzero()[0]
+        return found, codes.take(places.take(found))
+
+    def _confirmed(self, candidates: Ints, terms: list[Any]) -> Ints:
+        found = self.texts(candidates)
+        if found == terms:
+            return candidates
+        triples = zip(candidates.tolist(), found, terms, strict=True)
+        return np.array([code if a == b else self._search(b) for code, a, b in triples], np.int32)
+
+    def _search(self, term: Term) -> int:
+        code = self.rank(term)
+        return code if code < self.size and self.text(code) == term else 0
