@@ -25,10 +25,9 @@ from eventcloud.rdf.terms import split_literal
 from eventcloud.simulations.bench import home_reference as reference
 from eventcloud.simulations.bench.flow import PATIENCE_S, peak_mib, run_program
 from eventcloud.simulations.bench.home_reference import Answer, Series
+from eventcloud.simulations.bench.readings import MODEL, MODEL_FILE, SERIES
 from eventcloud.subscription_options import SubscriptionOptions
 
-_MODEL_FILE = "00_OpenSmartHomeData.ttl"
-_MODEL = "urn:home:model"
 _STRAGGLERS_S = 0.3
 _PREFIXES = """PREFIX osh: <https://w3id.org/ibp/osh/OpenSmartHomeDataSet#>
 PREFIX kind: <http://qudt.org/vocab/quantitykind/>
@@ -39,17 +38,12 @@ _TEMPLATE = """<urn:home:{file}:{row}> {
     sosa:hasResult [ qudt:numericValue "{2}"^^xsd:decimal ; qudt:unit unit:{unit} ;
                      qudt:hasQuantityKind kind:{kind} ] }
 """
-_SERIES = """file,class,role,device,kind,unit
-*_Temperature,Observation,Sensor,temp-Sensor,Temperature,DEG_C
-*_ThermostatTemperature,Observation,Sensor,tempT-Sensor,Temperature,DEG_C
-*_OutdoorTemperature,Observation,Sensor,outTemp-OutSensor,Temperature,DEG_C
-*_Humidity,Observation,Sensor,humid-Sensor,RelativeHumidity,PERCENT
-*_Brightness,Observation,Sensor,brigh-Sensor,Illuminance,LUX
-*_SetpointHistory,Actuation,Actuator,tempS-Actuator,Temperature,DEG_C
-"""
+_PER_FILE = "file,class,role,device,kind,unit\n" + "".join(
+    f"*_{ending},{','.join(cells)}\n" for ending, cells in SERIES.items()
+)
 _IN_ROOMS = f"""?o sosa:madeBySensor ?sensor ; sosa:hasResult [ qudt:numericValue ?t ] .
     FILTER STRENDS(STR(?sensor), "-temp-Sensor")
-    GRAPH <{_MODEL}> {{ ?room bot:containsElement ?sensor }}"""
+    GRAPH <{MODEL}> {{ ?room bot:containsElement ?sensor }}"""
 _MUCH_LATER = """[] <http://www.w3.org/ns/sosa/madeBySensor> <urn:home:clock> ;
     <http://www.w3.org/ns/sosa/resultTime> 1600000000 ."""
 """Closes the last window at once, so that the wait for the end of input is not timed."""
@@ -132,8 +126,8 @@ WARM = HomeQuestion(
 
 def measure(folder: Path, peers: int) -> list[dict[str, object]]:
     """A row for each question. Its rate is that of its run, from the first answer to the end."""
-    if not (folder / _MODEL_FILE).is_file():
-        raise InputError(f"{folder} must hold {_MODEL_FILE} and Measurements/*.csv")
+    if not (folder / MODEL_FILE).is_file():
+        raise InputError(f"{folder} must hold {MODEL_FILE} and Measurements/*.csv")
     series, runs = reference.read(folder), ([PLAIN], [MEANS], [PAIRS, GAPS, WARM])
     return [row for questions in runs for row in _run(questions, folder, series, peers)]
 
@@ -146,7 +140,7 @@ def _run(
     expected = [Counter(question.expected(series)) for question in questions]
     events, memory_mib = sum(map(len, series.values())), None
     with ThreadPoolExecutor() as readers, local(peers=peers) as cloud:
-        cloud.putget().put(folder / _MODEL_FILE, graph=_MODEL)
+        cloud.putget().put(folder / MODEL_FILE, graph=MODEL)
         subscriber = cloud.subscriber()
         subscriptions = [subscriber.subscribe(_PREFIXES + q.query, **q.options) for q in questions]
         counts = [each.total() for each in expected]
@@ -175,7 +169,7 @@ def _publish(cloud: LocalCloud, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "eventcloud", "publish", "--cloud", cloud.address]
         command += ["--source", "home", "--time-property", "sosa:resultTime"]
-        for option, text in ("template", _PREFIXES + _TEMPLATE), ("per-file", _SERIES):
+        for option, text in ("template", _PREFIXES + _TEMPLATE), ("per-file", _PER_FILE):
             Path(scratch, option).write_text(text)
             command += [f"--{option}", str(Path(scratch, option))]
         run_program(*command, *sorted(folder.absolute().glob("*.csv")))

@@ -1,106 +1,131 @@
-"""The benchmark of queries: six kinds, on a cloud and optionally on an Oxigraph server."""
+"""The benchmark of the store: queries over HTTP beside other stores, and what the data costs.
 
-import json
-import socket
-import subprocess
+Every answer that is short enough to keep must equal Oxigraph's, where that runs. Virtuoso's are not
+compared, since it holds quads of its own.
+"""
+
 import tempfile
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from http.client import HTTPConnection
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median, quantiles
+from typing import Any
 
 from eventcloud.errors import Error
-from eventcloud.local import local
-from eventcloud.rdf.prefixes import COMMON_PREFIXES
-from eventcloud.simulations.bench import workload
-from eventcloud.simulations.bench.flow import run_program
+from eventcloud.local import LocalCloud, local
+from eventcloud.simulations.bench import flow
+from eventcloud.simulations.bench.endpoints import ask_in_turn, oxigraph_server, stores_of
+from eventcloud.simulations.bench.questions import EXPORTS, LOOKUPS, questions
+from eventcloud.simulations.bench.readings import Readings
 
-Ask = Callable[[str], int]
-"""Runs a query, reads all its rows, and returns how many there are."""
+_LOOKUP_TURNS, _EXPORT_TURNS, _OTHER_TURNS = 101, 1, 5
+_SETTLING_S = 3.0
+_PROBES_PER_S, _PROBES = 100, 1000
+_PROBE = "<urn:probe> <urn:probed> {} <urn:probe:{}> ."
 
-_PROLOGUE = "".join(f"PREFIX {name}: <{COMMON_PREFIXES[name]}> " for name in ("sosa", "xsd"))
-_PROLOGUE += "BASE <http://example.org/> "
-_READING = "?obs sosa:madeBySensor ?sensor ; sosa:hasResult ?result . ?result <value> ?value"
-_MINUTE = '"2026-01-01T00:{:02}:00Z"^^xsd:dateTime'
-_SELECTIVE_REPEATS, _WHOLE_REPEATS = 50, 3
-_STARTING_S = 60
+Row = dict[str, Any]
 
 
-def _queries(turn: int) -> dict[str, str]:
-    """The selective ones give as many rows at any size, and ask for something else each turn."""
-    observation = f"<obs/{turn * 7}>"
-    minute = f"?time >= {_MINUTE.format(turn)} && ?time < {_MINUTE.format(turn + 1)}"
+def compare(
+    readings: Readings,
+    events: int,
+    peers: int,
+    stores: Path | None,
+    oxigraph: str | None,
+    say: Callable[[str], None],
+) -> tuple[list[Row], flow.Figures]:
+    """A row for each query, with its median time on each store; and the figures of the run."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "cloud")
+        with local(folder, peers, http_port=0) as cloud:
+            say(f"publishing {events:,} events")
+            figures = _load(cloud, folder, readings, events)
+            with ExitStack() as others:
+                urls = {"eventcloud": f"{cloud.url}/sparql"}
+                if stores or oxigraph:
+                    say("loading the other stores")
+                    with (data := Path(scratch, "events.nq")).open("w", encoding="utf-8") as file:
+                        file.write(readings.model)
+                        file.writelines(readings.events(events))
+                    urls |= others.enter_context(stores_of(stores, data)) if stores else {}
+                    if oxigraph and not stores:
+                        urls["oxigraph"] = others.enter_context(oxigraph_server(oxigraph, data))
+                rows = []
+                for name in questions(readings, events, 0):
+                    say(name)
+                    rows.append(_time(name, readings, events, urls))
+            heavy = [t for name, t in questions(readings, events, 0).items() if name not in EXPORTS]
+            figures["p99_during_queries_ms"] = _delay_ms(cloud, heavy, min(events // 10, _PROBES))
+            with suppress(OSError):  # only Linux tells it
+                figures["peer_memory_mib"] = flow.peak_mib(cloud.launcher.peers)
+        started = time.perf_counter()
+        with local(folder, peers) as cloud:
+            cloud.putget().query(questions(readings, events, 0)["point"])
+            figures["restart_s"] = time.perf_counter() - started
+    for other in urls.keys() - {"eventcloud"}:
+        ratios = (r["ms"] / r[f"{other}_ms"] for r in rows if r["query"] not in LOOKUPS)
+        figures[f"mean_ratio_to_{other}"] = geometric_mean(ratios)
+    return rows, {name: round(value, 2) for name, value in sorted(figures.items())}
+
+
+def _load(cloud: LocalCloud, folder: Path, readings: Readings, events: int) -> flow.Figures:
+    cloud.putget().put(readings.model, "nquads")
+    with cloud.publisher("home") as source:
+        for text in readings.events(events):
+            source.publish(text, "nquads")
+    time.sleep(_SETTLING_S)
+    with suppress(OSError):
+        flow.wait_until_idle(cloud)
+    files = [each for each in folder.glob("peer-*/*") if each.name != "reserve"]
+    status = cloud.status()
+    copies = len(status["zones"][0]["replicas"])
+    size_bytes = sum(each.stat().st_size for each in files)
+    return {"quads": status["quads"], "disk_bytes_per_event": size_bytes / events / copies}
+
+
+def _time(name: str, readings: Readings, events: int, urls: dict[str, str]) -> Row:
+    turns = _LOOKUP_TURNS if name in LOOKUPS else _EXPORT_TURNS if name in EXPORTS else _OTHER_TURNS
+    texts = [questions(readings, events, turn)[name] for turn in range(turns)]
+    answers = {store: ask_in_turn(url, texts) for store, url in urls.items()}
+    ours = answers.pop("eventcloud")
+    for own, other in zip(ours, answers.get("oxigraph", ()), strict=False):
+        if own.body and other.body and own.rows() != other.rows():
+            raise Error(f"the answer to {name!r} differs from Oxigraph's")
+    solutions = ours[0].rows()
+    row: Row = {"query": name, "rows": solutions.total() if solutions is not None else None}
+    row |= {"first_ms": ours[0].time_ms, "ms": median(each.time_ms for each in ours)}
+    for store, found in answers.items():
+        row[f"{store}_ms"] = median(each.time_ms for each in found)
     return {
-        "point": f"SELECT ?time {{ {observation} sosa:resultTime ?time }}",
-        "star": f"""SELECT * {{ {observation} sosa:resultTime ?time ; sosa:madeBySensor ?sensor ;
-            sosa:observedProperty ?property ; sosa:hasFeatureOfInterest ?road }}""",
-        "path": f"SELECT ?value {{ {observation} sosa:hasResult/<value> ?value }}",
-        "range": f"SELECT ?obs {{ ?obs sosa:resultTime ?time FILTER({minute}) }}",
-        "scan": "SELECT ?obs ?time { ?obs sosa:resultTime ?time }",
-        "aggregate": f"SELECT ?sensor (AVG(?value) AS ?mean) {{ {_READING} }} GROUP BY ?sensor",
+        key: round(value, 2) if isinstance(value, float) else value for key, value in row.items()
     }
 
 
-def compare(events: int, peers: int, oxigraph: str | None) -> list[dict[str, object]]:
-    """A row for each kind of query, with its median time on each server."""
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        with (data := folder / "events.nq").open("w", encoding="utf-8") as file:
-            file.writelines(map(workload.event, range(events)))
-        store = stack.enter_context(local(peers=peers)).putget()
-        store.put(data)
-        servers: dict[str, Ask] = {"eventcloud": lambda text: len(store.query(text))}
-        if oxigraph:
-            servers["oxigraph"] = stack.enter_context(_oxigraph(oxigraph, data, folder / "store"))
-        return [_time(kind, servers) for kind in _queries(0)]
+def _delay_ms(cloud: LocalCloud, queries: list[str], probes: int) -> float:
+    """The 99th percentile from publishing to the notification, while those queries are asked."""
+    subscription = cloud.subscriber().subscribe("SELECT ?n { ?s <urn:probed> ?n }")
+    published_at, done = list[float](), threading.Event()
 
+    def keep_asking() -> None:
+        while not done.is_set():
+            ask_in_turn(f"{cloud.url}/sparql", queries)
 
-def _time(kind: str, servers: dict[str, Ask]) -> dict[str, object]:
-    times_ms: dict[str, list[float]] = {name: [] for name in servers}
-    for turn in range(_WHOLE_REPEATS if kind in ("scan", "aggregate") else _SELECTIVE_REPEATS):
-        rows = set()
-        for name, ask in servers.items():
-            started = time.perf_counter()
-            rows.add(ask(_PROLOGUE + _queries(turn)[kind]))
-            times_ms[name].append(1000 * (time.perf_counter() - started))
-        if len(rows) > 1:
-            raise Error(f"the servers disagree on the {kind} query's rows: {sorted(rows)}")
-    ours, *theirs = map(median, times_ms.values())
-    figures: dict[str, object] = {"query": kind, "rows": rows.pop(), "ms": round(ours, 2)}
-    for other in theirs:
-        figures |= {"oxigraph_ms": round(other, 2), "ratio": round(ours / other, 2)}
-    return figures
+    def next_delay_ms() -> float:
+        sequence = subscription.receive(flow.PATIENCE_S).sequence
+        return 1000 * (time.perf_counter() - published_at[sequence - 1])
 
-
-@contextmanager
-def _oxigraph(program: str, data: Path, store: Path) -> Iterator[Ask]:
-    """Loads the data into Oxigraph, and runs its server on loopback while the block lasts."""
-    run_program(program, "load", "--file", data, "--location", store)
-    run_program(program, "optimize", "--location", store)
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    serve = ["serve-read-only", "--location", str(store), "--bind", f"127.0.0.1:{port}"]
-    server = subprocess.Popen([program, *serve, "--union-default-graph"], stderr=subprocess.DEVNULL)
-    with server, closing(HTTPConnection("127.0.0.1", port)) as connection:
-
-        def ask(text: str) -> int:
-            headers = {"Content-Type": "application/sparql-query", "Accept": "application/json"}
-            connection.request("POST", "/query", text.encode(), headers)
-            return len(json.load(connection.getresponse())["results"]["bindings"])
-
-        try:
-            _wait_for(connection)
-            yield ask
-        finally:
-            server.kill()
-
-
-def _wait_for(connection: HTTPConnection) -> None:
-    deadline = time.monotonic() + _STARTING_S
-    while time.monotonic() < deadline:
-        with suppress(ConnectionRefusedError):
-            return connection.connect()
-        time.sleep(0.05)
-    raise Error("the Oxigraph server did not start")
+    with ThreadPoolExecutor(2) as threads, ExitStack() as stopping:
+        stopping.callback(done.set)
+        asking = threads.submit(keep_asking)
+        delays = threads.submit(lambda: [next_delay_ms() for _ in range(max(2, probes))])
+        with cloud.publisher("probes") as source:
+            for number in range(max(2, probes)):
+                time.sleep(1 / _PROBES_PER_S)
+                published_at.append(time.perf_counter())
+                source.publish(_PROBE.format(f'"{number}"', number), "nquads")
+        delays_ms = delays.result()
+    asking.result()
+    return quantiles(delays_ms, n=100, method="inclusive")[-1]

@@ -13,6 +13,7 @@ from eventcloud.cli.progress import progress
 from eventcloud.cli.tables import write_table
 from eventcloud.errors import Error
 from eventcloud.simulations.bench import fanout, flow, home, large, live, queries, surge
+from eventcloud.simulations.bench.readings import Readings
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -27,7 +28,14 @@ _POSITIVE = click.IntRange(min=1)
 @click.option("--signed", is_flag=True, help="Sources sign, and the subscriber verifies.")
 @click.option("--rate", type=_POSITIVE, help="Measure latency, at so many events a second.")
 @click.option("--failover", is_flag=True, help="Measure the pause after a peer is killed.")
-@click.option("--queries", is_flag=True, help="Measure queries on the events.")
+@click.option("--queries", is_flag=True, help="Measure queries over HTTP, disk use and a restart.")
+@click.option(
+    "--stores",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="SCRIPT",
+    help="With --queries, compare with the servers that its context managers virtuoso(path) "
+    "and oxigraph(path) start. Each takes an N-Quads file, and gives an endpoint's URL.",
+)
 @click.option("--oxigraph", metavar="PROGRAM", help="With --queries, compare with its server.")
 @click.option("--sse", type=_POSITIVE, metavar="N", help="Measure N subscribers of one gateway.")
 @click.option("--live", is_flag=True, help="Measure live queries on the events.")
@@ -35,7 +43,8 @@ _POSITIVE = click.IntRange(min=1)
     "--smart-home",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Check and measure windows, silence and units on the Open Smart Home data.",
+    help="Check and measure windows, silence and units on the Open Smart Home data; with "
+    "--queries, use that data in place of generated readings.",
 )
 @click.option("--surge", is_flag=True, help="Flood an elastic cloud, and let it shrink.")
 @click.option(
@@ -62,6 +71,7 @@ def bench(
     sources: int,
     one_graph: bool,
     signed: bool,
+    stores: Path | None,
     oxigraph: str | None,
     peers: int,
     runs: int,
@@ -82,6 +92,7 @@ def bench(
       eventcloud bench --sse 500
       eventcloud bench --live --events 125000
     """
+    folder = kinds.pop("smart_home") if kinds["queries"] else None
     is_throughput = sources > 1 or one_graph or signed or baseline
     if sum(map(bool, (*kinds.values(), is_throughput))) > 1:
         raise click.UsageError(
@@ -90,6 +101,17 @@ def bench(
         )
     if oxigraph and not (kinds["queries"] and shutil.which(oxigraph)):
         raise click.UsageError("--oxigraph needs --queries, and the name of an installed program.")
+    if stores and not kinds["queries"]:
+        raise click.UsageError("--stores needs --queries.")
+    if kinds["queries"]:
+        readings = (
+            Readings.of_folder(folder) if folder else Readings.generated(events or flow.Case.events)
+        )
+        events = events or len(readings.in_order)
+        rows, figures = queries.compare(readings, events, peers, stores, oxigraph, say)
+        for each in [{"queries": rows, **figures}] if as_json else [rows, figures]:
+            _report(each, as_json)  # type: ignore[arg-type]
+        return
     rate, sse = kinds["rate"], kinds["sse"]
     events = events or (10 * rate if rate else fanout.EVENTS if sse else flow.Case.events)
     if kinds["surge"]:
@@ -104,8 +126,6 @@ def bench(
             raise Error("the answers differ from those of the plain computation")
     elif kinds["live"]:
         _report(live.measure(events, peers), as_json)
-    elif kinds["queries"]:
-        _report(queries.compare(events, peers, oxigraph), as_json)
     else:
         case = flow.Case(events, sse or subscriptions, sources, one_graph, peers, signed)
         measure = fanout.measure if sse else flow.failover if kinds["failover"] else flow.throughput

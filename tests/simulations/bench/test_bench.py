@@ -29,8 +29,12 @@ def test_a_run_counts_its_matches(offline, options):
 
 
 def test_the_queries_find_what_they_are_meant_to(offline):
-    found = offline.json("bench", "--queries", "--events", "3000", "--peers", "1", "--json")
-    assert [each["rows"] for each in found] == [1, 1, 1, 60, 3000, 1000]
+    found = offline.json("bench", "--queries", "--events", "600", "--peers", "1", "--json")
+    rows = {each["query"]: each["rows"] for each in found["queries"]}
+    assert len(rows) > 20
+    assert [name for name, count in rows.items() if not count] == []
+    assert (rows["one event"], rows["latest by sensor"]) == (7, 30)
+    assert rows["sorted export"] == found["quads"] == 7 * 600 + 78
 
 
 def test_every_sse_subscriber_gets_every_match(offline):
