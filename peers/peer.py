@@ -196,7 +196,9 @@ class Peer:
             services=_LEADER_SERVICES,
         )
         sending = partial(send_snapshots, self.router, environment)
-        self.replicas = Replicas(disk, self._raft, self.router, begin_leadership, sending, tasks)
+        self.replicas = Replicas(
+            disk, wal, self._raft, self.router, begin_leadership, sending, tasks
+        )
         self._lone = LoneZones(self.cloud, self.router, self.replicas, config.trackers, environment)
         self._snapshots = SnapshotReceiver(self.replicas)
         self.loads = LoadMonitor(self.router, self.replicas, environment, config.capacity)
@@ -237,7 +239,7 @@ class Peer:
             partial(accept_all, listener, self._links.hello, self._serve),
             self.replicas.drop_obsolete,
             self.replicas.look_up_leaderless,
-            partial(self.replicas.watch_disk, self._wal),
+            self.replicas.watch_disk,
             self._lone.tell_positions,
             self._lone.review_withheld,
             self._snapshots.run,

@@ -57,14 +57,15 @@ class QueryResults:
         self._entry = entry
         self._id = query_id
         self._first = page
+        self.has_one_page = not page.more
 
     async def pages(self) -> AsyncGenerator[list[Row], None]:
         page = self._first
         try:
-            yield page.rows
+            yield page.rows()
             while page.more:
                 page = await self._entry.call(reading.ContinueQuery(self._id))
-                yield page.rows
+                yield page.rows()
         finally:
             if page.more:
                 _stop_soon(self._session, self._entry.call, self._id)

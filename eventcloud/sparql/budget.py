@@ -12,7 +12,7 @@ from eventcloud.errors import LimitError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.steps import Row
 
-WORK_PER_PAUSE = 5000
+WORK_PER_PAUSE = 3000
 CHARACTERS_PER_WORK = 100
 
 ENTRY_BYTES = 100

@@ -1,4 +1,4 @@
-"""The SPARQL 1.1 result formats. Writers yield text a row at a time, with every term as written.
+"""The SPARQL 1.1 result formats. Writers yield text as they go, with every term as written.
 
 CSV and TSV are opened in spreadsheets, which run a cell such as =1+1 as a formula. Unless the
 caller asks for exact output, such text gets an apostrophe in front in CSV. In TSV its first
@@ -7,8 +7,9 @@ character is escaped, which leaves it the same term to a program that reads the 
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
 from typing import Any, cast
 
 from eventcloud.errors import UnsupportedError
@@ -25,6 +26,7 @@ MEDIA_TYPES = {
     "tsv": "text/tab-separated-values",
 }
 
+_RUN_CHARACTERS = 200_000
 _XML_START = '<?xml version="1.0"?>\n<sparql xmlns="http://www.w3.org/2005/sparql-results#">\n'
 _CSV_SPECIAL = re.compile(r'[",\r\n]')
 _CSV_SPECIAL_TO_SPREADSHEETS = re.compile(r'[",\r\n;\t]')  # some also split at the last two
@@ -55,12 +57,32 @@ def write_select(
     """A SELECT's result in json, xml, csv or tsv. `exact` turns off the guard against formulas."""
     _check_format(format)
     if format == "csv":
-        cells = ([_term_csv(term, exact) for term in row] for row in rows)
-        return (",".join(line) + "\r\n" for line in chain([variables], cells))
+        lines = _lines(rows, [partial(_term_csv, exact=exact)] * len(variables), ",")
+        return chain([",".join(variables) + "\r\n"], ("\r\n".join(run) + "\r\n" for run in lines))
     if format == "tsv":
-        cells = ([_term_tsv(term, exact) for term in row] for row in rows)
-        return ("\t".join(line) + "\n" for line in chain([[f"?{v}" for v in variables]], cells))
+        lines = _lines(rows, [partial(_term_tsv, exact=exact)] * len(variables), "\t")
+        head = "\t".join(f"?{name}" for name in variables)
+        return chain([head + "\n"], ("\n".join(run) + "\n" for run in lines))
     return (_write_json if format == "json" else _write_xml)(variables, rows)
+
+
+def _lines(
+    rows: Iterable[Row], writers: Sequence[Callable[[Any], str]], separator: str
+) -> Iterator[list[str]]:
+    """Runs of rows as text, with a writer for each column. It writes each term of a run once."""
+    remaining, length = iter(rows), 1
+    while run := list(islice(remaining, length)):
+        columns = []
+        for write, column in zip(writers, zip(*run, strict=True), strict=True):
+            written = {term: write(term) for term in dict.fromkeys(column)}
+            columns.append(map(written.__getitem__, column))
+        lines = (
+            list(map(separator.join, zip(*columns, strict=True))) if columns else [""] * len(run)
+        )
+        yield lines
+        length = max(
+            1, min(8 * length, len(run) * _RUN_CHARACTERS // (len(run) + sum(map(len, lines))))
+        )
 
 
 def write_ask(format: str, value: bool) -> Iterator[str]:
@@ -135,21 +157,37 @@ def _term_json(term: terms.Term) -> dict[str, str]:
 
 def _write_json(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
     yield f'{{"head":{{"vars":{_encode_json(list(variables))}}},"results":{{"bindings":['
-    for place, row in enumerate(rows):
-        yield (",\n" if place else "\n") + _encode_json(binding_json(variables, row))
+    writers = [partial(_member_json, f",{_encode_json(name)}:") for name in variables]
+    for place, run in enumerate(_lines(rows, writers, "")):
+        yield (",\n{" if place else "\n{") + "},\n{".join([line[1:] for line in run]) + "}"
     yield "\n]}}\n"
+
+
+def _member_json(start: str, term: terms.Term | None) -> str:
+    """As `_term_json`, but several times faster for a term with nothing to escape."""
+    if not term:
+        return ""
+    if "\\" not in term and term.isprintable():
+        if '"' not in term:
+            if term[0] == "<":
+                return f'{start}{{"type":"uri","value":"{term[1:-1]}"}}'
+            return f'{start}{{"type":"bnode","value":"{term[2:]}"}}'
+        if term.count('"') == 2 and term[0] == '"' and term[-1] == ">":
+            text, _, datatype = term[1:-1].partition('"')
+            return f'{start}{{"type":"literal","value":"{text}","datatype":"{datatype[3:]}"}}'
+    return start + _encode_json(_term_json(term))
 
 
 def _write_xml(variables: Sequence[str], rows: Iterable[Row]) -> Iterator[str]:
     head = "".join(f'<variable name="{name}"/>' for name in variables)
     yield f"{_XML_START}<head>{head}</head>\n<results>\n"
-    for row in rows:
-        bindings = "".join(
-            f'<binding name="{name}">{_term_xml(**term)}</binding>'
-            for name, term in binding_json(variables, row).items()
-        )
-        yield f"<result>{bindings}</result>\n"
+    for run in _lines(rows, [partial(_binding_xml, name) for name in variables], ""):
+        yield "".join([f"<result>{line}</result>\n" for line in run])
     yield "</results>\n</sparql>\n"
+
+
+def _binding_xml(name: str, term: terms.Term | None) -> str:
+    return f'<binding name="{name}">{_term_xml(**_term_json(term))}</binding>' if term else ""
 
 
 def _term_xml(type: str, value: str, **attributes: str) -> str:

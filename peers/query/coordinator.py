@@ -9,11 +9,12 @@ Cancelling the client's call cancels the query's reads, so the work stops on eve
 `StopQuery` forgets a query that is waiting between two pages.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import trio
@@ -52,9 +53,10 @@ from eventcloud.wire.transport.network import Environment
 
 _Result = TypeVar("_Result")
 
-_PAGE_ROWS = 2000
+_PAGE_ROWS = 4000
 _PAGE_BYTES = 2 * MIB
 _MAX_OPEN_QUERIES = 64
+_MOST_ROUNDS_YIELDED = 20
 _CLIENT_PATIENCE_S = 5.0
 
 
@@ -64,6 +66,22 @@ def inputs_at(time_ms: int, limits: Limits, environment: Environment, strict: bo
     return QueryInputs(
         limits=limits, now=now, random=environment.random, strict_default_graph=strict
     )
+
+
+def _size_of(terms: Iterable[str | None]) -> int:
+    return sum(map(len, filter(None, terms)))
+
+
+async def _let_others_run() -> None:
+    """Gives way until nothing else is ready, or for a few rounds of the event loop.
+
+    A notification takes a dozen rounds, and must not wait for a slice of the query before each.
+    """
+    await trio.lowlevel.checkpoint()
+    for _ in range(_MOST_ROUNDS_YIELDED):
+        await trio.lowlevel.checkpoint()
+        if not trio.lowlevel.current_statistics().tasks_runnable:
+            break
 
 
 @dataclass(eq=False)
@@ -106,7 +124,9 @@ class _Run(Generic[_Result]):
         if timeout.cancelled_caught:
             self._evaluation.close()
             raise QueryError(f"stopped at the query_time_s limit of {self._limit_s:g} s")
-        rows = take_bytes(self._rows, _PAGE_BYTES, lambda row: sum(map(len, filter(None, row))))
+        rows = self._rows[:]
+        if _size_of(chain.from_iterable(rows)) > _PAGE_BYTES:
+            rows = take_bytes(rows, _PAGE_BYTES, _size_of)
         del self._rows[: len(rows)]
         return rows
 
@@ -152,8 +172,8 @@ class _Run(Generic[_Result]):
             case steps.Emit(rows):
                 self._rows += rows
                 self._has_emitted = True
-                return None
-        await trio.lowlevel.checkpoint()
+            case steps.Pause():
+                await _let_others_run()
         return None
 
 
@@ -223,7 +243,7 @@ class Queries:
         rows = await run.next_rows()
         if run.has_more:
             self._open[query_id] = query, run
-        return ResultPage(query.form, query.variables, rows, run.has_more)
+        return ResultPage.of(query.form, query.variables, rows, run.has_more)
 
     @serves(reading.StopQuery, rights=["read"])
     async def stop(self, request: reading.StopQuery) -> None:

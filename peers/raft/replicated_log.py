@@ -52,6 +52,10 @@ class ReplicatedLog:
         return self.raft.log.last
 
     @property
+    def size_bytes(self) -> int:
+        return self.raft.log.size_bytes
+
+    @property
     def membership(self) -> Membership:
         """The latest membership, committed or not."""
         return self.raft.log.membership
@@ -161,10 +165,14 @@ class ReplicatedLog:
         self.raft.discard()
         self._wake()
 
-    def compact(self, durable_index: int) -> None:
-        """Allows the entries up to here to go, as their effects are on disk. Some are kept."""
+    def compact(self, durable_index: int, *, keep_tail: bool = True) -> None:
+        """Allows the entries up to here to go, as their effects are on disk. Some are kept: the
+        tail, or without `keep_tail`, as much of that as a member lacks.
+        """
         log = self.raft.log
         through = min(durable_index, log.index_before_tail(self._tail_bytes))
+        if not keep_tail:
+            through = max(through, min(durable_index, self.raft.replicated_index))
         if kept_bytes := log.membership.kept_bytes:
             # Followers keep it too: any of them may be the leader by the time a member is back.
             unneeded = max(self.raft.replicated_index, log.index_before_tail(kept_bytes))

@@ -212,8 +212,11 @@ class ZoneFile:
 
         return await self.read(work, inline=True)
 
-    async def run_job(self, *, is_idle: bool) -> bool:
-        """Does one of the tables' jobs: see `TableSpec.upkeep`. Returns whether there was any."""
+    async def run_job(self, turn: trio.Lock, *, is_idle: bool) -> bool:
+        """Does one of the tables' jobs: see `TableSpec.upkeep`. Returns whether there was any.
+
+        It holds the lock while the job runs.
+        """
 
         def next_job(tables: Tables) -> Job | None:
             upkeeps = (table.upkeep for _, table in sorted(TABLES.items()) if table.upkeep)
@@ -225,7 +228,9 @@ class ZoneFile:
 
         if not (job := await self.read(next_job, inline=True)):
             return False
-        if outcome := await self.disk.run(job):
+        async with turn:
+            outcome = await self.disk.run(job)
+        if outcome:
             await self._write(partial(finish, outcome))
             self.state = copy(self._tables.state)
         return True

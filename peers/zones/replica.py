@@ -31,6 +31,7 @@ _APPLY_BYTES = 2 * MIB
 _FOLLOWER_LAG_S = 0.5
 _SYNC_AFTER_BYTES = 4 * MIB
 _SYNC_AFTER_COMMITS = 256
+_WORTH_DROPPING_BYTES = MIB
 _SYNC_WITHIN_S = 2.0
 
 
@@ -124,6 +125,15 @@ class Replica:
         except RedirectError:  # it has been closed
             pass
         return 0
+
+    async def drop_log_tail(self) -> bool:
+        """Lets go of the entries that every member has, if they are many. Returns whether so."""
+        if self._children or self.log.size_bytes < _WORTH_DROPPING_BYTES:
+            return False
+        durable_index = self.state.applied.index
+        await self._sync()
+        self.log.compact(durable_index, keep_tail=False)
+        return True
 
     def note_unsynced(self) -> None:
         """Has the file synced soon, after a commit that applied no entry."""

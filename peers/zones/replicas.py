@@ -54,6 +54,7 @@ class Replicas:
     def __init__(
         self,
         disk: Disk,
+        wal: WriteAheadLog,
         raft: MultiRaft,
         router: Router,
         begin_leadership: Callable[[Replica], Leadership],
@@ -65,7 +66,9 @@ class Replicas:
         self.admission = DiskAdmission(disk, router)
         self.withheld: dict[ZoneId, ZoneState] = {}
         """Lone replicas that are on disk, and not started."""
+        self._wal = wal
         self._raft = raft
+        self._upkeep_turn = trio.Lock()
         self._router = router
         self._directory = router.directory
         self._begin_leadership = begin_leadership
@@ -188,15 +191,19 @@ class Replicas:
             obsolete = next(filter(self._is_obsolete, self.all()), None)
             await (self._drop(obsolete) if obsolete else self._directory.changed.wait())
 
-    async def watch_disk(self, wal: WriteAheadLog) -> NoReturn:
+    async def watch_disk(self) -> NoReturn:
         """Runs disk admission, which has the files shrunk when room is short."""
 
         async def shrink_files() -> int:
             reusable_bytes = sum([await replica.shrink() for replica in self.all()])
-            await wal.shrink()
+            await self._wal.shrink()
             return reusable_bytes
 
         await self.admission.run(shrink_files)
+
+    async def _shrink_log(self) -> None:
+        await self._raft.sync()
+        await self._wal.shrink()
 
     async def look_up_leaderless(self) -> NoReturn:
         """A replica that hears no leader may have been replaced while it was away."""
@@ -259,7 +266,7 @@ class Replicas:
             with running.scope:
                 async with task_group() as tasks:
                     tasks.start_soon(self._send_snapshots, replica)
-                    tasks.start_soon(keep_up, replica)
+                    tasks.start_soon(keep_up, replica, self._upkeep_turn, self._shrink_log)
                     tasks.start_soon(scrub, replica)
                     await replica.run(self._begin_leadership)
         except DamageError as error:

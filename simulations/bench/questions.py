@@ -67,7 +67,7 @@ def questions(readings: Readings, events: int, turn: int) -> dict[str, str]:
         "choice of paths": """SELECT ?device (COUNT(*) AS ?n) {
             ?o sosa:madeBySensor|sosa:madeByActuator ?device } GROUP BY ?device""",
         "closure in the model": f"""SELECT (COUNT(*) AS ?n) {{ GRAPH <{MODEL}> {{
-            osh:Level1 (bot:hasSpace|bot:containsElement)+ ?sensor }}
+            osh:Building1 (bot:hasSpace|bot:containsElement)+ ?sensor }}
             ?o sosa:madeBySensor ?sensor }}""",
         "means by room": f"""SELECT ?room ?kind (AVG(?v) AS ?mean) {{
             GRAPH <{MODEL}> {{ ?room bot:containsElement ?sensor }} ?o sosa:madeBySensor ?sensor ;

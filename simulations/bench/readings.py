@@ -60,7 +60,7 @@ class Readings:
         random, names = Random(0), [f"{room}_{each}" for room in _ROOMS for each in SERIES]
         times = range(_GENERATED_FROM_S, 1 << 32, _GENERATED_EVERY_S)[:events]
         readings = [(at, random.choice(names), f"{random.gauss(21, 3):.2f}") for at in times]
-        model = [(_iri("osh:Level1"), _iri("bot:hasSpace"), _iri(f"osh:{r}")) for r in _ROOMS]
+        model = [(_iri("osh:Building1"), _iri("bot:hasSpace"), _iri(f"osh:{r}")) for r in _ROOMS]
         for room in _ROOMS:
             for _, role, device, *_ in SERIES.values():
                 name = _iri(f"osh:{room}-{device}")

@@ -19,6 +19,7 @@ from eventcloud.sparql.inputs import Runtime
 
 TIMEOUT_S = 0.1
 _QUICK_S = 0.001
+_SHORT_TEXT = 200
 _MAX_SIZE = 5000  # compiling takes time and memory for each item, with counted repeats written out
 
 _NO_FLAGS = Text("")
@@ -37,13 +38,20 @@ def matches(runtime: Runtime, value: Value, regex: Value, options: Value = _NO_F
 
 def quick_matches(texts: list[str], pattern: str, flags: str = "") -> list[bool]:
     """REGEX on many texts. Raises `TimeoutError` unless that is quickly done."""
-    search, deadline = _compiled(pattern, flags).search, time.process_time() + 20 * _QUICK_S
-    found: list[bool] = []
+    search = _compiled(pattern, flags).search
+    if _is_tame(pattern) and max(map(len, texts)) <= _SHORT_TEXT:
+        return [found is not None for found in map(search, texts)]  # a timeout costs a system call
+    deadline, outcomes = time.process_time() + 20 * _QUICK_S, list[bool]()
     for run in runs_of(texts, 16):
-        found += [search(each, timeout=_QUICK_S) is not None for each in run]
+        outcomes += [search(each, timeout=_QUICK_S) is not None for each in run]
         if time.process_time() > deadline:
             raise TimeoutError
-    return found
+    return outcomes
+
+
+def _is_tame(pattern: str) -> bool:
+    """Whether it has no group and one choice at most, so that a search is quadratic at worst."""
+    return "(" not in pattern and len(pattern) <= 100 and sum(map(pattern.count, "*+?{")) <= 1
 
 
 def replace(

@@ -1,6 +1,6 @@
 """A client's requests to read quads by pattern, now or in the past, and to evaluate SPARQL."""
 
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 from eventcloud.rdf.terms import Pattern, Quad, Term
 from eventcloud.wire.codec import Message, Reply, Request
@@ -63,8 +63,26 @@ class ResultPage(Message, frozen=True):
 
     form: str
     variables: tuple[str, ...]
-    rows: list[tuple[Term | None, ...]]
     more: bool
+    count: int
+    width: int
+    terms: str
+    """Those of all its rows, between newlines. An unbound one is empty."""
+
+    @classmethod
+    def of(
+        cls, form: str, variables: tuple[str, ...], rows: list[tuple[Term | None, ...]], more: bool
+    ) -> Self:
+        terms = "\n".join([term or "" for row in rows for term in row])
+        return cls(form, variables, more, len(rows), len(rows[0]) if rows else 0, terms)
+
+    def rows(self) -> list[tuple[Term | None, ...]]:
+        terms: list[Any] = self.terms.split("\n")
+        if not self.width or not self.count:
+            return [()] * self.count
+        if "" in terms:
+            terms = [term or None for term in terms]
+        return list(zip(*[iter(terms)] * self.width, strict=True))
 
 
 Seeds: TypeAlias = tuple[tuple[str, ...], list[tuple[Term, ...]]]

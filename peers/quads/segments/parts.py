@@ -13,6 +13,7 @@ when it is first wanted.
 
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -120,9 +121,16 @@ class PartMaker:
         }
 
 
-def to_parquet(table: Table) -> bytes:
+@cache
+def _pyarrow() -> Any:
     import pyarrow.parquet  # slow to import, and a small cloud never seals a segment
 
+    pyarrow.set_memory_pool(pyarrow.system_memory_pool())  # its own keeps tens of MB for good
+    return pyarrow
+
+
+def to_parquet(table: Table) -> bytes:
+    pyarrow = _pyarrow()
     sink = pyarrow.BufferOutputStream()
     pyarrow.parquet.write_table(
         pyarrow.table(table),
@@ -137,7 +145,6 @@ def to_parquet(table: Table) -> bytes:
 
 
 def from_parquet(data: bytes) -> Table:
-    import pyarrow.parquet
-
+    pyarrow = _pyarrow()
     table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)
     return {name: table.column(name).to_numpy() for name in table.column_names}

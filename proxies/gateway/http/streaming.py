@@ -43,6 +43,7 @@ TRIPLE_FORMATS = {
 }
 
 _CHUNK_CHARACTERS = 256 * 1024
+_FEW_ITEMS = 500
 _MAX_RANGES = 100
 _QUALITY = re.compile(r";\s*q\s*=\s*([01](?:\.[0-9]*)?|\.[0-9]+)")
 _HEADERS = {"vary": "Accept", "cache-control": "no-cache"}
@@ -99,17 +100,18 @@ async def send_pages(
     send: Send,
     media_type: str,
     first_page: list[Item],
-    pages: AsyncIterator[list[Item]],
+    pages: AsyncIterator[list[Item]] | None,
     write: Callable[[Iterator[Item]], Iterator[str]],
 ) -> None:
     """Streams the pages through `write`. `CancellableResponse` sends the end of the response.
 
-    The format writers are plain generators that pull their rows, so they run in a thread.
+    The format writers are plain generators that pull their rows, so they run in a thread,
+    unless there are just a few rows, and no further `pages`.
     """
 
     def chunks() -> Iterator[tuple[bytes, bool]]:
         held, size = [], 0
-        for piece in write(chain(first_page, pulled(pages))):
+        for piece in write(chain(first_page, pulled(pages) if pages else ())):
             held.append(piece)
             if (size := size + len(piece)) >= _CHUNK_CHARACTERS:
                 yield "".join(held).encode(), True
@@ -117,7 +119,10 @@ async def send_pages(
         yield "".join(held).encode(), False
 
     next_chunk = chunks().__next__
-    chunk, more = await trio.to_thread.run_sync(next_chunk, limiter=_writers)
+    if pages is None and len(first_page) <= _FEW_ITEMS:
+        chunk, more = next_chunk()
+    else:
+        chunk, more = await trio.to_thread.run_sync(next_chunk, limiter=_writers)
     head = Response(chunk, headers=_HEADERS, media_type=media_type)
     if more:
         del head.headers["content-length"]

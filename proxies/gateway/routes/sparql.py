@@ -106,7 +106,8 @@ async def _query(request: Request, query: SparqlText, exact: bool, send: Send) -
             write = partial(
                 write_results, form, formats[media_type], results.variables, exact=exact
             )
-            await streaming.send_pages(request, send, media_type, first_page, pages, write)
+            more = None if results.has_one_page else pages
+            await streaming.send_pages(request, send, media_type, first_page, more, write)
 
 
 def _service_description(request: Request, operations: tuple[str, ...]) -> Response:

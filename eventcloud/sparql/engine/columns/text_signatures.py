@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from eventcloud.errors import QueryError
-from eventcloud.rdf.terms import Term, split_literal
+from eventcloud.rdf.terms import split_literal
 from eventcloud.sparql.budget import CHARACTERS_PER_WORK, Budget
 from eventcloud.sparql.engine.columns import arrays
-from eventcloud.sparql.engine.columns.arrays import Key
+from eventcloud.sparql.engine.columns.arrays import Ints, Key
 from eventcloud.sparql.engine.columns.batches import Column
 from eventcloud.sparql.engine.streams import BATCH, PAUSE, Task
 from eventcloud.sparql.expressions import regexes
@@ -55,9 +55,9 @@ def text_signature(
     of_row, first_rows = arrays.group([column.key], len(column.codes))
     if len(first_rows) <= _FEW_TERMS:
         return [Key(of_row, len(first_rows))]
-    outcomes: dict[Any, int] = {}
-    suffixes: dict[str, int] = {}
-    numbers: tuple[list[int], list[int]] = [], []
+    numberings: list[dict[Any, int]] = [{}, {}]
+    numbers: list[list[Ints]] = [[], []]
+    """For the outcomes, and for the endings."""
     for start in range(0, len(first_rows), BATCH):
         terms = yield from column.take(first_rows[start : start + BATCH]).texts()
         texts, endings = _split(terms)
@@ -65,16 +65,20 @@ def text_signature(
             changed = change(texts)
         except (ExpressionError, QueryError, TimeoutError):  # the scalar code deals with these
             return None
-        numbers[0].extend([outcomes.setdefault(each, len(outcomes)) for each in changed])
-        numbers[1].extend([suffixes.setdefault(each, len(suffixes)) for each in endings])
+        for items, numbering, found in zip((changed, endings), numberings, numbers, strict=True):
+            for item in dict.fromkeys(items):
+                numbering.setdefault(item, len(numbering))
+            found.append(np.fromiter(map(numbering.__getitem__, items), np.int32, len(items)))
         if budget.spend(len(texts) + sum(map(len, texts)) // CHARACTERS_PER_WORK):
             yield PAUSE
-    sizes = len(outcomes), len(suffixes)
-    return [Key(np.take(each, of_row), size) for each, size in zip(numbers, sizes, strict=True)]
+    pairs = zip(numbers, numberings, strict=True)
+    return [Key(np.concatenate(found).take(of_row), len(numbering)) for found, numbering in pairs]
 
 
-def _split(terms: list[Term | None]) -> tuple[list[str], list[str]]:
+def _split(terms: list[Any]) -> tuple[list[str], list[str]]:
     """Each term's characters as STR gives them, and the rest of it."""
+    if all(terms) and min(terms)[0] == max(terms)[0] == "<":
+        return [iri[1:-1] for iri in terms], ["<"] * len(terms)
     texts, endings = [], []
     for term in terms:
         if term and term[0] == '"':

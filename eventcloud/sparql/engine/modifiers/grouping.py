@@ -59,9 +59,10 @@ class _Groups:
         self._accumulators: list[list[Accumulator]] = [[] for _ in grouping.aggregates]
         """For each aggregate, those of all the groups."""
         self._held_bytes = 0
+        self._later: Partitions | None = None
 
     def run(self, stream: Stream) -> Stream:
-        budget, later = self._budget, None
+        budget = self._budget
         if not self._grouping.keys:
             self._add_groups([()])
         with ExitStack() as cleanup:
@@ -70,9 +71,7 @@ class _Groups:
                     if isinstance(item, StepRequest):
                         yield item
                         continue
-                    if self._held_bytes > budget.spill_bytes and self._grouping.keys:
-                        later = later or Partitions(budget, cleanup, self._depth)
-                    yield from self._add(item, later)
+                    yield from self._add(item, cleanup)
                 results = (map(self._result, each) for each in self._accumulators)
                 rows = (
                     key + tuple(rest) for key, *rest in zip(self._numbers, *results, strict=True)
@@ -81,7 +80,7 @@ class _Groups:
             finally:
                 budget.hold(-self._held_bytes)
                 self._numbers, self._accumulators = {}, []
-            for partition in later.streams() if later else ():
+            for partition in self._later.streams() if self._later else ():
                 yield from _Groups(self._grouping, self._layout, budget, self._depth + 1).run(
                     partition
                 )
@@ -100,7 +99,7 @@ class _Groups:
             states += [accumulator(each.function, each.distinct, each.separator) for _ in keys]
         self._hold(size_of(keys) + len(keys) * len(self._accumulators) * ENTRY_BYTES)
 
-    def _add(self, batch: Batch, later: Partitions | None) -> Task[None]:
+    def _add(self, batch: Batch, cleanup: ExitStack) -> Task[None]:
         keys = batch.pick(self._layout.slots[name] for name in self._grouping.keys)
         if keys.columns:
             of_row, first_rows = keys.groups()
@@ -110,14 +109,16 @@ class _Groups:
         """For each group of the batch, its number; or if it is for later, ~ its partition."""
         for some in keys.take(first_rows).slices(BATCH):
             rows = yield from some.rows()
-            if later:
+            if self._held_bytes > self._budget.spill_bytes and keys.columns:
+                self._later = self._later or Partitions(self._budget, cleanup, self._depth)
+            if later := self._later:
                 numbers += map(self._numbers.get, rows, [~each for each in later.of_keys(rows)])
             else:
                 self._add_groups([row for row in rows if row not in self._numbers])
                 numbers += map(self._numbers.__getitem__, rows)
             if self._budget.spend(len(rows) * (2 + len(self._accumulators))):
                 yield PAUSE
-        if later:
+        if later := self._later:
             of_rows = np.take(numbers, of_row)
             yield from later.add(batch, ~of_rows)
             batch, of_row = batch.where(of_rows >= 0), of_row[of_rows >= 0]
