@@ -23,7 +23,7 @@ import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count, filterfalse, islice
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Self
 
 from msgspec import Struct
@@ -34,6 +34,7 @@ from eventcloud.rdf.terms import Quad, Term, Triple
 
 _CHECKSUM = struct.Struct("<I")
 _COUNTS = struct.Struct("<II")
+_GRAPH_OF, _TRIPLE_OF = itemgetter(3), itemgetter(0, 1, 2)
 
 
 class Change(Struct, gc=False):
@@ -54,6 +55,10 @@ class Change(Struct, gc=False):
 
 def changes_of(added: Iterable[Quad], removed: Iterable[Quad] = ()) -> list[Change]:
     """One change for each graph, in order of first appearance, without repeated quads."""
+    if not removed and isinstance(added, list) and 0 < len(added) <= TURN_ITEMS:
+        graphs = list(map(_GRAPH_OF, added))
+        if graphs.count(graphs[0]) == len(graphs):  # one event, as nearly always
+            return [Change(graphs[0], 0, list(dict.fromkeys(map(_TRIPLE_OF, added))), [])]
     changes: dict[Term, Change] = {}
     for quads, adding in (added, True), (removed, False):
         for s, p, o, graph in _distinct(quads):
@@ -146,6 +151,14 @@ def _joined(terms: Sequence[Term]) -> Iterator[str]:
     else:
         yield from _joined(terms[: len(terms) // 2])
         yield from _joined(terms[len(terms) // 2 :])
+
+
+def counts_of(packed: bytes) -> tuple[int, int]:
+    """How many triples a packed batch adds, and how many it removes."""
+    first = _CHECKSUM.size + _COUNTS.size
+    end = first + 32 * _COUNTS.unpack_from(packed, _CHECKSUM.size)[0]
+    heads = _little_endian(array("Q", packed[first:end]))
+    return sum(heads[2::4]), sum(heads[3::4])
 
 
 def adds_quads(start: bytes) -> bool:

@@ -62,6 +62,8 @@ def facts_of(term: Term | None) -> tuple[int, float, int]:
         if len(whole) + (scale := len(fraction.rstrip("0"))) <= EXACT_DIGITS:
             return kind, size, scale
     elif kind := _TIME_KINDS.get(datatype):
+        if len(lexical) == len("2000-01-01T00:00:00Z") and lexical[10::9] == "TZ":  # the usual
+            return kind, size, 1
         time = _TIME.fullmatch(lexical)
         if time and (not time[1] or abs(size) < _EXACT_TO_MICROSECONDS_S):
             return kind, size, zone_code(time[2])

@@ -34,7 +34,7 @@ _HASH_BYTES = 3
 _BLOCKS_IN_A_SEGMENT = 6144
 _MOST_ROWS_OF_A_GRAPH = 4
 _BLOCKS_IN_A_TURN = 32
-_BLOCKS_WHEN_BUSY = 512
+_BLOCKS_WHEN_BUSY = 2048
 """While writes flow, there must be rows for so many before they are packed."""
 _graph_of = itemgetter(0)
 

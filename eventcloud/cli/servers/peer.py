@@ -1,5 +1,6 @@
 """The command that runs a peer."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -94,6 +95,7 @@ def peer(
     peer_range = options.checked_range(min_peers, max_peers)
     if bool(provisioner) != bool(peer_range) or (provisioner_options and not provisioner):
         raise InputError("an elastic peer needs both --provisioner and --max-peers")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts an idle thread per core
     from eventcloud.peers.config import PeerConfig
     from eventcloud.peers.control.elasticity.provisioner import Fleet, provisioner_named
     from eventcloud.peers.process import check_peer_folder

@@ -7,7 +7,7 @@ a quad's records lie side by side, from the earliest to the latest.
 """
 
 from collections.abc import Sequence
-from itertools import chain, compress, count
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +25,8 @@ class Content(NamedTuple):
 
     terms: Sequence[Term]
     """From code 1 on."""
-    facts: Facts | None
-    """By code, if they have been worked out."""
+    known: tuple[Facts, Ints] | None
+    """The terms' facts and hashes by code, if they have been worked out."""
     graphs: Ints
     stamps: Ints
     """These two are by change."""
@@ -72,9 +72,11 @@ def build(pieces: Sequence[Content]) -> Content:
         is_used[column] = True
     every_term = chain.from_iterable(chain([""], piece.terms) for piece in pieces)
     used = list(compress(every_term, is_used.tolist()))
-    terms = sorted(dict.fromkeys(used))
-    codes = np.zeros(bases[-1], np.int32)
-    codes[is_used] = np.fromiter(map(dict(zip(terms, count(1))).__getitem__, used), np.int32)
+    order = np.fromiter(sorted(range(len(used)), key=used.__getitem__), np.intp, len(used))
+    in_order = np.fromiter(used, object, len(used))[order]
+    is_first = starts_of_runs([in_order])
+    terms, codes = in_order[is_first].tolist(), np.zeros(bases[-1], np.int32)
+    codes[is_used.nonzero()[0][order]] = is_first.cumsum()
     p, s, o, graphs = codes[p], codes[s], codes[o], codes[graphs]
 
     order = np.lexsort((stamps, graphs))
@@ -83,21 +85,38 @@ def build(pieces: Sequence[Content]) -> Content:
     renumbered[used_changes[order]] = is_first.cumsum() - 1
     graphs, stamps, changes = graphs[order[is_first]], stamps[order[is_first]], renumbered[changes]
 
-    keys = o.astype(np.int64) << 32 | changes, p.astype(np.int64) << 32 | s
-    order = np.lexsort(keys)
-    rows = order[starts_of_runs([key[order] for key in keys])]
-    facts = _facts(terms, pieces, np.split(codes, bases[1:-1]))
-    return Content(terms, facts, graphs, stamps, p[rows], s[rows], o[rows], changes[rows])
+    rows = _sorted_rows([p, s, o, changes])
+    known = _carried_over(len(terms), pieces, np.split(codes, bases[1:-1]))
+    return Content(terms, known, graphs, stamps, p[rows], s[rows], o[rows], changes[rows])
 
 
-def _facts(terms: list[Term], pieces: Sequence[Content], codes: list[Ints]) -> Facts | None:
-    """Carries over those of the pieces if all have them, since parsing literals is slow."""
-    if not all(piece.facts for piece in pieces):
+def _sorted_rows(columns: list[Ints]) -> Ints:
+    """The rows in order, and each only once. The first two columns nearly always settle that."""
+    leading = columns[0].astype(np.int64) << 32 | columns[1]
+    order = leading.argsort(kind="stable")
+    is_tied = ~starts_of_runs([leading[order]])
+    if not is_tied.any():
+        return order
+    is_tied[:-1] |= is_tied[1:]
+    tied = order[is_tied]
+    order[is_tied] = tied[np.lexsort((columns[3][tied], columns[2][tied], leading[tied]))]
+    return order.compress(starts_of_runs([column[order] for column in (leading, *columns[2:])]))
+
+
+def _carried_over(
+    terms: int, pieces: Sequence[Content], codes: list[Ints]
+) -> tuple[Facts, Ints] | None:
+    """The pieces' facts and hashes if all have them, since working them out again is slow."""
+    if any(piece.known is None for piece in pieces):
         return None
-    found = Facts.of([None]).take(np.zeros(len(terms) + 1, np.intp))
+    facts, hashes = (
+        Facts.of([None]).take(np.zeros(terms + 1, np.intp)),
+        np.zeros(terms + 1, np.int64),
+    )
     for piece, new_codes in zip(pieces, codes, strict=True):
-        assert piece.facts is not None
+        assert piece.known is not None
         kept = new_codes.nonzero()[0]
-        for column, values in zip(found, piece.facts.take(kept), strict=True):
+        own = *piece.known[0].take(kept), piece.known[1][kept]
+        for column, values in zip((*facts, hashes), own, strict=True):
             column[new_codes[kept]] = values
-    return found
+    return facts, hashes

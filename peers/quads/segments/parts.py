@@ -82,23 +82,23 @@ class PartMaker:
             case "graphs":
                 return {"graph": content.graphs, "stamp": content.stamps}
             case "hashes":
-                hashes = hashes_of(content.terms)
-                order = hashes.argsort(kind="stable").astype(np.int32)
+                hashes = content.known[1][1:] if content.known else hashes_of(content.terms)
+                order = hashes.argsort().astype(np.int32)
                 return {"hash": hashes[order], "code": order + 1}
             case "facts":
                 return self._literal_facts()._asdict()
             case "predicates":
                 return self._predicates()
         start = int(name.removeprefix("text-")) * BLOCK_TERMS
-        return {"text": np.array(content.terms[start : start + BLOCK_TERMS], object)}
+        return {"text": np.fromiter(content.terms[start : start + BLOCK_TERMS], object)}
 
     def _literal_facts(self) -> Facts:
         """From code 0 to the first IRI, whose facts stand for those of every later term."""
         if self._facts is None:
             content = self._content
             literals = content.terms[: bisect_left(content.terms, "<")]
-            if content.facts:
-                self._facts = content.facts.take(np.array([*range(len(literals) + 1), 0]))
+            if content.known:
+                self._facts = content.known[0].take(np.append(np.arange(len(literals) + 1), 0))
             else:
                 self._facts = Facts.of([None, *literals, None])
         return self._facts

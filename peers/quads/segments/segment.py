@@ -142,4 +142,6 @@ class Segment:
         graphs, stamps = self._read("graphs")
         rows = (self._read(name)[0] for name in ("subjects", "objects", "changes"))
         predicates = self.column(PREDICATE, slice(0, self.rows))
-        return Content(terms, self.terms.facts(), graphs, stamps, predicates, *rows)
+        hashes, by_hash = np.zeros(len(terms) + 1, np.int64), self.load("hashes")
+        hashes[by_hash["code"]] = by_hash["hash"]
+        return Content(terms, (self.terms.facts(), hashes), graphs, stamps, predicates, *rows)

@@ -18,22 +18,25 @@ from eventcloud.rdf.terms import Term
 
 @command(Index, inline=True, disk=already_acknowledged)
 def index(tables: Tables, command: Index) -> list[Hit]:
-    batch = Batch(command.batch)
-    graphs = [batch.terms[graph] for graph in batch.graphs] if floors.any_raised(tables) else []
-    known = floors.of(tables, graphs)
-    if any(version <= known.get(g, -1) for g, version in zip(graphs, batch.numbers, strict=False)):
-        # Late repeats of what was compacted could bring deleted quads back.
-        packed = pack([c for c in batch.changes() if c.version > known.get(c.graph, -1)])
-        store(tables, packed, Batch(packed))
-    else:
-        store(tables, command.batch, batch)
+    has_floors = floors.any_raised(tables)
+    store(tables, _above_floors(tables, command.batch) if has_floors else command.batch)
     # Hits are reported for repeats too: a new leader that redoes a stream's tail needs them again.
-    return fragments.index_of(tables).hits(batch) if tables.is_leader else []
+    return fragments.index_of(tables).hits(Batch(command.batch)) if tables.is_leader else []
 
 
-def store(tables: Tables, packed: bytes, batch: Batch) -> None:
+def _above_floors(tables: Tables, packed: bytes) -> bytes:
+    """Leaves out late repeats of what was compacted, which could bring deleted quads back."""
+    batch = Batch(packed)
+    graphs = [batch.terms[graph] for graph in batch.graphs]
+    known = floors.of(tables, graphs)
+    if all(n > known.get(graph, -1) for graph, n in zip(graphs, batch.numbers, strict=True)):
+        return packed
+    return pack([each for each in batch.changes() if each.version > known.get(each.graph, -1)])
+
+
+def store(tables: Tables, packed: bytes) -> None:
     quads = store_of(tables)
-    quads.add(packed, batch)
+    quads.add(packed)
     tables.state.quads = quads.estimated_quads
 
 

@@ -50,7 +50,7 @@ def _load_quads(tables: Tables, packed: bytes) -> None:
     at_once(batch.checking())
     if max(batch.numbers, default=0) > HIGHEST_VERSION:
         raise ValueError("a version is too high")
-    quads.store(tables, packed, batch)
+    quads.store(tables, packed)
 
 
 def _load_floors(tables: Tables, rows: Rows) -> None:

@@ -33,7 +33,7 @@ from eventcloud.peers.storage.sql import (
     without_checksum,
 )
 from eventcloud.peers.storage.tables import Tables
-from eventcloud.rdf.batch import Batch
+from eventcloud.rdf.batch import Batch, counts_of
 from eventcloud.sparql.blocking import before_blocking
 
 _QUICK_PARTS = "text-", "predicates"
@@ -131,8 +131,8 @@ class QuadStore:
         summaries = (segment.summary for segment in self.stored.values())
         return max(0, self._recent_quads + sum(s.rows - 2 * s.removals for s in summaries))
 
-    def add(self, packed: bytes, batch: Batch) -> None:
-        additions, removals = sum(batch.additions), sum(batch.removals)
+    def add(self, packed: bytes) -> None:
+        additions, removals = counts_of(packed)
         if additions or removals:
             row = additions, removals, len(packed), compressed(packed)
             self._db.execute("INSERT INTO recent VALUES (NULL, ?, ?, ?, ?)", row)

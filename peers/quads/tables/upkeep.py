@@ -23,9 +23,11 @@ from eventcloud.rdf.terms import Term
 from eventcloud.sparql.engine.columns.arrays import Mask
 
 SEGMENT_TEXT_BYTES = 32 * MIB
-_SEALS_IN_A_SEGMENT = 16
-_SEALED_WHEN_IDLE = 1 / 16
+_SEALS_IN_A_SEGMENT = 8
+_SEALED_WHEN_IDLE = 1 / 32
 """The share of a usual seal that is worth sealing."""
+_ALIKE, _ALIKE_WHEN_IDLE = 1.0, 1 / 8
+"""In a merge, the other segments add up to at least so many times the largest."""
 _WORTH_CLEANING = 1 / 8
 _CLEAN_EVERY_MS = 30_000
 """While writes flow. Looking for garbage takes a pass over every segment that has tombstones."""
@@ -62,23 +64,23 @@ def _sealing(tables: Tables, store: QuadStore) -> Job:
 
 
 def _to_merge(stored: dict[int, Segment], most_rows: int, is_idle: bool) -> list[int]:
-    """The most of the smallest segments that fit in one, and are alike enough in size."""
+    """The most of the smallest segments that fit in one, and are alike enough in size.
+
+    While writes flow, it waits until no more would fit, or there are many.
+    """
 
     def fullness(number: int) -> float:
         summary = stored[number].summary
         return max(summary.rows / most_rows, summary.text_bytes / SEGMENT_TEXT_BYTES)
 
-    numbers, best, total = sorted(stored, key=fullness), 0, 0.0
-    for count, number in enumerate(numbers, 1):
+    numbers, alike, total = sorted(stored, key=fullness), 0, 0.0
+    for count, number in enumerate(numbers):
         if total + fullness(number) > 1:
-            break
-        is_full = count == len(numbers) or total + fullness(number) + fullness(numbers[count]) > 1
-        # The others must add up to this many times the largest.
-        factor = 1 / 8 if is_idle else 0.5 if is_full and count < len(numbers) else 2.5
-        if total >= factor * fullness(number):
-            best = count
+            return numbers[:alike] if is_idle or total > 1 / 2 else []
+        if total >= fullness(number) * (_ALIKE_WHEN_IDLE if is_idle else _ALIKE):
+            alike = count + 1
         total += fullness(number)
-    return numbers[:best]
+    return numbers[:alike] if is_idle or alike >= _SEALS_IN_A_SEGMENT else []
 
 
 def _merge(epoch: int, numbers: list[int], reading: Reading) -> Outcome:
