@@ -51,7 +51,10 @@ from eventcloud.peers.overlay.gossip import Gossip, GossipMessage, SpreadVerdict
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.query.backup import BackupEntry
+from eventcloud.peers.query.copies import SegmentCopies
 from eventcloud.peers.query.entry import QueryEntry
+from eventcloud.peers.query.local import LocalSources
+from eventcloud.peers.query.segment_service import SegmentService
 from eventcloud.peers.raft.log import Membership
 from eventcloud.peers.raft.multiraft import MultiRaft, RaftBatch
 from eventcloud.peers.retention.service import RetentionService
@@ -101,6 +104,7 @@ _LEADER_SERVICES = (
     SettingsService,
     DigestService,
     ReadIndexService,
+    SegmentService,
 )
 _SAVE_AFTER_S = 0.5
 _SAVE_EVERY_S = 600.0
@@ -209,10 +213,12 @@ class Peer:
         self._gate = Gate(self.router, environment)
         self._subscribers = SubscriptionEntry(self.router, self._gate)
         local_reads = LocalReads(self.router, self.replicas)
+        self._copies = SegmentCopies(self.router, disk)
+        sources = LocalSources(local_reads, self._copies)
         self._entry = EntryPoint(
             StreamEntry(self.router),
             self._subscribers,
-            QueryEntry(self.router, local_reads, environment, config.allowed_hosts),
+            QueryEntry(self.router, sources, environment, config.allowed_hosts),
             SpaceEntry(self.router),
             BackupEntry(self.router),
             SettingsEntry(self.router),
@@ -243,6 +249,7 @@ class Peer:
             self._lone.tell_positions,
             self._lone.review_withheld,
             self._snapshots.run,
+            self._copies.run,
             self._gossip.run,
             self.clock.run,
             self._gate.run,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from eventcloud.peers.matching.commands import Hit
+from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.rdf.terms import Pattern, Term
 from eventcloud.wire.codec import Message, Request
 
@@ -101,3 +102,19 @@ class CountZone(Request[list[int]], frozen=True):
     query_id: str = ""
     graph_prefixes: tuple[str, ...] = ()
     version: int | None = None
+
+
+class SegmentCopy(Message, frozen=True):
+    """One of a leader's segments, with its parts if they were wanted and there was room."""
+
+    id: str
+    summary: Summary
+    parts: dict[str, bytes] | None
+
+
+class CopySegments(Request[list[SegmentCopy]], frozen=True):
+    """Lists segments that hold all the zone's records. Some that are not `held` come whole."""
+
+    tag = "CopySegments"
+    held: list[str]
+    about_bytes: int

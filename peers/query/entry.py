@@ -12,9 +12,9 @@ from eventcloud.peers.overlay.router import Router, give_up
 from eventcloud.peers.quads.commands import WithVersions
 from eventcloud.peers.quads.tables.versions import find_in_unwritten
 from eventcloud.peers.query.coordinator import Queries
+from eventcloud.peers.query.local import LocalSources
 from eventcloud.peers.query.paging import RegionCursor
 from eventcloud.peers.query.reader import QuadReader
-from eventcloud.peers.zones.local_reads import LocalReads
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.steps import Count, Scan
 from eventcloud.wire.codec import decode, encode
@@ -29,12 +29,12 @@ class QueryEntry(EntryService):
     def __init__(
         self,
         router: Router,
-        local_reads: LocalReads,
+        sources: LocalSources,
         environment: Environment,
         hosts: Collection[str],
     ) -> None:
         super().__init__(router)
-        self._new_queries = partial(Queries, router, local_reads, environment, hosts)
+        self._new_queries = partial(Queries, router, sources, environment, hosts)
         self._queries: dict[Connection, Handlers] = {}
         """The handlers of each connection's own `Queries`."""
 

@@ -8,7 +8,7 @@ If this replica does not know those entries to be committed, or that peer does n
 the zone's leader for Raft's read index instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from math import inf
 
@@ -64,13 +64,15 @@ class LocalReads:
         found = ((self._replicas.get(zone), epoch) for zone, epoch in request.zones)
         return [r.log.last.index if r and r.state.epoch == epoch else None for r, epoch in found]
 
-    async def whole_space(self) -> dict[Replica, int] | None:
-        """Replicas that cover the space, with their epochs, once they hold all that was committed
-        before the call. None if this peer has no such replicas, or cannot soon be sure of them.
+    @property
+    def holds_every_zone(self) -> bool:
+        return cover_the_space(self._replicas.all())
+
+    async def caught_up(self) -> dict[Replica, int]:
+        """This peer's replicas, with their epochs, once they hold all that was committed before the
+        call. It gives none if it cannot soon be sure of them all.
         """
         replicas = self._replicas.all()
-        if not _cover_the_space(replicas):
-            return None
         before = [(each.state.epoch, each.log.membership) for each in replicas]
         with trio.move_on_after(_CATCH_UP_WITHIN_S), suppress(UnavailableError, RedirectError):
             ends = await self._ends_in_a_majority(replicas)
@@ -80,8 +82,8 @@ class LocalReads:
                         tasks.start_soon(self._catch_up, replica, ends.get(replica))
             # Had the voters changed, those that were asked might have been no majority.
             if before == [(each.state.epoch, each.log.membership) for each in replicas]:
-                return {each: each.state.epoch for each in replicas}
-        return None
+                return {r: r.state.epoch for r in replicas if r.state.frozen_for_epoch is None}
+        return {}
 
     async def _ends_in_a_majority(self, replicas: list[Replica]) -> dict[Replica, int]:
         """The highest log index among a majority, for those zones of which one has answered."""
@@ -127,7 +129,7 @@ class LocalReads:
         await replica.catch_up(index)
 
 
-def _cover_the_space(replicas: Sequence[Replica]) -> bool:
+def cover_the_space(replicas: Collection[Replica]) -> bool:
     """Whether the replicas' boxes fill the space without overlapping, and none is being merged."""
     leaves = {each.state.cuts for each in replicas if each.state.frozen_for_epoch is None}
     if not leaves or len(leaves) < len(replicas):

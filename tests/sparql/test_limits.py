@@ -5,6 +5,7 @@ import pytest
 from eventcloud.errors import LimitError, ParseError, QueryError
 from eventcloud.limits import Limits
 from eventcloud.sparql.continuous.subscription import plan_subscription
+from eventcloud.sparql.engine.modifiers.spill import Spill
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import MemorySource
 from eventcloud.sparql.parser import parse_query
@@ -78,19 +79,40 @@ def test_a_long_run_of_rubbish_is_refused(piece):
 @pytest.mark.parametrize(
     "text",
     [
-        "SELECT * { ?a :v ?b . ?c :v ?d } ORDER BY ?b",
-        "SELECT DISTINCT * { ?a :v ?b . ?c :v ?d }",
-        "SELECT (COUNT(*) AS ?n) { ?a :v ?b . ?c :v ?d } GROUP BY ?a ?c",
         "SELECT (GROUP_CONCAT(?b) AS ?n) { ?a :v ?b . ?c :v ?d }",
-        "SELECT (COUNT(DISTINCT *) AS ?n) { ?a :v ?b . ?c :v ?d }",
         "ASK { VALUES ?a { 1 2 } { SELECT * { ?a :v ?b . ?c :v ?d } } }",
-        "CONSTRUCT { ?a :q ?c } { ?a :v ?b . ?c :v ?d }",
         "SELECT * { ?a :next+ ?b }",
     ],
 )
 def test_working_memory_is_limited(text):
     with pytest.raises(QueryError, match=r"2,000,000 bytes \(query_memory_bytes\)"):
         rows(text, NUMBERS, limits=SMALL)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT * { %s } ORDER BY DESC(?d) ?a",
+        "SELECT DISTINCT ?a ?c { %s VALUES ?twice { 1 2 } }",
+        "SELECT DISTINCT ?a ?d { %s VALUES ?twice { 1 2 } } ORDER BY ?d DESC(?a)",
+        "SELECT ?a ?c (SUM(?d) AS ?n) { %s VALUES ?twice { 1 2 } } GROUP BY ?a ?c",
+        "SELECT (COUNT(DISTINCT *) AS ?n) { %s }",
+        "CONSTRUCT { ?a :q ?c } { %s VALUES ?twice { 1 2 } }",
+    ],
+)
+def test_what_does_not_fit_in_memory_is_put_aside_and_gives_the_same_answer(text, monkeypatch):
+    text %= "?a :v ?b . ?c :v ?d FILTER(?d < 20)"
+    expected, written, write = rows(text, NUMBERS), [], Spill.write
+    monkeypatch.setattr(Spill, "write", lambda *given: written.append(1) or write(*given))
+    found = rows(text, NUMBERS, limits=SMALL)
+    assert written
+    assert found == expected if "ORDER" in text else sorted(found) == sorted(expected)
+
+
+def test_temporary_disk_space_is_limited():
+    text = "SELECT DISTINCT (SHA512(CONCAT(STR(?a), STR(?c))) AS ?h) { ?a :v ?b . ?c :v ?d }"
+    with pytest.raises(QueryError, match=r"temporary disk space .* \(query_memory_bytes\)"):
+        rows(text, NUMBERS, limits=Limits(query_memory_bytes=1_200_000))
 
 
 @pytest.mark.parametrize("ending", ["", "ORDER BY DESC(?b) LIMIT 1"])

@@ -1,4 +1,5 @@
 import csv
+import io
 from itertools import islice, repeat
 
 import pyoxigraph
@@ -31,7 +32,7 @@ def test_an_independent_reader_gets_the_same_terms(format):
 
 
 def as_a_spreadsheet_shows(format, terms):
-    lines = write_select(format, ["a"], [(term,) for term in terms])
+    lines = io.StringIO("".join(write_select(format, ["a"], [(term,) for term in terms])), "")
     return [cell for (cell,) in csv.reader(lines, delimiter="," if format == "csv" else "\t")][1:]
 
 

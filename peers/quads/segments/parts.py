@@ -17,10 +17,10 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from eventcloud.peers.quads.segments.content import Content
+from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.sparql.engine.columns.arrays import starts_of_runs
 from eventcloud.sparql.engine.columns.dictionary import Facts, hashes_of
 
@@ -34,37 +34,23 @@ _FIXED_PARTS = "subjects", "objects", "changes", "graphs", "hashes", "facts", "p
 _ENCODINGS = {"O": "DELTA_BYTE_ARRAY", "f": "PLAIN", "i": "DELTA_BINARY_PACKED"}
 
 
-class Summary(Struct, frozen=True, array_like=True):
-    """What is known about a segment without reading any of its parts."""
+def summary_of(content: Content) -> Summary:
+    terms, is_removal = content.terms, content.stamps & 1
+    return Summary(
+        content.rows,
+        int(is_removal[content.changes].sum()) if is_removal.any() else 0,
+        len(content.graphs),
+        len(terms),
+        1 + bisect_left(terms, "<"),
+        1 + bisect_left(terms, "_"),
+        sum(map(len, terms)),
+        not starts_of_runs([content.subjects, content.objects, content.predicates]).all(),
+    )
 
-    rows: int
-    removals: int
-    changes: int
-    terms: int
-    first_iri: int
-    first_blank: int
-    """Codes. Literals come before the first of these, and after the default graph's name."""
-    text_bytes: int
-    has_repeats: bool
-    """Whether any triple has several records."""
 
-    @classmethod
-    def of(cls, content: Content) -> "Summary":
-        terms, is_removal = content.terms, content.stamps & 1
-        return cls(
-            content.rows,
-            int(is_removal[content.changes].sum()) if is_removal.any() else 0,
-            len(content.graphs),
-            len(terms),
-            1 + bisect_left(terms, "<"),
-            1 + bisect_left(terms, "_"),
-            sum(map(len, terms)),
-            not starts_of_runs([content.subjects, content.objects, content.predicates]).all(),
-        )
-
-    def part_names(self) -> list[str]:
-        blocks = (f"text-{block}" for block in range(-(-self.terms // BLOCK_TERMS)))
-        return [*_FIXED_PARTS, *blocks]
+def part_names(summary: Summary) -> list[str]:
+    blocks = (f"text-{block}" for block in range(-(-summary.terms // BLOCK_TERMS)))
+    return [*_FIXED_PARTS, *blocks]
 
 
 class PartMaker:

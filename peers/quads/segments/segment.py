@@ -8,7 +8,8 @@ import numpy as np
 from eventcloud.geometry.points import GRAPH, OBJECT, PREDICATE, SUBJECT
 from eventcloud.peers.quads.segments.cache import Cache
 from eventcloud.peers.quads.segments.content import Content
-from eventcloud.peers.quads.segments.parts import Loader, PartMaker, Summary
+from eventcloud.peers.quads.segments.parts import Loader, PartMaker, part_names, summary_of
+from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.peers.quads.segments.terms import QUICK_ITEMS, SegmentTerms
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.blocking import before_blocking
@@ -52,7 +53,7 @@ class Segment:
 
     @classmethod
     def in_memory(cls, content: Content) -> "Segment":
-        return cls(Summary.of(content), PartMaker(content))
+        return cls(summary_of(content), PartMaker(content))
 
     def derived(self, key: Any, compute: Callable[..., _Value], *arguments: Any) -> _Value:
         """Caches what takes a pass over the rows to work out."""
@@ -137,7 +138,7 @@ class Segment:
 
     def content(self) -> Content:
         """All of it, read past the cache."""
-        blocks = (name for name in self.summary.part_names() if name.startswith("text-"))
+        blocks = (name for name in part_names(self.summary) if name.startswith("text-"))
         terms = [term for name in blocks for term in self.load(name)["text"].tolist()]
         graphs, stamps = self._read("graphs")
         rows = (self._read(name)[0] for name in ("subjects", "objects", "changes"))

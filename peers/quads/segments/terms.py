@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from eventcloud.peers.quads.segments.cache import Cache
-from eventcloud.peers.quads.segments.parts import BLOCK_TERMS, Loader, Summary
+from eventcloud.peers.quads.segments.parts import BLOCK_TERMS, Loader
+from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.rdf.terms import Term
 from eventcloud.sparql.blocking import before_blocking
 from eventcloud.sparql.engine.columns.arrays import NO_INTS, Ints, Mask
@@ -24,6 +25,12 @@ QUICK_ITEMS = 20_000
 _QUICK_BLOCKS = 8
 _STRING_BYTES = 60
 _ages = count()
+
+
+def before_reading(part: str, rows: int) -> None:
+    """Raises `WouldBlock` unless that stored part, of a segment of so many rows, is small."""
+    if rows > QUICK_ITEMS and not part.startswith(("text-", "predicates")):
+        before_blocking()
 
 
 class _Texts(NamedTuple):

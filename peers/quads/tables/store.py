@@ -15,13 +15,15 @@ from eventcloud.errors import DamageError
 from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.parts import (
     PartMaker,
-    Summary,
     Table,
     from_parquet,
+    part_names,
+    summary_of,
     to_parquet,
 )
 from eventcloud.peers.quads.segments.segment import Segment
-from eventcloud.peers.quads.segments.terms import QUICK_ITEMS
+from eventcloud.peers.quads.segments.summary import Summary
+from eventcloud.peers.quads.segments.terms import before_reading
 from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import (
     Database,
@@ -34,9 +36,7 @@ from eventcloud.peers.storage.sql import (
 )
 from eventcloud.peers.storage.tables import Tables
 from eventcloud.rdf.batch import Batch, counts_of
-from eventcloud.sparql.blocking import before_blocking
 
-_QUICK_PARTS = "text-", "predicates"
 _KEPT_FOR_READERS_ROWS = 50_000_000
 """About 300 MB, compressed."""
 
@@ -45,8 +45,8 @@ class Sealed:
     """A segment that is ready to be stored."""
 
     def __init__(self, content: Content) -> None:
-        self.summary, part = Summary.of(content), PartMaker(content)
-        self.parts = {n: with_checksum(to_parquet(part(n))) for n in self.summary.part_names()}
+        self.summary, part = summary_of(content), PartMaker(content)
+        self.parts = {n: with_checksum(to_parquet(part(n))) for n in part_names(self.summary)}
 
 
 class _StoredParts:
@@ -55,12 +55,14 @@ class _StoredParts:
     def __init__(self, file: SharedFile, number: int, rows: int) -> None:
         self.number = number
         self._file = file
-        self._is_small = rows <= QUICK_ITEMS
+        self._rows = rows
         self._kept: dict[str, bytes] = {}
 
     def __call__(self, name: str) -> Table:
-        if not self._is_small and not name.startswith(_QUICK_PARTS):
-            before_blocking()
+        before_reading(name, self._rows)
+        return from_parquet(self.read(name))
+
+    def read(self, name: str) -> bytes:
         with self._file.reading(needs_database=False) as db:
             if not self._kept:
                 self._file.check_open()
@@ -68,8 +70,7 @@ class _StoredParts:
             stored = self._kept.get(name) or db.scalar(sql, self.number, name)
             if stored is None:
                 raise DamageError(f"part {name} of segment {self.number} is missing")
-            data = without_checksum(stored)
-        return from_parquet(data)
+            return without_checksum(stored)
 
     def keep_in_memory(self) -> None:
         """For a segment that is still being read, and is about to leave the file."""
@@ -186,6 +187,14 @@ class QuadStore:
         if through:
             self._db.execute("DELETE FROM recent WHERE id <= ?", [through])
             self._reset_recent()
+
+
+def stored_parts(segment: Segment) -> dict[str, bytes]:
+    """Each part's Parquet file, also for a segment that is only in memory."""
+    load, names = segment.load, part_names(segment.summary)
+    if isinstance(load, _StoredParts):
+        return {name: load.read(name) for name in names}
+    return {name: to_parquet(load(name)) for name in names}
 
 
 def insert_segment(db: Database, sealed: Sealed) -> int:

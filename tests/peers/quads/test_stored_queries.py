@@ -11,7 +11,6 @@ from eventcloud.peers.access.graphs import reaches
 from eventcloud.peers.quads.commands import Compact, CountZone
 from eventcloud.peers.quads.segments import cache, parts, segment, selection, terms, visibility
 from eventcloud.peers.quads.segments.snapshot import Snapshot
-from eventcloud.peers.quads.tables import store
 from eventcloud.peers.quads.tables.store import store_of
 from eventcloud.peers.zones.tables import reshaping
 from eventcloud.rdf.batch import Change, changes_of
@@ -86,7 +85,7 @@ def first_seed(request, monkeypatch):
     if request.param != "as it is":
         set_few_rows(monkeypatch, 0)
         monkeypatch.setattr(selection, "_FEW_KEYS", 0 if request.param != "no cache" else 3)
-        for module in segment, store, terms, visibility:
+        for module in segment, terms, visibility:
             monkeypatch.setattr(module, "QUICK_ITEMS", 0)
     if request.param == "colliding hashes":
         true = dictionary.hashes_of

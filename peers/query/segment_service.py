@@ -1,0 +1,38 @@
+"""Gives copies of a zone's segments to the entry peers that run heavy queries. See `copies`."""
+
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from eventcloud.errors import StorageError
+from eventcloud.peers.dispatch import serves
+from eventcloud.peers.quads.commands import CopySegments, SegmentCopy
+from eventcloud.peers.quads.segments.segment import Segment
+from eventcloud.peers.quads.tables.store import store_of, stored_parts
+from eventcloud.peers.zones.leadership import LeaderService, Leadership
+from eventcloud.wire.messages.cloud import RedirectError
+
+
+class SegmentService(LeaderService):
+    def __init__(self, leadership: Leadership) -> None:
+        super().__init__(leadership)
+        self._ids = WeakKeyDictionary[Segment, str]()
+
+    @serves(CopySegments)
+    async def _copy(self, request: CopySegments) -> list[SegmentCopy]:
+        await self.leadership.read_barrier()
+        reading = await self.leadership.read_local(lambda tables: store_of(tables).reading())
+        replica, held, room_bytes = self.leadership.replica, set(request.held), request.about_bytes
+        found = []
+        for segment in reversed(reading.segments):  # the newest are replaced the soonest
+            if segment not in self._ids:
+                self._ids[segment] = self.leadership.environment.new_id(128)
+            parts = None
+            if self._ids[segment] not in held and segment.summary.estimated_bytes <= room_bytes:
+                room_bytes -= segment.summary.estimated_bytes
+                try:
+                    parts = await replica.file.disk.run(partial(stored_parts, segment))
+                except StorageError as error:
+                    replica.fail(error)
+                    raise RedirectError from None
+            found.append(SegmentCopy(self._ids[segment], segment.summary, parts))
+        return found
