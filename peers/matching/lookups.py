@@ -16,7 +16,7 @@ from eventcloud.peers.overlay.router import OnDelay, Router
 from eventcloud.peers.quads.commands import PRESENT, Versions
 from eventcloud.peers.query.reader import QuadReader
 from eventcloud.rdf.terms import Pattern, Quad, Term
-from eventcloud.sparql.continuous.event_datasets import pattern_picker
+from eventcloud.sparql.engine.rows import pattern_picker
 from eventcloud.sparql.steps import Page, Scan
 
 _NOW = PRESENT.since

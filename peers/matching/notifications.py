@@ -34,7 +34,10 @@ from eventcloud.sparql.continuous.matching import (
     match_extension,
 )
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan
-from eventcloud.sparql.continuous.vocabulary.timed import inferred_projections, inferred_time_of
+from eventcloud.sparql.continuous.vocabulary.projections import (
+    inferred_projections,
+    inferred_time_of,
+)
 from eventcloud.sparql.continuous.windows.plan import TimedPlan
 from eventcloud.sparql.inputs import QueryInputs
 from eventcloud.sparql.memory import QuadSet

@@ -1,24 +1,18 @@
 """An event's graph as a dataset for the engine, just before or just after a publication."""
 
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, Literal
 
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Pattern, Quad, Term, is_iri
 from eventcloud.sparql.budget import Budget, size_of
 from eventcloud.sparql.engine.dataset import Dataset
-from eventcloud.sparql.engine.rows import Picker
+from eventcloud.sparql.engine.rows import pattern_picker
 from eventcloud.sparql.engine.source import Graphs, QuadSource
 from eventcloud.sparql.engine.streams import PAUSE, Task, ask
 from eventcloud.sparql.memory import QuadSet
 from eventcloud.sparql.steps import Page, Scan, View
 
 _MAX_REMEMBERED = 20_000
-
-
-def pattern_picker(like: Pattern) -> Picker:
-    """Given a quad with None after it, gives the pattern of that shape which it matches."""
-    return itemgetter(*(4 if term is None else at for at, term in enumerate(like)))
 
 
 class EventDataset(Dataset):

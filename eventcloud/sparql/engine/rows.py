@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, TypeAlias
 
+from eventcloud.rdf.terms import Pattern
 from eventcloud.sparql.engine.streams import Rows
 from eventcloud.sparql.expressions.analysis import Variable
 
@@ -61,3 +62,8 @@ def group_by(rows: Iterable[tuple[Any, ...]], key: Picker) -> dict[tuple[Any, ..
     for row in rows:
         groups.setdefault(key(row), []).append(row)
     return groups
+
+
+def pattern_picker(like: Pattern) -> Picker:
+    """Given a quad with None after it, gives the pattern of that shape which it matches."""
+    return itemgetter(*(4 if term is None else at for at, term in enumerate(like)))

@@ -9,7 +9,6 @@ from itertools import count
 from eventcloud.rdf.terms import DEFAULT_GRAPH, Term, Triple
 from eventcloud.sparql.continuous.contexts.mapping import UNIT_PREDICATES, ContextMapping
 from eventcloud.sparql.continuous.fragments import covering_patterns
-from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
 from eventcloud.sparql.continuous.subscription import SubscriptionPlan, plan_selection
 from eventcloud.sparql.continuous.windows.plan import JoinPlan, KeyedPlan
 from eventcloud.sparql.engine import algebra
@@ -23,6 +22,9 @@ def subjects_read(
     mapping: ContextMapping, plan: object, seen: list[Triple]
 ) -> Evaluation[set[Term] | None]:
     """The subjects whose values or units may be part of a solution. None if any may be."""
+    # Clients import this module to plan, and must not load the engine's column library.
+    from eventcloud.sparql.continuous.matching import IndexedEvent, match_event
+
     plan = plan.activity if isinstance(plan, KeyedPlan) else plan
     if not (type(plan) is SubscriptionPlan or type(plan) is JoinPlan):  # not by the vocabulary
         return None

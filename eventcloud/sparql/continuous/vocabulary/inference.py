@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 
 from eventcloud.errors import QueryError
 from eventcloud.rdf.terms import Pattern, Quad, Term, Triple
-from eventcloud.sparql.continuous.event_datasets import pattern_picker
 from eventcloud.sparql.continuous.fast_path import Pairs
 from eventcloud.sparql.continuous.vocabulary.links import VocabularyLinks, read_links
+from eventcloud.sparql.engine.rows import pattern_picker
 from eventcloud.sparql.steps import Evaluation, Page, Pause, Scan, intercepting_scans
 
 _Result = TypeVar("_Result")
