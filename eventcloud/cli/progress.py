@@ -31,7 +31,7 @@ def progress(unit: str, *, wanted: bool = True) -> Iterator[Report]:
         if time.monotonic() < due:
             return
         due = time.monotonic() + _UPDATE_EVERY_S
-        bars = bars or stack.enter_context(_bars())
+        bars = bars or stack.enter_context(new_bars())
         if phase != shown_phase:
             for task in bars.task_ids:
                 bars.remove_task(task)
@@ -46,7 +46,7 @@ def progress(unit: str, *, wanted: bool = True) -> Iterator[Report]:
             due = float("inf")  # a worker that was abandoned must not hide the cursor again
 
 
-def _bars() -> "Progress":
+def new_bars() -> "Progress":
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -57,4 +57,5 @@ def _bars() -> "Progress":
         TimeElapsedColumn(),
         console=Console(stderr=True),
         transient=True,
+        redirect_stdout=False,
     )

@@ -31,6 +31,8 @@ class Child:
     pid: int | None = None
     is_ready: bool = False
     has_left: bool = False
+    is_migrating: bool = False
+    """From its first report of progress until it is ready, or has ended."""
     failure: str = ""
     """Why it last stopped, until it is ready again."""
 
@@ -52,7 +54,7 @@ async def run_once(child: Child, arguments: list[str], on_ready: Callable[[], No
                     _relay(child, line)
                 elif word == "ready":
                     child.port = split_address(rest.split()[-1])[1]
-                    child.is_ready, child.failure = True, ""
+                    child.is_ready, child.is_migrating, child.failure = True, False, ""
                     on_ready()
                 elif word == "left":
                     child.has_left = True
@@ -62,6 +64,7 @@ async def run_once(child: Child, arguments: list[str], on_ready: Callable[[], No
                     log.warning("%s: %s", child.name, line)
             status = await process.wait()
         finally:
+            child.is_migrating = False
             await _end(process)
     return cause or (f"killed by signal {-status}" if status < 0 else f"exit status {status}")
 
@@ -74,7 +77,10 @@ def _relay(child: Child, line: str) -> None:
         text = "\n".join(fields[name] for name in ("message", "exception") if name in fields)
     except (ValueError, KeyError):
         fields, level, text = {}, logging.WARNING, line
-    log.log(level, "%s: %s", child.name, text, extra={"relayed": fields | {"process": child.name}})
+    progress = {"percent": fields["percent"]} if "percent" in fields else {}
+    child.is_migrating |= bool(progress)
+    extra = {"fields": progress, "relayed": fields | {"process": child.name}}
+    log.log(level, "%s: %s", child.name, text, extra=extra)
 
 
 def if_free(port: int) -> int:

@@ -213,9 +213,11 @@ class Launcher:
     async def _wait_until_serving(self, started: list[Child], is_new: bool) -> None:
         """Waits until every zone is served and, once all peers are started, a while for health."""
         status, all_heard_at = None, trio.current_time()
-        deadline = all_heard_at + _PATIENCE_S + len(self.peers)
-        while trio.current_time() < deadline:
+        waiting_since = all_heard_at
+        while trio.current_time() < waiting_since + _PATIENCE_S + len(self.peers):
             await trio.sleep(_LOOK_EVERY_S)
+            if any(peer.is_migrating for peer in started):
+                waiting_since = trio.current_time()
             peers = [peer for peer in started if not peer.has_left]
             failed = [peer for peer in peers if peer.failure]
             if failed and (is_new or failed == peers):

@@ -121,8 +121,8 @@ _OLD_HISTORY_COLUMNS = 7
 _PINS_FIELD, _TERM_NUMBERING_FIELDS = 14, slice(9, 12)
 """Of `ZoneState`."""
 
-Progress: TypeAlias = Callable[[int, int], None]
-"""Told how many quads are done, and of how many."""
+Progress: TypeAlias = Callable[[float], None]
+"""Told the share of the work that is done, and 1 only at its end."""
 
 _SEAL = re.compile(r"\x1eseal ([0-9a-f]*) (.*)", re.DOTALL)
 _POST = re.compile(r"post ([0-9a-f]{32}) ([0-9a-f]{32}) ([0-9a-f]{32})")
@@ -133,7 +133,7 @@ _LINEAGE = re.compile(r"\x1elineage (.*)")
 # Files
 
 
-def migrate(db: Database, wanted: int, progress: Progress = lambda *_: None) -> None:
+def migrate(db: Database, wanted: int, progress: Progress = lambda _: None) -> None:
     """Brings a zone's file to a later format, one at a time, within the caller's transaction."""
     assert db.in_transaction
     for version in range(db.scalar("PRAGMA user_version") or 2, wanted):  # 2 did not set it
@@ -146,9 +146,10 @@ def _from_format_2(db: Database, progress: Progress) -> None:
         db.execute(statement)
     _split_bookmarks(db)
     _encode_again(db)
-    _compress_history(db)
-    _seal_quads(db, progress)
+    _compress_history(db, lambda share: progress(0.1 * share))
+    _seal_quads(db, lambda share: progress(0.1 + 0.89 * share))
     _upgrade_zone_state(db)
+    progress(1)
 
 
 MIGRATIONS = {2: _from_format_2}
@@ -214,11 +215,12 @@ def _upgraded(record: bytes, kind: Any) -> bytes:
     return dump(message)
 
 
-def _compress_history(db: Database) -> None:
-    for table in "history", "uploads":
-        for row in db.column(f"SELECT rowid FROM {table}"):
-            data = without_checksum(db.scalar(f"SELECT data FROM {table} WHERE rowid = ?", row))
-            db.execute(f"UPDATE {table} SET data = ? WHERE rowid = ?", (compressed(data), row))
+def _compress_history(db: Database, progress: Progress) -> None:
+    rows = [(t, row) for t in ("history", "uploads") for row in db.column(f"SELECT rowid FROM {t}")]
+    for done, (table, row) in enumerate(rows):
+        data = without_checksum(db.scalar(f"SELECT data FROM {table} WHERE rowid = ?", row))
+        db.execute(f"UPDATE {table} SET data = ? WHERE rowid = ?", (compressed(data), row))
+        progress(done / len(rows))
 
 
 def _seal_quads(db: Database, progress: Progress) -> None:
@@ -236,7 +238,7 @@ def _seal_quads(db: Database, progress: Progress) -> None:
             change = changes.setdefault((graph, version), Change(graph, version, [], []))
             (change.added if added else change.removed).append((s, p, o))
         insert_segment(db, Sealed(build([Content.of(Batch(pack(list(changes.values()))))])))
-        progress(done := done + len(rows), total)
+        progress((done := done + len(rows)) / total)
     for table in "quads", "changes", "terms":
         db.execute(f"DROP TABLE {table}")
 

@@ -11,17 +11,17 @@ from contextlib import closing, contextmanager
 from copy import copy
 from functools import partial
 from operator import attrgetter
-from sqlite3 import OperationalError
 from typing import Any, NamedTuple, Self
 
 import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventcloud.errors import DamageError, Error, LimitError, StorageError
+from eventcloud.errors import Error, LimitError, StorageError
 from eventcloud.limits import MIB
 from eventcloud.peers.dispatch import Effect
 from eventcloud.peers.raft.log import LogEntry, Position
+from eventcloud.peers.storage import opening
 from eventcloud.peers.storage.disk import (
     FORMAT_VERSION,
     Disk,
@@ -30,15 +30,12 @@ from eventcloud.peers.storage.disk import (
     transaction,
     with_reserve,
 )
-from eventcloud.peers.storage.migration import migrate, upgrade_command
+from eventcloud.peers.storage.migration import upgrade_command
 from eventcloud.peers.storage.schema import Job, Outcome
-from eventcloud.peers.storage.sharing import SharedFile
 from eventcloud.peers.storage.sql import (
-    Database,
     check_integrity,
     dump,
     has_valid_checksum,
-    load,
     storage_errors,
 )
 from eventcloud.peers.storage.state_machine import COMMANDS, TABLES, file_schema
@@ -49,8 +46,6 @@ from eventcloud.wire.messages.cloud import RedirectError
 
 _INLINE_BYTES = 16 * 1024
 _SPARE_BYTES = 16 * MIB
-_VERIFIED_AT_START_BYTES = 16 * MIB
-_WORTH_SHRINKING_BYTES = MIB
 _SCRUBBED_ROWS = 64
 _REVISED_BY = attrgetter("preferred_leader", "membership", "epoch")
 
@@ -125,21 +120,11 @@ class ZoneFile:
         """Opens and migrates a file. With `verify`, it reads all of it to look for damage; with
         None, only if that is quick.
         """
-
-        def work() -> ZoneFile:
-            db = disk.open(name)
-            try:
-                is_small = _size_bytes(db) <= _VERIFIED_AT_START_BYTES
-                verified = is_small if verify is None else verify
-                file = cls(disk, name, _load(disk, db, name, verified))
-                file.was_verified = verified
-                disk.sync(db)
-            except BaseException:
-                db.close()
-                raise
-            return file
-
-        return await disk.run(partial(with_reserve, disk, name, work))
+        work = partial(opening.open_tables, disk, name, verify)
+        tables, was_verified = await disk.run(partial(with_reserve, disk, name, work))
+        file = cls(disk, name, tables)
+        file.was_verified = was_verified
+        return file
 
     @property
     def failure(self) -> StorageError | None:
@@ -200,15 +185,14 @@ class ZoneFile:
         )
 
     async def size_bytes(self) -> int:
-        return await self.read(lambda tables: _size_bytes(tables.db), inline=True)
+        return await self.read(lambda tables: opening.size_bytes(tables.db), inline=True)
 
     async def has_much_free_space(self) -> bool:
         """Whether `shrink` would give back enough to be worth it."""
 
         def work(tables: Tables) -> bool:
-            sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-            free_bytes = tables.db.scalar(sql) + self.disk.journal_bytes(self.name)
-            return bool(free_bytes > _WORTH_SHRINKING_BYTES)
+            free_bytes = opening.free_bytes(tables.db) + self.disk.journal_bytes(self.name)
+            return free_bytes > opening.WORTH_SHRINKING_BYTES
 
         return await self.read(work, inline=True)
 
@@ -245,7 +229,7 @@ class ZoneFile:
             with closing(tables.db.execute(f"SELECT {key}, {column} {rows}", [after])) as cursor:
                 for last, stored in cursor:  # noqa: B007
                     if not has_valid_checksum(stored):
-                        raise _bad_checksum(self.name, table)
+                        raise opening.bad_checksum(self.name, table)
                     if (size_bytes := size_bytes + len(stored)) > MIB:
                         break
             return last, size_bytes
@@ -261,7 +245,7 @@ class ZoneFile:
     async def verify(self) -> None:
         """Reads the whole file, and raises `DamageError` if any of it is wrong."""
         await self.read(lambda tables: check_integrity(tables.db, self.name))
-        await self.read(lambda tables: _verify_checksums(tables.db, self.name))
+        await self.read(lambda tables: opening.verify_checksums(tables.db, self.name))
 
     async def copy_to(self, name: str) -> None:
         await self.read(lambda tables: self.disk.copy(tables.db, name))
@@ -299,7 +283,7 @@ class ZoneFile:
         def work(original: Tables) -> None:
             self.disk.copy(original.db, name)
             with closing(self.disk.open(name)) as db:
-                tables = _load(self.disk, db, name, verify=False)
+                tables = opening.load_tables(self.disk, db, name, verify=False)
                 with transaction(self.disk, db):
                     change(tables)
                     db.execute("UPDATE zone SET state = ?", [dump(tables.state)])
@@ -313,43 +297,6 @@ async def check_room(disk: Disk, needed_bytes: int, purpose: str) -> None:
     free_bytes = await disk.run(disk.free_bytes)
     if free_bytes < needed_bytes + _SPARE_BYTES:
         raise LimitError(f"{purpose} needs {needed_bytes} bytes, and a disk has {free_bytes} free")
-
-
-def _load(disk: Disk, db: Database, name: str, verify: bool) -> Tables:
-    try:
-        if verify:
-            check_integrity(db, name)
-        if db.scalar("PRAGMA user_version") < FORMAT_VERSION:
-            with transaction(disk, db):
-                migrate(db, FORMAT_VERSION)
-        record = db.scalar("SELECT state FROM zone")
-        if verify:
-            _verify_checksums(db, name)
-    except OperationalError as error:
-        if "no such" not in str(error):
-            raise
-        raise DamageError(f"{name}.sqlite is damaged: {error}") from None
-    db.execute("PRAGMA temp_store = MEMORY")
-    return Tables(db, load(record, ZoneState), SharedFile(db, name, disk.segment_rows))
-
-
-def _size_bytes(db: Database) -> int:
-    pragmas = "pragma_page_count, pragma_freelist_count, pragma_page_size"
-    return int(db.scalar(f"SELECT (page_count - freelist_count) * page_size FROM {pragmas}"))
-
-
-def _bad_checksum(name: str, table: str) -> DamageError:
-    return DamageError(f"{name}.sqlite is damaged: a bad checksum in its {table} table")
-
-
-def _verify_checksums(db: Database, name: str) -> None:
-    db.create_function("has_valid_checksum", 1, has_valid_checksum)
-    columns = {"zone": "state"} | {name: table.checksummed for name, table in TABLES.items()}
-    for table, column in columns.items():
-        if column and db.scalar(
-            f"SELECT 1 FROM {table} WHERE NOT has_valid_checksum({column}) LIMIT 1"
-        ):
-            raise _bad_checksum(name, table)
 
 
 def _apply(tables: Tables, entry: LogEntry, logged: LoggedCommand | None) -> EntryResult:

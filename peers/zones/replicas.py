@@ -19,6 +19,7 @@ from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.raft.log import Position
 from eventcloud.peers.raft.multiraft import MultiRaft
 from eventcloud.peers.storage.disk import Disk
+from eventcloud.peers.storage.opening import DRAFT_FILE
 from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.tables import ZoneState
 from eventcloud.peers.storage.wal import WriteAheadLog
@@ -37,7 +38,6 @@ from eventcloud.wire.transport.connection import Target
 log = logging.getLogger(__name__)
 
 ZONE_FILE = "zone-"
-DRAFT_FILE = "draft-"
 DAMAGED_FILE = "damaged-"
 _REVIEW_EVERY_S = 1.0
 

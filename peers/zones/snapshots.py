@@ -18,10 +18,11 @@ from eventcloud.peers.dispatch import serves
 from eventcloud.peers.overlay.links import PeerLinks
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.storage.disk import FORMAT_VERSION, Disk
+from eventcloud.peers.storage.opening import DRAFT_FILE
 from eventcloud.peers.storage.sql import storage_errors
 from eventcloud.peers.storage.zone_file import ZoneFile, check_room
 from eventcloud.peers.zones.replica import Replica
-from eventcloud.peers.zones.replicas import DRAFT_FILE, Replicas
+from eventcloud.peers.zones.replicas import Replicas
 from eventcloud.waiting import nap, task_group
 from eventcloud.wire.codec import Request
 from eventcloud.wire.messages.cloud import PeerId, ZoneId, ZoneInfo

@@ -12,7 +12,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from eventcloud.cli.output import printable, write
+from eventcloud.cli.output import STDERR, printable, write
+from eventcloud.cli.progress import new_bars
 from eventcloud.cli.running import until_signalled
 from eventcloud.times import show_time
 from eventcloud.waiting import task_group
@@ -36,12 +37,41 @@ async def serve(kind: str, run: Callable[..., Awaitable[object]], *arguments: ob
 
 def start_logging(log_format: str, *, brief: bool) -> None:
     """Logs to stderr. A brief log has only warnings and errors, and as text only the messages."""
-    handler = logging.StreamHandler()
+    has_bars = log_format != "json" and os.isatty(STDERR)
+    handler = _Bars() if has_bars else logging.StreamHandler()
     layout = "%(message)s" if brief else "%(asctime)s %(levelname)s %(message)s"
     handler.setFormatter(_JsonLine() if log_format == "json" else _TextLine(layout))
     logging.basicConfig(handlers=[handler], level=logging.WARNING if brief else logging.INFO)
     logging.captureWarnings(True)
     logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs URLs, which may hold secrets
+
+
+class _Bars(logging.Handler):
+    """Writes to stderr, and shows records that have a `percent` as a bar for each message."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bars = new_bars()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        bars, percent = self._bars, getattr(record, "fields", {}).get("percent")
+        if percent is None:
+            bars.console.out(self.format(record), highlight=False)
+            return
+        text = printable(record.getMessage())
+        task = next((each.id for each in bars.tasks if each.description == text), None)
+        task = bars.add_task(text, amount="") if task is None else task
+        bars.update(task, completed=percent, amount=f"{percent}%")
+        if percent == 100:
+            bars.remove_task(task)
+        if bars.tasks:
+            bars.start()
+        else:
+            bars.stop()
+
+    def close(self) -> None:
+        self._bars.stop()
+        super().close()
 
 
 class _TextLine(logging.Formatter):

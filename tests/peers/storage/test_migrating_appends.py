@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from eventcloud.errors import DamageError
 from eventcloud.peers.raft.log import LogEntry
-from eventcloud.peers.storage import zone_file
+from eventcloud.peers.storage import opening, zone_file
 from eventcloud.peers.storage.disk import DataFolder
 from eventcloud.peers.storage.sql import Database
 from eventcloud.peers.storage.zone_file import LoggedCommand
@@ -57,7 +57,7 @@ def old_file(applied):
 
 
 def migrated(applied):
-    return zone_file._load(IN_MEMORY, old_file(applied), "zone", verify=True)
+    return opening.load_tables(IN_MEMORY, old_file(applied), "zone", verify=True)
 
 
 def contents(tables):
@@ -136,11 +136,11 @@ def test_a_file_that_is_killed_at_any_point_of_its_migration_is_migrated_again(t
         with closing(disk.open("zone")) as db:
             db.execute("PRAGMA cache_size = 2")  # so that unfinished work reaches the disk
             db.set_progress_handler(copy_folder, 400)
-            zone_file._load(disk, db, "zone", verify=False)
+            opening.load_tables(disk, db, "zone", verify=False)
     assert sum((each / "zone.sqlite-wal").stat().st_size > 0 for each in copies) > 5
     for folder in copies:
         with DataFolder(folder) as disk, closing(disk.open("zone")) as db:
-            tables = zone_file._load(disk, db, "zone", verify=True)
+            tables = opening.load_tables(disk, db, "zone", verify=True)
             assert contents(tables) == contents(migrated(applied))
 
 
@@ -148,7 +148,7 @@ def test_a_damaged_encoding_is_reported_as_damage():
     db = old_file(len(old_log()))
     db.execute("UPDATE history SET bookmark = rtrim(bookmark, ']') WHERE source = 'copy'")
     with pytest.raises(DamageError, match="bookmark"):
-        zone_file._load(IN_MEMORY, db, "zone", verify=False)
+        opening.load_tables(IN_MEMORY, db, "zone", verify=False)
 
 
 async def check_cloud(session):

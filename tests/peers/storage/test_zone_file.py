@@ -4,7 +4,7 @@ import pytest
 
 from eventcloud.errors import InputError
 from eventcloud.peers.raft.log import LogEntry, Membership
-from eventcloud.peers.storage import migration, zone_file
+from eventcloud.peers.storage import migration, opening
 from eventcloud.peers.storage.disk import FORMAT_VERSION, DataFolder
 from eventcloud.peers.storage.state_machine import COMMANDS
 from eventcloud.peers.storage.tables import ZoneState
@@ -75,7 +75,7 @@ async def test_a_later_release_runs_only_the_migrations_that_a_file_lacks(file, 
     ran = []
     for version in FORMAT_VERSION, FORMAT_VERSION + 1:
         monkeypatch.setitem(migration.MIGRATIONS, version, lambda *_, n=version: ran.append(n))
-    monkeypatch.setattr(zone_file, "FORMAT_VERSION", FORMAT_VERSION + 2)
+    monkeypatch.setattr(opening, "FORMAT_VERSION", FORMAT_VERSION + 2)
     for _ in range(2):
         await (await ZoneFile.open(file.disk, file.name)).close()
     assert ran == [FORMAT_VERSION, FORMAT_VERSION + 1]
