@@ -21,8 +21,9 @@ import struct
 import sys
 import zlib
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count, filterfalse, islice
+from itertools import chain, count, islice
 from operator import attrgetter, itemgetter
 from typing import Self
 
@@ -115,23 +116,18 @@ def pack(changes: Sequence[Change], *, by_place: bool = False) -> bytes:
 
 
 def packing(changes: Sequence[Change], *, by_place: bool = False) -> Pausable[bytes]:
-    table: dict[Term, int] = {}
+    table: dict[Term, int] = defaultdict(count().__next__)
     number = attrgetter("place" if by_place else "version")
-
-    def numbered(terms: list[Term]) -> list[int]:
-        fresh = list(filterfalse(table.__contains__, dict.fromkeys(terms)))
-        table.update(zip(fresh, count(len(table))))
-        return list(map(table.__getitem__, terms))
-
     runs = (run for change in changes for run in (change.added, change.removed))
     flat = chain.from_iterable(chain.from_iterable(runs))
     triples, heads = array("I"), array("Q")
     while terms := list(islice(flat, TURN_ITEMS)):
-        triples.fromlist(numbered(terms))
+        triples.fromlist(list(map(table.__getitem__, terms)))
         yield from pausing(terms)
     for some in runs_of(changes):
-        pairs = zip(numbered([change.graph for change in some]), some, strict=True)
-        heads.fromlist([n for g, c in pairs for n in (g, number(c), len(c.added), len(c.removed))])
+        heads.fromlist(
+            [n for c in some for n in (table[c.graph], number(c), len(c.added), len(c.removed))]
+        )
         yield from pausing(some)
     body = [_COUNTS.pack(len(changes), len(triples) // 3)]
     body += _little_endian(heads).tobytes(), _little_endian(triples).tobytes()

@@ -1,4 +1,4 @@
-"""A term's *magnitude*: the one double under which zones index any number or time.
+"""A term's *magnitude*: the one double that segments keep for any number or time.
 
 It lets a filter such as `?v > 30` become a range scan. It goes on disk, so a change in what it
 gives for a term needs a step in the storage migration.
@@ -14,8 +14,24 @@ from eventcloud.sparql.expressions.times import DATED, parse_as
 from eventcloud.sparql.expressions.values import MOMENT_KINDS, NUMBER_PARSERS, Number, to_double
 
 _DATED = {datatype: kind for datatype, kind in MOMENT_KINDS.items() if kind in DATED}
-_DATE_TIMES = XSD + "dateTime", XSD + "dateTimeStamp"
-_USUAL_TIME = re.compile(r"\d{4}-\d\d-\d\dT[0-2]\d(:\d\d){2}(Z|[+-](0\d|1[0-3]):[0-5]\d)", re.ASCII)
+_USUAL_TIME = re.compile(
+    r'"((?:19[7-9]|20\d)\d-\d\d-\d\dT(?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{1,6})?'
+    rf'(Z|[+-](?:0\d|1[0-3]):[0-5]\d))"\^\^<{re.escape(XSD)}dateTime>',
+    re.ASCII,
+)
+
+
+def usual_time(term: Term) -> tuple[float, str] | None:
+    """The magnitude and the zone of a dateTime from 1970 to 2099, to the microsecond at most.
+
+    Nearly every event brings a new one, and this is several times faster than the general way.
+    """
+    if not (time := _USUAL_TIME.fullmatch(term)):
+        return None
+    try:
+        return datetime.fromisoformat(time[1]).timestamp(), time[2]
+    except ValueError:
+        return None
 
 
 def magnitude(term: Term) -> float | None:
@@ -26,12 +42,9 @@ def magnitude(term: Term) -> float | None:
     """
     if term[:1] != '"' or term[-1] != ">":
         return None
+    if time := usual_time(term):
+        return time[0]
     lexical, _, datatype = term[1:-1].rpartition('"^^<')
-    if datatype in _DATE_TIMES and _USUAL_TIME.fullmatch(lexical):
-        try:  # nearly every event brings a new time, and this is several times faster
-            return datetime.fromisoformat(lexical).timestamp()
-        except ValueError:
-            pass
     number: Number | None = None
     if parse := NUMBER_PARSERS.get(datatype):
         number = parse(lexical)

@@ -12,7 +12,7 @@ from enum import IntEnum
 from eventcloud.rdf.grammar import INTEGER_RANGES
 from eventcloud.rdf.terms import XSD, Term
 from eventcloud.sparql.expressions.times import zone_offset_s
-from eventcloud.sparql.magnitude import magnitude
+from eventcloud.sparql.magnitude import magnitude, usual_time
 
 EXACT_DIGITS = 15
 """Decimals with so many digits at most all have different doubles."""
@@ -52,6 +52,8 @@ def facts_of(term: Term | None) -> tuple[int, float, int]:
         return Kind.UNBOUND, math.nan, 0
     if term[0] != '"':
         return Kind.IRI if term[0] == "<" else Kind.BLANK, math.nan, 0
+    if usual := usual_time(term):
+        return Kind.DATE_TIME, usual[0], zone_code(usual[1])
     if (size := magnitude(term)) is None:
         return Kind.STRING if term[-1] == '"' else Kind.OTHER, math.nan, 0
     lexical, _, datatype = term[1:-1].rpartition('"^^<')
@@ -62,8 +64,6 @@ def facts_of(term: Term | None) -> tuple[int, float, int]:
         if len(whole) + (scale := len(fraction.rstrip("0"))) <= EXACT_DIGITS:
             return kind, size, scale
     elif kind := _TIME_KINDS.get(datatype):
-        if len(lexical) == len("2000-01-01T00:00:00Z") and lexical[10::9] == "TZ":  # the usual
-            return kind, size, 1
         time = _TIME.fullmatch(lexical)
         if time and (not time[1] or abs(size) < _EXACT_TO_MICROSECONDS_S):
             return kind, size, zone_code(time[2])

@@ -25,7 +25,7 @@ from eventcloud.limits import MIB
 from eventcloud.peers.overlay.payloads import InBoxes, region
 from eventcloud.peers.overlay.router import Router
 from eventcloud.peers.quads.commands import CopySegments, SegmentCopy
-from eventcloud.peers.quads.segments.parts import Table, from_parquet
+from eventcloud.peers.quads.segments.parts import Table, decode_part
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.segments.summary import Summary
 from eventcloud.peers.quads.segments.terms import before_reading
@@ -64,7 +64,7 @@ class _CopiedParts:
     def __call__(self, name: str) -> Table:
         before_reading(name, self._rows)
         data = self._parts.get(name) or os.pread(self._file.fileno(), *self._places[name])
-        return from_parquet(data)
+        return decode_part(name, data)
 
 
 class SegmentCopies:

@@ -7,10 +7,15 @@ that is read only at start-up, and the entries that have not yet been handed to 
 `Position`, `Membership` and `LogEntry` are stored as arrays, so their fields must keep their order.
 """
 
+from typing import Self
+
+import zstandard
 from msgspec import Struct
 
 from eventcloud.wire.codec import Message
 from eventcloud.wire.messages.cloud import PeerId
+
+_WORTH_COMPRESSING_BYTES = 4096
 
 
 class Position(Struct, frozen=True, array_like=True, order=True):
@@ -42,13 +47,26 @@ class LogEntry(Message, frozen=True):
     """A command, a new membership, or neither: the no-op with which a leader starts its term."""
 
     term: int
-    command: bytes = b""
+    data: bytes = b""
     membership: Membership | None = None
+    command_bytes: int = 0
+    """If `data` is the command compressed, the size of the command."""
+
+    @classmethod
+    def of(cls, term: int, command: bytes) -> Self:
+        """Compresses a large command, which costs less than every member's copying it whole."""
+        if len(command) < _WORTH_COMPRESSING_BYTES:
+            return cls(term, command)
+        return cls(term, zstandard.compress(command, 1), None, len(command))
+
+    @property
+    def command(self) -> bytes:
+        return zstandard.decompress(self.data) if self.command_bytes else self.data
 
     @property
     def size_bytes(self) -> int:
-        """Roughly what it takes in memory."""
-        return len(self.command) + 200
+        """Roughly what it takes in memory while it is applied."""
+        return (self.command_bytes or len(self.data)) + 200
 
 
 class RaftLog:

@@ -218,7 +218,7 @@ class Raft:
     def propose(self, command: bytes) -> Position:
         """Appends a command to the leader's log."""
         assert self.role is Role.LEADER
-        self.log.append(LogEntry(self.term, command))
+        self.log.append(LogEntry.of(self.term, command))
         return self.log.last
 
     def change_membership(self, membership: Membership) -> None:

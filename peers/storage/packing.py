@@ -9,7 +9,6 @@ A block is rewritten only when it gains a good share, so random names cost no mo
 """
 
 import heapq
-import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -19,6 +18,7 @@ from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any, TypeAlias
 
+import zstandard
 from mmh3 import mmh3_32_digest
 
 from eventcloud.peers.storage.schema import Job, Records, insert_rows, rows_of
@@ -181,7 +181,8 @@ class Packing:
         for number in range(blocks):
             own = names[number * len(names) // blocks : (number + 1) * len(names) // blocks]
             columns = list(zip(*(row for name in own for row in graphs[name]), strict=True))
-            data = bytes([len(own)]) + b"".join(map(_hash, own)) + zlib.compress(encode(columns))
+            data = bytes([len(own)]) + b"".join(map(_hash, own))
+            data += zstandard.compress(encode(columns), 1)
             row = own[0] if number else first, with_checksum(data)
             tables.db.execute(f"REPLACE INTO {self.blocks} VALUES (?, ?)", row)
 
@@ -215,5 +216,5 @@ def _hash(graph: str) -> bytes:
 def _unpacked(stored: bytes) -> Graphs:
     """Its callers share the result, and do not change it."""
     data = without_checksum(stored)
-    columns = decode(zlib.decompress(data[1 + data[0] * _HASH_BYTES :]), list[list[Any]])
+    columns = decode(zstandard.decompress(data[1 + data[0] * _HASH_BYTES :]), list[list[Any]])
     return {graph: list(rows) for graph, rows in groupby(zip(*columns, strict=True), _graph_of)}

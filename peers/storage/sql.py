@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import zstandard
+
 from eventcloud.errors import DamageError, DiskFullError, StorageError
 from eventcloud.wire.codec import decode, encode
 
@@ -115,15 +117,15 @@ def without_checksum(stored: bytes) -> bytes:
 
 
 def compressed(data: bytes) -> bytes:
-    """A checksum, the data's size in `SIZE_BYTES`, and the data deflated.
+    """A checksum, the data's size in `SIZE_BYTES`, and the data as a zstd frame.
 
-    The last differs between releases of zlib, so replicas compare and export the data itself.
+    The last differs between releases of zstd, so replicas compare and export the data itself.
     """
-    return with_checksum(len(data).to_bytes(SIZE_BYTES) + zlib.compress(data, 1))
+    return with_checksum(len(data).to_bytes(SIZE_BYTES) + zstandard.compress(data, 1))
 
 
 def decompressed(stored: bytes) -> bytes:
-    return zlib.decompress(without_checksum(stored)[SIZE_BYTES:])
+    return zstandard.decompress(without_checksum(stored)[SIZE_BYTES:])
 
 
 def dump(value: object) -> bytes:

@@ -94,7 +94,7 @@ class WriteAheadLog:
                 self._write(zone, write)
 
         tails = [write.tail[1] for write in writes.values() if write.tail]
-        await self._transact(work, sum(entry.size_bytes for tail in tails for entry in tail))
+        await self._transact(work, sum(len(entry.data) for tail in tails for entry in tail))
 
     async def _transact(self, work: Callable[[], object], size_bytes: int) -> None:
         disk = self._disk

@@ -273,7 +273,7 @@ class Replica:
             if proposal and proposal.term == entry.term:
                 logged: LoggedCommand | None = proposal.logged
             else:
-                logged = LoggedCommand.decode(entry.command) if entry.command else None
+                logged = LoggedCommand.decode(entry.command) if entry.data else None
             # A split copies the file as it is just before, so it has to come first in its batch.
             if batch and logged and isinstance(logged.command, ClaimZone):
                 break

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from eventcloud.proxies.signing.keys import Key
     from eventcloud.proxies.signing.seals import Signer
 
-_BATCH_BYTES = MIB
+_BATCH_BYTES = 2 * MIB
 _QUEUE_BYTES = 8 * MIB
 _SMALLEST_BYTES = 64
 _ANNOUNCING_S = 1.0

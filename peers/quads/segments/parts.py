@@ -1,4 +1,4 @@
-"""A segment's stored form: named parts, each of which is a small Parquet file with one table.
+"""A segment's stored form: named parts, each of which is one small table.
 
     subjects, objects, changes   one column each, by row
     predicates                   each one's code and text, where its rows end, and statistics
@@ -7,8 +7,9 @@
     facts                        typed columns for the literals, which come first among the terms
     text-0, text-1, ...          the terms, `BLOCK_TERMS` to a part
 
-So a query decodes only what it reads. A segment in memory has the same parts, and makes each one
-when it is first wanted.
+So a query decodes only what it reads. A part is a Parquet file, except that the terms are lines of
+text in a zstd frame, which is four times as quick to write. A segment in memory has the same parts,
+and makes each one when it is first wanted.
 """
 
 from bisect import bisect_left
@@ -17,6 +18,7 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+import zstandard
 from numpy.typing import NDArray
 
 from eventcloud.peers.quads.segments.content import Content
@@ -115,7 +117,9 @@ def _pyarrow() -> Any:
     return pyarrow
 
 
-def to_parquet(table: Table) -> bytes:
+def encode_part(name: str, table: Table) -> bytes:
+    if name.startswith("text-"):
+        return zstandard.compress("\n".join(table["text"].tolist()).encode(), 1)
     pyarrow = _pyarrow()
     sink = pyarrow.BufferOutputStream()
     pyarrow.parquet.write_table(
@@ -123,14 +127,16 @@ def to_parquet(table: Table) -> bytes:
         sink,
         compression="zstd",
         use_dictionary=False,
-        column_encoding={name: _ENCODINGS.get(c.dtype.kind, "PLAIN") for name, c in table.items()},
+        column_encoding={key: _ENCODINGS.get(c.dtype.kind, "PLAIN") for key, c in table.items()},
         write_statistics=False,
         store_schema=False,
     )
     return bytes(sink.getvalue())
 
 
-def from_parquet(data: bytes) -> Table:
+def decode_part(name: str, data: bytes) -> Table:
+    if name.startswith("text-"):
+        return {"text": np.fromiter(zstandard.decompress(data).decode().split("\n"), object)}
     pyarrow = _pyarrow()
     table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)
-    return {name: table.column(name).to_numpy() for name in table.column_names}
+    return {key: table.column(key).to_numpy() for key in table.column_names}

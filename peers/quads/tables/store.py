@@ -16,10 +16,10 @@ from eventcloud.peers.quads.segments.content import Content, build
 from eventcloud.peers.quads.segments.parts import (
     PartMaker,
     Table,
-    from_parquet,
+    decode_part,
+    encode_part,
     part_names,
     summary_of,
-    to_parquet,
 )
 from eventcloud.peers.quads.segments.segment import Segment
 from eventcloud.peers.quads.segments.summary import Summary
@@ -46,7 +46,7 @@ class Sealed:
 
     def __init__(self, content: Content) -> None:
         self.summary, part = summary_of(content), PartMaker(content)
-        self.parts = {n: with_checksum(to_parquet(part(n))) for n in part_names(self.summary)}
+        self.parts = {n: with_checksum(encode_part(n, part(n))) for n in part_names(self.summary)}
 
 
 class _StoredParts:
@@ -60,7 +60,7 @@ class _StoredParts:
 
     def __call__(self, name: str) -> Table:
         before_reading(name, self._rows)
-        return from_parquet(self.read(name))
+        return decode_part(name, self.read(name))
 
     def read(self, name: str) -> bytes:
         with self._file.reading(needs_database=False) as db:
@@ -190,11 +190,11 @@ class QuadStore:
 
 
 def stored_parts(segment: Segment) -> dict[str, bytes]:
-    """Each part's Parquet file, also for a segment that is only in memory."""
+    """Each part's bytes, also for a segment that is only in memory."""
     load, names = segment.load, part_names(segment.summary)
     if isinstance(load, _StoredParts):
         return {name: load.read(name) for name in names}
-    return {name: to_parquet(load(name)) for name in names}
+    return {name: encode_part(name, load(name)) for name in names}
 
 
 def insert_segment(db: Database, sealed: Sealed) -> int:

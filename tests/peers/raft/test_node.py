@@ -248,7 +248,14 @@ def test_a_deposed_leader_defers_no_entries():
 def test_hard_states_and_entries_are_stored_as_format_2_stored_them():
     assert to_plain(HardState(7, "a", Position(3, 9))) == [7, "a", [3, 9]]
     entry = from_plain([7, b"x", [["a"], ["b"], 5]], LogEntry)
-    assert entry == LogEntry(term=7, command=b"x", membership=Membership(("a",), ("b",), 5))
+    assert entry == LogEntry(term=7, data=b"x", membership=Membership(("a",), ("b",), 5))
+
+
+def test_a_large_command_is_stored_compressed_and_counted_at_its_full_size():
+    command = b"quad " * 10_000
+    entry = from_plain(to_plain(LogEntry.of(7, command)), LogEntry)
+    assert entry.command == command
+    assert len(entry.data) < 1000 < len(command) < entry.size_bytes
 
 
 def test_leadership_passes_to_a_successor_once_it_has_caught_up():

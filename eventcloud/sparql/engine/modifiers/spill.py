@@ -7,6 +7,7 @@ from itertools import chain
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+import zstandard
 from mmh3 import mmh3_32_uintdigest
 from msgspec import msgpack
 
@@ -33,9 +34,6 @@ class Spill:
     """Compressed chunks of rows: in memory at first, and then in a file that has no name."""
 
     def __init__(self, budget: Budget, cleanup: ExitStack) -> None:
-        import pyarrow  # slow to import, and most evaluations never get here
-
-        self._codec = pyarrow.Codec("zstd", 1)
         self._budget = budget
         self._cleanup = cleanup
         self._hold = cleanup.enter_context(budget.lease())
@@ -49,7 +47,7 @@ class Spill:
         for column in batch.columns:
             texts.append((yield from column.texts()))
         text = msgpack.encode(texts)
-        packed = self._codec.compress(text, asbytes=True)
+        packed = zstandard.compress(text, 1)
         if self._budget.spend(batch.size * len(texts) // 4 + len(text) // 500):
             yield PAUSE
         if len(packed) <= self._room_bytes:
@@ -69,7 +67,7 @@ class Spill:
             packed = yield from call(self._read, *packed)
         if self._budget.spend(chunk.text_bytes // 200):
             yield PAUSE
-        return msgpack.decode(self._codec.decompress(packed, chunk.text_bytes), type=list[Any])
+        return msgpack.decode(zstandard.decompress(packed), type=list[Any])
 
     def _write(self, offset: int, packed: bytes) -> None:
         with self._on_disk() as file:
